@@ -1,0 +1,110 @@
+// Package kernel is arithmetic version 1: every floating-point operation that
+// can move a bit of a trained model.
+//
+// The plain Go loops in this package are the specification. The AVX2 and
+// AVX-512 routines beside them give the same bits, on any number of threads,
+// because lanes and threads only ever spread over outputs, or over the fixed
+// lanes of a sum. docs/arithmetic.md states the rules.
+//
+// Two things must never appear here or in any caller that handles a model.
+// One is a product that feeds a sum without a conversion around it: the
+// compiler may fuse x*y + z, and never fuses float32(x*y) + z. The other is a
+// transcendental function from package math, whose last bit differs between
+// machines.
+package kernel
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Version numbers the arithmetic. A job records the version it was made under.
+const Version = 1
+
+// Portable names the path that runs the specification itself.
+const Portable = "portable"
+
+// An Engine runs kernels on one CPU path. It is safe for concurrent use.
+type Engine struct {
+	simd    *simd // nil on the portable path
+	threads int
+}
+
+// Paths lists the paths that this CPU can run, fastest first.
+func Paths() []string {
+	var names []string
+	for _, s := range supported() {
+		names = append(names, s.name)
+	}
+	return append(names, Portable)
+}
+
+// New returns an engine for the named path that uses up to threads threads.
+func New(path string, threads int) (*Engine, error) {
+	if threads < 1 {
+		return nil, fmt.Errorf("threads is %d, and must be at least 1", threads)
+	}
+	if path == Portable {
+		return &Engine{threads: threads}, nil
+	}
+	for _, s := range supported() {
+		if s.name == path {
+			return &Engine{simd: s, threads: threads}, nil
+		}
+	}
+	return nil, fmt.Errorf("this machine has no %q kernels; choose one of %s", path, strings.Join(Paths(), ", "))
+}
+
+// Detect returns an engine for the path that ASSAY_KERNELS forces, or else for
+// the fastest one.
+func Detect(threads int) (*Engine, error) {
+	path := os.Getenv("ASSAY_KERNELS")
+	if path == "" {
+		path = Paths()[0]
+	}
+	if !slices.Contains(Paths(), path) {
+		return nil, fmt.Errorf("ASSAY_KERNELS is %q, which this machine cannot run; unset it, or choose one of %s",
+			path, strings.Join(Paths(), ", "))
+	}
+	return New(path, threads)
+}
+
+// Path names the engine's CPU path.
+func (e *Engine) Path() string {
+	if e.simd == nil {
+		return Portable
+	}
+	return e.simd.name
+}
+
+// Fallback returns an engine on the next slower path, for a second opinion
+// that shares as little code with e as this machine allows.
+func (e *Engine) Fallback() *Engine {
+	paths := supported()
+	if i := slices.Index(paths, e.simd); i >= 0 && i+1 < len(paths) {
+		return &Engine{simd: paths[i+1], threads: e.threads}
+	}
+	return &Engine{threads: e.threads}
+}
+
+// spread cuts [0, n) into at most one range a thread, each a multiple of step
+// and about least long or more, and runs work on them side by side.
+func (e *Engine) spread(n, step, least int, work func(lo, hi int)) {
+	parts := min(e.threads, n/max(least, step))
+	if parts <= 1 {
+		work(0, n)
+		return
+	}
+	size := roundUp((n+parts-1)/parts, step)
+	var wg sync.WaitGroup
+	for lo := size; lo < n; lo += size {
+		wg.Go(func() { work(lo, min(lo+size, n)) })
+	}
+	work(0, min(size, n))
+	wg.Wait()
+}
+
+func roundUp(n, step int) int { return (n + step - 1) / step * step }

@@ -1,0 +1,91 @@
+package kernel
+
+import "math"
+
+// Optimizer steps round after every operation; none is fused. Each writes the
+// new parameters to dst, which may be params, and updates its moments in place.
+
+// leastMoment is the magnitude under which a moment is set to +0. A moment whose
+// gradient has stopped would otherwise decay into subnormals, which are slow.
+const leastMoment = 0x1p-100
+
+func flush(x float32) float32 {
+	if x < leastMoment && x > -leastMoment {
+		return 0
+	}
+	return x
+}
+
+// SGD holds the coefficients of one step of stochastic gradient descent.
+type SGD struct {
+	Rate        float32
+	WeightDecay float32
+	Momentum    float32
+	// The step is FromGrad*gradient + FromVelocity*velocity: (0, 1) for plain
+	// momentum, and (1, Momentum) for Nesterov's.
+	FromGrad, FromVelocity float32
+}
+
+// fields lists the coefficients in the order that the assembly reads them.
+func (c *SGD) fields() *[5]float32 {
+	return &[...]float32{c.Rate, c.WeightDecay, c.Momentum, c.FromGrad, c.FromVelocity}
+}
+
+// Descend takes a step without momentum.
+func (e *Engine) Descend(dst, params, grad []float32, c *SGD) {
+	e.elementwise(len(dst), func(lo, hi int) {
+		e.simd.descend(dst[lo:hi], params[lo:hi], grad[lo:hi], c.fields())
+	}, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			g := grad[i] + float32(c.WeightDecay*params[i])
+			dst[i] = params[i] - float32(c.Rate*g)
+		}
+	})
+}
+
+// Momentum takes a step with momentum.
+func (e *Engine) Momentum(dst, params, grad, velocity []float32, c *SGD) {
+	e.elementwise(len(dst), func(lo, hi int) {
+		e.simd.momentum(dst[lo:hi], params[lo:hi], grad[lo:hi], velocity[lo:hi], c.fields())
+	}, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			g := grad[i] + float32(c.WeightDecay*params[i])
+			velocity[i] = flush(float32(c.Momentum*velocity[i]) + g)
+			step := float32(c.FromGrad*g) + float32(c.FromVelocity*velocity[i])
+			dst[i] = params[i] - float32(c.Rate*step)
+		}
+	})
+}
+
+// Adam holds the coefficients of step t of Adam or AdamW.
+type Adam struct {
+	Rate           float32 // the learning rate over 1 - beta1^t
+	WeightDecay    float32 // Adam's, which joins the gradient
+	Shrink         float32 // AdamW's: 1 - learning rate * weight decay
+	Beta1, Rest1   float32 // beta1 and 1 - beta1
+	Beta2, Rest2   float32
+	RootCorrection float32 // 1 / sqrt(1 - beta2^t)
+	Epsilon        float32
+}
+
+// fields lists the coefficients in the order that the assembly reads them.
+func (c *Adam) fields() *[9]float32 {
+	return &[...]float32{c.Rate, c.WeightDecay, c.Shrink, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.RootCorrection, c.Epsilon}
+}
+
+// Adam takes a step of Adam or AdamW.
+func (e *Engine) Adam(dst, params, grad, mean, variance []float32, c *Adam) {
+	e.elementwise(len(dst), func(lo, hi int) {
+		e.simd.adam(dst[lo:hi], params[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi], c.fields())
+	}, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			g := grad[i] + float32(c.WeightDecay*params[i])
+			mean[i] = flush(float32(c.Beta1*mean[i]) + float32(c.Rest1*g))
+			variance[i] = flush(float32(c.Beta2*variance[i]) + float32(c.Rest2*float32(g*g)))
+			// A float64 square root narrows to the correctly rounded float32 one.
+			root := float32(math.Sqrt(float64(variance[i])))
+			step := mean[i] / (float32(root*c.RootCorrection) + c.Epsilon)
+			dst[i] = float32(c.Shrink*params[i]) - float32(c.Rate*step)
+		}
+	})
+}

@@ -1,0 +1,87 @@
+// Package random is the only source of chance in training: Philox4x32-10, a
+// counter-based generator. Any value can be had directly from its position, so
+// nothing depends on what was drawn before, or on which thread asks.
+//
+// It is part of the arithmetic version, and is not for secrets.
+package random
+
+import "math/bits"
+
+// A Purpose keeps apart the streams of one round and slot.
+type Purpose uint32
+
+// The numbers of these purposes are part of the arithmetic version.
+const (
+	InitialWeights Purpose = 1
+	SampleOrder    Purpose = 2
+	IngestOrder    Purpose = 3
+)
+
+// A Stream is a sequence of random words.
+type Stream struct {
+	Seed        uint64
+	Round, Slot uint32
+	Purpose     Purpose
+}
+
+// Block returns words 4i to 4i+3 of the stream.
+func (s Stream) Block(i uint32) [4]uint32 {
+	c := [4]uint32{i, s.Round, s.Slot, uint32(s.Purpose)}
+	k0, k1 := uint32(s.Seed), uint32(s.Seed>>32)
+	for range 10 {
+		hi0, lo0 := bits.Mul32(0xd2511f53, c[0])
+		hi1, lo1 := bits.Mul32(0xcd9e8d57, c[2])
+		c = [4]uint32{hi1 ^ c[1] ^ k0, lo1, hi0 ^ c[3] ^ k1, lo0}
+		k0, k1 = k0+0x9e3779b9, k1+0xbb67ae85
+	}
+	return c
+}
+
+// Uniform fills dst with values from -bound up to bound, one a word.
+func (s Stream) Uniform(dst []float32, bound float32) {
+	var block [4]uint32
+	for i := range dst {
+		if i%4 == 0 {
+			block = s.Block(uint32(i / 4))
+		}
+		dst[i] = float32(float32(int32(block[i%4])>>8)*0x1p-23) * bound
+	}
+}
+
+// A Permutation is a shuffle of 0 to n-1 that takes no memory: a Feistel network
+// over the next power of four, applied again until its result is below n.
+type Permutation struct {
+	n    uint64
+	half int // bits in each half of the network
+	keys [8]uint32
+}
+
+// Permutation returns the stream's shuffle of 0 to n-1.
+func (s Stream) Permutation(n int) Permutation {
+	p := Permutation{n: uint64(n), half: (bits.Len64(uint64(n-1)) + 1) / 2}
+	for i := range p.keys {
+		p.keys[i] = s.Block(uint32(i / 4))[i%4]
+	}
+	return p
+}
+
+// At returns the value at position i, which must be below n.
+func (p Permutation) At(i int) int {
+	mask := uint32(1)<<p.half - 1
+	for x := uint64(i); ; {
+		left, right := uint32(x>>p.half), uint32(x)&mask
+		for _, key := range p.keys {
+			left, right = right, (left+scramble(right+key))&mask
+		}
+		if x = uint64(left)<<p.half | uint64(right); x < p.n {
+			return int(x)
+		}
+	}
+}
+
+// scramble lets every bit of x reach every bit of the result.
+func scramble(x uint32) uint32 {
+	x = (x ^ x>>16) * 0x85ebca6b
+	x = (x ^ x>>13) * 0xc2b2ae35
+	return x ^ x>>16
+}
