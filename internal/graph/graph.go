@@ -1,0 +1,100 @@
+// Package graph describes a computation on tensors, differentiates it, and plans
+// its memory. It does no arithmetic: a Backend runs the plan.
+//
+// Build a Graph from inputs and operators, which are named and shaped after
+// ONNX's. Gradients adds the backward pass as more of the same operators. Plan
+// keeps what some outputs need, and gives every tensor a fixed place. Shapes are
+// all known in advance, so building and planning allocate no tensor, and a model
+// can be measured before it is accepted.
+package graph
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Shape lists a tensor's dimensions. Tensors are float32 and row-major.
+type Shape []int
+
+// Size returns the number of values.
+func (s Shape) Size() int {
+	n := 1
+	for _, d := range s {
+		n *= d
+	}
+	return n
+}
+
+// A Value is a tensor of a Graph: the result of one node.
+type Value int
+
+// None stands for an absent operand, and for the result of a failed operator.
+const None Value = -1
+
+// A Port is a flat buffer that the caller fills. It holds the inputs declared on
+// it, end to end, in the order of their declaration. Ports count from 0.
+type Port int
+
+// Attributes are an operator's settings. Each operator reads only its own.
+type Attributes struct {
+	TransA, TransB bool    // Gemm
+	From, To       int     // ReduceSum and Expand: the axes From to To-1
+	Value          float32 // Constant
+}
+
+type node struct {
+	op     Op
+	attr   Attributes
+	inputs []Value
+	shape  Shape
+	place  Place // of an input
+}
+
+// A Graph is a list of nodes, each after its operands. The zero Graph is empty.
+//
+// A mistake, such as shapes that do not fit, is remembered and reported by Plan,
+// so that building needs no check after every operator.
+type Graph struct {
+	nodes []node
+	ports []int // the values declared so far on each port
+	err   error
+}
+
+// Shape returns the shape of v, which the caller must not change.
+func (g *Graph) Shape(v Value) Shape {
+	if v == None {
+		return nil
+	}
+	return g.nodes[v].shape
+}
+
+// Input declares the next tensor of a port.
+func (g *Graph) Input(port Port, shape Shape) Value {
+	for len(g.ports) <= int(port) {
+		g.ports = append(g.ports, 0)
+	}
+	v := g.add(opInput, Attributes{}, shape)
+	if v != None {
+		g.nodes[v].place = Place{Space: Space(port), Offset: g.ports[port]}
+		g.ports[port] += shape.Size()
+	}
+	return v
+}
+
+func (g *Graph) add(op Op, attr Attributes, shape Shape, inputs ...Value) Value {
+	if slices.ContainsFunc(shape, func(d int) bool { return d < 1 }) {
+		return g.fail("%s: shape %v is empty", op, shape)
+	}
+	if g.err != nil {
+		return None
+	}
+	g.nodes = append(g.nodes, node{op: op, attr: attr, inputs: inputs, shape: shape})
+	return Value(len(g.nodes) - 1)
+}
+
+func (g *Graph) fail(format string, args ...any) Value {
+	if g.err == nil {
+		g.err = fmt.Errorf(format, args...)
+	}
+	return None
+}

@@ -1,0 +1,186 @@
+package graph_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/graph/cpu"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// A sample is a random graph with its gradients. Port 0 holds the parameters, and
+// port 1 the labels.
+type sample struct {
+	*graph.Graph
+	params, grads []graph.Value
+	loss          graph.Value
+	ports         [2][]float64
+}
+
+func (s *sample) param(rng *rand.Rand, shape ...int) graph.Value {
+	for range graph.Shape(shape).Size() {
+		s.ports[0] = append(s.ports[0], float64(float32(rng.NormFloat64()*0.7)))
+	}
+	s.params = append(s.params, s.Input(0, shape))
+	return s.params[len(s.params)-1]
+}
+
+// layer applies a random operator to the matrix x.
+func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
+	rows, cols := s.Shape(x)[0], s.Shape(x)[1]
+	other := func() graph.Value {
+		return s.param(rng, []graph.Shape{{rows, cols}, {cols}, {rows, 1}, {}}[rng.IntN(4)]...)
+	}
+	switch n := 1 + rng.IntN(5); rng.IntN(11) {
+	case 0:
+		return s.Gemm(x, s.param(rng, n, cols), s.param(rng, n), false, true)
+	case 1:
+		return s.Gemm(x, s.param(rng, cols, n), graph.None, false, false)
+	case 2:
+		return s.Gemm(s.param(rng, rows, n), x, graph.None, true, false)
+	case 3:
+		return s.Gemm(x, s.param(rng, n, rows), s.param(rng, n), true, true)
+	case 4:
+		return s.Add(x, s.Relu(s.Add(x, other()))) // two uses of x
+	case 5:
+		return s.Sub(other(), x)
+	case 6:
+		return s.Mul(x, other())
+	case 7:
+		p := other()
+		return s.Div(x, s.Add(s.Mul(p, p), s.Constant(1)))
+	case 8:
+		return s.Reshape(x, graph.Shape{cols, rows})
+	case 9:
+		cube := s.Mul(s.Reshape(x, graph.Shape{rows, 1, cols}), s.param(rng, n, 1))
+		return s.Reshape(s.ReduceSum(cube, 1, 2), s.Shape(x))
+	default:
+		return s.LogSoftmax(x)
+	}
+}
+
+func newSample(seed uint64) *sample {
+	rng, s := rand.New(rand.NewPCG(seed, 0)), &sample{Graph: new(graph.Graph)}
+	s.param(rng, 2) // unused, so its gradient is zero
+	x := s.param(rng, 1+rng.IntN(5), 1+rng.IntN(5))
+	for range 1 + rng.IntN(6) {
+		x = s.layer(rng, x)
+	}
+	for range s.Shape(x)[0] {
+		s.ports[1] = append(s.ports[1], float64(rng.IntN(s.Shape(x)[1])))
+	}
+	labels := s.Input(1, s.Shape(x)[:1])
+	if rng.IntN(2) == 0 {
+		s.loss = s.ReduceMean(s.NegativeLogLikelihoodLoss(s.LogSoftmax(x), labels), 0, 1)
+	} else {
+		s.loss = s.ReduceMean(s.Mul(x, x), 0, 2)
+	}
+	s.grads = s.Gradients(s.loss, s.params)
+	return s
+}
+
+func (s *sample) evaluate(values ...graph.Value) (flat []float64) {
+	all := graph.Evaluate(s.Graph, s.ports[:]...)
+	for _, v := range values {
+		flat = append(flat, all[v]...)
+	}
+	return flat
+}
+
+const samples = 400
+
+func TestGradientsMatchFiniteDifferences(t *testing.T) {
+	var graphs []*graph.Graph
+	for seed := range uint64(samples) {
+		s := newSample(seed)
+		graphs = append(graphs, s.Graph)
+		for i, got := range s.evaluate(s.grads...) {
+			const h = 1e-6
+			at := s.ports[0][i]
+			s.ports[0][i] = at + h
+			above := s.evaluate(s.loss)[0]
+			s.ports[0][i] = at - h
+			want := (above - s.evaluate(s.loss)[0]) / (2 * h)
+			s.ports[0][i] = at
+			if !(math.Abs(got-want) <= 1e-6*(1+math.Abs(want))) {
+				t.Fatalf("seed %d, parameter %d: gradient %g, finite difference %g", seed, i, got, want)
+			}
+		}
+	}
+	if missing := graph.Undifferentiated(graphs); missing != nil {
+		t.Errorf("no sample checks the rules of %v", missing)
+	}
+}
+
+func TestPlanOnTheCPUMatchesFloat64(t *testing.T) {
+	engine, err := kernel.Detect(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for seed := range uint64(samples) {
+		s := newSample(seed)
+		// An input and a repeat among the outputs have to be copied.
+		outputs := append(slices.Clone(s.grads), s.loss, s.params[1], s.loss)
+		plan, err := s.Plan(outputs...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		program, err := cpu.Backend{Engine: engine}.Load(plan)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for port, values := range s.ports {
+			narrow := make([]float32, len(values))
+			for i, v := range values {
+				narrow[i] = float32(v)
+			}
+			if err := program.Set(graph.Port(port), narrow); err != nil {
+				t.Fatal(err)
+			}
+		}
+		got := make([]float32, plan.ResultSize)
+		for range 2 { // the second run meets what the first left in memory
+			if err := program.Run(got); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for i, want := range s.evaluate(outputs...) {
+			if !(math.Abs(float64(got[i])-want) <= 1e-4*(1+math.Abs(want))) {
+				t.Fatalf("seed %d, value %d: got %g, want %g", seed, i, got[i], want)
+			}
+		}
+	}
+}
+
+func TestPlanReusesMemoryAndDropsUnusedWork(t *testing.T) {
+	var g graph.Graph
+	x, w := g.Input(0, graph.Shape{64, 64}), g.Input(0, graph.Shape{64, 64})
+	for range 20 {
+		x = g.Relu(g.Gemm(x, w, graph.None, false, false))
+		g.LogSoftmax(x)
+	}
+	plan, err := g.Plan(x)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if plan.ArenaSize != 2*64*64 || len(plan.Steps) != 40 {
+		t.Errorf("%d steps in an arena of %d values; want 40 steps that take turns in two tensors", len(plan.Steps), plan.ArenaSize)
+	}
+	if want := uint64(20 * (2*64*64*64 + 64*64)); plan.Operations() != want {
+		t.Errorf("%d operations, want %d", plan.Operations(), want)
+	}
+}
+
+func TestFirstMistakeIsReported(t *testing.T) {
+	var g graph.Graph
+	x := g.Input(0, graph.Shape{2, 3})
+	loss := g.ReduceMean(g.Relu(g.Gemm(x, x, graph.None, false, false)), 0, 2)
+	_, err := g.Plan(g.Gradients(loss, []graph.Value{x})...)
+	if err == nil || !strings.Contains(err.Error(), "cannot multiply [2 3] by [2 3]") {
+		t.Errorf("got %v", err)
+	}
+}
