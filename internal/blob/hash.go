@@ -1,0 +1,63 @@
+package blob
+
+import (
+	"encoding/hex"
+	"fmt"
+
+	"github.com/zeebo/blake3"
+)
+
+// A Hash is a BLAKE3 digest. As text it is 64 hexadecimal digits.
+type Hash [32]byte
+
+// Sum returns the hash of data.
+func Sum(data []byte) Hash { return blake3.Sum256(data) }
+
+// ParseHash reads a hash from its text.
+func ParseHash(text string) (Hash, error) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(raw) != len(Hash{}) {
+		return Hash{}, fmt.Errorf("%.80q is not a hash of 64 hexadecimal digits", text)
+	}
+	return Hash(raw), nil
+}
+
+// HashFrom reads a hash from its bytes.
+func HashFrom(raw []byte) (Hash, error) {
+	if len(raw) != len(Hash{}) {
+		return Hash{}, fmt.Errorf("a hash has 32 bytes, not %d", len(raw))
+	}
+	return Hash(raw), nil
+}
+
+func (h Hash) String() string { return hex.EncodeToString(h[:]) }
+
+// Bytes returns a copy of the hash as a slice.
+func (h Hash) Bytes() []byte { return h[:] }
+
+// MarshalText implements encoding.TextMarshaler.
+func (h Hash) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (h *Hash) UnmarshalText(text []byte) (err error) {
+	*h, err = ParseHash(string(text))
+	return err
+}
+
+// ToBytes returns hashes as messages carry them.
+func ToBytes(hashes []Hash) [][]byte {
+	raw := make([][]byte, len(hashes))
+	for i, h := range hashes {
+		raw[i] = h.Bytes()
+	}
+	return raw
+}
+
+// FromBytes is the reverse of ToBytes.
+func FromBytes(raw [][]byte) (hashes []Hash, err error) {
+	hashes = make([]Hash, len(raw))
+	for i := 0; i < len(raw) && err == nil; i++ {
+		hashes[i], err = HashFrom(raw[i])
+	}
+	return hashes, err
+}

@@ -1,0 +1,52 @@
+package blob
+
+import (
+	"errors"
+	"os"
+	"testing"
+	"time"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestSumIsBLAKE3(t *testing.T) {
+	const empty = "af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262"
+	if got := Sum(nil); got != must(ParseHash(empty)) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestDamagedBlobIsMissing(t *testing.T) {
+	s := must(Open(t.TempDir()))
+	h := must(s.Put([]byte("shard")))
+	if got := string(must(s.Get(h))); got != "shard" {
+		t.Fatalf("got %q", got)
+	}
+	if err := os.WriteFile(s.path(h), []byte("shird"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Get(h); !errors.Is(err, ErrMissing) || s.Touch(h) {
+		t.Errorf("got %v, and the file is there: %v", err, s.Touch(h))
+	}
+}
+
+func TestTrimKeepsTheRecentlyUsed(t *testing.T) {
+	s := must(OpenCache(t.TempDir()))
+	var hashes []Hash
+	for i, text := range []string{"aaaa", "bbbb", "cccc"} {
+		hashes = append(hashes, must(s.Put([]byte(text))))
+		s.SetUsed(hashes[i], time.Now().Add(time.Duration(i-10)*time.Minute))
+	}
+	s.Touch(hashes[0])
+	if err := s.Trim(9); err != nil {
+		t.Fatal(err)
+	}
+	if left := must(s.List()); len(left) != 2 || left[0].Hash != hashes[2] || left[1].Hash != hashes[0] {
+		t.Errorf("left %v", left)
+	}
+}

@@ -1,0 +1,152 @@
+package dataset
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"net/http"
+	"strings"
+)
+
+// An IDX file is two zero bytes, a byte for the kind of value, a byte for the
+// number of dimensions, each dimension as a uint32, and the values. All of it is
+// big-endian.
+const (
+	idxByte   = 0x08
+	idxFloat  = 0x0d
+	idxDouble = 0x0e
+)
+
+var idxKinds = map[byte]struct {
+	name   string
+	size   int
+	decode func([]byte) float32
+}{
+	idxByte:   {"uint8", 1, func(b []byte) float32 { return float32(b[0]) }},
+	0x09:      {"int8", 1, func(b []byte) float32 { return float32(int8(b[0])) }},
+	0x0b:      {"int16", 2, func(b []byte) float32 { return float32(int16(binary.BigEndian.Uint16(b))) }},
+	0x0c:      {"int32", 4, func(b []byte) float32 { return float32(int32(binary.BigEndian.Uint32(b))) }},
+	idxFloat:  {"float32", 4, func(b []byte) float32 { return math.Float32frombits(binary.BigEndian.Uint32(b)) }},
+	idxDouble: {"float64", 8, func(b []byte) float32 { return float32(math.Float64frombits(binary.BigEndian.Uint64(b))) }},
+}
+
+type idxFile struct {
+	name   string
+	file   fs.File
+	r      *bufio.Reader
+	kind   byte
+	rows   int
+	shape  []int // of a row
+	read   int   // rows so far
+	buffer []byte
+}
+
+func (f *idxFile) values() int      { return (&Manifest{Shape: f.shape}).Inputs() }
+func (f *idxFile) describe() string { return fmt.Sprint(idxKinds[f.kind].name, " ", f.shape) }
+
+// openIDXFile reads a file's header. Whether it is compressed is a matter of its
+// content, never of its name.
+func openIDXFile(folder fs.FS, name string) (*idxFile, error) {
+	file, err := folder.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	f := &idxFile{name: name, file: file, r: bufio.NewReader(file)}
+	if start, _ := f.r.Peek(2); bytes.Equal(start, []byte{0x1f, 0x8b}) {
+		var unzipped *gzip.Reader
+		if unzipped, err = gzip.NewReader(f.r); err == nil {
+			f.r = bufio.NewReader(unzipped)
+		}
+	}
+	if err == nil {
+		err = f.readHeader()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
+	}
+	return f, nil
+}
+
+func (f *idxFile) readHeader() error {
+	start, _ := f.r.Peek(512)
+	if len(start) < 4 || start[0] != 0 || start[1] != 0 || idxKinds[start[2]].size == 0 || start[3] == 0 {
+		return fmt.Errorf("not an IDX file: it looks like %s", resemblance(start))
+	}
+	f.kind = start[2]
+	header := make([]uint32, 1+int(start[3]))
+	if err := binary.Read(f.r, binary.BigEndian, header); err != nil {
+		return errors.New("the file is cut off inside its header; download it again")
+	}
+	if header[1] == 0 || header[1] > MaxRows {
+		return fmt.Errorf("the header claims %d rows, and a file must have 1 to %d", header[1], MaxRows)
+	}
+	f.rows = int(header[1])
+	for _, d := range header[2:] {
+		if f.shape = append(f.shape, int(d)); d == 0 || f.values() > MaxRowValues {
+			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values", header[2:], MaxRowValues)
+		}
+	}
+	return nil
+}
+
+// resemblance says what a file that starts so might be.
+func resemblance(start []byte) string {
+	switch kind := http.DetectContentType(start); {
+	case len(start) == 0:
+		return "an empty file; download it again"
+	case strings.HasPrefix(kind, "text/html"), strings.HasPrefix(kind, "text/xml"):
+		return "a web page, as a failed download leaves; download it again"
+	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
+		return "a Git LFS pointer; run git lfs pull"
+	case strings.HasPrefix(kind, "text/"):
+		return "text"
+	case kind == "application/zip":
+		return "a zip archive; unpack it"
+	default:
+		return "other binary data"
+	}
+}
+
+// next reads a row into dst, in the stored form.
+func (f *idxFile) next(dst []byte, storage Storage) error {
+	kind, raw := idxKinds[f.kind], dst
+	if storage == Float32 {
+		if f.buffer == nil {
+			f.buffer = make([]byte, f.values()*kind.size)
+		}
+		raw = f.buffer
+	}
+	if _, err := io.ReadFull(f.r, raw); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s is cut off: its header promises %d rows, and it ends after %d; download it again", f.name, f.rows, f.read)
+	} else if err != nil {
+		return f.damaged(err)
+	}
+	f.read++
+	for i := 0; storage == Float32 && i < len(dst)/4; i++ {
+		value := kind.decode(raw[i*kind.size:])
+		if v := float64(value); math.IsNaN(v) || math.IsInf(v, 0) {
+			return fmt.Errorf("%s: value %d of row %d is %v as a float32; replace it, or drop the row", f.name, i+1, f.read, v)
+		}
+		binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(value))
+	}
+	if f.read < f.rows {
+		return nil
+	}
+	// Reading to the very end is also what makes gzip check its sum.
+	if _, err := f.r.ReadByte(); err == nil {
+		return fmt.Errorf("%s goes on after the %d rows that its header promises", f.name, f.rows)
+	} else if !errors.Is(err, io.EOF) {
+		return f.damaged(err)
+	}
+	return nil
+}
+
+func (f *idxFile) damaged(cause error) error {
+	return fmt.Errorf("%s is damaged: %w; download it again", f.name, cause)
+}

@@ -1,0 +1,106 @@
+package dataset
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// readerCacheBytes bounds the shards that one Reader keeps in memory.
+const readerCacheBytes = 256 << 20
+
+// A Fetch returns a blob, which it has checked against its hash.
+type Fetch func(blob.Hash) ([]byte, error)
+
+// A Reader decodes a dataset's rows, for one goroutine at a time.
+type Reader struct {
+	manifest *Manifest
+	fetch    Fetch
+	engine   *kernel.Engine
+	cache    *simplelru.LRU[blob.Hash, []byte]
+}
+
+// NewReader returns a reader that fetches each shard when it is first needed.
+func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
+	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.shardRows()*m.rowBytes()), nil)
+	if err != nil {
+		panic(err) // the limits on a row leave room for several shards
+	}
+	return &Reader{m, fetch, e, cache}
+}
+
+// Read decodes the listed rows into the start of inputs and targets.
+func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
+	m := r.manifest
+	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.inputBytes(), m.rowBytes(), m.shardRows()
+	for i, row := range rows {
+		hash := m.Part(split).Shards[row/shardRows]
+		shard, ok := r.cache.Get(hash)
+		if !ok {
+			var err error
+			if shard, err = r.fetch(hash); err != nil {
+				return err
+			}
+			r.cache.Add(hash, shard)
+		}
+		offset := row % shardRows * rowBytes
+		if len(shard) < offset+rowBytes {
+			return fmt.Errorf("shard %s is too short for %s row %d", hash, split, row)
+		}
+		if x := inputs[i*width:][:width]; m.Storage == Pixels {
+			r.engine.FromPixels(x, shard[offset:])
+		} else {
+			copy(codec.Bytes(x), shard[offset:])
+		}
+		copy(codec.Bytes(targets[i*m.Targets:][:m.Targets]), shard[offset+inputBytes:])
+	}
+	return nil
+}
+
+// Check reads every shard, and reports the first that does not hold what the
+// manifest says. An error from fetch is returned as it is.
+func (m *Manifest) Check(fetch Fetch) error {
+	rowBytes, shardRows := m.rowBytes(), m.shardRows()
+	for split := range Test + 1 {
+		part := m.Part(split)
+		for i, hash := range part.Shards {
+			shard, err := fetch(hash)
+			if err != nil {
+				return err
+			}
+			rows := min(shardRows, part.Rows-i*shardRows)
+			if len(shard) != rows*rowBytes {
+				return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
+			}
+			for row := range rows {
+				if err := m.checkRow(shard[row*rowBytes:][:rowBytes]); err != nil {
+					return fmt.Errorf("%s row %d: %w", split, i*shardRows+row, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (m *Manifest) checkRow(row []byte) error {
+	if m.Storage == Pixels {
+		row = row[m.inputBytes():]
+	}
+	var value float64
+	for ; len(row) > 0; row = row[4:] {
+		value = float64(math.Float32frombits(binary.LittleEndian.Uint32(row)))
+		if math.IsNaN(value) || math.IsInf(value, 0) {
+			return fmt.Errorf("it holds %v", value)
+		}
+	}
+	if n := len(m.Classes); n > 0 && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
+		return fmt.Errorf("its label, %v, is not one of the %d classes", value, n)
+	}
+	return nil
+}

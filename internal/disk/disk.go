@@ -1,0 +1,96 @@
+// Package disk writes files that survive a crash, and claims data directories.
+// It knows nothing of what the files hold.
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+// WriteFile replaces the file at path with data. After a crash the file is whole,
+// either old or new; once WriteFile has returned, it is new.
+func WriteFile(path string, data []byte, mode fs.FileMode) error {
+	if err := replace(path, data, mode, true); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
+// WriteVolatile is WriteFile without the wait for the disk. Other processes never
+// see half a file, but a power cut may leave one.
+func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
+	return replace(path, data, mode, false)
+}
+
+func replace(path string, data []byte, mode fs.FileMode, durable bool) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err == nil && durable {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Chmod(mode), f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(f.Name()))
+	}
+	return nil
+}
+
+func syncDir(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil // it cannot open a directory for this
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Claim creates the data directory if need be, and locks it against every other
+// process until release is called or this process ends.
+//
+// format says what the directory holds, and in which version: "worker 1". A
+// directory of another format is refused.
+func Claim(dir, format string) (release func(), err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("data directory: %w", err)
+	}
+	lock := flock.New(filepath.Join(dir, "LOCK"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("data directory: %w", err)
+	} else if !locked {
+		return nil, fmt.Errorf("another process is using %s; stop it, or give this one a directory of its own", dir)
+	}
+	release = func() { _ = lock.Close() } // the lock ends with the process at the latest
+	if err := checkFormat(dir, "assay "+format); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+func checkFormat(dir, want string) error {
+	path := filepath.Join(dir, "FORMAT")
+	stored, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return WriteFile(path, []byte(want+"\n"), 0o644)
+	} else if err != nil {
+		return err
+	}
+	if got := strings.TrimSpace(string(stored)); got != want {
+		return fmt.Errorf("%s holds %q data, and this command needs %q; use another directory, or the program that wrote it", dir, got, want)
+	}
+	return nil
+}

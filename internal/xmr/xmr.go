@@ -1,0 +1,36 @@
+// Package xmr converts between whole piconero and amounts of XMR as people write
+// them. No float ever holds money.
+package xmr
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const (
+	decimals = 12
+	one      = 1_000_000_000_000
+)
+
+// Parse reads a decimal amount of XMR, such as "0.25", as piconero.
+func Parse(text string) (uint64, error) {
+	whole, fraction, _ := strings.Cut(text, ".")
+	if digits := whole + fraction; digits == "" || strings.Trim(digits, "0123456789") != "" {
+		return 0, fmt.Errorf("%.40q is not an amount of XMR, such as 0.25", text)
+	}
+	if fraction = strings.TrimRight(fraction, "0"); len(fraction) > decimals {
+		return 0, fmt.Errorf("%.40q has more than %d decimals", text, decimals)
+	}
+	piconero, err := strconv.ParseUint(whole+fraction+strings.Repeat("0", decimals-len(fraction)), 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%.40q is more XMR than the ledger can count", text)
+	}
+	return piconero, nil
+}
+
+// Format writes piconero as XMR, with no more decimals than it takes.
+func Format(piconero uint64) string {
+	text := fmt.Sprintf("%d.%012d", piconero/one, piconero%one)
+	return strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+}
