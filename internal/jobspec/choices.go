@@ -1,0 +1,129 @@
+package jobspec
+
+import (
+	"math"
+
+	"github.com/assay/assay/internal/aggregate"
+	"github.com/assay/assay/internal/model"
+	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Each function here resolves one oneof of a spec: it fills in the defaults, checks
+// the values, and returns what the choice stands for.
+
+const largest = 1e30 // of a rate or a decay: far inside float32, and far past any use
+
+func (r *resolver) model(s *assayv1.ModelSpec) model.Architecture {
+	var mlp model.MLP
+	switch kind := s.GetKind().(type) {
+	case *assayv1.ModelSpec_Linear_:
+	case *assayv1.ModelSpec_Mlp_:
+		if len(ensure(&kind.Mlp).GetHidden()) == 0 {
+			kind.Mlp.Hidden = []uint32{128}
+		}
+		r.require(len(kind.Mlp.GetHidden()) <= maxLayers, "model.mlp.hidden", "has %d layers, and the limit is %d", len(kind.Mlp.GetHidden()), maxLayers)
+		for _, width := range kind.Mlp.GetHidden() {
+			mlp.Hidden = append(mlp.Hidden, r.count("model.mlp.hidden", width, 1, maxWidth))
+		}
+	default:
+		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, or {linear: {}}")
+	}
+	return mlp
+}
+
+func (r *resolver) optimizer(s *assayv1.OptimizerSpec) training.Optimizer {
+	switch kind := s.GetKind().(type) {
+	case *assayv1.OptimizerSpec_Sgd_:
+		sgd := ensure(&kind.Sgd)
+		o := training.SGD{
+			Rate:        r.number("optimizer.sgd.lr", fill(&sgd.Lr, 0.001), 0, largest),
+			Momentum:    r.fraction("optimizer.sgd.momentum", fill(&sgd.Momentum, 0)),
+			WeightDecay: r.number("optimizer.sgd.weight_decay", fill(&sgd.WeightDecay, 0), 0, largest),
+			Nesterov:    fill(&sgd.Nesterov, false),
+		}
+		r.require(!o.Nesterov || o.Momentum > 0, "optimizer.sgd.nesterov", "needs a momentum above 0")
+		return o
+	case *assayv1.OptimizerSpec_Adam_:
+		return r.adam("optimizer.adam", ensure(&kind.Adam), 0)
+	case *assayv1.OptimizerSpec_Adamw:
+		o := r.adam("optimizer.adamw", ensure(&kind.Adamw), 0.01)
+		o.Decoupled = true
+		return o
+	}
+	s.Kind = &assayv1.OptimizerSpec_Adam_{}
+	return r.optimizer(s)
+}
+
+func (r *resolver) adam(path string, s *assayv1.OptimizerSpec_Adam, weightDecay float64) training.Adam {
+	r.require(len(s.GetBetas()) == 0 || len(s.GetBetas()) == 2, path+".betas", "must be two numbers, such as [0.9, 0.999]")
+	if len(s.GetBetas()) != 2 {
+		s.Betas = []float64{0.9, 0.999}
+	}
+	return training.Adam{
+		Rate:        r.number(path+".lr", fill(&s.Lr, 0.001), 0, largest),
+		Beta1:       r.fraction(path+".betas", s.GetBetas()[0]),
+		Beta2:       r.fraction(path+".betas", s.GetBetas()[1]),
+		Epsilon:     r.number(path+".eps", fill(&s.Eps, 1e-8), 1/largest, largest),
+		WeightDecay: r.number(path+".weight_decay", fill(&s.WeightDecay, weightDecay), 0, largest),
+	}
+}
+
+func (r *resolver) fraction(field string, value float64) float64 {
+	r.require(value >= 0 && value < 1, field, "is %g, and must be at least 0 and below 1", value)
+	return value
+}
+
+func (r *resolver) schedule(s *assayv1.ScheduleSpec) training.Schedule {
+	schedule := training.Schedule{Warmup: r.count("schedule.warmup", fill(&s.Warmup, 0), 0, maxRounds)}
+	switch kind := s.GetKind().(type) {
+	case *assayv1.ScheduleSpec_Linear_:
+		schedule.Decay = training.LinearDecay
+	case *assayv1.ScheduleSpec_Cosine_:
+		schedule.Decay = training.CosineDecay(r.number("schedule.cosine.floor", fill(&ensure(&kind.Cosine).Floor, 0), 0, 1))
+	case *assayv1.ScheduleSpec_Step_:
+		const maxSteps = 1000
+		var at []int
+		for _, round := range kind.Step.GetAt() {
+			at = append(at, int(round))
+		}
+		r.require(len(at) > 0 && len(at) <= maxSteps, "schedule.step.at", "must list 1 to %d rounds, such as [80, 100]", maxSteps)
+		schedule.Decay = training.StepDecay(at, r.number("schedule.step.factor", fill(&ensure(&kind.Step).Factor, 0.1), 0, 1))
+	default:
+		s.Kind = &assayv1.ScheduleSpec_Constant_{Constant: new(assayv1.ScheduleSpec_Constant)}
+	}
+	return schedule
+}
+
+func (r *resolver) aggregation(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
+	krum := func(path string, k *assayv1.AggregationSpec_Krum, multi bool) aggregate.Rule {
+		f := fill(&k.Byzantine, uint32(max(slots-3, 0)/2))
+		return r.withinBound(path, aggregate.Krum{Byzantine: int(min(f, math.MaxInt32)), Multi: multi}, slots)
+	}
+	switch kind := s.GetKind().(type) {
+	case *assayv1.AggregationSpec_Mean_:
+		return aggregate.Mean{}
+	case *assayv1.AggregationSpec_Krum_:
+		return krum("aggregation.krum", ensure(&kind.Krum), false)
+	case *assayv1.AggregationSpec_MultiKrum:
+		return krum("aggregation.multi_krum", ensure(&kind.MultiKrum), true)
+	}
+	if s.Kind = new(assayv1.AggregationSpec_MultiKrum); slots < 5 {
+		s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
+	}
+	return r.aggregation(s, slots)
+}
+
+func (r *resolver) withinBound(path string, rule aggregate.Rule, slots int) aggregate.Rule {
+	r.require(slots >= rule.LeastSlots(), path, "needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
+		rule.LeastSlots(), rule.Tolerates(), slots)
+	return rule
+}
+
+func (r *resolver) budget(s *assayv1.JobSpec) {
+	if s.Budget != nil {
+		_, err := xmr.Parse(s.GetBudget())
+		r.require(err == nil, "budget", "%v", err)
+	}
+}

@@ -1,0 +1,221 @@
+// Package jobspec reads job files, checks specs and fills in their defaults. It is
+// the one bridge from the API's JobSpec to the training package.
+//
+// A default here never changes once released. Nothing here allocates a tensor or
+// opens a path that a spec names.
+package jobspec
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Limits on a job. docs/job-file.md states them.
+const (
+	maxNameBytes   = 128
+	maxRounds      = 100_000_000
+	maxSlots       = 1024
+	maxBatchSize   = 65_536
+	maxLayers      = 256
+	maxWidth       = 1 << 20
+	maxParameters  = 1 << 28
+	maxTaskBytes   = 8 << 30  // a worker's tensors
+	maxUpdateBytes = 16 << 30 // the updates of one round, on the leader
+)
+
+// An Error names the field of a spec that is wrong.
+type Error struct {
+	Field   string // a path, such as optimizer.adam.lr
+	Problem string
+}
+
+func (e *Error) Error() string { return e.Field + ": " + e.Problem }
+
+// A resolver fills in a spec, and remembers the first thing wrong with it.
+type resolver struct{ err error }
+
+func (r *resolver) require(ok bool, field, format string, args ...any) {
+	if !ok && r.err == nil {
+		r.err = &Error{field, fmt.Sprintf(format, args...)}
+	}
+}
+
+// fill gives an unset field its default, and returns the field's value.
+func fill[T any](field **T, value T) T {
+	if *field == nil {
+		*field = &value
+	}
+	return **field
+}
+
+func (r *resolver) count(field string, value uint32, least, most int) int {
+	r.require(int(value) >= least && int(value) <= most, field, "is %d, and must be from %d to %d", value, least, most)
+	return int(value)
+}
+
+func (r *resolver) number(field string, value, least, most float64) float64 {
+	r.require(value >= least && value <= most, field, "is %g, and must be from %g to %g", value, least, most)
+	return value
+}
+
+// Check reports what is wrong with a spec whatever its data may be, so that a
+// mistake costs no upload.
+func Check(spec *assayv1.JobSpec) error {
+	_, _, err := resolveSettings(spec)
+	return err
+}
+
+func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, error) {
+	var r resolver
+	s := new(assayv1.JobSpec)
+	proto.Merge(s, spec)
+
+	// Skipping a setting would give a wrong result, and for a worker, a conviction.
+	r.require(!hasUnknownFields(s.ProtoReflect()), "spec", "has settings that this version of Assay does not know; upgrade it")
+	r.require(s.GetDataset().GetName()+s.GetDataset().GetSource()+s.GetDataset().GetHash() != "",
+		"dataset", "is required; try {name: %s}, or {source: FOLDER}", dataset.MNISTSmall)
+	if s.Dataset != nil && s.Dataset.Hash != nil {
+		_, err := blob.ParseHash(s.GetDataset().GetHash())
+		r.require(err == nil, "dataset.hash", "%v", err)
+	}
+	name := fill(&s.Name, "")
+	r.require(len(name) <= maxNameBytes && !strings.ContainsFunc(name, unicode.IsControl),
+		"name", "must be one line of at most %d bytes", maxNameBytes)
+	r.require(fill(&s.Arithmetic, kernel.Version) == kernel.Version,
+		"arithmetic", "is %d, and this version of Assay has only version %d", s.GetArithmetic(), kernel.Version)
+
+	switch length := s.GetLength().(type) {
+	case nil:
+		s.Length = &assayv1.JobSpec_Rounds{Rounds: 300}
+	case *assayv1.JobSpec_Rounds:
+		r.count("rounds", length.Rounds, 1, maxRounds)
+	case *assayv1.JobSpec_Epochs:
+		r.count("epochs", length.Epochs, 1, maxRounds)
+	}
+	c := training.Config{
+		Seed:      fill(&s.Seed, 1),
+		Model:     r.model(s.GetModel()),
+		Slots:     r.count("slots", fill(&s.Slots, 7), 1, maxSlots),
+		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
+		Optimizer: r.optimizer(ensure(&s.Optimizer)),
+		Schedule:  r.schedule(ensure(&s.Schedule)),
+	}
+	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots)
+	r.number("audit_rate", fill(&s.AuditRate, 0.1), 0, 1)
+	r.count("heal_window", fill(&s.HealWindow, 500), 0, maxRounds)
+	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
+	r.budget(s)
+	return s, c, r.err
+}
+
+// ensure gives an unset message an empty value, and returns it.
+func ensure[T any](field **T) *T {
+	if *field == nil {
+		*field = new(T)
+	}
+	return *field
+}
+
+// Resolve returns a copy of spec with every default filled in, and the job that it
+// describes on this data. Resolving a resolved spec changes nothing.
+func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest) (*assayv1.JobSpec, *training.Job, error) {
+	s, c, err := resolveSettings(spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	var r resolver
+	hash := data.Hash().String()
+	r.require(strings.EqualFold(fill(&s.Dataset.Hash, hash), hash),
+		"dataset.hash", "is %s, but the data has the hash %s", s.GetDataset().GetHash(), hash)
+	if s.Dataset.Hash = &hash; s.GetDataset().GetSource() != "" {
+		s.Dataset.Origin = nil // the hash stands for it, and a path is nobody else's business
+	}
+	r.require(data.Train.Rows >= c.Slots, "slots",
+		"is %d, but the dataset has only %d training rows; every slot needs a row of its own", c.Slots, data.Train.Rows)
+
+	c.Data, c.Rounds = data, int(s.GetRounds())
+	if epochs := int(s.GetEpochs()); epochs > 0 {
+		share := dataset.Order{Rows: data.Train.Rows, Slots: c.Slots}.LargestShare()
+		c.Rounds = (epochs*share + c.BatchSize - 1) / c.BatchSize
+		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)
+		s.Length = &assayv1.JobSpec_Rounds{Rounds: uint32(c.Rounds)}
+	}
+	job, err := training.NewJob(c)
+	if err != nil {
+		return nil, nil, &Error{"model", err.Error()}
+	}
+	size := job.Parameters.Size()
+	r.require(size <= maxParameters, "model", "has %d parameters, and the limit is %d; make it narrower", size, maxParameters)
+	r.require(job.TaskBytes() <= maxTaskBytes, "batch_size",
+		"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
+	r.require(4*size*c.Slots <= maxUpdateBytes, "slots",
+		"makes a round's updates take %d MiB, and the limit is %d; use fewer slots, or a smaller model", 4*size*c.Slots>>20, maxUpdateBytes>>20)
+	if r.err != nil {
+		return nil, nil, r.err
+	}
+	return s, job, nil
+}
+
+// A Brief is a submitted job, as every party to it knows it.
+type Brief struct {
+	*training.Job
+	ID   string
+	Spec []byte    // the resolved JobSpec, serialized once, at submission
+	Key  blob.Hash // covers ID and Spec; task ids and the transcript start from it
+}
+
+// Open plans a submitted job. It gets the dataset's manifest from fetch.
+func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
+	var s assayv1.JobSpec
+	if err := proto.Unmarshal(spec, &s); err != nil {
+		return nil, fmt.Errorf("the spec of job %s: %w", id, err)
+	}
+	hash, err := blob.ParseHash(s.GetDataset().GetHash())
+	if err != nil {
+		return nil, err
+	}
+	data, err := dataset.Load(hash, fetch)
+	if err != nil {
+		return nil, err
+	}
+	_, job, err := Resolve(&s, data)
+	return &Brief{job, id, spec, blob.Sum(slices.Concat([]byte("assay/v1/job\x00"+id+"\x00"), spec))}, err
+}
+
+// Departure names a setting in which two resolved specs differ so that their rounds
+// give different models, or returns "". One job can then go on from the other's
+// checkpoint.
+func Departure(a, b *assayv1.JobSpec) string {
+	// Only a decay that runs to the job's end makes a round depend on their number.
+	stretches := a.GetSchedule().GetLinear() != nil || a.GetSchedule().GetCosine() != nil
+	for _, c := range []struct {
+		field string
+		same  bool
+	}{
+		{"dataset", a.GetDataset().GetHash() == b.GetDataset().GetHash()},
+		{"model", proto.Equal(a.GetModel(), b.GetModel())},
+		{"seed", a.GetSeed() == b.GetSeed()},
+		{"slots", a.GetSlots() == b.GetSlots()},
+		{"batch_size", a.GetBatchSize() == b.GetBatchSize()},
+		{"optimizer", proto.Equal(a.GetOptimizer(), b.GetOptimizer())},
+		{"schedule", proto.Equal(a.GetSchedule(), b.GetSchedule())},
+		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
+		{"arithmetic", a.GetArithmetic() == b.GetArithmetic()},
+		{"rounds", !stretches || a.GetRounds() == b.GetRounds()},
+	} {
+		if !c.same {
+			return c.field
+		}
+	}
+	return ""
+}

@@ -1,0 +1,66 @@
+package jobspec
+
+import (
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// TaskMessage returns a task as the API spells it.
+func (b *Brief) TaskMessage(t training.Task, weights blob.Hash) *assayv1.Task {
+	return &assayv1.Task{
+		JobId:     b.ID,
+		Split:     assayv1.Split_SPLIT_TRAIN + assayv1.Split(t.Split),
+		Round:     uint32(t.Round),
+		Index:     uint32(t.Index),
+		ModelHash: weights.Bytes(),
+	}
+}
+
+// TaskFrom is the reverse of TaskMessage. The job may have no such task.
+func TaskFrom(m *assayv1.Task) training.Task {
+	return training.Task{
+		Split: dataset.Split(m.GetSplit() - assayv1.Split_SPLIT_TRAIN),
+		Round: int(m.GetRound()),
+		Index: int(m.GetIndex()),
+	}
+}
+
+// Describe returns a dataset as the API spells it.
+func Describe(name string, m *dataset.Manifest) *assayv1.Dataset {
+	d := &assayv1.Dataset{
+		Name:           name,
+		ContentHash:    m.Hash().String(),
+		TrainRows:      uint32(m.Train.Rows),
+		ValidationRows: uint32(m.Validation.Rows),
+		TestRows:       uint32(m.Test.Rows),
+		Classes:        uint32(len(m.Classes)),
+	}
+	for _, n := range m.Shape {
+		d.Shape = append(d.Shape, uint32(n))
+	}
+	return d
+}
+
+// Ended reports whether a job will never change its model again.
+func Ended(job *assayv1.Job) bool {
+	switch job.GetState() {
+	case assayv1.JobState_JOB_STATE_SUCCEEDED, assayv1.JobState_JOB_STATE_FAILED, assayv1.JobState_JOB_STATE_CANCELLED:
+		return true
+	default:
+		return false
+	}
+}
+
+func hasUnknownFields(m protoreflect.Message) (found bool) {
+	_ = protorange.Range(m, func(v protopath.Values) error { // fails only if this function does
+		found = found || v.Index(-1).Step.Kind() == protopath.UnknownAccessStep
+		return nil
+	})
+	return found
+}

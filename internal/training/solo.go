@@ -1,0 +1,60 @@
+package training
+
+import (
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// A Solo plays every slot of a job itself. What it reaches is what any cluster
+// must reach.
+type Solo struct {
+	State *State
+
+	job      *Job
+	executor *Executor
+	stepper  *Stepper
+	updates  []Update
+	spare    []float32 // the weights of two rounds ago
+}
+
+// NewSolo returns a Solo that goes on from s. Close it after use.
+func (j *Job) NewSolo(s *State, e *kernel.Engine, fetch dataset.Fetch) *Solo {
+	return &Solo{s, j, j.NewExecutor(e, fetch), j.NewStepper(e), make([]Update, j.Slots), make([]float32, len(s.Weights))}
+}
+
+// Close gives back the Solo's device memory.
+func (s *Solo) Close() { s.executor.Close() }
+
+// Round runs the next round. Its error may be a *DivergedError.
+func (s *Solo) Round() error {
+	if err := s.State.Err(); err != nil {
+		return err
+	}
+	if err := s.run(s.job.Round(s.State.Round), s.updates); err != nil {
+		return err
+	}
+	next := s.spare
+	s.spare = s.State.Weights
+	s.stepper.Step(s.State, s.updates, next)
+	return s.State.Err()
+}
+
+// Evaluate measures the model. Its error may be a *DivergedError.
+func (s *Solo) Evaluate() (Metrics, error) {
+	tasks := s.job.Evaluation()
+	updates := make([]Update, len(tasks))
+	if err := s.State.Err(); err != nil {
+		return Metrics{}, err
+	}
+	if err := s.run(tasks, updates); err != nil {
+		return Metrics{}, err
+	}
+	return s.job.Metrics(updates)
+}
+
+func (s *Solo) run(tasks []Task, updates []Update) (err error) {
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		updates[i], err = s.executor.Run(s.State.Weights, tasks[i], updates[i])
+	}
+	return err
+}

@@ -1,0 +1,121 @@
+// Package yamlfile opens the YAML and JSON files that people write, job files and
+// settings alike, and keeps the line of every key for error messages. What the keys
+// mean is its callers' business.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxBytes = 1 << 20
+
+// Read returns the mapping that the file holds. An empty file holds an empty one.
+func Read(path string) (*yaml.Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("%s is over %d bytes; is it the right file?", path, maxBytes)
+	}
+	root := &yaml.Node{Kind: yaml.MappingNode}
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %s%s", path, strings.TrimPrefix(err.Error(), "yaml: "), hint(text, err))
+		}
+		switch node := document.Content[0]; {
+		case node.Tag == "!!null":
+		case len(root.Content) > 0:
+			return nil, fmt.Errorf("%s:%d: a second document starts here; keep one in a file", path, node.Line)
+		case node.Kind != yaml.MappingNode:
+			return nil, fmt.Errorf("%s:%d: expected lines of the form key: value", path, node.Line)
+		default:
+			root = node
+		}
+	}
+}
+
+// hint names the usual causes of the parser's most puzzling messages.
+func hint(text []byte, err error) string {
+	switch {
+	case strings.Contains(err.Error(), "UTF-8"):
+		return "; save the file as UTF-8"
+	case bytes.Contains(text, []byte("\n\t")):
+		return "; indent with spaces, not tabs"
+	}
+	return ""
+}
+
+// Follow returns the node that an alias stands for, and any other node as it is.
+func Follow(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// Entries yields the keys and values of a mapping.
+func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for i := 0; i+1 < len(mapping.Content); i += 2 {
+			if !yield(mapping.Content[i], Follow(mapping.Content[i+1])) {
+				return
+			}
+		}
+	}
+}
+
+// Suggest says which of the known keys was probably meant.
+func Suggest(key string, known []string) string {
+	if len(known) == 0 {
+		return "no key belongs here"
+	}
+	key = strings.ToLower(key)
+	nearest := known[0]
+	for _, candidate := range known {
+		if editDistance(key, candidate) < editDistance(key, nearest) {
+			nearest = candidate
+		}
+	}
+	if 2*editDistance(key, nearest) <= len(key) {
+		return fmt.Sprintf("did you mean %q?", nearest)
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}
+
+// editDistance counts insertions, deletions, changes, and swaps of neighbours.
+func editDistance(a, b string) int {
+	var before, above []int
+	for i := range len(a) + 1 {
+		row := make([]int, len(b)+1)
+		for j := range row {
+			switch {
+			case i == 0 || j == 0:
+				row[j] = i + j
+			case a[i-1] == b[j-1]:
+				row[j] = above[j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				row[j] = 1 + min(above[j], row[j-1], before[j-2])
+			default:
+				row[j] = 1 + min(above[j], row[j-1], above[j-1])
+			}
+		}
+		before, above = above, row
+	}
+	return above[len(b)]
+}
