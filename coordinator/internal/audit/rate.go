@@ -1,0 +1,23 @@
+// Package audit decides which tasks are recomputed, and what follows when hashes
+// differ. It sends nothing and stores nothing: a Panel does the computing, and the
+// caller acts on the Verdict.
+package audit
+
+// Probation is how many of a worker's first tasks in each job are all audited.
+const Probation = 10
+
+// Rate returns the chance with which a worker's task is audited.
+//
+// A cheat that skips a task gains its price, and when caught loses that and its
+// bond. At 2*price/(price+bond) it expects to lose twice what it gains.
+func Rate(jobRate float64, tasksDone, price, bond uint64) float64 {
+	switch {
+	case jobRate == 0:
+		return 0
+	case tasksDone < Probation:
+		return 1
+	case price == 0:
+		return jobRate
+	}
+	return min(1, max(jobRate, 2*float64(price)/(float64(price)+float64(bond))))
+}

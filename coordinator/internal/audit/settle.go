@@ -1,0 +1,104 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/identity"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A Claim is a receipt whose signature has been checked.
+type Claim struct {
+	Peer      string
+	Role      assayv1.Role
+	Key       identity.PublicKey
+	Hash      blob.Hash
+	Signature []byte
+}
+
+// Receipt returns the claim as the API spells it.
+func (c Claim) Receipt() *assayv1.Receipt {
+	return &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
+}
+
+// A Panel recomputes one task.
+type Panel interface {
+	// Ask has a random peer of this role, not one of those excluded, compute the task
+	// without seeing any claim. It reports false if none is left to answer in time.
+	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Claim, bool)
+	// Referee computes the task on this coordinator: a second time on other kernels.
+	Referee(ctx context.Context, second bool) (blob.Hash, error)
+}
+
+// A Verdict sorts every claim that was made about a task.
+type Verdict struct {
+	Truth        blob.Hash
+	Refereed     bool
+	Right, Wrong []Claim
+}
+
+// maxWitnesses bounds the peers that are asked to back the referee.
+const maxWitnesses = 16
+
+// ErrUnsound means that the referee contradicted itself, so nobody can be convicted.
+var ErrUnsound = errors.New("this coordinator got two results for one task; its hardware may be faulty")
+
+// Settle audits the claims about one task.
+//
+// They pass if a verifier agrees with them all. Otherwise, or on a spot check, the
+// referee decides. A claim is wrong only against two results that agree, one of them
+// the referee's: so neither a lying verifier nor one slip of the leader's hardware
+// can convict an honest worker.
+func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdict, error) {
+	claims = slices.Clone(claims)
+	ask := func(role assayv1.Role) bool {
+		var signers []string
+		for _, c := range claims {
+			signers = append(signers, c.Peer)
+		}
+		c, ok := p.Ask(ctx, role, signers)
+		if ok {
+			claims = append(claims, c)
+		}
+		return ok
+	}
+	verified := ask(assayv1.Role_ROLE_VERIFIER)
+	if v := judge(claims, claims[0].Hash); verified && len(v.Wrong) == 0 && !spotCheck {
+		return v, nil
+	}
+	truth, err := p.Referee(ctx, false)
+	if err != nil {
+		return Verdict{}, err
+	}
+	backed := func() bool { return len(judge(claims, truth).Right) > 0 }
+	for asked := 0; !backed() && asked < maxWitnesses; asked++ {
+		if !ask(assayv1.Role_ROLE_VERIFIER) && !ask(assayv1.Role_ROLE_WORKER) {
+			break
+		}
+	}
+	if !backed() {
+		if again, err := p.Referee(ctx, true); err != nil {
+			return Verdict{}, err
+		} else if again != truth {
+			return Verdict{}, ErrUnsound
+		}
+	}
+	v := judge(claims, truth)
+	v.Refereed = true
+	return v, nil
+}
+
+func judge(claims []Claim, truth blob.Hash) Verdict {
+	v := Verdict{Truth: truth}
+	for _, c := range claims {
+		if c.Hash == truth {
+			v.Right = append(v.Right, c)
+		} else {
+			v.Wrong = append(v.Wrong, c)
+		}
+	}
+	return v
+}

@@ -1,0 +1,67 @@
+package fleet
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const (
+	askDepth         = 2 // how many audits a peer holds at once
+	leastAskPatience = 2 * time.Second
+)
+
+// Ask has a random peer of this role compute an order, and return only the hash. The
+// peer learns nothing of who else computed it, or what they claimed.
+//
+// A peer that is late is passed over, now and until it answers. Ask reports false
+// when no peer is left, or ctx has ended.
+func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+	excluded = slices.Clone(excluded)
+	for ctx.Err() == nil {
+		var candidates []*session
+		f.mu.Lock()
+		for id, s := range f.sessions {
+			if s.role == role && !s.lagging && !slices.Contains(excluded, id) {
+				candidates = append(candidates, s)
+			}
+		}
+		if len(candidates) == 0 {
+			f.mu.Unlock()
+			break
+		}
+		s := candidates[rand.N(len(candidates))]
+		stalled, patience := s.stalled.Next(), max(f.board.Patience(order.Job.ID), leastAskPatience)
+		f.mu.Unlock()
+
+		select {
+		case s.asking <- struct{}{}:
+			if claim, ok := s.ask(order, patience); ok {
+				return claim, true
+			}
+		case <-stalled:
+		case <-s.ctx.Done():
+		}
+		excluded = append(excluded, s.id)
+	}
+	return audit.Claim{}, false
+}
+
+func (s *session) ask(order *Order, patience time.Duration) (audit.Claim, bool) {
+	reply := make(chan audit.Claim, 1)
+	t := &ticket{order: order, reply: reply}
+	s.fleet.change(func() { s.enqueue(t) })
+	select {
+	case claim, ok := <-reply:
+		return claim, ok
+	case <-time.After(patience):
+		s.fleet.change(func() { s.lagging = s.lagging || slices.Contains(s.tickets, t) })
+		s.stalled.Notify()
+	case <-s.ctx.Done():
+	}
+	return audit.Claim{}, false
+}

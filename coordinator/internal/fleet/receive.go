@@ -1,0 +1,119 @@
+package fleet
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func violation(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+// receiveAnswer reads the answer to the peer's oldest ticket. An error ends the stream.
+func (s *session) receiveAnswer() error {
+	m, err := s.stream.Recv()
+	if err != nil {
+		return err
+	}
+	f, number := s.fleet, max(m.GetResult().GetTicket(), m.GetDecline().GetTicket())
+	var t *ticket
+	f.mu.Lock()
+	if len(s.tickets) > 0 && s.tickets[0].number == number {
+		t, s.tickets, s.lagging = s.tickets[0], slices.Delete(s.tickets, 0, 1), false
+	}
+	f.mu.Unlock()
+	if t == nil {
+		return violation("expected the result of the oldest assignment")
+	}
+
+	answer := schedule.Failed
+	if decline := m.GetDecline(); decline != nil {
+		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", t.order.Job.ID, "reason", printable(decline.GetReason()))
+	} else {
+		answer, err = s.receiveResult(t, m.GetResult())
+	}
+	if t.reply != nil {
+		close(t.reply)
+		<-s.asking
+		return err
+	}
+	f.change(func() {
+		if f.sessions[s.id] == s {
+			f.board.Answered(s.id, answer, time.Now())
+		}
+	})
+	return err
+}
+
+func (s *session) receiveResult(t *ticket, r *assayv1.WorkRequest_Result) (schedule.Answer, error) {
+	order := t.order
+	hash, err := blob.HashFrom(r.GetUpdateHash())
+	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, order.ID, hash), r.GetSignature()) {
+		return schedule.Failed, violation("result.signature: is no receipt for this task")
+	}
+	claim := audit.Claim{Peer: s.id, Role: s.role, Key: s.key, Hash: hash, Signature: r.GetSignature()}
+	if t.reply != nil {
+		t.reply <- claim
+		return schedule.Delivered, nil
+	}
+
+	// The receipt counts even if what follows it is broken, so it is passed on first.
+	u := upload{session: s, order: order, hash: hash, size: r.GetSize()}
+	answer := order.Receive(Submission{claim, t.issue, u.read})
+	if !u.begun {
+		u.receive(false)
+	}
+	return answer, u.broken
+}
+
+// An upload is the chunks that follow a result.
+type upload struct {
+	*session
+	order  *Order
+	hash   blob.Hash
+	size   uint64
+	begun  bool
+	broken error // why the stream cannot go on
+}
+
+func (u *upload) read() (training.Update, error) {
+	update := u.receive(true)
+	if u.broken != nil {
+		return nil, u.broken
+	}
+	if training.Hash(update) != u.hash {
+		return nil, errors.New("the update does not have the hash that was signed")
+	}
+	return update, nil
+}
+
+func (u *upload) receive(keep bool) (update training.Update) {
+	u.begun = true
+	job := u.order.Job
+	if want := 4 * uint64(job.UpdateSize(u.order.Task)); u.size != want && u.size != 0 {
+		u.broken = violation("result.size: is %d, and this task's update has %d bytes", u.size, want)
+		return nil
+	}
+	if keep {
+		update = job.newUpdate(int(u.size / 4))
+	}
+	u.broken = chunk.Receive(codec.Bytes(update), int(u.size), func() ([]byte, error) {
+		m, err := u.stream.Recv()
+		job.BytesUp.Add(uint64(len(m.GetChunk())))
+		return m.GetChunk(), err
+	})
+	return update
+}

@@ -1,0 +1,159 @@
+package lead
+
+import (
+	"fmt"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// The methods of run in this file need the job's lock, except settleAudits.
+
+// A standing is what a run knows of a worker that has signed anything in it.
+type standing struct {
+	tasks    uint64 // accepted in this job
+	unsealed uint64 // the pay that it has coming, which adds to its bond
+	latest   *latest
+}
+
+// latest is a worker's last training task, while that is unaudited and unsealed.
+type latest struct {
+	receipt *receipt
+	order   *fleet.Order
+}
+
+func (r *run) standing(peer string) *standing {
+	if r.standings[peer] == nil {
+		r.standings[peer] = &standing{tasks: r.record.GetContributors()[peer].GetTasks()}
+	}
+	return r.standings[peer]
+}
+
+// readBonds learns from the ledger what each worker has to lose.
+func (r *run) readBonds(tx *state.Tx) {
+	jobs := tx.ActiveJobs()
+	r.bonds = map[string]uint64{}
+	for peer := range tx.Job(r.id).GetContributors() {
+		r.bonds[peer] = tx.Bond(peer, jobs)
+	}
+}
+
+// draw makes a receipt of a submission, and begins its audit if it is drawn.
+func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
+	rc := &receipt{
+		Claim:   s.Claim,
+		round:   rd,
+		attempt: &assayv1.Attempt{Term: r.leader.termNumber, Rewinds: r.rewinds(), Restarts: r.restarts, Issue: uint32(s.Issue)},
+		price:   taskPrice(r.work.Job, order.Task, r.record.GetStatus().GetPrice()).Uint64(),
+	}
+	worker := r.standing(s.Peer)
+	rc.rate = audit.Rate(r.auditRate(), worker.tasks, rc.price, r.bonds[s.Peer]+worker.unsealed)
+	if rc.rate > 0 && (order.Task.Split != dataset.Train || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
+		rc.rate = 1
+	}
+	if drawn, spotCheck := audit.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {
+		r.audit(rc, order, spotCheck)
+	}
+	return rc
+}
+
+// credit counts an accepted task.
+func (r *run) credit(rc *receipt, order *fleet.Order) {
+	worker := r.standing(rc.Peer)
+	worker.tasks++
+	worker.unsealed += rc.price
+	r.totals.Tasks++
+	if order.Task.Split == dataset.Train {
+		if worker.latest = nil; !rc.audited && r.auditRate() > 0 {
+			worker.latest = &latest{rc, order}
+		}
+	}
+}
+
+func (r *run) auditLatest(peer string) {
+	if worker := r.standings[peer]; worker != nil && worker.latest != nil {
+		r.audit(worker.latest.receipt, worker.latest.order, false)
+		worker.latest = nil
+	}
+}
+
+// audit begins a receipt's audit, unless it has one.
+func (r *run) audit(rc *receipt, order *fleet.Order, refereed bool) {
+	if !rc.audited {
+		rc.audited = r.beginAudit(rc.round, order, []audit.Claim{rc.Claim}, refereed, rc)
+	}
+}
+
+// beginAudit settles claims in the background, convicts those who signed a wrong one,
+// and gives rc the verdict unless it is nil. The round is not sealed before that.
+//
+// An audit belongs to the term and not to the run: a rewind for one cheat must not
+// let another off.
+func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, refereed bool, rc *receipt) bool {
+	l := r.leader
+	if r.auditRate() == 0 {
+		return false
+	}
+	rd.openAudits++
+	r.awaited[order.Weights]++
+	l.audits.Go(func() {
+		verdict, err := l.settle(order, claims, refereed)
+		if err != nil {
+			// Unsettled work must never be sealed, so it is done again.
+			r.stop(fmt.Errorf("an audit could not be settled: %w", err))
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		defer r.changed.Notify()
+		rd.openAudits--
+		if r.awaited[order.Weights]--; r.awaited[order.Weights] == 0 {
+			delete(r.awaited, order.Weights)
+		}
+		if err == nil {
+			r.totals.Audits++
+			if rc != nil {
+				rc.verdict = &verdict
+			}
+		}
+	})
+	return true
+}
+
+// settle reaches a verdict, and acts on it.
+func (l *Leader) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
+	verdict, err := audit.Settle(l.Term, panel{l, order}, claims, refereed)
+	if err != nil {
+		return verdict, err
+	}
+	for _, cheat := range verdict.Wrong {
+		// The proof is in hand, so only the end of the term may stop the conviction.
+		for err := l.convict(order, cheat, verdict); err != nil; err = l.convict(order, cheat, verdict) {
+			l.Log.Warn("a conviction is held up", "peer", cheat.Peer, "error", err)
+			if err := pause.For(l.Term, retryPause); err != nil {
+				return verdict, err
+			}
+		}
+	}
+	return verdict, nil
+}
+
+// settleAudits audits every worker's last task, and waits for all open audits.
+func (r *run) settleAudits() error {
+	r.mu.Lock()
+	for peer := range r.standings {
+		r.auditLatest(peer)
+	}
+	r.mu.Unlock()
+	if err := r.changed.Until(r.ctx, func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return len(r.awaited) == 0
+	}); err != nil {
+		return err
+	}
+	return r.ctx.Err()
+}

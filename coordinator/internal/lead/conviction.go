@@ -1,0 +1,46 @@
+package lead
+
+import (
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/codec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// convict commits the one entry that bans a cheat and rewinds what it touched.
+func (l *Leader) convict(order *fleet.Order, cheat audit.Claim, v audit.Verdict) error {
+	// The cheat is shut out first, so that the list of its jobs cannot grow.
+	l.Fleet.Ban(cheat.Peer)
+	l.convicting.Lock()
+	defer l.convicting.Unlock()
+	var done bool
+	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(cheat.Peer) }); err != nil || done {
+		return err
+	}
+
+	// With the task's model, anyone can check the evidence.
+	weights, err := order.Weights.Values()
+	if err != nil {
+		return err
+	}
+	if _, err := l.Node.Blobs.Store(l.Term, codec.Bytes(weights)); err != nil {
+		return err
+	}
+	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
+		Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Bytes(),
+	}}
+	for _, witness := range v.Right {
+		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())
+	}
+	l.eachRun(func(r *run) {
+		if r.standings[cheat.Peer] != nil {
+			c.TouchedJobs = append(c.TouchedJobs, r.id)
+		}
+	})
+	if _, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
+		l.Log.Warn("peer convicted", "peer", cheat.Peer, "role", cheat.Role, "job", order.Job.ID, "round", order.Task.Round)
+	}
+	return err
+}

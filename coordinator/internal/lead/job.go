@@ -1,0 +1,181 @@
+package lead
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// errRewound ends a run whose unsealed work is of no use any more.
+var errRewound = errors.New("the job was rewound")
+
+// A job is what outlasts the runs of one job within a term.
+type job struct {
+	leader *Leader
+	id     string
+	log    *slog.Logger
+	// cancelled is closed once the job's owner has asked for its end.
+	cancelled chan struct{}
+	// changed is notified when an audit is settled.
+	changed pause.Signal
+
+	mu      sync.Mutex
+	work    *fleet.Job // set before the first run, and then fixed
+	run     *run
+	runs    uint32
+	totals  *replicapb.Totals
+	awaited map[*fleet.Weights]int // the open audits of each model
+	trouble string                 // why the last run could not go on
+}
+
+func newJob(l *Leader, record *replicapb.Job) *job {
+	id := record.GetStatus().GetId()
+	j := &job{
+		leader: l, id: id, log: l.Log.With("job", id), cancelled: make(chan struct{}),
+		totals: new(replicapb.Totals), awaited: map[*fleet.Weights]int{},
+	}
+	proto.Merge(j.totals, record.GetTotals())
+	return j
+}
+
+// follow acts on the job's latest record.
+func (j *job) follow(record *replicapb.Job) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if record.GetCancelling() && !j.isCancelled() {
+		close(j.cancelled)
+	}
+	if j.run != nil && j.run.rewinds() < record.GetStatus().GetRewinds() {
+		j.run.stop(errRewound)
+	}
+}
+
+func (j *job) isCancelled() bool {
+	select {
+	case <-j.cancelled:
+		return true
+	default:
+		return false
+	}
+}
+
+// drive starts run after run, until the job or the term ends.
+func (j *job) drive() {
+	l := j.leader
+	defer func() {
+		if j.work != nil {
+			l.Fleet.Close(j.work)
+			l.referee.forget(j.work)
+		}
+	}()
+	for l.Term.Err() == nil {
+		r, err := j.newRun()
+		if r != nil {
+			err = r.train()
+		} else if err == nil {
+			return
+		}
+		if err == nil || errors.Is(err, errRewound) || errors.Is(err, state.ErrStale) || l.Term.Err() != nil {
+			continue
+		}
+		j.log.Warn("the job is held up, and will go on from its last checkpoint", "error", err)
+		j.mu.Lock()
+		j.trouble = err.Error()
+		j.mu.Unlock()
+		_ = pause.For(l.Term, retryPause) // the loop sees the term's end
+	}
+}
+
+// newRun begins a run from the replicated state. It returns nil if the job has ended.
+func (j *job) newRun() (*run, error) {
+	l, r := j.leader, &run{job: j, standings: map[string]*standing{}, sealing: make(chan struct{}, 1)}
+	// Under the lock, either this reads a rewind, or follow finds this run.
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.run = nil
+	err := l.Node.State.View(func(tx *state.Tx) {
+		r.record = tx.Job(j.id)
+		r.from = tx.LastSegment(r.record)
+		r.readBonds(tx)
+	})
+	if err != nil || jobspec.Ended(r.record.GetStatus()) {
+		return nil, err
+	}
+	r.ctx, r.stop = context.WithCancelCause(l.Term)
+	r.restarts = j.runs
+	j.run, j.runs = r, j.runs+1
+	return r, nil
+}
+
+// open plans the job and gives it to the fleet, unless that is done.
+func (j *job) open(ctx context.Context, record *replicapb.Job) error {
+	if j.work != nil {
+		return nil
+	}
+	brief, err := jobspec.Open(j.id, record.GetSpec(), j.leader.Node.Blobs.Fetch(ctx))
+	if err != nil {
+		return err
+	}
+	work := &fleet.Job{Brief: brief, MinWorkers: int(record.GetStatus().GetSpec().GetMinWorkers())}
+	work.BytesUp.Store(record.GetTotals().GetBytesUp())
+	work.BytesDown.Store(record.GetTotals().GetBytesDown())
+	j.leader.Fleet.Open(work)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.work = work
+	return nil
+}
+
+// snapshotTotals needs the lock.
+func (j *job) snapshotTotals() *replicapb.Totals {
+	totals := proto.CloneOf(j.totals)
+	if j.work != nil {
+		totals.BytesUp, totals.BytesDown = j.work.BytesUp.Load(), j.work.BytesDown.Load()
+	}
+	return totals
+}
+
+// Status returns a job with its progress since the last seal.
+func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
+	status := record.GetStatus()
+	j := l.job(status.GetId())
+	if jobspec.Ended(status) {
+		return status
+	}
+	if status.Reason = "starting"; j == nil {
+		return status
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	state.ShowTotals(status, j.snapshotTotals())
+	r := j.run
+	if j.trouble != "" {
+		status.Reason = j.trouble
+	} else if r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds() {
+		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
+		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
+		if status.Reason = r.holdUp(); status.GetReason() == "" {
+			status.State = assayv1.JobState_JOB_STATE_RUNNING
+		}
+	}
+	return status
+}
+
+// CountData adds shard bytes to a running job's totals.
+func (l *Leader) CountData(jobID string, bytes int) {
+	if j := l.job(jobID); j != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.totals.BytesData += uint64(bytes)
+	}
+}

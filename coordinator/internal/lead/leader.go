@@ -1,0 +1,143 @@
+// Package lead is what a coordinator does while it leads: it runs each job's rounds,
+// has tasks audited, seals segments, and convicts.
+//
+// All of it lives in memory and may be lost at any moment. A job always goes on from
+// its last sealed segment, so a failover and a rewind are one thing here: the present
+// run of the job is dropped, and a new one starts from the replicated state. Nothing
+// may be promised to anyone that is not in that state.
+package lead
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/pause"
+)
+
+// retryPause is the wait after a failure that time may cure, such as a full disk.
+const retryPause = time.Second
+
+// Config is what a leader works with.
+type Config struct {
+	Node   *replica.Node
+	Engine *kernel.Engine
+	// Price is what new jobs pay for 10^12 operations, in piconero.
+	Price uint64
+	// SpillDir takes large models that wait for an audit.
+	SpillDir string
+	Log      *slog.Logger
+}
+
+// A Leader is one term of leadership.
+type Leader struct {
+	Config
+	// Term ends with the leadership.
+	Term      context.Context
+	Fleet     *fleet.Fleet
+	ClusterID string
+
+	termNumber uint64
+	referee    referee
+	drivers    sync.WaitGroup // one for each job
+	audits     sync.WaitGroup
+	convicting sync.Mutex
+	ended      pause.Signal // a job has ended
+
+	mu   sync.Mutex
+	jobs map[string]*job // those that have not ended
+}
+
+// New prepares a term. Call Run on the result.
+func New(term context.Context, number uint64, c Config) (*Leader, error) {
+	l := &Leader{Config: c, Term: term, termNumber: number, jobs: map[string]*job{}}
+	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text()}}}); err != nil {
+		return nil, err
+	}
+	var banned []string
+	err := c.Node.State.View(func(tx *state.Tx) {
+		l.ClusterID = tx.ClusterID()
+		for _, p := range tx.Peers() {
+			if p.GetEvidence() != nil {
+				banned = append(banned, p.GetId())
+			}
+		}
+	})
+	l.Fleet = fleet.New(term, fleet.Config{ClusterID: l.ClusterID, Banned: banned, Left: l.peerLeft, Log: c.Log})
+	return l, err
+}
+
+// Run leads until the term ends, and returns when nothing of it is left running.
+func (l *Leader) Run() {
+	l.catchUp()
+	l.Fleet.Run()
+	l.catchUp() // any later one sees that the term is over, and starts nothing
+	l.drivers.Wait()
+	l.audits.Wait()
+}
+
+// apply commits a command, and brings the running jobs into line with its outcome.
+func (l *Leader) apply(c *replicapb.Command) (subject string, err error) {
+	defer l.catchUp()
+	return l.Node.Apply(c)
+}
+
+// catchUp starts each job that is new in the state, and tells the others of rewinds
+// and cancellations.
+func (l *Leader) catchUp() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.Term.Err() != nil {
+		return
+	}
+	var records []*replicapb.Job
+	if err := l.Node.State.View(func(tx *state.Tx) { records = tx.ActiveJobs() }); err != nil {
+		l.Log.Error("cannot read the jobs", "error", err)
+	}
+	for _, record := range records {
+		id := record.GetStatus().GetId()
+		if l.jobs[id] == nil {
+			j := newJob(l, record)
+			l.jobs[id] = j
+			l.drivers.Go(func() {
+				j.drive()
+				l.mu.Lock()
+				delete(l.jobs, id)
+				l.mu.Unlock()
+				l.ended.Notify()
+			})
+		}
+		l.jobs[id].follow(record)
+	}
+}
+
+func (l *Leader) job(id string) *job {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.jobs[id]
+}
+
+// eachRun calls visit on the present run of every job, under that job's lock.
+func (l *Leader) eachRun(visit func(r *run)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, j := range l.jobs {
+		j.mu.Lock()
+		if j.run != nil {
+			visit(j.run)
+		}
+		j.mu.Unlock()
+	}
+}
+
+// peerLeft audits a worker's last task, so that cheating and running does not pay.
+func (l *Leader) peerLeft(peer string) {
+	l.eachRun(func(r *run) { r.auditLatest(peer) })
+}

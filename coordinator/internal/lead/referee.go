@@ -1,0 +1,69 @@
+package lead
+
+import (
+	"context"
+	"sync"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A panel is the audit.Panel for one order.
+type panel struct {
+	leader *Leader
+	order  *fleet.Order
+}
+
+func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+	return p.leader.Fleet.Ask(ctx, p.order, role, excluded)
+}
+
+func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
+	l, job := p.leader, p.order.Job
+	l.referee.mu.Lock()
+	defer l.referee.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return blob.Hash{}, err
+	}
+	weights, err := p.order.Weights.Values()
+	if err != nil {
+		return blob.Hash{}, err
+	}
+	if l.referee.job != job {
+		l.referee.drop()
+		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Engine, l.Node.Blobs.Fetch(l.Term))
+	}
+	executor := l.referee.executor
+	if second {
+		executor = job.NewExecutor(l.Engine.Fallback(), l.Node.Blobs.Fetch(ctx))
+		defer executor.Close()
+	}
+	update, err := executor.Run(weights, p.order.Task, nil)
+	return training.Hash(update), err
+}
+
+// A referee computes one task at a time, which leaves the leader's cores to the rounds
+// and to Raft. It keeps the memory of the job that it served last.
+type referee struct {
+	mu       sync.Mutex
+	job      *fleet.Job
+	executor *training.Executor
+}
+
+func (r *referee) forget(job *fleet.Job) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.job == job {
+		r.drop()
+	}
+}
+
+func (r *referee) drop() {
+	if r.executor != nil {
+		r.executor.Close()
+	}
+	r.job, r.executor = nil, nil
+}

@@ -1,0 +1,131 @@
+package lead
+
+import (
+	"errors"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A round is the tasks of one round, or of the evaluation. The job's lock guards it.
+type round struct {
+	accepted []*receipt // by task
+	updates  []training.Update
+	missing  int
+	complete chan struct{}
+	over     bool // it takes no more updates
+
+	record     *assayv1.RoundRecord // all but the tasks, once it is finished
+	openAudits int
+}
+
+// A receipt is one worker's claim about one task, and what became of it.
+type receipt struct {
+	audit.Claim
+	round   *round
+	attempt *assayv1.Attempt
+	rate    float64
+	price   uint64
+	audited bool
+	verdict *audit.Verdict // once its audit is settled
+}
+
+// compute has workers compute tasks from the present weights.
+func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) {
+	rd := &round{
+		accepted: make([]*receipt, len(tasks)), updates: make([]training.Update, len(tasks)),
+		missing: len(tasks), complete: make(chan struct{}), record: &assayv1.RoundRecord{Round: uint32(r.state.Round)},
+	}
+	if len(tasks) == 0 {
+		return rd, nil, nil
+	}
+	orders := make([]*fleet.Order, len(tasks))
+	for i, t := range tasks {
+		order := &fleet.Order{Job: r.work, Task: t, ID: t.ID(r.work.Key, r.weights.Hash), Weights: r.weights}
+		order.Receive = func(s fleet.Submission) schedule.Answer { return r.receive(rd, i, order, s) }
+		orders[i] = order
+	}
+	withdraw := r.leader.Fleet.Post(orders)
+	err := r.await(rd.complete)
+	withdraw()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	updates := rd.updates
+	rd.updates, rd.over = nil, true
+	return rd, updates, err
+}
+
+// finishRound adds a round to those that the next segment will hold.
+func (r *run) finishRound(rd *round, kept []int) {
+	rd.record.Loss, rd.record.ModelHash = r.state.Loss, r.weights.Hash.Bytes()
+	for _, slot := range kept {
+		rd.record.Kept = append(rd.record.Kept, uint32(slot))
+	}
+	r.open = append(r.open, rd)
+}
+
+// receive judges a worker's submission for the round's task i. The first usable one
+// counts.
+func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) schedule.Answer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.beaten(rd, i, order, s.Claim) {
+		return schedule.Late
+	}
+	// The worker is now bound to a hash, so this is the moment to draw.
+	rc := r.draw(rd, order, s)
+	if rd.over {
+		return schedule.Late
+	}
+
+	r.mu.Unlock()
+	update, err := r.upload(order, s)
+	r.mu.Lock()
+
+	if err != nil {
+		r.log.Warn("an update is unusable", "peer", s.Peer, "round", order.Task.Round, "error", err)
+		r.audit(rc, order, true)
+		return schedule.Failed
+	}
+	if r.beaten(rd, i, order, s.Claim) || rd.over {
+		return schedule.Late
+	}
+	rd.accepted[i], rd.updates[i] = rc, update
+	r.credit(rc, order)
+	if rd.missing--; rd.missing == 0 {
+		close(rd.complete)
+	}
+	return schedule.Delivered
+}
+
+// beaten reports whether another worker's result came first. If the two differ, one of
+// them is wrong, and that is too good a lead to drop.
+func (r *run) beaten(rd *round, i int, order *fleet.Order, late audit.Claim) bool {
+	first := rd.accepted[i]
+	if first != nil && first.Hash != late.Hash {
+		r.beginAudit(rd, order, []audit.Claim{first.Claim, late}, true, nil)
+	}
+	return first != nil
+}
+
+// upload returns an update that the step can take.
+func (r *run) upload(order *fleet.Order, s fleet.Submission) (training.Update, error) {
+	update, err := s.Upload()
+	switch {
+	case err != nil:
+		return nil, err
+	case !r.leader.Engine.Finite(update):
+		return nil, errors.New("it holds a NaN or an infinity")
+	case len(update) == 0:
+		// This would end the job, so no worker's word is taken for it.
+		truth, err := panel{r.leader, order}.Referee(r.leader.Term, false)
+		if err == nil && truth != s.Hash {
+			err = errors.New("it claims that a finite result is not finite")
+		}
+		return update, err
+	}
+	return update, nil
+}

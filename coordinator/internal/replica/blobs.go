@@ -1,0 +1,178 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/dataset"
+)
+
+// ErrNoMajority means that too few coordinators could store a blob.
+var ErrNoMajority = errors.New("too few coordinators can store blobs")
+
+// Blobs is the group's blobs, as one coordinator reaches them.
+type Blobs struct {
+	replicapb.UnimplementedReplicaServiceServer
+	// Local is this coordinator's own copies.
+	Local *blob.Store
+
+	node *Node
+	// Copies to a slow coordinator go on after Replicate has its majority.
+	lifetime context.Context
+	end      context.CancelFunc
+	copying  sync.WaitGroup
+}
+
+func openBlobs(n *Node, dir string) (*Blobs, error) {
+	local, err := blob.Open(dir)
+	b := &Blobs{Local: local, node: n}
+	b.lifetime, b.end = context.WithCancel(context.Background())
+	return b, err
+}
+
+func (b *Blobs) close() error {
+	b.end()
+	b.copying.Wait()
+	return nil
+}
+
+// Get returns a blob. If the local copy is missing or damaged, it gets a new one from
+// another coordinator.
+func (b *Blobs) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
+	data, err := b.Local.Get(hash)
+	if !errors.Is(err, blob.ErrMissing) {
+		return data, err
+	}
+	// The leader is likeliest to have it, and to be alive.
+	sources := b.node.Members
+	if leader, known := b.node.Leader(); known {
+		sources = append([]Member{leader}, slices.DeleteFunc(slices.Clone(sources), func(m Member) bool { return m == leader })...)
+	}
+	for _, m := range sources {
+		if b.node.Is(m) {
+			continue
+		}
+		if data, ok := readBlob(ctx, m, hash); ok {
+			_, err := b.Local.Put(data)
+			return data, err
+		}
+	}
+	return nil, errors.Join(err, ctx.Err())
+}
+
+func readBlob(ctx context.Context, from Member, hash blob.Hash) ([]byte, bool) {
+	stream, err := replicapb.NewReplicaServiceClient(from.Conn).ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
+	if err != nil {
+		return nil, false
+	}
+	data, err := chunk.Collect(stream.Recv, math.MaxInt)
+	return data, err == nil && blob.Sum(data) == hash
+}
+
+// Fetch returns Get as a dataset.Fetch.
+func (b *Blobs) Fetch(ctx context.Context) dataset.Fetch {
+	return func(hash blob.Hash) ([]byte, error) { return b.Get(ctx, hash) }
+}
+
+// hold makes sure of a local copy of each blob.
+func (b *Blobs) hold(ctx context.Context, hashes []blob.Hash) error {
+	const parallel = 4
+	var fetches errgroup.Group
+	fetches.SetLimit(parallel)
+	for _, hash := range hashes {
+		if !b.Local.Touch(hash) {
+			fetches.Go(func() error {
+				_, err := b.Get(ctx, hash)
+				return err
+			})
+		}
+	}
+	return fetches.Wait()
+}
+
+// Store puts blobs here and replicates them.
+func (b *Blobs) Store(ctx context.Context, blobs ...[]byte) (hashes []blob.Hash, err error) {
+	hashes = make([]blob.Hash, len(blobs))
+	for i, data := range blobs {
+		if hashes[i], err = b.Local.Put(data); err != nil {
+			return nil, err
+		}
+	}
+	return hashes, b.Replicate(ctx, hashes...)
+}
+
+// Replicate returns once a majority of coordinators, this one among them, has the
+// blobs on disk.
+func (b *Blobs) Replicate(ctx context.Context, hashes ...blob.Hash) error {
+	if err := b.hold(ctx, hashes); err != nil {
+		return err
+	}
+	members := b.node.Members
+	results := make(chan error, len(members))
+	for _, m := range members {
+		if !b.node.Is(m) {
+			b.copying.Go(func() { results <- askToHold(b.lifetime, m, hashes) })
+		}
+	}
+	var failures []error
+	for holders := 1; 2*holders <= len(members); {
+		if holders+len(failures) == len(members) {
+			return fmt.Errorf("%w: %w", ErrNoMajority, errors.Join(failures...))
+		}
+		select {
+		case err := <-results:
+			if err == nil {
+				holders++
+			} else {
+				failures = append(failures, err)
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func askToHold(ctx context.Context, m Member, hashes []blob.Hash) error {
+	const hashesPerCall = 4096
+	for batch := range slices.Chunk(hashes, hashesPerCall) {
+		if _, err := replicapb.NewReplicaServiceClient(m.Conn).HoldBlobs(ctx, &replicapb.HoldBlobsRequest{Hashes: blob.ToBytes(batch)}); err != nil {
+			return fmt.Errorf("%s: %s", m.ID, status.Convert(err).Message())
+		}
+	}
+	return nil
+}
+
+// HoldBlobs implements replicapb.ReplicaServiceServer.
+func (b *Blobs) HoldBlobs(ctx context.Context, r *replicapb.HoldBlobsRequest) (*replicapb.HoldBlobsResponse, error) {
+	hashes, err := blob.FromBytes(r.GetHashes())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return &replicapb.HoldBlobsResponse{}, b.hold(ctx, hashes)
+}
+
+// ReadBlob implements replicapb.ReplicaServiceServer.
+func (b *Blobs) ReadBlob(r *replicapb.ReadBlobRequest, stream grpc.ServerStreamingServer[replicapb.ReadBlobResponse]) error {
+	hash, err := blob.HashFrom(r.GetHash())
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	data, err := b.Local.Get(hash)
+	if err != nil {
+		return err
+	}
+	return chunk.Send(data, func(piece []byte) error { return stream.Send(&replicapb.ReadBlobResponse{Data: piece}) })
+}

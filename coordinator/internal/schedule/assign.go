@@ -1,0 +1,111 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A task is late after patienceFactor times its job's typical time. Being late
+// costs a worker nothing but the chance that a backup answers first.
+const (
+	patienceFactor = 4
+	leastPatience  = 250 * time.Millisecond
+	firstPatience  = 3 * time.Second // before any result, with shards still to fetch
+)
+
+// An Assignment gives a task to a worker, which must answer its tasks in order.
+type Assignment[T comparable] struct {
+	Worker string
+	Task   T
+	Issue  int // how often the task went out before
+}
+
+// Patience returns how long a task of the job may take before it is late.
+func (b *Board[T]) Patience(jobID string) time.Duration { return b.job(jobID).patience() }
+
+func (j *job[T]) patience() time.Duration {
+	if j == nil || j.typical == 0 {
+		return firstPatience
+	}
+	return max(patienceFactor*j.typical, leastPatience)
+}
+
+func (w *worker[T]) lagging(now time.Time) bool {
+	return slices.ContainsFunc(w.held, func(h holding[T]) bool { return now.After(h.due) })
+}
+
+func (w *worker[T]) fit(j *job[T], now time.Time) bool {
+	return !w.lagging(now) && !now.Before(w.barred[j])
+}
+
+// Assign hands out every task that can go out now. Call it after each event, and
+// every so often for the tasks that have become late.
+//
+// Where jobs compete for a worker, the one that has been served the least cost goes
+// first.
+func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
+	var ready []*job[T]
+	for _, j := range b.jobs {
+		if len(j.open) > 0 && len(b.workers) >= j.minWorkers {
+			ready = append(ready, j)
+		}
+	}
+	b.capCredit(ready)
+	next := map[*job[T]]int{} // the tasks before this one cannot go out
+	for len(ready) > 0 {
+		j := slices.MinFunc(ready, func(x, y *job[T]) int { return cmp.Compare(x.served, y.served) })
+		t := j.open[next[j]]
+		if next[j]++; next[j] == len(j.open) {
+			ready = without(ready, j)
+		}
+		if w := b.taker(t, now); w != nil {
+			assignments = append(assignments, Assignment[T]{w.id, t.value, t.issues})
+			// Each backup waits twice as long, or a long first task would go to everyone.
+			w.held = append(w.held, holding[T]{t, now, now.Add(j.patience() << min(len(t.holders), 10))})
+			t.holders = append(t.holders, w)
+			t.issues++
+			j.served += float64(t.cost)
+		}
+	}
+	return assignments
+}
+
+// capCredit keeps a job that is new, or has waited, from being owed more than a few
+// rounds of the others' work.
+func (b *Board[T]) capCredit(ready []*job[T]) {
+	var most, round float64
+	for _, j := range ready {
+		most, round = max(most, j.served), max(round, float64(j.open[0].cost)*float64(len(j.home)))
+	}
+	for _, j := range ready {
+		j.served = max(j.served, most-4*round)
+	}
+}
+
+// taker returns the worker that should get t now, if any.
+func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
+	j := t.job
+	if slices.ContainsFunc(t.holders, func(w *worker[T]) bool { return !w.lagging(now) }) {
+		return nil
+	}
+	if home := j.home[t.slot]; home.fit(j, now) {
+		if len(home.held) < Depth {
+			return home
+		}
+		return nil
+	}
+	// A backup goes to an idle worker: the one that has the slot's shards from last
+	// time, or else the one with the fewest slots.
+	idle := func(w *worker[T]) bool { return w != nil && len(w.held) == 0 && w.fit(j, now) }
+	if idle(j.last[t.slot]) {
+		return j.last[t.slot]
+	}
+	var best *worker[T]
+	for _, w := range b.workers {
+		if idle(w) && (best == nil || w.homes < best.homes) {
+			best = w
+		}
+	}
+	return best
+}

@@ -1,0 +1,156 @@
+package state
+
+import (
+	"encoding/hex"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const (
+	maxActiveJobs = 256
+	// keptCheckpoints is about how many checkpoints a job keeps behind its heal window.
+	keptCheckpoints = 8
+)
+
+func (tx *Tx) applySubmit(c *replicapb.Submit) {
+	if len(tx.ActiveJobs()) >= maxActiveJobs {
+		tx.reject(ErrLimit, "the cluster has %d unfinished jobs, which is the limit; wait, or cancel one", maxActiveJobs)
+	}
+	if tx.Job(c.GetJobId()) != nil {
+		tx.reject(ErrConflict, "job %s exists", c.GetJobId())
+	}
+	spec := decode[assayv1.JobSpec](tx, c.GetSpec())
+	number, err := tx.bucket(orderBucket).NextSequence()
+	tx.check(err)
+	job := &replicapb.Job{Spec: c.GetSpec(), AuditKey: c.GetAuditKey(), Number: number, Status: &assayv1.Job{
+		Id:              c.GetJobId(),
+		Spec:            spec,
+		SubmitTime:      timestamppb.New(tx.now),
+		State:           assayv1.JobState_JOB_STATE_WAITING,
+		Rounds:          spec.GetRounds(),
+		Price:           c.GetPrice(),
+		Budget:          c.GetBudget(),
+		AuditCommitment: blob.Sum(c.GetAuditKey()).String(),
+	}}
+	tx.putRaw(orderBucket, numberKey(number), []byte(c.GetJobId()))
+	tx.putRaw(activeBucket, numberKey(number), []byte(c.GetJobId()))
+	tx.fund(job)
+	tx.putJob(job)
+}
+
+func (tx *Tx) applyCancel(c *replicapb.Cancel) {
+	if job := tx.Job(c.GetJobId()); job == nil {
+		tx.reject(ErrNotFound, "there is no job %q", c.GetJobId())
+	} else {
+		job.Cancelling = true
+		tx.putJob(job)
+	}
+}
+
+// current returns the job if it still is as the leader knew it, and otherwise
+// rejects the command. That fences off work begun before a rewind.
+func (tx *Tx) current(id string, rewinds uint32) *replicapb.Job {
+	job := tx.Job(id)
+	if job == nil || jobspec.Ended(job.GetStatus()) || job.GetStatus().GetRewinds() != rewinds {
+		tx.reject(ErrStale, "job %s has ended, or been rewound", id)
+		return nil
+	}
+	return job
+}
+
+func (tx *Tx) applySeal(c *replicapb.Seal) {
+	segment := c.GetSegment()
+	job := tx.current(c.GetJobId(), segment.GetRewinds())
+	switch {
+	case job == nil:
+		return
+	case c.GetAfter() != job.GetSegments() || segment.GetFirstRound() != job.GetStatus().GetSealedRound():
+		tx.reject(ErrStale, "the segment does not follow job %s's last", c.GetJobId())
+	case heals(job) && tx.suspectTasks(segment) > 0:
+		tx.reject(ErrStale, "the segment has unchecked work of a convicted worker")
+	}
+	if job.Contributors == nil {
+		job.Contributors = map[string]*replicapb.Contributor{}
+	}
+	for _, share := range segment.GetShares() {
+		if job.Contributors[share.GetPeer()] == nil {
+			job.Contributors[share.GetPeer()] = new(replicapb.Contributor)
+		}
+		job.Contributors[share.GetPeer()].Tasks += uint64(share.GetTasks())
+		tx.updatePeer(share.GetPeer(), share.GetRole(), func(p *replicapb.Peer) {
+			p.Tasks += uint64(share.GetTasks())
+			p.AuditsPassed += uint64(share.GetTasks() - share.GetUnaudited())
+			p.Verified += uint64(share.GetVerified())
+		})
+	}
+	tx.pay(job, job.GetSegments(), segment)
+	tx.put(segmentsBucket, segmentKey(job, job.GetSegments()), segment)
+	job.Segments++
+	job.HighestRound = max(job.GetHighestRound(), segment.GetEndRound())
+	job.Totals, job.Status.ToleratedWorkers = c.GetTotals(), c.GetToleratedWorkers()
+	ShowTotals(job.GetStatus(), c.GetTotals())
+	tx.showLastSegment(job)
+	tx.advanceWindow(job, c.GetOutcome() != nil)
+	if c.GetOutcome() != nil {
+		tx.end(job, c.GetOutcome())
+	}
+	tx.putJob(job)
+}
+
+// ShowTotals copies a job's totals into its status.
+func ShowTotals(status *assayv1.Job, t *replicapb.Totals) {
+	status.Tasks, status.Audits = t.GetTasks(), t.GetAudits()
+	status.BytesUp, status.BytesDown, status.BytesData = t.GetBytesUp(), t.GetBytesDown(), t.GetBytesData()
+	status.SamplesPerSecond = float64(t.GetSamples()) * 1e9 / float64(max(t.GetTrainingNanos(), 1))
+}
+
+func (tx *Tx) showLastSegment(job *replicapb.Job) {
+	last, status := tx.LastSegment(job), job.GetStatus()
+	status.Round, status.SealedRound = last.GetEndRound(), last.GetEndRound()
+	status.ModelHash, status.TrainLoss = hex.EncodeToString(last.GetModelHash()), float64(last.GetLoss())
+	status.Spent = status.GetBudget() - tx.Book.Balance(escrow(job))
+}
+
+func heals(job *replicapb.Job) bool { return job.GetStatus().GetSpec().GetAuditRate() > 0 }
+
+// advanceWindow vests the segments that no rewind can reach any more, and thins the
+// checkpoints before the last of them, to which a rewind may still return.
+func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
+	window := job.GetStatus().GetSpec().GetHealWindow()
+	if ended || !heals(job) {
+		window = 0
+	}
+	era := func(round uint32) uint64 {
+		return uint64(round) * keptCheckpoints / uint64(job.GetStatus().GetRounds())
+	}
+	for ; job.GetVestedSegments() < job.GetSegments(); job.VestedSegments++ {
+		position := job.GetVestedSegments()
+		segment := tx.Segment(job, position)
+		if segment.GetEndRound()+window > job.GetHighestRound() {
+			return
+		}
+		tx.vest(job, position, segment)
+		if position == 0 {
+			continue
+		}
+		if before := tx.Segment(job, position-1); era(before.GetFirstRound()) == era(before.GetEndRound()) {
+			before.Checkpoint = nil
+			tx.put(segmentsBucket, segmentKey(job, position-1), before)
+		}
+	}
+}
+
+func (tx *Tx) end(job *replicapb.Job, o *replicapb.Outcome) {
+	s := job.GetStatus()
+	s.State, s.Reason, s.EndTime = o.GetState(), o.GetReason(), timestamppb.New(tx.now)
+	s.ValidationLoss, s.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
+	s.TestLoss, s.TestAccuracy = o.GetTestLoss(), o.GetTestAccuracy()
+	s.AuditKey = hex.EncodeToString(job.GetAuditKey())
+	tx.settle(job)
+	tx.delete(activeBucket, numberKey(job.GetNumber()))
+}

@@ -1,0 +1,142 @@
+// Package state is the state machine that Raft replicates: jobs, datasets, sealed
+// segments, verdicts and the ledger, in one bbolt file.
+//
+// It is pure. It must never read a clock or a random source, range over a map
+// where order matters, or hold a tensor. Each command changes the records, the
+// ledger and the applied index in one transaction, or changes only the index.
+package state
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/ledger"
+)
+
+// A Store is the state on disk. It is safe for concurrent use.
+type Store struct {
+	path string
+	mu   sync.RWMutex // held for writing only while the file is swapped
+	db   *bolt.DB
+}
+
+// Open opens the state at path, or creates it.
+func Open(path string) (*Store, error) {
+	s := &Store{path: path}
+	return s, s.open()
+}
+
+func (s *Store) open() (err error) {
+	// A snapshot's open reader would block a writer that has to grow the mapping.
+	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true, InitialMmapSize: 1 << 30}
+	if s.db, err = bolt.Open(s.path, 0o600, options); err != nil {
+		return fmt.Errorf("open %s: %w", s.path, err)
+	}
+	return s.db.Update(func(tx *bolt.Tx) error {
+		for _, name := range buckets {
+			if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
+				return err
+			}
+		}
+		_, err := ledger.Open(tx)
+		return err
+	})
+}
+
+// Close closes the file.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.db.Close()
+}
+
+// View calls read on a consistent view of the state.
+func (s *Store) View(read func(tx *Tx)) error { return s.transact((*bolt.DB).View, read) }
+
+func (s *Store) transact(begin func(*bolt.DB, func(*bolt.Tx) error) error, body func(tx *Tx)) error {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return begin(s.db, func(raw *bolt.Tx) error {
+		book, err := ledger.Open(raw)
+		if err != nil {
+			return err
+		}
+		tx := &Tx{raw: raw, Book: book}
+		body(tx)
+		return tx.err
+	})
+}
+
+// Apply applies the log entry at index, and returns the id of the job that it made,
+// if any. An entry that was applied before is skipped: Raft replays its log after a
+// restart, and the ledger must not pay twice.
+//
+// A *Rejection is the command's own outcome, the same on every coordinator. After
+// any other error this one must not go on.
+func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err error) {
+	write := func(change func(tx *Tx)) error {
+		return s.transact((*bolt.DB).Update, func(tx *Tx) {
+			if index > tx.applied() {
+				change(tx)
+				tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
+			}
+		})
+	}
+	err = write(func(tx *Tx) { subject = tx.apply(c) })
+	if _, rejected := errors.AsType[*Rejection](err); rejected {
+		if failure := write(func(*Tx) {}); failure != nil {
+			return "", failure
+		}
+	}
+	return subject, err
+}
+
+// A Snapshot is the state at one moment. Release it.
+type Snapshot struct{ tx *bolt.Tx }
+
+// Snapshot captures the present state. Later commands do not show in it.
+func (s *Store) Snapshot() (*Snapshot, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	tx, err := s.db.Begin(false)
+	return &Snapshot{tx}, err
+}
+
+// Save writes the applied index, then the database file.
+func (s *Snapshot) Save(w io.Writer) error {
+	if err := binary.Write(w, binary.BigEndian, (&Tx{raw: s.tx}).applied()); err != nil {
+		return err
+	}
+	_, err := s.tx.WriteTo(w)
+	return err
+}
+
+// Release ends the snapshot.
+func (s *Snapshot) Release() { _ = s.tx.Rollback() } // fails only if it has ended already
+
+// Restore replaces the state by a saved snapshot, unless it is as new already.
+func (s *Store) Restore(r io.Reader) error {
+	var theirs, ours uint64
+	if err := errors.Join(binary.Read(r, binary.BigEndian, &theirs), s.View(func(tx *Tx) { ours = tx.applied() })); err != nil || theirs <= ours {
+		return err
+	}
+	file, err := os.OpenFile(s.path+".incoming", os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, r)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return errors.Join(s.db.Close(), os.Rename(file.Name(), s.path), s.open())
+}

@@ -1,0 +1,154 @@
+package coordinator
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type jobService struct {
+	assayv1.UnimplementedJobServiceServer
+	*router
+}
+
+// read returns a job's record, and its last segment if it has one.
+func (s jobService) read(id string) (record *replicapb.Job, last *replicapb.Segment, err error) {
+	err = s.node.State.View(func(tx *state.Tx) {
+		record = tx.Job(id)
+		last = tx.LastSegment(record)
+	})
+	if err == nil && record == nil {
+		err = status.Errorf(codes.NotFound, "there is no job %.64q; assay job list shows them", id)
+	}
+	return record, last, err
+}
+
+func (s jobService) status(ctx context.Context, id string) (*assayv1.Job, error) {
+	record, _, err := s.read(id)
+	if err != nil {
+		return nil, err
+	}
+	return leaderOf(ctx).Status(record), nil
+}
+
+func (s jobService) SubmitJob(ctx context.Context, r *assayv1.SubmitJobRequest) (*assayv1.SubmitJobResponse, error) {
+	id, err := leaderOf(ctx).Submit(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	job, err := s.status(ctx, id)
+	return &assayv1.SubmitJobResponse{Job: job}, err
+}
+
+func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assayv1.GetJobResponse, error) {
+	job, err := s.status(ctx, r.GetId())
+	return &assayv1.GetJobResponse{Job: job}, err
+}
+
+func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) (*assayv1.CancelJobResponse, error) {
+	if _, _, err := s.read(r.GetId()); err != nil {
+		return nil, err
+	}
+	if err := leaderOf(ctx).Cancel(ctx, r); err != nil {
+		return nil, err
+	}
+	job, err := s.status(ctx, r.GetId())
+	return &assayv1.CancelJobResponse{Job: job}, err
+}
+
+func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*assayv1.ListJobsResponse, error) {
+	const maxPageSize, maxPageBytes = 1000, 2 << 20
+	size, before := int(r.GetPageSize()), uint64(math.MaxUint64)
+	if size == 0 || size > maxPageSize {
+		size = maxPageSize
+	}
+	if token := r.GetPageToken(); token != "" {
+		var err error
+		if before, err = strconv.ParseUint(token, 10, 64); err != nil {
+			return nil, status.Error(codes.InvalidArgument, "page_token: is not from an earlier page")
+		}
+	}
+	var (
+		records []*replicapb.Job
+		page    assayv1.ListJobsResponse
+		bytes   int
+	)
+	err := s.node.State.View(func(tx *state.Tx) {
+		for record := range tx.JobsBefore(before) {
+			if len(records) == size || bytes > maxPageBytes {
+				page.NextPageToken = strconv.FormatUint(record.GetNumber()+1, 10)
+				break
+			}
+			records, bytes = append(records, record), bytes+proto.Size(record.GetStatus())
+		}
+	})
+	for _, record := range records {
+		page.Jobs = append(page.Jobs, leaderOf(ctx).Status(record))
+	}
+	return &page, err
+}
+
+// WatchJob runs on the coordinator that was called, and reads the job from whichever
+// leads at the time. That is how it outlasts a leader.
+func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStreamingServer[assayv1.WatchJobResponse]) error {
+	const interval = 100 * time.Millisecond
+	ctx, get := stream.Context(), &assayv1.GetJobRequest{Id: r.GetId()}
+	for last := new(assayv1.Job); ; {
+		reply, err := s.call(ctx, assayv1.JobService_GetJob_FullMethodName, get, new(assayv1.GetJobResponse),
+			func(ctx context.Context, _ any) (any, error) { return s.GetJob(ctx, get) })
+		if err != nil {
+			return err
+		}
+		job := reply.(*assayv1.GetJobResponse).GetJob()
+		if !proto.Equal(job, last) {
+			if err := stream.Send(&assayv1.WatchJobResponse{Job: job}); err != nil || jobspec.Ended(job) {
+				return err
+			}
+		}
+		if last, err = job, pause.For(ctx, interval); err != nil {
+			return err
+		}
+	}
+}
+
+func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse]) error {
+	record, last, err := s.read(r.GetId())
+	if err != nil {
+		return err
+	} else if last == nil {
+		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no model yet; try again when it has run", r.GetId())
+	}
+	fetch := s.node.Blobs.Fetch(stream.Context())
+	brief, err := jobspec.Open(r.GetId(), record.GetSpec(), fetch)
+	if err != nil {
+		return err
+	}
+	checkpoint, err := fetch(blob.Hash(last.GetCheckpoint()))
+	if err != nil {
+		return err
+	}
+	trained, err := brief.Restore(checkpoint)
+	if err != nil {
+		return err
+	}
+	if err := stream.Send(&assayv1.DownloadModelResponse{Job: record.GetStatus()}); err != nil {
+		return err
+	}
+	return chunk.Send(brief.Parameters.Safetensors(trained.Weights), func(piece []byte) error {
+		return stream.Send(&assayv1.DownloadModelResponse{Data: piece})
+	})
+}

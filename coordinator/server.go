@@ -1,0 +1,157 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A server is a coordinator's gRPC services, with their health and metrics.
+type server struct {
+	grpc            *grpc.Server
+	health          *health.Server
+	metrics         *http.Server
+	metricsListener net.Listener // nil without metrics
+	node            *replica.Node
+	log             *slog.Logger
+}
+
+func newServer(r *router, metricsAddr string, log *slog.Logger) (_ *server, err error) {
+	s := &server{health: health.NewServer(), node: r.node, log: log}
+	if metricsAddr != "" {
+		if s.metricsListener, err = listen(metricsAddr); err != nil {
+			return nil, err
+		}
+	}
+	metrics, registry, pages := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram()), prometheus.NewRegistry(), http.NewServeMux()
+	registry.MustRegister(metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	pages.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	s.metrics = &http.Server{Handler: pages, ReadHeaderTimeout: 10 * time.Second}
+
+	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
+		log.Log(ctx, slog.Level(level), message, fields...)
+	})
+	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(logLevel)}
+	onPanic := recovery.WithRecoveryHandler(func(p any) error {
+		log.Error("a call panicked", "panic", p, "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "the coordinator hit a bug; its log has the details")
+	})
+	s.grpc = grpc.NewServer(
+		grpc.ChainUnaryInterceptor(metrics.UnaryServerInterceptor(), logging.UnaryServerInterceptor(logger, logOptions...),
+			recovery.UnaryServerInterceptor(onPanic), r.interceptUnary),
+		grpc.ChainStreamInterceptor(metrics.StreamServerInterceptor(), logging.StreamServerInterceptor(logger, logOptions...),
+			recovery.StreamServerInterceptor(onPanic), r.interceptStream),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
+		grpc.ReadBufferSize(client.BufferBytes), grpc.WriteBufferSize(client.BufferBytes),
+		grpc.WaitForHandlers(true),
+	)
+	assayv1.RegisterJobServiceServer(s.grpc, jobService{router: r})
+	assayv1.RegisterDatasetServiceServer(s.grpc, datasetService{node: r.node})
+	assayv1.RegisterBlobServiceServer(s.grpc, blobService{blobs: r.node.Blobs})
+	assayv1.RegisterClusterServiceServer(s.grpc, clusterService{node: r.node})
+	assayv1.RegisterLedgerServiceServer(s.grpc, ledgerService{state: r.node.State})
+	assayv1.RegisterWorkServiceServer(s.grpc, workService{})
+	replicapb.RegisterReplicaServiceServer(s.grpc, r.node.Blobs)
+	healthpb.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+	metrics.InitializeMetrics(s.grpc)
+	return s, nil
+}
+
+// logLevel keeps calls out of the log, unless the fault is the coordinator's.
+func logLevel(code codes.Code) logging.Level {
+	if code == codes.Unknown || code == codes.Internal || code == codes.DataLoss {
+		return logging.LevelWarn
+	}
+	return logging.LevelDebug
+}
+
+// serve runs until ctx ends. The coordinator is healthy while it knows a leader.
+func (s *server) serve(ctx context.Context, listener net.Listener) {
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = s.grpc.Serve(listener) }) // the listener fails only by being closed
+	if s.metricsListener != nil {
+		serving.Go(func() { _ = s.metrics.Serve(s.metricsListener) })
+	}
+	var last replica.Member
+	_ = s.node.LeaderChanged.Until(ctx, func() bool {
+		leader, known := s.node.Leader()
+		health := healthpb.HealthCheckResponse_NOT_SERVING
+		if known {
+			health = healthpb.HealthCheckResponse_SERVING
+		}
+		s.health.SetServingStatus("", health)
+		for name := range s.grpc.GetServiceInfo() {
+			s.health.SetServingStatus(name, health)
+		}
+		if leader != last && known {
+			s.log.Info("leader elected", "leader", leader.ID, "addr", leader.Addr)
+		} else if leader != last {
+			s.log.Warn("no leader; waiting for a majority of coordinators")
+		}
+		last = leader
+		return false
+	})
+	s.grpc.Stop()
+	_ = s.metrics.Close()
+	serving.Wait()
+}
+
+// toStatus gives an error its gRPC code.
+func toStatus(err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	if _, bad := errors.AsType[*jobspec.Error](err); bad {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	for _, c := range []struct {
+		kind error
+		code codes.Code
+	}{
+		{context.Canceled, codes.Canceled},
+		{context.DeadlineExceeded, codes.DeadlineExceeded},
+		{replica.ErrNotLeader, codes.Unavailable},
+		{replica.ErrNoMajority, codes.Unavailable},
+		{state.ErrNotFound, codes.NotFound},
+		{state.ErrConflict, codes.AlreadyExists},
+		{state.ErrLimit, codes.ResourceExhausted},
+		{chunk.ErrTooLong, codes.ResourceExhausted},
+		{blob.ErrMissing, codes.NotFound},
+	} {
+		if errors.Is(err, c.kind) {
+			return status.Error(c.code, err.Error())
+		}
+	}
+	return status.Error(codes.Internal, err.Error())
+}

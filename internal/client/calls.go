@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Status returns the cluster's coordinators and peers.
+func (c *Cluster) Status(ctx context.Context) (*assayv1.GetClusterResponse, error) {
+	return Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster, &assayv1.GetClusterRequest{})
+}
+
+// Watch calls seen as a job changes, and returns the job once it has ended.
+func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job)) (job *assayv1.Job, err error) {
+	err = c.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := assayv1.NewJobServiceClient(conn).WatchJob(ctx, &assayv1.WatchJobRequest{Id: id})
+		for err == nil && !jobspec.Ended(job) {
+			var m *assayv1.WatchJobResponse
+			if m, err = stream.Recv(); err == nil {
+				job = m.GetJob()
+				seen(job)
+			}
+		}
+		return err
+	})
+	return job, err
+}
+
+// GetBlob downloads a blob for a job, or for none, and checks it.
+func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, jobID string) ([]byte, error) {
+	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID})
+	if err != nil {
+		return nil, err
+	}
+	data, err := chunk.Collect(stream.Recv, math.MaxInt)
+	if err == nil && blob.Sum(data) != hash {
+		return nil, fmt.Errorf("blob %s arrived damaged", hash)
+	}
+	return data, err
+}
+
+// PutDataset uploads those blobs of a dataset that the leader lacks. Only the leader
+// has them until a job or a name is given to them, so do both within one Do.
+func PutDataset(ctx context.Context, conn grpc.ClientConnInterface, m *dataset.Manifest, fetch dataset.Fetch) error {
+	const hashesPerCall, parallel = 4096, 4
+	blobs := assayv1.NewBlobServiceClient(conn)
+	for batch := range slices.Chunk(m.Blobs(), hashesPerCall) {
+		missing, err := blobs.FindMissingBlobs(ctx, &assayv1.FindMissingBlobsRequest{Hashes: blob.ToBytes(batch)})
+		if err != nil {
+			return err
+		}
+		hashes, err := blob.FromBytes(missing.GetHashes())
+		if err != nil {
+			return err
+		}
+		uploads, ctx := errgroup.WithContext(ctx)
+		uploads.SetLimit(parallel)
+		for _, hash := range hashes {
+			uploads.Go(func() error { return putBlob(ctx, blobs, hash, fetch) })
+		}
+		if err := uploads.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Hash, fetch dataset.Fetch) error {
+	stream, err := blobs.PutBlob(ctx)
+	if err != nil {
+		return err
+	}
+	data, err := fetch(hash)
+	if err == nil {
+		err = chunk.Send(data, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
+	}
+	if err == nil || errors.Is(err, io.EOF) { // EOF means that the reply has the real error
+		_, err = stream.CloseAndRecv()
+	}
+	return err
+}

@@ -1,0 +1,190 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const (
+	probeTimeout = 2 * time.Second
+	retryPause   = 100 * time.Millisecond
+	// Do gives up on a cluster that has answered before after failoverPatience, and on
+	// one that never has, which is likelier a wrong address, after firstPatience.
+	failoverPatience = 30 * time.Second
+	firstPatience    = 3 * time.Second
+)
+
+// A Cluster is the coordinators that a client was given or has since learned of. It
+// is safe for concurrent use.
+type Cluster struct {
+	mu      sync.Mutex
+	conns   map[string]*grpc.ClientConn
+	route   *grpc.ClientConn // where calls last went through
+	reached bool
+}
+
+// New returns the cluster that has coordinators at these addresses.
+func New(addrs []string) (*Cluster, error) {
+	if len(addrs) == 0 {
+		return nil, errors.New("no coordinator is given")
+	}
+	c := &Cluster{conns: map[string]*grpc.ClientConn{}}
+	for _, addr := range addrs {
+		if _, err := c.conn(strings.TrimSpace(addr)); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// Close closes all connections.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, conn := range c.conns {
+		_ = conn.Close() // fails only if closed already
+	}
+}
+
+func (c *Cluster) conn(addr string) (*grpc.ClientConn, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conns[addr] == nil {
+		conn, err := Dial(addr)
+		if err != nil {
+			return nil, err
+		}
+		c.conns[addr] = conn
+	}
+	return c.conns[addr], nil
+}
+
+// A Route is a way to the leader.
+type Route struct {
+	Conn   *grpc.ClientConn // to the leader itself, or to a coordinator that forwards
+	Leader string
+}
+
+// FindLeader asks every coordinator at once. It prefers the leader's own answer, so
+// that tensors take no detour, and falls back on one that can forward.
+func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	defer cancel()
+
+	type reply struct {
+		addr string
+		conn *grpc.ClientConn
+		*assayv1.FindLeaderResponse
+	}
+	replies, asked := make(chan reply), map[string]bool{}
+	ask := func(addrs []string) {
+		for _, addr := range addrs {
+			if conn, err := c.conn(addr); err == nil && !asked[addr] {
+				asked[addr] = true
+				probes.Go(func() {
+					answer, _ := assayv1.NewClusterServiceClient(conn).FindLeader(ctx, &assayv1.FindLeaderRequest{})
+					select {
+					case replies <- reply{addr, conn, answer}:
+					case <-ctx.Done():
+					}
+				})
+			}
+		}
+	}
+	c.mu.Lock()
+	known := slices.Sorted(maps.Keys(c.conns))
+	c.mu.Unlock()
+	ask(known)
+
+	var detour Route
+	err := fmt.Errorf("no coordinator answers at %s", strings.Join(known, " or "))
+	for answered := 0; answered < len(asked) && ctx.Err() == nil; answered++ {
+		var r reply
+		select {
+		case r = <-replies:
+		case <-ctx.Done():
+		}
+		if r.FindLeaderResponse == nil {
+			continue
+		}
+		c.mu.Lock()
+		c.reached = true
+		c.mu.Unlock()
+		ask(r.GetCoordinators())
+		if r.GetLeader() == r.addr {
+			return Route{r.conn, r.addr}, nil
+		} else if r.GetLeader() != "" {
+			detour = Route{r.conn, r.GetLeader()}
+		}
+		err = fmt.Errorf("the cluster has no leader; a majority of %s must be up", strings.Join(r.GetCoordinators(), ", "))
+	}
+	if detour.Conn != nil {
+		return detour, nil
+	}
+	return Route{}, status.Error(codes.Unavailable, err.Error())
+}
+
+// Do runs call, and runs it again for as long as a failover may explain its error.
+// A call that changes something must carry a request id.
+func (c *Cluster) Do(ctx context.Context, call func(conn grpc.ClientConnInterface) error) error {
+	for since := time.Now(); ; {
+		c.mu.Lock()
+		conn := c.route
+		c.mu.Unlock()
+		var err error
+		if conn == nil {
+			var route Route
+			route, err = c.FindLeader(ctx)
+			conn = route.Conn
+		}
+		if err == nil {
+			began := time.Now()
+			if err = call(conn); time.Since(began) > failoverPatience/2 {
+				since = time.Now() // a stream that lasted so long was working
+			}
+		}
+		unavailable, patience := status.Code(err) == codes.Unavailable, firstPatience
+		c.mu.Lock()
+		if c.route = conn; unavailable {
+			c.route = nil
+		}
+		if c.reached {
+			patience = failoverPatience
+		}
+		c.mu.Unlock()
+		if !unavailable || time.Since(since) > patience {
+			return err
+		}
+		if err := pause.For(ctx, retryPause); err != nil {
+			return err
+		}
+	}
+}
+
+// Call makes a unary call through Do. method is a method expression of a generated
+// client, and service that client's constructor.
+func Call[C, Request, Response any](ctx context.Context, c *Cluster, service func(grpc.ClientConnInterface) C,
+	method func(C, context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) (response Response, err error) {
+	err = c.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+		response, err = method(service(conn), ctx, request)
+		return err
+	})
+	return response, err
+}
