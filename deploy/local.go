@@ -1,0 +1,198 @@
+// Package deploy starts clusters. A local cluster is real processes on loopback, with
+// no encryption, no tokens and play money. It never restarts a process that dies,
+// since watching the rest cope is what it is for.
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/peer"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// localPrice, in XMR for 10^12 operations, makes an operation cost one piconero.
+const localPrice = "1"
+
+// LocalConfig describes a local cluster.
+type LocalConfig struct {
+	// Program is the path of the assay program.
+	Program string
+	// Dir takes a data directory and a log for each process. A cluster that ran in it
+	// before is resumed.
+	Dir                              string
+	Coordinators, Workers, Verifiers int
+	// Attacks makes the first workers cheat, one for each, as in assay worker --attack.
+	Attacks []string
+	// AnyPorts leaves the default ports alone even if they are free.
+	AnyPorts bool
+	// Exited, unless nil, is told of each process that ends before Stop.
+	Exited func(p Process, lastWords string)
+}
+
+// A Process is one member of a local cluster.
+type Process struct {
+	Name   string // such as worker-3, which also names its directory and its log
+	PID    int
+	Addr   string // a coordinator's
+	ID     string // a worker's or verifier's
+	Attack string
+}
+
+// A Local is a running local cluster.
+type Local struct {
+	Coordinators, Workers, Verifiers []Process
+
+	config   LocalConfig
+	alive    context.Context // its end stops the processes
+	stop     context.CancelFunc
+	children sync.WaitGroup
+	ports    ports
+}
+
+// StartLocal returns once every process has joined. The cluster then runs until Stop,
+// whatever becomes of ctx.
+func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
+	l := &Local{config: c}
+	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	const patience = time.Minute
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the cluster did not come up in %v; see the logs in %s", patience, c.Dir))
+	defer cancel()
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	defer func() {
+		if err != nil {
+			if cause := context.Cause(ctx); cause != nil {
+				err = cause
+			}
+			l.Stop()
+		}
+	}()
+
+	if err := l.startCoordinators(abort); err != nil {
+		return nil, err
+	}
+	cluster, err := client.New(l.Addrs())
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	before, err := await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
+		return !slices.ContainsFunc(s.GetCoordinators(), func(c *assayv1.Coordinator) bool { return !c.GetReachable() })
+	})
+	if err != nil {
+		return nil, err
+	}
+	if l.Workers, err = l.startPeers("worker", c.Workers, c.Attacks, before, abort); err != nil {
+		return nil, err
+	}
+	if l.Verifiers, err = l.startPeers("verifier", c.Verifiers, nil, before, abort); err != nil {
+		return nil, err
+	}
+	_, err = await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
+		return !slices.ContainsFunc(slices.Concat(l.Workers, l.Verifiers), func(p Process) bool {
+			found := findPeer(s, p.ID)
+			return !found.GetConnected() && !found.GetBanned()
+		})
+	})
+	return l, err
+}
+
+func await(ctx context.Context, cluster *client.Cluster, ready func(*assayv1.GetClusterResponse) bool) (*assayv1.GetClusterResponse, error) {
+	for {
+		if status, err := cluster.Status(ctx); err == nil && ready(status) {
+			return status, nil
+		}
+		if err := pause.For(ctx, 25*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
+	for _, p := range s.GetPeers() {
+		if p.GetId() == id {
+			return p
+		}
+	}
+	return nil
+}
+
+func (l *Local) startCoordinators(failed func(error)) (err error) {
+	if l.ports, err = reservePorts(l.config.Coordinators, l.config.AnyPorts); err != nil {
+		return err
+	}
+	var peers []string
+	for i, addr := range l.ports.addrs() {
+		name := fmt.Sprintf("coordinator-%d", i+1)
+		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr}), append(peers, name+"="+addr)
+	}
+	for i, p := range l.Coordinators {
+		err := l.start(&l.Coordinators[i], failed,
+			"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Local) startPeers(role string, count int, attacks []string, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+	peers := make([]Process, count)
+	for i := range peers {
+		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
+		p.Name = fmt.Sprintf("%s-%d", role, i+1)
+		onExit := failed
+		if i < len(attacks) {
+			// A cheat may be convicted, and exit, before the rest have joined.
+			p.Attack, args, onExit = attacks[i], append(args, "--attack", attacks[i]), func(error) {}
+		}
+		var err error
+		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
+			return nil, err
+		}
+		if err := l.start(p, onExit, args...); err != nil {
+			return nil, err
+		}
+	}
+	return peers, nil
+}
+
+// unbannedKey returns the id of the key in dir. It makes a new key if there is none,
+// or if an earlier drill got that one banned.
+func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error) {
+	path := filepath.Join(dir, peer.KeyFile)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	key, err := identity.LoadKey(path)
+	if err != nil {
+		return "", err
+	}
+	if id := key.Public().ID(); !findPeer(status, id).GetBanned() {
+		return id, nil
+	} else if err := os.Rename(path, filepath.Join(dir, "banned-"+id+".pem")); err != nil {
+		return "", errors.Join(errors.New("cannot put a banned key aside"), err)
+	}
+	return unbannedKey(dir, status)
+}
+
+// Addrs returns the coordinators' addresses.
+func (l *Local) Addrs() []string { return l.ports.addrs() }
+
+// Stop ends every process, and returns when all are gone.
+func (l *Local) Stop() {
+	l.stop()
+	l.children.Wait()
+	l.ports.release()
+}

@@ -1,0 +1,65 @@
+package deploy
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+
+	"github.com/assay/assay/internal/client"
+)
+
+// ports are TCP ports, each reserved by holding the UDP port of the same number. That
+// keeps two local clusters from picking one port at once, and keeps a new cluster off
+// the port of another's dead coordinator, whose Raft traffic it would then receive.
+type ports []*net.UDPConn
+
+// reservePorts finds a run of n free ports: the default ones, if it may and can.
+func reservePorts(n int, anyPorts bool) (ports, error) {
+	// Outgoing connections take their ports from above this range.
+	const lowest, span, tries = 20_000, 12_000, 100
+	first := netip.MustParseAddrPort(client.DefaultAddr)
+	for try := range tries {
+		if anyPorts || try > 0 {
+			first = netip.AddrPortFrom(first.Addr(), uint16(lowest+rand.N(span)))
+		}
+		if reserved, err := reserveRun(first, n); err == nil {
+			return reserved, nil
+		}
+	}
+	return nil, errors.New("found no free ports on loopback")
+}
+
+func reserveRun(first netip.AddrPort, n int) (reserved ports, err error) {
+	for i := 0; i < n && err == nil; i++ {
+		addr := netip.AddrPortFrom(first.Addr(), first.Port()+uint16(i))
+		var (
+			hold  *net.UDPConn
+			probe *net.TCPListener
+		)
+		if hold, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr)); err != nil {
+			break
+		}
+		reserved = append(reserved, hold)
+		if probe, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr)); err == nil {
+			err = probe.Close()
+		}
+	}
+	if err != nil {
+		reserved.release()
+	}
+	return reserved, err
+}
+
+func (p ports) addrs() (addrs []string) {
+	for _, hold := range p {
+		addrs = append(addrs, hold.LocalAddr().String())
+	}
+	return addrs
+}
+
+func (p ports) release() {
+	for _, hold := range p {
+		_ = hold.Close() // nothing was ever sent on it
+	}
+}

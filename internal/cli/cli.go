@@ -1,0 +1,199 @@
+// Package cli is the assay command: its subcommands, settings and terminal output.
+//
+// Results go to standard output, as text or with --json as one object. Progress, logs
+// and errors go to standard error. The exit status is 0 on success, 1 when the work
+// failed, and 2 for bad usage or input. An error is never a stack trace.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/usage"
+)
+
+// An app is one run of the program.
+type app struct {
+	stdout, stderr io.Writer
+	progress       *progress
+	json           bool
+	logLevel       string
+	coordinators   []string
+
+	started  bool // the command line was understood
+	reported bool // standard output has its result
+}
+
+// Main runs the program, and returns its exit status.
+func Main(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	return run(ctx, args, os.Stdout, os.Stderr)
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	a := &app{stdout: stdout, stderr: stderr, progress: newProgress(stderr)}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	a.progress.clear()
+	if err == nil {
+		return 0
+	}
+
+	message, code := err.Error(), codes.Unknown
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // a wrapped one has said its own words
+		message, code = s.GRPCStatus().Message(), s.GRPCStatus().Code()
+	}
+	switch {
+	case code == codes.Unavailable:
+		message += "; check --coordinator, or start a cluster with assay dev"
+	case code == codes.Canceled || errors.Is(err, context.Canceled):
+		message = "interrupted"
+	case !a.started:
+		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())
+		a.json = a.json || slices.Contains(args, "--json")
+	}
+	_, _ = fmt.Fprintln(stderr, "assay:", message)
+	if !a.reported {
+		_ = a.report(map[string]string{"error": message}, func(*table) {})
+	}
+	if !a.started || usage.Is(err) || code == codes.InvalidArgument || code == codes.NotFound || code == codes.AlreadyExists {
+		return 2
+	}
+	return 1
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group("assay", "Train neural networks on machines that nobody has to trust",
+		a.demoCommand(), a.trainCommand(), a.devCommand(),
+		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(),
+		a.jobCommand(), a.datasetCommand(), a.clusterCommand(), a.ledgerCommand())
+	root.Long = root.Short + `.
+
+New here? Run: assay demo
+
+Any flag can also be set in a --config file, or as a variable such as ASSAY_DATA_DIR.
+A flag beats a variable, and a variable beats the file.`
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.CompletionOptions.HiddenDefaultCmd = true
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as one JSON object")
+	root.PersistentFlags().String("config", "", "a YAML `file` of settings, named as the flags are")
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return layerSettings(cmd) }
+	return root
+}
+
+// group returns a command that only holds others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		} else if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+		}
+		return fmt.Errorf("unknown command %q", args[0])
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// command returns a command that takes the arguments which use names after its first
+// word.
+func (a *app) command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args: func(cmd *cobra.Command, args []string) error {
+			want := strings.Fields(use)[1:]
+			if len(args) < len(want) {
+				return fmt.Errorf("%s needs %s", cmd.CommandPath(), want[len(args)])
+			} else if len(args) > len(want) {
+				return fmt.Errorf("unexpected argument %q", args[len(want)])
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			a.started = true
+			return run(cmd.Context(), args)
+		},
+	}
+}
+
+// clientCommand returns a command that talks to a cluster.
+func (a *app) clientCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
+	return a.command(use, short, func(ctx context.Context, args []string) error {
+		cluster, err := client.New(a.coordinators)
+		if err != nil {
+			return usage.Errorf("--coordinator: %w", err)
+		}
+		defer cluster.Close()
+		return run(ctx, cluster, args)
+	})
+}
+
+// withCoordinators gives a command, and those under it, the --coordinator flag.
+func (a *app) withCoordinators(cmd *cobra.Command) *cobra.Command {
+	cmd.PersistentFlags().StringSliceVar(&a.coordinators, "coordinator", []string{client.DefaultAddr}, "one or more coordinators, as `HOST:PORT`,...")
+	return cmd
+}
+
+func required(cmd *cobra.Command, flags ...string) *cobra.Command {
+	for _, name := range flags {
+		if err := cmd.MarkFlagRequired(name); err != nil {
+			panic(err) // the command has no such flag
+		}
+	}
+	return cmd
+}
+
+func (a *app) logger() (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(a.logLevel)) != nil {
+		return nil, usage.Errorf("--log-level is %q, and must be debug, info, warn or error", a.logLevel)
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})), nil
+}
+
+// A table is text whose columns line up.
+type table struct{ w *tabwriter.Writer }
+
+// row adds a line. Tabs in format separate its cells.
+func (t *table) row(format string, args ...any) {
+	_, _ = fmt.Fprintf(t.w, format+"\n", args...) // Flush reports a failure
+}
+
+// report prints a command's result: value with --json, and otherwise what text writes.
+func (a *app) report(value any, text func(t *table)) error {
+	a.progress.clear()
+	a.reported = true
+	if a.json {
+		encoder := json.NewEncoder(a.stdout)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	t := &table{tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)}
+	text(t)
+	return t.w.Flush()
+}
+
+// orEmpty makes a list print as [] and not as null.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type coordinatorJSON struct {
+	ID        string `json:"id"`
+	Addr      string `json:"addr"`
+	Reachable bool   `json:"reachable"`
+}
+
+type peerJSON struct {
+	ID           string `json:"id"`
+	Role         string `json:"role"`
+	Connected    bool   `json:"connected"`
+	Banned       bool   `json:"banned"`
+	Status       string `json:"status"`
+	Hardware     string `json:"hardware"`
+	Tasks        uint64 `json:"tasks"`
+	AuditsPassed uint64 `json:"audits_passed"`
+	Verified     uint64 `json:"verified"`
+	Pending      uint64 `json:"pending,string"`
+	Earned       uint64 `json:"earned,string"`
+}
+
+func newPeerJSON(p *assayv1.Peer) peerJSON {
+	role := "worker"
+	if p.GetRole() == assayv1.Role_ROLE_VERIFIER {
+		role = "verifier"
+	}
+	return peerJSON{
+		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
+		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(),
+	}
+}
+
+func (a *app) clusterCommand() *cobra.Command {
+	return a.withCoordinators(group("cluster", "Look at a cluster",
+		a.clientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus)))
+}
+
+func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	s, err := cluster.Status(ctx)
+	if err != nil {
+		return err
+	}
+	var coordinators []coordinatorJSON
+	for _, c := range s.GetCoordinators() {
+		coordinators = append(coordinators, coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable()})
+	}
+	peers := map[string][]peerJSON{}
+	for _, p := range s.GetPeers() {
+		if entry := newPeerJSON(p); p.GetConnected() {
+			peers[entry.Role] = append(peers[entry.Role], entry)
+		}
+	}
+	return a.report(map[string]any{
+		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
+		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]),
+	}, func(t *table) {
+		t.row("COORDINATOR\tADDRESS\tSTATE")
+		for _, c := range coordinators {
+			state := "unreachable"
+			if c.Addr == s.GetLeader() {
+				state = "leader"
+			} else if c.Reachable {
+				state = "follower"
+			}
+			t.row("%s\t%s\t%s", c.ID, c.Addr, state)
+		}
+		if len(peers) == 0 {
+			t.row("\nNo worker is connected. Start one with: assay worker --coordinator %s", s.GetLeader())
+			return
+		}
+		t.row("\nPEER\tROLE\tHARDWARE\tPLAY XMR\tSTATUS")
+		for _, p := range append(peers["worker"], peers["verifier"]...) {
+			t.row("%s\t%s\t%s\t%s\t%s", p.ID, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
+		}
+	})
+}

@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/worker/attack"
+)
+
+func (a *app) devCommand() *cobra.Command {
+	var (
+		c       deploy.LocalConfig
+		attacks []string
+		cmd     *cobra.Command
+	)
+	cmd = a.command("dev", "Run a cluster of real processes on this machine, until interrupted", func(ctx context.Context, _ []string) (err error) {
+		if c.Attacks, err = parseAttacks(attacks); err != nil {
+			return usage.Errorf("--attack: %w", err)
+		}
+		// A Raft group keeps the size that it was founded with.
+		founded, _ := fs.Glob(os.DirFS(c.Dir), "coordinator-*/raft.db") // the pattern is sound
+		if n := len(founded); n > 0 && !cmd.Flags().Changed("coordinators") {
+			c.Coordinators = n
+		} else if n > 0 && n != c.Coordinators {
+			return usage.Errorf("%s holds a cluster of %d coordinators; leave out --coordinators, or use another directory", c.Dir, n)
+		}
+		const maxCoordinators, maxPeers = 9, 1024
+		switch {
+		case c.Coordinators < 1 || c.Coordinators > maxCoordinators:
+			return usage.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
+		case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
+			return usage.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
+		case len(c.Attacks) > c.Workers:
+			return usage.Errorf("--attack asks for %d cheats, and --workers is %d", len(c.Attacks), c.Workers)
+		}
+		return a.dev(ctx, c)
+	})
+	f := cmd.Flags()
+	f.StringVar(&c.Dir, "dir", "", "the `directory` for its data and logs; a cluster that ran there is resumed")
+	f.IntVar(&c.Coordinators, "coordinators", 3, "how many coordinators")
+	f.IntVar(&c.Workers, "workers", 7, "how many workers")
+	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
+	f.StringSliceVar(&attacks, "attack", nil, "have COUNT of the workers cheat from ROUND on: `KIND:COUNT[@ROUND]`; may be repeated")
+	return required(cmd, "dir")
+}
+
+// parseAttacks turns each KIND:COUNT[@ROUND] into COUNT times KIND[@ROUND].
+func parseAttacks(specs []string) (attacks []string, err error) {
+	for _, spec := range specs {
+		kind, rest, _ := strings.Cut(spec, ":")
+		countText, round, timed := strings.Cut(rest, "@")
+		count, err := strconv.ParseUint(countText, 10, 16)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not of the form KIND:COUNT[@ROUND], such as sign_flip:2@100", spec)
+		}
+		if timed {
+			kind += "@" + round
+		}
+		if _, err := attack.Parse(kind); err != nil {
+			return nil, err
+		}
+		attacks = append(attacks, slices.Repeat([]string{kind}, int(count))...)
+	}
+	return attacks, nil
+}
+
+func startLocal(ctx context.Context, c deploy.LocalConfig) (_ *deploy.Local, err error) {
+	if _, err := kernel.Detect(1); err != nil { // or every child would say it
+		return nil, usage.Wrap(err)
+	}
+	if c.Program, err = os.Executable(); err != nil {
+		return nil, err
+	}
+	return deploy.StartLocal(ctx, c)
+}
+
+func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
+	release, err := disk.Claim(c.Dir, "dev 1")
+	if err != nil {
+		return err
+	}
+	defer release()
+	// The file is there exactly while its processes are, so scripts can wait for it.
+	path := filepath.Join(c.Dir, "cluster.json")
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	c.Exited = func(p deploy.Process, lastWords string) { a.progress.note("%s has exited: %s", p.Name, lastWords) }
+	local, err := startLocal(ctx, c)
+	if ctx.Err() != nil && err != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer local.Stop()
+	description := describeLocal(local)
+	text, err := json.MarshalIndent(description, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := disk.WriteFile(path, append(text, '\n'), 0o644); err != nil {
+		return err
+	}
+	if err := a.report(description, func(t *table) {
+		addrs, flag := strings.Join(local.Addrs(), ","), ""
+		if local.Addrs()[0] != client.DefaultAddr {
+			flag = " --coordinator " + addrs
+		}
+		t.row("The cluster is up, with play money. Ctrl-C stops it.")
+		t.row("  coordinators\t%s", addrs)
+		t.row("  workers\t%d, of which %d cheat", c.Workers, len(c.Attacks))
+		t.row("  verifiers\t%d", c.Verifiers)
+		t.row("  logs\t%s", filepath.Join(c.Dir, "*.log"))
+		t.row("  try\tassay job submit examples/digits.yaml --wait%s", flag)
+	}); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return os.Remove(path)
+}
+
+// describeLocal returns the contents of cluster.json.
+func describeLocal(l *deploy.Local) map[string]any {
+	list := func(processes []deploy.Process, fields func(p deploy.Process) map[string]any) []map[string]any {
+		entries := []map[string]any{}
+		for _, p := range processes {
+			entry := fields(p)
+			entry["name"], entry["pid"] = p.Name, p.PID
+			entries = append(entries, entry)
+		}
+		return entries
+	}
+	return map[string]any{
+		"coordinators": list(l.Coordinators, func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }),
+		"workers": list(l.Workers, func(p deploy.Process) map[string]any {
+			kind, _, _ := strings.Cut(p.Attack, "@")
+			return map[string]any{"id": p.ID, "attack": kind}
+		}),
+		"verifiers": list(l.Verifiers, func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID} }),
+		"dashboard": "",
+	}
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/usage"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	var wait bool
+	submit := a.clientCommand("submit JOB.yaml", "Submit a job, and upload its data", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		job, err := a.submit(ctx, cluster, args[0])
+		if err != nil {
+			return err
+		} else if !wait {
+			return a.reportJob(job)
+		}
+		a.progress.note("submitted job %s", job.GetId())
+		return a.wait(ctx, cluster, []string{job.GetId()})
+	})
+	submit.Flags().BoolVar(&wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
+	return a.withCoordinators(group("job", "Submit and follow jobs on a cluster", submit,
+		a.clientCommand("status ID", "Show a job", a.status),
+		a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait),
+		a.clientCommand("list", "List jobs, the newest first", a.list),
+		a.clientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
+		a.downloadCommand()))
+}
+
+func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
+	file, err := jobspec.ReadFile(path)
+	if err != nil {
+		return nil, usage.Wrap(err)
+	}
+	request := &assayv1.SubmitJobRequest{Spec: file.Spec, RequestId: rand.Text()}
+	var data *localData
+	if source := file.Spec.GetDataset().GetSource(); source != "" {
+		if data, err = readData(ctx, source); err != nil {
+			return nil, err
+		}
+		defer data.remove()
+		if request.Spec, _, err = jobspec.Resolve(file.Spec, data.Manifest); err != nil {
+			return nil, usage.Wrap(file.Locate(err))
+		}
+	}
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		if data != nil {
+			if err := client.PutDataset(ctx, conn, data.Manifest, data.store.Get); err != nil {
+				return err
+			}
+		}
+		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(ctx, request)
+		job = reply.GetJob()
+		return err
+	})
+	if s := status.Convert(err); s.Code() == codes.InvalidArgument {
+		field, problem, _ := strings.Cut(s.Message(), ": ")
+		return nil, usage.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
+	}
+	return job, err
+}
+
+func getJob(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, error) {
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: id})
+	return reply.GetJob(), err
+}
+
+func (a *app) status(ctx context.Context, cluster *client.Cluster, args []string) error {
+	job, err := getJob(ctx, cluster, args[0])
+	if err != nil {
+		return err
+	}
+	return a.reportJob(job)
+}
+
+func (a *app) wait(ctx context.Context, cluster *client.Cluster, args []string) error {
+	var (
+		reason    string
+		convicted int
+	)
+	job, err := cluster.Watch(ctx, args[0], func(j *assayv1.Job) {
+		for ; convicted < len(j.GetConvicted()); convicted++ {
+			a.progress.note("an audit convicted %s", j.GetConvicted()[convicted])
+		}
+		if j.GetState() == assayv1.JobState_JOB_STATE_RUNNING {
+			a.progress.show(int(j.GetRound()), int(j.GetRounds()), j.GetTrainLoss())
+		} else if !jobspec.Ended(j) && j.GetReason() != reason {
+			reason = j.GetReason()
+			a.progress.note("%s", reason)
+		}
+	})
+	if ctx.Err() != nil {
+		return fmt.Errorf("stopped waiting; the job goes on, and assay job wait %s follows it", args[0])
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(a.reportJob(job), failure(job))
+}
+
+func (a *app) cancel(ctx context.Context, cluster *client.Cluster, args []string) error {
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob,
+		&assayv1.CancelJobRequest{Id: args[0], RequestId: rand.Text()})
+	if err != nil {
+		return err
+	}
+	return a.reportJob(reply.GetJob())
+}
+
+func (a *app) list(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	jobs := []jobJSON{}
+	for request := new(assayv1.ListJobsRequest); ; {
+		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, request)
+		if err != nil {
+			return err
+		}
+		for _, j := range page.GetJobs() {
+			jobs = append(jobs, newJobJSON(j))
+		}
+		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
+			break
+		}
+	}
+	return a.report(map[string]any{"jobs": jobs}, func(t *table) {
+		t.row("ID\tNAME\tSTATE\tROUND\tSUBMITTED")
+		for _, j := range jobs {
+			t.row("%s\t%s\t%s\t%d/%d\t%s", j.ID, j.Name, j.State, j.Round, j.Rounds, j.SubmitTime)
+		}
+	})
+}

@@ -1,0 +1,142 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// jobJSON is a job as scripts see it. Protobuf's own JSON will not do: it quotes large
+// counts, and prefixes states.
+type jobJSON struct {
+	ID                 string          `json:"id"`
+	Name               string          `json:"name"`
+	State              string          `json:"state"`
+	Reason             string          `json:"reason"`
+	Round              uint32          `json:"round"`
+	Rounds             uint32          `json:"rounds"`
+	SealedRound        uint32          `json:"sealed_round"`
+	ModelHash          string          `json:"model_hash"`
+	TrainLoss          float64         `json:"train_loss"`
+	ValidationLoss     float64         `json:"validation_loss"`
+	ValidationAccuracy float64         `json:"validation_accuracy"`
+	TestLoss           float64         `json:"test_loss"`
+	TestAccuracy       float64         `json:"test_accuracy"`
+	SamplesPerSecond   float64         `json:"samples_per_second"`
+	Tasks              uint64          `json:"tasks"`
+	Audits             uint64          `json:"audits"`
+	Rewinds            uint32          `json:"rewinds"`
+	Convicted          []string        `json:"convicted"`
+	SuspectTasks       uint64          `json:"suspect_tasks"`
+	ToleratedWorkers   uint32          `json:"tolerated_workers"`
+	BytesUp            uint64          `json:"bytes_up"`
+	BytesDown          uint64          `json:"bytes_down"`
+	BytesData          uint64          `json:"bytes_data"`
+	Price              uint64          `json:"price,string"`
+	Budget             uint64          `json:"budget,string"`
+	Spent              uint64          `json:"spent,string"`
+	AuditCommitment    string          `json:"audit_commitment"`
+	AuditKey           string          `json:"audit_key"`
+	SubmitTime         string          `json:"submit_time"`
+	EndTime            string          `json:"end_time"`
+	Spec               json.RawMessage `json:"spec"`
+}
+
+func newJobJSON(j *assayv1.Job) jobJSON {
+	return jobJSON{
+		ID: j.GetId(), Name: j.GetSpec().GetName(), State: stateName(j), Reason: j.GetReason(),
+		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
+		TrainLoss: j.GetTrainLoss(), ValidationLoss: j.GetValidationLoss(), ValidationAccuracy: j.GetValidationAccuracy(),
+		TestLoss: j.GetTestLoss(), TestAccuracy: j.GetTestAccuracy(), SamplesPerSecond: j.GetSamplesPerSecond(),
+		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: orEmpty(j.GetConvicted()),
+		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
+		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
+		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(),
+		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(),
+		SubmitTime: timeText(j.GetSubmitTime()), EndTime: timeText(j.GetEndTime()), Spec: specJSON(j.GetSpec()),
+	}
+}
+
+// specJSON returns a spec as a job file.
+func specJSON(spec *assayv1.JobSpec) []byte {
+	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(spec)
+	if err != nil {
+		panic(err) // it fails only on text that is not UTF-8, which no spec that was decoded has
+	}
+	return text
+}
+
+func timeText(t *timestamppb.Timestamp) string {
+	if t == nil {
+		return ""
+	}
+	return t.AsTime().Format(time.RFC3339)
+}
+
+func stateName(j *assayv1.Job) string {
+	return strings.ToLower(strings.TrimPrefix(j.GetState().String(), "JOB_STATE_"))
+}
+
+func stateText(j *assayv1.Job) string {
+	return strings.TrimSuffix(stateName(j)+": "+j.GetReason(), ": ")
+}
+
+func scoreText(loss, accuracy float64) string {
+	if accuracy == 0 { // real labels have none
+		return fmt.Sprintf("loss %.4g", loss)
+	}
+	return fmt.Sprintf("accuracy %.2f%%, loss %.4g", 100*accuracy, loss)
+}
+
+// describeTraining writes what a job has, wherever it ran.
+func describeTraining(t *table, j *assayv1.Job) {
+	t.row("state\t%s", stateText(j))
+	t.row("round\t%d of %d", j.GetRound(), j.GetRounds())
+	if j.GetRound() == 0 {
+		return
+	}
+	t.row("training\tloss %.4g, %.0f samples/s", j.GetTrainLoss(), j.GetSamplesPerSecond())
+	if j.GetValidationLoss()+j.GetValidationAccuracy() > 0 {
+		t.row("validation\t%s", scoreText(j.GetValidationLoss(), j.GetValidationAccuracy()))
+	}
+	if j.GetTestLoss()+j.GetTestAccuracy() > 0 {
+		t.row("test\t%s", scoreText(j.GetTestLoss(), j.GetTestAccuracy()))
+	}
+	t.row("model hash\t%s", j.GetModelHash())
+}
+
+func (a *app) reportJob(j *assayv1.Job) error {
+	return a.report(newJobJSON(j), func(t *table) {
+		t.row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
+		describeTraining(t, j)
+		if j.GetTasks() == 0 {
+			return
+		}
+		t.row("checks\t%d audits of %d tasks; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
+		t.row("tolerates\t%d of its workers being dishonest, before any audit", j.GetToleratedWorkers())
+		for _, id := range j.GetConvicted() {
+			t.row("convicted\t%s", id)
+		}
+		if j.GetSuspectTasks() > 0 {
+			t.row("warning\t%d unchecked tasks of convicted workers remain in the model", j.GetSuspectTasks())
+		}
+		if j.GetBudget() > 0 {
+			t.row("spent\t%s of %s XMR (play money)", xmr.Format(j.GetSpent()), xmr.Format(j.GetBudget()))
+		}
+	})
+}
+
+// failure returns an error for a job that has ended without success.
+func failure(j *assayv1.Job) error {
+	if j.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
+		return nil
+	}
+	return fmt.Errorf("the job has not succeeded: %s", j.GetReason())
+}

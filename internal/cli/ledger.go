@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *app) ledgerCommand() *cobra.Command {
+	return a.withCoordinators(group("ledger", "Look at the books",
+		a.clientCommand("check", "Recompute every balance, and exit 0 if the books balance", a.checkLedger),
+		a.clientCommand("balances", "List the accounts that hold anything", a.listBalances)))
+}
+
+func checkLedger(ctx context.Context, cluster *client.Cluster) (*assayv1.CheckLedgerResponse, error) {
+	return client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, &assayv1.CheckLedgerRequest{})
+}
+
+func (a *app) checkLedger(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	r, err := checkLedger(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	err = a.report(map[string]any{"balanced": r.GetBalanced(), "postings": r.GetPostings(), "problems": orEmpty(r.GetProblems())}, func(t *table) {
+		if r.GetBalanced() {
+			t.row("The books balance, over %d postings.", r.GetPostings())
+		}
+		for _, problem := range r.GetProblems() {
+			t.row("%s", problem)
+		}
+	})
+	if !r.GetBalanced() {
+		return errors.New("the books do not balance")
+	}
+	return err
+}
+
+func (a *app) listBalances(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	r, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.ListBalances, &assayv1.ListBalancesRequest{})
+	if err != nil {
+		return err
+	}
+	balances := map[string]string{}
+	for _, b := range r.GetBalances() {
+		balances[b.GetAccount()] = strconv.FormatUint(b.GetAmount(), 10)
+	}
+	return a.report(map[string]any{"balances": balances, "play_money": r.GetPlayMoney()}, func(t *table) {
+		t.row("ACCOUNT\tPLAY XMR")
+		for _, b := range r.GetBalances() {
+			t.row("%s\t%s", b.GetAccount(), xmr.Format(b.GetAmount()))
+		}
+	})
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/gofrs/flock"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const (
+	modelFile   = "model.safetensors"
+	specFile    = "job.resolved.json"
+	metricsFile = "metrics.csv"
+	// The checkpoint file is the hash of the rest, the resolved spec after its length
+	// as a varint, and a training checkpoint.
+	checkpointFile = "checkpoint"
+
+	checkpointInterval = 5 * time.Second
+)
+
+// An outDir is a directory of results.
+type outDir string
+
+func (d outDir) path(name string) string { return filepath.Join(string(d), name) }
+
+func (d outDir) write(name string, data []byte) error {
+	return disk.WriteFile(d.path(name), data, 0o644)
+}
+
+func (d outDir) writeSpec(spec *assayv1.JobSpec) error {
+	var text bytes.Buffer
+	if err := json.Indent(&text, specJSON(spec), "", "  "); err != nil {
+		return err
+	}
+	return d.write(specFile, append(text.Bytes(), '\n'))
+}
+
+// A journal keeps the metrics and the checkpoint of a local run in step.
+type journal struct {
+	dir     outDir
+	lock    *flock.Flock
+	spec    []byte
+	file    *os.File
+	metrics *bufio.Writer
+	saveAt  time.Time
+}
+
+// openJournal returns the state to start from: with resume the checkpoint's, if there
+// is one.
+func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume bool) (_ *journal, state *training.State, err error) {
+	j := &journal{dir: d, lock: flock.New(d.path(".lock")), saveAt: time.Now().Add(checkpointInterval)}
+	defer func() {
+		if err != nil {
+			j.close()
+		}
+	}()
+	if err := os.MkdirAll(string(d), 0o755); err != nil {
+		return nil, nil, fmt.Errorf("--out: %w", err)
+	}
+	if locked, err := j.lock.TryLock(); !locked {
+		return nil, nil, errors.Join(fmt.Errorf("another process is training in %s; wait for it, or give another --out", d), err)
+	}
+	if resume {
+		if state, err = d.readCheckpoint(spec, job); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, fmt.Errorf("%s: %w; to start over, leave out --resume", d.path(checkpointFile), err)
+		}
+	}
+	if state == nil {
+		state = job.Initial()
+	}
+	if j.spec, err = proto.Marshal(spec); err != nil {
+		return nil, nil, err
+	}
+	// The metrics may run ahead of the checkpoint, and those rounds will come again.
+	kept := []byte("round,train_loss\n")
+	if old, err := os.ReadFile(d.path(metricsFile)); err == nil && state.Round > 0 {
+		lines := slices.Collect(bytes.Lines(old))
+		kept = bytes.Join(lines[:min(len(lines), 1+state.Round)], nil)
+	}
+	if err := errors.Join(d.write(metricsFile, kept), d.writeSpec(spec), j.writeCheckpoint(state)); err != nil {
+		return nil, nil, err
+	}
+	j.file, err = os.OpenFile(d.path(metricsFile), os.O_APPEND|os.O_WRONLY, 0)
+	j.metrics = bufio.NewWriter(j.file)
+	return j, state, err
+}
+
+func (d outDir) readCheckpoint(spec *assayv1.JobSpec, job *training.Job) (*training.State, error) {
+	file, err := os.ReadFile(d.path(checkpointFile))
+	if err != nil {
+		return nil, err
+	}
+	sum, body := file[:min(len(file), len(blob.Hash{}))], file[min(len(file), len(blob.Hash{})):]
+	encoded, n := protowire.ConsumeBytes(body)
+	var earlier assayv1.JobSpec
+	if !bytes.Equal(blob.Sum(body).Bytes(), sum) || n < 0 || proto.Unmarshal(encoded, &earlier) != nil {
+		return nil, errors.New("it is damaged")
+	}
+	if field := jobspec.Departure(&earlier, spec); field != "" {
+		return nil, fmt.Errorf("it is of a job that differs in %s", field)
+	}
+	return job.Restore(body[n:])
+}
+
+// record notes the round that s has just finished, and saves s every so often.
+func (j *journal) record(s *training.State) error {
+	if _, err := fmt.Fprintf(j.metrics, "%d,%g\n", s.Round, s.Loss); err != nil || time.Now().Before(j.saveAt) {
+		return err
+	}
+	return j.save(s)
+}
+
+func (j *journal) save(s *training.State) error {
+	began := time.Now()
+	if err := errors.Join(j.metrics.Flush(), j.file.Sync()); err != nil {
+		return err
+	}
+	err := j.writeCheckpoint(s)
+	j.saveAt = time.Now().Add(max(checkpointInterval, 50*time.Since(began))) // at most 2% of the time
+	return err
+}
+
+func (j *journal) writeCheckpoint(s *training.State) error {
+	body := append(protowire.AppendBytes(nil, j.spec), s.Checkpoint()...)
+	return j.dir.write(checkpointFile, append(blob.Sum(body).Bytes(), body...))
+}
+
+// close keeps the metrics of a run that has failed. One that has not has saved them.
+func (j *journal) close() {
+	if j.file != nil {
+		_, _ = j.metrics.Flush(), j.file.Close()
+	}
+	_ = j.lock.Close()
+}
