@@ -66,7 +66,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	switch {
 	case code == codes.Unavailable:
 		message += "; check --coordinator, or start a cluster with assay dev"
-	case code == codes.Canceled || errors.Is(err, context.Canceled):
+	case status.Code(err) == codes.Canceled || errors.Is(err, context.Canceled):
 		message = "interrupted"
 	case !a.started:
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())

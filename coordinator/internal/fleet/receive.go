@@ -32,7 +32,8 @@ func (s *session) receiveAnswer() error {
 	var t *ticket
 	f.mu.Lock()
 	if len(s.tickets) > 0 && s.tickets[0].number == number {
-		t, s.tickets, s.lagging = s.tickets[0], slices.Delete(s.tickets, 0, 1), false
+		t = s.tickets[0]
+		s.tickets, s.lagging = slices.Delete(s.tickets, 0, 1), false
 	}
 	f.mu.Unlock()
 	if t == nil {
