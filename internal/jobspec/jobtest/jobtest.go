@@ -1,0 +1,114 @@
+// Package jobtest makes jobs from the text of a job file, and trains them in this
+// process to give the result that a cluster must reach. It is for tests only.
+package jobtest
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Long reports whether tests are to run at full size, as under make test-long.
+func Long() bool { return os.Getenv("ASSAY_TEST_LONG") != "" }
+
+// Size returns long if tests run at full size, and otherwise short.
+func Size[T any](short, long T) T {
+	if Long() {
+		return long
+	}
+	return short
+}
+
+// Check ends the test on an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// File writes a job file, and returns its path.
+func File(t testing.TB, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "job.yaml")
+	Check(t, os.WriteFile(path, []byte(text), 0o644))
+	return path
+}
+
+// A Job is a resolved job with its data.
+type Job struct {
+	*training.Job
+	Spec  *assayv1.JobSpec
+	blobs map[blob.Hash][]byte
+}
+
+// Load reads a job, and its data.
+func Load(t testing.TB, text string) *Job {
+	t.Helper()
+	file, err := jobspec.ReadFile(File(t, text))
+	Check(t, err)
+	j := &Job{blobs: map[blob.Hash][]byte{}}
+	put := func(data []byte) (blob.Hash, error) {
+		j.blobs[blob.Sum(data)] = append([]byte(nil), data...)
+		return blob.Sum(data), nil
+	}
+	var data *dataset.Manifest
+	if source := file.Spec.GetDataset().GetSource(); source != "" {
+		data, err = dataset.Ingest(t.Context(), source, put)
+	} else {
+		data, err = dataset.IngestBuiltIn(t.Context(), put)
+	}
+	Check(t, err)
+	j.Spec, j.Job, err = jobspec.Resolve(file.Spec, data)
+	Check(t, err)
+	return j
+}
+
+// Fetch is the dataset.Fetch of the job's data.
+func (j *Job) Fetch(hash blob.Hash) ([]byte, error) {
+	if data, ok := j.blobs[hash]; ok {
+		return data, nil
+	}
+	return nil, blob.ErrMissing
+}
+
+// Engine returns the fastest engine, on one thread.
+func Engine(t testing.TB) *kernel.Engine {
+	t.Helper()
+	e, err := kernel.Detect(1)
+	Check(t, err)
+	return e
+}
+
+// A Result is what training came to.
+type Result struct {
+	*training.State
+	training.Metrics
+	Hash string
+	// Diverged is why the job failed, if it did.
+	Diverged error
+}
+
+// Train runs the whole job.
+func (j *Job) Train(t testing.TB) Result { return j.Finish(j.Initial(), Engine(t)) }
+
+// Finish runs the job from s to its end.
+func (j *Job) Finish(s *training.State, e *kernel.Engine) Result {
+	solo, r := j.NewSolo(s, e, j.Fetch), Result{State: s}
+	defer solo.Close()
+	for s.Round < j.Rounds && r.Diverged == nil {
+		r.Diverged = solo.Round()
+	}
+	if r.Diverged == nil {
+		r.Metrics, r.Diverged = solo.Evaluate()
+	}
+	r.Hash = training.Hash(s.Weights).String()
+	return r
+}

@@ -1,0 +1,65 @@
+package training_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// These hashes are arithmetic version 1. A change that moves one is a new version,
+// and must leave these as they are.
+var golden = []struct{ name, job, hash string }{
+	{"linear", `
+model: {linear: {}}
+rounds: 12
+slots: 1
+optimizer: {sgd: {lr: 0.1}}`, "4aeaa7c24559f6363f5b21e4bdd7c63a9cc40e7a11de7c5066852cdbff519e94"},
+	{"momentum", `
+model: {mlp: {hidden: [33, 17]}}
+rounds: 8
+slots: 3
+batch_size: 19
+optimizer: {sgd: {lr: 0.05, momentum: 0.9, nesterov: true, weight_decay: 0.001}}
+schedule: {step: {at: [3, 6], factor: 0.5}}`, "0581f4b31d1dded74dae382c98f21312b68e0ed70e7ca69a1ac752a90812dad4"},
+	{"adam", `
+model: {mlp: {hidden: [24]}}
+rounds: 6
+optimizer: {adam: {lr: 0.003}}
+schedule: {linear: {}}`, "214bd0978cef5b49a5d0fa45854ea12162c6afef5fbfbd0654076b6ea906340b"},
+	{"adamw", `
+seed: 18446744073709551615
+model: {mlp: {hidden: [8]}}
+rounds: 4
+slots: 5
+batch_size: 300
+optimizer: {adamw: {lr: 0.01, weight_decay: 0.1}}
+schedule: {cosine: {floor: 0.1}, warmup: 2}
+aggregation: {krum: {byzantine: 1}}`, "b852ee1910a87f1c56415ad27a7dcc34791ffd7ac4c7f5dc73081809f542f94a"},
+}
+
+func TestGoldenHashes(t *testing.T) {
+	for _, g := range golden {
+		job := jobtest.Load(t, "dataset: {name: mnist-small}"+g.job)
+		var first *jobtest.Result
+		for _, path := range kernel.Paths() {
+			for threads := 1; threads <= 2; threads++ {
+				t.Run(fmt.Sprintf("%s/%s/%d", g.name, path, threads), func(t *testing.T) {
+					e, err := kernel.New(path, threads)
+					jobtest.Check(t, err)
+					got := job.Finish(job.Initial(), e)
+					if first == nil {
+						first = &got
+					}
+					if got.Hash != g.hash || got.Diverged != nil {
+						t.Errorf("hash %s (%v), want %s", got.Hash, got.Diverged, g.hash)
+					}
+					if got.Metrics != first.Metrics || got.Loss != first.Loss {
+						t.Errorf("metrics %+v and loss %v, but on another path %+v and %v", got.Metrics, got.Loss, first.Metrics, first.Loss)
+					}
+				})
+			}
+		}
+	}
+}
