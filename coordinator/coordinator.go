@@ -8,8 +8,10 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -82,7 +84,9 @@ func listen(addr string) (net.Listener, error) {
 }
 
 // Run serves until ctx ends, and then returns nil.
-func Run(ctx context.Context, c Config) (err error) {
+func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) }
+
+func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
 	if err = errors.Join(err, c.check()); err != nil {
@@ -123,7 +127,7 @@ func Run(ctx context.Context, c Config) (err error) {
 	parts.Go(func() { s.serve(ctx, port.GRPC()) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
 	node.Lead(ctx, func(term context.Context, number uint64) {
-		l, err := lead.New(term, number, lead.Config{Node: node, Engine: engine, Price: c.Price, SpillDir: spillDir, Log: log})
+		l, err := lead.New(term, number, lead.Config{Node: node, Engine: engine, Price: c.Price, SpillDir: spillDir, Secrets: secrets, Log: log})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)
 			_ = pause.For(term, time.Second) // Lead sees the term's end

@@ -16,6 +16,7 @@ import (
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/loopback"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -57,7 +58,7 @@ type Local struct {
 	alive    context.Context // its end stops the processes
 	stop     context.CancelFunc
 	children sync.WaitGroup
-	ports    ports
+	ports    loopback.Ports
 }
 
 // StartLocal returns once every process has joined. The cluster then runs until Stop,
@@ -129,11 +130,11 @@ func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
 }
 
 func (l *Local) startCoordinators(failed func(error)) (err error) {
-	if l.ports, err = reservePorts(l.config.Coordinators, l.config.AnyPorts); err != nil {
+	if l.ports, err = loopback.Reserve(l.config.Coordinators, l.config.AnyPorts); err != nil {
 		return err
 	}
 	var peers []string
-	for i, addr := range l.ports.addrs() {
+	for i, addr := range l.ports.Addrs() {
 		name := fmt.Sprintf("coordinator-%d", i+1)
 		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr}), append(peers, name+"="+addr)
 	}
@@ -188,11 +189,11 @@ func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error)
 }
 
 // Addrs returns the coordinators' addresses.
-func (l *Local) Addrs() []string { return l.ports.addrs() }
+func (l *Local) Addrs() []string { return l.ports.Addrs() }
 
 // Stop ends every process, and returns when all are gone.
 func (l *Local) Stop() {
 	l.stop()
 	l.children.Wait()
-	l.ports.release()
+	l.ports.Release()
 }

@@ -10,6 +10,7 @@ package lead
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"log/slog"
 	"sync"
 	"time"
@@ -33,7 +34,9 @@ type Config struct {
 	Price uint64
 	// SpillDir takes large models that wait for an audit.
 	SpillDir string
-	Log      *slog.Logger
+	// Secrets is the source of job ids and audit keys.
+	Secrets io.Reader
+	Log     *slog.Logger
 }
 
 // A Leader is one term of leadership.

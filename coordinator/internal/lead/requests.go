@@ -2,10 +2,10 @@ package lead
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 
 	"google.golang.org/protobuf/proto"
@@ -58,7 +58,12 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if err != nil {
 		return "", err
 	}
-	c := &replicapb.Submit{JobId: hex.EncodeToString(randomBytes(8)), AuditKey: randomBytes(len(audit.Key{})), Price: l.Price}
+	const idBytes = 8
+	secret := make([]byte, idBytes+len(audit.Key{}))
+	if _, err := io.ReadFull(l.Secrets, secret); err != nil {
+		return "", err
+	}
+	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Price: l.Price}
 	if c.Budget, err = budget(spec, job, l.Price); err != nil {
 		return "", err
 	}
@@ -70,12 +75,6 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 		return "", err
 	}
 	return l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: c}})
-}
-
-func randomBytes(n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.Read(b) // it never fails
-	return b
 }
 
 // Cancel returns once the job has ended.

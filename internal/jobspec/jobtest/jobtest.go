@@ -3,14 +3,17 @@
 package jobtest
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -31,6 +34,18 @@ func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// Eventually waits until done reports true. It gives up only on what must be a hang.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), Size(2*time.Minute, 20*time.Minute))
+	defer cancel()
+	for !done() {
+		if pause.For(ctx, 10*time.Millisecond) != nil {
+			t.Fatalf("gave up waiting for %s", what)
+		}
 	}
 }
 

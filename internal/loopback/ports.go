@@ -1,4 +1,5 @@
-package deploy
+// Package loopback finds ports for clusters that run on one machine.
+package loopback
 
 import (
 	"errors"
@@ -9,13 +10,13 @@ import (
 	"github.com/assay/assay/internal/client"
 )
 
-// ports are TCP ports, each reserved by holding the UDP port of the same number. That
+// Ports are TCP ports, each reserved by holding the UDP port of the same number. That
 // keeps two local clusters from picking one port at once, and keeps a new cluster off
 // the port of another's dead coordinator, whose Raft traffic it would then receive.
-type ports []*net.UDPConn
+type Ports []*net.UDPConn
 
-// reservePorts finds a run of n free ports: the default ones, if it may and can.
-func reservePorts(n int, anyPorts bool) (ports, error) {
+// Reserve finds a run of n free ports: the default ones, if it may and can.
+func Reserve(n int, anyPorts bool) (Ports, error) {
 	// Outgoing connections take their ports from above this range.
 	const lowest, span, tries = 20_000, 12_000, 100
 	first := netip.MustParseAddrPort(client.DefaultAddr)
@@ -30,7 +31,7 @@ func reservePorts(n int, anyPorts bool) (ports, error) {
 	return nil, errors.New("found no free ports on loopback")
 }
 
-func reserveRun(first netip.AddrPort, n int) (reserved ports, err error) {
+func reserveRun(first netip.AddrPort, n int) (reserved Ports, err error) {
 	for i := 0; i < n && err == nil; i++ {
 		addr := netip.AddrPortFrom(first.Addr(), first.Port()+uint16(i))
 		var (
@@ -46,19 +47,21 @@ func reserveRun(first netip.AddrPort, n int) (reserved ports, err error) {
 		}
 	}
 	if err != nil {
-		reserved.release()
+		reserved.Release()
 	}
 	return reserved, err
 }
 
-func (p ports) addrs() (addrs []string) {
+// Addrs returns the ports as HOST:PORT.
+func (p Ports) Addrs() (addrs []string) {
 	for _, hold := range p {
 		addrs = append(addrs, hold.LocalAddr().String())
 	}
 	return addrs
 }
 
-func (p ports) release() {
+// Release ends the reservation.
+func (p Ports) Release() {
 	for _, hold := range p {
 		_ = hold.Close() // nothing was ever sent on it
 	}

@@ -1,0 +1,149 @@
+package coordinator
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func submission(t *testing.T, spec string) *assayv1.SubmitJobRequest {
+	request := new(assayv1.SubmitJobRequest)
+	jobtest.Check(t, protojson.Unmarshal([]byte(`{"spec": {`+spec+`}}`), request))
+	return request
+}
+
+func wantStatus(t *testing.T, err error, code codes.Code, prefix string) {
+	t.Helper()
+	if s := status.Convert(err); s.Code() != code || !strings.HasPrefix(s.Message(), prefix) {
+		t.Errorf("got %v, want %v: %s", err, code, prefix)
+	}
+}
+
+const digits = `"dataset": {"name": "mnist-small"}, "model": {"linear": {}}`
+
+func TestABadJobIsRefusedByField(t *testing.T) {
+	c := newCluster(t, 3)
+	for i := range c.addrs {
+		jobs := assayv1.NewJobServiceClient(c.dial(i))
+		for spec, want := range map[string]string{
+			``: "dataset: ",
+			`"dataset": {"source": "/etc"}, "model": {"linear": {}}`:                           "dataset.source: ",
+			`"dataset": {"name": "nothing"}, "model": {"linear": {}}`:                          "dataset.name: ",
+			`"dataset": {"hash": "` + strings.Repeat("0", 64) + `"}, "model": {"linear": {}}`:  "dataset.hash: ",
+			`"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [99999, 99999]}}`: "model: ",
+			digits + `, "slots": 0`:                                            "slots: ",
+			digits + `, "budget": "0.00000001"`:                                "budget: ",
+			digits + `, "slots": 6, "aggregation": {"krum": {"byzantine": 2}}`: "aggregation.krum: needs at least 7 slots",
+		} {
+			_, err := jobs.SubmitJob(t.Context(), submission(t, spec))
+			wantStatus(t, err, codes.InvalidArgument, want)
+		}
+		_, err := jobs.GetJob(t.Context(), &assayv1.GetJobRequest{Id: "none"})
+		wantStatus(t, err, codes.NotFound, "there is no job")
+		if list, err := jobs.ListJobs(t.Context(), &assayv1.ListJobsRequest{}); err != nil || len(list.GetJobs()) > 0 {
+			t.Errorf("refused jobs left %v, %v", list, err)
+		}
+	}
+}
+
+func TestARequestIDMakesARetrySafe(t *testing.T) {
+	c := newCluster(t, 3)
+	var ids []string
+	for i, requestID := range []string{"a", "a", "b", "", "a"} {
+		request := submission(t, digits)
+		request.RequestId = requestID
+		reply, err := assayv1.NewJobServiceClient(c.dial(i%3)).SubmitJob(t.Context(), request)
+		jobtest.Check(t, err)
+		if id := reply.GetJob().GetId(); !slices.Contains(ids, id) {
+			ids = slices.Insert(ids, 0, id)
+		}
+	}
+	jobs := assayv1.NewJobServiceClient(c.dial(0))
+	other := submission(t, digits+`, "seed": 2`)
+	other.RequestId = "a"
+	_, err := jobs.SubmitJob(t.Context(), other)
+	wantStatus(t, err, codes.AlreadyExists, "request_id: ")
+
+	var listed []string
+	for request := (&assayv1.ListJobsRequest{PageSize: 2}); listed == nil || request.GetPageToken() != ""; {
+		page, err := jobs.ListJobs(t.Context(), request)
+		jobtest.Check(t, err)
+		for _, job := range page.GetJobs() {
+			listed = append(listed, job.GetId())
+		}
+		request.PageToken = page.GetNextPageToken()
+	}
+	if len(ids) != 3 || !slices.Equal(listed, ids) {
+		t.Errorf("submitted %v, and listed %v", ids, listed)
+	}
+}
+
+func TestADatasetMustBeWholeToGetAName(t *testing.T) {
+	c, job := newCluster(t, 1), small(t, "")
+	conn := c.dial(0)
+	datasets, add := assayv1.NewDatasetServiceClient(conn), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: job.Data.Hash().String()}
+	_, err := datasets.AddDataset(t.Context(), add)
+	wantStatus(t, err, codes.InvalidArgument, "content_hash: the cluster lacks")
+	jobtest.Check(t, client.PutDataset(t.Context(), conn, job.Data, job.Fetch))
+	_, err = datasets.AddDataset(t.Context(), add)
+	jobtest.Check(t, err)
+
+	other := jobtest.Load(t, "{"+digits+"}")
+	jobtest.Check(t, client.PutDataset(t.Context(), conn, other.Data, other.Fetch))
+	_, err = datasets.AddDataset(t.Context(), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: other.Data.Hash().String()})
+	wantStatus(t, err, codes.AlreadyExists, `the name "noise" belongs to other data`)
+}
+
+func TestHealthFollowsTheMajority(t *testing.T) {
+	c := newCluster(t, 3)
+	health := isServing(t, healthpb.NewHealthClient(c.dial(0)))
+	jobtest.Eventually(t, "health", health)
+	c.coordinators[1].stop()
+	c.coordinators[2].stop()
+	jobtest.Eventually(t, "ill health", func() bool { return !health() })
+	c.coordinators[2].start()
+	jobtest.Eventually(t, "health again", health)
+}
+
+func isServing(t *testing.T, service healthpb.HealthClient) func() bool {
+	return func() bool {
+		reply, _ := service.Check(t.Context(), &healthpb.HealthCheckRequest{})
+		return reply.GetStatus() == healthpb.HealthCheckResponse_SERVING
+	}
+}
+
+func TestMetricsCountCalls(t *testing.T) {
+	addr := reserve(t, 1)[0]
+	newCluster(t, 1, func(c *Config) { c.MetricsListen = addr })
+	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	reply, err := web.Get("http://" + addr + "/metrics")
+	jobtest.Check(t, err)
+	page, err := io.ReadAll(reply.Body)
+	jobtest.Check(t, err)
+	jobtest.Check(t, reply.Body.Close())
+	if want := `grpc_server_handled_total{grpc_code="OK",grpc_method="GetCluster",grpc_service="assay.v1.ClusterService",grpc_type="unary"} 1`; !strings.Contains(string(page), want) {
+		t.Errorf("the page lacks %s", want)
+	}
+}
+
+func TestADataDirectoryKeepsItsGroup(t *testing.T) {
+	c := newCluster(t, 1)
+	config := Config{ID: "other", DataDir: c.coordinators[0].dir, Listen: reserve(t, 1)[0], Logger: logger(t, "other")}
+	for _, want := range []string{"another process is using", "belongs to coordinator c0"} {
+		if err := Run(t.Context(), config); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+		c.coordinators[0].stop()
+	}
+}

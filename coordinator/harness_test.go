@@ -1,0 +1,296 @@
+package coordinator
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/dataset/idxtest"
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// These tests run whole clusters in this process, on loopback. A test steers a job
+// through what its peers compute, and the one-process result is its oracle. Audit keys
+// are fixed.
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// price makes an operation cost one piconero.
+const price = 1e12
+
+// A process is a coordinator or a peer, which can be stopped and started again.
+type process struct {
+	id, dir string
+	t       *testing.T
+	run     func(ctx context.Context) error
+	cancel  context.CancelFunc
+	ended   chan struct{}
+	err     error
+}
+
+func (p *process) start() *process {
+	var ctx context.Context
+	ctx, p.cancel = context.WithCancel(context.Background())
+	p.ended = make(chan struct{})
+	go func() {
+		defer close(p.ended)
+		p.err = p.run(ctx)
+	}()
+	p.t.Cleanup(p.stop)
+	return p
+}
+
+func (p *process) stop() {
+	p.cancel()
+	<-p.ended
+}
+
+type cluster struct {
+	*client.Cluster
+	t            *testing.T
+	addrs        []string
+	coordinators []*process
+}
+
+func logger(t *testing.T, name string) *slog.Logger {
+	return slog.New(slog.NewTextHandler(t.Output(), nil)).With("at", name)
+}
+
+func reserve(t *testing.T, n int) []string {
+	ports, err := loopback.Reserve(n, true)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	return ports.Addrs()
+}
+
+func newCluster(t *testing.T, size int, adjust ...func(*Config)) *cluster {
+	c, peers := &cluster{t: t, addrs: reserve(t, size)}, map[string]string{}
+	for i, addr := range c.addrs {
+		peers[fmt.Sprint("c", i)] = addr
+	}
+	for i, addr := range c.addrs {
+		id := fmt.Sprint("c", i)
+		config := Config{ID: id, DataDir: t.TempDir(), Listen: addr, Peers: peers, Price: price, Logger: logger(t, id)}
+		for _, change := range adjust {
+			change(&config)
+		}
+		secrets := rand.NewChaCha8([32]byte{byte(i)})
+		p := &process{id: id, dir: config.DataDir, t: t, run: func(ctx context.Context) error {
+			if err := run(ctx, config, secrets); err != nil {
+				t.Errorf("%s: %v", id, err)
+			}
+			return nil
+		}}
+		c.coordinators = append(c.coordinators, p.start())
+	}
+	var err error
+	c.Cluster, err = client.New(c.addrs)
+	jobtest.Check(t, err)
+	t.Cleanup(c.Close)
+	jobtest.Eventually(t, "a leader", func() bool { _, err := c.Status(t.Context()); return err == nil })
+	return c
+}
+
+func (c *cluster) status() *assayv1.GetClusterResponse {
+	c.t.Helper()
+	s, err := c.Status(c.t.Context())
+	jobtest.Check(c.t, err)
+	return s
+}
+
+func (c *cluster) leader() *process {
+	return c.coordinators[slices.Index(c.addrs, c.status().GetLeader())]
+}
+
+// dial returns a connection to one coordinator.
+func (c *cluster) dial(i int) *grpc.ClientConn {
+	conn, err := client.Dial(c.addrs[i])
+	jobtest.Check(c.t, err)
+	c.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// record returns what the cluster knows of a peer.
+func (c *cluster) record(p *process) *assayv1.Peer {
+	for _, record := range c.status().GetPeers() {
+		if record.GetId() == p.id {
+			return record
+		}
+	}
+	return nil
+}
+
+// join starts a peer, and waits until the cluster knows it.
+func (c *cluster) join(run func(context.Context, peer.Config) error) *process {
+	p := &process{dir: c.t.TempDir(), t: c.t}
+	key, err := identity.LoadKey(filepath.Join(p.dir, peer.KeyFile))
+	jobtest.Check(c.t, err)
+	p.id = key.Public().ID()
+	p.run = func(ctx context.Context) error {
+		return run(ctx, peer.Config{Coordinators: c.addrs, DataDir: p.dir, Threads: 1, Logger: logger(c.t, p.id[:8])})
+	}
+	p.start()
+	jobtest.Eventually(c.t, "a peer to join", func() bool { return c.record(p) != nil })
+	return p
+}
+
+func (c *cluster) worker(compute peer.Compute) *process {
+	return c.join(func(ctx context.Context, config peer.Config) error {
+		return peer.Run(ctx, config, assayv1.Role_ROLE_WORKER, compute)
+	})
+}
+
+func (c *cluster) verifier(compute peer.Compute) *process {
+	return c.join(func(ctx context.Context, config peer.Config) error {
+		return peer.Run(ctx, config, assayv1.Role_ROLE_VERIFIER, compute)
+	})
+}
+
+func (c *cluster) workers(n int, compute peer.Compute) (workers []*process) {
+	for range n {
+		workers = append(workers, c.worker(compute))
+	}
+	return workers
+}
+
+// A submitted is a job on a cluster.
+type submitted struct {
+	*jobtest.Job
+	c  *cluster
+	id string
+}
+
+// small returns a job whose tasks take no time, with a test set of 10 rows.
+func small(t *testing.T, settings string) *jobtest.Job {
+	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\n%s", idxtest.Noise(t, 200, 10, 12), settings))
+}
+
+func (c *cluster) submit(job *jobtest.Job) *submitted {
+	c.t.Helper()
+	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64())}
+	jobtest.Check(c.t, c.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
+		if err := client.PutDataset(c.t.Context(), conn, job.Data, job.Fetch); err != nil {
+			return err
+		}
+		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)
+		s.id = reply.GetJob().GetId()
+		return err
+	}))
+	return s
+}
+
+func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assayv1.Job) {
+	t := s.c.t
+	t.Helper()
+	jobtest.Eventually(t, what, func() bool {
+		reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: s.id})
+		jobtest.Check(t, err)
+		if job = reply.GetJob(); jobspec.Ended(job) && !done(job) {
+			t.Fatalf("the job ended before %s: %v", what, job)
+		}
+		return done(job)
+	})
+	return job
+}
+
+// end waits for the job, and checks who was convicted and that the books balance.
+func (s *submitted) end(cheats ...*process) *assayv1.Job {
+	t := s.c.t
+	t.Helper()
+	job := s.await("its end", jobspec.Ended)
+	var want []string
+	for _, p := range cheats {
+		want = append(want, p.id)
+	}
+	if got := slices.Sorted(slices.Values(job.GetConvicted())); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		t.Errorf("convicted %v, want %v", got, want)
+	}
+	books, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, &assayv1.CheckLedgerRequest{})
+	if err != nil || !books.GetBalanced() {
+		t.Errorf("the books: %v, %v", books, err)
+	}
+	return job
+}
+
+// succeed is end for a job that must give what one honest process does.
+func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
+	t := s.c.t
+	t.Helper()
+	job, want := s.end(cheats...), s.Train(t)
+	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.Hash {
+		t.Errorf("%v (%s) with the hash %s, want %s", job.GetState(), job.GetReason(), job.GetModelHash(), want.Hash)
+	}
+	if got := (training.Score{Loss: job.GetTestLoss(), Accuracy: job.GetTestAccuracy()}); got != want.Test || job.GetTrainLoss() != float64(want.Loss) {
+		t.Errorf("test %+v and loss %v, want %+v and %v", got, job.GetTrainLoss(), want.Test, want.Loss)
+	}
+	if job.GetSuspectTasks() != 0 {
+		t.Errorf("%d suspect tasks remain", job.GetSuspectTasks())
+	}
+	return job
+}
+
+// cost returns the price of computing each of a job's tasks once.
+func cost(job *jobtest.Job) uint64 {
+	total := job.Operations(training.Task{}) * uint64(job.Rounds*job.Slots)
+	for _, piece := range job.Evaluation() {
+		total += job.Operations(piece)
+	}
+	return total
+}
+
+// A gate holds up the tasks from one round on, until it is opened.
+type gate struct {
+	round           int
+	reached, opened chan struct{}
+	reach           func()
+}
+
+func newGate(round int) *gate {
+	g := &gate{round: round, reached: make(chan struct{}), opened: make(chan struct{})}
+	g.reach = sync.OnceFunc(func() { close(g.reached) })
+	return g
+}
+
+func (g *gate) open() { close(g.opened) }
+
+func (g *gate) await(t *testing.T) {
+	t.Helper()
+	jobtest.Eventually(t, fmt.Sprint("round ", g.round), func() bool {
+		select {
+		case <-g.reached:
+			return true
+		default:
+			return false
+		}
+	})
+}
+
+// before puts the gate in front of compute.
+func (g *gate) before(compute peer.Compute) peer.Compute {
+	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		if w.Task.Round >= g.round {
+			g.reach()
+			select {
+			case <-g.opened:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
+		return compute(ctx, w)
+	}
+}
