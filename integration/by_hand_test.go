@@ -1,0 +1,74 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+)
+
+// byHand starts the processes of the README's cluster, in a random order.
+func byHand(t *testing.T) (addrs []string) {
+	ports, err := loopback.Reserve(3, true)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	addrs = ports.Addrs()
+	peers := fmt.Sprintf("a=%s,b=%s,c=%s", addrs[0], addrs[1], addrs[2])
+	commands := [][]string{
+		{"coordinator", "--id", "a", "--listen", addrs[0], "--peers", peers},
+		{"coordinator", "--id", "b", "--listen", addrs[1], "--peers", peers},
+		{"coordinator", "--id", "c", "--listen", addrs[2], "--peers", peers},
+		{"worker", "--coordinator", addrs[0]},
+		{"worker", "--coordinator", addrs[1]},
+		{"verifier", "--coordinator", addrs[2]},
+	}
+	for _, i := range rand.Perm(len(commands)) {
+		t.Log(commands[i])
+		dir := t.TempDir()
+		start(t, append(commands[i], "--data-dir", dir)...)
+		jobtest.Eventually(t, "its start", func() bool { found, _ := filepath.Glob(filepath.Join(dir, "FORMAT")); return found != nil })
+	}
+	return addrs
+}
+
+const leastSpec = `{"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [128]}}}`
+
+func TestGrpcurlThroughAnyCoordinator(t *testing.T) {
+	grpcurl := need(t, "grpcurl")
+	addrs, want := byHand(t), train(t, jobtest.File(t, leastSpec)).ModelHash
+	call := func(addr, method, request string) *exec.Cmd {
+		return exec.Command(grpcurl, "-plaintext", "-d", request, addr, method)
+	}
+	var ids []string
+	for _, addr := range addrs {
+		ids = append(ids, decode[struct{ Job struct{ ID string } }](t, output(t, call(addr, "assay.v1.JobService/SubmitJob", `{"spec": `+leastSpec+`}`))).Job.ID)
+	}
+	for i, addr := range addrs {
+		updates := output(t, call(addr, "assay.v1.JobService/WatchJob", fmt.Sprintf(`{"id": %q}`, ids[(i+1)%3])))
+		last := decode[struct {
+			Job struct{ State, ModelHash string }
+		}](t, updates[bytes.LastIndex(updates, []byte("\n{"))+1:]).Job
+		if last.State != "JOB_STATE_SUCCEEDED" || last.ModelHash != want {
+			t.Errorf("through %s: %+v, want %s", addr, last, want)
+		}
+		refusal, err := call(addr, "assay.v1.JobService/SubmitJob", `{"spec": {"dataset": {"name": "mnist-small"}}}`).CombinedOutput()
+		if err == nil || !bytes.Contains(refusal, []byte("InvalidArgument\n  Message: model: ")) {
+			t.Errorf("a job without a model: %s", refusal)
+		}
+	}
+}
+
+func TestTheGoClientExample(t *testing.T) {
+	got := output(t, exec.Command("go", "run", "../examples/goclient", "-coordinator", byHand(t)[1]))
+	if want := train(t, jobtest.File(t, leastSpec)).ModelHash; !strings.Contains(string(got), want) {
+		t.Errorf("%s, want %s", got, want)
+	}
+}

@@ -1,0 +1,48 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+type demo struct {
+	job
+	ReferenceHash   string  `json:"reference_hash"`
+	KilledLeader    string  `json:"killed_leader"`
+	FailoverSeconds float64 `json:"failover_seconds"`
+	Peers           []member
+}
+
+func TestDemo(t *testing.T) {
+	scratch := t.TempDir()
+	cmd := exec.Command(program, "demo", "--json")
+	cmd.Dir, cmd.Env = scratch, append(os.Environ(), "TMPDIR="+scratch, "HOME="+scratch)
+	got := decode[demo](t, output(t, cmd))
+	if got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || got.TestAccuracy < 0.89 || got.KilledLeader == "" {
+		t.Errorf("%+v", got)
+	}
+	for _, p := range got.Peers {
+		if slices.Contains(got.Convicted, p.ID) != (p.Attack != "") || len(got.Convicted) != 2 {
+			t.Errorf("%+v, and convicted are %v", p, got.Convicted)
+		}
+	}
+
+	left, err := os.ReadDir(scratch)
+	if jobtest.Check(t, err); len(left) > 0 {
+		t.Errorf("it left %v behind", left)
+	}
+	commands, _ := filepath.Glob("/proc/*/cmdline")
+	for _, path := range commands {
+		if line, _ := os.ReadFile(path); bytes.Contains(line, []byte(scratch)) {
+			t.Errorf("it left %q running", line)
+		}
+	}
+}

@@ -1,0 +1,245 @@
+//go:build unix
+
+// Package integration tests the assay program as its users run it: real processes on
+// loopback, real signals, and only the names that scripts can rely on.
+package integration
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	_ "github.com/assay/assay/internal/cli" // so that a change to the program voids cached results
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+const (
+	digitsFile = "../examples/digits.yaml"
+	// digitsHash is the model of that job under arithmetic version 1.
+	digitsHash = "8c35357b8105730eb8085ad546443c379f8ea2686209bf7f43b5847f534c550b"
+)
+
+var program string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "assay-integration-*")
+	if err != nil {
+		log.Fatal(err)
+	}
+	program = filepath.Join(dir, "assay")
+	code := 1
+	if out, err := exec.Command("go", "build", "-o", program, "../cmd/assay").CombinedOutput(); err != nil {
+		log.Printf("%v: %s", err, out)
+	} else {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// lacking skips a test for want of something, unless everything must be there.
+func lacking(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" || jobtest.Long() {
+		t.Fatalf("%s is not installed", what)
+	}
+	t.Skipf("%s is not installed", what)
+}
+
+func need(t testing.TB, tool string) string {
+	t.Helper()
+	path, err := exec.LookPath(tool)
+	if err != nil {
+		lacking(t, tool)
+	}
+	return path
+}
+
+func onlyLong(t *testing.T) {
+	t.Helper()
+	if !jobtest.Long() {
+		t.Skip("make test-long runs this")
+	}
+}
+
+// pytorch returns a Python that has it: $PYTHON, or python3.
+func pytorch(t testing.TB) string {
+	t.Helper()
+	python := cmp.Or(os.Getenv("PYTHON"), "python3")
+	if exec.Command(python, "-c", "import torch, safetensors").Run() != nil {
+		lacking(t, "PyTorch, with safetensors, in "+python)
+	}
+	return python
+}
+
+// fashion returns the folder of Fashion-MNIST: $FASHION_MNIST, or Debian's.
+func fashion(t testing.TB) string {
+	t.Helper()
+	dir := cmp.Or(os.Getenv("FASHION_MNIST"), "/usr/share/datasets/fashion-mnist")
+	if _, err := os.Stat(dir); err != nil {
+		lacking(t, "Fashion-MNIST")
+	}
+	return dir
+}
+
+// output runs a command that must succeed.
+func output(t testing.TB, cmd *exec.Cmd) []byte {
+	t.Helper()
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s%s", cmd.Args, err, out, &stderr)
+	}
+	return out
+}
+
+func decode[T any](t testing.TB, text []byte) (value T) {
+	t.Helper()
+	if err := json.Unmarshal(text, &value); err != nil {
+		t.Fatalf("%v in %s", err, text)
+	}
+	return value
+}
+
+// assay runs a command with --json.
+func assay[T any](t testing.TB, args ...string) T {
+	t.Helper()
+	return decode[T](t, output(t, exec.CommandContext(t.Context(), program, append(args, "--json")...)))
+}
+
+type job struct {
+	ID, State, Reason string
+	Round, Rewinds    int
+	SealedRound       int      `json:"sealed_round"`
+	ModelHash         string   `json:"model_hash"`
+	TestAccuracy      float64  `json:"test_accuracy"`
+	SamplesPerSecond  float64  `json:"samples_per_second"`
+	Convicted         []string `json:"convicted"`
+}
+
+func train(t testing.TB, file string, flags ...string) job {
+	t.Helper()
+	return assay[job](t, append([]string{"train", file, "--out", t.TempDir()}, flags...)...)
+}
+
+// start runs the program in the background, until stop or the end of the test.
+func start(t testing.TB, args ...string) (cmd *exec.Cmd, stop func() error) {
+	t.Helper()
+	cmd = exec.Command(program, args...)
+	cmd.Stderr = t.Output()
+	jobtest.Check(t, cmd.Start())
+	stop = func() error {
+		if cmd.ProcessState != nil {
+			return nil
+		}
+		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have been killed
+		return cmd.Wait()
+	}
+	t.Cleanup(func() { _ = stop() })
+	return cmd, stop
+}
+
+type member struct {
+	Addr, ID, Attack string
+	PID              int
+}
+
+func (m member) signal(t testing.TB, s syscall.Signal) {
+	t.Helper()
+	jobtest.Check(t, syscall.Kill(m.PID, s))
+}
+
+func (m member) gone() bool { return errors.Is(syscall.Kill(m.PID, 0), syscall.ESRCH) }
+
+// A dev is a cluster that assay dev runs.
+type dev struct {
+	Coordinators, Workers, Verifiers []member
+
+	t    testing.TB
+	stop func() error
+}
+
+func startDev(t testing.TB, dir string, flags ...string) *dev {
+	t.Helper()
+	_, stop := start(t, append([]string{"dev", "--dir", dir}, flags...)...)
+	t.Cleanup(func() {
+		logs, _ := filepath.Glob(filepath.Join(dir, "coordinator-*.log"))
+		for i := 0; t.Failed() && i < len(logs); i++ {
+			text, _ := os.ReadFile(logs[i])
+			t.Logf("%s:\n%s", logs[i], text)
+		}
+	})
+	var text []byte
+	jobtest.Eventually(t, "cluster.json", func() bool {
+		text, _ = os.ReadFile(filepath.Join(dir, "cluster.json"))
+		return text != nil
+	})
+	d := decode[*dev](t, text)
+	d.t, d.stop = t, stop
+	return d
+}
+
+func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d.Verifiers) }
+
+// on adds the cluster's addresses to a command.
+func (d *dev) on(args ...string) []string {
+	var addrs []string
+	for _, c := range d.Coordinators {
+		addrs = append(addrs, c.Addr)
+	}
+	return append(args, "--coordinator", strings.Join(addrs, ","))
+}
+
+func (d *dev) job(args ...string) job {
+	d.t.Helper()
+	return assay[job](d.t, d.on(append([]string{"job"}, args...)...)...)
+}
+
+func (d *dev) leader() member {
+	d.t.Helper()
+	addr := assay[struct{ Leader string }](d.t, d.on("cluster", "status")...).Leader
+	return d.Coordinators[slices.IndexFunc(d.Coordinators, func(c member) bool { return c.Addr == addr })]
+}
+
+// reach waits until a job has so many rounds behind it, and is still running.
+func (d *dev) reach(id string, round int) (j job) {
+	d.t.Helper()
+	jobtest.Eventually(d.t, fmt.Sprint("round ", round), func() bool {
+		j = d.job("status", id)
+		return j.Round >= round
+	})
+	if j.State == "succeeded" {
+		d.t.Fatalf("the job ended before round %d was seen", round)
+	}
+	return j
+}
+
+// finish waits for a job that must give this model, and convict those that attack.
+func (d *dev) finish(id, hash string) job {
+	d.t.Helper()
+	var cheats []string
+	for _, m := range d.all() {
+		if m.Attack != "" {
+			cheats = append(cheats, m.ID)
+		}
+	}
+	j := d.job("wait", id)
+	if slices.Sort(cheats); j.ModelHash != hash || !slices.Equal(slices.Sorted(slices.Values(j.Convicted)), cheats) {
+		d.t.Errorf("hash %s and convicted %v, want %s and %v", j.ModelHash, j.Convicted, hash, cheats)
+	}
+	if !assay[struct{ Balanced bool }](d.t, d.on("ledger", "check")...).Balanced {
+		d.t.Error("the books do not balance")
+	}
+	return j
+}

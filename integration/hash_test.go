@@ -1,0 +1,142 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// digits returns the file of the demo's job with so many rounds.
+func digits(t testing.TB, rounds int) string {
+	text, err := os.ReadFile(digitsFile)
+	jobtest.Check(t, err)
+	return jobtest.File(t, strings.Replace(string(text), "rounds: 300", fmt.Sprint("rounds: ", rounds), 1))
+}
+
+func TestClustersOfAnySizeGiveTheHashOfTrain(t *testing.T) {
+	if got := train(t, digitsFile).ModelHash; got != digitsHash {
+		t.Errorf("assay train gives %s", got)
+	}
+	for _, workers := range []string{"1", "3", "7"} {
+		t.Run(workers, func(t *testing.T) {
+			d := startDev(t, t.TempDir(), "--workers", workers)
+			d.finish(d.job("submit", digitsFile).ID, digitsHash)
+			jobtest.Check(t, d.stop())
+			for _, m := range d.all() {
+				if !m.gone() {
+					t.Errorf("%+v outlived assay dev", m)
+				}
+			}
+		})
+	}
+}
+
+func TestEveryKernelGivesOneHash(t *testing.T) {
+	file := digits(t, jobtest.Size(6, 300)) // the portable kernels are slow
+	want := train(t, file).ModelHash
+	for _, path := range kernel.Paths() {
+		t.Run(path, func(t *testing.T) {
+			t.Setenv("ASSAY_KERNELS", path)
+			for _, threads := range []string{"1", "2"} {
+				if got := train(t, file, "--threads", threads).ModelHash; got != want {
+					t.Errorf("%s on %s threads, want %s", got, threads, want)
+				}
+			}
+			d := startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "3")
+			d.finish(d.job("submit", file).ID, want)
+		})
+	}
+}
+
+// Both of these targets let the compiler fuse a product into a sum.
+func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
+	onlyLong(t)
+	if runtime.GOARCH != "amd64" {
+		t.Skip("it is the other target")
+	}
+	for target, runner := range map[string]string{"GOAMD64=v3": "env", "GOARCH=arm64": need(t, "qemu-aarch64")} {
+		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/dataset")
+		cmd.Env = append(os.Environ(), target)
+		output(t, cmd)
+	}
+}
+
+func TestOneHashThroughKills(t *testing.T) {
+	file, dir := digits(t, 1000), t.TempDir()
+	d := startDev(t, dir, "--workers", "4")
+	id := d.job("submit", file).ID
+
+	d.reach(id, 50)
+	d.Workers[0].signal(t, syscall.SIGKILL)
+	d.reach(id, 120)
+	d.Workers[1].signal(t, syscall.SIGSTOP)
+	d.reach(id, 220)
+	d.Workers[1].signal(t, syscall.SIGCONT)
+	d.reach(id, 320)
+	dead := d.leader()
+	dead.signal(t, syscall.SIGKILL)
+	before := d.reach(id, 520)
+	for _, m := range d.all() {
+		if m != dead && m != d.Workers[0] {
+			m.signal(t, syscall.SIGKILL)
+		}
+	}
+	jobtest.Check(t, d.stop())
+
+	d = startDev(t, dir, "--workers", "4")
+	if after := d.job("status", id); before.SealedRound == 0 || after.SealedRound < before.SealedRound {
+		t.Errorf("round %d was sealed, and after the restart %d", before.SealedRound, after.SealedRound)
+	}
+	// A frozen leader closes no connection, so everyone must notice its silence.
+	d.reach(id, 650)
+	frozen := d.leader()
+	frozen.signal(t, syscall.SIGSTOP)
+	d.reach(id, 800)
+	frozen.signal(t, syscall.SIGCONT)
+	d.finish(id, train(t, file).ModelHash)
+}
+
+func TestTrainResumes(t *testing.T) {
+	whole, parts := t.TempDir(), t.TempDir()
+	file := digits(t, 2000)
+	want := assay[job](t, "train", file, "--out", whole)
+	assay[job](t, "train", digits(t, 10), "--out", parts)
+
+	// Once it has written more than it has saved, it is killed.
+	cmd, stop := start(t, "train", file, "--out", parts, "--resume")
+	jobtest.Eventually(t, "more metrics", func() bool {
+		info, err := os.Stat(filepath.Join(parts, "metrics.csv"))
+		return err == nil && info.Size() > 1000
+	})
+	jobtest.Check(t, cmd.Process.Kill())
+	if stop() == nil {
+		t.Fatal("it ended before it was killed")
+	}
+
+	if got := assay[job](t, "train", file, "--out", parts, "--resume"); got.ModelHash != want.ModelHash {
+		t.Errorf("%s, want %s", got.ModelHash, want.ModelHash)
+	}
+	sameFiles(t, whole, parts, "model.safetensors", "metrics.csv")
+}
+
+func sameFiles(t *testing.T, dirA, dirB string, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		a, errA := os.ReadFile(filepath.Join(dirA, name))
+		b, errB := os.ReadFile(filepath.Join(dirB, name))
+		if errA != nil || errB != nil || !bytes.Equal(a, b) {
+			t.Errorf("%s differs (%v, %v)", name, errA, errB)
+		}
+	}
+}
