@@ -6,7 +6,7 @@ PROTOC_GO     := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
-CONCURRENT := ./coordinator/... ./internal/blob ./internal/chunk ./internal/kernel ./internal/pause
+CONCURRENT := ./coordinator/... ./internal/blob ./internal/kernel
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
 
 .DEFAULT_GOAL := help
@@ -37,7 +37,7 @@ generate: .tools/buf .tools/protoc-gen-go .tools/protoc-gen-go-grpc ## Regenerat
 verify: verify-go verify-generated verify-scripts ## Check formatting, lint, types, generated code and go.mod
 
 verify-go: .tools/golangci-lint
-	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l $$(go list -f "{{.Dir}}" ./...)); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go mod tidy -diff
 	go -C internal/kernel/gen mod tidy -diff
 	go vet ./...

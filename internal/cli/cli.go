@@ -60,7 +60,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 
 	message, code := err.Error(), codes.Unknown
-	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { //nolint:errorlint // a wrapped one has said its own words
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { // a wrapped one has said its own words
 		message, code = s.GRPCStatus().Message(), s.GRPCStatus().Code()
 	}
 	switch {

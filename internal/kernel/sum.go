@@ -114,7 +114,7 @@ func (e *Engine) Finite(a []float32) bool {
 		e.simd.nonFinite(&lanes, a[:fast])
 	}
 	for i, x := range a[fast:] {
-		lanes[i%sumLanes] += x - x //nolint:staticcheck // not a constant: see above
+		lanes[i%sumLanes] += x - x
 	}
 	return fold(&lanes) == 0
 }

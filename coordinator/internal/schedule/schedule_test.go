@@ -1,0 +1,137 @@
+package schedule
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var epoch = time.Unix(0, 0)
+
+func newBoard(slots int, workers ...string) *Board[string] {
+	b := new(Board[string])
+	for _, w := range workers {
+		b.Join(w)
+	}
+	b.Open("job", slots, 1)
+	for slot := range slots {
+		b.Post("job", slot, 1, fmt.Sprint(slot))
+	}
+	return b
+}
+
+// wantSent checks what goes out at a time, written as WORKER:TASK.
+func wantSent(t *testing.T, b *Board[string], at time.Duration, want string) {
+	t.Helper()
+	var sent []string
+	for _, a := range b.Assign(epoch.Add(at)) {
+		sent = append(sent, a.Worker+":"+a.Task+strings.Repeat("'", a.Issue))
+	}
+	if got := strings.Join(sent, " "); got != want {
+		t.Errorf("at %v: sent %q, want %q", at, got, want)
+	}
+}
+
+func TestALateTaskAlsoGoesToAnIdleWorker(t *testing.T) {
+	const ms = time.Millisecond
+	b := newBoard(2, "a", "b")
+	wantSent(t, b, 0, "a:0 b:1")
+	b.Answered("b", Delivered, epoch.Add(100*ms))
+	wantSent(t, b, firstPatience, "")
+	wantSent(t, b, firstPatience+ms, "b:0'")
+	b.Answered("b", Delivered, epoch.Add(firstPatience+100*ms))
+
+	// While a owes an answer, its slot does not wait for it.
+	b.Post("job", 0, 1, "next")
+	wantSent(t, b, 4*time.Second, "b:next")
+	b.Answered("b", Delivered, epoch.Add(4100*ms))
+	b.Answered("a", Late, epoch.Add(4200*ms))
+	b.Post("job", 0, 1, "last")
+	wantSent(t, b, 5*time.Second, "a:last")
+}
+
+func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
+	b := newBoard(3, "a", "b", "c")
+	wantSent(t, b, 0, "a:0 b:1 c:2")
+	b.Leave("a")
+	wantSent(t, b, 0, "b:0'")
+	b.Answered("c", Delivered, epoch)
+	b.Answered("b", Failed, epoch)
+	wantSent(t, b, 0, "c:1'")
+}
+
+func TestAWorkerHoldsOnlyAFewTasks(t *testing.T) {
+	b := newBoard(5, "a")
+	wantSent(t, b, 0, "a:0 a:1")
+	b.Answered("a", Delivered, epoch)
+	wantSent(t, b, 0, "a:2")
+}
+
+func TestToleratedWorkersFollowTheSpread(t *testing.T) {
+	for workers, want := range []int{0, 0, 0, 0, 1, 1, 1, 2, 2} {
+		if got := newBoard(7, strings.Split("abcdefgh"[:workers], "")...).Tolerated("job", 2); got != want {
+			t.Errorf("7 slots on %d workers tolerate %d, want %d", workers, got, want)
+		}
+	}
+}
+
+func TestSlotsStaySpreadAndMoveLittle(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	b := newBoard(23, "stays")
+	for range 2000 {
+		before, id := slices.Clone(b.jobs[0].home), fmt.Sprint(rng.IntN(12))
+		changed := b.worker(id)
+		if changed != nil {
+			b.Leave(id)
+		} else {
+			b.Join(id)
+			changed = b.worker(id)
+		}
+		for slot, w := range b.jobs[0].home {
+			if w != before[slot] && w != changed && before[slot] != changed {
+				t.Fatalf("slot %d moved between two workers that stayed", slot)
+			}
+		}
+		for _, w := range b.workers {
+			if least := 23 / len(b.workers); w.homes < least || w.homes > least+1 {
+				t.Fatalf("one of %d workers has %d slots", len(b.workers), w.homes)
+			}
+		}
+	}
+}
+
+func TestJobsGetEqualSharesOfAWorker(t *testing.T) {
+	type task struct {
+		job string
+		n   int
+	}
+	var (
+		b      Board[task]
+		held   []task
+		served = map[string]uint64{}
+		cost   = map[string]uint64{"light": 1, "heavy": 10}
+	)
+	b.Join("w")
+	for job := range cost {
+		b.Open(job, 4, 1)
+		for n := range 4 {
+			b.Post(job, n, cost[job], task{job, n})
+		}
+	}
+	for n := 4; n < 2000; n++ {
+		for _, a := range b.Assign(epoch) {
+			held = append(held, a.Task)
+		}
+		job := held[0].job
+		held = held[1:]
+		b.Answered("w", Delivered, epoch)
+		b.Post(job, n, cost[job], task{job, n})
+		served[job] += cost[job]
+	}
+	if ratio := float64(served["light"]) / float64(served["heavy"]); ratio < 0.95 || ratio > 1.05 {
+		t.Errorf("served %v", served)
+	}
+}

@@ -1,0 +1,118 @@
+package coordinator
+
+import (
+	"slices"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A rawPeer speaks the work protocol by hand, so that it can break it.
+type rawPeer struct {
+	grpc.BidiStreamingClient[assayv1.WorkRequest, assayv1.WorkResponse]
+	t         *testing.T
+	key       *identity.Key
+	clusterID string
+}
+
+func (c *cluster) rawPeer(spoil func(*assayv1.WorkRequest_Hello)) *rawPeer {
+	stream, err := assayv1.NewWorkServiceClient(c.dial(0)).Work(c.t.Context())
+	jobtest.Check(c.t, err)
+	m, err := stream.Recv()
+	jobtest.Check(c.t, err)
+	p := &rawPeer{stream, c.t, identity.NewKey(), m.GetChallenge().GetClusterId()}
+	hello := &assayv1.WorkRequest_Hello{
+		Protocol: client.WorkProtocol, Role: assayv1.Role_ROLE_WORKER, PublicKey: p.key.Public(),
+		Signature: p.key.Sign(identity.Joining(p.clusterID, m.GetChallenge().GetNonce())),
+	}
+	spoil(hello)
+	jobtest.Check(c.t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}))
+	return p
+}
+
+// firstResult returns the right answer to the peer's first task, and a way to sign
+// another.
+func (p *rawPeer) firstResult(s *submitted) (*assayv1.WorkRequest_Result, []byte, func(blob.Hash) []byte) {
+	var brief *jobspec.Brief
+	for {
+		m, err := p.Recv()
+		if jobtest.Check(p.t, err); m.GetBrief() != nil {
+			brief, err = jobspec.Open(s.id, m.GetBrief().GetSpec(), s.Fetch)
+			jobtest.Check(p.t, err)
+		}
+		if a := m.GetAssignment(); a != nil {
+			task, weights := jobspec.TaskFrom(a.GetTask()), s.Initial().Weights
+			update, err := s.NewExecutor(jobtest.Engine(p.t), s.Fetch).Run(weights, task, nil)
+			jobtest.Check(p.t, err)
+			sign := func(h blob.Hash) []byte {
+				return p.key.Sign(identity.Receipt(p.clusterID, task.ID(brief.Key, training.Hash(weights)), h))
+			}
+			hash := training.Hash(update)
+			return &assayv1.WorkRequest_Result{Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: sign(hash), Size: uint64(4 * len(update))},
+				codec.Bytes(update), sign
+		}
+	}
+}
+
+func TestABadHelloIsTurnedAway(t *testing.T) {
+	c := newCluster(t, 1)
+	for code, spoil := range map[codes.Code]func(*assayv1.WorkRequest_Hello){
+		codes.FailedPrecondition: func(h *assayv1.WorkRequest_Hello) { h.Protocol++ },
+		codes.InvalidArgument:    func(h *assayv1.WorkRequest_Hello) { h.Role = 9 },
+		codes.Unauthenticated:    func(h *assayv1.WorkRequest_Hello) { h.PublicKey = h.GetPublicKey()[1:] },
+	} {
+		_, err := c.rawPeer(spoil).Recv()
+		wantStatus(t, err, code, "")
+	}
+}
+
+// Only a signed wrong hash convicts, and it does so even if no update follows it.
+func TestAMalformedResultIsComputedAgain(t *testing.T) {
+	type result = assayv1.WorkRequest_Result
+	for name, c := range map[string]struct {
+		spoil     func(r *result, data []byte, sign func(blob.Hash) []byte) []byte
+		convicted bool
+	}{
+		"no upload":       {func(*result, []byte, func(blob.Hash) []byte) []byte { return nil }, false},
+		"too long":        {func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { return slices.Repeat(data, 2) }, false},
+		"other bytes":     {func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { data[0]++; return data }, false},
+		"a huge size":     {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Size = 1 << 60; return data }, false},
+		"another ticket":  {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Ticket += 9; return data }, false},
+		"an unsigned lie": {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.UpdateHash[0]++; return data }, false},
+		"a signed lie, and no upload": {func(r *result, _ []byte, sign func(blob.Hash) []byte) []byte {
+			r.UpdateHash, r.Signature = blob.Hash{}.Bytes(), sign(blob.Hash{})
+			return nil
+		}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster := newCluster(t, 1)
+			p := cluster.rawPeer(func(*assayv1.WorkRequest_Hello) {})
+			s := cluster.submit(small(t, "rounds: 3"))
+			r, data, sign := p.firstResult(s)
+			data = c.spoil(r, data, sign)
+			// The stream may be ended at any of these.
+			if _ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: r}}); data != nil {
+				_ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: data}})
+			}
+			for err := p.CloseSend(); err == nil; {
+				_, err = p.Recv()
+			}
+			if cluster.worker(peer.Honest); c.convicted {
+				s.succeed(&process{id: p.key.Public().ID()})
+			} else {
+				s.succeed()
+			}
+		})
+	}
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+)
+
+const tinyJob = "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 3\n"
+
+// execute runs a command with --json, which must print exactly one object.
+func execute(t *testing.T, args ...string) (status int, result map[string]any, stderr string) {
+	t.Helper()
+	var out, log bytes.Buffer
+	status = run(t.Context(), append(args, "--json"), &out, &log)
+	if err := json.Unmarshal(out.Bytes(), &result); err != nil {
+		t.Errorf("%v printed %q", args, &out)
+	}
+	return status, result, log.String()
+}
+
+func TestErrorsSayWhatToDo(t *testing.T) {
+	ports, err := loopback.Reserve(1, true)
+	jobtest.Check(t, err)
+	defer ports.Release()
+	dir, job := t.TempDir(), func(settings string) string { return jobtest.File(t, tinyJob+settings) }
+	for _, c := range []struct {
+		status int
+		says   string
+		args   []string
+	}{
+		{2, `did you mean "train"`, []string{"trian"}},
+		{2, "needs JOB.yaml", []string{"train"}},
+		{2, "unknown flag", []string{"train", "--fast"}},
+		{2, "none.yaml", []string{"train", filepath.Join(dir, "none.yaml")}},
+		{2, "job.yaml:4: slot: unknown key", []string{"train", job("slot: 3")}},
+		{2, "threads", []string{"train", job(""), "--threads", "-1"}},
+		{1, "diverged in round 1", []string{"train", job("optimizer: {sgd: {lr: 1e9}}"), "--out", dir}},
+		{2, "differs in optimizer", []string{"train", job(""), "--out", dir, "--resume"}},
+		{2, "job.yaml:4: slots", []string{"job", "submit", job("slots: 0"), "--coordinator", ports.Addrs()[0]}},
+		{1, "start a cluster with assay dev", []string{"job", "list", "--coordinator", ports.Addrs()[0]}},
+		{2, "HOST:PORT", []string{"job", "list", "--coordinator", "nowhere"}},
+		{2, "the kinds are", []string{"dev", "--dir", dir, "--attack", "bribe:1"}},
+		{2, "asks for 8 cheats", []string{"dev", "--dir", dir, "--attack", "sign_flip:8"}},
+		{2, "must include this coordinator", []string{"coordinator", "--id", "a", "--data-dir", dir, "--peers", "b=" + ports.Addrs()[0]}},
+		{2, "IDX", []string{"dataset", "inspect", dir}},
+	} {
+		if status, _, stderr := execute(t, c.args...); status != c.status || !strings.Contains(stderr, c.says) {
+			t.Errorf("%v: status %d and %q, want %d and %q", c.args, status, stderr, c.status, c.says)
+		}
+	}
+}
+
+func TestAJobsJSONHasItsFixedFields(t *testing.T) {
+	_, result, _ := execute(t, "train", jobtest.File(t, tinyJob), "--out", t.TempDir())
+	for _, field := range strings.Fields(`id state reason round rounds model_hash train_loss test_loss test_accuracy
+		samples_per_second tasks audits rewinds convicted tolerated_workers bytes_up bytes_down`) {
+		if result[field] == nil {
+			t.Errorf("%s is missing or null", field)
+		}
+	}
+	if result["state"] != "succeeded" || result["round"] != 3.0 || result["spent"] != "0" {
+		t.Errorf("%v", result)
+	}
+}
+
+func TestSettingsLayer(t *testing.T) {
+	t.Chdir(t.TempDir())
+	args := []string{"train", jobtest.File(t, tinyJob)}
+	for _, layer := range []struct {
+		add func()
+		out string
+	}{
+		{func() {}, "runs/job"},
+		{func() { args = append(args, "--config", jobtest.File(t, "out: file\ndata_dir: of another command")) }, "file"},
+		{func() { t.Setenv("ASSAY_OUT", "variable") }, "variable"},
+		{func() { args = append(args, "--out", "flag") }, "flag"},
+	} {
+		layer.add()
+		execute(t, args...)
+		if _, err := os.Stat(filepath.Join(layer.out, modelFile)); err != nil {
+			t.Error(err)
+		}
+	}
+	if status, _, stderr := execute(t, args[0], args[1], "--config", jobtest.File(t, "\nthread: 2")); status != 2 || !strings.Contains(stderr, ":2: thread: unknown key; did you mean") {
+		t.Errorf("status %d: %s", status, stderr)
+	}
+}
+
+func TestTheDemosJobIsTheExample(t *testing.T) {
+	text, err := os.ReadFile("../../examples/digits.yaml")
+	jobtest.Check(t, err)
+	example := jobtest.Load(t, string(text))
+	if spec, _, err := jobspec.Resolve(demoJob(), example.Data); err != nil || !proto.Equal(spec, example.Spec) {
+		t.Errorf("got  %v (%v)\nwant %v", spec, err, example.Spec)
+	}
+}
