@@ -70,6 +70,13 @@ func TestSpellingsOfOneJob(t *testing.T) {
 	}
 }
 
+func TestJSONEscapes(t *testing.T) {
+	job := jobtest.Load(t, `{"name": "\ud83d\udd2c a\/b \"c\" \\u0041", "dataset": {"name": "mnist-small"}, "model": {"linear": {}}}`)
+	if got, want := job.Spec.GetName(), "\U0001f52c a/b \"c\" \\u0041"; got != want {
+		t.Errorf("%q, want %q", got, want)
+	}
+}
+
 func TestSourceIsRelativeToTheFile(t *testing.T) {
 	path := jobtest.File(t, "dataset: {source: data}\nmodel: {linear: {}}")
 	file, err := jobspec.ReadFile(path)
@@ -90,6 +97,8 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		least + "optimizer:\n  adam:\n    rl: 1":                      ":5: optimizer.adam.rl: unknown key",
 		least + "slots: 3\nslots: 4":                                  ":4: slots: is given twice",
 		least + "rounds: 3\nepochs: 4":                                ":4: epochs: cannot stand beside rounds",
+		"```yaml\n" + least + "```":                                   "Markdown fence",
+		"name:\u00a0a\n" + least:                                      "non-breaking spaces",
 		least + "rounds: 0":                                           ":3: rounds: is 0",
 		least + "rounds: -1":                                          `:3: rounds: is "-1"`,
 		least + "rounds: 1.000":                                       `:3: rounds: is "1.000"`,

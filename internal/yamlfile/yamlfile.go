@@ -5,11 +5,14 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"os"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -31,7 +34,7 @@ func Read(path string) (*yaml.Node, error) {
 		return nil, fmt.Errorf("%s is over %d bytes; is it the right file?", path, maxBytes)
 	}
 	root := &yaml.Node{Kind: yaml.MappingNode}
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for decoder := yaml.NewDecoder(bytes.NewReader(respellJSON(text))); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
@@ -50,11 +53,30 @@ func Read(path string) (*yaml.Node, error) {
 	}
 }
 
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// respellJSON rewrites the escapes that JSON has and YAML lacks, such as the surrogate
+// pairs that Python writes. It moves nothing to another line.
+func respellJSON(text []byte) []byte {
+	if !json.Valid(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+		return text
+	}
+	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s) // the whole is valid
+		return strconv.AppendQuote(nil, s)
+	})
+}
+
 // hint names the usual causes of the parser's most puzzling messages.
 func hint(text []byte, err error) string {
 	switch {
 	case strings.Contains(err.Error(), "UTF-8"):
 		return "; save the file as UTF-8"
+	case bytes.Contains(text, []byte("```")):
+		return "; remove the ``` lines of the Markdown fence"
+	case bytes.Contains(text, []byte("\u00a0")):
+		return "; the file has non-breaking spaces, as from a web page, so retype them"
 	case bytes.Contains(text, []byte("\n\t")):
 		return "; indent with spaces, not tabs"
 	}
