@@ -48,22 +48,35 @@ func (p *Port) Serve(ctx context.Context) {
 
 func (p *Port) sort(ctx context.Context, conn net.Conn) {
 	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	sorting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	keep := context.AfterFunc(sorting, func() { _ = conn.Close() })
 	var first [1]byte
 	if _, err := io.ReadFull(conn, first[:]); err != nil {
 		return
 	}
-	to, sorted := p.raft, conn
-	if first[0] != raftMark {
-		to, sorted = p.other, &unread{conn, first[:]}
+	to, sorted := p.other, net.Conn(&unread{conn, first[:]})
+	if first[0] == raftMark {
+		to, sorted = p.raft, bound{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
 	}
 	select {
 	case to.conns <- sorted:
 		keep()
-	case <-ctx.Done():
+	case <-sorting.Done():
+		_ = sorted.Close()
 	}
+}
+
+// A bound connection ends with its port. Raft leaves those that it has accepted open
+// when it shuts down.
+type bound struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c bound) Close() error {
+	c.unbind()
+	return c.Conn.Close()
 }
 
 // unread puts back what was read from a connection.
