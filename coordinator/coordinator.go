@@ -26,6 +26,7 @@ import (
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 )
 
@@ -91,6 +92,9 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
 	if err = errors.Join(err, c.check()); err != nil {
 		return usage.Wrap(err)
+	}
+	if err := training.SelfTest(engine); err != nil {
+		return err
 	}
 	listener, err := listen(c.Listen)
 	if err != nil {

@@ -84,6 +84,9 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err
 	if p.engine, err = kernel.Detect(threads); err != nil {
 		return usage.Wrap(err)
 	}
+	if err := training.SelfTest(p.engine); err != nil {
+		return err
+	}
 	p.hardware = fmt.Sprintf("%s %s x%d", runtime.GOARCH, p.engine.Path(), threads)
 	if p.cluster, err = client.New(c.Coordinators); err != nil {
 		return usage.Wrap(err)
