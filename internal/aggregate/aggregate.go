@@ -7,7 +7,6 @@
 package aggregate
 
 import (
-	"math"
 	"slices"
 
 	"github.com/assay/assay/internal/kernel"
@@ -20,7 +19,7 @@ type Rule interface {
 	// LeastSlots returns the number of slots under which the rule means nothing.
 	LeastSlots() int
 	// Combine returns the aggregate and, in ascending order, the slots that went
-	// into it. The aggregate is either scratch or one of the updates.
+	// into it. It may overwrite the updates, and the aggregate is scratch or one of them.
 	Combine(e *kernel.Engine, scratch []float32, updates [][]float32) (aggregate []float32, kept []int)
 	// Statistic combines a value that every slot reports beside its update.
 	Statistic(values []float32) float32
@@ -58,13 +57,15 @@ func allSlots(n int) []int {
 	return slots
 }
 
+// piece is a number of values that stays in the L1 cache while slots are added to it.
+const piece = 4096
+
 // average adds the kept updates in ascending order of slot, and divides by their
 // number.
 func average(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) []float32 {
 	if len(kept) == 1 {
 		return updates[kept[0]]
 	}
-	const piece = 4096 // stays in the L1 cache while the slots are added to it
 	for from := 0; from < len(dst); from += piece {
 		sum := dst[from:min(from+piece, len(dst))]
 		e.Add(sum, updates[kept[0]][from:], updates[kept[1]][from:])
@@ -84,12 +85,4 @@ func (robust) Statistic(values []float32) float32 {
 	sorted := slices.Sorted(slices.Values(values))
 	middle := float64(sorted[(len(sorted)-1)/2]) + float64(sorted[len(sorted)/2])
 	return float32(middle/2) + 0 // the sort may put either zero first; adding +0 makes both +0
-}
-
-// orInfinity ranks a NaN last.
-func orInfinity(x float64) float64 {
-	if math.IsNaN(x) {
-		return math.Inf(1)
-	}
-	return x
 }

@@ -16,7 +16,11 @@ func combine(t *testing.T, rule Rule, updates ...[]float32) ([]float32, []int) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return rule.Combine(e, make([]float32, len(updates[0])), updates)
+	var copies [][]float32
+	for _, u := range updates {
+		copies = append(copies, slices.Clone(u))
+	}
+	return rule.Combine(e, make([]float32, len(updates[0])), copies)
 }
 
 func scalars(values ...float32) [][]float32 { return slices.Collect(slices.Chunk(values, 1)) }
@@ -63,19 +67,24 @@ func bruteKept(updates [][]float32, f, keep int) (kept []int) {
 	return kept
 }
 
+// wholeUpdates are small whole numbers, which make distances exact and ties common.
+func wholeUpdates(rng *rand.Rand, n, length int) [][]float32 {
+	updates := make([][]float32, n)
+	for slot := range updates {
+		spread := 1 + rng.IntN(9)
+		for range length {
+			updates[slot] = append(updates[slot], float32(rng.IntN(2*spread+1)-spread))
+		}
+	}
+	return updates
+}
+
 func TestRulesMatchBruteForce(t *testing.T) {
 	for seed := range uint64(300) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		n := 3 + rng.IntN(8)
 		f, length := rng.IntN((n-3)/2+1), 1+rng.IntN(1<<rng.IntN(14))
-		updates := make([][]float32, n)
-		for slot := range updates {
-			// Small whole numbers make distances exact, and ties common.
-			spread := 1 + rng.IntN(9)
-			for range length {
-				updates[slot] = append(updates[slot], float32(rng.IntN(2*spread+1)-spread))
-			}
-		}
+		updates := wholeUpdates(rng, n, length)
 		for rule, keep := range map[Rule]int{Mean{}: n, Krum{Byzantine: f}: 1, Krum{Byzantine: f, Multi: true}: n - f} {
 			got, kept := combine(t, rule, updates...)
 			if want := bruteKept(updates, f, keep); !slices.Equal(kept, want) {
@@ -94,13 +103,17 @@ func TestRulesMatchBruteForce(t *testing.T) {
 	}
 }
 
-func TestKrumShrugsOffNonFiniteAndHugeUpdates(t *testing.T) {
-	for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 3e38} {
-		for position := range 5 {
-			for _, multi := range []bool{false, true} {
-				updates := scalars(slices.Insert([]float32{1, 1.1, 0.9, 1.05}, position, float32(bad))...)
-				if got, _ := combine(t, Krum{Byzantine: 1, Multi: multi}, updates...); !(got[0] >= 0.9 && got[0] <= 1.1) {
-					t.Errorf("%v in slot %d, multi %v: got %v", bad, position, multi, got[0])
+func TestRobustRulesShrugOffNonFiniteAndHugeUpdates(t *testing.T) {
+	good := []float32{1, 1.1, 0.9, 1.05, 1, 0.95}
+	for rule, n := range map[Rule]int{
+		Krum{Byzantine: 1}: 5, Krum{Byzantine: 1, Multi: true}: 5, Bulyan{Byzantine: 1}: 7, Median(5): 5, TrimmedMean{Byzantine: 1}: 5,
+		Mixed{Median(5), 1}: 5, Clipped{Median(5), 0}: 5,
+	} {
+		for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 3e38} {
+			for position := range n {
+				updates := scalars(slices.Insert(slices.Clone(good[:n-1]), position, float32(bad))...)
+				if got, _ := combine(t, rule, updates...); !(got[0] >= 0.9 && got[0] <= 1.1) {
+					t.Errorf("%#v with %v in slot %d: got %v", rule, bad, position, got[0])
 				}
 			}
 		}

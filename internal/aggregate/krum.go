@@ -2,6 +2,7 @@ package aggregate
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/assay/assay/internal/kernel"
@@ -27,24 +28,50 @@ func (k Krum) LeastSlots() int { return 2*k.Byzantine + 3 }
 // Combine implements Rule.
 func (k Krum) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
 	n := len(updates)
-	distances := e.Distances(updates)
-	scores := make([]float64, n)
-	for slot := range n {
-		others := slices.Delete(distances[slot*n:][:n], slot, slot+1)
-		for i, d := range others {
-			others[i] = orInfinity(d)
-		}
-		slices.Sort(others)
-		for _, d := range others[:n-k.Byzantine-2] {
-			scores[slot] += d
-		}
-	}
-	ranking := allSlots(n)
-	slices.SortStableFunc(ranking, func(a, b int) int { return cmp.Compare(scores[a], scores[b]) })
+	ranking := measure(e, updates).rank(allSlots(n), n-k.Byzantine-2)
 	kept := ranking[:1]
 	if k.Multi {
 		kept = ranking[:n-k.Byzantine]
 	}
 	slices.Sort(kept)
 	return average(e, scratch, updates, kept), kept
+}
+
+// distances holds the squared distance between every two slots' updates.
+type distances [][]float64
+
+func measure(e *kernel.Engine, updates [][]float32) distances {
+	matrix := e.Distances(updates)
+	for i, d := range matrix {
+		matrix[i] = orInfinity(d)
+	}
+	return slices.Collect(slices.Chunk(matrix, len(updates)))
+}
+
+// orInfinity ranks a NaN last.
+func orInfinity(x float64) float64 {
+	if math.IsNaN(x) {
+		return math.Inf(1)
+	}
+	return x
+}
+
+// ascending orders slots by their values, and equal ones as they were.
+func ascending(slots []int, values []float64) []int {
+	return slices.SortedStableFunc(slices.Values(slots), func(a, b int) int { return cmp.Compare(values[a], values[b]) })
+}
+
+// rank orders slots by their summed distances to so many of their nearest fellows.
+func (d distances) rank(slots []int, neighbours int) []int {
+	scores, near := make([]float64, len(d)), make([]float64, len(slots))
+	for _, slot := range slots {
+		for i, other := range slots {
+			near[i] = d[slot][other]
+		}
+		slices.Sort(near)
+		for _, distance := range near[:min(1+neighbours, len(near))] { // the first is its own, 0
+			scores[slot] += distance
+		}
+	}
+	return ascending(slots, scores)
 }

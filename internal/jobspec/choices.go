@@ -1,7 +1,7 @@
 package jobspec
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/assay/assay/internal/aggregate"
 	"github.com/assay/assay/internal/model"
@@ -97,27 +97,49 @@ func (r *resolver) schedule(s *assayv1.ScheduleSpec) training.Schedule {
 }
 
 func (r *resolver) aggregation(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
-	krum := func(path string, k *assayv1.AggregationSpec_Krum, multi bool) aggregate.Rule {
-		f := fill(&k.Byzantine, uint32(max(slots-3, 0)/2))
-		return r.withinBound(path, aggregate.Krum{Byzantine: int(min(f, math.MaxInt32)), Multi: multi}, slots)
+	rule := r.rule(s, slots)
+	if m := s.GetMixing(); m != nil {
+		f := byzantine(&m.Byzantine, cmp.Or(rule.Tolerates(), (slots-1)/3))
+		rule = r.withinBound("aggregation.mixing", aggregate.Mixed{Rule: rule, Byzantine: f}, f, slots)
 	}
-	switch kind := s.GetKind().(type) {
-	case *assayv1.AggregationSpec_Mean_:
-		return aggregate.Mean{}
-	case *assayv1.AggregationSpec_Krum_:
-		return krum("aggregation.krum", ensure(&kind.Krum), false)
-	case *assayv1.AggregationSpec_MultiKrum:
-		return krum("aggregation.multi_krum", ensure(&kind.MultiKrum), true)
+	if c := s.GetClipping(); c != nil {
+		rule = aggregate.Clipped{Rule: rule, Norm: r.number("aggregation.clipping.norm", fill(&c.Norm, 0), 0, largest)}
 	}
-	if s.Kind = new(assayv1.AggregationSpec_MultiKrum); slots < 5 {
-		s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
-	}
-	return r.aggregation(s, slots)
+	return rule
 }
 
-func (r *resolver) withinBound(path string, rule aggregate.Rule, slots int) aggregate.Rule {
+func (r *resolver) rule(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
+	var (
+		name string
+		rule aggregate.Rule
+	)
+	switch kind := s.GetKind().(type) {
+	case *assayv1.AggregationSpec_Mean_:
+		name, rule = "mean", aggregate.Mean{}
+	case *assayv1.AggregationSpec_Krum_:
+		name, rule = "krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.Krum).Byzantine, (slots-3)/2)}
+	case *assayv1.AggregationSpec_MultiKrum:
+		name, rule = "multi_krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.MultiKrum).Byzantine, (slots-3)/2), Multi: true}
+	case *assayv1.AggregationSpec_Bulyan_:
+		name, rule = "bulyan", aggregate.Bulyan{Byzantine: byzantine(&ensure(&kind.Bulyan).Byzantine, (slots-3)/4)}
+	case *assayv1.AggregationSpec_Median_:
+		name, rule = "median", aggregate.Median(slots)
+	case *assayv1.AggregationSpec_TrimmedMean_:
+		name, rule = "trimmed_mean", aggregate.TrimmedMean{Byzantine: byzantine(&ensure(&kind.TrimmedMean).Byzantine, (slots-1)/3)}
+	default:
+		if s.Kind = new(assayv1.AggregationSpec_MultiKrum); slots < 5 {
+			s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
+		}
+		return r.rule(s, slots)
+	}
+	return r.withinBound("aggregation."+name, rule, rule.Tolerates(), slots)
+}
+
+func byzantine(field **uint32, usual int) int { return int(fill(field, uint32(max(usual, 0)))) }
+
+func (r *resolver) withinBound(path string, rule aggregate.Rule, hostile, slots int) aggregate.Rule {
 	r.require(slots >= rule.LeastSlots(), path, "needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
-		rule.LeastSlots(), rule.Tolerates(), slots)
+		rule.LeastSlots(), hostile, slots)
 	return rule
 }
 

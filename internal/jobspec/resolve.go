@@ -109,6 +109,7 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
 		Optimizer: r.optimizer(ensure(&s.Optimizer)),
 		Schedule:  r.schedule(ensure(&s.Schedule)),
+		Noise:     float32(r.number("gradient_noise", fill(&s.GradientNoise, 0), 0, largest)),
 	}
 	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots)
 	r.number("audit_rate", fill(&s.AuditRate, 0.1), 0, 1)
@@ -210,6 +211,7 @@ func Departure(a, b *assayv1.JobSpec) string {
 		{"optimizer", proto.Equal(a.GetOptimizer(), b.GetOptimizer())},
 		{"schedule", proto.Equal(a.GetSchedule(), b.GetSchedule())},
 		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
+		{"gradient_noise", a.GetGradientNoise() == b.GetGradientNoise()},
 		{"arithmetic", a.GetArithmetic() == b.GetArithmetic()},
 		{"rounds", !stretches || a.GetRounds() == b.GetRounds()},
 	} {

@@ -9,7 +9,7 @@ const (
 	ln2Low  float32 = math.Ln2 - 0x1.62e4p-1
 )
 
-// exp returns e^x within 1 unit in the last place. Like log, it uses only
+// exp returns e^x within 1 unit in the last place. Like Log, it uses only
 // float32 operations that vector units and GPUs have.
 func exp(x float32) float32 {
 	switch {
@@ -35,8 +35,8 @@ func exp(x float32) float32 {
 
 func twoTo(n int32) float32 { return math.Float32frombits(uint32(n+127) << 23) }
 
-// log returns the natural logarithm of x within 1 unit in the last place.
-func log(x float32) float32 {
+// Log returns the natural logarithm of x within 1 unit in the last place.
+func Log(x float32) float32 {
 	switch {
 	case x == 0:
 		return float32(math.Inf(-1))

@@ -257,7 +257,7 @@ func TestExpAndLogAreAccurate(t *testing.T) {
 	}
 	for _, x := range inputs {
 		check("exp", x, exp(x), math.Exp(float64(x)))
-		check("log", x, log(x), math.Log(float64(x)))
+		check("log", x, Log(x), math.Log(float64(x)))
 	}
 }
 

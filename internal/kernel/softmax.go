@@ -9,7 +9,7 @@ func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 		for i, v := range row {
 			out[i] = exp(v - top)
 		}
-		logSum := log(e.Sum(out))
+		logSum := Log(e.Sum(out))
 		for i, v := range row {
 			out[i] = (v - top) - logSum
 		}

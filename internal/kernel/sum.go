@@ -1,5 +1,7 @@
 package kernel
 
+import "slices"
+
 // A sum along memory has one shape. It runs in blocks of sumBlock values. In a
 // block, value i goes to lane i mod sumLanes, and each lane adds its values in
 // order from +0; then the upper half of the lanes is added to the lower half,
@@ -91,6 +93,17 @@ func (e *Engine) Distances(vectors [][]float32) []float64 {
 	}
 	return matrix
 }
+
+// SquaredNorm returns the squared distance of a from zero.
+func (e *Engine) SquaredNorm(a []float32) (sum float64) {
+	lanes := new([sumLanes]float32)
+	for block := range slices.Chunk(a, sumBlock) {
+		sum += e.blockDistance(lanes, block, origin[:len(block)])
+	}
+	return sum
+}
+
+var origin [sumBlock]float32
 
 func (e *Engine) blockDistance(lanes *[sumLanes]float32, a, b []float32) float64 {
 	clear(lanes[:])

@@ -15,6 +15,7 @@ const (
 	InitialWeights Purpose = 1
 	SampleOrder    Purpose = 2
 	IngestOrder    Purpose = 3
+	GradientNoise  Purpose = 4
 )
 
 // A Stream is a sequence of random words.

@@ -55,3 +55,21 @@ func TestPermutationSendsAPositionAnywhere(t *testing.T) {
 		}
 	}
 }
+
+func TestNormalValuesFollowTheBellCurve(t *testing.T) {
+	values := make([]float32, 100_001)
+	Stream{Seed: 1}.AddNormal(values, 2)
+	var neighbours float64
+	for i := 1; i < len(values); i++ {
+		neighbours += float64(values[i-1]*values[i]) / 4
+	}
+	// Kolmogorov and Smirnov's statistic passes 1.95/√n once in a thousand.
+	slices.Sort(values)
+	n, worst := float64(len(values)), 0.0
+	for i, v := range values {
+		worst = max(worst, math.Abs(float64(i)/n-math.Erfc(-float64(v)/2/math.Sqrt2)/2))
+	}
+	if worst > 1.95/math.Sqrt(n) || math.Abs(neighbours) > 4*math.Sqrt(n) {
+		t.Errorf("off the curve by %g, with a correlation of %g", worst, neighbours/n)
+	}
+}

@@ -37,6 +37,21 @@ batch_size: 300
 optimizer: {adamw: {lr: 0.01, weight_decay: 0.1}}
 schedule: {cosine: {floor: 0.1}, warmup: 2}
 aggregation: {krum: {byzantine: 1}}`, "b852ee1910a87f1c56415ad27a7dcc34791ffd7ac4c7f5dc73081809f542f94a"},
+	{"bulyan", `
+model: {linear: {}}
+rounds: 4
+slots: 8
+aggregation: {bulyan: {}, clipping: {}}`, "1b314b8a0af89ac1bbe88f3f3b55f9d7c415b5c2152d2f2452e65c1f2c9c01c8"},
+	{"median", `
+model: {linear: {}}
+rounds: 4
+slots: 6
+aggregation: {median: {}}
+gradient_noise: 0.01`, "49dc2c3c1e0a7807a0aa443352ece5936773a0df8d517bb382d0a935701614e8"},
+	{"trimmed_mean", `
+model: {linear: {}}
+rounds: 4
+aggregation: {trimmed_mean: {}, mixing: {}, clipping: {norm: 1.3}}`, "bcedf8b625ecbe4e526a92b7906043976b485ca1466155c19e0803787a682ae8"},
 }
 
 func TestGoldenHashes(t *testing.T) {

@@ -29,6 +29,8 @@ type Config struct {
 	Optimizer                Optimizer
 	Schedule                 Schedule
 	Rule                     aggregate.Rule
+	// Noise is the standard deviation of what is added to each value of the aggregate.
+	Noise float32
 }
 
 // A Job is a Config with its graphs planned. It holds no tensor, never changes,

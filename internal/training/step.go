@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/random"
 )
 
 // State is all that training carries from one round to the next.
@@ -77,7 +78,7 @@ func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
 }
 
 // Step advances s by one round, given every slot's update, and returns the slots
-// that the rule kept.
+// that the rule kept. It may overwrite the updates.
 //
 // The new weights are written to next, and s takes it over. The old ones are left
 // untouched for whoever still reads them.
@@ -100,6 +101,9 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		return nil
 	}
 	gradient, kept := j.Rule.Combine(p.engine, p.scratch, gradients)
+	if j.Noise > 0 {
+		random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.GradientNoise}.AddNormal(gradient, j.Noise)
+	}
 	j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next, s.Weights, gradient, s.moments)
 	if !p.engine.Finite(next) {
 		s.fault = nonFiniteWeights

@@ -113,16 +113,50 @@ func step(t *testing.T, job *jobtest.Job, s *training.State, bySlot ...float32) 
 
 func TestTheRuleAskedForIsTheRuleThatRuns(t *testing.T) {
 	for rule, want := range map[string]float32{
-		"{}":                           1,
-		"{krum: {byzantine: 1}}":       1,
-		"{multi_krum: {byzantine: 1}}": 1,
-		"{mean: {}}":                   1006.0 / 7,
+		"{}":                             1,
+		"{krum: {byzantine: 1}}":         1,
+		"{multi_krum: {byzantine: 1}}":   1,
+		"{bulyan: {}}":                   1,
+		"{median: {}}":                   1,
+		"{trimmed_mean: {}}":             1,
+		"{trimmed_mean: {}, mixing: {}}": 1,
+		"{krum: {}, mixing: {}, clipping: {norm: 5}}": 1,
+		"{mean: {}}": 1006.0 / 7,
 	} {
 		job := line(t, 10, "optimizer: {sgd: {lr: 1}}\naggregation: "+rule)
 		s := job.Initial()
 		clear(s.Weights)
 		if step(t, job, s, 1, 1, 1, 1000, 1, 1, 1); s.Weights[0] != -want || s.Loss != want {
 			t.Errorf("%s: a step of %g and a loss of %g, want %g", rule, -s.Weights[0], s.Loss, want)
+		}
+	}
+}
+
+func TestClippingAndMixingRunAheadOfTheRule(t *testing.T) {
+	// An update here is two equal values, so its norm is √2 times one of them.
+	for rule, want := range map[string]float64{
+		"{mean: {}, clipping: {}}":                           1,
+		"{mean: {}, clipping: {norm: 11.313708}}":            (6 + 8) / 7.0,
+		"{mean: {}, mixing: {}}":                             (6 + 1004/5.0) / 7,
+		"{mean: {}, mixing: {}, clipping: {norm: 8.485281}}": (6 + (4+6)/5.0) / 7,
+	} {
+		job := line(t, 10, "optimizer: {sgd: {lr: 1}}\naggregation: "+rule)
+		s := job.Initial()
+		clear(s.Weights)
+		if step(t, job, s, 1, 1, 1, 1000, 1, 1, 1); math.Abs(float64(s.Weights[0])+want) > 1e-5*want {
+			t.Errorf("%s: a step of %g, want %g", rule, -s.Weights[0], want)
+		}
+	}
+}
+
+func TestGradientNoiseIsFreshEachRound(t *testing.T) {
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 1\noptimizer: {sgd: {lr: 1}}\ngradient_noise: 0.5")
+	s := job.Initial()
+	clear(s.Weights)
+	for round := 1.0; round <= 4; round++ {
+		step(t, job, s, 0)
+		if got, want := jobtest.Engine(t).SquaredNorm(s.Weights)/float64(len(s.Weights)), 0.25*round; math.Abs(got-want) > 0.06*want {
+			t.Errorf("a variance of %g after %g rounds, want %g", got, round, want)
 		}
 	}
 }

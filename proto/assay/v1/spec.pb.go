@@ -59,7 +59,10 @@ type JobSpec struct {
 	// What goes into escrow, in XMR, as decimal text. Default the quote.
 	Budget *string `protobuf:"bytes,15,opt,name=budget,proto3,oneof" json:"budget,omitempty"`
 	// The version of the arithmetic. Default 1.
-	Arithmetic    *uint32 `protobuf:"varint,16,opt,name=arithmetic,proto3,oneof" json:"arithmetic,omitempty"`
+	Arithmetic *uint32 `protobuf:"varint,16,opt,name=arithmetic,proto3,oneof" json:"arithmetic,omitempty"`
+	// The standard deviation of seeded Gaussian noise on each value of the aggregated
+	// gradient. It gives no privacy: the seed is known. Default 0.
+	GradientNoise *float64 `protobuf:"fixed64,17,opt,name=gradient_noise,json=gradientNoise,proto3,oneof" json:"gradient_noise,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +216,13 @@ func (x *JobSpec) GetBudget() string {
 func (x *JobSpec) GetArithmetic() uint32 {
 	if x != nil && x.Arithmetic != nil {
 		return *x.Arithmetic
+	}
+	return 0
+}
+
+func (x *JobSpec) GetGradientNoise() float64 {
+	if x != nil && x.GradientNoise != nil {
+		return *x.GradientNoise
 	}
 	return 0
 }
@@ -633,6 +643,8 @@ func (*ScheduleSpec_Cosine_) isScheduleSpec_Kind() {}
 
 func (*ScheduleSpec_Step_) isScheduleSpec_Kind() {}
 
+// An AggregationSpec is a rule, and what is done to the updates ahead of it: first
+// clipping, then mixing. In each, byzantine is how many slots may be hostile.
 type AggregationSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -640,7 +652,14 @@ type AggregationSpec struct {
 	//	*AggregationSpec_Mean_
 	//	*AggregationSpec_Krum_
 	//	*AggregationSpec_MultiKrum
-	Kind          isAggregationSpec_Kind `protobuf_oneof:"kind"`
+	//	*AggregationSpec_Bulyan_
+	//	*AggregationSpec_Median_
+	//	*AggregationSpec_TrimmedMean_
+	Kind isAggregationSpec_Kind `protobuf_oneof:"kind"`
+	// Default none.
+	Clipping *AggregationSpec_Clipping `protobuf:"bytes,7,opt,name=clipping,proto3" json:"clipping,omitempty"`
+	// Default none.
+	Mixing        *AggregationSpec_Mixing `protobuf:"bytes,8,opt,name=mixing,proto3" json:"mixing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -709,6 +728,47 @@ func (x *AggregationSpec) GetMultiKrum() *AggregationSpec_Krum {
 	return nil
 }
 
+func (x *AggregationSpec) GetBulyan() *AggregationSpec_Bulyan {
+	if x != nil {
+		if x, ok := x.Kind.(*AggregationSpec_Bulyan_); ok {
+			return x.Bulyan
+		}
+	}
+	return nil
+}
+
+func (x *AggregationSpec) GetMedian() *AggregationSpec_Median {
+	if x != nil {
+		if x, ok := x.Kind.(*AggregationSpec_Median_); ok {
+			return x.Median
+		}
+	}
+	return nil
+}
+
+func (x *AggregationSpec) GetTrimmedMean() *AggregationSpec_TrimmedMean {
+	if x != nil {
+		if x, ok := x.Kind.(*AggregationSpec_TrimmedMean_); ok {
+			return x.TrimmedMean
+		}
+	}
+	return nil
+}
+
+func (x *AggregationSpec) GetClipping() *AggregationSpec_Clipping {
+	if x != nil {
+		return x.Clipping
+	}
+	return nil
+}
+
+func (x *AggregationSpec) GetMixing() *AggregationSpec_Mixing {
+	if x != nil {
+		return x.Mixing
+	}
+	return nil
+}
+
 type isAggregationSpec_Kind interface {
 	isAggregationSpec_Kind()
 }
@@ -725,11 +785,29 @@ type AggregationSpec_MultiKrum struct {
 	MultiKrum *AggregationSpec_Krum `protobuf:"bytes,3,opt,name=multi_krum,json=multiKrum,proto3,oneof"`
 }
 
+type AggregationSpec_Bulyan_ struct {
+	Bulyan *AggregationSpec_Bulyan `protobuf:"bytes,4,opt,name=bulyan,proto3,oneof"`
+}
+
+type AggregationSpec_Median_ struct {
+	Median *AggregationSpec_Median `protobuf:"bytes,5,opt,name=median,proto3,oneof"`
+}
+
+type AggregationSpec_TrimmedMean_ struct {
+	TrimmedMean *AggregationSpec_TrimmedMean `protobuf:"bytes,6,opt,name=trimmed_mean,json=trimmedMean,proto3,oneof"`
+}
+
 func (*AggregationSpec_Mean_) isAggregationSpec_Kind() {}
 
 func (*AggregationSpec_Krum_) isAggregationSpec_Kind() {}
 
 func (*AggregationSpec_MultiKrum) isAggregationSpec_Kind() {}
+
+func (*AggregationSpec_Bulyan_) isAggregationSpec_Kind() {}
+
+func (*AggregationSpec_Median_) isAggregationSpec_Kind() {}
+
+func (*AggregationSpec_TrimmedMean_) isAggregationSpec_Kind() {}
 
 // One dense layer.
 type ModelSpec_Linear struct {
@@ -1162,8 +1240,7 @@ func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
 
 type AggregationSpec_Krum struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many slots may be hostile. It takes 2 * byzantine + 3 slots. Default the
-	// most that the job's slots allow.
+	// It takes 2 * byzantine + 3 slots. Default the most that the job's slots allow.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1206,11 +1283,231 @@ func (x *AggregationSpec_Krum) GetByzantine() uint32 {
 	return 0
 }
 
+type AggregationSpec_Bulyan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It takes 4 * byzantine + 3 slots. Default the most that the job's slots allow.
+	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AggregationSpec_Bulyan) Reset() {
+	*x = AggregationSpec_Bulyan{}
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AggregationSpec_Bulyan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AggregationSpec_Bulyan) ProtoMessage() {}
+
+func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AggregationSpec_Bulyan.ProtoReflect.Descriptor instead.
+func (*AggregationSpec_Bulyan) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 2}
+}
+
+func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
+	if x != nil && x.Byzantine != nil {
+		return *x.Byzantine
+	}
+	return 0
+}
+
+type AggregationSpec_Median struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AggregationSpec_Median) Reset() {
+	*x = AggregationSpec_Median{}
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AggregationSpec_Median) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AggregationSpec_Median) ProtoMessage() {}
+
+func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
+func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 3}
+}
+
+type AggregationSpec_TrimmedMean struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// So many values are dropped at each end. It takes 2 * byzantine + 1 slots.
+	// Default the most that is under a third of the job's slots.
+	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AggregationSpec_TrimmedMean) Reset() {
+	*x = AggregationSpec_TrimmedMean{}
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AggregationSpec_TrimmedMean) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
+
+func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AggregationSpec_TrimmedMean.ProtoReflect.Descriptor instead.
+func (*AggregationSpec_TrimmedMean) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 4}
+}
+
+func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
+	if x != nil && x.Byzantine != nil {
+		return *x.Byzantine
+	}
+	return 0
+}
+
+// Scales each update down to a Euclidean norm, if it is longer.
+type AggregationSpec_Clipping struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default 0, which stands for the median of the round's norms.
+	Norm          *float64 `protobuf:"fixed64,1,opt,name=norm,proto3,oneof" json:"norm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AggregationSpec_Clipping) Reset() {
+	*x = AggregationSpec_Clipping{}
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AggregationSpec_Clipping) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AggregationSpec_Clipping) ProtoMessage() {}
+
+func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AggregationSpec_Clipping.ProtoReflect.Descriptor instead.
+func (*AggregationSpec_Clipping) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 5}
+}
+
+func (x *AggregationSpec_Clipping) GetNorm() float64 {
+	if x != nil && x.Norm != nil {
+		return *x.Norm
+	}
+	return 0
+}
+
+// Replaces each update by the average of all but the byzantine farthest from it.
+type AggregationSpec_Mixing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It takes 2 * byzantine + 1 slots. Default what the rule withstands, and under
+	// the mean as for a trimmed one.
+	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AggregationSpec_Mixing) Reset() {
+	*x = AggregationSpec_Mixing{}
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AggregationSpec_Mixing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AggregationSpec_Mixing) ProtoMessage() {}
+
+func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AggregationSpec_Mixing.ProtoReflect.Descriptor instead.
+func (*AggregationSpec_Mixing) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 6}
+}
+
+func (x *AggregationSpec_Mixing) GetByzantine() uint32 {
+	if x != nil && x.Byzantine != nil {
+		return *x.Byzantine
+	}
+	return 0
+}
+
 var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\"\xe2\x05\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\"\xa1\x06\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -1234,7 +1531,9 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\tH\bR\x06budget\x88\x01\x01\x12#\n" +
 	"\n" +
 	"arithmetic\x18\x10 \x01(\rH\tR\n" +
-	"arithmetic\x88\x01\x01B\b\n" +
+	"arithmetic\x88\x01\x01\x12*\n" +
+	"\x0egradient_noise\x18\x11 \x01(\x01H\n" +
+	"R\rgradientNoise\x88\x01\x01B\b\n" +
 	"\x06lengthB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_seedB\b\n" +
@@ -1244,7 +1543,8 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\f_heal_windowB\x0e\n" +
 	"\f_min_workersB\t\n" +
 	"\a_budgetB\r\n" +
-	"\v_arithmetic\"i\n" +
+	"\v_arithmeticB\x11\n" +
+	"\x0f_gradient_noise\"i\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -1297,14 +1597,35 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06factor\x18\x02 \x01(\x01H\x00R\x06factor\x88\x01\x01B\t\n" +
 	"\a_factorB\x06\n" +
 	"\x04kindB\t\n" +
-	"\a_warmup\"\x87\x02\n" +
+	"\a_warmup\"\xb3\x06\n" +
 	"\x0fAggregationSpec\x124\n" +
 	"\x04mean\x18\x01 \x01(\v2\x1e.assay.v1.AggregationSpec.MeanH\x00R\x04mean\x124\n" +
 	"\x04krum\x18\x02 \x01(\v2\x1e.assay.v1.AggregationSpec.KrumH\x00R\x04krum\x12?\n" +
 	"\n" +
-	"multi_krum\x18\x03 \x01(\v2\x1e.assay.v1.AggregationSpec.KrumH\x00R\tmultiKrum\x1a\x06\n" +
+	"multi_krum\x18\x03 \x01(\v2\x1e.assay.v1.AggregationSpec.KrumH\x00R\tmultiKrum\x12:\n" +
+	"\x06bulyan\x18\x04 \x01(\v2 .assay.v1.AggregationSpec.BulyanH\x00R\x06bulyan\x12:\n" +
+	"\x06median\x18\x05 \x01(\v2 .assay.v1.AggregationSpec.MedianH\x00R\x06median\x12J\n" +
+	"\ftrimmed_mean\x18\x06 \x01(\v2%.assay.v1.AggregationSpec.TrimmedMeanH\x00R\vtrimmedMean\x12>\n" +
+	"\bclipping\x18\a \x01(\v2\".assay.v1.AggregationSpec.ClippingR\bclipping\x128\n" +
+	"\x06mixing\x18\b \x01(\v2 .assay.v1.AggregationSpec.MixingR\x06mixing\x1a\x06\n" +
 	"\x04Mean\x1a7\n" +
 	"\x04Krum\x12!\n" +
+	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
+	"\n" +
+	"_byzantine\x1a9\n" +
+	"\x06Bulyan\x12!\n" +
+	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
+	"\n" +
+	"_byzantine\x1a\b\n" +
+	"\x06Median\x1a>\n" +
+	"\vTrimmedMean\x12!\n" +
+	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
+	"\n" +
+	"_byzantine\x1a,\n" +
+	"\bClipping\x12\x17\n" +
+	"\x04norm\x18\x01 \x01(\x01H\x00R\x04norm\x88\x01\x01B\a\n" +
+	"\x05_norm\x1a9\n" +
+	"\x06Mixing\x12!\n" +
 	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
 	"\n" +
 	"_byzantineB\x06\n" +
@@ -1322,24 +1643,29 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_assay_v1_spec_proto_goTypes = []any{
-	(*JobSpec)(nil),               // 0: assay.v1.JobSpec
-	(*DatasetSpec)(nil),           // 1: assay.v1.DatasetSpec
-	(*ModelSpec)(nil),             // 2: assay.v1.ModelSpec
-	(*OptimizerSpec)(nil),         // 3: assay.v1.OptimizerSpec
-	(*ScheduleSpec)(nil),          // 4: assay.v1.ScheduleSpec
-	(*AggregationSpec)(nil),       // 5: assay.v1.AggregationSpec
-	(*ModelSpec_Linear)(nil),      // 6: assay.v1.ModelSpec.Linear
-	(*ModelSpec_Mlp)(nil),         // 7: assay.v1.ModelSpec.Mlp
-	(*OptimizerSpec_Sgd)(nil),     // 8: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),    // 9: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil), // 10: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),   // 11: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),   // 12: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),     // 13: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),  // 14: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),  // 15: assay.v1.AggregationSpec.Krum
+	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
+	(*DatasetSpec)(nil),                 // 1: assay.v1.DatasetSpec
+	(*ModelSpec)(nil),                   // 2: assay.v1.ModelSpec
+	(*OptimizerSpec)(nil),               // 3: assay.v1.OptimizerSpec
+	(*ScheduleSpec)(nil),                // 4: assay.v1.ScheduleSpec
+	(*AggregationSpec)(nil),             // 5: assay.v1.AggregationSpec
+	(*ModelSpec_Linear)(nil),            // 6: assay.v1.ModelSpec.Linear
+	(*ModelSpec_Mlp)(nil),               // 7: assay.v1.ModelSpec.Mlp
+	(*OptimizerSpec_Sgd)(nil),           // 8: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 9: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 10: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 11: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 12: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 13: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 14: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 15: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 16: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 17: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 18: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 19: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 20: assay.v1.AggregationSpec.Mixing
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
 	1,  // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
@@ -1359,11 +1685,16 @@ var file_assay_v1_spec_proto_depIdxs = []int32{
 	14, // 14: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
 	15, // 15: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
 	15, // 16: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 17: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	17, // 18: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	18, // 19: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	19, // 20: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	20, // 21: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -1398,19 +1729,26 @@ func file_assay_v1_spec_proto_init() {
 		(*AggregationSpec_Mean_)(nil),
 		(*AggregationSpec_Krum_)(nil),
 		(*AggregationSpec_MultiKrum)(nil),
+		(*AggregationSpec_Bulyan_)(nil),
+		(*AggregationSpec_Median_)(nil),
+		(*AggregationSpec_TrimmedMean_)(nil),
 	}
 	file_assay_v1_spec_proto_msgTypes[8].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[12].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
