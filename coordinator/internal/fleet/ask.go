@@ -18,7 +18,8 @@ const (
 // Ask has a random peer of this role compute an order, and return only the hash. The
 // peer learns nothing of who else computed it, or what they claimed.
 //
-// A peer that is late is passed over, now and until it answers. Ask reports false
+// A peer that has no room in time is passed over, and so is one that is late, until it
+// answers. Ask reports false
 // when no peer is left, or ctx has ended.
 func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, excluded []string) (audit.Claim, bool) {
 	excluded = slices.Clone(excluded)
@@ -35,7 +36,7 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, exclud
 			break
 		}
 		s := candidates[rand.N(len(candidates))]
-		stalled, patience := s.stalled.Next(), max(f.board.Patience(order.Job.ID), leastAskPatience)
+		patience := max(f.board.Patience(order.Job.ID), leastAskPatience)
 		f.mu.Unlock()
 
 		select {
@@ -43,7 +44,7 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, exclud
 			if claim, ok := s.ask(order, patience); ok {
 				return claim, true
 			}
-		case <-stalled:
+		case <-time.After(patience):
 		case <-s.ctx.Done():
 		}
 		excluded = append(excluded, s.id)
@@ -60,7 +61,6 @@ func (s *session) ask(order *Order, patience time.Duration) (audit.Claim, bool) 
 		return claim, ok
 	case <-time.After(patience):
 		s.fleet.change(func() { s.lagging = s.lagging || slices.Contains(s.tickets, t) })
-		s.stalled.Notify()
 	case <-s.ctx.Done():
 	}
 	return audit.Claim{}, false

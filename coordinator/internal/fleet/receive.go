@@ -33,7 +33,7 @@ func (s *session) receiveAnswer() error {
 	f.mu.Lock()
 	if len(s.tickets) > 0 && s.tickets[0].number == number {
 		t = s.tickets[0]
-		s.tickets, s.lagging = slices.Delete(s.tickets, 0, 1), false
+		s.tickets, s.lagging = slices.Delete(s.tickets, 0, 1), s.lagging && t.reply == nil
 	}
 	f.mu.Unlock()
 	if t == nil {

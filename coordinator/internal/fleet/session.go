@@ -41,9 +41,8 @@ type session struct {
 	role     assayv1.Role
 	hardware string
 
-	queued  pause.Signal
-	asking  chan struct{} // a token for each unanswered Ask
-	stalled pause.Signal
+	queued pause.Signal
+	asking chan struct{} // a token for each unanswered Ask
 
 	// Guarded by the fleet's lock.
 	tickets []*ticket // unanswered, in the order of sending

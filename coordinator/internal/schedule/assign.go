@@ -6,14 +6,6 @@ import (
 	"time"
 )
 
-// A task is late after patienceFactor times its job's typical time. Being late
-// costs a worker nothing but the chance that a backup answers first.
-const (
-	patienceFactor = 4
-	leastPatience  = 250 * time.Millisecond
-	firstPatience  = 3 * time.Second // before any result, with shards still to fetch
-)
-
 // An Assignment gives a task to a worker, which must answer its tasks in order.
 type Assignment[T comparable] struct {
 	Worker string
@@ -22,13 +14,11 @@ type Assignment[T comparable] struct {
 }
 
 // Patience returns how long a task of the job may take before it is late.
-func (b *Board[T]) Patience(jobID string) time.Duration { return b.job(jobID).patience() }
-
-func (j *job[T]) patience() time.Duration {
-	if j == nil || j.typical == 0 {
-		return firstPatience
+func (b *Board[T]) Patience(jobID string) time.Duration {
+	if j := b.job(jobID); j != nil {
+		return j.pace.patience()
 	}
-	return max(patienceFactor*j.typical, leastPatience)
+	return firstPatience
 }
 
 func (w *worker[T]) lagging(now time.Time) bool {
@@ -62,7 +52,7 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 		if w := b.taker(t, now); w != nil {
 			assignments = append(assignments, Assignment[T]{w.id, t.value, t.issues})
 			// Each backup waits twice as long, or a long first task would go to everyone.
-			w.held = append(w.held, holding[T]{t, now, now.Add(j.patience() << min(len(t.holders), 10))})
+			w.held = append(w.held, holding[T]{t, now, now.Add(j.pace.patience() << min(len(t.holders), 10))})
 			t.holders = append(t.holders, w)
 			t.issues++
 			j.served += float64(t.cost)
@@ -95,15 +85,15 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 		}
 		return nil
 	}
-	// A backup goes to an idle worker: the one that has the slot's shards from last
-	// time, or else the one with the fewest slots.
-	idle := func(w *worker[T]) bool { return w != nil && len(w.held) == 0 && w.fit(j, now) }
-	if idle(j.last[t.slot]) {
+	// A backup goes to the worker that has the slot's shards from last time, or else to
+	// the least busy one. Waiting for an idle one could be for ever, while other jobs run.
+	free := func(w *worker[T]) bool { return w != nil && len(w.held) < Depth && w.fit(j, now) }
+	if free(j.last[t.slot]) {
 		return j.last[t.slot]
 	}
 	var best *worker[T]
 	for _, w := range b.workers {
-		if idle(w) && (best == nil || w.homes < best.homes) {
+		if free(w) && (best == nil || cmp.Or(len(w.held)-len(best.held), w.homes-best.homes) < 0) {
 			best = w
 		}
 	}

@@ -10,7 +10,6 @@
 package schedule
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -40,10 +39,10 @@ type holding[T comparable] struct {
 type job[T comparable] struct {
 	id         string
 	minWorkers int
-	home, last []*worker[T]  // by slot: whose it is, and who last delivered it
-	open       []*task[T]    // without a result, in the order of posting
-	served     float64       // the cost handed out, for fairness
-	typical    time.Duration // a task's recent time from sending to result
+	home, last []*worker[T] // by slot: whose it is, and who last delivered it
+	open       []*task[T]   // without a result, in the order of posting
+	served     float64      // the cost handed out, for fairness
+	pace       pace[*worker[T]]
 }
 
 type task[T comparable] struct {
@@ -93,6 +92,7 @@ func (b *Board[T]) Leave(id string) {
 		h.task.holders = without(h.task.holders, w)
 	}
 	for _, j := range b.jobs {
+		delete(j.pace.recent, w)
 		for slot := range j.home {
 			if j.home[slot] == w {
 				j.home[slot] = nil
@@ -165,8 +165,8 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 	w.held, t.holders = slices.Delete(w.held, 0, 1), without(t.holders, w)
 	switch answer {
 	case Delivered:
-		took := now.Sub(h.sent)
-		j.last[t.slot], j.typical = w, (7*cmp.Or(j.typical, took)+took)/8
+		j.last[t.slot] = w
+		j.pace.add(w, now.Sub(h.sent))
 		b.Withdraw(t.value)
 	case Failed:
 		w.barred[j] = now.Add(barTime)

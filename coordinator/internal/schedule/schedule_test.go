@@ -63,6 +63,26 @@ func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
 	wantSent(t, b, 0, "c:1'")
 }
 
+func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
+	b := newBoard(1, "hung", "busy")
+	wantSent(t, b, 0, "hung:0")
+	b.Open("other", 1, 1)
+	b.Post("other", 0, 1, "x")
+	wantSent(t, b, firstPatience, "busy:x")
+	wantSent(t, b, firstPatience+1, "busy:0'")
+}
+
+func TestADawdlerCannotRaiseItsOwnDeadline(t *testing.T) {
+	var p pace[string]
+	for range 100 {
+		p.add("honest", 10*time.Millisecond)
+		p.add("dawdler", p.patience()*9/10)
+	}
+	if p.patience() != leastPatience {
+		t.Errorf("the patience grew to %v", p.patience())
+	}
+}
+
 func TestAWorkerHoldsOnlyAFewTasks(t *testing.T) {
 	b := newBoard(5, "a")
 	wantSent(t, b, 0, "a:0 a:1")
