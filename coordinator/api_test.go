@@ -123,6 +123,15 @@ func isServing(t *testing.T, service healthpb.HealthClient) func() bool {
 	}
 }
 
+func TestAClientKeepsToTheClusterThatItWasGiven(t *testing.T) {
+	other := newCluster(t, 1)
+	// From here, the address that this coordinator knows itself by is the other's.
+	c := newCluster(t, 1, func(c *Config) { c.Peers = map[string]string{c.ID: other.addrs[0]} })
+	if c.status().GetClusterId() == other.status().GetClusterId() {
+		t.Error("the client went over to another cluster")
+	}
+}
+
 func TestMetricsCountCalls(t *testing.T) {
 	addr := reserve(t, 1)[0]
 	newCluster(t, 1, func(c *Config) { c.MetricsListen = addr })

@@ -27,8 +27,13 @@ type clusterService struct {
 }
 
 func (s clusterService) FindLeader(context.Context, *assayv1.FindLeaderRequest) (*assayv1.FindLeaderResponse, error) {
-	leader, _ := s.node.Leader()
-	reply := &assayv1.FindLeaderResponse{Leader: leader.Addr}
+	reply := new(assayv1.FindLeaderResponse)
+	if err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId = tx.ClusterID() }); err != nil {
+		return nil, err
+	}
+	if leader, _ := s.node.Leader(); reply.GetClusterId() != "" {
+		reply.Leader = leader.Addr
+	}
 	for _, m := range s.node.Members {
 		reply.Coordinators = append(reply.Coordinators, m.Addr)
 	}

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,10 @@ const (
 // A Cluster is the coordinators that a client was given or has since learned of. It
 // is safe for concurrent use.
 type Cluster struct {
+	given []string
+
 	mu      sync.Mutex
+	id      string // as the given coordinators tell it
 	conns   map[string]*grpc.ClientConn
 	route   *grpc.ClientConn // where calls last went through
 	reached bool
@@ -43,7 +47,9 @@ func New(addrs []string) (*Cluster, error) {
 	}
 	c := &Cluster{conns: map[string]*grpc.ClientConn{}}
 	for _, addr := range addrs {
-		if _, err := c.conn(strings.TrimSpace(addr)); err != nil {
+		addr = strings.TrimSpace(addr)
+		c.given = append(c.given, addr)
+		if _, err := c.conn(addr); err != nil {
 			c.Close()
 			return nil, err
 		}
@@ -120,12 +126,9 @@ func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
 		case r = <-replies:
 		case <-ctx.Done():
 		}
-		if r.FindLeaderResponse == nil {
+		if r.FindLeaderResponse == nil || !c.recognize(r.addr, r.GetClusterId()) {
 			continue
 		}
-		c.mu.Lock()
-		c.reached = true
-		c.mu.Unlock()
 		ask(r.GetCoordinators())
 		if r.GetLeader() == r.addr {
 			return Route{r.conn, r.addr}, nil
@@ -138,6 +141,18 @@ func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
 		return detour, nil
 	}
 	return Route{}, status.Error(codes.Unavailable, err.Error())
+}
+
+// recognize reports whether an answer is from this cluster. An address that was only
+// learned may lead to another one, as it does from the far end of a tunnel.
+func (c *Cluster) recognize(addr, id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.Contains(c.given, addr) {
+		c.id, c.reached = cmp.Or(id, c.id), true
+		return true
+	}
+	return id == c.id && id != ""
 }
 
 // Do runs call, and runs it again for as long as a failover may explain its error.

@@ -132,7 +132,8 @@ func (n *Node) startRaft(c Config) error {
 	n.closers = append(n.closers, func() error { return n.raft.Shutdown().Error() })
 	// The filter is the observer: it runs on every event, and lets none through.
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
-		if _, ok := o.Data.(raft.LeaderObservation); ok {
+		switch o.Data.(type) {
+		case raft.LeaderObservation, raft.RaftState: // a leader that steps down sends the first before its state changes
 			n.LeaderChanged.Notify()
 		}
 		return false

@@ -62,7 +62,9 @@ type FindLeaderResponse struct {
 	// An address, or empty during an election.
 	Leader string `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
 	// The addresses of all coordinators.
-	Coordinators  []string `protobuf:"bytes,2,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
+	Coordinators []string `protobuf:"bytes,2,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
+	// Tells the cluster from another that has one of those addresses where the caller is.
+	ClusterId     string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -109,6 +111,13 @@ func (x *FindLeaderResponse) GetCoordinators() []string {
 		return x.Coordinators
 	}
 	return nil
+}
+
+func (x *FindLeaderResponse) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
 }
 
 type GetClusterRequest struct {
@@ -413,10 +422,12 @@ var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x13assay/v1/work.proto\"\x13\n" +
-	"\x11FindLeaderRequest\"P\n" +
+	"\x11FindLeaderRequest\"o\n" +
 	"\x12FindLeaderResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
-	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\"\x13\n" +
+	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x13\n" +
 	"\x11GetClusterRequest\"\xac\x01\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
