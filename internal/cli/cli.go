@@ -94,6 +94,13 @@ New here? Run: assay demo
 Any flag can also be set in a --config file, or as a variable such as ASSAY_DATA_DIR.
 A flag beats a variable, and a variable beats the file.`
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "Explain a command", RunE: func(_ *cobra.Command, args []string) error {
+		cmd, rest, err := root.Find(args)
+		if err != nil {
+			return err
+		}
+		return helpOrUnknown(cmd, rest)
+	}})
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as one JSON object")
 	root.PersistentFlags().String("config", "", "a YAML `file` of settings, named as the flags are")
@@ -103,17 +110,18 @@ A flag beats a variable, and a variable beats the file.`
 
 // group returns a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return cmd.Help()
-		} else if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-			return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
-		}
-		return fmt.Errorf("unknown command %q", args[0])
-	}
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2, RunE: helpOrUnknown}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func helpOrUnknown(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return cmd.Help()
+	} else if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+	}
+	return fmt.Errorf("unknown command %q", args[0])
 }
 
 // command returns a command that takes the arguments which use names after its first

@@ -39,6 +39,8 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		args   []string
 	}{
 		{2, `did you mean "train"`, []string{"trian"}},
+		{2, `did you mean "train"`, []string{"help", "trian"}},
+		{2, "--dir is empty", []string{"dev", "--dir", ""}},
 		{2, "needs JOB.yaml", []string{"train"}},
 		{2, "unknown flag", []string{"train", "--fast"}},
 		{2, "none.yaml", []string{"train", filepath.Join(dir, "none.yaml")}},
@@ -70,6 +72,19 @@ func TestAJobsJSONHasItsFixedFields(t *testing.T) {
 	}
 	if result["state"] != "succeeded" || result["round"] != 3.0 || result["spent"] != "0" {
 		t.Errorf("%v", result)
+	}
+}
+
+func TestAnEarlierRunIsPutAside(t *testing.T) {
+	dir := t.TempDir()
+	execute(t, "train", jobtest.File(t, tinyJob), "--out", dir)
+	execute(t, "train", jobtest.File(t, tinyJob+"optimizer: {sgd: {lr: 1e9}}"), "--out", dir)
+	if _, err := os.Stat(filepath.Join(dir, modelFile)); err == nil {
+		t.Error("a failed run has a model")
+	}
+	status, result, _ := execute(t, "train", jobtest.File(t, tinyJob), "--out", filepath.Join(dir, previousDir), "--resume")
+	if status != 0 || result["samples_per_second"] != 0.0 {
+		t.Errorf("the earlier run had to be done again: %v", result)
 	}
 }
 

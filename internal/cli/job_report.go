@@ -85,6 +85,9 @@ func stateName(j *assayv1.Job) string {
 }
 
 func stateText(j *assayv1.Job) string {
+	if strings.HasPrefix(j.GetReason(), stateName(j)) {
+		return j.GetReason()
+	}
 	return strings.TrimSuffix(stateName(j)+": "+j.GetReason(), ": ")
 }
 

@@ -27,6 +27,7 @@ const (
 	modelFile   = "model.safetensors"
 	specFile    = "job.resolved.json"
 	metricsFile = "metrics.csv"
+	previousDir = "previous"
 	// The checkpoint file is the hash of the rest, the resolved spec after its length
 	// as a varint, and a training checkpoint.
 	checkpointFile = "checkpoint"
@@ -81,8 +82,12 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 			return nil, nil, fmt.Errorf("%s: %w; to start over, leave out --resume", d.path(checkpointFile), err)
 		}
 	}
+	outdated := []string{modelFile}
 	if state == nil {
-		state = job.Initial()
+		state, outdated = job.Initial(), []string{modelFile, specFile, metricsFile, checkpointFile}
+	}
+	if err := d.putAside(outdated); err != nil {
+		return nil, nil, err
 	}
 	if j.spec, err = proto.Marshal(spec); err != nil {
 		return nil, nil, err
@@ -99,6 +104,18 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 	j.file, err = os.OpenFile(d.path(metricsFile), os.O_APPEND|os.O_WRONLY, 0)
 	j.metrics = bufio.NewWriter(j.file)
 	return j, state, err
+}
+
+// putAside moves an earlier run's files out of the way. They must not pass for this
+// run's, and must not be lost to a forgotten --resume.
+func (d outDir) putAside(names []string) error {
+	names = slices.DeleteFunc(names, func(name string) bool { _, err := os.Lstat(d.path(name)); return err != nil })
+	for _, name := range names {
+		if err := errors.Join(os.MkdirAll(d.path(previousDir), 0o755), os.Rename(d.path(name), d.path(filepath.Join(previousDir, name)))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d outDir) readCheckpoint(spec *assayv1.JobSpec, job *training.Job) (*training.State, error) {

@@ -38,6 +38,11 @@ func layerSettings(cmd *cobra.Command) (err error) {
 		file, err = readSettings(path, flagNames(cmd.Root()))
 		fill(func(name string) (setting, bool) { s, found := file[name]; return s, found })
 	}
+	flags.VisitAll(func(f *pflag.Flag) { // as from an unset variable of the shell
+		if _, required := f.Annotations[cobra.BashCompOneRequiredFlag]; required && f.Changed && f.Value.String() == "" && err == nil {
+			err = fmt.Errorf("--%s is empty", f.Name)
+		}
+	})
 	return err
 }
 
