@@ -10,10 +10,10 @@ CONCURRENT := ./coordinator/... ./internal/blob ./internal/kernel
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
 
 .DEFAULT_GOAL := help
-.PHONY: help build test test-race test-long bench generate verify verify-go verify-generated verify-scripts
+.PHONY: help build test test-race test-long bench attack-table generate verify verify-go verify-generated verify-scripts
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/assay
 	CGO_ENABLED=0 go build -trimpath -o bin/assay ./cmd/assay
@@ -29,6 +29,9 @@ test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, grpcurl 
 
 bench: ## Time training beside PyTorch (needs Fashion-MNIST and PyTorch)
 	go test ./integration -run '^$$' -bench . -benchtime 1x
+
+attack-table: ## Print accuracy by rule and attack, with no audits (takes some minutes)
+	go run ./worker/attack/table
 
 generate: .tools/buf .tools/protoc-gen-go .tools/protoc-gen-go-grpc ## Regenerate the gRPC code and the SIMD kernels
 	.tools/buf generate

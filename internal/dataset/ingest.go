@@ -69,7 +69,7 @@ func ingestFolder(ctx context.Context, folder fs.FS, put Put) (*Manifest, error)
 	if err := m.checkLayout(); err != nil {
 		return nil, err
 	}
-	shuffled, discard, err := shuffle(ctx, train, m.rowBytes())
+	shuffled, discard, err := shuffle(ctx, train, m.RowBytes())
 	defer discard()
 	if err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func shuffle(ctx context.Context, s rowStream, rowBytes int) (next func([]byte) 
 
 // cut stores a stream as shards.
 func (m *Manifest) cut(ctx context.Context, s rowStream, put Put) (Part, error) {
-	part, rowBytes, shardRows := Part{Rows: s.rows}, m.rowBytes(), m.shardRows()
+	part, rowBytes, shardRows := Part{Rows: s.rows}, m.RowBytes(), m.shardRows()
 	buffer := make([]byte, shardRows*rowBytes)
 	for first := 0; first < s.rows; first += shardRows {
 		shard := buffer[:min(shardRows, s.rows-first)*rowBytes]

@@ -93,8 +93,9 @@ func (m *Manifest) inputBytes() int {
 	return 4 * m.Inputs()
 }
 
-func (m *Manifest) rowBytes() int  { return m.inputBytes() + 4*m.Targets }
-func (m *Manifest) shardRows() int { return max(1, shardBytes/m.rowBytes()) }
+// RowBytes returns the size of a row in a shard.
+func (m *Manifest) RowBytes() int  { return m.inputBytes() + 4*m.Targets }
+func (m *Manifest) shardRows() int { return max(1, shardBytes/m.RowBytes()) }
 
 // Encode returns the manifest as a blob.
 func (m *Manifest) Encode() []byte {

@@ -28,7 +28,7 @@ type Reader struct {
 
 // NewReader returns a reader that fetches each shard when it is first needed.
 func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
-	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.shardRows()*m.rowBytes()), nil)
+	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.shardRows()*m.RowBytes()), nil)
 	if err != nil {
 		panic(err) // the limits on a row leave room for several shards
 	}
@@ -38,7 +38,7 @@ func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
 // Read decodes the listed rows into the start of inputs and targets.
 func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
 	m := r.manifest
-	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.inputBytes(), m.rowBytes(), m.shardRows()
+	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.inputBytes(), m.RowBytes(), m.shardRows()
 	for i, row := range rows {
 		hash := m.Part(split).Shards[row/shardRows]
 		shard, ok := r.cache.Get(hash)
@@ -66,7 +66,7 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 // Check reads every shard, and reports the first that does not hold what the
 // manifest says. An error from fetch is returned as it is.
 func (m *Manifest) Check(fetch Fetch) error {
-	rowBytes, shardRows := m.rowBytes(), m.shardRows()
+	rowBytes, shardRows := m.RowBytes(), m.shardRows()
 	for split := range Test + 1 {
 		part := m.Part(split)
 		for i, hash := range part.Shards {

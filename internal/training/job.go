@@ -161,6 +161,9 @@ func (j *Job) Operations(t Task) uint64 {
 // the bits of a NaN differ between machines.
 type Update []float32
 
+// Gradient returns a slot's update without its loss.
+func (u Update) Gradient() []float32 { return u[:max(len(u)-1, 0)] }
+
 // UpdateSize returns the length of the task's update, unless that is empty.
 func (j *Job) UpdateSize(t Task) int {
 	if t.Split == dataset.Train {

@@ -9,6 +9,12 @@ import (
 // must reach.
 type Solo struct {
 	State *State
+	// Inspect, unless nil, sees the updates of a round or of the evaluation before they
+	// are used, and may replace them.
+	Inspect func([]Task, []Update) error
+
+	// Kept is the slots that the rule kept in the last round.
+	Kept []int
 
 	job      *Job
 	executor *Executor
@@ -19,7 +25,7 @@ type Solo struct {
 
 // NewSolo returns a Solo that goes on from s. Close it after use.
 func (j *Job) NewSolo(s *State, e *kernel.Engine, fetch dataset.Fetch) *Solo {
-	return &Solo{s, j, j.NewExecutor(e, fetch), j.NewStepper(e), make([]Update, j.Slots), make([]float32, len(s.Weights))}
+	return &Solo{s, nil, nil, j, j.NewExecutor(e, fetch), j.NewStepper(e), make([]Update, j.Slots), make([]float32, len(s.Weights))}
 }
 
 // Close gives back the Solo's device memory.
@@ -35,7 +41,7 @@ func (s *Solo) Round() error {
 	}
 	next := s.spare
 	s.spare = s.State.Weights
-	s.stepper.Step(s.State, s.updates, next)
+	s.Kept = s.stepper.Step(s.State, s.updates, next)
 	return s.State.Err()
 }
 
@@ -55,6 +61,9 @@ func (s *Solo) Evaluate() (Metrics, error) {
 func (s *Solo) run(tasks []Task, updates []Update) (err error) {
 	for i := 0; i < len(tasks) && err == nil; i++ {
 		updates[i], err = s.executor.Run(s.State.Weights, tasks[i], updates[i])
+	}
+	if err == nil && s.Inspect != nil {
+		err = s.Inspect(tasks, updates)
 	}
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
@@ -61,7 +60,7 @@ func File(t testing.TB, text string) string {
 type Job struct {
 	*training.Job
 	Spec  *assayv1.JobSpec
-	blobs map[blob.Hash][]byte
+	Fetch dataset.Fetch
 }
 
 // Load reads a job, and its data.
@@ -69,29 +68,11 @@ func Load(t testing.TB, text string) *Job {
 	t.Helper()
 	file, err := jobspec.ReadFile(File(t, text))
 	Check(t, err)
-	j := &Job{blobs: map[blob.Hash][]byte{}}
-	put := func(data []byte) (blob.Hash, error) {
-		j.blobs[blob.Sum(data)] = append([]byte(nil), data...)
-		return blob.Sum(data), nil
-	}
-	var data *dataset.Manifest
-	if source := file.Spec.GetDataset().GetSource(); source != "" {
-		data, err = dataset.Ingest(t.Context(), source, put)
-	} else {
-		data, err = dataset.IngestBuiltIn(t.Context(), put)
-	}
+	data, err := dataset.InMemory(t.Context(), file.Spec.GetDataset().GetSource())
 	Check(t, err)
-	j.Spec, j.Job, err = jobspec.Resolve(file.Spec, data)
+	spec, job, err := jobspec.Resolve(file.Spec, data.Manifest)
 	Check(t, err)
-	return j
-}
-
-// Fetch is the dataset.Fetch of the job's data.
-func (j *Job) Fetch(hash blob.Hash) ([]byte, error) {
-	if data, ok := j.blobs[hash]; ok {
-		return data, nil
-	}
-	return nil, blob.ErrMissing
+	return &Job{job, spec, data.Fetch}
 }
 
 // Engine returns the fastest engine, on one thread.

@@ -1,0 +1,117 @@
+// Table prints the table of docs/robustness.md: what each attack does to each rule when
+// nothing is audited. It plays the demo's job in this process, with the code that a
+// cluster and its cheats would run.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/assay/assay/internal/dataset"
+)
+
+// rules are the columns, as a job file has them. Bulyan cannot be set for two of seven.
+var rules = []struct{ name, spec string }{
+	{"mean", `{"mean": {}}`},
+	{"krum", `{"krum": {"byzantine": 2}}`},
+	{"multi_krum", `{"multi_krum": {"byzantine": 2}}`},
+	{"bulyan, f=1", `{"bulyan": {"byzantine": 1}}`},
+	{"median", `{"median": {}}`},
+	{"trimmed_mean", `{"trimmed_mean": {"byzantine": 2}}`},
+	{"clipping, mean", `{"mean": {}, "clipping": {}}`},
+	{"mixing, median", `{"median": {}, "mixing": {"byzantine": 2}}`},
+}
+
+// attacks are the rows, each with the strengths that are tried.
+var attacks = []struct {
+	kind      string
+	strengths []float64
+}{
+	{"none", []float64{1}},
+	{"sign_flip", []float64{0.3, 1, 3, 100}},
+	{"noise", []float64{0.5, 2, 1000}},
+	{"zero", []float64{1}},
+	{"stale", []float64{1, 10, 100}},
+	{"copy", []float64{1}},
+	{"label_flip", []float64{0.1, 0.3, 1, 100}},
+	{"alie", []float64{0.5, 1, 1.5, 2, 5, 100}},
+	{"ipm", []float64{0.1, 0.5, 1, 2, 5, 100}},
+	{"bit_flip", []float64{1}},
+}
+
+func main() {
+	seeds := flag.Int("seeds", 3, "how many seeds each figure is the mean of")
+	rounds := flag.Int("rounds", 300, "the length of each job")
+	flag.Parse()
+	table, err := measure(context.Background(), *seeds, *rounds)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Print(table)
+}
+
+func measure(ctx context.Context, seeds, rounds int) (string, error) {
+	if seeds < 1 {
+		return "", errors.New("-seeds must be at least 1")
+	}
+	data, err := dataset.InMemory(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	header := []string{"Attack"}
+	for _, rule := range rules {
+		header = append(header, rule.name)
+	}
+	table := row(header) + strings.Repeat("|---", len(header)) + "|\n"
+	for _, attack := range attacks {
+		log.Print(attack.kind)
+		cells := append([]string{"`" + attack.kind + "`"}, make([]string, len(rules))...)
+		var columns errgroup.Group
+		columns.SetLimit(runtime.GOMAXPROCS(0))
+		for i, rule := range rules {
+			columns.Go(func() (err error) {
+				cells[1+i], err = worst(trial{data, rule.spec, rounds, attack.kind}, attack.strengths, seeds)
+				return err
+			})
+		}
+		if err := columns.Wait(); err != nil {
+			return "", err
+		}
+		table += row(cells)
+	}
+	return table, nil
+}
+
+func row(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+
+// worst returns the lowest mean accuracy over the strengths, and the strength that gave it.
+func worst(t trial, strengths []float64, seeds int) (string, error) {
+	means := make([]float64, len(strengths))
+	for i, strength := range strengths {
+		for seed := 1; seed <= seeds; seed++ {
+			accuracy, err := t.run(strength, seed)
+			if err != nil {
+				return "", err
+			}
+			means[i] += accuracy / float64(seeds)
+		}
+	}
+	i := slices.Index(means, slices.Min(means))
+	cell := fmt.Sprintf("%.1f", 100*means[i])
+	if math.IsInf(means[i], -1) {
+		cell = "diverges"
+	}
+	if len(strengths) > 1 {
+		cell += fmt.Sprintf(" (%g)", strengths[i])
+	}
+	return cell, nil
+}

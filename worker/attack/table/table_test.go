@@ -1,0 +1,27 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+func TestATrialIsTheJobThatAClusterRuns(t *testing.T) {
+	data, err := dataset.InMemory(t.Context(), "")
+	jobtest.Check(t, err)
+	accuracy := func(rule, kind string) float64 {
+		got, err := trial{data, rule, 15, kind}.run(100, 2)
+		jobtest.Check(t, err)
+		return got
+	}
+	for _, rule := range rules {
+		job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {}}\noptimizer: {adam: {lr: 0.003}}\nrounds: 15\nseed: 2\naggregation: "+rule.spec)
+		if got, want := accuracy(rule.spec, "none"), job.Train(t).Test.Accuracy; got != want {
+			t.Errorf("%s: %g, want %g", rule.name, got, want)
+		}
+	}
+	if mean, krum := accuracy(`{"mean": {}}`, "sign_flip"), accuracy(`{"multi_krum": {}}`, "sign_flip"); mean > 0.2 || krum < 0.6 {
+		t.Errorf("under a crude attack the mean has %g, and Multi-Krum %g", mean, krum)
+	}
+}

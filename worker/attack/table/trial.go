@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/worker/attack/internal/forge"
+)
+
+// The first so many of the seven slots are hostile.
+const hostile = 2
+
+// A trial is the demo's job under one rule and one kind of attack.
+type trial struct {
+	data   *dataset.Memory
+	rule   string
+	rounds int
+	kind   string
+}
+
+// run returns the test accuracy, or -Inf if the job diverges.
+func (t trial) run(strength float64, seed int) (float64, error) {
+	var spec assayv1.JobSpec
+	if err := protojson.Unmarshal(fmt.Appendf(nil, `{"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [128]}},
+		"optimizer": {"adam": {"lr": 0.003}}, "rounds": %d, "seed": %d, "aggregation": %s}`, t.rounds, seed, t.rule), &spec); err != nil {
+		return 0, err
+	}
+	_, job, resolveErr := jobspec.Resolve(&spec, t.data.Manifest)
+	engine, engineErr := kernel.Detect(1)
+	if err := errors.Join(resolveErr, engineErr); err != nil {
+		return 0, err
+	}
+	solo := job.NewSolo(job.Initial(), engine, t.data.Fetch)
+	defer solo.Close()
+	var forgers []*forge.Forger
+	for t.kind != "none" && len(forgers) < hostile {
+		f := forge.New(job, engine, t.data.Fetch, t.kind, strength)
+		defer f.Close()
+		forgers = append(forgers, f)
+	}
+	solo.Inspect = func(tasks []training.Task, updates []training.Update) (err error) {
+		honest := slices.Clone(updates)
+		for slot, f := range forgers {
+			updates[slot] = slices.Clone(honest[slot])
+			err = errors.Join(err, f.Spoil(updates[slot], solo.State.Weights, tasks[slot], honest))
+		}
+		return err
+	}
+	var (
+		metrics training.Metrics
+		err     error
+	)
+	for err == nil && solo.State.Round < job.Rounds {
+		err = solo.Round()
+	}
+	if solo.Inspect = nil; err == nil {
+		metrics, err = solo.Evaluate()
+	}
+	if _, diverged := errors.AsType[*training.DivergedError](err); diverged {
+		return math.Inf(-1), nil
+	}
+	return metrics.Test.Accuracy, err
+}
