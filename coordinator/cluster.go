@@ -7,6 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -54,16 +57,39 @@ func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterReq
 			}
 			p := peers[id]
 			p.Tasks, p.AuditsPassed, p.Verified = record.GetTasks(), record.GetAuditsPassed(), record.GetVerified()
-			p.Pending, p.Earned = tx.Bond(id, jobs), tx.Earned(id)
-			if p.Banned = record.GetEvidence() != nil; p.GetBanned() {
+			p.Pending, p.Earned, p.Forfeited = tx.Bond(id, jobs), tx.Earned(id), tx.Forfeited(id, jobs)
+			if p.Banned, p.Convictions = record.GetBanned(), record.GetConvictions(); p.GetBanned() {
 				p.Status = "banned"
 			}
 		}
 	})
 	for _, id := range slices.Sorted(maps.Keys(peers)) {
+		peers[id].Reputation = reputation(peers[id])
 		reply.Peers = append(reply.Peers, peers[id])
 	}
 	return reply, err
+}
+
+func reputation(p *assayv1.Peer) float64 {
+	if p.GetBanned() {
+		return 0
+	}
+	passed := float64(p.GetAuditsPassed() + p.GetVerified())
+	return (passed + 1) / (passed + float64(p.GetConvictions()) + 2)
+}
+
+func (s clusterService) GetEvidence(_ context.Context, r *assayv1.GetEvidenceRequest) (*assayv1.GetEvidenceResponse, error) {
+	reply := new(assayv1.GetEvidenceResponse)
+	err := s.node.State.View(func(tx *state.Tx) { reply.Evidence = tx.Peer(r.GetPeerId()).GetEvidence() })
+	if err == nil && reply.GetEvidence() == nil {
+		err = status.Errorf(codes.NotFound, "%.64q has never been convicted", r.GetPeerId())
+	}
+	return reply, err
+}
+
+func (clusterService) PardonPeer(ctx context.Context, r *assayv1.PardonPeerRequest) (*assayv1.PardonPeerResponse, error) {
+	returned, err := leaderOf(ctx).Pardon(r)
+	return &assayv1.PardonPeerResponse{Returned: returned}, err
 }
 
 func (s clusterService) coordinators(ctx context.Context) (list []*assayv1.Coordinator) {

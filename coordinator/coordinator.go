@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -30,6 +31,8 @@ import (
 	"github.com/assay/assay/internal/usage"
 )
 
+const defaultMemoryMiB = 8 << 10
+
 // Config describes a coordinator.
 type Config struct {
 	// ID names it within its group, for the life of DataDir.
@@ -46,6 +49,9 @@ type Config struct {
 	MetricsListen string
 	// Price is what jobs submitted while it leads pay for 10^12 operations, in piconero.
 	Price uint64
+	// MemoryMiB bounds the tensors of the jobs that it runs at once. More jobs wait, and
+	// a larger one is refused. The default is 8 GiB.
+	MemoryMiB int
 	// Threads bounds aggregation and refereeing. The default leaves one core free.
 	Threads int
 	// Logger defaults to slog.Default.
@@ -55,6 +61,9 @@ type Config struct {
 func (c Config) check() error {
 	if c.ID == "" || c.DataDir == "" {
 		return errors.New("a coordinator needs an id and a data directory")
+	}
+	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
+		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
 	}
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
@@ -131,7 +140,10 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	parts.Go(func() { s.serve(ctx, port.GRPC()) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
 	node.Lead(ctx, func(term context.Context, number uint64) {
-		l, err := lead.New(term, number, lead.Config{Node: node, Engine: engine, Price: c.Price, SpillDir: spillDir, Secrets: secrets, Log: log})
+		l, err := lead.New(term, number, lead.Config{
+			Node: node, Engine: engine, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+			SpillDir: spillDir, Secrets: secrets, Log: log,
+		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)
 			_ = pause.For(term, time.Second) // Lead sees the term's end

@@ -4,8 +4,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
+	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/peer"
@@ -85,4 +89,50 @@ func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
 	if s.succeed(); want < 5 {
 		t.Errorf("only %d blobs were found to damage", want)
 	}
+}
+
+func (s *submitted) cancel() *assayv1.Job {
+	t := s.c.t
+	t.Helper()
+	reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob, &assayv1.CancelJobRequest{Id: s.id})
+	if jobtest.Check(t, err); reply.GetJob().GetState() != assayv1.JobState_JOB_STATE_CANCELLED {
+		t.Errorf("cancelling left it %v", reply.GetJob().GetState())
+	}
+	return s.end()
+}
+
+func because(reason string) func(*assayv1.Job) bool {
+	return func(j *assayv1.Job) bool { return strings.Contains(j.GetReason(), reason) }
+}
+
+func TestAJobThatCannotBeLoadedCanBeCancelled(t *testing.T) {
+	c := newCluster(t, 1)
+	c.worker(newGate(20).before(peer.Honest))
+	s := c.submit(small(t, "rounds: 30"))
+	s.await("a seal", sealed(20))
+	only := c.coordinators[0]
+	only.stop()
+	jobtest.Check(t, os.RemoveAll(filepath.Join(only.dir, "blobs")))
+	only.start()
+	s.await("trouble", because("missing"))
+	if job := s.cancel(); job.GetRound() != 20 || job.GetSpent() == 0 {
+		t.Errorf("%v", job)
+	}
+}
+
+func TestJobsWaitForTheLeadersMemory(t *testing.T) {
+	c := newCluster(t, 1, func(c *Config) { c.MemoryMiB = 1 })
+	_, err := assayv1.NewJobServiceClient(c.dial(0)).SubmitJob(t.Context(), submission(t, digits+`, "slots": 50`))
+	wantStatus(t, err, codes.InvalidArgument, "model: takes 1 MiB on the leader")
+
+	c.worker(peer.Honest)
+	endless := c.submit(jobtest.Load(t, "{"+digits+`, "rounds": 1000000}`))
+	endless.await("its start", func(j *assayv1.Job) bool { return j.GetRound() > 0 })
+	next, never := c.submit(jobtest.Load(t, "{"+digits+`, "rounds": 5}`)), c.submit(jobtest.Load(t, "{"+digits+"}"))
+	next.await("a wait", because("--memory"))
+	if job := never.cancel(); job.GetRound() != 0 || job.GetSpent() != 0 {
+		t.Errorf("%v", job)
+	}
+	endless.cancel()
+	next.succeed()
 }

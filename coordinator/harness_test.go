@@ -22,6 +22,9 @@ import (
 	"github.com/assay/assay/internal/peer"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/verifier"
+	"github.com/assay/assay/worker"
+	"github.com/assay/assay/worker/attack"
 )
 
 // These tests run whole clusters in this process, on loopback. A test steers a job
@@ -155,10 +158,18 @@ func (c *cluster) worker(compute peer.Compute) *process {
 	})
 }
 
-func (c *cluster) verifier(compute peer.Compute) *process {
-	return c.join(func(ctx context.Context, config peer.Config) error {
-		return peer.Run(ctx, config, assayv1.Role_ROLE_VERIFIER, compute)
-	})
+func (c *cluster) verifier() {
+	c.join(func(ctx context.Context, config peer.Config) error { return verifier.Run(ctx, verifier.Config(config)) })
+}
+
+// attackers starts so many workers or verifiers with an attack, as the flag spells it.
+func (c *cluster) attackers(n int, text string) (cheats []*process) {
+	a, err := attack.Parse(text)
+	jobtest.Check(c.t, err)
+	for range n {
+		cheats = append(cheats, c.join(func(ctx context.Context, config peer.Config) error { return attack.Run(ctx, worker.Config(config), a) }))
+	}
+	return cheats
 }
 
 func (c *cluster) workers(n int, compute peer.Compute) (workers []*process) {

@@ -2,9 +2,17 @@ package coordinator
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
+	"github.com/assay/assay/internal/dataset/idxtest"
+	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/peer"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -21,23 +29,38 @@ func skewFrom(round int) peer.Compute {
 	}
 }
 
-func convictions(n int) func(*assayv1.Job) bool {
-	return func(j *assayv1.Job) bool { return len(j.GetConvicted()) >= n }
+// once adds to one value of its updates in one round, and is otherwise honest.
+func once(round int, change float32) peer.Compute {
+	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		update, err := peer.Honest(ctx, w)
+		if err == nil && w.Task.Round == round {
+			update[0] += change
+		}
+		return update, err
+	}
 }
+
+// In a free cluster, a job with this rate has only the audits that are certain. What is
+// caught there is caught by design, and not by luck.
+const noDraws = "\naudit_rate: 1e-12"
+
+func free(c *Config) { c.Price = 0 }
+
+func conviction(j *assayv1.Job) bool { return len(j.GetConvicted()) > 0 }
 
 func TestARewindSurvivesAFailover(t *testing.T) {
 	c, g := newCluster(t, 3), newGate(50)
 	cheat := c.worker(g.before(skewFrom(50)))
 	c.workers(2, g.before(peer.Honest))
-	c.verifier(peer.Honest)
+	c.verifier()
 	s := c.submit(small(t, "rounds: 400\nmin_workers: 3"))
 	s.await("a seal", sealed(50))
 	g.open()
 
 	// With the cheat banned, the job lacks a worker, and stays where it was rewound to.
-	s.await("the conviction", convictions(1))
+	s.await("the conviction", conviction)
 	c.leader().stop()
-	if job := s.await("a new leader", convictions(1)); job.GetSealedRound() >= 50 || job.GetRewinds() != 1 {
+	if job := s.await("a new leader", conviction); job.GetSealedRound() >= 50 || job.GetRewinds() != 1 {
 		t.Errorf("at round %d after %d rewinds", job.GetSealedRound(), job.GetRewinds())
 	}
 	cheat.stop()
@@ -54,11 +77,125 @@ func TestAnAbsurdRateFailsAndConvictsNobody(t *testing.T) {
 	for _, optimizer := range []string{"{adam: {lr: 1e9}}", "{sgd: {lr: 1e30}}"} {
 		c := newCluster(t, 1)
 		c.workers(3, peer.Honest)
-		c.verifier(peer.Honest)
+		c.verifier()
 		s := c.submit(small(t, "optimizer: "+optimizer))
 		job, want := s.end(), s.Train(t)
 		if job.GetState() != assayv1.JobState_JOB_STATE_FAILED || job.GetReason() != want.Diverged.Error() {
 			t.Errorf("%v: %s, want %v", job.GetState(), job.GetReason(), want.Diverged)
 		}
+	}
+}
+
+func TestWhatIsAlwaysAudited(t *testing.T) {
+	for name, cheat := range map[string]peer.Compute{
+		"probation": once(9, 1e-4), "an outlier": once(30, 100), "the last task": once(59, 1e-4), "the evaluation": once(60, 1e-4),
+		"a claim of divergence": func(ctx context.Context, w *peer.Work) (training.Update, error) {
+			if w.Task.Round == 30 {
+				return nil, nil
+			}
+			return peer.Honest(ctx, w)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, 1, free)
+			w := c.worker(cheat)
+			c.verifier()
+			s := c.submit(small(t, "rounds: 60\nslots: 1"+noDraws))
+			s.await("the conviction", conviction)
+			c.worker(peer.Honest)
+			s.succeed(w)
+		})
+	}
+}
+
+func TestCheatingAndRunningIsCaught(t *testing.T) {
+	c, g := newCluster(t, 1, free), newGate(31)
+	cheat := c.worker(g.before(once(30, 1e-4)))
+	s := c.submit(small(t, "rounds: 60\nslots: 1"+noDraws))
+	g.await(t)
+	cheat.stop()
+	s.await("the conviction", conviction)
+	c.worker(peer.Honest)
+	s.succeed(cheat)
+}
+
+func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
+	c, g := newCluster(t, 1, free), newGate(120)
+	cheat := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		if w.Job.Rounds == 1 {
+			return skewFrom(0)(ctx, w)
+		} else if w.Task.Round == g.round {
+			g.reach()
+			return nil, errors.New("not now")
+		}
+		return once(30, 1e-4)(ctx, w)
+	})
+	finished := c.submit(small(t, "rounds: 50\nslots: 1"+noDraws))
+	if finished.end().GetModelHash() == finished.Train(t).Hash {
+		t.Fatal("the cheat changed nothing")
+	}
+	running := c.submit(small(t, "rounds: 150\nslots: 1"+noDraws))
+	beyond := c.submit(small(t, "rounds: 150\nslots: 1\nheal_window: 10"+noDraws))
+	running.await("a seal", sealed(120))
+	beyond.await("a seal", sealed(120))
+
+	caught := c.submit(small(t, "rounds: 1\nslots: 1"))
+	caught.await("the conviction", conviction)
+	c.worker(peer.Honest)
+	caught.succeed(cheat)
+	running.succeed(cheat)
+	// Of its 50 tasks, the first 10 and the last were audited, and a few for suspicion.
+	if n := finished.end(cheat).GetSuspectTasks(); n < 30 || n > 39 {
+		t.Errorf("the finished job has %d suspect tasks", n)
+	}
+	if job := beyond.end(cheat); job.GetSuspectTasks() == 0 || job.GetModelHash() == beyond.Train(t).Hash {
+		t.Errorf("a cheat from beyond the heal window left %d suspect tasks", job.GetSuspectTasks())
+	}
+}
+
+func TestAJobIsRerunBeforeItFailsAsDiverged(t *testing.T) {
+	// Equal rows give equal updates. Those have been suspected in vain so often by round
+	// 50 that nothing looks at the cheat's, and its last task is honest.
+	ones := idxtest.Encode(slices.Repeat([]float32{1}, 10), 10)
+	data := idxtest.Folder(t, map[string][]byte{"train-images": ones, "train-labels": ones})
+	c := newCluster(t, 1, free)
+	cheat := c.worker(once(50, 1e15))
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nrounds: 60\nslots: 2\noptimizer: {sgd: {}}%s", data, noDraws)))
+	s.await("the conviction", conviction)
+	c.worker(peer.Honest)
+	if job := s.succeed(cheat); job.GetRewinds() != 2 {
+		t.Errorf("%d rewinds, want one for the rerun and one for the conviction", job.GetRewinds())
+	}
+}
+
+func TestAPardonedWorkerWorksAgain(t *testing.T) {
+	var mended atomic.Bool
+	c := newCluster(t, 1)
+	faulty := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		if mended.Load() {
+			return peer.Honest(ctx, w)
+		}
+		return skewFrom(0)(ctx, w)
+	})
+	s := c.submit(small(t, "rounds: 20"))
+	s.await("the conviction", conviction)
+	pardon := func() error {
+		_, err := assayv1.NewClusterServiceClient(c.dial(0)).PardonPeer(t.Context(), &assayv1.PardonPeerRequest{PeerId: faulty.id})
+		return err
+	}
+	// Audits of its other tasks may convict it again, until the last of them is settled.
+	other := c.worker(peer.Honest)
+	s.succeed(faulty)
+	other.stop()
+	jobtest.Check(t, pardon())
+	wantStatus(t, pardon(), codes.NotFound, "there is no ban")
+
+	faulty.stop()
+	mended.Store(true)
+	faulty.start()
+	again := c.submit(small(t, "rounds: 20"))
+	if again.succeed(); c.record(faulty).GetEarned() != cost(again.Job) || c.record(faulty).GetConvictions() != 1 {
+		t.Errorf("%v", c.record(faulty))
 	}
 }

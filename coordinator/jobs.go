@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,20 +26,22 @@ type jobService struct {
 	*router
 }
 
-// read returns a job's record, and its last segment if it has one.
-func (s jobService) read(id string) (record *replicapb.Job, last *replicapb.Segment, err error) {
+// read returns a job's record, and calls more in the same transaction.
+func (s jobService) read(id string, more ...func(*state.Tx, *replicapb.Job)) (record *replicapb.Job, err error) {
 	err = s.node.State.View(func(tx *state.Tx) {
 		record = tx.Job(id)
-		last = tx.LastSegment(record)
+		for _, read := range more {
+			read(tx, record)
+		}
 	})
 	if err == nil && record == nil {
 		err = status.Errorf(codes.NotFound, "there is no job %.64q; assay job list shows them", id)
 	}
-	return record, last, err
+	return record, err
 }
 
 func (s jobService) status(ctx context.Context, id string) (*assayv1.Job, error) {
-	record, _, err := s.read(id)
+	record, err := s.read(id)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +63,7 @@ func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assa
 }
 
 func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) (*assayv1.CancelJobResponse, error) {
-	if _, _, err := s.read(r.GetId()); err != nil {
+	if _, err := s.read(r.GetId()); err != nil {
 		return nil, err
 	}
 	if err := leaderOf(ctx).Cancel(ctx, r); err != nil {
@@ -126,18 +129,26 @@ func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStrea
 }
 
 func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse]) error {
-	record, last, err := s.read(r.GetId())
+	var pieces, checkpoints [][]byte
+	record, err := s.read(r.GetId(), func(tx *state.Tx, job *replicapb.Job) {
+		for position := range job.GetSegments() {
+			segment := tx.Segment(job, position)
+			if pieces = append(pieces, segment.GetTranscript()); segment.GetCheckpoint() != nil {
+				checkpoints = append(checkpoints, segment.GetCheckpoint())
+			}
+		}
+	})
 	if err != nil {
 		return err
-	} else if last == nil {
-		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no model yet; try again when it has run", r.GetId())
+	} else if checkpoints == nil {
+		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no round, so it has no model", r.GetId())
 	}
 	fetch := s.node.Blobs.Fetch(stream.Context())
 	brief, err := jobspec.Open(r.GetId(), record.GetSpec(), fetch)
 	if err != nil {
 		return err
 	}
-	checkpoint, err := fetch(blob.Hash(last.GetCheckpoint()))
+	checkpoint, err := fetch(blob.Hash(checkpoints[len(checkpoints)-1]))
 	if err != nil {
 		return err
 	}
@@ -145,8 +156,18 @@ func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.S
 	if err != nil {
 		return err
 	}
-	if err := stream.Send(&assayv1.DownloadModelResponse{Job: record.GetStatus()}); err != nil {
-		return err
+	const hashesPerMessage = 4096
+	messages := []*assayv1.DownloadModelResponse{{Job: record.GetStatus()}}
+	for hashes := range slices.Chunk(pieces, hashesPerMessage) {
+		messages = append(messages, &assayv1.DownloadModelResponse{Transcript: hashes})
+	}
+	for hashes := range slices.Chunk(checkpoints, hashesPerMessage) {
+		messages = append(messages, &assayv1.DownloadModelResponse{Checkpoints: hashes})
+	}
+	for _, m := range messages {
+		if err := stream.Send(m); err != nil {
+			return err
+		}
 	}
 	return chunk.Send(brief.Parameters.Safetensors(trained.Weights), func(piece []byte) error {
 		return stream.Send(&assayv1.DownloadModelResponse{Data: piece})

@@ -46,7 +46,7 @@ func TestModelsPastTheMessageLimit(t *testing.T) {
 	hidden := jobtest.Size("1025", "1025, 25000")
 	c := newCluster(t, 3)
 	c.workers(2, peer.Honest)
-	c.verifier(peer.Honest)
+	c.verifier()
 	c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%s]}}\nrounds: 3\nslots: 2\nbatch_size: 4",
 		idxtest.Noise(t, 20, 4, 1024), hidden))).succeed()
 }
@@ -137,16 +137,14 @@ func TestJobsShareWorkers(t *testing.T) {
 	c := newCluster(t, 1)
 	endless := c.submit(small(t, "rounds: 1000000"))
 	c.workers(2, peer.Honest)
-	c.verifier(peer.Honest)
+	c.verifier()
 	endless.await("its start", func(j *assayv1.Job) bool { return j.GetRound() > 0 })
 	a, b := c.submit(small(t, "rounds: 40\nseed: 2")), c.submit(small(t, "rounds: 40\nslots: 3"))
 	a.succeed()
 	b.succeed()
 
-	reply, err := client.Call(t.Context(), c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob, &assayv1.CancelJobRequest{Id: endless.id})
-	jobtest.Check(t, err)
-	job := endless.end()
-	if want := small(t, fmt.Sprint("rounds: ", job.GetRound())).Train(t).Hash; reply.GetJob().GetState() != assayv1.JobState_JOB_STATE_CANCELLED || job.GetModelHash() != want {
-		t.Errorf("%v after %d rounds with %s, want %s", reply.GetJob().GetState(), job.GetRound(), job.GetModelHash(), want)
+	job := endless.cancel()
+	if want := small(t, fmt.Sprint("rounds: ", job.GetRound())).Train(t).Hash; job.GetModelHash() != want {
+		t.Errorf("%s after %d rounds, want %s", job.GetModelHash(), job.GetRound(), want)
 	}
 }

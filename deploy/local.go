@@ -4,6 +4,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,9 @@ import (
 	"github.com/assay/assay/internal/loopback"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/worker/attack"
 )
 
 // localPrice, in XMR for 10^12 operations, makes an operation cost one piconero.
@@ -33,21 +36,37 @@ type LocalConfig struct {
 	// before is resumed.
 	Dir                              string
 	Coordinators, Workers, Verifiers int
-	// Attacks makes the first workers cheat, one for each, as in assay worker --attack.
-	Attacks []string
+	// Attacks makes the first workers and verifiers cheat, one for each. If a verifier
+	// colludes, all of them are in one ring.
+	Attacks []attack.Attack
 	// AnyPorts leaves the default ports alone even if they are free.
 	AnyPorts bool
 	// Exited, unless nil, is told of each process that ends before Stop.
 	Exited func(p Process, lastWords string)
 }
 
+func (c LocalConfig) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
+	collusion := slices.ContainsFunc(c.Attacks, func(a attack.Attack) bool { return a.Kind == "collude" })
+	for _, a := range c.Attacks {
+		if collusion {
+			a.Ring = cmp.Or(a.Ring, filepath.Join(c.Dir, "ring"))
+		}
+		if a.ByVerifier() {
+			byVerifiers = append(byVerifiers, a)
+		} else {
+			byWorkers = append(byWorkers, a)
+		}
+	}
+	return byWorkers, byVerifiers
+}
+
 // A Process is one member of a local cluster.
 type Process struct {
 	Name   string // such as worker-3, which also names its directory and its log
 	PID    int
-	Addr   string // a coordinator's
-	ID     string // a worker's or verifier's
-	Attack string
+	Addr   string        // a coordinator's
+	ID     string        // a worker's or verifier's
+	Attack attack.Attack // the zero one, if it is honest
 }
 
 // A Local is a running local cluster.
@@ -64,6 +83,10 @@ type Local struct {
 // StartLocal returns once every process has joined. The cluster then runs until Stop,
 // whatever becomes of ctx.
 func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
+	byWorkers, byVerifiers := c.splitAttacks()
+	if len(byWorkers) > c.Workers || len(byVerifiers) > c.Verifiers {
+		return nil, usage.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d", len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
+	}
 	l := &Local{config: c}
 	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	const patience = time.Minute
@@ -94,10 +117,10 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.Workers, err = l.startPeers("worker", c.Workers, c.Attacks, before, abort); err != nil {
+	if l.Workers, err = l.startPeers("worker", c.Workers, byWorkers, before, abort); err != nil {
 		return nil, err
 	}
-	if l.Verifiers, err = l.startPeers("verifier", c.Verifiers, nil, before, abort); err != nil {
+	if l.Verifiers, err = l.startPeers("verifier", c.Verifiers, byVerifiers, before, abort); err != nil {
 		return nil, err
 	}
 	_, err = await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
@@ -148,7 +171,7 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 	return nil
 }
 
-func (l *Local) startPeers(role string, count int, attacks []string, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+func (l *Local) startPeers(role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
 	peers := make([]Process, count)
 	for i := range peers {
 		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
@@ -156,7 +179,7 @@ func (l *Local) startPeers(role string, count int, attacks []string, before *ass
 		onExit := failed
 		if i < len(attacks) {
 			// A cheat may be convicted, and exit, before the rest have joined.
-			p.Attack, args, onExit = attacks[i], append(args, "--attack", attacks[i]), func(error) {}
+			p.Attack, args, onExit = attacks[i], append(args, "--attack", attacks[i].String()), func(error) {}
 		}
 		var err error
 		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {

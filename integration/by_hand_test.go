@@ -6,8 +6,10 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,26 +17,31 @@ import (
 	"github.com/assay/assay/internal/loopback"
 )
 
-// byHand starts the processes of the README's cluster, in a random order.
-func byHand(t *testing.T) (addrs []string) {
+// handMade returns the commands of a cluster like the README's, the coordinators first.
+// Each ends with its data directory.
+func handMade(t *testing.T, workers, verifiers int) (addrs []string, commands [][]string) {
 	ports, err := loopback.Reserve(3, true)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	addrs = ports.Addrs()
 	peers := fmt.Sprintf("a=%s,b=%s,c=%s", addrs[0], addrs[1], addrs[2])
-	commands := [][]string{
-		{"coordinator", "--id", "a", "--listen", addrs[0], "--peers", peers},
-		{"coordinator", "--id", "b", "--listen", addrs[1], "--peers", peers},
-		{"coordinator", "--id", "c", "--listen", addrs[2], "--peers", peers},
-		{"worker", "--coordinator", addrs[0]},
-		{"worker", "--coordinator", addrs[1]},
-		{"verifier", "--coordinator", addrs[2]},
+	for i, id := range []string{"a", "b", "c"} {
+		commands = append(commands, []string{"coordinator", "--id", id, "--listen", addrs[i], "--peers", peers, "--data-dir", t.TempDir()})
 	}
+	for i, role := range append(slices.Repeat([]string{"worker"}, workers), slices.Repeat([]string{"verifier"}, verifiers)...) {
+		commands = append(commands, []string{role, "--coordinator", addrs[i%3], "--data-dir", t.TempDir()})
+	}
+	return addrs, commands
+}
+
+// byHand starts the README's cluster, in a random order.
+func byHand(t *testing.T) []string {
+	addrs, commands := handMade(t, 2, 1)
 	for _, i := range rand.Perm(len(commands)) {
 		t.Log(commands[i])
-		dir := t.TempDir()
-		start(t, append(commands[i], "--data-dir", dir)...)
-		jobtest.Eventually(t, "its start", func() bool { found, _ := filepath.Glob(filepath.Join(dir, "FORMAT")); return found != nil })
+		start(t, commands[i]...)
+		format := filepath.Join(commands[i][len(commands[i])-1], "FORMAT")
+		jobtest.Eventually(t, "its start", func() bool { _, err := os.Stat(format); return err == nil })
 	}
 	return addrs
 }

@@ -119,13 +119,14 @@ func assay[T any](t testing.TB, args ...string) T {
 }
 
 type job struct {
-	ID, State, Reason string
-	Round, Rewinds    int
-	SealedRound       int      `json:"sealed_round"`
-	ModelHash         string   `json:"model_hash"`
-	TestAccuracy      float64  `json:"test_accuracy"`
-	SamplesPerSecond  float64  `json:"samples_per_second"`
-	Convicted         []string `json:"convicted"`
+	ID, State, Reason      string
+	Round, Rewinds, Audits int
+	TranscriptHash         string   `json:"transcript_hash"`
+	SealedRound            int      `json:"sealed_round"`
+	ModelHash              string   `json:"model_hash"`
+	TestAccuracy           float64  `json:"test_accuracy"`
+	SamplesPerSecond       float64  `json:"samples_per_second"`
+	Convicted              []string `json:"convicted"`
 }
 
 func train(t testing.TB, file string, flags ...string) job {
@@ -230,7 +231,7 @@ func (d *dev) finish(id, hash string) job {
 	d.t.Helper()
 	var cheats []string
 	for _, m := range d.all() {
-		if m.Attack != "" {
+		if m.Attack != "" && m.Attack != "slow" && m.Attack != "silent" {
 			cheats = append(cheats, m.ID)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/replay"
 )
 
 const tinyJob = "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 3\n"
@@ -52,8 +53,13 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		{1, "start a cluster with assay dev", []string{"job", "list", "--coordinator", ports.Addrs()[0]}},
 		{2, "HOST:PORT", []string{"job", "list", "--coordinator", "nowhere"}},
 		{2, "the kinds are", []string{"dev", "--dir", dir, "--attack", "bribe:1"}},
-		{2, "asks for 8 cheats", []string{"dev", "--dir", dir, "--attack", "sign_flip:8"}},
+		{2, "take 8 workers", []string{"dev", "--dir", dir, "--attack", "sign_flip:8"}},
 		{2, "must include this coordinator", []string{"coordinator", "--id", "a", "--data-dir", dir, "--peers", "b=" + ports.Addrs()[0]}},
+		{2, "must be a number above 0", []string{"dev", "--dir", dir, "--attack", "alie:2@5,strength=x"}},
+		{2, "and 2 verifiers", []string{"dev", "--dir", dir, "--attack", "zero:1,probability=0.5,lie:2"}},
+		{2, "not an attack of a worker", []string{"worker", "--data-dir", dir, "--attack", "lie", "--coordinator", ports.Addrs()[0]}},
+		{2, "that assay job download wrote", []string{"replay", dir}},
+		{2, "that assay evidence export wrote", []string{"evidence", "check", dir}},
 		{2, "IDX", []string{"dataset", "inspect", dir}},
 	} {
 		if status, _, stderr := execute(t, c.args...); status != c.status || !strings.Contains(stderr, c.says) {
@@ -79,7 +85,7 @@ func TestAnEarlierRunIsPutAside(t *testing.T) {
 	dir := t.TempDir()
 	execute(t, "train", jobtest.File(t, tinyJob), "--out", dir)
 	execute(t, "train", jobtest.File(t, tinyJob+"optimizer: {sgd: {lr: 1e9}}"), "--out", dir)
-	if _, err := os.Stat(filepath.Join(dir, modelFile)); err == nil {
+	if _, err := os.Stat(filepath.Join(dir, replay.ModelFile)); err == nil {
 		t.Error("a failed run has a model")
 	}
 	status, result, _ := execute(t, "train", jobtest.File(t, tinyJob), "--out", filepath.Join(dir, previousDir), "--resume")
@@ -102,7 +108,7 @@ func TestSettingsLayer(t *testing.T) {
 	} {
 		layer.add()
 		execute(t, args...)
-		if _, err := os.Stat(filepath.Join(layer.out, modelFile)); err != nil {
+		if _, err := os.Stat(filepath.Join(layer.out, replay.ModelFile)); err != nil {
 			t.Error(err)
 		}
 	}

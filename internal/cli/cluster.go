@@ -17,17 +17,20 @@ type coordinatorJSON struct {
 }
 
 type peerJSON struct {
-	ID           string `json:"id"`
-	Role         string `json:"role"`
-	Connected    bool   `json:"connected"`
-	Banned       bool   `json:"banned"`
-	Status       string `json:"status"`
-	Hardware     string `json:"hardware"`
-	Tasks        uint64 `json:"tasks"`
-	AuditsPassed uint64 `json:"audits_passed"`
-	Verified     uint64 `json:"verified"`
-	Pending      uint64 `json:"pending,string"`
-	Earned       uint64 `json:"earned,string"`
+	ID           string  `json:"id"`
+	Role         string  `json:"role"`
+	Connected    bool    `json:"connected"`
+	Banned       bool    `json:"banned"`
+	Status       string  `json:"status"`
+	Hardware     string  `json:"hardware"`
+	Tasks        uint64  `json:"tasks"`
+	AuditsPassed uint64  `json:"audits_passed"`
+	Verified     uint64  `json:"verified"`
+	Pending      uint64  `json:"pending,string"`
+	Earned       uint64  `json:"earned,string"`
+	Forfeited    uint64  `json:"forfeited,string"`
+	Convictions  uint32  `json:"convictions"`
+	Reputation   float64 `json:"reputation"`
 }
 
 func newPeerJSON(p *assayv1.Peer) peerJSON {
@@ -37,7 +40,7 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 	}
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
-		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(),
+		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetConvictions(), p.GetReputation(),
 	}
 }
 

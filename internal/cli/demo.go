@@ -19,6 +19,7 @@ import (
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/worker/attack"
 )
 
 // demoJob is examples/digits.yaml. What it leaves out has the default.
@@ -60,7 +61,8 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say("its leader is killed. It must still end with the very bits that one honest process gets.")
 	say("\n1. Starting 3 coordinators, 7 workers and a verifier, each a process on this machine.")
 	d.local, err = startLocal(ctx, deploy.LocalConfig{
-		Dir: dir, Coordinators: 3, Workers: 7, Verifiers: 1, Attacks: []string{"sign_flip", "bit_flip@100"}, AnyPorts: true,
+		Dir: dir, Coordinators: 3, Workers: 7, Verifiers: 1, AnyPorts: true,
+		Attacks: []attack.Attack{{Kind: "sign_flip"}, {Kind: "bit_flip", From: 100}},
 	})
 	if err != nil {
 		return err
@@ -125,7 +127,7 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 			break
 		}
 		for _, peer := range job.GetConvicted()[len(before.GetConvicted()):] {
-			d.event("round %d: an audit catches %s. It is banned, and the job rewinds to round %d.",
+			d.event("round %d: an audit catches %s. It is banned, and its work is undone: back to round %d.",
 				before.GetRound(), d.name(peer), job.GetSealedRound())
 		}
 		d.progress.show(int(job.GetRound()), int(job.GetRounds()), job.GetTrainLoss())
@@ -172,7 +174,7 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 	for _, p := range slices.Concat(d.local.Workers, d.local.Verifiers) {
 		for _, peer := range status.GetPeers() {
 			if peer.GetId() == p.ID {
-				members = append(members, member{p.Name, p.Attack, newPeerJSON(peer)})
+				members = append(members, member{p.Name, p.Attack.Kind, newPeerJSON(peer)})
 			}
 		}
 	}

@@ -45,8 +45,6 @@ func (a *app) devCommand() *cobra.Command {
 			return usage.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
 		case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
 			return usage.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
-		case len(c.Attacks) > c.Workers:
-			return usage.Errorf("--attack asks for %d cheats, and --workers is %d", len(c.Attacks), c.Workers)
 		}
 		return a.dev(ctx, c)
 	})
@@ -55,26 +53,31 @@ func (a *app) devCommand() *cobra.Command {
 	f.IntVar(&c.Coordinators, "coordinators", 3, "how many coordinators")
 	f.IntVar(&c.Workers, "workers", 7, "how many workers")
 	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
-	f.StringSliceVar(&attacks, "attack", nil, "have COUNT of the workers cheat from ROUND on: `KIND:COUNT[@ROUND]`; may be repeated")
+	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: `KIND:COUNT[@ROUND]`[,strength=X][,probability=P]; may be repeated")
 	return required(cmd, "dir")
 }
 
-// parseAttacks turns each KIND:COUNT[@ROUND] into COUNT times KIND[@ROUND].
-func parseAttacks(specs []string) (attacks []string, err error) {
-	for _, spec := range specs {
-		kind, rest, _ := strings.Cut(spec, ":")
+// parseAttacks reads what the flag has split at its commas: each KIND:COUNT[@ROUND], and
+// after it its options.
+func parseAttacks(parts []string) (attacks []attack.Attack, err error) {
+	for len(parts) > 0 {
+		kind, rest, _ := strings.Cut(parts[0], ":")
 		countText, round, timed := strings.Cut(rest, "@")
 		count, err := strconv.ParseUint(countText, 10, 16)
 		if err != nil {
-			return nil, fmt.Errorf("%q is not of the form KIND:COUNT[@ROUND], such as sign_flip:2@100", spec)
+			return nil, fmt.Errorf("%q is not of the form KIND:COUNT[@ROUND], such as sign_flip:2@100", parts[0])
 		}
 		if timed {
 			kind += "@" + round
 		}
-		if _, err := attack.Parse(kind); err != nil {
+		for parts = parts[1:]; len(parts) > 0 && strings.Contains(parts[0], "="); parts = parts[1:] {
+			kind += "," + parts[0]
+		}
+		a, err := attack.Parse(kind)
+		if err != nil {
 			return nil, err
 		}
-		attacks = append(attacks, slices.Repeat([]string{kind}, int(count))...)
+		attacks = append(attacks, slices.Repeat([]attack.Attack{a}, int(count))...)
 	}
 	return attacks, nil
 }
@@ -123,8 +126,13 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 		}
 		t.row("The cluster is up, with play money. Ctrl-C stops it.")
 		t.row("  coordinators\t%s", addrs)
-		t.row("  workers\t%d, of which %d cheat", c.Workers, len(c.Attacks))
+		t.row("  workers\t%d", c.Workers)
 		t.row("  verifiers\t%d", c.Verifiers)
+		for _, p := range slices.Concat(local.Workers, local.Verifiers) {
+			if p.Attack.Kind != "" {
+				t.row("  %s\tattacks: %s", p.Name, p.Attack)
+			}
+		}
 		t.row("  logs\t%s", filepath.Join(c.Dir, "*.log"))
 		t.row("  try\tassay job submit examples/digits.yaml --wait%s", flag)
 	}); err != nil {
@@ -145,13 +153,11 @@ func describeLocal(l *deploy.Local) map[string]any {
 		}
 		return entries
 	}
+	peer := func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "attack": p.Attack.Kind} }
 	return map[string]any{
 		"coordinators": list(l.Coordinators, func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }),
-		"workers": list(l.Workers, func(p deploy.Process) map[string]any {
-			kind, _, _ := strings.Cut(p.Attack, "@")
-			return map[string]any{"id": p.ID, "attack": kind}
-		}),
-		"verifiers": list(l.Verifiers, func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID} }),
-		"dashboard": "",
+		"workers":      list(l.Workers, peer),
+		"verifiers":    list(l.Verifiers, peer),
+		"dashboard":    "",
 	}
 }

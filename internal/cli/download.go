@@ -3,52 +3,122 @@ package cli
 import (
 	"context"
 	"errors"
-	"math"
+	"fmt"
+	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 func (a *app) downloadCommand() *cobra.Command {
-	var out string
-	cmd := a.clientCommand("download ID", "Save a job's model and its resolved job file", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-		job, model, err := downloadModel(ctx, cluster, args[0])
+	var (
+		out                       string
+		withData, withCheckpoints bool
+	)
+	cmd := a.clientCommand("download ID", "Save a job's model, resolved job file and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		d, err := downloadModel(ctx, cluster, args[0])
 		if err != nil {
 			return err
 		}
 		if err := os.MkdirAll(out, 0o755); err != nil {
 			return usage.Errorf("--out: %w", err)
 		}
-		if err := errors.Join(outDir(out).write(modelFile, model), outDir(out).writeSpec(job.GetSpec())); err != nil {
-			return err
+		dir, fetch := outDir(out), cluster.Fetch(ctx)
+		if withData {
+			err = saveData(dir.keeping(replay.DataDir, fetch), d.GetJob().GetSpec())
 		}
-		return a.report(newJobJSON(job), func(t *table) {
-			t.row("saved\t%s and %s in %s", modelFile, specFile, out)
-			t.row("round\t%d of %d", job.GetRound(), job.GetRounds())
-			t.row("model hash\t%s", job.GetModelHash())
-		})
-	})
-	cmd.Flags().StringVar(&out, "out", "", "the `directory` to save into")
-	return required(cmd, "out")
-}
-
-func downloadModel(ctx context.Context, cluster *client.Cluster, id string) (job *assayv1.Job, model []byte, err error) {
-	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
-		stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
+		if withCheckpoints && err == nil {
+			err = eachBlob(d.GetCheckpoints(), dir.keeping(replay.CheckpointDir, fetch), io.Discard)
+		}
+		if err == nil {
+			err = disk.WriteStream(dir.path(replay.TranscriptFile), 0o644, func(w io.Writer) error { return eachBlob(d.GetTranscript(), fetch, w) })
+		}
+		if err == nil {
+			err = errors.Join(dir.write(replay.ModelFile, d.GetData()), dir.writeMessage(replay.SpecFile, d.GetJob().GetSpec()))
+		}
 		if err != nil {
 			return err
 		}
-		first, err := stream.Recv()
-		if job = first.GetJob(); err == nil {
-			model, err = chunk.Collect(stream.Recv, math.MaxInt)
+		return a.report(newJobJSON(d.GetJob()), func(t *table) {
+			t.row("saved\t%s, %s and %s in %s", replay.ModelFile, replay.SpecFile, replay.TranscriptFile, out)
+			t.row("round\t%d of %d", d.GetJob().GetRound(), d.GetJob().GetRounds())
+			t.row("model hash\t%s", d.GetJob().GetModelHash())
+			warnOfSuspects(t, d.GetJob())
+			t.row("to check it\tassay replay %s", out)
+		})
+	})
+	cmd.Flags().StringVar(&out, "out", "", "the `directory` to save into")
+	cmd.Flags().BoolVar(&withData, "with-data", false, "save the shards too, so that a replay needs nothing else")
+	cmd.Flags().BoolVar(&withCheckpoints, "with-checkpoints", false, "save the kept checkpoints too, so that a replay can start midway")
+	return required(cmd, "out")
+}
+
+// downloadModel returns the messages of the stream as one.
+func downloadModel(ctx context.Context, cluster *client.Cluster, id string) (all *assayv1.DownloadModelResponse, err error) {
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
+		if err == nil {
+			all, err = stream.Recv()
+		}
+		for err == nil {
+			var m *assayv1.DownloadModelResponse
+			m, err = stream.Recv()
+			all.Data = append(all.Data, m.GetData()...)
+			all.Transcript, all.Checkpoints = append(all.Transcript, m.GetTranscript()...), append(all.Checkpoints, m.GetCheckpoints()...)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
 		}
 		return err
 	})
-	return job, model, err
+	return all, err
+}
+
+// keeping returns a fetch that keeps its blobs in a folder, and gets only those that the
+// folder lacks. So a download that was cut off goes on where it stopped.
+func (d outDir) keeping(folder string, fetch dataset.Fetch) dataset.Fetch {
+	return func(hash blob.Hash) ([]byte, error) {
+		data, err := replay.Blobs(d.path(folder))(hash)
+		if err == nil {
+			return data, nil
+		}
+		if data, err = fetch(hash); err != nil {
+			return nil, err
+		}
+		return data, errors.Join(os.MkdirAll(d.path(folder), 0o755), d.write(filepath.Join(folder, hash.String()), data))
+	}
+}
+
+func eachBlob(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
+	hashes, err := blob.FromBytes(raw)
+	for i := 0; i < len(hashes) && err == nil; i++ {
+		var data []byte
+		if data, err = fetch(hashes[i]); err != nil {
+			return fmt.Errorf("%w; if the job is running, it may have dropped this since, so try again", err)
+		}
+		_, err = w.Write(data)
+	}
+	return err
+}
+
+func saveData(keep dataset.Fetch, spec *assayv1.JobSpec) error {
+	hash, err := blob.ParseHash(spec.GetDataset().GetHash())
+	if err != nil {
+		return err
+	}
+	m, err := dataset.Load(hash, keep)
+	if err != nil {
+		return err
+	}
+	return m.Check(keep)
 }

@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/internal/xmr"
@@ -44,6 +46,7 @@ type jobJSON struct {
 	Spent              uint64          `json:"spent,string"`
 	AuditCommitment    string          `json:"audit_commitment"`
 	AuditKey           string          `json:"audit_key"`
+	TranscriptHash     string          `json:"transcript_hash"`
 	SubmitTime         string          `json:"submit_time"`
 	EndTime            string          `json:"end_time"`
 	Spec               json.RawMessage `json:"spec"`
@@ -59,16 +62,16 @@ func newJobJSON(j *assayv1.Job) jobJSON {
 		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
 		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
 		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(),
-		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(),
-		SubmitTime: timeText(j.GetSubmitTime()), EndTime: timeText(j.GetEndTime()), Spec: specJSON(j.GetSpec()),
+		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
+		SubmitTime: timeText(j.GetSubmitTime()), EndTime: timeText(j.GetEndTime()), Spec: messageJSON(j.GetSpec()),
 	}
 }
 
-// specJSON returns a spec as a job file.
-func specJSON(spec *assayv1.JobSpec) []byte {
-	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(spec)
+// messageJSON returns a message with the names of its fields. For a spec that is a job file.
+func messageJSON(m proto.Message) []byte {
+	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
 	if err != nil {
-		panic(err) // it fails only on text that is not UTF-8, which no spec that was decoded has
+		panic(err) // it fails only on text that is not UTF-8, which no message that was decoded has
 	}
 	return text
 }
@@ -127,13 +130,19 @@ func (a *app) reportJob(j *assayv1.Job) error {
 		for _, id := range j.GetConvicted() {
 			t.row("convicted\t%s", id)
 		}
-		if j.GetSuspectTasks() > 0 {
-			t.row("warning\t%d unchecked tasks of convicted workers remain in the model", j.GetSuspectTasks())
-		}
+		warnOfSuspects(t, j)
+		t.row("transcript hash\t%s", cmp.Or(j.GetTranscriptHash(), "none until the first seal"))
+		t.row("audit commitment\t%s", j.GetAuditCommitment())
 		if j.GetBudget() > 0 {
 			t.row("spent\t%s of %s XMR (play money)", xmr.Format(j.GetSpent()), xmr.Format(j.GetBudget()))
 		}
 	})
+}
+
+func warnOfSuspects(t *table, j *assayv1.Job) {
+	if j.GetSuspectTasks() > 0 {
+		t.row("warning\t%d unchecked tasks of convicted workers remain in the model; a replay tells if any is wrong", j.GetSuspectTasks())
+	}
 }
 
 // failure returns an error for a job that has ended without success.

@@ -19,13 +19,12 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 const (
-	modelFile   = "model.safetensors"
-	specFile    = "job.resolved.json"
 	metricsFile = "metrics.csv"
 	previousDir = "previous"
 	// The checkpoint file is the hash of the rest, the resolved spec after its length
@@ -44,12 +43,12 @@ func (d outDir) write(name string, data []byte) error {
 	return disk.WriteFile(d.path(name), data, 0o644)
 }
 
-func (d outDir) writeSpec(spec *assayv1.JobSpec) error {
+func (d outDir) writeMessage(name string, m proto.Message) error {
 	var text bytes.Buffer
-	if err := json.Indent(&text, specJSON(spec), "", "  "); err != nil {
+	if err := json.Indent(&text, messageJSON(m), "", "  "); err != nil {
 		return err
 	}
-	return d.write(specFile, append(text.Bytes(), '\n'))
+	return d.write(name, append(text.Bytes(), '\n'))
 }
 
 // A journal keeps the metrics and the checkpoint of a local run in step.
@@ -82,9 +81,9 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 			return nil, nil, fmt.Errorf("%s: %w; to start over, leave out --resume", d.path(checkpointFile), err)
 		}
 	}
-	outdated := []string{modelFile}
+	outdated := []string{replay.ModelFile}
 	if state == nil {
-		state, outdated = job.Initial(), []string{modelFile, specFile, metricsFile, checkpointFile}
+		state, outdated = job.Initial(), []string{replay.ModelFile, replay.SpecFile, metricsFile, checkpointFile}
 	}
 	if err := d.putAside(outdated); err != nil {
 		return nil, nil, err
@@ -98,7 +97,7 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 		lines := slices.Collect(bytes.Lines(old))
 		kept = bytes.Join(lines[:min(len(lines), 1+state.Round)], nil)
 	}
-	if err := errors.Join(d.write(metricsFile, kept), d.writeSpec(spec), j.writeCheckpoint(state)); err != nil {
+	if err := errors.Join(d.write(metricsFile, kept), d.writeMessage(replay.SpecFile, spec), j.writeCheckpoint(state)); err != nil {
 		return nil, nil, err
 	}
 	j.file, err = os.OpenFile(d.path(metricsFile), os.O_APPEND|os.O_WRONLY, 0)

@@ -57,13 +57,17 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.StringSliceVar(&peers, "peers", nil, "every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
 	f.StringVar(&c.MetricsListen, "metrics-listen", "", "an `address` at which to serve Prometheus metrics")
 	f.StringVar(&price, "price", "0", "what jobs pay for 10^12 operations, in play `XMR`")
+	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")
 	return required(a.withLogLevel(cmd), "id", "data-dir")
 }
 
 // peerCommand returns the command of a role that dials a cluster.
 func (a *app) peerCommand(role, short string, run func(context.Context, worker.Config) error) *cobra.Command {
-	var c worker.Config
+	var (
+		c     worker.Config
+		drill string
+	)
 	cmd := a.command(role, short, func(ctx context.Context, _ []string) (err error) {
 		if c.Logger, err = a.logger(); err != nil {
 			return err
@@ -75,26 +79,26 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 			}
 			c.DataDir = filepath.Join(home, ".assay", role)
 		}
-		return run(ctx, c)
-	})
-	cmd.Flags().StringVar(&c.DataDir, "data-dir", "", "the `directory` for its key and cache (default ~/.assay/"+role+")")
-	cmd.Flags().IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
-	return a.withCoordinators(a.withLogLevel(cmd))
-}
-
-func (a *app) workerCommand() *cobra.Command {
-	var drill string
-	cmd := a.peerCommand("worker", "Compute updates for a cluster", func(ctx context.Context, c worker.Config) error {
 		if drill == "" {
-			return worker.Run(ctx, c)
+			return run(ctx, c)
 		}
 		cheat, err := attack.Parse(drill)
 		if err != nil {
 			return usage.Errorf("--attack: %w", err)
+		} else if cheat.ByVerifier() != (role == "verifier") {
+			return usage.Errorf("--attack: %s is not an attack of a %s", cheat.Kind, role)
 		}
 		return attack.Run(ctx, c, cheat)
 	})
-	cmd.Flags().StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`")
+	cmd.Flags().StringVar(&c.DataDir, "data-dir", "", "the `directory` for its key and cache (default ~/.assay/"+role+")")
+	cmd.Flags().IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
+	cmd.Flags().StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
+	return a.withCoordinators(a.withLogLevel(cmd))
+}
+
+func (a *app) workerCommand() *cobra.Command {
+	cmd := a.peerCommand("worker", "Compute updates for a cluster, or look at those who do", worker.Run)
+	cmd.AddCommand(a.peerCommands()...)
 	return cmd
 }
 

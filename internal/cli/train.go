@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -61,9 +60,9 @@ func readJobData(ctx context.Context, spec *assayv1.DatasetSpec) (*localData, er
 // train runs a job in this process. One that diverges or is interrupted is no error:
 // its state says so.
 func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, threads int, resume bool) (*assayv1.Job, error) {
-	engine, err := kernel.Detect(cmp.Or(threads, runtime.GOMAXPROCS(0)))
+	engine, err := newEngine(threads)
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, err
 	}
 	data, err := readJobData(ctx, spec.GetDataset())
 	if err != nil {
@@ -113,7 +112,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, thre
 	} else if err != nil {
 		return nil, err
 	}
-	return result, dir.write(modelFile, job.Parameters.Safetensors(state.Weights))
+	return result, dir.write(replay.ModelFile, job.Parameters.Safetensors(state.Weights))
 }
 
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {

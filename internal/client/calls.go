@@ -54,6 +54,17 @@ func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash,
 	return data, err
 }
 
+// Fetch returns GetBlob as a dataset.Fetch that rides out a failover.
+func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
+	return func(hash blob.Hash) (data []byte, err error) {
+		err = c.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+			data, err = GetBlob(ctx, conn, hash, "")
+			return err
+		})
+		return data, err
+	}
+}
+
 // PutDataset uploads those blobs of a dataset that the leader lacks. Only the leader
 // has them until a job or a name is given to them, so do both within one Do.
 func PutDataset(ctx context.Context, conn grpc.ClientConnInterface, m *dataset.Manifest, fetch dataset.Fetch) error {

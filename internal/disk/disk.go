@@ -5,6 +5,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,7 +18,12 @@ import (
 // WriteFile replaces the file at path with data. After a crash the file is whole,
 // either old or new; once WriteFile has returned, it is new.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
-	if err := replace(path, data, mode, true); err != nil {
+	return WriteStream(path, mode, writing(data))
+}
+
+// WriteStream is WriteFile for what write writes. If that fails, the old file stays.
+func WriteStream(path string, mode fs.FileMode, write func(io.Writer) error) error {
+	if err := replace(path, write, mode, true); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(path))
@@ -26,15 +32,22 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 // WriteVolatile is WriteFile without the wait for the disk. Other processes never
 // see half a file, but a power cut may leave one.
 func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
-	return replace(path, data, mode, false)
+	return replace(path, writing(data), mode, false)
 }
 
-func replace(path string, data []byte, mode fs.FileMode, durable bool) error {
+func writing(data []byte) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}
+}
+
+func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable bool) error {
 	f, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
+	err = write(f)
 	if err == nil && durable {
 		err = f.Sync()
 	}

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 
@@ -10,6 +11,15 @@ import (
 // Safetensors returns the weights as a safetensors file: the length of a JSON
 // header, the header, and then exactly the bytes that the model's hash covers.
 func (ps Parameters) Safetensors(weights []float32) []byte {
+	return append(ps.header(), codec.Bytes(weights)...)
+}
+
+// Tensors returns those bytes of a file that Safetensors wrote for these parameters.
+func (ps Parameters) Tensors(file []byte) (tensors []byte, ok bool) {
+	return bytes.CutPrefix(file, ps.header())
+}
+
+func (ps Parameters) header() []byte {
 	type tensor struct {
 		Dtype   string `json:"dtype"`
 		Shape   []int  `json:"shape"`
@@ -29,6 +39,5 @@ func (ps Parameters) Safetensors(weights []float32) []byte {
 	for len(header)%8 != 0 { // so that a reader can map the tensors in place
 		header = append(header, ' ')
 	}
-	file := binary.LittleEndian.AppendUint64(make([]byte, 0, 8+len(header)+offset), uint64(len(header)))
-	return append(append(file, header...), codec.Bytes(weights)...)
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec"
@@ -50,7 +51,10 @@ type Config struct {
 type Work struct {
 	Job     *jobspec.Brief
 	Task    training.Task
+	ID      blob.Hash // the task's
 	Weights []float32
+	Engine  *kernel.Engine
+	Fetch   dataset.Fetch
 
 	executor *training.Executor
 	spare    training.Update

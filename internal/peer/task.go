@@ -46,8 +46,7 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 		if ctx.Err() != nil {
 			return nil
 		}
-		task := jobspec.TaskFrom(a.GetTask())
-		update, err := c.run(ctx, j, task, weights)
+		update, err := c.run(ctx, j, jobspec.TaskFrom(a.GetTask()), weights, hash)
 		if err != nil && ctx.Err() == nil {
 			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
 		}
@@ -55,20 +54,20 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 			decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: err.Error()}
 			return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}})
 		}
-		return c.deliver(a, task.ID(j.work.Job.Key, hash), update)
+		return c.deliver(a, j.work.ID, update)
 	}, nil
 }
 
-func (c *conversation) run(ctx context.Context, j *job, task training.Task, weights []float32) (update training.Update, err error) {
+func (c *conversation) run(ctx context.Context, j *job, task training.Task, weights []float32, weightsHash blob.Hash) (update training.Update, err error) {
 	w := &j.work
 	if w.executor == nil {
-		fetch := c.fetch(ctx, j.brief.GetJobId())
-		if w.Job, err = jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), fetch); err != nil {
+		w.Engine, w.Fetch = c.engine, c.fetch(ctx, j.brief.GetJobId())
+		if w.Job, err = jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), w.Fetch); err != nil {
 			return nil, err
 		}
-		w.executor = w.Job.NewExecutor(c.engine, fetch)
+		w.executor = w.Job.NewExecutor(w.Engine, w.Fetch)
 	}
-	w.Task, w.Weights = task, weights
+	w.Task, w.ID, w.Weights = task, task.ID(w.Job.Key, weightsHash), weights
 	update, err = c.compute(ctx, w)
 	w.spare, w.Weights = update, nil
 	return update, err

@@ -1,76 +1,96 @@
-// Package attack runs a worker that cheats on purpose, as a fire drill for a cluster
-// of one's own. Its key will be convicted and banned. The honest worker shares no
-// code path with it.
+// Package attack runs a worker or a verifier that misbehaves on purpose, as a fire drill
+// for a cluster of one's own. A key that signs a wrong hash will be convicted and
+// banned. The honest roles share no code path with it.
 package attack
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/training"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
-	"github.com/assay/assay/worker"
+	"github.com/assay/assay/worker/attack/internal/forge"
 )
 
-// kinds spoil an update in place. Its last value is not part of the gradient.
-var kinds = map[string]func(u training.Update){
-	"sign_flip": func(u training.Update) {
-		for i := range u[:len(u)-1] {
-			u[i] = -u[i]
-		}
-	},
-	// The least that can be wrong: no aggregation rule could ever notice it.
-	"bit_flip": func(u training.Update) {
-		i := (len(u) - 1) / 2
-		u[i] = math.Float32frombits(math.Float32bits(u[i]) ^ 1)
-	},
-}
-
-// An Attack is a way to cheat.
+// An Attack is a way to misbehave. docs/audits.md describes the kinds.
 type Attack struct {
-	// Kind is sign_flip or bit_flip.
+	// Kind also decides whether a worker or a verifier runs it.
 	Kind string
-	// From is the first round in which it cheats. It is honest before that.
+	// From is the first round in which it misbehaves. It is honest before that.
 	From int
+	// Strength scales the kinds that have one. The default is 1.
+	Strength float64
+	// Probability is its chance of misbehaving in each task. The default is 1.
+	Probability float64
+	// Ring is a directory in which workers leave their wrong updates for a verifier
+	// that colludes with them.
+	Ring string
 }
 
-// Parse reads an attack of the form KIND or KIND@ROUND.
-func Parse(text string) (Attack, error) {
-	kind, round, timed := strings.Cut(text, "@")
-	a := Attack{Kind: kind}
-	if timed {
+const maxStaleness = 1000 // each is a gradient in memory
+
+// ByVerifier reports whether the attack is a verifier's, and not a worker's.
+func (a Attack) ByVerifier() bool { return slices.Contains(verifierKinds, a.Kind) }
+
+// Parse reads an attack of the form KIND[@ROUND][,strength=X][,probability=P][,ring=DIR].
+func Parse(text string) (a Attack, err error) {
+	text, a.Ring, _ = strings.Cut(text, ",ring=") // last, since a path may have commas
+	parts := strings.Split(text, ",")
+	kind, round, timed := strings.Cut(parts[0], "@")
+	if a.Kind = kind; timed {
 		from, err := strconv.ParseUint(round, 10, 31)
 		if err != nil {
-			return Attack{}, fmt.Errorf("in the attack %q, a round must follow the @", text)
+			return Attack{}, fmt.Errorf("in %q, a round must follow the @", text)
 		}
 		a.From = int(from)
+	}
+	for _, option := range parts[1:] {
+		name, value, _ := strings.Cut(option, "=")
+		field := map[string]*float64{"strength": &a.Strength, "probability": &a.Probability}[name]
+		if field == nil {
+			return Attack{}, fmt.Errorf("%q is no option; they are strength=X, probability=P and ring=DIR", option)
+		}
+		if *field, err = strconv.ParseFloat(value, 64); err != nil || !(*field > 0) {
+			return Attack{}, fmt.Errorf("%s is %q, and must be a number above 0", name, value)
+		}
 	}
 	return a, a.check()
 }
 
-func (a Attack) check() error {
-	if kinds[a.Kind] == nil {
-		return fmt.Errorf("there is no attack %q; the kinds are %s", a.Kind, strings.Join(slices.Sorted(maps.Keys(kinds)), ", "))
+// String returns the attack as Parse reads it.
+func (a Attack) String() string {
+	text := a.Kind
+	if a.From > 0 {
+		text += fmt.Sprint("@", a.From)
 	}
-	return nil
+	if a.Strength != 0 {
+		text += fmt.Sprint(",strength=", a.Strength)
+	}
+	if a.Probability != 0 {
+		text += fmt.Sprint(",probability=", a.Probability)
+	}
+	if a.Ring != "" {
+		text += ",ring=" + a.Ring
+	}
+	return text
 }
 
-// Run is worker.Run for a worker that cheats.
-func Run(ctx context.Context, c worker.Config, a Attack) error {
-	if err := a.check(); err != nil {
-		return err
+func (a Attack) strength() float64 { return cmp.Or(a.Strength, 1) }
+
+func (a Attack) check() error {
+	workerKinds := append(forge.Kinds(), slow)
+	switch {
+	case !a.ByVerifier() && !slices.Contains(workerKinds, a.Kind):
+		return fmt.Errorf("there is no attack %q; the kinds are %s, and for a verifier %s",
+			a.Kind, strings.Join(workerKinds, ", "), strings.Join(verifierKinds, ", "))
+	case !(a.Probability >= 0 && a.Probability <= 1):
+		return errors.New("probability must be above 0, and at most 1")
+	case !(a.Strength >= 0 && a.Strength <= 1e100):
+		return errors.New("strength must be above 0, and at most 1e100")
+	case a.Kind == "stale" && a.Strength > maxStaleness:
+		return fmt.Errorf("a stale update can be at most %d tasks old", maxStaleness)
 	}
-	return peer.Run(ctx, peer.Config(c), assayv1.Role_ROLE_WORKER, func(ctx context.Context, w *peer.Work) (training.Update, error) {
-		update, err := peer.Honest(ctx, w)
-		if len(update) > 0 && w.Task.Round >= a.From {
-			kinds[a.Kind](update)
-		}
-		return update, err
-	})
+	return nil
 }

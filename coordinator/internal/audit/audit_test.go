@@ -3,12 +3,15 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/draw"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -73,54 +76,69 @@ func TestSettle(t *testing.T) {
 	}
 }
 
-func TestRate(t *testing.T) {
+// The chance that k wrong updates all escape is (1 - p(1 - c(1 - s)))^k, with p the
+// audit rate, c the share of verifiers that collude, and s the share of spot checks.
+func TestTheChanceOfEscape(t *testing.T) {
+	const jobs, verifiers = 20_000, 4
+	rng := rand.New(rand.NewPCG(1, 2))
 	for _, c := range []struct {
-		job                float64
-		tasks, price, bond uint64
-		want               float64
-	}{
-		{0, 0, 5, 0, 0},
-		{0.1, 9, 0, 0, 1},
-		{0.1, 10, 0, 0, 0.1},
-		{0.1, 10, 5, 0, 1},
-		{0.1, 10, 5, 45, 0.2},
-		{0.1, 10, 5, 1000, 0.1},
-	} {
-		if got := Rate(c.job, c.tasks, c.price, c.bond); got != c.want {
-			t.Errorf("%+v: %g", c, got)
+		p            float64
+		k, colluding int
+	}{{0.1, 1, 0}, {0.1, 10, 0}, {0.1, 30, 0}, {0.5, 3, 0}, {1, 1, 0}, {0.1, 10, 2}, {0.5, 10, 4}, {1, 2, 1}} {
+		escapes := 0
+		for job := range jobs {
+			key, caught := draw.Key(blob.Sum(fmt.Append(nil, c, job))), false
+			for task := 0; task < c.k && !caught; task++ {
+				if drawn, spotCheck := key.Draw(blob.Hash{byte(task)}, nil, c.p); drawn {
+					panel := &scripted{peers: []string{"v=A"}, referee: "AA"}
+					if rng.IntN(verifiers) < c.colluding {
+						panel.peers[0] = "v=B"
+					}
+					verdict, err := Settle(t.Context(), panel, []Claim{claimOf("w=B")}, spotCheck)
+					caught = err == nil && len(verdict.Wrong) > 0
+				}
+			}
+			if !caught {
+				escapes++
+			}
+		}
+		got, want := float64(escapes)/jobs, math.Pow(1-c.p*(1-float64(c.colluding)/verifiers*(1-draw.SpotCheckShare)), float64(c.k))
+		t.Logf("%+v: %.4f, and by the formula %.4f", c, got, want)
+		if math.Abs(got-want) > 4*math.Sqrt(want*(1-want)/jobs) {
+			t.Error("they differ by more than chance allows")
 		}
 	}
 }
 
-func TestEachAttemptIsDrawnAnew(t *testing.T) {
-	const n, rate = 20_000, 0.3
-	near := func(what string, count int, p float64) {
-		if math.Abs(float64(count)-n*p) > 4*math.Sqrt(n*p*(1-p)) {
-			t.Errorf("%s: %d of %d, want about %.0f", what, count, n, n*p)
+func TestSuspects(t *testing.T) {
+	var w Watch
+	for _, c := range []struct {
+		hashes string
+		norms  []float64
+		want   []int
+	}{
+		{"abcde", []float64{1, 2, 0.5, 1, 9}, []int{4}},
+		{"fgfha", []float64{1, 1, 1, 0, 1}, []int{0, 2, 3, 4}},
+		{"ijklm", []float64{1, 1, 50, 60, 70}, []int{2, 3, 4}},
+	} {
+		var round []Update
+		for i, norm := range c.norms {
+			round = append(round, Update{blob.Hash{c.hashes[i]}, norm * norm})
+		}
+		if got := w.Suspects(round); !slices.Equal(got, c.want) {
+			t.Errorf("%+v: %v", c, got)
 		}
 	}
-	for name, again := range map[string]struct {
-		key     Key
-		attempt *assayv1.Attempt
-	}{
-		"key":      {Key{1}, nil},
-		"term":     {Key{}, &assayv1.Attempt{Term: 1}},
-		"rewinds":  {Key{}, &assayv1.Attempt{Rewinds: 1}},
-		"restarts": {Key{}, &assayv1.Attempt{Restarts: 1}},
-		"issue":    {Key{}, &assayv1.Attempt{Issue: 1}},
-	} {
-		count := map[[2]bool]int{}
-		spotChecks := 0
-		for i := range n {
-			task := blob.Hash{byte(i), byte(i >> 8)}
-			first, spotCheck := Key{}.Draw(task, nil, rate)
-			second, _ := again.key.Draw(task, again.attempt, rate)
-			if count[[2]bool{first, second}]++; first && spotCheck {
-				spotChecks++
-			}
+	var (
+		b       Backoff
+		allowed []int
+	)
+	for round := range 100 {
+		if b.Allow(round) {
+			allowed = append(allowed, round)
 		}
-		near(name+", both", count[[2]bool{true, true}], rate*rate)
-		near(name+", neither", count[[2]bool{false, false}], (1-rate)*(1-rate))
-		near("spot checks", spotChecks, rate*spotCheckShare)
+	}
+	if !slices.Equal(allowed, []int{0, 1, 3, 7, 15, 31, 63}) {
+		t.Errorf("endless suspicion is acted on in the rounds %v", allowed)
 	}
 }

@@ -1,3 +1,6 @@
+// Package audit decides which updates look suspicious, and what follows when hashes
+// differ. It sends nothing and stores nothing: a Panel does the computing, and the
+// caller acts on the Verdict. Package draw has the random sample.
 package audit
 
 import (
@@ -48,7 +51,7 @@ var ErrUnsound = errors.New("this coordinator got two results for one task; its 
 
 // Settle audits the claims about one task.
 //
-// They pass if a verifier agrees with them all. Otherwise, or on a spot check, the
+// They pass if they all agree, and one is a verifier's; it asks one if need be. Otherwise, or on a spot check, the
 // referee decides. A claim is wrong only against two results that agree, one of them
 // the referee's: so neither a lying verifier nor one slip of the leader's hardware
 // can convict an honest worker.
@@ -65,7 +68,7 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 		}
 		return ok
 	}
-	verified := ask(assayv1.Role_ROLE_VERIFIER)
+	verified := slices.ContainsFunc(claims, func(c Claim) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }) || ask(assayv1.Role_ROLE_VERIFIER)
 	if v := judge(claims, claims[0].Hash); verified && len(v.Wrong) == 0 && !spotCheck {
 		return v, nil
 	}

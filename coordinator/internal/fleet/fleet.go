@@ -160,6 +160,9 @@ func (f *Fleet) Ban(peer string) {
 	})
 }
 
+// Unban lets a peer join again.
+func (f *Fleet) Unban(peer string) { f.change(func() { delete(f.banned, peer) }) }
+
 // Shortage says why a job cannot run for lack of workers, or is empty.
 func (f *Fleet) Shortage(j *Job) string {
 	f.mu.Lock()

@@ -7,20 +7,23 @@ import (
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/draw"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The methods of run in this file need the job's lock, except settleAudits.
+// The methods of run in this file need the job's lock, except settle and
+// settleAudits.
 
 // A standing is what a run knows of a worker that has signed anything in it.
 type standing struct {
-	tasks    uint64 // accepted in this job
-	unsealed uint64 // the pay that it has coming, which adds to its bond
-	latest   *latest
+	tasks      uint64 // accepted in this job
+	unsealed   uint64 // the pay that it has coming, which adds to its bond
+	latest     *latest
+	suspicions audit.Backoff
 }
 
-// latest is a worker's last training task, while that is unaudited and unsealed.
+// latest is a worker's last training task, while that is unsealed.
 type latest struct {
 	receipt *receipt
 	order   *fleet.Order
@@ -51,12 +54,12 @@ func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
 		price:   taskPrice(r.work.Job, order.Task, r.record.GetStatus().GetPrice()).Uint64(),
 	}
 	worker := r.standing(s.Peer)
-	rc.rate = audit.Rate(r.auditRate(), worker.tasks, rc.price, r.bonds[s.Peer]+worker.unsealed)
+	rc.rate = draw.Rate(r.auditRate(), worker.tasks, rc.price, r.bonds[s.Peer]+worker.unsealed)
 	if rc.rate > 0 && (order.Task.Split != dataset.Train || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
 		rc.rate = 1
 	}
-	if drawn, spotCheck := audit.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {
-		r.audit(rc, order, spotCheck)
+	if drawn, spotCheck := draw.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {
+		r.audit(rc, order, assayv1.AuditCause_AUDIT_CAUSE_DRAW, spotCheck)
 	}
 	return rc
 }
@@ -67,41 +70,69 @@ func (r *run) credit(rc *receipt, order *fleet.Order) {
 	worker.tasks++
 	worker.unsealed += rc.price
 	r.totals.Tasks++
-	if order.Task.Split == dataset.Train {
-		if worker.latest = nil; !rc.audited && r.auditRate() > 0 {
-			worker.latest = &latest{rc, order}
-		}
+	if order.Task.Split == dataset.Train && r.auditRate() > 0 {
+		worker.latest = &latest{rc, order}
 	}
 }
 
+// auditLatest has the referee see a worker's last task. So one that cheats to the end is
+// always caught, whatever the draws and whoever verifies.
 func (r *run) auditLatest(peer string) {
 	if worker := r.standings[peer]; worker != nil && worker.latest != nil {
-		r.audit(worker.latest.receipt, worker.latest.order, false)
+		r.audit(worker.latest.receipt, worker.latest.order, assayv1.AuditCause_AUDIT_CAUSE_LAST_TASK, true)
 		worker.latest = nil
 	}
 }
 
-// audit begins a receipt's audit, unless it has one.
-func (r *run) audit(rc *receipt, order *fleet.Order, refereed bool) {
-	if !rc.audited {
-		rc.audited = r.beginAudit(rc.round, order, []audit.Claim{rc.Claim}, refereed, rc)
+// auditSuspects has the referee see the updates of a finished round that stand out.
+func (r *run) auditSuspects(rd *round, orders []*fleet.Order) {
+	updates := make([]audit.Update, len(orders))
+	for slot, rc := range rd.accepted {
+		updates[slot] = audit.Update{Hash: rc.Hash, SquaredNorm: rc.norm}
+	}
+	for _, slot := range r.watch.Suspects(updates) {
+		if rc := rd.accepted[slot]; r.standings[rc.Peer].suspicions.Allow(r.state.Round) {
+			r.audit(rc, orders[slot], assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, true)
+		}
 	}
 }
 
+// audit sees to it that a receipt is audited, and if so asked, refereed.
+func (r *run) audit(rc *receipt, order *fleet.Order, cause assayv1.AuditCause, refereed bool) {
+	if r.auditRate() == 0 {
+		return
+	}
+	rc.refereed = rc.refereed || refereed
+	first := !rc.audited()
+	if first {
+		rc.cause = cause
+	} else if rc.verdict == nil || rc.verdict.Refereed || !rc.refereed {
+		return
+	}
+	claims := rc.claims()
+	rc.verdict = nil
+	r.beginAudit(rc.round, order, claims, rc.refereed, func(v audit.Verdict) {
+		if rc.verdict = &v; first {
+			r.totals.Audits++
+		}
+		r.audit(rc, order, cause, false) // the referee may have been asked for meanwhile
+	})
+}
+
 // beginAudit settles claims in the background, convicts those who signed a wrong one,
-// and gives rc the verdict unless it is nil. The round is not sealed before that.
+// and calls settled under the lock. The round is not sealed before that.
 //
 // An audit belongs to the term and not to the run: a rewind for one cheat must not
 // let another off.
-func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, refereed bool, rc *receipt) bool {
+func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, refereed bool, settled func(audit.Verdict)) {
 	l := r.leader
 	if r.auditRate() == 0 {
-		return false
+		return
 	}
 	rd.openAudits++
 	r.awaited[order.Weights]++
 	l.audits.Go(func() {
-		verdict, err := l.settle(order, claims, refereed)
+		verdict, err := r.settle(order, claims, refereed)
 		if err != nil {
 			// Unsettled work must never be sealed, so it is done again.
 			r.stop(fmt.Errorf("an audit could not be settled: %w", err))
@@ -114,24 +145,21 @@ func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, re
 			delete(r.awaited, order.Weights)
 		}
 		if err == nil {
-			r.totals.Audits++
-			if rc != nil {
-				rc.verdict = &verdict
-			}
+			settled(verdict)
 		}
 	})
-	return true
 }
 
 // settle reaches a verdict, and acts on it.
-func (l *Leader) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
+func (r *run) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
+	l, job := r.leader, r.start(r.record)
 	verdict, err := audit.Settle(l.Term, panel{l, order}, claims, refereed)
 	if err != nil {
 		return verdict, err
 	}
 	for _, cheat := range verdict.Wrong {
 		// The proof is in hand, so only the end of the term may stop the conviction.
-		for err := l.convict(order, cheat, verdict); err != nil; err = l.convict(order, cheat, verdict) {
+		for err := l.convict(job, order, cheat, verdict); err != nil; err = l.convict(job, order, cheat, verdict) {
 			l.Log.Warn("a conviction is held up", "peer", cheat.Peer, "error", err)
 			if err := pause.For(l.Term, retryPause); err != nil {
 				return verdict, err

@@ -1,6 +1,8 @@
 package lead
 
 import (
+	"strconv"
+
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -10,11 +12,11 @@ import (
 )
 
 // convict commits the one entry that bans a cheat and rewinds what it touched.
-func (l *Leader) convict(order *fleet.Order, cheat audit.Claim, v audit.Verdict) error {
-	// The cheat is shut out first, so that the list of its jobs cannot grow.
-	l.Fleet.Ban(cheat.Peer)
+func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.Claim, v audit.Verdict) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
+	// The cheat is shut out first, so that the list of its jobs cannot grow.
+	l.Fleet.Ban(cheat.Peer)
 	var done bool
 	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(cheat.Peer) }); err != nil || done {
 		return err
@@ -25,11 +27,11 @@ func (l *Leader) convict(order *fleet.Order, cheat audit.Claim, v audit.Verdict)
 	if err != nil {
 		return err
 	}
-	if _, err := l.Node.Blobs.Store(l.Term, codec.Bytes(weights)); err != nil {
+	if err := l.Node.Blobs.Store(l.Term, codec.Bytes(weights)); err != nil {
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Bytes(),
+		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Bytes(),
 	}}
 	for _, witness := range v.Right {
 		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())
@@ -43,4 +45,27 @@ func (l *Leader) convict(order *fleet.Order, cheat audit.Claim, v audit.Verdict)
 		l.Log.Warn("peer convicted", "peer", cheat.Peer, "role", cheat.Role, "job", order.Job.ID, "round", order.Task.Round)
 	}
 	return err
+}
+
+// Pardon lifts a ban, and returns the piconero that the peer got back.
+func (l *Leader) Pardon(r *assayv1.PardonPeerRequest) (uint64, error) {
+	if len(r.GetPeerId()) > maxIDBytes {
+		return 0, invalid("peer_id", "is too long to be a peer's")
+	}
+	l.convicting.Lock()
+	defer l.convicting.Unlock()
+	returned, err := l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
+	if err != nil {
+		return 0, err
+	}
+	// This may be the retry of a pardon from before another conviction.
+	if err := l.Node.State.View(func(tx *state.Tx) {
+		if !tx.Banned(r.GetPeerId()) {
+			l.Fleet.Unban(r.GetPeerId())
+		}
+	}); err != nil {
+		return 0, err
+	}
+	l.Log.Warn("peer pardoned", "peer", r.GetPeerId())
+	return strconv.ParseUint(returned, 10, 64)
 }

@@ -1,8 +1,10 @@
 package lead
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -35,6 +38,7 @@ type job struct {
 	runs    uint32
 	totals  *replicapb.Totals
 	awaited map[*fleet.Weights]int // the open audits of each model
+	memory  int64                  // what it holds of the leader's
 	trouble string                 // why the last run could not go on
 }
 
@@ -76,6 +80,7 @@ func (j *job) drive() {
 		if j.work != nil {
 			l.Fleet.Close(j.work)
 			l.referee.forget(j.work)
+			l.memory.Release(j.memory)
 		}
 	}()
 	for l.Term.Err() == nil {
@@ -111,6 +116,7 @@ func (j *job) newRun() (*run, error) {
 	if err != nil || jobspec.Ended(r.record.GetStatus()) {
 		return nil, err
 	}
+	r.chain = chain{length: r.record.GetSegments(), head: r.from.GetTranscriptHead()}
 	r.ctx, r.stop = context.WithCancelCause(l.Term)
 	r.restarts = j.runs
 	j.run, j.runs = r, j.runs+1
@@ -136,6 +142,11 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	return nil
 }
 
+// start returns the first entry of the job's transcript.
+func (j *job) start(record *replicapb.Job) *assayv1.JobStart {
+	return &assayv1.JobStart{ClusterId: j.leader.ClusterID, JobId: j.id, Spec: record.GetSpec(), AuditCommitment: blob.Sum(record.GetAuditKey()).Bytes()}
+}
+
 // snapshotTotals needs the lock.
 func (j *job) snapshotTotals() *replicapb.Totals {
 	totals := proto.CloneOf(j.totals)
@@ -159,9 +170,13 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	defer j.mu.Unlock()
 	state.ShowTotals(status, j.snapshotTotals())
 	r := j.run
-	if j.trouble != "" {
+	switch {
+	case j.trouble != "":
 		status.Reason = j.trouble
-	} else if r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds() {
+	case j.work != nil && j.memory == 0:
+		status.Reason = cmp.Or(l.Fleet.Shortage(j.work), fmt.Sprintf(
+			"waiting for %d MiB of the leader's --memory, which has %d in all", memoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
+	case r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
 		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
 		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
 		if status.Reason = r.holdUp(); status.GetReason() == "" {

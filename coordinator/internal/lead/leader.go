@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -32,6 +34,8 @@ type Config struct {
 	Engine *kernel.Engine
 	// Price is what new jobs pay for 10^12 operations, in piconero.
 	Price uint64
+	// MemoryBytes bounds the tensors of the jobs that run at once.
+	MemoryBytes int64
 	// SpillDir takes large models that wait for an audit.
 	SpillDir string
 	// Secrets is the source of job ids and audit keys.
@@ -49,6 +53,7 @@ type Leader struct {
 
 	termNumber uint64
 	referee    referee
+	memory     *semaphore.Weighted
 	drivers    sync.WaitGroup // one for each job
 	audits     sync.WaitGroup
 	convicting sync.Mutex
@@ -60,7 +65,7 @@ type Leader struct {
 
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
-	l := &Leader{Config: c, Term: term, termNumber: number, jobs: map[string]*job{}}
+	l := &Leader{Config: c, Term: term, termNumber: number, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
 	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text()}}}); err != nil {
 		return nil, err
 	}
@@ -68,7 +73,7 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	err := c.Node.State.View(func(tx *state.Tx) {
 		l.ClusterID = tx.ClusterID()
 		for _, p := range tx.Peers() {
-			if p.GetEvidence() != nil {
+			if p.GetBanned() {
 				banned = append(banned, p.GetId())
 			}
 		}

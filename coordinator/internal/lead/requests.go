@@ -10,15 +10,18 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/draw"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
+
+// maxIDBytes keeps a request from putting much into the log.
+const maxIDBytes = 64
 
 // invalid returns the error for a field of a request.
 func invalid(field, format string, args ...any) error {
@@ -58,8 +61,12 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if err != nil {
 		return "", err
 	}
+	if need := memoryOf(job); need > l.MemoryBytes {
+		return "", invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; make it smaller, or raise that",
+			need>>20, job.Slots, l.MemoryBytes>>20)
+	}
 	const idBytes = 8
-	secret := make([]byte, idBytes+len(audit.Key{}))
+	secret := make([]byte, idBytes+len(draw.Key{}))
 	if _, err := io.ReadFull(l.Secrets, secret); err != nil {
 		return "", err
 	}
@@ -79,7 +86,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 
 // Cancel returns once the job has ended.
 func (l *Leader) Cancel(ctx context.Context, r *assayv1.CancelJobRequest) error {
-	if len(r.GetId()) > 64 {
+	if len(r.GetId()) > maxIDBytes {
 		return invalid("id", "is too long to be a job's")
 	}
 	if _, err := l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: &replicapb.Cancel{JobId: r.GetId()}}}); err != nil {

@@ -2,10 +2,12 @@ package lead
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -29,8 +31,21 @@ type receipt struct {
 	attempt *assayv1.Attempt
 	rate    float64
 	price   uint64
-	audited bool
-	verdict *audit.Verdict // once its audit is settled
+	norm    float64 // of its gradient, squared
+
+	cause    assayv1.AuditCause
+	refereed bool           // its audit is not over until the referee has spoken
+	verdict  *audit.Verdict // once its audit is over
+}
+
+func (rc *receipt) audited() bool { return rc.cause != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED }
+
+// claims returns the receipt's own, and those that have confirmed it.
+func (rc *receipt) claims() []audit.Claim {
+	if rc.verdict != nil && rc.verdict.Truth == rc.Hash {
+		return slices.Clone(rc.verdict.Right)
+	}
+	return []audit.Claim{rc.Claim}
 }
 
 // compute has workers compute tasks from the present weights.
@@ -53,6 +68,9 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 	withdraw()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err == nil && tasks[0].Split == dataset.Train {
+		r.auditSuspects(rd, orders)
+	}
 	updates := rd.updates
 	rd.updates, rd.over = nil, true
 	return rd, updates, err
@@ -83,17 +101,18 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 
 	r.mu.Unlock()
 	update, err := r.upload(order, s)
+	norm := r.leader.Engine.SquaredNorm(update.Gradient())
 	r.mu.Lock()
 
 	if err != nil {
 		r.log.Warn("an update is unusable", "peer", s.Peer, "round", order.Task.Round, "error", err)
-		r.audit(rc, order, true)
+		r.audit(rc, order, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, true)
 		return schedule.Failed
 	}
 	if r.beaten(rd, i, order, s.Claim) || rd.over {
 		return schedule.Late
 	}
-	rd.accepted[i], rd.updates[i] = rc, update
+	rd.accepted[i], rd.updates[i], rc.norm = rc, update, norm
 	r.credit(rc, order)
 	if rd.missing--; rd.missing == 0 {
 		close(rd.complete)
@@ -106,7 +125,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 func (r *run) beaten(rd *round, i int, order *fleet.Order, late audit.Claim) bool {
 	first := rd.accepted[i]
 	if first != nil && first.Hash != late.Hash {
-		r.beginAudit(rd, order, []audit.Claim{first.Claim, late}, true, nil)
+		r.beginAudit(rd, order, append(first.claims(), late), true, func(audit.Verdict) {})
 	}
 	return first != nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
@@ -23,16 +24,15 @@ type run struct {
 	*job
 	ctx      context.Context
 	stop     context.CancelCauseFunc
-	record   *replicapb.Job     // as at the start
-	from     *replicapb.Segment // nil at the job's start
+	record   *replicapb.Job // as at the start
 	restarts uint32
 
 	// Owned by train.
+	from     *replicapb.Segment // the one before open, or nil at the job's start
 	state    *training.State
 	weights  *fleet.Weights // of state
 	open     []*round       // finished, and in no segment yet
 	openedAt time.Time
-	first    uint32 // the round at which open starts
 
 	// sealing holds a token while a segment is being sealed. Its holder owns chain.
 	sealing chan struct{}
@@ -40,6 +40,7 @@ type run struct {
 
 	// Guarded by the job's lock.
 	standings map[string]*standing
+	watch     audit.Watch
 	bonds     map[string]uint64 // by peer, as of the last seal
 	shown     struct {
 		round   uint32
@@ -62,12 +63,12 @@ func (r *run) train() (err error) {
 		r.stop(nil)
 		r.sealing <- struct{}{} // outwait a seal in flight
 	}()
-	if err := r.restore(); err != nil {
-		return err
+	var metrics training.Metrics
+	if err = r.restore(); err == nil {
+		r.log.Info("training", "round", r.state.Round, "rewinds", r.rewinds())
+		metrics, err = r.trainAndEvaluate()
 	}
-	r.log.Info("training", "round", r.state.Round, "rewinds", r.rewinds())
-	metrics, err := r.trainAndEvaluate()
-	outcome := &replicapb.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}
+	outcome := &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED, AuditKey: r.record.GetAuditKey()}
 	diverged, isDiverged := errors.AsType[*training.DivergedError](err)
 	switch {
 	case err == nil:
@@ -94,12 +95,18 @@ func (r *run) train() (err error) {
 	return r.sealLast(outcome)
 }
 
-// restore loads the state that the run starts from.
+// restore loads the state that the run starts from. Cancelling needs none of that, so
+// even a job that cannot be loaded can be ended.
 func (r *run) restore() error {
+	if r.isCancelled() {
+		return errCancelled
+	}
 	if err := r.job.open(r.ctx, r.record); err != nil {
 		return err
 	}
-	r.chain = chain{length: r.record.GetSegments(), head: r.work.Key}
+	if err := r.reserveMemory(); err != nil {
+		return err
+	}
 	if r.from == nil {
 		r.state = r.work.Initial()
 	} else {
@@ -110,9 +117,8 @@ func (r *run) restore() error {
 		if r.state, err = r.work.Restore(checkpoint); err != nil {
 			return err
 		}
-		r.chain.head = blob.Hash(r.from.GetTranscript())
 	}
-	r.first, r.openedAt = uint32(r.state.Round), time.Now()
+	r.openedAt = time.Now()
 	r.publish(0, 0)
 	return nil
 }

@@ -1,15 +1,15 @@
 package lead
 
 import (
+	"encoding/hex"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/transcript"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -25,7 +25,7 @@ const (
 // A chain is where the next segment goes.
 type chain struct {
 	length    uint32
-	head      blob.Hash // of the transcript
+	head      []byte // of the transcript
 	storeTime time.Duration
 }
 
@@ -75,60 +75,81 @@ func (r *run) sealInBackground() {
 }
 
 // sealLast seals what is finished, and ends the job.
-func (r *run) sealLast(outcome *replicapb.Outcome) error {
+func (r *run) sealLast(outcome *assayv1.Outcome) error {
 	if err := r.takeSealer(); err != nil {
 		return err
 	}
 	defer func() { <-r.sealing }()
-	err := r.seal(r.closeSegment(), outcome)
+	if err := r.ctx.Err(); err != nil { // the seal before this one may have failed
+		return err
+	}
+	s := r.closeSegment()
+	err := r.seal(s, outcome)
 	if err == nil {
-		r.log.Info("the job has ended", "state", outcome.GetState(), "round", r.state.Round, "model_hash", r.weights.Hash)
+		r.log.Info("the job has ended", "state", outcome.GetState(), "round", s.GetEndRound(), "model_hash", hex.EncodeToString(s.GetModelHash()))
 	}
 	return err
 }
 
+// closeSegment needs the sealer. Without open rounds, the segment stands where the one
+// before it does.
 func (r *run) closeSegment() *segment {
-	s := &segment{rounds: r.open, checkpoint: r.state.Checkpoint(), Segment: &replicapb.Segment{
-		FirstRound: r.first, EndRound: uint32(r.state.Round), ModelHash: r.weights.Hash.Bytes(), Loss: r.state.Loss, Rewinds: r.rewinds(),
-	}}
-	r.open, r.openedAt, r.first = nil, time.Now(), s.GetEndRound()
+	s := &segment{rounds: r.open, Segment: &replicapb.Segment{FirstRound: r.from.GetEndRound(), Rewinds: r.rewinds()}}
+	if len(r.open) == 0 {
+		s.EndRound, s.ModelHash, s.Loss, s.Checkpoint = r.from.GetEndRound(), r.from.GetModelHash(), r.from.GetLoss(), r.from.GetCheckpoint()
+	} else {
+		s.EndRound, s.ModelHash, s.Loss, s.checkpoint = uint32(r.state.Round), r.weights.Hash.Bytes(), r.state.Loss, r.state.Checkpoint()
+	}
+	r.open, r.openedAt, r.from = nil, time.Now(), s.Segment
 	return s
+}
+
+// store puts the segment's checkpoint and its piece of the transcript on a majority.
+func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
+	piece, blobs := transcript.After(r.chain.head), [][]byte{}
+	if r.chain.length == 0 {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Start{Start: r.start(r.record)}})
+	}
+	for _, rd := range s.rounds {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Round{Round: rd.record}})
+	}
+	if s.checkpoint != nil {
+		s.Checkpoint, blobs = blob.Sum(s.checkpoint).Bytes(), append(blobs, s.checkpoint)
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Checkpoint{Checkpoint: s.GetCheckpoint()}})
+	}
+	if outcome != nil {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Outcome{Outcome: outcome}})
+	}
+	s.Transcript, s.TranscriptHead = blob.Sum(piece.Bytes).Bytes(), piece.Head.Bytes()
+	return r.leader.Node.Blobs.Store(r.ctx, append(blobs, piece.Bytes)...)
 }
 
 // seal waits for the segment's audits, and then commits its checkpoint, its transcript
 // and its pay in one entry.
-func (r *run) seal(s *segment, outcome *replicapb.Outcome) error {
+func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	node := r.leader.Node
 	if err := r.changed.Until(r.ctx, func() bool { return r.endAudits(s.rounds) }); err != nil {
 		return err
 	}
-	transcript := &assayv1.TranscriptSegment{Previous: r.chain.head.Bytes()}
 	shares := map[string]*replicapb.Share{}
 	for _, rd := range s.rounds {
 		for _, rc := range rd.accepted {
-			if rc.audited && (rc.verdict == nil || rc.verdict.Truth != rc.Hash) {
+			if rc.audited() && (rc.verdict == nil || rc.verdict.Truth != rc.Hash) {
 				return errRewound
 			}
 			rd.record.Tasks = append(rd.record.Tasks, rc.enter(shares))
 		}
-		transcript.Rounds = append(transcript.Rounds, rd.record)
 	}
 	s.Shares = slices.SortedFunc(maps.Values(shares), func(a, b *replicapb.Share) int { return strings.Compare(a.GetPeer(), b.GetPeer()) })
-	encoded, err := proto.Marshal(transcript)
-	if err != nil {
-		return err
-	}
 	began := time.Now()
-	hashes, err := node.Blobs.Store(r.ctx, s.checkpoint, encoded)
-	if err != nil {
+	if err := r.store(s, outcome); err != nil {
 		return err
 	}
-	s.Checkpoint, s.Transcript = hashes[0].Bytes(), hashes[1].Bytes()
-	c := &replicapb.Seal{
-		JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome,
-		ToleratedWorkers: uint32(r.leader.Fleet.Tolerated(r.work)),
+	c := &replicapb.Seal{JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome}
+	if r.work != nil {
+		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
-	r.chain = chain{r.chain.length + 1, hashes[1], time.Since(began)}
+	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
 	r.mu.Lock()
 	c.Totals = r.snapshotTotals()
 	r.mu.Unlock()
@@ -174,7 +195,7 @@ func (rc *receipt) enter(shares map[string]*replicapb.Share) *assayv1.TaskRecord
 		}
 		return shares[peer]
 	}
-	record := &assayv1.TaskRecord{Receipt: rc.Receipt(), Attempt: rc.attempt, AuditRate: rc.rate}
+	record := &assayv1.TaskRecord{Receipt: rc.Receipt(), Attempt: rc.attempt, AuditRate: rc.rate, AuditCause: rc.cause}
 	worker := share(rc.Peer, rc.Role)
 	worker.Tasks++
 	worker.Pay += rc.price

@@ -103,14 +103,14 @@ func (b *Blobs) hold(ctx context.Context, hashes []blob.Hash) error {
 }
 
 // Store puts blobs here and replicates them.
-func (b *Blobs) Store(ctx context.Context, blobs ...[]byte) (hashes []blob.Hash, err error) {
-	hashes = make([]blob.Hash, len(blobs))
+func (b *Blobs) Store(ctx context.Context, blobs ...[]byte) (err error) {
+	hashes := make([]blob.Hash, len(blobs))
 	for i, data := range blobs {
 		if hashes[i], err = b.Local.Put(data); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return hashes, b.Replicate(ctx, hashes...)
+	return b.Replicate(ctx, hashes...)
 }
 
 // Replicate returns once a majority of coordinators, this one among them, has the

@@ -42,6 +42,7 @@ type Command struct {
 	//	*Command_Seal
 	//	*Command_Convict
 	//	*Command_Rerun
+	//	*Command_Pardon
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -177,6 +178,15 @@ func (x *Command) GetRerun() *Rerun {
 	return nil
 }
 
+func (x *Command) GetPardon() *Pardon {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Pardon); ok {
+			return x.Pardon
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -213,6 +223,10 @@ type Command_Rerun struct {
 	Rerun *Rerun `protobuf:"bytes,11,opt,name=rerun,proto3,oneof"`
 }
 
+type Command_Pardon struct {
+	Pardon *Pardon `protobuf:"bytes,12,opt,name=pardon,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -228,6 +242,8 @@ func (*Command_Seal) isCommand_Kind() {}
 func (*Command_Convict) isCommand_Kind() {}
 
 func (*Command_Rerun) isCommand_Kind() {}
+
+func (*Command_Pardon) isCommand_Kind() {}
 
 // Found names the cluster, unless it has a name.
 type Found struct {
@@ -489,11 +505,11 @@ type Seal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	// How many segments the leader believes the job to have.
-	After            uint32   `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
-	Segment          *Segment `protobuf:"bytes,3,opt,name=segment,proto3" json:"segment,omitempty"`
-	Totals           *Totals  `protobuf:"bytes,4,opt,name=totals,proto3" json:"totals,omitempty"`
-	ToleratedWorkers uint32   `protobuf:"varint,5,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
-	Outcome          *Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	After            uint32      `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
+	Segment          *Segment    `protobuf:"bytes,3,opt,name=segment,proto3" json:"segment,omitempty"`
+	Totals           *Totals     `protobuf:"bytes,4,opt,name=totals,proto3" json:"totals,omitempty"`
+	ToleratedWorkers uint32      `protobuf:"varint,5,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
+	Outcome          *v1.Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -563,95 +579,11 @@ func (x *Seal) GetToleratedWorkers() uint32 {
 	return 0
 }
 
-func (x *Seal) GetOutcome() *Outcome {
+func (x *Seal) GetOutcome() *v1.Outcome {
 	if x != nil {
 		return x.Outcome
 	}
 	return nil
-}
-
-type Outcome struct {
-	state              protoimpl.MessageState `protogen:"open.v1"`
-	State              v1.JobState            `protobuf:"varint,1,opt,name=state,proto3,enum=assay.v1.JobState" json:"state,omitempty"`
-	Reason             string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	ValidationLoss     float64                `protobuf:"fixed64,3,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
-	ValidationAccuracy float64                `protobuf:"fixed64,4,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
-	TestLoss           float64                `protobuf:"fixed64,5,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
-	TestAccuracy       float64                `protobuf:"fixed64,6,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
-}
-
-func (x *Outcome) Reset() {
-	*x = Outcome{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Outcome) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Outcome) ProtoMessage() {}
-
-func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
-func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
-}
-
-func (x *Outcome) GetState() v1.JobState {
-	if x != nil {
-		return x.State
-	}
-	return v1.JobState(0)
-}
-
-func (x *Outcome) GetReason() string {
-	if x != nil {
-		return x.Reason
-	}
-	return ""
-}
-
-func (x *Outcome) GetValidationLoss() float64 {
-	if x != nil {
-		return x.ValidationLoss
-	}
-	return 0
-}
-
-func (x *Outcome) GetValidationAccuracy() float64 {
-	if x != nil {
-		return x.ValidationAccuracy
-	}
-	return 0
-}
-
-func (x *Outcome) GetTestLoss() float64 {
-	if x != nil {
-		return x.TestLoss
-	}
-	return 0
-}
-
-func (x *Outcome) GetTestAccuracy() float64 {
-	if x != nil {
-		return x.TestAccuracy
-	}
-	return 0
 }
 
 // Convict bans a peer, takes its bond, and rewinds the jobs that it may have spoiled.
@@ -668,7 +600,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +612,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +625,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Convict) GetPeer() string {
@@ -737,7 +669,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +681,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +694,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -786,11 +718,56 @@ func (x *Rerun) GetRound() uint32 {
 	return 0
 }
 
+// Pardon lifts a ban.
+type Pardon struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pardon) Reset() {
+	*x = Pardon{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pardon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pardon) ProtoMessage() {}
+
+func (x *Pardon) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
+func (*Pardon) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Pardon) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
 var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/dataset.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\x04\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/dataset.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf5\x04\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -805,7 +782,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x04seal\x18\t \x01(\v2\x16.assay.replica.v1.SealH\x00R\x04seal\x125\n" +
 	"\aconvict\x18\n" +
 	" \x01(\v2\x19.assay.replica.v1.ConvictH\x00R\aconvict\x12/\n" +
-	"\x05rerun\x18\v \x01(\v2\x17.assay.replica.v1.RerunH\x00R\x05rerunB\x06\n" +
+	"\x05rerun\x18\v \x01(\v2\x17.assay.replica.v1.RerunH\x00R\x05rerun\x122\n" +
+	"\x06pardon\x18\f \x01(\v2\x18.assay.replica.v1.PardonH\x00R\x06pardonB\x06\n" +
 	"\x04kind\"&\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
@@ -822,21 +800,14 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x05price\x18\x04 \x01(\x04R\x05price\x12\x16\n" +
 	"\x06budget\x18\x05 \x01(\x04R\x06budget\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xfc\x01\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xf4\x01\n" +
 	"\x04Seal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\rR\x05after\x123\n" +
 	"\asegment\x18\x03 \x01(\v2\x19.assay.replica.v1.SegmentR\asegment\x120\n" +
 	"\x06totals\x18\x04 \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12+\n" +
-	"\x11tolerated_workers\x18\x05 \x01(\rR\x10toleratedWorkers\x123\n" +
-	"\aoutcome\x18\x06 \x01(\v2\x19.assay.replica.v1.OutcomeR\aoutcome\"\xe7\x01\n" +
-	"\aOutcome\x12(\n" +
-	"\x05state\x18\x01 \x01(\x0e2\x12.assay.v1.JobStateR\x05state\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
-	"\x0fvalidation_loss\x18\x03 \x01(\x01R\x0evalidationLoss\x12/\n" +
-	"\x13validation_accuracy\x18\x04 \x01(\x01R\x12validationAccuracy\x12\x1b\n" +
-	"\ttest_loss\x18\x05 \x01(\x01R\btestLoss\x12#\n" +
-	"\rtest_accuracy\x18\x06 \x01(\x01R\ftestAccuracy\"\x94\x01\n" +
+	"\x11tolerated_workers\x18\x05 \x01(\rR\x10toleratedWorkers\x12+\n" +
+	"\aoutcome\x18\x06 \x01(\v2\x11.assay.v1.OutcomeR\aoutcome\"\x94\x01\n" +
 	"\aConvict\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12.\n" +
@@ -845,7 +816,9 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x05Rerun\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12\x14\n" +
-	"\x05round\x18\x03 \x01(\rR\x05roundB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\x05round\x18\x03 \x01(\rR\x05round\"\x1c\n" +
+	"\x06Pardon\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peerB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_commands_proto_rawDescOnce sync.Once
@@ -868,14 +841,14 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Submit)(nil),                // 4: assay.replica.v1.Submit
 	(*Cancel)(nil),                // 5: assay.replica.v1.Cancel
 	(*Seal)(nil),                  // 6: assay.replica.v1.Seal
-	(*Outcome)(nil),               // 7: assay.replica.v1.Outcome
-	(*Convict)(nil),               // 8: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 9: assay.replica.v1.Rerun
+	(*Convict)(nil),               // 7: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 8: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 9: assay.replica.v1.Pardon
 	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 	(*v1.Dataset)(nil),            // 11: assay.v1.Dataset
 	(*Segment)(nil),               // 12: assay.replica.v1.Segment
 	(*Totals)(nil),                // 13: assay.replica.v1.Totals
-	(v1.JobState)(0),              // 14: assay.v1.JobState
+	(*v1.Outcome)(nil),            // 14: assay.v1.Outcome
 	(v1.Role)(0),                  // 15: assay.v1.Role
 	(*v1.Evidence)(nil),           // 16: assay.v1.Evidence
 }
@@ -887,13 +860,13 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	4,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
 	5,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
 	6,  // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	8,  // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	9,  // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	11, // 9: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	12, // 10: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	13, // 11: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	7,  // 12: assay.replica.v1.Seal.outcome:type_name -> assay.replica.v1.Outcome
-	14, // 13: assay.replica.v1.Outcome.state:type_name -> assay.v1.JobState
+	7,  // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	8,  // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	9,  // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	11, // 10: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	12, // 11: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	13, // 12: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	14, // 13: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
 	15, // 14: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
 	16, // 15: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
 	16, // [16:16] is the sub-list for method output_type
@@ -918,6 +891,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Seal)(nil),
 		(*Command_Convict)(nil),
 		(*Command_Rerun)(nil),
+		(*Command_Pardon)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

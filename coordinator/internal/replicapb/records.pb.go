@@ -155,7 +155,7 @@ func (x *Job) GetContributors() map[string]*Contributor {
 
 type Contributor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Sealed tasks, abandoned ones included.
+	// Sealed tasks, abandoned ones included. A conviction sets both of these back to 0.
 	Tasks uint64 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	// The pay that rewinds have taken back.
 	Loss          uint64 `protobuf:"varint,2,opt,name=loss,proto3" json:"loss,omitempty"`
@@ -306,16 +306,19 @@ type Segment struct {
 	FirstRound uint32 `protobuf:"varint,1,opt,name=first_round,json=firstRound,proto3" json:"first_round,omitempty"`
 	EndRound   uint32 `protobuf:"varint,2,opt,name=end_round,json=endRound,proto3" json:"end_round,omitempty"`
 	// The blob of the state after it. Most are dropped behind the heal window.
-	Checkpoint []byte  `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Checkpoint []byte `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The blob of its piece of the transcript.
 	Transcript []byte  `protobuf:"bytes,4,opt,name=transcript,proto3" json:"transcript,omitempty"`
 	ModelHash  []byte  `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
 	Loss       float32 `protobuf:"fixed32,6,opt,name=loss,proto3" json:"loss,omitempty"`
 	// In the order of peer ids.
 	Shares []*Share `protobuf:"bytes,7,rep,name=shares,proto3" json:"shares,omitempty"`
 	// The job's rewinds when the segment was begun.
-	Rewinds       uint32 `protobuf:"varint,8,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rewinds uint32 `protobuf:"varint,8,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
+	// The last link of that piece.
+	TranscriptHead []byte `protobuf:"bytes,9,opt,name=transcript_head,json=transcriptHead,proto3" json:"transcript_head,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
@@ -404,6 +407,13 @@ func (x *Segment) GetRewinds() uint32 {
 	return 0
 }
 
+func (x *Segment) GetTranscriptHead() []byte {
+	if x != nil {
+		return x.TranscriptHead
+	}
+	return nil
+}
+
 // A Share is one peer's part in a segment.
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -416,7 +426,9 @@ type Share struct {
 	// Its tasks that rest on the word of one verifier, by that verifier's id.
 	Vouched map[string]uint32 `protobuf:"bytes,6,rep,name=vouched,proto3" json:"vouched,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The tasks of others that it recomputed.
-	Verified      uint32 `protobuf:"varint,7,opt,name=verified,proto3" json:"verified,omitempty"`
+	Verified uint32 `protobuf:"varint,7,opt,name=verified,proto3" json:"verified,omitempty"`
+	// Its pay is forfeit and its word is void. A pardon does not clear this.
+	Convicted     bool `protobuf:"varint,8,opt,name=convicted,proto3" json:"convicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +512,13 @@ func (x *Share) GetVerified() uint32 {
 	return 0
 }
 
+func (x *Share) GetConvicted() bool {
+	if x != nil {
+		return x.Convicted
+	}
+	return false
+}
+
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -509,8 +528,10 @@ type Peer struct {
 	Tasks        uint64 `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	AuditsPassed uint64 `protobuf:"varint,4,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
 	Verified     uint64 `protobuf:"varint,5,opt,name=verified,proto3" json:"verified,omitempty"`
-	// Set while it is banned.
+	// Of its latest conviction.
 	Evidence      *v1.Evidence `protobuf:"bytes,6,opt,name=evidence,proto3" json:"evidence,omitempty"`
+	Banned        bool         `protobuf:"varint,7,opt,name=banned,proto3" json:"banned,omitempty"`
+	Convictions   uint32       `protobuf:"varint,8,opt,name=convictions,proto3" json:"convictions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -585,6 +606,20 @@ func (x *Peer) GetEvidence() *v1.Evidence {
 		return x.Evidence
 	}
 	return nil
+}
+
+func (x *Peer) GetBanned() bool {
+	if x != nil {
+		return x.Banned
+	}
+	return false
+}
+
+func (x *Peer) GetConvictions() uint32 {
+	if x != nil {
+		return x.Convictions
+	}
+	return 0
 }
 
 // An Answer is what a request was told, kept so that a retry is told the same.
@@ -675,7 +710,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"bytes_data\x18\x05 \x01(\x04R\tbytesData\x12\x18\n" +
 	"\asamples\x18\x06 \x01(\x04R\asamples\x12%\n" +
-	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\x85\x02\n" +
+	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\xae\x02\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x1b\n" +
@@ -690,7 +725,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"model_hash\x18\x05 \x01(\fR\tmodelHash\x12\x12\n" +
 	"\x04loss\x18\x06 \x01(\x02R\x04loss\x12/\n" +
 	"\x06shares\x18\a \x03(\v2\x17.assay.replica.v1.ShareR\x06shares\x12\x18\n" +
-	"\arewinds\x18\b \x01(\rR\arewinds\"\x9d\x02\n" +
+	"\arewinds\x18\b \x01(\rR\arewinds\x12'\n" +
+	"\x0ftranscript_head\x18\t \x01(\fR\x0etranscriptHead\"\xbb\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x10\n" +
@@ -698,17 +734,20 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x05tasks\x18\x04 \x01(\rR\x05tasks\x12\x1c\n" +
 	"\tunaudited\x18\x05 \x01(\rR\tunaudited\x12>\n" +
 	"\avouched\x18\x06 \x03(\v2$.assay.replica.v1.Share.VouchedEntryR\avouched\x12\x1a\n" +
-	"\bverified\x18\a \x01(\rR\bverified\x1a:\n" +
+	"\bverified\x18\a \x01(\rR\bverified\x12\x1c\n" +
+	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xc1\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xfb\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
 	"\x05tasks\x18\x03 \x01(\x04R\x05tasks\x12#\n" +
 	"\raudits_passed\x18\x04 \x01(\x04R\fauditsPassed\x12\x1a\n" +
 	"\bverified\x18\x05 \x01(\x04R\bverified\x12.\n" +
-	"\bevidence\x18\x06 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\"I\n" +
+	"\bevidence\x18\x06 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\x12\x16\n" +
+	"\x06banned\x18\a \x01(\bR\x06banned\x12 \n" +
+	"\vconvictions\x18\b \x01(\rR\vconvictions\"I\n" +
 	"\x06Answer\x12%\n" +
 	"\x0erequest_digest\x18\x01 \x01(\fR\rrequestDigest\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubjectB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"

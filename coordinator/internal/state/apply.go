@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
@@ -60,6 +61,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyConvict(kind.Convict)
 	case *replicapb.Command_Rerun:
 		tx.applyRerun(kind.Rerun)
+	case *replicapb.Command_Pardon:
+		return strconv.FormatUint(tx.applyPardon(kind.Pardon), 10)
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
 		tx.check(errors.New("the log has a command from a newer version of Assay; upgrade this coordinator"))

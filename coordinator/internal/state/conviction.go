@@ -13,40 +13,63 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 	if tx.Banned(peer) {
 		return
 	}
-	tx.updatePeer(peer, c.GetRole(), func(p *replicapb.Peer) { p.Evidence = c.GetEvidence() })
+	tx.updatePeer(peer, c.GetRole(), func(p *replicapb.Peer) {
+		p.Banned, p.Evidence, p.Convictions = true, c.GetEvidence(), p.GetConvictions()+1
+	})
 	for job := range tx.JobsBefore(math.MaxUint64) {
 		status := job.GetStatus()
-		touched := slices.Contains(c.GetTouchedJobs(), status.GetId())
-		if !touched && job.GetContributors()[peer] == nil && status.GetId() != c.GetEvidence().GetTask().GetJobId() {
+		touched, contributor := slices.Contains(c.GetTouchedJobs(), status.GetId()), job.GetContributors()[peer]
+		if !touched && contributor == nil && status.GetId() != c.GetEvidence().GetTask().GetJobId() {
 			continue
 		}
-		status.Convicted = append(status.Convicted, peer)
+		if !slices.Contains(status.GetConvicted(), peer) {
+			status.Convicted = append(status.Convicted, peer)
+		}
+		if contributor != nil {
+			contributor.Reset() // it is owed nothing, and after a pardon starts on probation
+		}
+		tx.markShares(job, peer)
 		if !jobspec.Ended(status) {
 			tx.forfeit(job, peer)
-			if first := tx.firstSuspectSegment(job); heals(job) && (touched || first < job.GetSegments()) {
+			if first := tx.firstDoubtfulSegment(job); heals(job) && (touched || first < job.GetSegments()) {
 				tx.rewind(job, first)
 			}
 		}
 		status.SuspectTasks = 0
 		for position := range job.GetSegments() {
-			status.SuspectTasks += tx.suspectTasks(tx.Segment(job, position))
+			status.SuspectTasks += suspectTasks(tx.Segment(job, position))
 		}
 		tx.putJob(job)
 	}
 }
 
-// suspectTasks counts the tasks of convicted workers that nobody in good standing
-// has recomputed. So a colluding verifier's word falls with its conviction, in
-// whichever order the two are caught, while a verifier that only accuses the honest
-// costs them no work.
-func (tx *Tx) suspectTasks(segment *replicapb.Segment) (tasks uint64) {
+func shareOf(segment *replicapb.Segment, peer string) *replicapb.Share {
+	if i := slices.IndexFunc(segment.GetShares(), func(s *replicapb.Share) bool { return s.GetPeer() == peer }); i >= 0 {
+		return segment.GetShares()[i]
+	}
+	return nil
+}
+
+func (tx *Tx) markShares(job *replicapb.Job, peer string) {
+	for position := range job.GetSegments() {
+		segment := tx.Segment(job, position)
+		if share := shareOf(segment, peer); share != nil {
+			share.Convicted = true
+			tx.put(segmentsBucket, segmentKey(job, position), segment)
+		}
+	}
+}
+
+// suspectTasks counts the tasks of convicted workers that nobody in good standing has
+// recomputed.
+func suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 	for _, share := range segment.GetShares() {
-		if !tx.Banned(share.GetPeer()) {
+		if !share.GetConvicted() {
 			continue
 		}
 		tasks += uint64(share.GetUnaudited())
 		for verifier, n := range share.GetVouched() {
-			if tx.Banned(verifier) {
+			if shareOf(segment, verifier).GetConvicted() {
 				tasks += uint64(n)
 			}
 		}
@@ -54,11 +77,20 @@ func (tx *Tx) suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 	return tasks
 }
 
-// firstSuspectSegment looks within the heal window. With no suspect there, it
-// returns the number of segments.
-func (tx *Tx) firstSuspectSegment(job *replicapb.Job) uint32 {
+// doubtful reports whether a convicted worker has a task in the segment that no
+// coordinator recomputed. A verifier's word is not enough to keep it: that may be an
+// accomplice who is never caught.
+func doubtful(segment *replicapb.Segment) bool {
+	return slices.ContainsFunc(segment.GetShares(), func(s *replicapb.Share) bool {
+		return s.GetConvicted() && (s.GetUnaudited() > 0 || len(s.GetVouched()) > 0)
+	})
+}
+
+// firstDoubtfulSegment looks within the heal window. With none there, it returns the
+// number of segments.
+func (tx *Tx) firstDoubtfulSegment(job *replicapb.Job) uint32 {
 	position := job.GetVestedSegments()
-	for position < job.GetSegments() && tx.suspectTasks(tx.Segment(job, position)) == 0 {
+	for position < job.GetSegments() && !doubtful(tx.Segment(job, position)) {
 		position++
 	}
 	return position
@@ -81,4 +113,16 @@ func (tx *Tx) applyRerun(c *replicapb.Rerun) {
 		tx.rewind(job, job.GetVestedSegments())
 		tx.putJob(job)
 	}
+}
+
+// applyPardon returns the piconero that it gave back.
+func (tx *Tx) applyPardon(c *replicapb.Pardon) uint64 {
+	p := tx.Peer(c.GetPeer())
+	if !p.GetBanned() {
+		tx.reject(ErrNotFound, "there is no ban on %q; assay worker list shows them", c.GetPeer())
+		return 0
+	}
+	p.Banned = false
+	tx.put(peersBucket, p.GetId(), p)
+	return tx.restore(p)
 }

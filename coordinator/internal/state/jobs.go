@@ -66,12 +66,15 @@ func (tx *Tx) current(id string, rewinds uint32) *replicapb.Job {
 func (tx *Tx) applySeal(c *replicapb.Seal) {
 	segment := c.GetSegment()
 	job := tx.current(c.GetJobId(), segment.GetRewinds())
+	for _, share := range segment.GetShares() {
+		share.Convicted = tx.Banned(share.GetPeer())
+	}
 	switch {
 	case job == nil:
 		return
 	case c.GetAfter() != job.GetSegments() || segment.GetFirstRound() != job.GetStatus().GetSealedRound():
 		tx.reject(ErrStale, "the segment does not follow job %s's last", c.GetJobId())
-	case heals(job) && tx.suspectTasks(segment) > 0:
+	case heals(job) && doubtful(segment):
 		tx.reject(ErrStale, "the segment has unchecked work of a convicted worker")
 	}
 	if job.Contributors == nil {
@@ -91,6 +94,7 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 	tx.pay(job, job.GetSegments(), segment)
 	tx.put(segmentsBucket, segmentKey(job, job.GetSegments()), segment)
 	job.Segments++
+	job.Status.SuspectTasks += suspectTasks(segment)
 	job.HighestRound = max(job.GetHighestRound(), segment.GetEndRound())
 	job.Totals, job.Status.ToleratedWorkers = c.GetTotals(), c.GetToleratedWorkers()
 	ShowTotals(job.GetStatus(), c.GetTotals())
@@ -113,6 +117,7 @@ func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	last, status := tx.LastSegment(job), job.GetStatus()
 	status.Round, status.SealedRound = last.GetEndRound(), last.GetEndRound()
 	status.ModelHash, status.TrainLoss = hex.EncodeToString(last.GetModelHash()), float64(last.GetLoss())
+	status.TranscriptHash = hex.EncodeToString(last.GetTranscriptHead())
 	status.Spent = status.GetBudget() - tx.Book.Balance(escrow(job))
 }
 
@@ -145,7 +150,7 @@ func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 	}
 }
 
-func (tx *Tx) end(job *replicapb.Job, o *replicapb.Outcome) {
+func (tx *Tx) end(job *replicapb.Job, o *assayv1.Outcome) {
 	s := job.GetStatus()
 	s.State, s.Reason, s.EndTime = o.GetState(), o.GetReason(), timestamppb.New(tx.now)
 	s.ValidationLoss, s.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()

@@ -34,12 +34,12 @@ func forfeit(job *replicapb.Job, peer string) ledger.Account {
 	return ledger.Account("forfeit/" + peer + "/" + job.GetStatus().GetId())
 }
 
-// unvested returns the account in which a peer's pay for a job waits.
-func (tx *Tx) unvested(job *replicapb.Job, peer string) ledger.Account {
-	if tx.Banned(peer) {
-		return forfeit(job, peer)
+// unvested returns the account in which a share's pay waits.
+func unvested(job *replicapb.Job, s *replicapb.Share) ledger.Account {
+	if s.GetConvicted() {
+		return forfeit(job, s.GetPeer())
 	}
-	return pending(job, peer)
+	return pending(job, s.GetPeer())
 }
 
 // Bond returns what a conviction would cost a peer, of its pay for these jobs.
@@ -50,12 +50,26 @@ func (tx *Tx) Bond(peer string, jobs []*replicapb.Job) (bond uint64) {
 	return bond
 }
 
+// Forfeited returns what convictions have taken from a peer and nobody has been given
+// yet, with these jobs still running.
+func (tx *Tx) Forfeited(peer string, jobs []*replicapb.Job) uint64 {
+	amount := tx.Book.Balance(forfeited(peer))
+	for _, job := range jobs {
+		amount += tx.Book.Balance(forfeit(job, peer))
+	}
+	return amount
+}
+
 // Earned returns what a peer has earned for good.
 func (tx *Tx) Earned(peer string) uint64 { return tx.Book.Balance(earned(peer)) }
 
 // post moves money for a job. The reason must be unique within that job.
 func (tx *Tx) post(job *replicapb.Job, reason string, from, to ledger.Account, amount uint64) {
-	err := tx.Book.Post(ledger.Posting{Key: job.GetStatus().GetId() + "/" + reason, From: from, To: to, Amount: amount, Time: tx.now})
+	tx.move(job.GetStatus().GetId()+"/"+reason, from, to, amount)
+}
+
+func (tx *Tx) move(key string, from, to ledger.Account, amount uint64) {
+	err := tx.Book.Post(ledger.Posting{Key: key, From: from, To: to, Amount: amount, Time: tx.now})
 	if errors.Is(err, ledger.ErrRefused) {
 		tx.reject(ErrLimit, "%v", err)
 	}
@@ -81,13 +95,13 @@ func shareReason(verb string, position uint32, segment *replicapb.Segment, share
 
 func (tx *Tx) pay(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	for _, s := range segment.GetShares() {
-		tx.post(job, shareReason("pay", position, segment, s), escrow(job), tx.unvested(job, s.GetPeer()), s.GetPay())
+		tx.post(job, shareReason("pay", position, segment, s), escrow(job), unvested(job, s), s.GetPay())
 	}
 }
 
 func (tx *Tx) vest(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	for _, s := range segment.GetShares() {
-		if !tx.Banned(s.GetPeer()) {
+		if !s.GetConvicted() {
 			tx.post(job, shareReason("vest", position, segment, s), pending(job, s.GetPeer()), earned(s.GetPeer()), s.GetPay())
 		}
 	}
@@ -95,13 +109,22 @@ func (tx *Tx) vest(job *replicapb.Job, position uint32, segment *replicapb.Segme
 
 func (tx *Tx) takeBack(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	for _, s := range segment.GetShares() {
-		tx.post(job, shareReason("rewind", position, segment, s), tx.unvested(job, s.GetPeer()), escrow(job), s.GetPay())
-		job.Contributors[s.GetPeer()].Loss += s.GetPay()
+		tx.post(job, shareReason("rewind", position, segment, s), unvested(job, s), escrow(job), s.GetPay())
+		if !s.GetConvicted() {
+			job.Contributors[s.GetPeer()].Loss += s.GetPay()
+		}
 	}
 }
 
 func (tx *Tx) forfeit(job *replicapb.Job, peer string) {
-	tx.postAll(job, "forfeit/"+peer, pending(job, peer), forfeit(job, peer))
+	tx.postAll(job, fmt.Sprintf("forfeit/%s/%d", peer, tx.Peer(peer).GetConvictions()), pending(job, peer), forfeit(job, peer))
+}
+
+// restore gives a pardoned peer what jobs that have ended left of its bond.
+func (tx *Tx) restore(p *replicapb.Peer) (amount uint64) {
+	amount = tx.Book.Balance(forfeited(p.GetId()))
+	tx.move(fmt.Sprintf("pardon/%s/%d", p.GetId(), p.GetConvictions()), forfeited(p.GetId()), earned(p.GetId()), amount)
+	return amount
 }
 
 // settle empties the accounts of a job that has ended. Compensation waits until
@@ -110,13 +133,17 @@ func (tx *Tx) settle(job *replicapb.Job) {
 	peers := slices.Sorted(maps.Keys(job.GetContributors()))
 	var wronged []string
 	for _, peer := range peers {
-		if !tx.Banned(peer) && job.GetContributors()[peer].GetLoss() > 0 {
+		if job.GetContributors()[peer].GetLoss() > 0 {
 			wronged = append(wronged, peer)
 		}
 	}
 	for _, cheat := range peers {
 		tx.compensate(job, cheat, wronged)
-		tx.postAll(job, "keep/"+cheat, forfeit(job, cheat), forfeited(cheat))
+		rest := forfeited(cheat)
+		if !tx.Banned(cheat) { // it has been pardoned
+			rest = earned(cheat)
+		}
+		tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), rest)
 	}
 	tx.postAll(job, "refund", escrow(job), owner)
 }

@@ -76,7 +76,7 @@ func (m *machine) nextSeal(id string, shares ...*replicapb.Share) *replicapb.Com
 		FirstRound: first, EndRound: first + 10, Rewinds: job.GetStatus().GetRewinds(), Shares: shares, Checkpoint: []byte("blob"),
 	}}
 	if first+10 == job.GetStatus().GetRounds() {
-		seal.Outcome = &replicapb.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}
+		seal.Outcome = &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}
 	}
 	return &replicapb.Command{Kind: &replicapb.Command_Seal{Seal: seal}}
 }
@@ -182,15 +182,22 @@ func TestARewindStopsAtTheHealWindow(t *testing.T) {
 	m.wantJob("j", 30, 2, 6)
 }
 
-func TestAVerifiersWordFallsWithIt(t *testing.T) {
+func TestAVerifiersWordSavesNoCheatsWork(t *testing.T) {
 	for _, order := range [][2]string{{"cheat", "verifier"}, {"verifier", "cheat"}} {
 		m := newMachine(t)
-		m.submit("j", 100, 500)
-		m.seal("j", &replicapb.Share{Peer: "cheat", Tasks: 1, Vouched: map[string]uint32{"verifier": 1}}, &replicapb.Share{Peer: "verifier", Verified: 1})
+		for id, rounds := range map[string]uint32{"running": 100, "ended": 10} {
+			m.submit(id, rounds, 500)
+			m.seal(id, &replicapb.Share{Peer: "cheat", Tasks: 2, Vouched: map[string]uint32{"verifier": 2}}, &replicapb.Share{Peer: "verifier", Verified: 2})
+		}
 		m.convict(order[0])
-		m.wantJob("j", 10, 0, 0)
+		if m.wantJob("ended", 10, 0, 0); order[0] == "verifier" {
+			m.wantJob("running", 10, 0, 0)
+		} else {
+			m.wantJob("running", 0, 1, 0)
+		}
 		m.convict(order[1])
-		m.wantJob("j", 0, 1, 0)
+		m.wantJob("running", 0, 1, 0)
+		m.wantJob("ended", 10, 0, 2)
 	}
 }
 

@@ -75,8 +75,8 @@ func (s *Store) transact(begin func(*bolt.DB, func(*bolt.Tx) error) error, body 
 	})
 }
 
-// Apply applies the log entry at index, and returns the id of the job that it made,
-// if any. An entry that was applied before is skipped: Raft replays its log after a
+// Apply applies the log entry at index, and returns its subject: the id of a new job,
+// or what a pardon gave back. An entry that was applied before is skipped: Raft replays its log after a
 // restart, and the ledger must not pay twice.
 //
 // A *Rejection is the command's own outcome, the same on every coordinator. After

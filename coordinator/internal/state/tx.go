@@ -160,7 +160,7 @@ func (tx *Tx) Peer(id string) *replicapb.Peer {
 func (tx *Tx) Peers() []*replicapb.Peer { return all[replicapb.Peer](tx, peersBucket) }
 
 // Banned reports whether a peer stands convicted.
-func (tx *Tx) Banned(id string) bool { return tx.Peer(id).GetEvidence() != nil }
+func (tx *Tx) Banned(id string) bool { return tx.Peer(id).GetBanned() }
 
 func (tx *Tx) updatePeer(id string, role assayv1.Role, change func(p *replicapb.Peer)) {
 	p := tx.Peer(id)

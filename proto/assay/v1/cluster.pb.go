@@ -304,8 +304,14 @@ type Peer struct {
 	AuditsPassed uint64 `protobuf:"varint,8,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
 	Verified     uint64 `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
 	// In piconero: what it would lose if convicted, and what is its own for good.
-	Pending       uint64 `protobuf:"varint,10,opt,name=pending,proto3" json:"pending,omitempty"`
-	Earned        uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
+	Pending uint64 `protobuf:"varint,10,opt,name=pending,proto3" json:"pending,omitempty"`
+	Earned  uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
+	// In piconero: what convictions have taken, and nobody has been compensated with.
+	Forfeited   uint64 `protobuf:"varint,12,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
+	Convictions uint32 `protobuf:"varint,13,opt,name=convictions,proto3" json:"convictions,omitempty"`
+	// The chance that it passes its next audit, by the rule of succession, or 0 while it
+	// is banned. It is for people: no draw and no pay depends on it.
+	Reputation    float64 `protobuf:"fixed64,14,opt,name=reputation,proto3" json:"reputation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,11 +423,217 @@ func (x *Peer) GetEarned() uint64 {
 	return 0
 }
 
+func (x *Peer) GetForfeited() uint64 {
+	if x != nil {
+		return x.Forfeited
+	}
+	return 0
+}
+
+func (x *Peer) GetConvictions() uint32 {
+	if x != nil {
+		return x.Convictions
+	}
+	return 0
+}
+
+func (x *Peer) GetReputation() float64 {
+	if x != nil {
+		return x.Reputation
+	}
+	return 0
+}
+
+type GetEvidenceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetEvidenceRequest) Reset() {
+	*x = GetEvidenceRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetEvidenceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetEvidenceRequest) ProtoMessage() {}
+
+func (x *GetEvidenceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetEvidenceRequest.ProtoReflect.Descriptor instead.
+func (*GetEvidenceRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetEvidenceRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+type GetEvidenceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Evidence      *Evidence              `protobuf:"bytes,1,opt,name=evidence,proto3" json:"evidence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetEvidenceResponse) Reset() {
+	*x = GetEvidenceResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetEvidenceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetEvidenceResponse) ProtoMessage() {}
+
+func (x *GetEvidenceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetEvidenceResponse.ProtoReflect.Descriptor instead.
+func (*GetEvidenceResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetEvidenceResponse) GetEvidence() *Evidence {
+	if x != nil {
+		return x.Evidence
+	}
+	return nil
+}
+
+type PardonPeerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PardonPeerRequest) Reset() {
+	*x = PardonPeerRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PardonPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PardonPeerRequest) ProtoMessage() {}
+
+func (x *PardonPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PardonPeerRequest.ProtoReflect.Descriptor instead.
+func (*PardonPeerRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PardonPeerRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+func (x *PardonPeerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type PardonPeerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In piconero: what came back at once.
+	Returned      uint64 `protobuf:"varint,1,opt,name=returned,proto3" json:"returned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PardonPeerResponse) Reset() {
+	*x = PardonPeerResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PardonPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PardonPeerResponse) ProtoMessage() {}
+
+func (x *PardonPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PardonPeerResponse.ProtoReflect.Descriptor instead.
+func (*PardonPeerResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PardonPeerResponse) GetReturned() uint64 {
+	if x != nil {
+		return x.Returned
+	}
+	return 0
+}
+
 var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x13assay/v1/work.proto\"\x13\n" +
+	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\x13\n" +
 	"\x11FindLeaderRequest\"o\n" +
 	"\x12FindLeaderResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
@@ -438,7 +650,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\xad\x02\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\x8d\x03\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -451,12 +663,30 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\bverified\x18\t \x01(\x04R\bverified\x12\x18\n" +
 	"\apending\x18\n" +
 	" \x01(\x04R\apending\x12\x16\n" +
-	"\x06earned\x18\v \x01(\x04R\x06earned2\xa2\x01\n" +
+	"\x06earned\x18\v \x01(\x04R\x06earned\x12\x1c\n" +
+	"\tforfeited\x18\f \x01(\x04R\tforfeited\x12 \n" +
+	"\vconvictions\x18\r \x01(\rR\vconvictions\x12\x1e\n" +
+	"\n" +
+	"reputation\x18\x0e \x01(\x01R\n" +
+	"reputation\"-\n" +
+	"\x12GetEvidenceRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
+	"\x13GetEvidenceResponse\x12.\n" +
+	"\bevidence\x18\x01 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\"K\n" +
+	"\x11PardonPeerRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"0\n" +
+	"\x12PardonPeerResponse\x12\x1a\n" +
+	"\breturned\x18\x01 \x01(\x04R\breturned2\xb7\x02\n" +
 	"\x0eClusterService\x12G\n" +
 	"\n" +
 	"FindLeader\x12\x1b.assay.v1.FindLeaderRequest\x1a\x1c.assay.v1.FindLeaderResponse\x12G\n" +
 	"\n" +
-	"GetCluster\x12\x1b.assay.v1.GetClusterRequest\x1a\x1c.assay.v1.GetClusterResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"GetCluster\x12\x1b.assay.v1.GetClusterRequest\x1a\x1c.assay.v1.GetClusterResponse\x12J\n" +
+	"\vGetEvidence\x12\x1c.assay.v1.GetEvidenceRequest\x1a\x1d.assay.v1.GetEvidenceResponse\x12G\n" +
+	"\n" +
+	"PardonPeer\x12\x1b.assay.v1.PardonPeerRequest\x1a\x1c.assay.v1.PardonPeerResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_cluster_proto_rawDescOnce sync.Once
@@ -470,29 +700,39 @@ func file_assay_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_assay_v1_cluster_proto_rawDescData
 }
 
-var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_assay_v1_cluster_proto_goTypes = []any{
-	(*FindLeaderRequest)(nil),  // 0: assay.v1.FindLeaderRequest
-	(*FindLeaderResponse)(nil), // 1: assay.v1.FindLeaderResponse
-	(*GetClusterRequest)(nil),  // 2: assay.v1.GetClusterRequest
-	(*GetClusterResponse)(nil), // 3: assay.v1.GetClusterResponse
-	(*Coordinator)(nil),        // 4: assay.v1.Coordinator
-	(*Peer)(nil),               // 5: assay.v1.Peer
-	(Role)(0),                  // 6: assay.v1.Role
+	(*FindLeaderRequest)(nil),   // 0: assay.v1.FindLeaderRequest
+	(*FindLeaderResponse)(nil),  // 1: assay.v1.FindLeaderResponse
+	(*GetClusterRequest)(nil),   // 2: assay.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),  // 3: assay.v1.GetClusterResponse
+	(*Coordinator)(nil),         // 4: assay.v1.Coordinator
+	(*Peer)(nil),                // 5: assay.v1.Peer
+	(*GetEvidenceRequest)(nil),  // 6: assay.v1.GetEvidenceRequest
+	(*GetEvidenceResponse)(nil), // 7: assay.v1.GetEvidenceResponse
+	(*PardonPeerRequest)(nil),   // 8: assay.v1.PardonPeerRequest
+	(*PardonPeerResponse)(nil),  // 9: assay.v1.PardonPeerResponse
+	(Role)(0),                   // 10: assay.v1.Role
+	(*Evidence)(nil),            // 11: assay.v1.Evidence
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
-	4, // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
-	5, // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
-	6, // 2: assay.v1.Peer.role:type_name -> assay.v1.Role
-	0, // 3: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2, // 4: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	1, // 5: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3, // 6: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	5, // [5:7] is the sub-list for method output_type
-	3, // [3:5] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
+	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
+	10, // 2: assay.v1.Peer.role:type_name -> assay.v1.Role
+	11, // 3: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	0,  // 4: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 5: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 6: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 7: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	1,  // 8: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 9: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 10: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 11: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	8,  // [8:12] is the sub-list for method output_type
+	4,  // [4:8] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }
@@ -500,6 +740,7 @@ func file_assay_v1_cluster_proto_init() {
 	if File_assay_v1_cluster_proto != nil {
 		return
 	}
+	file_assay_v1_transcript_proto_init()
 	file_assay_v1_work_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -507,7 +748,7 @@ func file_assay_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_cluster_proto_rawDesc), len(file_assay_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

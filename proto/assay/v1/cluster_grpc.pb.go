@@ -19,8 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_FindLeader_FullMethodName = "/assay.v1.ClusterService/FindLeader"
-	ClusterService_GetCluster_FullMethodName = "/assay.v1.ClusterService/GetCluster"
+	ClusterService_FindLeader_FullMethodName  = "/assay.v1.ClusterService/FindLeader"
+	ClusterService_GetCluster_FullMethodName  = "/assay.v1.ClusterService/GetCluster"
+	ClusterService_GetEvidence_FullMethodName = "/assay.v1.ClusterService/GetEvidence"
+	ClusterService_PardonPeer_FullMethodName  = "/assay.v1.ClusterService/PardonPeer"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -32,6 +34,12 @@ type ClusterServiceClient interface {
 	// Answered by the coordinator that is asked, from what it knows, at once.
 	FindLeader(ctx context.Context, in *FindLeaderRequest, opts ...grpc.CallOption) (*FindLeaderResponse, error)
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
+	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
+	// and the data that it names can be had from GetBlob.
+	GetEvidence(ctx context.Context, in *GetEvidenceRequest, opts ...grpc.CallOption) (*GetEvidenceResponse, error)
+	// Lifts a ban, and gives back what compensation has left of the bond. The part that
+	// is in running jobs comes back as they end.
+	PardonPeer(ctx context.Context, in *PardonPeerRequest, opts ...grpc.CallOption) (*PardonPeerResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -62,6 +70,26 @@ func (c *clusterServiceClient) GetCluster(ctx context.Context, in *GetClusterReq
 	return out, nil
 }
 
+func (c *clusterServiceClient) GetEvidence(ctx context.Context, in *GetEvidenceRequest, opts ...grpc.CallOption) (*GetEvidenceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetEvidenceResponse)
+	err := c.cc.Invoke(ctx, ClusterService_GetEvidence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) PardonPeer(ctx context.Context, in *PardonPeerRequest, opts ...grpc.CallOption) (*PardonPeerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PardonPeerResponse)
+	err := c.cc.Invoke(ctx, ClusterService_PardonPeer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -71,6 +99,12 @@ type ClusterServiceServer interface {
 	// Answered by the coordinator that is asked, from what it knows, at once.
 	FindLeader(context.Context, *FindLeaderRequest) (*FindLeaderResponse, error)
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
+	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
+	// and the data that it names can be had from GetBlob.
+	GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error)
+	// Lifts a ban, and gives back what compensation has left of the bond. The part that
+	// is in running jobs comes back as they end.
+	PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -86,6 +120,12 @@ func (UnimplementedClusterServiceServer) FindLeader(context.Context, *FindLeader
 }
 func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCluster not implemented")
+}
+func (UnimplementedClusterServiceServer) GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetEvidence not implemented")
+}
+func (UnimplementedClusterServiceServer) PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PardonPeer not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -144,6 +184,42 @@ func _ClusterService_GetCluster_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_GetEvidence_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetEvidenceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).GetEvidence(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_GetEvidence_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).GetEvidence(ctx, req.(*GetEvidenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_PardonPeer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PardonPeerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).PardonPeer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_PardonPeer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).PardonPeer(ctx, req.(*PardonPeerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -158,6 +234,14 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCluster",
 			Handler:    _ClusterService_GetCluster_Handler,
+		},
+		{
+			MethodName: "GetEvidence",
+			Handler:    _ClusterService_GetEvidence_Handler,
+		},
+		{
+			MethodName: "PardonPeer",
+			Handler:    _ClusterService_PardonPeer_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

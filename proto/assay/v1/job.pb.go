@@ -131,8 +131,10 @@ type Job struct {
 	// Both in hexadecimal.
 	AuditCommitment string `protobuf:"bytes,29,opt,name=audit_commitment,json=auditCommitment,proto3" json:"audit_commitment,omitempty"`
 	AuditKey        string `protobuf:"bytes,30,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The last link of the transcript's hash chain, as of sealed_round.
+	TranscriptHash string `protobuf:"bytes,31,opt,name=transcript_hash,json=transcriptHash,proto3" json:"transcript_hash,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -371,6 +373,13 @@ func (x *Job) GetAuditCommitment() string {
 func (x *Job) GetAuditKey() string {
 	if x != nil {
 		return x.AuditKey
+	}
+	return ""
+}
+
+func (x *Job) GetTranscriptHash() string {
+	if x != nil {
+		return x.TranscriptHash
 	}
 	return ""
 }
@@ -899,7 +908,11 @@ type DownloadModelResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// In the first message only: the job as of this model.
-	Job           *Job `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	Job *Job `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// Lists of hashes for GetBlob, which go on from message to message: the pieces of
+	// the transcript in order, and the checkpoints that are kept.
+	Transcript    [][]byte `protobuf:"bytes,3,rep,name=transcript,proto3" json:"transcript,omitempty"`
+	Checkpoints   [][]byte `protobuf:"bytes,4,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -948,11 +961,25 @@ func (x *DownloadModelResponse) GetJob() *Job {
 	return nil
 }
 
+func (x *DownloadModelResponse) GetTranscript() [][]byte {
+	if x != nil {
+		return x.Transcript
+	}
+	return nil
+}
+
+func (x *DownloadModelResponse) GetCheckpoints() [][]byte {
+	if x != nil {
+		return x.Checkpoints
+	}
+	return nil
+}
+
 var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe8\a\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -989,7 +1016,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x06budget\x18\x1b \x01(\x04R\x06budget\x12\x14\n" +
 	"\x05spent\x18\x1c \x01(\x04R\x05spent\x12)\n" +
 	"\x10audit_commitment\x18\x1d \x01(\tR\x0fauditCommitment\x12\x1b\n" +
-	"\taudit_key\x18\x1e \x01(\tR\bauditKey\"X\n" +
+	"\taudit_key\x18\x1e \x01(\tR\bauditKey\x12'\n" +
+	"\x0ftranscript_hash\x18\x1f \x01(\tR\x0etranscriptHash\"X\n" +
 	"\x10SubmitJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12\x1d\n" +
 	"\n" +
@@ -1018,10 +1046,14 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x11CancelJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"&\n" +
 	"\x14DownloadModelRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"L\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x8e\x01\n" +
 	"\x15DownloadModelResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
-	"\x03job\x18\x02 \x01(\v2\r.assay.v1.JobR\x03job*\xb1\x01\n" +
+	"\x03job\x18\x02 \x01(\v2\r.assay.v1.JobR\x03job\x12\x1e\n" +
+	"\n" +
+	"transcript\x18\x03 \x03(\fR\n" +
+	"transcript\x12 \n" +
+	"\vcheckpoints\x18\x04 \x03(\fR\vcheckpoints*\xb1\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11JOB_STATE_WAITING\x10\x01\x12\x15\n" +

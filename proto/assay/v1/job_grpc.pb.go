@@ -43,7 +43,8 @@ type JobServiceClient interface {
 	WatchJob(ctx context.Context, in *WatchJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchJobResponse], error)
 	// Seals the finished work and ends the job. A job that has ended stays as it is.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*CancelJobResponse, error)
-	// Sends the last sealed model, as a safetensors file in pieces.
+	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
+	// that a replay of it takes.
 	DownloadModel(ctx context.Context, in *DownloadModelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadModelResponse], error)
 }
 
@@ -149,7 +150,8 @@ type JobServiceServer interface {
 	WatchJob(*WatchJobRequest, grpc.ServerStreamingServer[WatchJobResponse]) error
 	// Seals the finished work and ends the job. A job that has ended stays as it is.
 	CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error)
-	// Sends the last sealed model, as a safetensors file in pieces.
+	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
+	// that a replay of it takes.
 	DownloadModel(*DownloadModelRequest, grpc.ServerStreamingServer[DownloadModelResponse]) error
 	mustEmbedUnimplementedJobServiceServer()
 }

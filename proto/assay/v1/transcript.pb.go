@@ -21,6 +21,62 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// An AuditCause is why a task was audited: the first of its reasons.
+type AuditCause int32
+
+const (
+	// It was not.
+	AuditCause_AUDIT_CAUSE_UNSPECIFIED AuditCause = 0
+	AuditCause_AUDIT_CAUSE_DRAW        AuditCause = 1
+	// It was its worker's latest when that left, or when the job ended.
+	AuditCause_AUDIT_CAUSE_LAST_TASK AuditCause = 2
+	// Its update was an outlier, or equal to another.
+	AuditCause_AUDIT_CAUSE_SUSPICION AuditCause = 3
+)
+
+// Enum value maps for AuditCause.
+var (
+	AuditCause_name = map[int32]string{
+		0: "AUDIT_CAUSE_UNSPECIFIED",
+		1: "AUDIT_CAUSE_DRAW",
+		2: "AUDIT_CAUSE_LAST_TASK",
+		3: "AUDIT_CAUSE_SUSPICION",
+	}
+	AuditCause_value = map[string]int32{
+		"AUDIT_CAUSE_UNSPECIFIED": 0,
+		"AUDIT_CAUSE_DRAW":        1,
+		"AUDIT_CAUSE_LAST_TASK":   2,
+		"AUDIT_CAUSE_SUSPICION":   3,
+	}
+)
+
+func (x AuditCause) Enum() *AuditCause {
+	p := new(AuditCause)
+	*p = x
+	return p
+}
+
+func (x AuditCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AuditCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_assay_v1_transcript_proto_enumTypes[0].Descriptor()
+}
+
+func (AuditCause) Type() protoreflect.EnumType {
+	return &file_assay_v1_transcript_proto_enumTypes[0]
+}
+
+func (x AuditCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AuditCause.Descriptor instead.
+func (AuditCause) EnumDescriptor() ([]byte, []int) {
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{0}
+}
+
 // A Receipt is a peer's signed word that a task's result has this hash.
 type Receipt struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -82,31 +138,36 @@ func (x *Receipt) GetSignature() []byte {
 	return nil
 }
 
-// A TranscriptSegment records the rounds between two checkpoints. It is stored as a
-// blob, and names the one before it, so that the last one's hash covers a whole job.
-type TranscriptSegment struct {
+// A TranscriptEntry is one link of a job's hash chain. docs/replay.md gives the format
+// of the file. It holds a start, the rounds with a checkpoint after each segment of
+// them, and once the job has ended, its outcome.
+type TranscriptEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The hash of the segment before, or for the first, of the job's id and spec.
-	Previous      []byte         `protobuf:"bytes,1,opt,name=previous,proto3" json:"previous,omitempty"`
-	Rounds        []*RoundRecord `protobuf:"bytes,2,rep,name=rounds,proto3" json:"rounds,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*TranscriptEntry_Start
+	//	*TranscriptEntry_Round
+	//	*TranscriptEntry_Checkpoint
+	//	*TranscriptEntry_Outcome
+	Kind          isTranscriptEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *TranscriptSegment) Reset() {
-	*x = TranscriptSegment{}
+func (x *TranscriptEntry) Reset() {
+	*x = TranscriptEntry{}
 	mi := &file_assay_v1_transcript_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *TranscriptSegment) String() string {
+func (x *TranscriptEntry) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*TranscriptSegment) ProtoMessage() {}
+func (*TranscriptEntry) ProtoMessage() {}
 
-func (x *TranscriptSegment) ProtoReflect() protoreflect.Message {
+func (x *TranscriptEntry) ProtoReflect() protoreflect.Message {
 	mi := &file_assay_v1_transcript_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -118,21 +179,241 @@ func (x *TranscriptSegment) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use TranscriptSegment.ProtoReflect.Descriptor instead.
-func (*TranscriptSegment) Descriptor() ([]byte, []int) {
+// Deprecated: Use TranscriptEntry.ProtoReflect.Descriptor instead.
+func (*TranscriptEntry) Descriptor() ([]byte, []int) {
 	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *TranscriptSegment) GetPrevious() []byte {
+func (x *TranscriptEntry) GetKind() isTranscriptEntry_Kind {
 	if x != nil {
-		return x.Previous
+		return x.Kind
 	}
 	return nil
 }
 
-func (x *TranscriptSegment) GetRounds() []*RoundRecord {
+func (x *TranscriptEntry) GetStart() *JobStart {
 	if x != nil {
-		return x.Rounds
+		if x, ok := x.Kind.(*TranscriptEntry_Start); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *TranscriptEntry) GetRound() *RoundRecord {
+	if x != nil {
+		if x, ok := x.Kind.(*TranscriptEntry_Round); ok {
+			return x.Round
+		}
+	}
+	return nil
+}
+
+func (x *TranscriptEntry) GetCheckpoint() []byte {
+	if x != nil {
+		if x, ok := x.Kind.(*TranscriptEntry_Checkpoint); ok {
+			return x.Checkpoint
+		}
+	}
+	return nil
+}
+
+func (x *TranscriptEntry) GetOutcome() *Outcome {
+	if x != nil {
+		if x, ok := x.Kind.(*TranscriptEntry_Outcome); ok {
+			return x.Outcome
+		}
+	}
+	return nil
+}
+
+type isTranscriptEntry_Kind interface {
+	isTranscriptEntry_Kind()
+}
+
+type TranscriptEntry_Start struct {
+	Start *JobStart `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type TranscriptEntry_Round struct {
+	Round *RoundRecord `protobuf:"bytes,2,opt,name=round,proto3,oneof"`
+}
+
+type TranscriptEntry_Checkpoint struct {
+	// The hash of the training state after the rounds so far.
+	Checkpoint []byte `protobuf:"bytes,3,opt,name=checkpoint,proto3,oneof"`
+}
+
+type TranscriptEntry_Outcome struct {
+	Outcome *Outcome `protobuf:"bytes,4,opt,name=outcome,proto3,oneof"`
+}
+
+func (*TranscriptEntry_Start) isTranscriptEntry_Kind() {}
+
+func (*TranscriptEntry_Round) isTranscriptEntry_Kind() {}
+
+func (*TranscriptEntry_Checkpoint) isTranscriptEntry_Kind() {}
+
+func (*TranscriptEntry_Outcome) isTranscriptEntry_Kind() {}
+
+type JobStart struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	JobId     string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// The resolved JobSpec, as the very bytes that task ids cover.
+	Spec []byte `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The BLAKE3 of the key that draws audits.
+	AuditCommitment []byte `protobuf:"bytes,4,opt,name=audit_commitment,json=auditCommitment,proto3" json:"audit_commitment,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *JobStart) Reset() {
+	*x = JobStart{}
+	mi := &file_assay_v1_transcript_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobStart) ProtoMessage() {}
+
+func (x *JobStart) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_transcript_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobStart.ProtoReflect.Descriptor instead.
+func (*JobStart) Descriptor() ([]byte, []int) {
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *JobStart) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *JobStart) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *JobStart) GetSpec() []byte {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *JobStart) GetAuditCommitment() []byte {
+	if x != nil {
+		return x.AuditCommitment
+	}
+	return nil
+}
+
+type Outcome struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	State              JobState               `protobuf:"varint,1,opt,name=state,proto3,enum=assay.v1.JobState" json:"state,omitempty"`
+	Reason             string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	ValidationLoss     float64                `protobuf:"fixed64,3,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
+	ValidationAccuracy float64                `protobuf:"fixed64,4,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
+	TestLoss           float64                `protobuf:"fixed64,5,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
+	TestAccuracy       float64                `protobuf:"fixed64,6,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
+	AuditKey           []byte                 `protobuf:"bytes,7,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_assay_v1_transcript_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_transcript_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Outcome) GetState() JobState {
+	if x != nil {
+		return x.State
+	}
+	return JobState_JOB_STATE_UNSPECIFIED
+}
+
+func (x *Outcome) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Outcome) GetValidationLoss() float64 {
+	if x != nil {
+		return x.ValidationLoss
+	}
+	return 0
+}
+
+func (x *Outcome) GetValidationAccuracy() float64 {
+	if x != nil {
+		return x.ValidationAccuracy
+	}
+	return 0
+}
+
+func (x *Outcome) GetTestLoss() float64 {
+	if x != nil {
+		return x.TestLoss
+	}
+	return 0
+}
+
+func (x *Outcome) GetTestAccuracy() float64 {
+	if x != nil {
+		return x.TestAccuracy
+	}
+	return 0
+}
+
+func (x *Outcome) GetAuditKey() []byte {
+	if x != nil {
+		return x.AuditKey
 	}
 	return nil
 }
@@ -154,7 +435,7 @@ type RoundRecord struct {
 
 func (x *RoundRecord) Reset() {
 	*x = RoundRecord{}
-	mi := &file_assay_v1_transcript_proto_msgTypes[2]
+	mi := &file_assay_v1_transcript_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -166,7 +447,7 @@ func (x *RoundRecord) String() string {
 func (*RoundRecord) ProtoMessage() {}
 
 func (x *RoundRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_transcript_proto_msgTypes[2]
+	mi := &file_assay_v1_transcript_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -179,7 +460,7 @@ func (x *RoundRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoundRecord.ProtoReflect.Descriptor instead.
 func (*RoundRecord) Descriptor() ([]byte, []int) {
-	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RoundRecord) GetRound() uint32 {
@@ -226,14 +507,15 @@ type TaskRecord struct {
 	// The receipts of those who recomputed the task, and agreed.
 	Confirmations []*Receipt `protobuf:"bytes,4,rep,name=confirmations,proto3" json:"confirmations,omitempty"`
 	// Whether a coordinator recomputed it.
-	Refereed      bool `protobuf:"varint,5,opt,name=refereed,proto3" json:"refereed,omitempty"`
+	Refereed      bool       `protobuf:"varint,5,opt,name=refereed,proto3" json:"refereed,omitempty"`
+	AuditCause    AuditCause `protobuf:"varint,6,opt,name=audit_cause,json=auditCause,proto3,enum=assay.v1.AuditCause" json:"audit_cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskRecord) Reset() {
 	*x = TaskRecord{}
-	mi := &file_assay_v1_transcript_proto_msgTypes[3]
+	mi := &file_assay_v1_transcript_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +527,7 @@ func (x *TaskRecord) String() string {
 func (*TaskRecord) ProtoMessage() {}
 
 func (x *TaskRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_transcript_proto_msgTypes[3]
+	mi := &file_assay_v1_transcript_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +540,7 @@ func (x *TaskRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRecord.ProtoReflect.Descriptor instead.
 func (*TaskRecord) Descriptor() ([]byte, []int) {
-	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskRecord) GetReceipt() *Receipt {
@@ -296,6 +578,13 @@ func (x *TaskRecord) GetRefereed() bool {
 	return false
 }
 
+func (x *TaskRecord) GetAuditCause() AuditCause {
+	if x != nil {
+		return x.AuditCause
+	}
+	return AuditCause_AUDIT_CAUSE_UNSPECIFIED
+}
+
 // An Attempt tells apart the issues of one task, so that each is drawn anew.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -313,7 +602,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_assay_v1_transcript_proto_msgTypes[4]
+	mi := &file_assay_v1_transcript_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -325,7 +614,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_transcript_proto_msgTypes[4]
+	mi := &file_assay_v1_transcript_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -338,7 +627,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attempt) GetTerm() uint64 {
@@ -378,14 +667,16 @@ type Evidence struct {
 	// What the leader computed.
 	TrueHash []byte `protobuf:"bytes,3,opt,name=true_hash,json=trueHash,proto3" json:"true_hash,omitempty"`
 	// The peers that agreed with the leader. With none, the leader computed it twice.
-	Witnesses     []*Receipt `protobuf:"bytes,4,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
+	Witnesses []*Receipt `protobuf:"bytes,4,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
+	// The task's.
+	Job           *JobStart `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Evidence) Reset() {
 	*x = Evidence{}
-	mi := &file_assay_v1_transcript_proto_msgTypes[5]
+	mi := &file_assay_v1_transcript_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +688,7 @@ func (x *Evidence) String() string {
 func (*Evidence) ProtoMessage() {}
 
 func (x *Evidence) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_transcript_proto_msgTypes[5]
+	mi := &file_assay_v1_transcript_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +701,7 @@ func (x *Evidence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Evidence.ProtoReflect.Descriptor instead.
 func (*Evidence) Descriptor() ([]byte, []int) {
-	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Evidence) GetTask() *Task {
@@ -441,27 +732,53 @@ func (x *Evidence) GetWitnesses() []*Receipt {
 	return nil
 }
 
+func (x *Evidence) GetJob() *JobStart {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 var File_assay_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"\x19assay/v1/transcript.proto\x12\bassay.v1\x1a\x13assay/v1/work.proto\"g\n" +
+	"\x19assay/v1/transcript.proto\x12\bassay.v1\x1a\x12assay/v1/job.proto\x1a\x13assay/v1/work.proto\"g\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
 	"updateHash\x12\x1c\n" +
-	"\tsignature\x18\x03 \x01(\fR\tsignature\"^\n" +
-	"\x11TranscriptSegment\x12\x1a\n" +
-	"\bprevious\x18\x01 \x01(\fR\bprevious\x12-\n" +
-	"\x06rounds\x18\x02 \x03(\v2\x15.assay.v1.RoundRecordR\x06rounds\"\x96\x01\n" +
+	"\tsignature\x18\x03 \x01(\fR\tsignature\"\xc5\x01\n" +
+	"\x0fTranscriptEntry\x12*\n" +
+	"\x05start\x18\x01 \x01(\v2\x12.assay.v1.JobStartH\x00R\x05start\x12-\n" +
+	"\x05round\x18\x02 \x01(\v2\x15.assay.v1.RoundRecordH\x00R\x05round\x12 \n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\fH\x00R\n" +
+	"checkpoint\x12-\n" +
+	"\aoutcome\x18\x04 \x01(\v2\x11.assay.v1.OutcomeH\x00R\aoutcomeB\x06\n" +
+	"\x04kind\"\x7f\n" +
+	"\bJobStart\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x12\n" +
+	"\x04spec\x18\x03 \x01(\fR\x04spec\x12)\n" +
+	"\x10audit_commitment\x18\x04 \x01(\fR\x0fauditCommitment\"\x84\x02\n" +
+	"\aOutcome\x12(\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x12.assay.v1.JobStateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
+	"\x0fvalidation_loss\x18\x03 \x01(\x01R\x0evalidationLoss\x12/\n" +
+	"\x13validation_accuracy\x18\x04 \x01(\x01R\x12validationAccuracy\x12\x1b\n" +
+	"\ttest_loss\x18\x05 \x01(\x01R\btestLoss\x12#\n" +
+	"\rtest_accuracy\x18\x06 \x01(\x01R\ftestAccuracy\x12\x1b\n" +
+	"\taudit_key\x18\a \x01(\fR\bauditKey\"\x96\x01\n" +
 	"\vRoundRecord\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.assay.v1.TaskRecordR\x05tasks\x12\x12\n" +
 	"\x04kept\x18\x03 \x03(\rR\x04kept\x12\x12\n" +
 	"\x04loss\x18\x04 \x01(\x02R\x04loss\x12\x1d\n" +
 	"\n" +
-	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xda\x01\n" +
+	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\x91\x02\n" +
 	"\n" +
 	"TaskRecord\x12+\n" +
 	"\areceipt\x18\x01 \x01(\v2\x11.assay.v1.ReceiptR\areceipt\x12+\n" +
@@ -469,17 +786,26 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\n" +
 	"audit_rate\x18\x03 \x01(\x01R\tauditRate\x127\n" +
 	"\rconfirmations\x18\x04 \x03(\v2\x11.assay.v1.ReceiptR\rconfirmations\x12\x1a\n" +
-	"\brefereed\x18\x05 \x01(\bR\brefereed\"i\n" +
+	"\brefereed\x18\x05 \x01(\bR\brefereed\x125\n" +
+	"\vaudit_cause\x18\x06 \x01(\x0e2\x14.assay.v1.AuditCauseR\n" +
+	"auditCause\"i\n" +
 	"\aAttempt\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x18\n" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12\x1a\n" +
 	"\brestarts\x18\x03 \x01(\rR\brestarts\x12\x14\n" +
-	"\x05issue\x18\x04 \x01(\rR\x05issue\"\xa5\x01\n" +
+	"\x05issue\x18\x04 \x01(\rR\x05issue\"\xcb\x01\n" +
 	"\bEvidence\x12\"\n" +
 	"\x04task\x18\x01 \x01(\v2\x0e.assay.v1.TaskR\x04task\x12'\n" +
 	"\x05wrong\x18\x02 \x01(\v2\x11.assay.v1.ReceiptR\x05wrong\x12\x1b\n" +
 	"\ttrue_hash\x18\x03 \x01(\fR\btrueHash\x12/\n" +
-	"\twitnesses\x18\x04 \x03(\v2\x11.assay.v1.ReceiptR\twitnessesB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\twitnesses\x18\x04 \x03(\v2\x11.assay.v1.ReceiptR\twitnesses\x12$\n" +
+	"\x03job\x18\x05 \x01(\v2\x12.assay.v1.JobStartR\x03job*u\n" +
+	"\n" +
+	"AuditCause\x12\x1b\n" +
+	"\x17AUDIT_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10AUDIT_CAUSE_DRAW\x10\x01\x12\x19\n" +
+	"\x15AUDIT_CAUSE_LAST_TASK\x10\x02\x12\x19\n" +
+	"\x15AUDIT_CAUSE_SUSPICION\x10\x03B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_transcript_proto_rawDescOnce sync.Once
@@ -493,30 +819,40 @@ func file_assay_v1_transcript_proto_rawDescGZIP() []byte {
 	return file_assay_v1_transcript_proto_rawDescData
 }
 
-var file_assay_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_assay_v1_transcript_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_assay_v1_transcript_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_assay_v1_transcript_proto_goTypes = []any{
-	(*Receipt)(nil),           // 0: assay.v1.Receipt
-	(*TranscriptSegment)(nil), // 1: assay.v1.TranscriptSegment
-	(*RoundRecord)(nil),       // 2: assay.v1.RoundRecord
-	(*TaskRecord)(nil),        // 3: assay.v1.TaskRecord
-	(*Attempt)(nil),           // 4: assay.v1.Attempt
-	(*Evidence)(nil),          // 5: assay.v1.Evidence
-	(*Task)(nil),              // 6: assay.v1.Task
+	(AuditCause)(0),         // 0: assay.v1.AuditCause
+	(*Receipt)(nil),         // 1: assay.v1.Receipt
+	(*TranscriptEntry)(nil), // 2: assay.v1.TranscriptEntry
+	(*JobStart)(nil),        // 3: assay.v1.JobStart
+	(*Outcome)(nil),         // 4: assay.v1.Outcome
+	(*RoundRecord)(nil),     // 5: assay.v1.RoundRecord
+	(*TaskRecord)(nil),      // 6: assay.v1.TaskRecord
+	(*Attempt)(nil),         // 7: assay.v1.Attempt
+	(*Evidence)(nil),        // 8: assay.v1.Evidence
+	(JobState)(0),           // 9: assay.v1.JobState
+	(*Task)(nil),            // 10: assay.v1.Task
 }
 var file_assay_v1_transcript_proto_depIdxs = []int32{
-	2, // 0: assay.v1.TranscriptSegment.rounds:type_name -> assay.v1.RoundRecord
-	3, // 1: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
-	0, // 2: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
-	4, // 3: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
-	0, // 4: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
-	6, // 5: assay.v1.Evidence.task:type_name -> assay.v1.Task
-	0, // 6: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
-	0, // 7: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	3,  // 0: assay.v1.TranscriptEntry.start:type_name -> assay.v1.JobStart
+	5,  // 1: assay.v1.TranscriptEntry.round:type_name -> assay.v1.RoundRecord
+	4,  // 2: assay.v1.TranscriptEntry.outcome:type_name -> assay.v1.Outcome
+	9,  // 3: assay.v1.Outcome.state:type_name -> assay.v1.JobState
+	6,  // 4: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
+	1,  // 5: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
+	7,  // 6: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
+	1,  // 7: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
+	0,  // 8: assay.v1.TaskRecord.audit_cause:type_name -> assay.v1.AuditCause
+	10, // 9: assay.v1.Evidence.task:type_name -> assay.v1.Task
+	1,  // 10: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
+	1,  // 11: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
+	3,  // 12: assay.v1.Evidence.job:type_name -> assay.v1.JobStart
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_transcript_proto_init() }
@@ -524,19 +860,27 @@ func file_assay_v1_transcript_proto_init() {
 	if File_assay_v1_transcript_proto != nil {
 		return
 	}
+	file_assay_v1_job_proto_init()
 	file_assay_v1_work_proto_init()
+	file_assay_v1_transcript_proto_msgTypes[1].OneofWrappers = []any{
+		(*TranscriptEntry_Start)(nil),
+		(*TranscriptEntry_Round)(nil),
+		(*TranscriptEntry_Checkpoint)(nil),
+		(*TranscriptEntry_Outcome)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_transcript_proto_rawDesc), len(file_assay_v1_transcript_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   6,
+			NumEnums:      1,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_assay_v1_transcript_proto_goTypes,
 		DependencyIndexes: file_assay_v1_transcript_proto_depIdxs,
+		EnumInfos:         file_assay_v1_transcript_proto_enumTypes,
 		MessageInfos:      file_assay_v1_transcript_proto_msgTypes,
 	}.Build()
 	File_assay_v1_transcript_proto = out.File

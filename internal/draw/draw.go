@@ -1,4 +1,6 @@
-package audit
+// Package draw decides which tasks are audited. It is pure, so that anyone who has a
+// job's key can repeat the leader's draws.
+package draw
 
 import (
 	"encoding/binary"
@@ -9,9 +11,9 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// spotCheckShare is the share of passed audits that the leader referees all the
+// SpotCheckShare is the share of passed audits that the leader referees all the
 // same, in case the verifier is the worker's accomplice.
-const spotCheckShare = 0.1
+const SpotCheckShare = 0.1
 
 // A Key is a job's secret for drawing audits.
 type Key [32]byte
@@ -30,5 +32,5 @@ func (k Key) Draw(task blob.Hash, a *assayv1.Attempt, rate float64) (audited, sp
 	_, _ = h.Write(text) // a hash never fails to write
 	sum := h.Sum(nil)
 	uniform := func(b []byte) float64 { return float64(binary.LittleEndian.Uint64(b)>>11) / (1 << 53) }
-	return uniform(sum) < rate, uniform(sum[8:]) < spotCheckShare
+	return uniform(sum) < rate, uniform(sum[8:]) < SpotCheckShare
 }

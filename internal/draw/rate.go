@@ -1,7 +1,4 @@
-// Package audit decides which tasks are recomputed, and what follows when hashes
-// differ. It sends nothing and stores nothing: a Panel does the computing, and the
-// caller acts on the Verdict.
-package audit
+package draw
 
 // Probation is how many of a worker's first tasks in each job are all audited.
 const Probation = 10

@@ -1,0 +1,27 @@
+package lead
+
+import "github.com/assay/assay/internal/training"
+
+// memoryOf estimates what a job's tensors take on the leader: a round's updates, the
+// referee's task, and ten models' worth of weights, moments, checkpoint and scratch.
+func memoryOf(job *training.Job) int64 {
+	return int64(4*job.Parameters.Size()*(job.Slots+10) + job.TaskBytes())
+}
+
+// reserveMemory waits until the job has workers, and room. Without that bound, jobs that
+// are too much for one leader would be in the log, and kill each next one too.
+func (r *run) reserveMemory() error {
+	for need := memoryOf(r.work.Job); r.memory == 0; {
+		if err := r.awaitWorkers(); err != nil {
+			return err
+		}
+		if ended := r.leader.ended.Next(); r.leader.memory.TryAcquire(need) {
+			r.mu.Lock()
+			r.memory, r.trouble = need, ""
+			r.mu.Unlock()
+		} else if err := r.await(ended); err != nil {
+			return err
+		}
+	}
+	return nil
+}

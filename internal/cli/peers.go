@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// peerCommands stand under assay worker, and serve for verifiers too.
+func (a *app) peerCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.clientCommand("list", "List workers and verifiers, with their records", a.listPeers),
+		a.clientCommand("show ID", "Show one's record, and the evidence if it was convicted", a.showPeer),
+		a.clientCommand("pardon ID", "Lift a ban, and give back what is left of the bond", a.pardon),
+	}
+}
+
+// findPeer takes an id, or as much of its start as tells it from the others.
+func findPeer(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Peer, error) {
+	s, err := cluster.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := slices.DeleteFunc(s.GetPeers(), func(p *assayv1.Peer) bool { return id == "" || !strings.HasPrefix(p.GetId(), strings.ToLower(id)) })
+	if len(found) != 1 {
+		return nil, usage.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
+	}
+	return found[0], nil
+}
+
+func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	s, err := cluster.Status(ctx)
+	if err != nil {
+		return err
+	}
+	peers := map[string][]peerJSON{}
+	for _, p := range s.GetPeers() {
+		entry := newPeerJSON(p)
+		peers[entry.Role] = append(peers[entry.Role], entry)
+	}
+	return a.report(map[string]any{"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"])}, func(t *table) {
+		t.row("ID\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\tPLAY XMR\tSTATUS")
+		for _, p := range append(peers["worker"], peers["verifier"]...) {
+			t.row("%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
+		}
+	})
+}
+
+func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []string) error {
+	found, err := findPeer(ctx, cluster, args[0])
+	var evidence *assayv1.Evidence
+	if found.GetConvictions() > 0 {
+		evidence, err = getEvidence(ctx, cluster, found.GetId())
+	}
+	if err != nil {
+		return err
+	}
+	p, e := newPeerJSON(found), newEvidenceJSON(evidence)
+	return a.report(struct {
+		peerJSON
+		Evidence *evidenceJSON `json:"evidence"`
+	}{p, e}, func(t *table) {
+		t.row("%s\t%s", p.Role, p.ID)
+		t.row("status\t%s", p.Status)
+		t.row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified", p.Tasks, p.AuditsPassed, p.Verified)
+		t.row("reputation\t%.3f; convictions: %d", p.Reputation, p.Convictions)
+		t.row("play XMR\t%s earned, %s pending, %s forfeited", xmr.Format(p.Earned), xmr.Format(p.Pending), xmr.Format(p.Forfeited))
+		if e != nil {
+			e.describe(t)
+			t.row("to check it\tassay evidence export %s --out DIR", p.ID)
+		}
+	})
+}
+
+func (a *app) pardon(ctx context.Context, cluster *client.Cluster, args []string) error {
+	p, err := findPeer(ctx, cluster, args[0])
+	if err != nil {
+		return err
+	}
+	reply, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.PardonPeer,
+		&assayv1.PardonPeerRequest{PeerId: p.GetId(), RequestId: rand.Text()})
+	if err != nil {
+		return err
+	}
+	return a.report(map[string]string{"id": p.GetId(), "returned": strconv.FormatUint(reply.GetReturned(), 10)}, func(t *table) {
+		t.row("%s is pardoned, and has %s XMR back. Start it again to let it join.", p.GetId(), xmr.Format(reply.GetReturned()))
+		if p.GetForfeited() > reply.GetReturned() {
+			t.row("Running jobs hold %s more. As each ends, it gives back what compensation leaves.", xmr.Format(p.GetForfeited()-reply.GetReturned()))
+		}
+	})
+}

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/usage"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// newEngine returns the engine for a --threads flag.
+func newEngine(threads int) (*kernel.Engine, error) {
+	engine, err := kernel.Detect(cmp.Or(threads, runtime.GOMAXPROCS(0)))
+	return engine, usage.Wrap(err)
+}
+
+func (a *app) replayCommand() *cobra.Command {
+	var (
+		source      string
+		first, last uint32
+		threads     int
+		cmd         *cobra.Command
+	)
+	cmd = a.command("replay DIR", "Recompute a downloaded job offline, and check its transcript", func(ctx context.Context, args []string) (err error) {
+		c := replay.Config{Dir: args[0], First: int(first), Last: math.MaxInt, Progress: a.progress.show}
+		if cmd.Flags().Changed("to") {
+			c.Last = int(last)
+		}
+		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
+			return usage.Errorf("%w; give a directory that assay job download wrote", err)
+		}
+		if c.Engine, err = newEngine(threads); err != nil {
+			return err
+		}
+		data := &replayData{ctx: ctx, dir: c.Dir, source: source}
+		defer data.remove()
+		c.Data = data.open
+		report, err := replay.Job(ctx, c)
+		if err != nil {
+			return err
+		}
+		return a.reportReplay(report)
+	})
+	f := cmd.Flags()
+	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
+	f.Uint32Var(&first, "from", 0, "recompute from this `round` on, or from the last checkpoint in DIR before it")
+	f.Uint32Var(&last, "to", 0, "recompute up to and with this `round` (default the last)")
+	f.IntVar(&threads, "threads", 0, "threads to compute on (default all cores)")
+	return cmd
+}
+
+// replayData finds a job's data: at the source if one is given, or else in the download,
+// or else built in.
+type replayData struct {
+	ctx         context.Context
+	dir, source string
+	local       *localData
+}
+
+func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
+	downloaded := filepath.Join(d.dir, replay.DataDir)
+	if _, missing := os.Stat(downloaded); d.source != "" {
+		d.local, err = readData(d.ctx, d.source)
+	} else if missing == nil {
+		return replay.Blobs(downloaded), nil
+	} else {
+		d.local, err = readBuiltIn(d.ctx)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case d.local.Hash() == hash:
+		return d.local.store.Get, nil
+	case d.source != "":
+		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s", d.source, d.local.Hash(), hash)
+	}
+	return nil, usage.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
+}
+
+func (d *replayData) remove() {
+	if d.local != nil {
+		d.local.remove()
+	}
+}
+
+func (a *app) reportReplay(r *replay.Report) error {
+	state := "running"
+	if r.Outcome != nil {
+		state = stateName(&assayv1.Job{State: r.Outcome.GetState()})
+	}
+	commitment := hex.EncodeToString(r.Start.GetAuditCommitment())
+	return a.report(map[string]any{
+		"id": r.Start.GetJobId(), "cluster_id": r.Start.GetClusterId(), "state": state, "round": r.Rounds,
+		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits, "draws_checked": r.Outcome != nil,
+		"model_hash": r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
+	}, func(t *table) {
+		t.row("job\t%s, %s after %d rounds", r.Start.GetJobId(), state, r.Rounds)
+		t.row("recomputed\trounds %d to %d: every update and model is as recorded", r.First, r.Last)
+		t.row("signatures\t%d, all valid", r.Signatures)
+		if r.Outcome != nil {
+			t.row("audits\t%d, among them all that the revealed key draws", r.Audits)
+		} else {
+			t.row("audits\t%d; the draws cannot be checked until the job ends, and reveals its key", r.Audits)
+		}
+		t.row("model hash\t%s", r.ModelHash)
+		t.row("transcript hash\t%s", r.TranscriptHash)
+		t.row("audit commitment\t%s", commitment)
+	})
+}
