@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -31,7 +32,7 @@ func (datasetService) RemoveDataset(ctx context.Context, r *assayv1.RemoveDatase
 }
 
 func (s datasetService) ListDatasets(ctx context.Context, _ *assayv1.ListDatasetsRequest) (*assayv1.ListDatasetsResponse, error) {
-	builtIn, err := dataset.IngestBuiltIn(ctx, dataset.Discard)
+	builtIn, err := ingest.BuiltIn(ctx, ingest.Discard)
 	if err != nil {
 		return nil, err
 	}

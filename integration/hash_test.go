@@ -66,7 +66,7 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		t.Skip("it is the other target")
 	}
 	for target, runner := range map[string]string{"GOAMD64=v3": "env", "GOARCH=arm64": need(t, "qemu-aarch64")} {
-		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/dataset")
+		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/ingest")
 		cmd.Env = append(os.Environ(), target)
 		output(t, cmd)
 	}

@@ -13,17 +13,22 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// ingest reads a folder, or the built-in dataset if source is its name and no folder's.
-func ingest(ctx context.Context, source string, put dataset.Put) (*dataset.Manifest, error) {
-	if _, err := os.Stat(source); err != nil && source == dataset.MNISTSmall {
-		return dataset.IngestBuiltIn(ctx, put)
+func fromSource(source string) ingest.Config {
+	return ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: source}}}
+}
+
+// readSource reads the built-in dataset if the source is its name and no file's.
+func (a *app) readSource(ctx context.Context, c ingest.Config) (*dataset.Manifest, error) {
+	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
+		return ingest.BuiltIn(ctx, c.Put)
 	}
-	m, err := dataset.Ingest(ctx, source, put)
+	m, err := ingest.Read(ctx, c)
 	return m, usage.Wrap(err)
 }
 
@@ -34,7 +39,7 @@ type localData struct {
 	dir   string
 }
 
-func newLocalData(read func(dataset.Put) (*dataset.Manifest, error)) (d *localData, err error) {
+func newLocalData(read func(ingest.Put) (*dataset.Manifest, error)) (d *localData, err error) {
 	d = new(localData)
 	if d.dir, err = os.MkdirTemp("", "assay-shards-*"); err != nil {
 		return nil, err
@@ -48,12 +53,15 @@ func newLocalData(read func(dataset.Put) (*dataset.Manifest, error)) (d *localDa
 	return d, nil
 }
 
-func readData(ctx context.Context, source string) (*localData, error) {
-	return newLocalData(func(put dataset.Put) (*dataset.Manifest, error) { return ingest(ctx, source, put) })
+func (a *app) readData(ctx context.Context, c ingest.Config) (*localData, error) {
+	return newLocalData(func(put ingest.Put) (*dataset.Manifest, error) {
+		c.Put = put
+		return a.readSource(ctx, c)
+	})
 }
 
 func readBuiltIn(ctx context.Context) (*localData, error) {
-	return newLocalData(func(put dataset.Put) (*dataset.Manifest, error) { return dataset.IngestBuiltIn(ctx, put) })
+	return newLocalData(func(put ingest.Put) (*dataset.Manifest, error) { return ingest.BuiltIn(ctx, put) })
 }
 
 func (d *localData) remove() { _ = os.RemoveAll(d.dir) } // the system clears what is left
@@ -93,7 +101,9 @@ func labelsText(d *assayv1.Dataset) string {
 
 func (a *app) datasetCommand() *cobra.Command {
 	inspect := a.command("inspect SOURCE", "Read a dataset on this machine, and describe it", func(ctx context.Context, args []string) error {
-		m, err := ingest(ctx, args[0], dataset.Discard)
+		c := fromSource(args[0])
+		c.Put = ingest.Discard
+		m, err := a.readSource(ctx, c)
 		if err != nil {
 			return err
 		}
@@ -110,7 +120,7 @@ func (a *app) datasetCommand() *cobra.Command {
 }
 
 func (a *app) addDataset(ctx context.Context, cluster *client.Cluster, source, name string) error {
-	data, err := readData(ctx, source)
+	data, err := a.readData(ctx, fromSource(source))
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -47,7 +48,7 @@ func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) 
 	request := &assayv1.SubmitJobRequest{Spec: file.Spec, RequestId: rand.Text()}
 	var data *localData
 	if source := file.Spec.GetDataset().GetSource(); source != "" {
-		if data, err = readData(ctx, source); err != nil {
+		if data, err = a.readData(ctx, ingest.Config{Spec: file.Spec.GetDataset()}); err != nil {
 			return nil, err
 		}
 		defer data.remove()

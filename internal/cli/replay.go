@@ -44,7 +44,7 @@ func (a *app) replayCommand() *cobra.Command {
 		if c.Engine, err = newEngine(threads); err != nil {
 			return err
 		}
-		data := &replayData{ctx: ctx, dir: c.Dir, source: source}
+		data := &replayData{app: a, ctx: ctx, dir: c.Dir, source: source}
 		defer data.remove()
 		c.Data = data.open
 		report, err := replay.Job(ctx, c)
@@ -64,6 +64,7 @@ func (a *app) replayCommand() *cobra.Command {
 // replayData finds a job's data: at the source if one is given, or else in the download,
 // or else built in.
 type replayData struct {
+	app         *app
 	ctx         context.Context
 	dir, source string
 	local       *localData
@@ -72,7 +73,7 @@ type replayData struct {
 func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
 	downloaded := filepath.Join(d.dir, replay.DataDir)
 	if _, missing := os.Stat(downloaded); d.source != "" {
-		d.local, err = readData(d.ctx, d.source)
+		d.local, err = d.app.readData(d.ctx, fromSource(d.source))
 	} else if missing == nil {
 		return replay.Blobs(downloaded), nil
 	} else {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
@@ -46,10 +47,10 @@ func (a *app) trainCommand() *cobra.Command {
 	return cmd
 }
 
-func readJobData(ctx context.Context, spec *assayv1.DatasetSpec) (*localData, error) {
+func (a *app) readJobData(ctx context.Context, spec *assayv1.DatasetSpec) (*localData, error) {
 	switch {
 	case spec.GetSource() != "":
-		return readData(ctx, spec.GetSource())
+		return a.readData(ctx, ingest.Config{Spec: spec})
 	case spec.GetName() == dataset.MNISTSmall:
 		return readBuiltIn(ctx)
 	}
@@ -64,7 +65,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, thre
 	if err != nil {
 		return nil, err
 	}
-	data, err := readJobData(ctx, spec.GetDataset())
+	data, err := a.readJobData(ctx, spec.GetDataset())
 	if err != nil {
 		return nil, err
 	}

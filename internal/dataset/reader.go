@@ -28,7 +28,7 @@ type Reader struct {
 
 // NewReader returns a reader that fetches each shard when it is first needed.
 func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
-	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.shardRows()*m.RowBytes()), nil)
+	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.ShardRows()*m.RowBytes()), nil)
 	if err != nil {
 		panic(err) // the limits on a row leave room for several shards
 	}
@@ -38,7 +38,7 @@ func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
 // Read decodes the listed rows into the start of inputs and targets.
 func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
 	m := r.manifest
-	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.inputBytes(), m.RowBytes(), m.shardRows()
+	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.InputBytes(), m.RowBytes(), m.ShardRows()
 	for i, row := range rows {
 		hash := m.Part(split).Shards[row/shardRows]
 		shard, ok := r.cache.Get(hash)
@@ -53,12 +53,19 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 		if len(shard) < offset+rowBytes {
 			return fmt.Errorf("shard %s is too short for %s row %d", hash, split, row)
 		}
-		if x := inputs[i*width:][:width]; m.Storage == Pixels {
-			r.engine.FromPixels(x, shard[offset:])
-		} else {
-			copy(codec.Bytes(x), shard[offset:])
+		x, y, stored := inputs[i*width:][:width], targets[i*m.Targets:][:m.Targets], shard[offset:][:rowBytes]
+		switch m.Storage {
+		case Text:
+			for k := range x {
+				x[k], y[k] = float32(stored[k]), float32(stored[k+1])
+			}
+			continue
+		case Pixels:
+			r.engine.FromPixels(x, stored)
+		case Float32:
+			copy(codec.Bytes(x), stored)
 		}
-		copy(codec.Bytes(targets[i*m.Targets:][:m.Targets]), shard[offset+inputBytes:])
+		copy(codec.Bytes(y), stored[inputBytes:])
 	}
 	return nil
 }
@@ -66,7 +73,7 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 // Check reads every shard, and reports the first that does not hold what the
 // manifest says. An error from fetch is returned as it is.
 func (m *Manifest) Check(fetch Fetch) error {
-	rowBytes, shardRows := m.RowBytes(), m.shardRows()
+	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
 	for split := range Test + 1 {
 		part := m.Part(split)
 		for i, hash := range part.Shards {
@@ -89,18 +96,19 @@ func (m *Manifest) Check(fetch Fetch) error {
 }
 
 func (m *Manifest) checkRow(row []byte) error {
-	if m.Storage == Pixels {
-		row = row[m.inputBytes():]
+	if m.Storage == Text {
+		return nil
+	} else if m.Storage == Pixels {
+		row = row[m.InputBytes():]
 	}
-	var value float64
 	for ; len(row) > 0; row = row[4:] {
-		value = float64(math.Float32frombits(binary.LittleEndian.Uint32(row)))
+		value := float64(math.Float32frombits(binary.LittleEndian.Uint32(row)))
 		if math.IsNaN(value) || math.IsInf(value, 0) {
 			return fmt.Errorf("it holds %v", value)
 		}
-	}
-	if n := len(m.Classes); n > 0 && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
-		return fmt.Errorf("its label, %v, is not one of the %d classes", value, n)
+		if n := len(m.Classes); n > 0 && len(row) <= 4*m.Targets && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
+			return fmt.Errorf("its label, %v, is not one of the %d classes", value, n)
+		}
 	}
 	return nil
 }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/dataset/idxtest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/jobspec/jobtest"
@@ -129,8 +128,7 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 }
 
 func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
-	data, err := dataset.Ingest(t.Context(), idxtest.Noise(t, 1000, 3, 784), dataset.Discard)
-	jobtest.Check(t, err)
+	data := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}", idxtest.Noise(t, 1000, 3, 784))).Data
 	for settings, want := range map[string]string{
 		"model: {linear: {}}\nslots: 1001":                      "slots: is 1001, but the dataset has only 1000 training rows",
 		"model: {mlp: {hidden: [1000000, 1000000]}}":            "model: ",
@@ -156,8 +154,7 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 
 func TestAHashPinsTheData(t *testing.T) {
 	spec := jobtest.Load(t, least).Spec
-	other, err := dataset.Ingest(t.Context(), idxtest.Line(t, 10, 1), dataset.Discard)
-	jobtest.Check(t, err)
+	other := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}", idxtest.Line(t, 10, 1))).Data
 	if _, _, err := jobspec.Resolve(spec, other); err == nil || !strings.HasPrefix(err.Error(), "dataset.hash:") {
 		t.Errorf("got %v", err)
 	}

@@ -39,7 +39,7 @@ func Describe(name string, m *dataset.Manifest) *assayv1.Dataset {
 		TrainRows:      uint32(m.Train.Rows),
 		ValidationRows: uint32(m.Validation.Rows),
 		TestRows:       uint32(m.Test.Rows),
-		Classes:        uint32(len(m.Classes)),
+		Classes:        uint32(m.ClassCount()),
 	}
 	for _, n := range m.Shape {
 		d.Shape = append(d.Shape, uint32(n))

@@ -32,8 +32,8 @@ func selfTest(e *kernel.Engine, want string) error {
 	}
 	j, err := NewJob(Config{
 		Data: &dataset.Manifest{
-			Shape: []int{pixels}, Storage: dataset.Pixels, Classes: []string{"0", "1", "2"}, Targets: 1,
-			Train: dataset.Part{Rows: rows, Shards: []blob.Hash{blob.Sum(shard)}},
+			Layout: dataset.Layout{Shape: []int{pixels}, Storage: dataset.Pixels, Classes: []string{"0", "1", "2"}, Targets: 1},
+			Train:  dataset.Part{Rows: rows, Shards: []blob.Hash{blob.Sum(shard)}},
 		},
 		Model: model.MLP{Hidden: []int{hidden}}, Rounds: 2, Slots: 5, BatchSize: batch,
 		Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}, Rule: aggregate.Krum{Byzantine: 1, Multi: true},

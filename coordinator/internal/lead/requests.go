@@ -15,6 +15,7 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/draw"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -102,7 +103,7 @@ func (l *Leader) findDataset(ctx context.Context, spec *assayv1.DatasetSpec) (*d
 	case name == "":
 		return l.checkUpload(ctx, "dataset.hash", spec.GetHash())
 	case name == dataset.MNISTSmall:
-		return dataset.IngestBuiltIn(ctx, func(data []byte) (blob.Hash, error) {
+		return ingest.BuiltIn(ctx, func(data []byte) (blob.Hash, error) {
 			if hash := blob.Sum(data); l.Node.Blobs.Local.Touch(hash) {
 				return hash, nil
 			}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
@@ -68,7 +69,7 @@ func Load(t testing.TB, text string) *Job {
 	t.Helper()
 	file, err := jobspec.ReadFile(File(t, text))
 	Check(t, err)
-	data, err := dataset.InMemory(t.Context(), file.Spec.GetDataset().GetSource())
+	data, err := ingest.InMemory(t.Context(), ingest.Config{Spec: file.Spec.GetDataset()})
 	Check(t, err)
 	spec, job, err := jobspec.Resolve(file.Spec, data.Manifest)
 	Check(t, err)

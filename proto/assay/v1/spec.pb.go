@@ -244,100 +244,6 @@ func (*JobSpec_Rounds) isJobSpec_Length() {}
 
 func (*JobSpec_Epochs) isJobSpec_Length() {}
 
-type DatasetSpec struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Types that are valid to be assigned to Origin:
-	//
-	//	*DatasetSpec_Name
-	//	*DatasetSpec_Source
-	Origin isDatasetSpec_Origin `protobuf_oneof:"origin"`
-	// The content hash. Alone it names an uploaded dataset. Beside a name or a source,
-	// it refuses any other content.
-	Hash          *string `protobuf:"bytes,3,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *DatasetSpec) Reset() {
-	*x = DatasetSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *DatasetSpec) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*DatasetSpec) ProtoMessage() {}
-
-func (x *DatasetSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use DatasetSpec.ProtoReflect.Descriptor instead.
-func (*DatasetSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *DatasetSpec) GetOrigin() isDatasetSpec_Origin {
-	if x != nil {
-		return x.Origin
-	}
-	return nil
-}
-
-func (x *DatasetSpec) GetName() string {
-	if x != nil {
-		if x, ok := x.Origin.(*DatasetSpec_Name); ok {
-			return x.Name
-		}
-	}
-	return ""
-}
-
-func (x *DatasetSpec) GetSource() string {
-	if x != nil {
-		if x, ok := x.Origin.(*DatasetSpec_Source); ok {
-			return x.Source
-		}
-	}
-	return ""
-}
-
-func (x *DatasetSpec) GetHash() string {
-	if x != nil && x.Hash != nil {
-		return *x.Hash
-	}
-	return ""
-}
-
-type isDatasetSpec_Origin interface {
-	isDatasetSpec_Origin()
-}
-
-type DatasetSpec_Name struct {
-	// "mnist-small", or a name given to AddDataset.
-	Name string `protobuf:"bytes,1,opt,name=name,proto3,oneof"`
-}
-
-type DatasetSpec_Source struct {
-	// A folder, in job files only. The command line uploads it; a server refuses it.
-	Source string `protobuf:"bytes,2,opt,name=source,proto3,oneof"`
-}
-
-func (*DatasetSpec_Name) isDatasetSpec_Origin() {}
-
-func (*DatasetSpec_Source) isDatasetSpec_Origin() {}
-
 type ModelSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -351,7 +257,7 @@ type ModelSpec struct {
 
 func (x *ModelSpec) Reset() {
 	*x = ModelSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +269,7 @@ func (x *ModelSpec) String() string {
 func (*ModelSpec) ProtoMessage() {}
 
 func (x *ModelSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +282,7 @@ func (x *ModelSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec.ProtoReflect.Descriptor instead.
 func (*ModelSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ModelSpec) GetKind() isModelSpec_Kind {
@@ -435,7 +341,7 @@ type OptimizerSpec struct {
 
 func (x *OptimizerSpec) Reset() {
 	*x = OptimizerSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +353,7 @@ func (x *OptimizerSpec) String() string {
 func (*OptimizerSpec) ProtoMessage() {}
 
 func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +366,7 @@ func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OptimizerSpec) GetKind() isOptimizerSpec_Kind {
@@ -537,7 +443,7 @@ type ScheduleSpec struct {
 
 func (x *ScheduleSpec) Reset() {
 	*x = ScheduleSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +455,7 @@ func (x *ScheduleSpec) String() string {
 func (*ScheduleSpec) ProtoMessage() {}
 
 func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +468,7 @@ func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ScheduleSpec) GetKind() isScheduleSpec_Kind {
@@ -666,7 +572,7 @@ type AggregationSpec struct {
 
 func (x *AggregationSpec) Reset() {
 	*x = AggregationSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +584,7 @@ func (x *AggregationSpec) String() string {
 func (*AggregationSpec) ProtoMessage() {}
 
 func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +597,7 @@ func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec.ProtoReflect.Descriptor instead.
 func (*AggregationSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AggregationSpec) GetKind() isAggregationSpec_Kind {
@@ -818,7 +724,7 @@ type ModelSpec_Linear struct {
 
 func (x *ModelSpec_Linear) Reset() {
 	*x = ModelSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +736,7 @@ func (x *ModelSpec_Linear) String() string {
 func (*ModelSpec_Linear) ProtoMessage() {}
 
 func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +749,7 @@ func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 0}
 }
 
 // Dense layers with ReLU between them.
@@ -857,7 +763,7 @@ type ModelSpec_Mlp struct {
 
 func (x *ModelSpec_Mlp) Reset() {
 	*x = ModelSpec_Mlp{}
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +775,7 @@ func (x *ModelSpec_Mlp) String() string {
 func (*ModelSpec_Mlp) ProtoMessage() {}
 
 func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +788,7 @@ func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Mlp.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Mlp) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 1}
 }
 
 func (x *ModelSpec_Mlp) GetHidden() []uint32 {
@@ -904,7 +810,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +822,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +835,7 @@ func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Sgd.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Sgd) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
 }
 
 func (x *OptimizerSpec_Sgd) GetLr() float64 {
@@ -973,7 +879,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -985,7 +891,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -998,7 +904,7 @@ func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Adam.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Adam) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
 }
 
 func (x *OptimizerSpec_Adam) GetLr() float64 {
@@ -1037,7 +943,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +955,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +968,7 @@ func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Constant.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Constant) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
 }
 
 // Falls to zero in a straight line.
@@ -1074,7 +980,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +992,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1005,7 @@ func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
 }
 
 // Falls along half a cosine.
@@ -1113,7 +1019,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1031,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1044,7 @@ func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Cosine.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Cosine) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 2}
 }
 
 func (x *ScheduleSpec_Cosine) GetFloor() float64 {
@@ -1160,7 +1066,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1078,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1091,7 @@ func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Step.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Step) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 3}
 }
 
 func (x *ScheduleSpec_Step) GetAt() []uint32 {
@@ -1210,7 +1116,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1128,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1141,7 @@ func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type AggregationSpec_Krum struct {
@@ -1248,7 +1154,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1166,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1179,7 @@ func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Krum.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Krum) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *AggregationSpec_Krum) GetByzantine() uint32 {
@@ -1293,7 +1199,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1211,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1224,7 @@ func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Bulyan.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Bulyan) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
 }
 
 func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
@@ -1336,7 +1242,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1254,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1267,7 @@ func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
 }
 
 type AggregationSpec_TrimmedMean struct {
@@ -1375,7 +1281,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1293,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1306,7 @@ func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_TrimmedMean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_TrimmedMean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 4}
 }
 
 func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
@@ -1421,7 +1327,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1339,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1352,7 @@ func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Clipping.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Clipping) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 5}
 }
 
 func (x *AggregationSpec_Clipping) GetNorm() float64 {
@@ -1468,7 +1374,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1386,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1399,7 @@ func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mixing.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mixing) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 6}
 }
 
 func (x *AggregationSpec_Mixing) GetByzantine() uint32 {
@@ -1507,7 +1413,7 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\"\xa1\x06\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xa1\x06\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -1544,13 +1450,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\f_min_workersB\t\n" +
 	"\a_budgetB\r\n" +
 	"\v_arithmeticB\x11\n" +
-	"\x0f_gradient_noise\"i\n" +
-	"\vDatasetSpec\x12\x14\n" +
-	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
-	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
-	"\x04hash\x18\x03 \x01(\tH\x01R\x04hash\x88\x01\x01B\b\n" +
-	"\x06originB\a\n" +
-	"\x05_hash\"\x9f\x01\n" +
+	"\x0f_gradient_noise\"\x9f\x01\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x1a\b\n" +
@@ -1643,53 +1543,53 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
-	(*DatasetSpec)(nil),                 // 1: assay.v1.DatasetSpec
-	(*ModelSpec)(nil),                   // 2: assay.v1.ModelSpec
-	(*OptimizerSpec)(nil),               // 3: assay.v1.OptimizerSpec
-	(*ScheduleSpec)(nil),                // 4: assay.v1.ScheduleSpec
-	(*AggregationSpec)(nil),             // 5: assay.v1.AggregationSpec
-	(*ModelSpec_Linear)(nil),            // 6: assay.v1.ModelSpec.Linear
-	(*ModelSpec_Mlp)(nil),               // 7: assay.v1.ModelSpec.Mlp
-	(*OptimizerSpec_Sgd)(nil),           // 8: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 9: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 10: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 11: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 12: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 13: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 14: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 15: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 16: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 17: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 18: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 19: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 20: assay.v1.AggregationSpec.Mixing
+	(*ModelSpec)(nil),                   // 1: assay.v1.ModelSpec
+	(*OptimizerSpec)(nil),               // 2: assay.v1.OptimizerSpec
+	(*ScheduleSpec)(nil),                // 3: assay.v1.ScheduleSpec
+	(*AggregationSpec)(nil),             // 4: assay.v1.AggregationSpec
+	(*ModelSpec_Linear)(nil),            // 5: assay.v1.ModelSpec.Linear
+	(*ModelSpec_Mlp)(nil),               // 6: assay.v1.ModelSpec.Mlp
+	(*OptimizerSpec_Sgd)(nil),           // 7: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 8: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 9: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 10: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 11: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 12: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 13: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 14: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 15: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 16: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 17: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 18: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 19: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 20: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	1,  // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
-	2,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
-	3,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
-	4,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
-	5,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
-	6,  // 5: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
-	7,  // 6: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
-	8,  // 7: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	9,  // 8: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	9,  // 9: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	10, // 10: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	11, // 11: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	12, // 12: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	13, // 13: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	14, // 14: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	15, // 15: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	15, // 16: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	16, // 17: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	17, // 18: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	18, // 19: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	19, // 20: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	20, // 21: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	20, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	1,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
+	2,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	3,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
+	4,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
+	5,  // 5: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
+	6,  // 6: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
+	7,  // 7: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	8,  // 8: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	8,  // 9: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	9,  // 10: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	10, // 11: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	11, // 12: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	12, // 13: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	13, // 14: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	14, // 15: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	14, // 16: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	15, // 17: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	16, // 18: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	17, // 19: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	18, // 20: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	19, // 21: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
 	22, // [22:22] is the sub-list for method output_type
 	22, // [22:22] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
@@ -1702,30 +1602,27 @@ func file_assay_v1_spec_proto_init() {
 	if File_assay_v1_spec_proto != nil {
 		return
 	}
+	file_assay_v1_dataset_spec_proto_init()
 	file_assay_v1_spec_proto_msgTypes[0].OneofWrappers = []any{
 		(*JobSpec_Rounds)(nil),
 		(*JobSpec_Epochs)(nil),
 	}
 	file_assay_v1_spec_proto_msgTypes[1].OneofWrappers = []any{
-		(*DatasetSpec_Name)(nil),
-		(*DatasetSpec_Source)(nil),
-	}
-	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
 		(*ModelSpec_Linear_)(nil),
 		(*ModelSpec_Mlp_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
 		(*OptimizerSpec_Sgd_)(nil),
 		(*OptimizerSpec_Adam_)(nil),
 		(*OptimizerSpec_Adamw)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
 		(*ScheduleSpec_Constant_)(nil),
 		(*ScheduleSpec_Linear_)(nil),
 		(*ScheduleSpec_Cosine_)(nil),
 		(*ScheduleSpec_Step_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*AggregationSpec_Mean_)(nil),
 		(*AggregationSpec_Krum_)(nil),
 		(*AggregationSpec_MultiKrum)(nil),
@@ -1733,22 +1630,22 @@ func file_assay_v1_spec_proto_init() {
 		(*AggregationSpec_Median_)(nil),
 		(*AggregationSpec_TrimmedMean_)(nil),
 	}
+	file_assay_v1_spec_proto_msgTypes[7].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[8].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[11].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[12].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[14].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 )
 
 // rules are the columns, as a job file has them. Bulyan cannot be set for two of seven.
@@ -63,7 +63,7 @@ func measure(ctx context.Context, seeds, rounds int) (string, error) {
 	if seeds < 1 {
 		return "", errors.New("-seeds must be at least 1")
 	}
-	data, err := dataset.InMemory(ctx, "")
+	data, err := ingest.InMemory(ctx, ingest.Config{})
 	if err != nil {
 		return "", err
 	}

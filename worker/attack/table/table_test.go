@@ -3,12 +3,12 @@ package main
 import (
 	"testing"
 
-	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 )
 
 func TestATrialIsTheJobThatAClusterRuns(t *testing.T) {
-	data, err := dataset.InMemory(t.Context(), "")
+	data, err := ingest.InMemory(t.Context(), ingest.Config{})
 	jobtest.Check(t, err)
 	accuracy := func(rule, kind string) float64 {
 		got, err := trial{data, rule, 15, kind}.run(100, 2)

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/training"
@@ -21,7 +21,7 @@ const hostile = 2
 
 // A trial is the demo's job under one rule and one kind of attack.
 type trial struct {
-	data   *dataset.Memory
+	data   *ingest.Memory
 	rule   string
 	rounds int
 	kind   string

@@ -1,35 +1,36 @@
-package dataset
+package ingest
 
 import (
 	"context"
 	"slices"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
 )
 
 // Memory is a dataset that is held whole in memory. It is safe for concurrent use.
 type Memory struct {
-	*Manifest
+	*dataset.Manifest
 	blobs map[blob.Hash][]byte
 }
 
-// InMemory ingests the folder at path, or with no path, the built-in dataset.
-func InMemory(ctx context.Context, path string) (m *Memory, err error) {
+// InMemory ingests a source, or without one, the built-in dataset.
+func InMemory(ctx context.Context, c Config) (m *Memory, err error) {
 	m = &Memory{blobs: map[blob.Hash][]byte{}}
-	put := func(data []byte) (blob.Hash, error) {
+	c.Put = func(data []byte) (blob.Hash, error) {
 		hash := blob.Sum(data)
 		m.blobs[hash] = slices.Clone(data)
 		return hash, nil
 	}
-	if path == "" {
-		m.Manifest, err = IngestBuiltIn(ctx, put)
+	if c.Spec.GetSource() == "" {
+		m.Manifest, err = BuiltIn(ctx, c.Put)
 	} else {
-		m.Manifest, err = Ingest(ctx, path, put)
+		m.Manifest, err = Read(ctx, c)
 	}
 	return m, err
 }
 
-// Fetch is the dataset's Fetch.
+// Fetch is its dataset.Fetch.
 func (m *Memory) Fetch(hash blob.Hash) ([]byte, error) {
 	if data, ok := m.blobs[hash]; ok {
 		return data, nil

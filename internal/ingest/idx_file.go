@@ -1,4 +1,4 @@
-package dataset
+package ingest
 
 import (
 	"bufio"
@@ -12,6 +12,8 @@ import (
 	"math"
 	"net/http"
 	"strings"
+
+	"github.com/assay/assay/internal/dataset"
 )
 
 // An IDX file is two zero bytes, a byte for the kind of value, a byte for the
@@ -47,7 +49,7 @@ type idxFile struct {
 	buffer []byte
 }
 
-func (f *idxFile) values() int      { return (&Manifest{Shape: f.shape}).Inputs() }
+func (f *idxFile) values() int      { return (&dataset.Layout{Shape: f.shape}).Inputs() }
 func (f *idxFile) describe() string { return fmt.Sprint(idxKinds[f.kind].name, " ", f.shape) }
 
 // openIDXFile reads a file's header. Whether it is compressed is a matter of its
@@ -83,13 +85,13 @@ func (f *idxFile) readHeader() error {
 	if err := binary.Read(f.r, binary.BigEndian, header); err != nil {
 		return errors.New("the file is cut off inside its header; download it again")
 	}
-	if header[1] == 0 || header[1] > MaxRows {
-		return fmt.Errorf("the header claims %d rows, and a file must have 1 to %d", header[1], MaxRows)
+	if header[1] == 0 || header[1] > dataset.MaxRows {
+		return fmt.Errorf("the header claims %d rows, and a file must have 1 to %d", header[1], dataset.MaxRows)
 	}
 	f.rows = int(header[1])
 	for _, d := range header[2:] {
-		if f.shape = append(f.shape, int(d)); d == 0 || f.values() > MaxRowValues {
-			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values", header[2:], MaxRowValues)
+		if f.shape = append(f.shape, int(d)); d == 0 || f.values() > dataset.MaxRowValues {
+			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values", header[2:], dataset.MaxRowValues)
 		}
 	}
 	return nil
@@ -114,9 +116,9 @@ func resemblance(start []byte) string {
 }
 
 // next reads a row into dst, in the stored form.
-func (f *idxFile) next(dst []byte, storage Storage) error {
+func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 	kind, raw := idxKinds[f.kind], dst
-	if storage == Float32 {
+	if storage == dataset.Float32 {
 		if f.buffer == nil {
 			f.buffer = make([]byte, f.values()*kind.size)
 		}
@@ -128,7 +130,7 @@ func (f *idxFile) next(dst []byte, storage Storage) error {
 		return f.damaged(err)
 	}
 	f.read++
-	for i := 0; storage == Float32 && i < len(dst)/4; i++ {
+	for i := 0; storage == dataset.Float32 && i < len(dst)/4; i++ {
 		value := kind.decode(raw[i*kind.size:])
 		if v := float64(value); math.IsNaN(v) || math.IsInf(v, 0) {
 			return fmt.Errorf("%s: value %d of row %d is %v as a float32; replace it, or drop the row", f.name, i+1, f.read, v)

@@ -1,4 +1,4 @@
-package dataset
+package ingest
 
 import (
 	"encoding/binary"
@@ -11,19 +11,21 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/assay/assay/internal/dataset"
 )
 
 // An IDX file's name says what it holds: train-images-idx3-ubyte.gz,
 // t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte.
 var idxName = regexp.MustCompile(`(?i)(?:^|[-_.])(train|val|valid|validation|test|t10k)[-_.](images|labels)(?:$|[-_.])`)
 
-var splitsByWord = map[string]Split{
-	"train": Train, "val": Validation, "valid": Validation, "validation": Validation, "test": Test, "t10k": Test,
+var splitsByWord = map[string]dataset.Split{
+	"train": dataset.Train, "val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "test": dataset.Test, "t10k": dataset.Test,
 }
 
 // findIDX returns the paths of each split's images and labels. It looks two
 // folders deep, as torchvision keeps them in MNIST/raw.
-func findIDX(folder fs.FS) (found [Test + 1][2]string, err error) {
+func findIDX(folder fs.FS) (found [dataset.Test + 1][2]string, err error) {
 	stem := func(p string) string { return strings.TrimSuffix(path.Base(p), ".gz") }
 	err = fs.WalkDir(folder, ".", func(p string, entry fs.DirEntry, err error) error {
 		if err != nil || p == "." {
@@ -61,7 +63,7 @@ func openIDX(folder fs.FS) (src *source, closeFiles func(), err error) {
 	if err != nil {
 		return nil, closeFiles, err
 	}
-	if found[Train] == [2]string{} {
+	if found[dataset.Train] == [2]string{} {
 		return nil, closeFiles, errors.New("found no IDX files; a dataset is a folder with names like train-images-idx3-ubyte and train-labels-idx1-ubyte")
 	}
 	src = new(source)
@@ -70,7 +72,7 @@ func openIDX(folder fs.FS) (src *source, closeFiles func(), err error) {
 			continue
 		}
 		if slices.Contains(paths[:], "") {
-			return nil, closeFiles, fmt.Errorf("%s has no partner; the %s split needs both images and labels", paths[0]+paths[1], Split(split))
+			return nil, closeFiles, fmt.Errorf("%s has no partner; the %s split needs both images and labels", paths[0]+paths[1], dataset.Split(split))
 		}
 		for _, p := range paths {
 			f, err := openIDXFile(folder, p)
@@ -97,11 +99,11 @@ func (s *source) pairIDX(training []*idxFile, images, labels *idxFile) (rowStrea
 		}
 	}
 	m := &s.layout
-	m.Shape, m.Storage, m.Targets = images.shape, Float32, labels.values()
+	m.Shape, m.Storage, m.Targets = images.shape, dataset.Float32, labels.values()
 	if images.kind == idxByte {
-		m.Storage = Pixels
+		m.Storage = dataset.Pixels
 	}
-	if len(m.Shape) == 0 || len(m.Shape) == 2 && m.Storage == Pixels {
+	if len(m.Shape) == 0 || len(m.Shape) == 2 && m.Storage == dataset.Pixels {
 		m.Shape = append([]int{1}, m.Shape...) // one value, or one channel
 	}
 	classes := labels.kind != idxFloat && labels.kind != idxDouble
@@ -109,13 +111,13 @@ func (s *source) pairIDX(training []*idxFile, images, labels *idxFile) (rowStrea
 		return rowStream{}, fmt.Errorf("%s has %d whole numbers a row, and a class label is one; are the images and labels swapped?", labels.name, m.Targets)
 	}
 	return rowStream{images.rows, func(row []byte) error {
-		inputs, targets := row[:m.inputBytes()], row[m.inputBytes():]
-		if err := errors.Join(images.next(inputs, m.Storage), labels.next(targets, Float32)); err != nil || !classes {
+		inputs, targets := row[:m.InputBytes()], row[m.InputBytes():]
+		if err := errors.Join(images.next(inputs, m.Storage), labels.next(targets, dataset.Float32)); err != nil || !classes {
 			return err
 		}
 		label := math.Float32frombits(binary.LittleEndian.Uint32(targets))
-		if label < 0 || label >= MaxClasses {
-			return fmt.Errorf("%s: row %d has the label %.0f, and classes run from 0 to %d", labels.name, labels.read, label, MaxClasses-1)
+		if label < 0 || label >= dataset.MaxClasses {
+			return fmt.Errorf("%s: row %d has the label %.0f, and classes run from 0 to %d", labels.name, labels.read, label, dataset.MaxClasses-1)
 		}
 		for len(m.Classes) <= int(label) {
 			m.Classes = append(m.Classes, strconv.Itoa(len(m.Classes)))

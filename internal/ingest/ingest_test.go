@@ -1,4 +1,4 @@
-package dataset
+package ingest
 
 import (
 	"bytes"
@@ -11,8 +11,10 @@ import (
 	"testing/fstest"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/dataset/idxtest"
 	"github.com/assay/assay/internal/kernel"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 type memory map[blob.Hash][]byte
@@ -23,6 +25,10 @@ func (m memory) put(data []byte) (blob.Hash, error) {
 }
 
 func (m memory) get(h blob.Hash) ([]byte, error) { return m[h], nil }
+
+func from(source string) *assayv1.DatasetSpec {
+	return &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: source}}
+}
 
 func zipped(data []byte) []byte {
 	var out bytes.Buffer
@@ -42,7 +48,7 @@ func fifty() (images, labels []byte) {
 
 func TestBuiltInDigits(t *testing.T) {
 	store := memory{}
-	m, err := IngestBuiltIn(t.Context(), store.put)
+	m, err := BuiltIn(t.Context(), store.put)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -50,7 +56,7 @@ func TestBuiltInDigits(t *testing.T) {
 	if want := "5000 500 1000 [1 28 28] 10 1f2131ec4e1f136a842df822ddfe6781522003fc37f762272ba52bfd68d1d5ae"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	if _, err := Decode(store[m.Hash()]); err != nil {
+	if _, err := dataset.Decode(store[m.Hash()]); err != nil {
 		t.Error(err)
 	}
 	if err := m.Check(store.get); err != nil {
@@ -61,14 +67,14 @@ func TestBuiltInDigits(t *testing.T) {
 func TestIngestShufflesAndHoldsOutATenth(t *testing.T) {
 	images, labels := fifty()
 	store := memory{}
-	m, err := Ingest(t.Context(), idxtest.Folder(t, map[string][]byte{"train-images": images, "train-labels": labels}), store.put)
+	m, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, map[string][]byte{"train-images": images, "train-labels": labels})), Put: store.put})
 	if err != nil || m.Train.Rows != 45 || m.Test.Rows != 5 {
 		t.Fatalf("%+v, %v", m, err)
 	}
 	engine, _ := kernel.Detect(1)
-	reader := NewReader(m, store.get, engine)
+	reader := dataset.NewReader(m, store.get, engine)
 	var order []int
-	for _, split := range []Split{Train, Test} {
+	for _, split := range []dataset.Split{dataset.Train, dataset.Test} {
 		for row := range m.Part(split).Rows {
 			x, y := make([]float32, 4), make([]float32, 1)
 			if err := reader.Read(split, []int{row}, x, y); err != nil {
@@ -94,7 +100,7 @@ func TestSpellingDoesNotChangeTheHash(t *testing.T) {
 		"dots, capitals": {"Train-Images.idx3-ubyte": images, "Train-Labels.idx1-ubyte": labels, "._train-images": {1}, "notes.txt": {1}},
 		"torchvision":    {"MNIST/raw/train-images": images, "MNIST/raw/train-images.gz": zipped(images), "MNIST/raw/train-labels": labels},
 	} {
-		m, err := Ingest(t.Context(), idxtest.Folder(t, files), memory{}.put)
+		m, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, files)), Put: memory{}.put})
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
@@ -129,7 +135,7 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 		{labels, images, "swapped"},
 		{idxtest.Encode(notANumber, 50), labels, "row 7 is NaN"},
 	} {
-		_, err := Ingest(t.Context(), idxtest.Folder(t, map[string][]byte{"train-images": c.images, "train-labels": c.labels}), memory{}.put)
+		_, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, map[string][]byte{"train-images": c.images, "train-labels": c.labels})), Put: memory{}.put})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -140,7 +146,7 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 		"keep one dataset":   {"a/train-images": images, "b/train-images": images},
 		"differ from those":  {"train-images": images, "train-labels": labels, "test-images": labels, "test-labels": labels},
 	} {
-		if _, err := Ingest(t.Context(), idxtest.Folder(t, files), memory{}.put); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, files)), Put: memory{}.put}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -148,52 +154,23 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 
 func TestForgedManifestsAreRefused(t *testing.T) {
 	store := memory{}
-	good, err := Ingest(t.Context(), idxtest.Noise(t, 30, 5, 4), store.put)
+	good, err := Read(t.Context(), Config{Spec: from(idxtest.Noise(t, 30, 5, 4)), Put: store.put})
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, forge := range map[string]func(m *Manifest){
-		"newer format":   func(m *Manifest) { m.Format++ },
-		"negative shape": func(m *Manifest) { m.Shape = []int{-2, -2} },
-		"wrapping shape": func(m *Manifest) { m.Shape = []int{1<<62 + 1, 4} },
-		"too few shards": func(m *Manifest) { m.Train.Shards = nil },
-		"short shard":    func(m *Manifest) { m.Train.Rows++ },
-		"unknown label":  func(m *Manifest) { m.Classes = m.Classes[:2] },
+	for name, forge := range map[string]func(m *dataset.Manifest){
+		"newer format":   func(m *dataset.Manifest) { m.Format++ },
+		"negative shape": func(m *dataset.Manifest) { m.Shape = []int{-2, -2} },
+		"wrapping shape": func(m *dataset.Manifest) { m.Shape = []int{1<<62 + 1, 4} },
+		"too few shards": func(m *dataset.Manifest) { m.Train.Shards = nil },
+		"short shard":    func(m *dataset.Manifest) { m.Train.Rows++ },
+		"unknown label":  func(m *dataset.Manifest) { m.Classes = m.Classes[:2] },
 	} {
 		forged := *good
 		forge(&forged)
-		m, err := Decode(forged.Encode())
+		m, err := dataset.Decode(forged.Encode())
 		if err == nil && m.Check(store.get) == nil {
 			t.Errorf("%s was accepted", name)
-		}
-	}
-}
-
-func TestEveryRowIsReadOnceAnEpoch(t *testing.T) {
-	for _, o := range []Order{{1, 4097, 4, 32}, {2, 10, 1, 32}, {3, 10, 7, 32}, {4, 7, 7, 1}} {
-		owners := 0
-		for slot := range o.Slots {
-			var read []int
-			for round := 0; len(read) < 2*o.LargestShare(); round++ {
-				read = append(read, o.Batch(round, slot)...)
-			}
-			share := slices.Compact(slices.Sorted(slices.Values(read)))
-			first, second := read[:len(share)], read[len(share):2*len(share)]
-			if len(share) > 9 && slices.Equal(first, second) {
-				t.Errorf("%+v: slot %d reads two epochs in one order", o, slot)
-			}
-			for _, epoch := range [][]int{first, second} {
-				if !slices.Equal(slices.Sorted(slices.Values(epoch)), share) {
-					t.Errorf("%+v: an epoch of slot %d repeats a row", o, slot)
-				}
-			}
-			if share[0] != owners || share[len(share)-1] != owners+len(share)-1 {
-				t.Errorf("%+v: slot %d does not own the run from row %d", o, slot, owners)
-			}
-			owners += len(share)
-		}
-		if owners != o.Rows {
-			t.Errorf("%+v: %d rows are read", o, owners)
 		}
 	}
 }
@@ -208,7 +185,7 @@ func FuzzIDX(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if m, err = Decode(m.Encode()); err == nil {
+		if m, err = dataset.Decode(m.Encode()); err == nil {
 			err = m.Check(store.get)
 		}
 		if err != nil {

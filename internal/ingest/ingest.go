@@ -1,4 +1,7 @@
-package dataset
+// Package ingest turns a user's files into shards. It reads them once, in bounded memory,
+// and either gives the content that the user meant or says why it cannot. Only a client
+// runs it on a user's files: servers see blobs alone.
+package ingest
 
 import (
 	"bufio"
@@ -10,12 +13,13 @@ import (
 	"os"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/random"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// MNISTSmall names the built-in dataset. mnist-small/README.md gives its credit.
-const MNISTSmall = "mnist-small"
-
+// mnist-small/README.md gives its credit.
+//
 //go:embed mnist-small/*.gz
 var builtIn embed.FS
 
@@ -24,8 +28,8 @@ type Put func(data []byte) (blob.Hash, error)
 
 // A source is a user's files, opened by the reader of their format.
 type source struct {
-	layout Manifest // all but the parts; Classes is final once every row is read
-	splits [Test + 1]rowStream
+	layout dataset.Manifest // all but the parts; Classes is final once every row is read
+	splits [dataset.Test + 1]rowStream
 }
 
 // A rowStream reads the rows of one split, once, in their stored form. The zero
@@ -35,8 +39,18 @@ type rowStream struct {
 	next func(row []byte) error
 }
 
-// Ingest reads the dataset at path, and stores its shards and its manifest.
-func Ingest(ctx context.Context, path string, put Put) (*Manifest, error) {
+// Config says what to read, and where it goes.
+type Config struct {
+	// Spec has the source, and how it is to be read.
+	Spec *assayv1.DatasetSpec
+	// Context is the row length of plain text, if Spec gives none and this is not 0.
+	Context int
+	Put     Put
+}
+
+// Read reads a dataset, and stores its shards and its manifest.
+func Read(ctx context.Context, c Config) (*dataset.Manifest, error) {
+	path, put := c.Spec.GetSource(), c.Put
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -53,20 +67,20 @@ func Ingest(ctx context.Context, path string, put Put) (*Manifest, error) {
 	return m, nil
 }
 
-// IngestBuiltIn is Ingest for the dataset that is part of the program.
-func IngestBuiltIn(ctx context.Context, put Put) (*Manifest, error) {
+// BuiltIn is Read for the dataset that is part of the program.
+func BuiltIn(ctx context.Context, put Put) (*dataset.Manifest, error) {
 	return ingestFolder(ctx, builtIn, put)
 }
 
-func ingestFolder(ctx context.Context, folder fs.FS, put Put) (*Manifest, error) {
+func ingestFolder(ctx context.Context, folder fs.FS, put Put) (*dataset.Manifest, error) {
 	src, closeFiles, err := openIDX(folder)
 	defer closeFiles()
 	if err != nil {
 		return nil, err
 	}
-	m, train := &src.layout, src.splits[Train]
-	m.Format = format
-	if err := m.checkLayout(); err != nil {
+	m, train := &src.layout, src.splits[dataset.Train]
+	m.Format = dataset.Format
+	if err := m.Validate(); err != nil {
 		return nil, err
 	}
 	shuffled, discard, err := shuffle(ctx, train, m.RowBytes())
@@ -75,14 +89,14 @@ func ingestFolder(ctx context.Context, folder fs.FS, put Put) (*Manifest, error)
 		return nil, err
 	}
 	streams := src.splits
-	streams[Train].next = shuffled
-	if streams[Test].next == nil {
+	streams[dataset.Train].next = shuffled
+	if streams[dataset.Test].next == nil {
 		// The last tenth of the shuffled rows is held out.
-		streams[Test] = rowStream{train.rows / 10, shuffled}
-		streams[Train].rows -= train.rows / 10
+		streams[dataset.Test] = rowStream{train.rows / 10, shuffled}
+		streams[dataset.Train].rows -= train.rows / 10
 	}
 	for split, stream := range streams {
-		if *m.Part(Split(split)), err = m.cut(ctx, stream, put); err != nil {
+		if *m.Part(dataset.Split(split)), err = cut(ctx, m, stream, put); err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +113,7 @@ func shuffle(ctx context.Context, s rowStream, rowBytes int) (next func([]byte) 
 		return nil, func() {}, err
 	}
 	discard = func() { _, _ = spool.Close(), os.Remove(spool.Name()) }
-	w, row := bufio.NewWriterSize(spool, shardBytes), make([]byte, rowBytes)
+	w, row := bufio.NewWriterSize(spool, 256<<10), make([]byte, rowBytes)
 	for i := 0; i < s.rows && err == nil; i++ {
 		if err = errors.Join(ctx.Err(), s.next(row)); err == nil {
 			_, err = w.Write(row)
@@ -115,19 +129,19 @@ func shuffle(ctx context.Context, s rowStream, rowBytes int) (next func([]byte) 
 }
 
 // cut stores a stream as shards.
-func (m *Manifest) cut(ctx context.Context, s rowStream, put Put) (Part, error) {
-	part, rowBytes, shardRows := Part{Rows: s.rows}, m.RowBytes(), m.shardRows()
+func cut(ctx context.Context, m *dataset.Manifest, s rowStream, put Put) (dataset.Part, error) {
+	part, rowBytes, shardRows := dataset.Part{Rows: s.rows}, m.RowBytes(), m.ShardRows()
 	buffer := make([]byte, shardRows*rowBytes)
 	for first := 0; first < s.rows; first += shardRows {
 		shard := buffer[:min(shardRows, s.rows-first)*rowBytes]
 		for at := 0; at < len(shard); at += rowBytes {
 			if err := s.next(shard[at : at+rowBytes]); err != nil {
-				return Part{}, err
+				return dataset.Part{}, err
 			}
 		}
 		hash, err := put(shard)
 		if err = errors.Join(err, ctx.Err()); err != nil {
-			return Part{}, err
+			return dataset.Part{}, err
 		}
 		part.Shards = append(part.Shards, hash)
 	}

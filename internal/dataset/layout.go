@@ -1,0 +1,111 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// Limits on a row.
+const (
+	MaxRowValues = 1 << 22 // inputs, or targets
+	MaxClasses   = 1 << 16
+	maxAxes      = 8
+)
+
+// A Storage says how a row is stored.
+type Storage string
+
+// The kinds of storage. In the first two, a row is its inputs and then its targets as
+// float32: the numbers of classes, or else real values.
+const (
+	Pixels  Storage = "pixels"  // a byte an input, to be divided by 255
+	Float32 Storage = "float32" // used as they are
+	// Text is one byte more than the inputs. Each input's target is the byte after it,
+	// out of 256 classes.
+	Text Storage = "text"
+)
+
+// A Layout is what every row of a dataset looks like. A trained model carries it, so that
+// new inputs can be read as the training rows were.
+type Layout struct {
+	Shape   []int    `json:"shape"` // of one row's inputs; images are channels, height, width
+	Storage Storage  `json:"storage"`
+	Classes []string `json:"classes,omitempty"` // none for real targets, and for text
+	// Targets is the number of labels in a row. Several classes are one for each position
+	// of a sequence.
+	Targets int `json:"targets"`
+	// A table has these three: its columns in the order of the inputs, and each input's
+	// mean and standard deviation over the training rows. A constant has a deviation of 1.
+	Columns   []Column  `json:"columns,omitempty"`
+	Mean      []float32 `json:"mean,omitempty"`
+	Deviation []float32 `json:"deviation,omitempty"`
+}
+
+// A Column is one input of a table, or for text, one input for each of its categories.
+type Column struct {
+	Name       string   `json:"name"`
+	Categories []string `json:"categories,omitempty"`
+}
+
+// Inputs returns the number of input values in a row.
+func (l *Layout) Inputs() int {
+	n := 1
+	for _, d := range l.Shape {
+		n *= d
+	}
+	return n
+}
+
+// ClassCount returns the number of classes, or 0 for real targets.
+func (l *Layout) ClassCount() int {
+	if l.Storage == Text {
+		return 256
+	}
+	return len(l.Classes)
+}
+
+// InputBytes returns the size of a row's inputs in a shard.
+func (l *Layout) InputBytes() int {
+	if l.Storage == Float32 {
+		return 4 * l.Inputs()
+	}
+	return l.Inputs()
+}
+
+// RowBytes returns the size of a row in a shard.
+func (l *Layout) RowBytes() int {
+	if l.Storage == Text {
+		return l.Inputs() + 1
+	}
+	return l.InputBytes() + 4*l.Targets
+}
+
+// Validate reports what is wrong with a layout that may have come from anyone.
+func (l *Layout) Validate() error {
+	inputs, columns := 1.0, 0 // a float cannot wrap around
+	for _, d := range l.Shape {
+		inputs *= math.Max(float64(d), 0)
+	}
+	for _, c := range l.Columns {
+		columns += max(len(c.Categories), 1)
+	}
+	switch {
+	case len(l.Shape) == 0 || len(l.Shape) > maxAxes || !(inputs >= 1 && inputs <= MaxRowValues):
+		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes", fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
+	case l.Storage != Pixels && l.Storage != Float32 && l.Storage != Text:
+		return fmt.Errorf("unknown storage %.40q", l.Storage)
+	case l.Targets < 1 || l.Targets > MaxRowValues:
+		return fmt.Errorf("a row has %d labels, and must have 1 to %d", l.Targets, MaxRowValues)
+	case len(l.Classes) > MaxClasses:
+		return fmt.Errorf("there are %d classes, and the limit is %d", len(l.Classes), MaxClasses)
+	case l.Storage == Text && (len(l.Shape) != 1 || l.Targets != l.Shape[0] || l.Classes != nil):
+		return errors.New("text must have one axis, a target for each input, and no named classes")
+	case columns != 0 && (columns != l.Inputs() || len(l.Shape) != 1) || len(l.Mean) != columns || len(l.Deviation) != columns:
+		return errors.New("a table must have a column, a mean and a deviation for each input")
+	case slices.ContainsFunc(l.Deviation, func(d float32) bool { return d <= 0 }):
+		return errors.New("a column's deviation must be above 0")
+	}
+	return nil
+}
