@@ -70,9 +70,10 @@ func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
 }
 
 func TestAccomplicesAreCaught(t *testing.T) {
-	for _, rate := range []string{noDraws, "\naudit_rate: 1"} {
+	// From round 120 on, there is only the evaluation to cheat in.
+	for attack, rate := range map[string]string{"bit_flip@100": noDraws, "bit_flip@90": "\naudit_rate: 1", "bit_flip@120": noDraws} {
 		c, ring := newCluster(t, 1, free), ",ring="+t.TempDir()
-		cheats := slices.Concat(c.attackers(1, "bit_flip@100"+ring), c.attackers(1, "collude"+ring))
+		cheats := slices.Concat(c.attackers(1, attack+ring), c.attackers(1, "collude"+ring))
 		c.workers(6, peer.Honest)
 		c.submit(small(t, "rounds: 120"+rate)).succeed(cheats...)
 	}

@@ -249,7 +249,8 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 	if got := (training.Score{Loss: job.GetTestLoss(), Accuracy: job.GetTestAccuracy()}); got != want.Test || job.GetTrainLoss() != float64(want.Loss) {
 		t.Errorf("test %+v and loss %v, want %+v and %v", got, job.GetTrainLoss(), want.Test, want.Loss)
 	}
-	if job.GetSuspectTasks() != 0 {
+	// What a convicted verifier confirmed for others stays, and is marked.
+	if job.GetSuspectTasks() != 0 && !slices.ContainsFunc(cheats, func(p *process) bool { return s.c.record(p).GetRole() == assayv1.Role_ROLE_VERIFIER }) {
 		t.Errorf("%d suspect tasks remain", job.GetSuspectTasks())
 	}
 	return job

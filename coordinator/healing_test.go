@@ -113,7 +113,7 @@ func TestCheatingAndRunningIsCaught(t *testing.T) {
 	c, g := newCluster(t, 1, free), newGate(31)
 	cheat := c.worker(g.before(once(30, 1e-4)))
 	s := c.submit(small(t, "rounds: 60\nslots: 1"+noDraws))
-	g.await(t)
+	s.await("a seal, which must not let it off", sealed(31))
 	cheat.stop()
 	s.await("the conviction", conviction)
 	c.worker(peer.Honest)
@@ -121,12 +121,13 @@ func TestCheatingAndRunningIsCaught(t *testing.T) {
 }
 
 func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
-	c, g := newCluster(t, 1, free), newGate(120)
+	c := newCluster(t, 1, free)
+	var stopAt atomic.Int64
+	stopAt.Store(51)
 	cheat := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		if w.Job.Rounds == 1 {
 			return skewFrom(0)(ctx, w)
-		} else if w.Task.Round == g.round {
-			g.reach()
+		} else if int64(w.Task.Round) == stopAt.Load() {
 			return nil, errors.New("not now")
 		}
 		return once(30, 1e-4)(ctx, w)
@@ -137,8 +138,11 @@ func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
 	}
 	running := c.submit(small(t, "rounds: 150\nslots: 1"+noDraws))
 	beyond := c.submit(small(t, "rounds: 150\nslots: 1\nheal_window: 10"+noDraws))
-	running.await("a seal", sealed(120))
-	beyond.await("a seal", sealed(120))
+	for _, round := range []uint32{51, 70} {
+		stopAt.Store(int64(round))
+		running.await("a seal", sealed(round))
+		beyond.await("a seal", sealed(round))
+	}
 
 	caught := c.submit(small(t, "rounds: 1\nslots: 1"))
 	caught.await("the conviction", conviction)
@@ -151,6 +155,23 @@ func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
 	}
 	if job := beyond.end(cheat); job.GetSuspectTasks() == 0 || job.GetModelHash() == beyond.Train(t).Hash {
 		t.Errorf("a cheat from beyond the heal window left %d suspect tasks", job.GetSuspectTasks())
+	}
+}
+
+func TestALieThatEndsTheJobIsCaughtWithoutARerun(t *testing.T) {
+	c := newCluster(t, 1, free)
+	cheat := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		update, err := peer.Honest(ctx, w)
+		if w.Task == (training.Task{Round: 30}) && err == nil {
+			update[len(update)-1] = 1e30 // the loss
+		}
+		return update, err
+	})
+	s := c.submit(small(t, "rounds: 60\nslots: 2"+noDraws))
+	s.await("the conviction", conviction)
+	c.worker(peer.Honest)
+	if job := s.succeed(cheat); job.GetRewinds() != 1 {
+		t.Errorf("%d rewinds", job.GetRewinds())
 	}
 }
 
@@ -184,18 +205,13 @@ func TestAPardonedWorkerWorksAgain(t *testing.T) {
 		_, err := assayv1.NewClusterServiceClient(c.dial(0)).PardonPeer(t.Context(), &assayv1.PardonPeerRequest{PeerId: faulty.id})
 		return err
 	}
-	// Audits of its other tasks may convict it again, until the last of them is settled.
-	other := c.worker(peer.Honest)
-	s.succeed(faulty)
-	other.stop()
 	jobtest.Check(t, pardon())
 	wantStatus(t, pardon(), codes.NotFound, "there is no ban")
 
 	faulty.stop()
 	mended.Store(true)
 	faulty.start()
-	again := c.submit(small(t, "rounds: 20"))
-	if again.succeed(); c.record(faulty).GetEarned() != cost(again.Job) || c.record(faulty).GetConvictions() != 1 {
+	if s.succeed(faulty); c.record(faulty).GetEarned() != cost(s.Job) || c.record(faulty).GetConvictions() != 1 {
 		t.Errorf("%v", c.record(faulty))
 	}
 }

@@ -41,6 +41,9 @@ func (a *app) downloadCommand() *cobra.Command {
 			err = eachBlob(d.GetCheckpoints(), dir.keeping(replay.CheckpointDir, fetch), io.Discard)
 		}
 		if err == nil {
+			err = dir.putAside(resultFiles)
+		}
+		if err == nil {
 			err = disk.WriteStream(dir.path(replay.TranscriptFile), 0o644, func(w io.Writer) error { return eachBlob(d.GetTranscript(), fetch, w) })
 		}
 		if err == nil {
@@ -51,6 +54,7 @@ func (a *app) downloadCommand() *cobra.Command {
 		}
 		return a.report(newJobJSON(d.GetJob()), func(t *table) {
 			t.row("saved\t%s, %s and %s in %s", replay.ModelFile, replay.SpecFile, replay.TranscriptFile, out)
+			t.row("state\t%s", stateText(d.GetJob()))
 			t.row("round\t%d of %d", d.GetJob().GetRound(), d.GetJob().GetRounds())
 			t.row("model hash\t%s", d.GetJob().GetModelHash())
 			warnOfSuspects(t, d.GetJob())

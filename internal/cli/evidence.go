@@ -33,7 +33,7 @@ func (a *app) evidenceCommand() *cobra.Command {
 		if err := protojson.Unmarshal(text, evidence); err != nil {
 			return fmt.Errorf("%s: %w", dir.path(replay.EvidenceFile), err)
 		}
-		return a.checkEvidence(evidence, replay.Blobs(dir.path(replay.DataDir)))
+		return a.checkEvidence(evidence, replay.Blobs(dir.path(replay.InputDir)))
 	})
 	return group("evidence", "Check why a worker or verifier was convicted", a.withCoordinators(required(export, "out")), check)
 }
@@ -59,7 +59,7 @@ func (a *app) exportEvidence(ctx context.Context, cluster *client.Cluster, id st
 	if err := dir.writeMessage(replay.EvidenceFile, evidence); err != nil {
 		return err
 	}
-	return a.checkEvidence(evidence, dir.keeping(replay.DataDir, cluster.Fetch(ctx)))
+	return a.checkEvidence(evidence, dir.keeping(replay.InputDir, cluster.Fetch(ctx)))
 }
 
 func (a *app) checkEvidence(evidence *assayv1.Evidence, fetch dataset.Fetch) error {

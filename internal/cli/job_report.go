@@ -125,7 +125,7 @@ func (a *app) reportJob(j *assayv1.Job) error {
 		if j.GetTasks() == 0 {
 			return
 		}
-		t.row("checks\t%d audits of %d tasks; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
+		t.row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
 		t.row("tolerates\t%d of its workers being dishonest, before any audit", j.GetToleratedWorkers())
 		for _, id := range j.GetConvicted() {
 			t.row("convicted\t%s", id)
@@ -141,7 +141,7 @@ func (a *app) reportJob(j *assayv1.Job) error {
 
 func warnOfSuspects(t *table, j *assayv1.Job) {
 	if j.GetSuspectTasks() > 0 {
-		t.row("warning\t%d unchecked tasks of convicted workers remain in the model; a replay tells if any is wrong", j.GetSuspectTasks())
+		t.row("warning\t%d tasks in the model rest on the word of a convicted peer; a replay tells if any is wrong", j.GetSuspectTasks())
 	}
 }
 

@@ -34,6 +34,9 @@ const (
 	checkpointInterval = 5 * time.Second
 )
 
+// resultFiles are all that a run or a download leaves at the top of its directory.
+var resultFiles = []string{replay.ModelFile, replay.SpecFile, replay.TranscriptFile, metricsFile, checkpointFile}
+
 // An outDir is a directory of results.
 type outDir string
 
@@ -83,7 +86,7 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 	}
 	outdated := []string{replay.ModelFile}
 	if state == nil {
-		state, outdated = job.Initial(), []string{replay.ModelFile, replay.SpecFile, metricsFile, checkpointFile}
+		state, outdated = job.Initial(), resultFiles
 	}
 	if err := d.putAside(outdated); err != nil {
 		return nil, nil, err
@@ -108,7 +111,7 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 // putAside moves an earlier run's files out of the way. They must not pass for this
 // run's, and must not be lost to a forgotten --resume.
 func (d outDir) putAside(names []string) error {
-	names = slices.DeleteFunc(names, func(name string) bool { _, err := os.Lstat(d.path(name)); return err != nil })
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, err := os.Lstat(d.path(name)); return err != nil })
 	for _, name := range names {
 		if err := errors.Join(os.MkdirAll(d.path(previousDir), 0o755), os.Rename(d.path(name), d.path(filepath.Join(previousDir, name)))); err != nil {
 			return err

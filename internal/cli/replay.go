@@ -38,6 +38,12 @@ func (a *app) replayCommand() *cobra.Command {
 		if cmd.Flags().Changed("to") {
 			c.Last = int(last)
 		}
+		if c.First > c.Last {
+			return usage.Errorf("--from is %d, which is after --to", c.First)
+		}
+		if _, err := os.Stat(filepath.Join(c.Dir, replay.CheckpointDir)); err != nil && c.First > 0 {
+			a.progress.note("starting from round 0; a job that is downloaded --with-checkpoints can start later")
+		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
 			return usage.Errorf("%w; give a directory that assay job download wrote", err)
 		}

@@ -18,9 +18,10 @@ const (
 	SpecFile       = "job.resolved.json"
 	TranscriptFile = "transcript.bin"
 	EvidenceFile   = "evidence.json"
-	// These two hold blobs, each named by its hash.
+	// These hold blobs, each named by its hash.
 	DataDir       = "data"
 	CheckpointDir = "checkpoints"
+	InputDir      = "inputs" // of the task in evidence
 )
 
 // Blobs reads the blobs in a folder. Its errors name the file.

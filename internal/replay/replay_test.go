@@ -196,7 +196,7 @@ func TestEvidence(t *testing.T) {
 	jobtest.Check(t, err)
 	jobtest.Check(t, protojson.Unmarshal(text, sound))
 	check := func(e *assayv1.Evidence) error {
-		return Evidence(e, jobtest.Engine(t), Blobs(filepath.Join(dir, DataDir)))
+		return Evidence(e, jobtest.Engine(t), Blobs(filepath.Join(dir, InputDir)))
 	}
 	jobtest.Check(t, check(sound))
 

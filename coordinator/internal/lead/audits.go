@@ -2,6 +2,7 @@ package lead
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
@@ -12,19 +13,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The methods of run in this file need the job's lock, except settle and
-// settleAudits.
+// The methods of run in this file need the job's lock, except settle.
 
 // A standing is what a run knows of a worker that has signed anything in it.
 type standing struct {
-	tasks      uint64 // accepted in this job
-	unsealed   uint64 // the pay that it has coming, which adds to its bond
-	latest     *latest
+	tasks      uint64    // accepted in this job
+	touched    bool      // one of them is in this run
+	unsealed   uint64    // the pay that it has coming, which adds to its bond
+	latest     *heldTask // its last training task, until that is refereed
 	suspicions audit.Backoff
 }
 
-// latest is a worker's last training task, while that is unsealed.
-type latest struct {
+// A heldTask is a receipt that can still be audited, because its model is kept.
+type heldTask struct {
 	receipt *receipt
 	order   *fleet.Order
 }
@@ -67,46 +68,27 @@ func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
 // credit counts an accepted task.
 func (r *run) credit(rc *receipt, order *fleet.Order) {
 	worker := r.standing(rc.Peer)
-	worker.tasks++
+	worker.tasks, worker.touched = worker.tasks+1, true
 	worker.unsealed += rc.price
 	r.totals.Tasks++
 	if order.Task.Split == dataset.Train && r.auditRate() > 0 {
-		worker.latest = &latest{rc, order}
-	}
-}
-
-// auditLatest has the referee see a worker's last task. So one that cheats to the end is
-// always caught, whatever the draws and whoever verifies.
-func (r *run) auditLatest(peer string) {
-	if worker := r.standings[peer]; worker != nil && worker.latest != nil {
-		r.audit(worker.latest.receipt, worker.latest.order, assayv1.AuditCause_AUDIT_CAUSE_LAST_TASK, true)
-		worker.latest = nil
-	}
-}
-
-// auditSuspects has the referee see the updates of a finished round that stand out.
-func (r *run) auditSuspects(rd *round, orders []*fleet.Order) {
-	updates := make([]audit.Update, len(orders))
-	for slot, rc := range rd.accepted {
-		updates[slot] = audit.Update{Hash: rc.Hash, SquaredNorm: rc.norm}
-	}
-	for _, slot := range r.watch.Suspects(updates) {
-		if rc := rd.accepted[slot]; r.standings[rc.Peer].suspicions.Allow(r.state.Round) {
-			r.audit(rc, orders[slot], assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, true)
-		}
+		worker.latest = &heldTask{rc, order}
 	}
 }
 
 // audit sees to it that a receipt is audited, and if so asked, refereed.
 func (r *run) audit(rc *receipt, order *fleet.Order, cause assayv1.AuditCause, refereed bool) {
-	if r.auditRate() == 0 {
+	if r.auditRate() == 0 || rc.verdict != nil && rc.verdict.Refereed {
+		return
+	} else if rc.round.closed { // a conviction can still undo it
+		r.beginAudit(rc.round, order, rc.claims(), true, func(audit.Verdict) {})
 		return
 	}
 	rc.refereed = rc.refereed || refereed
 	first := !rc.audited()
 	if first {
 		rc.cause = cause
-	} else if rc.verdict == nil || rc.verdict.Refereed || !rc.refereed {
+	} else if rc.verdict == nil || !rc.refereed {
 		return
 	}
 	claims := rc.claims()
@@ -152,14 +134,14 @@ func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, re
 
 // settle reaches a verdict, and acts on it.
 func (r *run) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
-	l, job := r.leader, r.start(r.record)
+	l, job, began := r.leader, r.start(r.record), time.Now()
 	verdict, err := audit.Settle(l.Term, panel{l, order}, claims, refereed)
 	if err != nil {
 		return verdict, err
 	}
 	for _, cheat := range verdict.Wrong {
 		// The proof is in hand, so only the end of the term may stop the conviction.
-		for err := l.convict(job, order, cheat, verdict); err != nil; err = l.convict(job, order, cheat, verdict) {
+		for err := l.convict(job, order, cheat, verdict, began); err != nil; err = l.convict(job, order, cheat, verdict, began) {
 			l.Log.Warn("a conviction is held up", "peer", cheat.Peer, "error", err)
 			if err := pause.For(l.Term, retryPause); err != nil {
 				return verdict, err
@@ -167,21 +149,4 @@ func (r *run) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (a
 		}
 	}
 	return verdict, nil
-}
-
-// settleAudits audits every worker's last task, and waits for all open audits.
-func (r *run) settleAudits() error {
-	r.mu.Lock()
-	for peer := range r.standings {
-		r.auditLatest(peer)
-	}
-	r.mu.Unlock()
-	if err := r.changed.Until(r.ctx, func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return len(r.awaited) == 0
-	}); err != nil {
-		return err
-	}
-	return r.ctx.Err()
 }

@@ -2,6 +2,7 @@ package lead
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
@@ -12,9 +13,12 @@ import (
 )
 
 // convict commits the one entry that bans a cheat and rewinds what it touched.
-func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.Claim, v audit.Verdict) error {
+func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.Claim, v audit.Verdict, auditBegan time.Time) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
+	if auditBegan.Before(l.pardoned[cheat.Peer]) {
+		return nil // it has been convicted since, which undid this too, and forgiven
+	}
 	// The cheat is shut out first, so that the list of its jobs cannot grow.
 	l.Fleet.Ban(cheat.Peer)
 	var done bool
@@ -37,7 +41,7 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())
 	}
 	l.eachRun(func(r *run) {
-		if r.standings[cheat.Peer] != nil {
+		if s := r.standings[cheat.Peer]; s != nil && s.touched {
 			c.TouchedJobs = append(c.TouchedJobs, r.id)
 		}
 	})
@@ -61,6 +65,7 @@ func (l *Leader) Pardon(r *assayv1.PardonPeerRequest) (uint64, error) {
 	// This may be the retry of a pardon from before another conviction.
 	if err := l.Node.State.View(func(tx *state.Tx) {
 		if !tx.Banned(r.GetPeerId()) {
+			l.pardoned[r.GetPeerId()] = time.Now()
 			l.Fleet.Unban(r.GetPeerId())
 		}
 	}); err != nil {

@@ -57,7 +57,8 @@ type Leader struct {
 	drivers    sync.WaitGroup // one for each job
 	audits     sync.WaitGroup
 	convicting sync.Mutex
-	ended      pause.Signal // a job has ended
+	pardoned   map[string]time.Time // guarded by convicting
+	ended      pause.Signal         // a job has ended
 
 	mu   sync.Mutex
 	jobs map[string]*job // those that have not ended
@@ -65,7 +66,7 @@ type Leader struct {
 
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
-	l := &Leader{Config: c, Term: term, termNumber: number, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
+	l := &Leader{Config: c, Term: term, termNumber: number, pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
 	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text()}}}); err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/schedule"
-	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -22,6 +21,7 @@ type round struct {
 
 	record     *assayv1.RoundRecord // all but the tasks, once it is finished
 	openAudits int
+	closed     bool // it is being sealed, or has been, and its receipts never change again
 }
 
 // A receipt is one worker's claim about one task, and what became of it.
@@ -68,8 +68,11 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 	withdraw()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err == nil && tasks[0].Split == dataset.Train {
-		r.auditSuspects(rd, orders)
+	if err == nil {
+		r.last = r.last[:0]
+		for i, rc := range rd.accepted {
+			r.last = append(r.last, heldTask{rc, orders[i]})
+		}
 	}
 	updates := rd.updates
 	rd.updates, rd.over = nil, true

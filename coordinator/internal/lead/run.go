@@ -41,6 +41,7 @@ type run struct {
 	// Guarded by the job's lock.
 	standings map[string]*standing
 	watch     audit.Watch
+	last      []heldTask        // of the last complete round
 	bonds     map[string]uint64 // by peer, as of the last seal
 	shown     struct {
 		round   uint32
@@ -81,7 +82,7 @@ func (r *run) train() (err error) {
 	default:
 		return err
 	}
-	if err := r.settleAudits(); err != nil {
+	if err := r.settleAudits(isDiverged); err != nil {
 		return err
 	}
 	if isDiverged && r.auditRate() > 0 && uint32(diverged.Round) >= r.record.GetScrutinyRounds() {
@@ -147,6 +148,7 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 		if err != nil {
 			return training.Metrics{}, err
 		}
+		r.auditSuspects()
 		kept := stepper.Step(r.state, updates, make([]float32, len(r.state.Weights)))
 		for _, u := range updates {
 			job.Recycle(u)

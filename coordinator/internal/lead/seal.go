@@ -170,18 +170,15 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	return node.State.View(r.readBonds)
 }
 
-// endAudits reports whether the rounds have no open audit. If so, their receipts will
-// get none, and never change again.
+// endAudits reports whether the rounds have no open audit. If so, it closes them.
 func (r *run) endAudits(rounds []*round) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if slices.ContainsFunc(rounds, func(rd *round) bool { return rd.openAudits > 0 }) {
 		return false
 	}
-	for _, s := range r.standings {
-		if s.latest != nil && slices.Contains(rounds, s.latest.receipt.round) {
-			s.latest = nil
-		}
+	for _, rd := range rounds {
+		rd.closed = true
 	}
 	return true
 }

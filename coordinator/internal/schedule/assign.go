@@ -54,7 +54,7 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 			// Each backup waits twice as long, or a long first task would go to everyone.
 			w.held = append(w.held, holding[T]{t, now, now.Add(j.pace.patience() << min(len(t.holders), 10))})
 			t.holders = append(t.holders, w)
-			t.issues++
+			t.issues, t.joins = t.issues+1, cmp.Or(t.joins, b.joins)
 			j.served += float64(t.cost)
 		}
 	}
@@ -79,7 +79,13 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	if slices.ContainsFunc(t.holders, func(w *worker[T]) bool { return !w.lagging(now) }) {
 		return nil
 	}
-	if home := j.home[t.slot]; home.fit(j, now) {
+	// A task that has gone out before goes to a newcomer only as a last resort. Else one
+	// that keeps joining again would keep getting it, each time with a fresh deadline.
+	fit := func(w *worker[T]) bool { return w.number <= t.joins && w.fit(j, now) }
+	if !slices.ContainsFunc(b.workers, fit) {
+		fit = func(w *worker[T]) bool { return w.fit(j, now) }
+	}
+	if home := j.home[t.slot]; fit(home) {
 		if len(home.held) < Depth {
 			return home
 		}
@@ -87,7 +93,7 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	}
 	// A backup goes to the worker that has the slot's shards from last time, or else to
 	// the least busy one. Waiting for an idle one could be for ever, while other jobs run.
-	free := func(w *worker[T]) bool { return w != nil && len(w.held) < Depth && w.fit(j, now) }
+	free := func(w *worker[T]) bool { return w != nil && len(w.held) < Depth && fit(w) }
 	if free(j.last[t.slot]) {
 		return j.last[t.slot]
 	}

@@ -20,12 +20,14 @@ const Depth = 2
 // A Board holds tasks of type T, the workers, and who has what.
 type Board[T comparable] struct {
 	workers []*worker[T] // in the order of joining
+	joins   int
 	jobs    []*job[T]
 	tasks   map[T]*task[T] // those without a result
 }
 
 type worker[T comparable] struct {
 	id     string
+	number int          // of its joining
 	held   []holding[T] // in the order of sending
 	homes  int          // over all jobs
 	barred map[*job[T]]time.Time
@@ -51,6 +53,7 @@ type task[T comparable] struct {
 	slot    int
 	cost    uint64
 	issues  int
+	joins   int // the board's, when it first went out
 	holders []*worker[T]
 }
 
@@ -77,7 +80,8 @@ func (b *Board[T]) Workers() int { return len(b.workers) }
 
 // Join adds a worker that is not on the board.
 func (b *Board[T]) Join(id string) {
-	b.workers = append(b.workers, &worker[T]{id: id, barred: map[*job[T]]time.Time{}})
+	b.joins++
+	b.workers = append(b.workers, &worker[T]{id: id, number: b.joins, barred: map[*job[T]]time.Time{}})
 	b.rehome()
 }
 

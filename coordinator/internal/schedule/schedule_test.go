@@ -72,6 +72,16 @@ func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
 	wantSent(t, b, firstPatience+1, "busy:0'")
 }
 
+func TestJoiningAgainDoesNotWinATaskBack(t *testing.T) {
+	b := newBoard(2, "restless", "steady")
+	wantSent(t, b, 0, "restless:0 steady:1")
+	b.Leave("restless")
+	b.Join("restless")
+	wantSent(t, b, 0, "steady:0'")
+	b.Leave("steady")
+	wantSent(t, b, 0, "restless:0'' restless:1'")
+}
+
 func TestADawdlerCannotRaiseItsOwnDeadline(t *testing.T) {
 	var p pace[string]
 	for range 100 {

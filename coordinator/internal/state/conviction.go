@@ -60,14 +60,13 @@ func (tx *Tx) markShares(job *replicapb.Job, peer string) {
 	}
 }
 
-// suspectTasks counts the tasks of convicted workers that nobody in good standing has
-// recomputed.
+// suspectTasks counts the tasks that rest on the word of a convicted peer: a worker's that
+// nobody recomputed, and those that only a convicted verifier confirmed.
 func suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 	for _, share := range segment.GetShares() {
-		if !share.GetConvicted() {
-			continue
+		if share.GetConvicted() {
+			tasks += uint64(share.GetUnaudited())
 		}
-		tasks += uint64(share.GetUnaudited())
 		for verifier, n := range share.GetVouched() {
 			if shareOf(segment, verifier).GetConvicted() {
 				tasks += uint64(n)

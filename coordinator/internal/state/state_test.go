@@ -190,9 +190,11 @@ func TestAVerifiersWordSavesNoCheatsWork(t *testing.T) {
 			m.seal(id, &replicapb.Share{Peer: "cheat", Tasks: 2, Vouched: map[string]uint32{"verifier": 2}}, &replicapb.Share{Peer: "verifier", Verified: 2})
 		}
 		m.convict(order[0])
-		if m.wantJob("ended", 10, 0, 0); order[0] == "verifier" {
-			m.wantJob("running", 10, 0, 0)
+		if order[0] == "verifier" {
+			m.wantJob("ended", 10, 0, 2)
+			m.wantJob("running", 10, 0, 2)
 		} else {
+			m.wantJob("ended", 10, 0, 0)
 			m.wantJob("running", 0, 1, 0)
 		}
 		m.convict(order[1])

@@ -114,7 +114,7 @@ type Job struct {
 	Rewinds uint32 `protobuf:"varint,19,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
 	// The convicted workers and verifiers that worked on this job.
 	Convicted []string `protobuf:"bytes,20,rep,name=convicted,proto3" json:"convicted,omitempty"`
-	// Tasks of convicted workers that nobody checked, and that no rewind could reach.
+	// The tasks in the model that rest on the word of a convicted worker or verifier.
 	SuspectTasks uint64 `protobuf:"varint,21,opt,name=suspect_tasks,json=suspectTasks,proto3" json:"suspect_tasks,omitempty"`
 	// How many dishonest workers the rule withstands, as slots are now spread.
 	ToleratedWorkers uint32 `protobuf:"varint,22,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
