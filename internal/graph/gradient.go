@@ -1,6 +1,9 @@
 package graph
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // A rule returns the gradient of each operand of the node n, whose result y has
 // the gradient dy. None, or a short list, means that an operand has no gradient.
@@ -20,7 +23,58 @@ var rules = map[Op]rule{
 		da := g.Div(dy, n.inputs[1])
 		return []Value{da, g.negate(g.Mul(da, y))}
 	},
+	Where: func(g *Graph, n node, _, dy Value) []Value {
+		zero := g.Constant(0)
+		return []Value{None, g.Map(Where, n.inputs[0], dy, zero), g.Map(Where, n.inputs[0], zero, dy)}
+	},
+	Sqrt:    chain(func(g *Graph, _, y Value) Value { return g.Div(g.Constant(0.5), y) }),
+	Exp:     chain(func(_ *Graph, _, y Value) Value { return y }),
+	Log:     func(g *Graph, n node, _, dy Value) []Value { return []Value{g.Div(dy, n.inputs[0])} },
+	Tanh:    chain(func(g *Graph, _, y Value) Value { return g.Sub(g.Constant(1), g.Mul(y, y)) }),
+	Sigmoid: chain(func(g *Graph, _, y Value) Value { return g.Mul(g.Sub(g.Constant(1), y), y) }),
+	Erf:     chain(func(g *Graph, x, _ Value) Value { return g.Scale(g.Map(Exp, g.Mul(g.negate(x), x)), 2/math.SqrtPi) }),
+	Sin:     chain(func(g *Graph, x, _ Value) Value { return g.Map(Cos, x) }),
+	Cos:     chain(func(g *Graph, x, _ Value) Value { return g.negate(g.Map(Sin, x)) }),
+	// Values that tie for the largest share its gradient.
+	ReduceMax: func(g *Graph, n node, y, dy Value) []Value {
+		largest := g.Map(Equal, n.inputs[0], y)
+		return []Value{g.Mul(largest, g.Div(dy, g.ReduceSum(largest, n.attr.From, n.attr.To)))}
+	},
+	Transpose: func(g *Graph, n node, _, dy Value) []Value {
+		back := make([]int, len(n.attr.Axes))
+		for i, axis := range n.attr.Axes {
+			back[axis] = i
+		}
+		return []Value{g.Transpose(dy, back)}
+	},
+	Slice:  adjoint(SliceGrad),
+	Gather: adjoint(GatherGrad),
+	Concat: func(g *Graph, n node, _, dy Value) (grads []Value) {
+		start := 0
+		for _, x := range n.inputs {
+			length := g.Shape(x)[n.attr.From]
+			grads, start = append(grads, g.Slice(dy, n.attr.From, start, length, 1)), start+length
+		}
+		return grads
+	},
 	Gemm: gemmGradient,
+	Conv: func(g *Graph, n node, _, dy Value) []Value {
+		x, w := n.inputs[0], n.inputs[1]
+		grads := []Value{g.add(ConvInputGrad, n.attr, g.Shape(x), dy, w), g.add(ConvWeightGrad, n.attr, g.Shape(w), dy, x)}
+		if len(n.inputs) == 3 {
+			grads = append(grads, g.Reshape(g.Sum(dy, []int{0, 2, 3}), n.shape[1:2]))
+		}
+		return grads
+	},
+	// As a forward operator, this is a transposed convolution.
+	ConvInputGrad: func(g *Graph, n node, _, dy Value) []Value {
+		x, w := n.inputs[0], n.inputs[1]
+		return []Value{g.add(Conv, n.attr, g.Shape(x), dy, w), g.add(ConvWeightGrad, n.attr, g.Shape(w), x, dy)}
+	},
+	MaxPool: func(g *Graph, n node, y, dy Value) []Value {
+		return []Value{g.add(MaxPoolGrad, n.attr, g.Shape(n.inputs[0]), dy, n.inputs[0], y)}
+	},
+	SumPool: adjoint(SumPoolGrad),
 	Relu: func(g *Graph, n node, y, dy Value) []Value {
 		return []Value{g.add(ReluGrad, Attributes{}, n.shape, dy, y)}
 	},
@@ -38,7 +92,22 @@ var rules = map[Op]rule{
 	},
 }
 
-func (g *Graph) negate(x Value) Value { return g.Mul(x, g.Constant(-1)) }
+// flat lists the operators whose gradient is zero wherever they have one.
+var flat = []Op{Less, Equal, Floor, Uniform}
+
+// chain is the rule of a function of one operand, given its slope.
+func chain(slope func(g *Graph, x, y Value) Value) rule {
+	return func(g *Graph, n node, y, dy Value) []Value { return []Value{g.Mul(dy, slope(g, n.inputs[0], y))} }
+}
+
+// adjoint is the rule of an operator that is linear in its first operand.
+func adjoint(op Op) rule {
+	return func(g *Graph, n node, _, dy Value) []Value {
+		return []Value{g.add(op, n.attr, g.Shape(n.inputs[0]), append([]Value{dy}, n.inputs[1:]...)...)}
+	}
+}
+
+func (g *Graph) negate(x Value) Value { return g.Scale(x, -1) }
 
 func gemmGradient(g *Graph, n node, _, dy Value) []Value {
 	a, b, transA, transB := n.inputs[0], n.inputs[1], n.attr.TransA, n.attr.TransB
@@ -60,7 +129,7 @@ func gemmGradient(g *Graph, n node, _, dy Value) []Value {
 }
 
 // Gradients adds the backward pass of loss, which holds one value, and returns
-// the gradient of each of wrt.
+// the gradient of each of wrt, or None where the loss does not depend on it.
 //
 // Where a value has several uses, their gradients are added from the last use to
 // the first. That order is part of the arithmetic version.
@@ -75,7 +144,7 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 	grads[loss] = g.Expand(g.Constant(1), g.Shape(loss))
 	for y := loss; y >= 0; y-- {
 		n := g.nodes[y]
-		if grads[y] == None || len(n.inputs) == 0 {
+		if grads[y] == None || len(n.inputs) == 0 || slices.Contains(flat, n.op) {
 			continue
 		}
 		differentiate, ok := rules[n.op]
@@ -93,9 +162,7 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 	}
 	result := make([]Value, len(wrt))
 	for i, x := range wrt {
-		if result[i] = grads[x]; result[i] == None {
-			result[i] = g.Expand(g.Constant(0), g.Shape(x))
-		}
+		result[i] = grads[x]
 	}
 	return result
 }

@@ -13,6 +13,13 @@ import (
 	"slices"
 )
 
+// Limits on a graph, which may have come from anyone.
+const (
+	maxValues = 1 << 32 // in a tensor
+	maxAxes   = 16
+	maxNodes  = 1 << 19
+)
+
 // A Shape lists a tensor's dimensions. Tensors are float32 and row-major.
 type Shape []int
 
@@ -37,9 +44,15 @@ type Port int
 
 // Attributes are an operator's settings. Each operator reads only its own.
 type Attributes struct {
-	TransA, TransB bool    // Gemm
-	From, To       int     // ReduceSum and Expand: the axes From to To-1
-	Value          float32 // Constant
+	TransA, TransB bool      // Gemm
+	From, To       int       // Expand and the reductions: the axes From to To-1. Slice, Gather and Concat: the axis From
+	Values         []float64 // Constant; a back end rounds them to float32
+	Axes           []int     // Transpose: the operand's axis for each of the result's
+	Start, Step    int       // Slice
+	Window                   // convolution and pooling
+	Groups         int       // convolution
+	Seed           uint64    // Uniform
+	Stream         int       // Uniform
 }
 
 type node struct {
@@ -55,9 +68,12 @@ type node struct {
 // A mistake, such as shapes that do not fit, is remembered and reported by Plan,
 // so that building needs no check after every operator.
 type Graph struct {
-	nodes []node
-	ports []int // the values declared so far on each port
-	err   error
+	nodes        []node
+	streams      int // of Uniform
+	folded       map[Value][]float64
+	foldedValues int
+	ports        []int // the values declared so far on each port
+	err          error
 }
 
 // Shape returns the shape of v, which the caller must not change.
@@ -85,12 +101,26 @@ func (g *Graph) add(op Op, attr Attributes, shape Shape, inputs ...Value) Value 
 	if slices.ContainsFunc(shape, func(d int) bool { return d < 1 }) {
 		return g.fail("%s: shape %v is empty", op, shape)
 	}
-	if g.err != nil {
+	size := 1.0 // a float cannot wrap around
+	for _, d := range shape {
+		size *= float64(d)
+	}
+	switch {
+	case g.err != nil:
 		return None
+	case slices.Contains(inputs, None):
+		return g.fail("%s: an operand is missing or empty", op)
+	case size > maxValues || len(shape) > maxAxes:
+		return g.fail("%s: shape %.200s is past the limit of 2^32 values on %d axes", op, fmt.Sprint(shape), maxAxes)
+	case len(g.nodes) >= maxNodes:
+		return g.fail("the graph has over %d operators", maxNodes)
 	}
 	g.nodes = append(g.nodes, node{op: op, attr: attr, inputs: inputs, shape: shape})
 	return Value(len(g.nodes) - 1)
 }
+
+// Err returns the first mistake made in building the graph.
+func (g *Graph) Err() error { return g.err }
 
 func (g *Graph) fail(format string, args ...any) Value {
 	if g.err == nil {

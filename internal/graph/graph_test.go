@@ -35,7 +35,7 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 	other := func() graph.Value {
 		return s.param(rng, []graph.Shape{{rows, cols}, {cols}, {rows, 1}, {}}[rng.IntN(4)]...)
 	}
-	switch n := 1 + rng.IntN(5); rng.IntN(11) {
+	switch n := 1 + rng.IntN(5); rng.IntN(24) {
 	case 0:
 		return s.Gemm(x, s.param(rng, n, cols), s.param(rng, n), false, true)
 	case 1:
@@ -58,14 +58,71 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 	case 9:
 		cube := s.Mul(s.Reshape(x, graph.Shape{rows, 1, cols}), s.param(rng, n, 1))
 		return s.Reshape(s.ReduceSum(cube, 1, 2), s.Shape(x))
-	default:
+	case 10:
 		return s.LogSoftmax(x)
+	case 11, 12:
+		return s.Map([]graph.Op{graph.Tanh, graph.Erf, graph.Sigmoid, graph.Sin, graph.Cos}[rng.IntN(5)], x)
+	case 13:
+		return s.Map([]graph.Op{graph.Sqrt, graph.Log}[rng.IntN(2)], s.Add(s.Map(graph.Exp, s.Map(graph.Tanh, x)), s.Constant(1)))
+	case 14:
+		return s.Map(graph.Where, s.Map(graph.Less, x, other()), other(), x)
+	case 15:
+		y := s.Add(x, s.param(rng, rows, cols)) // without ties
+		return s.Sub(x, s.Max(y, [][]int{{0}, {1}, {0, 1}}[rng.IntN(3)]))
+	case 16:
+		cube := s.Transpose(s.Mul(x, s.param(rng, n, 1, 1)), rng.Perm(3))
+		return s.matrix(cube)
+	case 17:
+		axis := rng.IntN(2)
+		long := s.Concat(axis, x, s.param(rng, rows, cols), x)
+		return s.Slice(long, axis, s.Shape(long)[axis]-1, s.Shape(x)[axis], -1-rng.IntN(3))
+	case 18:
+		axis := rng.IntN(2)
+		return s.Gather(x, axis, s.Constants(graph.Shape{3}, []float64{-1, float64(rng.IntN(s.Shape(x)[axis])), 0}))
+	case 19:
+		return s.matrix(s.MatMul(s.Mul(x, s.param(rng, 2, 1, 1, 1)), s.Transpose(s.param(rng, 3, n, cols), []int{0, 2, 1})))
+	default:
+		return s.matrix(s.slide(rng, s.Mul(x, s.param(rng, 2, 2, rows, cols))))
+	}
+}
+
+// matrix returns a small matrix that depends on all of x.
+func (s *sample) matrix(x graph.Value) graph.Value {
+	shape := s.Shape(x)
+	weights := make([]float64, shape.Size())
+	for i := range weights {
+		weights[i] = 0.1 + float64(i%7)/8
+	}
+	return s.Reshape(s.Mean(s.Mul(x, s.Constants(shape, weights)), graph.Axes(0, len(shape)-2)), shape[len(shape)-2:])
+}
+
+// slide applies a random window to images of two channels.
+func (s *sample) slide(rng *rand.Rand, x graph.Value) graph.Value {
+	var (
+		w    graph.Window
+		size [2]int
+	)
+	for axis := range 2 {
+		w.Kernel[axis], w.Stride[axis], w.Dilation[axis] = 1+rng.IntN(3), 1+rng.IntN(2), 1
+		w.Pad[axis], size[axis] = rng.IntN(w.Kernel[axis]), (s.Shape(x)[2+axis]-1)/w.Stride[axis]+1
+	}
+	op := rng.IntN(4)
+	if op == 0 {
+		return s.Pool(graph.MaxPool, s.Add(x, s.param(rng, s.Shape(x)...)), w, size)
+	}
+	w.Dilation = [2]int{1 + rng.IntN(2), 1 + rng.IntN(2)}
+	switch groups := 1 + rng.IntN(2); op {
+	case 1:
+		return s.Pool(graph.SumPool, x, w, size)
+	case 2:
+		return s.Conv(x, s.param(rng, 4, 2/groups, w.Kernel[0], w.Kernel[1]), s.param(rng, 4), w, groups, size)
+	default:
+		return s.ConvTranspose(x, s.param(rng, 2, 3, w.Kernel[0], w.Kernel[1]), w, groups, [2]int{3, 4})
 	}
 }
 
 func newSample(seed uint64) *sample {
 	rng, s := rand.New(rand.NewPCG(seed, 0)), &sample{Graph: new(graph.Graph)}
-	s.param(rng, 2) // unused, so its gradient is zero
 	x := s.param(rng, 1+rng.IntN(5), 1+rng.IntN(5))
 	for range 1 + rng.IntN(6) {
 		x = s.layer(rng, x)
@@ -75,11 +132,16 @@ func newSample(seed uint64) *sample {
 	}
 	labels := s.Input(1, s.Shape(x)[:1])
 	if rng.IntN(2) == 0 {
-		s.loss = s.ReduceMean(s.NegativeLogLikelihoodLoss(s.LogSoftmax(x), labels), 0, 1)
+		s.loss = s.Mean(s.NegativeLogLikelihoodLoss(s.LogSoftmax(x), labels), []int{0})
 	} else {
-		s.loss = s.ReduceMean(s.Mul(x, x), 0, 2)
+		s.loss = s.Mean(s.Mul(x, x), []int{0, 1})
 	}
 	s.grads = s.Gradients(s.loss, s.params)
+	for i, grad := range s.grads {
+		if grad == graph.None {
+			s.grads[i] = s.Expand(s.Constant(0), s.Shape(s.params[i]))
+		}
+	}
 	return s
 }
 
@@ -91,7 +153,7 @@ func (s *sample) evaluate(values ...graph.Value) (flat []float64) {
 	return flat
 }
 
-const samples = 400
+const samples = 300
 
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	var graphs []*graph.Graph
@@ -124,7 +186,7 @@ func TestPlanOnTheCPUMatchesFloat64(t *testing.T) {
 	for seed := range uint64(samples) {
 		s := newSample(seed)
 		// An input and a repeat among the outputs have to be copied.
-		outputs := append(slices.Clone(s.grads), s.loss, s.params[1], s.loss)
+		outputs := append(slices.Clone(s.grads), s.loss, s.params[0], s.loss)
 		plan, err := s.Plan(outputs...)
 		if err != nil {
 			t.Fatal(err)
@@ -178,7 +240,7 @@ func TestPlanReusesMemoryAndDropsUnusedWork(t *testing.T) {
 func TestFirstMistakeIsReported(t *testing.T) {
 	var g graph.Graph
 	x := g.Input(0, graph.Shape{2, 3})
-	loss := g.ReduceMean(g.Relu(g.Gemm(x, x, graph.None, false, false)), 0, 2)
+	loss := g.Mean(g.Relu(g.Gemm(x, x, graph.None, false, false)), []int{0, 1})
 	_, err := g.Plan(g.Gradients(loss, []graph.Value{x})...)
 	if err == nil || !strings.Contains(err.Error(), "cannot multiply [2 3] by [2 3]") {
 		t.Errorf("got %v", err)

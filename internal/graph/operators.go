@@ -11,17 +11,49 @@ const (
 	opInput   Op = "Input"
 	opReshape Op = "Reshape" // shares its operand's memory, so no back end sees it
 
-	Constant                      Op = "Constant"
-	Identity                      Op = "Identity"
-	Add                           Op = "Add"
-	Sub                           Op = "Sub"
-	Mul                           Op = "Mul"
-	Div                           Op = "Div"
-	Gemm                          Op = "Gemm"
-	Relu                          Op = "Relu"
-	ReluGrad                      Op = "ReluGrad" // (gradient, Relu's result)
-	Expand                        Op = "Expand"
-	ReduceSum                     Op = "ReduceSum"
+	Constant Op = "Constant"
+	Uniform  Op = "Uniform" // (the chance port)
+	Identity Op = "Identity"
+
+	// These are element-wise. In a plan, an operand that is shorter than the result repeats.
+	Add      Op = "Add"
+	Sub      Op = "Sub"
+	Mul      Op = "Mul"
+	Div      Op = "Div"
+	Less     Op = "Less" // truth is 1, and falsehood 0
+	Equal    Op = "Equal"
+	Where    Op = "Where"
+	Relu     Op = "Relu"
+	ReluGrad Op = "ReluGrad" // (gradient, Relu's result)
+	Floor    Op = "Floor"
+	Sqrt     Op = "Sqrt"
+	Exp      Op = "Exp"
+	Log      Op = "Log"
+	Tanh     Op = "Tanh"
+	Erf      Op = "Erf"
+	Sigmoid  Op = "Sigmoid"
+	Sin      Op = "Sin"
+	Cos      Op = "Cos"
+
+	Expand     Op = "Expand"
+	ReduceSum  Op = "ReduceSum"
+	ReduceMax  Op = "ReduceMax"
+	Transpose  Op = "Transpose"
+	Slice      Op = "Slice"
+	SliceGrad  Op = "SliceGrad"
+	Concat     Op = "Concat"
+	Gather     Op = "Gather"
+	GatherGrad Op = "GatherGrad" // (gradient, indices)
+
+	Gemm           Op = "Gemm"
+	Conv           Op = "Conv"
+	ConvInputGrad  Op = "ConvInputGrad"  // (gradient, weights)
+	ConvWeightGrad Op = "ConvWeightGrad" // (gradient, images)
+	MaxPool        Op = "MaxPool"
+	MaxPoolGrad    Op = "MaxPoolGrad" // (gradient, MaxPool's operand, its result)
+	SumPool        Op = "SumPool"
+	SumPoolGrad    Op = "SumPoolGrad"
+
 	LogSoftmax                    Op = "LogSoftmax"
 	LogSoftmaxGrad                Op = "LogSoftmaxGrad" // (gradient, LogSoftmax's result)
 	NegativeLogLikelihoodLoss     Op = "NegativeLogLikelihoodLoss"
@@ -29,8 +61,24 @@ const (
 )
 
 // Constant returns a scalar.
-func (g *Graph) Constant(value float32) Value {
-	return g.add(Constant, Attributes{Value: value}, Shape{})
+func (g *Graph) Constant(value float64) Value { return g.Constants(Shape{}, []float64{value}) }
+
+// Constants returns a tensor of these values. Whole numbers stay exact in Fold.
+func (g *Graph) Constants(shape Shape, values []float64) Value {
+	if len(values) != shape.Size() {
+		return g.fail("Constant: %d values do not fill the shape %v", len(values), shape)
+	}
+	return g.add(Constant, Attributes{Values: values}, shape)
+}
+
+// ChanceSize is the size of Uniform's operand: the upper and the lower 16 bits of the
+// round, and the slot.
+const ChanceSize = 3
+
+// Uniform returns values from -1 up to 1. Each call draws on a stream of its own.
+func (g *Graph) Uniform(seed uint64, chance Value, shape Shape) Value {
+	g.streams++
+	return g.add(Uniform, Attributes{Seed: seed, Stream: g.streams}, shape, chance)
 }
 
 // Reshape returns x with another shape of the same size.
@@ -44,104 +92,44 @@ func (g *Graph) Reshape(x Value, shape Shape) Value {
 	return g.add(opReshape, Attributes{}, shape, x)
 }
 
-// Add returns a + b. Like Sub, Mul and Div, it broadcasts as NumPy does.
-func (g *Graph) Add(a, b Value) Value { return g.binary(Add, a, b) }
+// Add returns a + b.
+func (g *Graph) Add(a, b Value) Value { return g.Map(Add, a, b) }
 
 // Sub returns a - b.
-func (g *Graph) Sub(a, b Value) Value { return g.binary(Sub, a, b) }
+func (g *Graph) Sub(a, b Value) Value { return g.Map(Sub, a, b) }
 
 // Mul returns a * b.
-func (g *Graph) Mul(a, b Value) Value { return g.binary(Mul, a, b) }
+func (g *Graph) Mul(a, b Value) Value { return g.Map(Mul, a, b) }
 
 // Div returns a / b.
-func (g *Graph) Div(a, b Value) Value { return g.binary(Div, a, b) }
+func (g *Graph) Div(a, b Value) Value { return g.Map(Div, a, b) }
 
-func (g *Graph) binary(op Op, a, b Value) Value {
-	rank := max(len(g.Shape(a)), len(g.Shape(b)))
-	shape := withRank(g.Shape(a), rank)
-	for i, d := range withRank(g.Shape(b), rank) {
-		if d != shape[i] && d != 1 && shape[i] != 1 {
-			return g.fail("%s: shapes %v and %v do not broadcast", op, g.Shape(a), g.Shape(b))
-		}
-		shape[i] = max(shape[i], d)
+// Scale returns x times a constant.
+func (g *Graph) Scale(x Value, factor float64) Value {
+	if factor == 1 {
+		return x
 	}
-	return g.add(op, Attributes{}, shape, g.Expand(a, shape), g.Expand(b, shape))
+	return g.Mul(x, g.Constant(factor))
 }
 
-// withRank returns a copy of s with as many leading ones as bring it to rank.
-func withRank(s Shape, rank int) Shape {
-	return append(slices.Repeat(Shape{1}, rank-len(s)), s...)
-}
-
-// Expand repeats x along its axes of length 1, and along new leading ones, until
-// it has the shape. Each run of neighbouring axes becomes one node.
-func (g *Graph) Expand(x Value, shape Shape) Value {
-	original := g.Shape(x)
-	if len(original) > len(shape) {
-		return g.fail("Expand: %v has more axes than %v", original, shape)
-	}
-	have := withRank(original, len(shape))
-	x = g.Reshape(x, have)
-	for from := range shape {
-		if have[from] == shape[from] {
-			continue
+// Map applies an element-wise operator. Its operands broadcast as in NumPy.
+func (g *Graph) Map(op Op, operands ...Value) Value {
+	var shape Shape
+	for _, x := range operands {
+		var ok bool
+		if shape, ok = Broadcast(shape, g.Shape(x)); !ok {
+			return g.fail("%s: shapes %v and %v do not broadcast", op, g.Shape(operands[0]), g.Shape(x))
 		}
-		if have[from] != 1 {
-			return g.fail("Expand: %v does not broadcast to %v", original, shape)
-		}
-		have = slices.Clone(have)
-		to := from
-		for ; to < len(shape) && have[to] == 1; to++ {
-			have[to] = shape[to]
-		}
-		x = g.add(Expand, Attributes{From: from, To: to}, have, x)
 	}
-	return x
-}
-
-// ReduceSum sums x over the axes from to to-1, and keeps them with length 1.
-func (g *Graph) ReduceSum(x Value, from, to int) Value {
-	shape := slices.Clone(g.Shape(x))
-	if from < 0 || from > to || to > len(shape) {
-		return g.fail("ReduceSum: %v has no axes %d to %d", shape, from, to-1)
+	expanded := make([]Value, len(operands))
+	for i, x := range operands {
+		expanded[i] = g.Expand(x, shape)
 	}
-	for i := from; i < to; i++ {
-		shape[i] = 1
-	}
-	return g.add(ReduceSum, Attributes{From: from, To: to}, shape, x)
-}
-
-// ReduceMean is ReduceSum divided by the number of values in each sum.
-func (g *Graph) ReduceMean(x Value, from, to int) Value {
-	sum := g.ReduceSum(x, from, to)
-	return g.Div(sum, g.Constant(float32(g.Shape(x).Size()/g.Shape(sum).Size())))
-}
-
-// Gemm returns the matrix product of a and b, each transposed first if asked,
-// plus the vector bias on every row unless bias is None.
-func (g *Graph) Gemm(a, b, bias Value, transA, transB bool) Value {
-	left, right := slices.Clone(g.Shape(a)), slices.Clone(g.Shape(b))
-	if transA {
-		slices.Reverse(left)
-	}
-	if transB {
-		slices.Reverse(right)
-	}
-	if len(left) != 2 || len(right) != 2 || left[1] != right[0] {
-		return g.fail("Gemm: cannot multiply %v by %v", left, right)
-	}
-	inputs := []Value{a, b}
-	if bias != None {
-		if !slices.Equal(g.Shape(bias), right[1:]) {
-			return g.fail("Gemm: a bias of shape %v does not fit %d columns", g.Shape(bias), right[1])
-		}
-		inputs = append(inputs, bias)
-	}
-	return g.add(Gemm, Attributes{TransA: transA, TransB: transB}, Shape{left[0], right[1]}, inputs...)
+	return g.add(op, Attributes{}, shape, expanded...)
 }
 
 // Relu returns x with +0 in place of everything that is not above zero.
-func (g *Graph) Relu(x Value) Value { return g.add(Relu, Attributes{}, g.Shape(x), x) }
+func (g *Graph) Relu(x Value) Value { return g.Map(Relu, x) }
 
 // LogSoftmax returns the logarithm of the softmax over the last axis.
 func (g *Graph) LogSoftmax(x Value) Value {

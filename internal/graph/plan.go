@@ -46,17 +46,47 @@ func (p *Plan) Operations() uint64 {
 	var total uint64
 	for _, s := range p.Steps {
 		work := s.Out.Shape.Size()
-		if s.Op == Gemm {
-			work = 2 * s.In[0].Shape.Size() * s.Out.Shape[1]
-		} else if len(s.In) > 0 {
-			work = max(work, s.In[0].Shape.Size())
+		switch s.Op {
+		case Gemm:
+			work = 2 * s.In[0].Shape.Size() * s.Out.Shape[len(s.Out.Shape)-1]
+		case Conv:
+			work = 2 * work * s.In[1].Shape[1:].Size()
+		case ConvInputGrad:
+			work = 2 * s.In[0].Shape.Size() * s.In[1].Shape[1:].Size()
+		case ConvWeightGrad:
+			work = 2 * s.In[0].Shape.Size() * s.Out.Shape[1:].Size()
+		case MaxPool, SumPool:
+			work *= s.Kernel[0] * s.Kernel[1]
+		case MaxPoolGrad, SumPoolGrad:
+			work = s.In[0].Shape.Size() * s.Kernel[0] * s.Kernel[1]
+		default:
+			if len(s.In) > 0 {
+				work = max(work, s.In[0].Shape.Size())
+			}
 		}
 		total += uint64(work)
 	}
 	return total
 }
 
-var elementwise = []Op{Add, Sub, Mul, Div, Relu, ReluGrad}
+var elementwise = []Op{Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos}
+
+// operands returns what a node's step reads. An element-wise step repeats a short operand
+// by itself, which saves the Expand. Of its operands, all that repeat are scalars but one.
+func (g *Graph) operands(n node) []Value {
+	if !slices.Contains(elementwise, n.op) {
+		return n.inputs
+	}
+	operands, taken := slices.Clone(n.inputs), false
+	for i, x := range operands {
+		if e := g.nodes[g.owner(x)]; e.op == Expand && e.shape[:e.attr.From].Size() == 1 {
+			if scalar := g.Shape(e.inputs[0]).Size() == 1; scalar || !taken {
+				operands[i], taken = e.inputs[0], taken || !scalar
+			}
+		}
+	}
+	return operands
+}
 
 // Plan returns the steps that compute the outputs, or the first mistake made in
 // building the graph.
@@ -93,7 +123,7 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 		}
 		step := Step{Op: n.op, Attributes: n.attr}
 		var dying []int // offsets in the arena that nothing later reads
-		for _, x := range n.inputs {
+		for _, x := range g.operands(n) {
 			at := places[g.owner(x)]
 			step.In = append(step.In, Operand{at, g.Shape(x)})
 			if at.Space == Arena && lastUse[g.owner(x)] == v && !slices.Contains(dying, at.Offset) {
@@ -101,7 +131,7 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 			}
 		}
 		if _, placed := places[v]; !placed {
-			if slices.Contains(elementwise, n.op) && len(dying) > 0 && step.In[0].Place == (Place{Arena, dying[0]}) {
+			if slices.Contains(elementwise, n.op) && len(dying) > 0 && step.In[0].Place == (Place{Arena, dying[0]}) && step.In[0].Shape.Size() == n.shape.Size() {
 				places[v], dying = step.In[0].Place, dying[1:]
 			} else {
 				places[v] = Place{Arena, memory.take(n.shape.Size())}
@@ -135,7 +165,7 @@ func (g *Graph) lastUses(outputs []Value) []Value {
 	}
 	for v := Value(len(g.nodes) - 1); v >= 0; v-- {
 		if last[v] != None {
-			for _, x := range g.nodes[v].inputs {
+			for _, x := range g.operands(g.nodes[v]) {
 				last[g.owner(x)] = max(last[g.owner(x)], v)
 			}
 		}

@@ -26,6 +26,9 @@ func mulAVX2(dst []float32, a []float32, b []float32)
 func divAVX2(dst []float32, a []float32, b []float32)
 
 //go:noescape
+func addScalarAVX2(dst []float32, a []float32, s float32)
+
+//go:noescape
 func mulScalarAVX2(dst []float32, a []float32, s float32)
 
 //go:noescape
@@ -39,6 +42,24 @@ func reluGradAVX2(dst []float32, a []float32, b []float32)
 
 //go:noescape
 func fromPixelsAVX2(dst []float32, pixels []byte)
+
+//go:noescape
+func lessAVX2(dst []float32, a []float32, b []float32)
+
+//go:noescape
+func equalAVX2(dst []float32, a []float32, b []float32)
+
+//go:noescape
+func whereAVX2(dst []float32, condition []float32, a []float32, b []float32)
+
+//go:noescape
+func sqrtAVX2(dst []float32, a []float32)
+
+//go:noescape
+func expAVX2(dst []float32, a []float32, c *[14]float32)
+
+//go:noescape
+func rationalAVX2(dst []float32, a []float32, c *[16]float32)
 
 //go:noescape
 func sumAVX2(lanes *[64]float32, a []float32)
@@ -80,6 +101,9 @@ func mulAVX512(dst []float32, a []float32, b []float32)
 func divAVX512(dst []float32, a []float32, b []float32)
 
 //go:noescape
+func addScalarAVX512(dst []float32, a []float32, s float32)
+
+//go:noescape
 func mulScalarAVX512(dst []float32, a []float32, s float32)
 
 //go:noescape
@@ -93,6 +117,24 @@ func reluGradAVX512(dst []float32, a []float32, b []float32)
 
 //go:noescape
 func fromPixelsAVX512(dst []float32, pixels []byte)
+
+//go:noescape
+func lessAVX512(dst []float32, a []float32, b []float32)
+
+//go:noescape
+func equalAVX512(dst []float32, a []float32, b []float32)
+
+//go:noescape
+func whereAVX512(dst []float32, condition []float32, a []float32, b []float32)
+
+//go:noescape
+func sqrtAVX512(dst []float32, a []float32)
+
+//go:noescape
+func expAVX512(dst []float32, a []float32, c *[14]float32)
+
+//go:noescape
+func rationalAVX512(dst []float32, a []float32, c *[16]float32)
 
 //go:noescape
 func sumAVX512(lanes *[64]float32, a []float32)

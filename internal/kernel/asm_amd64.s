@@ -993,6 +993,26 @@ loop:
 	VZEROUPPER
 	RET
 
+// func addScalarAVX2(dst []float32, a []float32, s float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·addScalarAVX2(SB), NOSPLIT, $0-52
+	MOVSS        s+48(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS (BX)(CX*4), Y1
+	VADDPS  Y0, Y1, Y1
+	VMOVUPS Y1, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
 // func mulScalarAVX2(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX2, SSE
 TEXT ·mulScalarAVX2(SB), NOSPLIT, $0-52
@@ -1095,6 +1115,206 @@ loop:
 	ADDQ      $0x08, DX
 	CMPQ      DX, CX
 	JB        loop
+	VZEROUPPER
+	RET
+
+// func lessAVX2(dst []float32, a []float32, b []float32)
+// Requires: AVX, AVX2
+TEXT ·lessAVX2(SB), NOSPLIT, $0-72
+	MOVL         $0x3f800000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	MOVQ         b_base+48(FP), SI
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS (BX)(CX*4), Y1
+	VMOVUPS (SI)(CX*4), Y2
+	VCMPPS  $0x11, Y2, Y1, Y1
+	VANDPS  Y0, Y1, Y1
+	VMOVUPS Y1, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
+// func equalAVX2(dst []float32, a []float32, b []float32)
+// Requires: AVX, AVX2
+TEXT ·equalAVX2(SB), NOSPLIT, $0-72
+	MOVL         $0x3f800000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	MOVQ         b_base+48(FP), SI
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS (BX)(CX*4), Y1
+	VMOVUPS (SI)(CX*4), Y2
+	VCMPPS  $0x00, Y2, Y1, Y1
+	VANDPS  Y0, Y1, Y1
+	VMOVUPS Y1, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
+// func whereAVX2(dst []float32, condition []float32, a []float32, b []float32)
+// Requires: AVX
+TEXT ·whereAVX2(SB), NOSPLIT, $0-96
+	VXORPS Y0, Y0, Y0
+	MOVQ   dst_len+8(FP), AX
+	MOVQ   dst_base+0(FP), DX
+	MOVQ   condition_base+24(FP), BX
+	MOVQ   a_base+48(FP), SI
+	MOVQ   b_base+72(FP), DI
+	XORQ   CX, CX
+
+loop:
+	VMOVUPS (BX)(CX*4), Y1
+	VMOVUPS (SI)(CX*4), Y2
+	VCMPPS  $0x04, Y0, Y1, Y3
+	VANDPS  Y2, Y3, Y3
+	VMOVUPS (DI)(CX*4), Y2
+	VCMPPS  $0x00, Y0, Y1, Y1
+	VANDPS  Y2, Y1, Y1
+	VORPS   Y1, Y3, Y1
+	VMOVUPS Y1, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
+// func sqrtAVX2(dst []float32, a []float32)
+// Requires: AVX
+TEXT ·sqrtAVX2(SB), NOSPLIT, $0-48
+	MOVQ dst_len+8(FP), AX
+	MOVQ dst_base+0(FP), DX
+	MOVQ a_base+24(FP), BX
+	XORQ CX, CX
+
+loop:
+	VSQRTPS (BX)(CX*4), Y0
+	VMOVUPS Y0, (DX)(CX*4)
+	ADDQ    $0x08, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
+// func expAVX2(dst []float32, a []float32, c *[14]float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·expAVX2(SB), NOSPLIT, $0-56
+	MOVQ c+48(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ dst_base+0(FP), BX
+	MOVQ a_base+24(FP), SI
+	XORQ DX, DX
+
+loop:
+	VMOVUPS      (SI)(DX*4), Y0
+	VBROADCASTSS 4(AX), Y1
+	VBROADCASTSS (AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMINPS       Y0, Y1, Y0
+	VBROADCASTSS 12(AX), Y1
+	VBROADCASTSS 8(AX), Y2
+	VFMADD231PS  Y2, Y0, Y1
+	VBROADCASTSS 12(AX), Y2
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS 16(AX), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VBROADCASTSS 20(AX), Y2
+	VFMADD231PS  Y2, Y1, Y0
+	VBROADCASTSS 24(AX), Y2
+	VBROADCASTSS 28(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 32(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 36(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 40(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 44(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 48(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VBROADCASTSS 52(AX), Y3
+	VFMADD213PS  Y3, Y0, Y2
+	VCVTPS2DQ    Y1, Y1
+	VPSRAD       $0x01, Y1, Y0
+	VPSUBD       Y0, Y1, Y1
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS 52(AX), Y3
+	VPADDD       Y3, Y0, Y0
+	VMULPS       Y0, Y2, Y2
+	VPSLLD       $0x17, Y1, Y1
+	VBROADCASTSS 52(AX), Y0
+	VPADDD       Y0, Y1, Y1
+	VMULPS       Y1, Y2, Y2
+	VMOVUPS      Y2, (BX)(DX*4)
+	ADDQ         $0x08, DX
+	CMPQ         DX, CX
+	JB           loop
+	VZEROUPPER
+	RET
+
+// func rationalAVX2(dst []float32, a []float32, c *[16]float32)
+// Requires: AVX, FMA3
+TEXT ·rationalAVX2(SB), NOSPLIT, $0-56
+	MOVQ c+48(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ dst_base+0(FP), BX
+	MOVQ a_base+24(FP), SI
+	XORQ DX, DX
+
+loop:
+	VMOVUPS      (SI)(DX*4), Y0
+	VBROADCASTSS 4(AX), Y1
+	VBROADCASTSS (AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMINPS       Y0, Y1, Y0
+	VMULPS       Y0, Y0, Y1
+	VBROADCASTSS 16(AX), Y2
+	VBROADCASTSS 20(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 24(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 28(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 32(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 36(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VMULPS       Y2, Y0, Y0
+	VBROADCASTSS 40(AX), Y2
+	VBROADCASTSS 44(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 48(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 52(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 56(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VBROADCASTSS 60(AX), Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VDIVPS       Y2, Y0, Y0
+	VBROADCASTSS 12(AX), Y1
+	VBROADCASTSS 8(AX), Y2
+	VMAXPS       Y0, Y2, Y0
+	VMINPS       Y0, Y1, Y0
+	VMOVUPS      Y0, (BX)(DX*4)
+	ADDQ         $0x08, DX
+	CMPQ         DX, CX
+	JB           loop
 	VZEROUPPER
 	RET
 
@@ -2294,6 +2514,26 @@ loop:
 	VZEROUPPER
 	RET
 
+// func addScalarAVX512(dst []float32, a []float32, s float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·addScalarAVX512(SB), NOSPLIT, $0-52
+	MOVSS        s+48(FP), X0
+	VBROADCASTSS X0, Z0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS (BX)(CX*4), Z1
+	VADDPS  Z0, Z1, Z1
+	VMOVUPS Z1, (DX)(CX*4)
+	ADDQ    $0x10, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
 // func mulScalarAVX512(dst []float32, a []float32, s float32)
 // Requires: AVX, AVX512F, SSE
 TEXT ·mulScalarAVX512(SB), NOSPLIT, $0-52
@@ -2396,6 +2636,206 @@ loop:
 	ADDQ      $0x10, DX
 	CMPQ      DX, CX
 	JB        loop
+	VZEROUPPER
+	RET
+
+// func lessAVX512(dst []float32, a []float32, b []float32)
+// Requires: AVX, AVX512F
+TEXT ·lessAVX512(SB), NOSPLIT, $0-72
+	MOVL         $0x3f800000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Z0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	MOVQ         b_base+48(FP), SI
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS   (BX)(CX*4), Z1
+	VMOVUPS   (SI)(CX*4), Z2
+	VCMPPS    $0x11, Z2, Z1, K1
+	VMOVAPS.Z Z0, K1, Z1
+	VMOVUPS   Z1, (DX)(CX*4)
+	ADDQ      $0x10, CX
+	CMPQ      CX, AX
+	JB        loop
+	VZEROUPPER
+	RET
+
+// func equalAVX512(dst []float32, a []float32, b []float32)
+// Requires: AVX, AVX512F
+TEXT ·equalAVX512(SB), NOSPLIT, $0-72
+	MOVL         $0x3f800000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Z0
+	MOVQ         dst_len+8(FP), AX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         a_base+24(FP), BX
+	MOVQ         b_base+48(FP), SI
+	XORQ         CX, CX
+
+loop:
+	VMOVUPS   (BX)(CX*4), Z1
+	VMOVUPS   (SI)(CX*4), Z2
+	VCMPPS    $0x00, Z2, Z1, K1
+	VMOVAPS.Z Z0, K1, Z1
+	VMOVUPS   Z1, (DX)(CX*4)
+	ADDQ      $0x10, CX
+	CMPQ      CX, AX
+	JB        loop
+	VZEROUPPER
+	RET
+
+// func whereAVX512(dst []float32, condition []float32, a []float32, b []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·whereAVX512(SB), NOSPLIT, $0-96
+	VXORPS Z0, Z0, Z0
+	MOVQ   dst_len+8(FP), AX
+	MOVQ   dst_base+0(FP), DX
+	MOVQ   condition_base+24(FP), BX
+	MOVQ   a_base+48(FP), SI
+	MOVQ   b_base+72(FP), DI
+	XORQ   CX, CX
+
+loop:
+	VMOVUPS   (BX)(CX*4), Z1
+	VMOVUPS   (SI)(CX*4), Z2
+	VCMPPS    $0x04, Z0, Z1, K1
+	VMOVAPS.Z Z2, K1, Z2
+	VMOVUPS   (DI)(CX*4), Z3
+	VCMPPS    $0x00, Z0, Z1, K1
+	VMOVAPS.Z Z3, K1, Z1
+	VORPS     Z1, Z2, Z1
+	VMOVUPS   Z1, (DX)(CX*4)
+	ADDQ      $0x10, CX
+	CMPQ      CX, AX
+	JB        loop
+	VZEROUPPER
+	RET
+
+// func sqrtAVX512(dst []float32, a []float32)
+// Requires: AVX, AVX512F
+TEXT ·sqrtAVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_len+8(FP), AX
+	MOVQ dst_base+0(FP), DX
+	MOVQ a_base+24(FP), BX
+	XORQ CX, CX
+
+loop:
+	VSQRTPS (BX)(CX*4), Z0
+	VMOVUPS Z0, (DX)(CX*4)
+	ADDQ    $0x10, CX
+	CMPQ    CX, AX
+	JB      loop
+	VZEROUPPER
+	RET
+
+// func expAVX512(dst []float32, a []float32, c *[14]float32)
+// Requires: AVX, AVX512F
+TEXT ·expAVX512(SB), NOSPLIT, $0-56
+	MOVQ c+48(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ dst_base+0(FP), BX
+	MOVQ a_base+24(FP), SI
+	XORQ DX, DX
+
+loop:
+	VMOVUPS      (SI)(DX*4), Z0
+	VBROADCASTSS 4(AX), Z1
+	VBROADCASTSS (AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS 12(AX), Z1
+	VBROADCASTSS 8(AX), Z2
+	VFMADD231PS  Z2, Z0, Z1
+	VBROADCASTSS 12(AX), Z2
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS 16(AX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS 20(AX), Z2
+	VFMADD231PS  Z2, Z1, Z0
+	VBROADCASTSS 24(AX), Z2
+	VBROADCASTSS 28(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 32(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 36(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 40(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 44(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 48(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VBROADCASTSS 52(AX), Z3
+	VFMADD213PS  Z3, Z0, Z2
+	VCVTPS2DQ    Z1, Z1
+	VPSRAD       $0x01, Z1, Z0
+	VPSUBD       Z0, Z1, Z1
+	VPSLLD       $0x17, Z0, Z0
+	VBROADCASTSS 52(AX), Z3
+	VPADDD       Z3, Z0, Z0
+	VMULPS       Z0, Z2, Z2
+	VPSLLD       $0x17, Z1, Z1
+	VBROADCASTSS 52(AX), Z0
+	VPADDD       Z0, Z1, Z1
+	VMULPS       Z1, Z2, Z2
+	VMOVUPS      Z2, (BX)(DX*4)
+	ADDQ         $0x10, DX
+	CMPQ         DX, CX
+	JB           loop
+	VZEROUPPER
+	RET
+
+// func rationalAVX512(dst []float32, a []float32, c *[16]float32)
+// Requires: AVX, AVX512F
+TEXT ·rationalAVX512(SB), NOSPLIT, $0-56
+	MOVQ c+48(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ dst_base+0(FP), BX
+	MOVQ a_base+24(FP), SI
+	XORQ DX, DX
+
+loop:
+	VMOVUPS      (SI)(DX*4), Z0
+	VBROADCASTSS 4(AX), Z1
+	VBROADCASTSS (AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMINPS       Z0, Z1, Z0
+	VMULPS       Z0, Z0, Z1
+	VBROADCASTSS 16(AX), Z2
+	VBROADCASTSS 20(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 24(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 28(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 32(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 36(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VMULPS       Z2, Z0, Z0
+	VBROADCASTSS 40(AX), Z2
+	VBROADCASTSS 44(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 48(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 52(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 56(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VBROADCASTSS 60(AX), Z3
+	VFMADD213PS  Z3, Z1, Z2
+	VDIVPS       Z2, Z0, Z0
+	VBROADCASTSS 12(AX), Z1
+	VBROADCASTSS 8(AX), Z2
+	VMAXPS       Z0, Z2, Z0
+	VMINPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (BX)(DX*4)
+	ADDQ         $0x10, DX
+	CMPQ         DX, CX
+	JB           loop
 	VZEROUPPER
 	RET
 

@@ -38,6 +38,15 @@ func (e *Engine) Div(dst, a, b []float32) {
 	})
 }
 
+// AddScalar sets dst to a + s.
+func (e *Engine) AddScalar(dst, a []float32, s float32) {
+	e.elementwise(len(dst), func(lo, hi int) { e.simd.addScalar(dst[lo:hi], a[lo:hi], s) }, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			dst[i] = a[i] + s
+		}
+	})
+}
+
 // MulScalar sets dst to a * s.
 func (e *Engine) MulScalar(dst, a []float32, s float32) {
 	e.elementwise(len(dst), func(lo, hi int) { e.simd.mulScalar(dst[lo:hi], a[lo:hi], s) }, func(lo, hi int) {

@@ -9,6 +9,20 @@ const (
 	ln2Low  float32 = math.Ln2 - 0x1.62e4p-1
 )
 
+const shift = 0x1.8p23
+
+// expConstants lists those of exp in the order that the assembly reads them.
+var expConstants = [14]float32{-104, 89, math.Log2E, shift, -ln2High, -ln2Low, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1}
+
+// polynomial is Horner's rule, fused, from the highest power down.
+func polynomial(x float32, coefficients []float32) float32 {
+	p := coefficients[0]
+	for _, c := range coefficients[1:] {
+		p = fma(p, x, c)
+	}
+	return p
+}
+
 // exp returns e^x within 1 unit in the last place. Like Log, it uses only
 // float32 operations that vector units and GPUs have.
 func exp(x float32) float32 {
@@ -21,13 +35,9 @@ func exp(x float32) float32 {
 		return x
 	}
 	// x = n ln 2 + r. Adding 1.5 * 2^23 rounds n to the nearest integer.
-	const shift = 0x1.8p23
 	n := fma(x, math.Log2E, shift) - shift
 	r := fma(n, -ln2Low, fma(n, -ln2High, x))
-	p := float32(1.0 / 5040)
-	for _, c := range [...]float32{1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1} {
-		p = fma(p, r, c)
-	}
+	p := polynomial(r, expConstants[6:])
 	// 2^n may lie outside float32 where the result does not, so scale twice.
 	half := int32(n) >> 1
 	return float32(float32(p*twoTo(half)) * twoTo(int32(n)-half))
@@ -57,10 +67,7 @@ func Log(x float32) float32 {
 	// With s = f/(2+f), ln(1+f) = 2s + 2s^3/3 + ..., and 2s = f - sf.
 	s := f / (2 + f)
 	z := float32(s * s)
-	p := float32(2.0 / 9)
-	for _, c := range [...]float32{2.0 / 7, 2.0 / 5, 2.0 / 3} {
-		p = fma(p, z, c)
-	}
+	p := polynomial(z, []float32{2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3})
 	small := fma(s, fma(p, z, -f), float32(n*ln2Low))
 	return fma(n, ln2High, f+small)
 }

@@ -23,6 +23,7 @@ type (
 	product struct {
 		c, bias []float32
 		a, b    Matrix
+		resumed bool // c holds the sum of earlier blocks
 	}
 	region struct{ row0, row1, col0, col1 int }
 )
@@ -33,13 +34,16 @@ type (
 // chain from +0 in ascending k, block sums are added in ascending order, and
 // the bias is added last. No dimension may be zero.
 func (e *Engine) Gemm(c []float32, a, b Matrix, bias []float32) {
-	m, k, n := a.Rows, a.Cols, b.Cols
+	e.multiply(&product{c: c, a: a, b: b, bias: bias})
+}
+
+func (e *Engine) multiply(p *product) {
+	m, k, n := p.a.Rows, p.a.Cols, p.b.Cols
 	// The assembly does not check bounds, so they are checked once here.
-	_, _, _ = c[m*n-1], a.Data[m*k-1], b.Data[k*n-1]
-	if bias != nil {
-		_ = bias[n-1]
+	_, _, _ = p.c[m*n-1], p.a.Data[m*k-1], p.b.Data[k*n-1]
+	if p.bias != nil {
+		_ = p.bias[n-1]
 	}
-	p := &product{c: c, a: a, b: b, bias: bias}
 	compute := p.plain
 	if e.simd != nil {
 		compute = func(r region) { p.packed(e.simd, r) }
@@ -100,7 +104,7 @@ func (p *product) finishBlock(out, sums []float32, k0, j0 int) {
 	bias := p.biasAfter(k0)
 	for j := range out {
 		v := sums[j]
-		if k0 > 0 {
+		if k0 > 0 || p.resumed {
 			v = out[j] + v
 		}
 		if bias != nil {

@@ -62,7 +62,7 @@ func (p *product) tile(s *simd, space *scratch, panel *float32, t region, k0, de
 		if b := p.biasAfter(k0); b != nil {
 			bias = &b[t.col0]
 		}
-		routine(depth, &space.a[0], panel, &p.c[t.row0*stride+t.col0], stride, k0 > 0, bias)
+		routine(depth, &space.a[0], panel, &p.c[t.row0*stride+t.col0], stride, k0 > 0 || p.resumed, bias)
 		return
 	}
 	routine(depth, &space.a[0], panel, &space.edge[0], maxTileCols, false, nil)

@@ -90,15 +90,13 @@ func TestFMARoundsOnce(t *testing.T) {
 	}
 }
 
-// dot is the rule for one element of a product, word for word.
-func dot(a, b Matrix, i, j int) float32 {
-	aRow, aCol := a.strides()
-	bRow, bCol := b.strides()
-	var total float32
-	for k0 := 0; k0 < a.Cols; k0 += 256 {
+// dotOf is the rule for a dot product, word for word.
+func dotOf(n int, terms func(k int) (a, b float32)) (total float32) {
+	for k0 := 0; k0 < n; k0 += 256 {
 		var chain float32
-		for k := k0; k < min(k0+256, a.Cols); k++ {
-			chain = fma(a.Data[i*aRow+k*aCol], b.Data[k*bRow+j*bCol], chain)
+		for k := k0; k < min(k0+256, n); k++ {
+			a, b := terms(k)
+			chain = fma(a, b, chain)
 		}
 		if k0 == 0 {
 			total = chain
@@ -107,6 +105,12 @@ func dot(a, b Matrix, i, j int) float32 {
 		}
 	}
 	return total
+}
+
+func dot(a, b Matrix, i, j int) float32 {
+	aRow, aCol := a.strides()
+	bRow, bCol := b.strides()
+	return dotOf(a.Cols, func(k int) (float32, float32) { return a.Data[i*aRow+k*aCol], b.Data[k*bRow+j*bCol] })
 }
 
 func TestGemmFollowsTheRule(t *testing.T) {

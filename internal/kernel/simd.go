@@ -15,10 +15,14 @@ type simd struct {
 	transpose8 func(dst *float32, dstStride int, src *float32, srcStride, blocks int)
 	copyRows   func(dst *float32, dstStride int, src *float32, srcStride, rows, blocks int)
 
-	add, sub, mul, div, reluGrad func(dst, a, b []float32)
-	mulScalar, divScalar         func(dst, a []float32, s float32)
-	relu                         func(dst, a []float32)
-	fromPixels                   func(dst []float32, pixels []byte)
+	add, sub, mul, div, reluGrad    func(dst, a, b []float32)
+	addScalar, mulScalar, divScalar func(dst, a []float32, s float32)
+	less, equal                     func(dst, a, b []float32)
+	where                           func(dst, condition, a, b []float32)
+	exp                             func(dst, a []float32, c *[14]float32)
+	rational                        func(dst, a []float32, c *[16]float32)
+	relu, sqrt                      func(dst, a []float32)
+	fromPixels                      func(dst []float32, pixels []byte)
 
 	// These three take a whole number of sumLanes, and overwrite lanes.
 	sum       func(lanes *[sumLanes]float32, a []float32)

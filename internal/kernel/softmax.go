@@ -6,23 +6,22 @@ func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 	for at := 0; at < len(dst); at += cols {
 		out, row := dst[at:at+cols], x[at:at+cols]
 		top := row[ArgMax(row)]
-		for i, v := range row {
-			out[i] = exp(v - top)
-		}
+		e.AddScalar(out, row, -top)
+		e.Exp(out, out)
 		logSum := Log(e.Sum(out))
-		for i, v := range row {
-			out[i] = (v - top) - logSum
-		}
+		e.AddScalar(out, row, -top)
+		e.AddScalar(out, out, -logSum)
 	}
 }
 
 // LogSoftmaxGrad sets each row of dst to grad - exp(y) * sum(grad), where y is
-// the result of LogSoftmax.
+// the result of LogSoftmax. dst must not overlap grad.
 func (e *Engine) LogSoftmaxGrad(dst, grad, y []float32, cols int) {
+	e.Exp(dst, y)
 	for at := 0; at < len(dst); at += cols {
 		total := e.Sum(grad[at : at+cols])
 		for i := at; i < at+cols; i++ {
-			dst[i] = fma(-exp(y[i]), total, grad[i])
+			dst[i] = fma(-dst[i], total, grad[i])
 		}
 	}
 }

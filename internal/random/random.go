@@ -16,7 +16,12 @@ const (
 	SampleOrder    Purpose = 2
 	IngestOrder    Purpose = 3
 	GradientNoise  Purpose = 4
+	Dropout        Purpose = 5
+	Augmentation   Purpose = 6
 )
+
+// Nth tells apart many streams of one purpose.
+func (p Purpose) Nth(n int) Purpose { return p | Purpose(n)<<8 }
 
 // A Stream is a sequence of random words.
 type Stream struct {

@@ -60,9 +60,9 @@ func NewJob(c Config) (*Job, error) {
 		losses = g.NegativeLogLikelihoodLoss(g.LogSoftmax(y), g.Input(targetsPort, batch))
 	} else {
 		miss := g.Sub(y, g.Input(targetsPort, g.Shape(y)))
-		losses = g.Reshape(g.ReduceMean(g.Mul(miss, miss), 1, 2), batch)
+		losses = g.Reshape(g.Mean(g.Mul(miss, miss), []int{1}), batch)
 	}
-	loss := g.ReduceMean(losses, 0, 1)
+	loss := g.Mean(losses, []int{0})
 	var weights []graph.Value
 	for _, p := range parameters {
 		weights = append(weights, p.Value)

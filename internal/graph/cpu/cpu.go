@@ -20,18 +20,18 @@ func (b Backend) Load(plan *graph.Plan) (graph.Program, error) {
 		}
 	}
 	return &program{
-		engine: b.Engine,
-		plan:   plan,
-		ports:  make([][]float32, len(plan.PortSizes)),
-		arena:  make([]float32, plan.ArenaSize),
+		call:  call{e: b.Engine},
+		plan:  plan,
+		ports: make([][]float32, len(plan.PortSizes)),
+		arena: make([]float32, plan.ArenaSize),
 	}, nil
 }
 
 type program struct {
-	engine *kernel.Engine
-	plan   *graph.Plan
-	ports  [][]float32
-	arena  []float32
+	call  call
+	plan  *graph.Plan
+	ports [][]float32
+	arena []float32
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
@@ -51,14 +51,14 @@ func (p *program) Run(result []float32) error {
 			return fmt.Errorf("port %d was never set", port)
 		}
 	}
-	var in [][]float32
+	c := &p.call
 	for i := range p.plan.Steps {
-		step := &p.plan.Steps[i]
-		in = in[:0]
-		for _, operand := range step.In {
-			in = append(in, p.locate(operand, result))
+		c.Step, c.in = &p.plan.Steps[i], c.in[:0]
+		for _, operand := range c.In {
+			c.in = append(c.in, p.locate(operand, result))
 		}
-		operators[step.Op](p.engine, step, p.locate(step.Out, result), in)
+		c.out = p.locate(c.Out, result)
+		operators[c.Op](c)
 	}
 	return nil
 }
@@ -73,4 +73,4 @@ func (p *program) locate(o graph.Operand, result []float32) []float32 {
 	return space[o.Offset:][:o.Shape.Size()]
 }
 
-func (p *program) Close() { p.arena, p.ports = nil, nil }
+func (p *program) Close() { p.arena, p.ports, p.call = nil, nil, call{} }

@@ -12,6 +12,7 @@ func (x isa) elementwise() {
 	x.binary("sub", VSUBPS)
 	x.binary("mul", VMULPS)
 	x.binary("div", VDIVPS)
+	x.withScalar("addScalar", VADDPS)
 	x.withScalar("mulScalar", VMULPS)
 	x.withScalar("divScalar", VDIVPS)
 	x.gate("relu", "func(dst, a []float32)", "dst", "a")

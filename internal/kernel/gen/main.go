@@ -18,6 +18,7 @@ func main() {
 			x.tile(vectors)
 		}
 		x.elementwise()
+		x.functions()
 		x.sums()
 		x.optimizers()
 	}
