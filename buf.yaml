@@ -2,6 +2,7 @@ version: v2
 modules:
   - path: proto
   - path: coordinator/internal/proto
+  - path: internal/onnx/proto
 lint:
   use:
     - STANDARD

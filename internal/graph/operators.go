@@ -131,6 +131,21 @@ func (g *Graph) Map(op Op, operands ...Value) Value {
 // Relu returns x with +0 in place of everything that is not above zero.
 func (g *Graph) Relu(x Value) Value { return g.Map(Relu, x) }
 
+// Sign returns -1, 0 or 1.
+func (g *Graph) Sign(x Value) Value {
+	return g.Sub(g.Map(Less, g.Constant(0), x), g.Map(Less, x, g.Constant(0)))
+}
+
+// Abs returns the magnitude of x, whose slope at zero is zero.
+func (g *Graph) Abs(x Value) Value { return g.Mul(g.Sign(x), x) }
+
+// Softplus returns log(1 + exp(x)), without overflow.
+func (g *Graph) Softplus(x Value) Value {
+	negative := g.Map(Less, x, g.Constant(0))
+	small := g.Map(Exp, g.Map(Where, negative, x, g.negate(x)))
+	return g.Add(g.Map(Log, g.Add(small, g.Constant(1))), g.Map(Where, negative, g.Constant(0), x))
+}
+
 // LogSoftmax returns the logarithm of the softmax over the last axis.
 func (g *Graph) LogSoftmax(x Value) Value {
 	if len(g.Shape(x)) == 0 {

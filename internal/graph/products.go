@@ -77,6 +77,15 @@ func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs 
 			return g.fail("%s: cannot slide the window %+v over %v", op, w, images)
 		}
 	}
+	// A back end unfolds whole images, or hundreds of columns, with a row for each channel and tap.
+	const maxUnfolded = 1 << 30
+	rows := w.Kernel[0] * w.Kernel[1]
+	if attr.Groups > 0 {
+		rows *= max(images[1], channels) / attr.Groups
+	}
+	if float64(rows)*max(float64(size[0])*float64(size[1]), float64(images[2:].Size()), 256) > maxUnfolded {
+		return g.fail("%s: the window %v takes over 2^30 values of each image of %v", op, w.Kernel, images)
+	}
 	return g.add(op, attr, Shape{images[0], channels, size[0], size[1]}, inputs...)
 }
 

@@ -1,0 +1,189 @@
+// Package onnx reads and writes ONNX models, and lowers them to a graph that can be
+// differentiated. Every model takes this way: the built-in ones are ONNX graphs too.
+//
+// A file is data from anyone. Nothing in it may cause a panic, or an allocation far beyond
+// its own size, and only ReadFile, which no server calls, opens a path.
+package onnx
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/onnx/onnxpb"
+)
+
+const leastOpset, mostOpset = 13, 21
+
+// A Tensor is one that training may change.
+type Tensor struct {
+	Name  string
+	Shape graph.Shape
+	// Statistic marks a running mean or variance, which no optimizer may touch.
+	Statistic bool
+}
+
+// A Buffer is a tensor of the user's module that never changes, but that loading the
+// weights back expects.
+type Buffer struct {
+	Name    string
+	Shape   graph.Shape
+	Element codec.Element
+	Data    []byte
+}
+
+// A Model is a checked ONNX model. It never changes, and may be shared.
+type Model struct {
+	// Tensors are in the order of the weights: one flat vector, with each row-major.
+	Tensors []Tensor
+	Buffers []Buffer
+	// Warnings say where training or loading back may not do what the user expects.
+	Warnings []string
+
+	file         *onnxpb.Model
+	opset        int
+	input        *onnxpb.ValueInfo
+	initializers map[string]*onnxpb.Tensor
+	constants    map[*onnxpb.Tensor][]float64 // all but Tensors
+}
+
+// Parse reads a model that is one blob.
+func Parse(data []byte) (*Model, error) {
+	file, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{file: file}
+	if err := m.checkOperators(); err != nil {
+		return nil, err
+	}
+	for _, t := range tensors(file) {
+		if err := normalize(t); err != nil {
+			return nil, fmt.Errorf("the tensor %.100q: %w", t.GetName(), err)
+		}
+	}
+	return m, m.takeStock()
+}
+
+// describe names a node, by its output if it has no name.
+func describe(n *onnxpb.Node) string {
+	if n.GetName() == "" && len(n.GetOutput()) > 0 {
+		return fmt.Sprintf("%.100q", n.GetOutput()[0])
+	}
+	return fmt.Sprintf("%.100q", n.GetName())
+}
+
+// checkOperators lists all that is unsupported at once, so that one change to the model can do.
+func (m *Model) checkOperators() error {
+	standard := func(domain string) bool { return domain == "" || domain == "ai.onnx" }
+	for _, set := range m.file.GetOpsetImport() {
+		if standard(set.GetDomain()) {
+			m.opset = int(set.GetVersion())
+		}
+	}
+	if m.opset < leastOpset || m.opset > mostOpset {
+		return fmt.Errorf("it has opset %d, and Assay reads %d to %d; export it with opset_version=20", m.opset, leastOpset, mostOpset)
+	}
+	var (
+		names []string
+		nodes = map[string][]string{}
+	)
+	for _, n := range m.file.GetGraph().GetNode() {
+		name := n.GetOpType()
+		if !standard(n.GetDomain()) {
+			name = n.GetDomain() + "." + name
+		}
+		if _, known := operators[name]; !known {
+			if nodes[name] == nil {
+				names = append(names, name)
+			}
+			nodes[name] = append(nodes[name], describe(n))
+		}
+	}
+	for i, name := range names {
+		names[i] = fmt.Sprintf("%.100s (node %s)", name, some(nodes[name], 5))
+	}
+	if len(names) > 0 {
+		return fmt.Errorf("it has unsupported operators: %s", some(names, 50))
+	}
+	return nil
+}
+
+// some lists the first few names.
+func some(names []string, most int) string {
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Size returns the length of the weights.
+func (m *Model) Size() (size int) {
+	for _, t := range m.Tensors {
+		size += t.Shape.Size()
+	}
+	return size
+}
+
+// Split cuts the weights into their Tensors, without copying.
+func (m *Model) Split(weights []float32) (parts [][]float32) {
+	for _, t := range m.Tensors {
+		parts, weights = append(parts, weights[:t.Shape.Size()]), weights[t.Shape.Size():]
+	}
+	return parts
+}
+
+// Weights returns those in the file. A Builder's model has zeros.
+func (m *Model) Weights() []float32 {
+	weights := make([]float32, m.Size())
+	for i, part := range m.Split(weights) {
+		copy(codec.Bytes(part), m.initializers[m.Tensors[i].Name].GetRawData())
+	}
+	return weights
+}
+
+// Metadata returns what the file holds under a key.
+func (m *Model) Metadata(key string) string { return lookup(m.file.GetMetadataProps(), key) }
+
+func lookup(entries []*onnxpb.Entry, key string) string {
+	for _, e := range entries {
+		if e.GetKey() == key {
+			return e.GetValue()
+		}
+	}
+	return ""
+}
+
+// Encode returns the model as a file for inference, with these weights, and with a value
+// under a key of its metadata.
+func (m *Model) Encode(weights []float32, key, value string) []byte {
+	file, parts := proto.CloneOf(m.file), map[string][]float32{}
+	for i, part := range m.Split(weights) {
+		parts[m.Tensors[i].Name] = part
+	}
+	for _, t := range file.GetGraph().GetInitializer() {
+		if part, changes := parts[t.GetName()]; changes {
+			t.RawData = codec.Bytes(part)
+		}
+	}
+	for _, n := range file.GetGraph().GetNode() {
+		switch n.GetOpType() {
+		case "BatchNormalization":
+			n.Output = n.GetOutput()[:min(len(n.GetOutput()), 1)]
+			n.Attribute = slices.DeleteFunc(n.GetAttribute(), func(a *onnxpb.Attribute) bool { return a.GetName() == "training_mode" })
+		case "Dropout":
+			n.Input = n.GetInput()[:min(len(n.GetInput()), 2)]
+		}
+	}
+	others := slices.DeleteFunc(file.GetMetadataProps(), func(e *onnxpb.Entry) bool { return e.GetKey() == key })
+	file.MetadataProps = slices.Concat(others, []*onnxpb.Entry{{Key: &key, Value: &value}})
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(file)
+	if err != nil {
+		panic(err) // no field is required, and none is checked for UTF-8
+	}
+	return data
+}
