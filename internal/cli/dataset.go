@@ -3,17 +3,25 @@ package cli
 import (
 	"context"
 	"crypto/rand"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/ingest"
+	tables "github.com/assay/assay/internal/ingest/table"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -23,13 +31,136 @@ func fromSource(source string) ingest.Config {
 	return ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: source}}}
 }
 
+var sourceFlagHelp = map[protoreflect.Name]string{
+	"label":           "the `column` of a table that holds the labels (default the last); for CIFAR-100, fine or coarse",
+	"resize":          "bring images to this `HEIGHT,WIDTH`",
+	"validation":      "hold out this `share` of the training rows for validation",
+	"context":         "the `bytes` in a row of plain text (default 64)",
+	"checksum":        "the `SHA-256` that the file or the download must have",
+	"format":          "read the source as this `kind`: idx, cifar, npz, images, table or text",
+	"file":            "read only this `file` or folder of the source",
+	"label_kind":      "read labels as this `kind`: classes or real",
+	"channels":        "give images this `number` of channels: 1 or 3",
+	"channels_last":   "an array of images has its channels last (=false: first)",
+	"skip_unreadable": "leave out images that cannot be decoded",
+	"missing":         "the `remedy` for a cell without a value: drop its row, or fill it",
+	"ignore":          "leave out these `columns`",
+	"categorical":     "read these `columns` as categories",
+	"delimiter":       "the `character` between cells, or tab or space",
+	"decimal":         "the decimal `mark`: point or comma",
+	"header":          "the first row names the columns (=false: it is data)",
+	"skip_lines":      "pass over this `number` of lines at the top of a table",
+	"charset":         "the `encoding` of a file that is not Unicode, such as windows-1252",
+}
+
+// sourceFlags gives a command a flag for each option that a job file has for reading a
+// source. It returns what applies them to one.
+func sourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
+	options := new(assayv1.DatasetSpec)
+	for _, field := range ingest.OptionFields() {
+		name := strings.ReplaceAll(string(field.Name()), "_", "-")
+		flag := cmd.Flags().VarPF(optionFlag{options.ProtoReflect(), field}, name, "", sourceFlagHelp[field.Name()])
+		if field.Kind() == protoreflect.BoolKind {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return func(source string) ingest.Config {
+		c := fromSource(source)
+		proto.Merge(c.Spec, options)
+		return c
+	}
+}
+
+// An optionFlag sets a field only if it is given, since an unset option is not a zero one.
+type optionFlag struct {
+	spec  protoreflect.Message
+	field protoreflect.FieldDescriptor
+}
+
+func (f optionFlag) String() string { return "" }
+func (f optionFlag) Type() string   { return f.field.Kind().String() }
+
+func (f optionFlag) Set(text string) error {
+	if !f.field.IsList() {
+		value, err := f.parse(text)
+		f.spec.Set(f.field, value)
+		return err
+	}
+	items, err := csv.NewReader(strings.NewReader(text)).Read() // so that a name may hold a comma
+	if err != nil {
+		return errors.New("it must be a list with commas between")
+	}
+	for _, item := range items {
+		value, err := f.parse(strings.TrimSpace(item))
+		if err != nil {
+			return err
+		}
+		f.spec.Mutable(f.field).List().Append(value)
+	}
+	return nil
+}
+
+func (f optionFlag) parse(text string) (protoreflect.Value, error) {
+	unless := func(err error, want string) error {
+		if err != nil {
+			return errors.New("it must be " + want)
+		}
+		return nil
+	}
+	switch f.field.Kind() {
+	case protoreflect.BoolKind:
+		value, err := strconv.ParseBool(text)
+		return protoreflect.ValueOfBool(value), unless(err, "true or false")
+	case protoreflect.DoubleKind:
+		value, err := strconv.ParseFloat(text, 64)
+		return protoreflect.ValueOfFloat64(value), unless(err, "a number")
+	case protoreflect.Uint32Kind:
+		value, err := strconv.ParseUint(text, 10, 32)
+		return protoreflect.ValueOfUint32(uint32(value)), unless(err, "a whole number, with a comma before any other")
+	default:
+		return protoreflect.ValueOfString(text), nil
+	}
+}
+
 // readSource reads the built-in dataset if the source is its name and no file's.
 func (a *app) readSource(ctx context.Context, c ingest.Config) (*dataset.Manifest, error) {
 	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
+		if options := ingest.OptionsSet(c.Spec); len(options) > 0 {
+			return nil, usage.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
+		}
 		return ingest.BuiltIn(ctx, c.Put)
 	}
+	c.Progress = a.progress.showCount
+	if c.Note == nil {
+		c.Note = func(text string) { a.progress.note("%s", text) }
+	}
+	defer a.progress.clear()
 	m, err := ingest.Read(ctx, c)
+	if errors.Is(err, ingest.ErrDownload) || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
+		return m, err
+	}
 	return m, usage.Wrap(err)
+}
+
+// showCount shows how much of a source has been read. total is 0 when it is not known.
+func (p *progress) showCount(what string, done, total int64) {
+	const barCells, barInterval, lineInterval = 30, 100 * time.Millisecond, 5 * time.Second
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if since := time.Since(p.shownAt); since < barInterval || p.width <= 0 && since < lineInterval {
+		return
+	}
+	p.shownAt = time.Now()
+	line, bar := fmt.Sprintf("%d %s", done, what), ""
+	if total > 0 {
+		line = fmt.Sprintf("%d of %d %s", done, total, what)
+		bar = fmt.Sprintf("[%-*s] ", barCells, strings.Repeat("=", int(barCells*min(done, total)/total)))
+	}
+	if p.width <= 0 {
+		p.write(line+"\n", false)
+		return
+	}
+	p.write((bar + line)[:min(len(bar)+len(line), p.width-1)], true)
 }
 
 // localData is a dataset cut into shards in a temporary directory.
@@ -80,16 +211,14 @@ func newDatasetJSON(d *assayv1.Dataset) datasetJSON {
 	return datasetJSON{d.GetName(), d.GetContentHash(), d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows(), d.GetShape(), d.GetClasses()}
 }
 
-func (a *app) reportDataset(d *assayv1.Dataset) error {
-	return a.report(newDatasetJSON(d), func(t *table) {
-		if d.GetName() != "" {
-			t.row("name\t%s", d.GetName())
-		}
-		t.row("rows\t%d training, %d validation, %d test", d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows())
-		t.row("shape\t%v", d.GetShape())
-		t.row("labels\t%s", labelsText(d))
-		t.row("content hash\t%s", d.GetContentHash())
-	})
+func describeDataset(t *table, d *assayv1.Dataset) {
+	if d.GetName() != "" {
+		t.row("name\t%s", d.GetName())
+	}
+	t.row("rows\t%d training, %d validation, %d test", d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows())
+	t.row("shape\t%v", d.GetShape())
+	t.row("labels\t%s", labelsText(d))
+	t.row("content hash\t%s", d.GetContentHash())
 }
 
 func labelsText(d *assayv1.Dataset) string {
@@ -100,27 +229,63 @@ func labelsText(d *assayv1.Dataset) string {
 }
 
 func (a *app) datasetCommand() *cobra.Command {
+	var inspected, added func(source string) ingest.Config
 	inspect := a.command("inspect SOURCE", "Read a dataset on this machine, and describe it", func(ctx context.Context, args []string) error {
-		c := fromSource(args[0])
-		c.Put = ingest.Discard
-		m, err := a.readSource(ctx, c)
-		if err != nil {
-			return err
-		}
-		return a.reportDataset(jobspec.Describe("", m))
+		return a.inspectDataset(ctx, inspected(args[0]))
 	})
 	var name string
 	add := a.clientCommand("add SOURCE", "Upload a dataset, and name it", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-		return a.addDataset(ctx, cluster, args[0], name)
+		return a.addDataset(ctx, cluster, added(args[0]), name)
 	})
+	inspected, added = sourceFlags(inspect), sourceFlags(add)
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
 	return a.withCoordinators(group("dataset", "Inspect datasets, and keep them on a cluster", inspect, required(add, "name"),
 		a.clientCommand("list", "List the cluster's datasets", a.listDatasets),
 		a.clientCommand("rm NAME", "Forget a dataset; jobs that use it keep it", a.removeDataset)))
 }
 
-func (a *app) addDataset(ctx context.Context, cluster *client.Cluster, source, name string) error {
-	data, err := a.readData(ctx, fromSource(source))
+func (a *app) inspectDataset(ctx context.Context, c ingest.Config) error {
+	const mostColumns = 40
+	var notes []string
+	c.Put, c.Note = ingest.Discard, func(text string) { notes = append(notes, text) }
+	m, err := a.readSource(ctx, c)
+	if err != nil {
+		return err
+	}
+	d := jobspec.Describe("", m)
+	return a.report(struct {
+		datasetJSON
+		ClassNames []string         `json:"class_names"`
+		Columns    []dataset.Column `json:"columns"`
+		Notes      []string         `json:"notes"`
+	}{newDatasetJSON(d), orEmpty(m.Classes), orEmpty(m.Columns), orEmpty(notes)}, func(t *table) {
+		describeDataset(t, d)
+		if len(m.Classes) > 0 {
+			t.row("classes\t%s", tables.List(m.Classes))
+		}
+		if m.Targets > 1 {
+			t.row("labels a row\t%d", m.Targets)
+		}
+		input := 0
+		for _, column := range m.Columns[:min(len(m.Columns), mostColumns)] {
+			if n := len(column.Categories); n > 0 {
+				t.row("input %s\t%d categories: %s", column.Name, n, tables.List(column.Categories))
+			} else {
+				t.row("input %s\tnumbers, mean %.6g, deviation %.6g", column.Name, m.Mean[input], m.Deviation[input])
+			}
+			input += max(len(column.Categories), 1)
+		}
+		if len(m.Columns) > mostColumns {
+			t.row("other inputs\t%d, which --json lists", len(m.Columns)-mostColumns)
+		}
+		for _, note := range notes {
+			t.row("note\t%s", note)
+		}
+	})
+}
+
+func (a *app) addDataset(ctx context.Context, cluster *client.Cluster, c ingest.Config, name string) error {
+	data, err := a.readData(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -135,7 +300,7 @@ func (a *app) addDataset(ctx context.Context, cluster *client.Cluster, source, n
 	}); err != nil {
 		return err
 	}
-	return a.reportDataset(reply.GetDataset())
+	return a.report(newDatasetJSON(reply.GetDataset()), func(t *table) { describeDataset(t, reply.GetDataset()) })
 }
 
 func (a *app) listDatasets(ctx context.Context, cluster *client.Cluster, _ []string) error {

@@ -1,19 +1,14 @@
 package ingest
 
 import (
-	"bufio"
-	"bytes"
-	"compress/gzip"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"math"
-	"net/http"
-	"strings"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest/unpack"
 )
 
 // An IDX file is two zero bytes, a byte for the kind of value, a byte for the
@@ -40,8 +35,8 @@ var idxKinds = map[byte]struct {
 
 type idxFile struct {
 	name   string
-	file   fs.File
-	r      *bufio.Reader
+	file   unpack.File
+	r      *unpack.Reader // while it is open
 	kind   byte
 	rows   int
 	shape  []int // of a row
@@ -52,32 +47,28 @@ type idxFile struct {
 func (f *idxFile) values() int      { return (&dataset.Layout{Shape: f.shape}).Inputs() }
 func (f *idxFile) describe() string { return fmt.Sprint(idxKinds[f.kind].name, " ", f.shape) }
 
-// openIDXFile reads a file's header. Whether it is compressed is a matter of its
-// content, never of its name.
-func openIDXFile(folder fs.FS, name string) (*idxFile, error) {
-	file, err := folder.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	f := &idxFile{name: name, file: file, r: bufio.NewReader(file)}
-	if start, _ := f.r.Peek(2); bytes.Equal(start, []byte{0x1f, 0x8b}) {
-		var unzipped *gzip.Reader
-		if unzipped, err = gzip.NewReader(f.r); err == nil {
-			f.r = bufio.NewReader(unzipped)
+func isIDX(head []byte) bool {
+	return len(head) >= 4 && head[0] == 0 && head[1] == 0 && idxKinds[head[2]].size != 0 && head[3] != 0
+}
+
+// open reads the header. If that succeeds, the caller must close f.r.
+func (f *idxFile) open() (err error) {
+	if f.r, err = f.file.Open(); err == nil {
+		if err = f.readHeader(); err != nil {
+			f.r.Close()
 		}
 	}
-	if err == nil {
-		err = f.readHeader()
-	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), file.Close())
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
-	return f, nil
+	return nil
 }
 
 func (f *idxFile) readHeader() error {
-	start, _ := f.r.Peek(512)
-	if len(start) < 4 || start[0] != 0 || start[1] != 0 || idxKinds[start[2]].size == 0 || start[3] == 0 {
+	start, err := f.r.Peek(512)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	} else if !isIDX(start) {
 		return fmt.Errorf("not an IDX file: it looks like %s", resemblance(start))
 	}
 	f.kind = start[2]
@@ -88,31 +79,13 @@ func (f *idxFile) readHeader() error {
 	if header[1] == 0 || header[1] > dataset.MaxRows {
 		return fmt.Errorf("the header claims %d rows, and a file must have 1 to %d", header[1], dataset.MaxRows)
 	}
-	f.rows = int(header[1])
+	f.rows, f.shape = int(header[1]), nil
 	for _, d := range header[2:] {
 		if f.shape = append(f.shape, int(d)); d == 0 || f.values() > dataset.MaxRowValues {
 			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values", header[2:], dataset.MaxRowValues)
 		}
 	}
 	return nil
-}
-
-// resemblance says what a file that starts so might be.
-func resemblance(start []byte) string {
-	switch kind := http.DetectContentType(start); {
-	case len(start) == 0:
-		return "an empty file; download it again"
-	case strings.HasPrefix(kind, "text/html"), strings.HasPrefix(kind, "text/xml"):
-		return "a web page, as a failed download leaves; download it again"
-	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
-		return "a Git LFS pointer; run git lfs pull"
-	case strings.HasPrefix(kind, "text/"):
-		return "text"
-	case kind == "application/zip":
-		return "a zip archive; unpack it"
-	default:
-		return "other binary data"
-	}
 }
 
 // next reads a row into dst, in the stored form.
@@ -127,7 +100,7 @@ func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 	if _, err := io.ReadFull(f.r, raw); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%s is cut off: its header promises %d rows, and it ends after %d; download it again", f.name, f.rows, f.read)
 	} else if err != nil {
-		return f.damaged(err)
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	f.read++
 	for i := 0; storage == dataset.Float32 && i < len(dst)/4; i++ {
@@ -135,7 +108,7 @@ func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 		if v := float64(value); math.IsNaN(v) || math.IsInf(v, 0) {
 			return fmt.Errorf("%s: value %d of row %d is %v as a float32; replace it, or drop the row", f.name, i+1, f.read, v)
 		}
-		binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(value))
+		setFloat(dst, i, value)
 	}
 	if f.read < f.rows {
 		return nil
@@ -144,11 +117,7 @@ func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 	if _, err := f.r.ReadByte(); err == nil {
 		return fmt.Errorf("%s goes on after the %d rows that its header promises", f.name, f.rows)
 	} else if !errors.Is(err, io.EOF) {
-		return f.damaged(err)
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	return nil
-}
-
-func (f *idxFile) damaged(cause error) error {
-	return fmt.Errorf("%s is damaged: %w; download it again", f.name, cause)
 }

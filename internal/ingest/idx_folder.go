@@ -1,127 +1,113 @@
 package ingest
 
 import (
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"math"
-	"path"
 	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest/unpack"
 )
 
 // An IDX file's name says what it holds: train-images-idx3-ubyte.gz,
 // t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte.
 var idxName = regexp.MustCompile(`(?i)(?:^|[-_.])(train|val|valid|validation|test|t10k)[-_.](images|labels)(?:$|[-_.])`)
 
-var splitsByWord = map[string]dataset.Split{
-	"train": dataset.Train, "val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "test": dataset.Test, "t10k": dataset.Test,
+// Other formats use the same words, as in train_labels.csv.
+var otherFormat = regexp.MustCompile(`\.(csv|tsv|txt|json|parquet|np[yz]|zip|tar|tgz|png|jpe?g)$`)
+
+func hasIDXName(f unpack.File) bool {
+	return idxName.MatchString(f.Base()) && !otherFormat.MatchString(f.Base())
 }
 
-// findIDX returns the paths of each split's images and labels. It looks two
-// folders deep, as torchvision keeps them in MNIST/raw.
-func findIDX(folder fs.FS) (found [dataset.Test + 1][2]string, err error) {
-	stem := func(p string) string { return strings.TrimSuffix(path.Base(p), ".gz") }
-	err = fs.WalkDir(folder, ".", func(p string, entry fs.DirEntry, err error) error {
-		if err != nil || p == "." {
-			return err
-		}
-		hidden := strings.HasPrefix(entry.Name(), ".")
-		if entry.IsDir() && (hidden || strings.Count(p, "/") >= 2) {
-			return fs.SkipDir
-		}
-		words := idxName.FindStringSubmatch(strings.ToLower(entry.Name()))
-		if words == nil || hidden || entry.IsDir() {
-			return nil
-		}
+func claimsIDX(files []unpack.File) bool { return slices.ContainsFunc(files, hasIDXName) }
+
+// findIDX returns each split's images and labels, with their headers read.
+func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err error) {
+	for _, f := range filter(files, hasIDXName) {
+		words := idxName.FindStringSubmatch(f.Base())
 		slot := &found[splitsByWord[words[1]]][slices.Index([]string{"images", "labels"}, words[2])]
 		switch {
-		case *slot == "":
-			*slot = p
-		case stem(*slot) != stem(p) || path.Dir(*slot) != path.Dir(p): // a file beside its own .gz is common
-			return fmt.Errorf("both %s and %s look like the %s %s; keep one dataset in the folder", *slot, p, words[1], words[2])
-		}
-		return nil
-	})
-	return found, err
-}
-
-// openIDX opens a folder of IDX files. closeFiles is never nil.
-func openIDX(folder fs.FS) (src *source, closeFiles func(), err error) {
-	var open []*idxFile
-	closeFiles = func() {
-		for _, f := range open {
-			_ = f.file.Close() // it was only read
+		case *slot == nil:
+			*slot = &idxFile{name: f.Name, file: f}
+		case (*slot).name+".gz" != f.Name: // a file beside its own .gz is common
+			return found, fmt.Errorf("both %s and %s look like the %s %s; keep one dataset in the folder, or set file to the folder of one", (*slot).name, f.Name, words[1], words[2])
 		}
 	}
-	found, err := findIDX(folder)
-	if err != nil {
-		return nil, closeFiles, err
-	}
-	if found[dataset.Train] == [2]string{} {
-		return nil, closeFiles, errors.New("found no IDX files; a dataset is a folder with names like train-images-idx3-ubyte and train-labels-idx1-ubyte")
-	}
-	src = new(source)
-	for split, paths := range found {
-		if paths == [2]string{} {
+	for split, pair := range found {
+		if pair == [2]*idxFile{} {
 			continue
+		} else if pair[0] == nil || pair[1] == nil {
+			return found, fmt.Errorf("%s has no partner; the %s split needs both images and labels, so name the folder that holds them", cmp.Or(pair[0], pair[1]).name, dataset.Split(split))
 		}
-		if slices.Contains(paths[:], "") {
-			return nil, closeFiles, fmt.Errorf("%s has no partner; the %s split needs both images and labels", paths[0]+paths[1], dataset.Split(split))
-		}
-		for _, p := range paths {
-			f, err := openIDXFile(folder, p)
-			if err != nil {
-				return nil, closeFiles, err
+		for _, f := range pair {
+			if err := f.open(); err != nil {
+				return found, err
 			}
-			open = append(open, f)
-		}
-		if src.splits[split], err = src.pairIDX(open[:2], open[len(open)-2], open[len(open)-1]); err != nil {
-			return nil, closeFiles, err
+			f.r.Close()
 		}
 	}
-	return src, closeFiles, nil
+	if found[dataset.Train][0] == nil {
+		return found, errors.New("found no IDX files for training; they have names like train-images-idx3-ubyte and train-labels-idx1-ubyte")
+	}
+	return found, nil
 }
 
-// pairIDX joins a split's two files into rows. The training files set the layout.
-func (s *source) pairIDX(training []*idxFile, images, labels *idxFile) (rowStream, error) {
-	if images.rows != labels.rows {
-		return rowStream{}, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair", images.name, images.rows, labels.name, labels.rows)
+// openIDX lets the training files set the layout.
+func (r *reading) openIDX(files []unpack.File) (*source, error) {
+	found, err := findIDX(files)
+	if err != nil {
+		return nil, err
 	}
-	for i, f := range []*idxFile{images, labels} {
-		if like := training[i]; f.kind != like.kind || !slices.Equal(f.shape, like.shape) {
-			return rowStream{}, fmt.Errorf("the rows of %s (%s) differ from those of %s (%s)", f.name, f.describe(), like.name, like.describe())
-		}
-	}
-	m := &s.layout
-	m.Shape, m.Storage, m.Targets = images.shape, dataset.Float32, labels.values()
+	images, labels := found[dataset.Train][0], found[dataset.Train][1]
+	src := &source{layout: dataset.Layout{Shape: images.shape, Storage: dataset.Float32, Targets: labels.values()}}
+	l := &src.layout
 	if images.kind == idxByte {
-		m.Storage = dataset.Pixels
+		l.Storage = dataset.Pixels
 	}
-	if len(m.Shape) == 0 || len(m.Shape) == 2 && m.Storage == dataset.Pixels {
-		m.Shape = append([]int{1}, m.Shape...) // one value, or one channel
+	if len(l.Shape) == 0 || len(l.Shape) == 2 && l.Storage == dataset.Pixels {
+		l.Shape = append([]int{1}, l.Shape...) // one value, or one channel
 	}
-	classes := labels.kind != idxFloat && labels.kind != idxDouble
-	if classes && m.Targets != 1 {
-		return rowStream{}, fmt.Errorf("%s has %d whole numbers a row, and a class label is one; are the images and labels swapped?", labels.name, m.Targets)
+	classes := r.wantsClasses(labels.kind == idxFloat || labels.kind == idxDouble)
+	for split, pair := range found {
+		if pair[0] == nil {
+			continue
+		} else if pair[0].rows != pair[1].rows {
+			return nil, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair", pair[0].name, pair[0].rows, pair[1].name, pair[1].rows)
+		}
+		for i, f := range pair {
+			if like := found[dataset.Train][i]; f.kind != like.kind || !slices.Equal(f.shape, like.shape) {
+				return nil, fmt.Errorf("the rows of %s (%s) differ from those of %s (%s)", f.name, f.describe(), like.name, like.describe())
+			}
+		}
+		src.splits[split] = rowStream{pair[0].rows, func(emit func([]byte) error) error { return src.idxRows(pair[0], pair[1], classes, emit) }}
 	}
-	return rowStream{images.rows, func(row []byte) error {
-		inputs, targets := row[:m.InputBytes()], row[m.InputBytes():]
-		if err := errors.Join(images.next(inputs, m.Storage), labels.next(targets, dataset.Float32)); err != nil || !classes {
+	if classes && l.Targets != 1 && r.Spec.LabelKind == nil {
+		return nil, fmt.Errorf("%s has %d whole numbers a row, and a class label is one; are the images and labels swapped?", labels.name, l.Targets)
+	}
+	return src, nil
+}
+
+// idxRows joins a split's two files into rows.
+func (s *source) idxRows(images, labels *idxFile, classes bool, emit func([]byte) error) error {
+	for _, f := range []*idxFile{images, labels} {
+		rows, kind, shape := f.rows, f.kind, f.shape
+		if err := f.open(); err != nil {
 			return err
 		}
-		label := math.Float32frombits(binary.LittleEndian.Uint32(targets))
-		if label < 0 || label >= dataset.MaxClasses {
-			return fmt.Errorf("%s: row %d has the label %.0f, and classes run from 0 to %d", labels.name, labels.read, label, dataset.MaxClasses-1)
+		defer f.r.Close()
+		if f.rows != rows || f.kind != kind || !slices.Equal(f.shape, shape) {
+			return fmt.Errorf("%s changed while it was being read; try again", f.name)
 		}
-		for len(m.Classes) <= int(label) {
-			m.Classes = append(m.Classes, strconv.Itoa(len(m.Classes)))
+	}
+	l := &s.layout
+	return counted(images.rows, l, func(row []byte) error {
+		inputs, targets := row[:l.InputBytes()], row[l.InputBytes():]
+		if err := errors.Join(images.next(inputs, l.Storage), labels.next(targets, dataset.Float32)); err != nil || !classes {
+			return err
 		}
-		return nil
-	}}, nil
+		return s.admitLabels(targets, labels.name, labels.read)
+	}).each(emit)
 }

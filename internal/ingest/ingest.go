@@ -1,20 +1,21 @@
-// Package ingest turns a user's files into shards. It reads them once, in bounded memory,
-// and either gives the content that the user meant or says why it cannot. Only a client
-// runs it on a user's files: servers see blobs alone.
+// Package ingest turns a user's files into shards. It streams them, in bounded memory, and
+// either gives the content that the user meant or says why it cannot. Only a client runs
+// it on a user's files: servers see blobs alone.
+//
+// Package unpack makes a list of files of any source. One of the formats claims that list,
+// and opens it as streams of rows, which store shuffles and cuts into shards.
 package ingest
 
 import (
-	"bufio"
 	"context"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
-	"os"
+	"strings"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/random"
+	"github.com/assay/assay/internal/ingest/unpack"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -26,18 +27,8 @@ var builtIn embed.FS
 // A Put stores a blob. It must not keep data.
 type Put func(data []byte) (blob.Hash, error)
 
-// A source is a user's files, opened by the reader of their format.
-type source struct {
-	layout dataset.Manifest // all but the parts; Classes is final once every row is read
-	splits [dataset.Test + 1]rowStream
-}
-
-// A rowStream reads the rows of one split, once, in their stored form. The zero
-// value is a split that the files do not have.
-type rowStream struct {
-	rows int
-	next func(row []byte) error
-}
+// Discard is the Put of a caller that wants only the manifest.
+func Discard(data []byte) (blob.Hash, error) { return blob.Sum(data), nil }
 
 // Config says what to read, and where it goes.
 type Config struct {
@@ -46,107 +37,128 @@ type Config struct {
 	// Context is the row length of plain text, if Spec gives none and this is not 0.
 	Context int
 	Put     Put
+	// Progress, if set, hears often how many of something are done, such as "rows read".
+	// total is 0 when it is not known.
+	Progress func(what string, done, total int64)
+	// Note, if set, hears of each choice that was made for the user.
+	Note func(text string)
+}
+
+// A reading is one call of Read.
+type reading struct {
+	Config
+	ctx   context.Context
+	files *unpack.Source
+}
+
+func newReading(ctx context.Context, c Config) *reading {
+	if c.Spec == nil {
+		c.Spec = new(assayv1.DatasetSpec)
+	}
+	if c.Progress == nil {
+		c.Progress = func(string, int64, int64) {}
+	}
+	return &reading{c, ctx, unpack.New(ctx, c.Progress)}
+}
+
+func (r *reading) note(format string, args ...any) {
+	if r.Note != nil {
+		r.Note(fmt.Sprintf(format, args...))
+	}
+}
+
+// step is cheap enough to call for every row.
+func (r *reading) step(what string, done, total int64) error {
+	if done%64 != 0 {
+		return nil
+	}
+	r.Progress(what, done, total)
+	return r.ctx.Err()
+}
+
+// A source is a user's files, opened by the reader of their format.
+type source struct {
+	layout dataset.Layout // Classes is final once every row is read
+	splits [dataset.Test + 1]rowStream
+}
+
+// A rowStream gives the rows of one split, once, in their stored form. The zero value is a
+// split that the files do not have.
+type rowStream struct {
+	rows int // as far as is known beforehand, or 0
+	each func(emit func(row []byte) error) error
+}
+
+// counted returns the stream of a known number of rows, each of which next writes.
+func counted(rows int, layout *dataset.Layout, next func(row []byte) error) rowStream {
+	rowBytes := layout.RowBytes()
+	return rowStream{rows, func(emit func([]byte) error) error {
+		row := make([]byte, rowBytes)
+		for range rows {
+			if err := next(row); err != nil {
+				return err
+			} else if err := emit(row); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
 }
 
 // Read reads a dataset, and stores its shards and its manifest.
-func Read(ctx context.Context, c Config) (*dataset.Manifest, error) {
-	path, put := c.Spec.GetSource(), c.Put
-	info, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%s does not exist", path)
-	case err != nil:
+func Read(ctx context.Context, c Config) (m *dataset.Manifest, err error) {
+	r := newReading(ctx, c)
+	defer r.files.Close()
+	if err := CheckOptions(r.Spec); err != nil {
 		return nil, err
-	case !info.IsDir():
-		return nil, fmt.Errorf("%s is a file; name the folder that holds the IDX images and labels", path)
 	}
-	m, err := ingestFolder(ctx, os.DirFS(path), put)
+	files, err := r.list()
+	if err == nil {
+		m, err = r.read(files)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, locate(withoutSecrets(r.Spec.GetSource()), files, err)
 	}
 	return m, nil
 }
 
+// locate puts the source in front of an error. One about a lone file may have its name already.
+func locate(source string, files []unpack.File, err error) error {
+	if len(files) == 1 && strings.HasSuffix(source, files[0].Name) && strings.HasPrefix(err.Error(), files[0].Name) {
+		return fmt.Errorf("%s%w", strings.TrimSuffix(source, files[0].Name), err)
+	}
+	return fmt.Errorf("%s: %w", source, err)
+}
+
+func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
+	f, files, err := r.detect(files)
+	if err != nil {
+		return nil, err
+	} else if err := f.checkOptions(r.Spec); err != nil {
+		return nil, err
+	}
+	src, err := f.open(r, files)
+	if err != nil {
+		return nil, err
+	}
+	return r.store(src)
+}
+
 // BuiltIn is Read for the dataset that is part of the program.
 func BuiltIn(ctx context.Context, put Put) (*dataset.Manifest, error) {
-	return ingestFolder(ctx, builtIn, put)
-}
-
-func ingestFolder(ctx context.Context, folder fs.FS, put Put) (*dataset.Manifest, error) {
-	src, closeFiles, err := openIDX(folder)
-	defer closeFiles()
+	r := newReading(ctx, Config{Put: put})
+	defer r.files.Close()
+	names, err := fs.Glob(builtIn, "*/*")
 	if err != nil {
 		return nil, err
 	}
-	m, train := &src.layout, src.splits[dataset.Train]
-	m.Format = dataset.Format
-	if err := m.Validate(); err != nil {
-		return nil, err
-	}
-	shuffled, discard, err := shuffle(ctx, train, m.RowBytes())
-	defer discard()
-	if err != nil {
-		return nil, err
-	}
-	streams := src.splits
-	streams[dataset.Train].next = shuffled
-	if streams[dataset.Test].next == nil {
-		// The last tenth of the shuffled rows is held out.
-		streams[dataset.Test] = rowStream{train.rows / 10, shuffled}
-		streams[dataset.Train].rows -= train.rows / 10
-	}
-	for split, stream := range streams {
-		if *m.Part(dataset.Split(split)), err = cut(ctx, m, stream, put); err != nil {
+	var files []unpack.File
+	for _, name := range names {
+		data, err := builtIn.ReadFile(name)
+		if err != nil {
 			return nil, err
 		}
+		files = append(files, r.files.Bytes(name, data))
 	}
-	_, err = put(m.Encode())
-	return m, err
+	return r.read(files)
 }
-
-// shuffle copies the rows to a temporary file, and returns a function that reads
-// them back in an order that depends only on their number. Files often come
-// sorted by class, which would leave each slot with a class or two.
-func shuffle(ctx context.Context, s rowStream, rowBytes int) (next func([]byte) error, discard func(), err error) {
-	spool, err := os.CreateTemp("", "assay-ingest-*")
-	if err != nil {
-		return nil, func() {}, err
-	}
-	discard = func() { _, _ = spool.Close(), os.Remove(spool.Name()) }
-	w, row := bufio.NewWriterSize(spool, 256<<10), make([]byte, rowBytes)
-	for i := 0; i < s.rows && err == nil; i++ {
-		if err = errors.Join(ctx.Err(), s.next(row)); err == nil {
-			_, err = w.Write(row)
-		}
-	}
-	order, position := random.Stream{Purpose: random.IngestOrder}.Permutation(s.rows), 0
-	next = func(row []byte) error {
-		_, err := spool.ReadAt(row, int64(order.At(position))*int64(rowBytes))
-		position++
-		return err
-	}
-	return next, discard, errors.Join(err, w.Flush())
-}
-
-// cut stores a stream as shards.
-func cut(ctx context.Context, m *dataset.Manifest, s rowStream, put Put) (dataset.Part, error) {
-	part, rowBytes, shardRows := dataset.Part{Rows: s.rows}, m.RowBytes(), m.ShardRows()
-	buffer := make([]byte, shardRows*rowBytes)
-	for first := 0; first < s.rows; first += shardRows {
-		shard := buffer[:min(shardRows, s.rows-first)*rowBytes]
-		for at := 0; at < len(shard); at += rowBytes {
-			if err := s.next(shard[at : at+rowBytes]); err != nil {
-				return dataset.Part{}, err
-			}
-		}
-		hash, err := put(shard)
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return dataset.Part{}, err
-		}
-		part.Shards = append(part.Shards, hash)
-	}
-	return part, nil
-}
-
-// Discard is the Put of a caller that wants only the manifest.
-func Discard(data []byte) (blob.Hash, error) { return blob.Sum(data), nil }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
@@ -141,7 +140,7 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 		}
 	}
 	for want, files := range map[string]map[string][]byte{
-		"found no IDX files": {"photo.png": {1}},
+		"found no IDX files": {"test-images": images, "test-labels": labels},
 		"has no partner":     {"train-images": images, "train-labels": labels, "t10k-images": images},
 		"keep one dataset":   {"a/train-images": images, "b/train-images": images},
 		"differ from those":  {"train-images": images, "train-labels": labels, "test-images": labels, "test-labels": labels},
@@ -173,23 +172,4 @@ func TestForgedManifestsAreRefused(t *testing.T) {
 			t.Errorf("%s was accepted", name)
 		}
 	}
-}
-
-func FuzzIDX(f *testing.F) {
-	images, labels := fifty()
-	f.Add(images, labels)
-	f.Add(zipped(images), idxtest.Encode(make([]float32, 100), 50, 2))
-	f.Fuzz(func(t *testing.T, images, labels []byte) {
-		store := memory{}
-		m, err := ingestFolder(t.Context(), fstest.MapFS{"train-images": {Data: images}, "train-labels": {Data: labels}}, store.put)
-		if err != nil {
-			return
-		}
-		if m, err = dataset.Decode(m.Encode()); err == nil {
-			err = m.Check(store.get)
-		}
-		if err != nil {
-			t.Fatalf("a coordinator would refuse what ingest made: %v", err)
-		}
-	})
 }

@@ -41,14 +41,46 @@ type DatasetSpec struct {
 	// Each training image is padded by so many zeros on every side, and cropped to its
 	// size at a seeded place. Default 0.
 	Crop *uint32 `protobuf:"varint,7,opt,name=crop,proto3,oneof" json:"crop,omitempty"`
-	// The column of a table that holds the labels.
+	// The column of a table that holds the labels, by name or by number from 1. Default the
+	// last. For CIFAR-100, "fine" (the default) or "coarse".
 	Label *string `protobuf:"bytes,16,opt,name=label,proto3,oneof" json:"label,omitempty"`
 	// The height and width to which images are brought.
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
 	// The share of the training rows to hold out for validation. Default 0.
 	Validation *float64 `protobuf:"fixed64,18,opt,name=validation,proto3,oneof" json:"validation,omitempty"`
 	// The bytes in a row of plain text. Default the gpt's context, or 64.
-	Context       *uint32 `protobuf:"varint,19,opt,name=context,proto3,oneof" json:"context,omitempty"`
+	Context *uint32 `protobuf:"varint,19,opt,name=context,proto3,oneof" json:"context,omitempty"`
+	// The SHA-256, in hex, that the source must have: a download, or a single file.
+	Checksum *string `protobuf:"bytes,20,opt,name=checksum,proto3,oneof" json:"checksum,omitempty"`
+	// "idx", "cifar", "npz", "images", "table" or "text". Default what the source looks like.
+	Format *string `protobuf:"bytes,21,opt,name=format,proto3,oneof" json:"format,omitempty"`
+	// The one file or folder to read, out of a folder or an archive that holds more.
+	File *string `protobuf:"bytes,22,opt,name=file,proto3,oneof" json:"file,omitempty"`
+	// "classes" or "real". Default what the labels look like.
+	LabelKind *string `protobuf:"bytes,23,opt,name=label_kind,json=labelKind,proto3,oneof" json:"label_kind,omitempty"`
+	// 1 for grey or 3 for colour. Default 1 if every image is grey.
+	Channels *uint32 `protobuf:"varint,24,opt,name=channels,proto3,oneof" json:"channels,omitempty"`
+	// Whether an array of images has its channels on the last axis. Default by its shape.
+	ChannelsLast *bool `protobuf:"varint,25,opt,name=channels_last,json=channelsLast,proto3,oneof" json:"channels_last,omitempty"`
+	// Whether image files that cannot be decoded are left out. Default false: they are errors.
+	SkipUnreadable *bool `protobuf:"varint,26,opt,name=skip_unreadable,json=skipUnreadable,proto3,oneof" json:"skip_unreadable,omitempty"`
+	// What becomes of an empty cell, or of text among numbers: "drop" leaves out its row, and
+	// "fill" gives it the column's mean, or a category of its own. Default an error.
+	Missing *string `protobuf:"bytes,27,opt,name=missing,proto3,oneof" json:"missing,omitempty"`
+	// Columns to leave out.
+	Ignore []string `protobuf:"bytes,28,rep,name=ignore,proto3" json:"ignore,omitempty"`
+	// Columns whose values are categories, whatever they look like.
+	Categorical []string `protobuf:"bytes,29,rep,name=categorical,proto3" json:"categorical,omitempty"`
+	// What separates cells: one character, "tab" or "space". Default what fits the file.
+	Delimiter *string `protobuf:"bytes,30,opt,name=delimiter,proto3,oneof" json:"delimiter,omitempty"`
+	// The decimal mark: "point" or "comma". Default what the numbers show.
+	Decimal *string `protobuf:"bytes,31,opt,name=decimal,proto3,oneof" json:"decimal,omitempty"`
+	// Whether the first row names the columns. Default what it looks like.
+	Header *bool `protobuf:"varint,32,opt,name=header,proto3,oneof" json:"header,omitempty"`
+	// The lines to pass over at the top of a table. Default any that look like a title.
+	SkipLines *uint32 `protobuf:"varint,33,opt,name=skip_lines,json=skipLines,proto3,oneof" json:"skip_lines,omitempty"`
+	// The encoding of a table or a text that is not UTF-8 or UTF-16, such as "windows-1252".
+	Charset       *string `protobuf:"bytes,34,opt,name=charset,proto3,oneof" json:"charset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +203,111 @@ func (x *DatasetSpec) GetContext() uint32 {
 	return 0
 }
 
+func (x *DatasetSpec) GetChecksum() string {
+	if x != nil && x.Checksum != nil {
+		return *x.Checksum
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetFormat() string {
+	if x != nil && x.Format != nil {
+		return *x.Format
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetFile() string {
+	if x != nil && x.File != nil {
+		return *x.File
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetLabelKind() string {
+	if x != nil && x.LabelKind != nil {
+		return *x.LabelKind
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetChannels() uint32 {
+	if x != nil && x.Channels != nil {
+		return *x.Channels
+	}
+	return 0
+}
+
+func (x *DatasetSpec) GetChannelsLast() bool {
+	if x != nil && x.ChannelsLast != nil {
+		return *x.ChannelsLast
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetSkipUnreadable() bool {
+	if x != nil && x.SkipUnreadable != nil {
+		return *x.SkipUnreadable
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetMissing() string {
+	if x != nil && x.Missing != nil {
+		return *x.Missing
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetIgnore() []string {
+	if x != nil {
+		return x.Ignore
+	}
+	return nil
+}
+
+func (x *DatasetSpec) GetCategorical() []string {
+	if x != nil {
+		return x.Categorical
+	}
+	return nil
+}
+
+func (x *DatasetSpec) GetDelimiter() string {
+	if x != nil && x.Delimiter != nil {
+		return *x.Delimiter
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetDecimal() string {
+	if x != nil && x.Decimal != nil {
+		return *x.Decimal
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetHeader() bool {
+	if x != nil && x.Header != nil {
+		return *x.Header
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetSkipLines() uint32 {
+	if x != nil && x.SkipLines != nil {
+		return *x.SkipLines
+	}
+	return 0
+}
+
+func (x *DatasetSpec) GetCharset() string {
+	if x != nil && x.Charset != nil {
+		return *x.Charset
+	}
+	return ""
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -247,7 +384,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xf2\x03\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x90\t\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -261,7 +398,25 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
 	"validation\x18\x12 \x01(\x01H\x06R\n" +
 	"validation\x88\x01\x01\x12\x1d\n" +
-	"\acontext\x18\x13 \x01(\rH\aR\acontext\x88\x01\x01\x1a1\n" +
+	"\acontext\x18\x13 \x01(\rH\aR\acontext\x88\x01\x01\x12\x1f\n" +
+	"\bchecksum\x18\x14 \x01(\tH\bR\bchecksum\x88\x01\x01\x12\x1b\n" +
+	"\x06format\x18\x15 \x01(\tH\tR\x06format\x88\x01\x01\x12\x17\n" +
+	"\x04file\x18\x16 \x01(\tH\n" +
+	"R\x04file\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"label_kind\x18\x17 \x01(\tH\vR\tlabelKind\x88\x01\x01\x12\x1f\n" +
+	"\bchannels\x18\x18 \x01(\rH\fR\bchannels\x88\x01\x01\x12(\n" +
+	"\rchannels_last\x18\x19 \x01(\bH\rR\fchannelsLast\x88\x01\x01\x12,\n" +
+	"\x0fskip_unreadable\x18\x1a \x01(\bH\x0eR\x0eskipUnreadable\x88\x01\x01\x12\x1d\n" +
+	"\amissing\x18\x1b \x01(\tH\x0fR\amissing\x88\x01\x01\x12\x16\n" +
+	"\x06ignore\x18\x1c \x03(\tR\x06ignore\x12 \n" +
+	"\vcategorical\x18\x1d \x03(\tR\vcategorical\x12!\n" +
+	"\tdelimiter\x18\x1e \x01(\tH\x10R\tdelimiter\x88\x01\x01\x12\x1d\n" +
+	"\adecimal\x18\x1f \x01(\tH\x11R\adecimal\x88\x01\x01\x12\x1b\n" +
+	"\x06header\x18  \x01(\bH\x12R\x06header\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"skip_lines\x18! \x01(\rH\x13R\tskipLines\x88\x01\x01\x12\x1d\n" +
+	"\acharset\x18\" \x01(\tH\x14R\acharset\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -273,7 +428,24 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\x06_labelB\r\n" +
 	"\v_validationB\n" +
 	"\n" +
-	"\b_contextB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\b_contextB\v\n" +
+	"\t_checksumB\t\n" +
+	"\a_formatB\a\n" +
+	"\x05_fileB\r\n" +
+	"\v_label_kindB\v\n" +
+	"\t_channelsB\x10\n" +
+	"\x0e_channels_lastB\x12\n" +
+	"\x10_skip_unreadableB\n" +
+	"\n" +
+	"\b_missingB\f\n" +
+	"\n" +
+	"_delimiterB\n" +
+	"\n" +
+	"\b_decimalB\t\n" +
+	"\a_headerB\r\n" +
+	"\v_skip_linesB\n" +
+	"\n" +
+	"\b_charsetB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once

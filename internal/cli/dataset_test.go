@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/dataset/idxtest"
+	"github.com/assay/assay/internal/ingest"
+)
+
+func petsFile(t *testing.T) string {
+	const pets = "pet,weight,coat,\"id, old\"\ncat,4,short,1\ndog,,long,2\ndog,20,long,3\ncat,6,long,4\n"
+	return filepath.Join(idxtest.Folder(t, map[string][]byte{"pets.csv": []byte(pets)}), "pets.csv")
+}
+
+func TestInspectShowsHowATableWasUnderstood(t *testing.T) {
+	args := []string{"dataset", "inspect", petsFile(t), "--label", "pet", "--missing", "drop", "--ignore", `"id, old"`}
+	var out, log bytes.Buffer
+	status := run(t.Context(), args, &out, &log)
+	for _, want := range []string{"3 training", "classes cat, dog", "weight numbers, mean 10,", "coat 2 categories: long, short", `the label is column "pet"`, "1 of 4 rows"} {
+		if status != 0 || !strings.Contains(strings.Join(strings.Fields(out.String()), " "), want) {
+			t.Errorf("status %d, and no %q in:\n%s%s", status, want, &out, &log)
+		}
+	}
+	_, result, _ := execute(t, args...)
+	if got := fmt.Sprintln(result["train_rows"], result["test_rows"], result["shape"], result["classes"], result["class_names"]); got != "3 0 [3] 2 [cat dog]\n" {
+		t.Error(got)
+	}
+}
+
+func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer down.Close()
+	pets := petsFile(t)
+	for _, c := range []struct {
+		status int
+		says   string
+		args   []string
+	}{
+		{2, pets + `: line 3, column "weight"`, []string{pets, "--label", "pet"}},
+		{2, "resize does not apply to a table", []string{pets, "--resize", "8,8"}},
+		{2, "it must be a whole number", []string{pets, "--resize", "8x8"}},
+		{2, "validation does not apply to mnist-small", []string{"mnist-small", "--validation", "0.1"}},
+		{1, "502", []string{down.URL}},
+	} {
+		if status, _, stderr := execute(t, append([]string{"dataset", "inspect"}, c.args...)...); status != c.status || !strings.Contains(stderr, c.says) {
+			t.Errorf("%v: status %d and %q, want %d and %q", c.args, status, stderr, c.status, c.says)
+		}
+	}
+}
+
+func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
+	cmd := new(cobra.Command)
+	config := sourceFlags(cmd)
+	if err := cmd.ParseFlags([]string{"--header=false", "--skip-unreadable", "--skip-lines", "0", "--ignore", "a,b", "--ignore", "c"}); err != nil {
+		t.Fatal(err)
+	}
+	spec := config("here").Spec
+	if got := fmt.Sprintln(spec.GetSource(), ingest.OptionsSet(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
+		t.Error(got)
+	}
+	for _, field := range ingest.OptionFields() {
+		if sourceFlagHelp[field.Name()] == "" {
+			t.Errorf("%s has no help", field.Name())
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package ingest
+
+import (
+	"archive/tar"
+	"bufio"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"image"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const longBytes = 2 << 30
+
+func writeLongTable(w io.Writer) {
+	random := rand.New(rand.NewPCG(1, 2))
+	block := []byte(column("", 1000, func(i int) string {
+		var line strings.Builder
+		for range 40 {
+			fmt.Fprintf(&line, "%.6f,", random.NormFloat64())
+		}
+		return fmt.Sprint(line.String(), "kind ", i%7, ",class ", i%10)
+	}))
+	for range longBytes/len(block) + 1 {
+		must(w.Write(block))
+	}
+}
+
+func writeLongImages(w io.Writer) {
+	img := image.NewGray(image.Rect(0, 0, 128, 128))
+	must(rand.NewChaCha8([32]byte{}).Read(img.Pix))
+	data, zipper := pngOf(img), must(gzip.NewWriterLevel(w, gzip.NoCompression))
+	archive := tar.NewWriter(zipper)
+	for i := range longBytes/len(data) + 1 {
+		must(0, archive.WriteHeader(&tar.Header{Name: fmt.Sprintf("photos/class-%d/%08d.png", i%100, i), Size: int64(len(data))}))
+		must(archive.Write(data))
+	}
+	must(0, errors.Join(archive.Close(), zipper.Close()))
+}
+
+// Each source is read by a process of its own, whose peak the kernel then knows.
+func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
+	if os.Getenv("ASSAY_TEST_LONG") == "" || runtime.GOOS != "linux" {
+		t.Skip("set ASSAY_TEST_LONG, on Linux")
+	}
+	if source := os.Getenv("ASSAY_TEST_SOURCE"); source != "" {
+		m := must(Read(t.Context(), Config{Spec: from(source), Put: Discard}))
+		peak := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(must(os.ReadFile("/proc/self/status")))
+		megabytes := must(strconv.Atoi(string(peak[1]))) * 1024 / 1e6
+		if t.Logf("%d training rows of shape %v in %d MB", m.Train.Rows, m.Shape, megabytes); megabytes >= 300 || m.Train.Rows < 100_000 {
+			t.Fail()
+		}
+		return
+	}
+	for name, write := range map[string]func(io.Writer){"table.csv": writeLongTable, "images.tar.gz": writeLongImages} {
+		t.Run(name, func(t *testing.T) {
+			f := must(os.Create(filepath.Join(t.TempDir(), name)))
+			w := bufio.NewWriter(f)
+			write(w)
+			must(0, errors.Join(w.Flush(), f.Close()))
+			child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestTwoGigabytes")
+			child.Env = append(os.Environ(), "ASSAY_TEST_SOURCE="+f.Name())
+			out, err := child.CombinedOutput()
+			if t.Logf("%s", out); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}

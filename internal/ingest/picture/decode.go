@@ -1,0 +1,113 @@
+// Package picture decodes and resizes images. It must never use floating point, so that
+// every machine makes the same bytes of a file.
+package picture
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"image/color"
+	"image/jpeg"
+	"image/png"
+	"io"
+)
+
+// MaxPixels is the limit on one image file.
+const MaxPixels = 1 << 27
+
+// A Shape is the size of an image whose bytes lie channel by channel, and then row by row.
+type Shape struct{ Channels, Height, Width int }
+
+// Bytes returns the number of values in an image.
+func (s Shape) Bytes() int { return s.Channels * s.Height * s.Width }
+
+// Kind names the format of an image file that starts so, or returns "" for any other file.
+// Only PNG and JPEG are decoded.
+func Kind(head []byte) string {
+	at := func(offset int, mark string) bool {
+		return bytes.HasPrefix(head[min(offset, len(head)):], []byte(mark))
+	}
+	switch {
+	case at(0, "\x89PNG\r\n\x1a\n"):
+		return "PNG"
+	case at(0, "\xff\xd8\xff"):
+		return "JPEG"
+	case at(0, "GIF87a"), at(0, "GIF89a"):
+		return "GIF"
+	case at(0, "RIFF") && at(8, "WEBP"):
+		return "WebP"
+	case at(0, "BM") && at(6, "\x00\x00\x00\x00"):
+		return "BMP"
+	case at(0, "II*\x00"), at(0, "MM\x00*"):
+		return "TIFF"
+	case at(4, "ftyphei"), at(4, "ftypmif1"), at(4, "ftypavif"):
+		return "HEIF"
+	}
+	return ""
+}
+
+// Measure reads the header of an image file. The shape has 1 channel for grey, or else 3.
+func Measure(r *bufio.Reader) (Shape, error) {
+	const pngColourType, pngHasColour = 25, 2
+	head, _ := r.Peek(pngColourType + 1) // a decoder will meet the same end
+	kind, decode, grey := Kind(head), jpeg.DecodeConfig, false
+	switch kind {
+	case "JPEG":
+	case "PNG":
+		decode, grey = png.DecodeConfig, len(head) > pngColourType && head[pngColourType]&pngHasColour == 0
+	case "":
+		return Shape{}, ErrNotImage
+	default:
+		return Shape{}, fmt.Errorf("it is a %s image, and only PNG and JPEG are read", kind)
+	}
+	config, err := decode(r)
+	if err != nil {
+		return Shape{}, undecodable(kind, err)
+	} else if pixels := int64(config.Width) * int64(config.Height); pixels < 1 || pixels > MaxPixels {
+		return Shape{}, fmt.Errorf("it claims %d x %d pixels, and an image must have 1 to %d", config.Height, config.Width, MaxPixels)
+	}
+	if palette, ok := config.ColorModel.(color.Palette); ok {
+		grey = isGrey(palette)
+	} else if config.ColorModel == color.GrayModel {
+		grey = true
+	}
+	if grey {
+		return Shape{1, config.Height, config.Width}, nil
+	}
+	return Shape{3, config.Height, config.Width}, nil
+}
+
+// ErrNotImage is Measure's error for a file in no format that Kind knows.
+var ErrNotImage = errors.New("it is not an image")
+
+func undecodable(kind string, cause error) error {
+	return fmt.Errorf("it cannot be decoded as a %s image (%w)", kind, cause)
+}
+
+func isGrey(palette color.Palette) bool {
+	for _, c := range palette {
+		if r, g, b := straight(c); r != g || g != b {
+			return false
+		}
+	}
+	return true
+}
+
+// Decode brings an image file that Measure has accepted to a shape of 1 or 3 channels.
+func Decode(dst []byte, to Shape, r *bufio.Reader) error {
+	head, _ := r.Peek(8)
+	kind, decode := Kind(head), jpeg.Decode
+	if kind == "PNG" {
+		decode = png.Decode
+	}
+	img, err := decode(r)
+	if err == nil {
+		_, err = io.Copy(io.Discard, r) // an archive checks a file's sum at its end
+	}
+	if err != nil {
+		return undecodable(kind, err)
+	}
+	fit(dst, to, Shape{3, img.Bounds().Dy(), img.Bounds().Dx()}, rgbRows(img))
+	return nil
+}

@@ -1,0 +1,93 @@
+package picture
+
+import "math/bits"
+
+// Weights are in fixed point. A byte times their sum just fits 32 bits, with room to round.
+const weightBits = 22
+
+// A filter makes one output of the inputs from first on.
+type filter struct {
+	first   int
+	weights []uint32
+}
+
+// filters returns a triangle for each output. Where the image shrinks it is widened to
+// match, which is what keeps fine patterns from aliasing.
+func filters(inputs, outputs int) []filter {
+	// With these units, the centres of all pixels are whole numbers.
+	in, out := int64(inputs), int64(outputs)
+	reach, all := 2*max(in, out), make([]filter, outputs)
+	for i := range all {
+		centre := (2*int64(i) + 1) * in
+		first, end := max((centre-reach+out)/(2*out), 0), min((centre+reach+out)/(2*out), in)
+		height := func(j int64) int64 { d := (2*j+1)*out - centre; return reach - max(d, -d) }
+		var total, sum, given int64
+		for j := first; j < end; j++ {
+			total += height(j)
+		}
+		// Rounding the running sum makes the weights add up to exactly one. The shift keeps
+		// it from overflowing under the longest filters.
+		shift := max(bits.Len64(uint64(total))-40, 0)
+		all[i] = filter{int(first), make([]uint32, end-first)}
+		for j := first; j < end; j++ {
+			sum += height(j)
+			due := (sum>>shift<<weightBits + total>>shift/2) / (total >> shift)
+			all[i].weights[j-first], given = uint32(due-given), due
+		}
+	}
+	return all
+}
+
+func (f filter) apply(src []byte, stride int) byte {
+	sum := uint32(1) << (weightBits - 1)
+	for k, w := range f.weights {
+		sum += w * uint32(src[(f.first+k)*stride])
+	}
+	return byte(sum >> weightBits)
+}
+
+// fit resizes along the rows and then down the columns, rounding to bytes in between, as
+// Pillow's bilinear filter does. It holds only the rows that one output row needs.
+func fit(dst []byte, to, from Shape, read rowReader) {
+	row, stride := make([]byte, max(from.Channels, to.Channels)*from.Width), to.Channels*to.Width
+	across := filters(from.Width, to.Width)
+	var window []byte // narrowed rows, from top on
+	top := 0
+	for y, down := range filters(from.Height, to.Height) {
+		window = window[:copy(window, window[(down.first-top)*stride:])]
+		for top = down.first; len(window) < len(down.weights)*stride; {
+			read(row, top+len(window)/stride)
+			recolour(row, from.Width, from.Channels, to.Channels)
+			for c := range to.Channels {
+				for _, f := range across {
+					window = append(window, f.apply(row[c*from.Width:], 1))
+				}
+			}
+		}
+		down.first = 0
+		for c := range to.Channels {
+			for x := range to.Width {
+				dst[(c*to.Height+y)*to.Width+x] = down.apply(window[c*to.Width+x:], stride)
+			}
+		}
+	}
+}
+
+// Convert brings decoded pixels to another size, and to 1, 3 or their own number of channels.
+func Convert(dst []byte, to Shape, src []byte, from Shape) {
+	fit(dst, to, from, func(row []byte, y int) {
+		for c := range from.Channels {
+			copy(row[c*from.Width:][:from.Width], src[(c*from.Height+y)*from.Width:])
+		}
+	})
+}
+
+// Planar copies pixels whose channels lie side by side, so that they lie one after another.
+func Planar(dst, src []byte, channels int) {
+	pixels := len(src) / channels
+	for c := range channels {
+		for i := range pixels {
+			dst[c*pixels+i] = src[i*channels+c]
+		}
+	}
+}

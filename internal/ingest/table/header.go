@@ -1,0 +1,127 @@
+package table
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const maxTitleRecords = 50
+
+// A role is what the first record of a table is.
+type role int
+
+const (
+	data role = iota
+	header
+	unclear
+)
+
+// roleOf compares record i with those below it. known is names that a header would have.
+func (s *sample) roleOf(i int, known []string) role {
+	cells, below := s.records[i].cells[:s.width], s.records[i+1:]
+	isKnown := func(cell string) bool {
+		return slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, cell) })
+	}
+	if n := count(cells, isKnown); len(known) > 0 && n >= len(known) && (n > 1 || !isNumber(known[0])) {
+		return header
+	} else if len(below) == 0 && count(cells, isNumber) > 0 {
+		return data
+	}
+	var numbers []float64
+	var words, familiar, strange int // words stand over numbers, and the other two over text
+	for column, numeric := range s.numberColumns(below) {
+		switch cell := cells[column]; {
+		case numeric && isNumber(cell):
+			numbers = append(numbers, parseNumber(cell).value[point])
+		case numeric && !isMissing(cell):
+			words++
+		case !numeric && cell != "":
+			if recurs, few := s.recurs(cell, column, below); recurs {
+				familiar++
+			} else if few {
+				strange++
+			}
+		}
+	}
+	counting := len(numbers) >= 2 // as years do, and the names that pandas gives
+	for k, value := range numbers {
+		counting = counting && value == numbers[0]+float64(k)
+	}
+	switch {
+	case len(numbers) == 0 && (words > 1 || familiar == 0):
+		return header
+	case counting && words+strange > 0 && familiar == 0:
+		return header
+	case words > 0, strange > 0 && familiar == 0, len(numbers) == 0 && strange > familiar:
+		return unclear
+	case counting && len(numbers) == s.width && s.width > 2 && numbers[0] == 0:
+		return unclear
+	}
+	return data
+}
+
+// recurs reports whether a cell comes again in its column, and whether that column has so
+// few values that one of its own would be expected to.
+func (s *sample) recurs(cell string, column int, below []record) (recurs, few bool) {
+	values := map[string]bool{}
+	for _, r := range below {
+		if s.fits(r.cells) {
+			values[r.cells[column]] = true
+		}
+	}
+	return values[cell], 4*len(values) <= len(below)
+}
+
+// findStart returns the index of the first record of data, and the header if there is one.
+func (s *sample) findStart(spec *assayv1.DatasetSpec, known []string) (start int, names []string, err error) {
+	// Whatever stands above a complete header is a title. The first column may be an index,
+	// which has no name.
+	isComplete := func(r record) bool {
+		return !s.isRemark(r.cells) && s.fits(r.cells) && filled(r.cells[min(1, s.width-1):s.width]) == max(s.width-1, 1)
+	}
+	start = slices.IndexFunc(s.records[:min(len(s.records), maxTitleRecords)], isComplete)
+	if start < 0 || spec.SkipLines != nil || spec.Header != nil && !spec.GetHeader() || s.roleOf(start, known) != header {
+		start = 0
+		for start < len(s.records)-1 && s.isTitle(s.records[start].cells, spec.SkipLines == nil) {
+			start++
+		}
+	}
+	first := s.records[start]
+	if !s.fits(first.cells) {
+		return 0, nil, fmt.Errorf("line %d has %d cells, and most lines have %d; give every column a name, or set skip_lines to pass over a title", first.line, len(first.cells), s.width)
+	}
+	switch role := s.roleOf(start, known); {
+	case spec.GetHeader(), spec.Header == nil && role == header:
+		return start + 1, first.cells[:s.width], nil
+	case spec.Header == nil && role == unclear:
+		return 0, nil, fmt.Errorf("line %d, %.80q, could be the columns' names or a row of data; set header to true or false, or skip_lines if it is a title",
+			first.line, strings.Join(first.cells, string(s.delimiter)))
+	case start > 0:
+		names = s.namesInRemark(s.records[start-1].cells)
+	}
+	return start, names, nil
+}
+
+// isTitle reports whether a record cannot be a row of data, nor a header.
+func (s *sample) isTitle(cells []string, guess bool) bool {
+	switch {
+	case s.isRemark(cells):
+		return true
+	case !guess || s.width == 1:
+		return false
+	case s.delimiter == ' ':
+		return !s.fits(cells) && 2*count(cells, isNumber) < len(cells)
+	}
+	return len(cells) == 1 && !isNumber(cells[0])
+}
+
+// namesInRemark returns the header that numpy.savetxt writes as a comment, if this is one.
+func (s *sample) namesInRemark(cells []string) []string {
+	if cells[0] == "#" && len(cells) == s.width+1 {
+		return cells[1:]
+	}
+	return nil
+}

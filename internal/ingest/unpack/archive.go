@@ -1,0 +1,161 @@
+package unpack
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+)
+
+func isZip(head []byte) bool {
+	return bytes.HasPrefix(head, []byte("PK\x03\x04")) || bytes.HasPrefix(head, []byte("PK\x05\x06"))
+}
+
+// IsArchive reports whether content that starts so is a zip or a tar file.
+func IsArchive(head []byte) bool {
+	return isZip(head) || len(head) >= 512 && (string(head[257:263]) == "ustar\x00" || string(head[257:265]) == "ustar  \x00")
+}
+
+// Entries returns the files in an archive.
+func (f File) Entries() ([]File, error) {
+	head, err := f.Head()
+	if err != nil {
+		return nil, err
+	} else if isZip(head) {
+		return f.zipEntries()
+	}
+	return f.tarEntries()
+}
+
+type zipEntry struct{ *zip.File }
+
+func (e zipEntry) open(_, _ int64) (io.ReadCloser, error) {
+	r, err := e.Open()
+	if err != nil {
+		return nil, damage(err)
+	}
+	return r, nil
+}
+
+// zipEntries leaves the files where they are. Package zip holds each to its declared size.
+func (f File) zipEntries() ([]File, error) {
+	content, err := f.RandomAccess()
+	if err != nil {
+		return nil, err
+	}
+	archive, err := zip.NewReader(content, content.Size())
+	if errors.Is(err, zip.ErrFormat) {
+		return nil, errors.New("the zip file is cut off or damaged; download it again")
+	} else if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // entryName judges those
+		return nil, damage(err)
+	} else if len(archive.File) > MaxFiles {
+		return nil, errTooMany
+	}
+	files, left := make([]File, 0, len(archive.File)), uint64(f.source.limit)
+	for _, entry := range archive.File {
+		name, err := entryName(entry.Name)
+		switch {
+		case err != nil:
+			return nil, err
+		case name == "" || entry.Mode().IsDir():
+			continue
+		case entry.Mode()&fs.ModeSymlink != 0:
+			return nil, fmt.Errorf("%s is a link; pack the files themselves", name)
+		case entry.Flags&1 != 0:
+			return nil, fmt.Errorf("%s is locked with a password; unpack the archive first", name)
+		case entry.Method != zip.Store && entry.Method != zip.Deflate:
+			return nil, fmt.Errorf("%s is compressed by method %d, and only deflate is read; unpack the archive first", name, entry.Method)
+		case entry.UncompressedSize64 > left:
+			return nil, f.source.tooLarge()
+		}
+		left -= entry.UncompressedSize64
+		files = append(files, File{Name: name, size: int64(entry.UncompressedSize64), source: f.source, home: zipEntry{entry}})
+	}
+	return sorted(files)
+}
+
+// tarEntries copies the files out, since they will be read in the order of their names.
+func (f File) tarEntries() ([]File, error) {
+	r, err := f.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	temp, err := f.source.Temp()
+	if err != nil {
+		return nil, err
+	}
+	var (
+		files   []File
+		links   [][2]string
+		offset  int64
+		archive = tar.NewReader(r)
+		w       = bufio.NewWriterSize(&meter{w: temp, source: f.source, what: "bytes unpacked"}, 256<<10)
+		home    = &heap{temp}
+	)
+	for count := 0; ; count++ {
+		entry, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			return nil, damage(err)
+		}
+		name, err := entryName(entry.Name)
+		switch {
+		case err != nil:
+			return nil, err
+		case count == MaxFiles:
+			return nil, errTooMany
+		case entry.Size > f.source.limit-offset:
+			return nil, f.source.tooLarge()
+		case name == "" || entry.Typeflag == tar.TypeXGlobalHeader:
+		case entry.Typeflag == tar.TypeLink:
+			links = append(links, [2]string{name, entry.Linkname})
+		case entry.Typeflag == tar.TypeSymlink && path.IsAbs(entry.Linkname):
+			return nil, badLink(name, entry.Linkname)
+		case entry.Typeflag == tar.TypeSymlink:
+			links = append(links, [2]string{name, path.Join(path.Dir(name), entry.Linkname)})
+		case entry.FileInfo().Mode().IsRegular():
+			size, err := w.ReadFrom(archive)
+			if err != nil {
+				return nil, damage(err)
+			}
+			files = append(files, File{name, offset, size, f.source, home})
+			offset += size
+		}
+	}
+	// Reading to the very end is what makes gzip check its sum.
+	if _, err := io.Copy(io.Discard, r); err != nil {
+		return nil, err
+	} else if err := w.Flush(); err != nil {
+		return nil, err
+	}
+	return withLinks(files, links)
+}
+
+// withLinks adds each link, a name and its target, as a second name for a file of the archive.
+func withLinks(files []File, links [][2]string) ([]File, error) {
+	slices.SortFunc(files, byName)
+	regular := len(files)
+	for _, link := range links {
+		target, _ := entryName(link[1]) // no file has the name that a failure leaves
+		i, found := slices.BinarySearchFunc(files[:regular], File{Name: target}, byName)
+		if !found {
+			return nil, badLink(link[0], link[1])
+		} else if file := files[i]; link[0] != target { // tar writes a file that it was given twice as a link to itself
+			file.Name = link[0]
+			files = append(files, file)
+		}
+	}
+	return sorted(files)
+}
+
+func badLink(name, target string) error {
+	return fmt.Errorf("%s is a link to %.200q, which is not a file in the archive; pack it with tar --dereference", name, target)
+}

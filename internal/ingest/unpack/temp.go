@@ -1,0 +1,64 @@
+package unpack
+
+import (
+	"fmt"
+	"io"
+	"os"
+)
+
+// Temp returns an empty file that lasts as long as the source.
+func (s *Source) Temp() (*os.File, error) {
+	file, err := os.CreateTemp("", "assay-ingest-*")
+	if err != nil {
+		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room for the dataset", err)
+	}
+	// A file without a name goes even if the process is killed. Windows does not allow one.
+	if os.Remove(file.Name()) == nil {
+		s.closers = append(s.closers, file)
+	} else {
+		s.closers = append(s.closers, namedTemp{file})
+	}
+	return file, nil
+}
+
+type namedTemp struct{ *os.File }
+
+func (t namedTemp) Close() error {
+	_ = t.File.Close() // its content no longer matters
+	return os.Remove(t.Name())
+}
+
+// Receive keeps what can be read only once, such as a download. size is 0 if it is not known.
+func (s *Source) Receive(name string, r io.Reader, what string, size int64) (File, error) {
+	tooLarge := fmt.Errorf("it has more than %d bytes, which is the limit", int64(MaxBytes))
+	if size > MaxBytes {
+		return File{}, tooLarge
+	}
+	temp, err := s.Temp()
+	if err != nil {
+		return File{}, err
+	}
+	if size, err = io.Copy(&meter{w: temp, source: s, what: what, total: size}, io.LimitReader(r, MaxBytes+1)); size > MaxBytes {
+		return File{}, tooLarge
+	}
+	s.admit(size)
+	return File{Name: name, size: size, source: s, home: &heap{temp}}, err
+}
+
+// A meter reports the bytes that are written through it.
+type meter struct {
+	w           io.Writer
+	source      *Source
+	what        string
+	done, total int64
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	if err := m.source.ctx.Err(); err != nil {
+		return 0, explained{err}
+	}
+	n, err := m.w.Write(p)
+	m.done += int64(n)
+	m.source.progress(m.what, m.done, m.total)
+	return n, err
+}
