@@ -43,14 +43,15 @@ func claimsCIFAR(files []unpack.File) bool {
 
 func (r *reading) openCIFAR(files []unpack.File) (*source, error) {
 	label, batches := r.Spec.GetLabel(), named(files, cifarKinds[""].train)
-	if len(batches) > 0 && label != "" {
+	switch {
+	case len(batches) > 0 && label != "":
 		return nil, errors.New("label does not apply to CIFAR-10, which has one kind of label; remove it")
-	} else if len(batches) == 0 {
+	case len(batches) == 0:
 		label = cmp.Or(label, "fine")
 		if err := oneOf("label", &label, "fine", "coarse"); err != nil {
 			return nil, err
 		}
-	} else if len(batches) < 5 {
+	case len(batches) < 5:
 		r.note("CIFAR-10 has 5 training batches, and the source has %d", len(batches))
 	}
 	if all := named(files, `(data_batch_\d+|test_batch|train|test)\.bin`); slices.ContainsFunc(all, func(f unpack.File) bool { return path.Dir(f.Name) != path.Dir(all[0].Name) }) {

@@ -47,18 +47,20 @@ func (r *reading) list() (files []unpack.File, err error) {
 	source, isFolder := r.Spec.GetSource(), false
 	switch {
 	case IsURL(source):
-		files = make([]unpack.File, 1)
-		files[0], err = r.download(source)
+		var file unpack.File
+		file, err = r.download(source)
+		files = []unpack.File{file}
 	case strings.Contains(source, "://"):
 		err = errors.New("only http and https URLs are downloaded; fetch it yourself, and give its path")
 	default:
 		files, isFolder, err = r.files.List(source)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if r.Spec.Checksum == nil {
+	case r.Spec.Checksum == nil:
 		return files, nil
-	} else if isFolder {
+	case isFolder:
 		return nil, errors.New("checksum does not apply to a folder; remove it, or use hash to pin the content")
 	}
 	raw, err := files[0].OpenRaw()

@@ -55,14 +55,14 @@ func TestOneSetOfImagesHasOneHashInEveryFormat(t *testing.T) {
 }
 
 func TestMixedImagesArePinned(t *testing.T) {
-	grey, deep, clear := image.NewGray(image.Rect(0, 0, 5, 9)), image.NewGray16(image.Rect(0, 0, 30, 3)), pattern(12, 12, 3)
+	grey, deep, faint := image.NewGray(image.Rect(0, 0, 5, 9)), image.NewGray16(image.Rect(0, 0, 30, 3)), pattern(12, 12, 3)
 	indexed := image.NewPaletted(image.Rect(0, 0, 4, 4), color.Palette{color.NRGBA{200, 10, 30, 0}, color.White})
 	for i := range 45 {
-		grey.Pix[i], deep.Pix[4*i], clear.Pix[4*i+3], indexed.Pix[i%16] = byte(5*i), byte(3*i), byte(i), byte(i%3%2)
+		grey.Pix[i], deep.Pix[4*i], faint.Pix[4*i+3], indexed.Pix[i%16] = byte(5*i), byte(3*i), byte(i), byte(i%3%2)
 	}
 	content := files{
 		"b/1.JPG": jpegOf(pattern(37, 51, 1)), "b/2.jpg": jpegOf(grey), "b/deeper/3": pngOf(deep),
-		"Z/1.jpg": pngOf(clear), "train/1.png": pngOf(indexed),
+		"Z/1.jpg": pngOf(faint), "train/1.png": pngOf(indexed),
 	}
 	refused(t, idxtest.Folder(t, content), "", "Z/1.jpg is 12 x 12, and b/1.JPG is 37 x 51", "set resize")
 	r := read(t, idxtest.Folder(t, content), "resize: [8, 10]")

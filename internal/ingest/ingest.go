@@ -124,7 +124,7 @@ func Read(ctx context.Context, c Config) (m *dataset.Manifest, err error) {
 
 // locate puts the source in front of an error. One about a lone file may have its name already.
 func locate(source string, files []unpack.File, err error) error {
-	if len(files) == 1 && strings.HasSuffix(source, files[0].Name) && strings.HasPrefix(err.Error(), files[0].Name) {
+	if len(files) == 1 && strings.HasSuffix(source, files[0].Name) && strings.HasPrefix(strings.Replace(err.Error(), ":", " ", 1), files[0].Name+" ") {
 		return fmt.Errorf("%s%w", strings.TrimSuffix(source, files[0].Name), err)
 	}
 	return fmt.Errorf("%s: %w", source, err)

@@ -36,12 +36,12 @@ type arrayPairs [dataset.Test + 1][2]*npy.Array
 
 func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) {
 	for _, f := range files {
-		split, side, ok := arrayRole(f)
-		if !ok && f.Ext() == ".npy" {
+		switch split, side, ok := arrayRole(f); {
+		case !ok && f.Ext() == ".npy":
 			r.note("the array %s is passed over", f.Name)
-		} else if ok && pairs[split][side] != nil {
+		case ok && pairs[split][side] != nil:
 			return pairs, fmt.Errorf("both %s and %s look like the same part of the %s split; keep one", pairs[split][side].Name, f.Name, split)
-		} else if ok {
+		case ok:
 			if pairs[split][side], err = npy.Open(f); err != nil {
 				return pairs, err
 			}

@@ -64,6 +64,7 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		"quoted thousands":  replace(clean, `,(\d)(\d{3}\.25)`, `,"$1,$2"`),
 		"quotes":            replace(clean, `[^,\n]+`, ` "$0" `),
 		"comments":          "# made today\nRows,30,,\n" + head + "\n# first\n" + body,
+		"numpy's header":    "# " + clean,
 		"code fence":        "```csv\n" + clean + "```\n",
 		"empty last column": replace(clean, "\n", ",\n"),
 		"comma after rows":  head + "\n" + replace(body, "\n", ",\n"),
@@ -100,6 +101,7 @@ func TestMissingCells(t *testing.T) {
 	gaps := file(t, "t.csv", "a,b,y\n1,u,0.5\n,u,1.5\n5,,2.5\noops,w,3.5\n9,v,\n3,v,4.5\n")
 	refused(t, gaps, "", `t.csv: line 3, column "a": the cell is empty`, "set missing to drop or fill")
 	sameHash(t, "drop", read(t, file(t, "t.csv", "a,b,y\n1,u,0.5\n3,v,4.5\n"), ""), gaps, `missing: "drop"`)
+	refused(t, file(t, "t.csv", "a;y\n1,5;p\n2.5;q\n"), `decimal: "comma"`, `"2.5" has the wrong decimal mark`)
 	filled := read(t, gaps, `missing: "fill"`)
 	equal(t, "[(missing) u v w] [[1 0 1 0 0 0.5] [3 0 0 0 1 3.5] [3 0 0 1 0 4.5] [3 0 1 0 0 1.5] [5 1 0 0 0 2.5]]", filled.Columns[1].Categories, filled.sorted())
 	if !strings.Contains(filled.notes, "1 of 6 rows lack a value") || !strings.Contains(filled.notes, "mean: 2 of them") {
@@ -136,6 +138,8 @@ func TestAmbiguousTablesNameTheOptionThatSettlesThem(t *testing.T) {
 		{"400,id,y\n5,6,0.5\n7,8,1.5\n", "set header", "header: true", "[[5 6 0.5] [7 8 1.5]]"},
 		{"doors,y\n2,0.5\n4,1.5\n5more,2.5\n", "under categorical", `categorical: "doors"`, "[[0 0 1 2.5] [0 1 0 1.5] [1 0 0 0.5]]"},
 		{"a,b,y\n1,,0.5\n2,,1.5\n", "under ignore", `ignore: "b"`, "[[1 0.5] [2 1.5]]"},
+		{"NA,r\n1,p\n2,q\n", "set header", `header: false missing: "drop"`, "[[1 0] [2 1]]"},
+		{"By,me\nOn,Monday\nx,y\n1,0.5\n2,1.5\n3,2\n", "set skip_lines", "skip_lines: 2", "[[1 0.5] [2 1.5] [3 2]]"},
 		{"a:y\n1:0.5\n2:1.5\n", "set delimiter", `delimiter: ":"`, "[[1 0.5] [2 1.5]]"},
 	} {
 		path := file(t, "t.csv", c.text)
@@ -147,23 +151,25 @@ func TestAmbiguousTablesNameTheOptionThatSettlesThem(t *testing.T) {
 func TestBadTablesAreRefusedWithTheCause(t *testing.T) {
 	clean := flowers()
 	for text, want := range map[string]string{
-		clean + "1.5,7":                       "line 32 has 2 cells, and the table has 4",
-		clean + "1.5,7,red,setosa,more":       "line 32 has 5 cells",
-		clean + "1.5,1e39,red,setosa":         "too large for a float32",
-		clean + "1.5,0x10,red,setosa":         `"0x10" is not a number`,
-		clean + "(1.5),7,red,setosa":          "is not a plain number",
-		clean + "\"1,5\",7,red,setosa":        "has a decimal comma, but",
-		clean + clean:                         `line 32, column "length": "length" is not a number`,
-		replace(clean, "red", `"red`):         "line 2 opens a quote that runs into",
-		clean + "1,2,\"red,setosa\n":          "line 32 opens a quote that is never closed",
-		replace(clean, "weight", "length"):    "columns 1 and 2 are both named",
-		replace(clean, "^length,", ""):        "line 1 has 3 cells, and most lines have 4",
-		replace(clean, `\.25`, " kg"):         "numbers with units",
-		replace(clean, "virginica", "setosa"): "nothing to learn",
-		"a,b\n":                               "a header and no rows",
-		"<!DOCTYPE html><p>a,b\n1,2\n":        "looks like a web page",
-		`{"a": 1, "b": 2}`:                    "looks like JSON",
-		"a,y\n" + strings.Repeat(",", 1<<18):  "more than 131072 cells",
+		clean + "1.5,7":                           "line 32 has 2 cells, and the table has 4",
+		clean + "1.5,7,red,setosa,more":           "line 32 has 5 cells",
+		clean + "1.5,1e39,red,setosa":             "too large for a float32",
+		clean + "1.5,0x10,red,setosa":             `"0x10" is not a number`,
+		clean + "(1.5),7,red,setosa":              "is not a plain number",
+		clean + "\"1,5\",7,red,setosa":            "has a decimal comma, but",
+		clean + "1,2,Total,setosa":                "looks like a summary",
+		"c,b,y\n#f00,1,2.5\n#0f0,4\n#f00,1,4.5\n": "line 3 has 2 cells",
+		clean + clean:                             `line 32, column "length": "length" is not a number`,
+		replace(clean, "red", `"red`):             "line 2 opens a quote that runs into",
+		clean + "1,2,\"red,setosa\n":              "line 32 opens a quote that is never closed",
+		replace(clean, "weight", "length"):        "columns 1 and 2 are both named",
+		replace(clean, "^length,", ""):            "line 1 has 3 cells, and most lines have 4",
+		replace(clean, `\.25`, " kg"):             "numbers with units",
+		replace(clean, "virginica", "setosa"):     "nothing to learn",
+		"a,b\n":                                   "a header and no rows",
+		"<!DOCTYPE html><p>a,b\n1,2\n":            "looks like a web page",
+		`{"a": 1, "b": 2}`:                        "looks like JSON",
+		"a,y\n" + strings.Repeat(",", 1<<18):      "more than 131072 cells",
 		column("a,y", 10_001, func(i int) string { return fmt.Sprint("id", i, ",0.5") }): "more than 10000 categories",
 	} {
 		refused(t, file(t, "t.csv", text), "", want)

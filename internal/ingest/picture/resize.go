@@ -50,6 +50,16 @@ func (f filter) apply(src []byte, stride int) byte {
 // Pillow's bilinear filter does. It holds only the rows that one output row needs.
 func fit(dst []byte, to, from Shape, read rowReader) {
 	row, stride := make([]byte, max(from.Channels, to.Channels)*from.Width), to.Channels*to.Width
+	if to.Height == from.Height && to.Width == from.Width {
+		for y := range to.Height {
+			read(row, y)
+			recolour(row, from.Width, from.Channels, to.Channels)
+			for c := range to.Channels {
+				copy(dst[(c*to.Height+y)*to.Width:][:to.Width], row[c*to.Width:])
+			}
+		}
+		return
+	}
 	across := filters(from.Width, to.Width)
 	var window []byte // narrowed rows, from top on
 	top := 0

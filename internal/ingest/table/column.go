@@ -14,6 +14,9 @@ import (
 // noCategory stands for an empty cell of a text column under missing: fill.
 const noCategory = "(missing)"
 
+// summaryWords start the row that a spreadsheet's user adds at the bottom.
+var summaryWords = []string{"total", "totals", "total:", "grand total", "sum", "average", "mean"}
+
 // A witness is a cell that an error can point to.
 type witness struct {
 	place place
@@ -36,6 +39,8 @@ type column struct {
 	numbers, amounts, words int
 	only                    [2]witness // a number that can be read with this decimal mark alone
 	ambiguous, amount       witness
+	summary                 witness // the first word like Total
+	gaps                    bool    // some cell may have no value as a number
 	fractional              [2]bool // by decimal mark
 
 	numeric    bool // its cells are read as numbers, even if those then name categories
@@ -46,6 +51,7 @@ type column struct {
 
 func (c *column) observe(p place, cell string) {
 	n := parseNumber(cell)
+	c.gaps = c.gaps || !n.any() || max(math.Abs(n.value[point]), math.Abs(n.value[comma])) > math.MaxFloat32
 	switch {
 	case n.any():
 		c.numbers++
@@ -63,6 +69,9 @@ func (c *column) observe(p place, cell string) {
 		c.amount.see(p, cell)
 	case !isMissing(cell):
 		c.words++
+		if slices.ContainsFunc(summaryWords, func(word string) bool { return len(word) == len(cell) && strings.EqualFold(word, cell) }) {
+			c.summary.see(p, cell)
+		}
 	}
 }
 
@@ -121,7 +130,7 @@ func (c *column) category(cell string) (name string, ok bool) {
 }
 
 func (c *column) has(cell string) (ok bool) {
-	if c.numeric {
+	if c.numeric && (c.gaps || c.only[1-c.mark].seen()) { // most columns need not be parsed again
 		_, ok = c.number(cell)
 		return ok
 	}

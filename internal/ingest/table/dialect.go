@@ -25,7 +25,7 @@ func Delimiter(option string) (delimiter byte, ok bool) {
 		return '\t', true
 	case option == "space":
 		return ' ', true
-	case len(option) != 1 || strings.Contains("\"\r\n", option):
+	case len(option) != 1 || strings.ContainsAny(option, "\"\r\n"):
 		return 0, false
 	}
 	return option[0], true
@@ -121,13 +121,19 @@ func (s *sample) fits(cells []string) bool {
 	return len(cells) >= s.width && filled(cells[s.width:]) == 0
 }
 
-// isRemark reports whether a record is a comment or a code fence. Between commas, a # may
-// also start a row's first value.
+// isRemark reports whether a record is a comment or a code fence. A # may also start a row's
+// first value, as it does a colour's.
 func (s *sample) isRemark(cells []string) bool {
-	if first := cells[0]; first == "" || first[0] != '#' && !strings.HasPrefix(first, "```") {
+	first := cells[0]
+	switch {
+	case !strings.HasPrefix(first, "#") && !strings.HasPrefix(first, "```"):
 		return false
+	case len(cells) == 1:
+		return true
+	case s.delimiter == ' ':
+		return first == "#" || count(cells, isNumber) == 0 || isNumber(first[1:])
 	}
-	return !s.fits(cells) || s.width == 1 || s.delimiter == ' ' && !(len(cells[0]) > 1 && count(cells, isNumber) > 0)
+	return strings.HasPrefix(first, "# ") && !s.fits(cells)
 }
 
 // score is higher for a likelier delimiter. Numbers break a tie: 1,5;2,5 splits evenly at

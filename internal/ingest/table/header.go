@@ -31,13 +31,15 @@ func (s *sample) roleOf(i int, known []string) role {
 		return data
 	}
 	var numbers []float64
-	var words, familiar, strange int // words stand over numbers, and the other two over text
+	var words, gaps, familiar, strange int // the first two stand over numbers, and the others over text
 	for column, numeric := range s.numberColumns(below) {
 		switch cell := cells[column]; {
 		case numeric && isNumber(cell):
 			numbers = append(numbers, parseNumber(cell).value[point])
 		case numeric && !isMissing(cell):
 			words++
+		case numeric && cell != "":
+			gaps++
 		case !numeric && cell != "":
 			if recurs, few := s.recurs(cell, column, below); recurs {
 				familiar++
@@ -51,13 +53,15 @@ func (s *sample) roleOf(i int, known []string) role {
 		counting = counting && value == numbers[0]+float64(k)
 	}
 	switch {
-	case len(numbers) == 0 && (words > 1 || familiar == 0):
+	case len(numbers) == 0 && (words > 1 || familiar == 0 && (words > 0 || gaps == 0)):
 		return header
 	case counting && words+strange > 0 && familiar == 0:
 		return header
 	case words > 0, strange > 0 && familiar == 0, len(numbers) == 0 && strange > familiar:
 		return unclear
 	case counting && len(numbers) == s.width && s.width > 2 && numbers[0] == 0:
+		return unclear
+	case len(numbers) == 0 && familiar == 0: // NA is a gap, and Na is sodium
 		return unclear
 	}
 	return data

@@ -47,11 +47,12 @@ func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string, note
 
 func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, note func(string, ...any)) (*sheet, error) {
 	sample, err := sniff(file, spec)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if sample.broken != nil {
+	case sample.broken != nil:
 		return nil, sample.broken
-	} else if len(sample.records) == 0 {
+	case len(sample.records) == 0:
 		return nil, errors.New("it has no rows")
 	}
 	start, names, err := sample.findStart(spec, known)
@@ -62,6 +63,7 @@ func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, 
 	}
 	s := &sheet{unit: "line", names: make([]string, sample.width), headed: names != nil, semicolons: sample.delimiter == ';'}
 	copy(s.names, names)
+	s.names[0] = strings.TrimPrefix(s.names[0], "# ") // as numpy.savetxt writes a header
 	firstLine := sample.records[start].line
 	if !s.headed {
 		note("%s has no header: its data starts on line %d", file.Name, firstLine)

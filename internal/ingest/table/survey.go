@@ -18,8 +18,10 @@ const (
 
 // findKinds tells columns of numbers from columns of text.
 func (t *Table) findKinds() error {
+	last := map[*sheet]int{}
 	if err := t.survey("rows surveyed", func(split int, p place, cells []string) error {
 		t.Rows[split]++
+		last[p.sheet] = p.at
 		for i, c := range t.columns {
 			c.observe(p, cells[i])
 		}
@@ -42,6 +44,8 @@ func (t *Table) findKinds() error {
 			return c.errorAt(c.amount, "%.40q is not a plain number; save the column without symbols and with any minus in front, or list it under categorical or ignore", c.amount.cell)
 		case c.looksNumeric() || c == label && kind == "real":
 			c.numeric = true
+		case c.summary.seen() && c.summary.place.at == last[c.summary.place.sheet]:
+			return c.errorAt(c.summary, "%q comes only in the last row, which looks like a summary of the others; remove the row, or list the column under categorical", c.summary.cell)
 		}
 	}
 	return settleMarks(t.columns, t.config.Spec.GetDecimal(), "set decimal to point or comma")
@@ -131,22 +135,25 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 		var names []string
 		if c.discrete {
 			names = c.sortCategories()
+		}
+		if c.discrete && !asked[c] {
 			t.warnOfOddCategories(c, names)
 		}
-		if !asked[c] && !c.numeric && len(names) >= 10 && 2*len(names) > rows {
+		switch {
+		case !asked[c] && !c.numeric && len(names) >= 10 && 2*len(names) > rows:
 			remedy := "list it under ignore, or under categorical to keep it"
 			if c == t.label() {
 				remedy = "set label to the right column, or label_kind to classes"
 			}
 			return fmt.Errorf("column %q has %d different values in %d rows, such as %.40q, so it looks like names, dates or numbers with units; %s", c.name, len(names), rows, names[0], remedy)
-		} else if c == t.label() && len(names) == 1 {
+		case c == t.label() && len(names) == 1:
 			return fmt.Errorf("the label, column %q, is %.40q in every row, so there is nothing to learn; set label to the right column", c.name, names[0])
-		} else if c == t.label() {
+		case c == t.label():
 			t.Layout.Classes = names
-			break
+		default:
+			t.Layout.Columns = append(t.Layout.Columns, dataset.Column{Name: c.name, Categories: names})
+			t.Layout.Shape[0] += max(len(names), 1)
 		}
-		t.Layout.Columns = append(t.Layout.Columns, dataset.Column{Name: c.name, Categories: names})
-		t.Layout.Shape[0] += max(len(names), 1)
 	}
 	note, label := "the label is column %q, read as real values", t.label()
 	if label.discrete {
@@ -166,6 +173,9 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 func (t *Table) warnOfOddCategories(c *column, names []string) {
 	if i := slices.IndexFunc(names, isMissing); i >= 0 {
 		t.config.Note("column %q: %q is read as a category; empty those cells if it means that there is no value", c.name, names[i])
+	}
+	if !c.numeric && count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {
+		t.config.Note("column %q: values such as %q are read as categories, and not as numbers", c.name, names[0])
 	}
 	folded := map[string]string{}
 	for _, name := range names {

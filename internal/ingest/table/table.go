@@ -146,6 +146,9 @@ func (t *Table) complete(p place, cells []string) (bool, error) {
 		}
 		if c.numeric && !isMissing(cells[i]) && !isNumber(cells[i]) {
 			remedy += ", or list the column under categorical if its values are names"
+			if p.unit == "line" && p.at <= 10 {
+				remedy += ", or set skip_lines if the header is further down"
+			}
 		}
 		return false, c.errorAt(witness{place: p}, "%s; mend it, or %s", c.lacks(cells[i]), remedy)
 	}

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"path"
 	"slices"
+	"strings"
 )
 
 func isZip(head []byte) bool {
@@ -35,7 +36,7 @@ func (f File) Entries() ([]File, error) {
 
 type zipEntry struct{ *zip.File }
 
-func (e zipEntry) open(_, _ int64) (io.ReadCloser, error) {
+func (e zipEntry) open(File) (io.ReadCloser, error) {
 	r, err := e.Open()
 	if err != nil {
 		return nil, damage(err)
@@ -50,11 +51,12 @@ func (f File) zipEntries() ([]File, error) {
 		return nil, err
 	}
 	archive, err := zip.NewReader(content, content.Size())
-	if errors.Is(err, zip.ErrFormat) {
+	switch {
+	case errors.Is(err, zip.ErrFormat):
 		return nil, errors.New("the zip file is cut off or damaged; download it again")
-	} else if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // entryName judges those
+	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // entryName judges those
 		return nil, damage(err)
-	} else if len(archive.File) > MaxFiles {
+	case len(archive.File) > MaxFiles:
 		return nil, errTooMany
 	}
 	files, left := make([]File, 0, len(archive.File)), uint64(f.source.limit)
@@ -92,12 +94,13 @@ func (f File) tarEntries() ([]File, error) {
 		return nil, err
 	}
 	var (
-		files   []File
+		// Growing a list of Files would take several times the memory of these two.
+		names   strings.Builder // each ends with a NUL
+		sizes   []int64
 		links   [][2]string
 		offset  int64
 		archive = tar.NewReader(r)
 		w       = bufio.NewWriterSize(&meter{w: temp, source: f.source, what: "bytes unpacked"}, 256<<10)
-		home    = &heap{temp}
 	)
 	for count := 0; ; count++ {
 		entry, err := archive.Next()
@@ -126,8 +129,8 @@ func (f File) tarEntries() ([]File, error) {
 			if err != nil {
 				return nil, damage(err)
 			}
-			files = append(files, File{name, offset, size, f.source, home})
-			offset += size
+			names.WriteString(name + "\x00")
+			sizes, offset = append(sizes, size), offset+size
 		}
 	}
 	// Reading to the very end is what makes gzip check its sum.
@@ -135,6 +138,12 @@ func (f File) tarEntries() ([]File, error) {
 		return nil, err
 	} else if err := w.Flush(); err != nil {
 		return nil, err
+	}
+	files, next, rest := make([]File, len(sizes), len(sizes)+len(links)), File{source: f.source, home: &heap{temp}}, names.String()
+	for i, size := range sizes {
+		next.offset, next.size = next.offset+next.size, size
+		next.Name, rest, _ = strings.Cut(rest, "\x00")
+		files[i] = next
 	}
 	return withLinks(files, links)
 }

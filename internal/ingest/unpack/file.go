@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 )
 
@@ -23,18 +24,25 @@ type File struct {
 
 // A home is where a file's bytes lie.
 type home interface {
-	open(offset, size int64) (io.ReadCloser, error)
+	open(f File) (io.ReadCloser, error)
 }
 
 type diskPath string
 
-func (p diskPath) open(_, _ int64) (io.ReadCloser, error) { return os.Open(string(p)) }
+func (p diskPath) open(File) (io.ReadCloser, error) { return os.Open(string(p)) }
+
+// A diskFolder is the home of all files whose names are their paths from it.
+type diskFolder struct{ path string }
+
+func (d *diskFolder) open(f File) (io.ReadCloser, error) {
+	return os.Open(filepath.Join(d.path, f.Name))
+}
 
 // A heap holds files end to end.
 type heap struct{ io.ReaderAt }
 
-func (h *heap) open(offset, size int64) (io.ReadCloser, error) {
-	return io.NopCloser(io.NewSectionReader(h, offset, size)), nil
+func (h *heap) open(f File) (io.ReadCloser, error) {
+	return io.NopCloser(io.NewSectionReader(h, f.offset, f.size)), nil
 }
 
 // Bytes returns a file that is already in memory.
@@ -64,7 +72,7 @@ func (r *Reader) Close() { _ = r.raw.Close() }
 
 // OpenRaw returns the bytes as they are stored, gzipped or not.
 func (f File) OpenRaw() (*Reader, error) {
-	raw, err := f.home.open(f.offset, f.size)
+	raw, err := f.home.open(f)
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 	case err != nil:
 		return nil, false, err
 	case info.IsDir():
-		if err := s.walk(name, "", []fs.FileInfo{info}, &files); err != nil {
+		if err := s.walk(&diskFolder{name}, name, "", []fs.FileInfo{info}, &files); err != nil {
 			return nil, true, err
 		}
 		files, err = sorted(files)
@@ -86,7 +86,7 @@ func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 }
 
 // walk follows links, as people build datasets out of them.
-func (s *Source) walk(dir, prefix string, above []fs.FileInfo, files *[]File) error {
+func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, files *[]File) error {
 	entries, err := os.ReadDir(dir)
 	if err = errors.Join(err, s.ctx.Err()); err != nil {
 		return err
@@ -106,11 +106,15 @@ func (s *Source) walk(dir, prefix string, above []fs.FileInfo, files *[]File) er
 			return errTooMany
 		case info.Mode().IsRegular():
 			s.admit(info.Size())
-			*files = append(*files, File{Name: name, size: info.Size(), source: s, home: diskPath(full)})
+			file := File{Name: name, size: info.Size(), source: s, home: top}
+			if filepath.Join(top.path, name) != full { // its accents were not composed
+				file.home = diskPath(full)
+			}
+			*files = append(*files, file)
 		case slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			return fmt.Errorf("%s is a link to a folder that holds it; remove the link", name)
 		case info.IsDir():
-			if err := s.walk(full, name+"/", append(above, info), files); err != nil {
+			if err := s.walk(top, full, name+"/", append(above, info), files); err != nil {
 				return err
 			}
 		}

@@ -107,10 +107,10 @@ func TestGzipStopsAtTheLimit(t *testing.T) {
 
 func TestFoldersFollowLinksButNotInCircles(t *testing.T) {
 	dir, elsewhere := t.TempDir(), t.TempDir()
-	if err := errors.Join(os.WriteFile(filepath.Join(elsewhere, "a"), []byte("1"), 0o600), os.Symlink(elsewhere, filepath.Join(dir, "d"))); err != nil {
+	if err := errors.Join(os.WriteFile(filepath.Join(elsewhere, "e\u0301"), []byte("1"), 0o600), os.Symlink(elsewhere, filepath.Join(dir, "d"))); err != nil {
 		t.Fatal(err)
 	}
-	if files, _, err := source(t).List(dir); show(files, err) != "d/a=1 " {
+	if files, _, err := source(t).List(dir); show(files, err) != "d/\u00e9=1 " {
 		t.Error(show(files, err))
 	}
 	if err := os.Symlink(dir, filepath.Join(elsewhere, "up")); err != nil {
