@@ -147,13 +147,13 @@ func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err e
 	}
 	for _, group := range splits {
 		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, func(f unpack.File) bool { return !partName.MatchString(f.Base()) }) {
-			return splits, fmt.Errorf("it holds %s; set file to the one to read, or keep one file each for train, val and test, with that word in its name", listFiles(files))
+			return splits, fmt.Errorf("it holds %s; set file to the one to read, or keep one table or text each for train, val and test, with that word in its name (%s)", listFiles(files), otherSources)
 		}
 	}
 	return splits, nil
 }
 
-var errNoDataset = errors.New("found no dataset; a source is a table, a text, an .npz file, IDX or CIFAR files, or a folder of images for each class")
+const otherSources = "a source may also be an .npz file, IDX or CIFAR files, or a folder of images for each class"
 
 // detectLoose tells a table from a text, and both from what is neither.
 func (r *reading) detectLoose(files []unpack.File) (*format, error) {
@@ -162,7 +162,7 @@ func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 	case forced != "" && forced != tableFormat.name && forced != textFormat.name:
 		return nil, fmt.Errorf("format is %s, and the source is not laid out so; it holds %s", forced, listFiles(files))
 	case len(files) == 0:
-		return nil, errNoDataset
+		return nil, errors.New("it holds no table or text; " + otherSources)
 	case !slices.ContainsFunc(files, func(f unpack.File) bool { return !hasImageName(f) }):
 		return nil, errors.New("images need a folder for each class, and at least two classes, as in photos/cat/1.png and photos/dog/2.png")
 	case slices.ContainsFunc(files, func(f unpack.File) bool {

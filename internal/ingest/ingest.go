@@ -11,6 +11,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"runtime/debug"
 	"strings"
 
 	"github.com/assay/assay/internal/blob"
@@ -136,6 +137,10 @@ func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
 		return nil, err
 	} else if err := f.checkOptions(r.Spec); err != nil {
 		return nil, err
+	}
+	// A long list of files is most of the heap, and the garbage of decoding them would double it.
+	if len(files) > 100_000 {
+		defer debug.SetGCPercent(debug.SetGCPercent(50))
 	}
 	src, err := f.open(r, files)
 	if err != nil {

@@ -213,6 +213,10 @@ func TestParquetEqualsItsCSV(t *testing.T) {
 	refused(t, file(t, "f", data), "", `column "tags"`, "under ignore")
 	refused(t, file(t, "f", data[:len(data)-9]), "", "cut off or damaged")
 	refused(t, file(t, "f", data), `decimal: "comma"`, "decimal does not apply to a Parquet file")
+	type index struct {
+		Index int64 `parquet:"__index_level_0__"`
+	}
+	refused(t, file(t, "f", parquetOf([]index{{1}})), "", "no column besides its index")
 	rows[11].Colour = nil
 	refused(t, file(t, "f", parquetOf(rows)), `ignore: "tags"`, `row 12, column "colour": the cell is empty`)
 }

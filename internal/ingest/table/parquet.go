@@ -1,12 +1,13 @@
 package table
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"math/big"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -61,19 +62,30 @@ func openParquet(file unpack.File) (*sheet, error) {
 			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns, file.Limit())
 	}
 	s := &sheet{unit: "row", headed: true, unreadable: map[int]string{}}
-	var readers []columnReader
+	temp, scratch, err := file.Scratch()
+	if err != nil {
+		return nil, err
+	}
+	// Reading all columns side by side would hold a page and a dictionary of each, which is
+	// gigabytes for a wide table. So they are copied out one by one, a value a line.
+	w, ends := bufio.NewWriterSize(scratch, 256<<10), []int64{0}
 	for _, c := range columns {
 		if strings.HasPrefix(c.Name(), "__index_level_") { // pandas adds it
 			continue
 		}
-		spell, kind := speller(c)
-		if spell == nil {
+		var size int64
+		if spell, kind := speller(c); spell == nil {
 			s.unreadable[len(s.names)] = kind
+		} else if size, err = copyColumn(w, c, f.NumRows(), spell); err != nil {
+			return nil, err
 		}
-		s.names, readers = append(s.names, tidy(c.Name())), append(readers, columnReader{column: c, spell: spell})
+		s.names, ends = append(s.names, tidy(c.Name())), append(ends, ends[len(ends)-1]+size)
 	}
-	s.rows = func(visit func(int, []string) error) error { return parquetRows(f.NumRows(), readers, visit) }
-	return s, nil
+	if len(s.names) == 0 {
+		return nil, errors.New("it has no column besides its index")
+	}
+	s.rows = func(visit func(int, []string) error) error { return joinColumns(temp, ends, int(f.NumRows()), visit) }
+	return s, w.Flush()
 }
 
 // speller returns what writes a column's values as text, or else the name of its type.
@@ -136,67 +148,64 @@ func whole(v parquet.Value) *big.Int {
 	return n
 }
 
-// A columnReader holds one page of a column at a time.
-type columnReader struct {
-	column  *parquet.Column
-	spell   func(parquet.Value) string
-	pages   parquet.Pages
-	page    parquet.Page
-	values  parquet.ValueReader
-	buffer  [32]parquet.Value
-	pending []parquet.Value
+// copyColumn writes a column's values, none of which has a line break once it is tidy.
+func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64, spell func(parquet.Value) string) (size int64, err error) {
+	var writeErr error
+	var values [256]parquet.Value
+	err = guarded(func() error {
+		pages := c.Pages()
+		defer func() { _ = pages.Close() }() // they were only read
+		for rows > 0 && writeErr == nil {
+			page, err := pages.ReadPage()
+			if err != nil {
+				return err
+			}
+			for reader, n := page.Values(), 1; n > 0 && err == nil && rows >= 0 && writeErr == nil; rows -= int64(n) {
+				n, err = reader.ReadValues(values[:])
+				for _, value := range values[:n] {
+					var cell string
+					if !value.IsNull() {
+						cell = spell(value)
+					}
+					_, _ = w.WriteString(cell) // a failure stays for the next write
+					size, writeErr = size+int64(len(cell))+1, w.WriteByte('\n')
+				}
+			}
+			if parquet.Release(page); err != nil && !errors.Is(err, io.EOF) {
+				return err
+			}
+		}
+		if rows < 0 {
+			return fmt.Errorf("column %q has more values than the table has rows", c.Name())
+		}
+		return nil
+	})
+	return size, cmp.Or(writeErr, err)
 }
 
-func (r *columnReader) next() (cell string, err error) {
-	if r.pages == nil {
-		r.pages = r.column.Pages()
-	}
-	for len(r.pending) == 0 {
-		if r.values == nil {
-			parquet.Release(r.page)
-			if r.page, err = r.pages.ReadPage(); err != nil {
-				return "", err
-			}
-			r.values = r.page.Values()
-		}
-		n, err := r.values.ReadValues(r.buffer[:])
-		if err != nil && !errors.Is(err, io.EOF) {
-			return "", err
-		} else if r.pending = r.buffer[:n]; err != nil || n == 0 {
-			r.values = nil
+// joinColumns makes rows of the columns that lie between ends. An unreadable one is empty.
+func joinColumns(temp io.ReaderAt, ends []int64, rows int, visit func(int, []string) error) error {
+	cells := make([]string, len(ends)-1)
+	columns := make([]*bufio.Reader, len(cells))
+	for i := range columns {
+		if size := ends[i+1] - ends[i]; size > 0 {
+			columns[i] = bufio.NewReaderSize(io.NewSectionReader(temp, ends[i], size), int(min(size, 64<<10, int64(16<<20/len(cells)))))
 		}
 	}
-	value := r.pending[0]
-	if r.pending = r.pending[1:]; value.IsNull() {
-		return "", nil
-	}
-	return r.spell(value), nil
-}
-
-func parquetRows(rows int64, unstarted []columnReader, visit func(int, []string) error) error {
-	readers, cells := slices.Clone(unstarted), make([]string, len(unstarted))
-	defer func() {
-		for i := range readers {
-			if readers[i].pages != nil {
-				_ = readers[i].pages.Close() // it was only read
+	for row := range rows {
+		for i, column := range columns {
+			if column != nil {
+				line, err := column.ReadString('\n')
+				if err != nil {
+					return err
+				}
+				cells[i] = line[:len(line)-1]
 			}
 		}
-	}()
-	readRow := func() (err error) {
-		for i := 0; i < len(readers) && err == nil; i++ {
-			if readers[i].spell != nil {
-				cells[i], err = readers[i].next()
+		if filled(cells) > 0 {
+			if err := visit(row+1, cells); err != nil {
+				return err
 			}
-		}
-		return err
-	}
-	for row := range int(rows) {
-		if err := guarded(readRow); err != nil {
-			return err
-		} else if filled(cells) == 0 {
-			continue
-		} else if err := visit(row+1, cells); err != nil {
-			return err
 		}
 	}
 	return nil

@@ -89,7 +89,7 @@ func (f File) tarEntries() ([]File, error) {
 		return nil, err
 	}
 	defer r.Close()
-	temp, err := f.source.Temp()
+	temp, scratch, err := f.Scratch()
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (f File) tarEntries() ([]File, error) {
 		links   [][2]string
 		offset  int64
 		archive = tar.NewReader(r)
-		w       = bufio.NewWriterSize(&meter{w: temp, source: f.source, what: "bytes unpacked"}, 256<<10)
+		w       = bufio.NewWriterSize(scratch, 256<<10)
 	)
 	for count := 0; ; count++ {
 		entry, err := archive.Next()

@@ -125,11 +125,11 @@ func (f File) RandomAccess() (*io.SectionReader, error) {
 	if h, ok := f.home.(*heap); ok && !r.gzipped {
 		return io.NewSectionReader(h, f.offset, f.size), nil
 	}
-	temp, err := f.source.Temp()
+	temp, w, err := f.Scratch()
 	if err != nil {
 		return nil, err
 	}
-	size, err := io.Copy(&meter{w: temp, source: f.source, what: "bytes unpacked"}, r)
+	size, err := io.Copy(w, r)
 	return io.NewSectionReader(temp, 0, size), err
 }
 

@@ -38,24 +38,33 @@ func (s *Source) Receive(name string, r io.Reader, what string, size int64) (Fil
 	if err != nil {
 		return File{}, err
 	}
-	if size, err = io.Copy(&meter{w: temp, source: s, what: what, total: size}, io.LimitReader(r, MaxBytes+1)); size > MaxBytes {
+	if size, err = io.Copy(&meter{w: temp, source: s, what: what, total: size, limit: MaxBytes + 1}, io.LimitReader(r, MaxBytes+1)); size > MaxBytes {
 		return File{}, tooLarge
 	}
 	s.admit(size)
 	return File{Name: name, size: size, source: s, home: &heap{temp}}, err
 }
 
+// Scratch returns a temporary file for what f unpacks to, and the writer by which to fill it,
+// which reports progress and keeps to the limit.
+func (f File) Scratch() (io.ReaderAt, io.Writer, error) {
+	temp, err := f.source.Temp()
+	return temp, &meter{w: temp, source: f.source, what: "bytes unpacked", limit: f.source.limit}, err
+}
+
 // A meter reports the bytes that are written through it.
 type meter struct {
-	w           io.Writer
-	source      *Source
-	what        string
-	done, total int64
+	w                  io.Writer
+	source             *Source
+	what               string
+	done, total, limit int64
 }
 
 func (m *meter) Write(p []byte) (int, error) {
 	if err := m.source.ctx.Err(); err != nil {
 		return 0, explained{err}
+	} else if m.done+int64(len(p)) > m.limit {
+		return 0, explained{m.source.tooLarge()}
 	}
 	n, err := m.w.Write(p)
 	m.done += int64(n)
