@@ -19,10 +19,10 @@ linters:
       rules:
         numbers:
           files:
-            - "**/internal/{aggregate,codec,graph,kernel,model,random,training}/**"
+            - "**/internal/{aggregate,codec,dataset,graph,kernel,model,onnx,random,training}/**"
             - "!$test"
           deny:
-            - {pkg: google.golang.org, desc: "training and all below it know nothing of gRPC"}
+            - {pkg: google.golang.org/grpc, desc: "training and all below it know nothing of gRPC"}
             - {pkg: github.com/assay/assay/proto, desc: "training and all below it know nothing of gRPC"}
             - {pkg: github.com/assay/assay/ledger, desc: "training and all below it know nothing of money"}
             - {pkg: math/rand, desc: "chance comes from internal/random"}

@@ -95,12 +95,12 @@ func TestADatasetMustBeWholeToGetAName(t *testing.T) {
 	datasets, add := assayv1.NewDatasetServiceClient(conn), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: job.Data.Hash().String()}
 	_, err := datasets.AddDataset(t.Context(), add)
 	wantStatus(t, err, codes.InvalidArgument, "content_hash: the cluster lacks")
-	jobtest.Check(t, client.PutDataset(t.Context(), conn, job.Data, job.Fetch))
+	jobtest.Check(t, client.PutBlobs(t.Context(), conn, job.Data.Blobs(), job.Fetch))
 	_, err = datasets.AddDataset(t.Context(), add)
 	jobtest.Check(t, err)
 
 	other := jobtest.Load(t, "{"+digits+"}")
-	jobtest.Check(t, client.PutDataset(t.Context(), conn, other.Data, other.Fetch))
+	jobtest.Check(t, client.PutBlobs(t.Context(), conn, other.Data.Blobs(), other.Fetch))
 	_, err = datasets.AddDataset(t.Context(), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: other.Data.Hash().String()})
 	wantStatus(t, err, codes.AlreadyExists, `the name "noise" belongs to other data`)
 }

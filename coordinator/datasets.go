@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/onnx"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -61,8 +62,7 @@ func (s blobService) FindMissingBlobs(_ context.Context, r *assayv1.FindMissingB
 }
 
 func (s blobService) PutBlob(stream grpc.ClientStreamingServer[assayv1.PutBlobRequest, assayv1.PutBlobResponse]) error {
-	const maxBytes = 64 << 20 // twice the largest shard
-	data, err := chunk.Collect(stream.Recv, maxBytes)
+	data, err := chunk.Collect(stream.Recv, onnx.MaxBytes)
 	if err != nil {
 		return err
 	}

@@ -195,7 +195,7 @@ func (c *cluster) submit(job *jobtest.Job) *submitted {
 	c.t.Helper()
 	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64())}
 	jobtest.Check(c.t, c.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
-		if err := client.PutDataset(c.t.Context(), conn, job.Data, job.Fetch); err != nil {
+		if err := client.PutBlobs(c.t.Context(), conn, append(job.Data.Blobs(), jobspec.ModelFiles(job.Spec)...), job.Fetch); err != nil {
 			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)
@@ -258,9 +258,13 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 
 // cost returns the price of computing each of a job's tasks once.
 func cost(job *jobtest.Job) uint64 {
-	total := job.Operations(training.Task{}) * uint64(job.Rounds*job.Slots)
-	for _, piece := range job.Evaluation() {
-		total += job.Operations(piece)
+	var total uint64
+	tasks := job.Evaluation()
+	for round := range job.Rounds {
+		tasks = append(tasks, job.Round(round)...)
+	}
+	for _, task := range tasks {
+		total += job.Operations(task)
 	}
 	return total
 }

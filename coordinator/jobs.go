@@ -14,7 +14,6 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/pause"
@@ -143,16 +142,7 @@ func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.S
 	} else if checkpoints == nil {
 		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no round, so it has no model", r.GetId())
 	}
-	fetch := s.node.Blobs.Fetch(stream.Context())
-	brief, err := jobspec.Open(r.GetId(), record.GetSpec(), fetch)
-	if err != nil {
-		return err
-	}
-	checkpoint, err := fetch(blob.Hash(checkpoints[len(checkpoints)-1]))
-	if err != nil {
-		return err
-	}
-	trained, err := brief.Restore(checkpoint)
+	file, err := leaderOf(stream.Context()).Safetensors(stream.Context(), record, checkpoints[len(checkpoints)-1])
 	if err != nil {
 		return err
 	}
@@ -169,7 +159,7 @@ func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.S
 			return err
 		}
 	}
-	return chunk.Send(brief.Parameters.Safetensors(trained.Weights), func(piece []byte) error {
+	return chunk.Send(file, func(piece []byte) error {
 		return stream.Send(&assayv1.DownloadModelResponse{Data: piece})
 	})
 }

@@ -77,6 +77,7 @@ func newServer(r *router, metricsAddr string, log *slog.Logger) (_ *server, err 
 	)
 	assayv1.RegisterJobServiceServer(s.grpc, jobService{router: r})
 	assayv1.RegisterDatasetServiceServer(s.grpc, datasetService{node: r.node})
+	assayv1.RegisterModelServiceServer(s.grpc, modelService{state: r.node.State})
 	assayv1.RegisterBlobServiceServer(s.grpc, blobService{blobs: r.node.Blobs})
 	assayv1.RegisterClusterServiceServer(s.grpc, clusterService{node: r.node})
 	assayv1.RegisterLedgerServiceServer(s.grpc, ledgerService{state: r.node.State})

@@ -27,7 +27,7 @@ func TestAnyNumberOfWorkersGivesOneModel(t *testing.T) {
 				t.Errorf("tolerates %d workers, with %d tasks and %d rewinds", job.GetToleratedWorkers(), job.GetTasks(), job.GetRewinds())
 			}
 			// A model goes to a worker once a round, however many slots it holds.
-			if most := uint64(4 * s.Parameters.Size() * 31 * workers); job.GetBytesDown() > most || job.GetBytesDown() == 0 {
+			if most := uint64(4 * s.Model.Size() * 31 * workers); job.GetBytesDown() > most || job.GetBytesDown() == 0 {
 				t.Errorf("%d bytes of models, want at most %d", job.GetBytesDown(), most)
 			}
 			var earned uint64

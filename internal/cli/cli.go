@@ -86,7 +86,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group("assay", "Train neural networks on machines that nobody has to trust",
 		a.demoCommand(), a.trainCommand(), a.devCommand(),
 		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(),
-		a.jobCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.clusterCommand(), a.ledgerCommand())
+		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(), a.ledgerCommand())
 	root.Long = root.Short + `.
 
 New here? Run: assay demo

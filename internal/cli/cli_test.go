@@ -60,7 +60,8 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		{2, "not an attack of a worker", []string{"worker", "--data-dir", dir, "--attack", "lie", "--coordinator", ports.Addrs()[0]}},
 		{2, "that assay job download wrote", []string{"replay", dir}},
 		{2, "that assay evidence export wrote", []string{"evidence", "check", dir}},
-		{2, "IDX", []string{"dataset", "inspect", dir}},
+		{2, "does not exist", []string{"dataset", "inspect", filepath.Join(dir, "none")}},
+		{2, "model.onnx", []string{"predict", dir, "input"}},
 	} {
 		if status, _, stderr := execute(t, c.args...); status != c.status || !strings.Contains(stderr, c.says) {
 			t.Errorf("%v: status %d and %q, want %d and %q", c.args, status, stderr, c.status, c.says)
@@ -121,7 +122,7 @@ func TestTheDemosJobIsTheExample(t *testing.T) {
 	text, err := os.ReadFile("../../examples/digits.yaml")
 	jobtest.Check(t, err)
 	example := jobtest.Load(t, string(text))
-	if spec, _, err := jobspec.Resolve(demoJob(), example.Data); err != nil || !proto.Equal(spec, example.Spec) {
+	if spec, _, err := jobspec.Resolve(demoJob(), example.Data, nil); err != nil || !proto.Equal(spec, example.Spec) {
 		t.Errorf("got  %v (%v)\nwant %v", spec, err, example.Spec)
 	}
 }

@@ -293,7 +293,7 @@ func (a *app) addDataset(ctx context.Context, cluster *client.Cluster, c ingest.
 	request := &assayv1.AddDatasetRequest{Name: name, ContentHash: data.Hash().String(), RequestId: rand.Text()}
 	var reply *assayv1.AddDatasetResponse
 	if err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
-		if err = client.PutDataset(ctx, conn, data.Manifest, data.store.Get); err == nil {
+		if err = client.PutBlobs(ctx, conn, data.Blobs(), data.store.Get); err == nil {
 			reply, err = assayv1.NewDatasetServiceClient(conn).AddDataset(ctx, request)
 		}
 		return err

@@ -92,7 +92,9 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	d.local.Stop()
 
 	say("\n3. Training the same job again, in this one process.")
-	reference, err := d.app.train(ctx, demoJob(), outDir(filepath.Join(dir, "reference")), 0, false)
+	files := new(jobFiles)
+	defer files.remove()
+	reference, err := d.app.train(ctx, demoJob(), files, outDir(filepath.Join(dir, "reference")), 0, false)
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}

@@ -15,7 +15,9 @@ import (
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -34,10 +36,15 @@ func (a *app) downloadCommand() *cobra.Command {
 			return usage.Errorf("--out: %w", err)
 		}
 		dir, fetch := outDir(out), cluster.Fetch(ctx)
-		if withData {
-			err = saveData(dir.keeping(replay.DataDir, fetch), d.GetJob().GetSpec())
+		job, err := dir.saveInputs(d.GetJob().GetSpec(), fetch, withData)
+		if err != nil {
+			return err
 		}
-		if withCheckpoints && err == nil {
+		weights, ok := job.Model.FromSafetensors(d.GetData())
+		if !ok || training.Hash(weights).String() != d.GetJob().GetModelHash() {
+			return errors.New("the model arrived damaged, or is from another version of Assay")
+		}
+		if withCheckpoints {
 			err = eachBlob(d.GetCheckpoints(), dir.keeping(replay.CheckpointDir, fetch), io.Discard)
 		}
 		if err == nil {
@@ -47,13 +54,13 @@ func (a *app) downloadCommand() *cobra.Command {
 			err = disk.WriteStream(dir.path(replay.TranscriptFile), 0o644, func(w io.Writer) error { return eachBlob(d.GetTranscript(), fetch, w) })
 		}
 		if err == nil {
-			err = errors.Join(dir.write(replay.ModelFile, d.GetData()), dir.writeMessage(replay.SpecFile, d.GetJob().GetSpec()))
+			err = errors.Join(dir.writeModel(job.Model, weights), dir.writeMessage(replay.SpecFile, d.GetJob().GetSpec()))
 		}
 		if err != nil {
 			return err
 		}
 		return a.report(newJobJSON(d.GetJob()), func(t *table) {
-			t.row("saved\t%s, %s and %s in %s", replay.ModelFile, replay.SpecFile, replay.TranscriptFile, out)
+			t.row("saved\t%s, %s, %s and %s in %s", replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, out)
 			t.row("state\t%s", stateText(d.GetJob()))
 			t.row("round\t%d of %d", d.GetJob().GetRound(), d.GetJob().GetRounds())
 			t.row("model hash\t%s", d.GetJob().GetModelHash())
@@ -115,14 +122,23 @@ func eachBlob(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
 	return err
 }
 
-func saveData(keep dataset.Fetch, spec *assayv1.JobSpec) error {
+// saveInputs plans a job, and keeps the files that its model started from.
+func (d outDir) saveInputs(spec *assayv1.JobSpec, fetch dataset.Fetch, withData bool) (*training.Job, error) {
+	sources := d.keeping(replay.SourceDir, fetch)
+	if withData {
+		fetch = d.keeping(replay.DataDir, fetch)
+	}
 	hash, err := blob.ParseHash(spec.GetDataset().GetHash())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	m, err := dataset.Load(hash, keep)
+	m, err := dataset.Load(hash, fetch)
+	if err == nil && withData {
+		err = m.Check(fetch)
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return m.Check(keep)
+	_, job, err := jobspec.Resolve(spec, m, sources)
+	return job, err
 }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -41,26 +40,26 @@ func (a *app) jobCommand() *cobra.Command {
 }
 
 func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
-	file, err := jobspec.ReadFile(path)
+	file, files, err := a.readJob(ctx, path)
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, err
 	}
+	defer files.remove()
 	request := &assayv1.SubmitJobRequest{Spec: file.Spec, RequestId: rand.Text()}
-	var data *localData
-	if source := file.Spec.GetDataset().GetSource(); source != "" {
-		if data, err = a.readData(ctx, ingest.Config{Spec: file.Spec.GetDataset()}); err != nil {
-			return nil, err
-		}
-		defer data.remove()
-		if request.Spec, _, err = jobspec.Resolve(file.Spec, data.Manifest); err != nil {
+	if files.data != nil {
+		if request.Spec, err = jobspec.Pin(file.Spec, files.data.Manifest); err != nil {
 			return nil, usage.Wrap(file.Locate(err))
+		}
+		// What can be refused here costs no upload. The rest needs files that only the cluster has.
+		if len(files.model) == len(jobspec.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
+			if _, _, err = jobspec.Resolve(file.Spec, files.data.Manifest, files.fetch); err != nil {
+				return nil, usage.Wrap(file.Locate(err))
+			}
 		}
 	}
 	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
-		if data != nil {
-			if err := client.PutDataset(ctx, conn, data.Manifest, data.store.Get); err != nil {
-				return err
-			}
+		if err := client.PutBlobs(ctx, conn, files.hashes(), files.fetch); err != nil {
+			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(ctx, request)
 		job = reply.GetJob()
@@ -70,6 +69,7 @@ func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) 
 		field, problem, _ := strings.Cut(s.Message(), ": ")
 		return nil, usage.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
 	}
+	a.warn(job.GetWarnings())
 	return job, err
 }
 

@@ -49,6 +49,9 @@ type jobJSON struct {
 	TranscriptHash     string          `json:"transcript_hash"`
 	SubmitTime         string          `json:"submit_time"`
 	EndTime            string          `json:"end_time"`
+	Classes            []string        `json:"classes"`
+	ConfusionMatrix    [][]uint32      `json:"confusion_matrix"`
+	Warnings           []string        `json:"warnings"`
 	Spec               json.RawMessage `json:"spec"`
 }
 
@@ -63,6 +66,7 @@ func newJobJSON(j *assayv1.Job) jobJSON {
 		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
 		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(),
 		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
+		Classes: orEmpty(j.GetConfusion().GetClasses()), ConfusionMatrix: confusionRows(j.GetConfusion()), Warnings: orEmpty(j.GetWarnings()),
 		SubmitTime: timeText(j.GetSubmitTime()), EndTime: timeText(j.GetEndTime()), Spec: messageJSON(j.GetSpec()),
 	}
 }
@@ -115,6 +119,7 @@ func describeTraining(t *table, j *assayv1.Job) {
 	if j.GetTestLoss()+j.GetTestAccuracy() > 0 {
 		t.row("test\t%s", scoreText(j.GetTestLoss(), j.GetTestAccuracy()))
 	}
+	describeConfusion(t, j.GetConfusion())
 	t.row("model hash\t%s", j.GetModelHash())
 }
 

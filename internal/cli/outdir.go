@@ -19,6 +19,7 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -35,7 +36,7 @@ const (
 )
 
 // resultFiles are all that a run or a download leaves at the top of its directory.
-var resultFiles = []string{replay.ModelFile, replay.SpecFile, replay.TranscriptFile, metricsFile, checkpointFile}
+var resultFiles = []string{replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, metricsFile, checkpointFile}
 
 // An outDir is a directory of results.
 type outDir string
@@ -44,6 +45,10 @@ func (d outDir) path(name string) string { return filepath.Join(string(d), name)
 
 func (d outDir) write(name string, data []byte) error {
 	return disk.WriteFile(d.path(name), data, 0o644)
+}
+
+func (d outDir) writeModel(m *model.Model, weights []float32) error {
+	return errors.Join(d.write(replay.ModelFile, m.Safetensors(weights)), d.write(replay.ONNXFile, m.ONNX(weights)))
 }
 
 func (d outDir) writeMessage(name string, m proto.Message) error {
@@ -84,7 +89,7 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 			return nil, nil, fmt.Errorf("%s: %w; to start over, leave out --resume", d.path(checkpointFile), err)
 		}
 	}
-	outdated := []string{replay.ModelFile}
+	outdated := []string{replay.ModelFile, replay.ONNXFile}
 	if state == nil {
 		state, outdated = job.Initial(), resultFiles
 	}
@@ -95,7 +100,7 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 		return nil, nil, err
 	}
 	// The metrics may run ahead of the checkpoint, and those rounds will come again.
-	kept := []byte("round,train_loss\n")
+	kept := []byte("round,train_loss,validation_loss,validation_accuracy\n")
 	if old, err := os.ReadFile(d.path(metricsFile)); err == nil && state.Round > 0 {
 		lines := slices.Collect(bytes.Lines(old))
 		kept = bytes.Join(lines[:min(len(lines), 1+state.Round)], nil)
@@ -138,8 +143,12 @@ func (d outDir) readCheckpoint(spec *assayv1.JobSpec, job *training.Job) (*train
 }
 
 // record notes the round that s has just finished, and saves s every so often.
-func (j *journal) record(s *training.State) error {
-	if _, err := fmt.Fprintf(j.metrics, "%d,%g\n", s.Round, s.Loss); err != nil || time.Now().Before(j.saveAt) {
+func (j *journal) record(s *training.State, validated bool) error {
+	validation := ","
+	if validated {
+		validation = fmt.Sprintf("%.7g,%.7g", s.Validation.Loss, s.Validation.Accuracy)
+	}
+	if _, err := fmt.Fprintf(j.metrics, "%d,%g,%s\n", s.Round, s.Loss, validation); err != nil || time.Now().Before(j.saveAt) {
 		return err
 	}
 	return j.save(s)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/usage"
@@ -32,6 +33,7 @@ func (a *app) replayCommand() *cobra.Command {
 		first, last uint32
 		threads     int
 		cmd         *cobra.Command
+		read        func(source string) ingest.Config
 	)
 	cmd = a.command("replay DIR", "Recompute a downloaded job offline, and check its transcript", func(ctx context.Context, args []string) (err error) {
 		c := replay.Config{Dir: args[0], First: int(first), Last: math.MaxInt, Progress: a.progress.show}
@@ -50,7 +52,7 @@ func (a *app) replayCommand() *cobra.Command {
 		if c.Engine, err = newEngine(threads); err != nil {
 			return err
 		}
-		data := &replayData{app: a, ctx: ctx, dir: c.Dir, source: source}
+		data := &replayData{app: a, ctx: ctx, dir: c.Dir, source: read(source)}
 		defer data.remove()
 		c.Data = data.open
 		report, err := replay.Job(ctx, c)
@@ -59,6 +61,7 @@ func (a *app) replayCommand() *cobra.Command {
 		}
 		return a.reportReplay(report)
 	})
+	read = sourceFlags(cmd)
 	f := cmd.Flags()
 	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
 	f.Uint32Var(&first, "from", 0, "recompute from this `round` on, or from the last checkpoint in DIR before it")
@@ -70,16 +73,17 @@ func (a *app) replayCommand() *cobra.Command {
 // replayData finds a job's data: at the source if one is given, or else in the download,
 // or else built in.
 type replayData struct {
-	app         *app
-	ctx         context.Context
-	dir, source string
-	local       *localData
+	app    *app
+	ctx    context.Context
+	dir    string
+	source ingest.Config
+	local  *localData
 }
 
 func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
-	downloaded := filepath.Join(d.dir, replay.DataDir)
-	if _, missing := os.Stat(downloaded); d.source != "" {
-		d.local, err = d.app.readData(d.ctx, fromSource(d.source))
+	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
+	if _, missing := os.Stat(downloaded); source != "" {
+		d.local, err = d.app.readData(d.ctx, d.source)
 	} else if missing == nil {
 		return replay.Blobs(downloaded), nil
 	} else {
@@ -90,8 +94,8 @@ func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
 		return nil, err
 	case d.local.Hash() == hash:
 		return d.local.store.Get, nil
-	case d.source != "":
-		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s", d.source, d.local.Hash(), hash)
+	case source != "":
+		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s; it takes the same options as when it was first read", source, d.local.Hash(), hash)
 	}
 	return nil, usage.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
 }

@@ -4,17 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -27,12 +23,13 @@ func (a *app) trainCommand() *cobra.Command {
 		resume  bool
 	)
 	cmd := a.command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", func(ctx context.Context, args []string) error {
-		file, err := jobspec.ReadFile(args[0])
+		file, files, err := a.readJob(ctx, args[0])
 		if err != nil {
-			return usage.Wrap(err)
+			return err
 		}
+		defer files.remove()
 		dir := outDir(cmp.Or(out, filepath.Join("runs", strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0])))))
-		job, err := a.train(ctx, file.Spec, dir, threads, resume)
+		job, err := a.train(ctx, file.Spec, files, dir, threads, resume)
 		if err != nil {
 			return file.Locate(err)
 		}
@@ -47,33 +44,21 @@ func (a *app) trainCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readJobData(ctx context.Context, spec *assayv1.DatasetSpec) (*localData, error) {
-	switch {
-	case spec.GetSource() != "":
-		return a.readData(ctx, ingest.Config{Spec: spec})
-	case spec.GetName() == dataset.MNISTSmall:
-		return readBuiltIn(ctx)
-	}
-	return nil, usage.Wrap(&jobspec.Error{Field: "dataset", Problem: fmt.Sprintf(
-		"names data on a cluster, and this command reads only this machine; give {source: FOLDER}, or {name: %s}", dataset.MNISTSmall)})
-}
-
 // train runs a job in this process. One that diverges or is interrupted is no error:
 // its state says so.
-func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, threads int, resume bool) (*assayv1.Job, error) {
+func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles, dir outDir, threads int, resume bool) (*assayv1.Job, error) {
 	engine, err := newEngine(threads)
 	if err != nil {
 		return nil, err
 	}
-	data, err := a.readJobData(ctx, spec.GetDataset())
-	if err != nil {
+	if err := files.completeHere(ctx, spec.GetDataset()); err != nil {
 		return nil, err
 	}
-	defer data.remove()
-	spec, job, err := jobspec.Resolve(spec, data.Manifest)
+	spec, job, err := jobspec.Resolve(spec, files.data.Manifest, files.fetch)
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
+	a.warn(job.Model.Warnings)
 	journal, state, err := dir.openJournal(spec, job, resume)
 	if err != nil {
 		return nil, usage.Wrap(err)
@@ -83,19 +68,23 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, thre
 		a.progress.note("going on from round %d", state.Round)
 	}
 
-	solo := job.NewSolo(state, engine, data.store.Get)
+	solo := job.NewSolo(state, engine, files.fetch)
 	defer solo.Close()
 	first, began := state.Round, time.Now()
 	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {
 		if err = solo.Round(); err == nil {
-			err = journal.record(state)
+			err = journal.record(state, job.Validates(state.Round-1))
 			a.progress.show(state.Round, job.Rounds, float64(state.Loss))
 		}
 	}
 	result := &assayv1.Job{
 		Id: "local", Spec: spec, Round: uint32(state.Round), SealedRound: uint32(state.Round), Rounds: uint32(job.Rounds),
 		SamplesPerSecond: float64((state.Round-first)*job.Slots*job.BatchSize) / max(time.Since(began), 1).Seconds(),
-		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Tasks: uint64(state.Round * job.Slots),
+		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Warnings: job.Model.Warnings,
+		ValidationLoss: state.Validation.Loss, ValidationAccuracy: state.Validation.Accuracy,
+	}
+	for round := range state.Round {
+		result.Tasks += uint64(len(job.Round(round)))
 	}
 	if err == nil {
 		err = journal.save(state)
@@ -113,14 +102,14 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, dir outDir, thre
 	} else if err != nil {
 		return nil, err
 	}
-	return result, dir.write(replay.ModelFile, job.Parameters.Safetensors(state.Weights))
+	return result, dir.writeModel(job.Model, state.Weights)
 }
 
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {
 	m, err := solo.Evaluate()
-	result.State = assayv1.JobState_JOB_STATE_SUCCEEDED
-	result.Tasks += uint64(len(job.Evaluation()))
-	result.ValidationLoss, result.ValidationAccuracy = m.Validation.Loss, m.Validation.Accuracy
-	result.TestLoss, result.TestAccuracy = m.Test.Loss, m.Test.Accuracy
+	if err == nil {
+		jobspec.ShowOutcome(result, jobspec.Succeeded(job, m))
+		result.Tasks += uint64(len(job.Evaluation()))
+	}
 	return err
 }

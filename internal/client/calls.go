@@ -65,12 +65,12 @@ func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
 	}
 }
 
-// PutDataset uploads those blobs of a dataset that the leader lacks. Only the leader
+// PutBlobs uploads those that the leader lacks, so one that was cut off resumes. Only the leader
 // has them until a job or a name is given to them, so do both within one Do.
-func PutDataset(ctx context.Context, conn grpc.ClientConnInterface, m *dataset.Manifest, fetch dataset.Fetch) error {
+func PutBlobs(ctx context.Context, conn grpc.ClientConnInterface, all []blob.Hash, fetch dataset.Fetch) error {
 	const hashesPerCall, parallel = 4096, 4
 	blobs := assayv1.NewBlobServiceClient(conn)
-	for batch := range slices.Chunk(m.Blobs(), hashesPerCall) {
+	for batch := range slices.Chunk(all, hashesPerCall) {
 		missing, err := blobs.FindMissingBlobs(ctx, &assayv1.FindMissingBlobsRequest{Hashes: blob.ToBytes(batch)})
 		if err != nil {
 			return err

@@ -96,9 +96,10 @@ func (m *Manifest) Check(fetch Fetch) error {
 }
 
 func (m *Manifest) checkRow(row []byte) error {
-	if m.Storage == Text {
+	switch m.Storage {
+	case Text:
 		return nil
-	} else if m.Storage == Pixels {
+	case Pixels:
 		row = row[m.InputBytes():]
 	}
 	for ; len(row) > 0; row = row[4:] {

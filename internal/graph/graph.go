@@ -13,10 +13,12 @@ import (
 	"slices"
 )
 
-// Limits on a graph, which may have come from anyone.
+// MaxAxes is the limit on the axes of a tensor.
+const MaxAxes = 16
+
+// More limits on a graph, which may have come from anyone.
 const (
 	maxValues = 1 << 32 // in a tensor
-	maxAxes   = 16
 	maxNodes  = 1 << 19
 )
 
@@ -110,8 +112,8 @@ func (g *Graph) add(op Op, attr Attributes, shape Shape, inputs ...Value) Value 
 		return None
 	case slices.Contains(inputs, None):
 		return g.fail("%s: an operand is missing or empty", op)
-	case size > maxValues || len(shape) > maxAxes:
-		return g.fail("%s: shape %.200s is past the limit of 2^32 values on %d axes", op, fmt.Sprint(shape), maxAxes)
+	case size > maxValues || len(shape) > MaxAxes:
+		return g.fail("%s: shape %.200s is past the limit of 2^32 values on %d axes", op, fmt.Sprint(shape), MaxAxes)
 	case len(g.nodes) >= maxNodes:
 		return g.fail("the graph has over %d operators", maxNodes)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/assay/assay/internal/aggregate"
-	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -14,24 +13,6 @@ import (
 // the values, and returns what the choice stands for.
 
 const largest = 1e30 // of a rate or a decay: far inside float32, and far past any use
-
-func (r *resolver) model(s *assayv1.ModelSpec) model.Architecture {
-	var mlp model.MLP
-	switch kind := s.GetKind().(type) {
-	case *assayv1.ModelSpec_Linear_:
-	case *assayv1.ModelSpec_Mlp_:
-		if len(ensure(&kind.Mlp).GetHidden()) == 0 {
-			kind.Mlp.Hidden = []uint32{128}
-		}
-		r.require(len(kind.Mlp.GetHidden()) <= maxLayers, "model.mlp.hidden", "has %d layers, and the limit is %d", len(kind.Mlp.GetHidden()), maxLayers)
-		for _, width := range kind.Mlp.GetHidden() {
-			mlp.Hidden = append(mlp.Hidden, r.count("model.mlp.hidden", width, 1, maxWidth))
-		}
-	default:
-		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, or {linear: {}}")
-	}
-	return mlp
-}
 
 func (r *resolver) optimizer(s *assayv1.OptimizerSpec) training.Optimizer {
 	switch kind := s.GetKind().(type) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -11,6 +12,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/onnx"
 	"github.com/assay/assay/internal/yamlfile"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -36,10 +40,53 @@ func ReadFile(path string) (*File, error) {
 	if err != nil {
 		return nil, f.Locate(err)
 	}
-	if source := f.Spec.GetDataset().GetSource(); source != "" && !filepath.IsAbs(source) {
-		f.Spec.Dataset.Origin = &assayv1.DatasetSpec_Source{Source: filepath.Join(filepath.Dir(path), source)}
+	if source := f.Spec.GetDataset().GetSource(); source != "" && !ingest.IsURL(source) {
+		f.Spec.Dataset.Origin = &assayv1.DatasetSpec_Source{Source: f.beside(source)}
 	}
 	return f, nil
+}
+
+func (f *File) beside(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+// PutModel reads the files that the model names by their paths, stores them, and names them
+// by their hashes instead.
+func (f *File) PutModel(put func([]byte) (blob.Hash, error)) error {
+	var r resolver
+	store := func(field, path string, hash **string, read func(string) ([]byte, error)) {
+		data, err := read(f.beside(path))
+		if r.require(err == nil, field+".path", "%v", err); r.err == nil {
+			var sum blob.Hash
+			sum, r.err = put(data)
+			r.require(strings.EqualFold(fill(hash, sum.String()), sum.String()), field+".hash", "is %s, but the file has the hash %s", **hash, sum)
+		}
+	}
+	if s := f.Spec.GetModel().GetOnnx(); s.GetPath() != "" {
+		store("model.onnx", s.GetPath(), &s.Hash, ReadModel)
+		s.Path = nil
+	}
+	if s := f.Spec.GetModel().GetInit(); s.GetPath() != "" {
+		store("model.init", s.GetPath(), &s.Hash, os.ReadFile)
+		s.Origin = nil
+	}
+	return f.Locate(r.err)
+}
+
+// ReadModel returns an ONNX file as one blob. It refuses what could train on no data, so
+// that a mistake costs no upload.
+func ReadModel(path string) ([]byte, error) {
+	data, err := onnx.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := onnx.Parse(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
 }
 
 // Locate puts the file's name and line in front of an *Error.

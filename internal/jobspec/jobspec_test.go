@@ -26,11 +26,12 @@ func TestDefaults(t *testing.T) {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {}}")
 	var want assayv1.JobSpec
 	jobtest.Check(t, protojson.Unmarshal(fmt.Appendf(nil, `{
-		"name": "", "seed": 1, "dataset": {"name": "mnist-small", "hash": %q}, "model": {"mlp": {"hidden": [128]}},
+		"name": "", "seed": 1, "dataset": {"name": "mnist-small", "hash": %q, "standardize": false, "flip": false, "crop": 0}, "model": {"mlp": {"hidden": [128]}},
 		"rounds": 300, "slots": 7, "batch_size": 32,
 		"optimizer": {"adam": {"lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0}},
 		"schedule": {"constant": {}, "warmup": 0}, "aggregation": {"multi_krum": {"byzantine": 2}},
-		"audit_rate": 0.1, "heal_window": 500, "min_workers": 1, "arithmetic": 1, "gradient_noise": 0}`, job.Data.Hash()), &want))
+		"audit_rate": 0.1, "heal_window": 500, "min_workers": 1, "arithmetic": 1, "gradient_noise": 0,
+		"loss": {"cross_entropy": {"label_smoothing": 0}}, "clip_norm": 0, "validate_every": 23}`, job.Data.Hash()), &want))
 	if !proto.Equal(job.Spec, &want) {
 		t.Errorf("got  %v\nwant %v", job.Spec, &want)
 	}
@@ -104,6 +105,10 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		least + "aggregation: {median: {}, mixing: {byzantine: 4}}":     ":3: aggregation.mixing: needs at least 9 slots to withstand 4",
 		least + "aggregation: {clipping: {norm: -1}}":                   ":3: aggregation.clipping.norm: is -1",
 		least + "gradient_noise: -1":                                    ":3: gradient_noise: is -1",
+		"dataset: {name: a, resize: [8, 8]}\nmodel: {linear: {}}":       ":1: dataset.resize: says how a source is read",
+		"dataset: {name: a}\nmodel: {resnet: {depth: 20}}":              ":2: model.resnet.depth: is 20",
+		"dataset: {name: a}\nmodel: {gpt: {heads: 5}}":                  ":2: model.gpt.heads: is 5",
+		"dataset: {name: a}\nmodel: {onnx: {}}":                         ":2: model.onnx: needs a path",
 		least + "rounds: 0":                                             ":3: rounds: is 0",
 		least + "rounds: -1":                                            `:3: rounds: is "-1"`,
 		least + "rounds: 1.000":                                         `:3: rounds: is "1.000"`,
@@ -141,7 +146,7 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 		jobtest.Check(t, err)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, _, err = jobspec.Resolve(file.Spec, data)
+		_, _, err = jobspec.Resolve(file.Spec, data, nil)
 		runtime.ReadMemStats(&after)
 		if _, named := errors.AsType[*jobspec.Error](err); !named || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%q:\ngot  %v\nwant %s", settings, err, want)
@@ -152,10 +157,28 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 	}
 }
 
+func TestWhatDoesNotSuitTheDataIsRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"}\nmodel: {gpt: {}}":                                                  "model: it takes plain text, and the data is pixels of shape [1 28 28]",
+		"}\nmodel: {cnn: {channels: [1, 1, 1, 1, 1]}}":                         "model: images of shape [1 28 28] are too small",
+		"}\nmodel: {linear: {}, freeze: [fc2]}":                                `model.freeze: "fc2" names no tensor`,
+		"}\nmodel: {linear: {}, freeze: ['*']}":                                "model: it has nothing to train",
+		"}\nmodel: {linear: {}}\nloss: {mse: {}}":                              "loss.mse: does not suit labels of 10 classes",
+		"}\nmodel: {linear: {}}\nloss: {cross_entropy: {class_weights: [1]}}":  "loss.cross_entropy.class_weights: has 1, and must have 10",
+		", standardize: true}\nmodel: {linear: {}}":                            "dataset.standardize: is for a table",
+		", normalize: {mean: [0, 0, 0], std: [1, 1, 1]}}\nmodel: {linear: {}}": "dataset.normalize: needs one mean",
+		", normalize: {mean: [0], std: [0]}}\nmodel: {linear: {}}":             "dataset.normalize.std: is 0",
+	} {
+		if _, err := jobtest.Try(t, "dataset: {name: mnist-small"+text); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("got  %v\nwant %s", err, want)
+		}
+	}
+}
+
 func TestAHashPinsTheData(t *testing.T) {
 	spec := jobtest.Load(t, least).Spec
 	other := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}", idxtest.Line(t, 10, 1))).Data
-	if _, _, err := jobspec.Resolve(spec, other); err == nil || !strings.HasPrefix(err.Error(), "dataset.hash:") {
+	if _, _, err := jobspec.Resolve(spec, other, nil); err == nil || !strings.HasPrefix(err.Error(), "dataset.hash:") {
 		t.Errorf("got %v", err)
 	}
 }

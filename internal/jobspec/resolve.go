@@ -1,8 +1,8 @@
 // Package jobspec reads job files, checks specs and fills in their defaults. It is
 // the one bridge from the API's JobSpec to the training package.
 //
-// A default here never changes once released. Nothing here allocates a tensor or
-// opens a path that a spec names.
+// A default here never changes once released. Nothing here allocates a tensor, and only a
+// File opens a path that a spec names.
 package jobspec
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -82,12 +83,9 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 
 	// Skipping a setting would give a wrong result, and for a worker, a conviction.
 	r.require(!hasUnknownFields(s.ProtoReflect()), "spec", "has settings that this version of Assay does not know; upgrade it")
-	r.require(s.GetDataset().GetName()+s.GetDataset().GetSource()+s.GetDataset().GetHash() != "",
-		"dataset", "is required; try {name: %s}, or {source: FOLDER}", dataset.MNISTSmall)
-	if s.Dataset != nil && s.Dataset.Hash != nil {
-		_, err := blob.ParseHash(s.GetDataset().GetHash())
-		r.require(err == nil, "dataset.hash", "%v", err)
-	}
+	r.dataset(s.GetDataset())
+	r.architecture(s.GetModel())
+	r.loss(s.GetLoss(), nil)
 	name := fill(&s.Name, "")
 	r.require(len(name) <= maxNameBytes && !strings.ContainsFunc(name, unicode.IsControl),
 		"name", "must be one line of at most %d bytes", maxNameBytes)
@@ -104,7 +102,7 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 	}
 	c := training.Config{
 		Seed:      fill(&s.Seed, 1),
-		Model:     r.model(s.GetModel()),
+		ClipNorm:  r.number("clip_norm", fill(&s.ClipNorm, 0), 0, largest),
 		Slots:     r.count("slots", fill(&s.Slots, 7), 1, maxSlots),
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
 		Optimizer: r.optimizer(ensure(&s.Optimizer)),
@@ -128,19 +126,16 @@ func ensure[T any](field **T) *T {
 }
 
 // Resolve returns a copy of spec with every default filled in, and the job that it
-// describes on this data. Resolving a resolved spec changes nothing.
-func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest) (*assayv1.JobSpec, *training.Job, error) {
+// describes on this data. It gets the files that the model names from fetch. Resolving a
+// resolved spec changes nothing.
+func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
 	s, c, err := resolveSettings(spec)
 	if err != nil {
 		return nil, nil, err
 	}
 	var r resolver
-	hash := data.Hash().String()
-	r.require(strings.EqualFold(fill(&s.Dataset.Hash, hash), hash),
-		"dataset.hash", "is %s, but the data has the hash %s", s.GetDataset().GetHash(), hash)
-	if s.Dataset.Hash = &hash; s.GetDataset().GetSource() != "" {
-		s.Dataset.Origin = nil // the hash stands for it, and a path is nobody else's business
-	}
+	card := model.Card{Data: data.Layout}
+	c.Augmentation = r.preparation(s, data, &card)
 	r.require(data.Train.Rows >= c.Slots, "slots",
 		"is %d, but the dataset has only %d training rows; every slot needs a row of its own", c.Slots, data.Train.Rows)
 
@@ -151,11 +146,20 @@ func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest) (*assayv1.JobSpec, *
 		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)
 		s.Length = &assayv1.JobSpec_Rounds{Rounds: uint32(c.Rounds)}
 	}
+	rows := c.Slots * c.BatchSize
+	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, uint32(min((10*data.Validation.Rows+rows-1)/rows, maxRounds))), 0, maxRounds)
+	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
+	if card.Loss = c.Loss.Kind; r.err == nil {
+		c.Model, c.Frozen = r.model(s.GetModel(), card, c.Loss.Outputs(&data.Layout), fetch)
+	}
+	if r.err != nil {
+		return nil, nil, r.err
+	}
 	job, err := training.NewJob(c)
 	if err != nil {
 		return nil, nil, &Error{"model", err.Error()}
 	}
-	size := job.Parameters.Size()
+	size := job.Model.Size()
 	r.require(size <= maxParameters, "model", "has %d parameters, and the limit is %d; make it narrower", size, maxParameters)
 	r.require(job.TaskBytes() <= maxTaskBytes, "batch_size",
 		"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
@@ -175,7 +179,7 @@ type Brief struct {
 	Key  blob.Hash // covers ID and Spec; task ids and the transcript start from it
 }
 
-// Open plans a submitted job. It gets the dataset's manifest from fetch.
+// Open plans a submitted job. It gets the dataset's manifest and the model's files from fetch.
 func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
 	var s assayv1.JobSpec
 	if err := proto.Unmarshal(spec, &s); err != nil {
@@ -189,7 +193,7 @@ func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, job, err := Resolve(&s, data)
+	_, job, err := Resolve(&s, data, fetch)
 	return &Brief{job, id, spec, blob.Sum(slices.Concat([]byte("assay/v1/job\x00"+id+"\x00"), spec))}, err
 }
 
@@ -203,7 +207,9 @@ func Departure(a, b *assayv1.JobSpec) string {
 		field string
 		same  bool
 	}{
-		{"dataset", a.GetDataset().GetHash() == b.GetDataset().GetHash()},
+		{"dataset", proto.Equal(unnamed(a.GetDataset()), unnamed(b.GetDataset()))},
+		{"loss", proto.Equal(a.GetLoss(), b.GetLoss())},
+		{"clip_norm", a.GetClipNorm() == b.GetClipNorm()},
 		{"model", proto.Equal(a.GetModel(), b.GetModel())},
 		{"seed", a.GetSeed() == b.GetSeed()},
 		{"slots", a.GetSlots() == b.GetSlots()},

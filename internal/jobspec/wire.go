@@ -1,6 +1,8 @@
 package jobspec
 
 import (
+	"fmt"
+
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -63,4 +65,34 @@ func hasUnknownFields(m protoreflect.Message) (found bool) {
 		return nil
 	})
 	return found
+}
+
+// Succeeded returns the outcome of a job that has these metrics.
+func Succeeded(job *training.Job, m training.Metrics) *assayv1.Outcome {
+	o := &assayv1.Outcome{
+		State:          assayv1.JobState_JOB_STATE_SUCCEEDED,
+		ValidationLoss: m.Validation.Loss, ValidationAccuracy: m.Validation.Accuracy, TestLoss: m.Test.Loss, TestAccuracy: m.Test.Accuracy,
+	}
+	for class, row := range m.Confusion {
+		const maxNameRunes = 100
+		name := fmt.Sprint("output ", class)
+		if class < len(job.Data.Classes) {
+			name = fmt.Sprintf("%.*s", maxNameRunes, job.Data.Classes[class])
+		}
+		confusion := ensure(&o.Confusion)
+		confusion.Classes = append(confusion.Classes, name)
+		for _, count := range row {
+			confusion.Counts = append(confusion.Counts, uint32(count))
+		}
+	}
+	return o
+}
+
+// ShowOutcome copies how a job ended into it. One that has not succeeded keeps its latest
+// validation.
+func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
+	if job.State, job.Reason = o.GetState(), o.GetReason(); o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
+		job.ValidationLoss, job.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
+		job.TestLoss, job.TestAccuracy, job.Confusion = o.GetTestLoss(), o.GetTestAccuracy(), o.GetConfusion()
+	}
 }

@@ -1,91 +1,103 @@
-// Package model builds networks as graphs, and writes out their weights.
+// Package model is a job's network with all that surrounds it: the built-in ones, where
+// the weights start, how rows are scaled on their way in, and the files that come out.
 //
-// A model's weights are one flat vector: its parameters end to end, in the order
-// that the network declares them, each row-major in PyTorch's layout.
+// A model's weights are one flat vector: its tensors end to end, in the order that the
+// network declares them, each row-major in PyTorch's layout.
 package model
 
 import (
 	"fmt"
-	"math"
+	"regexp"
+	"slices"
+	"strings"
 
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/onnx"
 	"github.com/assay/assay/internal/random"
 )
 
-// An Architecture is a kind of network.
-type Architecture interface {
-	// build returns so many outputs for each row of the batch x.
-	build(b *builder, x graph.Value, outputs int) graph.Value
+// A Model never changes once a job has it, and may be shared.
+type Model struct {
+	*onnx.Model
+	Card
+	// starts has one for each tensor of a built-in model.
+	starts []start
+	// loaded overrides where some tensors start.
+	loaded map[int]stored
 }
 
-// MLP is dense layers with ReLU between them, named fc1, fc2 and so on. With no
-// hidden layer it is the linear model.
-type MLP struct{ Hidden []int }
+// A Card is what it takes to use a trained model, beside its graph and weights.
+type Card struct {
+	Format int            `json:"format"`
+	Data   dataset.Layout `json:"data"`
+	// Each input has Shift taken off, and is then divided by Scale. They are empty, or have
+	// one value for all, or one for each entry of a row's first axis.
+	Shift []float32 `json:"shift,omitempty"`
+	Scale []float32 `json:"scale,omitempty"`
+	// Loss is what the outputs were trained for, as a job file names it.
+	Loss string `json:"loss"`
+}
 
-func (m MLP) build(b *builder, x graph.Value, outputs int) graph.Value {
-	shape := b.Shape(x)
-	x = b.Reshape(x, graph.Shape{shape[0], shape[1:].Size()})
-	for i, width := range m.Hidden {
-		x = b.Relu(b.dense(fmt.Sprintf("fc%d", i+1), x, width))
+// Import returns the model that starts from a file's weights.
+func Import(m *onnx.Model, c Card) *Model { return &Model{Model: m, Card: c} }
+
+// Apply adds the model to a graph. The call's rows are as the dataset has them.
+func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
+	alongFirstAxis := func(values []float32) graph.Value {
+		wide := make([]float64, len(values))
+		for i, v := range values {
+			wide[i] = float64(v)
+		}
+		return g.Constants(append(graph.Shape{len(values)}, slices.Repeat([]int{1}, len(m.Data.Shape)-1)...), wide)
 	}
-	return b.dense(fmt.Sprintf("fc%d", len(m.Hidden)+1), x, outputs)
-}
-
-// A Parameter is one trained tensor.
-type Parameter struct {
-	Name  string
-	Shape graph.Shape
-	Value graph.Value
-	bound float32 // it starts uniform within plus and minus this
-}
-
-// Parameters lists a network's parameters in the order of its weights.
-type Parameters []Parameter
-
-// Build adds the network to g, with its weights on the given port. It returns so
-// many outputs for each row of the batch x.
-func Build(g *graph.Graph, a Architecture, weights graph.Port, x graph.Value, outputs int) (graph.Value, Parameters) {
-	b := &builder{Graph: g, port: weights}
-	return a.build(b, x, outputs), b.parameters
-}
-
-type builder struct {
-	*graph.Graph
-	port       graph.Port
-	parameters Parameters
-}
-
-func (b *builder) parameter(name string, bound float32, shape ...int) graph.Value {
-	v := b.Input(b.port, shape)
-	b.parameters = append(b.parameters, Parameter{name, shape, v, bound})
-	return v
-}
-
-// dense is torch.nn.Linear, and starts from the same distribution.
-func (b *builder) dense(name string, x graph.Value, outputs int) graph.Value {
-	inputs := b.Shape(x)[1]
-	bound := float32(1 / math.Sqrt(float64(inputs)))
-	weight := b.parameter(name+".weight", bound, outputs, inputs)
-	return b.Gemm(x, weight, b.parameter(name+".bias", bound, outputs), false, true)
-}
-
-// Size returns the length of the weights.
-func (ps Parameters) Size() int {
-	n := 0
-	for _, p := range ps {
-		n += p.Shape.Size()
+	if len(m.Scale) > 0 {
+		c.X = g.Div(g.Sub(c.X, alongFirstAxis(m.Shift)), alongFirstAxis(m.Scale))
 	}
-	return n
+	return m.Model.Apply(g, c)
 }
 
-// Initial returns the weights that training starts from. Each parameter draws on
-// a stream of its own, numbered by its position.
-func (ps Parameters) Initial(seed uint64) []float32 {
-	weights := make([]float32, ps.Size())
-	rest := weights
-	for i, p := range ps {
-		random.Stream{Seed: seed, Slot: uint32(i), Purpose: random.InitialWeights}.Uniform(rest[:p.Shape.Size()], p.bound)
-		rest = rest[p.Shape.Size():]
+// Declare adds the model's tensors to a port.
+func (m *Model) Declare(g *graph.Graph, port graph.Port) (tensors []graph.Value) {
+	for _, t := range m.Tensors {
+		tensors = append(tensors, g.Input(port, t.Shape))
+	}
+	return tensors
+}
+
+// Initial returns the weights that training starts from. In a built-in model each tensor
+// draws on a stream of its own, numbered by its position.
+func (m *Model) Initial(seed uint64) []float32 {
+	weights := m.Weights()
+	parts := m.Split(weights)
+	for i, part := range parts {
+		if t, loaded := m.loaded[i]; loaded {
+			t.read(part)
+		} else if m.starts != nil {
+			m.starts[i](random.Stream{Seed: seed, Slot: uint32(i), Purpose: random.InitialWeights}, part)
+		}
+	}
+	if _, loaded := m.loaded[0]; loaded && m.folds() {
+		m.unfold(parts[0], parts[1])
 	}
 	return weights
+}
+
+// Select marks the tensors that patterns name. A pattern stands for a tensor or for a whole
+// module, and * in it for any text. Each must match something.
+func (m *Model) Select(patterns []string) ([]bool, error) {
+	selected := make([]bool, len(m.Tensors))
+	for _, pattern := range patterns {
+		expression, err := regexp.Compile(`^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`) + `($|[./])`)
+		found := false
+		for i := 0; i < len(m.Tensors) && err == nil; i++ {
+			if expression.MatchString(m.Tensors[i].Name) {
+				selected[i], found = true, true
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("%.100q names no tensor; they run from %.100q to %.100q", pattern, m.Tensors[0].Name, m.Tensors[len(m.Tensors)-1].Name)
+		}
+	}
+	return selected, nil
 }

@@ -4,33 +4,50 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/graph"
 )
 
-// Safetensors returns the weights as a safetensors file: the length of a JSON
-// header, the header, and then exactly the bytes that the model's hash covers.
-func (ps Parameters) Safetensors(weights []float32) []byte {
-	return append(ps.header(), codec.Bytes(weights)...)
+// A safetensors file is the length of a JSON header, the header, and the tensors' bytes.
+
+const (
+	metadataKey    = "__metadata__"
+	maxHeaderBytes = 100 << 20 // the format's own limit
+)
+
+// A stored is a tensor of such a file.
+type stored struct {
+	Element codec.Element `json:"dtype"`
+	Shape   graph.Shape   `json:"shape"`
+	Offsets [2]int        `json:"data_offsets"`
+
+	data []byte
 }
 
-// Tensors returns those bytes of a file that Safetensors wrote for these parameters.
-func (ps Parameters) Tensors(file []byte) (tensors []byte, ok bool) {
-	return bytes.CutPrefix(file, ps.header())
-}
-
-func (ps Parameters) header() []byte {
-	type tensor struct {
-		Dtype   string `json:"dtype"`
-		Shape   []int  `json:"shape"`
-		Offsets [2]int `json:"data_offsets"`
+func (t stored) read(values []float32) {
+	for i, size := 0, t.Element.Bytes(); i < len(values); i++ {
+		values[i] = float32(t.Element.Read(t.data[i*size:]))
 	}
-	entries := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
-	offset := 0
-	for _, p := range ps {
-		end := offset + 4*p.Shape.Size()
-		entries[p.Name] = tensor{"F32", p.Shape, [2]int{offset, end}}
-		offset = end
+}
+
+// encodeSafetensors puts the weights first, as one run of bytes.
+func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string) []byte {
+	entries, offset := map[string]any{metadataKey: metadata}, 0
+	add := func(name string, element codec.Element, shape graph.Shape) {
+		end := offset + element.Bytes()*shape.Size()
+		entries[name], offset = stored{Element: element, Shape: append(graph.Shape{}, shape...), Offsets: [2]int{offset, end}}, end
+	}
+	body := [][]byte{codec.Bytes(weights)}
+	for _, t := range m.Tensors {
+		add(t.Name, codec.F32, t.Shape)
+	}
+	for _, b := range m.Buffers {
+		add(b.Name, b.Element, b.Shape)
+		body = append(body, b.Data)
 	}
 	header, err := json.Marshal(entries)
 	if err != nil {
@@ -39,5 +56,60 @@ func (ps Parameters) header() []byte {
 	for len(header)%8 != 0 { // so that a reader can map the tensors in place
 		header = append(header, ' ')
 	}
-	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
+	return slices.Concat(append([][]byte{binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header}, body...)...)
+}
+
+// A safetensors is a file that may have come from anyone.
+type safetensors struct {
+	header map[string]json.RawMessage
+	body   []byte
+}
+
+func parseSafetensors(file []byte) (s safetensors, err error) {
+	if len(file) >= 8 {
+		if size := binary.LittleEndian.Uint64(file); size <= uint64(min(len(file)-8, maxHeaderBytes)) && json.Unmarshal(file[8:8+size], &s.header) == nil {
+			s.body = file[8+size:]
+			return s, nil
+		}
+	}
+	return s, errors.New("it is not a safetensors file; save a state_dict with safetensors.torch.save_file")
+}
+
+func (s safetensors) tensor(name string, shape graph.Shape) (t stored, err error) {
+	switch raw := s.header[name]; {
+	case raw == nil:
+		return t, fmt.Errorf("it has no %.100q", name)
+	case json.Unmarshal(raw, &t) != nil || t.Element.Bytes() == 0:
+		return t, fmt.Errorf("its %.100q is damaged, or of an unknown type", name)
+	case !slices.Equal(t.Shape, shape):
+		return t, fmt.Errorf("its %.100q has the shape %.200s, and the model's has %v", name, fmt.Sprint(t.Shape), shape)
+	case t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > len(s.body) || t.Offsets[1]-t.Offsets[0] != t.Element.Bytes()*shape.Size():
+		return t, fmt.Errorf("its %.100q is cut off", name)
+	}
+	t.data = s.body[t.Offsets[0]:t.Offsets[1]]
+	return t, nil
+}
+
+// StartFrom has every tensor that is not skipped start from a safetensors file, which may
+// hold others too.
+func (m *Model) StartFrom(file []byte, skipped []bool) error {
+	s, err := parseSafetensors(file)
+	if err != nil {
+		return err
+	}
+	for _, b := range m.Buffers {
+		if t, err := s.tensor(b.Name, b.Shape); err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {
+			return fmt.Errorf("its buffer %.100q differs from the model's, which is part of the graph; export the model with that state loaded", b.Name)
+		}
+	}
+	m.loaded = map[int]stored{}
+	for i, t := range m.Tensors {
+		if skipped[i] {
+			continue
+		}
+		if m.loaded[i], err = s.tensor(t.Name, t.Shape); err != nil {
+			return fmt.Errorf("%w; list it under skip to start it afresh", err)
+		}
+	}
+	return nil
 }

@@ -42,7 +42,8 @@ func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (Result, 
 
 	// The slow way is always right: the graph once for each part of the batch.
 	var ys, logits []graph.Value
-	for first := 0; batch%fixed == 0; first += fixed {
+	const mostNodes = 1 << 18
+	for first := 0; batch%fixed == 0 && batch/fixed*(len(m.file.GetGraph().GetNode())+len(m.Tensors)+len(m.constants)) <= mostNodes; first += fixed {
 		part := c
 		part.X = g.Slice(c.X, 0, first, fixed, 1)
 		l := m.lower(g, part, nil)
@@ -77,7 +78,10 @@ func (s *stretch) reshaped(n *node) (shape graph.Shape, ok bool) {
 		return nil, false
 	}
 	shape = slices.Clone(s.shapes[n.source.GetOutput()[0]])
-	if len(shape) == 0 || shape[0]%s.from != 0 || !slices.Equal(s.stretched(n.lowering, n.source.GetInput()[0]), []int{0}) {
+	if batchAxes := s.stretched(n.lowering, n.source.GetInput()[0]); batchAxes == nil {
+		return nil, false
+	} else if len(shape) == 0 || shape[0]%s.from != 0 || !slices.Equal(batchAxes, []int{0}) {
+		n.fail("it may mix the rows of a batch")
 		return nil, false
 	}
 	shape[0] = shape[0] / s.from * s.to

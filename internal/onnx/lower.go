@@ -67,8 +67,8 @@ func (m *Model) Apply(g *graph.Graph, c Call) (_ Result, err error) {
 	if c.X, err = m.fitInput(g, c.X); err != nil {
 		return Result{}, err
 	}
-	if fixed := m.declaredShape(); len(fixed) > 0 && fixed[0] > 0 && fixed[0] != g.Shape(c.X)[0] {
-		return m.applyToAnotherBatch(g, c, fixed[0])
+	if fixed := m.FixedBatch(); fixed > 0 && fixed != g.Shape(c.X)[0] {
+		return m.applyToAnotherBatch(g, c, fixed)
 	}
 	l := m.lower(g, c, nil)
 	return l.result(), l.err
@@ -124,6 +124,9 @@ func (m *Model) declaredShape() (shape graph.Shape) {
 	}
 	return shape
 }
+
+// FixedBatch returns the batch size that the file was exported for, or 0 if it takes any.
+func (m *Model) FixedBatch() int { return append(m.declaredShape(), 0)[0] }
 
 // fitInput lays out a batch as the model takes it: as it is, with the channels last as in
 // Keras, flattened, or with axes of length 1 added or dropped.

@@ -41,6 +41,11 @@ func (n *node) run() {
 		}
 		n.inputs = append(n.inputs, v)
 	}
+	for _, name := range n.source.GetOutput() {
+		if _, made := n.values[name]; made && name != "" {
+			n.fail("its output %.100q has been made before", name)
+		}
+	}
 	if len(n.inputs) < op.inputs || len(n.source.GetOutput()) == 0 {
 		n.fail("it needs %d inputs and an output", op.inputs)
 	}

@@ -28,7 +28,7 @@ func (n *node) listedAxes(input, count int) []int {
 	if axes == nil {
 		axes = graph.Axes(0, count)
 	}
-	if axes = n.axes(len(n.shape), axes...); len(slices.Compact(slices.Sorted(slices.Values(axes)))) != count {
+	if axes = n.axes(len(n.shape), axes...); len(axes) != count || len(slices.Compact(slices.Sorted(slices.Values(axes)))) != count {
 		n.fail("it needs %d different axes", count)
 		return nil
 	}
@@ -80,6 +80,9 @@ func split(n *node, axis int) graph.Value {
 		lengths = []int{(n.shape[axis] + outputs - 1) / outputs}
 	}
 	pieces := n.cut(axis, lengths, even)
+	if !even && len(pieces) < outputs && slices.Max(append(lengths[min(len(pieces), len(lengths)):], 0)) == 0 {
+		pieces = append(pieces, slices.Repeat([]value{{Value: graph.None}}, outputs-len(pieces))...)
+	}
 	if len(pieces) != outputs {
 		return n.fail("axis %d of %v does not split into %d", axis, n.shape, outputs)
 	}

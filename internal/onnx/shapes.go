@@ -70,9 +70,18 @@ func shape(n *node) graph.Value {
 	return vector(n.lowering, n.shape[start:clampIndex(n.whole("end", rank), rank, start, rank)])
 }
 
+// regroup gives x another shape. A Sigmoid or Softmax before it is still the model's last word.
+func (n *node) regroup(shape graph.Shape) graph.Value {
+	from := n.inputs[0]
+	if from.activation == "Sigmoid" || from.activation == "Softmax" && len(shape) > 0 && shape[len(shape)-1] == n.shape[len(n.shape)-1] {
+		n.out.activation, n.out.logits = from.activation, n.Reshape(from.logits, shape)
+	}
+	return n.Reshape(n.x, shape)
+}
+
 func reshape(n *node) graph.Value {
 	if shape, ok := n.stretch.reshaped(n); ok {
-		return n.Reshape(n.x, shape)
+		return n.regroup(shape)
 	}
 	shape, rest := graph.Shape(wholes(n.fixed(1))), n.shape.Size()
 	for i := range shape {
@@ -84,27 +93,30 @@ func reshape(n *node) graph.Value {
 	if i := slices.Index(shape, -1); i >= 0 {
 		shape[i] = rest
 	}
-	return n.Reshape(n.x, shape)
+	return n.regroup(shape)
 }
 
 func flatten(n *node) graph.Value {
 	axis := clampIndex(n.whole("axis", 1), len(n.shape), 0, len(n.shape))
-	return n.Reshape(n.x, graph.Shape{n.shape[:axis].Size(), n.shape[axis:].Size()})
+	return n.regroup(graph.Shape{n.shape[:axis].Size(), n.shape[axis:].Size()})
 }
 
 func squeeze(n *node) graph.Value {
 	if n.in(1) == graph.None {
-		return n.Reshape(n.x, slices.DeleteFunc(slices.Clone(n.shape), func(length int) bool { return length == 1 }))
+		return n.regroup(slices.DeleteFunc(slices.Clone(n.shape), func(length int) bool { return length == 1 }))
 	}
-	return n.Reshape(n.x, without(n.shape, n.axes(len(n.shape), n.list("axes", 1)...)))
+	return n.regroup(without(n.shape, n.axes(len(n.shape), n.list("axes", 1)...)))
 }
 
 func unsqueeze(n *node) graph.Value {
 	axes, shape := n.list("axes", 1), slices.Clone(n.shape)
+	if len(axes) > graph.MaxAxes {
+		return n.fail("it adds %d axes", len(axes))
+	}
 	for _, axis := range slices.Sorted(slices.Values(n.axes(len(shape)+len(axes), axes...))) {
 		shape = slices.Insert(shape, min(axis, len(shape)), 1)
 	}
-	return n.Reshape(n.x, shape)
+	return n.regroup(shape)
 }
 
 func transpose(n *node) graph.Value {

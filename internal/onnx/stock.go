@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -59,6 +58,7 @@ type origin struct {
 	pytorch   bool
 	roles     map[string]string // by name, from the signature: PARAMETER, BUFFER or neither
 	missing   []string          // of its state, from the file
+	scaling   map[string]bool   // what the input is shifted or scaled by, before any layer
 	optimized bool              // for inference
 }
 
@@ -74,9 +74,31 @@ func (m *Model) origin() origin {
 			o.missing = append(o.missing, name)
 		}
 	}
+	o.scaling = m.inputScaling()
 	// The optimizer also turns every Constant node into an initializer.
 	o.optimized = len(o.missing) > 0 && !slices.ContainsFunc(g.GetNode(), func(n *onnxpb.Node) bool { return n.GetOpType() == "Constant" })
 	return o
+}
+
+func (m *Model) inputScaling() map[string]bool {
+	raw, scaling := map[string]bool{m.input.GetName(): true}, map[string]bool{}
+	for _, n := range m.file.GetGraph().GetNode() {
+		if len(n.GetInput()) == 0 || len(n.GetOutput()) == 0 || !raw[n.GetInput()[0]] {
+			continue
+		}
+		switch n.GetOpType() {
+		case "Sub", "Mul", "Div":
+			scaling[n.GetInput()[len(n.GetInput())-1]], raw[n.GetOutput()[0]] = true, true
+		case "Identity", "Cast", "Transpose", "Reshape", "Flatten":
+			raw[n.GetOutput()[0]] = true
+		}
+	}
+	return scaling
+}
+
+// namedAsParameter goes by the habits of PyTorch and Keras.
+func namedAsParameter(name string) bool {
+	return slices.ContainsFunc([]string{"weight", "bias", "kernel", "gamma", "beta"}, func(word string) bool { return strings.Contains(strings.ToLower(name), word) })
 }
 
 // foreign reports whether the exporter made up a name.
@@ -95,9 +117,14 @@ func (o origin) trains(t *onnxpb.Tensor, uses []use) bool {
 		return o.roles[name] == "PARAMETER"
 	case slices.ContainsFunc(uses, use.weight):
 		return true
-	default: // a mask holds infinities, and a lone number is part of a formula
-		return !o.foreign(name) && (o.pytorch || size > 1 || len(t.GetDims()) == 1 && uses[0].node.GetOpType() == "Add") &&
-			!slices.ContainsFunc(numbers(t), func(x float64) bool { return !(math.Abs(x) < 1e30) })
+	case o.scaling[name] && !namedAsParameter(name):
+		return false
+	case slices.ContainsFunc(numbers(t), func(x float64) bool { return !(math.Abs(x) < 1e9) }):
+		return false // a mask
+	case o.foreign(name): // such as an embedding of positions, looked up once and for all
+		return o.optimized && size > 1 && uses[0].node.GetOpType() == "Add"
+	default: // elsewhere a lone number is part of a formula, unless it is a bias
+		return o.pytorch || size > 1 || len(t.GetDims()) == 1 && uses[0].node.GetOpType() == "Add"
 	}
 }
 
@@ -147,8 +174,11 @@ func (m *Model) takeStock() error {
 		}
 		m.initializers[t.GetName()] = t
 	}
+	if err := m.findInput(); err != nil {
+		return err
+	}
 	o := m.origin()
-	if err := errors.Join(m.findInput(), m.untie(o)); err != nil {
+	if err := m.untie(o); err != nil {
 		return err
 	}
 	var (
@@ -167,11 +197,11 @@ func (m *Model) takeStock() error {
 		}
 		if m.Tensors = append(m.Tensors, Tensor{name, dimsOf(t), statistic}); o.foreign(name) {
 			renamed = append(renamed, name)
-		} else if o.pytorch && len(o.roles) == 0 && !statistic && !strings.Contains(name, "weight") && !strings.Contains(name, "bias") {
+		} else if len(o.roles) == 0 && !namedAsParameter(name) && !slices.ContainsFunc(uses[name], use.weight) {
 			unclear = append(unclear, name)
 		}
 	}
-	m.warn(o, renamed, unclear)
+	m.warn(o, uses, renamed, unclear)
 	left := maxConstantValues
 	for _, t := range tensors(m.file) {
 		if changes[t] {
@@ -195,22 +225,4 @@ func (m *Model) findInput() error {
 		return fmt.Errorf("it has %d inputs (%s), and must have one: the batch of rows", len(names), some(names, 5))
 	}
 	return nil
-}
-
-func (m *Model) warn(o origin, renamed, unclear []string) {
-	add := func(format string, args ...any) {
-		m.Warnings = append(m.Warnings, fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...)))
-	}
-	if len(renamed) > 0 || o.optimized {
-		add("the exporter has folded, merged or renamed tensors (%s), so the trained weights will not load back into the PyTorch module, "+
-			"even where a name has survived; export with optimize=False to keep them", some(append(renamed, o.missing...), 3))
-	} else if len(o.missing) > 0 {
-		add("the file lacks %s of the module, being tied to another or unused; load the weights with strict=False", some(o.missing, 3))
-	}
-	if len(unclear) > 0 {
-		add("the file does not say whether these are parameters, so they train if the loss depends on them: %s; freeze any that is a buffer", some(unclear, 5))
-	}
-	if outputs := m.file.GetGraph().GetOutput(); len(outputs) > 1 {
-		add("of its %d outputs, only the first, %q, is trained on", len(outputs), outputs[0].GetName())
-	}
 }

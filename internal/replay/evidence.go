@@ -37,7 +37,7 @@ func Evidence(e *assayv1.Evidence, engine *kernel.Engine, fetch dataset.Fetch) e
 	if err != nil {
 		return err
 	}
-	weights := make([]float32, job.Parameters.Size())
+	weights := make([]float32, job.Model.Size())
 	if copy(codec.Bytes(weights), model); len(model) != 4*len(weights) {
 		return errors.New("the task's model does not fit the job")
 	}

@@ -15,13 +15,15 @@ import (
 // The names within a downloaded job, or exported evidence.
 const (
 	ModelFile      = "model.safetensors"
+	ONNXFile       = "model.onnx"
 	SpecFile       = "job.resolved.json"
 	TranscriptFile = "transcript.bin"
 	EvidenceFile   = "evidence.json"
 	// These hold blobs, each named by its hash.
 	DataDir       = "data"
 	CheckpointDir = "checkpoints"
-	InputDir      = "inputs" // of the task in evidence
+	SourceDir     = "sources" // the files that the model started from
+	InputDir      = "inputs"  // of the task in evidence
 )
 
 // Blobs reads the blobs in a folder. Its errors name the file.

@@ -65,7 +65,7 @@ func (c *receipts) check(tasks []training.Task, model blob.Hash, records []*assa
 	for i, task := range tasks {
 		id, worker := task.ID(c.job.Key, model), signer(records[i].GetReceipt())
 		err := errors.Join(c.checkSignatures(id, records[i]), c.checkDraw(task, id, records[i]))
-		if err == nil && c.succeeded && c.auditRate > 0 && task.Round == c.job.Rounds-1 && !refereed[worker] {
+		if err == nil && c.succeeded && c.auditRate > 0 && task.Round == c.job.Rounds-1 && task.Split == dataset.Train && !refereed[worker] {
 			err = fmt.Errorf("the last task of %s was not refereed", worker)
 		}
 		if err != nil {
@@ -93,7 +93,7 @@ func (c *receipts) checkDraw(task training.Task, id blob.Hash, record *assayv1.T
 	// Abandoned tasks count toward probation too, and the transcript has none of them.
 	onProbation := record.GetAttempt().GetRewinds() == 0 && c.tasks[signer(record.GetReceipt())] <= draw.Probation
 	least, rate := c.auditRate, record.GetAuditRate()
-	if least > 0 && (onProbation || task.Split != dataset.Train) {
+	if least > 0 && (onProbation || task.Round == c.job.Rounds) {
 		least = 1
 	}
 	audited := record.GetRefereed() || len(record.GetConfirmations()) > 0

@@ -123,23 +123,44 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), fetch); err != nil {
+	if r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), func(hash blob.Hash) ([]byte, error) {
+		if slices.Contains(jobspec.ModelFiles(&spec), hash) {
+			return Blobs(r.path(SourceDir))(hash)
+		}
+		return fetch(hash)
+	}); err != nil {
 		return nil, err
 	}
 	if err := r.job.Data.Check(fetch); err != nil {
 		return nil, err
 	}
-	model, err := os.ReadFile(r.path(ModelFile))
-	if err != nil {
+	if err := r.checkModel(); err != nil {
 		return nil, err
-	}
-	if tensors, ok := r.job.Parameters.Tensors(model); !ok || !bytes.Equal(blob.Sum(tensors).Bytes(), r.modelHash) {
-		return nil, fmt.Errorf("%s is not the model that the transcript ends with", r.path(ModelFile))
 	}
 	if r.receipts, err = newReceipts(r.job, &spec, r.outline); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.path(TranscriptFile), err)
 	}
 	return fetch, nil
+}
+
+func (r *replay) checkModel() error {
+	file, err := os.ReadFile(r.path(ModelFile))
+	if err != nil {
+		return err
+	}
+	wrong := func(name string) error {
+		return fmt.Errorf("%s is not the model that the transcript ends with", r.path(name))
+	}
+	weights, ok := r.job.Model.FromSafetensors(file)
+	if !ok || !bytes.Equal(training.Hash(weights).Bytes(), r.modelHash) {
+		return wrong(ModelFile)
+	}
+	if file, err = os.ReadFile(r.path(ONNXFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err == nil && !bytes.Equal(file, r.job.Model.ONNX(weights)) {
+		return wrong(ONNXFile)
+	}
+	return err
 }
 
 // restore checks every checkpoint that is there, and loads the last before the range.
@@ -220,14 +241,12 @@ func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 
 func (r *replay) checkOutcome() error {
 	o, whole := r.outcome, r.done == r.records
-	claimed := training.Metrics{
-		Validation: training.Score{Loss: o.GetValidationLoss(), Accuracy: o.GetValidationAccuracy()},
-		Test:       training.Score{Loss: o.GetTestLoss(), Accuracy: o.GetTestAccuracy()},
-	}
+	earned := jobspec.Succeeded(r.job.Job, r.metrics)
+	earned.AuditKey = o.GetAuditKey()
 	var sound bool
 	switch o.GetState() {
 	case assayv1.JobState_JOB_STATE_SUCCEEDED:
-		sound = r.records > r.job.Rounds && (!whole || r.diverged == nil && claimed == r.metrics)
+		sound = r.records > r.job.Rounds && (!whole || r.diverged == nil && proto.Equal(o, earned))
 	case assayv1.JobState_JOB_STATE_FAILED:
 		sound = !whole || r.diverged != nil
 	case assayv1.JobState_JOB_STATE_CANCELLED:

@@ -74,8 +74,8 @@ func TestAGoodJobReplays(t *testing.T) {
 	} {
 		r, err := run(t, dir, c.first, c.last)
 		jobtest.Check(t, err)
-		if r.First != c.wantFirst || r.Last != c.wantLast || r.Signatures != 258 || r.Audits != 37 ||
-			r.TranscriptHash.String() != "98cd2636d98b5439c2d4bae0cfaaad496133ccebe458205120e29ba27ca29a9b" {
+		if r.First != c.wantFirst || r.Last != c.wantLast || r.Signatures != 252 || r.Audits != 31 ||
+			r.TranscriptHash.String() != "51d0d51e8b4efb78a2c0300db88c285ebbd39f8953402eaca84bc2062f73c3b9" {
 			t.Errorf("%+v: %+v", c, r)
 		}
 	}
@@ -122,7 +122,7 @@ func TestAChangedByteOfAnyOtherFileNamesIt(t *testing.T) {
 	if jobtest.Check(t, err); len(blobs) != 5 {
 		t.Fatalf("found %v", blobs)
 	}
-	for _, path := range append(blobs, filepath.Join(dir, ModelFile)) {
+	for _, path := range append(blobs, filepath.Join(dir, ModelFile), filepath.Join(dir, ONNXFile)) {
 		eachByteChanged(t, path, 1, func(at int) { wantFailure(t, fmt.Sprint("byte ", at), dir, path) })
 	}
 	path := filepath.Join(dir, SpecFile)
@@ -144,7 +144,7 @@ func TestAWellLinkedLieIsFound(t *testing.T) {
 		}
 		panic("the job has no such task")
 	}
-	const none, drawn, last = assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED, assayv1.AuditCause_AUDIT_CAUSE_DRAW, assayv1.AuditCause_AUDIT_CAUSE_LAST_TASK
+	const none, drawn = assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED, assayv1.AuditCause_AUDIT_CAUSE_DRAW
 	unaudit := func(r *assayv1.TaskRecord) { r.AuditCause, r.Confirmations, r.Refereed = none, nil, false }
 	outcome := func(all entries) *assayv1.Outcome { return all[len(all)-1].GetOutcome() }
 	for says, lie := range map[string]func(all entries){
@@ -160,11 +160,15 @@ func TestAWellLinkedLieIsFound(t *testing.T) {
 		"had to be at least":             func(all entries) { r := task(all, 30, drawn); unaudit(r); r.AuditRate = 0 },
 		"lacks a cause, or a result":     func(all entries) { task(all, 30, none).AuditCause = drawn },
 		"confirms nothing":               func(all entries) { r := task(all, 30, drawn); r.Confirmations[0] = r.GetReceipt() },
-		"round 109: task":                func(all entries) { unaudit(task(all, 30, last)) },
-		"the job committed to":           func(all entries) { outcome(all).AuditKey[0]++ },
-		"its metrics":                    func(all entries) { outcome(all).TestAccuracy = 1 },
-		"the outcome or":                 func(all entries) { outcome(all).State = assayv1.JobState_JOB_STATE_FAILED },
-		"cut off before":                 func(all entries) { all[len(all)-1] = all[len(all)-2] },
+		"round 109: task 0: the last task": func(all entries) {
+			for _, r := range all[111].GetRound().GetTasks() {
+				r.Refereed = false
+			}
+		},
+		"the job committed to": func(all entries) { outcome(all).AuditKey[0]++ },
+		"its metrics":          func(all entries) { outcome(all).TestAccuracy = 1 },
+		"the outcome or":       func(all entries) { outcome(all).State = assayv1.JobState_JOB_STATE_FAILED },
+		"cut off before":       func(all entries) { all[len(all)-1] = all[len(all)-2] },
 	} {
 		dir, all := copyOf(t, "job"), readEntries(t)
 		lie(all)

@@ -21,6 +21,7 @@ type checkpointHeader struct {
 	Fault            fault
 	Round            uint64
 	Loss, FirstLoss  float32
+	Validation       Score
 	Weights, Moments uint64 // how many values of each follow
 }
 
@@ -28,7 +29,7 @@ type checkpointHeader struct {
 func (s *State) Checkpoint() []byte {
 	h := checkpointHeader{
 		[8]byte([]byte(checkpointMagic)), checkpointFormat, s.fault, uint64(s.Round),
-		s.Loss, s.FirstLoss, uint64(len(s.Weights)), uint64(len(s.moments)),
+		s.Loss, s.FirstLoss, s.Validation, uint64(len(s.Weights)), uint64(len(s.moments)),
 	}
 	data, err := binary.Append(make([]byte, 0, binary.Size(h)+4*(len(s.Weights)+len(s.moments))), binary.LittleEndian, h)
 	if err != nil {
@@ -47,7 +48,7 @@ func (j *Job) Restore(checkpoint []byte) (*State, error) {
 		return nil, errors.New("not a checkpoint")
 	case h.Format != checkpointFormat:
 		return nil, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d", h.Format, checkpointFormat)
-	case h.Weights != uint64(j.Parameters.Size()) || h.Moments != uint64(j.momentsSize()):
+	case h.Weights != uint64(j.Model.Size()) || h.Moments != uint64(j.momentsSize()):
 		return nil, errors.New("the checkpoint is of another model or optimizer")
 	case uint64(len(body)) != 4*(h.Weights+h.Moments):
 		return nil, errors.New("the checkpoint is cut off")
@@ -55,7 +56,7 @@ func (j *Job) Restore(checkpoint []byte) (*State, error) {
 		return nil, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
 	}
 	s := &State{
-		Round: int(h.Round), Weights: make([]float32, h.Weights), Loss: h.Loss, FirstLoss: h.FirstLoss,
+		Round: int(h.Round), Weights: make([]float32, h.Weights), Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,
 		moments: make([]float32, h.Moments), fault: h.Fault,
 	}
 	copy(codec.Bytes(s.moments), body[copy(codec.Bytes(s.Weights), body):])

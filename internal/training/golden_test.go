@@ -1,7 +1,13 @@
 package training_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
@@ -52,11 +58,35 @@ gradient_noise: 0.01`, "49dc2c3c1e0a7807a0aa443352ece5936773a0df8d517bb382d0a935
 model: {linear: {}}
 rounds: 4
 aggregation: {trimmed_mean: {}, mixing: {}, clipping: {norm: 1.3}}`, "bcedf8b625ecbe4e526a92b7906043976b485ca1466155c19e0803787a682ae8"},
+	{"cnn", `
+dataset: {name: mnist-small, normalize: {mean: [0.13], std: [0.31]}, flip: true, crop: 2}
+model: {cnn: {channels: [3, 5], hidden: [9]}}
+loss: {cross_entropy: {label_smoothing: 0.1}}
+clip_norm: 0.1
+rounds: 3
+slots: 2`, "2506247fd891efd420bd4400cc91c97da8d5c2c4b28cfbcf02d1207b678ab869"},
+	{"resnet", `
+model: {resnet: {depth: 50, width: 1}, freeze: [bn1]}
+rounds: 2
+slots: 5
+batch_size: 6`, "4156801a585641b14258d672fedcea9e3b1f1848b8507585188ac783925b0f65"},
+	{"gpt", `
+dataset: {source: TEXT}
+model: {gpt: {layers: 1, heads: 3, width: 18, context: 21}}
+rounds: 4
+slots: 2
+batch_size: 3`, "2d969ea4ad9a38cf5572e40a07c2ca082358acfdee6435e89838be3551785e72"},
 }
 
 func TestGoldenHashes(t *testing.T) {
+	prose := filepath.Join(t.TempDir(), "prose.txt")
+	jobtest.Check(t, os.WriteFile(prose, bytes.Repeat([]byte("the same bits on any machine and through any fault\n"), 20), 0o644))
 	for _, g := range golden {
-		job := jobtest.Load(t, "dataset: {name: mnist-small}"+g.job)
+		text := strings.Replace(g.job, "TEXT", strconv.Quote(prose), 1)
+		if !strings.Contains(text, "dataset:") {
+			text += "\ndataset: {name: mnist-small}"
+		}
+		job := jobtest.Load(t, text)
 		var first *jobtest.Result
 		for _, path := range kernel.Paths() {
 			for threads := 1; threads <= 2; threads++ {
@@ -70,7 +100,7 @@ func TestGoldenHashes(t *testing.T) {
 					if got.Hash != g.hash || got.Diverged != nil {
 						t.Errorf("hash %s (%v), want %s", got.Hash, got.Diverged, g.hash)
 					}
-					if got.Metrics != first.Metrics || got.Loss != first.Loss {
+					if !reflect.DeepEqual(got.Metrics, first.Metrics) || got.Loss != first.Loss {
 						t.Errorf("metrics %+v and loss %v, but on another path %+v and %v", got.Metrics, got.Loss, first.Metrics, first.Loss)
 					}
 				})

@@ -24,62 +24,49 @@ import (
 type Config struct {
 	Seed                     uint64
 	Data                     *dataset.Manifest
-	Model                    model.Architecture
+	Augmentation             dataset.Augmentation
+	Model                    *model.Model
+	Frozen                   []bool // by tensor; nil for none
+	Loss                     Loss
 	Rounds, Slots, BatchSize int
+	ValidateEvery            int // rounds, or 0 for only at the end
 	Optimizer                Optimizer
 	Schedule                 Schedule
 	Rule                     aggregate.Rule
-	// Noise is the standard deviation of what is added to each value of the aggregate.
-	Noise float32
+	// The aggregate is scaled down to ClipNorm, unless that is 0. Then it gets noise of this
+	// standard deviation.
+	ClipNorm float64
+	Noise    float32
 }
 
-// A Job is a Config with its graphs planned. It holds no tensor, never changes,
-// and may be shared.
+// A Job is a Config with its graphs planned. It never changes, and may be shared.
 type Job struct {
 	Config
-	Parameters model.Parameters
 
-	train    *graph.Plan // gives the gradient, then the batch's mean loss
-	evaluate *graph.Plan // gives each row's loss, then each row's outputs
+	train        *graph.Plan // gives a slot's Update
+	trained      []span      // the weights that the gradient is of
+	gradientSize int
+	statistics   []statistic
+
+	evaluate *graph.Plan // gives each row's loss, each row's weight, then the scores
+	outputs  int         // for each label
 }
-
-const (
-	weightsPort graph.Port = iota
-	inputsPort
-	targetsPort
-)
 
 // NewJob plans a job.
 func NewJob(c Config) (*Job, error) {
-	var g graph.Graph
-	batch := graph.Shape{c.BatchSize}
-	x := g.Input(inputsPort, slices.Concat(batch, c.Data.Shape))
-	y, parameters := model.Build(&g, c.Model, weightsPort, x, max(len(c.Data.Classes), c.Data.Targets))
-	var losses graph.Value
-	if len(c.Data.Classes) > 0 {
-		losses = g.NegativeLogLikelihoodLoss(g.LogSoftmax(y), g.Input(targetsPort, batch))
-	} else {
-		miss := g.Sub(y, g.Input(targetsPort, g.Shape(y)))
-		losses = g.Reshape(g.Mean(g.Mul(miss, miss), []int{1}), batch)
+	j := &Job{Config: c}
+	if j.Frozen == nil {
+		j.Frozen = make([]bool, len(c.Model.Tensors))
 	}
-	loss := g.Mean(losses, []int{0})
-	var weights []graph.Value
-	for _, p := range parameters {
-		weights = append(weights, p.Value)
-	}
-
-	j := &Job{Config: c, Parameters: parameters}
-	var err error
-	if j.train, err = g.Plan(append(g.Gradients(loss, weights), loss)...); err != nil {
+	if err := j.planEvaluation(); err != nil {
 		return nil, err
 	}
-	j.evaluate, err = g.Plan(losses, y)
-	return j, err
+	return j, j.planTraining()
 }
 
-// TaskBytes returns the memory that the tensors of a training task take.
+// TaskBytes returns the memory that an executor's tensors take.
 func (j *Job) TaskBytes() int {
-	values := j.train.ArenaSize + j.train.ResultSize
+	values := j.train.ArenaSize + j.train.ResultSize + j.evaluate.ArenaSize + j.evaluate.ResultSize
 	for _, size := range j.train.PortSizes {
 		values += size
 	}
@@ -93,9 +80,6 @@ type Task struct {
 	Index int           // the slot, or the piece
 }
 
-// pieceRows is the number of rows in a full piece of an evaluation.
-const pieceRows = 256
-
 // ID names the task. job is a hash of the job's id and of its whole spec, so the
 // id covers everything that decides the result.
 func (t Task) ID(job, weights blob.Hash) blob.Hash {
@@ -106,22 +90,15 @@ func (t Task) ID(job, weights blob.Hash) blob.Hash {
 	return blob.Sum(text)
 }
 
-// Round returns the tasks of a round, in the order of their slots.
+// Round returns the tasks of a round: those of its slots in order, and then any pieces of
+// a validation.
 func (j *Job) Round(round int) []Task {
 	tasks := make([]Task, j.Slots)
 	for slot := range tasks {
 		tasks[slot] = Task{dataset.Train, round, slot}
 	}
-	return tasks
-}
-
-// Evaluation returns the tasks that measure the finished model.
-func (j *Job) Evaluation() []Task {
-	var tasks []Task
-	for _, split := range []dataset.Split{dataset.Validation, dataset.Test} {
-		for piece := 0; piece*pieceRows < j.Data.Part(split).Rows; piece++ {
-			tasks = append(tasks, Task{split, j.Rounds, piece})
-		}
+	if j.Validates(round) {
+		return append(tasks, j.pieces(dataset.Validation, round)...)
 	}
 	return tasks
 }
@@ -132,18 +109,21 @@ func (j *Job) Has(t Task) bool {
 	case dataset.Train:
 		return t.Round >= 0 && t.Round < j.Rounds && t.Index >= 0 && t.Index < j.Slots
 	case dataset.Validation, dataset.Test:
-		return t.Round == j.Rounds && t.Index >= 0 && t.Index*pieceRows < j.Data.Part(t.Split).Rows
+		due := t.Round == j.Rounds || t.Split == dataset.Validation && j.Validates(t.Round)
+		return due && t.Index >= 0 && t.Index*pieceRows < j.Data.Part(t.Split).Rows
 	}
 	return false
 }
 
-// piece returns the rows of a piece of an evaluation.
-func (j *Job) piece(t Task) []int {
-	var rows []int
-	for row := t.Index * pieceRows; row < min((t.Index+1)*pieceRows, j.Data.Part(t.Split).Rows); row++ {
-		rows = append(rows, row)
+// Times returns how often the job has a task like one of round 0 or of the Evaluation.
+func (j *Job) Times(t Task) int {
+	switch {
+	case t.Split == dataset.Train:
+		return j.Rounds
+	case t.Split == dataset.Validation && j.ValidateEvery > 0:
+		return 1 + (j.Rounds-1)/j.ValidateEvery
 	}
-	return rows
+	return 1
 }
 
 // Operations counts the arithmetic of a task, which is what it is paid by.
@@ -151,25 +131,30 @@ func (j *Job) Operations(t Task) uint64 {
 	if t.Split == dataset.Train {
 		return j.train.Operations()
 	}
-	return j.evaluate.Operations() / uint64(j.BatchSize) * uint64(len(j.piece(t)))
+	return j.evaluate.Operations() / uint64(j.BatchSize) * uint64(len(j.rowsOf(t)))
 }
 
-// An Update is a task's result. For a slot it is the gradient and then the loss.
-// For a piece it is the sum of the rows' losses, and the number classed rightly.
+// An Update is a task's result. For a slot it is the gradient, the batch's statistics, and
+// the loss. evaluation.go has a piece's.
 //
 // A result with a NaN or an infinity in it is the empty update instead, because
 // the bits of a NaN differ between machines.
 type Update []float32
 
-// Gradient returns a slot's update without its loss.
-func (u Update) Gradient() []float32 { return u[:max(len(u)-1, 0)] }
+func (u Update) diverged() bool { return len(u) == 0 }
+
+// Gradient returns that part of a slot's update.
+func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.gradientSize)] }
 
 // UpdateSize returns the length of the task's update, unless that is empty.
 func (j *Job) UpdateSize(t Task) int {
-	if t.Split == dataset.Train {
+	switch {
+	case t.Split == dataset.Train:
 		return j.train.ResultSize
+	case t.Split == dataset.Test && j.confusionClasses() > 0:
+		return pieceSums + 2*len(j.rowsOf(t))
 	}
-	return 2
+	return pieceSums
 }
 
 // Hash returns the hash of weights, or of an update.

@@ -11,7 +11,7 @@ type Optimizer interface {
 	// vectors returns how many vectors of moments it keeps.
 	vectors() int
 	// step takes step t, counted from 1, with its learning rate times factor.
-	step(e *kernel.Engine, t int, factor float64, next, weights, gradient, moments []float32)
+	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32)
 }
 
 // SGD is stochastic gradient descent.
@@ -27,7 +27,7 @@ func (o SGD) vectors() int {
 	return 1
 }
 
-func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradient, moments []float32) {
+func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradient []float32, moments [][]float32) {
 	c := &kernel.SGD{
 		Rate:         float32(o.Rate * factor),
 		WeightDecay:  float32(o.WeightDecay),
@@ -40,7 +40,7 @@ func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradie
 	if o.Momentum == 0 {
 		e.Descend(next, weights, gradient, c)
 	} else {
-		e.Momentum(next, weights, gradient, moments, c)
+		e.Momentum(next, weights, gradient, moments[0], c)
 	}
 }
 
@@ -52,7 +52,7 @@ type Adam struct {
 
 func (Adam) vectors() int { return 2 }
 
-func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient, moments []float32) {
+func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) {
 	rate := float64(o.Rate * factor)
 	c := &kernel.Adam{
 		Rate:           float32(rate / (1 - kernel.Pow(o.Beta1, t))),
@@ -68,5 +68,5 @@ func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradi
 	if o.Decoupled {
 		c.WeightDecay, c.Shrink = 0, float32(1-float64(rate*o.WeightDecay))
 	}
-	e.Adam(next, weights, gradient, moments[:len(weights)], moments[len(weights):], c)
+	e.Adam(next, weights, gradient, moments[0], moments[1], c)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // selfTestHash is the model of the self-test's job under arithmetic version 1.
-const selfTestHash = "9d35b2309f7431a0d5754b2c9b61069306bafc10464ac6e7dc780f41be31e0cd"
+const selfTestHash = "c946757163ae5e062eb8d2c6380a335cbfbe493d49a15babe94600e561c6f87d"
 
 // SelfTest trains a small job whose result is known. A machine that fails it would be
 // convicted as a worker, and could convict the honest as a referee.
@@ -22,7 +22,7 @@ func SelfTest(e *kernel.Engine) error { return selfTest(e, selfTestHash) }
 
 func selfTest(e *kernel.Engine, want string) error {
 	// The sizes are no multiple of a vector or a tile, and a dot product spans two blocks.
-	const rows, pixels, hidden, batch = 50, 300, 71, 37
+	const rows, pixels, hidden, batch = 50, 300, 71, 19
 	var shard []byte
 	for row := range uint32(rows) {
 		for i := range uint32(pixels) {
@@ -30,12 +30,16 @@ func selfTest(e *kernel.Engine, want string) error {
 		}
 		shard = binary.LittleEndian.AppendUint32(shard, math.Float32bits(float32(row%3)))
 	}
+	data := &dataset.Manifest{
+		Layout: dataset.Layout{Shape: []int{3, 10, 10}, Storage: dataset.Pixels, Classes: []string{"0", "1", "2"}, Targets: 1},
+		Train:  dataset.Part{Rows: rows, Shards: []blob.Hash{blob.Sum(shard)}},
+	}
+	network, err := model.Build(model.CNN{Channels: []int{11}, Hidden: []int{hidden}}, model.Card{Data: data.Layout}, len(data.Classes))
+	if err != nil {
+		return err
+	}
 	j, err := NewJob(Config{
-		Data: &dataset.Manifest{
-			Layout: dataset.Layout{Shape: []int{pixels}, Storage: dataset.Pixels, Classes: []string{"0", "1", "2"}, Targets: 1},
-			Train:  dataset.Part{Rows: rows, Shards: []blob.Hash{blob.Sum(shard)}},
-		},
-		Model: model.MLP{Hidden: []int{hidden}}, Rounds: 2, Slots: 5, BatchSize: batch,
+		Data: data, Model: network, Loss: Loss{Kind: CrossEntropy}, Rounds: 2, Slots: 5, BatchSize: batch,
 		Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}, Rule: aggregate.Krum{Byzantine: 1, Multi: true},
 	})
 	if err != nil {

@@ -1,6 +1,8 @@
 package training
 
 import (
+	"slices"
+
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/kernel"
 )
@@ -36,7 +38,9 @@ func (s *Solo) Round() error {
 	if err := s.State.Err(); err != nil {
 		return err
 	}
-	if err := s.run(s.job.Round(s.State.Round), s.updates); err != nil {
+	tasks := s.job.Round(s.State.Round)
+	s.updates = slices.Grow(s.updates[:0], len(tasks))[:len(tasks)]
+	if err := s.run(tasks, s.updates); err != nil {
 		return err
 	}
 	next := s.spare

@@ -2,7 +2,10 @@ package training
 
 import (
 	"fmt"
+	"math"
+	"slices"
 
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/random"
 )
@@ -13,6 +16,8 @@ type State struct {
 	Weights []float32
 	// Loss is the last round's, and FirstLoss that of round 0.
 	Loss, FirstLoss float32
+	// Validation is the latest that was measured.
+	Validation Score
 
 	moments []float32 // the optimizer's vectors, end to end
 	fault   fault
@@ -60,10 +65,10 @@ func (s *State) Err() error {
 
 // Initial returns the state before round 0.
 func (j *Job) Initial() *State {
-	return &State{Weights: j.Parameters.Initial(j.Seed), moments: make([]float32, j.momentsSize())}
+	return &State{Weights: j.Model.Initial(j.Seed), moments: make([]float32, j.momentsSize())}
 }
 
-func (j *Job) momentsSize() int { return j.Optimizer.vectors() * j.Parameters.Size() }
+func (j *Job) momentsSize() int { return j.Optimizer.vectors() * j.gradientSize }
 
 // A Stepper applies rounds, for one goroutine at a time.
 type Stepper struct {
@@ -74,37 +79,34 @@ type Stepper struct {
 
 // NewStepper returns a stepper for the job.
 func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
-	return &Stepper{j, e, make([]float32, j.Parameters.Size())}
+	return &Stepper{j, e, make([]float32, j.gradientSize)}
 }
 
-// Step advances s by one round, given every slot's update, and returns the slots
+// Step advances s by one round, given the updates of its tasks, and returns the slots
 // that the rule kept. It may overwrite the updates.
 //
 // The new weights are written to next, and s takes it over. The old ones are left
 // untouched for whoever still reads them.
 func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) {
-	j, round, size := p.job, s.Round, len(s.Weights)
-	s.Round++
-	gradients, losses := make([][]float32, len(updates)), make([]float32, len(updates))
-	for slot, u := range updates {
-		if len(u) == 0 {
-			s.fault = nonFiniteUpdate
-			return nil
-		}
-		gradients[slot], losses[slot] = u[:size], u[size]
+	j, round := p.job, s.Round
+	if s.Round++; slices.ContainsFunc(updates, Update.diverged) {
+		s.fault = nonFiniteUpdate
+		return nil
 	}
-	if s.Loss = j.Rule.Statistic(losses); round == 0 {
+	if j.Validates(round) {
+		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
+	}
+	updates = updates[:j.Slots]
+	if s.Loss = p.combine(updates, len(updates[0])-1); round == 0 {
 		s.FirstLoss = s.Loss
 	}
 	if s.Loss > explosion*max(s.FirstLoss, 1) {
 		s.fault = explodedLoss
 		return nil
 	}
-	gradient, kept := j.Rule.Combine(p.engine, p.scratch, gradients)
-	if j.Noise > 0 {
-		random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.GradientNoise}.AddNormal(gradient, j.Noise)
-	}
-	j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next, s.Weights, gradient, s.moments)
+	gradient, kept := p.aggregate(round, updates)
+	p.descend(s, round, gradient, next)
+	p.track(updates, next)
 	if !p.engine.Finite(next) {
 		s.fault = nonFiniteWeights
 		clear(s.moments) // they may hold NaNs, which must never be hashed
@@ -112,4 +114,66 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 	}
 	s.Weights = next
 	return kept
+}
+
+// combine returns one value from what all slots have at one place of their updates.
+func (p *Stepper) combine(updates []Update, at int) float32 {
+	values := make([]float32, len(updates))
+	for slot, u := range updates {
+		values[slot] = u[at]
+	}
+	return p.job.Rule.Statistic(values)
+}
+
+func (p *Stepper) aggregate(round int, updates []Update) (gradient []float32, kept []int) {
+	j, gradients := p.job, make([][]float32, len(updates))
+	for slot, u := range updates {
+		gradients[slot] = j.Gradient(u)
+	}
+	gradient, kept = j.Rule.Combine(p.engine, p.scratch, gradients)
+	if j.ClipNorm > 0 { // as torch.nn.utils.clip_grad_norm_
+		if factor := j.ClipNorm / (math.Sqrt(p.engine.SquaredNorm(gradient)) + 1e-6); factor < 1 {
+			p.engine.MulScalar(gradient, gradient, float32(factor))
+		}
+	}
+	if j.Noise > 0 {
+		random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.GradientNoise}.AddNormal(gradient, j.Noise)
+	}
+	return gradient, kept
+}
+
+// descend has the optimizer move the weights that train, and copies the rest.
+func (p *Stepper) descend(s *State, round int, gradient, next []float32) {
+	j, copied, at := p.job, 0, 0
+	moments := make([][]float32, j.Optimizer.vectors())
+	for _, run := range j.trained {
+		copy(next[copied:run.from], s.Weights[copied:])
+		for i := range moments {
+			moments[i] = s.moments[i*j.gradientSize+at:]
+		}
+		j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next[run.from:run.to], s.Weights[run.from:], gradient[at:], moments)
+		copied, at = run.to, at+run.to-run.from
+	}
+	copy(next[copied:], s.Weights[copied:])
+}
+
+// A statistic is a running mean or variance of batch normalisation.
+type statistic struct {
+	span
+	rate     float32
+	variance bool
+}
+
+// track moves the running statistics toward those of the slots' batches.
+func (p *Stepper) track(updates []Update, next []float32) {
+	at := p.job.gradientSize
+	for _, s := range p.job.statistics {
+		for i := s.from; i < s.to; i, at = i+1, at+1 {
+			seen := p.combine(updates, at)
+			if s.variance && seen < 0 { // only a cheat's can be
+				seen = 0
+			}
+			next[i] = float32((1-s.rate)*next[i]) + float32(s.rate*seen)
+		}
+	}
 }

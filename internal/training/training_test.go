@@ -187,6 +187,29 @@ func TestOptimizersMatchPyTorch(t *testing.T) {
 	}
 }
 
+func TestBatchNormTracksTheDataUnderAdam(t *testing.T) {
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {resnet: {width: 2}, freeze: [conv1]}\nrounds: 60\nslots: 5\nbatch_size: 8\noptimizer: {adamw: {lr: 0.05, weight_decay: 1}}")
+	solo := job.NewSolo(job.Initial(), jobtest.Engine(t), job.Fetch)
+	defer solo.Close()
+	var seen float64 // the mean variance of the first channel, whose filter never changes
+	solo.Inspect = func(_ []training.Task, updates []training.Update) error {
+		for _, u := range updates[:job.Slots] {
+			seen += float64(u[len(job.Gradient(u))+2]) / float64(job.Slots*job.Rounds)
+		}
+		return nil
+	}
+	for range job.Rounds {
+		jobtest.Check(t, solo.Round())
+	}
+	for i, values := range job.Model.Split(solo.State.Weights) {
+		if name := job.Model.Tensors[i].Name; strings.HasSuffix(name, "running_var") && slices.Min(values) <= 0 {
+			t.Errorf("%s is %v", name, values)
+		} else if name == "bn1.running_var" && math.Abs(float64(values[0])/seen-1) > 0.15 {
+			t.Errorf("the running variance is %g, and the data's %g", values[0], seen)
+		}
+	}
+}
+
 func TestWarmupClimbsToTheFullRate(t *testing.T) {
 	schedule := training.Schedule{Warmup: 4, Decay: training.LinearDecay}
 	for round, want := range []float64{0.25, 0.5, 0.75, 1, 1, 0.75, 0.5, 0.25} {

@@ -56,7 +56,7 @@ func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
 	}
 	worker := r.standing(s.Peer)
 	rc.rate = draw.Rate(r.auditRate(), worker.tasks, rc.price, r.bonds[s.Peer]+worker.unsealed)
-	if rc.rate > 0 && (order.Task.Split != dataset.Train || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
+	if rc.rate > 0 && (order.Task.Round == r.work.Rounds || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
 		rc.rate = 1
 	}
 	if drawn, spotCheck := draw.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {

@@ -178,6 +178,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 			"waiting for %d MiB of the leader's --memory, which has %d in all", memoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
 	case r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
 		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
+		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy
 		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
 		if status.Reason = r.holdUp(); status.GetReason() == "" {
 			status.State = assayv1.JobState_JOB_STATE_RUNNING

@@ -5,7 +5,7 @@ import "github.com/assay/assay/internal/training"
 // memoryOf estimates what a job's tensors take on the leader: a round's updates, the
 // referee's task, and ten models' worth of weights, moments, checkpoint and scratch.
 func memoryOf(job *training.Job) int64 {
-	return int64(4*job.Parameters.Size()*(job.Slots+10) + job.TaskBytes())
+	return int64(4*job.Model.Size()*(job.Slots+10) + job.TaskBytes())
 }
 
 // reserveMemory waits until the job has workers, and room. Without that bound, jobs that

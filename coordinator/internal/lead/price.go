@@ -20,10 +20,10 @@ func taskPrice(job *training.Job, t training.Task, price uint64) *big.Int {
 // budget returns what goes into escrow for a job. The quote is the most that it can
 // cost: every task computed once, and if it has audits, every task verified too.
 func budget(spec *assayv1.JobSpec, job *training.Job, price uint64) (uint64, error) {
-	quote := taskPrice(job, training.Task{}, price)
-	quote.Mul(quote, big.NewInt(int64(job.Rounds)*int64(job.Slots)))
-	for _, piece := range job.Evaluation() {
-		quote.Add(quote, taskPrice(job, piece, price))
+	quote := new(big.Int)
+	for _, task := range append(job.Round(0), job.Evaluation()...) {
+		pay := taskPrice(job, task, price)
+		quote.Add(quote, pay.Mul(pay, big.NewInt(int64(job.Times(task)))))
 	}
 	if spec.GetAuditRate() > 0 {
 		quote.Lsh(quote, 1)

@@ -2,6 +2,7 @@ package lead
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/assay/assay/coordinator/internal/audit"
@@ -41,8 +42,9 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 		executor = job.NewExecutor(l.Engine.Fallback(), l.Node.Blobs.Fetch(ctx))
 		defer executor.Close()
 	}
-	update, err := executor.Run(weights, p.order.Task, nil)
-	return training.Hash(update), err
+	var update training.Update
+	bug := contain(func() { update, err = executor.Run(weights, p.order.Task, nil) })
+	return training.Hash(update), errors.Join(bug, err)
 }
 
 // A referee computes one task at a time, which leaves the leader's cores to the rounds

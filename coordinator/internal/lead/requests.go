@@ -58,7 +58,11 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if err != nil {
 		return "", err
 	}
-	spec, job, err := jobspec.Resolve(r.GetSpec(), data)
+	spec := proto.CloneOf(r.GetSpec()) // a retry must see the request as it came
+	if err := l.takeFromJob(ctx, spec.GetModel().GetInit()); err != nil {
+		return "", err
+	}
+	spec, job, err := jobspec.Resolve(spec, data, l.Node.Blobs.Fetch(ctx))
 	if err != nil {
 		return "", err
 	}
@@ -71,7 +75,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if _, err := io.ReadFull(l.Secrets, secret); err != nil {
 		return "", err
 	}
-	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Price: l.Price}
+	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Price: l.Price, Warnings: job.Model.Warnings}
 	if c.Budget, err = budget(spec, job, l.Price); err != nil {
 		return "", err
 	}
@@ -79,7 +83,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if c.Spec, err = proto.Marshal(spec); err != nil {
 		return "", err
 	}
-	if err := l.Node.Blobs.Replicate(ctx, data.Blobs()...); err != nil {
+	if err := l.Node.Blobs.Replicate(ctx, append(data.Blobs(), jobspec.ModelFiles(spec)...)...); err != nil {
 		return "", err
 	}
 	return l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: c}})

@@ -104,7 +104,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 
 	r.mu.Unlock()
 	update, err := r.upload(order, s)
-	norm := r.leader.Engine.SquaredNorm(update.Gradient())
+	norm := r.leader.Engine.SquaredNorm(order.Job.Gradient(update))
 	r.mu.Lock()
 
 	if err != nil {

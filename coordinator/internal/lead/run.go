@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -44,9 +45,10 @@ type run struct {
 	last      []heldTask        // of the last complete round
 	bonds     map[string]uint64 // by peer, as of the last seal
 	shown     struct {
-		round   uint32
-		loss    float32
-		weights *fleet.Weights
+		round      uint32
+		loss       float32
+		validation training.Score
+		weights    *fleet.Weights
 	}
 }
 
@@ -69,12 +71,11 @@ func (r *run) train() (err error) {
 		r.log.Info("training", "round", r.state.Round, "rewinds", r.rewinds())
 		metrics, err = r.trainAndEvaluate()
 	}
-	outcome := &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED, AuditKey: r.record.GetAuditKey()}
+	outcome := new(assayv1.Outcome)
 	diverged, isDiverged := errors.AsType[*training.DivergedError](err)
 	switch {
 	case err == nil:
-		outcome.ValidationLoss, outcome.ValidationAccuracy = metrics.Validation.Loss, metrics.Validation.Accuracy
-		outcome.TestLoss, outcome.TestAccuracy = metrics.Test.Loss, metrics.Test.Accuracy
+		outcome = jobspec.Succeeded(r.work.Job, metrics)
 	case errors.Is(err, errCancelled):
 		outcome.State, outcome.Reason = assayv1.JobState_JOB_STATE_CANCELLED, err.Error()
 	case isDiverged:
@@ -93,6 +94,7 @@ func (r *run) train() (err error) {
 		}}})
 		return err
 	}
+	outcome.AuditKey = r.record.GetAuditKey()
 	return r.sealLast(outcome)
 }
 
@@ -130,6 +132,7 @@ func (r *run) publish(samples int, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.shown.round, r.shown.loss, r.shown.weights, r.trouble = uint32(r.state.Round), r.state.Loss, r.weights, ""
+	r.shown.validation = r.state.Validation
 	r.totals.Samples += uint64(samples)
 	r.totals.TrainingNanos += took.Nanoseconds()
 }
@@ -149,8 +152,11 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 			return training.Metrics{}, err
 		}
 		r.auditSuspects()
-		kept := stepper.Step(r.state, updates, make([]float32, len(r.state.Weights)))
-		for _, u := range updates {
+		var kept []int
+		if err := contain(func() { kept = stepper.Step(r.state, updates, make([]float32, len(r.state.Weights))) }); err != nil {
+			return training.Metrics{}, err
+		}
+		for _, u := range updates[:job.Slots] {
 			job.Recycle(u)
 		}
 		r.publish(job.Slots*job.BatchSize, time.Since(began))
@@ -165,6 +171,18 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 	}
 	r.finishRound(round, nil)
 	return job.Metrics(updates)
+}
+
+// contain keeps a bug that one job's graph brings out from ending this process. The job is
+// in the log, so it would end every next leader too.
+func contain(compute func()) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the job hit a bug in Assay, and can only be cancelled: %v", p)
+		}
+	}()
+	compute()
+	return nil
 }
 
 // await waits for ready. Meanwhile it seals the finished rounds when they are due, so

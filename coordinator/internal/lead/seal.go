@@ -97,8 +97,10 @@ func (r *run) closeSegment() *segment {
 	s := &segment{rounds: r.open, Segment: &replicapb.Segment{FirstRound: r.from.GetEndRound(), Rewinds: r.rewinds()}}
 	if len(r.open) == 0 {
 		s.EndRound, s.ModelHash, s.Loss, s.Checkpoint = r.from.GetEndRound(), r.from.GetModelHash(), r.from.GetLoss(), r.from.GetCheckpoint()
+		s.ValidationLoss, s.ValidationAccuracy = r.from.GetValidationLoss(), r.from.GetValidationAccuracy()
 	} else {
 		s.EndRound, s.ModelHash, s.Loss, s.checkpoint = uint32(r.state.Round), r.weights.Hash.Bytes(), r.state.Loss, r.state.Checkpoint()
+		s.ValidationLoss, s.ValidationAccuracy = r.state.Validation.Loss, r.state.Validation.Accuracy
 	}
 	r.open, r.openedAt, r.from = nil, time.Now(), s.Segment
 	return s

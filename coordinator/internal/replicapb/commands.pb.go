@@ -43,6 +43,8 @@ type Command struct {
 	//	*Command_Convict
 	//	*Command_Rerun
 	//	*Command_Pardon
+	//	*Command_AddModel
+	//	*Command_RemoveModel
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -187,6 +189,24 @@ func (x *Command) GetPardon() *Pardon {
 	return nil
 }
 
+func (x *Command) GetAddModel() *AddModel {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddModel); ok {
+			return x.AddModel
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRemoveModel() *RemoveModel {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RemoveModel); ok {
+			return x.RemoveModel
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -227,6 +247,14 @@ type Command_Pardon struct {
 	Pardon *Pardon `protobuf:"bytes,12,opt,name=pardon,proto3,oneof"`
 }
 
+type Command_AddModel struct {
+	AddModel *AddModel `protobuf:"bytes,13,opt,name=add_model,json=addModel,proto3,oneof"`
+}
+
+type Command_RemoveModel struct {
+	RemoveModel *RemoveModel `protobuf:"bytes,14,opt,name=remove_model,json=removeModel,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -244,6 +272,10 @@ func (*Command_Convict) isCommand_Kind() {}
 func (*Command_Rerun) isCommand_Kind() {}
 
 func (*Command_Pardon) isCommand_Kind() {}
+
+func (*Command_AddModel) isCommand_Kind() {}
+
+func (*Command_RemoveModel) isCommand_Kind() {}
 
 // Found names the cluster, unless it has a name.
 type Found struct {
@@ -378,21 +410,110 @@ func (x *RemoveDataset) GetName() string {
 	return ""
 }
 
+type AddModel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Model         *v1.Model              `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddModel) Reset() {
+	*x = AddModel{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddModel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddModel) ProtoMessage() {}
+
+func (x *AddModel) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddModel.ProtoReflect.Descriptor instead.
+func (*AddModel) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AddModel) GetModel() *v1.Model {
+	if x != nil {
+		return x.Model
+	}
+	return nil
+}
+
+type RemoveModel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hash          string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveModel) Reset() {
+	*x = RemoveModel{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveModel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveModel) ProtoMessage() {}
+
+func (x *RemoveModel) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveModel.ProtoReflect.Descriptor instead.
+func (*RemoveModel) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RemoveModel) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
 type Submit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	// The resolved JobSpec.
-	Spec          []byte `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	AuditKey      []byte `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
-	Price         uint64 `protobuf:"varint,4,opt,name=price,proto3" json:"price,omitempty"`
-	Budget        uint64 `protobuf:"varint,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	Spec          []byte   `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	AuditKey      []byte   `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	Price         uint64   `protobuf:"varint,4,opt,name=price,proto3" json:"price,omitempty"`
+	Budget        uint64   `protobuf:"varint,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +525,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +538,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Submit) GetJobId() string {
@@ -455,6 +576,13 @@ func (x *Submit) GetBudget() uint64 {
 	return 0
 }
 
+func (x *Submit) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // Cancel asks the leader to seal what is finished and end the job.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -465,7 +593,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +605,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +618,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -516,7 +644,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -528,7 +656,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -541,7 +669,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Seal) GetJobId() string {
@@ -600,7 +728,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +740,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +753,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Convict) GetPeer() string {
@@ -669,7 +797,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +809,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +822,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -728,7 +856,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +868,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +881,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -767,7 +895,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/dataset.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf5\x04\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/dataset.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -783,7 +911,9 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\aconvict\x18\n" +
 	" \x01(\v2\x19.assay.replica.v1.ConvictH\x00R\aconvict\x12/\n" +
 	"\x05rerun\x18\v \x01(\v2\x17.assay.replica.v1.RerunH\x00R\x05rerun\x122\n" +
-	"\x06pardon\x18\f \x01(\v2\x18.assay.replica.v1.PardonH\x00R\x06pardonB\x06\n" +
+	"\x06pardon\x18\f \x01(\v2\x18.assay.replica.v1.PardonH\x00R\x06pardon\x129\n" +
+	"\tadd_model\x18\r \x01(\v2\x1a.assay.replica.v1.AddModelH\x00R\baddModel\x12B\n" +
+	"\fremove_model\x18\x0e \x01(\v2\x1d.assay.replica.v1.RemoveModelH\x00R\vremoveModelB\x06\n" +
 	"\x04kind\"&\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
@@ -792,13 +922,18 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"AddDataset\x12+\n" +
 	"\adataset\x18\x01 \x01(\v2\x11.assay.v1.DatasetR\adataset\"#\n" +
 	"\rRemoveDataset\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"~\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"1\n" +
+	"\bAddModel\x12%\n" +
+	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
+	"\vRemoveModel\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"\x9a\x01\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
 	"\taudit_key\x18\x03 \x01(\fR\bauditKey\x12\x14\n" +
 	"\x05price\x18\x04 \x01(\x04R\x05price\x12\x16\n" +
-	"\x06budget\x18\x05 \x01(\x04R\x06budget\"\x1f\n" +
+	"\x06budget\x18\x05 \x01(\x04R\x06budget\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xf4\x01\n" +
 	"\x04Seal\x12\x15\n" +
@@ -832,48 +967,54 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*Found)(nil),                 // 1: assay.replica.v1.Found
 	(*AddDataset)(nil),            // 2: assay.replica.v1.AddDataset
 	(*RemoveDataset)(nil),         // 3: assay.replica.v1.RemoveDataset
-	(*Submit)(nil),                // 4: assay.replica.v1.Submit
-	(*Cancel)(nil),                // 5: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 6: assay.replica.v1.Seal
-	(*Convict)(nil),               // 7: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 8: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 9: assay.replica.v1.Pardon
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*v1.Dataset)(nil),            // 11: assay.v1.Dataset
-	(*Segment)(nil),               // 12: assay.replica.v1.Segment
-	(*Totals)(nil),                // 13: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 14: assay.v1.Outcome
-	(v1.Role)(0),                  // 15: assay.v1.Role
-	(*v1.Evidence)(nil),           // 16: assay.v1.Evidence
+	(*AddModel)(nil),              // 4: assay.replica.v1.AddModel
+	(*RemoveModel)(nil),           // 5: assay.replica.v1.RemoveModel
+	(*Submit)(nil),                // 6: assay.replica.v1.Submit
+	(*Cancel)(nil),                // 7: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 8: assay.replica.v1.Seal
+	(*Convict)(nil),               // 9: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 10: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 11: assay.replica.v1.Pardon
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*v1.Dataset)(nil),            // 13: assay.v1.Dataset
+	(*v1.Model)(nil),              // 14: assay.v1.Model
+	(*Segment)(nil),               // 15: assay.replica.v1.Segment
+	(*Totals)(nil),                // 16: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 17: assay.v1.Outcome
+	(v1.Role)(0),                  // 18: assay.v1.Role
+	(*v1.Evidence)(nil),           // 19: assay.v1.Evidence
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	10, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	12, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
 	2,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
 	3,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
-	4,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	5,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	6,  // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	7,  // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	8,  // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	9,  // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
-	11, // 10: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	12, // 11: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	13, // 12: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	14, // 13: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	15, // 14: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	16, // 15: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	6,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
+	7,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	8,  // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	9,  // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	10, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	11, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	4,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
+	5,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
+	13, // 12: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	14, // 13: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	15, // 14: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	16, // 15: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	17, // 16: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	18, // 17: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	19, // 18: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -892,6 +1033,8 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Convict)(nil),
 		(*Command_Rerun)(nil),
 		(*Command_Pardon)(nil),
+		(*Command_AddModel)(nil),
+		(*Command_RemoveModel)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -899,7 +1042,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

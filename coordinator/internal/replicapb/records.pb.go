@@ -316,9 +316,11 @@ type Segment struct {
 	// The job's rewinds when the segment was begun.
 	Rewinds uint32 `protobuf:"varint,8,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
 	// The last link of that piece.
-	TranscriptHead []byte `protobuf:"bytes,9,opt,name=transcript_head,json=transcriptHead,proto3" json:"transcript_head,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	TranscriptHead     []byte  `protobuf:"bytes,9,opt,name=transcript_head,json=transcriptHead,proto3" json:"transcript_head,omitempty"`
+	ValidationLoss     float64 `protobuf:"fixed64,10,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
+	ValidationAccuracy float64 `protobuf:"fixed64,11,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
@@ -412,6 +414,20 @@ func (x *Segment) GetTranscriptHead() []byte {
 		return x.TranscriptHead
 	}
 	return nil
+}
+
+func (x *Segment) GetValidationLoss() float64 {
+	if x != nil {
+		return x.ValidationLoss
+	}
+	return 0
+}
+
+func (x *Segment) GetValidationAccuracy() float64 {
+	if x != nil {
+		return x.ValidationAccuracy
+	}
+	return 0
 }
 
 // A Share is one peer's part in a segment.
@@ -710,7 +726,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"bytes_data\x18\x05 \x01(\x04R\tbytesData\x12\x18\n" +
 	"\asamples\x18\x06 \x01(\x04R\asamples\x12%\n" +
-	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\xae\x02\n" +
+	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\x88\x03\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x1b\n" +
@@ -726,7 +742,10 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x04loss\x18\x06 \x01(\x02R\x04loss\x12/\n" +
 	"\x06shares\x18\a \x03(\v2\x17.assay.replica.v1.ShareR\x06shares\x12\x18\n" +
 	"\arewinds\x18\b \x01(\rR\arewinds\x12'\n" +
-	"\x0ftranscript_head\x18\t \x01(\fR\x0etranscriptHead\"\xbb\x02\n" +
+	"\x0ftranscript_head\x18\t \x01(\fR\x0etranscriptHead\x12'\n" +
+	"\x0fvalidation_loss\x18\n" +
+	" \x01(\x01R\x0evalidationLoss\x12/\n" +
+	"\x13validation_accuracy\x18\v \x01(\x01R\x12validationAccuracy\"\xbb\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x10\n" +

@@ -50,6 +50,10 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyAddDataset(kind.AddDataset)
 	case *replicapb.Command_RemoveDataset:
 		tx.applyRemoveDataset(kind.RemoveDataset)
+	case *replicapb.Command_AddModel:
+		tx.put(modelsBucket, kind.AddModel.GetModel().GetHash(), kind.AddModel.GetModel())
+	case *replicapb.Command_RemoveModel:
+		tx.applyRemoveModel(kind.RemoveModel)
 	case *replicapb.Command_Submit:
 		tx.applySubmit(kind.Submit)
 		return kind.Submit.GetJobId()
@@ -89,4 +93,11 @@ func (tx *Tx) applyRemoveDataset(c *replicapb.RemoveDataset) {
 		tx.reject(ErrNotFound, "there is no dataset named %q", c.GetName())
 	}
 	tx.delete(datasetsBucket, c.GetName())
+}
+
+func (tx *Tx) applyRemoveModel(c *replicapb.RemoveModel) {
+	if tx.getRaw(modelsBucket, c.GetHash()) == nil {
+		tx.reject(ErrNotFound, "there is no model %s; assay model list shows them", c.GetHash())
+	}
+	tx.delete(modelsBucket, c.GetHash())
 }

@@ -4,16 +4,17 @@ import (
 	"math"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/jobspec"
 )
 
 // NamedBlobs returns the blobs that records name: the manifests of datasets, whose
 // shards are needed too, and all others.
 func (tx *Tx) NamedBlobs() (manifests, others map[blob.Hash]bool) {
 	manifests, others = map[blob.Hash]bool{}, map[blob.Hash]bool{}
-	addManifest := func(text string) {
+	parse := func(text string) blob.Hash {
 		hash, err := blob.ParseHash(text)
 		tx.check(err)
-		manifests[hash] = true
+		return hash
 	}
 	add := func(raw []byte) {
 		if hash, err := blob.HashFrom(raw); err == nil { // else the record names none
@@ -21,10 +22,16 @@ func (tx *Tx) NamedBlobs() (manifests, others map[blob.Hash]bool) {
 		}
 	}
 	for _, d := range tx.Datasets() {
-		addManifest(d.GetContentHash())
+		manifests[parse(d.GetContentHash())] = true
+	}
+	for _, m := range tx.Models() {
+		others[parse(m.GetHash())] = true
 	}
 	for job := range tx.JobsBefore(math.MaxUint64) {
-		addManifest(job.GetStatus().GetSpec().GetDataset().GetHash())
+		manifests[parse(job.GetStatus().GetSpec().GetDataset().GetHash())] = true
+		for _, hash := range jobspec.ModelFiles(job.GetStatus().GetSpec()) {
+			others[hash] = true
+		}
 		for position := range job.GetSegments() {
 			segment := tx.Segment(job, position)
 			add(segment.GetCheckpoint())

@@ -33,6 +33,7 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 		SubmitTime:      timestamppb.New(tx.now),
 		State:           assayv1.JobState_JOB_STATE_WAITING,
 		Rounds:          spec.GetRounds(),
+		Warnings:        c.GetWarnings(),
 		Price:           c.GetPrice(),
 		Budget:          c.GetBudget(),
 		AuditCommitment: blob.Sum(c.GetAuditKey()).String(),
@@ -117,6 +118,7 @@ func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	last, status := tx.LastSegment(job), job.GetStatus()
 	status.Round, status.SealedRound = last.GetEndRound(), last.GetEndRound()
 	status.ModelHash, status.TrainLoss = hex.EncodeToString(last.GetModelHash()), float64(last.GetLoss())
+	status.ValidationLoss, status.ValidationAccuracy = last.GetValidationLoss(), last.GetValidationAccuracy()
 	status.TranscriptHash = hex.EncodeToString(last.GetTranscriptHead())
 	status.Spent = status.GetBudget() - tx.Book.Balance(escrow(job))
 }
@@ -152,10 +154,8 @@ func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 
 func (tx *Tx) end(job *replicapb.Job, o *assayv1.Outcome) {
 	s := job.GetStatus()
-	s.State, s.Reason, s.EndTime = o.GetState(), o.GetReason(), timestamppb.New(tx.now)
-	s.ValidationLoss, s.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
-	s.TestLoss, s.TestAccuracy = o.GetTestLoss(), o.GetTestAccuracy()
-	s.AuditKey = hex.EncodeToString(job.GetAuditKey())
+	jobspec.ShowOutcome(s, o)
+	s.EndTime, s.AuditKey = timestamppb.New(tx.now), hex.EncodeToString(job.GetAuditKey())
 	tx.settle(job)
 	tx.delete(activeBucket, numberKey(job.GetNumber()))
 }

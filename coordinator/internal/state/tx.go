@@ -21,6 +21,7 @@ const (
 	activeBucket   = "active"   // the same, for jobs that have not ended
 	segmentsBucket = "segments" // Segment, by job id and position
 	datasetsBucket = "datasets" // Dataset, by name
+	modelsBucket   = "models"   // Model, by hash
 	peersBucket    = "peers"    // Peer, by id
 	answersBucket  = "answers"  // Answer, by request id
 
@@ -28,7 +29,7 @@ const (
 	clusterKey = "cluster"
 )
 
-var buckets = []string{metaBucket, jobsBucket, orderBucket, activeBucket, segmentsBucket, datasetsBucket, peersBucket, answersBucket}
+var buckets = []string{metaBucket, jobsBucket, orderBucket, activeBucket, segmentsBucket, datasetsBucket, modelsBucket, peersBucket, answersBucket}
 
 // A Tx is one transaction. Its first error is remembered and undoes all of it, so
 // its methods return none.
@@ -150,6 +151,9 @@ func (tx *Tx) Dataset(name string) *assayv1.Dataset {
 
 // Datasets returns the named datasets.
 func (tx *Tx) Datasets() []*assayv1.Dataset { return all[assayv1.Dataset](tx, datasetsBucket) }
+
+// Models returns those that have been added.
+func (tx *Tx) Models() []*assayv1.Model { return all[assayv1.Model](tx, modelsBucket) }
 
 // Peer returns what is known of a worker or verifier, or nil.
 func (tx *Tx) Peer(id string) *replicapb.Peer {

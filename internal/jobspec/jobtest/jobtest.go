@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/jobspec"
@@ -67,13 +68,32 @@ type Job struct {
 // Load reads a job, and its data.
 func Load(t testing.TB, text string) *Job {
 	t.Helper()
+	j, err := Try(t, text)
+	Check(t, err)
+	return j
+}
+
+// Try is Load for a job that may be refused.
+func Try(t testing.TB, text string) (*Job, error) {
+	t.Helper()
 	file, err := jobspec.ReadFile(File(t, text))
+	if err != nil {
+		return nil, err
+	}
+	data, err := ingest.InMemory(t.Context(), ingest.Config{Spec: file.Spec.GetDataset(), Context: int(file.Spec.GetModel().GetGpt().GetContext())})
 	Check(t, err)
-	data, err := ingest.InMemory(t.Context(), ingest.Config{Spec: file.Spec.GetDataset()})
-	Check(t, err)
-	spec, job, err := jobspec.Resolve(file.Spec, data.Manifest)
-	Check(t, err)
-	return &Job{job, spec, data.Fetch}
+	files := map[blob.Hash][]byte{}
+	if err := file.PutModel(func(file []byte) (blob.Hash, error) { files[blob.Sum(file)] = file; return blob.Sum(file), nil }); err != nil {
+		return nil, err
+	}
+	j := &Job{Fetch: func(hash blob.Hash) ([]byte, error) {
+		if file, found := files[hash]; found {
+			return file, nil
+		}
+		return data.Fetch(hash)
+	}}
+	j.Spec, j.Job, err = jobspec.Resolve(file.Spec, data.Manifest, j.Fetch)
+	return j, err
 }
 
 // Engine returns the fastest engine, on one thread.

@@ -101,7 +101,8 @@ type Job struct {
 	// BLAKE3 of the model after round rounds, in hexadecimal.
 	ModelHash string  `protobuf:"bytes,10,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
 	TrainLoss float64 `protobuf:"fixed64,11,opt,name=train_loss,json=trainLoss,proto3" json:"train_loss,omitempty"`
-	// These four are set when the job succeeds. Accuracy runs from 0 to 1.
+	// Validation is the latest, and the test is set when the job succeeds. Accuracy runs
+	// from 0 to 1.
 	ValidationLoss     float64 `protobuf:"fixed64,12,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
 	ValidationAccuracy float64 `protobuf:"fixed64,13,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
 	TestLoss           float64 `protobuf:"fixed64,14,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
@@ -133,8 +134,12 @@ type Job struct {
 	AuditKey        string `protobuf:"bytes,30,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
 	// The last link of the transcript's hash chain, as of sealed_round.
 	TranscriptHash string `protobuf:"bytes,31,opt,name=transcript_hash,json=transcriptHash,proto3" json:"transcript_hash,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Of the test, if it has one label a row and at most 128 classes.
+	Confusion *ConfusionMatrix `protobuf:"bytes,32,opt,name=confusion,proto3" json:"confusion,omitempty"`
+	// Where the model may not train, or load back, as its owner expects.
+	Warnings      []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
@@ -384,6 +389,73 @@ func (x *Job) GetTranscriptHash() string {
 	return ""
 }
 
+func (x *Job) GetConfusion() *ConfusionMatrix {
+	if x != nil {
+		return x.Confusion
+	}
+	return nil
+}
+
+func (x *Job) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type ConfusionMatrix struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Classes []string               `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
+	// For each true class in turn, how many of its rows were given each class.
+	Counts        []uint32 `protobuf:"varint,2,rep,packed,name=counts,proto3" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfusionMatrix) Reset() {
+	*x = ConfusionMatrix{}
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfusionMatrix) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfusionMatrix) ProtoMessage() {}
+
+func (x *ConfusionMatrix) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfusionMatrix.ProtoReflect.Descriptor instead.
+func (*ConfusionMatrix) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ConfusionMatrix) GetClasses() []string {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
+func (x *ConfusionMatrix) GetCounts() []uint32 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
 type SubmitJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -395,7 +467,7 @@ type SubmitJobRequest struct {
 
 func (x *SubmitJobRequest) Reset() {
 	*x = SubmitJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +479,7 @@ func (x *SubmitJobRequest) String() string {
 func (*SubmitJobRequest) ProtoMessage() {}
 
 func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +492,7 @@ func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobRequest.ProtoReflect.Descriptor instead.
 func (*SubmitJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SubmitJobRequest) GetSpec() *JobSpec {
@@ -446,7 +518,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +530,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +543,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SubmitJobResponse) GetJob() *Job {
@@ -490,7 +562,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +574,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +587,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -534,7 +606,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +618,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +631,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -581,7 +653,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +665,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +678,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListJobsRequest) GetPageSize() uint32 {
@@ -634,7 +706,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +718,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +731,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -685,7 +757,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +769,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +782,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -729,7 +801,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +813,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +826,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -774,7 +846,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +858,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +871,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -825,7 +897,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +909,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +922,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -869,7 +941,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +953,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +966,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -919,7 +991,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1003,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1016,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -979,7 +1051,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\b\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1017,7 +1089,12 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x05spent\x18\x1c \x01(\x04R\x05spent\x12)\n" +
 	"\x10audit_commitment\x18\x1d \x01(\tR\x0fauditCommitment\x12\x1b\n" +
 	"\taudit_key\x18\x1e \x01(\tR\bauditKey\x12'\n" +
-	"\x0ftranscript_hash\x18\x1f \x01(\tR\x0etranscriptHash\"X\n" +
+	"\x0ftranscript_hash\x18\x1f \x01(\tR\x0etranscriptHash\x127\n" +
+	"\tconfusion\x18  \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\x12\x1a\n" +
+	"\bwarnings\x18! \x03(\tR\bwarnings\"C\n" +
+	"\x0fConfusionMatrix\x12\x18\n" +
+	"\aclasses\x18\x01 \x03(\tR\aclasses\x12\x16\n" +
+	"\x06counts\x18\x02 \x03(\rR\x06counts\"X\n" +
 	"\x10SubmitJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12\x1d\n" +
 	"\n" +
@@ -1084,54 +1161,56 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
-	(*SubmitJobRequest)(nil),      // 2: assay.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),     // 3: assay.v1.SubmitJobResponse
-	(*GetJobRequest)(nil),         // 4: assay.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 5: assay.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 6: assay.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 7: assay.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 8: assay.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 9: assay.v1.WatchJobResponse
-	(*CancelJobRequest)(nil),      // 10: assay.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 11: assay.v1.CancelJobResponse
-	(*DownloadModelRequest)(nil),  // 12: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 13: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 14: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*ConfusionMatrix)(nil),       // 2: assay.v1.ConfusionMatrix
+	(*SubmitJobRequest)(nil),      // 3: assay.v1.SubmitJobRequest
+	(*SubmitJobResponse)(nil),     // 4: assay.v1.SubmitJobResponse
+	(*GetJobRequest)(nil),         // 5: assay.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 6: assay.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 7: assay.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 8: assay.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),       // 9: assay.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),      // 10: assay.v1.WatchJobResponse
+	(*CancelJobRequest)(nil),      // 11: assay.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),     // 12: assay.v1.CancelJobResponse
+	(*DownloadModelRequest)(nil),  // 13: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 14: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 15: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	14, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	15, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	15, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	15, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	16, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	16, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
-	14, // 4: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 5: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	1,  // 6: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 7: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 8: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 9: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 10: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	2,  // 11: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	4,  // 12: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	6,  // 13: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	8,  // 14: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	10, // 15: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	12, // 16: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	3,  // 17: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	5,  // 18: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	7,  // 19: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	9,  // 20: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	11, // 21: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	13, // 22: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	17, // [17:23] is the sub-list for method output_type
-	11, // [11:17] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
+	15, // 5: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 6: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	1,  // 7: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	1,  // 8: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 9: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 10: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 11: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	3,  // 12: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	5,  // 13: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	7,  // 14: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	9,  // 15: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	11, // 16: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	13, // 17: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	4,  // 18: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	6,  // 19: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	8,  // 20: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	10, // 21: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	12, // 22: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	14, // 23: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -1146,7 +1225,7 @@ func file_assay_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

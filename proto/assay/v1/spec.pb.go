@@ -63,6 +63,13 @@ type JobSpec struct {
 	// The standard deviation of seeded Gaussian noise on each value of the aggregated
 	// gradient. It gives no privacy: the seed is known. Default 0.
 	GradientNoise *float64 `protobuf:"fixed64,17,opt,name=gradient_noise,json=gradientNoise,proto3,oneof" json:"gradient_noise,omitempty"`
+	// Default cross-entropy for classes, and mean squared error for real labels.
+	Loss *LossSpec `protobuf:"bytes,18,opt,name=loss,proto3" json:"loss,omitempty"`
+	// The aggregated gradient is scaled down to this Euclidean norm. Default 0, for never.
+	ClipNorm *float64 `protobuf:"fixed64,19,opt,name=clip_norm,json=clipNorm,proto3,oneof" json:"clip_norm,omitempty"`
+	// The rounds between validations, or 0 for only at the end. By default, as many as read
+	// ten times as many rows as a validation does.
+	ValidateEvery *uint32 `protobuf:"varint,20,opt,name=validate_every,json=validateEvery,proto3,oneof" json:"validate_every,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -227,6 +234,27 @@ func (x *JobSpec) GetGradientNoise() float64 {
 	return 0
 }
 
+func (x *JobSpec) GetLoss() *LossSpec {
+	if x != nil {
+		return x.Loss
+	}
+	return nil
+}
+
+func (x *JobSpec) GetClipNorm() float64 {
+	if x != nil && x.ClipNorm != nil {
+		return *x.ClipNorm
+	}
+	return 0
+}
+
+func (x *JobSpec) GetValidateEvery() uint32 {
+	if x != nil && x.ValidateEvery != nil {
+		return *x.ValidateEvery
+	}
+	return 0
+}
+
 type isJobSpec_Length interface {
 	isJobSpec_Length()
 }
@@ -250,7 +278,14 @@ type ModelSpec struct {
 	//
 	//	*ModelSpec_Linear_
 	//	*ModelSpec_Mlp_
-	Kind          isModelSpec_Kind `protobuf_oneof:"kind"`
+	//	*ModelSpec_Cnn_
+	//	*ModelSpec_Resnet_
+	//	*ModelSpec_Gpt_
+	//	*ModelSpec_Onnx_
+	Kind isModelSpec_Kind `protobuf_oneof:"kind"`
+	Init *ModelSpec_Init  `protobuf:"bytes,14,opt,name=init,proto3" json:"init,omitempty"`
+	// Tensors or whole modules that do not change. * stands for any text.
+	Freeze        []string `protobuf:"bytes,15,rep,name=freeze,proto3" json:"freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +345,56 @@ func (x *ModelSpec) GetMlp() *ModelSpec_Mlp {
 	return nil
 }
 
+func (x *ModelSpec) GetCnn() *ModelSpec_Cnn {
+	if x != nil {
+		if x, ok := x.Kind.(*ModelSpec_Cnn_); ok {
+			return x.Cnn
+		}
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetResnet() *ModelSpec_Resnet {
+	if x != nil {
+		if x, ok := x.Kind.(*ModelSpec_Resnet_); ok {
+			return x.Resnet
+		}
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetGpt() *ModelSpec_Gpt {
+	if x != nil {
+		if x, ok := x.Kind.(*ModelSpec_Gpt_); ok {
+			return x.Gpt
+		}
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetOnnx() *ModelSpec_Onnx {
+	if x != nil {
+		if x, ok := x.Kind.(*ModelSpec_Onnx_); ok {
+			return x.Onnx
+		}
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetInit() *ModelSpec_Init {
+	if x != nil {
+		return x.Init
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetFreeze() []string {
+	if x != nil {
+		return x.Freeze
+	}
+	return nil
+}
+
 type isModelSpec_Kind interface {
 	isModelSpec_Kind()
 }
@@ -322,9 +407,148 @@ type ModelSpec_Mlp_ struct {
 	Mlp *ModelSpec_Mlp `protobuf:"bytes,2,opt,name=mlp,proto3,oneof"`
 }
 
+type ModelSpec_Cnn_ struct {
+	Cnn *ModelSpec_Cnn `protobuf:"bytes,3,opt,name=cnn,proto3,oneof"`
+}
+
+type ModelSpec_Resnet_ struct {
+	Resnet *ModelSpec_Resnet `protobuf:"bytes,4,opt,name=resnet,proto3,oneof"`
+}
+
+type ModelSpec_Gpt_ struct {
+	Gpt *ModelSpec_Gpt `protobuf:"bytes,5,opt,name=gpt,proto3,oneof"`
+}
+
+type ModelSpec_Onnx_ struct {
+	Onnx *ModelSpec_Onnx `protobuf:"bytes,6,opt,name=onnx,proto3,oneof"`
+}
+
 func (*ModelSpec_Linear_) isModelSpec_Kind() {}
 
 func (*ModelSpec_Mlp_) isModelSpec_Kind() {}
+
+func (*ModelSpec_Cnn_) isModelSpec_Kind() {}
+
+func (*ModelSpec_Resnet_) isModelSpec_Kind() {}
+
+func (*ModelSpec_Gpt_) isModelSpec_Kind() {}
+
+func (*ModelSpec_Onnx_) isModelSpec_Kind() {}
+
+// Each loss is PyTorch's, and a mean over its elements.
+type LossSpec struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*LossSpec_CrossEntropy_
+	//	*LossSpec_BinaryCrossEntropy_
+	//	*LossSpec_Mse_
+	//	*LossSpec_L1_
+	Kind          isLossSpec_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec) Reset() {
+	*x = LossSpec{}
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec) ProtoMessage() {}
+
+func (x *LossSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec.ProtoReflect.Descriptor instead.
+func (*LossSpec) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *LossSpec) GetKind() isLossSpec_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *LossSpec) GetCrossEntropy() *LossSpec_CrossEntropy {
+	if x != nil {
+		if x, ok := x.Kind.(*LossSpec_CrossEntropy_); ok {
+			return x.CrossEntropy
+		}
+	}
+	return nil
+}
+
+func (x *LossSpec) GetBinaryCrossEntropy() *LossSpec_BinaryCrossEntropy {
+	if x != nil {
+		if x, ok := x.Kind.(*LossSpec_BinaryCrossEntropy_); ok {
+			return x.BinaryCrossEntropy
+		}
+	}
+	return nil
+}
+
+func (x *LossSpec) GetMse() *LossSpec_Mse {
+	if x != nil {
+		if x, ok := x.Kind.(*LossSpec_Mse_); ok {
+			return x.Mse
+		}
+	}
+	return nil
+}
+
+func (x *LossSpec) GetL1() *LossSpec_L1 {
+	if x != nil {
+		if x, ok := x.Kind.(*LossSpec_L1_); ok {
+			return x.L1
+		}
+	}
+	return nil
+}
+
+type isLossSpec_Kind interface {
+	isLossSpec_Kind()
+}
+
+type LossSpec_CrossEntropy_ struct {
+	CrossEntropy *LossSpec_CrossEntropy `protobuf:"bytes,1,opt,name=cross_entropy,json=crossEntropy,proto3,oneof"`
+}
+
+type LossSpec_BinaryCrossEntropy_ struct {
+	BinaryCrossEntropy *LossSpec_BinaryCrossEntropy `protobuf:"bytes,2,opt,name=binary_cross_entropy,json=binaryCrossEntropy,proto3,oneof"`
+}
+
+type LossSpec_Mse_ struct {
+	Mse *LossSpec_Mse `protobuf:"bytes,3,opt,name=mse,proto3,oneof"`
+}
+
+type LossSpec_L1_ struct {
+	L1 *LossSpec_L1 `protobuf:"bytes,4,opt,name=l1,proto3,oneof"`
+}
+
+func (*LossSpec_CrossEntropy_) isLossSpec_Kind() {}
+
+func (*LossSpec_BinaryCrossEntropy_) isLossSpec_Kind() {}
+
+func (*LossSpec_Mse_) isLossSpec_Kind() {}
+
+func (*LossSpec_L1_) isLossSpec_Kind() {}
 
 // Formulas and defaults are PyTorch's.
 type OptimizerSpec struct {
@@ -341,7 +565,7 @@ type OptimizerSpec struct {
 
 func (x *OptimizerSpec) Reset() {
 	*x = OptimizerSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +577,7 @@ func (x *OptimizerSpec) String() string {
 func (*OptimizerSpec) ProtoMessage() {}
 
 func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +590,7 @@ func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *OptimizerSpec) GetKind() isOptimizerSpec_Kind {
@@ -443,7 +667,7 @@ type ScheduleSpec struct {
 
 func (x *ScheduleSpec) Reset() {
 	*x = ScheduleSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +679,7 @@ func (x *ScheduleSpec) String() string {
 func (*ScheduleSpec) ProtoMessage() {}
 
 func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +692,7 @@ func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ScheduleSpec) GetKind() isScheduleSpec_Kind {
@@ -572,7 +796,7 @@ type AggregationSpec struct {
 
 func (x *AggregationSpec) Reset() {
 	*x = AggregationSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +808,7 @@ func (x *AggregationSpec) String() string {
 func (*AggregationSpec) ProtoMessage() {}
 
 func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +821,7 @@ func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec.ProtoReflect.Descriptor instead.
 func (*AggregationSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AggregationSpec) GetKind() isAggregationSpec_Kind {
@@ -724,7 +948,7 @@ type ModelSpec_Linear struct {
 
 func (x *ModelSpec_Linear) Reset() {
 	*x = ModelSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +960,7 @@ func (x *ModelSpec_Linear) String() string {
 func (*ModelSpec_Linear) ProtoMessage() {}
 
 func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +987,7 @@ type ModelSpec_Mlp struct {
 
 func (x *ModelSpec_Mlp) Reset() {
 	*x = ModelSpec_Mlp{}
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +999,7 @@ func (x *ModelSpec_Mlp) String() string {
 func (*ModelSpec_Mlp) ProtoMessage() {}
 
 func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,6 +1022,519 @@ func (x *ModelSpec_Mlp) GetHidden() []uint32 {
 	return nil
 }
 
+// For each count of channels: a 3x3 convolution, ReLU and 2x2 max-pooling. Then dense layers.
+type ModelSpec_Cnn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default [32, 64].
+	Channels []uint32 `protobuf:"varint,1,rep,packed,name=channels,proto3" json:"channels,omitempty"`
+	// Default [128].
+	Hidden        []uint32 `protobuf:"varint,2,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Cnn) Reset() {
+	*x = ModelSpec_Cnn{}
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Cnn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Cnn) ProtoMessage() {}
+
+func (x *ModelSpec_Cnn) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Cnn.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Cnn) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 2}
+}
+
+func (x *ModelSpec_Cnn) GetChannels() []uint32 {
+	if x != nil {
+		return x.Channels
+	}
+	return nil
+}
+
+func (x *ModelSpec_Cnn) GetHidden() []uint32 {
+	if x != nil {
+		return x.Hidden
+	}
+	return nil
+}
+
+// As in torchvision.
+type ModelSpec_Resnet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 18, 34 or 50. Default 18.
+	Depth *uint32 `protobuf:"varint,1,opt,name=depth,proto3,oneof" json:"depth,omitempty"`
+	// The channels of the first layer. Default 64.
+	Width         *uint32 `protobuf:"varint,2,opt,name=width,proto3,oneof" json:"width,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Resnet) Reset() {
+	*x = ModelSpec_Resnet{}
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Resnet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Resnet) ProtoMessage() {}
+
+func (x *ModelSpec_Resnet) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Resnet.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Resnet) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 3}
+}
+
+func (x *ModelSpec_Resnet) GetDepth() uint32 {
+	if x != nil && x.Depth != nil {
+		return *x.Depth
+	}
+	return 0
+}
+
+func (x *ModelSpec_Resnet) GetWidth() uint32 {
+	if x != nil && x.Width != nil {
+		return *x.Width
+	}
+	return 0
+}
+
+// A causal transformer over bytes.
+type ModelSpec_Gpt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default 2.
+	Layers *uint32 `protobuf:"varint,1,opt,name=layers,proto3,oneof" json:"layers,omitempty"`
+	// Default 4.
+	Heads *uint32 `protobuf:"varint,2,opt,name=heads,proto3,oneof" json:"heads,omitempty"`
+	// Default 128.
+	Width *uint32 `protobuf:"varint,3,opt,name=width,proto3,oneof" json:"width,omitempty"`
+	// In bytes. Default the dataset's.
+	Context       *uint32 `protobuf:"varint,4,opt,name=context,proto3,oneof" json:"context,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Gpt) Reset() {
+	*x = ModelSpec_Gpt{}
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Gpt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Gpt) ProtoMessage() {}
+
+func (x *ModelSpec_Gpt) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Gpt.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Gpt) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 4}
+}
+
+func (x *ModelSpec_Gpt) GetLayers() uint32 {
+	if x != nil && x.Layers != nil {
+		return *x.Layers
+	}
+	return 0
+}
+
+func (x *ModelSpec_Gpt) GetHeads() uint32 {
+	if x != nil && x.Heads != nil {
+		return *x.Heads
+	}
+	return 0
+}
+
+func (x *ModelSpec_Gpt) GetWidth() uint32 {
+	if x != nil && x.Width != nil {
+		return *x.Width
+	}
+	return 0
+}
+
+func (x *ModelSpec_Gpt) GetContext() uint32 {
+	if x != nil && x.Context != nil {
+		return *x.Context
+	}
+	return 0
+}
+
+// It starts from the weights in the file.
+type ModelSpec_Onnx struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In job files only. The command line uploads it; a server refuses it.
+	Path *string `protobuf:"bytes,1,opt,name=path,proto3,oneof" json:"path,omitempty"`
+	// Of an uploaded model. Beside a path, it refuses any other file.
+	Hash          *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Onnx) Reset() {
+	*x = ModelSpec_Onnx{}
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Onnx) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Onnx) ProtoMessage() {}
+
+func (x *ModelSpec_Onnx) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Onnx.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Onnx) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 5}
+}
+
+func (x *ModelSpec_Onnx) GetPath() string {
+	if x != nil && x.Path != nil {
+		return *x.Path
+	}
+	return ""
+}
+
+func (x *ModelSpec_Onnx) GetHash() string {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return ""
+}
+
+// Weights to start from, by name.
+type ModelSpec_Init struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Origin:
+	//
+	//	*ModelSpec_Init_Path
+	//	*ModelSpec_Init_Job
+	Origin isModelSpec_Init_Origin `protobuf_oneof:"origin"`
+	// Of an uploaded safetensors file.
+	Hash *string `protobuf:"bytes,3,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// Tensors that start as they would without this, named as under freeze.
+	Skip          []string `protobuf:"bytes,4,rep,name=skip,proto3" json:"skip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Init) Reset() {
+	*x = ModelSpec_Init{}
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Init) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Init) ProtoMessage() {}
+
+func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Init.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Init) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 6}
+}
+
+func (x *ModelSpec_Init) GetOrigin() isModelSpec_Init_Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *ModelSpec_Init) GetPath() string {
+	if x != nil {
+		if x, ok := x.Origin.(*ModelSpec_Init_Path); ok {
+			return x.Path
+		}
+	}
+	return ""
+}
+
+func (x *ModelSpec_Init) GetJob() string {
+	if x != nil {
+		if x, ok := x.Origin.(*ModelSpec_Init_Job); ok {
+			return x.Job
+		}
+	}
+	return ""
+}
+
+func (x *ModelSpec_Init) GetHash() string {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return ""
+}
+
+func (x *ModelSpec_Init) GetSkip() []string {
+	if x != nil {
+		return x.Skip
+	}
+	return nil
+}
+
+type isModelSpec_Init_Origin interface {
+	isModelSpec_Init_Origin()
+}
+
+type ModelSpec_Init_Path struct {
+	// A safetensors file, in job files only.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3,oneof"`
+}
+
+type ModelSpec_Init_Job struct {
+	// The id of a job on this cluster, whose last sealed model is taken.
+	Job string `protobuf:"bytes,2,opt,name=job,proto3,oneof"`
+}
+
+func (*ModelSpec_Init_Path) isModelSpec_Init_Origin() {}
+
+func (*ModelSpec_Init_Job) isModelSpec_Init_Origin() {}
+
+type LossSpec_CrossEntropy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default 0.
+	LabelSmoothing *float64 `protobuf:"fixed64,1,opt,name=label_smoothing,json=labelSmoothing,proto3,oneof" json:"label_smoothing,omitempty"`
+	// One for each class. Default equal ones.
+	ClassWeights  []float64 `protobuf:"fixed64,2,rep,packed,name=class_weights,json=classWeights,proto3" json:"class_weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec_CrossEntropy) Reset() {
+	*x = LossSpec_CrossEntropy{}
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec_CrossEntropy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec_CrossEntropy) ProtoMessage() {}
+
+func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec_CrossEntropy.ProtoReflect.Descriptor instead.
+func (*LossSpec_CrossEntropy) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *LossSpec_CrossEntropy) GetLabelSmoothing() float64 {
+	if x != nil && x.LabelSmoothing != nil {
+		return *x.LabelSmoothing
+	}
+	return 0
+}
+
+func (x *LossSpec_CrossEntropy) GetClassWeights() []float64 {
+	if x != nil {
+		return x.ClassWeights
+	}
+	return nil
+}
+
+// Of logits. It takes two classes, or real labels from 0 to 1.
+type LossSpec_BinaryCrossEntropy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For 0 and for 1. Default equal ones.
+	ClassWeights  []float64 `protobuf:"fixed64,1,rep,packed,name=class_weights,json=classWeights,proto3" json:"class_weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec_BinaryCrossEntropy) Reset() {
+	*x = LossSpec_BinaryCrossEntropy{}
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec_BinaryCrossEntropy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec_BinaryCrossEntropy) ProtoMessage() {}
+
+func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec_BinaryCrossEntropy.ProtoReflect.Descriptor instead.
+func (*LossSpec_BinaryCrossEntropy) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+}
+
+func (x *LossSpec_BinaryCrossEntropy) GetClassWeights() []float64 {
+	if x != nil {
+		return x.ClassWeights
+	}
+	return nil
+}
+
+type LossSpec_Mse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec_Mse) Reset() {
+	*x = LossSpec_Mse{}
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec_Mse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec_Mse) ProtoMessage() {}
+
+func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec_Mse.ProtoReflect.Descriptor instead.
+func (*LossSpec_Mse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 2}
+}
+
+type LossSpec_L1 struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec_L1) Reset() {
+	*x = LossSpec_L1{}
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec_L1) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec_L1) ProtoMessage() {}
+
+func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec_L1.ProtoReflect.Descriptor instead.
+func (*LossSpec_L1) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 3}
+}
+
 type OptimizerSpec_Sgd struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Lr            *float64               `protobuf:"fixed64,1,opt,name=lr,proto3,oneof" json:"lr,omitempty"`
@@ -810,7 +1547,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1559,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1572,7 @@ func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Sgd.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Sgd) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
 }
 
 func (x *OptimizerSpec_Sgd) GetLr() float64 {
@@ -879,7 +1616,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1628,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1641,7 @@ func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Adam.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Adam) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
 }
 
 func (x *OptimizerSpec_Adam) GetLr() float64 {
@@ -943,7 +1680,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1692,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1705,7 @@ func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Constant.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Constant) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
 }
 
 // Falls to zero in a straight line.
@@ -980,7 +1717,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -992,7 +1729,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1005,7 +1742,7 @@ func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
 }
 
 // Falls along half a cosine.
@@ -1019,7 +1756,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1768,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1781,7 @@ func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Cosine.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Cosine) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
 }
 
 func (x *ScheduleSpec_Cosine) GetFloor() float64 {
@@ -1066,7 +1803,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1815,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1828,7 @@ func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Step.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Step) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
 }
 
 func (x *ScheduleSpec_Step) GetAt() []uint32 {
@@ -1116,7 +1853,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1865,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1878,7 @@ func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
 }
 
 type AggregationSpec_Krum struct {
@@ -1154,7 +1891,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1903,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1916,7 @@ func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Krum.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Krum) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *AggregationSpec_Krum) GetByzantine() uint32 {
@@ -1199,7 +1936,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1948,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1961,7 @@ func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Bulyan.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Bulyan) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 2}
 }
 
 func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
@@ -1242,7 +1979,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1991,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +2004,7 @@ func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 3}
 }
 
 type AggregationSpec_TrimmedMean struct {
@@ -1281,7 +2018,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +2030,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +2043,7 @@ func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_TrimmedMean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_TrimmedMean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 4}
 }
 
 func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
@@ -1327,7 +2064,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +2076,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +2089,7 @@ func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Clipping.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Clipping) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 5}
 }
 
 func (x *AggregationSpec_Clipping) GetNorm() float64 {
@@ -1374,7 +2111,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +2123,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +2136,7 @@ func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mixing.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mixing) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 6}
 }
 
 func (x *AggregationSpec_Mixing) GetByzantine() uint32 {
@@ -1413,7 +2150,7 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xa1\x06\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xb8\a\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -1439,7 +2176,10 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"arithmetic\x18\x10 \x01(\rH\tR\n" +
 	"arithmetic\x88\x01\x01\x12*\n" +
 	"\x0egradient_noise\x18\x11 \x01(\x01H\n" +
-	"R\rgradientNoise\x88\x01\x01B\b\n" +
+	"R\rgradientNoise\x88\x01\x01\x12&\n" +
+	"\x04loss\x18\x12 \x01(\v2\x12.assay.v1.LossSpecR\x04loss\x12 \n" +
+	"\tclip_norm\x18\x13 \x01(\x01H\vR\bclipNorm\x88\x01\x01\x12*\n" +
+	"\x0evalidate_every\x18\x14 \x01(\rH\fR\rvalidateEvery\x88\x01\x01B\b\n" +
 	"\x06lengthB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_seedB\b\n" +
@@ -1450,13 +2190,66 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\f_min_workersB\t\n" +
 	"\a_budgetB\r\n" +
 	"\v_arithmeticB\x11\n" +
-	"\x0f_gradient_noise\"\x9f\x01\n" +
+	"\x0f_gradient_noiseB\f\n" +
+	"\n" +
+	"_clip_normB\x11\n" +
+	"\x0f_validate_every\"\x97\a\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
-	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x1a\b\n" +
+	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
+	"\x03cnn\x18\x03 \x01(\v2\x17.assay.v1.ModelSpec.CnnH\x00R\x03cnn\x124\n" +
+	"\x06resnet\x18\x04 \x01(\v2\x1a.assay.v1.ModelSpec.ResnetH\x00R\x06resnet\x12+\n" +
+	"\x03gpt\x18\x05 \x01(\v2\x17.assay.v1.ModelSpec.GptH\x00R\x03gpt\x12.\n" +
+	"\x04onnx\x18\x06 \x01(\v2\x18.assay.v1.ModelSpec.OnnxH\x00R\x04onnx\x12,\n" +
+	"\x04init\x18\x0e \x01(\v2\x18.assay.v1.ModelSpec.InitR\x04init\x12\x16\n" +
+	"\x06freeze\x18\x0f \x03(\tR\x06freeze\x1a\b\n" +
 	"\x06Linear\x1a\x1d\n" +
 	"\x03Mlp\x12\x16\n" +
-	"\x06hidden\x18\x01 \x03(\rR\x06hiddenB\x06\n" +
+	"\x06hidden\x18\x01 \x03(\rR\x06hidden\x1a9\n" +
+	"\x03Cnn\x12\x1a\n" +
+	"\bchannels\x18\x01 \x03(\rR\bchannels\x12\x16\n" +
+	"\x06hidden\x18\x02 \x03(\rR\x06hidden\x1aR\n" +
+	"\x06Resnet\x12\x19\n" +
+	"\x05depth\x18\x01 \x01(\rH\x00R\x05depth\x88\x01\x01\x12\x19\n" +
+	"\x05width\x18\x02 \x01(\rH\x01R\x05width\x88\x01\x01B\b\n" +
+	"\x06_depthB\b\n" +
+	"\x06_width\x1a\xa2\x01\n" +
+	"\x03Gpt\x12\x1b\n" +
+	"\x06layers\x18\x01 \x01(\rH\x00R\x06layers\x88\x01\x01\x12\x19\n" +
+	"\x05heads\x18\x02 \x01(\rH\x01R\x05heads\x88\x01\x01\x12\x19\n" +
+	"\x05width\x18\x03 \x01(\rH\x02R\x05width\x88\x01\x01\x12\x1d\n" +
+	"\acontext\x18\x04 \x01(\rH\x03R\acontext\x88\x01\x01B\t\n" +
+	"\a_layersB\b\n" +
+	"\x06_headsB\b\n" +
+	"\x06_widthB\n" +
+	"\n" +
+	"\b_context\x1aJ\n" +
+	"\x04Onnx\x12\x17\n" +
+	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n" +
+	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01B\a\n" +
+	"\x05_pathB\a\n" +
+	"\x05_hash\x1ap\n" +
+	"\x04Init\x12\x14\n" +
+	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x12\n" +
+	"\x03job\x18\x02 \x01(\tH\x00R\x03job\x12\x17\n" +
+	"\x04hash\x18\x03 \x01(\tH\x01R\x04hash\x88\x01\x01\x12\x12\n" +
+	"\x04skip\x18\x04 \x03(\tR\x04skipB\b\n" +
+	"\x06originB\a\n" +
+	"\x05_hashB\x06\n" +
+	"\x04kind\"\xc9\x03\n" +
+	"\bLossSpec\x12F\n" +
+	"\rcross_entropy\x18\x01 \x01(\v2\x1f.assay.v1.LossSpec.CrossEntropyH\x00R\fcrossEntropy\x12Y\n" +
+	"\x14binary_cross_entropy\x18\x02 \x01(\v2%.assay.v1.LossSpec.BinaryCrossEntropyH\x00R\x12binaryCrossEntropy\x12*\n" +
+	"\x03mse\x18\x03 \x01(\v2\x16.assay.v1.LossSpec.MseH\x00R\x03mse\x12'\n" +
+	"\x02l1\x18\x04 \x01(\v2\x15.assay.v1.LossSpec.L1H\x00R\x02l1\x1au\n" +
+	"\fCrossEntropy\x12,\n" +
+	"\x0flabel_smoothing\x18\x01 \x01(\x01H\x00R\x0elabelSmoothing\x88\x01\x01\x12#\n" +
+	"\rclass_weights\x18\x02 \x03(\x01R\fclassWeightsB\x12\n" +
+	"\x10_label_smoothing\x1a9\n" +
+	"\x12BinaryCrossEntropy\x12#\n" +
+	"\rclass_weights\x18\x01 \x03(\x01R\fclassWeights\x1a\x05\n" +
+	"\x03Mse\x1a\x04\n" +
+	"\x02L1B\x06\n" +
 	"\x04kind\"\xfe\x03\n" +
 	"\rOptimizerSpec\x12/\n" +
 	"\x03sgd\x18\x01 \x01(\v2\x1b.assay.v1.OptimizerSpec.SgdH\x00R\x03sgd\x122\n" +
@@ -1543,58 +2336,78 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
 	(*ModelSpec)(nil),                   // 1: assay.v1.ModelSpec
-	(*OptimizerSpec)(nil),               // 2: assay.v1.OptimizerSpec
-	(*ScheduleSpec)(nil),                // 3: assay.v1.ScheduleSpec
-	(*AggregationSpec)(nil),             // 4: assay.v1.AggregationSpec
-	(*ModelSpec_Linear)(nil),            // 5: assay.v1.ModelSpec.Linear
-	(*ModelSpec_Mlp)(nil),               // 6: assay.v1.ModelSpec.Mlp
-	(*OptimizerSpec_Sgd)(nil),           // 7: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 8: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 9: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 10: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 11: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 12: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 13: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 14: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 15: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 16: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 17: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 18: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 19: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 20: assay.v1.DatasetSpec
+	(*LossSpec)(nil),                    // 2: assay.v1.LossSpec
+	(*OptimizerSpec)(nil),               // 3: assay.v1.OptimizerSpec
+	(*ScheduleSpec)(nil),                // 4: assay.v1.ScheduleSpec
+	(*AggregationSpec)(nil),             // 5: assay.v1.AggregationSpec
+	(*ModelSpec_Linear)(nil),            // 6: assay.v1.ModelSpec.Linear
+	(*ModelSpec_Mlp)(nil),               // 7: assay.v1.ModelSpec.Mlp
+	(*ModelSpec_Cnn)(nil),               // 8: assay.v1.ModelSpec.Cnn
+	(*ModelSpec_Resnet)(nil),            // 9: assay.v1.ModelSpec.Resnet
+	(*ModelSpec_Gpt)(nil),               // 10: assay.v1.ModelSpec.Gpt
+	(*ModelSpec_Onnx)(nil),              // 11: assay.v1.ModelSpec.Onnx
+	(*ModelSpec_Init)(nil),              // 12: assay.v1.ModelSpec.Init
+	(*LossSpec_CrossEntropy)(nil),       // 13: assay.v1.LossSpec.CrossEntropy
+	(*LossSpec_BinaryCrossEntropy)(nil), // 14: assay.v1.LossSpec.BinaryCrossEntropy
+	(*LossSpec_Mse)(nil),                // 15: assay.v1.LossSpec.Mse
+	(*LossSpec_L1)(nil),                 // 16: assay.v1.LossSpec.L1
+	(*OptimizerSpec_Sgd)(nil),           // 17: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 18: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 19: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 20: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 21: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 22: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 23: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 24: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 25: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 26: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 27: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 28: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 29: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 30: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	20, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	30, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
 	1,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
-	2,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
-	3,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
-	4,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
-	5,  // 5: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
-	6,  // 6: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
-	7,  // 7: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	8,  // 8: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	8,  // 9: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	9,  // 10: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	10, // 11: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	11, // 12: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	12, // 13: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	13, // 14: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	14, // 15: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	14, // 16: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	15, // 17: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	16, // 18: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	17, // 19: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	18, // 20: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	19, // 21: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	3,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	4,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
+	5,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
+	2,  // 5: assay.v1.JobSpec.loss:type_name -> assay.v1.LossSpec
+	6,  // 6: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
+	7,  // 7: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
+	8,  // 8: assay.v1.ModelSpec.cnn:type_name -> assay.v1.ModelSpec.Cnn
+	9,  // 9: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
+	10, // 10: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
+	11, // 11: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
+	12, // 12: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
+	13, // 13: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
+	14, // 14: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
+	15, // 15: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
+	16, // 16: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
+	17, // 17: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	18, // 18: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	18, // 19: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	19, // 20: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	20, // 21: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	21, // 22: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	22, // 23: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	23, // 24: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	24, // 25: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	24, // 26: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	25, // 27: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	26, // 28: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	27, // 29: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	28, // 30: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	29, // 31: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -1610,19 +2423,29 @@ func file_assay_v1_spec_proto_init() {
 	file_assay_v1_spec_proto_msgTypes[1].OneofWrappers = []any{
 		(*ModelSpec_Linear_)(nil),
 		(*ModelSpec_Mlp_)(nil),
+		(*ModelSpec_Cnn_)(nil),
+		(*ModelSpec_Resnet_)(nil),
+		(*ModelSpec_Gpt_)(nil),
+		(*ModelSpec_Onnx_)(nil),
 	}
 	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
+		(*LossSpec_CrossEntropy_)(nil),
+		(*LossSpec_BinaryCrossEntropy_)(nil),
+		(*LossSpec_Mse_)(nil),
+		(*LossSpec_L1_)(nil),
+	}
+	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
 		(*OptimizerSpec_Sgd_)(nil),
 		(*OptimizerSpec_Adam_)(nil),
 		(*OptimizerSpec_Adamw)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*ScheduleSpec_Constant_)(nil),
 		(*ScheduleSpec_Linear_)(nil),
 		(*ScheduleSpec_Cosine_)(nil),
 		(*ScheduleSpec_Step_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
 		(*AggregationSpec_Mean_)(nil),
 		(*AggregationSpec_Krum_)(nil),
 		(*AggregationSpec_MultiKrum)(nil),
@@ -1630,22 +2453,30 @@ func file_assay_v1_spec_proto_init() {
 		(*AggregationSpec_Median_)(nil),
 		(*AggregationSpec_TrimmedMean_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[7].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[8].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[10].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[11].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[12].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[14].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[12].OneofWrappers = []any{
+		(*ModelSpec_Init_Path)(nil),
+		(*ModelSpec_Init_Job)(nil),
+	}
+	file_assay_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[22].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[24].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[25].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

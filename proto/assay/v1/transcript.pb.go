@@ -335,6 +335,7 @@ type Outcome struct {
 	TestLoss           float64                `protobuf:"fixed64,5,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
 	TestAccuracy       float64                `protobuf:"fixed64,6,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
 	AuditKey           []byte                 `protobuf:"bytes,7,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	Confusion          *ConfusionMatrix       `protobuf:"bytes,8,opt,name=confusion,proto3" json:"confusion,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -418,11 +419,18 @@ func (x *Outcome) GetAuditKey() []byte {
 	return nil
 }
 
+func (x *Outcome) GetConfusion() *ConfusionMatrix {
+	if x != nil {
+		return x.Confusion
+	}
+	return nil
+}
+
 // A RoundRecord is one round, or the evaluation that follows the last.
 type RoundRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Round uint32                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
-	// In the order of slots, or of pieces.
+	// In the order of slots, and then of any pieces.
 	Tasks []*TaskRecord `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	// The slots that the rule kept.
 	Kept []uint32 `protobuf:"varint,3,rep,packed,name=kept,proto3" json:"kept,omitempty"`
@@ -763,7 +771,7 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x03 \x01(\fR\x04spec\x12)\n" +
-	"\x10audit_commitment\x18\x04 \x01(\fR\x0fauditCommitment\"\x84\x02\n" +
+	"\x10audit_commitment\x18\x04 \x01(\fR\x0fauditCommitment\"\xbd\x02\n" +
 	"\aOutcome\x12(\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x12.assay.v1.JobStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
@@ -771,7 +779,8 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\x13validation_accuracy\x18\x04 \x01(\x01R\x12validationAccuracy\x12\x1b\n" +
 	"\ttest_loss\x18\x05 \x01(\x01R\btestLoss\x12#\n" +
 	"\rtest_accuracy\x18\x06 \x01(\x01R\ftestAccuracy\x12\x1b\n" +
-	"\taudit_key\x18\a \x01(\fR\bauditKey\"\x96\x01\n" +
+	"\taudit_key\x18\a \x01(\fR\bauditKey\x127\n" +
+	"\tconfusion\x18\b \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\"\x96\x01\n" +
 	"\vRoundRecord\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.assay.v1.TaskRecordR\x05tasks\x12\x12\n" +
@@ -832,27 +841,29 @@ var file_assay_v1_transcript_proto_goTypes = []any{
 	(*Attempt)(nil),         // 7: assay.v1.Attempt
 	(*Evidence)(nil),        // 8: assay.v1.Evidence
 	(JobState)(0),           // 9: assay.v1.JobState
-	(*Task)(nil),            // 10: assay.v1.Task
+	(*ConfusionMatrix)(nil), // 10: assay.v1.ConfusionMatrix
+	(*Task)(nil),            // 11: assay.v1.Task
 }
 var file_assay_v1_transcript_proto_depIdxs = []int32{
 	3,  // 0: assay.v1.TranscriptEntry.start:type_name -> assay.v1.JobStart
 	5,  // 1: assay.v1.TranscriptEntry.round:type_name -> assay.v1.RoundRecord
 	4,  // 2: assay.v1.TranscriptEntry.outcome:type_name -> assay.v1.Outcome
 	9,  // 3: assay.v1.Outcome.state:type_name -> assay.v1.JobState
-	6,  // 4: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
-	1,  // 5: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
-	7,  // 6: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
-	1,  // 7: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
-	0,  // 8: assay.v1.TaskRecord.audit_cause:type_name -> assay.v1.AuditCause
-	10, // 9: assay.v1.Evidence.task:type_name -> assay.v1.Task
-	1,  // 10: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
-	1,  // 11: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
-	3,  // 12: assay.v1.Evidence.job:type_name -> assay.v1.JobStart
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 4: assay.v1.Outcome.confusion:type_name -> assay.v1.ConfusionMatrix
+	6,  // 5: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
+	1,  // 6: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
+	7,  // 7: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
+	1,  // 8: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
+	0,  // 9: assay.v1.TaskRecord.audit_cause:type_name -> assay.v1.AuditCause
+	11, // 10: assay.v1.Evidence.task:type_name -> assay.v1.Task
+	1,  // 11: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
+	1,  // 12: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
+	3,  // 13: assay.v1.Evidence.job:type_name -> assay.v1.JobStart
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_transcript_proto_init() }

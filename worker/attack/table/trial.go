@@ -34,7 +34,7 @@ func (t trial) run(strength float64, seed int) (float64, error) {
 		"optimizer": {"adam": {"lr": 0.003}}, "rounds": %d, "seed": %d, "aggregation": %s}`, t.rounds, seed, t.rule), &spec); err != nil {
 		return 0, err
 	}
-	_, job, resolveErr := jobspec.Resolve(&spec, t.data.Manifest)
+	_, job, resolveErr := jobspec.Resolve(&spec, t.data.Manifest, t.data.Fetch)
 	engine, engineErr := kernel.Detect(1)
 	if err := errors.Join(resolveErr, engineErr); err != nil {
 		return 0, err

@@ -103,7 +103,7 @@ func (f *Forger) Spoil(update training.Update, weights []float32, t training.Tas
 	case t.Split != dataset.Train:
 		flipBit(&update[0])
 	default:
-		f.kind(s, update.Gradient())
+		f.kind(s, f.job.Gradient(update))
 	}
 	return s.err
 }
@@ -123,12 +123,12 @@ func (s *scene) run(x *training.Executor, slot int) []float32 {
 	if err != nil {
 		s.err = err
 	}
-	return update.Gradient()
+	return s.job.Gradient(update)
 }
 
 func (s *scene) honest(slot int) []float32 {
 	if s.round != nil {
-		return s.round[slot].Gradient()
+		return s.job.Gradient(s.round[slot])
 	}
 	return s.run(s.truthful, slot)
 }
@@ -159,7 +159,12 @@ func (s *scene) moments(size int) (mean, deviation []float64) {
 func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		shard, err := fetch(hash)
-		shard = slices.Clone(shard)
+		if shard = slices.Clone(shard); m.Storage == dataset.Text { // its labels are its inputs
+			for i := range shard {
+				shard[i] = ^shard[i]
+			}
+			return shard, err
+		}
 		for row := range slices.Chunk(shard, m.RowBytes()) {
 			for label := range slices.Chunk(row[len(row)-4*m.Targets:], 4) {
 				flipped := float32(max(len(m.Classes)-1, 0)) - math.Float32frombits(binary.LittleEndian.Uint32(label))

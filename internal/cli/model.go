@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/usage"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *app) modelCommand() *cobra.Command {
+	return a.withCoordinators(group("model", "Keep ONNX models on a cluster",
+		a.clientCommand("add FILE", "Upload an ONNX model, and print the hash that jobs name it by", a.addModel),
+		a.clientCommand("list", "List the cluster's models", a.listModels),
+		a.clientCommand("rm HASH", "Forget a model; jobs that use it keep it", a.removeModel)))
+}
+
+type modelJSON struct {
+	Hash       string   `json:"hash"`
+	Name       string   `json:"name"`
+	Parameters uint64   `json:"parameters"`
+	Warnings   []string `json:"warnings"`
+}
+
+func newModelJSON(m *assayv1.Model) modelJSON {
+	return modelJSON{m.GetHash(), m.GetName(), m.GetParameters(), orEmpty(m.GetWarnings())}
+}
+
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		a.progress.note("warning: %s", warning)
+	}
+}
+
+func (a *app) addModel(ctx context.Context, cluster *client.Cluster, args []string) error {
+	file, err := jobspec.ReadModel(args[0])
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	hash := blob.Sum(file)
+	request := &assayv1.AddModelRequest{Hash: hash.String(), Name: filepath.Base(args[0]), RequestId: rand.Text()}
+	var reply *assayv1.AddModelResponse
+	if err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+		if err = client.PutBlobs(ctx, conn, []blob.Hash{hash}, func(blob.Hash) ([]byte, error) { return file, nil }); err == nil {
+			reply, err = assayv1.NewModelServiceClient(conn).AddModel(ctx, request)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	a.warn(reply.GetModel().GetWarnings())
+	return a.report(newModelJSON(reply.GetModel()), func(t *table) {
+		t.row("parameters\t%d", reply.GetModel().GetParameters())
+		t.row("in a job\tmodel: {onnx: {hash: %s}}", hash)
+	})
+}
+
+func (a *app) listModels(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	reply, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.ListModels, &assayv1.ListModelsRequest{})
+	if err != nil {
+		return err
+	}
+	models := []modelJSON{}
+	for _, m := range reply.GetModels() {
+		models = append(models, newModelJSON(m))
+	}
+	return a.report(map[string]any{"models": models}, func(t *table) {
+		t.row("HASH\tPARAMETERS\tNAME")
+		for _, m := range models {
+			t.row("%s\t%d\t%q", m.Hash, m.Parameters, m.Name)
+		}
+	})
+}
+
+func (a *app) removeModel(ctx context.Context, cluster *client.Cluster, args []string) error {
+	if _, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.RemoveModel,
+		&assayv1.RemoveModelRequest{Hash: args[0], RequestId: rand.Text()}); err != nil {
+		return err
+	}
+	return a.report(map[string]string{"hash": args[0]}, func(t *table) { t.row("removed %s", args[0]) })
+}

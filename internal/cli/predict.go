@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/predict"
+	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/usage"
+)
+
+type sampling struct {
+	length      uint32
+	temperature float64
+	seed        uint64
+}
+
+func (a *app) predictCommand() *cobra.Command {
+	var s sampling
+	cmd := a.command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", func(ctx context.Context, args []string) error {
+		p, err := openPredictor(args[0])
+		if err != nil {
+			return usage.Wrap(err)
+		}
+		defer p.Close()
+		if p.Data.Storage == dataset.Text {
+			return a.continueText(ctx, p, args[1], s)
+		}
+		return a.predictRows(ctx, p, args[1])
+	})
+	cmd.Long = cmd.Short + `.
+
+MODEL is the directory that assay train or assay job download wrote, or a model in it.
+INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt.`
+	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
+	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8, "how freely text is drawn; 0 always takes the likeliest byte")
+	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
+	return cmd
+}
+
+func openPredictor(path string) (*predict.Predictor, error) {
+	engine, err := newEngine(0)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := os.Stat(path); err != nil {
+		return nil, err
+	} else if info.IsDir() {
+		path = filepath.Join(path, replay.ONNXFile)
+	} else if stem, weightsOnly := strings.CutSuffix(path, ".safetensors"); weightsOnly {
+		path = stem + ".onnx" // the same weights, with their graph
+	}
+	file, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	p, err := predict.New(file, engine)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+func (a *app) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {
+	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
+		return usage.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
+	}
+	text := []byte(prompt)
+	for i := uint32(0); i < s.length && ctx.Err() == nil; i++ {
+		next, err := p.Continue(text, s.temperature, s.seed)
+		if err != nil {
+			return err
+		}
+		text = append(text, next)
+	}
+	if !a.json { // a table would take the text's tabs for its own
+		a.reported = true
+		_, err := fmt.Fprintf(a.stdout, "%s\n", text)
+		return err
+	}
+	return a.report(map[string]string{"text": string(text)}, nil)
+}
+
+// A prediction has classes with their probabilities, or else values: one for each label.
+type prediction struct {
+	Input         string    `json:"input"`
+	Classes       []string  `json:"classes"`
+	Probabilities []float32 `json:"probabilities"`
+	Values        []float32 `json:"values"`
+}
+
+func (a *app) predictRows(ctx context.Context, p *predict.Predictor, path string) error {
+	predictions := []prediction{}
+	if err := ingest.Inputs(ctx, path, &p.Data, func(name string, inputs []float32) error {
+		labels, err := p.Row(inputs)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		row := prediction{name, []string{}, []float32{}, []float32{}}
+		for _, label := range labels {
+			if label.Class == "" {
+				row.Values = append(row.Values, label.Value)
+			} else {
+				row.Classes, row.Probabilities = append(row.Classes, label.Class), append(row.Probabilities, label.Value)
+			}
+		}
+		predictions = append(predictions, row)
+		return nil
+	}); err != nil {
+		return usage.Wrap(err)
+	}
+	return a.report(map[string]any{"predictions": predictions}, func(t *table) {
+		for _, row := range predictions {
+			cells := []string{row.Input}
+			for i, class := range row.Classes {
+				cells = append(cells, fmt.Sprintf("%s\t%.1f%%", class, 100*row.Probabilities[i]))
+			}
+			for _, v := range row.Values {
+				cells = append(cells, fmt.Sprintf("%.6g", v))
+			}
+			t.row("%s", strings.Join(cells, "\t"))
+		}
+	})
+}

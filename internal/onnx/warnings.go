@@ -1,0 +1,45 @@
+package onnx
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+)
+
+func (m *Model) warn(o origin, uses map[string][]use, renamed, unclear []string) {
+	add := func(format string, args ...any) {
+		const most = 20 // they are stored with the job
+		if len(m.Warnings) < most {
+			m.Warnings = append(m.Warnings, fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...)))
+		}
+	}
+	if len(renamed) > 0 || o.optimized {
+		add("the exporter has folded, merged or renamed tensors (%s), so the trained weights will not load back into the PyTorch module, "+
+			"even where a name has survived; export with optimize=False to keep them", some(append(renamed, o.missing...), 3))
+	} else if len(o.missing) > 0 {
+		add("the file lacks %s of the module, being tied to another or unused; load the weights with strict=False", some(o.missing, 3))
+	}
+	if len(unclear) > 0 {
+		add("the file does not say whether these are parameters, so they train if the loss depends on them: %s; freeze any that is a buffer", some(unclear, 5))
+	}
+	for _, t := range m.Tensors {
+		if len(t.Shape) != 2 || !o.pytorch || !slices.ContainsFunc(uses[t.Name], func(u use) bool { return u.node.GetOpType() == "Gather" }) {
+			continue
+		}
+		if len(o.roles) == 0 && slices.ContainsFunc(uses[t.Name], func(u use) bool { return u.node.GetOpType() != "Gather" }) {
+			add("%q may be tied to a tensor that the file lacks; if so, load the weights with strict=False", t.Name)
+		}
+		if row := zeroRow(m.initializers[t.Name].GetRawData(), 4*t.Shape[1]); row >= 0 {
+			add("row %d of %q is all zeros, as under padding_idx, which the file does not record; it trains like any other", row, t.Name)
+		}
+	}
+	if outputs := m.file.GetGraph().GetOutput(); len(outputs) > 1 {
+		add("of its %d outputs, only the first, %q, is trained on", len(outputs), outputs[0].GetName())
+	}
+}
+
+// zeroRow returns the first row that is all zeros, or -1.
+func zeroRow(table []byte, rowBytes int) int {
+	zeros := make([]byte, rowBytes)
+	return slices.IndexFunc(slices.Collect(slices.Chunk(table, rowBytes)), func(row []byte) bool { return bytes.Equal(row, zeros) })
+}

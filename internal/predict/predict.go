@@ -1,0 +1,127 @@
+// Package predict runs a trained model on new inputs, with the arithmetic that trained it.
+package predict
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/graph/cpu"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/model"
+	"github.com/assay/assay/internal/onnx"
+	"github.com/assay/assay/internal/random"
+	"github.com/assay/assay/internal/training"
+)
+
+const (
+	weightsPort graph.Port = iota
+	inputsPort
+)
+
+// A Predictor takes one row at a time, for one goroutine at a time. Close it after use.
+type Predictor struct {
+	*model.Model
+	graph.Program
+	engine          *kernel.Engine
+	inputs, outputs []float32 // of a batch, whose first row is the one that counts
+	perLabel        int       // outputs
+}
+
+// New returns the predictor of a model.onnx that Assay wrote.
+func New(file []byte, e *kernel.Engine) (*Predictor, error) {
+	m, err := model.FromONNX(file)
+	if err != nil {
+		return nil, err
+	}
+	var g graph.Graph
+	batch, tensors := max(m.FixedBatch(), 1), m.Declare(&g, weightsPort)
+	result, err := m.Apply(&g, onnx.Call{X: g.Input(inputsPort, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
+	if err != nil {
+		return nil, err
+	}
+	plan, err := g.Plan(training.Scores(m.Loss, result))
+	if err != nil {
+		return nil, err
+	}
+	p := &Predictor{Model: m, engine: e, perLabel: plan.ResultSize / (batch * m.Data.Targets)}
+	if p.perLabel == 0 {
+		return nil, errors.New("it has fewer outputs than its data has labels")
+	}
+	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
+	if p.Program, err = (cpu.Backend{Engine: e}).Load(plan); err != nil {
+		return nil, err
+	}
+	return p, p.Set(weightsPort, m.Weights())
+}
+
+// scores returns the outputs for each of a row's labels.
+func (p *Predictor) scores(row []float32) ([][]float32, error) {
+	clear(p.inputs[copy(p.inputs, row):])
+	err := errors.Join(p.Set(inputsPort, p.inputs), p.Run(p.outputs))
+	scores := slices.Clone(p.outputs[:p.Data.Targets*p.perLabel])
+	if err == nil && !p.engine.Finite(scores) {
+		err = errors.New("the model's output is not finite")
+	}
+	return slices.Collect(slices.Chunk(scores, p.perLabel)), err
+}
+
+func (p *Predictor) softmax(scores []float32) []float32 {
+	chances := make([]float32, len(scores))
+	p.engine.LogSoftmax(chances, scores, len(scores))
+	p.engine.Exp(chances, chances)
+	return chances
+}
+
+// A Label is what is predicted for one: a class with its probability, or else a value.
+type Label struct {
+	Class string
+	Value float32
+}
+
+// Row returns the labels of a row, given as the dataset would have it.
+func (p *Predictor) Row(row []float32) (labels []Label, err error) {
+	all, err := p.scores(row)
+	for _, scores := range all {
+		switch p.Loss {
+		case training.CrossEntropy:
+			scores = p.softmax(scores)
+		case training.BinaryCrossEntropy:
+			if p.engine.Sigmoid(scores, scores); p.Data.Classes != nil {
+				scores = []float32{1 - scores[0], scores[0]}
+			}
+		}
+		best := kernel.ArgMax(scores)
+		label := Label{Value: scores[best]}
+		if best < len(p.Data.Classes) {
+			label.Class = p.Data.Classes[best]
+		} else if len(scores) > 1 {
+			label.Class = fmt.Sprint("output ", best)
+		}
+		labels = append(labels, label)
+	}
+	return labels, err
+}
+
+// Continue draws the byte that follows a text, which must not be empty. At a temperature of
+// 0 that is the likeliest. It relies on the model not looking ahead.
+func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byte, error) {
+	var row []float32
+	for _, b := range text[max(len(text)-p.Data.Targets, 0):] {
+		row = append(row, float32(b))
+	}
+	all, err := p.scores(row)
+	scores := all[len(row)-1][:min(p.perLabel, p.Data.ClassCount())]
+	if temperature == 0 || err != nil {
+		return byte(kernel.ArgMax(scores)), err
+	}
+	p.engine.DivScalar(scores, scores, float32(temperature))
+	left := float64(random.Stream{Seed: seed}.Block(uint32(len(text)))[0]) / (1 << 32)
+	for b, chance := range p.softmax(scores) {
+		if left -= float64(chance); left < 0 {
+			return byte(b), nil
+		}
+	}
+	return byte(kernel.ArgMax(scores)), nil // the chances rounded to less than 1
+}

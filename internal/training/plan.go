@@ -1,0 +1,94 @@
+package training
+
+import (
+	"errors"
+
+	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/onnx"
+)
+
+const (
+	weightsPort graph.Port = iota
+	inputsPort
+	targetsPort
+	chancePort
+)
+
+// A span is a run of the weights.
+type span struct{ from, to int }
+
+// A pass is the model and its loss on one batch.
+type pass struct {
+	graph.Graph
+	onnx.Result
+	tensors                 []graph.Value
+	scores, losses, weights graph.Value
+}
+
+func (j *Job) newPass(training bool) (p *pass, err error) {
+	p = new(pass)
+	g := &p.Graph
+	p.tensors = j.Model.Declare(g, weightsPort)
+	x, labels := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...)), g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
+	if p.Result, err = j.Model.Apply(g, onnx.Call{
+		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed, Chance: g.Input(chancePort, graph.Shape{graph.ChanceSize}), Frozen: j.Frozen,
+	}); err != nil {
+		return nil, err
+	}
+	if p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout); err != nil {
+		return nil, err
+	}
+	p.losses, p.weights = j.Loss.byRow(g, p.scores, labels)
+	return p, g.Err()
+}
+
+// planTraining leaves out, as PyTorch does, every tensor that the loss does not depend on.
+func (j *Job) planTraining() error {
+	p, err := j.newPass(true)
+	if err != nil {
+		return err
+	}
+	loss := p.Mean(p.losses, []int{0})
+	if j.Loss.ClassWeights != nil {
+		weight := p.Mean(p.weights, []int{0})
+		loss = p.Div(loss, p.Add(weight, p.Map(graph.Equal, weight, p.Constant(0))))
+	}
+	var (
+		outputs []graph.Value
+		spans   []span
+		end     int
+	)
+	for i, gradient := range p.Gradients(loss, p.tensors) {
+		t := j.Model.Tensors[i]
+		s := span{end, end + t.Shape.Size()}
+		if spans, end = append(spans, s), s.to; gradient == graph.None || t.Statistic || j.Frozen[i] {
+			continue
+		}
+		outputs, j.gradientSize = append(outputs, gradient), j.gradientSize+t.Shape.Size()
+		if last := len(j.trained) - 1; last >= 0 && j.trained[last].to == s.from {
+			j.trained[last].to = s.to
+		} else {
+			j.trained = append(j.trained, s)
+		}
+	}
+	if len(outputs) == 0 && p.Err() == nil {
+		return errors.New("it has nothing to train: no tensor that is not frozen reaches the loss")
+	}
+	for _, s := range p.Statistics {
+		if !j.Frozen[s.Tensor] {
+			outputs, j.statistics = append(outputs, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(s.Rate), s.Variance})
+		}
+	}
+	j.train, err = p.Plan(append(outputs, loss)...)
+	return err
+}
+
+func (j *Job) planEvaluation() error {
+	p, err := j.newPass(false)
+	if err != nil {
+		return err
+	}
+	j.outputs = p.Shape(p.scores)[2]
+	j.evaluate, err = p.Plan(p.losses, p.weights, p.scores)
+	return err
+}
