@@ -7,6 +7,7 @@ PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
 CONCURRENT := ./coordinator/... ./internal/blob ./internal/kernel
+SCRIPTS    := examples integration internal/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
 
 .DEFAULT_GOAL := help
@@ -24,7 +25,7 @@ test: ## Run the tests, in their short forms
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
 	go test -p 1 -race -short -timeout 15m $(CONCURRENT)
 
-test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, grpcurl and qemu)
+test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, grpcurl and qemu; takes half an hour)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
 
 bench: ## Time training beside PyTorch (needs Fashion-MNIST and PyTorch)
@@ -55,9 +56,9 @@ verify-generated: .tools/buf
 		test "$$before" = "$$(cat $(GENERATED) | cksum)" || { echo "generated code was out of date; commit the change"; exit 1; }
 
 verify-scripts:
-	ruff check integration
-	ruff format --check integration
-	mypy --strict integration
+	ruff check $(SCRIPTS)
+	ruff format --check $(SCRIPTS)
+	mypy --strict --allow-subclassing-any $(SCRIPTS)
 	shellcheck .ci/run
 
 .tools/buf: TOOL := $(BUF)

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/assay/assay/internal/dataset/idxtest"
@@ -24,7 +25,7 @@ func TestOwnDataByPathAndByName(t *testing.T) {
 	d := startDev(t, t.TempDir(), "--workers", "3")
 	id := d.finish(d.job("submit", byPath).ID, want).ID
 	d.job("download", id, "--out", downloaded)
-	sameFiles(t, local, downloaded, "model.safetensors")
+	sameFiles(t, local, downloaded, "model.safetensors", "model.onnx")
 
 	type description struct {
 		Name string
@@ -45,11 +46,17 @@ func TestOwnDataByPathAndByName(t *testing.T) {
 	}
 }
 
+// example returns a copy of an example's job file, with another source and other changes.
+func example(t *testing.T, name, source string, oldAndNew ...string) string {
+	text, err := os.ReadFile(filepath.Join("../examples", name))
+	jobtest.Check(t, err)
+	changed := regexp.MustCompile(`source: [^,}\n]*`).ReplaceAllLiteralString(string(text), fmt.Sprintf("source: %q", source))
+	return jobtest.File(t, strings.NewReplacer(oldAndNew...).Replace(changed))
+}
+
 func TestFashionMNISTThroughACluster(t *testing.T) {
 	onlyLong(t)
-	example, err := os.ReadFile("../examples/fashion.yaml")
-	jobtest.Check(t, err)
-	file := jobtest.File(t, regexp.MustCompile(`source: [^}]*}`).ReplaceAllLiteralString(string(example), fmt.Sprintf("source: %q}", fashion(t))))
+	file := example(t, "fashion.yaml", fashion(t))
 	d, out := startDev(t, t.TempDir(), "--workers", "5"), t.TempDir()
 	got := d.finish(d.job("submit", file).ID, train(t, file).ModelHash)
 	t.Logf("test accuracy %.4f", got.TestAccuracy)

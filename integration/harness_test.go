@@ -76,8 +76,8 @@ func onlyLong(t *testing.T) {
 func pytorch(t testing.TB) string {
 	t.Helper()
 	python := cmp.Or(os.Getenv("PYTHON"), "python3")
-	if exec.Command(python, "-c", "import torch, safetensors").Run() != nil {
-		lacking(t, "PyTorch, with safetensors, in "+python)
+	if exec.Command(python, "-c", "import onnx, onnxscript, safetensors, torch, torchvision").Run() != nil {
+		lacking(t, "PyTorch, with torchvision, onnx, onnxscript and safetensors, in "+python)
 	}
 	return python
 }
@@ -122,6 +122,8 @@ type job struct {
 	ID, State, Reason      string
 	Round, Rewinds, Audits int
 	TranscriptHash         string   `json:"transcript_hash"`
+	TrainLoss              float64  `json:"train_loss"`
+	TestLoss               float64  `json:"test_loss"`
 	SealedRound            int      `json:"sealed_round"`
 	ModelHash              string   `json:"model_hash"`
 	TestAccuracy           float64  `json:"test_accuracy"`

@@ -66,8 +66,8 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		t.Skip("it is the other target")
 	}
 	for target, runner := range map[string]string{"GOAMD64=v3": "env", "GOARCH=arm64": need(t, "qemu-aarch64")} {
-		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/ingest")
-		cmd.Env = append(os.Environ(), target)
+		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx")
+		cmd.Env = append(os.Environ(), target, "ASSAY_TEST_LONG=")
 		output(t, cmd)
 	}
 }
