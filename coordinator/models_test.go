@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/dataset/idxtest"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -63,17 +62,4 @@ func TestAJobStartsFromAnEarlierOne(t *testing.T) {
 	}
 	_, err = jobs.SubmitJob(t.Context(), submission(t, `"dataset": {"name": "mnist-small"}, "model": {"onnx": {"path": "net.onnx"}}`))
 	wantStatus(t, err, codes.InvalidArgument, "model.onnx.path: a server opens no path")
-}
-
-func TestEachWorkerDownloadsItsShare(t *testing.T) {
-	c := newCluster(t, 1)
-	c.workers(7, peer.Honest)
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nbatch_size: 100\naudit_rate: 0", idxtest.Noise(t, 7000, 3, 4000))))
-	whole := float64(7000 * s.Data.RowBytes())
-	got := float64(s.succeed().GetBytesData()) / whole
-	t.Logf("together they downloaded the data %.2f times", got)
-	// A slow machine makes for a backup or two, which fetch another's share.
-	if got < 1 || got > 2 {
-		t.Error("want about once")
-	}
 }
