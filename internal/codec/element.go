@@ -36,7 +36,7 @@ func (e Element) Read(data []byte) float64 {
 	case F64:
 		return math.Float64frombits(order.Uint64(data))
 	case F16:
-		return half(order.Uint16(data))
+		return Half(order.Uint16(data))
 	case BF16:
 		return float64(math.Float32frombits(uint32(order.Uint16(data)) << 16))
 	case I64:
@@ -52,7 +52,8 @@ func (e Element) Read(data []byte) float64 {
 	}
 }
 
-func half(bits uint16) float64 {
+// Half returns the value of an IEEE 754 half-precision number.
+func Half(bits uint16) float64 {
 	sign, exponent, fraction := 1-2*float64(bits>>15), int(bits>>10&31), float64(bits&1023)
 	switch {
 	case exponent == 0:

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/assay/assay/internal/codec"
 )
 
 const (
@@ -73,25 +75,11 @@ func (t Type) Number(row []byte, i int) float64 {
 	case t.kind == 'b':
 		return float64(min(bits, 1))
 	case t.size == 2:
-		return fromHalf(bits)
+		return codec.Half(uint16(bits))
 	case t.size == 4:
 		return float64(math.Float32frombits(uint32(bits)))
 	}
 	return math.Float64frombits(bits)
-}
-
-func fromHalf(bits uint64) float64 {
-	exponent, fraction := int(bits>>10&31), float64(bits&1023)
-	value := math.Ldexp(1024+fraction, exponent-25)
-	switch {
-	case exponent == 0:
-		value = math.Ldexp(fraction, -24)
-	case exponent == 31 && fraction == 0:
-		value = math.Inf(1)
-	case exponent == 31:
-		value = math.NaN()
-	}
-	return math.Copysign(value, 0.5-float64(bits>>15))
 }
 
 // Text returns value i of a row of strings.
