@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,19 +11,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-type workService struct {
-	assayv1.UnimplementedWorkServiceServer
-}
-
-func (workService) Work(stream fleet.Stream) error {
-	return leaderOf(stream.Context()).Fleet.Serve(stream)
-}
 
 type clusterService struct {
 	assayv1.UnimplementedClusterServiceServer
@@ -30,15 +24,12 @@ type clusterService struct {
 }
 
 func (s clusterService) FindLeader(context.Context, *assayv1.FindLeaderRequest) (*assayv1.FindLeaderResponse, error) {
-	reply := new(assayv1.FindLeaderResponse)
+	reply := &assayv1.FindLeaderResponse{Coordinators: s.node.Addrs()}
 	if err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId = tx.ClusterID() }); err != nil {
 		return nil, err
 	}
 	if leader, _ := s.node.Leader(); reply.GetClusterId() != "" {
 		reply.Leader = leader.Addr
-	}
-	for _, m := range s.node.Members {
-		reply.Coordinators = append(reply.Coordinators, m.Addr)
 	}
 	return reply, nil
 }
@@ -47,49 +38,63 @@ func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterReq
 	l := leaderOf(ctx)
 	leader, _ := s.node.Leader()
 	reply := &assayv1.GetClusterResponse{ClusterId: l.ClusterID, Leader: leader.Addr, Coordinators: s.coordinators(ctx)}
-	peers := l.Fleet.Peers()
-	err := s.node.State.View(func(tx *state.Tx) {
+	var records []*replicapb.Peer
+	if err := s.node.State.View(func(tx *state.Tx) { records = tx.Peers() }); err != nil {
+		return nil, err
+	}
+	// Those that have done least make way, so that registrations cannot swell the reply.
+	const maxRecords = 8192
+	slices.SortStableFunc(records, func(a, b *replicapb.Peer) int {
+		return cmp.Compare(b.GetTasks()+b.GetVerified(), a.GetTasks()+a.GetVerified())
+	})
+	peers := l.Fleet.Peers(records[:min(len(records), maxRecords)])
+	return reply, s.node.State.View(func(tx *state.Tx) {
 		jobs := tx.ActiveJobs()
-		for _, record := range tx.Peers() {
-			id := record.GetId()
-			if peers[id] == nil {
-				peers[id] = &assayv1.Peer{Id: id, Role: record.GetRole(), Status: "not connected"}
-			}
+		for _, id := range slices.Sorted(maps.Keys(peers)) {
 			p := peers[id]
-			p.Tasks, p.AuditsPassed, p.Verified = record.GetTasks(), record.GetAuditsPassed(), record.GetVerified()
-			p.Pending, p.Earned, p.Forfeited = tx.Bond(id, jobs), tx.Earned(id), tx.Forfeited(id, jobs)
-			if p.Banned, p.Convictions = record.GetBanned(), record.GetConvictions(); p.GetBanned() {
-				p.Status = "banned"
+			if reply.Peers = append(reply.Peers, p); gate.CallerOf(ctx).Admin {
+				p.Pending, p.Earned, p.Forfeited = tx.Bond(id, jobs), tx.Earned(id), tx.Forfeited(id, jobs)
+			} else {
+				p.PayoutAddress, p.Subnet = "", ""
 			}
 		}
 	})
-	for _, id := range slices.Sorted(maps.Keys(peers)) {
-		peers[id].Reputation = reputation(peers[id])
-		reply.Peers = append(reply.Peers, peers[id])
-	}
-	return reply, err
 }
 
-func reputation(p *assayv1.Peer) float64 {
-	if p.GetBanned() {
-		return 0
+func (s clusterService) GetEvidence(ctx context.Context, r *assayv1.GetEvidenceRequest) (*assayv1.GetEvidenceResponse, error) {
+	var (
+		evidence *assayv1.Evidence
+		job      *replicapb.Job
+	)
+	switch err := s.node.State.View(func(tx *state.Tx) {
+		evidence = tx.Peer(r.GetPeerId()).GetEvidence()
+		job = tx.Job(evidence.GetTask().GetJobId())
+	}); {
+	case err != nil:
+		return nil, err
+	case evidence == nil:
+		return nil, status.Errorf(codes.NotFound, "%.64q has never been convicted", r.GetPeerId())
+	case !gate.CallerOf(ctx).Sees(job):
+		return nil, status.Error(codes.PermissionDenied, "the evidence is from another account's job, so only its owner or an admin may see it")
 	}
-	passed := float64(p.GetAuditsPassed() + p.GetVerified())
-	return (passed + 1) / (passed + float64(p.GetConvictions()) + 2)
-}
-
-func (s clusterService) GetEvidence(_ context.Context, r *assayv1.GetEvidenceRequest) (*assayv1.GetEvidenceResponse, error) {
-	reply := new(assayv1.GetEvidenceResponse)
-	err := s.node.State.View(func(tx *state.Tx) { reply.Evidence = tx.Peer(r.GetPeerId()).GetEvidence() })
-	if err == nil && reply.GetEvidence() == nil {
-		err = status.Errorf(codes.NotFound, "%.64q has never been convicted", r.GetPeerId())
-	}
-	return reply, err
+	return &assayv1.GetEvidenceResponse{Evidence: evidence}, nil
 }
 
 func (clusterService) PardonPeer(ctx context.Context, r *assayv1.PardonPeerRequest) (*assayv1.PardonPeerResponse, error) {
-	returned, err := leaderOf(ctx).Pardon(r)
+	returned, err := leaderOf(ctx).Pardon(ctx, r)
 	return &assayv1.PardonPeerResponse{Returned: returned}, err
+}
+
+func (clusterService) BanPeer(ctx context.Context, r *assayv1.BanPeerRequest) (*assayv1.BanPeerResponse, error) {
+	return &assayv1.BanPeerResponse{}, leaderOf(ctx).Ban(ctx, r)
+}
+
+func (clusterService) UnbanPeer(ctx context.Context, r *assayv1.UnbanPeerRequest) (*assayv1.UnbanPeerResponse, error) {
+	return &assayv1.UnbanPeerResponse{}, leaderOf(ctx).Unban(ctx, r)
+}
+
+func (clusterService) DrainPeer(ctx context.Context, r *assayv1.DrainPeerRequest) (*assayv1.DrainPeerResponse, error) {
+	return &assayv1.DrainPeerResponse{}, leaderOf(ctx).Drain(ctx, r)
 }
 
 func (s clusterService) coordinators(ctx context.Context) (list []*assayv1.Coordinator) {

@@ -21,6 +21,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/client"
@@ -31,7 +32,12 @@ import (
 	"github.com/assay/assay/internal/usage"
 )
 
-const defaultMemoryMiB = 8 << 10
+const (
+	defaultMemoryMiB = 8 << 10
+	// The defaults of Limits. The difficulty is some seconds of one core.
+	defaultDifficulty, defaultSubnetWorkers, defaultCallsPerSecond = 1 << 27, 16, 100
+	defaultAccountJobs, defaultAccountMiB                          = 16, 10 << 10
+)
 
 // Config describes a coordinator.
 type Config struct {
@@ -39,8 +45,10 @@ type Config struct {
 	ID string
 	// DataDir holds its log, state and blobs. It is locked against a second process.
 	DataDir string
-	// Listen is its address. Traffic is neither encrypted nor authenticated, so this
-	// must be on loopback.
+	// Credentials is the directory that assay init wrote for it. Without one, traffic is not
+	// encrypted, every caller is an admin, and all addresses must be on loopback.
+	Credentials string
+	// Listen is the address that it binds.
 	Listen string
 	// Peers gives every coordinator's address by its ID, this one's included. All must
 	// have the same. Without peers it is a group of one.
@@ -54,8 +62,40 @@ type Config struct {
 	MemoryMiB int
 	// Threads bounds aggregation and refereeing. The default leaves one core free.
 	Threads int
+	// Limits should be the same on all coordinators.
+	Limits Limits
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
+
+	challengeLife, stallTime time.Duration // tests shorten these
+}
+
+// Limits are what strangers are held to, under TLS. Zero stands for a default.
+type Limits struct {
+	// InviteOnly admits no worker by a proof of work.
+	InviteOnly bool
+	// Difficulty is the number of hashes that a proof of work takes on average, while few
+	// register. The default is 2^27.
+	Difficulty uint64
+	// SubnetWorkers is how many uninvited workers one /24, or /48, may have connected. The
+	// default is 16.
+	SubnetWorkers int
+	// CallsPerSecond is the rate of each account, each key, and each subnet's strangers. The
+	// default is 100.
+	CallsPerSecond int
+	// AccountJobs is how many unfinished jobs an account may have. The default is 16.
+	AccountJobs int
+	// AccountMiB is how much an account may store. The default is 10 GiB.
+	AccountMiB int
+}
+
+func (c Config) policy() lead.Policy {
+	l := c.Limits
+	return lead.Policy{
+		Open: !l.InviteOnly, Difficulty: cmp.Or(l.Difficulty, defaultDifficulty), ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute),
+		SubnetWorkers: cmp.Or(l.SubnetWorkers, defaultSubnetWorkers), StallTime: cmp.Or(c.stallTime, time.Minute),
+		AccountJobs: cmp.Or(l.AccountJobs, defaultAccountJobs), AccountBytes: int64(cmp.Or(l.AccountMiB, defaultAccountMiB)) << 20,
+	}
 }
 
 func (c Config) check() error {
@@ -65,6 +105,14 @@ func (c Config) check() error {
 	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
 		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
 	}
+	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB} {
+		if n < 0 || n > math.MaxInt32 {
+			return fmt.Errorf("a limit of %d is out of range", n)
+		}
+	}
+	if c.Credentials == "" && c.Limits.InviteOnly {
+		return errors.New("without credentials anyone can join, so it cannot be by invitation; " + initHint)
+	}
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
 	}
@@ -72,6 +120,8 @@ func (c Config) check() error {
 	for id, addr := range c.Peers {
 		if err := client.CheckAddr(addr); err != nil {
 			return fmt.Errorf("peer %s: %w", id, err)
+		} else if c.Credentials == "" && !client.OnLoopback(addr) {
+			return fmt.Errorf("peer %s: %s is not on loopback, and %s", id, addr, plaintextRule)
 		} else if other, taken := owners[addr]; taken {
 			return fmt.Errorf("the peers %s and %s have one address, %s", other, id, addr)
 		}
@@ -80,15 +130,19 @@ func (c Config) check() error {
 	return nil
 }
 
-// listen refuses an address that other machines could reach.
-func listen(addr string) (net.Listener, error) {
+const (
+	initHint      = "assay init writes a cluster with TLS and tokens"
+	plaintextRule = "without credentials there is no encryption or authentication; " + initHint
+)
+
+// listen refuses an address that other machines could reach, if it is given a reason to.
+func listen(addr, loopbackOnly string) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", addr)
 	if err != nil {
 		return nil, usage.Errorf("cannot listen on %q: %w", addr, err)
 	}
-	if !resolved.IP.IsLoopback() {
-		return nil, usage.Errorf("%s is not on loopback, and traffic has no encryption or authentication; "+
-			"listen on 127.0.0.1, and reach it through a tunnel", addr)
+	if loopbackOnly != "" && !resolved.IP.IsLoopback() {
+		return nil, usage.Errorf("%s is not on loopback, and %s", addr, loopbackOnly)
 	}
 	return net.ListenTCP("tcp", resolved)
 }
@@ -105,7 +159,15 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err := training.SelfTest(engine); err != nil {
 		return err
 	}
-	listener, err := listen(c.Listen)
+	credentials, adminToken, err := loadCredentials(c.Credentials)
+	if err != nil {
+		return err
+	}
+	loopbackOnly := plaintextRule
+	if credentials != nil {
+		loopbackOnly = ""
+	}
+	listener, err := listen(c.Listen, loopbackOnly)
 	if err != nil {
 		return err
 	}
@@ -122,27 +184,33 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if len(c.Peers) == 0 {
 		c.Peers = map[string]string{c.ID: listener.Addr().String()}
 	}
-	port := replica.NewPort(listener)
+	port := replica.NewPort(listener, credentials, log)
 	node, err := replica.Open(replica.Config{ID: c.ID, Dir: c.DataDir, Members: c.Peers, Port: port, Log: log})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
 
-	r := &router{node: node}
-	s, err := newServer(r, c.MetricsListen, log)
+	r, policy := &router{node: node}, c.policy()
+	g := gate.New(node.State, credentials != nil, gate.Limits{
+		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond), SubnetWorkers: policy.SubnetWorkers,
+	})
+	s, err := newServer(r, g, credentials, c.MetricsListen, log)
 	if err != nil {
 		return err
 	}
-	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "kernels", engine.Path())
+	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path())
 	var parts sync.WaitGroup
 	parts.Go(func() { port.Serve(ctx) })
 	parts.Go(func() { s.serve(ctx, port.GRPC()) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
+	if credentials != nil {
+		parts.Go(func() { followRenewals(ctx, credentials, log) })
+	}
 	node.Lead(ctx, func(term context.Context, number uint64) {
 		l, err := lead.New(term, number, lead.Config{
 			Node: node, Engine: engine, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
-			SpillDir: spillDir, Secrets: secrets, Log: log,
+			SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
 		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)

@@ -27,7 +27,7 @@ func sealed(round uint32) func(*assayv1.Job) bool {
 }
 
 func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
-	c, g := newCluster(t, 3), newGate(130)
+	c, g := newCluster(t, 3), newBarrier(130)
 	c.workers(3, g.before(peer.Honest))
 	s := c.submit(small(t, "rounds: 150"))
 	s.await("a seal", sealed(1))
@@ -53,7 +53,7 @@ func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
 }
 
 func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
-	c, g := newCluster(t, 3), newGate(20)
+	c, g := newCluster(t, 3), newBarrier(20)
 	w := c.worker(g.before(peer.Honest))
 	s := c.submit(small(t, "rounds: 30"))
 	s.await("a seal", sealed(20))
@@ -107,7 +107,7 @@ func because(reason string) func(*assayv1.Job) bool {
 
 func TestAJobThatCannotBeLoadedCanBeCancelled(t *testing.T) {
 	c := newCluster(t, 1)
-	c.worker(newGate(20).before(peer.Honest))
+	c.worker(newBarrier(20).before(peer.Honest))
 	s := c.submit(small(t, "rounds: 30"))
 	s.await("a seal", sealed(20))
 	only := c.coordinators[0]

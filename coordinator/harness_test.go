@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -68,6 +69,10 @@ type cluster struct {
 	t            *testing.T
 	addrs        []string
 	coordinators []*process
+	// With TLS: where its files are, its join string, and the first admin's credentials.
+	files string
+	way   client.Join
+	admin client.Credentials
 }
 
 func logger(t *testing.T, name string) *slog.Logger {
@@ -82,13 +87,21 @@ func reserve(t *testing.T, n int) []string {
 }
 
 func newCluster(t *testing.T, size int, adjust ...func(*Config)) *cluster {
-	c, peers := &cluster{t: t, addrs: reserve(t, size)}, map[string]string{}
+	return (&cluster{t: t, addrs: reserve(t, size)}).start(adjust)
+}
+
+func (c *cluster) start(adjust []func(*Config)) *cluster {
+	t, peers := c.t, map[string]string{}
 	for i, addr := range c.addrs {
 		peers[fmt.Sprint("c", i)] = addr
 	}
 	for i, addr := range c.addrs {
 		id := fmt.Sprint("c", i)
 		config := Config{ID: id, DataDir: t.TempDir(), Listen: addr, Peers: peers, Price: price, Logger: logger(t, id)}
+		if c.files != "" {
+			config.Credentials = filepath.Join(c.files, fmt.Sprint("coordinator-", i+1))
+			config.Limits = Limits{Difficulty: 256, CallsPerSecond: 1e6}
+		}
 		for _, change := range adjust {
 			change(&config)
 		}
@@ -102,7 +115,7 @@ func newCluster(t *testing.T, size int, adjust ...func(*Config)) *cluster {
 		c.coordinators = append(c.coordinators, p.start())
 	}
 	var err error
-	c.Cluster, err = client.New(c.addrs)
+	c.Cluster, err = client.New(c.addrs, c.admin)
 	jobtest.Check(t, err)
 	t.Cleanup(c.Close)
 	jobtest.Eventually(t, "a leader", func() bool { _, err := c.Status(t.Context()); return err == nil })
@@ -120,9 +133,11 @@ func (c *cluster) leader() *process {
 	return c.coordinators[slices.Index(c.addrs, c.status().GetLeader())]
 }
 
-// dial returns a connection to one coordinator.
-func (c *cluster) dial(i int) *grpc.ClientConn {
-	conn, err := client.Dial(c.addrs[i])
+// dial returns an admin's connection to one coordinator.
+func (c *cluster) dial(i int) *grpc.ClientConn { return c.dialAs(i, c.admin) }
+
+func (c *cluster) dialAs(i int, credentials client.Credentials) *grpc.ClientConn {
+	conn, err := client.Dial(c.addrs[i], credentials)
 	jobtest.Check(c.t, err)
 	c.t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -138,28 +153,66 @@ func (c *cluster) record(p *process) *assayv1.Peer {
 	return nil
 }
 
-// join starts a peer, and waits until the cluster knows it.
+// join starts a peer, and waits until it has connected.
 func (c *cluster) join(run func(context.Context, peer.Config) error) *process {
+	p := c.launch(run)
+	jobtest.Eventually(c.t, "a peer to join", func() bool { r := c.record(p); return r.GetConnected() || r.GetBanned() })
+	return p
+}
+
+func (c *cluster) launch(run func(context.Context, peer.Config) error) *process {
 	p := &process{dir: c.t.TempDir(), t: c.t}
 	key, err := identity.LoadKey(filepath.Join(p.dir, peer.KeyFile))
 	jobtest.Check(c.t, err)
 	p.id = key.Public().ID()
 	p.run = func(ctx context.Context) error {
-		return run(ctx, peer.Config{Coordinators: c.addrs, DataDir: p.dir, Threads: 1, Logger: logger(c.t, p.id[:8])})
+		config := peer.Config{Coordinators: c.addrs, DataDir: p.dir, Threads: 1, Logger: logger(c.t, p.id[:8])}
+		if c.files != "" {
+			config.Join = c.way.String()
+		}
+		return run(ctx, config)
 	}
-	p.start()
-	jobtest.Eventually(c.t, "a peer to join", func() bool { return c.record(p) != nil })
-	return p
+	return p.start()
 }
 
-func (c *cluster) worker(compute peer.Compute) *process {
-	return c.join(func(ctx context.Context, config peer.Config) error {
+// asWorker returns what join and launch take.
+func asWorker(compute peer.Compute, adjust ...func(*peer.Config)) func(context.Context, peer.Config) error {
+	return func(ctx context.Context, config peer.Config) error {
+		for _, change := range adjust {
+			change(&config)
+		}
 		return peer.Run(ctx, config, assayv1.Role_ROLE_WORKER, compute)
-	})
+	}
+}
+
+func (c *cluster) worker(compute peer.Compute, adjust ...func(*peer.Config)) *process {
+	return c.join(asWorker(compute, adjust...))
 }
 
 func (c *cluster) verifier() {
-	c.join(func(ctx context.Context, config peer.Config) error { return verifier.Run(ctx, verifier.Config(config)) })
+	invitation := c.invite(assayv1.InvitationKind_INVITATION_KIND_VERIFIER)
+	c.join(func(ctx context.Context, config peer.Config) error {
+		config.Join = invitation.GetJoin()
+		return verifier.Run(ctx, verifier.Config(config))
+	})
+}
+
+// refused waits until a process has ended, with an error that says this.
+func (p *process) refused(want string) {
+	p.t.Helper()
+	jobtest.Eventually(p.t, "a refusal", func() bool { return closed(p.ended) })
+	if p.err == nil || !strings.Contains(p.err.Error(), want) {
+		p.t.Errorf("it ended with %v, want %s", p.err, want)
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // attackers starts so many workers or verifiers with an attack, as the flag spells it.
@@ -193,16 +246,21 @@ func small(t *testing.T, settings string) *jobtest.Job {
 
 func (c *cluster) submit(job *jobtest.Job) *submitted {
 	c.t.Helper()
+	s, err := c.submitBy(c.Cluster, job)
+	jobtest.Check(c.t, err)
+	return s
+}
+
+func (c *cluster) submitBy(owner *client.Cluster, job *jobtest.Job) (*submitted, error) {
 	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64())}
-	jobtest.Check(c.t, c.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
+	return s, owner.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
 		if err := client.PutBlobs(c.t.Context(), conn, append(job.Data.Blobs(), jobspec.ModelFiles(job.Spec)...), job.Fetch); err != nil {
 			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)
 		s.id = reply.GetJob().GetId()
 		return err
-	}))
-	return s
+	})
 }
 
 func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assayv1.Job) {
@@ -269,35 +327,28 @@ func cost(job *jobtest.Job) uint64 {
 	return total
 }
 
-// A gate holds up the tasks from one round on, until it is opened.
-type gate struct {
+// A barrier holds up the tasks from one round on, until it is opened.
+type barrier struct {
 	round           int
 	reached, opened chan struct{}
 	reach           func()
 }
 
-func newGate(round int) *gate {
-	g := &gate{round: round, reached: make(chan struct{}), opened: make(chan struct{})}
+func newBarrier(round int) *barrier {
+	g := &barrier{round: round, reached: make(chan struct{}), opened: make(chan struct{})}
 	g.reach = sync.OnceFunc(func() { close(g.reached) })
 	return g
 }
 
-func (g *gate) open() { close(g.opened) }
+func (g *barrier) open() { close(g.opened) }
 
-func (g *gate) await(t *testing.T) {
+func (g *barrier) await(t *testing.T) {
 	t.Helper()
-	jobtest.Eventually(t, fmt.Sprint("round ", g.round), func() bool {
-		select {
-		case <-g.reached:
-			return true
-		default:
-			return false
-		}
-	})
+	jobtest.Eventually(t, fmt.Sprint("round ", g.round), func() bool { return closed(g.reached) })
 }
 
-// before puts the gate in front of compute.
-func (g *gate) before(compute peer.Compute) peer.Compute {
+// before puts the barrier in front of compute.
+func (g *barrier) before(compute peer.Compute) peer.Compute {
 	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		if w.Task.Round >= g.round {
 			g.reach()

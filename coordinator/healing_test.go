@@ -49,7 +49,7 @@ func free(c *Config) { c.Price = 0 }
 func conviction(j *assayv1.Job) bool { return len(j.GetConvicted()) > 0 }
 
 func TestARewindSurvivesAFailover(t *testing.T) {
-	c, g := newCluster(t, 3), newGate(50)
+	c, g := newCluster(t, 3), newBarrier(50)
 	cheat := c.worker(g.before(skewFrom(50)))
 	c.workers(2, g.before(peer.Honest))
 	c.verifier()
@@ -110,7 +110,7 @@ func TestWhatIsAlwaysAudited(t *testing.T) {
 }
 
 func TestCheatingAndRunningIsCaught(t *testing.T) {
-	c, g := newCluster(t, 1, free), newGate(31)
+	c, g := newCluster(t, 1, free), newBarrier(31)
 	cheat := c.worker(g.before(once(30, 1e-4)))
 	s := c.submit(small(t, "rounds: 60\nslots: 1"+noDraws))
 	s.await("a seal, which must not let it off", sealed(31))

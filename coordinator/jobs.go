@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/chunk"
@@ -23,24 +24,25 @@ import (
 type jobService struct {
 	assayv1.UnimplementedJobServiceServer
 	*router
+	gate *gate.Gate
 }
 
-// read returns a job's record, and calls more in the same transaction.
-func (s jobService) read(id string, more ...func(*state.Tx, *replicapb.Job)) (record *replicapb.Job, err error) {
+// read returns the record of a job that the caller may see, and calls more in the same transaction.
+func (s jobService) read(ctx context.Context, id string, more ...func(*state.Tx, *replicapb.Job)) (record *replicapb.Job, err error) {
 	err = s.node.State.View(func(tx *state.Tx) {
 		record = tx.Job(id)
 		for _, read := range more {
 			read(tx, record)
 		}
 	})
-	if err == nil && record == nil {
+	if err == nil && (record.GetRemoved() || !gate.CallerOf(ctx).Sees(record)) {
 		err = status.Errorf(codes.NotFound, "there is no job %.64q; assay job list shows them", id)
 	}
 	return record, err
 }
 
 func (s jobService) status(ctx context.Context, id string) (*assayv1.Job, error) {
-	record, err := s.read(id)
+	record, err := s.read(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assa
 }
 
 func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) (*assayv1.CancelJobResponse, error) {
-	if _, err := s.read(r.GetId()); err != nil {
+	if _, err := s.read(ctx, r.GetId()); err != nil {
 		return nil, err
 	}
 	if err := leaderOf(ctx).Cancel(ctx, r); err != nil {
@@ -70,6 +72,14 @@ func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) 
 	}
 	job, err := s.status(ctx, r.GetId())
 	return &assayv1.CancelJobResponse{Job: job}, err
+}
+
+func (s jobService) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) (*assayv1.RemoveJobResponse, error) {
+	// A retry finds the job removed.
+	if record, err := s.read(ctx, r.GetId()); err != nil && !gate.CallerOf(ctx).Sees(record) {
+		return nil, err
+	}
+	return &assayv1.RemoveJobResponse{}, leaderOf(ctx).RemoveJob(ctx, r)
 }
 
 func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*assayv1.ListJobsResponse, error) {
@@ -90,8 +100,14 @@ func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*
 		bytes   int
 	)
 	err := s.node.State.View(func(tx *state.Tx) {
-		for record := range tx.JobsBefore(before) {
-			if len(records) == size || bytes > maxPageBytes {
+		jobs := tx.JobsBefore(before)
+		if caller := gate.CallerOf(ctx); !caller.Admin {
+			jobs = tx.JobsOf(caller.Account, before)
+		}
+		for record := range jobs {
+			if record.GetRemoved() {
+				continue
+			} else if len(records) == size || bytes > maxPageBytes {
 				page.NextPageToken = strconv.FormatUint(record.GetNumber()+1, 10)
 				break
 			}
@@ -105,13 +121,19 @@ func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*
 }
 
 // WatchJob runs on the coordinator that was called, and reads the job from whichever
-// leads at the time. That is how it outlasts a leader.
+// leads at the time. That is how it outlasts a leader. Each read is authorized there anew.
 func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStreamingServer[assayv1.WatchJobResponse]) error {
 	const interval = 100 * time.Millisecond
 	ctx, get := stream.Context(), &assayv1.GetJobRequest{Id: r.GetId()}
 	for last := new(assayv1.Job); ; {
 		reply, err := s.call(ctx, assayv1.JobService_GetJob_FullMethodName, get, new(assayv1.GetJobResponse),
-			func(ctx context.Context, _ any) (any, error) { return s.GetJob(ctx, get) })
+			func(ctx context.Context, _ any) (any, error) {
+				ctx, err := s.gate.Authorize(ctx)
+				if err != nil {
+					return nil, err
+				}
+				return s.GetJob(ctx, get)
+			})
 		if err != nil {
 			return err
 		}
@@ -129,7 +151,7 @@ func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStrea
 
 func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse]) error {
 	var pieces, checkpoints [][]byte
-	record, err := s.read(r.GetId(), func(tx *state.Tx, job *replicapb.Job) {
+	record, err := s.read(stream.Context(), r.GetId(), func(tx *state.Tx, job *replicapb.Job) {
 		for position := range job.GetSegments() {
 			segment := tx.Segment(job, position)
 			if pieces = append(pieces, segment.GetTranscript()); segment.GetCheckpoint() != nil {

@@ -2,7 +2,9 @@ package coordinator
 
 import (
 	"context"
+	"slices"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -19,11 +21,14 @@ func (s ledgerService) CheckLedger(context.Context, *assayv1.CheckLedgerRequest)
 	return reply, err
 }
 
-func (s ledgerService) ListBalances(context.Context, *assayv1.ListBalancesRequest) (*assayv1.ListBalancesResponse, error) {
-	reply := &assayv1.ListBalancesResponse{PlayMoney: true}
+func (s ledgerService) ListBalances(ctx context.Context, _ *assayv1.ListBalancesRequest) (*assayv1.ListBalancesResponse, error) {
+	reply, caller := &assayv1.ListBalancesResponse{PlayMoney: true}, gate.CallerOf(ctx)
 	return reply, s.state.View(func(tx *state.Tx) {
+		own := tx.LedgerAccounts(caller.Account)
 		for account, amount := range tx.Book.Balances() {
-			reply.Balances = append(reply.Balances, &assayv1.Balance{Account: string(account), Amount: amount})
+			if caller.Admin || slices.Contains(own, account) {
+				reply.Balances = append(reply.Balances, &assayv1.Balance{Account: string(account), Amount: amount})
+			}
 		}
 	})
 }

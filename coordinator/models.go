@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -18,10 +19,10 @@ func (modelService) AddModel(ctx context.Context, r *assayv1.AddModelRequest) (*
 }
 
 func (modelService) RemoveModel(ctx context.Context, r *assayv1.RemoveModelRequest) (*assayv1.RemoveModelResponse, error) {
-	return &assayv1.RemoveModelResponse{}, leaderOf(ctx).RemoveModel(r)
+	return &assayv1.RemoveModelResponse{}, leaderOf(ctx).RemoveModel(ctx, r)
 }
 
-func (s modelService) ListModels(context.Context, *assayv1.ListModelsRequest) (*assayv1.ListModelsResponse, error) {
+func (s modelService) ListModels(ctx context.Context, _ *assayv1.ListModelsRequest) (*assayv1.ListModelsResponse, error) {
 	list := new(assayv1.ListModelsResponse)
-	return list, s.state.View(func(tx *state.Tx) { list.Models = tx.Models() })
+	return list, s.state.View(func(tx *state.Tx) { list.Models = tx.Models(gate.CallerOf(ctx).Account) })
 }

@@ -27,18 +27,32 @@ type rawPeer struct {
 }
 
 func (c *cluster) rawPeer(spoil func(*assayv1.WorkRequest_Hello)) *rawPeer {
-	stream, err := assayv1.NewWorkServiceClient(c.dial(0)).Work(c.t.Context())
-	jobtest.Check(c.t, err)
+	return c.newKey().work(spoil)
+}
+
+func (k *key) work(spoil func(*assayv1.WorkRequest_Hello)) *rawPeer {
+	stream, err := assayv1.NewWorkServiceClient(k.conn).Work(k.t.Context())
+	jobtest.Check(k.t, err)
 	m, err := stream.Recv()
-	jobtest.Check(c.t, err)
-	p := &rawPeer{stream, c.t, identity.NewKey(), m.GetChallenge().GetClusterId()}
+	jobtest.Check(k.t, err)
+	p := &rawPeer{stream, k.t, k.Key, m.GetChallenge().GetClusterId()}
 	hello := &assayv1.WorkRequest_Hello{
 		Protocol: client.WorkProtocol, Role: assayv1.Role_ROLE_WORKER, PublicKey: p.key.Public(),
 		Signature: p.key.Sign(identity.Joining(p.clusterID, m.GetChallenge().GetNonce())),
 	}
 	spoil(hello)
-	jobtest.Check(c.t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}))
+	jobtest.Check(k.t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}))
 	return p
+}
+
+func unspoiled(*assayv1.WorkRequest_Hello) {}
+
+// ending reads the stream to its end, and returns why it ended.
+func (p *rawPeer) ending() (err error) {
+	for err == nil {
+		_, err = p.Recv()
+	}
+	return err
 }
 
 // firstResult returns the right answer to the peer's first task, and a way to sign
@@ -70,7 +84,8 @@ func TestABadHelloIsTurnedAway(t *testing.T) {
 	for code, spoil := range map[codes.Code]func(*assayv1.WorkRequest_Hello){
 		codes.FailedPrecondition: func(h *assayv1.WorkRequest_Hello) { h.Protocol++ },
 		codes.InvalidArgument:    func(h *assayv1.WorkRequest_Hello) { h.Role = 9 },
-		codes.Unauthenticated:    func(h *assayv1.WorkRequest_Hello) { h.PublicKey = h.GetPublicKey()[1:] },
+		codes.Unauthenticated:    func(h *assayv1.WorkRequest_Hello) { h.Signature[0]++ },
+		codes.PermissionDenied:   func(h *assayv1.WorkRequest_Hello) { h.PublicKey = h.GetPublicKey()[1:] },
 	} {
 		_, err := c.rawPeer(spoil).Recv()
 		wantStatus(t, err, code, "")
@@ -97,7 +112,7 @@ func TestAMalformedResultIsComputedAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster := newCluster(t, 1)
-			p := cluster.rawPeer(func(*assayv1.WorkRequest_Hello) {})
+			p := cluster.rawPeer(unspoiled)
 			s := cluster.submit(small(t, "rounds: 3"))
 			r, data, sign := p.firstResult(s)
 			data = c.spoil(r, data, sign)
@@ -105,9 +120,7 @@ func TestAMalformedResultIsComputedAgain(t *testing.T) {
 			if _ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: r}}); data != nil {
 				_ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: data}})
 			}
-			for err := p.CloseSend(); err == nil; {
-				_, err = p.Recv()
-			}
+			_, _ = p.CloseSend(), p.ending()
 			if cluster.worker(peer.Honest); c.convicted {
 				s.succeed(&process{id: p.key.Public().ID()})
 			} else {

@@ -13,12 +13,12 @@ import (
 	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/pause"
@@ -29,8 +29,6 @@ const (
 	// leaderPatience is how long a call waits for a leader to serve it.
 	leaderPatience = 10 * time.Second
 	retryPause     = 50 * time.Millisecond
-	// forwardedHeader marks a forwarded call, which is never forwarded again.
-	forwardedHeader = "assay-forwarded"
 )
 
 var errLeaderChanged = status.Error(codes.Unavailable, "the leader has changed")
@@ -61,10 +59,6 @@ type leaderKey struct{}
 // leaderOf returns the leader that serves a routed call.
 func leaderOf(ctx context.Context) *lead.Leader { return ctx.Value(leaderKey{}).(*lead.Leader) }
 
-func isForwarded(ctx context.Context) bool {
-	return len(metadata.ValueFromIncomingContext(ctx, forwardedHeader)) > 0
-}
-
 // route waits for a leader until the deadline, and runs local if that is this process,
 // or else remote. Their context ends when the leader changes.
 func (r *router) route(ctx context.Context, deadline time.Time, local func(context.Context) error, remote func(context.Context, *grpc.ClientConn) error) error {
@@ -93,14 +87,14 @@ func (r *router) route(ctx context.Context, deadline time.Time, local func(conte
 		if err = local(context.WithValue(routed, leaderKey{}, here)); err != nil && here.Term.Err() != nil {
 			return errLeaderChanged
 		}
-	case isForwarded(ctx):
+	case gate.Forwarded(ctx): // it is never forwarded again
 		return errLeaderChanged
 	default:
 		watcher.Go(func() {
 			_ = r.node.LeaderChanged.Until(routed, func() bool { now, _ := r.node.Leader(); return now != member })
 			end(errLeaderChanged)
 		})
-		err = remote(metadata.AppendToOutgoingContext(routed, forwardedHeader, "true"), member.Conn)
+		err = remote(gate.Forwarding(routed), member.Conn)
 	}
 	if err != nil && routed.Err() != nil {
 		err = context.Cause(routed)
@@ -136,7 +130,7 @@ func (r *router) call(ctx context.Context, method string, request, remoteReply p
 			reply = remoteReply
 			return leader.Invoke(ctx, method, request, remoteReply)
 		})
-		if status.Code(err) != codes.Unavailable || isForwarded(ctx) || time.Now().After(deadline) || pause.For(ctx, retryPause) != nil {
+		if status.Code(err) != codes.Unavailable || gate.Forwarded(ctx) || time.Now().After(deadline) || pause.For(ctx, retryPause) != nil {
 			return reply, err
 		}
 	}

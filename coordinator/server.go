@@ -7,12 +7,16 @@ import (
 	"net"
 	"net/http"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
 	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/auth"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/selector"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -24,12 +28,15 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/identity/secret"
 	"github.com/assay/assay/internal/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -44,10 +51,20 @@ type server struct {
 	log             *slog.Logger
 }
 
-func newServer(r *router, metricsAddr string, log *slog.Logger) (_ *server, err error) {
+// The bounds on what anyone can send. A message has room for a chunk, or for a job's spec.
+const maxMessageBytes, maxHeaderBytes = 2 * chunk.Size, 16 << 10
+
+// except matches all calls but these.
+func except(methods ...string) selector.Matcher {
+	return selector.MatchFunc(func(_ context.Context, call interceptors.CallMeta) bool {
+		return !slices.Contains(methods, call.FullMethod())
+	})
+}
+
+func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAddr string, log *slog.Logger) (_ *server, err error) {
 	s := &server{health: health.NewServer(), node: r.node, log: log}
 	if metricsAddr != "" {
-		if s.metricsListener, err = listen(metricsAddr); err != nil {
+		if s.metricsListener, err = listen(metricsAddr, "metrics have no encryption or authentication; listen on 127.0.0.1"); err != nil {
 			return nil, err
 		}
 	}
@@ -64,26 +81,34 @@ func newServer(r *router, metricsAddr string, log *slog.Logger) (_ *server, err 
 		log.Error("a call panicked", "panic", p, "stack", string(debug.Stack()))
 		return status.Error(codes.Internal, "the coordinator hit a bug; its log has the details")
 	})
+	// WatchJob has each of its reads authorized by the leader, and the fleet drops a banned peer itself.
+	const watch, work = assayv1.JobService_WatchJob_FullMethodName, assayv1.WorkService_Work_FullMethodName
 	s.grpc = grpc.NewServer(
+		grpc.Creds(gate.Transport()), grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.ConnectionTimeout(10*time.Second),
 		grpc.ChainUnaryInterceptor(metrics.UnaryServerInterceptor(), logging.UnaryServerInterceptor(logger, logOptions...),
-			recovery.UnaryServerInterceptor(onPanic), r.interceptUnary),
+			recovery.UnaryServerInterceptor(onPanic), r.interceptUnary, auth.UnaryServerInterceptor(g.Authorize)),
 		grpc.ChainStreamInterceptor(metrics.StreamServerInterceptor(), logging.StreamServerInterceptor(logger, logOptions...),
-			recovery.StreamServerInterceptor(onPanic), r.interceptStream),
+			recovery.StreamServerInterceptor(onPanic), g.LimitStream, r.interceptStream,
+			selector.StreamServerInterceptor(auth.StreamServerInterceptor(g.Authorize), except(watch)),
+			selector.StreamServerInterceptor(g.GuardStream, except(watch, work))),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
 		grpc.ReadBufferSize(client.BufferBytes), grpc.WriteBufferSize(client.BufferBytes),
 		grpc.WaitForHandlers(true),
 	)
-	assayv1.RegisterJobServiceServer(s.grpc, jobService{router: r})
-	assayv1.RegisterDatasetServiceServer(s.grpc, datasetService{node: r.node})
-	assayv1.RegisterModelServiceServer(s.grpc, modelService{state: r.node.State})
-	assayv1.RegisterBlobServiceServer(s.grpc, blobService{blobs: r.node.Blobs})
-	assayv1.RegisterClusterServiceServer(s.grpc, clusterService{node: r.node})
-	assayv1.RegisterLedgerServiceServer(s.grpc, ledgerService{state: r.node.State})
-	assayv1.RegisterWorkServiceServer(s.grpc, workService{})
-	replicapb.RegisterReplicaServiceServer(s.grpc, r.node.Blobs)
-	healthpb.RegisterHealthServer(s.grpc, s.health)
+	services := g.LimitUnary(s.grpc)
+	assayv1.RegisterAccountServiceServer(services, accountService{node: r.node, credentials: credentials})
+	assayv1.RegisterRegistrationServiceServer(services, registrationService{})
+	assayv1.RegisterJobServiceServer(services, jobService{router: r, gate: g})
+	assayv1.RegisterDatasetServiceServer(services, datasetService{node: r.node})
+	assayv1.RegisterModelServiceServer(services, modelService{state: r.node.State})
+	assayv1.RegisterBlobServiceServer(services, blobService{blobs: r.node.Blobs})
+	assayv1.RegisterClusterServiceServer(services, clusterService{node: r.node})
+	assayv1.RegisterLedgerServiceServer(services, ledgerService{state: r.node.State})
+	assayv1.RegisterWorkServiceServer(services, workService{})
+	replicapb.RegisterReplicaServiceServer(services, r.node.Blobs)
+	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(s.grpc)
 	metrics.InitializeMetrics(s.grpc)
 	return s, nil
@@ -128,8 +153,16 @@ func (s *server) serve(ctx context.Context, listener net.Listener) {
 	serving.Wait()
 }
 
-// toStatus gives an error its gRPC code.
+// toStatus gives an error its gRPC code, and hides any secret that it quotes from a request.
 func toStatus(err error) error {
+	s := status.Convert(withCode(err))
+	if message := secret.Redact(s.Message()); message != s.Message() {
+		return status.Error(s.Code(), message)
+	}
+	return s.Err()
+}
+
+func withCode(err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
 	}
@@ -147,7 +180,8 @@ func toStatus(err error) error {
 		{state.ErrNotFound, codes.NotFound},
 		{state.ErrConflict, codes.AlreadyExists},
 		{state.ErrLimit, codes.ResourceExhausted},
-		{chunk.ErrTooLong, codes.ResourceExhausted},
+		{state.ErrDenied, codes.PermissionDenied},
+		{state.ErrNotYet, codes.FailedPrecondition},
 		{blob.ErrMissing, codes.NotFound},
 	} {
 		if errors.Is(err, c.kind) {

@@ -69,7 +69,7 @@ func TestALongTaskIsAccepted(t *testing.T) {
 
 func TestAFrozenWorkersTaskGoesToAnother(t *testing.T) {
 	c := newCluster(t, 1)
-	g := newGate(5)
+	g := newBarrier(5)
 	frozen := c.worker(g.before(peer.Honest))
 	c.workers(2, peer.Honest)
 	s := c.submit(small(t, "rounds: 20"))
@@ -85,7 +85,7 @@ func TestAFrozenWorkersTaskGoesToAnother(t *testing.T) {
 }
 
 func TestAJobWaitsForItsWorkersAndSaysWhy(t *testing.T) {
-	c, g := newCluster(t, 1), newGate(15)
+	c, g := newCluster(t, 1), newBarrier(15)
 	first := c.worker(g.before(peer.Honest))
 	s := c.submit(small(t, "rounds: 30\nmin_workers: 2"))
 	waitsWith := func(connected int) {
@@ -110,7 +110,7 @@ func TestAJobWaitsForItsWorkersAndSaysWhy(t *testing.T) {
 }
 
 func TestAKeyThatConnectsAgainHasWorkAtOnce(t *testing.T) {
-	c, g := newCluster(t, 1), newGate(5)
+	c, g := newCluster(t, 1), newBarrier(5)
 	old := c.worker(g.before(peer.Honest))
 	s := c.submit(small(t, "rounds: 10"))
 	g.await(t)

@@ -1,4 +1,6 @@
-// Package deploy starts clusters. A local cluster is real processes on loopback, with
+// Package deploy sets up clusters. Init writes the files of one for the internet.
+//
+// A local cluster is real processes on loopback, with
 // no encryption, no tokens and play money. It never restarts a process that dies,
 // since watching the rest cope is what it is for.
 package deploy
@@ -106,7 +108,7 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	if err := l.startCoordinators(abort); err != nil {
 		return nil, err
 	}
-	cluster, err := client.New(l.Addrs())
+	cluster, err := client.New(l.Addrs(), client.Credentials{})
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +176,7 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 func (l *Local) startPeers(role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
 	peers := make([]Process, count)
 	for i := range peers {
-		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
+		p, args := &peers[i], []string{role, "--grace", "0", "--coordinator", strings.Join(l.Addrs(), ",")}
 		p.Name = fmt.Sprintf("%s-%d", role, i+1)
 		onExit := failed
 		if i < len(attacks) {

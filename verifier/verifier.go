@@ -6,6 +6,7 @@ package verifier
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -13,14 +14,21 @@ import (
 
 // Config describes a verifier. Its fields mean what those of worker.Config do.
 type Config struct {
-	Coordinators []string
-	DataDir      string
-	Threads      int
-	Logger       *slog.Logger
+	Join           string
+	Coordinators   []string
+	DataDir        string
+	Payout         string
+	Threads        int
+	MemoryMiB      int
+	CacheMiB       int
+	MinPrice       uint64
+	Grace          time.Duration
+	UpdateInterval uint64
+	Logger         *slog.Logger
 }
 
 // Run verifies until ctx ends, and then returns nil. It returns an error if it is
-// banned.
+// banned, or has not been invited.
 func Run(ctx context.Context, c Config) error {
 	return peer.Run(ctx, peer.Config(c), assayv1.Role_ROLE_VERIFIER, peer.Honest)
 }

@@ -5,6 +5,7 @@ package worker
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -12,19 +13,38 @@ import (
 
 // Config describes a worker.
 type Config struct {
-	// Coordinators is the address of one or more of them. It learns of the rest.
+	// Join is the join string of a cluster with TLS, which may hold an invitation. With
+	// neither it nor Coordinators, the worker goes where it went last, or to 127.0.0.1:7400.
+	Join string
+	// Coordinators is the address of one or more of them. It learns of the rest. Without Join
+	// they must be on loopback.
 	Coordinators []string
 	// DataDir holds its key and its cache of shards. It is locked against a second
 	// process.
 	DataDir string
+	// Payout is the Monero address for its earnings. Empty keeps the one that it gave last.
+	Payout string
 	// Threads defaults to one for each core.
 	Threads int
+	// MemoryMiB, unless 0, declines the jobs that would take it past so much.
+	MemoryMiB int
+	// CacheMiB bounds the shards on its disk. The default is 8 GiB.
+	CacheMiB int
+	// MinPrice declines the jobs that pay fewer piconero for 10^12 operations.
+	MinPrice uint64
+	// Grace is how long it goes on with a task after its context has ended, before it hands
+	// that back.
+	Grace time.Duration
+	// UpdateInterval is how many nonces of a proof of work it tries for each challenge. The
+	// default is 2^26.
+	UpdateInterval uint64
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }
 
 // Run works until ctx ends, and then returns nil. It waits for a cluster that is not
-// up, and follows it through failovers. It returns an error if it is banned.
+// up, registers if it must, and follows the cluster through failovers. It returns an error
+// if it is turned away for good, as by a ban.
 func Run(ctx context.Context, c Config) error {
 	return peer.Run(ctx, peer.Config(c), assayv1.Role_ROLE_WORKER, peer.Honest)
 }

@@ -3,6 +3,7 @@ package blob
 import (
 	"encoding/hex"
 	"fmt"
+	"io"
 
 	"github.com/zeebo/blake3"
 )
@@ -12,6 +13,12 @@ type Hash [32]byte
 
 // Sum returns the hash of data.
 func Sum(data []byte) Hash { return blake3.Sum256(data) }
+
+func sumOf(r io.Reader) (Hash, error) {
+	hasher := blake3.New()
+	_, err := io.Copy(hasher, r)
+	return Hash(hasher.Sum(nil)), err
+}
 
 // ParseHash reads a hash from its text.
 func ParseHash(text string) (Hash, error) {

@@ -3,8 +3,10 @@
 package blob
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -57,6 +59,49 @@ func (s *Store) Get(h Hash) ([]byte, error) {
 		return nil, errors.Join(fmt.Errorf("%w: %s was damaged", ErrMissing, h), s.remove(h))
 	}
 	return data, nil
+}
+
+// Open is Get for a blob of any size. It reads the file once to check it, and then hands it out.
+func (s *Store) Open(h Hash) (io.ReadCloser, error) {
+	file, err := os.Open(s.path(h))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s", ErrMissing, h)
+	} else if err != nil {
+		return nil, err
+	}
+	got, err := sumOf(file)
+	if err == nil && got != h {
+		err = errors.Join(fmt.Errorf("%w: %s was damaged", ErrMissing, h), s.remove(h))
+	} else if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// PutFrom is Put for a blob of any size, which is on the disk when it returns.
+func (s *Store) PutFrom(r io.Reader) (h Hash, err error) {
+	// Until it has been read, it has no name. List clears away what a crash leaves of it.
+	arriving := filepath.Join(s.dir, ".arriving-"+rand.Text())
+	if err := disk.WriteStream(arriving, 0o600, func(w io.Writer) (err error) {
+		h, err = sumOf(io.TeeReader(r, w))
+		return err
+	}); err != nil {
+		return h, err
+	}
+	s.evicting.RLock()
+	defer s.evicting.RUnlock()
+	return h, disk.Rename(arriving, s.path(h))
+}
+
+// Size returns the length of a blob's file, or 0 without one.
+func (s *Store) Size(h Hash) int64 {
+	if info, err := os.Stat(s.path(h)); err == nil {
+		return info.Size()
+	}
+	return 0
 }
 
 // Touch reports whether the store has a file for the blob, without reading it,
@@ -115,12 +160,14 @@ func (s *Store) Evict(e Entry) error {
 }
 
 // Trim deletes the least recently used blobs until the rest fit in limitBytes.
-func (s *Store) Trim(limitBytes int64) error {
+func (s *Store) Trim(limitBytes int64) (keptBytes int64, err error) {
 	entries, err := s.List()
 	for _, e := range slices.Backward(entries) {
 		if limitBytes -= e.Size; limitBytes < 0 {
 			err = errors.Join(err, s.Evict(e))
+		} else {
+			keptBytes += e.Size
 		}
 	}
-	return err
+	return keptBytes, err
 }

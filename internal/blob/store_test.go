@@ -43,8 +43,8 @@ func TestTrimKeepsTheRecentlyUsed(t *testing.T) {
 		s.SetUsed(hashes[i], time.Now().Add(time.Duration(i-10)*time.Minute))
 	}
 	s.Touch(hashes[0])
-	if err := s.Trim(9); err != nil {
-		t.Fatal(err)
+	if kept := must(s.Trim(9)); kept != 8 {
+		t.Errorf("kept %d bytes", kept)
 	}
 	if left := must(s.List()); len(left) != 2 || left[0].Hash != hashes[2] || left[1].Hash != hashes[0] {
 		t.Errorf("left %v", left)

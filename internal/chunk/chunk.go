@@ -22,6 +22,36 @@ func Send(data []byte, send func(chunk []byte) error) error {
 	return nil
 }
 
+// SendFrom is Send for what r holds.
+func SendFrom(r io.Reader, send func(chunk []byte) error) error {
+	for {
+		// A message must not change once it is sent, so each has a buffer of its own.
+		chunk, err := io.ReadAll(io.LimitReader(r, Size))
+		if err != nil || len(chunk) == 0 {
+			return err
+		} else if err := send(chunk); err != nil {
+			return err
+		}
+	}
+}
+
+// A Reader reads the chunks that Next returns, up to its first error.
+type Reader struct {
+	Next func() ([]byte, error)
+	rest []byte
+}
+
+func (r *Reader) Read(p []byte) (n int, err error) {
+	for len(r.rest) == 0 {
+		if r.rest, err = r.Next(); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
 // Receive reads chunks that add up to exactly size bytes, into dst unless it is empty.
 func Receive(dst []byte, size int, receive func() ([]byte, error)) error {
 	for at := 0; at < size; {
@@ -40,21 +70,15 @@ func Receive(dst []byte, size int, receive func() ([]byte, error)) error {
 	return nil
 }
 
-// ErrTooLong is Collect's error for a stream that passes its limit.
-var ErrTooLong = errors.New("the stream is too long")
-
-// Collect joins the data of a stream's messages, up to its end.
-func Collect[M interface{ GetData() []byte }](receive func() (M, error), limitBytes int) ([]byte, error) {
+// Collect joins the data of a trusted stream's messages, up to its end.
+func Collect[M interface{ GetData() []byte }](receive func() (M, error)) ([]byte, error) {
 	var data []byte
 	for {
 		m, err := receive()
-		switch {
-		case errors.Is(err, io.EOF):
+		if errors.Is(err, io.EOF) {
 			return data, nil
-		case err != nil:
+		} else if err != nil {
 			return nil, err
-		case len(data)+len(m.GetData()) > limitBytes:
-			return nil, fmt.Errorf("%w: the limit is %d bytes", ErrTooLong, limitBytes)
 		}
 		data = append(data, m.GetData()...)
 	}

@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/identity/secret"
 	"github.com/assay/assay/internal/usage"
 )
 
@@ -33,7 +34,7 @@ type app struct {
 	progress       *progress
 	json           bool
 	logLevel       string
-	coordinators   []string
+	target         target
 
 	started  bool // the command line was understood
 	reported bool // standard output has its result
@@ -64,7 +65,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		message, code = s.GRPCStatus().Message(), s.GRPCStatus().Code()
 	}
 	switch {
-	case code == codes.Unavailable:
+	case code == codes.Unavailable && !a.secured() && !strings.Contains(message, "TLS"):
 		message += "; check --coordinator, or start a cluster with assay dev"
 	case status.Code(err) == codes.Canceled || errors.Is(err, context.Canceled):
 		message = "interrupted"
@@ -72,6 +73,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())
 		a.json = a.json || slices.Contains(args, "--json")
 	}
+	message = secret.Redact(message)
 	_, _ = fmt.Fprintln(stderr, "assay:", message)
 	if !a.reported {
 		_ = a.report(map[string]string{"error": message}, func(*table) {})
@@ -84,8 +86,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 func (a *app) rootCommand() *cobra.Command {
 	root := group("assay", "Train neural networks on machines that nobody has to trust",
-		a.demoCommand(), a.trainCommand(), a.devCommand(),
-		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(),
+		a.demoCommand(), a.trainCommand(), a.devCommand(), a.initCommand(), a.certCommand(),
+		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(), a.registerCommand(),
+		a.loginCommand(), a.logoutCommand(), a.accountCommand(), a.tokenCommand(), a.inviteCommand(),
 		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(), a.ledgerCommand())
 	root.Long = root.Short + `.
 
@@ -149,19 +152,13 @@ func (a *app) command(use, short string, run func(ctx context.Context, args []st
 // clientCommand returns a command that talks to a cluster.
 func (a *app) clientCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
 	return a.command(use, short, func(ctx context.Context, args []string) error {
-		cluster, err := client.New(a.coordinators)
+		cluster, err := a.target.connect()
 		if err != nil {
-			return usage.Errorf("--coordinator: %w", err)
+			return err
 		}
 		defer cluster.Close()
 		return run(ctx, cluster, args)
 	})
-}
-
-// withCoordinators gives a command, and those under it, the --coordinator flag.
-func (a *app) withCoordinators(cmd *cobra.Command) *cobra.Command {
-	cmd.PersistentFlags().StringSliceVar(&a.coordinators, "coordinator", []string{client.DefaultAddr}, "one or more coordinators, as `HOST:PORT`,...")
-	return cmd
 }
 
 func required(cmd *cobra.Command, flags ...string) *cobra.Command {
@@ -201,6 +198,23 @@ func (a *app) report(value any, text func(t *table)) error {
 	t := &table{tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)}
 	text(t)
 	return t.w.Flush()
+}
+
+// confirm reports what has become of the thing with this id, unless the call has failed.
+func (a *app) confirm(err error, id, outcome string) error {
+	if err != nil {
+		return err
+	}
+	return a.report(map[string]string{"id": id}, func(t *table) { t.row("%s %s", id, outcome) })
+}
+
+// mapped converts each of a list. An empty one prints as [].
+func mapped[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
 }
 
 // orEmpty makes a list print as [] and not as null.

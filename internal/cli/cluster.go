@@ -17,20 +17,24 @@ type coordinatorJSON struct {
 }
 
 type peerJSON struct {
-	ID           string  `json:"id"`
-	Role         string  `json:"role"`
-	Connected    bool    `json:"connected"`
-	Banned       bool    `json:"banned"`
-	Status       string  `json:"status"`
-	Hardware     string  `json:"hardware"`
-	Tasks        uint64  `json:"tasks"`
-	AuditsPassed uint64  `json:"audits_passed"`
-	Verified     uint64  `json:"verified"`
-	Pending      uint64  `json:"pending,string"`
-	Earned       uint64  `json:"earned,string"`
-	Forfeited    uint64  `json:"forfeited,string"`
-	Convictions  uint32  `json:"convictions"`
-	Reputation   float64 `json:"reputation"`
+	ID            string  `json:"id"`
+	Role          string  `json:"role"`
+	Connected     bool    `json:"connected"`
+	Banned        bool    `json:"banned"`
+	Status        string  `json:"status"`
+	Hardware      string  `json:"hardware"`
+	Tasks         uint64  `json:"tasks"`
+	AuditsPassed  uint64  `json:"audits_passed"`
+	Verified      uint64  `json:"verified"`
+	Pending       uint64  `json:"pending,string"`
+	Earned        uint64  `json:"earned,string"`
+	Forfeited     uint64  `json:"forfeited,string"`
+	Convictions   uint32  `json:"convictions"`
+	Reputation    float64 `json:"reputation"`
+	Reliability   float64 `json:"reliability"`
+	Drained       bool    `json:"drained"`
+	PayoutAddress string  `json:"payout_address"`
+	Subnet        string  `json:"subnet"`
 }
 
 func newPeerJSON(p *assayv1.Peer) peerJSON {
@@ -41,11 +45,12 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
 		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetConvictions(), p.GetReputation(),
+		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(),
 	}
 }
 
 func (a *app) clusterCommand() *cobra.Command {
-	return a.withCoordinators(group("cluster", "Look at a cluster",
+	return a.withAccount(group("cluster", "Look at a cluster",
 		a.clientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus)))
 }
 
@@ -79,7 +84,11 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 			t.row("%s\t%s\t%s", c.ID, c.Addr, state)
 		}
 		if len(peers) == 0 {
-			t.row("\nNo worker is connected. Start one with: assay worker --coordinator %s", s.GetLeader())
+			flag := "--coordinator " + s.GetLeader()
+			if join, _, _ := a.target.resolve(); join != nil {
+				flag = "--join " + join.String()
+			}
+			t.row("\nNo worker is connected. Start one with: assay worker %s", flag)
 			return
 		}
 		t.row("\nPEER\tROLE\tHARDWARE\tPLAY XMR\tSTATUS")

@@ -144,7 +144,7 @@ func (a *app) datasetCommand() *cobra.Command {
 	})
 	inspected, added = sourceFlags(inspect), sourceFlags(add)
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
-	return a.withCoordinators(group("dataset", "Inspect datasets, and keep them on a cluster", inspect, required(add, "name"),
+	return a.withAccount(group("dataset", "Inspect datasets, and keep them on a cluster", inspect, required(add, "name"),
 		a.clientCommand("list", "List the cluster's datasets", a.listDatasets),
 		a.clientCommand("rm NAME", "Forget a dataset; jobs that use it keep it", a.removeDataset)))
 }

@@ -71,7 +71,7 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say("   %s will send its gradients with the sign flipped, from the start.", d.local.Workers[0].Name)
 	say("   %s will be honest until round 100, and then change one bit of each.", d.local.Workers[1].Name)
 	say("   The coordinators do not know this.")
-	if d.cluster, err = client.New(d.local.Addrs()); err != nil {
+	if d.cluster, err = client.New(d.local.Addrs(), client.Credentials{}); err != nil {
 		return err
 	}
 	defer d.cluster.Close()

@@ -121,7 +121,7 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 	}
 	if err := a.report(description, func(t *table) {
 		addrs, flag := strings.Join(local.Addrs(), ","), ""
-		if local.Addrs()[0] != client.DefaultAddr {
+		if a.secured() || local.Addrs()[0] != client.DefaultAddr {
 			flag = " --coordinator " + addrs
 		}
 		t.row("The cluster is up, with play money. Ctrl-C stops it.")

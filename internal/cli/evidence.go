@@ -35,7 +35,7 @@ func (a *app) evidenceCommand() *cobra.Command {
 		}
 		return a.checkEvidence(evidence, replay.Blobs(dir.path(replay.InputDir)))
 	})
-	return group("evidence", "Check why a worker or verifier was convicted", a.withCoordinators(required(export, "out")), check)
+	return group("evidence", "Check why a worker or verifier was convicted", a.withAccount(required(export, "out")), check)
 }
 
 func getEvidence(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Evidence, error) {

@@ -31,11 +31,15 @@ func (a *app) jobCommand() *cobra.Command {
 		return a.wait(ctx, cluster, []string{job.GetId()})
 	})
 	submit.Flags().BoolVar(&wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
-	return a.withCoordinators(group("job", "Submit and follow jobs on a cluster", submit,
+	return a.withAccount(group("job", "Submit and follow jobs on a cluster", submit,
 		a.clientCommand("status ID", "Show a job", a.status),
 		a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait),
 		a.clientCommand("list", "List jobs, the newest first", a.list),
 		a.clientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
+		a.clientCommand("rm ID", "Delete a job that has ended, with its model and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+			_, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob, &assayv1.RemoveJobRequest{Id: args[0], RequestId: rand.Text()})
+			return a.confirm(err, args[0], "is removed.")
+		}),
 		a.downloadCommand()))
 }
 
@@ -134,9 +138,9 @@ func (a *app) list(ctx context.Context, cluster *client.Cluster, _ []string) err
 		}
 	}
 	return a.report(map[string]any{"jobs": jobs}, func(t *table) {
-		t.row("ID\tNAME\tSTATE\tROUND\tSUBMITTED")
+		t.row("ID\tOWNER\tNAME\tSTATE\tROUND\tSUBMITTED")
 		for _, j := range jobs {
-			t.row("%s\t%s\t%s\t%d/%d\t%s", j.ID, j.Name, j.State, j.Round, j.Rounds, j.SubmitTime)
+			t.row("%s\t%s\t%s\t%s\t%d/%d\t%s", j.ID, j.Owner, j.Name, j.State, j.Round, j.Rounds, j.SubmitTime)
 		}
 	})
 }

@@ -20,6 +20,7 @@ import (
 type jobJSON struct {
 	ID                 string          `json:"id"`
 	Name               string          `json:"name"`
+	Owner              string          `json:"owner"`
 	State              string          `json:"state"`
 	Reason             string          `json:"reason"`
 	Round              uint32          `json:"round"`
@@ -57,7 +58,7 @@ type jobJSON struct {
 
 func newJobJSON(j *assayv1.Job) jobJSON {
 	return jobJSON{
-		ID: j.GetId(), Name: j.GetSpec().GetName(), State: stateName(j), Reason: j.GetReason(),
+		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: stateName(j), Reason: j.GetReason(),
 		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
 		TrainLoss: j.GetTrainLoss(), ValidationLoss: j.GetValidationLoss(), ValidationAccuracy: j.GetValidationAccuracy(),
 		TestLoss: j.GetTestLoss(), TestAccuracy: j.GetTestAccuracy(), SamplesPerSecond: j.GetSamplesPerSecond(),

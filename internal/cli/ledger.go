@@ -13,7 +13,7 @@ import (
 )
 
 func (a *app) ledgerCommand() *cobra.Command {
-	return a.withCoordinators(group("ledger", "Look at the books",
+	return a.withAccount(group("ledger", "Look at the books",
 		a.clientCommand("check", "Recompute every balance, and exit 0 if the books balance", a.checkLedger),
 		a.clientCommand("balances", "List the accounts that hold anything", a.listBalances)))
 }

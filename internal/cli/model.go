@@ -16,7 +16,7 @@ import (
 )
 
 func (a *app) modelCommand() *cobra.Command {
-	return a.withCoordinators(group("model", "Keep ONNX models on a cluster",
+	return a.withAccount(group("model", "Keep ONNX models on a cluster",
 		a.clientCommand("add FILE", "Upload an ONNX model, and print the hash that jobs name it by", a.addModel),
 		a.clientCommand("list", "List the cluster's models", a.listModels),
 		a.clientCommand("rm HASH", "Forget a model; jobs that use it keep it", a.removeModel)))

@@ -8,8 +8,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/usage"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -17,11 +20,52 @@ import (
 
 // peerCommands stand under assay worker, and serve for verifiers too.
 func (a *app) peerCommands() []*cobra.Command {
-	return []*cobra.Command{
+	var (
+		ban   assayv1.BanPeerRequest
+		drain assayv1.DrainPeerRequest
+	)
+	banCommand := a.steerCommand("ban", "Shut a key out; its earnings and its work stand", func(ctx context.Context, cluster *client.Cluster, id string) (string, error) {
+		ban.PeerId, ban.RequestId = id, rand.Text()
+		_, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.BanPeer, &ban)
+		return "is banned.", err
+	})
+	banCommand.Flags().StringVar(&ban.Reason, "reason", "", "what its owner is told")
+	drainCommand := a.steerCommand("drain", "Let one finish its tasks, and give it no more", func(ctx context.Context, cluster *client.Cluster, id string) (string, error) {
+		drain.PeerId, drain.RequestId = id, rand.Text()
+		_, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.DrainPeer, &drain)
+		if drain.GetUndo() {
+			return "gets tasks again.", err
+		}
+		return "gets no more tasks, until drain --undo.", err
+	})
+	drainCommand.Flags().BoolVar(&drain.Undo, "undo", false, "give it tasks again")
+	return mapped([]*cobra.Command{
 		a.clientCommand("list", "List workers and verifiers, with their records", a.listPeers),
 		a.clientCommand("show ID", "Show one's record, and the evidence if it was convicted", a.showPeer),
-		a.clientCommand("pardon ID", "Lift a ban, and give back what is left of the bond", a.pardon),
-	}
+		a.clientCommand("pardon ID", "Lift a conviction's ban, and give back what is left of the bond", a.pardon),
+		banCommand, drainCommand,
+		a.steerCommand("unban", "Lift an admin's ban", func(ctx context.Context, cluster *client.Cluster, id string) (string, error) {
+			_, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.UnbanPeer,
+				&assayv1.UnbanPeerRequest{PeerId: id, RequestId: rand.Text()})
+			return "is free of that ban. Start it again to let it join.", err
+		}),
+	}, a.withAccount)
+}
+
+// steerCommand returns an admin's command on one peer. A whole id need not be in the list.
+func (a *app) steerCommand(name, short string, steer func(context.Context, *client.Cluster, string) (outcome string, err error)) *cobra.Command {
+	return a.clientCommand(name+" ID", short, func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		id := strings.ToLower(args[0])
+		if len(id) != len(identity.PublicKey{}.ID()) {
+			p, err := findPeer(ctx, cluster, id)
+			if err != nil {
+				return err
+			}
+			id = p.GetId()
+		}
+		outcome, err := steer(ctx, cluster, id)
+		return a.confirm(err, id, outcome)
+	})
 }
 
 // findPeer takes an id, or as much of its start as tells it from the others.
@@ -61,7 +105,7 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 	if found.GetConvictions() > 0 {
 		evidence, err = getEvidence(ctx, cluster, found.GetId())
 	}
-	if err != nil {
+	if err != nil && (found == nil || status.Code(err) != codes.PermissionDenied) { // evidence from another's job
 		return err
 	}
 	p, e := newPeerJSON(found), newEvidenceJSON(evidence)
@@ -72,7 +116,13 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 		t.row("%s\t%s", p.Role, p.ID)
 		t.row("status\t%s", p.Status)
 		t.row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified", p.Tasks, p.AuditsPassed, p.Verified)
-		t.row("reputation\t%.3f; convictions: %d", p.Reputation, p.Convictions)
+		t.row("reputation\t%.3f; reliability: %.2f; convictions: %d", p.Reputation, p.Reliability, p.Convictions)
+		if p.Subnet != "" {
+			t.row("subnet\t%s", p.Subnet)
+		}
+		if p.PayoutAddress != "" {
+			t.row("payout address\t%s", p.PayoutAddress)
+		}
 		t.row("play XMR\t%s earned, %s pending, %s forfeited", xmr.Format(p.Earned), xmr.Format(p.Pending), xmr.Format(p.Forfeited))
 		if e != nil {
 			e.describe(t)

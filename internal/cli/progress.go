@@ -51,21 +51,30 @@ func (p *progress) note(format string, args ...any) {
 	p.write(fmt.Sprintf(format+"\n", args...), false)
 }
 
-// show is cheap enough to call after every round.
-func (p *progress) show(round, rounds int, loss float64) {
-	const barCells, barInterval, lineInterval = 30, 50 * time.Millisecond, 5 * time.Second
+// status shows a line that the next replaces. It is cheap enough to call often.
+func (p *progress) status(line string) {
+	const barInterval, lineInterval = 50 * time.Millisecond, 5 * time.Second
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if since := time.Since(p.shownAt); round == 0 || since < barInterval || p.width <= 0 && since < lineInterval {
+	if since := time.Since(p.shownAt); since < barInterval || p.width <= 0 && since < lineInterval {
 		return
 	}
-	p.shownAt = time.Now()
-	line := fmt.Sprintf("round %d of %d, loss %.4f", round, rounds, loss)
-	if p.width <= 0 {
+	if p.shownAt = time.Now(); p.width <= 0 {
 		p.write(line+"\n", false)
+	} else {
+		p.write(line[:min(len(line), p.width-1)], true)
+	}
+}
+
+// show is status for a job.
+func (p *progress) show(round, rounds int, loss float64) {
+	const barCells = 30
+	if round == 0 {
 		return
 	}
-	full := barCells * round / rounds
-	line = "[" + strings.Repeat("=", full) + strings.Repeat(" ", barCells-full) + "] " + line
-	p.write(line[:min(len(line), p.width-1)], true)
+	line := fmt.Sprintf("round %d of %d, loss %.4f", round, rounds, loss)
+	if full := barCells * round / rounds; p.width > 0 {
+		line = "[" + strings.Repeat("=", full) + strings.Repeat(" ", barCells-full) + "] " + line
+	}
+	p.status(line)
 }

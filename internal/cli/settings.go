@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -68,7 +69,12 @@ func readSettings(path string, known []string) (map[string]setting, error) {
 		} else if !slices.Contains(known, name) {
 			return nil, fmt.Errorf("%s: %s: unknown key; %s", origin, key.Value, yamlfile.Suggest(name, known))
 		}
-		settings[name] = setting{flagText(value), origin}
+		text := flagText(value)
+		// So a coordinator's folder works wherever it is put.
+		if (name == "data-dir" || name == "credentials") && text != "" && !filepath.IsAbs(text) {
+			text = filepath.Join(filepath.Dir(path), text)
+		}
+		settings[name] = setting{text, origin}
 	}
 	return settings, nil
 }

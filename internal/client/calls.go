@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -47,7 +46,7 @@ func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash,
 	if err != nil {
 		return nil, err
 	}
-	data, err := chunk.Collect(stream.Recv, math.MaxInt)
+	data, err := chunk.Collect(stream.Recv)
 	if err == nil && blob.Sum(data) != hash {
 		return nil, fmt.Errorf("blob %s arrived damaged", hash)
 	}

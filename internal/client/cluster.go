@@ -11,10 +11,12 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -31,7 +33,8 @@ const (
 // A Cluster is the coordinators that a client was given or has since learned of. It
 // is safe for concurrent use.
 type Cluster struct {
-	given []string
+	given       []string
+	credentials Credentials
 
 	mu      sync.Mutex
 	id      string // as the given coordinators tell it
@@ -41,11 +44,11 @@ type Cluster struct {
 }
 
 // New returns the cluster that has coordinators at these addresses.
-func New(addrs []string) (*Cluster, error) {
+func New(addrs []string, credentials Credentials) (*Cluster, error) {
 	if len(addrs) == 0 {
 		return nil, errors.New("no coordinator is given")
 	}
-	c := &Cluster{conns: map[string]*grpc.ClientConn{}}
+	c := &Cluster{credentials: credentials, conns: map[string]*grpc.ClientConn{}}
 	for _, addr := range addrs {
 		addr = strings.TrimSpace(addr)
 		c.given = append(c.given, addr)
@@ -70,7 +73,7 @@ func (c *Cluster) conn(addr string) (*grpc.ClientConn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.conns[addr] == nil {
-		conn, err := Dial(addr)
+		conn, err := Dial(addr, c.credentials)
 		if err != nil {
 			return nil, err
 		}
@@ -83,6 +86,8 @@ func (c *Cluster) conn(addr string) (*grpc.ClientConn, error) {
 type Route struct {
 	Conn   *grpc.ClientConn // to the leader itself, or to a coordinator that forwards
 	Leader string
+	// Coordinators is all their addresses, as the one at the end of Conn has them.
+	Coordinators []string
 }
 
 // FindLeader asks every coordinator at once. It prefers the leader's own answer, so
@@ -96,6 +101,7 @@ func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
 	type reply struct {
 		addr string
 		conn *grpc.ClientConn
+		err  error
 		*assayv1.FindLeaderResponse
 	}
 	replies, asked := make(chan reply), map[string]bool{}
@@ -104,9 +110,9 @@ func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
 			if conn, err := c.conn(addr); err == nil && !asked[addr] {
 				asked[addr] = true
 				probes.Go(func() {
-					answer, _ := assayv1.NewClusterServiceClient(conn).FindLeader(ctx, &assayv1.FindLeaderRequest{})
+					answer, err := assayv1.NewClusterServiceClient(conn).FindLeader(ctx, &assayv1.FindLeaderRequest{})
 					select {
-					case replies <- reply{addr, conn, answer}:
+					case replies <- reply{addr, conn, err, answer}:
 					case <-ctx.Done():
 					}
 				})
@@ -119,28 +125,69 @@ func (c *Cluster) FindLeader(ctx context.Context) (Route, error) {
 	ask(known)
 
 	var detour Route
-	err := fmt.Errorf("no coordinator answers at %s", strings.Join(known, " or "))
+	var err error
+	failures := map[string]error{}
 	for answered := 0; answered < len(asked) && ctx.Err() == nil; answered++ {
 		var r reply
 		select {
 		case r = <-replies:
 		case <-ctx.Done():
 		}
-		if r.FindLeaderResponse == nil || !c.recognize(r.addr, r.GetClusterId()) {
+		if failures[r.addr] = r.err; r.FindLeaderResponse == nil || !c.recognize(r.addr, r.GetClusterId()) {
 			continue
 		}
 		ask(r.GetCoordinators())
 		if r.GetLeader() == r.addr {
-			return Route{r.conn, r.addr}, nil
+			return Route{r.conn, r.addr, r.GetCoordinators()}, nil
 		} else if r.GetLeader() != "" {
-			detour = Route{r.conn, r.GetLeader()}
+			detour = Route{r.conn, r.GetLeader(), r.GetCoordinators()}
 		}
 		err = fmt.Errorf("the cluster has no leader; a majority of %s must be up", strings.Join(r.GetCoordinators(), ", "))
 	}
 	if detour.Conn != nil {
 		return detour, nil
+	} else if err == nil {
+		return Route{}, c.explain(known, failures)
 	}
 	return Route{}, status.Error(codes.Unavailable, err.Error())
+}
+
+// explain says why no coordinator has answered. gRPC gives a handshake's error only as text.
+func (c *Cluster) explain(addrs []string, failures map[string]error) error {
+	message, strangers := "no coordinator answers at "+strings.Join(addrs, " or "), 0
+	why := ""
+	for _, addr := range addrs {
+		s := status.Convert(failures[addr])
+		_, handshake, failed := strings.Cut(strings.TrimSuffix(s.Message(), `"`), "authentication handshake failed: ")
+		switch {
+		case strings.Contains(handshake, pki.ErrWrongAuthority.Error()):
+			strangers++
+			why = fmt.Sprintf("%s is refused: %s; check the join string", addr, handshake)
+		case why != "":
+		case failed:
+			why = fmt.Sprintf("TLS fails with %s: %s", addr, handshake)
+		case s.Code() == codes.ResourceExhausted:
+			why = s.Message()
+		case c.credentials.TLS == nil && strings.Contains(s.Message(), "server preface"):
+			why = addr + " hangs up, and may want TLS; give its join string to --join, or run assay login"
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if strangers == len(addrs) && !c.reached { // a cluster that was there before may be back
+		return status.Error(codes.FailedPrecondition, why)
+	}
+	return status.Error(codes.Unavailable, strings.TrimSuffix(message+": "+why, ": "))
+}
+
+// RetryDelay returns how long a call that was over a limit has been told to wait, or 0.
+func RetryDelay(err error) time.Duration {
+	for _, detail := range status.Convert(err).Details() {
+		if info, ok := detail.(*errdetails.RetryInfo); ok {
+			return info.GetRetryDelay().AsDuration()
+		}
+	}
+	return 0
 }
 
 // recognize reports whether an answer is from this cluster. An address that was only
@@ -155,7 +202,7 @@ func (c *Cluster) recognize(addr, id string) bool {
 	return id == c.id && id != ""
 }
 
-// Do runs call, and runs it again for as long as a failover may explain its error.
+// Do runs call, and runs it again for as long as a failover or a rate limit may explain its error.
 // A call that changes something must carry a request id.
 func (c *Cluster) Do(ctx context.Context, call func(conn grpc.ClientConnInterface) error) error {
 	for since := time.Now(); ; {
@@ -183,10 +230,10 @@ func (c *Cluster) Do(ctx context.Context, call func(conn grpc.ClientConnInterfac
 			patience = failoverPatience
 		}
 		c.mu.Unlock()
-		if !unavailable || time.Since(since) > patience {
+		if !unavailable && RetryDelay(err) == 0 || time.Since(since) > patience {
 			return err
 		}
-		if err := pause.For(ctx, retryPause); err != nil {
+		if err := pause.For(ctx, max(retryPause, RetryDelay(err))); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,9 @@
 package client
 
 import (
+	"context"
+	"crypto/tls"
+	"encoding/hex"
 	"fmt"
 	"net"
 	"strconv"
@@ -10,8 +13,12 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
+
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/identity/secret"
 )
 
 // DefaultAddr is where a coordinator listens unless it is told otherwise.
@@ -28,6 +35,8 @@ const (
 	KeepaliveTime = 10 * time.Second
 	// WorkProtocol numbers the conversation on a WorkService stream.
 	WorkProtocol = 1
+	// KeyHeader carries a peer's key, in hexadecimal, where no certificate does.
+	KeyHeader = "assay-key"
 	// NoticeInterval is how often the leader shows a peer that it is alive.
 	NoticeInterval = time.Second
 )
@@ -41,14 +50,48 @@ func CheckAddr(addr string) error {
 	return nil
 }
 
+// OnLoopback reports whether an address is plainly this machine's.
+func OnLoopback(addr string) bool {
+	host, _, _ := net.SplitHostPort(addr) // a bad address has no host
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+// Credentials are how a client knows a cluster, and is known by it. The zero value is plaintext.
+type Credentials struct {
+	TLS   *tls.Config
+	Token secret.Secret
+	// Key names a peer that has no TLS to prove it by.
+	Key identity.PublicKey
+}
+
+// GetRequestMetadata implements credentials.PerRPCCredentials.
+func (c Credentials) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	headers := map[string]string{}
+	if c.TLS != nil && c.Token.ID != "" {
+		headers["authorization"] = "Bearer " + c.Token.Reveal()
+	} else if c.TLS == nil && c.Key != nil {
+		headers[KeyHeader] = hex.EncodeToString(c.Key)
+	}
+	return headers, nil
+}
+
+// RequireTransportSecurity implements credentials.PerRPCCredentials. No token is sent without TLS.
+func (Credentials) RequireTransportSecurity() bool { return false }
+
 // Dial returns a connection to one coordinator. It connects on first use, and again
 // soon after a loss.
-func Dial(addr string) (*grpc.ClientConn, error) {
+func Dial(addr string, c Credentials, more ...grpc.DialOption) (*grpc.ClientConn, error) {
 	if err := CheckAddr(addr); err != nil {
 		return nil, err
 	}
-	return grpc.NewClient("passthrough:///"+addr,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+	transport := insecure.NewCredentials()
+	if c.TLS != nil {
+		transport = credentials.NewTLS(c.TLS)
+	} else if !OnLoopback(addr) {
+		return nil, fmt.Errorf("%s is another machine, and plaintext stays on loopback; give the cluster's join string to --join", addr)
+	}
+	return grpc.NewClient("passthrough:///"+addr, append(more,
+		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(c),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: KeepaliveTime, Timeout: KeepaliveTime}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
@@ -56,5 +99,5 @@ func Dial(addr string) (*grpc.ClientConn, error) {
 		}),
 		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(2*WindowBytes),
 		grpc.WithReadBufferSize(BufferBytes), grpc.WithWriteBufferSize(BufferBytes),
-	)
+	)...)
 }

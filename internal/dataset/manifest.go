@@ -62,6 +62,11 @@ func (m *Manifest) Blobs() []blob.Hash {
 	return slices.Concat(m.Train.Shards, m.Validation.Shards, m.Test.Shards, []blob.Hash{m.Hash()})
 }
 
+// Bytes returns the size of all its shards.
+func (m *Manifest) Bytes() int64 {
+	return int64(m.Train.Rows+m.Validation.Rows+m.Test.Rows) * int64(m.RowBytes())
+}
+
 // ShardRows returns the number of rows in a full shard.
 func (m *Manifest) ShardRows() int { return max(1, shardBytes/m.RowBytes()) }
 

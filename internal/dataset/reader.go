@@ -12,8 +12,8 @@ import (
 	"github.com/assay/assay/internal/kernel"
 )
 
-// readerCacheBytes bounds the shards that one Reader keeps in memory.
-const readerCacheBytes = 256 << 20
+// ReaderCacheBytes bounds the shards that one Reader keeps in memory.
+const ReaderCacheBytes = 256 << 20
 
 // A Fetch returns a blob, which it has checked against its hash.
 type Fetch func(blob.Hash) ([]byte, error)
@@ -28,7 +28,7 @@ type Reader struct {
 
 // NewReader returns a reader that fetches each shard when it is first needed.
 func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
-	cache, err := simplelru.NewLRU[blob.Hash, []byte](readerCacheBytes/(m.ShardRows()*m.RowBytes()), nil)
+	cache, err := simplelru.NewLRU[blob.Hash, []byte](ReaderCacheBytes/(m.ShardRows()*m.RowBytes()), nil)
 	if err != nil {
 		panic(err) // the limits on a row leave room for several shards
 	}

@@ -35,6 +35,14 @@ func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
 	return replace(path, writing(data), mode, false)
 }
 
+// Rename gives a file another name in its directory, which it keeps through a crash.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(to))
+}
+
 func writing(data []byte) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := w.Write(data)

@@ -1,11 +1,14 @@
 // Package identity holds the Ed25519 keys of workers and verifiers, and says what
 // their signatures cover. Every signature names its purpose and its cluster, so
-// that none can be carried to another. A private key never leaves this package.
+// that none can be carried to another. A private key leaves this package only for TLS.
 package identity
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/hex"
 	"encoding/pem"
 	"errors"
@@ -13,6 +16,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/disk"
@@ -57,6 +61,23 @@ func LoadKey(path string) (*Key, error) {
 
 // Public returns the key's public half.
 func (k *Key) Public() PublicKey { return PublicKey(k.private.Public().(ed25519.PublicKey)) }
+
+// Certificate returns the key as a TLS client certificate. It signs itself, and nothing in it
+// counts but the key.
+func (k *Key) Certificate() (*tls.Certificate, error) {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: k.Public().ID()}, NotAfter: time.Now().AddDate(100, 0, 0)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, k.private.Public(), k.private)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: k.private}, err
+}
+
+// KeyOf returns the key that the other end of a connection has proved to hold, or nil.
+func KeyOf(s tls.ConnectionState) PublicKey {
+	if len(s.PeerCertificates) == 0 {
+		return nil
+	}
+	key, _ := s.PeerCertificates[0].PublicKey.(ed25519.PublicKey)
+	return PublicKey(key)
+}
 
 // ID returns the peer's name: the first 16 bytes of its key's hash, in hexadecimal.
 func (p PublicKey) ID() string { return hex.EncodeToString(blob.Sum(p).Bytes()[:16]) }

@@ -1,5 +1,5 @@
-// Package peer is what a worker and a verifier share: a key, finding the leader and
-// finding it again, the cache of shards, and running a task.
+// Package peer is what a worker and a verifier share: a key and its registration, finding the
+// leader and finding it again, the cache of shards, and running a task.
 //
 // A peer only dials out, and keeps no training state. It signs nothing before it has
 // checked every input against a hash that came straight from a coordinator.
@@ -16,14 +16,14 @@ import (
 	"runtime"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
@@ -31,21 +31,6 @@ import (
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-const (
-	// KeyFile is the name of the key within a peer's data directory.
-	KeyFile = "key.pem"
-	// cacheBytes is what the cache of shards is cut back to whenever a job ends.
-	cacheBytes = 8 << 30
-)
-
-// Config has the fields of worker.Config and verifier.Config, which explain them.
-type Config struct {
-	Coordinators []string
-	DataDir      string
-	Threads      int
-	Logger       *slog.Logger
-}
 
 // Work is one task, ready to compute.
 type Work struct {
@@ -69,69 +54,94 @@ func Honest(_ context.Context, w *Work) (training.Update, error) {
 }
 
 type peer struct {
+	*Link
 	role     assayv1.Role
 	compute  Compute
-	key      *identity.Key
 	engine   *kernel.Engine
 	hardware string
-	shards   *blob.Store
-	cluster  *client.Cluster
+	shards   *cache
 	log      *slog.Logger
 	said     string // the last status logged
 }
 
-// Run takes tasks until ctx ends, and then returns nil. It returns an error if it is
-// turned away for good.
+// Run takes tasks until ctx ends. It then finishes or hands back what it holds, and returns nil.
+// It returns an error if it is turned away for good.
 func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err error) {
-	p := &peer{role: role, compute: compute, log: cmp.Or(c.Logger, slog.Default())}
-	threads := cmp.Or(c.Threads, runtime.GOMAXPROCS(0))
-	if p.engine, err = kernel.Detect(threads); err != nil {
+	p := &peer{role: role, compute: compute}
+	if p.Link, err = Open(c); err != nil {
+		return err
+	}
+	defer p.Close()
+	c, p.log = p.config, p.config.Logger
+	if p.engine, err = kernel.Detect(c.Threads); err != nil {
 		return usage.Wrap(err)
 	}
 	if err := training.SelfTest(p.engine); err != nil {
 		return err
 	}
-	p.hardware = fmt.Sprintf("%s %s x%d", runtime.GOARCH, p.engine.Path(), threads)
-	if p.cluster, err = client.New(c.Coordinators); err != nil {
-		return usage.Wrap(err)
-	}
-	defer p.cluster.Close()
-	release, err := disk.Claim(c.DataDir, "peer 1")
-	if err != nil {
+	if p.shards, err = openCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20); err != nil {
 		return err
 	}
-	defer release()
-	if p.key, err = identity.LoadKey(filepath.Join(c.DataDir, KeyFile)); err != nil {
-		return err
+	p.hardware = fmt.Sprintf("%s %s x%d", runtime.GOARCH, p.engine.Path(), c.Threads)
+	p.log.Info("started", "id", p.ID(), "hardware", p.hardware)
+
+	ended := make(chan error, 1)
+	go func() { ended <- p.stayConnected(ctx) }()
+	select {
+	case err = <-ended:
+	case <-ctx.Done():
+		// A kernel cannot be interrupted. Once its task has been handed back, it is left to run out.
+		select {
+		case err = <-ended:
+		case <-time.After(c.Grace + 2*farewellTime):
+		}
 	}
-	if p.shards, err = blob.OpenCache(filepath.Join(c.DataDir, "shards")); err != nil {
-		return err
-	}
-	p.log.Info("started", "id", p.key.Public().ID(), "hardware", p.hardware)
-	return p.stayConnected(ctx)
+	return err
 }
 
 func (p *peer) stayConnected(ctx context.Context) error {
 	// The first retries are quick, since a failover holds up every job.
-	const leastWait, mostWait = 50 * time.Millisecond, 500 * time.Millisecond
+	const leastWait, mostWait, fullWait = 50 * time.Millisecond, 500 * time.Millisecond, 5 * time.Second
+	// An invitation is used even by a key that is registered, since it lifts limits.
+	register := p.invited()
 	for wait := leastWait; ; wait = min(wait+wait/8, mostWait) {
-		route, err := p.cluster.FindLeader(ctx)
+		route, err := p.Cluster.FindLeader(ctx)
+		if err == nil && register {
+			err = p.register(ctx)
+			register = err != nil
+		}
 		if err == nil {
+			p.remember(route.Coordinators)
 			began := time.Now()
 			if err = p.converse(ctx, route); time.Since(began) > mostWait {
 				wait = leastWait
 			}
 		}
-		s := status.Convert(err)
-		switch {
+		switch s := status.Convert(err); {
 		case ctx.Err() != nil:
 			return nil
 		case s.Code() == codes.PermissionDenied, s.Code() == codes.AlreadyExists, s.Code() == codes.FailedPrecondition:
 			return errors.New(s.Message())
+		case s.Code() == codes.Unauthenticated:
+			register = true
+		case s.Code() == codes.ResourceExhausted:
+			wait = cmp.Or(client.RetryDelay(err), fullWait)
+			fallthrough
+		default:
+			p.say("not connected, and trying again: " + s.Message())
 		}
-		p.say("not connected, and trying again: " + s.Message())
 		_ = pause.For(ctx, wait/2+rand.N(wait)) // the next turn sees ctx end
 	}
+}
+
+func (p *peer) register(ctx context.Context) error {
+	p.say("registering the key")
+	sometimes := rate.Sometimes{Interval: 5 * time.Second}
+	done, err := p.Register(ctx, p.role, func(progress pow.Progress) { sometimes.Do(func() { p.log.Info(progress.String()) }) })
+	if err == nil {
+		p.log.Info("the key " + done.String())
+	}
+	return err
 }
 
 // say logs the peer's status when it changes.

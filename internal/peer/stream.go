@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -31,12 +33,32 @@ type conversation struct {
 	// chores are the reader's requests to the computing goroutine, in order.
 	chores chan func(ctx context.Context) error
 	jobs   map[string]*job // the reader's
+	// busy holds a token while a chore runs, and sending is held for each answer as a whole.
+	busy    chan struct{}
+	sending sync.Mutex
 }
 
-func (p *peer) converse(ctx context.Context, route client.Route) error {
+// farewellTime is how long a peer waits for its goodbye to be heard.
+const farewellTime = time.Second
+
+// converse lasts until the stream fails, or until stop ends and the peer has taken its leave.
+func (p *peer) converse(stop context.Context, route client.Route) (err error) {
 	const maxChores = 64 // a coordinator sends a few tasks ahead
-	c := &conversation{peer: p, route: route, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{}}
+	c := &conversation{peer: p, route: route, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{}, busy: make(chan struct{}, 1)}
+	ctx, hangUp := context.WithCancel(context.WithoutCancel(stop))
+	defer hangUp()
 	parts, ctx := errgroup.WithContext(ctx)
+	if c.stream, err = assayv1.NewWorkServiceClient(route.Conn).Work(ctx); err != nil {
+		return err
+	}
+	parts.Go(func() error {
+		select {
+		case <-stop.Done():
+			c.leave(ctx, hangUp)
+		case <-ctx.Done():
+		}
+		return nil
+	})
 	parts.Go(func() error { return c.watch(ctx) })
 	parts.Go(func() error {
 		defer close(c.chores)
@@ -44,18 +66,58 @@ func (p *peer) converse(ctx context.Context, route client.Route) error {
 	})
 	parts.Go(func() error {
 		for chore := range c.chores {
+			select {
+			case c.busy <- struct{}{}:
+			case <-ctx.Done():
+				return nil
+			}
+			var err error
+			if stop.Err() == nil {
+				err = chore(ctx)
+			}
 			// A failed Send says only EOF. The reader gets the real error.
-			if err := chore(ctx); err != nil && !errors.Is(err, io.EOF) {
+			if <-c.busy; err != nil && !errors.Is(err, io.EOF) {
 				return err
 			}
 		}
 		return nil
 	})
-	err := parts.Wait()
+	err = parts.Wait()
 	for _, j := range c.jobs {
 		j.close()
 	}
 	return err
+}
+
+// leave lets the task in hand be finished within the grace, and hands back all others.
+func (c *conversation) leave(ctx context.Context, hangUp func()) {
+	defer time.AfterFunc(c.config.Grace+farewellTime, hangUp).Stop()
+	grace, cancel := context.WithTimeout(ctx, c.config.Grace)
+	defer cancel()
+	select {
+	case c.busy <- struct{}{}:
+	default:
+		c.log.Info("leaving once the task in hand is done", "grace", c.config.Grace)
+		select {
+		case c.busy <- struct{}{}:
+		case <-grace.Done():
+			c.log.Info("handing the task back")
+		}
+	}
+	_ = c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Goodbye_{Goodbye: &assayv1.WorkRequest_Goodbye{}}}, nil) // the reader sees a failure
+	<-ctx.Done()
+}
+
+// send writes a message, and the chunks of data after it.
+func (c *conversation) send(m *assayv1.WorkRequest, data []byte) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if err := c.stream.Send(m); err != nil {
+		return err
+	}
+	return chunk.Send(data, func(piece []byte) error {
+		return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: piece}})
+	})
 }
 
 // watch ends the conversation if the leader falls silent and another has taken its
@@ -66,7 +128,7 @@ func (c *conversation) watch(ctx context.Context) error {
 		if c.heard.Swap(false) {
 			silent = 0
 		} else if silent >= looksOfSilence {
-			if route, err := c.cluster.FindLeader(ctx); err == nil && route.Leader != c.route.Leader {
+			if route, err := c.Cluster.FindLeader(ctx); err == nil && route.Leader != c.route.Leader {
 				return errors.New("the leader has changed")
 			}
 		}
@@ -80,10 +142,7 @@ func (c *conversation) receive() (*assayv1.WorkResponse, error) {
 	return m, err
 }
 
-func (c *conversation) read(ctx context.Context) (err error) {
-	if c.stream, err = assayv1.NewWorkServiceClient(c.route.Conn).Work(ctx); err != nil {
-		return err
-	}
+func (c *conversation) read(ctx context.Context) error {
 	for {
 		m, err := c.receive()
 		if err != nil {
@@ -119,13 +178,17 @@ func (c *conversation) read(ctx context.Context) (err error) {
 
 func (c *conversation) hello(challenge *assayv1.WorkResponse_Challenge) error {
 	c.clusterID = challenge.GetClusterId()
-	return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: &assayv1.WorkRequest_Hello{
+	return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: &assayv1.WorkRequest_Hello{
 		Protocol:  client.WorkProtocol,
 		Role:      c.role,
 		PublicKey: c.key.Public(),
 		Signature: c.key.Sign(identity.Joining(c.clusterID, challenge.GetNonce())),
 		Hardware:  c.hardware,
-	}}})
+
+		PayoutAddress: c.config.Payout,
+		MinPrice:      c.config.MinPrice,
+		MemoryBytes:   uint64(max(c.config.MemoryMiB-ownMiB, 0)) << 20,
+	}}}, nil)
 }
 
 func (c *conversation) readModel(m *assayv1.WorkResponse_Model) error {

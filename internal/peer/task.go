@@ -6,12 +6,12 @@ import (
 	"errors"
 
 	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -52,7 +52,7 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 		}
 		if err != nil {
 			decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: err.Error()}
-			return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}})
+			return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}}, nil)
 		}
 		return c.deliver(a, j.work.ID, update)
 	}, nil
@@ -79,31 +79,28 @@ func (c *conversation) deliver(a *assayv1.WorkResponse_Assignment, taskID blob.H
 	if a.GetHashOnly() {
 		data = nil
 	}
-	if err := c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: &assayv1.WorkRequest_Result{
+	return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: &assayv1.WorkRequest_Result{
 		Ticket:     a.GetTicket(),
 		UpdateHash: hash.Bytes(),
 		Signature:  c.key.Sign(identity.Receipt(c.clusterID, taskID, hash)),
 		Size:       uint64(len(data)),
-	}}}); err != nil {
-		return err
-	}
-	return chunk.Send(data, func(piece []byte) error {
-		return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: piece}})
-	})
+	}}}, data)
 }
 
 // fetch gets a job's blobs from the cache on disk, or else from the cluster.
 func (c *conversation) fetch(ctx context.Context, jobID string) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
-		if data, err := c.shards.Get(hash); err == nil {
-			c.shards.Touch(hash)
+		if data, found := c.shards.get(hash); found {
 			return data, nil
 		}
 		data, err := client.GetBlob(ctx, c.route.Conn, hash, jobID)
+		for client.RetryDelay(err) > 0 && pause.For(ctx, client.RetryDelay(err)) == nil {
+			data, err = client.GetBlob(ctx, c.route.Conn, hash, jobID)
+		}
 		if err != nil {
 			return nil, err
 		}
-		if _, err := c.shards.Put(data); err != nil {
+		if err := c.shards.put(data); err != nil {
 			c.log.Warn("cannot cache a shard", "error", err)
 		}
 		return data, nil
@@ -118,9 +115,6 @@ func (c *conversation) forget(jobID string) func(context.Context) error {
 	delete(c.jobs, jobID)
 	return func(context.Context) error {
 		j.close()
-		if err := c.shards.Trim(cacheBytes); err != nil {
-			c.log.Warn("cannot trim the cache of shards", "error", err)
-		}
 		return nil
 	}
 }

@@ -1,5 +1,5 @@
 // Package xmr converts between whole piconero and amounts of XMR as people write
-// them. No float ever holds money.
+// them, and checks addresses. No float ever holds money.
 package xmr
 
 import (

@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/assay/assay/internal/disk"
 )
 
 const maxBytes = 1 << 20
@@ -51,6 +53,32 @@ func Read(path string) (*yaml.Node, error) {
 			root = node
 		}
 	}
+}
+
+// Update gives the file's keys the values that they have in changes, and keeps all else, comments
+// included.
+func Update(path, changes string) error {
+	root, err := Read(path)
+	var document yaml.Node
+	if err = errors.Join(err, yaml.Unmarshal([]byte(changes), &document)); err != nil {
+		return err
+	}
+	for key, value := range Entries(document.Content[0]) {
+		at := 0
+		for at < len(root.Content) && root.Content[at].Value != key.Value {
+			at += 2
+		}
+		if at < len(root.Content) {
+			root.Content[at+1] = value
+		} else {
+			root.Content = append(root.Content, key, value)
+		}
+	}
+	text, err := yaml.Marshal(root)
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(path, text, 0o644)
 }
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)

@@ -27,7 +27,7 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, exclud
 		var candidates []*session
 		f.mu.Lock()
 		for id, s := range f.sessions {
-			if s.role == role && !s.lagging && !slices.Contains(excluded, id) {
+			if s.role == role && !s.lagging && s.takes(order.Job.ID) && !slices.Contains(excluded, id) {
 				candidates = append(candidates, s)
 			}
 		}

@@ -8,13 +8,14 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
@@ -27,6 +28,10 @@ import (
 type Job struct {
 	*jobspec.Brief
 	MinWorkers int
+	// Price is what it pays for 10^12 operations, and PeerBytes the memory that it takes a peer.
+	Price, PeerBytes uint64
+	// Inputs are the blobs that its tasks read.
+	Inputs map[blob.Hash]bool
 	// The bytes of updates and models on workers' streams.
 	BytesUp, BytesDown atomic.Uint64
 
@@ -66,10 +71,17 @@ type Submission struct {
 // Config describes a fleet.
 type Config struct {
 	ClusterID string
-	Banned    []string
+	// Record returns what the state has on a peer, or nil.
+	Record func(peer string) *replicapb.Peer
+	// Greeted is called when a peer has proved its key. An error turns it away.
+	Greeted func(peer string, hello *assayv1.WorkRequest_Hello) error
 	// Left is called when a peer's stream has ended.
 	Left func(peer string)
-	Log  *slog.Logger
+	// SubnetWorkers is how many uninvited workers one subnet may have connected.
+	SubnetWorkers int
+	// StallTime is how long a peer may take over one chunk, in either direction.
+	StallTime time.Duration
+	Log       *slog.Logger
 }
 
 // A Fleet is the peers connected to one leader. It is safe for concurrent use.
@@ -77,31 +89,34 @@ type Fleet struct {
 	config  Config
 	term    context.Context
 	streams sync.WaitGroup
-	joined  pause.Signal
+	staffed pause.Signal
 
 	mu       sync.Mutex
 	board    schedule.Board[*Order]
 	sessions map[string]*session
-	jobs     map[string]*Job
-	banned   map[string]bool
+	jobs     []*Job          // the oldest first
+	convicts map[string]bool // those shut out ahead of their records
 	tickets  uint64
 }
 
 // New returns a fleet that lasts until term ends. Call Run on it.
 func New(term context.Context, c Config) *Fleet {
-	f := &Fleet{config: c, term: term, sessions: map[string]*session{}, jobs: map[string]*Job{}, banned: map[string]bool{}}
-	for _, id := range c.Banned {
-		f.banned[id] = true
-	}
-	return f
+	return &Fleet{config: c, term: term, sessions: map[string]*session{}, convicts: map[string]bool{}}
 }
 
-// Run sends out backups as tasks become late. It returns when the term and all of
-// its streams have ended.
+// Run sends out backups as tasks become late, and keeps up with reputations. It returns when
+// the term and all of its streams have ended.
 func (f *Fleet) Run() {
-	const tick = 50 * time.Millisecond
-	for pause.For(f.term, tick) == nil {
-		f.change(func() {})
+	const tick, ticksPerRanking = 50 * time.Millisecond, 40
+	for ticks := 1; pause.For(f.term, tick) == nil; ticks++ {
+		f.change(func() {
+			if ticks%ticksPerRanking == 0 {
+				for _, s := range f.sessions {
+					s.record = f.config.Record(s.id)
+				}
+				f.board.Rerank(time.Now())
+			}
+		})
 	}
 	f.change(func() {}) // a stream that takes the lock after this sees that the term is over
 	f.streams.Wait()
@@ -120,15 +135,24 @@ func (f *Fleet) change(alter func()) {
 // Open gives a job's slots their homes.
 func (f *Fleet) Open(j *Job) {
 	f.change(func() {
-		f.jobs[j.ID] = j
-		f.board.Open(j.ID, j.Slots, j.MinWorkers)
+		f.jobs = append(f.jobs, j)
+		f.offer()
+		f.board.Open(schedule.Job{ID: j.ID, Slots: j.Slots, MinWorkers: j.MinWorkers, Tolerates: j.Rule.Tolerates()})
 	})
+}
+
+func (f *Fleet) job(id string) *Job {
+	if i := slices.IndexFunc(f.jobs, func(j *Job) bool { return j.ID == id }); i >= 0 {
+		return f.jobs[i]
+	}
+	return nil
 }
 
 // Close takes a job off the board. It must have no order posted.
 func (f *Fleet) Close(j *Job) {
 	f.change(func() {
-		delete(f.jobs, j.ID)
+		f.jobs = slices.DeleteFunc(f.jobs, func(other *Job) bool { return other == j })
+		f.offer()
 		f.board.Close(j.ID)
 	})
 }
@@ -150,73 +174,35 @@ func (f *Fleet) Post(orders []*Order) (withdraw func()) {
 	}
 }
 
-// Ban ends a peer's stream, and refuses it from now on.
-func (f *Fleet) Ban(peer string) {
-	f.change(func() {
-		f.banned[peer] = true
-		if s := f.sessions[peer]; s != nil {
-			f.remove(s, errBanned)
-		}
-	})
-}
-
-// Unban lets a peer join again.
-func (f *Fleet) Unban(peer string) { f.change(func() { delete(f.banned, peer) }) }
-
-// Shortage says why a job cannot run for lack of workers, or is empty.
-func (f *Fleet) Shortage(j *Job) string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.shortage(j)
-}
-
-func (f *Fleet) shortage(j *Job) string {
-	if have := f.board.Workers(); have < j.MinWorkers {
-		return fmt.Sprintf("waiting for workers: %d connected, and min_workers is %d", have, j.MinWorkers)
-	}
-	return ""
-}
-
-// Joined returns a channel that is closed when the next peer joins.
-func (f *Fleet) Joined() <-chan struct{} { return f.joined.Next() }
+// Staffed returns a channel that is closed when a job may next have gained a worker.
+func (f *Fleet) Staffed() <-chan struct{} { return f.staffed.Next() }
 
 // Tolerated returns how many dishonest workers a job withstands at present.
 func (f *Fleet) Tolerated(j *Job) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.board.Tolerated(j.ID, j.Rule.Tolerates())
+	return f.board.Tolerated(j.ID)
 }
 
-// Peers describes the connected peers, by id.
-func (f *Fleet) Peers() map[string]*assayv1.Peer {
+// Unanswered returns the models of a job's tasks from before this round that peers still hold.
+func (f *Fleet) Unanswered(j *Job, before int) (held []*Weights) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	peers := map[string]*assayv1.Peer{}
-	for id, s := range f.sessions {
-		peers[id] = &assayv1.Peer{Id: id, Role: s.role, Connected: true, Status: f.activity(s), Hardware: s.hardware}
+	for _, s := range f.sessions {
+		for _, t := range s.tickets {
+			if t.order.Job == j && t.order.Task.Round < before {
+				held = append(held, t.order.Weights)
+			}
+		}
 	}
-	return peers
+	return held
 }
 
-// activity says what a peer is doing, or why it is idle and what would change that.
-func (f *Fleet) activity(s *session) string {
-	if len(f.jobs) == 0 {
-		return "idle until a job is submitted"
-	}
-	running := false
-	for _, j := range f.jobs {
-		running = running || f.shortage(j) == ""
-	}
-	switch homes := f.board.Homes(s.id); {
-	case !running:
-		return "idle until more workers join, since every job asks for more"
-	case s.role == assayv1.Role_ROLE_VERIFIER:
-		return "auditing"
-	case homes == 0:
-		return "standing by for backup tasks until a slot comes free"
-	case homes == 1:
-		return "training 1 slot"
-	default:
-		return fmt.Sprintf("training %d slots", homes)
-	}
+// Grants reports whether a peer may have a blob: it must be an input of an open job, of which the
+// peer has been given a task.
+func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s, j := f.sessions[peer], f.job(jobID)
+	return s != nil && j != nil && s.given[jobID] && j.Inputs[hash]
 }

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"errors"
+	"io"
 	"slices"
 	"time"
 
@@ -27,6 +28,8 @@ func (s *session) receiveAnswer() error {
 	m, err := s.stream.Recv()
 	if err != nil {
 		return err
+	} else if m.GetGoodbye() != nil {
+		return errGoodbye
 	}
 	f, number := s.fleet, max(m.GetResult().GetTicket(), m.GetDecline().GetTicket())
 	var t *ticket
@@ -37,12 +40,12 @@ func (s *session) receiveAnswer() error {
 	}
 	f.mu.Unlock()
 	if t == nil {
-		return violation("expected the result of the oldest assignment")
+		return violation("got something other than the answer to the oldest assignment, such as a result for a task that was not assigned")
 	}
 
-	answer := schedule.Failed
+	answer := schedule.Declined
 	if decline := m.GetDecline(); decline != nil {
-		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", t.order.Job.ID, "reason", printable(decline.GetReason()))
+		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", t.order.Job.ID, "reason", Printable(decline.GetReason()))
 	} else {
 		answer, err = s.receiveResult(t, m.GetResult())
 	}
@@ -112,9 +115,13 @@ func (u *upload) receive(keep bool) (update training.Update) {
 		update = job.newUpdate(int(u.size / 4))
 	}
 	u.broken = chunk.Receive(codec.Bytes(update), int(u.size), func() ([]byte, error) {
-		m, err := u.stream.Recv()
+		var m *assayv1.WorkRequest
+		err := u.unstalled(func() (err error) { m, err = u.stream.Recv(); return err })
 		job.BytesUp.Add(uint64(len(m.GetChunk())))
 		return m.GetChunk(), err
 	})
+	if _, isStatus := status.FromError(u.broken); !isStatus && !errors.Is(u.broken, io.EOF) {
+		u.broken = violation("%v", u.broken)
+	}
 	return update
 }

@@ -43,20 +43,25 @@ func (s *session) sendLoop() error {
 	}
 }
 
+func (s sender) send(m *assayv1.WorkResponse) error {
+	return s.unstalled(func() error { return s.stream.Send(m) })
+}
+
 // notice tells the peer how things stand, and which jobs it can forget.
 func (s sender) notice() error {
 	var messages []*assayv1.WorkResponse
 	s.fleet.mu.Lock()
 	for id := range s.models {
-		if s.fleet.jobs[id] == nil {
+		if s.fleet.job(id) == nil {
 			delete(s.models, id)
+			delete(s.given, id)
 			messages = append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Forget_{Forget: &assayv1.WorkResponse_Forget{JobId: id}}})
 		}
 	}
 	notice := &assayv1.WorkResponse_Notice{Status: s.fleet.activity(s.session)}
 	s.fleet.mu.Unlock()
 	for _, m := range append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Notice_{Notice: notice}}) {
-		if err := s.stream.Send(m); err != nil {
+		if err := s.send(m); err != nil {
 			return err
 		}
 	}
@@ -67,8 +72,12 @@ func (s sender) assign(t *ticket) error {
 	job, weights := t.order.Job, t.order.Weights
 	held, briefed := s.models[job.ID]
 	if !briefed {
+		// The memory for this job may be that of one which has just ended.
+		if err := s.notice(); err != nil {
+			return err
+		}
 		brief := &assayv1.WorkResponse_Brief{JobId: job.ID, Spec: job.Spec}
-		if err := s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Brief_{Brief: brief}}); err != nil {
+		if err := s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Brief_{Brief: brief}}); err != nil {
 			return err
 		}
 	}
@@ -77,7 +86,7 @@ func (s sender) assign(t *ticket) error {
 			return err
 		}
 	}
-	return s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: &assayv1.WorkResponse_Assignment{
+	return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: &assayv1.WorkResponse_Assignment{
 		Ticket: t.number, Task: job.TaskMessage(t.order.Task, weights.Hash), HashOnly: t.reply != nil,
 	}}})
 }
@@ -89,7 +98,7 @@ func (s sender) sendModel(job *Job, weights *Weights) error {
 	}
 	data := codec.Bytes(values)
 	header := &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Size: uint64(len(data))}
-	if err := s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Model_{Model: header}}); err != nil {
+	if err := s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Model_{Model: header}}); err != nil {
 		return err
 	}
 	s.models[job.ID] = weights.Hash
@@ -97,6 +106,6 @@ func (s sender) sendModel(job *Job, weights *Weights) error {
 		job.BytesDown.Add(uint64(len(data)))
 	}
 	return chunk.Send(data, func(piece []byte) error {
-		return s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Chunk{Chunk: piece}})
+		return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Chunk{Chunk: piece}})
 	})
 }

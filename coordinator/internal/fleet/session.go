@@ -1,8 +1,11 @@
 package fleet
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
+	"io"
 	"strings"
 	"time"
 	"unicode"
@@ -12,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/pause"
@@ -24,7 +28,8 @@ type Stream = grpc.BidiStreamingServer[assayv1.WorkRequest, assayv1.WorkResponse
 const helloPatience = 10 * time.Second
 
 var (
-	errBanned    = status.Error(codes.PermissionDenied, "this key is banned: it signed a result that an audit proved wrong")
+	errGoodbye   = errors.New("it has said goodbye")
+	errStalled   = status.Error(codes.DeadlineExceeded, "a chunk has stalled; the link may be too slow for this job")
 	errReplaced  = status.Error(codes.AlreadyExists, "this key has connected from another process; each peer needs a key of its own")
 	errTermEnded = status.Error(codes.Unavailable, "the leader has changed")
 )
@@ -40,14 +45,20 @@ type session struct {
 	key      identity.PublicKey
 	role     assayv1.Role
 	hardware string
+	subnet   string
+	// Its owner's terms.
+	minPrice, memoryBytes uint64
 
 	queued pause.Signal
 	asking chan struct{} // a token for each unanswered Ask
 
 	// Guarded by the fleet's lock.
-	tickets []*ticket // unanswered, in the order of sending
-	unsent  []*ticket // the last of those
-	lagging bool      // an Ask is overdue
+	tickets  []*ticket // unanswered, in the order of sending
+	unsent   []*ticket // the last of those
+	lagging  bool      // an Ask is overdue
+	record   *replicapb.Peer
+	refusals map[string]refusal // by job
+	given    map[string]bool    // the jobs of which it has had a task
 }
 
 // A ticket is one sending of an order to one peer.
@@ -62,12 +73,14 @@ func (s *session) enqueue(t *ticket) {
 	s.fleet.tickets++
 	t.number = s.fleet.tickets
 	s.tickets, s.unsent = append(s.tickets, t), append(s.unsent, t)
+	s.given[t.order.Job.ID] = true
 	s.queued.Notify()
 }
 
-// Serve runs a peer's stream to its end, and returns what the peer should be told.
-func (f *Fleet) Serve(stream Stream) error {
-	s := &session{fleet: f, stream: stream, asking: make(chan struct{}, askDepth)}
+// Serve runs a peer's stream to its end, and returns what the peer should be told. If its
+// connection has proved a key, the peer must be that one.
+func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
+	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, asking: make(chan struct{}, askDepth), given: map[string]bool{}}
 	s.ctx, s.end = context.WithCancelCause(stream.Context())
 	defer s.end(nil)
 	defer context.AfterFunc(f.term, func() { s.end(errTermEnded) })()
@@ -79,7 +92,16 @@ func (f *Fleet) Serve(stream Stream) error {
 		}
 	})
 	<-s.ctx.Done()
-	return context.Cause(s.ctx)
+	if err := context.Cause(s.ctx); !errors.Is(err, errGoodbye) && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// unstalled runs a transfer of one chunk, and ends the stream if that takes too long.
+func (s *session) unstalled(transfer func() error) error {
+	defer time.AfterFunc(s.fleet.config.StallTime, func() { s.end(errStalled) }).Stop()
+	return transfer()
 }
 
 func (s *session) converse() (err error) {
@@ -90,7 +112,7 @@ func (s *session) converse() (err error) {
 	if f.change(func() { err = f.admit(s) }); err != nil {
 		return err
 	}
-	f.joined.Notify()
+	f.staffed.Notify()
 	log := f.config.Log.With("peer", s.id, "role", s.role)
 	log.Info("peer joined", "hardware", s.hardware)
 	f.streams.Go(func() { s.end(s.sendLoop()) })
@@ -113,7 +135,10 @@ func (s *session) greet() error {
 	}
 	m, err := s.stream.Recv()
 	hello := m.GetHello()
-	s.key, s.role, s.hardware = hello.GetPublicKey(), hello.GetRole(), printable(hello.GetHardware())
+	s.role, s.hardware, s.minPrice, s.memoryBytes = hello.GetRole(), Printable(hello.GetHardware()), hello.GetMinPrice(), hello.GetMemoryBytes()
+	if s.key == nil {
+		s.key = hello.GetPublicKey()
+	}
 	switch {
 	case err != nil:
 		return err
@@ -121,15 +146,17 @@ func (s *session) greet() error {
 		return status.Errorf(codes.FailedPrecondition, "this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay", hello.GetProtocol(), client.WorkProtocol)
 	case s.role != assayv1.Role_ROLE_WORKER && s.role != assayv1.Role_ROLE_VERIFIER:
 		return status.Error(codes.InvalidArgument, "hello.role: must be worker or verifier")
+	case !bytes.Equal(s.key, hello.GetPublicKey()):
+		return status.Error(codes.PermissionDenied, "hello.public_key: is not the key of the TLS certificate")
 	case !s.key.Signed(identity.Joining(cluster, nonce), hello.GetSignature()):
 		return status.Error(codes.Unauthenticated, "hello.signature: does not answer the challenge")
 	}
 	s.id = s.key.ID()
-	return nil
+	return s.fleet.config.Greeted(s.id, hello)
 }
 
-// printable makes a peer's text fit for a log or a terminal.
-func printable(text string) string {
+// Printable makes a stranger's text fit for a log or a terminal.
+func Printable(text string) string {
 	const maxBytes = 200
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {
@@ -137,28 +164,4 @@ func printable(text string) string {
 		}
 		return r
 	}, text[:min(len(text), maxBytes)])
-}
-
-// admit lets the newer of two streams with one key win: the older is likelier to be
-// left over from a crash.
-func (f *Fleet) admit(s *session) error {
-	if f.banned[s.id] {
-		return errBanned
-	}
-	if old := f.sessions[s.id]; old != nil {
-		f.remove(old, errReplaced)
-	}
-	f.sessions[s.id] = s
-	if s.role == assayv1.Role_ROLE_WORKER {
-		f.board.Join(s.id)
-	}
-	return nil
-}
-
-func (f *Fleet) remove(s *session, cause error) {
-	s.end(cause)
-	if f.sessions[s.id] == s {
-		delete(f.sessions, s.id)
-		f.board.Leave(s.id)
-	}
 }

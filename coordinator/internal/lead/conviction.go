@@ -1,6 +1,7 @@
 package lead
 
 import (
+	"context"
 	"strconv"
 	"time"
 
@@ -20,7 +21,7 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 		return nil // it has been convicted since, which undid this too, and forgiven
 	}
 	// The cheat is shut out first, so that the list of its jobs cannot grow.
-	l.Fleet.Ban(cheat.Peer)
+	l.Fleet.Convict(cheat.Peer)
 	var done bool
 	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(cheat.Peer) }); err != nil || done {
 		return err
@@ -51,14 +52,14 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 	return err
 }
 
-// Pardon lifts a ban, and returns the piconero that the peer got back.
-func (l *Leader) Pardon(r *assayv1.PardonPeerRequest) (uint64, error) {
+// Pardon lifts a conviction's ban, and returns the piconero that the peer got back.
+func (l *Leader) Pardon(ctx context.Context, r *assayv1.PardonPeerRequest) (uint64, error) {
 	if len(r.GetPeerId()) > maxIDBytes {
 		return 0, invalid("peer_id", "is too long to be a peer's")
 	}
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
-	returned, err := l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
+	returned, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
 	if err != nil {
 		return 0, err
 	}
@@ -66,7 +67,7 @@ func (l *Leader) Pardon(r *assayv1.PardonPeerRequest) (uint64, error) {
 	if err := l.Node.State.View(func(tx *state.Tx) {
 		if !tx.Banned(r.GetPeerId()) {
 			l.pardoned[r.GetPeerId()] = time.Now()
-			l.Fleet.Unban(r.GetPeerId())
+			l.Fleet.Pardon(r.GetPeerId())
 		}
 	}); err != nil {
 		return 0, err

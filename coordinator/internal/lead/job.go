@@ -132,7 +132,14 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	if err != nil {
 		return err
 	}
-	work := &fleet.Job{Brief: brief, MinWorkers: int(record.GetStatus().GetSpec().GetMinWorkers())}
+	spec := record.GetStatus().GetSpec()
+	work := &fleet.Job{
+		Brief: brief, MinWorkers: int(spec.GetMinWorkers()), Price: record.GetStatus().GetPrice(),
+		PeerBytes: peerMemoryOf(brief.Job), Inputs: map[blob.Hash]bool{},
+	}
+	for _, hash := range append(brief.Data.Blobs(), jobspec.ModelFiles(spec)...) {
+		work.Inputs[hash] = true
+	}
 	work.BytesUp.Store(record.GetTotals().GetBytesUp())
 	work.BytesDown.Store(record.GetTotals().GetBytesDown())
 	j.leader.Fleet.Open(work)

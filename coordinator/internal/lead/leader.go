@@ -18,9 +18,11 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/holding"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 )
@@ -40,7 +42,25 @@ type Config struct {
 	SpillDir string
 	// Secrets is the source of job ids and audit keys.
 	Secrets io.Reader
-	Log     *slog.Logger
+	// AdminToken, unless nil, is one for the first admin.
+	AdminToken *replicapb.Secret
+	Policy
+	Log *slog.Logger
+}
+
+// A Policy is the operator's terms for strangers.
+type Policy struct {
+	// Open is whether a proof of work admits a worker, and Difficulty that of a quiet time.
+	Open       bool
+	Difficulty uint64
+	// ChallengeLife is how long a challenge can be answered.
+	ChallengeLife time.Duration
+	// SubnetWorkers and StallTime are the fleet's.
+	SubnetWorkers int
+	StallTime     time.Duration
+	// AccountJobs and AccountBytes bound each account that is no admin's.
+	AccountJobs  int
+	AccountBytes int64
 }
 
 // A Leader is one term of leadership.
@@ -49,16 +69,19 @@ type Leader struct {
 	// Term ends with the leadership.
 	Term      context.Context
 	Fleet     *fleet.Fleet
+	Holdings  *holding.Holdings
 	ClusterID string
 
-	termNumber uint64
-	referee    referee
-	memory     *semaphore.Weighted
-	drivers    sync.WaitGroup // one for each job
-	audits     sync.WaitGroup
-	convicting sync.Mutex
-	pardoned   map[string]time.Time // guarded by convicting
-	ended      pause.Signal         // a job has ended
+	termNumber  uint64
+	referee     referee
+	memory      *semaphore.Weighted
+	drivers     sync.WaitGroup // one for each job
+	audits      sync.WaitGroup
+	convicting  sync.Mutex
+	pardoned    map[string]time.Time // guarded by convicting
+	registering sync.Mutex
+	challenges  pow.Issuer
+	ended       pause.Signal // a job has ended
 
 	mu   sync.Mutex
 	jobs map[string]*job // those that have not ended
@@ -67,19 +90,15 @@ type Leader struct {
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	l := &Leader{Config: c, Term: term, termNumber: number, pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
-	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text()}}}); err != nil {
+	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text(), AdminToken: c.AdminToken}}}); err != nil {
 		return nil, err
 	}
-	var banned []string
-	err := c.Node.State.View(func(tx *state.Tx) {
-		l.ClusterID = tx.ClusterID()
-		for _, p := range tx.Peers() {
-			if p.GetBanned() {
-				banned = append(banned, p.GetId())
-			}
-		}
+	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
+	l.challenges, l.Holdings = pow.NewIssuer(), holding.New(c.Node, c.AccountBytes)
+	l.Fleet = fleet.New(term, fleet.Config{
+		ClusterID: l.ClusterID, Record: l.record, Greeted: l.greeted, Left: l.peerLeft,
+		SubnetWorkers: c.SubnetWorkers, StallTime: c.StallTime, Log: c.Log,
 	})
-	l.Fleet = fleet.New(term, fleet.Config{ClusterID: l.ClusterID, Banned: banned, Left: l.peerLeft, Log: c.Log})
 	return l, err
 }
 

@@ -1,11 +1,20 @@
 package lead
 
-import "github.com/assay/assay/internal/training"
+import (
+	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/training"
+)
 
 // memoryOf estimates what a job's tensors take on the leader: a round's updates, the
 // referee's task, and ten models' worth of weights, moments, checkpoint and scratch.
 func memoryOf(job *training.Job) int64 {
 	return int64(4*job.Model.Size()*(job.Slots+10) + job.TaskBytes())
+}
+
+// peerMemoryOf estimates what a job takes on a peer: a task's tensors, the shards that it keeps
+// at hand, the model that it starts from, the present one and the next, and an update.
+func peerMemoryOf(job *training.Job) uint64 {
+	return uint64(4*job.Model.Size()*4+job.TaskBytes()) + uint64(min(job.Data.Bytes(), dataset.ReaderCacheBytes))
 }
 
 // reserveMemory waits until the job has workers, and room. Without that bound, jobs that

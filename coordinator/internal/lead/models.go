@@ -1,10 +1,12 @@
 package lead
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
@@ -42,14 +44,14 @@ func (l *Leader) takeFromJob(ctx context.Context, init *assayv1.ModelSpec_Init) 
 	)
 	if err := l.Node.State.View(func(tx *state.Tx) { job = tx.Job(init.GetJob()); last = tx.LastSegment(job) }); err != nil {
 		return err
-	} else if last.GetCheckpoint() == nil {
+	} else if last.GetCheckpoint() == nil || !gate.CallerOf(ctx).Sees(job) {
 		return invalid("model.init.job", "there is no job %.64q that has sealed a round; assay job list shows them", init.GetJob())
 	}
 	file, err := l.Safetensors(ctx, job, last.GetCheckpoint())
 	if err != nil {
 		return err
 	}
-	hash, err := l.Node.Blobs.Local.Put(file)
+	hash, err := l.Holdings.Put(ctx, gate.CallerOf(ctx), bytes.NewReader(file))
 	init.Hash = new(hash.String())
 	return err
 }
@@ -60,7 +62,7 @@ func (l *Leader) AddModel(ctx context.Context, r *assayv1.AddModelRequest) (*ass
 	if err != nil {
 		return nil, invalid("hash", "%v", err)
 	}
-	file, err := l.Node.Blobs.Get(ctx, hash)
+	file, err := l.fetch(ctx)(hash)
 	if errors.Is(err, blob.ErrMissing) {
 		return nil, invalid("hash", "the cluster lacks this file; upload it again")
 	} else if err != nil {
@@ -74,16 +76,16 @@ func (l *Leader) AddModel(ctx context.Context, r *assayv1.AddModelRequest) (*ass
 		return nil, err
 	}
 	c := &replicapb.AddModel{Model: &assayv1.Model{Hash: hash.String(), Name: fmt.Sprintf("%.100s", r.GetName()), Parameters: uint64(m.Size()), Warnings: m.Warnings}}
-	_, err = l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_AddModel{AddModel: c}})
+	_, err = l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_AddModel{AddModel: c}})
 	return c.GetModel(), err
 }
 
 // RemoveModel forgets one.
-func (l *Leader) RemoveModel(r *assayv1.RemoveModelRequest) error {
+func (l *Leader) RemoveModel(ctx context.Context, r *assayv1.RemoveModelRequest) error {
 	hash, err := blob.ParseHash(r.GetHash())
 	if err != nil {
 		return invalid("hash", "%v", err)
 	}
-	_, err = l.applyOnce(r, &replicapb.Command{Kind: &replicapb.Command_RemoveModel{RemoveModel: &replicapb.RemoveModel{Hash: hash.String()}}})
+	_, err = l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveModel{RemoveModel: &replicapb.RemoveModel{Hash: hash.String()}}})
 	return err
 }

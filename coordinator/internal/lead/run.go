@@ -205,11 +205,11 @@ func (r *run) await(ready <-chan struct{}) error {
 
 func (r *run) awaitWorkers() error {
 	for {
-		joined := r.leader.Fleet.Joined()
+		staffed := r.leader.Fleet.Staffed()
 		if r.leader.Fleet.Shortage(r.work) == "" {
 			return nil
 		}
-		if err := r.await(joined); err != nil {
+		if err := r.await(staffed); err != nil {
 			return err
 		}
 	}
@@ -243,8 +243,10 @@ func (r *run) makeRoom() error {
 	}
 }
 
-// heldWeights lists the old models that are kept only for audits, drawn or yet possible.
-func (r *run) heldWeights() (held []*fleet.Weights) {
+// heldWeights lists the old models that are kept only for audits, drawn or yet possible, and for
+// tasks that a peer has never answered.
+func (r *run) heldWeights() []*fleet.Weights {
+	held := r.leader.Fleet.Unanswered(r.work, r.state.Round-1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for w := range r.awaited {

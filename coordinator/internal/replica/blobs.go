@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"io"
 	"slices"
 	"sync"
 
@@ -72,12 +72,23 @@ func (b *Blobs) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	return nil, errors.Join(err, ctx.Err())
 }
 
+// Open is Get for a reader that should not cost the blob's size in memory.
+func (b *Blobs) Open(ctx context.Context, hash blob.Hash) (io.ReadCloser, error) {
+	file, err := b.Local.Open(hash)
+	if !errors.Is(err, blob.ErrMissing) {
+		return file, err
+	} else if _, err := b.Get(ctx, hash); err != nil {
+		return nil, err
+	}
+	return b.Local.Open(hash)
+}
+
 func readBlob(ctx context.Context, from Member, hash blob.Hash) ([]byte, bool) {
 	stream, err := replicapb.NewReplicaServiceClient(from.Conn).ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
 	if err != nil {
 		return nil, false
 	}
-	data, err := chunk.Collect(stream.Recv, math.MaxInt)
+	data, err := chunk.Collect(stream.Recv)
 	return data, err == nil && blob.Sum(data) == hash
 }
 

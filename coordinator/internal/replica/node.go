@@ -77,7 +77,7 @@ func Open(c Config) (_ *Node, err error) {
 		}
 	}()
 	for id, addr := range c.Members {
-		conn, err := client.Dial(addr)
+		conn, err := client.Dial(addr, client.Credentials{TLS: c.Port.clientTLS})
 		if err != nil {
 			return nil, err
 		}
@@ -175,6 +175,14 @@ func (n *Node) Leader() (leader Member, known bool) {
 		}
 	}
 	return Member{}, false
+}
+
+// Addrs returns the members' addresses.
+func (n *Node) Addrs() (addrs []string) {
+	for _, m := range n.Members {
+		addrs = append(addrs, m.Addr)
+	}
+	return addrs
 }
 
 // Is reports whether m is this node.

@@ -2,34 +2,65 @@ package replica
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
+	"golang.org/x/time/rate"
 
+	"github.com/assay/assay/coordinator/internal/limit"
+	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/pause"
 )
 
-// raftMark is the first byte of a Raft connection. HTTP/2 and TLS start otherwise.
+// raftMark is the first byte of a Raft connection, within its TLS. HTTP/2 starts otherwise.
 const raftMark = 0x01
 
-// A Port shares one listening socket between Raft and gRPC. Raft has connections of
-// its own, so its heartbeats never queue behind a tensor.
+// These bound what strangers can hold of a port. Coordinators count only until they are known.
+const (
+	handshakePatience   = 10 * time.Second
+	handshakesPerSubnet = 128
+	connsPerSubnet      = 512
+	conns               = 8192
+)
+
+// A Port shares one listening socket between Raft and gRPC, and does the TLS of both. Raft has
+// connections of its own, so its heartbeats never queue behind a tensor.
 type Port struct {
 	listener    net.Listener
 	raft, other *side
+	// All nil without TLS.
+	credentials          *pki.Credentials
+	serverTLS, clientTLS *tls.Config
+
+	handshakes, conns limit.Count
+	log               *slog.Logger
+	complaints        rate.Sometimes
 }
 
-// NewPort takes over a listener.
-func NewPort(l net.Listener) *Port { return &Port{l, newSide(l.Addr()), newSide(l.Addr())} }
+// NewPort takes over a listener. Without credentials it is plaintext, and trusts everyone.
+func NewPort(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Port {
+	p := &Port{
+		listener: l, raft: newSide(l.Addr()), other: newSide(l.Addr()), credentials: credentials,
+		log: log, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+	}
+	if credentials != nil {
+		p.serverTLS, p.clientTLS = credentials.Server(), credentials.Client()
+	}
+	return p
+}
 
-// GRPC returns the listener for all that is not Raft.
+// GRPC returns the listener for all that is not Raft. Each of its connections is a *Conn.
 func (p *Port) GRPC() net.Listener { return p.other }
 
-func (p *Port) raftSide() raft.StreamLayer { return raftLayer{p.raft} }
+func (p *Port) raftSide() raft.StreamLayer { return raftLayer{p.raft, p.clientTLS} }
 
 // Serve sorts connections until ctx ends, and then closes the socket.
 func (p *Port) Serve(ctx context.Context) {
@@ -46,86 +77,75 @@ func (p *Port) Serve(ctx context.Context) {
 	}
 }
 
-func (p *Port) sort(ctx context.Context, conn net.Conn) {
-	const patience = 10 * time.Second
-	sorting, cancel := context.WithTimeout(ctx, patience)
+func (p *Port) sort(ctx context.Context, raw net.Conn) {
+	sorting, cancel := context.WithTimeout(ctx, handshakePatience)
 	defer cancel()
-	keep := context.AfterFunc(sorting, func() { _ = conn.Close() })
-	var first [1]byte
-	if _, err := io.ReadFull(conn, first[:]); err != nil {
+	keep := context.AfterFunc(sorting, func() { _ = raw.Close() })
+	conn, err := p.greet(raw)
+	if err != nil {
+		if !errors.Is(err, io.EOF) && sorting.Err() == nil {
+			p.complaints.Do(func() { p.log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err) })
+		}
 		return
 	}
-	to, sorted := p.other, net.Conn(&unread{conn, first[:]})
-	if first[0] == raftMark {
-		to, sorted = p.raft, bound{conn, context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	to := p.other
+	if conn.ahead[0] == raftMark {
+		// Raft leaves those that it has accepted open when it shuts down.
+		unbind := context.AfterFunc(ctx, func() { _ = raw.Close() })
+		to, conn.ahead, conn.closed = p.raft, nil, func() { unbind() }
 	}
 	select {
-	case to.conns <- sorted:
+	case to.conns <- conn:
 		keep()
 	case <-sorting.Done():
-		_ = sorted.Close()
+		_ = conn.Close()
 	}
 }
 
-// A bound connection ends with its port. Raft leaves those that it has accepted open
-// when it shuts down.
-type bound struct {
-	net.Conn
-	unbind func() bool
-}
-
-func (c bound) Close() error {
-	c.unbind()
-	return c.Conn.Close()
-}
-
-// unread puts back what was read from a connection.
-type unread struct {
-	net.Conn
-	ahead []byte
-}
-
-func (c *unread) Read(p []byte) (int, error) {
-	if len(c.ahead) == 0 {
-		return c.Conn.Read(p)
+// greet learns who is calling, and reads the first byte.
+func (p *Port) greet(raw net.Conn) (*Conn, error) {
+	c := &Conn{Conn: raw, ahead: make([]byte, 1), closed: func() {}, Origin: Origin{Coordinator: true}}
+	if p.credentials == nil {
+		_, err := io.ReadFull(raw, c.ahead)
+		return c, err
 	}
-	n := copy(p, c.ahead)
-	c.ahead = c.ahead[n:]
-	return n, nil
-}
-
-// A side is a net.Listener that a Port feeds.
-type side struct {
-	addr   net.Addr
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func newSide(addr net.Addr) *side {
-	return &side{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-func (s *side) Addr() net.Addr { return s.addr }
-
-func (s *side) Accept() (net.Conn, error) {
-	select {
-	case conn := <-s.conns:
-		return conn, nil
-	case <-s.closed:
-		return nil, net.ErrClosed
+	subnet, secured := limit.Subnet(raw.RemoteAddr()), tls.Server(raw, p.serverTLS)
+	done, ok := p.handshakes.Take(subnet, handshakesPerSubnet)
+	if !ok {
+		return nil, fmt.Errorf("%s has too many handshakes under way", subnet)
 	}
+	defer done()
+	if _, err := io.ReadFull(secured, c.ahead); err != nil {
+		return nil, err
+	}
+	stranger := p.credentials.CheckCoordinator(secured.ConnectionState())
+	c.Conn, c.Origin = secured, Origin{stranger == nil, identity.KeyOf(secured.ConnectionState()), subnet}
+	if stranger == nil {
+		return c, nil
+	} else if c.ahead[0] == raftMark {
+		err := fmt.Errorf("only this cluster's coordinators may speak Raft, and %w", stranger)
+		_, _ = fmt.Fprintln(secured, err) // as a courtesy
+		return nil, err
+	} else if c.closed, ok = p.conns.Take(subnet, connsPerSubnet); !ok {
+		return nil, fmt.Errorf("%s has too many connections", subnet)
+	} else if p.conns.Total() > conns {
+		c.closed()
+		return nil, errors.New("the coordinator has too many connections")
+	}
+	return c, nil
 }
 
-func (s *side) Close() error {
-	s.once.Do(func() { close(s.closed) })
-	return nil
+type raftLayer struct {
+	*side
+	tls *tls.Config
 }
 
-type raftLayer struct{ *side }
-
-func (raftLayer) Dial(addr raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	conn, err := net.DialTimeout("tcp", string(addr), timeout)
+func (l raftLayer) Dial(addr raft.ServerAddress, timeout time.Duration) (conn net.Conn, err error) {
+	if dialer := (&net.Dialer{Timeout: timeout}); l.tls == nil {
+		conn, err = dialer.Dial("tcp", string(addr))
+	} else {
+		conn, err = tls.DialWithDialer(dialer, "tcp", string(addr), l.tls)
+	}
 	if err != nil {
 		return nil, err
 	}

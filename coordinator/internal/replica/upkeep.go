@@ -15,8 +15,8 @@ import (
 
 const (
 	upkeepInterval = 30 * time.Second
-	// grace is how long a blob may wait for the record that will name it.
-	grace = time.Hour
+	// Grace is how long a blob may wait for the record that will name it.
+	Grace = time.Hour
 	// scrubAge is how long a blob may go without a check against its hash.
 	scrubAge = 24 * time.Hour
 )
@@ -26,7 +26,7 @@ const (
 func (b *Blobs) endGrace(hashes ...[]byte) {
 	for _, raw := range hashes {
 		if hash, err := blob.HashFrom(raw); err == nil {
-			b.Local.SetUsed(hash, time.Now().Add(-grace))
+			b.Local.SetUsed(hash, time.Now().Add(-Grace))
 		}
 	}
 }
@@ -49,11 +49,12 @@ func (b *Blobs) Upkeep(ctx context.Context) {
 func (b *Blobs) tidy(ctx context.Context) error {
 	// Listing comes first: a blob that is named after this has been used after this.
 	stored, err := b.Local.List()
-	var manifests, named map[blob.Hash]bool
-	if err = errors.Join(err, b.node.State.View(func(tx *state.Tx) { manifests, named = tx.NamedBlobs() })); err != nil {
+	var records state.Named
+	if err = errors.Join(err, b.node.State.View(func(tx *state.Tx) { records = tx.NamedBlobs() })); err != nil {
 		return err
 	}
-	for hash := range manifests {
+	named := records.Others
+	for hash := range records.Manifests {
 		m, err := dataset.Load(hash, b.Fetch(ctx))
 		if err != nil {
 			return err // without the list of its shards, nothing is safe to delete
@@ -64,7 +65,7 @@ func (b *Blobs) tidy(ctx context.Context) error {
 	}
 	for _, entry := range stored {
 		age := time.Since(entry.Used)
-		if !named[entry.Hash] && age >= grace {
+		if !named[entry.Hash] && age >= Grace {
 			err = errors.Join(err, b.Local.Evict(entry))
 		} else if age > scrubAge {
 			_, _ = b.Local.Get(entry.Hash) // this deletes a damaged one; hold gets it again

@@ -32,6 +32,8 @@ type Command struct {
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Tells a retry from another request under the same id.
 	RequestDigest []byte `protobuf:"bytes,3,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
+	// The account whose request this is. Without one it is the first admin's.
+	Account string `protobuf:"bytes,15,opt,name=account,proto3" json:"account,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Command_Found
@@ -45,6 +47,15 @@ type Command struct {
 	//	*Command_Pardon
 	//	*Command_AddModel
 	//	*Command_RemoveModel
+	//	*Command_RemoveJob
+	//	*Command_AddAccount
+	//	*Command_AddSecret
+	//	*Command_Rekey
+	//	*Command_Revoke
+	//	*Command_Register
+	//	*Command_Ban
+	//	*Command_Drain
+	//	*Command_SetPayout
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -99,6 +110,13 @@ func (x *Command) GetRequestDigest() []byte {
 		return x.RequestDigest
 	}
 	return nil
+}
+
+func (x *Command) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
 }
 
 func (x *Command) GetKind() isCommand_Kind {
@@ -207,6 +225,87 @@ func (x *Command) GetRemoveModel() *RemoveModel {
 	return nil
 }
 
+func (x *Command) GetRemoveJob() *RemoveJob {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RemoveJob); ok {
+			return x.RemoveJob
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAddAccount() *AddAccount {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddAccount); ok {
+			return x.AddAccount
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAddSecret() *Secret {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddSecret); ok {
+			return x.AddSecret
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRekey() *Rekey {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Rekey); ok {
+			return x.Rekey
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRevoke() *Revoke {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Revoke); ok {
+			return x.Revoke
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRegister() *Register {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Register); ok {
+			return x.Register
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBan() *Ban {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Ban); ok {
+			return x.Ban
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDrain() *Drain {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetSetPayout() *SetPayout {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SetPayout); ok {
+			return x.SetPayout
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -255,6 +354,42 @@ type Command_RemoveModel struct {
 	RemoveModel *RemoveModel `protobuf:"bytes,14,opt,name=remove_model,json=removeModel,proto3,oneof"`
 }
 
+type Command_RemoveJob struct {
+	RemoveJob *RemoveJob `protobuf:"bytes,16,opt,name=remove_job,json=removeJob,proto3,oneof"`
+}
+
+type Command_AddAccount struct {
+	AddAccount *AddAccount `protobuf:"bytes,17,opt,name=add_account,json=addAccount,proto3,oneof"`
+}
+
+type Command_AddSecret struct {
+	AddSecret *Secret `protobuf:"bytes,18,opt,name=add_secret,json=addSecret,proto3,oneof"`
+}
+
+type Command_Rekey struct {
+	Rekey *Rekey `protobuf:"bytes,19,opt,name=rekey,proto3,oneof"`
+}
+
+type Command_Revoke struct {
+	Revoke *Revoke `protobuf:"bytes,20,opt,name=revoke,proto3,oneof"`
+}
+
+type Command_Register struct {
+	Register *Register `protobuf:"bytes,21,opt,name=register,proto3,oneof"`
+}
+
+type Command_Ban struct {
+	Ban *Ban `protobuf:"bytes,22,opt,name=ban,proto3,oneof"`
+}
+
+type Command_Drain struct {
+	Drain *Drain `protobuf:"bytes,23,opt,name=drain,proto3,oneof"`
+}
+
+type Command_SetPayout struct {
+	SetPayout *SetPayout `protobuf:"bytes,24,opt,name=set_payout,json=setPayout,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -277,10 +412,30 @@ func (*Command_AddModel) isCommand_Kind() {}
 
 func (*Command_RemoveModel) isCommand_Kind() {}
 
-// Found names the cluster, unless it has a name.
+func (*Command_RemoveJob) isCommand_Kind() {}
+
+func (*Command_AddAccount) isCommand_Kind() {}
+
+func (*Command_AddSecret) isCommand_Kind() {}
+
+func (*Command_Rekey) isCommand_Kind() {}
+
+func (*Command_Revoke) isCommand_Kind() {}
+
+func (*Command_Register) isCommand_Kind() {}
+
+func (*Command_Ban) isCommand_Kind() {}
+
+func (*Command_Drain) isCommand_Kind() {}
+
+func (*Command_SetPayout) isCommand_Kind() {}
+
+// Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ClusterId     string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// A token for that admin, from the leader's files. Each is taken once.
+	AdminToken    *Secret `protobuf:"bytes,2,opt,name=admin_token,json=adminToken,proto3" json:"admin_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -320,6 +475,13 @@ func (x *Found) GetClusterId() string {
 		return x.ClusterId
 	}
 	return ""
+}
+
+func (x *Found) GetAdminToken() *Secret {
+	if x != nil {
+		return x.AdminToken
+	}
+	return nil
 }
 
 type AddDataset struct {
@@ -502,11 +664,13 @@ type Submit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	// The resolved JobSpec.
-	Spec          []byte   `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	AuditKey      []byte   `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
-	Price         uint64   `protobuf:"varint,4,opt,name=price,proto3" json:"price,omitempty"`
-	Budget        uint64   `protobuf:"varint,5,opt,name=budget,proto3" json:"budget,omitempty"`
-	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Spec     []byte   `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	AuditKey []byte   `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	Price    uint64   `protobuf:"varint,4,opt,name=price,proto3" json:"price,omitempty"`
+	Budget   uint64   `protobuf:"varint,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The most unfinished jobs that the account may have, or 0 for no limit.
+	JobLimit      uint32 `protobuf:"varint,7,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -581,6 +745,13 @@ func (x *Submit) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *Submit) GetJobLimit() uint32 {
+	if x != nil {
+		return x.JobLimit
+	}
+	return 0
 }
 
 // Cancel asks the leader to seal what is finished and end the job.
@@ -846,7 +1017,7 @@ func (x *Rerun) GetRound() uint32 {
 	return 0
 }
 
-// Pardon lifts a ban.
+// Pardon lifts a conviction's ban.
 type Pardon struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -891,16 +1062,456 @@ func (x *Pardon) GetPeer() string {
 	return ""
 }
 
+type RemoveJob struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveJob) Reset() {
+	*x = RemoveJob{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveJob) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveJob) ProtoMessage() {}
+
+func (x *RemoveJob) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
+func (*RemoveJob) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RemoveJob) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+type AddAccount struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Account *v1.Account            `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	Token   *Secret                `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The id of an invitation to use up, if any.
+	Invitation    string `protobuf:"bytes,3,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddAccount) Reset() {
+	*x = AddAccount{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddAccount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddAccount) ProtoMessage() {}
+
+func (x *AddAccount) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
+func (*AddAccount) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *AddAccount) GetAccount() *v1.Account {
+	if x != nil {
+		return x.Account
+	}
+	return nil
+}
+
+func (x *AddAccount) GetToken() *Secret {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *AddAccount) GetInvitation() string {
+	if x != nil {
+		return x.Invitation
+	}
+	return ""
+}
+
+// Rekey gives a new secret another hash, since the answer with the first was lost.
+type Rekey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Hash          []byte                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rekey) Reset() {
+	*x = Rekey{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rekey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rekey) ProtoMessage() {}
+
+func (x *Rekey) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
+func (*Rekey) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Rekey) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Rekey) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+// Revoke ends a token or an invitation.
+type Revoke struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revoke) Reset() {
+	*x = Revoke{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revoke) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revoke) ProtoMessage() {}
+
+func (x *Revoke) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
+func (*Revoke) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Revoke) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// Register admits a peer.
+type Register struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Peer  string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Role  v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
+	// The digest of its proof of work, or the id of an invitation to use up.
+	Proof         []byte `protobuf:"bytes,3,opt,name=proof,proto3" json:"proof,omitempty"`
+	Invitation    string `protobuf:"bytes,4,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Register) Reset() {
+	*x = Register{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Register) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Register) ProtoMessage() {}
+
+func (x *Register) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Register.ProtoReflect.Descriptor instead.
+func (*Register) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Register) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Register) GetRole() v1.Role {
+	if x != nil {
+		return x.Role
+	}
+	return v1.Role(0)
+}
+
+func (x *Register) GetProof() []byte {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
+func (x *Register) GetInvitation() string {
+	if x != nil {
+		return x.Invitation
+	}
+	return ""
+}
+
+// Ban shuts a peer out by an admin's word. Without a reason it lets the peer in again.
+type Ban struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ban) Reset() {
+	*x = Ban{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ban) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ban) ProtoMessage() {}
+
+func (x *Ban) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ban.ProtoReflect.Descriptor instead.
+func (*Ban) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Ban) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Ban) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type Drain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Drained       bool                   `protobuf:"varint,2,opt,name=drained,proto3" json:"drained,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Drain) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Drain) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+type SetPayout struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Role          v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
+	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetPayout) Reset() {
+	*x = SetPayout{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetPayout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetPayout) ProtoMessage() {}
+
+func (x *SetPayout) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
+func (*SetPayout) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *SetPayout) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *SetPayout) GetRole() v1.Role {
+	if x != nil {
+		return x.Role
+	}
+	return v1.Role(0)
+}
+
+func (x *SetPayout) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/dataset.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf4\x05\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\n" +
+	"\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\x12%\n" +
-	"\x0erequest_digest\x18\x03 \x01(\fR\rrequestDigest\x12/\n" +
+	"\x0erequest_digest\x18\x03 \x01(\fR\rrequestDigest\x12\x18\n" +
+	"\aaccount\x18\x0f \x01(\tR\aaccount\x12/\n" +
 	"\x05found\x18\x04 \x01(\v2\x17.assay.replica.v1.FoundH\x00R\x05found\x12?\n" +
 	"\vadd_dataset\x18\x05 \x01(\v2\x1c.assay.replica.v1.AddDatasetH\x00R\n" +
 	"addDataset\x12H\n" +
@@ -913,11 +1524,26 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x05rerun\x18\v \x01(\v2\x17.assay.replica.v1.RerunH\x00R\x05rerun\x122\n" +
 	"\x06pardon\x18\f \x01(\v2\x18.assay.replica.v1.PardonH\x00R\x06pardon\x129\n" +
 	"\tadd_model\x18\r \x01(\v2\x1a.assay.replica.v1.AddModelH\x00R\baddModel\x12B\n" +
-	"\fremove_model\x18\x0e \x01(\v2\x1d.assay.replica.v1.RemoveModelH\x00R\vremoveModelB\x06\n" +
-	"\x04kind\"&\n" +
+	"\fremove_model\x18\x0e \x01(\v2\x1d.assay.replica.v1.RemoveModelH\x00R\vremoveModel\x12<\n" +
+	"\n" +
+	"remove_job\x18\x10 \x01(\v2\x1b.assay.replica.v1.RemoveJobH\x00R\tremoveJob\x12?\n" +
+	"\vadd_account\x18\x11 \x01(\v2\x1c.assay.replica.v1.AddAccountH\x00R\n" +
+	"addAccount\x129\n" +
+	"\n" +
+	"add_secret\x18\x12 \x01(\v2\x18.assay.replica.v1.SecretH\x00R\taddSecret\x12/\n" +
+	"\x05rekey\x18\x13 \x01(\v2\x17.assay.replica.v1.RekeyH\x00R\x05rekey\x122\n" +
+	"\x06revoke\x18\x14 \x01(\v2\x18.assay.replica.v1.RevokeH\x00R\x06revoke\x128\n" +
+	"\bregister\x18\x15 \x01(\v2\x1a.assay.replica.v1.RegisterH\x00R\bregister\x12)\n" +
+	"\x03ban\x18\x16 \x01(\v2\x15.assay.replica.v1.BanH\x00R\x03ban\x12/\n" +
+	"\x05drain\x18\x17 \x01(\v2\x17.assay.replica.v1.DrainH\x00R\x05drain\x12<\n" +
+	"\n" +
+	"set_payout\x18\x18 \x01(\v2\x1b.assay.replica.v1.SetPayoutH\x00R\tsetPayoutB\x06\n" +
+	"\x04kind\"a\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x01 \x01(\tR\tclusterId\"9\n" +
+	"cluster_id\x18\x01 \x01(\tR\tclusterId\x129\n" +
+	"\vadmin_token\x18\x02 \x01(\v2\x18.assay.replica.v1.SecretR\n" +
+	"adminToken\"9\n" +
 	"\n" +
 	"AddDataset\x12+\n" +
 	"\adataset\x18\x01 \x01(\v2\x11.assay.v1.DatasetR\adataset\"#\n" +
@@ -926,14 +1552,15 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\bAddModel\x12%\n" +
 	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
 	"\vRemoveModel\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\tR\x04hash\"\x9a\x01\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xb7\x01\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
 	"\taudit_key\x18\x03 \x01(\fR\bauditKey\x12\x14\n" +
 	"\x05price\x18\x04 \x01(\x04R\x05price\x12\x16\n" +
 	"\x06budget\x18\x05 \x01(\x04R\x06budget\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\x1f\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x1b\n" +
+	"\tjob_limit\x18\a \x01(\rR\bjobLimit\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xf4\x01\n" +
 	"\x04Seal\x12\x15\n" +
@@ -953,7 +1580,38 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12\x14\n" +
 	"\x05round\x18\x03 \x01(\rR\x05round\"\x1c\n" +
 	"\x06Pardon\x12\x12\n" +
-	"\x04peer\x18\x01 \x01(\tR\x04peerB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\x04peer\x18\x01 \x01(\tR\x04peer\"\"\n" +
+	"\tRemoveJob\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\x89\x01\n" +
+	"\n" +
+	"AddAccount\x12+\n" +
+	"\aaccount\x18\x01 \x01(\v2\x11.assay.v1.AccountR\aaccount\x12.\n" +
+	"\x05token\x18\x02 \x01(\v2\x18.assay.replica.v1.SecretR\x05token\x12\x1e\n" +
+	"\n" +
+	"invitation\x18\x03 \x01(\tR\n" +
+	"invitation\"+\n" +
+	"\x05Rekey\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04hash\x18\x02 \x01(\fR\x04hash\"\x18\n" +
+	"\x06Revoke\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"x\n" +
+	"\bRegister\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
+	"\x05proof\x18\x03 \x01(\fR\x05proof\x12\x1e\n" +
+	"\n" +
+	"invitation\x18\x04 \x01(\tR\n" +
+	"invitation\"1\n" +
+	"\x03Ban\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
+	"\x05Drain\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x18\n" +
+	"\adrained\x18\x02 \x01(\bR\adrained\"]\n" +
+	"\tSetPayout\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddressB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_commands_proto_rawDescOnce sync.Once
@@ -967,7 +1625,7 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*Found)(nil),                 // 1: assay.replica.v1.Found
@@ -981,17 +1639,27 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Convict)(nil),               // 9: assay.replica.v1.Convict
 	(*Rerun)(nil),                 // 10: assay.replica.v1.Rerun
 	(*Pardon)(nil),                // 11: assay.replica.v1.Pardon
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*v1.Dataset)(nil),            // 13: assay.v1.Dataset
-	(*v1.Model)(nil),              // 14: assay.v1.Model
-	(*Segment)(nil),               // 15: assay.replica.v1.Segment
-	(*Totals)(nil),                // 16: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 17: assay.v1.Outcome
-	(v1.Role)(0),                  // 18: assay.v1.Role
-	(*v1.Evidence)(nil),           // 19: assay.v1.Evidence
+	(*RemoveJob)(nil),             // 12: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 13: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 14: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 15: assay.replica.v1.Revoke
+	(*Register)(nil),              // 16: assay.replica.v1.Register
+	(*Ban)(nil),                   // 17: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 18: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 19: assay.replica.v1.SetPayout
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Secret)(nil),                // 21: assay.replica.v1.Secret
+	(*v1.Dataset)(nil),            // 22: assay.v1.Dataset
+	(*v1.Model)(nil),              // 23: assay.v1.Model
+	(*Segment)(nil),               // 24: assay.replica.v1.Segment
+	(*Totals)(nil),                // 25: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 26: assay.v1.Outcome
+	(v1.Role)(0),                  // 27: assay.v1.Role
+	(*v1.Evidence)(nil),           // 28: assay.v1.Evidence
+	(*v1.Account)(nil),            // 29: assay.v1.Account
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	12, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	20, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
 	2,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
 	3,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
@@ -1003,18 +1671,32 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	11, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
 	4,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
 	5,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	13, // 12: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	14, // 13: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	15, // 14: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	16, // 15: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	17, // 16: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	18, // 17: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	19, // 18: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	13, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	21, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	14, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	15, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	16, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	17, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	18, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	19, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	21, // 21: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	22, // 22: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	23, // 23: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	24, // 24: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	25, // 25: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	26, // 26: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	27, // 27: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	28, // 28: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	29, // 29: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	21, // 30: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	27, // 31: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	27, // 32: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -1035,6 +1717,15 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Pardon)(nil),
 		(*Command_AddModel)(nil),
 		(*Command_RemoveModel)(nil),
+		(*Command_RemoveJob)(nil),
+		(*Command_AddAccount)(nil),
+		(*Command_AddSecret)(nil),
+		(*Command_Rekey)(nil),
+		(*Command_Revoke)(nil),
+		(*Command_Register)(nil),
+		(*Command_Ban)(nil),
+		(*Command_Drain)(nil),
+		(*Command_SetPayout)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1042,7 +1733,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -41,7 +41,9 @@ type Job struct {
 	Cancelling     bool    `protobuf:"varint,9,opt,name=cancelling,proto3" json:"cancelling,omitempty"`
 	Totals         *Totals `protobuf:"bytes,10,opt,name=totals,proto3" json:"totals,omitempty"`
 	// By peer id.
-	Contributors  map[string]*Contributor `protobuf:"bytes,11,rep,name=contributors,proto3" json:"contributors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Contributors map[string]*Contributor `protobuf:"bytes,11,rep,name=contributors,proto3" json:"contributors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its owner has removed it. It has no segments, and names no blob.
+	Removed       bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -151,6 +153,13 @@ func (x *Job) GetContributors() map[string]*Contributor {
 		return x.Contributors
 	}
 	return nil
+}
+
+func (x *Job) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
 }
 
 type Contributor struct {
@@ -545,9 +554,18 @@ type Peer struct {
 	AuditsPassed uint64 `protobuf:"varint,4,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
 	Verified     uint64 `protobuf:"varint,5,opt,name=verified,proto3" json:"verified,omitempty"`
 	// Of its latest conviction.
-	Evidence      *v1.Evidence `protobuf:"bytes,6,opt,name=evidence,proto3" json:"evidence,omitempty"`
-	Banned        bool         `protobuf:"varint,7,opt,name=banned,proto3" json:"banned,omitempty"`
-	Convictions   uint32       `protobuf:"varint,8,opt,name=convictions,proto3" json:"convictions,omitempty"`
+	Evidence *v1.Evidence `protobuf:"bytes,6,opt,name=evidence,proto3" json:"evidence,omitempty"`
+	// It stands convicted.
+	Banned      bool   `protobuf:"varint,7,opt,name=banned,proto3" json:"banned,omitempty"`
+	Convictions uint32 `protobuf:"varint,8,opt,name=convictions,proto3" json:"convictions,omitempty"`
+	// The role that it has registered for, and by which of the two means.
+	Registered v1.Role `protobuf:"varint,9,opt,name=registered,proto3,enum=assay.v1.Role" json:"registered,omitempty"`
+	Proof      []byte  `protobuf:"bytes,10,opt,name=proof,proto3" json:"proof,omitempty"`
+	Invitation string  `protobuf:"bytes,11,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	// Why an admin has banned it, or empty.
+	BanReason     string `protobuf:"bytes,12,opt,name=ban_reason,json=banReason,proto3" json:"ban_reason,omitempty"`
+	Drained       bool   `protobuf:"varint,13,opt,name=drained,proto3" json:"drained,omitempty"`
+	PayoutAddress string `protobuf:"bytes,14,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -638,6 +656,139 @@ func (x *Peer) GetConvictions() uint32 {
 	return 0
 }
 
+func (x *Peer) GetRegistered() v1.Role {
+	if x != nil {
+		return x.Registered
+	}
+	return v1.Role(0)
+}
+
+func (x *Peer) GetProof() []byte {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
+func (x *Peer) GetInvitation() string {
+	if x != nil {
+		return x.Invitation
+	}
+	return ""
+}
+
+func (x *Peer) GetBanReason() string {
+	if x != nil {
+		return x.BanReason
+	}
+	return ""
+}
+
+func (x *Peer) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+func (x *Peer) GetPayoutAddress() string {
+	if x != nil {
+		return x.PayoutAddress
+	}
+	return ""
+}
+
+// A Secret is what is kept of a token or an invitation.
+type Secret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hash  []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Secret_Token
+	//	*Secret_Invitation
+	Kind          isSecret_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret) Reset() {
+	*x = Secret{}
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret) ProtoMessage() {}
+
+func (x *Secret) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
+func (*Secret) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Secret) GetHash() []byte {
+	if x != nil {
+		return x.Hash
+	}
+	return nil
+}
+
+func (x *Secret) GetKind() isSecret_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Secret) GetToken() *v1.Token {
+	if x != nil {
+		if x, ok := x.Kind.(*Secret_Token); ok {
+			return x.Token
+		}
+	}
+	return nil
+}
+
+func (x *Secret) GetInvitation() *v1.Invitation {
+	if x != nil {
+		if x, ok := x.Kind.(*Secret_Invitation); ok {
+			return x.Invitation
+		}
+	}
+	return nil
+}
+
+type isSecret_Kind interface {
+	isSecret_Kind()
+}
+
+type Secret_Token struct {
+	Token *v1.Token `protobuf:"bytes,2,opt,name=token,proto3,oneof"`
+}
+
+type Secret_Invitation struct {
+	Invitation *v1.Invitation `protobuf:"bytes,3,opt,name=invitation,proto3,oneof"`
+}
+
+func (*Secret_Token) isSecret_Kind() {}
+
+func (*Secret_Invitation) isSecret_Kind() {}
+
 // An Answer is what a request was told, kept so that a retry is told the same.
 type Answer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -649,7 +800,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +812,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +825,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Answer) GetRequestDigest() []byte {
@@ -695,7 +846,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\x87\x04\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\xa1\x04\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -710,7 +861,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"cancelling\x120\n" +
 	"\x06totals\x18\n" +
 	" \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12K\n" +
-	"\fcontributors\x18\v \x03(\v2'.assay.replica.v1.Job.ContributorsEntryR\fcontributors\x1a^\n" +
+	"\fcontributors\x18\v \x03(\v2'.assay.replica.v1.Job.ContributorsEntryR\fcontributors\x12\x18\n" +
+	"\aremoved\x18\f \x01(\bR\aremoved\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"7\n" +
@@ -757,7 +909,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xfb\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xc1\x03\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -766,7 +918,26 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\bverified\x18\x05 \x01(\x04R\bverified\x12.\n" +
 	"\bevidence\x18\x06 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\x12\x16\n" +
 	"\x06banned\x18\a \x01(\bR\x06banned\x12 \n" +
-	"\vconvictions\x18\b \x01(\rR\vconvictions\"I\n" +
+	"\vconvictions\x18\b \x01(\rR\vconvictions\x12.\n" +
+	"\n" +
+	"registered\x18\t \x01(\x0e2\x0e.assay.v1.RoleR\n" +
+	"registered\x12\x14\n" +
+	"\x05proof\x18\n" +
+	" \x01(\fR\x05proof\x12\x1e\n" +
+	"\n" +
+	"invitation\x18\v \x01(\tR\n" +
+	"invitation\x12\x1d\n" +
+	"\n" +
+	"ban_reason\x18\f \x01(\tR\tbanReason\x12\x18\n" +
+	"\adrained\x18\r \x01(\bR\adrained\x12%\n" +
+	"\x0epayout_address\x18\x0e \x01(\tR\rpayoutAddress\"\x85\x01\n" +
+	"\x06Secret\x12\x12\n" +
+	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +
+	"\x05token\x18\x02 \x01(\v2\x0f.assay.v1.TokenH\x00R\x05token\x126\n" +
+	"\n" +
+	"invitation\x18\x03 \x01(\v2\x14.assay.v1.InvitationH\x00R\n" +
+	"invitationB\x06\n" +
+	"\x04kind\"I\n" +
 	"\x06Answer\x12%\n" +
 	"\x0erequest_digest\x18\x01 \x01(\fR\rrequestDigest\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubjectB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
@@ -783,36 +954,42 @@ func file_assay_replica_v1_records_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_records_proto_rawDescData
 }
 
-var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_assay_replica_v1_records_proto_goTypes = []any{
-	(*Job)(nil),         // 0: assay.replica.v1.Job
-	(*Contributor)(nil), // 1: assay.replica.v1.Contributor
-	(*Totals)(nil),      // 2: assay.replica.v1.Totals
-	(*Segment)(nil),     // 3: assay.replica.v1.Segment
-	(*Share)(nil),       // 4: assay.replica.v1.Share
-	(*Peer)(nil),        // 5: assay.replica.v1.Peer
-	(*Answer)(nil),      // 6: assay.replica.v1.Answer
-	nil,                 // 7: assay.replica.v1.Job.ContributorsEntry
-	nil,                 // 8: assay.replica.v1.Share.VouchedEntry
-	(*v1.Job)(nil),      // 9: assay.v1.Job
-	(v1.Role)(0),        // 10: assay.v1.Role
-	(*v1.Evidence)(nil), // 11: assay.v1.Evidence
+	(*Job)(nil),           // 0: assay.replica.v1.Job
+	(*Contributor)(nil),   // 1: assay.replica.v1.Contributor
+	(*Totals)(nil),        // 2: assay.replica.v1.Totals
+	(*Segment)(nil),       // 3: assay.replica.v1.Segment
+	(*Share)(nil),         // 4: assay.replica.v1.Share
+	(*Peer)(nil),          // 5: assay.replica.v1.Peer
+	(*Secret)(nil),        // 6: assay.replica.v1.Secret
+	(*Answer)(nil),        // 7: assay.replica.v1.Answer
+	nil,                   // 8: assay.replica.v1.Job.ContributorsEntry
+	nil,                   // 9: assay.replica.v1.Share.VouchedEntry
+	(*v1.Job)(nil),        // 10: assay.v1.Job
+	(v1.Role)(0),          // 11: assay.v1.Role
+	(*v1.Evidence)(nil),   // 12: assay.v1.Evidence
+	(*v1.Token)(nil),      // 13: assay.v1.Token
+	(*v1.Invitation)(nil), // 14: assay.v1.Invitation
 }
 var file_assay_replica_v1_records_proto_depIdxs = []int32{
-	9,  // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
+	10, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
 	2,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
-	7,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
+	8,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
 	4,  // 3: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
-	10, // 4: assay.replica.v1.Share.role:type_name -> assay.v1.Role
-	8,  // 5: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
-	10, // 6: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
-	11, // 7: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
-	1,  // 8: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	11, // 4: assay.replica.v1.Share.role:type_name -> assay.v1.Role
+	9,  // 5: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
+	11, // 6: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
+	12, // 7: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
+	11, // 8: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
+	13, // 9: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
+	14, // 10: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
+	1,  // 11: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_records_proto_init() }
@@ -820,13 +997,17 @@ func file_assay_replica_v1_records_proto_init() {
 	if File_assay_replica_v1_records_proto != nil {
 		return
 	}
+	file_assay_replica_v1_records_proto_msgTypes[6].OneofWrappers = []any{
+		(*Secret_Token)(nil),
+		(*Secret_Invitation)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_records_proto_rawDesc), len(file_assay_replica_v1_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -37,7 +37,7 @@ func (w *worker[T]) fit(j *job[T], now time.Time) bool {
 func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 	var ready []*job[T]
 	for _, j := range b.jobs {
-		if len(j.open) > 0 && len(b.workers) >= j.minWorkers {
+		if len(j.open) > 0 && len(j.takers) >= max(j.MinWorkers, 1) {
 			ready = append(ready, j)
 		}
 	}
@@ -50,10 +50,11 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 			ready = without(ready, j)
 		}
 		if w := b.taker(t, now); w != nil {
-			assignments = append(assignments, Assignment[T]{w.id, t.value, t.issues})
+			assignments = append(assignments, Assignment[T]{w.ID, t.value, t.issues})
+			b.blame(t, now)
 			// Each backup waits twice as long, or a long first task would go to everyone.
-			w.held = append(w.held, holding[T]{t, now, now.Add(j.pace.patience() << min(len(t.holders), 10))})
-			t.holders = append(t.holders, w)
+			w.held = append(w.held, holding[T]{task: t, sent: now, due: now.Add(j.pace.patience() << min(len(t.holders), 10))})
+			t.holders, j.sent[t.slot] = append(t.holders, w), w
 			t.issues, t.joins = t.issues+1, cmp.Or(t.joins, b.joins)
 			j.served += float64(t.cost)
 		}
@@ -82,7 +83,7 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	// A task that has gone out before goes to a newcomer only as a last resort. Else one
 	// that keeps joining again would keep getting it, each time with a fresh deadline.
 	fit := func(w *worker[T]) bool { return w.number <= t.joins && w.fit(j, now) }
-	if !slices.ContainsFunc(b.workers, fit) {
+	if !slices.ContainsFunc(j.takers, fit) {
 		fit = func(w *worker[T]) bool { return w.fit(j, now) }
 	}
 	if home := j.home[t.slot]; fit(home) {
@@ -91,15 +92,24 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 		}
 		return nil
 	}
-	// A backup goes to the worker that has the slot's shards from last time, or else to
-	// the least busy one. Waiting for an idle one could be for ever, while other jobs run.
-	free := func(w *worker[T]) bool { return w != nil && len(w.held) < Depth && fit(w) }
-	if free(j.last[t.slot]) {
-		return j.last[t.slot]
+	// A backup goes to a party that has room. There it goes to the worker that has the slot's
+	// shards from last time, or else to the least busy. Waiting for an idle one could be for
+	// ever, while other jobs run.
+	spread := j.newSpread()
+	for slot := range j.home {
+		if slot != t.slot {
+			spread.add(cmp.Or(j.sent[slot], j.home[slot]), 1)
+		}
+	}
+	cost := func(w *worker[T]) cost {
+		if w == j.last[t.slot] {
+			return cost{spread.crowding(w), -1}
+		}
+		return cost{spread.crowding(w), len(w.held), -w.rank, w.homes}
 	}
 	var best *worker[T]
-	for _, w := range b.workers {
-		if free(w) && (best == nil || cmp.Or(len(w.held)-len(best.held), w.homes-best.homes) < 0) {
+	for _, w := range j.takers {
+		if len(w.held) < Depth && fit(w) && (best == nil || cost(w).compare(cost(best)) < 0) {
 			best = w
 		}
 	}

@@ -3,13 +3,15 @@
 //
 // Each slot of a job has a home worker, so that a worker needs only its own slots'
 // shards. Homes are spread evenly, because a rule's tolerance is counted in slots.
-// A task goes elsewhere only when its home is late or has failed it.
+// For the same reason, workers that may be one party share no more slots than the rule
+// withstands. A task goes elsewhere only when its home is late or has failed it.
 //
 // Scheduling never reaches the numbers: whoever computes a task, its result is the
 // same.
 package schedule
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -22,11 +24,34 @@ type Board[T comparable] struct {
 	workers []*worker[T] // in the order of joining
 	joins   int
 	jobs    []*job[T]
-	tasks   map[T]*task[T] // those without a result
+	tasks   map[T]*task[T]     // those without a result
+	lapses  map[string]*lapses // by worker, whether it is there or not
+}
+
+// A Worker is what the board must know of one.
+type Worker struct {
+	ID string
+	// Parties are what it may share with others of the same owner: a subnet, a payout address.
+	Parties []string
+	// Takes reports whether it takes a job's tasks. Call Rehome when that changes.
+	Takes func(jobID string) bool
+	// Honesty is its chance of passing an audit. Rerank takes a change into account.
+	Honesty func() float64
+}
+
+// A Job is what the board must know of one.
+type Job struct {
+	ID    string
+	Slots int
+	// None of its tasks goes out while fewer than MinWorkers take it.
+	MinWorkers int
+	// Tolerates is how many slots its rule withstands.
+	Tolerates int
 }
 
 type worker[T comparable] struct {
-	id     string
+	Worker
+	rank   int
 	number int          // of its joining
 	held   []holding[T] // in the order of sending
 	homes  int          // over all jobs
@@ -36,15 +61,17 @@ type worker[T comparable] struct {
 type holding[T comparable] struct {
 	task      *task[T]
 	sent, due time.Time
+	missed    bool // it has had to go to another
 }
 
 type job[T comparable] struct {
-	id         string
-	minWorkers int
-	home, last []*worker[T] // by slot: whose it is, and who last delivered it
-	open       []*task[T]   // without a result, in the order of posting
-	served     float64      // the cost handed out, for fairness
-	pace       pace[*worker[T]]
+	Job
+	takers []*worker[T]
+	// By slot: whose it is, who was last sent it, and who last delivered it.
+	home, sent, last []*worker[T]
+	open             []*task[T] // without a result, in the order of posting
+	served           float64    // the cost handed out, for fairness
+	pace             pace[*worker[T]]
 }
 
 type task[T comparable] struct {
@@ -58,14 +85,14 @@ type task[T comparable] struct {
 }
 
 func (b *Board[T]) worker(id string) *worker[T] {
-	if i := slices.IndexFunc(b.workers, func(w *worker[T]) bool { return w.id == id }); i >= 0 {
+	if i := slices.IndexFunc(b.workers, func(w *worker[T]) bool { return w.ID == id }); i >= 0 {
 		return b.workers[i]
 	}
 	return nil
 }
 
 func (b *Board[T]) job(id string) *job[T] {
-	if i := slices.IndexFunc(b.jobs, func(j *job[T]) bool { return j.id == id }); i >= 0 {
+	if i := slices.IndexFunc(b.jobs, func(j *job[T]) bool { return j.ID == id }); i >= 0 {
 		return b.jobs[i]
 	}
 	return nil
@@ -75,21 +102,32 @@ func without[E comparable](list []E, e E) []E {
 	return slices.DeleteFunc(list, func(other E) bool { return other == e })
 }
 
-// Workers returns the number of workers.
-func (b *Board[T]) Workers() int { return len(b.workers) }
-
-// Join adds a worker that is not on the board.
-func (b *Board[T]) Join(id string) {
-	b.joins++
-	b.workers = append(b.workers, &worker[T]{id: id, number: b.joins, barred: map[*job[T]]time.Time{}})
-	b.rehome()
+// Workers returns the number of workers that take a job.
+func (b *Board[T]) Workers(jobID string) int {
+	if j := b.job(jobID); j != nil {
+		return len(j.takers)
+	}
+	return 0
 }
 
-// Leave removes a worker. Its tasks and its slots go to others.
-func (b *Board[T]) Leave(id string) {
+// Join adds a worker that is not on the board.
+func (b *Board[T]) Join(joining Worker, now time.Time) {
+	b.joins++
+	w := &worker[T]{Worker: joining, number: b.joins, barred: map[*job[T]]time.Time{}}
+	w.rank = int(math.Round(b.standing(w, now)))
+	b.workers = append(b.workers, w)
+	b.Rehome()
+}
+
+// Leave removes a worker. Its tasks and its slots go to others. To drop tasks without a word
+// is a lapse.
+func (b *Board[T]) Leave(id string, orderly bool, now time.Time) {
 	w := b.worker(id)
 	if w == nil {
 		return
+	}
+	if !orderly && len(w.held) > 0 {
+		b.lapse(w, now)
 	}
 	b.workers = without(b.workers, w)
 	for _, h := range w.held {
@@ -97,22 +135,22 @@ func (b *Board[T]) Leave(id string) {
 	}
 	for _, j := range b.jobs {
 		delete(j.pace.recent, w)
-		for slot := range j.home {
-			if j.home[slot] == w {
-				j.home[slot] = nil
-			}
-			if j.last[slot] == w {
-				j.last[slot] = nil
+		for _, bySlot := range [][]*worker[T]{j.home, j.sent, j.last} {
+			for slot := range bySlot {
+				if bySlot[slot] == w {
+					bySlot[slot] = nil
+				}
 			}
 		}
 	}
-	b.rehome()
+	b.Rehome()
 }
 
-// Open adds a job. None of its tasks goes out while there are fewer than minWorkers.
-func (b *Board[T]) Open(id string, slots, minWorkers int) {
-	b.jobs = append(b.jobs, &job[T]{id: id, minWorkers: minWorkers, home: make([]*worker[T], slots), last: make([]*worker[T], slots)})
-	b.rehome()
+// Open adds a job.
+func (b *Board[T]) Open(j Job) {
+	bySlot := func() []*worker[T] { return make([]*worker[T], j.Slots) }
+	b.jobs = append(b.jobs, &job[T]{Job: j, home: bySlot(), sent: bySlot(), last: bySlot()})
+	b.Rehome()
 }
 
 // Close removes a job, all of whose tasks have been withdrawn.
@@ -127,7 +165,7 @@ func (b *Board[T]) Close(id string) {
 	for _, w := range b.workers {
 		delete(w.barred, j)
 	}
-	b.rehome()
+	b.Rehome()
 }
 
 // Post adds a task to an open job. It goes to the home of this slot.
@@ -155,7 +193,8 @@ type Answer int
 const (
 	Delivered Answer = iota // the first usable result
 	Late                    // another came first
-	Failed                  // declined, or malformed
+	Declined
+	Failed // malformed
 )
 
 // barTime is how long a worker gets no task of a job that it has failed.
@@ -172,7 +211,11 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 		j.last[t.slot] = w
 		j.pace.add(w, now.Sub(h.sent))
 		b.Withdraw(t.value)
+		b.lapses[id].forgive()
 	case Failed:
+		b.lapse(w, now)
+		fallthrough
+	case Declined:
 		w.barred[j] = now.Add(barTime)
 	case Late:
 	}

@@ -2,49 +2,117 @@ package schedule
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
-// rehome moves slots until, within each job, no worker has two more than another,
-// and no move would even out the workers' loads over all jobs. It moves few, since
-// a move costs the new home a download.
-func (b *Board[T]) rehome() {
-	if len(b.workers) == 0 {
-		return
+// A cost ranks the workers that could take a slot. The earlier numbers weigh more.
+type cost [4]int
+
+func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
+
+// A spread counts one job's slots by worker, and by party.
+type spread[T comparable] struct {
+	tolerates int
+	workers   map[*worker[T]]int
+	parties   map[string]int
+}
+
+func (j *job[T]) newSpread() spread[T] {
+	return spread[T]{j.Tolerates, map[*worker[T]]int{}, map[string]int{}}
+}
+
+func (s spread[T]) add(w *worker[T], slots int) {
+	if s.workers[w] += slots; s.workers[w] == 0 {
+		delete(s.workers, w)
 	}
+	for _, party := range w.Parties {
+		s.parties[party] += slots
+	}
+}
+
+// crowding is 1 if one more slot would take w, or a party of its, past what the rule withstands.
+func (s spread[T]) crowding(w *worker[T]) int {
+	full := func(party string) bool { return s.parties[party] >= s.tolerates }
+	if s.tolerates > 0 && (s.workers[w] >= s.tolerates || slices.ContainsFunc(w.Parties, full)) {
+		return 1
+	}
+	return 0
+}
+
+// Rehome moves slots until no move would help. Within each job it first keeps parties to what
+// the rule withstands, then evens out the workers' slots, then prefers the better reputation, and
+// last evens out their loads over all jobs. It moves few, since a move costs a download.
+func (b *Board[T]) Rehome() {
 	for _, j := range b.jobs {
-		count := j.count(j.home)
-		lighter := func(v, w *worker[T]) int {
-			return cmp.Or(cmp.Compare(count[v], count[w]), cmp.Compare(v.homes, w.homes))
-		}
-		settle := func(slot int, w *worker[T]) {
-			j.home[slot] = w
-			count[w]++
-			w.homes++
+		j.takers = slices.DeleteFunc(slices.Clone(b.workers), func(w *worker[T]) bool { return !w.Takes(j.ID) })
+		h := homing[T]{j, j.newSpread()}
+		for slot, w := range j.home {
+			if w != nil && w.Takes(j.ID) {
+				h.add(w, 1)
+			} else if w != nil {
+				j.home[slot] = nil
+				w.homes--
+			}
 		}
 		for slot, w := range j.home {
-			if w == nil {
-				settle(slot, slices.MinFunc(b.workers, lighter))
+			if w == nil && len(j.takers) > 0 {
+				j.home[slot] = h.cheapest()
+				h.shift(j.home[slot], 1)
 			}
 		}
-		for {
-			from, to := slices.MaxFunc(b.workers, lighter), slices.MinFunc(b.workers, lighter)
-			if gap := count[from] - count[to]; gap == 0 || gap == 1 && from.homes-to.homes < 2 {
-				break
-			}
-			count[from]--
-			from.homes--
-			settle(slices.Index(j.home, from), to)
+		// The bound is for parties that overlap, where moves could go round in a circle.
+		for moves := 0; moves < 4*j.Slots && h.improve(); {
+			moves++
 		}
 	}
 }
 
-func (j *job[T]) count(bySlot []*worker[T]) map[*worker[T]]int {
-	count := map[*worker[T]]int{}
-	for _, w := range bySlot {
-		count[w]++
+type homing[T comparable] struct {
+	*job[T]
+	spread[T]
+}
+
+func (h homing[T]) shift(w *worker[T], slots int) {
+	h.add(w, slots)
+	w.homes += slots
+}
+
+// cost is that of giving w one more slot.
+func (h homing[T]) cost(w *worker[T]) cost {
+	return cost{h.crowding(w), h.workers[w], -w.rank, w.homes}
+}
+
+func (h homing[T]) cheapest() *worker[T] {
+	best, least := h.takers[0], h.cost(h.takers[0])
+	for _, w := range h.takers[1:] {
+		if c := h.cost(w); c.compare(least) < 0 {
+			best, least = w, c
+		}
 	}
-	return count
+	return best
+}
+
+// improve moves the costliest slot that another worker would take for less.
+func (h homing[T]) improve() (moved bool) {
+	costs := map[*worker[T]]cost{} // of each holder's last slot
+	holders := slices.DeleteFunc(slices.Clone(h.takers), func(w *worker[T]) bool { return h.workers[w] == 0 })
+	for _, w := range holders {
+		h.shift(w, -1)
+		costs[w] = h.cost(w)
+		h.shift(w, 1)
+	}
+	slices.SortStableFunc(holders, func(v, w *worker[T]) int { return costs[w].compare(costs[v]) })
+	for _, from := range holders {
+		h.shift(from, -1)
+		if to := h.cheapest(); h.cost(to).compare(costs[from]) < 0 {
+			h.home[slices.Index(h.home, from)] = to
+			h.shift(to, 1)
+			return true
+		}
+		h.shift(from, 1)
+	}
+	return false
 }
 
 // Homes returns how many slots, of all jobs, a worker has.
@@ -55,22 +123,19 @@ func (b *Board[T]) Homes(id string) int {
 	return 0
 }
 
-// Tolerated returns how many of a job's workers may be dishonest, if its rule
-// withstands f slots. It goes by who last delivered each slot, and assumes the worst:
-// that those with the most slots are the dishonest ones.
-func (b *Board[T]) Tolerated(jobID string, f int) int {
+// Tolerated returns how many of a job's workers may be dishonest. It goes by who last
+// delivered each slot, and assumes the worst: that those with the most slots are the
+// dishonest ones.
+func (b *Board[T]) Tolerated(jobID string) int {
 	j := b.job(jobID)
-	if j == nil || len(b.workers) == 0 {
+	if j == nil || len(j.takers) == 0 {
 		return 0
 	}
-	holders := make([]*worker[T], len(j.home))
-	for slot := range holders {
-		holders[slot] = cmp.Or(j.last[slot], j.home[slot])
+	spread, f := j.newSpread(), j.Tolerates
+	for slot := range j.home {
+		spread.add(cmp.Or(j.last[slot], j.home[slot]), 1)
 	}
-	var counts []int
-	for _, n := range j.count(holders) {
-		counts = append(counts, n)
-	}
+	counts := slices.Collect(maps.Values(spread.workers))
 	slices.Sort(counts)
 	tolerated := 0
 	for _, n := range slices.Backward(counts) {

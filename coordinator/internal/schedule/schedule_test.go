@@ -11,12 +11,16 @@ import (
 
 var epoch = time.Unix(0, 0)
 
+func willing(id string, parties ...string) Worker {
+	return Worker{ID: id, Parties: parties, Takes: func(string) bool { return true }, Honesty: func() float64 { return 1 }}
+}
+
 func newBoard(slots int, workers ...string) *Board[string] {
 	b := new(Board[string])
 	for _, w := range workers {
-		b.Join(w)
+		b.Join(willing(w), epoch)
 	}
-	b.Open("job", slots, 1)
+	b.Open(Job{ID: "job", Slots: slots})
 	for slot := range slots {
 		b.Post("job", slot, 1, fmt.Sprint(slot))
 	}
@@ -56,7 +60,7 @@ func TestALateTaskAlsoGoesToAnIdleWorker(t *testing.T) {
 func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
 	b := newBoard(3, "a", "b", "c")
 	wantSent(t, b, 0, "a:0 b:1 c:2")
-	b.Leave("a")
+	b.Leave("a", true, epoch)
 	wantSent(t, b, 0, "b:0'")
 	b.Answered("c", Delivered, epoch)
 	b.Answered("b", Failed, epoch)
@@ -66,7 +70,7 @@ func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
 func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
 	b := newBoard(1, "hung", "busy")
 	wantSent(t, b, 0, "hung:0")
-	b.Open("other", 1, 1)
+	b.Open(Job{ID: "other", Slots: 1})
 	b.Post("other", 0, 1, "x")
 	wantSent(t, b, firstPatience, "busy:x")
 	wantSent(t, b, firstPatience+1, "busy:0'")
@@ -75,10 +79,10 @@ func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
 func TestJoiningAgainDoesNotWinATaskBack(t *testing.T) {
 	b := newBoard(2, "restless", "steady")
 	wantSent(t, b, 0, "restless:0 steady:1")
-	b.Leave("restless")
-	b.Join("restless")
+	b.Leave("restless", true, epoch)
+	b.Join(willing("restless"), epoch)
 	wantSent(t, b, 0, "steady:0'")
-	b.Leave("steady")
+	b.Leave("steady", true, epoch)
 	wantSent(t, b, 0, "restless:0'' restless:1'")
 }
 
@@ -102,7 +106,9 @@ func TestAWorkerHoldsOnlyAFewTasks(t *testing.T) {
 
 func TestToleratedWorkersFollowTheSpread(t *testing.T) {
 	for workers, want := range []int{0, 0, 0, 0, 1, 1, 1, 2, 2} {
-		if got := newBoard(7, strings.Split("abcdefgh"[:workers], "")...).Tolerated("job", 2); got != want {
+		b := newBoard(1, strings.Split("abcdefgh"[:workers], "")...)
+		b.Open(Job{ID: "robust", Slots: 7, Tolerates: 2})
+		if got := b.Tolerated("robust"); got != want {
 			t.Errorf("7 slots on %d workers tolerate %d, want %d", workers, got, want)
 		}
 	}
@@ -115,9 +121,9 @@ func TestSlotsStaySpreadAndMoveLittle(t *testing.T) {
 		before, id := slices.Clone(b.jobs[0].home), fmt.Sprint(rng.IntN(12))
 		changed := b.worker(id)
 		if changed != nil {
-			b.Leave(id)
+			b.Leave(id, true, epoch)
 		} else {
-			b.Join(id)
+			b.Join(willing(id), epoch)
 			changed = b.worker(id)
 		}
 		for slot, w := range b.jobs[0].home {
@@ -144,9 +150,9 @@ func TestJobsGetEqualSharesOfAWorker(t *testing.T) {
 		served = map[string]uint64{}
 		cost   = map[string]uint64{"light": 1, "heavy": 10}
 	)
-	b.Join("w")
+	b.Join(willing("w"), epoch)
 	for job := range cost {
-		b.Open(job, 4, 1)
+		b.Open(Job{ID: job, Slots: 4})
 		for n := range 4 {
 			b.Post(job, n, cost[job], task{job, n})
 		}

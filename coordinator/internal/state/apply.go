@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -14,6 +15,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrConflict = errors.New("conflicts with what exists")
 	ErrLimit    = errors.New("past a limit")
+	ErrDenied   = errors.New("not allowed")
+	ErrNotYet   = errors.New("not possible as things stand")
 	ErrStale    = errors.New("overtaken by another command")
 )
 
@@ -34,7 +37,7 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	if id := c.GetRequestId(); id != "" {
 		if earlier := decode[replicapb.Answer](tx, tx.getRaw(answersBucket, id)); earlier != nil {
 			if !bytes.Equal(earlier.GetRequestDigest(), c.GetRequestDigest()) {
-				tx.reject(ErrConflict, "request_id: %q was used for another request", id)
+				tx.reject(ErrConflict, "request_id: it was used for another request")
 			}
 			return earlier.GetSubject()
 		}
@@ -42,7 +45,7 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 			tx.put(answersBucket, id, &replicapb.Answer{RequestDigest: c.GetRequestDigest(), Subject: subject})
 		}()
 	}
-	tx.now = c.GetTime().AsTime()
+	tx.now, tx.account = c.GetTime().AsTime(), cmp.Or(c.GetAccount(), FirstAdmin)
 	switch kind := c.GetKind().(type) {
 	case *replicapb.Command_Found:
 		tx.applyFound(kind.Found)
@@ -51,7 +54,7 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_RemoveDataset:
 		tx.applyRemoveDataset(kind.RemoveDataset)
 	case *replicapb.Command_AddModel:
-		tx.put(modelsBucket, kind.AddModel.GetModel().GetHash(), kind.AddModel.GetModel())
+		tx.applyAddModel(kind.AddModel)
 	case *replicapb.Command_RemoveModel:
 		tx.applyRemoveModel(kind.RemoveModel)
 	case *replicapb.Command_Submit:
@@ -67,6 +70,24 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyRerun(kind.Rerun)
 	case *replicapb.Command_Pardon:
 		return strconv.FormatUint(tx.applyPardon(kind.Pardon), 10)
+	case *replicapb.Command_RemoveJob:
+		tx.applyRemoveJob(kind.RemoveJob)
+	case *replicapb.Command_AddAccount:
+		return tx.applyAddAccount(kind.AddAccount)
+	case *replicapb.Command_AddSecret:
+		return tx.applyAddSecret(kind.AddSecret)
+	case *replicapb.Command_Rekey:
+		tx.applyRekey(kind.Rekey)
+	case *replicapb.Command_Revoke:
+		tx.applyRevoke(kind.Revoke)
+	case *replicapb.Command_Register:
+		tx.applyRegister(kind.Register)
+	case *replicapb.Command_Ban:
+		tx.applyBan(kind.Ban)
+	case *replicapb.Command_Drain:
+		tx.applyDrain(kind.Drain)
+	case *replicapb.Command_SetPayout:
+		tx.applySetPayout(kind.SetPayout)
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
 		tx.check(errors.New("the log has a command from a newer version of Assay; upgrade this coordinator"))
@@ -74,30 +95,5 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	return ""
 }
 
-func (tx *Tx) applyFound(c *replicapb.Found) {
-	if tx.ClusterID() == "" {
-		tx.putRaw(metaBucket, clusterKey, []byte(c.GetClusterId()))
-	}
-}
-
-func (tx *Tx) applyAddDataset(c *replicapb.AddDataset) {
-	d := c.GetDataset()
-	if old := tx.Dataset(d.GetName()); old != nil && old.GetContentHash() != d.GetContentHash() {
-		tx.reject(ErrConflict, "the name %q belongs to other data; remove that dataset first, or choose another name", d.GetName())
-	}
-	tx.put(datasetsBucket, d.GetName(), d)
-}
-
-func (tx *Tx) applyRemoveDataset(c *replicapb.RemoveDataset) {
-	if tx.Dataset(c.GetName()) == nil {
-		tx.reject(ErrNotFound, "there is no dataset named %q", c.GetName())
-	}
-	tx.delete(datasetsBucket, c.GetName())
-}
-
-func (tx *Tx) applyRemoveModel(c *replicapb.RemoveModel) {
-	if tx.getRaw(modelsBucket, c.GetHash()) == nil {
-		tx.reject(ErrNotFound, "there is no model %s; assay model list shows them", c.GetHash())
-	}
-	tx.delete(modelsBucket, c.GetHash())
-}
+// Answered reports whether a command with this request id has taken effect.
+func (tx *Tx) Answered(requestID string) bool { return tx.getRaw(answersBucket, requestID) != nil }

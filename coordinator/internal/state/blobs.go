@@ -3,43 +3,89 @@ package state
 import (
 	"math"
 
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// NamedBlobs returns the blobs that records name: the manifests of datasets, whose
-// shards are needed too, and all others.
-func (tx *Tx) NamedBlobs() (manifests, others map[blob.Hash]bool) {
-	manifests, others = map[blob.Hash]bool{}, map[blob.Hash]bool{}
-	parse := func(text string) blob.Hash {
-		hash, err := blob.ParseHash(text)
-		tx.check(err)
-		return hash
-	}
-	add := func(raw []byte) {
-		if hash, err := blob.HashFrom(raw); err == nil { // else the record names none
-			others[hash] = true
-		}
-	}
-	for _, d := range tx.Datasets() {
-		manifests[parse(d.GetContentHash())] = true
-	}
-	for _, m := range tx.Models() {
-		others[parse(m.GetHash())] = true
+// Named is the blobs that records name: the manifests of datasets, whose shards are needed
+// too, and all others.
+type Named struct{ Manifests, Others map[blob.Hash]bool }
+
+func newNamed() Named { return Named{map[blob.Hash]bool{}, map[blob.Hash]bool{}} }
+
+// NamedBlobs returns all that the cluster must keep.
+func (tx *Tx) NamedBlobs() Named {
+	n := newNamed()
+	tx.nameLibrary(n, FirstAdmin)
+	for _, account := range tx.Accounts() {
+		tx.nameLibrary(n, account.GetName())
 	}
 	for job := range tx.JobsBefore(math.MaxUint64) {
-		manifests[parse(job.GetStatus().GetSpec().GetDataset().GetHash())] = true
-		for _, hash := range jobspec.ModelFiles(job.GetStatus().GetSpec()) {
-			others[hash] = true
-		}
-		for position := range job.GetSegments() {
-			segment := tx.Segment(job, position)
-			add(segment.GetCheckpoint())
-			add(segment.GetTranscript())
-		}
+		tx.nameJob(n, job)
 	}
+	// Evidence can be checked even after its job has been removed.
 	for _, p := range tx.Peers() {
-		add(p.GetEvidence().GetTask().GetModelHash())
+		if e := p.GetEvidence(); e.GetJob() != nil {
+			tx.nameInputs(n, decode[assayv1.JobSpec](tx, e.GetJob().GetSpec()))
+			n.add(e.GetTask().GetModelHash())
+		}
 	}
-	return manifests, others
+	return n
+}
+
+// BlobsOf returns those of one account's datasets, models and jobs.
+func (tx *Tx) BlobsOf(account string) Named {
+	n := newNamed()
+	tx.nameLibrary(n, account)
+	for job := range tx.JobsOf(account, math.MaxUint64) {
+		tx.nameJob(n, job)
+	}
+	return n
+}
+
+func (n Named) add(raw []byte) {
+	if hash, err := blob.HashFrom(raw); err == nil { // else the record names none
+		n.Others[hash] = true
+	}
+}
+
+func (tx *Tx) parseHash(text string) blob.Hash {
+	hash, err := blob.ParseHash(text)
+	tx.check(err)
+	return hash
+}
+
+func (tx *Tx) nameLibrary(n Named, account string) {
+	for _, d := range tx.Datasets(account) {
+		n.Manifests[tx.parseHash(d.GetContentHash())] = true
+	}
+	for _, m := range tx.Models(account) {
+		n.Others[tx.parseHash(m.GetHash())] = true
+	}
+}
+
+func (tx *Tx) nameInputs(n Named, spec *assayv1.JobSpec) {
+	n.Manifests[tx.parseHash(spec.GetDataset().GetHash())] = true
+	for _, hash := range jobspec.ModelFiles(spec) {
+		n.Others[hash] = true
+	}
+}
+
+func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
+	if job.GetRemoved() {
+		return
+	}
+	tx.nameInputs(n, job.GetStatus().GetSpec())
+	for position := range job.GetSegments() {
+		segment := tx.Segment(job, position)
+		n.add(segment.GetCheckpoint())
+		n.add(segment.GetTranscript())
+	}
+	for _, peer := range job.GetStatus().GetConvicted() {
+		if task := tx.Peer(peer).GetEvidence().GetTask(); task.GetJobId() == job.GetStatus().GetId() {
+			n.add(task.GetModelHash())
+		}
+	}
 }

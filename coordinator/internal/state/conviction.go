@@ -118,7 +118,7 @@ func (tx *Tx) applyRerun(c *replicapb.Rerun) {
 func (tx *Tx) applyPardon(c *replicapb.Pardon) uint64 {
 	p := tx.Peer(c.GetPeer())
 	if !p.GetBanned() {
-		tx.reject(ErrNotFound, "there is no ban on %q; assay worker list shows them", c.GetPeer())
+		tx.reject(ErrNotFound, "there is no ban on %q by a conviction; assay worker list shows them", c.GetPeer())
 		return 0
 	}
 	p.Banned = false

@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/hex"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -21,6 +22,9 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	if len(tx.ActiveJobs()) >= maxActiveJobs {
 		tx.reject(ErrLimit, "the cluster has %d unfinished jobs, which is the limit; wait, or cancel one", maxActiveJobs)
 	}
+	if limit := int(c.GetJobLimit()); limit > 0 && len(tx.ActiveJobsOf(tx.account)) >= limit {
+		tx.reject(ErrLimit, "the account has %d unfinished jobs, which is its limit; wait, or cancel one", limit)
+	}
 	if tx.Job(c.GetJobId()) != nil {
 		tx.reject(ErrConflict, "job %s exists", c.GetJobId())
 	}
@@ -30,6 +34,7 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	job := &replicapb.Job{Spec: c.GetSpec(), AuditKey: c.GetAuditKey(), Number: number, Status: &assayv1.Job{
 		Id:              c.GetJobId(),
 		Spec:            spec,
+		Owner:           tx.account,
 		SubmitTime:      timestamppb.New(tx.now),
 		State:           assayv1.JobState_JOB_STATE_WAITING,
 		Rounds:          spec.GetRounds(),
@@ -40,7 +45,28 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	}}
 	tx.putRaw(orderBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(activeBucket, numberKey(number), []byte(c.GetJobId()))
+	tx.putRaw(ownedBucket, ownedKey(tx.account, number), []byte(c.GetJobId()))
 	tx.fund(job)
+	tx.putJob(job)
+}
+
+// ActiveJobsOf is ActiveJobs for one account.
+func (tx *Tx) ActiveJobsOf(account string) []*replicapb.Job {
+	return slices.DeleteFunc(tx.ActiveJobs(), func(job *replicapb.Job) bool { return Owner(job) != account })
+}
+
+// applyRemoveJob keeps the job's own record, since the ledger names it.
+func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
+	job := tx.Job(c.GetJobId())
+	if !jobspec.Ended(job.GetStatus()) {
+		tx.reject(ErrNotYet, "job %s has not ended; cancel it first", c.GetJobId())
+		return
+	}
+	for position := range job.GetSegments() {
+		tx.delete(segmentsBucket, segmentKey(job, position))
+	}
+	job.Removed, job.Segments, job.VestedSegments = true, 0, 0
+	tx.delete(ownedBucket, ownedKey(Owner(job), job.GetNumber()))
 	tx.putJob(job)
 }
 

@@ -13,11 +13,24 @@ import (
 
 // A job's money moves through these accounts:
 //
-//	outside -> owner -> escrow/JOB -> pending/PEER/JOB -> earned/PEER
-//	                                  forfeit/PEER/JOB -> forfeited/PEER
+//	outside -> owner/ACCOUNT -> escrow/JOB -> pending/PEER/JOB -> earned/PEER
+//	                                          forfeit/PEER/JOB -> forfeited/PEER
 //
 // A rewind moves pay back into escrow, so each round and slot is paid for once.
-const owner ledger.Account = "owner"
+func funds(account string) ledger.Account {
+	if account == FirstAdmin {
+		return "owner"
+	}
+	return ledger.Account("owner/" + account)
+}
+
+// LedgerAccounts returns those that hold an account's money.
+func (tx *Tx) LedgerAccounts(account string) (own []ledger.Account) {
+	for _, job := range tx.ActiveJobsOf(account) {
+		own = append(own, escrow(job))
+	}
+	return append(own, funds(account))
+}
 
 func escrow(job *replicapb.Job) ledger.Account {
 	return ledger.Account("escrow/" + job.GetStatus().GetId())
@@ -83,7 +96,7 @@ func (tx *Tx) postAll(job *replicapb.Job, reason string, from, to ledger.Account
 // fund puts a job's budget into escrow. The money is play money, so what the owner
 // lacks is simply made.
 func (tx *Tx) fund(job *replicapb.Job) {
-	budget := job.GetStatus().GetBudget()
+	budget, owner := job.GetStatus().GetBudget(), funds(Owner(job))
 	tx.post(job, "mint", ledger.Outside, owner, budget-min(budget, tx.Book.Balance(owner)))
 	tx.post(job, "escrow", owner, escrow(job), budget)
 }
@@ -145,7 +158,7 @@ func (tx *Tx) settle(job *replicapb.Job) {
 		}
 		tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), rest)
 	}
-	tx.postAll(job, "refund", escrow(job), owner)
+	tx.postAll(job, "refund", escrow(job), funds(Owner(job)))
 }
 
 // compensate shares a forfeited bond among the wronged, in proportion to the pay

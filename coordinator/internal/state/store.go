@@ -1,5 +1,5 @@
-// Package state is the state machine that Raft replicates: jobs, datasets, sealed
-// segments, verdicts and the ledger, in one bbolt file.
+// Package state is the state machine that Raft replicates: accounts, peers, jobs,
+// datasets, sealed segments, verdicts and the ledger, in one bbolt file.
 //
 // It is pure. It must never read a clock or a random source, range over a map
 // where order matters, or hold a tensor. Each command changes the records, the
@@ -75,16 +75,16 @@ func (s *Store) transact(begin func(*bolt.DB, func(*bolt.Tx) error) error, body 
 	})
 }
 
-// Apply applies the log entry at index, and returns its subject: the id of a new job,
-// or what a pardon gave back. An entry that was applied before is skipped: Raft replays its log after a
-// restart, and the ledger must not pay twice.
+// Apply applies the log entry at index, and returns its subject: the id of a new job or
+// secret, or what a pardon gave back. An entry that was applied before is skipped: Raft replays its
+// log after a restart, and the ledger must not pay twice.
 //
 // A *Rejection is the command's own outcome, the same on every coordinator. After
 // any other error this one must not go on.
 func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err error) {
 	write := func(change func(tx *Tx)) error {
 		return s.transact((*bolt.DB).Update, func(tx *Tx) {
-			if index > tx.applied() {
+			if index > tx.Applied() {
 				change(tx)
 				tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
 			}
@@ -112,7 +112,7 @@ func (s *Store) Snapshot() (*Snapshot, error) {
 
 // Save writes the applied index, then the database file.
 func (s *Snapshot) Save(w io.Writer) error {
-	if err := binary.Write(w, binary.BigEndian, (&Tx{raw: s.tx}).applied()); err != nil {
+	if err := binary.Write(w, binary.BigEndian, (&Tx{raw: s.tx}).Applied()); err != nil {
 		return err
 	}
 	_, err := s.tx.WriteTo(w)
@@ -125,7 +125,7 @@ func (s *Snapshot) Release() { _ = s.tx.Rollback() } // fails only if it has end
 // Restore replaces the state by a saved snapshot, unless it is as new already.
 func (s *Store) Restore(r io.Reader) error {
 	var theirs, ours uint64
-	if err := errors.Join(binary.Read(r, binary.BigEndian, &theirs), s.View(func(tx *Tx) { ours = tx.applied() })); err != nil || theirs <= ours {
+	if err := errors.Join(binary.Read(r, binary.BigEndian, &theirs), s.View(func(tx *Tx) { ours = tx.Applied() })); err != nil || theirs <= ours {
 		return err
 	}
 	file, err := os.OpenFile(s.path+".incoming", os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)

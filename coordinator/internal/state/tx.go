@@ -1,6 +1,8 @@
 package state
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"iter"
@@ -11,7 +13,6 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/ledger"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 const (
@@ -19,17 +20,24 @@ const (
 	jobsBucket     = "jobs"     // Job, by id
 	orderBucket    = "order"    // job id, by number
 	activeBucket   = "active"   // the same, for jobs that have not ended
+	ownedBucket    = "owned"    // the same, by account and number
 	segmentsBucket = "segments" // Segment, by job id and position
-	datasetsBucket = "datasets" // Dataset, by name
-	modelsBucket   = "models"   // Model, by hash
+	datasetsBucket = "datasets" // Dataset, by shelf and name
+	modelsBucket   = "models"   // Model, by shelf and hash
 	peersBucket    = "peers"    // Peer, by id
+	accountsBucket = "accounts" // Account, by name
+	secretsBucket  = "secrets"  // Secret, by id
 	answersBucket  = "answers"  // Answer, by request id
 
 	appliedKey = "applied"
 	clusterKey = "cluster"
+	backlogKey = "registrations" // when their backlog will have drained
 )
 
-var buckets = []string{metaBucket, jobsBucket, orderBucket, activeBucket, segmentsBucket, datasetsBucket, modelsBucket, peersBucket, answersBucket}
+var buckets = []string{
+	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, datasetsBucket, modelsBucket,
+	peersBucket, accountsBucket, secretsBucket, answersBucket,
+}
 
 // A Tx is one transaction. Its first error is remembered and undoes all of it, so
 // its methods return none.
@@ -37,7 +45,10 @@ type Tx struct {
 	Book *ledger.Book
 
 	raw *bolt.Tx
-	now time.Time // the command's
+	// The command's.
+	now     time.Time
+	account string
+
 	err error
 }
 
@@ -79,16 +90,19 @@ func decode[M any, P pointer[M]](tx *Tx, value []byte) P {
 	return record
 }
 
-// all returns a bucket's records in the order of their keys.
-func all[M any, P pointer[M]](tx *Tx, bucket string) (records []P) {
-	tx.check(tx.bucket(bucket).ForEach(func(_, value []byte) error {
-		records = append(records, decode[M, P](tx, value))
-		return nil
-	}))
+// all returns the records whose keys are the prefix and then no slash, in the order of those.
+func all[M any, P pointer[M]](tx *Tx, bucket, prefix string) (records []P) {
+	c := tx.bucket(bucket).Cursor()
+	for key, value := c.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, value = c.Next() {
+		if !bytes.ContainsRune(key[len(prefix):], '/') {
+			records = append(records, decode[M, P](tx, value))
+		}
+	}
 	return records
 }
 
-func (tx *Tx) applied() uint64 {
+// Applied returns the index of the last command. While it stays the same, so does the state.
+func (tx *Tx) Applied() uint64 {
 	if value := tx.getRaw(metaBucket, appliedKey); value != nil {
 		return binary.BigEndian.Uint64(value)
 	}
@@ -118,6 +132,26 @@ func (tx *Tx) JobsBefore(number uint64) iter.Seq[*replicapb.Job] {
 	}
 }
 
+// JobsOf is JobsBefore for one account's, without those that it has removed.
+func (tx *Tx) JobsOf(account string, before uint64) iter.Seq[*replicapb.Job] {
+	return func(yield func(*replicapb.Job) bool) {
+		c := tx.bucket(ownedBucket).Cursor()
+		first := c.Prev
+		if key, _ := c.Seek([]byte(ownedKey(account, before))); key == nil {
+			first = c.Last
+		}
+		key, id := first()
+		for bytes.HasPrefix(key, []byte(account+"/")) && yield(tx.Job(string(id))) {
+			key, id = c.Prev()
+		}
+	}
+}
+
+func ownedKey(account string, number uint64) string { return account + "/" + numberKey(number) }
+
+// Owner returns the account that submitted a job.
+func Owner(job *replicapb.Job) string { return cmp.Or(job.GetStatus().GetOwner(), FirstAdmin) }
+
 // ActiveJobs returns the jobs that have not ended, the oldest first.
 func (tx *Tx) ActiveJobs() (jobs []*replicapb.Job) {
 	tx.check(tx.bucket(activeBucket).ForEach(func(_, id []byte) error {
@@ -142,36 +176,4 @@ func (tx *Tx) LastSegment(job *replicapb.Job) *replicapb.Segment {
 		return nil
 	}
 	return tx.Segment(job, job.GetSegments()-1)
-}
-
-// Dataset returns the dataset of this name, or nil.
-func (tx *Tx) Dataset(name string) *assayv1.Dataset {
-	return decode[assayv1.Dataset](tx, tx.getRaw(datasetsBucket, name))
-}
-
-// Datasets returns the named datasets.
-func (tx *Tx) Datasets() []*assayv1.Dataset { return all[assayv1.Dataset](tx, datasetsBucket) }
-
-// Models returns those that have been added.
-func (tx *Tx) Models() []*assayv1.Model { return all[assayv1.Model](tx, modelsBucket) }
-
-// Peer returns what is known of a worker or verifier, or nil.
-func (tx *Tx) Peer(id string) *replicapb.Peer {
-	return decode[replicapb.Peer](tx, tx.getRaw(peersBucket, id))
-}
-
-// Peers returns every peer that has sealed work or a conviction.
-func (tx *Tx) Peers() []*replicapb.Peer { return all[replicapb.Peer](tx, peersBucket) }
-
-// Banned reports whether a peer stands convicted.
-func (tx *Tx) Banned(id string) bool { return tx.Peer(id).GetBanned() }
-
-func (tx *Tx) updatePeer(id string, role assayv1.Role, change func(p *replicapb.Peer)) {
-	p := tx.Peer(id)
-	if p == nil {
-		p = &replicapb.Peer{Id: id}
-	}
-	p.Role = role
-	change(p)
-	tx.put(peersBucket, id, p)
 }

@@ -30,6 +30,10 @@ const (
 //
 // BlobService moves byte strings that are named by their BLAKE3 hash. A blob that no
 // dataset or job comes to name is deleted after an hour.
+//
+// Knowing a hash is no permission. An account reaches the blobs that it has put, and those
+// of its datasets, models and jobs. A peer reaches the inputs of jobs that it has been given
+// a task of. Any other is NotFound, as if it did not exist.
 type BlobServiceClient interface {
 	// Says which of the blobs still have to be put.
 	FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error)
@@ -95,6 +99,10 @@ type BlobService_GetBlobClient = grpc.ServerStreamingClient[GetBlobResponse]
 //
 // BlobService moves byte strings that are named by their BLAKE3 hash. A blob that no
 // dataset or job comes to name is deleted after an hour.
+//
+// Knowing a hash is no permission. An account reaches the blobs that it has put, and those
+// of its datasets, models and jobs. A peer reaches the inputs of jobs that it has been given
+// a task of. Any other is NotFound, as if it did not exist.
 type BlobServiceServer interface {
 	// Says which of the blobs still have to be put.
 	FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error)

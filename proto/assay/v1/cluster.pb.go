@@ -162,7 +162,8 @@ type GetClusterResponse struct {
 	// The leader's address.
 	Leader       string         `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	Coordinators []*Coordinator `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
-	// The workers and verifiers that are connected, have sealed work, or are banned.
+	// The workers and verifiers that are connected, and up to 8,192 others. Only an admin
+	// is shown their money, payout addresses and subnets.
 	Peers         []*Peer `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -309,9 +310,15 @@ type Peer struct {
 	// In piconero: what convictions have taken, and nobody has been compensated with.
 	Forfeited   uint64 `protobuf:"varint,12,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
 	Convictions uint32 `protobuf:"varint,13,opt,name=convictions,proto3" json:"convictions,omitempty"`
-	// The chance that it passes its next audit, by the rule of succession, or 0 while it
-	// is banned. It is for people: no draw and no pay depends on it.
-	Reputation    float64 `protobuf:"fixed64,14,opt,name=reputation,proto3" json:"reputation,omitempty"`
+	// The chance that it passes its next audit, by the rule of succession, times its
+	// reliability; or 0 while it is banned. It decides who is given slots first.
+	Reputation float64 `protobuf:"fixed64,14,opt,name=reputation,proto3" json:"reputation,omitempty"`
+	// From 0 to 1. It falls when a worker is late, sends what cannot be used, or vanishes.
+	Reliability   float64 `protobuf:"fixed64,15,opt,name=reliability,proto3" json:"reliability,omitempty"`
+	Drained       bool    `protobuf:"varint,16,opt,name=drained,proto3" json:"drained,omitempty"`
+	PayoutAddress string  `protobuf:"bytes,17,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
+	// Where it is connected from.
+	Subnet        string `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,6 +449,34 @@ func (x *Peer) GetReputation() float64 {
 		return x.Reputation
 	}
 	return 0
+}
+
+func (x *Peer) GetReliability() float64 {
+	if x != nil {
+		return x.Reliability
+	}
+	return 0
+}
+
+func (x *Peer) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+func (x *Peer) GetPayoutAddress() string {
+	if x != nil {
+		return x.PayoutAddress
+	}
+	return ""
+}
+
+func (x *Peer) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
 }
 
 type GetEvidenceRequest struct {
@@ -629,6 +664,288 @@ func (x *PardonPeerResponse) GetReturned() uint64 {
 	return 0
 }
 
+type BanPeerRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	// The peer is told this.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BanPeerRequest) Reset() {
+	*x = BanPeerRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BanPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BanPeerRequest) ProtoMessage() {}
+
+func (x *BanPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BanPeerRequest.ProtoReflect.Descriptor instead.
+func (*BanPeerRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BanPeerRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+func (x *BanPeerRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *BanPeerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type BanPeerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BanPeerResponse) Reset() {
+	*x = BanPeerResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BanPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BanPeerResponse) ProtoMessage() {}
+
+func (x *BanPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BanPeerResponse.ProtoReflect.Descriptor instead.
+func (*BanPeerResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{11}
+}
+
+type UnbanPeerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnbanPeerRequest) Reset() {
+	*x = UnbanPeerRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnbanPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnbanPeerRequest) ProtoMessage() {}
+
+func (x *UnbanPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnbanPeerRequest.ProtoReflect.Descriptor instead.
+func (*UnbanPeerRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *UnbanPeerRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+func (x *UnbanPeerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type UnbanPeerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnbanPeerResponse) Reset() {
+	*x = UnbanPeerResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnbanPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnbanPeerResponse) ProtoMessage() {}
+
+func (x *UnbanPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnbanPeerResponse.ProtoReflect.Descriptor instead.
+func (*UnbanPeerResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{13}
+}
+
+type DrainPeerRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	// Gives it tasks again instead.
+	Undo          bool   `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainPeerRequest) Reset() {
+	*x = DrainPeerRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainPeerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainPeerRequest) ProtoMessage() {}
+
+func (x *DrainPeerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainPeerRequest.ProtoReflect.Descriptor instead.
+func (*DrainPeerRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DrainPeerRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+func (x *DrainPeerRequest) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+func (x *DrainPeerRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type DrainPeerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainPeerResponse) Reset() {
+	*x = DrainPeerResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainPeerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainPeerResponse) ProtoMessage() {}
+
+func (x *DrainPeerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainPeerResponse.ProtoReflect.Descriptor instead.
+func (*DrainPeerResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{15}
+}
+
 var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_assay_v1_cluster_proto_rawDesc = "" +
@@ -650,7 +967,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\x8d\x03\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\x88\x04\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -668,7 +985,11 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vconvictions\x18\r \x01(\rR\vconvictions\x12\x1e\n" +
 	"\n" +
 	"reputation\x18\x0e \x01(\x01R\n" +
-	"reputation\"-\n" +
+	"reputation\x12 \n" +
+	"\vreliability\x18\x0f \x01(\x01R\vreliability\x12\x18\n" +
+	"\adrained\x18\x10 \x01(\bR\adrained\x12%\n" +
+	"\x0epayout_address\x18\x11 \x01(\tR\rpayoutAddress\x12\x16\n" +
+	"\x06subnet\x18\x12 \x01(\tR\x06subnet\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
@@ -678,7 +999,24 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"0\n" +
 	"\x12PardonPeerResponse\x12\x1a\n" +
-	"\breturned\x18\x01 \x01(\x04R\breturned2\xb7\x02\n" +
+	"\breturned\x18\x01 \x01(\x04R\breturned\"`\n" +
+	"\x0eBanPeerRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x11\n" +
+	"\x0fBanPeerResponse\"J\n" +
+	"\x10UnbanPeerRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\x13\n" +
+	"\x11UnbanPeerResponse\"^\n" +
+	"\x10DrainPeerRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x12\n" +
+	"\x04undo\x18\x02 \x01(\bR\x04undo\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x13\n" +
+	"\x11DrainPeerResponse2\x83\x04\n" +
 	"\x0eClusterService\x12G\n" +
 	"\n" +
 	"FindLeader\x12\x1b.assay.v1.FindLeaderRequest\x1a\x1c.assay.v1.FindLeaderResponse\x12G\n" +
@@ -686,7 +1024,10 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"GetCluster\x12\x1b.assay.v1.GetClusterRequest\x1a\x1c.assay.v1.GetClusterResponse\x12J\n" +
 	"\vGetEvidence\x12\x1c.assay.v1.GetEvidenceRequest\x1a\x1d.assay.v1.GetEvidenceResponse\x12G\n" +
 	"\n" +
-	"PardonPeer\x12\x1b.assay.v1.PardonPeerRequest\x1a\x1c.assay.v1.PardonPeerResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"PardonPeer\x12\x1b.assay.v1.PardonPeerRequest\x1a\x1c.assay.v1.PardonPeerResponse\x12>\n" +
+	"\aBanPeer\x12\x18.assay.v1.BanPeerRequest\x1a\x19.assay.v1.BanPeerResponse\x12D\n" +
+	"\tUnbanPeer\x12\x1a.assay.v1.UnbanPeerRequest\x1a\x1b.assay.v1.UnbanPeerResponse\x12D\n" +
+	"\tDrainPeer\x12\x1a.assay.v1.DrainPeerRequest\x1a\x1b.assay.v1.DrainPeerResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_cluster_proto_rawDescOnce sync.Once
@@ -700,7 +1041,7 @@ func file_assay_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_assay_v1_cluster_proto_rawDescData
 }
 
-var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_assay_v1_cluster_proto_goTypes = []any{
 	(*FindLeaderRequest)(nil),   // 0: assay.v1.FindLeaderRequest
 	(*FindLeaderResponse)(nil),  // 1: assay.v1.FindLeaderResponse
@@ -712,24 +1053,36 @@ var file_assay_v1_cluster_proto_goTypes = []any{
 	(*GetEvidenceResponse)(nil), // 7: assay.v1.GetEvidenceResponse
 	(*PardonPeerRequest)(nil),   // 8: assay.v1.PardonPeerRequest
 	(*PardonPeerResponse)(nil),  // 9: assay.v1.PardonPeerResponse
-	(Role)(0),                   // 10: assay.v1.Role
-	(*Evidence)(nil),            // 11: assay.v1.Evidence
+	(*BanPeerRequest)(nil),      // 10: assay.v1.BanPeerRequest
+	(*BanPeerResponse)(nil),     // 11: assay.v1.BanPeerResponse
+	(*UnbanPeerRequest)(nil),    // 12: assay.v1.UnbanPeerRequest
+	(*UnbanPeerResponse)(nil),   // 13: assay.v1.UnbanPeerResponse
+	(*DrainPeerRequest)(nil),    // 14: assay.v1.DrainPeerRequest
+	(*DrainPeerResponse)(nil),   // 15: assay.v1.DrainPeerResponse
+	(Role)(0),                   // 16: assay.v1.Role
+	(*Evidence)(nil),            // 17: assay.v1.Evidence
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
-	10, // 2: assay.v1.Peer.role:type_name -> assay.v1.Role
-	11, // 3: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	16, // 2: assay.v1.Peer.role:type_name -> assay.v1.Role
+	17, // 3: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
 	0,  // 4: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
 	2,  // 5: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
 	6,  // 6: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
 	8,  // 7: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	1,  // 8: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 9: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 10: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 11: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	8,  // [8:12] is the sub-list for method output_type
-	4,  // [4:8] is the sub-list for method input_type
+	10, // 8: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	12, // 9: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	14, // 10: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 11: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 12: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 13: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 14: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	11, // 15: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	13, // 16: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	15, // 17: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	11, // [11:18] is the sub-list for method output_type
+	4,  // [4:11] is the sub-list for method input_type
 	4,  // [4:4] is the sub-list for extension type_name
 	4,  // [4:4] is the sub-list for extension extendee
 	0,  // [0:4] is the sub-list for field type_name
@@ -748,7 +1101,7 @@ func file_assay_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_cluster_proto_rawDesc), len(file_assay_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,9 @@ const (
 	ClusterService_GetCluster_FullMethodName  = "/assay.v1.ClusterService/GetCluster"
 	ClusterService_GetEvidence_FullMethodName = "/assay.v1.ClusterService/GetEvidence"
 	ClusterService_PardonPeer_FullMethodName  = "/assay.v1.ClusterService/PardonPeer"
+	ClusterService_BanPeer_FullMethodName     = "/assay.v1.ClusterService/BanPeer"
+	ClusterService_UnbanPeer_FullMethodName   = "/assay.v1.ClusterService/UnbanPeer"
+	ClusterService_DrainPeer_FullMethodName   = "/assay.v1.ClusterService/DrainPeer"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -37,9 +40,15 @@ type ClusterServiceClient interface {
 	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
 	// and the data that it names can be had from GetBlob.
 	GetEvidence(ctx context.Context, in *GetEvidenceRequest, opts ...grpc.CallOption) (*GetEvidenceResponse, error)
-	// Lifts a ban, and gives back what compensation has left of the bond. The part that
+	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
 	// is in running jobs comes back as they end.
 	PardonPeer(ctx context.Context, in *PardonPeerRequest, opts ...grpc.CallOption) (*PardonPeerResponse, error)
+	// Shuts a key out. Unlike a conviction, this takes no money and undoes no work.
+	BanPeer(ctx context.Context, in *BanPeerRequest, opts ...grpc.CallOption) (*BanPeerResponse, error)
+	// Undoes BanPeer.
+	UnbanPeer(ctx context.Context, in *UnbanPeerRequest, opts ...grpc.CallOption) (*UnbanPeerResponse, error)
+	// Lets a peer finish the tasks that it holds, and gives it no more.
+	DrainPeer(ctx context.Context, in *DrainPeerRequest, opts ...grpc.CallOption) (*DrainPeerResponse, error)
 }
 
 type clusterServiceClient struct {
@@ -90,6 +99,36 @@ func (c *clusterServiceClient) PardonPeer(ctx context.Context, in *PardonPeerReq
 	return out, nil
 }
 
+func (c *clusterServiceClient) BanPeer(ctx context.Context, in *BanPeerRequest, opts ...grpc.CallOption) (*BanPeerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BanPeerResponse)
+	err := c.cc.Invoke(ctx, ClusterService_BanPeer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) UnbanPeer(ctx context.Context, in *UnbanPeerRequest, opts ...grpc.CallOption) (*UnbanPeerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnbanPeerResponse)
+	err := c.cc.Invoke(ctx, ClusterService_UnbanPeer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) DrainPeer(ctx context.Context, in *DrainPeerRequest, opts ...grpc.CallOption) (*DrainPeerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainPeerResponse)
+	err := c.cc.Invoke(ctx, ClusterService_DrainPeer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ClusterServiceServer is the server API for ClusterService service.
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
@@ -102,9 +141,15 @@ type ClusterServiceServer interface {
 	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
 	// and the data that it names can be had from GetBlob.
 	GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error)
-	// Lifts a ban, and gives back what compensation has left of the bond. The part that
+	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
 	// is in running jobs comes back as they end.
 	PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error)
+	// Shuts a key out. Unlike a conviction, this takes no money and undoes no work.
+	BanPeer(context.Context, *BanPeerRequest) (*BanPeerResponse, error)
+	// Undoes BanPeer.
+	UnbanPeer(context.Context, *UnbanPeerRequest) (*UnbanPeerResponse, error)
+	// Lets a peer finish the tasks that it holds, and gives it no more.
+	DrainPeer(context.Context, *DrainPeerRequest) (*DrainPeerResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }
 
@@ -126,6 +171,15 @@ func (UnimplementedClusterServiceServer) GetEvidence(context.Context, *GetEviden
 }
 func (UnimplementedClusterServiceServer) PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PardonPeer not implemented")
+}
+func (UnimplementedClusterServiceServer) BanPeer(context.Context, *BanPeerRequest) (*BanPeerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BanPeer not implemented")
+}
+func (UnimplementedClusterServiceServer) UnbanPeer(context.Context, *UnbanPeerRequest) (*UnbanPeerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnbanPeer not implemented")
+}
+func (UnimplementedClusterServiceServer) DrainPeer(context.Context, *DrainPeerRequest) (*DrainPeerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DrainPeer not implemented")
 }
 func (UnimplementedClusterServiceServer) mustEmbedUnimplementedClusterServiceServer() {}
 func (UnimplementedClusterServiceServer) testEmbeddedByValue()                        {}
@@ -220,6 +274,60 @@ func _ClusterService_PardonPeer_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ClusterService_BanPeer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BanPeerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).BanPeer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_BanPeer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).BanPeer(ctx, req.(*BanPeerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_UnbanPeer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnbanPeerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).UnbanPeer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_UnbanPeer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).UnbanPeer(ctx, req.(*UnbanPeerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_DrainPeer_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainPeerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).DrainPeer(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_DrainPeer_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).DrainPeer(ctx, req.(*DrainPeerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ClusterService_ServiceDesc is the grpc.ServiceDesc for ClusterService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -242,6 +350,18 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PardonPeer",
 			Handler:    _ClusterService_PardonPeer_Handler,
+		},
+		{
+			MethodName: "BanPeer",
+			Handler:    _ClusterService_BanPeer_Handler,
+		},
+		{
+			MethodName: "UnbanPeer",
+			Handler:    _ClusterService_UnbanPeer_Handler,
+		},
+		{
+			MethodName: "DrainPeer",
+			Handler:    _ClusterService_DrainPeer_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -28,8 +28,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// DatasetService keeps datasets. To add one, put its shards and its manifest with
-// BlobService first.
+// DatasetService keeps datasets, under names that are each account's own. To add one, put its
+// shards and its manifest with BlobService first.
 type DatasetServiceClient interface {
 	// Checks the dataset, and makes it durable. Until then only the leader has
 	// its blobs, so after a failover they may have to be put again.
@@ -82,8 +82,8 @@ func (c *datasetServiceClient) RemoveDataset(ctx context.Context, in *RemoveData
 // All implementations must embed UnimplementedDatasetServiceServer
 // for forward compatibility.
 //
-// DatasetService keeps datasets. To add one, put its shards and its manifest with
-// BlobService first.
+// DatasetService keeps datasets, under names that are each account's own. To add one, put its
+// shards and its manifest with BlobService first.
 type DatasetServiceServer interface {
 	// Checks the dataset, and makes it durable. Until then only the leader has
 	// its blobs, so after a failover they may have to be put again.

@@ -137,7 +137,9 @@ type Job struct {
 	// Of the test, if it has one label a row and at most 128 classes.
 	Confusion *ConfusionMatrix `protobuf:"bytes,32,opt,name=confusion,proto3" json:"confusion,omitempty"`
 	// Where the model may not train, or load back, as its owner expects.
-	Warnings      []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The account that submitted it.
+	Owner         string `protobuf:"bytes,34,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +403,13 @@ func (x *Job) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *Job) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type ConfusionMatrix struct {
@@ -932,6 +941,94 @@ func (x *CancelJobResponse) GetJob() *Job {
 	return nil
 }
 
+type RemoveJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveJobRequest) Reset() {
+	*x = RemoveJobRequest{}
+	mi := &file_assay_v1_job_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveJobRequest) ProtoMessage() {}
+
+func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
+func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RemoveJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RemoveJobRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type RemoveJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveJobResponse) Reset() {
+	*x = RemoveJobResponse{}
+	mi := &file_assay_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveJobResponse) ProtoMessage() {}
+
+func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
+func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
 type DownloadModelRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -941,7 +1038,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1050,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1063,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -991,7 +1088,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1100,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1113,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -1051,7 +1148,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\b\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1091,7 +1188,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\taudit_key\x18\x1e \x01(\tR\bauditKey\x12'\n" +
 	"\x0ftranscript_hash\x18\x1f \x01(\tR\x0etranscriptHash\x127\n" +
 	"\tconfusion\x18  \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\x12\x1a\n" +
-	"\bwarnings\x18! \x03(\tR\bwarnings\"C\n" +
+	"\bwarnings\x18! \x03(\tR\bwarnings\x12\x14\n" +
+	"\x05owner\x18\" \x01(\tR\x05owner\"C\n" +
 	"\x0fConfusionMatrix\x12\x18\n" +
 	"\aclasses\x18\x01 \x03(\tR\aclasses\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\"X\n" +
@@ -1121,7 +1219,12 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"4\n" +
 	"\x11CancelJobResponse\x12\x1f\n" +
-	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"&\n" +
+	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"A\n" +
+	"\x10RemoveJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\x13\n" +
+	"\x11RemoveJobResponse\"&\n" +
 	"\x14DownloadModelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x8e\x01\n" +
 	"\x15DownloadModelResponse\x12\x12\n" +
@@ -1138,14 +1241,15 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x10JOB_STATE_PAUSED\x10\x03\x12\x17\n" +
 	"\x13JOB_STATE_SUCCEEDED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x17\n" +
-	"\x13JOB_STATE_CANCELLED\x10\x062\xb1\x03\n" +
+	"\x13JOB_STATE_CANCELLED\x10\x062\xf7\x03\n" +
 	"\n" +
 	"JobService\x12D\n" +
 	"\tSubmitJob\x12\x1a.assay.v1.SubmitJobRequest\x1a\x1b.assay.v1.SubmitJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.assay.v1.GetJobRequest\x1a\x18.assay.v1.GetJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.assay.v1.ListJobsRequest\x1a\x1a.assay.v1.ListJobsResponse\x12C\n" +
 	"\bWatchJob\x12\x19.assay.v1.WatchJobRequest\x1a\x1a.assay.v1.WatchJobResponse0\x01\x12D\n" +
-	"\tCancelJob\x12\x1a.assay.v1.CancelJobRequest\x1a\x1b.assay.v1.CancelJobResponse\x12R\n" +
+	"\tCancelJob\x12\x1a.assay.v1.CancelJobRequest\x1a\x1b.assay.v1.CancelJobResponse\x12D\n" +
+	"\tRemoveJob\x12\x1a.assay.v1.RemoveJobRequest\x1a\x1b.assay.v1.RemoveJobResponse\x12R\n" +
 	"\rDownloadModel\x12\x1e.assay.v1.DownloadModelRequest\x1a\x1f.assay.v1.DownloadModelResponse0\x01B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
@@ -1161,7 +1265,7 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
@@ -1176,18 +1280,20 @@ var file_assay_v1_job_proto_goTypes = []any{
 	(*WatchJobResponse)(nil),      // 10: assay.v1.WatchJobResponse
 	(*CancelJobRequest)(nil),      // 11: assay.v1.CancelJobRequest
 	(*CancelJobResponse)(nil),     // 12: assay.v1.CancelJobResponse
-	(*DownloadModelRequest)(nil),  // 13: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 14: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 15: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*RemoveJobRequest)(nil),      // 13: assay.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),     // 14: assay.v1.RemoveJobResponse
+	(*DownloadModelRequest)(nil),  // 15: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 16: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 17: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	15, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	16, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	16, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	17, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	18, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	18, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
 	2,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
-	15, // 5: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	17, // 5: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
 	1,  // 6: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
 	1,  // 7: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
 	1,  // 8: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
@@ -1199,15 +1305,17 @@ var file_assay_v1_job_proto_depIdxs = []int32{
 	7,  // 14: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
 	9,  // 15: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
 	11, // 16: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	13, // 17: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	4,  // 18: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	6,  // 19: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	8,  // 20: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	10, // 21: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	12, // 22: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	14, // 23: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
+	13, // 17: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	15, // 18: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	4,  // 19: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	6,  // 20: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	8,  // 21: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	10, // 22: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	12, // 23: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	14, // 24: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	16, // 25: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	19, // [19:26] is the sub-list for method output_type
+	12, // [12:19] is the sub-list for method input_type
 	12, // [12:12] is the sub-list for extension type_name
 	12, // [12:12] is the sub-list for extension extendee
 	0,  // [0:12] is the sub-list for field type_name
@@ -1225,7 +1333,7 @@ func file_assay_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	JobService_ListJobs_FullMethodName      = "/assay.v1.JobService/ListJobs"
 	JobService_WatchJob_FullMethodName      = "/assay.v1.JobService/WatchJob"
 	JobService_CancelJob_FullMethodName     = "/assay.v1.JobService/CancelJob"
+	JobService_RemoveJob_FullMethodName     = "/assay.v1.JobService/RemoveJob"
 	JobService_DownloadModel_FullMethodName = "/assay.v1.JobService/DownloadModel"
 )
 
@@ -31,7 +32,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// JobService trains models.
+// JobService trains models. To all but an admin, another account's job is NotFound.
 type JobServiceClient interface {
 	// A bad spec is InvalidArgument, and the message starts with the field's path.
 	SubmitJob(ctx context.Context, in *SubmitJobRequest, opts ...grpc.CallOption) (*SubmitJobResponse, error)
@@ -43,6 +44,8 @@ type JobServiceClient interface {
 	WatchJob(ctx context.Context, in *WatchJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchJobResponse], error)
 	// Seals the finished work and ends the job. A job that has ended stays as it is.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*CancelJobResponse, error)
+	// Forgets a job that has ended, and frees the storage of its model, transcript and data.
+	RemoveJob(ctx context.Context, in *RemoveJobRequest, opts ...grpc.CallOption) (*RemoveJobResponse, error)
 	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
 	// that a replay of it takes.
 	DownloadModel(ctx context.Context, in *DownloadModelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadModelResponse], error)
@@ -115,6 +118,16 @@ func (c *jobServiceClient) CancelJob(ctx context.Context, in *CancelJobRequest, 
 	return out, nil
 }
 
+func (c *jobServiceClient) RemoveJob(ctx context.Context, in *RemoveJobRequest, opts ...grpc.CallOption) (*RemoveJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveJobResponse)
+	err := c.cc.Invoke(ctx, JobService_RemoveJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *jobServiceClient) DownloadModel(ctx context.Context, in *DownloadModelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadModelResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &JobService_ServiceDesc.Streams[1], JobService_DownloadModel_FullMethodName, cOpts...)
@@ -138,7 +151,7 @@ type JobService_DownloadModelClient = grpc.ServerStreamingClient[DownloadModelRe
 // All implementations must embed UnimplementedJobServiceServer
 // for forward compatibility.
 //
-// JobService trains models.
+// JobService trains models. To all but an admin, another account's job is NotFound.
 type JobServiceServer interface {
 	// A bad spec is InvalidArgument, and the message starts with the field's path.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
@@ -150,6 +163,8 @@ type JobServiceServer interface {
 	WatchJob(*WatchJobRequest, grpc.ServerStreamingServer[WatchJobResponse]) error
 	// Seals the finished work and ends the job. A job that has ended stays as it is.
 	CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error)
+	// Forgets a job that has ended, and frees the storage of its model, transcript and data.
+	RemoveJob(context.Context, *RemoveJobRequest) (*RemoveJobResponse, error)
 	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
 	// that a replay of it takes.
 	DownloadModel(*DownloadModelRequest, grpc.ServerStreamingServer[DownloadModelResponse]) error
@@ -177,6 +192,9 @@ func (UnimplementedJobServiceServer) WatchJob(*WatchJobRequest, grpc.ServerStrea
 }
 func (UnimplementedJobServiceServer) CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelJob not implemented")
+}
+func (UnimplementedJobServiceServer) RemoveJob(context.Context, *RemoveJobRequest) (*RemoveJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveJob not implemented")
 }
 func (UnimplementedJobServiceServer) DownloadModel(*DownloadModelRequest, grpc.ServerStreamingServer[DownloadModelResponse]) error {
 	return status.Error(codes.Unimplemented, "method DownloadModel not implemented")
@@ -285,6 +303,24 @@ func _JobService_CancelJob_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _JobService_RemoveJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobServiceServer).RemoveJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: JobService_RemoveJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobServiceServer).RemoveJob(ctx, req.(*RemoveJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _JobService_DownloadModel_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(DownloadModelRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -318,6 +354,10 @@ var JobService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CancelJob",
 			Handler:    _JobService_CancelJob_Handler,
+		},
+		{
+			MethodName: "RemoveJob",
+			Handler:    _JobService_RemoveJob_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -31,7 +31,7 @@ const (
 type LedgerServiceClient interface {
 	// Recomputes every balance from the postings.
 	CheckLedger(ctx context.Context, in *CheckLedgerRequest, opts ...grpc.CallOption) (*CheckLedgerResponse, error)
-	// Lists the accounts that hold anything.
+	// Lists the accounts that hold anything: the caller's own, or for an admin all.
 	ListBalances(ctx context.Context, in *ListBalancesRequest, opts ...grpc.CallOption) (*ListBalancesResponse, error)
 }
 
@@ -71,7 +71,7 @@ func (c *ledgerServiceClient) ListBalances(ctx context.Context, in *ListBalances
 type LedgerServiceServer interface {
 	// Recomputes every balance from the postings.
 	CheckLedger(context.Context, *CheckLedgerRequest) (*CheckLedgerResponse, error)
-	// Lists the accounts that hold anything.
+	// Lists the accounts that hold anything: the caller's own, or for an admin all.
 	ListBalances(context.Context, *ListBalancesRequest) (*ListBalancesResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }

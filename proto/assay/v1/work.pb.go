@@ -210,6 +210,7 @@ type WorkRequest struct {
 	//	*WorkRequest_Result_
 	//	*WorkRequest_Decline_
 	//	*WorkRequest_Chunk
+	//	*WorkRequest_Goodbye_
 	Message       isWorkRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -288,6 +289,15 @@ func (x *WorkRequest) GetChunk() []byte {
 	return nil
 }
 
+func (x *WorkRequest) GetGoodbye() *WorkRequest_Goodbye {
+	if x != nil {
+		if x, ok := x.Message.(*WorkRequest_Goodbye_); ok {
+			return x.Goodbye
+		}
+	}
+	return nil
+}
+
 type isWorkRequest_Message interface {
 	isWorkRequest_Message()
 }
@@ -308,6 +318,10 @@ type WorkRequest_Chunk struct {
 	Chunk []byte `protobuf:"bytes,4,opt,name=chunk,proto3,oneof"`
 }
 
+type WorkRequest_Goodbye_ struct {
+	Goodbye *WorkRequest_Goodbye `protobuf:"bytes,5,opt,name=goodbye,proto3,oneof"`
+}
+
 func (*WorkRequest_Hello_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Result_) isWorkRequest_Message() {}
@@ -315,6 +329,8 @@ func (*WorkRequest_Result_) isWorkRequest_Message() {}
 func (*WorkRequest_Decline_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Chunk) isWorkRequest_Message() {}
+
+func (*WorkRequest_Goodbye_) isWorkRequest_Message() {}
 
 type WorkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -485,8 +501,14 @@ type WorkRequest_Hello struct {
 	// Ed25519.
 	PublicKey []byte `protobuf:"bytes,3,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	// Of the challenge.
-	Signature     []byte `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
-	Hardware      string `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	Signature []byte `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
+	Hardware  string `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
+	// The Monero address for its earnings. Empty keeps the one that it gave before.
+	PayoutAddress string `protobuf:"bytes,6,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
+	// It declines jobs that pay fewer piconero for 10^12 operations, and those that would
+	// take it past this much memory, unless that is 0.
+	MinPrice      uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
+	MemoryBytes   uint64 `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,6 +576,27 @@ func (x *WorkRequest_Hello) GetHardware() string {
 		return x.Hardware
 	}
 	return ""
+}
+
+func (x *WorkRequest_Hello) GetPayoutAddress() string {
+	if x != nil {
+		return x.PayoutAddress
+	}
+	return ""
+}
+
+func (x *WorkRequest_Hello) GetMinPrice() uint64 {
+	if x != nil {
+		return x.MinPrice
+	}
+	return 0
+}
+
+func (x *WorkRequest_Hello) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
 }
 
 // Chunks with the update follow, unless the assignment was hash_only.
@@ -679,6 +722,43 @@ func (x *WorkRequest_Decline) GetReason() string {
 	return ""
 }
 
+// Hands back the assignments that are unanswered, and ends the stream.
+type WorkRequest_Goodbye struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkRequest_Goodbye) Reset() {
+	*x = WorkRequest_Goodbye{}
+	mi := &file_assay_v1_work_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkRequest_Goodbye) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkRequest_Goodbye) ProtoMessage() {}
+
+func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkRequest_Goodbye.ProtoReflect.Descriptor instead.
+func (*WorkRequest_Goodbye) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{1, 3}
+}
+
 type WorkResponse_Challenge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protocol      uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
@@ -690,7 +770,7 @@ type WorkResponse_Challenge struct {
 
 func (x *WorkResponse_Challenge) Reset() {
 	*x = WorkResponse_Challenge{}
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -702,7 +782,7 @@ func (x *WorkResponse_Challenge) String() string {
 func (*WorkResponse_Challenge) ProtoMessage() {}
 
 func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +831,7 @@ type WorkResponse_Brief struct {
 
 func (x *WorkResponse_Brief) Reset() {
 	*x = WorkResponse_Brief{}
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +843,7 @@ func (x *WorkResponse_Brief) String() string {
 func (*WorkResponse_Brief) ProtoMessage() {}
 
 func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +886,7 @@ type WorkResponse_Model struct {
 
 func (x *WorkResponse_Model) Reset() {
 	*x = WorkResponse_Model{}
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +898,7 @@ func (x *WorkResponse_Model) String() string {
 func (*WorkResponse_Model) ProtoMessage() {}
 
 func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +947,7 @@ type WorkResponse_Assignment struct {
 
 func (x *WorkResponse_Assignment) Reset() {
 	*x = WorkResponse_Assignment{}
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +959,7 @@ func (x *WorkResponse_Assignment) String() string {
 func (*WorkResponse_Assignment) ProtoMessage() {}
 
 func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1006,7 @@ type WorkResponse_Forget struct {
 
 func (x *WorkResponse_Forget) Reset() {
 	*x = WorkResponse_Forget{}
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1018,7 @@ func (x *WorkResponse_Forget) String() string {
 func (*WorkResponse_Forget) ProtoMessage() {}
 
 func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1052,7 @@ type WorkResponse_Notice struct {
 
 func (x *WorkResponse_Notice) Reset() {
 	*x = WorkResponse_Notice{}
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1064,7 @@ func (x *WorkResponse_Notice) String() string {
 func (*WorkResponse_Notice) ProtoMessage() {}
 
 func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,19 +1098,23 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\rR\x05index\x12\x1d\n" +
 	"\n" +
-	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xab\x04\n" +
+	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xd8\x05\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.assay.v1.WorkRequest.ResultH\x00R\x06result\x129\n" +
 	"\adecline\x18\x03 \x01(\v2\x1d.assay.v1.WorkRequest.DeclineH\x00R\adecline\x12\x16\n" +
-	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x1a\xa0\x01\n" +
+	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x129\n" +
+	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x1a\x87\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x03 \x01(\fR\tpublicKey\x12\x1c\n" +
 	"\tsignature\x18\x04 \x01(\fR\tsignature\x12\x1a\n" +
-	"\bhardware\x18\x05 \x01(\tR\bhardware\x1as\n" +
+	"\bhardware\x18\x05 \x01(\tR\bhardware\x12%\n" +
+	"\x0epayout_address\x18\x06 \x01(\tR\rpayoutAddress\x12\x1b\n" +
+	"\tmin_price\x18\a \x01(\x04R\bminPrice\x12!\n" +
+	"\fmemory_bytes\x18\b \x01(\x04R\vmemoryBytes\x1as\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
@@ -1039,7 +1123,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x04size\x18\x04 \x01(\x04R\x04size\x1a9\n" +
 	"\aDecline\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reasonB\t\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x1a\t\n" +
+	"\aGoodbyeB\t\n" +
 	"\amessage\"\x9a\x06\n" +
 	"\fWorkResponse\x12@\n" +
 	"\tchallenge\x18\x01 \x01(\v2 .assay.v1.WorkResponse.ChallengeH\x00R\tchallenge\x124\n" +
@@ -1099,7 +1184,7 @@ func file_assay_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_assay_v1_work_proto_goTypes = []any{
 	(Role)(0),                       // 0: assay.v1.Role
 	(Split)(0),                      // 1: assay.v1.Split
@@ -1109,33 +1194,35 @@ var file_assay_v1_work_proto_goTypes = []any{
 	(*WorkRequest_Hello)(nil),       // 5: assay.v1.WorkRequest.Hello
 	(*WorkRequest_Result)(nil),      // 6: assay.v1.WorkRequest.Result
 	(*WorkRequest_Decline)(nil),     // 7: assay.v1.WorkRequest.Decline
-	(*WorkResponse_Challenge)(nil),  // 8: assay.v1.WorkResponse.Challenge
-	(*WorkResponse_Brief)(nil),      // 9: assay.v1.WorkResponse.Brief
-	(*WorkResponse_Model)(nil),      // 10: assay.v1.WorkResponse.Model
-	(*WorkResponse_Assignment)(nil), // 11: assay.v1.WorkResponse.Assignment
-	(*WorkResponse_Forget)(nil),     // 12: assay.v1.WorkResponse.Forget
-	(*WorkResponse_Notice)(nil),     // 13: assay.v1.WorkResponse.Notice
+	(*WorkRequest_Goodbye)(nil),     // 8: assay.v1.WorkRequest.Goodbye
+	(*WorkResponse_Challenge)(nil),  // 9: assay.v1.WorkResponse.Challenge
+	(*WorkResponse_Brief)(nil),      // 10: assay.v1.WorkResponse.Brief
+	(*WorkResponse_Model)(nil),      // 11: assay.v1.WorkResponse.Model
+	(*WorkResponse_Assignment)(nil), // 12: assay.v1.WorkResponse.Assignment
+	(*WorkResponse_Forget)(nil),     // 13: assay.v1.WorkResponse.Forget
+	(*WorkResponse_Notice)(nil),     // 14: assay.v1.WorkResponse.Notice
 }
 var file_assay_v1_work_proto_depIdxs = []int32{
 	1,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
 	5,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
 	6,  // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
 	7,  // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
-	8,  // 4: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
-	9,  // 5: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
-	10, // 6: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
-	11, // 7: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
-	12, // 8: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
-	13, // 9: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
-	0,  // 10: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
-	2,  // 11: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
-	3,  // 12: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
-	4,  // 13: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
-	13, // [13:14] is the sub-list for method output_type
-	12, // [12:13] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
+	9,  // 5: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
+	10, // 6: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
+	11, // 7: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
+	12, // 8: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
+	13, // 9: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
+	14, // 10: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
+	0,  // 11: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
+	2,  // 12: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
+	3,  // 13: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
+	4,  // 14: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
+	14, // [14:15] is the sub-list for method output_type
+	13, // [13:14] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_work_proto_init() }
@@ -1148,6 +1235,7 @@ func file_assay_v1_work_proto_init() {
 		(*WorkRequest_Result_)(nil),
 		(*WorkRequest_Decline_)(nil),
 		(*WorkRequest_Chunk)(nil),
+		(*WorkRequest_Goodbye_)(nil),
 	}
 	file_assay_v1_work_proto_msgTypes[2].OneofWrappers = []any{
 		(*WorkResponse_Challenge_)(nil),
@@ -1164,7 +1252,7 @@ func file_assay_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_work_proto_rawDesc), len(file_assay_v1_work_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,8 +30,8 @@ const (
 type WorkServiceClient interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
 	// then on the peer answers each Assignment, in order, with a Result or a Decline.
-	// PermissionDenied means that the peer is banned, and AlreadyExists that its key
-	// has connected again elsewhere.
+	// Unauthenticated means that the peer must register first, PermissionDenied that it is
+	// banned, and AlreadyExists that its key has connected again elsewhere.
 	Work(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WorkRequest, WorkResponse], error)
 }
 
@@ -64,8 +64,8 @@ type WorkService_WorkClient = grpc.BidiStreamingClient[WorkRequest, WorkResponse
 type WorkServiceServer interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
 	// then on the peer answers each Assignment, in order, with a Result or a Decline.
-	// PermissionDenied means that the peer is banned, and AlreadyExists that its key
-	// has connected again elsewhere.
+	// Unauthenticated means that the peer must register first, PermissionDenied that it is
+	// banned, and AlreadyExists that its key has connected again elsewhere.
 	Work(grpc.BidiStreamingServer[WorkRequest, WorkResponse]) error
 	mustEmbedUnimplementedWorkServiceServer()
 }

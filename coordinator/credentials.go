@@ -1,0 +1,50 @@
+package coordinator
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/identity/secret"
+	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/usage"
+)
+
+// loadCredentials returns nil for both without a directory.
+func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
+	if dir == "" {
+		return nil, nil, nil
+	}
+	credentials, err := pki.Load(dir)
+	if err != nil {
+		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
+	}
+	id, hash, err := secret.ReadAdminHash(dir)
+	if err != nil {
+		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
+	}
+	return credentials, lead.TokenRecord(id, hash, state.FirstAdmin, "from the coordinators' files"), nil
+}
+
+// followRenewals takes up a new certificate without a restart, and warns of one that is due.
+func followRenewals(ctx context.Context, credentials *pki.Credentials, log *slog.Logger) {
+	const look, notice = 2 * time.Second, 30 * 24 * time.Hour
+	var warned time.Time
+	for expires := credentials.Expires(); pause.For(ctx, look) == nil; expires = credentials.Expires() {
+		switch err := credentials.Reload(); {
+		case !credentials.Expires().Equal(expires):
+			log.Info("certificate renewed", "expires", credentials.Expires())
+		case time.Since(warned) < time.Hour:
+		case err != nil:
+			warned = time.Now()
+			log.Warn("keeping the certificate in use", "expires", expires, "error", err)
+		case time.Until(expires) < notice:
+			warned = time.Now()
+			log.Warn("the certificate is about to expire; run assay cert renew", "expires", expires)
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package fleet
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Shortage says why a job cannot run for lack of workers, or is empty.
+func (f *Fleet) Shortage(j *Job) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.isStaffed(j) {
+		return ""
+	}
+	declining := map[refusal]int{}
+	for _, s := range f.sessions {
+		if why := s.refusals[j.ID]; why != "" && s.role == assayv1.Role_ROLE_WORKER {
+			declining[why]++
+		}
+	}
+	reason := fmt.Sprintf("waiting for workers: %d connected, and min_workers is %d", f.board.Workers(j.ID), j.MinWorkers)
+	for _, why := range slices.Sorted(maps.Keys(declining)) {
+		reason += fmt.Sprintf("; not counted: %d %s", declining[why], why)
+	}
+	return reason
+}
+
+func (f *Fleet) isStaffed(j *Job) bool { return f.board.Workers(j.ID) >= j.MinWorkers }
+
+// honesty is the chance that a peer passes its next audit, by the rule of succession.
+func honesty(p *replicapb.Peer) float64 {
+	passed := float64(p.GetAuditsPassed() + p.GetVerified())
+	return (passed + 1) / (passed + float64(p.GetConvictions()) + 2)
+}
+
+// Peers describes the connected peers, and those that have these records, by id.
+func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	peers, now := map[string]*assayv1.Peer{}, time.Now()
+	describe := func(id string, r *replicapb.Peer) {
+		p := &assayv1.Peer{
+			Id: id, Role: r.GetRole(), Status: "not connected", Banned: state.Shutout(r) != "", Drained: r.GetDrained(),
+			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(), Convictions: r.GetConvictions(),
+			Reliability: f.board.Reliability(id, now), PayoutAddress: r.GetPayoutAddress(),
+		}
+		if s := f.sessions[id]; s != nil {
+			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet
+		}
+		if peers[id] = p; p.GetBanned() {
+			p.Status = "banned"
+		} else {
+			p.Reputation = honesty(r) * p.GetReliability()
+		}
+	}
+	for id, s := range f.sessions {
+		describe(id, s.record)
+	}
+	for _, r := range records {
+		describe(r.GetId(), r)
+	}
+	return peers
+}
+
+// activity says what a peer is doing, or why it is idle and what would change that.
+func (f *Fleet) activity(s *session) string {
+	taken := slices.DeleteFunc(slices.Clone(f.jobs), func(j *Job) bool { return !s.takes(j.ID) })
+	switch homes := f.board.Homes(s.id); {
+	case s.record.GetDrained() && len(s.tickets) > 0:
+		return "draining: it finishes the tasks that it holds"
+	case s.record.GetDrained():
+		return "drained by the operator, and idle until that is undone"
+	case len(f.jobs) == 0:
+		return "idle until a job is submitted"
+	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
+		return fmt.Sprintf("idle, and declining a job that pays %s XMR for 10^12 operations, which is under its --min-price", xmr.Format(f.jobs[0].Price))
+	case len(taken) == 0:
+		return fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory", (f.jobs[0].PeerBytes+1<<20-1)>>20)
+	case !slices.ContainsFunc(taken, f.isStaffed):
+		return "idle until more workers join, since every job asks for more"
+	case s.role == assayv1.Role_ROLE_VERIFIER:
+		return "auditing"
+	case homes == 0:
+		return "standing by for backup tasks until a slot comes free"
+	case homes == 1:
+		return "training 1 slot"
+	default:
+		return fmt.Sprintf("training %d slots", homes)
+	}
+}

@@ -1,0 +1,119 @@
+package gate
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Limits bound each account, each registered key, and each subnet's strangers. Admins have none.
+type Limits struct {
+	CallsPerSecond int
+	// SubnetWorkers is how many uninvited keys' worth of open calls a subnet may have.
+	SubnetWorkers int
+}
+
+const (
+	burstSeconds = 5
+	// How many calls may be open at once, streams among them.
+	callsPerAccount, callsPerPeer, callsPerSubnet = 32, 8, 32
+	bulkyCallsPerAccount                          = 2
+)
+
+// bulky are the calls that hold a whole model or dataset in memory. Beyond a few, they wait.
+var bulky = []string{
+	assayv1.JobService_SubmitJob_FullMethodName, assayv1.JobService_DownloadModel_FullMethodName,
+	assayv1.DatasetService_AddDataset_FullMethodName, assayv1.ModelService_AddModel_FullMethodName,
+}
+
+// tooMuch tells a client that waiting will help.
+func tooMuch(format string, args ...any) error {
+	s, _ := status.Newf(codes.ResourceExhausted, format, args...).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second / 2)})
+	return s.Err()
+}
+
+// admit counts a call against its caller, until done. It goes by this coordinator's own state,
+// and takes one whom that does not know for a stranger.
+func (g *Gate) admit(ctx context.Context) (done func(), err error) {
+	if connOrigin(ctx).Coordinator {
+		return func() {}, nil
+	}
+	c, err := g.identify(ctx)
+	most := callsPerAccount
+	switch {
+	case err != nil || c.kind&(strangers|newKeys) != 0:
+		c, most = Caller{Subnet: c.Subnet}, callsPerSubnet
+	case c.Admin:
+		return func() {}, nil
+	case c.kind == peers:
+		most = callsPerPeer
+	}
+	method, _ := grpc.Method(ctx)
+	if !g.rate.Allow(c.Name(), rules[method].cost) {
+		return nil, tooMuch("%s is over its rate of %d calls a second; slow down", c.Name(), g.limits.CallsPerSecond)
+	}
+	first, ok := g.open.Take(c.Name(), most)
+	if !ok {
+		return nil, tooMuch("%s has %d calls open, which is the limit", c.Name(), most)
+	}
+	second := func() {}
+	if c.kind == peers && c.Peer.GetInvitation() == "" {
+		if second, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*g.limits.SubnetWorkers); !ok {
+			first()
+			return nil, tooMuch("the workers of subnet %s have too many calls open", c.Subnet)
+		}
+	}
+	for c.kind == owners && slices.Contains(bulky, method) {
+		if second, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount); ok {
+			break
+		} else if err := pause.For(ctx, 20*time.Millisecond); err != nil {
+			first()
+			return nil, status.FromContextError(err).Err()
+		}
+	}
+	return func() { second(); first() }, nil
+}
+
+// LimitStream is the interceptor that keeps streams to the limits.
+func (g *Gate) LimitStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	done, err := g.admit(stream.Context())
+	if err != nil {
+		return err
+	}
+	defer done()
+	return handler(service, stream)
+}
+
+// LimitUnary returns a registrar that keeps unary calls to the limits. An interceptor would not
+// do: by the time that one runs, the request has been read into memory.
+func (g *Gate) LimitUnary(server *grpc.Server) grpc.ServiceRegistrar { return registrar{server, g} }
+
+type registrar struct {
+	server *grpc.Server
+	gate   *Gate
+}
+
+func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
+	limited := *desc
+	limited.Methods = slices.Clone(desc.Methods)
+	for i, m := range desc.Methods {
+		limited.Methods[i].Handler = func(service any, ctx context.Context, read func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+			done, err := r.gate.admit(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer done()
+			return m.Handler(service, ctx, read, intercept)
+		}
+	}
+	r.server.RegisterService(&limited, service)
+}

@@ -1,0 +1,75 @@
+package gate
+
+import (
+	"context"
+	"encoding/hex"
+	"net"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+
+	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/internal/client"
+)
+
+const (
+	tokenHeader = "authorization"
+	// subnetHeader and client.KeyHeader are a coordinator's word on a caller that it forwards. From
+	// anyone else they count for nothing.
+	subnetHeader = "assay-forwarded-for"
+)
+
+// Transport returns what tells gRPC of the handshakes that a replica.Port has done.
+func Transport() credentials.TransportCredentials { return transport{insecure.NewCredentials()} }
+
+type transport struct {
+	credentials.TransportCredentials
+}
+
+type authInfo struct{ replica.Origin }
+
+func (authInfo) AuthType() string { return "assay" }
+
+func (transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return conn, authInfo{conn.(*replica.Conn).Origin}, nil
+}
+
+func connOrigin(ctx context.Context) replica.Origin {
+	p, _ := peer.FromContext(ctx)
+	return p.AuthInfo.(authInfo).Origin
+}
+
+func header(ctx context.Context, name string) string {
+	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// originOf returns where a call first came from.
+func originOf(ctx context.Context) replica.Origin {
+	origin := connOrigin(ctx)
+	if !origin.Coordinator {
+		return origin
+	}
+	origin = replica.Origin{Subnet: header(ctx, subnetHeader)}
+	if key, err := hex.DecodeString(header(ctx, client.KeyHeader)); err == nil && len(key) > 0 {
+		origin.Key = key
+	}
+	return origin
+}
+
+// Forwarded reports whether a call has come through another coordinator.
+func Forwarded(ctx context.Context) bool {
+	return connOrigin(ctx).Coordinator && len(metadata.ValueFromIncomingContext(ctx, subnetHeader)) > 0
+}
+
+// Forwarding returns the context with which to pass a call on, as its caller's.
+func Forwarding(ctx context.Context) context.Context {
+	origin := originOf(ctx)
+	headers := metadata.Pairs(subnetHeader, origin.Subnet, client.KeyHeader, hex.EncodeToString(origin.Key))
+	headers.Set(tokenHeader, metadata.ValueFromIncomingContext(ctx, tokenHeader)...)
+	return metadata.NewOutgoingContext(ctx, headers)
+}

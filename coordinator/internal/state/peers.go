@@ -1,0 +1,93 @@
+package state
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// registrationCost is what each proof of work adds to a backlog that drains in real time. So
+// one a minute never builds up.
+const registrationCost = time.Minute
+
+// Peer returns what is known of a worker or verifier, or nil.
+func (tx *Tx) Peer(id string) *replicapb.Peer {
+	return decode[replicapb.Peer](tx, tx.getRaw(peersBucket, id))
+}
+
+// Peers returns every peer that has a record.
+func (tx *Tx) Peers() []*replicapb.Peer { return all[replicapb.Peer](tx, peersBucket, "") }
+
+// Banned reports whether a peer stands convicted.
+func (tx *Tx) Banned(id string) bool { return tx.Peer(id).GetBanned() }
+
+// Shutout says why a peer may not join, or is empty.
+func Shutout(p *replicapb.Peer) string {
+	switch {
+	case p.GetBanned():
+		return "this key is banned: it signed a result that an audit proved wrong"
+	case p.GetBanReason() != "":
+		return "this key is banned by the operator: " + p.GetBanReason()
+	}
+	return ""
+}
+
+// updatePeer makes a record if there is none. It sets the role, unless that is unspecified.
+func (tx *Tx) updatePeer(id string, role assayv1.Role, change func(p *replicapb.Peer)) {
+	p := tx.Peer(id)
+	if p == nil {
+		p = &replicapb.Peer{Id: id}
+	}
+	if role != assayv1.Role_ROLE_UNSPECIFIED {
+		p.Role = role
+	}
+	change(p)
+	tx.put(peersBucket, id, p)
+}
+
+// Surge returns how many recent registrations are beyond the steady rate.
+func (tx *Tx) Surge(now time.Time) int { return int(tx.backlog(now) / registrationCost) }
+
+func (tx *Tx) backlog(now time.Time) time.Duration {
+	if stored := tx.getRaw(metaBucket, backlogKey); stored != nil {
+		return max(time.Unix(0, int64(binary.BigEndian.Uint64(stored))).Sub(now), 0)
+	}
+	return 0
+}
+
+func (tx *Tx) applyRegister(c *replicapb.Register) {
+	if c.GetInvitation() != "" {
+		tx.useInvitation(c.GetInvitation())
+	} else {
+		drained := tx.now.Add(tx.backlog(tx.now) + registrationCost)
+		tx.putRaw(metaBucket, backlogKey, binary.BigEndian.AppendUint64(nil, uint64(drained.UnixNano())))
+	}
+	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) {
+		if p.Registered, p.Invitation = c.GetRole(), c.GetInvitation(); c.GetProof() != nil {
+			p.Proof = c.GetProof()
+		}
+	})
+}
+
+func (tx *Tx) applyBan(c *replicapb.Ban) {
+	tx.updatePeer(c.GetPeer(), assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) {
+		switch {
+		case c.GetReason() != "" || p.GetBanReason() != "":
+			p.BanReason = c.GetReason()
+		case p.GetBanned():
+			tx.reject(ErrNotFound, "%s was banned by a conviction, and not by an admin; assay worker pardon lifts that", p.GetId())
+		default:
+			tx.reject(ErrNotFound, "there is no ban on %q; assay worker list shows them", p.GetId())
+		}
+	})
+}
+
+func (tx *Tx) applyDrain(c *replicapb.Drain) {
+	tx.updatePeer(c.GetPeer(), assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) { p.Drained = c.GetDrained() })
+}
+
+func (tx *Tx) applySetPayout(c *replicapb.SetPayout) {
+	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) { p.PayoutAddress = c.GetAddress() })
+}

@@ -1,0 +1,208 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"crypto/tls"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+)
+
+const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
+
+var (
+	joinString = regexp.MustCompile(`assay://[^ \n]+`)
+	// secretText has the part that must stay secret as its submatch.
+	secretText = regexp.MustCompile(`assay_(?:token|invite)_[0-9a-f]{12}_([A-Z2-7]{26})`)
+)
+
+// A network is people, each with a home directory, who type commands into a shell.
+type network struct {
+	t     *testing.T
+	dir   string
+	addrs []string
+	// fill turns what the manual has in a command into what is typed.
+	fill    map[string]string
+	running map[string]*exec.Cmd
+	secrets []string
+}
+
+func (n *network) command(who, line string) *exec.Cmd {
+	var pairs []string
+	for _, placeholder := range []string{"a.example.org:7400", "a.example.org", "b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN", "examples/"} {
+		pairs = append(pairs, placeholder, n.fill[placeholder])
+	}
+	cmd := exec.Command("sh", "-c", "exec "+strings.NewReplacer(pairs...).Replace(line))
+	cmd.Dir, cmd.Env = n.dir, append(os.Environ(), "HOME="+filepath.Join(n.dir, who), "PATH="+filepath.Dir(program)+":"+os.Getenv("PATH"),
+		"ASSAY_LOG_LEVEL=debug", jobtest.Size("ASSAY_DIFFICULTY=100000", "ASSAY_DIFFICULTY="))
+	log, err := os.OpenFile(filepath.Join(n.dir, "errors.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	jobtest.Check(n.t, err)
+	n.t.Cleanup(func() { _ = log.Close() })
+	cmd.Stderr = log
+	return cmd
+}
+
+func (n *network) run(who, line string) string {
+	n.t.Helper()
+	out, err := n.command(who, line).Output()
+	if err != nil {
+		n.t.Fatalf("%s: %v", line, err)
+	}
+	for _, match := range secretText.FindAllSubmatch(out, -1) {
+		n.secrets = append(n.secrets, string(match[1]))
+	}
+	return string(out)
+}
+
+func (n *network) start(who, line string) {
+	n.running[line] = n.command(who, line)
+	jobtest.Check(n.t, n.running[line].Start())
+	n.t.Cleanup(func() { n.stop(line) })
+}
+
+func (n *network) stop(line string) {
+	if cmd := n.running[line]; cmd.ProcessState == nil {
+		if _ = cmd.Process.Signal(syscall.SIGTERM); cmd.Wait() != nil {
+			n.t.Errorf("%s: %v", line, cmd.ProcessState)
+		}
+	}
+}
+
+func (n *network) read(path ...string) string {
+	text, _ := os.ReadFile(filepath.Join(n.dir, filepath.Join(path...)))
+	return string(text)
+}
+
+func coordinatorLine(i int) string {
+	return fmt.Sprintf("assay coordinator --config cluster/coordinator-%d/coordinator.yaml", i+1)
+}
+
+// followTheManual types each command of its set-up, as the person whom the heading names.
+func (n *network) followTheManual() (outputs string) {
+	page, err := os.ReadFile("../docs/security.md")
+	jobtest.Check(n.t, err)
+	who, inBlock := "", false
+	for line := range strings.SplitSeq(string(page), "\n") {
+		switch words := append(strings.Fields(line), "", "", "", ""); {
+		case words[0] == "###":
+			who = strings.TrimSuffix(words[3], "'s")
+		case strings.HasPrefix(line, "```"):
+			inBlock = line == "```sh"
+		case !inBlock:
+		case slices.Contains([]string{"coordinator", "worker", "verifier"}, words[1]):
+			n.start(who, line)
+		default:
+			if words[1] == "login" {
+				jobtest.Eventually(n.t, "the coordinators", func() bool { return strings.Contains(n.read("errors.log"), "leader elected") })
+			}
+			out := n.run(who, line)
+			switch outputs += out; words[1] {
+			case "init":
+				n.fill["JOIN"] = strings.TrimSpace(n.read("cluster", "join.txt"))
+			case "invite":
+				n.fill[strings.ToUpper(words[2])+"_INVITATION"] = joinString.FindString(out)
+			case "account":
+				n.fill["TOKEN"] = secretText.FindString(out)
+			}
+		}
+	}
+	return outputs
+}
+
+func (n *network) expiry(addr string) time.Time {
+	conn, err := tls.Dial("tcp", addr, &tls.Config{InsecureSkipVerify: true})
+	jobtest.Check(n.t, err)
+	defer func() { _ = conn.Close() }()
+	return conn.ConnectionState().PeerCertificates[0].NotAfter
+}
+
+func TestANetworkSetUpFromTheManual(t *testing.T) {
+	need(t, "grpcurl")
+	ports, err := loopback.Reserve(6, true)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	examples, err := filepath.Abs("../examples")
+	jobtest.Check(t, err)
+	n := &network{t: t, dir: t.TempDir(), addrs: ports.Addrs(), running: map[string]*exec.Cmd{}}
+	n.fill = map[string]string{
+		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0], "b.example.org": n.addrs[1], "c.example.org": n.addrs[2],
+		"ADDRESS": someAddress, "examples/": examples + "/",
+	}
+	t.Cleanup(func() {
+		if log := n.read("errors.log"); t.Failed() {
+			t.Log(log[max(len(log)-20000, 0):])
+		}
+	})
+	// The model's hash comes once from the job's report, and once from grpcurl.
+	if out := n.followTheManual(); strings.Count(out, digitsHash) != 2 {
+		t.Fatalf("want %s twice in:\n%s", digitsHash, out)
+	}
+	n.secrets = append(n.secrets, secretText.FindStringSubmatch(n.read("cluster", "admin.token"))[1])
+
+	n.run("operator", "assay cert renew --expires 900d")
+	jobtest.Eventually(t, "the new certificate", func() bool { return time.Until(n.expiry(n.addrs[0])) > 800*24*time.Hour })
+	n.moveEveryCoordinator()
+	n.misuseSecrets()
+	n.checkThatSecretsAreKept()
+}
+
+// moveEveryCoordinator leaves a worker with a join string of which no address is right.
+func (n *network) moveEveryCoordinator() {
+	const workerLine = "assay worker --join JOIN --payout ADDRESS"
+	for _, moved := range []int{2, 3} {
+		hosts := strings.Join(slices.Concat(n.addrs[3:3+moved], n.addrs[moved:3]), ",")
+		n.run("operator", "assay cert renew --hosts "+hosts)
+		for i := range 3 {
+			n.stop(coordinatorLine(i))
+			n.start("operator", coordinatorLine(i))
+		}
+		jobtest.Eventually(n.t, "the worker to learn "+hosts, func() bool { return strings.Contains(n.read("worker", ".assay/worker/join.txt"), hosts) })
+	}
+	n.stop(workerLine)
+	n.start("worker", workerLine)
+	moved := strings.TrimSpace(n.read("cluster", "join.txt"))
+	n.run("job", "assay job submit --wait --join "+moved+" "+jobtest.File(n.t, leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`))
+	n.fill["JOIN"] = moved
+}
+
+// misuseSecrets puts them wherever an error might quote them.
+func (n *network) misuseSecrets() {
+	for _, line := range []string{
+		"assay job list --join JOIN --token TOKENx", "assay job list --join TOKEN", "assay job status TOKEN --join JOIN", "assay TOKEN",
+		"assay job list --coordinator ACCOUNT_INVITATION", "assay job list --json=TOKEN", "assay dataset rm TOKEN --join JOIN",
+		"assay worker --join xVERIFIER_INVITATION", "assay worker --payout TOKEN", "assay account create TOKEN --join JOIN",
+	} {
+		if out, err := n.command("job", line).Output(); err == nil || secretText.Match(out) {
+			n.t.Errorf("%s: %s, %v", line, out, err)
+		}
+	}
+}
+
+func (n *network) checkThatSecretsAreKept() {
+	if len(n.secrets) != 4 || !strings.Contains(n.read("errors.log"), "level=DEBUG") {
+		n.t.Fatalf("%d secrets were seen, or nothing was logged", len(n.secrets))
+	}
+	jobtest.Check(n.t, filepath.WalkDir(n.dir, func(path string, _ fs.DirEntry, _ error) error {
+		text, _ := os.ReadFile(path)
+		holdsSecret := slices.ContainsFunc(n.secrets, func(s string) bool { return bytes.Contains(text, []byte(s)) })
+		if name := filepath.Base(path); holdsSecret && name != "admin.token" && name != "context.json" {
+			n.t.Errorf("%s holds a secret", path)
+		} else if info, _ := os.Stat(path); (holdsSecret || bytes.Contains(text, []byte("PRIVATE KEY"))) && info.Mode().Perm() != 0o600 {
+			n.t.Errorf("%s has the mode %v", path, info.Mode())
+		}
+		return nil
+	}))
+}

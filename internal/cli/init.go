@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/internal/identity/pki"
+)
+
+func (a *app) initCommand() *cobra.Command {
+	var c deploy.InitConfig
+	cmd := a.command("init", "Write the certificates, settings and admin token of a cluster for the internet", func(context.Context, []string) error {
+		b, err := deploy.Init(c)
+		if err != nil {
+			return err
+		}
+		return a.reportBlueprint(b, func(t *table) {
+			t.row("1. Copy each folder to its host, and start it there:")
+			for _, s := range b.Coordinators {
+				t.row("     %s\tassay coordinator --config %s", s.Addr, s.SettingsFile)
+			}
+			t.row("\n2. Log in as the admin:\n     assay login --join %s < %s", b.Join, b.AdminTokenFile)
+			if c.InviteOnly {
+				t.row("\n3. Invite workers and verifiers:\n     assay invite worker")
+			} else {
+				t.row("\n3. Anyone can then lend a machine:\n     assay worker --join %s --payout ADDRESS", b.Join)
+			}
+			t.row("\nKeep %s and %s off the servers.", filepath.Join(c.Dir, pki.CAKeyFile), b.AdminTokenFile)
+			t.row("The certificates last until %s; assay cert renew extends them.", b.Expires.Format(time.DateOnly))
+		})
+	})
+	cmd.Flags().StringSliceVar(&c.Hosts, "hosts", nil, "where the coordinators are reached, as `HOST[:PORT]`,...")
+	cmd.Flags().BoolVar(&c.InviteOnly, "invite-only", false, "admit workers only by invitation")
+	blueprintFlags(cmd, &c.Dir, &c.CertificateLife)
+	return required(cmd, "hosts")
+}
+
+func blueprintFlags(cmd *cobra.Command, dir *string, life *time.Duration) {
+	cmd.Flags().StringVar(dir, "dir", "cluster", "the `directory` of the cluster's files")
+	*life = 365 * day
+	cmd.Flags().Var((*span)(life), "expires", "how long the certificates last")
+}
+
+func (a *app) certCommand() *cobra.Command {
+	var c deploy.RenewConfig
+	renew := a.command("renew", "Write new certificates under the same authority", func(context.Context, []string) error {
+		b, err := deploy.Renew(c)
+		if err != nil {
+			return err
+		}
+		return a.reportBlueprint(b, func(t *table) {
+			t.row("The new certificates last until %s. Copy the files in each folder to its host:", b.Expires.Format(time.DateOnly))
+			for _, s := range b.Coordinators {
+				t.row("  %s\t%s", s.Addr, s.Dir)
+			}
+			if c.AdminToken || len(c.Hosts) > 0 {
+				t.row("Then restart the coordinators, one at a time.")
+			} else {
+				t.row("A running coordinator takes its certificate up within seconds.")
+			}
+			if len(c.Hosts) > 0 {
+				t.row("The join string is now %s", b.Join)
+			}
+			if c.AdminToken {
+				t.row("The new token is in %s. Earlier ones stay good until they are revoked.", b.AdminTokenFile)
+			}
+		})
+	})
+	renew.Flags().StringSliceVar(&c.Hosts, "hosts", nil, "move the coordinators to these, in order: `HOST[:PORT]`,...")
+	renew.Flags().BoolVar(&c.AdminToken, "admin-token", false, "make another admin token too, as when the last is lost")
+	blueprintFlags(renew, &c.Dir, &c.CertificateLife)
+	return group("cert", "Keep a cluster's certificates", renew)
+}
+
+func (a *app) reportBlueprint(b *deploy.Blueprint, text func(*table)) error {
+	var sites []map[string]string
+	for _, s := range b.Coordinators {
+		sites = append(sites, map[string]string{"id": s.ID, "addr": s.Addr, "dir": s.Dir, "config": s.SettingsFile})
+	}
+	return a.report(map[string]any{
+		"join": b.Join, "admin_token_file": b.AdminTokenFile, "expire_time": b.Expires.UTC().Format(time.RFC3339), "coordinators": sites,
+	}, text)
+}

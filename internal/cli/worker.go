@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"context"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/identity/pow"
+	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/usage"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/verifier"
+	"github.com/assay/assay/worker"
+	"github.com/assay/assay/worker/attack"
+)
+
+// keyCommand returns a command that acts with a peer's key, and may have to register it.
+func (a *app) keyCommand(use, short string, role func() string, c *worker.Config, run func(context.Context) error) *cobra.Command {
+	cmd := a.command(use, short, func(ctx context.Context, _ []string) (err error) {
+		if c.Logger, err = a.logger(); err != nil {
+			return err
+		} else if c.UpdateInterval == 0 {
+			return usage.Errorf("--update-interval must be 1 or more")
+		}
+		if c.Coordinators, c.Join = a.target.coordinators, a.target.join; c.DataDir == "" {
+			if c.DataDir, err = inHome(role()); err != nil {
+				return usage.Errorf("give a --data-dir: %w", err)
+			}
+		}
+		return run(ctx)
+	})
+	f := cmd.Flags()
+	f.StringVar(&c.DataDir, "data-dir", "", "the `directory` for its key and cache (default ~/.assay/"+role()+")")
+	f.StringVar(&c.Payout, "payout", "", "the Monero `address` for its earnings (default the one that it gave last)")
+	f.IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
+	f.Uint64Var(&c.UpdateInterval, "update-interval", pow.DefaultUpdateInterval, "`nonces` of a proof of work to try before it gets a fresh challenge")
+	return a.withCoordinators(a.withLogLevel(cmd))
+}
+
+// peerCommand returns the command of a role that dials a cluster.
+func (a *app) peerCommand(role, short string, run func(context.Context, worker.Config) error) *cobra.Command {
+	var (
+		c     worker.Config
+		drill string
+	)
+	cmd := a.keyCommand(role, short, func() string { return role }, &c, func(ctx context.Context) error {
+		if c.CacheMiB < 1 {
+			return usage.Errorf("--cache must be 1 MiB or more")
+		} else if c.MemoryMiB > 0 {
+			debug.SetMemoryLimit(int64(c.MemoryMiB) << 20) // or the collector would let the heap double
+		}
+		if drill == "" {
+			return run(ctx, c)
+		}
+		cheat, err := attack.Parse(drill)
+		if err != nil {
+			return usage.Errorf("--attack: %w", err)
+		} else if cheat.ByVerifier() != (role == "verifier") {
+			return usage.Errorf("--attack: %s is not an attack of a %s", cheat.Kind, role)
+		}
+		return attack.Run(ctx, c, cheat)
+	})
+	f := cmd.Flags()
+	f.IntVar(&c.MemoryMiB, "memory", 0, "decline jobs that would take it past this many `MiB` (default no limit)")
+	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
+	f.Var((*amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
+	f.DurationVar(&c.Grace, "grace", 20*time.Second, "on SIGTERM, how long to go on with a task before handing it back")
+	f.StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
+	return cmd
+}
+
+func (a *app) workerCommand() *cobra.Command {
+	cmd := a.peerCommand("worker", "Compute updates for a cluster, or look at those who do", worker.Run)
+	cmd.AddCommand(a.peerCommands()...)
+	return cmd
+}
+
+func (a *app) verifierCommand() *cobra.Command {
+	return a.peerCommand("verifier", "Recompute a sample of the workers' tasks", func(ctx context.Context, c worker.Config) error {
+		return verifier.Run(ctx, verifier.Config(c))
+	})
+}
+
+func (a *app) registerCommand() *cobra.Command {
+	var c worker.Config
+	name := "worker"
+	cmd := a.keyCommand("register", "Register a key ahead of time, as a worker would by itself", func() string { return name }, &c, func(ctx context.Context) error {
+		role, known := map[string]assayv1.Role{"worker": assayv1.Role_ROLE_WORKER, "verifier": assayv1.Role_ROLE_VERIFIER}[name]
+		if !known {
+			return usage.Errorf("--role must be worker or verifier")
+		}
+		link, err := peer.Open(peer.Config(c))
+		if err != nil {
+			return err
+		}
+		defer link.Close()
+		done, err := link.Register(ctx, role, func(p pow.Progress) { a.progress.status(p.String()) })
+		if err != nil {
+			return err
+		}
+		return a.report(map[string]any{
+			"id": link.ID(), "role": name, "already_registered": done.Earlier, "invited": done.Invited,
+			"difficulty": done.Work.Difficulty, "hashes": done.Work.Tried, "hashes_per_second": done.Work.Rate(),
+		}, func(t *table) { t.row("%s %s %s.", name, link.ID(), done) })
+	})
+	cmd.Flags().StringVar(&name, "role", name, "worker or verifier")
+	return cmd
+}
