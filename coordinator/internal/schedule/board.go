@@ -218,5 +218,7 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 	case Declined:
 		w.barred[j] = now.Add(barTime)
 	case Late:
+		// Its result may be from a worker that left before the board was told of it.
+		b.Withdraw(t.value)
 	}
 }

@@ -67,6 +67,17 @@ func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
 	wantSent(t, b, 0, "c:1'")
 }
 
+func TestATaskWhoseResultIsInDoesNotGoRoundForEver(t *testing.T) {
+	b := newBoard(3, "gone")
+	wantSent(t, b, 0, "gone:0 gone:1")
+	b.Join(willing("stays"), epoch)
+	b.Leave("gone", false, epoch) // just as both of its results are accepted
+	wantSent(t, b, 0, "stays:0' stays:1'")
+	b.Answered("stays", Late, epoch)
+	b.Answered("stays", Late, epoch)
+	wantSent(t, b, 0, "stays:2")
+}
+
 func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
 	b := newBoard(1, "hung", "busy")
 	wantSent(t, b, 0, "hung:0")
