@@ -25,10 +25,12 @@ func (blobService) FindMissingBlobs(ctx context.Context, r *assayv1.FindMissingB
 		return nil, status.Errorf(codes.InvalidArgument, "hashes: %v", err)
 	}
 	var missing assayv1.FindMissingBlobsResponse
+	seen := map[blob.Hash]bool{} // each costs a reading of its blob
 	for _, hash := range hashes {
-		if !leaderOf(ctx).Holdings.Keep(ctx, gate.CallerOf(ctx), hash) {
+		if ctx.Err() == nil && !seen[hash] && !leaderOf(ctx).Holdings.Keep(ctx, gate.CallerOf(ctx), hash) {
 			missing.Hashes = append(missing.Hashes, hash.Bytes())
 		}
+		seen[hash] = true
 	}
 	return &missing, ctx.Err()
 }

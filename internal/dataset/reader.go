@@ -74,15 +74,19 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 // manifest says. An error from fetch is returned as it is.
 func (m *Manifest) Check(fetch Fetch) error {
 	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
+	checked := map[blob.Hash]int{} // the rows of each, since a manifest may name one any number of times
 	for split := range Test + 1 {
 		part := m.Part(split)
 		for i, hash := range part.Shards {
+			rows := min(shardRows, part.Rows-i*shardRows)
+			if rows > 0 && checked[hash] == rows {
+				continue
+			}
 			shard, err := fetch(hash)
 			if err != nil {
 				return err
 			}
-			rows := min(shardRows, part.Rows-i*shardRows)
-			if len(shard) != rows*rowBytes {
+			if checked[hash] = rows; len(shard) != rows*rowBytes {
 				return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
 			}
 			for row := range rows {

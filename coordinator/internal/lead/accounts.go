@@ -81,6 +81,8 @@ func (l *Leader) CreateAccount(ctx context.Context, r *assayv1.CreateAccountRequ
 		Token:   TokenRecord(token.ID, token.Hash(), r.GetName(), "first"),
 	}
 	switch caller := gate.CallerOf(ctx); {
+	case caller.Admin && r.GetAdmin(): // as for any token that it makes
+		c.GetToken().GetToken().ExpireTime = caller.Token.GetExpireTime()
 	case caller.Admin:
 	case r.GetInvitation() == "" && caller.Account == "":
 		return nil, status.Error(codes.Unauthenticated, "making an account takes an admin's token, or an invitation from the operator")

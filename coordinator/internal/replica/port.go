@@ -26,7 +26,8 @@ const raftMark = 0x01
 // These bound what strangers can hold of a port. Coordinators count only until they are known.
 const (
 	handshakePatience   = 10 * time.Second
-	handshakesPerSubnet = 128
+	handshakesPerHost   = 128 // so that one neighbour cannot keep a coordinator out
+	handshakesPerSubnet = 1024
 	connsPerSubnet      = 512
 	conns               = 8192
 )
@@ -110,14 +111,18 @@ func (p *Port) greet(raw net.Conn) (*Conn, error) {
 		return c, err
 	}
 	subnet, secured := limit.Subnet(raw.RemoteAddr()), tls.Server(raw, p.serverTLS)
-	done, ok := p.handshakes.Take(subnet, handshakesPerSubnet)
-	if !ok {
-		return nil, fmt.Errorf("%s has too many handshakes under way", subnet)
+	host, _, _ := net.SplitHostPort(raw.RemoteAddr().String())
+	for party, most := range map[string]int{host: handshakesPerHost, subnet: handshakesPerSubnet} {
+		done, ok := p.handshakes.Take(party, most)
+		if !ok {
+			return nil, fmt.Errorf("%s has too many handshakes under way", party)
+		}
+		defer done()
 	}
-	defer done()
 	if _, err := io.ReadFull(secured, c.ahead); err != nil {
 		return nil, err
 	}
+	var ok bool
 	stranger := p.credentials.CheckCoordinator(secured.ConnectionState())
 	c.Conn, c.Origin = secured, Origin{stranger == nil, identity.KeyOf(secured.ConnectionState()), subnet}
 	if stranger == nil {

@@ -6,7 +6,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // Named is the blobs that records name: the manifests of datasets, whose shards are needed
@@ -24,13 +23,6 @@ func (tx *Tx) NamedBlobs() Named {
 	}
 	for job := range tx.JobsBefore(math.MaxUint64) {
 		tx.nameJob(n, job)
-	}
-	// Evidence can be checked even after its job has been removed.
-	for _, p := range tx.Peers() {
-		if e := p.GetEvidence(); e.GetJob() != nil {
-			tx.nameInputs(n, decode[assayv1.JobSpec](tx, e.GetJob().GetSpec()))
-			n.add(e.GetTask().GetModelHash())
-		}
 	}
 	return n
 }
@@ -66,18 +58,15 @@ func (tx *Tx) nameLibrary(n Named, account string) {
 	}
 }
 
-func (tx *Tx) nameInputs(n Named, spec *assayv1.JobSpec) {
-	n.Manifests[tx.parseHash(spec.GetDataset().GetHash())] = true
-	for _, hash := range jobspec.ModelFiles(spec) {
-		n.Others[hash] = true
-	}
-}
-
 func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
 	if job.GetRemoved() {
 		return
 	}
-	tx.nameInputs(n, job.GetStatus().GetSpec())
+	spec := job.GetStatus().GetSpec()
+	n.Manifests[tx.parseHash(spec.GetDataset().GetHash())] = true
+	for _, hash := range jobspec.ModelFiles(spec) {
+		n.Others[hash] = true
+	}
 	for position := range job.GetSegments() {
 		segment := tx.Segment(job, position)
 		n.add(segment.GetCheckpoint())
