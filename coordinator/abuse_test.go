@@ -26,6 +26,9 @@ import (
 // boundHeap fails the test if, until the result is called, the live heap ever grows by more than
 // so much. The heap is the whole process's, so the abusers' buffers count against it too.
 func boundHeap(t *testing.T, mostMiB uint64) (done func()) {
+	if testing.Short() {
+		t.Skip("the race detector's memory is not the coordinator's")
+	}
 	live := func() uint64 {
 		var m runtime.MemStats
 		runtime.GC()

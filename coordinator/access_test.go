@@ -37,6 +37,8 @@ const (
 	early   = codes.FailedPrecondition
 )
 
+const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
+
 // belongings are Alice's, and the cluster's. The requests of accessRules name them.
 type belongings struct {
 	*cluster
@@ -73,6 +75,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      {ok, ok, ok, ok, ok, listServices},
 		"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": {ok, ok, ok, ok, ok, listServices},
 		"/assay.replica.v1.ReplicaService/HoldBlobs":                     {denied, denied, denied, denied, denied, none},
+		"/assay.replica.v1.ReplicaService/CheckBook":                     {denied, denied, denied, denied, denied, none},
 		"/assay.replica.v1.ReplicaService/ReadBlob":                      {denied, denied, denied, denied, denied, always(&replicapb.ReadBlobRequest{Hash: shard})},
 
 		"ClusterService/FindLeader":  {ok, ok, ok, ok, ok, none},
@@ -122,7 +125,13 @@ func (b *belongings) accessRules() map[string]accessRule {
 			return &assayv1.RemoveModelRequest{Hash: b.model}
 		}},
 
-		"JobService/SubmitJob":     {unknown, denied, invalid, ok, ok, always(&assayv1.SubmitJobRequest{Spec: b.job.Spec})},
+		"JobService/SubmitJob": {unknown, denied, invalid, ok, ok, always(&assayv1.SubmitJobRequest{Spec: b.job.Spec})},
+		"JobService/QuoteJob":  {unknown, denied, invalid, ok, ok, always(&assayv1.QuoteJobRequest{Spec: b.job.Spec})},
+		"JobService/TopUpJob": {unknown, denied, hidden, ok, denied, func() proto.Message {
+			s, err := b.submitBy(alice, b.job.Job)
+			jobtest.Check(t, err)
+			return &assayv1.TopUpJobRequest{Id: s.id, Amount: 1}
+		}},
 		"JobService/GetJob":        {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobRequest{Id: b.job.id})},
 		"JobService/ListJobs":      {unknown, denied, ok, ok, ok, none},
 		"JobService/WatchJob":      {unknown, denied, hidden, ok, ok, always(&assayv1.WatchJobRequest{Id: b.job.id})},
@@ -136,6 +145,19 @@ func (b *belongings) accessRules() map[string]accessRule {
 
 		"LedgerService/CheckLedger":  {unknown, denied, denied, denied, ok, none},
 		"LedgerService/ListBalances": {unknown, denied, ok, ok, ok, none},
+		"LedgerService/ListPayouts":  {unknown, denied, denied, denied, ok, none},
+
+		// Those who are let through learn that this cluster has only play money, or nothing to move.
+		"LedgerService/PausePayouts":       {unknown, denied, denied, denied, early, none},
+		"WalletService/GetWallet":          {unknown, denied, ok, ok, ok, none},
+		"WalletService/ListEntries":        {unknown, denied, ok, ok, ok, none},
+		"WalletService/Withdraw":           {unknown, denied, denied, denied, early, always(&assayv1.WithdrawRequest{Operator: true, Address: someAddress, HowMuch: &assayv1.WithdrawRequest_All{All: true}})},
+		"WalletService/CancelWithdrawal":   {unknown, denied, denied, denied, early, always(&assayv1.CancelWithdrawalRequest{Operator: true})},
+		"EarningsService/GetEarnings":      {unknown, ok, denied, denied, denied, none},
+		"EarningsService/ListEarnings":     {unknown, ok, denied, denied, denied, none},
+		"EarningsService/GetStakeAddress":  {unknown, early, denied, denied, denied, none},
+		"EarningsService/Unstake":          {unknown, early, denied, denied, denied, always(&assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_All{All: true}})},
+		"EarningsService/SetPayoutAddress": {unknown, ok, denied, denied, denied, always(&assayv1.SetPayoutAddressRequest{Address: someAddress})},
 	}
 }
 
@@ -173,7 +195,7 @@ func callAny(ctx context.Context, conn *grpc.ClientConn, method string, request 
 }
 
 func newBelongings(t *testing.T) *belongings {
-	c := newSecuredCluster(t, 3)
+	c := newSecuredCluster(t, 3, func(c *Config) { c.Limits.AccountJobs = 100 })
 	b := &belongings{cluster: c, alice: c.account("alice")}
 	var err error
 	b.job, err = c.submitBy(b.alice.Cluster, small(t, "rounds: 12"))

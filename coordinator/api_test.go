@@ -42,9 +42,10 @@ func TestABadJobIsRefusedByField(t *testing.T) {
 			`"dataset": {"name": "nothing"}, "model": {"linear": {}}`:                          "dataset.name: ",
 			`"dataset": {"hash": "` + strings.Repeat("0", 64) + `"}, "model": {"linear": {}}`:  "dataset.hash: ",
 			`"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [99999, 99999]}}`: "model: ",
-			digits + `, "slots": 0`:                                            "slots: ",
-			digits + `, "budget": "0.00000001"`:                                "budget: ",
-			digits + `, "slots": 6, "aggregation": {"krum": {"byzantine": 2}}`: "aggregation.krum: needs at least 7 slots",
+			digits + `, "slots": 0`:             "slots: ",
+			digits + `, "budget": "0.00000001"`: "budget: ",
+			`"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": {"job": "` + strings.Repeat("x", 20000) + `"}}`: "spec: ",
+			digits + `, "slots": 6, "aggregation": {"krum": {"byzantine": 2}}`:                                                   "aggregation.krum: needs at least 7 slots",
 		} {
 			_, err := jobs.SubmitJob(t.Context(), submission(t, spec))
 			wantStatus(t, err, codes.InvalidArgument, want)

@@ -49,11 +49,14 @@ func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterReq
 	})
 	peers := l.Fleet.Peers(records[:min(len(records), maxRecords)])
 	return reply, s.node.State.View(func(tx *state.Tx) {
-		jobs := tx.ActiveJobs()
+		reply.Treasury = l.Treasurer.Status(tx, gate.CallerOf(ctx).Admin)
 		for _, id := range slices.Sorted(maps.Keys(peers)) {
 			p := peers[id]
 			if reply.Peers = append(reply.Peers, p); gate.CallerOf(ctx).Admin {
-				p.Pending, p.Earned, p.Forfeited = tx.Bond(id, jobs), tx.Earned(id), tx.Forfeited(id, jobs)
+				record := tx.Peer(id)
+				p.Pending, p.Forfeited = tx.Pending(id), tx.Forfeited(id)
+				p.Earned = tx.Book.Balance(state.Earned(id)) + record.GetPaid() + record.GetPayoutFees()
+				p.Stake = tx.Book.Balance(state.Stake(id)) + tx.Book.Balance(state.Unbonding(id))
 			} else {
 				p.PayoutAddress, p.Subnet = "", ""
 			}

@@ -57,6 +57,12 @@ type Config struct {
 	MetricsListen string
 	// Price is what jobs submitted while it leads pay for 10^12 operations, in piconero.
 	Price uint64
+	// FeeBasisPoints is the operator's fee on top of that, in hundredths of a percent.
+	FeeBasisPoints uint32
+	// PauseLimit is how long a job that has run out of money waits for more. The default is a day.
+	PauseLimit time.Duration
+	// Monero makes the money real. Without a wallet it is play money.
+	Monero Monero
 	// MemoryMiB bounds the tensors of the jobs that it runs at once. More jobs wait, and
 	// a larger one is refused. The default is 8 GiB.
 	MemoryMiB int
@@ -110,6 +116,9 @@ func (c Config) check() error {
 			return fmt.Errorf("a limit of %d is out of range", n)
 		}
 	}
+	if c.FeeBasisPoints > 100*100 || c.PauseLimit < 0 {
+		return errors.New("the fee must be at most 100%, and the limit on a pause above 0")
+	}
 	if c.Credentials == "" && c.Limits.InviteOnly {
 		return errors.New("without credentials anyone can join, so it cannot be by invitation; " + initHint)
 	}
@@ -153,7 +162,7 @@ func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) 
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
-	if err = errors.Join(err, c.check()); err != nil {
+	if err = errors.Join(err, c.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usage.Wrap(err)
 	}
 	if err := training.SelfTest(engine); err != nil {
@@ -191,6 +200,12 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
 
+	money, err := c.Monero.open(node.State, log)
+	if err != nil {
+		return err
+	}
+	defer closeTreasury(money)
+
 	r, policy := &router{node: node}, c.policy()
 	g := gate.New(node.State, credentials != nil, gate.Limits{
 		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond), SubnetWorkers: policy.SubnetWorkers,
@@ -204,12 +219,14 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	parts.Go(func() { port.Serve(ctx) })
 	parts.Go(func() { s.serve(ctx, port.GRPC()) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
+	parts.Go(func() { money.Tend(ctx) })
 	if credentials != nil {
 		parts.Go(func() { followRenewals(ctx, credentials, log) })
 	}
 	node.Lead(ctx, func(term context.Context, number uint64) {
 		l, err := lead.New(term, number, lead.Config{
 			Node: node, Engine: engine, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+			FeeBasisPoints: c.FeeBasisPoints, PauseLimit: cmp.Or(c.PauseLimit, 24*time.Hour), Network: c.Monero.network(), Treasury: money,
 			SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
 		})
 		if err != nil {

@@ -58,6 +58,23 @@ func (s jobService) SubmitJob(ctx context.Context, r *assayv1.SubmitJobRequest) 
 	return &assayv1.SubmitJobResponse{Job: job}, err
 }
 
+func (jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
+	return leaderOf(ctx).Quote(ctx, r.GetSpec())
+}
+
+func (s jobService) TopUpJob(ctx context.Context, r *assayv1.TopUpJobRequest) (*assayv1.TopUpJobResponse, error) {
+	if record, err := s.read(ctx, r.GetId()); err != nil {
+		return nil, err
+	} else if state.Owner(record) != gate.CallerOf(ctx).Account {
+		return nil, status.Error(codes.PermissionDenied, "a top-up spends the money of the job's owner, so only that account may make one")
+	}
+	if err := leaderOf(ctx).TopUp(ctx, r); err != nil {
+		return nil, err
+	}
+	job, err := s.status(ctx, r.GetId())
+	return &assayv1.TopUpJobResponse{Job: job}, err
+}
+
 func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assayv1.GetJobResponse, error) {
 	job, err := s.status(ctx, r.GetId())
 	return &assayv1.GetJobResponse{Job: job}, err
@@ -82,24 +99,36 @@ func (s jobService) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) 
 	return &assayv1.RemoveJobResponse{}, leaderOf(ctx).RemoveJob(ctx, r)
 }
 
+const maxPageSize = 1000
+
+// pageStart returns the number below which a page of a list starts.
+func pageStart(token string) (uint64, error) {
+	if token == "" {
+		return math.MaxUint64, nil
+	}
+	before, err := strconv.ParseUint(token, 10, 64)
+	if err != nil {
+		return 0, status.Error(codes.InvalidArgument, "page_token: is not from an earlier page")
+	}
+	return before, nil
+}
+
 func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*assayv1.ListJobsResponse, error) {
-	const maxPageSize, maxPageBytes = 1000, 2 << 20
-	size, before := int(r.GetPageSize()), uint64(math.MaxUint64)
+	const maxPageBytes = 2 << 20
+	size := int(r.GetPageSize())
 	if size == 0 || size > maxPageSize {
 		size = maxPageSize
 	}
-	if token := r.GetPageToken(); token != "" {
-		var err error
-		if before, err = strconv.ParseUint(token, 10, 64); err != nil {
-			return nil, status.Error(codes.InvalidArgument, "page_token: is not from an earlier page")
-		}
+	before, err := pageStart(r.GetPageToken())
+	if err != nil {
+		return nil, err
 	}
 	var (
 		records []*replicapb.Job
 		page    assayv1.ListJobsResponse
 		bytes   int
 	)
-	err := s.node.State.View(func(tx *state.Tx) {
+	err = s.node.State.View(func(tx *state.Tx) {
 		jobs := tx.JobsBefore(before)
 		if caller := gate.CallerOf(ctx); !caller.Admin {
 			jobs = tx.JobsOf(caller.Account, before)

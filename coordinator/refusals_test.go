@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -155,6 +156,25 @@ func TestARevokedTokenEndsItsOpenStreams(t *testing.T) {
 	wantStatus(t, err, unknown, "the token has been revoked")
 }
 
+func TestAStolenTokenCannotLockItsAccountOut(t *testing.T) {
+	c := newSecuredCluster(t, 1)
+	alice := c.account("alice")
+	stolen := ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken, &assayv1.CreateTokenRequest{})
+	conn, ended := c.dialAs(0, c.bearer(stolen.GetSecret())), make(chan error, 33)
+	for i := range cap(ended) { // calls whose requests never come
+		stream, err := conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
+			[]string{assayv1.JobService_WatchJob_FullMethodName, assayv1.JobService_GetJob_FullMethodName}[i%2])
+		jobtest.Check(t, err)
+		go func() { ended <- stream.RecvMsg(new(opaque)) }()
+	}
+	wantStatus(t, <-ended, codes.ResourceExhausted, "account alice has 32 calls open")
+	ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, &assayv1.RevokeTokenRequest{Id: stolen.GetToken().GetId()})
+	for range 32 {
+		wantStatus(t, <-ended, unknown, "the token has been revoked")
+	}
+	ask(t, alice.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{})
+}
+
 func TestTokensExpireAndCannotBeGuessed(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	create := func(by *client.Cluster, life *durationpb.Duration) *assayv1.CreateTokenResponse {
@@ -166,6 +186,10 @@ func TestTokensExpireAndCannotBeGuessed(t *testing.T) {
 	parent := create(c.Cluster, durationpb.New(time.Hour))
 	if child := create(c.as(c.bearer(parent.GetSecret())).Cluster, nil); !proto.Equal(child.GetToken().GetExpireTime(), parent.GetToken().GetExpireTime()) {
 		t.Errorf("%v outlasts %v", child.GetToken(), parent.GetToken())
+	}
+	made := ask(t, c.as(c.bearer(parent.GetSecret())).Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: "heir", Admin: true})
+	if made.GetToken().GetExpireTime() == nil {
+		t.Error("a token that expires has made an admin that does not")
 	}
 	guess := secret.New(secret.Token)
 	guess.ID = c.admin.Token.ID

@@ -91,7 +91,7 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 			recovery.StreamServerInterceptor(onPanic), g.LimitStream, r.interceptStream,
 			selector.StreamServerInterceptor(auth.StreamServerInterceptor(g.Authorize), except(watch)),
 			selector.StreamServerInterceptor(g.GuardStream, except(watch, work))),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime, MaxConnectionIdle: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
 		grpc.ReadBufferSize(client.BufferBytes), grpc.WriteBufferSize(client.BufferBytes),
@@ -105,9 +105,11 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 	assayv1.RegisterModelServiceServer(services, modelService{state: r.node.State})
 	assayv1.RegisterBlobServiceServer(services, blobService{blobs: r.node.Blobs})
 	assayv1.RegisterClusterServiceServer(services, clusterService{node: r.node})
-	assayv1.RegisterLedgerServiceServer(services, ledgerService{state: r.node.State})
+	assayv1.RegisterLedgerServiceServer(services, ledgerService{node: r.node})
+	assayv1.RegisterWalletServiceServer(services, walletService{state: r.node.State})
+	assayv1.RegisterEarningsServiceServer(services, earningsService{state: r.node.State})
 	assayv1.RegisterWorkServiceServer(services, workService{})
-	replicapb.RegisterReplicaServiceServer(services, r.node.Blobs)
+	replicapb.RegisterReplicaServiceServer(services, replica.Service{Blobs: r.node.Blobs})
 	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(s.grpc)
 	metrics.InitializeMetrics(s.grpc)

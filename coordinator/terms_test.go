@@ -39,6 +39,14 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 	}
 }
 
+func TestAJobThatCannotRunTakesNoWorkersMemory(t *testing.T) {
+	c := newCluster(t, 1)
+	c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 48 + 12 }) // room for one of these
+	wide := fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [350]}}\nrounds: 2\nslots: 1\n", idxtest.Noise(t, 20, 4, 1024))
+	c.submit(jobtest.Load(t, wide+"min_workers: 50")).await("a wait", func(j *assayv1.Job) bool { return strings.Contains(j.GetReason(), "1 connected") })
+	c.submit(jobtest.Load(t, wide)).succeed()
+}
+
 func TestAWorkersCacheKeepsToItsLimit(t *testing.T) {
 	c := newCluster(t, 1)
 	w := c.worker(peer.Honest, func(c *peer.Config) { c.CacheMiB = 2 })

@@ -1,7 +1,7 @@
 // Package deploy sets up clusters. Init writes the files of one for the internet.
 //
-// A local cluster is real processes on loopback, with
-// no encryption, no tokens and play money. It never restarts a process that dies,
+// A local cluster is real processes on loopback, with no encryption and no tokens. Its money is
+// play money, or that of a Monero chain of its own. It never restarts a process that dies,
 // since watching the rest cope is what it is for.
 package deploy
 
@@ -43,6 +43,10 @@ type LocalConfig struct {
 	Attacks []attack.Attack
 	// AnyPorts leaves the default ports alone even if they are free.
 	AnyPorts bool
+	// Monero runs a regtest chain with funded wallets, which takes monerod and monero-wallet-rpc.
+	Monero bool
+	// Received, unless nil, is told of each payout as the payee's own wallet sees it.
+	Received func(p Process, piconero uint64, txid string)
 	// Exited, unless nil, is told of each process that ends before Stop.
 	Exited func(p Process, lastWords string)
 }
@@ -68,18 +72,22 @@ type Process struct {
 	PID    int
 	Addr   string        // a coordinator's
 	ID     string        // a worker's or verifier's
+	Payout string        // its address, if the cluster has a chain
 	Attack attack.Attack // the zero one, if it is honest
 }
 
 // A Local is a running local cluster.
 type Local struct {
 	Coordinators, Workers, Verifiers []Process
+	// Chain is nil with play money.
+	Chain *LocalChain
 
-	config   LocalConfig
-	alive    context.Context // its end stops the processes
-	stop     context.CancelFunc
-	children sync.WaitGroup
-	ports    loopback.Ports
+	settlement *settlement
+	config     LocalConfig
+	alive      context.Context // its end stops the processes
+	stop       context.CancelFunc
+	children   sync.WaitGroup
+	ports      loopback.Ports
 }
 
 // StartLocal returns once every process has joined. The cluster then runs until Stop,
@@ -91,7 +99,10 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	}
 	l := &Local{config: c}
 	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	const patience = time.Minute
+	patience := time.Minute
+	if c.Monero {
+		patience *= 5
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the cluster did not come up in %v; see the logs in %s", patience, c.Dir))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
@@ -105,6 +116,11 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 		}
 	}()
 
+	if c.Monero {
+		if err := l.startChain(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := l.startCoordinators(abort); err != nil {
 		return nil, err
 	}
@@ -119,10 +135,10 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.Workers, err = l.startPeers("worker", c.Workers, byWorkers, before, abort); err != nil {
+	if l.Workers, err = l.startPeers(ctx, "worker", c.Workers, byWorkers, before, abort); err != nil {
 		return nil, err
 	}
-	if l.Verifiers, err = l.startPeers("verifier", c.Verifiers, byVerifiers, before, abort); err != nil {
+	if l.Verifiers, err = l.startPeers(ctx, "verifier", c.Verifiers, byVerifiers, before, abort); err != nil {
 		return nil, err
 	}
 	_, err = await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
@@ -131,6 +147,11 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 			return !found.GetConnected() && !found.GetBanned()
 		})
 	})
+	if err == nil && c.Monero {
+		if err = l.settlement.fund(ctx, cluster); err == nil {
+			l.settle()
+		}
+	}
 	return l, err
 }
 
@@ -164,16 +185,15 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr}), append(peers, name+"="+addr)
 	}
 	for i, p := range l.Coordinators {
-		err := l.start(&l.Coordinators[i], failed,
-			"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice)
-		if err != nil {
+		args := []string{"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice}
+		if err := l.start(&l.Coordinators[i], failed, append(args, l.settlement.coordinatorFlags(i)...)...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *Local) startPeers(role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+func (l *Local) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
 	peers := make([]Process, count)
 	for i := range peers {
 		p, args := &peers[i], []string{role, "--grace", "0", "--coordinator", strings.Join(l.Addrs(), ",")}
@@ -186,6 +206,12 @@ func (l *Local) startPeers(role string, count int, attacks []attack.Attack, befo
 		var err error
 		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
 			return nil, err
+		}
+		if l.settlement != nil {
+			if p.Payout, err = l.settlement.payees.Address(ctx, payeeIndex(role, i)); err != nil {
+				return nil, err
+			}
+			args = append(args, "--payout", p.Payout)
 		}
 		if err := l.start(p, onExit, args...); err != nil {
 			return nil, err
@@ -219,6 +245,8 @@ func (l *Local) Addrs() []string { return l.ports.Addrs() }
 // Stop ends every process, and returns when all are gone.
 func (l *Local) Stop() {
 	l.stop()
-	l.children.Wait()
+	if l.children.Wait(); l.settlement != nil {
+		l.settlement.chain.Stop()
+	}
 	l.ports.Release()
 }

@@ -19,6 +19,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/assay/assay/internal/monero/monerotest"
+
 	_ "github.com/assay/assay/internal/cli" // so that a change to the program voids cached results
 	"github.com/assay/assay/internal/jobspec/jobtest"
 )
@@ -43,24 +45,16 @@ func TestMain(m *testing.M) {
 	} else {
 		code = m.Run()
 	}
+	monerotest.Stop()
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
-}
-
-// lacking skips a test for want of something, unless everything must be there.
-func lacking(t testing.TB, what string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" || jobtest.Long() {
-		t.Fatalf("%s is not installed", what)
-	}
-	t.Skipf("%s is not installed", what)
 }
 
 func need(t testing.TB, tool string) string {
 	t.Helper()
 	path, err := exec.LookPath(tool)
 	if err != nil {
-		lacking(t, tool)
+		jobtest.Lacking(t, tool)
 	}
 	return path
 }
@@ -77,7 +71,7 @@ func pytorch(t testing.TB) string {
 	t.Helper()
 	python := cmp.Or(os.Getenv("PYTHON"), "python3")
 	if exec.Command(python, "-c", "import onnx, onnxscript, safetensors, torch, torchvision").Run() != nil {
-		lacking(t, "PyTorch, with torchvision, onnx, onnxscript and safetensors, in "+python)
+		jobtest.Lacking(t, "PyTorch, with torchvision, onnx, onnxscript and safetensors, in "+python)
 	}
 	return python
 }
@@ -87,7 +81,7 @@ func fashion(t testing.TB) string {
 	t.Helper()
 	dir := cmp.Or(os.Getenv("FASHION_MNIST"), "/usr/share/datasets/fashion-mnist")
 	if _, err := os.Stat(dir); err != nil {
-		lacking(t, "Fashion-MNIST")
+		jobtest.Lacking(t, "Fashion-MNIST")
 	}
 	return dir
 }

@@ -9,6 +9,7 @@
 package ledger
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -45,15 +46,17 @@ var (
 	postingsBucket = []byte("ledger/postings") // by number
 	keysBucket     = []byte("ledger/keys")     // the number of the posting with each key
 	balancesBucket = []byte("ledger/balances") // by account; none is stored for zero
+	entriesBucket  = []byte("ledger/entries")  // only keys: an account, a zero byte, the number of a posting of its
 )
 
 // A Book is the ledger as one transaction sees it.
-type Book struct{ postings, keys, balances *bolt.Bucket }
+type Book struct{ postings, keys, balances, entries *bolt.Bucket }
 
 // Open returns the book in tx. The first Open of a database must be writable.
 func Open(tx *bolt.Tx) (*Book, error) {
-	var buckets [3]*bolt.Bucket
-	for i, name := range [][]byte{postingsBucket, keysBucket, balancesBucket} {
+	var buckets [4]*bolt.Bucket
+	indexed := tx.Bucket(entriesBucket) != nil
+	for i, name := range [][]byte{postingsBucket, keysBucket, balancesBucket, entriesBucket} {
 		if buckets[i] = tx.Bucket(name); buckets[i] == nil {
 			var err error
 			if buckets[i], err = tx.CreateBucket(name); err != nil {
@@ -61,21 +64,31 @@ func Open(tx *bolt.Tx) (*Book, error) {
 			}
 		}
 	}
-	return &Book{buckets[0], buckets[1], buckets[2]}, nil
+	b := &Book{buckets[0], buckets[1], buckets[2], buckets[3]}
+	if !indexed {
+		return b, b.indexAll()
+	}
+	return b, nil
 }
 
 // Balance returns what an account holds.
 func (b *Book) Balance(a Account) uint64 { return decodeAmount(b.balances.Get([]byte(a))) }
 
 // Balances yields the accounts that hold anything, in the order of their names.
-func (b *Book) Balances() iter.Seq2[Account, uint64] {
+func (b *Book) Balances() iter.Seq2[Account, uint64] { return b.BalancesUnder("") }
+
+// BalancesUnder is Balances for the accounts whose names start with prefix.
+func (b *Book) BalancesUnder(prefix Account) iter.Seq2[Account, uint64] {
 	return func(yield func(Account, uint64) bool) {
 		c := b.balances.Cursor()
-		for k, v := c.First(); k != nil && yield(Account(k), decodeAmount(v)); {
+		for k, v := c.Seek([]byte(prefix)); k != nil && bytes.HasPrefix(k, []byte(prefix)) && yield(Account(k), decodeAmount(v)); {
 			k, v = c.Next()
 		}
 	}
 }
+
+// Posted reports whether a posting has this key.
+func (b *Book) Posted(key string) bool { return b.keys.Get([]byte(key)) != nil }
 
 // Post appends a posting. Repeating one does nothing, and neither does an amount of
 // zero.
@@ -106,7 +119,7 @@ func (b *Book) Post(p Posting) error {
 	}
 	sequence, err := b.postings.NextSequence()
 	number := binary.BigEndian.AppendUint64(nil, sequence)
-	return errors.Join(err, b.postings.Put(number, record), b.keys.Put([]byte(p.Key), number), b.set(p.From, from), b.set(p.To, to))
+	return errors.Join(err, b.postings.Put(number, record), b.keys.Put([]byte(p.Key), number), b.set(p.From, from), b.set(p.To, to), b.index(p, number))
 }
 
 // apply returns the balances of the posting's two accounts after it.

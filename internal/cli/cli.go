@@ -32,7 +32,7 @@ import (
 type app struct {
 	stdout, stderr io.Writer
 	progress       *progress
-	json           bool
+	json, csv      bool
 	logLevel       string
 	target         target
 
@@ -89,7 +89,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.demoCommand(), a.trainCommand(), a.devCommand(), a.initCommand(), a.certCommand(),
 		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(), a.registerCommand(),
 		a.loginCommand(), a.logoutCommand(), a.accountCommand(), a.tokenCommand(), a.inviteCommand(),
-		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(), a.ledgerCommand())
+		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(),
+		a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand())
 	root.Long = root.Short + `.
 
 New here? Run: assay demo

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -29,6 +30,7 @@ type peerJSON struct {
 	Pending       uint64  `json:"pending,string"`
 	Earned        uint64  `json:"earned,string"`
 	Forfeited     uint64  `json:"forfeited,string"`
+	Stake         uint64  `json:"stake,string"`
 	Convictions   uint32  `json:"convictions"`
 	Reputation    float64 `json:"reputation"`
 	Reliability   float64 `json:"reliability"`
@@ -44,7 +46,7 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 	}
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
-		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetConvictions(), p.GetReputation(),
+		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetStake(), p.GetConvictions(), p.GetReputation(),
 		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(),
 	}
 }
@@ -72,6 +74,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 	return a.report(map[string]any{
 		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
 		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]),
+		"play_money": s.GetTreasury().GetPlayMoney(), "treasury": newTreasuryJSON(s.GetTreasury()),
 	}, func(t *table) {
 		t.row("COORDINATOR\tADDRESS\tSTATE")
 		for _, c := range coordinators {
@@ -83,6 +86,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 			}
 			t.row("%s\t%s\t%s", c.ID, c.Addr, state)
 		}
+		t.row("\nMoney: %s.", newTreasuryJSON(s.GetTreasury()))
 		if len(peers) == 0 {
 			flag := "--coordinator " + s.GetLeader()
 			if join, _, _ := a.target.resolve(); join != nil {
@@ -91,7 +95,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 			t.row("\nNo worker is connected. Start one with: assay worker %s", flag)
 			return
 		}
-		t.row("\nPEER\tROLE\tHARDWARE\tPLAY XMR\tSTATUS")
+		t.row("\nPEER\tROLE\tHARDWARE\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range append(peers["worker"], peers["verifier"]...) {
 			t.row("%s\t%s\t%s\t%s\t%s", p.ID, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
 		}

@@ -3,6 +3,11 @@ package cli
 import (
 	"context"
 	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/assay/assay/internal/xmr"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +33,9 @@ func (a *app) coordinatorCommand() *cobra.Command {
 		if l := c.Limits; l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB) < 1 {
 			return usage.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs and --account-storage must be 1 or more")
 		}
+		if c.Monero.MinPayout == 0 || c.Monero.DailyCap == 0 {
+			return usage.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
+		}
 		c.Peers = map[string]string{}
 		for _, peer := range peers {
 			id, addr, ok := strings.Cut(strings.TrimSpace(peer), "=")
@@ -50,7 +58,7 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.StringVar(&c.Listen, "listen", "", "the `address` to bind (default its entry in --peers, or "+client.DefaultAddr+")")
 	f.StringSliceVar(&peers, "peers", nil, "every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
 	f.StringVar(&c.MetricsListen, "metrics-listen", "", "an `address` at which to serve Prometheus metrics")
-	f.Var((*amount)(&c.Price), "price", "what jobs pay for 10^12 operations")
+	moneyFlags(f, &c)
 	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")
 	f.BoolVar(&c.Limits.InviteOnly, "invite-only", false, "admit workers only by invitation")
@@ -60,4 +68,23 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.IntVar(&c.Limits.AccountJobs, "account-jobs", 16, "how many unfinished jobs an account may have")
 	f.IntVar(&c.Limits.AccountMiB, "account-storage", 10<<10, "`MiB` of datasets, models and results that an account may keep")
 	return required(a.withLogLevel(cmd), "id", "data-dir")
+}
+
+func moneyFlags(f *pflag.FlagSet, c *coordinator.Config) {
+	m := &c.Monero
+	c.PauseLimit, m.PayoutInterval, m.UnbondingTime, m.MinPayout, m.DailyCap = day, time.Hour, day, xmr.One/100, 10*xmr.One
+	f.Var((*amount)(&c.Price), "price", "what jobs pay for 10^12 operations")
+	f.Var((*percent)(&c.FeeBasisPoints), "fee", "the operator's, on top of that")
+	f.Var((*span)(&c.PauseLimit), "pause-limit", "how long a job that has run out of money waits for a top-up")
+	f.StringVar(&m.Wallet, "monero-wallet", "", "the `URL` of its own monero-wallet-rpc; without one, money is play money")
+	f.StringVar(&m.WalletLoginFile, "monero-wallet-login", "", "a `file` with the wallet's USER:PASSWORD")
+	f.StringVar(&m.Daemon, "monero-daemon", "", "the `URL` of a monerod of your own")
+	f.StringVar(&m.DaemonLoginFile, "monero-daemon-login", "", "a `file` with the daemon's USER:PASSWORD")
+	f.StringVar(&m.Network, "monero-network", "mainnet", "mainnet, stagenet, testnet or regtest")
+	f.IntVar(&m.Confirmations, "confirmations", 10, "the `blocks` that make a deposit or a payout final")
+	f.Var((*span)(&m.PayoutInterval), "payout-interval", "the time between two rounds of payouts")
+	f.Var((*amount)(&m.MinPayout), "min-payout", "the least that is paid out")
+	f.Var((*amount)(&m.DailyCap), "daily-cap", "the most that is paid out in 24 hours")
+	f.Var((*amount)(&m.MinStake), "min-stake", "what a worker must have staked to get tasks")
+	f.Var((*span)(&m.UnbondingTime), "unbonding-time", "how long an unstaking takes at least")
 }

@@ -193,7 +193,7 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 			if m.Banned {
 				verdict = "convicted"
 			}
-			t.row("  %s\t%s\t%s XMR", m.Name, verdict, xmr.Format(m.Earned))
+			t.row("  %s\t%s\t%s play XMR", m.Name, verdict, xmr.Format(m.Earned))
 		}
 		t.row("")
 		t.row("Test accuracy\t%.1f%% of 1,000 digits that it never saw", 100*job.GetTestAccuracy())

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/assay/assay/internal/monero/regtest"
+
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/deploy"
@@ -39,6 +41,11 @@ func (a *app) devCommand() *cobra.Command {
 		} else if n > 0 && n != c.Coordinators {
 			return usage.Errorf("%s holds a cluster of %d coordinators; leave out --coordinators, or use another directory", c.Dir, n)
 		}
+		if _, err := os.Stat(filepath.Join(c.Dir, "monero")); len(founded) > 0 && c.Monero && err != nil {
+			return usage.Errorf("%s holds a cluster with play money; leave out --monero, or use another directory", c.Dir)
+		} else if c.Monero = c.Monero || err == nil; c.Monero && regtest.Installed() != nil {
+			return usage.Wrap(regtest.Installed())
+		}
 		const maxCoordinators, maxPeers = 9, 1024
 		switch {
 		case c.Coordinators < 1 || c.Coordinators > maxCoordinators:
@@ -53,6 +60,7 @@ func (a *app) devCommand() *cobra.Command {
 	f.IntVar(&c.Coordinators, "coordinators", 3, "how many coordinators")
 	f.IntVar(&c.Workers, "workers", 7, "how many workers")
 	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
+	f.BoolVar(&c.Monero, "monero", false, "settle on a Monero regtest chain, with funded wallets; it takes monerod and monero-wallet-rpc")
 	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: `KIND:COUNT[@ROUND]`[,strength=X][,probability=P]; may be repeated")
 	return required(cmd, "dir")
 }
@@ -104,6 +112,12 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 		return err
 	}
 	c.Exited = func(p deploy.Process, lastWords string) { a.progress.note("%s has exited: %s", p.Name, lastWords) }
+	c.Received = func(p deploy.Process, amount uint64, txid string) {
+		a.progress.note("%s's wallet has received %s XMR, in %s", p.Name, piconero(amount), txid)
+	}
+	if c.Monero {
+		a.progress.note("starting a Monero chain and its wallets, which takes half a minute")
+	}
 	local, err := startLocal(ctx, c)
 	if ctx.Err() != nil && err != nil {
 		return nil
@@ -124,7 +138,14 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 		if a.secured() || local.Addrs()[0] != client.DefaultAddr {
 			flag = " --coordinator " + addrs
 		}
-		t.row("The cluster is up, with play money. Ctrl-C stops it.")
+		if chain := local.Chain; chain == nil {
+			t.row("The cluster is up, with play money. Ctrl-C stops it.")
+		} else {
+			t.row("The cluster is up, on a regtest chain with a block a second. Its coins are worth nothing. Ctrl-C stops it.")
+			t.row("  monerod\t%s", chain.Daemon)
+			t.row("  wallets\tthe owner's at %s, the payees' at %s; log in with %s", chain.OwnerWallet, chain.PayeeWallet, chain.LoginFile)
+			t.row("  owner's address\t%s", chain.OwnerAddress)
+		}
 		t.row("  coordinators\t%s", addrs)
 		t.row("  workers\t%d", c.Workers)
 		t.row("  verifiers\t%d", c.Verifiers)
@@ -153,11 +174,18 @@ func describeLocal(l *deploy.Local) map[string]any {
 		}
 		return entries
 	}
-	peer := func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "attack": p.Attack.Kind} }
+	peer := func(p deploy.Process) map[string]any {
+		return map[string]any{"id": p.ID, "attack": p.Attack.Kind, "payout_address": p.Payout}
+	}
+	var chain map[string]string
+	if c := l.Chain; c != nil {
+		chain = map[string]string{"daemon": c.Daemon, "owner_wallet": c.OwnerWallet, "payee_wallet": c.PayeeWallet, "login_file": c.LoginFile, "owner_address": c.OwnerAddress}
+	}
 	return map[string]any{
 		"coordinators": list(l.Coordinators, func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }),
 		"workers":      list(l.Workers, peer),
 		"verifiers":    list(l.Verifiers, peer),
 		"dashboard":    "",
+		"monero":       chain,
 	}
 }

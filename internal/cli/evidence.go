@@ -45,7 +45,7 @@ func getEvidence(ctx context.Context, cluster *client.Cluster, id string) (*assa
 
 // exportEvidence checks the evidence, and keeps every blob that the check reads.
 func (a *app) exportEvidence(ctx context.Context, cluster *client.Cluster, id string, dir outDir) error {
-	p, err := findPeer(ctx, cluster, id)
+	p, _, err := findPeer(ctx, cluster, id)
 	if err != nil {
 		return err
 	}

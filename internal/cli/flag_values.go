@@ -62,3 +62,22 @@ func (a *amount) Set(text string) error {
 func (a *amount) String() string { return xmr.Format(uint64(*a)) }
 
 func (*amount) Type() string { return "XMR" }
+
+// A percent is a flag that holds hundredths of one.
+type percent uint32
+
+// hundredth is what one of those comes to, when the flag's text is read as an amount.
+const hundredth = xmr.One / 100
+
+func (p *percent) Set(text string) error {
+	read, err := xmr.Parse(strings.TrimSuffix(text, "%"))
+	if err != nil || read%hundredth != 0 || read > 100*xmr.One {
+		return errors.New("give a percentage from 0 to 100, with at most 2 decimals")
+	}
+	*p = percent(read / hundredth)
+	return nil
+}
+
+func (p *percent) String() string { return xmr.Format(uint64(*p) * hundredth) }
+
+func (*percent) Type() string { return "percent" }

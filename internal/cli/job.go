@@ -32,6 +32,8 @@ func (a *app) jobCommand() *cobra.Command {
 	})
 	submit.Flags().BoolVar(&wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
 	return a.withAccount(group("job", "Submit and follow jobs on a cluster", submit,
+		a.clientCommand("quote JOB.yaml", "Say what a job would cost", a.quote),
+		a.clientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", a.topUp),
 		a.clientCommand("status ID", "Show a job", a.status),
 		a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait),
 		a.clientCommand("list", "List jobs, the newest first", a.list),
@@ -44,37 +46,45 @@ func (a *app) jobCommand() *cobra.Command {
 }
 
 func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
+	requestID := rand.Text()
+	err = a.withJob(ctx, cluster, path, func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) error {
+		if err := client.PutBlobs(ctx, conn, files.hashes(), files.fetch); err != nil {
+			return err
+		}
+		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(ctx, &assayv1.SubmitJobRequest{Spec: spec, RequestId: requestID})
+		job = reply.GetJob()
+		return err
+	})
+	a.warn(job.GetWarnings())
+	return job, err
+}
+
+// withJob reads a job file and what it names, and has call take that to the cluster. A refusal is
+// given the place in the file.
+func (a *app) withJob(ctx context.Context, cluster *client.Cluster, path string, call func(grpc.ClientConnInterface, *assayv1.JobSpec, *jobFiles) error) error {
 	file, files, err := a.readJob(ctx, path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer files.remove()
-	request := &assayv1.SubmitJobRequest{Spec: file.Spec, RequestId: rand.Text()}
+	spec := file.Spec
 	if files.data != nil {
-		if request.Spec, err = jobspec.Pin(file.Spec, files.data.Manifest); err != nil {
-			return nil, usage.Wrap(file.Locate(err))
+		if spec, err = jobspec.Pin(file.Spec, files.data.Manifest); err != nil {
+			return usage.Wrap(file.Locate(err))
 		}
 		// What can be refused here costs no upload. The rest needs files that only the cluster has.
 		if len(files.model) == len(jobspec.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
 			if _, _, err = jobspec.Resolve(file.Spec, files.data.Manifest, files.fetch); err != nil {
-				return nil, usage.Wrap(file.Locate(err))
+				return usage.Wrap(file.Locate(err))
 			}
 		}
 	}
-	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
-		if err := client.PutBlobs(ctx, conn, files.hashes(), files.fetch); err != nil {
-			return err
-		}
-		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(ctx, request)
-		job = reply.GetJob()
-		return err
-	})
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error { return call(conn, spec, files) })
 	if s := status.Convert(err); s.Code() == codes.InvalidArgument {
 		field, problem, _ := strings.Cut(s.Message(), ": ")
-		return nil, usage.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
+		return usage.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
 	}
-	a.warn(job.GetWarnings())
-	return job, err
+	return err
 }
 
 func getJob(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, error) {
@@ -124,19 +134,14 @@ func (a *app) cancel(ctx context.Context, cluster *client.Cluster, args []string
 }
 
 func (a *app) list(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	jobs := []jobJSON{}
-	for request := new(assayv1.ListJobsRequest); ; {
-		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, request)
-		if err != nil {
-			return err
-		}
-		for _, j := range page.GetJobs() {
-			jobs = append(jobs, newJobJSON(j))
-		}
-		if request.PageToken = page.GetNextPageToken(); request.GetPageToken() == "" {
-			break
-		}
+	all, err := allPages(func(token string) ([]*assayv1.Job, string, error) {
+		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{PageToken: token})
+		return page.GetJobs(), page.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
 	}
+	jobs := mapped(all, newJobJSON)
 	return a.report(map[string]any{"jobs": jobs}, func(t *table) {
 		t.row("ID\tOWNER\tNAME\tSTATE\tROUND\tSUBMITTED")
 		for _, j := range jobs {

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -45,6 +44,8 @@ type jobJSON struct {
 	Price              uint64          `json:"price,string"`
 	Budget             uint64          `json:"budget,string"`
 	Spent              uint64          `json:"spent,string"`
+	FeeBasisPoints     uint32          `json:"fee_basis_points"`
+	PlayMoney          bool            `json:"play_money"`
 	AuditCommitment    string          `json:"audit_commitment"`
 	AuditKey           string          `json:"audit_key"`
 	TranscriptHash     string          `json:"transcript_hash"`
@@ -65,7 +66,7 @@ func newJobJSON(j *assayv1.Job) jobJSON {
 		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: orEmpty(j.GetConvicted()),
 		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
 		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
-		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(),
+		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(), FeeBasisPoints: j.GetFeeBasisPoints(), PlayMoney: j.GetPlayMoney(),
 		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
 		Classes: orEmpty(j.GetConfusion().GetClasses()), ConfusionMatrix: confusionRows(j.GetConfusion()), Warnings: orEmpty(j.GetWarnings()),
 		SubmitTime: timeText(j.GetSubmitTime()), EndTime: timeText(j.GetEndTime()), Spec: messageJSON(j.GetSpec()),
@@ -128,6 +129,9 @@ func (a *app) reportJob(j *assayv1.Job) error {
 	return a.report(newJobJSON(j), func(t *table) {
 		t.row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
 		describeTraining(t, j)
+		if j.GetBudget() > 0 {
+			t.row("spent\t%s of %s %s", piconero(j.GetSpent()), piconero(j.GetBudget()), currency(j.GetPlayMoney()))
+		}
 		if j.GetTasks() == 0 {
 			return
 		}
@@ -139,9 +143,6 @@ func (a *app) reportJob(j *assayv1.Job) error {
 		warnOfSuspects(t, j)
 		t.row("transcript hash\t%s", cmp.Or(j.GetTranscriptHash(), "none until the first seal"))
 		t.row("audit commitment\t%s", j.GetAuditCommitment())
-		if j.GetBudget() > 0 {
-			t.row("spent\t%s of %s XMR (play money)", xmr.Format(j.GetSpent()), xmr.Format(j.GetBudget()))
-		}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +15,7 @@ import (
 
 func (a *app) ledgerCommand() *cobra.Command {
 	return a.withAccount(group("ledger", "Look at the books",
-		a.clientCommand("check", "Recompute every balance, and exit 0 if the books balance", a.checkLedger),
+		a.clientCommand("check", "Recompute every balance, compare the replicas and the wallet, and exit 0 if the books balance", a.checkLedger),
 		a.clientCommand("balances", "List the accounts that hold anything", a.listBalances)))
 }
 
@@ -27,12 +28,24 @@ func (a *app) checkLedger(ctx context.Context, cluster *client.Cluster, _ []stri
 	if err != nil {
 		return err
 	}
-	err = a.report(map[string]any{"balanced": r.GetBalanced(), "postings": r.GetPostings(), "problems": orEmpty(r.GetProblems())}, func(t *table) {
+	owed, held := piconero(r.GetOwed()), piconero(r.GetHeld())
+	err = a.report(map[string]any{
+		"balanced": r.GetBalanced(), "postings": r.GetPostings(), "problems": orEmpty(r.GetProblems()), "unchecked": orEmpty(r.GetUnchecked()),
+		"agreeing_replicas": r.GetAgreeingReplicas(), "play_money": r.GetPlayMoney(), "wallet_checked": r.Held != nil, "owed": owed, "held": held,
+	}, func(t *table) {
 		if r.GetBalanced() {
-			t.row("The books balance, over %d postings.", r.GetPostings())
+			t.row("The books balance, over %d postings. Coordinators that agree on them: %d.", r.GetPostings(), r.GetAgreeingReplicas())
+		}
+		if r.GetPlayMoney() {
+			t.row("They hold play money.")
+		} else if r.Held != nil {
+			t.row("%s XMR is owed, and the wallet holds %s.", owed, held)
 		}
 		for _, problem := range r.GetProblems() {
-			t.row("%s", problem)
+			t.row("Problem: %s.", problem)
+		}
+		for _, part := range r.GetUnchecked() {
+			t.row("Not checked: %s.", part)
 		}
 	})
 	if !r.GetBalanced() {
@@ -51,7 +64,7 @@ func (a *app) listBalances(ctx context.Context, cluster *client.Cluster, _ []str
 		balances[b.GetAccount()] = strconv.FormatUint(b.GetAmount(), 10)
 	}
 	return a.report(map[string]any{"balances": balances, "play_money": r.GetPlayMoney()}, func(t *table) {
-		t.row("ACCOUNT\tPLAY XMR")
+		t.row("ACCOUNT\t%s", strings.ToUpper(currency(r.GetPlayMoney())))
 		for _, b := range r.GetBalances() {
 			t.row("%s\t%s", b.GetAccount(), xmr.Format(b.GetAmount()))
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,7 +56,7 @@ func (a *app) steerCommand(name, short string, steer func(context.Context, *clie
 	return a.clientCommand(name+" ID", short, func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		id := strings.ToLower(args[0])
 		if len(id) != len(identity.PublicKey{}.ID()) {
-			p, err := findPeer(ctx, cluster, id)
+			p, _, err := findPeer(ctx, cluster, id)
 			if err != nil {
 				return err
 			}
@@ -69,16 +68,16 @@ func (a *app) steerCommand(name, short string, steer func(context.Context, *clie
 }
 
 // findPeer takes an id, or as much of its start as tells it from the others.
-func findPeer(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Peer, error) {
+func findPeer(ctx context.Context, cluster *client.Cluster, id string) (_ *assayv1.Peer, playMoney bool, err error) {
 	s, err := cluster.Status(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	found := slices.DeleteFunc(s.GetPeers(), func(p *assayv1.Peer) bool { return id == "" || !strings.HasPrefix(p.GetId(), strings.ToLower(id)) })
 	if len(found) != 1 {
-		return nil, usage.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
+		return nil, false, usage.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
 	}
-	return found[0], nil
+	return found[0], s.GetTreasury().GetPlayMoney(), nil
 }
 
 func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -91,8 +90,8 @@ func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string
 		entry := newPeerJSON(p)
 		peers[entry.Role] = append(peers[entry.Role], entry)
 	}
-	return a.report(map[string]any{"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"])}, func(t *table) {
-		t.row("ID\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\tPLAY XMR\tSTATUS")
+	return a.report(map[string]any{"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "play_money": s.GetTreasury().GetPlayMoney()}, func(t *table) {
+		t.row("ID\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range append(peers["worker"], peers["verifier"]...) {
 			t.row("%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
@@ -100,7 +99,7 @@ func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string
 }
 
 func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []string) error {
-	found, err := findPeer(ctx, cluster, args[0])
+	found, play, err := findPeer(ctx, cluster, args[0])
 	var evidence *assayv1.Evidence
 	if found.GetConvictions() > 0 {
 		evidence, err = getEvidence(ctx, cluster, found.GetId())
@@ -111,8 +110,9 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 	p, e := newPeerJSON(found), newEvidenceJSON(evidence)
 	return a.report(struct {
 		peerJSON
-		Evidence *evidenceJSON `json:"evidence"`
-	}{p, e}, func(t *table) {
+		Evidence  *evidenceJSON `json:"evidence"`
+		PlayMoney bool          `json:"play_money"`
+	}{p, e, play}, func(t *table) {
 		t.row("%s\t%s", p.Role, p.ID)
 		t.row("status\t%s", p.Status)
 		t.row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified", p.Tasks, p.AuditsPassed, p.Verified)
@@ -123,7 +123,7 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 		if p.PayoutAddress != "" {
 			t.row("payout address\t%s", p.PayoutAddress)
 		}
-		t.row("play XMR\t%s earned, %s pending, %s forfeited", xmr.Format(p.Earned), xmr.Format(p.Pending), xmr.Format(p.Forfeited))
+		t.row("%s\t%s earned, %s pending, %s staked, %s forfeited", currency(play), piconero(p.Earned), piconero(p.Pending), piconero(p.Stake), piconero(p.Forfeited))
 		if e != nil {
 			e.describe(t)
 			t.row("to check it\tassay evidence export %s --out DIR", p.ID)
@@ -132,7 +132,7 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 }
 
 func (a *app) pardon(ctx context.Context, cluster *client.Cluster, args []string) error {
-	p, err := findPeer(ctx, cluster, args[0])
+	p, play, err := findPeer(ctx, cluster, args[0])
 	if err != nil {
 		return err
 	}
@@ -141,8 +141,8 @@ func (a *app) pardon(ctx context.Context, cluster *client.Cluster, args []string
 	if err != nil {
 		return err
 	}
-	return a.report(map[string]string{"id": p.GetId(), "returned": strconv.FormatUint(reply.GetReturned(), 10)}, func(t *table) {
-		t.row("%s is pardoned, and has %s XMR back. Start it again to let it join.", p.GetId(), xmr.Format(reply.GetReturned()))
+	return a.report(map[string]any{"id": p.GetId(), "returned": piconero(reply.GetReturned()), "play_money": play}, func(t *table) {
+		t.row("%s is pardoned, and has %s %s back. Start it again to let it join.", p.GetId(), piconero(reply.GetReturned()), currency(play))
 		if p.GetForfeited() > reply.GetReturned() {
 			t.row("Running jobs hold %s more. As each ends, it gives back what compensation leaves.", xmr.Format(p.GetForfeited()-reply.GetReturned()))
 		}

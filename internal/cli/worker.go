@@ -73,7 +73,7 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 
 func (a *app) workerCommand() *cobra.Command {
 	cmd := a.peerCommand("worker", "Compute updates for a cluster, or look at those who do", worker.Run)
-	cmd.AddCommand(a.peerCommands()...)
+	cmd.AddCommand(append(a.peerCommands(), a.stakeCommands()...)...)
 	return cmd
 }
 

@@ -1,5 +1,7 @@
 package draw
 
+import "math/big"
+
 // Probation is how many of a worker's first tasks in each job are all audited.
 const Probation = 10
 
@@ -16,5 +18,7 @@ func Rate(jobRate float64, tasksDone, price, bond uint64) float64 {
 	case price == 0:
 		return jobRate
 	}
-	return min(1, max(jobRate, 2*float64(price)/(float64(price)+float64(bond))))
+	gain, atStake := new(big.Int).SetUint64(price), new(big.Int).SetUint64(bond)
+	ratio, _ := new(big.Rat).SetFrac(gain, atStake.Add(atStake, gain)).Float64()
+	return min(1, max(jobRate, 2*ratio))
 }

@@ -97,6 +97,17 @@ func Open(c Config) (_ *Link, err error) {
 	return l, nil
 }
 
+// Visit is Open for a key that exists, and whose data directory another process may be using.
+func Visit(c Config) (_ *Link, err error) {
+	l := &Link{config: c, release: func() {}}
+	if _, err := os.Stat(filepath.Join(c.DataDir, KeyFile)); err != nil {
+		return nil, usage.Errorf("%s holds no key; give the --data-dir of a worker or verifier that has run", c.DataDir)
+	} else if l.join, err = findCluster(c); err != nil {
+		return nil, usage.Wrap(err)
+	}
+	return l, l.dial()
+}
+
 func (l *Link) dial() (err error) {
 	if l.key, err = identity.LoadKey(filepath.Join(l.config.DataDir, KeyFile)); err != nil {
 		return err
@@ -142,10 +153,16 @@ func findCluster(c Config) (*client.Join, error) {
 }
 
 // remember keeps the coordinators' addresses for the next start, by when those that were given
-// may all be gone.
+// may all be gone. Those are kept too, since they may be the only ones that lead there from here.
 func (l *Link) remember(addrs []string) {
 	if l.join == nil {
 		return
+	}
+	const mostAddrs = 32
+	for _, given := range l.join.Addrs {
+		if !slices.Contains(addrs, given) && len(addrs) < mostAddrs {
+			addrs = append(slices.Clip(addrs), given)
+		}
 	}
 	path, text := filepath.Join(l.config.DataDir, joinFile), client.Join{Addrs: addrs, Authority: l.join.Authority}.String()+"\n"
 	if old, _ := os.ReadFile(path); string(old) != text {

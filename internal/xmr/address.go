@@ -13,8 +13,7 @@ import (
 	"golang.org/x/crypto/sha3"
 )
 
-// A Network is one of Monero's chains, by the name that its daemon gives. Regtest has the
-// addresses of Mainnet.
+// A Network is one of Monero's chains. Regtest has the addresses of Mainnet.
 type Network string
 
 // The networks.
@@ -22,7 +21,20 @@ const (
 	Mainnet  Network = "mainnet"
 	Stagenet Network = "stagenet"
 	Testnet  Network = "testnet"
+	Regtest  Network = "regtest"
 )
+
+// Known reports whether n is one of those.
+func (n Network) Known() bool { return n == Mainnet || n == Stagenet || n == Testnet || n == Regtest }
+
+// Check is CheckAddress for one that must be of this network.
+func (n Network) Check(address string) error {
+	of, err := CheckAddress(address)
+	if err == nil && of != n && (of != Mainnet || n != Regtest) {
+		return fmt.Errorf("it is an address of %s, and this cluster pays on %s", of, n)
+	}
+	return err
+}
 
 // The first byte of an address tells its network and its kind.
 var (

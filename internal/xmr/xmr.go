@@ -10,7 +10,8 @@ import (
 
 const (
 	decimals = 12
-	one      = 1_000_000_000_000
+	// One is one XMR.
+	One = 1_000_000_000_000
 )
 
 // Parse reads a decimal amount of XMR, such as "0.25", as piconero.
@@ -31,6 +32,6 @@ func Parse(text string) (uint64, error) {
 
 // Format writes piconero as XMR, with no more decimals than it takes.
 func Format(piconero uint64) string {
-	text := fmt.Sprintf("%d.%012d", piconero/one, piconero%one)
+	text := fmt.Sprintf("%d.%012d", piconero/One, piconero%One)
 	return strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
 }

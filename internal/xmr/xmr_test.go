@@ -7,7 +7,7 @@ import (
 
 func TestAmountsRoundTrip(t *testing.T) {
 	for text, piconero := range map[string]uint64{
-		"0": 0, "10": 10 * one, "0.25": one / 4, "0.000000000001": 1, "18446744.073709551615": math.MaxUint64,
+		"0": 0, "10": 10 * One, "0.25": One / 4, "0.000000000001": 1, "18446744.073709551615": math.MaxUint64,
 	} {
 		if got, err := Parse(text); err != nil || got != piconero || Format(piconero) != text {
 			t.Errorf("%s: parsed %d, %v; formatted %s", text, got, err, Format(piconero))

@@ -30,10 +30,17 @@ func (f *Fleet) shutout(s *session) error {
 	return nil
 }
 
+// reread takes what the state has on the peer.
+func (s *session) reread() {
+	if s.record = s.fleet.config.Record(s.id); s.role == assayv1.Role_ROLE_WORKER {
+		s.missingStake = s.fleet.config.MissingStake(s.id)
+	}
+}
+
 // admit lets the newer of two streams with one key win: the older is likelier to be
 // left over from a crash.
 func (f *Fleet) admit(s *session) error {
-	s.record = f.config.Record(s.id)
+	s.reread()
 	if err := cmp.Or(f.shutout(s), f.roomFor(s)); err != nil {
 		return err
 	}
@@ -41,7 +48,7 @@ func (f *Fleet) admit(s *session) error {
 		f.remove(old, errReplaced)
 	}
 	f.sessions[s.id] = s
-	if s.consider(f.jobs); s.role == assayv1.Role_ROLE_WORKER {
+	if f.offer(); s.role == assayv1.Role_ROLE_WORKER {
 		parties := slices.DeleteFunc([]string{s.subnet, s.record.GetPayoutAddress()}, func(party string) bool { return party == "" })
 		f.board.Join(schedule.Worker{ID: s.id, Parties: parties, Takes: s.takes, Honesty: func() float64 { return honesty(s.record) }}, time.Now())
 	}
@@ -72,6 +79,7 @@ func (f *Fleet) remove(s *session, cause error) {
 	s.end(cause)
 	if f.sessions[s.id] == s {
 		delete(f.sessions, s.id)
+		f.offer()
 		f.board.Leave(s.id, errors.Is(cause, errGoodbye), time.Now())
 	}
 }
@@ -85,14 +93,14 @@ func (f *Fleet) Convict(peer string) {
 // Pardon undoes Convict.
 func (f *Fleet) Pardon(peer string) { f.change(func() { delete(f.convicts, peer) }) }
 
-// Refresh acts on a change to a peer's record.
+// Refresh acts on a change to a peer's record or stake.
 func (f *Fleet) Refresh(peer string) {
 	f.change(func() {
 		s := f.sessions[peer]
 		if s == nil {
 			return
 		}
-		s.record = f.config.Record(peer)
+		s.reread()
 		if err := f.shutout(s); err != nil {
 			f.remove(s, err)
 		} else {

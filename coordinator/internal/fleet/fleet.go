@@ -73,6 +73,8 @@ type Config struct {
 	ClusterID string
 	// Record returns what the state has on a peer, or nil.
 	Record func(peer string) *replicapb.Peer
+	// MissingStake returns the piconero that a worker has yet to stake.
+	MissingStake func(peer string) uint64
 	// Greeted is called when a peer has proved its key. An error turns it away.
 	Greeted func(peer string, hello *assayv1.WorkRequest_Hello) error
 	// Left is called when a peer's stream has ended.

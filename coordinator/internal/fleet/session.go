@@ -53,12 +53,13 @@ type session struct {
 	asking chan struct{} // a token for each unanswered Ask
 
 	// Guarded by the fleet's lock.
-	tickets  []*ticket // unanswered, in the order of sending
-	unsent   []*ticket // the last of those
-	lagging  bool      // an Ask is overdue
-	record   *replicapb.Peer
-	refusals map[string]refusal // by job
-	given    map[string]bool    // the jobs of which it has had a task
+	tickets      []*ticket // unanswered, in the order of sending
+	unsent       []*ticket // the last of those
+	lagging      bool      // an Ask is overdue
+	record       *replicapb.Peer
+	missingStake uint64
+	refusals     map[string]refusal // by job
+	given        map[string]bool    // the jobs of which it has had a task
 }
 
 // A ticket is one sending of an order to one peer.

@@ -77,10 +77,12 @@ func (f *Fleet) activity(s *session) string {
 		return "draining: it finishes the tasks that it holds"
 	case s.record.GetDrained():
 		return "drained by the operator, and idle until that is undone"
+	case s.missingStake > 0:
+		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how", xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:
 		return "idle until a job is submitted"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
-		return fmt.Sprintf("idle, and declining a job that pays %s XMR for 10^12 operations, which is under its --min-price", xmr.Format(f.jobs[0].Price))
+		return fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:
 		return fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory", (f.jobs[0].PeerBytes+1<<20-1)>>20)
 	case !slices.ContainsFunc(taken, f.isStaffed):

@@ -3,6 +3,8 @@ package fleet
 import (
 	"cmp"
 	"math"
+
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // A refusal is why a peer takes no task of a job. It reads on from a number of workers.
@@ -10,28 +12,43 @@ type refusal string
 
 const (
 	drained  refusal = "drained by the operator"
+	unstaked refusal = "without the minimum stake"
 	tooCheap refusal = "asking a higher price"
 	tooLarge refusal = "without the memory for it"
 )
 
 func (s *session) takes(jobID string) bool { return s.refusals[jobID] == "" }
 
+// objection says why a peer would not take a job even if it had no other, or is empty.
+func (s *session) objection(j *Job) refusal {
+	switch {
+	case s.record.GetDrained():
+		return drained
+	case s.missingStake > 0:
+		return unstaked
+	case j.Price < s.minPrice:
+		return tooCheap
+	case s.memoryBytes > 0 && j.PeerBytes > s.memoryBytes:
+		return tooLarge
+	}
+	return ""
+}
+
 // consider declines for a peer the jobs that do not meet its terms, so that a model which it
-// cannot hold is never sent. Jobs that it has begun come first, and then the oldest.
-func (s *session) consider(jobs []*Job) {
+// cannot hold is never sent. Its memory goes first to the jobs that it has begun, and then to the
+// oldest of those that can run.
+func (s *session) consider(jobs []*Job, canRun map[*Job]bool) {
 	s.refusals = map[string]refusal{}
 	room := cmp.Or(s.memoryBytes, math.MaxUint64)
 	for _, begun := range []bool{true, false} {
 		for _, j := range jobs {
-			switch {
+			switch why := s.objection(j); {
 			case s.given[j.ID] != begun:
-			case s.record.GetDrained():
-				s.refusals[j.ID] = drained
-			case j.Price < s.minPrice:
-				s.refusals[j.ID] = tooCheap
+			case why != "":
+				s.refusals[j.ID] = why
 			case j.PeerBytes > room:
 				s.refusals[j.ID] = tooLarge
-			default:
+			case begun || canRun[j]:
 				room -= j.PeerBytes
 			}
 		}
@@ -40,8 +57,18 @@ func (s *session) consider(jobs []*Job) {
 
 // offer has every peer consider the jobs as they now are.
 func (f *Fleet) offer() {
+	canRun := map[*Job]bool{}
+	for _, j := range f.jobs {
+		willing := 0
+		for _, s := range f.sessions {
+			if s.role == assayv1.Role_ROLE_WORKER && s.objection(j) == "" {
+				willing++
+			}
+		}
+		canRun[j] = willing >= j.MinWorkers
+	}
 	for _, s := range f.sessions {
-		s.consider(f.jobs)
+		s.consider(f.jobs, canRun)
 	}
 	f.staffed.Notify()
 }

@@ -86,15 +86,17 @@ func (g *Gate) Authorize(ctx context.Context) (context.Context, error) {
 	}
 	c, err := g.identify(ctx)
 	if err == nil && allowed&c.kind == 0 {
-		err = refusal(c.kind, allowed)
+		err = refusal(c, allowed)
 	}
 	return context.WithValue(ctx, callerKey{}, c), err
 }
 
-func refusal(kind, allowed audience) error {
-	switch {
+func refusal(c Caller, allowed audience) error {
+	switch kind := c.kind; {
 	case allowed == 0:
 		return status.Error(codes.PermissionDenied, "this call has no rule, so nobody may make it")
+	case kind == outcasts:
+		return status.Error(codes.PermissionDenied, state.Shutout(c.Peer))
 	case allowed == coordinators:
 		return status.Error(codes.PermissionDenied, "only this cluster's coordinators may make this call")
 	case kind == newKeys && allowed&peers != 0:
@@ -124,8 +126,8 @@ func (g *Gate) identify(ctx context.Context) (c Caller, err error) {
 			if g.secured && c.Peer.GetRegistered() == assayv1.Role_ROLE_UNSPECIFIED {
 				c.kind = newKeys
 			}
-			if why := state.Shutout(c.Peer); why != "" {
-				err = status.Error(codes.PermissionDenied, why)
+			if state.Shutout(c.Peer) != "" {
+				c.kind = outcasts
 			}
 		case !g.secured:
 			c.Account, c.Admin, c.kind = state.FirstAdmin, true, admins

@@ -29,10 +29,10 @@ const (
 	bulkyCallsPerAccount                          = 2
 )
 
-// bulky are the calls that hold a whole model or dataset in memory. Beyond a few, they wait.
+// bulky are the calls that read a whole model or dataset. Beyond a few, they wait.
 var bulky = []string{
-	assayv1.JobService_SubmitJob_FullMethodName, assayv1.JobService_DownloadModel_FullMethodName,
-	assayv1.DatasetService_AddDataset_FullMethodName, assayv1.ModelService_AddModel_FullMethodName,
+	assayv1.JobService_SubmitJob_FullMethodName, assayv1.JobService_QuoteJob_FullMethodName, assayv1.JobService_DownloadModel_FullMethodName,
+	assayv1.BlobService_FindMissingBlobs_FullMethodName, assayv1.DatasetService_AddDataset_FullMethodName, assayv1.ModelService_AddModel_FullMethodName,
 }
 
 // tooMuch tells a client that waiting will help.
@@ -42,34 +42,40 @@ func tooMuch(format string, args ...any) error {
 }
 
 // admit counts a call against its caller, until done. It goes by this coordinator's own state,
-// and takes one whom that does not know for a stranger.
-func (g *Gate) admit(ctx context.Context) (done func(), err error) {
+// and takes one whom that does not know for a stranger. One with a token gets a guard.
+func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) {
 	if connOrigin(ctx).Coordinator {
-		return func() {}, nil
+		return func() {}, nil, nil
 	}
 	c, err := g.identify(ctx)
 	most := callsPerAccount
 	switch {
-	case err != nil || c.kind&(strangers|newKeys) != 0:
+	case err != nil || c.kind&(strangers|newKeys|outcasts) != 0:
 		c, most = Caller{Subnet: c.Subnet}, callsPerSubnet
 	case c.Admin:
-		return func() {}, nil
+		return func() {}, g.tokenGuard(ctx), nil
+	case c.kind == owners:
+		check = g.tokenGuard(ctx)
 	case c.kind == peers:
 		most = callsPerPeer
 	}
 	method, _ := grpc.Method(ctx)
 	if !g.rate.Allow(c.Name(), rules[method].cost) {
-		return nil, tooMuch("%s is over its rate of %d calls a second; slow down", c.Name(), g.limits.CallsPerSecond)
+		return nil, nil, tooMuch("%s is over its rate of %d calls a second; slow down", c.Name(), g.limits.CallsPerSecond)
 	}
-	first, ok := g.open.Take(c.Name(), most)
+	places := c.Name()
+	if method == assayv1.AccountService_RevokeToken_FullMethodName { // a stolen token must not be able to block that
+		places += " by " + c.Token.GetId()
+	}
+	first, ok := g.open.Take(places, most)
 	if !ok {
-		return nil, tooMuch("%s has %d calls open, which is the limit", c.Name(), most)
+		return nil, nil, tooMuch("%s has %d calls open, which is the limit", c.Name(), most)
 	}
 	second := func() {}
 	if c.kind == peers && c.Peer.GetInvitation() == "" {
 		if second, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*g.limits.SubnetWorkers); !ok {
 			first()
-			return nil, tooMuch("the workers of subnet %s have too many calls open", c.Subnet)
+			return nil, nil, tooMuch("the workers of subnet %s have too many calls open", c.Subnet)
 		}
 	}
 	for c.kind == owners && slices.Contains(bulky, method) {
@@ -77,17 +83,19 @@ func (g *Gate) admit(ctx context.Context) (done func(), err error) {
 			break
 		} else if err := pause.For(ctx, 20*time.Millisecond); err != nil {
 			first()
-			return nil, status.FromContextError(err).Err()
+			return nil, nil, status.FromContextError(err).Err()
 		}
 	}
-	return func() { second(); first() }, nil
+	return func() { second(); first() }, check, nil
 }
 
 // LimitStream is the interceptor that keeps streams to the limits.
 func (g *Gate) LimitStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	done, err := g.admit(stream.Context())
+	done, check, err := g.admit(stream.Context())
 	if err != nil {
 		return err
+	} else if check != nil {
+		stream = guarded{stream, check}
 	}
 	defer done()
 	return handler(service, stream)
@@ -107,9 +115,11 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 	limited.Methods = slices.Clone(desc.Methods)
 	for i, m := range desc.Methods {
 		limited.Methods[i].Handler = func(service any, ctx context.Context, read func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-			done, err := r.gate.admit(ctx)
-			if err != nil {
+			done, check, err := r.gate.admit(ctx)
+			if unguarded := read; err != nil {
 				return nil, err
+			} else if check != nil {
+				read = func(m any) error { return check.during(unguarded, m) }
 			}
 			defer done()
 			return m.Handler(service, ctx, read, intercept)

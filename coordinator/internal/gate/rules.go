@@ -17,13 +17,14 @@ const (
 	strangers    audience = 1 << iota // with neither a token nor a key
 	newKeys                           // with a key that has not registered
 	peers                             // with one that has
+	outcasts                          // with one that is banned
 	owners                            // with a token
 	admins                            // with an admin's
 	coordinators                      // for themselves, and not for a caller whom they forward
 
 	accounts = owners | admins
 	keys     = newKeys | peers
-	anyone   = strangers | keys | accounts | coordinators
+	anyone   = strangers | keys | outcasts | accounts | coordinators
 )
 
 // What a call takes from its caller's rate.
@@ -47,6 +48,7 @@ var rules = map[string]rule{
 	oldreflectionpb.ServerReflection_ServerReflectionInfo_FullMethodName: {anyone, readCost},
 
 	replicapb.ReplicaService_HoldBlobs_FullMethodName: {coordinators, moveCost},
+	replicapb.ReplicaService_CheckBook_FullMethodName: {coordinators, moveCost},
 	replicapb.ReplicaService_ReadBlob_FullMethodName:  {coordinators, moveCost},
 
 	assayv1.ClusterService_FindLeader_FullMethodName:  {anyone, readCost},
@@ -83,6 +85,8 @@ var rules = map[string]rule{
 	assayv1.ModelService_RemoveModel_FullMethodName:     {accounts, writeCost},
 
 	assayv1.JobService_SubmitJob_FullMethodName:     {accounts, writeCost},
+	assayv1.JobService_QuoteJob_FullMethodName:      {accounts, writeCost},
+	assayv1.JobService_TopUpJob_FullMethodName:      {accounts, writeCost},
 	assayv1.JobService_GetJob_FullMethodName:        {accounts, readCost},
 	assayv1.JobService_ListJobs_FullMethodName:      {accounts, readCost},
 	assayv1.JobService_WatchJob_FullMethodName:      {accounts, readCost},
@@ -92,4 +96,18 @@ var rules = map[string]rule{
 
 	assayv1.LedgerService_CheckLedger_FullMethodName:  {admins, writeCost},
 	assayv1.LedgerService_ListBalances_FullMethodName: {accounts, readCost},
+	assayv1.LedgerService_ListPayouts_FullMethodName:  {admins, readCost},
+	assayv1.LedgerService_PausePayouts_FullMethodName: {admins, writeCost},
+
+	assayv1.WalletService_GetWallet_FullMethodName:        {accounts, readCost},
+	assayv1.WalletService_Withdraw_FullMethodName:         {accounts, writeCost},
+	assayv1.WalletService_CancelWithdrawal_FullMethodName: {accounts, writeCost},
+	assayv1.WalletService_ListEntries_FullMethodName:      {accounts, readCost},
+
+	// A ban takes no money that has vested.
+	assayv1.EarningsService_GetEarnings_FullMethodName:      {peers | outcasts, readCost},
+	assayv1.EarningsService_ListEarnings_FullMethodName:     {peers | outcasts, readCost},
+	assayv1.EarningsService_GetStakeAddress_FullMethodName:  {peers, writeCost},
+	assayv1.EarningsService_Unstake_FullMethodName:          {peers | outcasts, writeCost},
+	assayv1.EarningsService_SetPayoutAddress_FullMethodName: {peers | outcasts, writeCost},
 }

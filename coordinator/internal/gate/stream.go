@@ -2,6 +2,7 @@ package gate
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"google.golang.org/grpc"
@@ -9,39 +10,51 @@ import (
 
 // GuardStream is the interceptor that ends an authorized stream once its credential is no good.
 func (g *Gate) GuardStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return handler(service, guarded{stream, g})
+	return handler(service, guarded{stream, func() error {
+		_, err := g.Authorize(stream.Context())
+		return err
+	}})
+}
+
+// A guard says why a call must end, or is nil.
+type guard func() error
+
+// tokenGuard is for the coordinator that was called, which has let a token in. It ends a call that
+// has got no further than there, and would hold one of the account's places.
+func (g *Gate) tokenGuard(ctx context.Context) guard {
+	return func() error {
+		_, err := g.identify(ctx)
+		return err
+	}
+}
+
+// during runs a transfer, and checks while it waits too. After an error the handler returns, which
+// ends the call and with it the goroutine.
+func (check guard) during(transfer func(any) error, m any) error {
+	done := make(chan error, 1)
+	go func() { done <- transfer(m) }()
+	for {
+		select {
+		case err := <-done:
+			return cmp.Or(check(), err)
+		case <-time.After(time.Second):
+			if err := check(); err != nil {
+				return err
+			}
+		}
+	}
 }
 
 type guarded struct {
 	grpc.ServerStream
-	gate *Gate
-}
-
-func (s guarded) check() error {
-	_, err := s.gate.Authorize(s.Context())
-	return err
+	check guard
 }
 
 func (s guarded) SendMsg(m any) error {
 	if err := s.check(); err != nil {
 		return err
 	}
-	return s.ServerStream.SendMsg(m)
+	return s.check.during(s.ServerStream.SendMsg, m)
 }
 
-// RecvMsg checks while it waits, too. After an error the handler returns, which ends the stream
-// and with it the goroutine.
-func (s guarded) RecvMsg(m any) error {
-	received := make(chan error, 1)
-	go func() { received <- s.ServerStream.RecvMsg(m) }()
-	for {
-		select {
-		case err := <-received:
-			return cmp.Or(s.check(), err)
-		case <-time.After(time.Second):
-			if err := s.check(); err != nil {
-				return err
-			}
-		}
-	}
-}
+func (s guarded) RecvMsg(m any) error { return s.check.during(s.ServerStream.RecvMsg, m) }

@@ -20,6 +20,7 @@ type standing struct {
 	tasks      uint64    // accepted in this job
 	touched    bool      // one of them is in this run
 	unsealed   uint64    // the pay that it has coming, which adds to its bond
+	openTasks  uint64    // accepted, and in no seal yet
 	latest     *heldTask // its last training task, until that is refereed
 	suspicions audit.Backoff
 }
@@ -37,13 +38,12 @@ func (r *run) standing(peer string) *standing {
 	return r.standings[peer]
 }
 
-// readBonds learns from the ledger what each worker has to lose.
-func (r *run) readBonds(tx *state.Tx) {
-	jobs := tx.ActiveJobs()
-	r.bonds = map[string]uint64{}
-	for peer := range tx.Job(r.id).GetContributors() {
-		r.bonds[peer] = tx.Bond(peer, jobs)
+// bond returns what a worker has to lose, without its unsealed pay.
+func (r *run) bond(peer string) uint64 {
+	if _, known := r.bonds[peer]; !known {
+		_ = r.leader.Node.State.View(func(tx *state.Tx) { r.bonds[peer] = tx.Bond(peer) }) // without one, it is audited more
 	}
+	return r.bonds[peer]
 }
 
 // draw makes a receipt of a submission, and begins its audit if it is drawn.
@@ -52,11 +52,11 @@ func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
 		Claim:   s.Claim,
 		round:   rd,
 		attempt: &assayv1.Attempt{Term: r.leader.termNumber, Rewinds: r.rewinds(), Restarts: r.restarts, Issue: uint32(s.Issue)},
-		price:   taskPrice(r.work.Job, order.Task, r.record.GetStatus().GetPrice()).Uint64(),
 	}
+	rc.price, rc.fee = tariffOf(r.record).of(order.Job.Job, order.Task)
 	worker := r.standing(s.Peer)
-	rc.rate = draw.Rate(r.auditRate(), worker.tasks, rc.price, r.bonds[s.Peer]+worker.unsealed)
-	if rc.rate > 0 && (order.Task.Round == r.work.Rounds || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
+	rc.rate = draw.Rate(r.auditRate(), worker.tasks, rc.price, r.bond(s.Peer)+worker.unsealed)
+	if rc.rate > 0 && (order.Task.Round == order.Job.Rounds || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
 		rc.rate = 1
 	}
 	if drawn, spotCheck := draw.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {
@@ -70,6 +70,7 @@ func (r *run) credit(rc *receipt, order *fleet.Order) {
 	worker := r.standing(rc.Peer)
 	worker.tasks, worker.touched = worker.tasks+1, true
 	worker.unsealed += rc.price
+	worker.openTasks++
 	r.totals.Tasks++
 	if order.Task.Split == dataset.Train && r.auditRate() > 0 {
 		worker.latest = &heldTask{rc, order}

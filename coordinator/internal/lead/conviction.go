@@ -2,7 +2,6 @@ package lead
 
 import (
 	"context"
-	"strconv"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
@@ -59,7 +58,7 @@ func (l *Leader) Pardon(ctx context.Context, r *assayv1.PardonPeerRequest) (uint
 	}
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
-	returned, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
+	returned, err := l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
 	if err != nil {
 		return 0, err
 	}
@@ -73,5 +72,5 @@ func (l *Leader) Pardon(ctx context.Context, r *assayv1.PardonPeerRequest) (uint
 		return 0, err
 	}
 	l.Log.Warn("peer pardoned", "peer", r.GetPeerId())
-	return strconv.ParseUint(returned, 10, 64)
+	return returned, nil
 }

@@ -16,12 +16,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-func (l *Leader) findDataset(ctx context.Context, spec *assayv1.DatasetSpec) (*dataset.Manifest, error) {
+func (l *Leader) findDataset(ctx context.Context, spec *assayv1.DatasetSpec, whole bool) (*dataset.Manifest, error) {
 	switch name := spec.GetName(); {
 	case spec.GetSource() != "":
 		return nil, invalid("dataset.source", "a server opens no path; submit with assay job submit, which uploads it, or give a name")
 	case name == "":
-		return l.checkUpload(ctx, "dataset.hash", spec.GetHash())
+		return l.checkUpload(ctx, "dataset.hash", spec.GetHash(), whole)
 	case name == dataset.MNISTSmall:
 		return ingest.BuiltIn(ctx, func(data []byte) (blob.Hash, error) {
 			if hash := blob.Sum(data); l.Node.Blobs.Local.Touch(hash) {
@@ -43,15 +43,22 @@ func (l *Leader) findDataset(ctx context.Context, spec *assayv1.DatasetSpec) (*d
 	return dataset.Load(hash, l.fetch(ctx))
 }
 
-// checkUpload reads all of a dataset that a client has put. A flaw found any later
-// would stall its job, with every worker declining the same task.
-func (l *Leader) checkUpload(ctx context.Context, field, text string) (*dataset.Manifest, error) {
+// checkUpload reads the manifest of a dataset that a client has put, or the whole of it. A flaw found
+// any later would stall its job, with every worker declining the same task.
+func (l *Leader) checkUpload(ctx context.Context, field, text string, whole bool) (*dataset.Manifest, error) {
 	var m *dataset.Manifest
 	hash, err := blob.ParseHash(text)
+	const maxManifestBytes = 64 << 20
+	if err == nil {
+		err = l.Holdings.Check(ctx, gate.CallerOf(ctx), hash)
+	}
+	if err == nil && l.Node.Blobs.Local.Size(hash) > maxManifestBytes {
+		err = errors.New("is too large to be a dataset's manifest")
+	}
 	if err == nil {
 		m, err = dataset.Load(hash, l.fetch(ctx))
 	}
-	if err == nil {
+	if err == nil && whole {
 		err = m.Check(l.fetch(ctx))
 	}
 	switch {
@@ -82,7 +89,7 @@ func (l *Leader) AddDataset(ctx context.Context, r *assayv1.AddDatasetRequest) (
 	if err := checkDatasetName(r.GetName()); err != nil {
 		return nil, err
 	}
-	m, err := l.checkUpload(ctx, "content_hash", r.GetContentHash())
+	m, err := l.checkUpload(ctx, "content_hash", r.GetContentHash(), true)
 	if err != nil {
 		return nil, err
 	}

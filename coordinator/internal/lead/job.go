@@ -33,20 +33,21 @@ type job struct {
 	changed pause.Signal
 
 	mu      sync.Mutex
-	work    *fleet.Job // set before the first run, and then fixed
+	work    *fleet.Job // nil before the first run, and during a pause
 	run     *run
 	runs    uint32
 	totals  *replicapb.Totals
-	awaited map[*fleet.Weights]int // the open audits of each model
-	memory  int64                  // what it holds of the leader's
-	trouble string                 // why the last run could not go on
+	awaited map[*fleet.Weights]int          // the open audits of each model
+	memory  int64                           // what it holds of the leader's
+	unpaid  map[string]*assayv1.UnpaidTasks // by worker, since the last seal
+	trouble string                          // why the last run could not go on
 }
 
 func newJob(l *Leader, record *replicapb.Job) *job {
 	id := record.GetStatus().GetId()
 	j := &job{
 		leader: l, id: id, log: l.Log.With("job", id), cancelled: make(chan struct{}),
-		totals: new(replicapb.Totals), awaited: map[*fleet.Weights]int{},
+		totals: new(replicapb.Totals), awaited: map[*fleet.Weights]int{}, unpaid: map[string]*assayv1.UnpaidTasks{},
 	}
 	proto.Merge(j.totals, record.GetTotals())
 	return j
@@ -61,6 +62,8 @@ func (j *job) follow(record *replicapb.Job) {
 	}
 	if j.run != nil && j.run.rewinds() < record.GetStatus().GetRewinds() {
 		j.run.stop(errRewound)
+	} else if j.run != nil && isPaused(j.run.record) && !isPaused(record) {
+		j.run.stop(errPausing)
 	}
 }
 
@@ -76,13 +79,7 @@ func (j *job) isCancelled() bool {
 // drive starts run after run, until the job or the term ends.
 func (j *job) drive() {
 	l := j.leader
-	defer func() {
-		if j.work != nil {
-			l.Fleet.Close(j.work)
-			l.referee.forget(j.work)
-			l.memory.Release(j.memory)
-		}
-	}()
+	defer j.close()
 	for l.Term.Err() == nil {
 		r, err := j.newRun()
 		if r != nil {
@@ -90,7 +87,7 @@ func (j *job) drive() {
 		} else if err == nil {
 			return
 		}
-		if err == nil || errors.Is(err, errRewound) || errors.Is(err, state.ErrStale) || l.Term.Err() != nil {
+		if err == nil || errors.Is(err, errRewound) || errors.Is(err, errPausing) || errors.Is(err, state.ErrStale) || l.Term.Err() != nil {
 			continue
 		}
 		j.log.Warn("the job is held up, and will go on from its last checkpoint", "error", err)
@@ -103,15 +100,18 @@ func (j *job) drive() {
 
 // newRun begins a run from the replicated state. It returns nil if the job has ended.
 func (j *job) newRun() (*run, error) {
-	l, r := j.leader, &run{job: j, standings: map[string]*standing{}, sealing: make(chan struct{}, 1)}
+	l, r := j.leader, &run{job: j, standings: map[string]*standing{}, bonds: map[string]uint64{}, sealing: make(chan struct{}, 1)}
 	// Under the lock, either this reads a rewind, or follow finds this run.
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.run != nil {
+		j.run.abandon()
+	}
 	j.run = nil
 	err := l.Node.State.View(func(tx *state.Tx) {
 		r.record = tx.Job(j.id)
 		r.from = tx.LastSegment(r.record)
-		r.readBonds(tx)
+		r.unreserved = tx.Escrow(r.record)
 	})
 	if err != nil || jobspec.Ended(r.record.GetStatus()) {
 		return nil, err
@@ -149,6 +149,21 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	return nil
 }
 
+// close undoes open, and gives back the job's memory.
+func (j *job) close() {
+	l, work, memory := j.leader, j.work, j.memory
+	if work == nil {
+		return
+	}
+	j.mu.Lock()
+	j.totals, j.work, j.memory = j.snapshotTotals(), nil, 0
+	j.mu.Unlock()
+	l.Fleet.Close(work)
+	l.referee.forget(work)
+	l.memory.Release(memory)
+	l.ended.Notify()
+}
+
 // start returns the first entry of the job's transcript.
 func (j *job) start(record *replicapb.Job) *assayv1.JobStart {
 	return &assayv1.JobStart{ClusterId: j.leader.ClusterID, JobId: j.id, Spec: record.GetSpec(), AuditCommitment: blob.Sum(record.GetAuditKey()).Bytes()}
@@ -169,6 +184,9 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	j := l.job(status.GetId())
 	if jobspec.Ended(status) {
 		return status
+	} else if isPaused(record) {
+		status.Reason = l.pauseReason(status)
+		return status
 	}
 	if status.Reason = "starting"; j == nil {
 		return status
@@ -183,7 +201,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	case j.work != nil && j.memory == 0:
 		status.Reason = cmp.Or(l.Fleet.Shortage(j.work), fmt.Sprintf(
 			"waiting for %d MiB of the leader's --memory, which has %d in all", memoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
-	case r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
+	case j.work != nil && r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
 		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
 		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy
 		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))

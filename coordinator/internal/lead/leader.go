@@ -15,6 +15,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/treasury"
+	"github.com/assay/assay/internal/xmr"
+
 	"golang.org/x/sync/semaphore"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
@@ -36,6 +39,13 @@ type Config struct {
 	Engine *kernel.Engine
 	// Price is what new jobs pay for 10^12 operations, in piconero.
 	Price uint64
+	// FeeBasisPoints is the operator's fee on top of that.
+	FeeBasisPoints uint32
+	// PauseLimit is how long a job may wait for a top-up.
+	PauseLimit time.Duration
+	// Network, unless empty, makes the cluster's money that of this Monero network.
+	Network  xmr.Network
+	Treasury *treasury.Treasury
 	// MemoryBytes bounds the tensors of the jobs that run at once.
 	MemoryBytes int64
 	// SpillDir takes large models that wait for an audit.
@@ -70,18 +80,19 @@ type Leader struct {
 	Term      context.Context
 	Fleet     *fleet.Fleet
 	Holdings  *holding.Holdings
+	Treasurer *treasury.Treasurer
 	ClusterID string
 
 	termNumber  uint64
 	referee     referee
 	memory      *semaphore.Weighted
-	drivers     sync.WaitGroup // one for each job
+	drivers     sync.WaitGroup // one for each job, and the treasurer
 	audits      sync.WaitGroup
 	convicting  sync.Mutex
 	pardoned    map[string]time.Time // guarded by convicting
 	registering sync.Mutex
 	challenges  pow.Issuer
-	ended       pause.Signal // a job has ended
+	ended       pause.Signal // a job has ended, or given back its memory
 
 	mu   sync.Mutex
 	jobs map[string]*job // those that have not ended
@@ -90,13 +101,15 @@ type Leader struct {
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	l := &Leader{Config: c, Term: term, termNumber: number, pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
-	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: rand.Text(), AdminToken: c.AdminToken}}}); err != nil {
+	found := &replicapb.Found{ClusterId: rand.Text(), AdminToken: c.AdminToken, Network: string(c.Network)}
+	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: found}}); err != nil {
 		return nil, err
 	}
 	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
 	l.challenges, l.Holdings = pow.NewIssuer(), holding.New(c.Node, c.AccountBytes)
+	l.Treasurer = c.Treasury.Lead(func(command *replicapb.Command) error { _, err := c.Node.Apply(command); return err }, l.stakeChanged)
 	l.Fleet = fleet.New(term, fleet.Config{
-		ClusterID: l.ClusterID, Record: l.record, Greeted: l.greeted, Left: l.peerLeft,
+		ClusterID: l.ClusterID, Record: l.record, MissingStake: l.missingStake, Greeted: l.greeted, Left: l.peerLeft,
 		SubnetWorkers: c.SubnetWorkers, StallTime: c.StallTime, Log: c.Log,
 	})
 	return l, err
@@ -104,6 +117,7 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 
 // Run leads until the term ends, and returns when nothing of it is left running.
 func (l *Leader) Run() {
+	l.drivers.Go(func() { l.Treasurer.Run(l.Term) })
 	l.catchUp()
 	l.Fleet.Run()
 	l.catchUp() // any later one sees that the term is over, and starts nothing

@@ -12,7 +12,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -35,7 +34,7 @@ func (l *Leader) greeted(peer string, hello *assayv1.WorkRequest_Hello) error {
 }
 
 func (l *Leader) checkPayout(address string) error {
-	if _, err := xmr.CheckAddress(address); address != "" && err != nil {
+	if err := l.checkPayee(address); address != "" && err != nil {
 		return status.Errorf(codes.FailedPrecondition, "payout_address: %v", err)
 	}
 	return nil

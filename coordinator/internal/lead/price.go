@@ -1,43 +1,76 @@
 package lead
 
 import (
-	"fmt"
 	"math/big"
 
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// taskPrice returns a task's pay in piconero, rounded down, at a price for 10^12
-// operations. It fits a uint64 in any job that has a budget.
-func taskPrice(job *training.Job, t training.Task, price uint64) *big.Int {
-	pay := new(big.Int).SetUint64(job.Operations(t))
-	return pay.Div(pay.Mul(pay, new(big.Int).SetUint64(price)), big.NewInt(1e12))
+// A tariff is what one job pays.
+type tariff struct {
+	price          uint64 // of 10^12 operations
+	feeBasisPoints uint32
+	audited        bool
 }
 
-// budget returns what goes into escrow for a job. The quote is the most that it can
-// cost: every task computed once, and if it has audits, every task verified too.
-func budget(spec *assayv1.JobSpec, job *training.Job, price uint64) (uint64, error) {
-	quote := new(big.Int)
+func tariffOf(job *replicapb.Job) tariff {
+	s := job.GetStatus()
+	return tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0}
+}
+
+// tariff returns that of a job which is submitted now.
+func (l *Leader) tariff(spec *assayv1.JobSpec) tariff {
+	return tariff{l.Price, l.FeeBasisPoints, spec.GetAuditRate() > 0}
+}
+
+// scaled returns a times b over c, rounded down.
+func scaled(a *big.Int, b, c uint64) *big.Int {
+	product := new(big.Int).SetUint64(b)
+	return product.Div(product.Mul(product, a), new(big.Int).SetUint64(c))
+}
+
+// exactly returns a task's pay in piconero, and the operator's fee on top.
+func (t tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.Int) {
+	pay = scaled(new(big.Int).SetUint64(job.Operations(task)), t.price, 1e12)
+	return pay, scaled(pay, uint64(t.feeBasisPoints), 100*100)
+}
+
+// of is exactly for a job that has a quote, in which all sums fit.
+func (t tariff) of(job *training.Job, task training.Task) (pay, fee uint64) {
+	exactPay, exactFee := t.exactly(job, task)
+	return exactPay.Uint64(), exactFee.Uint64()
+}
+
+// most returns what tasks cost if each is computed once, and verified once.
+func (t tariff) most(job *training.Job, tasks []training.Task) (cost uint64) {
+	for _, task := range tasks {
+		pay, fee := t.of(job, task)
+		cost += pay + fee
+	}
+	if t.audited {
+		return 2 * cost
+	}
+	return cost
+}
+
+func (t tariff) quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
+	work, fees := new(big.Int), new(big.Int)
 	for _, task := range append(job.Round(0), job.Evaluation()...) {
-		pay := taskPrice(job, task, price)
-		quote.Add(quote, pay.Mul(pay, big.NewInt(int64(job.Times(task)))))
+		pay, fee := t.exactly(job, task)
+		work.Add(work, scaled(pay, uint64(job.Times(task)), 1))
+		fees.Add(fees, scaled(fee, uint64(job.Times(task)), 1))
 	}
-	if spec.GetAuditRate() > 0 {
-		quote.Lsh(quote, 1)
+	least, times := new(big.Int).Add(work, fees), uint64(1)
+	if t.audited {
+		times = 2
 	}
-	if !quote.IsUint64() {
-		return 0, &jobspec.Error{Field: "rounds", Problem: "the job would cost more than the ledger can count; make it smaller"}
+	if !scaled(least, times, 1).IsUint64() {
+		return nil, invalid("rounds", "the job would cost more than the ledger can count; make it smaller")
 	}
-	if spec.Budget == nil {
-		return quote.Uint64(), nil
-	}
-	offered, err := xmr.Parse(spec.GetBudget())
-	if err == nil && offered < quote.Uint64() {
-		err = &jobspec.Error{Field: "budget", Problem: fmt.Sprintf(
-			"is %s XMR, and the job may cost up to %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(quote.Uint64()))}
-	}
-	return offered, err
+	return &assayv1.QuoteJobResponse{
+		Work: work.Uint64(), Audits: (times - 1) * work.Uint64(), Fee: times * fees.Uint64(), Total: times * least.Uint64(), Least: least.Uint64(),
+		Price: t.price, FeeBasisPoints: t.feeBasisPoints,
+	}, nil
 }

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/training"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/gate"
@@ -19,8 +22,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxIDBytes keeps a request from putting much into the log.
-const maxIDBytes = 64
+// These keep a request from putting much into the log.
+const maxIDBytes, maxSpecBytes = 64, 16 << 10
 
 // invalid returns the error for a field of a request.
 func invalid(field, format string, args ...any) error {
@@ -58,47 +61,77 @@ func (l *Leader) applyOnce(ctx context.Context, r request, c *replicapb.Command)
 	return l.apply(c)
 }
 
-// Submit accepts a job, and returns its id.
-func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (string, error) {
-	if err := jobspec.Check(r.GetSpec()); err != nil {
-		return "", err
+// plan resolves a job, and prices it.
+func (l *Leader) plan(ctx context.Context, given *assayv1.JobSpec, whole bool) (*assayv1.JobSpec, *training.Job, *assayv1.QuoteJobResponse, error) {
+	if err := jobspec.Check(given); err != nil {
+		return nil, nil, nil, err
+	} else if size := proto.Size(given); size > maxSpecBytes {
+		return nil, nil, nil, invalid("spec", "has %d bytes, and the limit is %d", size, maxSpecBytes)
 	}
-	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
-		return "", err
-	}
-	data, err := l.findDataset(ctx, r.GetSpec().GetDataset())
+	data, err := l.findDataset(ctx, given.GetDataset(), whole)
 	if err != nil {
-		return "", err
+		return nil, nil, nil, err
 	}
-	spec := proto.CloneOf(r.GetSpec()) // a retry must see the request as it came
+	spec := proto.CloneOf(given) // a retry must see the request as it came
 	if err := l.takeFromJob(ctx, spec.GetModel().GetInit()); err != nil {
-		return "", err
+		return nil, nil, nil, err
 	}
 	spec, job, err := jobspec.Resolve(spec, data, l.fetch(ctx))
 	if err != nil {
-		return "", err
+		return nil, nil, nil, err
 	}
 	if need := memoryOf(job); need > l.MemoryBytes {
-		return "", invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; make it smaller, or raise that",
+		return nil, nil, nil, invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; make it smaller, or raise that",
 			need>>20, job.Slots, l.MemoryBytes>>20)
+	}
+	quote, err := l.tariff(spec).quote(job)
+	return spec, job, quote, err
+}
+
+// Quote says what a job would cost.
+func (l *Leader) Quote(ctx context.Context, spec *assayv1.JobSpec) (*assayv1.QuoteJobResponse, error) {
+	_, _, quote, err := l.plan(ctx, spec, false)
+	if err != nil {
+		return nil, err
+	}
+	return quote, l.Node.State.View(func(tx *state.Tx) {
+		quote.Balance, quote.PlayMoney = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account)), tx.Treasury() == nil
+	})
+}
+
+// Submit accepts a job, and returns its id.
+func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (string, error) {
+	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
+		return "", err
+	}
+	spec, job, quote, err := l.plan(ctx, r.GetSpec(), true)
+	if err != nil {
+		return "", err
 	}
 	const idBytes = 8
 	secret := make([]byte, idBytes+len(draw.Key{}))
 	if _, err := io.ReadFull(l.Secrets, secret); err != nil {
 		return "", err
 	}
-	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Price: l.Price, Warnings: job.Model.Warnings}
+	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Warnings: job.Model.Warnings}
+	c.Price, c.FeeBasisPoints, c.Budget = quote.GetPrice(), quote.GetFeeBasisPoints(), quote.GetTotal()
 	if !gate.CallerOf(ctx).Admin {
 		c.JobLimit = uint32(l.AccountJobs)
 	}
-	if c.Budget, err = budget(spec, job, l.Price); err != nil {
-		return "", err
+	if spec.Budget != nil {
+		if c.Budget, err = xmr.Parse(spec.GetBudget()); err != nil {
+			return "", err
+		}
+	}
+	// Or else jobs that can never run would cost nothing.
+	if least := l.tariff(spec).most(job, job.Round(0)); c.GetBudget() < least {
+		return "", invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(least))
 	}
 	spec.Budget = new(xmr.Format(c.GetBudget()))
 	if c.Spec, err = proto.Marshal(spec); err != nil {
 		return "", err
 	}
-	if err := l.Node.Blobs.Replicate(ctx, append(data.Blobs(), jobspec.ModelFiles(spec)...)...); err != nil {
+	if err := l.Node.Blobs.Replicate(ctx, append(job.Data.Blobs(), jobspec.ModelFiles(spec)...)...); err != nil {
 		return "", err
 	}
 	return l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: c}})

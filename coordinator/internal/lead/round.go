@@ -27,11 +27,11 @@ type round struct {
 // A receipt is one worker's claim about one task, and what became of it.
 type receipt struct {
 	audit.Claim
-	round   *round
-	attempt *assayv1.Attempt
-	rate    float64
-	price   uint64
-	norm    float64 // of its gradient, squared
+	round      *round
+	attempt    *assayv1.Attempt
+	rate       float64
+	price, fee uint64
+	norm       float64 // of its gradient, squared
 
 	cause    assayv1.AuditCause
 	refereed bool           // its audit is not over until the referee has spoken
@@ -56,6 +56,9 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 	}
 	if len(tasks) == 0 {
 		return rd, nil, nil
+	}
+	if err := r.afford(tasks); err != nil {
+		return nil, nil, err
 	}
 	orders := make([]*fleet.Order, len(tasks))
 	for i, t := range tasks {
@@ -90,9 +93,19 @@ func (r *run) finishRound(rd *round, kept []int) {
 
 // receive judges a worker's submission for the round's task i. The first usable one
 // counts.
-func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) schedule.Answer {
+func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) (answer schedule.Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer func() {
+		switch {
+		case answer == schedule.Failed:
+			r.unpaidOf(s.Peer).Unusable++
+		case answer == schedule.Late && rd.accepted[i] != nil:
+			r.unpaidOf(s.Peer).Late++
+		case answer == schedule.Late:
+			r.unpaidOf(s.Peer).Abandoned++
+		}
+	}()
 	if r.beaten(rd, i, order, s.Claim) {
 		return schedule.Late
 	}

@@ -34,6 +34,8 @@ type run struct {
 	weights  *fleet.Weights // of state
 	open     []*round       // finished, and in no segment yet
 	openedAt time.Time
+	// unreserved is the escrow that is sure to be left when all that has been begun is paid.
+	unreserved uint64
 
 	// sealing holds a token while a segment is being sealed. Its holder owns chain.
 	sealing chan struct{}
@@ -43,7 +45,7 @@ type run struct {
 	standings map[string]*standing
 	watch     audit.Watch
 	last      []heldTask        // of the last complete round
-	bonds     map[string]uint64 // by peer, as of the last seal
+	bonds     map[string]uint64 // by peer, read since the last seal
 	shown     struct {
 		round      uint32
 		loss       float32
@@ -76,7 +78,7 @@ func (r *run) train() (err error) {
 	switch {
 	case err == nil:
 		outcome = jobspec.Succeeded(r.work.Job, metrics)
-	case errors.Is(err, errCancelled):
+	case errors.Is(err, errCancelled), errors.Is(err, errUnfunded):
 		outcome.State, outcome.Reason = assayv1.JobState_JOB_STATE_CANCELLED, err.Error()
 	case isDiverged:
 		outcome.State, outcome.Reason = assayv1.JobState_JOB_STATE_FAILED, err.Error()
@@ -95,7 +97,7 @@ func (r *run) train() (err error) {
 		return err
 	}
 	outcome.AuditKey = r.record.GetAuditKey()
-	return r.sealLast(outcome)
+	return r.sealNow(outcome)
 }
 
 // restore loads the state that the run starts from. Cancelling needs none of that, so
@@ -103,6 +105,8 @@ func (r *run) train() (err error) {
 func (r *run) restore() error {
 	if r.isCancelled() {
 		return errCancelled
+	} else if isPaused(r.record) {
+		return r.awaitTopUp()
 	}
 	if err := r.job.open(r.ctx, r.record); err != nil {
 		return err

@@ -74,18 +74,20 @@ func (r *run) sealInBackground() {
 	}()
 }
 
-// sealLast seals what is finished, and ends the job.
-func (r *run) sealLast(outcome *assayv1.Outcome) error {
+// sealNow seals what is finished. With an outcome, that ends the job.
+func (r *run) sealNow(outcome *assayv1.Outcome) error {
 	if err := r.takeSealer(); err != nil {
 		return err
 	}
 	defer func() { <-r.sealing }()
 	if err := r.ctx.Err(); err != nil { // the seal before this one may have failed
 		return err
+	} else if len(r.open) == 0 && outcome == nil {
+		return nil
 	}
 	s := r.closeSegment()
 	err := r.seal(s, outcome)
-	if err == nil {
+	if err == nil && outcome != nil {
 		r.log.Info("the job has ended", "state", outcome.GetState(), "round", s.GetEndRound(), "model_hash", hex.EncodeToString(s.GetModelHash()))
 	}
 	return err
@@ -129,7 +131,6 @@ func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
 // seal waits for the segment's audits, and then commits its checkpoint, its transcript
 // and its pay in one entry.
 func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
-	node := r.leader.Node
 	if err := r.changed.Until(r.ctx, func() bool { return r.endAudits(s.rounds) }); err != nil {
 		return err
 	}
@@ -139,7 +140,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 			if rc.audited() && (rc.verdict == nil || rc.verdict.Truth != rc.Hash) {
 				return errRewound
 			}
-			rd.record.Tasks = append(rd.record.Tasks, rc.enter(shares))
+			rd.record.Tasks = append(rd.record.Tasks, rc.enter(s, shares))
 		}
 	}
 	s.Shares = slices.SortedFunc(maps.Values(shares), func(a, b *replicapb.Share) int { return strings.Compare(a.GetPeer(), b.GetPeer()) })
@@ -152,24 +153,27 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
 	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
-	r.mu.Lock()
-	c.Totals = r.snapshotTotals()
-	r.mu.Unlock()
 	if err := r.ctx.Err(); err != nil {
 		return err
 	}
-	if _, err := node.Apply(&replicapb.Command{Kind: &replicapb.Command_Seal{Seal: c}}); err != nil {
-		return err
-	}
+	r.mu.Lock()
+	c.Totals, c.Unpaid = r.snapshotTotals(), r.takeUnpaid(s, outcome != nil)
+	r.mu.Unlock()
+	_, err := r.leader.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Seal{Seal: c}})
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err != nil {
+		r.returnUnpaid(s, c.GetUnpaid())
+		return err
+	}
 	for _, rd := range s.rounds {
 		for _, rc := range rd.accepted {
 			r.standings[rc.Peer].unsealed -= rc.price
 		}
 	}
-	return node.State.View(r.readBonds)
+	clear(r.bonds)
+	return nil
 }
 
 // endAudits reports whether the rounds have no open audit. If so, it closes them.
@@ -187,7 +191,7 @@ func (r *run) endAudits(rounds []*round) bool {
 
 // enter adds a receipt to the shares of its worker and its verifier, and returns its
 // line of the transcript.
-func (rc *receipt) enter(shares map[string]*replicapb.Share) *assayv1.TaskRecord {
+func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv1.TaskRecord {
 	share := func(peer string, role assayv1.Role) *replicapb.Share {
 		if shares[peer] == nil {
 			shares[peer] = &replicapb.Share{Peer: peer, Role: role, Vouched: map[string]uint32{}}
@@ -198,6 +202,7 @@ func (rc *receipt) enter(shares map[string]*replicapb.Share) *assayv1.TaskRecord
 	worker := share(rc.Peer, rc.Role)
 	worker.Tasks++
 	worker.Pay += rc.price
+	s.Fee += rc.fee
 	if rc.verdict == nil {
 		worker.Unaudited++
 		return record
@@ -209,6 +214,7 @@ func (rc *receipt) enter(shares map[string]*replicapb.Share) *assayv1.TaskRecord
 		verifier := share(c.Peer, c.Role)
 		verifier.Verified++
 		verifier.Pay += rc.price
+		s.Fee += rc.fee
 		if !rc.verdict.Refereed {
 			worker.Vouched[c.Peer]++
 		}

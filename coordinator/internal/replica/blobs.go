@@ -24,7 +24,6 @@ var ErrNoMajority = errors.New("too few coordinators can store blobs")
 
 // Blobs is the group's blobs, as one coordinator reaches them.
 type Blobs struct {
-	replicapb.UnimplementedReplicaServiceServer
 	// Local is this coordinator's own copies.
 	Local *blob.Store
 

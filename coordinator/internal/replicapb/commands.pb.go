@@ -56,6 +56,18 @@ type Command struct {
 	//	*Command_Ban
 	//	*Command_Drain
 	//	*Command_SetPayout
+	//	*Command_Pause
+	//	*Command_TopUp
+	//	*Command_AddAddresses
+	//	*Command_AssignAddress
+	//	*Command_Deposit
+	//	*Command_Withdraw
+	//	*Command_CancelWithdrawal
+	//	*Command_Unstake
+	//	*Command_Unbond
+	//	*Command_AddBatch
+	//	*Command_MarkBatch
+	//	*Command_PausePayouts
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -306,6 +318,114 @@ func (x *Command) GetSetPayout() *SetPayout {
 	return nil
 }
 
+func (x *Command) GetPause() *Pause {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Pause); ok {
+			return x.Pause
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetTopUp() *TopUp {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_TopUp); ok {
+			return x.TopUp
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAddAddresses() *AddAddresses {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddAddresses); ok {
+			return x.AddAddresses
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAssignAddress() *AssignAddress {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AssignAddress); ok {
+			return x.AssignAddress
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetDeposit() *Deposit {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Deposit); ok {
+			return x.Deposit
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetWithdraw() *Withdraw {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Withdraw); ok {
+			return x.Withdraw
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetCancelWithdrawal() *CancelWithdrawal {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_CancelWithdrawal); ok {
+			return x.CancelWithdrawal
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetUnstake() *Unstake {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Unstake); ok {
+			return x.Unstake
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetUnbond() *Unbond {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Unbond); ok {
+			return x.Unbond
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetAddBatch() *Batch {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AddBatch); ok {
+			return x.AddBatch
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetMarkBatch() *MarkBatch {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_MarkBatch); ok {
+			return x.MarkBatch
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetPausePayouts() *PausePayouts {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_PausePayouts); ok {
+			return x.PausePayouts
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -390,6 +510,54 @@ type Command_SetPayout struct {
 	SetPayout *SetPayout `protobuf:"bytes,24,opt,name=set_payout,json=setPayout,proto3,oneof"`
 }
 
+type Command_Pause struct {
+	Pause *Pause `protobuf:"bytes,25,opt,name=pause,proto3,oneof"`
+}
+
+type Command_TopUp struct {
+	TopUp *TopUp `protobuf:"bytes,26,opt,name=top_up,json=topUp,proto3,oneof"`
+}
+
+type Command_AddAddresses struct {
+	AddAddresses *AddAddresses `protobuf:"bytes,27,opt,name=add_addresses,json=addAddresses,proto3,oneof"`
+}
+
+type Command_AssignAddress struct {
+	AssignAddress *AssignAddress `protobuf:"bytes,28,opt,name=assign_address,json=assignAddress,proto3,oneof"`
+}
+
+type Command_Deposit struct {
+	Deposit *Deposit `protobuf:"bytes,29,opt,name=deposit,proto3,oneof"`
+}
+
+type Command_Withdraw struct {
+	Withdraw *Withdraw `protobuf:"bytes,30,opt,name=withdraw,proto3,oneof"`
+}
+
+type Command_CancelWithdrawal struct {
+	CancelWithdrawal *CancelWithdrawal `protobuf:"bytes,31,opt,name=cancel_withdrawal,json=cancelWithdrawal,proto3,oneof"`
+}
+
+type Command_Unstake struct {
+	Unstake *Unstake `protobuf:"bytes,32,opt,name=unstake,proto3,oneof"`
+}
+
+type Command_Unbond struct {
+	Unbond *Unbond `protobuf:"bytes,33,opt,name=unbond,proto3,oneof"`
+}
+
+type Command_AddBatch struct {
+	AddBatch *Batch `protobuf:"bytes,34,opt,name=add_batch,json=addBatch,proto3,oneof"`
+}
+
+type Command_MarkBatch struct {
+	MarkBatch *MarkBatch `protobuf:"bytes,35,opt,name=mark_batch,json=markBatch,proto3,oneof"`
+}
+
+type Command_PausePayouts struct {
+	PausePayouts *PausePayouts `protobuf:"bytes,36,opt,name=pause_payouts,json=pausePayouts,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -430,12 +598,38 @@ func (*Command_Drain) isCommand_Kind() {}
 
 func (*Command_SetPayout) isCommand_Kind() {}
 
+func (*Command_Pause) isCommand_Kind() {}
+
+func (*Command_TopUp) isCommand_Kind() {}
+
+func (*Command_AddAddresses) isCommand_Kind() {}
+
+func (*Command_AssignAddress) isCommand_Kind() {}
+
+func (*Command_Deposit) isCommand_Kind() {}
+
+func (*Command_Withdraw) isCommand_Kind() {}
+
+func (*Command_CancelWithdrawal) isCommand_Kind() {}
+
+func (*Command_Unstake) isCommand_Kind() {}
+
+func (*Command_Unbond) isCommand_Kind() {}
+
+func (*Command_AddBatch) isCommand_Kind() {}
+
+func (*Command_MarkBatch) isCommand_Kind() {}
+
+func (*Command_PausePayouts) isCommand_Kind() {}
+
 // Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// A token for that admin, from the leader's files. Each is taken once.
-	AdminToken    *Secret `protobuf:"bytes,2,opt,name=admin_token,json=adminToken,proto3" json:"admin_token,omitempty"`
+	AdminToken *Secret `protobuf:"bytes,2,opt,name=admin_token,json=adminToken,proto3" json:"admin_token,omitempty"`
+	// Makes its money that of this Monero network, for good, unless it has had play money.
+	Network       string `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -482,6 +676,13 @@ func (x *Found) GetAdminToken() *Secret {
 		return x.AdminToken
 	}
 	return nil
+}
+
+func (x *Found) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
 }
 
 type AddDataset struct {
@@ -670,9 +871,10 @@ type Submit struct {
 	Budget   uint64   `protobuf:"varint,5,opt,name=budget,proto3" json:"budget,omitempty"`
 	Warnings []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The most unfinished jobs that the account may have, or 0 for no limit.
-	JobLimit      uint32 `protobuf:"varint,7,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	JobLimit       uint32 `protobuf:"varint,7,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
+	FeeBasisPoints uint32 `protobuf:"varint,8,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Submit) Reset() {
@@ -754,6 +956,126 @@ func (x *Submit) GetJobLimit() uint32 {
 	return 0
 }
 
+func (x *Submit) GetFeeBasisPoints() uint32 {
+	if x != nil {
+		return x.FeeBasisPoints
+	}
+	return 0
+}
+
+// Pause stops a job until its escrow holds so much.
+type Pause struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Rewinds       uint32                 `protobuf:"varint,2,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
+	NeededEscrow  uint64                 `protobuf:"varint,3,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pause) Reset() {
+	*x = Pause{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pause) ProtoMessage() {}
+
+func (x *Pause) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pause.ProtoReflect.Descriptor instead.
+func (*Pause) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Pause) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Pause) GetRewinds() uint32 {
+	if x != nil {
+		return x.Rewinds
+	}
+	return 0
+}
+
+func (x *Pause) GetNeededEscrow() uint64 {
+	if x != nil {
+		return x.NeededEscrow
+	}
+	return 0
+}
+
+type TopUp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Amount        uint64                 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopUp) Reset() {
+	*x = TopUp{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopUp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopUp) ProtoMessage() {}
+
+func (x *TopUp) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopUp.ProtoReflect.Descriptor instead.
+func (*TopUp) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *TopUp) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *TopUp) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
 // Cancel asks the leader to seal what is finished and end the job.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -764,7 +1086,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1098,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1111,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -809,13 +1131,15 @@ type Seal struct {
 	Totals           *Totals     `protobuf:"bytes,4,opt,name=totals,proto3" json:"totals,omitempty"`
 	ToleratedWorkers uint32      `protobuf:"varint,5,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
 	Outcome          *v1.Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Since the last seal, by peer id.
+	Unpaid        map[string]*v1.UnpaidTasks `protobuf:"bytes,7,rep,name=unpaid,proto3" json:"unpaid,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1151,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1164,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Seal) GetJobId() string {
@@ -885,6 +1209,13 @@ func (x *Seal) GetOutcome() *v1.Outcome {
 	return nil
 }
 
+func (x *Seal) GetUnpaid() map[string]*v1.UnpaidTasks {
+	if x != nil {
+		return x.Unpaid
+	}
+	return nil
+}
+
 // Convict bans a peer, takes its bond, and rewinds the jobs that it may have spoiled.
 type Convict struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -899,7 +1230,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1242,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1255,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Convict) GetPeer() string {
@@ -968,7 +1299,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1311,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1324,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1027,7 +1358,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1370,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1383,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1071,7 +1402,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1083,7 +1414,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1096,7 +1427,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1118,7 +1449,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1461,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1474,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -1178,7 +1509,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1521,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1534,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Rekey) GetId() string {
@@ -1230,7 +1561,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1573,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1586,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Revoke) GetId() string {
@@ -1279,7 +1610,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1622,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1635,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Register) GetPeer() string {
@@ -1346,7 +1677,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1689,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1702,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Ban) GetPeer() string {
@@ -1398,7 +1729,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1741,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1754,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Drain) GetPeer() string {
@@ -1451,7 +1782,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1794,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1807,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -1504,8 +1835,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\n" +
-	"\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe1\x0f\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -1537,13 +1867,27 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x03ban\x18\x16 \x01(\v2\x15.assay.replica.v1.BanH\x00R\x03ban\x12/\n" +
 	"\x05drain\x18\x17 \x01(\v2\x17.assay.replica.v1.DrainH\x00R\x05drain\x12<\n" +
 	"\n" +
-	"set_payout\x18\x18 \x01(\v2\x1b.assay.replica.v1.SetPayoutH\x00R\tsetPayoutB\x06\n" +
-	"\x04kind\"a\n" +
+	"set_payout\x18\x18 \x01(\v2\x1b.assay.replica.v1.SetPayoutH\x00R\tsetPayout\x12/\n" +
+	"\x05pause\x18\x19 \x01(\v2\x17.assay.replica.v1.PauseH\x00R\x05pause\x120\n" +
+	"\x06top_up\x18\x1a \x01(\v2\x17.assay.replica.v1.TopUpH\x00R\x05topUp\x12E\n" +
+	"\radd_addresses\x18\x1b \x01(\v2\x1e.assay.replica.v1.AddAddressesH\x00R\faddAddresses\x12H\n" +
+	"\x0eassign_address\x18\x1c \x01(\v2\x1f.assay.replica.v1.AssignAddressH\x00R\rassignAddress\x125\n" +
+	"\adeposit\x18\x1d \x01(\v2\x19.assay.replica.v1.DepositH\x00R\adeposit\x128\n" +
+	"\bwithdraw\x18\x1e \x01(\v2\x1a.assay.replica.v1.WithdrawH\x00R\bwithdraw\x12Q\n" +
+	"\x11cancel_withdrawal\x18\x1f \x01(\v2\".assay.replica.v1.CancelWithdrawalH\x00R\x10cancelWithdrawal\x125\n" +
+	"\aunstake\x18  \x01(\v2\x19.assay.replica.v1.UnstakeH\x00R\aunstake\x122\n" +
+	"\x06unbond\x18! \x01(\v2\x18.assay.replica.v1.UnbondH\x00R\x06unbond\x126\n" +
+	"\tadd_batch\x18\" \x01(\v2\x17.assay.replica.v1.BatchH\x00R\baddBatch\x12<\n" +
+	"\n" +
+	"mark_batch\x18# \x01(\v2\x1b.assay.replica.v1.MarkBatchH\x00R\tmarkBatch\x12E\n" +
+	"\rpause_payouts\x18$ \x01(\v2\x1e.assay.replica.v1.PausePayoutsH\x00R\fpausePayoutsB\x06\n" +
+	"\x04kind\"{\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x129\n" +
 	"\vadmin_token\x18\x02 \x01(\v2\x18.assay.replica.v1.SecretR\n" +
-	"adminToken\"9\n" +
+	"adminToken\x12\x18\n" +
+	"\anetwork\x18\x03 \x01(\tR\anetwork\"9\n" +
 	"\n" +
 	"AddDataset\x12+\n" +
 	"\adataset\x18\x01 \x01(\v2\x11.assay.v1.DatasetR\adataset\"#\n" +
@@ -1552,7 +1896,7 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\bAddModel\x12%\n" +
 	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
 	"\vRemoveModel\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xb7\x01\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xe1\x01\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -1560,16 +1904,28 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x05price\x18\x04 \x01(\x04R\x05price\x12\x16\n" +
 	"\x06budget\x18\x05 \x01(\x04R\x06budget\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x1b\n" +
-	"\tjob_limit\x18\a \x01(\rR\bjobLimit\"\x1f\n" +
+	"\tjob_limit\x18\a \x01(\rR\bjobLimit\x12(\n" +
+	"\x10fee_basis_points\x18\b \x01(\rR\x0efeeBasisPoints\"]\n" +
+	"\x05Pause\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
+	"\arewinds\x18\x02 \x01(\rR\arewinds\x12#\n" +
+	"\rneeded_escrow\x18\x03 \x01(\x04R\fneededEscrow\"6\n" +
+	"\x05TopUp\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x16\n" +
+	"\x06amount\x18\x02 \x01(\x04R\x06amount\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xf4\x01\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\x82\x03\n" +
 	"\x04Seal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\rR\x05after\x123\n" +
 	"\asegment\x18\x03 \x01(\v2\x19.assay.replica.v1.SegmentR\asegment\x120\n" +
 	"\x06totals\x18\x04 \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12+\n" +
 	"\x11tolerated_workers\x18\x05 \x01(\rR\x10toleratedWorkers\x12+\n" +
-	"\aoutcome\x18\x06 \x01(\v2\x11.assay.v1.OutcomeR\aoutcome\"\x94\x01\n" +
+	"\aoutcome\x18\x06 \x01(\v2\x11.assay.v1.OutcomeR\aoutcome\x12:\n" +
+	"\x06unpaid\x18\a \x03(\v2\".assay.replica.v1.Seal.UnpaidEntryR\x06unpaid\x1aP\n" +
+	"\vUnpaidEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.assay.v1.UnpaidTasksR\x05value:\x028\x01\"\x94\x01\n" +
 	"\aConvict\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12.\n" +
@@ -1625,7 +1981,7 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*Found)(nil),                 // 1: assay.replica.v1.Found
@@ -1634,69 +1990,97 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*AddModel)(nil),              // 4: assay.replica.v1.AddModel
 	(*RemoveModel)(nil),           // 5: assay.replica.v1.RemoveModel
 	(*Submit)(nil),                // 6: assay.replica.v1.Submit
-	(*Cancel)(nil),                // 7: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 8: assay.replica.v1.Seal
-	(*Convict)(nil),               // 9: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 10: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 11: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 12: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 13: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 14: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 15: assay.replica.v1.Revoke
-	(*Register)(nil),              // 16: assay.replica.v1.Register
-	(*Ban)(nil),                   // 17: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 18: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 19: assay.replica.v1.SetPayout
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Secret)(nil),                // 21: assay.replica.v1.Secret
-	(*v1.Dataset)(nil),            // 22: assay.v1.Dataset
-	(*v1.Model)(nil),              // 23: assay.v1.Model
-	(*Segment)(nil),               // 24: assay.replica.v1.Segment
-	(*Totals)(nil),                // 25: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 26: assay.v1.Outcome
-	(v1.Role)(0),                  // 27: assay.v1.Role
-	(*v1.Evidence)(nil),           // 28: assay.v1.Evidence
-	(*v1.Account)(nil),            // 29: assay.v1.Account
+	(*Pause)(nil),                 // 7: assay.replica.v1.Pause
+	(*TopUp)(nil),                 // 8: assay.replica.v1.TopUp
+	(*Cancel)(nil),                // 9: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 10: assay.replica.v1.Seal
+	(*Convict)(nil),               // 11: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 12: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 13: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 14: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 15: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 16: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 17: assay.replica.v1.Revoke
+	(*Register)(nil),              // 18: assay.replica.v1.Register
+	(*Ban)(nil),                   // 19: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 20: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 21: assay.replica.v1.SetPayout
+	nil,                           // 22: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*Secret)(nil),                // 24: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 25: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 26: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 27: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 28: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 29: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 30: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 31: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 32: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 33: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 34: assay.replica.v1.PausePayouts
+	(*v1.Dataset)(nil),            // 35: assay.v1.Dataset
+	(*v1.Model)(nil),              // 36: assay.v1.Model
+	(*Segment)(nil),               // 37: assay.replica.v1.Segment
+	(*Totals)(nil),                // 38: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 39: assay.v1.Outcome
+	(v1.Role)(0),                  // 40: assay.v1.Role
+	(*v1.Evidence)(nil),           // 41: assay.v1.Evidence
+	(*v1.Account)(nil),            // 42: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 43: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	20, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	23, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
 	2,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
 	3,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
 	6,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	7,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	8,  // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	9,  // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	10, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	11, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	9,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	10, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	11, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	12, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	13, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
 	4,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
 	5,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	12, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	13, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	21, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	14, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	15, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	16, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	17, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	18, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	19, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
-	21, // 21: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	22, // 22: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	23, // 23: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	24, // 24: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	25, // 25: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	26, // 26: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	27, // 27: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	28, // 28: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	29, // 29: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	21, // 30: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	27, // 31: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	27, // 32: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	14, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	15, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	24, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	16, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	17, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	18, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	19, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	20, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	21, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	7,  // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
+	8,  // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
+	25, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	26, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	27, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	28, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	29, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	30, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	31, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	32, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	33, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	34, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	24, // 33: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	35, // 34: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	36, // 35: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	37, // 36: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	38, // 37: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	39, // 38: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	22, // 39: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	40, // 40: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	41, // 41: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	42, // 42: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	24, // 43: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	40, // 44: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	40, // 45: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	43, // 46: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -1705,6 +2089,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		return
 	}
 	file_assay_replica_v1_records_proto_init()
+	file_assay_replica_v1_treasury_proto_init()
 	file_assay_replica_v1_commands_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Found)(nil),
 		(*Command_AddDataset)(nil),
@@ -1726,6 +2111,18 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Ban)(nil),
 		(*Command_Drain)(nil),
 		(*Command_SetPayout)(nil),
+		(*Command_Pause)(nil),
+		(*Command_TopUp)(nil),
+		(*Command_AddAddresses)(nil),
+		(*Command_AssignAddress)(nil),
+		(*Command_Deposit)(nil),
+		(*Command_Withdraw)(nil),
+		(*Command_CancelWithdrawal)(nil),
+		(*Command_Unstake)(nil),
+		(*Command_Unbond)(nil),
+		(*Command_AddBatch)(nil),
+		(*Command_MarkBatch)(nil),
+		(*Command_PausePayouts)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1733,7 +2130,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/assay/assay/proto/assay/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -328,8 +329,11 @@ type Segment struct {
 	TranscriptHead     []byte  `protobuf:"bytes,9,opt,name=transcript_head,json=transcriptHead,proto3" json:"transcript_head,omitempty"`
 	ValidationLoss     float64 `protobuf:"fixed64,10,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
 	ValidationAccuracy float64 `protobuf:"fixed64,11,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The operator's, on top of the shares' pay.
+	Fee           uint64                 `protobuf:"varint,12,opt,name=fee,proto3" json:"fee,omitempty"`
+	SealTime      *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Segment) Reset() {
@@ -437,6 +441,20 @@ func (x *Segment) GetValidationAccuracy() float64 {
 		return x.ValidationAccuracy
 	}
 	return 0
+}
+
+func (x *Segment) GetFee() uint64 {
+	if x != nil {
+		return x.Fee
+	}
+	return 0
+}
+
+func (x *Segment) GetSealTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SealTime
+	}
+	return nil
 }
 
 // A Share is one peer's part in a segment.
@@ -566,6 +584,11 @@ type Peer struct {
 	BanReason     string `protobuf:"bytes,12,opt,name=ban_reason,json=banReason,proto3" json:"ban_reason,omitempty"`
 	Drained       bool   `protobuf:"varint,13,opt,name=drained,proto3" json:"drained,omitempty"`
 	PayoutAddress string `protobuf:"bytes,14,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
+	// The earliest at which what it has unstaked is free.
+	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
+	// What payouts have taken from its earnings: for itself, and for fees.
+	Paid          uint64 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
+	PayoutFees    uint64 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -696,6 +719,27 @@ func (x *Peer) GetPayoutAddress() string {
 		return x.PayoutAddress
 	}
 	return ""
+}
+
+func (x *Peer) GetUnbondTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UnbondTime
+	}
+	return nil
+}
+
+func (x *Peer) GetPaid() uint64 {
+	if x != nil {
+		return x.Paid
+	}
+	return 0
+}
+
+func (x *Peer) GetPayoutFees() uint64 {
+	if x != nil {
+		return x.PayoutFees
+	}
+	return 0
 }
 
 // A Secret is what is kept of a token or an invitation.
@@ -846,7 +890,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\xa1\x04\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x04\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -878,7 +922,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"bytes_data\x18\x05 \x01(\x04R\tbytesData\x12\x18\n" +
 	"\asamples\x18\x06 \x01(\x04R\asamples\x12%\n" +
-	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\x88\x03\n" +
+	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\xd3\x03\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x1b\n" +
@@ -897,7 +941,9 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x0ftranscript_head\x18\t \x01(\fR\x0etranscriptHead\x12'\n" +
 	"\x0fvalidation_loss\x18\n" +
 	" \x01(\x01R\x0evalidationLoss\x12/\n" +
-	"\x13validation_accuracy\x18\v \x01(\x01R\x12validationAccuracy\"\xbb\x02\n" +
+	"\x13validation_accuracy\x18\v \x01(\x01R\x12validationAccuracy\x12\x10\n" +
+	"\x03fee\x18\f \x01(\x04R\x03fee\x127\n" +
+	"\tseal_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\"\xbb\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x10\n" +
@@ -909,7 +955,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xc1\x03\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xb3\x04\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -930,7 +976,12 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"ban_reason\x18\f \x01(\tR\tbanReason\x12\x18\n" +
 	"\adrained\x18\r \x01(\bR\adrained\x12%\n" +
-	"\x0epayout_address\x18\x0e \x01(\tR\rpayoutAddress\"\x85\x01\n" +
+	"\x0epayout_address\x18\x0e \x01(\tR\rpayoutAddress\x12;\n" +
+	"\vunbond_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"unbondTime\x12\x12\n" +
+	"\x04paid\x18\x10 \x01(\x04R\x04paid\x12\x1f\n" +
+	"\vpayout_fees\x18\x11 \x01(\x04R\n" +
+	"payoutFees\"\x85\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +
 	"\x05token\x18\x02 \x01(\v2\x0f.assay.v1.TokenH\x00R\x05token\x126\n" +
@@ -956,40 +1007,43 @@ func file_assay_replica_v1_records_proto_rawDescGZIP() []byte {
 
 var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_assay_replica_v1_records_proto_goTypes = []any{
-	(*Job)(nil),           // 0: assay.replica.v1.Job
-	(*Contributor)(nil),   // 1: assay.replica.v1.Contributor
-	(*Totals)(nil),        // 2: assay.replica.v1.Totals
-	(*Segment)(nil),       // 3: assay.replica.v1.Segment
-	(*Share)(nil),         // 4: assay.replica.v1.Share
-	(*Peer)(nil),          // 5: assay.replica.v1.Peer
-	(*Secret)(nil),        // 6: assay.replica.v1.Secret
-	(*Answer)(nil),        // 7: assay.replica.v1.Answer
-	nil,                   // 8: assay.replica.v1.Job.ContributorsEntry
-	nil,                   // 9: assay.replica.v1.Share.VouchedEntry
-	(*v1.Job)(nil),        // 10: assay.v1.Job
-	(v1.Role)(0),          // 11: assay.v1.Role
-	(*v1.Evidence)(nil),   // 12: assay.v1.Evidence
-	(*v1.Token)(nil),      // 13: assay.v1.Token
-	(*v1.Invitation)(nil), // 14: assay.v1.Invitation
+	(*Job)(nil),                   // 0: assay.replica.v1.Job
+	(*Contributor)(nil),           // 1: assay.replica.v1.Contributor
+	(*Totals)(nil),                // 2: assay.replica.v1.Totals
+	(*Segment)(nil),               // 3: assay.replica.v1.Segment
+	(*Share)(nil),                 // 4: assay.replica.v1.Share
+	(*Peer)(nil),                  // 5: assay.replica.v1.Peer
+	(*Secret)(nil),                // 6: assay.replica.v1.Secret
+	(*Answer)(nil),                // 7: assay.replica.v1.Answer
+	nil,                           // 8: assay.replica.v1.Job.ContributorsEntry
+	nil,                           // 9: assay.replica.v1.Share.VouchedEntry
+	(*v1.Job)(nil),                // 10: assay.v1.Job
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(v1.Role)(0),                  // 12: assay.v1.Role
+	(*v1.Evidence)(nil),           // 13: assay.v1.Evidence
+	(*v1.Token)(nil),              // 14: assay.v1.Token
+	(*v1.Invitation)(nil),         // 15: assay.v1.Invitation
 }
 var file_assay_replica_v1_records_proto_depIdxs = []int32{
 	10, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
 	2,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
 	8,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
 	4,  // 3: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
-	11, // 4: assay.replica.v1.Share.role:type_name -> assay.v1.Role
-	9,  // 5: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
-	11, // 6: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
-	12, // 7: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
-	11, // 8: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
-	13, // 9: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
-	14, // 10: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
-	1,  // 11: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 4: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
+	12, // 5: assay.replica.v1.Share.role:type_name -> assay.v1.Role
+	9,  // 6: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
+	12, // 7: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
+	13, // 8: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
+	12, // 9: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
+	11, // 10: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
+	14, // 11: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
+	15, // 12: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
+	1,  // 13: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_records_proto_init() }

@@ -189,6 +189,112 @@ func (x *ReadBlobResponse) GetData() []byte {
 	return nil
 }
 
+type CheckBookRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader had so many, after the command with this index.
+	Postings      uint64 `protobuf:"varint,1,opt,name=postings,proto3" json:"postings,omitempty"`
+	Applied       uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckBookRequest) Reset() {
+	*x = CheckBookRequest{}
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckBookRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckBookRequest) ProtoMessage() {}
+
+func (x *CheckBookRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckBookRequest.ProtoReflect.Descriptor instead.
+func (*CheckBookRequest) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_replica_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *CheckBookRequest) GetPostings() uint64 {
+	if x != nil {
+		return x.Postings
+	}
+	return 0
+}
+
+func (x *CheckBookRequest) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
+}
+
+type CheckBookResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of those postings.
+	Digest        []byte   `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Problems      []string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckBookResponse) Reset() {
+	*x = CheckBookResponse{}
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckBookResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckBookResponse) ProtoMessage() {}
+
+func (x *CheckBookResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckBookResponse.ProtoReflect.Descriptor instead.
+func (*CheckBookResponse) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_replica_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CheckBookResponse) GetDigest() []byte {
+	if x != nil {
+		return x.Digest
+	}
+	return nil
+}
+
+func (x *CheckBookResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
@@ -200,10 +306,17 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\x0fReadBlobRequest\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\"&\n" +
 	"\x10ReadBlobResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xbb\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"H\n" +
+	"\x10CheckBookRequest\x12\x1a\n" +
+	"\bpostings\x18\x01 \x01(\x04R\bpostings\x12\x18\n" +
+	"\aapplied\x18\x02 \x01(\x04R\aapplied\"G\n" +
+	"\x11CheckBookResponse\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1a\n" +
+	"\bproblems\x18\x02 \x03(\tR\bproblems2\x91\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
-	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01B?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +
+	"\tCheckBook\x12\".assay.replica.v1.CheckBookRequest\x1a#.assay.replica.v1.CheckBookResponseB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_replica_proto_rawDescOnce sync.Once
@@ -217,20 +330,24 @@ func file_assay_replica_v1_replica_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_replica_proto_rawDescData
 }
 
-var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_assay_replica_v1_replica_proto_goTypes = []any{
 	(*HoldBlobsRequest)(nil),  // 0: assay.replica.v1.HoldBlobsRequest
 	(*HoldBlobsResponse)(nil), // 1: assay.replica.v1.HoldBlobsResponse
 	(*ReadBlobRequest)(nil),   // 2: assay.replica.v1.ReadBlobRequest
 	(*ReadBlobResponse)(nil),  // 3: assay.replica.v1.ReadBlobResponse
+	(*CheckBookRequest)(nil),  // 4: assay.replica.v1.CheckBookRequest
+	(*CheckBookResponse)(nil), // 5: assay.replica.v1.CheckBookResponse
 }
 var file_assay_replica_v1_replica_proto_depIdxs = []int32{
 	0, // 0: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
 	2, // 1: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
-	1, // 2: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
-	3, // 3: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
-	2, // [2:4] is the sub-list for method output_type
-	0, // [0:2] is the sub-list for method input_type
+	4, // 2: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
+	1, // 3: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
+	3, // 4: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
+	5, // 5: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
+	3, // [3:6] is the sub-list for method output_type
+	0, // [0:3] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -247,7 +364,7 @@ func file_assay_replica_v1_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_replica_proto_rawDesc), len(file_assay_replica_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	ReplicaService_HoldBlobs_FullMethodName = "/assay.replica.v1.ReplicaService/HoldBlobs"
 	ReplicaService_ReadBlob_FullMethodName  = "/assay.replica.v1.ReplicaService/ReadBlob"
+	ReplicaService_CheckBook_FullMethodName = "/assay.replica.v1.ReplicaService/CheckBook"
 )
 
 // ReplicaServiceClient is the client API for ReplicaService service.
@@ -34,6 +35,8 @@ type ReplicaServiceClient interface {
 	HoldBlobs(ctx context.Context, in *HoldBlobsRequest, opts ...grpc.CallOption) (*HoldBlobsResponse, error)
 	// Sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBlobResponse], error)
+	// Checks this coordinator's own ledger, once it has applied the same commands.
+	CheckBook(ctx context.Context, in *CheckBookRequest, opts ...grpc.CallOption) (*CheckBookResponse, error)
 }
 
 type replicaServiceClient struct {
@@ -73,6 +76,16 @@ func (c *replicaServiceClient) ReadBlob(ctx context.Context, in *ReadBlobRequest
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ReplicaService_ReadBlobClient = grpc.ServerStreamingClient[ReadBlobResponse]
 
+func (c *replicaServiceClient) CheckBook(ctx context.Context, in *CheckBookRequest, opts ...grpc.CallOption) (*CheckBookResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckBookResponse)
+	err := c.cc.Invoke(ctx, ReplicaService_CheckBook_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ReplicaServiceServer is the server API for ReplicaService service.
 // All implementations must embed UnimplementedReplicaServiceServer
 // for forward compatibility.
@@ -84,6 +97,8 @@ type ReplicaServiceServer interface {
 	HoldBlobs(context.Context, *HoldBlobsRequest) (*HoldBlobsResponse, error)
 	// Sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error
+	// Checks this coordinator's own ledger, once it has applied the same commands.
+	CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error)
 	mustEmbedUnimplementedReplicaServiceServer()
 }
 
@@ -99,6 +114,9 @@ func (UnimplementedReplicaServiceServer) HoldBlobs(context.Context, *HoldBlobsRe
 }
 func (UnimplementedReplicaServiceServer) ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadBlob not implemented")
+}
+func (UnimplementedReplicaServiceServer) CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckBook not implemented")
 }
 func (UnimplementedReplicaServiceServer) mustEmbedUnimplementedReplicaServiceServer() {}
 func (UnimplementedReplicaServiceServer) testEmbeddedByValue()                        {}
@@ -150,6 +168,24 @@ func _ReplicaService_ReadBlob_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ReplicaService_ReadBlobServer = grpc.ServerStreamingServer[ReadBlobResponse]
 
+func _ReplicaService_CheckBook_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckBookRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ReplicaServiceServer).CheckBook(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ReplicaService_CheckBook_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ReplicaServiceServer).CheckBook(ctx, req.(*CheckBookRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ReplicaService_ServiceDesc is the grpc.ServiceDesc for ReplicaService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +196,10 @@ var ReplicaService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "HoldBlobs",
 			Handler:    _ReplicaService_HoldBlobs_Handler,
+		},
+		{
+			MethodName: "CheckBook",
+			Handler:    _ReplicaService_CheckBook_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -77,6 +77,9 @@ func (tx *Tx) applyFound(c *replicapb.Found) {
 	if tx.Account(FirstAdmin) == nil {
 		tx.put(accountsBucket, FirstAdmin, &assayv1.Account{Name: FirstAdmin, Admin: true, CreateTime: timestamppb.New(tx.now)})
 	}
+	if c.GetNetwork() != "" && tx.Treasury() == nil && !tx.HasPlayMoney() {
+		tx.put(metaBucket, treasuryKey, &replicapb.Treasury{Network: c.GetNetwork()})
+	}
 	// The mark outlasts the token's record, so that a revoked one never comes back.
 	if token := c.GetAdminToken(); token != nil {
 		if mark := "founded/" + termsOf(token).GetId(); tx.getRaw(metaBucket, mark) == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
@@ -43,6 +44,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		}
 		defer func() {
 			tx.put(answersBucket, id, &replicapb.Answer{RequestDigest: c.GetRequestDigest(), Subject: subject})
+			tx.putRaw(answeredBucket, numberKey(uint64(tx.now.Unix()))+id, nil)
+			tx.forgetAnswers()
 		}()
 	}
 	tx.now, tx.account = c.GetTime().AsTime(), cmp.Or(c.GetAccount(), FirstAdmin)
@@ -69,7 +72,7 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_Rerun:
 		tx.applyRerun(kind.Rerun)
 	case *replicapb.Command_Pardon:
-		return strconv.FormatUint(tx.applyPardon(kind.Pardon), 10)
+		return amountText(tx.applyPardon(kind.Pardon))
 	case *replicapb.Command_RemoveJob:
 		tx.applyRemoveJob(kind.RemoveJob)
 	case *replicapb.Command_AddAccount:
@@ -88,12 +91,52 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyDrain(kind.Drain)
 	case *replicapb.Command_SetPayout:
 		tx.applySetPayout(kind.SetPayout)
+	case *replicapb.Command_Pause:
+		tx.applyPause(kind.Pause)
+	case *replicapb.Command_TopUp:
+		tx.applyTopUp(kind.TopUp)
+	case *replicapb.Command_AddAddresses:
+		tx.applyAddAddresses(kind.AddAddresses)
+	case *replicapb.Command_AssignAddress:
+		tx.applyAssignAddress(kind.AssignAddress)
+	case *replicapb.Command_Deposit:
+		tx.applyDeposit(kind.Deposit)
+	case *replicapb.Command_Withdraw:
+		return amountText(tx.applyWithdraw(kind.Withdraw))
+	case *replicapb.Command_CancelWithdrawal:
+		return amountText(tx.applyCancelWithdrawal(kind.CancelWithdrawal))
+	case *replicapb.Command_Unstake:
+		return amountText(tx.applyUnstake(kind.Unstake))
+	case *replicapb.Command_Unbond:
+		tx.applyUnbond(kind.Unbond)
+	case *replicapb.Command_AddBatch:
+		tx.applyAddBatch(kind.AddBatch)
+	case *replicapb.Command_MarkBatch:
+		tx.applyMarkBatch(kind.MarkBatch)
+	case *replicapb.Command_PausePayouts:
+		tx.updateTreasury(func(t *replicapb.Treasury) { t.Paused = kind.PausePayouts.GetPaused() })
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
 		tx.check(errors.New("the log has a command from a newer version of Assay; upgrade this coordinator"))
 	}
 	return ""
 }
+
+// answerLife is how long a request can be repeated safely.
+const answerLife = 7 * 24 * time.Hour
+
+// forgetAnswers drops a few that are older than that, which keeps pace with the new ones.
+func (tx *Tx) forgetAnswers() {
+	oldest := numberKey(uint64(max(tx.now.Add(-answerLife).Unix(), 0)))
+	for range 4 {
+		if key, _ := tx.bucket(answeredBucket).Cursor().First(); key != nil && string(key) < oldest {
+			tx.delete(answersBucket, string(key[len(oldest):]))
+			tx.delete(answeredBucket, string(key))
+		}
+	}
+}
+
+func amountText(piconero uint64) string { return strconv.FormatUint(piconero, 10) }
 
 // Answered reports whether a command with this request id has taken effect.
 func (tx *Tx) Answered(requestID string) bool { return tx.getRaw(answersBucket, requestID) != nil }

@@ -16,6 +16,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 	tx.updatePeer(peer, c.GetRole(), func(p *replicapb.Peer) {
 		p.Banned, p.Evidence, p.Convictions = true, c.GetEvidence(), p.GetConvictions()+1
 	})
+	var damages []damage
 	for job := range tx.JobsBefore(math.MaxUint64) {
 		status := job.GetStatus()
 		touched, contributor := slices.Contains(c.GetTouchedJobs(), status.GetId()), job.GetContributors()[peer]
@@ -31,8 +32,12 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		tx.markShares(job, peer)
 		if !jobspec.Ended(status) {
 			tx.forfeit(job, peer)
+			before := losses(job)
 			if first := tx.firstDoubtfulSegment(job); heals(job) && (touched || first < job.GetSegments()) {
 				tx.rewind(job, first)
+			}
+			if covered := before + tx.Book.Balance(forfeit(job, peer)); contributor != nil && losses(job) > covered {
+				damages = append(damages, damage{job, losses(job) - covered})
 			}
 		}
 		status.SuspectTasks = 0
@@ -41,6 +46,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		}
 		tx.putJob(job)
 	}
+	tx.slash(peer, damages)
 }
 
 func shareOf(segment *replicapb.Segment, peer string) *replicapb.Share {
@@ -53,7 +59,10 @@ func shareOf(segment *replicapb.Segment, peer string) *replicapb.Share {
 func (tx *Tx) markShares(job *replicapb.Job, peer string) {
 	for position := range job.GetSegments() {
 		segment := tx.Segment(job, position)
-		if share := shareOf(segment, peer); share != nil {
+		if share := shareOf(segment, peer); share != nil && !share.GetConvicted() {
+			if position >= job.GetVestedSegments() {
+				tx.noteForfeit(job, segment, share)
+			}
 			share.Convicted = true
 			tx.put(segmentsBucket, segmentKey(job, position), segment)
 		}
@@ -104,6 +113,7 @@ func (tx *Tx) rewind(job *replicapb.Job, keep uint32) {
 	job.Segments = keep
 	job.Status.Rewinds++
 	tx.showLastSegment(job)
+	tx.resumeIfFunded(job)
 }
 
 func (tx *Tx) applyRerun(c *replicapb.Rerun) {

@@ -2,6 +2,7 @@ package state
 
 import (
 	"encoding/hex"
+	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -41,12 +42,14 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 		Warnings:        c.GetWarnings(),
 		Price:           c.GetPrice(),
 		Budget:          c.GetBudget(),
+		FeeBasisPoints:  c.GetFeeBasisPoints(),
+		PlayMoney:       tx.Treasury() == nil,
 		AuditCommitment: blob.Sum(c.GetAuditKey()).String(),
 	}}
 	tx.putRaw(orderBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(activeBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(ownedBucket, ownedKey(tx.account, number), []byte(c.GetJobId()))
-	tx.fund(job)
+	tx.fund(job, "escrow", c.GetBudget())
 	tx.putJob(job)
 }
 
@@ -55,7 +58,7 @@ func (tx *Tx) ActiveJobsOf(account string) []*replicapb.Job {
 	return slices.DeleteFunc(tx.ActiveJobs(), func(job *replicapb.Job) bool { return Owner(job) != account })
 }
 
-// applyRemoveJob keeps the job's own record, since the ledger names it.
+// applyRemoveJob keeps a stub of the job's record, since the ledger names it.
 func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 	job := tx.Job(c.GetJobId())
 	if !jobspec.Ended(job.GetStatus()) {
@@ -66,6 +69,8 @@ func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 		tx.delete(segmentsBucket, segmentKey(job, position))
 	}
 	job.Removed, job.Segments, job.VestedSegments = true, 0, 0
+	s := job.GetStatus()
+	job.Spec, s.Spec, s.Confusion, s.Warnings = nil, &assayv1.JobSpec{Name: s.GetSpec().Name}, nil, nil
 	tx.delete(ownedBucket, ownedKey(Owner(job), job.GetNumber()))
 	tx.putJob(job)
 }
@@ -76,6 +81,35 @@ func (tx *Tx) applyCancel(c *replicapb.Cancel) {
 	} else {
 		job.Cancelling = true
 		tx.putJob(job)
+	}
+}
+
+func (tx *Tx) applyPause(c *replicapb.Pause) {
+	if job := tx.current(c.GetJobId(), c.GetRewinds()); job != nil {
+		s := job.GetStatus()
+		s.State, s.PauseTime, s.NeededEscrow = assayv1.JobState_JOB_STATE_PAUSED, timestamppb.New(tx.now), c.GetNeededEscrow()
+		tx.resumeIfFunded(job) // a top-up may have come meanwhile
+		tx.putJob(job)
+	}
+}
+
+func (tx *Tx) applyTopUp(c *replicapb.TopUp) {
+	job := tx.Job(c.GetJobId())
+	if job == nil || jobspec.Ended(job.GetStatus()) {
+		tx.reject(ErrNotYet, "job %s has ended, and takes no more money", c.GetJobId())
+		return
+	}
+	tx.fund(job, fmt.Sprint("top-up/", tx.index), c.GetAmount())
+	if job.Status.Budget += c.GetAmount(); job.GetStatus().GetBudget() < c.GetAmount() {
+		tx.reject(ErrLimit, "amount: is more than a budget can count")
+	}
+	tx.resumeIfFunded(job)
+	tx.putJob(job)
+}
+
+func (tx *Tx) resumeIfFunded(job *replicapb.Job) {
+	if s := job.GetStatus(); s.GetPauseTime() != nil && tx.Escrow(job) >= s.GetNeededEscrow() {
+		s.State, s.PauseTime, s.NeededEscrow = assayv1.JobState_JOB_STATE_WAITING, nil, 0
 	}
 }
 
@@ -118,7 +152,9 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 			p.Verified += uint64(share.GetVerified())
 		})
 	}
+	segment.SealTime = timestamppb.New(tx.now)
 	tx.pay(job, job.GetSegments(), segment)
+	tx.noteUnpaid(job, c.GetUnpaid())
 	tx.put(segmentsBucket, segmentKey(job, job.GetSegments()), segment)
 	job.Segments++
 	job.Status.SuspectTasks += suspectTasks(segment)
@@ -146,7 +182,7 @@ func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	status.ModelHash, status.TrainLoss = hex.EncodeToString(last.GetModelHash()), float64(last.GetLoss())
 	status.ValidationLoss, status.ValidationAccuracy = last.GetValidationLoss(), last.GetValidationAccuracy()
 	status.TranscriptHash = hex.EncodeToString(last.GetTranscriptHead())
-	status.Spent = status.GetBudget() - tx.Book.Balance(escrow(job))
+	status.Spent = status.GetBudget() - tx.Escrow(job)
 }
 
 func heals(job *replicapb.Job) bool { return job.GetStatus().GetSpec().GetAuditRate() > 0 }
@@ -182,6 +218,7 @@ func (tx *Tx) end(job *replicapb.Job, o *assayv1.Outcome) {
 	s := job.GetStatus()
 	jobspec.ShowOutcome(s, o)
 	s.EndTime, s.AuditKey = timestamppb.New(tx.now), hex.EncodeToString(job.GetAuditKey())
+	s.PauseTime, s.NeededEscrow = nil, 0
 	tx.settle(job)
 	tx.delete(activeBucket, numberKey(job.GetNumber()))
 }

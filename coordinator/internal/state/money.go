@@ -8,44 +8,10 @@ import (
 	"slices"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/xmr"
 	"github.com/assay/assay/ledger"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-// A job's money moves through these accounts:
-//
-//	outside -> owner/ACCOUNT -> escrow/JOB -> pending/PEER/JOB -> earned/PEER
-//	                                          forfeit/PEER/JOB -> forfeited/PEER
-//
-// A rewind moves pay back into escrow, so each round and slot is paid for once.
-func funds(account string) ledger.Account {
-	if account == FirstAdmin {
-		return "owner"
-	}
-	return ledger.Account("owner/" + account)
-}
-
-// LedgerAccounts returns those that hold an account's money.
-func (tx *Tx) LedgerAccounts(account string) (own []ledger.Account) {
-	for _, job := range tx.ActiveJobsOf(account) {
-		own = append(own, escrow(job))
-	}
-	return append(own, funds(account))
-}
-
-func escrow(job *replicapb.Job) ledger.Account {
-	return ledger.Account("escrow/" + job.GetStatus().GetId())
-}
-
-func earned(peer string) ledger.Account    { return ledger.Account("earned/" + peer) }
-func forfeited(peer string) ledger.Account { return ledger.Account("forfeited/" + peer) }
-
-func pending(job *replicapb.Job, peer string) ledger.Account {
-	return ledger.Account("pending/" + peer + "/" + job.GetStatus().GetId())
-}
-
-func forfeit(job *replicapb.Job, peer string) ledger.Account {
-	return ledger.Account("forfeit/" + peer + "/" + job.GetStatus().GetId())
-}
 
 // unvested returns the account in which a share's pay waits.
 func unvested(job *replicapb.Job, s *replicapb.Share) ledger.Account {
@@ -55,26 +21,23 @@ func unvested(job *replicapb.Job, s *replicapb.Share) ledger.Account {
 	return pending(job, s.GetPeer())
 }
 
-// Bond returns what a conviction would cost a peer, of its pay for these jobs.
-func (tx *Tx) Bond(peer string, jobs []*replicapb.Job) (bond uint64) {
-	for _, job := range jobs {
-		bond += tx.Book.Balance(pending(job, peer))
+// Escrow returns what a job has left.
+func (tx *Tx) Escrow(job *replicapb.Job) uint64 { return tx.Book.Balance(escrow(job)) }
+
+// Pending returns a peer's pay that has not vested.
+func (tx *Tx) Pending(peer string) uint64 { return tx.sum("pending/" + peer + "/") }
+
+func (tx *Tx) sum(prefix string) (total uint64) {
+	for _, amount := range tx.Book.BalancesUnder(ledger.Account(prefix)) {
+		total += amount
 	}
-	return bond
+	return total
 }
 
-// Forfeited returns what convictions have taken from a peer and nobody has been given
-// yet, with these jobs still running.
-func (tx *Tx) Forfeited(peer string, jobs []*replicapb.Job) uint64 {
-	amount := tx.Book.Balance(forfeited(peer))
-	for _, job := range jobs {
-		amount += tx.Book.Balance(forfeit(job, peer))
-	}
-	return amount
+// Forfeited returns what convictions have taken from a peer, and nobody has been given yet.
+func (tx *Tx) Forfeited(peer string) uint64 {
+	return tx.Book.Balance(forfeited(peer)) + tx.sum("forfeit/"+peer+"/")
 }
-
-// Earned returns what a peer has earned for good.
-func (tx *Tx) Earned(peer string) uint64 { return tx.Book.Balance(earned(peer)) }
 
 // post moves money for a job. The reason must be unique within that job.
 func (tx *Tx) post(job *replicapb.Job, reason string, from, to ledger.Account, amount uint64) {
@@ -93,40 +56,56 @@ func (tx *Tx) postAll(job *replicapb.Job, reason string, from, to ledger.Account
 	tx.post(job, reason, from, to, tx.Book.Balance(from))
 }
 
-// fund puts a job's budget into escrow. The money is play money, so what the owner
-// lacks is simply made.
-func (tx *Tx) fund(job *replicapb.Job) {
-	budget, owner := job.GetStatus().GetBudget(), funds(Owner(job))
-	tx.post(job, "mint", ledger.Outside, owner, budget-min(budget, tx.Book.Balance(owner)))
-	tx.post(job, "escrow", owner, escrow(job), budget)
+// fund puts some of the owner's money into escrow. What it lacks of play money is simply made.
+func (tx *Tx) fund(job *replicapb.Job, reason string, amount uint64) {
+	owner := Funds(Owner(job))
+	if has := tx.Book.Balance(owner); has < amount && tx.Treasury() == nil {
+		tx.post(job, "mint/"+reason, ledger.Outside, owner, amount-has)
+	} else if has < amount {
+		tx.reject(ErrNotYet, "that takes %s XMR, and the account has %s; assay wallet shows where to deposit", xmr.Format(amount), xmr.Format(has))
+	}
+	tx.post(job, reason, owner, escrow(job), amount)
 }
 
 // shareReason is unique because a position is used again only after a rewind.
-func shareReason(verb string, position uint32, segment *replicapb.Segment, share *replicapb.Share) string {
-	return fmt.Sprintf("%s/%d.%d/%s", verb, segment.GetRewinds(), position, share.GetPeer())
+func shareReason(verb string, position uint32, segment *replicapb.Segment, payee string) string {
+	return fmt.Sprintf("%s/%d.%d/%s", verb, segment.GetRewinds(), position, payee)
 }
 
 func (tx *Tx) pay(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
+	tx.post(job, shareReason("pay", position, segment, "operator"), escrow(job), fees(job), segment.GetFee())
 	for _, s := range segment.GetShares() {
-		tx.post(job, shareReason("pay", position, segment, s), escrow(job), unvested(job, s), s.GetPay())
+		tx.post(job, shareReason("pay", position, segment, s.GetPeer()), escrow(job), unvested(job, s), s.GetPay())
+		tx.notePay(job, segment, s)
 	}
 }
 
 func (tx *Tx) vest(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	for _, s := range segment.GetShares() {
 		if !s.GetConvicted() {
-			tx.post(job, shareReason("vest", position, segment, s), pending(job, s.GetPeer()), earned(s.GetPeer()), s.GetPay())
+			tx.post(job, shareReason("vest", position, segment, s.GetPeer()), pending(job, s.GetPeer()), Earned(s.GetPeer()), s.GetPay())
+			tx.noteVesting(job, segment, s)
 		}
 	}
 }
 
 func (tx *Tx) takeBack(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
+	tx.post(job, shareReason("rewind", position, segment, "operator"), fees(job), escrow(job), segment.GetFee())
 	for _, s := range segment.GetShares() {
-		tx.post(job, shareReason("rewind", position, segment, s), unvested(job, s), escrow(job), s.GetPay())
+		tx.post(job, shareReason("rewind", position, segment, s.GetPeer()), unvested(job, s), escrow(job), s.GetPay())
 		if !s.GetConvicted() {
 			job.Contributors[s.GetPeer()].Loss += s.GetPay()
+			tx.noteRewind(job, segment, s)
 		}
 	}
+}
+
+// losses returns the pay that rewinds have taken from those who are not convicted.
+func losses(job *replicapb.Job) (total uint64) {
+	for _, c := range job.GetContributors() {
+		total += c.GetLoss()
+	}
+	return total
 }
 
 func (tx *Tx) forfeit(job *replicapb.Job, peer string) {
@@ -136,48 +115,63 @@ func (tx *Tx) forfeit(job *replicapb.Job, peer string) {
 // restore gives a pardoned peer what jobs that have ended left of its bond.
 func (tx *Tx) restore(p *replicapb.Peer) (amount uint64) {
 	amount = tx.Book.Balance(forfeited(p.GetId()))
-	tx.move(fmt.Sprintf("pardon/%s/%d", p.GetId(), p.GetConvictions()), forfeited(p.GetId()), earned(p.GetId()), amount)
+	tx.giveBack(fmt.Sprintf("pardon/%s/%d", p.GetId(), p.GetConvictions()), forfeited(p.GetId()), p.GetId())
 	return amount
+}
+
+// giveBack makes earnings of all that an account holds.
+func (tx *Tx) giveBack(key string, from ledger.Account, peer string) {
+	if amount := tx.Book.Balance(from); amount > 0 {
+		tx.move(key, from, Earned(peer), amount)
+		tx.updateEarning(peer, tx.now, nil, func(e *assayv1.Earning) { e.Returned += amount })
+	}
 }
 
 // settle empties the accounts of a job that has ended. Compensation waits until
 // now, so that none goes to an accomplice who is caught later.
 func (tx *Tx) settle(job *replicapb.Job) {
 	peers := slices.Sorted(maps.Keys(job.GetContributors()))
-	var wronged []string
-	for _, peer := range peers {
-		if job.GetContributors()[peer].GetLoss() > 0 {
-			wronged = append(wronged, peer)
-		}
-	}
 	for _, cheat := range peers {
-		tx.compensate(job, cheat, wronged)
-		rest := forfeited(cheat)
-		if !tx.Banned(cheat) { // it has been pardoned
-			rest = earned(cheat)
+		tx.compensate(job, cheat, peers)
+		if tx.Banned(cheat) {
+			tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), forfeited(cheat))
+		} else { // it has been pardoned
+			tx.giveBack(job.GetStatus().GetId()+"/rest/"+cheat, forfeit(job, cheat), cheat)
 		}
-		tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), rest)
 	}
-	tx.postAll(job, "refund", escrow(job), funds(Owner(job)))
+	tx.postAll(job, "fee", fees(job), Operator)
+	tx.postAll(job, "refund", escrow(job), Funds(Owner(job)))
 }
 
 // compensate shares a forfeited bond among the wronged, in proportion to the pay
 // that rewinds took from them, and never beyond it.
-func (tx *Tx) compensate(job *replicapb.Job, cheat string, wronged []string) {
-	bond, losses := new(big.Int).SetUint64(tx.Book.Balance(forfeit(job, cheat))), new(big.Int)
-	if bond.Sign() == 0 {
+func (tx *Tx) compensate(job *replicapb.Job, cheat string, peers []string) {
+	bond := tx.Book.Balance(forfeit(job, cheat))
+	if bond == 0 {
 		return
 	}
-	for _, peer := range wronged {
-		losses.Add(losses, new(big.Int).SetUint64(job.GetContributors()[peer].GetLoss()))
+	claims := make([]uint64, len(peers))
+	for i, peer := range peers {
+		claims[i] = job.GetContributors()[peer].GetLoss()
 	}
-	for _, peer := range wronged {
-		c := job.GetContributors()[peer]
-		share := new(big.Int).SetUint64(c.GetLoss())
-		if bond.Cmp(losses) < 0 {
-			share.Div(share.Mul(share, bond), losses)
+	for i, share := range prorate(bond, claims) {
+		if peer := peers[i]; share > 0 {
+			tx.post(job, "compensate/"+cheat+"/"+peer, forfeit(job, cheat), Earned(peer), share)
+			tx.updateEarning(peer, tx.now, job, func(e *assayv1.Earning) { e.Compensation += share })
+			job.GetContributors()[peer].Loss -= share
 		}
-		tx.post(job, "compensate/"+cheat+"/"+peer, forfeit(job, cheat), earned(peer), share.Uint64())
-		c.Loss -= share.Uint64()
 	}
+}
+
+// prorate meets the claims from a fund: in full if it can, and else in proportion, rounded down.
+func prorate(fund uint64, claims []uint64) []uint64 {
+	have, total, shares := new(big.Int).SetUint64(fund), new(big.Int), slices.Clone(claims)
+	for _, claim := range claims {
+		total.Add(total, new(big.Int).SetUint64(claim))
+	}
+	for i := 0; i < len(claims) && have.Cmp(total) < 0; i++ {
+		share := new(big.Int).SetUint64(claims[i])
+		shares[i] = share.Div(share.Mul(share, have), total).Uint64()
+	}
+	return shares
 }

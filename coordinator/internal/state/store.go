@@ -76,15 +76,15 @@ func (s *Store) transact(begin func(*bolt.DB, func(*bolt.Tx) error) error, body 
 }
 
 // Apply applies the log entry at index, and returns its subject: the id of a new job or
-// secret, or what a pardon gave back. An entry that was applied before is skipped: Raft replays its
-// log after a restart, and the ledger must not pay twice.
+// secret, or the piconero that were moved. An entry that was applied before is skipped: Raft replays
+// its log after a restart, and the ledger must not pay twice.
 //
 // A *Rejection is the command's own outcome, the same on every coordinator. After
 // any other error this one must not go on.
 func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err error) {
 	write := func(change func(tx *Tx)) error {
 		return s.transact((*bolt.DB).Update, func(tx *Tx) {
-			if index > tx.Applied() {
+			if tx.index = index; index > tx.Applied() {
 				change(tx)
 				tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
 			}

@@ -28,15 +28,25 @@ const (
 	accountsBucket = "accounts" // Account, by name
 	secretsBucket  = "secrets"  // Secret, by id
 	answersBucket  = "answers"  // Answer, by request id
+	answeredBucket = "answered" // only keys: the time of each of those, and its request id
 
-	appliedKey = "applied"
-	clusterKey = "cluster"
-	backlogKey = "registrations" // when their backlog will have drained
+	earningsBucket    = "earnings"    // Earning, by peer, day and job
+	addressesBucket   = "addresses"   // Address, three times: by index, by text and by holder
+	withdrawalsBucket = "withdrawals" // the address, by ledger account
+	batchesBucket     = "batches"     // Batch, by number
+	unsettledBucket   = "unsettled"   // only the numbers of those that are neither confirmed nor void
+	payoutsBucket     = "payouts"     // Payout, by ledger account and batch
+
+	appliedKey  = "applied"
+	clusterKey  = "cluster"
+	treasuryKey = "treasury"
+	backlogKey  = "registrations" // when their backlog will have drained
 )
 
 var buckets = []string{
 	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, datasetsBucket, modelsBucket,
-	peersBucket, accountsBucket, secretsBucket, answersBucket,
+	peersBucket, accountsBucket, secretsBucket, answersBucket, answeredBucket,
+	earningsBucket, addressesBucket, withdrawalsBucket, batchesBucket, unsettledBucket, payoutsBucket,
 }
 
 // A Tx is one transaction. Its first error is remembered and undoes all of it, so
@@ -46,6 +56,7 @@ type Tx struct {
 
 	raw *bolt.Tx
 	// The command's.
+	index   uint64
 	now     time.Time
 	account string
 
@@ -101,6 +112,21 @@ func all[M any, P pointer[M]](tx *Tx, bucket, prefix string) (records []P) {
 	return records
 }
 
+// backward yields the keys and values that have the prefix, from the last one that sorts before
+// the prefix and then end. An empty end stands for none.
+func (tx *Tx) backward(bucket, prefix, end string) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		c := tx.bucket(bucket).Cursor()
+		first := c.Prev
+		if key, _ := c.Seek([]byte(prefix + cmp.Or(end, "\xff"))); key == nil {
+			first = c.Last
+		}
+		for key, value := first(); key != nil && bytes.HasPrefix(key, []byte(prefix)) && yield(key, value); {
+			key, value = c.Prev()
+		}
+	}
+}
+
 // Applied returns the index of the last command. While it stays the same, so does the state.
 func (tx *Tx) Applied() uint64 {
 	if value := tx.getRaw(metaBucket, appliedKey); value != nil {
@@ -135,14 +161,10 @@ func (tx *Tx) JobsBefore(number uint64) iter.Seq[*replicapb.Job] {
 // JobsOf is JobsBefore for one account's, without those that it has removed.
 func (tx *Tx) JobsOf(account string, before uint64) iter.Seq[*replicapb.Job] {
 	return func(yield func(*replicapb.Job) bool) {
-		c := tx.bucket(ownedBucket).Cursor()
-		first := c.Prev
-		if key, _ := c.Seek([]byte(ownedKey(account, before))); key == nil {
-			first = c.Last
-		}
-		key, id := first()
-		for bytes.HasPrefix(key, []byte(account+"/")) && yield(tx.Job(string(id))) {
-			key, id = c.Prev()
+		for _, id := range tx.backward(ownedBucket, account+"/", numberKey(before)) {
+			if !yield(tx.Job(string(id))) {
+				return
+			}
 		}
 	}
 }

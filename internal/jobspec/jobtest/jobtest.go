@@ -30,6 +30,15 @@ func Size[T any](short, long T) T {
 	return short
 }
 
+// Lacking skips a test for want of something, unless everything must be there.
+func Lacking(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" || Long() {
+		t.Fatalf("%s is not installed", what)
+	}
+	t.Skipf("%s is not installed", what)
+}
+
 // Check ends the test on an error.
 func Check(t testing.TB, err error) {
 	t.Helper()

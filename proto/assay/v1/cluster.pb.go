@@ -164,7 +164,8 @@ type GetClusterResponse struct {
 	Coordinators []*Coordinator `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// The workers and verifiers that are connected, and up to 8,192 others. Only an admin
 	// is shown their money, payout addresses and subnets.
-	Peers         []*Peer `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
+	Peers         []*Peer   `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
+	Treasury      *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +224,13 @@ func (x *GetClusterResponse) GetCoordinators() []*Coordinator {
 func (x *GetClusterResponse) GetPeers() []*Peer {
 	if x != nil {
 		return x.Peers
+	}
+	return nil
+}
+
+func (x *GetClusterResponse) GetTreasury() *Treasury {
+	if x != nil {
+		return x.Treasury
 	}
 	return nil
 }
@@ -304,7 +312,7 @@ type Peer struct {
 	Tasks        uint64 `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	AuditsPassed uint64 `protobuf:"varint,8,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
 	Verified     uint64 `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
-	// In piconero: what it would lose if convicted, and what is its own for good.
+	// In piconero: its pay that has not vested, and that which has, paid out or not.
 	Pending uint64 `protobuf:"varint,10,opt,name=pending,proto3" json:"pending,omitempty"`
 	Earned  uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
 	// In piconero: what convictions have taken, and nobody has been compensated with.
@@ -318,7 +326,9 @@ type Peer struct {
 	Drained       bool    `protobuf:"varint,16,opt,name=drained,proto3" json:"drained,omitempty"`
 	PayoutAddress string  `protobuf:"bytes,17,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
 	// Where it is connected from.
-	Subnet        string `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	Subnet string `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	// In piconero, with what is unbonding.
+	Stake         uint64 `protobuf:"varint,19,opt,name=stake,proto3" json:"stake,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +487,13 @@ func (x *Peer) GetSubnet() string {
 		return x.Subnet
 	}
 	return ""
+}
+
+func (x *Peer) GetStake() uint64 {
+	if x != nil {
+		return x.Stake
+	}
+	return 0
 }
 
 type GetEvidenceRequest struct {
@@ -950,24 +967,25 @@ var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\x13\n" +
+	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\x13\n" +
 	"\x11FindLeaderRequest\"o\n" +
 	"\x12FindLeaderResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
 	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x13\n" +
-	"\x11GetClusterRequest\"\xac\x01\n" +
+	"\x11GetClusterRequest\"\xdc\x01\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x129\n" +
 	"\fcoordinators\x18\x03 \x03(\v2\x15.assay.v1.CoordinatorR\fcoordinators\x12$\n" +
-	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\"O\n" +
+	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\x12.\n" +
+	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\"O\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\x88\x04\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\x9e\x04\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -989,7 +1007,8 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vreliability\x18\x0f \x01(\x01R\vreliability\x12\x18\n" +
 	"\adrained\x18\x10 \x01(\bR\adrained\x12%\n" +
 	"\x0epayout_address\x18\x11 \x01(\tR\rpayoutAddress\x12\x16\n" +
-	"\x06subnet\x18\x12 \x01(\tR\x06subnet\"-\n" +
+	"\x06subnet\x18\x12 \x01(\tR\x06subnet\x12\x14\n" +
+	"\x05stake\x18\x13 \x01(\x04R\x05stake\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
@@ -1059,33 +1078,35 @@ var file_assay_v1_cluster_proto_goTypes = []any{
 	(*UnbanPeerResponse)(nil),   // 13: assay.v1.UnbanPeerResponse
 	(*DrainPeerRequest)(nil),    // 14: assay.v1.DrainPeerRequest
 	(*DrainPeerResponse)(nil),   // 15: assay.v1.DrainPeerResponse
-	(Role)(0),                   // 16: assay.v1.Role
-	(*Evidence)(nil),            // 17: assay.v1.Evidence
+	(*Treasury)(nil),            // 16: assay.v1.Treasury
+	(Role)(0),                   // 17: assay.v1.Role
+	(*Evidence)(nil),            // 18: assay.v1.Evidence
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
-	16, // 2: assay.v1.Peer.role:type_name -> assay.v1.Role
-	17, // 3: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	0,  // 4: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 5: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 6: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 7: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	10, // 8: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	12, // 9: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	14, // 10: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 11: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 12: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 13: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 14: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	11, // 15: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	13, // 16: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	15, // 17: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	11, // [11:18] is the sub-list for method output_type
-	4,  // [4:11] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	16, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
+	17, // 3: assay.v1.Peer.role:type_name -> assay.v1.Role
+	18, // 4: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	0,  // 5: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 6: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 7: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 8: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	10, // 9: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	12, // 10: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	14, // 11: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 12: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 13: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 14: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 15: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	11, // 16: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	13, // 17: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	15, // 18: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	12, // [12:19] is the sub-list for method output_type
+	5,  // [5:12] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }
@@ -1093,6 +1114,7 @@ func file_assay_v1_cluster_proto_init() {
 	if File_assay_v1_cluster_proto != nil {
 		return
 	}
+	file_assay_v1_money_proto_init()
 	file_assay_v1_transcript_proto_init()
 	file_assay_v1_work_proto_init()
 	type x struct{}

@@ -139,7 +139,14 @@ type Job struct {
 	// Where the model may not train, or load back, as its owner expects.
 	Warnings []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The account that submitted it.
-	Owner         string `protobuf:"bytes,34,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,34,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The operator's fee, in hundredths of a percent on top of each task's pay.
+	FeeBasisPoints uint32 `protobuf:"varint,35,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
+	// Whether its amounts stand for no real money.
+	PlayMoney bool `protobuf:"varint,36,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
+	// While it is paused: since when, and the escrow that its next round takes.
+	PauseTime     *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
+	NeededEscrow  uint64                 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +419,34 @@ func (x *Job) GetOwner() string {
 	return ""
 }
 
+func (x *Job) GetFeeBasisPoints() uint32 {
+	if x != nil {
+		return x.FeeBasisPoints
+	}
+	return 0
+}
+
+func (x *Job) GetPlayMoney() bool {
+	if x != nil {
+		return x.PlayMoney
+	}
+	return false
+}
+
+func (x *Job) GetPauseTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PauseTime
+	}
+	return nil
+}
+
+func (x *Job) GetNeededEscrow() uint64 {
+	if x != nil {
+		return x.NeededEscrow
+	}
+	return 0
+}
+
 type ConfusionMatrix struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Classes []string               `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
@@ -562,6 +597,270 @@ func (x *SubmitJobResponse) GetJob() *Job {
 	return nil
 }
 
+type QuoteJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuoteJobRequest) Reset() {
+	*x = QuoteJobRequest{}
+	mi := &file_assay_v1_job_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuoteJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuoteJobRequest) ProtoMessage() {}
+
+func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuoteJobRequest.ProtoReflect.Descriptor instead.
+func (*QuoteJobRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *QuoteJobRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+// Amounts are piconero.
+type QuoteJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pay for computing each task once, the most that audits can add, and the most that the
+	// operator's fee on both can.
+	Work   uint64 `protobuf:"varint,1,opt,name=work,proto3" json:"work,omitempty"`
+	Audits uint64 `protobuf:"varint,2,opt,name=audits,proto3" json:"audits,omitempty"`
+	Fee    uint64 `protobuf:"varint,3,opt,name=fee,proto3" json:"fee,omitempty"`
+	// Their sum, which is the default budget and never runs out.
+	Total uint64 `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
+	// The cost if no verifier is paid.
+	Least uint64 `protobuf:"varint,5,opt,name=least,proto3" json:"least,omitempty"`
+	// Of 10^12 operations.
+	Price          uint64 `protobuf:"varint,6,opt,name=price,proto3" json:"price,omitempty"`
+	FeeBasisPoints uint32 `protobuf:"varint,7,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
+	// The caller's.
+	Balance       uint64 `protobuf:"varint,8,opt,name=balance,proto3" json:"balance,omitempty"`
+	PlayMoney     bool   `protobuf:"varint,9,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuoteJobResponse) Reset() {
+	*x = QuoteJobResponse{}
+	mi := &file_assay_v1_job_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuoteJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuoteJobResponse) ProtoMessage() {}
+
+func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuoteJobResponse.ProtoReflect.Descriptor instead.
+func (*QuoteJobResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *QuoteJobResponse) GetWork() uint64 {
+	if x != nil {
+		return x.Work
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetAudits() uint64 {
+	if x != nil {
+		return x.Audits
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetFee() uint64 {
+	if x != nil {
+		return x.Fee
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetLeast() uint64 {
+	if x != nil {
+		return x.Least
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetPrice() uint64 {
+	if x != nil {
+		return x.Price
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetFeeBasisPoints() uint32 {
+	if x != nil {
+		return x.FeeBasisPoints
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetBalance() uint64 {
+	if x != nil {
+		return x.Balance
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetPlayMoney() bool {
+	if x != nil {
+		return x.PlayMoney
+	}
+	return false
+}
+
+type TopUpJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// In piconero.
+	Amount        uint64 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopUpJobRequest) Reset() {
+	*x = TopUpJobRequest{}
+	mi := &file_assay_v1_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopUpJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopUpJobRequest) ProtoMessage() {}
+
+func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopUpJobRequest.ProtoReflect.Descriptor instead.
+func (*TopUpJobRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *TopUpJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TopUpJobRequest) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+func (x *TopUpJobRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type TopUpJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopUpJobResponse) Reset() {
+	*x = TopUpJobResponse{}
+	mi := &file_assay_v1_job_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopUpJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopUpJobResponse) ProtoMessage() {}
+
+func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopUpJobResponse.ProtoReflect.Descriptor instead.
+func (*TopUpJobResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *TopUpJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -571,7 +870,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +882,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +895,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -615,7 +914,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +926,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +939,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -662,7 +961,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +973,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +986,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListJobsRequest) GetPageSize() uint32 {
@@ -715,7 +1014,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +1026,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +1039,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -766,7 +1065,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +1077,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +1090,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -810,7 +1109,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1121,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1134,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -855,7 +1154,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1166,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1179,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -906,7 +1205,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1217,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1230,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -951,7 +1250,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1262,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1275,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -1001,7 +1300,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1312,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1325,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 type DownloadModelRequest struct {
@@ -1038,7 +1337,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1349,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1362,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -1088,7 +1387,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1399,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1412,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -1148,7 +1447,8 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\b\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1189,7 +1489,13 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x0ftranscript_hash\x18\x1f \x01(\tR\x0etranscriptHash\x127\n" +
 	"\tconfusion\x18  \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\x12\x1a\n" +
 	"\bwarnings\x18! \x03(\tR\bwarnings\x12\x14\n" +
-	"\x05owner\x18\" \x01(\tR\x05owner\"C\n" +
+	"\x05owner\x18\" \x01(\tR\x05owner\x12(\n" +
+	"\x10fee_basis_points\x18# \x01(\rR\x0efeeBasisPoints\x12\x1d\n" +
+	"\n" +
+	"play_money\x18$ \x01(\bR\tplayMoney\x129\n" +
+	"\n" +
+	"pause_time\x18% \x01(\v2\x1a.google.protobuf.TimestampR\tpauseTime\x12#\n" +
+	"\rneeded_escrow\x18& \x01(\x04R\fneededEscrow\"C\n" +
 	"\x0fConfusionMatrix\x12\x18\n" +
 	"\aclasses\x18\x01 \x03(\tR\aclasses\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\"X\n" +
@@ -1198,6 +1504,26 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"4\n" +
 	"\x11SubmitJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"8\n" +
+	"\x0fQuoteJobRequest\x12%\n" +
+	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\"\xf5\x01\n" +
+	"\x10QuoteJobResponse\x12\x12\n" +
+	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
+	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
+	"\x03fee\x18\x03 \x01(\x04R\x03fee\x12\x14\n" +
+	"\x05total\x18\x04 \x01(\x04R\x05total\x12\x14\n" +
+	"\x05least\x18\x05 \x01(\x04R\x05least\x12\x14\n" +
+	"\x05price\x18\x06 \x01(\x04R\x05price\x12(\n" +
+	"\x10fee_basis_points\x18\a \x01(\rR\x0efeeBasisPoints\x12\x18\n" +
+	"\abalance\x18\b \x01(\x04R\abalance\x12\x1d\n" +
+	"\n" +
+	"play_money\x18\t \x01(\bR\tplayMoney\"X\n" +
+	"\x0fTopUpJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"3\n" +
+	"\x10TopUpJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"\x1f\n" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"1\n" +
@@ -1241,10 +1567,12 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x10JOB_STATE_PAUSED\x10\x03\x12\x17\n" +
 	"\x13JOB_STATE_SUCCEEDED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x17\n" +
-	"\x13JOB_STATE_CANCELLED\x10\x062\xf7\x03\n" +
+	"\x13JOB_STATE_CANCELLED\x10\x062\xfd\x04\n" +
 	"\n" +
 	"JobService\x12D\n" +
-	"\tSubmitJob\x12\x1a.assay.v1.SubmitJobRequest\x1a\x1b.assay.v1.SubmitJobResponse\x12;\n" +
+	"\tSubmitJob\x12\x1a.assay.v1.SubmitJobRequest\x1a\x1b.assay.v1.SubmitJobResponse\x12A\n" +
+	"\bQuoteJob\x12\x19.assay.v1.QuoteJobRequest\x1a\x1a.assay.v1.QuoteJobResponse\x12A\n" +
+	"\bTopUpJob\x12\x19.assay.v1.TopUpJobRequest\x1a\x1a.assay.v1.TopUpJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.assay.v1.GetJobRequest\x1a\x18.assay.v1.GetJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.assay.v1.ListJobsRequest\x1a\x1a.assay.v1.ListJobsResponse\x12C\n" +
 	"\bWatchJob\x12\x19.assay.v1.WatchJobRequest\x1a\x1a.assay.v1.WatchJobResponse0\x01\x12D\n" +
@@ -1265,60 +1593,71 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
 	(*ConfusionMatrix)(nil),       // 2: assay.v1.ConfusionMatrix
 	(*SubmitJobRequest)(nil),      // 3: assay.v1.SubmitJobRequest
 	(*SubmitJobResponse)(nil),     // 4: assay.v1.SubmitJobResponse
-	(*GetJobRequest)(nil),         // 5: assay.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 6: assay.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 7: assay.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 8: assay.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 9: assay.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 10: assay.v1.WatchJobResponse
-	(*CancelJobRequest)(nil),      // 11: assay.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 12: assay.v1.CancelJobResponse
-	(*RemoveJobRequest)(nil),      // 13: assay.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),     // 14: assay.v1.RemoveJobResponse
-	(*DownloadModelRequest)(nil),  // 15: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 16: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 17: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*QuoteJobRequest)(nil),       // 5: assay.v1.QuoteJobRequest
+	(*QuoteJobResponse)(nil),      // 6: assay.v1.QuoteJobResponse
+	(*TopUpJobRequest)(nil),       // 7: assay.v1.TopUpJobRequest
+	(*TopUpJobResponse)(nil),      // 8: assay.v1.TopUpJobResponse
+	(*GetJobRequest)(nil),         // 9: assay.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 10: assay.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 11: assay.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 12: assay.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),       // 13: assay.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),      // 14: assay.v1.WatchJobResponse
+	(*CancelJobRequest)(nil),      // 15: assay.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),     // 16: assay.v1.CancelJobResponse
+	(*RemoveJobRequest)(nil),      // 17: assay.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),     // 18: assay.v1.RemoveJobResponse
+	(*DownloadModelRequest)(nil),  // 19: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 20: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 21: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	17, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	18, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	18, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	21, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	22, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	22, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
 	2,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
-	17, // 5: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 6: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	1,  // 7: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 8: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 9: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 10: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 11: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	3,  // 12: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	5,  // 13: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	7,  // 14: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	9,  // 15: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	11, // 16: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	13, // 17: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	15, // 18: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	4,  // 19: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	6,  // 20: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	8,  // 21: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	10, // 22: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	12, // 23: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	14, // 24: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	16, // 25: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	22, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
+	21, // 6: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 7: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	21, // 8: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 9: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
+	1,  // 10: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	1,  // 11: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 12: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 13: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 14: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	3,  // 15: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	5,  // 16: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	7,  // 17: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	9,  // 18: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	11, // 19: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	13, // 20: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	15, // 21: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	17, // 22: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	19, // 23: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	4,  // 24: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	6,  // 25: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	8,  // 26: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	10, // 27: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	12, // 28: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	14, // 29: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	16, // 30: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	18, // 31: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	20, // 32: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	24, // [24:33] is the sub-list for method output_type
+	15, // [15:24] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -1333,7 +1672,7 @@ func file_assay_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

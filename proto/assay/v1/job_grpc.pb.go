@@ -20,6 +20,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	JobService_SubmitJob_FullMethodName     = "/assay.v1.JobService/SubmitJob"
+	JobService_QuoteJob_FullMethodName      = "/assay.v1.JobService/QuoteJob"
+	JobService_TopUpJob_FullMethodName      = "/assay.v1.JobService/TopUpJob"
 	JobService_GetJob_FullMethodName        = "/assay.v1.JobService/GetJob"
 	JobService_ListJobs_FullMethodName      = "/assay.v1.JobService/ListJobs"
 	JobService_WatchJob_FullMethodName      = "/assay.v1.JobService/WatchJob"
@@ -34,8 +36,13 @@ const (
 //
 // JobService trains models. To all but an admin, another account's job is NotFound.
 type JobServiceClient interface {
-	// A bad spec is InvalidArgument, and the message starts with the field's path.
+	// A bad spec is InvalidArgument, and the message starts with the field's path. A budget beyond
+	// the owner's balance is FailedPrecondition.
 	SubmitJob(ctx context.Context, in *SubmitJobRequest, opts ...grpc.CallOption) (*SubmitJobResponse, error)
+	// Says what a job would cost. Of a dataset, only its manifest has to be put.
+	QuoteJob(ctx context.Context, in *QuoteJobRequest, opts ...grpc.CallOption) (*QuoteJobResponse, error)
+	// Moves more of the owner's money into the escrow of a job, which goes on if it was paused.
+	TopUpJob(ctx context.Context, in *TopUpJobRequest, opts ...grpc.CallOption) (*TopUpJobResponse, error)
 	GetJob(ctx context.Context, in *GetJobRequest, opts ...grpc.CallOption) (*GetJobResponse, error)
 	// Lists jobs, the newest first.
 	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error)
@@ -63,6 +70,26 @@ func (c *jobServiceClient) SubmitJob(ctx context.Context, in *SubmitJobRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SubmitJobResponse)
 	err := c.cc.Invoke(ctx, JobService_SubmitJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobServiceClient) QuoteJob(ctx context.Context, in *QuoteJobRequest, opts ...grpc.CallOption) (*QuoteJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(QuoteJobResponse)
+	err := c.cc.Invoke(ctx, JobService_QuoteJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobServiceClient) TopUpJob(ctx context.Context, in *TopUpJobRequest, opts ...grpc.CallOption) (*TopUpJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TopUpJobResponse)
+	err := c.cc.Invoke(ctx, JobService_TopUpJob_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -153,8 +180,13 @@ type JobService_DownloadModelClient = grpc.ServerStreamingClient[DownloadModelRe
 //
 // JobService trains models. To all but an admin, another account's job is NotFound.
 type JobServiceServer interface {
-	// A bad spec is InvalidArgument, and the message starts with the field's path.
+	// A bad spec is InvalidArgument, and the message starts with the field's path. A budget beyond
+	// the owner's balance is FailedPrecondition.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
+	// Says what a job would cost. Of a dataset, only its manifest has to be put.
+	QuoteJob(context.Context, *QuoteJobRequest) (*QuoteJobResponse, error)
+	// Moves more of the owner's money into the escrow of a job, which goes on if it was paused.
+	TopUpJob(context.Context, *TopUpJobRequest) (*TopUpJobResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
 	// Lists jobs, the newest first.
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
@@ -180,6 +212,12 @@ type UnimplementedJobServiceServer struct{}
 
 func (UnimplementedJobServiceServer) SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SubmitJob not implemented")
+}
+func (UnimplementedJobServiceServer) QuoteJob(context.Context, *QuoteJobRequest) (*QuoteJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method QuoteJob not implemented")
+}
+func (UnimplementedJobServiceServer) TopUpJob(context.Context, *TopUpJobRequest) (*TopUpJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TopUpJob not implemented")
 }
 func (UnimplementedJobServiceServer) GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetJob not implemented")
@@ -234,6 +272,42 @@ func _JobService_SubmitJob_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(JobServiceServer).SubmitJob(ctx, req.(*SubmitJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _JobService_QuoteJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(QuoteJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobServiceServer).QuoteJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: JobService_QuoteJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobServiceServer).QuoteJob(ctx, req.(*QuoteJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _JobService_TopUpJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TopUpJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobServiceServer).TopUpJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: JobService_TopUpJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobServiceServer).TopUpJob(ctx, req.(*TopUpJobRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -342,6 +416,14 @@ var JobService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SubmitJob",
 			Handler:    _JobService_SubmitJob_Handler,
+		},
+		{
+			MethodName: "QuoteJob",
+			Handler:    _JobService_QuoteJob_Handler,
+		},
+		{
+			MethodName: "TopUpJob",
+			Handler:    _JobService_TopUpJob_Handler,
 		},
 		{
 			MethodName: "GetJob",

@@ -58,10 +58,20 @@ func (*CheckLedgerRequest) Descriptor() ([]byte, []int) {
 }
 
 type CheckLedgerResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Balanced      bool                   `protobuf:"varint,1,opt,name=balanced,proto3" json:"balanced,omitempty"`
-	Postings      uint64                 `protobuf:"varint,2,opt,name=postings,proto3" json:"postings,omitempty"`
-	Problems      []string               `protobuf:"bytes,3,rep,name=problems,proto3" json:"problems,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether no problem was found.
+	Balanced bool     `protobuf:"varint,1,opt,name=balanced,proto3" json:"balanced,omitempty"`
+	Postings uint64   `protobuf:"varint,2,opt,name=postings,proto3" json:"postings,omitempty"`
+	Problems []string `protobuf:"bytes,3,rep,name=problems,proto3" json:"problems,omitempty"`
+	// What could not be checked, such as a coordinator that is down.
+	Unchecked []string `protobuf:"bytes,4,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
+	// How many coordinators have these postings, and balances that follow from them.
+	AgreeingReplicas uint32 `protobuf:"varint,5,opt,name=agreeing_replicas,json=agreeingReplicas,proto3" json:"agreeing_replicas,omitempty"`
+	PlayMoney        bool   `protobuf:"varint,6,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
+	// What the books say that the wallet must hold, and what it holds, without deposits that
+	// have not been credited. Both are unset if it was not asked.
+	Owed          *uint64 `protobuf:"varint,7,opt,name=owed,proto3,oneof" json:"owed,omitempty"`
+	Held          *uint64 `protobuf:"varint,8,opt,name=held,proto3,oneof" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,6 +125,41 @@ func (x *CheckLedgerResponse) GetProblems() []string {
 		return x.Problems
 	}
 	return nil
+}
+
+func (x *CheckLedgerResponse) GetUnchecked() []string {
+	if x != nil {
+		return x.Unchecked
+	}
+	return nil
+}
+
+func (x *CheckLedgerResponse) GetAgreeingReplicas() uint32 {
+	if x != nil {
+		return x.AgreeingReplicas
+	}
+	return 0
+}
+
+func (x *CheckLedgerResponse) GetPlayMoney() bool {
+	if x != nil {
+		return x.PlayMoney
+	}
+	return false
+}
+
+func (x *CheckLedgerResponse) GetOwed() uint64 {
+	if x != nil && x.Owed != nil {
+		return *x.Owed
+	}
+	return 0
+}
+
+func (x *CheckLedgerResponse) GetHeld() uint64 {
+	if x != nil && x.Held != nil {
+		return *x.Held
+	}
+	return 0
 }
 
 type ListBalancesRequest struct {
@@ -258,16 +303,211 @@ func (x *Balance) GetAmount() uint64 {
 	return 0
 }
 
+type ListPayoutsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPayoutsRequest) Reset() {
+	*x = ListPayoutsRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPayoutsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPayoutsRequest) ProtoMessage() {}
+
+func (x *ListPayoutsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPayoutsRequest.ProtoReflect.Descriptor instead.
+func (*ListPayoutsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListPayoutsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListPayoutsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Payouts []*Payout              `protobuf:"bytes,1,rep,name=payouts,proto3" json:"payouts,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPayoutsResponse) Reset() {
+	*x = ListPayoutsResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPayoutsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPayoutsResponse) ProtoMessage() {}
+
+func (x *ListPayoutsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPayoutsResponse.ProtoReflect.Descriptor instead.
+func (*ListPayoutsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListPayoutsResponse) GetPayouts() []*Payout {
+	if x != nil {
+		return x.Payouts
+	}
+	return nil
+}
+
+func (x *ListPayoutsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type PausePayoutsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Resumes them instead.
+	Undo          bool   `protobuf:"varint,1,opt,name=undo,proto3" json:"undo,omitempty"`
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PausePayoutsRequest) Reset() {
+	*x = PausePayoutsRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PausePayoutsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PausePayoutsRequest) ProtoMessage() {}
+
+func (x *PausePayoutsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PausePayoutsRequest.ProtoReflect.Descriptor instead.
+func (*PausePayoutsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PausePayoutsRequest) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
+func (x *PausePayoutsRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type PausePayoutsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PausePayoutsResponse) Reset() {
+	*x = PausePayoutsResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PausePayoutsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PausePayoutsResponse) ProtoMessage() {}
+
+func (x *PausePayoutsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PausePayoutsResponse.ProtoReflect.Descriptor instead.
+func (*PausePayoutsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{8}
+}
+
 var File_assay_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_assay_v1_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\x15assay/v1/ledger.proto\x12\bassay.v1\"\x14\n" +
-	"\x12CheckLedgerRequest\"i\n" +
+	"\x15assay/v1/ledger.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\"\x14\n" +
+	"\x12CheckLedgerRequest\"\x97\x02\n" +
 	"\x13CheckLedgerResponse\x12\x1a\n" +
 	"\bbalanced\x18\x01 \x01(\bR\bbalanced\x12\x1a\n" +
 	"\bpostings\x18\x02 \x01(\x04R\bpostings\x12\x1a\n" +
-	"\bproblems\x18\x03 \x03(\tR\bproblems\"\x15\n" +
+	"\bproblems\x18\x03 \x03(\tR\bproblems\x12\x1c\n" +
+	"\tunchecked\x18\x04 \x03(\tR\tunchecked\x12+\n" +
+	"\x11agreeing_replicas\x18\x05 \x01(\rR\x10agreeingReplicas\x12\x1d\n" +
+	"\n" +
+	"play_money\x18\x06 \x01(\bR\tplayMoney\x12\x17\n" +
+	"\x04owed\x18\a \x01(\x04H\x00R\x04owed\x88\x01\x01\x12\x17\n" +
+	"\x04held\x18\b \x01(\x04H\x01R\x04held\x88\x01\x01B\a\n" +
+	"\x05_owedB\a\n" +
+	"\x05_held\"\x15\n" +
 	"\x13ListBalancesRequest\"d\n" +
 	"\x14ListBalancesResponse\x12-\n" +
 	"\bbalances\x18\x01 \x03(\v2\x11.assay.v1.BalanceR\bbalances\x12\x1d\n" +
@@ -275,10 +515,23 @@ const file_assay_v1_ledger_proto_rawDesc = "" +
 	"play_money\x18\x02 \x01(\bR\tplayMoney\";\n" +
 	"\aBalance\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x16\n" +
-	"\x06amount\x18\x02 \x01(\x04R\x06amount2\xaa\x01\n" +
+	"\x06amount\x18\x02 \x01(\x04R\x06amount\"3\n" +
+	"\x12ListPayoutsRequest\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\"i\n" +
+	"\x13ListPayoutsResponse\x12*\n" +
+	"\apayouts\x18\x01 \x03(\v2\x10.assay.v1.PayoutR\apayouts\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"H\n" +
+	"\x13PausePayoutsRequest\x12\x12\n" +
+	"\x04undo\x18\x01 \x01(\bR\x04undo\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\x16\n" +
+	"\x14PausePayoutsResponse2\xc5\x02\n" +
 	"\rLedgerService\x12J\n" +
 	"\vCheckLedger\x12\x1c.assay.v1.CheckLedgerRequest\x1a\x1d.assay.v1.CheckLedgerResponse\x12M\n" +
-	"\fListBalances\x12\x1d.assay.v1.ListBalancesRequest\x1a\x1e.assay.v1.ListBalancesResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\fListBalances\x12\x1d.assay.v1.ListBalancesRequest\x1a\x1e.assay.v1.ListBalancesResponse\x12J\n" +
+	"\vListPayouts\x12\x1c.assay.v1.ListPayoutsRequest\x1a\x1d.assay.v1.ListPayoutsResponse\x12M\n" +
+	"\fPausePayouts\x12\x1d.assay.v1.PausePayoutsRequest\x1a\x1e.assay.v1.PausePayoutsResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_ledger_proto_rawDescOnce sync.Once
@@ -292,25 +545,35 @@ func file_assay_v1_ledger_proto_rawDescGZIP() []byte {
 	return file_assay_v1_ledger_proto_rawDescData
 }
 
-var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_assay_v1_ledger_proto_goTypes = []any{
 	(*CheckLedgerRequest)(nil),   // 0: assay.v1.CheckLedgerRequest
 	(*CheckLedgerResponse)(nil),  // 1: assay.v1.CheckLedgerResponse
 	(*ListBalancesRequest)(nil),  // 2: assay.v1.ListBalancesRequest
 	(*ListBalancesResponse)(nil), // 3: assay.v1.ListBalancesResponse
 	(*Balance)(nil),              // 4: assay.v1.Balance
+	(*ListPayoutsRequest)(nil),   // 5: assay.v1.ListPayoutsRequest
+	(*ListPayoutsResponse)(nil),  // 6: assay.v1.ListPayoutsResponse
+	(*PausePayoutsRequest)(nil),  // 7: assay.v1.PausePayoutsRequest
+	(*PausePayoutsResponse)(nil), // 8: assay.v1.PausePayoutsResponse
+	(*Payout)(nil),               // 9: assay.v1.Payout
 }
 var file_assay_v1_ledger_proto_depIdxs = []int32{
 	4, // 0: assay.v1.ListBalancesResponse.balances:type_name -> assay.v1.Balance
-	0, // 1: assay.v1.LedgerService.CheckLedger:input_type -> assay.v1.CheckLedgerRequest
-	2, // 2: assay.v1.LedgerService.ListBalances:input_type -> assay.v1.ListBalancesRequest
-	1, // 3: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
-	3, // 4: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
-	3, // [3:5] is the sub-list for method output_type
-	1, // [1:3] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	9, // 1: assay.v1.ListPayoutsResponse.payouts:type_name -> assay.v1.Payout
+	0, // 2: assay.v1.LedgerService.CheckLedger:input_type -> assay.v1.CheckLedgerRequest
+	2, // 3: assay.v1.LedgerService.ListBalances:input_type -> assay.v1.ListBalancesRequest
+	5, // 4: assay.v1.LedgerService.ListPayouts:input_type -> assay.v1.ListPayoutsRequest
+	7, // 5: assay.v1.LedgerService.PausePayouts:input_type -> assay.v1.PausePayoutsRequest
+	1, // 6: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
+	3, // 7: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
+	6, // 8: assay.v1.LedgerService.ListPayouts:output_type -> assay.v1.ListPayoutsResponse
+	8, // 9: assay.v1.LedgerService.PausePayouts:output_type -> assay.v1.PausePayoutsResponse
+	6, // [6:10] is the sub-list for method output_type
+	2, // [2:6] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_ledger_proto_init() }
@@ -318,13 +581,15 @@ func file_assay_v1_ledger_proto_init() {
 	if File_assay_v1_ledger_proto != nil {
 		return
 	}
+	file_assay_v1_money_proto_init()
+	file_assay_v1_ledger_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_ledger_proto_rawDesc), len(file_assay_v1_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

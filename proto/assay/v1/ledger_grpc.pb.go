@@ -21,18 +21,25 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	LedgerService_CheckLedger_FullMethodName  = "/assay.v1.LedgerService/CheckLedger"
 	LedgerService_ListBalances_FullMethodName = "/assay.v1.LedgerService/ListBalances"
+	LedgerService_ListPayouts_FullMethodName  = "/assay.v1.LedgerService/ListPayouts"
+	LedgerService_PausePayouts_FullMethodName = "/assay.v1.LedgerService/PausePayouts"
 )
 
 // LedgerServiceClient is the client API for LedgerService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// LedgerService reads the books. Amounts are piconero: 10^12 to one XMR.
+// LedgerService reads the books, and governs payouts. Amounts are piconero: 10^12 to one XMR.
 type LedgerServiceClient interface {
-	// Recomputes every balance from the postings.
+	// Recomputes every balance from the postings on every coordinator, compares them, and
+	// compares what is owed with what the wallet holds.
 	CheckLedger(ctx context.Context, in *CheckLedgerRequest, opts ...grpc.CallOption) (*CheckLedgerResponse, error)
 	// Lists the accounts that hold anything: the caller's own, or for an admin all.
 	ListBalances(ctx context.Context, in *ListBalancesRequest, opts ...grpc.CallOption) (*ListBalancesResponse, error)
+	// Lists everyone's, the newest first.
+	ListPayouts(ctx context.Context, in *ListPayoutsRequest, opts ...grpc.CallOption) (*ListPayoutsResponse, error)
+	// While payouts are paused, no transaction is made or sent.
+	PausePayouts(ctx context.Context, in *PausePayoutsRequest, opts ...grpc.CallOption) (*PausePayoutsResponse, error)
 }
 
 type ledgerServiceClient struct {
@@ -63,16 +70,41 @@ func (c *ledgerServiceClient) ListBalances(ctx context.Context, in *ListBalances
 	return out, nil
 }
 
+func (c *ledgerServiceClient) ListPayouts(ctx context.Context, in *ListPayoutsRequest, opts ...grpc.CallOption) (*ListPayoutsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPayoutsResponse)
+	err := c.cc.Invoke(ctx, LedgerService_ListPayouts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) PausePayouts(ctx context.Context, in *PausePayoutsRequest, opts ...grpc.CallOption) (*PausePayoutsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PausePayoutsResponse)
+	err := c.cc.Invoke(ctx, LedgerService_PausePayouts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // LedgerServiceServer is the server API for LedgerService service.
 // All implementations must embed UnimplementedLedgerServiceServer
 // for forward compatibility.
 //
-// LedgerService reads the books. Amounts are piconero: 10^12 to one XMR.
+// LedgerService reads the books, and governs payouts. Amounts are piconero: 10^12 to one XMR.
 type LedgerServiceServer interface {
-	// Recomputes every balance from the postings.
+	// Recomputes every balance from the postings on every coordinator, compares them, and
+	// compares what is owed with what the wallet holds.
 	CheckLedger(context.Context, *CheckLedgerRequest) (*CheckLedgerResponse, error)
 	// Lists the accounts that hold anything: the caller's own, or for an admin all.
 	ListBalances(context.Context, *ListBalancesRequest) (*ListBalancesResponse, error)
+	// Lists everyone's, the newest first.
+	ListPayouts(context.Context, *ListPayoutsRequest) (*ListPayoutsResponse, error)
+	// While payouts are paused, no transaction is made or sent.
+	PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }
 
@@ -88,6 +120,12 @@ func (UnimplementedLedgerServiceServer) CheckLedger(context.Context, *CheckLedge
 }
 func (UnimplementedLedgerServiceServer) ListBalances(context.Context, *ListBalancesRequest) (*ListBalancesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListBalances not implemented")
+}
+func (UnimplementedLedgerServiceServer) ListPayouts(context.Context, *ListPayoutsRequest) (*ListPayoutsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPayouts not implemented")
+}
+func (UnimplementedLedgerServiceServer) PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PausePayouts not implemented")
 }
 func (UnimplementedLedgerServiceServer) mustEmbedUnimplementedLedgerServiceServer() {}
 func (UnimplementedLedgerServiceServer) testEmbeddedByValue()                       {}
@@ -146,6 +184,42 @@ func _LedgerService_ListBalances_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LedgerService_ListPayouts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPayoutsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).ListPayouts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_ListPayouts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).ListPayouts(ctx, req.(*ListPayoutsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_PausePayouts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PausePayoutsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).PausePayouts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_PausePayouts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).PausePayouts(ctx, req.(*PausePayoutsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // LedgerService_ServiceDesc is the grpc.ServiceDesc for LedgerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +234,14 @@ var LedgerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListBalances",
 			Handler:    _LedgerService_ListBalances_Handler,
+		},
+		{
+			MethodName: "ListPayouts",
+			Handler:    _LedgerService_ListPayouts_Handler,
+		},
+		{
+			MethodName: "PausePayouts",
+			Handler:    _LedgerService_PausePayouts_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

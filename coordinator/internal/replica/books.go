@@ -1,0 +1,38 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/pause"
+)
+
+// A Service is what a node does for the others.
+type Service struct {
+	*Blobs
+	replicapb.UnsafeReplicaServiceServer
+}
+
+// CheckBook implements replicapb.ReplicaServiceServer.
+func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
+	for reply, caughtUp := new(replicapb.CheckBookResponse), false; ; {
+		err := s.node.State.View(func(tx *state.Tx) {
+			if caughtUp = tx.Applied() >= r.GetApplied(); !caughtUp {
+				return
+			}
+			var postings uint64
+			reply.Digest = tx.Book.Digest(r.GetPostings())
+			if postings, reply.Problems = tx.Book.Check(); tx.Applied() == r.GetApplied() && postings != r.GetPostings() {
+				reply.Problems = append(reply.Problems, fmt.Sprintf("it has %d postings, where the leader has %d", postings, r.GetPostings()))
+			}
+		})
+		if err != nil || caughtUp {
+			return reply, err
+		} else if err := pause.For(ctx, 50*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}

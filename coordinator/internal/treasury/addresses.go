@@ -1,0 +1,76 @@
+package treasury
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/xmr"
+)
+
+// The ledger owns the indices of the wallet's addresses, since a wallet that crashes hands the
+// same one out again.
+const (
+	// spareAddresses are kept in the state, so that giving one out needs no wallet.
+	spareAddresses = 32
+	// lookahead is half of how far past its last address a wallet watches for deposits.
+	lookahead = 100
+	// watchedCount names, in the wallet's file, how many addresses it has read the chain for.
+	watchedCount = "assay.addresses"
+)
+
+// learnAddresses makes sure that the wallet is the cluster's, and has seen the deposits to all of
+// its addresses. One that was restored from the seed may not have.
+func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err error) {
+	var (
+		record *replicapb.Treasury
+		first  *replicapb.Address
+	)
+	if err := t.State.View(func(tx *state.Tx) { record, first = tx.Treasury(), tx.Address(0) }); err != nil || record == nil {
+		return false, err
+	}
+	own, err := t.Wallet.Address(ctx, 0)
+	if err != nil {
+		return false, err
+	} else if err := xmr.Network(record.GetNetwork()).Check(own); err != nil {
+		return false, fmt.Errorf("the wallet's address: %w", err)
+	} else if first != nil && first.GetText() != own {
+		return false, errors.New("the wallet is not the cluster's; restore it from the same seed as the others")
+	}
+	watched, err := t.Wallet.Count(ctx, watchedCount)
+	if err != nil || watched >= record.GetAddresses() {
+		return false, err
+	} else if _, err := t.Wallet.Address(ctx, record.GetAddresses()-1); err != nil {
+		return false, err
+	}
+	if rescanned = record.GetAddresses() > watched+lookahead; rescanned {
+		t.Log.Info("the wallet reads the chain again, for addresses that it lacked", "addresses", record.GetAddresses()-watched)
+		if err := t.Wallet.Rescan(ctx); err != nil {
+			return true, err
+		}
+	}
+	return rescanned, t.Wallet.SetCount(ctx, watchedCount, record.GetAddresses())
+}
+
+func (t *Treasurer) stockAddresses(ctx context.Context) error {
+	rescanned, err := t.learnAddresses(ctx)
+	if rescanned {
+		t.scanned = 0
+	}
+	record, readErr := read(t.State, (*state.Tx).Treasury)
+	if err = cmp.Or(err, readErr); err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {
+		return err
+	}
+	c := &replicapb.AddAddresses{First: record.GetAddresses()}
+	for i := range uint32(2 * spareAddresses) {
+		address, err := t.Wallet.Address(ctx, c.GetFirst()+i)
+		if err != nil {
+			return err
+		}
+		c.Addresses = append(c.Addresses, address)
+	}
+	return t.apply(&replicapb.Command{Kind: &replicapb.Command_AddAddresses{AddAddresses: c}})
+}

@@ -1,0 +1,80 @@
+package treasury
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/xmr"
+)
+
+// reorgBlocks is how far back each pass looks again.
+const reorgBlocks = 100
+
+// creditDeposits credits those that are final, and returns the sum of the others that are in blocks.
+func (t *Treasurer) creditDeposits(ctx context.Context, tip monero.Tip) (uncredited uint64, err error) {
+	transfers, err := t.Wallet.Incoming(ctx, t.scanned)
+	if err != nil {
+		return 0, err
+	}
+	holders := map[uint32]string{}
+	if err := t.State.View(func(tx *state.Tx) {
+		transfers = slices.DeleteFunc(transfers, func(d monero.Transfer) bool {
+			holders[d.To.Minor] = tx.Address(d.To.Minor).GetHolder()
+			// A wallet that has missed a payout's inputs takes its change for a deposit.
+			return d.Amount == 0 || tx.Credited(d.TxID, d.To.Minor) || tx.IsBatch(d.TxID)
+		})
+	}); err != nil {
+		return 0, err
+	}
+	var waiting []monero.Transfer
+	scanned := tip.Height - min(tip.Height, reorgBlocks)
+	for _, d := range transfers {
+		final, err := t.isFinal(ctx, d, tip)
+		switch holder := holders[d.To.Minor]; {
+		case err != nil:
+			return 0, err
+		case final && holder != "":
+			if err := t.credit(d, holder); err != nil {
+				return 0, err
+			}
+			continue
+		case d.Height > 0:
+			uncredited, scanned = uncredited+d.Amount, min(scanned, d.Height-1)
+		}
+		waiting = append(waiting, d)
+	}
+	t.scanned = scanned
+	t.locked(func() { t.incoming = waiting })
+	return uncredited, nil
+}
+
+func confirmations(height, blocks uint64) uint64 {
+	if height == 0 {
+		return 0
+	}
+	return blocks - min(blocks, height)
+}
+
+// isFinal refuses an unlock time, under which money shows as confirmed and may never be spent.
+func (t *Treasurer) isFinal(ctx context.Context, d monero.Transfer, tip monero.Tip) (bool, error) {
+	if d.UnlockTime != 0 || d.Locked || confirmations(d.Height, tip.Height) < t.Confirmations {
+		return false, nil
+	}
+	place, height, err := t.Daemon.Find(ctx, d.TxID)
+	return place == monero.InBlock && height == d.Height, err
+}
+
+func (t *Treasurer) credit(d monero.Transfer, holder string) error {
+	if err := t.apply(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{Txid: d.TxID, Index: d.To.Minor, Amount: d.Amount}}}); err != nil {
+		return err
+	}
+	t.Log.Info("deposit credited", "account", holder, "xmr", xmr.Format(d.Amount), "txid", d.TxID)
+	if peer, isStake := strings.CutPrefix(holder, string(state.Stake(""))); isStake {
+		t.stakeChanged(peer)
+	}
+	return nil
+}

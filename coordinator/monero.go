@@ -1,0 +1,104 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/coordinator/internal/treasury"
+	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/xmr"
+)
+
+// leastConfirmations is how long the chain itself locks an output.
+const leastConfirmations = 10
+
+// Monero is a coordinator's wallet, and the terms of payment, which should be the same on all.
+// Amounts are piconero, and zero stands for a default.
+type Monero struct {
+	// Wallet is the URL of its own monero-wallet-rpc, with the cluster's wallet open, and Daemon that
+	// of a monerod which the operator runs.
+	Wallet, Daemon string
+	// The login files, unless empty, hold USER:PASSWORD.
+	WalletLoginFile, DaemonLoginFile string
+	// Network is mainnet, which is the default, stagenet, testnet or regtest. A cluster keeps its first.
+	Network string
+	// Confirmations makes a deposit or a payout final. The default, and the least, is 10.
+	Confirmations int
+	// PayoutInterval defaults to an hour.
+	PayoutInterval time.Duration
+	// MinPayout defaults to 0.01 XMR, and DailyCap, the most that is paid in 24 hours, to 10.
+	MinPayout, DailyCap uint64
+	// MinStake is what a worker must have staked to get tasks. The default is nothing.
+	MinStake uint64
+	// UnbondingTime is how long an unstaking takes at least. The default is a day.
+	UnbondingTime time.Duration
+}
+
+// network is empty without a wallet.
+func (m Monero) network() xmr.Network {
+	if m.Wallet == "" {
+		return ""
+	}
+	return cmp.Or(xmr.Network(m.Network), xmr.Mainnet)
+}
+
+func (m Monero) terms() treasury.Terms {
+	return treasury.Terms{
+		Confirmations:  uint64(cmp.Or(m.Confirmations, leastConfirmations)),
+		PayoutInterval: cmp.Or(m.PayoutInterval, time.Hour), UnbondingTime: cmp.Or(m.UnbondingTime, 24*time.Hour),
+		MinPayout: cmp.Or(m.MinPayout, xmr.One/100), DailyCap: cmp.Or(m.DailyCap, 10*xmr.One), MinStake: m.MinStake,
+	}
+}
+
+func (m Monero) check(secured bool) error {
+	switch terms := m.terms(); {
+	case (m.Wallet == "") != (m.Daemon == ""):
+		return errors.New("real money takes both a wallet and a daemon")
+	case m.Wallet == "" && m.MinStake > 0:
+		return errors.New("a minimum stake takes a wallet, since play money cannot be staked")
+	case m.Wallet != "" && !m.network().Known():
+		return fmt.Errorf("the Monero network is %q, and must be mainnet, stagenet, testnet or regtest", m.Network)
+	case m.network() == xmr.Mainnet && !secured:
+		return errors.New("without credentials, any program on this machine could withdraw the money; " + initHint)
+	case m.Confirmations != 0 && (m.Confirmations < leastConfirmations || m.Confirmations > 1000):
+		return fmt.Errorf("the confirmations must be from %d to 1000", leastConfirmations)
+	case terms.PayoutInterval < 0 || terms.UnbondingTime < 0:
+		return errors.New("the payout interval and the unbonding time must be above 0")
+	case terms.DailyCap < terms.MinPayout:
+		return errors.New("the daily cap is under the smallest payout, so nobody could be paid")
+	}
+	return nil
+}
+
+// open does not connect: a coordinator trains whether its wallet is up or not.
+func (m Monero) open(s *state.Store, log *slog.Logger) (_ *treasury.Treasury, err error) {
+	t := &treasury.Treasury{Config: treasury.Config{Terms: m.terms(), State: s, Poll: 10 * time.Second, Log: log}}
+	if m.Wallet == "" {
+		return t, nil
+	} else if m.network() == xmr.Regtest { // where blocks come on demand
+		t.Poll = 250 * time.Millisecond
+	}
+	var walletErr, daemonErr error
+	t.Wallet.Endpoint, walletErr = monero.NewEndpoint("the wallet", m.Wallet, m.WalletLoginFile)
+	t.Daemon.Endpoint, daemonErr = monero.NewEndpoint("the daemon", m.Daemon, m.DaemonLoginFile)
+	failure := s.View(func(tx *state.Tx) {
+		if network := xmr.Network(tx.Treasury().GetNetwork()); network != "" && network != m.network() {
+			err = fmt.Errorf("this cluster's money is on %s, and cannot move to %s", network, m.network())
+		} else if tx.HasPlayMoney() {
+			err = errors.New("this cluster's ledger holds play money, which a wallet would pay out; real money takes a new cluster")
+		}
+	})
+	return t, cmp.Or(failure, usage.Wrap(cmp.Or(walletErr, daemonErr, err)))
+}
+
+func closeTreasury(t *treasury.Treasury) {
+	if t.Wallet.Endpoint != nil {
+		t.Wallet.Close()
+		t.Daemon.Close()
+	}
+}

@@ -1,0 +1,121 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/ledger"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type walletService struct {
+	assayv1.UnimplementedWalletServiceServer
+	state *state.Store
+}
+
+// holder returns the ledger account that a request is about.
+func holder(ctx context.Context, r interface{ GetOperator() bool }) (ledger.Account, error) {
+	switch caller := gate.CallerOf(ctx); {
+	case !r.GetOperator():
+		return state.Funds(caller.Account), nil
+	case caller.Admin:
+		return state.Operator, nil
+	}
+	return "", status.Error(codes.PermissionDenied, "only an admin may reach the operator's money")
+}
+
+func latestPayouts(tx *state.Tx, account ledger.Account) (payouts []*assayv1.Payout) {
+	for p := range tx.PayoutsOf(account) {
+		if payouts = append(payouts, p); len(payouts) == maxPageSize {
+			break
+		}
+	}
+	return payouts
+}
+
+func (s walletService) GetWallet(ctx context.Context, r *assayv1.GetWalletRequest) (*assayv1.GetWalletResponse, error) {
+	own, err := holder(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	l, caller, aside := leaderOf(ctx), gate.CallerOf(ctx), state.Withdrawal(own)
+	address, err := l.DepositAddress(own)
+	if err != nil && !errors.Is(err, state.ErrNotYet) {
+		return nil, err
+	}
+	w := &assayv1.GetWalletResponse{DepositAddress: address}
+	return w, s.state.View(func(tx *state.Tx) {
+		w.Treasury, w.Balance, w.Incoming = l.Treasurer.Status(tx, caller.Admin), tx.Book.Balance(own), l.Treasurer.Incoming(tx, own)
+		if w.Payouts, w.Withdrawing = latestPayouts(tx, aside), tx.Book.Balance(aside); w.GetWithdrawing() > 0 {
+			w.WithdrawalAddress, w.WhyUnpaid = tx.PayeeAddress(aside), l.Treasurer.WhyUnpaid(tx, aside)
+		}
+		if own != state.Operator {
+			for _, job := range tx.ActiveJobsOf(caller.Account) {
+				w.Escrow += tx.Escrow(job)
+			}
+		}
+	})
+}
+
+func (walletService) Withdraw(ctx context.Context, r *assayv1.WithdrawRequest) (*assayv1.WithdrawResponse, error) {
+	own, err := holder(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	amount, err := leaderOf(ctx).Withdraw(ctx, own, r)
+	return &assayv1.WithdrawResponse{Amount: amount}, err
+}
+
+func (walletService) CancelWithdrawal(ctx context.Context, r *assayv1.CancelWithdrawalRequest) (*assayv1.CancelWithdrawalResponse, error) {
+	own, err := holder(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	amount, err := leaderOf(ctx).CancelWithdrawal(ctx, own, r)
+	return &assayv1.CancelWithdrawalResponse{Amount: amount}, err
+}
+
+func (s walletService) ListEntries(ctx context.Context, r *assayv1.ListEntriesRequest) (*assayv1.ListEntriesResponse, error) {
+	own, err := holder(ctx, r)
+	before, pageErr := pageStart(r.GetPageToken())
+	if err != nil {
+		return nil, err
+	} else if pageErr != nil {
+		return nil, pageErr
+	}
+	page := new(assayv1.ListEntriesResponse)
+	failure := s.state.View(func(tx *state.Tx) {
+		var postings []ledger.Entry
+		if postings, err = tx.Book.History(own, before, maxPageSize); len(postings) == maxPageSize {
+			page.NextPageToken = strconv.FormatUint(postings[maxPageSize-1].Number, 10)
+		}
+		page.PlayMoney = tx.Treasury() == nil
+		for _, p := range postings {
+			page.Entries = append(page.Entries, entryOf(tx, own, p.Posting))
+		}
+	})
+	return page, errors.Join(failure, err)
+}
+
+// entryOf reads a posting's key, which is KIND/..., or JOB/KIND/... for a job's.
+func entryOf(tx *state.Tx, own ledger.Account, p ledger.Posting) *assayv1.Entry {
+	words := append(strings.Split(p.Key, "/"), "")
+	e := &assayv1.Entry{Time: timestamppb.New(p.Time), Kind: words[0], Credit: p.Amount}
+	if p.From == own {
+		e.Credit, e.Debit = 0, p.Amount
+	}
+	if job := tx.Job(words[0]); job != nil {
+		e.Kind, e.JobId, e.JobName = words[1], words[0], jobName(tx, words[0])
+	} else if words[0] == "deposit" {
+		e.Txid = words[1]
+	}
+	return e
+}

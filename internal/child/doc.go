@@ -1,0 +1,2 @@
+// Package child ties a process that this one starts to its life.
+package child

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// earningJSON is what came of a day's work on a job, or a sum of those.
+type earningJSON struct {
+	Day     string `json:"day"`
+	JobID   string `json:"job_id"`
+	JobName string `json:"job_name"`
+	Tasks   uint64 `json:"tasks"`
+	// What it keeps, at its three stages. Paid includes the fee.
+	Pending piconero `json:"pending"`
+	Vested  piconero `json:"vested"`
+	Paid    piconero `json:"paid"`
+	// Parts of vested and paid that are not pay for tasks.
+	Compensation piconero `json:"compensation"`
+	Returned     piconero `json:"returned"`
+
+	Rewound   piconero `json:"rewound"`
+	Forfeited piconero `json:"forfeited"`
+	Late      uint64   `json:"late_tasks"`
+	Unusable  uint64   `json:"unusable_tasks"`
+	Abandoned uint64   `json:"abandoned_tasks"`
+	Convicted uint64   `json:"convicted_tasks"`
+}
+
+func (e *earningJSON) add(o earningJSON) {
+	e.Tasks, e.Pending, e.Vested, e.Paid = e.Tasks+o.Tasks, e.Pending+o.Pending, e.Vested+o.Vested, e.Paid+o.Paid
+	e.Compensation, e.Returned, e.Rewound, e.Forfeited = e.Compensation+o.Compensation, e.Returned+o.Returned, e.Rewound+o.Rewound, e.Forfeited+o.Forfeited
+	e.Late, e.Unusable, e.Abandoned, e.Convicted = e.Late+o.Late, e.Unusable+o.Unusable, e.Abandoned+o.Abandoned, e.Convicted+o.Convicted
+}
+
+// newEarningsJSON counts what has been paid against the oldest earnings.
+func newEarningsJSON(list []*assayv1.Earning, paid uint64) []earningJSON {
+	rows := make([]earningJSON, len(list))
+	for i, e := range slices.Backward(list) {
+		own, unpaid := e.GetVested()+e.GetCompensation()+e.GetReturned(), e.GetUnpaid()
+		part := min(own, paid)
+		paid, rows[i] = paid-part, earningJSON{
+			e.GetDay(), e.GetJobId(), e.GetJobName(), e.GetTasks(), piconero(e.GetPending()), piconero(own - part), piconero(part),
+			piconero(e.GetCompensation()), piconero(e.GetReturned()), piconero(e.GetRewound()), piconero(e.GetForfeited()),
+			unpaid.GetLate(), unpaid.GetUnusable(), unpaid.GetAbandoned(), unpaid.GetConvicted(),
+		}
+	}
+	return rows
+}
+
+// sumBy adds up the rows that have one label, which is a row with only its naming fields set.
+func sumBy(rows []earningJSON, label func(earningJSON) earningJSON) []earningJSON {
+	sums, places := []earningJSON{}, map[earningJSON]int{}
+	for _, row := range rows {
+		key := label(row)
+		if _, known := places[key]; !known {
+			places[key], sums = len(sums), append(sums, key)
+		}
+		sums[places[key]].add(row)
+	}
+	return sums
+}
+
+func (a *app) earningsCommand() *cobra.Command {
+	cmd := a.withCSV(a.payeeCommand("earnings", "Show what a worker or verifier has earned, by its key", a.showEarnings))
+	cmd.AddCommand(a.withCSV(a.payeeCommand("payouts", "List what has been sent to it, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
+		e, err := getEarnings(ctx, cluster)
+		if err != nil {
+			return err
+		}
+		return a.reportPayouts(e.GetPayouts())
+	})))
+	return a.withCoordinators(cmd)
+}
+
+func getEarnings(ctx context.Context, cluster *client.Cluster) (*assayv1.GetEarningsResponse, error) {
+	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings, &assayv1.GetEarningsRequest{})
+}
+
+func (a *app) showEarnings(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	e, err := getEarnings(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	list, err := allPages(func(token string) ([]*assayv1.Earning, string, error) {
+		page, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{PageToken: token})
+		return page.GetEarnings(), page.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
+	}
+	money, rows := newTreasuryJSON(e.GetTreasury()), newEarningsJSON(list, e.GetPaid()+e.GetFees())
+	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID, JobName: r.JobName} })
+	byDay := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{Day: r.Day} })
+	s := sheet{columns: "day,job_id,job_name,tasks,currency,pending,vested,paid,compensation,returned,rewound,forfeited,late_tasks,unusable_tasks,abandoned_tasks,convicted_tasks"}
+	for _, r := range rows {
+		s.add(r.Day, r.JobID, r.JobName, r.Tasks, currency(money.PlayMoney), r.Pending, r.Vested, r.Paid, r.Compensation, r.Returned, r.Rewound, r.Forfeited,
+			r.Late, r.Unusable, r.Abandoned, r.Convicted)
+	}
+	return a.reportSheet(map[string]any{
+		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(), "why_unpaid": e.GetWhyUnpaid(),
+		"pending": piconero(e.GetPending()), "vested": piconero(e.GetVested()), "paid": piconero(e.GetPaid()), "fees": piconero(e.GetFees()),
+		"forfeited": piconero(e.GetForfeited()), "stake": piconero(e.GetStake()), "unbonding": piconero(e.GetUnbonding()), "unbond_time": timeText(e.GetUnbondTime()),
+		"by_job": byJob, "by_day": byDay, "payouts": mapped(e.GetPayouts(), newPayoutJSON),
+	}, s, func(t *table) {
+		describeBalances(t, e)
+		describeEarnings(t, "JOB", byJob, func(r earningJSON) string { return cmp.Or(strings.TrimSpace(r.JobID+" "+r.JobName), "given back") })
+		describeEarnings(t, "DAY", byDay, func(r earningJSON) string { return r.Day })
+		for _, total := range sumBy(rows, func(earningJSON) earningJSON { return earningJSON{} }) {
+			describeUnpaid(t, total, currency(money.PlayMoney))
+		}
+	})
+}
+
+func describeBalances(t *table, e *assayv1.GetEarningsResponse) {
+	money := newTreasuryJSON(e.GetTreasury())
+	unit := currency(money.PlayMoney)
+	t.row("key\t%s", e.GetPeerId())
+	t.row("pending\t%s %s, which vests behind its job's heal window", piconero(e.GetPending()), unit)
+	t.row("vested\t%s", strings.TrimSuffix(fmt.Sprintf("%s %s; %s", piconero(e.GetVested()), unit, e.GetWhyUnpaid()), "; "))
+	if e.GetForfeited() > 0 {
+		t.row("forfeited\t%s %s", piconero(e.GetForfeited()), unit)
+	}
+	if !money.PlayMoney {
+		t.row("paid\t%s XMR, after %s in fees; assay earnings payouts has the proofs", piconero(e.GetPaid()), piconero(e.GetFees()))
+		t.row("payout address\t%s", cmp.Or(e.GetPayoutAddress(), "none"))
+		t.row("stake\t%s", stakeText(e))
+	}
+	t.row("money\t%s", money)
+}
+
+func describeEarnings(t *table, heading string, rows []earningJSON, label func(earningJSON) string) {
+	if len(rows) > 0 {
+		t.row("\n%s\tTASKS\tPENDING\tVESTED\tPAID, WITH FEES\tUNPAID TASKS", heading)
+	}
+	for _, r := range rows {
+		t.row("%s\t%d\t%s\t%s\t%s\t%d", label(r), r.Tasks, r.Pending, r.Vested, r.Paid, r.Late+r.Unusable+r.Abandoned+r.Convicted)
+	}
+}
+
+func describeUnpaid(t *table, e earningJSON, unit string) {
+	heading := "\nTasks that were not paid:\n"
+	for _, cause := range []struct {
+		tasks uint64
+		why   string
+	}{
+		{e.Late, "came after another worker's result. A less busy machine, or a faster link, would help"},
+		{e.Unusable, "did not arrive whole"},
+		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. Rewinds took %s %s, and cheats' bonds have made up %s", e.Rewound, unit, e.Compensation)},
+		{e.Convicted, fmt.Sprintf("had not vested when an audit convicted this key, which forfeited %s %s for them", e.Forfeited, unit)},
+	} {
+		if cause.tasks > 0 {
+			t.row("%s  %d %s.", heading, cause.tasks, cause.why)
+			heading = ""
+		}
+	}
+}

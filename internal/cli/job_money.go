@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *app) quote(ctx context.Context, cluster *client.Cluster, args []string) error {
+	var q *assayv1.QuoteJobResponse
+	err := a.withJob(ctx, cluster, args[0], func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) (err error) {
+		needed := slices.Collect(maps.Keys(files.model))
+		if files.data != nil {
+			needed = append(needed, files.data.Hash())
+		}
+		if err = client.PutBlobs(ctx, conn, needed, files.fetch); err == nil {
+			q, err = assayv1.NewJobServiceClient(conn).QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: spec})
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	work, audits, fee, total, least := piconero(q.GetWork()), piconero(q.GetAudits()), piconero(q.GetFee()), piconero(q.GetTotal()), piconero(q.GetLeast())
+	price, balance, unit := piconero(q.GetPrice()), piconero(q.GetBalance()), currency(q.GetPlayMoney())
+	return a.report(map[string]any{
+		"work": work, "audits": audits, "fee": fee, "total": total, "least": least,
+		"price": price, "fee_basis_points": q.GetFeeBasisPoints(), "balance": balance, "play_money": q.GetPlayMoney(),
+	}, func(t *table) {
+		t.row("work\t%s %s, at %s for 10^12 operations", work, unit, price)
+		t.row("audits\tup to %s", audits)
+		t.row("operator's fee\tup to %s, at %s%%", fee, new(percent(q.GetFeeBasisPoints())))
+		t.row("total\tfrom %s to %s %s", least, total, unit)
+		t.row("\nUnless the job sets a budget, the higher sum goes into escrow, and what is left comes back.")
+		if !q.GetPlayMoney() && balance < total {
+			t.row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.", balance, total-balance)
+		}
+	})
+}
+
+func (a *app) topUp(ctx context.Context, cluster *client.Cluster, args []string) error {
+	amount, err := xmr.Parse(args[1])
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
+		&assayv1.TopUpJobRequest{Id: args[0], Amount: amount, RequestId: rand.Text()})
+	if err != nil {
+		return err
+	}
+	return a.reportJob(reply.GetJob())
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/usage"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// payeeCommand returns a command that needs only a peer's key, which may be at work meanwhile.
+func (a *app) payeeCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
+	var dir string
+	cmd := a.command(use, short, func(ctx context.Context, args []string) (err error) {
+		if dir == "" {
+			if dir, err = inHome("worker"); err != nil {
+				return usage.Errorf("give a --data-dir: %w", err)
+			}
+		}
+		link, err := peer.Visit(peer.Config{DataDir: dir, Join: a.target.join, Coordinators: a.target.coordinators})
+		if err != nil {
+			return err
+		}
+		defer link.Close()
+		return run(ctx, link.Cluster, args)
+	})
+	cmd.Flags().StringVar(&dir, "data-dir", "", "the `directory` with the worker's or verifier's key (default ~/.assay/worker)")
+	return cmd
+}
+
+// stakeCommands stand under assay worker.
+func (a *app) stakeCommands() []*cobra.Command {
+	return []*cobra.Command{
+		a.payeeCommand("stake", "Show your stake, and where to deposit more", a.showStake),
+		a.payeeCommand("unstake AMOUNT", "Have XMR of your stake, or all, paid out once it has unbonded", a.unstake),
+		a.payeeCommand("payout ADDRESS", "Change the address for your earnings", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+			request := &assayv1.SetPayoutAddressRequest{Address: args[0]}
+			if _, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.SetPayoutAddress, request); err != nil {
+				return err
+			}
+			return a.report(map[string]string{"payout_address": args[0]}, func(t *table) {
+				t.row("Payouts now go there. If the worker was started with --payout, change that too, since it gives it again as it connects.")
+			})
+		}),
+	}
+}
+
+func (a *app) showStake(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	address, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetStakeAddress, &assayv1.GetStakeAddressRequest{})
+	if err != nil {
+		return err
+	}
+	e, err := getEarnings(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	money, incoming := newTreasuryJSON(e.GetTreasury()), mapped(e.GetIncoming(), newIncomingJSON)
+	return a.report(map[string]any{
+		"id": e.GetPeerId(), "stake": piconero(e.GetStake()), "unbonding": piconero(e.GetUnbonding()), "unbond_time": timeText(e.GetUnbondTime()),
+		"deposit_address": address.GetAddress(), "incoming": incoming, "treasury": money,
+	}, func(t *table) {
+		t.row("stake\t%s", stakeText(e))
+		describeIncoming(t, incoming, money)
+		t.row("deposit to\t%s", address.GetAddress())
+		t.row("money\t%s", money)
+		t.row("\nA stake lowers how often you are audited. A conviction takes all of it, and faulty hardware can bring one about.")
+	})
+}
+
+func stakeText(e *assayv1.GetEarningsResponse) string {
+	text := fmt.Sprintf("%s XMR", piconero(e.GetStake()))
+	if least := e.GetTreasury().GetMinStake(); least > 0 {
+		text += fmt.Sprintf(", and a worker needs %s", piconero(least))
+	}
+	if e.GetUnbonding() > 0 {
+		text += fmt.Sprintf("; %s more is unbonding until %s, and until its work has left every heal window", piconero(e.GetUnbonding()), timeText(e.GetUnbondTime()))
+	}
+	return text
+}
+
+func (a *app) unstake(ctx context.Context, cluster *client.Cluster, args []string) error {
+	amount, all, err := someOrAll(args[0])
+	if err != nil {
+		return err
+	}
+	request := &assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_Amount{Amount: amount}, RequestId: rand.Text()}
+	if all {
+		request.HowMuch = &assayv1.UnstakeRequest_All{All: true}
+	}
+	r, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.Unstake, request)
+	return a.reportAmount(err, r.GetAmount(), "%s XMR is unbonding, and is then paid out with your earnings. assay earnings says when.")
+}

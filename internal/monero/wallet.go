@@ -1,0 +1,152 @@
+package monero
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+)
+
+// A Wallet is a monero-wallet-rpc with its wallet open. Only the wallet's first account is used.
+type Wallet struct{ *Endpoint }
+
+// The wallet's codes.
+const (
+	badIndex, noAttribute                      = -15, -45
+	impossible, tooPoor, tooLarge, tooMuchHeld = -16, -17, -18, -37
+)
+
+// Refresh has the wallet catch up with its daemon, and returns its height. Unless this succeeds,
+// all that the wallet says may be stale.
+func (w Wallet) Refresh(ctx context.Context) (uint64, error) {
+	if err := w.Call(ctx, "refresh", nil, nil); err != nil {
+		return 0, err
+	}
+	return w.Height(ctx)
+}
+
+// Height returns the number of blocks that it has read. It also reads them by itself, now and then.
+func (w Wallet) Height(ctx context.Context) (uint64, error) {
+	var r struct{ Height uint64 }
+	err := w.Call(ctx, "get_height", nil, &r)
+	return r.Height, err
+}
+
+// Rescan has it read the chain again, for addresses that it did not know of.
+func (w Wallet) Rescan(ctx context.Context) error { return w.Call(ctx, "rescan_blockchain", nil, nil) }
+
+// Address returns the one with this index, and makes any up to it that the wallet lacks.
+func (w Wallet) Address(ctx context.Context, index uint32) (string, error) {
+	for {
+		var r struct{ Addresses []struct{ Address string } }
+		err := w.Call(ctx, "get_address", Params{"address_index": []uint32{index}}, &r)
+		if err == nil && len(r.Addresses) == 1 {
+			return r.Addresses[0].Address, nil
+		} else if !hasCode(err, badIndex) {
+			return "", cmp.Or(err, fmt.Errorf("the wallet has not given its address %d", index))
+		}
+		const mostAtOnce = 64
+		if err := w.Call(ctx, "create_address", Params{"count": mostAtOnce}, nil); err != nil {
+			return "", err
+		}
+	}
+}
+
+// Count returns a number that SetCount has left in the wallet's file, or 0.
+func (w Wallet) Count(ctx context.Context, name string) (uint32, error) {
+	var r struct{ Value string }
+	if err := w.Call(ctx, "get_attribute", Params{"key": name}, &r); err != nil && !hasCode(err, noAttribute) {
+		return 0, err
+	}
+	count, _ := strconv.ParseUint(r.Value, 10, 32)
+	return uint32(count), nil
+}
+
+// SetCount saves a number together with the wallet's state.
+func (w Wallet) SetCount(ctx context.Context, name string, count uint32) error {
+	if err := w.Call(ctx, "set_attribute", Params{"key": name, "value": fmt.Sprint(count)}, nil); err != nil {
+		return err
+	}
+	return w.Call(ctx, "store", nil, nil)
+}
+
+// A Balance is what a wallet holds, and how much of that it can spend now.
+type Balance struct {
+	Total    uint64 `json:"balance"`
+	Unlocked uint64 `json:"unlocked_balance"`
+}
+
+// Balance counts only what is in blocks.
+func (w Wallet) Balance(ctx context.Context) (b Balance, err error) {
+	err = w.Call(ctx, "get_balance", Params{"strict": true}, &b)
+	return b, err
+}
+
+// A Transfer is all that one transaction sent to one address.
+type Transfer struct {
+	TxID   string
+	Amount uint64
+	// Height is 0 while it is in the pool.
+	Height     uint64
+	UnlockTime uint64 `json:"unlock_time"`
+	Locked     bool
+	To         struct{ Minor uint32 } `json:"subaddr_index"`
+}
+
+// Incoming returns the transfers in blocks above this height, and those in the pool.
+func (w Wallet) Incoming(ctx context.Context, above uint64) ([]Transfer, error) {
+	var r struct{ In, Pool []Transfer }
+	err := w.Call(ctx, "get_transfers", Params{"in": true, "pool": true, "filter_by_height": true, "min_height": above}, &r)
+	return append(r.In, r.Pool...), err
+}
+
+// MaxDestinations is how many a transaction can have, beside its change.
+const MaxDestinations = 15
+
+// A Destination is one output.
+type Destination struct {
+	Address string `json:"address"`
+	Amount  uint64 `json:"amount"`
+}
+
+// A Transaction is signed, and has not been sent.
+type Transaction struct {
+	ID, Key   string
+	Blob      []byte
+	KeyImages []string
+	Fee       uint64
+}
+
+// Why a transaction cannot be built.
+var (
+	ErrFunds    = errors.New("the wallet has too little that is unlocked")
+	ErrTooLarge = errors.New("the transaction would have too many inputs")
+)
+
+// Build makes a transaction. It reserves nothing, so the next one may spend the same inputs.
+func (w Wallet) Build(ctx context.Context, to []Destination) (Transaction, error) {
+	var r struct {
+		ID    string `json:"tx_hash"`
+		Key   string `json:"tx_key"`
+		Blob  string `json:"tx_blob"`
+		Fee   uint64
+		Spent struct {
+			KeyImages []string `json:"key_images"`
+		} `json:"spent_key_images"`
+	}
+	switch err := w.Call(ctx, "transfer", Params{"destinations": to, "do_not_relay": true, "get_tx_hex": true, "get_tx_key": true}, &r); {
+	case hasCode(err, impossible), hasCode(err, tooPoor), hasCode(err, tooMuchHeld):
+		return Transaction{}, ErrFunds
+	case hasCode(err, tooLarge):
+		return Transaction{}, ErrTooLarge
+	case err != nil:
+		return Transaction{}, err
+	}
+	blob, err := hex.DecodeString(r.Blob)
+	if err != nil || len(blob) == 0 || r.ID == "" || r.Key == "" || len(r.Spent.KeyImages) == 0 {
+		return Transaction{}, errors.New("the wallet has not signed the transaction; it must have its spend key, and be of Monero 0.18 or later")
+	}
+	return Transaction{r.ID, r.Key, blob, r.Spent.KeyImages, r.Fee}, nil
+}

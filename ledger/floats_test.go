@@ -1,0 +1,33 @@
+package ledger
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// A rule of the house: the code and the messages that hold money have no float in them.
+func TestNoFloatHoldsMoney(t *testing.T) {
+	float := regexp.MustCompile(`[Ff]loat(32|64)|big\.Float|ParseFloat|\.Seconds\(\)|(?m)^\s*(optional |repeated )?(float|double) `)
+	for pattern := range strings.FieldsSeq(`
+		ledger/*.go internal/xmr/*.go internal/monero/*.go coordinator/internal/treasury/*.go
+		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
+		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
+		coordinator/internal/lead/price.go coordinator/internal/lead/escrow.go coordinator/internal/lead/money.go
+		coordinator/wallet.go coordinator/earnings.go coordinator/ledger.go coordinator/monero.go
+		internal/cli/*money.go internal/cli/wallet.go internal/cli/earnings.go internal/cli/payouts.go internal/cli/stake.go internal/cli/flag_values.go
+		proto/assay/v1/money.proto proto/assay/v1/wallet.proto proto/assay/v1/earnings.proto proto/assay/v1/ledger.proto
+		coordinator/internal/proto/assay/replica/v1/treasury.proto coordinator/internal/proto/assay/replica/v1/commands.proto`) {
+		paths, _ := filepath.Glob(filepath.Join("..", pattern))
+		if len(paths) == 0 {
+			t.Errorf("nothing is at %s", pattern)
+		}
+		for _, path := range paths {
+			if text, err := os.ReadFile(path); err != nil || float.Match(text) && !strings.HasSuffix(path, "_test.go") {
+				t.Errorf("%s has %s; %v", path, float.Find(text), err)
+			}
+		}
+	}
+}
