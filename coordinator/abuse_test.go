@@ -170,6 +170,8 @@ func TestAnAccountIsHeldToItsLimits(t *testing.T) {
 	_, err = c.submitBy(alice.Cluster, job)
 	wantStatus(t, err, codes.ResourceExhausted, "the account has 2 unfinished jobs")
 	first.cancel()
+	_, err = c.submitBy(alice.Cluster, small(t, "heal_window: 1001"))
+	wantStatus(t, err, invalid, "heal_window: can be at most 1000")
 	_, err = c.submitBy(alice.Cluster, job)
 	jobtest.Check(t, err)
 

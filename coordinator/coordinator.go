@@ -93,6 +93,9 @@ type Limits struct {
 	AccountJobs int
 	// AccountMiB is how much an account may store. The default is 10 GiB.
 	AccountMiB int
+	// MaxHealWindow bounds the heal_window of an account's paid jobs, and so the pay that one rewind
+	// can take. The default is 1,000.
+	MaxHealWindow int
 }
 
 func (c Config) policy() lead.Policy {
@@ -101,6 +104,7 @@ func (c Config) policy() lead.Policy {
 		Open: !l.InviteOnly, Difficulty: cmp.Or(l.Difficulty, defaultDifficulty), ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute),
 		SubnetWorkers: cmp.Or(l.SubnetWorkers, defaultSubnetWorkers), StallTime: cmp.Or(c.stallTime, time.Minute),
 		AccountJobs: cmp.Or(l.AccountJobs, defaultAccountJobs), AccountBytes: int64(cmp.Or(l.AccountMiB, defaultAccountMiB)) << 20,
+		MaxHealWindow: cmp.Or(l.MaxHealWindow, 1000),
 	}
 }
 
@@ -111,7 +115,7 @@ func (c Config) check() error {
 	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
 		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
 	}
-	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB} {
+	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB, c.Limits.MaxHealWindow} {
 		if n < 0 || n > math.MaxInt32 {
 			return fmt.Errorf("a limit of %d is out of range", n)
 		}

@@ -14,17 +14,21 @@ type earningsService struct {
 	state *state.Store
 }
 
-func (s earningsService) GetEarnings(ctx context.Context, _ *assayv1.GetEarningsRequest) (e *assayv1.GetEarningsResponse, err error) {
+func (s earningsService) GetEarnings(ctx context.Context, r *assayv1.GetEarningsRequest) (e *assayv1.GetEarningsResponse, err error) {
+	before, err := pageStart(r.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
 	t, id := leaderOf(ctx).Treasurer, gate.CallerOf(ctx).Key.ID()
 	err = s.state.View(func(tx *state.Tx) {
 		record, earned := tx.Peer(id), state.Earned(id)
 		e = &assayv1.GetEarningsResponse{
 			Treasury: t.Status(tx, false), PeerId: id, PayoutAddress: record.GetPayoutAddress(),
 			Pending: tx.Pending(id), Vested: tx.Book.Balance(earned), Paid: record.GetPaid(), Fees: record.GetPayoutFees(), Forfeited: tx.Forfeited(id),
-			WhyUnpaid: t.WhyUnpaid(tx, earned), Payouts: latestPayouts(tx, earned),
-			Stake: tx.Book.Balance(state.Stake(id)), Unbonding: tx.Book.Balance(state.Unbonding(id)), Incoming: t.Incoming(tx, state.Stake(id)),
+			WhyUnpaid: t.WhyUnpaid(tx, earned),
+			Stake:     tx.Book.Balance(state.Stake(id)), Unbonding: tx.Book.Balance(state.Unbonding(id)), Incoming: t.Incoming(tx, state.Stake(id)),
 		}
-		if e.GetUnbonding() > 0 {
+		if e.Payouts, e.NextPageToken = payoutPage(tx, earned, before); e.GetUnbonding() > 0 {
 			e.UnbondTime = record.GetUnbondTime()
 		}
 	})

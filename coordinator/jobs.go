@@ -67,6 +67,8 @@ func (s jobService) TopUpJob(ctx context.Context, r *assayv1.TopUpJobRequest) (*
 		return nil, err
 	} else if state.Owner(record) != gate.CallerOf(ctx).Account {
 		return nil, status.Error(codes.PermissionDenied, "a top-up spends the money of the job's owner, so only that account may make one")
+	} else if record.GetStatus().GetPrice() == 0 {
+		return nil, status.Error(codes.FailedPrecondition, "the job costs nothing, so it takes no money")
 	}
 	if err := leaderOf(ctx).TopUp(ctx, r); err != nil {
 		return nil, err

@@ -69,8 +69,8 @@ func (m Monero) check(secured bool) error {
 		return fmt.Errorf("the confirmations must be from %d to 1000", leastConfirmations)
 	case terms.PayoutInterval < 0 || terms.UnbondingTime < 0:
 		return errors.New("the payout interval and the unbonding time must be above 0")
-	case terms.DailyCap < terms.MinPayout:
-		return errors.New("the daily cap is under the smallest payout, so nobody could be paid")
+	case terms.DailyCap/2 < terms.MinPayout:
+		return errors.New("the daily cap is under twice the smallest payout, so nobody could be paid")
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -32,18 +33,20 @@ func holder(ctx context.Context, r interface{ GetOperator() bool }) (ledger.Acco
 	return "", status.Error(codes.PermissionDenied, "only an admin may reach the operator's money")
 }
 
-func latestPayouts(tx *state.Tx, account ledger.Account) (payouts []*assayv1.Payout) {
-	for p := range tx.PayoutsOf(account) {
-		if payouts = append(payouts, p); len(payouts) == maxPageSize {
-			break
+func payoutPage(tx *state.Tx, account ledger.Account, before uint64) (payouts []*assayv1.Payout, next string) {
+	for p := range tx.PayoutsBefore(account, before) {
+		if len(payouts) == maxPageSize {
+			return payouts, strconv.FormatUint(p.GetBatch()+1, 10)
 		}
+		payouts = append(payouts, p)
 	}
-	return payouts
+	return payouts, ""
 }
 
 func (s walletService) GetWallet(ctx context.Context, r *assayv1.GetWalletRequest) (*assayv1.GetWalletResponse, error) {
 	own, err := holder(ctx, r)
-	if err != nil {
+	before, pageErr := pageStart(r.GetPageToken())
+	if err = cmp.Or(err, pageErr); err != nil {
 		return nil, err
 	}
 	l, caller, aside := leaderOf(ctx), gate.CallerOf(ctx), state.Withdrawal(own)
@@ -54,7 +57,8 @@ func (s walletService) GetWallet(ctx context.Context, r *assayv1.GetWalletReques
 	w := &assayv1.GetWalletResponse{DepositAddress: address}
 	return w, s.state.View(func(tx *state.Tx) {
 		w.Treasury, w.Balance, w.Incoming = l.Treasurer.Status(tx, caller.Admin), tx.Book.Balance(own), l.Treasurer.Incoming(tx, own)
-		if w.Payouts, w.Withdrawing = latestPayouts(tx, aside), tx.Book.Balance(aside); w.GetWithdrawing() > 0 {
+		w.Payouts, w.NextPageToken = payoutPage(tx, aside, before)
+		if w.Withdrawing = tx.Book.Balance(aside); w.GetWithdrawing() > 0 {
 			w.WithdrawalAddress, w.WhyUnpaid = tx.PayeeAddress(aside), l.Treasurer.WhyUnpaid(tx, aside)
 		}
 		if own != state.Operator {
@@ -86,10 +90,8 @@ func (walletService) CancelWithdrawal(ctx context.Context, r *assayv1.CancelWith
 func (s walletService) ListEntries(ctx context.Context, r *assayv1.ListEntriesRequest) (*assayv1.ListEntriesResponse, error) {
 	own, err := holder(ctx, r)
 	before, pageErr := pageStart(r.GetPageToken())
-	if err != nil {
+	if err = cmp.Or(err, pageErr); err != nil {
 		return nil, err
-	} else if pageErr != nil {
-		return nil, pageErr
 	}
 	page := new(assayv1.ListEntriesResponse)
 	failure := s.state.View(func(tx *state.Tx) {

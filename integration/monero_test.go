@@ -23,7 +23,7 @@ type earnings struct {
 	ID                                     string
 	Pending, Vested, Paid, Fees, Forfeited amount
 	Stake, Unbonding                       amount
-	Payouts                                []payout
+	Payouts                                []payout `json:"latest_payouts"`
 }
 
 func sum(amounts []uint64) (total amount) {

@@ -30,8 +30,8 @@ func (a *app) coordinatorCommand() *cobra.Command {
 		if c.Logger, err = a.logger(); err != nil {
 			return err
 		}
-		if l := c.Limits; l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB) < 1 {
-			return usage.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs and --account-storage must be 1 or more")
+		if l := c.Limits; l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB, l.MaxHealWindow) < 1 {
+			return usage.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs, --account-storage and --max-heal-window must be 1 or more")
 		}
 		if c.Monero.MinPayout == 0 || c.Monero.DailyCap == 0 {
 			return usage.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
@@ -75,6 +75,7 @@ func moneyFlags(f *pflag.FlagSet, c *coordinator.Config) {
 	c.PauseLimit, m.PayoutInterval, m.UnbondingTime, m.MinPayout, m.DailyCap = day, time.Hour, day, xmr.One/100, 10*xmr.One
 	f.Var((*amount)(&c.Price), "price", "what jobs pay for 10^12 operations")
 	f.Var((*percent)(&c.FeeBasisPoints), "fee", "the operator's, on top of that")
+	f.IntVar(&c.Limits.MaxHealWindow, "max-heal-window", 1000, "the longest heal_window of an account's paid job, in `rounds`")
 	f.Var((*span)(&c.PauseLimit), "pause-limit", "how long a job that has run out of money waits for a top-up")
 	f.StringVar(&m.Wallet, "monero-wallet", "", "the `URL` of its own monero-wallet-rpc; without one, money is play money")
 	f.StringVar(&m.WalletLoginFile, "monero-wallet-login", "", "a `file` with the wallet's USER:PASSWORD")

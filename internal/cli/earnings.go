@@ -72,21 +72,17 @@ func sumBy(rows []earningJSON, label func(earningJSON) earningJSON) []earningJSO
 func (a *app) earningsCommand() *cobra.Command {
 	cmd := a.withCSV(a.payeeCommand("earnings", "Show what a worker or verifier has earned, by its key", a.showEarnings))
 	cmd.AddCommand(a.withCSV(a.payeeCommand("payouts", "List what has been sent to it, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
-		e, err := getEarnings(ctx, cluster)
-		if err != nil {
-			return err
-		}
-		return a.reportPayouts(e.GetPayouts())
+		return a.reportPayouts(func(token string) (payoutPage, error) { return getEarnings(ctx, cluster, token) })
 	})))
 	return a.withCoordinators(cmd)
 }
 
-func getEarnings(ctx context.Context, cluster *client.Cluster) (*assayv1.GetEarningsResponse, error) {
-	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings, &assayv1.GetEarningsRequest{})
+func getEarnings(ctx context.Context, cluster *client.Cluster, page string) (*assayv1.GetEarningsResponse, error) {
+	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings, &assayv1.GetEarningsRequest{PageToken: page})
 }
 
 func (a *app) showEarnings(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	e, err := getEarnings(ctx, cluster)
+	e, err := getEarnings(ctx, cluster, "")
 	if err != nil {
 		return err
 	}
@@ -109,7 +105,7 @@ func (a *app) showEarnings(ctx context.Context, cluster *client.Cluster, _ []str
 		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(), "why_unpaid": e.GetWhyUnpaid(),
 		"pending": piconero(e.GetPending()), "vested": piconero(e.GetVested()), "paid": piconero(e.GetPaid()), "fees": piconero(e.GetFees()),
 		"forfeited": piconero(e.GetForfeited()), "stake": piconero(e.GetStake()), "unbonding": piconero(e.GetUnbonding()), "unbond_time": timeText(e.GetUnbondTime()),
-		"by_job": byJob, "by_day": byDay, "payouts": mapped(e.GetPayouts(), newPayoutJSON),
+		"by_job": byJob, "by_day": byDay, "latest_payouts": mapped(e.GetPayouts(), newPayoutJSON),
 	}, s, func(t *table) {
 		describeBalances(t, e)
 		describeEarnings(t, "JOB", byJob, func(r earningJSON) string { return cmp.Or(strings.TrimSpace(r.JobID+" "+r.JobName), "given back") })
@@ -154,7 +150,7 @@ func describeUnpaid(t *table, e earningJSON, unit string) {
 	}{
 		{e.Late, "came after another worker's result. A less busy machine, or a faster link, would help"},
 		{e.Unusable, "did not arrive whole"},
-		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. Rewinds took %s %s, and cheats' bonds have made up %s", e.Rewound, unit, e.Compensation)},
+		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. Rewinds took %s %s, of which %s was made up", e.Rewound, unit, e.Compensation)},
 		{e.Convicted, fmt.Sprintf("had not vested when an audit convicted this key, which forfeited %s %s for them", e.Forfeited, unit)},
 	} {
 		if cause.tasks > 0 {

@@ -31,8 +31,21 @@ func newPayoutJSON(p *assayv1.Payout) payoutJSON {
 	}
 }
 
-// reportPayouts shows each with its proof.
-func (a *app) reportPayouts(list []*assayv1.Payout) error {
+// A payoutPage is a reply with some of them.
+type payoutPage interface {
+	GetPayouts() []*assayv1.Payout
+	GetNextPageToken() string
+}
+
+// reportPayouts shows those of all pages, each with its proof.
+func (a *app) reportPayouts(get func(token string) (payoutPage, error)) error {
+	list, err := allPages(func(token string) ([]*assayv1.Payout, string, error) {
+		page, err := get(token)
+		return page.GetPayouts(), page.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
+	}
 	payouts, s := mapped(list, newPayoutJSON), sheet{columns: "batch,time,state,account,address,amount,fee,txid,tx_key,address_amount"}
 	for _, p := range payouts {
 		s.add(p.Batch, p.Time, p.State, p.Account, p.Address, p.Amount, p.Fee, p.TxID, p.TxKey, p.AddressAmount)
@@ -90,12 +103,7 @@ func (a *app) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []str
 }
 
 func (a *app) listPayouts(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	payouts, err := allPages(func(token string) ([]*assayv1.Payout, string, error) {
-		page, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.ListPayouts, &assayv1.ListPayoutsRequest{PageToken: token})
-		return page.GetPayouts(), page.GetNextPageToken(), err
+	return a.reportPayouts(func(token string) (payoutPage, error) {
+		return client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.ListPayouts, &assayv1.ListPayoutsRequest{PageToken: token})
 	})
-	if err != nil {
-		return err
-	}
-	return a.reportPayouts(payouts)
 }

@@ -55,7 +55,7 @@ func (a *app) showStake(ctx context.Context, cluster *client.Cluster, _ []string
 	if err != nil {
 		return err
 	}
-	e, err := getEarnings(ctx, cluster)
+	e, err := getEarnings(ctx, cluster, "")
 	if err != nil {
 		return err
 	}

@@ -25,22 +25,18 @@ func (a *app) walletCommand() *cobra.Command {
 		a.clientCommand("cancel-withdrawal", "Take back a withdrawal that is in no payout yet", w.cancelWithdrawal),
 		a.withCSV(a.clientCommand("history", "List every change to your balance", w.history)),
 		a.withCSV(a.clientCommand("payouts", "List what has been sent to you, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
-			r, err := w.get(ctx, cluster)
-			if err != nil {
-				return err
-			}
-			return a.reportPayouts(r.GetPayouts())
+			return a.reportPayouts(func(token string) (payoutPage, error) { return w.get(ctx, cluster, token) })
 		})))
 	cmd.PersistentFlags().BoolVar(&w.operator, "operator", false, "for an admin: the operator's fees, in place of the account's money")
 	return a.withAccount(cmd)
 }
 
-func (w *wallet) get(ctx context.Context, cluster *client.Cluster) (*assayv1.GetWalletResponse, error) {
-	return client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet, &assayv1.GetWalletRequest{Operator: w.operator})
+func (w *wallet) get(ctx context.Context, cluster *client.Cluster, page string) (*assayv1.GetWalletResponse, error) {
+	return client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet, &assayv1.GetWalletRequest{Operator: w.operator, PageToken: page})
 }
 
 func (w *wallet) show(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	r, err := w.get(ctx, cluster)
+	r, err := w.get(ctx, cluster, "")
 	if err != nil {
 		return err
 	}

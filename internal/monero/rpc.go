@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"os"
@@ -91,8 +92,11 @@ func (e *Endpoint) Call(ctx context.Context, method string, params Params, resul
 	}
 	reply.Result = result
 	wait := patience
-	if method == "refresh" || method == "rescan_blockchain" || method == "transfer" || method == "generateblocks" {
+	switch method {
+	case "refresh", "transfer", "generateblocks":
 		wait = longPatience
+	case "rescan_blockchain": // giving up would only start it over
+		wait = math.MaxInt64
 	}
 	if params == nil {
 		params = Params{}

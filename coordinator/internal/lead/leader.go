@@ -71,6 +71,8 @@ type Policy struct {
 	// AccountJobs and AccountBytes bound each account that is no admin's.
 	AccountJobs  int
 	AccountBytes int64
+	// MaxHealWindow bounds that of their paid jobs.
+	MaxHealWindow int
 }
 
 // A Leader is one term of leadership.

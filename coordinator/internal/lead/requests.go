@@ -84,6 +84,9 @@ func (l *Leader) plan(ctx context.Context, given *assayv1.JobSpec, whole bool) (
 		return nil, nil, nil, invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; make it smaller, or raise that",
 			need>>20, job.Slots, l.MemoryBytes>>20)
 	}
+	if l.Price > 0 && spec.GetAuditRate() > 0 && int(spec.GetHealWindow()) > l.MaxHealWindow && !gate.CallerOf(ctx).Admin {
+		return nil, nil, nil, invalid("heal_window", "can be at most %d on this cluster, since workers' pay is at risk for so long", l.MaxHealWindow)
+	}
 	quote, err := l.tariff(spec).quote(job)
 	return spec, job, quote, err
 }
@@ -118,7 +121,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if !gate.CallerOf(ctx).Admin {
 		c.JobLimit = uint32(l.AccountJobs)
 	}
-	if spec.Budget != nil {
+	if spec.Budget != nil && l.Price > 0 {
 		if c.Budget, err = xmr.Parse(spec.GetBudget()); err != nil {
 			return "", err
 		}

@@ -44,7 +44,9 @@ type Job struct {
 	// By peer id.
 	Contributors map[string]*Contributor `protobuf:"bytes,11,rep,name=contributors,proto3" json:"contributors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Its owner has removed it. It has no segments, and names no blob.
-	Removed       bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The most that has ever been out of its escrow.
+	HighestSpent  uint64 `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *Job) GetRemoved() bool {
 		return x.Removed
 	}
 	return false
+}
+
+func (x *Job) GetHighestSpent() uint64 {
+	if x != nil {
+		return x.HighestSpent
+	}
+	return 0
 }
 
 type Contributor struct {
@@ -890,7 +899,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\x04\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc6\x04\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -906,7 +915,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x06totals\x18\n" +
 	" \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12K\n" +
 	"\fcontributors\x18\v \x03(\v2'.assay.replica.v1.Job.ContributorsEntryR\fcontributors\x12\x18\n" +
-	"\aremoved\x18\f \x01(\bR\aremoved\x1a^\n" +
+	"\aremoved\x18\f \x01(\bR\aremoved\x12#\n" +
+	"\rhighest_spent\x18\r \x01(\x04R\fhighestSpent\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"7\n" +

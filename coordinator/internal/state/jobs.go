@@ -162,6 +162,7 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 	job.Totals, job.Status.ToleratedWorkers = c.GetTotals(), c.GetToleratedWorkers()
 	ShowTotals(job.GetStatus(), c.GetTotals())
 	tx.showLastSegment(job)
+	job.HighestSpent = max(job.GetHighestSpent(), job.GetStatus().GetSpent())
 	tx.advanceWindow(job, c.GetOutcome() != nil)
 	if c.GetOutcome() != nil {
 		tx.end(job, c.GetOutcome())

@@ -132,31 +132,36 @@ func (tx *Tx) giveBack(key string, from ledger.Account, peer string) {
 func (tx *Tx) settle(job *replicapb.Job) {
 	peers := slices.Sorted(maps.Keys(job.GetContributors()))
 	for _, cheat := range peers {
-		tx.compensate(job, cheat, peers)
+		tx.compensate(job, cheat, forfeit(job, cheat), tx.Book.Balance(forfeit(job, cheat)), peers)
 		if tx.Banned(cheat) {
 			tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), forfeited(cheat))
 		} else { // it has been pardoned
 			tx.giveBack(job.GetStatus().GetId()+"/rest/"+cheat, forfeit(job, cheat), cheat)
 		}
 	}
+	// Rounds that were abandoned and never done again have not been paid for at all. Without this,
+	// an owner could download the model, bring about a rewind, and cancel for a full refund.
+	if s := job.GetStatus(); s.GetSealedRound() < job.GetHighestRound() {
+		tx.compensate(job, "escrow", escrow(job), job.GetHighestSpent()-s.GetSpent(), peers)
+		s.Spent = s.GetBudget() - tx.Escrow(job)
+	}
 	tx.postAll(job, "fee", fees(job), Operator)
 	tx.postAll(job, "refund", escrow(job), Funds(Owner(job)))
 }
 
-// compensate shares a forfeited bond among the wronged, in proportion to the pay
+// compensate shares some of an account among the wronged, in proportion to the pay
 // that rewinds took from them, and never beyond it.
-func (tx *Tx) compensate(job *replicapb.Job, cheat string, peers []string) {
-	bond := tx.Book.Balance(forfeit(job, cheat))
-	if bond == 0 {
+func (tx *Tx) compensate(job *replicapb.Job, source string, from ledger.Account, fund uint64, peers []string) {
+	if fund == 0 {
 		return
 	}
 	claims := make([]uint64, len(peers))
 	for i, peer := range peers {
 		claims[i] = job.GetContributors()[peer].GetLoss()
 	}
-	for i, share := range prorate(bond, claims) {
+	for i, share := range prorate(fund, claims) {
 		if peer := peers[i]; share > 0 {
-			tx.post(job, "compensate/"+cheat+"/"+peer, forfeit(job, cheat), Earned(peer), share)
+			tx.post(job, "compensate/"+source+"/"+peer, from, Earned(peer), share)
 			tx.updateEarning(peer, tx.now, job, func(e *assayv1.Earning) { e.Compensation += share })
 			job.GetContributors()[peer].Loss -= share
 		}

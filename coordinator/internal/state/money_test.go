@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/jobspec"
 )
@@ -92,5 +94,21 @@ func TestNoSequenceOfRewindsCreatesPay(t *testing.T) {
 	}
 	if rewinds < 300 {
 		t.Errorf("only %d rewinds were tried", rewinds)
+	}
+}
+
+func TestARewindAndACancellationDoNotMakeWorkFree(t *testing.T) {
+	m := newMachine(t)
+	m.submit("j", 100, 500)
+	for range 3 {
+		m.seal("j", unchecked("a", 200), unchecked("b", 100))
+	}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{JobId: "j"}}})
+	last := m.nextSeal("j", unchecked("c", 300))
+	last.GetSeal().Outcome = &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_CANCELLED}
+	m.do(last)
+	// Each of the three segments is paid for once.
+	if m.wantBalances(balances{"earned/a": 400, "earned/b": 200, "earned/c": 300, "owner": 100}); m.job("j").GetStatus().GetSpent() != 900 {
+		t.Errorf("spent %d", m.job("j").GetStatus().GetSpent())
 	}
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -85,8 +86,13 @@ func (tx *Tx) PaidSince(then time.Time) (total uint64) {
 
 // PayoutsOf yields those from one ledger account, the newest first.
 func (tx *Tx) PayoutsOf(account ledger.Account) iter.Seq[*assayv1.Payout] {
+	return tx.PayoutsBefore(account, math.MaxUint64)
+}
+
+// PayoutsBefore is PayoutsOf for the batches below this one.
+func (tx *Tx) PayoutsBefore(account ledger.Account, batch uint64) iter.Seq[*assayv1.Payout] {
 	return func(yield func(*assayv1.Payout) bool) {
-		for _, value := range tx.backward(payoutsBucket, string(account)+"\x00", "") {
+		for _, value := range tx.backward(payoutsBucket, string(account)+"\x00", numberKey(batch)) {
 			if !yield(decode[assayv1.Payout](tx, value)) {
 				return
 			}

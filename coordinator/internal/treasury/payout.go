@@ -26,8 +26,8 @@ const (
 type run struct {
 	period time.Time
 	done   bool
-	// tooSmall is those of whose money the fee would have taken more than half.
-	tooSmall map[ledger.Account]bool
+	// skipped says why some wait for the next run.
+	skipped map[ledger.Account]string
 }
 
 // A claim is what one payee is to be charged.
@@ -38,7 +38,7 @@ type claim struct {
 	lastPaid time.Time
 }
 
-// obstacle says what its payee would have to change for an account's money to be paid, or is empty.
+// obstacle says what about an account itself keeps its money from being paid, or is empty.
 func (t *Treasury) obstacle(tx *state.Tx, account ledger.Account) string {
 	address := tx.PayeeAddress(account)
 	_, isEarnings := state.Earner(account)
@@ -49,8 +49,27 @@ func (t *Treasury) obstacle(tx *state.Tx, account ledger.Account) string {
 		return fmt.Sprintf("its address cannot be paid: %v", err)
 	case isEarnings && tx.Book.Balance(account) < t.MinPayout:
 		return fmt.Sprintf("it is under the smallest payout, which is %s XMR", xmr.Format(t.MinPayout))
+	case t.allowance(tx, account) < min(tx.Book.Balance(account), t.MinPayout):
+		return fmt.Sprintf("one payee gets at most %s XMR in 24 hours, and the rest follows", xmr.Format(t.DailyCap/2))
 	}
 	return ""
+}
+
+// allowance is what is left of a payee's half of the cap. So one large sum holds up nobody else.
+func (t *Treasury) allowance(tx *state.Tx, account ledger.Account) uint64 {
+	left := t.DailyCap / 2
+	for p := range tx.PayoutsOf(account) {
+		if time.Since(p.GetTime().AsTime()) > capPeriod {
+			break
+		} else if p.GetState() != state.Void {
+			left -= min(left, p.GetAmount()+p.GetFee())
+		}
+	}
+	return left
+}
+
+func (t *Treasurer) skip(account ledger.Account, why string) {
+	t.locked(func() { t.run.skipped[account] = why })
 }
 
 func lastPaid(tx *state.Tx, account ledger.Account) time.Time {
@@ -65,11 +84,11 @@ func lastPaid(tx *state.Tx, account ledger.Account) time.Time {
 // due returns those whom a run has yet to pay, the longest unpaid first.
 func (t *Treasury) due(tx *state.Tx, r run) (claims []claim) {
 	for _, account := range tx.Payable() {
-		if t.obstacle(tx, account) != "" || r.tooSmall[account] {
+		if t.obstacle(tx, account) != "" || r.skipped[account] != "" {
 			continue
 		}
 		if last := lastPaid(tx, account); last.Before(r.period) {
-			claims = append(claims, claim{account, tx.PayeeAddress(account), tx.Book.Balance(account), last})
+			claims = append(claims, claim{account, tx.PayeeAddress(account), min(tx.Book.Balance(account), t.allowance(tx, account)), last})
 		}
 	}
 	slices.SortStableFunc(claims, func(a, b claim) int { return a.lastPaid.Compare(b.lastPaid) })
@@ -108,7 +127,7 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 		room   uint64
 	)
 	if period := now.Truncate(t.PayoutInterval); !period.Equal(t.run.period) {
-		t.locked(func() { t.run = run{period: period, tooSmall: map[ledger.Account]bool{}} })
+		t.locked(func() { t.run = run{period: period, skipped: map[ledger.Account]string{}} })
 	}
 	if err := t.State.View(func(tx *state.Tx) {
 		if record = tx.Treasury(); !t.run.done {
@@ -138,9 +157,22 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 		b.Number = record.GetBatches() + 1
 		if err = t.apply(&replicapb.Command{Kind: &replicapb.Command_AddBatch{AddBatch: b}}); err == nil {
 			t.Log.Info("payout committed", "batch", b.GetNumber(), "payees", len(b.GetPayments()), "xmr", xmr.Format(state.Outlay(b)), "txid", b.GetTxid())
+		} else if errors.Is(err, state.ErrStale) {
+			return cmp.Or(t.skipChanged(chosen), err)
 		}
 		return err
 	}
+}
+
+// skipChanged leaves out those who have spoiled a batch, or one could spoil them all.
+func (t *Treasurer) skipChanged(claims []claim) error {
+	return t.State.View(func(tx *state.Tx) {
+		for _, c := range claims {
+			if tx.PayeeAddress(c.account) != c.address || tx.Book.Balance(c.account) < c.amount {
+				t.skip(c.account, "it changed while its payout was being made, and waits for the next")
+			}
+		}
+	})
 }
 
 func (t *Treasury) whyNobodyFits(claims []claim, room uint64, balance monero.Balance) error {
@@ -163,11 +195,11 @@ func (t *Treasurer) build(ctx context.Context, claims []claim) (*replicapb.Batch
 		return nil, err
 	}
 	slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Compare(b.amount, a.amount) })
-	allowance := max(perByte, 1) * leastBytes
+	guess := max(perByte, 1) * leastBytes
 	for range tries {
-		share := func() uint64 { return (allowance + uint64(len(claims)) - 1) / uint64(len(claims)) }
+		share := func() uint64 { return (guess + uint64(len(claims)) - 1) / uint64(len(claims)) }
 		for ; len(claims) > 0 && claims[len(claims)-1].amount/2 < share(); claims = claims[:len(claims)-1] {
-			t.locked(func() { t.run.tooSmall[claims[len(claims)-1].account] = true })
+			t.skip(claims[len(claims)-1].account, "the network's fee would take more than half of it")
 		}
 		if len(claims) == 0 {
 			return nil, nil
@@ -175,11 +207,11 @@ func (t *Treasurer) build(ctx context.Context, claims []claim) (*replicapb.Batch
 		payments, outputs := split(claims, share())
 		switch tx, err := t.Wallet.Build(ctx, outputs); {
 		case errors.Is(err, monero.ErrFunds): // the amounts are there, so the fee must be higher
-			allowance *= 2
+			guess *= 2
 		case err != nil:
 			return nil, err
-		case tx.Fee > allowance || allowance-tx.Fee > tx.Fee/20:
-			allowance = tx.Fee + tx.Fee/50 // each build has other decoys, and so a slightly different size
+		case tx.Fee > guess || guess-tx.Fee > tx.Fee/20:
+			guess = tx.Fee + tx.Fee/50 // each build has other decoys, and so a slightly different size
 		default:
 			return &replicapb.Batch{Payments: payments, Txid: tx.ID, TxKey: tx.Key, Blob: tx.Blob, KeyImages: tx.KeyImages, Fee: tx.Fee}, nil
 		}

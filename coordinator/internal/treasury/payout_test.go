@@ -1,6 +1,7 @@
 package treasury
 
 import (
+	"cmp"
 	"testing"
 	"time"
 
@@ -149,16 +150,19 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	o.pass("")
 	o.wantUnpaid(worker, "waits for the next payout")
 
-	o.PayoutInterval, o.DailyCap = 1, o.MinPayout+2*tenth
+	o.PayoutInterval, o.DailyCap = 1, 2*(o.MinPayout+2*tenth)
 	o.send()
 	o.Blocks(10)
-	if o.pass("the cap of 0.21 XMR"); o.balance(worker) != tenth {
+	o.pass("")
+	if o.wantUnpaid(worker, "one payee gets at most 0.21 XMR"); o.balance(worker) != tenth {
 		t.Errorf("%d is left", o.balance(worker))
 	}
+	o.DailyCap /= 2
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{Holder: string(owner), Address: o.payees.At(2)}}})
+	o.pass("the cap of 0.21 XMR")
 
 	// The wallet can be emptied, though the fee must come from it too.
 	o.DailyCap = 10 * xmr.One
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{Holder: string(owner), Address: o.payees.At(2)}}})
 	o.send()
 	o.Blocks(10)
 	o.pass("")
@@ -168,17 +172,23 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	}
 }
 
-func TestTheFeeNeverTakesMoreThanHalf(t *testing.T) {
+func TestDustAndAFicklePayeeHoldUpNobodyElse(t *testing.T) {
 	o := newOffice(t)
 	o.MinPayout, o.PayoutInterval = 1, 100*365*24*time.Hour
 	o.deposit(xmr.One)
-	o.earn(1000, o.payees.At(1), o.payees.At(2))
-	o.earn(tenth, o.payees.At(1))
+	o.earn(1000, o.payees.At(1), o.payees.At(2), o.payees.At(3))
+	o.earn(tenth, o.payees.At(1), o.payees.At(2))
 	o.newTerm(o.wallet)
+	commit := o.apply
+	o.apply = func(c *replicapb.Command) error {
+		change := &replicapb.SetPayout{Peer: "1", Address: o.payees.At(int(o.index))}
+		return cmp.Or(commit(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: change}}), commit(c))
+	}
 	o.send()
 	o.Blocks(10)
 	o.pass("")
-	o.wantUnpaid(state.Earned("1"), "fee would take more than half")
+	o.wantUnpaid(state.Earned("1"), "it changed while its payout was being made")
+	o.wantUnpaid(state.Earned("2"), "fee would take more than half")
 	o.wantBatches(state.Confirmed)
 	o.audit(0)
 }

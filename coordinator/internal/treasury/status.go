@@ -103,13 +103,11 @@ func (t *Treasurer) WhyUnpaid(tx *state.Tx, account ledger.Account) string {
 		return "it is play money, which is never paid out"
 	}
 	var r run
-	tooSmall := false
-	t.locked(func() { r, tooSmall = t.run, t.run.tooSmall[account] })
-	switch why := cmp.Or(t.obstacle(tx, account), t.holdUp(tx, false)); {
+	skipped := ""
+	t.locked(func() { r, skipped = t.run, t.run.skipped[account] })
+	switch why := cmp.Or(t.obstacle(tx, account), t.holdUp(tx, false), skipped); {
 	case why != "":
 		return why
-	case tooSmall:
-		return "the network's fee would take more than half of it"
 	case r.done || !lastPaid(tx, account).Before(r.period):
 		return "it waits for the next payout, at " + time.Now().Truncate(t.PayoutInterval).Add(t.PayoutInterval).UTC().Format(time.RFC3339)
 	}
@@ -128,7 +126,7 @@ func (t *Treasurer) Incoming(tx *state.Tx, holder ledger.Account) (deposits []*a
 		}
 		deposit := &assayv1.IncomingDeposit{Txid: d.TxID, Amount: d.Amount, Confirmations: uint32(confirmations(d.Height, t.last.height))}
 		if deposits = append(deposits, deposit); d.UnlockTime != 0 {
-			deposit.Refusal = "it has an unlock time; the operator can send it back once that has passed"
+			deposit.Refusal = "it has an unlock time, which the cluster does not accept"
 		}
 	}
 	return deposits

@@ -23,7 +23,9 @@ const (
 )
 
 type GetEarningsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For older payouts: the next_page_token of the reply before.
+	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,6 +60,13 @@ func (*GetEarningsRequest) Descriptor() ([]byte, []int) {
 	return file_assay_v1_earnings_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *GetEarningsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type GetEarningsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Treasury      *Treasury              `protobuf:"bytes,1,opt,name=treasury,proto3" json:"treasury,omitempty"`
@@ -80,8 +89,9 @@ type GetEarningsResponse struct {
 	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
 	// Deposits to the stake.
 	Incoming []*IncomingDeposit `protobuf:"bytes,13,rep,name=incoming,proto3" json:"incoming,omitempty"`
-	// The latest 1,000, the newest first.
+	// The newest first. The token is empty on their last page.
 	Payouts       []*Payout `protobuf:"bytes,14,rep,name=payouts,proto3" json:"payouts,omitempty"`
+	NextPageToken string    `protobuf:"bytes,15,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +224,13 @@ func (x *GetEarningsResponse) GetPayouts() []*Payout {
 	return nil
 }
 
+func (x *GetEarningsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 type ListEarningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next_page_token of the page before.
@@ -324,7 +341,7 @@ type Earning struct {
 	Tasks   uint64 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	Pending uint64 `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
 	Vested  uint64 `protobuf:"varint,6,opt,name=vested,proto3" json:"vested,omitempty"`
-	// These are vested too: its share of a cheat's bond, and what an unstaking or a pardon gave back.
+	// These are vested too: what has made up for rewinds, and what an unstaking or a pardon gave back.
 	Compensation uint64 `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
 	Returned     uint64 `protobuf:"varint,8,opt,name=returned,proto3" json:"returned,omitempty"`
 	// The pay that rewinds, and its own convictions, took.
@@ -815,8 +832,10 @@ var File_assay_v1_earnings_proto protoreflect.FileDescriptor
 
 const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\n" +
-	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x14\n" +
-	"\x12GetEarningsRequest\"\xf0\x03\n" +
+	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n" +
+	"\x12GetEarningsRequest\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\"\x98\x04\n" +
 	"\x13GetEarningsResponse\x12.\n" +
 	"\btreasury\x18\x01 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12%\n" +
@@ -834,7 +853,8 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\vunbond_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"unbondTime\x125\n" +
 	"\bincoming\x18\r \x03(\v2\x19.assay.v1.IncomingDepositR\bincoming\x12*\n" +
-	"\apayouts\x18\x0e \x03(\v2\x10.assay.v1.PayoutR\apayouts\"4\n" +
+	"\apayouts\x18\x0e \x03(\v2\x10.assay.v1.PayoutR\apayouts\x12&\n" +
+	"\x0fnext_page_token\x18\x0f \x01(\tR\rnextPageToken\"4\n" +
 	"\x13ListEarningsRequest\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"m\n" +

@@ -23,8 +23,10 @@ const (
 )
 
 type GetWalletRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Operator      bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Operator bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
+	// For older payouts: the next_page_token of the reply before.
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,6 +68,13 @@ func (x *GetWalletRequest) GetOperator() bool {
 	return false
 }
 
+func (x *GetWalletRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type GetWalletResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Treasury *Treasury              `protobuf:"bytes,1,opt,name=treasury,proto3" json:"treasury,omitempty"`
@@ -79,8 +88,9 @@ type GetWalletResponse struct {
 	// Its own for good. It is empty with play money, or if the cluster has none to give yet.
 	DepositAddress string             `protobuf:"bytes,7,opt,name=deposit_address,json=depositAddress,proto3" json:"deposit_address,omitempty"`
 	Incoming       []*IncomingDeposit `protobuf:"bytes,8,rep,name=incoming,proto3" json:"incoming,omitempty"`
-	// The latest 1,000, the newest first.
+	// The newest first. The token is empty on their last page.
 	Payouts       []*Payout `protobuf:"bytes,9,rep,name=payouts,proto3" json:"payouts,omitempty"`
+	NextPageToken string    `protobuf:"bytes,10,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +186,13 @@ func (x *GetWalletResponse) GetPayouts() []*Payout {
 		return x.Payouts
 	}
 	return nil
+}
+
+func (x *GetWalletResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 type WithdrawRequest struct {
@@ -641,9 +658,11 @@ var File_assay_v1_wallet_proto protoreflect.FileDescriptor
 
 const file_assay_v1_wallet_proto_rawDesc = "" +
 	"\n" +
-	"\x15assay/v1/wallet.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\".\n" +
+	"\x15assay/v1/wallet.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"M\n" +
 	"\x10GetWalletRequest\x12\x1a\n" +
-	"\boperator\x18\x01 \x01(\bR\boperator\"\xf1\x02\n" +
+	"\boperator\x18\x01 \x01(\bR\boperator\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"\x99\x03\n" +
 	"\x11GetWalletResponse\x12.\n" +
 	"\btreasury\x18\x01 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12\x18\n" +
 	"\abalance\x18\x02 \x01(\x04R\abalance\x12\x16\n" +
@@ -654,7 +673,9 @@ const file_assay_v1_wallet_proto_rawDesc = "" +
 	"why_unpaid\x18\x06 \x01(\tR\twhyUnpaid\x12'\n" +
 	"\x0fdeposit_address\x18\a \x01(\tR\x0edepositAddress\x125\n" +
 	"\bincoming\x18\b \x03(\v2\x19.assay.v1.IncomingDepositR\bincoming\x12*\n" +
-	"\apayouts\x18\t \x03(\v2\x10.assay.v1.PayoutR\apayouts\"\xa0\x01\n" +
+	"\apayouts\x18\t \x03(\v2\x10.assay.v1.PayoutR\apayouts\x12&\n" +
+	"\x0fnext_page_token\x18\n" +
+	" \x01(\tR\rnextPageToken\"\xa0\x01\n" +
 	"\x0fWithdrawRequest\x12\x1a\n" +
 	"\boperator\x18\x01 \x01(\bR\boperator\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
