@@ -55,7 +55,7 @@ func example(t *testing.T, name, source string, oldAndNew ...string) string {
 }
 
 func TestFashionMNISTThroughACluster(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	file := example(t, "fashion.yaml", fashion(t))
 	d, out := startDev(t, t.TempDir(), "--workers", "5"), t.TempDir()
 	got := d.finish(d.job("submit", file).ID, train(t, file).ModelHash)

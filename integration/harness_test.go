@@ -59,13 +59,6 @@ func need(t testing.TB, tool string) string {
 	return path
 }
 
-func onlyLong(t *testing.T) {
-	t.Helper()
-	if !jobtest.Long() {
-		t.Skip("make test-long runs this")
-	}
-}
-
 // pytorch returns a Python that has it: $PYTHON, or python3.
 func pytorch(t testing.TB) string {
 	t.Helper()

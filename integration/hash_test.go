@@ -61,7 +61,7 @@ func TestEveryKernelGivesOneHash(t *testing.T) {
 
 // Both of these targets let the compiler fuse a product into a sum.
 func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	if runtime.GOARCH != "amd64" {
 		t.Skip("it is the other target")
 	}

@@ -50,7 +50,7 @@ func TestOwnModelByPathAndByHash(t *testing.T) {
 }
 
 func TestTrainedFilesLoadBack(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	var graphs []string
 	trained := func(data, model string) string {
 		out, context := t.TempDir(), map[string]string{"text.txt": ", context: 6"}[data]
@@ -72,7 +72,7 @@ func TestTrainedFilesLoadBack(t *testing.T) {
 }
 
 func TestTheWalkFromPyTorchAndBack(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	dir, python := t.TempDir(), pytorch(t)
 	jobtest.Check(t, os.CopyFS(dir, os.DirFS("../examples/pytorch")))
 	t.Chdir(dir)
@@ -85,7 +85,7 @@ func TestTheWalkFromPyTorchAndBack(t *testing.T) {
 }
 
 func TestTheCNNPassesNinetyPercent(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	got := train(t, example(t, "fashion-cnn.yaml", fashion(t)))
 	if t.Logf("test accuracy %.4f", got.TestAccuracy); got.TestAccuracy <= 0.9 {
 		t.Error("want more than 0.9")
@@ -93,7 +93,7 @@ func TestTheCNNPassesNinetyPercent(t *testing.T) {
 }
 
 func TestTheGPTLearnsOpticks(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	text := filepath.Join(strings.TrimSpace(string(output(t, exec.Command("go", "env", "GOROOT")))), "src/testdata/Isaac.Newton-Opticks.txt")
 	out := t.TempDir()
 	got := assay[job](t, "train", example(t, "gpt.yaml", text), "--out", out)
@@ -105,7 +105,7 @@ func TestTheGPTLearnsOpticks(t *testing.T) {
 }
 
 func TestResNet50ThroughACluster(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	source := os.Getenv("CIFAR_100")
 	if source == "" {
 		t.Skip("CIFAR_100 names no copy of that dataset")

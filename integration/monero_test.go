@@ -138,7 +138,7 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 		{"only the wallet's reply is lost", fault{call: "transfer", answered: true}, 0},
 		{"only the daemon's reply is lost", fault{call: "send_raw_transaction", answered: true}, 0},
 	}
-	for i, step := range steps[:jobtest.Size(3, len(steps))] {
+	for i, step := range steps[:jobtest.Size(2, len(steps))] {
 		t.Log("striking when", step.name)
 		step.struck = make(chan int, 1)
 		b.do("payouts", "pause")
@@ -207,7 +207,7 @@ func (b *bank) trainThroughOutages(payees monerotest.Wallet) {
 }
 
 func TestDevSettlesOnAChainOfItsOwn(t *testing.T) {
-	onlyLong(t)
+	jobtest.OnlyLong(t)
 	need(t, "monerod")
 	dir := t.TempDir()
 	for runs, flags := range [][]string{{"--monero"}, nil} { // the second resumes

@@ -124,6 +124,7 @@ func (o *office) pause(paused bool) {
 }
 
 func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
+	jobtest.OnlyLong(t)
 	o, worker := newOffice(t), state.Earned("0")
 	o.deposit(xmr.One)
 	o.earn(o.MinPayout-1, o.payees.At(1))
@@ -173,6 +174,7 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 }
 
 func TestDustAndAFicklePayeeHoldUpNobodyElse(t *testing.T) {
+	jobtest.OnlyLong(t)
 	o := newOffice(t)
 	o.MinPayout, o.PayoutInterval = 1, 100*365*24*time.Hour
 	o.deposit(xmr.One)

@@ -30,6 +30,14 @@ func Size[T any](short, long T) T {
 	return short
 }
 
+// OnlyLong skips a test that has no short form.
+func OnlyLong(t *testing.T) {
+	t.Helper()
+	if !Long() {
+		t.Skip("make test-long runs this")
+	}
+}
+
 // Lacking skips a test for want of something, unless everything must be there.
 func Lacking(t testing.TB, what string) {
 	t.Helper()

@@ -73,9 +73,16 @@ func (c Chain) Reorganize(blocks int) {
 	jobtest.Check(c.t, c.Daemon.Call(c.t.Context(), "flush_txpool", nil, nil))
 }
 
+// catchUp tries again, since a wallet fails once when its daemon has been restarted.
+func catchUp(t *testing.T, w *regtest.Wallet) {
+	t.Helper()
+	jobtest.Eventually(t, "a wallet's refresh", func() bool { _, err := w.Refresh(t.Context()); return err == nil })
+}
+
 // Send pays from the miner's wallet.
 func (c Chain) Send(to ...monero.Destination) {
 	c.t.Helper()
+	catchUp(c.t, c.Miner)
 	_, err := c.Miner.Pay(c.t.Context(), 0, to...)
 	jobtest.Check(c.t, err)
 }
@@ -123,8 +130,7 @@ func (w Wallet) At(index int) string {
 // Received returns what each transaction, in a block or in the pool, has sent to each address.
 func (w Wallet) Received() map[string][]uint64 {
 	w.t.Helper()
-	_, err := w.Refresh(w.t.Context())
-	jobtest.Check(w.t, err)
+	catchUp(w.t, w.Wallet)
 	transfers, err := w.Incoming(w.t.Context(), 0)
 	jobtest.Check(w.t, err)
 	received := map[string][]uint64{}
