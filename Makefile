@@ -6,7 +6,7 @@ PROTOC_GO     := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
-CONCURRENT := ./coordinator/... ./internal/blob ./internal/kernel
+CONCURRENT := ./coordinator ./internal/blob ./internal/kernel
 SCRIPTS    := examples integration internal/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
 

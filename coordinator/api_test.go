@@ -33,6 +33,7 @@ func wantStatus(t *testing.T, err error, code codes.Code, prefix string) {
 const digits = `"dataset": {"name": "mnist-small"}, "model": {"linear": {}}`
 
 func TestABadJobIsRefusedByField(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 3)
 	for i := range c.addrs {
 		jobs := assayv1.NewJobServiceClient(c.dial(i))
@@ -59,6 +60,7 @@ func TestABadJobIsRefusedByField(t *testing.T) {
 }
 
 func TestARequestIDMakesARetrySafe(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 3)
 	var ids []string
 	for i, requestID := range []string{"a", "a", "b", "", "a"} {

@@ -14,7 +14,7 @@ func TestEveryAttackIsUndone(t *testing.T) {
 	for i, attack := range attacks {
 		for _, hostile := range []int{2, 5} {
 			for _, from := range []int{0, 100} {
-				if testing.Short() && (i%4 != 2 || from == 0) {
+				if testing.Short() && (i%4 != 2 || from == 0 || hostile == 2) {
 					continue
 				}
 				t.Run(fmt.Sprintf("%d of "+attack, hostile, from), func(t *testing.T) {
@@ -32,6 +32,7 @@ func TestEveryAttackIsUndone(t *testing.T) {
 }
 
 func TestACheatNowAndThenIsUndone(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	cheats := c.attackers(2, "bit_flip@10,probability=0.2")
 	c.workers(2, peer.Honest)
@@ -40,6 +41,7 @@ func TestACheatNowAndThenIsUndone(t *testing.T) {
 }
 
 func TestBeingSlowOrSilentProvesNothing(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	peers := slices.Concat(c.attackers(2, "slow,strength=0.4"), c.attackers(1, "silent@3"), c.workers(5, peer.Honest))
 	c.submit(small(t, "rounds: 120\naudit_rate: 1")).succeed()
@@ -51,6 +53,7 @@ func TestBeingSlowOrSilentProvesNothing(t *testing.T) {
 }
 
 func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
+	notShort(t)
 	for _, attack := range []string{"lie", "lie@110", "guess@110"} {
 		t.Run(attack, func(t *testing.T) {
 			t.Parallel()
@@ -70,6 +73,7 @@ func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
 }
 
 func TestAccomplicesAreCaught(t *testing.T) {
+	notShort(t)
 	// From round 120 on, there is only the evaluation to cheat in.
 	for attack, rate := range map[string]string{"bit_flip@100": noDraws, "bit_flip@90": "\naudit_rate: 1", "bit_flip@120": noDraws} {
 		c, ring := newCluster(t, 1, free), ",ring="+t.TempDir()

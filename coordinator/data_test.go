@@ -18,6 +18,7 @@ import (
 )
 
 func TestEachWorkerDownloadsItsShare(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	c.workers(7, peer.Honest)
 	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nbatch_size: 100\naudit_rate: 0", idxtest.Noise(t, 7000, 3, 4000))))

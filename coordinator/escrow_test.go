@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -35,7 +36,8 @@ func (c *cluster) quote(job *jobtest.Job) *assayv1.QuoteJobResponse {
 }
 
 func (s *submitted) topUp(amount uint64) (*assayv1.Job, error) {
-	reply, err := assayv1.NewJobServiceClient(s.c.dial(0)).TopUpJob(s.c.t.Context(), &assayv1.TopUpJobRequest{Id: s.id, Amount: amount})
+	reply, err := client.Call(s.c.t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
+		&assayv1.TopUpJobRequest{Id: s.id, Amount: amount, RequestId: rand.Text()})
 	return reply.GetJob(), err
 }
 

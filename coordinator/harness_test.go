@@ -34,6 +34,13 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// notShort leaves a test out of the race detector's run, where it would take long and add little.
+func notShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("other tests run the same goroutines")
+	}
+}
+
 // price makes an operation cost one piconero.
 const price = 1e12
 

@@ -15,6 +15,7 @@ import (
 )
 
 func TestAnImportedModelIsHealedLikeAnyOther(t *testing.T) {
+	notShort(t)
 	fixtures, err := filepath.Abs("../internal/onnx/testdata")
 	jobtest.Check(t, err)
 	c := newCluster(t, 3)
@@ -37,6 +38,7 @@ clip_norm: 1`, filepath.Join(fixtures, "images.npz"), filepath.Join(fixtures, "c
 }
 
 func TestAJobStartsFromAnEarlierOne(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	c.worker(peer.Honest)
 	first := c.submit(small(t, "rounds: 20"))

@@ -17,6 +17,7 @@ import (
 )
 
 func TestAnyNumberOfWorkersGivesOneModel(t *testing.T) {
+	notShort(t)
 	for workers, tolerated := range map[int]uint32{1: 0, 3: 0, 4: 1, 7: 2, 9: 2} {
 		t.Run(fmt.Sprint(workers), func(t *testing.T) {
 			c := newCluster(t, 1)
@@ -52,6 +53,7 @@ func TestModelsPastTheMessageLimit(t *testing.T) {
 }
 
 func TestALongTaskIsAccepted(t *testing.T) {
+	notShort(t)
 	// In full, three times the longest silence that anything tolerates.
 	lasts := jobtest.Size(4*client.NoticeInterval, 3*2*client.KeepaliveTime)
 	c, computed := newCluster(t, 1), 0

@@ -48,6 +48,7 @@ func TestAJobThatCannotRunTakesNoWorkersMemory(t *testing.T) {
 }
 
 func TestAWorkersCacheKeepsToItsLimit(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	w := c.worker(peer.Honest, func(c *peer.Config) { c.CacheMiB = 2 })
 	s := c.submit(jobtest.Load(t, "{"+digits+`, "rounds": 30}`))

@@ -49,6 +49,7 @@ func TestADepositIsCreditedOnceItIsFinal(t *testing.T) {
 }
 
 func TestAWalletRestoredFromItsSeedTakesOver(t *testing.T) {
+	jobtest.OnlyLong(t)
 	o := newOffice(t)
 	// Far beyond where a wallet looks by itself.
 	for i := range 500 {
