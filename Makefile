@@ -25,7 +25,7 @@ test: ## Run the tests, in their short forms
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
 	go test -p 1 -race -short -timeout 15m $(CONCURRENT)
 
-test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, grpcurl and qemu; allow an hour)
+test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, grpcurl and qemu; allow 90 minutes)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
 
 bench: ## Time training beside PyTorch (needs Fashion-MNIST and PyTorch)
