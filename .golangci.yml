@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [cuda]
 linters:
   default: standard
   enable:
@@ -20,6 +22,7 @@ linters:
         numbers:
           files:
             - "**/internal/{aggregate,codec,dataset,graph,kernel,model,onnx,random,training}/**"
+            - "!**/graph/conformance/**"
             - "!$test"
           deny:
             - {pkg: google.golang.org/grpc, desc: "training and all below it know nothing of gRPC"}

@@ -10,14 +10,42 @@ CONCURRENT := ./coordinator ./internal/blob ./internal/kernel
 SCRIPTS    := examples integration internal/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
 
+# The CUDA targets need a C compiler and the headers of CUDA 12 or 13. Only the PTX needs nvcc, and
+# comes out the same only from the release that .ci/run installs.
+BIN          ?= bin
+CUDA_HOME    ?= $(firstword $(wildcard $(CURDIR)/.tools/cuda /usr/local/cuda /opt/cuda) /usr)
+CUDA_HEADERS := $(dir $(firstword $(wildcard $(CUDA_HOME)/include/cuda.h $(CUDA_HOME)/targets/*-linux/include/cuda.h)))
+CUDA_STUBS   := $(wildcard $(CUDA_HEADERS)../lib/stubs $(CUDA_HEADERS)../lib64/stubs)
+CUDA_ENV     := CGO_ENABLED=1 CGO_CFLAGS="-O2 -w -I$(CURDIR)/cuda/include -I$(CUDA_HEADERS)" CGO_LDFLAGS="$(addprefix -L,$(CUDA_STUBS))"
+NVCC         ?= $(wildcard $(CURDIR)/.tools/cuda/bin/nvcc)
+KERNELS      ?= cuda/kernels
+PTX          ?= cuda/kernels.ptx
+
 .DEFAULT_GOAL := help
-.PHONY: help build test test-race test-long bench attack-table generate verify verify-go verify-generated verify-scripts
+.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long bench attack-table generate verify verify-go verify-generated verify-scripts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/assay
-	CGO_ENABLED=0 go build -trimpath -o bin/assay ./cmd/assay
+	CGO_ENABLED=0 go build -trimpath -o $(BIN)/assay ./cmd/assay
+
+cuda: need-cuda ## Build bin/assay-cuda, which assay --cuda hands over to
+	$(CUDA_ENV) go build -tags cuda -o $(BIN)/assay-cuda ./cmd/assay-cuda
+
+gpu-check: need-cuda ## Build bin/gpu-check, which tests and times a GPU, and its rival in PyTorch
+	$(CUDA_ENV) go build -tags cuda -ldflags '-s -w' -o $(BIN)/gpu-check ./cuda/check
+	cp integration/pytorch_bench.py $(BIN)/
+
+ptx: ## Compile the CUDA kernels, after a change to them
+	$(or $(NVCC),nvcc) -std=c++17 --fmad=false --ftz=false --prec-div=true --prec-sqrt=true -Werror all-warnings \
+		-arch=compute_75 -ptx -o $(PTX) $(KERNELS)/kernels.cu
+
+cuda-headers:
+	@echo $(CUDA_HEADERS)
+
+need-cuda:
+	@test -n "$(CUDA_HEADERS)" || { echo "there is no cuda.h under $(CUDA_HOME); install CUDA 12 or 13, and set CUDA_HOME (see docs/gpu.md)"; exit 1; }
 
 test: ## Run the tests, in their short forms
 	go test -p 1 -timeout 15m ./...
@@ -25,11 +53,11 @@ test: ## Run the tests, in their short forms
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
 	go test -p 1 -race -short -timeout 15m $(CONCURRENT)
 
-test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, grpcurl and qemu; allow 90 minutes)
+test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, CUDA, grpcurl and qemu; allow 90 minutes)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
 
-bench: ## Time training beside PyTorch (needs Fashion-MNIST and PyTorch)
-	go test ./integration -run '^$$' -bench . -benchtime 1x
+bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST and PyTorch; allow 25 minutes)
+	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 60m
 
 attack-table: ## Print accuracy by rule and attack, with no audits (takes some minutes)
 	go run ./worker/attack/table
@@ -40,13 +68,14 @@ generate: .tools/buf .tools/protoc-gen-go .tools/protoc-gen-go-grpc ## Regenerat
 
 verify: verify-go verify-generated verify-scripts ## Check formatting, lint, types, generated code and go.mod
 
-verify-go: .tools/golangci-lint
-	@unformatted=$$(gofmt -l $$(go list -f "{{.Dir}}" ./...)); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+verify-go: .tools/golangci-lint need-cuda
+	@unformatted=$$(gofmt -l $$(go list -tags cuda -f "{{.Dir}}" ./...)); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go mod tidy -diff
 	go -C internal/kernel/gen mod tidy -diff
-	go vet ./...
+	$(CUDA_ENV) go vet -tags cuda ./...
+	GOARCH=arm64 go vet ./internal/kernel
 	go -C internal/kernel/gen vet .
-	.tools/golangci-lint run
+	$(CUDA_ENV) .tools/golangci-lint run
 	cd internal/kernel/gen && $(CURDIR)/.tools/golangci-lint run
 
 verify-generated: .tools/buf

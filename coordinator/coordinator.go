@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -26,6 +27,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
@@ -68,6 +70,8 @@ type Config struct {
 	MemoryMiB int
 	// Threads bounds aggregation and refereeing. The default leaves one core free.
 	Threads int
+	// CUDA has it referee on a GPU: the first that it names. Its other settings do not apply.
+	CUDA CUDA
 	// Limits should be the same on all coordinators.
 	Limits Limits
 	// Logger defaults to slog.Default.
@@ -75,6 +79,9 @@ type Config struct {
 
 	challengeLife, stallTime time.Duration // tests shorten these
 }
+
+// CUDA is worker.CUDA.
+type CUDA = gpu.Config
 
 // Limits are what strangers are held to, under TLS. Zero stands for a default.
 type Limits struct {
@@ -169,8 +176,16 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err = errors.Join(err, c.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usage.Wrap(err)
 	}
-	if err := training.SelfTest(engine); err != nil {
+	devices, err := c.CUDA.Open(1)
+	if err != nil {
 		return err
+	}
+	defer devices.Close()
+	referee := devices.Machines(training.CPU(engine))[0]
+	for _, m := range slices.Compact([]training.Machine{training.CPU(engine), referee}) {
+		if err := training.SelfTest(m); err != nil {
+			return err
+		}
 	}
 	credentials, adminToken, err := loadCredentials(c.Credentials)
 	if err != nil {
@@ -218,7 +233,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path())
+	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
 	parts.Go(func() { port.Serve(ctx) })
 	parts.Go(func() { s.serve(ctx, port.GRPC()) })
@@ -229,7 +244,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	node.Lead(ctx, func(term context.Context, number uint64) {
 		l, err := lead.New(term, number, lead.Config{
-			Node: node, Engine: engine, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+			Node: node, Machine: referee, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
 			FeeBasisPoints: c.FeeBasisPoints, PauseLimit: cmp.Or(c.PauseLimit, 24*time.Hour), Network: c.Monero.network(), Treasury: money,
 			SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
 		})

@@ -67,7 +67,7 @@ func (p *rawPeer) firstResult(s *submitted) (*assayv1.WorkRequest_Result, []byte
 		}
 		if a := m.GetAssignment(); a != nil {
 			task, weights := jobspec.TaskFrom(a.GetTask()), s.Initial().Weights
-			update, err := s.NewExecutor(jobtest.Engine(p.t), s.Fetch).Run(weights, task, nil)
+			update, err := s.NewExecutor(jobtest.CPU(p.t), s.Fetch).Run(weights, task, nil)
 			jobtest.Check(p.t, err)
 			sign := func(h blob.Hash) []byte {
 				return p.key.Sign(identity.Receipt(p.clusterID, task.ID(brief.Key, training.Hash(weights)), h))

@@ -69,7 +69,7 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 		}
 	}
 	metrics, registry, pages := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram()), prometheus.NewRegistry(), http.NewServeMux()
-	registry.MustRegister(metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(metrics, gpuMetrics{r}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	pages.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	s.metrics = &http.Server{Handler: pages, ReadHeaderTimeout: 10 * time.Second}
 
@@ -95,7 +95,7 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
 		grpc.ReadBufferSize(client.BufferBytes), grpc.WriteBufferSize(client.BufferBytes),
-		grpc.WaitForHandlers(true),
+		grpc.WaitForHandlers(true), grpc.ForceServerCodecV2(chunk.Codec{}),
 	)
 	services := g.LimitUnary(s.grpc)
 	assayv1.RegisterAccountServiceServer(services, accountService{node: r.node, credentials: credentials})

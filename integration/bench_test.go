@@ -3,38 +3,59 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"testing"
+	"time"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/bench"
 )
 
 const trials = 5
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// The two take turns, so that a noisy neighbour hurts both alike.
-func BenchmarkBesidePyTorch(b *testing.B) {
-	const rounds = 500
-	data, python := fashion(b), pytorch(b)
-	file := jobtest.File(b, fmt.Sprintf(
-		"dataset: {source: %q}\nmodel: {mlp: {hidden: [512, 512]}}\nrounds: %d\nslots: 1\nbatch_size: 256\noptimizer: {sgd: {lr: 0.1}}", data, rounds))
+// rival returns PyTorch on the works of assay bench.
+func rival(b *testing.B, python string, args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(b.Context(), 10*time.Minute) // gloo can hang
+	b.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, python, append([]string{"pytorch_bench.py"}, args...)...)
+	// Otherwise glibc maps and unmaps each gradient, and PyTorch is slower than it can be.
+	cmd.Env = append(os.Environ(), "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=2147483648", "GLOO_SOCKET_IFNAME=lo")
+	return cmd
+}
+
+// byTurns has the two take turns, so that a noisy neighbour hurts both alike.
+func byTurns(b *testing.B, unit string, assay, pytorch func() float64) {
 	var ours, theirs, ratios []float64
 	for i := range trials * b.N {
-		ours = append(ours, train(b, file, "--threads", "1").SamplesPerSecond)
-		cmd := exec.Command(python, "pytorch_mlp.py", "time", data, fmt.Sprint(rounds))
-		// Otherwise glibc maps and unmaps each gradient, and PyTorch is slower than it can be.
-		cmd.Env = append(os.Environ(), "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=2147483648")
-		theirs = append(theirs, decode[float64](b, output(b, cmd)))
+		ours, theirs = append(ours, assay()), append(theirs, pytorch())
 		ratios = append(ratios, ours[i]/theirs[i])
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(ours), "assay-samples/s")
-	b.ReportMetric(median(theirs), "pytorch-samples/s")
+	b.ReportMetric(median(ours), "assay-"+unit)
+	b.ReportMetric(median(theirs), "pytorch-"+unit)
 	b.ReportMetric(median(ratios), "assay/pytorch")
+	b.ReportMetric(slices.Min(ratios), "least")
+	b.ReportMetric(slices.Max(ratios), "most")
+}
+
+func BenchmarkBesidePyTorch(b *testing.B) {
+	type report struct{ Results []bench.Result }
+	python := pytorch(b)
+	for _, w := range bench.Works {
+		for threads := 1; threads == 1 || threads == 2 && (w.Name == "mlp" || w.Name == "cnn"); threads++ {
+			b.Run(fmt.Sprintf("%s/threads=%d", w.Name, threads), func(b *testing.B) {
+				args := []string{"--work", w.Name, "--threads", fmt.Sprint(threads)}
+				byTurns(b, w.Unit,
+					func() float64 { return assay[report](b, append([]string{"bench"}, args...)...).Results[0].Rate },
+					func() float64 { return decode[report](b, output(b, rival(b, python, args...))).Results[0].Rate })
+			})
+		}
+	}
 }
 
 // The failover runs from the leader's kill -9 to the first round that another finishes.

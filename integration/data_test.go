@@ -66,7 +66,7 @@ func TestFashionMNISTThroughACluster(t *testing.T) {
 
 	// PyTorch loads the model, and scores it the same but for a near tie or two.
 	d.job("download", got.ID, "--out", out)
-	theirs := decode[float64](t, output(t, exec.Command(pytorch(t), "pytorch_mlp.py", "score", fashion(t), filepath.Join(out, "model.safetensors"))))
+	theirs := decode[float64](t, output(t, exec.Command(pytorch(t), "pytorch_mlp.py", fashion(t), filepath.Join(out, "model.safetensors"))))
 	if math.Abs(theirs-got.TestAccuracy) > 0.0003 {
 		t.Errorf("PyTorch scores it %.4f", theirs)
 	}

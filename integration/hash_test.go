@@ -59,16 +59,23 @@ func TestEveryKernelGivesOneHash(t *testing.T) {
 	}
 }
 
-// Both of these targets let the compiler fuse a product into a sum.
+// Both of these targets let the compiler fuse a product into a sum, and arm64 has kernels of its own.
 func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
-	jobtest.OnlyLong(t)
-	if runtime.GOARCH != "amd64" {
-		t.Skip("it is the other target")
+	if runtime.GOARCH != "amd64" || runtime.GOOS != "linux" {
+		t.Skip("it emulates arm64 on Linux on amd64")
 	}
-	for target, runner := range map[string]string{"GOAMD64=v3": "env", "GOARCH=arm64": need(t, "qemu-aarch64")} {
-		cmd := exec.Command("go", "test", "-exec", runner, "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx")
+	runners := map[string]string{"GOARCH=arm64": need(t, "qemu-aarch64")}
+	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1", "../internal/kernel", "../internal/training"}
+	if jobtest.Long() {
+		runners["GOAMD64=v3"] = "env"
+		args = []string{"-v", "../internal/kernel", "../internal/graph/...", "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx"}
+	}
+	for target, runner := range runners {
+		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)
 		cmd.Env = append(os.Environ(), target, "ASSAY_TEST_LONG=")
-		output(t, cmd)
+		if out := output(t, cmd); runner != "env" && !bytes.Contains(out, []byte("--- PASS: TestGoldenHashes/resnet/neon/1")) {
+			t.Errorf("the NEON kernels did not run:\n%s", out)
+		}
 	}
 }
 

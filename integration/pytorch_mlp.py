@@ -1,20 +1,14 @@
-"""The MLP 784-512-512-10 on Fashion-MNIST in PyTorch, to compare Assay with.
-
-pytorch_mlp.py time FOLDER ROUNDS   prints training samples per second
-pytorch_mlp.py score FOLDER MODEL   prints the test accuracy of a safetensors file
+"""pytorch_mlp.py FOLDER MODEL prints the accuracy that PyTorch finds for the MLP
+784-512-512-10 in a safetensors file, on the test rows of Fashion-MNIST.
 """
 
 import gzip
 import sys
-import time
 from collections import OrderedDict
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-
-BATCH = 256
-WARMUP_ROUNDS = 50
 
 
 def read(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -36,22 +30,6 @@ def network() -> torch.nn.Module:
     return torch.nn.Sequential(layers)
 
 
-def samples_per_second(folder: Path, rounds: int) -> float:
-    """PyTorch gets every advantage: floats in memory, no loader, and a warm-up."""
-    x, y = read(folder, "train")
-    model = network()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    batches = torch.randint(len(y), (WARMUP_ROUNDS + rounds, BATCH))
-    began = 0.0
-    for i, rows in enumerate(batches):
-        if i == WARMUP_ROUNDS:
-            began = time.perf_counter()
-        optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(x.index_select(0, rows)), y[rows]).backward()
-        optimizer.step()
-    return rounds * BATCH / (time.perf_counter() - began)
-
-
 def accuracy(folder: Path, weights: str) -> float:
     x, y = read(folder, "t10k")
     model = network()
@@ -62,9 +40,7 @@ def accuracy(folder: Path, weights: str) -> float:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     match sys.argv[1:]:
-        case ["time", folder, rounds]:
-            print(samples_per_second(Path(folder), int(rounds)))
-        case ["score", folder, weights]:
+        case [folder, weights]:
             print(accuracy(Path(folder), weights))
         case _:
             sys.exit(__doc__)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/worker"
 )
 
 // Config describes a verifier. Its fields mean what those of worker.Config do.
@@ -24,6 +25,7 @@ type Config struct {
 	MinPrice       uint64
 	Grace          time.Duration
 	UpdateInterval uint64
+	CUDA           worker.CUDA
 	Logger         *slog.Logger
 }
 

@@ -7,9 +7,13 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
+
+// CUDA can be Enabled only in a program that imports package cuda, and is built with the tag of that name.
+type CUDA = gpu.Config
 
 // Config describes a worker.
 type Config struct {
@@ -38,6 +42,8 @@ type Config struct {
 	// UpdateInterval is how many nonces of a proof of work it tries for each challenge. The
 	// default is 2^26.
 	UpdateInterval uint64
+	// CUDA has it compute on GPUs, a task on each at once.
+	CUDA CUDA
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }

@@ -14,10 +14,19 @@ type Hash [32]byte
 // Sum returns the hash of data.
 func Sum(data []byte) Hash { return blake3.Sum256(data) }
 
+// A Hasher takes data piece by piece.
+type Hasher struct{ *blake3.Hasher }
+
+// NewHasher returns one that has had no data.
+func NewHasher() Hasher { return Hasher{blake3.New()} }
+
+// Hash returns that of all the pieces so far.
+func (h Hasher) Hash() Hash { return Hash(h.Sum(nil)) }
+
 func sumOf(r io.Reader) (Hash, error) {
-	hasher := blake3.New()
+	hasher := NewHasher()
 	_, err := io.Copy(hasher, r)
-	return Hash(hasher.Sum(nil)), err
+	return hasher.Hash(), err
 }
 
 // ParseHash reads a hash from its text.

@@ -4,7 +4,6 @@ package chunk
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 )
@@ -50,24 +49,6 @@ func (r *Reader) Read(p []byte) (n int, err error) {
 	n = copy(p, r.rest)
 	r.rest = r.rest[n:]
 	return n, nil
-}
-
-// Receive reads chunks that add up to exactly size bytes, into dst unless it is empty.
-func Receive(dst []byte, size int, receive func() ([]byte, error)) error {
-	for at := 0; at < size; {
-		chunk, err := receive()
-		if err != nil {
-			return err
-		}
-		if len(chunk) == 0 || len(chunk) > size-at {
-			return fmt.Errorf("got a chunk of %d bytes with %d to go", len(chunk), size-at)
-		}
-		if len(dst) > 0 {
-			copy(dst[at:], chunk)
-		}
-		at += len(chunk)
-	}
-	return nil
 }
 
 // Collect joins the data of a trusted stream's messages, up to its end.

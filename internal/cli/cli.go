@@ -20,6 +20,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -36,8 +37,9 @@ type app struct {
 	logLevel       string
 	target         target
 
-	started  bool // the command line was understood
-	reported bool // standard output has its result
+	args, typed []string // the command line, and the names of its flags
+	started     bool     // the command line was understood
+	reported    bool     // standard output has its result
 }
 
 // Main runs the program, and returns its exit status.
@@ -49,7 +51,7 @@ func Main(args []string) int {
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: stderr, progress: newProgress(stderr)}
+	a := &app{args: args, stdout: stdout, stderr: stderr, progress: newProgress(stderr)}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)
@@ -90,7 +92,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(), a.registerCommand(),
 		a.loginCommand(), a.logoutCommand(), a.accountCommand(), a.tokenCommand(), a.inviteCommand(),
 		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(),
-		a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand())
+		a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand(), a.gpuCommand(), a.benchCommand())
 	root.Long = root.Short + `.
 
 New here? Run: assay demo
@@ -108,7 +110,10 @@ A flag beats a variable, and a variable beats the file.`
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as one JSON object")
 	root.PersistentFlags().String("config", "", "a YAML `file` of settings, named as the flags are")
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return layerSettings(cmd) }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		cmd.Flags().Visit(func(f *pflag.Flag) { a.typed = append(a.typed, f.Name) })
+		return layerSettings(cmd)
+	}
 	return root
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -18,25 +19,26 @@ type coordinatorJSON struct {
 }
 
 type peerJSON struct {
-	ID            string  `json:"id"`
-	Role          string  `json:"role"`
-	Connected     bool    `json:"connected"`
-	Banned        bool    `json:"banned"`
-	Status        string  `json:"status"`
-	Hardware      string  `json:"hardware"`
-	Tasks         uint64  `json:"tasks"`
-	AuditsPassed  uint64  `json:"audits_passed"`
-	Verified      uint64  `json:"verified"`
-	Pending       uint64  `json:"pending,string"`
-	Earned        uint64  `json:"earned,string"`
-	Forfeited     uint64  `json:"forfeited,string"`
-	Stake         uint64  `json:"stake,string"`
-	Convictions   uint32  `json:"convictions"`
-	Reputation    float64 `json:"reputation"`
-	Reliability   float64 `json:"reliability"`
-	Drained       bool    `json:"drained"`
-	PayoutAddress string  `json:"payout_address"`
-	Subnet        string  `json:"subnet"`
+	ID            string        `json:"id"`
+	Role          string        `json:"role"`
+	Connected     bool          `json:"connected"`
+	Banned        bool          `json:"banned"`
+	Status        string        `json:"status"`
+	Hardware      string        `json:"hardware"`
+	Tasks         uint64        `json:"tasks"`
+	AuditsPassed  uint64        `json:"audits_passed"`
+	Verified      uint64        `json:"verified"`
+	Pending       uint64        `json:"pending,string"`
+	Earned        uint64        `json:"earned,string"`
+	Forfeited     uint64        `json:"forfeited,string"`
+	Stake         uint64        `json:"stake,string"`
+	Convictions   uint32        `json:"convictions"`
+	Reputation    float64       `json:"reputation"`
+	Reliability   float64       `json:"reliability"`
+	Drained       bool          `json:"drained"`
+	PayoutAddress string        `json:"payout_address"`
+	Subnet        string        `json:"subnet"`
+	GPUs          []gpu.Reading `json:"gpus"`
 }
 
 func newPeerJSON(p *assayv1.Peer) peerJSON {
@@ -47,7 +49,7 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
 		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetStake(), p.GetConvictions(), p.GetReputation(),
-		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(),
+		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), mapped(p.GetGpus(), readingOf),
 	}
 }
 

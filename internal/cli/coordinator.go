@@ -67,7 +67,7 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.IntVar(&c.Limits.CallsPerSecond, "rate", 100, "the `calls` a second of each account, each key, and each subnet's strangers")
 	f.IntVar(&c.Limits.AccountJobs, "account-jobs", 16, "how many unfinished jobs an account may have")
 	f.IntVar(&c.Limits.AccountMiB, "account-storage", 10<<10, "`MiB` of datasets, models and results that an account may keep")
-	return required(a.withLogLevel(cmd), "id", "data-dir")
+	return required(a.withCUDA(a.withLogLevel(cmd), &c.CUDA, "referee on a GPU", false), "id", "data-dir")
 }
 
 func moneyFlags(f *pflag.FlagSet, c *coordinator.Config) {

@@ -92,9 +92,13 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	d.local.Stop()
 
 	say("\n3. Training the same job again, in this one process.")
+	machine, err := new(computeFlags).open()
+	if err != nil {
+		return err
+	}
 	files := new(jobFiles)
 	defer files.remove()
-	reference, err := d.app.train(ctx, demoJob(), files, outDir(filepath.Join(dir, "reference")), 0, false)
+	reference, err := d.app.train(ctx, demoJob(), files, outDir(filepath.Join(dir, "reference")), machine, false)
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}

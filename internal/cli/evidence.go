@@ -63,11 +63,11 @@ func (a *app) exportEvidence(ctx context.Context, cluster *client.Cluster, id st
 }
 
 func (a *app) checkEvidence(evidence *assayv1.Evidence, fetch dataset.Fetch) error {
-	engine, err := newEngine(0)
+	machine, err := new(computeFlags).open()
 	if err != nil {
 		return err
 	}
-	if err := replay.Evidence(evidence, engine, fetch); err != nil {
+	if err := replay.Evidence(evidence, machine, fetch); err != nil {
 		return fmt.Errorf("the evidence does not hold: %w", err)
 	}
 	e := newEvidenceJSON(evidence)

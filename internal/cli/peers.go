@@ -115,6 +115,12 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 	}{p, e, play}, func(t *table) {
 		t.row("%s\t%s", p.Role, p.ID)
 		t.row("status\t%s", p.Status)
+		if p.Hardware != "" {
+			t.row("hardware\t%s", p.Hardware)
+		}
+		for _, r := range p.GPUs {
+			t.row("GPU %d\t%s", r.ID, strings.Join(describeGPU(r), ", "))
+		}
 		t.row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified", p.Tasks, p.AuditsPassed, p.Verified)
 		t.row("reputation\t%.3f; reliability: %.2f; convictions: %d", p.Reputation, p.Reliability, p.Convictions)
 		if p.Subnet != "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/internal/ingest"
 	"github.com/assay/assay/internal/predict"
 	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 )
 
@@ -23,9 +24,17 @@ type sampling struct {
 }
 
 func (a *app) predictCommand() *cobra.Command {
-	var s sampling
+	var (
+		s       sampling
+		compute computeFlags
+	)
 	cmd := a.command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", func(ctx context.Context, args []string) error {
-		p, err := openPredictor(args[0])
+		machine, err := compute.open()
+		if err != nil {
+			return err
+		}
+		defer compute.close()
+		p, err := openPredictor(args[0], machine)
 		if err != nil {
 			return usage.Wrap(err)
 		}
@@ -42,14 +51,10 @@ INPUT is an image, a folder of images, a table or an .npy array; for a text mode
 	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
 	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8, "how freely text is drawn; 0 always takes the likeliest byte")
 	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
-	return cmd
+	return a.withCompute(cmd, &compute)
 }
 
-func openPredictor(path string) (*predict.Predictor, error) {
-	engine, err := newEngine(0)
-	if err != nil {
-		return nil, err
-	}
+func openPredictor(path string, machine training.Machine) (*predict.Predictor, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, err
 	} else if info.IsDir() {
@@ -61,7 +66,7 @@ func openPredictor(path string) (*predict.Predictor, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := predict.New(file, engine)
+	p, err := predict.New(file, machine)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

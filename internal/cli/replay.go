@@ -1,37 +1,28 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// newEngine returns the engine for a --threads flag.
-func newEngine(threads int) (*kernel.Engine, error) {
-	engine, err := kernel.Detect(cmp.Or(threads, runtime.GOMAXPROCS(0)))
-	return engine, usage.Wrap(err)
-}
-
 func (a *app) replayCommand() *cobra.Command {
 	var (
 		source      string
 		first, last uint32
-		threads     int
+		compute     computeFlags
 		cmd         *cobra.Command
 		read        func(source string) ingest.Config
 	)
@@ -49,9 +40,10 @@ func (a *app) replayCommand() *cobra.Command {
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
 			return usage.Errorf("%w; give a directory that assay job download wrote", err)
 		}
-		if c.Engine, err = newEngine(threads); err != nil {
+		if c.Machine, err = compute.open(); err != nil {
 			return err
 		}
+		defer compute.close()
 		data := &replayData{app: a, ctx: ctx, dir: c.Dir, source: read(source)}
 		defer data.remove()
 		c.Data = data.open
@@ -66,8 +58,7 @@ func (a *app) replayCommand() *cobra.Command {
 	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
 	f.Uint32Var(&first, "from", 0, "recompute from this `round` on, or from the last checkpoint in DIR before it")
 	f.Uint32Var(&last, "to", 0, "recompute up to and with this `round` (default the last)")
-	f.IntVar(&threads, "threads", 0, "threads to compute on (default all cores)")
-	return cmd
+	return a.withCompute(cmd, &compute)
 }
 
 // replayData finds a job's data: at the source if one is given, or else in the download,

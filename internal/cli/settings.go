@@ -31,7 +31,7 @@ func layerSettings(cmd *cobra.Command) (err error) {
 		})
 	}
 	fill(func(name string) (setting, bool) {
-		variable := "ASSAY_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		variable := "ASSAY_" + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
 		return setting{os.Getenv(variable), variable}, os.Getenv(variable) != ""
 	})
 	if path := flags.Lookup("config").Value.String(); path != "" && err == nil {

@@ -19,17 +19,22 @@ import (
 func (a *app) trainCommand() *cobra.Command {
 	var (
 		out     string
-		threads int
+		compute computeFlags
 		resume  bool
 	)
 	cmd := a.command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", func(ctx context.Context, args []string) error {
+		machine, err := compute.open()
+		if err != nil {
+			return err
+		}
+		defer compute.close()
 		file, files, err := a.readJob(ctx, args[0])
 		if err != nil {
 			return err
 		}
 		defer files.remove()
 		dir := outDir(cmp.Or(out, filepath.Join("runs", strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0])))))
-		job, err := a.train(ctx, file.Spec, files, dir, threads, resume)
+		job, err := a.train(ctx, file.Spec, files, dir, machine, resume)
 		if err != nil {
 			return file.Locate(err)
 		}
@@ -39,18 +44,13 @@ func (a *app) trainCommand() *cobra.Command {
 		}), failure(job))
 	})
 	cmd.Flags().StringVar(&out, "out", "", "the `directory` for the model, metrics and checkpoint (default runs/JOB)")
-	cmd.Flags().IntVar(&threads, "threads", 0, "threads to compute on (default all cores)")
 	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the checkpoint in --out")
-	return cmd
+	return a.withCompute(cmd, &compute)
 }
 
 // train runs a job in this process. One that diverges or is interrupted is no error:
 // its state says so.
-func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles, dir outDir, threads int, resume bool) (*assayv1.Job, error) {
-	engine, err := newEngine(threads)
-	if err != nil {
-		return nil, err
-	}
+func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles, dir outDir, machine training.Machine, resume bool) (*assayv1.Job, error) {
 	if err := files.completeHere(ctx, spec.GetDataset()); err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 		a.progress.note("going on from round %d", state.Round)
 	}
 
-	solo := job.NewSolo(state, engine, files.fetch)
+	solo := job.NewSolo(state, machine, files.fetch)
 	defer solo.Close()
 	first, began := state.Round, time.Now()
 	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/peer"
 	"github.com/assay/assay/internal/usage"
@@ -36,7 +37,9 @@ func (a *app) keyCommand(use, short string, role func() string, c *worker.Config
 	f.StringVar(&c.Payout, "payout", "", "the Monero `address` for its earnings (default the one that it gave last)")
 	f.IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
 	f.Uint64Var(&c.UpdateInterval, "update-interval", pow.DefaultUpdateInterval, "`nonces` of a proof of work to try before it gets a fresh challenge")
-	return a.withCoordinators(a.withLogLevel(cmd))
+	f.IntVar(&c.CUDA.ThreadsPerBlock, "cuda.tpb", gpu.DefaultThreadsPerBlock, "`threads` in a block of the proof of work on a GPU: a power of two")
+	f.Uint64Var(&c.CUDA.UpdateInterval, "cuda.update-interval", gpu.DefaultUpdateInterval, "--update-interval on GPUs, in `nonces`")
+	return a.withCoordinators(a.withLogLevel(a.withCUDA(cmd, &c.CUDA, "compute on GPUs", true)))
 }
 
 // peerCommand returns the command of a role that dials a cluster.
@@ -67,6 +70,9 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
 	f.Var((*amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
 	f.DurationVar(&c.Grace, "grace", 20*time.Second, "on SIGTERM, how long to go on with a task before handing it back")
+	f.IntVar(&c.CUDA.MaxCelsius, "cuda.max-temp", 0, "pause while a GPU is over so many `degrees` Celsius (default no limit)")
+	f.IntVar(&c.CUDA.MaxWatts, "cuda.max-power", 0, "pause when a GPU draws over so many `watts` (default no limit)")
+	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0, "pause while all programs use over so many `MiB` of a GPU (default no limit)")
 	f.StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
 	return cmd
 }

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/identity/secret"
 )
@@ -99,5 +100,6 @@ func Dial(addr string, c Credentials, more ...grpc.DialOption) (*grpc.ClientConn
 		}),
 		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(2*WindowBytes),
 		grpc.WithReadBufferSize(BufferBytes), grpc.WithWriteBufferSize(BufferBytes),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(chunk.Codec{})),
 	)...)
 }

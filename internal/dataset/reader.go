@@ -24,6 +24,7 @@ type Reader struct {
 	fetch    Fetch
 	engine   *kernel.Engine
 	cache    *simplelru.LRU[blob.Hash, []byte]
+	stored   [][]byte // the rows being read
 }
 
 // NewReader returns a reader that fetches each shard when it is first needed.
@@ -32,14 +33,16 @@ func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
 	if err != nil {
 		panic(err) // the limits on a row leave room for several shards
 	}
-	return &Reader{m, fetch, e, cache}
+	return &Reader{m, fetch, e, cache, nil}
 }
 
 // Read decodes the listed rows into the start of inputs and targets.
 func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
 	m := r.manifest
-	width, inputBytes, rowBytes, shardRows := m.Inputs(), m.InputBytes(), m.RowBytes(), m.ShardRows()
-	for i, row := range rows {
+	width, rowBytes, shardRows := m.Inputs(), m.RowBytes(), m.ShardRows()
+	r.stored = r.stored[:0]
+	defer func() { clear(r.stored) }()
+	for _, row := range rows {
 		hash := m.Part(split).Shards[row/shardRows]
 		shard, ok := r.cache.Get(hash)
 		if !ok {
@@ -53,7 +56,17 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 		if len(shard) < offset+rowBytes {
 			return fmt.Errorf("shard %s is too short for %s row %d", hash, split, row)
 		}
-		x, y, stored := inputs[i*width:][:width], targets[i*m.Targets:][:m.Targets], shard[offset:][:rowBytes]
+		r.stored = append(r.stored, shard[offset:][:rowBytes])
+	}
+	r.engine.Spread(len(rows), 1, kernel.LeastPerThread/width, func(lo, hi int) { r.decode(r.stored[lo:hi], inputs[lo*width:], targets[lo*m.Targets:]) })
+	return nil
+}
+
+func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
+	m := r.manifest
+	width, inputBytes := m.Inputs(), m.InputBytes()
+	for i, stored := range rows {
+		x, y := inputs[i*width:][:width], targets[i*m.Targets:][:m.Targets]
 		switch m.Storage {
 		case Text:
 			for k := range x {
@@ -67,7 +80,6 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 		}
 		copy(codec.Bytes(y), stored[inputBytes:])
 	}
-	return nil
 }
 
 // Check reads every shard, and reports the first that does not hold what the

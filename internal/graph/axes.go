@@ -20,8 +20,8 @@ func Broadcast(a, b Shape) (shape Shape, ok bool) {
 }
 
 // Expand repeats x along its axes of length 1, and along new leading ones, until it has
-// the shape. Each run of neighbouring axes becomes one node, the last run first: a plan
-// then seldom has to write out the largest, and the gradient sums whole rows first.
+// the shape. Each run of neighbouring axes becomes one node, the last run first, so that
+// the gradient sums whole rows first.
 func (g *Graph) Expand(x Value, shape Shape) Value {
 	original := g.Shape(x)
 	if wide, ok := Broadcast(original, shape); !ok || !slices.Equal(wide, shape) {
@@ -155,28 +155,4 @@ func Entry(index float64, entries int) int {
 		return -1
 	}
 	return int(index)
-}
-
-// A View is a way through a tensor: the result's value at some indices lies at Offset plus
-// the sum of each index times its stride.
-type View struct {
-	Offset  int
-	Strides []int
-}
-
-// View returns how Transpose or Slice reads an operand of this shape, and how SliceGrad
-// writes a result of it.
-func (a *Attributes) View(whole Shape) View {
-	v := View{Strides: make([]int, len(whole))}
-	for i := range whole {
-		v.Strides[i] = whole[i+1:].Size()
-	}
-	for i, axis := range a.Axes {
-		v.Strides[i] = whole[axis+1:].Size()
-	}
-	if a.Axes == nil {
-		v.Offset = a.Start * v.Strides[a.From]
-		v.Strides[a.From] *= a.Step
-	}
-	return v
 }

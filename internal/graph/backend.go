@@ -1,5 +1,7 @@
 package graph
 
+import "fmt"
+
 // A Backend runs plans on one device. Every back end gives the same bits.
 type Backend interface {
 	// Load reserves the device memory that the plan needs.
@@ -16,4 +18,25 @@ type Program interface {
 	Run(result []float32) error
 	// Close gives the device memory back.
 	Close()
+}
+
+// CheckPort reports data that Set must refuse.
+func (p *Plan) CheckPort(port Port, data []float32) error {
+	if want := p.PortSizes[port]; len(data) != want {
+		return fmt.Errorf("port %d takes %d values, not %d", port, want, len(data))
+	}
+	return nil
+}
+
+// CheckRun reports why Run must refuse.
+func (p *Plan) CheckRun(result []float32, isSet func(Port) bool) error {
+	if len(result) != p.ResultSize {
+		return fmt.Errorf("the result has %d values, not %d", len(result), p.ResultSize)
+	}
+	for port, size := range p.PortSizes {
+		if size > 0 && !isSet(Port(port)) {
+			return fmt.Errorf("port %d was never set", port)
+		}
+	}
+	return nil
 }

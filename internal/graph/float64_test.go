@@ -113,8 +113,9 @@ func (g *Graph) accumulate(n node, out []float64, in [][]float64) {
 	a, b, first := in[0], in[1], g.Shape(n.inputs[0])
 	switch n.op {
 	case SliceGrad:
+		to := n.attr.view(n.shape, first)
 		for i, v := range a {
-			out[n.attr.View(n.shape).at(first, i)] = v
+			out[to.Offset+to.walk.At(i)] = v
 		}
 	case GatherGrad:
 		entries, inner := n.shape[n.attr.From], n.shape[n.attr.From+1:].Size()

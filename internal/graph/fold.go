@@ -3,6 +3,8 @@ package graph
 import (
 	"math"
 	"slices"
+
+	"github.com/assay/assay/internal/stride"
 )
 
 // Limits on what is worked out while a graph is built.
@@ -81,8 +83,8 @@ func (g *Graph) exactly(n node, in [][]float64) func(i int) float64 {
 		inner := n.shape[n.attr.To:].Size()
 		return func(i int) float64 { return a[i/n.shape[n.attr.From:].Size()*inner+i%inner] }
 	case Transpose, Slice:
-		view := n.attr.View(g.Shape(n.inputs[0]))
-		return func(i int) float64 { return a[view.at(n.shape, i)] }
+		v := n.attr.view(g.Shape(n.inputs[0]), n.shape)
+		return func(i int) float64 { return a[v.Offset+v.walk.At(i)] }
 	case Gather:
 		from := g.Shape(n.inputs[0])[n.attr.From:]
 		inner := from[1:].Size()
@@ -105,11 +107,14 @@ func (g *Graph) exactly(n node, in [][]float64) func(i int) float64 {
 	}
 }
 
-// at returns where value i of a view of this shape lies.
-func (v View) at(shape Shape, i int) int {
-	at := v.Offset
-	for axis, length := range slices.Backward(shape) {
-		at, i = at+i%length*v.Strides[axis], i/length
+// view returns where the part that Transpose or Slice makes lies in a dense whole.
+func (a *Attributes) view(whole, part Shape) view {
+	if a.Axes == nil {
+		return sliced(denseView(Place{}, whole.Size()), whole, a.From, a.Start, part[a.From], a.Step)
 	}
-	return at
+	var v view
+	for _, axis := range a.Axes {
+		v.walk = stride.Join(v.walk, stride.Along(whole[axis], whole[axis+1:].Size()))
+	}
+	return v
 }

@@ -3,7 +3,8 @@
 //
 // Build a Graph from inputs and operators, which are named and shaped after
 // ONNX's. Gradients adds the backward pass as more of the same operators. Plan
-// keeps what some outputs need, and gives every tensor a fixed place. Shapes are
+// keeps what some outputs need, lowers it to a few kinds of step, fuses element-wise
+// work, and gives every tensor a fixed place. Shapes are
 // all known in advance, so building and planning allocate no tensor, and a model
 // can be measured before it is accepted.
 package graph
@@ -32,6 +33,14 @@ func (s Shape) Size() int {
 		n *= d
 	}
 	return n
+}
+
+func (s Shape) tooLarge() bool {
+	size := 1.0 // a float cannot wrap around
+	for _, d := range s {
+		size *= float64(d)
+	}
+	return size > maxValues
 }
 
 // A Value is a tensor of a Graph: the result of one node.
@@ -103,16 +112,12 @@ func (g *Graph) add(op Op, attr Attributes, shape Shape, inputs ...Value) Value 
 	if slices.ContainsFunc(shape, func(d int) bool { return d < 1 }) {
 		return g.fail("%s: shape %v is empty", op, shape)
 	}
-	size := 1.0 // a float cannot wrap around
-	for _, d := range shape {
-		size *= float64(d)
-	}
 	switch {
 	case g.err != nil:
 		return None
 	case slices.Contains(inputs, None):
 		return g.fail("%s: an operand is missing or empty", op)
-	case size > maxValues || len(shape) > MaxAxes:
+	case shape.tooLarge() || len(shape) > MaxAxes:
 		return g.fail("%s: shape %.200s is past the limit of 2^32 values on %d axes", op, fmt.Sprint(shape), MaxAxes)
 	case len(g.nodes) >= maxNodes:
 		return g.fail("the graph has over %d operators", maxNodes)

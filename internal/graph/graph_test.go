@@ -232,8 +232,8 @@ func TestPlanReusesMemoryAndDropsUnusedWork(t *testing.T) {
 	if plan.ArenaSize != 2*64*64 || len(plan.Steps) != 40 {
 		t.Errorf("%d steps in an arena of %d values; want 40 steps that take turns in two tensors", len(plan.Steps), plan.ArenaSize)
 	}
-	if want := uint64(20 * (2*64*64*64 + 64*64)); plan.Operations() != want {
-		t.Errorf("%d operations, want %d", plan.Operations(), want)
+	if want := uint64(20 * (2*64*64*64 + 64*64)); plan.Operations != want {
+		t.Errorf("%d operations, want %d", plan.Operations, want)
 	}
 }
 

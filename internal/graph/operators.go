@@ -2,20 +2,18 @@ package graph
 
 import "slices"
 
-// An Op names an operator. A Backend implements every exported one.
+// An Op names an operator. Step says which of them reach a Backend.
 type Op string
 
 // Operators whose names end in Grad exist only in backward passes. The others are
 // ONNX's, narrowed as their Graph methods say.
 const (
 	opInput   Op = "Input"
-	opReshape Op = "Reshape" // shares its operand's memory, so no back end sees it
+	opReshape Op = "Reshape"
 
 	Constant Op = "Constant"
 	Uniform  Op = "Uniform" // (the chance port)
-	Identity Op = "Identity"
 
-	// These are element-wise. In a plan, an operand that is shorter than the result repeats.
 	Add      Op = "Add"
 	Sub      Op = "Sub"
 	Mul      Op = "Mul"
@@ -59,6 +57,9 @@ const (
 	NegativeLogLikelihoodLoss     Op = "NegativeLogLikelihoodLoss"
 	NegativeLogLikelihoodLossGrad Op = "NegativeLogLikelihoodLossGrad" // (gradient, labels)
 )
+
+// Elementwise lists the operators that an Instruction may have.
+var Elementwise = []Op{Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos}
 
 // Constant returns a scalar.
 func (g *Graph) Constant(value float64) Value { return g.Constants(Shape{}, []float64{value}) }

@@ -1,14 +1,19 @@
 package graph
 
-import "slices"
+import (
+	"slices"
 
-// A Space is one of a program's buffers: the arena, the result, or a Port.
+	"github.com/assay/assay/internal/stride"
+)
+
+// A Space is one of a program's buffers: one of those below, or a Port.
 type Space int
 
 // The spaces that are not ports.
 const (
-	Arena  Space = -1 // tensors in between, which take turns in it
-	Result Space = -2 // the outputs, end to end
+	Arena     Space = -1 // tensors in between, which take turns in it
+	Result    Space = -2 // the outputs, end to end
+	Constants Space = -3
 )
 
 // A Place is where a tensor starts, counted in values.
@@ -17,75 +22,88 @@ type Place struct {
 	Offset int
 }
 
-// An Operand is a tensor with its place.
-type Operand struct {
-	Place
-	Shape Shape
+// The operators of steps that are no operators of a graph.
+const (
+	// Product multiplies the Matrices In[0] and In[1] into Out[0]. In[2], if there, is a bias
+	// with a value for each matrix and column.
+	Product Op = "Product"
+	Fused   Op = "Fused" // runs Instructions on Outer values
+	Copy    Op = "Copy"  // reads along From, and writes along To
+	Clear   Op = "Clear" // sets Outer values to +0
+)
+
+// MaxProductAxes is the limit on the axes of each walk of a Product.
+const MaxProductAxes = 3
+
+// A Step is one piece of work for a back end. Its operator is one of the four above, a
+// reduction, a pooling, Uniform, or Gather, LogSoftmax, NegativeLogLikelihoodLoss or the
+// gradient of one of those. Operands are dense unless walks say otherwise. No output overlaps
+// an input, except as Instructions allows.
+type Step struct {
+	Op      Op
+	In, Out []Place
+
+	// The larger operand is Outer by Length by Inner, and the work is along the middle axis.
+	// For a pooling that axis is a plane. Uniform draws Outer values.
+	Outer, Length, Inner int
+	Picks                int // Gather: the number of indices
+
+	Matrices [3]stride.Matrices
+	From, To stride.Walk // of equal lengths, axis by axis
+
+	// Each input starts in the register of its number. An output may lie exactly over an input
+	// that no later instruction reads.
+	Instructions []Instruction
+	Repeats      []Repeat // by input
+	Registers    int
+
+	Window        Window
+	Plane, Pooled [2]int // sizes before and after a pooling
+
+	Seed   uint64
+	Stream int
 }
 
-// A Step is one operator to run. Out overlaps no operand, except that an
-// element-wise operator may write exactly over its first.
-type Step struct {
-	Op Op
-	Attributes
-	In  []Operand
-	Out Operand
+// An Instruction applies an element-wise operator to registers.
+type Instruction struct {
+	Op     Op
+	Args   []int
+	Result int
+	Out    int // the output that the result is also stored in, or -1
 }
+
+// A Repeat stretches a short input: position i reads its value i / Hold % Period.
+type Repeat struct{ Hold, Period int }
 
 // A Plan is the steps that compute some outputs. Sizes count values.
 type Plan struct {
 	Steps      []Step
+	Constants  []float32
 	PortSizes  []int
 	ArenaSize  int
 	ResultSize int
+	// Operations is the plan's work: two for each multiply-add of a product, and one for each
+	// value that any other operator reads or writes, whichever is more.
+	Operations uint64
 }
 
-// Operations counts the plan's work: two for each multiply-add of a product, and
-// one for each value that any other step reads or writes, whichever is more.
-func (p *Plan) Operations() uint64 {
-	var total uint64
-	for _, s := range p.Steps {
-		work := s.Out.Shape.Size()
-		switch s.Op {
-		case Gemm:
-			work = 2 * s.In[0].Shape.Size() * s.Out.Shape[len(s.Out.Shape)-1]
-		case Conv:
-			work = 2 * work * s.In[1].Shape[1:].Size()
-		case ConvInputGrad:
-			work = 2 * s.In[0].Shape.Size() * s.In[1].Shape[1:].Size()
-		case ConvWeightGrad:
-			work = 2 * s.In[0].Shape.Size() * s.Out.Shape[1:].Size()
-		case MaxPool, SumPool:
-			work *= s.Kernel[0] * s.Kernel[1]
-		case MaxPoolGrad, SumPoolGrad:
-			work = s.In[0].Shape.Size() * s.Kernel[0] * s.Kernel[1]
-		default:
-			if len(s.In) > 0 {
-				work = max(work, s.In[0].Shape.Size())
-			}
-		}
-		total += uint64(work)
+func (s *Step) operations() float64 {
+	outer := float64(s.Outer)
+	switch s.Op {
+	case Product:
+		a := s.Matrices[0]
+		return 2 * float64(a.Batch.Size()) * float64(a.Rows.Size()) * float64(a.Cols.Size()) * float64(s.Matrices[1].Cols.Size())
+	case Fused:
+		return outer * float64(len(s.Instructions))
+	case Copy:
+		return float64(s.From.Size())
+	case MaxPool, MaxPoolGrad, SumPool, SumPoolGrad:
+		return outer * float64(s.Inner) * max(float64(s.Pooled[0]*s.Pooled[1]*s.Window.Kernel[0]*s.Window.Kernel[1]), float64(s.Plane[0]*s.Plane[1]))
+	case Gather:
+		return outer * float64(s.Picks*s.Inner)
+	default:
+		return outer * float64(max(s.Length, s.Picks, 1)*max(s.Inner, 1))
 	}
-	return total
-}
-
-var elementwise = []Op{Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos}
-
-// operands returns what a node's step reads. An element-wise step repeats a short operand
-// by itself, which saves the Expand. Of its operands, all that repeat are scalars but one.
-func (g *Graph) operands(n node) []Value {
-	if !slices.Contains(elementwise, n.op) {
-		return n.inputs
-	}
-	operands, taken := slices.Clone(n.inputs), false
-	for i, x := range operands {
-		if e := g.nodes[g.owner(x)]; e.op == Expand && e.shape[:e.attr.From].Size() == 1 {
-			if scalar := g.Shape(e.inputs[0]).Size() == 1; scalar || !taken {
-				operands[i], taken = e.inputs[0], taken || !scalar
-			}
-		}
-	}
-	return operands
 }
 
 // Plan returns the steps that compute the outputs, or the first mistake made in
@@ -94,105 +112,32 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 	if g.err != nil {
 		return nil, g.err
 	}
-	plan := &Plan{PortSizes: slices.Clone(g.ports)}
-	places := map[Value]Place{}
-	for v, n := range g.nodes {
-		if n.op == opInput {
-			places[Value(v)] = n.place
+	l := newLowering(g)
+	for v, needed := range g.needed(outputs) {
+		if needed && l.err == nil {
+			l.views[v] = l.lower(g.nodes[v])
 		}
 	}
-	// An output is computed straight into the result. One that already has a
-	// place, being an input or a repeat, is copied there at the end.
-	var copies []Step
+	for i := 0; i < len(outputs) && l.err == nil; i++ {
+		l.output(outputs[i])
+	}
+	if l.finish(); l.err != nil {
+		return nil, l.err
+	}
+	l.plan.PortSizes = slices.Clone(g.ports)
+	return l.plan, nil
+}
+
+// needed marks the values that the outputs depend on.
+func (g *Graph) needed(outputs []Value) []bool {
+	needed := make([]bool, len(g.nodes))
 	for _, v := range outputs {
-		out := Operand{Place{Result, plan.ResultSize}, g.Shape(v)}
-		plan.ResultSize += out.Shape.Size()
-		if from, placed := places[g.owner(v)]; placed {
-			copies = append(copies, Step{Op: Identity, In: []Operand{{from, out.Shape}}, Out: out})
-		} else {
-			places[g.owner(v)] = out.Place
+		needed[v] = true
+	}
+	for v, n := range slices.Backward(g.nodes) {
+		for _, x := range n.inputs {
+			needed[x] = needed[x] || needed[v]
 		}
 	}
-
-	var memory arena
-	lastUse := g.lastUses(outputs)
-	for i, n := range g.nodes {
-		v := Value(i)
-		if lastUse[v] == None || n.op == opInput {
-			continue
-		}
-		step := Step{Op: n.op, Attributes: n.attr}
-		var dying []int // offsets in the arena that nothing later reads
-		for _, x := range g.operands(n) {
-			at := places[g.owner(x)]
-			step.In = append(step.In, Operand{at, g.Shape(x)})
-			if at.Space == Arena && lastUse[g.owner(x)] == v && !slices.Contains(dying, at.Offset) {
-				dying = append(dying, at.Offset)
-			}
-		}
-		if _, placed := places[v]; !placed {
-			if slices.Contains(elementwise, n.op) && len(dying) > 0 && step.In[0].Place == (Place{Arena, dying[0]}) && step.In[0].Shape.Size() == n.shape.Size() {
-				places[v], dying = step.In[0].Place, dying[1:]
-			} else {
-				places[v] = Place{Arena, memory.take(n.shape.Size())}
-			}
-		}
-		for _, offset := range dying {
-			memory.release(offset)
-		}
-		step.Out = Operand{places[v], n.shape}
-		plan.Steps = append(plan.Steps, step)
-	}
-	plan.Steps = append(plan.Steps, copies...)
-	plan.ArenaSize = memory.peak
-	return plan, nil
-}
-
-// owner returns the value whose memory v uses.
-func (g *Graph) owner(v Value) Value {
-	for g.nodes[v].op == opReshape {
-		v = g.nodes[v].inputs[0]
-	}
-	return v
-}
-
-// lastUses returns, for each value that owns memory which the outputs need, the
-// last node to read it, and None for every other value.
-func (g *Graph) lastUses(outputs []Value) []Value {
-	last := slices.Repeat([]Value{None}, len(g.nodes))
-	for _, v := range outputs {
-		last[g.owner(v)] = Value(len(g.nodes))
-	}
-	for v := Value(len(g.nodes) - 1); v >= 0; v-- {
-		if last[v] != None {
-			for _, x := range g.operands(g.nodes[v]) {
-				last[g.owner(x)] = max(last[g.owner(x)], v)
-			}
-		}
-	}
-	return last
-}
-
-// An arena hands out the first gap that fits.
-type arena struct {
-	taken []span // in ascending order
-	peak  int
-}
-
-type span struct{ from, to int }
-
-func (a *arena) take(size int) int {
-	const alignment = 64 // values: 256 bytes suit cache lines and GPUs alike
-	size = (size + alignment - 1) / alignment * alignment
-	offset, i := 0, 0
-	for ; i < len(a.taken) && a.taken[i].from-offset < size; i++ {
-		offset = a.taken[i].to
-	}
-	a.taken = slices.Insert(a.taken, i, span{offset, offset + size})
-	a.peak = max(a.peak, offset+size)
-	return offset
-}
-
-func (a *arena) release(offset int) {
-	a.taken = slices.DeleteFunc(a.taken, func(s span) bool { return s.from == offset })
+	return needed
 }

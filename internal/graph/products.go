@@ -1,6 +1,10 @@
 package graph
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/stride"
+)
 
 // Gemm returns the matrix product of a and b, each transposed first if asked, plus the
 // vector bias on every row unless bias is None. With a third axis in front and no bias,
@@ -44,29 +48,18 @@ func (g *Graph) MatMul(a, b Value) Value {
 		return g.fail("MatMul: cannot multiply %v by %v", left, right)
 	}
 	shape := slices.Concat(batch, left[max(len(left)-2, 0):len(left)-1], right[len(right)-1:])
-	b, transB := g.untransposed(b)
 	if depth := left[len(left)-1]; len(right) == 2 {
-		return g.Reshape(g.Gemm(g.Reshape(a, Shape{left.Size() / depth, depth}), b, None, false, transB), shape)
+		return g.Reshape(g.Gemm(g.Reshape(a, Shape{left.Size() / depth, depth}), b, None, false, false), shape)
 	}
 	stack := func(x Value) Value {
 		matrix := withRank(g.Shape(x), len(batch)+2)[len(batch):]
 		return g.Reshape(g.Expand(x, slices.Concat(batch, matrix)), slices.Concat(Shape{batch.Size()}, matrix))
 	}
-	return g.Reshape(g.Gemm(stack(a), stack(b), None, false, transB), shape)
+	return g.Reshape(g.Gemm(stack(a), stack(b), None, false, false), shape)
 }
 
-// untransposed undoes a swap of the last two axes, which Gemm does for free.
-func (g *Graph) untransposed(x Value) (_ Value, swapped bool) {
-	n := g.nodes[x]
-	if last := len(n.shape) - 1; n.op == Transpose && slices.Equal(n.attr.Axes, append(Axes(0, last-1), last, last-1)) {
-		return n.inputs[0], true
-	}
-	return x, false
-}
-
-// A Window slides over the last two axes of images. Each pair is the height's, then the
-// width's. Pad is what comes before an image; the result's size implies the rest.
-type Window struct{ Kernel, Stride, Dilation, Pad [2]int }
+// A Window slides over the last two axes of images.
+type Window = stride.Window
 
 func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs ...Value) Value {
 	const maxTaps, maxStep = 1 << 16, 1 << 20
@@ -77,14 +70,10 @@ func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs 
 			return g.fail("%s: cannot slide the window %+v over %v", op, w, images)
 		}
 	}
-	// A back end unfolds whole images, or hundreds of columns, with a row for each channel and tap.
-	const maxUnfolded = 1 << 30
-	rows := w.Kernel[0] * w.Kernel[1]
-	if attr.Groups > 0 {
-		rows *= max(images[1], channels) / attr.Groups
-	}
-	if float64(rows)*max(float64(size[0])*float64(size[1]), float64(images[2:].Size()), 256) > maxUnfolded {
-		return g.fail("%s: the window %v takes over 2^30 values of each image of %v", op, w.Kernel, images)
+	// A back end lists, for each tap of a pooling, the rows of outputs that it reaches.
+	const maxListed = 1 << 22
+	if attr.Groups == 0 && w.Kernel[0]*w.Kernel[1]*min(size[0], maxListed+1) > maxListed {
+		return g.fail("%s: the window %v is too large for images of shape %v", op, w.Kernel, images)
 	}
 	return g.add(op, attr, Shape{images[0], channels, size[0], size[1]}, inputs...)
 }

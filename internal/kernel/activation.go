@@ -4,17 +4,15 @@ import "math"
 
 // As in elementwise.go, dst sets the length, and may be the same slice as an operand.
 
-// unary applies plain to each value, or fast to whole vectors of them.
+// unary applies fast to the whole lines of a, and plain to the rest.
 func (e *Engine) unary(dst, a []float32, fast func(dst, a []float32), plain func(float32) float32) {
-	scalar := func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = plain(a[i])
-		}
+	n := 0
+	if fast != nil && e.vectorized(len(dst)) > 0 {
+		n = e.vectorized(len(dst))
+		fast(dst[:n], a[:n])
 	}
-	if fast == nil {
-		e.elementwise(len(dst), scalar, scalar)
-	} else {
-		e.elementwise(len(dst), func(lo, hi int) { fast(dst[lo:hi], a[lo:hi]) }, scalar)
+	for i := n; i < len(dst); i++ {
+		dst[i] = plain(a[i])
 	}
 }
 
@@ -28,8 +26,15 @@ func (e *Engine) Exp(dst, a []float32) {
 	e.unary(dst, a, func(dst, a []float32) { e.simd.exp(dst, a, &expConstants) }, exp)
 }
 
+// Sigmoid sets dst to 1 / (1 + exp(-a)).
+func (e *Engine) Sigmoid(dst, a []float32) {
+	e.unary(dst, a, func(dst, a []float32) { e.simd.sigmoid(dst, a, &expConstants) }, func(x float32) float32 { return 1 / (1 + exp(-x)) })
+}
+
 // Log sets dst to the natural logarithm of a.
-func (e *Engine) Log(dst, a []float32) { e.unary(dst, a, nil, Log) }
+func (e *Engine) Log(dst, a []float32) {
+	e.unary(dst, a, func(dst, a []float32) { e.simd.log(dst, a, &logConstants) }, Log)
+}
 
 // Floor rounds a down.
 func (e *Engine) Floor(dst, a []float32) {
@@ -82,50 +87,3 @@ func (e *Engine) Tanh(dst, a []float32) { e.sigmoidal(dst, a, &tanh) }
 
 // Erf sets dst to the error function of a.
 func (e *Engine) Erf(dst, a []float32) { e.sigmoidal(dst, a, &erf) }
-
-// Sigmoid sets dst to 1 / (1 + exp(-a)).
-func (e *Engine) Sigmoid(dst, a []float32) {
-	e.MulScalar(dst, a, -1)
-	e.Exp(dst, dst)
-	for i, x := range dst {
-		dst[i] = 1 / (1 + x)
-	}
-}
-
-func truth(holds bool) float32 {
-	if holds {
-		return 1
-	}
-	return 0
-}
-
-// Less sets dst to 1 where a < b, and to 0 elsewhere.
-func (e *Engine) Less(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.less(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = truth(a[i] < b[i])
-		}
-	})
-}
-
-// Equal sets dst to 1 where a == b, and to 0 elsewhere.
-func (e *Engine) Equal(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.equal(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = truth(a[i] == b[i])
-		}
-	})
-}
-
-// Where sets dst to b where the condition is zero, and to a elsewhere.
-func (e *Engine) Where(dst, condition, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.where(dst[lo:hi], condition[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			if condition[i] == 0 {
-				dst[i] = b[i]
-			} else {
-				dst[i] = a[i]
-			}
-		}
-	})
-}

@@ -1,101 +1,166 @@
 package kernel
 
-// In this file dst sets the length, and may be the same slice as an operand.
+// In this file dst sets the length, and may be the same slice as an operand. These kernels are
+// for values that are at hand in a cache, and run on the caller's thread.
 
 // Add sets dst to a + b.
 func (e *Engine) Add(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.add(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] + b[i]
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.add(dst[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + b[i]
+	}
 }
 
 // Sub sets dst to a - b.
 func (e *Engine) Sub(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.sub(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] - b[i]
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.sub(dst[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] - b[i]
+	}
 }
 
 // Mul sets dst to a * b.
 func (e *Engine) Mul(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.mul(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] * b[i]
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.mul(dst[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] * b[i]
+	}
 }
 
 // Div sets dst to a / b.
 func (e *Engine) Div(dst, a, b []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.div(dst[lo:hi], a[lo:hi], b[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] / b[i]
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.div(dst[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] / b[i]
+	}
 }
 
 // AddScalar sets dst to a + s.
 func (e *Engine) AddScalar(dst, a []float32, s float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.addScalar(dst[lo:hi], a[lo:hi], s) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] + s
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.addScalar(dst[:n], a[:n], s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] + s
+	}
 }
 
 // MulScalar sets dst to a * s.
 func (e *Engine) MulScalar(dst, a []float32, s float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.mulScalar(dst[lo:hi], a[lo:hi], s) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] * s
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.mulScalar(dst[:n], a[:n], s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] * s
+	}
 }
 
 // DivScalar sets dst to a / s.
 func (e *Engine) DivScalar(dst, a []float32, s float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.divScalar(dst[lo:hi], a[lo:hi], s) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = a[i] / s
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.divScalar(dst[:n], a[:n], s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = a[i] / s
+	}
+}
+
+// Fill sets all of dst to s.
+func (e *Engine) Fill(dst []float32, s float32) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.fill(dst[:n], s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = s
+	}
 }
 
 // Relu sets dst to +0 where a <= 0, and to a elsewhere. A NaN passes through,
 // so that divergence shows.
 func (e *Engine) Relu(dst, a []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.relu(dst[lo:hi], a[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = gate(a[i], a[i])
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.relu(dst[:n], a[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = choose(a[i] <= 0, 0, a[i])
+	}
 }
 
 // ReluGrad sets dst to +0 where y <= 0, and to grad elsewhere.
 func (e *Engine) ReluGrad(dst, grad, y []float32) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.reluGrad(dst[lo:hi], grad[lo:hi], y[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = gate(grad[i], y[i])
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.reluGrad(dst[:n], grad[:n], y[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = choose(y[i] <= 0, 0, grad[i])
+	}
 }
 
-func gate(value, control float32) float32 {
-	if control <= 0 {
-		return 0
+// Less sets dst to 1 where a < b, and to 0 elsewhere.
+func (e *Engine) Less(dst, a, b []float32) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.less(dst[:n], a[:n], b[:n])
 	}
-	return value
+	for i := n; i < len(dst); i++ {
+		dst[i] = choose(a[i] < b[i], 1, 0)
+	}
+}
+
+// Equal sets dst to 1 where a == b, and to 0 elsewhere.
+func (e *Engine) Equal(dst, a, b []float32) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.equal(dst[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = choose(a[i] == b[i], 1, 0)
+	}
+}
+
+// Where sets dst to b where the condition is zero, and to a elsewhere.
+func (e *Engine) Where(dst, condition, a, b []float32) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.where(dst[:n], condition[:n], a[:n], b[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = choose(condition[i] == 0, b[i], a[i])
+	}
+}
+
+func choose(condition bool, a, b float32) float32 {
+	if condition {
+		return a
+	}
+	return b
 }
 
 // FromPixels sets dst to each byte divided by 255.
 func (e *Engine) FromPixels(dst []float32, pixels []byte) {
-	e.elementwise(len(dst), func(lo, hi int) { e.simd.fromPixels(dst[lo:hi], pixels[lo:hi]) }, func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			dst[i] = float32(pixels[i]) / 255
-		}
-	})
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.fromPixels(dst[:n], pixels[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = float32(pixels[i]) / 255
+	}
 }

@@ -1,8 +1,8 @@
 // Package kernel is arithmetic version 1: every floating-point operation that
 // can move a bit of a trained model.
 //
-// The plain Go loops in this package are the specification. The AVX2 and
-// AVX-512 routines beside them give the same bits, on any number of threads,
+// The plain Go loops in this package are the specification. The AVX2, AVX-512
+// and NEON routines beside them give the same bits, on any number of threads,
 // because lanes and threads only ever spread over outputs, or over the fixed
 // lanes of a sum. docs/arithmetic.md states the rules.
 //
@@ -18,7 +18,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // Version numbers the arithmetic. A job records the version it was made under.
@@ -31,6 +30,7 @@ const Portable = "portable"
 type Engine struct {
 	simd    *simd // nil on the portable path
 	threads int
+	crew
 }
 
 // Paths lists the paths that this CPU can run, fastest first.
@@ -72,6 +72,9 @@ func Detect(threads int) (*Engine, error) {
 	return New(path, threads)
 }
 
+// Threads returns how many the engine may use.
+func (e *Engine) Threads() int { return e.threads }
+
 // Path names the engine's CPU path.
 func (e *Engine) Path() string {
 	if e.simd == nil {
@@ -88,23 +91,6 @@ func (e *Engine) Fallback() *Engine {
 		return &Engine{simd: paths[i+1], threads: e.threads}
 	}
 	return &Engine{threads: e.threads}
-}
-
-// spread cuts [0, n) into at most one range a thread, each a multiple of step
-// and about least long or more, and runs work on them side by side.
-func (e *Engine) spread(n, step, least int, work func(lo, hi int)) {
-	parts := min(e.threads, n/max(least, step))
-	if parts <= 1 {
-		work(0, n)
-		return
-	}
-	size := roundUp((n+parts-1)/parts, step)
-	var wg sync.WaitGroup
-	for lo := size; lo < n; lo += size {
-		wg.Go(func() { work(lo, min(lo+size, n)) })
-	}
-	work(0, min(size, n))
-	wg.Wait()
 }
 
 func roundUp(n, step int) int { return (n + step - 1) / step * step }

@@ -45,6 +45,14 @@ func exp(x float32) float32 {
 
 func twoTo(n int32) float32 { return math.Float32frombits(uint32(n+127) << 23) }
 
+// logConstants lists those of Log in the order that the assembly reads them.
+var logConstants = [15]float32{
+	0x1p-126, 0x1p23, -23, math.Float32frombits(rootHalfBits), 1, 2, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, ln2Low, ln2High,
+	float32(math.Inf(-1)), float32(math.Inf(1)), float32(math.NaN()),
+}
+
+const rootHalfBits = 0x3f3504f3
+
 // Log returns the natural logarithm of x within 1 unit in the last place.
 func Log(x float32) float32 {
 	switch {
@@ -60,14 +68,13 @@ func Log(x float32) float32 {
 		x, n = x*0x1p23, -23
 	}
 	// x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2.
-	const rootHalfBits = 0x3f3504f3
 	exponent := (int32(math.Float32bits(x)) - rootHalfBits) >> 23
 	n += float32(exponent)
 	f := math.Float32frombits(math.Float32bits(x)-uint32(exponent)<<23) - 1
 	// With s = f/(2+f), ln(1+f) = 2s + 2s^3/3 + ..., and 2s = f - sf.
 	s := f / (2 + f)
 	z := float32(s * s)
-	p := polynomial(z, []float32{2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3})
+	p := polynomial(z, logConstants[6:10])
 	small := fma(s, fma(p, z, -f), float32(n*ln2Low))
 	return fma(n, ln2High, f+small)
 }

@@ -90,85 +90,29 @@ func TestFMARoundsOnce(t *testing.T) {
 	}
 }
 
-// dotOf is the rule for a dot product, word for word.
-func dotOf(n int, terms func(k int) (a, b float32)) (total float32) {
-	for k0 := 0; k0 < n; k0 += 256 {
-		var chain float32
-		for k := k0; k < min(k0+256, n); k++ {
-			a, b := terms(k)
-			chain = fma(a, b, chain)
-		}
-		if k0 == 0 {
-			total = chain
-		} else {
-			total += chain
-		}
-	}
-	return total
-}
-
-func dot(a, b Matrix, i, j int) float32 {
-	aRow, aCol := a.strides()
-	bRow, bCol := b.strides()
-	return dotOf(a.Cols, func(k int) (float32, float32) { return a.Data[i*aRow+k*aCol], b.Data[k*bRow+j*bCol] })
-}
-
-func TestGemmFollowsTheRule(t *testing.T) {
-	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
-		shapes := [][3]int{{1, 1, 1}, {8, 256, 48}, {16, 257, 32}, {9, 513, 545}, {200, 300, 110}, {1, 700, 9}, {40, 1, 1}}
-		for range 40 {
-			shapes = append(shapes, [3]int{1 + rng.IntN(26), 1 + rng.IntN(1<<rng.IntN(11)), 1 + rng.IntN(100)})
-		}
-		for _, shape := range shapes {
-			m, k, n := shape[0], shape[1], shape[2]
-			a := Matrix{values(rng, m*k), m, k, rng.IntN(2) == 0}
-			b := Matrix{values(rng, k*n), k, n, rng.IntN(2) == 0}
-			var bias []float32
-			if rng.IntN(2) == 0 {
-				bias = values(rng, n)
-			}
-			// The tail past the product must come back untouched.
-			got := values(rng, m*n+64)
-			want := slices.Clone(got)
-			for i := range m * n {
-				want[i] = dot(a, b, i/n, i%n)
-				if bias != nil {
-					want[i] += bias[i%n]
-				}
-			}
-			e.Gemm(got[:m*n], a, b, bias)
-			requireSameBits(t, fmt.Sprint(shape, a.Transposed, b.Transposed), got, want)
-		}
-	})
-}
-
-func TestGemmKeepsNegativeZero(t *testing.T) {
-	eachEngine(t, func(t *testing.T, e *Engine, _ *rand.Rand) {
-		for _, n := range []int{3, 16} {
-			got := make([]float32, n*n)
-			a, b := slices.Repeat([]float32{-1e-30}, n*5), slices.Repeat([]float32{1e-30}, n*5)
-			e.Gemm(got, Matrix{a, n, 5, false}, Matrix{b, 5, n, false}, nil)
-			requireSameBits(t, "underflow", got, slices.Repeat([]float32{negativeZero}, n*n))
-		}
-	})
-}
-
 func TestEveryPathEqualsThePortableOne(t *testing.T) {
 	sgd := &SGD{Rate: 0.1, WeightDecay: 0.01, Momentum: 0.9, FromGrad: 1, FromVelocity: 0.8}
 	adam := &Adam{0.003, 0.01, 0.999, 0.9, 0.1, 0.99, 0.01, 3.3, 1e-8}
 	kernels := map[string]func(e *Engine, v [5][]float32){
-		"Add":       func(e *Engine, v [5][]float32) { e.Add(v[0], v[1], v[2]) },
-		"Sub":       func(e *Engine, v [5][]float32) { e.Sub(v[0], v[1], v[2]) },
-		"Mul":       func(e *Engine, v [5][]float32) { e.Mul(v[0], v[1], v[2]) },
-		"Div":       func(e *Engine, v [5][]float32) { e.Div(v[0], v[1], v[2]) },
-		"MulScalar": func(e *Engine, v [5][]float32) { e.MulScalar(v[0], v[1], 0.3) },
-		"DivScalar": func(e *Engine, v [5][]float32) { e.DivScalar(v[0], v[1], 7) },
-		"Relu":      func(e *Engine, v [5][]float32) { e.Relu(v[0], v[1]) },
-		"ReluGrad":  func(e *Engine, v [5][]float32) { e.ReluGrad(v[0], v[2], v[1]) },
-		"Sum":       func(e *Engine, v [5][]float32) { v[0][0] = e.Sum(v[2]) },
-		"SumRows":   func(e *Engine, v [5][]float32) { e.SumRows(v[0][:min(len(v[0]), 21)], v[2]) },
-		"Descend":   func(e *Engine, v [5][]float32) { e.Descend(v[0], v[1], v[2], sgd) },
-		"Momentum":  func(e *Engine, v [5][]float32) { e.Momentum(v[0], v[1], v[2], v[3], sgd) },
+		"Add":         func(e *Engine, v [5][]float32) { e.Add(v[0], v[1], v[2]) },
+		"Sub":         func(e *Engine, v [5][]float32) { e.Sub(v[0], v[1], v[2]) },
+		"Mul":         func(e *Engine, v [5][]float32) { e.Mul(v[0], v[1], v[2]) },
+		"Div":         func(e *Engine, v [5][]float32) { e.Div(v[0], v[1], v[2]) },
+		"MulScalar":   func(e *Engine, v [5][]float32) { e.MulScalar(v[0], v[1], 0.3) },
+		"DivScalar":   func(e *Engine, v [5][]float32) { e.DivScalar(v[0], v[1], 7) },
+		"Relu":        func(e *Engine, v [5][]float32) { e.Relu(v[0], v[1]) },
+		"ReluGrad":    func(e *Engine, v [5][]float32) { e.ReluGrad(v[0], v[2], v[1]) },
+		"Sum":         func(e *Engine, v [5][]float32) { v[0][0] = e.Sum(v[2]) },
+		"Fill":        func(e *Engine, v [5][]float32) { e.Fill(v[0], 0.3) },
+		"SquaredNorm": func(e *Engine, v [5][]float32) { v[0][0] = float32(e.SquaredNorm(v[2])) },
+		"LogSoftmax": func(e *Engine, v [5][]float32) {
+			cols := min(len(v[0]), 41)
+			e.LogSoftmax(v[0][:len(v[0])/cols*cols], v[1], cols)
+			e.LogSoftmaxGrad(v[2][:len(v[0])/cols*cols], v[3], v[0], cols)
+		},
+		"SumRows":  func(e *Engine, v [5][]float32) { e.SumRows(v[0][:min(len(v[0]), 21)], v[2]) },
+		"Descend":  func(e *Engine, v [5][]float32) { e.Descend(v[0], v[1], v[2], sgd) },
+		"Momentum": func(e *Engine, v [5][]float32) { e.Momentum(v[0], v[1], v[2], v[3], sgd) },
 		"Adam": func(e *Engine, v [5][]float32) {
 			e.Mul(v[4], v[4], v[4])
 			e.Adam(v[0], v[1], v[2], v[3], v[4], adam)
@@ -291,26 +235,5 @@ func TestDetect(t *testing.T) {
 	t.Setenv("ASSAY_KERNELS", "sse")
 	if _, err := Detect(1); err == nil || !strings.Contains(err.Error(), "portable") {
 		t.Errorf("got %v, want the list of paths", err)
-	}
-}
-
-func BenchmarkGemm(b *testing.B) {
-	cases := []struct {
-		m, k, n        int
-		transA, transB bool
-	}{{1024, 1024, 1024, false, false}, {256, 784, 512, false, true}, {512, 256, 784, true, false}, {32, 784, 128, false, true}}
-	for _, path := range Paths() {
-		for _, c := range cases {
-			b.Run(fmt.Sprintf("%s/%dx%dx%d", path, c.m, c.k, c.n), func(b *testing.B) {
-				e, _ := New(path, 1)
-				x := Matrix{slices.Repeat([]float32{0.3}, c.m*c.k), c.m, c.k, c.transA}
-				y := Matrix{slices.Repeat([]float32{0.7}, c.k*c.n), c.k, c.n, c.transB}
-				out := make([]float32, c.m*c.n)
-				for b.Loop() {
-					e.Gemm(out, x, y, nil)
-				}
-				b.ReportMetric(2*float64(c.m*c.k*c.n)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
-			})
-		}
 	}
 }

@@ -16,6 +16,17 @@ func flush(x float32) float32 {
 	return x
 }
 
+// elementwise runs fast over the whole lines of [0, n) and plain over the rest.
+func (e *Engine) elementwise(n int, fast, plain func(lo, hi int)) {
+	e.Spread(n, line, LeastPerThread, func(lo, hi int) {
+		mid := lo + e.vectorized(hi-lo)
+		if mid > lo {
+			fast(lo, mid)
+		}
+		plain(mid, hi)
+	})
+}
+
 // SGD holds the coefficients of one step of stochastic gradient descent.
 type SGD struct {
 	Rate        float32

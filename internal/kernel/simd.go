@@ -1,60 +1,56 @@
 package kernel
 
-// simd is the set of assembly routines for one instruction set. Routines over
-// slices take a whole number of vectors; their callers give the rest to the
-// portable loops.
+import "unsafe"
+
+//go:generate go run -C gen . -out ../asm_amd64.s
+
+// line is the number of values in a cache line. It is a multiple of every path's vector.
+const line = 16
+
+// simd is the set of assembly routines for one instruction set. None checks bounds. Routines
+// over slices take a whole number of lines, and one at least; their callers give the rest to
+// the portable loops.
 type simd struct {
-	name  string
-	lanes int // float32 values in a vector
+	name     string
+	lanes    int // float32 values in a vector
+	tileRows int
+	tiles    []tile // by width, from one vector up
 
-	// blockCols is how many columns of B are packed at once. A packed block
-	// should fill about half of the L2 cache of the CPUs that take this path.
-	blockCols int
-	// tile[v-1] computes tileRows rows of v vectors from packed panels.
-	tile       [tileVectors]func(k int, a, b, c *float32, stride int, accumulate bool, bias *float32)
-	transpose8 func(dst *float32, dstStride int, src *float32, srcStride, blocks int)
-	copyRows   func(dst *float32, dstStride int, src *float32, srcStride, rows, blocks int)
+	copy1, copy4, copy8, transpose4, transpose8 mover
 
-	add, sub, mul, div, reluGrad    func(dst, a, b []float32)
-	addScalar, mulScalar, divScalar func(dst, a []float32, s float32)
-	less, equal                     func(dst, a, b []float32)
-	where                           func(dst, condition, a, b []float32)
-	exp                             func(dst, a []float32, c *[14]float32)
-	rational                        func(dst, a []float32, c *[16]float32)
-	relu, sqrt                      func(dst, a []float32)
-	fromPixels                      func(dst []float32, pixels []byte)
+	add, sub, mul, div, less, equal, reluGrad func(dst, a, b []float32)
+	addScalar, mulScalar, divScalar           func(dst, a []float32, s float32)
+	fmaScalar                                 func(dst, a, b []float32, s float32)
+	where                                     func(dst, condition, a, b []float32)
+	exp, sigmoid                              func(dst, a []float32, c *[14]float32)
+	log                                       func(dst, a []float32, c *[15]float32)
+	rational                                  func(dst, a []float32, c *[16]float32)
+	relu, sqrt                                func(dst, a []float32)
+	fill                                      func(dst []float32, s float32)
+	fromPixels                                func(dst []float32, pixels []byte)
 
-	// These three take a whole number of sumLanes, and overwrite lanes.
-	sum       func(lanes *[sumLanes]float32, a []float32)
-	nonFinite func(lanes *[sumLanes]float32, a []float32)
-	distance  func(lanes *[sumLanes]float32, a, b []float32)
+	sum, squares, nonFinite totaller
+	largest                 func(a []float32) float32
+	distances               func(sums *[9][line]float32, vectors *[6]*float32, n int)
+
+	poolMax, poolSum, poolShare, poolClaim pooler
 
 	momentum func(dst, params, grad, velocity []float32, c *[5]float32)
 	descend  func(dst, params, grad []float32, c *[5]float32)
 	adam     func(dst, params, grad, mean, variance []float32, c *[9]float32)
 }
 
-// vectorized returns how many of n values the engine's assembly takes, when it
-// takes them step at a time.
-func (e *Engine) vectorized(n, step int) int {
+// vectorized returns how many of n values the engine's assembly takes.
+func (e *Engine) vectorized(n int) int {
 	if e.simd == nil {
 		return 0
 	}
-	return n / step * step
+	return n &^ (line - 1)
 }
 
-// elementStep is a multiple of every path's vector, and one cache line.
-const elementStep = 16
-
-// elementwise runs fast over the whole vectors of [0, n) and plain over the
-// rest, on several threads when n is large enough to pay for waking them.
-func (e *Engine) elementwise(n int, fast, plain func(lo, hi int)) {
-	const leastPerThread = 1 << 16
-	e.spread(n, elementStep, leastPerThread, func(lo, hi int) {
-		mid := lo + e.vectorized(hi-lo, elementStep)
-		if mid > lo {
-			fast(lo, mid)
-		}
-		plain(mid, hi)
-	})
+// unescaped returns p in a way that the compiler cannot follow. It must otherwise assume that a
+// routine called through a field keeps its arguments, and would move them to the heap.
+func unescaped[T any](p *T) *T {
+	address := uintptr(unsafe.Pointer(p))
+	return *(**T)(unsafe.Pointer(&address))
 }

@@ -1,29 +1,64 @@
 package kernel
 
-// LogSoftmax sets each row of dst, cols wide, to the logarithm of the softmax of
-// that row of x: (x - max) - log(sum(exp(x - max))). dst must not overlap x.
-func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
-	for at := 0; at < len(dst); at += cols {
-		out, row := dst[at:at+cols], x[at:at+cols]
-		top := row[ArgMax(row)]
-		e.AddScalar(out, row, -top)
-		e.Exp(out, out)
-		logSum := Log(e.Sum(out))
-		e.AddScalar(out, row, -top)
-		e.AddScalar(out, out, -logSum)
-	}
+// eachBand cuts rows into bands that stay in the cache from one pass to the next.
+func (e *Engine) eachBand(size, cols int, visit func(from, to int, scratch []float32)) {
+	rows := min(max(4096/cols, 1), 256)
+	e.Spread(size/cols, 1, LeastPerThread/4/cols, func(lo, hi int) {
+		w := workspaces.Get().(*workspace)
+		defer workspaces.Put(w)
+		for ; lo < hi; lo += rows {
+			visit(lo*cols, min(lo+rows, hi)*cols, w.buffer(0, rows*(cols+1)))
+		}
+	})
 }
 
-// LogSoftmaxGrad sets each row of dst to grad - exp(y) * sum(grad), where y is
+// LogSoftmax sets each row of dst, cols wide, to the logarithm of the softmax of
+// that row of x: (x - max) - log(sum(exp(x - max))).
+func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
+	e.eachBand(len(dst), cols, func(from, to int, scratch []float32) {
+		for at := from; at < to; at += cols {
+			e.AddScalar(dst[at:at+cols], x[at:], -e.largest(x[at:at+cols]))
+		}
+		powers, sums := scratch[:to-from], scratch[to-from:][:(to-from)/cols]
+		e.Exp(powers, dst[from:])
+		for i := range sums {
+			sums[i] = e.Sum(powers[i*cols:][:cols])
+		}
+		e.Log(sums, sums)
+		for i, logSum := range sums {
+			row := dst[from+i*cols:][:cols]
+			e.AddScalar(row, row, -logSum)
+		}
+	})
+}
+
+// largest may return either zero of two, and need not see a NaN. Neither changes a log-softmax.
+func (e *Engine) largest(row []float32) float32 {
+	n, top := e.vectorized(len(row)), row[0]
+	if n > 0 {
+		top = e.simd.largest(row[:n])
+	}
+	for _, v := range row[n:] {
+		top = choose(v > top, v, top)
+	}
+	return top
+}
+
+// LogSoftmaxGrad sets each row of dst to grad - exp(y) * sum(grad), fused, where y is
 // the result of LogSoftmax. dst must not overlap grad.
 func (e *Engine) LogSoftmaxGrad(dst, grad, y []float32, cols int) {
-	e.Exp(dst, y)
-	for at := 0; at < len(dst); at += cols {
-		total := e.Sum(grad[at : at+cols])
-		for i := at; i < at+cols; i++ {
-			dst[i] = fma(-dst[i], total, grad[i])
+	e.eachBand(len(dst), cols, func(from, to int, _ []float32) {
+		e.Exp(dst[from:to], y[from:])
+		for at := from; at < to; at += cols {
+			factor, n := -e.Sum(grad[at:at+cols]), e.vectorized(cols)
+			if n > 0 {
+				e.simd.fmaScalar(dst[at:at+n], dst[at:], grad[at:], factor)
+			}
+			for i := at + n; i < at+cols; i++ {
+				dst[i] = fma(dst[i], factor, grad[i])
+			}
 		}
-	}
+	})
 }
 
 // ArgMax returns the index of the first largest value.

@@ -12,7 +12,7 @@ func rank(bits int32) int32 { return bits ^ int32(uint32(bits>>31)>>1) }
 func (e *Engine) SortAcross(vectors [][]float32) {
 	const block, leastPerThread = 256, 1 << 14
 	network := sortingNetwork(len(vectors))
-	e.spread(len(vectors[0]), block, leastPerThread, func(lo, hi int) {
+	e.Spread(len(vectors[0]), block, leastPerThread, func(lo, hi int) {
 		ranks := make([][block]int32, len(vectors))
 		for ; lo < hi; lo += block {
 			end := min(lo+block, hi)

@@ -1,6 +1,6 @@
 package kernel
 
-import "slices"
+import "sync/atomic"
 
 // A sum along memory has one shape. It runs in blocks of sumBlock values. In a
 // block, value i goes to lane i mod sumLanes, and each lane adds its values in
@@ -11,123 +11,81 @@ const (
 	sumBlock = 4096
 )
 
-func fold(lanes *[sumLanes]float32) float64 {
-	for half := sumLanes / 2; half > 0; half /= 2 {
+func fold(lanes []float32) float32 {
+	for half := len(lanes) / 2; half > 0; half /= 2 {
 		for i := range half {
 			lanes[i] += lanes[i+half]
 		}
 	}
-	return float64(lanes[0])
+	return lanes[0]
+}
+
+// A totaller sums one block: whole rows of lanes, and then a tail unless that is nil. No lane is
+// ever -0, so zeros at the end of the tail change nothing.
+type totaller func(a []float32, tail *[sumLanes]float32) float32
+
+func (e *Engine) total(a []float32, fast func(*simd) totaller, term func(sum, x float32) float32) (total float64) {
+	for ; len(a) > 0; a = a[min(sumBlock, len(a)):] {
+		block := a[:min(sumBlock, len(a))]
+		switch whole := len(block) &^ (sumLanes - 1); {
+		case e.simd == nil:
+			var lanes [sumLanes]float32
+			for i, x := range block {
+				lanes[i%sumLanes] = term(lanes[i%sumLanes], x)
+			}
+			total += float64(fold(lanes[:]))
+		case whole == len(block):
+			total += float64(fast(e.simd)(block, nil))
+		default:
+			var tail [sumLanes]float32
+			copy(tail[:], block[whole:])
+			total += float64(fast(e.simd)(block[:whole], unescaped(&tail)))
+		}
+	}
+	return total
 }
 
 // Sum adds up a.
 func (e *Engine) Sum(a []float32) float32 {
-	var lanes *[sumLanes]float32
-	if len(a) >= sumLanes {
-		lanes = new([sumLanes]float32) // the assembly's argument escapes; short rows need not pay for that
-	}
-	var total float64
-	for ; len(a) > 0; a = a[min(sumBlock, len(a)):] {
-		block := a[:min(sumBlock, len(a))]
-		var sums [sumLanes]float32
-		fast := e.vectorized(len(block), sumLanes)
-		if fast > 0 {
-			e.simd.sum(lanes, block[:fast])
-			sums = *lanes
+	return float32(e.total(a, func(s *simd) totaller { return s.sum }, func(sum, x float32) float32 { return sum + x }))
+}
+
+// SquaredNorm adds up the squares of a, each fused into its lane.
+func (e *Engine) SquaredNorm(a []float32) float64 {
+	return e.total(a, func(s *simd) totaller { return s.squares }, func(sum, x float32) float32 { return fma(x, x, sum) })
+}
+
+// Finite reports whether a holds no NaN and no infinity.
+func (e *Engine) Finite(a []float32) bool {
+	var found atomic.Bool
+	e.Spread(len(a), sumBlock, 4*LeastPerThread, func(lo, hi int) {
+		// x - x is +0 for a finite x, and NaN for any other.
+		if e.total(a[lo:hi], func(s *simd) totaller { return s.nonFinite }, func(sum, x float32) float32 { return sum + (x - x) }) != 0 {
+			found.Store(true)
 		}
-		for i := fast; i < len(block); i++ {
-			sums[i%sumLanes] += block[i]
-		}
-		total += fold(&sums)
-	}
-	return float32(total)
+	})
+	return !found.Load()
 }
 
 // SumRows sets dst to the sum of the rows of a, which is row-major and len(dst)
 // wide. A sum across memory has the shape of a dot product with ones.
 func (e *Engine) SumRows(dst, a []float32) {
+	const stretch = 2048
 	rows := len(a) / len(dst)
-	part := dst
-	for r0 := 0; r0 < rows; r0 += blockK {
-		if r0 == blockK {
-			part = make([]float32, len(dst))
-		}
-		clear(part)
-		for r := r0; r < min(r0+blockK, rows); r++ {
-			e.Add(part, part, a[r*len(dst):])
-		}
-		if r0 > 0 {
-			e.Add(dst, dst, part)
-		}
-	}
-}
-
-// Distances returns the squared Euclidean distance between every two of the
-// vectors, which have one length, as a symmetric row-major matrix.
-//
-// It sums the squares of differences, each fused into its lane. Going through
-// inner products would be faster, but would cancel away the distance between
-// vectors that are large and close.
-func (e *Engine) Distances(vectors [][]float32) []float64 {
-	n, length := len(vectors), len(vectors[0])
-	pairs := make([][2]int, 0, n*(n-1)/2)
-	for i := range n {
-		for j := range i {
-			pairs = append(pairs, [2]int{i, j})
-		}
-	}
-	const leastPerThread = 1 << 20 // values compared
-	matrix := make([]float64, n*n)
-	e.spread(len(pairs), 1, leastPerThread/max(length, 1), func(lo, hi int) {
-		lanes := new([sumLanes]float32)
-		// Blocks are the outer loop, so that each comes from memory once.
-		for from := 0; from < length; from += sumBlock {
-			to := min(from+sumBlock, length)
-			for _, p := range pairs[lo:hi] {
-				matrix[p[0]*n+p[1]] += e.blockDistance(lanes, vectors[p[0]][from:to], vectors[p[1]][from:to])
+	e.Spread(len(dst), line, LeastPerThread/rows, func(lo, hi int) {
+		w := workspaces.Get().(*workspace)
+		defer workspaces.Put(w)
+		for ; lo < hi; lo += stretch {
+			total := dst[lo:min(lo+stretch, hi)]
+			for r0, part := 0, total; r0 < rows; r0, part = r0+blockK, w.buffer(0, len(total)) {
+				clear(part)
+				for r := r0; r < min(r0+blockK, rows); r++ {
+					e.Add(part, part, a[r*len(dst)+lo:])
+				}
+				if r0 > 0 {
+					e.Add(total, total, part)
+				}
 			}
 		}
 	})
-	for _, p := range pairs {
-		matrix[p[1]*n+p[0]] = matrix[p[0]*n+p[1]]
-	}
-	return matrix
-}
-
-// SquaredNorm returns the squared distance of a from zero.
-func (e *Engine) SquaredNorm(a []float32) (sum float64) {
-	lanes := new([sumLanes]float32)
-	for block := range slices.Chunk(a, sumBlock) {
-		sum += e.blockDistance(lanes, block, origin[:len(block)])
-	}
-	return sum
-}
-
-var origin [sumBlock]float32
-
-func (e *Engine) blockDistance(lanes *[sumLanes]float32, a, b []float32) float64 {
-	clear(lanes[:])
-	fast := e.vectorized(len(a), sumLanes)
-	if fast > 0 {
-		e.simd.distance(lanes, a[:fast], b[:fast])
-	}
-	for i := fast; i < len(a); i++ {
-		d := a[i] - b[i]
-		lanes[i%sumLanes] = fma(d, d, lanes[i%sumLanes])
-	}
-	return fold(lanes)
-}
-
-// Finite reports whether a holds no NaN and no infinity.
-func (e *Engine) Finite(a []float32) bool {
-	// x - x is +0 for a finite x, and NaN for any other.
-	var lanes [sumLanes]float32
-	fast := e.vectorized(len(a), sumLanes)
-	if fast > 0 {
-		e.simd.nonFinite(&lanes, a[:fast])
-	}
-	for i, x := range a[fast:] {
-		lanes[i%sumLanes] += x - x
-	}
-	return fold(&lanes) == 0
 }

@@ -1,92 +1,75 @@
 package kernel
 
-// A Window slides over a plane. Each pair is the height's, then the width's. Its taps are
-// taken row by row.
-type Window struct {
-	In, Out                  [2]int // the planes' sizes
-	Kernel, Stride, Dilation [2]int
-	Pad                      [2]int // before the plane; Out implies what comes after it
-}
+import (
+	"unsafe"
 
-// A run is neighbouring outputs whose inputs, for one tap, lie within the plane.
-type run struct{ out, in, length int }
+	"github.com/assay/assay/internal/stride"
+)
 
-// sweep is a window worked out: each tap's runs, in the order of their outputs.
-type sweep struct {
-	taps            [][]run
+// A Pooling is a window worked out for images of one size, whose channels come last. Its numbers
+// count values.
+type Pooling struct {
 	inSize, outSize int
+	channels        int
 	step            int // between a run's inputs
+	// runs lists, for each row of outputs and then each tap, the outputs whose inputs lie within the
+	// plane. Each is three numbers: its first output, the end of its outputs, and its first input.
+	runs []int
 }
 
-func (w Window) sweep() *sweep {
-	s := &sweep{inSize: w.In[0] * w.In[1], outSize: w.Out[0] * w.Out[1], step: w.Stride[1]}
-	// within returns the outputs along an axis whose input is no padding, and the first's input.
-	within := func(axis, tap int) (first, end, in int) {
-		offset, stride := tap*w.Dilation[axis]-w.Pad[axis], w.Stride[axis]
-		first = (max(-offset, 0) + stride - 1) / stride
-		return first, min(w.Out[axis], (max(w.In[axis]-offset, 0)+stride-1)/stride), first*stride + offset
-	}
-	for ky := range w.Kernel[0] {
-		for kx := range w.Kernel[1] {
-			var runs []run
-			y, endY, inY := within(0, ky)
-			for x, endX, inX := within(1, kx); y < endY && x < endX; y, inY = y+1, inY+w.Stride[0] {
-				r := run{y*w.Out[1] + x, inY*w.In[1] + inX, endX - x}
-				if n := len(runs) - 1; n >= 0 && runs[n].out+runs[n].length == r.out && runs[n].in+runs[n].length*s.step == r.in {
-					runs[n].length += r.length
-				} else {
-					runs = append(runs, r)
+// NewPooling slides a window over planes of the size in, to give ones of the size out.
+func NewPooling(w stride.Window, in, out [2]int, channels int) Pooling {
+	p := Pooling{inSize: in[0] * in[1] * channels, outSize: out[0] * out[1] * channels, channels: channels, step: w.Stride[1] * channels}
+	for y := range out[0] {
+		for ky := range w.Kernel[0] {
+			inY := y*w.Stride[0] + ky*w.Dilation[0] - w.Pad[0]
+			for kx := 0; kx < w.Kernel[1] && inY >= 0 && inY < in[0]; kx++ {
+				offset, step := kx*w.Dilation[1]-w.Pad[1], w.Stride[1]
+				if x, end := (max(-offset, 0)+step-1)/step, min(out[1], (max(in[1]-offset, 0)+step-1)/step); x < end {
+					p.runs = append(p.runs, (y*out[1]+x)*channels, (y*out[1]+end)*channels, (inY*in[1]+x*step+offset)*channels)
 				}
 			}
-			s.taps = append(s.taps, runs)
 		}
 	}
-	return s
+	return p
 }
 
-// shortRun is the length under which a loop beats a call.
-const shortRun = 8
+// images is a pooling's tensors: its result and its operand, and their gradients. Each may be nil.
+type images struct{ y, x, dy, dx []float32 }
 
-// read copies one tap's inputs for the outputs from first on. It leaves the rest of dst,
-// which is padding, as it is.
-func (s *sweep) read(dst, plane []float32, tap, first int) {
-	for _, r := range s.taps[tap] {
-		skip := max(first-r.out, 0)
-		from, to, in := r.out+skip-first, min(r.out+r.length-first, len(dst)), r.in+skip*s.step
-		if s.step == 1 && to-from >= shortRun {
-			copy(dst[from:to], plane[in:])
-			continue
-		}
-		for i := from; i < to; i, in = i+1, in+s.step {
-			dst[i] = plane[in]
-		}
-	}
-}
+// A pooler is a pooling's work on one image, for the first so many of its channels.
+type pooler func(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
 
-// add adds a value for each output to that output's input under one tap.
-func (s *sweep) add(e *Engine, plane, values []float32, tap int) {
-	for _, r := range s.taps[tap] {
-		done := 0
-		if e.simd != nil && s.step == 1 && r.length >= e.simd.lanes {
-			done = r.length &^ (e.simd.lanes - 1)
-			e.simd.add(plane[r.in:][:done], plane[r.in:][:done], values[r.out:][:done])
-		}
-		for i, v := range values[r.out+done : r.out+r.length] {
-			plane[r.in+(done+i)*s.step] += v
-		}
-	}
-}
-
-// eachPlane visits the planes of a pooling, whose outputs have this many values in all,
-// with where each starts. It gives each thread a plane of outputs as scratch.
-func (e *Engine) eachPlane(s *sweep, outputs int, visit func(in, out int, scratch []float32)) {
-	e.spread(outputs/s.outSize, 1, leastMovedPerThread/s.inSize, func(lo, hi int) {
-		scratch := make([]float32, s.outSize)
-		for plane := lo; plane < hi; plane++ {
-			visit(plane*s.inSize, plane*s.outSize, scratch)
+// pool sets y, or dx if there is one, to start, and has each tap of each output change it. A tap may
+// use up dy, which is a copy.
+func (e *Engine) pool(p Pooling, all images, start float32, fast func(*simd) pooler, tap func(t *images, out, in int)) {
+	e.Spread(max(len(all.y), len(all.dy))/p.outSize, 1, LeastPerThread/p.inSize, func(lo, hi int) {
+		w := workspaces.Get().(*workspace)
+		defer workspaces.Put(w)
+		var t images
+		for image := lo; image < hi; image++ {
+			of := func(values []float32, size int) []float32 {
+				if values == nil {
+					return nil
+				}
+				return values[image*size:][:size]
+			}
+			t = images{of(all.y, p.outSize), of(all.x, p.inSize), w.buffer(0, p.outSize), of(all.dx, p.inSize)}
+			if copy(t.dy, of(all.dy, p.outSize)); all.dx == nil {
+				e.Fill(t.y, start)
+			}
+			e.Fill(t.dx, start)
+			done := e.vectorized(p.channels)
+			if done > 0 && len(p.runs) > 0 {
+				fast(e.simd)(unsafe.SliceData(t.y), unsafe.SliceData(t.x), &t.dy[0], unsafe.SliceData(t.dx), p.runs, p.channels, p.step, done)
+			}
+			for r := p.runs; len(r) > 0 && done < p.channels; r = r[3:] {
+				for out, in := r[0], r[2]; out < r[1]; out, in = out+p.channels, in+p.step {
+					for channel := done; channel < p.channels; channel++ {
+						tap(&t, out+channel, in+channel)
+					}
+				}
+			}
 		}
 	})
 }
-
-// leastMovedPerThread is how many values pay for waking a thread to move them.
-const leastMovedPerThread = 1 << 15

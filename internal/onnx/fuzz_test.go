@@ -41,7 +41,7 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 		}
 		outputs := g.Gradients(g.Sum(result.Y, graph.Axes(0, len(g.Shape(result.Y)))), c.Tensors)
 		plan, err := g.Plan(slices.DeleteFunc(outputs, func(v graph.Value) bool { return v == graph.None })...)
-		if err != nil || plan.ArenaSize > 1<<20 || plan.Operations() > 1<<26 {
+		if err != nil || plan.ArenaSize > 1<<20 || plan.Operations > 1<<26 {
 			continue
 		}
 		p, err := cpu.Backend{Engine: jobtest.Engine(t)}.Load(plan)

@@ -190,7 +190,7 @@ func TestAShortBatchDoesNotDependOnEarlierTasks(t *testing.T) {
 	}), ""))
 	var results []training.Update
 	for _, tasks := range [][]training.Task{job.Evaluation(), append(job.Round(0), job.Evaluation()...)} {
-		executor := job.NewExecutor(jobtest.Engine(t), job.Fetch)
+		executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
 		for _, task := range tasks {
 			update, err := executor.Run(job.Initial().Weights, task, nil)
 			jobtest.Check(t, err)

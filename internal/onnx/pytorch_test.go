@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
 )
 
 func fixture(t testing.TB, name string) string {
@@ -91,7 +92,7 @@ func (c pytorchCase) check(t *testing.T, model string, job *jobtest.Job) {
 	for _, kernels := range kernel.Paths() {
 		e, err := kernel.New(kernels, 3)
 		jobtest.Check(t, err)
-		if other := job.Finish(job.Initial(), e); other.Hash != got.Hash || !reflect.DeepEqual(other.Metrics, got.Metrics) {
+		if other := job.Finish(job.Initial(), training.CPU(e)); other.Hash != got.Hash || !reflect.DeepEqual(other.Metrics, got.Metrics) {
 			t.Errorf("the %s kernels give another result", kernels)
 		}
 	}

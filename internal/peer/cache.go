@@ -1,10 +1,15 @@
 package peer
 
-import "github.com/assay/assay/internal/blob"
+import (
+	"sync"
 
-// A cache keeps shards on disk, and never more than its limit. It is for one goroutine.
+	"github.com/assay/assay/internal/blob"
+)
+
+// A cache keeps shards on disk, and never more than its limit. It is safe for concurrent use.
 type cache struct {
 	store                 *blob.Store
+	mu                    sync.Mutex
 	limitBytes, usedBytes int64
 }
 
@@ -22,6 +27,8 @@ func (c *cache) get(hash blob.Hash) ([]byte, bool) {
 }
 
 func (c *cache) put(data []byte) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	size := int64(len(data))
 	if size > c.limitBytes {
 		return nil

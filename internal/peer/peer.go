@@ -21,8 +21,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
@@ -42,7 +44,9 @@ type Work struct {
 	Fetch   dataset.Fetch
 
 	executor *training.Executor
-	spare    training.Update
+	// The memory of the last two updates, and what the stream still holds of it.
+	spare, older    training.Update
+	loan, olderLoan *chunk.Loan
 }
 
 // A Compute returns the update that a peer will sign.
@@ -57,15 +61,16 @@ type peer struct {
 	*Link
 	role     assayv1.Role
 	compute  Compute
-	engine   *kernel.Engine
+	machines []training.Machine
 	hardware string
 	shards   *cache
 	log      *slog.Logger
 	said     string // the last status logged
+	governor gpu.Governor
 }
 
 // Run takes tasks until ctx ends. It then finishes or hands back what it holds, and returns nil.
-// It returns an error if it is turned away for good.
+// It returns an error if it is turned away for good, or a GPU breaks.
 func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err error) {
 	p := &peer{role: role, compute: compute}
 	if p.Link, err = Open(c); err != nil {
@@ -73,16 +78,12 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err
 	}
 	defer p.Close()
 	c, p.log = p.config, p.config.Logger
-	if p.engine, err = kernel.Detect(c.Threads); err != nil {
-		return usage.Wrap(err)
-	}
-	if err := training.SelfTest(p.engine); err != nil {
+	if err := p.prepareMachines(); err != nil {
 		return err
 	}
 	if p.shards, err = openCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20); err != nil {
 		return err
 	}
-	p.hardware = fmt.Sprintf("%s %s x%d", runtime.GOARCH, p.engine.Path(), c.Threads)
 	p.log.Info("started", "id", p.ID(), "hardware", p.hardware)
 
 	ended := make(chan error, 1)
@@ -95,6 +96,23 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err
 		case err = <-ended:
 		case <-time.After(c.Grace + 2*farewellTime):
 		}
+	}
+	return err
+}
+
+func (p *peer) prepareMachines() error {
+	engine, err := kernel.Detect(p.config.Threads)
+	if err != nil {
+		return usage.Wrap(err)
+	}
+	p.machines, p.hardware = p.devices.Machines(training.CPU(engine)), fmt.Sprintf("%s %s x%d", runtime.GOARCH, engine.Path(), p.config.Threads)
+	for _, r := range p.devices.Read() {
+		p.hardware += ", " + r.Model
+	}
+	p.governor.Config = p.config.CUDA
+	err = p.config.CUDA.Enforceable(p.devices.Read())
+	for i := 0; i < len(p.machines) && err == nil; i++ {
+		err = training.SelfTest(p.machines[i])
 	}
 	return err
 }
@@ -120,6 +138,8 @@ func (p *peer) stayConnected(ctx context.Context) error {
 		switch s := status.Convert(err); {
 		case ctx.Err() != nil:
 			return nil
+		case errors.Is(err, gpu.ErrDevice):
+			return fmt.Errorf("%w; start again, or leave that card out of --cuda.dev-id", err)
 		case s.Code() == codes.PermissionDenied, s.Code() == codes.AlreadyExists, s.Code() == codes.FailedPrecondition:
 			return errors.New(s.Message())
 		case s.Code() == codes.Unauthenticated:

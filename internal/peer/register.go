@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pow"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -50,8 +52,7 @@ func (l *Link) Register(ctx context.Context, role assayv1.Role, report func(pow.
 			request.Credential = &assayv1.RegisterRequest_Invitation{Invitation: l.join.Invitation.Reveal()}
 		} else {
 			var proof pow.Proof
-			solver := pow.Solver{Threads: l.config.Threads, UpdateInterval: l.config.UpdateInterval, Report: report}
-			proof, done.Work, err = solver.Solve(ctx, func() (pow.Puzzle, error) { return l.puzzle(ctx, role) })
+			proof, done.Work, err = l.solver(report).Solve(ctx, func() (pow.Puzzle, error) { return l.puzzle(ctx, role) })
 			request.Credential = &assayv1.RegisterRequest_Proof{Proof: &assayv1.ProofOfWork{Challenge: proof.Challenge, Nonce: proof.Nonce, Digest: proof.Digest}}
 		}
 		if err == nil || errors.Is(err, errRegistered) { // the payout address may be new
@@ -66,6 +67,14 @@ func (l *Link) Register(ctx context.Context, role assayv1.Role, report func(pow.
 			return done, err
 		}
 	}
+}
+
+func (l *Link) solver(report func(pow.Progress)) pow.Solver {
+	s := pow.Solver{Threads: l.config.Threads, UpdateInterval: l.config.UpdateInterval, Report: report}
+	for _, d := range l.devices {
+		s.Devices, s.UpdateInterval = append(s.Devices, d), cmp.Or(l.config.CUDA.UpdateInterval, gpu.DefaultUpdateInterval)
+	}
+	return s
 }
 
 func (l *Link) puzzle(ctx context.Context, role assayv1.Role) (pow.Puzzle, error) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/identity/pow"
@@ -45,6 +46,7 @@ type Config struct {
 	MinPrice       uint64
 	Grace          time.Duration
 	UpdateInterval uint64
+	CUDA           gpu.Config
 	Logger         *slog.Logger
 }
 
@@ -65,7 +67,7 @@ func (c *Config) resolve() error {
 			return fmt.Errorf("the payout address: %w", err)
 		}
 	}
-	return nil
+	return c.CUDA.Check()
 }
 
 // A Link is a peer's key, and the cluster as that key reaches it.
@@ -75,10 +77,11 @@ type Link struct {
 	config  Config
 	key     *identity.Key
 	join    *client.Join // nil without TLS
+	devices gpu.Devices
 	release func()
 }
 
-// Open claims the data directory, and makes a key there if it has none. Close the result.
+// Open claims the data directory and the GPUs, and makes a key if there is none. Close the result.
 func Open(c Config) (_ *Link, err error) {
 	if err := c.resolve(); err != nil {
 		return nil, usage.Wrap(err)
@@ -90,7 +93,11 @@ func Open(c Config) (_ *Link, err error) {
 	if l.release, err = disk.Claim(c.DataDir, "peer 1"); err != nil {
 		return nil, err
 	}
-	if err := l.dial(); err != nil {
+	if l.devices, err = c.CUDA.Open(gpu.MaxDevices); err == nil {
+		err = l.dial()
+	}
+	if err != nil {
+		l.devices.Close()
 		l.release()
 		return nil, err
 	}
@@ -175,8 +182,9 @@ func (l *Link) remember(addrs []string) {
 // ID returns the peer's.
 func (l *Link) ID() string { return l.key.Public().ID() }
 
-// Close gives up the connections and the data directory.
+// Close gives up the connections, the devices and the data directory.
 func (l *Link) Close() {
 	l.Cluster.Close()
+	l.devices.Close()
 	l.release()
 }

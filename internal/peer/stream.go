@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,26 +17,29 @@ import (
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // A conversation is one stream to the leader. One goroutine reads it, so that it is
-// heard however long a task takes, and another computes and writes.
+// heard however long a task takes. Each task is computed and answered by one of its own.
 type conversation struct {
 	*peer
 	route     client.Route
 	stream    grpc.BidiStreamingClient[assayv1.WorkRequest, assayv1.WorkResponse]
 	clusterID string
 	heard     atomic.Bool
-	// chores are the reader's requests to the computing goroutine, in order.
+	parts     *errgroup.Group
+	// chores are the reader's requests, which begin in order.
 	chores chan func(ctx context.Context) error
 	jobs   map[string]*job // the reader's
-	// busy holds a token while a chore runs, and sending is held for each answer as a whole.
-	busy    chan struct{}
-	sending sync.Mutex
+	seats  *seats
+	// answered is closed once the last task begun has had its answer.
+	answered chan struct{}
+	paused   atomic.Pointer[string] // why, or nil
+	sending  sync.Mutex             // held for each answer as a whole
 }
 
 // farewellTime is how long a peer waits for its goodbye to be heard.
@@ -43,15 +47,19 @@ const farewellTime = time.Second
 
 // converse lasts until the stream fails, or until stop ends and the peer has taken its leave.
 func (p *peer) converse(stop context.Context, route client.Route) (err error) {
-	const maxChores = 64 // a coordinator sends a few tasks ahead
-	c := &conversation{peer: p, route: route, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{}, busy: make(chan struct{}, 1)}
+	const maxChores = 8 * gpu.MaxDevices // a coordinator sends a few tasks ahead
+	c := &conversation{
+		peer: p, route: route, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{},
+		seats: newSeats(p.machines), answered: make(chan struct{}),
+	}
+	close(c.answered)
 	ctx, hangUp := context.WithCancel(context.WithoutCancel(stop))
 	defer hangUp()
-	parts, ctx := errgroup.WithContext(ctx)
+	c.parts, ctx = errgroup.WithContext(ctx)
 	if c.stream, err = assayv1.NewWorkServiceClient(route.Conn).Work(ctx); err != nil {
 		return err
 	}
-	parts.Go(func() error {
+	c.parts.Go(func() error {
 		select {
 		case <-stop.Done():
 			c.leave(ctx, hangUp)
@@ -59,32 +67,30 @@ func (p *peer) converse(stop context.Context, route client.Route) (err error) {
 		}
 		return nil
 	})
-	parts.Go(func() error { return c.watch(ctx) })
-	parts.Go(func() error {
+	c.parts.Go(func() error { return c.watch(ctx) })
+	c.parts.Go(func() error {
 		defer close(c.chores)
 		return c.read(ctx)
 	})
-	parts.Go(func() error {
+	c.parts.Go(func() error {
 		for chore := range c.chores {
-			select {
-			case c.busy <- struct{}{}:
-			case <-ctx.Done():
-				return nil
-			}
-			var err error
-			if stop.Err() == nil {
-				err = chore(ctx)
-			}
-			// A failed Send says only EOF. The reader gets the real error.
-			if <-c.busy; err != nil && !errors.Is(err, io.EOF) {
+			if stop.Err() != nil {
+				continue
+			} else if err := unlessEOF(chore(ctx)); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	err = parts.Wait()
-	for _, j := range c.jobs {
-		j.close()
+	err = c.parts.Wait()
+	c.seats.drop(nil)
+	return cmp.Or(c.seats.broken(), err)
+}
+
+// A failed Send says only EOF. The reader gets the real error.
+func unlessEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
 	}
 	return err
 }
@@ -94,30 +100,26 @@ func (c *conversation) leave(ctx context.Context, hangUp func()) {
 	defer time.AfterFunc(c.config.Grace+farewellTime, hangUp).Stop()
 	grace, cancel := context.WithTimeout(ctx, c.config.Grace)
 	defer cancel()
-	select {
-	case c.busy <- struct{}{}:
-	default:
-		c.log.Info("leaving once the task in hand is done", "grace", c.config.Grace)
-		select {
-		case c.busy <- struct{}{}:
-		case <-grace.Done():
-			c.log.Info("handing the task back")
-		}
+	if !c.seats.close(grace, func() { c.log.Info("leaving once the task in hand is done", "grace", c.config.Grace) }) {
+		c.log.Info("handing the task back")
 	}
+	c.sayGoodbye(ctx)
+}
+
+// sayGoodbye returns once the leader has ended the stream, or ctx has ended.
+func (c *conversation) sayGoodbye(ctx context.Context) {
 	_ = c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Goodbye_{Goodbye: &assayv1.WorkRequest_Goodbye{}}}, nil) // the reader sees a failure
 	<-ctx.Done()
 }
 
 // send writes a message, and the chunks of data after it.
-func (c *conversation) send(m *assayv1.WorkRequest, data []byte) error {
+func (c *conversation) send(m *assayv1.WorkRequest, data *chunk.Loan) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	if err := c.stream.Send(m); err != nil {
+	if err := c.stream.Send(m); err != nil || data == nil {
 		return err
 	}
-	return chunk.Send(data, func(piece []byte) error {
-		return c.stream.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: piece}})
-	})
+	return data.Send(c.stream.SendMsg)
 }
 
 // watch ends the conversation if the leader falls silent and another has taken its
@@ -151,7 +153,7 @@ func (c *conversation) read(ctx context.Context) error {
 		var chore func(context.Context) error
 		switch m := m.GetMessage().(type) {
 		case *assayv1.WorkResponse_Challenge_:
-			chore = func(context.Context) error { return c.hello(m.Challenge) }
+			chore = func(ctx context.Context) error { return c.hello(ctx, m.Challenge) }
 		case *assayv1.WorkResponse_Notice_:
 			c.say(fmt.Sprintf("connected to %s: %s", c.route.Leader, m.Notice.GetStatus()))
 		case *assayv1.WorkResponse_Brief_:
@@ -176,8 +178,11 @@ func (c *conversation) read(ctx context.Context) error {
 	}
 }
 
-func (c *conversation) hello(challenge *assayv1.WorkResponse_Challenge) error {
-	c.clusterID = challenge.GetClusterId()
+func (c *conversation) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
+	if c.clusterID = challenge.GetClusterId(); len(c.devices) > 0 {
+		c.govern(ctx, c.devices.Read())
+		defer c.parts.Go(func() error { return unlessEOF(c.beat(ctx)) })
+	}
 	return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: &assayv1.WorkRequest_Hello{
 		Protocol:  client.WorkProtocol,
 		Role:      c.role,
@@ -187,7 +192,8 @@ func (c *conversation) hello(challenge *assayv1.WorkResponse_Challenge) error {
 
 		PayoutAddress: c.config.Payout,
 		MinPrice:      c.config.MinPrice,
-		MemoryBytes:   uint64(max(c.config.MemoryMiB-ownMiB, 0)) << 20,
+		MemoryBytes:   uint64(max(c.config.MemoryMiB-ownMiB, 0)) << 20 / uint64(len(c.machines)),
+		Concurrency:   uint32(len(c.machines)),
 	}}}, nil)
 }
 
@@ -198,12 +204,12 @@ func (c *conversation) readModel(m *assayv1.WorkResponse_Model) error {
 	if err != nil || j == nil || m.GetSize() > maxBytes {
 		return errors.New("the coordinator sent a model that fits no job")
 	}
-	j.weights, j.weightsHash = make([]float32, m.GetSize()/4), hash
-	err = chunk.Receive(codec.Bytes(j.weights), 4*len(j.weights), func() ([]byte, error) {
-		m, err := c.receive()
-		return m.GetChunk(), err
+	data := codec.Bytes(j.nextModel(hash, int(m.GetSize()/4)).values)
+	got, err := chunk.Receive(data, len(data), func(piece any) error {
+		defer c.heard.Store(true)
+		return c.stream.RecvMsg(piece)
 	})
-	if err == nil && training.Hash(j.weights) != hash {
+	if err == nil && got != hash {
 		return errors.New("a model arrived damaged")
 	}
 	return err

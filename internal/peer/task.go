@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -19,72 +22,98 @@ import (
 // A job is what a peer keeps between the tasks of one job.
 type job struct {
 	brief *assayv1.WorkResponse_Brief
-
-	// The reader's: the last model received.
-	weights     []float32
-	weightsHash blob.Hash
-
-	// The computing goroutine's.
-	work Work
+	model *model // the reader's: the last one received
 }
 
-func (j *job) close() {
-	if j.work.executor != nil {
-		j.work.executor.Close()
+type model struct {
+	values []float32
+	hash   blob.Hash
+	tasks  atomic.Int32 // that have yet to read it
+}
+
+// nextModel returns room for one, which is the last one's unless a task still needs that.
+func (j *job) nextModel(hash blob.Hash, size int) *model {
+	if j.model == nil || j.model.tasks.Load() > 0 || len(j.model.values) != size {
+		j.model = &model{values: kernel.NewValues(size)}
 	}
+	j.model.hash = hash
+	return j.model
 }
 
 // accept ties an assignment to the model that is current now, since the next may
 // arrive before its turn comes.
 func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.Context) error, error) {
 	j := c.jobs[a.GetTask().GetJobId()]
-	if j == nil || !bytes.Equal(a.GetTask().GetModelHash(), j.weightsHash[:]) {
+	if j == nil || j.model == nil || !bytes.Equal(a.GetTask().GetModelHash(), j.model.hash[:]) {
 		return nil, errors.New("the coordinator sent a task without its model")
 	}
-	weights, hash := j.weights, j.weightsHash
+	m := j.model
+	m.tasks.Add(1)
 	return func(ctx context.Context) error {
-		if ctx.Err() != nil {
-			return nil
+		s, err := c.seats.take(ctx)
+		if s == nil {
+			return err
 		}
-		update, err := c.run(ctx, j, jobspec.TaskFrom(a.GetTask()), weights, hash)
-		if err != nil && ctx.Err() == nil {
-			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
-		}
-		if err != nil {
-			decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: err.Error()}
-			return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}}, nil)
-		}
-		return c.deliver(a, j.work.ID, update)
+		turn, done := c.answered, make(chan struct{})
+		c.answered = done
+		c.parts.Go(func() error {
+			defer close(done)
+			defer c.seats.free(s)
+			answer, data := c.answer(ctx, s, j, m, a)
+			<-turn
+			err := c.send(answer, data)
+			if c.seats.broken() != nil { // such an error lasts as long as the process
+				ctx, cancel := context.WithTimeout(ctx, farewellTime)
+				defer cancel()
+				c.sayGoodbye(ctx)
+				return c.seats.broken()
+			}
+			return unlessEOF(err)
+		})
+		return nil
 	}, nil
 }
 
-func (c *conversation) run(ctx context.Context, j *job, task training.Task, weights []float32, weightsHash blob.Hash) (update training.Update, err error) {
-	w := &j.work
-	if w.executor == nil {
-		w.Engine, w.Fetch = c.engine, c.fetch(ctx, j.brief.GetJobId())
+// answer computes a task and signs its update, or else declines it.
+func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a *assayv1.WorkResponse_Assignment) (*assayv1.WorkRequest, *chunk.Loan) {
+	w, err := c.run(ctx, s, j, m, jobspec.TaskFrom(a.GetTask()))
+	if m.tasks.Add(-1); err != nil {
+		if ctx.Err() == nil {
+			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
+		}
+		c.seats.failed(s, err)
+		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: err.Error()}}}, nil
+	}
+	hash := training.Hash(w.spare)
+	result := &assayv1.WorkRequest_Result{Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, w.ID, hash))}
+	if w.loan = nil; !a.GetHashOnly() {
+		w.loan, result.Size = chunk.Lend(codec.Bytes(w.spare)), 4*uint64(len(w.spare))
+	}
+	return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: result}}, w.loan
+}
+
+// run leaves the update in the result's spare.
+func (c *conversation) run(ctx context.Context, s *seat, j *job, m *model, task training.Task) (w *Work, err error) {
+	if why := c.paused.Load(); why != nil {
+		return nil, errors.New("paused: " + *why)
+	}
+	if w = s.work[j]; w == nil {
+		w = &Work{Engine: s.Engine, Fetch: c.fetch(ctx, j.brief.GetJobId())}
 		if w.Job, err = jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), w.Fetch); err != nil {
 			return nil, err
 		}
-		w.executor = w.Job.NewExecutor(w.Engine, w.Fetch)
+		w.executor, s.work[j] = w.Job.NewExecutor(s.Machine, w.Fetch), w
 	}
-	w.Task, w.ID, w.Weights = task, task.ID(w.Job.Key, weightsHash), weights
-	update, err = c.compute(ctx, w)
-	w.spare, w.Weights = update, nil
-	return update, err
-}
-
-// deliver signs an update, and sends it unless only its hash is wanted.
-func (c *conversation) deliver(a *assayv1.WorkResponse_Assignment, taskID blob.Hash, update training.Update) error {
-	hash, data := training.Hash(update), codec.Bytes(update)
-	if a.GetHashOnly() {
-		data = nil
+	if w.loan != nil && !w.loan.Returned() { // the last update is still on its way out, so two take turns
+		w.spare, w.loan, w.older, w.olderLoan = w.older, w.olderLoan, w.spare, w.loan
+		if w.loan != nil && !w.loan.Returned() {
+			w.spare, w.loan = nil, nil
+		}
 	}
-	return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: &assayv1.WorkRequest_Result{
-		Ticket:     a.GetTicket(),
-		UpdateHash: hash.Bytes(),
-		Signature:  c.key.Sign(identity.Receipt(c.clusterID, taskID, hash)),
-		Size:       uint64(len(data)),
-	}}}, data)
+	w.Task, w.ID, w.Weights = task, task.ID(w.Job.Key, m.hash), m.values
+	w.spare, err = c.compute(ctx, w)
+	w.Weights = nil
+	return w, err
 }
 
 // fetch gets a job's blobs from the cache on disk, or else from the cluster.
@@ -113,8 +142,5 @@ func (c *conversation) forget(jobID string) func(context.Context) error {
 		return nil
 	}
 	delete(c.jobs, jobID)
-	return func(context.Context) error {
-		j.close()
-		return nil
-	}
+	return func(ctx context.Context) error { return c.seats.dropWhenIdle(ctx, j) }
 }

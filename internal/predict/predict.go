@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/graph/cpu"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/onnx"
@@ -30,7 +29,7 @@ type Predictor struct {
 }
 
 // New returns the predictor of a model.onnx that Assay wrote.
-func New(file []byte, e *kernel.Engine) (*Predictor, error) {
+func New(file []byte, machine training.Machine) (*Predictor, error) {
 	m, err := model.FromONNX(file)
 	if err != nil {
 		return nil, err
@@ -45,12 +44,12 @@ func New(file []byte, e *kernel.Engine) (*Predictor, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Predictor{Model: m, engine: e, perLabel: plan.ResultSize / (batch * m.Data.Targets)}
+	p := &Predictor{Model: m, engine: machine.Engine, perLabel: plan.ResultSize / (batch * m.Data.Targets)}
 	if p.perLabel == 0 {
 		return nil, errors.New("it has fewer outputs than its data has labels")
 	}
 	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
-	if p.Program, err = (cpu.Backend{Engine: e}).Load(plan); err != nil {
+	if p.Program, err = machine.Load(plan); err != nil {
 		return nil, err
 	}
 	return p, p.Set(weightsPort, m.Weights())

@@ -9,14 +9,13 @@ import (
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // Evidence recomputes a conviction's task, and returns nil if the peer did sign a wrong
 // hash for it. It fetches the task's model, and no more of the data than the task reads.
-func Evidence(e *assayv1.Evidence, engine *kernel.Engine, fetch dataset.Fetch) error {
+func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) error {
 	job, err := jobspec.Open(e.GetJob().GetJobId(), e.GetJob().GetSpec(), fetch)
 	if err != nil {
 		return err
@@ -41,7 +40,7 @@ func Evidence(e *assayv1.Evidence, engine *kernel.Engine, fetch dataset.Fetch) e
 	if copy(codec.Bytes(weights), model); len(model) != 4*len(weights) {
 		return errors.New("the task's model does not fit the job")
 	}
-	executor := job.NewExecutor(engine, fetch)
+	executor := job.NewExecutor(m, fetch)
 	defer executor.Close()
 	update, err := executor.Run(weights, task, nil)
 	if err != nil {

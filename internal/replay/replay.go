@@ -15,7 +15,6 @@ import (
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -30,7 +29,7 @@ type Config struct {
 	// The rounds from First to Last are recomputed, and with the job's last round, its
 	// evaluation. Everything else is checked for all rounds.
 	First, Last int
-	Engine      *kernel.Engine
+	Machine     training.Machine
 	// Progress is called after each round that is recomputed.
 	Progress func(round, rounds int, loss float64)
 }
@@ -78,7 +77,7 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r.solo = r.job.NewSolo(state, r.Engine, fetch)
+	r.solo = r.job.NewSolo(state, r.Machine, fetch)
 	defer r.solo.Close()
 	first, seen := r.done, 0
 	head, err := walk(r.path(TranscriptFile), func(entry *assayv1.TranscriptEntry) (err error) {

@@ -35,7 +35,7 @@ func copyOf(t *testing.T, name string) string {
 
 func run(t *testing.T, dir string, first, last int) (*Report, error) {
 	return Job(t.Context(), Config{
-		Dir: dir, First: first, Last: last, Engine: jobtest.Engine(t), Progress: func(int, int, float64) {},
+		Dir: dir, First: first, Last: last, Machine: jobtest.CPU(t), Progress: func(int, int, float64) {},
 		Data: func(blob.Hash) (dataset.Fetch, error) { return Blobs(filepath.Join(dir, DataDir)), nil },
 	})
 }
@@ -200,7 +200,7 @@ func TestEvidence(t *testing.T) {
 	jobtest.Check(t, err)
 	jobtest.Check(t, protojson.Unmarshal(text, sound))
 	check := func(e *assayv1.Evidence) error {
-		return Evidence(e, jobtest.Engine(t), Blobs(filepath.Join(dir, InputDir)))
+		return Evidence(e, jobtest.CPU(t), Blobs(filepath.Join(dir, InputDir)))
 	}
 	jobtest.Check(t, check(sound))
 

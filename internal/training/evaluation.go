@@ -72,7 +72,7 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 			pairs = pairs[copy(pairs, []float32{label, predicted}):]
 		}
 	}
-	update[0], update[1], update[2] = x.engine.Sum(losses), x.engine.Sum(shares), float32(right)
+	update[0], update[1], update[2] = x.machine.Engine.Sum(losses), x.machine.Engine.Sum(shares), float32(right)
 	return nil
 }
 

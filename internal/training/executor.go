@@ -3,11 +3,9 @@ package training
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/graph/cpu"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/random"
 )
@@ -16,20 +14,18 @@ import (
 // between tasks, but nothing that could change a result.
 type Executor struct {
 	job             *Job
-	engine          *kernel.Engine
-	backend         graph.Backend
+	machine         Machine
 	rows            *dataset.Reader
 	programs        map[*graph.Plan]graph.Program
 	inputs, targets []float32
 }
 
-// NewExecutor returns an executor on the CPU, which gets shards from fetch.
-func (j *Job) NewExecutor(e *kernel.Engine, fetch dataset.Fetch) *Executor {
+// NewExecutor returns an executor that gets shards from fetch.
+func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
 	return &Executor{
 		job:      j,
-		engine:   e,
-		backend:  cpu.Backend{Engine: e},
-		rows:     dataset.NewReader(j.Data, fetch, e),
+		machine:  m,
+		rows:     dataset.NewReader(j.Data, fetch, m.Engine),
 		programs: map[*graph.Plan]graph.Program{},
 		inputs:   make([]float32, j.train.PortSizes[inputsPort]),
 		targets:  make([]float32, j.train.PortSizes[targetsPort]),
@@ -51,7 +47,10 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	if !j.Has(t) {
 		return nil, fmt.Errorf("the job has no task %+v", t)
 	}
-	update := slices.Grow(spare[:0], j.UpdateSize(t))[:j.UpdateSize(t)]
+	if cap(spare) < j.UpdateSize(t) {
+		spare = kernel.NewValues(j.UpdateSize(t))
+	}
+	update := spare[:j.UpdateSize(t)]
 	var err error
 	if t.Split == dataset.Train {
 		order := dataset.Order{Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize}
@@ -62,7 +61,7 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	if err != nil {
 		return nil, err
 	}
-	if !x.engine.Finite(update) {
+	if !x.machine.Engine.Finite(update) {
 		return update[:0], nil
 	}
 	return update, nil
@@ -74,7 +73,7 @@ func (x *Executor) runBatch(plan *graph.Plan, weights []float32, t Task, rows []
 	p, loaded := x.programs[plan]
 	if !loaded {
 		var err error
-		if p, err = x.backend.Load(plan); err != nil {
+		if p, err = x.machine.Load(plan); err != nil {
 			return err
 		}
 		x.programs[plan] = p

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
 )
 
 // These hashes are arithmetic version 1. A change that moves one is a new version,
@@ -64,12 +65,12 @@ model: {cnn: {channels: [3, 5], hidden: [9]}}
 loss: {cross_entropy: {label_smoothing: 0.1}}
 clip_norm: 0.1
 rounds: 3
-slots: 2`, "2506247fd891efd420bd4400cc91c97da8d5c2c4b28cfbcf02d1207b678ab869"},
+slots: 2`, "f0c851fd9eed19fd084504ea5ae68ea13048ab76b502041dfb0d941435342dc1"},
 	{"resnet", `
 model: {resnet: {depth: 50, width: 1}, freeze: [bn1]}
 rounds: 2
 slots: 5
-batch_size: 6`, "4156801a585641b14258d672fedcea9e3b1f1848b8507585188ac783925b0f65"},
+batch_size: 6`, "2db21d58a83ccff2a54549c49c8ace6a39ca8664e2d3d9b981f06d171db26019"},
 	{"gpt", `
 dataset: {source: TEXT}
 model: {gpt: {layers: 1, heads: 3, width: 18, context: 21}}
@@ -93,7 +94,7 @@ func TestGoldenHashes(t *testing.T) {
 				t.Run(fmt.Sprintf("%s/%s/%d", g.name, path, threads), func(t *testing.T) {
 					e, err := kernel.New(path, threads)
 					jobtest.Check(t, err)
-					got := job.Finish(job.Initial(), e)
+					got := job.Finish(job.Initial(), training.CPU(e))
 					if first == nil {
 						first = &got
 					}

@@ -66,7 +66,7 @@ func NewJob(c Config) (*Job, error) {
 
 // TaskBytes returns the memory that an executor's tensors take.
 func (j *Job) TaskBytes() int {
-	values := j.train.ArenaSize + j.train.ResultSize + j.evaluate.ArenaSize + j.evaluate.ResultSize
+	values := j.train.ArenaSize + j.train.ResultSize + j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.train.Constants) + len(j.evaluate.Constants)
 	for _, size := range j.train.PortSizes {
 		values += size
 	}
@@ -129,9 +129,9 @@ func (j *Job) Times(t Task) int {
 // Operations counts the arithmetic of a task, which is what it is paid by.
 func (j *Job) Operations(t Task) uint64 {
 	if t.Split == dataset.Train {
-		return j.train.Operations()
+		return j.train.Operations
 	}
-	return j.evaluate.Operations() / uint64(j.BatchSize) * uint64(len(j.rowsOf(t)))
+	return j.evaluate.Operations / uint64(j.BatchSize) * uint64(len(j.rowsOf(t)))
 }
 
 // An Update is a task's result. For a slot it is the gradient, the batch's statistics, and

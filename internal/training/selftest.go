@@ -1,58 +1,52 @@
 package training
 
 import (
-	"encoding/binary"
 	"fmt"
-	"math"
 
 	"github.com/assay/assay/internal/aggregate"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/model"
-	"github.com/assay/assay/internal/random"
 )
 
-// selfTestHash is the model of the self-test's job under arithmetic version 1.
-const selfTestHash = "c946757163ae5e062eb8d2c6380a335cbfbe493d49a15babe94600e561c6f87d"
+// selfTestHash is that of the self-test's models, end to end, under arithmetic version 1.
+const selfTestHash = "1f7086bff4431e69821a57cb812bc9fdec5ba2993d51859454b2384522e4a87b"
 
-// SelfTest trains a small job whose result is known. A machine that fails it would be
+// SelfTest trains small jobs whose results are known. A machine that fails it would be
 // convicted as a worker, and could convict the honest as a referee.
-func SelfTest(e *kernel.Engine) error { return selfTest(e, selfTestHash) }
+func SelfTest(m Machine) error { return selfTest(m, selfTestHash) }
 
-func selfTest(e *kernel.Engine, want string) error {
-	// The sizes are no multiple of a vector or a tile, and a dot product spans two blocks.
-	const rows, pixels, hidden, batch = 50, 300, 71, 19
-	var shard []byte
-	for row := range uint32(rows) {
-		for i := range uint32(pixels) {
-			shard = append(shard, byte(random.Stream{Slot: row}.Block(i)[0]))
+func selfTest(m Machine, want string) error {
+	var weights []float32
+	// The sizes are no multiple of a vector or a tile, and dot products span several blocks.
+	for _, c := range []struct {
+		model        model.Architecture
+		shape        []int
+		slots, batch int
+		rule         aggregate.Rule
+	}{
+		{model.CNN{Channels: []int{11}, Hidden: []int{71}}, []int{3, 10, 10}, 3, 19, aggregate.Krum{Multi: true}},
+		{model.GPT{Layers: 1, Heads: 2, Width: 10, Context: 19}, []int{19}, 1, 3, aggregate.Mean{}},
+	} {
+		j, fetch, err := Synthetic(Config{
+			Rounds: 2, Slots: c.slots, BatchSize: c.batch, Rule: c.rule, Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8},
+		}, c.model, c.shape, 3, 50)
+		if err != nil {
+			return err
 		}
-		shard = binary.LittleEndian.AppendUint32(shard, math.Float32bits(float32(row%3)))
+		solo := j.NewSolo(j.Initial(), m, fetch)
+		for err == nil && solo.State.Round < j.Rounds {
+			err = solo.Round()
+		}
+		if solo.Close(); err != nil && solo.State.Err() == nil {
+			return fmt.Errorf("the self-test cannot run on %s: %w", m, err)
+		}
+		weights = append(weights, solo.State.Weights...)
 	}
-	data := &dataset.Manifest{
-		Layout: dataset.Layout{Shape: []int{3, 10, 10}, Storage: dataset.Pixels, Classes: []string{"0", "1", "2"}, Targets: 1},
-		Train:  dataset.Part{Rows: rows, Shards: []blob.Hash{blob.Sum(shard)}},
-	}
-	network, err := model.Build(model.CNN{Channels: []int{11}, Hidden: []int{hidden}}, model.Card{Data: data.Layout}, len(data.Classes))
-	if err != nil {
-		return err
-	}
-	j, err := NewJob(Config{
-		Data: data, Model: network, Loss: Loss{Kind: CrossEntropy}, Rounds: 2, Slots: 5, BatchSize: batch,
-		Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8}, Rule: aggregate.Krum{Byzantine: 1, Multi: true},
-	})
-	if err != nil {
-		return err
-	}
-	solo := j.NewSolo(j.Initial(), e, func(blob.Hash) ([]byte, error) { return shard, nil })
-	defer solo.Close()
-	for err == nil && solo.State.Round < j.Rounds {
-		err = solo.Round()
-	}
-	if got := Hash(solo.State.Weights).String(); err != nil || got != want {
-		return fmt.Errorf("this machine fails the self-test on its %s kernels (it got %s), so its results would look like fraud; "+
-			"check its memory and clock speed, or try other kernels with ASSAY_KERNELS", e.Path(), got)
+	if got := Hash(weights).String(); got != want {
+		hint := ", or try other kernels with ASSAY_KERNELS"
+		if m.Device != nil {
+			hint = ", and its driver"
+		}
+		return fmt.Errorf("this machine fails the self-test on %s (it got %s), so its results would look like fraud; check its memory and clock speed%s", m, got, hint)
 	}
 	return nil
 }

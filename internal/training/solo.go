@@ -26,8 +26,8 @@ type Solo struct {
 }
 
 // NewSolo returns a Solo that goes on from s. Close it after use.
-func (j *Job) NewSolo(s *State, e *kernel.Engine, fetch dataset.Fetch) *Solo {
-	return &Solo{s, nil, nil, j, j.NewExecutor(e, fetch), j.NewStepper(e), make([]Update, j.Slots), make([]float32, len(s.Weights))}
+func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
+	return &Solo{s, nil, nil, j, j.NewExecutor(m, fetch), j.NewStepper(m.Engine), make([]Update, j.Slots), kernel.NewValues(len(s.Weights))}
 }
 
 // Close gives back the Solo's device memory.

@@ -65,7 +65,9 @@ func (s *State) Err() error {
 
 // Initial returns the state before round 0.
 func (j *Job) Initial() *State {
-	return &State{Weights: j.Model.Initial(j.Seed), moments: make([]float32, j.momentsSize())}
+	s := &State{Weights: kernel.NewValues(j.Model.Size()), moments: kernel.NewValues(j.momentsSize())}
+	copy(s.Weights, j.Model.Initial(j.Seed))
+	return s
 }
 
 func (j *Job) momentsSize() int { return j.Optimizer.vectors() * j.gradientSize }

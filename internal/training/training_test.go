@@ -47,7 +47,7 @@ func TestMetricsCountNoPadding(t *testing.T) {
 
 func TestResumingEqualsNotStopping(t *testing.T) {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [16]}}\nrounds: 20\nschedule: {cosine: {}}")
-	solo := job.NewSolo(job.Initial(), jobtest.Engine(t), job.Fetch)
+	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	for range 10 {
 		jobtest.Check(t, solo.Round())
@@ -55,7 +55,7 @@ func TestResumingEqualsNotStopping(t *testing.T) {
 	checkpoint := solo.State.Checkpoint()
 	restored, err := job.Restore(checkpoint)
 	jobtest.Check(t, err)
-	if got, want := job.Finish(restored, jobtest.Engine(t)), job.Train(t); !slices.Equal(got.Checkpoint(), want.Checkpoint()) {
+	if got, want := job.Finish(restored, jobtest.CPU(t)), job.Train(t); !slices.Equal(got.Checkpoint(), want.Checkpoint()) {
 		t.Errorf("10 + 10 rounds gave %s, and 20 gave %s", got.Hash, want.Hash)
 	}
 
@@ -88,7 +88,7 @@ func TestAnAbsurdRateDiverges(t *testing.T) {
 
 func TestANonFiniteResultIsTheEmptyUpdate(t *testing.T) {
 	job := line(t, 10, "slots: 1")
-	executor := job.NewExecutor(jobtest.Engine(t), job.Fetch)
+	executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
 	for _, slope := range []float32{3e38, float32(math.NaN()), float32(math.Inf(-1))} {
 		if update, err := executor.Run([]float32{slope, 0}, training.Task{}, nil); err != nil || len(update) != 0 {
@@ -189,7 +189,7 @@ func TestOptimizersMatchPyTorch(t *testing.T) {
 
 func TestBatchNormTracksTheDataUnderAdam(t *testing.T) {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {resnet: {width: 2}, freeze: [conv1]}\nrounds: 60\nslots: 5\nbatch_size: 8\noptimizer: {adamw: {lr: 0.05, weight_decay: 1}}")
-	solo := job.NewSolo(job.Initial(), jobtest.Engine(t), job.Fetch)
+	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	var seen float64 // the mean variance of the first channel, whose filter never changes
 	solo.Inspect = func(_ []training.Task, updates []training.Update) error {

@@ -36,6 +36,9 @@ func Run(ctx context.Context, c worker.Config, a Attack) error {
 	if a.Kind == collude && a.Ring == "" {
 		return usage.Errorf("collude needs the ring=DIR that its accomplices have")
 	}
+	if c.CUDA.Enabled {
+		return usage.Errorf("a fire drill runs on the CPU; leave out --cuda")
+	}
 	const jobsAtOnce = 8
 	forgers, err := lru.NewWithEvict(jobsAtOnce, func(_ *jobspec.Brief, f *forge.Forger) { f.Close() })
 	if err = errors.Join(err, a.check()); err != nil {

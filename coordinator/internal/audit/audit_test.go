@@ -20,7 +20,8 @@ import (
 type scripted struct {
 	peers   []string
 	referee string // its first answer, and its second
-	asked   int    // times
+	onGPU   bool
+	asked   int // times
 }
 
 func claimOf(peer string) Claim {
@@ -45,6 +46,8 @@ func (s *scripted) Referee(context.Context, bool) (blob.Hash, error) {
 	return blob.Hash{s.referee[s.asked-1]}, nil
 }
 
+func (s *scripted) OnDevice() bool { return s.onGPU }
+
 func TestSettle(t *testing.T) {
 	for _, c := range []struct {
 		name, peers, referee string // the first peer is the author
@@ -62,9 +65,12 @@ func TestSettle(t *testing.T) {
 		{"two liars who differ", "w=B v=C v2=A", "A", false, "w=B v=C", nil},
 		{"lying witnesses", "w=B w2=B w3=A", "A", false, "w=B w2=B", nil},
 		{"a lone cheat", "w=B", "AA", false, "w=B", nil},
+		{"a spot check on a GPU", "w=A v=A", "A", true, "", nil},
+		{"a cheat, refereed on a GPU", "w=B v=A", "AA", false, "w=B", nil},
+		{"two GPUs with one fault", "w=A v=B", "BA", false, "", ErrUnsound},
 		{"a slip of the referee", "w=A v=A w2=A", "BA", true, "", ErrUnsound},
 	} {
-		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee}
+		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
 		verdict, err := Settle(t.Context(), panel, []Claim{claimOf(panel.peers[0])}, c.spotCheck)
 		var wrong []string
 		for _, claim := range verdict.Wrong {

@@ -34,6 +34,8 @@ type Panel interface {
 	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Claim, bool)
 	// Referee computes the task on this coordinator: a second time on other kernels.
 	Referee(ctx context.Context, second bool) (blob.Hash, error)
+	// OnDevice reports whether the first time is on a GPU.
+	OnDevice() bool
 }
 
 // A Verdict sorts every claim that was made about a task.
@@ -82,7 +84,8 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 			break
 		}
 	}
-	if !backed() {
+	// GPUs may share a fault, as of a driver, so the CPU has a say in every conviction.
+	if !backed() || p.OnDevice() && len(judge(claims, truth).Wrong) > 0 {
 		if again, err := p.Referee(ctx, true); err != nil {
 			return Verdict{}, err
 		} else if again != truth {

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	askDepth         = 2 // how many audits a peer holds at once
+	askDepth         = 2 // how many audits a peer holds for each that it computes at once
 	leastAskPatience = 2 * time.Second
 )
 

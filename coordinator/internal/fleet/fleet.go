@@ -19,6 +19,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -45,7 +46,7 @@ func (j *Job) newUpdate(size int) training.Update {
 	if spare, ok := j.spares.Get().(*training.Update); ok && cap(*spare) >= size {
 		return (*spare)[:size]
 	}
-	return make(training.Update, size)
+	return kernel.NewValues(size)
 }
 
 // An Order is a task with all that it takes to send it out.
@@ -112,6 +113,7 @@ func (f *Fleet) Run() {
 	const tick, ticksPerRanking = 50 * time.Millisecond, 40
 	for ticks := 1; pause.For(f.term, tick) == nil; ticks++ {
 		f.change(func() {
+			f.followPauses(time.Now())
 			if ticks%ticksPerRanking == 0 {
 				for _, s := range f.sessions {
 					s.record = f.config.Record(s.id)

@@ -30,6 +30,8 @@ func (s *session) receiveAnswer() error {
 		return err
 	} else if m.GetGoodbye() != nil {
 		return errGoodbye
+	} else if beat := m.GetHeartbeat(); beat != nil {
+		return s.hear(beat)
 	}
 	f, number := s.fleet, max(m.GetResult().GetTicket(), m.GetDecline().GetTicket())
 	var t *ticket
@@ -94,34 +96,34 @@ type upload struct {
 }
 
 func (u *upload) read() (training.Update, error) {
-	update := u.receive(true)
+	update, hash := u.receive(true)
 	if u.broken != nil {
 		return nil, u.broken
 	}
-	if training.Hash(update) != u.hash {
+	if hash != u.hash {
 		return nil, errors.New("the update does not have the hash that was signed")
 	}
 	return update, nil
 }
 
-func (u *upload) receive(keep bool) (update training.Update) {
+func (u *upload) receive(keep bool) (update training.Update, hash blob.Hash) {
 	u.begun = true
 	job := u.order.Job
 	if want := 4 * uint64(job.UpdateSize(u.order.Task)); u.size != want && u.size != 0 {
 		u.broken = violation("result.size: is %d, and this task's update has %d bytes", u.size, want)
-		return nil
+		return nil, hash
 	}
 	if keep {
 		update = job.newUpdate(int(u.size / 4))
 	}
-	u.broken = chunk.Receive(codec.Bytes(update), int(u.size), func() ([]byte, error) {
-		var m *assayv1.WorkRequest
-		err := u.unstalled(func() (err error) { m, err = u.stream.Recv(); return err })
-		job.BytesUp.Add(uint64(len(m.GetChunk())))
-		return m.GetChunk(), err
+	hash, u.broken = chunk.Receive(codec.Bytes(update), int(u.size), func(piece any) error {
+		return u.unstalled(func() error { return u.stream.RecvMsg(piece) })
 	})
+	if u.broken == nil {
+		job.BytesUp.Add(u.size)
+	}
 	if _, isStatus := status.FromError(u.broken); !isStatus && !errors.Is(u.broken, io.EOF) {
 		u.broken = violation("%v", u.broken)
 	}
-	return update
+	return update, hash
 }

@@ -43,8 +43,8 @@ func (s *session) sendLoop() error {
 	}
 }
 
-func (s sender) send(m *assayv1.WorkResponse) error {
-	return s.unstalled(func() error { return s.stream.Send(m) })
+func (s sender) send(m any) error {
+	return s.unstalled(func() error { return s.stream.SendMsg(m) })
 }
 
 // notice tells the peer how things stand, and which jobs it can forget.
@@ -105,7 +105,5 @@ func (s sender) sendModel(job *Job, weights *Weights) error {
 	if s.role == assayv1.Role_ROLE_WORKER {
 		job.BytesDown.Add(uint64(len(data)))
 	}
-	return chunk.Send(data, func(piece []byte) error {
-		return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Chunk{Chunk: piece}})
-	})
+	return chunk.Lend(data).Send(s.send) // weights never change
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -48,6 +49,7 @@ type session struct {
 	subnet   string
 	// Its owner's terms.
 	minPrice, memoryBytes uint64
+	concurrency           int
 
 	queued pause.Signal
 	asking chan struct{} // a token for each unanswered Ask
@@ -58,6 +60,9 @@ type session struct {
 	lagging      bool      // an Ask is overdue
 	record       *replicapb.Peer
 	missingStake uint64
+	heartbeat    *assayv1.WorkRequest_Heartbeat // the last, made fit to show
+	paused       string                         // why, as far as the schedule has been told
+	pausedAt     time.Time
 	refusals     map[string]refusal // by job
 	given        map[string]bool    // the jobs of which it has had a task
 }
@@ -81,7 +86,7 @@ func (s *session) enqueue(t *ticket) {
 // Serve runs a peer's stream to its end, and returns what the peer should be told. If its
 // connection has proved a key, the peer must be that one.
 func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
-	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, asking: make(chan struct{}, askDepth), given: map[string]bool{}}
+	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}}
 	s.ctx, s.end = context.WithCancelCause(stream.Context())
 	defer s.end(nil)
 	defer context.AfterFunc(f.term, func() { s.end(errTermEnded) })()
@@ -137,6 +142,8 @@ func (s *session) greet() error {
 	m, err := s.stream.Recv()
 	hello := m.GetHello()
 	s.role, s.hardware, s.minPrice, s.memoryBytes = hello.GetRole(), Printable(hello.GetHardware()), hello.GetMinPrice(), hello.GetMemoryBytes()
+	s.concurrency = int(min(max(hello.GetConcurrency(), 1), gpu.MaxDevices))
+	s.asking = make(chan struct{}, askDepth*s.concurrency)
 	if s.key == nil {
 		s.key = hello.GetPublicKey()
 	}

@@ -40,6 +40,9 @@ func honesty(p *replicapb.Peer) float64 {
 	return (passed + 1) / (passed + float64(p.GetConvictions()) + 2)
 }
 
+// maxGPUsShown is shared out among the peers, so that the status of a full cluster fits a message.
+const maxGPUsShown = 2 * maxPeers
+
 // Peers describes the connected peers, and those that have these records, by id.
 func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 	f.mu.Lock()
@@ -53,6 +56,9 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 		}
 		if s := f.sessions[id]; s != nil {
 			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet
+			if gpus := s.heartbeat.GetGpus(); len(gpus) <= max(maxGPUsShown/len(f.sessions), 1) {
+				p.Gpus = gpus
+			}
 		}
 		if peers[id] = p; p.GetBanned() {
 			p.Status = "banned"
@@ -77,6 +83,8 @@ func (f *Fleet) activity(s *session) string {
 		return "draining: it finishes the tasks that it holds"
 	case s.record.GetDrained():
 		return "drained by the operator, and idle until that is undone"
+	case s.paused != "":
+		return "paused: " + s.paused
 	case s.missingStake > 0:
 		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how", xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:

@@ -12,6 +12,7 @@ type refusal string
 
 const (
 	drained  refusal = "drained by the operator"
+	paused   refusal = "paused by a limit on their GPUs"
 	unstaked refusal = "without the minimum stake"
 	tooCheap refusal = "asking a higher price"
 	tooLarge refusal = "without the memory for it"
@@ -24,6 +25,8 @@ func (s *session) objection(j *Job) refusal {
 	switch {
 	case s.record.GetDrained():
 		return drained
+	case s.paused != "":
+		return paused
 	case s.missingStake > 0:
 		return unstaked
 	case j.Price < s.minPrice:

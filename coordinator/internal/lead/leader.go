@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/treasury"
+	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/xmr"
 
 	"golang.org/x/sync/semaphore"
@@ -26,7 +27,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/identity/pow"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 )
 
@@ -35,8 +35,9 @@ const retryPause = time.Second
 
 // Config is what a leader works with.
 type Config struct {
-	Node   *replica.Node
-	Engine *kernel.Engine
+	Node *replica.Node
+	// Rounds are aggregated on the engine, and refereed on the whole machine.
+	training.Machine
 	// Price is what new jobs pay for 10^12 operations, in piconero.
 	Price uint64
 	// FeeBasisPoints is the operator's fee on top of that.

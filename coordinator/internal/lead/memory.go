@@ -12,7 +12,7 @@ func memoryOf(job *training.Job) int64 {
 }
 
 // peerMemoryOf estimates what a job takes on a peer: a task's tensors, the shards that it keeps
-// at hand, the model that it starts from, the present one and the next, and an update.
+// at hand, the model that it starts from, the present one and the next, and a second update.
 func peerMemoryOf(job *training.Job) uint64 {
 	return uint64(4*job.Model.Size()*4+job.TaskBytes()) + uint64(min(job.Data.Bytes(), dataset.ReaderCacheBytes))
 }

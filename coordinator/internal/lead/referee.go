@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
@@ -22,6 +25,8 @@ func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (a
 	return p.leader.Fleet.Ask(ctx, p.order, role, excluded)
 }
 
+func (p panel) OnDevice() bool { return p.leader.Device != nil }
+
 func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 	l, job := p.leader, p.order.Job
 	l.referee.mu.Lock()
@@ -35,24 +40,33 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 	}
 	if l.referee.job != job {
 		l.referee.drop()
-		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Engine, l.Node.Blobs.Fetch(l.Term))
-	}
-	executor := l.referee.executor
-	if second {
-		executor = job.NewExecutor(l.Engine.Fallback(), l.Node.Blobs.Fetch(ctx))
-		defer executor.Close()
+		l.referee.complaints.Interval = time.Minute
+		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Machine, l.Node.Blobs.Fetch(l.Term))
 	}
 	var update training.Update
-	bug := contain(func() { update, err = executor.Run(weights, p.order.Task, nil) })
-	return training.Hash(update), errors.Join(bug, err)
+	run := func(x *training.Executor) error {
+		bug := contain(func() { update, err = x.Run(weights, p.order.Task, nil) })
+		return errors.Join(bug, err)
+	}
+	if !second {
+		if err := run(l.referee.executor); err == nil || !p.OnDevice() {
+			return training.Hash(update), err
+		}
+		l.referee.complaints.Do(func() { l.Log.Warn("refereeing on the CPU instead", "error", err) })
+	}
+	other := job.NewExecutor(l.Fallback(), l.Node.Blobs.Fetch(ctx))
+	defer other.Close()
+	err = run(other)
+	return training.Hash(update), err
 }
 
 // A referee computes one task at a time, which leaves the leader's cores to the rounds
 // and to Raft. It keeps the memory of the job that it served last.
 type referee struct {
-	mu       sync.Mutex
-	job      *fleet.Job
-	executor *training.Executor
+	mu         sync.Mutex
+	job        *fleet.Job
+	executor   *training.Executor
+	complaints rate.Sometimes // of its GPU
 }
 
 func (r *referee) forget(job *fleet.Job) {

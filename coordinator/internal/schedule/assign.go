@@ -25,6 +25,9 @@ func (w *worker[T]) lagging(now time.Time) bool {
 	return slices.ContainsFunc(w.held, func(h holding[T]) bool { return now.After(h.due) })
 }
 
+// hasRoom lets a worker hold one task ready for each that it computes.
+func (w *worker[T]) hasRoom() bool { return len(w.held) < 2*max(w.Concurrency, 1) }
+
 func (w *worker[T]) fit(j *job[T], now time.Time) bool {
 	return !w.lagging(now) && !now.Before(w.barred[j])
 }
@@ -87,7 +90,7 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 		fit = func(w *worker[T]) bool { return w.fit(j, now) }
 	}
 	if home := j.home[t.slot]; fit(home) {
-		if len(home.held) < Depth {
+		if home.hasRoom() {
 			return home
 		}
 		return nil
@@ -109,7 +112,7 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	}
 	var best *worker[T]
 	for _, w := range j.takers {
-		if len(w.held) < Depth && fit(w) && (best == nil || cost(w).compare(cost(best)) < 0) {
+		if w.hasRoom() && fit(w) && (best == nil || cost(w).compare(cost(best)) < 0) {
 			best = w
 		}
 	}

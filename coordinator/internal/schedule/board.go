@@ -16,9 +16,6 @@ import (
 	"time"
 )
 
-// Depth is how many tasks a worker holds at once: one to compute, one ready.
-const Depth = 2
-
 // A Board holds tasks of type T, the workers, and who has what.
 type Board[T comparable] struct {
 	workers []*worker[T] // in the order of joining
@@ -33,6 +30,8 @@ type Worker struct {
 	ID string
 	// Parties are what it may share with others of the same owner: a subnet, a payout address.
 	Parties []string
+	// Concurrency is how many tasks it computes at once, if more than one.
+	Concurrency int
 	// Takes reports whether it takes a job's tasks. Call Rehome when that changes.
 	Takes func(jobID string) bool
 	// Honesty is its chance of passing an audit. Rerank takes a change into account.

@@ -4,6 +4,8 @@ package cpu
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/assay/assay/internal/graph"
 	"github.com/assay/assay/internal/kernel"
@@ -11,6 +13,9 @@ import (
 
 // Backend runs plans on an engine.
 type Backend struct{ Engine *kernel.Engine }
+
+// Operators lists those that a step may have.
+func Operators() []graph.Op { return slices.Collect(maps.Keys(operators)) }
 
 // Load implements graph.Backend.
 func (b Backend) Load(plan *graph.Plan) (graph.Program, error) {
@@ -20,57 +25,55 @@ func (b Backend) Load(plan *graph.Plan) (graph.Program, error) {
 		}
 	}
 	return &program{
-		call:  call{e: b.Engine},
+		e:     b.Engine,
 		plan:  plan,
 		ports: make([][]float32, len(plan.PortSizes)),
-		arena: make([]float32, plan.ArenaSize),
+		arena: kernel.NewValues(plan.ArenaSize),
 	}, nil
 }
 
 type program struct {
-	call  call
-	plan  *graph.Plan
-	ports [][]float32
-	arena []float32
+	e             *kernel.Engine
+	plan          *graph.Plan
+	ports         [][]float32
+	arena, result []float32
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
-	if want := p.plan.PortSizes[port]; len(data) != want {
-		return fmt.Errorf("port %d takes %d values, not %d", port, want, len(data))
+	if err := p.plan.CheckPort(port, data); err != nil {
+		return err
 	}
 	p.ports[port] = data
 	return nil
 }
 
 func (p *program) Run(result []float32) error {
-	if len(result) != p.plan.ResultSize {
-		return fmt.Errorf("the result has %d values, not %d", p.plan.ResultSize, len(result))
+	if err := p.plan.CheckRun(result, func(port graph.Port) bool { return p.ports[port] != nil }); err != nil {
+		return err
 	}
-	for port, data := range p.ports {
-		if len(data) != p.plan.PortSizes[port] {
-			return fmt.Errorf("port %d was never set", port)
-		}
-	}
-	c := &p.call
+	p.result = result
 	for i := range p.plan.Steps {
-		c.Step, c.in = &p.plan.Steps[i], c.in[:0]
-		for _, operand := range c.In {
-			c.in = append(c.in, p.locate(operand, result))
-		}
-		c.out = p.locate(c.Out, result)
-		operators[c.Op](c)
+		step := &p.plan.Steps[i]
+		operators[step.Op](call{step, p})
 	}
+	p.result = nil
 	return nil
 }
 
-func (p *program) locate(o graph.Operand, result []float32) []float32 {
-	space := result
-	if o.Space == graph.Arena {
-		space = p.arena
-	} else if o.Space != graph.Result {
-		space = p.ports[o.Space]
+func (p *program) space(at graph.Place) []float32 {
+	switch at.Space {
+	case graph.Arena:
+		return p.arena
+	case graph.Result:
+		return p.result
+	case graph.Constants:
+		return p.plan.Constants
+	default:
+		return p.ports[at.Space]
 	}
-	return space[o.Offset:][:o.Shape.Size()]
 }
 
-func (p *program) Close() { p.arena, p.ports, p.call = nil, nil, call{} }
+// at returns the values from a place on.
+func (p *program) at(place graph.Place) []float32 { return p.space(place)[place.Offset:] }
+
+func (p *program) Close() { p.arena, p.ports = nil, nil }

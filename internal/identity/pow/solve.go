@@ -2,19 +2,29 @@ package pow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/assay/assay/internal/blob"
 )
 
 // DefaultUpdateInterval is some seconds' worth of nonces, on a few cores.
 const DefaultUpdateInterval = 1 << 26
 
-// A Solver searches for a proof on the CPU.
+// A Searcher is a device that tries nonces.
+type Searcher interface {
+	// Search returns how far after first a proof lies, or count if none is nearer than that.
+	Search(seed blob.Hash, target, first uint64, count uint32) (distance uint32, err error)
+}
+
+// A Solver searches for a proof on its Devices, or without any on so many Threads of the CPU.
 type Solver struct {
 	Threads int
+	Devices []Searcher
 	// UpdateInterval is the number of nonces after which it asks for a fresh puzzle. Every
 	// nonce has the same chance, so changing puzzles loses nothing.
 	UpdateInterval uint64
@@ -41,7 +51,11 @@ func (p Progress) String() string {
 
 // Solve returns a proof for the last puzzle that fresh gave.
 func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof, Progress, error) {
-	const noncesPerThread = 1 << 20 // between two looks at ctx
+	const noncesPerThread, noncesPerDevice = 1 << 20, 1 << 28 // between two looks at ctx
+	search, stretch := s.search, uint64(s.Threads)*noncesPerThread
+	if len(s.Devices) > 0 {
+		search, stretch = s.searchDevices, uint64(len(s.Devices))*noncesPerDevice
+	}
 	var (
 		puzzle   Puzzle
 		progress Progress
@@ -56,20 +70,23 @@ func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof,
 			}
 			left, progress.Difficulty = max(s.UpdateInterval, 1), puzzle.Difficulty
 		}
-		count := min(left, uint64(s.Threads)*noncesPerThread)
-		nonce, tried, found := s.search(puzzle, next, count)
+		count := min(left, stretch)
+		nonce, tried, err := search(puzzle, next, count)
+		if err != nil {
+			return Proof{}, progress, err
+		}
 		next, left = next+count, left-count
 		progress.Tried, progress.Elapsed = progress.Tried+tried, time.Since(began)
-		if found {
-			return Proof{puzzle.Challenge, nonce, puzzle.digest(nonce).Bytes()}, progress, nil
+		if nonce != nil {
+			return Proof{puzzle.Challenge, *nonce, puzzle.digest(*nonce).Bytes()}, progress, nil
 		}
 		s.Report(progress)
 	}
 	return Proof{}, progress, ctx.Err()
 }
 
-// search tries up to count nonces, from first on.
-func (s Solver) search(p Puzzle, first, count uint64) (nonce, tried uint64, found bool) {
+// search tries up to count nonces, from first on, and returns one that is a proof, or nil.
+func (s Solver) search(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, _ error) {
 	var (
 		threads sync.WaitGroup
 		winner  atomic.Pointer[uint64]
@@ -87,8 +104,33 @@ func (s Solver) search(p Puzzle, first, count uint64) (nonce, tried uint64, foun
 		})
 	}
 	threads.Wait()
-	if w := winner.Load(); w != nil {
-		return *w, total.Load(), true
+	return winner.Load(), total.Load(), nil
+}
+
+// searchDevices is search with a share of the nonces for each device.
+func (s Solver) searchDevices(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, err error) {
+	var (
+		devices sync.WaitGroup
+		mu      sync.Mutex
+	)
+	for i, d := range s.Devices {
+		from, to := count*uint64(i)/uint64(len(s.Devices)), count*uint64(i+1)/uint64(len(s.Devices))
+		devices.Go(func() {
+			distance, failure := d.Search(p.seed, p.target(), first+from, uint32(to-from))
+			mu.Lock()
+			defer mu.Unlock()
+			tried += min(uint64(distance)+1, to-from)
+			switch found := first + from + uint64(distance); {
+			case failure != nil:
+				err = failure
+			case uint64(distance) >= to-from:
+			case value(p.digest(found)) > p.target():
+				err = errors.New("a GPU found a proof of work that is none; check its memory and clock speed")
+			default:
+				nonce = &found
+			}
+		})
 	}
-	return 0, total.Load(), false
+	devices.Wait()
+	return nonce, tried, err
 }

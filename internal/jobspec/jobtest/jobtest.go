@@ -121,6 +121,9 @@ func Engine(t testing.TB) *kernel.Engine {
 	return e
 }
 
+// CPU returns the machine of Engine.
+func CPU(t testing.TB) training.Machine { return training.CPU(Engine(t)) }
+
 // A Result is what training came to.
 type Result struct {
 	*training.State
@@ -131,11 +134,11 @@ type Result struct {
 }
 
 // Train runs the whole job.
-func (j *Job) Train(t testing.TB) Result { return j.Finish(j.Initial(), Engine(t)) }
+func (j *Job) Train(t testing.TB) Result { return j.Finish(j.Initial(), CPU(t)) }
 
 // Finish runs the job from s to its end.
-func (j *Job) Finish(s *training.State, e *kernel.Engine) Result {
-	solo, r := j.NewSolo(s, e, j.Fetch), Result{State: s}
+func (j *Job) Finish(s *training.State, m training.Machine) Result {
+	solo, r := j.NewSolo(s, m, j.Fetch), Result{State: s}
 	defer solo.Close()
 	for s.Round < j.Rounds && r.Diverged == nil {
 		r.Diverged = solo.Round()

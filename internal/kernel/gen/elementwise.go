@@ -2,88 +2,71 @@ package main
 
 import (
 	"math"
-
-	. "github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand"
+	"strings"
 )
 
-func (x isa) elementwise() {
-	x.binary("add", VADDPS)
-	x.binary("sub", VSUBPS)
-	x.binary("mul", VMULPS)
-	x.binary("div", VDIVPS)
-	x.withScalar("addScalar", VADDPS)
-	x.withScalar("mulScalar", VMULPS)
-	x.withScalar("divScalar", VDIVPS)
-	x.gate("relu", "func(dst, a []float32)", "dst", "a")
-	x.gate("reluGrad", "func(dst, a, b []float32)", "dst", "a", "b")
-	x.fromPixels()
-}
-
-func (x isa) binary(name string, op func(...Op)) {
-	routine(name+x.suffix, "func(dst, a, b []float32)")
-	sweep(x.lanes, []string{"dst", "a", "b"}, func(at []Mem) { VMOVUPS(x.apply(op, x.load(at[1]), at[2]), at[0]) })
-	finish()
-}
-
-func (x isa) withScalar(name string, op func(...Op)) {
-	routine(name+x.suffix, "func(dst, a []float32, s float32)")
-	s := x.vector()
-	VBROADCASTSS(Load(Param("s"), XMM()), s)
-	sweep(x.lanes, []string{"dst", "a"}, func(at []Mem) { VMOVUPS(x.apply(op, x.load(at[1]), s), at[0]) })
-	finish()
-}
-
-// gate passes the second of the slices where the last is not <= 0.
-func (x isa) gate(name, signature string, slices ...string) {
-	routine(name+x.suffix, signature)
-	zero := x.zero()
-	sweep(x.lanes, slices, func(at []Mem) {
-		VMOVUPS(x.keepWhere(x.load(at[1]), x.load(at[len(at)-1]), notLessOrEqual, zero), at[0])
-	})
-	finish()
-}
-
-func (x isa) fromPixels() {
-	routine("fromPixels"+x.suffix, "func(dst []float32, pixels []byte)")
-	white, pixels := x.constant(math.Float32bits(255)), Load(Param("pixels").Base(), GP64())
-	sweep(x.lanes, []string{"dst"}, func(at []Mem) {
-		v := x.vector()
-		VPMOVZXBD(Mem{Base: pixels, Index: at[0].Index, Scale: 1}, v)
-		VCVTDQ2PS(v, v)
-		VMOVUPS(x.apply(VDIVPS, v, white), at[0])
-	})
-	finish()
-}
-
-func (x isa) sums() {
-	x.lanewise("sum", "a []float32", []string{"a"}, func(sum, a vector, _ Mem) { VADDPS(a, sum, sum) })
-	x.lanewise("nonFinite", "a []float32", []string{"a"}, func(sum, a vector, _ Mem) {
-		VADDPS(x.apply(VSUBPS, a, a), sum, sum)
-	})
-	x.lanewise("distance", "a, b []float32", []string{"a", "b"}, func(sum, a vector, b Mem) {
-		d := x.apply(VSUBPS, a, b)
-		VFMADD231PS(d, d, sum)
+// lanewise emits a routine that sets dst to a function of some slices. prepare runs once.
+func (x *isa) lanewise(name string, slices []string, more string, prepare func() func(in []vector) vector) {
+	x.routine(name, "func(dst, "+strings.Join(slices, ", ")+" []float32"+more+")", func() {
+		f := prepare()
+		x.sweep(line, append([]string{"dst"}, slices...), func(at []mem) {
+			var in []vector
+			for _, m := range at[1:] {
+				in = append(in, x.load(m))
+			}
+			x.store(f(in), at[0])
+		})
 	})
 }
 
-// lanewise emits a routine that folds slices into the 64 lanes of a sum. add gets
-// a vector of the first slice, and the same place in the last.
-func (x isa) lanewise(name, parameters string, slices []string, add func(sum, a vector, b Mem)) {
-	const sumLanes = 64
-	routine(name+x.suffix, "func(lanes *[64]float32, "+parameters+")")
-	sums := make([]vector, sumLanes/x.lanes)
-	for i := range sums {
-		sums[i] = x.zero()
+type formula = func(in []vector) vector
+
+var unary, binary = []string{"a"}, []string{"a", "b"}
+
+func (x *isa) elementwise() {
+	for o, name := range []string{add: "add", sub: "sub", mul: "mul", div: "div"} {
+		x.lanewise(name, binary, "", func() formula { return func(in []vector) vector { return x.apply(op(o), in...) } })
+		if op(o) != sub {
+			x.lanewise(name+"Scalar", unary, ", s float32", func() formula {
+				s := x.scalar("s")
+				return func(in []vector) vector { return x.apply(op(o), in[0], s) }
+			})
+		}
 	}
-	sweep(sumLanes, slices, func(at []Mem) {
-		for i, sum := range sums {
-			add(sum, x.load(at[0].Offset(i*x.bytes())), at[len(at)-1].Offset(i*x.bytes()))
+	x.lanewise("fmaScalar", binary, ", s float32", func() formula {
+		s := x.scalar("s")
+		return func(in []vector) vector {
+			x.fma(in[1], in[0], s)
+			return in[1]
 		}
 	})
-	lanes := Mem{Base: argument("lanes")}
-	for i, sum := range sums {
-		VMOVUPS(sum, lanes.Offset(i*x.bytes()))
+	x.lanewise("sqrt", unary, "", func() formula { return func(in []vector) vector { return x.apply(sqrt, in...) } })
+	gate := func() formula {
+		zero := x.zero()
+		return func(in []vector) vector { return x.keepWhere(in[0], in[len(in)-1], notLessOrEqual, zero) }
 	}
-	finish()
+	x.lanewise("relu", unary, "", gate)
+	x.lanewise("reluGrad", binary, "", gate)
+	compare := func(p predicate) func() formula {
+		return func() formula {
+			one := x.constant(math.Float32bits(1))
+			return func(in []vector) vector { return x.keepWhere(one, in[0], p, in[1]) }
+		}
+	}
+	x.lanewise("less", binary, "", compare(less))
+	x.lanewise("equal", binary, "", compare(equal))
+	x.lanewise("where", []string{"condition", "a", "b"}, "", func() formula {
+		zero := x.zero()
+		return func(in []vector) vector { return x.choose(in[0], equal, zero, in[2], in[1]) }
+	})
+	x.routine("fill", "func(dst []float32, s float32)", func() {
+		s := x.scalar("s")
+		x.sweep(line, []string{"dst"}, func(at []mem) { x.store(s, at[0]) })
+	})
+	x.routine("fromPixels", "func(dst []float32, pixels []byte)", func() {
+		white, pixels := x.constant(math.Float32bits(255)), x.argument("pixels")
+		x.sweep(line, []string{"dst"}, func(at []mem) {
+			x.store(x.apply(div, x.apply(toFloat, x.loadBytes(mem{pixels, at[0].index, 1, at[0].disp / 4})), white), at[0])
+		})
+	})
 }

@@ -1,111 +1,90 @@
 package main
 
-import (
-	. "github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand"
-)
-
-// Predicates of VCMPPS.
-const (
-	equal    = 0x00
-	less     = 0x11
-	notEqual = 0x04
-)
-
-func (x isa) functions() {
-	x.compare("less", less)
-	x.compare("equal", equal)
-	x.where()
-	x.sqrt()
-	x.exp()
-	x.rational()
-}
-
-func (x isa) compare(name string, predicate uint8) {
-	routine(name+x.suffix, "func(dst, a, b []float32)")
-	one := x.constant(0x3f800000)
-	sweep(x.lanes, []string{"dst", "a", "b"}, func(at []Mem) { VMOVUPS(x.keepWhere(one, x.load(at[1]), predicate, x.load(at[2])), at[0]) })
-	finish()
-}
-
-func (x isa) where() {
-	routine("where"+x.suffix, "func(dst, condition, a, b []float32)")
-	zero := x.zero()
-	sweep(x.lanes, []string{"dst", "condition", "a", "b"}, func(at []Mem) {
-		condition := x.load(at[1])
-		VMOVUPS(x.apply(VORPS, x.keepWhere(x.load(at[2]), condition, notEqual, zero), x.keepWhere(x.load(at[3]), condition, equal, zero)), at[0])
-	})
-	finish()
-}
-
-func (x isa) sqrt() {
-	routine("sqrt"+x.suffix, "func(dst, a []float32)")
-	sweep(x.lanes, []string{"dst", "a"}, func(at []Mem) {
-		v := x.vector()
-		VSQRTPS(at[1], v)
-		VMOVUPS(v, at[0])
-	})
-	finish()
-}
+import "fmt"
 
 // A table is a routine's constants. They are loaded where they are used, since AVX2 has
 // too few registers to hold them.
 type table struct {
-	isa
-	base Mem
+	*isa
+	base word
 }
 
-func (t table) at(i int) vector { return t.broadcast(t.base.Offset(4 * i)) }
+func (x *isa) functions() {
+	function := func(name string, constants int, f func(table, vector) vector) {
+		x.lanewise(name, unary, fmt.Sprintf(", c *[%d]float32", constants), func() formula {
+			c := table{x, x.argument("c")}
+			return func(in []vector) vector { return f(c, in[0]) }
+		})
+	}
+	function("exp", 14, table.exp)
+	function("sigmoid", 14, func(c table, v vector) vector {
+		return c.apply(div, c.at(expOne), c.apply(add, c.at(expOne), c.exp(c.apply(sub, c.zero(), v))))
+	})
+	function("log", 15, table.log)
+	function("rational", 16, table.rational)
+}
 
-// clamp keeps v between two constants. A NaN passes, being the second source.
-func (t table) clamp(v vector, least, most int) vector {
-	return t.apply(VMINPS, t.at(most), t.apply(VMAXPS, t.at(least), v))
+func (c table) at(i int) vector { return c.broadcast(value(c.base, 0).plus(i)) }
+
+// clamp keeps v between two constants. A NaN passes.
+func (c table) clamp(v vector, least, most int) vector {
+	return c.apply(atMost, c.at(most), c.apply(atLeast, c.at(least), v))
 }
 
 // polynomial is Horner's rule over so many constants, the highest power's first.
-func (t table) polynomial(v vector, first, count int) vector {
-	p := t.at(first)
+func (c table) polynomial(v vector, first, count int) vector {
+	p := c.at(first)
 	for i := first + 1; i < first+count; i++ {
-		VFMADD213PS(t.at(i), v, p)
+		next := c.at(i)
+		c.fma(next, p, v)
+		p = next
 	}
 	return p
 }
 
+const expOne = 13
+
 // exp reads the constants in the order of expConstants.
-func (x isa) exp() {
+func (c table) exp(v vector) vector {
 	const least, most, log2e, shift, minusLn2High, minusLn2Low, series, terms = 0, 1, 2, 3, 4, 5, 6, 8
-	routine("exp"+x.suffix, "func(dst, a []float32, c *[14]float32)")
-	c := table{x, Mem{Base: argument("c")}}
-	sweep(x.lanes, []string{"dst", "a"}, func(at []Mem) {
-		r, n := c.clamp(x.load(at[1]), least, most), c.at(shift)
-		VFMADD231PS(c.at(log2e), r, n)
-		VSUBPS(c.at(shift), n, n)
-		VFMADD231PS(c.at(minusLn2High), n, r)
-		VFMADD231PS(c.at(minusLn2Low), n, r)
-		p, half := c.polynomial(r, series, terms), x.vector()
-		VCVTPS2DQ(n, n)
-		VPSRAD(U8(1), n, half)
-		VPSUBD(half, n, n)
-		for _, exponent := range []vector{half, n} {
-			VPSLLD(U8(23), exponent, exponent)
-			VPADDD(c.at(series+terms-1), exponent, exponent) // the last term is 1
-			VMULPS(exponent, p, p)
-		}
-		VMOVUPS(p, at[0])
-	})
-	finish()
+	r, n := c.clamp(v, least, most), c.at(shift)
+	c.fma(n, r, c.at(log2e))
+	c.update(sub, n, c.at(shift))
+	c.fma(r, n, c.at(minusLn2High))
+	c.fma(r, n, c.at(minusLn2Low))
+	p, whole := c.polynomial(r, series, terms), c.apply(toInt, n)
+	p = c.keepWhere(p, v, notLessOrEqual, c.at(least)) // the same +0, without an underflow, which is slow
+	half := c.shift(whole, -1)
+	for _, exponent := range []vector{half, c.apply(subInt, whole, half)} {
+		c.update(mul, p, c.apply(addInt, c.shift(exponent, 23), c.at(expOne)))
+	}
+	return p
+}
+
+// log reads the constants in the order of logConstants.
+func (c table) log(v vector) vector {
+	const leastNormal, lift, lifted, rootHalf, one, two, series, terms, ln2Low, ln2High, minusInfinity, infinity, nan = 0, 1, 2, 3, 4, 5, 6, 4, 10, 11, 12, 13, 14
+	normal := c.choose(v, less, c.at(leastNormal), c.apply(mul, v, c.at(lift)), v)
+	exponent := c.shift(c.apply(subInt, normal, c.at(rootHalf)), -23)
+	n := c.apply(add, c.keepWhere(c.at(lifted), v, less, c.at(leastNormal)), c.apply(toFloat, exponent))
+	f := c.apply(sub, c.apply(subInt, normal, c.shift(exponent, 23)), c.at(one))
+	s := c.apply(div, f, c.apply(add, c.at(two), f))
+	z := c.apply(mul, s, s)
+	inner, small := c.apply(sub, c.zero(), f), c.apply(mul, n, c.at(ln2Low))
+	c.fma(inner, c.polynomial(z, series, terms), z)
+	c.fma(small, s, inner)
+	y := c.apply(add, f, small)
+	c.fma(y, n, c.at(ln2High))
+	y = c.choose(v, less, c.at(infinity), y, v)
+	y = c.choose(v, less, c.zero(), c.at(nan), y)
+	return c.choose(v, equal, c.zero(), c.at(minusInfinity), y)
 }
 
 // rational reads the constants in the order of a sigmoidal.
-func (x isa) rational() {
+func (c table) rational(v vector) vector {
 	const least, most, minusOne, one, numerator, denominator, terms = 0, 1, 2, 3, 4, 10, 6
-	routine("rational"+x.suffix, "func(dst, a []float32, c *[16]float32)")
-	c := table{x, Mem{Base: argument("c")}}
-	sweep(x.lanes, []string{"dst", "a"}, func(at []Mem) {
-		v := c.clamp(x.load(at[1]), least, most)
-		square := x.apply(VMULPS, v, v)
-		above := x.apply(VMULPS, v, c.polynomial(square, numerator, terms))
-		VMOVUPS(c.clamp(x.apply(VDIVPS, above, c.polynomial(square, denominator, terms)), minusOne, one), at[0])
-	})
-	finish()
+	v = c.clamp(v, least, most)
+	square := c.apply(mul, v, v)
+	above := c.apply(mul, v, c.polynomial(square, numerator, terms))
+	return c.clamp(c.apply(div, above, c.polynomial(square, denominator, terms)), minusOne, one)
 }

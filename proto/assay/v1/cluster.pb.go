@@ -7,11 +7,12 @@
 package assayv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -328,7 +329,9 @@ type Peer struct {
 	// Where it is connected from.
 	Subnet string `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
 	// In piconero, with what is unbonding.
-	Stake         uint64 `protobuf:"varint,19,opt,name=stake,proto3" json:"stake,omitempty"`
+	Stake uint64 `protobuf:"varint,19,opt,name=stake,proto3" json:"stake,omitempty"`
+	// As of its last heartbeat.
+	Gpus          []*GPU `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,6 +497,13 @@ func (x *Peer) GetStake() uint64 {
 		return x.Stake
 	}
 	return 0
+}
+
+func (x *Peer) GetGpus() []*GPU {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
 }
 
 type GetEvidenceRequest struct {
@@ -985,7 +995,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\x9e\x04\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\xc1\x04\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1008,7 +1018,8 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\adrained\x18\x10 \x01(\bR\adrained\x12%\n" +
 	"\x0epayout_address\x18\x11 \x01(\tR\rpayoutAddress\x12\x16\n" +
 	"\x06subnet\x18\x12 \x01(\tR\x06subnet\x12\x14\n" +
-	"\x05stake\x18\x13 \x01(\x04R\x05stake\"-\n" +
+	"\x05stake\x18\x13 \x01(\x04R\x05stake\x12!\n" +
+	"\x04gpus\x18\x14 \x03(\v2\r.assay.v1.GPUR\x04gpus\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
@@ -1080,33 +1091,35 @@ var file_assay_v1_cluster_proto_goTypes = []any{
 	(*DrainPeerResponse)(nil),   // 15: assay.v1.DrainPeerResponse
 	(*Treasury)(nil),            // 16: assay.v1.Treasury
 	(Role)(0),                   // 17: assay.v1.Role
-	(*Evidence)(nil),            // 18: assay.v1.Evidence
+	(*GPU)(nil),                 // 18: assay.v1.GPU
+	(*Evidence)(nil),            // 19: assay.v1.Evidence
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
 	16, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
 	17, // 3: assay.v1.Peer.role:type_name -> assay.v1.Role
-	18, // 4: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	0,  // 5: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 6: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 7: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 8: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	10, // 9: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	12, // 10: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	14, // 11: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 12: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 13: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 14: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 15: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	11, // 16: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	13, // 17: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	15, // 18: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	12, // [12:19] is the sub-list for method output_type
-	5,  // [5:12] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	18, // 4: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
+	19, // 5: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	0,  // 6: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 7: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 8: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 9: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	10, // 10: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	12, // 11: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	14, // 12: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 13: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 14: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 15: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 16: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	11, // 17: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	13, // 18: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	15, // 19: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	13, // [13:20] is the sub-list for method output_type
+	6,  // [6:13] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }

@@ -7,11 +7,12 @@
 package assayv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -202,6 +203,101 @@ func (x *Task) GetModelHash() []byte {
 	return nil
 }
 
+// A GPU is what a peer says of one of its cards. It is shown, and decides nothing.
+type GPU struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Id          uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Model       string                 `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	MemoryBytes uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// The rest are absent where the card does not tell them. The memory counts that of all programs.
+	UsedBytes *uint64 `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3,oneof" json:"used_bytes,omitempty"`
+	// From 0 to 1.
+	Load          *float64 `protobuf:"fixed64,5,opt,name=load,proto3,oneof" json:"load,omitempty"`
+	Celsius       *float64 `protobuf:"fixed64,6,opt,name=celsius,proto3,oneof" json:"celsius,omitempty"`
+	Watts         *float64 `protobuf:"fixed64,7,opt,name=watts,proto3,oneof" json:"watts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPU) Reset() {
+	*x = GPU{}
+	mi := &file_assay_v1_work_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPU) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPU) ProtoMessage() {}
+
+func (x *GPU) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPU.ProtoReflect.Descriptor instead.
+func (*GPU) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GPU) GetId() uint32 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *GPU) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *GPU) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *GPU) GetUsedBytes() uint64 {
+	if x != nil && x.UsedBytes != nil {
+		return *x.UsedBytes
+	}
+	return 0
+}
+
+func (x *GPU) GetLoad() float64 {
+	if x != nil && x.Load != nil {
+		return *x.Load
+	}
+	return 0
+}
+
+func (x *GPU) GetCelsius() float64 {
+	if x != nil && x.Celsius != nil {
+		return *x.Celsius
+	}
+	return 0
+}
+
+func (x *GPU) GetWatts() float64 {
+	if x != nil && x.Watts != nil {
+		return *x.Watts
+	}
+	return 0
+}
+
 type WorkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -211,6 +307,7 @@ type WorkRequest struct {
 	//	*WorkRequest_Decline_
 	//	*WorkRequest_Chunk
 	//	*WorkRequest_Goodbye_
+	//	*WorkRequest_Heartbeat_
 	Message       isWorkRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -218,7 +315,7 @@ type WorkRequest struct {
 
 func (x *WorkRequest) Reset() {
 	*x = WorkRequest{}
-	mi := &file_assay_v1_work_proto_msgTypes[1]
+	mi := &file_assay_v1_work_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -230,7 +327,7 @@ func (x *WorkRequest) String() string {
 func (*WorkRequest) ProtoMessage() {}
 
 func (x *WorkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[1]
+	mi := &file_assay_v1_work_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -243,7 +340,7 @@ func (x *WorkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest.ProtoReflect.Descriptor instead.
 func (*WorkRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *WorkRequest) GetMessage() isWorkRequest_Message {
@@ -298,6 +395,15 @@ func (x *WorkRequest) GetGoodbye() *WorkRequest_Goodbye {
 	return nil
 }
 
+func (x *WorkRequest) GetHeartbeat() *WorkRequest_Heartbeat {
+	if x != nil {
+		if x, ok := x.Message.(*WorkRequest_Heartbeat_); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
 type isWorkRequest_Message interface {
 	isWorkRequest_Message()
 }
@@ -322,6 +428,10 @@ type WorkRequest_Goodbye_ struct {
 	Goodbye *WorkRequest_Goodbye `protobuf:"bytes,5,opt,name=goodbye,proto3,oneof"`
 }
 
+type WorkRequest_Heartbeat_ struct {
+	Heartbeat *WorkRequest_Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
+}
+
 func (*WorkRequest_Hello_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Result_) isWorkRequest_Message() {}
@@ -331,6 +441,8 @@ func (*WorkRequest_Decline_) isWorkRequest_Message() {}
 func (*WorkRequest_Chunk) isWorkRequest_Message() {}
 
 func (*WorkRequest_Goodbye_) isWorkRequest_Message() {}
+
+func (*WorkRequest_Heartbeat_) isWorkRequest_Message() {}
 
 type WorkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -350,7 +462,7 @@ type WorkResponse struct {
 
 func (x *WorkResponse) Reset() {
 	*x = WorkResponse{}
-	mi := &file_assay_v1_work_proto_msgTypes[2]
+	mi := &file_assay_v1_work_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +474,7 @@ func (x *WorkResponse) String() string {
 func (*WorkResponse) ProtoMessage() {}
 
 func (x *WorkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[2]
+	mi := &file_assay_v1_work_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +487,7 @@ func (x *WorkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse.ProtoReflect.Descriptor instead.
 func (*WorkResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *WorkResponse) GetMessage() isWorkResponse_Message {
@@ -507,15 +619,17 @@ type WorkRequest_Hello struct {
 	PayoutAddress string `protobuf:"bytes,6,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
 	// It declines jobs that pay fewer piconero for 10^12 operations, and those that would
 	// take it past this much memory, unless that is 0.
-	MinPrice      uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
-	MemoryBytes   uint64 `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	MinPrice    uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
+	MemoryBytes uint64 `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// How many tasks it computes at once, if more than one. It still answers them in order.
+	Concurrency   uint32 `protobuf:"varint,9,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkRequest_Hello) Reset() {
 	*x = WorkRequest_Hello{}
-	mi := &file_assay_v1_work_proto_msgTypes[3]
+	mi := &file_assay_v1_work_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +641,7 @@ func (x *WorkRequest_Hello) String() string {
 func (*WorkRequest_Hello) ProtoMessage() {}
 
 func (x *WorkRequest_Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[3]
+	mi := &file_assay_v1_work_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +654,7 @@ func (x *WorkRequest_Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Hello.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Hello) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1, 0}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 0}
 }
 
 func (x *WorkRequest_Hello) GetProtocol() uint32 {
@@ -599,6 +713,13 @@ func (x *WorkRequest_Hello) GetMemoryBytes() uint64 {
 	return 0
 }
 
+func (x *WorkRequest_Hello) GetConcurrency() uint32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
 // Chunks with the update follow, unless the assignment was hash_only.
 type WorkRequest_Result struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -614,7 +735,7 @@ type WorkRequest_Result struct {
 
 func (x *WorkRequest_Result) Reset() {
 	*x = WorkRequest_Result{}
-	mi := &file_assay_v1_work_proto_msgTypes[4]
+	mi := &file_assay_v1_work_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -626,7 +747,7 @@ func (x *WorkRequest_Result) String() string {
 func (*WorkRequest_Result) ProtoMessage() {}
 
 func (x *WorkRequest_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[4]
+	mi := &file_assay_v1_work_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -639,7 +760,7 @@ func (x *WorkRequest_Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Result.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Result) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1, 1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 1}
 }
 
 func (x *WorkRequest_Result) GetTicket() uint64 {
@@ -680,7 +801,7 @@ type WorkRequest_Decline struct {
 
 func (x *WorkRequest_Decline) Reset() {
 	*x = WorkRequest_Decline{}
-	mi := &file_assay_v1_work_proto_msgTypes[5]
+	mi := &file_assay_v1_work_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +813,7 @@ func (x *WorkRequest_Decline) String() string {
 func (*WorkRequest_Decline) ProtoMessage() {}
 
 func (x *WorkRequest_Decline) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[5]
+	mi := &file_assay_v1_work_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +826,7 @@ func (x *WorkRequest_Decline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Decline.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Decline) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1, 2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 2}
 }
 
 func (x *WorkRequest_Decline) GetTicket() uint64 {
@@ -731,7 +852,7 @@ type WorkRequest_Goodbye struct {
 
 func (x *WorkRequest_Goodbye) Reset() {
 	*x = WorkRequest_Goodbye{}
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +864,7 @@ func (x *WorkRequest_Goodbye) String() string {
 func (*WorkRequest_Goodbye) ProtoMessage() {}
 
 func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +877,61 @@ func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Goodbye.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Goodbye) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1, 3}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 3}
+}
+
+// A peer with GPUs sends one every second, between answers.
+type WorkRequest_Heartbeat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Gpus  []*GPU                 `protobuf:"bytes,1,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// Why its owner's limits keep it from taking tasks, or empty.
+	Paused        string `protobuf:"bytes,2,opt,name=paused,proto3" json:"paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkRequest_Heartbeat) Reset() {
+	*x = WorkRequest_Heartbeat{}
+	mi := &file_assay_v1_work_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkRequest_Heartbeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkRequest_Heartbeat) ProtoMessage() {}
+
+func (x *WorkRequest_Heartbeat) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkRequest_Heartbeat.ProtoReflect.Descriptor instead.
+func (*WorkRequest_Heartbeat) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 4}
+}
+
+func (x *WorkRequest_Heartbeat) GetGpus() []*GPU {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+func (x *WorkRequest_Heartbeat) GetPaused() string {
+	if x != nil {
+		return x.Paused
+	}
+	return ""
 }
 
 type WorkResponse_Challenge struct {
@@ -770,7 +945,7 @@ type WorkResponse_Challenge struct {
 
 func (x *WorkResponse_Challenge) Reset() {
 	*x = WorkResponse_Challenge{}
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +957,7 @@ func (x *WorkResponse_Challenge) String() string {
 func (*WorkResponse_Challenge) ProtoMessage() {}
 
 func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,7 +970,7 @@ func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Challenge.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Challenge) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 0}
 }
 
 func (x *WorkResponse_Challenge) GetProtocol() uint32 {
@@ -831,7 +1006,7 @@ type WorkResponse_Brief struct {
 
 func (x *WorkResponse_Brief) Reset() {
 	*x = WorkResponse_Brief{}
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1018,7 @@ func (x *WorkResponse_Brief) String() string {
 func (*WorkResponse_Brief) ProtoMessage() {}
 
 func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1031,7 @@ func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Brief.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Brief) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 1}
 }
 
 func (x *WorkResponse_Brief) GetJobId() string {
@@ -886,7 +1061,7 @@ type WorkResponse_Model struct {
 
 func (x *WorkResponse_Model) Reset() {
 	*x = WorkResponse_Model{}
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1073,7 @@ func (x *WorkResponse_Model) String() string {
 func (*WorkResponse_Model) ProtoMessage() {}
 
 func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1086,7 @@ func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Model.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Model) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 2}
 }
 
 func (x *WorkResponse_Model) GetJobId() string {
@@ -947,7 +1122,7 @@ type WorkResponse_Assignment struct {
 
 func (x *WorkResponse_Assignment) Reset() {
 	*x = WorkResponse_Assignment{}
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1134,7 @@ func (x *WorkResponse_Assignment) String() string {
 func (*WorkResponse_Assignment) ProtoMessage() {}
 
 func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1147,7 @@ func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Assignment.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Assignment) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 3}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 3}
 }
 
 func (x *WorkResponse_Assignment) GetTicket() uint64 {
@@ -1006,7 +1181,7 @@ type WorkResponse_Forget struct {
 
 func (x *WorkResponse_Forget) Reset() {
 	*x = WorkResponse_Forget{}
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1193,7 @@ func (x *WorkResponse_Forget) String() string {
 func (*WorkResponse_Forget) ProtoMessage() {}
 
 func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1206,7 @@ func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Forget.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Forget) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 4}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 4}
 }
 
 func (x *WorkResponse_Forget) GetJobId() string {
@@ -1052,7 +1227,7 @@ type WorkResponse_Notice struct {
 
 func (x *WorkResponse_Notice) Reset() {
 	*x = WorkResponse_Notice{}
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1239,7 @@ func (x *WorkResponse_Notice) String() string {
 func (*WorkResponse_Notice) ProtoMessage() {}
 
 func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1252,7 @@ func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Notice.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Notice) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 5}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 5}
 }
 
 func (x *WorkResponse_Notice) GetStatus() string {
@@ -1098,13 +1273,28 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\rR\x05index\x12\x1d\n" +
 	"\n" +
-	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xd8\x05\n" +
+	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xf3\x01\n" +
+	"\x03GPU\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\rR\x02id\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x04R\vmemoryBytes\x12\"\n" +
+	"\n" +
+	"used_bytes\x18\x04 \x01(\x04H\x00R\tusedBytes\x88\x01\x01\x12\x17\n" +
+	"\x04load\x18\x05 \x01(\x01H\x01R\x04load\x88\x01\x01\x12\x1d\n" +
+	"\acelsius\x18\x06 \x01(\x01H\x02R\acelsius\x88\x01\x01\x12\x19\n" +
+	"\x05watts\x18\a \x01(\x01H\x03R\x05watts\x88\x01\x01B\r\n" +
+	"\v_used_bytesB\a\n" +
+	"\x05_loadB\n" +
+	"\n" +
+	"\b_celsiusB\b\n" +
+	"\x06_watts\"\x83\a\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.assay.v1.WorkRequest.ResultH\x00R\x06result\x129\n" +
 	"\adecline\x18\x03 \x01(\v2\x1d.assay.v1.WorkRequest.DeclineH\x00R\adecline\x12\x16\n" +
 	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x129\n" +
-	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x1a\x87\x02\n" +
+	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x12?\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x1a\xa9\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
@@ -1114,7 +1304,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\bhardware\x18\x05 \x01(\tR\bhardware\x12%\n" +
 	"\x0epayout_address\x18\x06 \x01(\tR\rpayoutAddress\x12\x1b\n" +
 	"\tmin_price\x18\a \x01(\x04R\bminPrice\x12!\n" +
-	"\fmemory_bytes\x18\b \x01(\x04R\vmemoryBytes\x1as\n" +
+	"\fmemory_bytes\x18\b \x01(\x04R\vmemoryBytes\x12 \n" +
+	"\vconcurrency\x18\t \x01(\rR\vconcurrency\x1as\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
@@ -1124,7 +1315,10 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\aDecline\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x1a\t\n" +
-	"\aGoodbyeB\t\n" +
+	"\aGoodbye\x1aF\n" +
+	"\tHeartbeat\x12!\n" +
+	"\x04gpus\x18\x01 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x16\n" +
+	"\x06paused\x18\x02 \x01(\tR\x06pausedB\t\n" +
 	"\amessage\"\x9a\x06\n" +
 	"\fWorkResponse\x12@\n" +
 	"\tchallenge\x18\x01 \x01(\v2 .assay.v1.WorkResponse.ChallengeH\x00R\tchallenge\x124\n" +
@@ -1184,45 +1378,49 @@ func file_assay_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_assay_v1_work_proto_goTypes = []any{
 	(Role)(0),                       // 0: assay.v1.Role
 	(Split)(0),                      // 1: assay.v1.Split
 	(*Task)(nil),                    // 2: assay.v1.Task
-	(*WorkRequest)(nil),             // 3: assay.v1.WorkRequest
-	(*WorkResponse)(nil),            // 4: assay.v1.WorkResponse
-	(*WorkRequest_Hello)(nil),       // 5: assay.v1.WorkRequest.Hello
-	(*WorkRequest_Result)(nil),      // 6: assay.v1.WorkRequest.Result
-	(*WorkRequest_Decline)(nil),     // 7: assay.v1.WorkRequest.Decline
-	(*WorkRequest_Goodbye)(nil),     // 8: assay.v1.WorkRequest.Goodbye
-	(*WorkResponse_Challenge)(nil),  // 9: assay.v1.WorkResponse.Challenge
-	(*WorkResponse_Brief)(nil),      // 10: assay.v1.WorkResponse.Brief
-	(*WorkResponse_Model)(nil),      // 11: assay.v1.WorkResponse.Model
-	(*WorkResponse_Assignment)(nil), // 12: assay.v1.WorkResponse.Assignment
-	(*WorkResponse_Forget)(nil),     // 13: assay.v1.WorkResponse.Forget
-	(*WorkResponse_Notice)(nil),     // 14: assay.v1.WorkResponse.Notice
+	(*GPU)(nil),                     // 3: assay.v1.GPU
+	(*WorkRequest)(nil),             // 4: assay.v1.WorkRequest
+	(*WorkResponse)(nil),            // 5: assay.v1.WorkResponse
+	(*WorkRequest_Hello)(nil),       // 6: assay.v1.WorkRequest.Hello
+	(*WorkRequest_Result)(nil),      // 7: assay.v1.WorkRequest.Result
+	(*WorkRequest_Decline)(nil),     // 8: assay.v1.WorkRequest.Decline
+	(*WorkRequest_Goodbye)(nil),     // 9: assay.v1.WorkRequest.Goodbye
+	(*WorkRequest_Heartbeat)(nil),   // 10: assay.v1.WorkRequest.Heartbeat
+	(*WorkResponse_Challenge)(nil),  // 11: assay.v1.WorkResponse.Challenge
+	(*WorkResponse_Brief)(nil),      // 12: assay.v1.WorkResponse.Brief
+	(*WorkResponse_Model)(nil),      // 13: assay.v1.WorkResponse.Model
+	(*WorkResponse_Assignment)(nil), // 14: assay.v1.WorkResponse.Assignment
+	(*WorkResponse_Forget)(nil),     // 15: assay.v1.WorkResponse.Forget
+	(*WorkResponse_Notice)(nil),     // 16: assay.v1.WorkResponse.Notice
 }
 var file_assay_v1_work_proto_depIdxs = []int32{
 	1,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
-	5,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
-	6,  // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
-	7,  // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
-	8,  // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
-	9,  // 5: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
-	10, // 6: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
-	11, // 7: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
-	12, // 8: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
-	13, // 9: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
-	14, // 10: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
-	0,  // 11: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
-	2,  // 12: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
-	3,  // 13: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
-	4,  // 14: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
-	14, // [14:15] is the sub-list for method output_type
-	13, // [13:14] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	6,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
+	7,  // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
+	8,  // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
+	9,  // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
+	10, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
+	11, // 6: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
+	12, // 7: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
+	13, // 8: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
+	14, // 9: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
+	15, // 10: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
+	16, // 11: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
+	0,  // 12: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
+	3,  // 13: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
+	2,  // 14: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
+	4,  // 15: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
+	5,  // 16: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
+	16, // [16:17] is the sub-list for method output_type
+	15, // [15:16] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_work_proto_init() }
@@ -1230,14 +1428,16 @@ func file_assay_v1_work_proto_init() {
 	if File_assay_v1_work_proto != nil {
 		return
 	}
-	file_assay_v1_work_proto_msgTypes[1].OneofWrappers = []any{
+	file_assay_v1_work_proto_msgTypes[1].OneofWrappers = []any{}
+	file_assay_v1_work_proto_msgTypes[2].OneofWrappers = []any{
 		(*WorkRequest_Hello_)(nil),
 		(*WorkRequest_Result_)(nil),
 		(*WorkRequest_Decline_)(nil),
 		(*WorkRequest_Chunk)(nil),
 		(*WorkRequest_Goodbye_)(nil),
+		(*WorkRequest_Heartbeat_)(nil),
 	}
-	file_assay_v1_work_proto_msgTypes[2].OneofWrappers = []any{
+	file_assay_v1_work_proto_msgTypes[3].OneofWrappers = []any{
 		(*WorkResponse_Challenge_)(nil),
 		(*WorkResponse_Brief_)(nil),
 		(*WorkResponse_Model_)(nil),
@@ -1252,7 +1452,7 @@ func file_assay_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_work_proto_rawDesc), len(file_assay_v1_work_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

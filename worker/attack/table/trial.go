@@ -39,7 +39,7 @@ func (t trial) run(strength float64, seed int) (float64, error) {
 	if err := errors.Join(resolveErr, engineErr); err != nil {
 		return 0, err
 	}
-	solo := job.NewSolo(job.Initial(), engine, t.data.Fetch)
+	solo := job.NewSolo(job.Initial(), training.CPU(engine), t.data.Fetch)
 	defer solo.Close()
 	var forgers []*forge.Forger
 	for t.kind != "none" && len(forgers) < hostile {

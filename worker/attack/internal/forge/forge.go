@@ -83,7 +83,7 @@ type Forger struct {
 func New(job *training.Job, e *kernel.Engine, fetch dataset.Fetch, kind string, strength float64) *Forger {
 	return &Forger{
 		job: job, engine: e, kind: kinds[kind], strength: strength,
-		truthful: job.NewExecutor(e, fetch), mislabelled: job.NewExecutor(e, flipLabels(job.Data, fetch)),
+		truthful: job.NewExecutor(training.CPU(e), fetch), mislabelled: job.NewExecutor(training.CPU(e), flipLabels(job.Data, fetch)),
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nslots: 2\nbatch_size: 5", idxtest.Line(t, 10, 1)))
-	weights, executor := []float32{0, 0}, job.NewExecutor(jobtest.Engine(t), job.Fetch)
+	weights, executor := []float32{0, 0}, job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
 	var round []training.Update
 	for _, task := range job.Round(0) {

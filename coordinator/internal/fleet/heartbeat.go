@@ -1,0 +1,57 @@
+package fleet
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/assay/assay/internal/gpu"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// hear keeps as much of a heartbeat as is safe to show.
+func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
+	if len(beat.GetGpus()) > gpu.MaxDevices {
+		return violation("heartbeat.gpus: lists over %d", gpu.MaxDevices)
+	}
+	plausible := func(x *float64) *float64 {
+		if x == nil || !(math.Abs(*x) < 1e6) {
+			return nil
+		}
+		return x
+	}
+	const maxModelBytes = 40
+	kept := &assayv1.WorkRequest_Heartbeat{Paused: Printable(beat.GetPaused())}
+	for _, g := range beat.GetGpus() {
+		if !slices.ContainsFunc(kept.Gpus, func(other *assayv1.GPU) bool { return other.GetId() == g.GetId() }) {
+			kept.Gpus = append(kept.Gpus, &assayv1.GPU{
+				Id: g.GetId(), Model: Printable(g.GetModel()[:min(len(g.GetModel()), maxModelBytes)]), MemoryBytes: g.GetMemoryBytes(), UsedBytes: g.UsedBytes,
+				Load: plausible(g.Load), Celsius: plausible(g.Celsius), Watts: plausible(g.Watts),
+			})
+		}
+	}
+	s.fleet.mu.Lock()
+	defer s.fleet.mu.Unlock()
+	s.heartbeat = kept
+	return nil
+}
+
+// followPauses moves slots from the peers that have paused, and back. A pause lasts a second at least,
+// so that no peer can keep the schedule busy.
+func (f *Fleet) followPauses(now time.Time) {
+	changed := false
+	for _, s := range f.sessions {
+		why := s.heartbeat.GetPaused()
+		if (why == "") != (s.paused == "") {
+			if why == "" && now.Sub(s.pausedAt) < time.Second {
+				continue
+			}
+			s.pausedAt, changed = now, true
+		}
+		s.paused = why
+	}
+	if changed {
+		f.offer()
+		f.board.Rehome()
+	}
+}

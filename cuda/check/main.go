@@ -1,0 +1,137 @@
+//go:build cuda
+
+// Command check tests and times the CUDA back end on a machine that needs only NVIDIA's driver. It
+// exits with status 1 unless every GPU gives the CPU's bits. make gpu-check builds it.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	_ "github.com/assay/assay/cuda" // registers the GPUs
+	"github.com/assay/assay/internal/bench"
+	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/graph/conformance"
+	"github.com/assay/assay/internal/identity/pow"
+	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/training"
+)
+
+var (
+	only    = flag.String("only", "", "run only the checks whose name holds this `text`")
+	seconds = flag.Float64("seconds", 2, "how long to time each work; 0 times none")
+	rows    = flag.Int("rows", 8, "the batch on which whole models are compared")
+	size    = flag.Int("size", 0, "the side of a matrix or the rows of a batch, for all timed works (default each one's own)")
+)
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "gpu-check:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	engine, err := kernel.Detect(runtime.GOMAXPROCS(0))
+	if err != nil {
+		return err
+	}
+	devices, err := gpu.Config{Enabled: true}.Open(gpu.MaxDevices)
+	if err != nil {
+		return err
+	}
+	defer devices.Close()
+	cpu, passed, failed := training.CPU(engine), 0, 0
+	for i, m := range devices.Machines(cpu) {
+		fmt.Println(m)
+		for _, c := range checks(m, cpu, devices[i]) {
+			if !strings.Contains(c.name, *only) {
+				continue
+			} else if err := c.run(); err != nil {
+				failed++
+				fmt.Printf("  FAIL  %s: %v\n", c.name, err)
+			} else {
+				passed++
+				fmt.Printf("  ok    %s\n", c.name)
+			}
+		}
+	}
+	if failed > 0 || passed == 0 {
+		return fmt.Errorf("%d checks passed, and %d failed", passed, failed)
+	}
+	return timeWorks(devices.Machines(cpu)[0])
+}
+
+type check struct {
+	name string
+	run  func() error
+}
+
+func checks(m, cpu training.Machine, device gpu.Device) []check {
+	var all []check
+	for _, c := range conformance.Cases {
+		all = append(all, check{c.Name, func() error { return c.Check(m) }})
+	}
+	all = append(all, check{"known answers", func() error { return training.SelfTest(m) }}, check{"proof of work", func() error { return prove(device) }})
+	for _, w := range bench.Works {
+		if w.Model != nil {
+			all = append(all, check{"training " + w.Name, func() error { return trainAlike(w, m, cpu) }})
+		}
+	}
+	return all
+}
+
+// prove relies on the solver, which recomputes what a device finds.
+func prove(device gpu.Device) error {
+	const difficulty, fresh = 1 << 12, 1 << 20
+	asked := false
+	_, _, err := pow.Solver{Devices: []pow.Searcher{device}, UpdateInterval: fresh, Report: func(pow.Progress) {}}.Solve(context.Background(), func() (pow.Puzzle, error) {
+		if asked {
+			return pow.Puzzle{}, errors.New("it finds no proof where hundreds are")
+		}
+		asked = true
+		return pow.NewPuzzle([]byte("challenge"), []byte("key"), difficulty), nil
+	})
+	return err
+}
+
+func trainAlike(w bench.Work, m, cpu training.Machine) error {
+	job, fetch, err := w.Job(*rows, 64)
+	if err != nil {
+		return err
+	}
+	var hashes []string
+	for _, m := range []training.Machine{m, cpu} {
+		solo := job.NewSolo(job.Initial(), m, fetch)
+		err = errors.Join(err, solo.Round(), solo.Round())
+		solo.Close()
+		hashes = append(hashes, training.Hash(solo.State.Weights).String())
+	}
+	if err == nil && hashes[0] != hashes[1] {
+		err = fmt.Errorf("the model is %s, and on the CPU %s", hashes[0], hashes[1])
+	}
+	return err
+}
+
+func timeWorks(m training.Machine) error {
+	for _, w := range bench.Works {
+		if *seconds <= 0 || w.LargeSize == 0 {
+			continue
+		} else if *size > 0 {
+			w.LargeSize = *size
+		}
+		r, err := w.Measure(context.Background(), m, time.Duration(*seconds*float64(time.Second)))
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%-9s size %-5d %12.1f %s\n", r.Work, r.Size, r.Rate, r.Unit)
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package cuda_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	_ "github.com/assay/assay/cuda/internal/launch" // these two, so that a change voids cached results
+	"github.com/assay/assay/cuda/standin"
+	_ "github.com/assay/assay/internal/graph/conformance"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+// planted returns a directory with the kernels, and one fault in them.
+func planted(t *testing.T, file, right, wrong string) string {
+	dir := t.TempDir()
+	jobtest.Check(t, os.CopyFS(dir, os.DirFS("kernels")))
+	text := string(read(t, filepath.Join(dir, file)))
+	if !strings.Contains(text, right) {
+		t.Fatalf("%s no longer has %q", file, right)
+	}
+	jobtest.Check(t, os.WriteFile(filepath.Join(dir, file), []byte(strings.Replace(text, right, wrong, 1)), 0o644))
+	return dir
+}
+
+func TestTheKernelsOnTheStandIn(t *testing.T) {
+	standin.Headers(t)
+	bin := t.TempDir()
+	standin.Make(t, "gpu-check", "BIN="+bin)
+	if size := len(read(t, filepath.Join(bin, "gpu-check"))); size >= 50e6 {
+		t.Errorf("gpu-check has %d bytes", size)
+	}
+	check := func(t *testing.T, kernels string, args ...string) (*standin.Machine, []byte, error) {
+		libraries := t.TempDir()
+		standin.Build(t, libraries, kernels)
+		machine, cmd := standin.NewMachine(t, libraries), exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
+		cmd.Env = machine.Env
+		out, err := cmd.CombinedOutput()
+		return machine, out, err
+	}
+
+	t.Run("equal the portable ones", func(t *testing.T) {
+		t.Parallel()
+		machine, out, err := check(t, "kernels", "-rows", jobtest.Size("2", "8"), "-seconds", "0.001", "-size", "2")
+		if err != nil || !bytes.Contains(out, []byte("samples/s")) {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(read(t, "kernels.ptx"), -1) {
+			if !machine.Ran("*", string(entry[1])) {
+				t.Errorf("no check runs the kernel %s", entry[1])
+			}
+		}
+	})
+
+	faults := []struct{ name, file, right, wrong, check string }{
+		{"a missing barrier", "product.cuh", "__syncthreads();  // the next steps are staged", "", "products"},
+		{"an unfused multiply", "product.cuh", "__fmaf_rn(down[i], along[j], sums[i][j])", "down[i] * along[j] + sums[i][j]", "products"},
+		{"no barrier after the tables", "product.cuh", "__syncthreads();  // the tables are written", "//", "products"},
+		{"no barrier after the first steps", "product.cuh", "__syncthreads();  // the first steps are staged", "", "products"},
+		{"a step of padding", "product.cuh", "done + k < depth; k++", "k < Depth; k++", "products"},
+		{"a store past the end", "fused.cuh", "if (i + 3 < d->size) in.out", "in.out", "broadcasts"},
+		{"a misaligned quad", "move.cuh", "if (d->quads) {\n    storeQuad(d->to + to", "if (true) {\n    storeQuad(d->to + to", "rearrangements"},
+		{"lanes folded in another order", "reduce.cuh", "half = warpLanes / 2; half > 0; half /= 2) sum", "half = 1; half < warpLanes; half *= 2) sum", "reductions"},
+		{"a tie given to every tap", "pool.cuh", "takes = place == own;", "", "pooling"},
+	}
+	for _, f := range faults[:jobtest.Size(2, len(faults))] {
+		t.Run(fmt.Sprint("fail with ", f.name), func(t *testing.T) {
+			t.Parallel()
+			machine, out, err := check(t, planted(t, f.file, f.right, f.wrong), "-only", f.check, "-seconds", "0")
+			if err == nil || !machine.Ran("0", "*") {
+				t.Errorf("%v:\n%s", err, out)
+			}
+		})
+	}
+}

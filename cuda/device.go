@@ -1,0 +1,140 @@
+//go:build cuda
+
+package cuda
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"unsafe"
+
+	"gorgonia.org/cu"
+
+	"github.com/assay/assay/cuda/internal/launch"
+	_ "github.com/assay/assay/cuda/internal/probe" // see there
+	"github.com/assay/assay/internal/gpu"
+)
+
+//go:embed kernels.ptx
+var ptx string
+
+// The PTX is for compute capability 7.5, in the dialect of CUDA 12.0.
+const leastCapability, leastDriver = 75, 12000
+
+type driver struct{}
+
+func init() { gpu.Register(driver{}) }
+
+func (driver) List() (readings []gpu.Reading, err error) {
+	count, err := cu.NumDevices()
+	for id := 0; id < count && err == nil; id++ {
+		var c card
+		c, err = findCard(id)
+		readings = append(readings, c.Read())
+	}
+	return readings, err
+}
+
+// A device is a card with the kernels loaded.
+type device struct {
+	card
+	config          gpu.Config
+	multiprocessors int
+	context         cu.CUContext
+
+	mu      sync.Mutex
+	module  cu.Module
+	kernels map[string]cu.Function // nil once it is closed
+}
+
+func (driver) Open(id int, config gpu.Config) (gpu.Device, error) {
+	c, err := findCard(id)
+	if err != nil {
+		return nil, err
+	}
+	d := &device{card: c, config: config, kernels: map[string]cu.Function{}}
+	major, majorErr := c.handle.Attribute(cu.ComputeCapabilityMajor)
+	minor, minorErr := c.handle.Attribute(cu.ComputeCapabilityMinor)
+	d.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
+	switch err = errors.Join(majorErr, minorErr, err); {
+	case err != nil:
+		return nil, d.explain(err)
+	case 10*major+minor < leastCapability:
+		return nil, fmt.Errorf("%s has compute capability %d.%d, and the kernels need 7.5", d, major, minor)
+	case cu.Version() < leastDriver:
+		return nil, fmt.Errorf("NVIDIA's driver is for CUDA %d, and the kernels need one for 12 or later", cu.Version()/1000)
+	}
+	if d.context, err = c.handle.RetainPrimaryCtx(); err != nil {
+		return nil, d.explain(err)
+	}
+	if err := d.do(func() (err error) { d.module, err = cu.LoadData(ptx); return err }); err != nil {
+		_ = c.handle.ReleasePrimaryCtx()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *device) String() string { return fmt.Sprintf("GPU %d (%s)", d.id, d.model) }
+
+func (d *device) Close() {
+	_ = d.do(func() error { // a broken device has nothing to give back
+		d.kernels = nil
+		return errors.Join(d.module.Unload(), d.handle.ReleasePrimaryCtx())
+	})
+}
+
+func (d *device) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, gpu.ErrMemory):
+		return fmt.Errorf("%s: %w", d, err)
+	case errors.Is(err, cu.OutOfMemory):
+		return fmt.Errorf("%s: %w", d, gpu.ErrMemory)
+	default:
+		return fmt.Errorf("%s: %w: %w", d, gpu.ErrDevice, err)
+	}
+}
+
+// do makes calls to the driver, which keeps the current context with the thread.
+func (d *device) do(calls func() error) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.kernels == nil {
+		return d.explain(errors.New("it is closed"))
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := cu.SetCurrentContext(d.context)
+	if err == nil {
+		err = calls()
+	}
+	return d.explain(err)
+}
+
+// launch queues a kernel behind all that went before. A failure may show only at the next copy out.
+func (d *device) launch(l launch.Launch, descriptions cu.DevicePtr) (err error) {
+	kernel, found := d.kernels[l.Kernel]
+	if !found {
+		if kernel, err = d.module.Function(l.Kernel); err != nil {
+			return err
+		}
+		d.kernels[l.Kernel] = kernel
+	}
+	address := uint64(descriptions) + uint64(l.Description)
+	return kernel.Launch(l.Blocks, 1, 1, l.Threads, 1, 1, l.SharedBytes, cu.Stream{}, []unsafe.Pointer{unsafe.Pointer(&address)})
+}
+
+func copyIn(to cu.DevicePtr, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	return cu.MemcpyHtoD(to, unsafe.Pointer(&data[0]), int64(len(data)))
+}
+
+// copyOut waits for all launches, and fails if any of them did.
+func copyOut(data []byte, from cu.DevicePtr) error {
+	return cu.MemcpyDtoH(unsafe.Pointer(unsafe.SliceData(data)), from, int64(len(data)))
+}

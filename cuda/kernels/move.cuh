@@ -1,0 +1,43 @@
+// Copying between two walks, and clearing. A thread moves one value, or one quad.
+
+struct CopyAxis {
+  Divisor length;
+  int from, to;
+};
+
+struct Copy {
+  const float *from;
+  float *to;
+  u32 count, quads, axisCount, unused;
+  CopyAxis axes[32];  // the innermost first
+};
+
+KERNEL copy(const Copy *__restrict__ d) {
+  u32 i = threadNumber();
+  if (i >= d->count) return;
+  int from = 0, to = 0;
+  for (u32 n = 0; n < d->axisCount; n++) {
+    int index = d->axes[n].length.split(i);
+    from += index * d->axes[n].from, to += index * d->axes[n].to;
+  }
+  if (d->quads) {
+    storeQuad(d->to + to, loadQuad(d->from + from));
+  } else {
+    d->to[to] = d->from[from];
+  }
+}
+
+struct Clear {
+  float *to;
+  u32 count, quads;
+};
+
+KERNEL clear(const Clear *__restrict__ d) {
+  u32 i = threadNumber();
+  if (i >= d->count) return;
+  if (d->quads) {
+    storeQuad(d->to + 4 * i, make_float4(0, 0, 0, 0));
+  } else {
+    d->to[i] = 0;
+  }
+}

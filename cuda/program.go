@@ -1,0 +1,118 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"fmt"
+
+	"gorgonia.org/cu"
+
+	"github.com/assay/assay/cuda/internal/launch"
+	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/graph"
+)
+
+// A program has all its memory, its constants and the descriptions of its launches on the device from
+// the start. A run is then launches alone, and one copy out.
+type program struct {
+	*device
+	plan         *graph.Plan
+	launches     []launch.Launch
+	spaces       map[graph.Space]uint64
+	descriptions cu.DevicePtr
+	allocations  []cu.DevicePtr
+	set          map[graph.Port]bool
+}
+
+// Load implements graph.Backend.
+func (d *device) Load(plan *graph.Plan) (graph.Program, error) {
+	p := &program{device: d, plan: plan, spaces: map[graph.Space]uint64{}, set: map[graph.Port]bool{}}
+	target := launch.Device{Multiprocessors: d.multiprocessors, Spaces: p.spaces}
+	draft, err := launch.Compile(plan, target)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot run the model: %w", d, err)
+	}
+	sizes := map[graph.Space]int{graph.Arena: plan.ArenaSize, graph.Result: plan.ResultSize, graph.Constants: len(plan.Constants), launch.Workspace: draft.WorkspaceSize}
+	for port, size := range plan.PortSizes {
+		sizes[graph.Space(port)] = size
+	}
+	if err := d.do(func() error {
+		if err := p.reserve(sizes, len(draft.Descriptions)); err != nil {
+			return err
+		}
+		compiled, _ := launch.Compile(plan, target) // as the draft did
+		p.launches = compiled.Launches
+		if err := copyIn(p.descriptions, compiled.Descriptions); err != nil {
+			return err
+		}
+		return copyIn(cu.DevicePtr(p.spaces[graph.Constants]), codec.Bytes(plan.Constants))
+	}); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error {
+	free, total, err := cu.MemInfo()
+	if err != nil {
+		return err
+	}
+	need, why := int64(descriptionBytes), ""
+	for _, size := range sizes {
+		need += 4 * int64(size)
+	}
+	if limit := int64(p.config.MaxMemoryMiB) << 20; limit > 0 && limit < total {
+		free, why = max(free-(total-limit), 0), " under --cuda.max-memory"
+	}
+	if need > free {
+		return fmt.Errorf("%w: the task takes %d MiB, and %d are free%s", gpu.ErrMemory, (need+1<<20-1)>>20, free>>20, why)
+	}
+	allocate := func(bytes int) (at cu.DevicePtr) {
+		if bytes > 0 && err == nil {
+			if at, err = cu.MemAlloc(int64(bytes)); err == nil {
+				p.allocations = append(p.allocations, at)
+			}
+		}
+		return at
+	}
+	for space, size := range sizes {
+		p.spaces[space] = uint64(allocate(4 * size))
+	}
+	p.descriptions = allocate(descriptionBytes)
+	return err
+}
+
+func (p *program) Set(port graph.Port, data []float32) error {
+	if err := p.plan.CheckPort(port, data); err != nil {
+		return err
+	}
+	err := p.do(func() error { return copyIn(cu.DevicePtr(p.spaces[graph.Space(port)]), codec.Bytes(data)) })
+	p.set[port] = err == nil
+	return err
+}
+
+func (p *program) Run(result []float32) error {
+	if err := p.plan.CheckRun(result, func(port graph.Port) bool { return p.set[port] }); err != nil {
+		return err
+	}
+	return p.do(func() error {
+		for _, l := range p.launches {
+			if err := p.launch(l, p.descriptions); err != nil {
+				return err
+			}
+		}
+		return copyOut(codec.Bytes(result), cu.DevicePtr(p.spaces[graph.Result]))
+	})
+}
+
+func (p *program) Close() {
+	_ = p.do(func() error {
+		for _, at := range p.allocations {
+			_ = cu.MemFree(at) // a broken device has nothing to give back
+		}
+		return nil
+	})
+	p.allocations, p.launches = nil, nil
+}

@@ -1,0 +1,142 @@
+// CUDA C++ for an ordinary compiler, as far as the kernels use it.
+//
+// Each thread of a block is a fiber. A warp runs all the way to its next barrier before another warp
+// starts, and every other block takes its warps and lanes in reverse, so a missing barrier shows.
+// Shared memory is NaN as each block begins.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(...)
+#define __shared__ static __attribute__((section("block_shared")))
+extern char __start_block_shared[], __stop_block_shared[];
+
+using std::min;
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(16) int4 {
+  int x, y, z, w;
+};
+static struct {
+  unsigned x;
+} threadIdx, blockIdx, blockDim, gridDim;
+
+static float4 *dynamicShared;
+static float4 *sharedQuads() { return dynamicShared; }
+
+template <typename To, typename From> static To sameBits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+static float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+static float __int_as_float(int bits) { return sameBits<float>(bits); }
+static int __float_as_int(float value) { return sameBits<int>(value); }
+static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+static void atomicMin(unsigned *at, unsigned value) { *at = min(*at, value); }
+#define __fmaf_rn __builtin_fmaf
+#define __fsqrt_rn __builtin_sqrtf
+#define __ffs __builtin_ffs
+
+// Saves the caller's stack pointer, and goes on from another.
+extern "C" void switchStacks(void **save, void *resume);
+asm(R"(
+  .pushsection .text
+  .hidden switchStacks
+switchStacks:
+  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+  mov %rsp, (%rdi)
+  mov %rsi, %rsp
+  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+  pop %rax
+  jmp *%rax
+  .popsection
+)");
+
+namespace block {
+
+constexpr unsigned lanes = 32, maxThreads = 1024, stackBytes = (32 << 10) + 64;
+enum State { atBarrier, atExchange, ended };
+
+static struct {
+  void *stack;
+  State state;
+} fibers[maxThreads];
+alignas(16) static char stacks[maxThreads][stackBytes];
+static void *scheduler;
+static void (*kernel)(void *);
+static void *argument;
+static unsigned offered[lanes], exchanged[lanes];
+
+static void yield(State state) {
+  fibers[threadIdx.x].state = state;
+  switchStacks(&fibers[threadIdx.x].stack, scheduler);
+}
+
+static void enter() {
+  kernel(argument);
+  yield(ended);
+}
+
+// Runs a warp to its next barrier, and reports whether its lanes kept together at every exchange.
+static bool runWarp(unsigned first, bool reversed) {
+  for (unsigned count = min(lanes, blockDim.x - first);;) {
+    unsigned exchanging = 0;
+    for (unsigned i = 0; i < count; i++) {
+      threadIdx.x = first + (reversed ? count - 1 - i : i);
+      if (fibers[threadIdx.x].state != ended) switchStacks(&scheduler, fibers[threadIdx.x].stack);
+      exchanging += fibers[threadIdx.x].state == atExchange;
+    }
+    if (exchanging != lanes) return exchanging == 0;
+    memcpy(exchanged, offered, sizeof offered);
+  }
+}
+
+// Runs the block that blockIdx names, and reports whether all its threads met at every barrier.
+static bool run(size_t dynamicBytes) {
+  memset(__start_block_shared, 0xff, __stop_block_shared - __start_block_shared);
+  memset(dynamicShared, 0xff, dynamicBytes);
+  for (unsigned i = 0; i < blockDim.x; i++) {
+    void **top = reinterpret_cast<void **>(stacks[i] + stackBytes);
+    top[-2] = reinterpret_cast<void *>(enter);
+    fibers[i] = {top - 8, atBarrier};
+  }
+  const bool reversed = blockIdx.x % 2 == 0;
+  for (unsigned warps = (blockDim.x + lanes - 1) / lanes;;) {
+    for (unsigned i = 0; i < warps; i++) {
+      if (!runWarp(lanes * (reversed ? warps - 1 - i : i), reversed)) return false;
+    }
+    unsigned waiting = std::count_if(fibers, fibers + blockDim.x, [](auto &f) { return f.state == atBarrier; });
+    if (waiting != blockDim.x) return waiting == 0;
+  }
+}
+
+static void exchange(unsigned value) {
+  offered[threadIdx.x % lanes] = value;
+  yield(atExchange);
+}
+
+}  // namespace block
+
+static void __syncthreads() { block::yield(block::atBarrier); }
+
+static float __shfl_xor_sync(unsigned, float value, unsigned mask) {
+  block::exchange(sameBits<unsigned>(value));
+  return sameBits<float>(block::exchanged[(threadIdx.x ^ mask) % block::lanes]);
+}
+
+static unsigned __ballot_sync(unsigned, bool vote) {
+  block::exchange(vote);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < block::lanes; lane++) votes |= block::exchanged[lane] << lane;
+  return votes;
+}

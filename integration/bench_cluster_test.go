@@ -1,0 +1,152 @@
+//go:build linux
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/pause"
+)
+
+// memoryMB reads VmRSS, or its peak, VmHWM.
+func (m member) memoryMB(b *testing.B, field string) (size float64) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.PID))
+	jobtest.Check(b, err)
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &size)
+	jobtest.Check(b, err)
+	return size * 1024 / 1e6
+}
+
+// pace returns the rounds a second between two of a running job's. It looks seldom, since each look takes
+// a process.
+func (d *dev) pace(id string, from, to int) float64 {
+	var (
+		rounds [2]int
+		times  [2]time.Time
+	)
+	for i, goal := range [...]int{from, to} {
+		for rounds[i] < goal {
+			jobtest.Check(d.t, pause.For(d.t.Context(), 2*time.Second))
+			j := d.job("status", id)
+			if rounds[i], times[i] = j.Round, time.Now(); j.State != "running" && j.State != "queued" {
+				d.t.Fatalf("the job is %+v", j)
+			}
+		}
+	}
+	return float64(rounds[1]-rounds[0]) / times[1].Sub(times[0]).Seconds()
+}
+
+// Both leave out their start: for Assay, the first tasks of each worker, which are all audited.
+func BenchmarkClusterBesideDDP(b *testing.B) {
+	const processes, warmUp, rounds = 7, 30, 150
+	python, file := pytorch(b), jobtest.File(b, fmt.Sprintf(`
+dataset: {source: %q}
+model: {mlp: {hidden: [512, 512]}}
+rounds: 100000
+slots: %d
+batch_size: 256
+optimizer: {sgd: {lr: 0.1}}
+aggregation: {multi_krum: {byzantine: 2}}
+audit_rate: 0.1`, fashion(b), processes))
+	d := startDev(b, b.TempDir())
+	var rivalMB float64
+	byTurns(b, "rounds/s", func() float64 {
+		id := d.job("submit", file).ID
+		defer d.job("cancel", id)
+		return d.pace(id, warmUp, warmUp+rounds)
+	}, func() float64 {
+		var (
+			ranks      [processes]*exec.Cmd
+			out        bytes.Buffer
+			rendezvous = filepath.Join(b.TempDir(), "rendezvous")
+		)
+		for rank := range ranks {
+			ranks[rank] = rival(b, python, "--threads", "1", "--ddp", fmt.Sprint(rank), fmt.Sprint(processes), rendezvous, fmt.Sprint(rounds))
+			if rank == 0 {
+				ranks[0].Stdout = &out
+			}
+			jobtest.Check(b, ranks[rank].Start())
+		}
+		for _, cmd := range ranks {
+			jobtest.Check(b, cmd.Wait())
+		}
+		rivalMB = float64(ranks[0].ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+		return decode[float64](b, out.Bytes()[bytes.LastIndexByte(bytes.TrimSpace(out.Bytes()), '\n')+1:]) // gloo has its say first
+	})
+	var workerMB float64
+	for _, w := range d.Workers {
+		workerMB = max(workerMB, w.memoryMB(b, "VmHWM"))
+	}
+	b.ReportMetric(d.leader().memoryMB(b, "VmHWM"), "leader-MB")
+	b.ReportMetric(workerMB, "worker-MB")
+	b.ReportMetric(rivalMB, "pytorch-MB")
+}
+
+func BenchmarkTenThousandRounds(b *testing.B) {
+	d := startDev(b, b.TempDir())
+	id, leader := d.job("submit", digits(b, 100_000)).ID, d.leader()
+	for _, round := range []int{2000, 10_000} {
+		b.ReportMetric(d.pace(id, round-1500, round), fmt.Sprint("rounds/s-by-", round))
+		b.ReportMetric(leader.memoryMB(b, "VmHWM"), fmt.Sprint("leader-MB-by-", round))
+		b.ReportMetric(d.Workers[0].memoryMB(b, "VmHWM"), fmt.Sprint("worker-MB-by-", round))
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
+// table writes so many rows of noise.
+func table(b *testing.B, rows int) string {
+	const columns = 100
+	text := []byte(strings.Repeat("c,", columns) + "label\n")
+	for i := range columns {
+		text = bytes.Replace(text, []byte("c,"), fmt.Appendf(nil, "c%d,", i), 1)
+	}
+	for row := range rows {
+		for range columns {
+			text = fmt.Appendf(text, "%.2f,", rand.Float64())
+		}
+		text = fmt.Appendf(text, "%c\n", 'a'+row%10)
+	}
+	path := filepath.Join(b.TempDir(), "noise.csv")
+	jobtest.Check(b, os.WriteFile(path, text, 0o644))
+	return path
+}
+
+// Each job runs on a fresh cluster, from its submission to its end.
+func BenchmarkScale(b *testing.B) {
+	for _, c := range []struct {
+		name                          string
+		workers, hidden, rows, rounds int
+	}{
+		{"base", 7, 2000, 20_000, 100},
+		{"parameters-x10", 7, 20_000, 20_000, 100},
+		{"rows-x10", 7, 2000, 200_000, 100},
+		{"rounds-x10", 7, 2000, 20_000, 1000},
+		{"256-workers", 256, 200, 20_000, 30},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			file := jobtest.File(b, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%d]}}\nrounds: %d\nslots: %d\nmin_workers: %[4]d\nbatch_size: 16",
+				table(b, c.rows), c.hidden, c.rounds, c.workers))
+			d := startDev(b, b.TempDir(), "--workers", fmt.Sprint(c.workers))
+			began := time.Now()
+			j := d.job("submit", file, "--wait")
+			b.ReportMetric(time.Since(began).Seconds(), "s")
+			b.ReportMetric(d.leader().memoryMB(b, "VmHWM"), "leader-MB")
+			b.ReportMetric(d.Workers[0].memoryMB(b, "VmHWM"), "worker-MB")
+			b.ReportMetric(0, "ns/op")
+			if want := train(b, file).ModelHash; j.ModelHash != want {
+				b.Errorf("%+v, want %s", j, want)
+			}
+		})
+	}
+}

@@ -1,0 +1,200 @@
+"""The works of `assay bench` in PyTorch: float32, with TF32 off.
+
+PyTorch gets every advantage: rows as floats in memory, no loader, a warm-up, the faster
+memory format and its fused optimizers. It prints what `assay bench --json` does.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed
+from torch import Tensor, nn
+from torch.nn import functional
+
+ROWS = 8192
+CONTEXT, WIDTH, HEADS, LAYERS = 64, 128, 4, 2
+
+# A trial is something to run again and again, and the units that one run does.
+Trial = tuple[Callable[[], object], float]
+
+
+def mlp() -> nn.Module:
+    hidden = [nn.Linear(784, 512), nn.ReLU(True), nn.Linear(512, 512), nn.ReLU(True)]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(512, 10))
+
+
+def cnn() -> nn.Module:
+    def stage(channels: int, filters: int) -> list[nn.Module]:
+        return [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(True)]
+
+    head = [nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(True), nn.Linear(128, 10)]
+    return nn.Sequential(*stage(1, 32), *stage(32, 64), *head)
+
+
+def resnet18() -> nn.Module:
+    import torchvision
+
+    return torchvision.models.resnet18(num_classes=10, zero_init_residual=True)
+
+
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.project = nn.Linear(WIDTH, WIDTH)
+        wide = [nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)]
+        self.mlp = nn.Sequential(nn.LayerNorm(WIDTH), *wide)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).view(len(x), CONTEXT, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.project(mixed.transpose(1, 2).reshape(x.shape))
+        return x + self.mlp(x)
+
+
+class GPT(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(256, WIDTH)
+        self.positions = nn.Parameter(torch.zeros(CONTEXT, WIDTH))
+        head = [nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256, bias=False)]
+        self.layers = nn.Sequential(*(Block() for _ in range(LAYERS)), *head)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(self.tokens(x) + self.positions).flatten(0, 1)
+
+
+def train(model: nn.Module, x: Tensor, y: Tensor, batch: int) -> Trial:
+    optimizer = (
+        torch.optim.AdamW(model.parameters(), lr=0.001, fused=True)
+        if isinstance(model, GPT)
+        else torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
+    )
+
+    def step() -> None:
+        rows = torch.randint(len(y), (batch,))
+        optimizer.zero_grad()
+        functional.cross_entropy(model(x.index_select(0, rows)), y[rows].flatten()).backward()
+        optimizer.step()
+
+    return step, batch
+
+
+def classify(model: nn.Module, shape: tuple[int, ...], batch: int, last: bool) -> Trial:
+    x = torch.rand(ROWS, *shape)
+    if last:
+        model = model.to(memory_format=torch.channels_last)
+        x = x.contiguous(memory_format=torch.channels_last)
+    return train(model, x, torch.randint(10, (ROWS,)), batch)
+
+
+def sgemm(n: int) -> Trial:
+    a, b, out = torch.rand(n, n), torch.rand(n, n), torch.empty(n, n)
+    return lambda: torch.mm(a, b, out=out), 2e-9 * n**3
+
+
+def krum(slots: int) -> Trial:
+    updates, hostile = torch.rand(slots, 1_000_000), (slots - 3) // 2
+
+    def combine() -> Tensor:
+        gram = updates @ updates.T
+        squares = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+        scores = squares.topk(slots - hostile - 1, largest=False).values.sum(1)
+        return updates[scores.topk(slots - hostile, largest=False).indices].mean(0)
+
+    return combine, 1
+
+
+def trials(work: str, size: int) -> list[Callable[[], Trial]]:
+    """The ways to do a work, of which the fastest counts."""
+
+    def formats(model: Callable[[], nn.Module], *shape: int) -> list[Callable[[], Trial]]:
+        return [
+            lambda: classify(model(), shape, size, last=True),
+            lambda: classify(model(), shape, size, last=False),
+        ]
+
+    def text() -> Tensor:
+        return torch.randint(256, (ROWS, CONTEXT))
+
+    ways: dict[str, list[Callable[[], Trial]]] = {
+        "sgemm": [lambda: sgemm(size)],
+        "mlp": formats(mlp, 1, 28, 28)[1:],
+        "cnn": formats(cnn, 1, 28, 28),
+        "resnet18": formats(resnet18, 3, 32, 32),
+        "gpt": [lambda: train(GPT(), text(), text(), size)],
+        "krum": [lambda: krum(size)],
+    }
+    return ways["krum" if work.startswith("krum") else work]
+
+
+def measure(trial: Trial, seconds: float, runs: float = math.inf) -> float:
+    """Units a second, over so many seconds or runs, after a fifth of that to warm up."""
+    run, units = trial
+    rate = 0.0
+    for share in (0.2, 1):
+        began, done = time.perf_counter(), 0
+        while done == 0 or (done < share * runs and time.perf_counter() - began < share * seconds):
+            run()
+            done += 1
+        if torch.get_default_device().type == "cuda":
+            torch.cuda.synchronize()
+        rate = units * done / (time.perf_counter() - began)
+    return rate
+
+
+def data_parallel(rank: int, processes: int, rendezvous: Path, rounds: int) -> float:
+    """Rounds a second of the MLP under DistributedDataParallel, as one of its processes."""
+    address = rendezvous.absolute().as_uri()
+    torch.distributed.init_process_group("gloo", address, world_size=processes, rank=rank)
+    step, _ = classify(nn.parallel.DistributedDataParallel(mlp()), (784,), 256, last=False)
+    rate = measure((step, 1), math.inf, rounds)
+    torch.distributed.destroy_process_group()
+    return rate
+
+
+# By work: the unit, the size on a CPU, and that on a GPU.
+WORKS = {
+    "sgemm": ("GFLOP/s", 1024, 4096),
+    "mlp": ("samples/s", 256, 4096),
+    "cnn": ("samples/s", 64, 1024),
+    "resnet18": ("samples/s", 64, 1024),
+    "gpt": ("samples/s", 16, 512),
+    "krum16": ("rounds/s", 16, 0),
+    "krum64": ("rounds/s", 64, 0),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", action="append", choices=WORKS, help="default all")
+    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--ddp", nargs=4, metavar=("RANK", "PROCESSES", "FILE", "ROUNDS"))
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+    if args.cuda:
+        torch.set_default_device("cuda")
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+    if args.ddp:
+        rank, processes, rendezvous, rounds = args.ddp
+        print(data_parallel(int(rank), int(processes), Path(rendezvous), int(rounds)))
+        return
+    results = []
+    for work in args.work or WORKS:
+        unit, small, large = WORKS[work]
+        if size := large if args.cuda else small:
+            rate = max(measure(way(), args.seconds) for way in trials(work, size))
+            results.append({"work": work, "size": size, "rate": rate, "unit": unit})
+    print(json.dumps({"results": results}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+package gpu
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestGovernorPausesUntilTheCardHasCalmedDown(t *testing.T) {
+	g := Governor{Config: Config{MaxCelsius: 80, MaxWatts: 200, MaxMemoryMiB: 1000}}
+	for i, step := range []struct {
+		celsius, watts float64
+		usedMiB        uint64
+		want           string
+	}{
+		{80, 200, 1000, ""},
+		{81, 200, 1000, "81 °C"},
+		{78, 50, 1000, "81 °C"},
+		{75, 50, 1000, "81 °C"},
+		{70, 50, 1000, "81 °C"},
+		{70, 50, 1000, ""},
+		{79, 50, 1000, ""},
+		{60, 230, 1000, "230 W"},
+		{60, 50, 1000, "230 W"},
+		{60, 50, 1000, "230 W"},
+		{60, 50, 1000, ""},
+		{60, 50, 1001, "1001 MiB"},
+	} {
+		cool := Reading{ID: 0, Celsius: new(30.0), Watts: new(10.0), UsedBytes: new(uint64(0))}
+		got := g.Observe([]Reading{{ID: 1, Celsius: &step.celsius, Watts: &step.watts, UsedBytes: new(step.usedMiB << 20)}, cool})
+		if !strings.Contains(got, step.want) || (got == "") != (step.want == "") {
+			t.Errorf("reading %d: %q, want %q", i, got, step.want)
+		}
+	}
+}
+
+func TestALimitNeedsItsReading(t *testing.T) {
+	mute, c := []Reading{{Celsius: new(30.0)}}, Config{MaxCelsius: 80, MaxWatts: 200}
+	if err := c.Enforceable(mute); err == nil || !strings.Contains(err.Error(), "--cuda.max-power") {
+		t.Errorf("at the start: %v", err)
+	}
+	if got := (&Governor{Config: c}).Observe(mute); !strings.Contains(got, "power of GPU 0 cannot be read") {
+		t.Errorf("later: %q", got)
+	}
+}

@@ -1,0 +1,47 @@
+package conformance
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/graph/cpu"
+	"github.com/assay/assay/internal/kernel"
+)
+
+func TestEveryCPUPathConforms(t *testing.T) {
+	var backends []graph.Backend
+	for _, path := range kernel.Paths() {
+		for _, threads := range []int{1, 3} {
+			if e, _ := kernel.New(path, threads); path != kernel.Portable || threads > 1 {
+				backends = append(backends, cpu.Backend{Engine: e})
+			}
+		}
+	}
+	for _, c := range Cases {
+		if err := c.Check(backends...); err != nil {
+			t.Errorf("%s: %v", c.Name, err)
+		}
+	}
+}
+
+func TestTheCasesReachEveryOperator(t *testing.T) {
+	missing := slices.Concat(cpu.Operators(), graph.Elementwise)
+	for _, c := range Cases {
+		b := &builder{rng: rand.New(rand.NewPCG(1, 2))}
+		c.build(b)
+		plan, err := b.Plan(b.output...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, s := range plan.Steps {
+			missing = slices.DeleteFunc(missing, func(op graph.Op) bool {
+				return op == s.Op || slices.ContainsFunc(s.Instructions, func(in graph.Instruction) bool { return in.Op == op })
+			})
+		}
+	}
+	if len(missing) > 0 {
+		t.Errorf("no case has %v", missing)
+	}
+}

@@ -1,0 +1,119 @@
+package graph
+
+import (
+	"errors"
+	"slices"
+)
+
+// A buffer is a tensor's memory. Until the plan is finished it is a Space of its own, numbered
+// down from firstBuffer.
+type buffer struct {
+	size     int
+	home     Place
+	placed   bool   // in the arena, and not yet given up
+	lastStep int    // to read or write it
+	read     bool   // by any step
+	pending  *group // that has yet to write it
+}
+
+const firstBuffer = Constants - 1
+
+func (l *lowering) buffer(at Place) *buffer {
+	if at.Space > firstBuffer {
+		return nil
+	}
+	return l.buffers[firstBuffer-at.Space]
+}
+
+func (l *lowering) reserve(shape Shape) view {
+	size := shape.Size()
+	l.buffers = append(l.buffers, &buffer{size: size})
+	return denseView(Place{Space: firstBuffer - Space(len(l.buffers)-1)}, size)
+}
+
+// finish gives every buffer a home for as long as steps use it, and counts the work.
+func (l *lowering) finish() {
+	for len(l.open) > 0 {
+		l.close(l.open[0])
+	}
+	if l.err != nil {
+		return
+	}
+	steps := l.plan.Steps
+	for i, s := range steps {
+		for k, at := range slices.Concat(s.In, s.Out) {
+			if b := l.buffer(at); b != nil {
+				b.lastStep, b.read = i, b.read || k < len(s.In)
+			}
+		}
+	}
+	var (
+		memory arena
+		work   float64
+	)
+	for i := range steps {
+		l.place(i, &memory)
+		work += steps[i].operations()
+	}
+	if work >= 1<<62 {
+		l.err = errors.New("the graph takes over 2^62 operations")
+	}
+	l.plan.ArenaSize, l.plan.Operations = memory.peak, uint64(work)
+}
+
+func (l *lowering) place(i int, memory *arena) {
+	s := &l.plan.Steps[i]
+	spent := make([][]Place, len(s.Out))
+	if g := l.groups[i]; g != nil {
+		spent = g.compile(s, func(at Place) bool { return l.buffer(at).read || l.buffer(at).home.Space == Result })
+	}
+	dying := func(at Place) bool { b := l.buffer(at); return b != nil && b.placed && b.lastStep <= i }
+	for k, at := range s.Out {
+		b := l.buffer(at)
+		if b == nil || b.placed || b.home.Space == Result {
+			continue
+		}
+		if j := slices.IndexFunc(spent[k], func(at Place) bool { return dying(at) && l.buffer(at).size == b.size }); j >= 0 {
+			old := l.buffer(spent[k][j])
+			b.home, old.placed = old.home, false
+		} else {
+			b.home = Place{Arena, memory.take(b.size)}
+		}
+		b.placed = true
+	}
+	for _, places := range [][]Place{s.In, s.Out} {
+		for k, at := range places {
+			if dying(at) {
+				memory.release(l.buffer(at).home.Offset)
+				l.buffer(at).placed = false
+			}
+			if b := l.buffer(at); b != nil {
+				places[k] = b.home.plus(at.Offset)
+			}
+		}
+	}
+}
+
+// An arena hands out the first gap that fits.
+type arena struct {
+	taken []span // in ascending order
+	peak  int
+}
+
+type span struct{ from, to int }
+
+func (a *arena) take(size int) int {
+	const alignment = 64 // values: 256 bytes suit cache lines and GPUs alike
+	size = (size + alignment - 1) / alignment * alignment
+	offset, i := 0, 0
+	for ; i < len(a.taken) && a.taken[i].from-offset < size; i++ {
+		offset = a.taken[i].to
+	}
+	a.taken = slices.Insert(a.taken, i, span{offset, offset + size})
+	a.peak = max(a.peak, offset+size)
+	return offset
+}
+
+func (a *arena) release(offset int) {
+	a.taken = slices.DeleteFunc(a.taken, func(s span) bool { return s.from == offset })
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+	"log"
+	"slices"
+	"strings"
+)
+
+// A listing is arm64 assembly. It holds a routine's instructions until their registers are chosen.
+type listing struct {
+	text         strings.Builder
+	instructions []instruction
+	labels       map[string]int
+	loops        [][2]int
+	registers    int
+}
+
+type instruction struct {
+	operands []any
+	print    func(operands []any) string // which has real registers' numbers in place of words and vectors
+}
+
+type opcode struct {
+	name string
+	bits int
+}
+
+func (l *listing) next() int {
+	l.registers++
+	return l.registers
+}
+
+func (l *listing) emit(format string, operands ...any) {
+	l.instructions = append(l.instructions, instruction{operands, func(operands []any) string { return "\t" + fmt.Sprintf(format, operands...) }})
+}
+
+// encode emits an instruction as a word, given its destination and then its sources.
+func (l *listing) encode(o opcode, registers ...vector) {
+	in := instruction{print: func(operands []any) string {
+		bits, names := o.bits, make([]string, len(operands))
+		for i, r := range operands {
+			bits, names[i] = bits|r.(int)<<[]int{0, 5, 16}[i], fmt.Sprint("v", r)
+		}
+		return fmt.Sprintf("\tWORD $%#08x // %s: %s", bits, o.name, strings.Join(names, ", "))
+	}}
+	for _, r := range registers {
+		in.operands = append(in.operands, r)
+	}
+	l.instructions = append(l.instructions, in)
+}
+
+func (l *listing) label(name string) {
+	if l.labels == nil {
+		l.labels = map[string]int{}
+	}
+	l.labels[name] = len(l.instructions)
+	l.instructions = append(l.instructions, instruction{print: func([]any) string { return "\n" + name + ":" }})
+}
+
+func (l *listing) jump(label, format string, operands ...any) {
+	if start, back := l.labels[label]; back {
+		l.loops = append(l.loops, [2]int{start, len(l.instructions)})
+	}
+	l.emit(format, append(operands, label)...)
+}
+
+// lives returns the last instruction that needs each operand. One that is set before a loop and
+// used in it is needed until the loop's end.
+func (l *listing) lives() map[any]int {
+	first, last := map[any]int{}, map[any]int{}
+	for i, in := range l.instructions {
+		for _, o := range in.operands {
+			if _, seen := first[o]; !seen {
+				first[o] = i
+			}
+			last[o] = i
+		}
+	}
+	for _, loop := range l.loops {
+		for o := range last {
+			if first[o] < loop[0] && last[o] > loop[0] {
+				last[o] = max(last[o], loop[1])
+			}
+		}
+	}
+	return last
+}
+
+// flush gives each word and vector the lowest register that is free, and prints the routine.
+func (l *listing) flush() {
+	var (
+		words   [16]any // the registers above belong in part to the linker, the system and the runtime
+		vectors [32]any
+	)
+	last := l.lives()
+	for i, in := range l.instructions {
+		operands := slices.Clone(in.operands)
+		for k, o := range operands {
+			var holders []any
+			switch o.(type) {
+			case word:
+				holders = words[:]
+			case vector:
+				holders = vectors[:]
+			default:
+				continue
+			}
+			r := slices.Index(holders, o)
+			if r < 0 {
+				r = slices.IndexFunc(holders, func(held any) bool { return held == nil || last[held] < i })
+			}
+			if r < 0 {
+				log.Fatal("a routine needs more registers than there are")
+			}
+			holders[r], operands[k] = o, r
+		}
+		l.text.WriteString(in.print(operands) + "\n")
+	}
+	l.instructions, l.labels, l.loops = nil, nil, nil
+}

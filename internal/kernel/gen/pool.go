@@ -1,0 +1,38 @@
+package main
+
+func (x *isa) pools() {
+	x.pool("poolMax", func(y, in, _, _ mem) { x.store(x.apply(maximum, x.load(y), x.load(in)), y) })
+	x.pool("poolSum", func(y, in, _, _ mem) { x.store(x.apply(add, x.load(y), x.load(in)), y) })
+	x.pool("poolShare", func(_, _, dy, dx mem) { x.store(x.apply(add, x.load(dx), x.load(dy)), dx) })
+	x.pool("poolClaim", func(y, in, dy, dx mem) {
+		best, v, left := x.load(y), x.load(in), x.load(dy)
+		x.store(x.apply(add, x.load(dx), x.keepWhere(left, v, equal, best)), dx)
+		x.store(x.keepWhere(left, v, notEqual, best), dy)
+	})
+}
+
+// pool emits a routine over runs, which are triples: the first output, the end of the outputs, and the
+// first input.
+func (x *isa) pool(name string, tap func(y, in, dy, dx mem)) {
+	x.routine(name, "func(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)", func() {
+		x.count("run", 3, func() word { return x.length("runs") }, func(i word) {
+			run := entry(x.argument("runs"), i)
+			var at [4]word
+			for n, tensor := range []string{"y", "x", "dy", "dx"} {
+				at[n] = x.address(value(x.argument(tensor), x.loadWord(run.plus(n%2*2))))
+			}
+			end, channels := x.address(value(x.argument("dy"), x.loadWord(run.plus(1)))), x.argument("channels")
+			steps := [...]word{x.argument("outStep"), x.argument("inStep")}
+			x.label("output")
+			x.count("channel", line, func() word { return channels }, func(c word) {
+				for lane := 0; lane < line; lane += x.lanes {
+					tap(value(at[0], c).plus(lane), value(at[1], c).plus(lane), value(at[2], c).plus(lane), value(at[3], c).plus(lane))
+				}
+			})
+			for n, w := range at {
+				x.stride(w, steps[n%2])
+			}
+			x.jumpIfBelow(at[2], end, "output")
+		})
+	})
+}

@@ -1,0 +1,93 @@
+package main
+
+import "fmt"
+
+func (x *isa) tiles() {
+	for vectors := 1; vectors <= x.tileVectors; vectors++ {
+		x.routine(fmt.Sprint("tile", vectors),
+			"func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)",
+			func() {
+				x.count("tile", x.tileRows, func() word { return x.length("aRows") }, func(first word) { x.tile(first, vectors) })
+			})
+	}
+}
+
+// eachRow emits body for each row of a tile, with where it starts.
+func (x *isa) eachRow(matrix, table string, first word, body func(i int, row word)) {
+	base, offsets := x.argument(matrix), x.argument(table)
+	for i := range x.tileRows {
+		body(i, x.address(value(base, x.loadWord(entry(offsets, first).plus(i)))))
+	}
+}
+
+func (x *isa) tile(first word, vectors int) {
+	sums, rows := make([][]vector, x.tileRows), make([]word, x.tileRows)
+	x.eachRow("c", "cRows", first, func(i int, row word) {
+		for offset := 0; offset < vectors*x.lanes; offset += line {
+			x.prefetch(value(row, 0).plus(offset))
+		}
+		for range vectors {
+			sums[i] = append(sums[i], x.zero())
+		}
+	})
+	x.eachRow("a", "aRows", first, func(i int, row word) { rows[i] = row })
+	x.chains(sums, rows)
+
+	addRow := func(i int, row word) {
+		for v, sum := range sums[i] {
+			x.update(add, sum, x.load(value(row, 0).plus(v*x.lanes)))
+		}
+	}
+	x.unlessZero("resumed", func(word) { x.eachRow("c", "cRows", first, addRow) })
+	x.unlessZero("colBias", func(bias word) {
+		for i := range sums {
+			addRow(i, bias)
+		}
+	})
+	x.unlessZero("rowBias", func(bias word) {
+		for i, row := range sums {
+			term := x.broadcast(value(bias, first).plus(i))
+			for _, sum := range row {
+				x.update(add, sum, term)
+			}
+		}
+	})
+	// Every load comes before every store, so a row may be listed more than once.
+	x.eachRow("c", "cRows", first, func(i int, row word) {
+		for v, sum := range sums[i] {
+			x.store(sum, value(row, 0).plus(v*x.lanes))
+		}
+	})
+}
+
+func (x *isa) unlessZero(argument string, body func(word)) {
+	w := x.argument(argument)
+	x.jumpIfZero(w, "no_"+argument)
+	body(w)
+	x.label("no_" + argument)
+}
+
+// chains emits the multiply-add chains, four steps at a time while that many are left.
+func (x *isa) chains(sums [][]vector, rows []word) {
+	width := x.tileVectors * x.lanes
+	k, b := x.argument("aDepth"), x.argument("b")
+	end := x.address(entry(k, x.length("aDepth")))
+	for _, steps := range []int{4, 1} {
+		again, done := fmt.Sprint("by", steps), fmt.Sprint("past", steps)
+		x.jumpIfBelow(end, x.address(entry(k, 0).plus(steps)), done)
+		x.label(again)
+		for step := range steps {
+			offset, columns := x.loadWord(entry(k, 0).plus(step)), make([]vector, len(sums[0]))
+			for v := range columns {
+				columns[v] = x.load(value(b, 0).plus(step*width + v*x.lanes))
+			}
+			for i, row := range rows {
+				x.fmaRow(sums[i], columns, value(row, offset))
+			}
+		}
+		x.advance(k, 8*steps)
+		x.advance(b, 4*steps*width)
+		x.jumpIfBelow(x.address(entry(k, 0).plus(steps-1)), end, again)
+		x.label(done)
+	}
+}

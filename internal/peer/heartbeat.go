@@ -1,0 +1,39 @@
+package peer
+
+import (
+	"context"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// beat tells the leader how the GPUs are, and whether the peer has paused, until ctx ends.
+func (c *conversation) beat(ctx context.Context) error {
+	for readings := c.devices.Read(); ; c.govern(ctx, readings) {
+		m := new(assayv1.WorkRequest_Heartbeat)
+		if why := c.paused.Load(); why != nil {
+			m.Paused = *why
+		}
+		for _, r := range readings {
+			m.Gpus = append(m.Gpus, &assayv1.GPU{
+				Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes, UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
+			})
+		}
+		if err := c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || pause.For(ctx, client.NoticeInterval) != nil {
+			return err
+		}
+		readings = c.devices.Read()
+	}
+}
+
+// govern pauses the peer, or lets it go on. A paused peer finishes the tasks that it has begun, hands
+// back the rest, and gives up its jobs' memory.
+func (c *conversation) govern(ctx context.Context, readings []gpu.Reading) {
+	if why := c.governor.Observe(readings); why == "" {
+		c.paused.Store(nil)
+	} else if c.paused.Swap(&why) == nil {
+		c.parts.Go(func() error { return c.seats.dropWhenIdle(ctx, nil) })
+	}
+}
