@@ -22,6 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -94,8 +95,8 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime, MaxConnectionIdle: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
-		grpc.ReadBufferSize(client.BufferBytes), grpc.WriteBufferSize(client.BufferBytes),
-		grpc.WaitForHandlers(true), grpc.ForceServerCodecV2(chunk.Codec{}),
+		grpc.ReadBufferSize(client.ReadBufferBytes), grpc.WriteBufferSize(client.WriteBufferBytes),
+		grpc.WaitForHandlers(true), grpc.ForceServerCodecV2(chunk.Codec{}), experimental.BufferPool(chunk.Frames{}),
 	)
 	services := g.LimitUnary(s.grpc)
 	assayv1.RegisterAccountServiceServer(services, accountService{node: r.node, credentials: credentials})

@@ -99,13 +99,14 @@ def sgemm(n: int) -> Trial:
 
 
 def krum(slots: int) -> Trial:
-    updates, hostile = torch.rand(slots, 1_000_000), (slots - 3) // 2
+    updates, hostile = torch.randn(slots, 1_000_000), (slots - 3) // 2
 
     def combine() -> Tensor:
         gram = updates @ updates.T
         squares = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
         scores = squares.topk(slots - hostile - 1, largest=False).values.sum(1)
-        return updates[scores.topk(slots - hostile, largest=False).indices].mean(0)
+        kept = scores.topk(slots - hostile, largest=False).indices
+        return torch.zeros(slots).index_fill_(0, kept, 1 / len(kept)) @ updates
 
     return combine, 1
 

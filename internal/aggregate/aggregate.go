@@ -66,14 +66,16 @@ func average(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) [
 	if len(kept) == 1 {
 		return updates[kept[0]]
 	}
-	for from := 0; from < len(dst); from += piece {
-		sum := dst[from:min(from+piece, len(dst))]
-		e.Add(sum, updates[kept[0]][from:], updates[kept[1]][from:])
-		for _, slot := range kept[2:] {
-			e.Add(sum, sum, updates[slot][from:])
+	e.Spread(len(dst), piece, kernel.LeastPerThread, func(from, to int) {
+		for ; from < to; from += piece {
+			sum := dst[from:min(from+piece, to)]
+			e.Add(sum, updates[kept[0]][from:], updates[kept[1]][from:])
+			for _, slot := range kept[2:] {
+				e.Add(sum, sum, updates[slot][from:])
+			}
+			e.DivScalar(sum, sum, float32(len(kept)))
 		}
-		e.DivScalar(sum, sum, float32(len(kept)))
-	}
+	})
 	return dst
 }
 

@@ -52,7 +52,7 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 		if c.CacheMiB < 1 {
 			return usage.Errorf("--cache must be 1 MiB or more")
 		} else if c.MemoryMiB > 0 {
-			debug.SetMemoryLimit(int64(c.MemoryMiB) << 20) // or the collector would let the heap double
+			debug.SetMemoryLimit(int64(c.MemoryMiB) << 20)
 		}
 		if drill == "" {
 			return run(ctx, c)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/assay/assay/internal/chunk"
@@ -29,8 +30,8 @@ const DefaultAddr = "127.0.0.1:7400"
 const (
 	// WindowBytes is the flow-control window: enough to keep a fast link full.
 	WindowBytes = 8 << 20
-	// BufferBytes is the size of the socket buffers, which saves system calls.
-	BufferBytes = 128 << 10
+	// These buffers save system calls. Each connection keeps one for reading, and borrows one to write.
+	ReadBufferBytes, WriteBufferBytes = 128 << 10, 512 << 10
 	// A connection is pinged after KeepaliveTime of silence, and dropped after as
 	// long again. Pings are answered however long a task takes.
 	KeepaliveTime = 10 * time.Second
@@ -99,7 +100,7 @@ func Dial(addr string, c Credentials, more ...grpc.DialOption) (*grpc.ClientConn
 			MinConnectTimeout: 5 * time.Second,
 		}),
 		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(2*WindowBytes),
-		grpc.WithReadBufferSize(BufferBytes), grpc.WithWriteBufferSize(BufferBytes),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(chunk.Codec{})),
+		grpc.WithReadBufferSize(ReadBufferBytes), grpc.WithWriteBufferSize(WriteBufferBytes),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(chunk.Codec{})), experimental.WithBufferPool(chunk.Frames{}),
 	)...)
 }

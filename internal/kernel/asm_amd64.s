@@ -7,7 +7,11 @@
 TEXT ·tile1AVX2(SB), NOSPLIT, $0-104
 	MOVQ $0x00000000, AX
 
-tile:
+rows_6:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       6(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_6
 	MOVQ       c+64(FP), CX
 	MOVQ       cRows+72(FP), DX
 	MOVQ       (DX)(AX*8), BX
@@ -54,9 +58,9 @@ tile:
 	LEAQ       (DX)(R11*8), R11
 	LEAQ       32(DX), R12
 	CMPQ       R11, R12
-	JB         past4
+	JB         past4_6
 
-by4:
+by4_6:
 	MOVQ         (DX), R12
 	VMOVUPS      (R10), Y6
 	VBROADCASTSS (BX)(R12*4), Y7
@@ -117,14 +121,14 @@ by4:
 	ADDQ         $+256, R10
 	LEAQ         24(DX), R12
 	CMPQ         R12, R11
-	JB           by4
+	JB           by4_6
 
-past4:
+past4_6:
 	LEAQ 8(DX), R12
 	CMPQ R11, R12
-	JB   past1
+	JB   past1_6
 
-by1:
+by1_6:
 	MOVQ         (DX), R12
 	VMOVUPS      (R10), Y6
 	VBROADCASTSS (BX)(R12*4), Y7
@@ -143,12 +147,12 @@ by1:
 	ADDQ         $+64, R10
 	LEAQ         (DX), R12
 	CMPQ         R12, R11
-	JB           by1
+	JB           by1_6
 
-past1:
+past1_6:
 	MOVQ    resumed+80(FP), CX
 	TESTQ   CX, CX
-	JZ      no_resumed
+	JZ      no_resumed_6
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -176,10 +180,10 @@ past1:
 	VMOVUPS (CX), Y6
 	VADDPS  Y6, Y5, Y5
 
-no_resumed:
+no_resumed_6:
 	MOVQ    colBias+88(FP), CX
 	TESTQ   CX, CX
-	JZ      no_colBias
+	JZ      no_colBias_6
 	VMOVUPS (CX), Y6
 	VADDPS  Y6, Y0, Y0
 	VMOVUPS (CX), Y6
@@ -193,10 +197,10 @@ no_resumed:
 	VMOVUPS (CX), Y6
 	VADDPS  Y6, Y5, Y5
 
-no_colBias:
+no_colBias_6:
 	MOVQ         rowBias+96(FP), CX
 	TESTQ        CX, CX
-	JZ           no_rowBias
+	JZ           no_rowBias_6
 	VBROADCASTSS (CX)(AX*4), Y6
 	VADDPS       Y6, Y0, Y0
 	VBROADCASTSS 4(CX)(AX*4), Y6
@@ -210,7 +214,7 @@ no_colBias:
 	VBROADCASTSS 20(CX)(AX*4), Y6
 	VADDPS       Y6, Y5, Y5
 
-no_rowBias:
+no_rowBias_6:
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -234,7 +238,189 @@ no_rowBias:
 	ADDQ    $+6, AX
 	MOVQ    aRows_len+16(FP), CX
 	CMPQ    AX, CX
-	JB      tile
+	JB      rows_6
+
+pastRows_6:
+rows_4:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       4(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_4
+	MOVQ       c+64(FP), CX
+	MOVQ       cRows+72(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y0, Y0, Y0
+	MOVQ       8(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y1, Y1, Y1
+	MOVQ       16(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y2, Y2, Y2
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	PREFETCHT0 (CX)
+	VXORPS     Y3, Y3, Y3
+	MOVQ       a+0(FP), CX
+	MOVQ       aRows_base+8(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	MOVQ       8(DX)(AX*8), SI
+	LEAQ       (CX)(SI*4), SI
+	MOVQ       16(DX)(AX*8), DI
+	LEAQ       (CX)(DI*4), DI
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	MOVQ       aDepth_base+32(FP), DX
+	MOVQ       b+56(FP), R8
+	MOVQ       aDepth_len+40(FP), R9
+	LEAQ       (DX)(R9*8), R9
+	LEAQ       32(DX), R10
+	CMPQ       R9, R10
+	JB         past4_4
+
+by4_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (SI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (CX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	MOVQ         8(DX), R10
+	VMOVUPS      64(R8), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (SI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (CX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	MOVQ         16(DX), R10
+	VMOVUPS      128(R8), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (SI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (CX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	MOVQ         24(DX), R10
+	VMOVUPS      192(R8), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (SI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (CX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         $+32, DX
+	ADDQ         $+256, R8
+	LEAQ         24(DX), R10
+	CMPQ         R10, R9
+	JB           by4_4
+
+past4_4:
+	LEAQ 8(DX), R10
+	CMPQ R9, R10
+	JB   past1_4
+
+by1_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Y4
+	VBROADCASTSS (BX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y0
+	VBROADCASTSS (SI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y1
+	VBROADCASTSS (DI)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y2
+	VBROADCASTSS (CX)(R10*4), Y5
+	VFMADD231PS  Y4, Y5, Y3
+	ADDQ         $+8, DX
+	ADDQ         $+64, R8
+	LEAQ         (DX), R10
+	CMPQ         R10, R9
+	JB           by1_4
+
+past1_4:
+	MOVQ    resumed+80(FP), CX
+	TESTQ   CX, CX
+	JZ      no_resumed_4
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y4
+	VADDPS  Y4, Y0, Y0
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y4
+	VADDPS  Y4, Y1, Y1
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y4
+	VADDPS  Y4, Y2, Y2
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y3, Y3
+
+no_resumed_4:
+	MOVQ    colBias+88(FP), CX
+	TESTQ   CX, CX
+	JZ      no_colBias_4
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y1, Y1
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS (CX), Y4
+	VADDPS  Y4, Y3, Y3
+
+no_colBias_4:
+	MOVQ         rowBias+96(FP), CX
+	TESTQ        CX, CX
+	JZ           no_rowBias_4
+	VBROADCASTSS (CX)(AX*4), Y4
+	VADDPS       Y4, Y0, Y0
+	VBROADCASTSS 4(CX)(AX*4), Y4
+	VADDPS       Y4, Y1, Y1
+	VBROADCASTSS 8(CX)(AX*4), Y4
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS 12(CX)(AX*4), Y4
+	VADDPS       Y4, Y3, Y3
+
+no_rowBias_4:
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y0, (BX)
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y1, (BX)
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y2, (BX)
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS Y3, (CX)
+	ADDQ    $+4, AX
+	MOVQ    aRows_len+16(FP), CX
+	CMPQ    AX, CX
+	JB      rows_4
+
+pastRows_4:
 	VZEROUPPER
 	RET
 
@@ -243,7 +429,11 @@ no_rowBias:
 TEXT ·tile2AVX2(SB), NOSPLIT, $0-104
 	MOVQ $0x00000000, AX
 
-tile:
+rows_6:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       6(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_6
 	MOVQ       c+64(FP), CX
 	MOVQ       cRows+72(FP), DX
 	MOVQ       (DX)(AX*8), BX
@@ -296,9 +486,9 @@ tile:
 	LEAQ       (DX)(R11*8), R11
 	LEAQ       32(DX), R12
 	CMPQ       R11, R12
-	JB         past4
+	JB         past4_6
 
-by4:
+by4_6:
 	MOVQ         (DX), R12
 	VMOVUPS      (R10), Y12
 	VMOVUPS      32(R10), Y13
@@ -387,14 +577,14 @@ by4:
 	ADDQ         $+256, R10
 	LEAQ         24(DX), R12
 	CMPQ         R12, R11
-	JB           by4
+	JB           by4_6
 
-past4:
+past4_6:
 	LEAQ 8(DX), R12
 	CMPQ R11, R12
-	JB   past1
+	JB   past1_6
 
-by1:
+by1_6:
 	MOVQ         (DX), R12
 	VMOVUPS      (R10), Y12
 	VMOVUPS      32(R10), Y13
@@ -420,12 +610,12 @@ by1:
 	ADDQ         $+64, R10
 	LEAQ         (DX), R12
 	CMPQ         R12, R11
-	JB           by1
+	JB           by1_6
 
-past1:
+past1_6:
 	MOVQ    resumed+80(FP), CX
 	TESTQ   CX, CX
-	JZ      no_resumed
+	JZ      no_resumed_6
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -465,10 +655,10 @@ past1:
 	VMOVUPS 32(CX), Y12
 	VADDPS  Y12, Y11, Y11
 
-no_resumed:
+no_resumed_6:
 	MOVQ    colBias+88(FP), CX
 	TESTQ   CX, CX
-	JZ      no_colBias
+	JZ      no_colBias_6
 	VMOVUPS (CX), Y12
 	VADDPS  Y12, Y0, Y0
 	VMOVUPS 32(CX), Y12
@@ -494,10 +684,10 @@ no_resumed:
 	VMOVUPS 32(CX), Y12
 	VADDPS  Y12, Y11, Y11
 
-no_colBias:
+no_colBias_6:
 	MOVQ         rowBias+96(FP), CX
 	TESTQ        CX, CX
-	JZ           no_rowBias
+	JZ           no_rowBias_6
 	VBROADCASTSS (CX)(AX*4), Y12
 	VADDPS       Y12, Y0, Y0
 	VADDPS       Y12, Y1, Y1
@@ -517,7 +707,7 @@ no_colBias:
 	VADDPS       Y12, Y10, Y10
 	VADDPS       Y12, Y11, Y11
 
-no_rowBias:
+no_rowBias_6:
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -547,7 +737,242 @@ no_rowBias:
 	ADDQ    $+6, AX
 	MOVQ    aRows_len+16(FP), CX
 	CMPQ    AX, CX
-	JB      tile
+	JB      rows_6
+
+pastRows_6:
+rows_4:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       4(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_4
+	MOVQ       c+64(FP), CX
+	MOVQ       cRows+72(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	MOVQ       8(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	MOVQ       16(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	PREFETCHT0 (CX)
+	VXORPS     Y6, Y6, Y6
+	VXORPS     Y7, Y7, Y7
+	MOVQ       a+0(FP), CX
+	MOVQ       aRows_base+8(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	MOVQ       8(DX)(AX*8), SI
+	LEAQ       (CX)(SI*4), SI
+	MOVQ       16(DX)(AX*8), DI
+	LEAQ       (CX)(DI*4), DI
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	MOVQ       aDepth_base+32(FP), DX
+	MOVQ       b+56(FP), R8
+	MOVQ       aDepth_len+40(FP), R9
+	LEAQ       (DX)(R9*8), R9
+	LEAQ       32(DX), R10
+	CMPQ       R9, R10
+	JB         past4_4
+
+by4_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (SI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (CX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	MOVQ         8(DX), R10
+	VMOVUPS      64(R8), Y8
+	VMOVUPS      96(R8), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (SI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (CX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	MOVQ         16(DX), R10
+	VMOVUPS      128(R8), Y8
+	VMOVUPS      160(R8), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (SI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (CX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	MOVQ         24(DX), R10
+	VMOVUPS      192(R8), Y8
+	VMOVUPS      224(R8), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (SI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (CX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $+32, DX
+	ADDQ         $+256, R8
+	LEAQ         24(DX), R10
+	CMPQ         R10, R9
+	JB           by4_4
+
+past4_4:
+	LEAQ 8(DX), R10
+	CMPQ R9, R10
+	JB   past1_4
+
+by1_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Y8
+	VMOVUPS      32(R8), Y9
+	VBROADCASTSS (BX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y0
+	VFMADD231PS  Y9, Y10, Y1
+	VBROADCASTSS (SI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y2
+	VFMADD231PS  Y9, Y10, Y3
+	VBROADCASTSS (DI)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y9, Y10, Y5
+	VBROADCASTSS (CX)(R10*4), Y10
+	VFMADD231PS  Y8, Y10, Y6
+	VFMADD231PS  Y9, Y10, Y7
+	ADDQ         $+8, DX
+	ADDQ         $+64, R8
+	LEAQ         (DX), R10
+	CMPQ         R10, R9
+	JB           by1_4
+
+past1_4:
+	MOVQ    resumed+80(FP), CX
+	TESTQ   CX, CX
+	JZ      no_resumed_4
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y8
+	VADDPS  Y8, Y0, Y0
+	VMOVUPS 32(BX), Y8
+	VADDPS  Y8, Y1, Y1
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y8
+	VADDPS  Y8, Y2, Y2
+	VMOVUPS 32(BX), Y8
+	VADDPS  Y8, Y3, Y3
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Y8
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS 32(BX), Y8
+	VADDPS  Y8, Y5, Y5
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y6, Y6
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y7, Y7
+
+no_resumed_4:
+	MOVQ    colBias+88(FP), CX
+	TESTQ   CX, CX
+	JZ      no_colBias_4
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y0, Y0
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y1, Y1
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y2, Y2
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y3, Y3
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y5, Y5
+	VMOVUPS (CX), Y8
+	VADDPS  Y8, Y6, Y6
+	VMOVUPS 32(CX), Y8
+	VADDPS  Y8, Y7, Y7
+
+no_colBias_4:
+	MOVQ         rowBias+96(FP), CX
+	TESTQ        CX, CX
+	JZ           no_rowBias_4
+	VBROADCASTSS (CX)(AX*4), Y8
+	VADDPS       Y8, Y0, Y0
+	VADDPS       Y8, Y1, Y1
+	VBROADCASTSS 4(CX)(AX*4), Y8
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y8, Y3, Y3
+	VBROADCASTSS 8(CX)(AX*4), Y8
+	VADDPS       Y8, Y4, Y4
+	VADDPS       Y8, Y5, Y5
+	VBROADCASTSS 12(CX)(AX*4), Y8
+	VADDPS       Y8, Y6, Y6
+	VADDPS       Y8, Y7, Y7
+
+no_rowBias_4:
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y1, 32(BX)
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y2, (BX)
+	VMOVUPS Y3, 32(BX)
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Y4, (BX)
+	VMOVUPS Y5, 32(BX)
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS Y6, (CX)
+	VMOVUPS Y7, 32(CX)
+	ADDQ    $+4, AX
+	MOVQ    aRows_len+16(FP), CX
+	CMPQ    AX, CX
+	JB      rows_4
+
+pastRows_4:
 	VZEROUPPER
 	RET
 
@@ -1946,121 +2371,65 @@ loop:
 	VZEROUPPER
 	RET
 
-// func distancesAVX2(sums *[9][16]float32, vectors *[6]*float32, n int)
-// Requires: AVX, FMA3
-TEXT ·distancesAVX2(SB), NOSPLIT, $0-24
+// func sixProductsAVX2(sums *[6]float32, vectors *[6]*float32, n int, step int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·sixProductsAVX2(SB), NOSPLIT, $0-32
 	MOVQ   vectors+8(FP), AX
 	MOVQ   (AX), AX
-	MOVQ   vectors+8(FP), CX
-	MOVQ   8(CX), CX
-	MOVQ   vectors+8(FP), DX
-	MOVQ   16(DX), DX
-	MOVQ   vectors+8(FP), BX
-	MOVQ   24(BX), BX
-	MOVQ   vectors+8(FP), SI
-	MOVQ   32(SI), SI
-	MOVQ   vectors+8(FP), DI
-	MOVQ   40(DI), DI
-	MOVQ   sums+0(FP), R8
-	MOVQ   n+16(FP), R9
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
+	MOVQ   vectors+8(FP), CX
+	MOVQ   8(CX), CX
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
+	MOVQ   vectors+8(FP), DX
+	MOVQ   16(DX), DX
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
+	MOVQ   vectors+8(FP), BX
+	MOVQ   24(BX), BX
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
+	MOVQ   vectors+8(FP), SI
+	MOVQ   32(SI), SI
 	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   vectors+8(FP), DI
+	MOVQ   40(DI), DI
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   n+16(FP), R8
+	MOVQ   step+24(FP), R9
 	MOVQ   $0x00000000, R10
 
-from0:
-	VMOVUPS     (AX)(R10*4), Y9
-	VMOVUPS     (CX)(R10*4), Y10
-	VMOVUPS     (DX)(R10*4), Y11
+line:
+	PREFETCHT0  (DI)
+	LEAQ        (DI)(R9*4), DI
 	VMOVUPS     (BX)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y13
-	VFMADD231PS Y13, Y13, Y0
-	VSUBPS      Y12, Y10, Y13
-	VFMADD231PS Y13, Y13, Y3
-	VSUBPS      Y12, Y11, Y12
-	VFMADD231PS Y12, Y12, Y6
-	VMOVUPS     (SI)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y13
-	VFMADD231PS Y13, Y13, Y1
-	VSUBPS      Y12, Y10, Y13
-	VFMADD231PS Y13, Y13, Y4
-	VSUBPS      Y12, Y11, Y12
-	VFMADD231PS Y12, Y12, Y7
-	VMOVUPS     (DI)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y9
-	VFMADD231PS Y9, Y9, Y2
-	VSUBPS      Y12, Y10, Y9
-	VFMADD231PS Y9, Y9, Y5
-	VSUBPS      Y12, Y11, Y9
-	VFMADD231PS Y9, Y9, Y8
-	ADDQ        $+16, R10
-	CMPQ        R10, R9
-	JB          from0
-	VMOVUPS     Y0, (R8)
-	VMOVUPS     Y1, 64(R8)
-	VMOVUPS     Y2, 128(R8)
-	VMOVUPS     Y3, 192(R8)
-	VMOVUPS     Y4, 256(R8)
-	VMOVUPS     Y5, 320(R8)
-	VMOVUPS     Y6, 384(R8)
-	VMOVUPS     Y7, 448(R8)
-	VMOVUPS     Y8, 512(R8)
-	VXORPS      Y0, Y0, Y0
-	VXORPS      Y1, Y1, Y1
-	VXORPS      Y2, Y2, Y2
-	VXORPS      Y3, Y3, Y3
-	VXORPS      Y4, Y4, Y4
-	VXORPS      Y5, Y5, Y5
-	VXORPS      Y6, Y6, Y6
-	VXORPS      Y7, Y7, Y7
-	VXORPS      Y8, Y8, Y8
-	MOVQ        $0x00000000, R10
-
-from8:
-	VMOVUPS     32(AX)(R10*4), Y9
-	VMOVUPS     32(CX)(R10*4), Y10
-	VMOVUPS     32(DX)(R10*4), Y11
+	VMOVUPS     (SI)(R10*4), Y13
+	VMOVUPS     (AX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y0
+	VFMADD231PS Y14, Y13, Y2
+	VMOVUPS     (CX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y4
+	VFMADD231PS Y14, Y13, Y6
+	VMOVUPS     (DX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y8
+	VFMADD231PS Y14, Y13, Y10
 	VMOVUPS     32(BX)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y13
-	VFMADD231PS Y13, Y13, Y0
-	VSUBPS      Y12, Y10, Y13
-	VFMADD231PS Y13, Y13, Y3
-	VSUBPS      Y12, Y11, Y12
-	VFMADD231PS Y12, Y12, Y6
-	VMOVUPS     32(SI)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y13
-	VFMADD231PS Y13, Y13, Y1
-	VSUBPS      Y12, Y10, Y13
-	VFMADD231PS Y13, Y13, Y4
-	VSUBPS      Y12, Y11, Y12
-	VFMADD231PS Y12, Y12, Y7
-	VMOVUPS     32(DI)(R10*4), Y12
-	VSUBPS      Y12, Y9, Y9
-	VFMADD231PS Y9, Y9, Y2
-	VSUBPS      Y12, Y10, Y9
-	VFMADD231PS Y9, Y9, Y5
-	VSUBPS      Y12, Y11, Y9
-	VFMADD231PS Y9, Y9, Y8
+	VMOVUPS     32(SI)(R10*4), Y13
+	VMOVUPS     32(AX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y1
+	VFMADD231PS Y14, Y13, Y3
+	VMOVUPS     32(CX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y5
+	VFMADD231PS Y14, Y13, Y7
+	VMOVUPS     32(DX)(R10*4), Y14
+	VFMADD231PS Y14, Y12, Y9
+	VFMADD231PS Y14, Y13, Y11
 	ADDQ        $+16, R10
-	CMPQ        R10, R9
-	JB          from8
-	VMOVUPS     Y0, 32(R8)
-	VMOVUPS     Y1, 96(R8)
-	VMOVUPS     Y2, 160(R8)
-	VMOVUPS     Y3, 224(R8)
-	VMOVUPS     Y4, 288(R8)
-	VMOVUPS     Y5, 352(R8)
-	VMOVUPS     Y6, 416(R8)
-	VMOVUPS     Y7, 480(R8)
-	VMOVUPS     Y8, 544(R8)
-	VMOVUPS     (R8), Y0
-	VMOVUPS     32(R8), Y1
+	CMPQ        R10, R8
+	JB          line
 	VADDPS      Y1, Y0, Y0
 	VPERM2F128  $0x01, Y0, Y0, Y1
 	VADDPS      Y1, Y0, Y0
@@ -2068,87 +2437,53 @@ from8:
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, (R8)
-	VMOVUPS     64(R8), Y0
-	VMOVUPS     96(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, (AX)
+	VADDPS      Y3, Y2, Y2
+	VPERM2F128  $0x01, Y2, Y2, Y0
+	VADDPS      Y0, Y2, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 64(R8)
-	VMOVUPS     128(R8), Y0
-	VMOVUPS     160(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 4(AX)
+	VADDPS      Y5, Y4, Y4
+	VPERM2F128  $0x01, Y4, Y4, Y0
+	VADDPS      Y0, Y4, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 128(R8)
-	VMOVUPS     192(R8), Y0
-	VMOVUPS     224(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 8(AX)
+	VADDPS      Y7, Y6, Y6
+	VPERM2F128  $0x01, Y6, Y6, Y0
+	VADDPS      Y0, Y6, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 192(R8)
-	VMOVUPS     256(R8), Y0
-	VMOVUPS     288(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 12(AX)
+	VADDPS      Y9, Y8, Y8
+	VPERM2F128  $0x01, Y8, Y8, Y0
+	VADDPS      Y0, Y8, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 256(R8)
-	VMOVUPS     320(R8), Y0
-	VMOVUPS     352(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 16(AX)
+	VADDPS      Y11, Y10, Y10
+	VPERM2F128  $0x01, Y10, Y10, Y0
+	VADDPS      Y0, Y10, Y0
 	VPERMILPS   $0x4e, Y0, Y1
 	VADDPS      Y1, Y0, Y0
 	VPERMILPS   $0xb1, Y0, Y1
 	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 320(R8)
-	VMOVUPS     384(R8), Y0
-	VMOVUPS     416(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0x4e, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0xb1, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 384(R8)
-	VMOVUPS     448(R8), Y0
-	VMOVUPS     480(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0x4e, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0xb1, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 448(R8)
-	VMOVUPS     512(R8), Y0
-	VMOVUPS     544(R8), Y1
-	VADDPS      Y1, Y0, Y0
-	VPERM2F128  $0x01, Y0, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0x4e, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VPERMILPS   $0xb1, Y0, Y1
-	VADDPS      Y1, Y0, Y0
-	VMOVSS      X0, 512(R8)
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 20(AX)
 	VZEROUPPER
 	RET
 
@@ -2563,7 +2898,11 @@ loop:
 TEXT ·tile1AVX512(SB), NOSPLIT, $0-104
 	MOVQ $0x00000000, AX
 
-tile:
+rows_8:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       8(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_8
 	MOVQ       c+64(FP), CX
 	MOVQ       cRows+72(FP), DX
 	MOVQ       (DX)(AX*8), BX
@@ -2622,9 +2961,9 @@ tile:
 	LEAQ       (DX)(R13*8), R13
 	LEAQ       32(DX), R14
 	CMPQ       R13, R14
-	JB         past4
+	JB         past4_8
 
-by4:
+by4_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z8
 	VBROADCASTSS (BX)(R14*4), Z9
@@ -2701,14 +3040,14 @@ by4:
 	ADDQ         $+768, R12
 	LEAQ         24(DX), R14
 	CMPQ         R14, R13
-	JB           by4
+	JB           by4_8
 
-past4:
+past4_8:
 	LEAQ 8(DX), R14
 	CMPQ R13, R14
-	JB   past1
+	JB   past1_8
 
-by1:
+by1_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z8
 	VBROADCASTSS (BX)(R14*4), Z9
@@ -2731,12 +3070,12 @@ by1:
 	ADDQ         $+192, R12
 	LEAQ         (DX), R14
 	CMPQ         R14, R13
-	JB           by1
+	JB           by1_8
 
-past1:
+past1_8:
 	MOVQ    resumed+80(FP), CX
 	TESTQ   CX, CX
-	JZ      no_resumed
+	JZ      no_resumed_8
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -2772,10 +3111,10 @@ past1:
 	VMOVUPS (CX), Z8
 	VADDPS  Z8, Z7, Z7
 
-no_resumed:
+no_resumed_8:
 	MOVQ    colBias+88(FP), CX
 	TESTQ   CX, CX
-	JZ      no_colBias
+	JZ      no_colBias_8
 	VMOVUPS (CX), Z8
 	VADDPS  Z8, Z0, Z0
 	VMOVUPS (CX), Z8
@@ -2793,10 +3132,10 @@ no_resumed:
 	VMOVUPS (CX), Z8
 	VADDPS  Z8, Z7, Z7
 
-no_colBias:
+no_colBias_8:
 	MOVQ         rowBias+96(FP), CX
 	TESTQ        CX, CX
-	JZ           no_rowBias
+	JZ           no_rowBias_8
 	VBROADCASTSS (CX)(AX*4), Z8
 	VADDPS       Z8, Z0, Z0
 	VBROADCASTSS 4(CX)(AX*4), Z8
@@ -2814,7 +3153,7 @@ no_colBias:
 	VBROADCASTSS 28(CX)(AX*4), Z8
 	VADDPS       Z8, Z7, Z7
 
-no_rowBias:
+no_rowBias_8:
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -2844,7 +3183,189 @@ no_rowBias:
 	ADDQ    $+8, AX
 	MOVQ    aRows_len+16(FP), CX
 	CMPQ    AX, CX
-	JB      tile
+	JB      rows_8
+
+pastRows_8:
+rows_4:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       4(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_4
+	MOVQ       c+64(FP), CX
+	MOVQ       cRows+72(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Z0, Z0, Z0
+	MOVQ       8(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Z1, Z1, Z1
+	MOVQ       16(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	VXORPS     Z2, Z2, Z2
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	PREFETCHT0 (CX)
+	VXORPS     Z3, Z3, Z3
+	MOVQ       a+0(FP), CX
+	MOVQ       aRows_base+8(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	MOVQ       8(DX)(AX*8), SI
+	LEAQ       (CX)(SI*4), SI
+	MOVQ       16(DX)(AX*8), DI
+	LEAQ       (CX)(DI*4), DI
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	MOVQ       aDepth_base+32(FP), DX
+	MOVQ       b+56(FP), R8
+	MOVQ       aDepth_len+40(FP), R9
+	LEAQ       (DX)(R9*8), R9
+	LEAQ       32(DX), R10
+	CMPQ       R9, R10
+	JB         past4_4
+
+by4_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (SI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (CX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	MOVQ         8(DX), R10
+	VMOVUPS      192(R8), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (SI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (CX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	MOVQ         16(DX), R10
+	VMOVUPS      384(R8), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (SI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (CX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	MOVQ         24(DX), R10
+	VMOVUPS      576(R8), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (SI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (CX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         $+32, DX
+	ADDQ         $+768, R8
+	LEAQ         24(DX), R10
+	CMPQ         R10, R9
+	JB           by4_4
+
+past4_4:
+	LEAQ 8(DX), R10
+	CMPQ R9, R10
+	JB   past1_4
+
+by1_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z4
+	VBROADCASTSS (BX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z0
+	VBROADCASTSS (SI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z1
+	VBROADCASTSS (DI)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z2
+	VBROADCASTSS (CX)(R10*4), Z5
+	VFMADD231PS  Z4, Z5, Z3
+	ADDQ         $+8, DX
+	ADDQ         $+192, R8
+	LEAQ         (DX), R10
+	CMPQ         R10, R9
+	JB           by1_4
+
+past1_4:
+	MOVQ    resumed+80(FP), CX
+	TESTQ   CX, CX
+	JZ      no_resumed_4
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z4
+	VADDPS  Z4, Z0, Z0
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z4
+	VADDPS  Z4, Z1, Z1
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z4
+	VADDPS  Z4, Z2, Z2
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS (CX), Z4
+	VADDPS  Z4, Z3, Z3
+
+no_resumed_4:
+	MOVQ    colBias+88(FP), CX
+	TESTQ   CX, CX
+	JZ      no_colBias_4
+	VMOVUPS (CX), Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVUPS (CX), Z4
+	VADDPS  Z4, Z1, Z1
+	VMOVUPS (CX), Z4
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS (CX), Z4
+	VADDPS  Z4, Z3, Z3
+
+no_colBias_4:
+	MOVQ         rowBias+96(FP), CX
+	TESTQ        CX, CX
+	JZ           no_rowBias_4
+	VBROADCASTSS (CX)(AX*4), Z4
+	VADDPS       Z4, Z0, Z0
+	VBROADCASTSS 4(CX)(AX*4), Z4
+	VADDPS       Z4, Z1, Z1
+	VBROADCASTSS 8(CX)(AX*4), Z4
+	VADDPS       Z4, Z2, Z2
+	VBROADCASTSS 12(CX)(AX*4), Z4
+	VADDPS       Z4, Z3, Z3
+
+no_rowBias_4:
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z0, (BX)
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z1, (BX)
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z2, (BX)
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS Z3, (CX)
+	ADDQ    $+4, AX
+	MOVQ    aRows_len+16(FP), CX
+	CMPQ    AX, CX
+	JB      rows_4
+
+pastRows_4:
 	VZEROUPPER
 	RET
 
@@ -2853,7 +3374,11 @@ no_rowBias:
 TEXT ·tile2AVX512(SB), NOSPLIT, $0-104
 	MOVQ $0x00000000, AX
 
-tile:
+rows_8:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       8(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_8
 	MOVQ       c+64(FP), CX
 	MOVQ       cRows+72(FP), DX
 	MOVQ       (DX)(AX*8), BX
@@ -2928,9 +3453,9 @@ tile:
 	LEAQ       (DX)(R13*8), R13
 	LEAQ       32(DX), R14
 	CMPQ       R13, R14
-	JB         past4
+	JB         past4_8
 
-by4:
+by4_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z16
 	VMOVUPS      64(R12), Z17
@@ -3043,14 +3568,14 @@ by4:
 	ADDQ         $+768, R12
 	LEAQ         24(DX), R14
 	CMPQ         R14, R13
-	JB           by4
+	JB           by4_8
 
-past4:
+past4_8:
 	LEAQ 8(DX), R14
 	CMPQ R13, R14
-	JB   past1
+	JB   past1_8
 
-by1:
+by1_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z16
 	VMOVUPS      64(R12), Z17
@@ -3082,12 +3607,12 @@ by1:
 	ADDQ         $+192, R12
 	LEAQ         (DX), R14
 	CMPQ         R14, R13
-	JB           by1
+	JB           by1_8
 
-past1:
+past1_8:
 	MOVQ    resumed+80(FP), CX
 	TESTQ   CX, CX
-	JZ      no_resumed
+	JZ      no_resumed_8
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -3139,10 +3664,10 @@ past1:
 	VMOVUPS 64(CX), Z16
 	VADDPS  Z16, Z15, Z15
 
-no_resumed:
+no_resumed_8:
 	MOVQ    colBias+88(FP), CX
 	TESTQ   CX, CX
-	JZ      no_colBias
+	JZ      no_colBias_8
 	VMOVUPS (CX), Z16
 	VADDPS  Z16, Z0, Z0
 	VMOVUPS 64(CX), Z16
@@ -3176,10 +3701,10 @@ no_resumed:
 	VMOVUPS 64(CX), Z16
 	VADDPS  Z16, Z15, Z15
 
-no_colBias:
+no_colBias_8:
 	MOVQ         rowBias+96(FP), CX
 	TESTQ        CX, CX
-	JZ           no_rowBias
+	JZ           no_rowBias_8
 	VBROADCASTSS (CX)(AX*4), Z16
 	VADDPS       Z16, Z0, Z0
 	VADDPS       Z16, Z1, Z1
@@ -3205,7 +3730,7 @@ no_colBias:
 	VADDPS       Z16, Z14, Z14
 	VADDPS       Z16, Z15, Z15
 
-no_rowBias:
+no_rowBias_8:
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -3243,7 +3768,246 @@ no_rowBias:
 	ADDQ    $+8, AX
 	MOVQ    aRows_len+16(FP), CX
 	CMPQ    AX, CX
-	JB      tile
+	JB      rows_8
+
+pastRows_8:
+rows_4:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       4(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_4
+	MOVQ       c+64(FP), CX
+	MOVQ       cRows+72(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	MOVQ       8(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	MOVQ       16(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	MOVQ       a+0(FP), CX
+	MOVQ       aRows_base+8(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	MOVQ       8(DX)(AX*8), SI
+	LEAQ       (CX)(SI*4), SI
+	MOVQ       16(DX)(AX*8), DI
+	LEAQ       (CX)(DI*4), DI
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	MOVQ       aDepth_base+32(FP), DX
+	MOVQ       b+56(FP), R8
+	MOVQ       aDepth_len+40(FP), R9
+	LEAQ       (DX)(R9*8), R9
+	LEAQ       32(DX), R10
+	CMPQ       R9, R10
+	JB         past4_4
+
+by4_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (SI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (CX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	MOVQ         8(DX), R10
+	VMOVUPS      192(R8), Z8
+	VMOVUPS      256(R8), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (SI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (CX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	MOVQ         16(DX), R10
+	VMOVUPS      384(R8), Z8
+	VMOVUPS      448(R8), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (SI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (CX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	MOVQ         24(DX), R10
+	VMOVUPS      576(R8), Z8
+	VMOVUPS      640(R8), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (SI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (CX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         $+32, DX
+	ADDQ         $+768, R8
+	LEAQ         24(DX), R10
+	CMPQ         R10, R9
+	JB           by4_4
+
+past4_4:
+	LEAQ 8(DX), R10
+	CMPQ R9, R10
+	JB   past1_4
+
+by1_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z8
+	VMOVUPS      64(R8), Z9
+	VBROADCASTSS (BX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z0
+	VFMADD231PS  Z9, Z10, Z1
+	VBROADCASTSS (SI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z2
+	VFMADD231PS  Z9, Z10, Z3
+	VBROADCASTSS (DI)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z4
+	VFMADD231PS  Z9, Z10, Z5
+	VBROADCASTSS (CX)(R10*4), Z10
+	VFMADD231PS  Z8, Z10, Z6
+	VFMADD231PS  Z9, Z10, Z7
+	ADDQ         $+8, DX
+	ADDQ         $+192, R8
+	LEAQ         (DX), R10
+	CMPQ         R10, R9
+	JB           by1_4
+
+past1_4:
+	MOVQ    resumed+80(FP), CX
+	TESTQ   CX, CX
+	JZ      no_resumed_4
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(BX), Z8
+	VADDPS  Z8, Z1, Z1
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 64(BX), Z8
+	VADDPS  Z8, Z3, Z3
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(BX), Z8
+	VADDPS  Z8, Z5, Z5
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z7, Z7
+
+no_resumed_4:
+	MOVQ    colBias+88(FP), CX
+	TESTQ   CX, CX
+	JZ      no_colBias_4
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z1, Z1
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z3, Z3
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z5, Z5
+	VMOVUPS (CX), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 64(CX), Z8
+	VADDPS  Z8, Z7, Z7
+
+no_colBias_4:
+	MOVQ         rowBias+96(FP), CX
+	TESTQ        CX, CX
+	JZ           no_rowBias_4
+	VBROADCASTSS (CX)(AX*4), Z8
+	VADDPS       Z8, Z0, Z0
+	VADDPS       Z8, Z1, Z1
+	VBROADCASTSS 4(CX)(AX*4), Z8
+	VADDPS       Z8, Z2, Z2
+	VADDPS       Z8, Z3, Z3
+	VBROADCASTSS 8(CX)(AX*4), Z8
+	VADDPS       Z8, Z4, Z4
+	VADDPS       Z8, Z5, Z5
+	VBROADCASTSS 12(CX)(AX*4), Z8
+	VADDPS       Z8, Z6, Z6
+	VADDPS       Z8, Z7, Z7
+
+no_rowBias_4:
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z1, 64(BX)
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z2, (BX)
+	VMOVUPS Z3, 64(BX)
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z4, (BX)
+	VMOVUPS Z5, 64(BX)
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS Z6, (CX)
+	VMOVUPS Z7, 64(CX)
+	ADDQ    $+4, AX
+	MOVQ    aRows_len+16(FP), CX
+	CMPQ    AX, CX
+	JB      rows_4
+
+pastRows_4:
 	VZEROUPPER
 	RET
 
@@ -3252,7 +4016,11 @@ no_rowBias:
 TEXT ·tile3AVX512(SB), NOSPLIT, $0-104
 	MOVQ $0x00000000, AX
 
-tile:
+rows_8:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       8(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_8
 	MOVQ       c+64(FP), CX
 	MOVQ       cRows+72(FP), DX
 	MOVQ       (DX)(AX*8), BX
@@ -3343,9 +4111,9 @@ tile:
 	LEAQ       (DX)(R13*8), R13
 	LEAQ       32(DX), R14
 	CMPQ       R13, R14
-	JB         past4
+	JB         past4_8
 
-by4:
+by4_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z24
 	VMOVUPS      64(R12), Z25
@@ -3494,14 +4262,14 @@ by4:
 	ADDQ         $+768, R12
 	LEAQ         24(DX), R14
 	CMPQ         R14, R13
-	JB           by4
+	JB           by4_8
 
-past4:
+past4_8:
 	LEAQ 8(DX), R14
 	CMPQ R13, R14
-	JB   past1
+	JB   past1_8
 
-by1:
+by1_8:
 	MOVQ         (DX), R14
 	VMOVUPS      (R12), Z24
 	VMOVUPS      64(R12), Z25
@@ -3542,12 +4310,12 @@ by1:
 	ADDQ         $+192, R12
 	LEAQ         (DX), R14
 	CMPQ         R14, R13
-	JB           by1
+	JB           by1_8
 
-past1:
+past1_8:
 	MOVQ    resumed+80(FP), CX
 	TESTQ   CX, CX
-	JZ      no_resumed
+	JZ      no_resumed_8
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -3615,10 +4383,10 @@ past1:
 	VMOVUPS 128(CX), Z24
 	VADDPS  Z24, Z23, Z23
 
-no_resumed:
+no_resumed_8:
 	MOVQ    colBias+88(FP), CX
 	TESTQ   CX, CX
-	JZ      no_colBias
+	JZ      no_colBias_8
 	VMOVUPS (CX), Z24
 	VADDPS  Z24, Z0, Z0
 	VMOVUPS 64(CX), Z24
@@ -3668,10 +4436,10 @@ no_resumed:
 	VMOVUPS 128(CX), Z24
 	VADDPS  Z24, Z23, Z23
 
-no_colBias:
+no_colBias_8:
 	MOVQ         rowBias+96(FP), CX
 	TESTQ        CX, CX
-	JZ           no_rowBias
+	JZ           no_rowBias_8
 	VBROADCASTSS (CX)(AX*4), Z24
 	VADDPS       Z24, Z0, Z0
 	VADDPS       Z24, Z1, Z1
@@ -3705,7 +4473,7 @@ no_colBias:
 	VADDPS       Z24, Z22, Z22
 	VADDPS       Z24, Z23, Z23
 
-no_rowBias:
+no_rowBias_8:
 	MOVQ    c+64(FP), CX
 	MOVQ    cRows+72(FP), DX
 	MOVQ    (DX)(AX*8), BX
@@ -3751,7 +4519,303 @@ no_rowBias:
 	ADDQ    $+8, AX
 	MOVQ    aRows_len+16(FP), CX
 	CMPQ    AX, CX
-	JB      tile
+	JB      rows_8
+
+pastRows_8:
+rows_4:
+	MOVQ       aRows_len+16(FP), CX
+	LEAQ       4(AX), DX
+	CMPQ       CX, DX
+	JB         pastRows_4
+	MOVQ       c+64(FP), CX
+	MOVQ       cRows+72(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	MOVQ       8(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	MOVQ       16(DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	MOVQ       a+0(FP), CX
+	MOVQ       aRows_base+8(FP), DX
+	MOVQ       (DX)(AX*8), BX
+	LEAQ       (CX)(BX*4), BX
+	MOVQ       8(DX)(AX*8), SI
+	LEAQ       (CX)(SI*4), SI
+	MOVQ       16(DX)(AX*8), DI
+	LEAQ       (CX)(DI*4), DI
+	MOVQ       24(DX)(AX*8), DX
+	LEAQ       (CX)(DX*4), CX
+	MOVQ       aDepth_base+32(FP), DX
+	MOVQ       b+56(FP), R8
+	MOVQ       aDepth_len+40(FP), R9
+	LEAQ       (DX)(R9*8), R9
+	LEAQ       32(DX), R10
+	CMPQ       R9, R10
+	JB         past4_4
+
+by4_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (SI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (CX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	MOVQ         8(DX), R10
+	VMOVUPS      192(R8), Z12
+	VMOVUPS      256(R8), Z13
+	VMOVUPS      320(R8), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (SI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (CX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	MOVQ         16(DX), R10
+	VMOVUPS      384(R8), Z12
+	VMOVUPS      448(R8), Z13
+	VMOVUPS      512(R8), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (SI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (CX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	MOVQ         24(DX), R10
+	VMOVUPS      576(R8), Z12
+	VMOVUPS      640(R8), Z13
+	VMOVUPS      704(R8), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (SI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (CX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         $+32, DX
+	ADDQ         $+768, R8
+	LEAQ         24(DX), R10
+	CMPQ         R10, R9
+	JB           by4_4
+
+past4_4:
+	LEAQ 8(DX), R10
+	CMPQ R9, R10
+	JB   past1_4
+
+by1_4:
+	MOVQ         (DX), R10
+	VMOVUPS      (R8), Z12
+	VMOVUPS      64(R8), Z13
+	VMOVUPS      128(R8), Z14
+	VBROADCASTSS (BX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z0
+	VFMADD231PS  Z13, Z15, Z1
+	VFMADD231PS  Z14, Z15, Z2
+	VBROADCASTSS (SI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z3
+	VFMADD231PS  Z13, Z15, Z4
+	VFMADD231PS  Z14, Z15, Z5
+	VBROADCASTSS (DI)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z6
+	VFMADD231PS  Z13, Z15, Z7
+	VFMADD231PS  Z14, Z15, Z8
+	VBROADCASTSS (CX)(R10*4), Z15
+	VFMADD231PS  Z12, Z15, Z9
+	VFMADD231PS  Z13, Z15, Z10
+	VFMADD231PS  Z14, Z15, Z11
+	ADDQ         $+8, DX
+	ADDQ         $+192, R8
+	LEAQ         (DX), R10
+	CMPQ         R10, R9
+	JB           by1_4
+
+past1_4:
+	MOVQ    resumed+80(FP), CX
+	TESTQ   CX, CX
+	JZ      no_resumed_4
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(BX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(BX), Z12
+	VADDPS  Z12, Z2, Z2
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z12
+	VADDPS  Z12, Z3, Z3
+	VMOVUPS 64(BX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 128(BX), Z12
+	VADDPS  Z12, Z5, Z5
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS (BX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(BX), Z12
+	VADDPS  Z12, Z7, Z7
+	VMOVUPS 128(BX), Z12
+	VADDPS  Z12, Z8, Z8
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS (CX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 64(CX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 128(CX), Z12
+	VADDPS  Z12, Z11, Z11
+
+no_resumed_4:
+	MOVQ    colBias+88(FP), CX
+	TESTQ   CX, CX
+	JZ      no_colBias_4
+	VMOVUPS (CX), Z12
+	VADDPS  Z12, Z0, Z0
+	VMOVUPS 64(CX), Z12
+	VADDPS  Z12, Z1, Z1
+	VMOVUPS 128(CX), Z12
+	VADDPS  Z12, Z2, Z2
+	VMOVUPS (CX), Z12
+	VADDPS  Z12, Z3, Z3
+	VMOVUPS 64(CX), Z12
+	VADDPS  Z12, Z4, Z4
+	VMOVUPS 128(CX), Z12
+	VADDPS  Z12, Z5, Z5
+	VMOVUPS (CX), Z12
+	VADDPS  Z12, Z6, Z6
+	VMOVUPS 64(CX), Z12
+	VADDPS  Z12, Z7, Z7
+	VMOVUPS 128(CX), Z12
+	VADDPS  Z12, Z8, Z8
+	VMOVUPS (CX), Z12
+	VADDPS  Z12, Z9, Z9
+	VMOVUPS 64(CX), Z12
+	VADDPS  Z12, Z10, Z10
+	VMOVUPS 128(CX), Z12
+	VADDPS  Z12, Z11, Z11
+
+no_colBias_4:
+	MOVQ         rowBias+96(FP), CX
+	TESTQ        CX, CX
+	JZ           no_rowBias_4
+	VBROADCASTSS (CX)(AX*4), Z12
+	VADDPS       Z12, Z0, Z0
+	VADDPS       Z12, Z1, Z1
+	VADDPS       Z12, Z2, Z2
+	VBROADCASTSS 4(CX)(AX*4), Z12
+	VADDPS       Z12, Z3, Z3
+	VADDPS       Z12, Z4, Z4
+	VADDPS       Z12, Z5, Z5
+	VBROADCASTSS 8(CX)(AX*4), Z12
+	VADDPS       Z12, Z6, Z6
+	VADDPS       Z12, Z7, Z7
+	VADDPS       Z12, Z8, Z8
+	VBROADCASTSS 12(CX)(AX*4), Z12
+	VADDPS       Z12, Z9, Z9
+	VADDPS       Z12, Z10, Z10
+	VADDPS       Z12, Z11, Z11
+
+no_rowBias_4:
+	MOVQ    c+64(FP), CX
+	MOVQ    cRows+72(FP), DX
+	MOVQ    (DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z1, 64(BX)
+	VMOVUPS Z2, 128(BX)
+	MOVQ    8(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z3, (BX)
+	VMOVUPS Z4, 64(BX)
+	VMOVUPS Z5, 128(BX)
+	MOVQ    16(DX)(AX*8), BX
+	LEAQ    (CX)(BX*4), BX
+	VMOVUPS Z6, (BX)
+	VMOVUPS Z7, 64(BX)
+	VMOVUPS Z8, 128(BX)
+	MOVQ    24(DX)(AX*8), DX
+	LEAQ    (CX)(DX*4), CX
+	VMOVUPS Z9, (CX)
+	VMOVUPS Z10, 64(CX)
+	VMOVUPS Z11, 128(CX)
+	ADDQ    $+4, AX
+	MOVQ    aRows_len+16(FP), CX
+	CMPQ    AX, CX
+	JB      rows_4
+
+pastRows_4:
 	VZEROUPPER
 	RET
 
@@ -4819,161 +5883,108 @@ loop:
 	VZEROUPPER
 	RET
 
-// func distancesAVX512(sums *[9][16]float32, vectors *[6]*float32, n int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·distancesAVX512(SB), NOSPLIT, $0-24
+// func sixProductsAVX512(sums *[6]float32, vectors *[6]*float32, n int, step int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·sixProductsAVX512(SB), NOSPLIT, $0-32
 	MOVQ   vectors+8(FP), AX
 	MOVQ   (AX), AX
+	VXORPS Z0, Z0, Z0
 	MOVQ   vectors+8(FP), CX
 	MOVQ   8(CX), CX
+	VXORPS Z1, Z1, Z1
 	MOVQ   vectors+8(FP), DX
 	MOVQ   16(DX), DX
+	VXORPS Z2, Z2, Z2
 	MOVQ   vectors+8(FP), BX
 	MOVQ   24(BX), BX
+	VXORPS Z3, Z3, Z3
 	MOVQ   vectors+8(FP), SI
 	MOVQ   32(SI), SI
+	VXORPS Z4, Z4, Z4
 	MOVQ   vectors+8(FP), DI
 	MOVQ   40(DI), DI
-	MOVQ   sums+0(FP), R8
-	MOVQ   n+16(FP), R9
-	VXORPS Z0, Z0, Z0
-	VXORPS Z1, Z1, Z1
-	VXORPS Z2, Z2, Z2
-	VXORPS Z3, Z3, Z3
-	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	VXORPS Z6, Z6, Z6
-	VXORPS Z7, Z7, Z7
-	VXORPS Z8, Z8, Z8
+	MOVQ   n+16(FP), R8
+	MOVQ   step+24(FP), R9
 	MOVQ   $0x00000000, R10
 
-from0:
-	VMOVUPS     (AX)(R10*4), Z9
-	VMOVUPS     (CX)(R10*4), Z10
-	VMOVUPS     (DX)(R10*4), Z11
-	VMOVUPS     (BX)(R10*4), Z12
-	VSUBPS      Z12, Z9, Z13
-	VFMADD231PS Z13, Z13, Z0
-	VSUBPS      Z12, Z10, Z13
-	VFMADD231PS Z13, Z13, Z3
-	VSUBPS      Z12, Z11, Z12
-	VFMADD231PS Z12, Z12, Z6
-	VMOVUPS     (SI)(R10*4), Z12
-	VSUBPS      Z12, Z9, Z13
-	VFMADD231PS Z13, Z13, Z1
-	VSUBPS      Z12, Z10, Z13
-	VFMADD231PS Z13, Z13, Z4
-	VSUBPS      Z12, Z11, Z12
-	VFMADD231PS Z12, Z12, Z7
-	VMOVUPS     (DI)(R10*4), Z12
-	VSUBPS      Z12, Z9, Z9
-	VFMADD231PS Z9, Z9, Z2
-	VSUBPS      Z12, Z10, Z9
-	VFMADD231PS Z9, Z9, Z5
-	VSUBPS      Z12, Z11, Z9
-	VFMADD231PS Z9, Z9, Z8
+line:
+	PREFETCHT0  (DI)
+	LEAQ        (DI)(R9*4), DI
+	VMOVUPS     (BX)(R10*4), Z6
+	VMOVUPS     (SI)(R10*4), Z7
+	VMOVUPS     (AX)(R10*4), Z8
+	VFMADD231PS Z8, Z6, Z0
+	VFMADD231PS Z8, Z7, Z1
+	VMOVUPS     (CX)(R10*4), Z8
+	VFMADD231PS Z8, Z6, Z2
+	VFMADD231PS Z8, Z7, Z3
+	VMOVUPS     (DX)(R10*4), Z8
+	VFMADD231PS Z8, Z6, Z4
+	VFMADD231PS Z8, Z7, Z5
 	ADDQ        $+16, R10
-	CMPQ        R10, R9
-	JB          from0
-	VMOVUPS     Z0, (R8)
-	VMOVUPS     Z1, 64(R8)
-	VMOVUPS     Z2, 128(R8)
-	VMOVUPS     Z3, 192(R8)
-	VMOVUPS     Z4, 256(R8)
-	VMOVUPS     Z5, 320(R8)
-	VMOVUPS     Z6, 384(R8)
-	VMOVUPS     Z7, 448(R8)
-	VMOVUPS     Z8, 512(R8)
-	VMOVUPS     (R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
+	CMPQ        R10, R8
+	JB          line
+	VSHUFF32X4  $0x4e, Z0, Z0, Z6
+	VADDPS      Z6, Z0, Z0
+	VSHUFF32X4  $0xb1, Z0, Z0, Z6
+	VADDPS      Z6, Z0, Z0
+	VPERMILPS   $0x4e, Z0, Z6
+	VADDPS      Z6, Z0, Z0
+	VPERMILPS   $0xb1, Z0, Z6
+	VADDPS      Z6, Z0, Z0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, (AX)
+	VSHUFF32X4  $0x4e, Z1, Z1, Z0
+	VADDPS      Z0, Z1, Z0
 	VSHUFF32X4  $0xb1, Z0, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0x4e, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0xb1, Z0, Z1
 	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, (R8)
-	VMOVUPS     64(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 4(AX)
+	VSHUFF32X4  $0x4e, Z2, Z2, Z0
+	VADDPS      Z0, Z2, Z0
 	VSHUFF32X4  $0xb1, Z0, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0x4e, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0xb1, Z0, Z1
 	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 64(R8)
-	VMOVUPS     128(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 8(AX)
+	VSHUFF32X4  $0x4e, Z3, Z3, Z0
+	VADDPS      Z0, Z3, Z0
 	VSHUFF32X4  $0xb1, Z0, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0x4e, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0xb1, Z0, Z1
 	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 128(R8)
-	VMOVUPS     192(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 12(AX)
+	VSHUFF32X4  $0x4e, Z4, Z4, Z0
+	VADDPS      Z0, Z4, Z0
 	VSHUFF32X4  $0xb1, Z0, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0x4e, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0xb1, Z0, Z1
 	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 192(R8)
-	VMOVUPS     256(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 16(AX)
+	VSHUFF32X4  $0x4e, Z5, Z5, Z0
+	VADDPS      Z0, Z5, Z0
 	VSHUFF32X4  $0xb1, Z0, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0x4e, Z0, Z1
 	VADDPS      Z1, Z0, Z0
 	VPERMILPS   $0xb1, Z0, Z1
 	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 256(R8)
-	VMOVUPS     320(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VSHUFF32X4  $0xb1, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0x4e, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0xb1, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 320(R8)
-	VMOVUPS     384(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VSHUFF32X4  $0xb1, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0x4e, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0xb1, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 384(R8)
-	VMOVUPS     448(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VSHUFF32X4  $0xb1, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0x4e, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0xb1, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 448(R8)
-	VMOVUPS     512(R8), Z0
-	VSHUFF32X4  $0x4e, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VSHUFF32X4  $0xb1, Z0, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0x4e, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VPERMILPS   $0xb1, Z0, Z1
-	VADDPS      Z1, Z0, Z0
-	VMOVSS      X0, 512(R8)
+	MOVQ        sums+0(FP), AX
+	VMOVSS      X0, 20(AX)
 	VZEROUPPER
 	RET
 

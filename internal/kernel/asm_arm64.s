@@ -5,7 +5,11 @@
 TEXT ·tile1NEON(SB), NOSPLIT, $0-104
 	MOVD $0, R0
 
-tile:
+rows_6:
+	MOVD aRows_len+16(FP), R1
+	ADD $6, R0, R2
+	CMP R2, R1
+	BLO pastRows_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -70,9 +74,9 @@ tile:
 	ADD R9<<3, R1, R10
 	ADD $32, R1, R9
 	CMP R9, R10
-	BLO past4
+	BLO past4_6
 
-by4:
+by4_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F6
 	FMOVS (R3)(R9<<2), F7
@@ -133,14 +137,14 @@ by4:
 	ADD $256, R2
 	ADD $24, R1, R9
 	CMP R10, R9
-	BLO by4
+	BLO by4_6
 
-past4:
+past4_6:
 	ADD $8, R1, R9
 	CMP R9, R10
-	BLO past1
+	BLO past1_6
 
-by1:
+by1_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F6
 	FMOVS (R3)(R9<<2), F7
@@ -159,11 +163,11 @@ by1:
 	ADD $64, R2
 	ADD $0, R1, R9
 	CMP R10, R9
-	BLO by1
+	BLO by1_6
 
-past1:
+past1_6:
 	MOVD resumed+80(FP), R1
-	CBZ R1, no_resumed
+	CBZ R1, no_resumed_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -197,9 +201,9 @@ past1:
 	FMOVQ 0(R3), F6
 	WORD $0x4e26d4a5 // fadd: v5, v5, v6
 
-no_resumed:
+no_resumed_6:
 	MOVD colBias+88(FP), R1
-	CBZ R1, no_colBias
+	CBZ R1, no_colBias_6
 	FMOVQ 0(R1), F6
 	WORD $0x4e26d400 // fadd: v0, v0, v6
 	FMOVQ 0(R1), F6
@@ -213,9 +217,9 @@ no_resumed:
 	FMOVQ 0(R1), F6
 	WORD $0x4e26d4a5 // fadd: v5, v5, v6
 
-no_colBias:
+no_colBias_6:
 	MOVD rowBias+96(FP), R1
-	CBZ R1, no_rowBias
+	CBZ R1, no_rowBias_6
 	ADD R0<<2, R1, R2
 	VLD1R (R2), [V6.S4]
 	WORD $0x4e26d400 // fadd: v0, v0, v6
@@ -240,7 +244,7 @@ no_colBias:
 	VLD1R (R1), [V6.S4]
 	WORD $0x4e26d4a5 // fadd: v5, v5, v6
 
-no_rowBias:
+no_rowBias_6:
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -270,13 +274,224 @@ no_rowBias:
 	ADD $6, R0
 	MOVD aRows_len+16(FP), R1
 	CMP R1, R0
-	BLO tile
+	BLO rows_6
+
+pastRows_6:
+
+rows_4:
+	MOVD aRows_len+16(FP), R1
+	ADD $4, R0, R2
+	CMP R2, R1
+	BLO pastRows_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V0.B16
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V1.B16
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V2.B16
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	ADD $0, R3, R1
+	PRFM (R1), PLDL1KEEP
+	VMOVI $0, V3.B16
+	MOVD a+0(FP), R1
+	MOVD aRows_base+8(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD R0<<3, R2, R4
+	MOVD 8(R4), R5
+	ADD R5<<2, R1, R4
+	ADD R0<<3, R2, R5
+	MOVD 16(R5), R6
+	ADD R6<<2, R1, R5
+	ADD R0<<3, R2, R6
+	MOVD 24(R6), R2
+	ADD R2<<2, R1, R6
+	MOVD aDepth_base+32(FP), R1
+	MOVD b+56(FP), R2
+	MOVD aDepth_len+40(FP), R7
+	ADD R7<<3, R1, R8
+	ADD $32, R1, R7
+	CMP R7, R8
+	BLO past4_4
+
+by4_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F4
+	FMOVS (R3)(R7<<2), F5
+	WORD $0x4f851080 // fmla by element 0: v0, v4, v5
+	FMOVS (R4)(R7<<2), F5
+	WORD $0x4f851081 // fmla by element 0: v1, v4, v5
+	FMOVS (R5)(R7<<2), F5
+	WORD $0x4f851082 // fmla by element 0: v2, v4, v5
+	FMOVS (R6)(R7<<2), F5
+	WORD $0x4f851083 // fmla by element 0: v3, v4, v5
+	MOVD 8(R1), R7
+	FMOVQ 64(R2), F4
+	FMOVS (R3)(R7<<2), F5
+	WORD $0x4f851080 // fmla by element 0: v0, v4, v5
+	FMOVS (R4)(R7<<2), F5
+	WORD $0x4f851081 // fmla by element 0: v1, v4, v5
+	FMOVS (R5)(R7<<2), F5
+	WORD $0x4f851082 // fmla by element 0: v2, v4, v5
+	FMOVS (R6)(R7<<2), F5
+	WORD $0x4f851083 // fmla by element 0: v3, v4, v5
+	MOVD 16(R1), R7
+	FMOVQ 128(R2), F4
+	FMOVS (R3)(R7<<2), F5
+	WORD $0x4f851080 // fmla by element 0: v0, v4, v5
+	FMOVS (R4)(R7<<2), F5
+	WORD $0x4f851081 // fmla by element 0: v1, v4, v5
+	FMOVS (R5)(R7<<2), F5
+	WORD $0x4f851082 // fmla by element 0: v2, v4, v5
+	FMOVS (R6)(R7<<2), F5
+	WORD $0x4f851083 // fmla by element 0: v3, v4, v5
+	MOVD 24(R1), R7
+	FMOVQ 192(R2), F4
+	FMOVS (R3)(R7<<2), F5
+	WORD $0x4f851080 // fmla by element 0: v0, v4, v5
+	FMOVS (R4)(R7<<2), F5
+	WORD $0x4f851081 // fmla by element 0: v1, v4, v5
+	FMOVS (R5)(R7<<2), F5
+	WORD $0x4f851082 // fmla by element 0: v2, v4, v5
+	FMOVS (R6)(R7<<2), F5
+	WORD $0x4f851083 // fmla by element 0: v3, v4, v5
+	ADD $32, R1
+	ADD $256, R2
+	ADD $24, R1, R7
+	CMP R8, R7
+	BLO by4_4
+
+past4_4:
+	ADD $8, R1, R7
+	CMP R7, R8
+	BLO past1_4
+
+by1_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F4
+	FMOVS (R3)(R7<<2), F5
+	WORD $0x4f851080 // fmla by element 0: v0, v4, v5
+	FMOVS (R4)(R7<<2), F5
+	WORD $0x4f851081 // fmla by element 0: v1, v4, v5
+	FMOVS (R5)(R7<<2), F5
+	WORD $0x4f851082 // fmla by element 0: v2, v4, v5
+	FMOVS (R6)(R7<<2), F5
+	WORD $0x4f851083 // fmla by element 0: v3, v4, v5
+	ADD $8, R1
+	ADD $64, R2
+	ADD $0, R1, R7
+	CMP R8, R7
+	BLO by1_4
+
+past1_4:
+	MOVD resumed+80(FP), R1
+	CBZ R1, no_resumed_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F4
+	WORD $0x4e24d400 // fadd: v0, v0, v4
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F4
+	WORD $0x4e24d421 // fadd: v1, v1, v4
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F4
+	WORD $0x4e24d442 // fadd: v2, v2, v4
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ 0(R3), F4
+	WORD $0x4e24d463 // fadd: v3, v3, v4
+
+no_resumed_4:
+	MOVD colBias+88(FP), R1
+	CBZ R1, no_colBias_4
+	FMOVQ 0(R1), F4
+	WORD $0x4e24d400 // fadd: v0, v0, v4
+	FMOVQ 0(R1), F4
+	WORD $0x4e24d421 // fadd: v1, v1, v4
+	FMOVQ 0(R1), F4
+	WORD $0x4e24d442 // fadd: v2, v2, v4
+	FMOVQ 0(R1), F4
+	WORD $0x4e24d463 // fadd: v3, v3, v4
+
+no_colBias_4:
+	MOVD rowBias+96(FP), R1
+	CBZ R1, no_rowBias_4
+	ADD R0<<2, R1, R2
+	VLD1R (R2), [V4.S4]
+	WORD $0x4e24d400 // fadd: v0, v0, v4
+	ADD R0<<2, R1, R2
+	ADD $4, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4e24d421 // fadd: v1, v1, v4
+	ADD R0<<2, R1, R2
+	ADD $8, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4e24d442 // fadd: v2, v2, v4
+	ADD R0<<2, R1, R2
+	ADD $12, R2, R1
+	VLD1R (R1), [V4.S4]
+	WORD $0x4e24d463 // fadd: v3, v3, v4
+
+no_rowBias_4:
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F0, 0(R3)
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F1, 0(R3)
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F2, 0(R3)
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ F3, 0(R3)
+	ADD $4, R0
+	MOVD aRows_len+16(FP), R1
+	CMP R1, R0
+	BLO rows_4
+
+pastRows_4:
 	RET
 
 TEXT ·tile2NEON(SB), NOSPLIT, $0-104
 	MOVD $0, R0
 
-tile:
+rows_6:
+	MOVD aRows_len+16(FP), R1
+	ADD $6, R0, R2
+	CMP R2, R1
+	BLO pastRows_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -347,9 +562,9 @@ tile:
 	ADD R9<<3, R1, R10
 	ADD $32, R1, R9
 	CMP R9, R10
-	BLO past4
+	BLO past4_6
 
-by4:
+by4_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F12
 	FMOVQ 16(R2), F13
@@ -438,14 +653,14 @@ by4:
 	ADD $256, R2
 	ADD $24, R1, R9
 	CMP R10, R9
-	BLO by4
+	BLO by4_6
 
-past4:
+past4_6:
 	ADD $8, R1, R9
 	CMP R9, R10
-	BLO past1
+	BLO past1_6
 
-by1:
+by1_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F12
 	FMOVQ 16(R2), F13
@@ -471,11 +686,11 @@ by1:
 	ADD $64, R2
 	ADD $0, R1, R9
 	CMP R10, R9
-	BLO by1
+	BLO by1_6
 
-past1:
+past1_6:
 	MOVD resumed+80(FP), R1
-	CBZ R1, no_resumed
+	CBZ R1, no_resumed_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -521,9 +736,9 @@ past1:
 	FMOVQ 16(R3), F12
 	WORD $0x4e2cd56b // fadd: v11, v11, v12
 
-no_resumed:
+no_resumed_6:
 	MOVD colBias+88(FP), R1
-	CBZ R1, no_colBias
+	CBZ R1, no_colBias_6
 	FMOVQ 0(R1), F12
 	WORD $0x4e2cd400 // fadd: v0, v0, v12
 	FMOVQ 16(R1), F12
@@ -549,9 +764,9 @@ no_resumed:
 	FMOVQ 16(R1), F12
 	WORD $0x4e2cd56b // fadd: v11, v11, v12
 
-no_colBias:
+no_colBias_6:
 	MOVD rowBias+96(FP), R1
-	CBZ R1, no_rowBias
+	CBZ R1, no_rowBias_6
 	ADD R0<<2, R1, R2
 	VLD1R (R2), [V12.S4]
 	WORD $0x4e2cd400 // fadd: v0, v0, v12
@@ -582,7 +797,7 @@ no_colBias:
 	WORD $0x4e2cd54a // fadd: v10, v10, v12
 	WORD $0x4e2cd56b // fadd: v11, v11, v12
 
-no_rowBias:
+no_rowBias_6:
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -618,13 +833,277 @@ no_rowBias:
 	ADD $6, R0
 	MOVD aRows_len+16(FP), R1
 	CMP R1, R0
-	BLO tile
+	BLO rows_6
+
+pastRows_6:
+
+rows_4:
+	MOVD aRows_len+16(FP), R1
+	ADD $4, R0, R2
+	CMP R2, R1
+	BLO pastRows_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	ADD $0, R3, R1
+	PRFM (R1), PLDL1KEEP
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD a+0(FP), R1
+	MOVD aRows_base+8(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD R0<<3, R2, R4
+	MOVD 8(R4), R5
+	ADD R5<<2, R1, R4
+	ADD R0<<3, R2, R5
+	MOVD 16(R5), R6
+	ADD R6<<2, R1, R5
+	ADD R0<<3, R2, R6
+	MOVD 24(R6), R2
+	ADD R2<<2, R1, R6
+	MOVD aDepth_base+32(FP), R1
+	MOVD b+56(FP), R2
+	MOVD aDepth_len+40(FP), R7
+	ADD R7<<3, R1, R8
+	ADD $32, R1, R7
+	CMP R7, R8
+	BLO past4_4
+
+by4_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVS (R3)(R7<<2), F10
+	WORD $0x4f8a1100 // fmla by element 0: v0, v8, v10
+	WORD $0x4f8a1121 // fmla by element 0: v1, v9, v10
+	FMOVS (R4)(R7<<2), F10
+	WORD $0x4f8a1102 // fmla by element 0: v2, v8, v10
+	WORD $0x4f8a1123 // fmla by element 0: v3, v9, v10
+	FMOVS (R5)(R7<<2), F10
+	WORD $0x4f8a1104 // fmla by element 0: v4, v8, v10
+	WORD $0x4f8a1125 // fmla by element 0: v5, v9, v10
+	FMOVS (R6)(R7<<2), F10
+	WORD $0x4f8a1106 // fmla by element 0: v6, v8, v10
+	WORD $0x4f8a1127 // fmla by element 0: v7, v9, v10
+	MOVD 8(R1), R7
+	FMOVQ 64(R2), F8
+	FMOVQ 80(R2), F9
+	FMOVS (R3)(R7<<2), F10
+	WORD $0x4f8a1100 // fmla by element 0: v0, v8, v10
+	WORD $0x4f8a1121 // fmla by element 0: v1, v9, v10
+	FMOVS (R4)(R7<<2), F10
+	WORD $0x4f8a1102 // fmla by element 0: v2, v8, v10
+	WORD $0x4f8a1123 // fmla by element 0: v3, v9, v10
+	FMOVS (R5)(R7<<2), F10
+	WORD $0x4f8a1104 // fmla by element 0: v4, v8, v10
+	WORD $0x4f8a1125 // fmla by element 0: v5, v9, v10
+	FMOVS (R6)(R7<<2), F10
+	WORD $0x4f8a1106 // fmla by element 0: v6, v8, v10
+	WORD $0x4f8a1127 // fmla by element 0: v7, v9, v10
+	MOVD 16(R1), R7
+	FMOVQ 128(R2), F8
+	FMOVQ 144(R2), F9
+	FMOVS (R3)(R7<<2), F10
+	WORD $0x4f8a1100 // fmla by element 0: v0, v8, v10
+	WORD $0x4f8a1121 // fmla by element 0: v1, v9, v10
+	FMOVS (R4)(R7<<2), F10
+	WORD $0x4f8a1102 // fmla by element 0: v2, v8, v10
+	WORD $0x4f8a1123 // fmla by element 0: v3, v9, v10
+	FMOVS (R5)(R7<<2), F10
+	WORD $0x4f8a1104 // fmla by element 0: v4, v8, v10
+	WORD $0x4f8a1125 // fmla by element 0: v5, v9, v10
+	FMOVS (R6)(R7<<2), F10
+	WORD $0x4f8a1106 // fmla by element 0: v6, v8, v10
+	WORD $0x4f8a1127 // fmla by element 0: v7, v9, v10
+	MOVD 24(R1), R7
+	FMOVQ 192(R2), F8
+	FMOVQ 208(R2), F9
+	FMOVS (R3)(R7<<2), F10
+	WORD $0x4f8a1100 // fmla by element 0: v0, v8, v10
+	WORD $0x4f8a1121 // fmla by element 0: v1, v9, v10
+	FMOVS (R4)(R7<<2), F10
+	WORD $0x4f8a1102 // fmla by element 0: v2, v8, v10
+	WORD $0x4f8a1123 // fmla by element 0: v3, v9, v10
+	FMOVS (R5)(R7<<2), F10
+	WORD $0x4f8a1104 // fmla by element 0: v4, v8, v10
+	WORD $0x4f8a1125 // fmla by element 0: v5, v9, v10
+	FMOVS (R6)(R7<<2), F10
+	WORD $0x4f8a1106 // fmla by element 0: v6, v8, v10
+	WORD $0x4f8a1127 // fmla by element 0: v7, v9, v10
+	ADD $32, R1
+	ADD $256, R2
+	ADD $24, R1, R7
+	CMP R8, R7
+	BLO by4_4
+
+past4_4:
+	ADD $8, R1, R7
+	CMP R7, R8
+	BLO past1_4
+
+by1_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVS (R3)(R7<<2), F10
+	WORD $0x4f8a1100 // fmla by element 0: v0, v8, v10
+	WORD $0x4f8a1121 // fmla by element 0: v1, v9, v10
+	FMOVS (R4)(R7<<2), F10
+	WORD $0x4f8a1102 // fmla by element 0: v2, v8, v10
+	WORD $0x4f8a1123 // fmla by element 0: v3, v9, v10
+	FMOVS (R5)(R7<<2), F10
+	WORD $0x4f8a1104 // fmla by element 0: v4, v8, v10
+	WORD $0x4f8a1125 // fmla by element 0: v5, v9, v10
+	FMOVS (R6)(R7<<2), F10
+	WORD $0x4f8a1106 // fmla by element 0: v6, v8, v10
+	WORD $0x4f8a1127 // fmla by element 0: v7, v9, v10
+	ADD $8, R1
+	ADD $64, R2
+	ADD $0, R1, R7
+	CMP R8, R7
+	BLO by1_4
+
+past1_4:
+	MOVD resumed+80(FP), R1
+	CBZ R1, no_resumed_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F8
+	WORD $0x4e28d400 // fadd: v0, v0, v8
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d421 // fadd: v1, v1, v8
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F8
+	WORD $0x4e28d442 // fadd: v2, v2, v8
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d463 // fadd: v3, v3, v8
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F8
+	WORD $0x4e28d484 // fadd: v4, v4, v8
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4a5 // fadd: v5, v5, v8
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ 0(R3), F8
+	WORD $0x4e28d4c6 // fadd: v6, v6, v8
+	FMOVQ 16(R3), F8
+	WORD $0x4e28d4e7 // fadd: v7, v7, v8
+
+no_resumed_4:
+	MOVD colBias+88(FP), R1
+	CBZ R1, no_colBias_4
+	FMOVQ 0(R1), F8
+	WORD $0x4e28d400 // fadd: v0, v0, v8
+	FMOVQ 16(R1), F8
+	WORD $0x4e28d421 // fadd: v1, v1, v8
+	FMOVQ 0(R1), F8
+	WORD $0x4e28d442 // fadd: v2, v2, v8
+	FMOVQ 16(R1), F8
+	WORD $0x4e28d463 // fadd: v3, v3, v8
+	FMOVQ 0(R1), F8
+	WORD $0x4e28d484 // fadd: v4, v4, v8
+	FMOVQ 16(R1), F8
+	WORD $0x4e28d4a5 // fadd: v5, v5, v8
+	FMOVQ 0(R1), F8
+	WORD $0x4e28d4c6 // fadd: v6, v6, v8
+	FMOVQ 16(R1), F8
+	WORD $0x4e28d4e7 // fadd: v7, v7, v8
+
+no_colBias_4:
+	MOVD rowBias+96(FP), R1
+	CBZ R1, no_rowBias_4
+	ADD R0<<2, R1, R2
+	VLD1R (R2), [V8.S4]
+	WORD $0x4e28d400 // fadd: v0, v0, v8
+	WORD $0x4e28d421 // fadd: v1, v1, v8
+	ADD R0<<2, R1, R2
+	ADD $4, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4e28d442 // fadd: v2, v2, v8
+	WORD $0x4e28d463 // fadd: v3, v3, v8
+	ADD R0<<2, R1, R2
+	ADD $8, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4e28d484 // fadd: v4, v4, v8
+	WORD $0x4e28d4a5 // fadd: v5, v5, v8
+	ADD R0<<2, R1, R2
+	ADD $12, R2, R1
+	VLD1R (R1), [V8.S4]
+	WORD $0x4e28d4c6 // fadd: v6, v6, v8
+	WORD $0x4e28d4e7 // fadd: v7, v7, v8
+
+no_rowBias_4:
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F1, 16(R3)
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F2, 0(R3)
+	FMOVQ F3, 16(R3)
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F4, 0(R3)
+	FMOVQ F5, 16(R3)
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ F6, 0(R3)
+	FMOVQ F7, 16(R3)
+	ADD $4, R0
+	MOVD aRows_len+16(FP), R1
+	CMP R1, R0
+	BLO rows_4
+
+pastRows_4:
 	RET
 
 TEXT ·tile3NEON(SB), NOSPLIT, $0-104
 	MOVD $0, R0
 
-tile:
+rows_6:
+	MOVD aRows_len+16(FP), R1
+	ADD $6, R0, R2
+	CMP R2, R1
+	BLO pastRows_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -701,9 +1180,9 @@ tile:
 	ADD R9<<3, R1, R10
 	ADD $32, R1, R9
 	CMP R9, R10
-	BLO past4
+	BLO past4_6
 
-by4:
+by4_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F18
 	FMOVQ 16(R2), F19
@@ -820,14 +1299,14 @@ by4:
 	ADD $256, R2
 	ADD $24, R1, R9
 	CMP R10, R9
-	BLO by4
+	BLO by4_6
 
-past4:
+past4_6:
 	ADD $8, R1, R9
 	CMP R9, R10
-	BLO past1
+	BLO past1_6
 
-by1:
+by1_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F18
 	FMOVQ 16(R2), F19
@@ -860,11 +1339,11 @@ by1:
 	ADD $64, R2
 	ADD $0, R1, R9
 	CMP R10, R9
-	BLO by1
+	BLO by1_6
 
-past1:
+past1_6:
 	MOVD resumed+80(FP), R1
-	CBZ R1, no_resumed
+	CBZ R1, no_resumed_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -922,9 +1401,9 @@ past1:
 	FMOVQ 32(R3), F18
 	WORD $0x4e32d631 // fadd: v17, v17, v18
 
-no_resumed:
+no_resumed_6:
 	MOVD colBias+88(FP), R1
-	CBZ R1, no_colBias
+	CBZ R1, no_colBias_6
 	FMOVQ 0(R1), F18
 	WORD $0x4e32d400 // fadd: v0, v0, v18
 	FMOVQ 16(R1), F18
@@ -962,9 +1441,9 @@ no_resumed:
 	FMOVQ 32(R1), F18
 	WORD $0x4e32d631 // fadd: v17, v17, v18
 
-no_colBias:
+no_colBias_6:
 	MOVD rowBias+96(FP), R1
-	CBZ R1, no_rowBias
+	CBZ R1, no_rowBias_6
 	ADD R0<<2, R1, R2
 	VLD1R (R2), [V18.S4]
 	WORD $0x4e32d400 // fadd: v0, v0, v18
@@ -1001,7 +1480,7 @@ no_colBias:
 	WORD $0x4e32d610 // fadd: v16, v16, v18
 	WORD $0x4e32d631 // fadd: v17, v17, v18
 
-no_rowBias:
+no_rowBias_6:
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -1043,13 +1522,330 @@ no_rowBias:
 	ADD $6, R0
 	MOVD aRows_len+16(FP), R1
 	CMP R1, R0
-	BLO tile
+	BLO rows_6
+
+pastRows_6:
+
+rows_4:
+	MOVD aRows_len+16(FP), R1
+	ADD $4, R0, R2
+	CMP R2, R1
+	BLO pastRows_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	ADD $0, R3, R1
+	PRFM (R1), PLDL1KEEP
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVD a+0(FP), R1
+	MOVD aRows_base+8(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD R0<<3, R2, R4
+	MOVD 8(R4), R5
+	ADD R5<<2, R1, R4
+	ADD R0<<3, R2, R5
+	MOVD 16(R5), R6
+	ADD R6<<2, R1, R5
+	ADD R0<<3, R2, R6
+	MOVD 24(R6), R2
+	ADD R2<<2, R1, R6
+	MOVD aDepth_base+32(FP), R1
+	MOVD b+56(FP), R2
+	MOVD aDepth_len+40(FP), R7
+	ADD R7<<3, R1, R8
+	ADD $32, R1, R7
+	CMP R7, R8
+	BLO past4_4
+
+by4_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	FMOVS (R3)(R7<<2), F15
+	WORD $0x4f8f1180 // fmla by element 0: v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by element 0: v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by element 0: v2, v14, v15
+	FMOVS (R4)(R7<<2), F15
+	WORD $0x4f8f1183 // fmla by element 0: v3, v12, v15
+	WORD $0x4f8f11a4 // fmla by element 0: v4, v13, v15
+	WORD $0x4f8f11c5 // fmla by element 0: v5, v14, v15
+	FMOVS (R5)(R7<<2), F15
+	WORD $0x4f8f1186 // fmla by element 0: v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by element 0: v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by element 0: v8, v14, v15
+	FMOVS (R6)(R7<<2), F15
+	WORD $0x4f8f1189 // fmla by element 0: v9, v12, v15
+	WORD $0x4f8f11aa // fmla by element 0: v10, v13, v15
+	WORD $0x4f8f11cb // fmla by element 0: v11, v14, v15
+	MOVD 8(R1), R7
+	FMOVQ 64(R2), F12
+	FMOVQ 80(R2), F13
+	FMOVQ 96(R2), F14
+	FMOVS (R3)(R7<<2), F15
+	WORD $0x4f8f1180 // fmla by element 0: v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by element 0: v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by element 0: v2, v14, v15
+	FMOVS (R4)(R7<<2), F15
+	WORD $0x4f8f1183 // fmla by element 0: v3, v12, v15
+	WORD $0x4f8f11a4 // fmla by element 0: v4, v13, v15
+	WORD $0x4f8f11c5 // fmla by element 0: v5, v14, v15
+	FMOVS (R5)(R7<<2), F15
+	WORD $0x4f8f1186 // fmla by element 0: v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by element 0: v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by element 0: v8, v14, v15
+	FMOVS (R6)(R7<<2), F15
+	WORD $0x4f8f1189 // fmla by element 0: v9, v12, v15
+	WORD $0x4f8f11aa // fmla by element 0: v10, v13, v15
+	WORD $0x4f8f11cb // fmla by element 0: v11, v14, v15
+	MOVD 16(R1), R7
+	FMOVQ 128(R2), F12
+	FMOVQ 144(R2), F13
+	FMOVQ 160(R2), F14
+	FMOVS (R3)(R7<<2), F15
+	WORD $0x4f8f1180 // fmla by element 0: v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by element 0: v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by element 0: v2, v14, v15
+	FMOVS (R4)(R7<<2), F15
+	WORD $0x4f8f1183 // fmla by element 0: v3, v12, v15
+	WORD $0x4f8f11a4 // fmla by element 0: v4, v13, v15
+	WORD $0x4f8f11c5 // fmla by element 0: v5, v14, v15
+	FMOVS (R5)(R7<<2), F15
+	WORD $0x4f8f1186 // fmla by element 0: v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by element 0: v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by element 0: v8, v14, v15
+	FMOVS (R6)(R7<<2), F15
+	WORD $0x4f8f1189 // fmla by element 0: v9, v12, v15
+	WORD $0x4f8f11aa // fmla by element 0: v10, v13, v15
+	WORD $0x4f8f11cb // fmla by element 0: v11, v14, v15
+	MOVD 24(R1), R7
+	FMOVQ 192(R2), F12
+	FMOVQ 208(R2), F13
+	FMOVQ 224(R2), F14
+	FMOVS (R3)(R7<<2), F15
+	WORD $0x4f8f1180 // fmla by element 0: v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by element 0: v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by element 0: v2, v14, v15
+	FMOVS (R4)(R7<<2), F15
+	WORD $0x4f8f1183 // fmla by element 0: v3, v12, v15
+	WORD $0x4f8f11a4 // fmla by element 0: v4, v13, v15
+	WORD $0x4f8f11c5 // fmla by element 0: v5, v14, v15
+	FMOVS (R5)(R7<<2), F15
+	WORD $0x4f8f1186 // fmla by element 0: v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by element 0: v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by element 0: v8, v14, v15
+	FMOVS (R6)(R7<<2), F15
+	WORD $0x4f8f1189 // fmla by element 0: v9, v12, v15
+	WORD $0x4f8f11aa // fmla by element 0: v10, v13, v15
+	WORD $0x4f8f11cb // fmla by element 0: v11, v14, v15
+	ADD $32, R1
+	ADD $256, R2
+	ADD $24, R1, R7
+	CMP R8, R7
+	BLO by4_4
+
+past4_4:
+	ADD $8, R1, R7
+	CMP R7, R8
+	BLO past1_4
+
+by1_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F12
+	FMOVQ 16(R2), F13
+	FMOVQ 32(R2), F14
+	FMOVS (R3)(R7<<2), F15
+	WORD $0x4f8f1180 // fmla by element 0: v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by element 0: v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by element 0: v2, v14, v15
+	FMOVS (R4)(R7<<2), F15
+	WORD $0x4f8f1183 // fmla by element 0: v3, v12, v15
+	WORD $0x4f8f11a4 // fmla by element 0: v4, v13, v15
+	WORD $0x4f8f11c5 // fmla by element 0: v5, v14, v15
+	FMOVS (R5)(R7<<2), F15
+	WORD $0x4f8f1186 // fmla by element 0: v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by element 0: v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by element 0: v8, v14, v15
+	FMOVS (R6)(R7<<2), F15
+	WORD $0x4f8f1189 // fmla by element 0: v9, v12, v15
+	WORD $0x4f8f11aa // fmla by element 0: v10, v13, v15
+	WORD $0x4f8f11cb // fmla by element 0: v11, v14, v15
+	ADD $8, R1
+	ADD $64, R2
+	ADD $0, R1, R7
+	CMP R8, R7
+	BLO by1_4
+
+past1_4:
+	MOVD resumed+80(FP), R1
+	CBZ R1, no_resumed_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F12
+	WORD $0x4e2cd400 // fadd: v0, v0, v12
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd421 // fadd: v1, v1, v12
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd442 // fadd: v2, v2, v12
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F12
+	WORD $0x4e2cd463 // fadd: v3, v3, v12
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd484 // fadd: v4, v4, v12
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd4a5 // fadd: v5, v5, v12
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F12
+	WORD $0x4e2cd4c6 // fadd: v6, v6, v12
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd4e7 // fadd: v7, v7, v12
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd508 // fadd: v8, v8, v12
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ 0(R3), F12
+	WORD $0x4e2cd529 // fadd: v9, v9, v12
+	FMOVQ 16(R3), F12
+	WORD $0x4e2cd54a // fadd: v10, v10, v12
+	FMOVQ 32(R3), F12
+	WORD $0x4e2cd56b // fadd: v11, v11, v12
+
+no_resumed_4:
+	MOVD colBias+88(FP), R1
+	CBZ R1, no_colBias_4
+	FMOVQ 0(R1), F12
+	WORD $0x4e2cd400 // fadd: v0, v0, v12
+	FMOVQ 16(R1), F12
+	WORD $0x4e2cd421 // fadd: v1, v1, v12
+	FMOVQ 32(R1), F12
+	WORD $0x4e2cd442 // fadd: v2, v2, v12
+	FMOVQ 0(R1), F12
+	WORD $0x4e2cd463 // fadd: v3, v3, v12
+	FMOVQ 16(R1), F12
+	WORD $0x4e2cd484 // fadd: v4, v4, v12
+	FMOVQ 32(R1), F12
+	WORD $0x4e2cd4a5 // fadd: v5, v5, v12
+	FMOVQ 0(R1), F12
+	WORD $0x4e2cd4c6 // fadd: v6, v6, v12
+	FMOVQ 16(R1), F12
+	WORD $0x4e2cd4e7 // fadd: v7, v7, v12
+	FMOVQ 32(R1), F12
+	WORD $0x4e2cd508 // fadd: v8, v8, v12
+	FMOVQ 0(R1), F12
+	WORD $0x4e2cd529 // fadd: v9, v9, v12
+	FMOVQ 16(R1), F12
+	WORD $0x4e2cd54a // fadd: v10, v10, v12
+	FMOVQ 32(R1), F12
+	WORD $0x4e2cd56b // fadd: v11, v11, v12
+
+no_colBias_4:
+	MOVD rowBias+96(FP), R1
+	CBZ R1, no_rowBias_4
+	ADD R0<<2, R1, R2
+	VLD1R (R2), [V12.S4]
+	WORD $0x4e2cd400 // fadd: v0, v0, v12
+	WORD $0x4e2cd421 // fadd: v1, v1, v12
+	WORD $0x4e2cd442 // fadd: v2, v2, v12
+	ADD R0<<2, R1, R2
+	ADD $4, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4e2cd463 // fadd: v3, v3, v12
+	WORD $0x4e2cd484 // fadd: v4, v4, v12
+	WORD $0x4e2cd4a5 // fadd: v5, v5, v12
+	ADD R0<<2, R1, R2
+	ADD $8, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4e2cd4c6 // fadd: v6, v6, v12
+	WORD $0x4e2cd4e7 // fadd: v7, v7, v12
+	WORD $0x4e2cd508 // fadd: v8, v8, v12
+	ADD R0<<2, R1, R2
+	ADD $12, R2, R1
+	VLD1R (R1), [V12.S4]
+	WORD $0x4e2cd529 // fadd: v9, v9, v12
+	WORD $0x4e2cd54a // fadd: v10, v10, v12
+	WORD $0x4e2cd56b // fadd: v11, v11, v12
+
+no_rowBias_4:
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F1, 16(R3)
+	FMOVQ F2, 32(R3)
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F3, 0(R3)
+	FMOVQ F4, 16(R3)
+	FMOVQ F5, 32(R3)
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F6, 0(R3)
+	FMOVQ F7, 16(R3)
+	FMOVQ F8, 32(R3)
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ F9, 0(R3)
+	FMOVQ F10, 16(R3)
+	FMOVQ F11, 32(R3)
+	ADD $4, R0
+	MOVD aRows_len+16(FP), R1
+	CMP R1, R0
+	BLO rows_4
+
+pastRows_4:
 	RET
 
 TEXT ·tile4NEON(SB), NOSPLIT, $0-104
 	MOVD $0, R0
 
-tile:
+rows_6:
+	MOVD aRows_len+16(FP), R1
+	ADD $6, R0, R2
+	CMP R2, R1
+	BLO pastRows_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -1132,9 +1928,9 @@ tile:
 	ADD R9<<3, R1, R10
 	ADD $32, R1, R9
 	CMP R9, R10
-	BLO past4
+	BLO past4_6
 
-by4:
+by4_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F24
 	FMOVQ 16(R2), F25
@@ -1279,14 +2075,14 @@ by4:
 	ADD $256, R2
 	ADD $24, R1, R9
 	CMP R10, R9
-	BLO by4
+	BLO by4_6
 
-past4:
+past4_6:
 	ADD $8, R1, R9
 	CMP R9, R10
-	BLO past1
+	BLO past1_6
 
-by1:
+by1_6:
 	MOVD 0(R1), R9
 	FMOVQ 0(R2), F24
 	FMOVQ 16(R2), F25
@@ -1326,11 +2122,11 @@ by1:
 	ADD $64, R2
 	ADD $0, R1, R9
 	CMP R10, R9
-	BLO by1
+	BLO by1_6
 
-past1:
+past1_6:
 	MOVD resumed+80(FP), R1
-	CBZ R1, no_resumed
+	CBZ R1, no_resumed_6
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -1400,9 +2196,9 @@ past1:
 	FMOVQ 48(R3), F24
 	WORD $0x4e38d6f7 // fadd: v23, v23, v24
 
-no_resumed:
+no_resumed_6:
 	MOVD colBias+88(FP), R1
-	CBZ R1, no_colBias
+	CBZ R1, no_colBias_6
 	FMOVQ 0(R1), F24
 	WORD $0x4e38d400 // fadd: v0, v0, v24
 	FMOVQ 16(R1), F24
@@ -1452,9 +2248,9 @@ no_resumed:
 	FMOVQ 48(R1), F24
 	WORD $0x4e38d6f7 // fadd: v23, v23, v24
 
-no_colBias:
+no_colBias_6:
 	MOVD rowBias+96(FP), R1
-	CBZ R1, no_rowBias
+	CBZ R1, no_rowBias_6
 	ADD R0<<2, R1, R2
 	VLD1R (R2), [V24.S4]
 	WORD $0x4e38d400 // fadd: v0, v0, v24
@@ -1497,7 +2293,7 @@ no_colBias:
 	WORD $0x4e38d6d6 // fadd: v22, v22, v24
 	WORD $0x4e38d6f7 // fadd: v23, v23, v24
 
-no_rowBias:
+no_rowBias_6:
 	MOVD c+64(FP), R1
 	MOVD cRows+72(FP), R2
 	ADD R0<<3, R2, R3
@@ -1545,7 +2341,373 @@ no_rowBias:
 	ADD $6, R0
 	MOVD aRows_len+16(FP), R1
 	CMP R1, R0
-	BLO tile
+	BLO rows_6
+
+pastRows_6:
+
+rows_4:
+	MOVD aRows_len+16(FP), R1
+	ADD $4, R0, R2
+	CMP R2, R1
+	BLO pastRows_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	ADD $0, R3, R4
+	PRFM (R4), PLDL1KEEP
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	ADD $0, R3, R1
+	PRFM (R1), PLDL1KEEP
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVD a+0(FP), R1
+	MOVD aRows_base+8(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	ADD R0<<3, R2, R4
+	MOVD 8(R4), R5
+	ADD R5<<2, R1, R4
+	ADD R0<<3, R2, R5
+	MOVD 16(R5), R6
+	ADD R6<<2, R1, R5
+	ADD R0<<3, R2, R6
+	MOVD 24(R6), R2
+	ADD R2<<2, R1, R6
+	MOVD aDepth_base+32(FP), R1
+	MOVD b+56(FP), R2
+	MOVD aDepth_len+40(FP), R7
+	ADD R7<<3, R1, R8
+	ADD $32, R1, R7
+	CMP R7, R8
+	BLO past4_4
+
+by4_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	FMOVS (R3)(R7<<2), F20
+	WORD $0x4f941200 // fmla by element 0: v0, v16, v20
+	WORD $0x4f941221 // fmla by element 0: v1, v17, v20
+	WORD $0x4f941242 // fmla by element 0: v2, v18, v20
+	WORD $0x4f941263 // fmla by element 0: v3, v19, v20
+	FMOVS (R4)(R7<<2), F20
+	WORD $0x4f941204 // fmla by element 0: v4, v16, v20
+	WORD $0x4f941225 // fmla by element 0: v5, v17, v20
+	WORD $0x4f941246 // fmla by element 0: v6, v18, v20
+	WORD $0x4f941267 // fmla by element 0: v7, v19, v20
+	FMOVS (R5)(R7<<2), F20
+	WORD $0x4f941208 // fmla by element 0: v8, v16, v20
+	WORD $0x4f941229 // fmla by element 0: v9, v17, v20
+	WORD $0x4f94124a // fmla by element 0: v10, v18, v20
+	WORD $0x4f94126b // fmla by element 0: v11, v19, v20
+	FMOVS (R6)(R7<<2), F20
+	WORD $0x4f94120c // fmla by element 0: v12, v16, v20
+	WORD $0x4f94122d // fmla by element 0: v13, v17, v20
+	WORD $0x4f94124e // fmla by element 0: v14, v18, v20
+	WORD $0x4f94126f // fmla by element 0: v15, v19, v20
+	MOVD 8(R1), R7
+	FMOVQ 64(R2), F16
+	FMOVQ 80(R2), F17
+	FMOVQ 96(R2), F18
+	FMOVQ 112(R2), F19
+	FMOVS (R3)(R7<<2), F20
+	WORD $0x4f941200 // fmla by element 0: v0, v16, v20
+	WORD $0x4f941221 // fmla by element 0: v1, v17, v20
+	WORD $0x4f941242 // fmla by element 0: v2, v18, v20
+	WORD $0x4f941263 // fmla by element 0: v3, v19, v20
+	FMOVS (R4)(R7<<2), F20
+	WORD $0x4f941204 // fmla by element 0: v4, v16, v20
+	WORD $0x4f941225 // fmla by element 0: v5, v17, v20
+	WORD $0x4f941246 // fmla by element 0: v6, v18, v20
+	WORD $0x4f941267 // fmla by element 0: v7, v19, v20
+	FMOVS (R5)(R7<<2), F20
+	WORD $0x4f941208 // fmla by element 0: v8, v16, v20
+	WORD $0x4f941229 // fmla by element 0: v9, v17, v20
+	WORD $0x4f94124a // fmla by element 0: v10, v18, v20
+	WORD $0x4f94126b // fmla by element 0: v11, v19, v20
+	FMOVS (R6)(R7<<2), F20
+	WORD $0x4f94120c // fmla by element 0: v12, v16, v20
+	WORD $0x4f94122d // fmla by element 0: v13, v17, v20
+	WORD $0x4f94124e // fmla by element 0: v14, v18, v20
+	WORD $0x4f94126f // fmla by element 0: v15, v19, v20
+	MOVD 16(R1), R7
+	FMOVQ 128(R2), F16
+	FMOVQ 144(R2), F17
+	FMOVQ 160(R2), F18
+	FMOVQ 176(R2), F19
+	FMOVS (R3)(R7<<2), F20
+	WORD $0x4f941200 // fmla by element 0: v0, v16, v20
+	WORD $0x4f941221 // fmla by element 0: v1, v17, v20
+	WORD $0x4f941242 // fmla by element 0: v2, v18, v20
+	WORD $0x4f941263 // fmla by element 0: v3, v19, v20
+	FMOVS (R4)(R7<<2), F20
+	WORD $0x4f941204 // fmla by element 0: v4, v16, v20
+	WORD $0x4f941225 // fmla by element 0: v5, v17, v20
+	WORD $0x4f941246 // fmla by element 0: v6, v18, v20
+	WORD $0x4f941267 // fmla by element 0: v7, v19, v20
+	FMOVS (R5)(R7<<2), F20
+	WORD $0x4f941208 // fmla by element 0: v8, v16, v20
+	WORD $0x4f941229 // fmla by element 0: v9, v17, v20
+	WORD $0x4f94124a // fmla by element 0: v10, v18, v20
+	WORD $0x4f94126b // fmla by element 0: v11, v19, v20
+	FMOVS (R6)(R7<<2), F20
+	WORD $0x4f94120c // fmla by element 0: v12, v16, v20
+	WORD $0x4f94122d // fmla by element 0: v13, v17, v20
+	WORD $0x4f94124e // fmla by element 0: v14, v18, v20
+	WORD $0x4f94126f // fmla by element 0: v15, v19, v20
+	MOVD 24(R1), R7
+	FMOVQ 192(R2), F16
+	FMOVQ 208(R2), F17
+	FMOVQ 224(R2), F18
+	FMOVQ 240(R2), F19
+	FMOVS (R3)(R7<<2), F20
+	WORD $0x4f941200 // fmla by element 0: v0, v16, v20
+	WORD $0x4f941221 // fmla by element 0: v1, v17, v20
+	WORD $0x4f941242 // fmla by element 0: v2, v18, v20
+	WORD $0x4f941263 // fmla by element 0: v3, v19, v20
+	FMOVS (R4)(R7<<2), F20
+	WORD $0x4f941204 // fmla by element 0: v4, v16, v20
+	WORD $0x4f941225 // fmla by element 0: v5, v17, v20
+	WORD $0x4f941246 // fmla by element 0: v6, v18, v20
+	WORD $0x4f941267 // fmla by element 0: v7, v19, v20
+	FMOVS (R5)(R7<<2), F20
+	WORD $0x4f941208 // fmla by element 0: v8, v16, v20
+	WORD $0x4f941229 // fmla by element 0: v9, v17, v20
+	WORD $0x4f94124a // fmla by element 0: v10, v18, v20
+	WORD $0x4f94126b // fmla by element 0: v11, v19, v20
+	FMOVS (R6)(R7<<2), F20
+	WORD $0x4f94120c // fmla by element 0: v12, v16, v20
+	WORD $0x4f94122d // fmla by element 0: v13, v17, v20
+	WORD $0x4f94124e // fmla by element 0: v14, v18, v20
+	WORD $0x4f94126f // fmla by element 0: v15, v19, v20
+	ADD $32, R1
+	ADD $256, R2
+	ADD $24, R1, R7
+	CMP R8, R7
+	BLO by4_4
+
+past4_4:
+	ADD $8, R1, R7
+	CMP R7, R8
+	BLO past1_4
+
+by1_4:
+	MOVD 0(R1), R7
+	FMOVQ 0(R2), F16
+	FMOVQ 16(R2), F17
+	FMOVQ 32(R2), F18
+	FMOVQ 48(R2), F19
+	FMOVS (R3)(R7<<2), F20
+	WORD $0x4f941200 // fmla by element 0: v0, v16, v20
+	WORD $0x4f941221 // fmla by element 0: v1, v17, v20
+	WORD $0x4f941242 // fmla by element 0: v2, v18, v20
+	WORD $0x4f941263 // fmla by element 0: v3, v19, v20
+	FMOVS (R4)(R7<<2), F20
+	WORD $0x4f941204 // fmla by element 0: v4, v16, v20
+	WORD $0x4f941225 // fmla by element 0: v5, v17, v20
+	WORD $0x4f941246 // fmla by element 0: v6, v18, v20
+	WORD $0x4f941267 // fmla by element 0: v7, v19, v20
+	FMOVS (R5)(R7<<2), F20
+	WORD $0x4f941208 // fmla by element 0: v8, v16, v20
+	WORD $0x4f941229 // fmla by element 0: v9, v17, v20
+	WORD $0x4f94124a // fmla by element 0: v10, v18, v20
+	WORD $0x4f94126b // fmla by element 0: v11, v19, v20
+	FMOVS (R6)(R7<<2), F20
+	WORD $0x4f94120c // fmla by element 0: v12, v16, v20
+	WORD $0x4f94122d // fmla by element 0: v13, v17, v20
+	WORD $0x4f94124e // fmla by element 0: v14, v18, v20
+	WORD $0x4f94126f // fmla by element 0: v15, v19, v20
+	ADD $8, R1
+	ADD $64, R2
+	ADD $0, R1, R7
+	CMP R8, R7
+	BLO by1_4
+
+past1_4:
+	MOVD resumed+80(FP), R1
+	CBZ R1, no_resumed_4
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F16
+	WORD $0x4e30d400 // fadd: v0, v0, v16
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d421 // fadd: v1, v1, v16
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d442 // fadd: v2, v2, v16
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d463 // fadd: v3, v3, v16
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F16
+	WORD $0x4e30d484 // fadd: v4, v4, v16
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d4a5 // fadd: v5, v5, v16
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d4c6 // fadd: v6, v6, v16
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d4e7 // fadd: v7, v7, v16
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ 0(R3), F16
+	WORD $0x4e30d508 // fadd: v8, v8, v16
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d529 // fadd: v9, v9, v16
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d54a // fadd: v10, v10, v16
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d56b // fadd: v11, v11, v16
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ 0(R3), F16
+	WORD $0x4e30d58c // fadd: v12, v12, v16
+	FMOVQ 16(R3), F16
+	WORD $0x4e30d5ad // fadd: v13, v13, v16
+	FMOVQ 32(R3), F16
+	WORD $0x4e30d5ce // fadd: v14, v14, v16
+	FMOVQ 48(R3), F16
+	WORD $0x4e30d5ef // fadd: v15, v15, v16
+
+no_resumed_4:
+	MOVD colBias+88(FP), R1
+	CBZ R1, no_colBias_4
+	FMOVQ 0(R1), F16
+	WORD $0x4e30d400 // fadd: v0, v0, v16
+	FMOVQ 16(R1), F16
+	WORD $0x4e30d421 // fadd: v1, v1, v16
+	FMOVQ 32(R1), F16
+	WORD $0x4e30d442 // fadd: v2, v2, v16
+	FMOVQ 48(R1), F16
+	WORD $0x4e30d463 // fadd: v3, v3, v16
+	FMOVQ 0(R1), F16
+	WORD $0x4e30d484 // fadd: v4, v4, v16
+	FMOVQ 16(R1), F16
+	WORD $0x4e30d4a5 // fadd: v5, v5, v16
+	FMOVQ 32(R1), F16
+	WORD $0x4e30d4c6 // fadd: v6, v6, v16
+	FMOVQ 48(R1), F16
+	WORD $0x4e30d4e7 // fadd: v7, v7, v16
+	FMOVQ 0(R1), F16
+	WORD $0x4e30d508 // fadd: v8, v8, v16
+	FMOVQ 16(R1), F16
+	WORD $0x4e30d529 // fadd: v9, v9, v16
+	FMOVQ 32(R1), F16
+	WORD $0x4e30d54a // fadd: v10, v10, v16
+	FMOVQ 48(R1), F16
+	WORD $0x4e30d56b // fadd: v11, v11, v16
+	FMOVQ 0(R1), F16
+	WORD $0x4e30d58c // fadd: v12, v12, v16
+	FMOVQ 16(R1), F16
+	WORD $0x4e30d5ad // fadd: v13, v13, v16
+	FMOVQ 32(R1), F16
+	WORD $0x4e30d5ce // fadd: v14, v14, v16
+	FMOVQ 48(R1), F16
+	WORD $0x4e30d5ef // fadd: v15, v15, v16
+
+no_colBias_4:
+	MOVD rowBias+96(FP), R1
+	CBZ R1, no_rowBias_4
+	ADD R0<<2, R1, R2
+	VLD1R (R2), [V16.S4]
+	WORD $0x4e30d400 // fadd: v0, v0, v16
+	WORD $0x4e30d421 // fadd: v1, v1, v16
+	WORD $0x4e30d442 // fadd: v2, v2, v16
+	WORD $0x4e30d463 // fadd: v3, v3, v16
+	ADD R0<<2, R1, R2
+	ADD $4, R2, R3
+	VLD1R (R3), [V16.S4]
+	WORD $0x4e30d484 // fadd: v4, v4, v16
+	WORD $0x4e30d4a5 // fadd: v5, v5, v16
+	WORD $0x4e30d4c6 // fadd: v6, v6, v16
+	WORD $0x4e30d4e7 // fadd: v7, v7, v16
+	ADD R0<<2, R1, R2
+	ADD $8, R2, R3
+	VLD1R (R3), [V16.S4]
+	WORD $0x4e30d508 // fadd: v8, v8, v16
+	WORD $0x4e30d529 // fadd: v9, v9, v16
+	WORD $0x4e30d54a // fadd: v10, v10, v16
+	WORD $0x4e30d56b // fadd: v11, v11, v16
+	ADD R0<<2, R1, R2
+	ADD $12, R2, R1
+	VLD1R (R1), [V16.S4]
+	WORD $0x4e30d58c // fadd: v12, v12, v16
+	WORD $0x4e30d5ad // fadd: v13, v13, v16
+	WORD $0x4e30d5ce // fadd: v14, v14, v16
+	WORD $0x4e30d5ef // fadd: v15, v15, v16
+
+no_rowBias_4:
+	MOVD c+64(FP), R1
+	MOVD cRows+72(FP), R2
+	ADD R0<<3, R2, R3
+	MOVD 0(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F0, 0(R3)
+	FMOVQ F1, 16(R3)
+	FMOVQ F2, 32(R3)
+	FMOVQ F3, 48(R3)
+	ADD R0<<3, R2, R3
+	MOVD 8(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F4, 0(R3)
+	FMOVQ F5, 16(R3)
+	FMOVQ F6, 32(R3)
+	FMOVQ F7, 48(R3)
+	ADD R0<<3, R2, R3
+	MOVD 16(R3), R4
+	ADD R4<<2, R1, R3
+	FMOVQ F8, 0(R3)
+	FMOVQ F9, 16(R3)
+	FMOVQ F10, 32(R3)
+	FMOVQ F11, 48(R3)
+	ADD R0<<3, R2, R3
+	MOVD 24(R3), R2
+	ADD R2<<2, R1, R3
+	FMOVQ F12, 0(R3)
+	FMOVQ F13, 16(R3)
+	FMOVQ F14, 32(R3)
+	FMOVQ F15, 48(R3)
+	ADD $4, R0
+	MOVD aRows_len+16(FP), R1
+	CMP R1, R0
+	BLO rows_4
+
+pastRows_4:
 	RET
 
 TEXT ·copy1NEON(SB), NOSPLIT, $0-96
@@ -4161,345 +5323,172 @@ loop:
 	FMOVS F1, ret+24(FP)
 	RET
 
-TEXT ·distancesNEON(SB), NOSPLIT, $0-24
+TEXT ·sixProductsNEON(SB), NOSPLIT, $0-32
 	MOVD vectors+8(FP), R0
 	MOVD 0(R0), R1
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
 	MOVD vectors+8(FP), R0
 	MOVD 8(R0), R2
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
 	MOVD vectors+8(FP), R0
 	MOVD 16(R0), R3
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
 	MOVD vectors+8(FP), R0
 	MOVD 24(R0), R4
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
 	MOVD vectors+8(FP), R0
 	MOVD 32(R0), R5
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
 	MOVD vectors+8(FP), R0
 	MOVD 40(R0), R6
+	VMOVI $0, V20.B16
+	VMOVI $0, V21.B16
+	VMOVI $0, V22.B16
+	VMOVI $0, V23.B16
+	MOVD n+16(FP), R0
+	MOVD step+24(FP), R7
+	MOVD $0, R8
+
+line:
+	ADD $0, R6, R9
+	PRFM (R9), PLDL1KEEP
+	ADD R7<<2, R6
+	ADD R8<<2, R4, R9
+	FMOVQ 0(R9), F24
+	ADD R8<<2, R5, R9
+	FMOVQ 0(R9), F25
+	ADD R8<<2, R1, R9
+	FMOVQ 0(R9), F26
+	VFMLA V26.S4, V24.S4, V0.S4
+	VFMLA V26.S4, V25.S4, V4.S4
+	ADD R8<<2, R2, R9
+	FMOVQ 0(R9), F26
+	VFMLA V26.S4, V24.S4, V8.S4
+	VFMLA V26.S4, V25.S4, V12.S4
+	ADD R8<<2, R3, R9
+	FMOVQ 0(R9), F26
+	VFMLA V26.S4, V24.S4, V16.S4
+	VFMLA V26.S4, V25.S4, V20.S4
+	ADD R8<<2, R4, R9
+	FMOVQ 16(R9), F24
+	ADD R8<<2, R5, R9
+	FMOVQ 16(R9), F25
+	ADD R8<<2, R1, R9
+	FMOVQ 16(R9), F26
+	VFMLA V26.S4, V24.S4, V1.S4
+	VFMLA V26.S4, V25.S4, V5.S4
+	ADD R8<<2, R2, R9
+	FMOVQ 16(R9), F26
+	VFMLA V26.S4, V24.S4, V9.S4
+	VFMLA V26.S4, V25.S4, V13.S4
+	ADD R8<<2, R3, R9
+	FMOVQ 16(R9), F26
+	VFMLA V26.S4, V24.S4, V17.S4
+	VFMLA V26.S4, V25.S4, V21.S4
+	ADD R8<<2, R4, R9
+	FMOVQ 32(R9), F24
+	ADD R8<<2, R5, R9
+	FMOVQ 32(R9), F25
+	ADD R8<<2, R1, R9
+	FMOVQ 32(R9), F26
+	VFMLA V26.S4, V24.S4, V2.S4
+	VFMLA V26.S4, V25.S4, V6.S4
+	ADD R8<<2, R2, R9
+	FMOVQ 32(R9), F26
+	VFMLA V26.S4, V24.S4, V10.S4
+	VFMLA V26.S4, V25.S4, V14.S4
+	ADD R8<<2, R3, R9
+	FMOVQ 32(R9), F26
+	VFMLA V26.S4, V24.S4, V18.S4
+	VFMLA V26.S4, V25.S4, V22.S4
+	ADD R8<<2, R4, R9
+	FMOVQ 48(R9), F24
+	ADD R8<<2, R5, R9
+	FMOVQ 48(R9), F25
+	ADD R8<<2, R1, R9
+	FMOVQ 48(R9), F26
+	VFMLA V26.S4, V24.S4, V3.S4
+	VFMLA V26.S4, V25.S4, V7.S4
+	ADD R8<<2, R2, R9
+	FMOVQ 48(R9), F26
+	VFMLA V26.S4, V24.S4, V11.S4
+	VFMLA V26.S4, V25.S4, V15.S4
+	ADD R8<<2, R3, R9
+	FMOVQ 48(R9), F26
+	VFMLA V26.S4, V24.S4, V19.S4
+	VFMLA V26.S4, V25.S4, V23.S4
+	ADD $16, R8
+	CMP R0, R8
+	BLO line
+	WORD $0x4e22d400 // fadd: v0, v0, v2
+	WORD $0x4e23d421 // fadd: v1, v1, v3
+	WORD $0x4e21d400 // fadd: v0, v0, v1
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d402 // fadd: v2, v0, v1
+	VEXT $4, V2.B16, V2.B16, V0.B16
+	WORD $0x4e20d441 // fadd: v1, v2, v0
 	MOVD sums+0(FP), R0
-	MOVD n+16(FP), R7
-	VMOVI $0, V0.B16
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD $0, R8
-
-from0:
-	ADD R8<<2, R1, R9
-	FMOVQ 0(R9), F9
-	ADD R8<<2, R2, R9
-	FMOVQ 0(R9), F10
-	ADD R8<<2, R3, R9
-	FMOVQ 0(R9), F11
-	ADD R8<<2, R4, R9
-	FMOVQ 0(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V0.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V3.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V6.S4
-	ADD R8<<2, R5, R9
-	FMOVQ 0(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V1.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V4.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V7.S4
-	ADD R8<<2, R6, R9
-	FMOVQ 0(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V2.S4
-	WORD $0x4eacd549 // fsub: v9, v10, v12
-	VFMLA V9.S4, V9.S4, V5.S4
-	WORD $0x4eacd569 // fsub: v9, v11, v12
-	VFMLA V9.S4, V9.S4, V8.S4
-	ADD $16, R8
-	CMP R7, R8
-	BLO from0
-	FMOVQ F0, 0(R0)
-	FMOVQ F1, 64(R0)
-	FMOVQ F2, 128(R0)
-	FMOVQ F3, 192(R0)
-	FMOVQ F4, 256(R0)
-	FMOVQ F5, 320(R0)
-	FMOVQ F6, 384(R0)
-	FMOVQ F7, 448(R0)
-	FMOVQ F8, 512(R0)
-	VMOVI $0, V0.B16
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD $0, R8
-
-from4:
-	ADD R8<<2, R1, R9
-	FMOVQ 16(R9), F9
-	ADD R8<<2, R2, R9
-	FMOVQ 16(R9), F10
-	ADD R8<<2, R3, R9
-	FMOVQ 16(R9), F11
-	ADD R8<<2, R4, R9
-	FMOVQ 16(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V0.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V3.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V6.S4
-	ADD R8<<2, R5, R9
-	FMOVQ 16(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V1.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V4.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V7.S4
-	ADD R8<<2, R6, R9
-	FMOVQ 16(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V2.S4
-	WORD $0x4eacd549 // fsub: v9, v10, v12
-	VFMLA V9.S4, V9.S4, V5.S4
-	WORD $0x4eacd569 // fsub: v9, v11, v12
-	VFMLA V9.S4, V9.S4, V8.S4
-	ADD $16, R8
-	CMP R7, R8
-	BLO from4
-	FMOVQ F0, 16(R0)
-	FMOVQ F1, 80(R0)
-	FMOVQ F2, 144(R0)
-	FMOVQ F3, 208(R0)
-	FMOVQ F4, 272(R0)
-	FMOVQ F5, 336(R0)
-	FMOVQ F6, 400(R0)
-	FMOVQ F7, 464(R0)
-	FMOVQ F8, 528(R0)
-	VMOVI $0, V0.B16
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD $0, R8
-
-from8:
-	ADD R8<<2, R1, R9
-	FMOVQ 32(R9), F9
-	ADD R8<<2, R2, R9
-	FMOVQ 32(R9), F10
-	ADD R8<<2, R3, R9
-	FMOVQ 32(R9), F11
-	ADD R8<<2, R4, R9
-	FMOVQ 32(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V0.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V3.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V6.S4
-	ADD R8<<2, R5, R9
-	FMOVQ 32(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V1.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V4.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V7.S4
-	ADD R8<<2, R6, R9
-	FMOVQ 32(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V2.S4
-	WORD $0x4eacd549 // fsub: v9, v10, v12
-	VFMLA V9.S4, V9.S4, V5.S4
-	WORD $0x4eacd569 // fsub: v9, v11, v12
-	VFMLA V9.S4, V9.S4, V8.S4
-	ADD $16, R8
-	CMP R7, R8
-	BLO from8
-	FMOVQ F0, 32(R0)
-	FMOVQ F1, 96(R0)
-	FMOVQ F2, 160(R0)
-	FMOVQ F3, 224(R0)
-	FMOVQ F4, 288(R0)
-	FMOVQ F5, 352(R0)
-	FMOVQ F6, 416(R0)
-	FMOVQ F7, 480(R0)
-	FMOVQ F8, 544(R0)
-	VMOVI $0, V0.B16
-	VMOVI $0, V1.B16
-	VMOVI $0, V2.B16
-	VMOVI $0, V3.B16
-	VMOVI $0, V4.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V6.B16
-	VMOVI $0, V7.B16
-	VMOVI $0, V8.B16
-	MOVD $0, R8
-
-from12:
-	ADD R8<<2, R1, R9
-	FMOVQ 48(R9), F9
-	ADD R8<<2, R2, R9
-	FMOVQ 48(R9), F10
-	ADD R8<<2, R3, R9
-	FMOVQ 48(R9), F11
-	ADD R8<<2, R4, R9
-	FMOVQ 48(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V0.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V3.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V6.S4
-	ADD R8<<2, R5, R9
-	FMOVQ 48(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V1.S4
-	WORD $0x4eacd54d // fsub: v13, v10, v12
-	VFMLA V13.S4, V13.S4, V4.S4
-	WORD $0x4eacd56d // fsub: v13, v11, v12
-	VFMLA V13.S4, V13.S4, V7.S4
-	ADD R8<<2, R6, R9
-	FMOVQ 48(R9), F12
-	WORD $0x4eacd52d // fsub: v13, v9, v12
-	VFMLA V13.S4, V13.S4, V2.S4
-	WORD $0x4eacd549 // fsub: v9, v10, v12
-	VFMLA V9.S4, V9.S4, V5.S4
-	WORD $0x4eacd569 // fsub: v9, v11, v12
-	VFMLA V9.S4, V9.S4, V8.S4
-	ADD $16, R8
-	CMP R7, R8
-	BLO from12
-	FMOVQ F0, 48(R0)
-	FMOVQ F1, 112(R0)
-	FMOVQ F2, 176(R0)
-	FMOVQ F3, 240(R0)
-	FMOVQ F4, 304(R0)
-	FMOVQ F5, 368(R0)
-	FMOVQ F6, 432(R0)
-	FMOVQ F7, 496(R0)
-	FMOVQ F8, 560(R0)
-	FMOVQ 0(R0), F0
-	FMOVQ 16(R0), F1
-	FMOVQ 32(R0), F2
-	FMOVQ 48(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
 	FMOVS F1, 0(R0)
-	FMOVQ 64(R0), F0
-	FMOVQ 80(R0), F1
-	FMOVQ 96(R0), F2
-	FMOVQ 112(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 64(R0)
-	FMOVQ 128(R0), F0
-	FMOVQ 144(R0), F1
-	FMOVQ 160(R0), F2
-	FMOVQ 176(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 128(R0)
-	FMOVQ 192(R0), F0
-	FMOVQ 208(R0), F1
-	FMOVQ 224(R0), F2
-	FMOVQ 240(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 192(R0)
-	FMOVQ 256(R0), F0
-	FMOVQ 272(R0), F1
-	FMOVQ 288(R0), F2
-	FMOVQ 304(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 256(R0)
-	FMOVQ 320(R0), F0
-	FMOVQ 336(R0), F1
-	FMOVQ 352(R0), F2
-	FMOVQ 368(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 320(R0)
-	FMOVQ 384(R0), F0
-	FMOVQ 400(R0), F1
-	FMOVQ 416(R0), F2
-	FMOVQ 432(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 384(R0)
-	FMOVQ 448(R0), F0
-	FMOVQ 464(R0), F1
-	FMOVQ 480(R0), F2
-	FMOVQ 496(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 448(R0)
-	FMOVQ 512(R0), F0
-	FMOVQ 528(R0), F1
-	FMOVQ 544(R0), F2
-	FMOVQ 560(R0), F3
-	WORD $0x4e22d400 // fadd: v0, v0, v2
-	WORD $0x4e23d421 // fadd: v1, v1, v3
-	WORD $0x4e21d400 // fadd: v0, v0, v1
-	VEXT $8, V0.B16, V0.B16, V1.B16
-	WORD $0x4e21d402 // fadd: v2, v0, v1
-	VEXT $4, V2.B16, V2.B16, V0.B16
-	WORD $0x4e20d441 // fadd: v1, v2, v0
-	FMOVS F1, 512(R0)
+	WORD $0x4e26d484 // fadd: v4, v4, v6
+	WORD $0x4e27d4a5 // fadd: v5, v5, v7
+	WORD $0x4e25d484 // fadd: v4, v4, v5
+	VEXT $8, V4.B16, V4.B16, V0.B16
+	WORD $0x4e20d481 // fadd: v1, v4, v0
+	VEXT $4, V1.B16, V1.B16, V0.B16
+	WORD $0x4e20d422 // fadd: v2, v1, v0
+	MOVD sums+0(FP), R0
+	FMOVS F2, 4(R0)
+	WORD $0x4e2ad508 // fadd: v8, v8, v10
+	WORD $0x4e2bd529 // fadd: v9, v9, v11
+	WORD $0x4e29d508 // fadd: v8, v8, v9
+	VEXT $8, V8.B16, V8.B16, V0.B16
+	WORD $0x4e20d501 // fadd: v1, v8, v0
+	VEXT $4, V1.B16, V1.B16, V0.B16
+	WORD $0x4e20d422 // fadd: v2, v1, v0
+	MOVD sums+0(FP), R0
+	FMOVS F2, 8(R0)
+	WORD $0x4e2ed58c // fadd: v12, v12, v14
+	WORD $0x4e2fd5ad // fadd: v13, v13, v15
+	WORD $0x4e2dd58c // fadd: v12, v12, v13
+	VEXT $8, V12.B16, V12.B16, V0.B16
+	WORD $0x4e20d581 // fadd: v1, v12, v0
+	VEXT $4, V1.B16, V1.B16, V0.B16
+	WORD $0x4e20d422 // fadd: v2, v1, v0
+	MOVD sums+0(FP), R0
+	FMOVS F2, 12(R0)
+	WORD $0x4e32d610 // fadd: v16, v16, v18
+	WORD $0x4e33d631 // fadd: v17, v17, v19
+	WORD $0x4e31d610 // fadd: v16, v16, v17
+	VEXT $8, V16.B16, V16.B16, V0.B16
+	WORD $0x4e20d601 // fadd: v1, v16, v0
+	VEXT $4, V1.B16, V1.B16, V0.B16
+	WORD $0x4e20d422 // fadd: v2, v1, v0
+	MOVD sums+0(FP), R0
+	FMOVS F2, 16(R0)
+	WORD $0x4e36d694 // fadd: v20, v20, v22
+	WORD $0x4e37d6b5 // fadd: v21, v21, v23
+	WORD $0x4e35d694 // fadd: v20, v20, v21
+	VEXT $8, V20.B16, V20.B16, V0.B16
+	WORD $0x4e20d681 // fadd: v1, v20, v0
+	VEXT $4, V1.B16, V1.B16, V0.B16
+	WORD $0x4e20d422 // fadd: v2, v1, v0
+	MOVD sums+0(FP), R0
+	FMOVS F2, 20(R0)
 	RET
 
 TEXT ·poolMaxNEON(SB), NOSPLIT, $0-80

@@ -167,6 +167,24 @@ func TestDistances(t *testing.T) {
 	})
 }
 
+// Inner products alone would lose all of these.
+func TestDistancesOfCloseAndOfHugeVectors(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
+		for _, centre := range []float32{0, 3, 10, 1e3, 1e6, 1e20} {
+			a, b, want := make([]float32, 5000), make([]float32, 5000), 0.0
+			for i := range a {
+				if a[i], b[i] = centre+float32(rng.NormFloat64()), centre+float32(rng.NormFloat64()); i == 0 {
+					a[i], b[i] = 1, 0
+				}
+				want += math.Pow(float64(a[i])-float64(b[i]), 2)
+			}
+			if got := e.Distances([][]float32{a, b, a}); !(math.Abs(got[1]-want) <= 1e-5*want) || got[2] != 0 {
+				t.Errorf("around %g: %g, want %g; and %g from itself", centre, got[1], want, got[2])
+			}
+		}
+	})
+}
+
 func TestFiniteSeesEveryPosition(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, _ *rand.Rand) {
 		a := slices.Repeat([]float32{math.MaxFloat32}, 150)

@@ -1,9 +1,13 @@
 package kernel
 
-import "math"
+import (
+	"math"
+	"sync/atomic"
+)
 
 // Optimizer steps round after every operation; none is fused. Each writes the
-// new parameters to dst, which may be params, and updates its moments in place.
+// new parameters to dst, which may be params, updates its moments in place,
+// and reports whether the new parameters are finite.
 
 // leastMoment is the magnitude under which a moment is set to +0. A moment whose
 // gradient has stopped would otherwise decay into subnormals, which are slow.
@@ -16,15 +20,24 @@ func flush(x float32) float32 {
 	return x
 }
 
-// elementwise runs fast over the whole lines of [0, n) and plain over the rest.
-func (e *Engine) elementwise(n int, fast, plain func(lo, hi int)) {
-	e.Spread(n, line, LeastPerThread, func(lo, hi int) {
-		mid := lo + e.vectorized(hi-lo)
-		if mid > lo {
-			fast(lo, mid)
+// step runs fast over the whole lines of dst and plain over the rest, and checks each piece while it is
+// in the cache.
+func (e *Engine) step(dst []float32, fast, plain func(lo, hi int)) (finite bool) {
+	const piece = 1024
+	var found atomic.Bool
+	e.Spread(len(dst), line, LeastPerThread, func(lo, end int) {
+		for ; lo < end; lo += piece {
+			hi := min(lo+piece, end)
+			mid := lo + e.vectorized(hi-lo)
+			if mid > lo {
+				fast(lo, mid)
+			}
+			if plain(mid, hi); !e.finite(dst[lo:hi]) {
+				found.Store(true)
+			}
 		}
-		plain(mid, hi)
 	})
+	return !found.Load()
 }
 
 // SGD holds the coefficients of one step of stochastic gradient descent.
@@ -43,8 +56,8 @@ func (c *SGD) fields() *[5]float32 {
 }
 
 // Descend takes a step without momentum.
-func (e *Engine) Descend(dst, params, grad []float32, c *SGD) {
-	e.elementwise(len(dst), func(lo, hi int) {
+func (e *Engine) Descend(dst, params, grad []float32, c *SGD) (finite bool) {
+	return e.step(dst, func(lo, hi int) {
 		e.simd.descend(dst[lo:hi], params[lo:hi], grad[lo:hi], c.fields())
 	}, func(lo, hi int) {
 		for i := lo; i < hi; i++ {
@@ -55,8 +68,8 @@ func (e *Engine) Descend(dst, params, grad []float32, c *SGD) {
 }
 
 // Momentum takes a step with momentum.
-func (e *Engine) Momentum(dst, params, grad, velocity []float32, c *SGD) {
-	e.elementwise(len(dst), func(lo, hi int) {
+func (e *Engine) Momentum(dst, params, grad, velocity []float32, c *SGD) (finite bool) {
+	return e.step(dst, func(lo, hi int) {
 		e.simd.momentum(dst[lo:hi], params[lo:hi], grad[lo:hi], velocity[lo:hi], c.fields())
 	}, func(lo, hi int) {
 		for i := lo; i < hi; i++ {
@@ -85,8 +98,8 @@ func (c *Adam) fields() *[9]float32 {
 }
 
 // Adam takes a step of Adam or AdamW.
-func (e *Engine) Adam(dst, params, grad, mean, variance []float32, c *Adam) {
-	e.elementwise(len(dst), func(lo, hi int) {
+func (e *Engine) Adam(dst, params, grad, mean, variance []float32, c *Adam) (finite bool) {
+	return e.step(dst, func(lo, hi int) {
 		e.simd.adam(dst[lo:hi], params[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi], c.fields())
 	}, func(lo, hi int) {
 		for i := lo; i < hi; i++ {

@@ -3,7 +3,7 @@ package kernel
 import "github.com/assay/assay/internal/stride"
 
 // A tile routine takes one block of the dot products for one panel of columns, tileRows rows at a
-// time. It reads a where that lies, at a[aRows[i]+aDepth[k]], so a convolution unfolds nothing. The
+// time and then shortTile. It reads a where that lies, at a[aRows[i]+aDepth[k]], so a convolution unfolds nothing. The
 // panel b is packed, with rows as wide as the widest tile. Row i of the result is at c[cRows[i]], and
 // unless resumed is 0 holds the sum of earlier blocks. Either bias may be nil.
 type tile func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)
@@ -13,9 +13,11 @@ type tile func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resum
 const (
 	partRows   = 1008 // these three are multiples of every tile's sides
 	partCols   = 528
-	bandRows   = 120
+	bandRows   = 144
 	maxStaging = 1 << 16 // values of a part that cannot be computed where they belong
 )
+
+const shortTile = 4
 
 func (s *simd) panelWidth() int { return len(s.tiles) * s.lanes }
 
@@ -45,7 +47,7 @@ func (p *product) cost(s *simd) float64 {
 		}
 	}
 	m, k, n := float64(p.m), float64(p.k), float64(p.n)
-	cost := k*float64(roundUp(p.m, s.tileRows))*float64(roundUp(p.n, s.lanes)/s.lanes) + k*n*moving(p.b.Matrices)*(1+m/partRows)
+	cost := k*float64(roundUp(p.m, shortTile))*float64(roundUp(p.n, s.lanes)/s.lanes) + k*n*moving(p.b.Matrices)*(1+m/partRows)
 	if p.scattered() {
 		cost += m * k * moving(p.a.Matrices.Transposed()) * (1 + n/partCols)
 	}
@@ -93,7 +95,7 @@ type part struct {
 
 // whole makes a table of rows a whole number of tiles long, by repeating its last.
 func (t *part) whole(table []int) []int {
-	for len(table)%t.tileRows != 0 {
+	for len(table)%t.tileRows%shortTile != 0 {
 		table = append(table, table[len(table)-1])
 	}
 	return table
@@ -122,13 +124,14 @@ func (t *part) compute() {
 	if t.direct < cols {
 		t.staging = t.panels(0, rows, cols-t.direct, width, t.tables[4][:], t.tables[5][:])
 	}
+	band := evenly(rows, bandRows, 24)
 	t.packed = t.panels(1, min(p.k, blockK), cols, width, t.tables[6][:], t.tables[6][blockK:])
 	for k := 0; k < p.k; k += blockK {
 		depth := min(blockK, p.k-k)
 		t.a.cols, t.b.rows, t.packed.rows = p.a.Cols.Fill(t.tables[7][:depth], k), p.b.Rows.Fill(t.tables[7][blockK:][:depth], k), t.packed.rows[:depth]
 		t.e.move(t.workspace, t.packed, t.b)
-		for i := 0; i < rows; i += bandRows {
-			t.band(i, min(i+bandRows, rows), k)
+		for i := 0; i < rows; i += band {
+			t.band(i, min(i+band, rows), k)
 		}
 	}
 	if t.direct < cols {

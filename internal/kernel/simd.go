@@ -31,7 +31,7 @@ type simd struct {
 
 	sum, squares, nonFinite totaller
 	largest                 func(a []float32) float32
-	distances               func(sums *[9][line]float32, vectors *[6]*float32, n int)
+	sixProducts             func(sums *[6]float32, vectors *[6]*float32, n, step int)
 
 	poolMax, poolSum, poolShare, poolClaim pooler
 

@@ -59,12 +59,16 @@ func (e *Engine) SquaredNorm(a []float32) float64 {
 func (e *Engine) Finite(a []float32) bool {
 	var found atomic.Bool
 	e.Spread(len(a), sumBlock, 4*LeastPerThread, func(lo, hi int) {
-		// x - x is +0 for a finite x, and NaN for any other.
-		if e.total(a[lo:hi], func(s *simd) totaller { return s.nonFinite }, func(sum, x float32) float32 { return sum + (x - x) }) != 0 {
+		if !e.finite(a[lo:hi]) {
 			found.Store(true)
 		}
 	})
 	return !found.Load()
+}
+
+func (e *Engine) finite(a []float32) bool {
+	// x - x is +0 for a finite x, and NaN for any other.
+	return e.total(a, func(s *simd) totaller { return s.nonFinite }, func(sum, x float32) float32 { return sum + (x - x) }) == 0
 }
 
 // SumRows sets dst to the sum of the rows of a, which is row-major and len(dst)

@@ -11,7 +11,7 @@ type Optimizer interface {
 	// vectors returns how many vectors of moments it keeps.
 	vectors() int
 	// step takes step t, counted from 1, with its learning rate times factor.
-	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32)
+	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool)
 }
 
 // SGD is stochastic gradient descent.
@@ -27,7 +27,7 @@ func (o SGD) vectors() int {
 	return 1
 }
 
-func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradient []float32, moments [][]float32) {
+func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool) {
 	c := &kernel.SGD{
 		Rate:         float32(o.Rate * factor),
 		WeightDecay:  float32(o.WeightDecay),
@@ -38,10 +38,9 @@ func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradie
 		c.FromGrad, c.FromVelocity = 1, c.Momentum
 	}
 	if o.Momentum == 0 {
-		e.Descend(next, weights, gradient, c)
-	} else {
-		e.Momentum(next, weights, gradient, moments[0], c)
+		return e.Descend(next, weights, gradient, c)
 	}
+	return e.Momentum(next, weights, gradient, moments[0], c)
 }
 
 // Adam is Adam, or with Decoupled, AdamW.
@@ -52,7 +51,7 @@ type Adam struct {
 
 func (Adam) vectors() int { return 2 }
 
-func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) {
+func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool) {
 	rate := float64(o.Rate * factor)
 	c := &kernel.Adam{
 		Rate:           float32(rate / (1 - kernel.Pow(o.Beta1, t))),
@@ -68,5 +67,5 @@ func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradi
 	if o.Decoupled {
 		c.WeightDecay, c.Shrink = 0, float32(1-float64(rate*o.WeightDecay))
 	}
-	e.Adam(next, weights, gradient, moments[0], moments[1], c)
+	return e.Adam(next, weights, gradient, moments[0], moments[1], c)
 }

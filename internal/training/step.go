@@ -107,9 +107,7 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		return nil
 	}
 	gradient, kept := p.aggregate(round, updates)
-	p.descend(s, round, gradient, next)
-	p.track(updates, next)
-	if !p.engine.Finite(next) {
+	if !p.descend(s, round, gradient, next) || !p.track(updates, next) {
 		s.fault = nonFiniteWeights
 		clear(s.moments) // they may hold NaNs, which must never be hashed
 		return nil
@@ -145,7 +143,7 @@ func (p *Stepper) aggregate(round int, updates []Update) (gradient []float32, ke
 }
 
 // descend has the optimizer move the weights that train, and copies the rest.
-func (p *Stepper) descend(s *State, round int, gradient, next []float32) {
+func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite bool) {
 	j, copied, at := p.job, 0, 0
 	moments := make([][]float32, j.Optimizer.vectors())
 	for _, run := range j.trained {
@@ -153,10 +151,13 @@ func (p *Stepper) descend(s *State, round int, gradient, next []float32) {
 		for i := range moments {
 			moments[i] = s.moments[i*j.gradientSize+at:]
 		}
-		j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next[run.from:run.to], s.Weights[run.from:], gradient[at:], moments)
+		if !j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next[run.from:run.to], s.Weights[run.from:], gradient[at:], moments) || !p.engine.Finite(next[copied:run.from]) {
+			return false
+		}
 		copied, at = run.to, at+run.to-run.from
 	}
 	copy(next[copied:], s.Weights[copied:])
+	return p.engine.Finite(next[copied:])
 }
 
 // A statistic is a running mean or variance of batch normalisation.
@@ -167,7 +168,7 @@ type statistic struct {
 }
 
 // track moves the running statistics toward those of the slots' batches.
-func (p *Stepper) track(updates []Update, next []float32) {
+func (p *Stepper) track(updates []Update, next []float32) (finite bool) {
 	at := p.job.gradientSize
 	for _, s := range p.job.statistics {
 		for i := s.from; i < s.to; i, at = i+1, at+1 {
@@ -177,5 +178,9 @@ func (p *Stepper) track(updates []Update, next []float32) {
 			}
 			next[i] = float32((1-s.rate)*next[i]) + float32(s.rate*seen)
 		}
+		if !p.engine.Finite(next[s.from:s.to]) {
+			return false
+		}
 	}
+	return true
 }

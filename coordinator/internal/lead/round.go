@@ -2,11 +2,13 @@ package lead
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -116,8 +118,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 	}
 
 	r.mu.Unlock()
-	update, err := r.upload(order, s)
-	norm := r.leader.Engine.SquaredNorm(order.Job.Gradient(update))
+	update, norm, err := r.upload(order, s)
 	r.mu.Lock()
 
 	if err != nil {
@@ -146,21 +147,24 @@ func (r *run) beaten(rd *round, i int, order *fleet.Order, late audit.Claim) boo
 	return first != nil
 }
 
-// upload returns an update that the step can take.
-func (r *run) upload(order *fleet.Order, s fleet.Submission) (training.Update, error) {
-	update, err := s.Upload()
+// upload returns an update that the step can take, and its gradient's squared norm.
+func (r *run) upload(order *fleet.Order, s fleet.Submission) (update training.Update, norm float64, err error) {
+	if update, err = s.Upload(); err != nil {
+		return nil, 0, err
+	}
+	gradient, unchecked := order.Job.Gradient(update), update
+	if norm = r.leader.Engine.SquaredNorm(gradient); norm <= math.MaxFloat64 { // only finite values have a finite norm
+		unchecked = update[len(gradient):]
+	}
 	switch {
-	case err != nil:
-		return nil, err
-	case !r.leader.Engine.Finite(update):
-		return nil, errors.New("it holds a NaN or an infinity")
+	case !r.leader.Engine.Finite(unchecked):
+		return nil, 0, errors.New("it holds a NaN or an infinity")
 	case len(update) == 0:
 		// This would end the job, so no worker's word is taken for it.
-		truth, err := panel{r.leader, order}.Referee(r.leader.Term, false)
-		if err == nil && truth != s.Hash {
+		var truth blob.Hash
+		if truth, err = (panel{r.leader, order}).Referee(r.leader.Term, false); err == nil && truth != s.Hash {
 			err = errors.New("it claims that a finite result is not finite")
 		}
-		return update, err
 	}
-	return update, nil
+	return update, norm, err
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -158,7 +157,7 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 		}
 		r.auditSuspects()
 		var kept []int
-		if err := contain(func() { kept = stepper.Step(r.state, updates, kernel.NewValues(len(r.state.Weights))) }); err != nil {
+		if err := contain(func() { kept = stepper.Step(r.state, updates, make([]float32, len(r.state.Weights))) }); err != nil {
 			return training.Metrics{}, err
 		}
 		for _, u := range updates[:job.Slots] {

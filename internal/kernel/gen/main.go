@@ -45,7 +45,7 @@ func declarations(sets ...*isa) []byte {
 		x.elementwise()
 		x.functions()
 		x.sums()
-		x.distances()
+		x.sixProducts()
 		x.pools()
 		x.optimizers()
 		var fields, tiles []string

@@ -7,20 +7,40 @@ func (x *isa) tiles() {
 		x.routine(fmt.Sprint("tile", vectors),
 			"func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)",
 			func() {
-				x.count("tile", x.tileRows, func() word { return x.length("aRows") }, func(first word) { x.tile(first, vectors) })
+				first := x.number(0)
+				for _, rows := range []int{x.tileRows, shortTile} {
+					t := tiler{x, rows}
+					x.label(t.named("rows"))
+					x.jumpIfBelow(x.length("aRows"), x.address(mem{base: first, disp: rows}), t.named("pastRows"))
+					t.tile(first, vectors)
+					x.advance(first, rows)
+					x.jumpIfBelow(first, x.length("aRows"), t.named("rows"))
+					x.label(t.named("pastRows"))
+				}
 			})
 	}
 }
 
+// shortTile is the height of the tiles that take the last rows.
+const shortTile = 4
+
+// A tiler emits tiles of one height.
+type tiler struct {
+	*isa
+	tileRows int
+}
+
+func (x tiler) named(label string) string { return fmt.Sprint(label, "_", x.tileRows) }
+
 // eachRow emits body for each row of a tile, with where it starts.
-func (x *isa) eachRow(matrix, table string, first word, body func(i int, row word)) {
+func (x tiler) eachRow(matrix, table string, first word, body func(i int, row word)) {
 	base, offsets := x.argument(matrix), x.argument(table)
 	for i := range x.tileRows {
 		body(i, x.address(value(base, x.loadWord(entry(offsets, first).plus(i)))))
 	}
 }
 
-func (x *isa) tile(first word, vectors int) {
+func (x tiler) tile(first word, vectors int) {
 	sums, rows := make([][]vector, x.tileRows), make([]word, x.tileRows)
 	x.eachRow("c", "cRows", first, func(i int, row word) {
 		for offset := 0; offset < vectors*x.lanes; offset += line {
@@ -38,13 +58,13 @@ func (x *isa) tile(first word, vectors int) {
 			x.update(add, sum, x.load(value(row, 0).plus(v*x.lanes)))
 		}
 	}
-	x.unlessZero("resumed", func(word) { x.eachRow("c", "cRows", first, addRow) })
-	x.unlessZero("colBias", func(bias word) {
+	x.unlessZero("resumed", x.named("no_resumed"), func(word) { x.eachRow("c", "cRows", first, addRow) })
+	x.unlessZero("colBias", x.named("no_colBias"), func(bias word) {
 		for i := range sums {
 			addRow(i, bias)
 		}
 	})
-	x.unlessZero("rowBias", func(bias word) {
+	x.unlessZero("rowBias", x.named("no_rowBias"), func(bias word) {
 		for i, row := range sums {
 			term := x.broadcast(value(bias, first).plus(i))
 			for _, sum := range row {
@@ -60,20 +80,20 @@ func (x *isa) tile(first word, vectors int) {
 	})
 }
 
-func (x *isa) unlessZero(argument string, body func(word)) {
+func (x *isa) unlessZero(argument, label string, body func(word)) {
 	w := x.argument(argument)
-	x.jumpIfZero(w, "no_"+argument)
+	x.jumpIfZero(w, label)
 	body(w)
-	x.label("no_" + argument)
+	x.label(label)
 }
 
 // chains emits the multiply-add chains, four steps at a time while that many are left.
-func (x *isa) chains(sums [][]vector, rows []word) {
+func (x tiler) chains(sums [][]vector, rows []word) {
 	width := x.tileVectors * x.lanes
 	k, b := x.argument("aDepth"), x.argument("b")
 	end := x.address(entry(k, x.length("aDepth")))
 	for _, steps := range []int{4, 1} {
-		again, done := fmt.Sprint("by", steps), fmt.Sprint("past", steps)
+		again, done := x.named(fmt.Sprint("by", steps)), x.named(fmt.Sprint("past", steps))
 		x.jumpIfBelow(end, x.address(entry(k, 0).plus(steps)), done)
 		x.label(again)
 		for step := range steps {

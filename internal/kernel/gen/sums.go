@@ -1,7 +1,5 @@
 package main
 
-import "fmt"
-
 func (x *isa) sums() {
 	x.total("sum", func(sum, a vector) { x.update(add, sum, a) })
 	x.total("nonFinite", func(sum, a vector) { x.update(add, sum, x.apply(sub, a, a)) })
@@ -34,7 +32,7 @@ func (x *isa) total(name string, term func(sum, a vector)) {
 		x.jumpIfZero(x.length("a"), "swept")
 		x.sweep(sumLanes, []string{"a"}, func(at []mem) { term(sums[at[0].disp/4/x.lanes], x.load(at[0])) })
 		x.label("swept")
-		x.unlessZero("tail", func(tail word) {
+		x.unlessZero("tail", "no_tail", func(tail word) {
 			for i, sum := range sums {
 				term(sum, x.load(value(tail, 0).plus(i*x.lanes)))
 			}
@@ -43,44 +41,37 @@ func (x *isa) total(name string, term func(sum, a vector)) {
 	})
 }
 
-// distances emits the squared distances from each of three vectors to each of three others, in a
-// line of lanes. It takes one register's worth of the lanes at a time.
-func (x *isa) distances() {
-	const side = 3
-	x.routine("distances", "func(sums *[9][16]float32, vectors *[6]*float32, n int)", func() {
-		var starts [2 * side]word
+// sixProducts emits the inner products of each of three vectors with each of two others, in a line of
+// lanes. Meanwhile it fetches one more vector into the cache, so many values a step.
+func (x *isa) sixProducts() {
+	x.routine("sixProducts", "func(sums *[6]float32, vectors *[6]*float32, n, step int)", func() {
+		var (
+			starts [6]word
+			sums   [6][]vector
+		)
 		for i := range starts {
 			starts[i] = x.loadWord(entry(x.argument("vectors"), 0).plus(i))
-		}
-		out, n := value(x.argument("sums"), 0), x.argument("n")
-		for lane := 0; lane < line; lane += x.lanes {
-			var sums [side * side]vector
-			for i := range sums {
-				sums[i] = x.zero()
+			for range line / x.lanes {
+				sums[i] = append(sums[i], x.zero())
 			}
-			x.count(fmt.Sprint("from", lane), line, func() word { return n }, func(k word) {
-				var ours [side]vector
-				for i := range ours {
-					ours[i] = x.load(value(starts[i], k).plus(lane))
-				}
-				for j, start := range starts[side:] {
-					theirs := x.load(value(start, k).plus(lane))
-					for i := range ours {
-						d := x.apply(sub, ours[i], theirs)
-						x.fma(sums[i*side+j], d, d)
+		}
+		n, step := x.argument("n"), x.argument("step")
+		x.count("line", line, func() word { return n }, func(k word) {
+			x.prefetch(value(starts[5], 0))
+			x.stride(starts[5], step)
+			for v := range line / x.lanes {
+				at := func(i int) vector { return x.load(value(starts[i], k).plus(v * x.lanes)) }
+				theirs := [...]vector{at(3), at(4)}
+				for i := range 3 {
+					ours := at(i)
+					for j := range theirs {
+						x.fma(sums[2*i+j][v], ours, theirs[j])
 					}
 				}
-			})
-			for i, sum := range sums {
-				x.store(sum, out.plus(i*line+lane))
 			}
-		}
-		for i := range side * side {
-			var lanes []vector
-			for lane := 0; lane < line; lane += x.lanes {
-				lanes = append(lanes, x.load(out.plus(i*line+lane)))
-			}
-			x.storeFirst(x.halve(lanes), out.plus(i*line))
+		})
+		for i, lanes := range sums {
+			x.storeFirst(x.halve(lanes), value(x.argument("sums"), 0).plus(i))
 		}
 	})
 }
