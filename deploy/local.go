@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -195,9 +194,9 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 }
 
 func (l *Local) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
-	peers, threads := make([]Process, count), max(runtime.GOMAXPROCS(0)/max(l.config.Workers, 1), 1) // they share the cores
+	peers := make([]Process, count)
 	for i := range peers {
-		p, args := &peers[i], []string{role, "--grace", "0", "--threads", fmt.Sprint(threads), "--coordinator", strings.Join(l.Addrs(), ",")}
+		p, args := &peers[i], []string{role, "--grace", "0", "--coordinator", strings.Join(l.Addrs(), ",")}
 		p.Name = fmt.Sprintf("%s-%d", role, i+1)
 		onExit := failed
 		if i < len(attacks) {
