@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -89,6 +90,24 @@ func TestABadHelloIsTurnedAway(t *testing.T) {
 	} {
 		_, err := c.rawPeer(spoil).Recv()
 		wantStatus(t, err, code, "")
+	}
+}
+
+func TestAHeartbeatIsNotTrusted(t *testing.T) {
+	c := newCluster(t, 1)
+	beat := func(gpus ...*assayv1.GPU) *rawPeer {
+		p := c.rawPeer(unspoiled)
+		jobtest.Check(t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: &assayv1.WorkRequest_Heartbeat{Gpus: gpus}}}))
+		return p
+	}
+	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 17)...).ending(), codes.InvalidArgument, "heartbeat.gpus")
+	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 100_000)...).ending(), codes.InvalidArgument, "got a message of over")
+
+	id := beat(&assayv1.GPU{Model: "\x1b[2Jcard", Celsius: new(math.NaN()), Watts: new(70.0)}, &assayv1.GPU{}).key.Public().ID()
+	var shown []*assayv1.GPU
+	jobtest.Eventually(t, "the heartbeat", func() bool { shown = c.record(&process{id: id}).GetGpus(); return shown != nil })
+	if g := shown[0]; len(shown) != 1 || g.GetModel() != "?[2Jcard" || g.Celsius != nil || g.GetWatts() != 70 {
+		t.Errorf("the status has %v", shown)
 	}
 }
 

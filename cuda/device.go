@@ -78,7 +78,13 @@ func (driver) Open(id int, config gpu.Config) (gpu.Device, error) {
 
 func (d *device) String() string { return fmt.Sprintf("GPU %d (%s)", d.id, d.model) }
 
+// Close leaves a device that is still computing to the end of the process, since a kernel cannot be
+// interrupted.
 func (d *device) Close() {
+	if !d.mu.TryLock() {
+		return
+	}
+	d.mu.Unlock()
 	_ = d.do(func() error { // a broken device has nothing to give back
 		d.kernels = nil
 		return errors.Join(d.module.Unload(), d.handle.ReleasePrimaryCtx())

@@ -55,7 +55,7 @@ func (d *device) Load(plan *graph.Plan) (graph.Program, error) {
 }
 
 func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error {
-	free, total, err := cu.MemInfo()
+	free, _, err := cu.MemInfo()
 	if err != nil {
 		return err
 	}
@@ -63,8 +63,12 @@ func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error
 	for _, size := range sizes {
 		need += 4 * int64(size)
 	}
-	if limit := int64(p.config.MaxMemoryMiB) << 20; limit > 0 && limit < total {
-		free, why = max(free-(total-limit), 0), " under --cuda.max-memory"
+	// This goes by the reading that pauses the worker, and allows for each allocation's rounding.
+	const slackBytes = 32 << 20
+	if used := p.Read().UsedBytes; p.config.MaxMemoryMiB > 0 && used != nil {
+		if allowed := max(int64(p.config.MaxMemoryMiB)<<20-int64(*used)-slackBytes, 0); allowed < free {
+			free, why = allowed, " under --cuda.max-memory"
+		}
 	}
 	if need > free {
 		return fmt.Errorf("%w: the task takes %d MiB, and %d are free%s", gpu.ErrMemory, (need+1<<20-1)>>20, free>>20, why)

@@ -18,11 +18,11 @@ import (
 	"github.com/assay/assay/internal/pause"
 )
 
-// memoryMB reads VmRSS, or its peak, VmHWM.
-func (m member) memoryMB(b *testing.B, field string) (size float64) {
+// peakMB returns the most resident memory that it has had.
+func (m member) peakMB(b *testing.B) (size float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.PID))
 	jobtest.Check(b, err)
-	_, rest, _ := strings.Cut(string(status), field+":")
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
 	_, err = fmt.Sscan(rest, &size)
 	jobtest.Check(b, err)
 	return size * 1024 / 1e6
@@ -86,9 +86,9 @@ audit_rate: 0.1`, fashion(b), processes))
 	})
 	var workerMB float64
 	for _, w := range d.Workers {
-		workerMB = max(workerMB, w.memoryMB(b, "VmHWM"))
+		workerMB = max(workerMB, w.peakMB(b))
 	}
-	b.ReportMetric(d.leader().memoryMB(b, "VmHWM"), "leader-MB")
+	b.ReportMetric(d.leader().peakMB(b), "leader-MB")
 	b.ReportMetric(workerMB, "worker-MB")
 	b.ReportMetric(rivalMB, "pytorch-MB")
 }
@@ -98,8 +98,8 @@ func BenchmarkTenThousandRounds(b *testing.B) {
 	id, leader := d.job("submit", digits(b, 100_000)).ID, d.leader()
 	for _, round := range []int{2000, 10_000} {
 		b.ReportMetric(d.pace(id, round-1500, round), fmt.Sprint("rounds/s-by-", round))
-		b.ReportMetric(leader.memoryMB(b, "VmHWM"), fmt.Sprint("leader-MB-by-", round))
-		b.ReportMetric(d.Workers[0].memoryMB(b, "VmHWM"), fmt.Sprint("worker-MB-by-", round))
+		b.ReportMetric(leader.peakMB(b), fmt.Sprint("leader-MB-by-", round))
+		b.ReportMetric(d.Workers[0].peakMB(b), fmt.Sprint("worker-MB-by-", round))
 	}
 	b.ReportMetric(0, "ns/op")
 }
@@ -141,8 +141,8 @@ func BenchmarkScale(b *testing.B) {
 			began := time.Now()
 			j := d.job("submit", file, "--wait")
 			b.ReportMetric(time.Since(began).Seconds(), "s")
-			b.ReportMetric(d.leader().memoryMB(b, "VmHWM"), "leader-MB")
-			b.ReportMetric(d.Workers[0].memoryMB(b, "VmHWM"), "worker-MB")
+			b.ReportMetric(d.leader().peakMB(b), "leader-MB")
+			b.ReportMetric(d.Workers[0].peakMB(b), "worker-MB")
 			b.ReportMetric(0, "ns/op")
 			if want := train(b, file).ModelHash; j.ModelHash != want {
 				b.Errorf("%+v, want %s", j, want)

@@ -215,6 +215,13 @@ func TestATroubledGPUHandsItsTasksBack(t *testing.T) {
 	}
 }
 
+func TestAJobPastTheMemoryLimitIsDeclined(t *testing.T) {
+	m, d := newGPUMachine(t), startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "0", "--verifiers", "0")
+	worker := m.start(d.on("worker", "--cuda", "--cuda.dev-id", "0", "--cuda.max-memory", "135")...)
+	d.job("submit", jobtest.File(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [1000]}}"))
+	worker.await("3 are free under --cuda.max-memory")
+}
+
 // The coordinator, the verifier and the worker all have GPUs, and a cheat has none.
 func TestASecuredClusterOnGPUs(t *testing.T) {
 	ports, err := loopback.Reserve(2, true)

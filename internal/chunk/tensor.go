@@ -40,6 +40,12 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 
 // Unmarshal implements encoding.CodecV2.
 func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if b, isBounded := v.(*Bounded); isBounded {
+		if b.Exceeded = data.Len() > b.MaxBytes; b.Exceeded {
+			return nil
+		}
+		v = b.Message
+	}
 	in, isChunk := v.(*incoming)
 	if !isChunk {
 		return ordinary.Unmarshal(data, v)
@@ -62,6 +68,14 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 		in.room, skip = in.room[copy(in.room, part[skipped:]):], skip-skipped
 	}
 	return nil
+}
+
+// Bounded, given to RecvMsg, takes a message that must be far smaller than a chunk. A larger one is
+// left unread, since decoding it could take a hundred times its size.
+type Bounded struct {
+	Message  any
+	MaxBytes int
+	Exceeded bool
 }
 
 type outgoing struct {

@@ -30,13 +30,17 @@ const DefaultAddr = "127.0.0.1:7400"
 const (
 	// WindowBytes is the flow-control window: enough to keep a fast link full.
 	WindowBytes = 8 << 20
-	// These buffers save system calls. Each connection keeps one for reading, and borrows one to write.
-	ReadBufferBytes, WriteBufferBytes = 128 << 10, 512 << 10
+	// ReadBufferBytes is what each connection keeps, to save system calls.
+	ReadBufferBytes = 128 << 10
+	// WriteBufferBytes is what one borrows while it writes.
+	WriteBufferBytes = 512 << 10
 	// A connection is pinged after KeepaliveTime of silence, and dropped after as
 	// long again. Pings are answered however long a task takes.
 	KeepaliveTime = 10 * time.Second
 	// WorkProtocol numbers the conversation on a WorkService stream.
 	WorkProtocol = 1
+	// MaxWorkMessageBytes bounds a peer's messages on that stream, other than chunks.
+	MaxWorkMessageBytes = 4 << 10
 	// KeyHeader carries a peer's key, in hexadecimal, where no certificate does.
 	KeyHeader = "assay-key"
 	// NoticeInterval is how often the leader shows a peer that it is alive.

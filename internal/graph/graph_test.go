@@ -246,3 +246,17 @@ func TestFirstMistakeIsReported(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestHugeWindowsAreRefusedBeforeTheyCostMuch(t *testing.T) {
+	for _, kernel := range [][2]int{{256, 256}, {1, 1 << 16}} {
+		var g graph.Graph
+		x, weights := g.Input(0, graph.Shape{1, 1, 1, 1}), g.Input(0, graph.Shape{1, 1, kernel[0], kernel[1]})
+		for range 300 {
+			x = g.ConvTranspose(x, weights, graph.Window{Kernel: kernel, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}}, 1, [2]int{kernel[0], kernel[0]})
+			x = g.Sum(x, []int{2, 3})
+		}
+		if _, err := g.Plan(x); err == nil || !strings.Contains(err.Error(), "too many taps") {
+			t.Errorf("a kernel of %v: %v", kernel, err)
+		}
+	}
+}

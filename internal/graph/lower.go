@@ -20,6 +20,7 @@ type lowering struct {
 	scalars map[uint32]Place
 	padded  map[padding]view
 	copies  map[laying]Place
+	effort  int
 	err     error
 }
 

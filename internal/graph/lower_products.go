@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -161,8 +162,20 @@ func (l *lowering) pad(x Value, groups int, reaches [2][]reach) images {
 	return newImages(denseView(l.padded[p].Place, wide.Size()), wide, groups)
 }
 
+// Lowering goes through a window's taps, and may make a product for each. These bound the time and the
+// memory that a hostile graph can cost that way.
+const maxEffort, effortOfAProduct = 1 << 22, 256
+
+func (l *lowering) spend(effort int) (affordable bool) {
+	if l.effort += effort; l.effort > maxEffort {
+		l.err = errors.New("its convolutions have too many taps and strides in all")
+	}
+	return l.err == nil
+}
+
 // convolution lowers Conv and ConvWeightGrad, which are products of the same three matrices.
 func (l *lowering) convolution(n node) view {
+	l.spend(n.attr.Kernel[0] + n.attr.Kernel[1])
 	x, result, w, groups := n.inputs[0], n.shape, n.attr.Window, n.attr.Groups
 	if n.op == ConvWeightGrad {
 		x, result = n.inputs[1], l.Shape(n.inputs[0])
@@ -224,6 +237,9 @@ func (l *lowering) convolutionAdjoint(n node) view {
 	dy, weights, groups := n.inputs[0], n.inputs[1], n.attr.Groups
 	downs, height := phases(n.attr.Window, 0, n.shape[2], l.Shape(dy)[2])
 	acrosses, width := phases(n.attr.Window, 1, n.shape[3], l.Shape(dy)[3])
+	if !l.spend(n.attr.Kernel[0] + n.attr.Kernel[1] + effortOfAProduct*len(downs)*len(acrosses)) {
+		return l.reserve(n.shape)
+	}
 	source := l.pad(dy, groups, [2][]reach{downs, acrosses})
 	out, dx := l.results(n.shape, groups, height*width)
 	for _, down := range downs {

@@ -37,7 +37,8 @@ func (p *pieces) cut(a, b []int, widest int) {
 	p.of8, p.of4, p.of1 = p.of8[:0], p.of4[:0], p.of1[:0]
 	b = b[:len(a)]
 	for from, to := 0, 0; from < len(a); from = to {
-		for to++; to < len(a) && a[to] == a[to-1]+1 && b[to] == b[to-1]+1; to++ {
+		for to++; to < len(a) && a[to] == a[to-1]+1 && b[to] == b[to-1]+1; {
+			to++
 		}
 		list, width := &p.of1, 1
 		if to-from >= 8 && widest == 8 {

@@ -68,7 +68,8 @@ func (e *Engine) Spread(n, step, least int, work func(lo, hi int)) {
 	}
 	b.drain()
 	e.posted.CompareAndSwap(b, nil)
-	for looks := 0; looks < lingering && b.left.Load() > 0; looks++ {
+	for looks := 0; looks < lingering && b.left.Load() > 0; {
+		looks++
 	}
 	b.done.Wait()
 }

@@ -4,19 +4,24 @@ import (
 	"context"
 
 	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // beat tells the leader how the GPUs are, and whether the peer has paused, until ctx ends.
 func (c *conversation) beat(ctx context.Context) error {
-	for readings := c.devices.Read(); ; c.govern(ctx, readings) {
+	c.parts.Go(func() error { // apart, since a heartbeat may wait behind an upload
+		for pause.For(ctx, client.NoticeInterval) == nil {
+			c.govern(ctx)
+		}
+		return nil
+	})
+	for {
 		m := new(assayv1.WorkRequest_Heartbeat)
 		if why := c.paused.Load(); why != nil {
 			m.Paused = *why
 		}
-		for _, r := range readings {
+		for _, r := range c.devices.Read() {
 			m.Gpus = append(m.Gpus, &assayv1.GPU{
 				Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes, UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
 			})
@@ -24,14 +29,13 @@ func (c *conversation) beat(ctx context.Context) error {
 		if err := c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || pause.For(ctx, client.NoticeInterval) != nil {
 			return err
 		}
-		readings = c.devices.Read()
 	}
 }
 
 // govern pauses the peer, or lets it go on. A paused peer finishes the tasks that it has begun, hands
 // back the rest, and gives up its jobs' memory.
-func (c *conversation) govern(ctx context.Context, readings []gpu.Reading) {
-	if why := c.governor.Observe(readings); why == "" {
+func (c *conversation) govern(ctx context.Context) {
+	if why := c.governor.Observe(c.devices.Read()); why == "" {
 		c.paused.Store(nil)
 	} else if c.paused.Swap(&why) == nil {
 		c.parts.Go(func() error { return c.seats.dropWhenIdle(ctx, nil) })

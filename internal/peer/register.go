@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pow"
+	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -52,7 +54,7 @@ func (l *Link) Register(ctx context.Context, role assayv1.Role, report func(pow.
 			request.Credential = &assayv1.RegisterRequest_Invitation{Invitation: l.join.Invitation.Reveal()}
 		} else {
 			var proof pow.Proof
-			proof, done.Work, err = l.solver(report).Solve(ctx, func() (pow.Puzzle, error) { return l.puzzle(ctx, role) })
+			proof, done.Work, err = l.solver(ctx, report).Solve(ctx, func() (pow.Puzzle, error) { return l.puzzle(ctx, role) })
 			request.Credential = &assayv1.RegisterRequest_Proof{Proof: &assayv1.ProofOfWork{Challenge: proof.Challenge, Nonce: proof.Nonce, Digest: proof.Digest}}
 		}
 		if err == nil || errors.Is(err, errRegistered) { // the payout address may be new
@@ -69,10 +71,24 @@ func (l *Link) Register(ctx context.Context, role assayv1.Role, report func(pow.
 	}
 }
 
-func (l *Link) solver(report func(pow.Progress)) pow.Solver {
-	s := pow.Solver{Threads: l.config.Threads, UpdateInterval: l.config.UpdateInterval, Report: report}
+func (l *Link) solver(ctx context.Context, report func(pow.Progress)) pow.Solver {
+	s := pow.Solver{Threads: l.config.Threads, UpdateInterval: l.config.UpdateInterval}
 	for _, d := range l.devices {
 		s.Devices, s.UpdateInterval = append(s.Devices, d), cmp.Or(l.config.CUDA.UpdateInterval, gpu.DefaultUpdateInterval)
+	}
+	// A search heats a card as a task does.
+	governor, sometimes := gpu.Governor{Config: l.config.CUDA}, rate.Sometimes{Interval: client.NoticeInterval}
+	s.Report = func(p pow.Progress) {
+		report(p)
+		sometimes.Do(func() {
+			why := governor.Observe(l.devices.Read())
+			if why != "" {
+				l.config.Logger.Info("the proof of work is paused: " + why)
+			}
+			for why != "" && pause.For(ctx, client.NoticeInterval) == nil {
+				why = governor.Observe(l.devices.Read())
+			}
+		})
 	}
 	return s
 }

@@ -180,7 +180,7 @@ func (c *conversation) read(ctx context.Context) error {
 
 func (c *conversation) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
 	if c.clusterID = challenge.GetClusterId(); len(c.devices) > 0 {
-		c.govern(ctx, c.devices.Read())
+		c.govern(ctx)
 		defer c.parts.Go(func() error { return unlessEOF(c.beat(ctx)) })
 	}
 	return c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: &assayv1.WorkRequest_Hello{

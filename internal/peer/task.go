@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/assay/assay/internal/blob"
@@ -82,7 +84,7 @@ func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a 
 			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
 		}
 		c.seats.failed(s, err)
-		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: err.Error()}}}, nil
+		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?")}}}, nil
 	}
 	hash := training.Hash(w.spare)
 	result := &assayv1.WorkRequest_Result{Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, w.ID, hash))}

@@ -9,10 +9,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// hear keeps as much of a heartbeat as is safe to show.
+// hear keeps as much of a heartbeat as is safe to show. One that comes too soon holds up only its own stream.
 func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
 	if len(beat.GetGpus()) > gpu.MaxDevices {
 		return violation("heartbeat.gpus: lists over %d", gpu.MaxDevices)
+	} else if err := s.beats.Wait(s.ctx); err != nil {
+		return err
 	}
 	plausible := func(x *float64) *float64 {
 		if x == nil || !(math.Abs(*x) < 1e6) {

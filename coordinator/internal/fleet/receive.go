@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/training"
@@ -23,9 +24,20 @@ func violation(format string, args ...any) error {
 	return status.Errorf(codes.InvalidArgument, format, args...)
 }
 
-// receiveAnswer reads the answer to the peer's oldest ticket. An error ends the stream.
+// receiveMessage reads one that is no chunk.
+func (s *session) receiveMessage() (*assayv1.WorkRequest, error) {
+	m := new(assayv1.WorkRequest)
+	bounded := chunk.Bounded{Message: m, MaxBytes: client.MaxWorkMessageBytes}
+	err := s.stream.RecvMsg(&bounded)
+	if bounded.Exceeded {
+		err = violation("got a message of over %d bytes where no chunk is due", bounded.MaxBytes)
+	}
+	return m, err
+}
+
+// receiveAnswer reads a heartbeat, or the answer to the peer's oldest ticket. An error ends the stream.
 func (s *session) receiveAnswer() error {
-	m, err := s.stream.Recv()
+	m, err := s.receiveMessage()
 	if err != nil {
 		return err
 	} else if m.GetGoodbye() != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -51,6 +52,7 @@ type session struct {
 	minPrice, memoryBytes uint64
 	concurrency           int
 
+	beats  *rate.Limiter
 	queued pause.Signal
 	asking chan struct{} // a token for each unanswered Ask
 
@@ -86,7 +88,7 @@ func (s *session) enqueue(t *ticket) {
 // Serve runs a peer's stream to its end, and returns what the peer should be told. If its
 // connection has proved a key, the peer must be that one.
 func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
-	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}}
+	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}, beats: rate.NewLimiter(10, 100)}
 	s.ctx, s.end = context.WithCancelCause(stream.Context())
 	defer s.end(nil)
 	defer context.AfterFunc(f.term, func() { s.end(errTermEnded) })()
@@ -139,7 +141,7 @@ func (s *session) greet() error {
 	if err := s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Challenge_{Challenge: challenge}}); err != nil {
 		return err
 	}
-	m, err := s.stream.Recv()
+	m, err := s.receiveMessage()
 	hello := m.GetHello()
 	s.role, s.hardware, s.minPrice, s.memoryBytes = hello.GetRole(), Printable(hello.GetHardware()), hello.GetMinPrice(), hello.GetMemoryBytes()
 	s.concurrency = int(min(max(hello.GetConcurrency(), 1), gpu.MaxDevices))

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
@@ -40,7 +37,6 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 	}
 	if l.referee.job != job {
 		l.referee.drop()
-		l.referee.complaints.Interval = time.Minute
 		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Machine, l.Node.Blobs.Fetch(l.Term))
 	}
 	var update training.Update
@@ -48,13 +44,19 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 		bug := contain(func() { update, err = x.Run(weights, p.order.Task, nil) })
 		return errors.Join(bug, err)
 	}
+	machine := l.Fallback()
 	if !second {
-		if err := run(l.referee.executor); err == nil || !p.OnDevice() {
-			return training.Hash(update), err
+		failure := run(l.referee.executor)
+		if failure == nil || !p.OnDevice() {
+			return training.Hash(update), failure
+		} else if !l.referee.onCPU {
+			l.Log.Warn("refereeing on the CPU instead", "job", job.ID, "error", failure)
 		}
-		l.referee.complaints.Do(func() { l.Log.Warn("refereeing on the CPU instead", "error", err) })
+		l.referee.onCPU = true
+	} else if l.referee.onCPU {
+		machine = machine.Fallback()
 	}
-	other := job.NewExecutor(l.Fallback(), l.Node.Blobs.Fetch(ctx))
+	other := job.NewExecutor(machine, l.Node.Blobs.Fetch(ctx))
 	defer other.Close()
 	err = run(other)
 	return training.Hash(update), err
@@ -63,10 +65,10 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 // A referee computes one task at a time, which leaves the leader's cores to the rounds
 // and to Raft. It keeps the memory of the job that it served last.
 type referee struct {
-	mu         sync.Mutex
-	job        *fleet.Job
-	executor   *training.Executor
-	complaints rate.Sometimes // of its GPU
+	mu       sync.Mutex
+	job      *fleet.Job
+	executor *training.Executor
+	onCPU    bool // its GPU has failed a task of this job
 }
 
 func (r *referee) forget(job *fleet.Job) {
@@ -81,5 +83,5 @@ func (r *referee) drop() {
 	if r.executor != nil {
 		r.executor.Close()
 	}
-	r.job, r.executor = nil, nil
+	r.job, r.executor, r.onCPU = nil, nil, false
 }

@@ -160,9 +160,10 @@ func (r *run) upload(order *fleet.Order, s fleet.Submission) (update training.Up
 	case !r.leader.Engine.Finite(unchecked):
 		return nil, 0, errors.New("it holds a NaN or an infinity")
 	case len(update) == 0:
-		// This would end the job, so no worker's word is taken for it.
+		// This would end the job, so no worker's word is taken for it, nor a GPU's.
 		var truth blob.Hash
-		if truth, err = (panel{r.leader, order}).Referee(r.leader.Term, false); err == nil && truth != s.Hash {
+		p := panel{r.leader, order}
+		if truth, err = p.Referee(r.leader.Term, p.OnDevice()); err == nil && truth != s.Hash {
 			err = errors.New("it claims that a finite result is not finite")
 		}
 	}

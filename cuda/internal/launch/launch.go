@@ -64,7 +64,7 @@ func Compile(plan *graph.Plan, d Device) (*Program, error) {
 // count narrows a number to what the kernels count in.
 func (c *compiler) count(n int) uint32 {
 	if n > math.MaxInt32 {
-		c.err = fmt.Errorf("its tensors reach %d values, and the CUDA back end counts to 2^31; lower batch_size", n)
+		c.err = fmt.Errorf("it takes %d values or threads at once, and the kernels count to 2^31; make the batch or the model smaller", n)
 	}
 	return uint32(n)
 }

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/assay/assay/internal/graph"
@@ -21,11 +22,9 @@ var operators = map[graph.Op]func(*compiler, *graph.Step){
 	graph.SumPool:     (*compiler).pool,
 	graph.SumPoolGrad: (*compiler).pool,
 
-	graph.ReduceMax: func(c *compiler, s *graph.Step) { c.along("maxAcross", s, s.Outer*s.Inner, 1) },
-	graph.Gather:    func(c *compiler, s *graph.Step) { c.along("gather", s, s.Outer*s.Picks*s.Inner, 1) },
-	graph.GatherGrad: func(c *compiler, s *graph.Step) {
-		c.along("gatherGrad", s, s.Outer*s.Length*pieces(s.Inner, warp), warp)
-	},
+	graph.ReduceMax:      func(c *compiler, s *graph.Step) { c.along("maxAcross", s, s.Outer*s.Inner, 1) },
+	graph.Gather:         func(c *compiler, s *graph.Step) { c.along("gather", s, s.Outer*s.Picks*s.Inner, 1) },
+	graph.GatherGrad:     (*compiler).gatherGrad,
 	graph.LogSoftmax:     func(c *compiler, s *graph.Step) { c.along("logSoftmax", s, s.Outer, warp) },
 	graph.LogSoftmaxGrad: func(c *compiler, s *graph.Step) { c.along("logSoftmaxGrad", s, s.Outer, warp) },
 
@@ -44,6 +43,17 @@ func (c *compiler) along(kernel string, s *graph.Step, teams, team int) {
 		In: [2]uint64(in[:]), Out: c.address(s.Out[0]),
 		Count: uint32(teams), Outer: uint32(s.Outer), Length: uint32(s.Length), Inner: uint32(s.Inner), Picks: uint32(s.Picks),
 	})
+}
+
+// gatherGrad has every warp look through all the indices. Past some size that would hold the device for
+// far longer than the job pays for.
+func (c *compiler) gatherGrad(s *graph.Step) {
+	const maxLooks = 1 << 33
+	warps := s.Outer * s.Length * pieces(s.Inner, warp)
+	if warps*pieces(s.Picks, warp) > maxLooks {
+		c.err = fmt.Errorf("the gradient of picking %d of %d entries is too slow on a GPU; lower batch_size", s.Picks, s.Length)
+	}
+	c.along("gatherGrad", s, warps, warp)
 }
 
 func (c *compiler) sum(s *graph.Step) {

@@ -8,6 +8,7 @@ package assayv1
 
 import (
 	context "context"
+
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -31,7 +32,8 @@ type WorkServiceClient interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
 	// then on the peer answers each Assignment, in order, with a Result or a Decline.
 	// Unauthenticated means that the peer must register first, PermissionDenied that it is
-	// banned, and AlreadyExists that its key has connected again elsewhere.
+	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
+	// messages, other than chunks, may have 4 KiB each.
 	Work(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WorkRequest, WorkResponse], error)
 }
 
@@ -65,7 +67,8 @@ type WorkServiceServer interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
 	// then on the peer answers each Assignment, in order, with a Result or a Decline.
 	// Unauthenticated means that the peer must register first, PermissionDenied that it is
-	// banned, and AlreadyExists that its key has connected again elsewhere.
+	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
+	// messages, other than chunks, may have 4 KiB each.
 	Work(grpc.BidiStreamingServer[WorkRequest, WorkResponse]) error
 	mustEmbedUnimplementedWorkServiceServer()
 }
