@@ -155,7 +155,8 @@ func pooling(b *builder) {
 		w, in, out := b.window()
 		shape := []int{1 + b.rng.IntN(2), 1 + b.rng.IntN(40), in[0], in[1]}
 		b.differentiate(b.Pool(graph.SumPool, b.param(shape...), w, out))
-		b.differentiate(b.Pool(graph.MaxPool, b.Relu(b.param(shape...)), w, out)) // with many ties
+		b.trained = []graph.Value{b.wholes(-2, 2, shape...)} // with many ties
+		b.differentiate(b.Pool(graph.MaxPool, b.trained[0], w, out))
 		b.compare(b.Pool(graph.MaxPool, b.Div(b.Mul(b.wholes(0, 1, shape...), b.wholes(-1, 0, shape...)), b.wholes(0, 9, shape...)), w, out))
 	}
 }

@@ -25,6 +25,19 @@ type builder struct {
 	rng             *rand.Rand
 	values          []float32
 	trained, output []graph.Value
+	// Fences are computed before all else. One follows each output, where a store past its end would land.
+	fences []graph.Value
+}
+
+func (c Case) plan() (*graph.Plan, []float32, error) {
+	const mostOutputs = 256
+	b := &builder{rng: rand.New(rand.NewPCG(1, uint64(len(c.Name))))}
+	for post := b.noise(2, 4); len(b.fences) < mostOutputs; {
+		b.fences = append(b.fences, b.ReduceSum(post, 0, 1))
+	}
+	c.build(b)
+	plan, err := b.Plan(b.output...)
+	return plan, b.values, err
 }
 
 // given declares an input of these values, after as many others as break any alignment.
@@ -64,7 +77,11 @@ func (b *builder) wholes(least, most int, shape ...int) graph.Value {
 	return b.given(shape, values)
 }
 
-func (b *builder) compare(values ...graph.Value) { b.output = append(b.output, values...) }
+func (b *builder) compare(values ...graph.Value) {
+	for _, v := range values {
+		b.output, b.fences = append(b.output, v, b.fences[0]), b.fences[1:]
+	}
+}
 
 // differentiate compares y, and the gradients that it gives the params declared since the last call.
 func (b *builder) differentiate(y graph.Value) {
@@ -89,9 +106,7 @@ func run(backend graph.Backend, plan *graph.Plan, values []float32, times int) (
 // Check reports the first value in which a back end differs. All NaNs count as equal, since no result
 // that holds one is ever hashed.
 func (c Case) Check(backends ...graph.Backend) error {
-	b := &builder{rng: rand.New(rand.NewPCG(1, uint64(len(c.Name))))}
-	c.build(b)
-	plan, err := b.Plan(b.output...)
+	plan, values, err := c.plan()
 	if err != nil {
 		return err
 	}
@@ -99,10 +114,10 @@ func (c Case) Check(backends ...graph.Backend) error {
 	if err != nil {
 		return err
 	}
-	want, err := run(cpu.Backend{Engine: portable}, plan, b.values, 1)
+	want, err := run(cpu.Backend{Engine: portable}, plan, values, 1)
 	for i := 0; i < len(backends) && err == nil; i++ {
 		var got []float32
-		if got, err = run(backends[i], plan, b.values, 2); err == nil { // the second run meets what the first left
+		if got, err = run(backends[i], plan, values, 2); err == nil { // the second run meets what the first left
 			err = firstDifference(got, want)
 		}
 	}

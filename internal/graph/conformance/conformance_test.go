@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -29,9 +28,7 @@ func TestEveryCPUPathConforms(t *testing.T) {
 func TestTheCasesReachEveryOperator(t *testing.T) {
 	missing := slices.Concat(cpu.Operators(), graph.Elementwise)
 	for _, c := range Cases {
-		b := &builder{rng: rand.New(rand.NewPCG(1, 2))}
-		c.build(b)
-		plan, err := b.Plan(b.output...)
+		plan, _, err := c.plan()
 		if err != nil {
 			t.Fatal(err)
 		}
