@@ -101,7 +101,7 @@ func TestAHeartbeatIsNotTrusted(t *testing.T) {
 		return p
 	}
 	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 17)...).ending(), codes.InvalidArgument, "heartbeat.gpus")
-	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 100_000)...).ending(), codes.InvalidArgument, "got a message of over")
+	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 100_000)...).ending(), codes.InvalidArgument, "got something other than a message of at most")
 
 	id := beat(&assayv1.GPU{Model: "\x1b[2Jcard", Celsius: new(math.NaN()), Watts: new(70.0)}, &assayv1.GPU{}).key.Public().ID()
 	var shown []*assayv1.GPU

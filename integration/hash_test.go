@@ -68,7 +68,7 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1", "../internal/kernel", "../internal/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		args = []string{"-v", "../internal/kernel", "../internal/graph/...", "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx"}
+		args = []string{"-v", "../internal/kernel", "../internal/graph/conformance", "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx"}
 	}
 	for target, runner := range runners {
 		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)

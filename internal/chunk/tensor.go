@@ -70,7 +70,7 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return nil
 }
 
-// Bounded, given to RecvMsg, takes a message that must be far smaller than a chunk. A larger one is
+// Bounded has RecvMsg take a message that must be far smaller than a chunk. A larger one is
 // left unread, since decoding it could take a hundred times its size.
 type Bounded struct {
 	Message  any

@@ -30,7 +30,7 @@ func (s *session) receiveMessage() (*assayv1.WorkRequest, error) {
 	bounded := chunk.Bounded{Message: m, MaxBytes: client.MaxWorkMessageBytes}
 	err := s.stream.RecvMsg(&bounded)
 	if bounded.Exceeded {
-		err = violation("got a message of over %d bytes where no chunk is due", bounded.MaxBytes)
+		err = violation("got something other than a message of at most %d bytes, where no chunk is due", bounded.MaxBytes)
 	}
 	return m, err
 }
