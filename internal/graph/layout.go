@@ -79,10 +79,13 @@ func byStride(w stride.Walk) []int {
 // inOrderOf returns w as it is met by going through the memory of layout from start to end.
 func inOrderOf(layout, w stride.Walk) (ordered stride.Walk, ok bool) {
 	parts, ok := w.Cut(lengths(layout)...)
-	for i := 0; ok && i < len(layout); i++ {
-		ordered = stride.Join(ordered, parts[byStride(layout)[i]])
+	if !ok {
+		return nil, false
 	}
-	return ordered, ok
+	for _, axis := range byStride(layout) {
+		ordered = stride.Join(ordered, parts[axis])
+	}
+	return ordered, true
 }
 
 // gapless reports whether a walk visits some stretch of memory once, in whatever order.
