@@ -258,7 +258,7 @@ func TestACallerCannotPassForAnother(t *testing.T) {
 
 	_, err = callAny(t.Context(), c.newKey().conn, assayv1.WorkService_Work_FullMethodName, nil)
 	wantStatus(t, err, unknown, "this key is not registered")
-	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.Role = assayv1.Role_ROLE_VERIFIER }).ending(), early, "this key is registered for the other role")
+	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.Role = assayv1.Role_ROLE_VERIFIER }).ending(), early, "this key is registered for another role")
 	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.PublicKey = identity.NewKey().Public() }).ending(), denied, "hello.public_key: ")
 	if _, err := healthpb.NewHealthClient(c.dialAs(0, client.Credentials{})).Check(t.Context(), &healthpb.HealthCheckRequest{}); status.Code(err) != codes.Unavailable {
 		t.Errorf("in plaintext: %v", err)

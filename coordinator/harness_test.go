@@ -326,7 +326,7 @@ func cost(job *jobtest.Job) uint64 {
 	var total uint64
 	tasks := job.Evaluation()
 	for round := range job.Rounds {
-		tasks = append(tasks, job.Round(round)...)
+		tasks = append(tasks, job.Round(round, 0)...)
 	}
 	for _, task := range tasks {
 		total += job.Operations(task)

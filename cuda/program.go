@@ -97,8 +97,9 @@ func (p *program) Set(port graph.Port, data []float32) error {
 	return err
 }
 
-func (p *program) Run(result []float32) error {
-	if err := p.plan.CheckRun(result, func(port graph.Port) bool { return p.set[port] }); err != nil {
+// run queues all launches, and then what takes their result.
+func (p *program) run(room int, take func(result cu.DevicePtr) error) error {
+	if err := p.plan.CheckRun(room, func(port graph.Port) bool { return p.set[port] }); err != nil {
 		return err
 	}
 	return p.do(func() error {
@@ -107,7 +108,24 @@ func (p *program) Run(result []float32) error {
 				return err
 			}
 		}
-		return copyOut(codec.Bytes(result), cu.DevicePtr(p.spaces[graph.Result]))
+		return take(cu.DevicePtr(p.spaces[graph.Result]))
+	})
+}
+
+func (p *program) Run(result []float32) error {
+	return p.run(len(result), func(from cu.DevicePtr) error { return copyOut(codec.Bytes(result), from) })
+}
+
+func (p *program) Advance(ports ...graph.Port) error {
+	return p.run(p.plan.Room(ports), func(from cu.DevicePtr) error {
+		for _, port := range ports {
+			bytes := 4 * p.plan.PortSizes[port]
+			if err := cu.MemcpyDtoD(cu.DevicePtr(p.spaces[graph.Space(port)]), from, int64(bytes)); err != nil {
+				return err
+			}
+			from += cu.DevicePtr(bytes)
+		}
+		return nil
 	})
 }
 

@@ -38,6 +38,8 @@ type LocalConfig struct {
 	// before is resumed.
 	Dir                              string
 	Coordinators, Workers, Verifiers int
+	// Relays each get an even share of the workers.
+	Relays int
 	// Attacks makes the first workers and verifiers cheat, one for each. If a verifier
 	// colludes, all of them are in one ring.
 	Attacks []attack.Attack
@@ -70,24 +72,24 @@ func (c LocalConfig) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
 type Process struct {
 	Name   string // such as worker-3, which also names its directory and its log
 	PID    int
-	Addr   string        // a coordinator's
-	ID     string        // a worker's or verifier's
+	Addr   string        // a coordinator's or relay's
+	ID     string        // of all but a coordinator
 	Payout string        // its address, if the cluster has a chain
 	Attack attack.Attack // the zero one, if it is honest
 }
 
 // A Local is a running local cluster.
 type Local struct {
-	Coordinators, Workers, Verifiers []Process
+	Coordinators, Workers, Verifiers, Relays []Process
 	// Chain is nil with play money.
 	Chain *LocalChain
 
-	settlement *settlement
-	config     LocalConfig
-	alive      context.Context // its end stops the processes
-	stop       context.CancelFunc
-	children   sync.WaitGroup
-	ports      loopback.Ports
+	settlement        *settlement
+	config            LocalConfig
+	alive             context.Context // its end stops the processes
+	stop              context.CancelFunc
+	children          sync.WaitGroup
+	ports, relayPorts loopback.Ports
 }
 
 // StartLocal returns once every process has joined. The cluster then runs until Stop,
@@ -135,6 +137,12 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.relayPorts, err = loopback.Reserve(c.Relays, true); err != nil {
+		return nil, err
+	}
+	if l.Relays, err = l.startPeers(ctx, "relay", c.Relays, nil, before, abort); err != nil {
+		return nil, err
+	}
 	if l.Workers, err = l.startPeers(ctx, "worker", c.Workers, byWorkers, before, abort); err != nil {
 		return nil, err
 	}
@@ -142,7 +150,7 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 		return nil, err
 	}
 	_, err = await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
-		return !slices.ContainsFunc(slices.Concat(l.Workers, l.Verifiers), func(p Process) bool {
+		return !slices.ContainsFunc(slices.Concat(l.Workers, l.Verifiers, l.Relays), func(p Process) bool {
 			found := findPeer(s, p.ID)
 			return !found.GetConnected() && !found.GetBanned()
 		})
@@ -196,8 +204,13 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 func (l *Local) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
 	peers := make([]Process, count)
 	for i := range peers {
-		p, args := &peers[i], []string{role, "--grace", "0", "--coordinator", strings.Join(l.Addrs(), ",")}
-		p.Name = fmt.Sprintf("%s-%d", role, i+1)
+		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
+		if p.Name = fmt.Sprintf("%s-%d", role, i+1); role == "relay" {
+			p.Addr = l.relayPorts.Addrs()[i]
+			args = append(args, "--listen", p.Addr)
+		} else if args = append(args, "--grace", "0"); role == "worker" && len(l.Relays) > 0 {
+			args = append(args, "--relay", l.Relays[i*len(l.Relays)/count].Addr)
+		}
 		onExit := failed
 		if i < len(attacks) {
 			// A cheat may be convicted, and exit, before the rest have joined.
@@ -207,7 +220,7 @@ func (l *Local) startPeers(ctx context.Context, role string, count int, attacks 
 		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
 			return nil, err
 		}
-		if l.settlement != nil {
+		if l.settlement != nil && role != "relay" {
 			if p.Payout, err = l.settlement.payees.Address(ctx, payeeIndex(role, i)); err != nil {
 				return nil, err
 			}
@@ -249,4 +262,5 @@ func (l *Local) Stop() {
 		l.settlement.chain.Stop()
 	}
 	l.ports.Release()
+	l.relayPorts.Release()
 }

@@ -116,6 +116,8 @@ type job struct {
 	TestAccuracy           float64  `json:"test_accuracy"`
 	SamplesPerSecond       float64  `json:"samples_per_second"`
 	Convicted              []string `json:"convicted"`
+	BytesUp                int64    `json:"bytes_up"`
+	BytesDown              int64    `json:"bytes_down"`
 }
 
 func train(t testing.TB, file string, flags ...string) job {
@@ -154,7 +156,7 @@ func (m member) gone() bool { return errors.Is(syscall.Kill(m.PID, 0), syscall.E
 
 // A dev is a cluster that assay dev runs.
 type dev struct {
-	Coordinators, Workers, Verifiers []member
+	Coordinators, Workers, Verifiers, Relays []member
 
 	t    testing.TB
 	stop func() error
@@ -180,7 +182,7 @@ func startDev(t testing.TB, dir string, flags ...string) *dev {
 	return d
 }
 
-func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d.Verifiers) }
+func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d.Verifiers, d.Relays) }
 
 // on adds the cluster's addresses to a command.
 func (d *dev) on(args ...string) []string {

@@ -17,6 +17,7 @@ import (
 type Config struct {
 	Join           string
 	Coordinators   []string
+	Relay          string
 	DataDir        string
 	Payout         string
 	Threads        int

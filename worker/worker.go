@@ -23,6 +23,8 @@ type Config struct {
 	// Coordinators is the address of one or more of them. It learns of the rest. Without Join
 	// they must be on loopback.
 	Coordinators []string
+	// Relay, unless empty, is the address of one nearby. It does without whenever that fails it.
+	Relay string
 	// DataDir holds its key and its cache of shards. It is locked against a second
 	// process.
 	DataDir string

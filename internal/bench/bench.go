@@ -137,7 +137,7 @@ func (w Work) train(m training.Machine, batch int) (trial, error) {
 		return trial{}, err
 	}
 	solo := job.NewSolo(job.Initial(), m, fetch)
-	return trial{solo.Round, solo.Close, float64(batch), float64(job.Operations(job.Round(0)[0]))}, nil
+	return trial{solo.Round, solo.Close, float64(batch), float64(job.Operations(job.Round(0, 0)[0]))}, nil
 }
 
 func krum(m training.Machine, slots int) (trial, error) {

@@ -12,7 +12,7 @@ import (
 	"github.com/assay/assay/internal/blob"
 )
 
-// field is the number of the chunk in both messages of a Work stream.
+// field is the number of the chunk in every message that carries a tensor.
 const field = 4
 
 // Codec is gRPC's for protobuf, with a short cut for tensors: their chunks go from the tensor to the

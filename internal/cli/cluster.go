@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,17 +40,21 @@ type peerJSON struct {
 	PayoutAddress string        `json:"payout_address"`
 	Subnet        string        `json:"subnet"`
 	GPUs          []gpu.Reading `json:"gpus"`
+	Relay         string        `json:"relay"`
 }
 
+// roleNames is by assayv1.Role.
+var roleNames = []string{"", "worker", "verifier", "relay"}
+
 func newPeerJSON(p *assayv1.Peer) peerJSON {
-	role := "worker"
-	if p.GetRole() == assayv1.Role_ROLE_VERIFIER {
-		role = "verifier"
+	role := "worker" // as is a key that was banned before it was ever seen
+	if p.GetRole() > 0 && int(p.GetRole()) < len(roleNames) {
+		role = roleNames[p.GetRole()]
 	}
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
 		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetStake(), p.GetConvictions(), p.GetReputation(),
-		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), mapped(p.GetGpus(), readingOf),
+		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), mapped(p.GetGpus(), readingOf), p.GetRelay(),
 	}
 }
 
@@ -75,7 +80,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 	}
 	return a.report(map[string]any{
 		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
-		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]),
+		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "relays": orEmpty(peers["relay"]),
 		"play_money": s.GetTreasury().GetPlayMoney(), "treasury": newTreasuryJSON(s.GetTreasury()),
 	}, func(t *table) {
 		t.row("COORDINATOR\tADDRESS\tSTATE")
@@ -98,7 +103,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 			return
 		}
 		t.row("\nPEER\tROLE\tHARDWARE\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
-		for _, p := range append(peers["worker"], peers["verifier"]...) {
+		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
 			t.row("%s\t%s\t%s\t%s\t%s", p.ID, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
 	})

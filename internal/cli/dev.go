@@ -52,6 +52,8 @@ func (a *app) devCommand() *cobra.Command {
 			return usage.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
 		case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
 			return usage.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
+		case c.Relays < 0 || c.Relays > c.Workers:
+			return usage.Errorf("--relays must be from 0 to the number of workers")
 		}
 		return a.dev(ctx, c)
 	})
@@ -60,6 +62,7 @@ func (a *app) devCommand() *cobra.Command {
 	f.IntVar(&c.Coordinators, "coordinators", 3, "how many coordinators")
 	f.IntVar(&c.Workers, "workers", 7, "how many workers")
 	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
+	f.IntVar(&c.Relays, "relays", 0, "how many relays, each with an even share of the workers")
 	f.BoolVar(&c.Monero, "monero", false, "settle on a Monero regtest chain, with funded wallets; it takes monerod and monero-wallet-rpc")
 	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: `KIND:COUNT[@ROUND]`[,strength=X][,probability=P]; may be repeated")
 	return required(cmd, "dir")
@@ -149,6 +152,9 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 		t.row("  coordinators\t%s", addrs)
 		t.row("  workers\t%d", c.Workers)
 		t.row("  verifiers\t%d", c.Verifiers)
+		if c.Relays > 0 {
+			t.row("  relays\t%d", c.Relays)
+		}
 		for _, p := range slices.Concat(local.Workers, local.Verifiers) {
 			if p.Attack.Kind != "" {
 				t.row("  %s\tattacks: %s", p.Name, p.Attack)
@@ -185,6 +191,7 @@ func describeLocal(l *deploy.Local) map[string]any {
 		"coordinators": list(l.Coordinators, func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }),
 		"workers":      list(l.Workers, peer),
 		"verifiers":    list(l.Verifiers, peer),
+		"relays":       list(l.Relays, func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }),
 		"dashboard":    "",
 		"monero":       chain,
 	}

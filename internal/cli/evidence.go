@@ -114,6 +114,9 @@ func (e *evidenceJSON) describe(t *table) {
 	}
 	t.row("it signed\t%s", e.SignedHash)
 	t.row("true hash\t%s", e.TrueHash)
+	if e.SignedHash == e.TrueHash {
+		t.row("but\tit signed a wrong tag for that update, which could have passed a relay's wrong sum")
+	}
 	if len(e.Witnesses) == 0 {
 		t.row("agreed by\tthe leader, on two sets of kernels")
 	} else {

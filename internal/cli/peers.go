@@ -17,7 +17,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// peerCommands stand under assay worker, and serve for verifiers too.
+// peerCommands stand under assay worker, and serve for verifiers and relays too.
 func (a *app) peerCommands() []*cobra.Command {
 	var (
 		ban   assayv1.BanPeerRequest
@@ -39,7 +39,7 @@ func (a *app) peerCommands() []*cobra.Command {
 	})
 	drainCommand.Flags().BoolVar(&drain.Undo, "undo", false, "give it tasks again")
 	return mapped([]*cobra.Command{
-		a.clientCommand("list", "List workers and verifiers, with their records", a.listPeers),
+		a.clientCommand("list", "List workers, verifiers and relays, with their records", a.listPeers),
 		a.clientCommand("show ID", "Show one's record, and the evidence if it was convicted", a.showPeer),
 		a.clientCommand("pardon ID", "Lift a conviction's ban, and give back what is left of the bond", a.pardon),
 		banCommand, drainCommand,
@@ -90,9 +90,11 @@ func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string
 		entry := newPeerJSON(p)
 		peers[entry.Role] = append(peers[entry.Role], entry)
 	}
-	return a.report(map[string]any{"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "play_money": s.GetTreasury().GetPlayMoney()}, func(t *table) {
+	return a.report(map[string]any{
+		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "relays": orEmpty(peers["relay"]), "play_money": s.GetTreasury().GetPlayMoney(),
+	}, func(t *table) {
 		t.row("ID\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
-		for _, p := range append(peers["worker"], peers["verifier"]...) {
+		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
 			t.row("%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
 	})

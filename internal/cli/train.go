@@ -58,7 +58,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	a.warn(job.Model.Warnings)
+	a.warn(jobspec.Warnings(job))
 	journal, state, err := dir.openJournal(spec, job, resume)
 	if err != nil {
 		return nil, usage.Wrap(err)
@@ -79,12 +79,12 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 	}
 	result := &assayv1.Job{
 		Id: "local", Spec: spec, Round: uint32(state.Round), SealedRound: uint32(state.Round), Rounds: uint32(job.Rounds),
-		SamplesPerSecond: float64((state.Round-first)*job.Slots*job.BatchSize) / max(time.Since(began), 1).Seconds(),
-		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Warnings: job.Model.Warnings,
+		SamplesPerSecond: float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds(),
+		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Warnings: jobspec.Warnings(job),
 		ValidationLoss: state.Validation.Loss, ValidationAccuracy: state.Validation.Accuracy,
 	}
 	for round := range state.Round {
-		result.Tasks += uint64(len(job.Round(round)))
+		result.Tasks += uint64(len(job.Round(round, 0)))
 	}
 	if err == nil {
 		err = journal.save(state)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,12 +35,18 @@ func (a *app) keyCommand(use, short string, role func() string, c *worker.Config
 	})
 	f := cmd.Flags()
 	f.StringVar(&c.DataDir, "data-dir", "", "the `directory` for its key and cache (default ~/.assay/"+role()+")")
-	f.StringVar(&c.Payout, "payout", "", "the Monero `address` for its earnings (default the one that it gave last)")
 	f.IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
 	f.Uint64Var(&c.UpdateInterval, "update-interval", pow.DefaultUpdateInterval, "`nonces` of a proof of work to try before it gets a fresh challenge")
+	return a.withCoordinators(a.withLogLevel(cmd))
+}
+
+// withEarner adds to a keyCommand what only those who compute have a use for.
+func (a *app) withEarner(cmd *cobra.Command, c *worker.Config) *cobra.Command {
+	f := cmd.Flags()
+	f.StringVar(&c.Payout, "payout", "", "the Monero `address` for its earnings (default the one that it gave last)")
 	f.IntVar(&c.CUDA.ThreadsPerBlock, "cuda.tpb", gpu.DefaultThreadsPerBlock, "`threads` in a block of the proof of work on a GPU: a power of two")
 	f.Uint64Var(&c.CUDA.UpdateInterval, "cuda.update-interval", gpu.DefaultUpdateInterval, "--update-interval on GPUs, in `nonces`")
-	return a.withCoordinators(a.withLogLevel(a.withCUDA(cmd, &c.CUDA, "compute on GPUs", true)))
+	return a.withCUDA(cmd, &c.CUDA, "compute on GPUs", true)
 }
 
 // peerCommand returns the command of a role that dials a cluster.
@@ -66,6 +73,7 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 		return attack.Run(ctx, c, cheat)
 	})
 	f := cmd.Flags()
+	f.StringVar(&c.Relay, "relay", "", "the `address` of a relay nearby, which it does without whenever that fails")
 	f.IntVar(&c.MemoryMiB, "memory", 0, "decline jobs that would take it past this many `MiB` (default no limit)")
 	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
 	f.Var((*amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
@@ -74,7 +82,7 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 	f.IntVar(&c.CUDA.MaxWatts, "cuda.max-power", 0, "pause when a GPU draws over so many `watts` (default no limit)")
 	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0, "pause while all programs use over so many `MiB` of a GPU (default no limit)")
 	f.StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
-	return cmd
+	return a.withEarner(cmd, &c)
 }
 
 func (a *app) workerCommand() *cobra.Command {
@@ -93,9 +101,9 @@ func (a *app) registerCommand() *cobra.Command {
 	var c worker.Config
 	name := "worker"
 	cmd := a.keyCommand("register", "Register a key ahead of time, as a worker would by itself", func() string { return name }, &c, func(ctx context.Context) error {
-		role, known := map[string]assayv1.Role{"worker": assayv1.Role_ROLE_WORKER, "verifier": assayv1.Role_ROLE_VERIFIER}[name]
-		if !known {
-			return usage.Errorf("--role must be worker or verifier")
+		role := assayv1.Role(slices.Index(roleNames, name))
+		if role <= assayv1.Role_ROLE_UNSPECIFIED {
+			return usage.Errorf("--role must be worker, verifier or relay")
 		}
 		link, err := peer.Open(peer.Config(c))
 		if err != nil {
@@ -111,6 +119,6 @@ func (a *app) registerCommand() *cobra.Command {
 			"difficulty": done.Work.Difficulty, "hashes": done.Work.Tried, "hashes_per_second": done.Work.Rate(),
 		}, func(t *table) { t.row("%s %s %s.", name, link.ID(), done) })
 	})
-	cmd.Flags().StringVar(&name, "role", name, "worker or verifier")
-	return cmd
+	cmd.Flags().StringVar(&name, "role", name, "worker, verifier or relay")
+	return a.withEarner(cmd, &c)
 }

@@ -16,6 +16,9 @@ type Program interface {
 	Set(port Port, data []float32) error
 	// Run computes the outputs, and leaves them end to end in result.
 	Run(result []float32) error
+	// Advance runs too, but leaves the outputs on the device, where they become the contents of these
+	// ports in turn. What Set was given stays as it is.
+	Advance(ports ...Port) error
 	// Close gives the device memory back.
 	Close()
 }
@@ -28,10 +31,18 @@ func (p *Plan) CheckPort(port Port, data []float32) error {
 	return nil
 }
 
-// CheckRun reports why Run must refuse.
-func (p *Plan) CheckRun(result []float32, isSet func(Port) bool) error {
-	if len(result) != p.ResultSize {
-		return fmt.Errorf("the result has %d values, not %d", len(result), p.ResultSize)
+// Room returns how many values some ports hold.
+func (p *Plan) Room(ports []Port) (size int) {
+	for _, port := range ports {
+		size += p.PortSizes[port]
+	}
+	return size
+}
+
+// CheckRun reports why Run or Advance must refuse, given the room for the result.
+func (p *Plan) CheckRun(room int, isSet func(Port) bool) error {
+	if room != p.ResultSize {
+		return fmt.Errorf("there is room for %d values, and the result has %d", room, p.ResultSize)
 	}
 	for port, size := range p.PortSizes {
 		if size > 0 && !isSet(Port(port)) {

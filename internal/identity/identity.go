@@ -1,5 +1,5 @@
-// Package identity holds the Ed25519 keys of workers and verifiers, and says what
-// their signatures cover. Every signature names its purpose and its cluster, so
+// Package identity holds the Ed25519 keys of workers, verifiers and relays, and says
+// what their signatures cover. Every signature names its purpose and its cluster, so
 // that none can be carried to another. A private key leaves this package only for TLS.
 package identity
 
@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/pem"
 	"errors"
@@ -92,6 +93,12 @@ func statement(purpose, cluster string, parts ...[]byte) Statement {
 // Receipt states that the task's result has this hash.
 func Receipt(cluster string, task, update blob.Hash) Statement {
 	return statement("receipt", cluster, task[:], update[:])
+}
+
+// Tag states that the task's result, which has this hash, has this inner product with a challenge, and a tail
+// of that hash.
+func Tag(cluster string, task, update blob.Hash, challenge []byte, product uint64, tail []byte) Statement {
+	return statement("tag", cluster, task[:], update[:], challenge, binary.LittleEndian.AppendUint64(nil, product), tail)
 }
 
 // Joining states that the signer is at the other end of the stream on which a

@@ -2,8 +2,11 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/aggregate"
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -12,29 +15,32 @@ import (
 // Each function here resolves one oneof of a spec: it fills in the defaults, checks
 // the values, and returns what the choice stands for.
 
-const largest = 1e30 // of a rate or a decay: far inside float32, and far past any use
+const (
+	largest     = 1e30 // of a rate or a decay: far inside float32, and far past any use
+	defaultRate = 0.001
+)
 
-func (r *resolver) optimizer(s *assayv1.OptimizerSpec) training.Optimizer {
+func (r *resolver) optimizer(path string, s *assayv1.OptimizerSpec) training.Optimizer {
 	switch kind := s.GetKind().(type) {
 	case *assayv1.OptimizerSpec_Sgd_:
 		sgd := ensure(&kind.Sgd)
 		o := training.SGD{
-			Rate:        r.number("optimizer.sgd.lr", fill(&sgd.Lr, 0.001), 0, largest),
-			Momentum:    r.fraction("optimizer.sgd.momentum", fill(&sgd.Momentum, 0)),
-			WeightDecay: r.number("optimizer.sgd.weight_decay", fill(&sgd.WeightDecay, 0), 0, largest),
+			Rate:        r.number(path+".sgd.lr", fill(&sgd.Lr, defaultRate), 0, largest),
+			Momentum:    r.fraction(path+".sgd.momentum", fill(&sgd.Momentum, 0)),
+			WeightDecay: r.number(path+".sgd.weight_decay", fill(&sgd.WeightDecay, 0), 0, largest),
 			Nesterov:    fill(&sgd.Nesterov, false),
 		}
-		r.require(!o.Nesterov || o.Momentum > 0, "optimizer.sgd.nesterov", "needs a momentum above 0")
+		r.require(!o.Nesterov || o.Momentum > 0, path+".sgd.nesterov", "needs a momentum above 0")
 		return o
 	case *assayv1.OptimizerSpec_Adam_:
-		return r.adam("optimizer.adam", ensure(&kind.Adam), 0)
+		return r.adam(path+".adam", ensure(&kind.Adam), 0)
 	case *assayv1.OptimizerSpec_Adamw:
-		o := r.adam("optimizer.adamw", ensure(&kind.Adamw), 0.01)
+		o := r.adam(path+".adamw", ensure(&kind.Adamw), 0.01)
 		o.Decoupled = true
 		return o
 	}
 	s.Kind = &assayv1.OptimizerSpec_Adam_{}
-	return r.optimizer(s)
+	return r.optimizer(path, s)
 }
 
 func (r *resolver) adam(path string, s *assayv1.OptimizerSpec_Adam, weightDecay float64) training.Adam {
@@ -43,7 +49,7 @@ func (r *resolver) adam(path string, s *assayv1.OptimizerSpec_Adam, weightDecay 
 		s.Betas = []float64{0.9, 0.999}
 	}
 	return training.Adam{
-		Rate:        r.number(path+".lr", fill(&s.Lr, 0.001), 0, largest),
+		Rate:        r.number(path+".lr", fill(&s.Lr, defaultRate), 0, largest),
 		Beta1:       r.fraction(path+".betas", s.GetBetas()[0]),
 		Beta2:       r.fraction(path+".betas", s.GetBetas()[1]),
 		Epsilon:     r.number(path+".eps", fill(&s.Eps, 1e-8), 1/largest, largest),
@@ -77,11 +83,12 @@ func (r *resolver) schedule(s *assayv1.ScheduleSpec) training.Schedule {
 	return schedule
 }
 
-func (r *resolver) aggregation(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
-	rule := r.rule(s, slots)
+// aggregation returns a rule for n buckets, or with a size of 1, slots.
+func (r *resolver) aggregation(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
+	rule := r.rule(s, n, bucketSize)
 	if m := s.GetMixing(); m != nil {
-		f := byzantine(&m.Byzantine, cmp.Or(rule.Tolerates(), (slots-1)/3))
-		rule = r.withinBound("aggregation.mixing", aggregate.Mixed{Rule: rule, Byzantine: f}, f, slots)
+		f := byzantine(&m.Byzantine, cmp.Or(rule.Tolerates(), (n-1)/3))
+		rule = r.withinBound("aggregation.mixing", aggregate.Mixed{Rule: rule, Byzantine: f}, f, n, bucketSize)
 	}
 	if c := s.GetClipping(); c != nil {
 		rule = aggregate.Clipped{Rule: rule, Norm: r.number("aggregation.clipping.norm", fill(&c.Norm, 0), 0, largest)}
@@ -89,7 +96,7 @@ func (r *resolver) aggregation(s *assayv1.AggregationSpec, slots int) aggregate.
 	return rule
 }
 
-func (r *resolver) rule(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
+func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
 	var (
 		name string
 		rule aggregate.Rule
@@ -98,30 +105,66 @@ func (r *resolver) rule(s *assayv1.AggregationSpec, slots int) aggregate.Rule {
 	case *assayv1.AggregationSpec_Mean_:
 		name, rule = "mean", aggregate.Mean{}
 	case *assayv1.AggregationSpec_Krum_:
-		name, rule = "krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.Krum).Byzantine, (slots-3)/2)}
+		name, rule = "krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.Krum).Byzantine, (n-3)/2)}
 	case *assayv1.AggregationSpec_MultiKrum:
-		name, rule = "multi_krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.MultiKrum).Byzantine, (slots-3)/2), Multi: true}
+		name, rule = "multi_krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.MultiKrum).Byzantine, (n-3)/2), Multi: true}
 	case *assayv1.AggregationSpec_Bulyan_:
-		name, rule = "bulyan", aggregate.Bulyan{Byzantine: byzantine(&ensure(&kind.Bulyan).Byzantine, (slots-3)/4)}
+		name, rule = "bulyan", aggregate.Bulyan{Byzantine: byzantine(&ensure(&kind.Bulyan).Byzantine, (n-3)/4)}
 	case *assayv1.AggregationSpec_Median_:
-		name, rule = "median", aggregate.Median(slots)
+		name, rule = "median", aggregate.Median(n)
 	case *assayv1.AggregationSpec_TrimmedMean_:
-		name, rule = "trimmed_mean", aggregate.TrimmedMean{Byzantine: byzantine(&ensure(&kind.TrimmedMean).Byzantine, (slots-1)/3)}
+		name, rule = "trimmed_mean", aggregate.TrimmedMean{Byzantine: byzantine(&ensure(&kind.TrimmedMean).Byzantine, (n-1)/3)}
 	default:
-		if s.Kind = new(assayv1.AggregationSpec_MultiKrum); slots < 5 {
+		if s.Kind = new(assayv1.AggregationSpec_MultiKrum); n < 5 {
 			s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
 		}
-		return r.rule(s, slots)
+		return r.rule(s, n, bucketSize)
 	}
-	return r.withinBound("aggregation."+name, rule, rule.Tolerates(), slots)
+	return r.withinBound("aggregation."+name, rule, rule.Tolerates(), n, bucketSize)
 }
 
 func byzantine(field **uint32, usual int) int { return int(fill(field, uint32(max(usual, 0)))) }
 
-func (r *resolver) withinBound(path string, rule aggregate.Rule, hostile, slots int) aggregate.Rule {
-	r.require(slots >= rule.LeastSlots(), path, "needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
-		rule.LeastSlots(), hostile, slots)
+func (r *resolver) withinBound(path string, rule aggregate.Rule, hostile, n, bucketSize int) aggregate.Rule {
+	r.require(n >= rule.LeastSlots() || bucketSize == 1, path,
+		"needs at least %d buckets to withstand %d hostile slots, and %d slots make %d of %d; raise slots, lower bucket_size, or ask for less",
+		rule.LeastSlots(), hostile, n*bucketSize, n, bucketSize)
+	r.require(n >= rule.LeastSlots(), path, "needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
+		rule.LeastSlots(), hostile, n)
 	return rule
+}
+
+func (r *resolver) local(s *assayv1.LocalSpec) training.Local {
+	if s == nil {
+		return training.Local{}
+	}
+	return training.Local{Steps: r.count("local.steps", fill(&s.Steps, 32), 1, maxLocalSteps), Optimizer: r.optimizer("local.optimizer", ensure(&s.Optimizer))}
+}
+
+func encoding(s *assayv1.EncodingSpec) codec.Encoding {
+	switch s.GetKind().(type) {
+	case *assayv1.EncodingSpec_Bfloat16_:
+		return codec.BFloat16{}
+	case *assayv1.EncodingSpec_Int8_:
+		return codec.Int8{}
+	case *assayv1.EncodingSpec_OneBit_:
+		return codec.OneBit{}
+	}
+	s.Kind = &assayv1.EncodingSpec_Float32_{Float32: new(assayv1.EncodingSpec_Float32)}
+	return nil
+}
+
+// Warnings says where a job may not do what its owner expects.
+func Warnings(job *training.Job) []string {
+	warnings := slices.Clone(job.Model.Warnings)
+	if adam, isAdam := job.Optimizer.(training.Adam); isAdam && adam.Rate <= defaultRate && job.Local.Steps > 1 {
+		warnings = append(warnings, fmt.Sprintf("optimizer: Adam moves a weight by about %g a round, however far the local steps went; "+
+			"try {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}", adam.Rate))
+	}
+	if job.BucketSize > 1 && job.Encoding != nil {
+		warnings = append(warnings, "encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")
+	}
+	return warnings
 }
 
 func (r *resolver) budget(s *assayv1.JobSpec) {

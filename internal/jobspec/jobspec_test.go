@@ -31,7 +31,8 @@ func TestDefaults(t *testing.T) {
 		"optimizer": {"adam": {"lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0}},
 		"schedule": {"constant": {}, "warmup": 0}, "aggregation": {"multi_krum": {"byzantine": 2}},
 		"audit_rate": 0.1, "heal_window": 500, "min_workers": 1, "arithmetic": 1, "gradient_noise": 0,
-		"loss": {"cross_entropy": {"label_smoothing": 0}}, "clip_norm": 0, "validate_every": 23}`, job.Data.Hash()), &want))
+		"loss": {"cross_entropy": {"label_smoothing": 0}}, "clip_norm": 0, "validate_every": 23,
+		"encoding": {"float32": {}}, "bucket_size": 1}`, job.Data.Hash()), &want))
 	if !proto.Equal(job.Spec, &want) {
 		t.Errorf("got  %v\nwant %v", job.Spec, &want)
 	}
@@ -54,6 +55,13 @@ func TestEpochsReadEveryRow(t *testing.T) {
 		if job.Rounds != want || job.Spec.GetRounds() != uint32(want) || job.Spec.GetDataset().GetSource() != "" {
 			t.Errorf("%d epochs: %v", epochs, job.Spec)
 		}
+	}
+}
+
+func TestLocalStepsAndBucketsCountInTheDefaults(t *testing.T) {
+	job := jobtest.Load(t, least+"slots: 20\nbucket_size: 4\nbatch_size: 5\nepochs: 2\nlocal: {steps: 10}\nencoding: {int8: {}}")
+	if job.Rounds != 10 || job.Rule.Tolerates() != 1 || job.ValidateEvery != 5 || len(jobspec.Warnings(job.Job)) != 2 {
+		t.Errorf("%v, with the warnings %q", job.Spec, jobspec.Warnings(job.Job))
 	}
 }
 
@@ -91,40 +99,46 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		"":                               "job.yaml: dataset: is required",
 		"dataset: {name: mnist-small}":   "job.yaml: model: is required",
 		"dataset: {name: a}\nmodel: mlp": ":2: model: must be a mapping, such as {mlp: {}}",
-		"dataset: {name: a}\nmodel: {mlp: {hidden: 128}}":               ":2: model.mlp.hidden: must be a list, such as [128]",
-		"dataset: {name: a}\nmodel: {mlp: {hidden: [0]}}":               ":2: model.mlp.hidden: is 0",
-		least + "batchsize: 3":                                          `:3: batchsize: unknown key; did you mean`,
-		least + "optimizer:\n  adam:\n    rl: 1":                        ":5: optimizer.adam.rl: unknown key",
-		least + "slots: 3\nslots: 4":                                    ":4: slots: is given twice",
-		least + "rounds: 3\nepochs: 4":                                  ":4: epochs: cannot stand beside rounds",
-		"```yaml\n" + least + "```":                                     "Markdown fence",
-		"name:\u00a0a\n" + least:                                        "non-breaking spaces",
-		least + "slots: 10\naggregation: {bulyan: {byzantine: 2}}":      ":4: aggregation.bulyan: needs at least 11 slots",
-		least + "slots: 2\naggregation: {bulyan: {}}":                   ":4: aggregation.bulyan: needs at least 3 slots",
-		least + "slots: 4\naggregation: {trimmed_mean: {byzantine: 2}}": ":4: aggregation.trimmed_mean: needs at least 5 slots",
-		least + "aggregation: {median: {}, mixing: {byzantine: 4}}":     ":3: aggregation.mixing: needs at least 9 slots to withstand 4",
-		least + "aggregation: {clipping: {norm: -1}}":                   ":3: aggregation.clipping.norm: is -1",
-		least + "gradient_noise: -1":                                    ":3: gradient_noise: is -1",
-		"dataset: {name: a, resize: [8, 8]}\nmodel: {linear: {}}":       ":1: dataset.resize: says how a source is read",
-		"dataset: {name: a}\nmodel: {resnet: {depth: 20}}":              ":2: model.resnet.depth: is 20",
-		"dataset: {name: a}\nmodel: {gpt: {heads: 5}}":                  ":2: model.gpt.heads: is 5",
-		"dataset: {name: a}\nmodel: {onnx: {}}":                         ":2: model.onnx: needs a path",
-		least + "rounds: 0":                                             ":3: rounds: is 0",
-		least + "rounds: -1":                                            `:3: rounds: is "-1"`,
-		least + "rounds: 1.000":                                         `:3: rounds: is "1.000"`,
-		least + "slots:":                                                ":3: slots: is empty",
-		least + "slots: 4294967297":                                     ":3: slots: is",
-		least + "audit_rate: 1.5":                                       ":3: audit_rate: is 1.5",
-		least + "audit_rate: NaN":                                       ":3: audit_rate: is NaN",
-		least + "arithmetic: 2":                                         ":3: arithmetic: is 2",
-		least + "budget: lots":                                          ":3: budget:",
-		least + "optimizer: {sgd: {lr: -1}}":                            ":3: optimizer.sgd.lr: is -1",
-		least + "optimizer: {sgd: {nesterov: true}}":                    ":3: optimizer.sgd.nesterov: needs a momentum",
-		least + "optimizer: {adam: {betas: [0.9]}}":                     ":3: optimizer.adam.betas: must be two numbers",
-		least + "schedule: {step: {}}":                                  ":3: schedule.step.at: must list",
-		least + "slots: 5\naggregation: {krum: {byzantine: 2}}":         ":4: aggregation.krum: needs at least 7 slots",
-		least + "slots: 6\naggregation: {multi_krum: {byzantine: 2}}":   ":4: aggregation.multi_krum: needs at least 7 slots",
-		least + "aggregation: {krum: {byzantine: 4294967295}}":          ":3: aggregation.krum: needs at least",
+		"dataset: {name: a}\nmodel: {mlp: {hidden: 128}}":                        ":2: model.mlp.hidden: must be a list, such as [128]",
+		"dataset: {name: a}\nmodel: {mlp: {hidden: [0]}}":                        ":2: model.mlp.hidden: is 0",
+		least + "batchsize: 3":                                                   `:3: batchsize: unknown key; did you mean`,
+		least + "optimizer:\n  adam:\n    rl: 1":                                 ":5: optimizer.adam.rl: unknown key",
+		least + "slots: 3\nslots: 4":                                             ":4: slots: is given twice",
+		least + "rounds: 3\nepochs: 4":                                           ":4: epochs: cannot stand beside rounds",
+		"```yaml\n" + least + "```":                                              "Markdown fence",
+		"name:\u00a0a\n" + least:                                                 "non-breaking spaces",
+		least + "slots: 10\naggregation: {bulyan: {byzantine: 2}}":               ":4: aggregation.bulyan: needs at least 11 slots",
+		least + "slots: 2\naggregation: {bulyan: {}}":                            ":4: aggregation.bulyan: needs at least 3 slots",
+		least + "slots: 4\naggregation: {trimmed_mean: {byzantine: 2}}":          ":4: aggregation.trimmed_mean: needs at least 5 slots",
+		least + "aggregation: {median: {}, mixing: {byzantine: 4}}":              ":3: aggregation.mixing: needs at least 9 slots to withstand 4",
+		least + "aggregation: {clipping: {norm: -1}}":                            ":3: aggregation.clipping.norm: is -1",
+		least + "local: {steps: 0}":                                              ":3: local.steps: is 0",
+		least + "local: {optimizer: {sgd: {lr: -1}}}":                            ":3: local.optimizer.sgd.lr: is -1",
+		least + "encoding: {onebit: {}}":                                         ":3: encoding.onebit: unknown key; did you mean",
+		least + "bucket_size: 0":                                                 ":3: bucket_size: is 0",
+		least + "bucket_size: 2":                                                 ":3: bucket_size: is 2, and must divide the 7 slots",
+		least + "slots: 24\nbucket_size: 4\naggregation: {krum: {byzantine: 2}}": ":5: aggregation.krum: needs at least 7 buckets",
+		least + "gradient_noise: -1":                                             ":3: gradient_noise: is -1",
+		"dataset: {name: a, resize: [8, 8]}\nmodel: {linear: {}}":                ":1: dataset.resize: says how a source is read",
+		"dataset: {name: a}\nmodel: {resnet: {depth: 20}}":                       ":2: model.resnet.depth: is 20",
+		"dataset: {name: a}\nmodel: {gpt: {heads: 5}}":                           ":2: model.gpt.heads: is 5",
+		"dataset: {name: a}\nmodel: {onnx: {}}":                                  ":2: model.onnx: needs a path",
+		least + "rounds: 0":                                                      ":3: rounds: is 0",
+		least + "rounds: -1":                                                     `:3: rounds: is "-1"`,
+		least + "rounds: 1.000":                                                  `:3: rounds: is "1.000"`,
+		least + "slots:":                                                         ":3: slots: is empty",
+		least + "slots: 4294967297":                                              ":3: slots: is",
+		least + "audit_rate: 1.5":                                                ":3: audit_rate: is 1.5",
+		least + "audit_rate: NaN":                                                ":3: audit_rate: is NaN",
+		least + "arithmetic: 2":                                                  ":3: arithmetic: is 2",
+		least + "budget: lots":                                                   ":3: budget:",
+		least + "optimizer: {sgd: {lr: -1}}":                                     ":3: optimizer.sgd.lr: is -1",
+		least + "optimizer: {sgd: {nesterov: true}}":                             ":3: optimizer.sgd.nesterov: needs a momentum",
+		least + "optimizer: {adam: {betas: [0.9]}}":                              ":3: optimizer.adam.betas: must be two numbers",
+		least + "schedule: {step: {}}":                                           ":3: schedule.step.at: must list",
+		least + "slots: 5\naggregation: {krum: {byzantine: 2}}":                  ":4: aggregation.krum: needs at least 7 slots",
+		least + "slots: 6\naggregation: {multi_krum: {byzantine: 2}}":            ":4: aggregation.multi_krum: needs at least 7 slots",
+		least + "aggregation: {krum: {byzantine: 4294967295}}":                   ":3: aggregation.krum: needs at least",
 	} {
 		if _, err := jobspec.ReadFile(jobtest.File(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\ngot  %v\nwant %s", text, err, want)
@@ -140,6 +154,7 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 		"model: {mlp: {hidden: [20000, 20000]}}":                "model: has 415780003 parameters",
 		"model: {mlp: {hidden: [30000]}}\nbatch_size: 65536":    "batch_size: makes a task take",
 		"model: {mlp: {hidden: [8192]}}\nslots: 1000":           "slots: makes a round's updates take",
+		"model: {linear: {}}\nrounds: 100000000\nlocal: {}":     "local.steps: comes to",
 		"model: {linear: {}}\nepochs: 100000000\nbatch_size: 1": "epochs: comes to",
 	} {
 		file, err := jobspec.ReadFile(jobtest.File(t, "dataset: {name: noise}\n"+settings))

@@ -25,6 +25,8 @@ import (
 const (
 	maxNameBytes   = 128
 	maxRounds      = 100_000_000
+	maxLocalSteps  = 100_000
+	maxBatches     = 1<<31 - 1 // of a slot, in all rounds
 	maxSlots       = 1024
 	maxBatchSize   = 65_536
 	maxLayers      = 256
@@ -105,11 +107,15 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 		ClipNorm:  r.number("clip_norm", fill(&s.ClipNorm, 0), 0, largest),
 		Slots:     r.count("slots", fill(&s.Slots, 7), 1, maxSlots),
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
-		Optimizer: r.optimizer(ensure(&s.Optimizer)),
+		Optimizer: r.optimizer("optimizer", ensure(&s.Optimizer)),
+		Local:     r.local(s.GetLocal()),
+		Encoding:  encoding(ensure(&s.Encoding)),
 		Schedule:  r.schedule(ensure(&s.Schedule)),
 		Noise:     float32(r.number("gradient_noise", fill(&s.GradientNoise, 0), 0, largest)),
 	}
-	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots)
+	c.BucketSize = max(r.count("bucket_size", fill(&s.BucketSize, 1), 1, maxSlots), 1)
+	r.require(c.Slots%c.BucketSize == 0, "bucket_size", "is %d, and must divide the %d slots", c.BucketSize, c.Slots)
+	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots/c.BucketSize, c.BucketSize)
 	r.number("audit_rate", fill(&s.AuditRate, 0.1), 0, 1)
 	r.count("heal_window", fill(&s.HealWindow, 500), 0, maxRounds)
 	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
@@ -142,11 +148,13 @@ func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch)
 	c.Data, c.Rounds = data, int(s.GetRounds())
 	if epochs := int(s.GetEpochs()); epochs > 0 {
 		share := dataset.Order{Rows: data.Train.Rows, Slots: c.Slots}.LargestShare()
-		c.Rounds = (epochs*share + c.BatchSize - 1) / c.BatchSize
+		read := c.RowsPerRound() / c.Slots
+		c.Rounds = (epochs*share + read - 1) / read
 		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)
 		s.Length = &assayv1.JobSpec_Rounds{Rounds: uint32(c.Rounds)}
 	}
-	rows := c.Slots * c.BatchSize
+	r.require(c.Rounds*c.Local.Batches() <= maxBatches, "local.steps", "comes to %d steps in all, and the limit is %d", c.Rounds*c.Local.Batches(), maxBatches)
+	rows := c.RowsPerRound()
 	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, uint32(min((10*data.Validation.Rows+rows-1)/rows, maxRounds))), 0, maxRounds)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
 	if card.Loss = c.Loss.Kind; r.err == nil {
@@ -215,6 +223,9 @@ func Departure(a, b *assayv1.JobSpec) string {
 		{"slots", a.GetSlots() == b.GetSlots()},
 		{"batch_size", a.GetBatchSize() == b.GetBatchSize()},
 		{"optimizer", proto.Equal(a.GetOptimizer(), b.GetOptimizer())},
+		{"local", proto.Equal(a.GetLocal(), b.GetLocal())},
+		{"encoding", proto.Equal(a.GetEncoding(), b.GetEncoding())},
+		{"bucket_size", a.GetBucketSize() == b.GetBucketSize()},
 		{"schedule", proto.Equal(a.GetSchedule(), b.GetSchedule())},
 		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
 		{"gradient_noise", a.GetGradientNoise() == b.GetGradientNoise()},

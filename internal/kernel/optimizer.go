@@ -9,12 +9,12 @@ import (
 // new parameters to dst, which may be params, updates its moments in place,
 // and reports whether the new parameters are finite.
 
-// leastMoment is the magnitude under which a moment is set to +0. A moment whose
+// LeastMoment is the magnitude under which a moment is set to +0. A moment whose
 // gradient has stopped would otherwise decay into subnormals, which are slow.
-const leastMoment = 0x1p-100
+const LeastMoment = 0x1p-100
 
 func flush(x float32) float32 {
-	if x < leastMoment && x > -leastMoment {
+	if x < LeastMoment && x > -LeastMoment {
 		return 0
 	}
 	return x

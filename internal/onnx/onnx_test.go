@@ -189,7 +189,7 @@ func TestAShortBatchDoesNotDependOnEarlierTasks(t *testing.T) {
 		dense(b, b.Node("Sub", nil, onnx.Input, b.Node("ReduceMean", nil, onnx.Input, b.Wholes(0))), 6)
 	}), ""))
 	var results []training.Update
-	for _, tasks := range [][]training.Task{job.Evaluation(), append(job.Round(0), job.Evaluation()...)} {
+	for _, tasks := range [][]training.Task{job.Evaluation(), append(job.Round(0, 0), job.Evaluation()...)} {
 		executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
 		for _, task := range tasks {
 			update, err := executor.Run(job.Initial().Weights, task, nil)

@@ -8,7 +8,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// beat tells the leader how the GPUs are, and whether the peer has paused, until ctx ends.
+// beat tells the leader how the GPUs are, whether the peer has paused, and which relay it reaches, until ctx ends.
 func (c *conversation) beat(ctx context.Context) error {
 	c.parts.Go(func() error { // apart, since a heartbeat may wait behind an upload
 		for pause.For(ctx, client.NoticeInterval) == nil {
@@ -17,7 +17,7 @@ func (c *conversation) beat(ctx context.Context) error {
 		return nil
 	})
 	for {
-		m := new(assayv1.WorkRequest_Heartbeat)
+		m := &assayv1.WorkRequest_Heartbeat{Relay: c.relay.id()}
 		if why := c.paused.Load(); why != nil {
 			m.Paused = *why
 		}
@@ -26,7 +26,7 @@ func (c *conversation) beat(ctx context.Context) error {
 				Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes, UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
 			})
 		}
-		if err := c.send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || pause.For(ctx, client.NoticeInterval) != nil {
+		if err := c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || pause.For(ctx, client.NoticeInterval) != nil {
 			return err
 		}
 	}

@@ -1,34 +1,25 @@
 // Package peer is what a worker and a verifier share: a key and its registration, finding the
-// leader and finding it again, the cache of shards, and running a task.
+// leader and finding it again, the cache of shards, and running a task. A relay shares the
+// first two.
 //
 // A peer only dials out, and keeps no training state. It signs nothing before it has
 // checked every input against a hash that came straight from a coordinator.
 package peer
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"path/filepath"
 	"runtime"
 	"time"
 
-	"golang.org/x/time/rate"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -65,7 +56,7 @@ type peer struct {
 	hardware string
 	shards   *cache
 	log      *slog.Logger
-	said     string // the last status logged
+	relay    relay
 	governor gpu.Governor
 }
 
@@ -84,10 +75,14 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err
 	if p.shards, err = openCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20); err != nil {
 		return err
 	}
+	if err := p.relay.dial(ctx, c.Relay, p.log); err != nil {
+		return err
+	}
+	defer p.relay.close()
 	p.log.Info("started", "id", p.ID(), "hardware", p.hardware)
 
 	ended := make(chan error, 1)
-	go func() { ended <- p.stayConnected(ctx) }()
+	go func() { ended <- p.Attend(ctx, role, p.converse) }()
 	select {
 	case err = <-ended:
 	case <-ctx.Done():
@@ -115,59 +110,4 @@ func (p *peer) prepareMachines() error {
 		err = training.SelfTest(p.machines[i])
 	}
 	return err
-}
-
-func (p *peer) stayConnected(ctx context.Context) error {
-	// The first retries are quick, since a failover holds up every job.
-	const leastWait, mostWait, fullWait = 50 * time.Millisecond, 500 * time.Millisecond, 5 * time.Second
-	// An invitation is used even by a key that is registered, since it lifts limits.
-	register := p.invited()
-	for wait := leastWait; ; wait = min(wait+wait/8, mostWait) {
-		route, err := p.Cluster.FindLeader(ctx)
-		if err == nil && register {
-			err = p.register(ctx)
-			register = err != nil
-		}
-		if err == nil {
-			p.remember(route.Coordinators)
-			began := time.Now()
-			if err = p.converse(ctx, route); time.Since(began) > mostWait {
-				wait = leastWait
-			}
-		}
-		switch s := status.Convert(err); {
-		case ctx.Err() != nil:
-			return nil
-		case errors.Is(err, gpu.ErrDevice):
-			return fmt.Errorf("%w; start again, or leave that card out of --cuda.dev-id", err)
-		case s.Code() == codes.PermissionDenied, s.Code() == codes.AlreadyExists, s.Code() == codes.FailedPrecondition:
-			return errors.New(s.Message())
-		case s.Code() == codes.Unauthenticated:
-			register = true
-		case s.Code() == codes.ResourceExhausted:
-			wait = cmp.Or(client.RetryDelay(err), fullWait)
-			fallthrough
-		default:
-			p.say("not connected, and trying again: " + s.Message())
-		}
-		_ = pause.For(ctx, wait/2+rand.N(wait)) // the next turn sees ctx end
-	}
-}
-
-func (p *peer) register(ctx context.Context) error {
-	p.say("registering the key")
-	sometimes := rate.Sometimes{Interval: 5 * time.Second}
-	done, err := p.Register(ctx, p.role, func(progress pow.Progress) { sometimes.Do(func() { p.log.Info(progress.String()) }) })
-	if err == nil {
-		p.log.Info("the key " + done.String())
-	}
-	return err
-}
-
-// say logs the peer's status when it changes.
-func (p *peer) say(status string) {
-	if status != p.said {
-		p.said = status
-		p.log.Info(status)
-	}
 }

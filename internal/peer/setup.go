@@ -2,6 +2,7 @@ package peer
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,6 +39,7 @@ const (
 type Config struct {
 	Join           string
 	Coordinators   []string
+	Relay          string
 	DataDir        string
 	Payout         string
 	Threads        int
@@ -62,6 +64,8 @@ func (c *Config) resolve() error {
 		return fmt.Errorf("a cache of %d MiB is out of range", c.CacheMiB)
 	case c.Grace < 0:
 		return fmt.Errorf("a grace of %v is out of range", c.Grace)
+	case c.Relay != "" && client.CheckAddr(c.Relay) != nil:
+		return fmt.Errorf("the relay: %q is not an address of the form HOST:PORT", c.Relay)
 	case c.Payout != "":
 		if _, err := xmr.CheckAddress(c.Payout); err != nil {
 			return fmt.Errorf("the payout address: %w", err)
@@ -79,6 +83,7 @@ type Link struct {
 	join    *client.Join // nil without TLS
 	devices gpu.Devices
 	release func()
+	said    string // the last status logged
 }
 
 // Open claims the data directory and the GPUs, and makes a key if there is none. Close the result.
@@ -181,6 +186,9 @@ func (l *Link) remember(addrs []string) {
 
 // ID returns the peer's.
 func (l *Link) ID() string { return l.key.Public().ID() }
+
+// Certificate returns one that holds the peer's key.
+func (l *Link) Certificate() (*tls.Certificate, error) { return l.key.Certificate() }
 
 // Close gives up the connections, the devices and the data directory.
 func (l *Link) Close() {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
@@ -15,7 +15,6 @@ import (
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -23,34 +22,40 @@ import (
 
 // A job is what a peer keeps between the tasks of one job.
 type job struct {
-	brief *assayv1.WorkResponse_Brief
-	model *model // the reader's: the last one received
+	brief   *assayv1.WorkResponse_Brief
+	fetch   dataset.Fetch
+	model   *model    // the reader's: the last one named
+	decoded []float32 // the chores': room for a change
+
+	opening sync.Mutex
+	opened  *jobspec.Brief
 }
 
-type model struct {
-	values []float32
-	hash   blob.Hash
-	tasks  atomic.Int32 // that have yet to read it
-}
-
-// nextModel returns room for one, which is the last one's unless a task still needs that.
-func (j *job) nextModel(hash blob.Hash, size int) *model {
-	if j.model == nil || j.model.tasks.Load() > 0 || len(j.model.values) != size {
-		j.model = &model{values: kernel.NewValues(size)}
+// open plans the job, unless that is done.
+func (j *job) open() (*jobspec.Brief, error) {
+	j.opening.Lock()
+	defer j.opening.Unlock()
+	if j.opened == nil {
+		brief, err := jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), j.fetch)
+		if err != nil {
+			return nil, err
+		}
+		j.opened = brief
 	}
-	j.model.hash = hash
-	return j.model
+	return j.opened, nil
 }
 
 // accept ties an assignment to the model that is current now, since the next may
 // arrive before its turn comes.
 func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.Context) error, error) {
 	j := c.jobs[a.GetTask().GetJobId()]
-	if j == nil || j.model == nil || !bytes.Equal(a.GetTask().GetModelHash(), j.model.hash[:]) {
+	if j == nil || !bytes.Equal(a.GetTask().GetModelHash(), j.model.hash[:]) {
 		return nil, errors.New("the coordinator sent a task without its model")
 	}
 	m := j.model
-	m.tasks.Add(1)
+	if m.users.Add(1); !a.GetHashOnly() {
+		c.release(j, m.hash)
+	}
 	return func(ctx context.Context) error {
 		s, err := c.seats.take(ctx)
 		if s == nil {
@@ -63,14 +68,14 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 			defer c.seats.free(s)
 			answer, data := c.answer(ctx, s, j, m, a)
 			<-turn
-			err := c.send(answer, data)
+			err := c.Send(answer, data)
 			if c.seats.broken() != nil { // such an error lasts as long as the process
 				ctx, cancel := context.WithTimeout(ctx, farewellTime)
 				defer cancel()
 				c.sayGoodbye(ctx)
 				return c.seats.broken()
 			}
-			return unlessEOF(err)
+			return err
 		})
 		return nil
 	}, nil
@@ -79,29 +84,42 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 // answer computes a task and signs its update, or else declines it.
 func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a *assayv1.WorkResponse_Assignment) (*assayv1.WorkRequest, *chunk.Loan) {
 	w, err := c.run(ctx, s, j, m, jobspec.TaskFrom(a.GetTask()))
-	if m.tasks.Add(-1); err != nil {
+	lost := m.err != nil
+	if m.users.Add(-1); err != nil {
 		if ctx.Err() == nil {
 			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
 		}
 		c.seats.failed(s, err)
-		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?")}}}, nil
+		decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?"), ModelLost: lost}
+		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}}, nil
 	}
-	hash := training.Hash(w.spare)
-	result := &assayv1.WorkRequest_Result{Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, w.ID, hash))}
-	if w.loan = nil; !a.GetHashOnly() {
-		w.loan, result.Size = chunk.Lend(codec.Bytes(w.spare)), 4*uint64(len(w.spare))
+	r, sent := result{j, w.Job.Job, w.spare, m.hash, w.ID, training.Hash(w.spare)}, []float32(w.spare)
+	answer := &assayv1.WorkRequest_Result{
+		Ticket: a.GetTicket(), UpdateHash: r.hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, r.task, r.hash)),
+		Tag: c.tag(r, a.GetChallenge()), Held: c.hold(ctx, a, r),
 	}
-	return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: result}}, w.loan
+	if a.GetHashOnly() {
+		sent = nil
+	} else if answer.GetHeld() {
+		sent = w.Job.Tail(r.update)
+	}
+	if a.GetPass() != nil {
+		w.spare = nil
+	}
+	w.loan, answer.Size = chunk.Lend(codec.Bytes(sent)), 4*uint64(len(sent))
+	return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: answer}}, w.loan
 }
 
 // run leaves the update in the result's spare.
 func (c *conversation) run(ctx context.Context, s *seat, j *job, m *model, task training.Task) (w *Work, err error) {
 	if why := c.paused.Load(); why != nil {
 		return nil, errors.New("paused: " + *why)
+	} else if m.err != nil {
+		return nil, m.err
 	}
 	if w = s.work[j]; w == nil {
-		w = &Work{Engine: s.Engine, Fetch: c.fetch(ctx, j.brief.GetJobId())}
-		if w.Job, err = jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), w.Fetch); err != nil {
+		w = &Work{Engine: s.Engine, Fetch: j.fetch}
+		if w.Job, err = j.open(); err != nil {
 			return nil, err
 		}
 		w.executor, s.work[j] = w.Job.NewExecutor(s.Machine, w.Fetch), w
@@ -144,5 +162,8 @@ func (c *conversation) forget(jobID string) func(context.Context) error {
 		return nil
 	}
 	delete(c.jobs, jobID)
-	return func(ctx context.Context) error { return c.seats.dropWhenIdle(ctx, j) }
+	return func(ctx context.Context) error {
+		defer c.release(j, blob.Hash{})
+		return c.seats.dropWhenIdle(ctx, j)
+	}
 }

@@ -18,6 +18,8 @@ const (
 	GradientNoise  Purpose = 4
 	Dropout        Purpose = 5
 	Augmentation   Purpose = 6
+	UpdateRounding Purpose = 7
+	ChangeRounding Purpose = 8
 )
 
 // Nth tells apart many streams of one purpose.

@@ -14,7 +14,7 @@ import (
 )
 
 // Evidence recomputes a conviction's task, and returns nil if the peer did sign a wrong
-// hash for it. It fetches the task's model, and no more of the data than the task reads.
+// hash or tag for it. It fetches the task's model, and no more of the data than the task reads.
 func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) error {
 	job, err := jobspec.Open(e.GetJob().GetJobId(), e.GetJob().GetSpec(), fetch)
 	if err != nil {
@@ -47,14 +47,14 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 		return err
 	}
 	truth := training.Hash(update)
-	if bytes.Equal(e.GetWrong().GetUpdateHash(), truth[:]) {
-		return fmt.Errorf("%s signed the right hash, so the conviction is unsound", signer(e.GetWrong()))
+	if falsehood(job.Job, e.GetWrong(), update, truth) == "" {
+		return fmt.Errorf("%s signed the right hash, and no wrong tag, so the conviction is unsound", signer(e.GetWrong()))
 	} else if !bytes.Equal(e.GetTrueHash(), truth[:]) {
 		return fmt.Errorf("the task gives %s, which neither the peer nor the leader claims", truth)
 	}
 	for _, witness := range e.GetWitnesses() {
-		if !bytes.Equal(witness.GetUpdateHash(), truth[:]) {
-			return fmt.Errorf("the witness %s signed a wrong hash", signer(witness))
+		if what := falsehood(job.Job, witness, update, truth); what != "" {
+			return fmt.Errorf("the witness %s signed a wrong %s", signer(witness), what)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/draw"
 	"github.com/assay/assay/internal/identity"
@@ -20,8 +21,22 @@ func checkSignature(cluster string, task blob.Hash, r *assayv1.Receipt) error {
 	hash, err := blob.HashFrom(r.GetUpdateHash())
 	if err != nil || !identity.PublicKey(r.GetPublicKey()).Signed(identity.Receipt(cluster, task, hash), r.GetSignature()) {
 		return fmt.Errorf("the signature of %s is not for this task and hash", signer(r))
+	} else if _, signed := jobspec.TagFrom(r.GetTag(), r.GetPublicKey(), cluster, task, hash); r.GetTag() != nil && !signed {
+		return fmt.Errorf("the signature of %s is not for this tag", signer(r))
 	}
 	return nil
+}
+
+// falsehood names what a receipt with sound signatures gets wrong about an update that has this hash, or is empty.
+func falsehood(job *training.Job, r *assayv1.Receipt, update training.Update, hash blob.Hash) string {
+	if !bytes.Equal(r.GetUpdateHash(), hash[:]) {
+		return "update"
+	} else if signed := r.GetTag(); signed != nil {
+		if tag := job.Tag(update, codec.Challenge(signed.GetChallenge())); tag.Product != signed.GetProduct() || !bytes.Equal(tag.Tail[:], signed.GetTailHash()) {
+			return "tag"
+		}
+	}
+	return ""
 }
 
 // receipts checks what needs no recomputing: the signatures, and that the leader

@@ -185,7 +185,7 @@ func (r *replay) restore() (*training.State, error) {
 
 func (r *replay) round(record *assayv1.RoundRecord) (err error) {
 	round := int(record.GetRound())
-	tasks := r.job.Round(round)
+	tasks := r.job.Round(round, int(record.GetExponent()))
 	if round >= r.job.Rounds {
 		if tasks = r.job.Evaluation(); round > r.job.Rounds || !bytes.Equal(record.GetModelHash(), r.model[:]) {
 			return errors.New("the model changes after the job's last round")
@@ -207,13 +207,14 @@ func (r *replay) round(record *assayv1.RoundRecord) (err error) {
 
 func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 	state := r.solo.State
-	if state.Err() != nil || training.Hash(state.Weights) != r.model {
+	if state.Err() != nil || training.Hash(state.Weights) != r.model || state.Exponent != int(record.GetExponent()) {
 		return errors.New("it does not follow from the state before it")
 	}
 	r.solo.Inspect = func(_ []training.Task, updates []training.Update) error {
 		for i, update := range updates {
-			if receipt := record.GetTasks()[i].GetReceipt(); !bytes.Equal(receipt.GetUpdateHash(), training.Hash(update).Bytes()) {
-				return fmt.Errorf("task %d: worker %s signed a wrong update", i, signer(receipt))
+			receipt := record.GetTasks()[i].GetReceipt()
+			if what := falsehood(r.job.Job, receipt, update, training.Hash(update)); what != "" {
+				return fmt.Errorf("task %d: worker %s signed a wrong %s", i, signer(receipt), what)
 			}
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/graph"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // pieces returns the tasks that measure the model of a round on a split.
 func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
 	for piece := 0; piece*pieceRows < j.Data.Part(split).Rows; piece++ {
-		tasks = append(tasks, Task{split, round, piece})
+		tasks = append(tasks, Task{Split: split, Round: round, Index: piece})
 	}
 	return tasks
 }
@@ -60,7 +61,7 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 		result, pairs  = make([]float32, j.evaluate.ResultSize), update[pieceSums:]
 	)
 	for rows := range slices.Chunk(j.rowsOf(t), batch) {
-		if err := x.runBatch(j.evaluate, weights, t, rows, result); err != nil {
+		if err := x.run(j.evaluate, weights, result, func(p graph.Program) error { return x.feed(p, t.Split, rows, t.Round, t.Index) }); err != nil {
 			return err
 		}
 		losses, shares = append(losses, result[:len(rows)]...), append(shares, result[batch:][:len(rows)]...)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/random"
 )
 
@@ -18,6 +17,8 @@ type Executor struct {
 	rows            *dataset.Reader
 	programs        map[*graph.Plan]graph.Program
 	inputs, targets []float32
+	plain           []float32 // an update before it is encoded
+	zeros, stepped  []float32 // what local steps start with, and come to
 }
 
 // NewExecutor returns an executor that gets shards from fetch.
@@ -47,49 +48,72 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	if !j.Has(t) {
 		return nil, fmt.Errorf("the job has no task %+v", t)
 	}
-	if cap(spare) < j.UpdateSize(t) {
-		spare = kernel.NewValues(j.UpdateSize(t))
+	update := Update(resized(spare, j.UpdateSize(t)))
+	plain, encodes := update, t.Split == dataset.Train && j.encodes()
+	if encodes {
+		x.plain = resized(x.plain, j.gradientSize+j.tailSize)
+		plain = x.plain
 	}
-	update := spare[:j.UpdateSize(t)]
 	var err error
-	if t.Split == dataset.Train {
-		order := dataset.Order{Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize}
-		err = x.runBatch(j.train, weights, t, order.Batch(t.Round, t.Index), update)
-	} else {
-		err = x.evaluate(weights, t, update)
+	switch {
+	case t.Split != dataset.Train:
+		err = x.evaluate(weights, t, plain)
+	case j.Local.Steps > 0:
+		err = x.stepLocally(weights, t, plain)
+	default:
+		err = x.run(j.train, weights, plain, func(p graph.Program) error { return x.feedSlot(p, t.Round, t.Index) })
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if !x.machine.Engine.Finite(update) {
+	case !x.machine.Engine.Finite(plain):
 		return update[:0], nil
+	case encodes:
+		j.Encode(x.machine.Engine, t, update, plain[:j.gradientSize])
+		copy(j.Tail(update), j.Tail(plain))
 	}
 	return update, nil
 }
 
-// runBatch runs a plan on some rows. If they are fewer than a batch, the rest of
-// the result is of no use.
-func (x *Executor) runBatch(plan *graph.Plan, weights []float32, t Task, rows []int, result []float32) error {
-	p, loaded := x.programs[plan]
-	if !loaded {
-		var err error
-		if p, err = x.machine.Load(plan); err != nil {
-			return err
+func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
+	if p = x.programs[plan]; p == nil {
+		if p, err = x.machine.Load(plan); err == nil {
+			x.programs[plan] = p
 		}
-		x.programs[plan] = p
 	}
-	if err := x.rows.Read(t.Split, rows, x.inputs, x.targets); err != nil {
+	return p, err
+}
+
+// run runs a plan on the batch that feed gives it.
+func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(graph.Program) error) error {
+	p, err := x.load(plan)
+	if err != nil {
+		return err
+	} else if err := errors.Join(feed(p), p.Set(weightsPort, weights)); err != nil {
+		return err
+	}
+	return p.Run(result)
+}
+
+// feedSlot gives a program one of a slot's batches, which count on through all rounds.
+func (x *Executor) feedSlot(p graph.Program, batch, slot int) error {
+	j := x.job
+	order := dataset.Order{Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize}
+	return x.feed(p, dataset.Train, order.Batch(batch, slot), batch, slot)
+}
+
+// feed gives a program some rows, and where their chance comes from. If they are fewer than a batch, the
+// rest of the result is of no use.
+func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch, slot int) error {
+	if err := x.rows.Read(split, rows, x.inputs, x.targets); err != nil {
 		return err
 	}
 	// A model may mix rows, so the rest of a batch must not hold what an earlier task left.
 	j := x.job
 	clear(x.inputs[len(rows)*j.Data.Inputs():])
-	if t.Split == dataset.Train {
-		j.Augmentation.Apply(x.inputs, j.Data.Shape, random.Stream{Seed: j.Seed, Round: uint32(t.Round), Slot: uint32(t.Index), Purpose: random.Augmentation})
+	if split == dataset.Train {
+		j.Augmentation.Apply(x.inputs, j.Data.Shape, random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation})
 	}
-	chance := []float32{float32(t.Round >> 16), float32(t.Round & 0xffff), float32(t.Index)}
-	if err := errors.Join(p.Set(chancePort, chance), p.Set(weightsPort, weights), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets)); err != nil {
-		return err
-	}
-	return p.Run(result)
+	chance := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
+	return errors.Join(p.Set(chancePort, chance), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
 }

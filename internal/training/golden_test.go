@@ -71,6 +71,30 @@ model: {resnet: {depth: 50, width: 1}, freeze: [bn1]}
 rounds: 2
 slots: 5
 batch_size: 6`, "2db21d58a83ccff2a54549c49c8ace6a39ca8664e2d3d9b981f06d171db26019"},
+	{"bfloat16", `
+model: {linear: {}}
+rounds: 3
+encoding: {bfloat16: {}}`, "3bb60895b4e98f4fc0b957c57d93a61bb52da9e4b9b591e5615f3367a6f17183"},
+	{"int8", `
+model: {linear: {}}
+rounds: 3
+slots: 2
+local: {steps: 3, optimizer: {adamw: {}}}
+optimizer: {sgd: {lr: 1}}
+encoding: {int8: {}}`, "d1d8feb622eb992c5a970fcea512a5f9e0581dfcc6c4fd95cb5249d490291630"},
+	{"one_bit", `
+model: {resnet: {depth: 18, width: 1}}
+rounds: 2
+slots: 2
+batch_size: 4
+local: {steps: 2, optimizer: {sgd: {lr: 0.01, momentum: 0.5}}}
+optimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}
+encoding: {one_bit: {}}`, "497c2d5f76a7326d89dcd0d9aed3814ae39cd01a8f9cf8ec158110d1d68a766c"},
+	{"buckets", `
+model: {linear: {}}
+rounds: 4
+slots: 15
+bucket_size: 3`, "6b3638ec9ad751d4e46523b1456213c2fe996b53308dbf26b33ec33e38f5652f"},
 	{"gpt", `
 dataset: {source: TEXT}
 model: {gpt: {layers: 1, heads: 3, width: 18, context: 21}}

@@ -10,6 +10,7 @@ package training
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 
 	"github.com/assay/assay/internal/aggregate"
@@ -33,6 +34,11 @@ type Config struct {
 	Optimizer                Optimizer
 	Schedule                 Schedule
 	Rule                     aggregate.Rule
+	Local                    Local
+	// Encoding is that of updates and of the model's changes, or nil for float32.
+	Encoding codec.Encoding
+	// With a BucketSize over 1, updates are in fixed point instead, and the rule sees the means of so many.
+	BucketSize int
 	// The aggregate is scaled down to ClipNorm, unless that is 0. Then it gets noise of this
 	// standard deviation.
 	ClipNorm float64
@@ -43,9 +49,10 @@ type Config struct {
 type Job struct {
 	Config
 
-	train        *graph.Plan // gives a slot's Update
+	train        *graph.Plan // gives a slot's Update in float32, or takes a local step
 	trained      []span      // the weights that the gradient is of
 	gradientSize int
+	tailSize     int
 	statistics   []statistic
 
 	evaluate *graph.Plan // gives each row's loss, each row's weight, then the scores
@@ -61,7 +68,12 @@ func NewJob(c Config) (*Job, error) {
 	if err := j.planEvaluation(); err != nil {
 		return nil, err
 	}
-	return j, j.planTraining()
+	if err := j.planTraining(); err != nil {
+		return nil, err
+	} else if j.train.Operations > 1<<62/uint64(j.Local.Batches()) {
+		return nil, errors.New("a task takes over 2^62 operations")
+	}
+	return j, nil
 }
 
 // TaskBytes returns the memory that an executor's tensors take.
@@ -69,6 +81,12 @@ func (j *Job) TaskBytes() int {
 	values := j.train.ArenaSize + j.train.ResultSize + j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.train.Constants) + len(j.evaluate.Constants)
 	for _, size := range j.train.PortSizes {
 		values += size
+	}
+	if j.Local.Steps > 0 { // two results take turns as the ports, and the last is no update yet
+		values += 2*j.train.ResultSize + j.gradientSize
+	}
+	if j.encodes() {
+		values += 2 * j.gradientSize
 	}
 	return 4 * values
 }
@@ -78,6 +96,8 @@ type Task struct {
 	Split dataset.Split // Train for a slot's work
 	Round int           // the rounds that the input model has behind it
 	Index int           // the slot, or the piece
+	// Exponent is that of the update's fixed point, if it is in one.
+	Exponent int
 }
 
 // ID names the task. job is a hash of the job's id and of its whole spec, so the
@@ -87,15 +107,18 @@ func (t Task) ID(job, weights blob.Hash) blob.Hash {
 	for _, n := range []int{int(t.Split), t.Round, t.Index} {
 		text = binary.LittleEndian.AppendUint64(text, uint64(n))
 	}
+	if t.Exponent != 0 {
+		text = binary.LittleEndian.AppendUint64(text, uint64(t.Exponent))
+	}
 	return blob.Sum(text)
 }
 
 // Round returns the tasks of a round: those of its slots in order, and then any pieces of
-// a validation.
-func (j *Job) Round(round int) []Task {
+// a validation. The exponent is the state's.
+func (j *Job) Round(round, exponent int) []Task {
 	tasks := make([]Task, j.Slots)
 	for slot := range tasks {
-		tasks[slot] = Task{dataset.Train, round, slot}
+		tasks[slot] = Task{dataset.Train, round, slot, exponent}
 	}
 	if j.Validates(round) {
 		return append(tasks, j.pieces(dataset.Validation, round)...)
@@ -105,6 +128,9 @@ func (j *Job) Round(round int) []Task {
 
 // Has reports whether t is one of the job's tasks.
 func (j *Job) Has(t Task) bool {
+	if t.Exponent != 0 && (!j.Buckets(t) || max(t.Exponent, -t.Exponent) > codec.MaxExponent) {
+		return false
+	}
 	switch t.Split {
 	case dataset.Train:
 		return t.Round >= 0 && t.Round < j.Rounds && t.Index >= 0 && t.Index < j.Slots
@@ -114,6 +140,9 @@ func (j *Job) Has(t Task) bool {
 	}
 	return false
 }
+
+// RowsPerRound returns how many training rows all slots read in one.
+func (c *Config) RowsPerRound() int { return c.Slots * c.BatchSize * c.Local.Batches() }
 
 // Times returns how often the job has a task like one of round 0 or of the Evaluation.
 func (j *Job) Times(t Task) int {
@@ -129,33 +158,7 @@ func (j *Job) Times(t Task) int {
 // Operations counts the arithmetic of a task, which is what it is paid by.
 func (j *Job) Operations(t Task) uint64 {
 	if t.Split == dataset.Train {
-		return j.train.Operations
+		return j.train.Operations * uint64(j.Local.Batches())
 	}
 	return j.evaluate.Operations / uint64(j.BatchSize) * uint64(len(j.rowsOf(t)))
 }
-
-// An Update is a task's result. For a slot it is the gradient, the batch's statistics, and
-// the loss. evaluation.go has a piece's.
-//
-// A result with a NaN or an infinity in it is the empty update instead, because
-// the bits of a NaN differ between machines.
-type Update []float32
-
-func (u Update) diverged() bool { return len(u) == 0 }
-
-// Gradient returns that part of a slot's update.
-func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.gradientSize)] }
-
-// UpdateSize returns the length of the task's update, unless that is empty.
-func (j *Job) UpdateSize(t Task) int {
-	switch {
-	case t.Split == dataset.Train:
-		return j.train.ResultSize
-	case t.Split == dataset.Test && j.confusionClasses() > 0:
-		return pieceSums + 2*len(j.rowsOf(t))
-	}
-	return pieceSums
-}
-
-// Hash returns the hash of weights, or of an update.
-func Hash(values []float32) blob.Hash { return blob.Sum(codec.Bytes(values)) }

@@ -3,6 +3,7 @@ package training
 import (
 	"math"
 
+	"github.com/assay/assay/internal/graph"
 	"github.com/assay/assay/internal/kernel"
 )
 
@@ -12,6 +13,10 @@ type Optimizer interface {
 	vectors() int
 	// step takes step t, counted from 1, with its learning rate times factor.
 	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool)
+	// describe adds a step to a graph, which returns the next weights and replaces the moments. What it
+	// takes from the step's number comes in as factors.
+	describe(g *graph.Graph, factors []graph.Value, weights, gradient graph.Value, moments []graph.Value) graph.Value
+	factors(t int) []float32
 }
 
 // SGD is stochastic gradient descent.
@@ -52,6 +57,10 @@ type Adam struct {
 func (Adam) vectors() int { return 2 }
 
 func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool) {
+	return e.Adam(next, weights, gradient, moments[0], moments[1], o.coefficients(t, factor))
+}
+
+func (o Adam) coefficients(t int, factor float64) *kernel.Adam {
 	rate := float64(o.Rate * factor)
 	c := &kernel.Adam{
 		Rate:           float32(rate / (1 - kernel.Pow(o.Beta1, t))),
@@ -67,5 +76,5 @@ func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradi
 	if o.Decoupled {
 		c.WeightDecay, c.Shrink = 0, float32(1-float64(rate*o.WeightDecay))
 	}
-	return e.Adam(next, weights, gradient, moments[0], moments[1], c)
+	return c
 }

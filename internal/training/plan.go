@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/onnx"
 )
 
@@ -12,10 +13,14 @@ const (
 	inputsPort
 	targetsPort
 	chancePort
+	carriedPort // from one local step to the next
+	factorsPort // of a local step's optimizer
 )
 
 // A span is a run of the weights.
 type span struct{ from, to int }
+
+func (s span) of(weights []float32) []float32 { return weights[s.from:s.to] }
 
 // A pass is the model and its loss on one batch.
 type pass struct {
@@ -54,14 +59,16 @@ func (j *Job) planTraining() error {
 		loss = p.Div(loss, p.Add(weight, p.Map(graph.Equal, weight, p.Constant(0))))
 	}
 	var (
-		outputs []graph.Value
-		spans   []span
-		end     int
+		outputs, tail []graph.Value
+		spans         []span
+		end           int
 	)
-	for i, gradient := range p.Gradients(loss, p.tensors) {
+	gradients := p.Gradients(loss, p.tensors)
+	for i, gradient := range gradients {
 		t := j.Model.Tensors[i]
 		s := span{end, end + t.Shape.Size()}
 		if spans, end = append(spans, s), s.to; gradient == graph.None || t.Statistic || j.Frozen[i] {
+			gradients[i] = graph.None
 			continue
 		}
 		outputs, j.gradientSize = append(outputs, gradient), j.gradientSize+t.Shape.Size()
@@ -76,10 +83,21 @@ func (j *Job) planTraining() error {
 	}
 	for _, s := range p.Statistics {
 		if !j.Frozen[s.Tensor] {
-			outputs, j.statistics = append(outputs, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(s.Rate), s.Variance})
+			rate := s.Rate
+			if j.Local.Steps > 1 { // as if each step had seen their mean
+				rate = 1 - kernel.Pow(1-rate, j.Local.Steps)
+			}
+			tail, j.statistics = append(tail, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(rate), s.Variance})
 		}
 	}
-	j.train, err = p.Plan(append(outputs, loss)...)
+	tail = append(tail, loss)
+	for _, v := range tail {
+		j.tailSize += p.Shape(v).Size()
+	}
+	if outputs = append(outputs, tail...); j.Local.Steps > 0 {
+		outputs = j.localStep(p, gradients, tail)
+	}
+	j.train, err = p.Plan(outputs...)
 	return err
 }
 

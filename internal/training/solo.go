@@ -38,7 +38,7 @@ func (s *Solo) Round() error {
 	if err := s.State.Err(); err != nil {
 		return err
 	}
-	tasks := s.job.Round(s.State.Round)
+	tasks := s.job.Round(s.State.Round, s.State.Exponent)
 	s.updates = slices.Grow(s.updates[:0], len(tasks))[:len(tasks)]
 	if err := s.run(tasks, s.updates); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/random"
@@ -18,9 +19,12 @@ type State struct {
 	Loss, FirstLoss float32
 	// Validation is the latest that was measured.
 	Validation Score
+	// Exponent is that of the next round's updates, if they are in fixed point.
+	Exponent int
 
-	moments []float32 // the optimizer's vectors, end to end
+	moments []float32 // the optimizer's vectors end to end, and then what an Encoding owes
 	fault   fault
+	buckets bool
 }
 
 // A fault is why training cannot go on. Its number is stored in checkpoints.
@@ -65,32 +69,46 @@ func (s *State) Err() error {
 
 // Initial returns the state before round 0.
 func (j *Job) Initial() *State {
-	s := &State{Weights: kernel.NewValues(j.Model.Size()), moments: kernel.NewValues(j.momentsSize())}
-	copy(s.Weights, j.Model.Initial(j.Seed))
+	s := &State{Weights: kernel.NewValues(j.Model.Size()), moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1}
+	if copy(s.Weights, j.Model.Initial(j.Seed)); s.buckets {
+		s.Exponent = j.fixedPoint(0).Fit(1)
+	}
 	return s
 }
 
-func (j *Job) momentsSize() int { return j.Optimizer.vectors() * j.gradientSize }
+func (j *Job) momentsSize() int {
+	vectors := j.Optimizer.vectors()
+	if j.Encoding != nil {
+		vectors++
+	}
+	return vectors * j.gradientSize
+}
 
 // A Stepper applies rounds, for one goroutine at a time.
 type Stepper struct {
+	// Change is the last step's, or nil if it had none. It never changes.
+	Change Change
+
 	job     *Job
 	engine  *kernel.Engine
 	scratch []float32
+	decoded [][]float32 // by slot
 }
 
 // NewStepper returns a stepper for the job.
 func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
-	return &Stepper{j, e, make([]float32, j.gradientSize)}
+	return &Stepper{job: j, engine: e, scratch: make([]float32, j.gradientSize), decoded: make([][]float32, j.Slots)}
 }
 
 // Step advances s by one round, given the updates of its tasks, and returns the slots
-// that the rule kept. It may overwrite the updates.
+// that the rule kept. It may overwrite the updates. Where a bucket comes already summed, its first
+// update has the sum for a gradient, and the others are only their tails.
 //
 // The new weights are written to next, and s takes it over. The old ones are left
 // untouched for whoever still reads them.
 func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) {
 	j, round := p.job, s.Round
+	p.Change = nil
 	if s.Round++; slices.ContainsFunc(updates, Update.diverged) {
 		s.fault = nonFiniteUpdate
 		return nil
@@ -99,15 +117,15 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
 	}
 	updates = updates[:j.Slots]
-	if s.Loss = p.combine(updates, len(updates[0])-1); round == 0 {
+	if s.Loss = p.combine(updates, j.tailSize-1); round == 0 {
 		s.FirstLoss = s.Loss
 	}
 	if s.Loss > explosion*max(s.FirstLoss, 1) {
 		s.fault = explodedLoss
 		return nil
 	}
-	gradient, kept := p.aggregate(round, updates)
-	if !p.descend(s, round, gradient, next) || !p.track(updates, next) {
+	gradient, kept := p.aggregate(s, round, updates)
+	if !p.descend(s, round, gradient, next) || !p.track(updates, next) || j.Encoding != nil && !p.compress(s, round, next) {
 		s.fault = nonFiniteWeights
 		clear(s.moments) // they may hold NaNs, which must never be hashed
 		return nil
@@ -116,21 +134,57 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 	return kept
 }
 
-// combine returns one value from what all slots have at one place of their updates.
+// combine returns one value from what all slots have at one place of their tails.
 func (p *Stepper) combine(updates []Update, at int) float32 {
 	values := make([]float32, len(updates))
 	for slot, u := range updates {
-		values[slot] = u[at]
+		values[slot] = p.job.Tail(u)[at]
 	}
 	return p.job.Rule.Statistic(values)
 }
 
-func (p *Stepper) aggregate(round int, updates []Update) (gradient []float32, kept []int) {
-	j, gradients := p.job, make([][]float32, len(updates))
+// combineSlots runs the rule on the slots' gradients.
+func (p *Stepper) combineSlots(round int, updates []Update) (gradient []float32, kept []int) {
 	for slot, u := range updates {
-		gradients[slot] = j.Gradient(u)
+		p.decoded[slot] = p.job.Decode(p.engine, Task{Round: round, Index: slot}, u, p.decoded[slot])
 	}
-	gradient, kept = j.Rule.Combine(p.engine, p.scratch, gradients)
+	return p.job.Rule.Combine(p.engine, p.scratch, p.decoded)
+}
+
+// combineBuckets runs the rule on the buckets' means, and sets the next round's exponent by its result, which
+// is as hard for a cheat to move as the model is.
+func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+	j, fixed := p.job, p.job.fixedPoint(s.Exponent)
+	var means [][]float32
+	for bucket := range slices.Chunk(updates, j.BucketSize) {
+		sum := j.Gradient(bucket[0])
+		for _, u := range bucket[1:] {
+			codec.AddIntegers(sum, u[:len(u)-j.tailSize])
+		}
+		fixed.Decode(sum, sum, j.BucketSize)
+		means = append(means, sum)
+	}
+	gradient, buckets := j.Rule.Combine(p.engine, p.scratch, means)
+	for _, bucket := range buckets {
+		for i := range j.BucketSize {
+			kept = append(kept, bucket*j.BucketSize+i)
+		}
+	}
+	// After the first guess, the range at most halves in a round, so that a few easy batches do not clip a hard one.
+	largest := codec.Largest(gradient)
+	if s.Exponent = fixed.Fit(largest); round > 0 || largest == 0 {
+		s.Exponent = min(s.Exponent, fixed.Exponent+1)
+	}
+	return gradient, kept
+}
+
+func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+	j := p.job
+	if j.BucketSize > 1 {
+		gradient, kept = p.combineBuckets(s, round, updates)
+	} else {
+		gradient, kept = p.combineSlots(round, updates)
+	}
 	if j.ClipNorm > 0 { // as torch.nn.utils.clip_grad_norm_
 		if factor := j.ClipNorm / (math.Sqrt(p.engine.SquaredNorm(gradient)) + 1e-6); factor < 1 {
 			p.engine.MulScalar(gradient, gradient, float32(factor))
@@ -169,7 +223,7 @@ type statistic struct {
 
 // track moves the running statistics toward those of the slots' batches.
 func (p *Stepper) track(updates []Update, next []float32) (finite bool) {
-	at := p.job.gradientSize
+	at := 0
 	for _, s := range p.job.statistics {
 		for i := s.from; i < s.to; i, at = i+1, at+1 {
 			seen := p.combine(updates, at)

@@ -16,7 +16,7 @@ import (
 )
 
 // A scripted panel has peers whose names say what they are and what they answer: in
-// "v1=B", a verifier answers B.
+// "v1=B", a verifier answers B, and in "v1=B7", with the tag 7.
 type scripted struct {
 	peers   []string
 	referee string // its first answer, and its second
@@ -24,8 +24,19 @@ type scripted struct {
 	asked   int // times
 }
 
+func resultOf(answer string) (r Result) {
+	if r.Hash[0] = answer[0]; len(answer) > 1 {
+		r.Tag.Product = uint64(answer[1])
+	}
+	return r
+}
+
 func claimOf(peer string) Claim {
-	c := Claim{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Hash: blob.Hash{peer[len(peer)-1]}}
+	_, answer, _ := strings.Cut(peer, "=")
+	c := Claim{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Result: resultOf(answer)}
+	if len(answer) > 1 {
+		c.TagSignature = []byte{1}
+	}
 	if peer[0] == 'v' {
 		c.Role = assayv1.Role_ROLE_VERIFIER
 	}
@@ -41,9 +52,9 @@ func (s *scripted) Ask(_ context.Context, role assayv1.Role, excluded []string) 
 	return Claim{}, false
 }
 
-func (s *scripted) Referee(context.Context, bool) (blob.Hash, error) {
+func (s *scripted) Referee(context.Context, bool) (Result, error) {
 	s.asked++
-	return blob.Hash{s.referee[s.asked-1]}, nil
+	return resultOf(strings.Fields(s.referee)[s.asked-1]), nil
 }
 
 func (s *scripted) OnDevice() bool { return s.onGPU }
@@ -64,11 +75,15 @@ func TestSettle(t *testing.T) {
 		{"collusion", "w=B v=B w2=A", "A", true, "w=B v=B", nil},
 		{"two liars who differ", "w=B v=C v2=A", "A", false, "w=B v=C", nil},
 		{"lying witnesses", "w=B w2=B w3=A", "A", false, "w=B w2=B", nil},
-		{"a lone cheat", "w=B", "AA", false, "w=B", nil},
+		{"a lone cheat", "w=B", "A A", false, "w=B", nil},
 		{"a spot check on a GPU", "w=A v=A", "A", true, "", nil},
-		{"a cheat, refereed on a GPU", "w=B v=A", "AA", false, "w=B", nil},
-		{"two GPUs with one fault", "w=A v=B", "BA", false, "", ErrUnsound},
-		{"a slip of the referee", "w=A v=A w2=A", "BA", true, "", ErrUnsound},
+		{"a cheat, refereed on a GPU", "w=B v=A", "A A", false, "w=B", nil},
+		{"two GPUs with one fault", "w=A v=B", "B A", false, "", ErrUnsound},
+		{"tags that agree", "w=A1 v=A1", "", false, "", nil},
+		{"a wrong tag", "w=A2 v=A1", "A1", false, "w=A2", nil},
+		{"a verifier's wrong tag", "w=A1 v=A2", "A1", false, "v=A2", nil},
+		{"a slip in the referee's tag", "w=A1 v=A", "A2 A1", true, "", ErrUnsound},
+		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", ErrUnsound},
 	} {
 		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
 		verdict, err := Settle(t.Context(), panel, []Claim{claimOf(panel.peers[0])}, c.spotCheck)
@@ -76,7 +91,7 @@ func TestSettle(t *testing.T) {
 		for _, claim := range verdict.Wrong {
 			wrong = append(wrong, claim.Peer)
 		}
-		if strings.Join(wrong, " ") != c.wrong || !errors.Is(err, c.err) || panel.asked != len(c.referee) {
+		if strings.Join(wrong, " ") != c.wrong || !errors.Is(err, c.err) || panel.asked != len(strings.Fields(c.referee)) {
 			t.Errorf("%s: wrong are %v, after %d referees, with the error %v", c.name, wrong, panel.asked, err)
 		}
 	}
@@ -96,7 +111,7 @@ func TestTheChanceOfEscape(t *testing.T) {
 			key, caught := draw.Key(blob.Sum(fmt.Append(nil, c, job))), false
 			for task := 0; task < c.k && !caught; task++ {
 				if drawn, spotCheck := key.Draw(blob.Hash{byte(task)}, nil, c.p); drawn {
-					panel := &scripted{peers: []string{"v=A"}, referee: "AA"}
+					panel := &scripted{peers: []string{"v=A"}, referee: "A A"}
 					if rng.IntN(verifiers) < c.colluding {
 						panel.peers[0] = "v=B"
 					}

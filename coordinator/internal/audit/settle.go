@@ -9,38 +9,67 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Claim is a receipt whose signature has been checked.
+// A Result is what a task comes to: its update's hash, and if there is a challenge, its tag.
+type Result struct {
+	Hash blob.Hash
+	Tag  training.Tag
+}
+
+// A Claim is a receipt whose signatures have been checked.
 type Claim struct {
+	Result
 	Peer      string
 	Role      assayv1.Role
 	Key       identity.PublicKey
-	Hash      blob.Hash
 	Signature []byte
+	// TagSignature is nil for one that has no tag.
+	TagSignature []byte
+}
+
+// Agrees reports whether all that the claim says is so in r.
+func (c Claim) Agrees(r Result) bool {
+	return c.Hash == r.Hash && (c.TagSignature == nil || c.Tag == r.Tag)
 }
 
 // Receipt returns the claim as the API spells it.
 func (c Claim) Receipt() *assayv1.Receipt {
-	return &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
+	r := &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
+	if c.TagSignature != nil {
+		r.Tag = jobspec.TagMessage(c.Tag)
+		r.Tag.Signature = c.TagSignature
+	}
+	return r
 }
 
-// A Panel recomputes one task.
+// ChallengeOf returns the one that the tags among a task's claims answer, or nil.
+func ChallengeOf(claims []Claim) *codec.Challenge {
+	if i := slices.IndexFunc(claims, func(c Claim) bool { return c.TagSignature != nil }); i >= 0 {
+		return new(claims[i].Tag.Challenge)
+	}
+	return nil
+}
+
+// A Panel recomputes one task, with the tag for any challenge of its claims.
 type Panel interface {
 	// Ask has a random peer of this role, not one of those excluded, compute the task
 	// without seeing any claim. It reports false if none is left to answer in time.
 	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Claim, bool)
 	// Referee computes the task on this coordinator: a second time on other kernels.
-	Referee(ctx context.Context, second bool) (blob.Hash, error)
+	Referee(ctx context.Context, second bool) (Result, error)
 	// OnDevice reports whether the first time is on a GPU.
 	OnDevice() bool
 }
 
 // A Verdict sorts every claim that was made about a task.
 type Verdict struct {
-	Truth        blob.Hash
+	Truth        Result
 	Refereed     bool
 	Right, Wrong []Claim
 }
@@ -71,14 +100,14 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 		return ok
 	}
 	verified := slices.ContainsFunc(claims, func(c Claim) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }) || ask(assayv1.Role_ROLE_VERIFIER)
-	if v := judge(claims, claims[0].Hash); verified && len(v.Wrong) == 0 && !spotCheck {
+	if v := judge(claims, claims[len(claims)-1].Result); verified && len(v.Wrong) == 0 && !spotCheck {
 		return v, nil
 	}
 	truth, err := p.Referee(ctx, false)
 	if err != nil {
 		return Verdict{}, err
 	}
-	backed := func() bool { return len(judge(claims, truth).Right) > 0 }
+	backed := func() bool { return slices.ContainsFunc(claims, func(c Claim) bool { return c.Result == truth }) }
 	for asked := 0; !backed() && asked < maxWitnesses; asked++ {
 		if !ask(assayv1.Role_ROLE_VERIFIER) && !ask(assayv1.Role_ROLE_WORKER) {
 			break
@@ -97,10 +126,10 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 	return v, nil
 }
 
-func judge(claims []Claim, truth blob.Hash) Verdict {
+func judge(claims []Claim, truth Result) Verdict {
 	v := Verdict{Truth: truth}
 	for _, c := range claims {
-		if c.Hash == truth {
+		if c.Agrees(truth) {
 			v.Right = append(v.Right, c)
 		} else {
 			v.Wrong = append(v.Wrong, c)

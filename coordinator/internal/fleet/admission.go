@@ -50,7 +50,10 @@ func (f *Fleet) admit(s *session) error {
 	f.sessions[s.id] = s
 	if f.offer(); s.role == assayv1.Role_ROLE_WORKER {
 		parties := slices.DeleteFunc([]string{s.subnet, s.record.GetPayoutAddress()}, func(party string) bool { return party == "" })
-		f.board.Join(schedule.Worker{ID: s.id, Parties: parties, Concurrency: s.concurrency, Takes: s.takes, Honesty: func() float64 { return honesty(s.record) }}, time.Now())
+		f.board.Join(schedule.Worker{
+			ID: s.id, Parties: parties, Concurrency: s.concurrency, Takes: s.takes,
+			Relay: func() string { return s.boardRelayID }, Honesty: func() float64 { return honesty(s.record) },
+		}, time.Now())
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/internal/codec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -15,13 +16,13 @@ const (
 	leastAskPatience = 2 * time.Second
 )
 
-// Ask has a random peer of this role compute an order, and return only the hash. The
-// peer learns nothing of who else computed it, or what they claimed.
+// Ask has a random peer of this role compute an order, and return only the hash, and the tag for any
+// challenge. The peer learns nothing of who else computed it, or what they claimed.
 //
 // A peer that has no room in time is passed over, and so is one that is late, until it
 // answers. Ask reports false
 // when no peer is left, or ctx has ended.
-func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+func (f *Fleet) Ask(ctx context.Context, order *Order, challenge *codec.Challenge, role assayv1.Role, excluded []string) (audit.Claim, bool) {
 	excluded = slices.Clone(excluded)
 	for ctx.Err() == nil {
 		var candidates []*session
@@ -41,7 +42,7 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, exclud
 
 		select {
 		case s.asking <- struct{}{}:
-			if claim, ok := s.ask(order, patience); ok {
+			if claim, ok := s.ask(order, challenge, patience); ok {
 				return claim, true
 			}
 		case <-time.After(patience):
@@ -52,10 +53,10 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, role assayv1.Role, exclud
 	return audit.Claim{}, false
 }
 
-func (s *session) ask(order *Order, patience time.Duration) (audit.Claim, bool) {
+func (s *session) ask(order *Order, challenge *codec.Challenge, patience time.Duration) (audit.Claim, bool) {
 	reply := make(chan audit.Claim, 1)
-	t := &ticket{order: order, reply: reply}
-	s.fleet.change(func() { s.enqueue(t) })
+	t := &ticket{order: order, reply: reply, challenge: challenge}
+	s.fleet.change(func() { s.assign(t) })
 	select {
 	case claim, ok := <-reply:
 		return claim, ok

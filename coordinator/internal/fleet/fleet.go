@@ -1,5 +1,5 @@
-// Package fleet is the leader's side of its streams to workers and verifiers. It
-// admits peers, carries out the schedule, moves tensors, and checks signatures.
+// Package fleet is the leader's side of its streams to workers, verifiers and relays.
+// It admits peers, carries out the schedule, moves tensors, and checks signatures.
 //
 // It passes on what peers say, and never judges it. Nothing that a peer sends may
 // make it panic, or allocate more than the task's update takes. A Fleet lasts one
@@ -33,14 +33,18 @@ type Job struct {
 	Price, PeerBytes uint64
 	// Inputs are the blobs that its tasks read.
 	Inputs map[blob.Hash]bool
-	// The bytes of updates and models on workers' streams.
+	// The bytes of updates and models on the streams of workers and relays.
 	BytesUp, BytesDown atomic.Uint64
 
 	spares sync.Pool // of *training.Update
 }
 
 // Recycle takes back an uploaded update that nothing reads any more.
-func (j *Job) Recycle(u training.Update) { j.spares.Put(&u) }
+func (j *Job) Recycle(u training.Update) {
+	if len(u) > len(j.Tail(u)) {
+		j.spares.Put(&u)
+	}
+}
 
 func (j *Job) newUpdate(size int) training.Update {
 	if spare, ok := j.spares.Get().(*training.Update); ok && cap(*spare) >= size {
@@ -58,6 +62,9 @@ type Order struct {
 	// Receive judges each submission for a posted order, even one that comes after
 	// the order was withdrawn. It runs on the submitting worker's stream.
 	Receive func(Submission) schedule.Answer
+
+	bucket *Bucket
+	secret []byte // of its slot there
 }
 
 // A Submission is a worker's signed answer to an order.
@@ -67,6 +74,8 @@ type Submission struct {
 	// Upload reads the update, and checks its size and hash. If it is not called, the
 	// update is discarded.
 	Upload func() (training.Update, error)
+	// Held is set instead, if the gradient has gone to a relay.
+	Held *Held
 }
 
 // Config describes a fleet.
@@ -99,7 +108,7 @@ type Fleet struct {
 	sessions map[string]*session
 	jobs     []*Job          // the oldest first
 	convicts map[string]bool // those shut out ahead of their records
-	tickets  uint64
+	numbers  uint64          // of tickets, requests and parcels
 }
 
 // New returns a fleet that lasts until term ends. Call Run on it.
@@ -119,6 +128,7 @@ func (f *Fleet) Run() {
 					s.record = f.config.Record(s.id)
 				}
 				f.board.Rerank(time.Now())
+				f.followRelays()
 			}
 		})
 	}
@@ -132,8 +142,13 @@ func (f *Fleet) change(alter func()) {
 	defer f.mu.Unlock()
 	alter()
 	for _, a := range f.board.Assign(time.Now()) {
-		f.sessions[a.Worker].enqueue(&ticket{order: a.Task, issue: a.Issue})
+		f.sessions[a.Worker].assign(&ticket{order: a.Task, issue: a.Issue})
 	}
+}
+
+func (f *Fleet) nextNumber() uint64 {
+	f.numbers++
+	return f.numbers
 }
 
 // Open gives a job's slots their homes.
@@ -141,7 +156,7 @@ func (f *Fleet) Open(j *Job) {
 	f.change(func() {
 		f.jobs = append(f.jobs, j)
 		f.offer()
-		f.board.Open(schedule.Job{ID: j.ID, Slots: j.Slots, MinWorkers: j.MinWorkers, Tolerates: j.Rule.Tolerates()})
+		f.board.Open(schedule.Job{ID: j.ID, Slots: j.Slots, MinWorkers: j.MinWorkers, Tolerates: j.Rule.Tolerates(), BucketSize: j.BucketSize})
 	})
 }
 

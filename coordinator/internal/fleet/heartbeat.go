@@ -34,7 +34,7 @@ func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
 	}
 	s.fleet.mu.Lock()
 	defer s.fleet.mu.Unlock()
-	s.heartbeat = kept
+	s.heartbeat, s.relayID = kept, Printable(beat.GetRelay())
 	return nil
 }
 

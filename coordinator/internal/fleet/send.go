@@ -1,12 +1,13 @@
 package fleet
 
 import (
+	"cmp"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/codec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -14,11 +15,19 @@ import (
 // it once however many tasks use it.
 type sender struct {
 	*session
-	models map[string]blob.Hash // by the id of each job that the peer has been briefed on
+	models map[string]*delivery // by the id of each job that the peer has been briefed on
+}
+
+// A delivery is one sending of a model to one peer.
+type delivery struct {
+	hash blob.Hash
+	// One that came through a relay, or as changes, can be lost.
+	relayed, indirect bool
+	lost              atomic.Bool
 }
 
 func (s *session) sendLoop() error {
-	out := sender{s, map[string]blob.Hash{}}
+	out := sender{s, map[string]*delivery{}}
 	heartbeat := time.NewTicker(client.NoticeInterval)
 	defer heartbeat.Stop()
 	for err := out.notice(); ; {
@@ -28,7 +37,7 @@ func (s *session) sendLoop() error {
 		s.unsent = nil
 		s.fleet.mu.Unlock()
 		for i := 0; i < len(unsent) && err == nil; i++ {
-			err = out.assign(unsent[i])
+			err = unsent[i](out)
 		}
 		if err != nil {
 			return err
@@ -58,6 +67,7 @@ func (s sender) notice() error {
 			messages = append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Forget_{Forget: &assayv1.WorkResponse_Forget{JobId: id}}})
 		}
 	}
+	s.unstock()
 	notice := &assayv1.WorkResponse_Notice{Status: s.fleet.activity(s.session)}
 	s.fleet.mu.Unlock()
 	for _, m := range append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Notice_{Notice: notice}}) {
@@ -68,7 +78,7 @@ func (s sender) notice() error {
 	return nil
 }
 
-func (s sender) assign(t *ticket) error {
+func (s sender) sendTicket(t *ticket) error {
 	job, weights := t.order.Job, t.order.Weights
 	held, briefed := s.models[job.ID]
 	if !briefed {
@@ -81,29 +91,51 @@ func (s sender) assign(t *ticket) error {
 			return err
 		}
 	}
-	if held != weights.Hash {
-		if err := s.sendModel(job, weights); err != nil {
+	if !briefed || held.hash != weights.Hash || held.lost.Load() {
+		if err := s.sendModel(job, weights, cmp.Or(held, new(delivery))); err != nil {
 			return err
 		}
 	}
-	return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: &assayv1.WorkResponse_Assignment{
-		Ticket: t.number, Task: job.TaskMessage(t.order.Task, weights.Hash), HashOnly: t.reply != nil,
-	}}})
+	a := &assayv1.WorkResponse_Assignment{Ticket: t.number, Task: job.TaskMessage(t.order.Task, weights.Hash), HashOnly: t.reply != nil}
+	s.fleet.mu.Lock()
+	if t.challenge != nil {
+		a.Challenge = t.challenge[:]
+	} else if !a.GetHashOnly() {
+		a.Pass = t.order.passFor(s.session)
+	}
+	t.model, t.relayed = s.models[job.ID], a.GetPass() != nil
+	s.fleet.mu.Unlock()
+	return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: a}})
 }
 
-func (s sender) sendModel(job *Job, weights *Weights) error {
-	values, err := weights.Values()
+func (s sender) sendModel(job *Job, weights *Weights, last *delivery) error {
+	content, header := weights.whole(), &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Round: uint32(weights.round)}
+	if !last.lost.Load() {
+		content = weights.shipmentFrom(last.hash)
+		s.fleet.mu.Lock()
+		if relay, _ := s.relay(); relay != nil && content.size() > 0 {
+			header.Pass = relay.stock(job, content)
+		}
+		s.fleet.mu.Unlock()
+	}
+	header.Form, header.Size = content.form, content.size()
+	relayed, m := header.GetPass() != nil, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Model_{Model: header}}
+	if s.models[job.ID] = (&delivery{hash: weights.Hash, relayed: relayed, indirect: relayed || content.form != assayv1.ModelForm_MODEL_FORM_WHOLE}); relayed {
+		return s.send(m)
+	}
+	return s.ship(job, m, content)
+}
+
+// ship sends a shipment after its header.
+func (s sender) ship(job *Job, header *assayv1.WorkResponse, content shipment) error {
+	data, err := content.bytes()
 	if err != nil {
 		return err
-	}
-	data := codec.Bytes(values)
-	header := &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Size: uint64(len(data))}
-	if err := s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Model_{Model: header}}); err != nil {
+	} else if err := s.send(header); err != nil {
 		return err
 	}
-	s.models[job.ID] = weights.Hash
-	if s.role == assayv1.Role_ROLE_WORKER {
+	if s.role != assayv1.Role_ROLE_VERIFIER {
 		job.BytesDown.Add(uint64(len(data)))
 	}
-	return chunk.Lend(data).Send(s.send) // weights never change
+	return chunk.Lend(data).Send(s.send)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/pause"
@@ -58,8 +59,9 @@ type session struct {
 
 	// Guarded by the fleet's lock.
 	tickets      []*ticket // unanswered, in the order of sending
-	unsent       []*ticket // the last of those
-	lagging      bool      // an Ask is overdue
+	unsent       []func(sender) error
+	requests     map[uint64]*request // unanswered
+	lagging      bool                // an Ask is overdue
 	record       *replicapb.Peer
 	missingStake uint64
 	heartbeat    *assayv1.WorkRequest_Heartbeat // the last, made fit to show
@@ -67,6 +69,10 @@ type session struct {
 	pausedAt     time.Time
 	refusals     map[string]refusal // by job
 	given        map[string]bool    // the jobs of which it has had a task
+	// The relay that it says it reaches, and the one that the board knows of.
+	relayID, boardRelayID string
+	bypass                bypass
+	parcels               map[*Job][]parcel // of a relay, the oldest first
 }
 
 // A ticket is one sending of an order to one peer.
@@ -75,20 +81,38 @@ type ticket struct {
 	order  *Order
 	issue  int
 	reply  chan<- audit.Claim // set for an Ask, and closed when it is answered
+	// An Ask's, or nil.
+	challenge *codec.Challenge
+
+	// Guarded by the fleet's lock, and set as it is sent.
+	model   *delivery
+	relayed bool
 }
 
-func (s *session) enqueue(t *ticket) {
-	s.fleet.tickets++
-	t.number = s.fleet.tickets
-	s.tickets, s.unsent = append(s.tickets, t), append(s.unsent, t)
-	s.given[t.order.Job.ID] = true
-	s.queued.Notify()
+// enqueue, tell and assign need the fleet's lock.
+func (s *session) enqueue(write func(sender) error) {
+	if s.ctx.Err() == nil {
+		s.unsent = append(s.unsent, write)
+		s.queued.Notify()
+	}
+}
+
+func (s *session) tell(m *assayv1.WorkResponse) {
+	s.enqueue(func(out sender) error { return out.send(m) })
+}
+
+func (s *session) assign(t *ticket) {
+	t.number, s.tickets, s.given[t.order.Job.ID] = s.fleet.nextNumber(), append(s.tickets, t), true
+	s.enqueue(func(out sender) error { return out.sendTicket(t) })
 }
 
 // Serve runs a peer's stream to its end, and returns what the peer should be told. If its
 // connection has proved a key, the peer must be that one.
 func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
-	s := &session{fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}, beats: rate.NewLimiter(10, 100)}
+	s := &session{
+		fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}, beats: rate.NewLimiter(10, 100),
+		requests: map[uint64]*request{}, parcels: map[*Job][]parcel{},
+	}
 	s.ctx, s.end = context.WithCancelCause(stream.Context())
 	defer s.end(nil)
 	defer context.AfterFunc(f.term, func() { s.end(errTermEnded) })()
@@ -145,6 +169,8 @@ func (s *session) greet() error {
 	hello := m.GetHello()
 	s.role, s.hardware, s.minPrice, s.memoryBytes = hello.GetRole(), Printable(hello.GetHardware()), hello.GetMinPrice(), hello.GetMemoryBytes()
 	s.concurrency = int(min(max(hello.GetConcurrency(), 1), gpu.MaxDevices))
+	s.relayID = Printable(hello.GetRelay())
+	s.boardRelayID = s.relayID
 	s.asking = make(chan struct{}, askDepth*s.concurrency)
 	if s.key == nil {
 		s.key = hello.GetPublicKey()
@@ -154,8 +180,8 @@ func (s *session) greet() error {
 		return err
 	case hello.GetProtocol() != client.WorkProtocol:
 		return status.Errorf(codes.FailedPrecondition, "this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay", hello.GetProtocol(), client.WorkProtocol)
-	case s.role != assayv1.Role_ROLE_WORKER && s.role != assayv1.Role_ROLE_VERIFIER:
-		return status.Error(codes.InvalidArgument, "hello.role: must be worker or verifier")
+	case !IsRole(s.role):
+		return status.Error(codes.InvalidArgument, "hello.role: must be worker, verifier or relay")
 	case !bytes.Equal(s.key, hello.GetPublicKey()):
 		return status.Error(codes.PermissionDenied, "hello.public_key: is not the key of the TLS certificate")
 	case !s.key.Signed(identity.Joining(cluster, nonce), hello.GetSignature()):
@@ -163,6 +189,11 @@ func (s *session) greet() error {
 	}
 	s.id = s.key.ID()
 	return s.fleet.config.Greeted(s.id, hello)
+}
+
+// IsRole reports whether a peer can have this one.
+func IsRole(r assayv1.Role) bool {
+	return r >= assayv1.Role_ROLE_WORKER && r <= assayv1.Role_ROLE_RELAY
 }
 
 // Printable makes a stranger's text fit for a log or a terminal.

@@ -56,6 +56,9 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 		}
 		if s := f.sessions[id]; s != nil {
 			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet
+			if r, _ := s.relay(); r != nil {
+				p.Relay = r.id
+			}
 			if gpus := s.heartbeat.GetGpus(); len(gpus) <= max(maxGPUsShown/len(f.sessions), 1) {
 				p.Gpus = gpus
 			}
@@ -76,13 +79,17 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 }
 
 // activity says what a peer is doing, or why it is idle and what would change that.
-func (f *Fleet) activity(s *session) string {
+func (f *Fleet) activity(s *session) string { return f.occupation(s) + s.route() }
+
+func (f *Fleet) occupation(s *session) string {
 	taken := slices.DeleteFunc(slices.Clone(f.jobs), func(j *Job) bool { return !s.takes(j.ID) })
 	switch homes := f.board.Homes(s.id); {
 	case s.record.GetDrained() && len(s.tickets) > 0:
 		return "draining: it finishes the tasks that it holds"
 	case s.record.GetDrained():
 		return "drained by the operator, and idle until that is undone"
+	case s.role == assayv1.Role_ROLE_RELAY:
+		return f.relayActivity(s)
 	case s.paused != "":
 		return "paused: " + s.paused
 	case s.missingStake > 0:

@@ -21,15 +21,20 @@ const spillBytes = 4 << 20
 type Weights struct {
 	Hash blob.Hash
 
+	trail
 	size   int
 	mu     sync.Mutex
 	values []float32 // nil once spilled
 	path   string
 }
 
-// NewWeights takes over values.
-func NewWeights(values []float32) *Weights {
-	return &Weights{Hash: training.Hash(values), size: len(values), values: values}
+// NewWeights takes over those of a state. A change, unless nil, is what made them of the last ones.
+func NewWeights(s *training.State, last *Weights, change training.Change) *Weights {
+	w := &Weights{Hash: training.Hash(s.Weights), trail: trail{round: s.Round, rooted: s.Round == 0}, size: len(s.Weights), values: s.Weights}
+	if change != nil {
+		w.trail = last.trailAfter(change)
+	}
+	return w
 }
 
 // Values returns the weights, which the caller must not change.

@@ -136,7 +136,7 @@ func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, re
 // settle reaches a verdict, and acts on it.
 func (r *run) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
 	l, job, began := r.leader, r.start(r.record), time.Now()
-	verdict, err := audit.Settle(l.Term, panel{l, order}, claims, refereed)
+	verdict, err := audit.Settle(l.Term, panel{l, order, audit.ChallengeOf(claims)}, claims, refereed)
 	if err != nil {
 		return verdict, err
 	}

@@ -35,7 +35,7 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Bytes(),
+		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Hash.Bytes(),
 	}}
 	for _, witness := range v.Right {
 		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())

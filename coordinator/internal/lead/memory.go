@@ -6,9 +6,14 @@ import (
 )
 
 // memoryOf estimates what a job's tensors take on the leader: a round's updates, the
-// referee's task, and ten models' worth of weights, moments, checkpoint and scratch.
+// referee's task, and ten models' worth of weights, moments, checkpoint and scratch. An encoding
+// adds the updates as they came, what it owes, and the latest changes.
 func memoryOf(job *training.Job) int64 {
-	return int64(4*job.Model.Size()*(job.Slots+10) + job.TaskBytes())
+	values := job.Model.Size() * (job.Slots + 10)
+	if job.Encoding != nil {
+		values += job.Slots*job.ChangeSize() + 3*job.Model.Size()
+	}
+	return int64(4*values + job.TaskBytes())
 }
 
 // peerMemoryOf estimates what a job takes on a peer: a task's tensors, the shards that it keeps

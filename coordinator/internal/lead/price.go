@@ -57,7 +57,7 @@ func (t tariff) most(job *training.Job, tasks []training.Task) (cost uint64) {
 
 func (t tariff) quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
 	work, fees := new(big.Int), new(big.Int)
-	for _, task := range append(job.Round(0), job.Evaluation()...) {
+	for _, task := range append(job.Round(0, 0), job.Evaluation()...) {
 		pay, fee := t.exactly(job, task)
 		work.Add(work, scaled(pay, uint64(job.Times(task)), 1))
 		fees.Add(fees, scaled(fee, uint64(job.Times(task)), 1))

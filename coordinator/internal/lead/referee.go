@@ -7,33 +7,34 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // A panel is the audit.Panel for one order.
 type panel struct {
-	leader *Leader
-	order  *fleet.Order
+	leader    *Leader
+	order     *fleet.Order
+	challenge *codec.Challenge // or nil
 }
 
 func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Claim, bool) {
-	return p.leader.Fleet.Ask(ctx, p.order, role, excluded)
+	return p.leader.Fleet.Ask(ctx, p.order, p.challenge, role, excluded)
 }
 
 func (p panel) OnDevice() bool { return p.leader.Device != nil }
 
-func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
+func (p panel) Referee(ctx context.Context, second bool) (audit.Result, error) {
 	l, job := p.leader, p.order.Job
 	l.referee.mu.Lock()
 	defer l.referee.mu.Unlock()
 	if err := ctx.Err(); err != nil {
-		return blob.Hash{}, err
+		return audit.Result{}, err
 	}
 	weights, err := p.order.Weights.Values()
 	if err != nil {
-		return blob.Hash{}, err
+		return audit.Result{}, err
 	}
 	if l.referee.job != job {
 		l.referee.drop()
@@ -48,7 +49,7 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 	if !second {
 		failure := run(l.referee.executor)
 		if failure == nil || !p.OnDevice() {
-			return training.Hash(update), failure
+			return p.resultOf(update), failure
 		} else if !l.referee.onCPU {
 			l.Log.Warn("refereeing on the CPU instead", "job", job.ID, "error", failure)
 		}
@@ -59,7 +60,15 @@ func (p panel) Referee(ctx context.Context, second bool) (blob.Hash, error) {
 	other := job.NewExecutor(machine, l.Node.Blobs.Fetch(ctx))
 	defer other.Close()
 	err = run(other)
-	return training.Hash(update), err
+	return p.resultOf(update), err
+}
+
+func (p panel) resultOf(update training.Update) audit.Result {
+	r := audit.Result{Hash: training.Hash(update)}
+	if p.challenge != nil {
+		r.Tag = p.order.Job.Tag(update, *p.challenge)
+	}
+	return r
 }
 
 // A referee computes one task at a time, which leaves the leader's cores to the rounds

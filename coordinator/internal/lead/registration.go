@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -23,7 +24,7 @@ import (
 // surgeToDouble is how many registrations beyond the steady rate double the difficulty.
 const surgeToDouble = 8
 
-var errOtherRole = status.Error(codes.FailedPrecondition, "this key is registered for the other role; give each role a --data-dir of its own")
+var errOtherRole = status.Error(codes.FailedPrecondition, "this key is registered for another role; give each role a --data-dir of its own")
 
 // difficulty returns that of a challenge which is issued now.
 func (l *Leader) difficulty(tx *state.Tx) uint64 {
@@ -34,8 +35,8 @@ func (l *Leader) difficulty(tx *state.Tx) uint64 {
 }
 
 func checkRole(role assayv1.Role) error {
-	if role != assayv1.Role_ROLE_WORKER && role != assayv1.Role_ROLE_VERIFIER {
-		return invalid("role", "must be worker or verifier")
+	if !fleet.IsRole(role) {
+		return invalid("role", "must be worker, verifier or relay")
 	}
 	return nil
 }

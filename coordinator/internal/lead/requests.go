@@ -116,7 +116,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if _, err := io.ReadFull(l.Secrets, secret); err != nil {
 		return "", err
 	}
-	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Warnings: job.Model.Warnings}
+	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Warnings: jobspec.Warnings(job)}
 	c.Price, c.FeeBasisPoints, c.Budget = quote.GetPrice(), quote.GetFeeBasisPoints(), quote.GetTotal()
 	if !gate.CallerOf(ctx).Admin {
 		c.JobLimit = uint32(l.AccountJobs)
@@ -127,7 +127,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 		}
 	}
 	// Or else jobs that can never run would cost nothing.
-	if least := l.tariff(spec).most(job, job.Round(0)); c.GetBudget() < least {
+	if least := l.tariff(spec).most(job, job.Round(0, 0)); c.GetBudget() < least {
 		return "", invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(least))
 	}
 	spec.Budget = new(xmr.Format(c.GetBudget()))

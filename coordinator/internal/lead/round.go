@@ -1,14 +1,13 @@
 package lead
 
 import (
+	"context"
 	"errors"
-	"math"
 	"slices"
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/schedule"
-	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -19,7 +18,8 @@ type round struct {
 	updates  []training.Update
 	missing  int
 	complete chan struct{}
-	over     bool // it takes no more updates
+	over     bool     // it takes no more updates
+	withdraw []func() // its orders, once it is over
 
 	record     *assayv1.RoundRecord // all but the tasks, once it is finished
 	openAudits int
@@ -44,7 +44,7 @@ func (rc *receipt) audited() bool { return rc.cause != assayv1.AuditCause_AUDIT_
 
 // claims returns the receipt's own, and those that have confirmed it.
 func (rc *receipt) claims() []audit.Claim {
-	if rc.verdict != nil && rc.verdict.Truth == rc.Hash {
+	if rc.verdict != nil && rc.Agrees(rc.verdict.Truth) {
 		return slices.Clone(rc.verdict.Right)
 	}
 	return []audit.Claim{rc.Claim}
@@ -54,7 +54,7 @@ func (rc *receipt) claims() []audit.Claim {
 func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) {
 	rd := &round{
 		accepted: make([]*receipt, len(tasks)), updates: make([]training.Update, len(tasks)),
-		missing: len(tasks), complete: make(chan struct{}), record: &assayv1.RoundRecord{Round: uint32(r.state.Round)},
+		missing: len(tasks), complete: make(chan struct{}), record: &assayv1.RoundRecord{Round: uint32(r.state.Round), Exponent: int32(r.state.Exponent)},
 	}
 	if len(tasks) == 0 {
 		return rd, nil, nil
@@ -68,11 +68,20 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 		order.Receive = func(s fleet.Submission) schedule.Answer { return r.receive(rd, i, order, s) }
 		orders[i] = order
 	}
-	withdraw := r.leader.Fleet.Post(orders)
+	wanted, over := context.WithCancel(r.leader.Term)
+	defer over()
+	if r.work.Buckets(tasks[0]) {
+		for bucket := range slices.Chunk(orders[:r.work.Slots], r.work.BucketSize) {
+			r.relay(wanted, rd, bucket)
+		}
+	}
+	posted := r.leader.Fleet.Post(orders)
 	err := r.await(rd.complete)
-	withdraw()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	for _, withdraw := range append(rd.withdraw, posted) {
+		withdraw()
+	}
 	if err == nil {
 		r.last = r.last[:0]
 		for i, rc := range rd.accepted {
@@ -80,7 +89,7 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 		}
 	}
 	updates := rd.updates
-	rd.updates, rd.over = nil, true
+	rd.updates, rd.withdraw, rd.over = nil, nil, true
 	return rd, updates, err
 }
 
@@ -121,7 +130,9 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 	update, norm, err := r.upload(order, s)
 	r.mu.Lock()
 
-	if err != nil {
+	if errors.Is(err, fleet.ErrUnwanted) {
+		return schedule.Late
+	} else if err != nil {
 		r.log.Warn("an update is unusable", "peer", s.Peer, "round", order.Task.Round, "error", err)
 		r.audit(rc, order, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, true)
 		return schedule.Failed
@@ -129,12 +140,18 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 	if r.beaten(rd, i, order, s.Claim) || rd.over {
 		return schedule.Late
 	}
+	r.accept(i, order, rc, update, norm)
+	return schedule.Delivered
+}
+
+// accept makes a receipt the one that counts for its round's task i. It needs the job's lock.
+func (r *run) accept(i int, order *fleet.Order, rc *receipt, update training.Update, norm float64) {
+	rd := rc.round
 	rd.accepted[i], rd.updates[i], rc.norm = rc, update, norm
 	r.credit(rc, order)
 	if rd.missing--; rd.missing == 0 {
 		close(rd.complete)
 	}
-	return schedule.Delivered
 }
 
 // beaten reports whether another worker's result came first. If the two differ, one of
@@ -152,18 +169,15 @@ func (r *run) upload(order *fleet.Order, s fleet.Submission) (update training.Up
 	if update, err = s.Upload(); err != nil {
 		return nil, 0, err
 	}
-	gradient, unchecked := order.Job.Gradient(update), update
-	if norm = r.leader.Engine.SquaredNorm(gradient); norm <= math.MaxFloat64 { // only finite values have a finite norm
-		unchecked = update[len(gradient):]
-	}
-	switch {
-	case !r.leader.Engine.Finite(unchecked):
-		return nil, 0, errors.New("it holds a NaN or an infinity")
+	switch norm, err = order.Job.Check(r.leader.Engine, order.Task, update, 1); {
+	case err != nil:
+	case s.TagSignature != nil && s.Tag != order.Job.Tag(update, s.Tag.Challenge):
+		err = errors.New("it does not have the tag that was signed")
 	case len(update) == 0:
 		// This would end the job, so no worker's word is taken for it, nor a GPU's.
-		var truth blob.Hash
-		p := panel{r.leader, order}
-		if truth, err = p.Referee(r.leader.Term, p.OnDevice()); err == nil && truth != s.Hash {
+		var truth audit.Result
+		p := panel{r.leader, order, nil}
+		if truth, err = p.Referee(r.leader.Term, p.OnDevice()); err == nil && truth.Hash != s.Hash {
 			err = errors.New("it claims that a finite result is not finite")
 		}
 	}

@@ -126,13 +126,13 @@ func (r *run) restore() error {
 		}
 	}
 	r.openedAt = time.Now()
-	r.publish(0, 0)
+	r.publish(nil, 0, 0)
 	return nil
 }
 
 // publish shows the present state, and counts the work that led to it.
-func (r *run) publish(samples int, took time.Duration) {
-	r.weights = fleet.NewWeights(r.state.Weights)
+func (r *run) publish(change training.Change, samples int, took time.Duration) {
+	r.weights = fleet.NewWeights(r.state, r.weights, change)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.shown.round, r.shown.loss, r.shown.weights, r.trouble = uint32(r.state.Round), r.state.Loss, r.weights, ""
@@ -151,7 +151,7 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 		if err := r.makeRoom(); err != nil {
 			return training.Metrics{}, err
 		}
-		round, updates, err := r.compute(job.Round(r.state.Round))
+		round, updates, err := r.compute(job.Round(r.state.Round, r.state.Exponent))
 		if err != nil {
 			return training.Metrics{}, err
 		}
@@ -163,7 +163,7 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 		for _, u := range updates[:job.Slots] {
 			job.Recycle(u)
 		}
-		r.publish(job.Slots*job.BatchSize, time.Since(began))
+		r.publish(stepper.Change, job.RowsPerRound(), time.Since(began))
 		r.finishRound(round, kept)
 	}
 	if err := r.state.Err(); err != nil {

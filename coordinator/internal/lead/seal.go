@@ -137,7 +137,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	shares := map[string]*replicapb.Share{}
 	for _, rd := range s.rounds {
 		for _, rc := range rd.accepted {
-			if rc.audited() && (rc.verdict == nil || rc.verdict.Truth != rc.Hash) {
+			if rc.audited() && (rc.verdict == nil || !rc.Agrees(rc.verdict.Truth)) {
 				return errRewound
 			}
 			rd.record.Tasks = append(rd.record.Tasks, rc.enter(s, shares))

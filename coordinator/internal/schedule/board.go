@@ -34,6 +34,8 @@ type Worker struct {
 	Concurrency int
 	// Takes reports whether it takes a job's tasks. Call Rehome when that changes.
 	Takes func(jobID string) bool
+	// Relay, unless nil, names the one that it is behind, if any. Call Rehome when that changes.
+	Relay func() string
 	// Honesty is its chance of passing an audit. Rerank takes a change into account.
 	Honesty func() float64
 }
@@ -46,6 +48,8 @@ type Job struct {
 	MinWorkers int
 	// Tolerates is how many slots its rule withstands.
 	Tolerates int
+	// BucketSize is how many neighbouring slots a relay can sum, if more than one.
+	BucketSize int
 }
 
 type worker[T comparable] struct {
@@ -193,7 +197,8 @@ const (
 	Delivered Answer = iota // the first usable result
 	Late                    // another came first
 	Declined
-	Failed // malformed
+	Returned // through no fault of the worker, which may have it again at once
+	Failed   // malformed
 )
 
 // barTime is how long a worker gets no task of a job that it has failed.

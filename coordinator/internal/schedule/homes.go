@@ -57,7 +57,7 @@ func (b *Board[T]) Rehome() {
 		}
 		for slot, w := range j.home {
 			if w == nil && len(j.takers) > 0 {
-				j.home[slot] = h.cheapest()
+				j.home[slot] = h.cheapest(j.takers)
 				h.shift(j.home[slot], 1)
 			}
 		}
@@ -65,6 +65,7 @@ func (b *Board[T]) Rehome() {
 		for moves := 0; moves < 4*j.Slots && h.improve(); {
 			moves++
 		}
+		h.gather()
 	}
 }
 
@@ -83,9 +84,9 @@ func (h homing[T]) cost(w *worker[T]) cost {
 	return cost{h.crowding(w), h.workers[w], -w.rank, w.homes}
 }
 
-func (h homing[T]) cheapest() *worker[T] {
-	best, least := h.takers[0], h.cost(h.takers[0])
-	for _, w := range h.takers[1:] {
+func (h homing[T]) cheapest(workers []*worker[T]) *worker[T] {
+	best, least := workers[0], h.cost(workers[0])
+	for _, w := range workers[1:] {
 		if c := h.cost(w); c.compare(least) < 0 {
 			best, least = w, c
 		}
@@ -105,7 +106,7 @@ func (h homing[T]) improve() (moved bool) {
 	slices.SortStableFunc(holders, func(v, w *worker[T]) int { return costs[w].compare(costs[v]) })
 	for _, from := range holders {
 		h.shift(from, -1)
-		if to := h.cheapest(); h.cost(to).compare(costs[from]) < 0 {
+		if to := h.cheapest(h.takers); h.cost(to).compare(costs[from]) < 0 {
 			h.home[slices.Index(h.home, from)] = to
 			h.shift(to, 1)
 			return true
@@ -113,6 +114,14 @@ func (h homing[T]) improve() (moved bool) {
 		h.shift(from, 1)
 	}
 	return false
+}
+
+// Home returns the worker whose slot this is, or "".
+func (b *Board[T]) Home(jobID string, slot int) string {
+	if j := b.job(jobID); j != nil && j.home[slot] != nil {
+		return j.home[slot].ID
+	}
+	return ""
 }
 
 // Homes returns how many slots, of all jobs, a worker has.

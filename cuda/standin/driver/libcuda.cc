@@ -137,6 +137,12 @@ CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
   return memcpy(reinterpret_cast<void *>(to), from, bytes), CUDA_SUCCESS;
 }
 
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  IN_CONTEXT;
+  if (!isOwn(to, bytes) || !isOwn(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
+  return memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from), bytes), CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
   IN_CONTEXT;
   if (!isOwn(from, bytes)) return CUDA_ERROR_INVALID_VALUE;

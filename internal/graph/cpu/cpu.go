@@ -37,6 +37,7 @@ type program struct {
 	plan          *graph.Plan
 	ports         [][]float32
 	arena, result []float32
+	turns         [2][]float32 // the results of Advance; the ports may lie in the second
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
@@ -48,7 +49,7 @@ func (p *program) Set(port graph.Port, data []float32) error {
 }
 
 func (p *program) Run(result []float32) error {
-	if err := p.plan.CheckRun(result, func(port graph.Port) bool { return p.ports[port] != nil }); err != nil {
+	if err := p.plan.CheckRun(len(result), func(port graph.Port) bool { return p.ports[port] != nil }); err != nil {
 		return err
 	}
 	p.result = result
@@ -57,6 +58,22 @@ func (p *program) Run(result []float32) error {
 		operators[step.Op](call{step, p})
 	}
 	p.result = nil
+	return nil
+}
+
+func (p *program) Advance(ports ...graph.Port) error {
+	if p.turns[0] == nil {
+		p.turns[0] = kernel.NewValues(p.plan.Room(ports))
+	}
+	result := p.turns[0]
+	if err := p.Run(result); err != nil {
+		return err
+	}
+	p.turns[0], p.turns[1] = p.turns[1], result
+	for _, port := range ports {
+		size := p.plan.PortSizes[port]
+		p.ports[port], result = result[:size], result[size:]
+	}
 	return nil
 }
 
@@ -76,4 +93,4 @@ func (p *program) space(at graph.Place) []float32 {
 // at returns the values from a place on.
 func (p *program) at(place graph.Place) []float32 { return p.space(place)[place.Offset:] }
 
-func (p *program) Close() { p.arena, p.ports = nil, nil }
+func (p *program) Close() { p.arena, p.ports, p.turns = nil, nil, [2][]float32{} }

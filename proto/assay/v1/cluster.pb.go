@@ -162,7 +162,7 @@ type GetClusterResponse struct {
 	// The leader's address.
 	Leader       string         `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	Coordinators []*Coordinator `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
-	// The workers and verifiers that are connected, and up to 8,192 others. Only an admin
+	// The peers that are connected, and up to 8,192 others. Only an admin
 	// is shown their money, payout addresses and subnets.
 	Peers         []*Peer   `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
 	Treasury      *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
@@ -296,7 +296,7 @@ func (x *Coordinator) GetReachable() bool {
 	return false
 }
 
-// A Peer is a worker or a verifier.
+// A Peer is a worker, a verifier or a relay.
 type Peer struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -330,7 +330,9 @@ type Peer struct {
 	// In piconero, with what is unbonding.
 	Stake uint64 `protobuf:"varint,19,opt,name=stake,proto3" json:"stake,omitempty"`
 	// As of its last heartbeat.
-	Gpus          []*GPU `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Gpus []*GPU `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// The id of the relay that it is using, or empty.
+	Relay         string `protobuf:"bytes,21,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +505,13 @@ func (x *Peer) GetGpus() []*GPU {
 		return x.Gpus
 	}
 	return nil
+}
+
+func (x *Peer) GetRelay() string {
+	if x != nil {
+		return x.Relay
+	}
+	return ""
 }
 
 type GetEvidenceRequest struct {
@@ -994,7 +1003,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\xc1\x04\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\xd7\x04\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1018,7 +1027,8 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x0epayout_address\x18\x11 \x01(\tR\rpayoutAddress\x12\x16\n" +
 	"\x06subnet\x18\x12 \x01(\tR\x06subnet\x12\x14\n" +
 	"\x05stake\x18\x13 \x01(\x04R\x05stake\x12!\n" +
-	"\x04gpus\x18\x14 \x03(\v2\r.assay.v1.GPUR\x04gpus\"-\n" +
+	"\x04gpus\x18\x14 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x14\n" +
+	"\x05relay\x18\x15 \x01(\tR\x05relay\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +

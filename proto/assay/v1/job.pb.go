@@ -119,7 +119,7 @@ type Job struct {
 	SuspectTasks uint64 `protobuf:"varint,21,opt,name=suspect_tasks,json=suspectTasks,proto3" json:"suspect_tasks,omitempty"`
 	// How many dishonest workers the rule withstands, as slots are now spread.
 	ToleratedWorkers uint32 `protobuf:"varint,22,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
-	// Updates and models on workers' streams, and shards, which are counted apart.
+	// Updates and models on the leader's streams to workers and relays, and shards, which are counted apart.
 	BytesUp   uint64 `protobuf:"varint,23,opt,name=bytes_up,json=bytesUp,proto3" json:"bytes_up,omitempty"`
 	BytesDown uint64 `protobuf:"varint,24,opt,name=bytes_down,json=bytesDown,proto3" json:"bytes_down,omitempty"`
 	BytesData uint64 `protobuf:"varint,25,opt,name=bytes_data,json=bytesData,proto3" json:"bytes_data,omitempty"`

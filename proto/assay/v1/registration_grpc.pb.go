@@ -27,8 +27,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// RegistrationService admits the key in the caller's TLS certificate as a worker or a
-// verifier. That takes a proof of work, or an invitation.
+// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or
+// a verifier. That takes a proof of work, or an invitation.
 type RegistrationServiceClient interface {
 	GetChallenge(ctx context.Context, in *GetChallengeRequest, opts ...grpc.CallOption) (*GetChallengeResponse, error)
 	// Aborted means that a proof for a fresh challenge would pass, and AlreadyExists that
@@ -68,8 +68,8 @@ func (c *registrationServiceClient) Register(ctx context.Context, in *RegisterRe
 // All implementations must embed UnimplementedRegistrationServiceServer
 // for forward compatibility.
 //
-// RegistrationService admits the key in the caller's TLS certificate as a worker or a
-// verifier. That takes a proof of work, or an invitation.
+// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or
+// a verifier. That takes a proof of work, or an invitation.
 type RegistrationServiceServer interface {
 	GetChallenge(context.Context, *GetChallengeRequest) (*GetChallengeResponse, error)
 	// Aborted means that a proof for a fresh challenge would pass, and AlreadyExists that

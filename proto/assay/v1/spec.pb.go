@@ -41,7 +41,7 @@ type JobSpec struct {
 	Length isJobSpec_Length `protobuf_oneof:"length"`
 	// The number of logical trainers, whatever the number of workers. Default 7.
 	Slots *uint32 `protobuf:"varint,7,opt,name=slots,proto3,oneof" json:"slots,omitempty"`
-	// The rows that a slot reads in one round. Default 32.
+	// The rows that a slot reads in one step. Default 32.
 	BatchSize *uint32 `protobuf:"varint,8,opt,name=batch_size,json=batchSize,proto3,oneof" json:"batch_size,omitempty"`
 	// Default Adam.
 	Optimizer *OptimizerSpec `protobuf:"bytes,9,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
@@ -70,6 +70,13 @@ type JobSpec struct {
 	// The rounds between validations, or 0 for only at the end. By default, as many as read
 	// ten times as many rows as a validation does.
 	ValidateEvery *uint32 `protobuf:"varint,20,opt,name=validate_every,json=validateEvery,proto3,oneof" json:"validate_every,omitempty"`
+	// Default none: a task is one gradient.
+	Local *LocalSpec `protobuf:"bytes,21,opt,name=local,proto3" json:"local,omitempty"`
+	// Of updates, and of the model's change on its way back. Default float32.
+	Encoding *EncodingSpec `protobuf:"bytes,22,opt,name=encoding,proto3" json:"encoding,omitempty"`
+	// Over 1, each run of so many slots is summed in fixed point, which a relay can do, and
+	// the rule sees those buckets. The encoding is then that of the way back alone. Default 1.
+	BucketSize    *uint32 `protobuf:"varint,23,opt,name=bucket_size,json=bucketSize,proto3,oneof" json:"bucket_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -255,6 +262,27 @@ func (x *JobSpec) GetValidateEvery() uint32 {
 	return 0
 }
 
+func (x *JobSpec) GetLocal() *LocalSpec {
+	if x != nil {
+		return x.Local
+	}
+	return nil
+}
+
+func (x *JobSpec) GetEncoding() *EncodingSpec {
+	if x != nil {
+		return x.Encoding
+	}
+	return nil
+}
+
+func (x *JobSpec) GetBucketSize() uint32 {
+	if x != nil && x.BucketSize != nil {
+		return *x.BucketSize
+	}
+	return 0
+}
+
 type isJobSpec_Length interface {
 	isJobSpec_Length()
 }
@@ -271,6 +299,176 @@ type JobSpec_Epochs struct {
 func (*JobSpec_Rounds) isJobSpec_Length() {}
 
 func (*JobSpec_Epochs) isJobSpec_Length() {}
+
+// A LocalSpec has each task take steps from the round's model, with fresh moments. The job's
+// own optimizer takes the model less where they lead for a gradient.
+type LocalSpec struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Default 32.
+	Steps *uint32 `protobuf:"varint,1,opt,name=steps,proto3,oneof" json:"steps,omitempty"`
+	// Default Adam. The schedule does not apply to it.
+	Optimizer     *OptimizerSpec `protobuf:"bytes,2,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocalSpec) Reset() {
+	*x = LocalSpec{}
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocalSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocalSpec) ProtoMessage() {}
+
+func (x *LocalSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocalSpec.ProtoReflect.Descriptor instead.
+func (*LocalSpec) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LocalSpec) GetSteps() uint32 {
+	if x != nil && x.Steps != nil {
+		return *x.Steps
+	}
+	return 0
+}
+
+func (x *LocalSpec) GetOptimizer() *OptimizerSpec {
+	if x != nil {
+		return x.Optimizer
+	}
+	return nil
+}
+
+type EncodingSpec struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*EncodingSpec_Float32_
+	//	*EncodingSpec_Bfloat16_
+	//	*EncodingSpec_Int8_
+	//	*EncodingSpec_OneBit_
+	Kind          isEncodingSpec_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EncodingSpec) Reset() {
+	*x = EncodingSpec{}
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EncodingSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EncodingSpec) ProtoMessage() {}
+
+func (x *EncodingSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EncodingSpec.ProtoReflect.Descriptor instead.
+func (*EncodingSpec) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *EncodingSpec) GetKind() isEncodingSpec_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *EncodingSpec) GetFloat32() *EncodingSpec_Float32 {
+	if x != nil {
+		if x, ok := x.Kind.(*EncodingSpec_Float32_); ok {
+			return x.Float32
+		}
+	}
+	return nil
+}
+
+func (x *EncodingSpec) GetBfloat16() *EncodingSpec_Bfloat16 {
+	if x != nil {
+		if x, ok := x.Kind.(*EncodingSpec_Bfloat16_); ok {
+			return x.Bfloat16
+		}
+	}
+	return nil
+}
+
+func (x *EncodingSpec) GetInt8() *EncodingSpec_Int8 {
+	if x != nil {
+		if x, ok := x.Kind.(*EncodingSpec_Int8_); ok {
+			return x.Int8
+		}
+	}
+	return nil
+}
+
+func (x *EncodingSpec) GetOneBit() *EncodingSpec_OneBit {
+	if x != nil {
+		if x, ok := x.Kind.(*EncodingSpec_OneBit_); ok {
+			return x.OneBit
+		}
+	}
+	return nil
+}
+
+type isEncodingSpec_Kind interface {
+	isEncodingSpec_Kind()
+}
+
+type EncodingSpec_Float32_ struct {
+	Float32 *EncodingSpec_Float32 `protobuf:"bytes,1,opt,name=float32,proto3,oneof"`
+}
+
+type EncodingSpec_Bfloat16_ struct {
+	Bfloat16 *EncodingSpec_Bfloat16 `protobuf:"bytes,2,opt,name=bfloat16,proto3,oneof"`
+}
+
+type EncodingSpec_Int8_ struct {
+	Int8 *EncodingSpec_Int8 `protobuf:"bytes,3,opt,name=int8,proto3,oneof"`
+}
+
+type EncodingSpec_OneBit_ struct {
+	OneBit *EncodingSpec_OneBit `protobuf:"bytes,4,opt,name=one_bit,json=oneBit,proto3,oneof"`
+}
+
+func (*EncodingSpec_Float32_) isEncodingSpec_Kind() {}
+
+func (*EncodingSpec_Bfloat16_) isEncodingSpec_Kind() {}
+
+func (*EncodingSpec_Int8_) isEncodingSpec_Kind() {}
+
+func (*EncodingSpec_OneBit_) isEncodingSpec_Kind() {}
 
 type ModelSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -292,7 +490,7 @@ type ModelSpec struct {
 
 func (x *ModelSpec) Reset() {
 	*x = ModelSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +502,7 @@ func (x *ModelSpec) String() string {
 func (*ModelSpec) ProtoMessage() {}
 
 func (x *ModelSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +515,7 @@ func (x *ModelSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec.ProtoReflect.Descriptor instead.
 func (*ModelSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ModelSpec) GetKind() isModelSpec_Kind {
@@ -451,7 +649,7 @@ type LossSpec struct {
 
 func (x *LossSpec) Reset() {
 	*x = LossSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +661,7 @@ func (x *LossSpec) String() string {
 func (*LossSpec) ProtoMessage() {}
 
 func (x *LossSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +674,7 @@ func (x *LossSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec.ProtoReflect.Descriptor instead.
 func (*LossSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LossSpec) GetKind() isLossSpec_Kind {
@@ -565,7 +763,7 @@ type OptimizerSpec struct {
 
 func (x *OptimizerSpec) Reset() {
 	*x = OptimizerSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +775,7 @@ func (x *OptimizerSpec) String() string {
 func (*OptimizerSpec) ProtoMessage() {}
 
 func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +788,7 @@ func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OptimizerSpec) GetKind() isOptimizerSpec_Kind {
@@ -667,7 +865,7 @@ type ScheduleSpec struct {
 
 func (x *ScheduleSpec) Reset() {
 	*x = ScheduleSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +877,7 @@ func (x *ScheduleSpec) String() string {
 func (*ScheduleSpec) ProtoMessage() {}
 
 func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +890,7 @@ func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ScheduleSpec) GetKind() isScheduleSpec_Kind {
@@ -774,7 +972,8 @@ func (*ScheduleSpec_Cosine_) isScheduleSpec_Kind() {}
 func (*ScheduleSpec_Step_) isScheduleSpec_Kind() {}
 
 // An AggregationSpec is a rule, and what is done to the updates ahead of it: first
-// clipping, then mixing. In each, byzantine is how many slots may be hostile.
+// clipping, then mixing. In each, byzantine is how many slots may be hostile. With a
+// bucket_size, a rule needs as many buckets as it otherwise does slots.
 type AggregationSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -796,7 +995,7 @@ type AggregationSpec struct {
 
 func (x *AggregationSpec) Reset() {
 	*x = AggregationSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +1007,7 @@ func (x *AggregationSpec) String() string {
 func (*AggregationSpec) ProtoMessage() {}
 
 func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +1020,7 @@ func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec.ProtoReflect.Descriptor instead.
 func (*AggregationSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AggregationSpec) GetKind() isAggregationSpec_Kind {
@@ -939,6 +1138,152 @@ func (*AggregationSpec_Median_) isAggregationSpec_Kind() {}
 
 func (*AggregationSpec_TrimmedMean_) isAggregationSpec_Kind() {}
 
+type EncodingSpec_Float32 struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EncodingSpec_Float32) Reset() {
+	*x = EncodingSpec_Float32{}
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EncodingSpec_Float32) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EncodingSpec_Float32) ProtoMessage() {}
+
+func (x *EncodingSpec_Float32) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EncodingSpec_Float32.ProtoReflect.Descriptor instead.
+func (*EncodingSpec_Float32) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+}
+
+type EncodingSpec_Bfloat16 struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EncodingSpec_Bfloat16) Reset() {
+	*x = EncodingSpec_Bfloat16{}
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EncodingSpec_Bfloat16) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EncodingSpec_Bfloat16) ProtoMessage() {}
+
+func (x *EncodingSpec_Bfloat16) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EncodingSpec_Bfloat16.ProtoReflect.Descriptor instead.
+func (*EncodingSpec_Bfloat16) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+}
+
+// With a scale for each 256 values.
+type EncodingSpec_Int8 struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EncodingSpec_Int8) Reset() {
+	*x = EncodingSpec_Int8{}
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EncodingSpec_Int8) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EncodingSpec_Int8) ProtoMessage() {}
+
+func (x *EncodingSpec_Int8) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EncodingSpec_Int8.ProtoReflect.Descriptor instead.
+func (*EncodingSpec_Int8) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 2}
+}
+
+// The signs of 1,024 values after a random rotation, with one scale.
+type EncodingSpec_OneBit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EncodingSpec_OneBit) Reset() {
+	*x = EncodingSpec_OneBit{}
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EncodingSpec_OneBit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EncodingSpec_OneBit) ProtoMessage() {}
+
+func (x *EncodingSpec_OneBit) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EncodingSpec_OneBit.ProtoReflect.Descriptor instead.
+func (*EncodingSpec_OneBit) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 3}
+}
+
 // One dense layer.
 type ModelSpec_Linear struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -948,7 +1293,7 @@ type ModelSpec_Linear struct {
 
 func (x *ModelSpec_Linear) Reset() {
 	*x = ModelSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1305,7 @@ func (x *ModelSpec_Linear) String() string {
 func (*ModelSpec_Linear) ProtoMessage() {}
 
 func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1318,7 @@ func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
 }
 
 // Dense layers with ReLU between them.
@@ -987,7 +1332,7 @@ type ModelSpec_Mlp struct {
 
 func (x *ModelSpec_Mlp) Reset() {
 	*x = ModelSpec_Mlp{}
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1344,7 @@ func (x *ModelSpec_Mlp) String() string {
 func (*ModelSpec_Mlp) ProtoMessage() {}
 
 func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1357,7 @@ func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Mlp.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Mlp) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
 }
 
 func (x *ModelSpec_Mlp) GetHidden() []uint32 {
@@ -1035,7 +1380,7 @@ type ModelSpec_Cnn struct {
 
 func (x *ModelSpec_Cnn) Reset() {
 	*x = ModelSpec_Cnn{}
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1392,7 @@ func (x *ModelSpec_Cnn) String() string {
 func (*ModelSpec_Cnn) ProtoMessage() {}
 
 func (x *ModelSpec_Cnn) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1405,7 @@ func (x *ModelSpec_Cnn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Cnn.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Cnn) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 2}
 }
 
 func (x *ModelSpec_Cnn) GetChannels() []uint32 {
@@ -1090,7 +1435,7 @@ type ModelSpec_Resnet struct {
 
 func (x *ModelSpec_Resnet) Reset() {
 	*x = ModelSpec_Resnet{}
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1447,7 @@ func (x *ModelSpec_Resnet) String() string {
 func (*ModelSpec_Resnet) ProtoMessage() {}
 
 func (x *ModelSpec_Resnet) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1460,7 @@ func (x *ModelSpec_Resnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Resnet.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Resnet) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 3}
 }
 
 func (x *ModelSpec_Resnet) GetDepth() uint32 {
@@ -1149,7 +1494,7 @@ type ModelSpec_Gpt struct {
 
 func (x *ModelSpec_Gpt) Reset() {
 	*x = ModelSpec_Gpt{}
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1506,7 @@ func (x *ModelSpec_Gpt) String() string {
 func (*ModelSpec_Gpt) ProtoMessage() {}
 
 func (x *ModelSpec_Gpt) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1519,7 @@ func (x *ModelSpec_Gpt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Gpt.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Gpt) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 4}
 }
 
 func (x *ModelSpec_Gpt) GetLayers() uint32 {
@@ -1218,7 +1563,7 @@ type ModelSpec_Onnx struct {
 
 func (x *ModelSpec_Onnx) Reset() {
 	*x = ModelSpec_Onnx{}
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1575,7 @@ func (x *ModelSpec_Onnx) String() string {
 func (*ModelSpec_Onnx) ProtoMessage() {}
 
 func (x *ModelSpec_Onnx) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1588,7 @@ func (x *ModelSpec_Onnx) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Onnx.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Onnx) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 5}
 }
 
 func (x *ModelSpec_Onnx) GetPath() string {
@@ -1278,7 +1623,7 @@ type ModelSpec_Init struct {
 
 func (x *ModelSpec_Init) Reset() {
 	*x = ModelSpec_Init{}
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1635,7 @@ func (x *ModelSpec_Init) String() string {
 func (*ModelSpec_Init) ProtoMessage() {}
 
 func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1648,7 @@ func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Init.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Init) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
 }
 
 func (x *ModelSpec_Init) GetOrigin() isModelSpec_Init_Origin {
@@ -1375,7 +1720,7 @@ type LossSpec_CrossEntropy struct {
 
 func (x *LossSpec_CrossEntropy) Reset() {
 	*x = LossSpec_CrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1732,7 @@ func (x *LossSpec_CrossEntropy) String() string {
 func (*LossSpec_CrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1745,7 @@ func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_CrossEntropy.ProtoReflect.Descriptor instead.
 func (*LossSpec_CrossEntropy) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *LossSpec_CrossEntropy) GetLabelSmoothing() float64 {
@@ -1428,7 +1773,7 @@ type LossSpec_BinaryCrossEntropy struct {
 
 func (x *LossSpec_BinaryCrossEntropy) Reset() {
 	*x = LossSpec_BinaryCrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1785,7 @@ func (x *LossSpec_BinaryCrossEntropy) String() string {
 func (*LossSpec_BinaryCrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1798,7 @@ func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_BinaryCrossEntropy.ProtoReflect.Descriptor instead.
 func (*LossSpec_BinaryCrossEntropy) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *LossSpec_BinaryCrossEntropy) GetClassWeights() []float64 {
@@ -1471,7 +1816,7 @@ type LossSpec_Mse struct {
 
 func (x *LossSpec_Mse) Reset() {
 	*x = LossSpec_Mse{}
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1828,7 @@ func (x *LossSpec_Mse) String() string {
 func (*LossSpec_Mse) ProtoMessage() {}
 
 func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1841,7 @@ func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_Mse.ProtoReflect.Descriptor instead.
 func (*LossSpec_Mse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
 }
 
 type LossSpec_L1 struct {
@@ -1507,7 +1852,7 @@ type LossSpec_L1 struct {
 
 func (x *LossSpec_L1) Reset() {
 	*x = LossSpec_L1{}
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1864,7 @@ func (x *LossSpec_L1) String() string {
 func (*LossSpec_L1) ProtoMessage() {}
 
 func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1877,7 @@ func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_L1.ProtoReflect.Descriptor instead.
 func (*LossSpec_L1) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
 }
 
 type OptimizerSpec_Sgd struct {
@@ -1547,7 +1892,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1904,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1917,7 @@ func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Sgd.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Sgd) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *OptimizerSpec_Sgd) GetLr() float64 {
@@ -1616,7 +1961,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1973,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1986,7 @@ func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Adam.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Adam) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *OptimizerSpec_Adam) GetLr() float64 {
@@ -1680,7 +2025,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +2037,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +2050,7 @@ func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Constant.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Constant) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // Falls to zero in a straight line.
@@ -1717,7 +2062,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1729,7 +2074,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1742,7 +2087,7 @@ func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 1}
 }
 
 // Falls along half a cosine.
@@ -1756,7 +2101,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +2113,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +2126,7 @@ func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Cosine.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Cosine) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 2}
 }
 
 func (x *ScheduleSpec_Cosine) GetFloor() float64 {
@@ -1803,7 +2148,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +2160,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2173,7 @@ func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Step.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Step) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 3}
 }
 
 func (x *ScheduleSpec_Step) GetAt() []uint32 {
@@ -1853,7 +2198,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +2210,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +2223,7 @@ func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type AggregationSpec_Krum struct {
@@ -1891,7 +2236,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +2248,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +2261,7 @@ func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Krum.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Krum) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 1}
 }
 
 func (x *AggregationSpec_Krum) GetByzantine() uint32 {
@@ -1936,7 +2281,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1948,7 +2293,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,7 +2306,7 @@ func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Bulyan.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Bulyan) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 2}
 }
 
 func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
@@ -1979,7 +2324,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2336,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2349,7 @@ func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 3}
 }
 
 type AggregationSpec_TrimmedMean struct {
@@ -2018,7 +2363,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2375,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2388,7 @@ func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_TrimmedMean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_TrimmedMean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 4}
 }
 
 func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
@@ -2064,7 +2409,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2076,7 +2421,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2089,7 +2434,7 @@ func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Clipping.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Clipping) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 5}
 }
 
 func (x *AggregationSpec_Clipping) GetNorm() float64 {
@@ -2111,7 +2456,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2468,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2481,7 @@ func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mixing.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mixing) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 6}
 }
 
 func (x *AggregationSpec_Mixing) GetByzantine() uint32 {
@@ -2150,7 +2495,7 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xb8\a\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xcd\b\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -2179,7 +2524,11 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"R\rgradientNoise\x88\x01\x01\x12&\n" +
 	"\x04loss\x18\x12 \x01(\v2\x12.assay.v1.LossSpecR\x04loss\x12 \n" +
 	"\tclip_norm\x18\x13 \x01(\x01H\vR\bclipNorm\x88\x01\x01\x12*\n" +
-	"\x0evalidate_every\x18\x14 \x01(\rH\fR\rvalidateEvery\x88\x01\x01B\b\n" +
+	"\x0evalidate_every\x18\x14 \x01(\rH\fR\rvalidateEvery\x88\x01\x01\x12)\n" +
+	"\x05local\x18\x15 \x01(\v2\x13.assay.v1.LocalSpecR\x05local\x122\n" +
+	"\bencoding\x18\x16 \x01(\v2\x16.assay.v1.EncodingSpecR\bencoding\x12$\n" +
+	"\vbucket_size\x18\x17 \x01(\rH\rR\n" +
+	"bucketSize\x88\x01\x01B\b\n" +
 	"\x06lengthB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_seedB\b\n" +
@@ -2193,7 +2542,23 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x0f_gradient_noiseB\f\n" +
 	"\n" +
 	"_clip_normB\x11\n" +
-	"\x0f_validate_every\"\x97\a\n" +
+	"\x0f_validate_everyB\x0e\n" +
+	"\f_bucket_size\"g\n" +
+	"\tLocalSpec\x12\x19\n" +
+	"\x05steps\x18\x01 \x01(\rH\x00R\x05steps\x88\x01\x01\x125\n" +
+	"\toptimizer\x18\x02 \x01(\v2\x17.assay.v1.OptimizerSpecR\toptimizerB\b\n" +
+	"\x06_steps\"\xa7\x02\n" +
+	"\fEncodingSpec\x12:\n" +
+	"\afloat32\x18\x01 \x01(\v2\x1e.assay.v1.EncodingSpec.Float32H\x00R\afloat32\x12=\n" +
+	"\bbfloat16\x18\x02 \x01(\v2\x1f.assay.v1.EncodingSpec.Bfloat16H\x00R\bbfloat16\x121\n" +
+	"\x04int8\x18\x03 \x01(\v2\x1b.assay.v1.EncodingSpec.Int8H\x00R\x04int8\x128\n" +
+	"\aone_bit\x18\x04 \x01(\v2\x1d.assay.v1.EncodingSpec.OneBitH\x00R\x06oneBit\x1a\t\n" +
+	"\aFloat32\x1a\n" +
+	"\n" +
+	"\bBfloat16\x1a\x06\n" +
+	"\x04Int8\x1a\b\n" +
+	"\x06OneBitB\x06\n" +
+	"\x04kind\"\x97\a\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
@@ -2336,78 +2701,91 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
-	(*ModelSpec)(nil),                   // 1: assay.v1.ModelSpec
-	(*LossSpec)(nil),                    // 2: assay.v1.LossSpec
-	(*OptimizerSpec)(nil),               // 3: assay.v1.OptimizerSpec
-	(*ScheduleSpec)(nil),                // 4: assay.v1.ScheduleSpec
-	(*AggregationSpec)(nil),             // 5: assay.v1.AggregationSpec
-	(*ModelSpec_Linear)(nil),            // 6: assay.v1.ModelSpec.Linear
-	(*ModelSpec_Mlp)(nil),               // 7: assay.v1.ModelSpec.Mlp
-	(*ModelSpec_Cnn)(nil),               // 8: assay.v1.ModelSpec.Cnn
-	(*ModelSpec_Resnet)(nil),            // 9: assay.v1.ModelSpec.Resnet
-	(*ModelSpec_Gpt)(nil),               // 10: assay.v1.ModelSpec.Gpt
-	(*ModelSpec_Onnx)(nil),              // 11: assay.v1.ModelSpec.Onnx
-	(*ModelSpec_Init)(nil),              // 12: assay.v1.ModelSpec.Init
-	(*LossSpec_CrossEntropy)(nil),       // 13: assay.v1.LossSpec.CrossEntropy
-	(*LossSpec_BinaryCrossEntropy)(nil), // 14: assay.v1.LossSpec.BinaryCrossEntropy
-	(*LossSpec_Mse)(nil),                // 15: assay.v1.LossSpec.Mse
-	(*LossSpec_L1)(nil),                 // 16: assay.v1.LossSpec.L1
-	(*OptimizerSpec_Sgd)(nil),           // 17: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 18: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 19: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 20: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 21: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 22: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 23: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 24: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 25: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 26: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 27: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 28: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 29: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 30: assay.v1.DatasetSpec
+	(*LocalSpec)(nil),                   // 1: assay.v1.LocalSpec
+	(*EncodingSpec)(nil),                // 2: assay.v1.EncodingSpec
+	(*ModelSpec)(nil),                   // 3: assay.v1.ModelSpec
+	(*LossSpec)(nil),                    // 4: assay.v1.LossSpec
+	(*OptimizerSpec)(nil),               // 5: assay.v1.OptimizerSpec
+	(*ScheduleSpec)(nil),                // 6: assay.v1.ScheduleSpec
+	(*AggregationSpec)(nil),             // 7: assay.v1.AggregationSpec
+	(*EncodingSpec_Float32)(nil),        // 8: assay.v1.EncodingSpec.Float32
+	(*EncodingSpec_Bfloat16)(nil),       // 9: assay.v1.EncodingSpec.Bfloat16
+	(*EncodingSpec_Int8)(nil),           // 10: assay.v1.EncodingSpec.Int8
+	(*EncodingSpec_OneBit)(nil),         // 11: assay.v1.EncodingSpec.OneBit
+	(*ModelSpec_Linear)(nil),            // 12: assay.v1.ModelSpec.Linear
+	(*ModelSpec_Mlp)(nil),               // 13: assay.v1.ModelSpec.Mlp
+	(*ModelSpec_Cnn)(nil),               // 14: assay.v1.ModelSpec.Cnn
+	(*ModelSpec_Resnet)(nil),            // 15: assay.v1.ModelSpec.Resnet
+	(*ModelSpec_Gpt)(nil),               // 16: assay.v1.ModelSpec.Gpt
+	(*ModelSpec_Onnx)(nil),              // 17: assay.v1.ModelSpec.Onnx
+	(*ModelSpec_Init)(nil),              // 18: assay.v1.ModelSpec.Init
+	(*LossSpec_CrossEntropy)(nil),       // 19: assay.v1.LossSpec.CrossEntropy
+	(*LossSpec_BinaryCrossEntropy)(nil), // 20: assay.v1.LossSpec.BinaryCrossEntropy
+	(*LossSpec_Mse)(nil),                // 21: assay.v1.LossSpec.Mse
+	(*LossSpec_L1)(nil),                 // 22: assay.v1.LossSpec.L1
+	(*OptimizerSpec_Sgd)(nil),           // 23: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 24: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 25: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 26: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 27: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 28: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 29: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 30: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 31: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 32: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 33: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 34: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 35: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 36: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	30, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
-	1,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
-	3,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
-	4,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
-	5,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
-	2,  // 5: assay.v1.JobSpec.loss:type_name -> assay.v1.LossSpec
-	6,  // 6: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
-	7,  // 7: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
-	8,  // 8: assay.v1.ModelSpec.cnn:type_name -> assay.v1.ModelSpec.Cnn
-	9,  // 9: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
-	10, // 10: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
-	11, // 11: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
-	12, // 12: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
-	13, // 13: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
-	14, // 14: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
-	15, // 15: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
-	16, // 16: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
-	17, // 17: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	18, // 18: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	18, // 19: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	19, // 20: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	20, // 21: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	21, // 22: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	22, // 23: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	23, // 24: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	24, // 25: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	24, // 26: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	25, // 27: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	26, // 28: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	27, // 29: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	28, // 30: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	29, // 31: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	36, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	3,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
+	5,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	6,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
+	7,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
+	4,  // 5: assay.v1.JobSpec.loss:type_name -> assay.v1.LossSpec
+	1,  // 6: assay.v1.JobSpec.local:type_name -> assay.v1.LocalSpec
+	2,  // 7: assay.v1.JobSpec.encoding:type_name -> assay.v1.EncodingSpec
+	5,  // 8: assay.v1.LocalSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	8,  // 9: assay.v1.EncodingSpec.float32:type_name -> assay.v1.EncodingSpec.Float32
+	9,  // 10: assay.v1.EncodingSpec.bfloat16:type_name -> assay.v1.EncodingSpec.Bfloat16
+	10, // 11: assay.v1.EncodingSpec.int8:type_name -> assay.v1.EncodingSpec.Int8
+	11, // 12: assay.v1.EncodingSpec.one_bit:type_name -> assay.v1.EncodingSpec.OneBit
+	12, // 13: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
+	13, // 14: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
+	14, // 15: assay.v1.ModelSpec.cnn:type_name -> assay.v1.ModelSpec.Cnn
+	15, // 16: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
+	16, // 17: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
+	17, // 18: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
+	18, // 19: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
+	19, // 20: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
+	20, // 21: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
+	21, // 22: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
+	22, // 23: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
+	23, // 24: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	24, // 25: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	24, // 26: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	25, // 27: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	26, // 28: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	27, // 29: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	28, // 30: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	29, // 31: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	30, // 32: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	30, // 33: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	31, // 34: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	32, // 35: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	33, // 36: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	34, // 37: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	35, // 38: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -2420,7 +2798,14 @@ func file_assay_v1_spec_proto_init() {
 		(*JobSpec_Rounds)(nil),
 		(*JobSpec_Epochs)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[1].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[1].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
+		(*EncodingSpec_Float32_)(nil),
+		(*EncodingSpec_Bfloat16_)(nil),
+		(*EncodingSpec_Int8_)(nil),
+		(*EncodingSpec_OneBit_)(nil),
+	}
+	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
 		(*ModelSpec_Linear_)(nil),
 		(*ModelSpec_Mlp_)(nil),
 		(*ModelSpec_Cnn_)(nil),
@@ -2428,24 +2813,24 @@ func file_assay_v1_spec_proto_init() {
 		(*ModelSpec_Gpt_)(nil),
 		(*ModelSpec_Onnx_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*LossSpec_CrossEntropy_)(nil),
 		(*LossSpec_BinaryCrossEntropy_)(nil),
 		(*LossSpec_Mse_)(nil),
 		(*LossSpec_L1_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
 		(*OptimizerSpec_Sgd_)(nil),
 		(*OptimizerSpec_Adam_)(nil),
 		(*OptimizerSpec_Adamw)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
 		(*ScheduleSpec_Constant_)(nil),
 		(*ScheduleSpec_Linear_)(nil),
 		(*ScheduleSpec_Cosine_)(nil),
 		(*ScheduleSpec_Step_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[7].OneofWrappers = []any{
 		(*AggregationSpec_Mean_)(nil),
 		(*AggregationSpec_Krum_)(nil),
 		(*AggregationSpec_MultiKrum)(nil),
@@ -2453,30 +2838,30 @@ func file_assay_v1_spec_proto_init() {
 		(*AggregationSpec_Median_)(nil),
 		(*AggregationSpec_TrimmedMean_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[10].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[11].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[12].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{
 		(*ModelSpec_Init_Path)(nil),
 		(*ModelSpec_Init_Job)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[13].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[22].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[23].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[24].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[25].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[29].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[30].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

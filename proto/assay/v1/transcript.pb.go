@@ -79,10 +79,12 @@ func (AuditCause) EnumDescriptor() ([]byte, []int) {
 
 // A Receipt is a peer's signed word that a task's result has this hash.
 type Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PublicKey     []byte                 `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
-	UpdateHash    []byte                 `protobuf:"bytes,2,opt,name=update_hash,json=updateHash,proto3" json:"update_hash,omitempty"`
-	Signature     []byte                 `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	PublicKey  []byte                 `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	UpdateHash []byte                 `protobuf:"bytes,2,opt,name=update_hash,json=updateHash,proto3" json:"update_hash,omitempty"`
+	Signature  []byte                 `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
+	// If it was asked for one. A wrong tag convicts as a wrong hash does.
+	Tag           *Tag `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +136,13 @@ func (x *Receipt) GetUpdateHash() []byte {
 func (x *Receipt) GetSignature() []byte {
 	if x != nil {
 		return x.Signature
+	}
+	return nil
+}
+
+func (x *Receipt) GetTag() *Tag {
+	if x != nil {
+		return x.Tag
 	}
 	return nil
 }
@@ -436,7 +445,9 @@ type RoundRecord struct {
 	Kept []uint32 `protobuf:"varint,3,rep,packed,name=kept,proto3" json:"kept,omitempty"`
 	Loss float32  `protobuf:"fixed32,4,opt,name=loss,proto3" json:"loss,omitempty"`
 	// Of the model after the round.
-	ModelHash     []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	ModelHash []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	// That of its slots' tasks.
+	Exponent      int32 `protobuf:"zigzag32,6,opt,name=exponent,proto3" json:"exponent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,6 +515,13 @@ func (x *RoundRecord) GetModelHash() []byte {
 		return x.ModelHash
 	}
 	return nil
+}
+
+func (x *RoundRecord) GetExponent() int32 {
+	if x != nil {
+		return x.Exponent
+	}
+	return 0
 }
 
 type TaskRecord struct {
@@ -751,13 +769,14 @@ var File_assay_v1_transcript_proto protoreflect.FileDescriptor
 
 const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\n" +
-	"\x19assay/v1/transcript.proto\x12\bassay.v1\x1a\x12assay/v1/job.proto\x1a\x13assay/v1/work.proto\"g\n" +
+	"\x19assay/v1/transcript.proto\x12\bassay.v1\x1a\x12assay/v1/job.proto\x1a\x13assay/v1/work.proto\"\x88\x01\n" +
 	"\aReceipt\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x01 \x01(\fR\tpublicKey\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
 	"updateHash\x12\x1c\n" +
-	"\tsignature\x18\x03 \x01(\fR\tsignature\"\xc5\x01\n" +
+	"\tsignature\x18\x03 \x01(\fR\tsignature\x12\x1f\n" +
+	"\x03tag\x18\x04 \x01(\v2\r.assay.v1.TagR\x03tag\"\xc5\x01\n" +
 	"\x0fTranscriptEntry\x12*\n" +
 	"\x05start\x18\x01 \x01(\v2\x12.assay.v1.JobStartH\x00R\x05start\x12-\n" +
 	"\x05round\x18\x02 \x01(\v2\x15.assay.v1.RoundRecordH\x00R\x05round\x12 \n" +
@@ -780,14 +799,15 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\ttest_loss\x18\x05 \x01(\x01R\btestLoss\x12#\n" +
 	"\rtest_accuracy\x18\x06 \x01(\x01R\ftestAccuracy\x12\x1b\n" +
 	"\taudit_key\x18\a \x01(\fR\bauditKey\x127\n" +
-	"\tconfusion\x18\b \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\"\x96\x01\n" +
+	"\tconfusion\x18\b \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\"\xb2\x01\n" +
 	"\vRoundRecord\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.assay.v1.TaskRecordR\x05tasks\x12\x12\n" +
 	"\x04kept\x18\x03 \x03(\rR\x04kept\x12\x12\n" +
 	"\x04loss\x18\x04 \x01(\x02R\x04loss\x12\x1d\n" +
 	"\n" +
-	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\x91\x02\n" +
+	"model_hash\x18\x05 \x01(\fR\tmodelHash\x12\x1a\n" +
+	"\bexponent\x18\x06 \x01(\x11R\bexponent\"\x91\x02\n" +
 	"\n" +
 	"TaskRecord\x12+\n" +
 	"\areceipt\x18\x01 \x01(\v2\x11.assay.v1.ReceiptR\areceipt\x12+\n" +
@@ -840,30 +860,32 @@ var file_assay_v1_transcript_proto_goTypes = []any{
 	(*TaskRecord)(nil),      // 6: assay.v1.TaskRecord
 	(*Attempt)(nil),         // 7: assay.v1.Attempt
 	(*Evidence)(nil),        // 8: assay.v1.Evidence
-	(JobState)(0),           // 9: assay.v1.JobState
-	(*ConfusionMatrix)(nil), // 10: assay.v1.ConfusionMatrix
-	(*Task)(nil),            // 11: assay.v1.Task
+	(*Tag)(nil),             // 9: assay.v1.Tag
+	(JobState)(0),           // 10: assay.v1.JobState
+	(*ConfusionMatrix)(nil), // 11: assay.v1.ConfusionMatrix
+	(*Task)(nil),            // 12: assay.v1.Task
 }
 var file_assay_v1_transcript_proto_depIdxs = []int32{
-	3,  // 0: assay.v1.TranscriptEntry.start:type_name -> assay.v1.JobStart
-	5,  // 1: assay.v1.TranscriptEntry.round:type_name -> assay.v1.RoundRecord
-	4,  // 2: assay.v1.TranscriptEntry.outcome:type_name -> assay.v1.Outcome
-	9,  // 3: assay.v1.Outcome.state:type_name -> assay.v1.JobState
-	10, // 4: assay.v1.Outcome.confusion:type_name -> assay.v1.ConfusionMatrix
-	6,  // 5: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
-	1,  // 6: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
-	7,  // 7: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
-	1,  // 8: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
-	0,  // 9: assay.v1.TaskRecord.audit_cause:type_name -> assay.v1.AuditCause
-	11, // 10: assay.v1.Evidence.task:type_name -> assay.v1.Task
-	1,  // 11: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
-	1,  // 12: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
-	3,  // 13: assay.v1.Evidence.job:type_name -> assay.v1.JobStart
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	9,  // 0: assay.v1.Receipt.tag:type_name -> assay.v1.Tag
+	3,  // 1: assay.v1.TranscriptEntry.start:type_name -> assay.v1.JobStart
+	5,  // 2: assay.v1.TranscriptEntry.round:type_name -> assay.v1.RoundRecord
+	4,  // 3: assay.v1.TranscriptEntry.outcome:type_name -> assay.v1.Outcome
+	10, // 4: assay.v1.Outcome.state:type_name -> assay.v1.JobState
+	11, // 5: assay.v1.Outcome.confusion:type_name -> assay.v1.ConfusionMatrix
+	6,  // 6: assay.v1.RoundRecord.tasks:type_name -> assay.v1.TaskRecord
+	1,  // 7: assay.v1.TaskRecord.receipt:type_name -> assay.v1.Receipt
+	7,  // 8: assay.v1.TaskRecord.attempt:type_name -> assay.v1.Attempt
+	1,  // 9: assay.v1.TaskRecord.confirmations:type_name -> assay.v1.Receipt
+	0,  // 10: assay.v1.TaskRecord.audit_cause:type_name -> assay.v1.AuditCause
+	12, // 11: assay.v1.Evidence.task:type_name -> assay.v1.Task
+	1,  // 12: assay.v1.Evidence.wrong:type_name -> assay.v1.Receipt
+	1,  // 13: assay.v1.Evidence.witnesses:type_name -> assay.v1.Receipt
+	3,  // 14: assay.v1.Evidence.job:type_name -> assay.v1.JobStart
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_transcript_proto_init() }

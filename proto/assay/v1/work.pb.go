@@ -27,6 +27,7 @@ const (
 	Role_ROLE_UNSPECIFIED Role = 0
 	Role_ROLE_WORKER      Role = 1
 	Role_ROLE_VERIFIER    Role = 2
+	Role_ROLE_RELAY       Role = 3
 )
 
 // Enum value maps for Role.
@@ -35,11 +36,13 @@ var (
 		0: "ROLE_UNSPECIFIED",
 		1: "ROLE_WORKER",
 		2: "ROLE_VERIFIER",
+		3: "ROLE_RELAY",
 	}
 	Role_value = map[string]int32{
 		"ROLE_UNSPECIFIED": 0,
 		"ROLE_WORKER":      1,
 		"ROLE_VERIFIER":    2,
+		"ROLE_RELAY":       3,
 	}
 )
 
@@ -122,6 +125,62 @@ func (Split) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
 }
 
+// A ModelForm is how a model is sent. docs/slow-links.md says what a change is.
+type ModelForm int32
+
+const (
+	ModelForm_MODEL_FORM_UNSPECIFIED ModelForm = 0
+	// Its weights, in float32.
+	ModelForm_MODEL_FORM_WHOLE ModelForm = 1
+	// The changes since the model that was last sent for the job.
+	ModelForm_MODEL_FORM_CHANGES_TO_LAST ModelForm = 2
+	// All changes since the weights that the job starts from, which the peer works out. There may be none.
+	ModelForm_MODEL_FORM_CHANGES_TO_FIRST ModelForm = 3
+)
+
+// Enum value maps for ModelForm.
+var (
+	ModelForm_name = map[int32]string{
+		0: "MODEL_FORM_UNSPECIFIED",
+		1: "MODEL_FORM_WHOLE",
+		2: "MODEL_FORM_CHANGES_TO_LAST",
+		3: "MODEL_FORM_CHANGES_TO_FIRST",
+	}
+	ModelForm_value = map[string]int32{
+		"MODEL_FORM_UNSPECIFIED":      0,
+		"MODEL_FORM_WHOLE":            1,
+		"MODEL_FORM_CHANGES_TO_LAST":  2,
+		"MODEL_FORM_CHANGES_TO_FIRST": 3,
+	}
+)
+
+func (x ModelForm) Enum() *ModelForm {
+	p := new(ModelForm)
+	*p = x
+	return p
+}
+
+func (x ModelForm) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ModelForm) Descriptor() protoreflect.EnumDescriptor {
+	return file_assay_v1_work_proto_enumTypes[2].Descriptor()
+}
+
+func (ModelForm) Type() protoreflect.EnumType {
+	return &file_assay_v1_work_proto_enumTypes[2]
+}
+
+func (x ModelForm) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ModelForm.Descriptor instead.
+func (ModelForm) EnumDescriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
+}
+
 // A Task is one slot's work in one round, or one piece of an evaluation.
 type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -132,7 +191,9 @@ type Task struct {
 	// The slot, or the piece.
 	Index uint32 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
 	// The input model's.
-	ModelHash     []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	ModelHash []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	// In a job with buckets, a slot's gradient is multiplied by 2 to this power and rounded.
+	Exponent      int32 `protobuf:"zigzag32,6,opt,name=exponent,proto3" json:"exponent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +263,147 @@ func (x *Task) GetModelHash() []byte {
 	return nil
 }
 
+func (x *Task) GetExponent() int32 {
+	if x != nil {
+		return x.Exponent
+	}
+	return 0
+}
+
+// A Tag shows that an update is in a relay's sum. docs/relays.md says how it is worked out.
+type Tag struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Challenge []byte                 `protobuf:"bytes,1,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	// Of the gradient and the challenge's vector, modulo 2^61 - 1.
+	Product uint64 `protobuf:"fixed64,2,opt,name=product,proto3" json:"product,omitempty"`
+	// Of the rest of the update: its statistics and its loss.
+	TailHash []byte `protobuf:"bytes,3,opt,name=tail_hash,json=tailHash,proto3" json:"tail_hash,omitempty"`
+	// Of the task's id, the update's hash, and those three.
+	Signature     []byte `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tag) Reset() {
+	*x = Tag{}
+	mi := &file_assay_v1_work_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tag) ProtoMessage() {}
+
+func (x *Tag) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tag.ProtoReflect.Descriptor instead.
+func (*Tag) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Tag) GetChallenge() []byte {
+	if x != nil {
+		return x.Challenge
+	}
+	return nil
+}
+
+func (x *Tag) GetProduct() uint64 {
+	if x != nil {
+		return x.Product
+	}
+	return 0
+}
+
+func (x *Tag) GetTailHash() []byte {
+	if x != nil {
+		return x.TailHash
+	}
+	return nil
+}
+
+func (x *Tag) GetSignature() []byte {
+	if x != nil {
+		return x.Signature
+	}
+	return nil
+}
+
+// A Pass opens one parcel, or one slot of a bucket, at a worker's relay.
+type Pass struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// How long the worker waits for each chunk, before it does without the relay.
+	PatienceMillis uint64 `protobuf:"varint,3,opt,name=patience_millis,json=patienceMillis,proto3" json:"patience_millis,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Pass) Reset() {
+	*x = Pass{}
+	mi := &file_assay_v1_work_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pass) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pass) ProtoMessage() {}
+
+func (x *Pass) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pass.ProtoReflect.Descriptor instead.
+func (*Pass) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Pass) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Pass) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+func (x *Pass) GetPatienceMillis() uint64 {
+	if x != nil {
+		return x.PatienceMillis
+	}
+	return 0
+}
+
 // A GPU is what a peer says of one of its cards. It is shown, and decides nothing.
 type GPU struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -220,7 +422,7 @@ type GPU struct {
 
 func (x *GPU) Reset() {
 	*x = GPU{}
-	mi := &file_assay_v1_work_proto_msgTypes[1]
+	mi := &file_assay_v1_work_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -232,7 +434,7 @@ func (x *GPU) String() string {
 func (*GPU) ProtoMessage() {}
 
 func (x *GPU) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[1]
+	mi := &file_assay_v1_work_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -245,7 +447,7 @@ func (x *GPU) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GPU.ProtoReflect.Descriptor instead.
 func (*GPU) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GPU) GetId() uint32 {
@@ -307,6 +509,7 @@ type WorkRequest struct {
 	//	*WorkRequest_Chunk
 	//	*WorkRequest_Goodbye_
 	//	*WorkRequest_Heartbeat_
+	//	*WorkRequest_Reply_
 	Message       isWorkRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -314,7 +517,7 @@ type WorkRequest struct {
 
 func (x *WorkRequest) Reset() {
 	*x = WorkRequest{}
-	mi := &file_assay_v1_work_proto_msgTypes[2]
+	mi := &file_assay_v1_work_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +529,7 @@ func (x *WorkRequest) String() string {
 func (*WorkRequest) ProtoMessage() {}
 
 func (x *WorkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[2]
+	mi := &file_assay_v1_work_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +542,7 @@ func (x *WorkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest.ProtoReflect.Descriptor instead.
 func (*WorkRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WorkRequest) GetMessage() isWorkRequest_Message {
@@ -403,6 +606,15 @@ func (x *WorkRequest) GetHeartbeat() *WorkRequest_Heartbeat {
 	return nil
 }
 
+func (x *WorkRequest) GetReply() *WorkRequest_Reply {
+	if x != nil {
+		if x, ok := x.Message.(*WorkRequest_Reply_); ok {
+			return x.Reply
+		}
+	}
+	return nil
+}
+
 type isWorkRequest_Message interface {
 	isWorkRequest_Message()
 }
@@ -431,6 +643,10 @@ type WorkRequest_Heartbeat_ struct {
 	Heartbeat *WorkRequest_Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
 }
 
+type WorkRequest_Reply_ struct {
+	Reply *WorkRequest_Reply `protobuf:"bytes,7,opt,name=reply,proto3,oneof"`
+}
+
 func (*WorkRequest_Hello_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Result_) isWorkRequest_Message() {}
@@ -443,6 +659,8 @@ func (*WorkRequest_Goodbye_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Heartbeat_) isWorkRequest_Message() {}
 
+func (*WorkRequest_Reply_) isWorkRequest_Message() {}
+
 type WorkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -454,6 +672,10 @@ type WorkResponse struct {
 	//	*WorkResponse_Assignment_
 	//	*WorkResponse_Forget_
 	//	*WorkResponse_Notice_
+	//	*WorkResponse_Recall_
+	//	*WorkResponse_Parcel_
+	//	*WorkResponse_Bucket_
+	//	*WorkResponse_Drop_
 	Message       isWorkResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -461,7 +683,7 @@ type WorkResponse struct {
 
 func (x *WorkResponse) Reset() {
 	*x = WorkResponse{}
-	mi := &file_assay_v1_work_proto_msgTypes[3]
+	mi := &file_assay_v1_work_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +695,7 @@ func (x *WorkResponse) String() string {
 func (*WorkResponse) ProtoMessage() {}
 
 func (x *WorkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[3]
+	mi := &file_assay_v1_work_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +708,7 @@ func (x *WorkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse.ProtoReflect.Descriptor instead.
 func (*WorkResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WorkResponse) GetMessage() isWorkResponse_Message {
@@ -559,6 +781,42 @@ func (x *WorkResponse) GetNotice() *WorkResponse_Notice {
 	return nil
 }
 
+func (x *WorkResponse) GetRecall() *WorkResponse_Recall {
+	if x != nil {
+		if x, ok := x.Message.(*WorkResponse_Recall_); ok {
+			return x.Recall
+		}
+	}
+	return nil
+}
+
+func (x *WorkResponse) GetParcel() *WorkResponse_Parcel {
+	if x != nil {
+		if x, ok := x.Message.(*WorkResponse_Parcel_); ok {
+			return x.Parcel
+		}
+	}
+	return nil
+}
+
+func (x *WorkResponse) GetBucket() *WorkResponse_Bucket {
+	if x != nil {
+		if x, ok := x.Message.(*WorkResponse_Bucket_); ok {
+			return x.Bucket
+		}
+	}
+	return nil
+}
+
+func (x *WorkResponse) GetDrop() *WorkResponse_Drop {
+	if x != nil {
+		if x, ok := x.Message.(*WorkResponse_Drop_); ok {
+			return x.Drop
+		}
+	}
+	return nil
+}
+
 type isWorkResponse_Message interface {
 	isWorkResponse_Message()
 }
@@ -591,6 +849,22 @@ type WorkResponse_Notice_ struct {
 	Notice *WorkResponse_Notice `protobuf:"bytes,7,opt,name=notice,proto3,oneof"`
 }
 
+type WorkResponse_Recall_ struct {
+	Recall *WorkResponse_Recall `protobuf:"bytes,8,opt,name=recall,proto3,oneof"`
+}
+
+type WorkResponse_Parcel_ struct {
+	Parcel *WorkResponse_Parcel `protobuf:"bytes,9,opt,name=parcel,proto3,oneof"`
+}
+
+type WorkResponse_Bucket_ struct {
+	Bucket *WorkResponse_Bucket `protobuf:"bytes,10,opt,name=bucket,proto3,oneof"`
+}
+
+type WorkResponse_Drop_ struct {
+	Drop *WorkResponse_Drop `protobuf:"bytes,11,opt,name=drop,proto3,oneof"`
+}
+
 func (*WorkResponse_Challenge_) isWorkResponse_Message() {}
 
 func (*WorkResponse_Brief_) isWorkResponse_Message() {}
@@ -604,6 +878,14 @@ func (*WorkResponse_Assignment_) isWorkResponse_Message() {}
 func (*WorkResponse_Forget_) isWorkResponse_Message() {}
 
 func (*WorkResponse_Notice_) isWorkResponse_Message() {}
+
+func (*WorkResponse_Recall_) isWorkResponse_Message() {}
+
+func (*WorkResponse_Parcel_) isWorkResponse_Message() {}
+
+func (*WorkResponse_Bucket_) isWorkResponse_Message() {}
+
+func (*WorkResponse_Drop_) isWorkResponse_Message() {}
 
 type WorkRequest_Hello struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -621,14 +903,16 @@ type WorkRequest_Hello struct {
 	MinPrice    uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
 	MemoryBytes uint64 `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
 	// How many tasks it computes at once, if more than one. It still answers them in order.
-	Concurrency   uint32 `protobuf:"varint,9,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	Concurrency uint32 `protobuf:"varint,9,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// The id of the relay that it reaches, or empty.
+	Relay         string `protobuf:"bytes,10,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkRequest_Hello) Reset() {
 	*x = WorkRequest_Hello{}
-	mi := &file_assay_v1_work_proto_msgTypes[4]
+	mi := &file_assay_v1_work_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +924,7 @@ func (x *WorkRequest_Hello) String() string {
 func (*WorkRequest_Hello) ProtoMessage() {}
 
 func (x *WorkRequest_Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[4]
+	mi := &file_assay_v1_work_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +937,7 @@ func (x *WorkRequest_Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Hello.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Hello) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *WorkRequest_Hello) GetProtocol() uint32 {
@@ -719,6 +1003,13 @@ func (x *WorkRequest_Hello) GetConcurrency() uint32 {
 	return 0
 }
 
+func (x *WorkRequest_Hello) GetRelay() string {
+	if x != nil {
+		return x.Relay
+	}
+	return ""
+}
+
 // Chunks with the update follow, unless the assignment was hash_only.
 type WorkRequest_Result struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -727,14 +1018,19 @@ type WorkRequest_Result struct {
 	// The receipt: a signature of the task's id and update_hash.
 	Signature []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
 	// The number of bytes that follow.
-	Size          uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	Size uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	// The gradient has gone to the relay, and only the rest of the update follows. The worker keeps the
+	// whole for a Recall, until it is given a task of the job's next model.
+	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
+	// If the assignment has a challenge.
+	Tag           *Tag `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkRequest_Result) Reset() {
 	*x = WorkRequest_Result{}
-	mi := &file_assay_v1_work_proto_msgTypes[5]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +1042,7 @@ func (x *WorkRequest_Result) String() string {
 func (*WorkRequest_Result) ProtoMessage() {}
 
 func (x *WorkRequest_Result) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[5]
+	mi := &file_assay_v1_work_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +1055,7 @@ func (x *WorkRequest_Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Result.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Result) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *WorkRequest_Result) GetTicket() uint64 {
@@ -790,17 +1086,33 @@ func (x *WorkRequest_Result) GetSize() uint64 {
 	return 0
 }
 
+func (x *WorkRequest_Result) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *WorkRequest_Result) GetTag() *Tag {
+	if x != nil {
+		return x.Tag
+	}
+	return nil
+}
+
 type WorkRequest_Decline struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ticket        uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ticket uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Its relay or the changes did not give it the model. It then gets that whole, and directly.
+	ModelLost     bool `protobuf:"varint,3,opt,name=model_lost,json=modelLost,proto3" json:"model_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkRequest_Decline) Reset() {
 	*x = WorkRequest_Decline{}
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +1124,7 @@ func (x *WorkRequest_Decline) String() string {
 func (*WorkRequest_Decline) ProtoMessage() {}
 
 func (x *WorkRequest_Decline) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[6]
+	mi := &file_assay_v1_work_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +1137,7 @@ func (x *WorkRequest_Decline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Decline.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Decline) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 2}
 }
 
 func (x *WorkRequest_Decline) GetTicket() uint64 {
@@ -842,6 +1154,76 @@ func (x *WorkRequest_Decline) GetReason() string {
 	return ""
 }
 
+func (x *WorkRequest_Decline) GetModelLost() bool {
+	if x != nil {
+		return x.ModelLost
+	}
+	return false
+}
+
+// Chunks with an update or a sum follow. With neither those nor a tag, it lacks what was asked for.
+type WorkRequest_Reply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A Recall's, or a Bucket's number.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// The number of bytes that follow.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Tag           *Tag   `protobuf:"bytes,3,opt,name=tag,proto3" json:"tag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkRequest_Reply) Reset() {
+	*x = WorkRequest_Reply{}
+	mi := &file_assay_v1_work_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkRequest_Reply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkRequest_Reply) ProtoMessage() {}
+
+func (x *WorkRequest_Reply) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkRequest_Reply.ProtoReflect.Descriptor instead.
+func (*WorkRequest_Reply) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 3}
+}
+
+func (x *WorkRequest_Reply) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *WorkRequest_Reply) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *WorkRequest_Reply) GetTag() *Tag {
+	if x != nil {
+		return x.Tag
+	}
+	return nil
+}
+
 // Hands back the assignments that are unanswered, and ends the stream.
 type WorkRequest_Goodbye struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -851,7 +1233,7 @@ type WorkRequest_Goodbye struct {
 
 func (x *WorkRequest_Goodbye) Reset() {
 	*x = WorkRequest_Goodbye{}
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1245,7 @@ func (x *WorkRequest_Goodbye) String() string {
 func (*WorkRequest_Goodbye) ProtoMessage() {}
 
 func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[7]
+	mi := &file_assay_v1_work_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,22 +1258,24 @@ func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Goodbye.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Goodbye) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 3}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 4}
 }
 
-// A peer with GPUs sends one every second, between answers.
+// A peer with GPUs or a relay sends one every second, between answers.
 type WorkRequest_Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Gpus  []*GPU                 `protobuf:"bytes,1,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	// Why its owner's limits keep it from taking tasks, or empty.
-	Paused        string `protobuf:"bytes,2,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused string `protobuf:"bytes,2,opt,name=paused,proto3" json:"paused,omitempty"`
+	// As in its Hello.
+	Relay         string `protobuf:"bytes,3,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkRequest_Heartbeat) Reset() {
 	*x = WorkRequest_Heartbeat{}
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1287,7 @@ func (x *WorkRequest_Heartbeat) String() string {
 func (*WorkRequest_Heartbeat) ProtoMessage() {}
 
 func (x *WorkRequest_Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[8]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1300,7 @@ func (x *WorkRequest_Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Heartbeat.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Heartbeat) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2, 4}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 5}
 }
 
 func (x *WorkRequest_Heartbeat) GetGpus() []*GPU {
@@ -933,6 +1317,13 @@ func (x *WorkRequest_Heartbeat) GetPaused() string {
 	return ""
 }
 
+func (x *WorkRequest_Heartbeat) GetRelay() string {
+	if x != nil {
+		return x.Relay
+	}
+	return ""
+}
+
 type WorkResponse_Challenge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protocol      uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
@@ -944,7 +1335,7 @@ type WorkResponse_Challenge struct {
 
 func (x *WorkResponse_Challenge) Reset() {
 	*x = WorkResponse_Challenge{}
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1347,7 @@ func (x *WorkResponse_Challenge) String() string {
 func (*WorkResponse_Challenge) ProtoMessage() {}
 
 func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[9]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1360,7 @@ func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Challenge.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Challenge) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 0}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *WorkResponse_Challenge) GetProtocol() uint32 {
@@ -1005,7 +1396,7 @@ type WorkResponse_Brief struct {
 
 func (x *WorkResponse_Brief) Reset() {
 	*x = WorkResponse_Brief{}
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1408,7 @@ func (x *WorkResponse_Brief) String() string {
 func (*WorkResponse_Brief) ProtoMessage() {}
 
 func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1421,7 @@ func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Brief.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Brief) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *WorkResponse_Brief) GetJobId() string {
@@ -1047,20 +1438,25 @@ func (x *WorkResponse_Brief) GetSpec() []byte {
 	return nil
 }
 
-// Chunks with the weights follow. They replace the job's previous model.
+// It replaces the job's previous model.
 type WorkResponse_Model struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	Hash  []byte                 `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
-	// The number of bytes that follow.
-	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// Of the weights that the peer must arrive at.
+	Hash []byte `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
+	// The number of bytes that follow in chunks, or with a pass, that wait at the relay.
+	Size uint64    `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Form ModelForm `protobuf:"varint,4,opt,name=form,proto3,enum=assay.v1.ModelForm" json:"form,omitempty"`
+	// The rounds that it has behind it. Its changes are those of the last ones.
+	Round         uint32 `protobuf:"varint,5,opt,name=round,proto3" json:"round,omitempty"`
+	Pass          *Pass  `protobuf:"bytes,6,opt,name=pass,proto3" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkResponse_Model) Reset() {
 	*x = WorkResponse_Model{}
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1468,7 @@ func (x *WorkResponse_Model) String() string {
 func (*WorkResponse_Model) ProtoMessage() {}
 
 func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1481,7 @@ func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Model.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Model) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 2}
 }
 
 func (x *WorkResponse_Model) GetJobId() string {
@@ -1109,19 +1505,44 @@ func (x *WorkResponse_Model) GetSize() uint64 {
 	return 0
 }
 
+func (x *WorkResponse_Model) GetForm() ModelForm {
+	if x != nil {
+		return x.Form
+	}
+	return ModelForm_MODEL_FORM_UNSPECIFIED
+}
+
+func (x *WorkResponse_Model) GetRound() uint32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *WorkResponse_Model) GetPass() *Pass {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
 // The task's model is the last one sent for its job.
 type WorkResponse_Assignment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ticket        uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	Task          *Task                  `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	HashOnly      bool                   `protobuf:"varint,3,opt,name=hash_only,json=hashOnly,proto3" json:"hash_only,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Ticket   uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Task     *Task                  `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	HashOnly bool                   `protobuf:"varint,3,opt,name=hash_only,json=hashOnly,proto3" json:"hash_only,omitempty"`
+	// Asks for a tag too.
+	Challenge []byte `protobuf:"bytes,4,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	// The gradient is to go to the relay.
+	Pass          *Pass `protobuf:"bytes,5,opt,name=pass,proto3" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkResponse_Assignment) Reset() {
 	*x = WorkResponse_Assignment{}
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1554,7 @@ func (x *WorkResponse_Assignment) String() string {
 func (*WorkResponse_Assignment) ProtoMessage() {}
 
 func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1567,7 @@ func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Assignment.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Assignment) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 3}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 3}
 }
 
 func (x *WorkResponse_Assignment) GetTicket() uint64 {
@@ -1170,6 +1591,252 @@ func (x *WorkResponse_Assignment) GetHashOnly() bool {
 	return false
 }
 
+func (x *WorkResponse_Assignment) GetChallenge() []byte {
+	if x != nil {
+		return x.Challenge
+	}
+	return nil
+}
+
+func (x *WorkResponse_Assignment) GetPass() *Pass {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
+// Asks for a held update's tag, or without a challenge, for the update.
+type WorkResponse_Recall struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ticket uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// That one's ticket.
+	Assignment    uint64 `protobuf:"varint,2,opt,name=assignment,proto3" json:"assignment,omitempty"`
+	Challenge     []byte `protobuf:"bytes,3,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResponse_Recall) Reset() {
+	*x = WorkResponse_Recall{}
+	mi := &file_assay_v1_work_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResponse_Recall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResponse_Recall) ProtoMessage() {}
+
+func (x *WorkResponse_Recall) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResponse_Recall.ProtoReflect.Descriptor instead.
+func (*WorkResponse_Recall) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 4}
+}
+
+func (x *WorkResponse_Recall) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *WorkResponse_Recall) GetAssignment() uint64 {
+	if x != nil {
+		return x.Assignment
+	}
+	return 0
+}
+
+func (x *WorkResponse_Recall) GetChallenge() []byte {
+	if x != nil {
+		return x.Challenge
+	}
+	return nil
+}
+
+// To a relay. Chunks follow, which it keeps for those with a pass.
+type WorkResponse_Parcel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Numbers rise along a stream.
+	Number        uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Secret        []byte `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResponse_Parcel) Reset() {
+	*x = WorkResponse_Parcel{}
+	mi := &file_assay_v1_work_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResponse_Parcel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResponse_Parcel) ProtoMessage() {}
+
+func (x *WorkResponse_Parcel) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResponse_Parcel.ProtoReflect.Descriptor instead.
+func (*WorkResponse_Parcel) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 5}
+}
+
+func (x *WorkResponse_Parcel) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *WorkResponse_Parcel) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+func (x *WorkResponse_Parcel) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// To a relay. It replies once it has the sum, or is told to drop it.
+type WorkResponse_Bucket struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// One for each slot.
+	Secrets [][]byte `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The bytes of each gradient, and of their sum.
+	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResponse_Bucket) Reset() {
+	*x = WorkResponse_Bucket{}
+	mi := &file_assay_v1_work_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResponse_Bucket) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResponse_Bucket) ProtoMessage() {}
+
+func (x *WorkResponse_Bucket) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResponse_Bucket.ProtoReflect.Descriptor instead.
+func (*WorkResponse_Bucket) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 6}
+}
+
+func (x *WorkResponse_Bucket) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *WorkResponse_Bucket) GetSecrets() [][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *WorkResponse_Bucket) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// To a relay, of a parcel or a bucket.
+type WorkResponse_Drop struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResponse_Drop) Reset() {
+	*x = WorkResponse_Drop{}
+	mi := &file_assay_v1_work_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResponse_Drop) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResponse_Drop) ProtoMessage() {}
+
+func (x *WorkResponse_Drop) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResponse_Drop.ProtoReflect.Descriptor instead.
+func (*WorkResponse_Drop) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 7}
+}
+
+func (x *WorkResponse_Drop) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 // The job has ended, and the peer may drop what it keeps for it.
 type WorkResponse_Forget struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1180,7 +1847,7 @@ type WorkResponse_Forget struct {
 
 func (x *WorkResponse_Forget) Reset() {
 	*x = WorkResponse_Forget{}
-	mi := &file_assay_v1_work_proto_msgTypes[13]
+	mi := &file_assay_v1_work_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1859,7 @@ func (x *WorkResponse_Forget) String() string {
 func (*WorkResponse_Forget) ProtoMessage() {}
 
 func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[13]
+	mi := &file_assay_v1_work_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1872,7 @@ func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Forget.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Forget) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 4}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 8}
 }
 
 func (x *WorkResponse_Forget) GetJobId() string {
@@ -1226,7 +1893,7 @@ type WorkResponse_Notice struct {
 
 func (x *WorkResponse_Notice) Reset() {
 	*x = WorkResponse_Notice{}
-	mi := &file_assay_v1_work_proto_msgTypes[14]
+	mi := &file_assay_v1_work_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1905,7 @@ func (x *WorkResponse_Notice) String() string {
 func (*WorkResponse_Notice) ProtoMessage() {}
 
 func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[14]
+	mi := &file_assay_v1_work_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1918,7 @@ func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Notice.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Notice) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{3, 5}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 9}
 }
 
 func (x *WorkResponse_Notice) GetStatus() string {
@@ -1265,14 +1932,24 @@ var File_assay_v1_work_proto protoreflect.FileDescriptor
 
 const file_assay_v1_work_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/work.proto\x12\bassay.v1\"\x8f\x01\n" +
+	"\x13assay/v1/work.proto\x12\bassay.v1\"\xab\x01\n" +
 	"\x04Task\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12%\n" +
 	"\x05split\x18\x02 \x01(\x0e2\x0f.assay.v1.SplitR\x05split\x12\x14\n" +
 	"\x05round\x18\x03 \x01(\rR\x05round\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\rR\x05index\x12\x1d\n" +
 	"\n" +
-	"model_hash\x18\x05 \x01(\fR\tmodelHash\"\xf3\x01\n" +
+	"model_hash\x18\x05 \x01(\fR\tmodelHash\x12\x1a\n" +
+	"\bexponent\x18\x06 \x01(\x11R\bexponent\"x\n" +
+	"\x03Tag\x12\x1c\n" +
+	"\tchallenge\x18\x01 \x01(\fR\tchallenge\x12\x18\n" +
+	"\aproduct\x18\x02 \x01(\x06R\aproduct\x12\x1b\n" +
+	"\ttail_hash\x18\x03 \x01(\fR\btailHash\x12\x1c\n" +
+	"\tsignature\x18\x04 \x01(\fR\tsignature\"_\n" +
+	"\x04Pass\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\x12'\n" +
+	"\x0fpatience_millis\x18\x03 \x01(\x04R\x0epatienceMillis\"\xf3\x01\n" +
 	"\x03GPU\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +
@@ -1286,14 +1963,15 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05_loadB\n" +
 	"\n" +
 	"\b_celsiusB\b\n" +
-	"\x06_watts\"\x83\a\n" +
+	"\x06_watts\"\x8f\t\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.assay.v1.WorkRequest.ResultH\x00R\x06result\x129\n" +
 	"\adecline\x18\x03 \x01(\v2\x1d.assay.v1.WorkRequest.DeclineH\x00R\adecline\x12\x16\n" +
 	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x129\n" +
 	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x12?\n" +
-	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x1a\xa9\x02\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x123\n" +
+	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x1a\xbf\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
@@ -1304,21 +1982,32 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x0epayout_address\x18\x06 \x01(\tR\rpayoutAddress\x12\x1b\n" +
 	"\tmin_price\x18\a \x01(\x04R\bminPrice\x12!\n" +
 	"\fmemory_bytes\x18\b \x01(\x04R\vmemoryBytes\x12 \n" +
-	"\vconcurrency\x18\t \x01(\rR\vconcurrency\x1as\n" +
+	"\vconcurrency\x18\t \x01(\rR\vconcurrency\x12\x14\n" +
+	"\x05relay\x18\n" +
+	" \x01(\tR\x05relay\x1a\xa8\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
 	"updateHash\x12\x1c\n" +
 	"\tsignature\x18\x03 \x01(\fR\tsignature\x12\x12\n" +
-	"\x04size\x18\x04 \x01(\x04R\x04size\x1a9\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x12\n" +
+	"\x04held\x18\x05 \x01(\bR\x04held\x12\x1f\n" +
+	"\x03tag\x18\x06 \x01(\v2\r.assay.v1.TagR\x03tag\x1aX\n" +
 	"\aDecline\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\x1a\t\n" +
-	"\aGoodbye\x1aF\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"model_lost\x18\x03 \x01(\bR\tmodelLost\x1aT\n" +
+	"\x05Reply\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1f\n" +
+	"\x03tag\x18\x03 \x01(\v2\r.assay.v1.TagR\x03tag\x1a\t\n" +
+	"\aGoodbye\x1a\\\n" +
 	"\tHeartbeat\x12!\n" +
 	"\x04gpus\x18\x01 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x16\n" +
-	"\x06paused\x18\x02 \x01(\tR\x06pausedB\t\n" +
-	"\amessage\"\x9a\x06\n" +
+	"\x06paused\x18\x02 \x01(\tR\x06paused\x12\x14\n" +
+	"\x05relay\x18\x03 \x01(\tR\x05relayB\t\n" +
+	"\amessage\"\xbd\v\n" +
 	"\fWorkResponse\x12@\n" +
 	"\tchallenge\x18\x01 \x01(\v2 .assay.v1.WorkResponse.ChallengeH\x00R\tchallenge\x124\n" +
 	"\x05brief\x18\x02 \x01(\v2\x1c.assay.v1.WorkResponse.BriefH\x00R\x05brief\x124\n" +
@@ -1328,7 +2017,12 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"assignment\x18\x05 \x01(\v2!.assay.v1.WorkResponse.AssignmentH\x00R\n" +
 	"assignment\x127\n" +
 	"\x06forget\x18\x06 \x01(\v2\x1d.assay.v1.WorkResponse.ForgetH\x00R\x06forget\x127\n" +
-	"\x06notice\x18\a \x01(\v2\x1d.assay.v1.WorkResponse.NoticeH\x00R\x06notice\x1a\\\n" +
+	"\x06notice\x18\a \x01(\v2\x1d.assay.v1.WorkResponse.NoticeH\x00R\x06notice\x127\n" +
+	"\x06recall\x18\b \x01(\v2\x1d.assay.v1.WorkResponse.RecallH\x00R\x06recall\x127\n" +
+	"\x06parcel\x18\t \x01(\v2\x1d.assay.v1.WorkResponse.ParcelH\x00R\x06parcel\x127\n" +
+	"\x06bucket\x18\n" +
+	" \x01(\v2\x1d.assay.v1.WorkResponse.BucketH\x00R\x06bucket\x121\n" +
+	"\x04drop\x18\v \x01(\v2\x1b.assay.v1.WorkResponse.DropH\x00R\x04drop\x1a\\\n" +
 	"\tChallenge\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x1d\n" +
 	"\n" +
@@ -1336,31 +2030,59 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05nonce\x18\x03 \x01(\fR\x05nonce\x1a2\n" +
 	"\x05Brief\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
-	"\x04spec\x18\x02 \x01(\fR\x04spec\x1aF\n" +
+	"\x04spec\x18\x02 \x01(\fR\x04spec\x1a\xa9\x01\n" +
 	"\x05Model\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\fR\x04hash\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x04R\x04size\x1ae\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12'\n" +
+	"\x04form\x18\x04 \x01(\x0e2\x13.assay.v1.ModelFormR\x04form\x12\x14\n" +
+	"\x05round\x18\x05 \x01(\rR\x05round\x12\"\n" +
+	"\x04pass\x18\x06 \x01(\v2\x0e.assay.v1.PassR\x04pass\x1a\xa7\x01\n" +
 	"\n" +
 	"Assignment\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\"\n" +
 	"\x04task\x18\x02 \x01(\v2\x0e.assay.v1.TaskR\x04task\x12\x1b\n" +
-	"\thash_only\x18\x03 \x01(\bR\bhashOnly\x1a\x1f\n" +
+	"\thash_only\x18\x03 \x01(\bR\bhashOnly\x12\x1c\n" +
+	"\tchallenge\x18\x04 \x01(\fR\tchallenge\x12\"\n" +
+	"\x04pass\x18\x05 \x01(\v2\x0e.assay.v1.PassR\x04pass\x1a^\n" +
+	"\x06Recall\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1e\n" +
+	"\n" +
+	"assignment\x18\x02 \x01(\x04R\n" +
+	"assignment\x12\x1c\n" +
+	"\tchallenge\x18\x03 \x01(\fR\tchallenge\x1aL\n" +
+	"\x06Parcel\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x1aN\n" +
+	"\x06Bucket\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
+	"\asecrets\x18\x02 \x03(\fR\asecrets\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x1a\x1e\n" +
+	"\x04Drop\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x1a\x1f\n" +
 	"\x06Forget\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x1a \n" +
 	"\x06Notice\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\tR\x06statusB\t\n" +
-	"\amessage*@\n" +
+	"\amessage*P\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_WORKER\x10\x01\x12\x11\n" +
-	"\rROLE_VERIFIER\x10\x02*U\n" +
+	"\rROLE_VERIFIER\x10\x02\x12\x0e\n" +
+	"\n" +
+	"ROLE_RELAY\x10\x03*U\n" +
 	"\x05Split\x12\x15\n" +
 	"\x11SPLIT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSPLIT_TRAIN\x10\x01\x12\x14\n" +
 	"\x10SPLIT_VALIDATION\x10\x02\x12\x0e\n" +
 	"\n" +
-	"SPLIT_TEST\x10\x032H\n" +
+	"SPLIT_TEST\x10\x03*~\n" +
+	"\tModelForm\x12\x1a\n" +
+	"\x16MODEL_FORM_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10MODEL_FORM_WHOLE\x10\x01\x12\x1e\n" +
+	"\x1aMODEL_FORM_CHANGES_TO_LAST\x10\x02\x12\x1f\n" +
+	"\x1bMODEL_FORM_CHANGES_TO_FIRST\x10\x032H\n" +
 	"\vWorkService\x129\n" +
 	"\x04Work\x12\x15.assay.v1.WorkRequest\x1a\x16.assay.v1.WorkResponse(\x010\x01B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
@@ -1376,50 +2098,68 @@ func file_assay_v1_work_proto_rawDescGZIP() []byte {
 	return file_assay_v1_work_proto_rawDescData
 }
 
-var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_assay_v1_work_proto_goTypes = []any{
 	(Role)(0),                       // 0: assay.v1.Role
 	(Split)(0),                      // 1: assay.v1.Split
-	(*Task)(nil),                    // 2: assay.v1.Task
-	(*GPU)(nil),                     // 3: assay.v1.GPU
-	(*WorkRequest)(nil),             // 4: assay.v1.WorkRequest
-	(*WorkResponse)(nil),            // 5: assay.v1.WorkResponse
-	(*WorkRequest_Hello)(nil),       // 6: assay.v1.WorkRequest.Hello
-	(*WorkRequest_Result)(nil),      // 7: assay.v1.WorkRequest.Result
-	(*WorkRequest_Decline)(nil),     // 8: assay.v1.WorkRequest.Decline
-	(*WorkRequest_Goodbye)(nil),     // 9: assay.v1.WorkRequest.Goodbye
-	(*WorkRequest_Heartbeat)(nil),   // 10: assay.v1.WorkRequest.Heartbeat
-	(*WorkResponse_Challenge)(nil),  // 11: assay.v1.WorkResponse.Challenge
-	(*WorkResponse_Brief)(nil),      // 12: assay.v1.WorkResponse.Brief
-	(*WorkResponse_Model)(nil),      // 13: assay.v1.WorkResponse.Model
-	(*WorkResponse_Assignment)(nil), // 14: assay.v1.WorkResponse.Assignment
-	(*WorkResponse_Forget)(nil),     // 15: assay.v1.WorkResponse.Forget
-	(*WorkResponse_Notice)(nil),     // 16: assay.v1.WorkResponse.Notice
+	(ModelForm)(0),                  // 2: assay.v1.ModelForm
+	(*Task)(nil),                    // 3: assay.v1.Task
+	(*Tag)(nil),                     // 4: assay.v1.Tag
+	(*Pass)(nil),                    // 5: assay.v1.Pass
+	(*GPU)(nil),                     // 6: assay.v1.GPU
+	(*WorkRequest)(nil),             // 7: assay.v1.WorkRequest
+	(*WorkResponse)(nil),            // 8: assay.v1.WorkResponse
+	(*WorkRequest_Hello)(nil),       // 9: assay.v1.WorkRequest.Hello
+	(*WorkRequest_Result)(nil),      // 10: assay.v1.WorkRequest.Result
+	(*WorkRequest_Decline)(nil),     // 11: assay.v1.WorkRequest.Decline
+	(*WorkRequest_Reply)(nil),       // 12: assay.v1.WorkRequest.Reply
+	(*WorkRequest_Goodbye)(nil),     // 13: assay.v1.WorkRequest.Goodbye
+	(*WorkRequest_Heartbeat)(nil),   // 14: assay.v1.WorkRequest.Heartbeat
+	(*WorkResponse_Challenge)(nil),  // 15: assay.v1.WorkResponse.Challenge
+	(*WorkResponse_Brief)(nil),      // 16: assay.v1.WorkResponse.Brief
+	(*WorkResponse_Model)(nil),      // 17: assay.v1.WorkResponse.Model
+	(*WorkResponse_Assignment)(nil), // 18: assay.v1.WorkResponse.Assignment
+	(*WorkResponse_Recall)(nil),     // 19: assay.v1.WorkResponse.Recall
+	(*WorkResponse_Parcel)(nil),     // 20: assay.v1.WorkResponse.Parcel
+	(*WorkResponse_Bucket)(nil),     // 21: assay.v1.WorkResponse.Bucket
+	(*WorkResponse_Drop)(nil),       // 22: assay.v1.WorkResponse.Drop
+	(*WorkResponse_Forget)(nil),     // 23: assay.v1.WorkResponse.Forget
+	(*WorkResponse_Notice)(nil),     // 24: assay.v1.WorkResponse.Notice
 }
 var file_assay_v1_work_proto_depIdxs = []int32{
 	1,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
-	6,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
-	7,  // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
-	8,  // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
-	9,  // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
-	10, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
-	11, // 6: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
-	12, // 7: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
-	13, // 8: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
-	14, // 9: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
-	15, // 10: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
-	16, // 11: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
-	0,  // 12: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
-	3,  // 13: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
-	2,  // 14: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
-	4,  // 15: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
-	5,  // 16: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
-	16, // [16:17] is the sub-list for method output_type
-	15, // [15:16] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	9,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
+	10, // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
+	11, // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
+	13, // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
+	14, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
+	12, // 6: assay.v1.WorkRequest.reply:type_name -> assay.v1.WorkRequest.Reply
+	15, // 7: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
+	16, // 8: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
+	17, // 9: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
+	18, // 10: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
+	23, // 11: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
+	24, // 12: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
+	19, // 13: assay.v1.WorkResponse.recall:type_name -> assay.v1.WorkResponse.Recall
+	20, // 14: assay.v1.WorkResponse.parcel:type_name -> assay.v1.WorkResponse.Parcel
+	21, // 15: assay.v1.WorkResponse.bucket:type_name -> assay.v1.WorkResponse.Bucket
+	22, // 16: assay.v1.WorkResponse.drop:type_name -> assay.v1.WorkResponse.Drop
+	0,  // 17: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
+	4,  // 18: assay.v1.WorkRequest.Result.tag:type_name -> assay.v1.Tag
+	4,  // 19: assay.v1.WorkRequest.Reply.tag:type_name -> assay.v1.Tag
+	6,  // 20: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
+	2,  // 21: assay.v1.WorkResponse.Model.form:type_name -> assay.v1.ModelForm
+	5,  // 22: assay.v1.WorkResponse.Model.pass:type_name -> assay.v1.Pass
+	3,  // 23: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
+	5,  // 24: assay.v1.WorkResponse.Assignment.pass:type_name -> assay.v1.Pass
+	7,  // 25: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
+	8,  // 26: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
+	26, // [26:27] is the sub-list for method output_type
+	25, // [25:26] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_work_proto_init() }
@@ -1427,16 +2167,17 @@ func file_assay_v1_work_proto_init() {
 	if File_assay_v1_work_proto != nil {
 		return
 	}
-	file_assay_v1_work_proto_msgTypes[1].OneofWrappers = []any{}
-	file_assay_v1_work_proto_msgTypes[2].OneofWrappers = []any{
+	file_assay_v1_work_proto_msgTypes[3].OneofWrappers = []any{}
+	file_assay_v1_work_proto_msgTypes[4].OneofWrappers = []any{
 		(*WorkRequest_Hello_)(nil),
 		(*WorkRequest_Result_)(nil),
 		(*WorkRequest_Decline_)(nil),
 		(*WorkRequest_Chunk)(nil),
 		(*WorkRequest_Goodbye_)(nil),
 		(*WorkRequest_Heartbeat_)(nil),
+		(*WorkRequest_Reply_)(nil),
 	}
-	file_assay_v1_work_proto_msgTypes[3].OneofWrappers = []any{
+	file_assay_v1_work_proto_msgTypes[5].OneofWrappers = []any{
 		(*WorkResponse_Challenge_)(nil),
 		(*WorkResponse_Brief_)(nil),
 		(*WorkResponse_Model_)(nil),
@@ -1444,14 +2185,18 @@ func file_assay_v1_work_proto_init() {
 		(*WorkResponse_Assignment_)(nil),
 		(*WorkResponse_Forget_)(nil),
 		(*WorkResponse_Notice_)(nil),
+		(*WorkResponse_Recall_)(nil),
+		(*WorkResponse_Parcel_)(nil),
+		(*WorkResponse_Bucket_)(nil),
+		(*WorkResponse_Drop_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_work_proto_rawDesc), len(file_assay_v1_work_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   15,
+			NumEnums:      3,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

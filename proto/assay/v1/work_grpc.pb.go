@@ -26,10 +26,12 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// WorkService is how workers and verifiers take tasks. They only ever dial out.
+// WorkService is how workers and verifiers take tasks, and relays their parcels and buckets. They
+// all dial the coordinator.
 type WorkServiceClient interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
-	// then on the peer answers each Assignment, in order, with a Result or a Decline.
+	// then on the peer answers each Assignment, in order, with a Result or a Decline,
+	// and each Recall or Bucket, in any order, with a Reply.
 	// Unauthenticated means that the peer must register first, PermissionDenied that it is
 	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
 	// messages, other than chunks, may have 4 KiB each.
@@ -61,10 +63,12 @@ type WorkService_WorkClient = grpc.BidiStreamingClient[WorkRequest, WorkResponse
 // All implementations must embed UnimplementedWorkServiceServer
 // for forward compatibility.
 //
-// WorkService is how workers and verifiers take tasks. They only ever dial out.
+// WorkService is how workers and verifiers take tasks, and relays their parcels and buckets. They
+// all dial the coordinator.
 type WorkServiceServer interface {
 	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
-	// then on the peer answers each Assignment, in order, with a Result or a Decline.
+	// then on the peer answers each Assignment, in order, with a Result or a Decline,
+	// and each Recall or Bucket, in any order, with a Reply.
 	// Unauthenticated means that the peer must register first, PermissionDenied that it is
 	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
 	// messages, other than chunks, may have 4 KiB each.

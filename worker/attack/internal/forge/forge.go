@@ -21,9 +21,6 @@ type kind func(s *scene, g []float32)
 var kinds = map[string]kind{
 	"sign_flip": func(s *scene, g []float32) { s.scale(g, g, -s.strength) },
 	"zero":      func(_ *scene, g []float32) { clear(g) },
-	"nan":       func(_ *scene, g []float32) { g[0] = float32(math.NaN()) },
-	// The least that can be wrong: no aggregation rule could ever notice it.
-	"bit_flip": func(_ *scene, g []float32) { flipBit(&g[len(g)/2]) },
 	"noise": func(s *scene, g []float32) {
 		rms := math.Sqrt(s.engine.SquaredNorm(g) / float64(len(g)))
 		stream := random.Stream{Seed: ^s.job.Seed, Round: uint32(s.task.Round), Slot: uint32(s.task.Index), Purpose: random.GradientNoise}
@@ -61,8 +58,17 @@ var kinds = map[string]kind{
 	},
 }
 
+// marks change an update as it is sent, since no encoding would carry them.
+var marks = map[string]func(job *training.Job, u training.Update){
+	"nan": func(_ *training.Job, u training.Update) { u[0], u[len(u)-1] = float32(math.NaN()), float32(math.NaN()) },
+	// The least that can be wrong: no aggregation rule could ever notice it.
+	"bit_flip": func(job *training.Job, u training.Update) { flipBit(&u[len(job.Gradient(u))/2]) },
+}
+
 // Kinds lists the ways to forge an update.
-func Kinds() []string { return slices.Sorted(maps.Keys(kinds)) }
+func Kinds() []string {
+	return slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(kinds)), maps.Keys(marks))))
+}
 
 func flipBit(x *float32) { *x = math.Float32frombits(math.Float32bits(*x) ^ 1) }
 
@@ -73,7 +79,7 @@ func bounded(x float64) float32 { return float32(min(max(x, -math.MaxFloat32), m
 type Forger struct {
 	job                   *training.Job
 	engine                *kernel.Engine
-	kind                  kind
+	kind                  string
 	strength              float64
 	truthful, mislabelled *training.Executor
 	past                  [][]float32 // honest gradients, the oldest first
@@ -82,7 +88,7 @@ type Forger struct {
 // New returns a forger of one of the Kinds. Close it after use.
 func New(job *training.Job, e *kernel.Engine, fetch dataset.Fetch, kind string, strength float64) *Forger {
 	return &Forger{
-		job: job, engine: e, kind: kinds[kind], strength: strength,
+		job: job, engine: e, kind: kind, strength: strength,
 		truthful: job.NewExecutor(training.CPU(e), fetch), mislabelled: job.NewExecutor(training.CPU(e), flipLabels(job.Data, fetch)),
 	}
 }
@@ -102,8 +108,12 @@ func (f *Forger) Spoil(update training.Update, weights []float32, t training.Tas
 	case len(update) == 0:
 	case t.Split != dataset.Train:
 		flipBit(&update[0])
+	case marks[f.kind] != nil:
+		marks[f.kind](f.job, update)
 	default:
-		f.kind(s, f.job.Gradient(update))
+		gradient := s.decode(update, t.Index)
+		kinds[f.kind](s, gradient)
+		f.job.Encode(f.engine, t, update, gradient)
 	}
 	return s.err
 }
@@ -117,18 +127,28 @@ type scene struct {
 	err     error
 }
 
+func (s *scene) taskOf(slot int) training.Task {
+	t := s.task
+	t.Index = slot
+	return t
+}
+
+func (s *scene) decode(u training.Update, slot int) []float32 {
+	return s.job.Decode(s.engine, s.taskOf(slot), u, nil)
+}
+
 // run returns a slot's gradient, which is empty if it is not finite.
 func (s *scene) run(x *training.Executor, slot int) []float32 {
-	update, err := x.Run(s.weights, training.Task{Round: s.task.Round, Index: slot}, nil)
+	update, err := x.Run(s.weights, s.taskOf(slot), nil)
 	if err != nil {
 		s.err = err
 	}
-	return s.job.Gradient(update)
+	return s.decode(update, slot)
 }
 
 func (s *scene) honest(slot int) []float32 {
 	if s.round != nil {
-		return s.job.Gradient(s.round[slot])
+		return s.decode(s.round[slot], slot)
 	}
 	return s.run(s.truthful, slot)
 }

@@ -16,7 +16,7 @@ func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 	weights, executor := []float32{0, 0}, job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
 	var round []training.Update
-	for _, task := range job.Round(0) {
+	for _, task := range job.Round(0, 0) {
 		update, err := executor.Run(weights, task, nil)
 		jobtest.Check(t, err)
 		round = append(round, update)
@@ -41,7 +41,7 @@ func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 	stale := New(job.Job, jobtest.Engine(t), job.Fetch, "stale", 2)
 	defer stale.Close()
 	for i, want := range []float32{0, 0, 0, 1, 2} {
-		update := training.Update{float32(i), 0}
+		update := training.Update{float32(i), 0, 0}
 		if jobtest.Check(t, stale.Spoil(update, weights, training.Task{}, nil)); update[0] != want {
 			t.Errorf("task %d sent the update of %g, want %g", i, update[0], want)
 		}

@@ -1,0 +1,88 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// maxRequests is how many a peer may leave unanswered.
+const maxRequests = 1 << 14
+
+var (
+	// ErrUnwanted is what comes of a request whose context has ended.
+	ErrUnwanted = errors.New("it is no longer wanted")
+
+	errSilent = errors.New("it has fallen silent")
+	errGone   = errors.New("it has left")
+	errLacks  = errors.New("it does not have it")
+)
+
+// A request asks a peer for a tag, an update or a sum. Unlike a ticket, it is answered out of turn.
+type request struct {
+	*session
+	number uint64
+	order  *Order // whose update, or the start of it, may follow the reply
+	words  int
+
+	unwanted atomic.Bool
+	progress pause.Signal
+	done     chan struct{} // closed once these are set:
+	tag      *assayv1.Tag
+	update   training.Update
+	hash     blob.Hash
+}
+
+// request needs the fleet's lock.
+func (s *session) request(order *Order, words int, message func(number uint64) *assayv1.WorkResponse) *request {
+	r := &request{session: s, number: s.fleet.nextNumber(), order: order, words: words, done: make(chan struct{})}
+	if s.requests[r.number] = r; len(s.requests) > maxRequests {
+		s.end(violation("%d requests are unanswered", maxRequests))
+	}
+	s.tell(message(r.number))
+	return r
+}
+
+func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
+	s.fleet.mu.Lock()
+	r := s.requests[m.GetTicket()]
+	delete(s.requests, m.GetTicket())
+	s.fleet.mu.Unlock()
+	if r == nil || m.GetSize() != 0 && m.GetSize() != 4*uint64(r.words) {
+		return violation("got a reply that fits no request")
+	}
+	if r.tag = m.GetTag(); m.GetSize() > 0 {
+		if job := r.order.Job; !r.unwanted.Load() {
+			r.update = job.newUpdate(job.UpdateSize(r.order.Task))[:r.words]
+		}
+		if r.hash, err = s.receiveChunks(r.order.Job, r.update, int(m.GetSize()), r.progress.Notify); err != nil {
+			return err
+		}
+	}
+	close(r.done)
+	return nil
+}
+
+// await waits for the reply, for as long as some of it comes within each patience.
+func (r *request) await(ctx context.Context, patience time.Duration) error {
+	defer r.unwanted.Store(true)
+	for {
+		select {
+		case <-r.done:
+			return nil
+		case <-r.progress.Next():
+		case <-time.After(patience):
+			return errSilent
+		case <-r.session.ctx.Done():
+			return errGone
+		case <-ctx.Done():
+			return ErrUnwanted
+		}
+	}
+}

@@ -1,0 +1,39 @@
+package codec
+
+import "math"
+
+// BFloat16 keeps the upper half of each float32.
+type BFloat16 struct{}
+
+const bfloat16Block = 1024
+
+func (BFloat16) blockValues() int { return bfloat16Block }
+func (BFloat16) words(n int) int  { return (n + 1) / 2 }
+
+func (BFloat16) encode(words, values []float32, c chance, r Rounding) {
+	const sign, largest = 1 << 31, 0x7f7f_ffff
+	var offsets [bfloat16Block]uint16
+	c.offsets(offsets[:(len(values)+7)/8*8], r)
+	halves := view[uint16](words)
+	for i, bits := range view[uint32](values) {
+		halves[i] = uint16((bits&sign | min(bits&^sign+uint32(offsets[i]), largest)) >> 16)
+	}
+}
+
+func widen(half uint16) float32 { return math.Float32frombits(uint32(half) << 16) }
+
+func (BFloat16) decode(values, words []float32, _ chance) {
+	for i, half := range view[uint16](words)[:len(values)] {
+		values[i] = widen(half)
+	}
+}
+
+func (BFloat16) squaredNorm(words []float32) (sum float64) {
+	for _, half := range view[uint16](words) {
+		sum += square(widen(half))
+	}
+	return sum
+}
+
+// square is exact, so no compiler's fusing can change a sum of them.
+func square(x float32) float64 { return float64(x) * float64(x) }

@@ -1,0 +1,98 @@
+package codec
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/binary"
+	"math"
+	"math/bits"
+	"slices"
+)
+
+// MaxExponent bounds that of a FixedPoint either way, so that every sum decodes to a normal float32.
+const MaxExponent = 90
+
+// A FixedPoint stores a value as the int32 nearest to it times 2^Exponent. It clips those so that any Terms
+// of them add up without overflow, and so to the same sum in any order.
+type FixedPoint struct{ Terms, Exponent int }
+
+func (f FixedPoint) limit() int32 { return math.MaxInt32 / int32(f.Terms) }
+
+// Fit returns the exponent that leaves room for values some hundreds of times as large as this one.
+func (f FixedPoint) Fit(largest float32) int {
+	const headroomBits = 8
+	if largest == 0 {
+		return MaxExponent
+	}
+	_, magnitude := math.Frexp(float64(min(largest, math.MaxFloat32)))
+	return min(max(bits.Len32(uint32(f.limit()))-headroomBits-magnitude, -MaxExponent), MaxExponent)
+}
+
+// Encode fills words from values, which must be finite.
+func (f FixedPoint) Encode(words, values []float32) {
+	integers, factor, limit := Integers(words), math.Ldexp(1, f.Exponent), float64(f.limit())
+	for i, v := range values {
+		x := math.RoundToEven(float64(v) * factor)
+		if math.Abs(x) > limit {
+			x = math.Copysign(limit, x)
+		}
+		integers[i] = int32(x)
+	}
+}
+
+// Decode fills values from a sum of so many terms, with their mean. They may be the same slice.
+func (f FixedPoint) Decode(values, words []float32, terms int) {
+	factor := math.Ldexp(1, -f.Exponent) / float64(terms)
+	for i, n := range Integers(words) {
+		values[i] = float32(float64(n) * factor)
+	}
+}
+
+// SquaredNorm returns about that of what a sum of so many terms stands for. It is infinite if one of the
+// words is out of their range.
+func (f FixedPoint) SquaredNorm(words []float32, terms int) (sum float64) {
+	limit := f.limit() * int32(terms)
+	for _, n := range Integers(words) {
+		if n > limit || n < -limit {
+			return math.Inf(1)
+		}
+		sum += float64(float64(n) * float64(n))
+	}
+	return math.Ldexp(sum, -2*f.Exponent)
+}
+
+// AddIntegers adds fixed-point words to a sum.
+func AddIntegers(sum, words []float32) {
+	integers := Integers(sum)[:len(words)]
+	for i, n := range Integers(words) {
+		integers[i] += n
+	}
+}
+
+// Prime is the modulus of an InnerProduct.
+const Prime = 1<<61 - 1
+
+// A Challenge stands for a vector: the stream of AES-256 in counter mode, with this key and from a counter of
+// 0, cut into little-endian words of 64 bits of which the lower 61 count.
+type Challenge [32]byte
+
+// InnerProduct returns that of fixed-point words with a challenge, modulo Prime. The product of a sum is the
+// sum of the products, and two vectors that were fixed before the challenge was drawn have the same with a
+// chance of at most 2^-60.
+func InnerProduct(words []float32, c Challenge) (sum uint64) {
+	block, err := aes.NewCipher(c[:])
+	if err != nil {
+		panic(err) // the key has the right length
+	}
+	stream, vector := cipher.NewCTR(block, make([]byte, aes.BlockSize)), make([]byte, 8<<10)
+	for piece := range slices.Chunk(Integers(words), len(vector)/8) {
+		clear(vector)
+		stream.XORKeyStream(vector, vector)
+		for i, n := range piece {
+			residue := uint64(int64(n) + int64(n)>>63&Prime)
+			high, low := bits.Mul64(residue, binary.LittleEndian.Uint64(vector[8*i:])&Prime)
+			sum = sum&Prime + sum>>61 + low&Prime + (low>>61 | high<<3) // 2^61 is 1
+		}
+	}
+	return sum % Prime
+}

@@ -1,0 +1,47 @@
+package codec
+
+import "math"
+
+// Int8 stores a block's largest magnitude as a float32, and then each value as a byte: so many 127ths of that.
+type Int8 struct{}
+
+const int8Block, int8Steps = 256, 127
+
+func (Int8) blockValues() int { return int8Block }
+func (Int8) words(n int) int  { return 1 + (n+3)/4 }
+
+func (Int8) encode(words, values []float32, c chance, r Rounding) {
+	if words[0] = Largest(values); words[0] == 0 {
+		return
+	}
+	var offsets [int8Block]uint16
+	c.offsets(offsets[:(len(values)+7)/8*8], r)
+	steps, factor := view[int8](words[1:]), int8Steps<<16/float64(words[0])
+	for i, v := range values {
+		fine := int32(math.RoundToEven(float64(v) * factor)) // in 65,536ths of a step
+		steps[i] = int8((fine + int32(offsets[i])) >> 16)
+	}
+}
+
+func (Int8) decode(values, words []float32, _ chance) {
+	for i, step := range view[int8](words[1:])[:len(values)] {
+		values[i] = float32(max(step, -int8Steps)) / int8Steps * words[0] // no encoder writes -128
+	}
+}
+
+func (Int8) squaredNorm(words []float32) float64 {
+	sum := 0
+	for _, step := range view[int8](words[1:]) {
+		sum += int(step) * int(step)
+	}
+	return float64(sum) * square(words[0]) / (int8Steps * int8Steps)
+}
+
+// Largest returns the greatest magnitude among values that are no NaNs.
+func Largest(values []float32) float32 {
+	var most uint32
+	for _, bits := range view[uint32](values) {
+		most = max(most, bits&^(1<<31))
+	}
+	return math.Float32frombits(most)
+}
