@@ -36,7 +36,7 @@ linters:
           deny:
             - {pkg: github.com/assay/assay/internal/training, desc: "the ledger knows nothing of training"}
         peers:
-          files: ["**/{worker,verifier,internal/peer}/**", "!$test"]
+          files: ["**/{worker,verifier,internal/peer,internal/relay}/**", "!$test"]
           deny:
             - {pkg: github.com/assay/assay/coordinator, desc: "workers and verifiers never import the coordinator"}
     forbidigo:

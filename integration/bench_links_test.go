@@ -49,7 +49,7 @@ dataset: {name: mnist-small}
 model: {cnn: {channels: [32, 64], hidden: [128]}}
 rounds: 1000
 slots: %d
-local: {steps: 128, optimizer: {sgd: {lr: 0.05}}}
+local: {steps: 160, optimizer: {sgd: {lr: 0.05}}}
 optimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}
 encoding: {one_bit: {}}
 validate_every: 0
