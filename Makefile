@@ -56,7 +56,7 @@ test-race: ## Run the concurrent packages under the race detector (needs a C com
 test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, CUDA, grpcurl and qemu; allow 90 minutes)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
 
-bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST and PyTorch; allow 25 minutes)
+bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST and PyTorch; allow 35 minutes)
 	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 60m
 
 attack-table: ## Print accuracy by rule and attack, with no audits (takes some minutes)
