@@ -8,7 +8,7 @@ PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 # The packages that run goroutines.
 CONCURRENT := ./coordinator ./internal/blob ./internal/kernel
 SCRIPTS    := examples integration internal/onnx/testdata
-GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' proto coordinator internal | sort)
+GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 
 # The CUDA targets need a C compiler and the headers of CUDA 12 or 13. Only the PTX needs nvcc, and
 # comes out the same only from the release that .ci/run installs.
@@ -89,6 +89,7 @@ verify-scripts:
 	ruff format --check $(SCRIPTS)
 	mypy --strict --allow-subclassing-any $(SCRIPTS)
 	shellcheck .ci/run
+	cd internal/web && biome ci --error-on-warnings && tsc -p .
 
 .tools/buf: TOOL := $(BUF)
 .tools/golangci-lint: TOOL := $(GOLANGCI_LINT)

@@ -78,12 +78,13 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"/assay.replica.v1.ReplicaService/CheckBook":                     {denied, denied, denied, denied, denied, none},
 		"/assay.replica.v1.ReplicaService/ReadBlob":                      {denied, denied, denied, denied, denied, always(&replicapb.ReadBlobRequest{Hash: shard})},
 
-		"ClusterService/FindLeader":  {ok, ok, ok, ok, ok, none},
-		"ClusterService/GetCluster":  {unknown, denied, ok, ok, ok, none},
-		"ClusterService/GetEvidence": {unknown, denied, denied, ok, ok, always(&assayv1.GetEvidenceRequest{PeerId: b.cheat})},
-		"ClusterService/PardonPeer":  {unknown, denied, denied, denied, hidden, always(&assayv1.PardonPeerRequest{PeerId: bystander})},
-		"ClusterService/BanPeer":     {unknown, denied, denied, denied, ok, always(&assayv1.BanPeerRequest{PeerId: bystander})},
-		"ClusterService/DrainPeer":   {unknown, denied, denied, denied, ok, always(&assayv1.DrainPeerRequest{PeerId: bystander})},
+		"ClusterService/FindLeader":      {ok, ok, ok, ok, ok, none},
+		"ClusterService/GetCluster":      {unknown, denied, ok, ok, ok, none},
+		"ClusterService/GetEvidence":     {unknown, denied, denied, ok, ok, always(&assayv1.GetEvidenceRequest{PeerId: b.cheat})},
+		"ClusterService/PardonPeer":      {unknown, denied, denied, denied, hidden, always(&assayv1.PardonPeerRequest{PeerId: bystander})},
+		"ClusterService/GetPeerEarnings": {unknown, denied, denied, denied, ok, always(&assayv1.GetPeerEarningsRequest{PeerId: b.cheat})},
+		"ClusterService/BanPeer":         {unknown, denied, denied, denied, ok, always(&assayv1.BanPeerRequest{PeerId: bystander})},
+		"ClusterService/DrainPeer":       {unknown, denied, denied, denied, ok, always(&assayv1.DrainPeerRequest{PeerId: bystander})},
 		"ClusterService/UnbanPeer": {unknown, denied, denied, denied, ok, func() proto.Message {
 			ask(t, b.Cluster, peers, assayv1.ClusterServiceClient.BanPeer, &assayv1.BanPeerRequest{PeerId: bystander})
 			return &assayv1.UnbanPeerRequest{PeerId: bystander}
@@ -135,6 +136,8 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"JobService/GetJob":        {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobRequest{Id: b.job.id})},
 		"JobService/ListJobs":      {unknown, denied, ok, ok, ok, none},
 		"JobService/WatchJob":      {unknown, denied, hidden, ok, ok, always(&assayv1.WatchJobRequest{Id: b.job.id})},
+		"JobService/GetJobHistory": {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobHistoryRequest{Id: b.job.id})},
+		"JobService/ListRounds":    {unknown, denied, hidden, ok, ok, always(&assayv1.ListRoundsRequest{Id: b.job.id})},
 		"JobService/CancelJob":     {unknown, denied, hidden, ok, ok, always(&assayv1.CancelJobRequest{Id: b.job.id})},
 		"JobService/DownloadModel": {unknown, denied, hidden, ok, ok, always(&assayv1.DownloadModelRequest{Id: b.job.id})},
 		"JobService/RemoveJob": {unknown, denied, hidden, ok, ok, func() proto.Message {

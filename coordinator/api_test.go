@@ -1,8 +1,6 @@
 package coordinator
 
 import (
-	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -132,20 +130,6 @@ func TestAClientKeepsToTheClusterThatItWasGiven(t *testing.T) {
 	c := newCluster(t, 1, func(c *Config) { c.Peers = map[string]string{c.ID: other.addrs[0]} })
 	if c.status().GetClusterId() == other.status().GetClusterId() {
 		t.Error("the client went over to another cluster")
-	}
-}
-
-func TestMetricsCountCalls(t *testing.T) {
-	addr := reserve(t, 1)[0]
-	newCluster(t, 1, func(c *Config) { c.MetricsListen = addr })
-	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	reply, err := web.Get("http://" + addr + "/metrics")
-	jobtest.Check(t, err)
-	page, err := io.ReadAll(reply.Body)
-	jobtest.Check(t, err)
-	jobtest.Check(t, reply.Body.Close())
-	if want := `grpc_server_handled_total{grpc_code="OK",grpc_method="GetCluster",grpc_service="assay.v1.ClusterService",grpc_type="unary"} 1`; !strings.Contains(string(page), want) {
-		t.Errorf("the page lacks %s", want)
 	}
 }
 

@@ -83,6 +83,14 @@ func (s clusterService) GetEvidence(ctx context.Context, r *assayv1.GetEvidenceR
 	return &assayv1.GetEvidenceResponse{Evidence: evidence}, nil
 }
 
+func (s clusterService) GetPeerEarnings(ctx context.Context, r *assayv1.GetPeerEarningsRequest) (*assayv1.GetPeerEarningsResponse, error) {
+	reply := new(assayv1.GetPeerEarningsResponse)
+	return reply, s.node.State.View(func(tx *state.Tx) {
+		reply.Earnings, _ = earningsPage(tx, r.GetPeerId(), "")
+		reply.WhyUnpaid = leaderOf(ctx).Treasurer.WhyUnpaid(tx, state.Earned(r.GetPeerId()))
+	})
+}
+
 func (clusterService) PardonPeer(ctx context.Context, r *assayv1.PardonPeerRequest) (*assayv1.PardonPeerResponse, error) {
 	returned, err := leaderOf(ctx).Pardon(ctx, r)
 	return &assayv1.PardonPeerResponse{Returned: returned}, err

@@ -14,7 +14,6 @@ import (
 	"io"
 	"log/slog"
 	"math"
-	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -28,10 +27,12 @@ import (
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/web"
 )
 
 const (
@@ -55,8 +56,10 @@ type Config struct {
 	// Peers gives every coordinator's address by its ID, this one's included. All must
 	// have the same. Without peers it is a group of one.
 	Peers map[string]string
-	// MetricsListen, unless empty, is the address for Prometheus metrics at /metrics.
+	// MetricsListen, unless empty, is the address for /metrics, /healthz and /readyz. They ask for no token.
 	MetricsListen string
+	// Dashboard is its web page.
+	Dashboard Dashboard
 	// Price is what jobs submitted while it leads pay for 10^12 operations, in piconero.
 	Price uint64
 	// FeeBasisPoints is the operator's fee on top of that, in hundredths of a percent.
@@ -155,16 +158,12 @@ const (
 	plaintextRule = "without credentials there is no encryption or authentication; " + initHint
 )
 
-// listen refuses an address that other machines could reach, if it is given a reason to.
-func listen(addr, loopbackOnly string) (net.Listener, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", addr)
-	if err != nil {
-		return nil, usage.Errorf("cannot listen on %q: %w", addr, err)
+// loopbackRule says why nothing may listen beyond loopback, or is empty.
+func loopbackRule(credentials *pki.Credentials) string {
+	if credentials == nil {
+		return plaintextRule
 	}
-	if loopbackOnly != "" && !resolved.IP.IsLoopback() {
-		return nil, usage.Errorf("%s is not on loopback, and %s", addr, loopbackOnly)
-	}
-	return net.ListenTCP("tcp", resolved)
+	return ""
 }
 
 // Run serves until ctx ends, and then returns nil.
@@ -173,7 +172,7 @@ func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) 
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
-	if err = errors.Join(err, c.check(), c.Monero.check(c.Credentials != "")); err != nil {
+	if err = errors.Join(err, c.check(), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usage.Wrap(err)
 	}
 	devices, err := c.CUDA.Open(1)
@@ -191,13 +190,9 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	loopbackOnly := plaintextRule
-	if credentials != nil {
-		loopbackOnly = ""
-	}
-	listener, err := listen(c.Listen, loopbackOnly)
-	if err != nil {
-		return err
+	listener, err := web.Listen(c.Listen, 0, loopbackRule(credentials))
+	if listener == nil {
+		return cmp.Or(err, usage.Errorf("a coordinator needs an address to listen on"))
 	}
 	defer func() { _ = listener.Close() }() // the port has closed it, unless it never served
 	release, err := disk.Claim(c.DataDir, "coordinator 1")
@@ -229,14 +224,29 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	g := gate.New(node.State, credentials != nil, gate.Limits{
 		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond), SubnetWorkers: policy.SubnetWorkers,
 	})
-	s, err := newServer(r, g, credentials, c.MetricsListen, log)
+	inside, conn, err := gate.Inside()
 	if err != nil {
 		return err
 	}
+	defer func() { _ = conn.Close() }() // fails only if closed already
+	monitors, err := web.Listen(c.MetricsListen, 0, "")
+	if err != nil {
+		return err
+	}
+	visitors, page, err := c.openDashboard(credentials, r, conn, log)
+	if err != nil {
+		if monitors != nil {
+			_ = monitors.Close()
+		}
+		return err
+	}
+	s := newServer(r, g, credentials, log)
 	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
 	parts.Go(func() { port.Serve(ctx) })
-	parts.Go(func() { s.serve(ctx, port.GRPC()) })
+	parts.Go(func() { s.serve(ctx, port.GRPC(), inside) })
+	parts.Go(func() { web.Serve(ctx, monitors, s.monitoring, log) })
+	parts.Go(func() { web.Serve(ctx, visitors, page, log) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
 	parts.Go(func() { money.Tend(ctx) })
 	if credentials != nil {

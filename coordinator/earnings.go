@@ -46,11 +46,16 @@ func jobName(tx *state.Tx, id string) string {
 func (s earningsService) ListEarnings(ctx context.Context, r *assayv1.ListEarningsRequest) (*assayv1.ListEarningsResponse, error) {
 	page := new(assayv1.ListEarningsResponse)
 	return page, s.state.View(func(tx *state.Tx) {
-		page.Earnings, page.NextPageToken = tx.Earnings(gate.CallerOf(ctx).Key.ID(), r.GetPageToken(), maxPageSize)
-		for _, e := range page.GetEarnings() {
-			e.JobName = jobName(tx, e.GetJobId())
-		}
+		page.Earnings, page.NextPageToken = earningsPage(tx, gate.CallerOf(ctx).Key.ID(), r.GetPageToken())
 	})
+}
+
+func earningsPage(tx *state.Tx, peer, token string) (earnings []*assayv1.Earning, next string) {
+	earnings, next = tx.Earnings(peer, token, maxPageSize)
+	for _, e := range earnings {
+		e.JobName = jobName(tx, e.GetJobId())
+	}
+	return earnings, next
 }
 
 func (earningsService) GetStakeAddress(ctx context.Context, _ *assayv1.GetStakeAddressRequest) (*assayv1.GetStakeAddressResponse, error) {

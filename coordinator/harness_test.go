@@ -87,7 +87,7 @@ func logger(t *testing.T, name string) *slog.Logger {
 }
 
 func reserve(t *testing.T, n int) []string {
-	ports, err := loopback.Reserve(n, true)
+	ports, err := loopback.Reserve(n, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	return ports.Addrs()

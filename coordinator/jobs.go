@@ -82,6 +82,20 @@ func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assa
 	return &assayv1.GetJobResponse{Job: job}, err
 }
 
+func (s jobService) GetJobHistory(ctx context.Context, r *assayv1.GetJobHistoryRequest) (*assayv1.GetJobHistoryResponse, error) {
+	if _, err := s.read(ctx, r.GetId()); err != nil {
+		return nil, err
+	}
+	return leaderOf(ctx).History(r.GetId())
+}
+
+func (s jobService) ListRounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*assayv1.ListRoundsResponse, error) {
+	if _, err := s.read(ctx, r.GetId()); err != nil {
+		return nil, err
+	}
+	return leaderOf(ctx).Rounds(ctx, r)
+}
+
 func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) (*assayv1.CancelJobResponse, error) {
 	if _, err := s.read(ctx, r.GetId()); err != nil {
 		return nil, err

@@ -156,6 +156,20 @@ func TestAWorkerThatLeavesWithAHeldUpdateIsReplaced(t *testing.T) {
 	s.succeed()
 }
 
+// Leaving has a worker's last task audited. That must not be the one before a task that has yet to count.
+func TestACheatThatLeavesWhileItsSumIsCheckedChangesNothing(t *testing.T) {
+	c, g, summed := newCluster(t, 1, free), newBarrier(15), make(chan struct{})
+	behind := c.relay(grpc.ForceServerCodecV2(tampering{up: nth(15*2+2, func([]byte) { close(summed) })})).option
+	cheat := c.worker(g.before(flipFrom(15)), behind, func(c *peer.Config) { c.Grace = time.Minute })
+	c.worker(peer.Honest, behind)
+	s := c.submit(small(t, "rounds: 200\nslots: 2\nbucket_size: 2\nheal_window: 20"+noDraws))
+	g.await(t)
+	g.open()
+	<-summed
+	cheat.stop()
+	s.succeed(cheat)
+}
+
 // The cheat signs the right hash, and then changes what it holds: its tag is wrong. If its relay changes the
 // sum to match, only an audit can tell.
 func TestAWrongTagConvicts(t *testing.T) {

@@ -48,6 +48,14 @@ func (r *router) setLeader(l *lead.Leader) {
 	r.node.LeaderChanged.Notify()
 }
 
+// unready says why no call can be served, or is empty.
+func (r *router) unready() string {
+	if _, known := r.node.Leader(); !known {
+		return "the cluster has no leader; a majority of its coordinators must be up"
+	}
+	return ""
+}
+
 func needsLeader(method string) bool {
 	return strings.HasPrefix(method, "/assay.v1.") &&
 		method != assayv1.ClusterService_FindLeader_FullMethodName &&

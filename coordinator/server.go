@@ -17,9 +17,6 @@ import (
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/selector"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/experimental"
@@ -39,17 +36,17 @@ import (
 	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/identity/secret"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // A server is a coordinator's gRPC services, with their health and metrics.
 type server struct {
-	grpc            *grpc.Server
-	health          *health.Server
-	metrics         *http.Server
-	metricsListener net.Listener // nil without metrics
-	node            *replica.Node
-	log             *slog.Logger
+	grpc       *grpc.Server
+	health     *health.Server
+	monitoring http.Handler
+	node       *replica.Node
+	log        *slog.Logger
 }
 
 // The bounds on what anyone can send. A message has room for a chunk, or for a job's spec.
@@ -62,17 +59,11 @@ func except(methods ...string) selector.Matcher {
 	})
 }
 
-func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAddr string, log *slog.Logger) (_ *server, err error) {
-	s := &server{health: health.NewServer(), node: r.node, log: log}
-	if metricsAddr != "" {
-		if s.metricsListener, err = listen(metricsAddr, "metrics have no encryption or authentication; listen on 127.0.0.1"); err != nil {
-			return nil, err
-		}
-	}
-	metrics, registry, pages := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram()), prometheus.NewRegistry(), http.NewServeMux()
-	registry.MustRegister(metrics, gpuMetrics{r}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	pages.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	s.metrics = &http.Server{Handler: pages, ReadHeaderTimeout: 10 * time.Second}
+func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, log *slog.Logger) *server {
+	registry := web.NewRegistry()
+	s := &server{health: health.NewServer(), monitoring: web.Monitoring(registry, r.unready), node: r.node, log: log}
+	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
+	registry.MustRegister(calls, metrics{r, credentials})
 
 	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
 		log.Log(ctx, slog.Level(level), message, fields...)
@@ -86,9 +77,9 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 	const watch, work = assayv1.JobService_WatchJob_FullMethodName, assayv1.WorkService_Work_FullMethodName
 	s.grpc = grpc.NewServer(
 		grpc.Creds(gate.Transport()), grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.ConnectionTimeout(10*time.Second),
-		grpc.ChainUnaryInterceptor(metrics.UnaryServerInterceptor(), logging.UnaryServerInterceptor(logger, logOptions...),
+		grpc.ChainUnaryInterceptor(calls.UnaryServerInterceptor(), logging.UnaryServerInterceptor(logger, logOptions...),
 			recovery.UnaryServerInterceptor(onPanic), r.interceptUnary, auth.UnaryServerInterceptor(g.Authorize)),
-		grpc.ChainStreamInterceptor(metrics.StreamServerInterceptor(), logging.StreamServerInterceptor(logger, logOptions...),
+		grpc.ChainStreamInterceptor(calls.StreamServerInterceptor(), logging.StreamServerInterceptor(logger, logOptions...),
 			recovery.StreamServerInterceptor(onPanic), g.LimitStream, r.interceptStream,
 			selector.StreamServerInterceptor(auth.StreamServerInterceptor(g.Authorize), except(watch)),
 			selector.StreamServerInterceptor(g.GuardStream, except(watch, work))),
@@ -113,8 +104,8 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, metricsAdd
 	replicapb.RegisterReplicaServiceServer(services, replica.Service{Blobs: r.node.Blobs})
 	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(s.grpc)
-	metrics.InitializeMetrics(s.grpc)
-	return s, nil
+	calls.InitializeMetrics(s.grpc)
+	return s
 }
 
 // logLevel keeps calls out of the log, unless the fault is the coordinator's.
@@ -126,11 +117,10 @@ func logLevel(code codes.Code) logging.Level {
 }
 
 // serve runs until ctx ends. The coordinator is healthy while it knows a leader.
-func (s *server) serve(ctx context.Context, listener net.Listener) {
+func (s *server) serve(ctx context.Context, listeners ...net.Listener) {
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = s.grpc.Serve(listener) }) // the listener fails only by being closed
-	if s.metricsListener != nil {
-		serving.Go(func() { _ = s.metrics.Serve(s.metricsListener) })
+	for _, l := range listeners {
+		serving.Go(func() { _ = s.grpc.Serve(l) }) // it fails only by being closed
 	}
 	var last replica.Member
 	_ = s.node.LeaderChanged.Until(ctx, func() bool {
@@ -152,7 +142,6 @@ func (s *server) serve(ctx context.Context, listener net.Listener) {
 		return false
 	})
 	s.grpc.Stop()
-	_ = s.metrics.Close()
 	serving.Wait()
 }
 

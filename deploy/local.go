@@ -72,6 +72,7 @@ func (c LocalConfig) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
 type Process struct {
 	Name   string // such as worker-3, which also names its directory and its log
 	PID    int
+	Page   string        // the URL of its web page; a relay has none
 	Addr   string        // a coordinator's or relay's
 	ID     string        // of all but a coordinator
 	Payout string        // its address, if the cluster has a chain
@@ -84,12 +85,12 @@ type Local struct {
 	// Chain is nil with play money.
 	Chain *LocalChain
 
-	settlement        *settlement
-	config            LocalConfig
-	alive             context.Context // its end stops the processes
-	stop              context.CancelFunc
-	children          sync.WaitGroup
-	ports, relayPorts loopback.Ports
+	settlement *settlement
+	config     LocalConfig
+	alive      context.Context // its end stops the processes
+	stop       context.CancelFunc
+	children   sync.WaitGroup
+	ports      loopback.Ports
 }
 
 // StartLocal returns once every process has joined. The cluster then runs until Stop,
@@ -137,9 +138,6 @@ func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.relayPorts, err = loopback.Reserve(c.Relays, true); err != nil {
-		return nil, err
-	}
 	if l.Relays, err = l.startPeers(ctx, "relay", c.Relays, nil, before, abort); err != nil {
 		return nil, err
 	}
@@ -183,17 +181,28 @@ func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
 	return nil
 }
 
+func (l *Local) reserve(n int, usual uint16) ([]string, error) {
+	if l.config.AnyPorts {
+		usual = 0
+	}
+	ports, err := loopback.Reserve(n, usual)
+	l.ports = append(l.ports, ports...)
+	return ports.Addrs(), err
+}
+
 func (l *Local) startCoordinators(failed func(error)) (err error) {
-	if l.ports, err = loopback.Reserve(l.config.Coordinators, l.config.AnyPorts); err != nil {
+	addrs, err := l.reserve(l.config.Coordinators, 7400)
+	pages, pagesErr := l.reserve(l.config.Coordinators, 3000)
+	if err = errors.Join(err, pagesErr); err != nil {
 		return err
 	}
 	var peers []string
-	for i, addr := range l.ports.Addrs() {
+	for i, addr := range addrs {
 		name := fmt.Sprintf("coordinator-%d", i+1)
-		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr}), append(peers, name+"="+addr)
+		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr, Page: "http://" + pages[i]}), append(peers, name+"="+addr)
 	}
 	for i, p := range l.Coordinators {
-		args := []string{"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice}
+		args := []string{"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice, "--dashboard-listen", pages[i]}
 		if err := l.start(&l.Coordinators[i], failed, append(args, l.settlement.coordinatorFlags(i)...)...); err != nil {
 			return err
 		}
@@ -202,13 +211,20 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 }
 
 func (l *Local) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+	addrs, err := l.reserve(count, 0)
+	if err != nil {
+		return nil, err
+	}
 	peers := make([]Process, count)
 	for i := range peers {
 		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
-		if p.Name = fmt.Sprintf("%s-%d", role, i+1); role == "relay" {
-			p.Addr = l.relayPorts.Addrs()[i]
-			args = append(args, "--listen", p.Addr)
-		} else if args = append(args, "--grace", "0"); role == "worker" && len(l.Relays) > 0 {
+		p.Name = fmt.Sprintf("%s-%d", role, i+1)
+		if args = append(args, "--name", p.Name); role == "relay" {
+			p.Addr, args = addrs[i], append(args, "--listen", addrs[i])
+		} else {
+			p.Page, args = "http://"+addrs[i], append(args, "--grace", "0", "--dashboard-listen", addrs[i])
+		}
+		if role == "worker" && len(l.Relays) > 0 {
 			args = append(args, "--relay", l.Relays[i*len(l.Relays)/count].Addr)
 		}
 		onExit := failed
@@ -216,7 +232,6 @@ func (l *Local) startPeers(ctx context.Context, role string, count int, attacks 
 			// A cheat may be convicted, and exit, before the rest have joined.
 			p.Attack, args, onExit = attacks[i], append(args, "--attack", attacks[i].String()), func(error) {}
 		}
-		var err error
 		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
 			return nil, err
 		}
@@ -253,7 +268,7 @@ func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error)
 }
 
 // Addrs returns the coordinators' addresses.
-func (l *Local) Addrs() []string { return l.ports.Addrs() }
+func (l *Local) Addrs() []string { return l.ports.Addrs()[:len(l.Coordinators)] }
 
 // Stop ends every process, and returns when all are gone.
 func (l *Local) Stop() {
@@ -262,5 +277,4 @@ func (l *Local) Stop() {
 		l.settlement.chain.Stop()
 	}
 	l.ports.Release()
-	l.relayPorts.Release()
 }

@@ -20,7 +20,7 @@ import (
 // handMade returns the commands of a cluster like the README's, the coordinators first.
 // Each ends with its data directory.
 func handMade(t *testing.T, workers, verifiers int) (addrs []string, commands [][]string) {
-	ports, err := loopback.Reserve(3, true)
+	ports, err := loopback.Reserve(3, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	addrs = ports.Addrs()

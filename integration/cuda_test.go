@@ -224,7 +224,7 @@ func TestAJobPastTheMemoryLimitIsDeclined(t *testing.T) {
 
 // The coordinator, the verifier and the worker all have GPUs, and a cheat has none.
 func TestASecuredClusterOnGPUs(t *testing.T) {
-	ports, err := loopback.Reserve(2, true)
+	ports, err := loopback.Reserve(2, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	operator, owner, dir := newGPUMachine(t), newGPUMachine(t), t.TempDir()

@@ -143,8 +143,8 @@ func start(t testing.TB, args ...string) (cmd *exec.Cmd, stop func() error) {
 }
 
 type member struct {
-	Addr, ID, Attack string
-	PID              int
+	Addr, ID, Attack, Page string
+	PID                    int
 }
 
 func (m member) signal(t testing.TB, s syscall.Signal) {
@@ -157,6 +157,7 @@ func (m member) gone() bool { return errors.Is(syscall.Kill(m.PID, 0), syscall.E
 // A dev is a cluster that assay dev runs.
 type dev struct {
 	Coordinators, Workers, Verifiers, Relays []member
+	Dashboard                                string
 
 	t    testing.TB
 	stop func() error

@@ -25,7 +25,7 @@ type wired struct {
 
 // startWired gives each of so many relays an even share of the workers.
 func startWired(t testing.TB, workers, relays int) wired {
-	ports, err := loopback.Reserve(2+relays, true)
+	ports, err := loopback.Reserve(2+relays, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	outer, inner, relayAddrs := ports.Addrs()[0], ports.Addrs()[1], ports.Addrs()[2:]

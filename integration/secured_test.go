@@ -131,7 +131,7 @@ func (n *network) expiry(addr string) time.Time {
 
 func TestANetworkSetUpFromTheManual(t *testing.T) {
 	need(t, "grpcurl")
-	ports, err := loopback.Reserve(6, true)
+	ports, err := loopback.Reserve(6, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	examples, err := filepath.Abs("../examples")

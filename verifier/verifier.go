@@ -15,19 +15,22 @@ import (
 
 // Config describes a verifier. Its fields mean what those of worker.Config do.
 type Config struct {
-	Join           string
-	Coordinators   []string
-	Relay          string
-	DataDir        string
-	Payout         string
-	Threads        int
-	MemoryMiB      int
-	CacheMiB       int
-	MinPrice       uint64
-	Grace          time.Duration
-	UpdateInterval uint64
-	CUDA           worker.CUDA
-	Logger         *slog.Logger
+	Join            string
+	Coordinators    []string
+	Relay           string
+	DataDir         string
+	Payout          string
+	Threads         int
+	MemoryMiB       int
+	CacheMiB        int
+	MinPrice        uint64
+	Grace           time.Duration
+	UpdateInterval  uint64
+	CUDA            worker.CUDA
+	Name            string
+	DashboardListen string
+	MetricsListen   string
+	Logger          *slog.Logger
 }
 
 // Run verifies until ctx ends, and then returns nil. It returns an error if it is

@@ -46,6 +46,13 @@ type Config struct {
 	UpdateInterval uint64
 	// CUDA has it compute on GPUs, a task on each at once.
 	CUDA CUDA
+	// Name labels it for people, wherever its id is shown. Empty keeps the one that it gave last.
+	Name string
+	// DashboardListen is the address of its owner's page, on loopback, or "auto" for the first free port from
+	// 127.0.0.1:3100. Empty is none.
+	DashboardListen string
+	// MetricsListen, unless empty, is the address for /metrics, /healthz and /readyz.
+	MetricsListen string
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 }

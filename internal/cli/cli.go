@@ -32,11 +32,11 @@ import (
 
 // An app is one run of the program.
 type app struct {
-	stdout, stderr io.Writer
-	progress       *progress
-	json, csv      bool
-	logLevel       string
-	target         target
+	stdout, stderr      io.Writer
+	progress            *progress
+	json, csv           bool
+	logLevel, logFormat string
+	target              target
 
 	args, typed []string // the command line, and the names of its flags
 	started     bool     // the command line was understood
@@ -186,7 +186,13 @@ func (a *app) logger() (*slog.Logger, error) {
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
 		return nil, usage.Errorf("--log-level is %q, and must be debug, info, warn or error", a.logLevel)
 	}
-	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level})), nil
+	switch options := (&slog.HandlerOptions{Level: level}); a.logFormat {
+	case "text":
+		return slog.New(slog.NewTextHandler(a.stderr, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(a.stderr, options)), nil
+	}
+	return nil, usage.Errorf("--log-format is %q, and must be text or json", a.logFormat)
 }
 
 // A table is text whose columns line up.

@@ -30,7 +30,7 @@ func execute(t *testing.T, args ...string) (status int, result map[string]any, s
 }
 
 func TestErrorsSayWhatToDo(t *testing.T) {
-	ports, err := loopback.Reserve(1, true)
+	ports, err := loopback.Reserve(1, 0)
 	jobtest.Check(t, err)
 	defer ports.Release()
 	dir, job := t.TempDir(), func(settings string) string { return jobtest.File(t, tinyJob+settings) }

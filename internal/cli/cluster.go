@@ -41,6 +41,7 @@ type peerJSON struct {
 	Subnet        string        `json:"subnet"`
 	GPUs          []gpu.Reading `json:"gpus"`
 	Relay         string        `json:"relay"`
+	Name          string        `json:"name"`
 }
 
 // roleNames is by assayv1.Role.
@@ -54,7 +55,7 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 	return peerJSON{
 		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
 		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetStake(), p.GetConvictions(), p.GetReputation(),
-		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), mapped(p.GetGpus(), readingOf), p.GetRelay(),
+		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), mapped(p.GetGpus(), readingOf), p.GetRelay(), p.GetName(),
 	}
 }
 
@@ -102,9 +103,9 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 			t.row("\nNo worker is connected. Start one with: assay worker %s", flag)
 			return
 		}
-		t.row("\nPEER\tROLE\tHARDWARE\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
+		t.row("\nPEER\tNAME\tROLE\tHARDWARE\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
-			t.row("%s\t%s\t%s\t%s\t%s", p.ID, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
+			t.row("%s\t%s\t%s\t%s\t%s\t%s", p.ID, p.Name, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
 	})
 }

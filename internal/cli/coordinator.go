@@ -14,11 +14,26 @@ import (
 	"github.com/assay/assay/coordinator"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/web"
 )
 
 func (a *app) withLogLevel(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
+	cmd.Flags().StringVar(&a.logFormat, "log-format", "text", "text or json")
 	return cmd
+}
+
+func withMetrics(cmd *cobra.Command, addr *string) *cobra.Command {
+	cmd.Flags().StringVar(addr, "metrics-listen", "", "an `address` for Prometheus metrics, /healthz and /readyz, which ask for no token")
+	return cmd
+}
+
+func dashboardFlags(f *pflag.FlagSet, d *coordinator.Dashboard) {
+	f.StringVar(&d.Listen, "dashboard-listen", web.Auto, "the `address` of the web page, or off; auto is the first free port from 127.0.0.1:3000")
+	f.StringVar(&d.CertFile, "dashboard-cert", "", "a PEM `file` with a certificate for the page that browsers trust")
+	f.StringVar(&d.KeyFile, "dashboard-key", "", "a PEM `file` with that certificate's key")
+	f.StringSliceVar(&d.Hosts, "dashboard-hosts", nil, "further `names` that the page goes by, as behind a proxy")
+	f.StringSliceVar(&d.Origins, "dashboard-origins", nil, "`sites` whose pages may call the JSON API, such as https://app.example.org")
 }
 
 func (a *app) coordinatorCommand() *cobra.Command {
@@ -57,7 +72,7 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.StringVar(&c.Credentials, "credentials", "", "the `directory` that assay init wrote for it; without one, all must be on loopback")
 	f.StringVar(&c.Listen, "listen", "", "the `address` to bind (default its entry in --peers, or "+client.DefaultAddr+")")
 	f.StringSliceVar(&peers, "peers", nil, "every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
-	f.StringVar(&c.MetricsListen, "metrics-listen", "", "an `address` at which to serve Prometheus metrics")
+	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)
 	moneyFlags(f, &c)
 	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")

@@ -38,6 +38,7 @@ type demo struct {
 	local   *deploy.Local
 	cluster *client.Cluster
 	began   time.Time
+	keep    bool
 
 	killed   deploy.Process // the leader, once it is dead
 	killedAt time.Time
@@ -45,14 +46,17 @@ type demo struct {
 }
 
 func (a *app) demoCommand() *cobra.Command {
-	return a.command("demo", "Watch a local cluster train through two cheats and a crash", func(ctx context.Context, _ []string) (err error) {
+	var keep bool
+	cmd := a.command("demo", "Watch a local cluster train through two cheats and a crash", func(ctx context.Context, _ []string) (err error) {
 		dir, err := os.MkdirTemp("", "assay-demo-*")
 		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-		return (&demo{app: a, began: time.Now()}).run(ctx, dir)
+		return (&demo{app: a, began: time.Now(), keep: keep}).run(ctx, dir)
 	})
+	cmd.Flags().BoolVar(&keep, "keep", false, "leave the cluster up afterwards, until interrupted, for a look at its dashboard")
+	return cmd
 }
 
 func (d *demo) run(ctx context.Context, dir string) (err error) {
@@ -61,7 +65,7 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say("its leader is killed. It must still end with the very bits that one honest process gets.")
 	say("\n1. Starting 3 coordinators, 7 workers and a verifier, each a process on this machine.")
 	d.local, err = startLocal(ctx, deploy.LocalConfig{
-		Dir: dir, Coordinators: 3, Workers: 7, Verifiers: 1, AnyPorts: true,
+		Dir: dir, Coordinators: 3, Workers: 7, Verifiers: 1, AnyPorts: !d.keep,
 		Attacks: []attack.Attack{{Kind: "sign_flip"}, {Kind: "bit_flip", From: 100}},
 	})
 	if err != nil {
@@ -89,7 +93,9 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	d.local.Stop()
+	if !d.keep {
+		d.local.Stop()
+	}
 
 	say("\n3. Training the same job again, in this one process.")
 	machine, err := new(computeFlags).open()
@@ -103,7 +109,19 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	say("")
-	return errors.Join(d.summarize(job, reference, status, books), d.check(job, reference, books))
+	if err = errors.Join(d.summarize(job, reference, status, books), d.check(job, reference, books)); err == nil && d.keep {
+		say("\nThe cluster stays up until Ctrl-C. Its dashboard: %s/#/jobs/%s", d.dashboard(), job.GetId())
+		<-ctx.Done()
+	}
+	return err
+}
+
+// dashboard returns the URL of one that is still up, if the cluster is to stay so.
+func (d *demo) dashboard() string {
+	if !d.keep {
+		return ""
+	}
+	return d.local.Coordinators[slices.IndexFunc(d.local.Coordinators, func(p deploy.Process) bool { return p.Name != d.killed.Name })].Page
 }
 
 func (d *demo) event(format string, args ...any) {
@@ -172,7 +190,6 @@ func (d *demo) killLeader(ctx context.Context, round uint32) error {
 
 func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetClusterResponse, books *assayv1.CheckLedgerResponse) error {
 	type member struct {
-		Name   string `json:"name"`
 		Attack string `json:"attack"`
 		peerJSON
 	}
@@ -180,7 +197,7 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 	for _, p := range slices.Concat(d.local.Workers, d.local.Verifiers) {
 		for _, peer := range status.GetPeers() {
 			if peer.GetId() == p.ID {
-				members = append(members, member{p.Name, p.Attack.Kind, newPeerJSON(peer)})
+				members = append(members, member{p.Attack.Kind, newPeerJSON(peer)})
 			}
 		}
 	}
@@ -190,7 +207,8 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 		KilledLeader    string   `json:"killed_leader"`
 		FailoverSeconds float64  `json:"failover_seconds"`
 		Peers           []member `json:"peers"`
-	}{newJobJSON(job), reference.GetModelHash(), d.killed.Addr, d.failover.Seconds(), members}, func(t *table) {
+		Dashboard       string   `json:"dashboard"`
+	}{newJobJSON(job), reference.GetModelHash(), d.killed.Addr, d.failover.Seconds(), members, d.dashboard()}, func(t *table) {
 		t.row("Earnings, in play money:")
 		for _, m := range members {
 			verdict := "honest"

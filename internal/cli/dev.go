@@ -149,6 +149,7 @@ func (a *app) dev(ctx context.Context, c deploy.LocalConfig) error {
 			t.row("  wallets\tthe owner's at %s, the payees' at %s; log in with %s", chain.OwnerWallet, chain.PayeeWallet, chain.LoginFile)
 			t.row("  owner's address\t%s", chain.OwnerAddress)
 		}
+		t.row("  dashboard\t%s", local.Coordinators[0].Page)
 		t.row("  coordinators\t%s", addrs)
 		t.row("  workers\t%d", c.Workers)
 		t.row("  verifiers\t%d", c.Verifiers)
@@ -175,7 +176,7 @@ func describeLocal(l *deploy.Local) map[string]any {
 		entries := []map[string]any{}
 		for _, p := range processes {
 			entry := fields(p)
-			entry["name"], entry["pid"] = p.Name, p.PID
+			entry["name"], entry["pid"], entry["page"] = p.Name, p.PID, p.Page
 			entries = append(entries, entry)
 		}
 		return entries
@@ -192,7 +193,7 @@ func describeLocal(l *deploy.Local) map[string]any {
 		"workers":      list(l.Workers, peer),
 		"verifiers":    list(l.Verifiers, peer),
 		"relays":       list(l.Relays, func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }),
-		"dashboard":    "",
+		"dashboard":    l.Coordinators[0].Page,
 		"monero":       chain,
 	}
 }

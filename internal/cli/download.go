@@ -28,7 +28,11 @@ func (a *app) downloadCommand() *cobra.Command {
 		withData, withCheckpoints bool
 	)
 	cmd := a.clientCommand("download ID", "Save a job's model, resolved job file and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-		d, err := downloadModel(ctx, cluster, args[0])
+		var d *assayv1.DownloadModelResponse
+		err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+			d, err = client.DownloadModel(ctx, conn, args[0])
+			return err
+		})
 		if err != nil {
 			return err
 		}
@@ -54,13 +58,13 @@ func (a *app) downloadCommand() *cobra.Command {
 			err = disk.WriteStream(dir.path(replay.TranscriptFile), 0o644, func(w io.Writer) error { return eachBlob(d.GetTranscript(), fetch, w) })
 		}
 		if err == nil {
-			err = errors.Join(dir.writeModel(job.Model, weights), dir.writeMessage(replay.SpecFile, d.GetJob().GetSpec()))
+			err = errors.Join(dir.writeModel(job.Model, weights), dir.writeMessage(replay.SpecFile, d.GetJob().GetSpec()), dir.writeEvents(ctx, cluster, d.GetJob()))
 		}
 		if err != nil {
 			return err
 		}
 		return a.report(newJobJSON(d.GetJob()), func(t *table) {
-			t.row("saved\t%s, %s, %s and %s in %s", replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, out)
+			t.row("saved\t%s, %s, %s, %s and TensorBoard's events in %s", replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, out)
 			t.row("state\t%s", stateText(d.GetJob()))
 			t.row("round\t%d of %d", d.GetJob().GetRound(), d.GetJob().GetRounds())
 			t.row("model hash\t%s", d.GetJob().GetModelHash())
@@ -72,27 +76,6 @@ func (a *app) downloadCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&withData, "with-data", false, "save the shards too, so that a replay needs nothing else")
 	cmd.Flags().BoolVar(&withCheckpoints, "with-checkpoints", false, "save the kept checkpoints too, so that a replay can start midway")
 	return required(cmd, "out")
-}
-
-// downloadModel returns the messages of the stream as one.
-func downloadModel(ctx context.Context, cluster *client.Cluster, id string) (all *assayv1.DownloadModelResponse, err error) {
-	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
-		stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
-		if err == nil {
-			all, err = stream.Recv()
-		}
-		for err == nil {
-			var m *assayv1.DownloadModelResponse
-			m, err = stream.Recv()
-			all.Data = append(all.Data, m.GetData()...)
-			all.Transcript, all.Checkpoints = append(all.Transcript, m.GetTranscript()...), append(all.Checkpoints, m.GetCheckpoints()...)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		return err
-	})
-	return all, err
 }
 
 // keeping returns a fetch that keeps its blobs in a folder, and gets only those that the

@@ -21,6 +21,7 @@ import (
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/tensorboard"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -36,7 +37,7 @@ const (
 )
 
 // resultFiles are all that a run or a download leaves at the top of its directory.
-var resultFiles = []string{replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, metricsFile, checkpointFile}
+var resultFiles = []string{replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, metricsFile, tensorboard.FileName, checkpointFile}
 
 // An outDir is a directory of results.
 type outDir string
@@ -59,14 +60,31 @@ func (d outDir) writeMessage(name string, m proto.Message) error {
 	return d.write(name, append(text.Bytes(), '\n'))
 }
 
-// A journal keeps the metrics and the checkpoint of a local run in step.
+// An appended is a file that grows. Its buffer remembers a failure.
+type appended struct {
+	*bufio.Writer
+	file *os.File
+}
+
+// appendTo makes a file that has this start.
+func (d outDir) appendTo(name string, start []byte) (*appended, error) {
+	if err := d.write(name, start); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(d.path(name), os.O_APPEND|os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &appended{bufio.NewWriter(file), file}, nil
+}
+
+// A journal keeps the metrics, TensorBoard's events and the checkpoint of a local run in step.
 type journal struct {
-	dir     outDir
-	lock    *flock.Flock
-	spec    []byte
-	file    *os.File
-	metrics *bufio.Writer
-	saveAt  time.Time
+	dir             outDir
+	lock            *flock.Flock
+	spec            []byte
+	metrics, events *appended
+	saveAt          time.Time
 }
 
 // openJournal returns the state to start from: with resume the checkpoint's, if there
@@ -105,11 +123,12 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume boo
 		lines := slices.Collect(bytes.Lines(old))
 		kept = bytes.Join(lines[:min(len(lines), 1+state.Round)], nil)
 	}
-	if err := errors.Join(d.write(metricsFile, kept), d.writeMessage(replay.SpecFile, spec), j.writeCheckpoint(state)); err != nil {
+	if err := errors.Join(d.writeMessage(replay.SpecFile, spec), j.writeCheckpoint(state)); err != nil {
 		return nil, nil, err
 	}
-	j.file, err = os.OpenFile(d.path(metricsFile), os.O_APPEND|os.O_WRONLY, 0)
-	j.metrics = bufio.NewWriter(j.file)
+	if j.metrics, err = d.appendTo(metricsFile, kept); err == nil {
+		j.events, err = d.appendTo(tensorboard.FileName, append(tensorboard.Start(time.Now()), eventsOf(time.Now(), kept)...))
+	}
 	return j, state, err
 }
 
@@ -148,7 +167,9 @@ func (j *journal) record(s *training.State, validated bool) error {
 	if validated {
 		validation = fmt.Sprintf("%.7g,%.7g", s.Validation.Loss, s.Validation.Accuracy)
 	}
-	if _, err := fmt.Fprintf(j.metrics, "%d,%g,%s\n", s.Round, s.Loss, validation); err != nil || time.Now().Before(j.saveAt) {
+	line, now := fmt.Appendf(nil, "%d,%g,%s\n", s.Round, s.Loss, validation), time.Now()
+	_, _ = j.events.Write(eventsOf(now, line)) // the next Flush reports a failure
+	if _, err := j.metrics.Write(line); err != nil || now.Before(j.saveAt) {
 		return err
 	}
 	return j.save(s)
@@ -156,7 +177,7 @@ func (j *journal) record(s *training.State, validated bool) error {
 
 func (j *journal) save(s *training.State) error {
 	began := time.Now()
-	if err := errors.Join(j.metrics.Flush(), j.file.Sync()); err != nil {
+	if err := errors.Join(j.events.Flush(), j.metrics.Flush(), j.metrics.file.Sync()); err != nil {
 		return err
 	}
 	err := j.writeCheckpoint(s)
@@ -171,8 +192,10 @@ func (j *journal) writeCheckpoint(s *training.State) error {
 
 // close keeps the metrics of a run that has failed. One that has not has saved them.
 func (j *journal) close() {
-	if j.file != nil {
-		_, _ = j.metrics.Flush(), j.file.Close()
+	for _, a := range []*appended{j.metrics, j.events} {
+		if a != nil {
+			_, _ = a.Flush(), a.file.Close()
+		}
 	}
 	_ = j.lock.Close()
 }

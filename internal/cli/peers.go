@@ -93,9 +93,9 @@ func (a *app) listPeers(ctx context.Context, cluster *client.Cluster, _ []string
 	return a.report(map[string]any{
 		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "relays": orEmpty(peers["relay"]), "play_money": s.GetTreasury().GetPlayMoney(),
 	}, func(t *table) {
-		t.row("ID\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
+		t.row("ID\tNAME\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS", strings.ToUpper(currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
-			t.row("%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
+			t.row("%s\t%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Name, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
 	})
 }
@@ -115,7 +115,7 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 		Evidence  *evidenceJSON `json:"evidence"`
 		PlayMoney bool          `json:"play_money"`
 	}{p, e, play}, func(t *table) {
-		t.row("%s\t%s", p.Role, p.ID)
+		t.row("%s\t%s", p.Role, strings.TrimSpace(p.ID+" "+p.Name))
 		t.row("status\t%s", p.Status)
 		if p.Hardware != "" {
 			t.row("hardware\t%s", p.Hardware)

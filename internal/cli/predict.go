@@ -103,7 +103,7 @@ type prediction struct {
 
 func (a *app) predictRows(ctx context.Context, p *predict.Predictor, path string) error {
 	predictions := []prediction{}
-	if err := ingest.Inputs(ctx, path, &p.Data, func(name string, inputs []float32) error {
+	if err := ingest.Inputs(ctx, path, 0, &p.Data, func(name string, inputs []float32) error {
 		labels, err := p.Row(inputs)
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)

@@ -17,9 +17,10 @@ func (a *app) relayCommand() *cobra.Command {
 	)
 	cmd := a.keyCommand("relay", "Sum the updates of nearby workers, and fetch each model once for them", func() string { return "relay" }, &c, func(ctx context.Context) error {
 		return relay.Run(ctx, relay.Config{
-			Listen: listen, Join: c.Join, Coordinators: c.Coordinators, DataDir: c.DataDir, Threads: c.Threads, UpdateInterval: c.UpdateInterval, Logger: c.Logger,
+			Listen: listen, Join: c.Join, Coordinators: c.Coordinators, DataDir: c.DataDir, Threads: c.Threads, UpdateInterval: c.UpdateInterval,
+			Name: c.Name, MetricsListen: c.MetricsListen, Logger: c.Logger,
 		})
 	})
 	cmd.Flags().StringVar(&listen, "listen", internalrelay.DefaultAddr, "the `address` that its workers give to --relay")
-	return cmd
+	return withPresence(cmd, &c)
 }

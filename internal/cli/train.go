@@ -102,7 +102,8 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 	} else if err != nil {
 		return nil, err
 	}
-	return result, dir.writeModel(job.Model, state.Weights)
+	_, _ = journal.events.Write(finalEvents(time.Now(), result)) // Flush reports a failure
+	return result, errors.Join(dir.writeModel(job.Model, state.Weights), journal.events.Flush())
 }
 
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {

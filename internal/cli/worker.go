@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/peer"
 	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/verifier"
 	"github.com/assay/assay/worker"
@@ -49,6 +50,12 @@ func (a *app) withEarner(cmd *cobra.Command, c *worker.Config) *cobra.Command {
 	return a.withCUDA(cmd, &c.CUDA, "compute on GPUs", true)
 }
 
+// withPresence adds to a keyCommand what only those who stay connected have a use for.
+func withPresence(cmd *cobra.Command, c *worker.Config) *cobra.Command {
+	cmd.Flags().StringVar(&c.Name, "name", "", "a label that the cluster's users see beside its id (default the one that it gave last)")
+	return withMetrics(cmd, &c.MetricsListen)
+}
+
 // peerCommand returns the command of a role that dials a cluster.
 func (a *app) peerCommand(role, short string, run func(context.Context, worker.Config) error) *cobra.Command {
 	var (
@@ -82,7 +89,8 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 	f.IntVar(&c.CUDA.MaxWatts, "cuda.max-power", 0, "pause when a GPU draws over so many `watts` (default no limit)")
 	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0, "pause while all programs use over so many `MiB` of a GPU (default no limit)")
 	f.StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
-	return a.withEarner(cmd, &c)
+	f.StringVar(&c.DashboardListen, "dashboard-listen", web.Auto, "the `address` of its page, on loopback, or off; auto is the first free port from 3100")
+	return withPresence(a.withEarner(cmd, &c), &c)
 }
 
 func (a *app) workerCommand() *cobra.Command {

@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -101,6 +102,33 @@ func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Has
 	}
 	if err == nil || errors.Is(err, io.EOF) { // EOF means that the reply has the real error
 		_, err = stream.CloseAndRecv()
+	}
+	return err
+}
+
+// DownloadModel returns the messages of the stream as one.
+func DownloadModel(ctx context.Context, conn grpc.ClientConnInterface, id string) (all *assayv1.DownloadModelResponse, err error) {
+	stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
+	if err == nil {
+		all, err = stream.Recv()
+	}
+	for err == nil {
+		var m *assayv1.DownloadModelResponse
+		m, err = stream.Recv()
+		all.Data = append(all.Data, m.GetData()...)
+		all.Transcript, all.Checkpoints = append(all.Transcript, m.GetTranscript()...), append(all.Checkpoints, m.GetCheckpoints()...)
+	}
+	if errors.Is(err, io.EOF) {
+		return all, nil
+	}
+	return nil, err
+}
+
+// Patiently runs call, and again whenever that has been told to wait for a limit.
+func Patiently(ctx context.Context, call func() error) error {
+	err := call()
+	for RetryDelay(err) > 0 && pause.For(ctx, RetryDelay(err)) == nil {
+		err = call()
 	}
 	return err
 }

@@ -1,12 +1,13 @@
 // Package ingest turns a user's files into shards. It streams them, in bounded memory, and
-// either gives the content that the user meant or says why it cannot. Only a client runs
-// it on a user's files: servers see blobs alone.
+// either gives the content that the user meant or says why it cannot. A client runs it on
+// a user's files, and the dashboard on an upload, within bounds. The services see blobs alone.
 //
 // Package unpack makes a list of files of any source. One of the formats claims that list,
 // and opens it as streams of rows, which store shuffles and cuts into shards.
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -38,6 +39,8 @@ type Config struct {
 	// Context is the row length of plain text, if Spec gives none and this is not 0.
 	Context int
 	Put     Put
+	// MaxBytes, unless 0, bounds what a file unpacks to, and what a split comes to.
+	MaxBytes int64
 	// Progress, if set, hears often how many of something are done, such as "rows read".
 	// total is 0 when it is not known.
 	Progress func(what string, done, total int64)
@@ -59,7 +62,8 @@ func newReading(ctx context.Context, c Config) *reading {
 	if c.Progress == nil {
 		c.Progress = func(string, int64, int64) {}
 	}
-	return &reading{c, ctx, unpack.New(ctx, c.Progress)}
+	c.MaxBytes = cmp.Or(c.MaxBytes, unpack.MaxBytes)
+	return &reading{c, ctx, unpack.New(ctx, c.Progress).Bound(c.MaxBytes)}
 }
 
 func (r *reading) note(format string, args ...any) {

@@ -17,12 +17,12 @@ import (
 // Inputs reads inputs without labels as the training rows of a layout were read, with no
 // normalising: an image, a folder or an archive of images, a table, or an .npy array. name is
 // an image's file name, or "row N" counted from 1. inputs is reused after visit returns, and
-// an error from visit is returned as it is.
-func Inputs(ctx context.Context, path string, layout *dataset.Layout, visit func(name string, inputs []float32) error) error {
+// an error from visit is returned as it is. maxBytes is as in Config.
+func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.Layout, visit func(name string, inputs []float32) error) error {
 	if err := layout.Validate(); err != nil {
 		return err
 	}
-	source := unpack.New(ctx, func(string, int64, int64) {})
+	source := unpack.New(ctx, func(string, int64, int64) {}).Bound(maxBytes)
 	defer source.Close()
 	var stopped error
 	p := &prediction{layout: layout, inputs: make([]float32, layout.Inputs())}

@@ -13,7 +13,7 @@ import (
 )
 
 func inputsOf(t testing.TB, path string, layout *dataset.Layout) (names []string, rows [][]float32, err error) {
-	err = Inputs(t.Context(), path, layout, func(name string, inputs []float32) error {
+	err = Inputs(t.Context(), path, 0, layout, func(name string, inputs []float32) error {
 		names, rows = append(names, name), append(rows, slices.Clone(inputs))
 		return nil
 	})
@@ -36,7 +36,7 @@ func TestInputsAreTheTrainingRows(t *testing.T) {
 	name, one, _ := inputsOf(t, filepath.Join(photos, "b/2.png"), layout)
 	equal(t, "[a/1.jpg b/2.png] [2.png] true", names, name, slices.Equal(all[1], one[0]))
 	stop := errors.New("enough")
-	equal(t, "enough", Inputs(t.Context(), photos, layout, func(string, []float32) error { return stop }))
+	equal(t, "enough", Inputs(t.Context(), photos, 0, layout, func(string, []float32) error { return stop }))
 }
 
 func TestInputsOfTablesAndArrays(t *testing.T) {

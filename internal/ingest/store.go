@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest/unpack"
 	"github.com/assay/assay/internal/random"
 )
 
@@ -60,15 +59,21 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	return m, err
 }
 
-var errTooLarge = fmt.Errorf("a split comes to more than %d rows or %d bytes, which are the limits", dataset.MaxRows, int64(unpack.MaxBytes))
+func (r *reading) mostRows(rowBytes int) int {
+	return int(min(dataset.MaxRows, r.MaxBytes/int64(rowBytes)))
+}
+
+func (r *reading) tooLarge() error {
+	return fmt.Errorf("a split comes to more than %d rows or %d bytes, which are the limits", dataset.MaxRows, r.MaxBytes)
+}
 
 // shuffle copies the rows to a temporary file, and returns a function that gives a range of
 // them in an order that depends only on their number. Files often come sorted by class,
 // which would leave each slot with a class or two.
 func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(first, end int) rowStream, err error) {
-	most := int(min(dataset.MaxRows, unpack.MaxBytes/int64(rowBytes)))
+	most := r.mostRows(rowBytes)
 	if s.rows > most {
-		return 0, nil, errTooLarge
+		return 0, nil, r.tooLarge()
 	}
 	spool, err := r.files.Temp()
 	if err != nil {
@@ -77,7 +82,7 @@ func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(fi
 	w := bufio.NewWriterSize(spool, 256<<10)
 	if err := s.each(func(row []byte) error {
 		if rows++; rows > most {
-			return errTooLarge
+			return r.tooLarge()
 		} else if _, err := w.Write(row); err != nil {
 			return err
 		}
@@ -115,8 +120,8 @@ func (r *reading) cut(m *dataset.Manifest, s rowStream) (part dataset.Part, err 
 		return cmp.Or(err, r.ctx.Err())
 	}
 	err = s.each(func(row []byte) error {
-		if part.Rows++; part.Rows > dataset.MaxRows {
-			return errTooLarge
+		if part.Rows++; part.Rows > r.mostRows(len(row)) {
+			return r.tooLarge()
 		} else if shard = append(shard, row...); len(shard) < cap(shard) {
 			return nil
 		}

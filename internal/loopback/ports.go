@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-
-	"github.com/assay/assay/internal/client"
 )
 
 // Ports are TCP ports, each reserved by holding the UDP port of the same number. That
@@ -15,13 +13,13 @@ import (
 // the port of another's dead coordinator, whose Raft traffic it would then receive.
 type Ports []*net.UDPConn
 
-// Reserve finds a run of n free ports: the default ones, if it may and can.
-func Reserve(n int, anyPorts bool) (Ports, error) {
+// Reserve finds a run of n free ports: from the usual one if it can, unless that is 0.
+func Reserve(n int, usual uint16) (Ports, error) {
 	// Outgoing connections take their ports from above this range.
 	const lowest, span, tries = 20_000, 12_000, 100
-	first := netip.MustParseAddrPort(client.DefaultAddr)
+	first := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), usual)
 	for try := range tries {
-		if anyPorts || try > 0 {
+		if usual == 0 || try > 0 {
 			first = netip.AddrPortFrom(first.Addr(), uint16(lowest+rand.N(span)))
 		}
 		if reserved, err := reserveRun(first, n); err == nil {

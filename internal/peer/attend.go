@@ -52,26 +52,18 @@ func (l *Link) Attend(ctx context.Context, role assayv1.Role, converse func(cont
 			wait = cmp.Or(client.RetryDelay(err), fullWait)
 			fallthrough
 		default:
-			l.say("not connected, and trying again: " + s.Message())
+			l.say("not connected, and trying again: "+s.Message(), nil)
 		}
 		_ = pause.For(ctx, wait/2+rand.N(wait)) // the next turn sees ctx end
 	}
 }
 
 func (l *Link) register(ctx context.Context, role assayv1.Role) error {
-	l.say("registering the key")
+	l.say("registering the key", nil)
 	sometimes := rate.Sometimes{Interval: 5 * time.Second}
 	done, err := l.Register(ctx, role, func(progress pow.Progress) { sometimes.Do(func() { l.config.Logger.Info(progress.String()) }) })
 	if err == nil {
 		l.config.Logger.Info("the key " + done.String())
 	}
 	return err
-}
-
-// say logs the peer's status when it changes.
-func (l *Link) say(status string) {
-	if status != l.said {
-		l.said = status
-		l.config.Logger.Info(status)
-	}
 }

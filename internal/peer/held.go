@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"bytes"
 	"context"
 	"maps"
 
@@ -15,10 +16,11 @@ import (
 
 // A result is an update that the peer signs.
 type result struct {
-	job               *job
-	plan              *training.Job
-	update            training.Update
-	model, task, hash blob.Hash
+	job        *job
+	plan       *training.Job
+	update     training.Update
+	of         *assayv1.Task
+	task, hash blob.Hash
 }
 
 func (c *conversation) tag(r result, challenge []byte) *assayv1.Tag {
@@ -45,11 +47,13 @@ func (c *conversation) hold(ctx context.Context, a *assayv1.WorkResponse_Assignm
 	return true
 }
 
-// release drops a job's held updates, but for those of one model.
-func (c *conversation) release(j *job, but blob.Hash) {
+// release drops a job's held updates, but for those of the same round and model as a task.
+func (c *conversation) release(j *job, but *assayv1.Task) {
 	c.holding.Lock()
 	defer c.holding.Unlock()
-	maps.DeleteFunc(c.held, func(_ uint64, r result) bool { return r.job == j && r.model != but })
+	maps.DeleteFunc(c.held, func(_ uint64, r result) bool {
+		return r.job == j && (r.of.GetRound() != but.GetRound() || !bytes.Equal(r.of.GetModelHash(), but.GetModelHash()))
+	})
 }
 
 func (c *conversation) recall(m *assayv1.WorkResponse_Recall) error {

@@ -53,7 +53,7 @@ func (l *Line) Send(m *assayv1.WorkRequest, data *chunk.Loan) error {
 func (l *Line) Receive() (*assayv1.WorkResponse, error) {
 	m, err := l.stream.Recv()
 	if l.heard.Store(true); m.GetNotice() != nil {
-		l.link.say(fmt.Sprintf("connected to %s: %s", l.route.Leader, m.GetNotice().GetStatus()))
+		l.link.say(fmt.Sprintf("connected to %s: %s", l.route.Leader, m.GetNotice().GetStatus()), l.route.Conn)
 	}
 	return m, err
 }
@@ -69,7 +69,7 @@ func (l *Line) ReceiveChunks(dst []byte) (blob.Hash, error) {
 // Hello completes one with the proof of the key, and sends it.
 func (l *Line) Hello(challenge *assayv1.WorkResponse_Challenge, hello *assayv1.WorkRequest_Hello) error {
 	l.clusterID = challenge.GetClusterId()
-	hello.Protocol, hello.PublicKey = client.WorkProtocol, l.link.key.Public()
+	hello.Protocol, hello.PublicKey, hello.Name = client.WorkProtocol, l.link.key.Public(), l.link.config.Name
 	hello.Signature = l.link.key.Sign(identity.Joining(l.clusterID, challenge.GetNonce()))
 	return l.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}, nil)
 }

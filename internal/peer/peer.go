@@ -44,7 +44,8 @@ type Work struct {
 type Compute func(ctx context.Context, w *Work) (training.Update, error)
 
 // Honest is the Compute that gives the right update.
-func Honest(_ context.Context, w *Work) (training.Update, error) {
+func Honest(ctx context.Context, w *Work) (training.Update, error) {
+	w.executor.Interrupt = ctx.Err
 	return w.executor.Run(w.Weights, w.Task, w.spare)
 }
 
@@ -79,6 +80,13 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) (err
 		return err
 	}
 	defer p.relay.close()
+	for _, serve := range []func() (func(), error){p.showPage, func() (func(), error) { return p.Monitor() }} {
+		stop, err := serve()
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	p.log.Info("started", "id", p.ID(), "hardware", p.hardware)
 
 	ended := make(chan error, 1)

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
@@ -37,19 +38,22 @@ const (
 
 // Config has the fields of worker.Config and verifier.Config, which explain them.
 type Config struct {
-	Join           string
-	Coordinators   []string
-	Relay          string
-	DataDir        string
-	Payout         string
-	Threads        int
-	MemoryMiB      int
-	CacheMiB       int
-	MinPrice       uint64
-	Grace          time.Duration
-	UpdateInterval uint64
-	CUDA           gpu.Config
-	Logger         *slog.Logger
+	Join            string
+	Coordinators    []string
+	Relay           string
+	DataDir         string
+	Payout          string
+	Threads         int
+	MemoryMiB       int
+	CacheMiB        int
+	MinPrice        uint64
+	Grace           time.Duration
+	UpdateInterval  uint64
+	CUDA            gpu.Config
+	Name            string
+	DashboardListen string
+	MetricsListen   string
+	Logger          *slog.Logger
 }
 
 func (c *Config) resolve() error {
@@ -62,6 +66,8 @@ func (c *Config) resolve() error {
 		return fmt.Errorf("a memory of %d MiB is out of range; the process itself takes %d", c.MemoryMiB, ownMiB)
 	case c.CacheMiB < 0 || c.CacheMiB > math.MaxInt32:
 		return fmt.Errorf("a cache of %d MiB is out of range", c.CacheMiB)
+	case len(c.Name) > 64 || !utf8.ValidString(c.Name):
+		return errors.New("a name must be text of at most 64 bytes")
 	case c.Grace < 0:
 		return fmt.Errorf("a grace of %v is out of range", c.Grace)
 	case c.Relay != "" && client.CheckAddr(c.Relay) != nil:
@@ -83,7 +89,7 @@ type Link struct {
 	join    *client.Join // nil without TLS
 	devices gpu.Devices
 	release func()
-	said    string // the last status logged
+	diary   diary
 }
 
 // Open claims the data directory and the GPUs, and makes a key if there is none. Close the result.
@@ -91,7 +97,7 @@ func Open(c Config) (_ *Link, err error) {
 	if err := c.resolve(); err != nil {
 		return nil, usage.Wrap(err)
 	}
-	l := &Link{config: c}
+	l := &Link{config: c, diary: diary{status: "starting", counts: map[string]int{}}}
 	if l.join, err = findCluster(c); err != nil {
 		return nil, usage.Wrap(err)
 	}

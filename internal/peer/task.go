@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
@@ -15,7 +16,6 @@ import (
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -54,7 +54,7 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 	}
 	m := j.model
 	if m.users.Add(1); !a.GetHashOnly() {
-		c.release(j, m.hash)
+		c.release(j, a.GetTask())
 	}
 	return func(ctx context.Context) error {
 		s, err := c.seats.take(ctx)
@@ -66,7 +66,9 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 		c.parts.Go(func() error {
 			defer close(done)
 			defer c.seats.free(s)
+			began := time.Now()
 			answer, data := c.answer(ctx, s, j, m, a)
+			c.diary.note(a.GetTask(), began, answer.GetDecline().GetReason())
 			<-turn
 			err := c.Send(answer, data)
 			if c.seats.broken() != nil { // such an error lasts as long as the process
@@ -93,7 +95,7 @@ func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a 
 		decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?"), ModelLost: lost}
 		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}}, nil
 	}
-	r, sent := result{j, w.Job.Job, w.spare, m.hash, w.ID, training.Hash(w.spare)}, []float32(w.spare)
+	r, sent := result{j, w.Job.Job, w.spare, a.GetTask(), w.ID, training.Hash(w.spare)}, []float32(w.spare)
 	answer := &assayv1.WorkRequest_Result{
 		Ticket: a.GetTicket(), UpdateHash: r.hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, r.task, r.hash)),
 		Tag: c.tag(r, a.GetChallenge()), Held: c.hold(ctx, a, r),
@@ -142,11 +144,8 @@ func (c *conversation) fetch(ctx context.Context, jobID string) dataset.Fetch {
 		if data, found := c.shards.get(hash); found {
 			return data, nil
 		}
-		data, err := client.GetBlob(ctx, c.route.Conn, hash, jobID)
-		for client.RetryDelay(err) > 0 && pause.For(ctx, client.RetryDelay(err)) == nil {
-			data, err = client.GetBlob(ctx, c.route.Conn, hash, jobID)
-		}
-		if err != nil {
+		var data []byte
+		if err := client.Patiently(ctx, func() (err error) { data, err = client.GetBlob(ctx, c.route.Conn, hash, jobID); return err }); err != nil {
 			return nil, err
 		}
 		if err := c.shards.put(data); err != nil {
@@ -163,7 +162,7 @@ func (c *conversation) forget(jobID string) func(context.Context) error {
 	}
 	delete(c.jobs, jobID)
 	return func(ctx context.Context) error {
-		defer c.release(j, blob.Hash{})
+		defer c.release(j, nil)
 		return c.seats.dropWhenIdle(ctx, j)
 	}
 }

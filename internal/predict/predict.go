@@ -77,6 +77,9 @@ func (p *Predictor) softmax(scores []float32) []float32 {
 type Label struct {
 	Class string
 	Value float32
+	// Index is the class's number, and Chances has the probabilities of all.
+	Index   int
+	Chances []float32
 }
 
 // Row returns the labels of a row, given as the dataset would have it.
@@ -92,7 +95,7 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 			}
 		}
 		best := kernel.ArgMax(scores)
-		label := Label{Value: scores[best]}
+		label := Label{Value: scores[best], Index: best, Chances: scores}
 		if best < len(p.Data.Classes) {
 			label.Class = p.Data.Classes[best]
 		} else if len(scores) > 1 {

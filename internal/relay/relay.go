@@ -12,8 +12,10 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -50,6 +52,15 @@ func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.Serv
 	if err != nil {
 		return err
 	}
+	var s shelf
+	counter := func(name, help string, n *atomic.Int64) prometheus.Collector {
+		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: "assay_relay_" + name, Help: help}, func() float64 { return float64(n.Load()) })
+	}
+	stop, err := link.Monitor(counter("sums_total", "Buckets that it has summed.", &s.sums), counter("dropped_buckets_total", "Those that never became whole.", &s.unfinished))
+	if err != nil {
+		return err
+	}
+	defer stop()
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
 		return err
@@ -62,10 +73,7 @@ func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.Serv
 		grpc.StaticStreamWindowSize(2 * chunk.Size), grpc.WaitForHandlers(true),
 		grpc.ForceServerCodecV2(chunk.Codec{}), experimental.BufferPool(chunk.Frames{}), grpc.ReadBufferSize(client.ReadBufferBytes), grpc.WriteBufferSize(client.WriteBufferBytes),
 	}, options...)...)
-	var (
-		s       shelf
-		serving sync.WaitGroup
-	)
+	var serving sync.WaitGroup
 	assayv1.RegisterRelayServiceServer(server, service{shelf: &s})
 	serving.Go(func() { _ = server.Serve(netutil.LimitListener(listener, maxConnections)) }) // it fails only by being stopped
 	defer serving.Wait()

@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -21,7 +22,8 @@ var errNoSuchPass = status.Error(codes.NotFound, "the relay has nothing for this
 // A shelf is the parcels and buckets that the leader has given the relay. Its zero value is empty, and
 // it is safe for concurrent use.
 type shelf struct {
-	changed pause.Signal
+	changed          pause.Signal
+	sums, unfinished atomic.Int64
 
 	mu      sync.Mutex
 	items   map[uint64]*item
@@ -93,6 +95,11 @@ func (s *shelf) add(number uint64, i *item) {
 func (s *shelf) reply(number uint64, i *item, sum []float32) {
 	if s.items[number] == i && i.tally != nil && !i.answered {
 		i.answered, s.replies = true, append(s.replies, reply{number, sum})
+		if sum != nil {
+			s.sums.Add(1)
+		} else {
+			s.unfinished.Add(1)
+		}
 	}
 }
 

@@ -12,6 +12,9 @@ import (
 // An Executor computes a job's tasks, for one goroutine at a time. It keeps memory
 // between tasks, but nothing that could change a result.
 type Executor struct {
+	// Interrupt, unless nil, is asked between local steps. Its error ends the task.
+	Interrupt func() error
+
 	job             *Job
 	machine         Machine
 	rows            *dataset.Reader

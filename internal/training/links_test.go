@@ -1,6 +1,8 @@
 package training_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -175,6 +177,21 @@ func TestFixedPointFollowsTheGradientsSize(t *testing.T) {
 		if math.Abs(float64(s.Weights[0]/slope)+1) > 1e-5 {
 			t.Errorf("a gradient of %g comes through as %g", slope, -s.Weights[0])
 		}
+	}
+}
+
+func TestLocalStepsCanBeInterrupted(t *testing.T) {
+	job, looks := line(t, 100, "local: {steps: 100000}"), 0
+	executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
+	defer executor.Close()
+	executor.Interrupt = func() error {
+		if looks++; looks > 3 {
+			return context.Canceled
+		}
+		return nil
+	}
+	if _, err := executor.Run(job.Initial().Weights, training.Task{}, nil); !errors.Is(err, context.Canceled) || looks > 5 {
+		t.Errorf("got %v after %d looks", err, looks)
 	}
 }
 

@@ -58,6 +58,9 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 		return err
 	}
 	for step := 1; step <= j.Local.Steps && err == nil; step++ {
+		if x.Interrupt != nil && x.Interrupt() != nil {
+			return x.Interrupt()
+		}
 		if factors := j.Local.Optimizer.factors(step); len(factors) > 0 {
 			err = p.Set(factorsPort, factors)
 		}

@@ -98,3 +98,24 @@ func (r *Reader) Next() (*assayv1.TranscriptEntry, error) {
 	}
 	return entry, nil
 }
+
+// ReaderAfter returns a reader of the piece that follows this link, or with none, of the first piece.
+func ReaderAfter(head, piece []byte) *Reader {
+	r := NewReader(bytes.NewReader(piece))
+	r.Head, r.started = After(head).Head, len(head) > 0
+	return r
+}
+
+// Rounds shows visit all the rounds that are left, and any evaluation.
+func (r *Reader) Rounds(visit func(*assayv1.RoundRecord)) error {
+	for {
+		entry, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		} else if round := entry.GetRound(); round != nil {
+			visit(round)
+		}
+	}
+}

@@ -20,6 +20,8 @@ type Config struct {
 	DataDir        string
 	Threads        int
 	UpdateInterval uint64
+	Name           string
+	MetricsListen  string
 	Logger         *slog.Logger
 }
 
@@ -27,6 +29,7 @@ type Config struct {
 // turned away for good.
 func Run(ctx context.Context, c Config) error {
 	return relay.Run(ctx, peer.Config{
-		Join: c.Join, Coordinators: c.Coordinators, DataDir: c.DataDir, Threads: c.Threads, UpdateInterval: c.UpdateInterval, Logger: c.Logger,
+		Join: c.Join, Coordinators: c.Coordinators, DataDir: c.DataDir, Threads: c.Threads, UpdateInterval: c.UpdateInterval,
+		Name: c.Name, MetricsListen: c.MetricsListen, Logger: c.Logger,
 	}, c.Listen)
 }

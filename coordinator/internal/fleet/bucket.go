@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
@@ -67,7 +66,7 @@ func (o *Order) passFor(s *session) *assayv1.Pass {
 
 // Sum waits for what the relay says the sum is. That has room for a tail.
 func (b *Bucket) Sum(ctx context.Context) (training.Update, error) {
-	if err := b.sum.await(ctx, b.Patience); err != nil {
+	if err := b.sum.await(ctx, b.Patience, giveUp); err != nil {
 		return nil, err
 	} else if b.sum.update == nil {
 		return nil, errLacks
@@ -110,6 +109,9 @@ type Held struct {
 	claim   audit.Claim
 }
 
+// Gone reports whether the worker has left or been shut out. All that follows from that comes after it does.
+func (h *Held) Gone() bool { return h.session.ctx.Err() != nil }
+
 func (h *Held) recall(words int, challenge []byte) *request {
 	h.session.fleet.mu.Lock()
 	defer h.session.fleet.mu.Unlock()
@@ -123,17 +125,17 @@ func (h *Held) recall(words int, challenge []byte) *request {
 // Tag reveals a challenge to the worker, and returns its claim: with the tag, if it has signed one.
 func (h *Held) Tag(ctx context.Context, c codec.Challenge, patience time.Duration) (audit.Claim, error) {
 	r := h.recall(0, c[:])
-	if err := r.await(ctx, patience); err != nil {
+	if err := r.await(ctx, patience, giveUp); err != nil {
 		return h.claim, err
 	}
 	return h.session.tagged(h.claim, h.ticket.order, c, r.tag)
 }
 
-// Upload has the worker send the update directly, and checks its hash.
-func (h *Held) Upload(ctx context.Context) (training.Update, error) {
+// Upload has the worker send the update directly, and checks its hash. It calls slow whenever that stalls.
+func (h *Held) Upload(ctx context.Context, patience time.Duration, slow func()) (training.Update, error) {
 	order := h.ticket.order
 	r := h.recall(order.Job.UpdateSize(order.Task), nil)
-	if err := r.await(ctx, math.MaxInt64); err != nil {
+	if err := r.await(ctx, patience, func() error { slow(); return nil }); err != nil {
 		return nil, err
 	} else if r.update == nil {
 		return nil, errLacks

@@ -13,7 +13,8 @@ import (
 // All in this file needs the fleet's lock.
 
 const (
-	leastRelayPatience = 3 * time.Second
+	// A relay's own delay is in the pace of a job, so without a bound it could raise its deadline for ever.
+	leastRelayPatience, mostRelayPatience = 3 * time.Second, 10 * time.Second
 	// A worker goes around a relay that has failed it for so long: twice as long each time, and half as long
 	// for each sum that passes.
 	leastBypass, mostBypass = 10 * time.Second, 10 * time.Minute
@@ -22,7 +23,7 @@ const (
 )
 
 // A bypass belongs to a worker and not to its relay, because a worker may be what spoils a sum. It can then
-// send only its own buckets the long way.
+// send only those who share its buckets the long way.
 type bypass struct {
 	until time.Time
 	last  time.Duration
@@ -93,7 +94,7 @@ func (f *Fleet) followRelays() {
 }
 
 func (f *Fleet) relayPatience(j *Job) time.Duration {
-	return max(f.board.Patience(j.ID), leastRelayPatience)
+	return min(max(f.board.Patience(j.ID), leastRelayPatience), mostRelayPatience)
 }
 
 func (f *Fleet) pass(j *Job, number uint64, secret []byte) *assayv1.Pass {
@@ -114,19 +115,27 @@ type parcel struct {
 	secret  []byte
 }
 
-// stock sees to it that a relay has a shipment, and returns a pass for it.
+// stock sees to it that a relay has a shipment, and returns a pass for it. It returns nil for a relay that
+// is too far behind, since each shipment keeps its model in memory until it is sent.
 func (s *session) stock(j *Job, content shipment) *assayv1.Pass {
 	f, kept := s.fleet, s.parcels[j]
 	p := parcel{hash: content.Hash, changes: len(content.changes)}
 	if i := slices.IndexFunc(kept, func(old parcel) bool { return old.hash == p.hash && old.changes == p.changes }); i >= 0 {
 		return f.pass(j, kept[i].number, kept[i].secret)
+	} else if s.unshipped >= parcelsKept {
+		return nil
 	} else if len(kept) == parcelsKept {
 		s.drop(kept[0].number)
 		kept = kept[1:]
 	}
 	p.number, p.secret = f.nextNumber(), newSecret()
-	s.parcels[j] = append(kept, p)
+	s.parcels[j], s.unshipped = append(kept, p), s.unshipped+1
 	s.enqueue(func(out sender) error {
+		defer func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			s.unshipped--
+		}()
 		header := &assayv1.WorkResponse_Parcel{Number: p.number, Secret: p.secret, Size: content.size()}
 		return out.ship(j, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Parcel_{Parcel: header}}, content)
 	})

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -24,15 +23,17 @@ var (
 	errLacks  = errors.New("it does not have it")
 )
 
+func giveUp() error { return errSilent }
+
 // A request asks a peer for a tag, an update or a sum. Unlike a ticket, it is answered out of turn.
 type request struct {
 	*session
 	number uint64
-	order  *Order // whose update, or the start of it, may follow the reply
-	words  int
+	// So many words may follow the reply, and are the start of an update of this size.
+	job         *Job
+	words, size int
 
 	unwanted atomic.Bool
-	progress pause.Signal
 	done     chan struct{} // closed once these are set:
 	tag      *assayv1.Tag
 	update   training.Update
@@ -41,7 +42,7 @@ type request struct {
 
 // request needs the fleet's lock.
 func (s *session) request(order *Order, words int, message func(number uint64) *assayv1.WorkResponse) *request {
-	r := &request{session: s, number: s.fleet.nextNumber(), order: order, words: words, done: make(chan struct{})}
+	r := &request{session: s, number: s.fleet.nextNumber(), job: order.Job, words: words, size: order.Job.UpdateSize(order.Task), done: make(chan struct{})}
 	if s.requests[r.number] = r; len(s.requests) > maxRequests {
 		s.end(violation("%d requests are unanswered", maxRequests))
 	}
@@ -58,10 +59,11 @@ func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 		return violation("got a reply that fits no request")
 	}
 	if r.tag = m.GetTag(); m.GetSize() > 0 {
-		if job := r.order.Job; !r.unwanted.Load() {
-			r.update = job.newUpdate(job.UpdateSize(r.order.Task))[:r.words]
+		progress := func() {}
+		if !r.unwanted.Load() {
+			r.update, progress = r.job.newUpdate(r.size)[:r.words], s.replying.Notify
 		}
-		if r.hash, err = s.receiveChunks(r.order.Job, r.update, int(m.GetSize()), r.progress.Notify); err != nil {
+		if r.hash, err = s.receiveChunks(r.job, r.update, int(m.GetSize()), progress); err != nil {
 			return err
 		}
 	}
@@ -69,16 +71,19 @@ func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 	return nil
 }
 
-// await waits for the reply, for as long as some of it comes within each patience.
-func (r *request) await(ctx context.Context, patience time.Duration) error {
+// await waits for the reply. Whenever neither it nor one ahead of it has got on within the patience, silent
+// says whether to give up.
+func (r *request) await(ctx context.Context, patience time.Duration, silent func() error) error {
 	defer r.unwanted.Store(true)
 	for {
 		select {
 		case <-r.done:
 			return nil
-		case <-r.progress.Next():
+		case <-r.replying.Next():
 		case <-time.After(patience):
-			return errSilent
+			if err := silent(); err != nil {
+				return err
+			}
 		case <-r.session.ctx.Done():
 			return errGone
 		case <-ctx.Done():

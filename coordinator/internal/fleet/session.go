@@ -53,9 +53,10 @@ type session struct {
 	minPrice, memoryBytes uint64
 	concurrency           int
 
-	beats  *rate.Limiter
-	queued pause.Signal
-	asking chan struct{} // a token for each unanswered Ask
+	beats    *rate.Limiter
+	queued   pause.Signal
+	replying pause.Signal  // a chunk of a reply that is wanted has come
+	asking   chan struct{} // a token for each unanswered Ask
 
 	// Guarded by the fleet's lock.
 	tickets      []*ticket // unanswered, in the order of sending
@@ -73,6 +74,7 @@ type session struct {
 	relayID, boardRelayID string
 	bypass                bypass
 	parcels               map[*Job][]parcel // of a relay, the oldest first
+	unshipped             int               // of those, or of those dropped since
 }
 
 // A ticket is one sending of an order to one peer.

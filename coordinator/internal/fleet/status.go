@@ -52,7 +52,7 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 		p := &assayv1.Peer{
 			Id: id, Role: r.GetRole(), Status: "not connected", Banned: state.Shutout(r) != "", Drained: r.GetDrained(),
 			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(), Convictions: r.GetConvictions(),
-			Reliability: f.board.Reliability(id, now), PayoutAddress: r.GetPayoutAddress(),
+			Reliability: f.board.Reliability(id, now), PayoutAddress: r.GetPayoutAddress(), Name: r.GetName(), ConvictTime: r.GetConvictTime(),
 		}
 		if s := f.sessions[id]; s != nil {
 			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet

@@ -28,17 +28,27 @@ type transport struct {
 	credentials.TransportCredentials
 }
 
-type authInfo struct{ replica.Origin }
+type authInfo struct {
+	replica.Origin
+	inside bool
+}
 
 func (authInfo) AuthType() string { return "assay" }
 
 func (transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return conn, authInfo{conn.(*replica.Conn).Origin}, nil
+	if outer, fromPort := conn.(*replica.Conn); fromPort {
+		return conn, authInfo{Origin: outer.Origin}, nil
+	}
+	return conn, authInfo{inside: true}, nil
 }
 
 func connOrigin(ctx context.Context) replica.Origin {
 	p, _ := peer.FromContext(ctx)
-	return p.AuthInfo.(authInfo).Origin
+	info := p.AuthInfo.(authInfo)
+	if info.inside {
+		return replica.Origin{Subnet: header(ctx, visitorHeader)}
+	}
+	return info.Origin
 }
 
 func header(ctx context.Context, name string) string {

@@ -51,13 +51,14 @@ var rules = map[string]rule{
 	replicapb.ReplicaService_CheckBook_FullMethodName: {coordinators, moveCost},
 	replicapb.ReplicaService_ReadBlob_FullMethodName:  {coordinators, moveCost},
 
-	assayv1.ClusterService_FindLeader_FullMethodName:  {anyone, readCost},
-	assayv1.ClusterService_GetCluster_FullMethodName:  {accounts, readCost},
-	assayv1.ClusterService_GetEvidence_FullMethodName: {accounts, readCost},
-	assayv1.ClusterService_PardonPeer_FullMethodName:  {admins, writeCost},
-	assayv1.ClusterService_BanPeer_FullMethodName:     {admins, writeCost},
-	assayv1.ClusterService_UnbanPeer_FullMethodName:   {admins, writeCost},
-	assayv1.ClusterService_DrainPeer_FullMethodName:   {admins, writeCost},
+	assayv1.ClusterService_FindLeader_FullMethodName:      {anyone, readCost},
+	assayv1.ClusterService_GetCluster_FullMethodName:      {accounts, readCost},
+	assayv1.ClusterService_GetEvidence_FullMethodName:     {accounts, readCost},
+	assayv1.ClusterService_GetPeerEarnings_FullMethodName: {admins, readCost},
+	assayv1.ClusterService_PardonPeer_FullMethodName:      {admins, writeCost},
+	assayv1.ClusterService_BanPeer_FullMethodName:         {admins, writeCost},
+	assayv1.ClusterService_UnbanPeer_FullMethodName:       {admins, writeCost},
+	assayv1.ClusterService_DrainPeer_FullMethodName:       {admins, writeCost},
 
 	assayv1.AccountService_CreateAccount_FullMethodName:    {strangers | accounts, writeCost}, // all but admins need an invitation
 	assayv1.AccountService_GetAccount_FullMethodName:       {accounts, readCost},
@@ -90,6 +91,8 @@ var rules = map[string]rule{
 	assayv1.JobService_GetJob_FullMethodName:        {accounts, readCost},
 	assayv1.JobService_ListJobs_FullMethodName:      {accounts, readCost},
 	assayv1.JobService_WatchJob_FullMethodName:      {accounts, readCost},
+	assayv1.JobService_GetJobHistory_FullMethodName: {accounts, writeCost}, // these two read thousands of records
+	assayv1.JobService_ListRounds_FullMethodName:    {accounts, writeCost},
 	assayv1.JobService_CancelJob_FullMethodName:     {accounts, writeCost},
 	assayv1.JobService_RemoveJob_FullMethodName:     {accounts, writeCost},
 	assayv1.JobService_DownloadModel_FullMethodName: {accounts, writeCost},

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/schedule"
@@ -99,7 +98,7 @@ func (b *bucket) see() {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	summed := err == nil && !b.direct && !b.round.over
+	summed := err == nil && !b.direct && !b.round.over && !slices.ContainsFunc(b.held, func(s *fleet.Submission) bool { return gone(*s) })
 	b.direct = true
 	for i, s := range b.held {
 		switch order := b.orders[i]; {
@@ -151,18 +150,22 @@ func (b *bucket) verify(held []*fleet.Submission) (sum training.Update, norm flo
 	return sum, norm, cmp.Or(append(failures, err)...)
 }
 
+// gone reports whether a held update's worker has left. Its last task has then been audited, or its conviction
+// has named the jobs that it touched, so no more of its work may count.
+func gone(s fleet.Submission) bool { return s.Held != nil && s.Held.Gone() }
+
 // reissued keeps the issues of an order that is posted again apart from its first ones.
 const reissued = 1 << 16
 
 // recall has a held update uploaded. The schedule counts its task as done, so if that fails or is slow, the
 // task is posted anew.
 func (b *bucket) recall(i int, s fleet.Submission) {
-	order := b.orders[i]
+	order, issue := b.orders[i], s.Issue
 	judge := func(s fleet.Submission) schedule.Answer { return b.receive(b.round, order.Task.Index, order, s) }
 	repost := sync.OnceFunc(func() {
-		again := &fleet.Order{Job: order.Job, Task: order.Task, ID: order.ID, Weights: order.Weights, Receive: func(s fleet.Submission) schedule.Answer {
-			s.Issue += reissued
-			return judge(s)
+		again := &fleet.Order{Job: order.Job, Task: order.Task, ID: order.ID, Weights: order.Weights, Receive: func(next fleet.Submission) schedule.Answer {
+			next.Issue += reissued * (1 + issue)
+			return judge(next)
 		}}
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -170,8 +173,7 @@ func (b *bucket) recall(i int, s fleet.Submission) {
 			b.round.withdraw = append(b.round.withdraw, b.leader.Fleet.Post([]*fleet.Order{again}))
 		}
 	})
-	defer time.AfterFunc(b.via.Patience, repost).Stop()
-	s.Upload = func() (training.Update, error) { return s.Held.Upload(b.wanted) }
+	s.Upload = func() (training.Update, error) { return s.Held.Upload(b.wanted, b.via.Patience, repost) }
 	if judge(s) == schedule.Failed {
 		repost()
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -23,12 +24,19 @@ func (l *Leader) record(peer string) (record *replicapb.Peer) {
 	return record
 }
 
-// greeted holds a peer to the role that it has registered for, and notes its payout address.
+// greeted holds a peer to the role that it has registered for, and notes its name and payout address.
 func (l *Leader) greeted(peer string, hello *assayv1.WorkRequest_Hello) error {
 	if role := l.record(peer).GetRegistered(); role != assayv1.Role_ROLE_UNSPECIFIED && role != hello.GetRole() {
 		return errOtherRole
 	} else if err := l.checkPayout(hello.GetPayoutAddress()); err != nil {
 		return err
+	}
+	const maxNameBytes = 64
+	if name := secret.Redact(fleet.Printable(hello.GetName()[:min(len(hello.GetName()), maxNameBytes)])); name != "" && name != l.record(peer).GetName() {
+		c := &replicapb.SetName{Peer: peer, Role: hello.GetRole(), Name: name}
+		if _, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetName{SetName: c}}); err != nil {
+			return err
+		}
 	}
 	return l.setPayout(peer, hello.GetRole(), hello.GetPayoutAddress())
 }

@@ -42,6 +42,7 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Result, error) {
 	}
 	var update training.Update
 	run := func(x *training.Executor) error {
+		x.Interrupt = ctx.Err
 		bug := contain(func() { update, err = x.Run(weights, p.order.Task, nil) })
 		return errors.Join(bug, err)
 	}

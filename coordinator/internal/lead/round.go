@@ -22,6 +22,7 @@ type round struct {
 	withdraw []func() // its orders, once it is over
 
 	record     *assayv1.RoundRecord // all but the tasks, once it is finished
+	validation *assayv1.Validation  // if it has one
 	openAudits int
 	closed     bool // it is being sealed, or has been, and its receipts never change again
 }
@@ -99,7 +100,12 @@ func (r *run) finishRound(rd *round, kept []int) {
 	for _, slot := range kept {
 		rd.record.Kept = append(rd.record.Kept, uint32(slot))
 	}
-	r.open = append(r.open, rd)
+	if v := r.state.Validation; r.work.Validates(int(rd.record.GetRound())) && r.state.Err() == nil {
+		rd.validation = &assayv1.Validation{Round: rd.record.GetRound(), Loss: v.Loss, Accuracy: v.Accuracy}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.open, r.unsealed = append(r.open, rd), append(r.unsealed, rd)
 }
 
 // receive judges a worker's submission for the round's task i. The first usable one
@@ -130,6 +136,9 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 	update, norm, err := r.upload(order, s)
 	r.mu.Lock()
 
+	if err == nil && gone(s) {
+		err = errors.New("its worker has left")
+	}
 	if errors.Is(err, fleet.ErrUnwanted) {
 		return schedule.Late
 	} else if err != nil {

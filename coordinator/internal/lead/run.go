@@ -45,6 +45,7 @@ type run struct {
 	standings map[string]*standing
 	watch     audit.Watch
 	last      []heldTask        // of the last complete round
+	unsealed  []*round          // finished
 	bonds     map[string]uint64 // by peer, read since the last seal
 	shown     struct {
 		round      uint32

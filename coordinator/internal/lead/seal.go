@@ -148,7 +148,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	if err := r.store(s, outcome); err != nil {
 		return err
 	}
-	c := &replicapb.Seal{JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome}
+	c := &replicapb.Seal{JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome, Curve: r.curveOf(s.rounds)}
 	if r.work != nil {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
@@ -172,6 +172,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 			r.standings[rc.Peer].unsealed -= rc.price
 		}
 	}
+	r.unsealed = slices.Clone(r.unsealed[len(s.rounds):])
 	clear(r.bonds)
 	return nil
 }

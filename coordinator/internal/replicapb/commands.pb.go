@@ -68,6 +68,7 @@ type Command struct {
 	//	*Command_AddBatch
 	//	*Command_MarkBatch
 	//	*Command_PausePayouts
+	//	*Command_SetName
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -426,6 +427,15 @@ func (x *Command) GetPausePayouts() *PausePayouts {
 	return nil
 }
 
+func (x *Command) GetSetName() *SetName {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SetName); ok {
+			return x.SetName
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -558,6 +568,10 @@ type Command_PausePayouts struct {
 	PausePayouts *PausePayouts `protobuf:"bytes,36,opt,name=pause_payouts,json=pausePayouts,proto3,oneof"`
 }
 
+type Command_SetName struct {
+	SetName *SetName `protobuf:"bytes,37,opt,name=set_name,json=setName,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -621,6 +635,8 @@ func (*Command_AddBatch) isCommand_Kind() {}
 func (*Command_MarkBatch) isCommand_Kind() {}
 
 func (*Command_PausePayouts) isCommand_Kind() {}
+
+func (*Command_SetName) isCommand_Kind() {}
 
 // Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
@@ -1133,6 +1149,7 @@ type Seal struct {
 	Outcome          *v1.Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// Since the last seal, by peer id.
 	Unpaid        map[string]*v1.UnpaidTasks `protobuf:"bytes,7,rep,name=unpaid,proto3" json:"unpaid,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Curve         *Curve                     `protobuf:"bytes,8,opt,name=curve,proto3" json:"curve,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1212,6 +1229,13 @@ func (x *Seal) GetOutcome() *v1.Outcome {
 func (x *Seal) GetUnpaid() map[string]*v1.UnpaidTasks {
 	if x != nil {
 		return x.Unpaid
+	}
+	return nil
+}
+
+func (x *Seal) GetCurve() *Curve {
+	if x != nil {
+		return x.Curve
 	}
 	return nil
 }
@@ -1831,11 +1855,71 @@ func (x *SetPayout) GetAddress() string {
 	return ""
 }
 
+type SetName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Role          v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetName) Reset() {
+	*x = SetName{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetName) ProtoMessage() {}
+
+func (x *SetName) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetName.ProtoReflect.Descriptor instead.
+func (*SetName) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SetName) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *SetName) GetRole() v1.Role {
+	if x != nil {
+		return x.Role
+	}
+	return v1.Role(0)
+}
+
+func (x *SetName) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe1\x0f\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x99\x10\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -1880,7 +1964,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\tadd_batch\x18\" \x01(\v2\x17.assay.replica.v1.BatchH\x00R\baddBatch\x12<\n" +
 	"\n" +
 	"mark_batch\x18# \x01(\v2\x1b.assay.replica.v1.MarkBatchH\x00R\tmarkBatch\x12E\n" +
-	"\rpause_payouts\x18$ \x01(\v2\x1e.assay.replica.v1.PausePayoutsH\x00R\fpausePayoutsB\x06\n" +
+	"\rpause_payouts\x18$ \x01(\v2\x1e.assay.replica.v1.PausePayoutsH\x00R\fpausePayouts\x126\n" +
+	"\bset_name\x18% \x01(\v2\x19.assay.replica.v1.SetNameH\x00R\asetNameB\x06\n" +
 	"\x04kind\"{\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
@@ -1914,7 +1999,7 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\x82\x03\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xb1\x03\n" +
 	"\x04Seal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\rR\x05after\x123\n" +
@@ -1922,7 +2007,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x06totals\x18\x04 \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12+\n" +
 	"\x11tolerated_workers\x18\x05 \x01(\rR\x10toleratedWorkers\x12+\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x11.assay.v1.OutcomeR\aoutcome\x12:\n" +
-	"\x06unpaid\x18\a \x03(\v2\".assay.replica.v1.Seal.UnpaidEntryR\x06unpaid\x1aP\n" +
+	"\x06unpaid\x18\a \x03(\v2\".assay.replica.v1.Seal.UnpaidEntryR\x06unpaid\x12-\n" +
+	"\x05curve\x18\b \x01(\v2\x17.assay.replica.v1.CurveR\x05curve\x1aP\n" +
 	"\vUnpaidEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.assay.v1.UnpaidTasksR\x05value:\x028\x01\"\x94\x01\n" +
@@ -1967,7 +2053,11 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\tSetPayout\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddressB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\aaddress\x18\x03 \x01(\tR\aaddress\"U\n" +
+	"\aSetName\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04nameB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_commands_proto_rawDescOnce sync.Once
@@ -1981,7 +2071,7 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*Found)(nil),                 // 1: assay.replica.v1.Found
@@ -2005,31 +2095,33 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Ban)(nil),                   // 19: assay.replica.v1.Ban
 	(*Drain)(nil),                 // 20: assay.replica.v1.Drain
 	(*SetPayout)(nil),             // 21: assay.replica.v1.SetPayout
-	nil,                           // 22: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*Secret)(nil),                // 24: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 25: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 26: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 27: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 28: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 29: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 30: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 31: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 32: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 33: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 34: assay.replica.v1.PausePayouts
-	(*v1.Dataset)(nil),            // 35: assay.v1.Dataset
-	(*v1.Model)(nil),              // 36: assay.v1.Model
-	(*Segment)(nil),               // 37: assay.replica.v1.Segment
-	(*Totals)(nil),                // 38: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 39: assay.v1.Outcome
-	(v1.Role)(0),                  // 40: assay.v1.Role
-	(*v1.Evidence)(nil),           // 41: assay.v1.Evidence
-	(*v1.Account)(nil),            // 42: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 43: assay.v1.UnpaidTasks
+	(*SetName)(nil),               // 22: assay.replica.v1.SetName
+	nil,                           // 23: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*Secret)(nil),                // 25: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 26: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 27: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 28: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 29: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 30: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 31: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 32: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 33: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 34: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 35: assay.replica.v1.PausePayouts
+	(*v1.Dataset)(nil),            // 36: assay.v1.Dataset
+	(*v1.Model)(nil),              // 37: assay.v1.Model
+	(*Segment)(nil),               // 38: assay.replica.v1.Segment
+	(*Totals)(nil),                // 39: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 40: assay.v1.Outcome
+	(*Curve)(nil),                 // 41: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 42: assay.v1.Role
+	(*v1.Evidence)(nil),           // 43: assay.v1.Evidence
+	(*v1.Account)(nil),            // 44: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 45: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	23, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	24, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
 	1,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
 	2,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
 	3,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
@@ -2043,7 +2135,7 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	5,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
 	14, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
 	15, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	24, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	25, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
 	16, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
 	17, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
 	18, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
@@ -2052,35 +2144,38 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	21, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
 	7,  // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
 	8,  // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	25, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	26, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	27, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	28, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	29, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	30, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	31, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	32, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	33, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	34, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	24, // 33: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	35, // 34: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	36, // 35: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	37, // 36: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	38, // 37: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	39, // 38: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	22, // 39: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	40, // 40: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	41, // 41: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	42, // 42: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	24, // 43: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	40, // 44: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	40, // 45: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	43, // 46: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	26, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	27, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	28, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	29, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	30, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	31, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	32, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	33, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	34, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	35, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	22, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	25, // 34: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	36, // 35: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	37, // 36: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	38, // 37: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	39, // 38: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	40, // 39: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	23, // 40: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	41, // 41: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	42, // 42: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	43, // 43: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	44, // 44: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	25, // 45: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	42, // 46: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	42, // 47: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	42, // 48: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	45, // 49: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2123,6 +2218,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_AddBatch)(nil),
 		(*Command_MarkBatch)(nil),
 		(*Command_PausePayouts)(nil),
+		(*Command_SetName)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2130,7 +2226,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

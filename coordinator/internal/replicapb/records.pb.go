@@ -46,7 +46,8 @@ type Job struct {
 	// Its owner has removed it. It has no segments, and names no blob.
 	Removed bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
 	// The most that has ever been out of its escrow.
-	HighestSpent  uint64 `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
+	HighestSpent  uint64         `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
+	Incidents     []*v1.Incident `protobuf:"bytes,14,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +171,13 @@ func (x *Job) GetHighestSpent() uint64 {
 		return x.HighestSpent
 	}
 	return 0
+}
+
+func (x *Job) GetIncidents() []*v1.Incident {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
 }
 
 type Contributor struct {
@@ -466,6 +474,67 @@ func (x *Segment) GetSealTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// A Curve is what a segment's rounds measured.
+type Curve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FirstRound    uint32                 `protobuf:"varint,1,opt,name=first_round,json=firstRound,proto3" json:"first_round,omitempty"`
+	Losses        []float32              `protobuf:"fixed32,2,rep,packed,name=losses,proto3" json:"losses,omitempty"`
+	Validations   []*v1.Validation       `protobuf:"bytes,3,rep,name=validations,proto3" json:"validations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Curve) Reset() {
+	*x = Curve{}
+	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Curve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Curve) ProtoMessage() {}
+
+func (x *Curve) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Curve.ProtoReflect.Descriptor instead.
+func (*Curve) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Curve) GetFirstRound() uint32 {
+	if x != nil {
+		return x.FirstRound
+	}
+	return 0
+}
+
+func (x *Curve) GetLosses() []float32 {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
+func (x *Curve) GetValidations() []*v1.Validation {
+	if x != nil {
+		return x.Validations
+	}
+	return nil
+}
+
 // A Share is one peer's part in a segment.
 type Share struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -487,7 +556,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +568,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +581,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Share) GetPeer() string {
@@ -596,15 +665,17 @@ type Peer struct {
 	// The earliest at which what it has unstaked is free.
 	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
 	// What payouts have taken from its earnings: for itself, and for fees.
-	Paid          uint64 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
-	PayoutFees    uint64 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
+	Paid          uint64                 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
+	PayoutFees    uint64                 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
+	Name          string                 `protobuf:"bytes,18,opt,name=name,proto3" json:"name,omitempty"`
+	ConvictTime   *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +687,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +700,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Peer) GetId() string {
@@ -751,6 +822,20 @@ func (x *Peer) GetPayoutFees() uint64 {
 	return 0
 }
 
+func (x *Peer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Peer) GetConvictTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ConvictTime
+	}
+	return nil
+}
+
 // A Secret is what is kept of a token or an invitation.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -766,7 +851,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +863,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +876,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Secret) GetHash() []byte {
@@ -853,7 +938,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +950,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +963,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Answer) GetRequestDigest() []byte {
@@ -899,7 +984,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc6\x04\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/history.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\x04\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -916,7 +1001,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	" \x01(\v2\x18.assay.replica.v1.TotalsR\x06totals\x12K\n" +
 	"\fcontributors\x18\v \x03(\v2'.assay.replica.v1.Job.ContributorsEntryR\fcontributors\x12\x18\n" +
 	"\aremoved\x18\f \x01(\bR\aremoved\x12#\n" +
-	"\rhighest_spent\x18\r \x01(\x04R\fhighestSpent\x1a^\n" +
+	"\rhighest_spent\x18\r \x01(\x04R\fhighestSpent\x120\n" +
+	"\tincidents\x18\x0e \x03(\v2\x12.assay.v1.IncidentR\tincidents\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"7\n" +
@@ -953,7 +1039,12 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	" \x01(\x01R\x0evalidationLoss\x12/\n" +
 	"\x13validation_accuracy\x18\v \x01(\x01R\x12validationAccuracy\x12\x10\n" +
 	"\x03fee\x18\f \x01(\x04R\x03fee\x127\n" +
-	"\tseal_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\"\xbb\x02\n" +
+	"\tseal_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\"x\n" +
+	"\x05Curve\x12\x1f\n" +
+	"\vfirst_round\x18\x01 \x01(\rR\n" +
+	"firstRound\x12\x16\n" +
+	"\x06losses\x18\x02 \x03(\x02R\x06losses\x126\n" +
+	"\vvalidations\x18\x03 \x03(\v2\x14.assay.v1.ValidationR\vvalidations\"\xbb\x02\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x10\n" +
@@ -965,7 +1056,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xb3\x04\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x86\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -991,7 +1082,9 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"unbondTime\x12\x12\n" +
 	"\x04paid\x18\x10 \x01(\x04R\x04paid\x12\x1f\n" +
 	"\vpayout_fees\x18\x11 \x01(\x04R\n" +
-	"payoutFees\"\x85\x01\n" +
+	"payoutFees\x12\x12\n" +
+	"\x04name\x18\x12 \x01(\tR\x04name\x12=\n" +
+	"\fconvict_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\"\x85\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +
 	"\x05token\x18\x02 \x01(\v2\x0f.assay.v1.TokenH\x00R\x05token\x126\n" +
@@ -1015,45 +1108,51 @@ func file_assay_replica_v1_records_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_records_proto_rawDescData
 }
 
-var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_assay_replica_v1_records_proto_goTypes = []any{
 	(*Job)(nil),                   // 0: assay.replica.v1.Job
 	(*Contributor)(nil),           // 1: assay.replica.v1.Contributor
 	(*Totals)(nil),                // 2: assay.replica.v1.Totals
 	(*Segment)(nil),               // 3: assay.replica.v1.Segment
-	(*Share)(nil),                 // 4: assay.replica.v1.Share
-	(*Peer)(nil),                  // 5: assay.replica.v1.Peer
-	(*Secret)(nil),                // 6: assay.replica.v1.Secret
-	(*Answer)(nil),                // 7: assay.replica.v1.Answer
-	nil,                           // 8: assay.replica.v1.Job.ContributorsEntry
-	nil,                           // 9: assay.replica.v1.Share.VouchedEntry
-	(*v1.Job)(nil),                // 10: assay.v1.Job
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(v1.Role)(0),                  // 12: assay.v1.Role
-	(*v1.Evidence)(nil),           // 13: assay.v1.Evidence
-	(*v1.Token)(nil),              // 14: assay.v1.Token
-	(*v1.Invitation)(nil),         // 15: assay.v1.Invitation
+	(*Curve)(nil),                 // 4: assay.replica.v1.Curve
+	(*Share)(nil),                 // 5: assay.replica.v1.Share
+	(*Peer)(nil),                  // 6: assay.replica.v1.Peer
+	(*Secret)(nil),                // 7: assay.replica.v1.Secret
+	(*Answer)(nil),                // 8: assay.replica.v1.Answer
+	nil,                           // 9: assay.replica.v1.Job.ContributorsEntry
+	nil,                           // 10: assay.replica.v1.Share.VouchedEntry
+	(*v1.Job)(nil),                // 11: assay.v1.Job
+	(*v1.Incident)(nil),           // 12: assay.v1.Incident
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*v1.Validation)(nil),         // 14: assay.v1.Validation
+	(v1.Role)(0),                  // 15: assay.v1.Role
+	(*v1.Evidence)(nil),           // 16: assay.v1.Evidence
+	(*v1.Token)(nil),              // 17: assay.v1.Token
+	(*v1.Invitation)(nil),         // 18: assay.v1.Invitation
 }
 var file_assay_replica_v1_records_proto_depIdxs = []int32{
-	10, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
+	11, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
 	2,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
-	8,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
-	4,  // 3: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
-	11, // 4: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
-	12, // 5: assay.replica.v1.Share.role:type_name -> assay.v1.Role
-	9,  // 6: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
-	12, // 7: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
-	13, // 8: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
-	12, // 9: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
-	11, // 10: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
-	14, // 11: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
-	15, // 12: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
-	1,  // 13: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	9,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
+	12, // 3: assay.replica.v1.Job.incidents:type_name -> assay.v1.Incident
+	5,  // 4: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
+	13, // 5: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
+	14, // 6: assay.replica.v1.Curve.validations:type_name -> assay.v1.Validation
+	15, // 7: assay.replica.v1.Share.role:type_name -> assay.v1.Role
+	10, // 8: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
+	15, // 9: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
+	16, // 10: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
+	15, // 11: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
+	13, // 12: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
+	13, // 13: assay.replica.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	17, // 14: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
+	18, // 15: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
+	1,  // 16: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_records_proto_init() }
@@ -1061,7 +1160,7 @@ func file_assay_replica_v1_records_proto_init() {
 	if File_assay_replica_v1_records_proto != nil {
 		return
 	}
-	file_assay_replica_v1_records_proto_msgTypes[6].OneofWrappers = []any{
+	file_assay_replica_v1_records_proto_msgTypes[7].OneofWrappers = []any{
 		(*Secret_Token)(nil),
 		(*Secret_Invitation)(nil),
 	}
@@ -1071,7 +1170,7 @@ func file_assay_replica_v1_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_records_proto_rawDesc), len(file_assay_replica_v1_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -91,6 +91,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyDrain(kind.Drain)
 	case *replicapb.Command_SetPayout:
 		tx.applySetPayout(kind.SetPayout)
+	case *replicapb.Command_SetName:
+		tx.updatePeer(kind.SetName.GetPeer(), kind.SetName.GetRole(), func(p *replicapb.Peer) { p.Name = kind.SetName.GetName() })
 	case *replicapb.Command_Pause:
 		tx.applyPause(kind.Pause)
 	case *replicapb.Command_TopUp:

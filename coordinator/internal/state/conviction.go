@@ -4,8 +4,11 @@ import (
 	"math"
 	"slices"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 func (tx *Tx) applyConvict(c *replicapb.Convict) {
@@ -14,7 +17,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		return
 	}
 	tx.updatePeer(peer, c.GetRole(), func(p *replicapb.Peer) {
-		p.Banned, p.Evidence, p.Convictions = true, c.GetEvidence(), p.GetConvictions()+1
+		p.Banned, p.Evidence, p.Convictions, p.ConvictTime = true, c.GetEvidence(), p.GetConvictions()+1, timestamppb.New(tx.now)
 	})
 	var damages []damage
 	for job := range tx.JobsBefore(math.MaxUint64) {
@@ -29,6 +32,10 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		if contributor != nil {
 			contributor.Reset() // it is owed nothing, and after a pardon starts on probation
 		}
+		incident, rewinds := &assayv1.Incident{PeerId: peer, Round: status.GetSealedRound()}, status.GetRewinds()
+		if task := c.GetEvidence().GetTask(); task.GetJobId() == status.GetId() {
+			incident.Task, incident.Round = task, max(incident.GetRound(), task.GetRound())
+		}
 		tx.markShares(job, peer)
 		if !jobspec.Ended(status) {
 			tx.forfeit(job, peer)
@@ -40,6 +47,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 				damages = append(damages, damage{job, losses(job) - covered})
 			}
 		}
+		tx.noteIncident(job, incident, status.GetRewinds() > rewinds)
 		status.SuspectTasks = 0
 		for position := range job.GetSegments() {
 			status.SuspectTasks += suspectTasks(tx.Segment(job, position))
@@ -108,7 +116,7 @@ func (tx *Tx) firstDoubtfulSegment(job *replicapb.Job) uint32 {
 func (tx *Tx) rewind(job *replicapb.Job, keep uint32) {
 	for position := keep; position < job.GetSegments(); position++ {
 		tx.takeBack(job, position, tx.Segment(job, position))
-		tx.delete(segmentsBucket, segmentKey(job, position))
+		tx.deleteSegment(job, position)
 	}
 	job.Segments = keep
 	job.Status.Rewinds++
@@ -120,6 +128,7 @@ func (tx *Tx) applyRerun(c *replicapb.Rerun) {
 	if job := tx.current(c.GetJobId(), c.GetRewinds()); job != nil {
 		job.ScrutinyRounds = c.GetRound() + 1
 		tx.rewind(job, job.GetVestedSegments())
+		tx.noteIncident(job, &assayv1.Incident{Round: c.GetRound()}, true)
 		tx.putJob(job)
 	}
 }

@@ -66,9 +66,9 @@ func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 		return
 	}
 	for position := range job.GetSegments() {
-		tx.delete(segmentsBucket, segmentKey(job, position))
+		tx.deleteSegment(job, position)
 	}
-	job.Removed, job.Segments, job.VestedSegments = true, 0, 0
+	job.Removed, job.Segments, job.VestedSegments, job.Incidents = true, 0, 0, nil
 	s := job.GetStatus()
 	job.Spec, s.Spec, s.Confusion, s.Warnings = nil, &assayv1.JobSpec{Name: s.GetSpec().Name}, nil, nil
 	tx.delete(ownedBucket, ownedKey(Owner(job), job.GetNumber()))
@@ -156,6 +156,9 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 	tx.pay(job, job.GetSegments(), segment)
 	tx.noteUnpaid(job, c.GetUnpaid())
 	tx.put(segmentsBucket, segmentKey(job, job.GetSegments()), segment)
+	if c.GetCurve() != nil {
+		tx.put(curvesBucket, segmentKey(job, job.GetSegments()), c.GetCurve())
+	}
 	job.Segments++
 	job.Status.SuspectTasks += suspectTasks(segment)
 	job.HighestRound = max(job.GetHighestRound(), segment.GetEndRound())

@@ -22,6 +22,7 @@ const (
 	activeBucket   = "active"   // the same, for jobs that have not ended
 	ownedBucket    = "owned"    // the same, by account and number
 	segmentsBucket = "segments" // Segment, by job id and position
+	curvesBucket   = "curves"   // Curve, by the same
 	datasetsBucket = "datasets" // Dataset, by shelf and name
 	modelsBucket   = "models"   // Model, by shelf and hash
 	peersBucket    = "peers"    // Peer, by id
@@ -44,7 +45,7 @@ const (
 )
 
 var buckets = []string{
-	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, datasetsBucket, modelsBucket,
+	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, curvesBucket, datasetsBucket, modelsBucket,
 	peersBucket, accountsBucket, secretsBucket, answersBucket, answeredBucket,
 	earningsBucket, addressesBucket, withdrawalsBucket, batchesBucket, unsettledBucket, payoutsBucket,
 }

@@ -4,6 +4,7 @@
 package unpack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,12 +37,20 @@ type Source struct {
 	ctx      context.Context
 	progress Progress
 	limit    int64 // on what any file or archive unpacks to
+	most     int64 // that the limit may rise to
 	closers  []io.Closer
 }
 
 // New returns a source whose files can be read until ctx ends, or Close is called.
 func New(ctx context.Context, progress Progress) *Source {
-	return &Source{ctx: ctx, progress: progress, limit: allowance}
+	return &Source{ctx: ctx, progress: progress, limit: allowance, most: MaxBytes}
+}
+
+// Bound keeps what is unpacked to so many bytes, however large the source is. 0 is no bound.
+func (s *Source) Bound(bytes int64) *Source {
+	s.most = cmp.Or(bytes, s.most)
+	s.limit = min(s.limit, s.most)
+	return s
 }
 
 // Close removes the temporary files.
@@ -52,7 +61,7 @@ func (s *Source) Close() {
 }
 
 // admit raises the limit for bytes that the user supplied.
-func (s *Source) admit(size int64) { s.limit = min(s.limit+maxRatio*min(size, MaxBytes), MaxBytes) }
+func (s *Source) admit(size int64) { s.limit = min(s.limit+maxRatio*min(size, MaxBytes), s.most) }
 
 func (s *Source) tooLarge() error {
 	return fmt.Errorf("it unpacks to more than %d bytes, the limit for a source of its size; if it is genuine, unpack it first", s.limit)

@@ -95,7 +95,7 @@ type Chain struct {
 }
 
 func (c *Chain) reserve() (addr, port string, err error) {
-	reserved, err := loopback.Reserve(1, true)
+	reserved, err := loopback.Reserve(1, 0)
 	if err != nil {
 		return "", "", err
 	}

@@ -9,6 +9,7 @@ package assayv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -332,7 +333,11 @@ type Peer struct {
 	// As of its last heartbeat.
 	Gpus []*GPU `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	// The id of the relay that it is using, or empty.
-	Relay         string `protobuf:"bytes,21,opt,name=relay,proto3" json:"relay,omitempty"`
+	Relay string `protobuf:"bytes,21,opt,name=relay,proto3" json:"relay,omitempty"`
+	// What its owner calls it. Anyone may take any name.
+	Name string `protobuf:"bytes,22,opt,name=name,proto3" json:"name,omitempty"`
+	// Of its latest conviction.
+	ConvictTime   *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,6 +519,20 @@ func (x *Peer) GetRelay() string {
 	return ""
 }
 
+func (x *Peer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Peer) GetConvictTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ConvictTime
+	}
+	return nil
+}
+
 type GetEvidenceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
@@ -602,6 +621,104 @@ func (x *GetEvidenceResponse) GetEvidence() *Evidence {
 	return nil
 }
 
+type GetPeerEarningsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPeerEarningsRequest) Reset() {
+	*x = GetPeerEarningsRequest{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPeerEarningsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPeerEarningsRequest) ProtoMessage() {}
+
+func (x *GetPeerEarningsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPeerEarningsRequest.ProtoReflect.Descriptor instead.
+func (*GetPeerEarningsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetPeerEarningsRequest) GetPeerId() string {
+	if x != nil {
+		return x.PeerId
+	}
+	return ""
+}
+
+type GetPeerEarningsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By day and job: the latest 1,000, the newest day first.
+	Earnings []*Earning `protobuf:"bytes,1,rep,name=earnings,proto3" json:"earnings,omitempty"`
+	// Why what has vested has not been paid, or empty.
+	WhyUnpaid     string `protobuf:"bytes,2,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPeerEarningsResponse) Reset() {
+	*x = GetPeerEarningsResponse{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPeerEarningsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPeerEarningsResponse) ProtoMessage() {}
+
+func (x *GetPeerEarningsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPeerEarningsResponse.ProtoReflect.Descriptor instead.
+func (*GetPeerEarningsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetPeerEarningsResponse) GetEarnings() []*Earning {
+	if x != nil {
+		return x.Earnings
+	}
+	return nil
+}
+
+func (x *GetPeerEarningsResponse) GetWhyUnpaid() string {
+	if x != nil {
+		return x.WhyUnpaid
+	}
+	return ""
+}
+
 type PardonPeerRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
@@ -612,7 +729,7 @@ type PardonPeerRequest struct {
 
 func (x *PardonPeerRequest) Reset() {
 	*x = PardonPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +741,7 @@ func (x *PardonPeerRequest) String() string {
 func (*PardonPeerRequest) ProtoMessage() {}
 
 func (x *PardonPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +754,7 @@ func (x *PardonPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PardonPeerRequest.ProtoReflect.Descriptor instead.
 func (*PardonPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PardonPeerRequest) GetPeerId() string {
@@ -664,7 +781,7 @@ type PardonPeerResponse struct {
 
 func (x *PardonPeerResponse) Reset() {
 	*x = PardonPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +793,7 @@ func (x *PardonPeerResponse) String() string {
 func (*PardonPeerResponse) ProtoMessage() {}
 
 func (x *PardonPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +806,7 @@ func (x *PardonPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PardonPeerResponse.ProtoReflect.Descriptor instead.
 func (*PardonPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PardonPeerResponse) GetReturned() uint64 {
@@ -711,7 +828,7 @@ type BanPeerRequest struct {
 
 func (x *BanPeerRequest) Reset() {
 	*x = BanPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +840,7 @@ func (x *BanPeerRequest) String() string {
 func (*BanPeerRequest) ProtoMessage() {}
 
 func (x *BanPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +853,7 @@ func (x *BanPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BanPeerRequest.ProtoReflect.Descriptor instead.
 func (*BanPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BanPeerRequest) GetPeerId() string {
@@ -768,7 +885,7 @@ type BanPeerResponse struct {
 
 func (x *BanPeerResponse) Reset() {
 	*x = BanPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +897,7 @@ func (x *BanPeerResponse) String() string {
 func (*BanPeerResponse) ProtoMessage() {}
 
 func (x *BanPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +910,7 @@ func (x *BanPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BanPeerResponse.ProtoReflect.Descriptor instead.
 func (*BanPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 type UnbanPeerRequest struct {
@@ -806,7 +923,7 @@ type UnbanPeerRequest struct {
 
 func (x *UnbanPeerRequest) Reset() {
 	*x = UnbanPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +935,7 @@ func (x *UnbanPeerRequest) String() string {
 func (*UnbanPeerRequest) ProtoMessage() {}
 
 func (x *UnbanPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +948,7 @@ func (x *UnbanPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbanPeerRequest.ProtoReflect.Descriptor instead.
 func (*UnbanPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UnbanPeerRequest) GetPeerId() string {
@@ -856,7 +973,7 @@ type UnbanPeerResponse struct {
 
 func (x *UnbanPeerResponse) Reset() {
 	*x = UnbanPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +985,7 @@ func (x *UnbanPeerResponse) String() string {
 func (*UnbanPeerResponse) ProtoMessage() {}
 
 func (x *UnbanPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +998,7 @@ func (x *UnbanPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbanPeerResponse.ProtoReflect.Descriptor instead.
 func (*UnbanPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 type DrainPeerRequest struct {
@@ -896,7 +1013,7 @@ type DrainPeerRequest struct {
 
 func (x *DrainPeerRequest) Reset() {
 	*x = DrainPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	mi := &file_assay_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1025,7 @@ func (x *DrainPeerRequest) String() string {
 func (*DrainPeerRequest) ProtoMessage() {}
 
 func (x *DrainPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	mi := &file_assay_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1038,7 @@ func (x *DrainPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPeerRequest.ProtoReflect.Descriptor instead.
 func (*DrainPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DrainPeerRequest) GetPeerId() string {
@@ -953,7 +1070,7 @@ type DrainPeerResponse struct {
 
 func (x *DrainPeerResponse) Reset() {
 	*x = DrainPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	mi := &file_assay_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1082,7 @@ func (x *DrainPeerResponse) String() string {
 func (*DrainPeerResponse) ProtoMessage() {}
 
 func (x *DrainPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	mi := &file_assay_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,14 +1095,14 @@ func (x *DrainPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPeerResponse.ProtoReflect.Descriptor instead.
 func (*DrainPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\"\x13\n" +
+	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/money.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x13\n" +
 	"\x11FindLeaderRequest\"o\n" +
 	"\x12FindLeaderResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
@@ -1003,7 +1120,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\xd7\x04\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\xaa\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1028,11 +1145,19 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x06subnet\x18\x12 \x01(\tR\x06subnet\x12\x14\n" +
 	"\x05stake\x18\x13 \x01(\x04R\x05stake\x12!\n" +
 	"\x04gpus\x18\x14 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x14\n" +
-	"\x05relay\x18\x15 \x01(\tR\x05relay\"-\n" +
+	"\x05relay\x18\x15 \x01(\tR\x05relay\x12\x12\n" +
+	"\x04name\x18\x16 \x01(\tR\x04name\x12=\n" +
+	"\fconvict_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
-	"\bevidence\x18\x01 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\"K\n" +
+	"\bevidence\x18\x01 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\"1\n" +
+	"\x16GetPeerEarningsRequest\x12\x17\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"g\n" +
+	"\x17GetPeerEarningsResponse\x12-\n" +
+	"\bearnings\x18\x01 \x03(\v2\x11.assay.v1.EarningR\bearnings\x12\x1d\n" +
+	"\n" +
+	"why_unpaid\x18\x02 \x01(\tR\twhyUnpaid\"K\n" +
 	"\x11PardonPeerRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x1d\n" +
 	"\n" +
@@ -1055,13 +1180,14 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x04undo\x18\x02 \x01(\bR\x04undo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x03 \x01(\tR\trequestId\"\x13\n" +
-	"\x11DrainPeerResponse2\x83\x04\n" +
+	"\x11DrainPeerResponse2\xdb\x04\n" +
 	"\x0eClusterService\x12G\n" +
 	"\n" +
 	"FindLeader\x12\x1b.assay.v1.FindLeaderRequest\x1a\x1c.assay.v1.FindLeaderResponse\x12G\n" +
 	"\n" +
 	"GetCluster\x12\x1b.assay.v1.GetClusterRequest\x1a\x1c.assay.v1.GetClusterResponse\x12J\n" +
-	"\vGetEvidence\x12\x1c.assay.v1.GetEvidenceRequest\x1a\x1d.assay.v1.GetEvidenceResponse\x12G\n" +
+	"\vGetEvidence\x12\x1c.assay.v1.GetEvidenceRequest\x1a\x1d.assay.v1.GetEvidenceResponse\x12V\n" +
+	"\x0fGetPeerEarnings\x12 .assay.v1.GetPeerEarningsRequest\x1a!.assay.v1.GetPeerEarningsResponse\x12G\n" +
 	"\n" +
 	"PardonPeer\x12\x1b.assay.v1.PardonPeerRequest\x1a\x1c.assay.v1.PardonPeerResponse\x12>\n" +
 	"\aBanPeer\x12\x18.assay.v1.BanPeerRequest\x1a\x19.assay.v1.BanPeerResponse\x12D\n" +
@@ -1080,55 +1206,63 @@ func file_assay_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_assay_v1_cluster_proto_rawDescData
 }
 
-var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_assay_v1_cluster_proto_goTypes = []any{
-	(*FindLeaderRequest)(nil),   // 0: assay.v1.FindLeaderRequest
-	(*FindLeaderResponse)(nil),  // 1: assay.v1.FindLeaderResponse
-	(*GetClusterRequest)(nil),   // 2: assay.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),  // 3: assay.v1.GetClusterResponse
-	(*Coordinator)(nil),         // 4: assay.v1.Coordinator
-	(*Peer)(nil),                // 5: assay.v1.Peer
-	(*GetEvidenceRequest)(nil),  // 6: assay.v1.GetEvidenceRequest
-	(*GetEvidenceResponse)(nil), // 7: assay.v1.GetEvidenceResponse
-	(*PardonPeerRequest)(nil),   // 8: assay.v1.PardonPeerRequest
-	(*PardonPeerResponse)(nil),  // 9: assay.v1.PardonPeerResponse
-	(*BanPeerRequest)(nil),      // 10: assay.v1.BanPeerRequest
-	(*BanPeerResponse)(nil),     // 11: assay.v1.BanPeerResponse
-	(*UnbanPeerRequest)(nil),    // 12: assay.v1.UnbanPeerRequest
-	(*UnbanPeerResponse)(nil),   // 13: assay.v1.UnbanPeerResponse
-	(*DrainPeerRequest)(nil),    // 14: assay.v1.DrainPeerRequest
-	(*DrainPeerResponse)(nil),   // 15: assay.v1.DrainPeerResponse
-	(*Treasury)(nil),            // 16: assay.v1.Treasury
-	(Role)(0),                   // 17: assay.v1.Role
-	(*GPU)(nil),                 // 18: assay.v1.GPU
-	(*Evidence)(nil),            // 19: assay.v1.Evidence
+	(*FindLeaderRequest)(nil),       // 0: assay.v1.FindLeaderRequest
+	(*FindLeaderResponse)(nil),      // 1: assay.v1.FindLeaderResponse
+	(*GetClusterRequest)(nil),       // 2: assay.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),      // 3: assay.v1.GetClusterResponse
+	(*Coordinator)(nil),             // 4: assay.v1.Coordinator
+	(*Peer)(nil),                    // 5: assay.v1.Peer
+	(*GetEvidenceRequest)(nil),      // 6: assay.v1.GetEvidenceRequest
+	(*GetEvidenceResponse)(nil),     // 7: assay.v1.GetEvidenceResponse
+	(*GetPeerEarningsRequest)(nil),  // 8: assay.v1.GetPeerEarningsRequest
+	(*GetPeerEarningsResponse)(nil), // 9: assay.v1.GetPeerEarningsResponse
+	(*PardonPeerRequest)(nil),       // 10: assay.v1.PardonPeerRequest
+	(*PardonPeerResponse)(nil),      // 11: assay.v1.PardonPeerResponse
+	(*BanPeerRequest)(nil),          // 12: assay.v1.BanPeerRequest
+	(*BanPeerResponse)(nil),         // 13: assay.v1.BanPeerResponse
+	(*UnbanPeerRequest)(nil),        // 14: assay.v1.UnbanPeerRequest
+	(*UnbanPeerResponse)(nil),       // 15: assay.v1.UnbanPeerResponse
+	(*DrainPeerRequest)(nil),        // 16: assay.v1.DrainPeerRequest
+	(*DrainPeerResponse)(nil),       // 17: assay.v1.DrainPeerResponse
+	(*Treasury)(nil),                // 18: assay.v1.Treasury
+	(Role)(0),                       // 19: assay.v1.Role
+	(*GPU)(nil),                     // 20: assay.v1.GPU
+	(*timestamppb.Timestamp)(nil),   // 21: google.protobuf.Timestamp
+	(*Evidence)(nil),                // 22: assay.v1.Evidence
+	(*Earning)(nil),                 // 23: assay.v1.Earning
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
-	16, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
-	17, // 3: assay.v1.Peer.role:type_name -> assay.v1.Role
-	18, // 4: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
-	19, // 5: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	0,  // 6: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 7: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 8: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 9: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	10, // 10: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	12, // 11: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	14, // 12: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 13: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 14: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 15: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 16: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	11, // 17: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	13, // 18: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	15, // 19: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	13, // [13:20] is the sub-list for method output_type
-	6,  // [6:13] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	18, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
+	19, // 3: assay.v1.Peer.role:type_name -> assay.v1.Role
+	20, // 4: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
+	21, // 5: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	22, // 6: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	23, // 7: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
+	0,  // 8: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 9: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 10: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 11: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
+	10, // 12: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	12, // 13: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	14, // 14: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	16, // 15: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 16: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 17: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 18: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 19: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
+	11, // 20: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	13, // 21: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	15, // 22: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	17, // 23: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	16, // [16:24] is the sub-list for method output_type
+	8,  // [8:16] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }
@@ -1136,6 +1270,7 @@ func file_assay_v1_cluster_proto_init() {
 	if File_assay_v1_cluster_proto != nil {
 		return
 	}
+	file_assay_v1_earnings_proto_init()
 	file_assay_v1_money_proto_init()
 	file_assay_v1_transcript_proto_init()
 	file_assay_v1_work_proto_init()
@@ -1145,7 +1280,7 @@ func file_assay_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_cluster_proto_rawDesc), len(file_assay_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,13 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ClusterService_FindLeader_FullMethodName  = "/assay.v1.ClusterService/FindLeader"
-	ClusterService_GetCluster_FullMethodName  = "/assay.v1.ClusterService/GetCluster"
-	ClusterService_GetEvidence_FullMethodName = "/assay.v1.ClusterService/GetEvidence"
-	ClusterService_PardonPeer_FullMethodName  = "/assay.v1.ClusterService/PardonPeer"
-	ClusterService_BanPeer_FullMethodName     = "/assay.v1.ClusterService/BanPeer"
-	ClusterService_UnbanPeer_FullMethodName   = "/assay.v1.ClusterService/UnbanPeer"
-	ClusterService_DrainPeer_FullMethodName   = "/assay.v1.ClusterService/DrainPeer"
+	ClusterService_FindLeader_FullMethodName      = "/assay.v1.ClusterService/FindLeader"
+	ClusterService_GetCluster_FullMethodName      = "/assay.v1.ClusterService/GetCluster"
+	ClusterService_GetEvidence_FullMethodName     = "/assay.v1.ClusterService/GetEvidence"
+	ClusterService_GetPeerEarnings_FullMethodName = "/assay.v1.ClusterService/GetPeerEarnings"
+	ClusterService_PardonPeer_FullMethodName      = "/assay.v1.ClusterService/PardonPeer"
+	ClusterService_BanPeer_FullMethodName         = "/assay.v1.ClusterService/BanPeer"
+	ClusterService_UnbanPeer_FullMethodName       = "/assay.v1.ClusterService/UnbanPeer"
+	ClusterService_DrainPeer_FullMethodName       = "/assay.v1.ClusterService/DrainPeer"
 )
 
 // ClusterServiceClient is the client API for ClusterService service.
@@ -40,6 +41,8 @@ type ClusterServiceClient interface {
 	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
 	// and the data that it names can be had from GetBlob.
 	GetEvidence(ctx context.Context, in *GetEvidenceRequest, opts ...grpc.CallOption) (*GetEvidenceResponse, error)
+	// Says what a peer has earned, and why it is unpaid.
+	GetPeerEarnings(ctx context.Context, in *GetPeerEarningsRequest, opts ...grpc.CallOption) (*GetPeerEarningsResponse, error)
 	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
 	// is in running jobs comes back as they end.
 	PardonPeer(ctx context.Context, in *PardonPeerRequest, opts ...grpc.CallOption) (*PardonPeerResponse, error)
@@ -83,6 +86,16 @@ func (c *clusterServiceClient) GetEvidence(ctx context.Context, in *GetEvidenceR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetEvidenceResponse)
 	err := c.cc.Invoke(ctx, ClusterService_GetEvidence_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *clusterServiceClient) GetPeerEarnings(ctx context.Context, in *GetPeerEarningsRequest, opts ...grpc.CallOption) (*GetPeerEarningsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPeerEarningsResponse)
+	err := c.cc.Invoke(ctx, ClusterService_GetPeerEarnings_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -141,6 +154,8 @@ type ClusterServiceServer interface {
 	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
 	// and the data that it names can be had from GetBlob.
 	GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error)
+	// Says what a peer has earned, and why it is unpaid.
+	GetPeerEarnings(context.Context, *GetPeerEarningsRequest) (*GetPeerEarningsResponse, error)
 	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
 	// is in running jobs comes back as they end.
 	PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error)
@@ -168,6 +183,9 @@ func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetCluster
 }
 func (UnimplementedClusterServiceServer) GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetEvidence not implemented")
+}
+func (UnimplementedClusterServiceServer) GetPeerEarnings(context.Context, *GetPeerEarningsRequest) (*GetPeerEarningsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPeerEarnings not implemented")
 }
 func (UnimplementedClusterServiceServer) PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PardonPeer not implemented")
@@ -252,6 +270,24 @@ func _ClusterService_GetEvidence_Handler(srv interface{}, ctx context.Context, d
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ClusterServiceServer).GetEvidence(ctx, req.(*GetEvidenceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ClusterService_GetPeerEarnings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPeerEarningsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).GetPeerEarnings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_GetPeerEarnings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).GetPeerEarnings(ctx, req.(*GetPeerEarningsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -346,6 +382,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetEvidence",
 			Handler:    _ClusterService_GetEvidence_Handler,
+		},
+		{
+			MethodName: "GetPeerEarnings",
+			Handler:    _ClusterService_GetPeerEarnings_Handler,
 		},
 		{
 			MethodName: "PardonPeer",

@@ -1447,7 +1447,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\n" +
 	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
@@ -1567,7 +1567,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x10JOB_STATE_PAUSED\x10\x03\x12\x17\n" +
 	"\x13JOB_STATE_SUCCEEDED\x10\x04\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x05\x12\x17\n" +
-	"\x13JOB_STATE_CANCELLED\x10\x062\xfd\x04\n" +
+	"\x13JOB_STATE_CANCELLED\x10\x062\x98\x06\n" +
 	"\n" +
 	"JobService\x12D\n" +
 	"\tSubmitJob\x12\x1a.assay.v1.SubmitJobRequest\x1a\x1b.assay.v1.SubmitJobResponse\x12A\n" +
@@ -1575,7 +1575,10 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\bTopUpJob\x12\x19.assay.v1.TopUpJobRequest\x1a\x1a.assay.v1.TopUpJobResponse\x12;\n" +
 	"\x06GetJob\x12\x17.assay.v1.GetJobRequest\x1a\x18.assay.v1.GetJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.assay.v1.ListJobsRequest\x1a\x1a.assay.v1.ListJobsResponse\x12C\n" +
-	"\bWatchJob\x12\x19.assay.v1.WatchJobRequest\x1a\x1a.assay.v1.WatchJobResponse0\x01\x12D\n" +
+	"\bWatchJob\x12\x19.assay.v1.WatchJobRequest\x1a\x1a.assay.v1.WatchJobResponse0\x01\x12P\n" +
+	"\rGetJobHistory\x12\x1e.assay.v1.GetJobHistoryRequest\x1a\x1f.assay.v1.GetJobHistoryResponse\x12G\n" +
+	"\n" +
+	"ListRounds\x12\x1b.assay.v1.ListRoundsRequest\x1a\x1c.assay.v1.ListRoundsResponse\x12D\n" +
 	"\tCancelJob\x12\x1a.assay.v1.CancelJobRequest\x1a\x1b.assay.v1.CancelJobResponse\x12D\n" +
 	"\tRemoveJob\x12\x1a.assay.v1.RemoveJobRequest\x1a\x1b.assay.v1.RemoveJobResponse\x12R\n" +
 	"\rDownloadModel\x12\x1e.assay.v1.DownloadModelRequest\x1a\x1f.assay.v1.DownloadModelResponse0\x01B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
@@ -1618,6 +1621,10 @@ var file_assay_v1_job_proto_goTypes = []any{
 	(*DownloadModelResponse)(nil), // 20: assay.v1.DownloadModelResponse
 	(*JobSpec)(nil),               // 21: assay.v1.JobSpec
 	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*GetJobHistoryRequest)(nil),  // 23: assay.v1.GetJobHistoryRequest
+	(*ListRoundsRequest)(nil),     // 24: assay.v1.ListRoundsRequest
+	(*GetJobHistoryResponse)(nil), // 25: assay.v1.GetJobHistoryResponse
+	(*ListRoundsResponse)(nil),    // 26: assay.v1.ListRoundsResponse
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
 	21, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
@@ -1641,20 +1648,24 @@ var file_assay_v1_job_proto_depIdxs = []int32{
 	9,  // 18: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
 	11, // 19: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
 	13, // 20: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	15, // 21: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	17, // 22: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	19, // 23: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	4,  // 24: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	6,  // 25: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	8,  // 26: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	10, // 27: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	12, // 28: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	14, // 29: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	16, // 30: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	18, // 31: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	20, // 32: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	24, // [24:33] is the sub-list for method output_type
-	15, // [15:24] is the sub-list for method input_type
+	23, // 21: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	24, // 22: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	15, // 23: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	17, // 24: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	19, // 25: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	4,  // 26: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	6,  // 27: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	8,  // 28: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	10, // 29: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	12, // 30: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	14, // 31: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	25, // 32: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	26, // 33: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	16, // 34: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	18, // 35: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	20, // 36: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	26, // [26:37] is the sub-list for method output_type
+	15, // [15:26] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
 	15, // [15:15] is the sub-list for extension extendee
 	0,  // [0:15] is the sub-list for field type_name
@@ -1665,6 +1676,7 @@ func file_assay_v1_job_proto_init() {
 	if File_assay_v1_job_proto != nil {
 		return
 	}
+	file_assay_v1_history_proto_init()
 	file_assay_v1_spec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

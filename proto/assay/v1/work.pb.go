@@ -905,7 +905,9 @@ type WorkRequest_Hello struct {
 	// How many tasks it computes at once, if more than one. It still answers them in order.
 	Concurrency uint32 `protobuf:"varint,9,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
 	// The id of the relay that it reaches, or empty.
-	Relay         string `protobuf:"bytes,10,opt,name=relay,proto3" json:"relay,omitempty"`
+	Relay string `protobuf:"bytes,10,opt,name=relay,proto3" json:"relay,omitempty"`
+	// A label for people, of at most 64 bytes. Empty keeps the one that it gave before.
+	Name          string `protobuf:"bytes,11,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1010,6 +1012,13 @@ func (x *WorkRequest_Hello) GetRelay() string {
 	return ""
 }
 
+func (x *WorkRequest_Hello) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Chunks with the update follow, unless the assignment was hash_only.
 type WorkRequest_Result struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1020,7 +1029,7 @@ type WorkRequest_Result struct {
 	// The number of bytes that follow.
 	Size uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
 	// The gradient has gone to the relay, and only the rest of the update follows. The worker keeps the
-	// whole for a Recall, until it is given a task of the job's next model.
+	// whole for a Recall, until it is given a task of the job's next round.
 	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
 	// If the assignment has a challenge.
 	Tag           *Tag `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
@@ -1963,7 +1972,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05_loadB\n" +
 	"\n" +
 	"\b_celsiusB\b\n" +
-	"\x06_watts\"\x8f\t\n" +
+	"\x06_watts\"\xa3\t\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.assay.v1.WorkRequest.ResultH\x00R\x06result\x129\n" +
@@ -1971,7 +1980,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x129\n" +
 	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x12?\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x123\n" +
-	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x1a\xbf\x02\n" +
+	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x1a\xd3\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
@@ -1984,7 +1993,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\fmemory_bytes\x18\b \x01(\x04R\vmemoryBytes\x12 \n" +
 	"\vconcurrency\x18\t \x01(\rR\vconcurrency\x12\x14\n" +
 	"\x05relay\x18\n" +
-	" \x01(\tR\x05relay\x1a\xa8\x01\n" +
+	" \x01(\tR\x05relay\x12\x12\n" +
+	"\x04name\x18\v \x01(\tR\x04name\x1a\xa8\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +

@@ -1,0 +1,88 @@
+package coordinator
+
+import (
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/coordinator/internal/dashboard"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/web"
+)
+
+const usualDashboardPort = 3000
+
+// Dashboard describes the web page, and the API's JSON form beside it.
+type Dashboard struct {
+	// Listen is its address, or "auto" for the first free port from 127.0.0.1:3000. Empty is none.
+	Listen string
+	// CertFile and KeyFile hold a certificate that browsers trust, which is read again when it changes. Without
+	// them the page is plain HTTP on loopback, and elsewhere has the coordinator's own certificate.
+	CertFile, KeyFile string
+	// Hosts are names that it goes by, beyond loopback's, the coordinator's and the certificate's.
+	Hosts []string
+	// Origins are the sites whose pages may call the API, such as https://app.example.org.
+	Origins []string
+}
+
+func (d Dashboard) check() error {
+	for _, origin := range d.Origins {
+		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {
+			return errors.New("a dashboard's origin is a scheme and a host with nothing after it, such as https://app.example.org")
+		}
+	}
+	if (d.CertFile == "") != (d.KeyFile == "") {
+		return errors.New("the dashboard's certificate and its key go together")
+	}
+	return nil
+}
+
+// openDashboard returns no listener if there is to be no page.
+func (c Config) openDashboard(credentials *pki.Credentials, r *router, conn *grpc.ClientConn, log *slog.Logger) (net.Listener, http.Handler, error) {
+	d, hosts := c.Dashboard, slices.Clone(c.Dashboard.Hosts)
+	var certificate *dashboard.Certificate
+	if d.CertFile != "" {
+		if certificate = (&dashboard.Certificate{CertFile: d.CertFile, KeyFile: d.KeyFile, Log: log}); certificate.Load() != nil {
+			return nil, nil, usage.Errorf("the dashboard's certificate: %w", certificate.Load())
+		}
+	}
+	l, err := web.Listen(d.Listen, usualDashboardPort, loopbackRule(credentials))
+	if l == nil {
+		return nil, nil, err
+	}
+	address := "http://" + l.Addr().String()
+	if certificate != nil || !client.OnLoopback(l.Addr().String()) {
+		config := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate.Get}
+		if certificate == nil {
+			config.GetCertificate = credentials.Server().GetCertificate
+		}
+		l, address = web.Secure(l, config), "https://"+l.Addr().String()
+	}
+	log.Info("serving the dashboard", "url", address)
+
+	page := dashboard.Config{Conn: conn, Unready: r.unready, Join: func() string { return "" }, Guard: web.Guard{Origins: d.Origins}}
+	if credentials != nil {
+		page.Secured, page.Join = true, func() string { return client.Join{Addrs: r.node.Addrs(), Authority: credentials.Authority}.String() }
+		for _, addr := range []string{c.Peers[c.ID], d.Listen} {
+			host, _, _ := net.SplitHostPort(addr)
+			hosts = append(hosts, host)
+		}
+	}
+	page.Guard.Knows = func(host string) bool {
+		return host != "" && slices.ContainsFunc(hosts, func(own string) bool { return strings.EqualFold(own, host) }) || certificate.Covers(host)
+	}
+	handler, err := dashboard.New(page)
+	if err != nil {
+		return nil, nil, errors.Join(err, l.Close())
+	}
+	return l, handler, nil
+}

@@ -1,0 +1,69 @@
+//go:build linux
+
+package integration
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/worker"
+)
+
+// opens reports the median and the worst time from a fresh tab's first request until a page has drawn something.
+func (b *browser) opens(bench *testing.B, name, url, selector string) {
+	var times []float64
+	for range 7 {
+		b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
+		times = append(times, evaluate[float64](b, `new Promise(function look(done) {
+			requestAnimationFrame(() => document.querySelector(%q) ? setTimeout(() => done(performance.now())) : look(done)) })`, selector))
+	}
+	slices.Sort(times)
+	bench.ReportMetric(times[len(times)/2], name+"-ms")
+	bench.ReportMetric(times[len(times)-1], name+"-worst-ms")
+}
+
+func BenchmarkALongJobOpens(b *testing.B) {
+	d := startDev(b, b.TempDir(), "--coordinators", "1", "--workers", "2", "--verifiers", "0")
+	id := d.job("submit", jobtest.File(b, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 100000\nslots: 2\nbatch_size: 8\nvalidate_every: 500"), "--wait").ID
+	browser := newBrowser(b)
+	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")
+	browser.look("long-job")
+}
+
+// The workers are real, and all in this process.
+func BenchmarkALargeClusterOpens(b *testing.B) {
+	const workers = 1000
+	d := startDev(b, b.TempDir(), "--coordinators", "1", "--workers", "0", "--verifiers", "0")
+	ctx, stop := context.WithCancel(b.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	for i := range workers {
+		c := worker.Config{Coordinators: []string{d.Coordinators[0].Addr}, DataDir: b.TempDir(), Threads: 1, Name: fmt.Sprint("worker-", i), Logger: slog.New(slog.DiscardHandler)}
+		running.Go(func() {
+			if err := worker.Run(ctx, c); err != nil {
+				b.Error(err)
+			}
+		})
+		jobtest.Check(b, pause.For(ctx, 30*time.Millisecond)) // about what its self-test takes
+	}
+	jobtest.Eventually(b, "the workers", func() bool {
+		return len(assay[struct{ Workers []member }](b, d.on("cluster", "status")...).Workers) == workers
+	})
+	id := d.job("submit", jobtest.File(b, fmt.Sprint("dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 5\nbatch_size: 1\naggregation: {mean: {}}\nslots: ", workers)), "--wait").ID
+	browser := newBrowser(b)
+	browser.opens(b, "overview", d.Dashboard, "td")
+	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")
+	browser.look("wide-job")
+	browser.opens(b, "workers", d.Dashboard+"/#/workers", "td")
+	browser.sees("first 100 of 1,000")
+}

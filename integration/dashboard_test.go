@@ -1,0 +1,204 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+)
+
+const markup = "<script>window.hacked=1</script>"
+
+// The browser is at a follower of a cluster with tokens, and the leader dies in mid-job.
+func TestTheDashboardFromSignInToTheModel(t *testing.T) {
+	b, dir := newBrowser(t), t.TempDir()
+	ports, err := loopback.Reserve(7, 0)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	addrs, pages, ownPage := ports.Addrs()[:3], ports.Addrs()[3:6], ports.Addrs()[6]
+	join := joinString.FindString(string(output(t, exec.Command(program, "init", "--hosts", strings.Join(addrs, ","), "--dir", dir))))
+	token, err := os.ReadFile(filepath.Join(dir, "admin.token"))
+	jobtest.Check(t, err)
+	t.Setenv("ASSAY_JOIN", join)
+	t.Setenv("ASSAY_TOKEN", strings.TrimSpace(string(token)))
+	t.Setenv("ASSAY_LOG_LEVEL", "warn")
+	var coordinators []member
+	for i, page := range pages {
+		cmd, _ := start(t, "coordinator", "--config", filepath.Join(dir, fmt.Sprint("coordinator-", i+1), "coordinator.yaml"), "--dashboard-listen", page, "--price", "1", "--difficulty", "100")
+		coordinators = append(coordinators, member{PID: cmd.Process.Pid})
+	}
+	jobtest.Eventually(t, "a leader", func() bool { return exec.Command(program, "cluster", "status").Run() == nil })
+	leader := slices.Index(addrs, assay[struct{ Leader string }](t, "cluster", "status").Leader)
+	peer := func(role, name string, flags ...string) func() error {
+		_, stop := start(t, append([]string{role, "--name", name, "--data-dir", t.TempDir(), "--threads", "1"}, flags...)...)
+		return stop
+	}
+
+	b.do(chromedp.Navigate("http://" + pages[(leader+1)%3]))
+	b.sees("Sign in")
+	b.look("sign-in")
+	b.fill("token", os.Getenv("ASSAY_TOKEN")+"\r")
+	b.sees("assay worker --join " + join)
+	b.look("overview-empty")
+	if got := evaluate[string](b, "document.cookie"); got != "" {
+		t.Errorf("a script can read the cookie %s", got)
+	}
+
+	b.press("New job")
+	b.fill("slots", "seven")
+	b.until(`document.getElementById("slots-hint").innerText === "It must be a whole number"`)
+	b.fill("slots", "7")
+	b.fill("name", "digits")
+	b.sees("name: digits\ndataset: {name: mnist-small}")
+	b.sees("play XMR at most")
+	b.until(`document.querySelectorAll(".samples img").length === 16`)
+	b.look("new")
+	if got := train(t, jobtest.File(t, evaluate[string](b, `document.querySelector(".copy pre").innerText`))); got.ModelHash != digitsHash {
+		t.Errorf("the form's job file gives %s", got.ModelHash)
+	}
+	b.press("Launch the job")
+	b.sees("Waiting for workers")
+
+	stopSlow := peer("worker", "attic", "--attack", "slow,strength=0.05")
+	const points = `(document.querySelector("polyline")?.points.length ?? 0)`
+	b.until(points + " > 0")
+	b.until(points+" > %d", evaluate[int](b, points))
+	peer("verifier", "auditor", "--join", joinString.FindString(string(output(t, exec.Command(program, "invite", "verifier")))))
+	peer("worker", "basement", "--attack", "bit_flip@150")
+	peer("worker", markup, "--dashboard-listen", ownPage)
+	peer("worker", "garage")
+	b.look("job-running")
+	coordinators[leader].signal(t, syscall.SIGKILL)
+	jobtest.Eventually(t, "the workers", func() bool { return len(assay[struct{ Workers []member }](t, "cluster", "status").Workers) == 4 })
+	jobtest.Check(t, stopSlow())
+	b.sees("was convicted for slot")
+	b.sees("succeeded")
+	b.sees(digitsHash)
+	b.press("Show in the grid")
+	b.until(`document.querySelector("rect.convicted") && document.querySelector("rect.left-out") && document.querySelector(".chart .mark")`)
+	b.look("job")
+
+	b.press("model.safetensors")
+	reference := t.TempDir()
+	assay[job](t, "train", digitsFile, "--out", reference)
+	if want, _ := os.ReadFile(filepath.Join(reference, "model.safetensors")); !bytes.Equal(b.downloaded("model.safetensors"), want) {
+		t.Error("the downloaded model is not that of assay train")
+	}
+
+	b.press("Test the model")
+	for digit, stroke := range [][]float64{
+		0: {130, 40, 85, 75, 70, 140, 90, 200, 130, 210, 170, 170, 185, 100, 165, 50, 130, 40},
+		1: {140, 40, 130, 120, 120, 210},
+		2: {75, 80, 110, 50, 155, 55, 165, 100, 120, 160, 70, 200, 120, 195, 200, 195},
+		3: {80, 55, 130, 40, 170, 65, 155, 105, 115, 120, 165, 135, 180, 175, 140, 210, 75, 195},
+	} {
+		b.press("Clear")
+		b.draw(stroke...)
+		b.until(`document.getElementById("answer")`)
+		if got := evaluate[string](b, `document.getElementById("answer").innerText`); got != fmt.Sprint(digit) {
+			t.Errorf("a drawn %d is taken for %s", digit, got)
+		}
+	}
+	b.press("Run the test set")
+	b.sees("Accuracy\n91.1%")
+	b.until(`[...document.querySelectorAll(".matrix .right")].reduce((n, e) => n + Number(e.innerText), 0) === 911`)
+	b.look("test")
+
+	b.press("Workers")
+	b.sees(markup)
+	b.look("workers")
+	b.press("basement")
+	b.sees("The true hash")
+	b.look("worker-convicted")
+	b.press("Workers")
+	b.press(markup)
+	b.sees("Earnings by day")
+	b.look("worker")
+
+	tableJob(b)
+	b.press("Overview")
+	b.sees("2 of 3")
+	b.sees(markup)
+	b.look("overview")
+	b.press("Money")
+	b.press("Download CSV")
+	if history := string(b.downloaded("assay-history.csv")); strings.Count(history, ",escrow,") != 2 || !strings.Contains(history, `"digits"`) {
+		t.Errorf("the history is\n%s", history)
+	}
+	b.look("money")
+	b.press("Sign out")
+	b.until(`document.getElementById("token")`)
+
+	b.do(chromedp.Navigate("http://" + ownPage))
+	b.sees("Idle until a job is submitted")
+	b.sees("Earnings by day")
+	b.look("own-page")
+}
+
+// tableJob uploads a table, trains on it under a name that is markup, and asks the model about one row.
+func tableJob(b *browser) {
+	table := "length,colour,kind\n"
+	for i := range 200 {
+		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3], []string{"short", "long"}[i%20/10])
+	}
+	path := filepath.Join(b.t.TempDir(), "my plants.csv")
+	jobtest.Check(b.t, os.WriteFile(path, []byte(table), 0o644))
+	b.press("New job")
+	b.press("Upload a dataset")
+	b.do(chromedp.SetUploadFiles(chromedp.CSS("#dataset-file"), []string{path}))
+	b.until(`!document.querySelector("details button").click()`)
+	b.sees("Added as my-plants")
+	b.sees("<b>green")
+	b.fill("name", markup)
+	b.press("Audits, slow links")
+	b.look("new-table")
+	b.fill("rounds", "60\r")
+	b.sees("succeeded")
+	b.sees(markup)
+	b.press("Test the model")
+	b.fill("column-0", "18\r")
+	b.until(`document.getElementById("answer")?.innerText === "long"`)
+	b.look("test-table")
+}
+
+func TestTheMoneyPageOnAChain(t *testing.T) {
+	jobtest.OnlyLong(t)
+	need(t, "monerod")
+	b, d := newBrowser(t), startDev(t, t.TempDir(), "--monero", "--coordinators", "1", "--workers", "2")
+	d.job("submit", digitsFile, "--wait")
+	b.do(chromedp.Navigate(d.Dashboard + "/#/money"))
+	b.sees(assay[struct {
+		Address string `json:"deposit_address"`
+	}](t, d.on("wallet")...).Address)
+	b.until(`document.querySelector("img.code")?.naturalWidth > 0 && (window.confirm = () => true)`)
+	b.fill("address", someAddress)
+	b.fill("amount", "0,5\r")
+	b.sees("It must be XMR")
+	b.fill("amount", "0.5\r")
+	b.sees("0.5 XMR is set aside")
+	b.press(" XMR, ")
+	b.sees("check_tx_key")
+	b.look("money-chain")
+	b.do(chromedp.Navigate(d.Workers[0].Page))
+	b.sees("Payouts, with their proofs")
+	b.look("own-page-chain")
+}
+
+func TestThePythonExampleFollowsAJob(t *testing.T) {
+	d := startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "2")
+	if out := output(t, exec.Command(need(t, "python3"), "../examples/follow_job.py", d.Dashboard)); !bytes.Contains(out, []byte(digitsHash)) {
+		t.Errorf("it says %s", out)
+	}
+}

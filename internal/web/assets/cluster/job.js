@@ -1,0 +1,244 @@
+/** @import { GetJobHistoryResponse, Incident, Job } from "../api" */
+/** @import { Page } from "./common.js" */
+import { call, keepFresh, messageOf, requestId } from "../shared/api.js";
+import { curves } from "../shared/charts.js";
+import { h, show } from "../shared/dom.js";
+import { bytes, count, currency, duration, figure, parseAmount, percent, plural, roughly, when } from "../shared/format.js";
+import { aside, card, facts, field, form, meter, money, notice, tiles } from "../shared/parts.js";
+import { ended, peerLink, stateBadge, titleOf } from "./common.js";
+import { columns, grid } from "./grid.js";
+
+/**
+ * @param {Job} job
+ * @returns {[string, string, string]}
+ */
+function timeTile(job) {
+  const { slots = 1, batch_size = 1, local } = job.spec ?? {};
+  const pace = `${count(job.samples_per_second)} samples a second`;
+  if (ended(job)) return ["Took", duration((Date.parse(job.end_time ?? "") - Date.parse(job.submit_time ?? "")) / 1000), pace];
+  if (job.state !== "JOB_STATE_RUNNING" || job.samples_per_second === 0) return ["Time left", "Unknown", "until it runs"];
+  return ["Time left", duration(((job.rounds - job.round) * slots * batch_size * (local?.steps ?? 1)) / job.samples_per_second), pace];
+}
+
+/** @param {Job} job */
+function figures(job) {
+  const done = job.state === "JOB_STATE_SUCCEEDED";
+  const [split, accuracy, loss] = done ? ["Test", job.test_accuracy, job.test_loss] : ["Validation", job.validation_accuracy, job.validation_loss];
+  const real = job.spec?.loss?.mse || job.spec?.loss?.l1;
+  return tiles(
+    ["Round", `${count(job.round)} of ${count(job.rounds)}`, `${count(job.sealed_round)} sealed`],
+    timeTile(job),
+    ["Training loss", job.round > 0 ? figure(job.train_loss) : "None yet"],
+    loss > 0 && (real ? [`${split} loss`, figure(loss)] : [`${split} accuracy`, percent(accuracy), `loss ${figure(loss)}`]),
+    ["Spent", money(job.spent), `of ${roughly(job.budget, true)} ${currency(job.play_money)}`],
+  );
+}
+
+/**
+ * @param {Job} job
+ * @param {GetJobHistoryResponse} history
+ */
+function charts(job, { losses, validations, incidents }) {
+  if (losses.length === 0) return card("Loss", h("p", "soft", "The curves begin with the first round."));
+  /** @type {[number, number][]} */
+  const rewinds = incidents.flatMap((i) => (i.back_to === undefined ? [] : [[i.round, i.back_to]]));
+  const { rounds } = job;
+  const hasAccuracy = validations.length > 0 && !job.spec?.loss?.mse && !job.spec?.loss?.l1;
+  return h(
+    "div",
+    "pair",
+    card(
+      "Loss",
+      curves({
+        title: "Loss",
+        rounds,
+        rewinds,
+        format: figure,
+        floor: 0,
+        series: [
+          { name: "Training", tone: "first", points: losses.map((p) => [p.round, p.loss]) },
+          { name: "Validation", tone: "second", dots: true, points: validations.map((v) => [v.round, v.loss]) },
+        ],
+      }),
+      validations.length === 0 &&
+        aside(
+          job.spec?.validate_every
+            ? `It is validated every ${plural(job.spec.validate_every, "round")}.`
+            : "An accuracy curve needs validation rows in the dataset.",
+        ),
+    ),
+    hasAccuracy &&
+      card(
+        "Accuracy",
+        curves({
+          title: "Accuracy",
+          rounds,
+          rewinds,
+          format: (y) => `${figure(100 * y)}%`,
+          series: [{ name: "Validation", tone: "second", dots: true, points: validations.map((v) => [v.round, v.accuracy]) }],
+        }),
+      ),
+  );
+}
+
+/**
+ * @param {Incident} i
+ * @param {Record<string, string>} names
+ * @param {(round: number) => void} look
+ */
+function incident(i, names, look) {
+  const place = i.task?.split === "SPLIT_TRAIN" ? `slot ${i.task.index} of round ${count(i.task.round)}` : i.task ? "an evaluation" : "another job";
+  const what = i.peer_id
+    ? [peerLink(i.peer_id, names[i.peer_id]), ` was convicted for ${place}.`]
+    : `The job diverged in round ${count(i.round)}, and was run again with every task audited.`;
+  return h(
+    "li",
+    "",
+    what,
+    i.back_to !== undefined && ` The job went back to round ${count(i.back_to)}.`,
+    " ",
+    i.task?.split === "SPLIT_TRAIN" && h("button", { class: "link", onclick: () => look(i.task?.round ?? 0) }, "Show in the grid"),
+  );
+}
+
+/** @param {Job} job */
+function details(job) {
+  const files = ["model.safetensors", "model.onnx", "transcript.bin"].filter(() => job.sealed_round > 0).concat("job.resolved.json");
+  return card(
+    "Model and files",
+    h(
+      "div",
+      "row",
+      files.map((name) => h("a", { class: "button", href: `/api/jobs/${job.id}/files/${name}`, download: name }, name)),
+    ),
+    facts(
+      ["Model hash", job.model_hash && h("code", "", job.model_hash)],
+      ["Job", h("code", "", job.id)],
+      ["Owner", job.owner],
+      ["Submitted", when(job.submit_time)],
+      ["Traffic", `${bytes(job.bytes_up)} of updates, ${bytes(job.bytes_down)} of models, ${bytes(job.bytes_data)} of data`],
+    ),
+    aside(
+      "To check all of it offline: ",
+      h("code", "", `assay job download ${job.id} --out DIR --with-data`),
+      ", and then ",
+      h("code", "", "assay replay DIR"),
+      ".",
+    ),
+  );
+}
+
+/** @param {string} id */
+function topUp(id) {
+  let request_id = requestId();
+  return card(
+    "Add to the budget",
+    form(
+      async ({ amount }) => {
+        await call("JobService/TopUpJob", { id, amount: parseAmount(amount), request_id });
+        request_id = requestId();
+        return `${amount} was added.`;
+      },
+      h("div", "fields", field("amount", "Amount, in XMR", { inputmode: "decimal" })),
+      h("div", "row", h("button", "primary", "Top up")),
+    ),
+  );
+}
+
+/** @param {Page} page */
+export function jobPage({ root, signal, id }) {
+  const [top, funds, rest] = [h("div", "stack"), topUp(id), h("div", "stack")];
+  root.append(top, rest);
+  /** @type {number | undefined} the round ahead of which the grid ends, unless it follows the latest */
+  let before;
+  let [slots, failure] = [7, ""];
+
+  const refresh = async () => {
+    const { job } = await call("JobService/GetJob", { id });
+    if (!job) return false;
+    slots = job.spec?.slots ?? slots;
+    const size = columns(root.clientWidth - 40, slots);
+    const [history, list] = await Promise.all([call("JobService/GetJobHistory", { id }), call("JobService/ListRounds", { id, before, page_size: size })]);
+    const end = (list.rounds.at(-1)?.round ?? 0) + 1;
+    const turn = (/** @type {number} */ to) => {
+      before = to >= job.round ? undefined : Math.max(to, size);
+      return refresh();
+    };
+    const cancel = async () => {
+      if (!confirm("End this job? Its finished rounds are kept and paid for, and the rest of its budget comes back.")) return;
+      failure = await call("JobService/CancelJob", { id }).then(() => "", messageOf);
+      await refresh();
+    };
+    if (!signal.aborted) document.title = `${titleOf(job)} · Assay`;
+    show(
+      top,
+      h(
+        "div",
+        "row",
+        h("h1", "", titleOf(job)),
+        stateBadge(job),
+        h(
+          "div",
+          "row end",
+          job.sealed_round > 0 && h("a", { class: "button primary", href: `#/jobs/${id}/test` }, "Test the model"),
+          !ended(job) && h("button", { class: "danger", onclick: cancel }, "Cancel"),
+        ),
+      ),
+      meter(job.round / job.rounds),
+      figures(job),
+      notice(failure, "bad"),
+      notice(job.reason, job.state === "JOB_STATE_FAILED" ? "bad" : ""),
+      job.warnings.map((w) => notice(w)),
+      job.suspect_tasks !== "0" &&
+        notice(
+          `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. A replay shows whether they are right.`,
+          "bad",
+        ),
+    );
+    if (job.state !== "JOB_STATE_PAUSED") funds.remove();
+    else if (!funds.isConnected) top.after(funds);
+    show(
+      rest,
+      charts(job, history),
+      h(
+        "section",
+        "card",
+        h(
+          "div",
+          "row",
+          h("h2", "", "Slots by round"),
+          h(
+            "div",
+            "row end",
+            h("button", { disabled: end <= size, onclick: () => turn(end - size) }, "Earlier"),
+            h("button", { disabled: before === undefined, onclick: () => turn(end + size) }, "Later"),
+            h("button", { disabled: before === undefined, onclick: () => turn(job.rounds) }, "Latest"),
+          ),
+        ),
+        grid(job, list, history.incidents),
+      ),
+      h(
+        "div",
+        "pair",
+        card(
+          "Audits",
+          facts(
+            ["Recomputed", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}`],
+            ["Rewinds", String(job.rewinds)],
+            ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, before any audit`],
+          ),
+          history.incidents.length === 0
+            ? aside("Nobody has been convicted.")
+            : h(
+                "ul",
+                "plain",
+                history.incidents.slice(-10).map((i) => incident(i, history.names, (round) => turn(round + Math.ceil(size / 2)))),
+              ),
+        ),
+        details(job),
+      ),
+    );
+    return !ended(job);
+  };
+  return keepFresh(signal, 1000, refresh);
+}

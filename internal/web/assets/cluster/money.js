@@ -1,0 +1,129 @@
+/** @import { Entry, GetWalletResponse } from "../api" */
+/** @import { Page } from "./common.js" */
+import { call, keepFresh, messageOf, requestId } from "../shared/api.js";
+import { h, part, show } from "../shared/dom.js";
+import { currency, exactly, parseAmount, sentence, when } from "../shared/format.js";
+import { aside, badge, card, copyable, field, form, money, notice, save, table, tiles } from "../shared/parts.js";
+import { payoutsCard } from "../shared/peers.js";
+
+/** @param {unknown} error */
+const complain = (error) => {
+  part("#trouble").textContent = messageOf(error);
+};
+
+async function saveHistory() {
+  // A spreadsheet would run a cell that starts like a formula.
+  const cell = (/** @type {string} */ text) => `"${text.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
+  let [text, page_token] = ["", ""];
+  do {
+    const page = await call("WalletService/ListEntries", { page_token });
+    for (const e of page.entries)
+      text += `${[e.time, e.kind, exactly(e.credit), exactly(e.debit), currency(page.play_money), e.job_id, cell(e.job_name), e.txid].join(",")}\n`;
+    page_token = page.next_page_token;
+  } while (page_token);
+  save("assay-history.csv", `time,kind,credit,debit,currency,job_id,job_name,txid\n${text}`);
+}
+
+/**
+ * @param {Entry[]} entries
+ * @param {string} unit
+ */
+function history(entries, unit) {
+  const kinds = { mint: "Play money made", escrow: "Into escrow", refund: "Back from escrow", "cancelled-withdrawal": "Withdrawal cancelled" };
+  return h(
+    "section",
+    "card",
+    h("div", "row", h("h2", "", "History"), entries.length > 0 && h("button", { class: "end", onclick: () => saveHistory().catch(complain) }, "Download CSV")),
+    table(
+      entries.slice(0, 50),
+      "No money has moved yet.",
+      ["When", (e) => when(e.time), "optional"],
+      [
+        "What",
+        (e) => [
+          Reflect.get(kinds, e.kind) ?? sentence(e.kind),
+          h("div", "small", e.job_id ? h("a", { href: `#/jobs/${e.job_id}` }, e.job_name || e.job_id) : h("code", "soft", e.txid.slice(0, 16))),
+        ],
+      ],
+      [unit, (e) => (e.credit === "0" ? `−${exactly(e.debit)}` : h("span", "first", `+${exactly(e.credit)}`)), "number"],
+    ),
+    entries.length > 50 && aside("These are the latest 50. The CSV file has all."),
+  );
+}
+
+/** @param {GetWalletResponse} wallet */
+function deposits({ deposit_address, incoming, treasury }) {
+  if (!deposit_address) return [h("h2", "", "Deposit"), aside("The cluster has no address to give yet.")];
+  return [
+    h("div", "row", h("h2", "", "Deposit"), treasury?.network !== "mainnet" && badge(treasury?.network, "warn")),
+    h("img", { class: "code", src: "/api/wallet/deposit.png", alt: "The deposit address as a QR code" }),
+    copyable(deposit_address),
+    aside(`This address is yours for good. A deposit counts after ${treasury?.confirmations} blocks. The cluster's operator holds the money.`),
+    incoming.length > 0 &&
+      table(
+        incoming,
+        "",
+        ["On its way", (d) => `${exactly(d.amount)} XMR`],
+        ["State", (d) => d.refusal || `${d.confirmations} of ${treasury?.confirmations} blocks`, "number"],
+      ),
+  ];
+}
+
+/** @param {() => Promise<unknown>} refresh */
+function withdrawal(refresh) {
+  let request_id = requestId();
+  const element = form(
+    async ({ address, amount }) => {
+      const howMuch = amount.trim() ? { amount: parseAmount(amount) } : { all: true };
+      if (
+        !confirm(
+          `Send ${howMuch.amount ? `${exactly(howMuch.amount)} XMR` : "your whole balance"}, less the network's fee, to\n${address.trim()}?\nOnce it is sent, it cannot be undone.`,
+        )
+      )
+        return undefined;
+      const reply = await call("WalletService/Withdraw", { address: address.trim(), ...howMuch, request_id });
+      element.reset();
+      request_id = requestId();
+      await refresh();
+      return `${exactly(reply.amount)} XMR is set aside for the next payout.`;
+    },
+    field("address", "To this Monero address", {}),
+    field("amount", "Amount, in XMR", { inputmode: "decimal" }, "Empty for all. The network's fee comes out of it."),
+    h("div", "row", h("button", "primary", "Withdraw")),
+  );
+  element.oninput = () => {
+    request_id = requestId();
+  };
+  return card("Withdraw", element);
+}
+
+/** @param {Page} page */
+export function moneyPage({ root, signal }) {
+  const [top, deposit, rest] = [h("div", "stack"), h("section", "card"), h("div", "stack")];
+  const refresh = async () => {
+    const [wallet, { entries }] = await Promise.all([call("WalletService/GetWallet"), call("WalletService/ListEntries")]);
+    const play = wallet.treasury?.play_money;
+    const takeBack = () => call("WalletService/CancelWithdrawal").then(refresh, complain);
+    show(
+      top,
+      h("h1", "", "Money"),
+      tiles(
+        ["Balance", money(wallet.balance), `${currency(play)}, free to spend`],
+        ["In escrow", money(wallet.escrow), "held by unfinished jobs"],
+        !play && ["Withdrawing", money(wallet.withdrawing), "set aside for a payout"],
+      ),
+      notice(
+        play
+          ? "This cluster has play money, which is made as jobs need it. It is worth nothing, and cannot be deposited or withdrawn."
+          : (wallet.treasury?.hold_up ?? ""),
+      ),
+      wallet.withdrawing !== "0" && h("p", "notice", `Not sent yet: ${wallet.why_unpaid}. `, h("button", { onclick: takeBack }, "Take it back")),
+    );
+    if (!play && !moves.isConnected) top.after(moves);
+    show(deposit, deposits(wallet));
+    show(rest, history(entries, currency(play)), !play && payoutsCard(wallet.payouts));
+  };
+  const moves = h("div", "pair", deposit, withdrawal(refresh));
+  root.append(top, rest);
+  return keepFresh(signal, 3000, refresh);
+}

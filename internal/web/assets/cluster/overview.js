@@ -1,0 +1,107 @@
+/** @import { GetClusterResponse, Job } from "../api" */
+/** @import { Page } from "./common.js" */
+import { call, keepFresh } from "../shared/api.js";
+import { h, show } from "../shared/dom.js";
+import { ago, count, currency, percent, plural } from "../shared/format.js";
+import { aside, badge, card, meter, money, notice, table, tiles } from "../shared/parts.js";
+import { connected, ended, firstWorker, peerLink, stateBadge, titleOf } from "./common.js";
+
+/** @param {string} title */
+const heading = (title) => h("div", "row", h("h1", "", title), h("a", { class: "button primary end", href: "#/new" }, "New job"));
+
+/** @param {Job[]} jobs */
+function jobsTable(jobs) {
+  return table(
+    jobs,
+    "There are no jobs yet. A first one takes a few seconds, on the built-in digits.",
+    ["Job", (j) => h("a", { href: `#/jobs/${j.id}` }, titleOf(j))],
+    ["State", stateBadge],
+    ["Progress", (j) => [h("span", "small soft", `${count(j.round)} of ${count(j.rounds)}`), meter(j.round / j.rounds)]],
+    ["Test accuracy", (j) => j.test_accuracy > 0 && percent(j.test_accuracy), "number optional"],
+    [`Spent, ${currency(jobs[0]?.play_money)}`, (j) => money(j.spent), "number optional"],
+    ["Submitted", (j) => ago(j.submit_time), "number optional"],
+  );
+}
+
+/** @param {GetClusterResponse} cluster */
+function coordinators({ coordinators, leader }) {
+  return card(
+    "Coordinators",
+    table(
+      coordinators,
+      "",
+      ["Name", (c) => c.id],
+      ["Address", (c) => h("code", "", c.addr)],
+      ["State", (c) => (c.addr === leader ? badge("leader", "good") : c.reachable ? badge("follower") : badge("unreachable", "bad")), "number"],
+    ),
+  );
+}
+
+/** @param {GetClusterResponse} cluster */
+function convictions({ peers }) {
+  const latest = peers.filter((p) => p.convict_time).sort((a, b) => Date.parse(b.convict_time ?? "") - Date.parse(a.convict_time ?? ""));
+  return card(
+    "Recent convictions",
+    table(
+      latest.slice(0, 5),
+      "Nobody has been convicted.",
+      ["Who", (p) => peerLink(p.id, p.name)],
+      ["State", (p) => (p.banned ? badge("banned", "bad") : badge("pardoned"))],
+      ["When", (p) => ago(p.convict_time), "number"],
+    ),
+  );
+}
+
+/** @param {Page} page */
+export function overviewPage({ root, signal, session }) {
+  return keepFresh(signal, 2000, async () => {
+    const [cluster, { jobs }] = await Promise.all([call("ClusterService/GetCluster"), call("JobService/ListJobs", { page_size: 100 })]);
+    const [workers, open] = [connected(cluster.peers, "worker"), jobs.filter((j) => !ended(j))];
+    const running = open.filter((j) => j.state === "JOB_STATE_RUNNING");
+    const others = [plural(workers.flatMap((w) => w.gpus).length, "GPU"), plural(connected(cluster.peers, "verifier").length, "verifier")];
+    show(
+      root,
+      heading("Overview"),
+      notice(cluster.treasury?.hold_up ?? ""),
+      tiles(
+        ["Coordinators", `${cluster.coordinators.filter((c) => c.reachable).length} of ${cluster.coordinators.length}`, "are up"],
+        ["Workers", count(workers.length), others.join(", ")],
+        [session.admin ? "Running jobs" : "Your running jobs", running.length, `${open.length - running.length} waiting`],
+        ["Throughput", count(running.reduce((sum, j) => sum + j.samples_per_second, 0)), "samples a second"],
+      ),
+      workers.length === 0 && firstWorker(session, cluster.leader),
+      card("Jobs", jobsTable([...open, ...jobs.filter(ended)].slice(0, 8)), jobs.length > 8 && aside(h("a", { href: "#/jobs" }, "All jobs"))),
+      h("div", "pair", coordinators(cluster), convictions(cluster)),
+    );
+  });
+}
+
+/** @param {Page} page */
+export function jobsPage({ root, signal }) {
+  const tokens = [""]; // of the pages up to the one that is shown
+  const refresh = async () => {
+    const { jobs, next_page_token } = await call("JobService/ListJobs", { page_size: 50, page_token: tokens.at(-1) });
+    show(
+      root,
+      heading("Jobs"),
+      h("section", "card", jobsTable(jobs)),
+      h(
+        "div",
+        "row",
+        tokens.length > 1 &&
+          h(
+            "button",
+            {
+              onclick: () => {
+                tokens.pop();
+                return refresh();
+              },
+            },
+            "Newer",
+          ),
+        next_page_token && h("button", { onclick: () => tokens.at(-1) !== next_page_token && tokens.push(next_page_token) && refresh() }, "Older"),
+      ),
+    );
+  };
+  return keepFresh(signal, 2000, refresh);
+}

@@ -1,0 +1,183 @@
+/** @import { Page, Preview, Sample } from "./common.js" */
+import { ask, call, messageOf } from "../shared/api.js";
+import { h, show } from "../shared/dom.js";
+import { count, figure, percent } from "../shared/format.js";
+import { aside, card, field, form, meter, notice, table, tiles } from "../shared/parts.js";
+import { samples, titleOf } from "./common.js";
+import { pad } from "./pad.js";
+
+/** @typedef {{input: string, chances: {class: string, probability: number}[], values: number[]}} Prediction */
+/** @typedef {{round: number, rows: number, tested: number, right: number, classes: string[], counts: number[], mean_error: number, mistakes: (Sample & {predicted: string})[]}} Test */
+
+/** @param {Prediction} p */
+const verdict = (p) => p.chances[0]?.class ?? p.values.map(figure).join(", ");
+
+/** @param {Prediction[]} list */
+function predictions(list) {
+  if (list.length !== 1)
+    return table(
+      list,
+      "It has no rows.",
+      ["Input", (p) => p.input],
+      ["Prediction", verdict],
+      ["Probability", (p) => p.chances[0] && percent(p.chances[0].probability), "number"],
+    );
+  return [
+    h("p", { class: "answer", id: "answer" }, verdict(list[0])),
+    h(
+      "div",
+      "chances",
+      list[0].chances.map((c) => [h("span", "", c.class), meter(c.probability), h("span", "number", percent(c.probability))]),
+    ),
+  ];
+}
+
+/**
+ * @param {string} id
+ * @param {Preview} preview
+ */
+function trial(id, preview) {
+  const answer = h("div", { class: "stack", "aria-live": "polite" });
+  let edition = 0;
+  /**
+   * @param {Blob | string | null | undefined} body
+   * @param {Record<string, string>} query
+   */
+  const predict = async (body, query) => {
+    const mine = ++edition;
+    if (!body) return show(answer, aside("It appears here."));
+    try {
+      const reply = /** @type {{text?: string, predictions: Prediction[]}} */ (
+        await ask(`jobs/${id}/predict?${new URLSearchParams(query)}`, { method: "POST", body })
+      );
+      if (mine === edition) show(answer, reply.text === undefined ? predictions(reply.predictions) : h("pre", "", reply.text));
+    } catch (error) {
+      if (mine === edition) show(answer, notice(messageOf(error).replace(/^file: /, ""), "bad"));
+    }
+  };
+  const file = h("input", { type: "file" });
+  file.onchange = () => predict(file.files?.[0], { filename: file.files?.[0]?.name ?? "" });
+  const quoted = (/** @type {string[]} */ cells) => `${cells.map((c) => `"${c.replaceAll('"', '""')}"`).join(",")}\n`;
+  const send = (/** @type {string} */ label) => h("div", "row", h("button", "primary", label));
+  const inputs = {
+    text: () =>
+      form(
+        async ({ prompt, temperature }) => void (await predict(prompt, { temperature, seed: String(edition) })),
+        field("prompt", "Prompt", h("textarea", { rows: 3 }, preview.samples[0].text.slice(0, 40))),
+        h("div", "fields", field("temperature", "Temperature", { value: "0.8", inputmode: "decimal" }, "0 takes the likeliest")),
+        send("Continue the text"),
+      ),
+    images: () => [
+      preview.shape[0] === 1 && [aside("Draw in the square."), pad((image) => predict(image, { filename: "drawing.png" }))],
+      field("file", "An image file", file, "PNG or JPEG, of any size"),
+    ],
+    table: () => [
+      form(
+        async (values) => void (await predict(quoted(preview.columns) + quoted(Object.values(values)), { filename: "row.csv" })),
+        h(
+          "div",
+          "fields",
+          preview.columns.map((name, i) => field(`column-${i}`, name, { value: preview.samples[0].cells[i] })),
+        ),
+        send("Predict"),
+      ),
+      field("file", "Or a table", file, "Its first 100 rows"),
+    ],
+    arrays: () => field("file", "A table, or an .npy array", file, "Its first 100 rows"),
+  };
+  predict(null, {});
+  return h("div", "pair", card("Try it", inputs[preview.kind]()), card("Prediction", answer));
+}
+
+/** @param {Test} test */
+function matrix({ classes, counts }) {
+  const mostShown = 40;
+  const rows = classes.slice(0, mostShown).map((name, y) => {
+    const row = counts.slice(y * classes.length, (y + 1) * classes.length);
+    const sum = row.reduce((a, b) => a + b, 0) || 1;
+    return h(
+      "tr",
+      "",
+      h("th", { scope: "row", title: name }, name),
+      row.slice(0, mostShown).map((n, x) => h("td", { class: x === y && "right", style: `--share: ${Math.round(45 * Math.sqrt(n / sum))}%` }, n || "")),
+    );
+  });
+  return card(
+    "Confusion matrix",
+    h(
+      "div",
+      { class: "scroll", tabindex: 0 },
+      h(
+        "table",
+        "matrix",
+        h(
+          "tr",
+          "",
+          h("th"),
+          classes.slice(0, mostShown).map((name) => h("th", { scope: "col", title: name }, name)),
+        ),
+        rows,
+      ),
+    ),
+    aside(
+      "A row for each true class, and a column for each prediction.",
+      classes.length > mostShown && ` These are the first ${mostShown} of ${classes.length}.`,
+    ),
+  );
+}
+
+/**
+ * @param {Test} test
+ * @param {Preview} preview
+ */
+function results(test, preview) {
+  if (test.tested === 0) return notice("The dataset has no test rows.");
+  const classes = preview.classes.length > 0;
+  return [
+    tiles(
+      classes ? ["Accuracy", percent(test.right / test.tested)] : ["Mean error", figure(test.mean_error)],
+      classes && ["Mistakes", count(test.tested - test.right)],
+      ["Rows tested", count(test.tested), test.tested < test.rows && `of ${count(test.rows)}, in the time allowed`],
+    ),
+    h(
+      "div",
+      "pair",
+      test.classes.length > 0 && matrix(test),
+      card(
+        classes ? "Its surest mistakes" : "Its largest errors",
+        samples(test.mistakes.slice(0, 28), preview, (m) => [m.label, h("span", "bad", ` as ${m.predicted}`)]),
+      ),
+    ),
+  ];
+}
+
+/** @param {Page} page */
+export async function testPage({ root, id }) {
+  const { job } = await call("JobService/GetJob", { id });
+  if (!job) return;
+  const preview = /** @type {Preview} */ (await ask(`previews/${job.spec?.dataset?.hash}`));
+  const outcome = h("div", { class: "stack", "aria-live": "polite" });
+  const run = async () => {
+    button.disabled = true;
+    show(outcome, aside("Running the test set…"));
+    show(
+      outcome,
+      await ask(`jobs/${id}/test`, { method: "POST" }).then(
+        (test) => results(test, preview),
+        (error) => notice(messageOf(error), "bad"),
+      ),
+    );
+    button.disabled = false;
+  };
+  const button = h("button", { class: "primary end", onclick: run }, "Run the test set");
+  root.append(
+    h(
+      "div",
+      "",
+      h("h1", "", "Test ", h("a", { href: `#/jobs/${id}` }, titleOf(job))),
+      h("p", "soft", `The latest sealed model, after ${count(job.sealed_round)} of ${count(job.rounds)} rounds.`),
+    ),
+    trial(id, preview),
+  );
+  if (preview.targets === 1) root.append(h("div", "row", h("h2", "", "On rows that it never saw"), button), outcome);
+}

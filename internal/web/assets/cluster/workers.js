@@ -1,0 +1,148 @@
+/** @import { Evidence, Peer } from "../api" */
+/** @import { Page } from "./common.js" */
+import { call, keepFresh, Refusal } from "../shared/api.js";
+import { h, show } from "../shared/dom.js";
+import { count, currency, hex, percent, plural, sentence, total, when, word } from "../shared/format.js";
+import { aside, badge, card, copyable, facts, money, notice, table, tiles } from "../shared/parts.js";
+import { earningsCards, gpuCards, readings } from "../shared/peers.js";
+import { connected, firstWorker, peerLink } from "./common.js";
+
+const mostRows = 100;
+
+/** @param {Peer} p */
+function standing(p) {
+  if (p.banned) return badge(p.convictions > 0 ? "convicted" : "banned", "bad");
+  if (!p.connected) return badge("away");
+  return /^(training|auditing|relaying)/.test(p.status) ? badge("working", "good") : badge("idle", "warn");
+}
+
+/** @param {Peer} p */
+const hardware = (p) =>
+  p.gpus.length > 0 ? p.gpus.map((g) => h("div", "", g.model, " ", h("span", "soft", readings(g).filter(Boolean).join(", ")))) : p.hardware;
+
+/** @param {Page} page */
+export function workersPage({ root, signal, session }) {
+  const [top, list] = [h("div", "stack"), h("div", "stack")];
+  let redraw = () => {};
+  const filter = h("input", { type: "search", placeholder: "Filter by name, id, hardware or status", "aria-label": "Filter", oninput: () => redraw() });
+  root.append(h("h1", "", "Workers"), top, h("section", "card", filter, list));
+  return keepFresh(signal, 2000, async () => {
+    const { peers, treasury, leader } = await call("ClusterService/GetCluster");
+    const [workers, unit] = [connected(peers, "worker"), currency(treasury?.play_money)];
+    const label = new Intl.Collator("en", { numeric: true });
+    peers.sort(
+      (a, b) =>
+        Number(b.banned && b.convictions > 0) - Number(a.banned && a.convictions > 0) ||
+        Number(b.connected) - Number(a.connected) ||
+        label.compare(a.name || a.id, b.name || b.id),
+    );
+    show(
+      top,
+      tiles(
+        ["Workers", count(workers.length), plural(workers.flatMap((w) => w.gpus).length, "GPU")],
+        ["Verifiers", connected(peers, "verifier").length],
+        ["Relays", connected(peers, "relay").length],
+        ["Convicted", peers.filter((p) => p.banned && p.convictions > 0).length],
+      ),
+      workers.length === 0 && firstWorker(session, leader),
+    );
+    redraw = () => {
+      const found = peers.filter((p) =>
+        `${p.id} ${p.name} ${word(p.role)} ${p.hardware} ${p.status}`.toLowerCase().includes(filter.value.trim().toLowerCase()),
+      );
+      show(
+        list,
+        table(
+          found.slice(0, mostRows),
+          "There are none.",
+          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", word(p.role))]],
+          ["Status", (p) => [standing(p), p.connected && h("div", "small soft", p.status)]],
+          ["Hardware", hardware, "optional"],
+          ["Reputation", (p) => percent(p.reputation), "number optional"],
+          ["Tasks", (p) => count(total(p.tasks, p.verified).toString()), "number optional"],
+          ["Audits passed", (p) => count(p.audits_passed), "number optional"],
+          session.admin && [unit, (p) => money(total(p.earned, p.pending)), "number"],
+        ),
+        found.length > mostRows && aside(`These are the first ${mostRows} of ${count(found.length)}. The filter finds any other.`),
+      );
+    };
+    redraw();
+  });
+}
+
+/**
+ * @param {Peer} p
+ * @param {Evidence | string} e or why it cannot be shown
+ */
+function evidenceCard(p, e) {
+  if (typeof e === "string") return card("Evidence", aside(`${sentence(e)}.`));
+  const { job_id = "", split = "", round = 0, index = 0 } = e.task ?? {};
+  const [signed, truth] = [hex(e.wrong?.update_hash ?? ""), hex(e.true_hash)];
+  return card(
+    "Evidence",
+    facts(
+      ["Convicted", when(p.convict_time)],
+      [
+        "For",
+        [
+          split === "SPLIT_TRAIN" ? `slot ${index} of round ${count(round)} in job ` : `piece ${index} of the ${word(split)} rows in job `,
+          h("a", { href: `#/jobs/${job_id}` }, job_id),
+        ],
+      ],
+      ["It signed", [h("code", "bad", signed), signed === truth && ", with a wrong tag for a relay's sum"]],
+      ["The true hash", h("code", "", truth)],
+      ["Agreed by", e.witnesses.length > 0 ? `the leader and ${plural(e.witnesses.length, "other peer")}` : "the leader, on two sets of kernels"],
+    ),
+    aside("Anyone can check this offline:"),
+    copyable(`assay evidence export ${p.id} --out evidence && assay evidence check evidence`),
+  );
+}
+
+/** @param {Page} page */
+export function workerPage({ root, signal, session, id }) {
+  /** @type {Evidence | string | undefined} */
+  let evidence;
+  return keepFresh(signal, 2000, async () => {
+    const [{ peers, treasury }, pay] = await Promise.all([
+      call("ClusterService/GetCluster"),
+      session.admin && call("ClusterService/GetPeerEarnings", { peer_id: id }),
+    ]);
+    const [p, unit] = [peers.find((p) => p.id === id), currency(treasury?.play_money)];
+    if (!p) throw new Refusal({ code: "not_found", message: "the cluster knows no such worker" });
+    if (p.convictions > 0) {
+      evidence ??= await call("ClusterService/GetEvidence", { peer_id: id }).then(
+        (reply) => reply.evidence,
+        (error) => (error.code === "permission_denied" ? error.message : Promise.reject(error)),
+      );
+    }
+    show(
+      root,
+      h("div", "row", h("h1", "", p.name || `${sentence(word(p.role))} ${id.slice(0, 8)}`), standing(p)),
+      p.connected && h("p", "soft", `${sentence(p.status)}.`),
+      tiles(
+        ["Reputation", percent(p.reputation), `reliability ${percent(p.reliability)}`],
+        ["Tasks", count(p.tasks), `${count(p.verified)} verified for others`],
+        ["Audits passed", count(p.audits_passed), plural(p.convictions, "conviction")],
+        session.admin && ["Earned", money(p.earned), [`${unit}, and `, money(p.pending), " pending"]],
+        p.forfeited !== "0" && ["Forfeited", money(p.forfeited), unit],
+      ),
+      pay && notice(pay.why_unpaid && `Not paid out: ${pay.why_unpaid}.`),
+      evidence && evidenceCard(p, evidence),
+      gpuCards(p.gpus),
+      pay && earningsCards(pay.earnings, unit),
+      card(
+        "Details",
+        facts(
+          ["Id", h("code", "", id)],
+          ["Role", word(p.role)],
+          ["Hardware", p.hardware],
+          ["Relay", p.relay && peerLink(p.relay, "")],
+          ["Subnet", p.subnet],
+          ["Payout address", p.payout_address && h("code", "", p.payout_address)],
+          ["Stake", p.stake !== "0" && [money(p.stake), ` ${unit}`]],
+        ),
+        !session.admin && aside("Its money is shown to an admin, and to its owner on the worker's own page."),
+      ),
+    );
+  });
+}

@@ -1,0 +1,83 @@
+// Pages are built of nodes, and never of markup, so no text from anyone can become code.
+
+/** @typedef {Node | string | number | false | null | undefined} Leaf */
+/** @typedef {Leaf | (Leaf | (Leaf | Leaf[])[])[]} Child */
+/** @typedef {Record<string, string | number | boolean | undefined | ((event: Event) => unknown)>} Attributes */
+
+const handlers = ["onclick", "oninput", "onchange", "onsubmit"];
+
+/** @param {Child[]} children */
+const nodes = (children) => children.flat(3).flatMap((c) => (c || c === 0 ? [c instanceof Node ? c : new Text(String(c))] : []));
+
+/**
+ * @template {HTMLElement | SVGElement} E
+ * @param {E} element
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") Reflect.set(element, name, value);
+    else if (name === "style") element.style.cssText = String(value);
+    else if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : String(value));
+  }
+  element.append(...nodes(children));
+  return element;
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} T
+ * @param {T} tag
+ * @param {Attributes | string} attributes or just the classes
+ * @param {Child[]} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), typeof attributes === "string" ? { class: attributes || undefined } : attributes, children);
+}
+
+/**
+ * @param {keyof SVGElementTagNameMap} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * Makes an element's children like these. It changes only what differs, so that focus, selection and scrolling
+ * last through a refresh.
+ * @param {Element} parent
+ * @param {Child[]} children
+ */
+export function show(parent, ...children) {
+  const wanted = nodes(children);
+  for (const [i, next] of wanted.entries()) {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(next);
+    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
+    else if (old instanceof Element && next instanceof Element) amend(old, next);
+    else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
+  }
+  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} next
+ */
+function amend(old, next) {
+  for (const name of old.getAttributeNames()) {
+    if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of next.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    if (name === "style" && old instanceof HTMLElement) old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  for (const name of handlers) Reflect.set(old, name, Reflect.get(next, name));
+  show(old, ...next.childNodes);
+}
+
+/** @param {string} selector of an element that every page has */
+export const part = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
