@@ -84,7 +84,7 @@ func (r *request) await(ctx context.Context, patience time.Duration, silent func
 			if err := silent(); err != nil {
 				return err
 			}
-		case <-r.session.ctx.Done():
+		case <-r.ctx.Done():
 			return errGone
 		case <-ctx.Done():
 			return ErrUnwanted

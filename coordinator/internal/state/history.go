@@ -32,5 +32,6 @@ func (tx *Tx) noteIncident(job *replicapb.Job, i *assayv1.Incident, rewound bool
 	if i.Time = timestamppb.New(tx.now); rewound {
 		i.BackTo = new(job.GetStatus().GetSealedRound())
 	}
-	job.Incidents = append(job.GetIncidents()[max(len(job.GetIncidents())+1-maxIncidents, 0):], i)
+	job.Incidents = append(job.Incidents, i)
+	job.Incidents = job.GetIncidents()[max(len(job.GetIncidents())-maxIncidents, 0):]
 }

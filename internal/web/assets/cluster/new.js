@@ -235,13 +235,13 @@ export async function newJobPage({ root, signal }) {
     field("dataset-name", "Name", {}, "Default the file's"),
     field("dataset-label", "Label column", {}, "Default the last"),
     select("dataset-missing", "Empty cells", [
-      ["", "Refuse the table"],
+      ["", "Refuse"],
       ["drop", "Drop their rows"],
       ["fill", "Fill them in"],
     ]),
     number("dataset-size", "Resize images to", "", "Pixels a side"),
     select("dataset-validation", "Validation rows", [
-      ["0.1", "Hold out a tenth"],
+      ["0.1", "A tenth"],
       ["", "None, or the file's"],
     ]),
   );

@@ -68,7 +68,7 @@ export function earningsCards(earnings, unit) {
       table(
         earnings.slice(0, 30),
         "Nothing has been earned yet. Work is paid when its segment is sealed.",
-        ["Day", (e) => e.day],
+        ["Day", (e) => e.day.replaceAll("-", "\u2011")],
         ["Job", (e) => e.job_name || e.job_id || "none"],
         ["Tasks", (e) => count(e.tasks), "number"],
         [unit, (e) => money(pay(e)), "number"],
