@@ -75,6 +75,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      {ok, ok, ok, ok, ok, listServices},
 		"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": {ok, ok, ok, ok, ok, listServices},
 		"/assay.replica.v1.ReplicaService/HoldBlobs":                     {denied, denied, denied, denied, denied, none},
+		"/assay.replica.v1.ReplicaService/Describe":                      {denied, denied, denied, denied, denied, none},
 		"/assay.replica.v1.ReplicaService/CheckBook":                     {denied, denied, denied, denied, denied, none},
 		"/assay.replica.v1.ReplicaService/ReadBlob":                      {denied, denied, denied, denied, denied, always(&replicapb.ReadBlobRequest{Hash: shard})},
 
@@ -89,6 +90,11 @@ func (b *belongings) accessRules() map[string]accessRule {
 			ask(t, b.Cluster, peers, assayv1.ClusterServiceClient.BanPeer, &assayv1.BanPeerRequest{PeerId: bystander})
 			return &assayv1.UnbanPeerRequest{PeerId: bystander}
 		}},
+
+		"OperatorService/AddCoordinator":    {unknown, denied, denied, denied, ok, always(&assayv1.AddCoordinatorRequest{Id: "c0", Addr: b.addrs[0]})},
+		"OperatorService/RemoveCoordinator": {unknown, denied, denied, denied, hidden, none},
+		"OperatorService/HandOver":          {unknown, denied, denied, denied, hidden, none},
+		"OperatorService/BackUp":            {unknown, denied, denied, denied, ok, none},
 
 		"AccountService/CreateAccount":    {unknown, denied, denied, denied, ok, func() proto.Message { return &assayv1.CreateAccountRequest{Name: b.fresh("new")} }},
 		"AccountService/GetAccount":       {unknown, denied, ok, ok, ok, none},
@@ -148,6 +154,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 
 		"LedgerService/CheckLedger":  {unknown, denied, denied, denied, ok, none},
 		"LedgerService/ListBalances": {unknown, denied, ok, ok, ok, none},
+		"LedgerService/BookPayout":   {unknown, denied, denied, denied, early, none},
 		"LedgerService/ListPayouts":  {unknown, denied, denied, denied, ok, none},
 
 		// Those who are let through learn that this cluster has only play money, or nothing to move.

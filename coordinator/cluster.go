@@ -113,8 +113,8 @@ func (s clusterService) coordinators(ctx context.Context) (list []*assayv1.Coord
 	defer cancel()
 	var probes sync.WaitGroup
 	defer probes.Wait()
-	for _, m := range s.node.Members {
-		c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Reachable: s.node.Is(m)}
+	for _, m := range s.node.Members() {
+		c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Reachable: s.node.Is(m), Joining: !m.Votes}
 		if list = append(list, c); !c.GetReachable() {
 			probes.Go(func() {
 				_, err := assayv1.NewClusterServiceClient(m.Conn).FindLeader(ctx, &assayv1.FindLeaderRequest{})

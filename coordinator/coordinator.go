@@ -10,10 +10,8 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
-	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -24,10 +22,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
@@ -35,138 +30,10 @@ import (
 	"github.com/assay/assay/internal/web"
 )
 
-const (
-	defaultMemoryMiB = 8 << 10
-	// The defaults of Limits. The difficulty is some seconds of one core.
-	defaultDifficulty, defaultSubnetWorkers, defaultCallsPerSecond = 1 << 27, 16, 100
-	defaultAccountJobs, defaultAccountMiB                          = 16, 10 << 10
-)
+// dataFormat is that of a data directory.
+const dataFormat = "coordinator 1"
 
-// Config describes a coordinator.
-type Config struct {
-	// ID names it within its group, for the life of DataDir.
-	ID string
-	// DataDir holds its log, state and blobs. It is locked against a second process.
-	DataDir string
-	// Credentials is the directory that assay init wrote for it. Without one, traffic is not
-	// encrypted, every caller is an admin, and all addresses must be on loopback.
-	Credentials string
-	// Listen is the address that it binds.
-	Listen string
-	// Peers gives every coordinator's address by its ID, this one's included. All must
-	// have the same. Without peers it is a group of one.
-	Peers map[string]string
-	// MetricsListen, unless empty, is the address for /metrics, /healthz and /readyz. They ask for no token.
-	MetricsListen string
-	// Dashboard is its web page.
-	Dashboard Dashboard
-	// Price is what jobs submitted while it leads pay for 10^12 operations, in piconero.
-	Price uint64
-	// FeeBasisPoints is the operator's fee on top of that, in hundredths of a percent.
-	FeeBasisPoints uint32
-	// PauseLimit is how long a job that has run out of money waits for more. The default is a day.
-	PauseLimit time.Duration
-	// Monero makes the money real. Without a wallet it is play money.
-	Monero Monero
-	// MemoryMiB bounds the tensors of the jobs that it runs at once. More jobs wait, and
-	// a larger one is refused. The default is 8 GiB.
-	MemoryMiB int
-	// Threads bounds aggregation and refereeing. The default leaves one core free.
-	Threads int
-	// CUDA has it referee on a GPU: the first that it names. Its other settings do not apply.
-	CUDA CUDA
-	// Limits should be the same on all coordinators.
-	Limits Limits
-	// Logger defaults to slog.Default.
-	Logger *slog.Logger
-
-	challengeLife, stallTime time.Duration // tests shorten these
-}
-
-// CUDA is worker.CUDA.
-type CUDA = gpu.Config
-
-// Limits are what strangers are held to, under TLS. Zero stands for a default.
-type Limits struct {
-	// InviteOnly admits no worker by a proof of work.
-	InviteOnly bool
-	// Difficulty is the number of hashes that a proof of work takes on average, while few
-	// register. The default is 2^27.
-	Difficulty uint64
-	// SubnetWorkers is how many uninvited workers one /24, or /48, may have connected. The
-	// default is 16.
-	SubnetWorkers int
-	// CallsPerSecond is the rate of each account, each key, and each subnet's strangers. The
-	// default is 100.
-	CallsPerSecond int
-	// AccountJobs is how many unfinished jobs an account may have. The default is 16.
-	AccountJobs int
-	// AccountMiB is how much an account may store. The default is 10 GiB.
-	AccountMiB int
-	// MaxHealWindow bounds the heal_window of an account's paid jobs, and so the pay that one rewind
-	// can take. The default is 1,000.
-	MaxHealWindow int
-}
-
-func (c Config) policy() lead.Policy {
-	l := c.Limits
-	return lead.Policy{
-		Open: !l.InviteOnly, Difficulty: cmp.Or(l.Difficulty, defaultDifficulty), ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute),
-		SubnetWorkers: cmp.Or(l.SubnetWorkers, defaultSubnetWorkers), StallTime: cmp.Or(c.stallTime, time.Minute),
-		AccountJobs: cmp.Or(l.AccountJobs, defaultAccountJobs), AccountBytes: int64(cmp.Or(l.AccountMiB, defaultAccountMiB)) << 20,
-		MaxHealWindow: cmp.Or(l.MaxHealWindow, 1000),
-	}
-}
-
-func (c Config) check() error {
-	if c.ID == "" || c.DataDir == "" {
-		return errors.New("a coordinator needs an id and a data directory")
-	}
-	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
-		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
-	}
-	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB, c.Limits.MaxHealWindow} {
-		if n < 0 || n > math.MaxInt32 {
-			return fmt.Errorf("a limit of %d is out of range", n)
-		}
-	}
-	if c.FeeBasisPoints > 100*100 || c.PauseLimit < 0 {
-		return errors.New("the fee must be at most 100%, and the limit on a pause above 0")
-	}
-	if c.Credentials == "" && c.Limits.InviteOnly {
-		return errors.New("without credentials anyone can join, so it cannot be by invitation; " + initHint)
-	}
-	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
-		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
-	}
-	owners := map[string]string{}
-	for id, addr := range c.Peers {
-		if err := client.CheckAddr(addr); err != nil {
-			return fmt.Errorf("peer %s: %w", id, err)
-		} else if c.Credentials == "" && !client.OnLoopback(addr) {
-			return fmt.Errorf("peer %s: %s is not on loopback, and %s", id, addr, plaintextRule)
-		} else if other, taken := owners[addr]; taken {
-			return fmt.Errorf("the peers %s and %s have one address, %s", other, id, addr)
-		}
-		owners[addr] = id
-	}
-	return nil
-}
-
-const (
-	initHint      = "assay init writes a cluster with TLS and tokens"
-	plaintextRule = "without credentials there is no encryption or authentication; " + initHint
-)
-
-// loopbackRule says why nothing may listen beyond loopback, or is empty.
-func loopbackRule(credentials *pki.Credentials) string {
-	if credentials == nil {
-		return plaintextRule
-	}
-	return ""
-}
-
-// Run serves until ctx ends, and then returns nil.
+// Run serves until ctx ends, and then returns nil. It ends early if it cannot write its state.
 func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) }
 
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
@@ -195,7 +62,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		return cmp.Or(err, usage.Errorf("a coordinator needs an address to listen on"))
 	}
 	defer func() { _ = listener.Close() }() // the port has closed it, unless it never served
-	release, err := disk.Claim(c.DataDir, "coordinator 1")
+	release, err := disk.Claim(c.DataDir, dataFormat)
 	if err != nil {
 		return err
 	}
@@ -207,8 +74,18 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if len(c.Peers) == 0 {
 		c.Peers = map[string]string{c.ID: listener.Addr().String()}
 	}
+	bucket, err := c.S3.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer bucket.Close()
+	asked := ctx
+	ctx, broken := context.WithCancelCause(ctx)
+	defer broken(nil)
 	port := replica.NewPort(listener, credentials, log)
-	node, err := replica.Open(replica.Config{ID: c.ID, Dir: c.DataDir, Members: c.Peers, Port: port, Log: log})
+	node, err := replica.Open(replica.Config{
+		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Bucket: bucket, CacheBytes: c.S3.cacheBytes(), Port: port, Broken: broken, Log: log,
+	})
 	if err != nil {
 		return err
 	}
@@ -256,7 +133,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		l, err := lead.New(term, number, lead.Config{
 			Node: node, Machine: referee, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
 			FeeBasisPoints: c.FeeBasisPoints, PauseLimit: cmp.Or(c.PauseLimit, 24*time.Hour), Network: c.Monero.network(), Treasury: money,
-			SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
+			Retention: c.Retention, SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
 		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)
@@ -267,6 +144,8 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		defer r.setLeader(nil)
 		l.Run()
 	})
-	parts.Wait()
+	if parts.Wait(); asked.Err() == nil {
+		return context.Cause(ctx)
+	}
 	return nil
 }

@@ -112,14 +112,7 @@ func (c *cluster) start(adjust []func(*Config)) *cluster {
 		for _, change := range adjust {
 			change(&config)
 		}
-		secrets := rand.NewChaCha8([32]byte{byte(i)})
-		p := &process{id: id, dir: config.DataDir, t: t, run: func(ctx context.Context) error {
-			if err := run(ctx, config, secrets); err != nil {
-				t.Errorf("%s: %v", id, err)
-			}
-			return nil
-		}}
-		c.coordinators = append(c.coordinators, p.start())
+		c.launchCoordinator(config)
 	}
 	var err error
 	c.Cluster, err = client.New(c.addrs, c.admin)
@@ -127,6 +120,18 @@ func (c *cluster) start(adjust []func(*Config)) *cluster {
 	t.Cleanup(c.Close)
 	jobtest.Eventually(t, "a leader", func() bool { _, err := c.Status(t.Context()); return err == nil })
 	return c
+}
+
+func (c *cluster) launchCoordinator(config Config) *process {
+	secrets := rand.NewChaCha8([32]byte{byte(len(c.coordinators))})
+	p := &process{id: config.ID, dir: config.DataDir, t: c.t, run: func(ctx context.Context) error {
+		if err := run(ctx, config, secrets); err != nil {
+			c.t.Errorf("%s: %v", config.ID, err)
+		}
+		return nil
+	}}
+	c.coordinators = append(c.coordinators, p)
+	return p.start()
 }
 
 func (c *cluster) status() *assayv1.GetClusterResponse {

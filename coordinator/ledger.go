@@ -59,7 +59,7 @@ func (s ledgerService) CheckLedger(ctx context.Context, _ *assayv1.CheckLedgerRe
 func (s ledgerService) compareReplicas(ctx context.Context, patience time.Duration, request *replicapb.CheckBookRequest, digest []byte, reply *assayv1.CheckLedgerResponse) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	others := slices.DeleteFunc(slices.Clone(s.node.Members), s.node.Is)
+	others := slices.DeleteFunc(s.node.Members(), s.node.Is)
 	books := make([]*replicapb.CheckBookResponse, len(others))
 	var asking sync.WaitGroup
 	for i, m := range others {
@@ -114,4 +114,9 @@ func (s ledgerService) ListPayouts(_ context.Context, r *assayv1.ListPayoutsRequ
 
 func (ledgerService) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRequest) (*assayv1.PausePayoutsResponse, error) {
 	return &assayv1.PausePayoutsResponse{}, leaderOf(ctx).PausePayouts(ctx, r)
+}
+
+func (ledgerService) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (*assayv1.BookPayoutResponse, error) {
+	loss, err := leaderOf(ctx).BookPayout(ctx, r)
+	return &assayv1.BookPayoutResponse{Loss: loss}, err
 }

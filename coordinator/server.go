@@ -29,6 +29,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/chunk"
@@ -97,6 +98,7 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, log *slog.
 	assayv1.RegisterModelServiceServer(services, modelService{state: r.node.State})
 	assayv1.RegisterBlobServiceServer(services, blobService{blobs: r.node.Blobs})
 	assayv1.RegisterClusterServiceServer(services, clusterService{node: r.node})
+	assayv1.RegisterOperatorServiceServer(services, operatorService{node: r.node})
 	assayv1.RegisterLedgerServiceServer(services, ledgerService{node: r.node})
 	assayv1.RegisterWalletServiceServer(services, walletService{state: r.node.State})
 	assayv1.RegisterEarningsServiceServer(services, earningsService{state: r.node.State})
@@ -174,6 +176,8 @@ func withCode(err error) error {
 		{state.ErrLimit, codes.ResourceExhausted},
 		{state.ErrDenied, codes.PermissionDenied},
 		{state.ErrNotYet, codes.FailedPrecondition},
+		{replica.ErrRefused, codes.FailedPrecondition},
+		{s3.ErrUnavailable, codes.Unavailable},
 		{blob.ErrMissing, codes.NotFound},
 	} {
 		if errors.Is(err, c.kind) {

@@ -25,6 +25,8 @@ const (
 	adminTokenFile = "admin.token"
 	joinFile       = "join.txt"
 	settingsFile   = "coordinator.yaml"
+	// idsFile has the coordinators' ids, in the order of the join string, once one has been added or removed.
+	idsFile = "ids.txt"
 )
 
 // InitConfig describes a new cluster with TLS and tokens.
@@ -67,7 +69,11 @@ func Init(c InitConfig) (*Blueprint, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, err := issue(authority, c.Dir, addrs, c.CertificateLife, true)
+	var sites []Site
+	for i, addr := range addrs {
+		sites = append(sites, newSite(c.Dir, i+1, addr))
+	}
+	b, err := issue(authority, c.Dir, sites, c.CertificateLife, true)
 	for i := 0; err == nil && i < len(b.Coordinators); i++ {
 		site := b.Coordinators[i]
 		err = disk.WriteFile(site.SettingsFile, fmt.Appendf(nil, settingsText, site.ID, b.network(site), c.InviteOnly), 0o644)
@@ -109,55 +115,64 @@ type RenewConfig struct {
 
 // Renew writes new certificates under the same authority, so every join string and login stays good.
 func Renew(c RenewConfig) (*Blueprint, error) {
-	authority, authorityErr := pki.LoadAuthority(c.Dir)
-	text, readErr := os.ReadFile(filepath.Join(c.Dir, joinFile))
-	join, parseErr := client.ParseJoin(string(text))
-	if err := cmp.Or(authorityErr, readErr, parseErr); err != nil {
-		return nil, usage.Errorf("%w; give the directory that assay init wrote", err)
-	}
-	if len(c.Hosts) == 0 {
-		return issue(authority, c.Dir, join.Addrs, c.CertificateLife, c.AdminToken)
+	authority, sites, err := loadSites(c.Dir)
+	if err != nil {
+		return nil, err
+	} else if len(c.Hosts) == 0 {
+		return issue(authority, c.Dir, sites, c.CertificateLife, c.AdminToken)
 	}
 	addrs, err := parseHosts(c.Hosts)
 	if err != nil {
 		return nil, err
-	} else if len(addrs) != len(join.Addrs) {
-		return nil, usage.Errorf("the cluster has %d coordinators, and %d hosts are given; give each one's, in order", len(join.Addrs), len(addrs))
+	} else if len(addrs) != len(sites) {
+		return nil, usage.Errorf("the cluster has %d coordinators, and %d hosts are given; give each one's, in order", len(sites), len(addrs))
 	}
-	b, err := issue(authority, c.Dir, addrs, c.CertificateLife, c.AdminToken)
-	for i := 0; err == nil && i < len(b.Coordinators); i++ {
-		err = yamlfile.Update(b.Coordinators[i].SettingsFile, b.network(b.Coordinators[i]))
+	for i, addr := range addrs {
+		sites[i].Addr = addr
+	}
+	b, err := issue(authority, c.Dir, sites, c.CertificateLife, c.AdminToken)
+	for i := 0; err == nil && i < len(sites); i++ {
+		err = yamlfile.Update(sites[i].SettingsFile, b.network(sites[i]))
 	}
 	return b, err
 }
 
-func issue(authority *pki.Authority, dir string, addrs []string, life time.Duration, newToken bool) (b *Blueprint, err error) {
-	b = &Blueprint{
-		Join:           client.Join{Addrs: addrs, Authority: authority.Fingerprint()}.String(),
-		AdminTokenFile: filepath.Join(dir, adminTokenFile), Expires: time.Now().Add(cmp.Or(life, 365*24*time.Hour)),
+func newBlueprint(authority *pki.Authority, dir string, sites []Site, life time.Duration) *Blueprint {
+	join := client.Join{Authority: authority.Fingerprint()}
+	for _, s := range sites {
+		join.Addrs = append(join.Addrs, s.Addr)
 	}
+	return &Blueprint{join.String(), filepath.Join(dir, adminTokenFile), time.Now().Add(cmp.Or(life, 365*24*time.Hour)), sites}
+}
+
+func (b *Blueprint) certify(authority *pki.Authority, site Site) error {
+	host, _, _ := net.SplitHostPort(site.Addr)
+	return authority.Issue(site.Dir, site.ID, host, b.Expires)
+}
+
+func (b *Blueprint) writeJoin(dir string) error {
+	return disk.WriteFile(filepath.Join(dir, joinFile), []byte(b.Join+"\n"), 0o644)
+}
+
+func issue(authority *pki.Authority, dir string, sites []Site, life time.Duration, newToken bool) (b *Blueprint, err error) {
+	b = newBlueprint(authority, dir, sites, life)
 	token := secret.New(secret.Token)
 	if newToken {
 		err = disk.WriteFile(b.AdminTokenFile, []byte(token.Reveal()+"\n"), 0o600)
 	}
-	for i, addr := range addrs {
-		id := fmt.Sprint("coordinator-", i+1)
-		site := Site{id, addr, filepath.Join(dir, id), filepath.Join(dir, id, settingsFile)}
-		host, _, _ := net.SplitHostPort(addr)
-		if b.Coordinators = append(b.Coordinators, site); err == nil {
-			err = authority.Issue(site.Dir, id, host, b.Expires)
-		}
-		if newToken && err == nil {
-			err = token.WriteAdminHash(site.Dir)
+	for i := 0; err == nil && i < len(sites); i++ {
+		if err = b.certify(authority, sites[i]); newToken && err == nil {
+			err = token.WriteAdminHash(sites[i].Dir)
 		}
 	}
-	return b, errors.Join(err, disk.WriteFile(filepath.Join(dir, joinFile), []byte(b.Join+"\n"), 0o644))
+	return b, errors.Join(err, b.writeJoin(dir))
 }
+
+const maxCoordinators = 9
 
 var hostName = regexp.MustCompile(`^[a-z0-9_]([a-z0-9._-]*[a-z0-9])?$`)
 
 func parseHosts(hosts []string) (addrs []string, err error) {
-	const maxCoordinators = 9
 	if len(hosts) == 0 || len(hosts) > maxCoordinators {
 		return nil, usage.Errorf("a cluster has 1 to %d hosts; 3 survive the loss of one", maxCoordinators)
 	}

@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/assay/assay/internal/loopback"
 	"github.com/assay/assay/internal/monero/monerotest"
 
 	_ "github.com/assay/assay/internal/cli" // so that a change to the program voids cached results
@@ -57,6 +58,13 @@ func need(t testing.TB, tool string) string {
 		jobtest.Lacking(t, tool)
 	}
 	return path
+}
+
+func freeAddrs(t testing.TB, n int) []string {
+	ports, err := loopback.Reserve(n, 0)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	return ports.Addrs()
 }
 
 // pytorch returns a Python that has it: $PYTHON, or python3.

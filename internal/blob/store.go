@@ -104,6 +104,14 @@ func (s *Store) Size(h Hash) int64 {
 	return 0
 }
 
+// Used returns when a blob was last stored or touched, if the store has a file for it.
+func (s *Store) Used(h Hash) (when time.Time, found bool) {
+	if info, err := os.Stat(s.path(h)); err == nil {
+		return info.ModTime(), true
+	}
+	return when, false
+}
+
 // Touch reports whether the store has a file for the blob, without reading it,
 // and counts that as a use.
 func (s *Store) Touch(h Hash) bool { return s.SetUsed(h, time.Now()) }

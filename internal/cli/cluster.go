@@ -17,6 +17,7 @@ type coordinatorJSON struct {
 	ID        string `json:"id"`
 	Addr      string `json:"addr"`
 	Reachable bool   `json:"reachable"`
+	Joining   bool   `json:"joining"`
 }
 
 type peerJSON struct {
@@ -60,8 +61,12 @@ func newPeerJSON(p *assayv1.Peer) peerJSON {
 }
 
 func (a *app) clusterCommand() *cobra.Command {
-	return a.withAccount(group("cluster", "Look at a cluster",
-		a.clientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus)))
+	return a.withAccount(group("cluster", "Look at a cluster, change its coordinators, and back it up",
+		a.clientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus),
+		a.clientCommand("add ID ADDRESS", "Add a coordinator that was started with --joining", a.addCoordinator),
+		a.clientCommand("remove ID", "Take a coordinator out of the group", a.removeCoordinator),
+		a.handOverCommand(),
+		a.clientCommand("backup DIR", "Save the state and the blobs, or bring an earlier backup up to date", a.backUp)))
 }
 
 func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -71,7 +76,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 	}
 	var coordinators []coordinatorJSON
 	for _, c := range s.GetCoordinators() {
-		coordinators = append(coordinators, coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable()})
+		coordinators = append(coordinators, coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable(), c.GetJoining()})
 	}
 	peers := map[string][]peerJSON{}
 	for _, p := range s.GetPeers() {
@@ -91,6 +96,9 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 				state = "leader"
 			} else if c.Reachable {
 				state = "follower"
+			}
+			if c.Joining {
+				state += ", with no vote until assay cluster add has finished"
 			}
 			t.row("%s\t%s\t%s", c.ID, c.Addr, state)
 		}

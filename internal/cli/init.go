@@ -73,7 +73,41 @@ func (a *app) certCommand() *cobra.Command {
 	renew.Flags().StringSliceVar(&c.Hosts, "hosts", nil, "move the coordinators to these, in order: `HOST[:PORT]`,...")
 	renew.Flags().BoolVar(&c.AdminToken, "admin-token", false, "make another admin token too, as when the last is lost")
 	blueprintFlags(renew, &c.Dir, &c.CertificateLife)
-	return group("cert", "Keep a cluster's certificates", renew)
+	return group("cert", "Keep a cluster's certificates", renew, a.certAddCommand(), a.certRemoveCommand())
+}
+
+func (a *app) certAddCommand() *cobra.Command {
+	var (
+		dir  string
+		life time.Duration
+	)
+	cmd := a.command("add HOST[:PORT]", "Write the folder of one more coordinator", func(_ context.Context, args []string) error {
+		b, err := deploy.AddSite(dir, args[0], life)
+		if err != nil {
+			return err
+		}
+		return a.reportBlueprint(b, func(t *table) {
+			s := b.Coordinators[len(b.Coordinators)-1]
+			t.row("1. Copy %s to its host, and start it there:\n     assay coordinator --config %s", s.Dir, s.SettingsFile)
+			t.row("\n2. Add it to the group:\n     assay cluster add %s %s", s.ID, s.Addr)
+			t.row("\nThe join string is now %s", b.Join)
+		})
+	})
+	blueprintFlags(cmd, &dir, &life)
+	return cmd
+}
+
+func (a *app) certRemoveCommand() *cobra.Command {
+	var dir string
+	cmd := a.command("remove ID", "Leave a coordinator that has been removed out of renewals, and of the join string", func(_ context.Context, args []string) error {
+		b, err := deploy.RemoveSite(dir, args[0])
+		if err != nil {
+			return err
+		}
+		return a.report(map[string]string{"id": args[0], "join": b.Join}, func(t *table) { t.row("The join string is now %s", b.Join) })
+	})
+	cmd.Flags().StringVar(&dir, "dir", "cluster", "the `directory` of the cluster's files")
+	return cmd
 }
 
 func (a *app) reportBlueprint(b *deploy.Blueprint, text func(*table)) error {

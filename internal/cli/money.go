@@ -106,12 +106,14 @@ type treasuryJSON struct {
 	PaidInDay        piconero `json:"paid_in_day"`
 	MinStake         piconero `json:"min_stake"`
 	UnbondingSeconds int64    `json:"unbonding_seconds"`
+	Reconciling      bool     `json:"reconciling"`
 }
 
 func newTreasuryJSON(t *assayv1.Treasury) treasuryJSON {
 	return treasuryJSON{
 		t.GetPlayMoney(), t.GetNetwork(), t.GetHoldUp(), t.GetPayoutsPaused(), timeText(t.GetNextPayoutTime()), t.GetConfirmations(),
 		piconero(t.GetMinPayout()), piconero(t.GetDailyCap()), piconero(t.GetPaidInDay()), piconero(t.GetMinStake()), t.GetUnbondingTime().GetSeconds(),
+		t.GetReconciling(),
 	}
 }
 

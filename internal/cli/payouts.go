@@ -8,6 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -78,7 +80,31 @@ func (a *app) payoutsCommand() *cobra.Command {
 	return a.withAccount(group("payouts", "Watch and govern a cluster's payouts",
 		a.clientCommand("status", "Show the terms, and why payments wait", a.payoutStatus),
 		a.withCSV(a.clientCommand("list", "List everyone's, with their proofs", a.listPayouts)),
-		pause("pause", "Make and send no transaction, until resume", false), pause("resume", "Undo pause", true)))
+		pause("pause", "Make and send no transaction, until resume", false), pause("resume", "Undo pause", true), a.bookCommand()))
+}
+
+func (a *app) bookCommand() *cobra.Command {
+	var charges []string
+	cmd := a.clientCommand("book TXID", "After a restore, enter a payout that the backup did not know of", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		request := &assayv1.BookPayoutRequest{Txid: args[0], RequestId: rand.Text()}
+		for _, charge := range charges {
+			account, text, _ := strings.Cut(charge, "=")
+			amount, err := xmr.Parse(text)
+			if err != nil {
+				return usage.Errorf("--charges: %q must be ACCOUNT=XMR: %w", charge, err)
+			}
+			request.Charges = append(request.Charges, &assayv1.Balance{Account: account, Amount: amount})
+		}
+		reply, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.BookPayout, request)
+		if err != nil {
+			return err
+		}
+		return a.report(map[string]any{"txid": args[0], "loss": piconero(reply.GetLoss())}, func(t *table) {
+			t.row("It is in the books, and the operator has borne %s XMR of it.", piconero(reply.GetLoss()))
+		})
+	})
+	cmd.Flags().StringSliceVar(&charges, "charges", nil, "whom it paid, as `ACCOUNT=XMR`,...; the log of the coordinator that made it has this (default the operator bears all)")
+	return cmd
 }
 
 func (a *app) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -91,7 +117,9 @@ func (a *app) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []str
 		if t.row("money\t%s", m); m.PlayMoney {
 			return
 		}
-		if m.PayoutsPaused {
+		if m.Reconciling {
+			t.row("paused\tuntil the books have all that the wallet has sent")
+		} else if m.PayoutsPaused {
 			t.row("paused\tuntil assay payouts resume")
 		}
 		t.row("smallest payout\t%s XMR", m.MinPayout)

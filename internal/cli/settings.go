@@ -71,7 +71,7 @@ func readSettings(path string, known []string) (map[string]setting, error) {
 		}
 		text := flagText(value)
 		// So a coordinator's folder works wherever it is put.
-		if (name == "data-dir" || name == "credentials" || strings.HasSuffix(name, "-login")) && text != "" && !filepath.IsAbs(text) {
+		if (slices.Contains([]string{"data-dir", "credentials", "dashboard-cert", "dashboard-key"}, name) || strings.HasSuffix(name, "-login")) && text != "" && !filepath.IsAbs(text) {
 			text = filepath.Join(filepath.Dir(path), text)
 		}
 		settings[name] = setting{text, origin}

@@ -18,9 +18,13 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Status returns the cluster's coordinators and peers.
+// Status returns the cluster's coordinators and peers, and learns the addresses of any new coordinators.
 func (c *Cluster) Status(ctx context.Context) (*assayv1.GetClusterResponse, error) {
-	return Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster, &assayv1.GetClusterRequest{})
+	s, err := Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster, &assayv1.GetClusterRequest{})
+	for _, coordinator := range s.GetCoordinators() {
+		_, _ = c.conn(coordinator.GetAddr()) // one that cannot be dialled is of no use
+	}
+	return s, err
 }
 
 // Watch calls seen as a job changes, and returns the job once it has ended.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 
 	"github.com/gofrs/flock"
@@ -41,6 +42,14 @@ func Rename(from, to string) error {
 		return err
 	}
 	return syncDir(filepath.Dir(to))
+}
+
+// Remove deletes a file, which stays gone through a crash.
+func Remove(path string) error {
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
 }
 
 func writing(data []byte) func(io.Writer) error {
@@ -95,23 +104,34 @@ func Claim(dir, format string) (release func(), err error) {
 		return nil, fmt.Errorf("another process is using %s; stop it, or give this one a directory of its own", dir)
 	}
 	release = func() { _ = lock.Close() } // the lock ends with the process at the latest
-	if err := checkFormat(dir, "assay "+format); err != nil {
+	if err := CheckFormat(dir, format); err != nil {
 		release()
 		return nil, err
 	}
 	return release, nil
 }
 
-func checkFormat(dir, want string) error {
-	path := filepath.Join(dir, "FORMAT")
+// CheckFormat is the part of Claim that needs no lock.
+func CheckFormat(dir, format string) error {
+	path, want := filepath.Join(dir, "FORMAT"), "assay "+format
 	stored, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return WriteFile(path, []byte(want+"\n"), 0o644)
 	} else if err != nil {
 		return err
 	}
-	if got := strings.TrimSpace(string(stored)); got != want {
-		return fmt.Errorf("%s holds %q data, and this command needs %q; use another directory, or the program that wrote it", dir, got, want)
+	got := strings.TrimSpace(string(stored))
+	gotKind, gotVersion := splitFormat(got)
+	if kind, version := splitFormat(want); gotKind == kind && gotVersion > version {
+		return fmt.Errorf("%s was written by a newer Assay, in format %d, and this one reads up to %d; upgrade it", dir, gotVersion, version)
+	} else if got != want {
+		return fmt.Errorf("%s holds %q data, and this command needs %q; use another directory", dir, got, want)
 	}
 	return nil
+}
+
+func splitFormat(format string) (kind string, version int) {
+	space := strings.LastIndexByte(format, ' ') + 1
+	version, _ = strconv.Atoi(format[space:])
+	return format[:space], version
 }

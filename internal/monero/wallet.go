@@ -102,6 +102,22 @@ func (w Wallet) Incoming(ctx context.Context, above uint64) ([]Transfer, error) 
 	return append(r.In, r.Pool...), err
 }
 
+// Outgoing returns all that the wallet has sent, as far as blocks show it. An amount is with the fee.
+func (w Wallet) Outgoing(ctx context.Context) (sent []Transfer, err error) {
+	var r struct {
+		Out []struct {
+			Transfer
+			Fee uint64
+		}
+	}
+	err = w.Call(ctx, "get_transfers", Params{"out": true}, &r)
+	for _, t := range r.Out {
+		t.Amount += t.Fee
+		sent = append(sent, t.Transfer)
+	}
+	return sent, err
+}
+
 // MaxDestinations is how many a transaction can have, beside its change.
 const MaxDestinations = 15
 

@@ -49,6 +49,7 @@ var rules = map[string]rule{
 
 	replicapb.ReplicaService_HoldBlobs_FullMethodName: {coordinators, moveCost},
 	replicapb.ReplicaService_CheckBook_FullMethodName: {coordinators, moveCost},
+	replicapb.ReplicaService_Describe_FullMethodName:  {coordinators, moveCost},
 	replicapb.ReplicaService_ReadBlob_FullMethodName:  {coordinators, moveCost},
 
 	assayv1.ClusterService_FindLeader_FullMethodName:      {anyone, readCost},
@@ -59,6 +60,11 @@ var rules = map[string]rule{
 	assayv1.ClusterService_BanPeer_FullMethodName:         {admins, writeCost},
 	assayv1.ClusterService_UnbanPeer_FullMethodName:       {admins, writeCost},
 	assayv1.ClusterService_DrainPeer_FullMethodName:       {admins, writeCost},
+
+	assayv1.OperatorService_AddCoordinator_FullMethodName:    {admins, writeCost},
+	assayv1.OperatorService_RemoveCoordinator_FullMethodName: {admins, writeCost},
+	assayv1.OperatorService_HandOver_FullMethodName:          {admins, writeCost},
+	assayv1.OperatorService_BackUp_FullMethodName:            {admins, writeCost},
 
 	assayv1.AccountService_CreateAccount_FullMethodName:    {strangers | accounts, writeCost}, // all but admins need an invitation
 	assayv1.AccountService_GetAccount_FullMethodName:       {accounts, readCost},
@@ -100,6 +106,7 @@ var rules = map[string]rule{
 	assayv1.LedgerService_CheckLedger_FullMethodName:  {admins, writeCost},
 	assayv1.LedgerService_ListBalances_FullMethodName: {accounts, readCost},
 	assayv1.LedgerService_ListPayouts_FullMethodName:  {admins, readCost},
+	assayv1.LedgerService_BookPayout_FullMethodName:   {admins, writeCost},
 	assayv1.LedgerService_PausePayouts_FullMethodName: {admins, writeCost},
 
 	assayv1.WalletService_GetWallet_FullMethodName:        {accounts, readCost},

@@ -128,7 +128,7 @@ func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 		}
 	}
 	for hash := range named.Others {
-		a.add(hash, h.node.Blobs.Local.Size(hash))
+		a.add(hash, h.node.Blobs.Size(ctx, hash))
 	}
 }
 

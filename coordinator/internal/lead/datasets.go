@@ -52,7 +52,7 @@ func (l *Leader) checkUpload(ctx context.Context, field, text string, whole bool
 	if err == nil {
 		err = l.Holdings.Check(ctx, gate.CallerOf(ctx), hash)
 	}
-	if err == nil && l.Node.Blobs.Local.Size(hash) > maxManifestBytes {
+	if err == nil && l.Node.Blobs.Size(ctx, hash) > maxManifestBytes {
 		err = errors.New("is too large to be a dataset's manifest")
 	}
 	if err == nil {

@@ -44,6 +44,8 @@ type Config struct {
 	FeeBasisPoints uint32
 	// PauseLimit is how long a job may wait for a top-up.
 	PauseLimit time.Duration
+	// Retention, unless 0, is how long a job is kept after its end.
+	Retention time.Duration
 	// Network, unless empty, makes the cluster's money that of this Monero network.
 	Network  xmr.Network
 	Treasury *treasury.Treasury
@@ -89,7 +91,7 @@ type Leader struct {
 	termNumber  uint64
 	referee     referee
 	memory      *semaphore.Weighted
-	drivers     sync.WaitGroup // one for each job, and the treasurer
+	drivers     sync.WaitGroup // one for each job, the treasurer, and one that expires jobs
 	audits      sync.WaitGroup
 	convicting  sync.Mutex
 	pardoned    map[string]time.Time // guarded by convicting
@@ -121,6 +123,7 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 // Run leads until the term ends, and returns when nothing of it is left running.
 func (l *Leader) Run() {
 	l.drivers.Go(func() { l.Treasurer.Run(l.Term) })
+	l.drivers.Go(l.expireJobs)
 	l.catchUp()
 	l.Fleet.Run()
 	l.catchUp() // any later one sees that the term is over, and starts nothing

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/gate"
@@ -35,7 +36,7 @@ func (l *Leader) DepositAddress(holder ledger.Account) (string, error) {
 			return address.GetText(), err
 		} else if record == nil {
 			return "", state.ErrPlayMoney
-		} else if record.GetAssigned() == record.GetAddresses() { // seen here, so that asking does not fill the log
+		} else if record.GetAssigned() == record.GetAddresses() || record.GetReconciling() { // seen here, so that asking does not fill the log
 			return "", state.ErrNoAddress
 		}
 		l.Treasurer.Hurry()
@@ -121,4 +122,17 @@ func (l *Leader) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsReques
 		l.Log.Warn("payouts switched", "paused", !r.GetUndo(), "by", gate.CallerOf(ctx).Name())
 	}
 	return err
+}
+
+// BookPayout enters a transaction that a restored cluster's books lack, and returns the operator's loss.
+func (l *Leader) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (uint64, error) {
+	if size := proto.Size(r); size > 4*maxSpecBytes {
+		return 0, invalid("charges", "are more than a payout has")
+	}
+	c := &replicapb.BookPayout{Txid: r.GetTxid(), Outlay: l.Treasurer.Stray(r.GetTxid())}
+	for _, charge := range r.GetCharges() {
+		c.Charges = append(c.Charges, &replicapb.Payment{Account: charge.GetAccount(), Amount: charge.GetAmount()})
+	}
+	defer l.Treasurer.Hurry()
+	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_BookPayout{BookPayout: c}})
 }

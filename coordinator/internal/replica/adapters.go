@@ -16,24 +16,35 @@ import (
 )
 
 // machine is the state store as a raft.FSM.
-type machine struct{ node *Node }
+type machine struct {
+	node   *Node
+	broken func(error)
+	// failure is why an entry could not be applied, as on a full disk. Raft has no way to refuse one, and going
+	// on without it would fork the books. So nothing more is applied or saved until the node is started again.
+	failure error
+}
 
 type result struct {
 	subject string
 	err     error
 }
 
-func (m machine) Apply(entry *raft.Log) any {
+func (m *machine) Apply(entry *raft.Log) any {
 	var (
 		c replicapb.Command
 		r result
 	)
-	if r.err = proto.Unmarshal(entry.Data, &c); r.err == nil {
-		r.subject, r.err = m.node.State.Apply(entry.Index, &c)
+	if m.failure == nil {
+		if r.err = proto.Unmarshal(entry.Data, &c); r.err == nil {
+			r.subject, r.err = m.node.State.Apply(entry.Index, &c)
+		}
+		if _, rejected := errors.AsType[*state.Rejection](r.err); r.err != nil && !rejected {
+			m.failure = fmt.Errorf("cannot apply log entry %d: %w", entry.Index, r.err)
+			m.broken(m.failure)
+		}
 	}
-	if _, rejected := errors.AsType[*state.Rejection](r.err); r.err != nil && !rejected {
-		// Raft has no way to refuse an entry, and going on without it would fork the books.
-		panic(fmt.Sprintf("cannot apply log entry %d: %v", entry.Index, r.err))
+	if m.failure != nil {
+		return result{err: fmt.Errorf("%w: %w", ErrNotLeader, m.failure)} // the others will apply it
 	}
 	if segment := c.GetSeal().GetSegment(); segment != nil {
 		m.node.Blobs.endGrace(segment.GetCheckpoint(), segment.GetTranscript())
@@ -41,12 +52,18 @@ func (m machine) Apply(entry *raft.Log) any {
 	return r
 }
 
-func (m machine) Snapshot() (raft.FSMSnapshot, error) {
+// StoreConfiguration is told of each change of the group, which may bring the leader's address.
+func (m *machine) StoreConfiguration(uint64, raft.Configuration) { m.node.LeaderChanged.Notify() }
+
+func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
+	if m.failure != nil {
+		return nil, m.failure
+	}
 	s, err := m.node.State.Snapshot()
 	return snapshot{s}, err
 }
 
-func (m machine) Restore(r io.ReadCloser) error { return m.node.State.Restore(r) }
+func (m *machine) Restore(r io.ReadCloser) error { return m.node.State.Restore(r) }
 
 type snapshot struct{ *state.Snapshot }
 
@@ -57,15 +74,10 @@ func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	return sink.Close()
 }
 
-// addressBook lets today's addresses override those that the log was begun with.
-type addressBook map[string]string
+// gapless has Raft drop the whole log when it is sent a snapshot. After a restore, what was there is of another history.
+type gapless struct{ raft.LogStore }
 
-func (b addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
-	if addr, ok := b[string(id)]; ok {
-		return raft.ServerAddress(addr), nil
-	}
-	return "", fmt.Errorf("coordinator %s is not among the peers", id)
-}
+func (gapless) IsMonotonic() bool { return true }
 
 // raftLogger passes on Raft's errors as warnings. Its other lines, and the errors that
 // it repeats many times a second while a peer is down, show at the debug level.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -22,21 +23,27 @@ import (
 // ErrNoMajority means that too few coordinators could store a blob.
 var ErrNoMajority = errors.New("too few coordinators can store blobs")
 
+const parallelBlobs = 4
+
 // Blobs is the group's blobs, as one coordinator reaches them.
 type Blobs struct {
 	// Local is this coordinator's own copies.
 	Local *blob.Store
 
-	node *Node
+	node   *Node
+	remote *remote // nil without a bucket
 	// Copies to a slow coordinator go on after Replicate has its majority.
 	lifetime context.Context
 	end      context.CancelFunc
 	copying  sync.WaitGroup
 }
 
-func openBlobs(n *Node, dir string) (*Blobs, error) {
-	local, err := blob.Open(dir)
+func openBlobs(n *Node, c Config) (*Blobs, error) {
+	local, err := blob.Open(filepath.Join(c.Dir, blobsDir))
 	b := &Blobs{Local: local, node: n}
+	if c.Bucket != nil {
+		b.remote = &remote{Blobs: b, bucket: c.Bucket, cacheBytes: c.CacheBytes}
+	}
 	b.lifetime, b.end = context.WithCancel(context.Background())
 	return b, err
 }
@@ -48,14 +55,22 @@ func (b *Blobs) close() error {
 }
 
 // Get returns a blob. If the local copy is missing or damaged, it gets a new one from
-// another coordinator.
+// the bucket, or from another coordinator.
 func (b *Blobs) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	data, err := b.Local.Get(hash)
 	if !errors.Is(err, blob.ErrMissing) {
 		return data, err
 	}
+	if b.remote != nil {
+		data, remoteErr := b.remote.get(ctx, hash)
+		if remoteErr == nil {
+			return b.keep(data)
+		} else if !errors.Is(remoteErr, blob.ErrMissing) {
+			err = remoteErr
+		}
+	}
 	// The leader is likeliest to have it, and to be alive.
-	sources := b.node.Members
+	sources := b.node.Members()
 	if leader, known := b.node.Leader(); known {
 		sources = append([]Member{leader}, slices.DeleteFunc(slices.Clone(sources), func(m Member) bool { return m == leader })...)
 	}
@@ -64,11 +79,24 @@ func (b *Blobs) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 			continue
 		}
 		if data, ok := readBlob(ctx, m, hash); ok {
-			_, err := b.Local.Put(data)
-			return data, err
+			return b.keep(data)
 		}
 	}
 	return nil, errors.Join(err, ctx.Err())
+}
+
+func (b *Blobs) keep(data []byte) ([]byte, error) {
+	_, err := b.Local.Put(data)
+	return data, err
+}
+
+// Size returns a blob's length, or 0 if that is not known here.
+func (b *Blobs) Size(ctx context.Context, hash blob.Hash) int64 {
+	if size := b.Local.Size(hash); size > 0 || b.remote == nil {
+		return size
+	}
+	size, _ := b.remote.size(ctx, hash)
+	return size
 }
 
 // Open is Get for a reader that should not cost the blob's size in memory.
@@ -98,9 +126,8 @@ func (b *Blobs) Fetch(ctx context.Context) dataset.Fetch {
 
 // hold makes sure of a local copy of each blob.
 func (b *Blobs) hold(ctx context.Context, hashes []blob.Hash) error {
-	const parallel = 4
 	var fetches errgroup.Group
-	fetches.SetLimit(parallel)
+	fetches.SetLimit(parallelBlobs)
 	for _, hash := range hashes {
 		if !b.Local.Touch(hash) {
 			fetches.Go(func() error {
@@ -124,21 +151,35 @@ func (b *Blobs) Store(ctx context.Context, blobs ...[]byte) (err error) {
 }
 
 // Replicate returns once a majority of coordinators, this one among them, has the
-// blobs on disk.
+// blobs on disk, or else once the bucket has them.
 func (b *Blobs) Replicate(ctx context.Context, hashes ...blob.Hash) error {
 	if err := b.hold(ctx, hashes); err != nil {
 		return err
 	}
-	members := b.node.Members
-	results := make(chan error, len(members))
+	if b.remote != nil {
+		return b.remote.put(ctx, hashes)
+	}
+	return b.spread(ctx, b.node.Members(), hashes)
+}
+
+// spread returns once a majority of those members that vote has the blobs. This node must have them, and be one.
+func (b *Blobs) spread(ctx context.Context, members []Member, hashes []blob.Hash) error {
+	results, voters := make(chan error, len(members)), 0
 	for _, m := range members {
+		if m.Votes {
+			voters++
+		}
 		if !b.node.Is(m) {
-			b.copying.Go(func() { results <- askToHold(b.lifetime, m, hashes) })
+			b.copying.Go(func() {
+				if err := askToHold(b.lifetime, m, hashes); m.Votes {
+					results <- err
+				}
+			})
 		}
 	}
 	var failures []error
-	for holders := 1; 2*holders <= len(members); {
-		if holders+len(failures) == len(members) {
+	for holders := 1; 2*holders <= voters; {
+		if holders+len(failures) == voters {
 			return fmt.Errorf("%w: %w", ErrNoMajority, errors.Join(failures...))
 		}
 		select {

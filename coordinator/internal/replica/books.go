@@ -16,6 +16,12 @@ type Service struct {
 	replicapb.UnsafeReplicaServiceServer
 }
 
+// Describe implements replicapb.ReplicaServiceServer.
+func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
+	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex()}
+	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
+}
+
 // CheckBook implements replicapb.ReplicaServiceServer.
 func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
 	for reply, caughtUp := new(replicapb.CheckBookResponse), false; ; {

@@ -23,8 +23,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/pause"
 )
 
@@ -34,61 +34,60 @@ const electionTimeout = 400 * time.Millisecond
 
 const maxEntryBytes = 512 << 10
 
+// What a node keeps in its directory, beside Raft's snapshots.
+const logFile, stateFile, blobsDir = "raft.db", "state.db", "blobs"
+
 // ErrNotLeader means that this coordinator does not lead, or has ceased to. A command
 // that meets it may or may not have been applied.
 var ErrNotLeader = errors.New("the leader has changed")
 
-// A Member is one coordinator of the group.
-type Member struct {
-	ID, Addr string
-	Conn     *grpc.ClientConn
-}
-
 // Config describes a node.
 type Config struct {
-	ID      string
-	Dir     string
-	Members map[string]string // addresses by id, this node's among them
-	Port    *Port
-	Log     *slog.Logger
+	ID  string
+	Dir string
+	// Peers is addresses by id, this node's among them. With an empty directory they are the group, unless
+	// the node is joining one. Later they only override the addresses in the log.
+	Peers   map[string]string
+	Joining bool
+	// Bucket, unless nil, holds the blobs, and CacheBytes bounds the local copies.
+	Bucket     *s3.Bucket
+	CacheBytes int64
+	Port       *Port
+	// Broken is told, perhaps often, why the node must be closed.
+	Broken func(error)
+	Log    *slog.Logger
 }
 
 // A Node is one member of the Raft group.
 type Node struct {
-	State   *state.Store
-	Blobs   *Blobs
-	Members []Member // in the order of their ids
+	State *state.Store
+	Blobs *Blobs
 	// LeaderChanged is notified when Leader may give another answer.
 	LeaderChanged pause.Signal
 
-	id      string
-	raft    *raft.Raft
-	log     *slog.Logger
-	closers []func() error
+	id       string
+	raft     *raft.Raft
+	roster   *roster
+	changing sync.Mutex // held for a whole change of the group
+	log      *slog.Logger
+	closers  []func() error
 }
 
 // Open starts a node. With an empty directory it forms the group with the other
 // members, whichever starts first.
 func Open(c Config) (_ *Node, err error) {
-	n := &Node{id: c.ID, log: c.Log}
+	n := &Node{id: c.ID, log: c.Log, roster: &roster{given: c.Peers, tls: c.Port.clientTLS, conns: map[string]*grpc.ClientConn{}}}
+	n.closers = append(n.closers, n.roster.close)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, n.Close())
 		}
 	}()
-	for id, addr := range c.Members {
-		conn, err := client.Dial(addr, client.Credentials{TLS: c.Port.clientTLS})
-		if err != nil {
-			return nil, err
-		}
-		n.Members, n.closers = append(n.Members, Member{id, addr, conn}), append(n.closers, conn.Close)
-	}
-	slices.SortFunc(n.Members, func(a, b Member) int { return strings.Compare(a.ID, b.ID) })
-	if n.State, err = state.Open(filepath.Join(c.Dir, "state.db")); err != nil {
+	if n.State, err = state.Open(filepath.Join(c.Dir, stateFile)); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.State.Close)
-	if n.Blobs, err = openBlobs(n, filepath.Join(c.Dir, "blobs")); err != nil {
+	if n.Blobs, err = openBlobs(n, c); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.Blobs.close)
@@ -98,7 +97,7 @@ func Open(c Config) (_ *Node, err error) {
 func (n *Node) startRaft(c Config) error {
 	logger := raftLogger(c.Log)
 	store, err := raftboltdb.New(raftboltdb.Options{
-		Path:        filepath.Join(c.Dir, "raft.db"),
+		Path:        filepath.Join(c.Dir, logFile),
 		BoltOptions: &bolt.Options{Timeout: time.Second, NoFreelistSync: true},
 	})
 	if err != nil {
@@ -106,27 +105,31 @@ func (n *Node) startRaft(c Config) error {
 	}
 	n.closers = append(n.closers, store.Close)
 	const cachedEntries, keptSnapshots = 512, 2
-	logs, logsErr := raft.NewLogCache(cachedEntries, store)
+	logs, logsErr := raft.NewLogCache(cachedEntries, gapless{store})
 	snapshots, snapshotsErr := raft.NewFileSnapshotStoreWithLogger(c.Dir, keptSnapshots, logger)
-	if err := errors.Join(logsErr, snapshotsErr, n.checkGroup(store, c.Dir)); err != nil {
+	if err := errors.Join(logsErr, snapshotsErr, n.checkOwner(store, c.Dir)); err != nil {
 		return err
 	}
 	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: c.Port.raftSide(), ServerAddressProvider: addressBook(c.Members), Logger: logger, MaxPool: 3, Timeout: 5 * time.Second,
+		Stream: c.Port.raftSide(), ServerAddressProvider: n.roster, Logger: logger, MaxPool: 3, Timeout: 5 * time.Second,
 	})
 	n.closers = append(n.closers, transport.Close)
 
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = raft.ServerID(c.ID), logger
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	var group raft.Configuration
-	for _, m := range n.Members {
-		group.Servers = append(group.Servers, raft.Server{ID: raft.ServerID(m.ID), Address: raft.ServerAddress(m.Addr)})
+	if !c.Joining {
+		group := firstGroup(c.Peers)
+		if err := n.resume(c.Dir, group, store, snapshots, transport); err != nil {
+			return err
+		}
+		if err := raft.BootstrapCluster(config, logs, store, snapshots, transport, group); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
+			return err
+		}
+	} else if restored(c.Dir) {
+		return fmt.Errorf("%s was restored from a backup, so this coordinator begins a group; start it without --joining", c.Dir)
 	}
-	if err := raft.BootstrapCluster(config, logs, store, snapshots, transport, group); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-		return err
-	}
-	if n.raft, err = raft.NewRaft(config, machine{n}, logs, store, snapshots, transport); err != nil {
+	if n.raft, err = raft.NewRaft(config, &machine{node: n, broken: c.Broken}, logs, store, snapshots, transport); err != nil {
 		return err
 	}
 	n.closers = append(n.closers, func() error { return n.raft.Shutdown().Error() })
@@ -141,19 +144,15 @@ func (n *Node) startRaft(c Config) error {
 	return nil
 }
 
-// checkGroup keeps a directory from being started as another member, or in another
-// group, where its votes would count twice. Addresses may change.
-func (n *Node) checkGroup(store *raftboltdb.BoltStore, dir string) error {
-	var ids []string
-	for _, m := range n.Members {
-		ids = append(ids, m.ID)
-	}
-	key, group := []byte("assay/group"), n.id+" of "+strings.Join(ids, ",")
+// checkOwner keeps a directory from being started as another member, where its votes would count twice.
+func (n *Node) checkOwner(store *raftboltdb.BoltStore, dir string) error {
+	key := []byte("assay/group")
 	stored, err := store.Get(key)
+	owner, _, _ := strings.Cut(string(stored), " of ") // the ids of its first group may follow
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
-		return store.Set(key, []byte(group))
-	} else if err == nil && string(stored) != group {
-		return fmt.Errorf("%s belongs to coordinator %s, not %s; start it with the ids that it had, or use another directory", dir, stored, group)
+		return store.Set(key, []byte(n.id))
+	} else if err == nil && owner != n.id {
+		return fmt.Errorf("%s belongs to coordinator %s, not %s; start it with the id that it had, or use another directory", dir, owner, n.id)
 	}
 	return err
 }
@@ -165,28 +164,6 @@ func (n *Node) Close() (err error) {
 	}
 	return err
 }
-
-// Leader returns the member that leads, as far as this node knows.
-func (n *Node) Leader() (leader Member, known bool) {
-	_, id := n.raft.LeaderWithID()
-	for _, m := range n.Members {
-		if m.ID == string(id) {
-			return m, true
-		}
-	}
-	return Member{}, false
-}
-
-// Addrs returns the members' addresses.
-func (n *Node) Addrs() (addrs []string) {
-	for _, m := range n.Members {
-		addrs = append(addrs, m.Addr)
-	}
-	return addrs
-}
-
-// Is reports whether m is this node.
-func (n *Node) Is(m Member) bool { return m.ID == n.id }
 
 // VerifyLeader confirms with a majority that what was just read was current.
 func (n *Node) VerifyLeader() error {

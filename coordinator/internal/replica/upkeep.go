@@ -46,22 +46,35 @@ func (b *Blobs) Upkeep(ctx context.Context) {
 	}
 }
 
-func (b *Blobs) tidy(ctx context.Context) error {
-	// Listing comes first: a blob that is named after this has been used after this.
-	stored, err := b.Local.List()
+// named returns every blob that a view of the state names, with the shards of its datasets.
+func (b *Blobs) named(ctx context.Context, view func(func(*state.Tx)) error) (map[blob.Hash]bool, error) {
 	var records state.Named
-	if err = errors.Join(err, b.node.State.View(func(tx *state.Tx) { records = tx.NamedBlobs() })); err != nil {
-		return err
+	if err := view(func(tx *state.Tx) { records = tx.NamedBlobs() }); err != nil {
+		return nil, err
 	}
-	named := records.Others
 	for hash := range records.Manifests {
 		m, err := dataset.Load(hash, b.Fetch(ctx))
 		if err != nil {
-			return err // without the list of its shards, nothing is safe to delete
+			return nil, err
 		}
 		for _, h := range m.Blobs() {
-			named[h] = true
+			records.Others[h] = true
 		}
+	}
+	return records.Others, nil
+}
+
+func (b *Blobs) tidy(ctx context.Context) error {
+	// Listing comes first: a blob that is named after this has been used after this.
+	stored, err := b.Local.List()
+	if err != nil {
+		return err
+	} else if b.remote != nil {
+		return b.remote.tidy(ctx, stored)
+	}
+	named, err := b.named(ctx, b.node.State.View)
+	if err != nil {
+		return err // without the list of a dataset's shards, nothing is safe to delete
 	}
 	for _, entry := range stored {
 		age := time.Since(entry.Used)

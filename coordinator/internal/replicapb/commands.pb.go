@@ -69,6 +69,9 @@ type Command struct {
 	//	*Command_MarkBatch
 	//	*Command_PausePayouts
 	//	*Command_SetName
+	//	*Command_Restored
+	//	*Command_BookPayout
+	//	*Command_Reconciled
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -436,6 +439,33 @@ func (x *Command) GetSetName() *SetName {
 	return nil
 }
 
+func (x *Command) GetRestored() *Restored {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Restored); ok {
+			return x.Restored
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetBookPayout() *BookPayout {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_BookPayout); ok {
+			return x.BookPayout
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReconciled() *Reconciled {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Reconciled); ok {
+			return x.Reconciled
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -572,6 +602,18 @@ type Command_SetName struct {
 	SetName *SetName `protobuf:"bytes,37,opt,name=set_name,json=setName,proto3,oneof"`
 }
 
+type Command_Restored struct {
+	Restored *Restored `protobuf:"bytes,38,opt,name=restored,proto3,oneof"`
+}
+
+type Command_BookPayout struct {
+	BookPayout *BookPayout `protobuf:"bytes,39,opt,name=book_payout,json=bookPayout,proto3,oneof"`
+}
+
+type Command_Reconciled struct {
+	Reconciled *Reconciled `protobuf:"bytes,40,opt,name=reconciled,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -637,6 +679,12 @@ func (*Command_MarkBatch) isCommand_Kind() {}
 func (*Command_PausePayouts) isCommand_Kind() {}
 
 func (*Command_SetName) isCommand_Kind() {}
+
+func (*Command_Restored) isCommand_Kind() {}
+
+func (*Command_BookPayout) isCommand_Kind() {}
+
+func (*Command_Reconciled) isCommand_Kind() {}
 
 // Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
@@ -1919,7 +1967,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x99\x10\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x11\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -1965,7 +2013,13 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
 	"mark_batch\x18# \x01(\v2\x1b.assay.replica.v1.MarkBatchH\x00R\tmarkBatch\x12E\n" +
 	"\rpause_payouts\x18$ \x01(\v2\x1e.assay.replica.v1.PausePayoutsH\x00R\fpausePayouts\x126\n" +
-	"\bset_name\x18% \x01(\v2\x19.assay.replica.v1.SetNameH\x00R\asetNameB\x06\n" +
+	"\bset_name\x18% \x01(\v2\x19.assay.replica.v1.SetNameH\x00R\asetName\x128\n" +
+	"\brestored\x18& \x01(\v2\x1a.assay.replica.v1.RestoredH\x00R\brestored\x12?\n" +
+	"\vbook_payout\x18' \x01(\v2\x1c.assay.replica.v1.BookPayoutH\x00R\n" +
+	"bookPayout\x12>\n" +
+	"\n" +
+	"reconciled\x18( \x01(\v2\x1c.assay.replica.v1.ReconciledH\x00R\n" +
+	"reconciledB\x06\n" +
 	"\x04kind\"{\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
@@ -2109,16 +2163,19 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Batch)(nil),                 // 33: assay.replica.v1.Batch
 	(*MarkBatch)(nil),             // 34: assay.replica.v1.MarkBatch
 	(*PausePayouts)(nil),          // 35: assay.replica.v1.PausePayouts
-	(*v1.Dataset)(nil),            // 36: assay.v1.Dataset
-	(*v1.Model)(nil),              // 37: assay.v1.Model
-	(*Segment)(nil),               // 38: assay.replica.v1.Segment
-	(*Totals)(nil),                // 39: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 40: assay.v1.Outcome
-	(*Curve)(nil),                 // 41: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 42: assay.v1.Role
-	(*v1.Evidence)(nil),           // 43: assay.v1.Evidence
-	(*v1.Account)(nil),            // 44: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 45: assay.v1.UnpaidTasks
+	(*Restored)(nil),              // 36: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 37: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 38: assay.replica.v1.Reconciled
+	(*v1.Dataset)(nil),            // 39: assay.v1.Dataset
+	(*v1.Model)(nil),              // 40: assay.v1.Model
+	(*Segment)(nil),               // 41: assay.replica.v1.Segment
+	(*Totals)(nil),                // 42: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 43: assay.v1.Outcome
+	(*Curve)(nil),                 // 44: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 45: assay.v1.Role
+	(*v1.Evidence)(nil),           // 46: assay.v1.Evidence
+	(*v1.Account)(nil),            // 47: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 48: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	24, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
@@ -2155,27 +2212,30 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	34, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
 	35, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
 	22, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	25, // 34: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	36, // 35: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	37, // 36: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	38, // 37: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	39, // 38: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	40, // 39: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	23, // 40: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	41, // 41: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	42, // 42: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	43, // 43: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	44, // 44: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	25, // 45: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	42, // 46: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	42, // 47: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	42, // 48: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	45, // 49: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	50, // [50:50] is the sub-list for method output_type
-	50, // [50:50] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	36, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	37, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	38, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	25, // 37: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	39, // 38: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	40, // 39: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	41, // 40: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	42, // 41: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	43, // 42: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	23, // 43: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	44, // 44: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	45, // 45: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	46, // 46: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	47, // 47: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	25, // 48: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	45, // 49: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	45, // 50: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	45, // 51: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	48, // 52: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2219,6 +2279,9 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_MarkBatch)(nil),
 		(*Command_PausePayouts)(nil),
 		(*Command_SetName)(nil),
+		(*Command_Restored)(nil),
+		(*Command_BookPayout)(nil),
+		(*Command_Reconciled)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

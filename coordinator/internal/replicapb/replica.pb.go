@@ -295,6 +295,112 @@ func (x *CheckBookResponse) GetProblems() []string {
 	return nil
 }
 
+type DescribeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeRequest) Reset() {
+	*x = DescribeRequest{}
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeRequest) ProtoMessage() {}
+
+func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
+func (*DescribeRequest) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_replica_proto_rawDescGZIP(), []int{6}
+}
+
+type DescribeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Empty until it has a state.
+	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
+	// The index of the last entry in its log, and of the last command in its state.
+	Logged        uint64 `protobuf:"varint,3,opt,name=logged,proto3" json:"logged,omitempty"`
+	Applied       uint64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeResponse) Reset() {
+	*x = DescribeResponse{}
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeResponse) ProtoMessage() {}
+
+func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_replica_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
+func (*DescribeResponse) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_replica_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DescribeResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
+}
+
+func (x *DescribeResponse) GetLogged() uint64 {
+	if x != nil {
+		return x.Logged
+	}
+	return 0
+}
+
+func (x *DescribeResponse) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
@@ -312,11 +418,19 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\"G\n" +
 	"\x11CheckBookResponse\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1a\n" +
-	"\bproblems\x18\x02 \x03(\tR\bproblems2\x91\x02\n" +
+	"\bproblems\x18\x02 \x03(\tR\bproblems\"\x11\n" +
+	"\x0fDescribeRequest\"s\n" +
+	"\x10DescribeResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x16\n" +
+	"\x06logged\x18\x03 \x01(\x04R\x06logged\x12\x18\n" +
+	"\aapplied\x18\x04 \x01(\x04R\aapplied2\xe4\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
 	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +
-	"\tCheckBook\x12\".assay.replica.v1.CheckBookRequest\x1a#.assay.replica.v1.CheckBookResponseB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\tCheckBook\x12\".assay.replica.v1.CheckBookRequest\x1a#.assay.replica.v1.CheckBookResponse\x12Q\n" +
+	"\bDescribe\x12!.assay.replica.v1.DescribeRequest\x1a\".assay.replica.v1.DescribeResponseB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_replica_proto_rawDescOnce sync.Once
@@ -330,7 +444,7 @@ func file_assay_replica_v1_replica_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_replica_proto_rawDescData
 }
 
-var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_assay_replica_v1_replica_proto_goTypes = []any{
 	(*HoldBlobsRequest)(nil),  // 0: assay.replica.v1.HoldBlobsRequest
 	(*HoldBlobsResponse)(nil), // 1: assay.replica.v1.HoldBlobsResponse
@@ -338,16 +452,20 @@ var file_assay_replica_v1_replica_proto_goTypes = []any{
 	(*ReadBlobResponse)(nil),  // 3: assay.replica.v1.ReadBlobResponse
 	(*CheckBookRequest)(nil),  // 4: assay.replica.v1.CheckBookRequest
 	(*CheckBookResponse)(nil), // 5: assay.replica.v1.CheckBookResponse
+	(*DescribeRequest)(nil),   // 6: assay.replica.v1.DescribeRequest
+	(*DescribeResponse)(nil),  // 7: assay.replica.v1.DescribeResponse
 }
 var file_assay_replica_v1_replica_proto_depIdxs = []int32{
 	0, // 0: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
 	2, // 1: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
 	4, // 2: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
-	1, // 3: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
-	3, // 4: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
-	5, // 5: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
-	3, // [3:6] is the sub-list for method output_type
-	0, // [0:3] is the sub-list for method input_type
+	6, // 3: assay.replica.v1.ReplicaService.Describe:input_type -> assay.replica.v1.DescribeRequest
+	1, // 4: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
+	3, // 5: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
+	5, // 6: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
+	7, // 7: assay.replica.v1.ReplicaService.Describe:output_type -> assay.replica.v1.DescribeResponse
+	4, // [4:8] is the sub-list for method output_type
+	0, // [0:4] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -364,7 +482,7 @@ func file_assay_replica_v1_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_replica_proto_rawDesc), len(file_assay_replica_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	ReplicaService_HoldBlobs_FullMethodName = "/assay.replica.v1.ReplicaService/HoldBlobs"
 	ReplicaService_ReadBlob_FullMethodName  = "/assay.replica.v1.ReplicaService/ReadBlob"
 	ReplicaService_CheckBook_FullMethodName = "/assay.replica.v1.ReplicaService/CheckBook"
+	ReplicaService_Describe_FullMethodName  = "/assay.replica.v1.ReplicaService/Describe"
 )
 
 // ReplicaServiceClient is the client API for ReplicaService service.
@@ -37,6 +38,8 @@ type ReplicaServiceClient interface {
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBlobResponse], error)
 	// Checks this coordinator's own ledger, once it has applied the same commands.
 	CheckBook(ctx context.Context, in *CheckBookRequest, opts ...grpc.CallOption) (*CheckBookResponse, error)
+	// Says who this coordinator is, and how far it has come.
+	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 }
 
 type replicaServiceClient struct {
@@ -86,6 +89,16 @@ func (c *replicaServiceClient) CheckBook(ctx context.Context, in *CheckBookReque
 	return out, nil
 }
 
+func (c *replicaServiceClient) Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeResponse)
+	err := c.cc.Invoke(ctx, ReplicaService_Describe_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ReplicaServiceServer is the server API for ReplicaService service.
 // All implementations must embed UnimplementedReplicaServiceServer
 // for forward compatibility.
@@ -99,6 +112,8 @@ type ReplicaServiceServer interface {
 	ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error
 	// Checks this coordinator's own ledger, once it has applied the same commands.
 	CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error)
+	// Says who this coordinator is, and how far it has come.
+	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	mustEmbedUnimplementedReplicaServiceServer()
 }
 
@@ -117,6 +132,9 @@ func (UnimplementedReplicaServiceServer) ReadBlob(*ReadBlobRequest, grpc.ServerS
 }
 func (UnimplementedReplicaServiceServer) CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckBook not implemented")
+}
+func (UnimplementedReplicaServiceServer) Describe(context.Context, *DescribeRequest) (*DescribeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Describe not implemented")
 }
 func (UnimplementedReplicaServiceServer) mustEmbedUnimplementedReplicaServiceServer() {}
 func (UnimplementedReplicaServiceServer) testEmbeddedByValue()                        {}
@@ -186,6 +204,24 @@ func _ReplicaService_CheckBook_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ReplicaService_Describe_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ReplicaServiceServer).Describe(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ReplicaService_Describe_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ReplicaServiceServer).Describe(ctx, req.(*DescribeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ReplicaService_ServiceDesc is the grpc.ServiceDesc for ReplicaService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -200,6 +236,10 @@ var ReplicaService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckBook",
 			Handler:    _ReplicaService_CheckBook_Handler,
+		},
+		{
+			MethodName: "Describe",
+			Handler:    _ReplicaService_Describe_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -29,10 +29,12 @@ type Treasury struct {
 	Network string                 `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// How many of the wallet's addresses are known, and how many of those have a holder. The
 	// first is the wallet's own, and the operator's.
-	Addresses     uint32 `protobuf:"varint,2,opt,name=addresses,proto3" json:"addresses,omitempty"`
-	Assigned      uint32 `protobuf:"varint,3,opt,name=assigned,proto3" json:"assigned,omitempty"`
-	Batches       uint64 `protobuf:"varint,4,opt,name=batches,proto3" json:"batches,omitempty"`
-	Paused        bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	Addresses uint32 `protobuf:"varint,2,opt,name=addresses,proto3" json:"addresses,omitempty"`
+	Assigned  uint32 `protobuf:"varint,3,opt,name=assigned,proto3" json:"assigned,omitempty"`
+	Batches   uint64 `protobuf:"varint,4,opt,name=batches,proto3" json:"batches,omitempty"`
+	Paused    bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	// From Restored until Reconciled.
+	Reconciling   bool `protobuf:"varint,6,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -98,6 +100,13 @@ func (x *Treasury) GetBatches() uint64 {
 func (x *Treasury) GetPaused() bool {
 	if x != nil {
 		return x.Paused
+	}
+	return false
+}
+
+func (x *Treasury) GetReconciling() bool {
+	if x != nil {
+		return x.Reconciling
 	}
 	return false
 }
@@ -818,17 +827,156 @@ func (x *PausePayouts) GetPaused() bool {
 	return false
 }
 
+// Restored is the first command after a backup's last. The wallet may have gone further than these books.
+type Restored struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restored) Reset() {
+	*x = Restored{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restored) ProtoMessage() {}
+
+func (x *Restored) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restored.ProtoReflect.Descriptor instead.
+func (*Restored) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{13}
+}
+
+// BookPayout enters a transaction that was sent after the backup was made.
+type BookPayout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	// All that it took from the wallet.
+	Outlay uint64 `protobuf:"varint,2,opt,name=outlay,proto3" json:"outlay,omitempty"`
+	// Only their accounts and amounts are set.
+	Charges       []*Payment `protobuf:"bytes,3,rep,name=charges,proto3" json:"charges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BookPayout) Reset() {
+	*x = BookPayout{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BookPayout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BookPayout) ProtoMessage() {}
+
+func (x *BookPayout) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BookPayout.ProtoReflect.Descriptor instead.
+func (*BookPayout) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BookPayout) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *BookPayout) GetOutlay() uint64 {
+	if x != nil {
+		return x.Outlay
+	}
+	return 0
+}
+
+func (x *BookPayout) GetCharges() []*Payment {
+	if x != nil {
+		return x.Charges
+	}
+	return nil
+}
+
+// Reconciled says that the books have all that the wallet has sent. The spare addresses may have been given
+// out since the backup, so they go to the operator.
+type Reconciled struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reconciled) Reset() {
+	*x = Reconciled{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reconciled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reconciled) ProtoMessage() {}
+
+func (x *Reconciled) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reconciled.ProtoReflect.Descriptor instead.
+func (*Reconciled) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{15}
+}
+
 var File_assay_replica_v1_treasury_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x01\n" +
+	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x01\n" +
 	"\bTreasury\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x1c\n" +
 	"\taddresses\x18\x02 \x01(\rR\taddresses\x12\x1a\n" +
 	"\bassigned\x18\x03 \x01(\rR\bassigned\x12\x18\n" +
 	"\abatches\x18\x04 \x01(\x04R\abatches\x12\x16\n" +
-	"\x06paused\x18\x05 \x01(\bR\x06paused\"K\n" +
+	"\x06paused\x18\x05 \x01(\bR\x06paused\x12 \n" +
+	"\vreconciling\x18\x06 \x01(\bR\vreconciling\"K\n" +
 	"\aAddress\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
@@ -876,7 +1024,16 @@ const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.assay.v1.PayoutStateR\x05state\"&\n" +
 	"\fPausePayouts\x12\x16\n" +
-	"\x06paused\x18\x01 \x01(\bR\x06pausedB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"\x06paused\x18\x01 \x01(\bR\x06paused\"\n" +
+	"\n" +
+	"\bRestored\"m\n" +
+	"\n" +
+	"BookPayout\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x16\n" +
+	"\x06outlay\x18\x02 \x01(\x04R\x06outlay\x123\n" +
+	"\acharges\x18\x03 \x03(\v2\x19.assay.replica.v1.PaymentR\acharges\"\f\n" +
+	"\n" +
+	"ReconciledB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_treasury_proto_rawDescOnce sync.Once
@@ -890,7 +1047,7 @@ func file_assay_replica_v1_treasury_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_treasury_proto_rawDescData
 }
 
-var file_assay_replica_v1_treasury_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_assay_replica_v1_treasury_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_assay_replica_v1_treasury_proto_goTypes = []any{
 	(*Treasury)(nil),              // 0: assay.replica.v1.Treasury
 	(*Address)(nil),               // 1: assay.replica.v1.Address
@@ -905,20 +1062,24 @@ var file_assay_replica_v1_treasury_proto_goTypes = []any{
 	(*Unbond)(nil),                // 10: assay.replica.v1.Unbond
 	(*MarkBatch)(nil),             // 11: assay.replica.v1.MarkBatch
 	(*PausePayouts)(nil),          // 12: assay.replica.v1.PausePayouts
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(v1.PayoutState)(0),           // 14: assay.v1.PayoutState
+	(*Restored)(nil),              // 13: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 14: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 15: assay.replica.v1.Reconciled
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(v1.PayoutState)(0),           // 17: assay.v1.PayoutState
 }
 var file_assay_replica_v1_treasury_proto_depIdxs = []int32{
 	3,  // 0: assay.replica.v1.Batch.payments:type_name -> assay.replica.v1.Payment
-	13, // 1: assay.replica.v1.Batch.time:type_name -> google.protobuf.Timestamp
-	14, // 2: assay.replica.v1.Batch.state:type_name -> assay.v1.PayoutState
-	13, // 3: assay.replica.v1.Unstake.unbond_time:type_name -> google.protobuf.Timestamp
-	14, // 4: assay.replica.v1.MarkBatch.state:type_name -> assay.v1.PayoutState
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	16, // 1: assay.replica.v1.Batch.time:type_name -> google.protobuf.Timestamp
+	17, // 2: assay.replica.v1.Batch.state:type_name -> assay.v1.PayoutState
+	16, // 3: assay.replica.v1.Unstake.unbond_time:type_name -> google.protobuf.Timestamp
+	17, // 4: assay.replica.v1.MarkBatch.state:type_name -> assay.v1.PayoutState
+	3,  // 5: assay.replica.v1.BookPayout.charges:type_name -> assay.replica.v1.Payment
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_treasury_proto_init() }
@@ -932,7 +1093,7 @@ func file_assay_replica_v1_treasury_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_treasury_proto_rawDesc), len(file_assay_replica_v1_treasury_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

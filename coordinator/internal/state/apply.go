@@ -117,6 +117,12 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyMarkBatch(kind.MarkBatch)
 	case *replicapb.Command_PausePayouts:
 		tx.updateTreasury(func(t *replicapb.Treasury) { t.Paused = kind.PausePayouts.GetPaused() })
+	case *replicapb.Command_Restored:
+		tx.applyRestored()
+	case *replicapb.Command_BookPayout:
+		return amountText(tx.applyBookPayout(kind.BookPayout))
+	case *replicapb.Command_Reconciled:
+		tx.applyReconciled()
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
 		tx.check(errors.New("the log has a command from a newer version of Assay; upgrade this coordinator"))

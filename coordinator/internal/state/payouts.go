@@ -131,7 +131,7 @@ func (tx *Tx) putBatch(b *replicapb.Batch) {
 // applyAddBatch holds a batch to all that may have changed while it was being built.
 func (tx *Tx) applyAddBatch(b *replicapb.Batch) {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
-		if t.Batches++; t.GetPaused() || b.GetNumber() != t.GetBatches() {
+		if t.Batches++; t.GetPaused() || t.GetReconciling() || b.GetNumber() != t.GetBatches() {
 			tx.reject(ErrStale, "payouts are paused, or another batch has come first")
 		}
 	})

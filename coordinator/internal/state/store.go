@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -35,8 +36,11 @@ func Open(path string) (*Store, error) {
 }
 
 func (s *Store) open() (err error) {
-	// A snapshot's open reader would block a writer that has to grow the mapping.
-	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true, InitialMmapSize: 1 << 30}
+	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true}
+	if runtime.GOOS != "windows" { // where the file would be as large as its mapping
+		// A snapshot's open reader would block a writer that has to grow the mapping.
+		options.InitialMmapSize = 1 << 30
+	}
 	if s.db, err = bolt.Open(s.path, 0o600, options); err != nil {
 		return fmt.Errorf("open %s: %w", s.path, err)
 	}
@@ -64,15 +68,17 @@ func (s *Store) View(read func(tx *Tx)) error { return s.transact((*bolt.DB).Vie
 func (s *Store) transact(begin func(*bolt.DB, func(*bolt.Tx) error) error, body func(tx *Tx)) error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return begin(s.db, func(raw *bolt.Tx) error {
-		book, err := ledger.Open(raw)
-		if err != nil {
-			return err
-		}
-		tx := &Tx{raw: raw, Book: book}
-		body(tx)
-		return tx.err
-	})
+	return begin(s.db, func(raw *bolt.Tx) error { return visit(raw, body) })
+}
+
+func visit(raw *bolt.Tx, body func(tx *Tx)) error {
+	book, err := ledger.Open(raw)
+	if err != nil {
+		return err
+	}
+	tx := &Tx{raw: raw, Book: book}
+	body(tx)
+	return tx.err
 }
 
 // Apply applies the log entry at index, and returns its subject: the id of a new job or
@@ -118,6 +124,9 @@ func (s *Snapshot) Save(w io.Writer) error {
 	_, err := s.tx.WriteTo(w)
 	return err
 }
+
+// View calls read on the state as it was.
+func (s *Snapshot) View(read func(tx *Tx)) error { return visit(s.tx, read) }
 
 // Release ends the snapshot.
 func (s *Snapshot) Release() { _ = s.tx.Rollback() } // fails only if it has ended already

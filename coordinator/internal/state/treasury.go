@@ -13,7 +13,7 @@ import (
 // Two rejections that a reader of the state can foresee.
 var (
 	ErrPlayMoney error = &Rejection{ErrNotYet, "this cluster has only play money, which cannot be deposited, staked or paid out"}
-	ErrNoAddress error = &Rejection{ErrNotYet, "the cluster has no deposit address to give until its wallet answers; try again later"}
+	ErrNoAddress error = &Rejection{ErrNotYet, "the cluster has no deposit address to give until its wallet answers, and agrees with its books; try again later"}
 )
 
 // Treasury returns nil while the cluster's money is play money.
@@ -85,7 +85,7 @@ func (tx *Tx) applyAssignAddress(c *replicapb.AssignAddress) {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
 		switch spare := tx.Address(t.GetAssigned()); {
 		case tx.AddressOf(ledger.Account(c.GetHolder())) != nil:
-		case spare == nil:
+		case spare == nil || t.GetReconciling():
 			tx.check(ErrNoAddress)
 		default:
 			spare.Holder, t.Assigned = c.GetHolder(), t.GetAssigned()+1

@@ -64,8 +64,12 @@ func (t *Treasurer) stockAddresses(ctx context.Context) error {
 	if err = cmp.Or(err, readErr); err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {
 		return err
 	}
-	c := &replicapb.AddAddresses{First: record.GetAddresses()}
-	for i := range uint32(2 * spareAddresses) {
+	return t.addAddresses(ctx, record.GetAddresses(), 2*spareAddresses)
+}
+
+func (t *Treasurer) addAddresses(ctx context.Context, first, count uint32) error {
+	c := &replicapb.AddAddresses{First: first}
+	for i := range count {
 		address, err := t.Wallet.Address(ctx, c.GetFirst()+i)
 		if err != nil {
 			return err

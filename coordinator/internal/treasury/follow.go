@@ -93,7 +93,7 @@ func (t *Treasurer) mark(b *replicapb.Batch, next assayv1.PayoutState) error {
 }
 
 func (t *Treasurer) send(ctx context.Context, b *replicapb.Batch) error {
-	if record, err := read(t.State, (*state.Tx).Treasury); err != nil || record.GetPaused() {
+	if record, err := read(t.State, (*state.Tx).Treasury); err != nil || record.GetPaused() || record.GetReconciling() {
 		return err
 	}
 	if err := t.Daemon.Send(ctx, b.Blob); err != nil {

@@ -156,7 +156,7 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 		}
 		b.Number = record.GetBatches() + 1
 		if err = t.apply(&replicapb.Command{Kind: &replicapb.Command_AddBatch{AddBatch: b}}); err == nil {
-			t.Log.Info("payout committed", "batch", b.GetNumber(), "payees", len(b.GetPayments()), "xmr", xmr.Format(state.Outlay(b)), "txid", b.GetTxid())
+			t.Log.Info("payout committed", "batch", b.GetNumber(), "xmr", xmr.Format(state.Outlay(b)), "txid", b.GetTxid(), "charges", charges(b))
 		} else if errors.Is(err, state.ErrStale) {
 			return cmp.Or(t.skipChanged(chosen), err)
 		}

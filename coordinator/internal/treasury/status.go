@@ -86,7 +86,8 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 		return &assayv1.Treasury{PlayMoney: true}
 	}
 	s := &assayv1.Treasury{
-		Network: record.GetNetwork(), HoldUp: t.holdUp(tx, admin), PayoutsPaused: record.GetPaused(), NextPayoutTime: timestamppb.New(t.nextPayout()),
+		Network: record.GetNetwork(), HoldUp: t.holdUp(tx, admin), PayoutsPaused: record.GetPaused() || record.GetReconciling(),
+		Reconciling: record.GetReconciling(), NextPayoutTime: timestamppb.New(t.nextPayout()),
 		Confirmations: uint32(t.Confirmations), MinPayout: t.MinPayout, DailyCap: t.DailyCap, MinStake: t.MinStake, UnbondingTime: durationpb.New(t.UnbondingTime),
 	}
 	if admin {

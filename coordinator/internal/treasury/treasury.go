@@ -77,11 +77,13 @@ type Treasurer struct {
 	// Owned by Run.
 	scanned uint64                // every deposit up to this height is credited
 	rivals  map[uint64]monero.Tip // by batch: where its inputs were first seen spent by another
+	quietAt uint64                // the height by which all that was sent before a restore is in a block, or 0
 
 	mu       sync.Mutex
 	began    time.Time // the pass that is under way
 	last     pass
 	incoming []monero.Transfer
+	strays   []monero.Transfer // sent by the wallet, and not in the books
 	run      run
 }
 
@@ -188,6 +190,9 @@ func (t *Treasurer) work(ctx context.Context, p *pass) error {
 		return err
 	}
 	balance, err := t.weigh(ctx, p, uncredited, flight.spent)
+	if err == nil {
+		err = t.reconcile(ctx, tip)
+	}
 	if err = cmp.Or(err, flight.trouble); err != nil || flight.unmined {
 		return err
 	}

@@ -241,7 +241,9 @@ type Coordinator struct {
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Addr  string                 `protobuf:"bytes,2,opt,name=addr,proto3" json:"addr,omitempty"`
 	// Whether it answers the leader.
-	Reachable     bool `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	Reachable bool `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
+	// It is being added, and has no vote yet.
+	Joining       bool `protobuf:"varint,4,opt,name=joining,proto3" json:"joining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +295,13 @@ func (x *Coordinator) GetAddr() string {
 func (x *Coordinator) GetReachable() bool {
 	if x != nil {
 		return x.Reachable
+	}
+	return false
+}
+
+func (x *Coordinator) GetJoining() bool {
+	if x != nil {
+		return x.Joining
 	}
 	return false
 }
@@ -1116,11 +1125,12 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x129\n" +
 	"\fcoordinators\x18\x03 \x03(\v2\x15.assay.v1.CoordinatorR\fcoordinators\x12$\n" +
 	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\x12.\n" +
-	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\"O\n" +
+	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\"i\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\xaa\x05\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\x12\x18\n" +
+	"\ajoining\x18\x04 \x01(\bR\ajoining\"\xaa\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +

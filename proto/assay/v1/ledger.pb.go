@@ -490,6 +490,112 @@ func (*PausePayoutsResponse) Descriptor() ([]byte, []int) {
 	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{8}
 }
 
+type BookPayoutRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	// What it took from each payee's ledger account. The operator bears the rest, and whatever an account lacks.
+	Charges       []*Balance `protobuf:"bytes,2,rep,name=charges,proto3" json:"charges,omitempty"`
+	RequestId     string     `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BookPayoutRequest) Reset() {
+	*x = BookPayoutRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BookPayoutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BookPayoutRequest) ProtoMessage() {}
+
+func (x *BookPayoutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BookPayoutRequest.ProtoReflect.Descriptor instead.
+func (*BookPayoutRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BookPayoutRequest) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *BookPayoutRequest) GetCharges() []*Balance {
+	if x != nil {
+		return x.Charges
+	}
+	return nil
+}
+
+func (x *BookPayoutRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type BookPayoutResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the operator has borne.
+	Loss          uint64 `protobuf:"varint,1,opt,name=loss,proto3" json:"loss,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BookPayoutResponse) Reset() {
+	*x = BookPayoutResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BookPayoutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BookPayoutResponse) ProtoMessage() {}
+
+func (x *BookPayoutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BookPayoutResponse.ProtoReflect.Descriptor instead.
+func (*BookPayoutResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BookPayoutResponse) GetLoss() uint64 {
+	if x != nil {
+		return x.Loss
+	}
+	return 0
+}
+
 var File_assay_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_assay_v1_ledger_proto_rawDesc = "" +
@@ -526,12 +632,21 @@ const file_assay_v1_ledger_proto_rawDesc = "" +
 	"\x04undo\x18\x01 \x01(\bR\x04undo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"\x16\n" +
-	"\x14PausePayoutsResponse2\xc5\x02\n" +
+	"\x14PausePayoutsResponse\"s\n" +
+	"\x11BookPayoutRequest\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12+\n" +
+	"\acharges\x18\x02 \x03(\v2\x11.assay.v1.BalanceR\acharges\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"(\n" +
+	"\x12BookPayoutResponse\x12\x12\n" +
+	"\x04loss\x18\x01 \x01(\x04R\x04loss2\x8e\x03\n" +
 	"\rLedgerService\x12J\n" +
 	"\vCheckLedger\x12\x1c.assay.v1.CheckLedgerRequest\x1a\x1d.assay.v1.CheckLedgerResponse\x12M\n" +
 	"\fListBalances\x12\x1d.assay.v1.ListBalancesRequest\x1a\x1e.assay.v1.ListBalancesResponse\x12J\n" +
 	"\vListPayouts\x12\x1c.assay.v1.ListPayoutsRequest\x1a\x1d.assay.v1.ListPayoutsResponse\x12M\n" +
-	"\fPausePayouts\x12\x1d.assay.v1.PausePayoutsRequest\x1a\x1e.assay.v1.PausePayoutsResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\fPausePayouts\x12\x1d.assay.v1.PausePayoutsRequest\x1a\x1e.assay.v1.PausePayoutsResponse\x12G\n" +
+	"\n" +
+	"BookPayout\x12\x1b.assay.v1.BookPayoutRequest\x1a\x1c.assay.v1.BookPayoutResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_ledger_proto_rawDescOnce sync.Once
@@ -545,7 +660,7 @@ func file_assay_v1_ledger_proto_rawDescGZIP() []byte {
 	return file_assay_v1_ledger_proto_rawDescData
 }
 
-var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_assay_v1_ledger_proto_goTypes = []any{
 	(*CheckLedgerRequest)(nil),   // 0: assay.v1.CheckLedgerRequest
 	(*CheckLedgerResponse)(nil),  // 1: assay.v1.CheckLedgerResponse
@@ -556,24 +671,29 @@ var file_assay_v1_ledger_proto_goTypes = []any{
 	(*ListPayoutsResponse)(nil),  // 6: assay.v1.ListPayoutsResponse
 	(*PausePayoutsRequest)(nil),  // 7: assay.v1.PausePayoutsRequest
 	(*PausePayoutsResponse)(nil), // 8: assay.v1.PausePayoutsResponse
-	(*Payout)(nil),               // 9: assay.v1.Payout
+	(*BookPayoutRequest)(nil),    // 9: assay.v1.BookPayoutRequest
+	(*BookPayoutResponse)(nil),   // 10: assay.v1.BookPayoutResponse
+	(*Payout)(nil),               // 11: assay.v1.Payout
 }
 var file_assay_v1_ledger_proto_depIdxs = []int32{
-	4, // 0: assay.v1.ListBalancesResponse.balances:type_name -> assay.v1.Balance
-	9, // 1: assay.v1.ListPayoutsResponse.payouts:type_name -> assay.v1.Payout
-	0, // 2: assay.v1.LedgerService.CheckLedger:input_type -> assay.v1.CheckLedgerRequest
-	2, // 3: assay.v1.LedgerService.ListBalances:input_type -> assay.v1.ListBalancesRequest
-	5, // 4: assay.v1.LedgerService.ListPayouts:input_type -> assay.v1.ListPayoutsRequest
-	7, // 5: assay.v1.LedgerService.PausePayouts:input_type -> assay.v1.PausePayoutsRequest
-	1, // 6: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
-	3, // 7: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
-	6, // 8: assay.v1.LedgerService.ListPayouts:output_type -> assay.v1.ListPayoutsResponse
-	8, // 9: assay.v1.LedgerService.PausePayouts:output_type -> assay.v1.PausePayoutsResponse
-	6, // [6:10] is the sub-list for method output_type
-	2, // [2:6] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4,  // 0: assay.v1.ListBalancesResponse.balances:type_name -> assay.v1.Balance
+	11, // 1: assay.v1.ListPayoutsResponse.payouts:type_name -> assay.v1.Payout
+	4,  // 2: assay.v1.BookPayoutRequest.charges:type_name -> assay.v1.Balance
+	0,  // 3: assay.v1.LedgerService.CheckLedger:input_type -> assay.v1.CheckLedgerRequest
+	2,  // 4: assay.v1.LedgerService.ListBalances:input_type -> assay.v1.ListBalancesRequest
+	5,  // 5: assay.v1.LedgerService.ListPayouts:input_type -> assay.v1.ListPayoutsRequest
+	7,  // 6: assay.v1.LedgerService.PausePayouts:input_type -> assay.v1.PausePayoutsRequest
+	9,  // 7: assay.v1.LedgerService.BookPayout:input_type -> assay.v1.BookPayoutRequest
+	1,  // 8: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
+	3,  // 9: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
+	6,  // 10: assay.v1.LedgerService.ListPayouts:output_type -> assay.v1.ListPayoutsResponse
+	8,  // 11: assay.v1.LedgerService.PausePayouts:output_type -> assay.v1.PausePayoutsResponse
+	10, // 12: assay.v1.LedgerService.BookPayout:output_type -> assay.v1.BookPayoutResponse
+	8,  // [8:13] is the sub-list for method output_type
+	3,  // [3:8] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_ledger_proto_init() }
@@ -589,7 +709,7 @@ func file_assay_v1_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_ledger_proto_rawDesc), len(file_assay_v1_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

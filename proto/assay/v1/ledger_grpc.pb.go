@@ -23,6 +23,7 @@ const (
 	LedgerService_ListBalances_FullMethodName = "/assay.v1.LedgerService/ListBalances"
 	LedgerService_ListPayouts_FullMethodName  = "/assay.v1.LedgerService/ListPayouts"
 	LedgerService_PausePayouts_FullMethodName = "/assay.v1.LedgerService/PausePayouts"
+	LedgerService_BookPayout_FullMethodName   = "/assay.v1.LedgerService/BookPayout"
 )
 
 // LedgerServiceClient is the client API for LedgerService service.
@@ -40,6 +41,8 @@ type LedgerServiceClient interface {
 	ListPayouts(ctx context.Context, in *ListPayoutsRequest, opts ...grpc.CallOption) (*ListPayoutsResponse, error)
 	// While payouts are paused, no transaction is made or sent.
 	PausePayouts(ctx context.Context, in *PausePayoutsRequest, opts ...grpc.CallOption) (*PausePayoutsResponse, error)
+	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
+	BookPayout(ctx context.Context, in *BookPayoutRequest, opts ...grpc.CallOption) (*BookPayoutResponse, error)
 }
 
 type ledgerServiceClient struct {
@@ -90,6 +93,16 @@ func (c *ledgerServiceClient) PausePayouts(ctx context.Context, in *PausePayouts
 	return out, nil
 }
 
+func (c *ledgerServiceClient) BookPayout(ctx context.Context, in *BookPayoutRequest, opts ...grpc.CallOption) (*BookPayoutResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BookPayoutResponse)
+	err := c.cc.Invoke(ctx, LedgerService_BookPayout_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // LedgerServiceServer is the server API for LedgerService service.
 // All implementations must embed UnimplementedLedgerServiceServer
 // for forward compatibility.
@@ -105,6 +118,8 @@ type LedgerServiceServer interface {
 	ListPayouts(context.Context, *ListPayoutsRequest) (*ListPayoutsResponse, error)
 	// While payouts are paused, no transaction is made or sent.
 	PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error)
+	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
+	BookPayout(context.Context, *BookPayoutRequest) (*BookPayoutResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }
 
@@ -126,6 +141,9 @@ func (UnimplementedLedgerServiceServer) ListPayouts(context.Context, *ListPayout
 }
 func (UnimplementedLedgerServiceServer) PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PausePayouts not implemented")
+}
+func (UnimplementedLedgerServiceServer) BookPayout(context.Context, *BookPayoutRequest) (*BookPayoutResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BookPayout not implemented")
 }
 func (UnimplementedLedgerServiceServer) mustEmbedUnimplementedLedgerServiceServer() {}
 func (UnimplementedLedgerServiceServer) testEmbeddedByValue()                       {}
@@ -220,6 +238,24 @@ func _LedgerService_PausePayouts_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LedgerService_BookPayout_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BookPayoutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).BookPayout(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_BookPayout_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).BookPayout(ctx, req.(*BookPayoutRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // LedgerService_ServiceDesc is the grpc.ServiceDesc for LedgerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -242,6 +278,10 @@ var LedgerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "PausePayouts",
 			Handler:    _LedgerService_PausePayouts_Handler,
+		},
+		{
+			MethodName: "BookPayout",
+			Handler:    _LedgerService_BookPayout_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -99,6 +99,8 @@ type Treasury struct {
 	PaidInDay     uint64               `protobuf:"varint,9,opt,name=paid_in_day,json=paidInDay,proto3" json:"paid_in_day,omitempty"`
 	MinStake      uint64               `protobuf:"varint,10,opt,name=min_stake,json=minStake,proto3" json:"min_stake,omitempty"`
 	UnbondingTime *durationpb.Duration `protobuf:"bytes,11,opt,name=unbonding_time,json=unbondingTime,proto3" json:"unbonding_time,omitempty"`
+	// The cluster was restored from a backup, and pays nothing until the books have all that the wallet has sent.
+	Reconciling   bool `protobuf:"varint,12,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +210,13 @@ func (x *Treasury) GetUnbondingTime() *durationpb.Duration {
 		return x.UnbondingTime
 	}
 	return nil
+}
+
+func (x *Treasury) GetReconciling() bool {
+	if x != nil {
+		return x.Reconciling
+	}
+	return false
 }
 
 // An IncomingDeposit has been seen, and not credited.
@@ -405,7 +414,7 @@ var File_assay_v1_money_proto protoreflect.FileDescriptor
 
 const file_assay_v1_money_proto_rawDesc = "" +
 	"\n" +
-	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x03\n" +
+	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\x03\n" +
 	"\bTreasury\x12\x1d\n" +
 	"\n" +
 	"play_money\x18\x01 \x01(\bR\tplayMoney\x12\x18\n" +
@@ -420,7 +429,8 @@ const file_assay_v1_money_proto_rawDesc = "" +
 	"\vpaid_in_day\x18\t \x01(\x04R\tpaidInDay\x12\x1b\n" +
 	"\tmin_stake\x18\n" +
 	" \x01(\x04R\bminStake\x12@\n" +
-	"\x0eunbonding_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\runbondingTime\"}\n" +
+	"\x0eunbonding_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\runbondingTime\x12 \n" +
+	"\vreconciling\x18\f \x01(\bR\vreconciling\"}\n" +
 	"\x0fIncomingDeposit\x12\x12\n" +
 	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12$\n" +

@@ -1,0 +1,32 @@
+package lead
+
+import (
+	"math"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/pause"
+)
+
+// expireJobs removes jobs that ended longer ago than the retention, as their owners could.
+func (l *Leader) expireJobs() {
+	for l.Retention > 0 && pause.For(l.Term, min(max(l.Retention/10, time.Second), time.Hour)) == nil {
+		var expired []string
+		err := l.Node.State.View(func(tx *state.Tx) {
+			for job := range tx.JobsBefore(math.MaxUint64) {
+				if s := job.GetStatus(); !job.GetRemoved() && jobspec.Ended(s) && time.Since(s.GetEndTime().AsTime()) > l.Retention {
+					expired = append(expired, s.GetId())
+				}
+			}
+		})
+		for i := 0; err == nil && i < len(expired); i++ {
+			l.Log.Info("removing a job that is past the retention", "job", expired[i])
+			_, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: expired[i]}}})
+		}
+		if err != nil && l.Term.Err() == nil {
+			l.Log.Warn("cannot remove expired jobs", "error", err)
+		}
+	}
+}

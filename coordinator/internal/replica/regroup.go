@@ -1,0 +1,155 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/pause"
+)
+
+// ErrRefused means that a change of the group is not safe, or not possible, as things stand.
+var ErrRefused = errors.New("the group stays as it is")
+
+func refuse(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
+}
+
+func committed(f raft.Future) error {
+	if err := f.Error(); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	return nil
+}
+
+// describe refuses an address at which m does not answer under its id.
+func describe(ctx context.Context, m Member) (*replicapb.DescribeResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	d, err := replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest), grpc.WaitForReady(true))
+	if err != nil {
+		return nil, refuse("%s does not answer at %s: %s", m.ID, m.Addr, status.Convert(err).Message())
+	} else if d.GetId() != m.ID {
+		return nil, refuse("the coordinator at %s is %s, not %s", m.Addr, d.GetId(), m.ID)
+	}
+	return d, nil
+}
+
+// Add brings a coordinator into the group. It gets its vote last, so one that never catches up costs no majority.
+// Adding it again goes on from where the last try stopped.
+func (n *Node) Add(ctx context.Context, id, addr string) error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if n.roster.tls == nil && !client.OnLoopback(addr) {
+		return refuse("%s is not on loopback, and this cluster has no encryption", addr)
+	}
+	before, known := n.member(id)
+	m, err := n.roster.member(id, addr, false)
+	switch {
+	case err != nil:
+		return refuse("%v", err)
+	case known && before.Addr != addr:
+		return refuse("%s is in it already, at %s; give the new coordinator an id of its own", id, before.Addr)
+	case m.Addr != addr:
+		return refuse("the leader's --peers has %s at %s; give the new coordinator an id of its own", id, m.Addr)
+	case before.Votes:
+		return nil
+	case !known && slices.Contains(n.Addrs(), addr):
+		return refuse("another of its coordinators has the address %s; remove that one first", addr)
+	}
+	var ours replicapb.DescribeResponse
+	if err := n.State.View(func(tx *state.Tx) { ours.ClusterId, ours.Applied = tx.ClusterID(), tx.Applied() }); err != nil {
+		return err
+	}
+	theirs, err := describe(ctx, m)
+	if err != nil {
+		return err
+	} else if !known && theirs.GetLogged() > 0 && theirs.GetClusterId() != ours.GetClusterId() {
+		return refuse("%s has begun a group of its own; start it with --joining and an empty data directory", id)
+	}
+	err = committed(n.raft.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
+	for err == nil && theirs.GetApplied() < ours.GetApplied() {
+		if err = pause.For(ctx, 100*time.Millisecond); err == nil {
+			theirs, err = describe(ctx, m)
+		}
+	}
+	if err == nil {
+		m.Votes = true
+		err = n.spreadAll(ctx, []Member{{ID: n.id, Votes: true}, m})
+	}
+	if err != nil {
+		return err
+	}
+	n.log.Info("adding a coordinator", "id", id, "addr", addr)
+	return committed(n.raft.AddVoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
+}
+
+// spreadAll has a majority of these members hold every blob that the state names.
+func (n *Node) spreadAll(ctx context.Context, members []Member) error {
+	if n.Blobs.remote != nil {
+		return nil
+	}
+	named, err := n.Blobs.named(ctx, n.State.View)
+	if err != nil {
+		return err
+	}
+	hashes := slices.Collect(maps.Keys(named))
+	if err = n.Blobs.hold(ctx, hashes); err == nil {
+		err = n.Blobs.spread(ctx, members, hashes)
+	}
+	if errors.Is(err, ErrNoMajority) {
+		return refuse("%v", err)
+	}
+	return err
+}
+
+// Remove takes a coordinator out of the group, unless the rest could not go on. If that is this one, it hands
+// over and returns ErrNotLeader, so that the next leader is asked.
+func (n *Node) Remove(ctx context.Context, id string) error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	if _, found := n.member(id); !found {
+		return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
+	}
+	rest := slices.DeleteFunc(n.Members(), func(m Member) bool { return m.ID == id || !m.Votes })
+	up := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { _, err := describe(ctx, m); return err != nil })
+	if len(rest) == 0 {
+		return refuse("%s is its only coordinator; add another first", id)
+	} else if 2*len(up) <= len(rest) {
+		return refuse("only %d of the other %d coordinators would be up, which is no majority; remove those that are down first", len(up), len(rest))
+	} else if id == n.id {
+		return errors.Join(ErrNotLeader, n.HandOver(ctx, up[0].ID))
+	} else if err := n.spreadAll(ctx, rest); err != nil {
+		return err
+	}
+	n.log.Info("removing a coordinator", "id", id)
+	return committed(n.raft.RemoveServer(raft.ServerID(id), 0, 0))
+}
+
+// HandOver has another member call an election, which it is first in line to win.
+func (n *Node) HandOver(ctx context.Context, id string) error {
+	m, found := n.member(id)
+	switch {
+	case !found:
+		return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
+	case n.Is(m):
+		return nil
+	case !m.Votes:
+		return refuse("%s is still being added", id)
+	}
+	if _, err := describe(ctx, m); err != nil {
+		return err
+	}
+	n.log.Info("handing over", "to", id)
+	return errors.Join(ErrNotLeader, n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr)).Error())
+}

@@ -1,0 +1,136 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/assay/assay/coordinator/internal/s3"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/blob"
+)
+
+// A remote keeps the group's blobs in a bucket, in a folder named for the cluster. The local copies are then a
+// cache, but for those that the bucket lacks.
+type remote struct {
+	*Blobs
+	bucket     *s3.Bucket
+	cacheBytes int64
+	// deleting keeps put from counting on an object that is on its way out.
+	deleting sync.RWMutex
+}
+
+func (r *remote) folder() (f s3.Folder, err error) {
+	err = r.node.State.View(func(tx *state.Tx) { f = r.bucket.Folder(tx.ClusterID()) })
+	return f, err
+}
+
+func (r *remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
+	f, err := r.folder()
+	if err != nil {
+		return nil, err
+	}
+	return f.Get(ctx, hash)
+}
+
+func (r *remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
+	f, err := r.folder()
+	if err != nil {
+		return 0, err
+	}
+	return f.Size(ctx, hash)
+}
+
+// put uploads those that the bucket lacks.
+func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
+	f, err := r.folder()
+	if err != nil {
+		return err
+	}
+	r.deleting.RLock()
+	defer r.deleting.RUnlock()
+	var uploads errgroup.Group
+	uploads.SetLimit(parallelBlobs)
+	for _, hash := range hashes {
+		uploads.Go(func() error {
+			if _, err := f.Size(ctx, hash); !errors.Is(err, blob.ErrMissing) {
+				return err
+			}
+			data, err := r.Get(ctx, hash)
+			if err != nil {
+				return err
+			}
+			return f.Put(ctx, hash, data)
+		})
+	}
+	return uploads.Wait()
+}
+
+// tidy trims the cache. On the leader it also uploads what the bucket lacks, and deletes what nothing names.
+func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
+	f, err := r.folder()
+	if err != nil {
+		return err
+	}
+	objects, err := f.List(ctx)
+	if err != nil {
+		return err
+	}
+	named, err := r.named(ctx, r.node.State.View)
+	if err != nil {
+		return err
+	}
+	if r.node.raft.State() == raft.Leader {
+		var lacking []blob.Hash
+		for hash := range named {
+			if _, there := objects[hash]; !there {
+				lacking = append(lacking, hash)
+			}
+		}
+		err = errors.Join(r.put(ctx, lacking), r.collect(ctx, f, objects, named))
+	}
+	room := r.cacheBytes
+	for _, entry := range slices.Backward(cached) {
+		_, safe := objects[entry.Hash]
+		if named[entry.Hash] {
+			room -= entry.Size
+		}
+		if named[entry.Hash] && safe && room < 0 || !named[entry.Hash] && time.Since(entry.Used) >= Grace {
+			err = errors.Join(err, r.Local.Evict(entry))
+		}
+	}
+	return err
+}
+
+// collect deletes the objects that nothing names, unless one may be waiting for its record. The local copy says when
+// it was last wanted; without one, its upload does.
+func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, named map[blob.Hash]bool) error {
+	remove := func(hash blob.Hash) error {
+		r.deleting.Lock()
+		defer r.deleting.Unlock()
+		wanted, cached := r.Local.Used(hash)
+		if !cached {
+			wanted = uploaded[hash]
+		}
+		if time.Since(wanted) < Grace {
+			return nil
+		} else if err := r.node.VerifyLeader(); err != nil {
+			return err
+		}
+		return f.Remove(ctx, hash)
+	}
+	for hash := range uploaded {
+		if named[hash] {
+			continue
+		} else if err := remove(hash); err != nil {
+			return fmt.Errorf("delete %s: %w", hash, err)
+		}
+	}
+	return nil
+}
