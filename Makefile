@@ -22,7 +22,7 @@ KERNELS      ?= cuda/kernels
 PTX          ?= cuda/kernels.ptx
 
 .DEFAULT_GOAL := help
-.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long bench attack-table generate verify verify-go verify-generated verify-scripts
+.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate verify verify-go verify-generated verify-scripts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,6 +55,9 @@ test-race: ## Run the concurrent packages under the race detector (needs a C com
 
 test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, CUDA, grpcurl and qemu; allow 90 minutes)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
+
+chaos: ## Run a fault campaign on real processes, as in make chaos SEED=7 FAULTS=200 (needs Linux)
+	SEED=$(or $(SEED),1) FAULTS=$(or $(FAULTS),200) go test ./integration/chaos -run NoFault -v -count 1 -timeout 0
 
 bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST and PyTorch; allow 35 minutes)
 	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 60m

@@ -65,8 +65,8 @@ func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
 			for _, w := range honest {
 				earned += c.record(w).GetEarned()
 			}
-			if job.GetRewinds() != 0 || earned != cost(s.Job) || c.record(liar[0]).GetEarned() != 0 {
-				t.Errorf("%d rewinds; the workers earned %d of %d, and the liar %d", job.GetRewinds(), earned, cost(s.Job), c.record(liar[0]).GetEarned())
+			if job.GetRewinds() != 0 || earned != s.Cost() || c.record(liar[0]).GetEarned() != 0 {
+				t.Errorf("%d rewinds; the workers earned %d of %d, and the liar %d", job.GetRewinds(), earned, s.Cost(), c.record(liar[0]).GetEarned())
 			}
 		})
 	}

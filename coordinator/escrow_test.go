@@ -51,8 +51,8 @@ func TestAQuoteIsWhatAJobCostsAtLeastAndAtMost(t *testing.T) {
 	c := newCluster(t, 1, func(c *Config) { c.FeeBasisPoints = 250 })
 	worker, job := c.worker(peer.Honest), small(t, "rounds: 20\naudit_rate: 1")
 	q := c.quote(job)
-	if q.GetWork() != cost(job) || q.GetTotal() != q.GetWork()+q.GetAudits()+q.GetFee() || q.GetFee() > cost(job)/20 || q.GetFee() < cost(job)/21 {
-		t.Errorf("for work of %d: %v", cost(job), q)
+	if q.GetWork() != job.Cost() || q.GetTotal() != q.GetWork()+q.GetAudits()+q.GetFee() || q.GetFee() > job.Cost()/20 || q.GetFee() < job.Cost()/21 {
+		t.Errorf("for work of %d: %v", job.Cost(), q)
 	}
 	// Without a verifier the leader audits, for nothing.
 	if spent := c.submit(job).succeed().GetSpent(); spent != q.GetLeast() || c.wallet(false).GetBalance() != q.GetTotal()-spent {
@@ -103,7 +103,7 @@ func TestAPausedJobEndsAndIsRefunded(t *testing.T) {
 	for limit, reason := range map[time.Duration]string{1: "ran out of money", time.Hour: "cancelled by its owner"} {
 		c := newCluster(t, 1, func(c *Config) { c.PauseLimit = limit })
 		worker := c.worker(peer.Honest)
-		s := c.submit(withBudget(t, "rounds: 60", cost(small(t, "rounds: 20"))))
+		s := c.submit(withBudget(t, "rounds: 60", small(t, "rounds: 20").Cost()))
 		if limit == time.Hour {
 			s.await("a pause", paused)
 			s.cancel()

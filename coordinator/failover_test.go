@@ -47,8 +47,8 @@ func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
 		last, err = watch.Recv()
 		jobtest.Check(t, err)
 	}
-	if job := s.succeed(); job.GetSpent() != cost(s.Job) {
-		t.Errorf("spent %d, want %d", job.GetSpent(), cost(s.Job))
+	if job := s.succeed(); job.GetSpent() != s.Cost() {
+		t.Errorf("spent %d, want %d", job.GetSpent(), s.Cost())
 	}
 }
 

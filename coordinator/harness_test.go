@@ -326,19 +326,6 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 	return job
 }
 
-// cost returns the price of computing each of a job's tasks once.
-func cost(job *jobtest.Job) uint64 {
-	var total uint64
-	tasks := job.Evaluation()
-	for round := range job.Rounds {
-		tasks = append(tasks, job.Round(round, 0)...)
-	}
-	for _, task := range tasks {
-		total += job.Operations(task)
-	}
-	return total
-}
-
 // A barrier holds up the tasks from one round on, until it is opened.
 type barrier struct {
 	round           int

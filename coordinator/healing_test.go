@@ -211,7 +211,7 @@ func TestAPardonedWorkerWorksAgain(t *testing.T) {
 	faulty.stop()
 	mended.Store(true)
 	faulty.start()
-	if s.succeed(faulty); c.record(faulty).GetEarned() != cost(s.Job) || c.record(faulty).GetConvictions() != 1 {
+	if s.succeed(faulty); c.record(faulty).GetEarned() != s.Cost() || c.record(faulty).GetConvictions() != 1 {
 		t.Errorf("%v", c.record(faulty))
 	}
 }

@@ -35,8 +35,8 @@ func TestAnyNumberOfWorkersGivesOneModel(t *testing.T) {
 			for _, w := range team {
 				earned += c.record(w).GetEarned()
 			}
-			if earned != cost(s.Job) || job.GetSpent() != earned {
-				t.Errorf("spent %d and earned %d, want %d", job.GetSpent(), earned, cost(s.Job))
+			if earned != s.Cost() || job.GetSpent() != earned {
+				t.Errorf("spent %d and earned %d, want %d", job.GetSpent(), earned, s.Cost())
 			}
 		})
 	}

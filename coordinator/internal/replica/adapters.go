@@ -1,11 +1,13 @@
 package replica
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/pause"
 )
 
 // machine is the state store as a raft.FSM.
@@ -78,6 +81,25 @@ func (s snapshot) Persist(sink raft.SnapshotSink) error {
 type gapless struct{ raft.LogStore }
 
 func (gapless) IsMonotonic() bool { return true }
+
+// patient has a term wait for a disk that is full. Raft would panic.
+type patient struct {
+	raft.StableStore
+	lifetime context.Context
+	log      *slog.Logger
+}
+
+func (p patient) SetUint64(key []byte, value uint64) error {
+	for {
+		err := p.StableStore.SetUint64(key, value)
+		if err == nil {
+			return nil
+		}
+		if p.log.Error("cannot write to the log, and takes no part until it can", "error", err); pause.For(p.lifetime, time.Second) != nil {
+			return err
+		}
+	}
+}
 
 // raftLogger passes on Raft's errors as warnings. Its other lines, and the errors that
 // it repeats many times a second while a peer is down, show at the debug level.

@@ -129,10 +129,12 @@ func (n *Node) startRaft(c Config) error {
 	} else if restored(c.Dir) {
 		return fmt.Errorf("%s was restored from a backup, so this coordinator begins a group; start it without --joining", c.Dir)
 	}
-	if n.raft, err = raft.NewRaft(config, &machine{node: n, broken: c.Broken}, logs, store, snapshots, transport); err != nil {
+	lifetime, end := context.WithCancel(context.Background())
+	n.closers = append(n.closers, func() error { end(); return nil }) // if Raft does not start
+	if n.raft, err = raft.NewRaft(config, &machine{node: n, broken: c.Broken}, logs, patient{store, lifetime, c.Log}, snapshots, transport); err != nil {
 		return err
 	}
-	n.closers = append(n.closers, func() error { return n.raft.Shutdown().Error() })
+	n.closers = append(n.closers, func() error { end(); return n.raft.Shutdown().Error() })
 	// The filter is the observer: it runs on every event, and lets none through.
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch o.Data.(type) {

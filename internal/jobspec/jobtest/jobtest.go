@@ -113,6 +113,18 @@ func Try(t testing.TB, text string) (*Job, error) {
 	return j, err
 }
 
+// Cost returns the operations of computing each of the job's tasks once.
+func (j *Job) Cost() (total uint64) {
+	tasks := j.Evaluation()
+	for round := range j.Rounds {
+		tasks = append(tasks, j.Round(round, 0)...)
+	}
+	for _, task := range tasks {
+		total += j.Operations(task)
+	}
+	return total
+}
+
 // Engine returns the fastest engine, on one thread.
 func Engine(t testing.TB) *kernel.Engine {
 	t.Helper()

@@ -1,4 +1,4 @@
-// Package wire is a TCP proxy on loopback that counts bytes, and holds them to a rate and a delay. It is for
+// Package wire is a TCP proxy on loopback that counts bytes, and holds them to a rate and a delay, or cuts them off. It is for
 // tests and benchmarks only.
 package wire
 
@@ -18,6 +18,8 @@ type Shape struct {
 	Delay         time.Duration
 	// Shared makes all connections one link, as at a server. Otherwise each is a link of its own.
 	Shared bool
+	// CutUp and CutDown let nothing through to the address, or from it. What was sent arrives once they are unset, as with TCP.
+	CutUp, CutDown bool
 }
 
 // A Wire carries connections to one address.
@@ -26,6 +28,7 @@ type Wire struct {
 	Up, Down atomic.Int64
 
 	shape    atomic.Pointer[Shape]
+	reshaped pause.Signal
 	up, down queue
 	stop     context.CancelFunc
 	parts    sync.WaitGroup
@@ -69,7 +72,10 @@ func Open(from, to string) (*Wire, error) {
 }
 
 // Set changes the shape of all connections.
-func (w *Wire) Set(s Shape) { w.shape.Store(&s) }
+func (w *Wire) Set(s Shape) {
+	w.shape.Store(&s)
+	w.reshaped.Notify()
+}
 
 // Close ends them.
 func (w *Wire) Close() {
@@ -117,9 +123,14 @@ func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, coun
 			until(ctx, left.Add(-ahead))
 		}
 	})
+	open := func() bool {
+		s := w.shape.Load()
+		return !(s.CutUp && shared == &w.up || s.CutDown && shared == &w.down)
+	}
 	for p := range inFlight {
-		until(ctx, p.arrives)
-		if _, err := to.Write(p.data); err != nil {
+		if until(ctx, p.arrives); !open() && w.reshaped.Until(ctx, open) != nil {
+			return
+		} else if _, err := to.Write(p.data); err != nil {
 			return
 		}
 	}

@@ -1,0 +1,166 @@
+//go:build linux
+
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A promise is one that no fault may break.
+type promise string
+
+const (
+	exact        promise = "each job ends with the model of assay train"
+	kept         promise = "no job that was acknowledged is lost or doubled"
+	paid         promise = "each task is paid for once"
+	fair         promise = "no honest peer is convicted"
+	agreed       promise = "the replicas agree"
+	linearizable promise = "job and balance calls are linearizable"
+	crashed      promise = "no process crashes"
+)
+
+func (c *cluster) violated(p promise, format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.violations[p] = append(c.violations[p], fmt.Sprintf(format, args...))
+}
+
+func (c *cluster) broken() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.violations) > 0
+}
+
+// checkJobs holds the cluster's list of an owner's jobs against those that it has acknowledged.
+func (o *owner) checkJobs(peers []*assayv1.Peer) {
+	list, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.ListJobsResponse, error) {
+		return jobs.ListJobs(ctx, new(assayv1.ListJobsRequest))
+	})
+	jobtest.Check(o.t, err)
+	earned, unseen := o.workersPay(peers), maps.Clone(o.submitted)
+	var spent uint64
+	for _, job := range list.GetJobs() {
+		want, acknowledged := o.submitted[job.GetId()]
+		delete(unseen, job.GetId())
+		switch spent += job.GetSpent(); {
+		case !acknowledged:
+			o.violated(kept, "job %s was never acknowledged", job.GetId())
+		case job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.hash:
+			o.violated(exact, "job %s is %v (%s) in round %d, with %s and not %s", job.GetId(), job.GetState(), job.GetReason(), job.GetRound(), job.GetModelHash(), want.hash)
+		case len(job.GetConvicted()) > 0: // a cheat's pay is forfeited, and work that is undone is paid again
+		case earned[job.GetId()] != want.cost:
+			o.violated(paid, "workers have earned %d from job %s, whose tasks cost %d", earned[job.GetId()], job.GetId(), want.cost)
+		default:
+			o.paidExactly++
+		}
+		o.rewinds += int(job.GetRewinds())
+	}
+	for id := range unseen {
+		o.violated(kept, "job %s is gone", id)
+	}
+	var owed uint64
+	for _, p := range peers {
+		owed += p.GetEarned() + p.GetPending() + p.GetForfeited()
+	}
+	if owed != spent {
+		o.violated(paid, "the jobs have spent %d, and the peers have earned or forfeited %d", spent, owed)
+	}
+}
+
+func (c *cluster) workersPay(peers []*assayv1.Peer) (byJob map[string]uint64) {
+	byJob = map[string]uint64{}
+	for _, p := range peers {
+		reply, err := client.Call(c.t.Context(), c.admin, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetPeerEarnings, &assayv1.GetPeerEarningsRequest{PeerId: p.GetId()})
+		jobtest.Check(c.t, err)
+		for _, e := range reply.GetEarnings() {
+			if p.GetRole() == assayv1.Role_ROLE_WORKER {
+				byJob[e.GetJobId()] += e.GetPending() + e.GetVested()
+			}
+		}
+	}
+	return byJob
+}
+
+func (c *cluster) checkConvictions(peers []*assayv1.Peer) (convicted int) {
+	for _, p := range peers {
+		if p.GetConvictions() == 0 {
+			continue
+		}
+		convicted++
+		if i := slices.IndexFunc(c.peers, func(honest *process) bool { return honest.id == p.GetId() }); i >= 0 {
+			c.violated(fair, "%s is convicted", c.peers[i].name)
+		}
+	}
+	return convicted
+}
+
+// checkReplicas stops the cluster, and compares every record of the coordinators' files.
+func (c *cluster) checkReplicas() {
+	for _, p := range slices.Concat(c.peers, c.cheats) {
+		p.kill()
+	}
+	var books *assayv1.CheckLedgerResponse
+	jobtest.Eventually(c.t, "every coordinator to catch up", func() bool {
+		books, _ = client.Call(c.t.Context(), c.admin, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, new(assayv1.CheckLedgerRequest))
+		return books != nil && len(books.GetUnchecked()) == 0
+	})
+	if !books.GetBalanced() {
+		c.violated(agreed, "the ledger: %v", books.GetProblems())
+	}
+	for _, p := range c.coordinators {
+		p.kill()
+	}
+	// An election at the last moment may leave one a command ahead. Any two that have come equally far must be equal.
+	byIndex := map[string]map[string]blob.Hash{}
+	for _, p := range c.coordinators {
+		applied, buckets := c.digest(filepath.Join(p.dir, "state.db"))
+		if other, found := byIndex[applied]; found && !maps.Equal(other, buckets) {
+			maps.DeleteFunc(buckets, func(name string, hash blob.Hash) bool { return other[name] == hash })
+			c.violated(agreed, "%s has other %v than the one before it", p.name, slices.Sorted(maps.Keys(buckets)))
+		} else {
+			byIndex[applied] = buckets
+		}
+	}
+	if len(byIndex) == coordinators {
+		c.violated(agreed, "no two have applied the same commands")
+	}
+}
+
+func (c *cluster) digest(path string) (applied string, buckets map[string]blob.Hash) {
+	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true})
+	jobtest.Check(c.t, err)
+	defer func() { jobtest.Check(c.t, db.Close()) }()
+	buckets = map[string]blob.Hash{}
+	jobtest.Check(c.t, db.View(func(tx *bolt.Tx) error {
+		applied = string(tx.Bucket([]byte("meta")).Get([]byte("applied")))
+		return tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
+			hasher := blob.NewHasher()
+			err := bucket.ForEach(func(key, value []byte) error { _, err := fmt.Fprintf(hasher, "%x=%x\n", key, value); return err })
+			buckets[string(name)] = hasher.Hash()
+			return err
+		})
+	}))
+	return applied, buckets
+}
+
+func (c *cluster) checkLogs() {
+	for _, p := range slices.Concat(c.coordinators, c.peers, c.cheats) {
+		for line := range strings.Lines(p.logged()) {
+			if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") || strings.Contains(line, "a call panicked") {
+				c.violated(crashed, "%s: %s", p.name, line)
+			}
+		}
+	}
+}

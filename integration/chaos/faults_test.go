@@ -1,0 +1,177 @@
+//go:build linux
+
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/assay/assay/internal/loopback/wire"
+	"github.com/assay/assay/internal/pause"
+)
+
+// A fault strikes a process, or the links of a coordinator, and returns its cure.
+type fault struct {
+	name string
+	// links is set if it is for a coordinator's links.
+	links  bool
+	strike func(c *cluster, p *process, chance *rand.Rand) (cure func())
+}
+
+var faults = []fault{
+	{"kill", false, func(_ *cluster, p *process, _ *rand.Rand) func() {
+		p.kill()
+		return p.start
+	}},
+	{"freeze", false, func(_ *cluster, p *process, _ *rand.Rand) func() {
+		_ = p.cmd.Process.Signal(syscall.SIGSTOP) // one that has ended is noticed later
+		return func() { _ = p.cmd.Process.Signal(syscall.SIGCONT) }
+	}},
+	{"full disk", false, fillDisk},
+	{"damage", false, damage},
+	{"partition", true, reshape(wire.Shape{CutUp: true, CutDown: true}, wire.Shape{CutUp: true, CutDown: true})},
+	{"mute", true, reshape(wire.Shape{CutUp: true}, wire.Shape{CutDown: true})},
+	{"deaf", true, reshape(wire.Shape{CutDown: true}, wire.Shape{CutUp: true})},
+	{"cannot dial", true, reshape(wire.Shape{CutUp: true}, wire.Shape{})},
+	{"slow", true, reshape(wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
+}
+
+// reshape gives shapes to the wires that a coordinator dials, and those that it is dialled on. Now and then
+// it spares those of one other coordinator, or the peers'.
+func reshape(outward, inward wire.Shape) func(*cluster, *process, *rand.Rand) func() {
+	return func(c *cluster, p *process, chance *rand.Rand) func() {
+		i, spared := slices.Index(c.coordinators, p), chance.IntN(2*coordinators)
+		set := func(outward, inward wire.Shape) {
+			for j := range coordinators {
+				if j != spared {
+					c.wires[i][j].Set(outward)
+					c.wires[j][i].Set(inward)
+				}
+			}
+		}
+		set(outward, inward)
+		return func() { set(wire.Shape{}, wire.Shape{}) }
+	}
+}
+
+// fillDisk has every write to a file fail, which is harsher than a disk that only cannot grow. A process may stop
+// for that, and say why.
+func fillDisk(c *cluster, p *process, _ *rand.Rand) func() {
+	limit := func(bytes uint64) {
+		if err := unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil); err != nil && !p.gone() {
+			c.t.Logf("the disk of %s: %v", p.name, err)
+		}
+	}
+	limit(0)
+	return func() {
+		if !p.gone() {
+			limit(unix.RLIM_INFINITY)
+		}
+		c.revive(p)
+	}
+}
+
+// revive starts a process that has stopped, as a service manager would. Only a full disk is a reason for that.
+func (c *cluster) revive(p *process) {
+	if !p.gone() {
+		return
+	}
+	lines := strings.Split(strings.TrimSpace(p.logged()), "\n")
+	if last := lines[len(lines)-1]; !strings.HasPrefix(last, "assay: ") || !strings.Contains(last, "file too large") {
+		c.violated(crashed, "%s has ended by itself: %s", p.name, last)
+	}
+	p.start()
+}
+
+// damage spoils half of a process's blobs, and has it forget any copies in memory. Of the coordinators it is always
+// the first's, since no cluster can mend a blob of which every copy is spoiled.
+func damage(c *cluster, p *process, chance *rand.Rand) func() {
+	dir := filepath.Join(p.dir, "shards")
+	if slices.Contains(c.coordinators, p) {
+		dir = filepath.Join(c.coordinators[0].dir, "blobs")
+	} else {
+		p.kill()
+		defer p.start()
+	}
+	files, _ := os.ReadDir(dir)
+	for _, f := range files {
+		if file, err := os.OpenFile(filepath.Join(dir, f.Name()), os.O_WRONLY, 0); err == nil {
+			if info, _ := file.Stat(); f.Name()[0] != '.' && chance.IntN(2) == 0 {
+				_, _ = file.WriteAt([]byte("damaged, damaged, damaged"), info.Size()/2)
+			}
+			_ = file.Close()
+		}
+	}
+	return func() {}
+}
+
+var attacks = []string{"sign_flip", "noise", "zero", "stale", "label_flip", "nan", "bit_flip"}
+
+// torment deals out faults, up to two at a time, and sends in a cheat now and then. It returns when all are cured.
+// The seed fixes their kinds, lengths and order; the machine's timing decides the rest.
+func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[string]int) {
+	var (
+		chance  = rand.New(rand.NewPCG(seed, 0))
+		lasting sync.WaitGroup
+		places  = make(chan struct{}, 2)
+		holders = map[any]*sync.Mutex{"links": {}}
+		between = func(least, most int) time.Duration {
+			return time.Duration(least+chance.IntN(most-least)) * time.Millisecond
+		}
+	)
+	everyone := slices.Concat(c.coordinators, c.peers)
+	for _, p := range everyone {
+		holders[p] = new(sync.Mutex)
+	}
+	dealt = map[string]int{}
+	var deck []fault
+	for n := range count {
+		if n%10 == 0 {
+			attack := fmt.Sprint(attacks[chance.IntN(len(attacks))], "@", chance.IntN(2)*110)
+			c.cheats = append(c.cheats, c.launch(fmt.Sprint("cheat-", n), "worker", "--join", c.join.String(), "--attack", attack))
+		}
+		if len(deck) == 0 { // so that a short run has every kind
+			deck = slices.Clone(kinds)
+			chance.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		f, length, own := deck[0], between(500, 3000), rand.New(rand.NewPCG(seed, uint64(n+1)))
+		deck, dealt[f.name] = deck[1:], dealt[f.name]+1
+		if pause.For(c.t.Context(), between(300, 2500)) != nil {
+			break
+		}
+		places <- struct{}{}
+		p, holder := everyone[own.IntN(len(everyone))], holders["links"]
+		if f.links {
+			p = c.coordinators[own.IntN(coordinators)]
+		}
+		if own.IntN(5) < 2 {
+			p = c.coordinators[c.lastElected()]
+		}
+		if !f.links {
+			holder = holders[p]
+		}
+		holder.Lock()
+		if !f.links {
+			c.revive(p)
+		}
+		c.t.Logf("%s fault %d: %s of %s for %v", time.Now().Format("15:04:05.000"), n+1, f.name, p.name, length)
+		cure := f.strike(c, p, own)
+		lasting.Go(func() {
+			_ = pause.For(c.t.Context(), length)
+			cure()
+			holder.Unlock()
+			<-places
+		})
+	}
+	lasting.Wait()
+	return dealt
+}

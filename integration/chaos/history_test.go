@@ -1,0 +1,198 @@
+//go:build linux
+
+package chaos
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	mathrand "math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// One account's jobs wait for more workers than there are, so only its own calls move its money. Those calls must
+// then be linearizable.
+
+// books are that account's money: what it has free, and in the escrow of each job that has not ended.
+type books struct {
+	free   uint64
+	escrow map[string]uint64
+}
+
+func (b books) equal(other books) bool {
+	return b.free == other.free && maps.Equal(b.escrow, other.escrow)
+}
+
+// An event is a call, with its answer.
+type event struct {
+	call   string // submit, top up, cancel, job or balances
+	job    string
+	amount uint64
+	ended  bool
+	seen   books
+}
+
+// step says whether the books allow an event, and what it makes of them. What they lack of play money is made.
+func step(b books, e event) (bool, books) {
+	held, open := b.escrow[e.job]
+	next := books{b.free, maps.Clone(b.escrow)}
+	switch {
+	case e.call == "balances":
+		return b.equal(e.seen), b
+	case e.call == "job":
+		return e.ended != open && (e.ended || e.amount == held), b
+	case e.call == "cancel":
+		delete(next.escrow, e.job)
+		next.free += held
+		return true, next
+	case e.ended:
+		return !open, b
+	}
+	next.free, next.escrow[e.job] = b.free-min(b.free, e.amount), held+e.amount
+	return open == (e.call == "top up"), next
+}
+
+var booksModel = porcupine.Model{
+	Init:  func() any { return books{escrow: map[string]uint64{}} },
+	Step:  func(b, e, _ any) (bool, any) { return step(b.(books), e.(event)) },
+	Equal: func(a, b any) bool { return a.(books).equal(b.(books)) },
+}
+
+type history struct {
+	*cluster
+	conns []*grpc.ClientConn
+	spec  *assayv1.JobSpec
+	began time.Time
+
+	mu     sync.Mutex
+	events []porcupine.Operation
+	latest string // a job whose submission has been answered
+}
+
+// record times a call, and keeps it if it was answered.
+func (h *history) record(call func() (event, bool)) event {
+	called := time.Since(h.began)
+	e, answered := call()
+	returned := time.Since(h.began)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if answered {
+		h.events = append(h.events, porcupine.Operation{Input: e, Call: int64(called), Return: int64(returned)})
+	}
+	if answered && e.call == "submit" {
+		h.latest = e.job
+	}
+	return e
+}
+
+func (h *history) someJob() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.latest
+}
+
+// passing reports whether a fault may explain an error.
+func passing(err error) bool {
+	code := status.Code(err)
+	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled ||
+		code == codes.Internal && strings.Contains(err.Error(), "file too large")
+}
+
+// insist makes a call at one coordinator after another until it is answered, and now and then again, as if that
+// answer had been lost. So no change is left in doubt.
+func insist[Reply any](c *cluster, conns []*grpc.ClientConn, call func(context.Context, assayv1.JobServiceClient) (Reply, error)) (Reply, error) {
+	for {
+		ctx, cancel := context.WithTimeout(c.t.Context(), 3*time.Second)
+		reply, err := call(ctx, assayv1.NewJobServiceClient(conns[mathrand.IntN(len(conns))]))
+		if cancel(); !passing(err) && mathrand.IntN(4) > 0 || pause.For(c.t.Context(), 20*time.Millisecond) != nil {
+			return reply, err
+		}
+	}
+}
+
+func (h *history) answered(what string, err error) bool {
+	if err != nil && !passing(err) {
+		h.violated(kept, "%s: %v", what, err)
+	}
+	return err == nil
+}
+
+// write submits a job, tops it or another one up, and cancels it, until ctx ends.
+func (h *history) write(ctx context.Context) {
+	for ctx.Err() == nil {
+		own := h.record(func() (event, bool) {
+			r, amount := &assayv1.SubmitJobRequest{Spec: proto.CloneOf(h.spec), RequestId: rand.Text()}, xmr.One+mathrand.Uint64N(xmr.One)
+			r.Spec.Budget = new(xmr.Format(amount))
+			reply, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
+				return jobs.SubmitJob(ctx, r)
+			})
+			return event{call: "submit", job: reply.GetJob().GetId(), amount: amount}, h.answered("a submission", err)
+		}).job
+		for i := 0; own != "" && i < 8 && pause.For(ctx, 150*time.Millisecond) == nil; i++ {
+			r := &assayv1.TopUpJobRequest{Id: []string{own, h.someJob()}[i%2], Amount: 1 + mathrand.Uint64N(xmr.One), RequestId: rand.Text()}
+			h.record(func() (event, bool) {
+				_, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.TopUpJobResponse, error) {
+					return jobs.TopUpJob(ctx, r)
+				})
+				e := event{call: "top up", job: r.GetId(), amount: r.GetAmount(), ended: status.Code(err) == codes.FailedPrecondition}
+				return e, e.ended || h.answered("a top-up", err)
+			})
+		}
+		h.record(func() (event, bool) {
+			r := &assayv1.CancelJobRequest{Id: own, RequestId: rand.Text()}
+			_, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.CancelJobResponse, error) {
+				return jobs.CancelJob(ctx, r)
+			})
+			return event{call: "cancel", job: own}, h.answered(fmt.Sprint("cancelling ", own), err)
+		})
+	}
+}
+
+// read asks one coordinator, whatever has become of it, until ctx ends.
+func (h *history) read(ctx context.Context, conn *grpc.ClientConn) {
+	for pause.For(ctx, 100*time.Millisecond) == nil {
+		h.look(ctx, conn)
+	}
+}
+
+func (h *history) look(ctx context.Context, conn *grpc.ClientConn) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	h.record(func() (event, bool) {
+		reply, err := assayv1.NewLedgerServiceClient(conn).ListBalances(ctx, new(assayv1.ListBalancesRequest))
+		e := event{call: "balances", seen: books{escrow: map[string]uint64{}}}
+		for _, b := range reply.GetBalances() {
+			if job, isEscrow := strings.CutPrefix(b.GetAccount(), "escrow/"); isEscrow {
+				e.seen.escrow[job] = b.GetAmount()
+			} else {
+				e.seen.free += b.GetAmount()
+			}
+		}
+		return e, h.answered("the balances", err)
+	})
+	if id := h.someJob(); id != "" {
+		h.record(func() (event, bool) {
+			reply, err := assayv1.NewJobServiceClient(conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
+			return event{call: "job", job: id, amount: reply.GetJob().GetBudget(), ended: reply.GetJob().GetEndTime() != nil}, h.answered("job "+id, err)
+		})
+	}
+}
+
+func (h *history) check() {
+	if result := porcupine.CheckOperationsTimeout(booksModel, h.events, 2*time.Minute); result != porcupine.Ok {
+		h.violated(linearizable, "of %d calls, Porcupine says: %s", len(h.events), result)
+	}
+}
