@@ -16,7 +16,7 @@ linters:
     - unparam
     - usetesting
   settings:
-    # Imports run downward only.
+    # internal/promise tests the rules that hold through other packages too.
     depguard:
       rules:
         numbers:
@@ -25,20 +25,9 @@ linters:
             - "!**/graph/conformance/**"
             - "!$test"
           deny:
-            - {pkg: google.golang.org/grpc, desc: "training and all below it know nothing of gRPC"}
-            - {pkg: github.com/assay/assay/proto, desc: "training and all below it know nothing of gRPC"}
-            - {pkg: github.com/assay/assay/ledger, desc: "training and all below it know nothing of money"}
             - {pkg: math/rand, desc: "chance comes from internal/random"}
             - {pkg: time, desc: "the numbers never depend on a clock"}
             - {pkg: net, desc: "the numbers never depend on the network"}
-        ledger:
-          files: ["**/ledger/**"]
-          deny:
-            - {pkg: github.com/assay/assay/internal/training, desc: "the ledger knows nothing of training"}
-        peers:
-          files: ["**/{worker,verifier,internal/peer,internal/relay}/**", "!$test"]
-          deny:
-            - {pkg: github.com/assay/assay/coordinator, desc: "workers and verifiers never import the coordinator"}
     forbidigo:
       forbid:
         - pattern: ^math\.(Exp|Exp2|Expm1|Log|Log2|Log10|Log1p|Pow|Tanh|Erf|Erfc|Sin|Cos|Tan)$

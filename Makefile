@@ -22,7 +22,7 @@ KERNELS      ?= cuda/kernels
 PTX          ?= cuda/kernels.ptx
 
 .DEFAULT_GOAL := help
-.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate verify verify-go verify-generated verify-scripts
+.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate release-api verify verify-go verify-generated verify-scripts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -69,6 +69,10 @@ generate: .tools/buf .tools/protoc-gen-go .tools/protoc-gen-go-grpc ## Regenerat
 	.tools/buf generate
 	go generate ./...
 
+release-api: .tools/buf ## Hold later changes to the API as it is now
+	.tools/buf breaking --against proto/released.binpb
+	.tools/buf build --exclude-source-info -o proto/released.binpb
+
 verify: verify-go verify-generated verify-scripts ## Check formatting, lint, types, generated code and go.mod
 
 verify-go: .tools/golangci-lint need-cuda
@@ -83,6 +87,7 @@ verify-go: .tools/golangci-lint need-cuda
 
 verify-generated: .tools/buf
 	.tools/buf lint
+	.tools/buf breaking --against proto/released.binpb
 	.tools/buf format --diff --exit-code
 	@before=$$(cat $(GENERATED) | cksum); $(MAKE) --no-print-directory generate && \
 		test "$$before" = "$$(cat $(GENERATED) | cksum)" || { echo "generated code was out of date; commit the change"; exit 1; }

@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	_ "github.com/assay/assay/cuda/internal/launch" // these two, so that a change voids cached results
-	"github.com/assay/assay/cuda/standin"
 	_ "github.com/assay/assay/internal/graph/conformance"
 	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/standin"
 )
 
 // planted returns a directory with the kernels, and one fault in them.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/cuda/standin"
 	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/standin"
 )
 
 func read(t *testing.T, path string) []byte {

@@ -96,11 +96,15 @@ func (b *Blueprint) network(site Site) string {
 	if client.OnLoopback(site.Addr) {
 		listen = site.Addr
 	}
+	return fmt.Sprintf("listen: %q\n%s", listen, b.peers())
+}
+
+func (b *Blueprint) peers() string {
 	var peers []string
 	for _, s := range b.Coordinators {
 		peers = append(peers, fmt.Sprintf("%s: %q", s.ID, s.Addr))
 	}
-	return fmt.Sprintf("listen: %q\npeers: {%s}\n", listen, strings.Join(peers, ", "))
+	return fmt.Sprintf("peers: {%s}\n", strings.Join(peers, ", "))
 }
 
 // RenewConfig describes new certificates for a cluster that Init wrote.

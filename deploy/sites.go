@@ -50,12 +50,20 @@ func loadSites(dir string) (authority *pki.Authority, sites []Site, err error) {
 	return authority, sites, nil
 }
 
-func (b *Blueprint) writeSites(dir string) error {
+// writeSites also brings the peers in each folder's settings up to date, since a restore begins with those.
+func (b *Blueprint) writeSites(dir string) (err error) {
 	var ids []byte
 	for _, s := range b.Coordinators {
-		ids = fmt.Appendln(ids, s.ID)
+		if ids = fmt.Appendln(ids, s.ID); fileExists(s.SettingsFile) {
+			err = errors.Join(err, yamlfile.Update(s.SettingsFile, b.peers()))
+		}
 	}
-	return errors.Join(disk.WriteFile(filepath.Join(dir, idsFile), ids, 0o644), b.writeJoin(dir))
+	return errors.Join(err, disk.WriteFile(filepath.Join(dir, idsFile), ids, 0o644), b.writeJoin(dir))
+}
+
+func fileExists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // AddSite writes the folder of one more coordinator, which is the blueprint's last. It has the settings of the

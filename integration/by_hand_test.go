@@ -14,16 +14,12 @@ import (
 	"testing"
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
 )
 
 // handMade returns the commands of a cluster like the README's, the coordinators first.
 // Each ends with its data directory.
 func handMade(t *testing.T, workers, verifiers int) (addrs []string, commands [][]string) {
-	ports, err := loopback.Reserve(3, 0)
-	jobtest.Check(t, err)
-	t.Cleanup(ports.Release)
-	addrs = ports.Addrs()
+	addrs = freeAddrs(t, 3)
 	peers := fmt.Sprintf("a=%s,b=%s,c=%s", addrs[0], addrs[1], addrs[2])
 	for i, id := range []string{"a", "b", "c"} {
 		commands = append(commands, []string{"coordinator", "--id", id, "--listen", addrs[i], "--peers", peers, "--data-dir", t.TempDir()})

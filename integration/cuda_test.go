@@ -17,9 +17,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/cuda/standin"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/standin"
 )
 
 // A gpuMachine has the stand-in for NVIDIA's driver, and assay-cuda on its PATH.

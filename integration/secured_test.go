@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
 )
 
 const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
@@ -42,7 +41,7 @@ type network struct {
 
 func (n *network) command(who, line string) *exec.Cmd {
 	var pairs []string
-	for _, placeholder := range []string{"a.example.org:7400", "a.example.org", "b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN", "examples/"} {
+	for _, placeholder := range []string{"d.example.org:7400", "d.example.org", "a.example.org:7400", "a.example.org", "b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN", "examples/"} {
 		pairs = append(pairs, placeholder, n.fill[placeholder])
 	}
 	cmd := exec.Command("sh", "-c", "exec "+strings.NewReplacer(pairs...).Replace(line))
@@ -68,6 +67,7 @@ func (n *network) run(who, line string) string {
 }
 
 func (n *network) start(who, line string) {
+	line = strings.TrimSpace(line)
 	n.running[line] = n.command(who, line)
 	jobtest.Check(n.t, n.running[line].Start())
 	n.t.Cleanup(func() { n.stop(line) })
@@ -90,20 +90,23 @@ func coordinatorLine(i int) string {
 	return fmt.Sprintf("assay coordinator --config cluster/coordinator-%d/coordinator.yaml", i+1)
 }
 
-// followTheManual types each command of its set-up, as the person whom the heading names.
-func (n *network) followTheManual() (outputs string) {
-	page, err := os.ReadFile("../docs/security.md")
+// follow types each command of a page of the manual, as the person whom the heading names, or else as the operator.
+func (n *network) follow(name string) (outputs string) {
+	page, err := os.ReadFile("../docs/" + name)
 	jobtest.Check(n.t, err)
-	who, inBlock := "", false
+	who, inBlock := "operator", false
 	for line := range strings.SplitSeq(string(page), "\n") {
 		switch words := append(strings.Fields(line), "", "", "", ""); {
-		case words[0] == "###":
+		case words[0] == "###" && words[1] == "As":
 			who = strings.TrimSuffix(words[3], "'s")
 		case strings.HasPrefix(line, "```"):
 			inBlock = line == "```sh"
 		case !inBlock:
 		case slices.Contains([]string{"coordinator", "worker", "verifier"}, words[1]):
 			n.start(who, line)
+		case words[1] == "restore":
+			n.loseEveryCoordinator()
+			n.run(who, line)
 		default:
 			if words[1] == "login" {
 				jobtest.Eventually(n.t, "the coordinators", func() bool { return strings.Contains(n.read("errors.log"), "leader elected") })
@@ -131,15 +134,12 @@ func (n *network) expiry(addr string) time.Time {
 
 func TestANetworkSetUpFromTheManual(t *testing.T) {
 	need(t, "grpcurl")
-	ports, err := loopback.Reserve(6, 0)
-	jobtest.Check(t, err)
-	t.Cleanup(ports.Release)
 	examples, err := filepath.Abs("../examples")
 	jobtest.Check(t, err)
-	n := &network{t: t, dir: t.TempDir(), addrs: ports.Addrs(), running: map[string]*exec.Cmd{}}
+	n := &network{t: t, dir: t.TempDir(), addrs: freeAddrs(t, 7), running: map[string]*exec.Cmd{}}
 	n.fill = map[string]string{
 		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0], "b.example.org": n.addrs[1], "c.example.org": n.addrs[2],
-		"ADDRESS": someAddress, "examples/": examples + "/",
+		"d.example.org:7400": n.addrs[6], "d.example.org": n.addrs[6], "ADDRESS": someAddress, "examples/": examples + "/",
 	}
 	t.Cleanup(func() {
 		if log := n.read("errors.log"); t.Failed() {
@@ -147,7 +147,7 @@ func TestANetworkSetUpFromTheManual(t *testing.T) {
 		}
 	})
 	// The model's hash comes once from the job's report, and once from grpcurl.
-	if out := n.followTheManual(); strings.Count(out, digitsHash) != 2 {
+	if out := n.follow("security.md"); strings.Count(out, digitsHash) != 2 {
 		t.Fatalf("want %s twice in:\n%s", digitsHash, out)
 	}
 	n.secrets = append(n.secrets, secretText.FindStringSubmatch(n.read("cluster", "admin.token"))[1])
@@ -156,6 +156,14 @@ func TestANetworkSetUpFromTheManual(t *testing.T) {
 	jobtest.Eventually(t, "the new certificate", func() bool { return time.Until(n.expiry(n.addrs[0])) > 800*24*time.Hour })
 	n.moveEveryCoordinator()
 	n.misuseSecrets()
+	n.run("operator", "assay login --join JOIN < cluster/admin.token")
+	n.follow("operations.md")
+	if out := n.run("job", "assay job list --json --join JOIN"); !strings.Contains(out, digitsHash) {
+		t.Errorf("the restored cluster has %s", out)
+	}
+	if out := n.run("operator", "assay cluster status"); strings.Contains(out, "coordinator-1") || !strings.Contains(out, "coordinator-4") {
+		t.Errorf("its coordinators are %s", out)
+	}
 	n.checkThatSecretsAreKept()
 }
 
@@ -176,6 +184,13 @@ func (n *network) moveEveryCoordinator() {
 	moved := strings.TrimSpace(n.read("cluster", "join.txt"))
 	n.run("job", "assay job submit --wait --join "+moved+" "+jobtest.File(n.t, leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`))
 	n.fill["JOIN"] = moved
+}
+
+func (n *network) loseEveryCoordinator() {
+	for i := range 4 {
+		n.stop(coordinatorLine(i))
+		jobtest.Check(n.t, os.RemoveAll(filepath.Join(n.dir, "cluster", fmt.Sprint("coordinator-", i+1), "data")))
+	}
 }
 
 // misuseSecrets puts them wherever an error might quote them.

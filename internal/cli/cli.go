@@ -55,6 +55,9 @@ func Main(args []string) int {
 	return run(ctx, args, os.Stdout, os.Stderr)
 }
 
+// Commands returns the tree of commands, for a look at their names and flags.
+func Commands() *cobra.Command { return new(app).rootCommand() }
+
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	a := &app{args: args, stdout: stdout, stderr: stderr, progress: newProgress(stderr)}
 	root := a.rootCommand()

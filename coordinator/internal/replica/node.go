@@ -118,7 +118,7 @@ func (n *Node) startRaft(c Config) error {
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = raft.ServerID(c.ID), logger
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	if !c.Joining {
+	if !c.Joining || restored(c.Dir) {
 		group := firstGroup(c.Peers)
 		if err := n.resume(c.Dir, group, store, snapshots, transport); err != nil {
 			return err
@@ -126,8 +126,6 @@ func (n *Node) startRaft(c Config) error {
 		if err := raft.BootstrapCluster(config, logs, store, snapshots, transport, group); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
 			return err
 		}
-	} else if restored(c.Dir) {
-		return fmt.Errorf("%s was restored from a backup, so this coordinator begins a group; start it without --joining", c.Dir)
 	}
 	lifetime, end := context.WithCancel(context.Background())
 	n.closers = append(n.closers, func() error { end(); return nil }) // if Raft does not start

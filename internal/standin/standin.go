@@ -65,7 +65,7 @@ func Build(t testing.TB, dir, kernels string) {
 	for source, library := range map[string]string{"libcuda.cc": "libcuda.so.1", "libnvml.cc": "libnvidia-ml.so.1"} {
 		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma", "-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none",
 			"-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-Wall", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC",
-			"-Wl,-Bsymbolic,-soname,"+library, "-isystem", Headers(t), "-I", kernels, "-o", filepath.Join(dir, library), filepath.Join(Root(t), "cuda/standin/driver", source), "-ldl")
+			"-Wl,-Bsymbolic,-soname,"+library, "-isystem", Headers(t), "-I", kernels, "-o", filepath.Join(dir, library), filepath.Join(Root(t), "internal/standin/driver", source), "-ldl")
 	}
 }
 
