@@ -98,6 +98,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.loginCommand(), a.logoutCommand(), a.accountCommand(), a.tokenCommand(), a.inviteCommand(),
 		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(),
 		a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand(), a.gpuCommand(), a.benchCommand())
+	root.AddCommand(a.deployCommand(), a.versionCommand())
 	root.Long = root.Short + `.
 
 New here? Run: assay demo
@@ -112,7 +113,6 @@ A flag beats a variable, and a variable beats the file.`
 		}
 		return helpOrUnknown(cmd, rest)
 	}})
-	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as one JSON object")
 	root.PersistentFlags().String("config", "", "a YAML `file` of settings, named as the flags are")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

@@ -23,7 +23,12 @@ import (
 const maxBytes = 1 << 20
 
 // Read returns the mapping that the file holds. An empty file holds an empty one.
-func Read(path string) (*yaml.Node, error) {
+func Read(path string) (*yaml.Node, error) { return read(path, false) }
+
+// ReadMappingOrList is Read for a file that may hold a list instead.
+func ReadMappingOrList(path string) (*yaml.Node, error) { return read(path, true) }
+
+func read(path string, orList bool) (*yaml.Node, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -47,7 +52,7 @@ func Read(path string) (*yaml.Node, error) {
 		case node.Tag == "!!null":
 		case len(root.Content) > 0:
 			return nil, fmt.Errorf("%s:%d: a second document starts here; keep one in a file", path, node.Line)
-		case node.Kind != yaml.MappingNode:
+		case node.Kind != yaml.MappingNode && (!orList || node.Kind != yaml.SequenceNode):
 			return nil, fmt.Errorf("%s:%d: expected lines of the form key: value", path, node.Line)
 		default:
 			root = node

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/rollout"
+)
+
+func (a *app) deployCommand() *cobra.Command {
+	cmd := a.rolloutCommand("deploy", "Copy Assay to the hosts of an inventory over SSH, and start their roles", rollout.Deploy, true)
+	cmd.AddCommand(
+		a.rolloutCommand("status", "Show what runs on each host", rollout.Status, false),
+		a.rolloutCommand("upgrade", "Restart, one host at a time, whatever has a new program or new settings", rollout.Upgrade, true),
+		a.rolloutCommand("stop", "Stop what runs on each host, and keep its data", rollout.Stop, false))
+	// A roll-out runs these two on the hosts, which may have no curl and allow no forwarding.
+	probe := a.command("probe ADDRESS", "Exit 0 if the process with this --metrics-listen is ready", func(ctx context.Context, args []string) error {
+		return a.confirm(rollout.Probe(ctx, args[0]), args[0], "is ready.")
+	})
+	port := a.command("free-port", "Print a free address on loopback", func(context.Context, []string) error {
+		ports, err := loopback.Reserve(1, 0)
+		if err != nil {
+			return err
+		}
+		defer ports.Release()
+		return a.report(map[string]string{"addr": ports.Addrs()[0]}, func(t *table) { t.row("%s", ports.Addrs()[0]) })
+	})
+	probe.Hidden, port.Hidden = true, true
+	cmd.AddCommand(probe, port)
+	return cmd
+}
+
+func (a *app) rolloutCommand(use, short string, act func(context.Context, rollout.Config) ([]rollout.Report, error), installs bool) *cobra.Command {
+	var noting sync.Mutex
+	c := rollout.Config{Flags: roleFlags, Note: func(line string) {
+		noting.Lock()
+		defer noting.Unlock()
+		a.progress.note("%s", line)
+	}}
+	cmd := a.command(use, short, func(ctx context.Context, _ []string) error {
+		hosts, err := act(ctx, c)
+		if hosts == nil {
+			return err
+		}
+		return cmp.Or(a.report(map[string]any{"ok": err == nil, "hosts": hosts}, func(t *table) { hostRows(t, hosts) }), err)
+	})
+	f := cmd.Flags()
+	f.StringVar(&c.Inventory, "inventory", "", "the `file` that lists the hosts: YAML, or a workers.json")
+	f.StringSliceVar(&c.Only, "only", nil, "act on the hosts with these `names`, and no others")
+	f.StringVar(&c.KnownHosts, "known-hosts", "", "the `file` of hosts' keys (default the inventory's, or ~/.ssh/known_hosts)")
+	f.DurationVar(&c.Timeout, "timeout", 2*time.Minute, "how long a process may take to come up, or to stop")
+	if installs {
+		f.StringVar(&c.Cluster, "cluster", "", "the `directory` that assay init wrote (default the inventory's, or cluster beside it)")
+		f.StringVar(&c.Join, "join", "", "the join `string` for workers, verifiers and relays (default the inventory's, or an invitation for each)")
+		f.StringVar(&c.Payout, "payout", "", "the Monero `address` of the workers and verifiers that have none in the inventory")
+		f.StringVar(&c.Dist, "dist", "", "a `directory` that make dist wrote, with the programs to copy (default this program)")
+	}
+	return required(cmd, "inventory")
+}
+
+func hostRows(t *table, hosts []rollout.Report) {
+	t.row("HOST\tROLE\tSTATE\tPID\tVERSION\tNOTE")
+	for _, h := range hosts {
+		if len(h.Processes) == 0 {
+			t.row("%s\t\tfailed\t\t\t", h.Name)
+		}
+		for _, p := range h.Processes {
+			t.row("%s\t%s\t%s\t%s\t%s\t%s", h.Name, p.Role, p.State, strings.TrimPrefix(strconv.Itoa(p.PID), "0"), p.Version, p.Note)
+		}
+	}
+}
+
+// roleFlags returns the flags of a role's command, each with a check of a value for it.
+func roleFlags(role string) map[string]func(*yaml.Node) error {
+	a := new(app) // so that a checked value sets nothing of the running command
+	commands := []*cobra.Command{a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(), a.relayCommand()}
+	cmd := commands[slices.IndexFunc(commands, func(cmd *cobra.Command) bool { return cmd.Name() == role })]
+	checks := map[string]func(*yaml.Node) error{}
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		checks[f.Name] = func(value *yaml.Node) error {
+			if err := f.Value.Set(flagText(value)); err != nil {
+				return fmt.Errorf("%q is no value for --%s: %w", flagText(value), f.Name, err)
+			}
+			return nil
+		}
+	})
+	return checks
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/kernel"
+)
+
+// version is set by make dist. Other builds have the one that Go gives them.
+var version string
+
+type versionJSON struct {
+	Version    string `json:"version"`
+	Commit     string `json:"commit"`
+	Modified   bool   `json:"modified"`
+	Go         string `json:"go"`
+	Platform   string `json:"platform"`
+	Arithmetic int    `json:"arithmetic"`
+	Protocol   int    `json:"protocol"`
+}
+
+func thisVersion() versionJSON {
+	v := versionJSON{
+		Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		Arithmetic: kernel.Version, Protocol: client.WorkProtocol,
+	}
+	if info, found := debug.ReadBuildInfo(); found {
+		v.Version = cmp.Or(version, info.Main.Version)
+		for _, s := range info.Settings {
+			switch s.Key {
+			case "vcs.revision":
+				v.Commit = s.Value
+			case "vcs.modified":
+				v.Modified = s.Value == "true"
+			}
+		}
+	}
+	v.Version = cmp.Or(v.Version, "(devel)")
+	return v
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return a.command("version", "Show the version of this program, of its arithmetic and of its protocol", func(context.Context, []string) error {
+		v := thisVersion()
+		return a.report(v, func(t *table) {
+			t.row("assay\t%s", v.Version) // assay deploy reads this line
+			if v.Modified {
+				t.row("commit\t%s, with changes", v.Commit)
+			} else if v.Commit != "" {
+				t.row("commit\t%s", v.Commit)
+			}
+			t.row("built with\t%s for %s\narithmetic\t%d\nprotocol\t%d", v.Go, v.Platform, v.Arithmetic, v.Protocol)
+		})
+	})
+}
