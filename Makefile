@@ -47,6 +47,20 @@ cuda-headers:
 need-cuda:
 	@test -n "$(CUDA_HEADERS)" || { echo "there is no cuda.h under $(CUDA_HOME); install CUDA 12 or 13, and set CUDA_HOME (see docs/gpu.md)"; exit 1; }
 
+# make dist takes its version from the last tag, and the commit if that is later.
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed -E 's/-([0-9]+)-g/+\1.g/' | grep . || \
+	git log -1 --format=0.0.0-%cd.g%h --date=format:%Y%m%d%H%M%S)
+DIST    ?= dist
+TARGETS ?= $(foreach os,linux darwin windows,$(os)/amd64 $(os)/arm64)
+.PHONY: dist verify-shell
+
+dist: need-cuda ## Write the archives for Linux, macOS and Windows, and Debian packages, to dist/
+	deploy/dist.sh "$(DIST)" "$(VERSION)" $(TARGETS)
+
+verify-scripts: verify-shell
+verify-shell:
+	shellcheck deploy/dist.sh deploy/debian/postinst deploy/debian/prerm internal/rollout/host.sh
+
 test: ## Run the tests, in their short forms
 	go test -p 1 -timeout 15m ./...
 

@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Writes the archives, the Debian packages and SHA256SUMS: dist.sh FOLDER VERSION OS/ARCH...
+# make dist runs it. It needs Linux on amd64, with GNU tar, zip, dpkg-deb, binutils and what make cuda needs.
+set -euo pipefail
+umask 022
+mkdir -p "$1"
+out=$(realpath "$1") version=${2#v}
+shift 2
+cd "$(dirname "$0")/.."
+if [[ ! $version =~ ^[0-9][0-9A-Za-z.+-]*$ ]]; then
+  echo "\"$version\" is not a version; give one, as in: make dist VERSION=1.2.3" >&2
+  exit 2
+fi
+
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+mkdir "$stage/out" "$stage/completions"
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+export SOURCE_DATE_EPOCH TZ=UTC LC_ALL=C
+ldflags="-s -w -X $(go list -m)/internal/cli.version=v$version"
+
+CGO_ENABLED=0 go build -trimpath -ldflags "$ldflags" -o "$stage/native" ./cmd/assay
+for pair in bash:assay zsh:_assay fish:assay.fish powershell:assay.ps1; do
+  "$stage/native" completion "${pair%:*}" >"$stage/completions/${pair#*:}"
+done
+
+# notices TAGS COMMAND prints the terms of all that is linked into a program.
+notices() {
+  printf '==== The built-in digits\n\n'
+  cat internal/ingest/mnist-small/README.md
+  { echo "Go $(go env GOROOT)" && go list -deps -tags "$1" -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "$2"; } |
+    sort -u | while read -r module dir; do
+    printf '\n==== %s\n\n' "$module"
+    find "$dir/" -maxdepth 1 -type f -regextype posix-extended -iregex '.*/(licen[cs]e|copying|notice)[^/]*' -print0 | sort -z | xargs -0r cat
+  done
+}
+
+# deb FOLDER ARCH packs what is in the folder of an archive.
+deb() {
+  local root=$stage/deb-$2 glibc=
+  install -D -t "$root/usr/bin" "$1"/assay*
+  install -D -m 644 -t "$root/usr/lib/systemd/system" deploy/systemd/*.service
+  install -D -m 644 deploy/systemd/sysusers.conf "$root/usr/lib/sysusers.d/assay.conf"
+  install -D -m 644 -t "$root/usr/share/assay" deploy/systemd/cuda.conf
+  install -D -m 644 -t "$root/usr/share/bash-completion/completions" "$1/completions/assay"
+  install -D -m 644 -t "$root/usr/share/zsh/vendor-completions" "$1/completions/_assay"
+  install -D -m 644 -t "$root/usr/share/fish/vendor_completions.d" "$1/completions/assay.fish"
+  install -d "$root/DEBIAN" "$root/etc/assay" "$root/usr/share/doc/assay"
+  cp -r "$1"/{README.md,docs,examples} "$root/usr/share/doc/assay"
+  cat "$1"/{LICENSE,NOTICES} >"$root/usr/share/doc/assay/copyright"
+  install deploy/debian/{postinst,prerm} "$root/DEBIAN"
+  if [ -e "$1/assay-cuda" ]; then
+    glibc=$(objdump -p "$1/assay-cuda" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+    glibc=", libc6 (>= ${glibc#GLIBC_})" # only assay-cuda needs it
+  fi
+  # With a tilde, a candidate sorts before its release.
+  sed -e "s/@VERSION@/${version//-/\~}/; s/@ARCH@/$2/; s/@GLIBC@/$glibc/; s/@SIZE@/$(du -sk --apparent-size "$root" | cut -f 1)/" \
+    deploy/debian/control >"$root/DEBIAN/control"
+  dpkg-deb --root-owner-group -Zgzip --build "$root" "$stage/out/assay_${version}_$2.deb" >/dev/null
+}
+
+for target in "$@"; do
+  os=${target%/*} arch=${target#*/}
+  name=assay_${version}_${os}_$arch
+  folder=$stage/$name
+  echo "$name" >&2
+  mkdir -p "$folder/deploy" "$folder/examples"
+  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags "$ldflags" -o "$folder/" ./cmd/assay
+  if [ "$target" = linux/amd64 ]; then
+    GOFLAGS="-trimpath '-ldflags=$ldflags'" make --silent cuda BIN="$folder"
+    CGO_ENABLED=1 notices cuda ./cmd/assay-cuda >"$folder/NOTICES"
+  else
+    GOOS=$os GOARCH=$arch notices "" ./cmd/assay >"$folder/NOTICES"
+  fi
+  cp -r LICENSE README.md docs "$stage/completions" "$folder"
+  cp -r deploy/{systemd,monitoring} "$folder/deploy"
+  cp examples/*.yaml "$folder/examples"
+  find "$folder" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
+  if [ "$os" = windows ]; then
+    (cd "$stage" && find "$name" | sort | zip -q -X "out/$name.zip" -@)
+  else
+    tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner -cf - "$name" | gzip -n >"$stage/out/$name.tar.gz"
+  fi
+  if [ "$os" = linux ]; then deb "$folder" "$arch"; fi
+done
+
+# The folder holds one version, which is what assay deploy --dist takes.
+(cd "$stage/out" && sha256sum assay_* >SHA256SUMS)
+rm -f "$out"/assay_*_*.{tar.gz,zip,deb}
+mv "$stage"/out/* "$out"
+cat "$out/SHA256SUMS"

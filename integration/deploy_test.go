@@ -1,0 +1,291 @@
+//go:build unix
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
+)
+
+// An operator rolls a cluster out to directories of this machine, through sshd.
+type operator struct {
+	t               *testing.T
+	dir, sshd, dead string
+	hostKey         ssh.PublicKey
+}
+
+// An outcome is what assay deploy said. Processes are named HOST/ROLE.
+type outcome struct {
+	said   string
+	errors map[string]string
+	up     map[string]int // pids
+	notes  map[string]string
+}
+
+func (o operator) path(parts ...string) string { return filepath.Join(o.dir, filepath.Join(parts...)) }
+
+func (o operator) deploy(status int, args ...string) outcome {
+	o.t.Helper()
+	var stderr bytes.Buffer
+	cmd := exec.Command(program, slices.Concat([]string{"deploy", "--json", "--inventory", o.path("inventory.yaml")}, args)...)
+	cmd.Stderr = &stderr
+	out, _ := cmd.Output()
+	got := outcome{string(out) + stderr.String(), map[string]string{}, map[string]int{}, map[string]string{}}
+	if cmd.ProcessState.ExitCode() != status || secretText.MatchString(got.said) {
+		o.t.Fatalf("%v: %v, want status %d and no secret:\n%s", args, cmd.ProcessState, status, got.said)
+	}
+	type process struct {
+		Role, State, Note string
+		PID               int
+	}
+	for _, h := range decode[struct {
+		Hosts []struct {
+			Name, Error string
+			Processes   []process
+		}
+	}](o.t, out).Hosts {
+		if h.Error != "" {
+			got.errors[h.Name] = h.Error
+		}
+		for _, p := range h.Processes {
+			if got.notes[h.Name+"/"+p.Role] = p.Note; p.State == "up" {
+				got.up[h.Name+"/"+p.Role] = p.PID
+			}
+		}
+	}
+	return got
+}
+
+// expect fails unless there are so many processes up, and just this host, if any, has failed.
+func (o operator) expect(got outcome, up int, failed, says string) {
+	o.t.Helper()
+	if len(got.up) != up || len(got.errors) != min(len(failed), 1) || !strings.Contains(got.errors[failed], says) {
+		o.t.Fatalf("want %d up, and %q of %q:\n%s", up, says, failed, got.said)
+	}
+}
+
+// inventory has three coordinators and three peers, and then whatever more says.
+func (o operator) inventory(more string) {
+	_, port, _ := net.SplitHostPort(o.sshd)
+	writeFile(o.t, o.path("inventory.yaml"), `defaults:
+  port: %s
+  key_file: id
+  coordinator: {dashboard_listen: off}
+  worker: {threads: 1, dashboard_listen: off}
+hosts:
+  - {name: a, host: 127.0.0.1, dir: "%[2]s/a", roles: [coordinator, worker], coordinator: {id: coordinator-1}}
+  - {name: b, host: 127.0.0.1, dir: "%[2]s/b's place", roles: [coordinator, relay], coordinator: {id: coordinator-2}, relay: {listen: "127.0.0.1:0"}}
+  - {name: c, host: 127.0.0.1, dir: "%[2]s/c", roles: [coordinator, verifier], coordinator: {id: coordinator-3}, verifier: {dashboard_listen: off%s}}
+`, port, o.path("hosts"), more)
+}
+
+func newOperator(t *testing.T) operator {
+	ports, err := loopback.Reserve(5, 0)
+	jobtest.Check(t, err)
+	t.Cleanup(ports.Release)
+	o := operator{t: t, dir: t.TempDir(), sshd: ports.Addrs()[3], dead: ports.Addrs()[4]}
+	t.Setenv("HOME", o.dir)
+	t.Setenv("SSH_AUTH_SOCK", "")
+	o.hostKey = startSSHD(t, o.dir, o.sshd)
+	jobtest.Check(t, os.Mkdir(o.path(".ssh"), 0o700))
+	assay[struct{}](t, "init", "--invite-only", "--dir", o.path("cluster"), "--hosts", strings.Join(ports.Addrs()[:3], ","))
+	t.Cleanup(func() {
+		o.inventory("")
+		_ = exec.Command(program, "deploy", "stop", "--inventory", o.path("inventory.yaml")).Run() // the test has its verdict
+	})
+	return o
+}
+
+func TestARollOutOverSSH(t *testing.T) {
+	o := newOperator(t)
+	o.inventory("")
+	o.trustNoStrangeKey()
+
+	_, deadPort, _ := net.SplitHostPort(o.dead)
+	o.inventory("}}\n  - {name: gone, host: 127.0.0.1, port: " + deadPort + ", worker: {")
+	first := o.deploy(1, "--payout", someAddress)
+	o.expect(first, 6, "gone", "connection refused")
+	if got := o.deploy(1, "upgrade"); !maps.Equal(got.up, first.up) {
+		t.Fatalf("an upgrade began though a host is dead:\n%s", got.said)
+	}
+	o.inventory("")
+	if again := o.deploy(0, "--payout", someAddress); !maps.Equal(again.up, first.up) || strings.Contains(again.said, "copied") || strings.Contains(again.said, "older") {
+		t.Fatalf("a second run did something:\n%s", again.said)
+	}
+
+	join, err := os.ReadFile(o.path("cluster", "join.txt"))
+	jobtest.Check(t, err)
+	token, err := os.ReadFile(o.path("cluster", "admin.token"))
+	jobtest.Check(t, err)
+	assay[struct{}](t, "login", "--join", string(join), "--token", string(token))
+	file := jobtest.File(t, leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`)
+	id := assay[job](t, "job", "submit", "--wait", file).ID
+
+	o.upgrade(first)
+	if got, want := assay[job](t, "job", "status", id), train(t, file); got.ModelHash != want.ModelHash {
+		t.Errorf("after the upgrade the job is %+v, want the hash %s", got, want.ModelHash)
+	}
+	o.useAWorkersJSON()
+	o.logInByAgent()
+	o.stopOnlyItsOwn()
+	jobtest.Check(t, filepath.WalkDir(o.path("hosts"), func(path string, entry fs.DirEntry, err error) error {
+		if text, _ := os.ReadFile(path); entry.Name() == "ca-key.pem" || entry.Name() != "assay" && secretText.Match(text) {
+			t.Errorf("%s holds a secret", path)
+		}
+		return err
+	}))
+}
+
+// trustNoStrangeKey ends with the right key known, by the line that the refusal gave.
+func (o operator) trustNoStrangeKey() {
+	known := o.path(".ssh", "known_hosts")
+	got := o.deploy(1, "--only", "a")
+	o.expect(got, 0, "a", "host key is unknown: ssh-ed25519 SHA256:")
+	refusal := got.errors["a"]
+	writeFile(o.t, known, "%s\n", refusal[strings.LastIndex(refusal, "\n")+1:])
+	o.expect(o.deploy(1, "status", "--only", "a"), 0, "a", "its coordinator is stopped")
+
+	writeFile(o.t, known, "%s\n", knownhosts.Line([]string{o.sshd}, newKey(o.t, o.path("stranger")).PublicKey()))
+	o.expect(o.deploy(1, "--only", "a"), 0, "a", "known_hosts:1 has another")
+	if _, err := os.Stat(o.path("hosts")); err == nil {
+		o.t.Fatal("something was written to a host")
+	}
+	writeFile(o.t, known, "%s\n", knownhosts.Line([]string{o.sshd}, o.hostKey))
+}
+
+// release writes what make dist would, around this program.
+func (o operator) release(data []byte) string {
+	dist, name := o.t.TempDir(), fmt.Sprintf("assay_9.9.9_%s_%s", runtime.GOOS, runtime.GOARCH)
+	jobtest.Check(o.t, os.Mkdir(filepath.Join(dist, name), 0o700))
+	writeFile(o.t, filepath.Join(dist, name, "assay"), "%s", data)
+	pack := exec.Command("sh", "-c", `tar -cf - "$0" | gzip -1 >"$0.tar.gz" && shasum -a 256 "$0.tar.gz" >SHA256SUMS`, name)
+	pack.Dir = dist
+	output(o.t, pack)
+	return dist
+}
+
+func (o operator) upgrade(before outcome) {
+	kept := func(got outcome) (names []string) {
+		for name, pid := range got.up {
+			if before.up[name] == pid {
+				names = append(names, name)
+			}
+		}
+		return slices.Sorted(slices.Values(names))
+	}
+	got := o.deploy(1, "upgrade", "--dist", o.release([]byte("#!/bin/false\n")))
+	if o.expect(got, 6, "a", "the program does not run there"); len(kept(got)) != 6 {
+		o.t.Fatalf("a broken program replaced a good one:\n%s", got.said)
+	}
+
+	text, err := os.ReadFile(program)
+	jobtest.Check(o.t, err)
+	dist := o.release(append(text, "another version"...))
+	// The second coordinator will not start with this.
+	site, err := os.ReadFile(o.path("cluster", "coordinator-2", "coordinator.yaml"))
+	jobtest.Check(o.t, err)
+	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%srate: 0\n", site)
+	got = o.deploy(1, "upgrade", "--dist", dist)
+	if o.expect(got, 5, "b", "its coordinator has exited: --difficulty"); !slices.Equal(kept(got), []string{"a/worker", "b/relay", "c/coordinator", "c/verifier"}) {
+		o.t.Fatalf("the upgrade did not end at its first failure:\n%s", got.said)
+	}
+
+	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%s", site)
+	done := o.deploy(0, "upgrade", "--dist", dist)
+	if o.expect(done, 6, "", ""); len(kept(done)) > 0 || done.up["a/coordinator"] != got.up["a/coordinator"] {
+		o.t.Fatalf("the upgrade did not go on from there:\n%s", done.said)
+	}
+	if there, _ := os.ReadFile(o.path("hosts", "c", "bin", "assay")); !bytes.HasSuffix(there, []byte("another version")) {
+		o.t.Error("the new program is not on the host")
+	}
+
+	o.inventory(", name: renamed")
+	if got = o.deploy(0, "--only", "c"); got.up["c/verifier"] != done.up["c/verifier"] || !strings.Contains(got.notes["c/verifier"], "assay deploy upgrade") {
+		o.t.Errorf("new settings must wait for an upgrade:\n%s", got.said)
+	}
+}
+
+func (o operator) useAWorkersJSON() {
+	const password = `it's "s3cret"`
+	server := startPasswordServer(o.t, password)
+	_, port, _ := net.SplitHostPort(server.addr)
+	inventory := func(password string) []string {
+		return []string{"--known-hosts", o.path("others"), "--inventory", writeFile(o.t, o.path("workers.json"),
+			`[{"host_ip": "127.0.0.1", "ssh_port": %s, "ssh_usr": "ada", "ssh_psw": %q, "work_dir": "~/work",},]`, port, password)}
+	}
+	o.expect(o.deploy(1, inventory(password)...), 0, "127.0.0.1", "host key is unknown")
+	if sent, _ := server.seen(); len(sent) > 0 {
+		o.t.Fatal("a password went to an unknown host")
+	}
+	writeFile(o.t, o.path("others"), "%s\n", knownhosts.Line([]string{server.addr}, server.key))
+	o.expect(o.deploy(1, inventory("wrong")...), 0, "127.0.0.1", "refused the login of ada")
+
+	defer func() { o.expect(o.deploy(0, append(inventory(password), "stop")...), 0, "", "") }()
+	got := o.deploy(0, inventory(password)...)
+	o.expect(got, 1, "", "")
+	if workers := assay[struct{ Workers []member }](o.t, "cluster", "status").Workers; len(workers) != 2 {
+		o.t.Errorf("the cluster has the workers %v", workers)
+	}
+	_, commands := server.seen()
+	if shown := got.said + strings.Join(commands, "\n"); strings.Contains(shown, "s3cret") || secretText.MatchString(shown) {
+		o.t.Errorf("a secret is in:\n%s", shown)
+	}
+	_, err := os.Stat(filepath.Join(server.home, "work", "assay", "worker", "data", "key.pem"))
+	jobtest.Check(o.t, err)
+}
+
+// logInByAgent also names the host's key in the inventory.
+func (o operator) logInByAgent() {
+	text, err := os.ReadFile(o.path("host-ed25519"))
+	jobtest.Check(o.t, err)
+	key, err := ssh.ParsePrivateKey(text)
+	jobtest.Check(o.t, err)
+	_, port, _ := net.SplitHostPort(o.sshd)
+	status := func(key ssh.PublicKey) []string {
+		return []string{"status", "--known-hosts", o.path("none"), "--inventory", writeFile(o.t, o.path("agent.yaml"),
+			"hosts: [{name: a, host: 127.0.0.1, port: %s, dir: %q, host_key: %q}]", port, o.path("hosts", "a"), ssh.FingerprintSHA256(key))}
+	}
+	o.expect(o.deploy(1, status(key.PublicKey())...), 0, "a", "refused the login")
+	o.t.Setenv("SSH_AUTH_SOCK", o.path("agent"))
+	startDaemon(o.t, "unix", o.path("agent"), exec.Command(need(o.t, "ssh-agent"), "-D", "-a", o.path("agent")))
+	output(o.t, exec.Command("ssh-add", o.path("id")))
+	o.expect(o.deploy(0, status(key.PublicKey())...), 2, "", "")
+	o.expect(o.deploy(1, status(newKey(o.t, o.path("stranger")).PublicKey())...), 0, "a", "not the host_key at")
+}
+
+// stopOnlyItsOwn has a worker crash, and another program get its pid.
+func (o operator) stopOnlyItsOwn() {
+	before := o.deploy(0, "status")
+	member{PID: before.up["a/worker"]}.signal(o.t, syscall.SIGKILL)
+	bystander := exec.CommandContext(o.t.Context(), "sleep", "600")
+	jobtest.Check(o.t, bystander.Start())
+	writeFile(o.t, o.path("hosts", "a", "worker", "pid"), "%d\n", bystander.Process.Pid)
+	o.expect(o.deploy(1, "status"), 5, "a", "its worker is stopped")
+
+	o.expect(o.deploy(0, "stop"), 0, "", "")
+	o.expect(o.deploy(0, "stop"), 0, "", "")
+	for name, pid := range before.up {
+		jobtest.Eventually(o.t, name+" to end", member{PID: pid}.gone)
+	}
+	jobtest.Check(o.t, bystander.Process.Signal(syscall.SIGINT))
+	if _ = bystander.Wait(); bystander.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGINT {
+		o.t.Errorf("the bystander ended by %v", bystander.ProcessState)
+	}
+}

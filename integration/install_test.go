@@ -1,0 +1,85 @@
+//go:build linux && amd64
+
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+// shell runs a script that must succeed, with a line's failure as its own.
+func shell(t *testing.T, dir, script string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("bash", append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
+	cmd.Dir = dir
+	return strings.TrimSpace(string(output(t, cmd)))
+}
+
+// runsTheDemo runs an installed program with no checkout, no Go and an empty home.
+func runsTheDemo(t *testing.T, installed, version, commit string) {
+	t.Helper()
+	scratch := t.TempDir()
+	run := func(command string) []byte {
+		cmd := exec.Command(installed, command, "--json")
+		cmd.Dir, cmd.Env = scratch, []string{"TMPDIR=" + scratch, "HOME=" + scratch}
+		return output(t, cmd)
+	}
+	if got := decode[struct{ Version, Commit string }](t, run("version")); !strings.Contains(got.Version, version) || got.Commit != commit {
+		t.Errorf("%s is %+v, want %s and %s", installed, got, version, commit)
+	}
+	if got := decode[demo](t, run("demo")); got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || len(got.Convicted) != 2 {
+		t.Errorf("%s: %+v", installed, got)
+	}
+}
+
+func TestTheDemoRunsFromARelease(t *testing.T) {
+	jobtest.OnlyLong(t)
+	need(t, "dpkg-deb")
+	need(t, "zip")
+	dist := t.TempDir()
+	commit := shell(t, "..", `make dist DIST="$1" VERSION=1.2.3-rc.1 >&2; git rev-parse HEAD`, dist)
+	if sums := shell(t, dist, "sha256sum --check --strict SHA256SUMS"); strings.Count(sums, ": OK") != 8 {
+		t.Errorf("want six archives and two packages:\n%s", sums)
+	}
+	shell(t, dist, `mkdir archive; tar -C archive --strip-components 1 -xf assay_1.2.3-rc.1_linux_amd64.tar.gz; dpkg-deb -x assay_1.2.3-rc.1_amd64.deb deb
+		test "$(dpkg-deb -f assay_1.2.3-rc.1_amd64.deb Version)" = 1.2.3~rc.1
+		test -x archive/assay-cuda; cmp archive/assay-cuda deb/usr/bin/assay-cuda
+		test -f deb/usr/lib/systemd/system/assay@.service; grep -q 'Mozilla Public License' archive/NOTICES
+		. deb/usr/share/bash-completion/completions/assay; complete -p assay`)
+	runsTheDemo(t, filepath.Join(dist, "archive", "assay"), "v1.2.3-rc.1", commit)
+	runsTheDemo(t, filepath.Join(dist, "deb", "usr", "bin", "assay"), "v1.2.3-rc.1", commit)
+
+	// The manual names the oldest C library that assay-cuda takes.
+	glibc := shell(t, dist, `objdump -p archive/assay-cuda | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d _ -f 2`)
+	if page, _ := os.ReadFile("../docs/deploy.md"); !strings.Contains(string(page), "glibc "+glibc) {
+		t.Errorf("docs/deploy.md does not say glibc %s", glibc)
+	}
+}
+
+// This sees only what has been committed.
+func TestTheDemoRunsFromAClone(t *testing.T) {
+	jobtest.OnlyLong(t)
+	dir := t.TempDir()
+	commit := shell(t, "..", `git clone --quiet "file://$PWD" "$1/clone"; cd "$1/clone"; git rev-parse HEAD
+		make build BIN="$1/made" >&2; GOBIN="$1/installed" go install ./cmd/assay; rm -rf "$1/clone"`, dir)
+	runsTheDemo(t, filepath.Join(dir, "made", "assay"), "v", commit)
+	runsTheDemo(t, filepath.Join(dir, "installed", "assay"), "v", commit)
+}
+
+func TestSystemdTakesTheUnits(t *testing.T) {
+	jobtest.OnlyLong(t)
+	need(t, "systemd-analyze")
+	// It warns of an unknown key, and succeeds.
+	if said := shell(t, t.TempDir(), `for unit in "$1"/*.service; do sed "s|/usr/bin/assay|$2|" "$unit" >"${unit##*/}"; done
+		mkdir assay@verifier.service.d; cp "$1/cuda.conf" assay@verifier.service.d
+		systemd-analyze verify ./assay-coordinator.service ./assay@{worker,verifier}.service 2>&1
+		systemd-analyze security --offline=true --threshold=20 ./assay-coordinator.service ./assay@worker.service >&2`,
+		shell(t, "../deploy/systemd", "pwd"), program); said != "" {
+		t.Error(said)
+	}
+}

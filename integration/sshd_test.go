@@ -1,0 +1,158 @@
+//go:build unix
+
+package integration
+
+import (
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/elliptic"
+	"crypto/rand"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/assay/assay/internal/child"
+	"github.com/assay/assay/internal/jobspec/jobtest"
+)
+
+func writeFile(t testing.TB, path, format string, args ...any) string {
+	t.Helper()
+	jobtest.Check(t, os.WriteFile(path, fmt.Appendf(nil, format, args...), 0o600))
+	return path
+}
+
+func writeKey(t *testing.T, path string, private any) ssh.Signer {
+	t.Helper()
+	block, err := ssh.MarshalPrivateKey(private, "")
+	jobtest.Check(t, err)
+	writeFile(t, path, "%s", pem.EncodeToMemory(block))
+	signer, err := ssh.NewSignerFromKey(private)
+	jobtest.Check(t, err)
+	return signer
+}
+
+func newKey(t *testing.T, path string) ssh.Signer {
+	t.Helper()
+	_, private, err := ed25519.GenerateKey(nil)
+	jobtest.Check(t, err)
+	return writeKey(t, path, private)
+}
+
+// startDaemon runs a server until the test ends, and waits until it listens.
+func startDaemon(t *testing.T, network, addr string, cmd *exec.Cmd) {
+	t.Helper()
+	cmd.SysProcAttr = child.Attributes()
+	jobtest.Check(t, cmd.Start())
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	jobtest.Eventually(t, cmd.Path, func() bool {
+		conn, err := net.Dial(network, addr)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// startSSHD runs OpenSSH's server for this user, with all its files in dir. It takes the key dir/id, and
+// allows no forwarding. Of its two host keys it returns the one that a client would not ask for first.
+func startSSHD(t *testing.T, dir, addr string) ssh.PublicKey {
+	t.Helper()
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
+	sshd := need(t, "sshd")
+	if os.Getuid() == 0 {
+		jobtest.Check(t, os.MkdirAll("/run/sshd", 0o755)) // root's sshd must have this empty directory, which its service makes
+	}
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	jobtest.Check(t, err)
+	newKey(t, filepath.Join(dir, "host-ed25519"))
+	hostKey := writeKey(t, filepath.Join(dir, "host-ecdsa"), private)
+	writeFile(t, filepath.Join(dir, "authorized"), "%s", ssh.MarshalAuthorizedKey(newKey(t, filepath.Join(dir, "id")).PublicKey()))
+	config := writeFile(t, filepath.Join(dir, "sshd_config"), `ListenAddress %s
+HostKey %[2]s/host-ed25519
+HostKey %[2]s/host-ecdsa
+AuthorizedKeysFile %[2]s/authorized
+SetEnv HOME=%[2]s
+AuthenticationMethods publickey
+DisableForwarding yes
+PermitUserRC no
+PidFile none
+StrictModes no
+LogLevel ERROR
+`, addr, dir)
+	cmd := exec.Command(sshd, "-D", "-E", filepath.Join(dir, "sshd.log"), "-f", config)
+	cmd.Stderr = t.Output()
+	startDaemon(t, "tcp", addr, cmd)
+	return hostKey.PublicKey()
+}
+
+// A passwordServer stands in for an sshd that takes a password, which a real one takes only for an
+// account of the system. It runs commands in home, and remembers what it was sent.
+type passwordServer struct {
+	addr, home string
+	key        ssh.PublicKey
+
+	mu                  sync.Mutex
+	passwords, commands []string
+}
+
+func startPasswordServer(t *testing.T, password string) *passwordServer {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	jobtest.Check(t, err)
+	s := &passwordServer{addr: listener.Addr().String(), home: t.TempDir()}
+	config := &ssh.ServerConfig{PasswordCallback: func(c ssh.ConnMetadata, given []byte) (*ssh.Permissions, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.passwords = append(s.passwords, string(given)); c.User() != "ada" || string(given) != password {
+			return nil, errors.New("wrong")
+		}
+		return nil, nil
+	}}
+	key := newKey(t, filepath.Join(s.home, "host-key"))
+	config.AddHostKey(key)
+	s.key = key.PublicKey()
+	var serving sync.WaitGroup
+	t.Cleanup(func() { _ = listener.Close(); serving.Wait() })
+	serving.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			serving.Go(func() { s.serve(conn, config) })
+		}
+	})
+	return s
+}
+
+func (s *passwordServer) serve(conn net.Conn, config *ssh.ServerConfig) {
+	_, channels, requests, err := ssh.NewServerConn(conn, config)
+	if err != nil {
+		return
+	}
+	go ssh.DiscardRequests(requests)
+	for offered := range channels {
+		channel, requests, err := offered.Accept()
+		if err != nil {
+			return
+		}
+		var asked struct{ Command string }
+		if request := <-requests; request != nil && ssh.Unmarshal(request.Payload, &asked) == nil && request.Reply(true, nil) == nil {
+			s.mu.Lock()
+			s.commands = append(s.commands, asked.Command)
+			s.mu.Unlock()
+			cmd := exec.Command("sh", "-c", "echo Welcome, says a login script; "+asked.Command)
+			cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = s.home, channel, channel, channel.Stderr()
+			_ = cmd.Run() // its status is passed on
+			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(cmd.ProcessState.ExitCode())}))
+		}
+		_ = channel.Close()
+	}
+}
+
+func (s *passwordServer) seen() (passwords, commands []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.passwords, s.commands
+}
