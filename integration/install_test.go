@@ -3,13 +3,18 @@
 package integration
 
 import (
+	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/loopback"
 )
 
 // shell runs a script that must succeed, with a line's failure as its own.
@@ -81,5 +86,30 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 		systemd-analyze security --offline=true --threshold=20 ./assay-coordinator.service ./assay@worker.service >&2`,
 		shell(t, "../deploy/systemd", "pwd"), program); said != "" {
 		t.Error(said)
+	}
+}
+
+func TestARollOutToAHostWithAGPU(t *testing.T) {
+	jobtest.OnlyLong(t)
+	ports, err := loopback.Reserve(1, 0)
+	jobtest.Check(t, err)
+	defer ports.Release()
+	o, server, path := operator{t: t, dir: t.TempDir()}, startPasswordServer(t, "s3cret"), os.Getenv("PATH")
+	for _, variable := range newGPUMachine(t).Env {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	t.Setenv("PATH", os.Getenv("PATH")+":"+path)
+	t.Setenv("THE_PASSWORD", "s3cret")
+	assay[struct{}](t, "init", "--dir", o.path("one"), "--hosts", ports.Addrs()[0])
+	_, port, _ := net.SplitHostPort(server.addr)
+	writeFile(t, o.path("inventory.yaml"), `cluster: one
+hosts: [{host: 127.0.0.1, port: %s, user: ada, password_env: THE_PASSWORD, host_key: %q, roles: [coordinator, worker], worker: {cuda: true}}]`,
+		port, ssh.FingerprintSHA256(server.key))
+	defer func() { o.expect(o.deploy(0, "stop"), 0, "", "") }()
+	got := o.deploy(0)
+	o.expect(got, 2, "", "")
+	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", got.up["127.0.0.1/worker"])); running != filepath.Join(server.home, "assay", "bin", "assay-cuda") {
+		t.Errorf("the worker is %q", running)
 	}
 }

@@ -25,6 +25,7 @@ func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 		"hosts:\n- host: ada@localhost":    ":2: host: must be a host's name",
 		"hosts:\n- port: 22":               ":2: this entry has no host",
 		"hosts:\n- localhost\n- localhost": ":3: localhost is listed at",
+		"[\n// was: one\n{host_ip: a}]":    "start a comment with #",
 		"defaults: {port: 22.5}":           ":1: port: must be a whole number",
 		"defaults: {roles: [workr]}":       `"workr" is not a role`,
 		"defaults: {dir: $HOME/x}":         "no shell expands it",

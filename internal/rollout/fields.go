@@ -56,6 +56,14 @@ func checked(into *string, check func(string) error) field {
 	}
 }
 
+// port also takes 22.0, as a table's export writes it.
+func port(into *string) field {
+	return checked(into, func(text string) error {
+		*into = strings.TrimSuffix(text, ".0")
+		return checkPort(*into)
+	})
+}
+
 // localPath takes a path on this machine, relative to the inventory.
 func (r reader) localPath(into *string) field {
 	return checked(into, func(text string) error {

@@ -17,16 +17,22 @@ digest() {
 	if command -v sha256sum >/dev/null; then sha256sum <"$1"; else shasum -a 256 <"$1"; fi | cut -c 1-64
 }
 
+command_line() {
+	if [ -d /proc/self ]; then
+		tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline"
+	else
+		ps -ww -p "$pid" -o args= | tr '\n' ' '
+	fi
+}
+
 # running ROLE sets pid, and succeeds only if that process has the very command line that start gives it.
 # After a crash or a reboot the number may be another program's.
 running() {
 	pid=$(cat "$1/pid" 2>/dev/null) || return 1
 	case $pid in '' | 0* | *[!0-9]*) return 1 ;; esac
-	if [ -d /proc/self ]; then
-		line=$(tr '\0' ' ' 2>/dev/null <"/proc/$pid/cmdline") || return 1
-	else
-		line="$(ps -ww -p "$pid" -o args=) " || return 1
-	fi
+	line=$(command_line) || return 1
+	# It has none for a moment as it hands over to assay-cuda.
+	if [ -z "$line" ]; then sleep 0.1 && line=$(command_line) || return 1; fi
 	rest="$1 --config $dir/$1/settings.yaml "
 	[ "$line" = "$dir/bin/assay $rest" ] || [ "$line" = "$dir/bin/assay-cuda $rest" ]
 }

@@ -180,7 +180,7 @@ func (r reader) mapping(node *yaml.Node, fields map[string]field) error {
 
 func (r reader) hostFields(e *entry) map[string]field {
 	fields := map[string]field{
-		"host": checked(&e.host, checkHost), "name": checked(&e.name, nil), "port": checked(&e.port, checkPort), "user": checked(&e.user, nil),
+		"host": checked(&e.host, checkHost), "name": checked(&e.name, nil), "port": port(&e.port), "user": checked(&e.user, nil),
 		"dir": checked(&e.dir, checkDir), "key_file": r.localPath(&e.keyFile), "password": password(&e.password),
 		"password_env": checked(&e.passwordEnv, nil), "host_key": checked(&e.hostKey, checkFingerprint), "roles": roleList(&e.roles),
 	}
@@ -199,7 +199,7 @@ func (r reader) hostFields(e *entry) map[string]field {
 // scriptFields are those of the workers.json of parameter-server scripts.
 func (reader) scriptFields(e *entry) map[string]field {
 	return map[string]field{
-		"host_ip": checked(&e.host, checkHost), "ssh_port": checked(&e.port, checkPort), "ssh_usr": checked(&e.user, nil), "ssh_psw": password(&e.password),
+		"host_ip": checked(&e.host, checkHost), "ssh_port": port(&e.port), "ssh_usr": checked(&e.user, nil), "ssh_psw": password(&e.password),
 		"work_dir": func(value *yaml.Node) error {
 			var parent string // which has other files already
 			err := checked(&parent, checkDir)(value)

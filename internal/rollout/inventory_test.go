@@ -20,7 +20,7 @@ func twoFlags(string) map[string]field {
 func TestBothFormatsGiveTheirHosts(t *testing.T) {
 	for text, want := range map[string][]string{
 		"\ufeff[\r\n\t{\"host_ip\": \" 10.0.0.1\", \"ssh_port\": \"2222\", \"ssh_usr\": \"ada\", \"ssh_psw\": \" 007\", \"work_dir\": \"/srv/ps/\",},\r\n" +
-			"\t{\"host_ip\": \"10.0.0.1\", \"ssh_port\": 22, \"ssh_psw\": 0123, \"work_dir\": \"~\"},\r\n]": {
+			"\t{\"host_ip\": \"10.0.0.1\", \"ssh_port\": 22.0, \"ssh_psw\": 0123, \"work_dir\": \"~\"},\r\n]": {
 			`10.0.0.1 ada@10.0.0.1:2222 " 007" /srv/ps/assay [worker] threads=`,
 			`10.0.0.1-2 @10.0.0.1:22 "0123" assay [worker] threads=`,
 		},

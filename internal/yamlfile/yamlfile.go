@@ -101,6 +101,8 @@ func respellJSON(text []byte) []byte {
 	})
 }
 
+var slashComment = regexp.MustCompile(`(?m)(^|\s)//`)
+
 // hint names the usual causes of the parser's most puzzling messages.
 func hint(text []byte, err error) string {
 	switch {
@@ -110,6 +112,8 @@ func hint(text []byte, err error) string {
 		return "; remove the ``` lines of the Markdown fence"
 	case bytes.Contains(text, []byte("\u00a0")):
 		return "; the file has non-breaking spaces, as from a web page, so retype them"
+	case slashComment.Match(text):
+		return "; start a comment with #, not //"
 	case bytes.Contains(text, []byte("\n\t")):
 		return "; indent with spaces, not tabs"
 	}
