@@ -19,7 +19,7 @@ SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || 
 export SOURCE_DATE_EPOCH TZ=UTC LC_ALL=C
 ldflags="-s -w -X $(go list -m)/internal/cli.version=v$version"
 
-CGO_ENABLED=0 go build -trimpath -ldflags "$ldflags" -o "$stage/native" ./cmd/assay
+CGO_ENABLED=0 go build -buildvcs=auto -trimpath -ldflags "$ldflags" -o "$stage/native" ./cmd/assay
 for pair in bash:assay zsh:_assay fish:assay.fish powershell:assay.ps1; do
   "$stage/native" completion "${pair%:*}" >"$stage/completions/${pair#*:}"
 done
@@ -65,9 +65,9 @@ for target in "$@"; do
   folder=$stage/$name
   echo "$name" >&2
   mkdir -p "$folder/deploy" "$folder/examples"
-  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -ldflags "$ldflags" -o "$folder/" ./cmd/assay
+  CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -buildvcs=auto -trimpath -ldflags "$ldflags" -o "$folder/" ./cmd/assay
   if [ "$target" = linux/amd64 ]; then
-    GOFLAGS="-trimpath '-ldflags=$ldflags'" make --silent cuda BIN="$folder"
+    GOFLAGS="-buildvcs=auto -trimpath '-ldflags=$ldflags'" make --silent cuda BIN="$folder"
     CGO_ENABLED=1 notices cuda ./cmd/assay-cuda >"$folder/NOTICES"
   else
     GOOS=$os GOARCH=$arch notices "" ./cmd/assay >"$folder/NOTICES"

@@ -59,6 +59,11 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 	runsTheDemo(t, filepath.Join(dist, "archive", "assay"), "v1.2.3-rc.1", commit)
 	runsTheDemo(t, filepath.Join(dist, "deb", "usr", "bin", "assay"), "v1.2.3-rc.1", commit)
 
+	o, _ := oneHost(t, "")
+	if got := o.deploy(0, "--dist", dist); strings.Count(got.said, `"version":"v1.2.3-rc.1"`) != 2 {
+		t.Errorf("the release was not rolled out:\n%s", got.said)
+	}
+
 	// The manual names the oldest C library that assay-cuda takes.
 	glibc := shell(t, dist, `objdump -p archive/assay-cuda | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d _ -f 2`)
 	if page, _ := os.ReadFile("../docs/deploy.md"); !strings.Contains(string(page), "glibc "+glibc) {
@@ -69,6 +74,7 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 // This sees only what has been committed.
 func TestTheDemoRunsFromAClone(t *testing.T) {
 	jobtest.OnlyLong(t)
+	t.Setenv("GOFLAGS", "-buildvcs=auto") // Go's default, which a machine's settings may have changed
 	dir := t.TempDir()
 	commit := shell(t, "..", `git clone --quiet "file://$PWD" "$1/clone"; cd "$1/clone"; git rev-parse HEAD
 		make build BIN="$1/made" >&2; GOBIN="$1/installed" go install ./cmd/assay; rm -rf "$1/clone"`, dir)
@@ -89,27 +95,34 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 	}
 }
 
-func TestARollOutToAHostWithAGPU(t *testing.T) {
-	jobtest.OnlyLong(t)
+// oneHost returns an operator whose inventory has a coordinator, and a worker with these settings, in dir.
+func oneHost(t *testing.T, worker string) (o operator, dir string) {
 	ports, err := loopback.Reserve(1, 0)
 	jobtest.Check(t, err)
-	defer ports.Release()
-	o, server, path := operator{t: t, dir: t.TempDir()}, startPasswordServer(t, "s3cret"), os.Getenv("PATH")
+	t.Cleanup(ports.Release)
+	t.Setenv("THE_PASSWORD", "s3cret")
+	o, server := operator{t: t, dir: t.TempDir()}, startPasswordServer(t, "s3cret")
+	assay[struct{}](t, "init", "--dir", o.path("cluster"), "--hosts", ports.Addrs()[0])
+	_, port, _ := net.SplitHostPort(server.addr)
+	writeFile(t, o.path("inventory.yaml"), `known_hosts: none
+hosts: [{host: 127.0.0.1, port: %s, user: ada, password_env: THE_PASSWORD, host_key: %q, roles: [coordinator, worker], worker: {%s}}]`,
+		port, ssh.FingerprintSHA256(server.key), worker)
+	t.Cleanup(func() { o.expect(o.deploy(0, "stop"), 0, "", "") })
+	return o, filepath.Join(server.home, "assay")
+}
+
+func TestARollOutToAHostWithAGPU(t *testing.T) {
+	jobtest.OnlyLong(t)
+	path := os.Getenv("PATH")
 	for _, variable := range newGPUMachine(t).Env {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
 	t.Setenv("PATH", os.Getenv("PATH")+":"+path)
-	t.Setenv("THE_PASSWORD", "s3cret")
-	assay[struct{}](t, "init", "--dir", o.path("one"), "--hosts", ports.Addrs()[0])
-	_, port, _ := net.SplitHostPort(server.addr)
-	writeFile(t, o.path("inventory.yaml"), `cluster: one
-hosts: [{host: 127.0.0.1, port: %s, user: ada, password_env: THE_PASSWORD, host_key: %q, roles: [coordinator, worker], worker: {cuda: true}}]`,
-		port, ssh.FingerprintSHA256(server.key))
-	defer func() { o.expect(o.deploy(0, "stop"), 0, "", "") }()
+	o, dir := oneHost(t, "cuda: true")
 	got := o.deploy(0)
 	o.expect(got, 2, "", "")
-	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", got.up["127.0.0.1/worker"])); running != filepath.Join(server.home, "assay", "bin", "assay-cuda") {
+	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", got.up["127.0.0.1/worker"])); running != filepath.Join(dir, "bin", "assay-cuda") {
 		t.Errorf("the worker is %q", running)
 	}
 }

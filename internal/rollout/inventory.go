@@ -161,11 +161,12 @@ func (r reader) mapping(node *yaml.Node, fields map[string]field) error {
 	seen := map[string]bool{}
 	for key, value := range yamlfile.Entries(node) {
 		name := strings.ReplaceAll(key.Value, "-", "_")
-		if key.Tag == "!!merge" {
+		switch {
+		case key.Tag == "!!merge":
 			return r.fail(key, "merging with << is not supported; put what hosts share under defaults")
-		} else if fields[name] == nil {
+		case fields[name] == nil:
 			return r.fail(key, "%s: unknown key; %s", key.Value, yamlfile.Suggest(name, slices.Sorted(maps.Keys(fields))))
-		} else if seen[name] {
+		case seen[name]:
 			return r.fail(key, "%s is given twice; keep one", key.Value)
 		}
 		seen[name] = true
