@@ -10,6 +10,9 @@ CONCURRENT := ./coordinator ./internal/blob ./internal/kernel
 SCRIPTS    := examples integration internal/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 
+# As one image, since the released one has all modules.
+BREAKING    = .tools/buf build -o - | .tools/buf breaking - --against proto/released.binpb
+
 # The CUDA targets need a C compiler and the headers of CUDA 12 or 13. Only the PTX needs nvcc, and
 # comes out the same only from the release that .ci/run installs.
 BIN          ?= bin
@@ -84,7 +87,7 @@ generate: .tools/buf .tools/protoc-gen-go .tools/protoc-gen-go-grpc ## Regenerat
 	go generate ./...
 
 release-api: .tools/buf ## Hold later changes to the API as it is now
-	.tools/buf breaking --against proto/released.binpb
+	$(BREAKING)
 	.tools/buf build --exclude-source-info -o proto/released.binpb
 
 verify: verify-go verify-generated verify-scripts ## Check formatting, lint, types, generated code and go.mod
@@ -101,7 +104,7 @@ verify-go: .tools/golangci-lint need-cuda
 
 verify-generated: .tools/buf
 	.tools/buf lint
-	.tools/buf breaking --against proto/released.binpb
+	$(BREAKING)
 	.tools/buf format --diff --exit-code
 	@before=$$(cat $(GENERATED) | cksum); $(MAKE) --no-print-directory generate && \
 		test "$$before" = "$$(cat $(GENERATED) | cksum)" || { echo "generated code was out of date; commit the change"; exit 1; }

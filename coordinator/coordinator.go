@@ -23,6 +23,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/training"
@@ -42,7 +43,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err = errors.Join(err, c.check(), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usage.Wrap(err)
 	}
-	devices, err := c.CUDA.Open(1)
+	devices, err := gpu.Open(c.CUDA, 1)
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	devices, err := gpu.Config{Enabled: true}.Open(gpu.MaxDevices)
+	devices, err := gpu.Open(gpu.Config{Enabled: true}, gpu.MaxDevices)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func (c *computeFlags) open() (training.Machine, error) {
 	if err != nil {
 		return training.Machine{}, usage.Wrap(err)
 	}
-	c.devices, err = c.cuda.Open(1)
+	c.devices, err = gpu.Open(c.cuda, 1)
 	machine := c.devices.Machines(training.CPU(engine))[0]
 	if machine.Device != nil {
 		if err = training.SelfTest(machine); err != nil {
@@ -63,7 +63,7 @@ func (a *app) withCUDA(cmd *cobra.Command, c *gpu.Config, purpose string, severa
 			return usage.Errorf("--cuda.tpb is 0, and must be a power of two up to 1024")
 		} else if f.Changed("cuda.update-interval") && c.UpdateInterval == 0 {
 			return usage.Errorf("--cuda.update-interval must be 1 or more")
-		} else if err := c.Check(); err != nil {
+		} else if err := gpu.Check(*c); err != nil {
 			return err
 		} else if c.Enabled && !gpu.Linked() {
 			return handOver(a.args)

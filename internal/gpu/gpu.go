@@ -38,7 +38,7 @@ type Config struct {
 const DefaultUpdateInterval = 1 << 34
 
 // Check reports a value that no device would take.
-func (c Config) Check() error {
+func Check(c Config) error {
 	switch t := c.ThreadsPerBlock; {
 	case t < 0 || t > 1024 || t&(t-1) != 0:
 		return usage.Errorf("--cuda.tpb is %d, and must be a power of two up to 1024", t)
@@ -108,8 +108,8 @@ type Devices []Device
 
 // Open returns the first so many of the devices that c asks for, or none unless it is enabled. Close them
 // after use.
-func (c Config) Open(most int) (devices Devices, err error) {
-	if err := c.Check(); err != nil || !c.Enabled {
+func Open(c Config, most int) (devices Devices, err error) {
+	if err := Check(c); err != nil || !c.Enabled {
 		return nil, err
 	}
 	all, err := List()

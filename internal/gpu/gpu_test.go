@@ -35,7 +35,7 @@ func TestGovernorPausesUntilTheCardHasCalmedDown(t *testing.T) {
 
 func TestALimitNeedsItsReading(t *testing.T) {
 	mute, c := []Reading{{Celsius: new(30.0)}}, Config{MaxCelsius: 80, MaxWatts: 200}
-	if err := c.Enforceable(mute); err == nil || !strings.Contains(err.Error(), "--cuda.max-power") {
+	if err := Enforceable(c, mute); err == nil || !strings.Contains(err.Error(), "--cuda.max-power") {
 		t.Errorf("at the start: %v", err)
 	}
 	if got := (&Governor{Config: c}).Observe(mute); !strings.Contains(got, "power of GPU 0 cannot be read") {

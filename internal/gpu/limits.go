@@ -40,7 +40,7 @@ func (c Config) limits(r Reading) []limit {
 }
 
 // Enforceable reports a limit on something that a card does not tell.
-func (c Config) Enforceable(readings []Reading) error {
+func Enforceable(c Config, readings []Reading) error {
 	for _, r := range readings {
 		for _, l := range c.limits(r) {
 			if l.most > 0 && l.value == nil {

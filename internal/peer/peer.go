@@ -113,7 +113,7 @@ func (p *peer) prepareMachines() error {
 		p.hardware += ", " + r.Model
 	}
 	p.governor.Config = p.config.CUDA
-	err = p.config.CUDA.Enforceable(p.devices.Read())
+	err = gpu.Enforceable(p.config.CUDA, p.devices.Read())
 	for i := 0; i < len(p.machines) && err == nil; i++ {
 		err = training.SelfTest(p.machines[i])
 	}

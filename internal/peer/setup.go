@@ -77,7 +77,7 @@ func (c *Config) resolve() error {
 			return fmt.Errorf("the payout address: %w", err)
 		}
 	}
-	return c.CUDA.Check()
+	return gpu.Check(c.CUDA)
 }
 
 // A Link is a peer's key, and the cluster as that key reaches it.
@@ -104,7 +104,7 @@ func Open(c Config) (_ *Link, err error) {
 	if l.release, err = disk.Claim(c.DataDir, "peer 1"); err != nil {
 		return nil, err
 	}
-	if l.devices, err = c.CUDA.Open(gpu.MaxDevices); err == nil {
+	if l.devices, err = gpu.Open(c.CUDA, gpu.MaxDevices); err == nil {
 		err = l.dial()
 	}
 	if err != nil {

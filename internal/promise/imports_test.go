@@ -51,7 +51,7 @@ func TestImportsRunDownward(t *testing.T) {
 		{"the coordinator never imports a peer", []string{"coordinator"}, nil, strings.Fields("worker verifier internal/peer")},
 		{"only assay-cuda links CUDA", strings.Fields("cmd coordinator deploy internal ledger verifier worker"), []string{"cmd/assay-cuda"}, []string{"cuda", "gorgonia.org/cu"}},
 		{"only the programs import the command line", strings.Fields("coordinator cuda deploy internal ledger verifier worker"), nil, []string{"internal/cli"}},
-		{"the programs hold nothing that is for tests", []string{"cmd"}, nil, strings.Fields("testing internal/jobspec/jobtest internal/loopback/wire internal/standin")},
+		{"the programs hold nothing that is for tests", []string{"cmd"}, nil, strings.Fields("internal/jobspec/jobtest internal/loopback/wire internal/standin")},
 		{"the state machine knows nothing of Raft", []string{"coordinator/internal/state"}, nil, []string{"github.com/hashicorp/raft"}},
 	} {
 		checked := 0

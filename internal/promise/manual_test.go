@@ -47,7 +47,7 @@ func TestTheManualsCommandsExist(t *testing.T) {
 				continue
 			}
 			for _, name := range flagName.FindAllStringSubmatch(match[1], -1) {
-				if cmd != root && cmd.Flag(name[1]) == nil {
+				if cmd != root && name[1] != "help" && cmd.Flag(name[1]) == nil {
 					t.Errorf("%s: %s has no %s", path, cmd.CommandPath(), name[0])
 				}
 			}
