@@ -47,6 +47,7 @@ const price = 1e12
 // A process is a coordinator or a peer, which can be stopped and started again.
 type process struct {
 	id, dir string
+	config  *Config // a coordinator's, for its next start
 	t       *testing.T
 	run     func(ctx context.Context) error
 	cancel  context.CancelFunc
@@ -124,7 +125,7 @@ func (c *cluster) start(adjust []func(*Config)) *cluster {
 
 func (c *cluster) launchCoordinator(config Config) *process {
 	secrets := rand.NewChaCha8([32]byte{byte(len(c.coordinators))})
-	p := &process{id: config.ID, dir: config.DataDir, t: c.t, run: func(ctx context.Context) error {
+	p := &process{id: config.ID, dir: config.DataDir, config: &config, t: c.t, run: func(ctx context.Context) error {
 		if err := run(ctx, config, secrets); err != nil {
 			c.t.Errorf("%s: %v", config.ID, err)
 		}

@@ -73,7 +73,7 @@ func (s operatorService) BackUp(_ *assayv1.BackUpRequest, stream grpc.ServerStre
 }
 
 // Restore fills an unused data directory from a backup. Restore into one coordinator's, and start the others with
-// empty ones. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
+// empty ones and Joining, or they may found a new cluster first. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
 func Restore(backupDir, dataDir string) error {
 	b, err := backup.Open(backupDir)
 	if err != nil {

@@ -144,13 +144,14 @@ func TestARestoredClusterFinishesItsJobs(t *testing.T) {
 		}
 		jobtest.Check(t, os.RemoveAll(p.dir))
 	}
-	// The empty ones come first, and found another cluster.
-	c.coordinators[1].start()
-	c.coordinators[2].start()
-	c.status()
 	jobtest.Check(t, Restore(dir, c.coordinators[0].dir))
-	c.coordinators[0].start()
-	jobtest.Eventually(t, "the restored cluster", func() bool { return c.status().GetClusterId() == second.ClusterID })
+	for _, p := range slices.Backward(c.coordinators) {
+		p.config.Joining = true
+		p.start()
+	}
+	if got := c.status().GetClusterId(); got != second.ClusterID {
+		t.Fatalf("the cluster is %s, want %s", got, second.ClusterID)
+	}
 	midway.open()
 	job.succeed()
 	jobtest.Check(t, c.remove("c0"))

@@ -121,7 +121,7 @@ func TestTheChecksFindPlantedBugs(t *testing.T) {
 			overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{path: jobtest.File(t, strings.Replace(string(source), bug.old, bug.new, 1))}})
 			jobtest.Check(t, err)
 			kinds := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name != bug.fault })
-			broken := campaign(t, build(t, "-overlay", jobtest.File(t, string(overlay))), oracle, 1, 6, kinds)
+			broken := campaign(t, build(t, "-overlay", jobtest.File(t, string(overlay))), oracle, 1, 10, kinds)
 			if len(broken[bug.breaks]) == 0 {
 				t.Fatalf("it seemed that %s; broken: %v", bug.breaks, broken)
 			}

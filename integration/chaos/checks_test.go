@@ -49,7 +49,8 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 		return jobs.ListJobs(ctx, new(assayv1.ListJobsRequest))
 	})
 	jobtest.Check(o.t, err)
-	earned, unseen := o.workersPay(peers), maps.Clone(o.submitted)
+	earned, verified := o.payOf(peers, assayv1.Role_ROLE_WORKER), o.payOf(peers, assayv1.Role_ROLE_VERIFIER)
+	unseen := maps.Clone(o.submitted)
 	var spent uint64
 	for _, job := range list.GetJobs() {
 		want, acknowledged := o.submitted[job.GetId()]
@@ -62,6 +63,8 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 		case len(job.GetConvicted()) > 0: // a cheat's pay is forfeited, and work that is undone is paid again
 		case earned[job.GetId()] != want.cost:
 			o.violated(paid, "workers have earned %d from job %s, whose tasks cost %d", earned[job.GetId()], job.GetId(), want.cost)
+		case job.GetSpent() != want.cost+verified[job.GetId()]:
+			o.violated(paid, "job %s has spent %d, on tasks for %d and audits for %d", job.GetId(), job.GetSpent(), want.cost, verified[job.GetId()])
 		default:
 			o.paidExactly++
 		}
@@ -79,13 +82,13 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 	}
 }
 
-func (c *cluster) workersPay(peers []*assayv1.Peer) (byJob map[string]uint64) {
+func (c *cluster) payOf(peers []*assayv1.Peer, role assayv1.Role) (byJob map[string]uint64) {
 	byJob = map[string]uint64{}
 	for _, p := range peers {
 		reply, err := client.Call(c.t.Context(), c.admin, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetPeerEarnings, &assayv1.GetPeerEarningsRequest{PeerId: p.GetId()})
 		jobtest.Check(c.t, err)
 		for _, e := range reply.GetEarnings() {
-			if p.GetRole() == assayv1.Role_ROLE_WORKER {
+			if p.GetRole() == role {
 				byJob[e.GetJobId()] += e.GetPending() + e.GetVested()
 			}
 		}

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -106,7 +107,7 @@ func damage(c *cluster, p *process, chance *rand.Rand) func() {
 	for _, f := range files {
 		if file, err := os.OpenFile(filepath.Join(dir, f.Name()), os.O_WRONLY, 0); err == nil {
 			if info, _ := file.Stat(); f.Name()[0] != '.' && chance.IntN(2) == 0 {
-				_, _ = file.WriteAt([]byte("damaged, damaged, damaged"), info.Size()/2)
+				_, _ = file.WriteAt(bytes.Repeat([]byte{1}, int(info.Size()/4)), info.Size()/2)
 			}
 			_ = file.Close()
 		}

@@ -64,7 +64,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			return err
 		}
 		return a.report(map[string]string{"data_dir": dataDir}, func(t *table) {
-			t.row("%s has the cluster. Start this coordinator, and the others with empty data directories.", dataDir)
+			t.row("%s has the cluster. Start this coordinator, and the others with empty data directories and --joining.", dataDir)
 			t.row("With real money, assay payouts status then says what payouts wait for.")
 		})
 	})

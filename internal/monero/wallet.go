@@ -118,6 +118,20 @@ func (w Wallet) Outgoing(ctx context.Context) (sent []Transfer, err error) {
 	return sent, err
 }
 
+// KeyImages returns those of the outputs that no block has spent.
+func (w Wallet) KeyImages(ctx context.Context) (images []string, err error) {
+	var r struct {
+		Transfers []struct {
+			KeyImage string `json:"key_image"`
+		}
+	}
+	err = w.Call(ctx, "incoming_transfers", Params{"transfer_type": "available"}, &r)
+	for _, t := range r.Transfers {
+		images = append(images, t.KeyImage)
+	}
+	return images, err
+}
+
 // MaxDestinations is how many a transaction can have, beside its change.
 const MaxDestinations = 15
 

@@ -72,6 +72,8 @@ func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got 
 func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, error) {
 	const mostClasses = 128
 	return s.withModel(ctx, r.PathValue("id"), func(t *trained) (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, 2*runningTime) // for shards that do not come
+		defer cancel()
 		m, deadline := t.data, time.Now().Add(runningTime)
 		if m.Targets != 1 || m.Storage == dataset.Text {
 			return nil, status.Error(codes.FailedPrecondition, "rows with several labels are tested only by the job itself")

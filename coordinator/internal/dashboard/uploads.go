@@ -66,12 +66,8 @@ func (u upload) refuse(err error) error {
 	return invalid("file: %s", strings.ReplaceAll(err.Error(), filepath.Dir(u.path)+string(filepath.Separator), ""))
 }
 
-// addDataset takes the options of a DatasetSpec as JSON, in the query.
-func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	spec := new(assayv1.DatasetSpec)
-	if err := protojson.Unmarshal([]byte(cmp.Or(r.URL.Query().Get("options"), "{}")), spec); err != nil || spec.GetOrigin() != nil {
-		return nil, invalid("options: must be those of a dataset's source, as JSON, without the source")
-	}
+// withUpload has one upload read at a time, and none for longer than readingTime.
+func (s *server) withUpload(ctx context.Context, w http.ResponseWriter, r *http.Request, read func(context.Context, upload) (any, error)) (any, error) {
 	u, err := receive(w, r, maxUploadBytes)
 	if err != nil {
 		return nil, err
@@ -81,22 +77,37 @@ func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.
 		return nil, err
 	}
 	defer s.reading.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, readingTime)
+	defer cancel()
+	return read(ctx, u)
+}
+
+// addDataset takes the options of a DatasetSpec as JSON, in the query.
+func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	spec := new(assayv1.DatasetSpec)
+	if err := protojson.Unmarshal([]byte(cmp.Or(r.URL.Query().Get("options"), "{}")), spec); err != nil || spec.GetOrigin() != nil {
+		return nil, invalid("options: must be those of a dataset's source, as JSON, without the source")
+	}
+	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
+		return s.readDataset(ctx, u, spec, r.PathValue("name"))
+	})
+}
+
+func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, name string) (any, error) {
 	shards, err := blob.OpenCache(filepath.Join(u.dir, "shards"))
 	if err != nil {
 		return nil, err
 	}
-	reading, cancel := context.WithTimeout(ctx, readingTime)
-	defer cancel()
 	notes := []string{}
 	spec.Origin = &assayv1.DatasetSpec_Source{Source: u.path}
-	m, err := ingest.Read(reading, ingest.Config{Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Note: func(text string) { notes = append(notes, text) }})
+	m, err := ingest.Read(ctx, ingest.Config{Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Note: func(text string) { notes = append(notes, text) }})
 	if err != nil {
 		return nil, u.refuse(err)
 	}
 	var reply *assayv1.AddDatasetResponse
 	err = client.Patiently(ctx, func() (err error) {
 		if err = client.PutBlobs(ctx, s.Conn, m.Blobs(), shards.Get); err == nil {
-			reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, &assayv1.AddDatasetRequest{Name: r.PathValue("name"), ContentHash: m.Hash().String()})
+			reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String()})
 		}
 		return err
 	})
@@ -107,15 +118,10 @@ func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.
 }
 
 func (s *server) addModel(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	u, err := receive(w, r, maxUploadBytes)
-	if err != nil {
-		return nil, err
-	}
-	defer u.remove()
-	if err := s.reading.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer s.reading.Release(1)
+	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) { return s.readModel(ctx, u, r.PathValue("name")) })
+}
+
+func (s *server) readModel(ctx context.Context, u upload, name string) (any, error) {
 	file, err := os.ReadFile(u.path)
 	if err != nil {
 		return nil, err
@@ -124,7 +130,7 @@ func (s *server) addModel(ctx context.Context, w http.ResponseWriter, r *http.Re
 	hash := blob.Sum(file)
 	err = client.Patiently(ctx, func() (err error) {
 		if err = client.PutBlobs(ctx, s.Conn, []blob.Hash{hash}, func(blob.Hash) ([]byte, error) { return file, nil }); err == nil {
-			reply, err = assayv1.NewModelServiceClient(s.Conn).AddModel(ctx, &assayv1.AddModelRequest{Hash: hash.String(), Name: r.PathValue("name")})
+			reply, err = assayv1.NewModelServiceClient(s.Conn).AddModel(ctx, &assayv1.AddModelRequest{Hash: hash.String(), Name: name})
 		}
 		return err
 	})

@@ -80,7 +80,7 @@ func restored(dir string) bool {
 }
 
 // resume makes a restored state the start of the group's history. Its term and index come from the clock, and so lie
-// beyond any that the others have. They then take it over, whether they are empty or have elected a leader meanwhile.
+// beyond any that the lost cluster had: postings are keyed by index, and a survivor's log must not pass for newer.
 func (n *Node) resume(dir string, group raft.Configuration, stable raft.StableStore, snapshots raft.SnapshotStore, transport raft.Transport) error {
 	if !restored(dir) {
 		return nil

@@ -93,7 +93,7 @@ func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 				lacking = append(lacking, hash)
 			}
 		}
-		err = errors.Join(r.put(ctx, lacking), r.collect(ctx, f, objects, named))
+		err = errors.Join(r.put(ctx, lacking), r.collect(ctx, f, objects, cached, named))
 	}
 	room := r.cacheBytes
 	for _, entry := range slices.Backward(cached) {
@@ -109,13 +109,19 @@ func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 }
 
 // collect deletes the objects that nothing names, unless one may be waiting for its record. The local copy says when
-// it was last wanted; without one, its upload does.
-func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, named map[blob.Hash]bool) error {
+// it was last wanted; without one, its upload does. A record that has come since the cache was listed has changed that time.
+func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, cached []blob.Entry, named map[blob.Hash]bool) error {
+	listed := map[blob.Hash]time.Time{}
+	for _, entry := range cached {
+		listed[entry.Hash] = entry.Used
+	}
 	remove := func(hash blob.Hash) error {
 		r.deleting.Lock()
 		defer r.deleting.Unlock()
-		wanted, cached := r.Local.Used(hash)
-		if !cached {
+		wanted, local := r.Local.Used(hash)
+		if !wanted.Equal(listed[hash]) {
+			return nil
+		} else if !local {
 			wanted = uploaded[hash]
 		}
 		if time.Since(wanted) < Grace {

@@ -15,6 +15,18 @@ func (tx *Tx) applyRestored() {
 	}
 }
 
+// sourcesOf returns where a backup may have the money that was later paid from an account.
+func sourcesOf(account ledger.Account) []ledger.Account {
+	if peer, ok := Earner(account); ok {
+		return []ledger.Account{account, Unbonding(peer)}
+	} else if holder, ok := strings.CutPrefix(string(account), withdrawalPrefix); ok {
+		return []ledger.Account{account, ledger.Account(holder)}
+	} else if strings.HasPrefix(string(account), string(Stake(""))) {
+		return []ledger.Account{account}
+	}
+	return nil
+}
+
 // applyBookPayout returns what the operator bears: work that was paid for, and that these books never saw.
 func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 	if !tx.Treasury().GetReconciling() || tx.IsBatch(c.GetTxid()) || c.GetOutlay() == 0 {
@@ -23,15 +35,10 @@ func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 	}
 	loss = c.GetOutlay()
 	for i, charge := range c.GetCharges() {
-		from := ledger.Account(charge.GetAccount())
-		if _, earned := Earner(from); !earned && !strings.HasPrefix(string(from), withdrawalPrefix) {
-			tx.reject(ErrNotFound, "%.64q is no account that payouts are made from; those start with %s or %s", from, earnedPrefix, withdrawalPrefix)
+		sources, due := sourcesOf(ledger.Account(charge.GetAccount())), min(charge.GetAmount(), loss)
+		if sources == nil {
+			tx.reject(ErrNotFound, "%.64q is no account that a payout comes from; those start with earned/, withdrawal/ or stake/", charge.GetAccount())
 			return 0
-		}
-		// A withdrawal may have been asked for after the backup, which then has the money where it was before.
-		sources, due := []ledger.Account{from}, min(charge.GetAmount(), loss)
-		if holder, ok := strings.CutPrefix(string(from), withdrawalPrefix); ok {
-			sources = append(sources, ledger.Account(holder))
 		}
 		for j, source := range sources {
 			part := min(due, tx.Book.Balance(source))

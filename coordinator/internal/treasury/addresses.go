@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/monero"
 	"github.com/assay/assay/internal/xmr"
 )
 
@@ -64,7 +66,25 @@ func (t *Treasurer) stockAddresses(ctx context.Context) error {
 	if err = cmp.Or(err, readErr); err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {
 		return err
 	}
+	if record.GetAddresses() == 0 {
+		if err := t.checkUnused(ctx); err != nil {
+			return err
+		}
+	}
 	return t.addAddresses(ctx, record.GetAddresses(), 2*spareAddresses)
+}
+
+// checkUnused keeps new books from giving out another cluster's addresses again, with all that was ever sent to them.
+func (t *Treasurer) checkUnused(ctx context.Context) error {
+	if _, err := t.Wallet.Refresh(ctx); err != nil {
+		return err
+	}
+	watched, countErr := t.Wallet.Count(ctx, watchedCount)
+	deposits, err := t.Wallet.Incoming(ctx, 0)
+	if err = cmp.Or(countErr, err); err == nil && (watched > 0 || slices.ContainsFunc(deposits, func(d monero.Transfer) bool { return d.To.Minor > 0 })) {
+		return errors.New("these books are new, and the wallet has served another cluster; restore that one from its backup, or make a new wallet")
+	}
+	return err
 }
 
 func (t *Treasurer) addAddresses(ctx context.Context, first, count uint32) error {

@@ -18,7 +18,9 @@ type flight struct {
 	// unmined is set while one is in no block. The wallet knows nothing of it, and would spend its
 	// inputs again.
 	unmined bool
-	trouble error
+	// contested is set while one waits to be made void, and so holds its payees' money.
+	contested bool
+	trouble   error
 }
 
 // follow sees each unsettled batch on its way. It asks only the daemon.
@@ -44,6 +46,7 @@ func (t *Treasurer) follow(ctx context.Context, tip monero.Tip) (f flight, err e
 			if next, err = t.outwaitRival(ctx, b, tip); err != nil {
 				return f, err
 			}
+			f.contested = f.contested || next == state.Sending
 		}
 		if err := t.mark(b, next); err != nil {
 			return f, err

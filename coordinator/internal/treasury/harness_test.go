@@ -47,17 +47,21 @@ func newOffice(t *testing.T) *office {
 	o := &office{Chain: monerotest.Start(t), t: t}
 	wallets := o.Wallets(2, "")
 	o.wallet, o.payees = wallets[0], wallets[1]
-	store, err := state.Open(filepath.Join(t.TempDir(), "state.db"))
-	jobtest.Check(t, err)
-	t.Cleanup(func() { jobtest.Check(t, store.Close()) })
 	o.Treasurer = &Treasurer{Treasury: &Treasury{Config: Config{
 		Terms:  Terms{Confirmations: 10, PayoutInterval: 1, MinPayout: tenth / 10, DailyCap: 1000 * xmr.One},
-		Daemon: o.Daemon, State: store, Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Daemon: o.Daemon, State: o.emptyState(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}}
 	o.newTerm(o.wallet)
 	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "test", Network: string(xmr.Regtest)}}})
 	o.pass("")
 	return o
+}
+
+func (o *office) emptyState() *state.Store {
+	store, err := state.Open(filepath.Join(o.t.TempDir(), "state.db"))
+	jobtest.Check(o.t, err)
+	o.t.Cleanup(func() { jobtest.Check(o.t, store.Close()) })
+	return store
 }
 
 // newTerm forgets all that is not in the state.

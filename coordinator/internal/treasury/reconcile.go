@@ -17,12 +17,18 @@ const afterRestore = "the cluster was restored from a backup"
 
 // reconcile fails until books that come from a backup have all that the wallet has sent. Before that they
 // would pay again what was paid after the backup.
-func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip) error {
+func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip, f flight) error {
 	record, err := read(t.State, (*state.Tx).Treasury)
 	if err != nil || !record.GetReconciling() {
 		return err
 	}
 	t.quietAt = cmp.Or(t.quietAt, tip.Height+t.Confirmations)
+	if f.contested { // its payees could not be charged for the one that took its place
+		t.locked(func() { t.strays = nil })
+		return fmt.Errorf("%s, and waits for a payout in it to be void", afterRestore)
+	} else if err := t.checkPool(ctx); err != nil {
+		return err
+	}
 	strays, err := t.Wallet.Outgoing(ctx)
 	if err = cmp.Or(err, t.State.View(func(tx *state.Tx) {
 		strays = slices.DeleteFunc(strays, func(s monero.Transfer) bool { return tx.IsBatch(s.TxID) })
@@ -43,6 +49,21 @@ func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip) error {
 	}
 	t.Log.Info("the restored books agree with the wallet")
 	return errMoved
+}
+
+// checkPool fails while a transaction that spends the wallet's money waits for a block. The wallet does not show one that it did not send.
+func (t *Treasurer) checkPool(ctx context.Context) error {
+	unspent, err := t.Wallet.KeyImages(ctx)
+	if err != nil {
+		return err
+	}
+	const imagesPerCall = 1000
+	for images := range slices.Chunk(unspent, imagesPerCall) {
+		if place, err := t.Daemon.Spent(ctx, images); err != nil || place != monero.Nowhere {
+			return cmp.Or(err, fmt.Errorf("%s, and waits for a transaction of the wallet's to be mined", afterRestore))
+		}
+	}
+	return nil
 }
 
 // stockGivenAddresses enters all that may have been given out since the backup, so that none is given twice. A wallet

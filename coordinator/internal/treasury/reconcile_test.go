@@ -3,7 +3,6 @@ package treasury
 import (
 	"bytes"
 	"errors"
-	"path/filepath"
 	"testing"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -21,11 +20,8 @@ func (o *office) backUp() (restore func()) {
 	jobtest.Check(o.t, snapshot.Save(&saved))
 	snapshot.Release()
 	return func() {
-		store, err := state.Open(filepath.Join(o.t.TempDir(), "state.db"))
-		jobtest.Check(o.t, err)
-		o.t.Cleanup(func() { jobtest.Check(o.t, store.Close()) })
-		jobtest.Check(o.t, store.Restore(&saved))
-		o.State = store
+		o.State = o.emptyState()
+		jobtest.Check(o.t, o.State.Restore(&saved))
 		o.newTerm(o.wallet)
 		o.do(&replicapb.Command{Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}})
 	}
@@ -42,7 +38,7 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 
 	// The payout is still in the pool, where the wallet does not see it.
 	restore()
-	o.pass("waits until block")
+	o.pass("waits for a transaction of the wallet's to be mined")
 	o.do(&replicapb.Command{Kind: &replicapb.Command_PausePayouts{PausePayouts: new(replicapb.PausePayouts)}})
 	if err := o.apply(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: "owner/new"}}}); !errors.Is(err, state.ErrNotYet) {
 		t.Errorf("giving out an address: %v", err)
@@ -81,4 +77,13 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 			t.Errorf("%s has got %v", address, amounts)
 		}
 	}
+
+	o.backUp()()
+	o.pass("waits until block")
+
+	// Books that begin anew must not take the wallet over.
+	o.State = o.emptyState()
+	o.newTerm(o.wallet)
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "new", Network: string(xmr.Regtest)}}})
+	o.pass("the wallet has served another cluster")
 }

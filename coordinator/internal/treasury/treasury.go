@@ -191,7 +191,7 @@ func (t *Treasurer) work(ctx context.Context, p *pass) error {
 	}
 	balance, err := t.weigh(ctx, p, uncredited, flight.spent)
 	if err == nil {
-		err = t.reconcile(ctx, tip)
+		err = t.reconcile(ctx, tip, flight)
 	}
 	if err = cmp.Or(err, flight.trouble); err != nil || flight.unmined {
 		return err

@@ -1,0 +1,113 @@
+package dashboard
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/replay"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// An attachment is a reply that becomes a file with its first byte. Until then it can still be an error.
+type attachment struct {
+	w     http.ResponseWriter
+	name  string
+	begun bool
+}
+
+func (a *attachment) write(data []byte) error {
+	if !a.begun {
+		a.begun = true
+		a.w.Header().Set("Content-Type", "application/octet-stream")
+		a.w.Header().Set("Content-Disposition", "attachment; filename="+a.name)
+	}
+	_, err := a.w.Write(data)
+	return err
+}
+
+func (s *server) download(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	job, err := s.job(ctx, r.PathValue("id"))
+	if err != nil {
+		return nil, err
+	}
+	control, file := http.NewResponseController(w), &attachment{w: w, name: r.PathValue("name")}
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	_ = control.SetWriteDeadline(time.Now().Add(uploadTime))
+	if err = s.writeFile(ctx, job, file); err != nil && file.begun {
+		panic(http.ErrAbortHandler) // so that a part of the file cannot pass for the whole
+	}
+	return nil, err
+}
+
+func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachment) (err error) {
+	var whole []byte
+	switch file.name {
+	case replay.SpecFile:
+		var text json.RawMessage
+		if text, err = (protojson.MarshalOptions{UseProtoNames: true}).Marshal(job.GetSpec()); err == nil {
+			whole, err = json.MarshalIndent(text, "", "  ")
+		}
+	case replay.ONNXFile:
+		_, err = s.withModel(ctx, job.GetId(), func(t *trained) (any, error) { whole = t.onnx; return nil, nil })
+	case replay.ModelFile:
+		return s.streamModel(ctx, job.GetId(), func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) })
+	case replay.TranscriptFile:
+		return s.writeTranscript(ctx, job.GetId(), file)
+	default:
+		err = status.Errorf(codes.NotFound, "a job's files are %s, %s, %s and %s", replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile)
+	}
+	if err != nil {
+		return err
+	}
+	return file.write(whole)
+}
+
+// streamModel never holds more of a model than one message.
+func (s *server) streamModel(ctx context.Context, id string, use func(*assayv1.DownloadModelResponse) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A limit refuses a stream before its first message.
+	return client.Patiently(ctx, func() error {
+		stream, err := assayv1.NewJobServiceClient(s.Conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
+		for err == nil {
+			var m *assayv1.DownloadModelResponse
+			if m, err = stream.Recv(); err == nil {
+				err = use(m)
+			} else if errors.Is(err, io.EOF) {
+				return nil
+			}
+		}
+		return err
+	})
+}
+
+func (s *server) writeTranscript(ctx context.Context, id string, file *attachment) error {
+	var pieces []blob.Hash
+	if err := s.streamModel(ctx, id, func(m *assayv1.DownloadModelResponse) error {
+		more, err := blob.FromBytes(m.GetTranscript())
+		pieces = append(pieces, more...)
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, hash := range pieces {
+		piece, err := s.fetch(ctx)(hash)
+		if err == nil {
+			err = file.write(piece)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return file.write(nil)
+}
