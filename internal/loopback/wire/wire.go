@@ -124,8 +124,10 @@ func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, coun
 		}
 	})
 	open := func() bool {
-		s := w.shape.Load()
-		return !(s.CutUp && shared == &w.up || s.CutDown && shared == &w.down)
+		if shared == &w.up {
+			return !w.shape.Load().CutUp
+		}
+		return !w.shape.Load().CutDown
 	}
 	for p := range inFlight {
 		if until(ctx, p.arrives); !open() && w.reshaped.Until(ctx, open) != nil {
