@@ -27,7 +27,9 @@ def call(url: str, method: str, request: dict[str, Any]) -> Iterator[dict[str, A
     headers = {"Content-Type": "application/json"}
     if token := os.environ.get("ASSAY_TOKEN"):
         headers["Authorization"] = f"Bearer {token}"
-    post = urllib.request.Request(f"{url}/api/assay.v1.{method}", json.dumps(request).encode(), headers)
+    post = urllib.request.Request(
+        f"{url}/api/assay.v1.{method}", json.dumps(request).encode(), headers
+    )
     try:
         with urllib.request.urlopen(post) as response:
             for line in response:
@@ -43,10 +45,13 @@ def call(url: str, method: str, request: dict[str, Any]) -> Iterator[dict[str, A
 
 def main() -> None:
     url = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:3000"
-    job = next(call(url, "JobService/SubmitJob", {"spec": SPEC, "request_id": str(uuid.uuid4())}))["job"]
+    request = {"spec": SPEC, "request_id": str(uuid.uuid4())}
+    job = next(call(url, "JobService/SubmitJob", request))["job"]
     for message in call(url, "JobService/WatchJob", {"id": job["id"]}):
         job = message["job"]
-        print(f"round {job['round']} of {job['rounds']}, loss {job['train_loss']:.4f} {job['reason']}")
+        print(
+            f"round {job['round']} of {job['rounds']}, loss {job['train_loss']:.4f} {job['reason']}"
+        )
     if job["state"] != "JOB_STATE_SUCCEEDED":
         sys.exit(f"{job['state']}: {job['reason']}")
     print(f"test accuracy {job['test_accuracy']:.1%}, model hash {job['model_hash']}")
