@@ -199,6 +199,7 @@ func TestUploadsAndTrialsOverHTTP(t *testing.T) {
 }
 
 func TestHistoryHasTheRoundsThatStand(t *testing.T) {
+	notShort(t)
 	c, g := newCluster(t, 1, free), newBarrier(40)
 	cheat := c.worker(g.before(flipFrom(20)), func(c *peer.Config) { c.Name = "cheat" })
 	c.worker(g.before(peer.Honest))

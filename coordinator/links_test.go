@@ -49,6 +49,7 @@ func flipFrom(round int) peer.Compute {
 }
 
 func TestOnlyALateJoinerGetsTheWholeModel(t *testing.T) {
+	notShort(t)
 	const rounds = 60
 	c, g := newCluster(t, 1), newBarrier(50)
 	first := c.worker(g.before(peer.Honest))

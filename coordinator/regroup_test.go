@@ -112,6 +112,7 @@ func TestAChangeThatWouldHarmTheGroupIsRefused(t *testing.T) {
 }
 
 func TestARestoredClusterFinishesItsJobs(t *testing.T) {
+	notShort(t)
 	c, midway, dir := newCluster(t, 3), newBarrier(20), t.TempDir()
 	c.workers(2, midway.before(peer.Honest))
 	gone, earlier := c.submit(small(t, "rounds: 2")), c.submit(small(t, "rounds: 3"))

@@ -78,6 +78,7 @@ func bucketed(t *testing.T, settings string) *jobtest.Job {
 }
 
 func TestRelaysSpareTheLeadersLink(t *testing.T) {
+	notShort(t)
 	relays, c := jobtest.Size(2, 7), newSecuredCluster(t, 1, func(c *Config) { c.Limits.SubnetWorkers = 100 })
 	var behind []relayProcess
 	for range relays {
@@ -98,6 +99,7 @@ func TestRelaysSpareTheLeadersLink(t *testing.T) {
 }
 
 func TestABadRelayChangesNothingAndConvictsNobody(t *testing.T) {
+	notShort(t)
 	flip := func(values []byte) { values[40] ^= 1 }
 	for name, c := range map[string]struct {
 		tampering
@@ -131,6 +133,7 @@ func mute(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, ha
 }
 
 func TestARelayThatFallsSilentOrDiesIsGoneAround(t *testing.T) {
+	notShort(t)
 	c, g := newCluster(t, 1), newBarrier(10)
 	silent, dying := c.relay(grpc.StreamInterceptor(mute)), c.relay()
 	ignored, bereft := c.worker(g.before(peer.Honest), silent.option), c.worker(g.before(peer.Honest), dying.option)
@@ -173,6 +176,7 @@ func TestACheatThatLeavesWhileItsSumIsCheckedChangesNothing(t *testing.T) {
 // The cheat signs the right hash, and then changes what it holds: its tag is wrong. If its relay changes the
 // sum to match, only an audit can tell.
 func TestAWrongTagConvicts(t *testing.T) {
+	notShort(t)
 	for _, accomplice := range []bool{false, true} {
 		t.Run(fmt.Sprint("with an accomplice: ", accomplice), func(t *testing.T) {
 			var (
