@@ -11,7 +11,7 @@ import (
 
 // The pages are plain modules, with no step to build them. api.d.ts has their types, and is not served.
 //
-//go:embed assets/shared assets/cluster assets/worker
+//go:embed assets/kit assets/cluster assets/worker
 var assets embed.FS
 
 // The system's own table of these may be missing, or wrong.

@@ -1,7 +1,7 @@
 /** @import { Incident, Job, ListRoundsResponse } from "../api" */
-import { legend } from "../shared/charts.js";
-import { h, svg } from "../shared/dom.js";
-import { count } from "../shared/format.js";
+import { legend } from "../kit/charts.js";
+import { h, svg } from "../kit/dom.js";
+import { count } from "../kit/format.js";
 
 const [pitch, gutter, axis, mostCells] = [13, 26, 20, 4000];
 

@@ -1,12 +1,12 @@
 /** @import { GetJobHistoryResponse, Incident, Job } from "../api" */
-/** @import { Page } from "./common.js" */
-import { call, keepFresh, messageOf, requestId } from "../shared/api.js";
-import { curves } from "../shared/charts.js";
-import { h, show } from "../shared/dom.js";
-import { bytes, count, currency, duration, figure, parseAmount, percent, plural, roughly, when } from "../shared/format.js";
-import { aside, card, facts, field, form, meter, money, notice, tiles } from "../shared/parts.js";
-import { ended, peerLink, stateBadge, titleOf } from "./common.js";
+/** @import { Page } from "./widgets.js" */
+import { call, keepFresh, messageOf, requestId } from "../kit/api.js";
+import { curves } from "../kit/charts.js";
+import { h, show } from "../kit/dom.js";
+import { bytes, count, currency, duration, figure, parseAmount, percent, plural, roughly, when } from "../kit/format.js";
+import { aside, card, facts, field, form, meter, money, notice, tiles } from "../kit/parts.js";
 import { columns, grid } from "./grid.js";
+import { ended, peerLink, stateBadge, titleOf } from "./widgets.js";
 
 /**
  * @param {Job} job

@@ -1,9 +1,9 @@
 // The dashboard: signing in, and which page goes with which address.
 
-/** @import { Page, Session } from "./common.js" */
-import { ask, keepFresh, messageOf, Refusal } from "../shared/api.js";
-import { h, part } from "../shared/dom.js";
-import { aside, brand, field, form, notice, themeButton } from "../shared/parts.js";
+/** @import { Page, Session } from "./widgets.js" */
+import { ask, keepFresh, messageOf, Refusal } from "../kit/api.js";
+import { h, part } from "../kit/dom.js";
+import { aside, brand, field, form, notice, themeButton } from "../kit/parts.js";
 import { jobPage } from "./job.js";
 import { moneyPage } from "./money.js";
 import { newJobPage } from "./new.js";

@@ -1,10 +1,10 @@
 /** @import { Entry, GetWalletResponse } from "../api" */
-/** @import { Page } from "./common.js" */
-import { call, keepFresh, messageOf, requestId } from "../shared/api.js";
-import { h, part, show } from "../shared/dom.js";
-import { currency, exactly, parseAmount, sentence, when } from "../shared/format.js";
-import { aside, badge, card, copyable, field, form, money, notice, save, table, tiles } from "../shared/parts.js";
-import { payoutsCard } from "../shared/peers.js";
+/** @import { Page } from "./widgets.js" */
+import { call, keepFresh, messageOf, requestId } from "../kit/api.js";
+import { h, part, show } from "../kit/dom.js";
+import { currency, exactly, parseAmount, sentence, when } from "../kit/format.js";
+import { aside, badge, card, copyable, field, form, money, notice, save, table, tiles } from "../kit/parts.js";
+import { payoutsCard } from "../kit/peers.js";
 
 /** @param {unknown} error */
 const complain = (error) => {

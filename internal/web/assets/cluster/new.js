@@ -1,11 +1,11 @@
 /** @import { Dataset, Model, QuoteJobResponse } from "../api" */
-/** @import { Page, Preview } from "./common.js" */
-import { ask, call, messageOf, requestId } from "../shared/api.js";
-import { h, show } from "../shared/dom.js";
-import { count, currency, exactly, roughly } from "../shared/format.js";
-import { aside, blame, card, copyable, facts, field, form, notice, options, valuesOf } from "../shared/parts.js";
-import { samples } from "./common.js";
+/** @import { Page, Preview } from "./widgets.js" */
+import { ask, call, messageOf, requestId } from "../kit/api.js";
+import { h, show } from "../kit/dom.js";
+import { count, currency, exactly, roughly } from "../kit/format.js";
+import { aside, blame, card, copyable, facts, field, form, notice, options, valuesOf } from "../kit/parts.js";
 import { fileOf, specOf } from "./spec.js";
+import { samples } from "./widgets.js";
 
 /**
  * @param {string} name

@@ -1,10 +1,10 @@
 /** @import { GetClusterResponse, Job } from "../api" */
-/** @import { Page } from "./common.js" */
-import { call, keepFresh } from "../shared/api.js";
-import { h, show } from "../shared/dom.js";
-import { ago, count, currency, percent, plural } from "../shared/format.js";
-import { aside, badge, card, meter, money, notice, table, tiles } from "../shared/parts.js";
-import { connected, ended, firstWorker, peerLink, stateBadge, titleOf } from "./common.js";
+/** @import { Page } from "./widgets.js" */
+import { call, keepFresh } from "../kit/api.js";
+import { h, show } from "../kit/dom.js";
+import { ago, count, currency, percent, plural } from "../kit/format.js";
+import { aside, badge, card, meter, money, notice, table, tiles } from "../kit/parts.js";
+import { connected, ended, firstWorker, peerLink, stateBadge, titleOf } from "./widgets.js";
 
 /** @param {string} title */
 const heading = (title) => h("div", "row", h("h1", "", title), h("a", { class: "button primary end", href: "#/new" }, "New job"));

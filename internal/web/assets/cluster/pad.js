@@ -1,4 +1,4 @@
-import { h } from "../shared/dom.js";
+import { h } from "../kit/dom.js";
 
 const side = 280;
 

@@ -1,10 +1,10 @@
-/** @import { Page, Preview, Sample } from "./common.js" */
-import { ask, call, messageOf } from "../shared/api.js";
-import { h, show } from "../shared/dom.js";
-import { count, figure, percent } from "../shared/format.js";
-import { aside, card, field, form, meter, notice, table, tiles } from "../shared/parts.js";
-import { samples, titleOf } from "./common.js";
+/** @import { Page, Preview, Sample } from "./widgets.js" */
+import { ask, call, messageOf } from "../kit/api.js";
+import { h, show } from "../kit/dom.js";
+import { count, figure, percent } from "../kit/format.js";
+import { aside, card, field, form, meter, notice, table, tiles } from "../kit/parts.js";
 import { pad } from "./pad.js";
+import { samples, titleOf } from "./widgets.js";
 
 /** @typedef {{input: string, chances: {class: string, probability: number}[], values: number[]}} Prediction */
 /** @typedef {{round: number, rows: number, tested: number, right: number, classes: string[], counts: number[], mean_error: number, mistakes: (Sample & {predicted: string})[]}} Test */

@@ -1,11 +1,11 @@
 /** @import { Evidence, Peer } from "../api" */
-/** @import { Page } from "./common.js" */
-import { call, keepFresh, Refusal } from "../shared/api.js";
-import { h, show } from "../shared/dom.js";
-import { count, currency, hex, percent, plural, sentence, total, when, word } from "../shared/format.js";
-import { aside, badge, card, copyable, facts, money, notice, table, tiles } from "../shared/parts.js";
-import { earningsCards, gpuCards, readings } from "../shared/peers.js";
-import { connected, firstWorker, peerLink } from "./common.js";
+/** @import { Page } from "./widgets.js" */
+import { call, keepFresh, Refusal } from "../kit/api.js";
+import { h, show } from "../kit/dom.js";
+import { count, currency, hex, percent, plural, sentence, total, when, word } from "../kit/format.js";
+import { aside, badge, card, copyable, facts, money, notice, table, tiles } from "../kit/parts.js";
+import { earningsCards, gpuCards, readings } from "../kit/peers.js";
+import { connected, firstWorker, peerLink } from "./widgets.js";
 
 const mostRows = 100;
 

@@ -1,11 +1,11 @@
 // The page that a worker or verifier shows its owner.
 
-/** @import { Card } from "../shared/peers.js" */
-import { ask, call, keepFresh, messageOf } from "../shared/api.js";
-import { h, part, show } from "../shared/dom.js";
-import { ago, count, currency, duration, figure, percent, sentence } from "../shared/format.js";
-import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../shared/parts.js";
-import { earningsCards, gpuCards, payoutsCard } from "../shared/peers.js";
+/** @import { Card } from "../kit/peers.js" */
+import { ask, call, keepFresh, messageOf } from "../kit/api.js";
+import { h, part, show } from "../kit/dom.js";
+import { ago, count, currency, duration, figure, percent, sentence } from "../kit/format.js";
+import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
+import { earningsCards, gpuCards, payoutsCard } from "../kit/peers.js";
 
 /** @typedef {{time: string, job: string, split: string, round: number, index: number, seconds: number, refusal: string}} Task */
 /** @typedef {{id: string, name: string, role: string, hardware: string, gpus: Card[], connected: boolean, status: string, done: number, declined: number, busy_seconds: number, up_seconds: number, recent: Task[]}} Status */

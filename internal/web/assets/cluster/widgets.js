@@ -1,7 +1,7 @@
 /** @import { Job, Peer } from "../api" */
-import { h } from "../shared/dom.js";
-import { word } from "../shared/format.js";
-import { aside, badge, card, copyable, table } from "../shared/parts.js";
+import { h } from "../kit/dom.js";
+import { word } from "../kit/format.js";
+import { aside, badge, card, copyable, table } from "../kit/parts.js";
 
 /** @typedef {{secured: boolean, account: string, admin: boolean, join: string}} Session */
 /** @typedef {{root: HTMLElement, signal: AbortSignal, session: Session, id: string}} Page what one is given; the signal aborts when it is left */
@@ -50,7 +50,7 @@ export function firstWorker(session, leader) {
  * @template {Sample} S
  * @param {S[]} list
  * @param {Preview} preview
- * @param {(sample: S) => import("../shared/dom.js").Child} caption
+ * @param {(sample: S) => import("../kit/dom.js").Child} caption
  */
 export function samples(list, preview, caption) {
   if (preview.kind === "images") {

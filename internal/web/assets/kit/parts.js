@@ -165,7 +165,7 @@ export function form(act, ...children) {
 /** @param {HTMLFormElement} form */
 export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, typeof value === "string" ? value : ""]));
 
-export const brand = () => h("a", { class: "brand", href: "#/" }, h("img", { src: "/assets/shared/icon.svg", alt: "", width: 26, height: 26 }), "Assay");
+export const brand = () => h("a", { class: "brand", href: "#/" }, h("img", { src: "/assets/kit/icon.svg", alt: "", width: 26, height: 26 }), "Assay");
 
 /** Returns the switch between light and dark, and applies what was last chosen. */
 export function themeButton() {
