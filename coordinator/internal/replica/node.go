@@ -166,8 +166,11 @@ func (n *Node) Close() (err error) {
 }
 
 // VerifyLeader confirms with a majority that what was just read was current.
-func (n *Node) VerifyLeader() error {
-	if err := n.raft.VerifyLeader().Error(); err != nil {
+func (n *Node) VerifyLeader() error { return committed(n.raft.VerifyLeader()) }
+
+// committed waits for a majority's answer.
+func committed(f raft.Future) error {
+	if err := f.Error(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotLeader, err)
 	}
 	return nil
@@ -184,8 +187,8 @@ func (n *Node) Apply(c *replicapb.Command) (subject string, err error) {
 		return "", fmt.Errorf("a command of %d bytes is too large for the log", len(entry))
 	}
 	future := n.raft.Apply(entry, 0)
-	if err := future.Error(); err != nil {
-		return "", fmt.Errorf("%w: %w", ErrNotLeader, err)
+	if err := committed(future); err != nil {
+		return "", err
 	}
 	r := future.Response().(result)
 	return r.subject, r.err

@@ -25,11 +25,8 @@ func refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
 }
 
-func committed(f raft.Future) error {
-	if err := f.Error(); err != nil {
-		return fmt.Errorf("%w: %w", ErrNotLeader, err)
-	}
-	return nil
+func errNoMember(id string) error {
+	return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
 }
 
 // describe refuses an address at which m does not answer under its id.
@@ -119,7 +116,7 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	if _, found := n.member(id); !found {
-		return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
+		return errNoMember(id)
 	}
 	rest := slices.DeleteFunc(n.Members(), func(m Member) bool { return m.ID == id || !m.Votes })
 	up := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { _, err := describe(ctx, m); return err != nil })
@@ -141,7 +138,7 @@ func (n *Node) HandOver(ctx context.Context, id string) error {
 	m, found := n.member(id)
 	switch {
 	case !found:
-		return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
+		return errNoMember(id)
 	case n.Is(m):
 		return nil
 	case !m.Votes:
