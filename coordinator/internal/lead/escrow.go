@@ -57,18 +57,29 @@ func isPaused(job *replicapb.Job) bool { return job.GetStatus().GetPauseTime() !
 // awaitTopUp holds nothing of the leader's, or of any worker's, meanwhile. A top-up stops the run.
 func (r *run) awaitTopUp() error {
 	r.close()
-	select {
-	case <-r.cancelled:
-		return errCancelled
-	case <-r.ctx.Done():
-		return r.ctx.Err()
-	case <-time.After(time.Until(r.leader.pauseEnd(r.record.GetStatus()))):
-		return errUnfunded
+	for {
+		left := r.leader.pauseLeft(r.record.GetStatus())
+		if left <= 0 {
+			return errUnfunded
+		}
+		select {
+		case <-r.cancelled:
+			return errCancelled
+		case <-r.ctx.Done():
+			return r.ctx.Err()
+		case <-time.After(min(left, state.TickInterval)):
+		}
 	}
 }
 
-func (l *Leader) pauseEnd(job *assayv1.Job) time.Time {
-	return job.GetPauseTime().AsTime().Add(l.PauseLimit)
+// pauseLeft returns how much longer the owner of a paused job has to top it up.
+func (l *Leader) pauseLeft(job *assayv1.Job) time.Duration {
+	var paused time.Duration
+	err := l.Node.State.View(func(tx *state.Tx) { paused = tx.Served(job.GetPauseTime().AsTime(), time.Now()) })
+	if err != nil {
+		l.Log.Error("cannot read for how long a job has been paused", "job", job.GetId(), "error", err)
+	}
+	return l.PauseLimit - paused
 }
 
 func (l *Leader) pauseReason(job *assayv1.Job) string {
@@ -76,8 +87,9 @@ func (l *Leader) pauseReason(job *assayv1.Job) string {
 	if job.GetPlayMoney() {
 		unit = "play XMR"
 	}
+	deadline := time.Now().Add(l.pauseLeft(job))
 	return fmt.Sprintf("paused for lack of money: %s %s is left, and the next round may take %s; assay job top-up %s AMOUNT goes on with it, until %s",
-		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()), job.GetId(), l.pauseEnd(job).UTC().Format(time.RFC3339))
+		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()), job.GetId(), deadline.UTC().Format(time.RFC3339))
 }
 
 // TopUp adds to a job's escrow.

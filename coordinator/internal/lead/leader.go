@@ -106,9 +106,17 @@ type Leader struct {
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	l := &Leader{Config: c, Term: term, termNumber: number, pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
+	if err := l.raiseVersionOfNewCluster(); err != nil {
+		return nil, err
+	}
 	found := &replicapb.Found{ClusterId: rand.Text(), AdminToken: c.AdminToken, Network: string(c.Network)}
 	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: found}}); err != nil {
 		return nil, err
+	}
+	if len(c.Node.Members()) == 1 { // a lone coordinator has nobody to wait for
+		if err := l.finishUpgrade(); err != nil {
+			return nil, err
+		}
 	}
 	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
 	l.challenges, l.Holdings = pow.NewIssuer(), holding.New(c.Node, c.AccountBytes)
@@ -124,6 +132,8 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 func (l *Leader) Run() {
 	l.drivers.Go(func() { l.Treasurer.Run(l.Term) })
 	l.drivers.Go(l.expireJobs)
+	l.drivers.Go(l.tick)
+	l.drivers.Go(l.awaitUpgrade)
 	l.catchUp()
 	l.Fleet.Run()
 	l.catchUp() // any later one sees that the term is over, and starts nothing

@@ -104,6 +104,9 @@ func (l *Leader) Quote(ctx context.Context, spec *assayv1.JobSpec) (*assayv1.Quo
 
 // Submit accepts a job, and returns its id.
 func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (string, error) {
+	if err := l.requireUpgrade("a new job"); err != nil {
+		return "", err
+	}
 	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
 		return "", err
 	}

@@ -11,12 +11,14 @@ import (
 )
 
 // expireJobs removes jobs that ended longer ago than the retention, as their owners could.
+// An outage does not count, since nobody could download a model during it.
 func (l *Leader) expireJobs() {
 	for l.Retention > 0 && pause.For(l.Term, min(max(l.Retention/10, time.Second), time.Hour)) == nil {
 		var expired []string
 		err := l.Node.State.View(func(tx *state.Tx) {
 			for job := range tx.JobsBefore(math.MaxUint64) {
-				if s := job.GetStatus(); !job.GetRemoved() && jobspec.Ended(s) && time.Since(s.GetEndTime().AsTime()) > l.Retention {
+				s := job.GetStatus()
+				if !job.GetRemoved() && jobspec.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > l.Retention {
 					expired = append(expired, s.GetId())
 				}
 			}

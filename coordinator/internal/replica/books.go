@@ -18,7 +18,7 @@ type Service struct {
 
 // Describe implements replicapb.ReplicaServiceServer.
 func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
-	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex()}
+	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
 	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 }
 

@@ -72,6 +72,8 @@ type Command struct {
 	//	*Command_Restored
 	//	*Command_BookPayout
 	//	*Command_Reconciled
+	//	*Command_RaiseVersion
+	//	*Command_Tick
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -466,6 +468,24 @@ func (x *Command) GetReconciled() *Reconciled {
 	return nil
 }
 
+func (x *Command) GetRaiseVersion() *RaiseVersion {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RaiseVersion); ok {
+			return x.RaiseVersion
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetTick() *Tick {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Tick); ok {
+			return x.Tick
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -614,6 +634,14 @@ type Command_Reconciled struct {
 	Reconciled *Reconciled `protobuf:"bytes,40,opt,name=reconciled,proto3,oneof"`
 }
 
+type Command_RaiseVersion struct {
+	RaiseVersion *RaiseVersion `protobuf:"bytes,41,opt,name=raise_version,json=raiseVersion,proto3,oneof"`
+}
+
+type Command_Tick struct {
+	Tick *Tick `protobuf:"bytes,42,opt,name=tick,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -686,6 +714,92 @@ func (*Command_BookPayout) isCommand_Kind() {}
 
 func (*Command_Reconciled) isCommand_Kind() {}
 
+func (*Command_RaiseVersion) isCommand_Kind() {}
+
+func (*Command_Tick) isCommand_Kind() {}
+
+// RaiseVersion says that every coordinator runs a release that knows this version of the cluster.
+type RaiseVersion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RaiseVersion) Reset() {
+	*x = RaiseVersion{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RaiseVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RaiseVersion) ProtoMessage() {}
+
+func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RaiseVersion.ProtoReflect.Descriptor instead.
+func (*RaiseVersion) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RaiseVersion) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// Tick says only that the cluster is serving at the command's time. Deadlines stand still without ticks.
+type Tick struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tick) Reset() {
+	*x = Tick{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tick) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tick) ProtoMessage() {}
+
+func (x *Tick) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tick.ProtoReflect.Descriptor instead.
+func (*Tick) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
+}
+
 // Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -700,7 +814,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +826,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +839,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{1}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Found) GetClusterId() string {
@@ -758,7 +872,7 @@ type AddDataset struct {
 
 func (x *AddDataset) Reset() {
 	*x = AddDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +884,7 @@ func (x *AddDataset) String() string {
 func (*AddDataset) ProtoMessage() {}
 
 func (x *AddDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +897,7 @@ func (x *AddDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddDataset.ProtoReflect.Descriptor instead.
 func (*AddDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AddDataset) GetDataset() *v1.Dataset {
@@ -802,7 +916,7 @@ type RemoveDataset struct {
 
 func (x *RemoveDataset) Reset() {
 	*x = RemoveDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +928,7 @@ func (x *RemoveDataset) String() string {
 func (*RemoveDataset) ProtoMessage() {}
 
 func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +941,7 @@ func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveDataset.ProtoReflect.Descriptor instead.
 func (*RemoveDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RemoveDataset) GetName() string {
@@ -846,7 +960,7 @@ type AddModel struct {
 
 func (x *AddModel) Reset() {
 	*x = AddModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +972,7 @@ func (x *AddModel) String() string {
 func (*AddModel) ProtoMessage() {}
 
 func (x *AddModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +985,7 @@ func (x *AddModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddModel.ProtoReflect.Descriptor instead.
 func (*AddModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddModel) GetModel() *v1.Model {
@@ -890,7 +1004,7 @@ type RemoveModel struct {
 
 func (x *RemoveModel) Reset() {
 	*x = RemoveModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -902,7 +1016,7 @@ func (x *RemoveModel) String() string {
 func (*RemoveModel) ProtoMessage() {}
 
 func (x *RemoveModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,7 +1029,7 @@ func (x *RemoveModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveModel.ProtoReflect.Descriptor instead.
 func (*RemoveModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RemoveModel) GetHash() string {
@@ -943,7 +1057,7 @@ type Submit struct {
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1069,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1082,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Submit) GetJobId() string {
@@ -1039,7 +1153,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1165,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1178,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pause) GetJobId() string {
@@ -1098,7 +1212,7 @@ type TopUp struct {
 
 func (x *TopUp) Reset() {
 	*x = TopUp{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1224,7 @@ func (x *TopUp) String() string {
 func (*TopUp) ProtoMessage() {}
 
 func (x *TopUp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1237,7 @@ func (x *TopUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUp.ProtoReflect.Descriptor instead.
 func (*TopUp) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TopUp) GetJobId() string {
@@ -1150,7 +1264,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1276,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1289,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -1204,7 +1318,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1330,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1343,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Seal) GetJobId() string {
@@ -1302,7 +1416,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1428,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1441,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Convict) GetPeer() string {
@@ -1371,7 +1485,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1497,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1510,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1430,7 +1544,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1556,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1569,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1474,7 +1588,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1600,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1613,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1521,7 +1635,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1647,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1660,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -1581,7 +1695,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1707,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1720,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rekey) GetId() string {
@@ -1633,7 +1747,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1759,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1772,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Revoke) GetId() string {
@@ -1682,7 +1796,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1808,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1821,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Register) GetPeer() string {
@@ -1749,7 +1863,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1761,7 +1875,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1774,7 +1888,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Ban) GetPeer() string {
@@ -1801,7 +1915,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1813,7 +1927,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1826,7 +1940,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Drain) GetPeer() string {
@@ -1854,7 +1968,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +1980,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +1993,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -1914,7 +2028,7 @@ type SetName struct {
 
 func (x *SetName) Reset() {
 	*x = SetName{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +2040,7 @@ func (x *SetName) String() string {
 func (*SetName) ProtoMessage() {}
 
 func (x *SetName) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2053,7 @@ func (x *SetName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetName.ProtoReflect.Descriptor instead.
 func (*SetName) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetName) GetPeer() string {
@@ -1967,7 +2081,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x11\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x12\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2019,8 +2133,13 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"bookPayout\x12>\n" +
 	"\n" +
 	"reconciled\x18( \x01(\v2\x1c.assay.replica.v1.ReconciledH\x00R\n" +
-	"reconciledB\x06\n" +
-	"\x04kind\"{\n" +
+	"reconciled\x12E\n" +
+	"\rraise_version\x18) \x01(\v2\x1e.assay.replica.v1.RaiseVersionH\x00R\fraiseVersion\x12,\n" +
+	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tickB\x06\n" +
+	"\x04kind\"(\n" +
+	"\fRaiseVersion\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
+	"\x04Tick\"{\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x129\n" +
@@ -2125,117 +2244,121 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
-	(*Found)(nil),                 // 1: assay.replica.v1.Found
-	(*AddDataset)(nil),            // 2: assay.replica.v1.AddDataset
-	(*RemoveDataset)(nil),         // 3: assay.replica.v1.RemoveDataset
-	(*AddModel)(nil),              // 4: assay.replica.v1.AddModel
-	(*RemoveModel)(nil),           // 5: assay.replica.v1.RemoveModel
-	(*Submit)(nil),                // 6: assay.replica.v1.Submit
-	(*Pause)(nil),                 // 7: assay.replica.v1.Pause
-	(*TopUp)(nil),                 // 8: assay.replica.v1.TopUp
-	(*Cancel)(nil),                // 9: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 10: assay.replica.v1.Seal
-	(*Convict)(nil),               // 11: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 12: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 13: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 14: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 15: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 16: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 17: assay.replica.v1.Revoke
-	(*Register)(nil),              // 18: assay.replica.v1.Register
-	(*Ban)(nil),                   // 19: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 20: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 21: assay.replica.v1.SetPayout
-	(*SetName)(nil),               // 22: assay.replica.v1.SetName
-	nil,                           // 23: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*Secret)(nil),                // 25: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 26: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 27: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 28: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 29: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 30: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 31: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 32: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 33: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 34: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 35: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 36: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 37: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 38: assay.replica.v1.Reconciled
-	(*v1.Dataset)(nil),            // 39: assay.v1.Dataset
-	(*v1.Model)(nil),              // 40: assay.v1.Model
-	(*Segment)(nil),               // 41: assay.replica.v1.Segment
-	(*Totals)(nil),                // 42: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 43: assay.v1.Outcome
-	(*Curve)(nil),                 // 44: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 45: assay.v1.Role
-	(*v1.Evidence)(nil),           // 46: assay.v1.Evidence
-	(*v1.Account)(nil),            // 47: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 48: assay.v1.UnpaidTasks
+	(*RaiseVersion)(nil),          // 1: assay.replica.v1.RaiseVersion
+	(*Tick)(nil),                  // 2: assay.replica.v1.Tick
+	(*Found)(nil),                 // 3: assay.replica.v1.Found
+	(*AddDataset)(nil),            // 4: assay.replica.v1.AddDataset
+	(*RemoveDataset)(nil),         // 5: assay.replica.v1.RemoveDataset
+	(*AddModel)(nil),              // 6: assay.replica.v1.AddModel
+	(*RemoveModel)(nil),           // 7: assay.replica.v1.RemoveModel
+	(*Submit)(nil),                // 8: assay.replica.v1.Submit
+	(*Pause)(nil),                 // 9: assay.replica.v1.Pause
+	(*TopUp)(nil),                 // 10: assay.replica.v1.TopUp
+	(*Cancel)(nil),                // 11: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 12: assay.replica.v1.Seal
+	(*Convict)(nil),               // 13: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 14: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 15: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 16: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 17: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 18: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 19: assay.replica.v1.Revoke
+	(*Register)(nil),              // 20: assay.replica.v1.Register
+	(*Ban)(nil),                   // 21: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 22: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 23: assay.replica.v1.SetPayout
+	(*SetName)(nil),               // 24: assay.replica.v1.SetName
+	nil,                           // 25: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*Secret)(nil),                // 27: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 28: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 29: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 30: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 31: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 32: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 33: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 34: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 35: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 36: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 37: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 38: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 39: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 40: assay.replica.v1.Reconciled
+	(*v1.Dataset)(nil),            // 41: assay.v1.Dataset
+	(*v1.Model)(nil),              // 42: assay.v1.Model
+	(*Segment)(nil),               // 43: assay.replica.v1.Segment
+	(*Totals)(nil),                // 44: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 45: assay.v1.Outcome
+	(*Curve)(nil),                 // 46: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 47: assay.v1.Role
+	(*v1.Evidence)(nil),           // 48: assay.v1.Evidence
+	(*v1.Account)(nil),            // 49: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 50: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	24, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
-	1,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
-	2,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
-	3,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
-	6,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	9,  // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	10, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	11, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	12, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	13, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
-	4,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
-	5,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	14, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	15, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	25, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	16, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	17, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	18, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	19, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	20, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	21, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
-	7,  // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
-	8,  // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	26, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	27, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	28, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	29, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	30, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	31, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	32, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	33, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	34, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	35, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	22, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	36, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
-	37, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
-	38, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
-	25, // 37: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	39, // 38: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	40, // 39: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	41, // 40: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	42, // 41: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	43, // 42: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	23, // 43: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	44, // 44: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	45, // 45: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	46, // 46: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	47, // 47: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	25, // 48: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	45, // 49: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	45, // 50: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	45, // 51: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	48, // 52: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	26, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	3,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
+	4,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
+	5,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
+	8,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
+	11, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	12, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	13, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	14, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	15, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	6,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
+	7,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
+	16, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	17, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	27, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	18, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	19, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	20, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	21, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	22, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	23, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	9,  // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
+	10, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
+	28, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	29, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	30, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	31, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	32, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	33, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	34, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	35, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	36, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	37, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	24, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	38, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	39, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	40, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
+	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
+	27, // 39: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	41, // 40: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	42, // 41: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	43, // 42: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	44, // 43: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	45, // 44: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	25, // 45: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	46, // 46: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	47, // 47: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	48, // 48: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	49, // 49: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	27, // 50: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	47, // 51: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	47, // 52: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	47, // 53: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	50, // 54: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	55, // [55:55] is the sub-list for method output_type
+	55, // [55:55] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2282,6 +2405,8 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Restored)(nil),
 		(*Command_BookPayout)(nil),
 		(*Command_Reconciled)(nil),
+		(*Command_RaiseVersion)(nil),
+		(*Command_Tick)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2289,7 +2414,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -337,8 +337,10 @@ type DescribeResponse struct {
 	// Empty until it has a state.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	// The index of the last entry in its log, and of the last command in its state.
-	Logged        uint64 `protobuf:"varint,3,opt,name=logged,proto3" json:"logged,omitempty"`
-	Applied       uint64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
+	Logged  uint64 `protobuf:"varint,3,opt,name=logged,proto3" json:"logged,omitempty"`
+	Applied uint64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
+	// The highest version of the cluster that its release knows. The first release leaves this out.
+	Version       uint32 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +403,13 @@ func (x *DescribeResponse) GetApplied() uint64 {
 	return 0
 }
 
+func (x *DescribeResponse) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
@@ -419,13 +428,14 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\x11CheckBookResponse\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\"\x11\n" +
-	"\x0fDescribeRequest\"s\n" +
+	"\x0fDescribeRequest\"\x8d\x01\n" +
 	"\x10DescribeResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x16\n" +
 	"\x06logged\x18\x03 \x01(\x04R\x06logged\x12\x18\n" +
-	"\aapplied\x18\x04 \x01(\x04R\aapplied2\xe4\x02\n" +
+	"\aapplied\x18\x04 \x01(\x04R\aapplied\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\rR\aversion2\xe4\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
 	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +

@@ -49,7 +49,11 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		}()
 	}
 	tx.now, tx.account = c.GetTime().AsTime(), cmp.Or(c.GetAccount(), FirstAdmin)
+	tx.noteServing(c)
 	switch kind := c.GetKind().(type) {
+	case *replicapb.Command_RaiseVersion:
+		tx.applyRaiseVersion(kind.RaiseVersion)
+	case *replicapb.Command_Tick:
 	case *replicapb.Command_Found:
 		tx.applyFound(kind.Found)
 	case *replicapb.Command_AddDataset:
@@ -125,17 +129,17 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyReconciled()
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
-		tx.check(errors.New("the log has a command from a newer version of Assay; upgrade this coordinator"))
+		tx.check(errNewerVersion)
 	}
 	return ""
 }
 
-// answerLife is how long a request can be repeated safely.
+// answerLife is how long a request can be repeated safely. Outages do not count toward it.
 const answerLife = 7 * 24 * time.Hour
 
-// forgetAnswers drops a few that are older than that, which keeps pace with the new ones.
+// forgetAnswers drops a few answers that are older than answerLife, which keeps pace with the new ones.
 func (tx *Tx) forgetAnswers() {
-	oldest := numberKey(uint64(max(tx.now.Add(-answerLife).Unix(), 0)))
+	oldest := numberKey(uint64(max(tx.servedBefore(tx.now, answerLife).Unix(), 0)))
 	for range 4 {
 		if key, _ := tx.bucket(answeredBucket).Cursor().First(); key != nil && string(key) < oldest {
 			tx.delete(answersBucket, string(key[len(oldest):]))

@@ -1,0 +1,129 @@
+package state
+
+import (
+	"encoding/binary"
+	"iter"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Time during which the cluster served nobody counts toward no deadline. So the state records the time of its latest
+// command, and every outage: the gap before a new leader's first command, the gap before a restore, and any gap in
+// which ticks stayed away, as when a machine was suspended or its clock jumped.
+
+// TickInterval is how often a leader commits a Tick. An outage is recorded as up to this much longer than it was.
+const TickInterval = time.Minute
+
+const (
+	// longestGap is the most time between two commands that is no outage.
+	longestGap = 3 * TickInterval
+
+	// These keys are in the meta bucket.
+	firstServedKey = "served/first" // when outages began to be recorded
+	lastServedKey  = "served/last"  // the time of the latest command
+	outagePrefix   = "outage/"      // then the outage's end; the value is its start
+)
+
+// An outage is a time during which the cluster served nobody.
+type outage struct{ start, end time.Time }
+
+func encodeTime(t time.Time) []byte { return binary.BigEndian.AppendUint64(nil, uint64(t.UnixNano())) }
+
+func decodeTime(value []byte) time.Time { return time.Unix(0, int64(binary.BigEndian.Uint64(value))) }
+
+// startServing begins the record of outages, unless it has begun. Version 1 of the cluster kept none.
+func (tx *Tx) startServing() {
+	if tx.getRaw(metaBucket, firstServedKey) == nil {
+		tx.putRaw(metaBucket, firstServedKey, encodeTime(tx.now))
+		tx.putRaw(metaBucket, lastServedKey, encodeTime(tx.now))
+	}
+}
+
+// noteServing records the time of the command that is being applied, and any outage that the command ends.
+func (tx *Tx) noteServing(c *replicapb.Command) {
+	value := tx.getRaw(metaBucket, lastServedKey)
+	if value == nil {
+		return
+	}
+	last := decodeTime(value)
+	tx.putRaw(metaBucket, lastServedKey, encodeTime(tx.now))
+	gap := tx.now.Sub(last)
+	resumes := c.GetFound() != nil || c.GetRestored() != nil
+	if gap > longestGap || resumes && gap > 0 {
+		tx.putRaw(metaBucket, outagePrefix+string(encodeTime(tx.now)), encodeTime(last))
+		tx.prolongUnbonding(outage{last, tx.now})
+	}
+}
+
+// prolongUnbonding adds an outage to every unbonding that it interrupted, since no cheat could be convicted during it.
+func (tx *Tx) prolongUnbonding(o outage) {
+	for account := range tx.Book.BalancesUnder(unbondingPrefix) {
+		peer := strings.TrimPrefix(string(account), unbondingPrefix)
+		tx.updatePeer(peer, assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) {
+			end := p.GetUnbondTime().AsTime()
+			if end.After(o.start) {
+				p.UnbondTime = timestamppb.New(end.Add(o.end.Sub(o.start)))
+			}
+		})
+	}
+}
+
+// outages yields the outages up to now, the latest first. The time before the record began is the last of them.
+// It yields nothing while the cluster's version is 1.
+func (tx *Tx) outages(now time.Time) iter.Seq[outage] {
+	return func(yield func(outage) bool) {
+		first := tx.getRaw(metaBucket, firstServedKey)
+		if first == nil {
+			return
+		}
+		last := decodeTime(tx.getRaw(metaBucket, lastServedKey))
+		if now.Sub(last) > longestGap && !yield(outage{last, now}) {
+			return
+		}
+		for key, value := range tx.backward(metaBucket, outagePrefix, "") {
+			if !yield(outage{decodeTime(value), decodeTime(key[len(outagePrefix):])}) {
+				return
+			}
+		}
+		yield(outage{time.Unix(0, 0), decodeTime(first)})
+	}
+}
+
+// Served returns for how long the cluster has been serving between two times. Deadlines count this time only.
+// They stand still while the cluster's version is 1, which records no outages.
+func (tx *Tx) Served(since, now time.Time) time.Duration {
+	var served time.Duration
+	for o := range tx.outages(now) {
+		if !o.end.After(since) {
+			return served + max(now.Sub(since), 0)
+		}
+		served += max(now.Sub(o.end), 0)
+		now = firstOf(now, o.start)
+	}
+	return served
+}
+
+// servedBefore returns the time since which the cluster has been serving for this long.
+func (tx *Tx) servedBefore(now time.Time, length time.Duration) time.Time {
+	for o := range tx.outages(now) {
+		served := max(now.Sub(o.end), 0)
+		if served >= length {
+			break
+		}
+		length -= served
+		now = firstOf(now, o.start)
+	}
+	return now.Add(-length)
+}
+
+func firstOf(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
