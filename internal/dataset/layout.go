@@ -41,6 +41,9 @@ type Layout struct {
 	Columns   []Column  `json:"columns,omitempty"`
 	Mean      []float32 `json:"mean,omitempty"`
 	Deviation []float32 `json:"deviation,omitempty"`
+	// Offsets is empty, or has one value for each input of a table. The offset is subtracted from the input in
+	// float64, before the input is narrowed to float32. Mean and Deviation describe the inputs after that.
+	Offsets []float64 `json:"offsets,omitempty"`
 }
 
 // A Column is one input of a table, or for text, one input for each of its categories.

@@ -35,6 +35,10 @@ type Card struct {
 	// one value for all, or one for each entry of a row's first axis.
 	Shift []float32 `json:"shift,omitempty"`
 	Scale []float32 `json:"scale,omitempty"`
+	// LabelShift and LabelScale are empty, or have one value for each real label of a row. The model is trained on
+	// standardised labels, so a label is its output times LabelScale, plus LabelShift.
+	LabelShift []float32 `json:"label_shift,omitempty"`
+	LabelScale []float32 `json:"label_scale,omitempty"`
 	// Loss is what the outputs were trained for, as a job file names it.
 	Loss string `json:"loss"`
 }
