@@ -21,7 +21,7 @@ func TestEachWorkerDownloadsItsShare(t *testing.T) {
 	notShort(t)
 	c := newCluster(t, 1)
 	c.workers(7, peer.Honest)
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nbatch_size: 100\naudit_rate: 0", idxtest.Noise(t, 7000, 3, 4000))))
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nbatch_size: 100\naudit_rate: 0\naggregation: {mean: {}}", idxtest.Noise(t, 7000, 3, 4000))))
 	whole := float64(7000 * s.Data.RowBytes())
 	got := float64(s.succeed().GetBytesData()) / whole
 	t.Logf("together they downloaded the data %.2f times", got)

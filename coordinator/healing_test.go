@@ -177,12 +177,14 @@ func TestALieThatEndsTheJobIsCaughtWithoutARerun(t *testing.T) {
 
 func TestAJobIsRerunBeforeItFailsAsDiverged(t *testing.T) {
 	// Equal rows give equal updates. Those have been suspected in vain so often by round
-	// 50 that nothing looks at the cheat's, and its last task is honest.
+	// 50 that nothing looks at the cheat's, and its last task is honest. The median has no
+	// guard, and the cheat has all of its slots.
 	ones := idxtest.Encode(slices.Repeat([]float32{1}, 10), 10)
 	data := idxtest.Folder(t, map[string][]byte{"train-images": ones, "train-labels": ones})
 	c := newCluster(t, 1, free)
 	cheat := c.worker(once(50, 1e15))
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nrounds: 60\nslots: 2\noptimizer: {sgd: {}}%s", data, noDraws)))
+	const settings = "model: {linear: {}}\nrounds: 60\nslots: 3\naggregation: {median: {}}\noptimizer: {sgd: {}}"
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\n%s%s", data, settings, noDraws)))
 	s.await("the conviction", conviction)
 	c.worker(peer.Honest)
 	if job := s.succeed(cheat); job.GetRewinds() != 2 {

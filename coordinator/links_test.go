@@ -53,7 +53,7 @@ func TestOnlyALateJoinerGetsTheWholeModel(t *testing.T) {
 	const rounds = 60
 	c, g := newCluster(t, 1), newBarrier(50)
 	first := c.worker(g.before(peer.Honest))
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("{%s, rounds: %d, slots: 1, encoding: {one_bit: {}}, audit_rate: 0}", digits, rounds)))
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("{%s, rounds: %d, slots: 1, encoding: {one_bit: {}}, audit_rate: 0, aggregation: {mean: {}}}", digits, rounds)))
 	g.await(t)
 	first.stop()
 	c.worker(peer.Honest)

@@ -37,6 +37,16 @@ func (k Krum) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) 
 	return average(e, scratch, updates, kept), kept
 }
 
+// Scores returns each update's score, divided by the number of distances that it sums.
+func (k Krum) Scores(e *kernel.Engine, updates [][]float32) []float64 {
+	neighbours := len(updates) - k.Byzantine - 2
+	scores := measure(e, updates).scores(allSlots(len(updates)), neighbours)
+	for slot := range scores {
+		scores[slot] /= float64(neighbours)
+	}
+	return scores
+}
+
 // distances holds the squared distance between every two slots' updates.
 type distances [][]float64
 
@@ -61,8 +71,13 @@ func ascending(slots []int, values []float64) []int {
 	return slices.SortedStableFunc(slices.Values(slots), func(a, b int) int { return cmp.Compare(values[a], values[b]) })
 }
 
-// rank orders slots by their summed distances to so many of their nearest fellows.
+// rank orders slots by their scores.
 func (d distances) rank(slots []int, neighbours int) []int {
+	return ascending(slots, d.scores(slots, neighbours))
+}
+
+// scores sums, for each of these slots, its distances to so many of the nearest others among them.
+func (d distances) scores(slots []int, neighbours int) []float64 {
 	scores, near := make([]float64, len(d)), make([]float64, len(slots))
 	for _, slot := range slots {
 		for i, other := range slots {
@@ -73,5 +88,5 @@ func (d distances) rank(slots []int, neighbours int) []int {
 			scores[slot] += distance
 		}
 	}
-	return ascending(slots, scores)
+	return scores
 }

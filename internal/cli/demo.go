@@ -25,10 +25,11 @@ import (
 // demoJob is examples/digits.yaml. What it leaves out has the default.
 func demoJob() *assayv1.JobSpec {
 	return &assayv1.JobSpec{
-		Name:      new("digits"),
-		Dataset:   &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Name{Name: dataset.MNISTSmall}},
-		Model:     &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}}},
-		Optimizer: &assayv1.OptimizerSpec{Kind: &assayv1.OptimizerSpec_Adam_{Adam: &assayv1.OptimizerSpec_Adam{Lr: new(0.003)}}},
+		Name:        new("digits"),
+		Dataset:     &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Name{Name: dataset.MNISTSmall}},
+		Model:       &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}}},
+		Optimizer:   &assayv1.OptimizerSpec{Kind: &assayv1.OptimizerSpec_Adam_{Adam: &assayv1.OptimizerSpec_Adam{Lr: new(0.003)}}},
+		Aggregation: &assayv1.AggregationSpec{Kind: new(assayv1.AggregationSpec_MultiKrum)},
 	}
 }
 

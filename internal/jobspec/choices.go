@@ -115,9 +115,7 @@ func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate
 	case *assayv1.AggregationSpec_TrimmedMean_:
 		name, rule = "trimmed_mean", aggregate.TrimmedMean{Byzantine: byzantine(&ensure(&kind.TrimmedMean).Byzantine, (n-1)/3)}
 	default:
-		if s.Kind = new(assayv1.AggregationSpec_MultiKrum); n < 5 {
-			s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
-		}
+		s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
 		return r.rule(s, n, bucketSize)
 	}
 	return r.withinBound("aggregation."+name, rule, rule.Tolerates(), n, bucketSize)

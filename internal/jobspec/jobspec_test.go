@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/dataset/idxtest"
+	"github.com/assay/assay/internal/guard"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -21,7 +22,7 @@ import (
 
 const least = "dataset: {name: mnist-small}\nmodel: {linear: {}}\n"
 
-// A released default never changes.
+// A change to a default needs a line in CHANGELOG.md.
 func TestDefaults(t *testing.T) {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {}}")
 	var want assayv1.JobSpec
@@ -29,7 +30,7 @@ func TestDefaults(t *testing.T) {
 		"name": "", "seed": 1, "dataset": {"name": "mnist-small", "hash": %q, "standardize": false, "flip": false, "crop": 0}, "model": {"mlp": {"hidden": [128]}},
 		"rounds": 300, "slots": 7, "batch_size": 32,
 		"optimizer": {"adam": {"lr": 0.001, "betas": [0.9, 0.999], "eps": 1e-8, "weight_decay": 0}},
-		"schedule": {"constant": {}, "warmup": 0}, "aggregation": {"multi_krum": {"byzantine": 2}},
+		"schedule": {"constant": {}, "warmup": 0}, "aggregation": {"mean": {}},
 		"audit_rate": 0.1, "heal_window": 500, "min_workers": 1, "arithmetic": 1, "gradient_noise": 0,
 		"loss": {"cross_entropy": {"label_smoothing": 0}}, "clip_norm": 0, "validate_every": 23,
 		"encoding": {"float32": {}}, "bucket_size": 1}`, job.Data.Hash()), &want))
@@ -42,7 +43,7 @@ func TestDefaults(t *testing.T) {
 	}
 	for slots, want := range map[int]int{1: 0, 4: 0, 5: 1, 6: 1, 7: 2, 50: 23} {
 		job := jobtest.Load(t, fmt.Sprint(least, "slots: ", slots))
-		if job.Rule.Tolerates() != want || (job.Spec.GetAggregation().GetMean() != nil) != (slots < 5) {
+		if guard.Tolerates(job.Job) != want || job.Spec.GetAggregation().GetMean() == nil {
 			t.Errorf("%d slots: %v", slots, job.Spec.GetAggregation())
 		}
 	}
@@ -60,7 +61,7 @@ func TestEpochsReadEveryRow(t *testing.T) {
 
 func TestLocalStepsAndBucketsCountInTheDefaults(t *testing.T) {
 	job := jobtest.Load(t, least+"slots: 20\nbucket_size: 4\nbatch_size: 5\nepochs: 2\nlocal: {steps: 10}\nencoding: {int8: {}}")
-	if job.Rounds != 10 || job.Rule.Tolerates() != 1 || job.ValidateEvery != 5 || len(jobspec.Warnings(job.Job)) != 2 {
+	if job.Rounds != 10 || guard.Tolerates(job.Job) != 1 || job.ValidateEvery != 5 || len(jobspec.Warnings(job.Job)) != 2 {
 		t.Errorf("%v, with the warnings %q", job.Spec, jobspec.Warnings(job.Job))
 	}
 }
@@ -129,6 +130,8 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		least + "slots:":                                                         ":3: slots: is empty",
 		least + "slots: 4294967297":                                              ":3: slots: is",
 		least + "audit_rate: 1.5":                                                ":3: audit_rate: is 1.5",
+		least + "audit_rate: 0":                                                  ":3: audit_rate: is 0, so no audit guards",
+		least + "workers: 4":                                                     `:3: workers: is "4", and must be invited or anyone`,
 		least + "audit_rate: NaN":                                                ":3: audit_rate: is NaN",
 		least + "arithmetic: 2":                                                  ":3: arithmetic: is 2",
 		least + "budget: lots":                                                   ":3: budget:",

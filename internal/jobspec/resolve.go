@@ -115,8 +115,12 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 	}
 	c.BucketSize = max(r.count("bucket_size", fill(&s.BucketSize, 1), 1, maxSlots), 1)
 	r.require(c.Slots%c.BucketSize == 0, "bucket_size", "is %d, and must divide the %d slots", c.BucketSize, c.Slots)
+	auditRate := r.number("audit_rate", fill(&s.AuditRate, 0.1), 0, 1)
+	r.require(auditRate > 0 || s.GetAggregation().GetKind() != nil, "audit_rate",
+		"is 0, so no audit guards the default rule; add aggregation: {multi_krum: {}} to withstand hostile workers, "+
+			"or aggregation: {mean: {}} if you trust them all")
 	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots/c.BucketSize, c.BucketSize)
-	r.number("audit_rate", fill(&s.AuditRate, 0.1), 0, 1)
+	r.workers(s)
 	r.count("heal_window", fill(&s.HealWindow, 500), 0, maxRounds)
 	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
 	r.budget(s)

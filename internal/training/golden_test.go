@@ -34,7 +34,8 @@ schedule: {step: {at: [3, 6], factor: 0.5}}`, "0581f4b31d1dded74dae382c98f21312b
 model: {mlp: {hidden: [24]}}
 rounds: 6
 optimizer: {adam: {lr: 0.003}}
-schedule: {linear: {}}`, "214bd0978cef5b49a5d0fa45854ea12162c6afef5fbfbd0654076b6ea906340b"},
+schedule: {linear: {}}
+aggregation: {multi_krum: {}}`, "214bd0978cef5b49a5d0fa45854ea12162c6afef5fbfbd0654076b6ea906340b"},
 	{"adamw", `
 seed: 18446744073709551615
 model: {mlp: {hidden: [8]}}
@@ -70,11 +71,13 @@ slots: 2`, "f0c851fd9eed19fd084504ea5ae68ea13048ab76b502041dfb0d941435342dc1"},
 model: {resnet: {depth: 50, width: 1}, freeze: [bn1]}
 rounds: 2
 slots: 5
-batch_size: 6`, "2db21d58a83ccff2a54549c49c8ace6a39ca8664e2d3d9b981f06d171db26019"},
+batch_size: 6
+aggregation: {multi_krum: {}}`, "2db21d58a83ccff2a54549c49c8ace6a39ca8664e2d3d9b981f06d171db26019"},
 	{"bfloat16", `
 model: {linear: {}}
 rounds: 3
-encoding: {bfloat16: {}}`, "3bb60895b4e98f4fc0b957c57d93a61bb52da9e4b9b591e5615f3367a6f17183"},
+encoding: {bfloat16: {}}
+aggregation: {multi_krum: {}}`, "3bb60895b4e98f4fc0b957c57d93a61bb52da9e4b9b591e5615f3367a6f17183"},
 	{"int8", `
 model: {linear: {}}
 rounds: 3
@@ -94,7 +97,8 @@ encoding: {one_bit: {}}`, "497c2d5f76a7326d89dcd0d9aed3814ae39cd01a8f9cf8ec15811
 model: {linear: {}}
 rounds: 4
 slots: 15
-bucket_size: 3`, "6b3638ec9ad751d4e46523b1456213c2fe996b53308dbf26b33ec33e38f5652f"},
+bucket_size: 3
+aggregation: {multi_krum: {}}`, "6b3638ec9ad751d4e46523b1456213c2fe996b53308dbf26b33ec33e38f5652f"},
 	{"gpt", `
 dataset: {source: TEXT}
 model: {gpt: {layers: 1, heads: 3, width: 18, context: 21}}

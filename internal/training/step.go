@@ -88,6 +88,9 @@ func (j *Job) momentsSize() int {
 type Stepper struct {
 	// Change is the last step's, or nil if it had none. It never changes.
 	Change Change
+	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each bucket's mean.
+	// It must not change them. A round that has diverged has none.
+	Observe func(gradients [][]float32)
 
 	job     *Job
 	engine  *kernel.Engine
@@ -148,7 +151,14 @@ func (p *Stepper) combineSlots(round int, updates []Update) (gradient []float32,
 	for slot, u := range updates {
 		p.decoded[slot] = p.job.Decode(p.engine, Task{Round: round, Index: slot}, u, p.decoded[slot])
 	}
-	return p.job.Rule.Combine(p.engine, p.scratch, p.decoded)
+	return p.applyRule(p.decoded)
+}
+
+func (p *Stepper) applyRule(gradients [][]float32) (gradient []float32, kept []int) {
+	if p.Observe != nil {
+		p.Observe(gradients)
+	}
+	return p.job.Rule.Combine(p.engine, p.scratch, gradients)
 }
 
 // combineBuckets runs the rule on the buckets' means, and sets the next round's exponent by its result, which
@@ -164,7 +174,7 @@ func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradien
 		fixed.Decode(sum, sum, j.BucketSize)
 		means = append(means, sum)
 	}
-	gradient, buckets := j.Rule.Combine(p.engine, p.scratch, means)
+	gradient, buckets := p.applyRule(means)
 	for _, bucket := range buckets {
 		for i := range j.BucketSize {
 			kept = append(kept, bucket*j.BucketSize+i)

@@ -113,7 +113,7 @@ func step(t *testing.T, job *jobtest.Job, s *training.State, bySlot ...float32) 
 
 func TestTheRuleAskedForIsTheRuleThatRuns(t *testing.T) {
 	for rule, want := range map[string]float32{
-		"{}":                             1,
+		"{}":                             1006.0 / 7,
 		"{krum: {byzantine: 1}}":         1,
 		"{multi_krum: {byzantine: 1}}":   1,
 		"{bulyan: {}}":                   1,

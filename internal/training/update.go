@@ -48,6 +48,15 @@ func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.GradientWor
 // Tail returns the rest of a slot's update.
 func (j *Job) Tail(u Update) []float32 { return u[max(len(u)-j.tailSize, 0):] }
 
+// SplitTail returns the parts of a tail: each running statistic of batch normalisation, and then the loss.
+func (j *Job) SplitTail(tail []float32) (parts [][]float32) {
+	for _, s := range j.statistics {
+		size := s.to - s.from
+		parts, tail = append(parts, tail[:size]), tail[size:]
+	}
+	return append(parts, tail)
+}
+
 // UpdateSize returns the length of the task's update, unless that is empty.
 func (j *Job) UpdateSize(t Task) int {
 	switch {

@@ -18,6 +18,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/guard"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/pause"
@@ -29,6 +30,8 @@ import (
 type Job struct {
 	*jobspec.Brief
 	MinWorkers int
+	// Guarded says that Krum's guard has its outsized updates audited.
+	Guarded bool
 	// Price is what it pays for 10^12 operations, and PeerBytes the memory that it takes a peer.
 	Price, PeerBytes uint64
 	// Inputs are the blobs that its tasks read.
@@ -37,6 +40,14 @@ type Job struct {
 	BytesUp, BytesDown atomic.Uint64
 
 	spares sync.Pool // of *training.Update
+}
+
+// tolerates returns how many hostile slots the job's rule, or its guard, withstands.
+func (j *Job) tolerates() int {
+	if j.Guarded {
+		return guard.Tolerates(j.Job)
+	}
+	return j.Rule.Tolerates()
 }
 
 // Recycle takes back an uploaded update that nothing reads any more.
@@ -156,7 +167,9 @@ func (f *Fleet) Open(j *Job) {
 	f.change(func() {
 		f.jobs = append(f.jobs, j)
 		f.offer()
-		f.board.Open(schedule.Job{ID: j.ID, Slots: j.Slots, MinWorkers: j.MinWorkers, Tolerates: j.Rule.Tolerates(), BucketSize: j.BucketSize})
+		f.board.Open(schedule.Job{
+			ID: j.ID, Slots: j.Slots, MinWorkers: j.MinWorkers, Tolerates: j.tolerates(), BucketSize: j.BucketSize,
+		})
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/guard"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -136,6 +137,7 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	work := &fleet.Job{
 		Brief: brief, MinWorkers: int(spec.GetMinWorkers()), Price: record.GetStatus().GetPrice(),
 		PeerBytes: peerMemoryOf(brief.Job), Inputs: map[blob.Hash]bool{},
+		Guarded: spec.GetAuditRate() > 0 && guard.Covers(brief.Job),
 	}
 	for _, hash := range append(brief.Data.Blobs(), jobspec.ModelFiles(spec)...) {
 		work.Inputs[hash] = true

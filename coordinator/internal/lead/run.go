@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/guard"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -144,6 +145,7 @@ func (r *run) publish(change training.Change, samples int, took time.Duration) {
 
 func (r *run) trainAndEvaluate() (training.Metrics, error) {
 	job, stepper := r.work, r.work.NewStepper(r.leader.Engine)
+	guarded := guardedRun{run: r, guard: guard.New(job.Job, r.leader.Engine)}
 	for r.state.Round < job.Rounds && r.state.Err() == nil {
 		if err := r.awaitWorkers(); err != nil {
 			return training.Metrics{}, err
@@ -157,6 +159,9 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 			return training.Metrics{}, err
 		}
 		r.auditSuspects()
+		if job.Guarded {
+			stepper.Observe = func(gradients [][]float32) { guarded.inspect(gradients, updates) }
+		}
 		var kept []int
 		if err := contain(func() { kept = stepper.Step(r.state, updates, make([]float32, len(r.state.Weights))) }); err != nil {
 			return training.Metrics{}, err

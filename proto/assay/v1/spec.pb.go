@@ -47,7 +47,7 @@ type JobSpec struct {
 	Optimizer *OptimizerSpec `protobuf:"bytes,9,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
 	// Default constant.
 	Schedule *ScheduleSpec `protobuf:"bytes,10,opt,name=schedule,proto3" json:"schedule,omitempty"`
-	// Default Multi-Krum, or under 5 slots the mean.
+	// Default the mean, under Krum's guard. A job with an audit_rate of 0 has no guard, and must name its rule.
 	Aggregation *AggregationSpec `protobuf:"bytes,11,opt,name=aggregation,proto3" json:"aggregation,omitempty"`
 	// The least share of tasks that are recomputed. 0 turns audits and healing off.
 	// Default 0.1.
@@ -76,7 +76,10 @@ type JobSpec struct {
 	Encoding *EncodingSpec `protobuf:"bytes,22,opt,name=encoding,proto3" json:"encoding,omitempty"`
 	// Over 1, each run of so many slots is summed in fixed point, which a relay can do, and
 	// the rule sees those buckets. The encoding is then that of the way back alone. Default 1.
-	BucketSize    *uint32 `protobuf:"varint,23,opt,name=bucket_size,json=bucketSize,proto3,oneof" json:"bucket_size,omitempty"`
+	BucketSize *uint32 `protobuf:"varint,23,opt,name=bucket_size,json=bucketSize,proto3,oneof" json:"bucket_size,omitempty"`
+	// Which peers may see the job's data and model: "invited" or "anyone". The default is "anyone" if the
+	// dataset and the model are both built in, and otherwise "invited". The cluster fills it in at submission.
+	Workers       *string `protobuf:"bytes,40,opt,name=workers,proto3,oneof" json:"workers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +284,13 @@ func (x *JobSpec) GetBucketSize() uint32 {
 		return *x.BucketSize
 	}
 	return 0
+}
+
+func (x *JobSpec) GetWorkers() string {
+	if x != nil && x.Workers != nil {
+		return *x.Workers
+	}
+	return ""
 }
 
 type isJobSpec_Length interface {
@@ -2495,7 +2505,7 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xcd\b\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xf8\b\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -2528,7 +2538,8 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x05local\x18\x15 \x01(\v2\x13.assay.v1.LocalSpecR\x05local\x122\n" +
 	"\bencoding\x18\x16 \x01(\v2\x16.assay.v1.EncodingSpecR\bencoding\x12$\n" +
 	"\vbucket_size\x18\x17 \x01(\rH\rR\n" +
-	"bucketSize\x88\x01\x01B\b\n" +
+	"bucketSize\x88\x01\x01\x12\x1d\n" +
+	"\aworkers\x18( \x01(\tH\x0eR\aworkers\x88\x01\x01B\b\n" +
 	"\x06lengthB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_seedB\b\n" +
@@ -2543,7 +2554,9 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"_clip_normB\x11\n" +
 	"\x0f_validate_everyB\x0e\n" +
-	"\f_bucket_size\"g\n" +
+	"\f_bucket_sizeB\n" +
+	"\n" +
+	"\b_workers\"g\n" +
 	"\tLocalSpec\x12\x19\n" +
 	"\x05steps\x18\x01 \x01(\rH\x00R\x05steps\x88\x01\x01\x125\n" +
 	"\toptimizer\x18\x02 \x01(\v2\x17.assay.v1.OptimizerSpecR\toptimizerB\b\n" +
