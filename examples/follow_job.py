@@ -49,9 +49,8 @@ def main() -> None:
     job = next(call(url, "JobService/SubmitJob", request))["job"]
     for message in call(url, "JobService/WatchJob", {"id": job["id"]}):
         job = message["job"]
-        print(
-            f"round {job['round']} of {job['rounds']}, loss {job['train_loss']:.4f} {job['reason']}"
-        )
+        loss = "none" if job["train_loss"] is None else f"{job['train_loss']:.4f}"
+        print(f"round {job['round']} of {job['rounds']}, loss {loss} {job['reason']}")
     if job["state"] != "JOB_STATE_SUCCEEDED":
         sys.exit(f"{job['state']}: {job['reason']}")
     print(f"test accuracy {job['test_accuracy']:.1%}, model hash {job['model_hash']}")

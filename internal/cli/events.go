@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/tensorboard"
 	"github.com/assay/assay/internal/transcript"
@@ -22,18 +23,24 @@ import (
 // An event's step is the rounds that have been completed.
 const lossTag = "train/loss"
 
-func scoreEvents(at time.Time, split string, step int, loss, accuracy float64) []byte {
-	return append(tensorboard.Scalar(at, split+"/loss", step, loss), tensorboard.Scalar(at, split+"/accuracy", step, accuracy)...)
+// scoreEvents returns an event for each part of a score that has been measured.
+func scoreEvents(at time.Time, split string, step int, s jobspec.Score) (events []byte) {
+	if s.Loss != nil {
+		events = tensorboard.Scalar(at, split+"/loss", step, *s.Loss)
+	}
+	if s.Accuracy != nil {
+		events = append(events, tensorboard.Scalar(at, split+"/accuracy", step, *s.Accuracy)...)
+	}
+	return events
 }
 
 // finalEvents returns those of a job's evaluation, if it has had one.
-func finalEvents(at time.Time, job *assayv1.Job) (events []byte) {
+func finalEvents(at time.Time, job *assayv1.Job) []byte {
 	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED {
 		return nil
-	} else if job.GetValidationLoss() != 0 {
-		events = scoreEvents(at, "validation", int(job.GetRounds()), job.GetValidationLoss(), job.GetValidationAccuracy())
 	}
-	return append(events, scoreEvents(at, "test", int(job.GetRounds()), job.GetTestLoss(), job.GetTestAccuracy())...)
+	scores, step := jobspec.ScoresOf(job), int(job.GetRounds())
+	return append(scoreEvents(at, "validation", step, scores.Validation), scoreEvents(at, "test", step, scores.Test)...)
 }
 
 // eventsOf returns those for lines of metrics.csv. A round's validation is of the model that it started from.
@@ -48,8 +55,12 @@ func eventsOf(at time.Time, metrics []byte) (events []byte) {
 		if len(values) >= 2 {
 			events = append(events, tensorboard.Scalar(at, lossTag, int(values[0]), values[1])...)
 		}
-		if len(values) == 4 {
-			events = append(events, scoreEvents(at, "validation", int(values[0])-1, values[2], values[3])...)
+		if len(values) >= 3 {
+			score := jobspec.Score{Loss: &values[2]}
+			if len(values) == 4 { // real labels leave the accuracy empty
+				score.Accuracy = &values[3]
+			}
+			events = append(events, scoreEvents(at, "validation", int(values[0])-1, score)...)
 		}
 	}
 	return events
@@ -75,7 +86,11 @@ func (d outDir) writeEvents(ctx context.Context, cluster *client.Cluster, job *a
 		})
 		for _, v := range history.GetValidations() {
 			if v.GetRound() < job.GetSealedRound() {
-				_, _ = out.Write(scoreEvents(at, "validation", int(v.GetRound()), v.GetLoss(), v.GetAccuracy()))
+				score := jobspec.Score{Loss: &v.Loss}
+				if jobspec.HasAccuracy(job.GetSpec()) {
+					score.Accuracy = &v.Accuracy
+				}
+				_, _ = out.Write(scoreEvents(at, "validation", int(v.GetRound()), score))
 			}
 		}
 		_, _ = out.Write(finalEvents(at, job))

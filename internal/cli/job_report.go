@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/assay/assay/internal/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -20,17 +21,19 @@ type jobJSON struct {
 	ID                 string          `json:"id"`
 	Name               string          `json:"name"`
 	Owner              string          `json:"owner"`
+	Workers            string          `json:"workers"`
 	State              string          `json:"state"`
 	Reason             string          `json:"reason"`
 	Round              uint32          `json:"round"`
 	Rounds             uint32          `json:"rounds"`
 	SealedRound        uint32          `json:"sealed_round"`
 	ModelHash          string          `json:"model_hash"`
-	TrainLoss          float64         `json:"train_loss"`
-	ValidationLoss     float64         `json:"validation_loss"`
-	ValidationAccuracy float64         `json:"validation_accuracy"`
-	TestLoss           float64         `json:"test_loss"`
-	TestAccuracy       float64         `json:"test_accuracy"`
+	TrainLoss          *float64        `json:"train_loss"`
+	ValidationLoss     *float64        `json:"validation_loss"`
+	ValidationAccuracy *float64        `json:"validation_accuracy"`
+	TestLoss           *float64        `json:"test_loss"`
+	TestAccuracy       *float64        `json:"test_accuracy"`
+	Baseline           *baselineJSON   `json:"baseline"`
 	SamplesPerSecond   float64         `json:"samples_per_second"`
 	Tasks              uint64          `json:"tasks"`
 	Audits             uint64          `json:"audits"`
@@ -57,12 +60,30 @@ type jobJSON struct {
 	Spec               json.RawMessage `json:"spec"`
 }
 
+type baselineJSON struct {
+	Guess              string   `json:"guess"`
+	ValidationLoss     *float64 `json:"validation_loss"`
+	ValidationAccuracy *float64 `json:"validation_accuracy"`
+	TestLoss           *float64 `json:"test_loss"`
+	TestAccuracy       *float64 `json:"test_accuracy"`
+}
+
+func newBaselineJSON(b *assayv1.Baseline) *baselineJSON {
+	if b == nil {
+		return nil
+	}
+	return &baselineJSON{b.GetGuess(), b.ValidationLoss, b.ValidationAccuracy, b.TestLoss, b.TestAccuracy}
+}
+
 func newJobJSON(j *assayv1.Job) jobJSON {
+	jobspec.Assess(j)
+	scores := jobspec.ScoresOf(j)
 	return jobJSON{
+		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
 		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: stateName(j), Reason: j.GetReason(),
 		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
-		TrainLoss: j.GetTrainLoss(), ValidationLoss: j.GetValidationLoss(), ValidationAccuracy: j.GetValidationAccuracy(),
-		TestLoss: j.GetTestLoss(), TestAccuracy: j.GetTestAccuracy(), SamplesPerSecond: j.GetSamplesPerSecond(),
+		TrainLoss: scores.Training.Loss, ValidationLoss: scores.Validation.Loss, ValidationAccuracy: scores.Validation.Accuracy,
+		TestLoss: scores.Test.Loss, TestAccuracy: scores.Test.Accuracy, SamplesPerSecond: j.GetSamplesPerSecond(),
 		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: orEmpty(j.GetConvicted()),
 		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
 		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
@@ -100,11 +121,23 @@ func stateText(j *assayv1.Job) string {
 	return strings.TrimSuffix(stateName(j)+": "+j.GetReason(), ": ")
 }
 
-func scoreText(loss, accuracy float64) string {
-	if accuracy == 0 { // real labels have none
-		return fmt.Sprintf("loss %.4g", loss)
+// scoreText words a score that has been measured.
+func scoreText(s jobspec.Score) string {
+	if s.Accuracy == nil {
+		return fmt.Sprintf("loss %.4g", *s.Loss)
 	}
-	return fmt.Sprintf("accuracy %.2f%%, loss %.4g", 100*accuracy, loss)
+	return fmt.Sprintf("accuracy %.2f%%, loss %.4g", 100**s.Accuracy, *s.Loss)
+}
+
+// describeScore writes a split's score beside that of the baseline, if it has been measured.
+func describeScore(t *table, split string, model, baseline jobspec.Score) {
+	switch {
+	case model.Loss == nil:
+	case baseline.Loss == nil:
+		t.row("%s\t%s", split, scoreText(model))
+	default:
+		t.row("%s\t%s (baseline: %s)", split, scoreText(model), scoreText(baseline))
+	}
 }
 
 // describeTraining writes what a job has, wherever it ran.
@@ -114,14 +147,20 @@ func describeTraining(t *table, j *assayv1.Job) {
 	if j.GetRound() == 0 {
 		return
 	}
-	t.row("training\tloss %.4g, %.0f samples/s", j.GetTrainLoss(), j.GetSamplesPerSecond())
-	if j.GetValidationLoss()+j.GetValidationAccuracy() > 0 {
-		t.row("validation\t%s", scoreText(j.GetValidationLoss(), j.GetValidationAccuracy()))
+	scores, baseline := jobspec.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))
+	if scores.Training.Loss != nil {
+		t.row("training\t%s, %.0f samples/s", scoreText(scores.Training), j.GetSamplesPerSecond())
 	}
-	if j.GetTestLoss()+j.GetTestAccuracy() > 0 {
-		t.row("test\t%s", scoreText(j.GetTestLoss(), j.GetTestAccuracy()))
+	describeScore(t, "validation", scores.Validation,
+		jobspec.Score{Loss: baseline.ValidationLoss, Accuracy: baseline.ValidationAccuracy})
+	describeScore(t, "test", scores.Test, jobspec.Score{Loss: baseline.TestLoss, Accuracy: baseline.TestAccuracy})
+	if baseline.GetGuess() != "" && (scores.Validation.Loss != nil || scores.Test.Loss != nil) {
+		t.row("baseline\t%s", baseline.GetGuess())
 	}
 	describeConfusion(t, j.GetConfusion())
+	for _, doubt := range jobspec.Doubts(j) {
+		t.row("warning\t%s", doubt)
+	}
 	t.row("model hash\t%s", j.GetModelHash())
 }
 
@@ -129,6 +168,9 @@ func (a *app) reportJob(j *assayv1.Job) error {
 	return a.report(newJobJSON(j), func(t *table) {
 		t.row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
 		describeTraining(t, j)
+		if workers := j.GetSpec().GetWorkers(); workers != "" {
+			t.row("workers\t%s", workers)
+		}
 		if j.GetBudget() > 0 {
 			t.row("spent\t%s of %s %s", piconero(j.GetSpent()), piconero(j.GetBudget()), currency(j.GetPlayMoney()))
 		}
@@ -136,7 +178,7 @@ func (a *app) reportJob(j *assayv1.Job) error {
 			return
 		}
 		t.row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
-		t.row("tolerates\t%d of its workers being dishonest, before any audit", j.GetToleratedWorkers())
+		t.row("tolerates\t%d of its workers being dishonest, by its rule or its guard", j.GetToleratedWorkers())
 		for _, id := range j.GetConvicted() {
 			t.row("convicted\t%s", id)
 		}

@@ -72,7 +72,7 @@ func (p *progress) show(round, rounds int, loss float64) {
 	if round == 0 {
 		return
 	}
-	line := fmt.Sprintf("round %d of %d, loss %.4f", round, rounds, loss)
+	line := fmt.Sprintf("round %d of %d, loss %.5g", round, rounds, loss)
 	if full := barCells * round / rounds; p.width > 0 {
 		line = "[" + strings.Repeat("=", full) + strings.Repeat(" ", barCells-full) + "] " + line
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 var sourceFlagHelp = map[protoreflect.Name]string{
-	"label":           "the `column` of a table that holds the labels (default the last); for CIFAR-100, fine or coarse",
+	"label":           "the `column` of a table that holds the labels; for CIFAR-100, fine or coarse",
 	"resize":          "bring images to this `HEIGHT,WIDTH`",
 	"validation":      "hold out this `share` of the training rows for validation",
 	"context":         "the `bytes` in a row of plain text (default 64)",
@@ -34,6 +34,9 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"header":          "the first row names the columns (=false: it is data)",
 	"skip_lines":      "pass over this `number` of lines at the top of a table",
 	"charset":         "the `encoding` of a file that is not Unicode, such as windows-1252",
+	"center":          "keep the precision of columns such as time stamps by centring them (=false: do not)",
+	"unseen_classes":  "accept validation and test rows of classes that no training row has",
+	"partial":         "read a source that lacks some of its files, or of which many are passed over",
 }
 
 // sourceFlags gives a command a flag for each option that a job file has for reading a

@@ -107,6 +107,10 @@ func (l *Layout) Validate() error {
 		return errors.New("text must have one axis, a target for each input, and no named classes")
 	case columns != 0 && (columns != l.Inputs() || len(l.Shape) != 1) || len(l.Mean) != columns || len(l.Deviation) != columns:
 		return errors.New("a table must have a column, a mean and a deviation for each input")
+	case l.Offsets != nil && len(l.Offsets) != columns:
+		return errors.New("offsets are for a table, and it must have one for each input")
+	case slices.ContainsFunc(l.Offsets, func(offset float64) bool { return !(math.Abs(offset) <= math.MaxFloat32) }):
+		return errors.New("a column's offset must lie within the range of float32")
 	case slices.ContainsFunc(l.Deviation, func(d float32) bool { return d <= 0 }):
 		return errors.New("a column's deviation must be above 0")
 	}

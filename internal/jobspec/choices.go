@@ -2,7 +2,6 @@ package jobspec
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/assay/assay/internal/aggregate"
@@ -19,6 +18,29 @@ const (
 	largest     = 1e30 // of a rate or a decay: far inside float32, and far past any use
 	defaultRate = 0.001
 )
+
+// outerOptimizer resolves the job's own optimizer. After local steps it is given how far those moved the weights, and
+// not a gradient, so the usual default rate would throw nearly all of their work away.
+func (r *resolver) outerOptimizer(job *assayv1.JobSpec) training.Optimizer {
+	s := ensure(&job.Optimizer)
+	if job.GetLocal() == nil {
+		return r.optimizer("optimizer", s)
+	}
+	if s.GetKind() == nil {
+		s.Kind = new(assayv1.OptimizerSpec_Sgd_)
+	}
+	const needsRate = "is required beside local, since Adam moves a weight by about lr in a round however far the local " +
+		"steps went; give one, or leave out optimizer to average the slots' models"
+	switch kind := s.GetKind().(type) {
+	case *assayv1.OptimizerSpec_Sgd_:
+		fill(&ensure(&kind.Sgd).Lr, 1)
+	case *assayv1.OptimizerSpec_Adam_:
+		r.require(ensure(&kind.Adam).Lr != nil, "optimizer.adam.lr", needsRate)
+	case *assayv1.OptimizerSpec_Adamw:
+		r.require(ensure(&kind.Adamw).Lr != nil, "optimizer.adamw.lr", needsRate)
+	}
+	return r.optimizer("optimizer", s)
+}
 
 func (r *resolver) optimizer(path string, s *assayv1.OptimizerSpec) training.Optimizer {
 	switch kind := s.GetKind().(type) {
@@ -87,7 +109,7 @@ func (r *resolver) schedule(s *assayv1.ScheduleSpec) training.Schedule {
 func (r *resolver) aggregation(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
 	rule := r.rule(s, n, bucketSize)
 	if m := s.GetMixing(); m != nil {
-		f := byzantine(&m.Byzantine, cmp.Or(rule.Tolerates(), (n-1)/3))
+		f := r.byzantine("aggregation.mixing", &m.Byzantine, cmp.Or(rule.Tolerates(), (n-1)/3), n, 4, bucketSize)
 		rule = r.withinBound("aggregation.mixing", aggregate.Mixed{Rule: rule, Byzantine: f}, f, n, bucketSize)
 	}
 	if c := s.GetClipping(); c != nil {
@@ -98,30 +120,46 @@ func (r *resolver) aggregation(s *assayv1.AggregationSpec, n, bucketSize int) ag
 
 func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
 	var (
-		name string
+		path string
 		rule aggregate.Rule
 	)
 	switch kind := s.GetKind().(type) {
 	case *assayv1.AggregationSpec_Mean_:
-		name, rule = "mean", aggregate.Mean{}
+		path, rule = "aggregation.mean", aggregate.Mean{}
 	case *assayv1.AggregationSpec_Krum_:
-		name, rule = "krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.Krum).Byzantine, (n-3)/2)}
+		path = "aggregation.krum"
+		rule = aggregate.Krum{Byzantine: r.byzantine(path, &ensure(&kind.Krum).Byzantine, (n-3)/2, n, 5, bucketSize)}
 	case *assayv1.AggregationSpec_MultiKrum:
-		name, rule = "multi_krum", aggregate.Krum{Byzantine: byzantine(&ensure(&kind.MultiKrum).Byzantine, (n-3)/2), Multi: true}
+		path = "aggregation.multi_krum"
+		f := r.byzantine(path, &ensure(&kind.MultiKrum).Byzantine, (n-3)/2, n, 5, bucketSize)
+		rule = aggregate.Krum{Byzantine: f, Multi: true}
 	case *assayv1.AggregationSpec_Bulyan_:
-		name, rule = "bulyan", aggregate.Bulyan{Byzantine: byzantine(&ensure(&kind.Bulyan).Byzantine, (n-3)/4)}
+		path = "aggregation.bulyan"
+		rule = aggregate.Bulyan{Byzantine: r.byzantine(path, &ensure(&kind.Bulyan).Byzantine, (n-3)/4, n, 7, bucketSize)}
 	case *assayv1.AggregationSpec_Median_:
-		name, rule = "median", aggregate.Median(n)
+		path, rule = "aggregation.median", aggregate.Median(n)
+		asked := ensure(&kind.Median).Byzantine // it is not recorded, since it never changes the result
+		f := r.byzantine(path, &asked, rule.Tolerates(), n, 3, bucketSize)
+		r.withinBound(path, aggregate.TrimmedMean{Byzantine: f}, f, n, bucketSize)
 	case *assayv1.AggregationSpec_TrimmedMean_:
-		name, rule = "trimmed_mean", aggregate.TrimmedMean{Byzantine: byzantine(&ensure(&kind.TrimmedMean).Byzantine, (n-1)/3)}
+		path = "aggregation.trimmed_mean"
+		f := r.byzantine(path, &ensure(&kind.TrimmedMean).Byzantine, (n-1)/3, n, 4, bucketSize)
+		rule = aggregate.TrimmedMean{Byzantine: f}
 	default:
 		s.Kind = &assayv1.AggregationSpec_Mean_{Mean: new(assayv1.AggregationSpec_Mean)}
 		return r.rule(s, n, bucketSize)
 	}
-	return r.withinBound("aggregation."+name, rule, rule.Tolerates(), n, bucketSize)
+	return r.withinBound(path, rule, rule.Tolerates(), n, bucketSize)
 }
 
-func byzantine(field **uint32, usual int) int { return int(fill(field, uint32(max(usual, 0)))) }
+// byzantine resolves how many of n slots or buckets a rule withstands. A rule that would withstand nobody promises a
+// safety that it lacks, so the job must say that it means that. The default reaches 1 at an n of enough.
+func (r *resolver) byzantine(path string, field **uint32, usual, n, enough, bucketSize int) int {
+	r.require(*field != nil || usual > 0 || r.stored, path,
+		"withstands no hostile worker with %d slots; raise slots to %d, leave out aggregation to have the mean under "+
+			"the audits' guard, or accept that with {byzantine: 0}", n*bucketSize, enough*bucketSize)
+	return int(fill(field, uint32(max(usual, 0))))
+}
 
 func (r *resolver) withinBound(path string, rule aggregate.Rule, hostile, n, bucketSize int) aggregate.Rule {
 	r.require(n >= rule.LeastSlots() || bucketSize == 1, path,
@@ -155,10 +193,6 @@ func encoding(s *assayv1.EncodingSpec) codec.Encoding {
 // Warnings says where a job may not do what its owner expects.
 func Warnings(job *training.Job) []string {
 	warnings := slices.Clone(job.Model.Warnings)
-	if adam, isAdam := job.Optimizer.(training.Adam); isAdam && adam.Rate <= defaultRate && job.Local.Steps > 1 {
-		warnings = append(warnings, fmt.Sprintf("optimizer: Adam moves a weight by about %g a round, however far the local steps went; "+
-			"try {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}", adam.Rate))
-	}
 	if job.BucketSize > 1 && job.Encoding != nil {
 		warnings = append(warnings, "encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")
 	}

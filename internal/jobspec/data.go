@@ -14,9 +14,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// unnamed returns the settings of a resolved dataset that reach the numbers.
 func unnamed(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
-	if s = proto.CloneOf(s); s != nil {
+	s = proto.CloneOf(s)
+	if s != nil {
 		s.Origin = nil
+		fill(&s.StandardizeLabels, false)
 	}
 	return s
 }
@@ -78,10 +81,30 @@ func (r *resolver) preparation(job *assayv1.JobSpec, data *dataset.Manifest, car
 			card.Scale = append(card.Scale, float32(r.number("dataset.normalize.std", n.GetStd()[i], 1/largest, largest)))
 		}
 	}
+	if !s.GetStandardize() && r.err == nil {
+		restoreOffsets(card)
+	}
 	a := dataset.Augmentation{Flip: fill(&s.Flip, false), Crop: r.count("dataset.crop", fill(&s.Crop, 0), 0, slices.Max(data.Shape))}
 	r.require(image || !a.Flip, "dataset.flip", "is for images, and the rows have the shape %v", data.Shape)
 	r.require(image || a.Crop == 0, "dataset.crop", "is for images, and the rows have the shape %v", data.Shape)
 	return a
+}
+
+// restoreOffsets adds back what was taken off a table's columns as they were stored, for a job that wants the values
+// of the user's file, or scales those itself.
+func restoreOffsets(card *model.Card) {
+	if card.Data.Offsets == nil {
+		return
+	}
+	shift, scale := card.Shift, card.Scale
+	if scale == nil {
+		shift, scale = []float32{0}, []float32{1}
+	}
+	card.Shift, card.Scale = nil, nil
+	for i, offset := range card.Data.Offsets {
+		card.Shift = append(card.Shift, float32(float64(shift[i%len(shift)])-offset))
+		card.Scale = append(card.Scale, scale[i%len(scale)])
+	}
 }
 
 // loss only checks the values while data is nil.
@@ -115,6 +138,9 @@ func (r *resolver) loss(s *assayv1.LossSpec, data *dataset.Layout) (loss trainin
 	for _, weight := range loss.ClassWeights {
 		r.number(path+".class_weights", weight, 0, largest)
 	}
+	counts := func(weight float64) bool { return float32(weight) > 0 }
+	r.require(r.stored || len(loss.ClassWeights) == 0 || slices.ContainsFunc(loss.ClassWeights, counts), path+".class_weights",
+		"are all 0, so nothing would be learnt; give some class a weight above 0")
 	if data != nil {
 		r.require(fits, path, "does not suit labels of %d classes, where 0 stands for real values", classes)
 		r.require(loss.ClassWeights == nil || len(loss.ClassWeights) == weighted, path+".class_weights", "has %d, and must have %d", len(loss.ClassWeights), weighted)

@@ -61,7 +61,7 @@ func TestEpochsReadEveryRow(t *testing.T) {
 
 func TestLocalStepsAndBucketsCountInTheDefaults(t *testing.T) {
 	job := jobtest.Load(t, least+"slots: 20\nbucket_size: 4\nbatch_size: 5\nepochs: 2\nlocal: {steps: 10}\nencoding: {int8: {}}")
-	if job.Rounds != 10 || guard.Tolerates(job.Job) != 1 || job.ValidateEvery != 5 || len(jobspec.Warnings(job.Job)) != 2 {
+	if job.Rounds != 10 || guard.Tolerates(job.Job) != 1 || job.ValidateEvery != 5 || len(jobspec.Warnings(job.Job)) != 1 {
 		t.Errorf("%v, with the warnings %q", job.Spec, jobspec.Warnings(job.Job))
 	}
 }
@@ -109,7 +109,7 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		"```yaml\n" + least + "```":                                              "Markdown fence",
 		"name:\u00a0a\n" + least:                                                 "non-breaking spaces",
 		least + "slots: 10\naggregation: {bulyan: {byzantine: 2}}":               ":4: aggregation.bulyan: needs at least 11 slots",
-		least + "slots: 2\naggregation: {bulyan: {}}":                            ":4: aggregation.bulyan: needs at least 3 slots",
+		least + "slots: 2\naggregation: {bulyan: {byzantine: 0}}":                ":4: aggregation.bulyan: needs at least 3 slots",
 		least + "slots: 4\naggregation: {trimmed_mean: {byzantine: 2}}":          ":4: aggregation.trimmed_mean: needs at least 5 slots",
 		least + "aggregation: {median: {}, mixing: {byzantine: 4}}":              ":3: aggregation.mixing: needs at least 9 slots to withstand 4",
 		least + "aggregation: {clipping: {norm: -1}}":                            ":3: aggregation.clipping.norm: is -1",

@@ -1,8 +1,8 @@
 // Package jobspec reads job files, checks specs and fills in their defaults. It is
 // the one bridge from the API's JobSpec to the training package.
 //
-// A default here never changes once released. Nothing here allocates a tensor, and only a
-// File opens a path that a spec names.
+// A resolved spec records every choice, and takes no newer default when it is read again. Nothing
+// here allocates a tensor, and only a File opens a path that a spec names.
 package jobspec
 
 import (
@@ -45,7 +45,13 @@ type Error struct {
 func (e *Error) Error() string { return e.Field + ": " + e.Problem }
 
 // A resolver fills in a spec, and remembers the first thing wrong with it.
-type resolver struct{ err error }
+type resolver struct {
+	err error
+	// stored is set for a job that was accepted earlier. It must open, whatever new jobs are refused for.
+	stored bool
+	// sketch is set where the dataset's shards may be absent.
+	sketch bool
+}
 
 func (r *resolver) require(ok bool, field, format string, args ...any) {
 	if !ok && r.err == nil {
@@ -74,12 +80,23 @@ func (r *resolver) number(field string, value, least, most float64) float64 {
 // Check reports what is wrong with a spec whatever its data may be, so that a
 // mistake costs no upload.
 func Check(spec *assayv1.JobSpec) error {
-	_, _, err := resolveSettings(spec)
-	return err
+	r := resolver{stored: isResolved(spec)} // a replay reads a stored spec as a job file
+	r.settings(spec)
+	return r.err
 }
 
-func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, error) {
-	var r resolver
+// isResolved reports whether a spec has been through Resolve, in this release or an earlier one. It goes by the
+// fields that every release fills in, and that nobody writes all of by hand.
+func isResolved(s *assayv1.JobSpec) bool {
+	d := s.GetDataset()
+	if d == nil || d.Hash == nil || d.Standardize == nil || d.Flip == nil || d.Crop == nil {
+		return false
+	}
+	return s.Arithmetic != nil && s.ValidateEvery != nil
+}
+
+// settings resolves all that does not depend on the data, in a copy of the spec.
+func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config) {
 	s := new(assayv1.JobSpec)
 	proto.Merge(s, spec)
 
@@ -107,7 +124,7 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 		ClipNorm:  r.number("clip_norm", fill(&s.ClipNorm, 0), 0, largest),
 		Slots:     r.count("slots", fill(&s.Slots, 7), 1, maxSlots),
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
-		Optimizer: r.optimizer("optimizer", ensure(&s.Optimizer)),
+		Optimizer: r.outerOptimizer(s),
 		Local:     r.local(s.GetLocal()),
 		Encoding:  encoding(ensure(&s.Encoding)),
 		Schedule:  r.schedule(ensure(&s.Schedule)),
@@ -124,7 +141,7 @@ func resolveSettings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config, 
 	r.count("heal_window", fill(&s.HealWindow, 500), 0, maxRounds)
 	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
 	r.budget(s)
-	return s, c, r.err
+	return s, c
 }
 
 // ensure gives an unset message an empty value, and returns it.
@@ -136,14 +153,31 @@ func ensure[T any](field **T) *T {
 }
 
 // Resolve returns a copy of spec with every default filled in, and the job that it
-// describes on this data. It gets the files that the model names from fetch. Resolving a
-// resolved spec changes nothing.
+// describes on this data. It gets the files that the model names from fetch, and the shards
+// too where a default depends on the labels. Resolving a resolved spec changes nothing.
 func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
-	s, c, err := resolveSettings(spec)
-	if err != nil {
-		return nil, nil, err
+	return new(resolver).resolve(spec, data, fetch)
+}
+
+// Sketch is Resolve for a quote. It reads no shard, so its job costs what the real one does, and must not be trained.
+func Sketch(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
+	r := resolver{sketch: true}
+	return r.resolve(spec, data, fetch)
+}
+
+// Reopen returns the job of a spec that was resolved and accepted earlier. It reads no shard, and refuses nothing
+// that an earlier release accepted.
+func Reopen(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*training.Job, error) {
+	r := resolver{stored: true}
+	_, job, err := r.resolve(spec, data, fetch)
+	return job, err
+}
+
+func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
+	s, c := r.settings(spec)
+	if r.err != nil {
+		return nil, nil, r.err
 	}
-	var r resolver
 	card := model.Card{Data: data.Layout}
 	c.Augmentation = r.preparation(s, data, &card)
 	r.require(data.Train.Rows >= c.Slots, "slots",
@@ -161,7 +195,10 @@ func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch)
 	rows := c.RowsPerRound()
 	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, uint32(min((10*data.Validation.Rows+rows-1)/rows, maxRounds))), 0, maxRounds)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
-	if card.Loss = c.Loss.Kind; r.err == nil {
+	card.Loss = c.Loss.Kind
+	r.checkLabels(c.Loss, data, fetch)
+	r.labelScaling(s.GetDataset(), false, data, fetch, &card)
+	if r.err == nil {
 		c.Model, c.Frozen = r.model(s.GetModel(), card, c.Loss.Outputs(&data.Layout), fetch)
 	}
 	if r.err != nil {
@@ -205,7 +242,7 @@ func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, job, err := Resolve(&s, data, fetch)
+	job, err := Reopen(&s, data, fetch)
 	return &Brief{job, id, spec, blob.Sum(slices.Concat([]byte("assay/v1/job\x00"+id+"\x00"), spec))}, err
 }
 

@@ -1,8 +1,6 @@
 package jobspec
 
 import (
-	"fmt"
-
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -92,13 +90,8 @@ func Succeeded(job *training.Job, m training.Metrics) *assayv1.Outcome {
 		ValidationLoss: m.Validation.Loss, ValidationAccuracy: m.Validation.Accuracy, TestLoss: m.Test.Loss, TestAccuracy: m.Test.Accuracy,
 	}
 	for class, row := range m.Confusion {
-		const maxNameRunes = 100
-		name := fmt.Sprint("output ", class)
-		if class < len(job.Data.Classes) {
-			name = fmt.Sprintf("%.*s", maxNameRunes, job.Data.Classes[class])
-		}
 		confusion := ensure(&o.Confusion)
-		confusion.Classes = append(confusion.Classes, name)
+		confusion.Classes = append(confusion.Classes, className(job.Data, class))
 		for _, count := range row {
 			confusion.Counts = append(confusion.Counts, uint32(count))
 		}

@@ -105,3 +105,6 @@ func (l Loss) predict(scores []float32) int {
 	}
 	return 0
 }
+
+// IsRegression reports whether a loss of this kind is a distance from real labels, which have no accuracy.
+func IsRegression(kind string) bool { return kind == MSE || kind == L1 }

@@ -2,6 +2,7 @@ package training
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/assay/assay/internal/graph"
 	"github.com/assay/assay/internal/kernel"
@@ -26,8 +27,11 @@ func (s span) of(weights []float32) []float32 { return weights[s.from:s.to] }
 type pass struct {
 	graph.Graph
 	onnx.Result
-	tensors                 []graph.Value
-	scores, losses, weights graph.Value
+	tensors []graph.Value
+	scores  graph.Value
+	// These have one value for each row. Training lowers objective, and reports losses, which are in the labels' own
+	// units. The two differ only where labels are standardised.
+	objective, losses, weights graph.Value
 }
 
 func (j *Job) newPass(training bool) (p *pass, err error) {
@@ -43,8 +47,37 @@ func (j *Job) newPass(training bool) (p *pass, err error) {
 	if p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout); err != nil {
 		return nil, err
 	}
-	p.losses, p.weights = j.Loss.byRow(g, p.scores, labels)
+	if len(j.Model.LabelScale) == 0 {
+		p.losses, p.weights = j.Loss.byRow(g, p.scores, labels)
+		p.objective = p.losses
+		return p, g.Err()
+	}
+	scale := byLabel(g, j.Model.LabelScale)
+	centred := g.Sub(labels, byLabel(g, j.Model.LabelShift))
+	p.objective, p.weights = j.Loss.byRow(g, p.scores, g.Div(centred, scale))
+	p.losses, _ = j.Loss.byRow(g, g.Mul(g.Reshape(p.scores, g.Shape(labels)), scale), centred)
 	return p, g.Err()
+}
+
+// byLabel returns a constant with one value for each label of a row.
+func byLabel(g *graph.Graph, values []float32) graph.Value {
+	wide := make([]float64, len(values))
+	for i, value := range values {
+		wide[i] = float64(value)
+	}
+	return g.Constants(graph.Shape{len(values)}, wide)
+}
+
+// lossUnit returns the reported loss of a model that misses every label by one unit of those that it is trained on.
+func (j *Job) lossUnit() float32 {
+	if len(j.Model.LabelScale) == 0 {
+		return 1
+	}
+	scale := slices.Max(j.Model.LabelScale)
+	if j.Loss.Kind == MSE {
+		return scale * scale
+	}
+	return scale
 }
 
 // planTraining leaves out, as PyTorch does, every tensor that the loss does not depend on.
@@ -53,7 +86,7 @@ func (j *Job) planTraining() error {
 	if err != nil {
 		return err
 	}
-	loss := p.Mean(p.losses, []int{0})
+	loss := p.Mean(p.objective, []int{0})
 	if j.Loss.ClassWeights != nil {
 		weight := p.Mean(p.weights, []int{0})
 		loss = p.Div(loss, p.Add(weight, p.Map(graph.Equal, weight, p.Constant(0))))
@@ -89,6 +122,9 @@ func (j *Job) planTraining() error {
 			}
 			tail, j.statistics = append(tail, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(rate), s.Variance})
 		}
+	}
+	if p.losses != p.objective {
+		loss = p.Mean(p.losses, []int{0})
 	}
 	tail = append(tail, loss)
 	for _, v := range tail {

@@ -37,7 +37,7 @@ const (
 	nonFiniteWeights
 )
 
-// explosion is how many times its first value (or 1, if more) the loss may reach.
+// explosion is how many times its first value (or its unit, if more) the loss may reach.
 // Adam's steps are bounded by its rate, so under an absurd rate the loss explodes
 // long before anything overflows.
 const explosion = 1e6
@@ -123,7 +123,7 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 	if s.Loss = p.combine(updates, j.tailSize-1); round == 0 {
 		s.FirstLoss = s.Loss
 	}
-	if s.Loss > explosion*max(s.FirstLoss, 1) {
+	if s.Loss > explosion*max(s.FirstLoss, j.lossUnit()) {
 		s.fault = explodedLoss
 		return nil
 	}

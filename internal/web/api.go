@@ -57,8 +57,12 @@ func Fail(w http.ResponseWriter, err error) {
 }
 
 // JSON returns a message in the API's form: with the names of the proto files, and zero values included.
+// A figure that has not been measured is null.
 func JSON(m proto.Message) json.RawMessage {
 	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+	if err == nil {
+		text, err = nullUnmeasured(text)
+	}
 	if err != nil {
 		text, _ = json.Marshal(failureOf(err))
 	}

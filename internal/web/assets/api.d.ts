@@ -12,7 +12,7 @@ export interface AggregationSpec_Bulyan { byzantine?: number; }
 export interface AggregationSpec_Clipping { norm?: number; }
 export interface AggregationSpec_Krum { byzantine?: number; }
 export interface AggregationSpec_Mean { }
-export interface AggregationSpec_Median { }
+export interface AggregationSpec_Median { byzantine?: number; }
 export interface AggregationSpec_Mixing { byzantine?: number; }
 export interface AggregationSpec_TrimmedMean { byzantine?: number; }
 export interface Attempt { term: string; rewinds: number; restarts: number; issue: number; }
@@ -21,6 +21,7 @@ export interface BackUpResponse { blobs: string[]; state: string; cluster_id: st
 export interface Balance { account: string; amount: string; }
 export interface BanPeerRequest { peer_id: string; reason: string; request_id: string; }
 export interface BanPeerResponse { }
+export interface Baseline { guess: string; validation_loss?: number; validation_accuracy?: number; test_loss?: number; test_accuracy?: number; test_rows: number; }
 export interface BookPayoutRequest { txid: string; charges: Balance[]; request_id: string; }
 export interface BookPayoutResponse { loss: string; }
 export interface CancelJobRequest { id: string; request_id: string; }
@@ -38,7 +39,7 @@ export interface CreateInvitationResponse { invitation?: Invitation; secret: str
 export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
 export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; }
-export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; }
+export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; }
 export interface DatasetSpec_Normalize { mean: number[]; std: number[]; }
 export interface DownloadModelRequest { id: string; }
 export interface DownloadModelResponse { data: string; job?: Job; transcript: string[]; checkpoints: string[]; }
@@ -86,8 +87,8 @@ export interface HandOverResponse { }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number; validation_loss: number; validation_accuracy: number; test_loss: number; test_accuracy: number; samples_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; }
-export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
+export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
 export interface ListAccountsResponse { accounts: Account[]; }
@@ -185,7 +186,7 @@ export interface UnbanPeerResponse { }
 export interface UnpaidTasks { late: string; unusable: string; abandoned: string; convicted: string; }
 export interface UnstakeRequest { amount?: string; all?: boolean; request_id: string; }
 export interface UnstakeResponse { amount: string; }
-export interface Validation { round: number; loss: number; accuracy: number; }
+export interface Validation { round: number; loss: number; accuracy: number | null; unmeasured: string[]; }
 export interface WatchJobRequest { id: string; }
 export interface WatchJobResponse { job?: Job; }
 export interface WithdrawRequest { operator: boolean; address: string; amount?: string; all?: boolean; request_id: string; }

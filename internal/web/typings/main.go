@@ -50,11 +50,22 @@ func declare(messages protoreflect.MessageDescriptors) (types []string) {
 			if f.HasPresence() {
 				mark = "?"
 			}
-			fields = append(fields, fmt.Sprintf(" %s%s: %s;", f.Name(), mark, typeOf(f)))
+			kind := typeOf(f)
+			if mayBeUnmeasured(f) {
+				kind += " | null"
+			}
+			fields = append(fields, fmt.Sprintf(" %s%s: %s;", f.Name(), mark, kind))
 		}
 		types = append(append(types, fmt.Sprintf("export interface %s {%s }\n", nameOf(m), strings.Join(fields, ""))), declare(m.Messages())...)
 	}
 	return types
+}
+
+// mayBeUnmeasured reports whether a field is a loss or an accuracy that its message can list as unmeasured.
+func mayBeUnmeasured(f protoreflect.FieldDescriptor) bool {
+	name := string(f.Name())
+	isFigure := strings.HasSuffix(name, "_loss") || strings.HasSuffix(name, "accuracy")
+	return isFigure && f.ContainingMessage().Fields().ByName("unmeasured") != nil
 }
 
 func typeOf(f protoreflect.FieldDescriptor) string {

@@ -41,8 +41,15 @@ type DatasetSpec struct {
 	// Each training image is padded by so many zeros on every side, and cropped to its
 	// size at a seeded place. Default 0.
 	Crop *uint32 `protobuf:"varint,7,opt,name=crop,proto3,oneof" json:"crop,omitempty"`
-	// The column of a table that holds the labels, by name or by number from 1. Default the
-	// last. For CIFAR-100, "fine" (the default) or "coarse".
+	// Whether real labels are scaled to mean 0 and deviation 1 for training. The model that comes out
+	// undoes that, and losses are reported in the labels' own units. Default true for a built-in
+	// model under mse or l1, and false for an ONNX one.
+	StandardizeLabels *bool `protobuf:"varint,8,opt,name=standardize_labels,json=standardizeLabels,proto3,oneof" json:"standardize_labels,omitempty"`
+	// The mean and the deviation that standardize_labels uses: one of each, or one for each label of
+	// a row. Default those of the training rows.
+	NormalizeLabels *DatasetSpec_Normalize `protobuf:"bytes,9,opt,name=normalize_labels,json=normalizeLabels,proto3" json:"normalize_labels,omitempty"`
+	// The column of a table that holds the labels, by name or by number from 1. It is required
+	// unless the table shows which it is. For CIFAR-100, "fine" (the default) or "coarse".
 	Label *string `protobuf:"bytes,16,opt,name=label,proto3,oneof" json:"label,omitempty"`
 	// The height and width to which images are brought.
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
@@ -80,7 +87,14 @@ type DatasetSpec struct {
 	// The lines to pass over at the top of a table. Default any that look like a title.
 	SkipLines *uint32 `protobuf:"varint,33,opt,name=skip_lines,json=skipLines,proto3,oneof" json:"skip_lines,omitempty"`
 	// The encoding of a table or a text that is not UTF-8 or UTF-16, such as "windows-1252".
-	Charset       *string `protobuf:"bytes,34,opt,name=charset,proto3,oneof" json:"charset,omitempty"`
+	Charset *string `protobuf:"bytes,34,opt,name=charset,proto3,oneof" json:"charset,omitempty"`
+	// Whether a column of numbers that lie too close together for float32, such as time stamps, is
+	// stored as its distance from its middle. Default true.
+	Center *bool `protobuf:"varint,35,opt,name=center,proto3,oneof" json:"center,omitempty"`
+	// Whether the validation and test rows may have classes that no training row has. Default false.
+	UnseenClasses *bool `protobuf:"varint,36,opt,name=unseen_classes,json=unseenClasses,proto3,oneof" json:"unseen_classes,omitempty"`
+	// Whether a source is read although it lacks some of its files, or many are passed over. Default false.
+	Partial       *bool `protobuf:"varint,37,opt,name=partial,proto3,oneof" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,6 +187,20 @@ func (x *DatasetSpec) GetCrop() uint32 {
 		return *x.Crop
 	}
 	return 0
+}
+
+func (x *DatasetSpec) GetStandardizeLabels() bool {
+	if x != nil && x.StandardizeLabels != nil {
+		return *x.StandardizeLabels
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetNormalizeLabels() *DatasetSpec_Normalize {
+	if x != nil {
+		return x.NormalizeLabels
+	}
+	return nil
 }
 
 func (x *DatasetSpec) GetLabel() string {
@@ -308,6 +336,27 @@ func (x *DatasetSpec) GetCharset() string {
 	return ""
 }
 
+func (x *DatasetSpec) GetCenter() bool {
+	if x != nil && x.Center != nil {
+		return *x.Center
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetUnseenClasses() bool {
+	if x != nil && x.UnseenClasses != nil {
+		return *x.UnseenClasses
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetPartial() bool {
+	if x != nil && x.Partial != nil {
+		return *x.Partial
+	}
+	return false
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -384,7 +433,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x90\t\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xb9\v\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -392,31 +441,36 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\tnormalize\x18\x04 \x01(\v2\x1f.assay.v1.DatasetSpec.NormalizeR\tnormalize\x12%\n" +
 	"\vstandardize\x18\x05 \x01(\bH\x02R\vstandardize\x88\x01\x01\x12\x17\n" +
 	"\x04flip\x18\x06 \x01(\bH\x03R\x04flip\x88\x01\x01\x12\x17\n" +
-	"\x04crop\x18\a \x01(\rH\x04R\x04crop\x88\x01\x01\x12\x19\n" +
-	"\x05label\x18\x10 \x01(\tH\x05R\x05label\x88\x01\x01\x12\x16\n" +
+	"\x04crop\x18\a \x01(\rH\x04R\x04crop\x88\x01\x01\x122\n" +
+	"\x12standardize_labels\x18\b \x01(\bH\x05R\x11standardizeLabels\x88\x01\x01\x12J\n" +
+	"\x10normalize_labels\x18\t \x01(\v2\x1f.assay.v1.DatasetSpec.NormalizeR\x0fnormalizeLabels\x12\x19\n" +
+	"\x05label\x18\x10 \x01(\tH\x06R\x05label\x88\x01\x01\x12\x16\n" +
 	"\x06resize\x18\x11 \x03(\rR\x06resize\x12#\n" +
 	"\n" +
-	"validation\x18\x12 \x01(\x01H\x06R\n" +
+	"validation\x18\x12 \x01(\x01H\aR\n" +
 	"validation\x88\x01\x01\x12\x1d\n" +
-	"\acontext\x18\x13 \x01(\rH\aR\acontext\x88\x01\x01\x12\x1f\n" +
-	"\bchecksum\x18\x14 \x01(\tH\bR\bchecksum\x88\x01\x01\x12\x1b\n" +
-	"\x06format\x18\x15 \x01(\tH\tR\x06format\x88\x01\x01\x12\x17\n" +
-	"\x04file\x18\x16 \x01(\tH\n" +
-	"R\x04file\x88\x01\x01\x12\"\n" +
+	"\acontext\x18\x13 \x01(\rH\bR\acontext\x88\x01\x01\x12\x1f\n" +
+	"\bchecksum\x18\x14 \x01(\tH\tR\bchecksum\x88\x01\x01\x12\x1b\n" +
+	"\x06format\x18\x15 \x01(\tH\n" +
+	"R\x06format\x88\x01\x01\x12\x17\n" +
+	"\x04file\x18\x16 \x01(\tH\vR\x04file\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"label_kind\x18\x17 \x01(\tH\vR\tlabelKind\x88\x01\x01\x12\x1f\n" +
-	"\bchannels\x18\x18 \x01(\rH\fR\bchannels\x88\x01\x01\x12(\n" +
-	"\rchannels_last\x18\x19 \x01(\bH\rR\fchannelsLast\x88\x01\x01\x12,\n" +
-	"\x0fskip_unreadable\x18\x1a \x01(\bH\x0eR\x0eskipUnreadable\x88\x01\x01\x12\x1d\n" +
-	"\amissing\x18\x1b \x01(\tH\x0fR\amissing\x88\x01\x01\x12\x16\n" +
+	"label_kind\x18\x17 \x01(\tH\fR\tlabelKind\x88\x01\x01\x12\x1f\n" +
+	"\bchannels\x18\x18 \x01(\rH\rR\bchannels\x88\x01\x01\x12(\n" +
+	"\rchannels_last\x18\x19 \x01(\bH\x0eR\fchannelsLast\x88\x01\x01\x12,\n" +
+	"\x0fskip_unreadable\x18\x1a \x01(\bH\x0fR\x0eskipUnreadable\x88\x01\x01\x12\x1d\n" +
+	"\amissing\x18\x1b \x01(\tH\x10R\amissing\x88\x01\x01\x12\x16\n" +
 	"\x06ignore\x18\x1c \x03(\tR\x06ignore\x12 \n" +
 	"\vcategorical\x18\x1d \x03(\tR\vcategorical\x12!\n" +
-	"\tdelimiter\x18\x1e \x01(\tH\x10R\tdelimiter\x88\x01\x01\x12\x1d\n" +
-	"\adecimal\x18\x1f \x01(\tH\x11R\adecimal\x88\x01\x01\x12\x1b\n" +
-	"\x06header\x18  \x01(\bH\x12R\x06header\x88\x01\x01\x12\"\n" +
+	"\tdelimiter\x18\x1e \x01(\tH\x11R\tdelimiter\x88\x01\x01\x12\x1d\n" +
+	"\adecimal\x18\x1f \x01(\tH\x12R\adecimal\x88\x01\x01\x12\x1b\n" +
+	"\x06header\x18  \x01(\bH\x13R\x06header\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"skip_lines\x18! \x01(\rH\x13R\tskipLines\x88\x01\x01\x12\x1d\n" +
-	"\acharset\x18\" \x01(\tH\x14R\acharset\x88\x01\x01\x1a1\n" +
+	"skip_lines\x18! \x01(\rH\x14R\tskipLines\x88\x01\x01\x12\x1d\n" +
+	"\acharset\x18\" \x01(\tH\x15R\acharset\x88\x01\x01\x12\x1b\n" +
+	"\x06center\x18# \x01(\bH\x16R\x06center\x88\x01\x01\x12*\n" +
+	"\x0eunseen_classes\x18$ \x01(\bH\x17R\runseenClasses\x88\x01\x01\x12\x1d\n" +
+	"\apartial\x18% \x01(\bH\x18R\apartial\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -424,7 +478,8 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\x05_hashB\x0e\n" +
 	"\f_standardizeB\a\n" +
 	"\x05_flipB\a\n" +
-	"\x05_cropB\b\n" +
+	"\x05_cropB\x15\n" +
+	"\x13_standardize_labelsB\b\n" +
 	"\x06_labelB\r\n" +
 	"\v_validationB\n" +
 	"\n" +
@@ -445,7 +500,11 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\a_headerB\r\n" +
 	"\v_skip_linesB\n" +
 	"\n" +
-	"\b_charsetB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\b_charsetB\t\n" +
+	"\a_centerB\x11\n" +
+	"\x0f_unseen_classesB\n" +
+	"\n" +
+	"\b_partialB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once
@@ -466,11 +525,12 @@ var file_assay_v1_dataset_spec_proto_goTypes = []any{
 }
 var file_assay_v1_dataset_spec_proto_depIdxs = []int32{
 	1, // 0: assay.v1.DatasetSpec.normalize:type_name -> assay.v1.DatasetSpec.Normalize
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	1, // 1: assay.v1.DatasetSpec.normalize_labels:type_name -> assay.v1.DatasetSpec.Normalize
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_dataset_spec_proto_init() }

@@ -194,9 +194,11 @@ func (x *LossPoint) GetLoss() float64 {
 type Validation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The rounds that the model had behind it.
-	Round         uint32  `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
-	Loss          float64 `protobuf:"fixed64,2,opt,name=loss,proto3" json:"loss,omitempty"`
-	Accuracy      float64 `protobuf:"fixed64,3,opt,name=accuracy,proto3" json:"accuracy,omitempty"`
+	Round    uint32  `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	Loss     float64 `protobuf:"fixed64,2,opt,name=loss,proto3" json:"loss,omitempty"`
+	Accuracy float64 `protobuf:"fixed64,3,opt,name=accuracy,proto3" json:"accuracy,omitempty"`
+	// As in a Job. It lists "accuracy" where the labels are real values.
+	Unmeasured    []string `protobuf:"bytes,4,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -250,6 +252,13 @@ func (x *Validation) GetAccuracy() float64 {
 		return x.Accuracy
 	}
 	return 0
+}
+
+func (x *Validation) GetUnmeasured() []string {
+	if x != nil {
+		return x.Unmeasured
+	}
+	return nil
 }
 
 // An Incident is the conviction of a peer that worked on the job, or the rerun of a job that diverged.
@@ -561,12 +570,15 @@ const file_assay_v1_history_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
 	"\tLossPoint\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12\x12\n" +
-	"\x04loss\x18\x02 \x01(\x01R\x04loss\"R\n" +
+	"\x04loss\x18\x02 \x01(\x01R\x04loss\"r\n" +
 	"\n" +
 	"Validation\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12\x12\n" +
 	"\x04loss\x18\x02 \x01(\x01R\x04loss\x12\x1a\n" +
-	"\baccuracy\x18\x03 \x01(\x01R\baccuracy\"\xb7\x01\n" +
+	"\baccuracy\x18\x03 \x01(\x01R\baccuracy\x12\x1e\n" +
+	"\n" +
+	"unmeasured\x18\x04 \x03(\tR\n" +
+	"unmeasured\"\xb7\x01\n" +
 	"\bIncident\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12\"\n" +

@@ -99,7 +99,8 @@ type Job struct {
 	// The rounds that a failover cannot undo.
 	SealedRound uint32 `protobuf:"varint,9,opt,name=sealed_round,json=sealedRound,proto3" json:"sealed_round,omitempty"`
 	// BLAKE3 of the model after round rounds, in hexadecimal.
-	ModelHash string  `protobuf:"bytes,10,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	ModelHash string `protobuf:"bytes,10,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	// Losses are in the labels' own units. A figure that is listed under unmeasured means nothing.
 	TrainLoss float64 `protobuf:"fixed64,11,opt,name=train_loss,json=trainLoss,proto3" json:"train_loss,omitempty"`
 	// Validation is the latest, and the test is set when the job succeeds. Accuracy runs
 	// from 0 to 1.
@@ -136,7 +137,8 @@ type Job struct {
 	TranscriptHash string `protobuf:"bytes,31,opt,name=transcript_hash,json=transcriptHash,proto3" json:"transcript_hash,omitempty"`
 	// Of the test, if it has one label a row and at most 128 classes.
 	Confusion *ConfusionMatrix `protobuf:"bytes,32,opt,name=confusion,proto3" json:"confusion,omitempty"`
-	// Where the model may not train, or load back, as its owner expects.
+	// Where the model may not train, or load back, as its owner expects. Once the job has succeeded,
+	// they also say if the model is no better than its baseline, or never predicts some class.
 	Warnings []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The account that submitted it.
 	Owner string `protobuf:"bytes,34,opt,name=owner,proto3" json:"owner,omitempty"`
@@ -145,8 +147,13 @@ type Job struct {
 	// Whether its amounts stand for no real money.
 	PlayMoney bool `protobuf:"varint,36,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
 	// While it is paused: since when, and the escrow that its next round takes.
-	PauseTime     *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
-	NeededEscrow  uint64                 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
+	PauseTime    *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
+	NeededEscrow uint64                 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
+	// Unset for a job that was submitted to a release without baselines.
+	Baseline *Baseline `protobuf:"bytes,60,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// The names of the losses and accuracies above that have not been measured, such as
+	// "validation_loss". They are 0 in gRPC, and null in JSON.
+	Unmeasured    []string `protobuf:"bytes,61,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -447,6 +454,109 @@ func (x *Job) GetNeededEscrow() uint64 {
 	return 0
 }
 
+func (x *Job) GetBaseline() *Baseline {
+	if x != nil {
+		return x.Baseline
+	}
+	return nil
+}
+
+func (x *Job) GetUnmeasured() []string {
+	if x != nil {
+		return x.Unmeasured
+	}
+	return nil
+}
+
+// A Baseline is how a model scores that ignores its inputs. It always answers with the commonest
+// class of the training rows, or with their mean.
+type Baseline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its answer in words, such as: always "cat".
+	Guess string `protobuf:"bytes,1,opt,name=guess,proto3" json:"guess,omitempty"`
+	// Each is unset where the split has no rows, or the labels have no accuracy.
+	ValidationLoss     *float64 `protobuf:"fixed64,2,opt,name=validation_loss,json=validationLoss,proto3,oneof" json:"validation_loss,omitempty"`
+	ValidationAccuracy *float64 `protobuf:"fixed64,3,opt,name=validation_accuracy,json=validationAccuracy,proto3,oneof" json:"validation_accuracy,omitempty"`
+	TestLoss           *float64 `protobuf:"fixed64,4,opt,name=test_loss,json=testLoss,proto3,oneof" json:"test_loss,omitempty"`
+	TestAccuracy       *float64 `protobuf:"fixed64,5,opt,name=test_accuracy,json=testAccuracy,proto3,oneof" json:"test_accuracy,omitempty"`
+	// The number of rows that the test figures rest on.
+	TestRows      uint32 `protobuf:"varint,6,opt,name=test_rows,json=testRows,proto3" json:"test_rows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Baseline) Reset() {
+	*x = Baseline{}
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Baseline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Baseline) ProtoMessage() {}
+
+func (x *Baseline) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Baseline.ProtoReflect.Descriptor instead.
+func (*Baseline) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Baseline) GetGuess() string {
+	if x != nil {
+		return x.Guess
+	}
+	return ""
+}
+
+func (x *Baseline) GetValidationLoss() float64 {
+	if x != nil && x.ValidationLoss != nil {
+		return *x.ValidationLoss
+	}
+	return 0
+}
+
+func (x *Baseline) GetValidationAccuracy() float64 {
+	if x != nil && x.ValidationAccuracy != nil {
+		return *x.ValidationAccuracy
+	}
+	return 0
+}
+
+func (x *Baseline) GetTestLoss() float64 {
+	if x != nil && x.TestLoss != nil {
+		return *x.TestLoss
+	}
+	return 0
+}
+
+func (x *Baseline) GetTestAccuracy() float64 {
+	if x != nil && x.TestAccuracy != nil {
+		return *x.TestAccuracy
+	}
+	return 0
+}
+
+func (x *Baseline) GetTestRows() uint32 {
+	if x != nil {
+		return x.TestRows
+	}
+	return 0
+}
+
 type ConfusionMatrix struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Classes []string               `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
@@ -458,7 +568,7 @@ type ConfusionMatrix struct {
 
 func (x *ConfusionMatrix) Reset() {
 	*x = ConfusionMatrix{}
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +580,7 @@ func (x *ConfusionMatrix) String() string {
 func (*ConfusionMatrix) ProtoMessage() {}
 
 func (x *ConfusionMatrix) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +593,7 @@ func (x *ConfusionMatrix) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfusionMatrix.ProtoReflect.Descriptor instead.
 func (*ConfusionMatrix) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ConfusionMatrix) GetClasses() []string {
@@ -511,7 +621,7 @@ type SubmitJobRequest struct {
 
 func (x *SubmitJobRequest) Reset() {
 	*x = SubmitJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +633,7 @@ func (x *SubmitJobRequest) String() string {
 func (*SubmitJobRequest) ProtoMessage() {}
 
 func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +646,7 @@ func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobRequest.ProtoReflect.Descriptor instead.
 func (*SubmitJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SubmitJobRequest) GetSpec() *JobSpec {
@@ -562,7 +672,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +684,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +697,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SubmitJobResponse) GetJob() *Job {
@@ -606,7 +716,7 @@ type QuoteJobRequest struct {
 
 func (x *QuoteJobRequest) Reset() {
 	*x = QuoteJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +728,7 @@ func (x *QuoteJobRequest) String() string {
 func (*QuoteJobRequest) ProtoMessage() {}
 
 func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +741,7 @@ func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobRequest.ProtoReflect.Descriptor instead.
 func (*QuoteJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *QuoteJobRequest) GetSpec() *JobSpec {
@@ -665,7 +775,7 @@ type QuoteJobResponse struct {
 
 func (x *QuoteJobResponse) Reset() {
 	*x = QuoteJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +787,7 @@ func (x *QuoteJobResponse) String() string {
 func (*QuoteJobResponse) ProtoMessage() {}
 
 func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +800,7 @@ func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobResponse.ProtoReflect.Descriptor instead.
 func (*QuoteJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *QuoteJobResponse) GetWork() uint64 {
@@ -768,7 +878,7 @@ type TopUpJobRequest struct {
 
 func (x *TopUpJobRequest) Reset() {
 	*x = TopUpJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +890,7 @@ func (x *TopUpJobRequest) String() string {
 func (*TopUpJobRequest) ProtoMessage() {}
 
 func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +903,7 @@ func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobRequest.ProtoReflect.Descriptor instead.
 func (*TopUpJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TopUpJobRequest) GetId() string {
@@ -826,7 +936,7 @@ type TopUpJobResponse struct {
 
 func (x *TopUpJobResponse) Reset() {
 	*x = TopUpJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +948,7 @@ func (x *TopUpJobResponse) String() string {
 func (*TopUpJobResponse) ProtoMessage() {}
 
 func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +961,7 @@ func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobResponse.ProtoReflect.Descriptor instead.
 func (*TopUpJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TopUpJobResponse) GetJob() *Job {
@@ -870,7 +980,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +992,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1005,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -914,7 +1024,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +1036,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1049,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -961,7 +1071,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1083,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1096,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListJobsRequest) GetPageSize() uint32 {
@@ -1014,7 +1124,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1136,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1149,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1065,7 +1175,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1187,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1200,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1109,7 +1219,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1231,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1244,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1154,7 +1264,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1276,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1289,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -1205,7 +1315,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1327,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1340,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1250,7 +1360,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1372,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1385,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -1300,7 +1410,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1422,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1435,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 type DownloadModelRequest struct {
@@ -1337,7 +1447,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1459,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1472,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -1387,7 +1497,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1509,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1522,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -1447,7 +1557,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf5\n" +
 	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
@@ -1495,7 +1605,23 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"play_money\x18$ \x01(\bR\tplayMoney\x129\n" +
 	"\n" +
 	"pause_time\x18% \x01(\v2\x1a.google.protobuf.TimestampR\tpauseTime\x12#\n" +
-	"\rneeded_escrow\x18& \x01(\x04R\fneededEscrow\"C\n" +
+	"\rneeded_escrow\x18& \x01(\x04R\fneededEscrow\x12.\n" +
+	"\bbaseline\x18< \x01(\v2\x12.assay.v1.BaselineR\bbaseline\x12\x1e\n" +
+	"\n" +
+	"unmeasured\x18= \x03(\tR\n" +
+	"unmeasured\"\xb9\x02\n" +
+	"\bBaseline\x12\x14\n" +
+	"\x05guess\x18\x01 \x01(\tR\x05guess\x12,\n" +
+	"\x0fvalidation_loss\x18\x02 \x01(\x01H\x00R\x0evalidationLoss\x88\x01\x01\x124\n" +
+	"\x13validation_accuracy\x18\x03 \x01(\x01H\x01R\x12validationAccuracy\x88\x01\x01\x12 \n" +
+	"\ttest_loss\x18\x04 \x01(\x01H\x02R\btestLoss\x88\x01\x01\x12(\n" +
+	"\rtest_accuracy\x18\x05 \x01(\x01H\x03R\ftestAccuracy\x88\x01\x01\x12\x1b\n" +
+	"\ttest_rows\x18\x06 \x01(\rR\btestRowsB\x12\n" +
+	"\x10_validation_lossB\x16\n" +
+	"\x14_validation_accuracyB\f\n" +
+	"\n" +
+	"_test_lossB\x10\n" +
+	"\x0e_test_accuracy\"C\n" +
 	"\x0fConfusionMatrix\x12\x18\n" +
 	"\aclasses\x18\x01 \x03(\tR\aclasses\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\"X\n" +
@@ -1596,79 +1722,81 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
-	(*ConfusionMatrix)(nil),       // 2: assay.v1.ConfusionMatrix
-	(*SubmitJobRequest)(nil),      // 3: assay.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),     // 4: assay.v1.SubmitJobResponse
-	(*QuoteJobRequest)(nil),       // 5: assay.v1.QuoteJobRequest
-	(*QuoteJobResponse)(nil),      // 6: assay.v1.QuoteJobResponse
-	(*TopUpJobRequest)(nil),       // 7: assay.v1.TopUpJobRequest
-	(*TopUpJobResponse)(nil),      // 8: assay.v1.TopUpJobResponse
-	(*GetJobRequest)(nil),         // 9: assay.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 10: assay.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 11: assay.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 12: assay.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 13: assay.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 14: assay.v1.WatchJobResponse
-	(*CancelJobRequest)(nil),      // 15: assay.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 16: assay.v1.CancelJobResponse
-	(*RemoveJobRequest)(nil),      // 17: assay.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),     // 18: assay.v1.RemoveJobResponse
-	(*DownloadModelRequest)(nil),  // 19: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 20: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 21: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*GetJobHistoryRequest)(nil),  // 23: assay.v1.GetJobHistoryRequest
-	(*ListRoundsRequest)(nil),     // 24: assay.v1.ListRoundsRequest
-	(*GetJobHistoryResponse)(nil), // 25: assay.v1.GetJobHistoryResponse
-	(*ListRoundsResponse)(nil),    // 26: assay.v1.ListRoundsResponse
+	(*Baseline)(nil),              // 2: assay.v1.Baseline
+	(*ConfusionMatrix)(nil),       // 3: assay.v1.ConfusionMatrix
+	(*SubmitJobRequest)(nil),      // 4: assay.v1.SubmitJobRequest
+	(*SubmitJobResponse)(nil),     // 5: assay.v1.SubmitJobResponse
+	(*QuoteJobRequest)(nil),       // 6: assay.v1.QuoteJobRequest
+	(*QuoteJobResponse)(nil),      // 7: assay.v1.QuoteJobResponse
+	(*TopUpJobRequest)(nil),       // 8: assay.v1.TopUpJobRequest
+	(*TopUpJobResponse)(nil),      // 9: assay.v1.TopUpJobResponse
+	(*GetJobRequest)(nil),         // 10: assay.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 11: assay.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 12: assay.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 13: assay.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),       // 14: assay.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),      // 15: assay.v1.WatchJobResponse
+	(*CancelJobRequest)(nil),      // 16: assay.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),     // 17: assay.v1.CancelJobResponse
+	(*RemoveJobRequest)(nil),      // 18: assay.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),     // 19: assay.v1.RemoveJobResponse
+	(*DownloadModelRequest)(nil),  // 20: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 21: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 22: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*GetJobHistoryRequest)(nil),  // 24: assay.v1.GetJobHistoryRequest
+	(*ListRoundsRequest)(nil),     // 25: assay.v1.ListRoundsRequest
+	(*GetJobHistoryResponse)(nil), // 26: assay.v1.GetJobHistoryResponse
+	(*ListRoundsResponse)(nil),    // 27: assay.v1.ListRoundsResponse
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	21, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	22, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	22, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	22, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	23, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	23, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
-	2,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
-	22, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
-	21, // 6: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 7: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	21, // 8: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 9: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
-	1,  // 10: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 11: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 12: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 13: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 14: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	3,  // 15: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	5,  // 16: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
-	7,  // 17: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
-	9,  // 18: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	11, // 19: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	13, // 20: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	23, // 21: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
-	24, // 22: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
-	15, // 23: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	17, // 24: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	19, // 25: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	4,  // 26: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	6,  // 27: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	8,  // 28: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	10, // 29: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	12, // 30: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	14, // 31: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	25, // 32: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
-	26, // 33: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
-	16, // 34: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	18, // 35: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	20, // 36: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	26, // [26:37] is the sub-list for method output_type
-	15, // [15:26] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	3,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
+	23, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
+	2,  // 6: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
+	22, // 7: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 8: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	22, // 9: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 10: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
+	1,  // 11: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	1,  // 12: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 13: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 14: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 15: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	4,  // 16: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	6,  // 17: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	8,  // 18: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	10, // 19: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	12, // 20: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	14, // 21: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	24, // 22: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	25, // 23: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	16, // 24: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	18, // 25: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	20, // 26: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	5,  // 27: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	7,  // 28: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	9,  // 29: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	11, // 30: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	13, // 31: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	15, // 32: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	26, // 33: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	27, // 34: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	17, // 35: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	19, // 36: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	21, // 37: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	27, // [27:38] is the sub-list for method output_type
+	16, // [16:27] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -1678,13 +1806,14 @@ func file_assay_v1_job_proto_init() {
 	}
 	file_assay_v1_history_proto_init()
 	file_assay_v1_spec_proto_init()
+	file_assay_v1_job_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -2327,7 +2327,10 @@ func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
 }
 
 type AggregationSpec_Median struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many hostile slots it must withstand, which takes 2 * byzantine + 1 slots. It never
+	// changes the result. Default 1.
+	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2360,6 +2363,13 @@ func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
 // Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 3}
+}
+
+func (x *AggregationSpec_Median) GetByzantine() uint32 {
+	if x != nil && x.Byzantine != nil {
+		return *x.Byzantine
+	}
+	return 0
 }
 
 type AggregationSpec_TrimmedMean struct {
@@ -2668,7 +2678,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06factor\x18\x02 \x01(\x01H\x00R\x06factor\x88\x01\x01B\t\n" +
 	"\a_factorB\x06\n" +
 	"\x04kindB\t\n" +
-	"\a_warmup\"\xb3\x06\n" +
+	"\a_warmup\"\xe4\x06\n" +
 	"\x0fAggregationSpec\x124\n" +
 	"\x04mean\x18\x01 \x01(\v2\x1e.assay.v1.AggregationSpec.MeanH\x00R\x04mean\x124\n" +
 	"\x04krum\x18\x02 \x01(\v2\x1e.assay.v1.AggregationSpec.KrumH\x00R\x04krum\x12?\n" +
@@ -2687,8 +2697,11 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06Bulyan\x12!\n" +
 	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
 	"\n" +
-	"_byzantine\x1a\b\n" +
-	"\x06Median\x1a>\n" +
+	"_byzantine\x1a9\n" +
+	"\x06Median\x12!\n" +
+	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
+	"\n" +
+	"_byzantine\x1a>\n" +
 	"\vTrimmedMean\x12!\n" +
 	"\tbyzantine\x18\x01 \x01(\rH\x00R\tbyzantine\x88\x01\x01B\f\n" +
 	"\n" +
@@ -2865,6 +2878,7 @@ func file_assay_v1_spec_proto_init() {
 	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[30].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[32].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}

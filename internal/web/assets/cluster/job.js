@@ -20,16 +20,29 @@ function timeTile(job) {
   return ["Time left", duration(((job.rounds - job.round) * slots * batch_size * (local?.steps ?? 1)) / job.samples_per_second), pace];
 }
 
+/**
+ * Returns the test score, or until there is one the latest validation, beside that of the baseline.
+ * @param {Job} job
+ * @returns {[string, string, string] | false}
+ */
+function scoreTile(job) {
+  const split = job.test_loss === null ? "validation" : "test";
+  const [loss, accuracy] = [job[`${split}_loss`], job[`${split}_accuracy`]];
+  const [guessedLoss, guessedAccuracy] = [job.baseline?.[`${split}_loss`], job.baseline?.[`${split}_accuracy`]];
+  const title = split === "test" ? "Test" : "Validation";
+  if (loss === null) return false;
+  if (accuracy === null) return [`${title} loss`, figure(loss), guessedLoss === undefined ? "" : `baseline ${figure(guessedLoss)}, ${job.baseline?.guess}`];
+  const beside = guessedAccuracy === undefined ? "" : `; baseline ${percent(guessedAccuracy)}, ${job.baseline?.guess}`;
+  return [`${title} accuracy`, percent(accuracy), `loss ${figure(loss)}${beside}`];
+}
+
 /** @param {Job} job */
 function figures(job) {
-  const done = job.state === "JOB_STATE_SUCCEEDED";
-  const [split, accuracy, loss] = done ? ["Test", job.test_accuracy, job.test_loss] : ["Validation", job.validation_accuracy, job.validation_loss];
-  const real = job.spec?.loss?.mse || job.spec?.loss?.l1;
   return tiles(
     ["Round", `${count(job.round)} of ${count(job.rounds)}`, `${count(job.sealed_round)} sealed`],
     timeTile(job),
-    ["Training loss", job.round > 0 ? figure(job.train_loss) : "None yet"],
-    loss > 0 && (real ? [`${split} loss`, figure(loss)] : [`${split} accuracy`, percent(accuracy), `loss ${figure(loss)}`]),
+    ["Training loss", job.train_loss !== null ? figure(job.train_loss) : ended(job) ? "None" : "None yet"],
+    scoreTile(job),
     ["Spent", money(job.spent), `of ${roughly(job.budget, true)} ${currency(job.play_money)}`],
   );
 }
@@ -43,7 +56,8 @@ function charts(job, { losses, validations, incidents }) {
   /** @type {[number, number][]} */
   const rewinds = incidents.flatMap((i) => (i.back_to === undefined ? [] : [[i.round, i.back_to]]));
   const { rounds } = job;
-  const hasAccuracy = validations.length > 0 && !job.spec?.loss?.mse && !job.spec?.loss?.l1;
+  /** @type {[number, number][]} */
+  const accuracies = validations.flatMap((v) => (v.accuracy === null ? [] : [[v.round, v.accuracy]]));
   return h(
     "div",
     "pair",
@@ -67,7 +81,7 @@ function charts(job, { losses, validations, incidents }) {
             : "An accuracy curve needs validation rows in the dataset.",
         ),
     ),
-    hasAccuracy &&
+    accuracies.length > 0 &&
       card(
         "Accuracy",
         curves({
@@ -75,7 +89,7 @@ function charts(job, { losses, validations, incidents }) {
           rounds,
           rewinds,
           format: (y) => `${figure(100 * y)}%`,
-          series: [{ name: "Validation", tone: "second", dots: true, points: validations.map((v) => [v.round, v.accuracy]) }],
+          series: [{ name: "Validation", tone: "second", dots: true, points: accuracies }],
         }),
       ),
   );
@@ -225,7 +239,7 @@ export function jobPage({ root, signal, id }) {
           facts(
             ["Recomputed", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}`],
             ["Rewinds", String(job.rewinds)],
-            ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, before any audit`],
+            ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, by its rule or its guard`],
           ),
           history.incidents.length === 0
             ? aside("Nobody has been convicted.")

@@ -87,15 +87,14 @@ const training = () =>
             ["trimmed_mean", "Trimmed mean"],
             ["mean", "Mean"],
           ],
-          "Multi-Krum from 5 slots",
+          "Default the mean, under Krum's guard",
         ),
         select("schedule", "Schedule", [
           ["", "Constant"],
           ["linear", "Linear, to zero"],
           ["cosine", "Cosine"],
         ]),
-        number("local.steps", "Local steps", "", "Then try SGD at 0.7 above"),
-        number("local.optimizer", "Their learning rate", "0.1", "Of plain SGD"),
+        number("local.steps", "Local steps", "", "The optimizer above takes them"),
         select("encoding", "Encoding", [
           ["", "float32"],
           ["bfloat16", "bfloat16"],
@@ -164,7 +163,7 @@ export async function newJobPage({ root, signal }) {
   let [request_id, edition, timer] = [requestId(), 0, 0];
 
   /** @param {unknown} error */
-  const placed = (error) => new Error(messageOf(error).replace(/^optimizer\.\w+\.lr:/, "optimizer.lr:"));
+  const placed = (error) => new Error(messageOf(error).replace(/^(local\.)?optimizer\.\w+\.lr:/, "optimizer.lr:"));
   const review = async () => {
     const [values, mine] = [valuesOf(page), ++edition];
     request_id = requestId();
@@ -233,7 +232,7 @@ export async function newJobPage({ root, signal }) {
       await choose();
     },
     field("dataset-name", "Name", {}, "Default the file's"),
-    field("dataset-label", "Label column", {}, "Default the last"),
+    field("dataset-label", "Label column", {}, "Unless the table shows which"),
     select("dataset-missing", "Empty cells", [
       ["", "Refuse"],
       ["drop", "Drop their rows"],

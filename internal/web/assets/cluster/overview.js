@@ -2,12 +2,19 @@
 /** @import { Page } from "./widgets.js" */
 import { call, keepFresh } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
-import { ago, count, currency, percent, plural } from "../kit/format.js";
+import { ago, count, currency, figure, percent, plural } from "../kit/format.js";
 import { aside, badge, card, meter, money, notice, table, tiles } from "../kit/parts.js";
 import { connected, ended, firstWorker, peerLink, stateBadge, titleOf } from "./widgets.js";
 
 /** @param {string} title */
 const heading = (title) => h("div", "row", h("h1", "", title), h("a", { class: "button primary end", href: "#/new" }, "New job"));
+
+/**
+ * Words a score by its accuracy, or for real labels by its loss.
+ * @param {number | null} loss
+ * @param {number | null} accuracy
+ */
+const scoreText = (loss, accuracy) => (accuracy !== null ? percent(accuracy) : loss !== null && `loss ${figure(loss)}`);
 
 /** @param {Job[]} jobs */
 function jobsTable(jobs) {
@@ -17,7 +24,8 @@ function jobsTable(jobs) {
     ["Job", (j) => h("a", { href: `#/jobs/${j.id}` }, titleOf(j))],
     ["State", stateBadge],
     ["Progress", (j) => [h("span", "small soft", `${count(j.round)} of ${count(j.rounds)}`), meter(j.round / j.rounds)]],
-    ["Test accuracy", (j) => j.test_accuracy > 0 && percent(j.test_accuracy), "number optional"],
+    ["Test", (j) => scoreText(j.test_loss, j.test_accuracy), "number optional"],
+    ["Baseline", (j) => j.test_loss !== null && scoreText(j.baseline?.test_loss ?? null, j.baseline?.test_accuracy ?? null), "number optional"],
     [`Spent, ${currency(jobs[0]?.play_money)}`, (j) => money(j.spent), "number optional"],
     ["Submitted", (j) => ago(j.submit_time), "number optional"],
   );

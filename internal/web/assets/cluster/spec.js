@@ -38,6 +38,7 @@ export function specOf(values) {
   const choice = (/** @type {string} */ name) => (values[name] ? { [values[name]]: {} } : undefined);
   const momentum = real("optimizer.sgd.momentum");
   const steps = whole("local.steps");
+  const optimizer = { [values.optimizer]: { lr: real("optimizer.lr"), ...(values.optimizer === "sgd" && momentum ? { momentum, nesterov: true } : {}) } };
   const spec = {
     name: values.name.trim() || undefined,
     dataset: { name: values.dataset },
@@ -46,11 +47,11 @@ export function specOf(values) {
     slots: whole("slots"),
     batch_size: whole("batch_size"),
     seed: whole("seed"),
-    optimizer: { [values.optimizer]: { lr: real("optimizer.lr"), ...(values.optimizer === "sgd" && momentum ? { momentum, nesterov: true } : {}) } },
+    optimizer: steps ? undefined : optimizer, // after local steps, the default averages the slots' models
     schedule: choice("schedule"),
     aggregation: choice("aggregation"),
     audit_rate: real("audit_rate"),
-    local: steps && { steps, optimizer: { sgd: { lr: real("local.optimizer") } } },
+    local: steps && { steps, optimizer },
     encoding: choice("encoding"),
     bucket_size: whole("bucket_size"),
     budget: values.budget.trim() || undefined,

@@ -1,0 +1,187 @@
+package jobspec
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A Score is a loss and an accuracy. Each is nil where it has not been measured.
+type Score struct{ Loss, Accuracy *float64 }
+
+// Scores are what has been measured of a job's model. Training has no accuracy.
+type Scores struct{ Training, Validation, Test Score }
+
+// HasAccuracy reports whether a resolved job's labels can be right or wrong.
+func HasAccuracy(spec *assayv1.JobSpec) bool {
+	return spec.GetLoss().GetMse() == nil && spec.GetLoss().GetL1() == nil
+}
+
+// ScoresOf tells a job's measurements from the zeros that stand in for the others. A job that diverged has no model,
+// so it has no scores; its history keeps those from before.
+func ScoresOf(job *assayv1.Job) Scores {
+	var s Scores
+	if job.GetState() == assayv1.JobState_JOB_STATE_FAILED || job.GetRound() == 0 {
+		return s
+	}
+	score := func(loss, accuracy float64, due bool) Score {
+		switch {
+		case !due && loss == 0 && accuracy == 0:
+			return Score{}
+		case HasAccuracy(job.GetSpec()):
+			return Score{&loss, &accuracy}
+		}
+		return Score{Loss: &loss}
+	}
+	// The baseline has a loss for each split that has rows, which tells a perfect score of 0 from none.
+	baseline := job.GetBaseline()
+	if baseline == nil {
+		baseline = new(assayv1.Baseline)
+	}
+	succeeded, every := job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED, job.GetSpec().GetValidateEvery()
+	validated := succeeded || every > 0 && job.GetRound() > every
+	s.Training.Loss = new(job.GetTrainLoss())
+	s.Validation = score(job.GetValidationLoss(), job.GetValidationAccuracy(), validated && baseline.ValidationLoss != nil)
+	s.Test = score(job.GetTestLoss(), job.GetTestAccuracy(), succeeded && baseline.TestLoss != nil)
+	return s
+}
+
+// Assess completes a job that is about to be shown: it lists what is unmeasured, and adds the Doubts to the warnings.
+// Both follow from the rest of the job, so they are never stored. Assessing a job twice changes nothing.
+func Assess(job *assayv1.Job) {
+	s := ScoresOf(job)
+	job.Unmeasured = nil
+	for name, value := range map[string]*float64{
+		"train_loss":      s.Training.Loss,
+		"validation_loss": s.Validation.Loss, "validation_accuracy": s.Validation.Accuracy,
+		"test_loss": s.Test.Loss, "test_accuracy": s.Test.Accuracy,
+	} {
+		if value == nil {
+			job.Unmeasured = append(job.Unmeasured, name)
+		}
+	}
+	slices.Sort(job.Unmeasured)
+	for _, doubt := range Doubts(job) {
+		if !slices.Contains(job.GetWarnings(), doubt) {
+			job.Warnings = append(job.Warnings, doubt)
+		}
+	}
+}
+
+// AssessHistory adds the validation of a finished model to a job's history, and marks the accuracies of real labels
+// as unmeasured.
+func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
+	if job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && ScoresOf(job).Validation.Loss != nil {
+		history.Validations = append(history.Validations, &assayv1.Validation{
+			Round: job.GetRounds(), Loss: job.GetValidationLoss(), Accuracy: job.GetValidationAccuracy(),
+		})
+	}
+	if HasAccuracy(job.GetSpec()) {
+		return
+	}
+	for i, v := range history.GetValidations() { // a run may share them, so they are replaced and not changed
+		history.Validations[i] = &assayv1.Validation{Round: v.GetRound(), Loss: v.GetLoss(), Unmeasured: []string{"accuracy"}}
+	}
+}
+
+// Doubts says where the model of a job that has succeeded is of little use, and what the likely cause is.
+func Doubts(job *assayv1.Job) (doubts []string) {
+	test, baseline := ScoresOf(job).Test, job.GetBaseline()
+	if test.Loss == nil {
+		return nil
+	}
+	missed, rare := missedClasses(job.GetConfusion())
+	useless := baseline != nil && baseline.TestLoss != nil && !beats(test, baseline, isWeighted(job.GetSpec()))
+	if useless {
+		figures := fmt.Sprintf("its test loss is %.4g against %.4g", *test.Loss, baseline.GetTestLoss())
+		if test.Accuracy != nil {
+			figures = fmt.Sprintf("its test accuracy is %.2f%% against %.2f%%", 100**test.Accuracy, 100*baseline.GetTestAccuracy())
+		}
+		doubts = append(doubts, fmt.Sprintf("the model is no better than its baseline (%s): %s; %s",
+			baseline.GetGuess(), figures, likelyCause(job, rare)))
+	}
+	if len(missed) > 0 {
+		const most = 5
+		names := strings.Join(missed[:min(len(missed), most)], ", ")
+		if len(missed) > most {
+			names += fmt.Sprintf(" or %d other classes", len(missed)-most)
+		}
+		doubt := fmt.Sprintf("the model never predicts %s, which the test rows have", names)
+		if !useless { // the cause has not been given yet
+			doubt += "; " + likelyCause(job, rare)
+		}
+		doubts = append(doubts, doubt)
+	}
+	return doubts
+}
+
+func isWeighted(spec *assayv1.JobSpec) bool {
+	loss := spec.GetLoss()
+	return len(loss.GetCrossEntropy().GetClassWeights())+len(loss.GetBinaryCrossEntropy().GetClassWeights()) > 0
+}
+
+// beats reports whether a test score is better than the baseline's by more than luck.
+func beats(test Score, baseline *assayv1.Baseline, weighted bool) bool {
+	const leastGain = 0.01 // of the baseline's loss
+	lowerLoss := *test.Loss < (1-leastGain)*baseline.GetTestLoss()
+	if test.Accuracy == nil || weighted && lowerLoss { // class weights give up accuracy on purpose
+		return lowerLoss
+	}
+	// An overconfident model has a high loss however often it is right, so a clear gain in accuracy is enough.
+	chance, rows := baseline.GetTestAccuracy(), float64(max(baseline.GetTestRows(), 1))
+	luck := 2 * math.Sqrt(chance*(1-chance)/rows)
+	gain := *test.Accuracy - chance
+	return gain > luck || gain > 0 && lowerLoss
+}
+
+// missedClasses returns the quoted names of the classes that test rows have and none is given. It also reports whether
+// they are all rare, with under half the rows of an even share.
+func missedClasses(m *assayv1.ConfusionMatrix) (names []string, rare bool) {
+	n := len(m.GetClasses())
+	if len(m.GetCounts()) != n*n {
+		return nil, false
+	}
+	actual, predicted, rows := make([]int, n), make([]int, n), 0
+	for i, count := range m.GetCounts() {
+		actual[i/n] += int(count)
+		predicted[i%n] += int(count)
+		rows += int(count)
+	}
+	rare = true
+	for class, name := range m.GetClasses() {
+		if actual[class] > 0 && predicted[class] == 0 {
+			names = append(names, fmt.Sprintf("%q", name))
+			rare = rare && 2*n*actual[class] < rows
+		}
+	}
+	return names, rare && len(names) > 0
+}
+
+// likelyCause goes by the job's settings, and by how its last training loss compares with the baseline's.
+func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
+	spec, trained, guessed := job.GetSpec(), job.GetTrainLoss(), job.GetBaseline().GetTestLoss()
+	weighted := isWeighted(spec)
+	switch {
+	case job.GetBaseline().GetTestAccuracy() == 1:
+		return "every test row is of that one class, so the test tells nothing; give it rows of the others"
+	case missesRareClasses && spec.GetAggregation().GetMean() == nil:
+		return "a robust rule discards the few updates that carry a rare class, so try aggregation: {mean: {}}"
+	case missesRareClasses && !weighted:
+		return "a rare class has little weight in the loss, so try class_weights, or more rounds"
+	case trained < guessed/2 && job.GetTestLoss() >= guessed:
+		return "it fits the training rows and not the test rows, so try fewer rounds or more rows, " +
+			"and check that the two are alike"
+	case weighted:
+		return "class_weights trade accuracy on some classes for others, so check them, or try more rounds"
+	case !HasAccuracy(spec) && !spec.GetDataset().GetStandardizeLabels():
+		return "the labels may be far from the scale of the model's outputs, so try dataset: {standardize_labels: true}"
+	case guessed > 0 && trained > 1.5*guessed:
+		return "its training loss is still high, so try a lower learning rate, or scale large inputs with " +
+			"standardize or normalize"
+	}
+	return "it has learnt little from the inputs, so check that the label is the right one, " +
+		"and try more rounds or another learning rate"
+}

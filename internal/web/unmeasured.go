@@ -1,0 +1,44 @@
+package web
+
+import (
+	"bytes"
+	"encoding/json"
+)
+
+// unmeasuredKey is the field in which a message lists those of its figures that hold no measurement. The API's numbers
+// have no way of their own to be absent.
+const unmeasuredKey = "unmeasured"
+
+// nullUnmeasured replaces each figure that a message lists as unmeasured with null, at any depth.
+func nullUnmeasured(text []byte) ([]byte, error) {
+	if !bytes.Contains(text, []byte(`"`+unmeasuredKey+`"`)) {
+		return text, nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	setNulls(value)
+	return json.Marshal(value)
+}
+
+func setNulls(value any) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			setNulls(item)
+		}
+	case map[string]any:
+		for _, field := range value {
+			setNulls(field)
+		}
+		names, _ := value[unmeasuredKey].([]any)
+		for _, name := range names {
+			if name, isText := name.(string); isText {
+				value[name] = nil
+			}
+		}
+	}
+}
