@@ -143,3 +143,20 @@ func TestADataDirectoryKeepsItsGroup(t *testing.T) {
 		c.coordinators[0].stop()
 	}
 }
+
+func TestARetriedSubmissionGetsTheFirstAnswerAfterTheLimitsChange(t *testing.T) {
+	c := newCluster(t, 1)
+	request := submission(t, `"dataset": {"name": "mnist-small"}, "model": {"mlp": {}}`)
+	request.RequestId = "once"
+	submit := func() string {
+		return ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob, request).GetJob().GetId()
+	}
+	first := submit()
+	only := c.coordinators[0]
+	only.stop()
+	only.config.MemoryMiB = 1
+	only.start()
+	if again := submit(); again != first {
+		t.Errorf("the retry gives the job %s, want %s", again, first)
+	}
+}

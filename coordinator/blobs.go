@@ -59,7 +59,7 @@ func (s blobService) GetBlob(r *assayv1.GetBlobRequest, stream grpc.ServerStream
 			return err
 		}
 	case !l.Fleet.Grants(caller.Key.ID(), r.GetJobId(), hash):
-		return status.Errorf(codes.NotFound, "%s is no input of a job that this key works on", hash)
+		return status.Errorf(codes.NotFound, "%s is no input of a task that this key holds", hash)
 	}
 	file, err := s.blobs.Open(ctx, hash)
 	if err != nil {

@@ -135,6 +135,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 			Node: node, Machine: referee, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
 			FeeBasisPoints: c.FeeBasisPoints, PauseLimit: cmp.Or(c.PauseLimit, 24*time.Hour), Network: c.Monero.network(), Treasury: money,
 			Retention: c.Retention, SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
+			Secured: credentials != nil,
 		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)

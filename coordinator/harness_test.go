@@ -252,9 +252,10 @@ type submitted struct {
 	id string
 }
 
-// small returns a job whose tasks take no time, with a test set of 10 rows.
+// small returns a job for any worker, whose tasks take no time, with a test set of 10 rows.
 func small(t *testing.T, settings string) *jobtest.Job {
-	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\n%s", idxtest.Noise(t, 200, 10, 12), settings))
+	const text = "dataset: {source: %q}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\nworkers: anyone\n%s"
+	return jobtest.Load(t, fmt.Sprintf(text, idxtest.Noise(t, 200, 10, 12), settings))
 }
 
 func (c *cluster) submit(job *jobtest.Job) *submitted {

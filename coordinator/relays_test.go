@@ -89,7 +89,7 @@ func TestRelaysSpareTheLeadersLink(t *testing.T) {
 	}
 	c.verifier()
 	// Its gradients take two fragments.
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [150]}}\nbatch_size: 2\nrounds: 12\nslots: %d\nbucket_size: 4",
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [150]}}\nbatch_size: 2\nrounds: 12\nslots: %d\nbucket_size: 4\nworkers: anyone",
 		idxtest.Noise(t, 100, 10, 1000), 4*relays)))
 	job, direct := s.succeed(), float64(s.Rounds*s.Slots*4*s.Model.Size())
 	// A slow machine makes for a backup or two, whose buckets go directly.

@@ -37,8 +37,9 @@ const (
 	// A connection is pinged after KeepaliveTime of silence, and dropped after as
 	// long again. Pings are answered however long a task takes.
 	KeepaliveTime = 10 * time.Second
-	// WorkProtocol numbers the conversation on a WorkService stream.
-	WorkProtocol = 1
+	// WorkProtocol numbers the conversation on a WorkService stream. It also rises with any change to what a
+	// task computes, so that two versions never audit each other.
+	WorkProtocol = 2
 	// MaxWorkMessageBytes bounds a peer's messages on that stream, other than chunks.
 	MaxWorkMessageBytes = 4 << 10
 	// KeyHeader carries a peer's key, in hexadecimal, where no certificate does.

@@ -27,7 +27,7 @@ const (
 	leastSample, mostSample = 7, 63
 	// The sample is out of date if most of the last recentUpdates were outsized, or under 1/timesSmaller of the usual.
 	recentUpdates = 32
-	timesSmaller  = 10
+	timesSmaller  = 5
 )
 
 // Covers reports whether a job needs the guard: its rule alone withstands no hostile slot.

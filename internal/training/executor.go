@@ -100,9 +100,7 @@ func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(gr
 
 // feedSlot gives a program one of a slot's batches, which count on through all rounds.
 func (x *Executor) feedSlot(p graph.Program, batch, slot int) error {
-	j := x.job
-	order := dataset.Order{Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize}
-	return x.feed(p, dataset.Train, order.Batch(batch, slot), batch, slot)
+	return x.feed(p, dataset.Train, x.job.order().Batch(batch, slot), batch, slot)
 }
 
 // feed gives a program some rows, and where their chance comes from. If they are fewer than a batch, the

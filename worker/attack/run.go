@@ -9,7 +9,11 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/pause"
 	"github.com/assay/assay/internal/peer"
@@ -98,8 +102,21 @@ func (d *drill) forger(w *peer.Work) *forge.Forger {
 		if kind == lie {
 			kind = "bit_flip"
 		}
-		f = forge.New(w.Job.Job, w.Engine, w.Fetch, kind, d.strength())
+		f = forge.New(w.Job.Job, w.Engine, zerosIfWithheld(w), kind, d.strength())
 		d.forgers.Add(w.Job, f)
 	}
 	return f
+}
+
+// zerosIfWithheld serves the attacks that compute other slots' gradients. A cluster with TLS gives a worker only the
+// shards that its own tasks read, so they take any other shard for zeros.
+func zerosIfWithheld(w *peer.Work) dataset.Fetch {
+	fetch, data := w.Fetch, w.Job.Data
+	return func(hash blob.Hash) ([]byte, error) {
+		shard, err := fetch(hash)
+		if status.Code(err) == codes.NotFound {
+			return make([]byte, data.ShardRows()*data.RowBytes()), nil
+		}
+		return shard, err
+	}
 }

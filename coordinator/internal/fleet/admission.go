@@ -60,13 +60,12 @@ func (f *Fleet) admit(s *session) error {
 
 // roomFor keeps strangers from crowding out others. The operator has vouched for the invited.
 func (f *Fleet) roomFor(s *session) error {
-	uninvited := func(s *session) bool { return s.subnet != "" && s.record.GetInvitation() == "" }
-	if !uninvited(s) {
+	if s.isInvited() {
 		return nil
 	}
 	neighbours := 0
 	for id, other := range f.sessions {
-		if id != s.id && other.subnet == s.subnet && uninvited(other) {
+		if id != s.id && other.subnet == s.subnet && !other.isInvited() {
 			neighbours++
 		}
 	}

@@ -38,7 +38,7 @@ func (f *Fleet) OpenBucket(orders []*Order) *Bucket {
 		if home == nil {
 			return nil
 		}
-		r, _ := home.relay()
+		r := home.relayFor(job)
 		if r == nil || relay != nil && r != relay {
 			return nil
 		}

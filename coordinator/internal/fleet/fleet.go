@@ -34,8 +34,10 @@ type Job struct {
 	Guarded bool
 	// Price is what it pays for 10^12 operations, and PeerBytes the memory that it takes a peer.
 	Price, PeerBytes uint64
-	// Inputs are the blobs that its tasks read.
-	Inputs map[blob.Hash]bool
+	// InvitedOnly keeps its data and its model from the peers that joined by a proof of work.
+	InvitedOnly bool
+	// Files are the blobs that all its tasks need: the dataset's manifest, and the model's files.
+	Files []blob.Hash
 	// The bytes of updates and models on the streams of workers and relays.
 	BytesUp, BytesDown atomic.Uint64
 
@@ -76,6 +78,9 @@ type Order struct {
 
 	bucket *Bucket
 	secret []byte // of its slot there
+
+	findShards sync.Once
+	shards     map[blob.Hash]bool // those that its task reads
 }
 
 // A Submission is a worker's signed answer to an order.
@@ -228,13 +233,4 @@ func (f *Fleet) Unanswered(j *Job, before int) (held []*Weights) {
 		}
 	}
 	return held
-}
-
-// Grants reports whether a peer may have a blob: it must be an input of an open job, of which the
-// peer has been given a task.
-func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	s, j := f.sessions[peer], f.job(jobID)
-	return s != nil && j != nil && s.given[jobID] && j.Inputs[hash]
 }

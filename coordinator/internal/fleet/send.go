@@ -113,7 +113,7 @@ func (s sender) sendModel(job *Job, weights *Weights, last *delivery) error {
 	if !last.lost.Load() {
 		content = weights.shipmentFrom(last.hash)
 		s.fleet.mu.Lock()
-		if relay, _ := s.relay(); relay != nil && content.size() > 0 {
+		if relay := s.relayFor(job); relay != nil && content.size() > 0 {
 			header.Pass = relay.stock(job, content)
 		}
 		s.fleet.mu.Unlock()

@@ -96,6 +96,8 @@ func (f *Fleet) occupation(s *session) string {
 		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how", xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:
 		return "idle until a job is submitted"
+	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == uninvited:
+		return "idle, since a job is only for workers that joined with an invitation"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
 		return fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:

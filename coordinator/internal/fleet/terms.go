@@ -11,11 +11,12 @@ import (
 type refusal string
 
 const (
-	drained  refusal = "drained by the operator"
-	paused   refusal = "paused by a limit on their GPUs"
-	unstaked refusal = "without the minimum stake"
-	tooCheap refusal = "asking a higher price"
-	tooLarge refusal = "without the memory for it"
+	uninvited refusal = "without an invitation, which the job asks for"
+	drained   refusal = "drained by the operator"
+	paused    refusal = "paused by a limit on their GPUs"
+	unstaked  refusal = "without the minimum stake"
+	tooCheap  refusal = "asking a higher price"
+	tooLarge  refusal = "without the memory for it"
 )
 
 func (s *session) takes(jobID string) bool { return s.refusals[jobID] == "" }
@@ -23,6 +24,8 @@ func (s *session) takes(jobID string) bool { return s.refusals[jobID] == "" }
 // objection says why a peer would not take a job even if it had no other, or is empty.
 func (s *session) objection(j *Job) refusal {
 	switch {
+	case !s.maySee(j):
+		return uninvited
 	case s.record.GetDrained():
 		return drained
 	case s.paused != "":

@@ -136,11 +136,8 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	spec := record.GetStatus().GetSpec()
 	work := &fleet.Job{
 		Brief: brief, MinWorkers: int(spec.GetMinWorkers()), Price: record.GetStatus().GetPrice(),
-		PeerBytes: peerMemoryOf(brief.Job), Inputs: map[blob.Hash]bool{},
-		Guarded: spec.GetAuditRate() > 0 && guard.Covers(brief.Job),
-	}
-	for _, hash := range append(brief.Data.Blobs(), jobspec.ModelFiles(spec)...) {
-		work.Inputs[hash] = true
+		PeerBytes: peerMemoryOf(brief.Job), Files: append(jobspec.ModelFiles(spec), brief.Data.Hash()),
+		Guarded: spec.GetAuditRate() > 0 && guard.Covers(brief.Job), InvitedOnly: spec.GetWorkers() == jobspec.Invited,
 	}
 	work.BytesUp.Store(record.GetTotals().GetBytesUp())
 	work.BytesDown.Store(record.GetTotals().GetBytesDown())

@@ -57,6 +57,8 @@ type Config struct {
 	Secrets io.Reader
 	// AdminToken, unless nil, is one for the first admin.
 	AdminToken *replicapb.Secret
+	// Secured says that the cluster has TLS, and so tells invited peers from strangers.
+	Secured bool
 	Policy
 	Log *slog.Logger
 }
@@ -89,6 +91,7 @@ type Leader struct {
 	ClusterID string
 
 	termNumber  uint64
+	began       time.Time
 	referee     referee
 	memory      *semaphore.Weighted
 	drivers     sync.WaitGroup // one for each job, the treasurer, and one that expires jobs
@@ -105,7 +108,10 @@ type Leader struct {
 
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
-	l := &Leader{Config: c, Term: term, termNumber: number, pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{}}
+	l := &Leader{
+		Config: c, Term: term, termNumber: number, began: time.Now(),
+		pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{},
+	}
 	if err := l.raiseVersionOfNewCluster(); err != nil {
 		return nil, err
 	}

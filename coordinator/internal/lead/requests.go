@@ -1,6 +1,7 @@
 package lead
 
 import (
+	"bytes"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -10,6 +11,8 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/training"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/gate"
@@ -52,13 +55,31 @@ func (l *Leader) applyOnce(ctx context.Context, r request, c *replicapb.Command)
 	if len(r.GetRequestId()) > maxRequestID {
 		return "", invalid("request_id", "is over %d bytes", maxRequestID)
 	}
-	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(r)
-	if err != nil {
+	c.Account, c.RequestId = gate.CallerOf(ctx).Account, requestKey(ctx, r)
+	if c.RequestDigest, err = digestOf(r); err != nil {
 		return "", err
 	}
-	c.Account = gate.CallerOf(ctx).Account
-	c.RequestId, c.RequestDigest = requestKey(ctx, r), blob.Sum(append(encoded, proto.MessageName(r)...)).Bytes()
 	return l.apply(c)
+}
+
+func digestOf(r request) ([]byte, error) {
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(r)
+	return blob.Sum(append(encoded, proto.MessageName(r)...)).Bytes(), err
+}
+
+// firstAnswer returns the answer to a request that has taken effect before, or nil. A retry must get that answer
+// even if the request would be refused by now.
+func (l *Leader) firstAnswer(ctx context.Context, r request) (*replicapb.Answer, error) {
+	var answer *replicapb.Answer
+	err := l.Node.State.View(func(tx *state.Tx) { answer = tx.Answer(requestKey(ctx, r)) })
+	if err != nil || answer == nil {
+		return nil, err
+	}
+	digest, err := digestOf(r)
+	if err == nil && !bytes.Equal(digest, answer.GetRequestDigest()) {
+		return nil, status.Error(codes.AlreadyExists, "request_id: it was used for another request")
+	}
+	return answer, err
 }
 
 // plan resolves a job, and prices it.
@@ -104,6 +125,9 @@ func (l *Leader) Quote(ctx context.Context, spec *assayv1.JobSpec) (*assayv1.Quo
 
 // Submit accepts a job, and returns its id.
 func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (string, error) {
+	if answer, err := l.firstAnswer(ctx, r); answer != nil || err != nil {
+		return answer.GetSubject(), err
+	}
 	if err := l.requireUpgrade("a new job"); err != nil {
 		return "", err
 	}
@@ -112,6 +136,9 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	}
 	spec, job, quote, err := l.plan(ctx, r.GetSpec(), true)
 	if err != nil {
+		return "", err
+	}
+	if err := l.chooseWorkers(ctx, spec); err != nil {
 		return "", err
 	}
 	const idBytes = 8

@@ -1,5 +1,5 @@
 // Table prints the table of docs/robustness.md: what each attack does to each rule when
-// nothing is audited. It plays the demo's job in this process, with the code that a
+// no draw catches it. It plays the demo's job in this process, with the code that a
 // cluster and its cheats would run.
 package main
 
@@ -19,16 +19,24 @@ import (
 	"github.com/assay/assay/internal/ingest"
 )
 
-// rules are the columns, as a job file has them. Bulyan cannot be set for two of seven.
-var rules = []struct{ name, spec string }{
-	{"mean", `{"mean": {}}`},
-	{"krum", `{"krum": {"byzantine": 2}}`},
-	{"multi_krum", `{"multi_krum": {"byzantine": 2}}`},
-	{"bulyan, f=1", `{"bulyan": {"byzantine": 1}}`},
-	{"median", `{"median": {}}`},
-	{"trimmed_mean", `{"trimmed_mean": {"byzantine": 2}}`},
-	{"clipping, mean", `{"mean": {}, "clipping": {}}`},
-	{"mixing, median", `{"median": {}, "mixing": {"byzantine": 2}}`},
+// A rule is a column of the table.
+type rule struct {
+	name    string
+	spec    string // as a job file has it
+	guarded bool
+}
+
+// Bulyan cannot be set for two of seven.
+var rules = []rule{
+	{name: "mean, guarded", spec: `{"mean": {}}`, guarded: true},
+	{name: "mean", spec: `{"mean": {}}`},
+	{name: "krum", spec: `{"krum": {"byzantine": 2}}`},
+	{name: "multi_krum", spec: `{"multi_krum": {"byzantine": 2}}`},
+	{name: "bulyan, f=1", spec: `{"bulyan": {"byzantine": 1}}`},
+	{name: "median", spec: `{"median": {}}`},
+	{name: "trimmed_mean", spec: `{"trimmed_mean": {"byzantine": 2}}`},
+	{name: "clipping, mean", spec: `{"mean": {}, "clipping": {}}`},
+	{name: "mixing, median", spec: `{"median": {}, "mixing": {"byzantine": 2}}`},
 }
 
 // attacks are the rows, each with the strengths that are tried.
@@ -51,15 +59,19 @@ var attacks = []struct {
 func main() {
 	seeds := flag.Int("seeds", 3, "how many seeds each figure is the mean of")
 	rounds := flag.Int("rounds", 300, "the length of each job")
+	columns := flag.Int("columns", len(rules), "how many of the rules to measure, from the first")
 	flag.Parse()
-	table, err := measure(context.Background(), *seeds, *rounds)
+	if *columns < 1 || *columns > len(rules) {
+		log.Fatalf("-columns must be from 1 to %d", len(rules))
+	}
+	table, err := measure(context.Background(), rules[:*columns], *seeds, *rounds)
 	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Print(table)
 }
 
-func measure(ctx context.Context, seeds, rounds int) (string, error) {
+func measure(ctx context.Context, rules []rule, seeds, rounds int) (string, error) {
 	if seeds < 1 {
 		return "", errors.New("-seeds must be at least 1")
 	}
@@ -79,7 +91,7 @@ func measure(ctx context.Context, seeds, rounds int) (string, error) {
 		columns.SetLimit(runtime.GOMAXPROCS(0))
 		for i, rule := range rules {
 			columns.Go(func() (err error) {
-				cells[1+i], err = worst(trial{data, rule.spec, rounds, attack.kind}, attack.strengths, seeds)
+				cells[1+i], err = worst(trial{data, rule, rounds, attack.kind}, attack.strengths, seeds)
 				return err
 			})
 		}

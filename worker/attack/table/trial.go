@@ -22,7 +22,7 @@ const hostile = 2
 // A trial is the demo's job under one rule and one kind of attack.
 type trial struct {
 	data   *ingest.Memory
-	rule   string
+	rule   rule
 	rounds int
 	kind   string
 }
@@ -31,7 +31,7 @@ type trial struct {
 func (t trial) run(strength float64, seed int) (float64, error) {
 	var spec assayv1.JobSpec
 	if err := protojson.Unmarshal(fmt.Appendf(nil, `{"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [128]}},
-		"optimizer": {"adam": {"lr": 0.003}}, "rounds": %d, "seed": %d, "aggregation": %s}`, t.rounds, seed, t.rule), &spec); err != nil {
+		"optimizer": {"adam": {"lr": 0.003}}, "rounds": %d, "seed": %d, "aggregation": %s}`, t.rounds, seed, t.rule.spec), &spec); err != nil {
 		return 0, err
 	}
 	_, job, resolveErr := jobspec.Resolve(&spec, t.data.Manifest, t.data.Fetch)
@@ -47,11 +47,15 @@ func (t trial) run(strength float64, seed int) (float64, error) {
 		defer f.Close()
 		forgers = append(forgers, f)
 	}
+	evader := newEvader(job, engine)
 	solo.Inspect = func(tasks []training.Task, updates []training.Update) (err error) {
 		honest := slices.Clone(updates)
 		for slot, f := range forgers {
 			updates[slot] = slices.Clone(honest[slot])
 			err = errors.Join(err, f.Spoil(updates[slot], solo.State.Weights, tasks[slot], honest))
+		}
+		if t.rule.guarded {
+			evader.stayUnder(solo.State.Round, updates, honest)
 		}
 		return err
 	}
