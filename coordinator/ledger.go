@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -42,15 +40,7 @@ func (s ledgerService) CheckLedger(ctx context.Context, _ *assayv1.CheckLedgerRe
 	// The others have as much to do, and may have to catch up first.
 	s.compareReplicas(ctx, 5*time.Second+4*time.Since(began), &request, digest, reply)
 	if !reply.GetPlayMoney() {
-		switch h, err := leaderOf(ctx).Treasurer.Weigh(ctx); {
-		case err != nil:
-			reply.Unchecked = append(reply.Unchecked, fmt.Sprintf("the wallet's holdings, since %v", err))
-		case h.Held < h.Owed:
-			reply.Problems = append(reply.Problems, fmt.Sprintf("the wallet holds %s XMR less than is owed", xmr.Format(h.Owed-h.Held)))
-			fallthrough
-		default:
-			reply.Owed, reply.Held = &h.Owed, &h.Held
-		}
+		checkWallet(ctx, reply)
 	}
 	reply.Balanced = len(reply.GetProblems()) == 0
 	return reply, nil
@@ -93,30 +83,4 @@ func (s ledgerService) ListBalances(ctx context.Context, _ *assayv1.ListBalances
 			}
 		}
 	})
-}
-
-func (s ledgerService) ListPayouts(_ context.Context, r *assayv1.ListPayoutsRequest) (*assayv1.ListPayoutsResponse, error) {
-	before, err := pageStart(r.GetPageToken())
-	if err != nil {
-		return nil, err
-	}
-	page := new(assayv1.ListPayoutsResponse)
-	return page, s.node.State.View(func(tx *state.Tx) {
-		for before = min(before, tx.Treasury().GetBatches()+1); before > 1; before-- {
-			if len(page.GetPayouts()) >= maxPageSize {
-				page.NextPageToken = strconv.FormatUint(before, 10)
-				return
-			}
-			page.Payouts = append(page.Payouts, state.PayoutsIn(tx.Batch(before-1))...)
-		}
-	})
-}
-
-func (ledgerService) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRequest) (*assayv1.PausePayoutsResponse, error) {
-	return &assayv1.PausePayoutsResponse{}, leaderOf(ctx).PausePayouts(ctx, r)
-}
-
-func (ledgerService) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (*assayv1.BookPayoutResponse, error) {
-	loss, err := leaderOf(ctx).BookPayout(ctx, r)
-	return &assayv1.BookPayoutResponse{Loss: loss}, err
 }

@@ -14,8 +14,12 @@ import (
 	"github.com/assay/assay/internal/xmr"
 )
 
-// leastConfirmations is how long the chain itself locks an output.
-const leastConfirmations = 10
+const (
+	// leastConfirmations is how long the chain itself locks an output.
+	leastConfirmations = 10
+	// mainnetConfirmations is the default there, since mainnet has had a reorg of 18 blocks.
+	mainnetConfirmations = 30
+)
 
 // Monero is a coordinator's wallet, and the terms of payment, which should be the same on all.
 // Amounts are piconero, and zero stands for a default.
@@ -23,11 +27,15 @@ type Monero struct {
 	// Wallet is the URL of its own monero-wallet-rpc, with the cluster's wallet open, and Daemon that
 	// of a monerod which the operator runs.
 	Wallet, Daemon string
+	// DaemonTrusted declares a daemon beyond loopback, and the way to it, to be the operator's own. Mainnet
+	// refuses any other, since a daemon that lies can have a payout made twice.
+	DaemonTrusted bool
 	// The login files, unless empty, hold USER:PASSWORD.
 	WalletLoginFile, DaemonLoginFile string
 	// Network is mainnet, which is the default, stagenet, testnet or regtest. A cluster keeps its first.
 	Network string
-	// Confirmations makes a deposit or a payout final. The default, and the least, is 10.
+	// Confirmations makes a deposit or a payout final. The least is 10. The default is 30 on mainnet, and
+	// 10 elsewhere.
 	Confirmations int
 	// PayoutInterval defaults to an hour.
 	PayoutInterval time.Duration
@@ -48,8 +56,12 @@ func (m Monero) network() xmr.Network {
 }
 
 func (m Monero) terms() treasury.Terms {
+	confirmations := leastConfirmations
+	if m.network() == xmr.Mainnet {
+		confirmations = mainnetConfirmations
+	}
 	return treasury.Terms{
-		Confirmations:  uint64(cmp.Or(m.Confirmations, leastConfirmations)),
+		Confirmations:  uint64(cmp.Or(m.Confirmations, confirmations)),
 		PayoutInterval: cmp.Or(m.PayoutInterval, time.Hour), UnbondingTime: cmp.Or(m.UnbondingTime, 24*time.Hour),
 		MinPayout: cmp.Or(m.MinPayout, xmr.One/100), DailyCap: cmp.Or(m.DailyCap, 10*xmr.One), MinStake: m.MinStake,
 	}
@@ -65,6 +77,9 @@ func (m Monero) check(secured bool) error {
 		return fmt.Errorf("the Monero network is %q, and must be mainnet, stagenet, testnet or regtest", m.Network)
 	case m.network() == xmr.Mainnet && !secured:
 		return errors.New("without credentials, any program on this machine could withdraw the money; " + initHint)
+	case m.network() == xmr.Mainnet && !m.DaemonTrusted && monero.Remote(m.Daemon):
+		return errors.New("the Monero daemon is not on loopback, and one that lies can have a payout made twice; " +
+			"run monerod on this host, or give --monero-daemon-trusted if that host and the way to it are yours")
 	case m.Confirmations != 0 && (m.Confirmations < leastConfirmations || m.Confirmations > 1000):
 		return fmt.Errorf("the confirmations must be from %d to 1000", leastConfirmations)
 	case terms.PayoutInterval < 0 || terms.UnbondingTime < 0:
@@ -77,7 +92,8 @@ func (m Monero) check(secured bool) error {
 
 // open does not connect: a coordinator trains whether its wallet is up or not.
 func (m Monero) open(s *state.Store, log *slog.Logger) (_ *treasury.Treasury, err error) {
-	t := &treasury.Treasury{Config: treasury.Config{Terms: m.terms(), State: s, Poll: 10 * time.Second, Log: log}}
+	terms := func(*state.Tx) treasury.Terms { return m.terms() }
+	t := &treasury.Treasury{Config: treasury.Config{Terms: terms, State: s, Poll: 10 * time.Second, Log: log}}
 	if m.Wallet == "" {
 		return t, nil
 	} else if m.network() == xmr.Regtest { // where blocks come on demand

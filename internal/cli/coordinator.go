@@ -100,9 +100,12 @@ func moneyFlags(f *pflag.FlagSet, c *coordinator.Config) {
 	f.StringVar(&m.Wallet, "monero-wallet", "", "the `URL` of its own monero-wallet-rpc; without one, money is play money")
 	f.StringVar(&m.WalletLoginFile, "monero-wallet-login", "", "a `file` with the wallet's USER:PASSWORD")
 	f.StringVar(&m.Daemon, "monero-daemon", "", "the `URL` of a monerod of your own")
+	f.BoolVar(&m.DaemonTrusted, "monero-daemon-trusted", false,
+		"on mainnet, accept a daemon on another host, since that host and the way to it are yours")
 	f.StringVar(&m.DaemonLoginFile, "monero-daemon-login", "", "a `file` with the daemon's USER:PASSWORD")
 	f.StringVar(&m.Network, "monero-network", "mainnet", "mainnet, stagenet, testnet or regtest")
-	f.IntVar(&m.Confirmations, "confirmations", 10, "the `blocks` that make a deposit or a payout final")
+	f.IntVar(&m.Confirmations, "confirmations", 0,
+		"the `blocks` that make a deposit or a payout final (default 30 on mainnet, and 10 elsewhere)")
 	f.Var((*span)(&m.PayoutInterval), "payout-interval", "the time between two rounds of payouts")
 	f.Var((*amount)(&m.MinPayout), "min-payout", "the least that is paid out")
 	f.Var((*amount)(&m.DailyCap), "daily-cap", "the most that is paid out in 24 hours")

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -37,7 +36,7 @@ func (a *app) payeeCommand(use, short string, run func(ctx context.Context, clus
 func (a *app) stakeCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.payeeCommand("stake", "Show your stake, and where to deposit more", a.showStake),
-		a.payeeCommand("unstake AMOUNT", "Have XMR of your stake, or all, paid out once it has unbonded", a.unstake),
+		a.unstakeCommand(),
 		a.payeeCommand("payout ADDRESS", "Change the address for your earnings", func(ctx context.Context, cluster *client.Cluster, args []string) error {
 			request := &assayv1.SetPayoutAddressRequest{Address: args[0]}
 			if _, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.SetPayoutAddress, request); err != nil {
@@ -83,15 +82,24 @@ func stakeText(e *assayv1.GetEarningsResponse) string {
 	return text
 }
 
-func (a *app) unstake(ctx context.Context, cluster *client.Cluster, args []string) error {
-	amount, all, err := someOrAll(args[0])
+func (a *app) unstakeCommand() *cobra.Command {
+	once := new(moneyRequest)
+	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		return a.unstake(ctx, cluster, once, args[0])
+	}
+	const short = "Have XMR of your stake, or all, paid out once it has unbonded"
+	return a.withRequestID(a.payeeCommand("unstake AMOUNT", short, run), once)
+}
+
+func (a *app) unstake(ctx context.Context, cluster *client.Cluster, once *moneyRequest, howMuch string) error {
+	amount, all, err := someOrAll(howMuch)
 	if err != nil {
 		return err
 	}
-	request := &assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_Amount{Amount: amount}, RequestId: rand.Text()}
+	request := &assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_Amount{Amount: amount}, RequestId: once.ID}
 	if all {
 		request.HowMuch = &assayv1.UnstakeRequest_All{All: true}
 	}
-	r, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.Unstake, request)
+	r, err := callOnce(ctx, cluster, once, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.Unstake, request)
 	return a.reportAmount(err, r.GetAmount(), "%s XMR is unbonding, and is then paid out with your earnings. assay earnings says when.")
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 
 	"github.com/spf13/cobra"
 
@@ -15,14 +14,16 @@ import (
 type wallet struct {
 	*app
 	operator bool
+	request  moneyRequest
 }
 
 func (a *app) walletCommand() *cobra.Command {
 	w := &wallet{app: a}
 	cmd := a.clientCommand("wallet", "Show your balance and deposit address, or withdraw", w.show)
+	withdraw := a.clientCommand("withdraw AMOUNT ADDRESS", "Have XMR, or all, sent to you with the next payout", w.withdraw)
+	cancel := a.clientCommand("cancel-withdrawal", "Take back a withdrawal that is in no payout yet", w.cancelWithdrawal)
 	cmd.AddCommand(
-		a.clientCommand("withdraw AMOUNT ADDRESS", "Have XMR, or all, sent to you with the next payout", w.withdraw),
-		a.clientCommand("cancel-withdrawal", "Take back a withdrawal that is in no payout yet", w.cancelWithdrawal),
+		a.withRequestID(withdraw, &w.request), a.withRequestID(cancel, &w.request),
 		a.withCSV(a.clientCommand("history", "List every change to your balance", w.history)),
 		a.withCSV(a.clientCommand("payouts", "List what has been sent to you, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
 			return a.reportPayouts(func(token string) (payoutPage, error) { return w.get(ctx, cluster, token) })
@@ -67,17 +68,19 @@ func (w *wallet) withdraw(ctx context.Context, cluster *client.Cluster, args []s
 	if err != nil {
 		return err
 	}
-	request := &assayv1.WithdrawRequest{Operator: w.operator, Address: args[1], HowMuch: &assayv1.WithdrawRequest_Amount{Amount: amount}, RequestId: rand.Text()}
+	request := &assayv1.WithdrawRequest{Operator: w.operator, Address: args[1], HowMuch: &assayv1.WithdrawRequest_Amount{Amount: amount}, RequestId: w.request.ID}
 	if all {
 		request.HowMuch = &assayv1.WithdrawRequest_All{All: true}
 	}
-	r, err := client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.Withdraw, request)
+	r, err := callOnce(ctx, cluster, &w.request, assayv1.NewWalletServiceClient,
+		assayv1.WalletServiceClient.Withdraw, request)
 	return w.reportAmount(err, r.GetAmount(), "%s XMR goes out with the next payout, less its share of the network's fee.")
 }
 
 func (w *wallet) cancelWithdrawal(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	r, err := client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.CancelWithdrawal,
-		&assayv1.CancelWithdrawalRequest{Operator: w.operator, RequestId: rand.Text()})
+	r, err := callOnce(ctx, cluster, &w.request, assayv1.NewWalletServiceClient,
+		assayv1.WalletServiceClient.CancelWithdrawal,
+		&assayv1.CancelWithdrawalRequest{Operator: w.operator, RequestId: w.request.ID})
 	return w.reportAmount(err, r.GetAmount(), "%s XMR is back in the balance.")
 }
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -43,9 +44,7 @@ type Endpoint struct {
 // NewEndpoint does not connect. The name is for errors. The login file, unless empty, holds
 // USER:PASSWORD, and is read for each call, since a server may write a new one as it starts.
 func NewEndpoint(name, address, loginFile string) (*Endpoint, error) {
-	if !strings.Contains(address, "://") {
-		address = "http://" + address
-	}
+	address = withScheme(address)
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
 		return nil, fmt.Errorf("the address of %s must be like http://127.0.0.1:18082, with any login in a file apart", name)
@@ -53,6 +52,19 @@ func NewEndpoint(name, address, loginFile string) (*Endpoint, error) {
 	e := &Endpoint{name: name, loginFile: loginFile, conns: new(http.Transport), turn: make(chan struct{}, 1)}
 	e.url, e.client = strings.TrimSuffix(strings.TrimSuffix(address, "/"), "/json_rpc"), &http.Client{Transport: e.conns}
 	return e, nil
+}
+
+func withScheme(address string) string {
+	if strings.Contains(address, "://") {
+		return address
+	}
+	return "http://" + address
+}
+
+// Remote reports whether a server's address names a host other than loopback.
+func Remote(address string) bool {
+	u, err := url.Parse(withScheme(address))
+	return err == nil && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback()
 }
 
 // Close ends the idle connections.

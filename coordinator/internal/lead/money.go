@@ -71,7 +71,10 @@ func (l *Leader) Withdraw(ctx context.Context, holder ledger.Account, r *assayv1
 	} else if err := l.checkPayee(r.GetAddress()); err != nil {
 		return 0, invalid("address", "%v", err)
 	}
-	c := &replicapb.Withdraw{Holder: string(holder), Address: r.GetAddress(), Amount: r.GetAmount(), Least: l.Treasurer.MinPayout}
+	c := &replicapb.Withdraw{Holder: string(holder), Address: r.GetAddress(), Amount: r.GetAmount()}
+	if err := l.Node.State.View(func(tx *state.Tx) { c.Least = l.Treasurer.Terms(tx).MinPayout }); err != nil {
+		return 0, err
+	}
 	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: c}})
 }
 
@@ -85,7 +88,13 @@ func (l *Leader) Unstake(ctx context.Context, r *assayv1.UnstakeRequest) (uint64
 	if err := checkAmount(r); err != nil {
 		return 0, err
 	}
-	c := &replicapb.Unstake{Peer: gate.CallerOf(ctx).Key.ID(), Amount: r.GetAmount(), UnbondTime: timestamppb.New(time.Now().Add(l.Treasurer.UnbondingTime))}
+	c := &replicapb.Unstake{Peer: gate.CallerOf(ctx).Key.ID(), Amount: r.GetAmount()}
+	err := l.Node.State.View(func(tx *state.Tx) {
+		c.UnbondTime = timestamppb.New(time.Now().Add(l.Treasurer.Terms(tx).UnbondingTime))
+	})
+	if err != nil {
+		return 0, err
+	}
 	defer l.stakeChanged(c.GetPeer())
 	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: c}})
 }
@@ -98,7 +107,7 @@ func (l *Leader) stakeChanged(peer string) {
 // missingStake returns what a worker has yet to stake.
 func (l *Leader) missingStake(peer string) (missing uint64) {
 	if err := l.Node.State.View(func(tx *state.Tx) {
-		if least := l.Treasurer.MinStake; tx.Treasury() != nil {
+		if least := l.Treasurer.Terms(tx).MinStake; tx.Treasury() != nil {
 			missing = least - min(least, tx.Book.Balance(state.Stake(peer)))
 		}
 	}); err != nil {

@@ -61,7 +61,7 @@ func confirmations(height, blocks uint64) uint64 {
 
 // isFinal refuses an unlock time, under which money shows as confirmed and may never be spent.
 func (t *Treasurer) isFinal(ctx context.Context, d monero.Transfer, tip monero.Tip) (bool, error) {
-	if d.UnlockTime != 0 || d.Locked || confirmations(d.Height, tip.Height) < t.Confirmations {
+	if d.UnlockTime != 0 || d.Locked || confirmations(d.Height, tip.Height) < t.terms.Confirmations {
 		return false, nil
 	}
 	place, height, err := t.Daemon.Find(ctx, d.TxID)

@@ -38,7 +38,7 @@ func (t *Treasurer) follow(ctx context.Context, tip monero.Tip) (f flight, err e
 		}
 		next := state.Sending
 		switch {
-		case place == monero.InBlock && confirmations(height, tip.Height) >= t.Confirmations:
+		case place == monero.InBlock && confirmations(height, tip.Height) >= t.terms.Confirmations:
 			next = state.Confirmed
 		case place == monero.InBlock:
 			next, f.spent = state.Mined, f.spent+state.Outlay(b)
@@ -75,7 +75,7 @@ func (t *Treasurer) outwaitRival(ctx context.Context, b *replicapb.Batch, tip mo
 	}
 	if !known {
 		t.rivals[b.GetNumber()] = tip
-	} else if tip.Height >= seen.Height+t.Confirmations {
+	} else if tip.Height >= seen.Height+t.terms.Confirmations {
 		return state.Void, nil
 	}
 	return state.Sending, nil

@@ -38,6 +38,7 @@ var owner = state.Funds(state.FirstAdmin)
 type office struct {
 	monerotest.Chain
 	*Treasurer
+	Terms
 	t              *testing.T
 	wallet, payees monerotest.Wallet
 	index          uint64
@@ -47,8 +48,9 @@ func newOffice(t *testing.T) *office {
 	o := &office{Chain: monerotest.Start(t), t: t}
 	wallets := o.Wallets(2, "")
 	o.wallet, o.payees = wallets[0], wallets[1]
+	o.Terms = Terms{Confirmations: 10, PayoutInterval: 1, MinPayout: tenth / 10, DailyCap: 1000 * xmr.One}
 	o.Treasurer = &Treasurer{Treasury: &Treasury{Config: Config{
-		Terms:  Terms{Confirmations: 10, PayoutInterval: 1, MinPayout: tenth / 10, DailyCap: 1000 * xmr.One},
+		Terms:  func(*state.Tx) Terms { return o.Terms },
 		Daemon: o.Daemon, State: o.emptyState(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}}
 	o.newTerm(o.wallet)

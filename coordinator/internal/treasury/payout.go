@@ -40,24 +40,24 @@ type claim struct {
 
 // obstacle says what about an account itself keeps its money from being paid, or is empty.
 func (t *Treasury) obstacle(tx *state.Tx, account ledger.Account) string {
-	address := tx.PayeeAddress(account)
+	address, terms := tx.PayeeAddress(account), t.Terms(tx)
 	_, isEarnings := state.Earner(account)
 	switch err := tx.CheckPayee(address); {
 	case address == "":
 		return "it has no payout address; give one with --payout, or with assay worker payout ADDRESS"
 	case err != nil:
 		return fmt.Sprintf("its address cannot be paid: %v", err)
-	case isEarnings && tx.Book.Balance(account) < t.MinPayout:
-		return fmt.Sprintf("it is under the smallest payout, which is %s XMR", xmr.Format(t.MinPayout))
-	case t.allowance(tx, account) < min(tx.Book.Balance(account), t.MinPayout):
-		return fmt.Sprintf("one payee gets at most %s XMR in 24 hours, and the rest follows", xmr.Format(t.DailyCap/2))
+	case isEarnings && tx.Book.Balance(account) < terms.MinPayout:
+		return fmt.Sprintf("it is under the smallest payout, which is %s XMR", xmr.Format(terms.MinPayout))
+	case t.allowance(tx, account) < min(tx.Book.Balance(account), terms.MinPayout):
+		return fmt.Sprintf("one payee gets at most %s XMR in 24 hours, and the rest follows", xmr.Format(terms.DailyCap/2))
 	}
 	return ""
 }
 
 // allowance is what is left of a payee's half of the cap. So one large sum holds up nobody else.
 func (t *Treasury) allowance(tx *state.Tx, account ledger.Account) uint64 {
-	left := t.DailyCap / 2
+	left := t.Terms(tx).DailyCap / 2
 	for p := range tx.PayoutsOf(account) {
 		if time.Since(p.GetTime().AsTime()) > capPeriod {
 			break
@@ -97,12 +97,12 @@ func (t *Treasury) due(tx *state.Tx, r run) (claims []claim) {
 
 // choose fills a batch. A claim beyond the room is paid in part, but one beyond what is unlocked
 // waits, since a part would cost its payee a second fee for nothing.
-func (t *Treasury) choose(claims []claim, room, unlocked uint64) (chosen []claim) {
+func (t *Treasurer) choose(claims []claim, room, unlocked uint64) (chosen []claim) {
 	addresses := map[string]bool{}
 	for _, c := range claims {
 		switch part := min(c.amount, room); {
 		case len(chosen) == maxPayments || len(addresses) == monero.MaxDestinations && !addresses[c.address]:
-		case part > unlocked || part < c.amount && part < max(t.MinPayout, 1):
+		case part > unlocked || part < c.amount && part < max(t.terms.MinPayout, 1):
 		default:
 			c.amount, addresses[c.address] = part, true
 			chosen, room, unlocked = append(chosen, c), room-part, unlocked-part
@@ -126,12 +126,12 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 		claims []claim
 		room   uint64
 	)
-	if period := now.Truncate(t.PayoutInterval); !period.Equal(t.run.period) {
+	if period := now.Truncate(t.terms.PayoutInterval); !period.Equal(t.run.period) {
 		t.locked(func() { t.run = run{period: period, skipped: map[ledger.Account]string{}} })
 	}
 	if err := t.State.View(func(tx *state.Tx) {
 		if record = tx.Treasury(); !t.run.done {
-			claims, room = t.due(tx, t.run), t.DailyCap-min(t.DailyCap, tx.PaidSince(now.Add(-capPeriod)))
+			claims, room = t.due(tx, t.run), t.terms.DailyCap-min(t.terms.DailyCap, tx.PaidSince(now.Add(-capPeriod)))
 		}
 	}); err != nil || record.GetPaused() {
 		return err
@@ -145,7 +145,7 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 			return t.whyNobodyFits(claims, room, balance)
 		}
 		b, err := t.build(ctx, chosen)
-		if errors.Is(err, monero.ErrTooLarge) && total(chosen)/2 >= max(t.MinPayout, 1) {
+		if errors.Is(err, monero.ErrTooLarge) && total(chosen)/2 >= max(t.terms.MinPayout, 1) {
 			room = total(chosen) / 2
 			continue
 		} else if err != nil {
@@ -175,14 +175,14 @@ func (t *Treasurer) skipChanged(claims []claim) error {
 	})
 }
 
-func (t *Treasury) whyNobodyFits(claims []claim, room uint64, balance monero.Balance) error {
+func (t *Treasurer) whyNobodyFits(claims []claim, room uint64, balance monero.Balance) error {
 	switch {
 	case t.choose(claims, room, balance.Total) != nil:
 		return errors.New("the wallet's change is locked, for 10 blocks at most")
 	case t.choose(claims, room, room) != nil:
 		return errors.New("the wallet holds less than is owed; the operator must see to that")
 	}
-	return fmt.Errorf("payouts have reached the cap of %s XMR in 24 hours", xmr.Format(t.DailyCap))
+	return fmt.Errorf("payouts have reached the cap of %s XMR in 24 hours", xmr.Format(t.terms.DailyCap))
 }
 
 // build has the payees bear the fee, in equal shares. The wallet cannot take it out of the amounts,

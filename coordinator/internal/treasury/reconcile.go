@@ -22,7 +22,7 @@ func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip, f flight) err
 	if err != nil || !record.GetReconciling() {
 		return err
 	}
-	t.quietAt = cmp.Or(t.quietAt, tip.Height+t.Confirmations)
+	t.quietAt = cmp.Or(t.quietAt, tip.Height+t.terms.Confirmations)
 	if f.contested { // its payees could not be charged for the one that took its place
 		t.locked(func() { t.strays = nil })
 		return fmt.Errorf("%s, and waits for a payout in it to be void", afterRestore)

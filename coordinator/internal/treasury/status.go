@@ -70,13 +70,13 @@ func (t *Treasurer) holdUp(tx *state.Tx, admin bool) string {
 	return ""
 }
 
-func (t *Treasurer) nextPayout() time.Time {
+func (t *Treasurer) nextPayout(interval time.Duration) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now := time.Now(); !t.run.done || now.After(t.run.period.Add(t.PayoutInterval)) {
+	if now := time.Now(); !t.run.done || now.After(t.run.period.Add(interval)) {
 		return now
 	}
-	return t.run.period.Add(t.PayoutInterval)
+	return t.run.period.Add(interval)
 }
 
 // Status returns the terms, and how payments stand.
@@ -85,10 +85,12 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 	if record == nil {
 		return &assayv1.Treasury{PlayMoney: true}
 	}
+	terms := t.Terms(tx)
 	s := &assayv1.Treasury{
 		Network: record.GetNetwork(), HoldUp: t.holdUp(tx, admin), PayoutsPaused: record.GetPaused() || record.GetReconciling(),
-		Reconciling: record.GetReconciling(), NextPayoutTime: timestamppb.New(t.nextPayout()),
-		Confirmations: uint32(t.Confirmations), MinPayout: t.MinPayout, DailyCap: t.DailyCap, MinStake: t.MinStake, UnbondingTime: durationpb.New(t.UnbondingTime),
+		Reconciling: record.GetReconciling(), NextPayoutTime: timestamppb.New(t.nextPayout(terms.PayoutInterval)),
+		Confirmations: uint32(terms.Confirmations), MinPayout: terms.MinPayout, DailyCap: terms.DailyCap,
+		MinStake: terms.MinStake, UnbondingTime: durationpb.New(terms.UnbondingTime),
 	}
 	if admin {
 		s.PaidInDay = tx.PaidSince(time.Now().Add(-capPeriod))
@@ -110,7 +112,8 @@ func (t *Treasurer) WhyUnpaid(tx *state.Tx, account ledger.Account) string {
 	case why != "":
 		return why
 	case r.done || !lastPaid(tx, account).Before(r.period):
-		return "it waits for the next payout, at " + time.Now().Truncate(t.PayoutInterval).Add(t.PayoutInterval).UTC().Format(time.RFC3339)
+		interval := t.Terms(tx).PayoutInterval
+		return "it waits for the next payout, at " + time.Now().Truncate(interval).Add(interval).UTC().Format(time.RFC3339)
 	}
 	return "its payout is being made, or waits for the one before it to be mined"
 }

@@ -32,7 +32,8 @@ type Terms struct {
 
 // Config describes a treasury.
 type Config struct {
-	Terms
+	// Terms returns the terms that are in force in a view of the state.
+	Terms func(*state.Tx) Terms
 	// Wallet and Daemon have no endpoints on a coordinator that was given none.
 	Wallet monero.Wallet
 	Daemon monero.Daemon
@@ -75,6 +76,7 @@ type Treasurer struct {
 	passed       pause.Signal
 
 	// Owned by Run.
+	terms   Terms                 // as of the start of the pass
 	scanned uint64                // every deposit up to this height is credited
 	rivals  map[uint64]monero.Tip // by batch: where its inputs were first seen spent by another
 	quietAt uint64                // the height by which all that was sent before a restore is in a block, or 0
@@ -161,6 +163,11 @@ func (t *Treasurer) look(ctx context.Context) {
 }
 
 func (t *Treasurer) work(ctx context.Context, p *pass) error {
+	terms, err := read(t.State, t.Terms)
+	if err != nil {
+		return err
+	}
+	t.terms = terms
 	if err := t.unbond(); err != nil {
 		return err
 	} else if t.Wallet.Endpoint == nil {
@@ -168,7 +175,7 @@ func (t *Treasurer) work(ctx context.Context, p *pass) error {
 	}
 	unready := t.stockAddresses(ctx)
 	walletErr := unready
-	_, err := t.tip(ctx) // a wallet whose daemon is down is slow to say so
+	_, err = t.tip(ctx) // a wallet whose daemon is down is slow to say so
 	if err == nil && walletErr == nil {
 		p.height, walletErr = t.Wallet.Refresh(ctx)
 	}
