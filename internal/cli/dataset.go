@@ -152,6 +152,7 @@ func (a *app) datasetCommand() *cobra.Command {
 func (a *app) inspectDataset(ctx context.Context, c ingest.Config) error {
 	const mostColumns = 40
 	var notes []string
+	c.GuessLabel = true
 	c.Put, c.Note = ingest.Discard, func(text string) { notes = append(notes, text) }
 	m, err := a.readSource(ctx, c)
 	if err != nil {
@@ -176,7 +177,7 @@ func (a *app) inspectDataset(ctx context.Context, c ingest.Config) error {
 			if n := len(column.Categories); n > 0 {
 				t.row("input %s\t%d categories: %s", column.Name, n, tables.List(column.Categories))
 			} else {
-				t.row("input %s\tnumbers, mean %.6g, deviation %.6g", column.Name, m.Mean[input], m.Deviation[input])
+				t.row("input %s\tnumbers, mean %s, deviation %.6g", column.Name, m.FormatInput(input, m.Mean[input]), m.Deviation[input])
 			}
 			input += max(len(column.Categories), 1)
 		}

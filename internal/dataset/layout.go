@@ -61,6 +61,22 @@ func (l *Layout) Inputs() int {
 	return n
 }
 
+// Offset returns what was taken off an input before it was stored.
+func (l *Layout) Offset(input int) float64 {
+	if l.Offsets == nil {
+		return 0
+	}
+	return l.Offsets[input]
+}
+
+// FormatInput writes a stored input as the user's file would have it.
+func (l *Layout) FormatInput(input int, stored float32) string {
+	if l.Offset(input) == 0 {
+		return fmt.Sprintf("%.6g", stored)
+	}
+	return fmt.Sprintf("%.13g", float64(stored)+l.Offset(input))
+}
+
 // ClassCount returns the number of classes, or 0 for real targets.
 func (l *Layout) ClassCount() int {
 	if l.Storage == Text {

@@ -51,11 +51,12 @@ func (r *reading) openCIFAR(files []unpack.File) (*source, error) {
 		if err := oneOf("label", &label, "fine", "coarse"); err != nil {
 			return nil, err
 		}
-	case len(batches) < 5:
-		r.note("CIFAR-10 has 5 training batches, and the source has %d", len(batches))
 	}
 	if all := named(files, `(data_batch_\d+|test_batch|train|test)\.bin`); slices.ContainsFunc(all, func(f unpack.File) bool { return path.Dir(f.Name) != path.Dir(all[0].Name) }) {
 		return nil, fmt.Errorf("it holds CIFAR files in several folders (%s); set file to the folder to read", listFiles(all))
+	}
+	if err := r.checkBatches(files, label == ""); err != nil {
+		return nil, err
 	}
 	kind := cifarKinds[label]
 	classes, err := kind.classNames(named(files, kind.names))
@@ -77,6 +78,23 @@ func (r *reading) openCIFAR(files []unpack.File) (*source, error) {
 		}
 	}
 	return src, nil
+}
+
+// checkBatches refuses a folder that lacks some of the files of CIFAR-10, or else of CIFAR-100, as a download that
+// was cut short leaves it.
+func (r *reading) checkBatches(files []unpack.File, ten bool) error {
+	whole := []string{"train.bin", "test.bin"}
+	if ten {
+		whole = []string{
+			"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin", "test_batch.bin",
+		}
+	}
+	lacking := slices.DeleteFunc(whole, func(name string) bool { return len(named(files, regexp.QuoteMeta(name))) > 0 })
+	if len(lacking) == 0 || r.lone || r.Spec.GetPartial() {
+		return nil
+	}
+	return fmt.Errorf("it lacks %s of CIFAR's files; download it again, or set partial to read only what is there",
+		strings.Join(lacking, ", "))
 }
 
 // classNames reads one name a line. Without that file, classes go by their numbers.

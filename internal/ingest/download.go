@@ -55,6 +55,7 @@ func (r *reading) list() (files []unpack.File, err error) {
 	default:
 		files, isFolder, err = r.files.List(source)
 	}
+	r.lone = !isFolder
 	switch {
 	case err != nil:
 		return nil, err

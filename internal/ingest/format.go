@@ -28,12 +28,12 @@ type format struct {
 }
 
 var (
-	tableFormat = &format{"table", "a table", "label label_kind missing ignore categorical delimiter decimal header skip_lines charset", nil, (*reading).openTable}
+	tableFormat = &format{"table", "a table", "label label_kind missing ignore categorical delimiter decimal header skip_lines charset center unseen_classes", nil, (*reading).openTable}
 	textFormat  = &format{"text", "plain text", "context charset", nil, (*reading).openText}
 	formats     = []*format{
-		{"idx", "IDX files", "label_kind resize channels", claimsIDX, (*reading).openIDX},
-		{"cifar", "CIFAR files", "label resize channels", claimsCIFAR, (*reading).openCIFAR},
-		{"npz", "NumPy arrays", "label_kind resize channels channels_last", claimsArrays, (*reading).openArrays},
+		{"idx", "IDX files", "label_kind resize channels unseen_classes", claimsIDX, (*reading).openIDX},
+		{"cifar", "CIFAR files", "label resize channels unseen_classes", claimsCIFAR, (*reading).openCIFAR},
+		{"npz", "NumPy arrays", "label_kind resize channels channels_last center unseen_classes", claimsArrays, (*reading).openArrays},
 		{"images", "a folder of images", "resize channels skip_unreadable", claimsImages, (*reading).openImages},
 		tableFormat,
 		textFormat,
@@ -50,6 +50,7 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 	for range maxNesting + 1 {
 		if chosen := choose(files, r.Spec.GetFile()); wanted && len(chosen) > 0 {
 			files, wanted = chosen, false
+			r.lone = len(chosen) == 1 && strings.EqualFold(path.Base(chosen[0].Name), path.Base(r.Spec.GetFile()))
 		}
 		if f, err := r.claimant(files); !wanted && (f != nil || err != nil) {
 			return f, files, err
@@ -65,10 +66,14 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 			return nil, nil, fmt.Errorf("file is %q, and the source has no such file or folder; it holds %s", r.Spec.GetFile(), listFiles(files))
 		} else if !unpack.IsArchive(head) {
 			f, err := r.detectLoose(loose)
+			if err == nil {
+				err = r.checkPassedOver(filter(files, isLeftOutData), len(loose), "beside "+listFiles(loose), "set file to the one to read")
+			}
 			return f, loose, err
 		} else if files, err = loose[0].Entries(); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", loose[0].Name, err)
 		}
+		r.lone = false
 	}
 	return nil, nil, fmt.Errorf("it has archives more than %d deep, which is the limit; unpack it", maxNesting)
 }
@@ -106,7 +111,7 @@ func filter(files []unpack.File, keep func(unpack.File) bool) (kept []unpack.Fil
 	return kept
 }
 
-var documentName = regexp.MustCompile(`^(readme|licen[cs]e|copying|citation|changelog|index$|_success$|sha\d+sums|md5sums)|\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
+var documentName = regexp.MustCompile(`^(readme|licen[cs]e|copying|citation|changelog|index$|_success$|sha\d+sums|md5sums|(sample|gender)_?submission\.)|\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
 
 // withoutDocuments leaves out what comes with a dataset, unless that is all there is.
 func withoutDocuments(files []unpack.File) []unpack.File {

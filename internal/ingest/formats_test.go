@@ -66,7 +66,7 @@ func TestMixedImagesArePinned(t *testing.T) {
 	}
 	refused(t, idxtest.Folder(t, content), "", "Z/1.jpg is 12 x 12, and b/1.JPG is 37 x 51", "set resize")
 	r := read(t, idxtest.Folder(t, content), "resize: [8, 10]")
-	equal(t, "[Z b train] [3 8 10] 5 1749120d0356258fb148b547a51252d4d2a673b4eb4510c35efd0d630771c52b", r.Classes, r.Shape, r.Train.Rows, r.Hash())
+	equal(t, "[Z b train] [3 8 10] 5 fa1a5fc9817ba692dcd455bc243b677dbed449b862f669ff63506ac101ed19c0", r.Classes, r.Shape, r.Train.Rows, r.Hash())
 
 	r = read(t, idxtest.Folder(t, files{"a/1.png": pngOf(grey), "a/2.png": pngOf(deep), "b/1.jpg": jpegOf(grey)}), "")
 	equal(t, "[1 9 5] true", r.Shape, strings.Contains(r.notes, "1 of 3 images are resized"))
@@ -110,7 +110,7 @@ func TestCIFAR100(t *testing.T) {
 	names := func(prefix string, n int) []byte {
 		return []byte(column("", n, func(i int) string { return fmt.Sprint(prefix, i, "\r") }))
 	}
-	content := files{"train.bin": record(19, 99), "test.bin": record(3, 42), "fine_label_names.txt": names("f", 100), "coarse_label_names.txt": names("c", 20)}
+	content := files{"train.bin": append(record(19, 99), record(3, 42)...), "test.bin": record(3, 42), "fine_label_names.txt": names("f", 100), "coarse_label_names.txt": names("c", 20)}
 	for options, want := range map[string]string{"": "100 f42", `label: "coarse"`: "20 c3"} {
 		r := read(t, idxtest.Folder(t, content), options)
 		equal(t, want, len(r.Classes), r.Classes[int(r.rows(dataset.Test)[0][cifarPixels])])

@@ -31,11 +31,12 @@ type example struct {
 
 // imageSurvey is what the headers of the images say.
 type imageSurvey struct {
-	examples  [dataset.Test + 1][]example
-	counts    map[[2]int]int // by height and width
-	instances []string       // of the first two sizes, for an error to show
-	channels  int
-	total     int
+	examples   [dataset.Test + 1][]example
+	counts     map[[2]int]int // by height and width
+	instances  []string       // of the first two sizes, for an error to show
+	channels   int
+	total      int
+	unreadable []unpack.File
 }
 
 func (r *reading) openImages(files []unpack.File) (*source, error) {
@@ -50,7 +51,8 @@ func (r *reading) openImages(files []unpack.File) (*source, error) {
 		for _, name := range slices.Sorted(maps.Keys(folders)) {
 			class, found := slices.BinarySearch(classes, name)
 			if !found {
-				return nil, fmt.Errorf("%s is a class that has no training images; check its spelling, or remove it", folders[name].path)
+				return nil, fmt.Errorf("%s is a class that has no training images%s; rename or remove it",
+					folders[name].path, nearClass(name, classes))
 			} else if !utf8.ValidString(name) {
 				return nil, fmt.Errorf("the name of the class %q is not UTF-8; rename its folder", name)
 			}
@@ -62,6 +64,13 @@ func (r *reading) openImages(files []unpack.File) (*source, error) {
 					}
 				}
 			}
+		}
+	}
+	if strays > 0 || len(survey.unreadable) > 0 {
+		lost := append(strayData(files, survey), survey.unreadable...)
+		const remedy = "convert them to PNG or JPEG in their class's folder, or move them away"
+		if err := r.checkPassedOver(lost, survey.total, fmt.Sprintf("beside %d images", survey.total), remedy); err != nil {
+			return nil, err
 		}
 	}
 	if strays > 0 {
@@ -118,6 +127,7 @@ func (r *reading) unreadable(f *unpack.File, cause error) error {
 func (r *reading) surveyImage(s *imageSurvey, split int, e example, files int) error {
 	shape, err := measureImage(*e.file)
 	if err != nil {
+		s.unreadable = append(s.unreadable, *e.file)
 		return r.unreadable(e.file, err)
 	}
 	e.pixels = int32(shape.Height * shape.Width)
@@ -157,6 +167,8 @@ func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([
 	rowBytes, cpus := shape.Bytes()+4, runtime.GOMAXPROCS(0)
 	most := max(min(batchBytes/rowBytes, batchImages*cpus), 1)
 	rows, failures := make([]byte, most*rowBytes), make([]error, most)
+	var damaged []unpack.File
+	total := len(examples)
 	for len(examples) > 0 {
 		var decoders sync.WaitGroup
 		n := 0
@@ -171,6 +183,7 @@ func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([
 		decoders.Wait()
 		for i, err := range failures[:n] {
 			if err != nil {
+				damaged = append(damaged, *examples[i].file)
 				err = r.unreadable(examples[i].file, err)
 			} else {
 				err = emit(rows[i*rowBytes:][:rowBytes])
@@ -181,5 +194,5 @@ func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([
 		}
 		examples = examples[n:]
 	}
-	return nil
+	return r.checkPassedOver(damaged, total-len(damaged), "since they are damaged", "get them again")
 }

@@ -38,7 +38,10 @@ type Config struct {
 	Spec *assayv1.DatasetSpec
 	// Context is the row length of plain text, if Spec gives none and this is not 0.
 	Context int
-	Put     Put
+	// GuessLabel is for a caller that only shows how a table is read. Where the table does not show which column is the
+	// label, the last is taken, with a note. Otherwise that is an error.
+	GuessLabel bool
+	Put        Put
 	// MaxBytes, unless 0, bounds what a file unpacks to, and what a split comes to.
 	MaxBytes int64
 	// Progress, if set, hears often how many of something are done, such as "rows read".
@@ -53,6 +56,8 @@ type reading struct {
 	Config
 	ctx   context.Context
 	files *unpack.Source
+	// lone is set if the user named one file, as the source or with the option file, and not a folder or an archive.
+	lone bool
 }
 
 func newReading(ctx context.Context, c Config) *reading {
@@ -63,7 +68,7 @@ func newReading(ctx context.Context, c Config) *reading {
 		c.Progress = func(string, int64, int64) {}
 	}
 	c.MaxBytes = cmp.Or(c.MaxBytes, unpack.MaxBytes)
-	return &reading{c, ctx, unpack.New(ctx, c.Progress).Bound(c.MaxBytes)}
+	return &reading{Config: c, ctx: ctx, files: unpack.New(ctx, c.Progress).Bound(c.MaxBytes)}
 }
 
 func (r *reading) note(format string, args ...any) {

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -35,10 +36,12 @@ func claimsArrays(files []unpack.File) bool {
 type arrayPairs [dataset.Test + 1][2]*npy.Array
 
 func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) {
+	var others []unpack.File
 	for _, f := range files {
 		switch split, side, ok := arrayRole(f); {
 		case !ok && f.Ext() == ".npy":
 			r.note("the array %s is passed over", f.Name)
+			others = append(others, f)
 		case ok && pairs[split][side] != nil:
 			return pairs, fmt.Errorf("both %s and %s look like the same part of the %s split; keep one", pairs[split][side].Name, f.Name, split)
 		case ok:
@@ -46,6 +49,10 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 				return pairs, err
 			}
 		}
+	}
+	const remedy = "join them into x_train and y_train, or remove them"
+	if err := r.checkPassedOver(others, 0, "beside the arrays that are read", remedy); err != nil {
+		return pairs, err
 	}
 	for split, pair := range pairs {
 		x, y := pair[0], pair[1]
@@ -117,6 +124,9 @@ func (r *reading) openArrays(files []unpack.File) (*source, error) {
 		err = a.findNames(pairs)
 	} else if a.classes && layout.Targets > 1 && r.Spec.LabelKind == nil {
 		err = refuseFlags(y)
+	}
+	if err == nil && layout.Validate() == nil && x.Shape[0] <= dataset.MaxRows && (r.Spec.Center == nil || r.Spec.GetCenter()) {
+		err = errors.Join(refuseBlurred(x), refuseBlurred(y))
 	}
 	for split, pair := range pairs {
 		if pair[0] != nil {

@@ -91,7 +91,7 @@ func oneOf(option string, value *string, choices ...string) error {
 
 // checkOptions refuses an option that the format would ignore.
 func (f *format) checkOptions(spec *assayv1.DatasetSpec) error {
-	taken := strings.Fields(f.options + " validation checksum format file")
+	taken := strings.Fields(f.options + " validation checksum format file partial")
 	for _, name := range OptionsSet(spec) {
 		if !slices.Contains(taken, name) {
 			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else", name, f.noun)

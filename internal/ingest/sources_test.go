@@ -102,7 +102,7 @@ func jpegOf(img image.Image) []byte {
 
 // flowers is a clean table of 30 rows.
 func flowers() string {
-	text := "length,weight,colour,species\n"
+	text := "length,weight,colour,class\n"
 	for i := range 30 {
 		text += fmt.Sprintf("%d.%d,%d.25,%s,%s\n", i%7-2, i%9+1, 1000+137*i, []string{"red", "dark blue", "café"}[i%3], []string{"setosa", "virginica"}[i/15])
 	}

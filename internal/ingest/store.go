@@ -22,6 +22,7 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	seen := watchClasses(&layout, &streams)
 	rows, shuffled, err := r.shuffle(streams[dataset.Train], layout.RowBytes())
 	if err != nil {
 		return nil, err
@@ -52,6 +53,11 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 		}
 	}
 	m.Classes = src.layout.Classes
+	if !r.Spec.GetUnseenClasses() {
+		if err := seen.refuseUnseen(m.Classes); err != nil {
+			return nil, err
+		}
+	}
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}

@@ -134,7 +134,7 @@ func TestAmbiguousTablesNameTheOptionThatSettlesThem(t *testing.T) {
 	for _, c := range []struct{ text, says, options, rows string }{
 		{"a;y\n1.234;0\n2.500;1\n7;0\n", "set decimal", `decimal: "comma"`, "[[7 0] [1234 0] [2500 1]]"},
 		{"a\ty\n1,234\t0\n2,500\t1\n7\t0\n", "set decimal", `decimal: "comma"`, "[[1.234 0] [2.5 1] [7 0]]"},
-		{"0,1,2\n5,6,0.5\n7,8,1.5\n", "set header", "header: true", "[[5 6 0.5] [7 8 1.5]]"},
+		{"0,1,2\n5,6,0.5\n7,8,1.5\n", "set header", `header: true label: "2"`, "[[5 6 0.5] [7 8 1.5]]"},
 		{"400,id,y\n5,6,0.5\n7,8,1.5\n", "set header", "header: true", "[[5 6 0.5] [7 8 1.5]]"},
 		{"doors,y\n2,0.5\n4,1.5\n5more,2.5\n", "under categorical", `categorical: "doors"`, "[[0 0 1 2.5] [0 1 0 1.5] [1 0 0 0.5]]"},
 		{"a,b,y\n1,,0.5\n2,,1.5\n", "under ignore", `ignore: "b"`, "[[1 0.5] [2 1.5]]"},
@@ -174,12 +174,12 @@ func TestBadTablesAreRefusedWithTheCause(t *testing.T) {
 	} {
 		refused(t, file(t, "t.csv", text), "", want)
 	}
-	refused(t, file(t, "t.csv", clean), `label: "kind"`, `label names "kind"`, "length, weight, colour, species")
+	refused(t, file(t, "t.csv", clean), `label: "kind"`, `label names "kind"`, "length, weight, colour, class")
 }
 
 func TestTableSplitsAreMatchedByName(t *testing.T) {
 	content := files{"train.csv": []byte("a,b,y\n1,2,p\n3,4,q\n"), "my_test.csv": []byte("y;b;a\nr;6;5\n")}
-	r := read(t, idxtest.Folder(t, content), "")
+	r := read(t, idxtest.Folder(t, content), "unseen_classes: true")
 	equal(t, "[p q r] 2 [[5 6 2]]", r.Classes, r.Train.Rows, r.rows(dataset.Test))
 	content["other.csv"] = content["train.csv"]
 	refused(t, idxtest.Folder(t, content), "", "set file")
@@ -198,7 +198,7 @@ func TestParquetEqualsItsCSV(t *testing.T) {
 		Weight  int64   `parquet:"weight,decimal(2:12)"`
 		Colour  *string `parquet:"colour,dict,snappy"`
 		Tags    []int32 `parquet:"tags,list"`
-		Species string  `parquet:"species,zstd"`
+		Species string  `parquet:"class,zstd"`
 		Index   int64   `parquet:"__index_level_0__"`
 	}
 	var rows []flower

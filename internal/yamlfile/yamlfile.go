@@ -18,6 +18,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/assay/assay/internal/disk"
+
+	"github.com/assay/assay/internal/spelling"
 )
 
 const maxBytes = 1 << 20
@@ -144,37 +146,9 @@ func Suggest(key string, known []string) string {
 	if len(known) == 0 {
 		return "no key belongs here"
 	}
-	key = strings.ToLower(key)
-	nearest := known[0]
-	for _, candidate := range known {
-		if editDistance(key, candidate) < editDistance(key, nearest) {
-			nearest = candidate
-		}
-	}
-	if 2*editDistance(key, nearest) <= len(key) {
+	nearest, found := spelling.Nearest(key, known)
+	if found {
 		return fmt.Sprintf("did you mean %q?", nearest)
 	}
 	return "the keys here are " + strings.Join(known, ", ")
-}
-
-// editDistance counts insertions, deletions, changes, and swaps of neighbours.
-func editDistance(a, b string) int {
-	var before, above []int
-	for i := range len(a) + 1 {
-		row := make([]int, len(b)+1)
-		for j := range row {
-			switch {
-			case i == 0 || j == 0:
-				row[j] = i + j
-			case a[i-1] == b[j-1]:
-				row[j] = above[j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				row[j] = 1 + min(above[j], row[j-1], before[j-2])
-			default:
-				row[j] = 1 + min(above[j], row[j-1], above[j-1])
-			}
-		}
-		before, above = above, row
-	}
-	return above[len(b)]
 }

@@ -50,7 +50,7 @@ func newSample(l *dataset.Layout, inputs, targets []float32) sample {
 		s.Image = thumbnail(l, inputs)
 	default:
 		for i := 0; len(inputs) > 0 && i < maxCells; i++ {
-			cell, width := fmt.Sprintf("%.6g", inputs[0]), 1
+			cell, width := l.FormatInput(l.Inputs()-len(inputs), inputs[0]), 1
 			if i < len(l.Columns) && len(l.Columns[i].Categories) > 0 {
 				categories := l.Columns[i].Categories
 				cell, width = categories[max(slices.Index(inputs[:len(categories)], 1), 0)], len(categories)

@@ -8,6 +8,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/transcript"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -98,9 +99,7 @@ func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 			}
 		}
 	}
-	if status.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && status.GetValidationLoss() != 0 {
-		h.Validations = append(h.Validations, &assayv1.Validation{Round: status.GetRounds(), Loss: status.GetValidationLoss(), Accuracy: status.GetValidationAccuracy()})
-	}
+	jobspec.AssessHistory(h, status)
 	h.Incidents = record.GetIncidents()
 	return h, nil
 }

@@ -8,23 +8,11 @@ import (
 // A rowReader writes row y of an image into dst, one channel after another.
 type rowReader func(dst []byte, y int)
 
-// rgbRows reads an image as red, green and blue. Transparency is dropped, as by Pillow's
-// convert("RGB"), and 16 bits keep their upper 8.
-func rgbRows(img image.Image) rowReader {
-	var at func(x, y int) (r, g, b byte)
-	switch m := img.(type) {
-	case *image.Gray:
-		at = func(x, y int) (r, g, b byte) { v := m.Pix[y*m.Stride+x]; return v, v, v }
-	case *image.RGBA: // only opaque images are decoded as this
-		at = func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
-	case *image.NRGBA:
-		at = func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
-	case *image.YCbCr:
-		at = fromYCbCr(m)
-	default:
-		at = func(x, y int) (r, g, b byte) { return straight(img.At(x, y)) }
-	}
-	width := img.Bounds().Dx()
+// A pixelReader returns the colour at a place of an image.
+type pixelReader func(x, y int) (r, g, b byte)
+
+// rgbRows reads an image as red, green and blue.
+func rgbRows(at pixelReader, width int) rowReader {
 	return func(dst []byte, y int) {
 		for x := range width {
 			dst[x], dst[width+x], dst[2*width+x] = at(x, y)
@@ -32,21 +20,66 @@ func rgbRows(img image.Image) rowReader {
 	}
 }
 
+// shown reads an image's colours with no transparency left. 16 bits keep their upper 8.
+func shown(img image.Image) pixelReader {
+	at := func(x, y int) color.NRGBA { return straight(img.At(x, y)) }
+	switch m := img.(type) {
+	case *image.Gray:
+		return func(x, y int) (r, g, b byte) { v := m.Pix[y*m.Stride+x]; return v, v, v }
+	case *image.RGBA: // only opaque images are decoded as this
+		return func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
+	case *image.YCbCr:
+		return fromYCbCr(m)
+	case *image.NRGBA:
+		at = m.NRGBAAt
+	}
+	return flatten(at, img.Bounds().Dy(), img.Bounds().Dx())
+}
+
+// flatten lays an image on white, as viewers do. A drawing that is white itself would vanish there, so it goes on black.
+func flatten(at func(x, y int) color.NRGBA, height, width int) pixelReader {
+	background := 255
+	if isWhiteDrawing(at, height, width) {
+		background = 0
+	}
+	return func(x, y int) (r, g, b byte) {
+		c := at(x, y)
+		blend := func(value byte) byte { return byte((int(value)*int(c.A) + background*(255-int(c.A)) + 127) / 255) }
+		return blend(c.R), blend(c.G), blend(c.B)
+	}
+}
+
+// isWhiteDrawing reports whether something is drawn in an image, and all of that is nearly white.
+func isWhiteDrawing(at func(x, y int) color.NRGBA, height, width int) bool {
+	const nearlyWhite = 224
+	drawn := false
+	for y := range height {
+		for x := range width {
+			c := at(x, y)
+			if c.A > 0 && min(c.R, c.G, c.B) < nearlyWhite {
+				return false
+			}
+			drawn = drawn || c.A > 0
+		}
+	}
+	return drawn
+}
+
 // straight returns a colour without multiplying it by its opacity.
-func straight(c color.Color) (r, g, b byte) {
+func straight(c color.Color) color.NRGBA {
 	switch c := c.(type) {
 	case color.NRGBA:
-		return c.R, c.G, c.B
+		return c
 	case color.NRGBA64:
-		return byte(c.R >> 8), byte(c.G >> 8), byte(c.B >> 8)
+		return color.NRGBA{byte(c.R >> 8), byte(c.G >> 8), byte(c.B >> 8), byte(c.A >> 8)}
 	}
-	r16, g16, b16, _ := c.RGBA()
-	return byte(r16 >> 8), byte(g16 >> 8), byte(b16 >> 8)
+	r, g, b, a := c.RGBA() // the decoders give every other type of colour as opaque
+	return color.NRGBA{byte(r >> 8), byte(g >> 8), byte(b >> 8), byte(a >> 8)}
 }
 
 // fromYCbCr interpolates chroma that is stored at half size, with weights of 3 to 1 on each
 // halved axis. Other decoders do, and a model may meet their pixels later.
-func fromYCbCr(m *image.YCbCr) func(x, y int) (r, g, b byte) {
+func fromYCbCr(m *image.YCbCr) pixelReader {
 	ratio, lastX, lastY := m.SubsampleRatio, m.Rect.Dx()-1, m.Rect.Dy()-1
 	halfX := ratio == image.YCbCrSubsampleRatio420 || ratio == image.YCbCrSubsampleRatio422
 	halfY := ratio == image.YCbCrSubsampleRatio420 || ratio == image.YCbCrSubsampleRatio440
@@ -73,15 +106,14 @@ func fromYCbCr(m *image.YCbCr) func(x, y int) (r, g, b byte) {
 }
 
 // recolour turns a row of width pixels from one number of channels into another, in place.
-// The row has room for either. Grey is the luma of ITU-R 601, and a second or a fourth
-// channel is taken for transparency.
+// The row has room for either. Grey is the luma of ITU-R 601.
 func recolour(row []byte, width, from, to int) {
 	switch {
-	case from >= 3 && to == 1:
+	case from == 3 && to == 1:
 		for x := range width {
 			row[x] = byte((19595*int(row[x]) + 38470*int(row[width+x]) + 7471*int(row[2*width+x]) + 1<<15) >> 16)
 		}
-	case from <= 2 && to == 3:
+	case from == 1 && to == 3:
 		copy(row[width:], row[:width])
 		copy(row[2*width:], row[:width])
 	}

@@ -47,7 +47,8 @@ func Kind(head []byte) string {
 	return ""
 }
 
-// Measure reads the header of an image file. The shape has 1 channel for grey, or else 3.
+// Measure reads the header of an image file. The shape is that of the image as it is shown, with 1
+// channel for grey, or else 3.
 func Measure(r *bufio.Reader) (Shape, error) {
 	const pngColourType, pngHasColour = 25, 2
 	head, _ := r.Peek(pngColourType + 1) // a decoder will meet the same end
@@ -61,7 +62,8 @@ func Measure(r *bufio.Reader) (Shape, error) {
 	default:
 		return Shape{}, fmt.Errorf("it is a %s image, and only PNG and JPEG are read", kind)
 	}
-	config, err := decode(r)
+	turn, whole := readOrientation(kind, r)
+	config, err := decode(whole)
 	if err != nil {
 		return Shape{}, undecodable(kind, err)
 	} else if pixels := int64(config.Width) * int64(config.Height); pixels < 1 || pixels > MaxPixels {
@@ -72,10 +74,11 @@ func Measure(r *bufio.Reader) (Shape, error) {
 	} else if config.ColorModel == color.GrayModel {
 		grey = true
 	}
+	height, width := turn.size(config.Height, config.Width)
 	if grey {
-		return Shape{1, config.Height, config.Width}, nil
+		return Shape{1, height, width}, nil
 	}
-	return Shape{3, config.Height, config.Width}, nil
+	return Shape{3, height, width}, nil
 }
 
 // ErrNotImage is Measure's error for a file in no format that Kind knows.
@@ -87,27 +90,31 @@ func undecodable(kind string, cause error) error {
 
 func isGrey(palette color.Palette) bool {
 	for _, c := range palette {
-		if r, g, b := straight(c); r != g || g != b {
+		if c := straight(c); c.R != c.G || c.G != c.B {
 			return false
 		}
 	}
 	return true
 }
 
-// Decode brings an image file that Measure has accepted to a shape of 1 or 3 channels.
+// Decode brings an image file that Measure has accepted to a shape of 1 or 3 channels. It gives
+// what a viewer shows: the image is turned as its EXIF data says, and laid on a background.
 func Decode(dst []byte, to Shape, r *bufio.Reader) error {
 	head, _ := r.Peek(8)
 	kind, decode := Kind(head), jpeg.Decode
 	if kind == "PNG" {
 		decode = png.Decode
 	}
-	img, err := decode(r)
+	turn, whole := readOrientation(kind, r)
+	img, err := decode(whole)
 	if err == nil {
 		_, err = io.Copy(io.Discard, r) // an archive checks a file's sum at its end
 	}
 	if err != nil {
 		return undecodable(kind, err)
 	}
-	fit(dst, to, Shape{3, img.Bounds().Dy(), img.Bounds().Dx()}, rgbRows(img))
+	stored := img.Bounds()
+	height, width := turn.size(stored.Dy(), stored.Dx())
+	fit(dst, to, Shape{3, height, width}, rgbRows(turn.apply(shown(img), height, width), width))
 	return nil
 }

@@ -1,6 +1,9 @@
 package picture
 
-import "math/bits"
+import (
+	"image/color"
+	"math/bits"
+)
 
 // Weights are in fixed point. A byte times their sum just fits 32 bits, with room to round.
 const weightBits = 22
@@ -84,7 +87,17 @@ func fit(dst []byte, to, from Shape, read rowReader) {
 }
 
 // Convert brings decoded pixels to another size, and to 1, 3 or their own number of channels.
+// Where that number changes, a second or a fourth channel is taken for opacity.
 func Convert(dst []byte, to Shape, src []byte, from Shape) {
+	if to.Channels != from.Channels && (from.Channels == 2 || from.Channels == 4) {
+		colours, plane := from.Channels-1, from.Height*from.Width
+		flat := flatten(func(x, y int) color.NRGBA {
+			p := src[y*from.Width+x:]
+			return color.NRGBA{p[0], p[1%colours*plane], p[2%colours*plane], p[colours*plane]}
+		}, from.Height, from.Width)
+		fit(dst, to, Shape{3, from.Height, from.Width}, rgbRows(flat, from.Width))
+		return
+	}
 	fit(dst, to, from, func(row []byte, y int) {
 		for c := range from.Channels {
 			copy(row[c*from.Width:][:from.Width], src[(c*from.Height+y)*from.Width:])

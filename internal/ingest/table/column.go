@@ -42,14 +42,17 @@ type column struct {
 	summary                 witness // the first word like Total
 	gaps                    bool    // some cell may have no value as a number
 	fractional              [2]bool // by decimal mark
+	spans                   [2]Span // of the training rows, by decimal mark
 
 	numeric    bool // its cells are read as numbers, even if those then name categories
 	mark       int
+	offset     float64 // is taken off each number before it is narrowed to float32
 	discrete   bool
 	categories map[string]int // the second reading counts them; sortCategories numbers them
 }
 
-func (c *column) observe(p place, cell string) {
+// observe takes note of a cell, and returns it as a number.
+func (c *column) observe(p place, cell string) number {
 	n := parseNumber(cell)
 	c.gaps = c.gaps || !n.any() || max(math.Abs(n.value[point]), math.Abs(n.value[comma])) > math.MaxFloat32
 	switch {
@@ -73,6 +76,7 @@ func (c *column) observe(p place, cell string) {
 			c.summary.see(p, cell)
 		}
 	}
+	return n
 }
 
 // looksNumeric leans toward numbers: a stray word among them is then an error, where a
@@ -179,7 +183,8 @@ func columnOf(stored dataset.Column) *column {
 func (c *column) encode(row []float32, cell string) (width int, ok bool) {
 	if !c.discrete {
 		value, ok := c.number(cell)
-		if row[0] = float32(value); !ok {
+		row[0] = float32(min(max(value-c.offset, -math.MaxFloat32), math.MaxFloat32))
+		if !ok {
 			row[0] = float32(math.NaN())
 		}
 		return 1, ok

@@ -15,8 +15,12 @@ import (
 func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) error) error {
 	var columns []*column
 	var known []string
+	input := 0
 	for _, stored := range layout.Columns {
-		columns, known = append(columns, columnOf(stored)), append(known, stored.Name)
+		c := columnOf(stored)
+		c.offset = layout.Offset(input)
+		columns, known = append(columns, c), append(known, stored.Name)
+		input += max(len(stored.Categories), 1)
 	}
 	s, err := openSheet(file, new(assayv1.DatasetSpec), known, func(string, ...any) {})
 	if err != nil {

@@ -23,7 +23,10 @@ func (t *Table) findKinds() error {
 		t.Rows[split]++
 		last[p.sheet] = p.at
 		for i, c := range t.columns {
-			c.observe(p, cells[i])
+			n := c.observe(p, cells[i])
+			if split == int(dataset.Train) {
+				c.widen(n)
+			}
 		}
 		return nil
 	}); err != nil {
@@ -160,7 +163,7 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 		note = "the label is column %q, read as classes"
 	}
 	if t.config.Spec.Label == nil {
-		note += "; set label to choose another"
+		note += ", " + t.labelReason
 	}
 	if label.numeric && t.config.Spec.LabelKind == nil && !label.fractional[label.mark] {
 		note += "; set label_kind if its whole numbers mean otherwise"

@@ -1,7 +1,7 @@
 // Package table reads CSV, TSV, whitespace-separated and Parquet files as rows of numbers.
 //
-// What a column is depends on all of its cells, so a table is read up to three times: for the
-// kinds of its columns, for their categories, and for its rows. Only categories are kept
+// What a column is depends on all of its cells, so a table is read up to four times: for the
+// kinds of its columns, for their categories, for their ranges, and for its rows. Only categories are kept
 // in memory. It must never settle an ambiguity in silence.
 package table
 
@@ -18,7 +18,9 @@ import (
 // Config says how to read a table.
 type Config struct {
 	Spec *assayv1.DatasetSpec
-	Note func(format string, args ...any)
+	// GuessLabel takes the last column for the label where the table does not show which it is. Otherwise that is an error.
+	GuessLabel bool
+	Note       func(format string, args ...any)
 	// Step hears of each row that is surveyed, and may end the work.
 	Step func(what string, done, total int64) error
 }
@@ -29,10 +31,14 @@ type Table struct {
 	Layout dataset.Layout
 	// Rows counts those of each split, with any that will be dropped.
 	Rows [dataset.Test + 1]int
+	// UnlabelledTest says that the files of the test have no labels, and so are left out.
+	UnlabelledTest bool
 
 	config  Config
 	views   [dataset.Test + 1][]view
 	columns []*column // the inputs, and then the label
+	// labelReason says why the label's column was chosen, unless the user named it.
+	labelReason string
 }
 
 // Open surveys the files of each split. There must be one for training.
@@ -42,32 +48,56 @@ func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 	if c.Spec.Label != nil {
 		known = []string{tidy(c.Spec.GetLabel())}
 	}
+	var sheets [dataset.Test + 1][]*sheet
 	for split := range files {
 		for _, file := range files[split] {
 			s, err := openSheet(file, c.Spec, known, c.Note)
 			if err != nil {
 				return nil, err
 			}
-			v, err := t.pick(s)
-			if err != nil {
-				return nil, err
-			}
-			t.views[split] = append(t.views[split], v)
+			sheets[split] = append(sheets[split], s)
 		}
+	}
+	if err := t.findColumns(sheets); err != nil {
+		return nil, err
 	}
 	if err := t.findKinds(); err != nil {
 		return nil, err
 	}
-	return t, t.findCategories()
+	if err := t.findCategories(); err != nil {
+		return nil, err
+	}
+	return t, t.findOffsets()
 }
 
 func (t *Table) label() *column { return t.columns[len(t.columns)-1] }
 
-// pick finds the table's columns in a sheet. The first sheet says what they are.
-func (t *Table) pick(s *sheet) (view, error) {
-	if t.columns == nil {
-		return t.choose(s)
+// findColumns makes a view of each sheet. The first sheet says what the columns are.
+func (t *Table) findColumns(sheets [dataset.Test + 1][]*sheet) error {
+	first, err := t.choose(sheets[dataset.Train][0], sheets[dataset.Test])
+	if err != nil {
+		return err
 	}
+	t.views[dataset.Train], sheets[dataset.Train] = []view{first}, sheets[dataset.Train][1:]
+	if t.lackOnlyTheLabel(sheets[dataset.Test]) {
+		t.config.Note("%s has no labels, so a tenth of the training rows is the test; assay predict reads that file",
+			sheets[dataset.Test][0].file)
+		t.UnlabelledTest, sheets[dataset.Test] = true, nil
+	}
+	for split := range sheets {
+		for _, s := range sheets[split] {
+			v, err := t.pick(s)
+			if err != nil {
+				return err
+			}
+			t.views[split] = append(t.views[split], v)
+		}
+	}
+	return nil
+}
+
+// pick finds the table's columns in a sheet other than the first.
+func (t *Table) pick(s *sheet) (view, error) {
 	first, at := t.views[dataset.Train][0], s.positions()
 	if !s.headed && len(s.names) != len(first.names) {
 		return view{}, fmt.Errorf("%s has %d columns but %s has %d; set file to read only one of them", s.file, len(s.names), first.file, len(first.names))
@@ -85,7 +115,7 @@ func (t *Table) pick(s *sheet) (view, error) {
 	return newView(s, picks)
 }
 
-func (t *Table) choose(s *sheet) (_ view, err error) {
+func (t *Table) choose(s *sheet, tests []*sheet) (_ view, err error) {
 	spec, ignored, forced := t.config.Spec, map[int]bool{}, map[int]bool{}
 	for _, list := range []struct {
 		option string
@@ -100,14 +130,14 @@ func (t *Table) choose(s *sheet) (_ view, err error) {
 			list.marks[i] = true
 		}
 	}
-	label := len(s.names) - 1
-	for ignored[label] && label > 0 {
-		label--
-	}
+	var label int
 	if spec.Label != nil {
-		if label, err = s.find("label", spec.GetLabel()); err != nil {
-			return view{}, err
-		}
+		label, err = s.find("label", spec.GetLabel())
+	} else {
+		label, err = t.findLabel(s, ignored, tests)
+	}
+	if err != nil {
+		return view{}, err
 	}
 	if s.index && label != 0 && !forced[0] && !ignored[0] {
 		ignored[0] = true
