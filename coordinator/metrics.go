@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -85,7 +86,9 @@ func (s sink) jobs(l *lead.Leader, records []*replicapb.Job) {
 		add := func(name, help string, value float64) { s.add("job_"+name, help, value, "job_id", j.GetId()) }
 		add("round", "The rounds that it has completed.", float64(j.GetRound()))
 		add("sealed_round", "Those that a failover cannot undo.", float64(j.GetSealedRound()))
-		add("loss", "Its latest training loss.", j.GetTrainLoss())
+		if loss := jobspec.ScoresOf(j).Training.Loss; loss != nil {
+			add("loss", "Its latest training loss.", *loss)
+		}
 		add("samples_per_second", "Training rows over the time of all its rounds.", j.GetSamplesPerSecond())
 		add("tasks_total", "Results accepted.", float64(j.GetTasks()))
 		add("audits_total", "Audits settled.", float64(j.GetAudits()))

@@ -149,7 +149,7 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 
 // tableJob uploads a table, trains on it under a name that is markup, and asks the model about one row.
 func tableJob(b *browser) {
-	table := "length,colour,kind\n"
+	table := "length,colour,class\n"
 	for i := range 200 {
 		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3], []string{"short", "long"}[i%20/10])
 	}

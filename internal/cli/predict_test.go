@@ -42,7 +42,7 @@ func predicted(t *testing.T, model, input, field string) (values []any) {
 }
 
 func TestATablesModelTakesRawRows(t *testing.T) {
-	table := []byte("area,side,price\n")
+	table := []byte("area,side,target\n")
 	for i := range 200 {
 		table = fmt.Appendf(table, "%d,%s,%g\n", 1000+5*i, []string{"east", "west"}[i%2], 0.02*float64(1000+5*i)+3*float64(i%2)+0.5)
 	}

@@ -99,6 +99,9 @@ func Doubts(job *assayv1.Job) (doubts []string) {
 		figures := fmt.Sprintf("its test loss is %.4g against %.4g", *test.Loss, baseline.GetTestLoss())
 		if test.Accuracy != nil {
 			figures = fmt.Sprintf("its test accuracy is %.2f%% against %.2f%%", 100**test.Accuracy, 100*baseline.GetTestAccuracy())
+			if *test.Accuracy > baseline.GetTestAccuracy() {
+				figures += fmt.Sprintf(", which could be luck on %d rows", baseline.GetTestRows())
+			}
 		}
 		doubts = append(doubts, fmt.Sprintf("the model is no better than its baseline (%s): %s; %s",
 			baseline.GetGuess(), figures, likelyCause(job, rare)))

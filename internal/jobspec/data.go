@@ -82,7 +82,7 @@ func (r *resolver) preparation(job *assayv1.JobSpec, data *dataset.Manifest, car
 		}
 	}
 	if !s.GetStandardize() && r.err == nil {
-		restoreOffsets(card)
+		restoreOffsets(card, s.GetNormalize())
 	}
 	a := dataset.Augmentation{Flip: fill(&s.Flip, false), Crop: r.count("dataset.crop", fill(&s.Crop, 0), 0, slices.Max(data.Shape))}
 	r.require(image || !a.Flip, "dataset.flip", "is for images, and the rows have the shape %v", data.Shape)
@@ -92,18 +92,18 @@ func (r *resolver) preparation(job *assayv1.JobSpec, data *dataset.Manifest, car
 
 // restoreOffsets adds back what was taken off a table's columns as they were stored, for a job that wants the values
 // of the user's file, or scales those itself.
-func restoreOffsets(card *model.Card) {
+func restoreOffsets(card *model.Card, n *assayv1.DatasetSpec_Normalize) {
 	if card.Data.Offsets == nil {
 		return
 	}
-	shift, scale := card.Shift, card.Scale
-	if scale == nil {
-		shift, scale = []float32{0}, []float32{1}
+	means, deviations := []float64{0}, []float64{1}
+	if n != nil {
+		means, deviations = n.GetMean(), n.GetStd()
 	}
 	card.Shift, card.Scale = nil, nil
 	for i, offset := range card.Data.Offsets {
-		card.Shift = append(card.Shift, float32(float64(shift[i%len(shift)])-offset))
-		card.Scale = append(card.Scale, scale[i%len(scale)])
+		card.Shift = append(card.Shift, float32(means[i%len(means)]-offset))
+		card.Scale = append(card.Scale, float32(deviations[i%len(means)]))
 	}
 }
 

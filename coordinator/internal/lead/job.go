@@ -180,6 +180,7 @@ func (j *job) snapshotTotals() *replicapb.Totals {
 // Status returns a job with its progress since the last seal.
 func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	status := record.GetStatus()
+	defer jobspec.Assess(status)
 	j := l.job(status.GetId())
 	if jobspec.Ended(status) {
 		return status

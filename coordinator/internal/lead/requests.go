@@ -97,7 +97,11 @@ func (l *Leader) plan(ctx context.Context, given *assayv1.JobSpec, whole bool) (
 	if err := l.takeFromJob(ctx, spec.GetModel().GetInit()); err != nil {
 		return nil, nil, nil, err
 	}
-	spec, job, err := jobspec.Resolve(spec, data, l.fetch(ctx))
+	resolve := jobspec.Resolve
+	if !whole {
+		resolve = jobspec.Sketch
+	}
+	spec, job, err := resolve(spec, data, l.fetch(ctx))
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -159,6 +163,10 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	// Or else jobs that can never run would cost nothing.
 	if least := l.tariff(spec).most(job, job.Round(0, 0)); c.GetBudget() < least {
 		return "", invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(least))
+	}
+	c.Baseline, err = jobspec.Baseline(job, l.fetch(ctx))
+	if err != nil {
+		return "", err
 	}
 	spec.Budget = new(xmr.Format(c.GetBudget()))
 	if c.Spec, err = proto.Marshal(spec); err != nil {

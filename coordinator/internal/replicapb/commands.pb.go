@@ -1051,8 +1051,10 @@ type Submit struct {
 	// The most unfinished jobs that the account may have, or 0 for no limit.
 	JobLimit       uint32 `protobuf:"varint,7,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
 	FeeBasisPoints uint32 `protobuf:"varint,8,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How a model scores that ignores its inputs.
+	Baseline      *v1.Baseline `protobuf:"bytes,20,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Submit) Reset() {
@@ -1139,6 +1141,13 @@ func (x *Submit) GetFeeBasisPoints() uint32 {
 		return x.FeeBasisPoints
 	}
 	return 0
+}
+
+func (x *Submit) GetBaseline() *v1.Baseline {
+	if x != nil {
+		return x.Baseline
+	}
+	return nil
 }
 
 // Pause stops a job until its escrow holds so much.
@@ -2081,7 +2090,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x12\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x12\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2154,7 +2163,7 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\bAddModel\x12%\n" +
 	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
 	"\vRemoveModel\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xe1\x01\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"\x91\x02\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -2163,7 +2172,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x06budget\x18\x05 \x01(\x04R\x06budget\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x1b\n" +
 	"\tjob_limit\x18\a \x01(\rR\bjobLimit\x12(\n" +
-	"\x10fee_basis_points\x18\b \x01(\rR\x0efeeBasisPoints\"]\n" +
+	"\x10fee_basis_points\x18\b \x01(\rR\x0efeeBasisPoints\x12.\n" +
+	"\bbaseline\x18\x14 \x01(\v2\x12.assay.v1.BaselineR\bbaseline\"]\n" +
 	"\x05Pause\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12#\n" +
@@ -2289,14 +2299,15 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Reconciled)(nil),            // 40: assay.replica.v1.Reconciled
 	(*v1.Dataset)(nil),            // 41: assay.v1.Dataset
 	(*v1.Model)(nil),              // 42: assay.v1.Model
-	(*Segment)(nil),               // 43: assay.replica.v1.Segment
-	(*Totals)(nil),                // 44: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 45: assay.v1.Outcome
-	(*Curve)(nil),                 // 46: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 47: assay.v1.Role
-	(*v1.Evidence)(nil),           // 48: assay.v1.Evidence
-	(*v1.Account)(nil),            // 49: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 50: assay.v1.UnpaidTasks
+	(*v1.Baseline)(nil),           // 43: assay.v1.Baseline
+	(*Segment)(nil),               // 44: assay.replica.v1.Segment
+	(*Totals)(nil),                // 45: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 46: assay.v1.Outcome
+	(*Curve)(nil),                 // 47: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 48: assay.v1.Role
+	(*v1.Evidence)(nil),           // 49: assay.v1.Evidence
+	(*v1.Account)(nil),            // 50: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 51: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	26, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
@@ -2341,24 +2352,25 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	27, // 39: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
 	41, // 40: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
 	42, // 41: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	43, // 42: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	44, // 43: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	45, // 44: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	25, // 45: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	46, // 46: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	47, // 47: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	48, // 48: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	49, // 49: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	27, // 50: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	47, // 51: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	47, // 52: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	47, // 53: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	50, // 54: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	55, // [55:55] is the sub-list for method output_type
-	55, // [55:55] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	43, // 42: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	44, // 43: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	45, // 44: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	46, // 45: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	25, // 46: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	47, // 47: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	48, // 48: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	49, // 49: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	50, // 50: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	27, // 51: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	48, // 52: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	48, // 53: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	48, // 54: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	51, // 55: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }

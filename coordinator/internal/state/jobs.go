@@ -40,6 +40,7 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 		State:           assayv1.JobState_JOB_STATE_WAITING,
 		Rounds:          spec.GetRounds(),
 		Warnings:        c.GetWarnings(),
+		Baseline:        c.GetBaseline(),
 		Price:           c.GetPrice(),
 		Budget:          c.GetBudget(),
 		FeeBasisPoints:  c.GetFeeBasisPoints(),
@@ -71,6 +72,7 @@ func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 	job.Removed, job.Segments, job.VestedSegments, job.Incidents = true, 0, 0, nil
 	s := job.GetStatus()
 	job.Spec, s.Spec, s.Confusion, s.Warnings = nil, &assayv1.JobSpec{Name: s.GetSpec().Name}, nil, nil
+	s.Baseline = nil // it names a class
 	tx.delete(ownedBucket, ownedKey(Owner(job), job.GetNumber()))
 	tx.putJob(job)
 }
