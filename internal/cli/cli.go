@@ -106,8 +106,9 @@ func (a *app) rootCommand() *cobra.Command {
 
 New here? Run: assay demo
 
-Any flag can also be set in a --config file, or as a variable such as ASSAY_DATA_DIR.
-A flag beats a variable, and a variable beats the file.`
+A setting can also be a key in a --config file, or a variable such as ASSAY_DATA_DIR.
+A flag beats a variable, a variable beats a file, and a file beats those before it.
+Flags that describe one act, such as --expires, come only from the command line.`
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "Explain a command", RunE: func(_ *cobra.Command, args []string) error {
 		cmd, rest, err := root.Find(args)
@@ -117,10 +118,10 @@ A flag beats a variable, and a variable beats the file.`
 		return helpOrUnknown(cmd, rest)
 	}})
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as one JSON object")
-	root.PersistentFlags().String("config", "", "a YAML `file` of settings, named as the flags are")
+	root.PersistentFlags().StringArray("config", nil, "a YAML `file` of settings, named as the flags are; several are layered in order")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		cmd.Flags().Visit(func(f *pflag.Flag) { a.typed = append(a.typed, f.Name) })
-		return layerSettings(cmd)
+		return a.layerSettings(cmd)
 	}
 	return root
 }

@@ -143,6 +143,8 @@ func (a *app) datasetCommand() *cobra.Command {
 		return a.addDataset(ctx, cluster, added(args[0]), name)
 	})
 	inspected, added = sourceFlags(inspect), sourceFlags(add)
+	a.shareContextFlag(inspect)
+	a.shareContextFlag(add)
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
 	return a.withAccount(group("dataset", "Inspect datasets, and keep them on a cluster", inspect, required(add, "name"),
 		a.clientCommand("list", "List the cluster's datasets", a.listDatasets),

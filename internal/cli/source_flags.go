@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -55,6 +56,32 @@ func sourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
 		proto.Merge(c.Spec, options)
 		return c
 	}
+}
+
+// shareContextFlag lets the --context of a command with sourceFlags also name the login's file, as it does elsewhere.
+func (a *app) shareContextFlag(cmd *cobra.Command) {
+	f := cmd.Flags().Lookup("context")
+	f.Value = contextFlag{length: f.Value, loginFile: &a.target.context}
+	f.Usage = "a `number` is the bytes in a row of plain text (default 64), and anything else is the file that holds " +
+		"the login; give it twice for both"
+}
+
+// A contextFlag is two flags of one name, which are told apart by their values.
+type contextFlag struct {
+	length    pflag.Value
+	loginFile *string
+}
+
+func (f contextFlag) String() string { return *f.loginFile }
+func (f contextFlag) Type() string   { return "string" }
+
+func (f contextFlag) Set(text string) error {
+	_, notNumber := strconv.ParseFloat(text, 64)
+	if notNumber == nil {
+		return f.length.Set(text)
+	}
+	*f.loginFile = text
+	return nil
 }
 
 // An optionFlag sets a field only if it is given, since an unset option is not a zero one.
