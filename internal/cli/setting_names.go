@@ -16,7 +16,7 @@ import (
 // describes one act and comes only from the command line. A flag such as --expires means something else to each
 // command, so a value that was left in the environment for one must not reach another.
 
-// services are the commands that keep running. All their flags are settings.
+// services are the commands that keep running. All their flags are settings but --attack, which loses a stake.
 var services = []string{"assay coordinator", "assay worker", "assay verifier", "assay relay", "assay dev"}
 
 // sharedSettings are the flags that are settings in any command. Those that start with cuda are too.
@@ -25,7 +25,7 @@ var sharedSettings = strings.Fields(`config json csv log-level log-format out wa
 	inventory known-hosts cluster dist timeout`)
 
 func isSetting(cmd *cobra.Command, f *pflag.Flag) bool {
-	if _, isOption := f.Value.(optionFlag); isOption || f.Name == "help" {
+	if _, isOption := f.Value.(optionFlag); isOption || f.Name == "help" || f.Name == "attack" {
 		return false
 	}
 	return slices.Contains(services, cmd.CommandPath()) || slices.Contains(sharedSettings, f.Name) ||

@@ -97,6 +97,15 @@ func TestLabelsThatTrainingLacksAreRefused(t *testing.T) {
 	refused(t, photos, "", `test/dogs/ is a class that has no training images (training has "dog")`)
 }
 
+func TestClassesThatLookLikeSlipsAreAskedAbout(t *testing.T) {
+	for third, want := range map[string]string{"NA": `the value "NA"`, "?": `the value "?"`, "Cat": `both "Cat" and "cat"`} {
+		path := file(t, "t.csv", "a,y\n1,cat\n2,dog\n3,"+third+"\n")
+		refused(t, path, "", want, "set label_kind to classes")
+		equal(t, "3", len(read(t, path, `label_kind: "classes"`).Classes))
+	}
+	equal(t, "[- A a none]", read(t, file(t, "t.csv", "x,y\n1,a\n2,A\n3,none\n4,-\n"), "").Classes)
+}
+
 func TestTimeStampsKeepTheirPrecision(t *testing.T) {
 	const start = 1_760_000_000_000
 	text := column("kind,t,year,y", 9, func(i int) string {

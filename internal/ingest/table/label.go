@@ -100,3 +100,22 @@ func (t *Table) lackOnlyTheLabel(sheets []*sheet) bool {
 	}
 	return len(sheets) > 0
 }
+
+// refuseOddClasses asks about classes that look like slips. An odd category of an input costs the model little, but
+// an odd class is an answer that it would learn to give.
+func refuseOddClasses(label *column, classes []string) error {
+	const remedy = "or set label_kind to classes if that is meant"
+	for _, class := range classes {
+		// These two are also everyday names of classes.
+		if isMissing(class) && class != "-" && !strings.EqualFold(class, "none") {
+			return fmt.Errorf("the label, column %q, has the value %q, which would become a class; "+
+				"empty those cells and set missing to drop, %s", label.name, class, remedy)
+		}
+	}
+	first, second, found := differOnlyInCase(classes)
+	if found && len(first) > 1 { // single letters are classes of their own in either case
+		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; spell them alike, %s",
+			label.name, first, second, remedy)
+	}
+	return nil
+}

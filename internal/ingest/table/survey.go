@@ -139,7 +139,7 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 		if c.discrete {
 			names = c.sortCategories()
 		}
-		if c.discrete && !asked[c] {
+		if c.discrete && !asked[c] && c != t.label() {
 			t.warnOfOddCategories(c, names)
 		}
 		switch {
@@ -159,6 +159,11 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 		}
 	}
 	note, label := "the label is column %q, read as real values", t.label()
+	if !asked[label] {
+		if err := refuseOddClasses(label, t.Layout.Classes); err != nil {
+			return err
+		}
+	}
 	if label.discrete {
 		note = "the label is column %q, read as classes"
 	}
@@ -180,12 +185,18 @@ func (t *Table) warnOfOddCategories(c *column, names []string) {
 	if !c.numeric && count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {
 		t.config.Note("column %q: values such as %q are read as categories, and not as numbers", c.name, names[0])
 	}
+	if first, second, found := differOnlyInCase(names); found {
+		t.config.Note("column %q: %q and %q are read as two categories", c.name, first, second)
+	}
+}
+
+func differOnlyInCase(names []string) (first, second string, found bool) {
 	folded := map[string]string{}
 	for _, name := range names {
 		if other, ok := folded[strings.ToLower(name)]; ok {
-			t.config.Note("column %q: %q and %q are read as two categories", c.name, other, name)
-			return
+			return other, name, true
 		}
 		folded[strings.ToLower(name)] = name
 	}
+	return "", "", false
 }
