@@ -42,6 +42,14 @@ func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
 	if guessed < 1e5 || good["test_loss"].(float64) > 1 || good["test_accuracy"] != nil || fmt.Sprint(good["warnings"]) != "[]" {
 		t.Errorf("a job that learns: %v", good)
 	}
+	_, text := v.ask(fmt.Sprintf("POST /api/jobs/%s/test", good["id"]), "", 200, "")
+	var trial struct {
+		BaselineError float64 `json:"baseline_error"`
+	}
+	jobtest.Check(t, json.Unmarshal([]byte(text), &trial))
+	if trial.BaselineError < 100 || trial.BaselineError > 1000 { // the labels run evenly over 2,000
+		t.Errorf("its test: %s", text)
+	}
 	if !strings.Contains(history, `"accuracy":null`) {
 		t.Errorf("its history: %s", history)
 	}

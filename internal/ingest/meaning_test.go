@@ -98,7 +98,9 @@ func TestLabelsThatTrainingLacksAreRefused(t *testing.T) {
 }
 
 func TestClassesThatLookLikeSlipsAreAskedAbout(t *testing.T) {
-	for third, want := range map[string]string{"NA": `the value "NA"`, "?": `the value "?"`, "Cat": `both "Cat" and "cat"`} {
+	for third, want := range map[string]string{
+		"NA": `the value "NA"`, "?": `the value "?"`, "Cat": `both "Cat" and "cat"`, "dog.": `both "dog" and "dog."`, "ｄｏｇ": `both "dog" and`,
+	} {
 		path := file(t, "t.csv", "a,y\n1,cat\n2,dog\n3,"+third+"\n")
 		refused(t, path, "", want, "set label_kind to classes")
 		equal(t, "3", len(read(t, path, `label_kind: "classes"`).Classes))

@@ -41,9 +41,23 @@ type testJSON struct {
 	Right   int      `json:"right"`
 	Classes []string `json:"classes"`
 	Counts  []int    `json:"counts"`
-	// For real labels.
-	MeanError float64   `json:"mean_error"`
-	Mistakes  []mistake `json:"mistakes"` // the worst first
+	// For real labels: the model's mean error, and that of always answering with the mean of the tested labels.
+	MeanError     float64   `json:"mean_error"`
+	BaselineError float64   `json:"baseline_error"`
+	Mistakes      []mistake `json:"mistakes"` // the worst first
+
+	realLabels []float32
+}
+
+func meanDistanceFromMean(values []float32) (distance float64) {
+	var mean float64
+	for _, value := range values {
+		mean += float64(value) / float64(len(values))
+	}
+	for _, value := range values {
+		distance += math.Abs(float64(value)-mean) / float64(len(values))
+	}
+	return distance
 }
 
 func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got predict.Label) {
@@ -53,6 +67,7 @@ func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got 
 	if n, truth := len(result.Classes), int(targets[0]); m.Classes == nil {
 		miss.Predicted, miss.Severity = fmt.Sprintf("%.6g", got.Value), math.Abs(float64(got.Value)-float64(targets[0]))
 		result.MeanError += (miss.Severity - result.MeanError) / float64(result.Tested)
+		result.realLabels = append(result.realLabels, targets[0])
 	} else {
 		if max(truth, got.Index) < n {
 			result.Counts[truth*n+got.Index]++
@@ -90,6 +105,7 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 			}
 			return failure == nil && ctx.Err() == nil && time.Now().Before(deadline)
 		})
+		result.BaselineError = meanDistanceFromMean(result.realLabels)
 		return result, cmp.Or(err, failure)
 	})
 }

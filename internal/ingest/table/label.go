@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/assay/assay/internal/dataset"
 )
@@ -112,8 +113,9 @@ func refuseOddClasses(label *column, classes []string) error {
 				"empty those cells and set missing to drop, %s", label.name, class, remedy)
 		}
 	}
-	first, second, found := differOnlyInCase(classes)
-	if found && len(first) > 1 { // single letters are classes of their own in either case
+	// A single letter is a class of its own in either case.
+	words := slices.DeleteFunc(slices.Clone(classes), func(class string) bool { return utf8.RuneCountInString(class) == 1 })
+	if first, second, found := spelledTwoWays(words); found {
 		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; spell them alike, %s",
 			label.name, first, second, remedy)
 	}

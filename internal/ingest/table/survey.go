@@ -3,9 +3,12 @@ package table
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/width"
 
 	"github.com/assay/assay/internal/dataset"
 )
@@ -59,6 +62,7 @@ func (t *Table) findKinds() error {
 func (t *Table) findCategories() error {
 	label, kept, bytes := t.label(), 0, 0
 	asked := map[*column]bool{}
+	trained := map[string]bool{} // the classes of the training rows, where they are text
 	for _, c := range t.columns {
 		asked[c], c.discrete, c.categories = c.discrete, c.discrete || !c.numeric, map[string]int{}
 	}
@@ -88,7 +92,7 @@ func (t *Table) findCategories() error {
 		return nil
 	}
 	if slices.ContainsFunc(t.columns, func(c *column) bool { return c.discrete }) {
-		if err := t.survey("rows searched for categories", func(_ int, p place, cells []string) error {
+		if err := t.survey("rows searched for categories", func(split int, p place, cells []string) error {
 			keep, err := t.complete(p, cells)
 			for i := 0; keep && err == nil && i < len(cells); i++ {
 				if t.columns[i].discrete {
@@ -97,6 +101,12 @@ func (t *Table) findCategories() error {
 			}
 			if keep {
 				kept++
+			}
+			if keep && split == int(dataset.Train) && label.discrete && !label.numeric {
+				name, _ := label.category(cells[len(cells)-1])
+				if !trained[name] {
+					trained[strings.Clone(name)] = true
+				}
 			}
 			return err
 		}); err != nil {
@@ -110,7 +120,10 @@ func (t *Table) findCategories() error {
 			return err
 		}
 	}
-	return t.describe(asked, kept)
+	if err := t.describe(asked, kept); err != nil || asked[label] {
+		return err
+	}
+	return refuseOddClasses(label, slices.Sorted(maps.Keys(trained)))
 }
 
 const maxGuessedClasses = 1000
@@ -159,11 +172,6 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 		}
 	}
 	note, label := "the label is column %q, read as real values", t.label()
-	if !asked[label] {
-		if err := refuseOddClasses(label, t.Layout.Classes); err != nil {
-			return err
-		}
-	}
 	if label.discrete {
 		note = "the label is column %q, read as classes"
 	}
@@ -185,18 +193,20 @@ func (t *Table) warnOfOddCategories(c *column, names []string) {
 	if !c.numeric && count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {
 		t.config.Note("column %q: values such as %q are read as categories, and not as numbers", c.name, names[0])
 	}
-	if first, second, found := differOnlyInCase(names); found {
+	if first, second, found := spelledTwoWays(names); found {
 		t.config.Note("column %q: %q and %q are read as two categories", c.name, first, second)
 	}
 }
 
-func differOnlyInCase(names []string) (first, second string, found bool) {
-	folded := map[string]string{}
+// spelledTwoWays finds two names that differ only in case, in the width of their letters, or in a last period.
+func spelledTwoWays(names []string) (first, second string, found bool) {
+	byKey := map[string]string{}
 	for _, name := range names {
-		if other, ok := folded[strings.ToLower(name)]; ok {
+		key := strings.TrimSuffix(strings.ToLower(width.Fold.String(name)), ".")
+		if other, ok := byKey[key]; ok {
 			return other, name, true
 		}
-		folded[strings.ToLower(name)] = name
+		byKey[key] = name
 	}
 	return "", "", false
 }

@@ -1,3 +1,4 @@
+/** @import { Baseline } from "../api" */
 /** @import { Page, Preview, Sample } from "./widgets.js" */
 import { ask, call, messageOf } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
@@ -7,7 +8,7 @@ import { pad } from "./pad.js";
 import { samples, titleOf } from "./widgets.js";
 
 /** @typedef {{input: string, chances: {class: string, probability: number}[], values: number[]}} Prediction */
-/** @typedef {{round: number, rows: number, tested: number, right: number, classes: string[], counts: number[], mean_error: number, mistakes: (Sample & {predicted: string})[]}} Test */
+/** @typedef {{round: number, rows: number, tested: number, right: number, classes: string[], counts: number[], mean_error: number, baseline_error: number, mistakes: (Sample & {predicted: string})[]}} Test */
 
 /** @param {Prediction} p */
 const verdict = (p) => p.chances[0]?.class ?? p.values.map(figure).join(", ");
@@ -129,13 +130,20 @@ function matrix({ classes, counts }) {
 /**
  * @param {Test} test
  * @param {Preview} preview
+ * @param {Baseline | undefined} baseline
  */
-function results(test, preview) {
+function results(test, preview, baseline) {
   if (test.tested === 0) return notice("The dataset has no test rows.");
   const classes = preview.classes.length > 0;
   return [
     tiles(
-      classes ? ["Accuracy", percent(test.right / test.tested)] : ["Mean error", figure(test.mean_error)],
+      classes
+        ? [
+            "Accuracy",
+            percent(test.right / test.tested),
+            baseline?.test_accuracy !== undefined && `baseline ${percent(baseline.test_accuracy)}, ${baseline.guess}`,
+          ]
+        : ["Mean error", figure(test.mean_error), `baseline ${figure(test.baseline_error)}, always the mean`],
       classes && ["Mistakes", count(test.tested - test.right)],
       ["Rows tested", count(test.tested), test.tested < test.rows && `of ${count(test.rows)}, in the time allowed`],
     ),
@@ -163,7 +171,7 @@ export async function testPage({ root, id }) {
     show(
       outcome,
       await ask(`jobs/${id}/test`, { method: "POST" }).then(
-        (test) => results(test, preview),
+        (test) => results(test, preview, job.baseline),
         (error) => notice(messageOf(error), "bad"),
       ),
     );
