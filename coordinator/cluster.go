@@ -5,8 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -38,6 +36,7 @@ func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterReq
 	l := leaderOf(ctx)
 	leader, _ := s.node.Leader()
 	reply := &assayv1.GetClusterResponse{ClusterId: l.ClusterID, Leader: leader.Addr, Coordinators: s.coordinators(ctx)}
+	reply.BucketTrouble = s.node.Blobs.BucketTrouble()
 	var records []*replicapb.Peer
 	if err := s.node.State.View(func(tx *state.Tx) { records = tx.Peers() }); err != nil {
 		return nil, err
@@ -106,21 +105,4 @@ func (clusterService) UnbanPeer(ctx context.Context, r *assayv1.UnbanPeerRequest
 
 func (clusterService) DrainPeer(ctx context.Context, r *assayv1.DrainPeerRequest) (*assayv1.DrainPeerResponse, error) {
 	return &assayv1.DrainPeerResponse{}, leaderOf(ctx).Drain(ctx, r)
-}
-
-func (s clusterService) coordinators(ctx context.Context) (list []*assayv1.Coordinator) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	var probes sync.WaitGroup
-	defer probes.Wait()
-	for _, m := range s.node.Members() {
-		c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Reachable: s.node.Is(m), Joining: !m.Votes}
-		if list = append(list, c); !c.GetReachable() {
-			probes.Go(func() {
-				_, err := assayv1.NewClusterServiceClient(m.Conn).FindLeader(ctx, &assayv1.FindLeaderRequest{})
-				c.Reachable = err == nil
-			})
-		}
-	}
-	return list
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pki"
@@ -32,9 +34,9 @@ type Config struct {
 	Credentials string
 	// Listen is the address that it binds.
 	Listen string
-	// Peers gives coordinators' addresses by their IDs, this one's included. Those that form a group must
-	// have the same; without peers it is a group of one. From then on the log says who is in the group, and
-	// these only override the addresses there.
+	// Peers gives coordinators' addresses by their IDs, this one's included. Those that found a group must
+	// have the same, and must all be running; without peers it is a group of one. From then on the log says who is in
+	// the group, and these only override the addresses there.
 	Peers map[string]string
 	// Joining has it form no group, and wait until a running one adds it.
 	Joining bool
@@ -67,6 +69,7 @@ type Config struct {
 	Logger *slog.Logger
 
 	challengeLife, stallTime time.Duration // tests shorten these
+	replicaTimes             replica.Times
 }
 
 // CUDA is worker.CUDA.
@@ -128,18 +131,30 @@ func (c Config) check() error {
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
 	}
+	if c.Credentials != "" && len(c.Peers) == 0 && isWildcard(c.Listen) {
+		return fmt.Errorf("%s is no address at which others can reach this coordinator, and Raft tells coordinators "+
+			"apart by their addresses; add --peers %s=HOST:PORT", c.Listen, c.ID)
+	}
 	owners := map[string]string{}
 	for id, addr := range c.Peers {
 		if err := client.CheckAddr(addr); err != nil {
 			return fmt.Errorf("peer %s: %w", id, err)
 		} else if c.Credentials == "" && !client.OnLoopback(addr) {
 			return fmt.Errorf("peer %s: %s is not on loopback, and %s", id, addr, plaintextRule)
+		} else if isWildcard(addr) {
+			return fmt.Errorf("peer %s: %s is no address at which others can reach it; give its host", id, addr)
 		} else if other, taken := owners[addr]; taken {
 			return fmt.Errorf("the peers %s and %s have one address, %s", other, id, addr)
 		}
 		owners[addr] = id
 	}
 	return nil
+}
+
+// isWildcard reports whether an address stands for all of a machine's interfaces.
+func isWildcard(addr string) bool {
+	host, _, err := net.SplitHostPort(addr)
+	return err == nil && (host == "" || net.ParseIP(host).IsUnspecified())
 }
 
 const (

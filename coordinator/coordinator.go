@@ -63,6 +63,9 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		return cmp.Or(err, usage.Errorf("a coordinator needs an address to listen on"))
 	}
 	defer func() { _ = listener.Close() }() // the port has closed it, unless it never served
+	if err := c.checkDataDir(); err != nil {
+		return err
+	}
 	release, err := disk.Claim(c.DataDir, dataFormat)
 	if err != nil {
 		return err
@@ -85,7 +88,8 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	defer broken(nil)
 	port := replica.NewPort(listener, credentials, log)
 	node, err := replica.Open(replica.Config{
-		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Bucket: bucket, CacheBytes: c.S3.cacheBytes(), Port: port, Broken: broken, Log: log,
+		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Port: port, Broken: broken, Log: log,
+		Bucket: bucket, CacheBytes: c.S3.cacheBytes(), Times: c.replicaTimes,
 	})
 	if err != nil {
 		return err

@@ -1,11 +1,8 @@
 package coordinator
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/gate"
@@ -37,39 +34,14 @@ func (s ledgerService) CheckLedger(ctx context.Context, _ *assayv1.CheckLedgerRe
 	if reply.Problems == nil {
 		reply.AgreeingReplicas++
 	}
-	// The others have as much to do, and may have to catch up first.
-	s.compareReplicas(ctx, 5*time.Second+4*time.Since(began), &request, digest, reply)
+	if err := s.compareReplicas(ctx, began, &request, digest, reply); err != nil {
+		return nil, err
+	}
 	if !reply.GetPlayMoney() {
 		checkWallet(ctx, reply)
 	}
 	reply.Balanced = len(reply.GetProblems()) == 0
 	return reply, nil
-}
-
-func (s ledgerService) compareReplicas(ctx context.Context, patience time.Duration, request *replicapb.CheckBookRequest, digest []byte, reply *assayv1.CheckLedgerResponse) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	others := slices.DeleteFunc(s.node.Members(), s.node.Is)
-	books := make([]*replicapb.CheckBookResponse, len(others))
-	var asking sync.WaitGroup
-	for i, m := range others {
-		asking.Go(func() { books[i], _ = replicapb.NewReplicaServiceClient(m.Conn).CheckBook(ctx, request) })
-	}
-	asking.Wait()
-	for i, book := range books {
-		problems := book.GetProblems()
-		switch {
-		case book == nil:
-			reply.Unchecked = append(reply.Unchecked, fmt.Sprintf("the books of %s, which is down or far behind", others[i].ID))
-		case !bytes.Equal(book.GetDigest(), digest):
-			problems = append(problems, "its postings are not the leader's")
-		case problems == nil:
-			reply.AgreeingReplicas++
-		}
-		for _, problem := range problems {
-			reply.Problems = append(reply.Problems, others[i].ID+": "+problem)
-		}
-	}
 }
 
 func (s ledgerService) ListBalances(ctx context.Context, _ *assayv1.ListBalancesRequest) (*assayv1.ListBalancesResponse, error) {

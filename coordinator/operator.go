@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/assay/assay/internal/chunk"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/usage"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -72,8 +74,14 @@ func (s operatorService) BackUp(_ *assayv1.BackUpRequest, stream grpc.ServerStre
 	return chunk.SendFrom(file, func(piece []byte) error { return stream.Send(&assayv1.BackUpResponse{State: piece}) })
 }
 
+func (s operatorService) TakeBucket(ctx context.Context, _ *assayv1.TakeBucketRequest) (
+	*assayv1.TakeBucketResponse, error,
+) {
+	return &assayv1.TakeBucketResponse{}, s.node.Blobs.TakeBucket(ctx)
+}
+
 // Restore fills an unused data directory from a backup. Restore into one coordinator's, and start the others with
-// empty ones and Joining, or they may found a new cluster first. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
+// empty ones. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
 func Restore(backupDir, dataDir string) error {
 	b, err := backup.Open(backupDir)
 	if err != nil {
@@ -85,4 +93,29 @@ func Restore(backupDir, dataDir string) error {
 	}
 	defer release()
 	return replica.Restore(dataDir, b.Store, b.State, b.Blobs)
+}
+
+// Recover has a stopped coordinator's data directory count as restored from a backup of itself. It is for a cluster
+// that has lost most of its directories. Writes that only those had are given up.
+func Recover(dataDir string) error {
+	if !replica.Used(dataDir) {
+		return usage.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
+	}
+	release, err := disk.Claim(dataDir, dataFormat)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return replica.Recover(dataDir)
+}
+
+// checkDataDir refuses an empty data directory while the one that assay init named in the settings has data. A service
+// overrides that setting, so a restore with the same settings fills a directory that the service does not use.
+func (c Config) checkDataDir() error {
+	usual := filepath.Join(c.Credentials, "data")
+	if c.Credentials == "" || replica.Used(c.DataDir) || !replica.Used(usual) {
+		return nil
+	}
+	return usage.Errorf("%s is empty, while %s has a coordinator's data, as after a restore into it; "+
+		"move what it holds into the first, or move it away to start empty", c.DataDir, usual)
 }

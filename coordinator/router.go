@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -48,12 +49,16 @@ func (r *router) setLeader(l *lead.Leader) {
 	r.node.LeaderChanged.Notify()
 }
 
-// unready says why no call can be served, or is empty.
+// unready says why no call can be served, or why this coordinator has no vote. It is empty while all is well.
 func (r *router) unready() string {
 	if _, known := r.node.Leader(); !known {
-		return "the cluster has no leader; a majority of its coordinators must be up"
+		return r.noLeader()
 	}
-	return ""
+	return r.node.Trouble()
+}
+
+func (r *router) noLeader() string {
+	return "the cluster has no leader; " + cmp.Or(r.node.Trouble(), "a majority of its coordinators must be up")
 }
 
 func needsLeader(method string) bool {
@@ -81,7 +86,7 @@ func (r *router) route(ctx context.Context, deadline time.Time, local func(conte
 		here = r.leader.Load()
 		return known && (!r.node.Is(member) || here != nil && here.Term.Err() == nil)
 	}) != nil {
-		return status.Error(codes.Unavailable, "the cluster has no leader; a majority of its coordinators must be up")
+		return status.Error(codes.Unavailable, r.noLeader())
 	}
 
 	routed, end := context.WithCancelCause(ctx)

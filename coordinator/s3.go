@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/s3"
@@ -16,7 +14,8 @@ import (
 type S3 struct {
 	// URL is http[s]://HOST[:PORT]/BUCKET[/PREFIX][?region=REGION], or empty for none.
 	URL string
-	// LoginFile holds ACCESS_KEY:SECRET_KEY.
+	// LoginFile holds ACCESS_KEY:SECRET_KEY, and any session token on a second line. Without one, the keys come from
+	// the environment, from ~/.aws, or from the role of the pod, container or machine.
 	LoginFile string
 	// CacheMiB bounds the copies that a coordinator keeps of what the bucket has. The default is 10 GiB.
 	CacheMiB int
@@ -24,22 +23,14 @@ type S3 struct {
 
 func (s S3) cacheBytes() int64 { return int64(cmp.Or(s.CacheMiB, 10<<10)) << 20 }
 
-// open returns nil without a URL. A store that is down does not keep a coordinator from starting.
+// open returns nil without a URL. A store that is down or busy does not keep a coordinator from starting.
 func (s S3) open(ctx context.Context) (*s3.Bucket, error) {
 	if s == (S3{}) {
 		return nil, nil
-	} else if s.URL == "" || s.LoginFile == "" || s.CacheMiB < 0 || s.CacheMiB > math.MaxInt32 {
-		return nil, usage.Errorf("an S3 store takes an address and a login file, and its cache must be above 0")
+	} else if s.URL == "" || s.CacheMiB < 0 || s.CacheMiB > math.MaxInt32 {
+		return nil, usage.Errorf("an S3 store takes an address, and its cache must be above 0")
 	}
-	login, err := os.ReadFile(s.LoginFile)
-	if err != nil {
-		return nil, usage.Errorf("the S3 login: %w", err)
-	}
-	accessKey, secretKey, ok := strings.Cut(strings.TrimSpace(string(login)), ":")
-	if !ok {
-		return nil, usage.Errorf("%s must hold ACCESS_KEY:SECRET_KEY", s.LoginFile)
-	}
-	bucket, err := s3.New(s.URL, accessKey, secretKey)
+	bucket, err := s3.New(s.URL, s.LoginFile)
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
@@ -47,7 +38,7 @@ func (s S3) open(ctx context.Context) (*s3.Bucket, error) {
 	defer cancel()
 	if err := bucket.Check(ctx); err != nil {
 		bucket.Close()
-		return nil, usage.Wrap(err)
+		return nil, err
 	}
 	return bucket, nil
 }

@@ -97,7 +97,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 func (a *app) rootCommand() *cobra.Command {
 	root := group("assay", "Train neural networks on machines that nobody has to trust",
 		a.demoCommand(), a.trainCommand(), a.devCommand(), a.initCommand(), a.certCommand(),
-		a.coordinatorCommand(), a.restoreCommand(), a.workerCommand(), a.verifierCommand(), a.relayCommand(), a.registerCommand(),
+		a.coordinatorCommand(), a.restoreCommand(), a.recoverCommand(),
+		a.workerCommand(), a.verifierCommand(), a.relayCommand(), a.registerCommand(),
 		a.loginCommand(), a.logoutCommand(), a.accountCommand(), a.tokenCommand(), a.inviteCommand(),
 		a.jobCommand(), a.predictCommand(), a.replayCommand(), a.evidenceCommand(), a.datasetCommand(), a.modelCommand(), a.clusterCommand(),
 		a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand(), a.gpuCommand(), a.benchCommand())

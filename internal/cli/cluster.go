@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +20,45 @@ type coordinatorJSON struct {
 	Addr      string `json:"addr"`
 	Reachable bool   `json:"reachable"`
 	Joining   bool   `json:"joining"`
+	Trouble   string `json:"trouble"`
+	// ClockSkew is null if it is not known.
+	ClockSkew *int64 `json:"clock_skew_seconds"`
+}
+
+func newCoordinatorJSON(c *assayv1.Coordinator) coordinatorJSON {
+	entry := coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable(), c.GetJoining(), c.GetTrouble(), nil}
+	if skew := c.GetClockSkew(); skew != nil {
+		entry.ClockSkew = &skew.Seconds
+	}
+	return entry
+}
+
+// state describes a coordinator in words, given the leader's address.
+func (c coordinatorJSON) state(leader string) string {
+	// Less skew than this may be only the time that an answer took.
+	const leastSkew = 2 * time.Second
+	state := "unreachable"
+	switch {
+	case c.Addr == leader:
+		state = "leader"
+	case c.Trouble != "":
+		state = "takes no part: " + c.Trouble
+	case c.Reachable:
+		state = "follower"
+	}
+	if c.Joining {
+		state += ", with no vote until assay cluster add has finished"
+	}
+	if c.ClockSkew == nil {
+		return state
+	}
+	skew := time.Duration(*c.ClockSkew) * time.Second
+	if skew >= leastSkew {
+		state += fmt.Sprintf("; its clock is %v ahead of the leader's", skew)
+	} else if skew <= -leastSkew {
+		state += fmt.Sprintf("; its clock is %v behind the leader's", -skew)
+	}
+	return state
 }
 
 type peerJSON struct {
@@ -66,6 +107,8 @@ func (a *app) clusterCommand() *cobra.Command {
 		a.clientCommand("add ID ADDRESS", "Add a coordinator that was started with --joining", a.addCoordinator),
 		a.clientCommand("remove ID", "Take a coordinator out of the group", a.removeCoordinator),
 		a.handOverCommand(),
+		a.clientCommand("take-bucket", "Take the S3 bucket over from the cluster that this one was restored from",
+			a.takeBucket),
 		a.clientCommand("backup DIR", "Save the state and the blobs, or bring an earlier backup up to date", a.backUp)))
 }
 
@@ -74,10 +117,7 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 	if err != nil {
 		return err
 	}
-	var coordinators []coordinatorJSON
-	for _, c := range s.GetCoordinators() {
-		coordinators = append(coordinators, coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable(), c.GetJoining()})
-	}
+	coordinators := mapped(s.GetCoordinators(), newCoordinatorJSON)
 	peers := map[string][]peerJSON{}
 	for _, p := range s.GetPeers() {
 		if entry := newPeerJSON(p); p.GetConnected() {
@@ -86,21 +126,16 @@ func (a *app) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []st
 	}
 	return a.report(map[string]any{
 		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
-		"workers": orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "relays": orEmpty(peers["relay"]),
+		"bucket_trouble": s.GetBucketTrouble(),
+		"workers":        orEmpty(peers["worker"]), "verifiers": orEmpty(peers["verifier"]), "relays": orEmpty(peers["relay"]),
 		"play_money": s.GetTreasury().GetPlayMoney(), "treasury": newTreasuryJSON(s.GetTreasury()),
 	}, func(t *table) {
 		t.row("COORDINATOR\tADDRESS\tSTATE")
 		for _, c := range coordinators {
-			state := "unreachable"
-			if c.Addr == s.GetLeader() {
-				state = "leader"
-			} else if c.Reachable {
-				state = "follower"
-			}
-			if c.Joining {
-				state += ", with no vote until assay cluster add has finished"
-			}
-			t.row("%s\t%s\t%s", c.ID, c.Addr, state)
+			t.row("%s\t%s\t%s", c.ID, c.Addr, c.state(s.GetLeader()))
+		}
+		if trouble := s.GetBucketTrouble(); trouble != "" {
+			t.row("\nStorage: %s.", trouble)
 		}
 		t.row("\nMoney: %s.", newTreasuryJSON(s.GetTreasury()))
 		if len(peers) == 0 {

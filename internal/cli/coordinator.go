@@ -74,7 +74,7 @@ func (a *app) coordinatorCommand() *cobra.Command {
 	f.StringSliceVar(&peers, "peers", nil, "every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
 	f.BoolVar(&c.Joining, "joining", false, "form no group, and wait for assay cluster add")
 	f.StringVar(&c.S3.URL, "s3", "", "keep blobs in the bucket at this `URL`, such as https://HOST/BUCKET")
-	f.StringVar(&c.S3.LoginFile, "s3-login", "", "a `file` with the bucket's ACCESS_KEY:SECRET_KEY")
+	f.StringVar(&c.S3.LoginFile, "s3-login", "", "a `file` with the bucket's ACCESS_KEY:SECRET_KEY (default AWS's usual chain)")
 	f.IntVar(&c.S3.CacheMiB, "s3-cache", 0, "`MiB` of copies of what the bucket has (default 10240)")
 	f.Var((*span)(&c.Retention), "retention", "how long a job's results are kept after its end (default for ever)")
 	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)

@@ -64,6 +64,7 @@ var rules = map[string]rule{
 	assayv1.OperatorService_AddCoordinator_FullMethodName:    {admins, writeCost},
 	assayv1.OperatorService_RemoveCoordinator_FullMethodName: {admins, writeCost},
 	assayv1.OperatorService_HandOver_FullMethodName:          {admins, writeCost},
+	assayv1.OperatorService_TakeBucket_FullMethodName:        {admins, writeCost},
 	assayv1.OperatorService_BackUp_FullMethodName:            {admins, writeCost},
 
 	assayv1.AccountService_CreateAccount_FullMethodName:    {strangers | accounts, writeCost}, // all but admins need an invitation

@@ -11,48 +11,61 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/pause"
 )
 
 // machine is the state store as a raft.FSM.
 type machine struct {
-	node   *Node
-	broken func(error)
+	node *Node
 	// failure is why an entry could not be applied, as on a full disk. Raft has no way to refuse one, and going
 	// on without it would fork the books. So nothing more is applied or saved until the node is started again.
 	failure error
 }
 
+// A result is what the state machine made of a command.
 type result struct {
 	subject string
 	err     error
+	// skipped is set for an entry that the state had passed already, as when Raft replays its log after a start.
+	skipped bool
 }
 
 func (m *machine) Apply(entry *raft.Log) any {
-	var (
-		c replicapb.Command
-		r result
-	)
 	if m.failure == nil {
-		if r.err = proto.Unmarshal(entry.Data, &c); r.err == nil {
-			r.subject, r.err = m.node.State.Apply(entry.Index, &c)
+		r := m.apply(entry)
+		if _, rejected := errors.AsType[*state.Rejection](r.err); r.err == nil || rejected {
+			return r
 		}
-		if _, rejected := errors.AsType[*state.Rejection](r.err); r.err != nil && !rejected {
-			m.failure = fmt.Errorf("cannot apply log entry %d: %w", entry.Index, r.err)
-			m.broken(m.failure)
-		}
+		m.failure = fmt.Errorf("cannot apply log entry %d: %w", entry.Index, r.err)
+		m.node.broken(m.failure)
 	}
-	if m.failure != nil {
-		return result{err: fmt.Errorf("%w: %w", ErrNotLeader, m.failure)} // the others will apply it
+	return result{err: fmt.Errorf("%w: %w", ErrNotLeader, m.failure)} // the others will apply it
+}
+
+func (m *machine) apply(entry *raft.Log) result {
+	applied, err := m.node.applied()
+	if err != nil || entry.Index <= applied {
+		return result{err: err, skipped: true}
 	}
-	if segment := c.GetSeal().GetSegment(); segment != nil {
+	command, err := commandOf(entry)
+	if err != nil {
+		return result{err: err}
+	}
+	if string(entry.Extensions) == sumMark {
+		// A caller that sees the index applied must find the sum.
+		m.node.sums.applying.Lock()
+		defer m.node.sums.applying.Unlock()
+		defer m.node.beginSum(entry.Index)
+	}
+	subject, err := m.node.State.Apply(entry.Index, command)
+	if segment := command.GetSeal().GetSegment(); segment != nil {
 		m.node.Blobs.endGrace(segment.GetCheckpoint(), segment.GetTranscript())
+	} else if command.GetRetire() != nil {
+		m.node.port.dropRetired()
 	}
-	return r
+	return result{subject: subject, err: err}
 }
 
 // StoreConfiguration is told of each change of the group, which may bring the leader's address.
@@ -66,7 +79,10 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	return snapshot{s}, err
 }
 
-func (m *machine) Restore(r io.ReadCloser) error { return m.node.State.Restore(r) }
+func (m *machine) Restore(r io.ReadCloser) error {
+	defer m.node.port.dropRetired()
+	return m.node.State.Restore(r)
+}
 
 type snapshot struct{ *state.Snapshot }
 
@@ -109,10 +125,14 @@ func raftLogger(log *slog.Logger) hclog.Logger {
 	return logger
 }
 
+var raftChatter = []string{
+	"heartbeat", "appendEntries", "requestVote", "pipeline", "incoming command", "flush response", "persist vote",
+}
+
 type raftSink struct{ log *slog.Logger }
 
 func (s raftSink) Accept(_ string, level hclog.Level, message string, args ...any) {
-	for _, chatter := range []string{"heartbeat", "appendEntries", "requestVote", "pipeline", "incoming command", "flush response"} {
+	for _, chatter := range raftChatter {
 		if strings.Contains(message, chatter) {
 			level = hclog.Debug
 		}

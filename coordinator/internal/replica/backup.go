@@ -6,15 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
@@ -22,7 +25,7 @@ import (
 	"github.com/assay/assay/internal/usage"
 )
 
-// restoredFile marks a directory from the end of Restore until a node has made a Raft snapshot of it.
+// restoredFile marks a directory from the end of Restore or Recover until a node has made a Raft snapshot of it.
 const restoredFile = "RESTORED"
 
 // BackUp writes the state, and returns the blobs that it names. They are kept for Grace at least.
@@ -44,7 +47,8 @@ func (n *Node) BackUp(ctx context.Context, w io.Writer) ([]blob.Hash, error) {
 
 // Restore fills a directory that no node has used with a state that BackUp wrote, and its blobs.
 func Restore(dir string, from *blob.Store, saved blob.Hash, blobs []blob.Hash) error {
-	if _, err := os.Stat(filepath.Join(dir, logFile)); err == nil {
+	// What an earlier restore has left may be replaced.
+	if exists(filepath.Join(dir, logFile)) || exists(filepath.Join(dir, stateFile)) && !restored(dir) {
 		return usage.Errorf("%s has a coordinator's data; restore into an empty directory", dir)
 	}
 	to, err := blob.Open(filepath.Join(dir, blobsDir))
@@ -74,40 +78,126 @@ func Restore(dir string, from *blob.Store, saved blob.Hash, blobs []blob.Hash) e
 	return errors.Join(read(saved, store.Restore), store.Close())
 }
 
-func restored(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, restoredFile))
+func exists(path string) bool {
+	_, err := os.Stat(path)
 	return err == nil
+}
+
+func restored(dir string) bool { return exists(filepath.Join(dir, restoredFile)) }
+
+// Used reports whether a directory has a coordinator's data, or may have some that this process cannot see.
+func Used(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, stateFile))
+	return err == nil || errors.Is(err, fs.ErrPermission)
+}
+
+// Recover makes what a directory holds the start of a new history, as if it had been restored from a backup of
+// itself. It takes in the commands that only the log has, and sets a damaged log aside.
+func Recover(dir string) (err error) {
+	path := filepath.Join(dir, logFile)
+	if _, damaged := errors.AsType[*boltfile.Damage](checkLogFile(path)); damaged {
+		if err := disk.Rename(path, path+".damaged"); err != nil {
+			return err
+		}
+	}
+	d, err := openDirectory(dir, hclog.NewNullLogger())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.close()) }()
+	if err := d.applyAll(); err != nil {
+		return err
+	}
+	position, err := positionOf(d.state)
+	if err != nil {
+		return err
+	} else if position.GetClusterId() == "" {
+		return usage.Errorf("%s holds no cluster; recover another coordinator's directory, or run assay restore", dir)
+	}
+	return disk.WriteFile(filepath.Join(dir, restoredFile), nil, 0o644)
+}
+
+// applyAll brings the state up to the end of the log, as far as the log follows on from it.
+func (d *directory) applyAll() error {
+	newest, err := d.newestSnapshot()
+	if err == nil && newest.Index > 0 {
+		var saved io.ReadCloser
+		_, saved, err = d.snapshots.Open(newest.ID)
+		if err == nil {
+			err = errors.Join(d.state.Restore(saved), saved.Close())
+		}
+	}
+	position, positionErr := positionOf(d.state)
+	first, firstErr := d.log.FirstIndex()
+	if err := errors.Join(err, positionErr, firstErr, d.checkEpoch(position.GetEpoch())); err != nil {
+		return err
+	}
+	reached := max(position.GetApplied(), newest.Index)
+	if first > reached+1 {
+		return nil
+	}
+	return eachEntry(d.log, reached, func(entry *raft.Log) error {
+		command, err := commandOf(entry)
+		if err == nil && command != nil {
+			_, err = d.state.Apply(entry.Index, command)
+		}
+		if _, rejected := errors.AsType[*state.Rejection](err); rejected {
+			return nil
+		}
+		return err
+	})
 }
 
 // resume makes a restored state the start of the group's history. Its term and index come from the clock, and so lie
 // beyond any that the lost cluster had: postings are keyed by index, and a survivor's log must not pass for newer.
-func (n *Node) resume(dir string, group raft.Configuration, stable raft.StableStore, snapshots raft.SnapshotStore, transport raft.Transport) error {
-	if !restored(dir) {
+func (n *Node) resume(transport raft.Transport) error {
+	d := n.directory
+	if !restored(d.path) {
 		return nil
 	}
-	var applied uint64
-	if err := n.State.View(func(tx *state.Tx) { applied = tx.Applied() }); err != nil {
+	applied, appliedErr := n.applied()
+	last, lastErr := d.log.LastIndex()
+	if err := errors.Join(appliedErr, lastErr); err != nil {
 		return err
 	} else if applied == 0 {
-		return fmt.Errorf("the restore into %s did not finish; empty it, and run assay restore again", dir)
+		return fmt.Errorf("the restore into %s did not finish; empty it, and run assay restore again", d.path)
 	}
 	const entriesPerSecond = 1 << 16 // more than any group commits
 	now := time.Now()
 	term := uint64(now.Unix())
-	index := max(term*entriesPerSecond, applied+1)
-	if _, err := n.State.Apply(index, &replicapb.Command{Time: timestamppb.New(now), Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}}); err != nil {
+	index := max(term*entriesPerSecond, applied+1, last+1)
+	command := &replicapb.Command{Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}}
+	command.Time = timestamppb.New(now)
+	if _, err := n.State.Apply(index, command); err != nil {
 		return err
 	}
+	earlier, err := d.newestSnapshot()
+	if err != nil {
+		return err
+	}
+	term = max(term, earlier.Term+1) // snapshots are ordered by their terms
+	if err := n.saveSnapshot(logEnd{term, index}, transport); err != nil {
+		return err
+	}
+	err = errors.Join(d.log.DeleteRange(0, last), d.log.SetUint64([]byte("CurrentTerm"), term),
+		d.set(originKey, string(intact)), d.set(stampKey, ""))
+	if err != nil {
+		return err
+	}
+	return disk.Remove(filepath.Join(d.path, restoredFile))
+}
+
+// saveSnapshot stores the state as a snapshot at this point of the log, with the node's peers as the group.
+func (n *Node) saveSnapshot(at logEnd, transport raft.Transport) error {
 	s, err := n.State.Snapshot()
 	if err != nil {
 		return err
 	}
 	defer s.Release()
-	sink, err := snapshots.Create(raft.SnapshotVersionMax, index, term, group, index, transport)
+	group := firstGroup(n.roster.given)
+	sink, err := n.directory.snapshots.Create(raft.SnapshotVersionMax, at.index, at.term, group, at.index, transport)
 	if err != nil {
 		return err
-	} else if err := errors.Join(snapshot{s}.Persist(sink), stable.SetUint64([]byte("CurrentTerm"), term)); err != nil {
-		return err
 	}
-	return disk.Remove(filepath.Join(dir, restoredFile))
+	return snapshot{s}.Persist(sink)
 }

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -32,6 +34,11 @@ type Blobs struct {
 
 	node   *Node
 	remote *remote // nil without a bucket
+
+	grace, upkeepInterval time.Duration
+	// recorded has the blobs whose grace has ended early, each with the time of its last use before that.
+	recorded sync.Map
+
 	// Copies to a slow coordinator go on after Replicate has its majority.
 	lifetime context.Context
 	end      context.CancelFunc
@@ -41,6 +48,7 @@ type Blobs struct {
 func openBlobs(n *Node, c Config) (*Blobs, error) {
 	local, err := blob.Open(filepath.Join(c.Dir, blobsDir))
 	b := &Blobs{Local: local, node: n}
+	b.grace, b.upkeepInterval = cmp.Or(c.Times.Grace, Grace), cmp.Or(c.Times.UpkeepInterval, upkeepInterval)
 	if c.Bucket != nil {
 		b.remote = &remote{Blobs: b, bucket: c.Bucket, cacheBytes: c.CacheBytes}
 	}
@@ -151,13 +159,15 @@ func (b *Blobs) Store(ctx context.Context, blobs ...[]byte) (err error) {
 }
 
 // Replicate returns once a majority of coordinators, this one among them, has the
-// blobs on disk, or else once the bucket has them.
+// blobs on disk, or else once a bucket that the cluster owns has them.
 func (b *Blobs) Replicate(ctx context.Context, hashes ...blob.Hash) error {
 	if err := b.hold(ctx, hashes); err != nil {
 		return err
 	}
 	if b.remote != nil {
-		return b.remote.put(ctx, hashes)
+		if err := b.remote.put(ctx, hashes); !errors.Is(err, errNotOwner) {
+			return err
+		}
 	}
 	return b.spread(ctx, b.node.Members(), hashes)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/pause"
@@ -19,6 +21,7 @@ type Service struct {
 // Describe implements replicapb.ReplicaServiceServer.
 func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
+	reply.Time, reply.Trouble = timestamppb.Now(), s.node.Trouble()
 	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 }
 
@@ -26,7 +29,7 @@ func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replica
 func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
 	for reply, caughtUp := new(replicapb.CheckBookResponse), false; ; {
 		err := s.node.State.View(func(tx *state.Tx) {
-			if caughtUp = tx.Applied() >= r.GetApplied(); !caughtUp {
+			if caughtUp = tx.Applied() >= max(r.GetApplied(), r.GetSummed()); !caughtUp {
 				return
 			}
 			var postings uint64
@@ -35,7 +38,10 @@ func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (
 				reply.Problems = append(reply.Problems, fmt.Sprintf("it has %d postings, where the leader has %d", postings, r.GetPostings()))
 			}
 		})
-		if err != nil || caughtUp {
+		if err != nil {
+			return nil, err
+		} else if caughtUp {
+			reply.Sums, err = s.node.sumAt(ctx, r.GetSummed())
 			return reply, err
 		} else if err := pause.For(ctx, 50*time.Millisecond); err != nil {
 			return nil, err

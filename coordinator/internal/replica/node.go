@@ -5,19 +5,17 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	bolt "go.etcd.io/bbolt"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -34,9 +32,6 @@ const electionTimeout = 400 * time.Millisecond
 
 const maxEntryBytes = 512 << 10
 
-// What a node keeps in its directory, beside Raft's snapshots.
-const logFile, stateFile, blobsDir = "raft.db", "state.db", "blobs"
-
 // ErrNotLeader means that this coordinator does not lead, or has ceased to. A command
 // that meets it may or may not have been applied.
 var ErrNotLeader = errors.New("the leader has changed")
@@ -45,18 +40,22 @@ var ErrNotLeader = errors.New("the leader has changed")
 type Config struct {
 	ID  string
 	Dir string
-	// Peers is addresses by id, this node's among them. With an empty directory they are the group, unless
-	// the node is joining one. Later they only override the addresses in the log.
+	// Peers is addresses by id, this node's among them. If all of them have empty directories they found the group,
+	// unless the node is joining one. Later they only override the addresses in the log.
 	Peers   map[string]string
 	Joining bool
 	// Bucket, unless nil, holds the blobs, and CacheBytes bounds the local copies.
 	Bucket     *s3.Bucket
 	CacheBytes int64
 	Port       *Port
+	Times      Times
 	// Broken is told, perhaps often, why the node must be closed.
 	Broken func(error)
 	Log    *slog.Logger
 }
+
+// Times are lengths of time that tests change. Zero stands for the usual one.
+type Times struct{ Grace, UpkeepInterval, StartPatience time.Duration }
 
 // A Node is one member of the Raft group.
 type Node struct {
@@ -65,74 +64,106 @@ type Node struct {
 	// LeaderChanged is notified when Leader may give another answer.
 	LeaderChanged pause.Signal
 
-	id       string
-	raft     *raft.Raft
-	roster   *roster
-	changing sync.Mutex // held for a whole change of the group
-	log      *slog.Logger
-	closers  []func() error
+	id        string
+	joining   bool
+	directory *directory
+	port      *Port
+	raft      *raft.Raft
+	started   chan struct{} // closed once raft is set
+	franchise *franchise
+	roster    *roster
+	changing  sync.Mutex // held for a whole change of the group
+	sums      sumList
+	broken    func(error)
+	log       *slog.Logger
+
+	// The node's own goroutines end with its lifetime.
+	lifetime   context.Context
+	background sync.WaitGroup
+	closers    []func() error
 }
 
-// Open starts a node. With an empty directory it forms the group with the other
-// members, whichever starts first.
+// Open starts a node. With an empty directory it founds the group if all the other members have one too, and
+// otherwise waits for a leader to bring it up to date.
 func Open(c Config) (_ *Node, err error) {
-	n := &Node{id: c.ID, log: c.Log, roster: &roster{given: c.Peers, tls: c.Port.clientTLS, conns: map[string]*grpc.ClientConn{}}}
+	n := &Node{id: c.ID, joining: c.Joining, port: c.Port, started: make(chan struct{}), broken: c.Broken, log: c.Log}
+	n.roster = &roster{given: c.Peers, tls: c.Port.clientTLS, conns: map[string]*grpc.ClientConn{}}
+	c.Port.node = n
 	n.closers = append(n.closers, n.roster.close)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, n.Close())
 		}
 	}()
-	if n.State, err = state.Open(filepath.Join(c.Dir, stateFile)); err != nil {
+	logger := raftLogger(c.Log)
+	n.directory, err = openDirectory(c.Dir, logger)
+	if err != nil {
 		return nil, err
 	}
-	n.closers = append(n.closers, n.State.Close)
-	if n.Blobs, err = openBlobs(n, c); err != nil {
+	n.State = n.directory.state
+	n.closers = append(n.closers, n.directory.close)
+	if !restored(c.Dir) {
+		if err := n.directory.checkAgreement(); err != nil {
+			return nil, err
+		}
+	}
+	if err := n.directory.claim(c.ID); err != nil {
+		return nil, err
+	}
+	n.Blobs, err = openBlobs(n, c)
+	if err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.Blobs.close)
-	return n, n.startRaft(c)
+	return n, n.startRaft(logger, cmp.Or(c.Times.StartPatience, startPatience))
 }
 
-func (n *Node) startRaft(c Config) error {
-	logger := raftLogger(c.Log)
-	store, err := raftboltdb.New(raftboltdb.Options{
-		Path:        filepath.Join(c.Dir, logFile),
-		BoltOptions: &bolt.Options{Timeout: time.Second, NoFreelistSync: true},
+func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
+	var end context.CancelFunc
+	n.lifetime, end = context.WithCancel(context.Background())
+	transport := &guardedTransport{node: n, passed: make(chan raft.RPC)}
+	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: raftLayer{n.port.raft, n}, ServerAddressProvider: n.roster, Logger: logger,
+		MaxPool: 3, Timeout: 5 * time.Second,
 	})
+	n.closers = append(n.closers, func() (err error) {
+		end()
+		if n.raft != nil {
+			err = n.raft.Shutdown().Error()
+		}
+		n.background.Wait()
+		return errors.Join(err, transport.Close())
+	})
+	if err := n.resume(transport); err != nil {
+		return err
+	}
+	origin, err := n.directory.examine()
+	if err != nil {
+		return err
+	} else if origin == copied {
+		n.log.Warn("the data directory is a copy; if it is an old one, later writes are kept only by coordinators "+
+			"that still have them", "dir", n.directory.path)
+	}
+	n.franchise = &franchise{
+		self: n.id, directory: n.directory, log: n.log, patientUntil: time.Now().Add(patience), origin: origin,
+		met: map[string]*replicapb.Greeting{}, reported: map[refusal]time.Time{},
+	}
+
+	const cachedEntries = 512
+	logs, err := raft.NewLogCache(cachedEntries, gapless{n.directory.log})
 	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, store.Close)
-	const cachedEntries, keptSnapshots = 512, 2
-	logs, logsErr := raft.NewLogCache(cachedEntries, gapless{store})
-	snapshots, snapshotsErr := raft.NewFileSnapshotStoreWithLogger(c.Dir, keptSnapshots, logger)
-	if err := errors.Join(logsErr, snapshotsErr, n.checkOwner(store, c.Dir)); err != nil {
-		return err
-	}
-	transport := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: c.Port.raftSide(), ServerAddressProvider: n.roster, Logger: logger, MaxPool: 3, Timeout: 5 * time.Second,
-	})
-	n.closers = append(n.closers, transport.Close)
-
 	config := raft.DefaultConfig()
-	config.LocalID, config.Logger = raft.ServerID(c.ID), logger
-	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	if !c.Joining || restored(c.Dir) {
-		group := firstGroup(c.Peers)
-		if err := n.resume(c.Dir, group, store, snapshots, transport); err != nil {
-			return err
-		}
-		if err := raft.BootstrapCluster(config, logs, store, snapshots, transport, group); err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-			return err
-		}
-	}
-	lifetime, end := context.WithCancel(context.Background())
-	n.closers = append(n.closers, func() error { end(); return nil }) // if Raft does not start
-	if n.raft, err = raft.NewRaft(config, &machine{node: n, broken: c.Broken}, logs, patient{store, lifetime, c.Log}, snapshots, transport); err != nil {
+	config.LocalID, config.Logger = raft.ServerID(n.id), logger
+	config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout, electionTimeout
+	config.LeaderLeaseTimeout = electionTimeout
+	stable := loneVote{patient{n.directory.log, n.lifetime, n.log}, n}
+	n.raft, err = raft.NewRaft(config, &machine{node: n}, logs, stable, n.directory.snapshots, transport)
+	if err != nil {
 		return err
 	}
-	n.closers = append(n.closers, func() error { end(); return n.raft.Shutdown().Error() })
+	close(n.started)
 	// The filter is the observer: it runs on every event, and lets none through.
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch o.Data.(type) {
@@ -141,20 +172,21 @@ func (n *Node) startRaft(c Config) error {
 		}
 		return false
 	}))
+	n.background.Go(func() { transport.serve(n.lifetime) })
+	n.background.Go(func() { n.watchGroup(n.lifetime) })
 	return nil
 }
 
-// checkOwner keeps a directory from being started as another member, where its votes would count twice.
-func (n *Node) checkOwner(store *raftboltdb.BoltStore, dir string) error {
-	key := []byte("assay/group")
-	stored, err := store.Get(key)
-	owner, _, _ := strings.Cut(string(stored), " of ") // the ids of its first group may follow
-	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
-		return store.Set(key, []byte(n.id))
-	} else if err == nil && owner != n.id {
-		return fmt.Errorf("%s belongs to coordinator %s, not %s; start it with the id that it had, or use another directory", dir, owner, n.id)
-	}
-	return err
+// applied returns the index of the last command in the state.
+func (n *Node) applied() (index uint64, err error) {
+	err = n.State.View(func(tx *state.Tx) { index = tx.Applied() })
+	return index, err
+}
+
+// upgraded reports whether every coordinator is known to run a release after the first.
+func (n *Node) upgraded() (upgraded bool) {
+	err := n.State.View(func(tx *state.Tx) { upgraded = tx.Version() > 1 })
+	return upgraded && err == nil
 }
 
 // Close stops the node.
@@ -179,19 +211,29 @@ func committed(f raft.Future) error {
 // Apply stamps a command with the time, commits it, and returns what the state
 // machine made of it.
 func (n *Node) Apply(c *replicapb.Command) (subject string, err error) {
+	_, subject, err = n.commit(c, nil)
+	return subject, err
+}
+
+// commit is Apply for a log entry with an extension. It returns the entry's index too.
+func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, subject string, err error) {
 	c.Time = timestamppb.Now()
 	entry, err := proto.Marshal(c)
 	if err != nil {
-		return "", err
+		return 0, "", err
 	} else if len(entry) > maxEntryBytes {
-		return "", fmt.Errorf("a command of %d bytes is too large for the log", len(entry))
+		return 0, "", fmt.Errorf("a command of %d bytes is too large for the log", len(entry))
 	}
-	future := n.raft.Apply(entry, 0)
+	future := n.raft.ApplyLog(raft.Log{Data: entry, Extensions: extension}, 0)
 	if err := committed(future); err != nil {
-		return "", err
+		return 0, "", err
 	}
 	r := future.Response().(result)
-	return r.subject, r.err
+	if r.skipped {
+		r.err = n.directory.lostLog(fmt.Errorf("a new command has index %d, which the state has passed", future.Index()))
+		n.broken(r.err)
+	}
+	return future.Index(), r.subject, r.err
 }
 
 // Lead calls lead each time that this node becomes the leader and has applied all
@@ -204,12 +246,17 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 		if n.raft.Barrier(0).Error() != nil {
 			continue
 		}
+		if err := n.franchise.settle(); err != nil {
+			n.broken(err)
+			return
+		}
 		termCtx, end := context.WithCancel(ctx)
 		var watcher sync.WaitGroup
 		watcher.Go(func() {
 			defer end()
 			_ = n.LeaderChanged.Until(termCtx, func() bool { return !leading() || n.raft.CurrentTerm() != term })
 		})
+		watcher.Go(func() { n.retireFormerMembers(termCtx) })
 		lead(termCtx, term)
 		end()
 		watcher.Wait()
@@ -219,5 +266,19 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 // current reports whether this node's state is the group's, give or take a moment.
 func (n *Node) current() bool {
 	inTouch := n.raft.State() == raft.Leader || time.Since(n.raft.LastContact()) < electionTimeout
-	return inTouch && n.raft.AppliedIndex() == n.raft.LastIndex()
+	return inTouch && n.franchise.isSettled() && n.hasAppliedLog()
+}
+
+// hasAppliedLog reports whether the state has the last command of the log. Raft's own applied index counts the
+// commands that it has only handed over.
+func (n *Node) hasAppliedLog() bool {
+	applied, err := n.applied()
+	for index := n.raft.LastIndex(); err == nil && index > applied; index-- {
+		var entry raft.Log
+		err = n.directory.log.GetLog(index, &entry)
+		if err == nil && entry.Type == raft.LogCommand {
+			return false
+		}
+	}
+	return err == nil || errors.Is(err, raft.ErrLogNotFound) // the rest is in a snapshot, which the state has taken
 }

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"golang.org/x/time/rate"
 
 	"github.com/assay/assay/coordinator/internal/limit"
@@ -19,9 +18,6 @@ import (
 	"github.com/assay/assay/internal/identity/pki"
 	"github.com/assay/assay/internal/pause"
 )
-
-// raftMark is the first byte of a Raft connection, within its TLS. HTTP/2 starts otherwise.
-const raftMark = 0x01
 
 // These bound what strangers can hold of a port. Coordinators count only until they are known.
 const (
@@ -41,6 +37,11 @@ type Port struct {
 	credentials          *pki.Credentials
 	serverTLS, clientTLS *tls.Config
 
+	// node judges coordinators. It is set before the port serves.
+	node *Node
+	// trusted has the open connections that coordinators have made, each with the id in its certificate.
+	trusted sync.Map
+
 	handshakes, conns limit.Count
 	log               *slog.Logger
 	complaints        rate.Sometimes
@@ -54,14 +55,34 @@ func NewPort(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Po
 	}
 	if credentials != nil {
 		p.serverTLS, p.clientTLS = credentials.Server(), credentials.Client()
+		p.clientTLS.VerifyConnection = p.checkCoordinator
 	}
 	return p
 }
 
+// checkCoordinator says why the other end of a connection is not one of the cluster's coordinators, or returns nil.
+func (p *Port) checkCoordinator(s tls.ConnectionState) error {
+	if err := p.credentials.CheckCoordinator(s); err != nil {
+		return err
+	} else if id := certifiedID(s); p.node.retired(id) {
+		return fmt.Errorf("its certificate is that of %s, which has been removed from the group", id)
+	}
+	return nil
+}
+
+func certifiedID(s tls.ConnectionState) string { return s.PeerCertificates[0].Subject.CommonName }
+
+// dropRetired closes the connections that were made by coordinators which have since been removed.
+func (p *Port) dropRetired() {
+	for conn, id := range p.trusted.Range {
+		if p.node.retired(id.(string)) {
+			_ = conn.(net.Conn).Close() // it may be closing anyway
+		}
+	}
+}
+
 // GRPC returns the listener for all that is not Raft. Each of its connections is a *Conn.
 func (p *Port) GRPC() net.Listener { return p.other }
-
-func (p *Port) raftSide() raft.StreamLayer { return raftLayer{p.raft, p.clientTLS} }
 
 // Serve sorts connections until ctx ends, and then closes the socket.
 func (p *Port) Serve(ctx context.Context) {
@@ -82,7 +103,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 	sorting, cancel := context.WithTimeout(ctx, handshakePatience)
 	defer cancel()
 	keep := context.AfterFunc(sorting, func() { _ = raw.Close() })
-	conn, err := p.greet(raw)
+	conn, err := p.identify(raw)
 	if err != nil {
 		if !errors.Is(err, io.EOF) && sorting.Err() == nil {
 			p.complaints.Do(func() { p.log.Info("refused a connection", "from", raw.RemoteAddr(), "reason", err) })
@@ -90,10 +111,20 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 		return
 	}
 	to := p.other
-	if conn.ahead[0] == raftMark {
+	if mark := conn.ahead[0]; isRaft(mark) {
+		conn.ahead = nil
+		if err := p.node.welcome(conn, mark); err != nil {
+			p.node.franchise.report(err)
+			_ = conn.Close() // the greetings have failed already
+			return
+		}
 		// Raft leaves those that it has accepted open when it shuts down.
 		unbind := context.AfterFunc(ctx, func() { _ = raw.Close() })
-		to, conn.ahead, conn.closed = p.raft, nil, func() { unbind() }
+		distrust := conn.closed
+		to, conn.closed = p.raft, func() {
+			unbind()
+			distrust()
+		}
 	}
 	select {
 	case to.conns <- conn:
@@ -103,8 +134,10 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 	}
 }
 
-// greet learns who is calling, and reads the first byte.
-func (p *Port) greet(raw net.Conn) (*Conn, error) {
+func isRaft(mark byte) bool { return mark == raftMark || mark == firstRaftMark }
+
+// identify learns who is calling, and reads the first byte.
+func (p *Port) identify(raw net.Conn) (*Conn, error) {
 	c := &Conn{Conn: raw, ahead: make([]byte, 1), closed: func() {}, Origin: Origin{Coordinator: true}}
 	if p.credentials == nil {
 		_, err := io.ReadFull(raw, c.ahead)
@@ -123,11 +156,14 @@ func (p *Port) greet(raw net.Conn) (*Conn, error) {
 		return nil, err
 	}
 	var ok bool
-	stranger := p.credentials.CheckCoordinator(secured.ConnectionState())
+	stranger := p.checkCoordinator(secured.ConnectionState())
 	c.Conn, c.Origin = secured, Origin{stranger == nil, identity.KeyOf(secured.ConnectionState()), subnet}
 	if stranger == nil {
+		p.trusted.Store(raw, certifiedID(secured.ConnectionState()))
+		c.closed = func() { p.trusted.Delete(raw) }
+		p.dropRetired() // in case its removal has come since the check
 		return c, nil
-	} else if c.ahead[0] == raftMark {
+	} else if isRaft(c.ahead[0]) {
 		err := fmt.Errorf("only this cluster's coordinators may speak Raft, and %w", stranger)
 		_, _ = fmt.Fprintln(secured, err) // as a courtesy
 		return nil, err
@@ -138,24 +174,4 @@ func (p *Port) greet(raw net.Conn) (*Conn, error) {
 		return nil, errors.New("the coordinator has too many connections")
 	}
 	return c, nil
-}
-
-type raftLayer struct {
-	*side
-	tls *tls.Config
-}
-
-func (l raftLayer) Dial(addr raft.ServerAddress, timeout time.Duration) (conn net.Conn, err error) {
-	if dialer := (&net.Dialer{Timeout: timeout}); l.tls == nil {
-		conn, err = dialer.Dial("tcp", string(addr))
-	} else {
-		conn, err = tls.DialWithDialer(dialer, "tcp", string(addr), l.tls)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if _, err := conn.Write([]byte{raftMark}); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
 }

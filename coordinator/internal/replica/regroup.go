@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,8 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	switch {
 	case err != nil:
 		return refuse("%v", err)
+	case n.retired(id):
+		return refuse("%s has been removed, and its certificate is refused; make a new coordinator with assay cert add", id)
 	case known && before.Addr != addr:
 		return refuse("%s is in it already, at %s; give the new coordinator an id of its own", id, before.Addr)
 	case m.Addr != addr:
@@ -73,6 +76,8 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 		return err
 	} else if !known && theirs.GetLogged() > 0 && theirs.GetClusterId() != ours.GetClusterId() {
 		return refuse("%s has begun a group of its own; start it with --joining and an empty data directory", id)
+	} else if why := n.Refusal(ctx, m); why != "" {
+		return refuse("%s", why)
 	}
 	err = committed(n.raft.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
 	for err == nil && theirs.GetApplied() < ours.GetApplied() {
@@ -93,7 +98,7 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 
 // spreadAll has a majority of these members hold every blob that the state names.
 func (n *Node) spreadAll(ctx context.Context, members []Member) error {
-	if n.Blobs.remote != nil {
+	if n.Blobs.remote != nil && n.Blobs.BucketTrouble() == "" {
 		return nil
 	}
 	named, err := n.Blobs.named(ctx, n.State.View)
@@ -115,11 +120,13 @@ func (n *Node) spreadAll(ctx context.Context, members []Member) error {
 func (n *Node) Remove(ctx context.Context, id string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if _, found := n.member(id); !found {
+	if _, found := n.member(id); !found && n.retired(id) {
+		return nil
+	} else if !found {
 		return errNoMember(id)
 	}
 	rest := slices.DeleteFunc(n.Members(), func(m Member) bool { return m.ID == id || !m.Votes })
-	up := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { _, err := describe(ctx, m); return err != nil })
+	up := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { return n.checkVoter(ctx, m) != nil })
 	if len(rest) == 0 {
 		return refuse("%s is its only coordinator; add another first", id)
 	} else if 2*len(up) <= len(rest) {
@@ -130,7 +137,21 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 		return err
 	}
 	n.log.Info("removing a coordinator", "id", id)
-	return committed(n.raft.RemoveServer(raft.ServerID(id), 0, 0))
+	if err := committed(n.raft.RemoveServer(raft.ServerID(id), 0, 0)); err != nil {
+		return err
+	}
+	return n.retire(id)
+}
+
+// checkVoter refuses a member that is down, or that answers but takes no part.
+func (n *Node) checkVoter(ctx context.Context, m Member) error {
+	d, err := describe(ctx, m)
+	if err != nil || n.Is(m) {
+		return err
+	} else if why := cmp.Or(n.Refusal(ctx, m), d.GetTrouble()); why != "" {
+		return refuse("%s", why)
+	}
+	return nil
 }
 
 // HandOver has another member call an election, which it is first in line to win.
@@ -144,7 +165,7 @@ func (n *Node) HandOver(ctx context.Context, id string) error {
 	case !m.Votes:
 		return refuse("%s is still being added", id)
 	}
-	if _, err := describe(ctx, m); err != nil {
+	if err := n.checkVoter(ctx, m); err != nil {
 		return err
 	}
 	n.log.Info("handing over", "to", id)

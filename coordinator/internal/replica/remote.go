@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -24,6 +25,10 @@ type remote struct {
 	cacheBytes int64
 	// deleting keeps put from counting on an object that is on its way out.
 	deleting sync.RWMutex
+	// disowned is whether the folder was another cluster's at the last look.
+	disowned atomic.Bool
+	// notedAt is when this node last wrote the owner's note, in Unix nanoseconds.
+	notedAt atomic.Int64
 }
 
 func (r *remote) folder() (f s3.Folder, err error) {
@@ -36,7 +41,11 @@ func (r *remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.Get(ctx, hash)
+	data, err := f.Get(ctx, hash)
+	if errors.Is(err, s3.ErrDamaged) && r.checkOwner(ctx, f) == nil {
+		err = errors.Join(err, f.Remove(ctx, hash)) // so that a sound copy is uploaded in its place
+	}
+	return data, err
 }
 
 func (r *remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
@@ -47,10 +56,12 @@ func (r *remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
 	return f.Size(ctx, hash)
 }
 
-// put uploads those that the bucket lacks.
+// put uploads those that the bucket lacks. It returns errNotOwner if the folder is another cluster's.
 func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
 	f, err := r.folder()
 	if err != nil {
+		return err
+	} else if err := r.checkOwner(ctx, f); err != nil {
 		return err
 	}
 	r.deleting.RLock()
@@ -73,9 +84,15 @@ func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
 }
 
 // tidy trims the cache. On the leader it also uploads what the bucket lacks, and deletes what nothing names.
+// It returns errNotOwner, and does nothing, if the folder is another cluster's.
 func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 	f, err := r.folder()
 	if err != nil {
+		return err
+	}
+	if err := r.checkOwner(ctx, f); errors.Is(err, errBehindOwner) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	objects, err := f.List(ctx)
@@ -93,7 +110,11 @@ func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 				lacking = append(lacking, hash)
 			}
 		}
-		err = errors.Join(r.put(ctx, lacking), r.collect(ctx, f, objects, cached, named))
+		err = r.put(ctx, lacking)
+		if errors.Is(err, errNotOwner) {
+			return err
+		}
+		err = errors.Join(err, r.collect(ctx, f, objects, cached, named))
 	}
 	room := r.cacheBytes
 	for _, entry := range slices.Backward(cached) {
@@ -101,7 +122,7 @@ func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 		if named[entry.Hash] {
 			room -= entry.Size
 		}
-		if named[entry.Hash] && safe && room < 0 || !named[entry.Hash] && time.Since(entry.Used) >= Grace {
+		if named[entry.Hash] && safe && room < 0 || !named[entry.Hash] && r.pastGrace(entry.Hash, entry.Used) {
 			err = errors.Join(err, r.Local.Evict(entry))
 		}
 	}
@@ -124,7 +145,7 @@ func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Has
 		} else if !local {
 			wanted = uploaded[hash]
 		}
-		if time.Since(wanted) < Grace {
+		if !r.pastGrace(hash, wanted) {
 			return nil
 		} else if err := r.node.VerifyLeader(); err != nil {
 			return err

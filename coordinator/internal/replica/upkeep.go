@@ -15,18 +15,39 @@ import (
 
 const (
 	upkeepInterval = 30 * time.Second
-	// Grace is how long a blob may wait for the record that will name it.
+	// Grace is how long a blob may wait for the record that will name it. Outages do not count.
 	Grace = time.Hour
 	// scrubAge is how long a blob may go without a check against its hash.
 	scrubAge = 24 * time.Hour
 )
 
-// endGrace notes that the record these blobs waited for has come. They can then go as
-// soon as nothing names them, which for checkpoints is soon.
+// endGrace notes that the record these blobs waited for has come. They can then go as soon as nothing names them,
+// which for checkpoints is soon, unless they are used again.
 func (b *Blobs) endGrace(hashes ...[]byte) {
 	for _, raw := range hashes {
-		if hash, err := blob.HashFrom(raw); err == nil {
-			b.Local.SetUsed(hash, time.Now().Add(-Grace))
+		hash, err := blob.HashFrom(raw)
+		if used, found := b.Local.Used(hash); err == nil && found {
+			b.recorded.Store(hash, used)
+		}
+	}
+}
+
+// pastGrace reports whether a blob that was last used at this time can no longer be waiting for its record. Only the
+// time during which the cluster served counts, since no record could come during an outage.
+func (b *Blobs) pastGrace(hash blob.Hash, used time.Time) bool {
+	if recorded, found := b.recorded.Load(hash); found && used.Equal(recorded.(time.Time)) {
+		return true
+	}
+	var served time.Duration
+	err := b.node.State.View(func(tx *state.Tx) { served = tx.Served(used, time.Now()) })
+	return err == nil && served >= b.grace
+}
+
+// forgetRecorded drops the notes of endGrace on blobs that are gone, or have been used since.
+func (b *Blobs) forgetRecorded() {
+	for hash, recorded := range b.recorded.Range {
+		if used, _ := b.Local.Used(hash.(blob.Hash)); !used.Equal(recorded.(time.Time)) {
+			b.recorded.CompareAndDelete(hash, recorded)
 		}
 	}
 }
@@ -34,15 +55,18 @@ func (b *Blobs) endGrace(hashes ...[]byte) {
 // Upkeep keeps the local blobs in step with the state until ctx ends: it gets those
 // that are missing or damaged, and deletes those that nothing names.
 func (b *Blobs) Upkeep(ctx context.Context) {
-	for wait := time.Second; pause.For(ctx, wait) == nil; {
+	soon := min(time.Second, b.upkeepInterval)
+	for wait := soon; pause.For(ctx, wait) == nil; {
 		// A state that lags would not name the newest blobs.
-		if wait = time.Second; !b.node.current() {
+		wait = soon
+		if !b.node.current() {
 			continue
 		}
 		if err := b.tidy(ctx); err != nil && ctx.Err() == nil {
 			b.node.log.Warn("blob upkeep is incomplete", "error", err)
 		}
-		wait = upkeepInterval
+		b.forgetRecorded()
+		wait = b.upkeepInterval
 	}
 }
 
@@ -69,18 +93,20 @@ func (b *Blobs) tidy(ctx context.Context) error {
 	stored, err := b.Local.List()
 	if err != nil {
 		return err
-	} else if b.remote != nil {
-		return b.remote.tidy(ctx, stored)
+	}
+	if b.remote != nil {
+		if err := b.remote.tidy(ctx, stored); !errors.Is(err, errNotOwner) {
+			return err
+		}
 	}
 	named, err := b.named(ctx, b.node.State.View)
 	if err != nil {
 		return err // without the list of a dataset's shards, nothing is safe to delete
 	}
 	for _, entry := range stored {
-		age := time.Since(entry.Used)
-		if !named[entry.Hash] && age >= Grace {
+		if !named[entry.Hash] && b.pastGrace(entry.Hash, entry.Used) {
 			err = errors.Join(err, b.Local.Evict(entry))
-		} else if age > scrubAge {
+		} else if time.Since(entry.Used) > scrubAge {
 			_, _ = b.Local.Get(entry.Hash) // this deletes a damaged one; hold gets it again
 			continue
 		}

@@ -74,6 +74,7 @@ type Command struct {
 	//	*Command_Reconciled
 	//	*Command_RaiseVersion
 	//	*Command_Tick
+	//	*Command_Retire
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -486,6 +487,15 @@ func (x *Command) GetTick() *Tick {
 	return nil
 }
 
+func (x *Command) GetRetire() *Retire {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Retire); ok {
+			return x.Retire
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -642,6 +652,10 @@ type Command_Tick struct {
 	Tick *Tick `protobuf:"bytes,42,opt,name=tick,proto3,oneof"`
 }
 
+type Command_Retire struct {
+	Retire *Retire `protobuf:"bytes,45,opt,name=retire,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -717,6 +731,8 @@ func (*Command_Reconciled) isCommand_Kind() {}
 func (*Command_RaiseVersion) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
+
+func (*Command_Retire) isCommand_Kind() {}
 
 // RaiseVersion says that every coordinator runs a release that knows this version of the cluster.
 type RaiseVersion struct {
@@ -800,6 +816,51 @@ func (*Tick) Descriptor() ([]byte, []int) {
 	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
 }
 
+// Retire records that a coordinator has been removed, so that its certificate is refused.
+type Retire struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Coordinator   string                 `protobuf:"bytes,1,opt,name=coordinator,proto3" json:"coordinator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retire) Reset() {
+	*x = Retire{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retire) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retire) ProtoMessage() {}
+
+func (x *Retire) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retire.ProtoReflect.Descriptor instead.
+func (*Retire) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Retire) GetCoordinator() string {
+	if x != nil {
+		return x.Coordinator
+	}
+	return ""
+}
+
 // Found names the cluster and makes its first admin, unless that is done.
 type Found struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -814,7 +875,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +887,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +900,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Found) GetClusterId() string {
@@ -872,7 +933,7 @@ type AddDataset struct {
 
 func (x *AddDataset) Reset() {
 	*x = AddDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +945,7 @@ func (x *AddDataset) String() string {
 func (*AddDataset) ProtoMessage() {}
 
 func (x *AddDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +958,7 @@ func (x *AddDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddDataset.ProtoReflect.Descriptor instead.
 func (*AddDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AddDataset) GetDataset() *v1.Dataset {
@@ -916,7 +977,7 @@ type RemoveDataset struct {
 
 func (x *RemoveDataset) Reset() {
 	*x = RemoveDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +989,7 @@ func (x *RemoveDataset) String() string {
 func (*RemoveDataset) ProtoMessage() {}
 
 func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1002,7 @@ func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveDataset.ProtoReflect.Descriptor instead.
 func (*RemoveDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RemoveDataset) GetName() string {
@@ -960,7 +1021,7 @@ type AddModel struct {
 
 func (x *AddModel) Reset() {
 	*x = AddModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1033,7 @@ func (x *AddModel) String() string {
 func (*AddModel) ProtoMessage() {}
 
 func (x *AddModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1046,7 @@ func (x *AddModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddModel.ProtoReflect.Descriptor instead.
 func (*AddModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AddModel) GetModel() *v1.Model {
@@ -1004,7 +1065,7 @@ type RemoveModel struct {
 
 func (x *RemoveModel) Reset() {
 	*x = RemoveModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1077,7 @@ func (x *RemoveModel) String() string {
 func (*RemoveModel) ProtoMessage() {}
 
 func (x *RemoveModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1090,7 @@ func (x *RemoveModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveModel.ProtoReflect.Descriptor instead.
 func (*RemoveModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RemoveModel) GetHash() string {
@@ -1059,7 +1120,7 @@ type Submit struct {
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1132,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1145,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Submit) GetJobId() string {
@@ -1162,7 +1223,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1174,7 +1235,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1187,7 +1248,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pause) GetJobId() string {
@@ -1221,7 +1282,7 @@ type TopUp struct {
 
 func (x *TopUp) Reset() {
 	*x = TopUp{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1294,7 @@ func (x *TopUp) String() string {
 func (*TopUp) ProtoMessage() {}
 
 func (x *TopUp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1307,7 @@ func (x *TopUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUp.ProtoReflect.Descriptor instead.
 func (*TopUp) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopUp) GetJobId() string {
@@ -1273,7 +1334,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1346,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1359,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -1327,7 +1388,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1400,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1413,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Seal) GetJobId() string {
@@ -1425,7 +1486,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1498,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1511,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Convict) GetPeer() string {
@@ -1494,7 +1555,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1567,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1580,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1553,7 +1614,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1626,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1639,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1597,7 +1658,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1670,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1683,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1644,7 +1705,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1717,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1730,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -1704,7 +1765,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1777,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1790,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rekey) GetId() string {
@@ -1756,7 +1817,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1829,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1842,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Revoke) GetId() string {
@@ -1805,7 +1866,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1878,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1891,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Register) GetPeer() string {
@@ -1872,7 +1933,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +1945,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +1958,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Ban) GetPeer() string {
@@ -1924,7 +1985,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +1997,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +2010,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Drain) GetPeer() string {
@@ -1977,7 +2038,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2050,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2063,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -2037,7 +2098,7 @@ type SetName struct {
 
 func (x *SetName) Reset() {
 	*x = SetName{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2110,7 @@ func (x *SetName) String() string {
 func (*SetName) ProtoMessage() {}
 
 func (x *SetName) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2123,7 @@ func (x *SetName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetName.ProtoReflect.Descriptor instead.
 func (*SetName) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SetName) GetPeer() string {
@@ -2090,7 +2151,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x12\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfd\x12\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2144,11 +2205,14 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"reconciled\x18( \x01(\v2\x1c.assay.replica.v1.ReconciledH\x00R\n" +
 	"reconciled\x12E\n" +
 	"\rraise_version\x18) \x01(\v2\x1e.assay.replica.v1.RaiseVersionH\x00R\fraiseVersion\x12,\n" +
-	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tickB\x06\n" +
+	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tick\x122\n" +
+	"\x06retire\x18- \x01(\v2\x18.assay.replica.v1.RetireH\x00R\x06retireB\x06\n" +
 	"\x04kind\"(\n" +
 	"\fRaiseVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
-	"\x04Tick\"{\n" +
+	"\x04Tick\"*\n" +
+	"\x06Retire\x12 \n" +
+	"\vcoordinator\x18\x01 \x01(\tR\vcoordinator\"{\n" +
 	"\x05Found\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x129\n" +
@@ -2254,123 +2318,125 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*RaiseVersion)(nil),          // 1: assay.replica.v1.RaiseVersion
 	(*Tick)(nil),                  // 2: assay.replica.v1.Tick
-	(*Found)(nil),                 // 3: assay.replica.v1.Found
-	(*AddDataset)(nil),            // 4: assay.replica.v1.AddDataset
-	(*RemoveDataset)(nil),         // 5: assay.replica.v1.RemoveDataset
-	(*AddModel)(nil),              // 6: assay.replica.v1.AddModel
-	(*RemoveModel)(nil),           // 7: assay.replica.v1.RemoveModel
-	(*Submit)(nil),                // 8: assay.replica.v1.Submit
-	(*Pause)(nil),                 // 9: assay.replica.v1.Pause
-	(*TopUp)(nil),                 // 10: assay.replica.v1.TopUp
-	(*Cancel)(nil),                // 11: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 12: assay.replica.v1.Seal
-	(*Convict)(nil),               // 13: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 14: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 15: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 16: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 17: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 18: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 19: assay.replica.v1.Revoke
-	(*Register)(nil),              // 20: assay.replica.v1.Register
-	(*Ban)(nil),                   // 21: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 22: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 23: assay.replica.v1.SetPayout
-	(*SetName)(nil),               // 24: assay.replica.v1.SetName
-	nil,                           // 25: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*Secret)(nil),                // 27: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 28: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 29: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 30: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 31: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 32: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 33: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 34: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 35: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 36: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 37: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 38: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 39: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 40: assay.replica.v1.Reconciled
-	(*v1.Dataset)(nil),            // 41: assay.v1.Dataset
-	(*v1.Model)(nil),              // 42: assay.v1.Model
-	(*v1.Baseline)(nil),           // 43: assay.v1.Baseline
-	(*Segment)(nil),               // 44: assay.replica.v1.Segment
-	(*Totals)(nil),                // 45: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 46: assay.v1.Outcome
-	(*Curve)(nil),                 // 47: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 48: assay.v1.Role
-	(*v1.Evidence)(nil),           // 49: assay.v1.Evidence
-	(*v1.Account)(nil),            // 50: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 51: assay.v1.UnpaidTasks
+	(*Retire)(nil),                // 3: assay.replica.v1.Retire
+	(*Found)(nil),                 // 4: assay.replica.v1.Found
+	(*AddDataset)(nil),            // 5: assay.replica.v1.AddDataset
+	(*RemoveDataset)(nil),         // 6: assay.replica.v1.RemoveDataset
+	(*AddModel)(nil),              // 7: assay.replica.v1.AddModel
+	(*RemoveModel)(nil),           // 8: assay.replica.v1.RemoveModel
+	(*Submit)(nil),                // 9: assay.replica.v1.Submit
+	(*Pause)(nil),                 // 10: assay.replica.v1.Pause
+	(*TopUp)(nil),                 // 11: assay.replica.v1.TopUp
+	(*Cancel)(nil),                // 12: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 13: assay.replica.v1.Seal
+	(*Convict)(nil),               // 14: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 15: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 16: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 17: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 18: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 19: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 20: assay.replica.v1.Revoke
+	(*Register)(nil),              // 21: assay.replica.v1.Register
+	(*Ban)(nil),                   // 22: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 23: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 24: assay.replica.v1.SetPayout
+	(*SetName)(nil),               // 25: assay.replica.v1.SetName
+	nil,                           // 26: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Secret)(nil),                // 28: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 29: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 30: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 31: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 32: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 33: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 34: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 35: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 36: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 37: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 38: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 39: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 40: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 41: assay.replica.v1.Reconciled
+	(*v1.Dataset)(nil),            // 42: assay.v1.Dataset
+	(*v1.Model)(nil),              // 43: assay.v1.Model
+	(*v1.Baseline)(nil),           // 44: assay.v1.Baseline
+	(*Segment)(nil),               // 45: assay.replica.v1.Segment
+	(*Totals)(nil),                // 46: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 47: assay.v1.Outcome
+	(*Curve)(nil),                 // 48: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 49: assay.v1.Role
+	(*v1.Evidence)(nil),           // 50: assay.v1.Evidence
+	(*v1.Account)(nil),            // 51: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 52: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	26, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
-	3,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
-	4,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
-	5,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
-	8,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	11, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	12, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	13, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	14, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	15, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
-	6,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
-	7,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	16, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	17, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	27, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	18, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	19, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	20, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	21, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	22, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	23, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
-	9,  // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
-	10, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	28, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	29, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	30, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	31, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	32, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	33, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	34, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	35, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	36, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	37, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	24, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	38, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
-	39, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
-	40, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	27, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	4,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
+	5,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
+	6,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
+	9,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
+	12, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	13, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	14, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	15, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	16, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	7,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
+	8,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
+	17, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	18, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	28, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	19, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	20, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	21, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	22, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	23, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	24, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	10, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
+	11, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
+	29, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	30, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	31, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	32, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	33, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	34, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	35, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	36, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	37, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	38, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	25, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	39, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	40, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	41, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
 	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
 	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
-	27, // 39: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	41, // 40: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	42, // 41: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	43, // 42: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
-	44, // 43: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	45, // 44: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	46, // 45: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	25, // 46: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	47, // 47: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	48, // 48: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	49, // 49: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	50, // 50: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	27, // 51: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	48, // 52: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	48, // 53: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	48, // 54: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	51, // 55: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	3,  // 39: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
+	28, // 40: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	42, // 41: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	43, // 42: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	44, // 43: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	45, // 44: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	46, // 45: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	47, // 46: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	26, // 47: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	48, // 48: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	49, // 49: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	50, // 50: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	51, // 51: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	28, // 52: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	49, // 53: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	49, // 54: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	49, // 55: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	52, // 56: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2419,6 +2485,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Reconciled)(nil),
 		(*Command_RaiseVersion)(nil),
 		(*Command_Tick)(nil),
+		(*Command_Retire)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2426,7 +2493,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

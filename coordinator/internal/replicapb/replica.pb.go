@@ -9,6 +9,7 @@ package replicapb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -192,8 +193,10 @@ func (x *ReadBlobResponse) GetData() []byte {
 type CheckBookRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The leader had so many, after the command with this index.
-	Postings      uint64 `protobuf:"varint,1,opt,name=postings,proto3" json:"postings,omitempty"`
-	Applied       uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	Postings uint64 `protobuf:"varint,1,opt,name=postings,proto3" json:"postings,omitempty"`
+	Applied  uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
+	// The index of a log entry at which every coordinator was told to sum up its state, or 0 for none.
+	Summed        uint64 `protobuf:"varint,3,opt,name=summed,proto3" json:"summed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -242,11 +245,20 @@ func (x *CheckBookRequest) GetApplied() uint64 {
 	return 0
 }
 
+func (x *CheckBookRequest) GetSummed() uint64 {
+	if x != nil {
+		return x.Summed
+	}
+	return 0
+}
+
 type CheckBookResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of those postings.
-	Digest        []byte   `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
-	Problems      []string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
+	Digest   []byte   `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	Problems []string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The hash of each kind of record, as of the entry that the request names.
+	Sums          map[string][]byte `protobuf:"bytes,3,rep,name=sums,proto3" json:"sums,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +303,13 @@ func (x *CheckBookResponse) GetDigest() []byte {
 func (x *CheckBookResponse) GetProblems() []string {
 	if x != nil {
 		return x.Problems
+	}
+	return nil
+}
+
+func (x *CheckBookResponse) GetSums() map[string][]byte {
+	if x != nil {
+		return x.Sums
 	}
 	return nil
 }
@@ -340,7 +359,11 @@ type DescribeResponse struct {
 	Logged  uint64 `protobuf:"varint,3,opt,name=logged,proto3" json:"logged,omitempty"`
 	Applied uint64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
 	// The highest version of the cluster that its release knows. The first release leaves this out.
-	Version       uint32 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
+	// What its clock shows.
+	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
+	// Why it has no vote, or empty.
+	Trouble       string `protobuf:"bytes,7,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,32 +433,53 @@ func (x *DescribeResponse) GetVersion() uint32 {
 	return 0
 }
 
+func (x *DescribeResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *DescribeResponse) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/replica.proto\x12\x10assay.replica.v1\"*\n" +
+	"\x1eassay/replica/v1/replica.proto\x12\x10assay.replica.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"*\n" +
 	"\x10HoldBlobsRequest\x12\x16\n" +
 	"\x06hashes\x18\x01 \x03(\fR\x06hashes\"\x13\n" +
 	"\x11HoldBlobsResponse\"%\n" +
 	"\x0fReadBlobRequest\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\"&\n" +
 	"\x10ReadBlobResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"H\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"`\n" +
 	"\x10CheckBookRequest\x12\x1a\n" +
 	"\bpostings\x18\x01 \x01(\x04R\bpostings\x12\x18\n" +
-	"\aapplied\x18\x02 \x01(\x04R\aapplied\"G\n" +
+	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x16\n" +
+	"\x06summed\x18\x03 \x01(\x04R\x06summed\"\xc3\x01\n" +
 	"\x11CheckBookResponse\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\fR\x06digest\x12\x1a\n" +
-	"\bproblems\x18\x02 \x03(\tR\bproblems\"\x11\n" +
-	"\x0fDescribeRequest\"\x8d\x01\n" +
+	"\bproblems\x18\x02 \x03(\tR\bproblems\x12A\n" +
+	"\x04sums\x18\x03 \x03(\v2-.assay.replica.v1.CheckBookResponse.SumsEntryR\x04sums\x1a7\n" +
+	"\tSumsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x11\n" +
+	"\x0fDescribeRequest\"\xd7\x01\n" +
 	"\x10DescribeResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x02 \x01(\tR\tclusterId\x12\x16\n" +
 	"\x06logged\x18\x03 \x01(\x04R\x06logged\x12\x18\n" +
 	"\aapplied\x18\x04 \x01(\x04R\aapplied\x12\x18\n" +
-	"\aversion\x18\x05 \x01(\rR\aversion2\xe4\x02\n" +
+	"\aversion\x18\x05 \x01(\rR\aversion\x12.\n" +
+	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\atrouble\x18\a \x01(\tR\atrouble2\xe4\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
 	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +
@@ -454,31 +498,35 @@ func file_assay_replica_v1_replica_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_replica_proto_rawDescData
 }
 
-var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_assay_replica_v1_replica_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_assay_replica_v1_replica_proto_goTypes = []any{
-	(*HoldBlobsRequest)(nil),  // 0: assay.replica.v1.HoldBlobsRequest
-	(*HoldBlobsResponse)(nil), // 1: assay.replica.v1.HoldBlobsResponse
-	(*ReadBlobRequest)(nil),   // 2: assay.replica.v1.ReadBlobRequest
-	(*ReadBlobResponse)(nil),  // 3: assay.replica.v1.ReadBlobResponse
-	(*CheckBookRequest)(nil),  // 4: assay.replica.v1.CheckBookRequest
-	(*CheckBookResponse)(nil), // 5: assay.replica.v1.CheckBookResponse
-	(*DescribeRequest)(nil),   // 6: assay.replica.v1.DescribeRequest
-	(*DescribeResponse)(nil),  // 7: assay.replica.v1.DescribeResponse
+	(*HoldBlobsRequest)(nil),      // 0: assay.replica.v1.HoldBlobsRequest
+	(*HoldBlobsResponse)(nil),     // 1: assay.replica.v1.HoldBlobsResponse
+	(*ReadBlobRequest)(nil),       // 2: assay.replica.v1.ReadBlobRequest
+	(*ReadBlobResponse)(nil),      // 3: assay.replica.v1.ReadBlobResponse
+	(*CheckBookRequest)(nil),      // 4: assay.replica.v1.CheckBookRequest
+	(*CheckBookResponse)(nil),     // 5: assay.replica.v1.CheckBookResponse
+	(*DescribeRequest)(nil),       // 6: assay.replica.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 7: assay.replica.v1.DescribeResponse
+	nil,                           // 8: assay.replica.v1.CheckBookResponse.SumsEntry
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_assay_replica_v1_replica_proto_depIdxs = []int32{
-	0, // 0: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
-	2, // 1: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
-	4, // 2: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
-	6, // 3: assay.replica.v1.ReplicaService.Describe:input_type -> assay.replica.v1.DescribeRequest
-	1, // 4: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
-	3, // 5: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
-	5, // 6: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
-	7, // 7: assay.replica.v1.ReplicaService.Describe:output_type -> assay.replica.v1.DescribeResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	8, // 0: assay.replica.v1.CheckBookResponse.sums:type_name -> assay.replica.v1.CheckBookResponse.SumsEntry
+	9, // 1: assay.replica.v1.DescribeResponse.time:type_name -> google.protobuf.Timestamp
+	0, // 2: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
+	2, // 3: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
+	4, // 4: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
+	6, // 5: assay.replica.v1.ReplicaService.Describe:input_type -> assay.replica.v1.DescribeRequest
+	1, // 6: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
+	3, // 7: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
+	5, // 8: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
+	7, // 9: assay.replica.v1.ReplicaService.Describe:output_type -> assay.replica.v1.DescribeResponse
+	6, // [6:10] is the sub-list for method output_type
+	2, // [2:6] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_replica_proto_init() }
@@ -492,7 +540,7 @@ func file_assay_replica_v1_replica_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_replica_proto_rawDesc), len(file_assay_replica_v1_replica_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

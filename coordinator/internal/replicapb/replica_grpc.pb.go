@@ -36,7 +36,7 @@ type ReplicaServiceClient interface {
 	HoldBlobs(ctx context.Context, in *HoldBlobsRequest, opts ...grpc.CallOption) (*HoldBlobsResponse, error)
 	// Sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBlobResponse], error)
-	// Checks this coordinator's own ledger, once it has applied the same commands.
+	// Checks this coordinator's own ledger and sums up its state, once it has applied the same commands.
 	CheckBook(ctx context.Context, in *CheckBookRequest, opts ...grpc.CallOption) (*CheckBookResponse, error)
 	// Says who this coordinator is, and how far it has come.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
@@ -110,7 +110,7 @@ type ReplicaServiceServer interface {
 	HoldBlobs(context.Context, *HoldBlobsRequest) (*HoldBlobsResponse, error)
 	// Sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error
-	// Checks this coordinator's own ledger, once it has applied the same commands.
+	// Checks this coordinator's own ledger and sums up its state, once it has applied the same commands.
 	CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error)
 	// Says who this coordinator is, and how far it has come.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)

@@ -18,6 +18,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/ledger"
 )
@@ -29,8 +30,11 @@ type Store struct {
 	db   *bolt.DB
 }
 
-// Open opens the state at path, or creates it.
+// Open opens the state at path, or creates it. It returns a *boltfile.Damage for a file that is not whole.
 func Open(path string) (*Store, error) {
+	if err := boltfile.Check(path, checkRecord); err != nil {
+		return nil, err
+	}
 	s := &Store{path: path}
 	return s, s.open()
 }
@@ -96,7 +100,10 @@ func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err e
 			}
 		})
 	}
-	err = write(func(tx *Tx) { subject = tx.apply(c) })
+	err = write(func(tx *Tx) {
+		subject = tx.apply(c)
+		tx.noteEpoch(c)
+	})
 	if _, rejected := errors.AsType[*Rejection](err); rejected {
 		if failure := write(func(*Tx) {}); failure != nil {
 			return "", failure

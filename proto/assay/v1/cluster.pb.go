@@ -9,6 +9,7 @@ package assayv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -165,8 +166,10 @@ type GetClusterResponse struct {
 	Coordinators []*Coordinator `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
 	// The peers that are connected, and up to 8,192 others. Only an admin
 	// is shown their money, payout addresses and subnets.
-	Peers         []*Peer   `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
-	Treasury      *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
+	Peers    []*Peer   `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
+	Treasury *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
+	// Why the cluster only reads from its S3 bucket, or empty.
+	BucketTrouble string `protobuf:"bytes,10,opt,name=bucket_trouble,json=bucketTrouble,proto3" json:"bucket_trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -236,6 +239,13 @@ func (x *GetClusterResponse) GetTreasury() *Treasury {
 	return nil
 }
 
+func (x *GetClusterResponse) GetBucketTrouble() string {
+	if x != nil {
+		return x.BucketTrouble
+	}
+	return ""
+}
+
 type Coordinator struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -243,7 +253,11 @@ type Coordinator struct {
 	// Whether it answers the leader.
 	Reachable bool `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
 	// It is being added, and has no vote yet.
-	Joining       bool `protobuf:"varint,4,opt,name=joining,proto3" json:"joining,omitempty"`
+	Joining bool `protobuf:"varint,4,opt,name=joining,proto3" json:"joining,omitempty"`
+	// Why it takes no part although it answers, or empty.
+	Trouble string `protobuf:"bytes,5,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	// How far its clock is ahead of the leader's, to the second. It is absent if that is not known.
+	ClockSkew     *durationpb.Duration `protobuf:"bytes,6,opt,name=clock_skew,json=clockSkew,proto3" json:"clock_skew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,6 +318,20 @@ func (x *Coordinator) GetJoining() bool {
 		return x.Joining
 	}
 	return false
+}
+
+func (x *Coordinator) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
+}
+
+func (x *Coordinator) GetClockSkew() *durationpb.Duration {
+	if x != nil {
+		return x.ClockSkew
+	}
+	return nil
 }
 
 // A Peer is a worker, a verifier or a relay.
@@ -1111,26 +1139,31 @@ var File_assay_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/money.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x13\n" +
+	"\x16assay/v1/cluster.proto\x12\bassay.v1\x1a\x17assay/v1/earnings.proto\x1a\x14assay/v1/money.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x13\n" +
 	"\x11FindLeaderRequest\"o\n" +
 	"\x12FindLeaderResponse\x12\x16\n" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
 	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x13\n" +
-	"\x11GetClusterRequest\"\xdc\x01\n" +
+	"\x11GetClusterRequest\"\x83\x02\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x129\n" +
 	"\fcoordinators\x18\x03 \x03(\v2\x15.assay.v1.CoordinatorR\fcoordinators\x12$\n" +
 	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\x12.\n" +
-	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\"i\n" +
+	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12%\n" +
+	"\x0ebucket_trouble\x18\n" +
+	" \x01(\tR\rbucketTrouble\"\xbd\x01\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
 	"\treachable\x18\x03 \x01(\bR\treachable\x12\x18\n" +
-	"\ajoining\x18\x04 \x01(\bR\ajoining\"\xaa\x05\n" +
+	"\ajoining\x18\x04 \x01(\bR\ajoining\x12\x18\n" +
+	"\atrouble\x18\x05 \x01(\tR\atrouble\x128\n" +
+	"\n" +
+	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xaa\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1237,42 +1270,44 @@ var file_assay_v1_cluster_proto_goTypes = []any{
 	(*DrainPeerRequest)(nil),        // 16: assay.v1.DrainPeerRequest
 	(*DrainPeerResponse)(nil),       // 17: assay.v1.DrainPeerResponse
 	(*Treasury)(nil),                // 18: assay.v1.Treasury
-	(Role)(0),                       // 19: assay.v1.Role
-	(*GPU)(nil),                     // 20: assay.v1.GPU
-	(*timestamppb.Timestamp)(nil),   // 21: google.protobuf.Timestamp
-	(*Evidence)(nil),                // 22: assay.v1.Evidence
-	(*Earning)(nil),                 // 23: assay.v1.Earning
+	(*durationpb.Duration)(nil),     // 19: google.protobuf.Duration
+	(Role)(0),                       // 20: assay.v1.Role
+	(*GPU)(nil),                     // 21: assay.v1.GPU
+	(*timestamppb.Timestamp)(nil),   // 22: google.protobuf.Timestamp
+	(*Evidence)(nil),                // 23: assay.v1.Evidence
+	(*Earning)(nil),                 // 24: assay.v1.Earning
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
 	18, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
-	19, // 3: assay.v1.Peer.role:type_name -> assay.v1.Role
-	20, // 4: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
-	21, // 5: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	22, // 6: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	23, // 7: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
-	0,  // 8: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 9: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 10: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 11: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
-	10, // 12: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	12, // 13: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	14, // 14: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	16, // 15: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 16: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 17: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 18: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 19: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
-	11, // 20: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	13, // 21: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	15, // 22: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	17, // 23: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	16, // [16:24] is the sub-list for method output_type
-	8,  // [8:16] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	19, // 3: assay.v1.Coordinator.clock_skew:type_name -> google.protobuf.Duration
+	20, // 4: assay.v1.Peer.role:type_name -> assay.v1.Role
+	21, // 5: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
+	22, // 6: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	23, // 7: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	24, // 8: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
+	0,  // 9: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 10: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 11: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 12: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
+	10, // 13: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	12, // 14: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	14, // 15: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	16, // 16: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 17: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 18: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 19: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 20: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
+	11, // 21: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	13, // 22: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	15, // 23: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	17, // 24: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	17, // [17:25] is the sub-list for method output_type
+	9,  // [9:17] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }

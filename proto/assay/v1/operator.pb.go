@@ -270,6 +270,78 @@ func (*HandOverResponse) Descriptor() ([]byte, []int) {
 	return file_assay_v1_operator_proto_rawDescGZIP(), []int{5}
 }
 
+type TakeBucketRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeBucketRequest) Reset() {
+	*x = TakeBucketRequest{}
+	mi := &file_assay_v1_operator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeBucketRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeBucketRequest) ProtoMessage() {}
+
+func (x *TakeBucketRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_operator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeBucketRequest.ProtoReflect.Descriptor instead.
+func (*TakeBucketRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{6}
+}
+
+type TakeBucketResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TakeBucketResponse) Reset() {
+	*x = TakeBucketResponse{}
+	mi := &file_assay_v1_operator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TakeBucketResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TakeBucketResponse) ProtoMessage() {}
+
+func (x *TakeBucketResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_operator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TakeBucketResponse.ProtoReflect.Descriptor instead.
+func (*TakeBucketResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{7}
+}
+
 type BackUpRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -278,7 +350,7 @@ type BackUpRequest struct {
 
 func (x *BackUpRequest) Reset() {
 	*x = BackUpRequest{}
-	mi := &file_assay_v1_operator_proto_msgTypes[6]
+	mi := &file_assay_v1_operator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +362,7 @@ func (x *BackUpRequest) String() string {
 func (*BackUpRequest) ProtoMessage() {}
 
 func (x *BackUpRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_operator_proto_msgTypes[6]
+	mi := &file_assay_v1_operator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +375,7 @@ func (x *BackUpRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpRequest.ProtoReflect.Descriptor instead.
 func (*BackUpRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_operator_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
 // The list comes first, in parts, and then the state, in pieces.
@@ -319,7 +391,7 @@ type BackUpResponse struct {
 
 func (x *BackUpResponse) Reset() {
 	*x = BackUpResponse{}
-	mi := &file_assay_v1_operator_proto_msgTypes[7]
+	mi := &file_assay_v1_operator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -331,7 +403,7 @@ func (x *BackUpResponse) String() string {
 func (*BackUpResponse) ProtoMessage() {}
 
 func (x *BackUpResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_operator_proto_msgTypes[7]
+	mi := &file_assay_v1_operator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -344,7 +416,7 @@ func (x *BackUpResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackUpResponse.ProtoReflect.Descriptor instead.
 func (*BackUpResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_operator_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *BackUpResponse) GetBlobs() [][]byte {
@@ -382,18 +454,22 @@ const file_assay_v1_operator_proto_rawDesc = "" +
 	"\x19RemoveCoordinatorResponse\"!\n" +
 	"\x0fHandOverRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x12\n" +
-	"\x10HandOverResponse\"\x0f\n" +
+	"\x10HandOverResponse\"\x13\n" +
+	"\x11TakeBucketRequest\"\x14\n" +
+	"\x12TakeBucketResponse\"\x0f\n" +
 	"\rBackUpRequest\"[\n" +
 	"\x0eBackUpResponse\x12\x14\n" +
 	"\x05blobs\x18\x01 \x03(\fR\x05blobs\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\fR\x05state\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x03 \x01(\tR\tclusterId2\xc6\x02\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId2\x8f\x03\n" +
 	"\x0fOperatorService\x12S\n" +
 	"\x0eAddCoordinator\x12\x1f.assay.v1.AddCoordinatorRequest\x1a .assay.v1.AddCoordinatorResponse\x12\\\n" +
 	"\x11RemoveCoordinator\x12\".assay.v1.RemoveCoordinatorRequest\x1a#.assay.v1.RemoveCoordinatorResponse\x12A\n" +
 	"\bHandOver\x12\x19.assay.v1.HandOverRequest\x1a\x1a.assay.v1.HandOverResponse\x12=\n" +
-	"\x06BackUp\x12\x17.assay.v1.BackUpRequest\x1a\x18.assay.v1.BackUpResponse0\x01B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x06BackUp\x12\x17.assay.v1.BackUpRequest\x1a\x18.assay.v1.BackUpResponse0\x01\x12G\n" +
+	"\n" +
+	"TakeBucket\x12\x1b.assay.v1.TakeBucketRequest\x1a\x1c.assay.v1.TakeBucketResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_operator_proto_rawDescOnce sync.Once
@@ -407,7 +483,7 @@ func file_assay_v1_operator_proto_rawDescGZIP() []byte {
 	return file_assay_v1_operator_proto_rawDescData
 }
 
-var file_assay_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_assay_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_assay_v1_operator_proto_goTypes = []any{
 	(*AddCoordinatorRequest)(nil),     // 0: assay.v1.AddCoordinatorRequest
 	(*AddCoordinatorResponse)(nil),    // 1: assay.v1.AddCoordinatorResponse
@@ -415,20 +491,24 @@ var file_assay_v1_operator_proto_goTypes = []any{
 	(*RemoveCoordinatorResponse)(nil), // 3: assay.v1.RemoveCoordinatorResponse
 	(*HandOverRequest)(nil),           // 4: assay.v1.HandOverRequest
 	(*HandOverResponse)(nil),          // 5: assay.v1.HandOverResponse
-	(*BackUpRequest)(nil),             // 6: assay.v1.BackUpRequest
-	(*BackUpResponse)(nil),            // 7: assay.v1.BackUpResponse
+	(*TakeBucketRequest)(nil),         // 6: assay.v1.TakeBucketRequest
+	(*TakeBucketResponse)(nil),        // 7: assay.v1.TakeBucketResponse
+	(*BackUpRequest)(nil),             // 8: assay.v1.BackUpRequest
+	(*BackUpResponse)(nil),            // 9: assay.v1.BackUpResponse
 }
 var file_assay_v1_operator_proto_depIdxs = []int32{
 	0, // 0: assay.v1.OperatorService.AddCoordinator:input_type -> assay.v1.AddCoordinatorRequest
 	2, // 1: assay.v1.OperatorService.RemoveCoordinator:input_type -> assay.v1.RemoveCoordinatorRequest
 	4, // 2: assay.v1.OperatorService.HandOver:input_type -> assay.v1.HandOverRequest
-	6, // 3: assay.v1.OperatorService.BackUp:input_type -> assay.v1.BackUpRequest
-	1, // 4: assay.v1.OperatorService.AddCoordinator:output_type -> assay.v1.AddCoordinatorResponse
-	3, // 5: assay.v1.OperatorService.RemoveCoordinator:output_type -> assay.v1.RemoveCoordinatorResponse
-	5, // 6: assay.v1.OperatorService.HandOver:output_type -> assay.v1.HandOverResponse
-	7, // 7: assay.v1.OperatorService.BackUp:output_type -> assay.v1.BackUpResponse
-	4, // [4:8] is the sub-list for method output_type
-	0, // [0:4] is the sub-list for method input_type
+	8, // 3: assay.v1.OperatorService.BackUp:input_type -> assay.v1.BackUpRequest
+	6, // 4: assay.v1.OperatorService.TakeBucket:input_type -> assay.v1.TakeBucketRequest
+	1, // 5: assay.v1.OperatorService.AddCoordinator:output_type -> assay.v1.AddCoordinatorResponse
+	3, // 6: assay.v1.OperatorService.RemoveCoordinator:output_type -> assay.v1.RemoveCoordinatorResponse
+	5, // 7: assay.v1.OperatorService.HandOver:output_type -> assay.v1.HandOverResponse
+	9, // 8: assay.v1.OperatorService.BackUp:output_type -> assay.v1.BackUpResponse
+	7, // 9: assay.v1.OperatorService.TakeBucket:output_type -> assay.v1.TakeBucketResponse
+	5, // [5:10] is the sub-list for method output_type
+	0, // [0:5] is the sub-list for method input_type
 	0, // [0:0] is the sub-list for extension type_name
 	0, // [0:0] is the sub-list for extension extendee
 	0, // [0:0] is the sub-list for field type_name
@@ -445,7 +525,7 @@ func file_assay_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_operator_proto_rawDesc), len(file_assay_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

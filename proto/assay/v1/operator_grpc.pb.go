@@ -23,6 +23,7 @@ const (
 	OperatorService_RemoveCoordinator_FullMethodName = "/assay.v1.OperatorService/RemoveCoordinator"
 	OperatorService_HandOver_FullMethodName          = "/assay.v1.OperatorService/HandOver"
 	OperatorService_BackUp_FullMethodName            = "/assay.v1.OperatorService/BackUp"
+	OperatorService_TakeBucket_FullMethodName        = "/assay.v1.OperatorService/TakeBucket"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -39,6 +40,8 @@ type OperatorServiceClient interface {
 	HandOver(ctx context.Context, in *HandOverRequest, opts ...grpc.CallOption) (*HandOverResponse, error)
 	// Sends the state as of one moment, and lists the blobs that it names. GetBlob has those for an hour at least.
 	BackUp(ctx context.Context, in *BackUpRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackUpResponse], error)
+	// Makes this cluster the owner of its folder in the S3 bucket, from which it then deletes what it does not name.
+	TakeBucket(ctx context.Context, in *TakeBucketRequest, opts ...grpc.CallOption) (*TakeBucketResponse, error)
 }
 
 type operatorServiceClient struct {
@@ -98,6 +101,16 @@ func (c *operatorServiceClient) BackUp(ctx context.Context, in *BackUpRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackUpClient = grpc.ServerStreamingClient[BackUpResponse]
 
+func (c *operatorServiceClient) TakeBucket(ctx context.Context, in *TakeBucketRequest, opts ...grpc.CallOption) (*TakeBucketResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TakeBucketResponse)
+	err := c.cc.Invoke(ctx, OperatorService_TakeBucket_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OperatorServiceServer is the server API for OperatorService service.
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
@@ -112,6 +125,8 @@ type OperatorServiceServer interface {
 	HandOver(context.Context, *HandOverRequest) (*HandOverResponse, error)
 	// Sends the state as of one moment, and lists the blobs that it names. GetBlob has those for an hour at least.
 	BackUp(*BackUpRequest, grpc.ServerStreamingServer[BackUpResponse]) error
+	// Makes this cluster the owner of its folder in the S3 bucket, from which it then deletes what it does not name.
+	TakeBucket(context.Context, *TakeBucketRequest) (*TakeBucketResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }
 
@@ -133,6 +148,9 @@ func (UnimplementedOperatorServiceServer) HandOver(context.Context, *HandOverReq
 }
 func (UnimplementedOperatorServiceServer) BackUp(*BackUpRequest, grpc.ServerStreamingServer[BackUpResponse]) error {
 	return status.Error(codes.Unimplemented, "method BackUp not implemented")
+}
+func (UnimplementedOperatorServiceServer) TakeBucket(context.Context, *TakeBucketRequest) (*TakeBucketResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TakeBucket not implemented")
 }
 func (UnimplementedOperatorServiceServer) mustEmbedUnimplementedOperatorServiceServer() {}
 func (UnimplementedOperatorServiceServer) testEmbeddedByValue()                         {}
@@ -220,6 +238,24 @@ func _OperatorService_BackUp_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackUpServer = grpc.ServerStreamingServer[BackUpResponse]
 
+func _OperatorService_TakeBucket_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TakeBucketRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).TakeBucket(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_TakeBucket_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).TakeBucket(ctx, req.(*TakeBucketRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OperatorService_ServiceDesc is the grpc.ServiceDesc for OperatorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -238,6 +274,10 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "HandOver",
 			Handler:    _OperatorService_HandOver_Handler,
+		},
+		{
+			MethodName: "TakeBucket",
+			Handler:    _OperatorService_TakeBucket_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1,0 +1,105 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/s3"
+	"github.com/assay/assay/coordinator/internal/state"
+)
+
+// A restored or copied cluster has the id of the original, and so the same folder in the bucket. To tell them apart,
+// the owner's leader keeps its position in a note in that folder. A cluster owns the folder if it has passed through
+// that position, and has not been restored since. Any other only reads from the folder, and keeps its blobs on its
+// disks, since the owner would delete them.
+
+var (
+	errNotOwner = errors.New("the S3 bucket belongs to the cluster of which this one is a restore or a copy, " +
+		"so this one only reads from it and keeps its blobs on its disks; " +
+		"if that cluster is gone for good, run assay cluster take-bucket")
+	// errBehindOwner means that a follower cannot tell yet, since the note is ahead of its state.
+	errBehindOwner = fmt.Errorf("%w: the bucket's owner is ahead of this coordinator", ErrNotLeader)
+)
+
+// checkOwner returns errNotOwner if the folder is another cluster's. Otherwise a leader brings the note up to date.
+func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
+	text, err := f.OwnerNote(ctx)
+	if err != nil {
+		return err
+	}
+	var (
+		noted    = new(replicapb.Position)
+		readable = text == nil || protojson.Unmarshal(text, noted) == nil
+		leading  = r.node.raft.State() == raft.Leader
+		ours     *replicapb.Position
+		owned    bool
+	)
+	err = r.node.State.View(func(tx *state.Tx) {
+		ours = tx.Position()
+		owned = readable && tx.Includes(noted) && !tx.RestoredSince(noted.GetApplied())
+	})
+	if err != nil {
+		return err
+	} else if !leading && noted.GetApplied() > ours.GetApplied() {
+		return errBehindOwner
+	}
+	if !owned && text == nil { // the first release left no note, so only an empty folder is nobody's
+		objects, err := f.List(ctx)
+		if err != nil {
+			return err
+		}
+		owned = len(objects) == 0
+	}
+	if wasDisowned := r.disowned.Swap(!owned); !owned && !wasDisowned {
+		r.node.log.Warn("not using the bucket", "reason", errNotOwner)
+	}
+	if !owned {
+		return errNotOwner
+	}
+	// Within an epoch the note is renewed only now and then, since stores limit the writes to one object.
+	due := ours.GetApplied() > noted.GetApplied() && time.Since(time.Unix(0, r.notedAt.Load())) >= r.upkeepInterval
+	if leading && (text == nil || due || !proto.Equal(noted.GetEpoch(), ours.GetEpoch())) {
+		return r.writeOwnerNote(ctx, f, ours)
+	}
+	return nil
+}
+
+func (r *remote) writeOwnerNote(ctx context.Context, f s3.Folder, position *replicapb.Position) error {
+	text, err := protojson.Marshal(position)
+	if err != nil {
+		return err
+	}
+	r.notedAt.Store(time.Now().UnixNano())
+	return f.SetOwnerNote(ctx, text)
+}
+
+// BucketTrouble says why the cluster only reads from its bucket, or is empty.
+func (b *Blobs) BucketTrouble() string {
+	if b.remote != nil && b.remote.disowned.Load() {
+		return errNotOwner.Error()
+	}
+	return ""
+}
+
+// TakeBucket makes this cluster the owner of its folder in the bucket. This node must lead.
+func (b *Blobs) TakeBucket(ctx context.Context) error {
+	if b.remote == nil {
+		return fmt.Errorf("%w: the leader has no --s3, so there is no bucket to take", state.ErrNotYet)
+	}
+	f, folderErr := b.remote.folder()
+	position, positionErr := positionOf(b.node.State)
+	if err := errors.Join(folderErr, positionErr); err != nil {
+		return err
+	} else if err := b.remote.writeOwnerNote(ctx, f, position); err != nil {
+		return err
+	}
+	b.node.log.Info("took over the bucket")
+	return b.remote.checkOwner(ctx, f)
+}

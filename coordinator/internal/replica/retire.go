@@ -1,0 +1,64 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/pause"
+)
+
+// retired reports whether the coordinator with this id has been removed, so that its certificate counts for nothing.
+func (n *Node) retired(id string) (retired bool) {
+	err := n.State.View(func(tx *state.Tx) { retired = tx.Retired(id) })
+	return retired || err != nil
+}
+
+// retire has every coordinator refuse the certificate of one that is out of the group. It does nothing without TLS,
+// or before the cluster's upgrade is finished.
+func (n *Node) retire(id string) error {
+	if _, member := n.member(id); member || n.roster.tls == nil || !n.upgraded() || n.retired(id) {
+		return nil
+	}
+	n.log.Info("refusing the certificate of a removed coordinator from now on", "id", id)
+	_, err := n.Apply(&replicapb.Command{Kind: &replicapb.Command_Retire{Retire: &replicapb.Retire{Coordinator: id}}})
+	return err
+}
+
+// retireFormerMembers makes up for removals that came before the cluster's upgrade, or that a failover cut short. It
+// returns when that is done, or when the term ends.
+func (n *Node) retireFormerMembers(term context.Context) {
+	for n.roster.tls != nil && pause.For(term, time.Second) == nil {
+		if n.upgraded() && n.retireFromLog() == nil {
+			return
+		}
+	}
+}
+
+// retireFromLog retires everyone who is not a member, but whom a snapshot or a log entry has as one.
+func (n *Node) retireFromLog() error {
+	snapshots, err := n.directory.snapshots.List()
+	if err != nil {
+		return err
+	}
+	var servers []raft.Server
+	for _, s := range snapshots {
+		servers = append(servers, s.Configuration.Servers...)
+	}
+	err = eachEntry(n.directory.log, 0, func(entry *raft.Log) error {
+		if entry.Type == raft.LogConfiguration {
+			servers = append(servers, raft.DecodeConfiguration(entry.Data).Servers...)
+		}
+		return nil
+	})
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	for _, s := range servers {
+		err = errors.Join(err, n.retire(string(s.ID)))
+	}
+	return err
+}

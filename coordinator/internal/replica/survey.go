@@ -1,0 +1,167 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/pause"
+)
+
+// A survey is what the other voters have said of themselves, at about one moment.
+type survey struct {
+	answers []*replicapb.Greeting
+	// silent has the ids of those that did not answer, or that stay apart from this node.
+	silent []string
+	// refusal is why one of those stays apart.
+	refusal refusal
+	// noFounding is why this node founds no group, or nil if it may.
+	noFounding error
+}
+
+// emptied returns the ids of those that have answered with an empty data directory.
+func (s *survey) emptied() (ids []string) {
+	for _, g := range s.answers {
+		if g.GetEmpty() {
+			ids = append(ids, g.GetId())
+		}
+	}
+	return ids
+}
+
+func (s *survey) whyEmptyWaits() error {
+	if s.noFounding == nil {
+		return errors.New("it is founding the group")
+	}
+	return fmt.Errorf("its data directory was empty, and %w", s.noFounding)
+}
+
+// otherVoters returns those of the log, or those of the settings while the log names none.
+func (n *Node) otherVoters() []Member {
+	members := n.Members()
+	if len(members) == 0 {
+		for _, s := range firstGroup(n.roster.given).Servers {
+			members = append(members, Member{ID: string(s.ID), Addr: string(s.Address), Votes: true})
+		}
+	}
+	return slices.DeleteFunc(members, func(m Member) bool { return n.Is(m) || !m.Votes })
+}
+
+func (n *Node) survey(ctx context.Context) (*survey, error) {
+	others := n.otherVoters()
+	greetings, failures := make([]*replicapb.Greeting, len(others)), make([]error, len(others))
+	var asking sync.WaitGroup
+	for i, m := range others {
+		asking.Go(func() { greetings[i], failures[i] = n.meet(ctx, m) })
+	}
+	asking.Wait()
+	s := new(survey)
+	for i, m := range others {
+		n.franchise.report(failures[i])
+		if why, refused := errors.AsType[refusal](failures[i]); refused {
+			s.refusal = why
+		}
+		switch {
+		case failures[i] != nil:
+			s.silent = append(s.silent, m.ID)
+		case greetings[i] == nil: // the first release tells only that it is there
+			s.answers = append(s.answers, &replicapb.Greeting{Id: m.ID})
+		default:
+			s.answers = append(s.answers, greetings[i])
+		}
+	}
+	ours, err := n.greeting()
+	s.noFounding = checkFounding(ours, s)
+	return s, err
+}
+
+// checkFounding says why a node must not found a group. A group is founded once, so every one of its coordinators
+// must be there to show that it has never been part of one.
+func checkFounding(ours *replicapb.Greeting, s *survey) error {
+	founders := 0
+	everyone := append([]*replicapb.Greeting{ours}, s.answers...)
+	for _, g := range everyone {
+		// The first entry of a log is the founding itself, which any founder may have written already.
+		if g.GetLastIndex() > 1 || g.GetPosition() == nil {
+			return fmt.Errorf("%s is part of a group, so it has no vote until a leader has brought it up to date; "+
+				"a new coordinator takes assay cluster add; %s", g.GetId(), recoveryHint)
+		}
+		if !g.GetJoining() {
+			founders++
+		}
+	}
+	if ours.GetJoining() {
+		return errors.New("with --joining it founds no group, but waits for a leader or for assay cluster add")
+	} else if len(s.silent) > 0 {
+		return fmt.Errorf("it founds a group only with all of its --peers, so it waits for %s", list(s.silent))
+	} else if 2*founders <= len(everyone) {
+		return errors.New("too many of its peers have --joining for it to found a group")
+	}
+	for _, g := range s.answers {
+		if !g.GetJoining() && !slices.Equal(g.GetPeers(), ours.GetPeers()) {
+			return fmt.Errorf("it founds no group with %s, whose --peers are %v", g.GetId(), g.GetPeers())
+		}
+	}
+	return nil
+}
+
+// found writes the group into this node's empty log.
+func (n *Node) found() error {
+	if err := n.franchise.settle(); err != nil {
+		return err
+	}
+	n.log.Info("founding a new cluster", "coordinators", len(n.roster.given))
+	err := n.raft.BootstrapCluster(firstGroup(n.roster.given)).Error()
+	if errors.Is(err, raft.ErrCantBootstrap) { // the other founders have been quicker
+		return nil
+	}
+	return err
+}
+
+// watchGroup surveys the group for as long as this node is unsettled or knows no leader, until ctx ends. It founds the
+// group if that is due, and logs what keeps the node waiting.
+func (n *Node) watchGroup(ctx context.Context) {
+	const shortestPause, longestPause, quietTime = 20 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second
+	uneasy := func() bool {
+		_, led := n.Leader()
+		return !led || !n.franchise.isSettled()
+	}
+	for n.LeaderChanged.Until(ctx, uneasy) == nil && ctx.Err() == nil {
+		since, logged := time.Now(), ""
+		for wait := shortestPause; uneasy(); wait = min(2*wait, longestPause) {
+			if err := n.takeStock(ctx); err != nil && ctx.Err() == nil {
+				n.broken(err)
+			}
+			trouble := n.Trouble()
+			if trouble != "" && trouble != logged && time.Since(since) > quietTime {
+				n.log.Warn("waiting", "reason", trouble)
+				logged = trouble
+			}
+			if pause.For(ctx, wait) != nil {
+				return
+			}
+		}
+	}
+}
+
+// takeStock makes one survey, and acts on it.
+func (n *Node) takeStock(ctx context.Context) error {
+	s, err := n.survey(ctx)
+	if err != nil {
+		return err
+	}
+	f := n.franchise
+	f.mu.Lock()
+	f.latest = s
+	f.mu.Unlock()
+	if f.isEmpty() && s.noFounding == nil {
+		return n.found()
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package state
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+)
+
+// Raft tells histories apart by term and index, and a group that has been rolled back uses both a second time. So the
+// state keeps its own lineage: a list of epochs, each of which one leader wrote. Since a leader's memory holds all
+// that it has written, two states in one epoch can differ only in how far they have come.
+
+// epochPrefix, and then the index of an epoch's first command, is a key in the meta bucket.
+const epochPrefix = "epoch/"
+
+// noteEpoch records the epoch that the command which is being applied begins, if it begins one.
+func (tx *Tx) noteEpoch(c *replicapb.Command) {
+	// A restore reaches the other replicas as a snapshot, so it may write what version 1 of the cluster would not.
+	restored := c.GetRestored() != nil
+	newTerm := tx.Version() > 1 && (c.GetFound() != nil || c.GetRaiseVersion() != nil)
+	if restored || newTerm {
+		epoch := &replicapb.Epoch{Index: tx.index, Time: tx.now.UnixNano(), After: tx.Applied(), Restored: restored}
+		tx.put(metaBucket, epochPrefix+numberKey(tx.index), epoch)
+	}
+}
+
+// epochsAround returns the epoch to which an index belongs, and all later ones, the latest first.
+func (tx *Tx) epochsAround(index uint64) (own *replicapb.Epoch, later []*replicapb.Epoch) {
+	for _, value := range tx.backward(metaBucket, epochPrefix, "") {
+		epoch := decode[replicapb.Epoch](tx, value)
+		if epoch.GetIndex() <= index {
+			return epoch, later
+		}
+		later = append(later, epoch)
+	}
+	return nil, later
+}
+
+// Position returns the point in its cluster's history that the state has reached.
+func (tx *Tx) Position() *replicapb.Position {
+	epoch, _ := tx.epochsAround(tx.Applied())
+	return &replicapb.Position{ClusterId: tx.ClusterID(), Applied: tx.Applied(), Epoch: epoch}
+}
+
+// Includes reports whether the state has passed through a position, and so has every command that led there.
+func (tx *Tx) Includes(p *replicapb.Position) bool {
+	if p.GetApplied() > tx.Applied() || p.GetClusterId() != "" && p.GetClusterId() != tx.ClusterID() {
+		return false
+	}
+	epoch, later := tx.epochsAround(p.GetApplied())
+	if len(later) > 0 && p.GetApplied() > later[len(later)-1].GetAfter() {
+		return false
+	}
+	return proto.Equal(epoch, p.GetEpoch())
+}
+
+// RestoredSince reports whether the cluster has been restored after the command with this index.
+func (tx *Tx) RestoredSince(index uint64) bool {
+	_, later := tx.epochsAround(index)
+	for _, epoch := range later {
+		if epoch.GetRestored() {
+			return true
+		}
+	}
+	return false
+}
