@@ -22,6 +22,7 @@ import (
 )
 
 // surgeToDouble is how many registrations beyond the steady rate double the difficulty.
+// With state.MaxSurge, the difficulty rises to 64 times that of a quiet time at most.
 const surgeToDouble = 8
 
 var errOtherRole = status.Error(codes.FailedPrecondition, "this key is registered for another role; give each role a --data-dir of its own")

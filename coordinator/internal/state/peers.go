@@ -47,14 +47,26 @@ func (tx *Tx) updatePeer(id string, role assayv1.Role, change func(p *replicapb.
 	tx.put(peersBucket, id, p)
 }
 
+// MaxSurge bounds the backlog of registrations, and so the difficulty of a proof of work.
+const MaxSurge = 48
+
 // Surge returns how many recent registrations are beyond the steady rate.
-func (tx *Tx) Surge(now time.Time) int { return int(tx.backlog(now) / registrationCost) }
+func (tx *Tx) Surge(now time.Time) int { return min(int(tx.backlog(now)/registrationCost), MaxSurge) }
 
 func (tx *Tx) backlog(now time.Time) time.Duration {
-	if stored := tx.getRaw(metaBucket, backlogKey); stored != nil {
-		return max(time.Unix(0, int64(binary.BigEndian.Uint64(stored))).Sub(now), 0)
+	stored := tx.getRaw(metaBucket, backlogKey)
+	if stored == nil {
+		return 0
 	}
-	return 0
+	backlog := max(time.Unix(0, int64(binary.BigEndian.Uint64(stored))).Sub(now), 0)
+	const most = MaxSurge * registrationCost
+	switch {
+	case tx.Version() == 1: // which had no bound
+		return backlog
+	case backlog > 2*most: // only a clock that was fast can have written it
+		return 0
+	}
+	return min(backlog, most)
 }
 
 func (tx *Tx) applyRegister(c *replicapb.Register) {
