@@ -2,6 +2,9 @@ package coordinator
 
 import (
 	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -20,7 +23,9 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 		return nil, nil, nil
 	}
 	credentials, err := pki.Load(dir)
-	if err != nil {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return nil, nil, fmt.Errorf("the credentials, or else this machine's clock: %w", err) // which time may cure
+	} else if err != nil {
 		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
 	}
 	id, hash, err := secret.ReadAdminHash(dir)

@@ -133,13 +133,13 @@ func TestCUDASaysWhatIsWrong(t *testing.T) {
 		want          string
 		args          []string
 	}{
-		{"devices", 0, 2, "no CUDA device", []string{"register", "--cuda"}},
-		{"devices", 0, 2, "no CUDA device", []string{"gpu", "list"}},
+		{"devices", 0, 1, "no CUDA device", []string{"register", "--cuda"}},
+		{"devices", 0, 1, "no CUDA device", []string{"gpu", "list"}},
 		{"capability", 61, 1, "compute capability 6.1", train},
 		{"flip_bits", 1, 1, "fails the self-test on GPU 0", []string{"worker", "--cuda"}},
 		{"flip_bits", 1, 1, "fails the self-test on GPU 0", train},
 		{"memory_mib", 1, 1, "out of memory", train},
-		{"nvml", 0, 2, "--cuda.max-temp cannot be kept", []string{"worker", "--cuda", "--cuda.max-temp", "80"}},
+		{"nvml", 0, 1, "--cuda.max-temp cannot be kept", []string{"worker", "--cuda", "--cuda.max-temp", "80"}},
 	} {
 		m := newGPUMachine(t)
 		m.Set(c.setting, c.value)

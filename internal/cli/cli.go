@@ -45,6 +45,7 @@ type app struct {
 
 // Main runs the program, and returns its exit status.
 func Main(args []string) int {
+	abortOnPanic()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the program at once

@@ -98,7 +98,7 @@ func List() ([]Reading, error) {
 	}
 	all, err := driver.List()
 	if err == nil && len(all) == 0 {
-		err = usage.Errorf("this machine has no CUDA device")
+		err = errors.New("this machine has no CUDA device") // no usage error, since its driver may not be ready yet
 	}
 	return all, err
 }

@@ -2,8 +2,6 @@ package gpu
 
 import (
 	"fmt"
-
-	"github.com/assay/assay/internal/usage"
 )
 
 const (
@@ -44,7 +42,8 @@ func Enforceable(c Config, readings []Reading) error {
 	for _, r := range readings {
 		for _, l := range c.limits(r) {
 			if l.most > 0 && l.value == nil {
-				return usage.Errorf("%s cannot be kept, since the %s of GPU %d cannot be read; is the driver's libnvidia-ml installed?", l.flag, l.what, r.ID)
+				return fmt.Errorf("%s cannot be kept, since the %s of GPU %d cannot be read; "+
+					"is the driver's libnvidia-ml installed?", l.flag, l.what, r.ID)
 			}
 		}
 	}

@@ -27,7 +27,7 @@ import (
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -39,9 +39,9 @@ const maxConnections, maxCallsEach, maxMessageBytes = 256, 32, chunk.Size + 1<<1
 
 // Run relays until ctx ends, and then returns nil. The options are added to those of its server.
 func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.ServerOption) error {
-	addr, err := net.ResolveTCPAddr("tcp", cmp.Or(listen, DefaultAddr))
+	addr, err := web.Resolve(cmp.Or(listen, DefaultAddr))
 	if err != nil {
-		return usage.Errorf("cannot listen on %q: %w", listen, err)
+		return err
 	}
 	link, err := peer.Open(c)
 	if err != nil {

@@ -38,13 +38,28 @@ func Listen(addr string, usualPort int, loopbackOnly string) (net.Listener, erro
 		}
 		return net.Listen("tcp", "127.0.0.1:0")
 	}
-	resolved, err := net.ResolveTCPAddr("tcp", addr)
+	resolved, err := Resolve(addr)
 	if err != nil {
-		return nil, usage.Errorf("cannot listen on %q: %w", addr, err)
+		return nil, err
 	} else if loopbackOnly != "" && !resolved.IP.IsLoopback() {
 		return nil, usage.Errorf("%s is not on loopback, and %s", addr, loopbackOnly)
 	}
 	return net.Listen("tcp", resolved.String())
+}
+
+// Resolve returns the address to listen on. Only a malformed one is a usage error, since a host's name may resolve
+// once the network is up.
+func Resolve(addr string) (*net.TCPAddr, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", addr)
+	if err == nil {
+		return resolved, nil
+	}
+	err = fmt.Errorf("cannot listen on %q: %w", addr, err)
+	host, _, _ := net.SplitHostPort(addr)
+	if lookup, failed := errors.AsType[*net.DNSError](err); failed && lookup.Name == host {
+		return nil, err
+	}
+	return nil, usage.Wrap(err)
 }
 
 type secured struct {
