@@ -84,8 +84,21 @@ for target in "$@"; do
   if [ "$os" = linux ]; then deb "$folder" "$arch"; fi
 done
 
-# The folder holds one version, which is what assay deploy --dist takes.
+# The folder holds one version, which is what assay deploy --dist takes. Any other build moves to earlier/VERSION.
 (cd "$stage/out" && sha256sum assay_* >SHA256SUMS)
-rm -f "$out"/assay_*_*.{tar.gz,zip,deb}
+shopt -s nullglob
+older=("$out"/assay_*_*.{tar.gz,zip,deb})
+if ((${#older[@]})) && ! cmp -s "$out/SHA256SUMS" "$stage/out/SHA256SUMS"; then
+  older_version=$(basename "${older[0]}" | cut -d _ -f 2)
+  shelf=$out/earlier/$older_version
+  for ((build = 2; ; build++)); do
+    [ -e "$shelf" ] || break
+    shelf=$out/earlier/${older_version}_$build
+  done
+  mkdir -p "$shelf"
+  mv "${older[@]}" "$shelf"
+  if [ -e "$out/SHA256SUMS" ]; then mv "$out/SHA256SUMS" "$shelf"; fi
+  echo "The earlier build is now in $shelf" >&2
+fi
 mv "$stage"/out/* "$out"
 cat "$out/SHA256SUMS"
