@@ -93,6 +93,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 
 		"OperatorService/AddCoordinator":    {unknown, denied, denied, denied, ok, always(&assayv1.AddCoordinatorRequest{Id: "c0", Addr: b.addrs[0]})},
 		"OperatorService/RemoveCoordinator": {unknown, denied, denied, denied, hidden, none},
+		"OperatorService/TakeBucket":        {unknown, denied, denied, denied, early, none},
 		"OperatorService/HandOver":          {unknown, denied, denied, denied, hidden, none},
 		"OperatorService/BackUp":            {unknown, denied, denied, denied, ok, none},
 

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -136,10 +137,15 @@ func (c *cluster) wantProblem(member int, words string) {
 	})
 }
 
-// copyOf returns a copy of a stopped coordinator's directory.
+// copyOf returns a copy of a stopped coordinator's directory, without the megabytes that bbolt sets aside.
 func copyOf(t *testing.T, dir string) string {
 	image := t.TempDir()
-	jobtest.Check(t, os.CopyFS(image, os.DirFS(dir)))
+	var size int64
+	path := filepath.Join(dir, "state.db")
+	db, err := bolt.Open(path, 0, &bolt.Options{ReadOnly: true})
+	jobtest.Check(t, err)
+	jobtest.Check(t, db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }))
+	jobtest.Check(t, errors.Join(db.Close(), os.Truncate(path, size), os.CopyFS(image, os.DirFS(dir))))
 	return image
 }
 

@@ -8,10 +8,10 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -48,10 +48,13 @@ func startSeaweed(t *testing.T) *minio.Client {
 	return store
 }
 
+// objectsOf returns the blobs in the store.
 func objectsOf(t *testing.T, store *minio.Client) (names []string) {
 	for object := range store.ListObjectsIter(t.Context(), "assay", minio.ListObjectsOptions{Recursive: true}) {
 		jobtest.Check(t, object.Err)
-		names = append(names, object.Key)
+		if path.Base(object.Key) != "OWNER" {
+			names = append(names, object.Key)
+		}
 	}
 	return names
 }
@@ -86,7 +89,7 @@ func TestBlobsInAnS3Store(t *testing.T) {
 
 	// A coordinator that has lost its blobs has lost nothing.
 	jobtest.Check(t, os.Rename(filepath.Join(data, "blobs"), filepath.Join(dir, "lost")))
-	_, stop = start(t, withS3("assay/some/prefix", "access:secret")...)
+	start(t, withS3("assay/some/prefix", "access:secret")...)
 	for _, j := range []job{before, after} {
 		out := t.TempDir()
 		assay[struct{}](t, d.on("job", "download", j.ID, "--out", out, "--with-data")...)
@@ -95,13 +98,10 @@ func TestBlobsInAnS3Store(t *testing.T) {
 		}
 	}
 
-	// What nothing names leaves the bucket, an hour after it was last wanted, and the cache shrinks to its size.
-	assay[struct{}](t, d.on("job", "rm", after.ID)...)
-	jobtest.Check(t, stop())
-	for _, f := range local() {
-		jobtest.Check(t, os.Chtimes(filepath.Join(data, "blobs", f.Name()), time.Time{}, time.Now().Add(-2*time.Hour)))
-	}
-	start(t, withS3("assay/some/prefix", "access:secret")...)
+	// The checkpoints and transcripts of a job that is removed leave the bucket, and the cache shrinks to its size.
+	last := d.job("submit", jobtest.File(t, leastSpec[:len(leastSpec)-1]+`, "rounds": 7}`), "--wait")
+	withLast := objectsOf(t, store)
+	assay[struct{}](t, d.on("job", "rm", last.ID)...)
 	jobtest.Eventually(t, "the collection", func() bool {
 		var size int64
 		for _, f := range local() {
@@ -109,9 +109,9 @@ func TestBlobsInAnS3Store(t *testing.T) {
 				size += info.Size()
 			}
 		}
-		return len(objectsOf(t, store)) == kept && size <= 1<<20
+		return len(objectsOf(t, store)) == len(all) && size <= 1<<20
 	})
-	if len(all) <= kept || !strings.HasPrefix(all[0], "some/prefix/") {
-		t.Errorf("with both jobs, the bucket had %v", all)
+	if len(all) <= kept || len(withLast) <= len(all) || !strings.HasPrefix(all[0], "some/prefix/") {
+		t.Errorf("the bucket had %v with two jobs, and %v with three", all, withLast)
 	}
 }
