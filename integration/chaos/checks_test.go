@@ -117,7 +117,8 @@ func (c *cluster) checkReplicas() {
 	var books *assayv1.CheckLedgerResponse
 	jobtest.Eventually(c.t, "every coordinator to catch up", func() bool {
 		books, _ = client.Call(c.t.Context(), c.admin, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, new(assayv1.CheckLedgerRequest))
-		return books != nil && len(books.GetUnchecked()) == 0
+		catchingUp := strings.Contains(fmt.Sprint(books.GetProblems()), "until it has caught up")
+		return books != nil && len(books.GetUnchecked()) == 0 && !catchingUp
 	})
 	if !books.GetBalanced() {
 		c.violated(agreed, "the ledger: %v", books.GetProblems())

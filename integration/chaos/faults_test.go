@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -20,30 +21,43 @@ import (
 	"github.com/assay/assay/internal/pause"
 )
 
+// A target is what a fault can strike.
+type target int
+
+const (
+	anyProcess target = iota
+	// links are those of any coordinator.
+	links
+	// frailDisk is always the first coordinator's, since no cluster outlives the loss of every copy of a blob, and
+	// one that loses most of its directories waits for its operator.
+	frailDisk
+)
+
 // A fault strikes a process, or the links of a coordinator, and returns its cure.
 type fault struct {
-	name string
-	// links is set if it is for a coordinator's links.
-	links  bool
+	name   string
+	target target
 	strike func(c *cluster, p *process, chance *rand.Rand) (cure func())
 }
 
 var faults = []fault{
-	{"kill", false, func(_ *cluster, p *process, _ *rand.Rand) func() {
+	{"kill", anyProcess, func(_ *cluster, p *process, _ *rand.Rand) func() {
 		p.kill()
 		return p.start
 	}},
-	{"freeze", false, func(_ *cluster, p *process, _ *rand.Rand) func() {
+	{"freeze", anyProcess, func(_ *cluster, p *process, _ *rand.Rand) func() {
 		_ = p.cmd.Process.Signal(syscall.SIGSTOP) // one that has ended is noticed later
 		return func() { _ = p.cmd.Process.Signal(syscall.SIGCONT) }
 	}},
-	{"full disk", false, fillDisk},
-	{"damage", false, damage},
-	{"partition", true, reshape(wire.Shape{CutUp: true, CutDown: true}, wire.Shape{CutUp: true, CutDown: true})},
-	{"mute", true, reshape(wire.Shape{CutUp: true}, wire.Shape{CutDown: true})},
-	{"deaf", true, reshape(wire.Shape{CutDown: true}, wire.Shape{CutUp: true})},
-	{"cannot dial", true, reshape(wire.Shape{CutUp: true}, wire.Shape{})},
-	{"slow", true, reshape(wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
+	{"full disk", anyProcess, fillDisk},
+	{"damage", anyProcess, damage},
+	{"empty", frailDisk, emptyDirectory},
+	{"roll back", frailDisk, rollBack},
+	{"partition", links, reshape(wire.Shape{CutUp: true, CutDown: true}, wire.Shape{CutUp: true, CutDown: true})},
+	{"mute", links, reshape(wire.Shape{CutUp: true}, wire.Shape{CutDown: true})},
+	{"deaf", links, reshape(wire.Shape{CutDown: true}, wire.Shape{CutUp: true})},
+	{"cannot dial", links, reshape(wire.Shape{CutUp: true}, wire.Shape{})},
+	{"slow", links, reshape(wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
 }
 
 // reshape gives shapes to the wires that a coordinator dials, and those that it is dialled on. Now and then
@@ -115,6 +129,34 @@ func damage(c *cluster, p *process, chance *rand.Rand) func() {
 	return func() {}
 }
 
+// emptyDirectory has a coordinator lose its disk, and start again on an empty one.
+func emptyDirectory(c *cluster, p *process, _ *rand.Rand) func() {
+	p.kill()
+	if err := os.RemoveAll(p.dir); err != nil {
+		c.t.Error(err)
+	}
+	p.start()
+	return func() {}
+}
+
+// rollBack copies a coordinator's directory and lets it go on. The cure puts that copy back, and so takes away all
+// that the coordinator has accepted meanwhile.
+func rollBack(c *cluster, p *process, _ *rand.Rand) func() {
+	image := p.dir + ".copy"
+	p.kill()
+	if err := os.CopyFS(image, os.DirFS(p.dir)); err != nil {
+		c.t.Error(err)
+	}
+	p.start()
+	return func() {
+		p.kill()
+		if err := errors.Join(os.RemoveAll(p.dir), os.Rename(image, p.dir)); err != nil {
+			c.t.Error(err)
+		}
+		p.start()
+	}
+}
+
 var attacks = []string{"sign_flip", "noise", "zero", "stale", "label_flip", "nan", "bit_flip"}
 
 // torment deals out faults, up to two at a time, and sends in a cheat now and then. It returns when all are cured.
@@ -151,17 +193,20 @@ func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[stri
 		}
 		places <- struct{}{}
 		p, holder := everyone[own.IntN(len(everyone))], holders["links"]
-		if f.links {
+		if f.target == links {
 			p = c.coordinators[own.IntN(coordinators)]
 		}
 		if own.IntN(5) < 2 {
 			p = c.coordinators[c.lastElected()]
 		}
-		if !f.links {
+		if f.target == frailDisk {
+			p = c.coordinators[0]
+		}
+		if f.target != links {
 			holder = holders[p]
 		}
 		holder.Lock()
-		if !f.links {
+		if f.target != links {
 			c.revive(p)
 		}
 		c.t.Logf("%s fault %d: %s of %s for %v", time.Now().Format("15:04:05.000"), n+1, f.name, p.name, length)
