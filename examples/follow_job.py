@@ -19,6 +19,7 @@ SPEC = {
     "dataset": {"name": "mnist-small"},
     "model": {"mlp": {"hidden": [128]}},
     "optimizer": {"adam": {"lr": 0.003}},
+    "aggregation": {"multi_krum": {}},
 }
 
 

@@ -62,6 +62,9 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.fill("slots", "7")
 	b.fill("name", "digits")
 	b.sees("name: digits\ndataset: {name: mnist-small}")
+	b.press("Audits, slow links")
+	b.choose("aggregation", "multi_krum")
+	b.sees("aggregation: {multi_krum: {}}")
 	b.sees("play XMR at most")
 	b.until(`document.querySelectorAll(".samples img").length === 16`)
 	b.look("new")
@@ -86,6 +89,7 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.sees("was convicted for slot")
 	b.sees("succeeded")
 	b.sees(digitsHash)
+	b.sees(`%, always "`) // the baseline
 	b.press("Show in the grid")
 	b.until(`document.querySelector("rect.convicted") && document.querySelector("rect.left-out") && document.querySelector(".chart .mark")`)
 	b.look("job")
@@ -112,7 +116,7 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 		}
 	}
 	b.press("Run the test set")
-	b.sees("Accuracy\n91.1%")
+	b.sees("Accuracy\n91.1%\nbaseline ")
 	b.until(`[...document.querySelectorAll(".matrix .right")].reduce((n, e) => n + Number(e.innerText), 0) === 911`)
 	b.look("test")
 
@@ -147,6 +151,12 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.look("own-page")
 }
 
+// choose picks one of the options of a list.
+func (b *browser) choose(name, value string) {
+	b.t.Helper()
+	b.until(`(e => (e.value = %q, e.dispatchEvent(new Event("input", {bubbles: true}))))(document.getElementById(%q))`, value, name)
+}
+
 // tableJob uploads a table, trains on it under a name that is markup, and asks the model about one row.
 func tableJob(b *browser) {
 	table := "length,colour,class\n"
@@ -164,6 +174,7 @@ func tableJob(b *browser) {
 	b.fill("name", markup)
 	b.press("Audits, slow links")
 	b.look("new-table")
+	b.choose("workers", "anyone")
 	b.fill("rounds", "60\r")
 	b.sees("succeeded")
 	b.sees(markup)

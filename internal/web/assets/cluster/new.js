@@ -66,6 +66,16 @@ const training = () =>
       number("optimizer.lr", "Learning rate", "0.003"),
       number("optimizer.sgd.momentum", "Momentum", "0.9", "Nesterov's"),
       number("slots", "Slots", "7", "Trainers side by side"),
+      select(
+        "workers",
+        "Who may see it",
+        [
+          ["", "Default"],
+          ["invited", "Invited workers"],
+          ["anyone", "Anyone"],
+        ],
+        "Your own data or model goes only to invited workers",
+      ),
     ),
     h(
       "details",

@@ -50,6 +50,7 @@ export function specOf(values) {
     optimizer: steps ? undefined : optimizer, // after local steps, the default averages the slots' models
     schedule: choice("schedule"),
     aggregation: choice("aggregation"),
+    workers: values.workers || undefined,
     audit_rate: real("audit_rate"),
     local: steps && { steps, optimizer },
     encoding: choice("encoding"),
