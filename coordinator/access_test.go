@@ -160,6 +160,11 @@ func (b *belongings) accessRules() map[string]accessRule {
 
 		// Those who are let through learn that this cluster has only play money, or nothing to move.
 		"LedgerService/PausePayouts":       {unknown, denied, denied, denied, early, none},
+		"LedgerService/AssignDeposits":     {unknown, denied, denied, denied, early, none},
+		"LedgerService/RefuseWithdrawal":   {unknown, denied, denied, denied, early, none},
+		"LedgerService/ReplacePayout":      {unknown, denied, denied, denied, early, none},
+		"LedgerService/ReverseTransaction": {unknown, denied, denied, denied, early, none},
+		"LedgerService/CoverShortfall":     {unknown, denied, denied, denied, early, none},
 		"WalletService/GetWallet":          {unknown, denied, ok, ok, ok, none},
 		"WalletService/ListEntries":        {unknown, denied, ok, ok, ok, none},
 		"WalletService/Withdraw":           {unknown, denied, denied, denied, early, always(&assayv1.WithdrawRequest{Operator: true, Address: someAddress, HowMuch: &assayv1.WithdrawRequest_All{All: true}})},

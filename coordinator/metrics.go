@@ -76,6 +76,11 @@ func (s sink) books(l *lead.Leader, tx *state.Tx) {
 	s.add("convictions_total", "Of all peers, ever.", convictions)
 	s.add("treasury_held_up", "Whether deposits or payouts wait for something.", truth(treasury.GetHoldUp() != ""))
 	s.add("payouts_paused", "Whether they are.", truth(treasury.GetPayoutsPaused()))
+	s.add("treasury_shortfall_piconero", "What the wallet lacks of what is owed.", float64(treasury.GetShortfall()))
+	s.add("payout_stuck", "Whether no block takes a payout.", truth(treasury.GetPayoutStuck()))
+	s.add("reversed_transactions", "Settled ones that a reorg has undone.", float64(len(treasury.GetReversedTxids())))
+	s.add("unassigned_deposits", "Addresses whose deposits wait for an admin.",
+		float64(len(treasury.GetUnassignedDeposits())))
 }
 
 func (s sink) jobs(l *lead.Leader, records []*replicapb.Job) {

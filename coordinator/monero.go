@@ -98,6 +98,8 @@ func (m Monero) open(s *state.Store, log *slog.Logger) (_ *treasury.Treasury, er
 		return t, nil
 	} else if m.network() == xmr.Regtest { // where blocks come on demand
 		t.Poll = 250 * time.Millisecond
+	} else {
+		t.Spread = 5 * time.Minute
 	}
 	var walletErr, daemonErr error
 	t.Wallet.Endpoint, walletErr = monero.NewEndpoint("the wallet", m.Wallet, m.WalletLoginFile)

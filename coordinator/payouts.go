@@ -19,6 +19,9 @@ func checkWallet(ctx context.Context, reply *assayv1.CheckLedgerResponse) {
 		return
 	}
 	reply.Owed, reply.Held = &holdings.Owed, &holdings.Held
+	if holdings.Mismatch != nil {
+		reply.Problems = append(reply.Problems, holdings.Mismatch.Error())
+	}
 	if holdings.Held < holdings.Owed {
 		lack := xmr.Format(holdings.Owed - holdings.Held)
 		reply.Problems = append(reply.Problems, fmt.Sprintf("the wallet holds %s XMR less than is owed", lack))
@@ -49,4 +52,34 @@ func (ledgerService) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRe
 func (ledgerService) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (*assayv1.BookPayoutResponse, error) {
 	loss, err := leaderOf(ctx).BookPayout(ctx, r)
 	return &assayv1.BookPayoutResponse{Loss: loss}, err
+}
+
+func (ledgerService) AssignDeposits(ctx context.Context, r *assayv1.AssignDepositsRequest,
+) (*assayv1.AssignDepositsResponse, error) {
+	amount, err := leaderOf(ctx).AssignDeposits(ctx, r)
+	return &assayv1.AssignDepositsResponse{Amount: amount}, err
+}
+
+func (ledgerService) RefuseWithdrawal(ctx context.Context, r *assayv1.RefuseWithdrawalRequest,
+) (*assayv1.RefuseWithdrawalResponse, error) {
+	amount, err := leaderOf(ctx).RefuseWithdrawal(ctx, r)
+	return &assayv1.RefuseWithdrawalResponse{Amount: amount}, err
+}
+
+func (ledgerService) ReplacePayout(ctx context.Context, r *assayv1.ReplacePayoutRequest,
+) (*assayv1.ReplacePayoutResponse, error) {
+	fee, err := leaderOf(ctx).ReplacePayout(ctx, r)
+	return &assayv1.ReplacePayoutResponse{Fee: fee}, err
+}
+
+func (ledgerService) ReverseTransaction(ctx context.Context, r *assayv1.ReverseTransactionRequest,
+) (*assayv1.ReverseTransactionResponse, error) {
+	loss, err := leaderOf(ctx).ReverseTransaction(ctx, r)
+	return &assayv1.ReverseTransactionResponse{Loss: loss}, err
+}
+
+func (ledgerService) CoverShortfall(ctx context.Context, r *assayv1.CoverShortfallRequest,
+) (*assayv1.CoverShortfallResponse, error) {
+	amount, err := leaderOf(ctx).CoverShortfall(ctx, r)
+	return &assayv1.CoverShortfallResponse{Amount: amount}, err
 }

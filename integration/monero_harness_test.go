@@ -162,14 +162,18 @@ func (b *bank) checkBooks() {
 	b.t.Helper()
 	var books struct {
 		Owed, Held amount
+		Balanced   bool
+		Problems   []string
 		Replicas   int  `json:"agreeing_replicas"`
 		Checked    bool `json:"wallet_checked"`
 	}
 	jobtest.Eventually(b.t, "a whole check", func() bool {
-		jobtest.Check(b.t, json.Unmarshal(output(b.t, exec.Command(program, b.on("ledger", "check", "--json")...)), &books))
+		// It also exits 1 while a wallet that has just started is not ready.
+		out, _ := exec.Command(program, b.on("ledger", "check", "--json")...).Output()
+		jobtest.Check(b.t, json.Unmarshal(out, &books))
 		return books.Checked && books.Replicas == 3
 	})
-	if books.Owed != books.Held {
+	if !books.Balanced || books.Owed != books.Held {
 		b.t.Errorf("%+v", books)
 	}
 }

@@ -173,7 +173,8 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 // trainThroughOutages takes away the wallets, and then the daemon.
 func (b *bank) trainThroughOutages(payees monerotest.Wallet) {
 	t := b.t
-	start(t, b.on("worker", "--data-dir", t.TempDir())...)
+	b.refused(1, "--payout", "worker", "--data-dir", t.TempDir())
+	start(t, b.on("worker", "--data-dir", t.TempDir(), "--payout", someAddress)...)
 	file := jobtest.File(t, leastSpec[:len(leastSpec)-1]+`, "rounds": 10}`)
 	want := train(t, file).ModelHash
 	for i, name := range []string{"the wallet", "the daemon"} {
@@ -193,6 +194,7 @@ func (b *bank) trainThroughOutages(payees monerotest.Wallet) {
 		jobtest.Eventually(t, why, func() bool {
 			return strings.HasPrefix(assay[struct{ Treasury treasury }](t, b.on("cluster", "status")...).Treasury.HoldUp, why)
 		})
+		b.refused(1, why, "ledger", "check")
 		if w := b.wallet(); w.WhyUnpaid != why || w.Withdrawing != xmr.One/10 || len(b.payouts()) != before {
 			t.Errorf("%+v", w)
 		}

@@ -50,6 +50,19 @@ func (b *Book) History(a Account, before uint64, most int) (entries []Entry, err
 	return entries, nil
 }
 
+// PostingsUnder returns the postings whose keys start with prefix, in the order of those keys.
+func (b *Book) PostingsUnder(prefix string) (postings []Posting, err error) {
+	c := b.keys.Cursor()
+	for key, number := c.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, number = c.Next() {
+		var p Posting
+		if err := json.Unmarshal(b.postings.Get(number), &p); err != nil {
+			return nil, err
+		}
+		postings = append(postings, p)
+	}
+	return postings, nil
+}
+
 // Digest hashes the first so many postings, so that copies of a book can be compared while they
 // grow. It returns nil if the book has fewer.
 func (b *Book) Digest(postings uint64) []byte {

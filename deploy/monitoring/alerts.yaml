@@ -40,6 +40,25 @@ groups:
         for: 30m
         labels: {severity: critical}
         annotations: {summary: Deposits or payouts wait. assay cluster status says for what.}
+      - alert: AssayWalletShort
+        expr: assay_treasury_shortfall_piconero > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: The wallet holds less than is owed and payouts have stopped. See assay payouts status.}
+      - alert: AssayPayoutStuck
+        expr: assay_payout_stuck == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: No block takes a payout and all others wait. assay payouts replace resolves that.}
+      - alert: AssayDeepReorg
+        expr: assay_reversed_transactions > 0
+        labels: {severity: critical}
+        annotations: {summary: A reorg has reversed settled transactions. assay payouts status names them.}
+      - alert: AssayDepositsUnassigned
+        expr: assay_unassigned_deposits > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: Deposits wait for an admin to say whose they are. assay payouts status lists them.}
       - alert: AssayCertificateEnding
         expr: assay_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: {severity: warning}

@@ -107,13 +107,32 @@ type treasuryJSON struct {
 	MinStake         piconero `json:"min_stake"`
 	UnbondingSeconds int64    `json:"unbonding_seconds"`
 	Reconciling      bool     `json:"reconciling"`
+	WithdrawalsHeld  bool     `json:"withdrawals_held"`
+
+	Shortfall          piconero   `json:"shortfall"`
+	PayoutStuck        bool       `json:"payout_stuck"`
+	ReversedTxIDs      []string   `json:"reversed_txids"`
+	UnassignedDeposits []heldJSON `json:"unassigned_deposits"`
+	HeldWithdrawals    []heldJSON `json:"held_withdrawals"`
+}
+
+// heldJSON is money that waits for an admin.
+type heldJSON struct {
+	Account string   `json:"account"`
+	Address string   `json:"address"`
+	Amount  piconero `json:"amount"`
+}
+
+func newHeldJSON(h *assayv1.HeldMoney) heldJSON {
+	return heldJSON{h.GetAccount(), h.GetAddress(), piconero(h.GetAmount())}
 }
 
 func newTreasuryJSON(t *assayv1.Treasury) treasuryJSON {
 	return treasuryJSON{
 		t.GetPlayMoney(), t.GetNetwork(), t.GetHoldUp(), t.GetPayoutsPaused(), timeText(t.GetNextPayoutTime()), t.GetConfirmations(),
 		piconero(t.GetMinPayout()), piconero(t.GetDailyCap()), piconero(t.GetPaidInDay()), piconero(t.GetMinStake()), t.GetUnbondingTime().GetSeconds(),
-		t.GetReconciling(),
+		t.GetReconciling(), t.GetWithdrawalsHeld(), piconero(t.GetShortfall()), t.GetPayoutStuck(),
+		orEmpty(t.GetReversedTxids()), mapped(t.GetUnassignedDeposits(), newHeldJSON), mapped(t.GetHeldWithdrawals(), newHeldJSON),
 	}
 }
 
@@ -141,7 +160,7 @@ func newIncomingJSON(d *assayv1.IncomingDeposit) incomingJSON {
 func describeIncoming(t *table, deposits []incomingJSON, m treasuryJSON) {
 	for _, d := range deposits {
 		if d.Refusal != "" {
-			t.row("not credited\t%s XMR in %s: %s", d.Amount, d.TxID, d.Refusal)
+			t.row("not yet credited\t%s XMR in %s: %s", d.Amount, d.TxID, d.Refusal)
 		} else {
 			t.row("on its way\t%s XMR, with %d of %d confirmations", d.Amount, d.Confirmations, m.Confirmations)
 		}

@@ -8,8 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -55,6 +53,10 @@ func (a *app) reportPayouts(get func(token string) (payoutPage, error)) error {
 	return a.reportSheet(map[string]any{"payouts": payouts}, s, func(t *table) {
 		for _, p := range payouts {
 			t.row("%s  %s XMR, after a fee of %s, from %s: %s", p.Time, p.Amount, p.Fee, p.Account, p.State)
+			if p.TxKey == "" {
+				t.row("  It was booked without a journal, so %s has no proof.", p.TxID)
+				continue
+			}
 			if t.row("  check_tx_key %s %s %s", p.TxID, p.TxKey, p.Address); p.AddressAmount != p.Amount {
 				t.row("  With what others had sent to that address, it shows %s XMR.", p.AddressAmount)
 			}
@@ -77,34 +79,13 @@ func (a *app) payoutsCommand() *cobra.Command {
 			return a.payoutStatus(ctx, cluster, nil)
 		})
 	}
-	return a.withAccount(group("payouts", "Watch and govern a cluster's payouts",
+	cmd := group("payouts", "Watch and govern a cluster's payouts",
 		a.clientCommand("status", "Show the terms, and why payments wait", a.payoutStatus),
 		a.withCSV(a.clientCommand("list", "List everyone's, with their proofs", a.listPayouts)),
-		pause("pause", "Make and send no transaction, until resume", false), pause("resume", "Undo pause", true), a.bookCommand()))
-}
-
-func (a *app) bookCommand() *cobra.Command {
-	var charges []string
-	cmd := a.clientCommand("book TXID", "After a restore, enter a payout that the backup did not know of", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-		request := &assayv1.BookPayoutRequest{Txid: args[0], RequestId: rand.Text()}
-		for _, charge := range charges {
-			account, text, _ := strings.Cut(charge, "=")
-			amount, err := xmr.Parse(text)
-			if err != nil {
-				return usage.Errorf("--charges: %q must be ACCOUNT=XMR: %w", charge, err)
-			}
-			request.Charges = append(request.Charges, &assayv1.Balance{Account: account, Amount: amount})
-		}
-		reply, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.BookPayout, request)
-		if err != nil {
-			return err
-		}
-		return a.report(map[string]any{"txid": args[0], "loss": piconero(reply.GetLoss())}, func(t *table) {
-			t.row("It is in the books, and the operator has borne %s XMR of it.", piconero(reply.GetLoss()))
-		})
-	})
-	cmd.Flags().StringSliceVar(&charges, "charges", nil, "whom it paid, as `ACCOUNT=XMR`,...; the log of the coordinator that made it has this (default the operator bears all)")
-	return cmd
+		pause("pause", "Make and send no transaction, until resume", false),
+		pause("resume", "Undo pause, and let withdrawals go on after a restore", true))
+	cmd.AddCommand(a.repairCommands()...)
+	return a.withAccount(cmd)
 }
 
 func (a *app) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -121,6 +102,12 @@ func (a *app) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []str
 			t.row("paused\tuntil the books have all that the wallet has sent")
 		} else if m.PayoutsPaused {
 			t.row("paused\tuntil assay payouts resume")
+		}
+		for _, w := range m.HeldWithdrawals {
+			t.row("held\t%s XMR in %s, for %s; assay payouts refuse ACCOUNT takes it back", w.Amount, w.Account, w.Address)
+		}
+		for _, d := range m.UnassignedDeposits {
+			t.row("unassigned\t%s XMR; say whose it is with assay payouts assign %s ACCOUNT", d.Amount, d.Address)
 		}
 		t.row("smallest payout\t%s XMR", m.MinPayout)
 		if t.row("daily cap\t%s XMR", m.DailyCap); m.PaidInDay > 0 {

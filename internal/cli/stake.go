@@ -43,7 +43,7 @@ func (a *app) stakeCommands() []*cobra.Command {
 				return err
 			}
 			return a.report(map[string]string{"payout_address": args[0]}, func(t *table) {
-				t.row("Payouts now go there. If the worker was started with --payout, change that too, since it gives it again as it connects.")
+				t.row("Payouts now go there, until this command, or a --payout other than the last, changes that.")
 			})
 		}),
 	}

@@ -3,6 +3,7 @@ package monero
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,11 +15,18 @@ import (
 type Daemon struct{ *Endpoint }
 
 // An outcome is in every reply. One that is not OK has nothing else that can be believed.
-type outcome struct{ Status string }
+type outcome struct {
+	Status string
+	// Untrusted is set if the daemon has passed the question on to somebody else's.
+	Untrusted bool
+}
 
 func (d Daemon) check(o outcome, err error) error {
 	if err == nil && o.Status != "OK" {
 		return &Error{Server: d.name, Message: "its status is " + o.Status}
+	}
+	if err == nil && o.Untrusted {
+		return &Error{Server: d.name, Message: "it answers from a bootstrap daemon, which cannot be trusted"}
 	}
 	return err
 }
@@ -75,50 +83,109 @@ const (
 	InPool
 )
 
-// Find returns where a transaction is, and the height of its block.
-func (d Daemon) Find(ctx context.Context, txid string) (_ Place, height uint64, err error) {
-	var r struct {
-		outcome
-		Txs []struct {
-			InPool bool   `json:"in_pool"`
-			Height uint64 `json:"block_height"`
+// A Location is where a transaction is.
+type Location struct {
+	Place Place
+	// Height is that of its block.
+	Height uint64
+}
+
+// MaxLookups is how many transactions every daemon looks up in one call.
+const MaxLookups = 100
+
+// Locate returns where each of these transactions is, by its id.
+func (d Daemon) Locate(ctx context.Context, txids ...string) (map[string]Location, error) {
+	locations := map[string]Location{}
+	for some := range slices.Chunk(txids, MaxLookups) {
+		var r struct {
+			outcome
+			Txs []struct {
+				ID     string `json:"tx_hash"`
+				InPool bool   `json:"in_pool"`
+				Height uint64 `json:"block_height"`
+			}
+			Missed []string `json:"missed_tx"`
 		}
-		Missed []string `json:"missed_tx"`
+		err := d.Post(ctx, "get_transactions", Params{"txs_hashes": some, "prune": true}, &r)
+		if err := d.check(r.outcome, err); err != nil {
+			return nil, err
+		}
+		for _, txid := range r.Missed {
+			locations[txid] = Location{Place: Nowhere}
+		}
+		for _, tx := range r.Txs {
+			locations[tx.ID] = Location{InBlock, tx.Height}
+			if tx.InPool {
+				locations[tx.ID] = Location{Place: InPool}
+			}
+		}
 	}
-	err = d.Post(ctx, "get_transactions", Params{"txs_hashes": []string{txid}, "prune": true}, &r)
-	switch err = d.check(r.outcome, err); {
-	case err != nil || slices.Contains(r.Missed, txid):
-		return Nowhere, 0, err
-	case len(r.Txs) != 1:
-		return Nowhere, 0, &Error{Server: d.name, Message: "nothing of " + txid}
-	case r.Txs[0].InPool:
-		return InPool, 0, nil
+	for _, txid := range txids {
+		if _, answered := locations[txid]; !answered {
+			return nil, &Error{Server: d.name, Message: "nothing of " + txid}
+		}
 	}
-	return InBlock, r.Txs[0].Height, nil
+	return locations, nil
 }
 
 // Spent returns InBlock if any of these inputs is spent there, and else InPool if any is there.
 func (d Daemon) Spent(ctx context.Context, keyImages []string) (Place, error) {
-	var r struct {
-		outcome
-		Places []Place `json:"spent_status"`
-	}
-	err := d.Post(ctx, "is_key_image_spent", Params{"key_images": keyImages}, &r)
-	for _, place := range []Place{InBlock, InPool} {
-		if slices.Contains(r.Places, place) {
-			return place, d.check(r.outcome, err)
+	const imagesPerCall = 1000
+	spent := Nowhere
+	for some := range slices.Chunk(keyImages, imagesPerCall) {
+		var r struct {
+			outcome
+			Places []Place `json:"spent_status"`
+		}
+		err := d.Post(ctx, "is_key_image_spent", Params{"key_images": some}, &r)
+		if err := d.check(r.outcome, err); err != nil {
+			return Nowhere, err
+		}
+		if len(r.Places) != len(some) || slices.Min(r.Places) < Nowhere || slices.Max(r.Places) > InPool {
+			message := fmt.Sprintf("%v, when asked whether %d inputs are spent", r.Places, len(some))
+			return Nowhere, &Error{Server: d.name, Message: message}
+		}
+		if slices.Contains(r.Places, InBlock) {
+			return InBlock, nil
+		}
+		if slices.Contains(r.Places, InPool) {
+			spent = InPool
 		}
 	}
-	return Nowhere, d.check(r.outcome, err)
+	return spent, nil
 }
 
-// Send broadcasts a transaction. It is safe to repeat.
+// Send broadcasts a transaction. Repeating that never pays twice.
 func (d Daemon) Send(ctx context.Context, blob []byte) error {
 	var r map[string]any
 	// The sanity checks judge a wallet's choice of decoys, and it is too late for that.
-	if err := d.Post(ctx, "send_raw_transaction", Params{"tx_as_hex": hex.EncodeToString(blob), "do_sanity_checks": false}, &r); err != nil || r["status"] == "OK" {
+	params := Params{"tx_as_hex": hex.EncodeToString(blob), "do_sanity_checks": false}
+	if err := d.Post(ctx, "send_raw_transaction", params, &r); err != nil {
 		return err
 	}
-	maps.DeleteFunc(r, func(_ string, value any) bool { return value != true })
-	return &Error{Server: d.name, Message: "the transaction is refused, for: " + strings.Join(slices.Sorted(maps.Keys(r)), ", ")}
+	if r["status"] == "OK" && r["not_relayed"] != true {
+		return nil
+	}
+	var reasons []string
+	if reason, _ := r["reason"].(string); reason != "" {
+		reasons = append(reasons, reason)
+	}
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		if r[name] == true {
+			reasons = append(reasons, name)
+		}
+	}
+	message := "the transaction is refused, for: " + strings.Join(reasons, ", ")
+	if reasons == nil {
+		message = fmt.Sprintf("the transaction is refused with the status %v and no reason, "+
+			"as one is that has timed out of the pool", r["status"])
+	}
+	return &Error{Server: d.name, Message: message}
+}
+
+// Forget takes a transaction, and any others, out of this daemon's pool. Other daemons keep them.
+func (d Daemon) Forget(ctx context.Context, txid string, others ...string) error {
+	var r outcome
+	err := d.Call(ctx, "flush_txpool", Params{"txids": append([]string{txid}, others...)}, &r)
+	return d.check(r, err)
 }

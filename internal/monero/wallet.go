@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 )
 
@@ -54,22 +55,37 @@ func (w Wallet) Address(ctx context.Context, index uint32) (string, error) {
 	}
 }
 
+// Note returns the text that SetNote has left in the wallet under a name, or nothing.
+func (w Wallet) Note(ctx context.Context, name string) (string, error) {
+	var r struct{ Value string }
+	err := w.Call(ctx, "get_attribute", Params{"key": name}, &r)
+	if hasCode(err, noAttribute) {
+		return "", nil
+	}
+	return r.Value, err
+}
+
+// SetNote leaves a text in the wallet. It lasts through a crash once Save has returned.
+func (w Wallet) SetNote(ctx context.Context, name, text string) error {
+	return w.Call(ctx, "set_attribute", Params{"key": name, "value": text}, nil)
+}
+
+// Save writes the wallet's state to its file.
+func (w Wallet) Save(ctx context.Context) error { return w.Call(ctx, "store", nil, nil) }
+
 // Count returns a number that SetCount has left in the wallet's file, or 0.
 func (w Wallet) Count(ctx context.Context, name string) (uint32, error) {
-	var r struct{ Value string }
-	if err := w.Call(ctx, "get_attribute", Params{"key": name}, &r); err != nil && !hasCode(err, noAttribute) {
-		return 0, err
-	}
-	count, _ := strconv.ParseUint(r.Value, 10, 32)
-	return uint32(count), nil
+	text, err := w.Note(ctx, name)
+	count, _ := strconv.ParseUint(text, 10, 32)
+	return uint32(count), err
 }
 
 // SetCount saves a number together with the wallet's state.
 func (w Wallet) SetCount(ctx context.Context, name string, count uint32) error {
-	if err := w.Call(ctx, "set_attribute", Params{"key": name, "value": fmt.Sprint(count)}, nil); err != nil {
+	if err := w.SetNote(ctx, name, fmt.Sprint(count)); err != nil {
 		return err
 	}
-	return w.Call(ctx, "store", nil, nil)
+	return w.Save(ctx)
 }
 
 // A Balance is what a wallet holds, and how much of that it can spend now.
@@ -102,34 +118,41 @@ func (w Wallet) Incoming(ctx context.Context, above uint64) ([]Transfer, error) 
 	return append(r.In, r.Pool...), err
 }
 
-// Outgoing returns all that the wallet has sent, as far as blocks show it. An amount is with the fee.
-func (w Wallet) Outgoing(ctx context.Context) (sent []Transfer, err error) {
-	var r struct {
-		Out []struct {
-			Transfer
-			Fee uint64
-		}
-	}
-	err = w.Call(ctx, "get_transfers", Params{"out": true}, &r)
-	for _, t := range r.Out {
-		t.Amount += t.Fee
-		sent = append(sent, t.Transfer)
-	}
-	return sent, err
+// A Spend is a transaction that the wallet has sent.
+type Spend struct {
+	TxID string
+	// Amount is what it sent to other wallets, beside the fee.
+	Amount, Fee uint64
+	Height      uint64
+	// Timestamp is that of its block, in seconds.
+	Timestamp int64
 }
 
-// KeyImages returns those of the outputs that no block has spent.
-func (w Wallet) KeyImages(ctx context.Context) (images []string, err error) {
+// Outlay returns all that the transaction took from the wallet.
+func (s Spend) Outlay() uint64 { return s.Amount + s.Fee }
+
+// Outgoing returns what the wallet has sent in blocks above this height, the oldest first.
+func (w Wallet) Outgoing(ctx context.Context, above uint64) ([]Spend, error) {
+	var r struct{ Out []Spend }
+	err := w.Call(ctx, "get_transfers", Params{"out": true, "filter_by_height": true, "min_height": above}, &r)
+	slices.SortFunc(r.Out, func(a, b Spend) int { return cmp.Or(cmp.Compare(a.Height, b.Height), cmp.Compare(a.TxID, b.TxID)) })
+	return r.Out, err
+}
+
+// Unspent returns the amounts of the outputs that no block has spent, by their key images.
+func (w Wallet) Unspent(ctx context.Context) (map[string]uint64, error) {
 	var r struct {
 		Transfers []struct {
 			KeyImage string `json:"key_image"`
+			Amount   uint64
 		}
 	}
-	err = w.Call(ctx, "incoming_transfers", Params{"transfer_type": "available"}, &r)
+	err := w.Call(ctx, "incoming_transfers", Params{"transfer_type": "available"}, &r)
+	amounts := map[string]uint64{}
 	for _, t := range r.Transfers {
-		images = append(images, t.KeyImage)
+		amounts[t.KeyImage] = t.Amount
 	}
-	return images, err
+	return amounts, err
 }
 
 // MaxDestinations is how many a transaction can have, beside its change.
@@ -157,6 +180,16 @@ var (
 
 // Build makes a transaction. It reserves nothing, so the next one may spend the same inputs.
 func (w Wallet) Build(ctx context.Context, to []Destination) (Transaction, error) {
+	return w.sign(ctx, "transfer", Params{"destinations": to})
+}
+
+// BuildSweep makes a transaction that sends all of one output to an address. The priority, from 1 to 4, sets its fee.
+func (w Wallet) BuildSweep(ctx context.Context, keyImage, address string, priority int) (Transaction, error) {
+	return w.sign(ctx, "sweep_single", Params{"key_image": keyImage, "address": address, "priority": priority, "outputs": 1})
+}
+
+func (w Wallet) sign(ctx context.Context, method string, params Params) (Transaction, error) {
+	params["do_not_relay"], params["get_tx_hex"], params["get_tx_key"] = true, true, true
 	var r struct {
 		ID    string `json:"tx_hash"`
 		Key   string `json:"tx_key"`
@@ -166,7 +199,7 @@ func (w Wallet) Build(ctx context.Context, to []Destination) (Transaction, error
 			KeyImages []string `json:"key_images"`
 		} `json:"spent_key_images"`
 	}
-	switch err := w.Call(ctx, "transfer", Params{"destinations": to, "do_not_relay": true, "get_tx_hex": true, "get_tx_key": true}, &r); {
+	switch err := w.Call(ctx, method, params, &r); {
 	case hasCode(err, impossible), hasCode(err, tooPoor), hasCode(err, tooMuchHeld):
 		return Transaction{}, ErrFunds
 	case hasCode(err, tooLarge):

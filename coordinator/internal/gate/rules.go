@@ -110,6 +110,12 @@ var rules = map[string]rule{
 	assayv1.LedgerService_BookPayout_FullMethodName:   {admins, writeCost},
 	assayv1.LedgerService_PausePayouts_FullMethodName: {admins, writeCost},
 
+	assayv1.LedgerService_AssignDeposits_FullMethodName:     {admins, writeCost},
+	assayv1.LedgerService_RefuseWithdrawal_FullMethodName:   {admins, writeCost},
+	assayv1.LedgerService_ReplacePayout_FullMethodName:      {admins, writeCost},
+	assayv1.LedgerService_ReverseTransaction_FullMethodName: {admins, writeCost},
+	assayv1.LedgerService_CoverShortfall_FullMethodName:     {admins, writeCost},
+
 	assayv1.WalletService_GetWallet_FullMethodName:        {accounts, readCost},
 	assayv1.WalletService_Withdraw_FullMethodName:         {accounts, writeCost},
 	assayv1.WalletService_CancelWithdrawal_FullMethodName: {accounts, writeCost},

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/gate"
@@ -121,7 +120,16 @@ func (l *Leader) SetPayoutAddress(ctx context.Context, address string) error {
 	if err := l.checkPayee(address); err != nil {
 		return invalid("address", "%v", err)
 	}
-	return l.setPayout(gate.CallerOf(ctx).Key.ID(), assayv1.Role_ROLE_UNSPECIFIED, address)
+	// The older release would undo the change as the peer connects again.
+	if err := l.requireUpgrade("a change of address"); err != nil {
+		return err
+	}
+	c := &replicapb.SetPayout{Peer: gate.CallerOf(ctx).Key.ID(), Address: address}
+	if address == l.record(c.GetPeer()).GetPayoutAddress() {
+		return nil
+	}
+	_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: c}})
+	return err
 }
 
 // PausePayouts stops them, or lets them go on.
@@ -131,17 +139,4 @@ func (l *Leader) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsReques
 		l.Log.Warn("payouts switched", "paused", !r.GetUndo(), "by", gate.CallerOf(ctx).Name())
 	}
 	return err
-}
-
-// BookPayout enters a transaction that a restored cluster's books lack, and returns the operator's loss.
-func (l *Leader) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (uint64, error) {
-	if size := proto.Size(r); size > 4*maxSpecBytes {
-		return 0, invalid("charges", "are more than a payout has")
-	}
-	c := &replicapb.BookPayout{Txid: r.GetTxid(), Outlay: l.Treasurer.Stray(r.GetTxid())}
-	for _, charge := range r.GetCharges() {
-		c.Charges = append(c.Charges, &replicapb.Payment{Account: charge.GetAccount(), Amount: charge.GetAmount()})
-	}
-	defer l.Treasurer.Hurry()
-	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_BookPayout{BookPayout: c}})
 }

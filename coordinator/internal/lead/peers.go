@@ -28,7 +28,7 @@ func (l *Leader) record(peer string) (record *replicapb.Peer) {
 func (l *Leader) greeted(peer string, hello *assayv1.WorkRequest_Hello) error {
 	if role := l.record(peer).GetRegistered(); role != assayv1.Role_ROLE_UNSPECIFIED && role != hello.GetRole() {
 		return errOtherRole
-	} else if err := l.checkPayout(hello.GetPayoutAddress()); err != nil {
+	} else if err := cmp.Or(l.checkPayout(hello.GetPayoutAddress()), l.requirePayout(peer, hello)); err != nil {
 		return err
 	}
 	const maxNameBytes = 64
@@ -48,12 +48,35 @@ func (l *Leader) checkPayout(address string) error {
 	return nil
 }
 
-// setPayout must be reached only by the peer's own key. An empty address changes nothing.
-func (l *Leader) setPayout(peer string, role assayv1.Role, address string) error {
-	if address == "" || address == l.record(peer).GetPayoutAddress() {
+// requirePayout refuses a peer who would earn real money with no address, since that would be lost with its key.
+func (l *Leader) requirePayout(peer string, hello *assayv1.WorkRequest_Hello) error {
+	if hello.GetRole() == assayv1.Role_ROLE_RELAY || hello.GetPayoutAddress() != "" {
 		return nil
 	}
-	_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: &replicapb.SetPayout{Peer: peer, Role: role, Address: address}}})
+	var lacking bool
+	err := l.Node.State.View(func(tx *state.Tx) {
+		lacking = tx.Treasury() != nil && tx.Peer(peer).GetPayoutAddress() == ""
+	})
+	if err != nil || !lacking {
+		return err
+	}
+	return status.Error(codes.FailedPrecondition, "this cluster pays in Monero, and earnings without an address "+
+		"would be lost with the key; give a Monero address of yours to --payout")
+}
+
+// setPayout takes the address that a peer announces as it connects, and must be reached only by the peer's own key.
+// An empty address changes nothing. Neither does the one that it announced before, which would undo any change since.
+func (l *Leader) setPayout(peer string, role assayv1.Role, address string) error {
+	record, upgraded := l.record(peer), l.upgraded()
+	known := record.GetPayoutAddress()
+	if upgraded {
+		known = record.GetAnnouncedAddress()
+	}
+	if address == "" || address == known {
+		return nil
+	}
+	c := &replicapb.SetPayout{Peer: peer, Role: role, Address: address, Announced: upgraded}
+	_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: c}})
 	return err
 }
 

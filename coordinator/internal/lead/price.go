@@ -13,16 +13,24 @@ type tariff struct {
 	price          uint64 // of 10^12 operations
 	feeBasisPoints uint32
 	audited        bool
+	// effort is nil for a job that has yet to store its own.
+	effort *replicapb.Effort
 }
 
 func tariffOf(job *replicapb.Job) tariff {
 	s := job.GetStatus()
-	return tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0}
+	return tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0, job.GetEffort()}
 }
 
 // tariff returns that of a job which is submitted now.
 func (l *Leader) tariff(spec *assayv1.JobSpec) tariff {
-	return tariff{l.Price, l.FeeBasisPoints, spec.GetAuditRate() > 0}
+	return tariff{price: l.Price, feeBasisPoints: l.FeeBasisPoints, audited: spec.GetAuditRate() > 0}
+}
+
+// effortOf returns what a job stores so that its tasks keep their prices under a release that counts differently.
+func effortOf(job *training.Job) *replicapb.Effort {
+	effort := job.Effort()
+	return &replicapb.Effort{TrainingTask: effort.TrainingTask, EvaluatedRow: effort.EvaluatedRow}
 }
 
 // scaled returns a times b over c, rounded down.
@@ -33,7 +41,11 @@ func scaled(a *big.Int, b, c uint64) *big.Int {
 
 // exactly returns a task's pay in piconero, and the operator's fee on top.
 func (t tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.Int) {
-	pay = scaled(new(big.Int).SetUint64(job.Operations(task)), t.price, 1e12)
+	effort := job.Effort()
+	if t.effort != nil {
+		effort = training.Effort{TrainingTask: t.effort.GetTrainingTask(), EvaluatedRow: t.effort.GetEvaluatedRow()}
+	}
+	pay = scaled(new(big.Int).SetUint64(effort.Operations(job, task)), t.price, 1e12)
 	return pay, scaled(pay, uint64(t.feeBasisPoints), 100*100)
 }
 

@@ -152,6 +152,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	}
 	c := &replicapb.Submit{JobId: hex.EncodeToString(secret[:idBytes]), AuditKey: secret[idBytes:], Warnings: jobspec.Warnings(job)}
 	c.Price, c.FeeBasisPoints, c.Budget = quote.GetPrice(), quote.GetFeeBasisPoints(), quote.GetTotal()
+	c.Effort = effortOf(job)
 	if !gate.CallerOf(ctx).Admin {
 		c.JobLimit = uint32(l.AccountJobs)
 	}

@@ -93,6 +93,9 @@ func (r *run) train() (err error) {
 	if isDiverged && r.auditRate() > 0 && uint32(diverged.Round) >= r.record.GetScrutinyRounds() {
 		// A cheat that no audit caught may be the cause.
 		r.log.Warn("rerunning the heal window with every task audited", "cause", err)
+		if err := r.sealNow(nil); err != nil { // only what is sealed is paid for
+			return err
+		}
 		_, err := r.leader.apply(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{
 			JobId: r.id, Rewinds: r.rewinds(), Round: uint32(diverged.Round),
 		}}})

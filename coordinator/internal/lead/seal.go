@@ -152,6 +152,9 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	if r.work != nil {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
+	if r.work != nil && r.record.GetEffort() == nil && r.leader.upgraded() {
+		c.Effort = effortOf(r.work.Job)
+	}
 	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
 	if err := r.ctx.Err(); err != nil {
 		return err

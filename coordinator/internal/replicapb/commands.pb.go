@@ -75,6 +75,11 @@ type Command struct {
 	//	*Command_RaiseVersion
 	//	*Command_Tick
 	//	*Command_Retire
+	//	*Command_AssignDeposits
+	//	*Command_Repay
+	//	*Command_ReplaceBatch
+	//	*Command_Reverse
+	//	*Command_Cover
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -496,6 +501,51 @@ func (x *Command) GetRetire() *Retire {
 	return nil
 }
 
+func (x *Command) GetAssignDeposits() *AssignDeposits {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AssignDeposits); ok {
+			return x.AssignDeposits
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRepay() *Repay {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Repay); ok {
+			return x.Repay
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReplaceBatch() *ReplaceBatch {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ReplaceBatch); ok {
+			return x.ReplaceBatch
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReverse() *Reverse {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Reverse); ok {
+			return x.Reverse
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetCover() *Cover {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Cover); ok {
+			return x.Cover
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -656,6 +706,26 @@ type Command_Retire struct {
 	Retire *Retire `protobuf:"bytes,45,opt,name=retire,proto3,oneof"`
 }
 
+type Command_AssignDeposits struct {
+	AssignDeposits *AssignDeposits `protobuf:"bytes,50,opt,name=assign_deposits,json=assignDeposits,proto3,oneof"`
+}
+
+type Command_Repay struct {
+	Repay *Repay `protobuf:"bytes,51,opt,name=repay,proto3,oneof"`
+}
+
+type Command_ReplaceBatch struct {
+	ReplaceBatch *ReplaceBatch `protobuf:"bytes,52,opt,name=replace_batch,json=replaceBatch,proto3,oneof"`
+}
+
+type Command_Reverse struct {
+	Reverse *Reverse `protobuf:"bytes,53,opt,name=reverse,proto3,oneof"`
+}
+
+type Command_Cover struct {
+	Cover *Cover `protobuf:"bytes,54,opt,name=cover,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -733,6 +803,16 @@ func (*Command_RaiseVersion) isCommand_Kind() {}
 func (*Command_Tick) isCommand_Kind() {}
 
 func (*Command_Retire) isCommand_Kind() {}
+
+func (*Command_AssignDeposits) isCommand_Kind() {}
+
+func (*Command_Repay) isCommand_Kind() {}
+
+func (*Command_ReplaceBatch) isCommand_Kind() {}
+
+func (*Command_Reverse) isCommand_Kind() {}
+
+func (*Command_Cover) isCommand_Kind() {}
 
 // RaiseVersion says that every coordinator runs a release that knows this version of the cluster.
 type RaiseVersion struct {
@@ -1114,6 +1194,7 @@ type Submit struct {
 	FeeBasisPoints uint32 `protobuf:"varint,8,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
 	// How a model scores that ignores its inputs.
 	Baseline      *v1.Baseline `protobuf:"bytes,20,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	Effort        *Effort      `protobuf:"bytes,9,opt,name=effort,proto3" json:"effort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1207,6 +1288,13 @@ func (x *Submit) GetFeeBasisPoints() uint32 {
 func (x *Submit) GetBaseline() *v1.Baseline {
 	if x != nil {
 		return x.Baseline
+	}
+	return nil
+}
+
+func (x *Submit) GetEffort() *Effort {
+	if x != nil {
+		return x.Effort
 	}
 	return nil
 }
@@ -1380,8 +1468,10 @@ type Seal struct {
 	ToleratedWorkers uint32      `protobuf:"varint,5,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
 	Outcome          *v1.Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// Since the last seal, by peer id.
-	Unpaid        map[string]*v1.UnpaidTasks `protobuf:"bytes,7,rep,name=unpaid,proto3" json:"unpaid,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Curve         *Curve                     `protobuf:"bytes,8,opt,name=curve,proto3" json:"curve,omitempty"`
+	Unpaid map[string]*v1.UnpaidTasks `protobuf:"bytes,7,rep,name=unpaid,proto3" json:"unpaid,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Curve  *Curve                     `protobuf:"bytes,8,opt,name=curve,proto3" json:"curve,omitempty"`
+	// For a job that was submitted without one.
+	Effort        *Effort `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1468,6 +1558,13 @@ func (x *Seal) GetUnpaid() map[string]*v1.UnpaidTasks {
 func (x *Seal) GetCurve() *Curve {
 	if x != nil {
 		return x.Curve
+	}
+	return nil
+}
+
+func (x *Seal) GetEffort() *Effort {
+	if x != nil {
+		return x.Effort
 	}
 	return nil
 }
@@ -2028,10 +2125,12 @@ func (x *Drain) GetDrained() bool {
 }
 
 type SetPayout struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	Role          v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
-	Address       string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Peer    string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Role    v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
+	Address string                 `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	// The peer gave the address as it connected, and not by assay worker payout.
+	Announced     bool `protobuf:"varint,4,opt,name=announced,proto3" json:"announced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2085,6 +2184,13 @@ func (x *SetPayout) GetAddress() string {
 		return x.Address
 	}
 	return ""
+}
+
+func (x *SetPayout) GetAnnounced() bool {
+	if x != nil {
+		return x.Announced
+	}
+	return false
 }
 
 type SetName struct {
@@ -2151,7 +2257,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfd\x12\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x15\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2206,7 +2312,12 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"reconciled\x12E\n" +
 	"\rraise_version\x18) \x01(\v2\x1e.assay.replica.v1.RaiseVersionH\x00R\fraiseVersion\x12,\n" +
 	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tick\x122\n" +
-	"\x06retire\x18- \x01(\v2\x18.assay.replica.v1.RetireH\x00R\x06retireB\x06\n" +
+	"\x06retire\x18- \x01(\v2\x18.assay.replica.v1.RetireH\x00R\x06retire\x12K\n" +
+	"\x0fassign_deposits\x182 \x01(\v2 .assay.replica.v1.AssignDepositsH\x00R\x0eassignDeposits\x12/\n" +
+	"\x05repay\x183 \x01(\v2\x17.assay.replica.v1.RepayH\x00R\x05repay\x12E\n" +
+	"\rreplace_batch\x184 \x01(\v2\x1e.assay.replica.v1.ReplaceBatchH\x00R\freplaceBatch\x125\n" +
+	"\areverse\x185 \x01(\v2\x19.assay.replica.v1.ReverseH\x00R\areverse\x12/\n" +
+	"\x05cover\x186 \x01(\v2\x17.assay.replica.v1.CoverH\x00R\x05coverB\x06\n" +
 	"\x04kind\"(\n" +
 	"\fRaiseVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
@@ -2227,7 +2338,7 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\bAddModel\x12%\n" +
 	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
 	"\vRemoveModel\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\tR\x04hash\"\x91\x02\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xc3\x02\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -2237,7 +2348,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12\x1b\n" +
 	"\tjob_limit\x18\a \x01(\rR\bjobLimit\x12(\n" +
 	"\x10fee_basis_points\x18\b \x01(\rR\x0efeeBasisPoints\x12.\n" +
-	"\bbaseline\x18\x14 \x01(\v2\x12.assay.v1.BaselineR\bbaseline\"]\n" +
+	"\bbaseline\x18\x14 \x01(\v2\x12.assay.v1.BaselineR\bbaseline\x120\n" +
+	"\x06effort\x18\t \x01(\v2\x18.assay.replica.v1.EffortR\x06effort\"]\n" +
 	"\x05Pause\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12#\n" +
@@ -2246,7 +2358,7 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\"\x1f\n" +
 	"\x06Cancel\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xb1\x03\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\"\xe3\x03\n" +
 	"\x04Seal\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\rR\x05after\x123\n" +
@@ -2255,7 +2367,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x11tolerated_workers\x18\x05 \x01(\rR\x10toleratedWorkers\x12+\n" +
 	"\aoutcome\x18\x06 \x01(\v2\x11.assay.v1.OutcomeR\aoutcome\x12:\n" +
 	"\x06unpaid\x18\a \x03(\v2\".assay.replica.v1.Seal.UnpaidEntryR\x06unpaid\x12-\n" +
-	"\x05curve\x18\b \x01(\v2\x17.assay.replica.v1.CurveR\x05curve\x1aP\n" +
+	"\x05curve\x18\b \x01(\v2\x17.assay.replica.v1.CurveR\x05curve\x120\n" +
+	"\x06effort\x182 \x01(\v2\x18.assay.replica.v1.EffortR\x06effort\x1aP\n" +
 	"\vUnpaidEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
 	"\x05value\x18\x02 \x01(\v2\x15.assay.v1.UnpaidTasksR\x05value:\x028\x01\"\x94\x01\n" +
@@ -2296,11 +2409,12 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
 	"\x05Drain\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x18\n" +
-	"\adrained\x18\x02 \x01(\bR\adrained\"]\n" +
+	"\adrained\x18\x02 \x01(\bR\adrained\"{\n" +
 	"\tSetPayout\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\"U\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x1c\n" +
+	"\tannounced\x18\x04 \x01(\bR\tannounced\"U\n" +
 	"\aSetName\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x12\n" +
@@ -2362,17 +2476,23 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Restored)(nil),              // 39: assay.replica.v1.Restored
 	(*BookPayout)(nil),            // 40: assay.replica.v1.BookPayout
 	(*Reconciled)(nil),            // 41: assay.replica.v1.Reconciled
-	(*v1.Dataset)(nil),            // 42: assay.v1.Dataset
-	(*v1.Model)(nil),              // 43: assay.v1.Model
-	(*v1.Baseline)(nil),           // 44: assay.v1.Baseline
-	(*Segment)(nil),               // 45: assay.replica.v1.Segment
-	(*Totals)(nil),                // 46: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 47: assay.v1.Outcome
-	(*Curve)(nil),                 // 48: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 49: assay.v1.Role
-	(*v1.Evidence)(nil),           // 50: assay.v1.Evidence
-	(*v1.Account)(nil),            // 51: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 52: assay.v1.UnpaidTasks
+	(*AssignDeposits)(nil),        // 42: assay.replica.v1.AssignDeposits
+	(*Repay)(nil),                 // 43: assay.replica.v1.Repay
+	(*ReplaceBatch)(nil),          // 44: assay.replica.v1.ReplaceBatch
+	(*Reverse)(nil),               // 45: assay.replica.v1.Reverse
+	(*Cover)(nil),                 // 46: assay.replica.v1.Cover
+	(*v1.Dataset)(nil),            // 47: assay.v1.Dataset
+	(*v1.Model)(nil),              // 48: assay.v1.Model
+	(*v1.Baseline)(nil),           // 49: assay.v1.Baseline
+	(*Effort)(nil),                // 50: assay.replica.v1.Effort
+	(*Segment)(nil),               // 51: assay.replica.v1.Segment
+	(*Totals)(nil),                // 52: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 53: assay.v1.Outcome
+	(*Curve)(nil),                 // 54: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 55: assay.v1.Role
+	(*v1.Evidence)(nil),           // 56: assay.v1.Evidence
+	(*v1.Account)(nil),            // 57: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 58: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	27, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
@@ -2415,28 +2535,35 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
 	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
 	3,  // 39: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
-	28, // 40: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	42, // 41: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	43, // 42: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	44, // 43: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
-	45, // 44: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	46, // 45: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	47, // 46: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	26, // 47: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	48, // 48: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	49, // 49: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	50, // 50: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	51, // 51: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	28, // 52: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	49, // 53: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	49, // 54: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	49, // 55: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	52, // 56: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	42, // 40: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
+	43, // 41: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
+	44, // 42: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
+	45, // 43: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
+	46, // 44: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
+	28, // 45: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	47, // 46: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	48, // 47: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	49, // 48: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	50, // 49: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
+	51, // 50: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	52, // 51: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	53, // 52: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	26, // 53: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	54, // 54: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	50, // 55: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
+	55, // 56: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	56, // 57: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	57, // 58: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	28, // 59: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	55, // 60: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	55, // 61: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	55, // 62: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	58, // 63: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2486,6 +2613,11 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_RaiseVersion)(nil),
 		(*Command_Tick)(nil),
 		(*Command_Retire)(nil),
+		(*Command_AssignDeposits)(nil),
+		(*Command_Repay)(nil),
+		(*Command_ReplaceBatch)(nil),
+		(*Command_Reverse)(nil),
+		(*Command_Cover)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

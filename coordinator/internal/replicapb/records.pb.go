@@ -48,6 +48,7 @@ type Job struct {
 	// The most that has ever been out of its escrow.
 	HighestSpent  uint64         `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
 	Incidents     []*v1.Incident `protobuf:"bytes,14,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	Effort        *Effort        `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,19 +181,141 @@ func (x *Job) GetIncidents() []*v1.Incident {
 	return nil
 }
 
+func (x *Job) GetEffort() *Effort {
+	if x != nil {
+		return x.Effort
+	}
+	return nil
+}
+
+// An Effort is the operations that a job's tasks are paid for, as they were counted when it was submitted.
+type Effort struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TrainingTask  uint64                 `protobuf:"varint,1,opt,name=training_task,json=trainingTask,proto3" json:"training_task,omitempty"`
+	EvaluatedRow  uint64                 `protobuf:"varint,2,opt,name=evaluated_row,json=evaluatedRow,proto3" json:"evaluated_row,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Effort) Reset() {
+	*x = Effort{}
+	mi := &file_assay_replica_v1_records_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Effort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Effort) ProtoMessage() {}
+
+func (x *Effort) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_records_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Effort.ProtoReflect.Descriptor instead.
+func (*Effort) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Effort) GetTrainingTask() uint64 {
+	if x != nil {
+		return x.TrainingTask
+	}
+	return 0
+}
+
+func (x *Effort) GetEvaluatedRow() uint64 {
+	if x != nil {
+		return x.EvaluatedRow
+	}
+	return 0
+}
+
+// KeptPay is one day's pay for segments that a rerun has abandoned. It stays pending until the job ends.
+type KeptPay struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SealTime      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
+	Pay           uint64                 `protobuf:"varint,2,opt,name=pay,proto3" json:"pay,omitempty"`
+	Tasks         uint32                 `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptPay) Reset() {
+	*x = KeptPay{}
+	mi := &file_assay_replica_v1_records_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptPay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptPay) ProtoMessage() {}
+
+func (x *KeptPay) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_records_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptPay.ProtoReflect.Descriptor instead.
+func (*KeptPay) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *KeptPay) GetSealTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SealTime
+	}
+	return nil
+}
+
+func (x *KeptPay) GetPay() uint64 {
+	if x != nil {
+		return x.Pay
+	}
+	return 0
+}
+
+func (x *KeptPay) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
 type Contributor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sealed tasks, abandoned ones included. A conviction sets both of these back to 0.
 	Tasks uint64 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	// The pay that rewinds have taken back.
-	Loss          uint64 `protobuf:"varint,2,opt,name=loss,proto3" json:"loss,omitempty"`
+	Loss          uint64     `protobuf:"varint,2,opt,name=loss,proto3" json:"loss,omitempty"`
+	Kept          []*KeptPay `protobuf:"bytes,3,rep,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Contributor) Reset() {
 	*x = Contributor{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -204,7 +327,7 @@ func (x *Contributor) String() string {
 func (*Contributor) ProtoMessage() {}
 
 func (x *Contributor) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -217,7 +340,7 @@ func (x *Contributor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Contributor.ProtoReflect.Descriptor instead.
 func (*Contributor) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{1}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Contributor) GetTasks() uint64 {
@@ -232,6 +355,13 @@ func (x *Contributor) GetLoss() uint64 {
 		return x.Loss
 	}
 	return 0
+}
+
+func (x *Contributor) GetKept() []*KeptPay {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
 }
 
 // Totals only grow, whatever is rewound.
@@ -250,7 +380,7 @@ type Totals struct {
 
 func (x *Totals) Reset() {
 	*x = Totals{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +392,7 @@ func (x *Totals) String() string {
 func (*Totals) ProtoMessage() {}
 
 func (x *Totals) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +405,7 @@ func (x *Totals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Totals.ProtoReflect.Descriptor instead.
 func (*Totals) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{2}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Totals) GetTasks() uint64 {
@@ -355,7 +485,7 @@ type Segment struct {
 
 func (x *Segment) Reset() {
 	*x = Segment{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +497,7 @@ func (x *Segment) String() string {
 func (*Segment) ProtoMessage() {}
 
 func (x *Segment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +510,7 @@ func (x *Segment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Segment.ProtoReflect.Descriptor instead.
 func (*Segment) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Segment) GetFirstRound() uint32 {
@@ -486,7 +616,7 @@ type Curve struct {
 
 func (x *Curve) Reset() {
 	*x = Curve{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +628,7 @@ func (x *Curve) String() string {
 func (*Curve) ProtoMessage() {}
 
 func (x *Curve) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +641,7 @@ func (x *Curve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Curve.ProtoReflect.Descriptor instead.
 func (*Curve) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Curve) GetFirstRound() uint32 {
@@ -556,7 +686,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +698,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +711,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Share) GetPeer() string {
@@ -665,17 +795,19 @@ type Peer struct {
 	// The earliest at which what it has unstaked is free.
 	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
 	// What payouts have taken from its earnings: for itself, and for fees.
-	Paid          uint64                 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
-	PayoutFees    uint64                 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
-	Name          string                 `protobuf:"bytes,18,opt,name=name,proto3" json:"name,omitempty"`
-	ConvictTime   *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Paid        uint64                 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
+	PayoutFees  uint64                 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
+	Name        string                 `protobuf:"bytes,18,opt,name=name,proto3" json:"name,omitempty"`
+	ConvictTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
+	// The payout address that it last gave as it connected. Version 1 of the cluster kept none.
+	AnnouncedAddress *string `protobuf:"bytes,50,opt,name=announced_address,json=announcedAddress,proto3,oneof" json:"announced_address,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +819,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +832,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Peer) GetId() string {
@@ -836,6 +968,13 @@ func (x *Peer) GetConvictTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Peer) GetAnnouncedAddress() string {
+	if x != nil && x.AnnouncedAddress != nil {
+		return *x.AnnouncedAddress
+	}
+	return ""
+}
+
 // A Secret is what is kept of a token or an invitation.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -851,7 +990,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1002,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1015,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Secret) GetHash() []byte {
@@ -938,7 +1077,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1089,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1102,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Answer) GetRequestDigest() []byte {
@@ -984,7 +1123,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/history.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\x04\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/history.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x05\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -1002,13 +1141,22 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\fcontributors\x18\v \x03(\v2'.assay.replica.v1.Job.ContributorsEntryR\fcontributors\x12\x18\n" +
 	"\aremoved\x18\f \x01(\bR\aremoved\x12#\n" +
 	"\rhighest_spent\x18\r \x01(\x04R\fhighestSpent\x120\n" +
-	"\tincidents\x18\x0e \x03(\v2\x12.assay.v1.IncidentR\tincidents\x1a^\n" +
+	"\tincidents\x18\x0e \x03(\v2\x12.assay.v1.IncidentR\tincidents\x120\n" +
+	"\x06effort\x182 \x01(\v2\x18.assay.replica.v1.EffortR\x06effort\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"7\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"R\n" +
+	"\x06Effort\x12#\n" +
+	"\rtraining_task\x18\x01 \x01(\x04R\ftrainingTask\x12#\n" +
+	"\revaluated_row\x18\x02 \x01(\x04R\fevaluatedRow\"j\n" +
+	"\aKeptPay\x127\n" +
+	"\tseal_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\x12\x10\n" +
+	"\x03pay\x18\x02 \x01(\x04R\x03pay\x12\x14\n" +
+	"\x05tasks\x18\x03 \x01(\rR\x05tasks\"f\n" +
 	"\vContributor\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x12\n" +
-	"\x04loss\x18\x02 \x01(\x04R\x04loss\"\xd0\x01\n" +
+	"\x04loss\x18\x02 \x01(\x04R\x04loss\x12-\n" +
+	"\x04kept\x18\x03 \x03(\v2\x19.assay.replica.v1.KeptPayR\x04kept\"\xd0\x01\n" +
 	"\x06Totals\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x19\n" +
@@ -1056,7 +1204,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x86\x05\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xce\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -1084,7 +1232,9 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\vpayout_fees\x18\x11 \x01(\x04R\n" +
 	"payoutFees\x12\x12\n" +
 	"\x04name\x18\x12 \x01(\tR\x04name\x12=\n" +
-	"\fconvict_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\"\x85\x01\n" +
+	"\fconvict_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x120\n" +
+	"\x11announced_address\x182 \x01(\tH\x00R\x10announcedAddress\x88\x01\x01B\x14\n" +
+	"\x12_announced_address\"\x85\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +
 	"\x05token\x18\x02 \x01(\v2\x0f.assay.v1.TokenH\x00R\x05token\x126\n" +
@@ -1108,51 +1258,56 @@ func file_assay_replica_v1_records_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_records_proto_rawDescData
 }
 
-var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_assay_replica_v1_records_proto_goTypes = []any{
 	(*Job)(nil),                   // 0: assay.replica.v1.Job
-	(*Contributor)(nil),           // 1: assay.replica.v1.Contributor
-	(*Totals)(nil),                // 2: assay.replica.v1.Totals
-	(*Segment)(nil),               // 3: assay.replica.v1.Segment
-	(*Curve)(nil),                 // 4: assay.replica.v1.Curve
-	(*Share)(nil),                 // 5: assay.replica.v1.Share
-	(*Peer)(nil),                  // 6: assay.replica.v1.Peer
-	(*Secret)(nil),                // 7: assay.replica.v1.Secret
-	(*Answer)(nil),                // 8: assay.replica.v1.Answer
-	nil,                           // 9: assay.replica.v1.Job.ContributorsEntry
-	nil,                           // 10: assay.replica.v1.Share.VouchedEntry
-	(*v1.Job)(nil),                // 11: assay.v1.Job
-	(*v1.Incident)(nil),           // 12: assay.v1.Incident
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*v1.Validation)(nil),         // 14: assay.v1.Validation
-	(v1.Role)(0),                  // 15: assay.v1.Role
-	(*v1.Evidence)(nil),           // 16: assay.v1.Evidence
-	(*v1.Token)(nil),              // 17: assay.v1.Token
-	(*v1.Invitation)(nil),         // 18: assay.v1.Invitation
+	(*Effort)(nil),                // 1: assay.replica.v1.Effort
+	(*KeptPay)(nil),               // 2: assay.replica.v1.KeptPay
+	(*Contributor)(nil),           // 3: assay.replica.v1.Contributor
+	(*Totals)(nil),                // 4: assay.replica.v1.Totals
+	(*Segment)(nil),               // 5: assay.replica.v1.Segment
+	(*Curve)(nil),                 // 6: assay.replica.v1.Curve
+	(*Share)(nil),                 // 7: assay.replica.v1.Share
+	(*Peer)(nil),                  // 8: assay.replica.v1.Peer
+	(*Secret)(nil),                // 9: assay.replica.v1.Secret
+	(*Answer)(nil),                // 10: assay.replica.v1.Answer
+	nil,                           // 11: assay.replica.v1.Job.ContributorsEntry
+	nil,                           // 12: assay.replica.v1.Share.VouchedEntry
+	(*v1.Job)(nil),                // 13: assay.v1.Job
+	(*v1.Incident)(nil),           // 14: assay.v1.Incident
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*v1.Validation)(nil),         // 16: assay.v1.Validation
+	(v1.Role)(0),                  // 17: assay.v1.Role
+	(*v1.Evidence)(nil),           // 18: assay.v1.Evidence
+	(*v1.Token)(nil),              // 19: assay.v1.Token
+	(*v1.Invitation)(nil),         // 20: assay.v1.Invitation
 }
 var file_assay_replica_v1_records_proto_depIdxs = []int32{
-	11, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
-	2,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
-	9,  // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
-	12, // 3: assay.replica.v1.Job.incidents:type_name -> assay.v1.Incident
-	5,  // 4: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
-	13, // 5: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
-	14, // 6: assay.replica.v1.Curve.validations:type_name -> assay.v1.Validation
-	15, // 7: assay.replica.v1.Share.role:type_name -> assay.v1.Role
-	10, // 8: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
-	15, // 9: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
-	16, // 10: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
-	15, // 11: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
-	13, // 12: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
-	13, // 13: assay.replica.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	17, // 14: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
-	18, // 15: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
-	1,  // 16: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	13, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
+	4,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
+	11, // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
+	14, // 3: assay.replica.v1.Job.incidents:type_name -> assay.v1.Incident
+	1,  // 4: assay.replica.v1.Job.effort:type_name -> assay.replica.v1.Effort
+	15, // 5: assay.replica.v1.KeptPay.seal_time:type_name -> google.protobuf.Timestamp
+	2,  // 6: assay.replica.v1.Contributor.kept:type_name -> assay.replica.v1.KeptPay
+	7,  // 7: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
+	15, // 8: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
+	16, // 9: assay.replica.v1.Curve.validations:type_name -> assay.v1.Validation
+	17, // 10: assay.replica.v1.Share.role:type_name -> assay.v1.Role
+	12, // 11: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
+	17, // 12: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
+	18, // 13: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
+	17, // 14: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
+	15, // 15: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
+	15, // 16: assay.replica.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	19, // 17: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
+	20, // 18: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
+	3,  // 19: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_records_proto_init() }
@@ -1160,7 +1315,8 @@ func file_assay_replica_v1_records_proto_init() {
 	if File_assay_replica_v1_records_proto != nil {
 		return
 	}
-	file_assay_replica_v1_records_proto_msgTypes[7].OneofWrappers = []any{
+	file_assay_replica_v1_records_proto_msgTypes[8].OneofWrappers = []any{}
+	file_assay_replica_v1_records_proto_msgTypes[9].OneofWrappers = []any{
 		(*Secret_Token)(nil),
 		(*Secret_Invitation)(nil),
 	}
@@ -1170,7 +1326,7 @@ func file_assay_replica_v1_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_records_proto_rawDesc), len(file_assay_replica_v1_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

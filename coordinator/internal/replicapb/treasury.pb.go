@@ -34,9 +34,11 @@ type Treasury struct {
 	Batches   uint64 `protobuf:"varint,4,opt,name=batches,proto3" json:"batches,omitempty"`
 	Paused    bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	// From Restored until Reconciled.
-	Reconciling   bool `protobuf:"varint,6,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reconciling bool `protobuf:"varint,6,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
+	// From Reconciled until an admin resumes payouts.
+	WithdrawalsHeld bool `protobuf:"varint,7,opt,name=withdrawals_held,json=withdrawalsHeld,proto3" json:"withdrawals_held,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Treasury) Reset() {
@@ -107,6 +109,13 @@ func (x *Treasury) GetPaused() bool {
 func (x *Treasury) GetReconciling() bool {
 	if x != nil {
 		return x.Reconciling
+	}
+	return false
+}
+
+func (x *Treasury) GetWithdrawalsHeld() bool {
+	if x != nil {
+		return x.WithdrawalsHeld
 	}
 	return false
 }
@@ -184,9 +193,13 @@ type Batch struct {
 	Blob      []byte     `protobuf:"bytes,5,opt,name=blob,proto3" json:"blob,omitempty"`
 	KeyImages []string   `protobuf:"bytes,6,rep,name=key_images,json=keyImages,proto3" json:"key_images,omitempty"`
 	// The network's. The payments' fees add up to this at least.
-	Fee           uint64                 `protobuf:"varint,7,opt,name=fee,proto3" json:"fee,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
-	State         v1.PayoutState         `protobuf:"varint,9,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
+	Fee   uint64                 `protobuf:"varint,7,opt,name=fee,proto3" json:"fee,omitempty"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
+	State v1.PayoutState         `protobuf:"varint,9,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
+	// The last of these is sent in its place. All spend the same one of its inputs, so only one can be mined.
+	Sweeps []*Sweep `protobuf:"bytes,10,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
+	// How often a reorg has undone it after it was confirmed.
+	Reversals     uint32 `protobuf:"varint,11,opt,name=reversals,proto3" json:"reversals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -284,6 +297,144 @@ func (x *Batch) GetState() v1.PayoutState {
 	return v1.PayoutState(0)
 }
 
+func (x *Batch) GetSweeps() []*Sweep {
+	if x != nil {
+		return x.Sweeps
+	}
+	return nil
+}
+
+func (x *Batch) GetReversals() uint32 {
+	if x != nil {
+		return x.Reversals
+	}
+	return 0
+}
+
+// A Sweep is a signed transaction that sends one input of a stuck batch back to the wallet.
+type Sweep struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	Blob          []byte                 `protobuf:"bytes,2,opt,name=blob,proto3" json:"blob,omitempty"`
+	KeyImage      string                 `protobuf:"bytes,3,opt,name=key_image,json=keyImage,proto3" json:"key_image,omitempty"`
+	Fee           uint64                 `protobuf:"varint,4,opt,name=fee,proto3" json:"fee,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sweep) Reset() {
+	*x = Sweep{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sweep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sweep) ProtoMessage() {}
+
+func (x *Sweep) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
+func (*Sweep) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Sweep) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *Sweep) GetBlob() []byte {
+	if x != nil {
+		return x.Blob
+	}
+	return nil
+}
+
+func (x *Sweep) GetKeyImage() string {
+	if x != nil {
+		return x.KeyImage
+	}
+	return ""
+}
+
+func (x *Sweep) GetFee() uint64 {
+	if x != nil {
+		return x.Fee
+	}
+	return 0
+}
+
+// A JournalEntry is what a coordinator keeps of a batch outside the state, for books that have lost it.
+type JournalEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has no blob, state or sweeps.
+	Batch *Batch `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
+	// For each peer among the payees, by its id: all that had ever gone from its bond to its earnings.
+	Returned      map[string]uint64 `protobuf:"bytes,2,rep,name=returned,proto3" json:"returned,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JournalEntry) Reset() {
+	*x = JournalEntry{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JournalEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JournalEntry) ProtoMessage() {}
+
+func (x *JournalEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JournalEntry.ProtoReflect.Descriptor instead.
+func (*JournalEntry) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *JournalEntry) GetBatch() *Batch {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
+func (x *JournalEntry) GetReturned() map[string]uint64 {
+	if x != nil {
+		return x.Returned
+	}
+	return nil
+}
+
 type Payment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Account       string                 `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
@@ -296,7 +447,7 @@ type Payment struct {
 
 func (x *Payment) Reset() {
 	*x = Payment{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +459,7 @@ func (x *Payment) String() string {
 func (*Payment) ProtoMessage() {}
 
 func (x *Payment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +472,7 @@ func (x *Payment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payment.ProtoReflect.Descriptor instead.
 func (*Payment) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Payment) GetAccount() string {
@@ -363,7 +514,7 @@ type AddAddresses struct {
 
 func (x *AddAddresses) Reset() {
 	*x = AddAddresses{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +526,7 @@ func (x *AddAddresses) String() string {
 func (*AddAddresses) ProtoMessage() {}
 
 func (x *AddAddresses) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +539,7 @@ func (x *AddAddresses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAddresses.ProtoReflect.Descriptor instead.
 func (*AddAddresses) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddAddresses) GetFirst() uint32 {
@@ -415,7 +566,7 @@ type AssignAddress struct {
 
 func (x *AssignAddress) Reset() {
 	*x = AssignAddress{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +578,7 @@ func (x *AssignAddress) String() string {
 func (*AssignAddress) ProtoMessage() {}
 
 func (x *AssignAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +591,7 @@ func (x *AssignAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssignAddress.ProtoReflect.Descriptor instead.
 func (*AssignAddress) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AssignAddress) GetHolder() string {
@@ -462,7 +613,7 @@ type Deposit struct {
 
 func (x *Deposit) Reset() {
 	*x = Deposit{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +625,7 @@ func (x *Deposit) String() string {
 func (*Deposit) ProtoMessage() {}
 
 func (x *Deposit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +638,7 @@ func (x *Deposit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deposit.ProtoReflect.Descriptor instead.
 func (*Deposit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Deposit) GetTxid() string {
@@ -524,7 +675,7 @@ type Withdraw struct {
 
 func (x *Withdraw) Reset() {
 	*x = Withdraw{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +687,7 @@ func (x *Withdraw) String() string {
 func (*Withdraw) ProtoMessage() {}
 
 func (x *Withdraw) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +700,7 @@ func (x *Withdraw) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Withdraw.ProtoReflect.Descriptor instead.
 func (*Withdraw) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Withdraw) GetHolder() string {
@@ -589,7 +740,7 @@ type CancelWithdrawal struct {
 
 func (x *CancelWithdrawal) Reset() {
 	*x = CancelWithdrawal{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -601,7 +752,7 @@ func (x *CancelWithdrawal) String() string {
 func (*CancelWithdrawal) ProtoMessage() {}
 
 func (x *CancelWithdrawal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -614,7 +765,7 @@ func (x *CancelWithdrawal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelWithdrawal.ProtoReflect.Descriptor instead.
 func (*CancelWithdrawal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CancelWithdrawal) GetHolder() string {
@@ -636,7 +787,7 @@ type Unstake struct {
 
 func (x *Unstake) Reset() {
 	*x = Unstake{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +799,7 @@ func (x *Unstake) String() string {
 func (*Unstake) ProtoMessage() {}
 
 func (x *Unstake) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +812,7 @@ func (x *Unstake) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unstake.ProtoReflect.Descriptor instead.
 func (*Unstake) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Unstake) GetPeer() string {
@@ -695,7 +846,7 @@ type Unbond struct {
 
 func (x *Unbond) Reset() {
 	*x = Unbond{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +858,7 @@ func (x *Unbond) String() string {
 func (*Unbond) ProtoMessage() {}
 
 func (x *Unbond) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +871,7 @@ func (x *Unbond) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unbond.ProtoReflect.Descriptor instead.
 func (*Unbond) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Unbond) GetPeer() string {
@@ -732,16 +883,18 @@ func (x *Unbond) GetPeer() string {
 
 // MarkBatch notes what the chain has made of one.
 type MarkBatch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Number        uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	State         v1.PayoutState         `protobuf:"varint,2,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	State  v1.PayoutState         `protobuf:"varint,2,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
+	// The txid of the batch's own sweep, if that is what made it void.
+	Sweep         string `protobuf:"bytes,3,opt,name=sweep,proto3" json:"sweep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MarkBatch) Reset() {
 	*x = MarkBatch{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +906,7 @@ func (x *MarkBatch) String() string {
 func (*MarkBatch) ProtoMessage() {}
 
 func (x *MarkBatch) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +919,7 @@ func (x *MarkBatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MarkBatch.ProtoReflect.Descriptor instead.
 func (*MarkBatch) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MarkBatch) GetNumber() uint64 {
@@ -783,6 +936,13 @@ func (x *MarkBatch) GetState() v1.PayoutState {
 	return v1.PayoutState(0)
 }
 
+func (x *MarkBatch) GetSweep() string {
+	if x != nil {
+		return x.Sweep
+	}
+	return ""
+}
+
 type PausePayouts struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Paused        bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
@@ -792,7 +952,7 @@ type PausePayouts struct {
 
 func (x *PausePayouts) Reset() {
 	*x = PausePayouts{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -804,7 +964,7 @@ func (x *PausePayouts) String() string {
 func (*PausePayouts) ProtoMessage() {}
 
 func (x *PausePayouts) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -817,7 +977,7 @@ func (x *PausePayouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PausePayouts.ProtoReflect.Descriptor instead.
 func (*PausePayouts) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PausePayouts) GetPaused() bool {
@@ -827,7 +987,8 @@ func (x *PausePayouts) GetPaused() bool {
 	return false
 }
 
-// Restored is the first command after a backup's last. The wallet may have gone further than these books.
+// Restored is the first command after a backup's last, and a leader's answer to any other sign that the wallet has
+// gone further than these books.
 type Restored struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -836,7 +997,7 @@ type Restored struct {
 
 func (x *Restored) Reset() {
 	*x = Restored{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1009,7 @@ func (x *Restored) String() string {
 func (*Restored) ProtoMessage() {}
 
 func (x *Restored) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1022,7 @@ func (x *Restored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Restored.ProtoReflect.Descriptor instead.
 func (*Restored) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{15}
 }
 
 // BookPayout enters a transaction that was sent after the backup was made.
@@ -870,15 +1031,16 @@ type BookPayout struct {
 	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
 	// All that it took from the wallet.
 	Outlay uint64 `protobuf:"varint,2,opt,name=outlay,proto3" json:"outlay,omitempty"`
-	// Only their accounts and amounts are set.
-	Charges       []*Payment `protobuf:"bytes,3,rep,name=charges,proto3" json:"charges,omitempty"`
+	// Version 1 of the cluster had these in place of the entry. Only their accounts and amounts are set.
+	Charges       []*Payment    `protobuf:"bytes,3,rep,name=charges,proto3" json:"charges,omitempty"`
+	Entry         *JournalEntry `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BookPayout) Reset() {
 	*x = BookPayout{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1052,7 @@ func (x *BookPayout) String() string {
 func (*BookPayout) ProtoMessage() {}
 
 func (x *BookPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1065,7 @@ func (x *BookPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BookPayout.ProtoReflect.Descriptor instead.
 func (*BookPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BookPayout) GetTxid() string {
@@ -927,8 +1089,15 @@ func (x *BookPayout) GetCharges() []*Payment {
 	return nil
 }
 
+func (x *BookPayout) GetEntry() *JournalEntry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
 // Reconciled says that the books have all that the wallet has sent. The spare addresses may have been given
-// out since the backup, so they go to the operator.
+// out since the backup, so their deposits wait for an admin. In version 1 of the cluster they went to the operator.
 type Reconciled struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -937,7 +1106,7 @@ type Reconciled struct {
 
 func (x *Reconciled) Reset() {
 	*x = Reconciled{}
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1118,7 @@ func (x *Reconciled) String() string {
 func (*Reconciled) ProtoMessage() {}
 
 func (x *Reconciled) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_treasury_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,25 +1131,286 @@ func (x *Reconciled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reconciled.ProtoReflect.Descriptor instead.
 func (*Reconciled) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{17}
+}
+
+// AssignDeposits gives a holder an address that was given out after the backup, and all that has come to it.
+type AssignDeposits struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Holder        string                 `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssignDeposits) Reset() {
+	*x = AssignDeposits{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssignDeposits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssignDeposits) ProtoMessage() {}
+
+func (x *AssignDeposits) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssignDeposits.ProtoReflect.Descriptor instead.
+func (*AssignDeposits) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *AssignDeposits) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *AssignDeposits) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+// Repay returns to the operator what it has advanced for a payee, as far as the payee's money goes.
+type Repay struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Account       string                 `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Repay) Reset() {
+	*x = Repay{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Repay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Repay) ProtoMessage() {}
+
+func (x *Repay) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Repay.ProtoReflect.Descriptor instead.
+func (*Repay) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Repay) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+// ReplaceBatch has a sweep sent in place of a batch that is in no block. Without a sweep the batch is void at
+// once, since the chain no longer has any of its inputs.
+type ReplaceBatch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Number        uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Sweep         *Sweep                 `protobuf:"bytes,2,opt,name=sweep,proto3" json:"sweep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplaceBatch) Reset() {
+	*x = ReplaceBatch{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplaceBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplaceBatch) ProtoMessage() {}
+
+func (x *ReplaceBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplaceBatch.ProtoReflect.Descriptor instead.
+func (*ReplaceBatch) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ReplaceBatch) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ReplaceBatch) GetSweep() *Sweep {
+	if x != nil {
+		return x.Sweep
+	}
+	return nil
+}
+
+// Reverse undoes the postings of a settled transaction that a reorg has taken out of the chain.
+type Reverse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	// The number of its batch, or 0 for a deposit.
+	Batch         uint64 `protobuf:"varint,2,opt,name=batch,proto3" json:"batch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reverse) Reset() {
+	*x = Reverse{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reverse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reverse) ProtoMessage() {}
+
+func (x *Reverse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reverse.ProtoReflect.Descriptor instead.
+func (*Reverse) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Reverse) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *Reverse) GetBatch() uint64 {
+	if x != nil {
+		return x.Batch
+	}
+	return 0
+}
+
+// Cover has the operator bear what the wallet lacks.
+type Cover struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Amount uint64                 `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
+	// The books' total when the wallet was weighed.
+	Outside       uint64 `protobuf:"varint,2,opt,name=outside,proto3" json:"outside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cover) Reset() {
+	*x = Cover{}
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cover) ProtoMessage() {}
+
+func (x *Cover) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_treasury_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cover.ProtoReflect.Descriptor instead.
+func (*Cover) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Cover) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+func (x *Cover) GetOutside() uint64 {
+	if x != nil {
+		return x.Outside
+	}
+	return 0
 }
 
 var File_assay_replica_v1_treasury_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x01\n" +
+	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdd\x01\n" +
 	"\bTreasury\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x1c\n" +
 	"\taddresses\x18\x02 \x01(\rR\taddresses\x12\x1a\n" +
 	"\bassigned\x18\x03 \x01(\rR\bassigned\x12\x18\n" +
 	"\abatches\x18\x04 \x01(\x04R\abatches\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x12 \n" +
-	"\vreconciling\x18\x06 \x01(\bR\vreconciling\"K\n" +
+	"\vreconciling\x18\x06 \x01(\bR\vreconciling\x12)\n" +
+	"\x10withdrawals_held\x18\a \x01(\bR\x0fwithdrawalsHeld\"K\n" +
 	"\aAddress\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
-	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xa3\x02\n" +
+	"\x06holder\x18\x03 \x01(\tR\x06holder\"\xf2\x02\n" +
 	"\x05Batch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x125\n" +
 	"\bpayments\x18\x02 \x03(\v2\x19.assay.replica.v1.PaymentR\bpayments\x12\x12\n" +
@@ -991,7 +1421,21 @@ const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"key_images\x18\x06 \x03(\tR\tkeyImages\x12\x10\n" +
 	"\x03fee\x18\a \x01(\x04R\x03fee\x12.\n" +
 	"\x04time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12+\n" +
-	"\x05state\x18\t \x01(\x0e2\x15.assay.v1.PayoutStateR\x05state\"g\n" +
+	"\x05state\x18\t \x01(\x0e2\x15.assay.v1.PayoutStateR\x05state\x12/\n" +
+	"\x06sweeps\x18\n" +
+	" \x03(\v2\x17.assay.replica.v1.SweepR\x06sweeps\x12\x1c\n" +
+	"\treversals\x18\v \x01(\rR\treversals\"^\n" +
+	"\x05Sweep\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x12\n" +
+	"\x04blob\x18\x02 \x01(\fR\x04blob\x12\x1b\n" +
+	"\tkey_image\x18\x03 \x01(\tR\bkeyImage\x12\x10\n" +
+	"\x03fee\x18\x04 \x01(\x04R\x03fee\"\xc4\x01\n" +
+	"\fJournalEntry\x12-\n" +
+	"\x05batch\x18\x01 \x01(\v2\x17.assay.replica.v1.BatchR\x05batch\x12H\n" +
+	"\breturned\x18\x02 \x03(\v2,.assay.replica.v1.JournalEntry.ReturnedEntryR\breturned\x1a;\n" +
+	"\rReturnedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"g\n" +
 	"\aPayment\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1019,21 +1463,37 @@ const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"\vunbond_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"unbondTime\"\x1c\n" +
 	"\x06Unbond\x12\x12\n" +
-	"\x04peer\x18\x01 \x01(\tR\x04peer\"P\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\"f\n" +
 	"\tMarkBatch\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12+\n" +
-	"\x05state\x18\x02 \x01(\x0e2\x15.assay.v1.PayoutStateR\x05state\"&\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x15.assay.v1.PayoutStateR\x05state\x12\x14\n" +
+	"\x05sweep\x18\x03 \x01(\tR\x05sweep\"&\n" +
 	"\fPausePayouts\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\bR\x06paused\"\n" +
 	"\n" +
-	"\bRestored\"m\n" +
+	"\bRestored\"\xa3\x01\n" +
 	"\n" +
 	"BookPayout\x12\x12\n" +
 	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x16\n" +
 	"\x06outlay\x18\x02 \x01(\x04R\x06outlay\x123\n" +
-	"\acharges\x18\x03 \x03(\v2\x19.assay.replica.v1.PaymentR\acharges\"\f\n" +
+	"\acharges\x18\x03 \x03(\v2\x19.assay.replica.v1.PaymentR\acharges\x124\n" +
+	"\x05entry\x18\x04 \x01(\v2\x1e.assay.replica.v1.JournalEntryR\x05entry\"\f\n" +
 	"\n" +
-	"ReconciledB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
+	"Reconciled\"B\n" +
+	"\x0eAssignDeposits\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
+	"\x06holder\x18\x02 \x01(\tR\x06holder\"!\n" +
+	"\x05Repay\x12\x18\n" +
+	"\aaccount\x18\x01 \x01(\tR\aaccount\"U\n" +
+	"\fReplaceBatch\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12-\n" +
+	"\x05sweep\x18\x02 \x01(\v2\x17.assay.replica.v1.SweepR\x05sweep\"3\n" +
+	"\aReverse\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x14\n" +
+	"\x05batch\x18\x02 \x01(\x04R\x05batch\"9\n" +
+	"\x05Cover\x12\x16\n" +
+	"\x06amount\x18\x01 \x01(\x04R\x06amount\x12\x18\n" +
+	"\aoutside\x18\x02 \x01(\x04R\aoutsideB?Z=github.com/assay/assay/coordinator/internal/replicapbb\x06proto3"
 
 var (
 	file_assay_replica_v1_treasury_proto_rawDescOnce sync.Once
@@ -1047,39 +1507,52 @@ func file_assay_replica_v1_treasury_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_treasury_proto_rawDescData
 }
 
-var file_assay_replica_v1_treasury_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_assay_replica_v1_treasury_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_assay_replica_v1_treasury_proto_goTypes = []any{
 	(*Treasury)(nil),              // 0: assay.replica.v1.Treasury
 	(*Address)(nil),               // 1: assay.replica.v1.Address
 	(*Batch)(nil),                 // 2: assay.replica.v1.Batch
-	(*Payment)(nil),               // 3: assay.replica.v1.Payment
-	(*AddAddresses)(nil),          // 4: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 5: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 6: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 7: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 8: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 9: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 10: assay.replica.v1.Unbond
-	(*MarkBatch)(nil),             // 11: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 12: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 13: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 14: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 15: assay.replica.v1.Reconciled
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(v1.PayoutState)(0),           // 17: assay.v1.PayoutState
+	(*Sweep)(nil),                 // 3: assay.replica.v1.Sweep
+	(*JournalEntry)(nil),          // 4: assay.replica.v1.JournalEntry
+	(*Payment)(nil),               // 5: assay.replica.v1.Payment
+	(*AddAddresses)(nil),          // 6: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 7: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 8: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 9: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 10: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 11: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 12: assay.replica.v1.Unbond
+	(*MarkBatch)(nil),             // 13: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 14: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 15: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 16: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 17: assay.replica.v1.Reconciled
+	(*AssignDeposits)(nil),        // 18: assay.replica.v1.AssignDeposits
+	(*Repay)(nil),                 // 19: assay.replica.v1.Repay
+	(*ReplaceBatch)(nil),          // 20: assay.replica.v1.ReplaceBatch
+	(*Reverse)(nil),               // 21: assay.replica.v1.Reverse
+	(*Cover)(nil),                 // 22: assay.replica.v1.Cover
+	nil,                           // 23: assay.replica.v1.JournalEntry.ReturnedEntry
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(v1.PayoutState)(0),           // 25: assay.v1.PayoutState
 }
 var file_assay_replica_v1_treasury_proto_depIdxs = []int32{
-	3,  // 0: assay.replica.v1.Batch.payments:type_name -> assay.replica.v1.Payment
-	16, // 1: assay.replica.v1.Batch.time:type_name -> google.protobuf.Timestamp
-	17, // 2: assay.replica.v1.Batch.state:type_name -> assay.v1.PayoutState
-	16, // 3: assay.replica.v1.Unstake.unbond_time:type_name -> google.protobuf.Timestamp
-	17, // 4: assay.replica.v1.MarkBatch.state:type_name -> assay.v1.PayoutState
-	3,  // 5: assay.replica.v1.BookPayout.charges:type_name -> assay.replica.v1.Payment
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	5,  // 0: assay.replica.v1.Batch.payments:type_name -> assay.replica.v1.Payment
+	24, // 1: assay.replica.v1.Batch.time:type_name -> google.protobuf.Timestamp
+	25, // 2: assay.replica.v1.Batch.state:type_name -> assay.v1.PayoutState
+	3,  // 3: assay.replica.v1.Batch.sweeps:type_name -> assay.replica.v1.Sweep
+	2,  // 4: assay.replica.v1.JournalEntry.batch:type_name -> assay.replica.v1.Batch
+	23, // 5: assay.replica.v1.JournalEntry.returned:type_name -> assay.replica.v1.JournalEntry.ReturnedEntry
+	24, // 6: assay.replica.v1.Unstake.unbond_time:type_name -> google.protobuf.Timestamp
+	25, // 7: assay.replica.v1.MarkBatch.state:type_name -> assay.v1.PayoutState
+	5,  // 8: assay.replica.v1.BookPayout.charges:type_name -> assay.replica.v1.Payment
+	4,  // 9: assay.replica.v1.BookPayout.entry:type_name -> assay.replica.v1.JournalEntry
+	3,  // 10: assay.replica.v1.ReplaceBatch.sweep:type_name -> assay.replica.v1.Sweep
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_treasury_proto_init() }
@@ -1093,7 +1566,7 @@ func file_assay_replica_v1_treasury_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_treasury_proto_rawDesc), len(file_assay_replica_v1_treasury_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

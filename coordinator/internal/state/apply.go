@@ -122,13 +122,23 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_MarkBatch:
 		tx.applyMarkBatch(kind.MarkBatch)
 	case *replicapb.Command_PausePayouts:
-		tx.updateTreasury(func(t *replicapb.Treasury) { t.Paused = kind.PausePayouts.GetPaused() })
+		tx.applyPausePayouts(kind.PausePayouts)
 	case *replicapb.Command_Restored:
 		tx.applyRestored()
 	case *replicapb.Command_BookPayout:
 		return amountText(tx.applyBookPayout(kind.BookPayout))
 	case *replicapb.Command_Reconciled:
 		tx.applyReconciled()
+	case *replicapb.Command_AssignDeposits:
+		return amountText(tx.applyAssignDeposits(kind.AssignDeposits))
+	case *replicapb.Command_Repay:
+		tx.applyRepay(kind.Repay)
+	case *replicapb.Command_ReplaceBatch:
+		return amountText(tx.applyReplaceBatch(kind.ReplaceBatch))
+	case *replicapb.Command_Reverse:
+		return amountText(tx.applyReverse(kind.Reverse))
+	case *replicapb.Command_Cover:
+		return amountText(tx.applyCover(kind.Cover))
 	default:
 		// Skipping it would leave this coordinator with other books than the rest.
 		tx.check(errNewerVersion)

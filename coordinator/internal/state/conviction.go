@@ -30,6 +30,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 			status.Convicted = append(status.Convicted, peer)
 		}
 		if contributor != nil {
+			tx.noteKeptPayForfeit(job, peer)
 			contributor.Reset() // it is owed nothing, and after a pardon starts on probation
 		}
 		incident, rewinds := &assayv1.Incident{PeerId: peer, Round: status.GetSealedRound()}, status.GetRewinds()
@@ -127,6 +128,9 @@ func (tx *Tx) rewind(job *replicapb.Job, keep uint32) {
 func (tx *Tx) applyRerun(c *replicapb.Rerun) {
 	if job := tx.current(c.GetJobId(), c.GetRewinds()); job != nil {
 		job.ScrutinyRounds = c.GetRound() + 1
+		for position := job.GetVestedSegments(); tx.Version() > 1 && position < job.GetSegments(); position++ {
+			tx.keepPay(job, position)
+		}
 		tx.rewind(job, job.GetVestedSegments())
 		tx.noteIncident(job, &assayv1.Incident{Round: c.GetRound()}, true)
 		tx.putJob(job)

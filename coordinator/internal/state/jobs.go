@@ -50,6 +50,7 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	tx.putRaw(orderBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(activeBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(ownedBucket, ownedKey(tx.account, number), []byte(c.GetJobId()))
+	job.Effort = c.GetEffort()
 	tx.fund(job, "escrow", c.GetBudget())
 	tx.putJob(job)
 }
@@ -139,6 +140,9 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 		tx.reject(ErrStale, "the segment does not follow job %s's last", c.GetJobId())
 	case heals(job) && doubtful(segment):
 		tx.reject(ErrStale, "the segment has unchecked work of a convicted worker")
+	}
+	if job.Effort == nil {
+		job.Effort = c.GetEffort()
 	}
 	if job.Contributors == nil {
 		job.Contributors = map[string]*replicapb.Contributor{}

@@ -131,6 +131,9 @@ func (tx *Tx) giveBack(key string, from ledger.Account, peer string) {
 // now, so that none goes to an accomplice who is caught later.
 func (tx *Tx) settle(job *replicapb.Job) {
 	peers := slices.Sorted(maps.Keys(job.GetContributors()))
+	for _, peer := range peers {
+		tx.vestKeptPay(job, peer)
+	}
 	for _, cheat := range peers {
 		tx.compensate(job, cheat, forfeit(job, cheat), tx.Book.Balance(forfeit(job, cheat)), peers)
 		if tx.Banned(cheat) {

@@ -54,6 +54,14 @@ func (tx *Tx) Batch(number uint64) *replicapb.Batch {
 // IsBatch reports whether a transaction is one of the cluster's own.
 func (tx *Tx) IsBatch(txid string) bool { return tx.getRaw(batchesBucket, "txid/"+txid) != nil }
 
+// The batches bucket has one of these for the txid of each of the cluster's own transactions.
+const txVoid, txBooked = 0, 1
+
+// Booked reports whether the books allow for a transaction that the wallet has sent. They do not for a void batch.
+func (tx *Tx) Booked(txid string) bool {
+	return slices.Equal(tx.getRaw(batchesBucket, "txid/"+txid), []byte{txBooked})
+}
+
 // Unsettled returns the batches that are neither confirmed nor void, the oldest first.
 func (tx *Tx) Unsettled() (batches []*replicapb.Batch) {
 	tx.check(tx.bucket(unsettledBucket).ForEach(func(number, _ []byte) error {
@@ -141,20 +149,32 @@ func (tx *Tx) applyAddBatch(b *replicapb.Batch) {
 		}
 	}
 	b.Time, b.State = timestamppb.New(tx.now), Sending
-	var feeShares uint64
-	for i, p := range b.GetPayments() {
+	held := tx.Treasury().GetWithdrawalsHeld()
+	for _, p := range b.GetPayments() {
 		from, charge := ledger.Account(p.GetAccount()), p.GetAmount()+p.GetFee()
 		if charge < p.GetAmount() || charge > tx.Book.Balance(from) || p.GetAddress() != tx.PayeeAddress(from) {
 			tx.reject(ErrStale, "the balance or the address of %s has changed", from)
 		}
-		tx.move(fmt.Sprintf("payout/%d/%d", b.GetNumber(), i), from, inFlight(b.GetNumber()), charge)
-		tx.countPaid(p, func(total *uint64, amount uint64) { *total += amount })
+		if held && IsWithdrawal(from) {
+			tx.reject(ErrStale, "withdrawals wait for an admin")
+		}
+	}
+	tx.charge(b)
+}
+
+// charge takes a new batch's money from its payees, and stores the batch.
+func (tx *Tx) charge(b *replicapb.Batch) {
+	var feeShares uint64
+	for i, p := range b.GetPayments() {
+		key := fmt.Sprintf("payout/%d/%d", b.GetNumber(), i)
+		tx.move(key, ledger.Account(p.GetAccount()), inFlight(b.GetNumber()), p.GetAmount()+p.GetFee())
+		tx.countPaid(p, add)
 		feeShares += p.GetFee()
 	}
 	if feeShares < b.GetFee() {
 		tx.reject(ErrLimit, "the payees' shares do not cover the fee")
 	}
-	tx.putRaw(batchesBucket, "txid/"+b.GetTxid(), []byte{1})
+	tx.putRaw(batchesBucket, "txid/"+b.GetTxid(), []byte{txBooked})
 	tx.putBatch(b)
 }
 
@@ -167,6 +187,13 @@ func (tx *Tx) countPaid(p *replicapb.Payment, change func(total *uint64, amount 
 	}
 }
 
+func add(total *uint64, amount uint64) { *total += amount }
+
+// sentKey is that of the posting with which a confirmed batch leaves the books.
+func sentKey(b *replicapb.Batch) string {
+	return again(fmt.Sprint("sent/", b.GetNumber()), b.GetReversals())
+}
+
 func (tx *Tx) applyMarkBatch(c *replicapb.MarkBatch) {
 	b, held := tx.Batch(c.GetNumber()), inFlight(c.GetNumber())
 	if b.GetState() != Sending && b.GetState() != Mined {
@@ -175,12 +202,18 @@ func (tx *Tx) applyMarkBatch(c *replicapb.MarkBatch) {
 	}
 	switch b.State = c.GetState(); b.GetState() {
 	case Confirmed:
-		tx.move(fmt.Sprint("sent/", b.GetNumber()), held, ledger.Outside, Outlay(b))
-		tx.move(fmt.Sprint("rounding/", b.GetNumber()), held, Operator, tx.Book.Balance(held))
+		tx.move(sentKey(b), held, ledger.Outside, Outlay(b))
+		tx.move(again(fmt.Sprint("rounding/", b.GetNumber()), b.GetReversals()), held, Operator, tx.Book.Balance(held))
 	case Void:
+		feeShares := tx.paySweep(b, c.GetSweep())
 		for i, p := range b.GetPayments() {
-			tx.move(fmt.Sprintf("void/%d/%d", b.GetNumber(), i), held, ledger.Account(p.GetAccount()), p.GetAmount()+p.GetFee())
+			refund := p.GetAmount() + p.GetFee() - feeShares[i]
+			tx.move(fmt.Sprintf("void/%d/%d", b.GetNumber(), i), held, ledger.Account(p.GetAccount()), refund)
 			tx.countPaid(p, take)
+			tx.countPaid(&replicapb.Payment{Account: p.GetAccount(), Fee: feeShares[i]}, add)
+		}
+		if tx.Version() > 1 {
+			tx.putRaw(batchesBucket, "txid/"+b.GetTxid(), []byte{txVoid})
 		}
 	}
 	tx.putBatch(b)

@@ -101,5 +101,13 @@ func (tx *Tx) applyDrain(c *replicapb.Drain) {
 }
 
 func (tx *Tx) applySetPayout(c *replicapb.SetPayout) {
-	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) { p.PayoutAddress = c.GetAddress() })
+	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) {
+		switch {
+		case c.GetAnnounced():
+			p.AnnouncedAddress = new(c.GetAddress())
+		case tx.Version() > 1 && p.AnnouncedAddress == nil: // the peer may still announce the address that it had
+			p.AnnouncedAddress = new(p.GetPayoutAddress())
+		}
+		p.PayoutAddress = c.GetAddress()
+	})
 }

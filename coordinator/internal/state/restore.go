@@ -29,10 +29,14 @@ func sourcesOf(account ledger.Account) []ledger.Account {
 
 // applyBookPayout returns what the operator bears: work that was paid for, and that these books never saw.
 func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
-	if !tx.Treasury().GetReconciling() || tx.IsBatch(c.GetTxid()) || c.GetOutlay() == 0 {
+	if !tx.Treasury().GetReconciling() || tx.Booked(c.GetTxid()) || c.GetOutlay() == 0 {
 		tx.reject(ErrNotYet, "the wallet is not known to have sent a transaction %.64q that the books lack; see assay payouts status", c.GetTxid())
 		return 0
 	}
+	if c.GetEntry() != nil {
+		return tx.bookEntry(c.GetEntry())
+	}
+	// The rest is for the log of version 1 of the cluster.
 	loss = c.GetOutlay()
 	for i, charge := range c.GetCharges() {
 		sources, due := sourcesOf(ledger.Account(charge.GetAccount())), min(charge.GetAmount(), loss)
@@ -44,7 +48,7 @@ func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 			part := min(due, tx.Book.Balance(source))
 			tx.move(fmt.Sprintf("booked/%s/%d/%d", c.GetTxid(), i, j), source, ledger.Outside, part)
 			if due, loss = due-part, loss-part; part > 0 {
-				tx.countPaid(&replicapb.Payment{Account: string(source), Amount: part}, func(total *uint64, amount uint64) { *total += amount })
+				tx.countPaid(&replicapb.Payment{Account: string(source), Amount: part}, add)
 			}
 		}
 	}
@@ -53,12 +57,18 @@ func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 		return 0
 	}
 	tx.move("booked/"+c.GetTxid(), Operator, ledger.Outside, loss)
-	tx.putRaw(batchesBucket, "txid/"+c.GetTxid(), []byte{1})
+	tx.putRaw(batchesBucket, "txid/"+c.GetTxid(), []byte{txBooked})
 	return loss
 }
 
 func (tx *Tx) applyReconciled() {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
+		if tx.Version() > 1 {
+			t.WithdrawalsHeld = true
+			for ; t.GetAssigned() < t.GetAddresses(); t.Assigned++ {
+				tx.holdAddress(tx.Address(t.GetAssigned()))
+			}
+		}
 		for own := tx.AddressOf(Operator); own != nil && t.GetAssigned() < t.GetAddresses(); t.Assigned++ {
 			spare := tx.Address(t.GetAssigned())
 			spare.Holder = string(Operator)
@@ -66,5 +76,13 @@ func (tx *Tx) applyReconciled() {
 			tx.putAddress(own) // it stays the one that the operator is shown
 		}
 		t.Reconciling = false
+	})
+}
+
+// applyPausePayouts lets withdrawals go on when it resumes payouts, unless the books have yet to be reconciled.
+func (tx *Tx) applyPausePayouts(c *replicapb.PausePayouts) {
+	tx.updateTreasury(func(t *replicapb.Treasury) {
+		t.Paused = c.GetPaused()
+		t.WithdrawalsHeld = t.GetWithdrawalsHeld() && c.GetPaused()
 	})
 }

@@ -242,6 +242,9 @@ func TestASimulatedLedgerConservesMoney(t *testing.T) {
 				machine: newBank(t, 14), follower: newMachine(t), rng: rand.New(rand.NewPCG(seed, 6)), now: time.Unix(1e9, 0),
 				held: new(big.Int), credited: map[string]bool{}, settled: map[string]bool{}, effects: effects,
 			}
+			if seed%2 == 1 {
+				s.upgraded()
+			}
 			for _, holder := range append(mapped(simulatedOwners, Funds), mapped(simulatedPeers, Stake)...) {
 				jobtest.Check(t, s.deposit(holder, 0))
 			}

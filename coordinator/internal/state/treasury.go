@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/xmr"
@@ -94,18 +95,23 @@ func (tx *Tx) applyAssignAddress(c *replicapb.AssignAddress) {
 	})
 }
 
-func depositKey(txid string, index uint32) string { return fmt.Sprintf("deposit/%s/%d", txid, index) }
+func (tx *Tx) depositKey(txid string, index uint32) string {
+	return again(fmt.Sprintf("deposit/%s/%d", txid, index), tx.depositReversals(txid))
+}
 
-// Credited reports whether what a transaction sent to an address has been.
+// Credited reports whether the deposit that this transaction made to this address is in the ledger.
 func (tx *Tx) Credited(txid string, index uint32) bool {
-	return tx.Book.Posted(depositKey(txid, index))
+	return tx.Book.Posted(tx.depositKey(txid, index))
 }
 
 func (tx *Tx) applyDeposit(c *replicapb.Deposit) {
+	if tx.Version() > 1 && tx.Treasury().GetReconciling() {
+		tx.holdAddress(tx.Address(c.GetIndex()))
+	}
 	if holder := tx.Address(c.GetIndex()).GetHolder(); holder == "" {
 		tx.reject(ErrNotFound, "address %d is nobody's", c.GetIndex())
 	} else {
-		tx.move(depositKey(c.GetTxid(), c.GetIndex()), ledger.Outside, ledger.Account(holder), c.GetAmount())
+		tx.move(tx.depositKey(c.GetTxid(), c.GetIndex()), ledger.Outside, ledger.Account(holder), c.GetAmount())
 	}
 }
 
@@ -142,3 +148,6 @@ func (tx *Tx) applyCancelWithdrawal(c *replicapb.CancelWithdrawal) (amount uint6
 	tx.move(fmt.Sprint("cancelled-withdrawal/", tx.index), Withdrawal(holder), holder, amount)
 	return amount
 }
+
+// Dir returns the directory that the state is in.
+func (s *Store) Dir() string { return filepath.Dir(s.path) }

@@ -22,6 +22,8 @@ const (
 	lookahead = 100
 	// watchedCount names, in the wallet's file, how many addresses it has read the chain for.
 	watchedCount = "assay.addresses"
+	// assignedCount names there how many of them have been given out. Books that count fewer are an old copy.
+	assignedCount = "assay.assigned"
 )
 
 // learnAddresses makes sure that the wallet is the cluster's, and has seen the deposits to all of
@@ -42,6 +44,9 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	} else if first != nil && first.GetText() != own {
 		return false, errors.New("the wallet is not the cluster's; restore it from the same seed as the others")
 	}
+	if err := t.noteAssigned(ctx, record); err != nil {
+		return false, err
+	}
 	watched, err := t.Wallet.Count(ctx, watchedCount)
 	if err != nil || watched >= record.GetAddresses() {
 		return false, err
@@ -57,10 +62,18 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	return rescanned, t.Wallet.SetCount(ctx, watchedCount, record.GetAddresses())
 }
 
+func (t *Treasury) noteAssigned(ctx context.Context, record *replicapb.Treasury) error {
+	noted, err := t.Wallet.Count(ctx, assignedCount)
+	if err != nil || noted >= record.GetAssigned() {
+		return err
+	}
+	return t.Wallet.SetCount(ctx, assignedCount, record.GetAssigned())
+}
+
 func (t *Treasurer) stockAddresses(ctx context.Context) error {
 	rescanned, err := t.learnAddresses(ctx)
 	if rescanned {
-		t.scanned = 0
+		t.scanned, t.matched = 0, 0
 	}
 	record, readErr := read(t.State, (*state.Tx).Treasury)
 	if err = cmp.Or(err, readErr); err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {

@@ -21,9 +21,16 @@ func (t *Treasurer) creditDeposits(ctx context.Context, tip monero.Tip) (uncredi
 		return 0, err
 	}
 	holders := map[uint32]string{}
+	holderOf := func(tx *state.Tx, index uint32) string {
+		a := tx.Address(index)
+		if a != nil && a.GetHolder() == "" && tx.Version() > 1 && tx.Treasury().GetReconciling() {
+			return string(state.Unassigned(index))
+		}
+		return a.GetHolder()
+	}
 	if err := t.State.View(func(tx *state.Tx) {
 		transfers = slices.DeleteFunc(transfers, func(d monero.Transfer) bool {
-			holders[d.To.Minor] = tx.Address(d.To.Minor).GetHolder()
+			holders[d.To.Minor] = holderOf(tx, d.To.Minor)
 			// A wallet that has missed a payout's inputs takes its change for a deposit.
 			return d.Amount == 0 || tx.Credited(d.TxID, d.To.Minor) || tx.IsBatch(d.TxID)
 		})
@@ -59,13 +66,13 @@ func confirmations(height, blocks uint64) uint64 {
 	return blocks - min(blocks, height)
 }
 
-// isFinal refuses an unlock time, under which money shows as confirmed and may never be spent.
+// isFinal waits for any unlock time too, under which money shows as confirmed and cannot be spent.
 func (t *Treasurer) isFinal(ctx context.Context, d monero.Transfer, tip monero.Tip) (bool, error) {
-	if d.UnlockTime != 0 || d.Locked || confirmations(d.Height, tip.Height) < t.terms.Confirmations {
+	if d.Locked || confirmations(d.Height, tip.Height) < t.terms.Confirmations {
 		return false, nil
 	}
-	place, height, err := t.Daemon.Find(ctx, d.TxID)
-	return place == monero.InBlock && height == d.Height, err
+	at, err := t.Daemon.Locate(ctx, d.TxID)
+	return at[d.TxID] == monero.Location{Place: monero.InBlock, Height: d.Height}, err
 }
 
 func (t *Treasurer) credit(d monero.Transfer, holder string) error {

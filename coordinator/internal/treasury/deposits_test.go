@@ -28,13 +28,13 @@ func TestADepositIsCreditedOnceItIsFinal(t *testing.T) {
 	o.Blocks(10)
 
 	o.Send(monero.Destination{Address: o.addressOf(owner), Amount: xmr.One + 1}, monero.Destination{Address: o.addressOf(stake), Amount: tenth})
-	_, err := o.Miner.Pay(t.Context(), o.last.height+15, monero.Destination{Address: o.addressOf(locked), Amount: xmr.One})
+	_, err := o.Miner.Pay(t.Context(), o.last.height+20, monero.Destination{Address: o.addressOf(locked), Amount: xmr.One})
 	jobtest.Check(t, err)
 	o.Blocks(9)
 	if o.pass(""); o.balance(ledger.Outside) != 0 {
 		t.Errorf("%d is credited early", o.balance(ledger.Outside))
 	}
-	o.audit(0)
+	o.audit()
 	for range 3 {
 		o.Blocks(1)
 		o.pass("")
@@ -43,9 +43,15 @@ func TestADepositIsCreditedOnceItIsFinal(t *testing.T) {
 		} else if refused := incoming(locked); len(refused) != 1 || refused[0].GetRefusal() == "" {
 			t.Errorf("the one with an unlock time: %v", refused)
 		}
-		o.audit(0)
+		o.audit()
 		o.newTerm(o.wallet)
 	}
+	o.Blocks(10)
+	o.pass("")
+	if o.balance(locked) != xmr.One || incoming(locked) != nil {
+		t.Errorf("once it is unlocked, %d is credited, and %v is on its way", o.balance(locked), incoming(locked))
+	}
+	o.audit()
 }
 
 func TestAWalletRestoredFromItsSeedTakesOver(t *testing.T) {
@@ -79,5 +85,5 @@ func TestAWalletRestoredFromItsSeedTakesOver(t *testing.T) {
 	o.Blocks(10)
 	o.pass("")
 	o.wantBatches(state.Confirmed, state.Confirmed)
-	o.audit(0)
+	o.audit()
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -54,9 +55,15 @@ func newOffice(t *testing.T) *office {
 		Daemon: o.Daemon, State: o.emptyState(), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}}
 	o.newTerm(o.wallet)
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "test", Network: string(xmr.Regtest)}}})
+	o.found()
 	o.pass("")
 	return o
+}
+
+func (o *office) found() {
+	version := &replicapb.RaiseVersion{Version: state.Version}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: version}})
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "test", Network: string(xmr.Regtest)}}})
 }
 
 func (o *office) emptyState() *state.Store {
@@ -69,7 +76,7 @@ func (o *office) emptyState() *state.Store {
 // newTerm forgets all that is not in the state.
 func (o *office) newTerm(w monerotest.Wallet) {
 	o.Wallet = w.Wallet.Wallet
-	o.Treasurer = o.Lead(func(c *replicapb.Command) error {
+	o.Treasurer = (&Treasury{Config: o.Config}).Lead(func(c *replicapb.Command) error {
 		o.index, c.Time = o.index+1, timestamppb.Now()
 		_, err := o.State.Apply(o.index, proto.CloneOf(c))
 		return err
@@ -91,15 +98,30 @@ func (o *office) balance(account ledger.Account) uint64 {
 	return view(o, func(tx *state.Tx) uint64 { return tx.Book.Balance(account) })
 }
 
-func (o *office) holdUp() string {
-	return view(o, func(tx *state.Tx) string { return o.Status(tx, true).GetHoldUp() })
+func (o *office) status() *assayv1.Treasury {
+	return view(o, func(tx *state.Tx) *assayv1.Treasury { return o.Status(tx, true) })
+}
+
+// ask makes an admin's request, and the one pass that the request waits for.
+func ask[T any](o *office, request func() (T, error)) (T, error) {
+	select {
+	case <-o.hurry: // from an earlier pass
+	default:
+	}
+	var passing sync.WaitGroup
+	defer passing.Wait()
+	passing.Go(func() {
+		<-o.hurry
+		o.look(o.t.Context())
+	})
+	return request()
 }
 
 // pass makes one, after which the status must say this, or nothing.
 func (o *office) pass(holdUp string) {
 	o.t.Helper()
 	o.look(o.t.Context())
-	if got := o.holdUp(); !strings.Contains(got, holdUp) || holdUp == "" && got != "" {
+	if got := o.status().GetHoldUp(); !strings.Contains(got, holdUp) || holdUp == "" && got != "" {
 		o.t.Fatalf("the status is %q, want %q", got, holdUp)
 	}
 }
@@ -163,11 +185,20 @@ func (o *office) wantUnpaid(account ledger.Account, why string) {
 	}
 }
 
-// audit holds the books against the payees' own wallet, each proof, and the cluster's wallet,
-// which may be short by so much.
-func (o *office) audit(short uint64) {
+// wantEachPaidOnce audits the books, and wants so many addresses to have got one payment each.
+func (o *office) wantEachPaidOnce(addresses int) {
 	o.t.Helper()
-	if h := o.last.holdings; h == nil || h.Held+short != h.Owed {
+	o.audit()
+	received := o.payees.Received()
+	if len(received) != addresses || len(slices.Concat(slices.Collect(maps.Values(received))...)) != addresses {
+		o.t.Errorf("the payees have %v, want one payment to each of %d", received, addresses)
+	}
+}
+
+// audit holds the books against the payees' own wallet, each proof, and the cluster's wallet.
+func (o *office) audit() {
+	o.t.Helper()
+	if h := o.last.holdings; h == nil || h.Held != h.Owed {
 		o.t.Errorf("the holdings are %+v", h)
 	}
 	want := map[string][]uint64{}
@@ -175,7 +206,7 @@ func (o *office) audit(short uint64) {
 		var shares uint64
 		proved := map[string]bool{}
 		for _, p := range state.PayoutsIn(b) {
-			if shares += p.GetFee(); b.GetState() == state.Void || proved[p.GetAddress()] {
+			if shares += p.GetFee(); b.GetState() == state.Void || p.GetAddress() == "" || proved[p.GetAddress()] {
 				continue
 			}
 			proved[p.GetAddress()], want[p.GetAddress()] = true, append(want[p.GetAddress()], p.GetAddressAmount())

@@ -47,6 +47,10 @@ func (t *Treasury) obstacle(tx *state.Tx, account ledger.Account) string {
 		return "it has no payout address; give one with --payout, or with assay worker payout ADDRESS"
 	case err != nil:
 		return fmt.Sprintf("its address cannot be paid: %v", err)
+	case !isEarnings && tx.Treasury().GetWithdrawalsHeld():
+		return "the cluster was restored, and withdrawals wait until an admin has looked at them"
+	case tx.Advance(account) > 0:
+		return fmt.Sprintf("it first repays %s XMR that the operator has advanced for it", xmr.Format(tx.Advance(account)))
 	case isEarnings && tx.Book.Balance(account) < terms.MinPayout:
 		return fmt.Sprintf("it is under the smallest payout, which is %s XMR", xmr.Format(terms.MinPayout))
 	case t.allowance(tx, account) < min(tx.Book.Balance(account), terms.MinPayout):
@@ -138,6 +142,10 @@ func (t *Treasurer) payOut(ctx context.Context, balance monero.Balance) error {
 	} else if len(claims) == 0 {
 		t.locked(func() { t.run.done = true })
 		return nil
+	}
+	if ready := t.termBegan.Add(t.Spread); now.Before(ready) {
+		return fmt.Errorf("a new leader waits until %s for any payout that is still spreading among the daemons",
+			ready.UTC().Format(time.RFC3339))
 	}
 	for {
 		chosen := t.choose(claims, room, balance.Unlocked)

@@ -11,6 +11,7 @@ import (
 	"github.com/assay/assay/internal/monero"
 	"github.com/assay/assay/internal/xmr"
 	"github.com/assay/assay/ledger"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 func TestFortyPayeesWaitForLockedChange(t *testing.T) {
@@ -27,7 +28,7 @@ func TestFortyPayeesWaitForLockedChange(t *testing.T) {
 		if o.Blocks(1); batch < 2 {
 			o.pass("the wallet's change is locked")
 			o.wantUnpaid(state.Earned("9"), "change is locked")
-			o.audit(0)
+			o.audit()
 		}
 		o.Blocks(9)
 	}
@@ -36,7 +37,7 @@ func TestFortyPayeesWaitForLockedChange(t *testing.T) {
 	if left := view(o, (*state.Tx).Payable); left != nil || len(o.payees.Received()) != 39 {
 		t.Errorf("%v are left, and %d addresses were paid", left, len(o.payees.Received()))
 	}
-	o.audit(0)
+	o.audit()
 }
 
 // stagenetAddress is from monero-wallet-rpc.
@@ -55,7 +56,7 @@ func TestABadAddressHoldsUpNobodyElse(t *testing.T) {
 			t.Errorf("worker %s has %d", peer, o.balance(state.Earned(peer)))
 		}
 	}
-	if o.audit(0); len(o.payees.Received()) != 2 {
+	if o.audit(); len(o.payees.Received()) != 2 {
 		t.Errorf("paid: %v", o.payees.Received())
 	}
 }
@@ -81,7 +82,7 @@ func TestAPayoutThatAReorgDropsIsSentAgain(t *testing.T) {
 	o.Blocks(10)
 	o.pass("")
 	o.wantBatches(state.Confirmed, state.Confirmed)
-	o.audit(0)
+	o.audit()
 }
 
 func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
@@ -92,10 +93,11 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	// The operator spends from the wallet by hand.
 	rival, err := o.wallet.Build(t.Context(), []monero.Destination{{Address: o.Miner.Primary, Amount: tenth}})
 	jobtest.Check(t, err)
-	const waits = "another transaction spends the inputs of payout 1"
+	const waits = "wait for a payout in them to be void"
+	inPool := "another transaction spends the inputs of payout 1"
 	mineRival := func() {
 		jobtest.Check(t, o.Daemon.Send(t.Context(), rival.Blob))
-		o.pass(waits)
+		o.pass(inPool)
 		o.Blocks(1)
 		o.pass(waits)
 	}
@@ -104,6 +106,7 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	o.pass(waits)
 
 	// It moves to a later block, so the count starts over.
+	inPool = "waits until block"
 	o.Reorganize(9)
 	o.Blocks(10)
 	mineRival()
@@ -111,12 +114,20 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	o.pass(waits)
 	o.wantBatches(state.Sending)
 
+	// Nobody is paid until the operator has borne what it took.
+	o.Send(monero.Destination{Address: o.wallet.Primary, Amount: 2 * tenth})
 	o.Blocks(1)
-	o.send()
+	o.pass("--charges operator=" + xmr.Format(tenth+rival.Fee))
+	o.wantBatches(state.Void)
+	o.Blocks(9)
+	byOperator := []*assayv1.Balance{{Account: "operator", Amount: tenth + rival.Fee}}
+	jobtest.Check(t, o.book(&assayv1.BookPayoutRequest{Txid: rival.ID, Charges: byOperator}))
+	o.pass(withdrawalsWait)
+	o.pass(withdrawalsWait)
 	o.Blocks(10)
-	o.pass("")
-	o.wantBatches(state.Void, state.Confirmed)
-	o.audit(tenth + rival.Fee)
+	o.pass(withdrawalsWait)
+	o.wantBatches(state.Void, state.Confirmed, state.Confirmed)
+	o.wantEachPaidOnce(1)
 }
 
 func (o *office) pause(paused bool) {
@@ -168,7 +179,7 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	o.Blocks(10)
 	o.pass("")
 	o.wantBatches(state.Confirmed, state.Confirmed, state.Confirmed)
-	if o.audit(0); o.balance(ledger.Outside) != o.balance(state.Operator) {
+	if o.audit(); o.balance(ledger.Outside) != o.balance(state.Operator) {
 		t.Errorf("%d is left, beyond the rounding", o.balance(ledger.Outside)-o.balance(state.Operator))
 	}
 }
@@ -192,5 +203,5 @@ func TestDustAndAFicklePayeeHoldUpNobodyElse(t *testing.T) {
 	o.wantUnpaid(state.Earned("1"), "it changed while its payout was being made")
 	o.wantUnpaid(state.Earned("2"), "fee would take more than half")
 	o.wantBatches(state.Confirmed)
-	o.audit(0)
+	o.audit()
 }

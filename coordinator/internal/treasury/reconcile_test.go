@@ -3,17 +3,24 @@ package treasury
 import (
 	"bytes"
 	"errors"
+	"log/slog"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/monero/monerotest"
+	"github.com/assay/assay/internal/monero/regtest"
 	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// backUp returns the way back to the present state.
-func (o *office) backUp() (restore func()) {
+// copyBooks returns the way back to the present state, in a directory that holds nothing else.
+func (o *office) copyBooks() (rollBack func()) {
 	var saved bytes.Buffer
 	snapshot, err := o.State.Snapshot()
 	jobtest.Check(o.t, err)
@@ -21,11 +28,41 @@ func (o *office) backUp() (restore func()) {
 	snapshot.Release()
 	return func() {
 		o.State = o.emptyState()
-		jobtest.Check(o.t, o.State.Restore(&saved))
+		jobtest.Check(o.t, o.State.Restore(bytes.NewReader(saved.Bytes())))
 		o.newTerm(o.wallet)
+	}
+}
+
+// backUp is copyBooks for books that know that they have been restored.
+func (o *office) backUp() (restore func()) {
+	rollBack := o.copyBooks()
+	return func() {
+		rollBack()
 		o.do(&replicapb.Command{Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}})
 	}
 }
+
+func (o *office) book(r *assayv1.BookPayoutRequest) error {
+	booking, err := ask(o, func() (*replicapb.BookPayout, error) { return o.Book(o.t.Context(), r) })
+	if err != nil {
+		return err
+	}
+	return o.apply(&replicapb.Command{Kind: &replicapb.Command_BookPayout{BookPayout: booking}})
+}
+
+func (o *office) withdraw(amount uint64, address string) {
+	c := &replicapb.Withdraw{Holder: string(owner), Address: address, Amount: amount}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: c}})
+}
+
+func wantRefusal(t *testing.T, err error, why string) {
+	t.Helper()
+	if !errors.Is(err, state.ErrNotYet) || !strings.Contains(err.Error(), why) {
+		t.Errorf("got %v, want a refusal with %q", err, why)
+	}
+}
+
+const withdrawalsWait = "withdrawals wait since the restore"
 
 func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	o := newOffice(t)
@@ -33,50 +70,53 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	o.earn(tenth, o.payees.At(1), o.payees.At(2))
 	restore := o.backUp()
 	late := o.addressOf(state.Funds("late"))
+	o.withdraw(tenth, o.payees.At(3))
 	o.send()
 	lost := o.batches()[0]
 
 	// The payout is still in the pool, where the wallet does not see it.
 	restore()
 	o.pass("waits for a transaction of the wallet's to be mined")
-	o.do(&replicapb.Command{Kind: &replicapb.Command_PausePayouts{PausePayouts: new(replicapb.PausePayouts)}})
-	if err := o.apply(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: "owner/new"}}}); !errors.Is(err, state.ErrNotYet) {
-		t.Errorf("giving out an address: %v", err)
-	}
+	o.pause(false)
+	assignNew := &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: "owner/new"}}
+	wantRefusal(t, o.apply(&replicapb.Command{Kind: assignNew}), "no deposit address")
 	o.Send(monero.Destination{Address: late, Amount: tenth})
 	o.Blocks(11)
-	o.pass("assay payouts book " + lost.GetTxid())
+	o.pass("enter it with assay payouts book " + lost.GetTxid())
 	o.wantBatches()
-	if got := o.Stray(lost.GetTxid()); got != state.Outlay(lost) {
-		t.Errorf("the wallet says that it took %d, and it took %d", got, state.Outlay(lost))
+
+	// The data directory is new, so the journal is the one in the wallet.
+	byOperator := []*assayv1.Balance{{Account: "operator", Amount: state.Outlay(lost)}}
+	wantRefusal(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid(), Charges: byOperator}), "leave out --charges")
+	jobtest.Check(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid()}))
+	wantRefusal(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid()}), "not known to have sent")
+	o.pass(withdrawalsWait)
+	if o.balance(owner) != xmr.One-3*tenth || view(o, (*state.Tx).Payable) != nil {
+		t.Errorf("the owner has %d, and %v are due", o.balance(owner), view(o, (*state.Tx).Payable))
 	}
 
-	book := func(charges ...*replicapb.Payment) error {
-		c := &replicapb.BookPayout{Txid: lost.GetTxid(), Outlay: o.Stray(lost.GetTxid()), Charges: charges}
-		return o.apply(&replicapb.Command{Kind: &replicapb.Command_BookPayout{BookPayout: c}})
+	held := o.status().GetUnassignedDeposits()
+	if len(held) != 1 || held[0].GetAddress() != late || held[0].GetAmount() != tenth || o.balance(state.Operator) >= tenth {
+		t.Errorf("%v is unassigned, and the operator has %d", held, o.balance(state.Operator))
 	}
-	first, second := &replicapb.Payment{Account: "earned/0", Amount: tenth}, &replicapb.Payment{Account: "earned/1", Amount: tenth}
-	if book(first) == nil || book(first, &replicapb.Payment{Account: string(owner), Amount: tenth}) == nil || o.balance("earned/0") != tenth {
-		t.Error("it was booked against an operator who has nothing, or against an owner")
-	}
-	if jobtest.Check(t, book(first, second)); book(first, second) == nil {
-		t.Error("it was booked twice")
-	}
-	o.pass("")
-	if h := o.last.holdings; h.Held != h.Owed || o.balance(state.Operator) != tenth || o.addressOf(state.Funds("new")) == late {
-		t.Errorf("the holdings are %+v, and the operator has %d of what came to an address without a holder", h, o.balance(state.Operator))
+	if o.addressOf(state.Funds("new")) == late {
+		t.Error("an address is given out twice")
 	}
 
-	o.earn(2*tenth, o.payees.At(3))
+	// Earnings go out, and withdrawals wait for an admin.
+	o.earn(2*tenth, o.payees.At(4))
+	o.withdraw(tenth, o.payees.At(5))
+	o.pass(withdrawalsWait)
+	o.pass(withdrawalsWait)
+	o.Blocks(10)
+	o.pass(withdrawalsWait)
+	o.wantUnpaid(state.Withdrawal(owner), "withdrawals wait")
+	o.wantBatches(state.Confirmed, state.Confirmed)
+	o.pause(false)
 	o.send()
 	o.Blocks(10)
 	o.pass("")
-	o.wantBatches(state.Confirmed)
-	for address, amounts := range o.payees.Received() {
-		if len(amounts) != 1 {
-			t.Errorf("%s has got %v", address, amounts)
-		}
-	}
+	o.wantEachPaidOnce(5)
 
 	o.backUp()()
 	o.pass("waits until block")
@@ -84,6 +124,78 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	// Books that begin anew must not take the wallet over.
 	o.State = o.emptyState()
 	o.newTerm(o.wallet)
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "new", Network: string(xmr.Regtest)}}})
+	o.found()
 	o.pass("the wallet has served another cluster")
+}
+
+func TestAnOldCopyOfTheBooksPaysNobodyTwice(t *testing.T) {
+	o := newOffice(t)
+	o.deposit(xmr.One)
+	o.Send(monero.Destination{Address: o.addressOf(owner), Amount: xmr.One}) // for a second payout to spend
+	o.Blocks(10)
+	o.pass("")
+	o.earn(tenth, o.payees.At(1), o.payees.At(2))
+	rollBack := o.copyBooks()
+
+	// All that this copy lacks is an address.
+	o.addressOf(state.Funds("late"))
+	o.pause(true)
+	o.pass("paused")
+	rollBackAgain := o.copyBooks()
+	rollBack()
+	o.pass("waits until block")
+	rollBackAgain()
+	o.pause(false)
+	rollBack = o.copyBooks()
+
+	o.Spread = time.Hour
+	o.pass("still spreading")
+	o.Spread = 0
+	o.send()
+	lost := o.batches()[0]
+	line, err := os.ReadFile(o.journalPath())
+	jobtest.Check(t, err)
+	rollBack()
+	o.pass("waits for a transaction of the wallet's to be mined")
+	o.Blocks(1)
+	o.pass("enter it with assay payouts book " + lost.GetTxid())
+	if s := o.status(); !s.GetReconciling() || s.GetShortfall() != state.Outlay(lost) {
+		t.Errorf("the status is %v", s)
+	}
+
+	// A wallet that is restored from its seed has no journal.
+	jobtest.Check(t, o.Wallet.SetNote(t.Context(), journalNote+lost.GetTxid(), ""))
+	o.pass("--journal FILE")
+	request := &assayv1.BookPayoutRequest{Txid: lost.GetTxid()}
+	wantRefusal(t, o.book(request), "they would be paid again")
+	request.Charges = []*assayv1.Balance{{Account: "earned/0", Amount: tenth}}
+	wantRefusal(t, o.book(request), "who is left out would be paid again")
+	request.Charges, request.JournalLine = nil, string(line[:len(line)/2])
+	wantRefusal(t, o.book(request), "is damaged")
+	o.wantBatches()
+	request.JournalLine = string(line)
+	jobtest.Check(t, o.book(request))
+	o.Blocks(10)
+	o.pass(withdrawalsWait)
+	o.pass(withdrawalsWait)
+	o.wantBatches(state.Confirmed)
+	o.wantEachPaidOnce(2)
+}
+
+func TestAFollowerKeepsTheJournalPastATornLine(t *testing.T) {
+	o := &office{t: t}
+	o.Treasurer = &Treasurer{Treasury: &Treasury{Config: Config{State: o.emptyState(), Log: slog.New(slog.DiscardHandler)}}}
+	o.newTerm(monerotest.Wallet{Wallet: new(regtest.Wallet)})
+	o.found()
+	jobtest.Check(t, os.WriteFile(o.journalPath(), []byte(`{"batch":{"txid":"first"`), 0o600))
+	for number, txid := range []string{"first", "second"} {
+		b := &replicapb.Batch{Number: uint64(number + 1), Txid: txid}
+		o.do(&replicapb.Command{Kind: &replicapb.Command_AddBatch{AddBatch: b}})
+		jobtest.Check(t, o.mark(b, &replicapb.MarkBatch{Number: b.GetNumber(), State: state.Mined}))
+		jobtest.Check(t, o.tend(t.Context()))
+	}
+	entries, err := o.readJournalFile()
+	if err != nil || len(entries) != 2 || entries["first"].GetBatch().GetNumber() != 1 {
+		t.Errorf("the journal has %v, %v", entries, err)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/xmr"
 	"github.com/assay/assay/ledger"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -23,28 +25,67 @@ type Holdings struct {
 	// Owed is all balances, less the payouts that are in blocks. Held leaves out the deposits that
 	// have not been credited.
 	Owed, Held uint64
+	// Mismatch says how the books' transactions differ from the chain's, or is nil.
+	Mismatch error
+	// outside is all balances.
+	outside uint64
 }
 
-func (t *Treasurer) weigh(ctx context.Context, p *pass, uncredited, spent uint64) (monero.Balance, error) {
+func (h Holdings) shortfall() uint64 { return h.Owed - min(h.Owed, h.Held) }
+
+func (t *Treasurer) weigh(ctx context.Context, height, uncredited, spent uint64) (monero.Balance, Holdings, error) {
 	balance, balanceErr := t.Wallet.Balance(ctx)
-	height, heightErr := t.Wallet.Height(ctx)
-	owed, err := read(t.State, func(tx *state.Tx) uint64 { return tx.Book.Balance(ledger.Outside) })
-	if err = cmp.Or(balanceErr, heightErr, err); err != nil || height != p.height {
-		return balance, cmp.Or(err, errMoved)
+	heightNow, heightErr := t.Wallet.Height(ctx)
+	outside, err := read(t.State, func(tx *state.Tx) uint64 { return tx.Book.Balance(ledger.Outside) })
+	err = cmp.Or(balanceErr, heightErr, err)
+	if err != nil || heightNow != height {
+		return balance, Holdings{}, cmp.Or(err, errMoved)
 	}
-	p.holdings = &Holdings{owed - spent, balance.Total - min(balance.Total, uncredited)}
-	return balance, nil
+	h := Holdings{Owed: outside - spent, Held: balance.Total - min(balance.Total, uncredited), outside: outside}
+	t.locked(func() { t.shortfall = h.shortfall() })
+	return balance, h, nil
+}
+
+// checkShortfall fails while the wallet holds less than is owed, since the last to be paid would get nothing.
+func (t *Treasurer) checkShortfall(h Holdings) error {
+	if h.shortfall() == 0 {
+		return nil
+	}
+	before, err := read(t.State, func(tx *state.Tx) string { return tx.OperatorLacks(h.shortfall()) })
+	if before != "" {
+		before += ", and once that is credited, "
+	}
+	return cmp.Or(err, fmt.Errorf("the wallet holds %s XMR less than is owed; unless it has missed some blocks, "+
+		"%sbear that with assay payouts cover", xmr.Format(h.shortfall()), before))
+}
+
+// nextPass returns a pass that begins after the call.
+func (t *Treasurer) nextPass(ctx context.Context) (last pass, err error) {
+	asked := time.Now()
+	t.Hurry()
+	err = t.passed.Until(ctx, func() bool {
+		t.locked(func() { last = t.last })
+		return !last.began.Before(asked)
+	})
+	return last, err
+}
+
+// Await returns once the status has taken in all that was committed before the call, or is slow to.
+func (t *Treasurer) Await(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, slowPass)
+	defer cancel()
+	_, _ = t.nextPass(ctx) // the status says so itself if a pass is slow
 }
 
 // Weigh returns the holdings, as of a pass that begins after the call.
 func (t *Treasurer) Weigh(ctx context.Context) (Holdings, error) {
 	ctx, cancel := context.WithTimeout(ctx, slowPass)
 	defer cancel()
-	var last pass
-	asked := time.Now()
-	if t.Hurry(); t.passed.Until(ctx, func() bool { t.locked(func() { last = t.last }); return !last.began.Before(asked) }) != nil {
+	last, err := t.nextPass(ctx)
+	switch {
+	case err != nil:
 		return Holdings{}, errSlow
-	} else if last.holdings == nil {
+	case last.holdings == nil:
 		return Holdings{}, last.trouble
 	}
 	return *last.holdings, nil
@@ -66,6 +107,9 @@ func (t *Treasurer) holdUp(tx *state.Tx, admin bool) string {
 		return errSlow.Error()
 	case tx.Treasury().GetPaused():
 		return "the operator has paused payouts"
+	case admin && tx.Treasury().GetWithdrawalsHeld():
+		return "withdrawals wait since the restore, which has undone the revoking of any token after the backup; " +
+			"revoke those again, look at the withdrawals that are listed, and run assay payouts resume"
 	}
 	return ""
 }
@@ -92,8 +136,18 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 		Confirmations: uint32(terms.Confirmations), MinPayout: terms.MinPayout, DailyCap: terms.DailyCap,
 		MinStake: terms.MinStake, UnbondingTime: durationpb.New(terms.UnbondingTime),
 	}
-	if admin {
-		s.PaidInDay = tx.PaidSince(time.Now().Add(-capPeriod))
+	s.WithdrawalsHeld = record.GetWithdrawalsHeld()
+	if !admin {
+		return s
+	}
+	s.PaidInDay = tx.PaidSince(time.Now().Add(-capPeriod))
+	s.UnassignedDeposits, s.HeldWithdrawals = tx.UnassignedDeposits(), tx.HeldWithdrawals()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.Shortfall = t.shortfall
+	_, s.PayoutStuck = errors.AsType[stuckError](t.last.trouble)
+	for _, settled := range t.reversed {
+		s.ReversedTxids = append(s.ReversedTxids, settled.TxID)
 	}
 	return s
 }
@@ -129,9 +183,19 @@ func (t *Treasurer) Incoming(tx *state.Tx, holder ledger.Account) (deposits []*a
 			continue
 		}
 		deposit := &assayv1.IncomingDeposit{Txid: d.TxID, Amount: d.Amount, Confirmations: uint32(confirmations(d.Height, t.last.height))}
-		if deposits = append(deposits, deposit); d.UnlockTime != 0 {
-			deposit.Refusal = "it has an unlock time, which the cluster does not accept"
+		if d.UnlockTime != 0 && d.Locked {
+			deposit.Refusal = "its sender has locked it, so it is credited after " + unlockText(d.UnlockTime)
 		}
+		deposits = append(deposits, deposit)
 	}
 	return deposits
+}
+
+// unlockText spells a transaction's unlock time, which is a height if it is small, and otherwise a time in seconds.
+func unlockText(unlockTime uint64) string {
+	const firstTime, lastTime = 500_000_000, 253_402_300_799 // the second is the end of the year 9999
+	if unlockTime < firstTime {
+		return fmt.Sprint("block ", unlockTime)
+	}
+	return time.Unix(int64(min(unlockTime, lastTime)), 0).UTC().Format(time.RFC3339)
 }

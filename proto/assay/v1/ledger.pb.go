@@ -493,9 +493,12 @@ func (*PausePayoutsResponse) Descriptor() ([]byte, []int) {
 type BookPayoutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
-	// What it took from each payee's ledger account. The operator bears the rest, and whatever an account lacks.
-	Charges       []*Balance `protobuf:"bytes,2,rep,name=charges,proto3" json:"charges,omitempty"`
-	RequestId     string     `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// What it took from each payee's ledger account, for a transaction that no journal has. They must come to all that
+	// it took from the wallet, and the account operator may be among them. The operator bears what an account lacks.
+	Charges   []*Balance `protobuf:"bytes,2,rep,name=charges,proto3" json:"charges,omitempty"`
+	RequestId string     `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The transaction's line in another coordinator's payouts.journal.
+	JournalLine   string `protobuf:"bytes,4,opt,name=journal_line,json=journalLine,proto3" json:"journal_line,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -551,6 +554,13 @@ func (x *BookPayoutRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *BookPayoutRequest) GetJournalLine() string {
+	if x != nil {
+		return x.JournalLine
+	}
+	return ""
+}
+
 type BookPayoutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the operator has borne.
@@ -596,6 +606,490 @@ func (x *BookPayoutResponse) GetLoss() uint64 {
 	return 0
 }
 
+type AssignDepositsRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Address string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// A ledger account: owner, owner/ACCOUNT, stake/PEER or operator.
+	Account       string `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssignDepositsRequest) Reset() {
+	*x = AssignDepositsRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssignDepositsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssignDepositsRequest) ProtoMessage() {}
+
+func (x *AssignDepositsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssignDepositsRequest.ProtoReflect.Descriptor instead.
+func (*AssignDepositsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AssignDepositsRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *AssignDepositsRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *AssignDepositsRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type AssignDepositsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Amount        uint64                 `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssignDepositsResponse) Reset() {
+	*x = AssignDepositsResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssignDepositsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssignDepositsResponse) ProtoMessage() {}
+
+func (x *AssignDepositsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssignDepositsResponse.ProtoReflect.Descriptor instead.
+func (*AssignDepositsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AssignDepositsResponse) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+type RefuseWithdrawalRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ledger account that holds it, which starts with withdrawal/.
+	Account       string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseWithdrawalRequest) Reset() {
+	*x = RefuseWithdrawalRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseWithdrawalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseWithdrawalRequest) ProtoMessage() {}
+
+func (x *RefuseWithdrawalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseWithdrawalRequest.ProtoReflect.Descriptor instead.
+func (*RefuseWithdrawalRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RefuseWithdrawalRequest) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *RefuseWithdrawalRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type RefuseWithdrawalResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Amount        uint64                 `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefuseWithdrawalResponse) Reset() {
+	*x = RefuseWithdrawalResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefuseWithdrawalResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefuseWithdrawalResponse) ProtoMessage() {}
+
+func (x *RefuseWithdrawalResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefuseWithdrawalResponse.ProtoReflect.Descriptor instead.
+func (*RefuseWithdrawalResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RefuseWithdrawalResponse) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+type ReplacePayoutRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplacePayoutRequest) Reset() {
+	*x = ReplacePayoutRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplacePayoutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplacePayoutRequest) ProtoMessage() {}
+
+func (x *ReplacePayoutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplacePayoutRequest.ProtoReflect.Descriptor instead.
+func (*ReplacePayoutRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ReplacePayoutRequest) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *ReplacePayoutRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type ReplacePayoutResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The network's fee for spending the input. The payees bear what the operator lacks of it.
+	Fee           uint64 `protobuf:"varint,1,opt,name=fee,proto3" json:"fee,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplacePayoutResponse) Reset() {
+	*x = ReplacePayoutResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplacePayoutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplacePayoutResponse) ProtoMessage() {}
+
+func (x *ReplacePayoutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplacePayoutResponse.ProtoReflect.Descriptor instead.
+func (*ReplacePayoutResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReplacePayoutResponse) GetFee() uint64 {
+	if x != nil {
+		return x.Fee
+	}
+	return 0
+}
+
+type ReverseTransactionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReverseTransactionRequest) Reset() {
+	*x = ReverseTransactionRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReverseTransactionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReverseTransactionRequest) ProtoMessage() {}
+
+func (x *ReverseTransactionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReverseTransactionRequest.ProtoReflect.Descriptor instead.
+func (*ReverseTransactionRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReverseTransactionRequest) GetTxid() string {
+	if x != nil {
+		return x.Txid
+	}
+	return ""
+}
+
+func (x *ReverseTransactionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type ReverseTransactionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the operator has borne.
+	Loss          uint64 `protobuf:"varint,1,opt,name=loss,proto3" json:"loss,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReverseTransactionResponse) Reset() {
+	*x = ReverseTransactionResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReverseTransactionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReverseTransactionResponse) ProtoMessage() {}
+
+func (x *ReverseTransactionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReverseTransactionResponse.ProtoReflect.Descriptor instead.
+func (*ReverseTransactionResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReverseTransactionResponse) GetLoss() uint64 {
+	if x != nil {
+		return x.Loss
+	}
+	return 0
+}
+
+type CoverShortfallRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CoverShortfallRequest) Reset() {
+	*x = CoverShortfallRequest{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CoverShortfallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CoverShortfallRequest) ProtoMessage() {}
+
+func (x *CoverShortfallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CoverShortfallRequest.ProtoReflect.Descriptor instead.
+func (*CoverShortfallRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CoverShortfallRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type CoverShortfallResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Amount        uint64                 `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CoverShortfallResponse) Reset() {
+	*x = CoverShortfallResponse{}
+	mi := &file_assay_v1_ledger_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CoverShortfallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CoverShortfallResponse) ProtoMessage() {}
+
+func (x *CoverShortfallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_ledger_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CoverShortfallResponse.ProtoReflect.Descriptor instead.
+func (*CoverShortfallResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_ledger_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *CoverShortfallResponse) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
 var File_assay_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_assay_v1_ledger_proto_rawDesc = "" +
@@ -632,21 +1126,57 @@ const file_assay_v1_ledger_proto_rawDesc = "" +
 	"\x04undo\x18\x01 \x01(\bR\x04undo\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"\x16\n" +
-	"\x14PausePayoutsResponse\"s\n" +
+	"\x14PausePayoutsResponse\"\x96\x01\n" +
 	"\x11BookPayoutRequest\x12\x12\n" +
 	"\x04txid\x18\x01 \x01(\tR\x04txid\x12+\n" +
 	"\acharges\x18\x02 \x03(\v2\x11.assay.v1.BalanceR\acharges\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"(\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12!\n" +
+	"\fjournal_line\x18\x04 \x01(\tR\vjournalLine\"(\n" +
 	"\x12BookPayoutResponse\x12\x12\n" +
-	"\x04loss\x18\x01 \x01(\x04R\x04loss2\x8e\x03\n" +
+	"\x04loss\x18\x01 \x01(\x04R\x04loss\"j\n" +
+	"\x15AssignDepositsRequest\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
+	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"0\n" +
+	"\x16AssignDepositsResponse\x12\x16\n" +
+	"\x06amount\x18\x01 \x01(\x04R\x06amount\"R\n" +
+	"\x17RefuseWithdrawalRequest\x12\x18\n" +
+	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"2\n" +
+	"\x18RefuseWithdrawalResponse\x12\x16\n" +
+	"\x06amount\x18\x01 \x01(\x04R\x06amount\"I\n" +
+	"\x14ReplacePayoutRequest\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\")\n" +
+	"\x15ReplacePayoutResponse\x12\x10\n" +
+	"\x03fee\x18\x01 \x01(\x04R\x03fee\"N\n" +
+	"\x19ReverseTransactionRequest\x12\x12\n" +
+	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"0\n" +
+	"\x1aReverseTransactionResponse\x12\x12\n" +
+	"\x04loss\x18\x01 \x01(\x04R\x04loss\"6\n" +
+	"\x15CoverShortfallRequest\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\"0\n" +
+	"\x16CoverShortfallResponse\x12\x16\n" +
+	"\x06amount\x18\x01 \x01(\x04R\x06amount2\xc6\x06\n" +
 	"\rLedgerService\x12J\n" +
 	"\vCheckLedger\x12\x1c.assay.v1.CheckLedgerRequest\x1a\x1d.assay.v1.CheckLedgerResponse\x12M\n" +
 	"\fListBalances\x12\x1d.assay.v1.ListBalancesRequest\x1a\x1e.assay.v1.ListBalancesResponse\x12J\n" +
 	"\vListPayouts\x12\x1c.assay.v1.ListPayoutsRequest\x1a\x1d.assay.v1.ListPayoutsResponse\x12M\n" +
 	"\fPausePayouts\x12\x1d.assay.v1.PausePayoutsRequest\x1a\x1e.assay.v1.PausePayoutsResponse\x12G\n" +
 	"\n" +
-	"BookPayout\x12\x1b.assay.v1.BookPayoutRequest\x1a\x1c.assay.v1.BookPayoutResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"BookPayout\x12\x1b.assay.v1.BookPayoutRequest\x1a\x1c.assay.v1.BookPayoutResponse\x12S\n" +
+	"\x0eAssignDeposits\x12\x1f.assay.v1.AssignDepositsRequest\x1a .assay.v1.AssignDepositsResponse\x12Y\n" +
+	"\x10RefuseWithdrawal\x12!.assay.v1.RefuseWithdrawalRequest\x1a\".assay.v1.RefuseWithdrawalResponse\x12P\n" +
+	"\rReplacePayout\x12\x1e.assay.v1.ReplacePayoutRequest\x1a\x1f.assay.v1.ReplacePayoutResponse\x12_\n" +
+	"\x12ReverseTransaction\x12#.assay.v1.ReverseTransactionRequest\x1a$.assay.v1.ReverseTransactionResponse\x12S\n" +
+	"\x0eCoverShortfall\x12\x1f.assay.v1.CoverShortfallRequest\x1a .assay.v1.CoverShortfallResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_ledger_proto_rawDescOnce sync.Once
@@ -660,37 +1190,57 @@ func file_assay_v1_ledger_proto_rawDescGZIP() []byte {
 	return file_assay_v1_ledger_proto_rawDescData
 }
 
-var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_assay_v1_ledger_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_assay_v1_ledger_proto_goTypes = []any{
-	(*CheckLedgerRequest)(nil),   // 0: assay.v1.CheckLedgerRequest
-	(*CheckLedgerResponse)(nil),  // 1: assay.v1.CheckLedgerResponse
-	(*ListBalancesRequest)(nil),  // 2: assay.v1.ListBalancesRequest
-	(*ListBalancesResponse)(nil), // 3: assay.v1.ListBalancesResponse
-	(*Balance)(nil),              // 4: assay.v1.Balance
-	(*ListPayoutsRequest)(nil),   // 5: assay.v1.ListPayoutsRequest
-	(*ListPayoutsResponse)(nil),  // 6: assay.v1.ListPayoutsResponse
-	(*PausePayoutsRequest)(nil),  // 7: assay.v1.PausePayoutsRequest
-	(*PausePayoutsResponse)(nil), // 8: assay.v1.PausePayoutsResponse
-	(*BookPayoutRequest)(nil),    // 9: assay.v1.BookPayoutRequest
-	(*BookPayoutResponse)(nil),   // 10: assay.v1.BookPayoutResponse
-	(*Payout)(nil),               // 11: assay.v1.Payout
+	(*CheckLedgerRequest)(nil),         // 0: assay.v1.CheckLedgerRequest
+	(*CheckLedgerResponse)(nil),        // 1: assay.v1.CheckLedgerResponse
+	(*ListBalancesRequest)(nil),        // 2: assay.v1.ListBalancesRequest
+	(*ListBalancesResponse)(nil),       // 3: assay.v1.ListBalancesResponse
+	(*Balance)(nil),                    // 4: assay.v1.Balance
+	(*ListPayoutsRequest)(nil),         // 5: assay.v1.ListPayoutsRequest
+	(*ListPayoutsResponse)(nil),        // 6: assay.v1.ListPayoutsResponse
+	(*PausePayoutsRequest)(nil),        // 7: assay.v1.PausePayoutsRequest
+	(*PausePayoutsResponse)(nil),       // 8: assay.v1.PausePayoutsResponse
+	(*BookPayoutRequest)(nil),          // 9: assay.v1.BookPayoutRequest
+	(*BookPayoutResponse)(nil),         // 10: assay.v1.BookPayoutResponse
+	(*AssignDepositsRequest)(nil),      // 11: assay.v1.AssignDepositsRequest
+	(*AssignDepositsResponse)(nil),     // 12: assay.v1.AssignDepositsResponse
+	(*RefuseWithdrawalRequest)(nil),    // 13: assay.v1.RefuseWithdrawalRequest
+	(*RefuseWithdrawalResponse)(nil),   // 14: assay.v1.RefuseWithdrawalResponse
+	(*ReplacePayoutRequest)(nil),       // 15: assay.v1.ReplacePayoutRequest
+	(*ReplacePayoutResponse)(nil),      // 16: assay.v1.ReplacePayoutResponse
+	(*ReverseTransactionRequest)(nil),  // 17: assay.v1.ReverseTransactionRequest
+	(*ReverseTransactionResponse)(nil), // 18: assay.v1.ReverseTransactionResponse
+	(*CoverShortfallRequest)(nil),      // 19: assay.v1.CoverShortfallRequest
+	(*CoverShortfallResponse)(nil),     // 20: assay.v1.CoverShortfallResponse
+	(*Payout)(nil),                     // 21: assay.v1.Payout
 }
 var file_assay_v1_ledger_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.ListBalancesResponse.balances:type_name -> assay.v1.Balance
-	11, // 1: assay.v1.ListPayoutsResponse.payouts:type_name -> assay.v1.Payout
+	21, // 1: assay.v1.ListPayoutsResponse.payouts:type_name -> assay.v1.Payout
 	4,  // 2: assay.v1.BookPayoutRequest.charges:type_name -> assay.v1.Balance
 	0,  // 3: assay.v1.LedgerService.CheckLedger:input_type -> assay.v1.CheckLedgerRequest
 	2,  // 4: assay.v1.LedgerService.ListBalances:input_type -> assay.v1.ListBalancesRequest
 	5,  // 5: assay.v1.LedgerService.ListPayouts:input_type -> assay.v1.ListPayoutsRequest
 	7,  // 6: assay.v1.LedgerService.PausePayouts:input_type -> assay.v1.PausePayoutsRequest
 	9,  // 7: assay.v1.LedgerService.BookPayout:input_type -> assay.v1.BookPayoutRequest
-	1,  // 8: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
-	3,  // 9: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
-	6,  // 10: assay.v1.LedgerService.ListPayouts:output_type -> assay.v1.ListPayoutsResponse
-	8,  // 11: assay.v1.LedgerService.PausePayouts:output_type -> assay.v1.PausePayoutsResponse
-	10, // 12: assay.v1.LedgerService.BookPayout:output_type -> assay.v1.BookPayoutResponse
-	8,  // [8:13] is the sub-list for method output_type
-	3,  // [3:8] is the sub-list for method input_type
+	11, // 8: assay.v1.LedgerService.AssignDeposits:input_type -> assay.v1.AssignDepositsRequest
+	13, // 9: assay.v1.LedgerService.RefuseWithdrawal:input_type -> assay.v1.RefuseWithdrawalRequest
+	15, // 10: assay.v1.LedgerService.ReplacePayout:input_type -> assay.v1.ReplacePayoutRequest
+	17, // 11: assay.v1.LedgerService.ReverseTransaction:input_type -> assay.v1.ReverseTransactionRequest
+	19, // 12: assay.v1.LedgerService.CoverShortfall:input_type -> assay.v1.CoverShortfallRequest
+	1,  // 13: assay.v1.LedgerService.CheckLedger:output_type -> assay.v1.CheckLedgerResponse
+	3,  // 14: assay.v1.LedgerService.ListBalances:output_type -> assay.v1.ListBalancesResponse
+	6,  // 15: assay.v1.LedgerService.ListPayouts:output_type -> assay.v1.ListPayoutsResponse
+	8,  // 16: assay.v1.LedgerService.PausePayouts:output_type -> assay.v1.PausePayoutsResponse
+	10, // 17: assay.v1.LedgerService.BookPayout:output_type -> assay.v1.BookPayoutResponse
+	12, // 18: assay.v1.LedgerService.AssignDeposits:output_type -> assay.v1.AssignDepositsResponse
+	14, // 19: assay.v1.LedgerService.RefuseWithdrawal:output_type -> assay.v1.RefuseWithdrawalResponse
+	16, // 20: assay.v1.LedgerService.ReplacePayout:output_type -> assay.v1.ReplacePayoutResponse
+	18, // 21: assay.v1.LedgerService.ReverseTransaction:output_type -> assay.v1.ReverseTransactionResponse
+	20, // 22: assay.v1.LedgerService.CoverShortfall:output_type -> assay.v1.CoverShortfallResponse
+	13, // [13:23] is the sub-list for method output_type
+	3,  // [3:13] is the sub-list for method input_type
 	3,  // [3:3] is the sub-list for extension type_name
 	3,  // [3:3] is the sub-list for extension extendee
 	0,  // [0:3] is the sub-list for field type_name
@@ -709,7 +1259,7 @@ func file_assay_v1_ledger_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_ledger_proto_rawDesc), len(file_assay_v1_ledger_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

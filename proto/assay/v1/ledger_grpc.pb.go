@@ -19,11 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	LedgerService_CheckLedger_FullMethodName  = "/assay.v1.LedgerService/CheckLedger"
-	LedgerService_ListBalances_FullMethodName = "/assay.v1.LedgerService/ListBalances"
-	LedgerService_ListPayouts_FullMethodName  = "/assay.v1.LedgerService/ListPayouts"
-	LedgerService_PausePayouts_FullMethodName = "/assay.v1.LedgerService/PausePayouts"
-	LedgerService_BookPayout_FullMethodName   = "/assay.v1.LedgerService/BookPayout"
+	LedgerService_CheckLedger_FullMethodName        = "/assay.v1.LedgerService/CheckLedger"
+	LedgerService_ListBalances_FullMethodName       = "/assay.v1.LedgerService/ListBalances"
+	LedgerService_ListPayouts_FullMethodName        = "/assay.v1.LedgerService/ListPayouts"
+	LedgerService_PausePayouts_FullMethodName       = "/assay.v1.LedgerService/PausePayouts"
+	LedgerService_BookPayout_FullMethodName         = "/assay.v1.LedgerService/BookPayout"
+	LedgerService_AssignDeposits_FullMethodName     = "/assay.v1.LedgerService/AssignDeposits"
+	LedgerService_RefuseWithdrawal_FullMethodName   = "/assay.v1.LedgerService/RefuseWithdrawal"
+	LedgerService_ReplacePayout_FullMethodName      = "/assay.v1.LedgerService/ReplacePayout"
+	LedgerService_ReverseTransaction_FullMethodName = "/assay.v1.LedgerService/ReverseTransaction"
+	LedgerService_CoverShortfall_FullMethodName     = "/assay.v1.LedgerService/CoverShortfall"
 )
 
 // LedgerServiceClient is the client API for LedgerService service.
@@ -43,6 +48,16 @@ type LedgerServiceClient interface {
 	PausePayouts(ctx context.Context, in *PausePayoutsRequest, opts ...grpc.CallOption) (*PausePayoutsResponse, error)
 	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
 	BookPayout(ctx context.Context, in *BookPayoutRequest, opts ...grpc.CallOption) (*BookPayoutResponse, error)
+	// Says whose an address is that was given out after the backup, and credits what has come to it.
+	AssignDeposits(ctx context.Context, in *AssignDepositsRequest, opts ...grpc.CallOption) (*AssignDepositsResponse, error)
+	// Returns an account's waiting withdrawal to its balance.
+	RefuseWithdrawal(ctx context.Context, in *RefuseWithdrawalRequest, opts ...grpc.CallOption) (*RefuseWithdrawalResponse, error)
+	// Makes a payout void that is in no block, by spending one of its inputs. Its payees are then paid anew.
+	ReplacePayout(ctx context.Context, in *ReplacePayoutRequest, opts ...grpc.CallOption) (*ReplacePayoutResponse, error)
+	// Undoes in the books a settled transaction that a reorg has taken out of the chain.
+	ReverseTransaction(ctx context.Context, in *ReverseTransactionRequest, opts ...grpc.CallOption) (*ReverseTransactionResponse, error)
+	// Takes from the operator's money what the wallet lacks of what is owed.
+	CoverShortfall(ctx context.Context, in *CoverShortfallRequest, opts ...grpc.CallOption) (*CoverShortfallResponse, error)
 }
 
 type ledgerServiceClient struct {
@@ -103,6 +118,56 @@ func (c *ledgerServiceClient) BookPayout(ctx context.Context, in *BookPayoutRequ
 	return out, nil
 }
 
+func (c *ledgerServiceClient) AssignDeposits(ctx context.Context, in *AssignDepositsRequest, opts ...grpc.CallOption) (*AssignDepositsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AssignDepositsResponse)
+	err := c.cc.Invoke(ctx, LedgerService_AssignDeposits_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) RefuseWithdrawal(ctx context.Context, in *RefuseWithdrawalRequest, opts ...grpc.CallOption) (*RefuseWithdrawalResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RefuseWithdrawalResponse)
+	err := c.cc.Invoke(ctx, LedgerService_RefuseWithdrawal_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) ReplacePayout(ctx context.Context, in *ReplacePayoutRequest, opts ...grpc.CallOption) (*ReplacePayoutResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplacePayoutResponse)
+	err := c.cc.Invoke(ctx, LedgerService_ReplacePayout_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) ReverseTransaction(ctx context.Context, in *ReverseTransactionRequest, opts ...grpc.CallOption) (*ReverseTransactionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReverseTransactionResponse)
+	err := c.cc.Invoke(ctx, LedgerService_ReverseTransaction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *ledgerServiceClient) CoverShortfall(ctx context.Context, in *CoverShortfallRequest, opts ...grpc.CallOption) (*CoverShortfallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CoverShortfallResponse)
+	err := c.cc.Invoke(ctx, LedgerService_CoverShortfall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // LedgerServiceServer is the server API for LedgerService service.
 // All implementations must embed UnimplementedLedgerServiceServer
 // for forward compatibility.
@@ -120,6 +185,16 @@ type LedgerServiceServer interface {
 	PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error)
 	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
 	BookPayout(context.Context, *BookPayoutRequest) (*BookPayoutResponse, error)
+	// Says whose an address is that was given out after the backup, and credits what has come to it.
+	AssignDeposits(context.Context, *AssignDepositsRequest) (*AssignDepositsResponse, error)
+	// Returns an account's waiting withdrawal to its balance.
+	RefuseWithdrawal(context.Context, *RefuseWithdrawalRequest) (*RefuseWithdrawalResponse, error)
+	// Makes a payout void that is in no block, by spending one of its inputs. Its payees are then paid anew.
+	ReplacePayout(context.Context, *ReplacePayoutRequest) (*ReplacePayoutResponse, error)
+	// Undoes in the books a settled transaction that a reorg has taken out of the chain.
+	ReverseTransaction(context.Context, *ReverseTransactionRequest) (*ReverseTransactionResponse, error)
+	// Takes from the operator's money what the wallet lacks of what is owed.
+	CoverShortfall(context.Context, *CoverShortfallRequest) (*CoverShortfallResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }
 
@@ -144,6 +219,21 @@ func (UnimplementedLedgerServiceServer) PausePayouts(context.Context, *PausePayo
 }
 func (UnimplementedLedgerServiceServer) BookPayout(context.Context, *BookPayoutRequest) (*BookPayoutResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method BookPayout not implemented")
+}
+func (UnimplementedLedgerServiceServer) AssignDeposits(context.Context, *AssignDepositsRequest) (*AssignDepositsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AssignDeposits not implemented")
+}
+func (UnimplementedLedgerServiceServer) RefuseWithdrawal(context.Context, *RefuseWithdrawalRequest) (*RefuseWithdrawalResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RefuseWithdrawal not implemented")
+}
+func (UnimplementedLedgerServiceServer) ReplacePayout(context.Context, *ReplacePayoutRequest) (*ReplacePayoutResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplacePayout not implemented")
+}
+func (UnimplementedLedgerServiceServer) ReverseTransaction(context.Context, *ReverseTransactionRequest) (*ReverseTransactionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReverseTransaction not implemented")
+}
+func (UnimplementedLedgerServiceServer) CoverShortfall(context.Context, *CoverShortfallRequest) (*CoverShortfallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CoverShortfall not implemented")
 }
 func (UnimplementedLedgerServiceServer) mustEmbedUnimplementedLedgerServiceServer() {}
 func (UnimplementedLedgerServiceServer) testEmbeddedByValue()                       {}
@@ -256,6 +346,96 @@ func _LedgerService_BookPayout_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LedgerService_AssignDeposits_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AssignDepositsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).AssignDeposits(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_AssignDeposits_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).AssignDeposits(ctx, req.(*AssignDepositsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_RefuseWithdrawal_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RefuseWithdrawalRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).RefuseWithdrawal(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_RefuseWithdrawal_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).RefuseWithdrawal(ctx, req.(*RefuseWithdrawalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_ReplacePayout_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplacePayoutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).ReplacePayout(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_ReplacePayout_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).ReplacePayout(ctx, req.(*ReplacePayoutRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_ReverseTransaction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReverseTransactionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).ReverseTransaction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_ReverseTransaction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).ReverseTransaction(ctx, req.(*ReverseTransactionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LedgerService_CoverShortfall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CoverShortfallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LedgerServiceServer).CoverShortfall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LedgerService_CoverShortfall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LedgerServiceServer).CoverShortfall(ctx, req.(*CoverShortfallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // LedgerService_ServiceDesc is the grpc.ServiceDesc for LedgerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -282,6 +462,26 @@ var LedgerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "BookPayout",
 			Handler:    _LedgerService_BookPayout_Handler,
+		},
+		{
+			MethodName: "AssignDeposits",
+			Handler:    _LedgerService_AssignDeposits_Handler,
+		},
+		{
+			MethodName: "RefuseWithdrawal",
+			Handler:    _LedgerService_RefuseWithdrawal_Handler,
+		},
+		{
+			MethodName: "ReplacePayout",
+			Handler:    _LedgerService_ReplacePayout_Handler,
+		},
+		{
+			MethodName: "ReverseTransaction",
+			Handler:    _LedgerService_ReverseTransaction_Handler,
+		},
+		{
+			MethodName: "CoverShortfall",
+			Handler:    _LedgerService_CoverShortfall_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -99,10 +99,22 @@ type Treasury struct {
 	PaidInDay     uint64               `protobuf:"varint,9,opt,name=paid_in_day,json=paidInDay,proto3" json:"paid_in_day,omitempty"`
 	MinStake      uint64               `protobuf:"varint,10,opt,name=min_stake,json=minStake,proto3" json:"min_stake,omitempty"`
 	UnbondingTime *durationpb.Duration `protobuf:"bytes,11,opt,name=unbonding_time,json=unbondingTime,proto3" json:"unbonding_time,omitempty"`
-	// The cluster was restored from a backup, and pays nothing until the books have all that the wallet has sent.
-	Reconciling   bool `protobuf:"varint,12,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The books come from a backup or an old copy, or lack a transaction of the wallet's. Nothing is paid until they
+	// have all that the wallet has sent.
+	Reconciling bool `protobuf:"varint,12,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
+	// After that, withdrawals wait until an admin resumes payouts, since revoked tokens may work again.
+	WithdrawalsHeld bool `protobuf:"varint,13,opt,name=withdrawals_held,json=withdrawalsHeld,proto3" json:"withdrawals_held,omitempty"`
+	// The rest is only for an admin. This is what the wallet lacked of what is owed, when it was last weighed.
+	Shortfall uint64 `protobuf:"varint,14,opt,name=shortfall,proto3" json:"shortfall,omitempty"`
+	// Whether a payout has long been in no block.
+	PayoutStuck bool `protobuf:"varint,15,opt,name=payout_stuck,json=payoutStuck,proto3" json:"payout_stuck,omitempty"`
+	// The settled transactions that a reorg has taken out of the chain.
+	ReversedTxids []string `protobuf:"bytes,16,rep,name=reversed_txids,json=reversedTxids,proto3" json:"reversed_txids,omitempty"`
+	// The deposits that wait for an admin to say whose they are, and the withdrawals that wait for one.
+	UnassignedDeposits []*HeldMoney `protobuf:"bytes,17,rep,name=unassigned_deposits,json=unassignedDeposits,proto3" json:"unassigned_deposits,omitempty"`
+	HeldWithdrawals    []*HeldMoney `protobuf:"bytes,18,rep,name=held_withdrawals,json=heldWithdrawals,proto3" json:"held_withdrawals,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Treasury) Reset() {
@@ -219,13 +231,118 @@ func (x *Treasury) GetReconciling() bool {
 	return false
 }
 
+func (x *Treasury) GetWithdrawalsHeld() bool {
+	if x != nil {
+		return x.WithdrawalsHeld
+	}
+	return false
+}
+
+func (x *Treasury) GetShortfall() uint64 {
+	if x != nil {
+		return x.Shortfall
+	}
+	return 0
+}
+
+func (x *Treasury) GetPayoutStuck() bool {
+	if x != nil {
+		return x.PayoutStuck
+	}
+	return false
+}
+
+func (x *Treasury) GetReversedTxids() []string {
+	if x != nil {
+		return x.ReversedTxids
+	}
+	return nil
+}
+
+func (x *Treasury) GetUnassignedDeposits() []*HeldMoney {
+	if x != nil {
+		return x.UnassignedDeposits
+	}
+	return nil
+}
+
+func (x *Treasury) GetHeldWithdrawals() []*HeldMoney {
+	if x != nil {
+		return x.HeldWithdrawals
+	}
+	return nil
+}
+
+// HeldMoney waits for an admin.
+type HeldMoney struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ledger account that holds it.
+	Account string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	// The address that it came to, or is to go to.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Amount        uint64 `protobuf:"varint,3,opt,name=amount,proto3" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeldMoney) Reset() {
+	*x = HeldMoney{}
+	mi := &file_assay_v1_money_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeldMoney) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeldMoney) ProtoMessage() {}
+
+func (x *HeldMoney) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_money_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeldMoney.ProtoReflect.Descriptor instead.
+func (*HeldMoney) Descriptor() ([]byte, []int) {
+	return file_assay_v1_money_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HeldMoney) GetAccount() string {
+	if x != nil {
+		return x.Account
+	}
+	return ""
+}
+
+func (x *HeldMoney) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *HeldMoney) GetAmount() uint64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
 // An IncomingDeposit has been seen, and not credited.
 type IncomingDeposit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
 	Amount        uint64                 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
 	Confirmations uint32                 `protobuf:"varint,3,opt,name=confirmations,proto3" json:"confirmations,omitempty"`
-	// Why it never will be, or empty.
+	// What it waits for beyond its confirmations, or empty.
 	Refusal       string `protobuf:"bytes,4,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -233,7 +350,7 @@ type IncomingDeposit struct {
 
 func (x *IncomingDeposit) Reset() {
 	*x = IncomingDeposit{}
-	mi := &file_assay_v1_money_proto_msgTypes[1]
+	mi := &file_assay_v1_money_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +362,7 @@ func (x *IncomingDeposit) String() string {
 func (*IncomingDeposit) ProtoMessage() {}
 
 func (x *IncomingDeposit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_money_proto_msgTypes[1]
+	mi := &file_assay_v1_money_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +375,7 @@ func (x *IncomingDeposit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncomingDeposit.ProtoReflect.Descriptor instead.
 func (*IncomingDeposit) Descriptor() ([]byte, []int) {
-	return file_assay_v1_money_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_money_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *IncomingDeposit) GetTxid() string {
@@ -312,7 +429,7 @@ type Payout struct {
 
 func (x *Payout) Reset() {
 	*x = Payout{}
-	mi := &file_assay_v1_money_proto_msgTypes[2]
+	mi := &file_assay_v1_money_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -324,7 +441,7 @@ func (x *Payout) String() string {
 func (*Payout) ProtoMessage() {}
 
 func (x *Payout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_money_proto_msgTypes[2]
+	mi := &file_assay_v1_money_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -337,7 +454,7 @@ func (x *Payout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Payout.ProtoReflect.Descriptor instead.
 func (*Payout) Descriptor() ([]byte, []int) {
-	return file_assay_v1_money_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_money_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Payout) GetBatch() uint64 {
@@ -414,7 +531,7 @@ var File_assay_v1_money_proto protoreflect.FileDescriptor
 
 const file_assay_v1_money_proto_rawDesc = "" +
 	"\n" +
-	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\x03\n" +
+	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x05\n" +
 	"\bTreasury\x12\x1d\n" +
 	"\n" +
 	"play_money\x18\x01 \x01(\bR\tplayMoney\x12\x18\n" +
@@ -430,7 +547,17 @@ const file_assay_v1_money_proto_rawDesc = "" +
 	"\tmin_stake\x18\n" +
 	" \x01(\x04R\bminStake\x12@\n" +
 	"\x0eunbonding_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\runbondingTime\x12 \n" +
-	"\vreconciling\x18\f \x01(\bR\vreconciling\"}\n" +
+	"\vreconciling\x18\f \x01(\bR\vreconciling\x12)\n" +
+	"\x10withdrawals_held\x18\r \x01(\bR\x0fwithdrawalsHeld\x12\x1c\n" +
+	"\tshortfall\x18\x0e \x01(\x04R\tshortfall\x12!\n" +
+	"\fpayout_stuck\x18\x0f \x01(\bR\vpayoutStuck\x12%\n" +
+	"\x0ereversed_txids\x18\x10 \x03(\tR\rreversedTxids\x12D\n" +
+	"\x13unassigned_deposits\x18\x11 \x03(\v2\x13.assay.v1.HeldMoneyR\x12unassignedDeposits\x12>\n" +
+	"\x10held_withdrawals\x18\x12 \x03(\v2\x13.assay.v1.HeldMoneyR\x0fheldWithdrawals\"W\n" +
+	"\tHeldMoney\x12\x18\n" +
+	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
+	"\x06amount\x18\x03 \x01(\x04R\x06amount\"}\n" +
 	"\x0fIncomingDeposit\x12\x12\n" +
 	"\x04txid\x18\x01 \x01(\tR\x04txid\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12$\n" +
@@ -468,25 +595,28 @@ func file_assay_v1_money_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_money_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_money_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_assay_v1_money_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_assay_v1_money_proto_goTypes = []any{
 	(PayoutState)(0),              // 0: assay.v1.PayoutState
 	(*Treasury)(nil),              // 1: assay.v1.Treasury
-	(*IncomingDeposit)(nil),       // 2: assay.v1.IncomingDeposit
-	(*Payout)(nil),                // 3: assay.v1.Payout
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
+	(*HeldMoney)(nil),             // 2: assay.v1.HeldMoney
+	(*IncomingDeposit)(nil),       // 3: assay.v1.IncomingDeposit
+	(*Payout)(nil),                // 4: assay.v1.Payout
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
 }
 var file_assay_v1_money_proto_depIdxs = []int32{
-	4, // 0: assay.v1.Treasury.next_payout_time:type_name -> google.protobuf.Timestamp
-	5, // 1: assay.v1.Treasury.unbonding_time:type_name -> google.protobuf.Duration
-	4, // 2: assay.v1.Payout.time:type_name -> google.protobuf.Timestamp
-	0, // 3: assay.v1.Payout.state:type_name -> assay.v1.PayoutState
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	5, // 0: assay.v1.Treasury.next_payout_time:type_name -> google.protobuf.Timestamp
+	6, // 1: assay.v1.Treasury.unbonding_time:type_name -> google.protobuf.Duration
+	2, // 2: assay.v1.Treasury.unassigned_deposits:type_name -> assay.v1.HeldMoney
+	2, // 3: assay.v1.Treasury.held_withdrawals:type_name -> assay.v1.HeldMoney
+	5, // 4: assay.v1.Payout.time:type_name -> google.protobuf.Timestamp
+	0, // 5: assay.v1.Payout.state:type_name -> assay.v1.PayoutState
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_money_proto_init() }
@@ -500,7 +630,7 @@ func file_assay_v1_money_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_money_proto_rawDesc), len(file_assay_v1_money_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

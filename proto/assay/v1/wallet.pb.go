@@ -562,7 +562,7 @@ type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// deposit, mint (of play money), escrow, top-up, refund, withdrawal, cancelled-withdrawal,
-	// or for the operator, fee and rounding.
+	// booked, assigned, reversed, repaid, or for the operator, fee, rounding, sweep and covered.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// One of these is above 0.
 	Credit  uint64 `protobuf:"varint,3,opt,name=credit,proto3" json:"credit,omitempty"`
