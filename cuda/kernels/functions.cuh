@@ -72,3 +72,31 @@ INLINE float wave(float x, double halfTurns) {
   for (double k = 22; k > 0; k -= 2) sum = 1 - sum * square / (k * (k + 1));
   return (float)clamp(angle * sum, -1.0, 1.0);
 }
+
+// C's fmod, as a long division in which every subtraction is exact.
+INLINE float exactRemainder(float a, float b) {
+  float left = fabsf(a), divisor = fabsf(b);
+  if (!(left < infinity()) || !(divisor > 0)) return notANumber();
+  float multiple = divisor;
+#pragma unroll 1
+  while (multiple * 2 <= left) multiple *= 2;
+#pragma unroll 1
+  for (; multiple >= divisor && left >= divisor; multiple *= 0.5f) {
+    if (left >= multiple) left -= multiple;
+  }
+  return __int_as_float(__float_as_int(left) | (__float_as_int(a) & ~0x7fffffff));
+}
+
+INLINE float toFloat16(float x) {
+  float magnitude = fabsf(x);
+  if (!(magnitude < 65520)) return x * infinity();
+  int exponent = (__float_as_int(magnitude) >> 23) - 127;
+  float power = twoTo((exponent < -14 ? -14 : exponent) + 13);
+  return __int_as_float(__float_as_int((magnitude + power) - power) | (__float_as_int(x) & ~0x7fffffff));
+}
+
+INLINE float toBfloat16(float x) {
+  if (x != x) return x;
+  u32 bits = __float_as_int(x);
+  return __int_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000u);
+}

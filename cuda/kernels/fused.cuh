@@ -3,7 +3,10 @@
 // branches, and nothing in between reaches global memory.
 
 // In the order of graph.Elementwise.
-enum Op : u32 { opAdd, opSub, opMul, opDiv, opLess, opEqual, opWhere, opRelu, opReluGrad, opFloor, opSqrt, opExp, opLog, opTanh, opErf, opSigmoid, opSin, opCos };
+enum Op : u32 {
+  opAdd, opSub, opMul, opDiv, opLess, opEqual, opWhere, opRelu, opReluGrad, opFloor, opSqrt, opExp, opLog, opTanh, opErf,
+  opSigmoid, opSin, opCos, opRemainder, opToFloat16, opToBfloat16
+};
 
 // How the four values that a thread needs of an input lie.
 enum Spread : u32 { apart, inQuad, allSame };
@@ -55,6 +58,9 @@ INLINE float4 apply(u32 op, float4 first, float4 second, float4 third) {
     RULE(opTanh, hyperbolicTangent(a));
     RULE(opErf, errorFunction(a));
     RULE(opSigmoid, 1 / (1 + exponential(-a)));
+    RULE(opRemainder, exactRemainder(a, b));
+    RULE(opToFloat16, toFloat16(a));
+    RULE(opToBfloat16, toBfloat16(a));
     default: RULE(opCos, wave(a, op == opSin ? 0.5 : 0));
   }
 #undef RULE

@@ -47,11 +47,34 @@ func (g *Graph) Fold(v Value) (values []float64, ok bool) {
 	return values, true
 }
 
+// FoldInFloat32 has Fold round the values of v, which is no constant itself, to float32. It reports whether
+// that changes any. What a plan computes stays the same.
+func (g *Graph) FoldInFloat32(v Value) (changed bool) {
+	exact, ok := g.Fold(v)
+	if !ok || g.nodes[v].op == Constant {
+		return false
+	}
+	for i, x := range exact {
+		exact[i] = float64(float32(x))
+		changed = changed || exact[i] != x
+	}
+	return changed
+}
+
 func choose(condition bool, a, b float64) float64 {
 	if condition {
 		return a
 	}
 	return b
+}
+
+// rounded returns the nearest number of a binary floating-point type that has so many significant bits, and whose
+// finite values lie under 2^limit.
+func rounded(x float64, bits, limit int) float64 {
+	_, exponent := math.Frexp(x)
+	unit := max(exponent, 3-limit) - bits
+	x = math.Ldexp(math.RoundToEven(math.Ldexp(x, -unit)), unit)
+	return choose(math.Abs(x) < math.Ldexp(1, limit), x, x*math.Inf(1))
 }
 
 // exactly defines an operator by one value of its result, or returns nil if it does not fold.
@@ -79,6 +102,12 @@ func (g *Graph) exactly(n node, in [][]float64) func(i int) float64 {
 		return func(i int) float64 { return math.Floor(a[i]) }
 	case Sqrt:
 		return func(i int) float64 { return math.Sqrt(a[i]) }
+	case Remainder:
+		return func(i int) float64 { return math.Mod(a[i], b[i]) }
+	case ToFloat16:
+		return func(i int) float64 { return rounded(a[i], 11, 16) }
+	case ToBfloat16:
+		return func(i int) float64 { return rounded(a[i], 8, 128) }
 	case Expand:
 		inner := n.shape[n.attr.To:].Size()
 		return func(i int) float64 { return a[i/n.shape[n.attr.From:].Size()*inner+i%inner] }

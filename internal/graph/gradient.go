@@ -35,6 +35,13 @@ var rules = map[Op]rule{
 	Erf:     chain(func(g *Graph, x, _ Value) Value { return g.Scale(g.Map(Exp, g.Mul(g.negate(x), x)), 2/math.SqrtPi) }),
 	Sin:     chain(func(g *Graph, x, _ Value) Value { return g.Map(Cos, x) }),
 	Cos:     chain(func(g *Graph, x, _ Value) Value { return g.negate(g.Map(Sin, x)) }),
+	Remainder: func(g *Graph, n node, y, dy Value) []Value {
+		times := g.Map(Floor, g.Add(g.Div(g.Sub(n.inputs[0], y), n.inputs[1]), g.Constant(0.5)))
+		return []Value{dy, g.Mul(g.negate(dy), times)}
+	},
+	// Rounding to a narrower type passes the gradient on as it is.
+	ToFloat16:  func(_ *Graph, _ node, _, dy Value) []Value { return []Value{dy} },
+	ToBfloat16: func(_ *Graph, _ node, _, dy Value) []Value { return []Value{dy} },
 	// Values that tie for the largest share its gradient.
 	ReduceMax: func(g *Graph, n node, y, dy Value) []Value {
 		largest := g.Map(Equal, n.inputs[0], y)

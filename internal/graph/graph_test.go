@@ -35,7 +35,7 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 	other := func() graph.Value {
 		return s.param(rng, []graph.Shape{{rows, cols}, {cols}, {rows, 1}, {}}[rng.IntN(4)]...)
 	}
-	switch n := 1 + rng.IntN(5); rng.IntN(24) {
+	switch n := 1 + rng.IntN(5); rng.IntN(25) {
 	case 0:
 		return s.Gemm(x, s.param(rng, n, cols), s.param(rng, n), false, true)
 	case 1:
@@ -81,6 +81,9 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 		return s.Gather(x, axis, s.Constants(graph.Shape{3}, []float64{-1, float64(rng.IntN(s.Shape(x)[axis])), 0}))
 	case 19:
 		return s.matrix(s.MatMul(s.Mul(x, s.param(rng, 2, 1, 1, 1)), s.Transpose(s.param(rng, 3, n, cols), []int{0, 2, 1})))
+	case 20:
+		p := other()
+		return s.Map(graph.Remainder, s.Scale(x, 3), s.Add(s.Mul(p, p), s.Constant(1)))
 	default:
 		return s.matrix(s.slide(rng, s.Mul(x, s.param(rng, 2, 2, rows, cols))))
 	}
@@ -173,8 +176,71 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 			}
 		}
 	}
+	graphs = append(graphs, checkRoundingsPassGradientsOn(t))
 	if missing := graph.Undifferentiated(graphs); missing != nil {
 		t.Errorf("no sample checks the rules of %v", missing)
+	}
+}
+
+// checkRoundingsPassGradientsOn covers the rules that finite differences cannot, since a rounding is a staircase.
+func checkRoundingsPassGradientsOn(t *testing.T) *graph.Graph {
+	g := new(graph.Graph)
+	x := g.Input(0, graph.Shape{})
+	gradient := g.Gradients(g.Scale(g.Map(graph.ToBfloat16, g.Map(graph.ToFloat16, x)), 3), []graph.Value{x})[0]
+	if got := graph.Evaluate(g, []float64{0.1})[gradient][0]; got != 3 {
+		t.Errorf("the gradient through two roundings is %g, want 3", got)
+	}
+	return g
+}
+
+// The kernels work on bits, and Fold on exponents and fractions.
+func TestRoundingsFoldAsTheyRun(t *testing.T) {
+	engine, err := kernel.Detect(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var (
+		narrow []float32
+		wide   []float64
+	)
+	for bits := uint64(0); bits < 1<<32; bits += 17 << 12 { // which meets ties of both types
+		narrow = append(narrow, math.Float32frombits(uint32(bits)))
+		wide = append(wide, float64(narrow[len(narrow)-1]))
+	}
+	for op, run := range map[graph.Op]func(dst, a []float32){graph.ToFloat16: engine.ToFloat16, graph.ToBfloat16: engine.ToBfloat16} {
+		var g graph.Graph
+		want, _ := g.Fold(g.Map(op, g.Constants(graph.Shape{len(wide)}, wide)))
+		got := make([]float32, len(narrow))
+		run(got, narrow)
+		for i := range got {
+			if math.Float32bits(got[i]) != math.Float32bits(float32(want[i])) && !math.IsNaN(wide[i]) {
+				t.Fatalf("%s of %g is %g, and folds to %g", op, narrow[i], got[i], want[i])
+			}
+		}
+	}
+}
+
+func TestRowsThatAreCalledApartNeverMeet(t *testing.T) {
+	const rows = 3
+	apart := 0
+	for seed := range uint64(2000) {
+		rng, s := rand.New(rand.NewPCG(seed, 1)), &sample{Graph: new(graph.Graph)}
+		x := s.param(rng, rows, 1+rng.IntN(4))
+		y := s.layer(rng, s.layer(rng, x))
+		if !s.RowsApart(x, y) {
+			continue
+		}
+		apart++
+		before := s.evaluate(y)
+		for i := range s.Shape(x)[1] { // the first row
+			s.ports[0][i]++
+		}
+		if others := len(before) / rows; !slices.Equal(s.evaluate(y)[others:], before[others:]) {
+			t.Errorf("seed %d: a change to the first row has reached another", seed)
+		}
+	}
+	if apart < 200 || apart > 1800 {
+		t.Errorf("%d of 2,000 graphs keep their rows apart, which tries too little of one side", apart)
 	}
 }
 

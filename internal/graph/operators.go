@@ -33,6 +33,10 @@ const (
 	Sin      Op = "Sin"
 	Cos      Op = "Cos"
 
+	Remainder  Op = "Remainder" // exact, with the sign of the dividend
+	ToFloat16  Op = "ToFloat16" // rounds to the nearest value of that type
+	ToBfloat16 Op = "ToBfloat16"
+
 	Expand     Op = "Expand"
 	ReduceSum  Op = "ReduceSum"
 	ReduceMax  Op = "ReduceMax"
@@ -59,7 +63,10 @@ const (
 )
 
 // Elementwise lists the operators that an Instruction may have.
-var Elementwise = []Op{Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos}
+var Elementwise = []Op{
+	Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos,
+	Remainder, ToFloat16, ToBfloat16,
+}
 
 // Constant returns a scalar.
 func (g *Graph) Constant(value float64) Value { return g.Constants(Shape{}, []float64{value}) }

@@ -113,7 +113,7 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 		return nil, g.err
 	}
 	l := newLowering(g)
-	for v, needed := range g.needed(outputs) {
+	for v, needed := range g.Needed(outputs...) {
 		if needed && l.err == nil {
 			l.views[v] = l.lower(g.nodes[v])
 		}
@@ -128,8 +128,8 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 	return l.plan, nil
 }
 
-// needed marks the values that the outputs depend on.
-func (g *Graph) needed(outputs []Value) []bool {
+// Needed marks the values that the outputs depend on.
+func (g *Graph) Needed(outputs ...Value) []bool {
 	needed := make([]bool, len(g.nodes))
 	for _, v := range outputs {
 		needed[v] = true

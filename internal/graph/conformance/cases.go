@@ -36,6 +36,7 @@ var Cases = []Case{
 func functions(b *builder) {
 	infinity := float32(math.Inf(1))
 	x := []float32{0, float32(math.Copysign(0, -1)), 1, infinity, -infinity, float32(math.NaN()), 88.72, 88.73, -103.9, -104, -87.4, 9.1, -3.95}
+	x = append(x, 0x1p-149, 0x3p-149, 0x1p-25, 0x3p-25, 2049, 2051, 257, 259, 65519, 65520, math.MaxFloat32) // roundings
 	special := len(x)
 	for bits := uint64(0); bits < 1<<32; bits += 1_000_003 {
 		x = append(x, math.Float32frombits(uint32(bits)), float32(8*b.rng.NormFloat64()))
@@ -50,7 +51,7 @@ func functions(b *builder) {
 		count := 1
 		if op == graph.Where {
 			count = 3
-		} else if i <= slices.Index(graph.Elementwise, graph.Equal) || op == graph.ReluGrad {
+		} else if i <= slices.Index(graph.Elementwise, graph.Equal) || op == graph.ReluGrad || op == graph.Remainder {
 			count = 2
 		}
 		b.compare(b.Map(op, operands[:count]...))

@@ -51,6 +51,10 @@ var instructions = map[graph.Op]instruction{
 	graph.Sigmoid:  unary((*kernel.Engine).Sigmoid),
 	graph.Sin:      unary((*kernel.Engine).Sin),
 	graph.Cos:      unary((*kernel.Engine).Cos),
+
+	graph.Remainder:  binary((*kernel.Engine).Remainder),
+	graph.ToFloat16:  unary((*kernel.Engine).ToFloat16),
+	graph.ToBfloat16: unary((*kernel.Engine).ToBfloat16),
 }
 
 func fused(c call) {

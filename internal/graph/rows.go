@@ -1,0 +1,157 @@
+package graph
+
+import "slices"
+
+// A rowStride says which rows of a batch each value of a tensor depends on. If it is positive, value i in row-major
+// order depends on no other row than i / rowStride % rows.
+type rowStride int
+
+const (
+	noRow    rowStride = 0
+	manyRows rowStride = -1 // or one row each, in an order that no stride describes
+)
+
+// RowsApart reports whether each row of y depends on the same row of x alone. The rows of x are its first axis,
+// and y is cut into as many equal parts. The answer is false wherever that cannot be shown.
+func (g *Graph) RowsApart(x, y Value) bool {
+	t := rowTracer{g, g.Shape(x)[0], make([]rowStride, len(g.nodes))}
+	if t.rows == 1 {
+		return true
+	}
+	t.strides[x] = rowStride(g.Shape(x).Size() / t.rows)
+	for v := x + 1; v <= y; v++ {
+		t.strides[v] = t.trace(g.nodes[v])
+	}
+	return t.strides[y] == noRow || int(t.strides[y])*t.rows == g.Shape(y).Size()
+}
+
+// ComputedFrom marks x, and the values that depend on it.
+func (g *Graph) ComputedFrom(x Value) []bool {
+	marked := make([]bool, len(g.nodes))
+	marked[x] = true
+	for v := x + 1; int(v) < len(g.nodes); v++ {
+		marked[v] = slices.ContainsFunc(g.nodes[v].inputs, func(operand Value) bool { return marked[operand] })
+	}
+	return marked
+}
+
+type rowTracer struct {
+	*Graph
+	rows    int
+	strides []rowStride // by value
+}
+
+// joined returns the rowStride of a result that combines values of these two strides, place by place.
+func joined(a, b rowStride) rowStride {
+	switch {
+	case a == noRow:
+		return b
+	case b == noRow || a == b:
+		return a
+	}
+	return manyRows
+}
+
+// moved returns the rowStride that x has in a result of this shape. The function gives the result's axis for an
+// axis of x, or -1 if the operator works along that axis.
+func (t rowTracer) moved(x Value, result Shape, axisOf func(axis int) int) rowStride {
+	stride, shape := int(t.strides[x]), t.Shape(x)
+	if stride <= 0 {
+		return rowStride(stride)
+	}
+	for axis := range shape {
+		inner := shape[axis+1:].Size()
+		holdsRows := stride%inner == 0 && shape[axis]%(stride/inner*t.rows) == 0
+		if holdsRows && axisOf(axis) >= 0 {
+			return rowStride(stride / inner * result[axisOf(axis)+1:].Size())
+		}
+	}
+	return manyRows
+}
+
+// only returns a function for moved that carries over the listed axes, each to its own place in the list.
+func only(axes ...int) func(int) int {
+	return func(axis int) int { return slices.Index(axes, axis) }
+}
+
+// allBut returns a function for moved that keeps the axes before from, and shifts those from to on.
+func allBut(from, to, shift int) func(int) int {
+	return func(axis int) int {
+		switch {
+		case axis < from:
+			return axis
+		case axis >= to:
+			return axis + shift
+		}
+		return -1
+	}
+}
+
+func (t rowTracer) trace(n node) (r rowStride) {
+	if len(n.inputs) == 0 {
+		return noRow
+	}
+	x, attr := n.inputs[0], n.attr
+	switch n.op {
+	case Expand, ReduceSum, ReduceMax:
+		return t.moved(x, n.shape, allBut(attr.From, attr.To, 0))
+	case Slice:
+		return t.moved(x, n.shape, allBut(attr.From, attr.From+1, 0))
+	case LogSoftmax:
+		return t.moved(x, n.shape, allBut(len(n.shape)-1, len(n.shape), 0))
+	case Transpose:
+		return t.moved(x, n.shape, only(attr.Axes...))
+	case Gather:
+		indices := n.inputs[1]
+		table := t.moved(x, n.shape, allBut(attr.From, attr.From+1, len(t.Shape(indices))-1))
+		return joined(table, t.moved(indices, n.shape, allBut(0, 0, attr.From)))
+	case Concat:
+		return t.traceConcat(n)
+	case Gemm:
+		return t.traceGemm(n)
+	case Conv, ConvInputGrad, MaxPool, SumPool:
+		r = t.moved(x, n.shape, only(0))
+		for _, weights := range n.inputs[1:] {
+			r = joined(r, t.moved(weights, n.shape, only()))
+		}
+		return r
+	}
+	for _, operand := range n.inputs {
+		r = joined(r, t.strides[operand])
+	}
+	if r != noRow && n.op != opReshape && !slices.Contains(Elementwise, n.op) {
+		return manyRows
+	}
+	return r
+}
+
+// traceConcat lets rows lie along the joined axis too, if every part holds whole turns of them.
+func (t rowTracer) traceConcat(n node) (r rowStride) {
+	for _, part := range n.inputs {
+		r = joined(r, t.moved(part, n.shape, allBut(0, 0, 0)))
+	}
+	alongRows := r > 0 && int(r) >= n.shape[n.attr.From+1:].Size() && int(r) < n.shape[n.attr.From:].Size()
+	for _, part := range n.inputs {
+		if alongRows && t.Shape(part)[n.attr.From:].Size()%(int(r)*t.rows) != 0 {
+			return manyRows
+		}
+	}
+	return r
+}
+
+func (t rowTracer) traceGemm(n node) rowStride {
+	// These list, for each axis of the result, the operand's axis that it comes from.
+	batch := len(n.shape) - 2
+	left, right := append(Axes(0, batch), batch, -1), append(Axes(0, batch), -1, batch+1)
+	if n.attr.TransA {
+		left[batch] = batch + 1
+	}
+	if n.attr.TransB {
+		right[batch+1] = batch
+	}
+	r := joined(t.moved(n.inputs[0], n.shape, only(left...)), t.moved(n.inputs[1], n.shape, only(right...)))
+	if len(n.inputs) == 3 {
+		r = joined(r, t.moved(n.inputs[2], n.shape, only(-1, 0)))
+	}
+	return r
+}
