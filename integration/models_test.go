@@ -30,7 +30,7 @@ func TestOwnModelByPathAndByHash(t *testing.T) {
 		return jobtest.File(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {onnx: {%s}}\nrounds: 10\nslots: 2\nbatch_size: 3", fixture(t, "images.npz"), model))
 	}
 	path, local, downloaded := fixture(t, "cnn_default.onnx"), t.TempDir(), t.TempDir()
-	byPath := jobOf(fmt.Sprintf("path: %q", path))
+	byPath := jobOf(fmt.Sprintf("path: %q, accept_folded: true", path))
 	want := assay[job](t, "train", byPath, "--out", local).ModelHash
 
 	d := startDev(t, t.TempDir(), "--workers", "2")
@@ -39,7 +39,8 @@ func TestOwnModelByPathAndByHash(t *testing.T) {
 	if list := assay[struct{ Models []struct{ Hash string } }](t, d.on("model", "list")...).Models; len(list) != 1 || list[0].Hash != hash {
 		t.Errorf("listed %v", list)
 	}
-	id := d.job("submit", jobOf("hash: "+hash)).ID
+	refused(t, 2, "model.onnx: the exporter has folded BatchNorm", d.on("job", "submit", jobOf("hash: "+hash))...)
+	id := d.job("submit", jobOf("accept_folded: true, hash: "+hash)).ID
 	assay[any](t, d.on("model", "rm", hash)...)
 	d.job("download", d.finish(id, want).ID, "--out", downloaded)
 	sameFiles(t, local, downloaded, "model.safetensors", "model.onnx")

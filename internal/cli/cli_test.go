@@ -82,19 +82,6 @@ func TestAJobsJSONHasItsFixedFields(t *testing.T) {
 	}
 }
 
-func TestAnEarlierRunIsPutAside(t *testing.T) {
-	dir := t.TempDir()
-	execute(t, "train", jobtest.File(t, tinyJob), "--out", dir)
-	execute(t, "train", jobtest.File(t, tinyJob+"optimizer: {sgd: {lr: 1e9}}"), "--out", dir)
-	if _, err := os.Stat(filepath.Join(dir, replay.ModelFile)); err == nil {
-		t.Error("a failed run has a model")
-	}
-	status, result, _ := execute(t, "train", jobtest.File(t, tinyJob), "--out", filepath.Join(dir, previousDir), "--resume")
-	if status != 0 || result["samples_per_second"] != 0.0 {
-		t.Errorf("the earlier run had to be done again: %v", result)
-	}
-}
-
 func TestSettingsLayer(t *testing.T) {
 	t.Chdir(t.TempDir())
 	args := []string{"train", jobtest.File(t, tinyJob)}

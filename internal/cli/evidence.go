@@ -3,12 +3,14 @@ package cli
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/dataset"
@@ -56,6 +58,12 @@ func (a *app) exportEvidence(ctx context.Context, cluster *client.Cluster, id st
 	if err := os.MkdirAll(string(dir), 0o755); err != nil {
 		return usage.Errorf("--out: %w", err)
 	}
+	if text, err := os.ReadFile(dir.path(replay.EvidenceFile)); err == nil {
+		earlier := new(assayv1.Evidence)
+		if protojson.Unmarshal(text, earlier) != nil || !proto.Equal(earlier, evidence) {
+			return usage.Errorf("%s holds other evidence; give another --out", dir)
+		}
+	}
 	if err := dir.writeMessage(replay.EvidenceFile, evidence); err != nil {
 		return err
 	}
@@ -67,7 +75,9 @@ func (a *app) checkEvidence(evidence *assayv1.Evidence, fetch dataset.Fetch) err
 	if err != nil {
 		return err
 	}
-	if err := replay.Evidence(evidence, machine, fetch); err != nil {
+	if err := replay.Evidence(evidence, machine, fetch); errors.Is(err, replay.ErrCorrected) {
+		return fmt.Errorf("the evidence cannot be checked: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("the evidence does not hold: %w", err)
 	}
 	e := newEvidenceJSON(evidence)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,11 +16,11 @@ import (
 
 func (a *app) jobCommand() *cobra.Command {
 	return a.withAccount(group("job", "Submit and follow jobs on a cluster",
-		a.submitCommand(),
+		withSuspectsFlag(a.submitCommand()),
 		a.quoteCommand(),
 		a.clientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", a.topUp),
 		a.clientCommand("status ID", "Show a job", a.status),
-		a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait),
+		withSuspectsFlag(a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait)),
 		a.clientCommand("list", "List jobs, the newest first", a.list),
 		a.clientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
 		a.clientCommand("rm ID", "Delete a job that has ended, with its model and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
@@ -63,7 +64,34 @@ func (a *app) wait(ctx context.Context, cluster *client.Cluster, args []string) 
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(a.reportJob(job), failure(job))
+	return cmp.Or(errors.Join(a.reportJob(job), failure(job)), suspicion(job))
+}
+
+const acceptSuspectsFlag = "accept-suspect-tasks"
+
+// errSuspect marks a command that has done its work on a model that a convicted peer may have spoilt.
+var errSuspect = errors.New("assay replay tells whether any is wrong, and --" + acceptSuspectsFlag + " takes the model as it is")
+
+// suspicion returns an error for a job whose model rests on suspect tasks.
+func suspicion(job *assayv1.Job) error {
+	if job.GetSuspectTasks() == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d tasks in the model rest on the word of a convicted peer; %w", job.GetSuspectTasks(), errSuspect)
+}
+
+// withSuspectsFlag gives a command the flag under which a suspicion is no failure.
+func withSuspectsFlag(cmd *cobra.Command) *cobra.Command {
+	accept := cmd.Flags().Bool(acceptSuspectsFlag, false, "exit 0 even if the model rests on unchecked work of a convicted peer")
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if *accept && errors.Is(err, errSuspect) {
+			return nil
+		}
+		return err
+	}
+	return cmd
 }
 
 func (a *app) cancel(ctx context.Context, cluster *client.Cluster, args []string) error {

@@ -17,6 +17,7 @@ import (
 type jobFiles struct {
 	model map[blob.Hash][]byte
 	data  *localData // nil unless the dataset has a source
+	paths []string   // of all that was read
 }
 
 // readJob reads the model before the data, since that is quicker to refuse.
@@ -25,7 +26,7 @@ func (a *app) readJob(ctx context.Context, path string) (*jobspec.File, *jobFile
 	if err != nil {
 		return nil, nil, usage.Wrap(err)
 	}
-	f := &jobFiles{model: map[blob.Hash][]byte{}}
+	f := &jobFiles{model: map[blob.Hash][]byte{}, paths: append(file.ModelPaths(), file.Spec.GetDataset().GetSource())}
 	if err := file.PutModel(func(data []byte) (blob.Hash, error) {
 		hash := blob.Sum(data)
 		f.model[hash] = data

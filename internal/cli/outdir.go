@@ -1,43 +1,44 @@
 package cli
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
+	"strconv"
 
 	"github.com/gofrs/flock"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/tensorboard"
-	"github.com/assay/assay/internal/training"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/internal/usage"
 )
 
 const (
 	metricsFile = "metrics.csv"
+	// previousDir has a numbered folder for each earlier run.
 	previousDir = "previous"
 	// The checkpoint file is the hash of the rest, the resolved spec after its length
 	// as a varint, and a training checkpoint.
 	checkpointFile = "checkpoint"
-
-	checkpointInterval = 5 * time.Second
 )
 
-// resultFiles are all that a run or a download leaves at the top of its directory.
-var resultFiles = []string{replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, metricsFile, tensorboard.FileName, checkpointFile}
+// resultFiles are all that a run or a download leaves at the top of its directory. The resolved job marks the others
+// as a run's, so it is the last to leave.
+var resultFiles = []string{
+	replay.ModelFile, replay.ONNXFile, metricsFile, tensorboard.FileName, checkpointFile, replay.TranscriptFile, replay.SpecFile,
+}
+
+// blobFolders are where a download keeps files that are named by their hashes.
+var blobFolders = []string{replay.DataDir, replay.CheckpointDir, replay.SourceDir}
 
 // An outDir is a directory of results.
 type outDir string
@@ -60,142 +61,139 @@ func (d outDir) writeMessage(name string, m proto.Message) error {
 	return d.write(name, append(text.Bytes(), '\n'))
 }
 
-// An appended is a file that grows. Its buffer remembers a failure.
-type appended struct {
-	*bufio.Writer
-	file *os.File
+func (d outDir) has(name string) bool {
+	_, err := os.Lstat(d.path(name))
+	return err == nil
 }
 
-// appendTo makes a file that has this start.
-func (d outDir) appendTo(name string, start []byte) (*appended, error) {
-	if err := d.write(name, start); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(d.path(name), os.O_APPEND|os.O_WRONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	return &appended{bufio.NewWriter(file), file}, nil
-}
-
-// A journal keeps the metrics, TensorBoard's events and the checkpoint of a local run in step.
-type journal struct {
-	dir             outDir
-	lock            *flock.Flock
-	spec            []byte
-	metrics, events *appended
-	saveAt          time.Time
-}
-
-// openJournal returns the state to start from: with resume the checkpoint's, if there
-// is one.
-func (d outDir) openJournal(spec *assayv1.JobSpec, job *training.Job, resume bool) (_ *journal, state *training.State, err error) {
-	j := &journal{dir: d, lock: flock.New(d.path(".lock")), saveAt: time.Now().Add(checkpointInterval)}
-	defer func() {
-		if err != nil {
-			j.close()
-		}
-	}()
+// lock makes the directory, and keeps every other run or download out of it until the lock is closed.
+func (d outDir) lock() (*flock.Flock, error) {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
-		return nil, nil, fmt.Errorf("--out: %w", err)
+		return nil, usage.Errorf("--out: %w", err)
 	}
-	if locked, err := j.lock.TryLock(); !locked {
-		return nil, nil, errors.Join(fmt.Errorf("another process is training in %s; wait for it, or give another --out", d), err)
+	lock := flock.New(d.path(".lock"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, usage.Errorf("--out: %w", err)
 	}
-	if resume {
-		if state, err = d.readCheckpoint(spec, job); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, fmt.Errorf("%s: %w; to start over, leave out --resume", d.path(checkpointFile), err)
-		}
+	if !locked {
+		return nil, usage.Errorf("another process is writing to %s; wait for it, or give another --out", d)
 	}
-	outdated := []string{replay.ModelFile, replay.ONNXFile}
-	if state == nil {
-		state, outdated = job.Initial(), resultFiles
-	}
-	if err := d.putAside(outdated); err != nil {
-		return nil, nil, err
-	}
-	if j.spec, err = proto.Marshal(spec); err != nil {
-		return nil, nil, err
-	}
-	// The metrics may run ahead of the checkpoint, and those rounds will come again.
-	kept := []byte("round,train_loss,validation_loss,validation_accuracy\n")
-	if old, err := os.ReadFile(d.path(metricsFile)); err == nil && state.Round > 0 {
-		lines := slices.Collect(bytes.Lines(old))
-		kept = bytes.Join(lines[:min(len(lines), 1+state.Round)], nil)
-	}
-	if err := errors.Join(d.writeMessage(replay.SpecFile, spec), j.writeCheckpoint(state)); err != nil {
-		return nil, nil, err
-	}
-	if j.metrics, err = d.appendTo(metricsFile, kept); err == nil {
-		j.events, err = d.appendTo(tensorboard.FileName, append(tensorboard.Start(time.Now()), eventsOf(time.Now(), kept)...))
-	}
-	return j, state, err
+	return lock, nil
 }
 
-// putAside moves an earlier run's files out of the way. They must not pass for this
-// run's, and must not be lost to a forgotten --resume.
-func (d outDir) putAside(names []string) error {
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { _, err := os.Lstat(d.path(name)); return err != nil })
-	for _, name := range names {
-		if err := errors.Join(os.MkdirAll(d.path(previousDir), 0o755), os.Rename(d.path(name), d.path(filepath.Join(previousDir, name)))); err != nil {
-			return err
+// contents lists the files of the run or download in the directory. Whatever else lies there is the user's.
+func (d outDir) contents() (names []string) {
+	for _, folder := range blobFolders {
+		entries, _ := os.ReadDir(d.path(folder)) // most runs have no such folder
+		for _, entry := range entries {
+			if _, err := blob.ParseHash(entry.Name()); err == nil && d.has(replay.TranscriptFile) {
+				names = append(names, filepath.Join(folder, entry.Name()))
+			}
+		}
+	}
+	for _, name := range resultFiles {
+		if d.has(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// checkRoom refuses a directory in which results would displace a file that no run wrote, or one of these inputs.
+func (d outDir) checkRoom(inputs []string) error {
+	for _, name := range resultFiles {
+		info, err := os.Stat(d.path(name))
+		if err != nil {
+			continue
+		}
+		if info.IsDir() || !d.has(replay.SpecFile) && !d.has(replay.TranscriptFile) {
+			return usage.Errorf("%s is in the way, and is no result of an earlier run; give another --out, or move it",
+				d.path(name))
+		}
+		for _, input := range inputs {
+			if other, err := os.Stat(input); err == nil && os.SameFile(info, other) {
+				return usage.Errorf("the job reads %s, which its own results would replace; "+
+					"give another --out, or have the job read a copy", input)
+			}
 		}
 	}
 	return nil
 }
 
-func (d outDir) readCheckpoint(spec *assayv1.JobSpec, job *training.Job) (*training.State, error) {
-	file, err := os.ReadFile(d.path(checkpointFile))
+// setAside moves the earlier run, whole, into a new folder under previous, and returns that. It returns "" if there
+// is no earlier run. The files that are named in stay are copied instead, for a run that goes on from them.
+func (d outDir) setAside(stay ...string) (outDir, error) {
+	names := d.contents()
+	if len(names) == 0 {
+		return "", nil
+	}
+	kept, err := d.newPrevious()
 	if err != nil {
-		return nil, err
+		return "", fmt.Errorf("keeping the earlier run: %w", err)
 	}
-	sum, body := file[:min(len(file), len(blob.Hash{}))], file[min(len(file), len(blob.Hash{})):]
-	encoded, n := protowire.ConsumeBytes(body)
-	var earlier assayv1.JobSpec
-	if !bytes.Equal(blob.Sum(body).Bytes(), sum) || n < 0 || proto.Unmarshal(encoded, &earlier) != nil {
-		return nil, errors.New("it is damaged")
+	if err := d.moveTo(kept, names, stay); err != nil {
+		return "", fmt.Errorf("keeping the earlier run in %s: %w", kept, err)
 	}
-	if field := jobspec.Departure(&earlier, spec); field != "" {
-		return nil, fmt.Errorf("it is of a job that differs in %s", field)
-	}
-	return job.Restore(body[n:])
+	return kept, nil
 }
 
-// record notes the round that s has just finished, and saves s every so often.
-func (j *journal) record(s *training.State, validated bool) error {
-	validation := ","
-	if validated {
-		validation = fmt.Sprintf("%.7g,%.7g", s.Validation.Loss, s.Validation.Accuracy)
+// newPrevious makes the folder under previous whose number follows all the others.
+func (d outDir) newPrevious() (outDir, error) {
+	if err := os.MkdirAll(d.path(previousDir), 0o755); err != nil {
+		return "", err
 	}
-	line, now := fmt.Appendf(nil, "%d,%g,%s\n", s.Round, s.Loss, validation), time.Now()
-	_, _ = j.events.Write(eventsOf(now, line)) // the next Flush reports a failure
-	if _, err := j.metrics.Write(line); err != nil || now.Before(j.saveAt) {
-		return err
+	entries, err := os.ReadDir(d.path(previousDir))
+	if err != nil {
+		return "", err
 	}
-	return j.save(s)
-}
-
-func (j *journal) save(s *training.State) error {
-	began := time.Now()
-	if err := errors.Join(j.events.Flush(), j.metrics.Flush(), j.metrics.file.Sync()); err != nil {
-		return err
-	}
-	err := j.writeCheckpoint(s)
-	j.saveAt = time.Now().Add(max(checkpointInterval, 50*time.Since(began))) // at most 2% of the time
-	return err
-}
-
-func (j *journal) writeCheckpoint(s *training.State) error {
-	body := append(protowire.AppendBytes(nil, j.spec), s.Checkpoint()...)
-	return j.dir.write(checkpointFile, append(blob.Sum(body).Bytes(), body...))
-}
-
-// close keeps the metrics of a run that has failed. One that has not has saved them.
-func (j *journal) close() {
-	for _, a := range []*appended{j.metrics, j.events} {
-		if a != nil {
-			_, _ = a.Flush(), a.file.Close()
+	last := 0
+	for _, entry := range entries {
+		if number, err := strconv.Atoi(entry.Name()); err == nil {
+			last = max(last, number)
 		}
 	}
-	_ = j.lock.Close()
+	folder := filepath.Join(d.path(previousDir), strconv.Itoa(last+1))
+	return outDir(folder), os.Mkdir(folder, 0o755)
+}
+
+// moveTo moves files to the same places in another directory, but copies those that are named in stay.
+func (d outDir) moveTo(other outDir, names, stay []string) error {
+	for _, name := range names {
+		move := os.Rename
+		if slices.Contains(stay, name) {
+			move = copyFile
+		}
+		if err := os.MkdirAll(filepath.Dir(other.path(name)), 0o755); err != nil {
+			return err
+		}
+		if err := move(d.path(name), other.path(name)); err != nil {
+			return err
+		}
+	}
+	for _, folder := range blobFolders {
+		if slices.ContainsFunc(names, func(name string) bool { return filepath.Dir(name) == folder }) {
+			_ = os.Remove(d.path(folder)) // which fails, as it should, if the user keeps files there too
+		}
+	}
+	return nil
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	err = disk.WriteStream(to, 0o644, func(w io.Writer) error {
+		_, err := io.Copy(w, source)
+		return err
+	})
+	return errors.Join(err, source.Close())
+}
+
+// noteKept says where setAside has put an earlier run, if it has.
+func (a *app) noteKept(kept outDir) {
+	if kept != "" {
+		a.progress.note("the earlier run is kept in %s", kept)
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/model"
 	"github.com/assay/assay/internal/predict"
 	"github.com/assay/assay/internal/replay"
 	"github.com/assay/assay/internal/training"
@@ -47,6 +48,7 @@ func (a *app) predictCommand() *cobra.Command {
 	cmd.Long = cmd.Short + `.
 
 MODEL is the directory that assay train or assay job download wrote, or a model in it.
+The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
 INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt.`
 	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
 	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8, "how freely text is drawn; 0 always takes the likeliest byte")
@@ -55,22 +57,53 @@ INPUT is an image, a folder of images, a table or an .npy array; for a text mode
 }
 
 func openPredictor(path string, machine training.Machine) (*predict.Predictor, error) {
-	if info, err := os.Stat(path); err != nil {
-		return nil, err
-	} else if info.IsDir() {
-		path = filepath.Join(path, replay.ONNXFile)
-	} else if stem, weightsOnly := strings.CutSuffix(path, ".safetensors"); weightsOnly {
-		path = stem + ".onnx" // the same weights, with their graph
-	}
-	file, err := os.ReadFile(path)
+	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	p, err := predict.New(file, machine)
+	graphPath, weightsPath := path, ""
+	if info.IsDir() {
+		graphPath = filepath.Join(path, replay.ONNXFile)
+	} else if strings.EqualFold(filepath.Ext(path), ".safetensors") {
+		weightsPath = path
+		graphPath, err = graphBeside(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.ReadFile(graphPath)
+	if err != nil {
+		return nil, err
+	}
+	m, err := model.FromONNX(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", graphPath, err)
+	}
+	if weightsPath != "" {
+		file, err = os.ReadFile(weightsPath)
+		if err != nil {
+			return nil, err
+		}
+		if err := m.UseWeights(file); err != nil {
+			return nil, fmt.Errorf("%s does not fit the graph in %s: %w", weightsPath, graphPath, err)
+		}
+	}
+	p, err := predict.Of(m, machine)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return p, nil
+}
+
+// graphBeside returns the ONNX file that has the graph for a file of weights: the one of the same name, or model.onnx.
+func graphBeside(weights string) (string, error) {
+	named := strings.TrimSuffix(weights, filepath.Ext(weights)) + ".onnx"
+	for _, path := range []string{named, filepath.Join(filepath.Dir(weights), replay.ONNXFile)} {
+		if _, err := os.Stat(path); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s has only weights; put it beside the %s that has their graph", weights, replay.ONNXFile)
 }
 
 func (a *app) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {

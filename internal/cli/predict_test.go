@@ -107,3 +107,62 @@ func TestATextModelGoesOnFromAPrompt(t *testing.T) {
 		}
 	}
 }
+
+// flowers returns a table with these columns, of which only length tells the two classes apart.
+func flowers(classes [2]string, columns ...string) []byte {
+	table := []byte(strings.Join(columns, ",") + ",label\n")
+	for i := range 100 {
+		for _, column := range columns {
+			table = fmt.Appendf(table, "%d,", map[bool]int{true: 10*(i%2) + i%3, false: 500 + i%7}[column == "length"])
+		}
+		table = fmt.Appendf(table, "%s\n", classes[i%2])
+	}
+	return table
+}
+
+const flowersJob = "dataset: {source: t.csv}\nslots: 1\nrounds: 50\noptimizer: {sgd: {lr: 0.5}}\nmodel: {linear: {}}"
+
+func TestPredictRunsTheNamedWeights(t *testing.T) {
+	rows := []byte("length,width\n1,503\n11,503\n")
+	dir, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width"), "new.csv": rows}, flowersJob)
+	other, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"y", "x"}, "width", "length")}, flowersJob)
+	weights, err := os.ReadFile(filepath.Join(other, "out", "model.safetensors"))
+	jobtest.Check(t, err)
+	for _, name := range []string{"model.safetensors", "other.safetensors"} {
+		path := filepath.Join(dir, "out", name)
+		jobtest.Check(t, os.WriteFile(path, weights, 0o644))
+		if got := fmt.Sprint(predicted(t, path, filepath.Join(dir, "new.csv"), "classes")); got != "[y x]" {
+			t.Errorf("%s gives %s", name, got)
+		}
+	}
+	wider, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width", "depth")}, flowersJob)
+	path := filepath.Join(wider, "out", "other.safetensors")
+	jobtest.Check(t, os.WriteFile(path, weights, 0o644))
+	if status, _, stderr := execute(t, "predict", path, filepath.Join(dir, "new.csv")); status != 2 || !strings.Contains(stderr, "does not fit") {
+		t.Errorf("weights of another shape: status %d: %s", status, stderr)
+	}
+}
+
+func TestInitMatchesColumnsAndClassesByName(t *testing.T) {
+	dir, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width")}, flowersJob)
+	tune := func(table []byte, skip string) (int, map[string]any, string) {
+		folder := idxtest.Folder(t, map[string][]byte{"t.csv": table, "job.yaml": fmt.Appendf(nil,
+			"dataset: {source: t.csv}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}\nmodel: {linear: {}, init: {path: %q, skip: [%s]}}",
+			filepath.Join(dir, "out", "model.safetensors"), skip)})
+		return execute(t, "train", filepath.Join(folder, "job.yaml"), "--out", filepath.Join(folder, "out"))
+	}
+	if _, result, stderr := tune(flowers([2]string{"a", "b"}, "width", "length"), ""); result["test_accuracy"] != 1.0 {
+		t.Errorf("with two columns swapped, an accuracy of %v: %s", result["test_accuracy"], stderr)
+	}
+	for says, table := range map[string][]byte{
+		`the class "a", which the data lacks, and without "c"`:          flowers([2]string{"c", "b"}, "length", "width"),
+		`the column "width", which the data lacks, and without "depth"`: flowers([2]string{"a", "b"}, "length", "depth"),
+	} {
+		if status, _, stderr := tune(table, ""); status != 2 || !strings.Contains(stderr, says) || !strings.Contains(stderr, `"fc1" under skip`) {
+			t.Errorf("status %d: %s\nwant %s", status, stderr, says)
+		}
+		if status, _, stderr := tune(table, "fc1"); status != 0 {
+			t.Errorf("with the layer skipped: %s", stderr)
+		}
+	}
+}

@@ -44,7 +44,7 @@ func (a *app) trainCommand() *cobra.Command {
 		}), failure(job))
 	})
 	cmd.Flags().StringVar(&out, "out", "", "the `directory` for the model, metrics and checkpoint (default runs/JOB)")
-	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the checkpoint in --out")
+	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the run or the downloaded job in --out")
 	return a.withCompute(cmd, &compute)
 }
 
@@ -54,20 +54,37 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 	if err := files.completeHere(ctx, spec.GetDataset()); err != nil {
 		return nil, err
 	}
+	if resume {
+		dir.keepDefaults(spec)
+	}
 	spec, job, err := jobspec.Resolve(spec, files.data.Manifest, files.fetch)
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
 	a.warn(jobspec.Warnings(job))
-	journal, state, err := dir.openJournal(spec, job, resume)
+	baseline, err := jobspec.Baseline(job, files.fetch)
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, err
+	}
+	if err := dir.checkRoom(files.paths); err != nil {
+		return nil, err
+	}
+	lock, err := dir.lock()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = lock.Close() }() // the lock ends with the process at the latest
+	from, err := a.begin(dir, spec, job, resume)
+	if err != nil {
+		return nil, err
+	}
+	journal, err := dir.openJournal(spec, from)
+	if err != nil {
+		return nil, err
 	}
 	defer journal.close()
-	if resume {
-		a.progress.note("going on from round %d", state.Round)
-	}
 
+	state := from.state
 	solo := job.NewSolo(state, machine, files.fetch)
 	defer solo.Close()
 	first, began := state.Round, time.Now()
@@ -81,7 +98,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 		Id: "local", Spec: spec, Round: uint32(state.Round), SealedRound: uint32(state.Round), Rounds: uint32(job.Rounds),
 		SamplesPerSecond: float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds(),
 		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Warnings: jobspec.Warnings(job),
-		ValidationLoss: state.Validation.Loss, ValidationAccuracy: state.Validation.Accuracy,
+		ValidationLoss: state.Validation.Loss, ValidationAccuracy: state.Validation.Accuracy, Baseline: baseline,
 	}
 	for round := range state.Round {
 		result.Tasks += uint64(len(job.Round(round, 0)))

@@ -58,6 +58,8 @@ func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
 	case *assayv1.ModelSpec_Onnx_:
 		r.require(kind.Onnx.GetPath()+kind.Onnx.GetHash() != "", "model.onnx", "needs a path or a hash")
 		r.hash("model.onnx.hash", ensure(&kind.Onnx).Hash)
+		r.require(kind.Onnx.GetRevision() <= onnx.Revision, "model.onnx.revision",
+			"is %d, and this version of Assay has revision %d; upgrade it", kind.Onnx.GetRevision(), onnx.Revision)
 	default:
 		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, or {onnx: {path: FILE}}")
 	}
@@ -97,7 +99,9 @@ func (r *resolver) model(s *assayv1.ModelSpec, card model.Card, outputs int, fet
 		if parsed, err = onnx.Parse(file); err == nil && len(parsed.Tensors) == 0 {
 			err = errors.New("it has no parameters")
 		}
-		m = model.Import(parsed, card)
+		if err == nil {
+			m, err = model.Import(parsed, card)
+		}
 	}
 	if !ok("model", err) {
 		return nil, nil
@@ -121,4 +125,14 @@ func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
 		}
 	}
 	return hashes
+}
+
+// ModelPaths returns the files on this machine that the job's model names. PutModel forgets them.
+func (f *File) ModelPaths() (paths []string) {
+	for _, path := range []string{f.Spec.GetModel().GetOnnx().GetPath(), f.Spec.GetModel().GetInit().GetPath()} {
+		if path != "" {
+			paths = append(paths, f.beside(path))
+		}
+	}
+	return paths
 }

@@ -197,7 +197,8 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
 	card.Loss = c.Loss.Kind
 	r.checkLabels(c.Loss, data, fetch)
-	r.labelScaling(s.GetDataset(), false, data, fetch, &card)
+	builtIn := s.GetModel().GetOnnx() == nil
+	r.labelScaling(s.GetDataset(), builtIn && !r.stored && !isResolved(spec), data, fetch, &card)
 	if r.err == nil {
 		c.Model, c.Frozen = r.model(s.GetModel(), card, c.Loss.Outputs(&data.Layout), fetch)
 	}
@@ -214,6 +215,7 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 		"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
 	r.require(4*size*c.Slots <= maxUpdateBytes, "slots",
 		"makes a round's updates take %d MiB, and the limit is %d; use fewer slots, or a smaller model", 4*size*c.Slots>>20, maxUpdateBytes>>20)
+	r.admitONNX(s.GetModel().GetOnnx(), job, fetch)
 	if r.err != nil {
 		return nil, nil, r.err
 	}

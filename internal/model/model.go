@@ -25,6 +25,8 @@ type Model struct {
 	starts []start
 	// loaded overrides where some tensors start.
 	loaded map[int]stored
+	// match fits those tensors to this model's columns and classes.
+	match match
 }
 
 // A Card is what it takes to use a trained model, beside its graph and weights.
@@ -43,9 +45,6 @@ type Card struct {
 	Loss string `json:"loss"`
 }
 
-// Import returns the model that starts from a file's weights.
-func Import(m *onnx.Model, c Card) *Model { return &Model{Model: m, Card: c} }
-
 // Apply adds the model to a graph. The call's rows are as the dataset has them.
 func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 	alongFirstAxis := func(values []float32) graph.Value {
@@ -59,6 +58,13 @@ func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 		c.X = g.Div(g.Sub(c.X, alongFirstAxis(m.Shift)), alongFirstAxis(m.Scale))
 	}
 	return m.Model.Apply(g, c)
+}
+
+// Trial lowers the model for inference on a batch of this size, to learn what the result says about its graph.
+func (m *Model) Trial(batch int) (onnx.Result, error) {
+	var g graph.Graph
+	tensors := m.Declare(&g, 0)
+	return m.Apply(&g, onnx.Call{X: g.Input(1, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
 }
 
 // Declare adds the model's tensors to a port.
@@ -81,9 +87,7 @@ func (m *Model) Initial(seed uint64) []float32 {
 			m.starts[i](random.Stream{Seed: seed, Slot: uint32(i), Purpose: random.InitialWeights}, part)
 		}
 	}
-	if _, loaded := m.loaded[0]; loaded && m.folds() {
-		m.unfold(parts[0], parts[1])
-	}
+	m.fitLoaded(parts)
 	return weights
 }
 

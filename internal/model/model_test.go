@@ -48,7 +48,8 @@ func TestSafetensors(t *testing.T) {
 	weights := m.Initial(1)
 	file := m.Safetensors(weights)
 	size := binary.LittleEndian.Uint64(file)
-	const want = `{"__metadata__":{"format":"pt"},` +
+	const want = `{"__metadata__":{"assay":"{\"format\":2,\"data\":{\"shape\":[3],\"storage\":\"float32\",` +
+		`\"targets\":1},\"loss\":\"\"}","format":"pt"},` +
 		`"fc1.bias":{"dtype":"F32","shape":[2],"data_offsets":[24,32]},"fc1.weight":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]},` +
 		`"fc2.bias":{"dtype":"F32","shape":[1],"data_offsets":[40,44]},"fc2.weight":{"dtype":"F32","shape":[1,2],"data_offsets":[32,40]}}`
 	if got := strings.TrimRight(string(file[8:8+size]), " "); got != want || size%8 != 0 {

@@ -90,16 +90,65 @@ func (s safetensors) tensor(name string, shape graph.Shape) (t stored, err error
 	return t, nil
 }
 
-// StartFrom has every tensor that is not skipped start from a safetensors file, which may
-// hold others too.
+// metadata returns a value of the file's metadata, or "".
+func (s safetensors) metadata(key string) string {
+	var metadata map[string]string
+	_ = json.Unmarshal(s.header[metadataKey], &metadata) // a file need not have any
+	return metadata[key]
+}
+
+// card returns the Card of a file that Assay wrote, or nil if it has none.
+func (s safetensors) card() (*Card, error) {
+	if s.metadata(cardKey) == "" {
+		return nil, nil
+	}
+	return parseCard(s.metadata(cardKey))
+}
+
+// StartFrom has every tensor that is not skipped start from a safetensors file, which may hold others too.
+// If Assay wrote the file, its columns and classes are matched with the model's by name.
 func (m *Model) StartFrom(file []byte, skipped []bool) error {
 	s, err := parseSafetensors(file)
 	if err != nil {
 		return err
 	}
+	earlier, err := s.card()
+	if err != nil {
+		return err
+	}
+	if earlier != nil {
+		m.match, err = m.matchWith(earlier, skipped)
+	}
+	if err != nil {
+		return err
+	}
+	return m.load(s, skipped, "; list it under skip to start it afresh")
+}
+
+// UseWeights has an imported model start from all the weights of a safetensors file. If Assay wrote the file,
+// the model also takes its Card, since those weights were trained for that.
+func (m *Model) UseWeights(file []byte) error {
+	s, err := parseSafetensors(file)
+	if err != nil {
+		return err
+	}
+	card, err := s.card()
+	if err != nil {
+		return err
+	}
+	if card != nil {
+		m.Card = *card
+	}
+	return m.load(s, make([]bool, len(m.Tensors)), "")
+}
+
+// load finds the tensors that are not skipped. The advice follows an error about one of them.
+func (m *Model) load(s safetensors, skipped []bool, advice string) (err error) {
 	for _, b := range m.Buffers {
-		if t, err := s.tensor(b.Name, b.Shape); err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {
-			return fmt.Errorf("its buffer %.100q differs from the model's, which is part of the graph; export the model with that state loaded", b.Name)
+		t, err := s.tensor(b.Name, b.Shape)
+		if err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {
+			return fmt.Errorf("its buffer %.100q differs from the model's, which is part of the graph; "+
+				"export the model with that state loaded", b.Name)
 		}
 	}
 	m.loaded = map[int]stored{}
@@ -107,8 +156,9 @@ func (m *Model) StartFrom(file []byte, skipped []bool) error {
 		if skipped[i] {
 			continue
 		}
-		if m.loaded[i], err = s.tensor(t.Name, t.Shape); err != nil {
-			return fmt.Errorf("%w; list it under skip to start it afresh", err)
+		m.loaded[i], err = s.tensor(t.Name, t.Shape)
+		if err != nil {
+			return fmt.Errorf("%w%s", err, advice)
 		}
 	}
 	return nil

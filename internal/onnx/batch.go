@@ -3,8 +3,10 @@ package onnx
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/onnx/onnxpb"
 )
 
 // A stretch carries a graph that was exported for one batch size over to another. Such a
@@ -12,52 +14,85 @@ import (
 type stretch struct {
 	from, to int
 	shapes   map[string]graph.Shape // at the file's own size
+
+	reshapes map[*onnxpb.Node]graph.Shape // those that have been stretched, with their new shapes
+	combines bool                         // a node has been found to sum over the batch, or to pair its rows
 }
 
-// trial lowers the model to a graph of its own, for a batch of this size.
-func (m *Model) trial(c Call, row graph.Shape, batch int, s *stretch) *lowering {
+// trial lowers the model for inference, to a graph of its own, for a batch of this size.
+func (m *Model) trial(row graph.Shape, batch int, s *stretch) *lowering {
 	g := new(graph.Graph)
-	c.X, c.Chance, c.Tensors = g.Input(0, slices.Concat(graph.Shape{batch}, row)), g.Input(0, graph.Shape{graph.ChanceSize}), nil
+	c := Call{X: g.Input(0, slices.Concat(graph.Shape{batch}, row))}
 	for _, t := range m.Tensors {
 		c.Tensors = append(c.Tensors, g.Input(0, t.Shape))
 	}
 	return m.lower(g, c, s)
 }
 
-func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (Result, error) {
-	batch, row, forShapes := g.Shape(c.X)[0], g.Shape(c.X)[1:], c
-	forShapes.Training = false
-	own := m.trial(forShapes, row, fixed, nil)
+// rowsApart reports whether the lowering has succeeded, and each row of its output depends on that row alone.
+func (l *lowering) rowsApart() bool { return !l.failed() && l.RowsApart(l.X, l.result().Y) }
+
+// stretchTo tries to carry a trial at the file's own batch size over to another. It returns the trial at that
+// size, and whether the stretch holds.
+func (l *lowering) stretchTo(batch int) (tried *lowering, holds bool) {
+	s := &stretch{from: l.Shape(l.X)[0], to: batch, shapes: map[string]graph.Shape{}, reshapes: map[*onnxpb.Node]graph.Shape{}}
+	for name, v := range l.values {
+		s.shapes[name] = l.Shape(v.Value)
+	}
+	tried = l.model.trial(l.Shape(l.X)[1:], batch, s)
+	return tried, tried.err == nil && slices.Equal(s.stretched(tried, l.model.outputName()), []int{0})
+}
+
+func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (r Result, err error) {
+	batch := g.Shape(c.X)[0]
+	own := m.trial(g.Shape(c.X)[1:], fixed, nil)
 	if own.err != nil {
 		return Result{}, own.err
 	}
-	s := &stretch{fixed, batch, map[string]graph.Shape{}}
-	for name, v := range own.values {
-		s.shapes[name] = own.Shape(v.Value)
+	tried, stretches := own.stretchTo(batch)
+	if stretches {
+		l := m.lower(g, c, tried.stretch)
+		r, err = l.result(), l.err
+	} else {
+		r, err = m.applyInParts(g, c, fixed)
 	}
-	if tried := m.trial(forShapes, row, batch, s); tried.err == nil && slices.Equal(s.stretched(tried, m.outputName()), []int{0}) {
-		l := m.lower(g, c, s)
-		return l.result(), l.err
+	// A graph of one row cannot show its rows interacting, but the module that it came from would have them do so.
+	if !own.rowsApart() || stretches && !tried.rowsApart() || fixed == 1 && tried.stretch.combines {
+		r.Objection = fmt.Errorf("its graph is fixed to batches of %d, and the rows of a batch may interact in it, "+
+			"so a batch of %d would train something else; set batch_size to %[1]d, or export it with a dynamic batch axis",
+			fixed, batch)
 	}
+	return r, err
+}
 
-	// The slow way is always right: the graph once for each part of the batch.
-	var ys, logits []graph.Value
+// applyInParts adds the graph once for each part of the batch.
+func (m *Model) applyInParts(g *graph.Graph, c Call, fixed int) (Result, error) {
 	const mostNodes = 1 << 18
-	for first := 0; batch%fixed == 0 && batch/fixed*(len(m.file.GetGraph().GetNode())+len(m.Tensors)+len(m.constants)) <= mostNodes; first += fixed {
+	batch, nodes := g.Shape(c.X)[0], len(m.file.GetGraph().GetNode())+len(m.Tensors)+len(m.constants)
+	refusal := fmt.Errorf("its graph is fixed to batches of %d; "+
+		"set batch_size to that, or export it with a dynamic batch axis", fixed)
+	if batch%fixed != 0 || batch/fixed*nodes > mostNodes {
+		return Result{}, refusal
+	}
+	var (
+		r          Result
+		ys, logits []graph.Value
+		lookups    []Lookup
+	)
+	for first := 0; first < batch; first += fixed {
 		part := c
 		part.X = g.Slice(c.X, 0, first, fixed, 1)
 		l := m.lower(g, part, nil)
-		r := l.result()
+		r = l.result()
 		if l.err != nil {
 			return Result{}, l.err
 		} else if len(r.Statistics) > 0 {
-			break
+			return Result{}, refusal
 		}
-		if ys, logits = append(ys, r.Y), append(logits, r.Logits); first+fixed == batch {
-			return Result{Y: g.Concat(0, ys...), Activation: r.Activation, Logits: g.Concat(0, logits...)}, nil
-		}
+		ys, logits, lookups = append(ys, r.Y), append(logits, r.Logits), append(lookups, r.Lookups...)
 	}
-	return Result{}, fmt.Errorf("its graph is fixed to batches of %d; set batch_size to that, or export it with a dynamic batch axis", fixed)
+	r.Y, r.Logits, r.Lookups = g.Concat(0, ys...), g.Concat(0, logits...), lookups
+	return r, nil
 }
 
 // stretched returns the axes of a value whose lengths differ from the file's own.
@@ -85,6 +120,7 @@ func (s *stretch) reshaped(n *node) (shape graph.Shape, ok bool) {
 		return nil, false
 	}
 	shape[0] = shape[0] / s.from * s.to
+	s.reshapes[n.source] = shape
 	return shape, true
 }
 
@@ -95,7 +131,13 @@ func (s *stretch) keepRowsApart(n *node, along []int) {
 		return
 	}
 	batchAxes := s.stretched(n.lowering, n.source.GetInput()[0])
-	if len(s.stretched(n.lowering, n.source.GetOutput()[0])) > 1 || slices.ContainsFunc(along, func(axis int) bool { return slices.Contains(batchAxes, axis) }) {
-		n.fail("it would mix the rows of a batch")
+	paired := len(s.stretched(n.lowering, n.source.GetOutput()[0])) > 1
+	crossed := slices.IndexFunc(along, func(axis int) bool { return slices.Contains(batchAxes, axis) })
+	if !paired && crossed < 0 {
+		return
 	}
+	op := n.source.GetOpType()
+	sums := strings.HasPrefix(op, "Reduce") || strings.HasSuffix(op, "Softmax") || strings.HasSuffix(op, "Normalization")
+	s.combines = paired && (op == "MatMul" || op == "Gemm") || crossed >= 0 && sums && n.shape[along[crossed]] == s.to
+	n.fail("it would mix the rows of a batch")
 }

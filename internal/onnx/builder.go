@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/assay/assay/internal/graph"
@@ -38,6 +37,12 @@ func int64s(values []int) (wide []int64) {
 // Node adds a node, and returns the name of its output.
 func (b *Builder) Node(op string, attributes Attributes, inputs ...string) string {
 	name := fmt.Sprintf("/%s_%d", op, len(b.graph.GetNode()))
+	b.graph.Node = append(b.graph.Node, newNode(op, name, attributes, inputs...))
+	return name
+}
+
+// newNode returns a node whose one output has the node's name.
+func newNode(op, name string, attributes Attributes, inputs ...string) *onnxpb.Node {
 	n := &onnxpb.Node{Name: &name, OpType: &op, Input: inputs, Output: []string{name}}
 	for i := 0; i < len(attributes); i += 2 {
 		a := &onnxpb.Attribute{Name: new(attributes[i].(string))}
@@ -48,13 +53,14 @@ func (b *Builder) Node(op string, attributes Attributes, inputs ...string) strin
 			a.Type, a.I = new(int32(2)), new(int64(v))
 		case *onnxpb.Tensor:
 			a.Type, a.T = new(int32(4)), v
+		case *onnxpb.Graph:
+			a.Type, a.G = new(int32(5)), marshal(v)
 		case []int:
 			a.Type, a.Ints = new(int32(7)), int64s(v)
 		}
 		n.Attribute = append(n.Attribute, a)
 	}
-	b.graph.Node = append(b.graph.Node, n)
-	return name
+	return n
 }
 
 // Number adds a scalar constant.
@@ -62,8 +68,7 @@ func (b *Builder) Number(x float64) string { return b.Node("Constant", Attribute
 
 // Wholes adds a constant list of whole numbers.
 func (b *Builder) Wholes(values ...int) string {
-	data, _ := binary.Append(nil, binary.LittleEndian, int64s(values)) // they have a fixed size
-	return b.Node("Constant", Attributes{"value", &onnxpb.Tensor{DataType: new(int32(int64Type)), Dims: []int64{int64(len(values))}, RawData: data}})
+	return b.Node("Constant", Attributes{"value", newTensor(int64Type, graph.Shape{len(values)}, int64s(values)...)})
 }
 
 // batchOf describes any number of rows of this shape.

@@ -25,59 +25,37 @@ func (n *node) truncate(x graph.Value) graph.Value {
 	return n.where(n.less(x, n.Constant(0)), n.ceil(x), n.Map(graph.Floor, x))
 }
 
-func (n *node) cast(to kind) graph.Value {
-	from := n.out.kind
-	switch n.out.kind = to; {
-	case n.x == graph.None || to == from:
-	case to == logical:
-		return n.not(n.not(n.x))
-	case to == whole && from == fractional:
-		return n.truncate(n.x)
-	}
-	return n.x
-}
-
 func divide(n *node) graph.Value {
 	quotient := n.Div(n.x, n.in(1))
-	if n.out.kind == fractional {
+	if n.out.kind.floating() {
 		return quotient
 	}
 	return n.truncate(quotient)
 }
 
+// modulo gives a remainder the sign of the dividend under fmod, and otherwise that of the divisor.
 func modulo(n *node) graph.Value {
-	quotient := n.Div(n.x, n.in(1))
-	times := n.Map(graph.Floor, quotient)
-	if n.whole("fmod", 0) == 1 {
-		times = n.truncate(quotient)
+	zero, divisor := n.Constant(0), n.in(1)
+	remainder, shift := n.Map(graph.Remainder, n.x, divisor), zero
+	if n.out.kind.floating() {
+		n.noteCorrection()
 	}
-	return n.Sub(n.x, n.Mul(times, n.in(1)))
+	if n.whole("fmod", 0) != 1 {
+		shift = n.where(n.less(n.Mul(n.Sign(remainder), n.Sign(divisor)), zero), divisor, zero)
+	} else if n.out.kind.floating() {
+		return remainder
+	}
+	return n.Add(remainder, shift) // which also makes an integer's -0 into 0
 }
 
-// power multiplies out a small whole exponent, which is right for a negative base too.
-func power(n *node) graph.Value {
-	const mostSquarings = 1 << 10
-	exponent, known := n.Fold(n.in(1))
-	if !known || len(exponent) != 1 || math.Abs(exponent[0]) > mostSquarings || exponent[0] != math.Trunc(exponent[0]) && math.Abs(exponent[0]) != 0.5 {
-		return n.Map(graph.Exp, n.Mul(n.Map(graph.Log, n.x), n.in(1)))
+func (n *node) isNaN(x graph.Value) graph.Value { return n.not(n.Map(graph.Equal, x, x)) }
+
+// atMost is false where either operand is NaN.
+func (n *node) atMost(a, b graph.Value) graph.Value {
+	if n.inputs[0].kind.floating() {
+		n.noteCorrection()
 	}
-	result := graph.None
-	for base, left := n.x, int(math.Abs(exponent[0])); left > 0; base, left = n.Mul(base, base), left>>1 {
-		if left&1 == 1 && result == graph.None {
-			result = base
-		} else if left&1 == 1 {
-			result = n.Mul(result, base)
-		}
-	}
-	if exponent[0] == 0 {
-		return n.Expand(n.Constant(1), n.shape)
-	} else if math.Abs(exponent[0]) == 0.5 {
-		result = n.Map(graph.Sqrt, n.x)
-	}
-	if exponent[0] < 0 {
-		return n.Div(n.Constant(1), result)
-	}
-	return result
+	return n.Add(n.less(a, b), n.Map(graph.Equal, a, b))
 }
 
 func total(n *node) graph.Value {
@@ -90,15 +68,20 @@ func total(n *node) graph.Value {
 
 func average(n *node) graph.Value { return n.Div(total(n), n.Constant(float64(len(n.inputs)))) }
 
+// extreme lowers Max or Min. A NaN among the operands is the result.
 func extreme(least bool) func(*node) graph.Value {
 	return func(n *node) graph.Value {
 		best := n.x
 		for _, x := range n.inputs[1:] {
+			better := n.less(best, x.Value)
 			if least {
-				best = n.where(n.less(x.Value, best), x.Value, best)
-			} else {
-				best = n.where(n.less(best, x.Value), x.Value, best)
+				better = n.less(x.Value, best)
 			}
+			if n.out.kind.floating() {
+				n.noteCorrection()
+				better = n.Add(better, n.isNaN(x.Value))
+			}
+			best = n.where(better, x.Value, best)
 		}
 		return best
 	}

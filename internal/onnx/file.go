@@ -22,14 +22,28 @@ const (
 	maxFields = 1 << 22 // in all messages; each costs more memory than it takes in the file
 )
 
-var errNotONNX = errors.New("it is not an ONNX model, or is cut off")
+var (
+	errNotONNX       = errors.New("it is not an ONNX model, or is cut off")
+	errTooManyFields = fmt.Errorf("it has over %d fields", maxFields)
+)
+
+// decodeInto decodes a message, unless it has too many fields.
+func decodeInto(data []byte, message proto.Message) error {
+	left := maxFields
+	countFields(data, message.ProtoReflect().Descriptor(), &left)
+	if left < 0 {
+		return errTooManyFields
+	}
+	return proto.Unmarshal(data, message)
+}
 
 func decode(data []byte) (*onnxpb.Model, error) {
-	file, left := new(onnxpb.Model), maxFields
-	if countFields(data, file.ProtoReflect().Descriptor(), &left); left < 0 {
-		return nil, fmt.Errorf("it has over %d fields", maxFields)
+	file := new(onnxpb.Model)
+	err := decodeInto(data, file)
+	if errors.Is(err, errTooManyFields) {
+		return nil, err
 	}
-	if proto.Unmarshal(data, file) != nil || len(file.GetGraph().GetOutput()) == 0 {
+	if err != nil || len(file.GetGraph().GetOutput()) == 0 {
 		if len(data) > 1 && (string(data[:2]) == "PK" || data[0] == 0x80) {
 			return nil, errors.New("it looks like a PyTorch or Keras archive; export the model to ONNX first")
 		}

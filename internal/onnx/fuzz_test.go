@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -39,6 +41,8 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 		if err != nil {
 			continue
 		}
+		scaling := onnx.Scaling{Shift: []float32{1}, Scale: []float32{2}, LabelShift: []float32{3}, LabelScale: []float32{4}}
+		m.Export(m.Weights(), batch[1:], scaling, "", "")
 		outputs := g.Gradients(g.Sum(result.Y, graph.Axes(0, len(g.Shape(result.Y)))), c.Tensors)
 		plan, err := g.Plan(slices.DeleteFunc(outputs, func(v graph.Value) bool { return v == graph.None })...)
 		if err != nil || plan.ArenaSize > 1<<20 || plan.Operations > 1<<26 {
@@ -115,5 +119,26 @@ func TestGarbledModelsAreRefusedOrRun(t *testing.T) {
 	}
 	if ran < tries/10 || ran > tries*9/10 {
 		t.Errorf("%d of %d ran, which tries too little of one side", ran, tries)
+	}
+}
+
+func TestGarbledWrappersAreRefusedOrRun(t *testing.T) {
+	source, err := os.ReadFile(built(t, graph.Shape{6}, 2, func(b *onnx.Builder) {
+		column := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Wholes(12))
+		dense(b, b.Node("Transpose", nil, b.Node("Reshape", nil, column, b.Wholes(6, 2))), 6)
+	}))
+	jobtest.Check(t, err)
+	m, err := onnx.Parse(source)
+	jobtest.Check(t, err)
+	six := slices.Repeat([]float32{2}, 6)
+	scaling := onnx.Scaling{Offsets: make([]float64, 6), Shift: six, Scale: six, LabelShift: six[:3], LabelScale: six[:3]}
+	file := m.Export(m.Weights(), graph.Shape{6}, scaling, "", "")
+	if back, err := onnx.Parse(file); err != nil || !reflect.DeepEqual(back.Wrapper, scaling) || back.FixedBatch() != 2 {
+		t.Fatalf("the wrapper does not come off again: %v", err)
+	}
+	for at := range file {
+		garbled := slices.Clone(file)
+		garbled[at] ^= 1 << (at % 8)
+		exercise(t, garbled)
 	}
 }

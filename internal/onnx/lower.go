@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/onnx/onnxpb"
 )
 
 // A Call is what a model is applied to.
@@ -30,6 +31,24 @@ type Result struct {
 	Activation string
 	Logits     graph.Value
 	Statistics []Statistic
+
+	// Lookups are the model's Gathers.
+	Lookups []Lookup
+	// Objection says why a new job must not train this graph, or is nil. A stored job still opens.
+	Objection error
+	// Corrected lists the operators here that revision 1 got wrong for some values.
+	Corrected []string
+}
+
+// Revision counts the corrections of operators. A job records the one that it was submitted under, so that a
+// replay can tell a corrected operator from a cheat.
+const Revision = 2
+
+// A Lookup picks entries of a table by their indices.
+type Lookup struct {
+	Table   string
+	Entries int
+	Indices graph.Value
 }
 
 // A Statistic is a batch's value for a running one, which should move toward it by Rate.
@@ -47,6 +66,7 @@ type value struct {
 	sequence    []value
 	activation  string
 	logits      graph.Value
+	rounded     bool // Fold gives other values for it than revision 1 did
 }
 
 // A lowering is one pass over a model's nodes.
@@ -60,6 +80,11 @@ type lowering struct {
 	stretch    *stretch // nil unless the file is for another batch size
 	listed     int      // the values of all series
 	err        error
+
+	lookups   []Lookup
+	objection error
+	corrected map[string]bool
+	resizings map[*onnxpb.Node][]resizing // of the nodes that pick the nearest pixel
 }
 
 // Apply adds the model to a graph.
@@ -76,10 +101,15 @@ func (m *Model) Apply(g *graph.Graph, c Call) (_ Result, err error) {
 
 func (m *Model) lower(g *graph.Graph, c Call, s *stretch) *lowering {
 	l := &lowering{Graph: g, Call: c, model: m, values: map[string]value{}, tensors: map[string]int{}, stretch: s}
+	l.corrected, l.resizings = map[string]bool{}, map[*onnxpb.Node][]resizing{}
 	for i, t := range m.Tensors {
 		l.values[t.Name], l.tensors[t.Name] = value{Value: c.Tensors[i]}, i
 	}
-	l.values[m.input.GetName()] = value{Value: c.X, kind: kindOf(m.input.GetType().GetTensorType().GetElemType())}
+	input := value{Value: c.X, kind: kindOf(elementType(m.input))}
+	if input.kind == float16 || input.kind == bfloat16 {
+		input.Value, l.corrected["Cast"] = l.narrowed(c.X, input.kind), true
+	}
+	l.values[m.input.GetName()] = input
 	for _, t := range m.file.GetGraph().GetInitializer() {
 		if _, changes := l.tensors[t.GetName()]; !changes {
 			l.values[t.GetName()] = l.constant(t)
@@ -114,8 +144,16 @@ func (l *lowering) result() Result {
 	if y.activation == "" {
 		y.logits = y.Value
 	}
-	return Result{y.Value, y.activation, y.logits, l.statistics}
+	return Result{
+		Y: y.Value, Activation: y.activation, Logits: y.logits, Statistics: l.statistics,
+		Lookups: l.lookups, Objection: l.objection, Corrected: slices.Sorted(maps.Keys(l.corrected)),
+	}
 }
+
+func elementType(v *onnxpb.ValueInfo) int32 { return v.GetType().GetTensorType().GetElemType() }
+
+// TakesFractions reports whether the model's input is of a floating-point type.
+func (m *Model) TakesFractions() bool { return kindOf(elementType(m.input)).floating() }
 
 // declaredShape returns the input's, with 0 for a length that may vary, or nil if it has none.
 func (m *Model) declaredShape() (shape graph.Shape) {

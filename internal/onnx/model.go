@@ -7,10 +7,7 @@ package onnx
 
 import (
 	"fmt"
-	"slices"
 	"strings"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/codec"
 	"github.com/assay/assay/internal/graph"
@@ -43,6 +40,11 @@ type Model struct {
 	Buffers []Buffer
 	// Warnings say where training or loading back may not do what the user expects.
 	Warnings []string
+	// Folded reports that PyTorch's exporter has folded BatchNorm into the weights of other layers.
+	Folded bool
+	// Wrapper is the scaling that a file of Export's did, which is no part of this graph. Its values for the
+	// entries of a row's first axis may each be repeated.
+	Wrapper Scaling
 
 	file         *onnxpb.Model
 	opset        int
@@ -57,7 +59,7 @@ func Parse(data []byte) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{file: file}
+	m := &Model{file: file, Wrapper: unwrap(file.GetGraph()).scaling()}
 	if err := m.checkOperators(); err != nil {
 		return nil, err
 	}
@@ -158,32 +160,26 @@ func lookup(entries []*onnxpb.Entry, key string) string {
 	return ""
 }
 
-// Encode returns the model as a file for inference, with these weights, and with a value
-// under a key of its metadata.
-func (m *Model) Encode(weights []float32, key, value string) []byte {
-	file, parts := proto.CloneOf(m.file), map[string][]float32{}
-	for i, part := range m.Split(weights) {
-		parts[m.Tensors[i].Name] = part
-	}
-	for _, t := range file.GetGraph().GetInitializer() {
-		if part, changes := parts[t.GetName()]; changes {
-			t.RawData = codec.Bytes(part)
+// Ends returns the first and the last of the Tensors, in the order of the nodes, that have two axes or more. These
+// are the weights of the layers that meet the rows and the labels. Both are -1 if there is none.
+func (m *Model) Ends() (first, last int) {
+	matrices := map[string]int{}
+	for i, t := range m.Tensors {
+		if len(t.Shape) > 1 {
+			matrices[t.Name] = i
 		}
 	}
-	for _, n := range file.GetGraph().GetNode() {
-		switch n.GetOpType() {
-		case "BatchNormalization":
-			n.Output = n.GetOutput()[:min(len(n.GetOutput()), 1)]
-			n.Attribute = slices.DeleteFunc(n.GetAttribute(), func(a *onnxpb.Attribute) bool { return a.GetName() == "training_mode" })
-		case "Dropout":
-			n.Input = n.GetInput()[:min(len(n.GetInput()), 2)]
+	first, last = -1, -1
+	for _, n := range m.file.GetGraph().GetNode() {
+		for _, name := range n.GetInput() {
+			i, isMatrix := matrices[name]
+			if isMatrix && first < 0 {
+				first = i
+			}
+			if isMatrix {
+				last = i
+			}
 		}
 	}
-	others := slices.DeleteFunc(file.GetMetadataProps(), func(e *onnxpb.Entry) bool { return e.GetKey() == key })
-	file.MetadataProps = slices.Concat(others, []*onnxpb.Entry{{Key: &key, Value: &value}})
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(file)
-	if err != nil {
-		panic(err) // no field is required, and none is checked for UTF-8
-	}
-	return data
+	return first, last
 }

@@ -58,6 +58,7 @@ func (n *node) run() {
 	}
 	first := op.lower(n)
 	n.out.Value = first
+	n.fitToKind()
 	for i, v := range append([]value{n.out}, n.more...) {
 		if i < len(n.source.GetOutput()) {
 			n.values[n.source.GetOutput()[i]] = v
@@ -71,6 +72,25 @@ func (l *lowering) fail(format string, args ...any) graph.Value {
 		l.err = fmt.Errorf(format, args...)
 	}
 	return graph.None
+}
+
+// object notes that the node may not compute what ONNX defines. See Result.Objection.
+func (n *node) object(format string, args ...any) {
+	if n.objection == nil {
+		n.objection = fmt.Errorf("node %s (%s): %s", describe(n.source), n.source.GetOpType(), fmt.Sprintf(format, args...))
+	}
+}
+
+// noteCorrection notes that the node is lowered in a way that revision 1 got wrong for some values.
+func (n *node) noteCorrection() { n.corrected[n.source.GetOpType()] = true }
+
+// fold returns the values of an input, if they are known as the graph is built.
+func (n *node) fold(i int) (values []float64, known bool) {
+	values, known = n.Fold(n.in(i))
+	if known && n.inputs[i].rounded {
+		n.noteCorrection()
+	}
+	return values, known
 }
 
 // in returns an input, or None if it is left out or empty.
@@ -104,7 +124,7 @@ func vector[T int | int64 | float32 | float64](l *lowering, values []T) graph.Va
 
 // fixed returns the values of an input that must be known as the graph is built.
 func (n *node) fixed(i int) []float64 {
-	values, known := n.Fold(n.in(i))
+	values, known := n.fold(i)
 	if !known && n.in(i) != graph.None {
 		n.fail("input %d must be a small constant, or follow from shapes alone", i+1)
 	}

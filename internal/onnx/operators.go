@@ -9,7 +9,7 @@ import (
 // operators is every supported one. How each is built from the graph's is part of the
 // arithmetic version. Where a function has a kink, its slope there is PyTorch's.
 var operators = map[string]operator{
-	// elementwise.go
+	// elementwise.go, power.go and types.go
 	"Add": direct(graph.Add, 2), "Sub": direct(graph.Sub, 2), "Mul": direct(graph.Mul, 2), "Div": {2, divide},
 	"Pow": {2, power}, "Mod": {2, modulo}, "Sum": {1, total}, "Mean": {1, average},
 	"Max": {1, extreme(false)}, "Min": {1, extreme(true)}, "Clip": {1, clip},
@@ -29,12 +29,12 @@ var operators = map[string]operator{
 	"Equal":          test(2, func(n *node, a, b graph.Value) graph.Value { return n.Map(graph.Equal, a, b) }),
 	"Less":           test(2, (*node).less),
 	"Greater":        test(2, func(n *node, a, b graph.Value) graph.Value { return n.less(b, a) }),
-	"LessOrEqual":    test(2, func(n *node, a, b graph.Value) graph.Value { return n.not(n.less(b, a)) }),
-	"GreaterOrEqual": test(2, func(n *node, a, b graph.Value) graph.Value { return n.not(n.less(a, b)) }),
+	"LessOrEqual":    test(2, (*node).atMost),
+	"GreaterOrEqual": test(2, func(n *node, a, b graph.Value) graph.Value { return n.atMost(b, a) }),
 	"And":            test(2, func(n *node, a, b graph.Value) graph.Value { return n.Mul(a, b) }),
 	"Or":             test(2, func(n *node, a, b graph.Value) graph.Value { return n.where(a, a, b) }),
 	"Not":            test(1, func(n *node, a, _ graph.Value) graph.Value { return n.not(a) }),
-	"IsNaN":          test(1, func(n *node, a, _ graph.Value) graph.Value { return n.not(n.Map(graph.Equal, a, a)) }),
+	"IsNaN":          test(1, func(n *node, a, _ graph.Value) graph.Value { return n.isNaN(a) }),
 
 	"Relu": direct(graph.Relu, 1), "Tanh": direct(graph.Tanh, 1), "Gelu": {1, gelu},
 	"Sigmoid": {1, func(n *node) graph.Value {
@@ -64,7 +64,7 @@ var operators = map[string]operator{
 	"ReduceSumSquare": reduction(sumOfSquares),
 	"ReduceL1":        reduction(sumOfMagnitudes),
 	"ReduceL2":        reduction(euclideanNorm),
-	"ReduceLogSumExp": reduction(logSumExp),
+	"ReduceLogSumExp": {1, func(n *node) graph.Value { n.noteCorrection(); return reduction(logSumExp).lower(n) }},
 	"Softmax":         {1, onAxis(-1, softmax)},
 	"LogSoftmax":      {1, onAxis(-1, logSoftmax)},
 
@@ -84,9 +84,9 @@ var operators = map[string]operator{
 	"Reshape": {2, reshape}, "Flatten": {1, flatten}, "Squeeze": {1, squeeze}, "Unsqueeze": {2, unsqueeze},
 	"Transpose": {1, transpose}, "Expand": {2, expand}, "Tile": {2, tile}, "Trilu": {1, triangle},
 
-	// pieces.go
+	// pieces.go and resize.go
 	"Concat": {1, concat}, "Slice": {3, slice}, "Pad": {2, pad}, "Resize": {3, resize},
-	"Gather": {2, onAxis(0, func(n *node, axis int) graph.Value { return n.Gather(n.x, axis, n.in(1)) })},
+	"Gather": {2, onAxis(0, gather)},
 	"Split":  {1, onAxis(0, split)}, "SplitToSequence": {1, onAxis(0, splitToSequence)}, "SequenceAt": {2, sequenceAt},
 }
 

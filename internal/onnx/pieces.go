@@ -1,7 +1,6 @@
 package onnx
 
 import (
-	"math"
 	"slices"
 
 	"github.com/assay/assay/internal/graph"
@@ -144,47 +143,7 @@ func pad(n *node) graph.Value {
 	return y
 }
 
-// resize takes one axis at a time, as Gathers.
-func resize(n *node) graph.Value {
-	scales, sizes, y := n.fixed(2), wholes(n.fixed(3)), n.x
-	mode, corners := n.text("mode", "nearest"), n.text("coordinate_transformation_mode", "half_pixel")
-	round := map[string]func(float64) float64{
-		"floor": math.Floor, "ceil": math.Ceil,
-		"round_prefer_floor": func(x float64) float64 { return math.Ceil(x - 0.5) }, "round_prefer_ceil": func(x float64) float64 { return math.Floor(x + 0.5) },
-	}[n.text("nearest_mode", "round_prefer_floor")]
-	if mode != "nearest" && mode != "linear" || round == nil || n.whole("antialias", 0) != 0 || n.text("keep_aspect_ratio_policy", "stretch") != "stretch" ||
-		!slices.Contains([]string{"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"}, corners) || (scales == nil) == (sizes == nil) {
-		return n.fail("only plain nearest and linear resizing, by scales or to sizes, is supported")
-	}
-	for i, axis := range n.listedAxes(-1, len(scales)+len(sizes)) {
-		from, size, scale := float64(n.shape[axis]), 0, 0.0
-		if sizes != nil {
-			size, scale = sizes[i], float64(sizes[i])/from
-		} else {
-			size, scale = bounded(from*scales[i]), scales[i]
-		}
-		if scale == 1 {
-			continue
-		}
-		place := func(i int) float64 {
-			x := (float64(i)+0.5)/scale - 0.5
-			if corners == "asymmetric" || corners == "pytorch_half_pixel" && size == 1 {
-				x = float64(i) / scale
-			} else if corners == "align_corners" {
-				x = float64(i) * (from - 1) / float64(max(size-1, 1))
-			}
-			return min(max(x, 0), from-1)
-		}
-		pick := func(round func(float64) float64) graph.Value {
-			return n.Gather(y, axis, n.series(size, func(i int) float64 { return round(place(i)) }))
-		}
-		if n.along = append(n.along, axis); mode == "nearest" {
-			y = pick(round)
-			continue
-		}
-		share := n.series(size, func(i int) float64 { return place(i) - math.Floor(place(i)) })
-		below := pick(math.Floor)
-		y = n.Add(below, n.Mul(n.Sub(pick(math.Ceil), below), n.Reshape(share, append(graph.Shape{size}, slices.Repeat([]int{1}, len(n.shape)-axis-1)...))))
-	}
-	return y
+func gather(n *node, axis int) graph.Value {
+	n.lookups = append(n.lookups, Lookup{Table: n.source.GetInput()[0], Entries: n.shape[axis], Indices: n.in(1)})
+	return n.Gather(n.x, axis, n.in(1))
 }

@@ -123,7 +123,7 @@ func TestTrainingAgreesWithPyTorch(t *testing.T) {
 // optimized for inference.
 func TestDefaultExportsTrainAndWarn(t *testing.T) {
 	for _, c := range []pytorchCase{pytorchCases[1], pytorchCases[3]} {
-		job := jobtest.Load(t, c.text(t, c.file(t, "default")))
+		job := jobtest.Load(t, strings.Replace(c.text(t, c.file(t, "default")), "{path:", "{accept_folded: true, path:", 1))
 		got := job.Train(t)
 		if got.Diverged != nil || got.Loss >= got.FirstLoss || len(job.Model.Warnings) != 1 || !strings.Contains(job.Model.Warnings[0], "will not load back") {
 			t.Errorf("%s: the loss went from %g to %g (%v), with the warnings %q", c.name, got.FirstLoss, got.Loss, got.Diverged, job.Model.Warnings)

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"math"
 	"slices"
 
 	"github.com/assay/assay/internal/graph"
@@ -45,8 +46,10 @@ func euclideanNorm(g *graph.Graph, x graph.Value, axes []int) graph.Value {
 	return g.Map(graph.Where, zero, g.Constant(0), g.Map(graph.Sqrt, g.Add(sum, zero)))
 }
 
+// logSumExp takes the largest value out of the sum, unless it is infinite.
 func logSumExp(g *graph.Graph, x graph.Value, axes []int) graph.Value {
 	top := g.Max(x, axes)
+	top = g.Map(graph.Where, g.Map(graph.Less, g.Abs(top), g.Constant(math.Inf(1))), top, g.Constant(0))
 	return g.Add(g.Map(graph.Log, g.Sum(g.Map(graph.Exp, g.Sub(x, top)), axes)), top)
 }
 

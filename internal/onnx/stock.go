@@ -80,6 +80,24 @@ func (m *Model) origin() origin {
 	return o
 }
 
+// folded goes by the signature, which lists the statistics of every BatchNorm that the module had. The older
+// exporter leaves none, but gives the weights of a convolution a name of its own making when it folds them.
+func (m *Model) folded(o origin) bool {
+	lost := 0
+	for name := range o.roles {
+		if strings.HasSuffix(name, "running_var") {
+			lost++
+		}
+	}
+	for _, n := range m.file.GetGraph().GetNode() {
+		if n.GetOpType() == "BatchNormalization" {
+			lost--
+		}
+	}
+	renamed := func(t Tensor) bool { return strings.HasPrefix(t.Name, "onnx::Conv") }
+	return o.optimized && lost > 0 || o.pytorch && slices.ContainsFunc(m.Tensors, renamed)
+}
+
 func (m *Model) inputScaling() map[string]bool {
 	raw, scaling := map[string]bool{m.input.GetName(): true}, map[string]bool{}
 	for _, n := range m.file.GetGraph().GetNode() {
@@ -111,7 +129,7 @@ func (o origin) foreign(name string) bool {
 
 func (o origin) trains(t *onnxpb.Tensor, uses []use) bool {
 	switch name, size := t.GetName(), dimsOf(t).Size(); {
-	case kindOf(t.GetDataType()) != fractional || size == 0 || len(uses) == 0 || slices.ContainsFunc(uses, use.setting):
+	case !kindOf(t.GetDataType()).floating() || size == 0 || len(uses) == 0 || slices.ContainsFunc(uses, use.setting):
 		return false
 	case o.roles[name] != "":
 		return o.roles[name] == "PARAMETER"
@@ -201,6 +219,7 @@ func (m *Model) takeStock() error {
 			unclear = append(unclear, name)
 		}
 	}
+	m.Folded = m.folded(o)
 	m.warn(o, uses, renamed, unclear)
 	left := maxConstantValues
 	for _, t := range tensors(m.file) {

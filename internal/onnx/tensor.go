@@ -12,34 +12,15 @@ import (
 
 // ONNX's numbers for the types that this package itself writes.
 const (
-	floatType = 1
-	int64Type = 7
-	boolType  = 9
+	floatType  = 1
+	int64Type  = 7
+	boolType   = 9
+	doubleType = 11
 )
 
 var elements = map[int32]codec.Element{
 	floatType: codec.F32, 2: codec.U8, 3: codec.I8, 5: codec.I16, 6: codec.I32, int64Type: codec.I64,
-	boolType: codec.Bool, 10: codec.F16, 11: codec.F64, 16: codec.BF16,
-}
-
-// A kind is all that lowering keeps of a type, since every tensor runs as float32.
-type kind int
-
-const (
-	fractional kind = iota
-	whole
-	logical
-)
-
-func kindOf(dataType int32) kind {
-	switch elements[dataType] {
-	case codec.F32, codec.F64, codec.F16, codec.BF16:
-		return fractional
-	case codec.Bool:
-		return logical
-	default:
-		return whole
-	}
+	boolType: codec.Bool, 10: codec.F16, doubleType: codec.F64, 16: codec.BF16,
 }
 
 func shapeOf(t *onnxpb.Tensor) (graph.Shape, error) {

@@ -2,6 +2,7 @@
 package predict
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +24,8 @@ const (
 type Predictor struct {
 	*model.Model
 	graph.Program
+	machine         training.Machine
+	mayMix          bool // the other rows of a batch may reach the first one's outputs
 	engine          *kernel.Engine
 	inputs, outputs []float32 // of a batch, whose first row is the one that counts
 	perLabel        int       // outputs
@@ -34,34 +37,74 @@ func New(file []byte, machine training.Machine) (*Predictor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var g graph.Graph
-	batch, tensors := max(m.FixedBatch(), 1), m.Declare(&g, weightsPort)
-	result, err := m.Apply(&g, onnx.Call{X: g.Input(inputsPort, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
+	return Of(m, machine)
+}
+
+// Of returns the predictor of an imported model, with the weights that it starts from.
+func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
+	p := &Predictor{Model: m, machine: machine, engine: machine.Engine}
+	plan, err := p.plan(max(m.FixedBatch(), 1))
+	if err != nil { // a graph may squeeze away the axis of a batch of one
+		plan, err = p.plan(m.SmallBatch())
+	}
 	if err != nil {
 		return nil, err
 	}
-	plan, err := g.Plan(training.Scores(m.Loss, result))
-	if err != nil {
-		return nil, err
-	}
-	p := &Predictor{Model: m, engine: machine.Engine, perLabel: plan.ResultSize / (batch * m.Data.Targets)}
 	if p.perLabel == 0 {
 		return nil, errors.New("it has fewer outputs than its data has labels")
 	}
 	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
-	if p.Program, err = machine.Load(plan); err != nil {
+	p.Program, err = machine.Load(plan)
+	if err != nil {
 		return nil, err
 	}
-	return p, p.Set(weightsPort, m.Weights())
+	return p, p.Set(weightsPort, m.Initial(0))
+}
+
+func (p *Predictor) plan(batch int) (*graph.Plan, error) {
+	var g graph.Graph
+	tensors, rows := p.Declare(&g, weightsPort), g.Input(inputsPort, append(graph.Shape{batch}, p.Data.Shape...))
+	result, err := p.Apply(&g, onnx.Call{X: rows, Tensors: tensors})
+	if err != nil {
+		return nil, err
+	}
+	scores := training.Scores(p.Loss, result)
+	p.perLabel, p.mayMix = g.Shape(scores).Size()/(batch*p.Data.Targets), !g.RowsApart(rows, scores)
+	return g.Plan(scores)
+}
+
+// run returns the outputs for a row, which is the first of its batch. The others are zeros, or copies of it.
+func (p *Predictor) run(row []float32, copies bool) ([]float32, error) {
+	clear(p.inputs)
+	for i := 0; i == 0 || copies && i < len(p.inputs); i += p.Data.Inputs() {
+		copy(p.inputs[i:], row)
+	}
+	err := errors.Join(p.Set(inputsPort, p.inputs), p.Run(p.outputs))
+	return slices.Clone(p.outputs[:p.Data.Targets*p.perLabel]), err
+}
+
+// whyNotFinite names an id that the model's table lacks, if the row has one.
+func (p *Predictor) whyNotFinite(row []float32) error {
+	check, err := p.NewLookupCheck(p.machine)
+	if check != nil {
+		defer check.Close()
+		err = errors.Join(err, check.Check(slices.Concat(row, make([]float32, p.Data.Inputs()-len(row)))))
+	}
+	return cmp.Or(err, errors.New("the model's output is not finite"))
 }
 
 // scores returns the outputs for each of a row's labels.
 func (p *Predictor) scores(row []float32) ([][]float32, error) {
-	clear(p.inputs[copy(p.inputs, row):])
-	err := errors.Join(p.Set(inputsPort, p.inputs), p.Run(p.outputs))
-	scores := slices.Clone(p.outputs[:p.Data.Targets*p.perLabel])
+	scores, err := p.run(row, true)
 	if err == nil && !p.engine.Finite(scores) {
-		err = errors.New("the model's output is not finite")
+		err = p.whyNotFinite(row)
+	}
+	if err == nil && p.mayMix {
+		var alone []float32
+		alone, err = p.run(row, false)
+		if err == nil && !slices.Equal(alone, scores) {
+			err = errors.New("the rows of a batch interact in this model, so it has no answer for one row alone")
+		}
 	}
 	return slices.Collect(slices.Chunk(scores, p.perLabel)), err
 }
@@ -85,7 +128,10 @@ type Label struct {
 // Row returns the labels of a row, given as the dataset would have it.
 func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 	all, err := p.scores(row)
-	for _, scores := range all {
+	for i, scores := range all {
+		if p.LabelScale != nil {
+			scores[0] = float32(scores[0]*p.LabelScale[i]) + p.LabelShift[i]
+		}
 		switch p.Loss {
 		case training.CrossEntropy:
 			scores = p.softmax(scores)

@@ -47,6 +47,11 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 		return err
 	}
 	truth := training.Hash(update)
+	if !bytes.Equal(e.GetTrueHash(), truth[:]) {
+		if err := corrected(job); err != nil {
+			return err
+		}
+	}
 	if falsehood(job.Job, e.GetWrong(), update, truth) == "" {
 		return fmt.Errorf("%s signed the right hash, and no wrong tag, so the conviction is unsound", signer(e.GetWrong()))
 	} else if !bytes.Equal(e.GetTrueHash(), truth[:]) {

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/transcript"
@@ -42,6 +45,7 @@ type outline struct {
 	outcome     *assayv1.Outcome // nil if the job had not ended
 	records     int              // its rounds, and its evaluation if it has one
 	modelHash   []byte           // after the last
+	losses      []float32
 	checkpoints []checkpoint
 	head        blob.Hash
 }
@@ -62,6 +66,7 @@ func readOutline(path string) (o outline, err error) {
 			inOrder = inOrder && int(kind.Round.GetRound()) == o.records
 			if inOrder {
 				o.records, o.modelHash = o.records+1, kind.Round.GetModelHash()
+				o.losses = append(o.losses, kind.Round.GetLoss())
 			}
 		case *assayv1.TranscriptEntry_Checkpoint:
 			hash, err := blob.HashFrom(kind.Checkpoint)
@@ -80,4 +85,27 @@ func readOutline(path string) (o outline, err error) {
 		err = fmt.Errorf("%s has no round", path)
 	}
 	return o, err
+}
+
+// An End is where a downloaded job stands, by its transcript.
+type End struct {
+	JobID      string
+	Spec       *assayv1.JobSpec
+	Checkpoint blob.Hash // the last
+	Losses     []float32 // by round
+}
+
+// ReadEnd reads the transcript of a downloaded job. It checks the links, and recomputes nothing.
+func ReadEnd(dir string) (*End, error) {
+	path := filepath.Join(dir, TranscriptFile)
+	o, err := readOutline(path)
+	if err != nil {
+		return nil, err
+	}
+	end := &End{JobID: o.start.GetJobId(), Spec: new(assayv1.JobSpec), Losses: o.losses}
+	if len(o.checkpoints) == 0 || proto.Unmarshal(o.start.GetSpec(), end.Spec) != nil {
+		return nil, fmt.Errorf("%s lacks a job or a checkpoint", path)
+	}
+	end.Checkpoint = o.checkpoints[len(o.checkpoints)-1].hash
+	return end, nil
 }

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -156,7 +157,7 @@ func (r *replay) checkModel() error {
 	}
 	if file, err = os.ReadFile(r.path(ONNXFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err == nil && !bytes.Equal(file, r.job.Model.ONNX(weights)) {
+	} else if err == nil && !r.job.Model.IsONNX(file, weights) {
 		return wrong(ONNXFile)
 	}
 	return err
@@ -214,7 +215,8 @@ func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 		for i, update := range updates {
 			receipt := record.GetTasks()[i].GetReceipt()
 			if what := falsehood(r.job.Job, receipt, update, training.Hash(update)); what != "" {
-				return fmt.Errorf("task %d: worker %s signed a wrong %s", i, signer(receipt), what)
+				accusation := fmt.Errorf("task %d: worker %s signed a wrong %s", i, signer(receipt), what)
+				return cmp.Or(corrected(r.job), accusation)
 			}
 		}
 		return nil
@@ -252,8 +254,9 @@ func (r *replay) checkOutcome() error {
 	case assayv1.JobState_JOB_STATE_CANCELLED:
 		sound = true
 	default:
-		// A job's last round is sealed together with its outcome.
-		if sound = o == nil && r.records < r.job.Rounds; o == nil && !sound {
+		// The evaluation is sealed together with the outcome. A job may pause just before it, with every round sealed.
+		sound = o == nil && r.records <= r.job.Rounds
+		if o == nil && !sound {
 			return fmt.Errorf("%s is cut off before the job's outcome", r.path(TranscriptFile))
 		}
 	}

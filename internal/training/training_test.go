@@ -18,7 +18,7 @@ import (
 // line returns a job on y = 2x + 1. Its weights are the slope and the intercept.
 func line(t *testing.T, rows int, settings string) *jobtest.Job {
 	t.Helper()
-	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\n%s", idxtest.Line(t, rows, 10), settings))
+	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\n%s", idxtest.Line(t, rows, 10), settings))
 }
 
 func TestLearnsALine(t *testing.T) {

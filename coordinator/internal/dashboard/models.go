@@ -62,7 +62,7 @@ func (s *server) load(ctx context.Context, job *assayv1.Job) (t *trained, err er
 	if err != nil {
 		return nil, err
 	}
-	_, plan, err := jobspec.Resolve(job.GetSpec(), t.data, s.fetch(ctx))
+	plan, err := jobspec.Reopen(job.GetSpec(), t.data, s.fetch(ctx))
 	if err != nil {
 		return nil, err
 	} else if plan.Model.Size() > maxParameters || plan.TaskBytes() > 32*maxParameters {

@@ -1566,7 +1566,12 @@ type ModelSpec_Onnx struct {
 	// In job files only. The command line uploads it; a server refuses it.
 	Path *string `protobuf:"bytes,1,opt,name=path,proto3,oneof" json:"path,omitempty"`
 	// Of an uploaded model. Beside a path, it refuses any other file.
-	Hash          *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	Hash *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// Trains a file in which the exporter has folded BatchNorm into other layers. The trained
+	// weights then do not load back into the module. Default false.
+	AcceptFolded *bool `protobuf:"varint,3,opt,name=accept_folded,json=acceptFolded,proto3,oneof" json:"accept_folded,omitempty"`
+	// The revision of the operators, which submission fills in. A stored job without it is of revision 1.
+	Revision      *uint32 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1613,6 +1618,20 @@ func (x *ModelSpec_Onnx) GetHash() string {
 		return *x.Hash
 	}
 	return ""
+}
+
+func (x *ModelSpec_Onnx) GetAcceptFolded() bool {
+	if x != nil && x.AcceptFolded != nil {
+		return *x.AcceptFolded
+	}
+	return false
+}
+
+func (x *ModelSpec_Onnx) GetRevision() uint32 {
+	if x != nil && x.Revision != nil {
+		return *x.Revision
+	}
+	return 0
 }
 
 // Weights to start from, by name.
@@ -2581,7 +2600,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bBfloat16\x1a\x06\n" +
 	"\x04Int8\x1a\b\n" +
 	"\x06OneBitB\x06\n" +
-	"\x04kind\"\x97\a\n" +
+	"\x04kind\"\x82\b\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
@@ -2611,12 +2630,16 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06_headsB\b\n" +
 	"\x06_widthB\n" +
 	"\n" +
-	"\b_context\x1aJ\n" +
+	"\b_context\x1a\xb4\x01\n" +
 	"\x04Onnx\x12\x17\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n" +
-	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01B\a\n" +
+	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12(\n" +
+	"\raccept_folded\x18\x03 \x01(\bH\x02R\facceptFolded\x88\x01\x01\x12\x1f\n" +
+	"\brevision\x18\x04 \x01(\rH\x03R\brevision\x88\x01\x01B\a\n" +
 	"\x05_pathB\a\n" +
-	"\x05_hash\x1ap\n" +
+	"\x05_hashB\x10\n" +
+	"\x0e_accept_foldedB\v\n" +
+	"\t_revision\x1ap\n" +
 	"\x04Init\x12\x14\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x12\n" +
 	"\x03job\x18\x02 \x01(\tH\x00R\x03job\x12\x17\n" +
