@@ -1,3 +1,9 @@
+# Pods on empty volumes wait for a restore, and found no cluster, unless the ConfigMap new-cluster overrides this.
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: coordinator}
+data: {ASSAY_JOINING: "true"}
+---
 apiVersion: v1
 kind: Service
 metadata: {name: coordinator}
@@ -46,6 +52,9 @@ spec:
         - name: coordinator
           image: assay
           args: [coordinator, "--config=/etc/assay/$(POD)/coordinator.yaml", --data-dir=/data/coordinator, "--metrics-listen=:9400", --memory=4096]
+          envFrom:
+            - configMapRef: {name: coordinator}
+            - configMapRef: {name: new-cluster, optional: true}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports: [{name: grpc, containerPort: 7400}, {name: metrics, containerPort: 9400}]

@@ -69,7 +69,8 @@ func TestUnitsAndContainersUseOnlyFlagsThatExist(t *testing.T) {
 		}
 		text, _ := os.ReadFile(path) // a folder has none
 		for _, match := range variable.FindAllStringSubmatch(string(text), -1) {
-			if roleFlags("worker")[strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))] == nil {
+			flag := strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))
+			if roleFlags("worker")[flag] == nil && roleFlags("coordinator")[flag] == nil {
 				t.Errorf("%s: %s sets nothing", path, match[0])
 			}
 		}
