@@ -44,7 +44,13 @@ func campaign(t *testing.T, program, oracle string, seed uint64, count int, kind
 	for _, conn := range h.conns {
 		callers.Go(func() { h.read(busy, conn) })
 	}
-	jobtest.Eventually(t, "the first job", func() bool { return h.someJob() != "" })
+	jobtest.Eventually(t, "the first job", func() bool { return h.someJob() != "" || c.broken() })
+	if c.broken() {
+		giveUp()
+		rest()
+		callers.Wait()
+		return c.violations
+	}
 
 	dealt := c.torment(seed, count, kinds)
 	rest()
