@@ -173,7 +173,9 @@ func TestASourceOfWhichMuchIsPassedOverIsRefused(t *testing.T) {
 		refused(t, c.source, c.options, "6 files would be passed over", "set partial")
 		equal(t, "6", read(t, c.source, c.options+" partial: true").Train.Rows)
 	}
-	equal(t, "6", read(t, with("%c/%d.xml", []byte("<boxes/>")), "").Train.Rows)
+	for _, name := range []string{"%c/%d.raw", "boxes/%c/%d.xml"} { // each belongs to an image
+		equal(t, "6", read(t, with(name, []byte("<boxes/>")), "").Train.Rows)
+	}
 
 	flat := files{"labels.csv": tableOf("id,label")}
 	arrays := files{"x_train.npy": array("<f4", []float32{1}, 1), "y_train.npy": array("<f4", []float32{1}, 1)}

@@ -30,28 +30,28 @@ func isLeftOutData(f unpack.File) bool {
 // remarkExtensions are those of files that describe images, and are never images themselves.
 var remarkExtensions = strings.Fields(".txt .csv .tsv .json .xml .xmp .aae .md .yaml .yml .html .py .ini .db")
 
-// strayData returns the files of a folder of images that could be images of some class, and that the survey has not met.
-// A file that has the name of an image but for its extension belongs to that image, and a folder may have one file
-// of each kind that describes it.
+// strayData returns the files of a folder of images that could be images of some class, and that the survey has not
+// met. A file that has an image's path but for the extension belongs to that image, as does a remark of its name in any
+// folder. A folder may also have one remark of each kind about itself.
 func strayData(files []unpack.File, survey *imageSurvey) []unpack.File {
 	stem := func(name string) string { return strings.TrimSuffix(name, path.Ext(name)) }
-	met := map[string]bool{}
+	paths, names, described := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, examples := range survey.examples {
 		for _, e := range examples {
-			met[stem(e.file.Name)] = true
+			paths[stem(e.file.Name)], names[path.Base(stem(e.file.Name))] = true, true
 		}
 	}
 	for _, f := range survey.unreadable {
-		met[stem(f.Name)] = true
+		paths[stem(f.Name)] = true
 	}
-	described := map[string]bool{}
 	return filter(files, func(f unpack.File) bool {
-		if met[stem(f.Name)] {
+		isRemark := slices.Contains(remarkExtensions, f.Ext())
+		if paths[stem(f.Name)] || isRemark && names[path.Base(stem(f.Name))] {
 			return false
 		}
 		kind := path.Dir(f.Name) + "/*" + f.Ext()
-		isFirstRemark := slices.Contains(remarkExtensions, f.Ext()) && !described[kind]
+		isFirst := !described[kind]
 		described[kind] = true
-		return !isFirstRemark
+		return !isRemark || !isFirst
 	})
 }
