@@ -179,7 +179,8 @@ func (a *app) inspectDataset(ctx context.Context, c ingest.Config) error {
 			if n := len(column.Categories); n > 0 {
 				t.row("input %s\t%d categories: %s", column.Name, n, tables.List(column.Categories))
 			} else {
-				t.row("input %s\tnumbers, mean %s, deviation %.6g", column.Name, m.FormatInput(input, m.Mean[input]), m.Deviation[input])
+				t.row("input %s\tnumbers, mean %s, deviation %.6g",
+					column.Name, m.FormatInput(input, m.Mean[input]), m.Deviation[input])
 			}
 			input += max(len(column.Categories), 1)
 		}

@@ -67,11 +67,13 @@ func refuseNearMisses(cmd *cobra.Command, given map[string]setting, names flagNa
 			if isGiven || f.Changed || !isSetting(cmd, f) || !isNearMiss(cmd, name, f.Name, names) {
 				continue
 			}
-			origin, written, meant := given[name].origin, strings.ReplaceAll(name, "-", "_"), strings.ReplaceAll(f.Name, "-", "_")
+			origin := given[name].origin
+			written, meant := strings.ReplaceAll(name, "-", "_"), strings.ReplaceAll(f.Name, "-", "_")
 			if strings.EqualFold(origin, variableOf(name)) {
 				written, meant = "it", variableOf(f.Name)
 			}
-			return fmt.Errorf("%s: %s is no setting of %s; did you mean %s? If it is for another command, set %[4]s as well",
+			return fmt.Errorf("%s: %s is no setting of %s; did you mean %s? "+
+				"If it is for another command, set %[4]s as well",
 				origin, written, cmd.CommandPath(), meant)
 		}
 	}
@@ -83,7 +85,8 @@ func isNearMiss(cmd *cobra.Command, name, setting string, names flagNames) bool 
 	const shortest = 5 // shorter names are near each other by chance
 	distance := spelling.Distance(name, setting)
 	if !slices.Contains(names.all, name) {
-		return distance <= 1 && len(setting) >= shortest-1 || distance == 2 && len(setting) >= 2*shortest || qualifies(name, setting)
+		mistyped := distance <= 1 && len(setting) >= shortest-1 || distance == 2 && len(setting) >= 2*shortest
+		return mistyped || qualifies(name, setting)
 	}
 	// The name is another command's, and may well be meant for that one.
 	switch {
@@ -99,5 +102,6 @@ func isNearMiss(cmd *cobra.Command, name, setting string, names flagNames) bool 
 
 // qualifies reports whether one name is the other with a word that is easily left out or added, as in min-price.
 func qualifies(a, b string) bool {
-	return slices.ContainsFunc([]string{"min-", "max-", "data-"}, func(word string) bool { return word+a == b || word+b == a })
+	words := []string{"min-", "max-", "data-"}
+	return slices.ContainsFunc(words, func(word string) bool { return word+a == b || word+b == a })
 }

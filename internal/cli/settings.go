@@ -150,7 +150,8 @@ func settingsInEnvironment(names flagNames) map[string]setting {
 			continue
 		}
 		name := strings.ToLower(strings.ReplaceAll(rest, "_", "-"))
-		if i := slices.IndexFunc(names.all, func(known string) bool { return variableOf(known) == variablePrefix+rest }); i >= 0 {
+		i := slices.IndexFunc(names.all, func(known string) bool { return variableOf(known) == variablePrefix+rest })
+		if i >= 0 {
 			name = names.all[i]
 		}
 		settings[name] = setting{value, variable}

@@ -38,8 +38,8 @@ func refuseBlurred(a *npy.Array) error {
 	}
 	for i := range a.Values() {
 		if span := spans[i]; span != nil && span.Blurs() {
-			return fmt.Errorf("%s: value %d of the rows runs %s, and float32 cannot tell such values apart; subtract %.15g from it",
-				a.Name, i+1, span, span.Low)
+			return fmt.Errorf("%s: value %d of the rows runs %s, and float32 cannot tell such values apart; "+
+				"subtract %.15g from it", a.Name, i+1, span, span.Low)
 		}
 	}
 	return nil

@@ -86,7 +86,8 @@ func (r *reading) checkBatches(files []unpack.File, ten bool) error {
 	whole := []string{"train.bin", "test.bin"}
 	if ten {
 		whole = []string{
-			"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin", "test_batch.bin",
+			"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin",
+			"test_batch.bin",
 		}
 	}
 	lacking := slices.DeleteFunc(whole, func(name string) bool { return len(named(files, regexp.QuoteMeta(name))) > 0 })

@@ -67,7 +67,8 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 		} else if !unpack.IsArchive(head) {
 			f, err := r.detectLoose(loose)
 			if err == nil {
-				err = r.checkPassedOver(filter(files, isLeftOutData), len(loose), "beside "+listFiles(loose), "set file to the one to read")
+				lost := filter(files, isLeftOutData)
+				err = r.checkPassedOver(lost, len(loose), "beside "+listFiles(loose), "set file to the one to read")
 			}
 			return f, loose, err
 		} else if files, err = loose[0].Entries(); err != nil {

@@ -69,7 +69,8 @@ func (r *reading) openImages(files []unpack.File) (*source, error) {
 	if strays > 0 || len(survey.unreadable) > 0 {
 		lost := append(strayData(files, survey), survey.unreadable...)
 		const remedy = "convert them to PNG or JPEG in their class's folder, or move them away"
-		if err := r.checkPassedOver(lost, survey.total, fmt.Sprintf("beside %d images", survey.total), remedy); err != nil {
+		beside := fmt.Sprintf("beside %d images", survey.total)
+		if err := r.checkPassedOver(lost, survey.total, beside, remedy); err != nil {
 			return nil, err
 		}
 	}

@@ -125,7 +125,8 @@ func (r *reading) openArrays(files []unpack.File) (*source, error) {
 	} else if a.classes && layout.Targets > 1 && r.Spec.LabelKind == nil {
 		err = refuseFlags(y)
 	}
-	if err == nil && layout.Validate() == nil && x.Shape[0] <= dataset.MaxRows && (r.Spec.Center == nil || r.Spec.GetCenter()) {
+	withinLimits := layout.Validate() == nil && x.Shape[0] <= dataset.MaxRows // store reports what is not
+	if err == nil && withinLimits && (r.Spec.Center == nil || r.Spec.GetCenter()) {
 		err = errors.Join(refuseBlurred(x), refuseBlurred(y))
 	}
 	for split, pair := range pairs {

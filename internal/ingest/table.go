@@ -16,7 +16,8 @@ func (r *reading) openTable(files []unpack.File) (*source, error) {
 		return nil, err
 	}
 	if head, _ := splits[dataset.Train][0].Head(); table.IsParquet(head) { // Open meets the same failure
-		parquet := format{noun: "a Parquet file", options: "label label_kind missing ignore categorical center unseen_classes"}
+		const options = "label label_kind missing ignore categorical center unseen_classes"
+		parquet := format{noun: "a Parquet file", options: options}
 		if err := parquet.checkOptions(r.Spec); err != nil {
 			return nil, err
 		}
@@ -33,7 +34,7 @@ func (r *reading) openTable(files []unpack.File) (*source, error) {
 			src.splits[split] = rowStream{rows, func(emit func([]byte) error) error {
 				return t.Each(dataset.Split(split), func(row []float32) error { return emit(codec.Bytes(row)) })
 			}}
-		} else if len(splits[split]) > 0 && !(t.UnlabelledTest && split == int(dataset.Test)) {
+		} else if len(splits[split]) > 0 && (split != int(dataset.Test) || !t.UnlabelledTest) {
 			return nil, fmt.Errorf("%s has no rows", splits[split][0].Name)
 		}
 	}

@@ -64,7 +64,8 @@ func (seen seenClasses) refuseUnseen(classes []string) error {
 		}
 		if len(unseen) > 0 {
 			return fmt.Errorf("the %s rows have labels that no training row has: %s; spell them as training does, "+
-				"or set unseen_classes if they are other classes, which the model will always get wrong", split, table.List(unseen))
+				"or set unseen_classes if they are other classes, which the model will always get wrong",
+				split, table.List(unseen))
 		}
 	}
 	return nil

@@ -44,7 +44,8 @@ func ScoresOf(job *assayv1.Job) Scores {
 	succeeded, every := job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED, job.GetSpec().GetValidateEvery()
 	validated := succeeded || every > 0 && job.GetRound() > every
 	s.Training.Loss = new(job.GetTrainLoss())
-	s.Validation = score(job.GetValidationLoss(), job.GetValidationAccuracy(), validated && baseline.ValidationLoss != nil)
+	s.Validation = score(job.GetValidationLoss(), job.GetValidationAccuracy(),
+		validated && baseline.ValidationLoss != nil)
 	s.Test = score(job.GetTestLoss(), job.GetTestAccuracy(), succeeded && baseline.TestLoss != nil)
 	return s
 }
@@ -83,7 +84,9 @@ func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
 		return
 	}
 	for i, v := range history.GetValidations() { // a run may share them, so they are replaced and not changed
-		history.Validations[i] = &assayv1.Validation{Round: v.GetRound(), Loss: v.GetLoss(), Unmeasured: []string{"accuracy"}}
+		history.Validations[i] = &assayv1.Validation{
+			Round: v.GetRound(), Loss: v.GetLoss(), Unmeasured: []string{"accuracy"},
+		}
 	}
 }
 
@@ -98,7 +101,8 @@ func Doubts(job *assayv1.Job) (doubts []string) {
 	if useless {
 		figures := fmt.Sprintf("its test loss is %.4g against %.4g", *test.Loss, baseline.GetTestLoss())
 		if test.Accuracy != nil {
-			figures = fmt.Sprintf("its test accuracy is %.2f%% against %.2f%%", 100**test.Accuracy, 100*baseline.GetTestAccuracy())
+			figures = fmt.Sprintf("its test accuracy is %.2f%% against %.2f%%",
+				100**test.Accuracy, 100*baseline.GetTestAccuracy())
 			if *test.Accuracy > baseline.GetTestAccuracy() {
 				figures += fmt.Sprintf(", which could be luck on %d rows", baseline.GetTestRows())
 			}

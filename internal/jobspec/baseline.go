@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -42,8 +43,8 @@ func Baseline(job *training.Job, fetch dataset.Fetch) (*assayv1.Baseline, error)
 	return b, err
 }
 
-// measure returns nil for what the split does not have.
-func (g guesser) measure(job *training.Job, split dataset.Split, fetch dataset.Fetch) (loss, accuracy *float64, err error) {
+// measure returns the loss and the accuracy on a split, or nil for what it does not have.
+func (g guesser) measure(job *training.Job, split dataset.Split, fetch dataset.Fetch) (_, _ *float64, err error) {
 	var losses, weights, hits, count float64
 	err = job.Data.EachLabels(split, fetch, func(labels []float32) {
 		for position, label := range labels {
@@ -61,6 +62,13 @@ func (g guesser) measure(job *training.Job, split dataset.Split, fetch dataset.F
 		return new(losses / weights), nil, nil
 	}
 	return new(losses / weights), new(hits / count), nil
+}
+
+// surprise returns the negative logarithm of a probability. Like the conversions in this file, which keep a product
+// from being fused with a sum, it gives the same bits on every CPU.
+func surprise(probability float64) float64 {
+	const least = 1e-30 // it keeps the result finite
+	return -float64(kernel.Log(float32(max(probability, least))))
 }
 
 func classWeight(loss training.Loss, class int) float64 {
@@ -89,12 +97,13 @@ func commonestClass(job *training.Job, counts []int) guesser {
 	surprises := make([]float64, len(counts))
 	for class, count := range counts {
 		// A class that training lacks counts as half a row, so that its loss is finite.
-		surprises[class] = classWeight(job.Loss, class) * ((1-smoothing)*max(float64(count), 0.5) + smoothing*labels/classes)
+		share := float64((1-smoothing)*max(float64(count), 0.5)) + smoothing*labels/classes
+		surprises[class] = float64(classWeight(job.Loss, class) * share)
 		total += surprises[class]
 	}
 	for class, share := range surprises {
 		if share > 0 {
-			surprises[class] = -classWeight(job.Loss, class) * math.Log(share/total)
+			surprises[class] = classWeight(job.Loss, class) * surprise(share/total)
 			smoothed += smoothing * surprises[class] / classes
 		}
 	}
@@ -105,7 +114,7 @@ func commonestClass(job *training.Job, counts []int) guesser {
 	}
 	return guesser{words, func(_ int, label float32) (float64, float64, bool) {
 		class := int(label)
-		return (1-smoothing)*surprises[class] + smoothed, classWeight(job.Loss, class), class == commonest
+		return float64((1-smoothing)*surprises[class]) + smoothed, classWeight(job.Loss, class), class == commonest
 	}}
 }
 
@@ -120,8 +129,9 @@ func commonerSide(job *training.Job, means []float64) guesser {
 	return guesser{words, func(position int, label float32) (float64, float64, bool) {
 		mean, yes := means[position], float64(label)
 		forYes, forNo := max(yesWeight*mean, leastChance), max(noWeight*(1-mean), leastChance)
-		loss := -yesWeight*yes*math.Log(forYes/(forYes+forNo)) - noWeight*(1-yes)*math.Log(forNo/(forYes+forNo))
-		return loss, 1, (mean > 0.5) == (yes >= 0.5)
+		ifYes := float64(yesWeight * yes * surprise(forYes/(forYes+forNo)))
+		ifNo := float64(noWeight * (1 - yes) * surprise(forNo/(forYes+forNo)))
+		return ifYes + ifNo, 1, (mean > 0.5) == (yes >= 0.5)
 	}}
 }
 
@@ -135,6 +145,6 @@ func meanLabel(job *training.Job, means []float64) guesser {
 		if job.Loss.Kind == training.L1 {
 			return math.Abs(miss), 1, false
 		}
-		return miss * miss, 1, false
+		return float64(miss * miss), 1, false
 	}}
 }

@@ -29,8 +29,8 @@ func (r *resolver) outerOptimizer(job *assayv1.JobSpec) training.Optimizer {
 	if s.GetKind() == nil {
 		s.Kind = new(assayv1.OptimizerSpec_Sgd_)
 	}
-	const needsRate = "is required beside local, since Adam moves a weight by about lr in a round however far the local " +
-		"steps went; give one, or leave out optimizer to average the slots' models"
+	const needsRate = "is required beside local, since Adam moves a weight by about lr in a round however far " +
+		"the local steps went; give one, or leave out optimizer to average the slots' models"
 	switch kind := s.GetKind().(type) {
 	case *assayv1.OptimizerSpec_Sgd_:
 		fill(&ensure(&kind.Sgd).Lr, 1)
@@ -135,7 +135,8 @@ func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate
 		rule = aggregate.Krum{Byzantine: f, Multi: true}
 	case *assayv1.AggregationSpec_Bulyan_:
 		path = "aggregation.bulyan"
-		rule = aggregate.Bulyan{Byzantine: r.byzantine(path, &ensure(&kind.Bulyan).Byzantine, (n-3)/4, n, 7, bucketSize)}
+		f := r.byzantine(path, &ensure(&kind.Bulyan).Byzantine, (n-3)/4, n, 7, bucketSize)
+		rule = aggregate.Bulyan{Byzantine: f}
 	case *assayv1.AggregationSpec_Median_:
 		path, rule = "aggregation.median", aggregate.Median(n)
 		asked := ensure(&kind.Median).Byzantine // it is not recorded, since it never changes the result

@@ -139,8 +139,8 @@ func (r *resolver) loss(s *assayv1.LossSpec, data *dataset.Layout) (loss trainin
 		r.number(path+".class_weights", weight, 0, largest)
 	}
 	counts := func(weight float64) bool { return float32(weight) > 0 }
-	r.require(r.stored || len(loss.ClassWeights) == 0 || slices.ContainsFunc(loss.ClassWeights, counts), path+".class_weights",
-		"are all 0, so nothing would be learnt; give some class a weight above 0")
+	r.require(r.stored || len(loss.ClassWeights) == 0 || slices.ContainsFunc(loss.ClassWeights, counts),
+		path+".class_weights", "are all 0, so nothing would be learnt; give some class a weight above 0")
 	if data != nil {
 		r.require(fits, path, "does not suit labels of %d classes, where 0 stands for real values", classes)
 		r.require(loss.ClassWeights == nil || len(loss.ClassWeights) == weighted, path+".class_weights", "has %d, and must have %d", len(loss.ClassWeights), weighted)

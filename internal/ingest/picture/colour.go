@@ -36,7 +36,8 @@ func shown(img image.Image) pixelReader {
 	return flatten(at, img.Bounds().Dy(), img.Bounds().Dx())
 }
 
-// flatten lays an image on white, as viewers do. A drawing that is white itself would vanish there, so it goes on black.
+// flatten lays an image on white, as viewers do. A drawing that is white itself would vanish there, so it goes
+// on black.
 func flatten(at func(x, y int) color.NRGBA, height, width int) pixelReader {
 	background := 255
 	if isWhiteDrawing(at, height, width) {

@@ -121,7 +121,8 @@ func exifOrientation(exif []byte) orientation {
 	count, entries := order.Uint16(exif[directory:]), exif[directory+2:]
 	for ; count > 0 && len(entries) >= entryBytes; count, entries = count-1, entries[entryBytes:] {
 		value := order.Uint16(entries[8:])
-		if order.Uint16(entries) == orientationTag && order.Uint16(entries[2:]) == shortType && value >= 1 && value <= 8 {
+		isOrientation := order.Uint16(entries) == orientationTag && order.Uint16(entries[2:]) == shortType
+		if isOrientation && value >= 1 && value <= 8 {
 			return orientation(value)
 		}
 	}

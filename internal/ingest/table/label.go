@@ -48,7 +48,8 @@ func (t *Table) findLabel(s *sheet, ignored map[int]bool, tests []*sheet) (int, 
 	for _, i := range candidates {
 		names = append(names, s.names[i])
 	}
-	return 0, fmt.Errorf("%s does not show which column is to be predicted; set label to one of %s", s.file, List(names))
+	return 0, fmt.Errorf("%s does not show which column is to be predicted; set label to one of %s",
+		s.file, List(names))
 }
 
 // namedAsLabel returns the candidates whose names say that they are the label.
@@ -114,10 +115,11 @@ func refuseOddClasses(label *column, classes []string) error {
 		}
 	}
 	// A single letter is a class of its own in either case.
-	words := slices.DeleteFunc(slices.Clone(classes), func(class string) bool { return utf8.RuneCountInString(class) == 1 })
+	isLetter := func(class string) bool { return utf8.RuneCountInString(class) == 1 }
+	words := slices.DeleteFunc(slices.Clone(classes), isLetter)
 	if first, second, found := spelledTwoWays(words); found {
-		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; spell them alike, %s",
-			label.name, first, second, remedy)
+		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; "+
+			"spell them alike, %s", label.name, first, second, remedy)
 	}
 	return nil
 }

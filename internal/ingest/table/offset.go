@@ -78,8 +78,8 @@ func (t *Table) findOffsets() error {
 			}
 			c.offset = (span.Low + span.High) / 2
 			t.Layout.Offsets[input] = c.offset
-			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred; model.onnx will take float64",
-				c.name, span)
+			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred; "+
+				"model.onnx will take float64", c.name, span)
 		}
 		input++
 	}

@@ -18,7 +18,8 @@ import (
 // Config says how to read a table.
 type Config struct {
 	Spec *assayv1.DatasetSpec
-	// GuessLabel takes the last column for the label where the table does not show which it is. Otherwise that is an error.
+	// GuessLabel takes the last column for the label where the table does not show which it is.
+	// Otherwise that is an error.
 	GuessLabel bool
 	Note       func(format string, args ...any)
 	// Step hears of each row that is surveyed, and may end the work.
