@@ -60,7 +60,7 @@ func TestTrainedFilesLoadBack(t *testing.T) {
 		return filepath.Join(out, "model.safetensors")
 	}
 	imported := func(data, name string) string {
-		return trained(data, fmt.Sprintf("onnx: {path: %q}", fixture(t, name+".onnx")))
+		return trained(data, fmt.Sprintf(`onnx: {path: %q, parameters: ["*"]}`, fixture(t, name+".onnx")))
 	}
 	for name, data := range map[string]string{"mlp": "table.npz", "cnn": "images.npz", "resnet": "images.npz", "transformer": "text.txt", "encoder": "table.npz"} {
 		checkExports(t, "state", name, imported(data, name+"_a"), imported(data, name+"_b"))

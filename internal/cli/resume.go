@@ -92,7 +92,8 @@ func (d outDir) keepDefaults(spec *assayv1.JobSpec) {
 // checkSameJob refuses to go on with another job's state.
 func (d outDir) checkSameJob(earlier, spec *assayv1.JobSpec) error {
 	if was, is := earlier.GetModel().GetOnnx(), spec.GetModel().GetOnnx(); was != nil && is != nil {
-		was.Revision, was.AcceptFolded = is.Revision, is.AcceptFolded // neither changes what a state means
+		// These only let a job be accepted.
+		was.Revision, was.AcceptFolded, was.Parameters = is.Revision, is.AcceptFolded, is.GetParameters()
 	}
 	if field := jobspec.Departure(earlier, spec); field != "" {
 		return fmt.Errorf("it is of a job that differs in %s, as %s shows", field, d.path(replay.SpecFile))

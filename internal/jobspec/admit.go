@@ -32,9 +32,30 @@ func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch
 	trial, err := m.Trial(job.BatchSize)
 	err = errors.Join(err, trial.Objection, m.CheckOrigin())
 	r.require(err == nil, "model", "%v", err)
+	if r.err == nil {
+		r.settleUnclear(s, job, trial.Learns)
+	}
 	if r.err == nil && !r.sketch {
 		r.err = checkLookups(job, fetch)
 	}
+}
+
+// settleUnclear refuses to guess whether a tensor is a parameter. A mask that trains can let a model see its labels.
+func (r *resolver) settleUnclear(s *assayv1.ModelSpec_Onnx, job *training.Job, learns []bool) {
+	declared, err := job.Model.Select(s.GetParameters())
+	r.require(err == nil, "model.onnx.parameters", "%v", err)
+	var names []string
+	for i, t := range job.Model.Tensors {
+		if err == nil && t.Unclear && learns[i] && !job.Frozen[i] && !declared[i] {
+			names = append(names, fmt.Sprintf("%.100q", t.Name))
+		}
+	}
+	const most = 10
+	if len(names) > most {
+		names = append(names[:most], "others")
+	}
+	r.require(names == nil, "model.onnx", "the file does not say whether these are parameters or buffers: %s; list each "+
+		"under model.onnx.parameters to train it, or under model.freeze to keep it as it is", strings.Join(names, ", "))
 }
 
 // checkLookups refuses data with an id that the model would look up in a table that lacks it.

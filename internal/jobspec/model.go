@@ -58,6 +58,7 @@ func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
 	case *assayv1.ModelSpec_Onnx_:
 		r.require(kind.Onnx.GetPath()+kind.Onnx.GetHash() != "", "model.onnx", "needs a path or a hash")
 		r.hash("model.onnx.hash", ensure(&kind.Onnx).Hash)
+		r.patterns("model.onnx.parameters", kind.Onnx.GetParameters())
 		r.require(kind.Onnx.GetRevision() <= onnx.Revision, "model.onnx.revision",
 			"is %d, and this version of Assay has revision %d; upgrade it", kind.Onnx.GetRevision(), onnx.Revision)
 	default:
@@ -96,7 +97,12 @@ func (r *resolver) model(s *assayv1.ModelSpec, card model.Card, outputs int, fet
 		m, err = model.Build(a, card, outputs)
 	} else if file := r.uploaded("model.onnx", s.GetOnnx().GetPath(), s.GetOnnx().Hash, fetch); r.err == nil {
 		var parsed *onnx.Model
-		if parsed, err = onnx.Parse(file); err == nil && len(parsed.Tensors) == 0 {
+		revision := onnx.Revision
+		if r.stored {
+			revision = max(int(s.GetOnnx().GetRevision()), 1)
+		}
+		parsed, err = onnx.ParseAs(file, revision)
+		if err == nil && len(parsed.Tensors) == 0 {
 			err = errors.New("it has no parameters")
 		}
 		if err == nil {

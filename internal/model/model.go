@@ -60,11 +60,26 @@ func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 	return m.Model.Apply(g, c)
 }
 
-// Trial lowers the model for inference on a batch of this size, to learn what the result says about its graph.
-func (m *Model) Trial(batch int) (onnx.Result, error) {
+// A Trial is what lowering a model for inference shows about its graph.
+type Trial struct {
+	onnx.Result
+	// Learns marks the tensors that the output has a gradient for.
+	Learns []bool
+}
+
+// Trial lowers the model on a batch of this size.
+func (m *Model) Trial(batch int) (Trial, error) {
 	var g graph.Graph
 	tensors := m.Declare(&g, 0)
-	return m.Apply(&g, onnx.Call{X: g.Input(1, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
+	result, err := m.Apply(&g, onnx.Call{X: g.Input(1, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
+	if err != nil {
+		return Trial{}, err
+	}
+	trial := Trial{Result: result}
+	for _, gradient := range g.Gradients(g.Sum(result.Y, graph.Axes(0, len(g.Shape(result.Y)))), tensors) {
+		trial.Learns = append(trial.Learns, gradient != graph.None)
+	}
+	return trial, g.Err()
 }
 
 // Declare adds the model's tensors to a port.

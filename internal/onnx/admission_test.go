@@ -154,3 +154,21 @@ func TestAnExportedModelKeepsItsScalingInTheNextJob(t *testing.T) {
 		}
 	}
 }
+
+func TestAnExponentOfTheModulesOwnIsLearnt(t *testing.T) {
+	file, err := os.ReadFile(built(t, graph.Shape{6}, 0, func(b *onnx.Builder) {
+		exponent := b.Tensor(onnx.Tensor{Name: "pool.weight", Shape: graph.Shape{6}})
+		dense(b, b.Node("Pow", nil, b.Node("Exp", nil, onnx.Input), exponent), 6)
+	}))
+	jobtest.Check(t, err)
+	path := changed(t, file, func(m *onnxpb.Model) { m.ProducerName = new("pytorch") })
+	job := jobtest.Load(t, jobOn(t, "table.npz", path, ""))
+	if job.Model.Size() != 6+6*3 || slices.Equal(job.Train(t).Weights[:6], job.Initial().Weights[:6]) {
+		t.Errorf("it trains only %v", job.Model.Tensors)
+	}
+	job.Spec.GetModel().GetOnnx().Revision = nil
+	stored, err := jobspec.Reopen(job.Spec, job.Data, job.Fetch)
+	if jobtest.Check(t, err); stored.Model.Size() != 6*3 {
+		t.Errorf("a job of revision 1 has other weights than it had: %v", stored.Model.Tensors)
+	}
+}

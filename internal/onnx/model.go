@@ -22,6 +22,8 @@ type Tensor struct {
 	Shape graph.Shape
 	// Statistic marks a running mean or variance, which no optimizer may touch.
 	Statistic bool
+	// Unclear marks a tensor of which the file does not say whether it is a parameter or a buffer.
+	Unclear bool
 }
 
 // A Buffer is a tensor of the user's module that never changes, but that loading the
@@ -48,18 +50,22 @@ type Model struct {
 
 	file         *onnxpb.Model
 	opset        int
+	revision     int
 	input        *onnxpb.ValueInfo
 	initializers map[string]*onnxpb.Tensor
 	constants    map[*onnxpb.Tensor][]float64 // all but Tensors
 }
 
 // Parse reads a model that is one blob.
-func Parse(data []byte) (*Model, error) {
+func Parse(data []byte) (*Model, error) { return ParseAs(data, Revision) }
+
+// ParseAs reads a model for a job of some revision, which decides the tensors that its weights are made of.
+func ParseAs(data []byte, revision int) (*Model, error) {
 	file, err := decode(data)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{file: file, Wrapper: unwrap(file.GetGraph()).scaling()}
+	m := &Model{file: file, revision: revision, Wrapper: unwrap(file.GetGraph()).scaling()}
 	if err := m.checkOperators(); err != nil {
 		return nil, err
 	}

@@ -172,13 +172,17 @@ func TestALastSigmoidIsNotAppliedTwice(t *testing.T) {
 	}
 }
 
-func TestTheScalingOfTheInputIsNoParameter(t *testing.T) {
-	job := jobtest.Load(t, jobOn(t, "table.npz", built(t, graph.Shape{6}, 0, func(b *onnx.Builder) {
+func TestTheScalingOfTheInputIsNoParameterAndAnUnclearTensorIsAskedAbout(t *testing.T) {
+	job := jobOn(t, "table.npz", built(t, graph.Shape{6}, 0, func(b *onnx.Builder) {
 		x := b.Node("Sub", nil, onnx.Input, b.Tensor(onnx.Tensor{Name: "mean", Shape: graph.Shape{6}}))
 		b.Node("Add", nil, dense(b, x, 6), b.Tensor(onnx.Tensor{Name: "offset", Shape: graph.Shape{3}}))
-	}), ""))
-	if m := job.Model; m.Size() != 21 || len(m.Warnings) != 1 || !strings.Contains(m.Warnings[0], ": offset; freeze") {
-		t.Errorf("it trains %v, with the warnings %q", m.Tensors, m.Warnings)
+	}), "")
+	wantRefusal(t, job, `parameters or buffers: "offset";`)
+	for choice, trains := range map[string]bool{"{onnx: {parameters: [offset], ": true, "{freeze: [offset], onnx: {": false} {
+		j := jobtest.Load(t, strings.Replace(job, "{onnx: {", choice, 1))
+		if moved := !slices.Equal(j.Train(t).Weights[6*3:], j.Initial().Weights[6*3:]); j.Model.Size() != 21 || moved != trains {
+			t.Errorf("with %s it has %v, and the offset moved: %v", choice, j.Model.Tensors, moved)
+		}
 	}
 }
 

@@ -55,7 +55,11 @@ func (c pytorchCase) text(t *testing.T, model string) string {
 }
 
 func (c pytorchCase) file(t *testing.T, exporter string) string {
-	return fmt.Sprintf("onnx: {path: %q}", fixture(t, c.name+"_"+exporter+".onnx"))
+	parameters := ""
+	if c.name == "encoder" && exporter == "b" { // only the older exporter leaves open what its gain is
+		parameters = "gain"
+	}
+	return fmt.Sprintf("onnx: {path: %q, parameters: [%s]}", fixture(t, c.name+"_"+exporter+".onnx"), parameters)
 }
 
 // names lists the tensors of a safetensors file, but for counters that loading does without.
@@ -103,8 +107,8 @@ func TestTrainingAgreesWithPyTorch(t *testing.T) {
 		for exporter := range strings.FieldsSeq(c.exporters) {
 			t.Run(c.name+"/"+exporter, func(t *testing.T) {
 				job := jobtest.Load(t, c.text(t, c.file(t, exporter)))
-				// Only the older exporter leaves open whether the encoder's gain and mask are parameters.
-				if c.check(t, c.file(t, exporter), job); (job.Model.Warnings != nil) != (c.name == "encoder" && exporter == "b") {
+				c.check(t, c.file(t, exporter), job)
+				if job.Model.Warnings != nil {
 					t.Errorf("warnings: %q", job.Model.Warnings)
 				}
 			})

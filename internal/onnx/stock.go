@@ -31,6 +31,9 @@ func (u use) setting() bool {
 	return u.input > 0 && slices.Contains([]string{"Clip", "Pow", "Dropout", "Resize", "Pad", "CastLike"}, u.node.GetOpType()) || u.node.GetOpType() == "Range"
 }
 
+// learnable reports whether the input is a setting that has a gradient too.
+func (u use) learnable() bool { return u.node.GetOpType() == "Pow" || u.node.GetOpType() == "Clip" }
+
 // weight reports whether the input is where a layer keeps its parameters.
 func (u use) weight() bool {
 	op := u.node.GetOpType()
@@ -60,11 +63,12 @@ type origin struct {
 	missing   []string          // of its state, from the file
 	scaling   map[string]bool   // what the input is shifted or scaled by, before any layer
 	optimized bool              // for inference
+	revision  int
 }
 
 func (m *Model) origin() origin {
 	g := m.file.GetGraph()
-	o := origin{pytorch: m.file.GetProducerName() == "pytorch", roles: map[string]string{}}
+	o := origin{pytorch: m.file.GetProducerName() == "pytorch", roles: map[string]string{}, revision: m.revision}
 	for _, line := range signatureLine.FindAllStringSubmatch(lookup(g.GetMetadataProps(), "pkg.torch.export.ExportedProgram.graph_signature"), -1) {
 		role, name := line[1], line[2]
 		if role == "CONSTANT_TENSOR" || line[3] == "False" {
@@ -128,8 +132,11 @@ func (o origin) foreign(name string) bool {
 }
 
 func (o origin) trains(t *onnxpb.Tensor, uses []use) bool {
+	// An exponent or a bound of the module's own may be learnt. The jobs of revision 1 have none among their weights.
+	own := o.revision > 1 && o.pytorch && !o.foreign(t.GetName())
+	fixed := func(u use) bool { return u.setting() && (!own || !u.learnable()) }
 	switch name, size := t.GetName(), dimsOf(t).Size(); {
-	case !kindOf(t.GetDataType()).floating() || size == 0 || len(uses) == 0 || slices.ContainsFunc(uses, use.setting):
+	case !kindOf(t.GetDataType()).floating() || size == 0 || len(uses) == 0 || slices.ContainsFunc(uses, fixed):
 		return false
 	case o.roles[name] != "":
 		return o.roles[name] == "PARAMETER"
@@ -200,8 +207,8 @@ func (m *Model) takeStock() error {
 		return err
 	}
 	var (
-		uses, changes    = m.uses(), map[*onnxpb.Tensor]bool{}
-		renamed, unclear []string
+		uses, changes = m.uses(), map[*onnxpb.Tensor]bool{}
+		renamed       []string
 	)
 	for _, t := range g.GetInitializer() {
 		name, statistic := t.GetName(), slices.ContainsFunc(uses[t.GetName()], use.statistic)
@@ -213,14 +220,14 @@ func (m *Model) takeStock() error {
 		} else if t.GetDataType() != floatType {
 			return fmt.Errorf("%.100q is %s, and Assay trains F32; export the model in float32", name, elements[t.GetDataType()])
 		}
-		if m.Tensors = append(m.Tensors, Tensor{name, dimsOf(t), statistic}); o.foreign(name) {
+		unclear := len(o.roles) == 0 && !o.foreign(name) && !namedAsParameter(name) && !slices.ContainsFunc(uses[name], use.weight)
+		m.Tensors = append(m.Tensors, Tensor{name, dimsOf(t), statistic, unclear})
+		if o.foreign(name) {
 			renamed = append(renamed, name)
-		} else if len(o.roles) == 0 && !namedAsParameter(name) && !slices.ContainsFunc(uses[name], use.weight) {
-			unclear = append(unclear, name)
 		}
 	}
 	m.Folded = m.folded(o)
-	m.warn(o, uses, renamed, unclear)
+	m.warn(o, uses, renamed)
 	left := maxConstantValues
 	for _, t := range tensors(m.file) {
 		if changes[t] {

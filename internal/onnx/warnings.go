@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-func (m *Model) warn(o origin, uses map[string][]use, renamed, unclear []string) {
+func (m *Model) warn(o origin, uses map[string][]use, renamed []string) {
 	add := func(format string, args ...any) {
 		const most = 20 // they are stored with the job
 		if len(m.Warnings) < most {
@@ -18,9 +18,6 @@ func (m *Model) warn(o origin, uses map[string][]use, renamed, unclear []string)
 			"even where a name has survived; export with optimize=False to keep them", some(append(renamed, o.missing...), 3))
 	} else if len(o.missing) > 0 {
 		add("the file lacks %s of the module, being tied to another or unused; load the weights with strict=False", some(o.missing, 3))
-	}
-	if len(unclear) > 0 {
-		add("the file does not say whether these are parameters, so they train if the loss depends on them: %s; freeze any that is a buffer", some(unclear, 5))
 	}
 	for _, t := range m.Tensors {
 		if len(t.Shape) != 2 || !o.pytorch || !slices.ContainsFunc(uses[t.Name], func(u use) bool { return u.node.GetOpType() == "Gather" }) {

@@ -1571,7 +1571,9 @@ type ModelSpec_Onnx struct {
 	// weights then do not load back into the module. Default false.
 	AcceptFolded *bool `protobuf:"varint,3,opt,name=accept_folded,json=acceptFolded,proto3,oneof" json:"accept_folded,omitempty"`
 	// The revision of the operators, which submission fills in. A stored job without it is of revision 1.
-	Revision      *uint32 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
+	Revision *uint32 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
+	// Tensors that are to train, where the file does not tell parameters from buffers. Named as under freeze.
+	Parameters    []string `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1632,6 +1634,13 @@ func (x *ModelSpec_Onnx) GetRevision() uint32 {
 		return *x.Revision
 	}
 	return 0
+}
+
+func (x *ModelSpec_Onnx) GetParameters() []string {
+	if x != nil {
+		return x.Parameters
+	}
+	return nil
 }
 
 // Weights to start from, by name.
@@ -2600,7 +2609,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bBfloat16\x1a\x06\n" +
 	"\x04Int8\x1a\b\n" +
 	"\x06OneBitB\x06\n" +
-	"\x04kind\"\x82\b\n" +
+	"\x04kind\"\xa2\b\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
@@ -2630,12 +2639,15 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06_headsB\b\n" +
 	"\x06_widthB\n" +
 	"\n" +
-	"\b_context\x1a\xb4\x01\n" +
+	"\b_context\x1a\xd4\x01\n" +
 	"\x04Onnx\x12\x17\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n" +
 	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12(\n" +
 	"\raccept_folded\x18\x03 \x01(\bH\x02R\facceptFolded\x88\x01\x01\x12\x1f\n" +
-	"\brevision\x18\x04 \x01(\rH\x03R\brevision\x88\x01\x01B\a\n" +
+	"\brevision\x18\x04 \x01(\rH\x03R\brevision\x88\x01\x01\x12\x1e\n" +
+	"\n" +
+	"parameters\x18\x05 \x03(\tR\n" +
+	"parametersB\a\n" +
 	"\x05_pathB\a\n" +
 	"\x05_hashB\x10\n" +
 	"\x0e_accept_foldedB\v\n" +
