@@ -97,6 +97,10 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"OperatorService/HandOver":          {unknown, denied, denied, denied, hidden, none},
 		"OperatorService/BackUp":            {unknown, denied, denied, denied, ok, none},
 
+		"TermsService/GetTerms":         {unknown, denied, ok, ok, ok, none},
+		"TermsService/SetTerms":         {unknown, denied, denied, denied, ok, none},
+		"AccountService/RecognizeToken": {ok, ok, ok, ok, ok, none},
+
 		"AccountService/CreateAccount":    {unknown, denied, denied, denied, ok, func() proto.Message { return &assayv1.CreateAccountRequest{Name: b.fresh("new")} }},
 		"AccountService/GetAccount":       {unknown, denied, ok, ok, ok, none},
 		"AccountService/ListAccounts":     {unknown, denied, denied, denied, ok, none},

@@ -3,6 +3,9 @@ package coordinator
 import (
 	"context"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -38,7 +41,7 @@ func (s accountService) GetAccount(ctx context.Context, _ *assayv1.GetAccountReq
 	}
 	reply := &assayv1.GetAccountResponse{StoredBytes: uint64(used), StorageLimitBytes: uint64(limit), Join: s.join(secret.Secret{})}
 	if !caller.Admin {
-		reply.JobLimit = uint32(l.AccountJobs)
+		reply.JobLimit = l.Terms().GetAccountJobs()
 	}
 	if s.credentials != nil {
 		reply.CaCertificate = s.credentials.AuthorityPEM()
@@ -69,7 +72,21 @@ func (s accountService) ListTokens(ctx context.Context, _ *assayv1.ListTokensReq
 }
 
 func (accountService) RevokeToken(ctx context.Context, r *assayv1.RevokeTokenRequest) (*assayv1.RevokeTokenResponse, error) {
-	return &assayv1.RevokeTokenResponse{}, leaderOf(ctx).Revoke(ctx, r, secret.Token)
+	return leaderOf(ctx).RevokeToken(ctx, r)
+}
+
+func (s accountService) RecognizeToken(_ context.Context, r *assayv1.RecognizeTokenRequest) (*assayv1.RecognizeTokenResponse, error) {
+	const maxNonceBytes = 64
+	if len(r.GetNonce()) > maxNonceBytes {
+		return nil, status.Errorf(codes.InvalidArgument, "nonce: is over %d bytes", maxNonceBytes)
+	}
+	reply := new(assayv1.RecognizeTokenResponse)
+	return reply, s.node.State.View(func(tx *state.Tx) {
+		record := tx.Secret(r.GetId())
+		if record.GetToken() != nil && s.credentials != nil {
+			reply.Proof = secret.Recognition(record.GetHash(), s.credentials.Authority, r.GetNonce())
+		}
+	})
 }
 
 func (s accountService) CreateInvitation(ctx context.Context, r *assayv1.CreateInvitationRequest) (*assayv1.CreateInvitationResponse, error) {

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,21 +8,17 @@ import (
 	"net"
 	"time"
 
-	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/terms"
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/identity/pki"
 )
 
-const (
-	defaultMemoryMiB = 8 << 10
-	// The defaults of Limits. The difficulty is some seconds of one core.
-	defaultDifficulty, defaultSubnetWorkers, defaultCallsPerSecond = 1 << 27, 16, 100
-	defaultAccountJobs, defaultAccountMiB                          = 16, 10 << 10
-)
+const defaultMemoryMiB, defaultCallsPerSecond = 8 << 10, 100
 
-// Config describes a coordinator.
+// Config describes a coordinator. Its prices and limits are offered as the cluster's terms, of which a cluster has one
+// set. docs/security.md says when the cluster takes them.
 type Config struct {
 	// ID names it within its group, for the life of DataDir.
 	ID string
@@ -48,7 +43,7 @@ type Config struct {
 	MetricsListen string
 	// Dashboard is its web page.
 	Dashboard Dashboard
-	// Price is what jobs submitted while it leads pay for 10^12 operations, in piconero.
+	// Price is what jobs pay for 10^12 operations, in piconero.
 	Price uint64
 	// FeeBasisPoints is the operator's fee on top of that, in hundredths of a percent.
 	FeeBasisPoints uint32
@@ -63,7 +58,7 @@ type Config struct {
 	Threads int
 	// CUDA has it referee on a GPU: the first that it names. Its other settings do not apply.
 	CUDA CUDA
-	// Limits should be the same on all coordinators.
+	// Limits are what strangers are held to.
 	Limits Limits
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
@@ -97,16 +92,6 @@ type Limits struct {
 	MaxHealWindow int
 }
 
-func (c Config) policy() lead.Policy {
-	l := c.Limits
-	return lead.Policy{
-		Open: !l.InviteOnly, Difficulty: cmp.Or(l.Difficulty, defaultDifficulty), ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute),
-		SubnetWorkers: cmp.Or(l.SubnetWorkers, defaultSubnetWorkers), StallTime: cmp.Or(c.stallTime, time.Minute),
-		AccountJobs: cmp.Or(l.AccountJobs, defaultAccountJobs), AccountBytes: int64(cmp.Or(l.AccountMiB, defaultAccountMiB)) << 20,
-		MaxHealWindow: cmp.Or(l.MaxHealWindow, 1000),
-	}
-}
-
 func (c Config) check() error {
 	if c.ID == "" || c.DataDir == "" {
 		return errors.New("a coordinator needs an id and a data directory")
@@ -114,19 +99,14 @@ func (c Config) check() error {
 	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
 		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
 	}
-	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB, c.Limits.MaxHealWindow} {
+	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB, c.Limits.MaxHealWindow, c.Monero.Confirmations} {
 		if n < 0 || n > math.MaxInt32 {
 			return fmt.Errorf("a limit of %d is out of range", n)
 		}
 	}
-	if c.FeeBasisPoints > 100*100 || c.PauseLimit < 0 {
-		return errors.New("the fee must be at most 100%, and the limit on a pause above 0")
-	}
-	if c.Retention < 0 {
-		return errors.New("the retention must be above 0")
-	}
-	if c.Credentials == "" && c.Limits.InviteOnly {
-		return errors.New("without credentials anyone can join, so it cannot be by invitation; " + initHint)
+	inForce := terms.Overlay(terms.Defaults(c.Monero.network()), c.givenTerms())
+	if err := terms.Check(inForce, c.Monero.Wallet != "", c.Credentials != ""); err != nil {
+		return err
 	}
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)

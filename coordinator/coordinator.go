@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/lead"
 	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/gpu"
 	"github.com/assay/assay/internal/kernel"
@@ -96,15 +97,16 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
 
-	money, err := c.Monero.open(node.State, log)
+	money, err := c.Monero.open(node.State, c.termsIn, log)
 	if err != nil {
 		return err
 	}
 	defer closeTreasury(money)
 
-	r, policy := &router{node: node}, c.policy()
+	r := &router{node: node}
 	g := gate.New(node.State, credentials != nil, gate.Limits{
-		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond), SubnetWorkers: policy.SubnetWorkers,
+		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond),
+		SubnetWorkers:  func(tx *state.Tx) int { return int(c.termsIn(tx).GetSubnetWorkers()) },
 	})
 	inside, conn, err := gate.Inside()
 	if err != nil {
@@ -122,7 +124,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		}
 		return err
 	}
-	s := newServer(r, g, credentials, log)
+	s := newServer(r, g, credentials, c.givenTerms(), log)
 	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
 	parts.Go(func() { port.Serve(ctx) })
@@ -136,10 +138,10 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	node.Lead(ctx, func(term context.Context, number uint64) {
 		l, err := lead.New(term, number, lead.Config{
-			Node: node, Machine: referee, Price: c.Price, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
-			FeeBasisPoints: c.FeeBasisPoints, PauseLimit: cmp.Or(c.PauseLimit, 24*time.Hour), Network: c.Monero.network(), Treasury: money,
-			Retention: c.Retention, SpillDir: spillDir, Secrets: secrets, AdminToken: adminToken, Policy: policy, Log: log,
-			Secured: credentials != nil,
+			Node: node, Machine: referee, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+			Flags: c.givenTerms(), Network: c.Monero.network(), Treasury: money, SpillDir: spillDir,
+			Secrets: secrets, AdminToken: adminToken, Secured: credentials != nil, Log: log,
+			ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute), StallTime: cmp.Or(c.stallTime, time.Minute),
 		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)

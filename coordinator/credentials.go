@@ -28,11 +28,13 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 	} else if err != nil {
 		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
 	}
-	id, hash, err := secret.ReadAdminHash(dir)
+	admin, err := secret.ReadAdminHash(dir)
 	if err != nil {
 		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
 	}
-	return credentials, lead.TokenRecord(id, hash, state.FirstAdmin, "from the coordinators' files"), nil
+	record := lead.TokenRecord(admin.ID, admin.Hash, state.FirstAdmin, "from the coordinators' files")
+	record.GetToken().Replaces = admin.Replaces
+	return credentials, record, nil
 }
 
 // followRenewals takes up a new certificate without a restart, and warns of one that is due.

@@ -12,16 +12,10 @@ import (
 	"github.com/assay/assay/internal/monero"
 	"github.com/assay/assay/internal/usage"
 	"github.com/assay/assay/internal/xmr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-const (
-	// leastConfirmations is how long the chain itself locks an output.
-	leastConfirmations = 10
-	// mainnetConfirmations is the default there, since mainnet has had a reorg of 18 blocks.
-	mainnetConfirmations = 30
-)
-
-// Monero is a coordinator's wallet, and the terms of payment, which should be the same on all.
+// Monero is a coordinator's wallet, and the terms of payment.
 // Amounts are piconero, and zero stands for a default.
 type Monero struct {
 	// Wallet is the URL of its own monero-wallet-rpc, with the cluster's wallet open, and Daemon that
@@ -55,24 +49,18 @@ func (m Monero) network() xmr.Network {
 	return cmp.Or(xmr.Network(m.Network), xmr.Mainnet)
 }
 
-func (m Monero) terms() treasury.Terms {
-	confirmations := leastConfirmations
-	if m.network() == xmr.Mainnet {
-		confirmations = mainnetConfirmations
-	}
+func payoutTerms(t *assayv1.Terms) treasury.Terms {
 	return treasury.Terms{
-		Confirmations:  uint64(cmp.Or(m.Confirmations, confirmations)),
-		PayoutInterval: cmp.Or(m.PayoutInterval, time.Hour), UnbondingTime: cmp.Or(m.UnbondingTime, 24*time.Hour),
-		MinPayout: cmp.Or(m.MinPayout, xmr.One/100), DailyCap: cmp.Or(m.DailyCap, 10*xmr.One), MinStake: m.MinStake,
+		Confirmations:  uint64(t.GetConfirmations()),
+		PayoutInterval: t.GetPayoutInterval().AsDuration(), UnbondingTime: t.GetUnbondingTime().AsDuration(),
+		MinPayout: t.GetMinPayout(), DailyCap: t.GetDailyCap(), MinStake: t.GetMinStake(),
 	}
 }
 
 func (m Monero) check(secured bool) error {
-	switch terms := m.terms(); {
+	switch {
 	case (m.Wallet == "") != (m.Daemon == ""):
 		return errors.New("real money takes both a wallet and a daemon")
-	case m.Wallet == "" && m.MinStake > 0:
-		return errors.New("a minimum stake takes a wallet, since play money cannot be staked")
 	case m.Wallet != "" && !m.network().Known():
 		return fmt.Errorf("the Monero network is %q, and must be mainnet, stagenet, testnet or regtest", m.Network)
 	case m.network() == xmr.Mainnet && !secured:
@@ -80,19 +68,13 @@ func (m Monero) check(secured bool) error {
 	case m.network() == xmr.Mainnet && !m.DaemonTrusted && monero.Remote(m.Daemon):
 		return errors.New("the Monero daemon is not on loopback, and one that lies can have a payout made twice; " +
 			"run monerod on this host, or give --monero-daemon-trusted if that host and the way to it are yours")
-	case m.Confirmations != 0 && (m.Confirmations < leastConfirmations || m.Confirmations > 1000):
-		return fmt.Errorf("the confirmations must be from %d to 1000", leastConfirmations)
-	case terms.PayoutInterval < 0 || terms.UnbondingTime < 0:
-		return errors.New("the payout interval and the unbonding time must be above 0")
-	case terms.DailyCap/2 < terms.MinPayout:
-		return errors.New("the daily cap is under twice the smallest payout, so nobody could be paid")
 	}
 	return nil
 }
 
 // open does not connect: a coordinator trains whether its wallet is up or not.
-func (m Monero) open(s *state.Store, log *slog.Logger) (_ *treasury.Treasury, err error) {
-	terms := func(*state.Tx) treasury.Terms { return m.terms() }
+func (m Monero) open(s *state.Store, inForce func(*state.Tx) *assayv1.Terms, log *slog.Logger) (_ *treasury.Treasury, err error) {
+	terms := func(tx *state.Tx) treasury.Terms { return payoutTerms(inForce(tx)) }
 	t := &treasury.Treasury{Config: treasury.Config{Terms: terms, State: s, Poll: 10 * time.Second, Log: log}}
 	if m.Wallet == "" {
 		return t, nil

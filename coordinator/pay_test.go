@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/terms"
 	"github.com/assay/assay/internal/identity"
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/peer"
@@ -116,8 +117,9 @@ func TestMainnetTakesADaemonOfTheOperatorsAndMoreConfirmations(t *testing.T) {
 			t.Errorf("%s: %v", daemon, err)
 		}
 		m.DaemonTrusted = true
-		if err := m.check(true); err != nil || m.terms().Confirmations != 30 {
-			t.Errorf("%s, declared trusted: %v, with %d confirmations", daemon, err, m.terms().Confirmations)
+		confirmations := terms.Defaults(m.network()).GetConfirmations()
+		if err := m.check(true); err != nil || confirmations != 30 {
+			t.Errorf("%s, declared trusted: %v, with %d confirmations", daemon, err, confirmations)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func except(methods ...string) selector.Matcher {
 	})
 }
 
-func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, log *slog.Logger) *server {
+func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, flags *assayv1.Terms, log *slog.Logger) *server {
 	registry := web.NewRegistry()
 	s := &server{health: health.NewServer(), monitoring: web.Monitoring(registry, r.unready), node: r.node, log: log}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
@@ -102,8 +102,9 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, log *slog.
 	assayv1.RegisterLedgerServiceServer(services, ledgerService{node: r.node})
 	assayv1.RegisterWalletServiceServer(services, walletService{state: r.node.State})
 	assayv1.RegisterEarningsServiceServer(services, earningsService{state: r.node.State})
+	assayv1.RegisterTermsServiceServer(services, termsService{})
 	assayv1.RegisterWorkServiceServer(services, workService{})
-	replicapb.RegisterReplicaServiceServer(services, replica.Service{Blobs: r.node.Blobs})
+	replicapb.RegisterReplicaServiceServer(services, replica.Service{Blobs: r.node.Blobs, Flags: flags})
 	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(s.grpc)
 	calls.InitializeMetrics(s.grpc)

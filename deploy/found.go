@@ -15,7 +15,6 @@ import (
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/disk"
 	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
 	"github.com/assay/assay/internal/usage"
 	"github.com/assay/assay/internal/yamlfile"
 )
@@ -46,8 +45,10 @@ type Blueprint struct {
 	// Join is what a stranger needs to find the cluster and know it.
 	Join           string
 	AdminTokenFile string
-	Expires        time.Time
-	Coordinators   []Site
+	// ReplacedTokenFile, unless empty, keeps the admin token that is good until the new one is installed.
+	ReplacedTokenFile string
+	Expires           time.Time
+	Coordinators      []Site
 }
 
 // A Site is one coordinator's folder, which is all that its host needs.
@@ -64,6 +65,9 @@ func Init(c InitConfig) (*Blueprint, error) {
 		return nil, usage.Errorf("%s is not empty; choose another directory, or renew its certificates with assay cert renew", c.Dir)
 	} else if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, usage.Wrap(err)
+	}
+	if err := disk.IgnoreInGit(c.Dir); err != nil {
+		return nil, err
 	}
 	authority, err := pki.NewAuthority(c.Dir)
 	if err != nil {
@@ -113,7 +117,7 @@ type RenewConfig struct {
 	// Hosts, unless empty, moves the coordinators, in their order.
 	Hosts           []string
 	CertificateLife time.Duration
-	// AdminToken makes another token for the first admin.
+	// AdminToken makes a token for the first admin, which replaces the one that Init or the last renewal made.
 	AdminToken bool
 }
 
@@ -146,7 +150,10 @@ func newBlueprint(authority *pki.Authority, dir string, sites []Site, life time.
 	for _, s := range sites {
 		join.Addrs = append(join.Addrs, s.Addr)
 	}
-	return &Blueprint{join.String(), filepath.Join(dir, adminTokenFile), time.Now().Add(cmp.Or(life, 365*24*time.Hour)), sites}
+	return &Blueprint{
+		Join: join.String(), AdminTokenFile: filepath.Join(dir, adminTokenFile),
+		Expires: time.Now().Add(cmp.Or(life, 365*24*time.Hour)), Coordinators: sites,
+	}
 }
 
 func (b *Blueprint) certify(authority *pki.Authority, site Site) error {
@@ -160,14 +167,11 @@ func (b *Blueprint) writeJoin(dir string) error {
 
 func issue(authority *pki.Authority, dir string, sites []Site, life time.Duration, newToken bool) (b *Blueprint, err error) {
 	b = newBlueprint(authority, dir, sites, life)
-	token := secret.New(secret.Token)
-	if newToken {
-		err = disk.WriteFile(b.AdminTokenFile, []byte(token.Reveal()+"\n"), 0o600)
-	}
 	for i := 0; err == nil && i < len(sites); i++ {
-		if err = b.certify(authority, sites[i]); newToken && err == nil {
-			err = token.WriteAdminHash(sites[i].Dir)
-		}
+		err = b.certify(authority, sites[i])
+	}
+	if err == nil && newToken {
+		err = b.writeAdminToken()
 	}
 	return b, errors.Join(err, b.writeJoin(dir))
 }

@@ -53,7 +53,7 @@ func (a *app) createAccount(ctx context.Context, cluster *client.Cluster, reques
 	loggedIn := false
 	if earlier, _, err := a.target.stored(); request.GetInvitation() != "" && earlier == nil && err == nil {
 		a.target.token = reply.GetSecret()
-		if _, _, _, err = a.target.logIn(ctx); err != nil {
+		if _, err = a.target.logIn(ctx); err != nil {
 			a.progress.note("warning: cannot store the login: %v", err)
 		}
 		loggedIn = err == nil

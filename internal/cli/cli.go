@@ -169,7 +169,7 @@ func (a *app) command(use, short string, run func(ctx context.Context, args []st
 // clientCommand returns a command that talks to a cluster.
 func (a *app) clientCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
 	return a.command(use, short, func(ctx context.Context, args []string) error {
-		cluster, err := a.target.connect()
+		cluster, err := a.target.connect(ctx)
 		if err != nil {
 			return err
 		}

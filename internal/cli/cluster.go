@@ -109,6 +109,7 @@ func (a *app) clusterCommand() *cobra.Command {
 		a.handOverCommand(),
 		a.clientCommand("take-bucket", "Take the S3 bucket over from the cluster that this one was restored from",
 			a.takeBucket),
+		a.termsCommand(),
 		a.clientCommand("backup DIR", "Save the state and the blobs, or bring an earlier backup up to date", a.backUp)))
 }
 

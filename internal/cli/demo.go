@@ -219,7 +219,8 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 			t.row("  %s\t%s\t%s play XMR", m.Name, verdict, xmr.Format(m.Earned))
 		}
 		t.row("")
-		t.row("Test accuracy\t%.1f%% of 1,000 digits that it never saw", 100*job.GetTestAccuracy())
+		t.row("Test accuracy\t%.1f%% of 1,000 digits that it never saw; always guessing one digit gets %.1f%%",
+			100*job.GetTestAccuracy(), 100*job.GetBaseline().GetTestAccuracy())
 		t.row("Audits\t%d of %d tasks were recomputed", job.GetAudits(), job.GetTasks())
 		t.row("Cluster's model\t%s", job.GetModelHash())
 		t.row("One process's\t%s", reference.GetModelHash())

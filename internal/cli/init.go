@@ -28,6 +28,7 @@ func (a *app) initCommand() *cobra.Command {
 				t.row("\n3. Invite workers and verifiers:\n     assay invite worker")
 			} else {
 				t.row("\n3. Anyone can then lend a machine:\n     assay worker --join %s --payout ADDRESS", b.Join)
+				t.row("   A job on its owner's data goes only to workers that you invite:\n     assay invite worker")
 			}
 			t.row("\nKeep %s and %s off the servers.", filepath.Join(c.Dir, pki.CAKeyFile), b.AdminTokenFile)
 			t.row("The certificates last until %s; assay cert renew extends them.", b.Expires.Format(time.DateOnly))
@@ -66,12 +67,16 @@ func (a *app) certCommand() *cobra.Command {
 				t.row("The join string is now %s", b.Join)
 			}
 			if c.AdminToken {
-				t.row("The new token is in %s. Earlier ones stay good until they are revoked.", b.AdminTokenFile)
+				t.row("The new token is in %s. It is good, and the one that it replaces is revoked, "+
+					"once a restarted coordinator leads.", b.AdminTokenFile)
+			}
+			if b.ReplacedTokenFile != "" {
+				t.row("Until then, use the token in %s.", b.ReplacedTokenFile)
 			}
 		})
 	})
 	renew.Flags().StringSliceVar(&c.Hosts, "hosts", nil, "move the coordinators to these, in order: `HOST[:PORT]`,...")
-	renew.Flags().BoolVar(&c.AdminToken, "admin-token", false, "make another admin token too, as when the last is lost")
+	renew.Flags().BoolVar(&c.AdminToken, "admin-token", false, "replace the admin token too, as when it is lost")
 	blueprintFlags(renew, &c.Dir, &c.CertificateLife)
 	return group("cert", "Keep a cluster's certificates", renew, a.certAddCommand(), a.certRemoveCommand())
 }
@@ -116,6 +121,7 @@ func (a *app) reportBlueprint(b *deploy.Blueprint, text func(*table)) error {
 		sites = append(sites, map[string]string{"id": s.ID, "addr": s.Addr, "dir": s.Dir, "config": s.SettingsFile})
 	}
 	return a.report(map[string]any{
-		"join": b.Join, "admin_token_file": b.AdminTokenFile, "expire_time": b.Expires.UTC().Format(time.RFC3339), "coordinators": sites,
+		"join": b.Join, "admin_token_file": b.AdminTokenFile, "replaced_token_file": b.ReplacedTokenFile,
+		"expire_time": b.Expires.UTC().Format(time.RFC3339), "coordinators": sites,
 	}, text)
 }

@@ -18,7 +18,7 @@ func (a *app) jobCommand() *cobra.Command {
 	return a.withAccount(group("job", "Submit and follow jobs on a cluster",
 		withSuspectsFlag(a.submitCommand()),
 		a.quoteCommand(),
-		a.clientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", a.topUp),
+		a.topUpCommand(),
 		a.clientCommand("status ID", "Show a job", a.status),
 		withSuspectsFlag(a.clientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait)),
 		a.clientCommand("list", "List jobs, the newest first", a.list),

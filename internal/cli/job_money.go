@@ -2,11 +2,12 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
 	"maps"
 	"slices"
 
 	"google.golang.org/grpc"
+
+	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/usage"
@@ -14,16 +15,22 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// fetchQuote uploads only what the price depends on: the model, and the dataset's manifest.
+func fetchQuote(ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) (*assayv1.QuoteJobResponse, error) {
+	needed := slices.Collect(maps.Keys(files.model))
+	if files.data != nil {
+		needed = append(needed, files.data.Hash())
+	}
+	if err := client.PutBlobs(ctx, conn, needed, files.fetch); err != nil {
+		return nil, err
+	}
+	return assayv1.NewJobServiceClient(conn).QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: spec})
+}
+
 func (a *app) quote(ctx context.Context, cluster *client.Cluster, args []string) error {
 	var q *assayv1.QuoteJobResponse
 	err := a.withJob(ctx, cluster, args[0], func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) (err error) {
-		needed := slices.Collect(maps.Keys(files.model))
-		if files.data != nil {
-			needed = append(needed, files.data.Hash())
-		}
-		if err = client.PutBlobs(ctx, conn, needed, files.fetch); err == nil {
-			q, err = assayv1.NewJobServiceClient(conn).QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: spec})
-		}
+		q, err = fetchQuote(ctx, conn, spec, files)
 		return err
 	})
 	if err != nil {
@@ -46,15 +53,19 @@ func (a *app) quote(ctx context.Context, cluster *client.Cluster, args []string)
 	})
 }
 
-func (a *app) topUp(ctx context.Context, cluster *client.Cluster, args []string) error {
-	amount, err := xmr.Parse(args[1])
-	if err != nil {
-		return usage.Wrap(err)
+func (a *app) topUpCommand() *cobra.Command {
+	once := new(moneyRequest)
+	topUp := func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		amount, err := xmr.Parse(args[1])
+		if err != nil {
+			return usage.Wrap(err)
+		}
+		reply, err := callOnce(ctx, cluster, once, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
+			&assayv1.TopUpJobRequest{Id: args[0], Amount: amount, RequestId: once.ID})
+		if err != nil {
+			return err
+		}
+		return a.reportJob(reply.GetJob())
 	}
-	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
-		&assayv1.TopUpJobRequest{Id: args[0], Amount: amount, RequestId: rand.Text()})
-	if err != nil {
-		return err
-	}
-	return a.reportJob(reply.GetJob())
+	return a.withRequestID(a.clientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp), once)
 }

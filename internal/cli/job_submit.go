@@ -1,11 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,41 +19,97 @@ import (
 	"github.com/assay/assay/internal/client"
 	"github.com/assay/assay/internal/jobspec"
 	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// answerPatience is how long an interrupted submission still waits for the cluster's answer, to name the job.
+const answerPatience = 10 * time.Second
+
+// A submission is one run of assay job submit.
+type submission struct {
+	*app
+	request   moneyRequest
+	wait, yes bool
+}
+
 func (a *app) submitCommand() *cobra.Command {
-	var wait bool
-	submit := a.clientCommand("submit JOB.yaml", "Submit a job, and upload its data", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-		job, err := a.submit(ctx, cluster, args[0])
-		if err != nil {
-			return err
-		} else if !wait {
-			return a.reportJob(job)
-		}
-		a.progress.note("submitted job %s", job.GetId())
-		return a.wait(ctx, cluster, []string{job.GetId()})
-	})
-	submit.Flags().BoolVar(&wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
-	return submit
+	s := &submission{app: a}
+	submit := a.clientCommand("submit JOB.yaml", "Submit a job, and upload its data", s.run)
+	submit.Flags().BoolVar(&s.wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
+	submit.Flags().BoolVar(&s.yes, "yes", false, "put real money into escrow without asking")
+	return a.withRequestID(submit, &s.request)
 }
 
 func (a *app) quoteCommand() *cobra.Command {
 	return a.clientCommand("quote JOB.yaml", "Say what a job would cost", a.quote)
 }
 
-func (a *app) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
-	requestID := rand.Text()
-	err = a.withJob(ctx, cluster, path, func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) error {
-		if err := client.PutBlobs(ctx, conn, files.hashes(), files.fetch); err != nil {
-			return err
-		}
-		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(ctx, &assayv1.SubmitJobRequest{Spec: spec, RequestId: requestID})
-		job = reply.GetJob()
+func (s *submission) run(ctx context.Context, cluster *client.Cluster, args []string) error {
+	job, err := s.submit(ctx, cluster, args[0])
+	if err != nil {
 		return err
+	}
+	s.warn(job.GetWarnings())
+	if !s.wait && ctx.Err() == nil {
+		return s.reportJob(job)
+	}
+	s.progress.note("submitted job %s", job.GetId())
+	err = s.app.wait(ctx, cluster, []string{job.GetId()})
+	if err == nil || s.reported {
+		return err
+	}
+	// The job outlives this command, and may hold money, so the error must name it.
+	cause := status.Convert(err).Message()
+	if ctx.Err() != nil {
+		cause = "interrupted"
+	}
+	message := fmt.Sprintf("%s; job %s was submitted, and goes on unless you run assay job cancel %[2]s", cause, job.GetId())
+	return errors.Join(errors.New(message), s.report(map[string]string{"error": message, "id": job.GetId()}, func(*table) {}))
+}
+
+func (s *submission) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
+	agreed := false
+	err = s.withJob(ctx, cluster, path, func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) error {
+		if !agreed {
+			if err := s.agreeToCost(ctx, conn, spec, files); err != nil {
+				return err
+			}
+			agreed = true
+		}
+		if err := client.PutBlobs(ctx, conn, files.hashes(), files.fetch); err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		answered, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+		defer giveUp()
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(answerPatience, giveUp) })()
+		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(answered, &assayv1.SubmitJobRequest{Spec: spec, RequestId: s.request.ID})
+		job = reply.GetJob()
+		return s.request.attempted(err)
 	})
-	a.warn(job.GetWarnings())
 	return job, err
+}
+
+// agreeToCost names the cluster and the sum if the job takes real money. On a terminal it asks before going on.
+func (s *submission) agreeToCost(ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobFiles) error {
+	quote, err := fetchQuote(ctx, conn, spec, files)
+	if status.Code(err) == codes.InvalidArgument && slices.Contains(s.typed, "request-id") {
+		return nil // a retry gets its first answer, though the job would be refused by now
+	}
+	if err != nil || quote.GetPlayMoney() || quote.GetPrice() == 0 {
+		return err
+	}
+	sum := cmp.Or(spec.GetBudget(), xmr.Format(quote.GetTotal()))
+	s.progress.note("This job puts %s XMR of real money into escrow, on the cluster at %s.", sum, s.target.describe())
+	if s.yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+		return nil
+	}
+	_, _ = fmt.Fprint(s.stderr, "Go on? [y/N] ")
+	answer, err := awaitLine(ctx, readLine)
+	if err == nil && !strings.EqualFold(answer, "y") && !strings.EqualFold(answer, "yes") {
+		return errors.New("no job was submitted")
+	}
+	return err
 }
 
 // withJob reads a job file and what it names, and has call take that to the cluster. A refusal is

@@ -77,11 +77,34 @@ func (a *app) tokenCommand() *cobra.Command {
 	create.Flags().Var(&life, "expires", "how long it lasts, such as 12h or 30d (default for ever)")
 	return a.withAccount(group("token", "Keep an account's tokens", create,
 		a.clientCommand("list", "List your tokens, or for an admin all", a.listTokens),
-		a.clientCommand("revoke ID", "End a token at once", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-			request := &assayv1.RevokeTokenRequest{Id: secretID(secret.Token, args[0]), RequestId: rand.Text()}
-			_, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, request)
-			return a.confirm(err, request.GetId(), "is revoked.")
-		})))
+		a.clientCommand("revoke ID", "End a token and its sessions at once", a.revokeToken)))
+}
+
+func (a *app) revokeToken(ctx context.Context, cluster *client.Cluster, args []string) error {
+	request := &assayv1.RevokeTokenRequest{Id: secretID(secret.Token, args[0]), RequestId: rand.Text()}
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, request)
+	if err != nil {
+		return err
+	}
+	sessions, remaining := mapped(reply.GetEndedSessions(), newTokenJSON), mapped(reply.GetRemaining(), newTokenJSON)
+	result := map[string]any{"id": request.GetId(), "ended_sessions": sessions, "remaining": remaining}
+	return a.report(result, func(t *table) {
+		t.row("%s is revoked.", request.GetId())
+		if len(sessions) > 0 {
+			t.row("Its sessions on the dashboard have ended: %d.", len(sessions))
+		}
+		if len(remaining) > 0 {
+			t.row("It made these tokens, which are still good. If it was stolen, revoke them too.\n")
+			tokenRows(t, remaining)
+		}
+	})
+}
+
+func tokenRows(t *table, tokens []tokenJSON) {
+	t.row("ID\tACCOUNT\tSTATE\tEXPIRES\tLABEL")
+	for _, token := range tokens {
+		t.row("%s\t%s\t%s\t%s\t%s", token.ID, token.Account, token.State, cmp.Or(token.ExpireTime, "never"), token.Label)
+	}
 }
 
 func (a *app) listTokens(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -90,12 +113,7 @@ func (a *app) listTokens(ctx context.Context, cluster *client.Cluster, _ []strin
 		return err
 	}
 	tokens := mapped(reply.GetTokens(), newTokenJSON)
-	return a.report(map[string]any{"tokens": tokens}, func(t *table) {
-		t.row("ID\tACCOUNT\tSTATE\tEXPIRES\tLABEL")
-		for _, token := range tokens {
-			t.row("%s\t%s\t%s\t%s\t%s", token.ID, token.Account, token.State, cmp.Or(token.ExpireTime, "never"), token.Label)
-		}
-	})
+	return a.report(map[string]any{"tokens": tokens}, func(t *table) { tokenRows(t, tokens) })
 }
 
 type invitationJSON struct {

@@ -3,6 +3,7 @@
 package disk
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -60,7 +61,9 @@ func writing(data []byte) func(io.Writer) error {
 }
 
 func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable bool) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	// The file is created with its mode, and not changed to it, so that the umask holds.
+	partial := filepath.Join(filepath.Dir(path), ".partial-"+rand.Text())
+	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
@@ -68,7 +71,7 @@ func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable
 	if err == nil && durable {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Chmod(mode), f.Close()); err == nil {
+	if err = errors.Join(err, f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -104,11 +107,30 @@ func Claim(dir, format string) (release func(), err error) {
 		return nil, fmt.Errorf("another process is using %s; stop it, or give this one a directory of its own", dir)
 	}
 	release = func() { _ = lock.Close() } // the lock ends with the process at the latest
-	if err := CheckFormat(dir, format); err != nil {
+	if err := errors.Join(ignoreIfNew(dir), CheckFormat(dir, format)); err != nil {
 		release()
 		return nil, err
 	}
 	return release, nil
+}
+
+// ignoreIfNew keeps a data directory out of Git if it holds only its lock. Any other files may be a user's own.
+func ignoreIfNew(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil || len(entries) > 1 {
+		return err
+	}
+	return IgnoreInGit(dir)
+}
+
+// IgnoreInGit has Git pass over all that is in a directory, so that git add -A commits no key.
+// It leaves a .gitignore that is there already.
+func IgnoreInGit(dir string) error {
+	path := filepath.Join(dir, ".gitignore")
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return WriteFile(path, []byte("# This directory holds keys or private data.\n*\n"), 0o644)
 }
 
 // CheckFormat is the part of Claim that needs no lock.

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/chunk"
@@ -92,10 +93,32 @@ func (r *relay) transfer(ctx context.Context, pass *assayv1.Pass, run func(ctx c
 	return nil
 }
 
+// onlyTo stops a call before anything is sent, unless the relay that the pass is for has answered.
+// Another may have taken over its address since the worker named it to the leader.
+func onlyTo(pass *assayv1.Pass) grpc.CallOption {
+	return grpc.PerRPCCredentials(expectedRelay(pass.GetRelay()))
+}
+
+// An expectedRelay is the id of the key that must be at the other end of a call.
+type expectedRelay string
+
+// GetRequestMetadata implements credentials.PerRPCCredentials, which gRPC asks once it has chosen a connection.
+func (id expectedRelay) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	request, _ := credentials.RequestInfoFromContext(ctx)
+	connection, _ := request.AuthInfo.(credentials.TLSInfo)
+	if identity.KeyOf(connection.State).ID() != string(id) {
+		return nil, fmt.Errorf("another key than %.8s answers at --relay", string(id))
+	}
+	return map[string]string{}, nil
+}
+
+// RequireTransportSecurity implements credentials.PerRPCCredentials.
+func (expectedRelay) RequireTransportSecurity() bool { return true }
+
 // get fills dst from a parcel.
 func (r *relay) get(ctx context.Context, pass *assayv1.Pass, dst []byte) error {
 	return r.transfer(ctx, pass, func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error {
-		stream, err := c.GetParcel(ctx, &assayv1.GetParcelRequest{Pass: pass})
+		stream, err := c.GetParcel(ctx, &assayv1.GetParcelRequest{Pass: pass}, onlyTo(pass))
 		for piece := range slices.Chunk(dst, chunk.Size) {
 			if err == nil {
 				_, err = chunk.Receive(piece, len(piece), stream.RecvMsg)
@@ -110,7 +133,7 @@ func (r *relay) get(ctx context.Context, pass *assayv1.Pass, dst []byte) error {
 // the transport may still hold it.
 func (r *relay) put(ctx context.Context, pass *assayv1.Pass, gradient []byte) error {
 	return r.transfer(ctx, pass, func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error {
-		stream, err := c.PutGradient(ctx)
+		stream, err := c.PutGradient(ctx, onlyTo(pass))
 		if err != nil {
 			return err
 		}

@@ -20,6 +20,7 @@ import (
 )
 
 // A session is a token of its own, in a cookie. So any coordinator takes it, and signing out ends it for good.
+// It also ends when the token that signed in is revoked.
 const sessionLife = 12 * time.Hour
 
 // cookie has a name that browsers keep to one host, wherever they allow that. Beyond loopback the page is under
@@ -83,7 +84,8 @@ func (s *server) signIn(w http.ResponseWriter, r *http.Request) (any, error) {
 		return nil, invalid("token: %v", err)
 	}
 	ctx := visit(r, bearer(token))
-	made, err := assayv1.NewAccountServiceClient(s.Conn).CreateToken(ctx, &assayv1.CreateTokenRequest{Label: "dashboard", Lifetime: durationpb.New(sessionLife)})
+	request := &assayv1.CreateTokenRequest{Label: "dashboard", Lifetime: durationpb.New(sessionLife), Session: true}
+	made, err := assayv1.NewAccountServiceClient(s.Conn).CreateToken(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func (f *Fleet) roomFor(s *session) error {
 			neighbours++
 		}
 	}
-	if neighbours >= f.config.SubnetWorkers {
+	if neighbours >= f.config.SubnetWorkers() {
 		return status.Errorf(codes.ResourceExhausted, "subnet %s has %d workers connected, which is the limit; an invitation from the operator lifts it", s.subnet, neighbours)
 	} else if len(f.sessions) >= maxPeers && f.sessions[s.id] == nil {
 		return status.Errorf(codes.ResourceExhausted, "the cluster has %d peers connected, which is the limit", maxPeers)
@@ -109,5 +109,16 @@ func (f *Fleet) Refresh(peer string) {
 			f.offer()
 			f.board.Rehome()
 		}
+	})
+}
+
+// RefreshAll acts on a change to the stake that workers need.
+func (f *Fleet) RefreshAll() {
+	f.change(func() {
+		for _, s := range f.sessions {
+			s.reread()
+		}
+		f.offer()
+		f.board.Rehome()
 	})
 }

@@ -61,7 +61,7 @@ func (o *Order) passFor(s *session) *assayv1.Pass {
 	if r, _ := s.relay(); o.bucket == nil || o.bucket.closed || r != o.bucket.sum.session {
 		return nil
 	}
-	return s.fleet.pass(o.Job, o.bucket.sum.number, o.secret)
+	return o.bucket.sum.pass(o.Job, o.bucket.sum.number, o.secret)
 }
 
 // Sum waits for what the relay says the sum is. That has room for a tail.

@@ -105,8 +105,8 @@ type Config struct {
 	Greeted func(peer string, hello *assayv1.WorkRequest_Hello) error
 	// Left is called when a peer's stream has ended.
 	Left func(peer string)
-	// SubnetWorkers is how many uninvited workers one subnet may have connected.
-	SubnetWorkers int
+	// SubnetWorkers returns how many uninvited workers one subnet may have connected.
+	SubnetWorkers func() int
 	// StallTime is how long a peer may take over one chunk, in either direction.
 	StallTime time.Duration
 	Log       *slog.Logger

@@ -97,8 +97,10 @@ func (f *Fleet) relayPatience(j *Job) time.Duration {
 	return min(max(f.board.Patience(j.ID), leastRelayPatience), mostRelayPatience)
 }
 
-func (f *Fleet) pass(j *Job, number uint64, secret []byte) *assayv1.Pass {
-	return &assayv1.Pass{Number: number, Secret: secret, PatienceMillis: uint64(f.relayPatience(j).Milliseconds())}
+// pass returns a pass for something that this relay holds.
+func (s *session) pass(j *Job, number uint64, secret []byte) *assayv1.Pass {
+	patience := s.fleet.relayPatience(j)
+	return &assayv1.Pass{Number: number, Secret: secret, PatienceMillis: uint64(patience.Milliseconds()), Relay: s.id}
 }
 
 func newSecret() []byte { return []byte(rand.Text()) }
@@ -121,7 +123,7 @@ func (s *session) stock(j *Job, content shipment) *assayv1.Pass {
 	f, kept := s.fleet, s.parcels[j]
 	p := parcel{hash: content.Hash, changes: len(content.changes)}
 	if i := slices.IndexFunc(kept, func(old parcel) bool { return old.hash == p.hash && old.changes == p.changes }); i >= 0 {
-		return f.pass(j, kept[i].number, kept[i].secret)
+		return s.pass(j, kept[i].number, kept[i].secret)
 	} else if s.unshipped >= parcelsKept {
 		return nil
 	} else if len(kept) == parcelsKept {
@@ -139,7 +141,7 @@ func (s *session) stock(j *Job, content shipment) *assayv1.Pass {
 		header := &assayv1.WorkResponse_Parcel{Number: p.number, Secret: p.secret, Size: content.size()}
 		return out.ship(j, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Parcel_{Parcel: header}}, content)
 	})
-	return f.pass(j, p.number, p.secret)
+	return s.pass(j, p.number, p.secret)
 }
 
 // unstock drops the parcels of jobs that are not open.

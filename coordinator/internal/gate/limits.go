@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/pause"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -18,8 +19,8 @@ import (
 // Limits bound each account, each registered key, and each subnet's strangers. Admins have none.
 type Limits struct {
 	CallsPerSecond int
-	// SubnetWorkers is how many uninvited keys' worth of open calls a subnet may have.
-	SubnetWorkers int
+	// SubnetWorkers returns how many uninvited keys' worth of open calls a subnet may have.
+	SubnetWorkers func(*state.Tx) int
 }
 
 const (
@@ -73,7 +74,12 @@ func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) 
 	}
 	second := func() {}
 	if c.kind == peers && c.Peer.GetInvitation() == "" {
-		if second, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*g.limits.SubnetWorkers); !ok {
+		var workers int
+		if err := g.state.View(func(tx *state.Tx) { workers = g.limits.SubnetWorkers(tx) }); err != nil {
+			first()
+			return nil, nil, err
+		}
+		if second, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*workers); !ok {
 			first()
 			return nil, nil, tooMuch("the workers of subnet %s have too many calls open", c.Subnet)
 		}

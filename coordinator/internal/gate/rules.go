@@ -73,9 +73,13 @@ var rules = map[string]rule{
 	assayv1.AccountService_CreateToken_FullMethodName:      {accounts, writeCost},
 	assayv1.AccountService_ListTokens_FullMethodName:       {accounts, readCost},
 	assayv1.AccountService_RevokeToken_FullMethodName:      {accounts, writeCost},
+	assayv1.AccountService_RecognizeToken_FullMethodName:   {anyone, readCost},
 	assayv1.AccountService_CreateInvitation_FullMethodName: {admins, writeCost},
 	assayv1.AccountService_ListInvitations_FullMethodName:  {admins, readCost},
 	assayv1.AccountService_RevokeInvitation_FullMethodName: {admins, writeCost},
+
+	assayv1.TermsService_GetTerms_FullMethodName: {accounts, readCost},
+	assayv1.TermsService_SetTerms_FullMethodName: {admins, writeCost},
 
 	assayv1.RegistrationService_GetChallenge_FullMethodName: {keys, readCost},
 	assayv1.RegistrationService_Register_FullMethodName:     {keys, writeCost},

@@ -36,14 +36,14 @@ const (
 // Holdings are all accounts'. They are safe for concurrent use.
 type Holdings struct {
 	node       *replica.Node
-	limitBytes int64
+	limitBytes func() int64
 
 	mu       sync.Mutex
 	accounts map[string]*holder
 }
 
 // New returns holdings of at most limitBytes an account.
-func New(node *replica.Node, limitBytes int64) *Holdings {
+func New(node *replica.Node, limitBytes func() int64) *Holdings {
 	return &Holdings{node: node, limitBytes: limitBytes, accounts: map[string]*holder{}}
 }
 
@@ -182,7 +182,7 @@ func (h *Holdings) Used(ctx context.Context, c gate.Caller) (usedBytes, limitByt
 		return 0, 0, nil
 	}
 	err = h.with(ctx, c.Account, func(a *holder) { usedBytes = a.bytes })
-	return usedBytes, h.limitBytes, err
+	return usedBytes, h.limitBytes(), err
 }
 
 // CheckRoom refuses a caller whose jobs have taken it past its limit.
@@ -196,7 +196,7 @@ func (h *Holdings) CheckRoom(ctx context.Context, c gate.Caller) error {
 
 func (h *Holdings) full() error {
 	return status.Errorf(codes.ResourceExhausted, "the account is at its storage limit of %d MiB; remove a job, a dataset or a model "+
-		"(what has been uploaded counts for an hour in any case)", h.limitBytes>>20)
+		"(what has been uploaded counts for an hour in any case)", h.limitBytes()>>20)
 }
 
 // Put stores a blob as the caller's. It stops reading where the caller has no more room.
@@ -210,7 +210,7 @@ func (h *Holdings) Put(ctx context.Context, c gate.Caller, r io.Reader) (blob.Ha
 		m.reserve = func(n int64) error {
 			a.Lock()
 			defer a.Unlock()
-			if a.arriving += n; a.bytes+a.arriving > h.limitBytes {
+			if a.arriving += n; a.bytes+a.arriving > h.limitBytes() {
 				return h.full()
 			}
 			return nil

@@ -80,6 +80,7 @@ func (l *Leader) CreateAccount(ctx context.Context, r *assayv1.CreateAccountRequ
 		Account: &assayv1.Account{Name: r.GetName(), Admin: r.GetAdmin(), CreateTime: timestamppb.Now()},
 		Token:   TokenRecord(token.ID, token.Hash(), r.GetName(), "first"),
 	}
+	c.GetToken().GetToken().MakerId = gate.CallerOf(ctx).Token.GetId()
 	switch caller := gate.CallerOf(ctx); {
 	case caller.Admin && r.GetAdmin(): // as for any token that it makes
 		c.GetToken().GetToken().ExpireTime = caller.Token.GetExpireTime()
@@ -132,7 +133,8 @@ func (l *Leader) CreateToken(ctx context.Context, r *assayv1.CreateTokenRequest)
 	if latest := caller.Token.GetExpireTime(); latest != nil && (expires == nil || expires.AsTime().After(latest.AsTime())) {
 		expires = latest
 	}
-	record.GetToken().ExpireTime = expires
+	made := record.GetToken()
+	made.ExpireTime, made.MakerId, made.Session = expires, caller.Token.GetId(), r.GetSession()
 	if token, record, err = l.addSecret(ctx, r, token, &replicapb.Command{Kind: &replicapb.Command_AddSecret{AddSecret: record}}); err != nil {
 		return nil, err
 	}
@@ -175,4 +177,42 @@ func (l *Leader) Revoke(ctx context.Context, r revocation, kind secret.Kind) err
 		l.Log.Info("revoked", "kind", kind, "id", r.GetId(), "by", caller.Name())
 	}
 	return err
+}
+
+// RevokeToken ends a token and its sessions, and lists what it has made. A thief may have used it to make more.
+func (l *Leader) RevokeToken(ctx context.Context, r *assayv1.RevokeTokenRequest) (*assayv1.RevokeTokenResponse, error) {
+	if err := l.Revoke(ctx, r, secret.Token); err != nil {
+		return nil, err
+	}
+	reply, caller, now := new(assayv1.RevokeTokenResponse), gate.CallerOf(ctx), time.Now()
+	return reply, l.Node.State.View(func(tx *state.Tx) {
+		for _, record := range tx.TokensMadeBy(r.GetId(), false) {
+			switch token := record.GetToken(); {
+			case !caller.Admin && token.GetAccount() != caller.Account:
+			case state.Lapsed(record, now) == "":
+				reply.Remaining = append(reply.Remaining, token)
+			case token.GetSession() && now.Before(token.GetExpireTime().AsTime()):
+				reply.EndedSessions = append(reply.EndedSessions, token)
+			}
+		}
+	})
+}
+
+// revokeReplacedAdminTokens ends the tokens that the one in this coordinator's files has replaced.
+func (l *Leader) revokeReplacedAdminTokens() error {
+	for _, id := range l.AdminToken.GetToken().GetReplaces() {
+		var token *assayv1.Token
+		if err := l.Node.State.View(func(tx *state.Tx) { token = tx.Secret(id).GetToken() }); err != nil {
+			return err
+		}
+		if token == nil || token.GetRevoked() {
+			continue
+		}
+		_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Revoke{Revoke: &replicapb.Revoke{Id: id}}})
+		if err != nil {
+			return err
+		}
+		l.Log.Info("revoked the admin token that was replaced", "id", id)
+	}
+	return nil
 }

@@ -79,7 +79,7 @@ func (l *Leader) pauseLeft(job *assayv1.Job) time.Duration {
 	if err != nil {
 		l.Log.Error("cannot read for how long a job has been paused", "job", job.GetId(), "error", err)
 	}
-	return l.PauseLimit - paused
+	return l.Terms().GetPauseLimit().AsDuration() - paused
 }
 
 func (l *Leader) pauseReason(job *assayv1.Job) string {

@@ -28,6 +28,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/identity/pow"
 	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // retryPause is the wait after a failure that time may cure, such as a full disk.
@@ -38,14 +39,8 @@ type Config struct {
 	Node *replica.Node
 	// Rounds are aggregated on the engine, and refereed on the whole machine.
 	training.Machine
-	// Price is what new jobs pay for 10^12 operations, in piconero.
-	Price uint64
-	// FeeBasisPoints is the operator's fee on top of that.
-	FeeBasisPoints uint32
-	// PauseLimit is how long a job may wait for a top-up.
-	PauseLimit time.Duration
-	// Retention, unless 0, is how long a job is kept after its end.
-	Retention time.Duration
+	// Flags are the terms that this coordinator was started with. Terms has those in force.
+	Flags *assayv1.Terms
 	// Network, unless empty, makes the cluster's money that of this Monero network.
 	Network  xmr.Network
 	Treasury *treasury.Treasury
@@ -59,25 +54,11 @@ type Config struct {
 	AdminToken *replicapb.Secret
 	// Secured says that the cluster has TLS, and so tells invited peers from strangers.
 	Secured bool
-	Policy
-	Log *slog.Logger
-}
-
-// A Policy is the operator's terms for strangers.
-type Policy struct {
-	// Open is whether a proof of work admits a worker, and Difficulty that of a quiet time.
-	Open       bool
-	Difficulty uint64
 	// ChallengeLife is how long a challenge can be answered.
 	ChallengeLife time.Duration
-	// SubnetWorkers and StallTime are the fleet's.
-	SubnetWorkers int
-	StallTime     time.Duration
-	// AccountJobs and AccountBytes bound each account that is no admin's.
-	AccountJobs  int
-	AccountBytes int64
-	// MaxHealWindow bounds that of their paid jobs.
-	MaxHealWindow int
+	// StallTime is how long a peer may take over one chunk.
+	StallTime time.Duration
+	Log       *slog.Logger
 }
 
 // A Leader is one term of leadership.
@@ -92,9 +73,10 @@ type Leader struct {
 
 	termNumber  uint64
 	began       time.Time
+	terms       termsInForce
 	referee     referee
 	memory      *semaphore.Weighted
-	drivers     sync.WaitGroup // one for each job, the treasurer, and one that expires jobs
+	drivers     sync.WaitGroup // one for each job, and one for each chore of a term
 	audits      sync.WaitGroup
 	convicting  sync.Mutex
 	pardoned    map[string]time.Time // guarded by convicting
@@ -119,17 +101,24 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	if _, err := c.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Found{Found: found}}); err != nil {
 		return nil, err
 	}
+	if err := l.revokeReplacedAdminTokens(); err != nil {
+		return nil, err
+	}
 	if len(c.Node.Members()) == 1 { // a lone coordinator has nobody to wait for
 		if err := l.finishUpgrade(); err != nil {
 			return nil, err
 		}
 	}
+	if err := l.prepareTerms(); err != nil {
+		return nil, err
+	}
 	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
-	l.challenges, l.Holdings = pow.NewIssuer(), holding.New(c.Node, c.AccountBytes)
+	l.challenges = pow.NewIssuer()
+	l.Holdings = holding.New(c.Node, func() int64 { return int64(l.Terms().GetAccountStorageMib()) << 20 })
 	l.Treasurer = c.Treasury.Lead(func(command *replicapb.Command) error { _, err := c.Node.Apply(command); return err }, l.stakeChanged)
 	l.Fleet = fleet.New(term, fleet.Config{
 		ClusterID: l.ClusterID, Record: l.record, MissingStake: l.missingStake, Greeted: l.greeted, Left: l.peerLeft,
-		SubnetWorkers: c.SubnetWorkers, StallTime: c.StallTime, Log: c.Log,
+		SubnetWorkers: func() int { return int(l.Terms().GetSubnetWorkers()) }, StallTime: c.StallTime, Log: c.Log,
 	})
 	return l, err
 }
@@ -139,6 +128,7 @@ func (l *Leader) Run() {
 	l.drivers.Go(func() { l.Treasurer.Run(l.Term) })
 	l.drivers.Go(l.expireJobs)
 	l.drivers.Go(l.tick)
+	l.drivers.Go(l.followFlags)
 	l.drivers.Go(l.awaitUpgrade)
 	l.catchUp()
 	l.Fleet.Run()

@@ -24,7 +24,8 @@ func tariffOf(job *replicapb.Job) tariff {
 
 // tariff returns that of a job which is submitted now.
 func (l *Leader) tariff(spec *assayv1.JobSpec) tariff {
-	return tariff{price: l.Price, feeBasisPoints: l.FeeBasisPoints, audited: spec.GetAuditRate() > 0}
+	terms := l.Terms()
+	return tariff{price: terms.GetPrice(), feeBasisPoints: terms.GetFeeBasisPoints(), audited: spec.GetAuditRate() > 0}
 }
 
 // effortOf returns what a job stores so that its tasks keep their prices under a release that counts differently.

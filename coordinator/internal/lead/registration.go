@@ -29,8 +29,8 @@ var errOtherRole = status.Error(codes.FailedPrecondition, "this key is registere
 
 // difficulty returns that of a challenge which is issued now.
 func (l *Leader) difficulty(tx *state.Tx) uint64 {
-	if doublings := tx.Surge(time.Now()) / surgeToDouble; doublings <= bits.LeadingZeros64(l.Difficulty) {
-		return l.Difficulty << doublings
+	if doublings := tx.Surge(time.Now()) / surgeToDouble; doublings <= bits.LeadingZeros64(l.Terms().GetDifficulty()) {
+		return l.Terms().GetDifficulty() << doublings
 	}
 	return math.MaxUint64
 }
@@ -47,7 +47,7 @@ func (l *Leader) takesProof(role assayv1.Role) error {
 	const remedy = "; ask the operator for one, and give its join string to --join"
 	if role == assayv1.Role_ROLE_VERIFIER {
 		return status.Error(codes.PermissionDenied, "a verifier needs an invitation"+remedy)
-	} else if !l.Open {
+	} else if l.Terms().GetInviteOnly() {
 		return status.Error(codes.PermissionDenied, "this cluster takes workers only by invitation"+remedy)
 	}
 	return nil

@@ -109,8 +109,9 @@ func (l *Leader) plan(ctx context.Context, given *assayv1.JobSpec, whole bool) (
 		return nil, nil, nil, invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; make it smaller, or raise that",
 			need>>20, job.Slots, l.MemoryBytes>>20)
 	}
-	if l.Price > 0 && spec.GetAuditRate() > 0 && int(spec.GetHealWindow()) > l.MaxHealWindow && !gate.CallerOf(ctx).Admin {
-		return nil, nil, nil, invalid("heal_window", "can be at most %d on this cluster, since workers' pay is at risk for so long", l.MaxHealWindow)
+	longest := l.Terms().GetMaxHealWindow()
+	if l.Terms().GetPrice() > 0 && spec.GetAuditRate() > 0 && spec.GetHealWindow() > longest && !gate.CallerOf(ctx).Admin {
+		return nil, nil, nil, invalid("heal_window", "can be at most %d on this cluster, since workers' pay is at risk for so long", longest)
 	}
 	quote, err := l.tariff(spec).quote(job)
 	return spec, job, quote, err
@@ -154,9 +155,9 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	c.Price, c.FeeBasisPoints, c.Budget = quote.GetPrice(), quote.GetFeeBasisPoints(), quote.GetTotal()
 	c.Effort = effortOf(job)
 	if !gate.CallerOf(ctx).Admin {
-		c.JobLimit = uint32(l.AccountJobs)
+		c.JobLimit = l.Terms().GetAccountJobs()
 	}
-	if spec.Budget != nil && l.Price > 0 {
+	if spec.Budget != nil && quote.GetPrice() > 0 {
 		if c.Budget, err = xmr.Parse(spec.GetBudget()); err != nil {
 			return "", err
 		}
@@ -165,7 +166,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if least := l.tariff(spec).most(job, job.Round(0, 0)); c.GetBudget() < least {
 		return "", invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(least))
 	}
-	c.Baseline, err = jobspec.Baseline(job, l.fetch(ctx))
+	c.Baseline, err = jobspec.Baseline(job, l.Node.Blobs.Fetch(ctx))
 	if err != nil {
 		return "", err
 	}

@@ -13,12 +13,19 @@ import (
 // expireJobs removes jobs that ended longer ago than the retention, as their owners could.
 // An outage does not count, since nobody could download a model during it.
 func (l *Leader) expireJobs() {
-	for l.Retention > 0 && pause.For(l.Term, min(max(l.Retention/10, time.Second), time.Hour)) == nil {
+	// The retention can change at any time, so a look at it is never far off.
+	const leastPause, mostPause = time.Second, time.Minute
+	for wait := leastPause; pause.For(l.Term, wait) == nil; {
+		retention := l.Terms().GetRetention().AsDuration()
+		wait = min(max(retention/10, leastPause), mostPause)
+		if retention == 0 {
+			continue
+		}
 		var expired []string
 		err := l.Node.State.View(func(tx *state.Tx) {
 			for job := range tx.JobsBefore(math.MaxUint64) {
 				s := job.GetStatus()
-				if !job.GetRemoved() && jobspec.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > l.Retention {
+				if !job.GetRemoved() && jobspec.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
 					expired = append(expired, s.GetId())
 				}
 			}

@@ -10,18 +10,21 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/pause"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // A Service is what a node does for the others.
 type Service struct {
 	*Blobs
+	// Flags are the terms that this coordinator was started with.
+	Flags *assayv1.Terms
 	replicapb.UnsafeReplicaServiceServer
 }
 
 // Describe implements replicapb.ReplicaServiceServer.
 func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
-	reply.Time, reply.Trouble = timestamppb.Now(), s.node.Trouble()
+	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.Flags
 	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 }
 

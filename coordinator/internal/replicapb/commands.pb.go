@@ -74,6 +74,7 @@ type Command struct {
 	//	*Command_Reconciled
 	//	*Command_RaiseVersion
 	//	*Command_Tick
+	//	*Command_SetTerms
 	//	*Command_Retire
 	//	*Command_AssignDeposits
 	//	*Command_Repay
@@ -492,6 +493,15 @@ func (x *Command) GetTick() *Tick {
 	return nil
 }
 
+func (x *Command) GetSetTerms() *SetTerms {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_SetTerms); ok {
+			return x.SetTerms
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetRetire() *Retire {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_Retire); ok {
@@ -702,6 +712,10 @@ type Command_Tick struct {
 	Tick *Tick `protobuf:"bytes,42,opt,name=tick,proto3,oneof"`
 }
 
+type Command_SetTerms struct {
+	SetTerms *SetTerms `protobuf:"bytes,43,opt,name=set_terms,json=setTerms,proto3,oneof"`
+}
+
 type Command_Retire struct {
 	Retire *Retire `protobuf:"bytes,45,opt,name=retire,proto3,oneof"`
 }
@@ -802,6 +816,8 @@ func (*Command_RaiseVersion) isCommand_Kind() {}
 
 func (*Command_Tick) isCommand_Kind() {}
 
+func (*Command_SetTerms) isCommand_Kind() {}
+
 func (*Command_Retire) isCommand_Kind() {}
 
 func (*Command_AssignDeposits) isCommand_Kind() {}
@@ -896,6 +912,60 @@ func (*Tick) Descriptor() ([]byte, []int) {
 	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
 }
 
+// SetTerms changes those of the cluster's terms that it sets.
+type SetTerms struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Terms *v1.Terms              `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
+	// They come from the coordinators' flags, and not from an admin.
+	FromFlags     bool `protobuf:"varint,2,opt,name=from_flags,json=fromFlags,proto3" json:"from_flags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetTerms) Reset() {
+	*x = SetTerms{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetTerms) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetTerms) ProtoMessage() {}
+
+func (x *SetTerms) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetTerms.ProtoReflect.Descriptor instead.
+func (*SetTerms) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SetTerms) GetTerms() *v1.Terms {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *SetTerms) GetFromFlags() bool {
+	if x != nil {
+		return x.FromFlags
+	}
+	return false
+}
+
 // Retire records that a coordinator has been removed, so that its certificate is refused.
 type Retire struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -906,7 +976,7 @@ type Retire struct {
 
 func (x *Retire) Reset() {
 	*x = Retire{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +988,7 @@ func (x *Retire) String() string {
 func (*Retire) ProtoMessage() {}
 
 func (x *Retire) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1001,7 @@ func (x *Retire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retire.ProtoReflect.Descriptor instead.
 func (*Retire) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Retire) GetCoordinator() string {
@@ -955,7 +1025,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1037,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1050,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Found) GetClusterId() string {
@@ -1013,7 +1083,7 @@ type AddDataset struct {
 
 func (x *AddDataset) Reset() {
 	*x = AddDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1095,7 @@ func (x *AddDataset) String() string {
 func (*AddDataset) ProtoMessage() {}
 
 func (x *AddDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1108,7 @@ func (x *AddDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddDataset.ProtoReflect.Descriptor instead.
 func (*AddDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddDataset) GetDataset() *v1.Dataset {
@@ -1057,7 +1127,7 @@ type RemoveDataset struct {
 
 func (x *RemoveDataset) Reset() {
 	*x = RemoveDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1139,7 @@ func (x *RemoveDataset) String() string {
 func (*RemoveDataset) ProtoMessage() {}
 
 func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1152,7 @@ func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveDataset.ProtoReflect.Descriptor instead.
 func (*RemoveDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RemoveDataset) GetName() string {
@@ -1101,7 +1171,7 @@ type AddModel struct {
 
 func (x *AddModel) Reset() {
 	*x = AddModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1183,7 @@ func (x *AddModel) String() string {
 func (*AddModel) ProtoMessage() {}
 
 func (x *AddModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1196,7 @@ func (x *AddModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddModel.ProtoReflect.Descriptor instead.
 func (*AddModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AddModel) GetModel() *v1.Model {
@@ -1145,7 +1215,7 @@ type RemoveModel struct {
 
 func (x *RemoveModel) Reset() {
 	*x = RemoveModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1227,7 @@ func (x *RemoveModel) String() string {
 func (*RemoveModel) ProtoMessage() {}
 
 func (x *RemoveModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1240,7 @@ func (x *RemoveModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveModel.ProtoReflect.Descriptor instead.
 func (*RemoveModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RemoveModel) GetHash() string {
@@ -1201,7 +1271,7 @@ type Submit struct {
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1283,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1296,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Submit) GetJobId() string {
@@ -1311,7 +1381,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1393,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1406,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pause) GetJobId() string {
@@ -1370,7 +1440,7 @@ type TopUp struct {
 
 func (x *TopUp) Reset() {
 	*x = TopUp{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1452,7 @@ func (x *TopUp) String() string {
 func (*TopUp) ProtoMessage() {}
 
 func (x *TopUp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1465,7 @@ func (x *TopUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUp.ProtoReflect.Descriptor instead.
 func (*TopUp) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *TopUp) GetJobId() string {
@@ -1422,7 +1492,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1504,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1517,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -1478,7 +1548,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1560,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1573,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Seal) GetJobId() string {
@@ -1583,7 +1653,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1665,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1678,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Convict) GetPeer() string {
@@ -1652,7 +1722,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1664,7 +1734,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1677,7 +1747,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1711,7 +1781,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1793,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1806,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1755,7 +1825,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1837,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1850,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1802,7 +1872,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1884,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1897,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -1862,7 +1932,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +1944,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +1957,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Rekey) GetId() string {
@@ -1914,7 +1984,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +1996,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +2009,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Revoke) GetId() string {
@@ -1963,7 +2033,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2045,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2058,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Register) GetPeer() string {
@@ -2030,7 +2100,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2112,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2125,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Ban) GetPeer() string {
@@ -2082,7 +2152,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2164,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2177,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Drain) GetPeer() string {
@@ -2137,7 +2207,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2149,7 +2219,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2162,7 +2232,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -2204,7 +2274,7 @@ type SetName struct {
 
 func (x *SetName) Reset() {
 	*x = SetName{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2286,7 @@ func (x *SetName) String() string {
 func (*SetName) ProtoMessage() {}
 
 func (x *SetName) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2299,7 @@ func (x *SetName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetName.ProtoReflect.Descriptor instead.
 func (*SetName) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetName) GetPeer() string {
@@ -2257,7 +2327,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x15\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x14assay/v1/terms.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x15\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2311,7 +2381,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"reconciled\x18( \x01(\v2\x1c.assay.replica.v1.ReconciledH\x00R\n" +
 	"reconciled\x12E\n" +
 	"\rraise_version\x18) \x01(\v2\x1e.assay.replica.v1.RaiseVersionH\x00R\fraiseVersion\x12,\n" +
-	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tick\x122\n" +
+	"\x04tick\x18* \x01(\v2\x16.assay.replica.v1.TickH\x00R\x04tick\x129\n" +
+	"\tset_terms\x18+ \x01(\v2\x1a.assay.replica.v1.SetTermsH\x00R\bsetTerms\x122\n" +
 	"\x06retire\x18- \x01(\v2\x18.assay.replica.v1.RetireH\x00R\x06retire\x12K\n" +
 	"\x0fassign_deposits\x182 \x01(\v2 .assay.replica.v1.AssignDepositsH\x00R\x0eassignDeposits\x12/\n" +
 	"\x05repay\x183 \x01(\v2\x17.assay.replica.v1.RepayH\x00R\x05repay\x12E\n" +
@@ -2321,7 +2392,11 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x04kind\"(\n" +
 	"\fRaiseVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
-	"\x04Tick\"*\n" +
+	"\x04Tick\"P\n" +
+	"\bSetTerms\x12%\n" +
+	"\x05terms\x18\x01 \x01(\v2\x0f.assay.v1.TermsR\x05terms\x12\x1d\n" +
+	"\n" +
+	"from_flags\x18\x02 \x01(\bR\tfromFlags\"*\n" +
 	"\x06Retire\x12 \n" +
 	"\vcoordinator\x18\x01 \x01(\tR\vcoordinator\"{\n" +
 	"\x05Found\x12\x1d\n" +
@@ -2432,138 +2507,142 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*RaiseVersion)(nil),          // 1: assay.replica.v1.RaiseVersion
 	(*Tick)(nil),                  // 2: assay.replica.v1.Tick
-	(*Retire)(nil),                // 3: assay.replica.v1.Retire
-	(*Found)(nil),                 // 4: assay.replica.v1.Found
-	(*AddDataset)(nil),            // 5: assay.replica.v1.AddDataset
-	(*RemoveDataset)(nil),         // 6: assay.replica.v1.RemoveDataset
-	(*AddModel)(nil),              // 7: assay.replica.v1.AddModel
-	(*RemoveModel)(nil),           // 8: assay.replica.v1.RemoveModel
-	(*Submit)(nil),                // 9: assay.replica.v1.Submit
-	(*Pause)(nil),                 // 10: assay.replica.v1.Pause
-	(*TopUp)(nil),                 // 11: assay.replica.v1.TopUp
-	(*Cancel)(nil),                // 12: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 13: assay.replica.v1.Seal
-	(*Convict)(nil),               // 14: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 15: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 16: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 17: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 18: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 19: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 20: assay.replica.v1.Revoke
-	(*Register)(nil),              // 21: assay.replica.v1.Register
-	(*Ban)(nil),                   // 22: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 23: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 24: assay.replica.v1.SetPayout
-	(*SetName)(nil),               // 25: assay.replica.v1.SetName
-	nil,                           // 26: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*Secret)(nil),                // 28: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 29: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 30: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 31: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 32: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 33: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 34: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 35: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 36: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 37: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 38: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 39: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 40: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 41: assay.replica.v1.Reconciled
-	(*AssignDeposits)(nil),        // 42: assay.replica.v1.AssignDeposits
-	(*Repay)(nil),                 // 43: assay.replica.v1.Repay
-	(*ReplaceBatch)(nil),          // 44: assay.replica.v1.ReplaceBatch
-	(*Reverse)(nil),               // 45: assay.replica.v1.Reverse
-	(*Cover)(nil),                 // 46: assay.replica.v1.Cover
-	(*v1.Dataset)(nil),            // 47: assay.v1.Dataset
-	(*v1.Model)(nil),              // 48: assay.v1.Model
-	(*v1.Baseline)(nil),           // 49: assay.v1.Baseline
-	(*Effort)(nil),                // 50: assay.replica.v1.Effort
-	(*Segment)(nil),               // 51: assay.replica.v1.Segment
-	(*Totals)(nil),                // 52: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 53: assay.v1.Outcome
-	(*Curve)(nil),                 // 54: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 55: assay.v1.Role
-	(*v1.Evidence)(nil),           // 56: assay.v1.Evidence
-	(*v1.Account)(nil),            // 57: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 58: assay.v1.UnpaidTasks
+	(*SetTerms)(nil),              // 3: assay.replica.v1.SetTerms
+	(*Retire)(nil),                // 4: assay.replica.v1.Retire
+	(*Found)(nil),                 // 5: assay.replica.v1.Found
+	(*AddDataset)(nil),            // 6: assay.replica.v1.AddDataset
+	(*RemoveDataset)(nil),         // 7: assay.replica.v1.RemoveDataset
+	(*AddModel)(nil),              // 8: assay.replica.v1.AddModel
+	(*RemoveModel)(nil),           // 9: assay.replica.v1.RemoveModel
+	(*Submit)(nil),                // 10: assay.replica.v1.Submit
+	(*Pause)(nil),                 // 11: assay.replica.v1.Pause
+	(*TopUp)(nil),                 // 12: assay.replica.v1.TopUp
+	(*Cancel)(nil),                // 13: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 14: assay.replica.v1.Seal
+	(*Convict)(nil),               // 15: assay.replica.v1.Convict
+	(*Rerun)(nil),                 // 16: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 17: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 18: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 19: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 20: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 21: assay.replica.v1.Revoke
+	(*Register)(nil),              // 22: assay.replica.v1.Register
+	(*Ban)(nil),                   // 23: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 24: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 25: assay.replica.v1.SetPayout
+	(*SetName)(nil),               // 26: assay.replica.v1.SetName
+	nil,                           // 27: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*Secret)(nil),                // 29: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 30: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 31: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 32: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 33: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 34: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 35: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 36: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 37: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 38: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 39: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 40: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 41: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 42: assay.replica.v1.Reconciled
+	(*AssignDeposits)(nil),        // 43: assay.replica.v1.AssignDeposits
+	(*Repay)(nil),                 // 44: assay.replica.v1.Repay
+	(*ReplaceBatch)(nil),          // 45: assay.replica.v1.ReplaceBatch
+	(*Reverse)(nil),               // 46: assay.replica.v1.Reverse
+	(*Cover)(nil),                 // 47: assay.replica.v1.Cover
+	(*v1.Terms)(nil),              // 48: assay.v1.Terms
+	(*v1.Dataset)(nil),            // 49: assay.v1.Dataset
+	(*v1.Model)(nil),              // 50: assay.v1.Model
+	(*v1.Baseline)(nil),           // 51: assay.v1.Baseline
+	(*Effort)(nil),                // 52: assay.replica.v1.Effort
+	(*Segment)(nil),               // 53: assay.replica.v1.Segment
+	(*Totals)(nil),                // 54: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 55: assay.v1.Outcome
+	(*Curve)(nil),                 // 56: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 57: assay.v1.Role
+	(*v1.Evidence)(nil),           // 58: assay.v1.Evidence
+	(*v1.Account)(nil),            // 59: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 60: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	27, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
-	4,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
-	5,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
-	6,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
-	9,  // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	12, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	13, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	14, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	15, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	16, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
-	7,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
-	8,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	17, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	18, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	28, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	19, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	20, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	21, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	22, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	23, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	24, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
-	10, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
-	11, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	29, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	30, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	31, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	32, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	33, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	34, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	35, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	36, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	37, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	38, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	25, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	39, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
-	40, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
-	41, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	28, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	5,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
+	6,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
+	7,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
+	10, // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
+	13, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	14, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	15, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	16, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	17, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	8,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
+	9,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
+	18, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	19, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	29, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	20, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	21, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	22, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	23, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	24, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	25, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	11, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
+	12, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
+	30, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	31, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	32, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	33, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	34, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	35, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	36, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	37, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	38, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	39, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	26, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	40, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	41, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	42, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
 	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
 	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
-	3,  // 39: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
-	42, // 40: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
-	43, // 41: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
-	44, // 42: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
-	45, // 43: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
-	46, // 44: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
-	28, // 45: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	47, // 46: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	48, // 47: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	49, // 48: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
-	50, // 49: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
-	51, // 50: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	52, // 51: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	53, // 52: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	26, // 53: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	54, // 54: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	50, // 55: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
-	55, // 56: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	56, // 57: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	57, // 58: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	28, // 59: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	55, // 60: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	55, // 61: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	55, // 62: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	58, // 63: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	3,  // 39: assay.replica.v1.Command.set_terms:type_name -> assay.replica.v1.SetTerms
+	4,  // 40: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
+	43, // 41: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
+	44, // 42: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
+	45, // 43: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
+	46, // 44: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
+	47, // 45: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
+	48, // 46: assay.replica.v1.SetTerms.terms:type_name -> assay.v1.Terms
+	29, // 47: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	49, // 48: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	50, // 49: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	51, // 50: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	52, // 51: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
+	53, // 52: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	54, // 53: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	55, // 54: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	27, // 55: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	56, // 56: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	52, // 57: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
+	57, // 58: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	58, // 59: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	59, // 60: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	29, // 61: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	57, // 62: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	57, // 63: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	57, // 64: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	60, // 65: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2612,6 +2691,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Reconciled)(nil),
 		(*Command_RaiseVersion)(nil),
 		(*Command_Tick)(nil),
+		(*Command_SetTerms)(nil),
 		(*Command_Retire)(nil),
 		(*Command_AssignDeposits)(nil),
 		(*Command_Repay)(nil),
@@ -2625,7 +2705,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

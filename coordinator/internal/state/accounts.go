@@ -37,20 +37,20 @@ func (tx *Tx) Secret(id string) *replicapb.Secret {
 func (tx *Tx) Secrets() []*replicapb.Secret {
 	secrets := all[replicapb.Secret](tx, secretsBucket, "")
 	slices.SortStableFunc(secrets, func(a, b *replicapb.Secret) int {
-		return termsOf(a).GetCreateTime().AsTime().Compare(termsOf(b).GetCreateTime().AsTime())
+		return lifetimeOf(a).GetCreateTime().AsTime().Compare(lifetimeOf(b).GetCreateTime().AsTime())
 	})
 	return secrets
 }
 
-// terms is what tokens and invitations have in common.
-type terms interface {
+// lifetime is what tokens and invitations have in common.
+type lifetime interface {
 	GetId() string
 	GetCreateTime() *timestamppb.Timestamp
 	GetExpireTime() *timestamppb.Timestamp
 	GetRevoked() bool
 }
 
-func termsOf(s *replicapb.Secret) terms {
+func lifetimeOf(s *replicapb.Secret) lifetime {
 	if s.GetToken() != nil {
 		return s.GetToken()
 	}
@@ -59,7 +59,7 @@ func termsOf(s *replicapb.Secret) terms {
 
 // Lapsed says why a secret is of no use at this time, or is empty.
 func Lapsed(s *replicapb.Secret, now time.Time) string {
-	switch t := termsOf(s); {
+	switch t := lifetimeOf(s); {
 	case t.GetRevoked():
 		return "has been revoked"
 	case t.GetExpireTime() != nil && !now.Before(t.GetExpireTime().AsTime()):
@@ -82,14 +82,14 @@ func (tx *Tx) applyFound(c *replicapb.Found) {
 	}
 	// The mark outlasts the token's record, so that a revoked one never comes back.
 	if token := c.GetAdminToken(); token != nil {
-		if mark := "founded/" + termsOf(token).GetId(); tx.getRaw(metaBucket, mark) == nil {
+		if mark := "founded/" + lifetimeOf(token).GetId(); tx.getRaw(metaBucket, mark) == nil {
 			tx.putRaw(metaBucket, mark, []byte{1})
 			tx.putSecret(token)
 		}
 	}
 }
 
-func (tx *Tx) putSecret(s *replicapb.Secret) { tx.put(secretsBucket, termsOf(s).GetId(), s) }
+func (tx *Tx) putSecret(s *replicapb.Secret) { tx.put(secretsBucket, lifetimeOf(s).GetId(), s) }
 
 func (tx *Tx) applyAddAccount(c *replicapb.AddAccount) (tokenID string) {
 	account := c.GetAccount()
@@ -108,24 +108,55 @@ func (tx *Tx) applyAddSecret(s *replicapb.Secret) (id string) {
 	if account != "" && tx.Account(account) == nil {
 		tx.reject(ErrNotFound, "account: there is none named %.64q; assay account list shows them", account)
 	}
-	if tx.Secret(termsOf(s).GetId()) != nil {
+	if tx.Secret(lifetimeOf(s).GetId()) != nil {
 		tx.reject(ErrConflict, "the new secret's id is taken; try again")
+	}
+	// The maker may have been revoked since the leader let its request in.
+	if tx.Version() >= 2 && tx.Secret(s.GetToken().GetMakerId()).GetToken().GetRevoked() {
+		tx.reject(ErrDenied, "the token has been revoked")
 	}
 	kin := slices.DeleteFunc(tx.Secrets(), func(other *replicapb.Secret) bool { return other.GetToken().GetAccount() != account })
 	if len(kin) >= maxSecrets {
 		if dead := slices.IndexFunc(kin, func(other *replicapb.Secret) bool { return Lapsed(other, tx.now) != "" }); dead >= 0 {
-			tx.delete(secretsBucket, termsOf(kin[dead]).GetId())
+			tx.deleteSecret(kin[dead])
 		} else {
 			tx.reject(ErrLimit, "%d are in force, which is the limit; revoke one", maxSecrets)
 		}
 	}
 	tx.putSecret(s)
-	return termsOf(s).GetId()
+	return lifetimeOf(s).GetId()
+}
+
+// deleteSecret makes room. The tokens that a deleted one made pass to its own maker, so that they can still be traced.
+func (tx *Tx) deleteSecret(dead *replicapb.Secret) {
+	id := lifetimeOf(dead).GetId()
+	tx.delete(secretsBucket, id)
+	for _, s := range tx.Secrets() {
+		if tx.Version() >= 2 && s.GetToken().GetMakerId() == id {
+			s.GetToken().MakerId = dead.GetToken().GetMakerId()
+			tx.putSecret(s)
+		}
+	}
+}
+
+// TokensMadeBy returns the tokens that a token has made, those that these have made, and so on.
+func (tx *Tx) TokensMadeBy(id string, sessionsOnly bool) (made []*replicapb.Secret) {
+	byMaker := map[string][]*replicapb.Secret{}
+	for _, s := range tx.Secrets() {
+		if token := s.GetToken(); token.GetMakerId() != "" && (token.GetSession() || !sessionsOnly) {
+			byMaker[token.GetMakerId()] = append(byMaker[token.GetMakerId()], s)
+		}
+	}
+	made = byMaker[id]
+	for i := 0; i < len(made); i++ {
+		made = append(made, byMaker[made[i].GetToken().GetId()]...)
+	}
+	return made
 }
 
 func (tx *Tx) applyRekey(c *replicapb.Rekey) {
 	s := tx.Secret(c.GetId())
-	if s == nil || tx.now.Sub(termsOf(s).GetCreateTime().AsTime()) > rekeyTime {
+	if s == nil || tx.now.Sub(lifetimeOf(s).GetCreateTime().AsTime()) > rekeyTime {
 		tx.reject(ErrConflict, "request_id: this request has been answered, and its secret cannot be sent again")
 		return
 	}
@@ -136,8 +167,14 @@ func (tx *Tx) applyRekey(c *replicapb.Rekey) {
 func (tx *Tx) applyRevoke(c *replicapb.Revoke) {
 	switch s := tx.Secret(c.GetId()); {
 	case s.GetToken() != nil:
-		s.GetToken().Revoked = true
-		tx.putSecret(s)
+		ended := []*replicapb.Secret{s}
+		if tx.Version() >= 2 {
+			ended = append(ended, tx.TokensMadeBy(c.GetId(), true)...)
+		}
+		for _, token := range ended {
+			token.GetToken().Revoked = true
+			tx.putSecret(token)
+		}
 	case s.GetInvitation() != nil:
 		s.GetInvitation().Revoked = true
 		tx.putSecret(s)

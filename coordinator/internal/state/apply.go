@@ -56,6 +56,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_Tick:
 	case *replicapb.Command_Retire:
 		tx.applyRetire(kind.Retire)
+	case *replicapb.Command_SetTerms:
+		tx.applySetTerms(kind.SetTerms)
 	case *replicapb.Command_Found:
 		tx.applyFound(kind.Found)
 	case *replicapb.Command_AddDataset:

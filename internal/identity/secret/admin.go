@@ -1,9 +1,11 @@
 package secret
 
 import (
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/assay/assay/internal/disk"
 )
@@ -11,20 +13,32 @@ import (
 // AdminHashFile is how a coordinator learns of a token for the first admin, without holding it.
 const AdminHashFile = "admin.hash"
 
-// WriteAdminHash writes that file into dir.
-func (s Secret) WriteAdminHash(dir string) error {
-	return disk.WriteFile(filepath.Join(dir, AdminHashFile), fmt.Appendf(nil, "%s %x\n", s.ID, s.Hash()), 0o600)
+// An AdminHash is what that file holds: the token's id, its hash, and then the ids of the tokens that it replaces.
+type AdminHash struct {
+	ID       string
+	Hash     []byte
+	Replaces []string
 }
 
-// ReadAdminHash is the reverse of WriteAdminHash.
-func ReadAdminHash(dir string) (id string, hash []byte, err error) {
+// Write writes the file into dir.
+func (a AdminHash) Write(dir string) error {
+	words := append([]string{a.ID, hex.EncodeToString(a.Hash)}, a.Replaces...)
+	return disk.WriteFile(filepath.Join(dir, AdminHashFile), []byte(strings.Join(words, " ")+"\n"), 0o600)
+}
+
+// ReadAdminHash reads the file in dir.
+func ReadAdminHash(dir string) (AdminHash, error) {
 	path := filepath.Join(dir, AdminHashFile)
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return "", nil, err
+		return AdminHash{}, err
 	}
-	if _, err := fmt.Sscanf(string(text), "%12s %x", &id, &hash); err != nil || len(hash) != len(Secret{}.Hash()) {
-		return "", nil, fmt.Errorf("%s is damaged; assay cert renew --admin-token writes a new one", path)
+	var a AdminHash
+	_, err = fmt.Sscanf(string(text), "%12s %x", &a.ID, &a.Hash)
+	words := strings.Fields(string(text))
+	if err != nil || len(a.Hash) != len(Secret{}.Hash()) || len(words) < 2 {
+		return AdminHash{}, fmt.Errorf("%s is damaged; assay cert renew --admin-token writes a new one", path)
 	}
-	return id, hash, nil
+	a.Replaces = words[2:]
+	return a, nil
 }

@@ -5,11 +5,14 @@
 package secret
 
 import (
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/hex"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/assay/assay/internal/blob"
@@ -67,6 +70,14 @@ func (s Secret) Hash() []byte { return blob.Sum([]byte(s.random)).Bytes() }
 
 // Matches reports whether hash is the secret's.
 func (s Secret) Matches(hash []byte) bool { return subtle.ConstantTimeCompare(s.Hash(), hash) == 1 }
+
+// Recognition returns the proof that the cluster of an authority has stored this hash of a token. The proof names the
+// authority, so another cluster cannot pass it on as its own.
+func Recognition(hash []byte, authority [sha256.Size]byte, nonce []byte) []byte {
+	mac := hmac.New(sha256.New, hash)
+	mac.Write(slices.Concat([]byte("assay/v1/token\x00"), authority[:], nonce))
+	return mac.Sum(nil)
+}
 
 // Redact hides the secrets in a text, such as an error that quotes what a user typed.
 func Redact(text string) string { return anywhere.ReplaceAllString(text, "${1}REDACTED") }

@@ -143,8 +143,14 @@ type Token struct {
 	Label      string                 `protobuf:"bytes,3,opt,name=label,proto3" json:"label,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Unset if it never expires.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	Revoked       bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	Revoked    bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// The id of the token that made this one, if any did.
+	MakerId string `protobuf:"bytes,7,opt,name=maker_id,json=makerId,proto3" json:"maker_id,omitempty"`
+	// A session is revoked together with the token that made it.
+	Session bool `protobuf:"varint,8,opt,name=session,proto3" json:"session,omitempty"`
+	// The ids of the admin tokens that were revoked when this one was installed.
+	Replaces      []string `protobuf:"bytes,9,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -219,6 +225,27 @@ func (x *Token) GetRevoked() bool {
 		return x.Revoked
 	}
 	return false
+}
+
+func (x *Token) GetMakerId() string {
+	if x != nil {
+		return x.MakerId
+	}
+	return ""
+}
+
+func (x *Token) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
+}
+
+func (x *Token) GetReplaces() []string {
+	if x != nil {
+		return x.Replaces
+	}
+	return nil
 }
 
 type Invitation struct {
@@ -653,8 +680,10 @@ type CreateTokenRequest struct {
 	Account string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
 	Label   string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
 	// Unset, it never expires.
-	Lifetime      *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
-	RequestId     string               `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Lifetime  *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	RequestId string               `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Has the new token revoked together with the caller's.
+	Session       bool `protobuf:"varint,5,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -715,6 +744,13 @@ func (x *CreateTokenRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *CreateTokenRequest) GetSession() bool {
+	if x != nil {
+		return x.Session
+	}
+	return false
 }
 
 type CreateTokenResponse struct {
@@ -902,7 +938,11 @@ func (x *RevokeTokenRequest) GetRequestId() string {
 }
 
 type RevokeTokenResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sessions that ended with the token.
+	EndedSessions []*Token `protobuf:"bytes,1,rep,name=ended_sessions,json=endedSessions,proto3" json:"ended_sessions,omitempty"`
+	// The other tokens that it made, or that those made, and that are still good.
+	Remaining     []*Token `protobuf:"bytes,2,rep,name=remaining,proto3" json:"remaining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -937,6 +977,120 @@ func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
 	return file_assay_v1_account_proto_rawDescGZIP(), []int{14}
 }
 
+func (x *RevokeTokenResponse) GetEndedSessions() []*Token {
+	if x != nil {
+		return x.EndedSessions
+	}
+	return nil
+}
+
+func (x *RevokeTokenResponse) GetRemaining() []*Token {
+	if x != nil {
+		return x.Remaining
+	}
+	return nil
+}
+
+type RecognizeTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The public part of a token.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// At most 64 random bytes.
+	Nonce         []byte `protobuf:"bytes,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecognizeTokenRequest) Reset() {
+	*x = RecognizeTokenRequest{}
+	mi := &file_assay_v1_account_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecognizeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecognizeTokenRequest) ProtoMessage() {}
+
+func (x *RecognizeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_account_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecognizeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RecognizeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RecognizeTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RecognizeTokenRequest) GetNonce() []byte {
+	if x != nil {
+		return x.Nonce
+	}
+	return nil
+}
+
+type RecognizeTokenResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HMAC-SHA-256, keyed by the token's stored hash, of "assay/v1/token", a zero byte, the 32 bytes of the
+	// authority's fingerprint, and the nonce. It is empty if the cluster has no such token.
+	Proof         []byte `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecognizeTokenResponse) Reset() {
+	*x = RecognizeTokenResponse{}
+	mi := &file_assay_v1_account_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecognizeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecognizeTokenResponse) ProtoMessage() {}
+
+func (x *RecognizeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_account_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecognizeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RecognizeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RecognizeTokenResponse) GetProof() []byte {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
 type CreateInvitationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  InvitationKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=assay.v1.InvitationKind" json:"kind,omitempty"`
@@ -951,7 +1105,7 @@ type CreateInvitationRequest struct {
 
 func (x *CreateInvitationRequest) Reset() {
 	*x = CreateInvitationRequest{}
-	mi := &file_assay_v1_account_proto_msgTypes[15]
+	mi := &file_assay_v1_account_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1117,7 @@ func (x *CreateInvitationRequest) String() string {
 func (*CreateInvitationRequest) ProtoMessage() {}
 
 func (x *CreateInvitationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[15]
+	mi := &file_assay_v1_account_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1130,7 @@ func (x *CreateInvitationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateInvitationRequest.ProtoReflect.Descriptor instead.
 func (*CreateInvitationRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CreateInvitationRequest) GetKind() InvitationKind {
@@ -1019,7 +1173,7 @@ type CreateInvitationResponse struct {
 
 func (x *CreateInvitationResponse) Reset() {
 	*x = CreateInvitationResponse{}
-	mi := &file_assay_v1_account_proto_msgTypes[16]
+	mi := &file_assay_v1_account_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1185,7 @@ func (x *CreateInvitationResponse) String() string {
 func (*CreateInvitationResponse) ProtoMessage() {}
 
 func (x *CreateInvitationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[16]
+	mi := &file_assay_v1_account_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1198,7 @@ func (x *CreateInvitationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateInvitationResponse.ProtoReflect.Descriptor instead.
 func (*CreateInvitationResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{16}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateInvitationResponse) GetInvitation() *Invitation {
@@ -1076,7 +1230,7 @@ type ListInvitationsRequest struct {
 
 func (x *ListInvitationsRequest) Reset() {
 	*x = ListInvitationsRequest{}
-	mi := &file_assay_v1_account_proto_msgTypes[17]
+	mi := &file_assay_v1_account_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1242,7 @@ func (x *ListInvitationsRequest) String() string {
 func (*ListInvitationsRequest) ProtoMessage() {}
 
 func (x *ListInvitationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[17]
+	mi := &file_assay_v1_account_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1255,7 @@ func (x *ListInvitationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInvitationsRequest.ProtoReflect.Descriptor instead.
 func (*ListInvitationsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{17}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{19}
 }
 
 type ListInvitationsResponse struct {
@@ -1113,7 +1267,7 @@ type ListInvitationsResponse struct {
 
 func (x *ListInvitationsResponse) Reset() {
 	*x = ListInvitationsResponse{}
-	mi := &file_assay_v1_account_proto_msgTypes[18]
+	mi := &file_assay_v1_account_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1279,7 @@ func (x *ListInvitationsResponse) String() string {
 func (*ListInvitationsResponse) ProtoMessage() {}
 
 func (x *ListInvitationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[18]
+	mi := &file_assay_v1_account_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1292,7 @@ func (x *ListInvitationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInvitationsResponse.ProtoReflect.Descriptor instead.
 func (*ListInvitationsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{18}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListInvitationsResponse) GetInvitations() []*Invitation {
@@ -1158,7 +1312,7 @@ type RevokeInvitationRequest struct {
 
 func (x *RevokeInvitationRequest) Reset() {
 	*x = RevokeInvitationRequest{}
-	mi := &file_assay_v1_account_proto_msgTypes[19]
+	mi := &file_assay_v1_account_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1324,7 @@ func (x *RevokeInvitationRequest) String() string {
 func (*RevokeInvitationRequest) ProtoMessage() {}
 
 func (x *RevokeInvitationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[19]
+	mi := &file_assay_v1_account_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1337,7 @@ func (x *RevokeInvitationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeInvitationRequest.ProtoReflect.Descriptor instead.
 func (*RevokeInvitationRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{19}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RevokeInvitationRequest) GetId() string {
@@ -1208,7 +1362,7 @@ type RevokeInvitationResponse struct {
 
 func (x *RevokeInvitationResponse) Reset() {
 	*x = RevokeInvitationResponse{}
-	mi := &file_assay_v1_account_proto_msgTypes[20]
+	mi := &file_assay_v1_account_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1220,7 +1374,7 @@ func (x *RevokeInvitationResponse) String() string {
 func (*RevokeInvitationResponse) ProtoMessage() {}
 
 func (x *RevokeInvitationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_account_proto_msgTypes[20]
+	mi := &file_assay_v1_account_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1233,7 +1387,7 @@ func (x *RevokeInvitationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeInvitationResponse.ProtoReflect.Descriptor instead.
 func (*RevokeInvitationResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_account_proto_rawDescGZIP(), []int{20}
+	return file_assay_v1_account_proto_rawDescGZIP(), []int{22}
 }
 
 var File_assay_v1_account_proto protoreflect.FileDescriptor
@@ -1245,7 +1399,7 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x12;\n" +
 	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\xdb\x01\n" +
+	"createTime\"\xac\x02\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaccount\x18\x02 \x01(\tR\aaccount\x12\x14\n" +
@@ -1254,7 +1408,10 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x18\n" +
-	"\arevoked\x18\x06 \x01(\bR\arevoked\"\xfb\x01\n" +
+	"\arevoked\x18\x06 \x01(\bR\arevoked\x12\x19\n" +
+	"\bmaker_id\x18\a \x01(\tR\amakerId\x12\x18\n" +
+	"\asession\x18\b \x01(\bR\asession\x12\x1a\n" +
+	"\breplaces\x18\t \x03(\tR\breplaces\"\xfb\x01\n" +
 	"\n" +
 	"Invitation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
@@ -1288,13 +1445,14 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x0eca_certificate\x18\a \x01(\tR\rcaCertificate\"\x15\n" +
 	"\x13ListAccountsRequest\"E\n" +
 	"\x14ListAccountsResponse\x12-\n" +
-	"\baccounts\x18\x01 \x03(\v2\x11.assay.v1.AccountR\baccounts\"\x9a\x01\n" +
+	"\baccounts\x18\x01 \x03(\v2\x11.assay.v1.AccountR\baccounts\"\xb4\x01\n" +
 	"\x12CreateTokenRequest\x12\x18\n" +
 	"\aaccount\x18\x01 \x01(\tR\aaccount\x12\x14\n" +
 	"\x05label\x18\x02 \x01(\tR\x05label\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"T\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x18\n" +
+	"\asession\x18\x05 \x01(\bR\asession\"T\n" +
 	"\x13CreateTokenResponse\x12%\n" +
 	"\x05token\x18\x01 \x01(\v2\x0f.assay.v1.TokenR\x05token\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\"\x13\n" +
@@ -1304,8 +1462,15 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x12RevokeTokenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\x15\n" +
-	"\x13RevokeTokenResponse\"\xb1\x01\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"|\n" +
+	"\x13RevokeTokenResponse\x126\n" +
+	"\x0eended_sessions\x18\x01 \x03(\v2\x0f.assay.v1.TokenR\rendedSessions\x12-\n" +
+	"\tremaining\x18\x02 \x03(\v2\x0f.assay.v1.TokenR\tremaining\"=\n" +
+	"\x15RecognizeTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05nonce\x18\x02 \x01(\fR\x05nonce\".\n" +
+	"\x16RecognizeTokenResponse\x12\x14\n" +
+	"\x05proof\x18\x01 \x01(\fR\x05proof\"\xb1\x01\n" +
 	"\x17CreateInvitationRequest\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.assay.v1.InvitationKindR\x04kind\x12\x12\n" +
 	"\x04uses\x18\x02 \x01(\rR\x04uses\x125\n" +
@@ -1330,7 +1495,7 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x1bINVITATION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16INVITATION_KIND_WORKER\x10\x01\x12\x1c\n" +
 	"\x18INVITATION_KIND_VERIFIER\x10\x02\x12\x1b\n" +
-	"\x17INVITATION_KIND_ACCOUNT\x10\x032\xe9\x05\n" +
+	"\x17INVITATION_KIND_ACCOUNT\x10\x032\xbe\x06\n" +
 	"\x0eAccountService\x12P\n" +
 	"\rCreateAccount\x12\x1e.assay.v1.CreateAccountRequest\x1a\x1f.assay.v1.CreateAccountResponse\x12G\n" +
 	"\n" +
@@ -1339,7 +1504,8 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\vCreateToken\x12\x1c.assay.v1.CreateTokenRequest\x1a\x1d.assay.v1.CreateTokenResponse\x12G\n" +
 	"\n" +
 	"ListTokens\x12\x1b.assay.v1.ListTokensRequest\x1a\x1c.assay.v1.ListTokensResponse\x12J\n" +
-	"\vRevokeToken\x12\x1c.assay.v1.RevokeTokenRequest\x1a\x1d.assay.v1.RevokeTokenResponse\x12Y\n" +
+	"\vRevokeToken\x12\x1c.assay.v1.RevokeTokenRequest\x1a\x1d.assay.v1.RevokeTokenResponse\x12S\n" +
+	"\x0eRecognizeToken\x12\x1f.assay.v1.RecognizeTokenRequest\x1a .assay.v1.RecognizeTokenResponse\x12Y\n" +
 	"\x10CreateInvitation\x12!.assay.v1.CreateInvitationRequest\x1a\".assay.v1.CreateInvitationResponse\x12V\n" +
 	"\x0fListInvitations\x12 .assay.v1.ListInvitationsRequest\x1a!.assay.v1.ListInvitationsResponse\x12Y\n" +
 	"\x10RevokeInvitation\x12!.assay.v1.RevokeInvitationRequest\x1a\".assay.v1.RevokeInvitationResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
@@ -1357,7 +1523,7 @@ func file_assay_v1_account_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_account_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_account_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_assay_v1_account_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_assay_v1_account_proto_goTypes = []any{
 	(InvitationKind)(0),              // 0: assay.v1.InvitationKind
 	(*Account)(nil),                  // 1: assay.v1.Account
@@ -1375,56 +1541,62 @@ var file_assay_v1_account_proto_goTypes = []any{
 	(*ListTokensResponse)(nil),       // 13: assay.v1.ListTokensResponse
 	(*RevokeTokenRequest)(nil),       // 14: assay.v1.RevokeTokenRequest
 	(*RevokeTokenResponse)(nil),      // 15: assay.v1.RevokeTokenResponse
-	(*CreateInvitationRequest)(nil),  // 16: assay.v1.CreateInvitationRequest
-	(*CreateInvitationResponse)(nil), // 17: assay.v1.CreateInvitationResponse
-	(*ListInvitationsRequest)(nil),   // 18: assay.v1.ListInvitationsRequest
-	(*ListInvitationsResponse)(nil),  // 19: assay.v1.ListInvitationsResponse
-	(*RevokeInvitationRequest)(nil),  // 20: assay.v1.RevokeInvitationRequest
-	(*RevokeInvitationResponse)(nil), // 21: assay.v1.RevokeInvitationResponse
-	(*timestamppb.Timestamp)(nil),    // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 23: google.protobuf.Duration
+	(*RecognizeTokenRequest)(nil),    // 16: assay.v1.RecognizeTokenRequest
+	(*RecognizeTokenResponse)(nil),   // 17: assay.v1.RecognizeTokenResponse
+	(*CreateInvitationRequest)(nil),  // 18: assay.v1.CreateInvitationRequest
+	(*CreateInvitationResponse)(nil), // 19: assay.v1.CreateInvitationResponse
+	(*ListInvitationsRequest)(nil),   // 20: assay.v1.ListInvitationsRequest
+	(*ListInvitationsResponse)(nil),  // 21: assay.v1.ListInvitationsResponse
+	(*RevokeInvitationRequest)(nil),  // 22: assay.v1.RevokeInvitationRequest
+	(*RevokeInvitationResponse)(nil), // 23: assay.v1.RevokeInvitationResponse
+	(*timestamppb.Timestamp)(nil),    // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 25: google.protobuf.Duration
 }
 var file_assay_v1_account_proto_depIdxs = []int32{
-	22, // 0: assay.v1.Account.create_time:type_name -> google.protobuf.Timestamp
-	22, // 1: assay.v1.Token.create_time:type_name -> google.protobuf.Timestamp
-	22, // 2: assay.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
+	24, // 0: assay.v1.Account.create_time:type_name -> google.protobuf.Timestamp
+	24, // 1: assay.v1.Token.create_time:type_name -> google.protobuf.Timestamp
+	24, // 2: assay.v1.Token.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Invitation.kind:type_name -> assay.v1.InvitationKind
-	22, // 4: assay.v1.Invitation.create_time:type_name -> google.protobuf.Timestamp
-	22, // 5: assay.v1.Invitation.expire_time:type_name -> google.protobuf.Timestamp
+	24, // 4: assay.v1.Invitation.create_time:type_name -> google.protobuf.Timestamp
+	24, // 5: assay.v1.Invitation.expire_time:type_name -> google.protobuf.Timestamp
 	1,  // 6: assay.v1.CreateAccountResponse.account:type_name -> assay.v1.Account
 	2,  // 7: assay.v1.CreateAccountResponse.token:type_name -> assay.v1.Token
 	1,  // 8: assay.v1.GetAccountResponse.account:type_name -> assay.v1.Account
 	1,  // 9: assay.v1.ListAccountsResponse.accounts:type_name -> assay.v1.Account
-	23, // 10: assay.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
+	25, // 10: assay.v1.CreateTokenRequest.lifetime:type_name -> google.protobuf.Duration
 	2,  // 11: assay.v1.CreateTokenResponse.token:type_name -> assay.v1.Token
 	2,  // 12: assay.v1.ListTokensResponse.tokens:type_name -> assay.v1.Token
-	0,  // 13: assay.v1.CreateInvitationRequest.kind:type_name -> assay.v1.InvitationKind
-	23, // 14: assay.v1.CreateInvitationRequest.lifetime:type_name -> google.protobuf.Duration
-	3,  // 15: assay.v1.CreateInvitationResponse.invitation:type_name -> assay.v1.Invitation
-	3,  // 16: assay.v1.ListInvitationsResponse.invitations:type_name -> assay.v1.Invitation
-	4,  // 17: assay.v1.AccountService.CreateAccount:input_type -> assay.v1.CreateAccountRequest
-	6,  // 18: assay.v1.AccountService.GetAccount:input_type -> assay.v1.GetAccountRequest
-	8,  // 19: assay.v1.AccountService.ListAccounts:input_type -> assay.v1.ListAccountsRequest
-	10, // 20: assay.v1.AccountService.CreateToken:input_type -> assay.v1.CreateTokenRequest
-	12, // 21: assay.v1.AccountService.ListTokens:input_type -> assay.v1.ListTokensRequest
-	14, // 22: assay.v1.AccountService.RevokeToken:input_type -> assay.v1.RevokeTokenRequest
-	16, // 23: assay.v1.AccountService.CreateInvitation:input_type -> assay.v1.CreateInvitationRequest
-	18, // 24: assay.v1.AccountService.ListInvitations:input_type -> assay.v1.ListInvitationsRequest
-	20, // 25: assay.v1.AccountService.RevokeInvitation:input_type -> assay.v1.RevokeInvitationRequest
-	5,  // 26: assay.v1.AccountService.CreateAccount:output_type -> assay.v1.CreateAccountResponse
-	7,  // 27: assay.v1.AccountService.GetAccount:output_type -> assay.v1.GetAccountResponse
-	9,  // 28: assay.v1.AccountService.ListAccounts:output_type -> assay.v1.ListAccountsResponse
-	11, // 29: assay.v1.AccountService.CreateToken:output_type -> assay.v1.CreateTokenResponse
-	13, // 30: assay.v1.AccountService.ListTokens:output_type -> assay.v1.ListTokensResponse
-	15, // 31: assay.v1.AccountService.RevokeToken:output_type -> assay.v1.RevokeTokenResponse
-	17, // 32: assay.v1.AccountService.CreateInvitation:output_type -> assay.v1.CreateInvitationResponse
-	19, // 33: assay.v1.AccountService.ListInvitations:output_type -> assay.v1.ListInvitationsResponse
-	21, // 34: assay.v1.AccountService.RevokeInvitation:output_type -> assay.v1.RevokeInvitationResponse
-	26, // [26:35] is the sub-list for method output_type
-	17, // [17:26] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	2,  // 13: assay.v1.RevokeTokenResponse.ended_sessions:type_name -> assay.v1.Token
+	2,  // 14: assay.v1.RevokeTokenResponse.remaining:type_name -> assay.v1.Token
+	0,  // 15: assay.v1.CreateInvitationRequest.kind:type_name -> assay.v1.InvitationKind
+	25, // 16: assay.v1.CreateInvitationRequest.lifetime:type_name -> google.protobuf.Duration
+	3,  // 17: assay.v1.CreateInvitationResponse.invitation:type_name -> assay.v1.Invitation
+	3,  // 18: assay.v1.ListInvitationsResponse.invitations:type_name -> assay.v1.Invitation
+	4,  // 19: assay.v1.AccountService.CreateAccount:input_type -> assay.v1.CreateAccountRequest
+	6,  // 20: assay.v1.AccountService.GetAccount:input_type -> assay.v1.GetAccountRequest
+	8,  // 21: assay.v1.AccountService.ListAccounts:input_type -> assay.v1.ListAccountsRequest
+	10, // 22: assay.v1.AccountService.CreateToken:input_type -> assay.v1.CreateTokenRequest
+	12, // 23: assay.v1.AccountService.ListTokens:input_type -> assay.v1.ListTokensRequest
+	14, // 24: assay.v1.AccountService.RevokeToken:input_type -> assay.v1.RevokeTokenRequest
+	16, // 25: assay.v1.AccountService.RecognizeToken:input_type -> assay.v1.RecognizeTokenRequest
+	18, // 26: assay.v1.AccountService.CreateInvitation:input_type -> assay.v1.CreateInvitationRequest
+	20, // 27: assay.v1.AccountService.ListInvitations:input_type -> assay.v1.ListInvitationsRequest
+	22, // 28: assay.v1.AccountService.RevokeInvitation:input_type -> assay.v1.RevokeInvitationRequest
+	5,  // 29: assay.v1.AccountService.CreateAccount:output_type -> assay.v1.CreateAccountResponse
+	7,  // 30: assay.v1.AccountService.GetAccount:output_type -> assay.v1.GetAccountResponse
+	9,  // 31: assay.v1.AccountService.ListAccounts:output_type -> assay.v1.ListAccountsResponse
+	11, // 32: assay.v1.AccountService.CreateToken:output_type -> assay.v1.CreateTokenResponse
+	13, // 33: assay.v1.AccountService.ListTokens:output_type -> assay.v1.ListTokensResponse
+	15, // 34: assay.v1.AccountService.RevokeToken:output_type -> assay.v1.RevokeTokenResponse
+	17, // 35: assay.v1.AccountService.RecognizeToken:output_type -> assay.v1.RecognizeTokenResponse
+	19, // 36: assay.v1.AccountService.CreateInvitation:output_type -> assay.v1.CreateInvitationResponse
+	21, // 37: assay.v1.AccountService.ListInvitations:output_type -> assay.v1.ListInvitationsResponse
+	23, // 38: assay.v1.AccountService.RevokeInvitation:output_type -> assay.v1.RevokeInvitationResponse
+	29, // [29:39] is the sub-list for method output_type
+	19, // [19:29] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_account_proto_init() }
@@ -1438,7 +1610,7 @@ func file_assay_v1_account_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_account_proto_rawDesc), len(file_assay_v1_account_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	AccountService_CreateToken_FullMethodName      = "/assay.v1.AccountService/CreateToken"
 	AccountService_ListTokens_FullMethodName       = "/assay.v1.AccountService/ListTokens"
 	AccountService_RevokeToken_FullMethodName      = "/assay.v1.AccountService/RevokeToken"
+	AccountService_RecognizeToken_FullMethodName   = "/assay.v1.AccountService/RecognizeToken"
 	AccountService_CreateInvitation_FullMethodName = "/assay.v1.AccountService/CreateInvitation"
 	AccountService_ListInvitations_FullMethodName  = "/assay.v1.AccountService/ListInvitations"
 	AccountService_RevokeInvitation_FullMethodName = "/assay.v1.AccountService/RevokeInvitation"
@@ -49,8 +50,10 @@ type AccountServiceClient interface {
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
 	// Lists the caller's tokens, and for an admin everyone's.
 	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
-	// Takes effect at once, on open streams too.
+	// Takes effect at once, on open streams and on the token's sessions too.
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
+	// Has the cluster prove that a token is one of its own, before a client shows it the token. It needs no credential.
+	RecognizeToken(ctx context.Context, in *RecognizeTokenRequest, opts ...grpc.CallOption) (*RecognizeTokenResponse, error)
 	CreateInvitation(ctx context.Context, in *CreateInvitationRequest, opts ...grpc.CallOption) (*CreateInvitationResponse, error)
 	ListInvitations(ctx context.Context, in *ListInvitationsRequest, opts ...grpc.CallOption) (*ListInvitationsResponse, error)
 	// Those who have used it stay.
@@ -125,6 +128,16 @@ func (c *accountServiceClient) RevokeToken(ctx context.Context, in *RevokeTokenR
 	return out, nil
 }
 
+func (c *accountServiceClient) RecognizeToken(ctx context.Context, in *RecognizeTokenRequest, opts ...grpc.CallOption) (*RecognizeTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecognizeTokenResponse)
+	err := c.cc.Invoke(ctx, AccountService_RecognizeToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *accountServiceClient) CreateInvitation(ctx context.Context, in *CreateInvitationRequest, opts ...grpc.CallOption) (*CreateInvitationResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateInvitationResponse)
@@ -174,8 +187,10 @@ type AccountServiceServer interface {
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
 	// Lists the caller's tokens, and for an admin everyone's.
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
-	// Takes effect at once, on open streams too.
+	// Takes effect at once, on open streams and on the token's sessions too.
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
+	// Has the cluster prove that a token is one of its own, before a client shows it the token. It needs no credential.
+	RecognizeToken(context.Context, *RecognizeTokenRequest) (*RecognizeTokenResponse, error)
 	CreateInvitation(context.Context, *CreateInvitationRequest) (*CreateInvitationResponse, error)
 	ListInvitations(context.Context, *ListInvitationsRequest) (*ListInvitationsResponse, error)
 	// Those who have used it stay.
@@ -207,6 +222,9 @@ func (UnimplementedAccountServiceServer) ListTokens(context.Context, *ListTokens
 }
 func (UnimplementedAccountServiceServer) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
+}
+func (UnimplementedAccountServiceServer) RecognizeToken(context.Context, *RecognizeTokenRequest) (*RecognizeTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecognizeToken not implemented")
 }
 func (UnimplementedAccountServiceServer) CreateInvitation(context.Context, *CreateInvitationRequest) (*CreateInvitationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateInvitation not implemented")
@@ -346,6 +364,24 @@ func _AccountService_RevokeToken_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AccountService_RecognizeToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecognizeTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccountServiceServer).RecognizeToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccountService_RecognizeToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccountServiceServer).RecognizeToken(ctx, req.(*RecognizeTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AccountService_CreateInvitation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateInvitationRequest)
 	if err := dec(in); err != nil {
@@ -430,6 +466,10 @@ var AccountService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeToken",
 			Handler:    _AccountService_RevokeToken_Handler,
+		},
+		{
+			MethodName: "RecognizeToken",
+			Handler:    _AccountService_RecognizeToken_Handler,
 		},
 		{
 			MethodName: "CreateInvitation",

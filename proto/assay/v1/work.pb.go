@@ -349,8 +349,10 @@ type Pass struct {
 	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// How long the worker waits for each chunk, before it does without the relay.
 	PatienceMillis uint64 `protobuf:"varint,3,opt,name=patience_millis,json=patienceMillis,proto3" json:"patience_millis,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The id of the relay. The worker shows the pass, and sends its gradient, to no other key.
+	Relay         string `protobuf:"bytes,4,opt,name=relay,proto3" json:"relay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pass) Reset() {
@@ -402,6 +404,13 @@ func (x *Pass) GetPatienceMillis() uint64 {
 		return x.PatienceMillis
 	}
 	return 0
+}
+
+func (x *Pass) GetRelay() string {
+	if x != nil {
+		return x.Relay
+	}
+	return ""
 }
 
 // A GPU is what a peer says of one of its cards. It is shown, and decides nothing.
@@ -1954,11 +1963,12 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\tchallenge\x18\x01 \x01(\fR\tchallenge\x12\x18\n" +
 	"\aproduct\x18\x02 \x01(\x06R\aproduct\x12\x1b\n" +
 	"\ttail_hash\x18\x03 \x01(\fR\btailHash\x12\x1c\n" +
-	"\tsignature\x18\x04 \x01(\fR\tsignature\"_\n" +
+	"\tsignature\x18\x04 \x01(\fR\tsignature\"u\n" +
 	"\x04Pass\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\fR\x06secret\x12'\n" +
-	"\x0fpatience_millis\x18\x03 \x01(\x04R\x0epatienceMillis\"\xf3\x01\n" +
+	"\x0fpatience_millis\x18\x03 \x01(\x04R\x0epatienceMillis\x12\x14\n" +
+	"\x05relay\x18\x04 \x01(\tR\x05relay\"\xf3\x01\n" +
 	"\x03GPU\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x12!\n" +

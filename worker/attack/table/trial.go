@@ -55,7 +55,7 @@ func (t trial) run(strength float64, seed int) (float64, error) {
 			err = errors.Join(err, f.Spoil(updates[slot], solo.State.Weights, tasks[slot], honest))
 		}
 		if t.rule.guarded {
-			evader.stayUnder(solo.State.Round, updates, honest)
+			evader.stayUnder(solo.State.Round, updates[:job.Slots], honest)
 		}
 		return err
 	}

@@ -1,0 +1,46 @@
+package coordinator
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/coordinator/internal/terms"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type termsService struct {
+	assayv1.UnimplementedTermsServiceServer
+}
+
+func (termsService) GetTerms(ctx context.Context, _ *assayv1.GetTermsRequest) (*assayv1.GetTermsResponse, error) {
+	return leaderOf(ctx).GetTerms(ctx), nil
+}
+
+func (termsService) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) (*assayv1.SetTermsResponse, error) {
+	l := leaderOf(ctx)
+	err := l.SetTerms(ctx, r)
+	return &assayv1.SetTermsResponse{Terms: l.Terms()}, err
+}
+
+// givenTerms returns the terms that the configuration gives. Zero, like the default itself, gives none.
+func (c Config) givenTerms() *assayv1.Terms {
+	l, m := c.Limits, c.Monero
+	all := &assayv1.Terms{
+		Price: &c.Price, FeeBasisPoints: &c.FeeBasisPoints,
+		PauseLimit: durationpb.New(c.PauseLimit), Retention: durationpb.New(c.Retention),
+		InviteOnly: &l.InviteOnly, Difficulty: &l.Difficulty, SubnetWorkers: new(uint32(l.SubnetWorkers)),
+		AccountJobs: new(uint32(l.AccountJobs)), AccountStorageMib: new(uint32(l.AccountMiB)),
+		MaxHealWindow: new(uint32(l.MaxHealWindow)),
+		Confirmations: new(uint32(m.Confirmations)), PayoutInterval: durationpb.New(m.PayoutInterval),
+		MinPayout: &m.MinPayout, DailyCap: &m.DailyCap,
+		MinStake: &m.MinStake, UnbondingTime: durationpb.New(m.UnbondingTime),
+	}
+	return terms.Differing(terms.NonZero(all), terms.Defaults(m.network()))
+}
+
+// termsIn returns the terms in force, as of a state. While a cluster has not stored a term, this coordinator's counts.
+func (c Config) termsIn(tx *state.Tx) *assayv1.Terms {
+	return terms.Overlay(terms.Defaults(c.Monero.network()), c.givenTerms(), tx.Terms())
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/usage"
+)
+
+// A login is what assay login stores.
+type login struct {
+	Format  int    `json:"format"`
+	Join    string `json:"join"`
+	Account string `json:"account"`
+	Token   string `json:"token"`
+}
+
+const loginFormat = 1
+
+// inHome returns a path within the user's own directory of Assay.
+func inHome(name string) (string, error) {
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".assay", name), err
+}
+
+func (t target) contextFile() (string, error) {
+	if t.context != "" {
+		return t.context, nil
+	}
+	path, err := inHome("context.json")
+	if err != nil {
+		return "", usage.Errorf("give a --context file: %w", err)
+	}
+	return path, nil
+}
+
+// stored returns the login, or nil.
+func (t target) stored() (*login, *client.Join, error) {
+	path, err := t.contextFile()
+	if err != nil {
+		return nil, nil, nil //nolint:nilerr // without a home directory there is no login
+	}
+	return readLogin(path)
+}
+
+// readLogin returns the login in a file, or nil if there is no such file.
+func readLogin(path string) (*login, *client.Join, error) {
+	text, readErr := os.ReadFile(path)
+	if errors.Is(readErr, fs.ErrNotExist) {
+		return nil, nil, nil
+	}
+	var l login
+	if readErr != nil {
+		return nil, nil, readErr
+	} else if json.Unmarshal(text, &l) == nil && l.Format > loginFormat {
+		return nil, nil, fmt.Errorf("%s is from a newer version of Assay", path)
+	}
+	join, err := client.ParseJoin(l.Join)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s is damaged; assay logout removes it", path)
+	}
+	return &l, &join, nil
+}
+
+// caFile returns where the certificate authority of a login's cluster is stored.
+func caFile(loginFile string) string { return strings.TrimSuffix(loginFile, ".json") + "-ca.pem" }
+
+// keptPrefix starts the paths of the logins that later ones have taken the place of.
+func keptPrefix(loginFile string) string { return strings.TrimSuffix(loginFile, ".json") + ".kept-" }
+
+// keepLogin moves a stored login aside unless it has this token, since a cluster shows each token only once.
+// It returns the new path, or "".
+func keepLogin(path, token string) (kept string, err error) {
+	earlier, _, err := readLogin(path)
+	if err == nil && (earlier == nil || earlier.Token == token) {
+		return "", nil
+	}
+	for n := 1; kept == "" || !errors.Is(err, fs.ErrNotExist); n++ {
+		kept = fmt.Sprintf("%s%d.json", keptPrefix(path), n)
+		if _, err = os.Lstat(kept); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", err
+		}
+	}
+	if err := disk.Rename(caFile(path), caFile(kept)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return kept, disk.Rename(path, kept)
+}
+
+// keptToken returns the token of the latest kept login to the cluster of an authority, or "".
+func (t target) keptToken(authority pki.Fingerprint) (token string) {
+	path, _ := t.contextFile() // the caller has read the login from it
+	entries, _ := os.ReadDir(filepath.Dir(path))
+	latest := 0
+	for _, entry := range entries {
+		number, isKept := strings.CutPrefix(entry.Name(), filepath.Base(keptPrefix(path)))
+		n, err := strconv.Atoi(strings.TrimSuffix(number, ".json"))
+		if !isKept || err != nil || n < latest {
+			continue
+		}
+		l, join, _ := readLogin(filepath.Join(filepath.Dir(path), entry.Name())) // a damaged one is passed over
+		if l != nil && join.Authority == authority {
+			token, latest = l.Token, n
+		}
+	}
+	return token
+}
