@@ -174,6 +174,8 @@ func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 	switch {
 	case job.GetBaseline().GetTestAccuracy() == 1:
 		return "every test row is of that one class, so the test tells nothing; give it rows of the others"
+	case job.GetBaseline() != nil && HasAccuracy(spec) && job.GetBaseline().GetTestAccuracy() == 0:
+		return "no test row is of training's commonest class, so check that the two name their classes alike"
 	case missesRareClasses && spec.GetAggregation().GetMean() == nil:
 		return "a robust rule discards the few updates that carry a rare class, so try aggregation: {mean: {}}"
 	case missesRareClasses && !weighted:

@@ -117,7 +117,7 @@ func TestOnlyWhatWasMeasuredHasAValue(t *testing.T) {
 func TestStandardisedLabelsAreLearntAndReportedInTheirOwnUnits(t *testing.T) {
 	source := prices(t)
 	for loss, most := range map[string]float64{"mse": 0.01, "l1": 0.1} {
-		text := fmt.Sprintf("dataset: {source: %q, standardize_labels: true}\nmodel: {mlp: {}}\nloss: {%s: {}}", source, loss)
+		text := fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {}}\nloss: {%s: {}}", source, loss)
 		job := finish(t, text)
 		// The prices have a noise of about 800, which no model can remove.
 		floor, guessed := map[string]float64{"mse": 500 * 500, "l1": 500}[loss], job.GetBaseline().GetTestLoss()

@@ -156,9 +156,4 @@ func (j *Job) Times(t Task) int {
 }
 
 // Operations counts the arithmetic of a task, which is what it is paid by.
-func (j *Job) Operations(t Task) uint64 {
-	if t.Split == dataset.Train {
-		return j.train.Operations * uint64(j.Local.Batches())
-	}
-	return j.evaluate.Operations / uint64(j.BatchSize) * uint64(len(j.rowsOf(t)))
-}
+func (j *Job) Operations(t Task) uint64 { return j.Effort().Operations(j, t) }

@@ -81,7 +81,7 @@ func (t *Table) findColumns(sheets [dataset.Test + 1][]*sheet) error {
 	}
 	t.views[dataset.Train], sheets[dataset.Train] = []view{first}, sheets[dataset.Train][1:]
 	if t.lackOnlyTheLabel(sheets[dataset.Test]) {
-		t.config.Note("%s has no labels, so a tenth of the training rows is the test; assay predict reads that file",
+		t.config.Note("%s has no labels, so a tenth of the training rows is the test, and it is left for assay predict",
 			sheets[dataset.Test][0].file)
 		t.UnlabelledTest, sheets[dataset.Test] = true, nil
 	}
