@@ -15,6 +15,8 @@ export interface AggregationSpec_Mean { }
 export interface AggregationSpec_Median { byzantine?: number; }
 export interface AggregationSpec_Mixing { byzantine?: number; }
 export interface AggregationSpec_TrimmedMean { byzantine?: number; }
+export interface AssignDepositsRequest { address: string; account: string; request_id: string; }
+export interface AssignDepositsResponse { amount: string; }
 export interface Attempt { term: string; rewinds: number; restarts: number; issue: number; }
 export interface BackUpRequest { }
 export interface BackUpResponse { blobs: string[]; state: string; cluster_id: string; }
@@ -22,7 +24,7 @@ export interface Balance { account: string; amount: string; }
 export interface BanPeerRequest { peer_id: string; reason: string; request_id: string; }
 export interface BanPeerResponse { }
 export interface Baseline { guess: string; validation_loss?: number; validation_accuracy?: number; test_loss?: number; test_accuracy?: number; test_rows: number; }
-export interface BookPayoutRequest { txid: string; charges: Balance[]; request_id: string; }
+export interface BookPayoutRequest { txid: string; charges: Balance[]; request_id: string; journal_line: string; }
 export interface BookPayoutResponse { loss: string; }
 export interface CancelJobRequest { id: string; request_id: string; }
 export interface CancelJobResponse { job?: Job; }
@@ -31,7 +33,9 @@ export interface CancelWithdrawalResponse { amount: string; }
 export interface CheckLedgerRequest { }
 export interface CheckLedgerResponse { balanced: boolean; postings: string; problems: string[]; unchecked: string[]; agreeing_replicas: number; play_money: boolean; owed?: string; held?: string; }
 export interface ConfusionMatrix { classes: string[]; counts: number[]; }
-export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; }
+export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; trouble: string; clock_skew?: string; }
+export interface CoverShortfallRequest { request_id: string; }
+export interface CoverShortfallResponse { amount: string; }
 export interface CreateAccountRequest { name: string; admin: boolean; invitation: string; request_id: string; }
 export interface CreateAccountResponse { account?: Account; token?: Token; secret: string; }
 export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses: number; lifetime?: string; request_id: string; }
@@ -65,7 +69,7 @@ export interface GetBlobResponse { data: string; }
 export interface GetChallengeRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); }
 export interface GetChallengeResponse { registered: boolean; challenge: string; difficulty: string; expire_time?: string; }
 export interface GetClusterRequest { }
-export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; }
+export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; }
 export interface GetEarningsRequest { page_token: string; }
 export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; }
 export interface GetEvidenceRequest { peer_id: string; }
@@ -84,6 +88,7 @@ export interface GetWalletRequest { operator: boolean; page_token: string; }
 export interface GetWalletResponse { treasury?: Treasury; balance: string; escrow: string; withdrawing: string; withdrawal_address: string; why_unpaid: string; deposit_address: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; }
 export interface HandOverRequest { id: string; }
 export interface HandOverResponse { }
+export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; }
@@ -126,7 +131,7 @@ export interface ModelSpec_Gpt { layers?: number; heads?: number; width?: number
 export interface ModelSpec_Init { path?: string; job?: string; hash?: string; skip: string[]; }
 export interface ModelSpec_Linear { }
 export interface ModelSpec_Mlp { hidden: number[]; }
-export interface ModelSpec_Onnx { path?: string; hash?: string; }
+export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; }
 export interface ModelSpec_Resnet { depth?: number; width?: number; }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }
 export interface OptimizerSpec_Adam { lr?: number; betas: number[]; eps?: number; weight_decay?: number; }
@@ -148,6 +153,8 @@ export interface PutGradientResponse { }
 export interface QuoteJobRequest { spec?: JobSpec; }
 export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
+export interface RefuseWithdrawalRequest { account: string; request_id: string; }
+export interface RefuseWithdrawalResponse { amount: string; }
 export interface RegisterRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); proof?: ProofOfWork; invitation?: string; request_id: string; payout_address: string; }
 export interface RegisterResponse { peer_id: string; }
 export interface RemoveCoordinatorRequest { id: string; }
@@ -158,6 +165,10 @@ export interface RemoveJobRequest { id: string; request_id: string; }
 export interface RemoveJobResponse { }
 export interface RemoveModelRequest { hash: string; request_id: string; }
 export interface RemoveModelResponse { }
+export interface ReplacePayoutRequest { txid: string; request_id: string; }
+export interface ReplacePayoutResponse { fee: string; }
+export interface ReverseTransactionRequest { txid: string; request_id: string; }
+export interface ReverseTransactionResponse { loss: string; }
 export interface RevokeInvitationRequest { id: string; request_id: string; }
 export interface RevokeInvitationResponse { }
 export interface RevokeTokenRequest { id: string; request_id: string; }
@@ -174,13 +185,15 @@ export interface SetPayoutAddressResponse { }
 export interface SubmitJobRequest { spec?: JobSpec; request_id: string; }
 export interface SubmitJobResponse { job?: Job; }
 export interface Tag { challenge: string; product: string; tail_hash: string; signature: string; }
+export interface TakeBucketRequest { }
+export interface TakeBucketResponse { }
 export interface Task { job_id: string; split: ("SPLIT_UNSPECIFIED" | "SPLIT_TRAIN" | "SPLIT_VALIDATION" | "SPLIT_TEST"); round: number; index: number; model_hash: string; exponent: number; }
 export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION"); }
 export interface Token { id: string; account: string; label: string; create_time?: string; expire_time?: string; revoked: boolean; }
 export interface TopUpJobRequest { id: string; amount: string; request_id: string; }
 export interface TopUpJobResponse { job?: Job; }
 export interface TranscriptEntry { start?: JobStart; round?: RoundRecord; checkpoint?: string; outcome?: Outcome; }
-export interface Treasury { play_money: boolean; network: string; hold_up: string; payouts_paused: boolean; next_payout_time?: string; confirmations: number; min_payout: string; daily_cap: string; paid_in_day: string; min_stake: string; unbonding_time?: string; reconciling: boolean; }
+export interface Treasury { play_money: boolean; network: string; hold_up: string; payouts_paused: boolean; next_payout_time?: string; confirmations: number; min_payout: string; daily_cap: string; paid_in_day: string; min_stake: string; unbonding_time?: string; reconciling: boolean; withdrawals_held: boolean; shortfall: string; payout_stuck: boolean; reversed_txids: string[]; unassigned_deposits: HeldMoney[]; held_withdrawals: HeldMoney[]; }
 export interface UnbanPeerRequest { peer_id: string; request_id: string; }
 export interface UnbanPeerResponse { }
 export interface UnpaidTasks { late: string; unusable: string; abandoned: string; convicted: string; }
@@ -249,11 +262,16 @@ export interface Calls {
   "JobService/SubmitJob": [SubmitJobRequest, SubmitJobResponse];
   "JobService/TopUpJob": [TopUpJobRequest, TopUpJobResponse];
   "JobService/WatchJob": [WatchJobRequest, WatchJobResponse];
+  "LedgerService/AssignDeposits": [AssignDepositsRequest, AssignDepositsResponse];
   "LedgerService/BookPayout": [BookPayoutRequest, BookPayoutResponse];
   "LedgerService/CheckLedger": [CheckLedgerRequest, CheckLedgerResponse];
+  "LedgerService/CoverShortfall": [CoverShortfallRequest, CoverShortfallResponse];
   "LedgerService/ListBalances": [ListBalancesRequest, ListBalancesResponse];
   "LedgerService/ListPayouts": [ListPayoutsRequest, ListPayoutsResponse];
   "LedgerService/PausePayouts": [PausePayoutsRequest, PausePayoutsResponse];
+  "LedgerService/RefuseWithdrawal": [RefuseWithdrawalRequest, RefuseWithdrawalResponse];
+  "LedgerService/ReplacePayout": [ReplacePayoutRequest, ReplacePayoutResponse];
+  "LedgerService/ReverseTransaction": [ReverseTransactionRequest, ReverseTransactionResponse];
   "ModelService/AddModel": [AddModelRequest, AddModelResponse];
   "ModelService/ListModels": [ListModelsRequest, ListModelsResponse];
   "ModelService/RemoveModel": [RemoveModelRequest, RemoveModelResponse];
@@ -261,6 +279,7 @@ export interface Calls {
   "OperatorService/BackUp": [BackUpRequest, BackUpResponse];
   "OperatorService/HandOver": [HandOverRequest, HandOverResponse];
   "OperatorService/RemoveCoordinator": [RemoveCoordinatorRequest, RemoveCoordinatorResponse];
+  "OperatorService/TakeBucket": [TakeBucketRequest, TakeBucketResponse];
   "RegistrationService/GetChallenge": [GetChallengeRequest, GetChallengeResponse];
   "RegistrationService/Register": [RegisterRequest, RegisterResponse];
   "RelayService/GetParcel": [GetParcelRequest, GetParcelResponse];
