@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay/assay/internal/jobspec/jobtest"
 	"github.com/assay/assay/internal/peer"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
@@ -61,5 +62,18 @@ func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
 		if value, has := diverged[name]; !has || value != nil || diverged["state"] != "JOB_STATE_FAILED" {
 			t.Errorf("a job that diverges has the %s %v", name, value)
 		}
+	}
+}
+
+// An account may train on the built-in digits, though it holds none of their shards.
+func TestAnAccountLeavesAClassOfTheBuiltInDigitsOut(t *testing.T) {
+	notShort(t)
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 1\n"+
+		"loss: {cross_entropy: {class_weights: [0, 1, 1, 1, 1, 1, 1, 1, 1, 1]}}")
+	alice := newSecuredCluster(t, 1).account("alice")
+	request := &assayv1.SubmitJobRequest{Spec: job.Spec}
+	reply := ask(t, alice.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob, request)
+	if got := reply.GetJob().GetBaseline(); got.GetTestAccuracy() < 0.05 || got.GetTestAccuracy() > 0.15 {
+		t.Errorf("the baseline is %v", got)
 	}
 }

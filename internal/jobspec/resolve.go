@@ -196,7 +196,10 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, uint32(min((10*data.Validation.Rows+rows-1)/rows, maxRounds))), 0, maxRounds)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
 	card.Loss = c.Loss.Kind
-	r.checkLabels(c.Loss, data, fetch)
+	// The built-in digits have rows of every class, and a cluster does not let an account fetch their shards.
+	if s.GetDataset().GetName() != dataset.MNISTSmall {
+		r.checkLabels(c.Loss, data, fetch)
+	}
 	builtIn := s.GetModel().GetOnnx() == nil
 	r.labelScaling(s.GetDataset(), builtIn && !r.stored && !isResolved(spec), data, fetch, &card)
 	if r.err == nil {
