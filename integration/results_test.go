@@ -12,7 +12,10 @@ import (
 )
 
 func linearDigits(t *testing.T, rounds int, settings string) string {
-	return jobtest.File(t, fmt.Sprintf("dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 1\nrounds: %d\n%s", rounds, settings))
+	return jobtest.File(
+		t,
+		fmt.Sprintf("dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 1\nrounds: %d\n%s", rounds, settings),
+	)
 }
 
 func TestWhatCanBeDoneWithAFinishedJob(t *testing.T) {
@@ -22,7 +25,11 @@ func TestWhatCanBeDoneWithAFinishedJob(t *testing.T) {
 		id, out, longer := d.job("submit", linearDigits(t, 6, ""), "--wait").ID, t.TempDir(), linearDigits(t, 9, "")
 		d.job("download", id, "--out", out, "--with-data")
 		refused(t, 2, "--with-checkpoints", "train", longer, "--out", out, "--resume")
-		refused(t, 0, filepath.Join(out, "previous", "1"), d.on("job", "download", id, "--out", out, "--with-checkpoints")...)
+		refused(
+			t,
+			0,
+			filepath.Join(out, "previous", "1"),
+			d.on("job", "download", id, "--out", out, "--with-checkpoints")...)
 		refused(t, 2, "differs in seed", "train", linearDigits(t, 9, "seed: 2"), "--out", out, "--resume")
 		refused(t, 0, "going on from round 6", "train", longer, "--out", out, "--resume")
 		whole := t.TempDir()
@@ -44,12 +51,20 @@ func TestWhatCanBeDoneWithAFinishedJob(t *testing.T) {
 			source := writeFile(t, filepath.Join(t.TempDir(), "t.csv"), "%s", table)
 			return jobtest.File(t, fmt.Sprintf("dataset: {source: %q}\nslots: 1\n%s", source, settings))
 		}
-		id := d.job("submit", jobOn("length,width", "a", "rounds: 20\noptimizer: {sgd: {lr: 0.5}}\nmodel: {linear: {}}"), "--wait").ID
+		id := d.job(
+			"submit",
+			jobOn("length,width", "a", "rounds: 20\noptimizer: {sgd: {lr: 0.5}}\nmodel: {linear: {}}"),
+			"--wait",
+		).ID
 		unchanged := fmt.Sprintf("rounds: 1\noptimizer: {sgd: {lr: 0}}\nmodel: {linear: {}, init: {job: %q}}", id)
 		if got := d.job("submit", jobOn("width,length", "a", unchanged), "--wait"); got.TestAccuracy != 1 {
 			t.Errorf("with two columns swapped, an accuracy of %g", got.TestAccuracy)
 		}
-		refused(t, 2, `the class "a", which the data lacks`, d.on("job", "submit", jobOn("length,width", "c", unchanged))...)
+		refused(
+			t,
+			2,
+			`the class "a", which the data lacks`,
+			d.on("job", "submit", jobOn("length,width", "c", unchanged))...)
 	})
 }
 

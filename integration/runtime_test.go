@@ -21,7 +21,13 @@ import (
 )
 
 // denseAfter writes a model that ends in a dense layer on so many inputs. A batch size of 0 stands for any.
-func denseAfter(t *testing.T, row graph.Shape, batch int64, inputs, outputs int, nodes func(b *onnx.Builder) string) string {
+func denseAfter(
+	t *testing.T,
+	row graph.Shape,
+	batch int64,
+	inputs, outputs int,
+	nodes func(b *onnx.Builder) string,
+) string {
 	var b onnx.Builder
 	b.Node("MatMul", nil, nodes(&b), b.Tensor(onnx.Tensor{Name: "weight", Shape: graph.Shape{inputs, outputs}}))
 	m, file := b.Model(row, graph.Shape{outputs}, false), new(onnxpb.Model)
@@ -89,7 +95,14 @@ func runtimeCases(t *testing.T, python string) []runtimeCase {
 	resized := func(b *onnx.Builder) string {
 		batch := b.Node("Shape", onnx.Attributes{"end", 2}, onnx.Input)
 		to := func(x string, size int) string {
-			return b.Node("Resize", nil, x, "", "", b.Node("Concat", onnx.Attributes{"axis", 0}, batch, b.Wholes(size, size)))
+			return b.Node(
+				"Resize",
+				nil,
+				x,
+				"",
+				"",
+				b.Node("Concat", onnx.Attributes{"axis", 0}, batch, b.Wholes(size, size)),
+			)
 		}
 		return b.Node("Flatten", nil, to(to(to(onnx.Input, 26), 22), 14))
 	}
@@ -104,8 +117,18 @@ func runtimeCases(t *testing.T, python string) []runtimeCase {
 		{"uneven resizing", images, denseAfter(t, graph.Shape{3, 32, 32}, 0, 3*14*14, 3, resized), pictures},
 		{"every function", vectors, exported("functions_a"), rows},
 		{"attention on a fixed batch", vectors, exported("encoder_fixed"), rows},
-		{"a fixed batch in parts", vectors + ", normalize: {mean: [1], std: [2]}", denseAfter(t, graph.Shape{6}, 4, 6, 3, sideways), rows},
-		{"two labels in parts", reals + ", standardize_labels: true", denseAfter(t, graph.Shape{6}, 4, 6, 2, sideways), realRows},
+		{
+			"a fixed batch in parts",
+			vectors + ", normalize: {mean: [1], std: [2]}",
+			denseAfter(t, graph.Shape{6}, 4, 6, 3, sideways),
+			rows,
+		},
+		{
+			"two labels in parts",
+			reals + ", standardize_labels: true",
+			denseAfter(t, graph.Shape{6}, 4, 6, 2, sideways),
+			realRows,
+		},
 		{"two labels", reals, "mlp: {}", realRows},
 		{"prices", prices, "linear: {}", houses},
 		{"prices in a graph", prices + scaled, denseAfter(t, graph.Shape{2}, 1, 2, 1, plain), houses},
@@ -138,7 +161,10 @@ func TestONNXRuntimeGivesPredictsAnswers(t *testing.T) {
 	var wanted [][]prediction
 	for _, c := range cases {
 		out := t.TempDir()
-		file := jobtest.File(t, fmt.Sprintf("dataset: {%s}\nmodel: {%s}\nrounds: 3\nslots: 1\nbatch_size: 8", c.dataset, c.model))
+		file := jobtest.File(
+			t,
+			fmt.Sprintf("dataset: {%s}\nmodel: {%s}\nrounds: 3\nslots: 1\nbatch_size: 8", c.dataset, c.model),
+		)
 		assay[job](t, "train", file, "--out", out)
 		wanted = append(wanted, assay[struct{ Predictions []prediction }](t, "predict", out, c.rows).Predictions)
 		args = append(args, filepath.Join(out, "model.onnx"), c.rows)
@@ -157,7 +183,13 @@ func TestONNXRuntimeGivesPredictsAnswers(t *testing.T) {
 	for i, c := range cases {
 		for run, rows := range all[i] {
 			if len(rows) < 12 || !slices.EqualFunc(wanted[i], rows, prediction.agrees) {
-				t.Errorf("%s, batch size number %d: onnxruntime gives %v, and assay predict %v", c.name, run, rows, wanted[i])
+				t.Errorf(
+					"%s, batch size number %d: onnxruntime gives %v, and assay predict %v",
+					c.name,
+					run,
+					rows,
+					wanted[i],
+				)
 			}
 		}
 	}

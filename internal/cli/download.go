@@ -60,13 +60,13 @@ func (a *app) downloadCommand() *cobra.Command {
 
 // save returns the job as of its model, and where an earlier run in the directory has been put. The download is
 // gathered in a folder of its own, so that one which fails changes nothing, and goes on where it stopped.
-func (d download) save(ctx context.Context, cluster *client.Cluster, id string) (_ *assayv1.Job, kept outDir, err error) {
+func (d download) save(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, outDir, error) {
 	dir := outDir(d.out)
 	if err := dir.checkRoom(nil); err != nil {
 		return nil, "", err
 	}
 	var reply *assayv1.DownloadModelResponse
-	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+	err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
 		reply, err = client.DownloadModel(ctx, conn, id)
 		return err
 	})
@@ -82,7 +82,7 @@ func (d download) save(ctx context.Context, cluster *client.Cluster, id string) 
 	if err := d.gather(ctx, cluster, reply, partial); err != nil {
 		return nil, "", err
 	}
-	kept, err = dir.setAside()
+	kept, err := dir.setAside()
 	if err != nil {
 		return nil, "", err
 	}
@@ -95,7 +95,9 @@ func (d download) save(ctx context.Context, cluster *client.Cluster, id string) 
 	return reply.GetJob(), kept, os.RemoveAll(string(partial))
 }
 
-func (d download) gather(ctx context.Context, cluster *client.Cluster, reply *assayv1.DownloadModelResponse, dir outDir) error {
+func (d download) gather(ctx context.Context, cluster *client.Cluster, reply *assayv1.DownloadModelResponse,
+	dir outDir,
+) error {
 	if err := os.MkdirAll(string(dir), 0o755); err != nil {
 		return err
 	}

@@ -70,19 +70,22 @@ func (a *app) wait(ctx context.Context, cluster *client.Cluster, args []string) 
 const acceptSuspectsFlag = "accept-suspect-tasks"
 
 // errSuspect marks a command that has done its work on a model that a convicted peer may have spoilt.
-var errSuspect = errors.New("assay replay tells whether any is wrong, and --" + acceptSuspectsFlag + " takes the model as it is")
+var errSuspect = errors.New("assay replay tells whether any is wrong, " +
+	"and --" + acceptSuspectsFlag + " takes the model as it is")
 
 // suspicion returns an error for a job whose model rests on suspect tasks.
 func suspicion(job *assayv1.Job) error {
 	if job.GetSuspectTasks() == 0 {
 		return nil
 	}
-	return fmt.Errorf("%d tasks in the model rest on the word of a convicted peer; %w", job.GetSuspectTasks(), errSuspect)
+	return fmt.Errorf("%d tasks in the model rest on the word of a convicted peer; %w",
+		job.GetSuspectTasks(), errSuspect)
 }
 
 // withSuspectsFlag gives a command the flag under which a suspicion is no failure.
 func withSuspectsFlag(cmd *cobra.Command) *cobra.Command {
-	accept := cmd.Flags().Bool(acceptSuspectsFlag, false, "exit 0 even if the model rests on unchecked work of a convicted peer")
+	accept := cmd.Flags().Bool(acceptSuspectsFlag, false,
+		"exit 0 even if the model rests on unchecked work of a convicted peer")
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := run(cmd, args)

@@ -57,7 +57,12 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, from *startingPoint) (*journa
 	if err != nil {
 		return nil, err
 	}
-	j := &journal{dir: d, spec: encoded, hasAccuracy: jobspec.HasAccuracy(spec), saveAt: time.Now().Add(checkpointInterval)}
+	j := &journal{
+		dir:         d,
+		spec:        encoded,
+		hasAccuracy: jobspec.HasAccuracy(spec),
+		saveAt:      time.Now().Add(checkpointInterval),
+	}
 	if err := d.writeMessage(replay.SpecFile, spec); err != nil {
 		return nil, err
 	}
@@ -69,7 +74,10 @@ func (d outDir) openJournal(spec *assayv1.JobSpec, from *startingPoint) (*journa
 	if err != nil {
 		return nil, err
 	}
-	j.events, err = d.appendTo(tensorboard.FileName, append(tensorboard.Start(time.Now()), eventsOf(time.Now(), metrics)...))
+	j.events, err = d.appendTo(
+		tensorboard.FileName,
+		append(tensorboard.Start(time.Now()), eventsOf(time.Now(), metrics)...),
+	)
 	if err != nil {
 		j.close()
 		return nil, err

@@ -34,7 +34,8 @@ const (
 // resultFiles are all that a run or a download leaves at the top of its directory. The resolved job marks the others
 // as a run's, so it is the last to leave.
 var resultFiles = []string{
-	replay.ModelFile, replay.ONNXFile, metricsFile, tensorboard.FileName, checkpointFile, replay.TranscriptFile, replay.SpecFile,
+	replay.ModelFile, replay.ONNXFile, metricsFile, tensorboard.FileName, checkpointFile,
+	replay.TranscriptFile, replay.SpecFile,
 }
 
 // blobFolders are where a download keeps files that are named by their hashes.

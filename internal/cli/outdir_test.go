@@ -75,9 +75,15 @@ func TestAUsersOwnFilesStayWhereTheyAre(t *testing.T) {
 	jobtest.Check(t, os.Rename(own, filepath.Join(dir, "notes")))
 	execute(t, "train", jobtest.File(t, tinyJob), "--out", dir)
 	before := filesOf(t, dir)
-	tuning := strings.Replace(tinyJob, "{linear: {}}", fmt.Sprintf("{linear: {}, init: {path: %q}}", filepath.Join(dir, replay.ModelFile)), 1)
+	tuning := strings.Replace(
+		tinyJob,
+		"{linear: {}}",
+		fmt.Sprintf("{linear: {}, init: {path: %q}}", filepath.Join(dir, replay.ModelFile)),
+		1,
+	)
 	status, _, stderr := execute(t, "train", jobtest.File(t, tuning), "--out", dir)
-	if status != 2 || !strings.Contains(stderr, "the job reads") || !maps.Equal(filesOf(t, dir), before) || before["notes"] != "mine" {
+	if status != 2 || !strings.Contains(stderr, "the job reads") || !maps.Equal(filesOf(t, dir), before) ||
+		before["notes"] != "mine" {
 		t.Errorf("a job that reads the model that it would replace: status %d: %s", status, stderr)
 	}
 }
@@ -88,7 +94,15 @@ func TestResumingNeverStartsOverBesideARun(t *testing.T) {
 		t.Fatalf("in an empty directory: %s", stderr)
 	}
 	jobtest.Check(t, os.Remove(filepath.Join(dir, checkpointFile)))
-	if status, _, stderr := execute(t, "train", job, "--out", dir, "--resume"); status != 2 || !strings.Contains(stderr, "cannot go on") {
+	if status, _, stderr := execute(
+		t,
+		"train",
+		job,
+		"--out",
+		dir,
+		"--resume",
+	); status != 2 ||
+		!strings.Contains(stderr, "cannot go on") {
 		t.Errorf("without the checkpoint: status %d: %s", status, stderr)
 	}
 }
@@ -102,7 +116,8 @@ func TestAResumedRunTakesNoNewDefault(t *testing.T) {
 		t.Errorf("got %v, want %s: %s", got["model_hash"], want, stderr)
 	}
 	metrics, err := os.ReadFile(filepath.Join(dir, metricsFile))
-	if jobtest.Check(t, err); bytes.Count(metrics, []byte("\n")) != 6 {
+	jobtest.Check(t, err)
+	if bytes.Count(metrics, []byte("\n")) != 6 {
 		t.Errorf("%s", metrics)
 	}
 }

@@ -65,7 +65,8 @@ func (d outDir) keepsItsModel(job *training.Job, s *training.State) bool {
 	}
 	same := func(name string, encode func([]float32) []byte) bool {
 		file, err := os.ReadFile(d.path(name))
-		return errors.Is(err, fs.ErrNotExist) || err == nil && s.Round == job.Rounds && bytes.Equal(file, encode(s.Weights))
+		return errors.Is(err, fs.ErrNotExist) ||
+			err == nil && s.Round == job.Rounds && bytes.Equal(file, encode(s.Weights))
 	}
 	return same(replay.ModelFile, job.Model.Safetensors) && same(replay.ONNXFile, job.Model.ONNX)
 }
@@ -78,8 +79,10 @@ func (d outDir) keepDefaults(spec *assayv1.JobSpec) {
 		return // begin says what the directory lacks
 	}
 	earlier := file.Spec
-	if spec.GetAggregation().GetKind() == nil && spec.GetAggregation().GetClipping() == nil && spec.GetAggregation().GetMixing() == nil {
-		spec.Aggregation = &assayv1.AggregationSpec{Kind: earlier.GetAggregation().GetKind()}
+	if rule := spec.GetAggregation(); rule.GetKind() == nil {
+		spec.Aggregation = &assayv1.AggregationSpec{
+			Kind: earlier.GetAggregation().GetKind(), Clipping: rule.GetClipping(), Mixing: rule.GetMixing(),
+		}
 	}
 	if spec.GetLocal() != nil && spec.GetOptimizer() == nil {
 		spec.Optimizer = earlier.GetOptimizer()

@@ -54,8 +54,10 @@ func (r *resolver) settleUnclear(s *assayv1.ModelSpec_Onnx, job *training.Job, l
 	if len(names) > most {
 		names = append(names[:most], "others")
 	}
-	r.require(names == nil, "model.onnx", "the file does not say whether these are parameters or buffers: %s; list each "+
-		"under model.onnx.parameters to train it, or under model.freeze to keep it as it is", strings.Join(names, ", "))
+	r.require(names == nil, "model.onnx",
+		"the file does not say whether these are parameters or buffers: %s; list each "+
+			"under model.onnx.parameters to train it, or under model.freeze to keep it as it is",
+		strings.Join(names, ", "))
 }
 
 // checkLookups refuses data with an id that the model would look up in a table that lacks it.
@@ -78,7 +80,8 @@ func checkLookups(job *training.Job, fetch dataset.Fetch) error {
 			}
 			if err := check.Check(inputs); err != nil {
 				return &Error{"dataset", fmt.Sprintf("%s row %d after shuffling, which holds %s: %v; "+
-					"correct the data, or export the model with a larger table", split, row+1, rowText(job.Data, inputs), err)}
+					"correct the data, or export the model with a larger table",
+					split, row+1, rowText(job.Data, inputs), err)}
 			}
 		}
 	}

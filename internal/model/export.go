@@ -138,7 +138,8 @@ func FromONNX(file []byte) (*Model, error) {
 		return nil, err
 	}
 	if parsed.WrapperChanged() {
-		return nil, errors.New("another program has changed the nodes that scale its rows; give the model.onnx that Assay wrote")
+		return nil, errors.New("another program has changed the nodes that scale its rows; " +
+			"give the model.onnx that Assay wrote")
 	}
 	if parsed.Wrapper.Offsets != nil {
 		card.Data.Offsets = parsed.Wrapper.Offsets

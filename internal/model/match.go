@@ -62,7 +62,12 @@ func order(what string, earlier, names []string) ([]int, error) {
 	lost := slices.IndexFunc(earlier, func(name string) bool { _, isUnused := unused[name]; return isUnused })
 	switch {
 	case added != "" && lost >= 0:
-		return nil, fmt.Errorf("it was trained with the %s %.200s, which the data lacks, and without %.200s", what, earlier[lost], added)
+		return nil, fmt.Errorf(
+			"it was trained with the %s %.200s, which the data lacks, and without %.200s",
+			what,
+			earlier[lost],
+			added,
+		)
 	case added != "":
 		return nil, fmt.Errorf("it was trained without the %s %.200s", what, added)
 	case lost >= 0:
@@ -158,7 +163,8 @@ func (m *Model) CheckOrigin() error {
 		return fmt.Errorf("%w; give the table the earlier columns, in their order", err)
 	}
 	was, is = classNames(earlier.Data.Classes), classNames(m.Data.Classes)
-	if places, _ = order("class", was, is); places != nil {
+	places, _ = order("class", was, is) // other classes are a new task for the last layer
+	if places != nil {
 		return fmt.Errorf("%w; give the classes their earlier order", reordered("class", was, is, places))
 	}
 	return nil

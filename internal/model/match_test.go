@@ -14,7 +14,11 @@ func outputs(m *Model, weights []float32, row ...float64) (scores []float64) {
 	for i, bias := range parts[1] {
 		score := float64(bias)
 		for k, x := range row {
-			score += float64(parts[0][i*len(row)+k]) * (x - m.Data.Offsets[k] - float64(m.Shift[k])) / float64(m.Scale[k])
+			score += float64(
+				parts[0][i*len(row)+k],
+			) * (x - m.Data.Offsets[k] - float64(m.Shift[k])) / float64(
+				m.Scale[k],
+			)
 		}
 		if m.LabelScale != nil {
 			score = score*float64(m.LabelScale[i]) + float64(m.LabelShift[i])
@@ -37,9 +41,23 @@ func TestWeightsMeanTheSameInAJobWithOtherOrdersAndScales(t *testing.T) {
 		return m
 	}
 	for _, classes := range [][2][]string{{{"a", "b", "c"}, {"c", "a", "b"}}, {}} {
-		was, is := Card{Shift: []float32{1, 2}, Scale: []float32{3, 4}}, Card{Shift: []float32{-5, 6}, Scale: []float32{7, 0.5}}
+		was, is := Card{
+			Shift: []float32{1, 2},
+			Scale: []float32{3, 4},
+		}, Card{
+			Shift: []float32{-5, 6},
+			Scale: []float32{7, 0.5},
+		}
 		if classes[0] == nil {
-			was.LabelShift, was.LabelScale, is.LabelShift, is.LabelScale = []float32{100}, []float32{20}, []float32{90}, []float32{8}
+			was.LabelShift, was.LabelScale, is.LabelShift, is.LabelScale = []float32{
+				100,
+			}, []float32{
+				20,
+			}, []float32{
+				90,
+			}, []float32{
+				8,
+			}
 		}
 		earlier := linear(was, []float64{1.7e12, 0}, classes[0], "time", "size")
 		later := linear(is, []float64{0, 1.7e12 + 16}, classes[1], "size", "time")

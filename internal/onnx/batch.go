@@ -35,7 +35,8 @@ func (l *lowering) rowsApart() bool { return !l.failed() && l.RowsApart(l.X, l.r
 // stretchTo tries to carry a trial at the file's own batch size over to another. It returns the trial at that
 // size, and whether the stretch holds.
 func (l *lowering) stretchTo(batch int) (tried *lowering, holds bool) {
-	s := &stretch{from: l.Shape(l.X)[0], to: batch, shapes: map[string]graph.Shape{}, reshapes: map[*onnxpb.Node]graph.Shape{}}
+	s := &stretch{from: l.Shape(l.X)[0], to: batch}
+	s.shapes, s.reshapes = map[string]graph.Shape{}, map[*onnxpb.Node]graph.Shape{}
 	for name, v := range l.values {
 		s.shapes[name] = l.Shape(v.Value)
 	}
@@ -59,7 +60,8 @@ func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (r Result
 	// A graph of one row cannot show its rows interacting, but the module that it came from would have them do so.
 	if !own.rowsApart() || stretches && !tried.rowsApart() || fixed == 1 && tried.stretch.combines {
 		r.Objection = fmt.Errorf("its graph is fixed to batches of %d, and the rows of a batch may interact in it, "+
-			"so a batch of %d would train something else; set batch_size to %[1]d, or export it with a dynamic batch axis",
+			"so a batch of %d would train something else; "+
+			"set batch_size to %[1]d, or export it with a dynamic batch axis",
 			fixed, batch)
 	}
 	return r, err

@@ -39,7 +39,14 @@ func cast(b *onnx.Builder, x string, to int) string {
 }
 
 // onPairs applies an operator to every pair of the values, as a type, and compares it with a function.
-func onPairs(t *testing.T, op string, attributes onnx.Attributes, to int, values []float32, want func(a, b float64) float64) {
+func onPairs(
+	t *testing.T,
+	op string,
+	attributes onnx.Attributes,
+	to int,
+	values []float32,
+	want func(a, b float64) float64,
+) {
 	t.Helper()
 	var left, right []float32
 	for _, a := range values {
@@ -47,7 +54,11 @@ func onPairs(t *testing.T, op string, attributes onnx.Attributes, to int, values
 	}
 	got, err := onRow(t, slices.Concat(left, right), func(b *onnx.Builder) {
 		half := func(i int) string {
-			return cast(b, b.Node("Slice", nil, onnx.Input, b.Wholes(i*len(left)), b.Wholes((i+1)*len(left)), b.Wholes(1)), to)
+			return cast(
+				b,
+				b.Node("Slice", nil, onnx.Input, b.Wholes(i*len(left)), b.Wholes((i+1)*len(left)), b.Wholes(1)),
+				to,
+			)
 		}
 		b.Node(op, attributes, half(0), half(1))
 	})
@@ -75,7 +86,14 @@ func TestOperatorsOnAwkwardValues(t *testing.T) {
 	wholes := []float32{1, -1, 2, -2, 3, 5, -7, 8}
 	onPairs(t, "Pow", nil, int64Type, wholes, func(a, b float64) float64 { return math.Trunc(math.Pow(a, b)) })
 	onPairs(t, "Mod", nil, int64Type, wholes, func(a, b float64) float64 { return a - b*math.Floor(a/b) })
-	onPairs(t, "Mul", nil, uint8Type, []float32{0, 3, 100, 255}, func(a, b float64) float64 { return math.Mod(a*b, 256) })
+	onPairs(
+		t,
+		"Mul",
+		nil,
+		uint8Type,
+		[]float32{0, 3, 100, 255},
+		func(a, b float64) float64 { return math.Mod(a*b, 256) },
+	)
 }
 
 func TestCastsWrapAndRound(t *testing.T) {
@@ -89,7 +107,8 @@ func TestCastsWrapAndRound(t *testing.T) {
 		bfloat16Type: {[]float32{0.1, 257, -259, math.MaxFloat32, nan}, []float32{0.10009765625, 256, -260, inf, nan}},
 	} {
 		got, err := onRow(t, c.from, func(b *onnx.Builder) { cast(b, onnx.Input, to) })
-		if jobtest.Check(t, err); differs(tensor{nil, got}, tensor{nil, c.want}, 0) != "" {
+		jobtest.Check(t, err)
+		if differs(tensor{nil, got}, tensor{nil, c.want}, 0) != "" {
 			t.Errorf("type %d makes %v of %v, want %v", to, got, c.from, c.want)
 		}
 	}
@@ -101,7 +120,8 @@ func TestCastsWrapAndRound(t *testing.T) {
 
 func TestTheLogSumExpOfAMaskedRow(t *testing.T) {
 	got, err := onRow(t, []float32{-inf, -inf}, func(b *onnx.Builder) { b.Node("ReduceLogSumExp", nil, onnx.Input) })
-	if jobtest.Check(t, err); got[0] != -inf {
+	jobtest.Check(t, err)
+	if got[0] != -inf {
 		t.Errorf("got %g", got[0])
 	}
 }
@@ -119,7 +139,12 @@ func TestPowTrainsOnNegativeBasesAndZeros(t *testing.T) {
 	})
 	want := train(func(b *onnx.Builder, x string) string {
 		positive := b.Node("Relu", nil, x)
-		return b.Node("Add", nil, b.Node("Mul", nil, b.Node("Mul", nil, x, x), x), b.Node("Mul", nil, positive, positive))
+		return b.Node(
+			"Add",
+			nil,
+			b.Node("Mul", nil, b.Node("Mul", nil, x, x), x),
+			b.Node("Mul", nil, positive, positive),
+		)
 	})
 	if difference := differs(tensor{nil, got}, tensor{nil, want}, 1e-4); difference != "" {
 		t.Error(difference)
@@ -134,7 +159,11 @@ func pixels(t *testing.T, from int, target func(b *onnx.Builder) (scales, sizes 
 	var file onnxpb.Model
 	jobtest.Check(t, proto.Unmarshal(b.Model(graph.Shape{from}, nil, false).Encode(nil, "", ""), &file))
 	file.GetGraph().GetNode()[len(file.GetGraph().GetNode())-1].Attribute = []*onnxpb.Attribute{
-		{Name: new("coordinate_transformation_mode"), S: []byte("asymmetric")}, {Name: new("nearest_mode"), S: []byte("floor")},
+		{
+			Name: new("coordinate_transformation_mode"),
+			S:    []byte("asymmetric"),
+		},
+		{Name: new("nearest_mode"), S: []byte("floor")},
 	}
 	data, err := proto.Marshal(&file)
 	jobtest.Check(t, err)
@@ -159,7 +188,12 @@ func TestResizePicksPyTorchsPixels(t *testing.T) {
 		t.Errorf("14 to 18 picks %v, want %v", got, want)
 	}
 	afterOne := func(b *onnx.Builder, x string) string {
-		return b.Node("Concat", onnx.Attributes{"axis", 0}, cast(b, b.Wholes(1), 1), b.Node("Reshape", nil, x, b.Wholes(1)))
+		return b.Node(
+			"Concat",
+			onnx.Attributes{"axis", 0},
+			cast(b, b.Wholes(1), 1),
+			b.Node("Reshape", nil, x, b.Wholes(1)),
+		)
 	}
 	want = []float32{0, 1, 2, 4, 5, 7, 8, 10, 11, 12, 14, 15, 17, 18}
 	for name, target := range map[string]func(*onnx.Builder) (string, string){

@@ -188,7 +188,10 @@ func (e *export) dropReplaced() {
 	for _, v := range slices.Concat(e.graph.GetInput(), e.graph.GetOutput()) {
 		delete(unread, v.GetName())
 	}
-	e.graph.Initializer = slices.DeleteFunc(e.graph.GetInitializer(), func(t *onnxpb.Tensor) bool { return unread[t.GetName()] })
+	e.graph.Initializer = slices.DeleteFunc(
+		e.graph.GetInitializer(),
+		func(t *onnxpb.Tensor) bool { return unread[t.GetName()] },
+	)
 }
 
 // layOut gives the wrapper its scaling, shaped for the rows as the graph takes them.

@@ -77,7 +77,8 @@ func (l *lowering) fail(format string, args ...any) graph.Value {
 // object notes that the node may not compute what ONNX defines. See Result.Objection.
 func (n *node) object(format string, args ...any) {
 	if n.objection == nil {
-		n.objection = fmt.Errorf("node %s (%s): %s", describe(n.source), n.source.GetOpType(), fmt.Sprintf(format, args...))
+		problem := fmt.Sprintf(format, args...)
+		n.objection = fmt.Errorf("node %s (%s): %s", describe(n.source), n.source.GetOpType(), problem)
 	}
 }
 

@@ -220,7 +220,8 @@ func (m *Model) takeStock() error {
 		} else if t.GetDataType() != floatType {
 			return fmt.Errorf("%.100q is %s, and Assay trains F32; export the model in float32", name, elements[t.GetDataType()])
 		}
-		unclear := len(o.roles) == 0 && !o.foreign(name) && !namedAsParameter(name) && !slices.ContainsFunc(uses[name], use.weight)
+		unclear := len(o.roles) == 0 && !o.foreign(name) && !namedAsParameter(name) &&
+			!slices.ContainsFunc(uses[name], use.weight)
 		m.Tensors = append(m.Tensors, Tensor{name, dimsOf(t), statistic, unclear})
 		if o.foreign(name) {
 			renamed = append(renamed, name)

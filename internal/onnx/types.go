@@ -82,13 +82,15 @@ func (l *lowering) narrowed(x graph.Value, k kind) graph.Value {
 // copying lists the operators whose results are all among their operands, and so need no narrowing.
 var copying = []string{
 	"Clip", "Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min",
-	"Pad", "Relu", "Reshape", "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+	"Pad", "Relu", "Reshape", "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose",
+	"Trilu", "Unsqueeze", "Where",
 }
 
 // fitToKind turns the first output of a node into a value of its kind.
 func (n *node) fitToKind() {
 	op, y := n.source.GetOpType(), n.out.Value
-	n.out.rounded = op != "Shape" && op != "Size" && slices.ContainsFunc(n.inputs, func(v value) bool { return v.rounded })
+	isRounded := func(v value) bool { return v.rounded }
+	n.out.rounded = op != "Shape" && op != "Size" && slices.ContainsFunc(n.inputs, isRounded)
 	if y == graph.None || n.failed() || slices.Contains(copying, op) {
 		return
 	}

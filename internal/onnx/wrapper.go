@@ -196,7 +196,8 @@ func (c constants) scanParts(g *onnxpb.Graph) {
 	g.Node, g.Output = w.endIn(output.GetName()), g.GetOutput()[:1]
 	nameFirstAxis(input, "batch")
 	if t := output.GetType().GetTensorType(); t != nil {
-		t.Shape = &onnxpb.Shape{Dim: append([]*onnxpb.Dimension{{}}, dimensions(output)[min(len(dimensions(output)), 1):]...)}
+		dims := dimensions(output)
+		t.Shape = &onnxpb.Shape{Dim: append([]*onnxpb.Dimension{{}}, dims[min(len(dims), 1):]...)}
 	}
 }
 
@@ -257,7 +258,8 @@ func peel(g *onnxpb.Graph) constants {
 	rename(g.GetNode(), unscaledOutput, output.GetName())
 	if body != nil {
 		part := new(onnxpb.Graph)
-		if decodeInto(body, part) != nil || len(part.GetInput()) != 1 || len(part.GetOutput()) != 1 || len(part.GetNode()) > maxNodes {
+		if decodeInto(body, part) != nil || len(part.GetInput()) != 1 || len(part.GetOutput()) != 1 ||
+			len(part.GetNode()) > maxNodes {
 			return nil
 		}
 		rename(part.GetNode(), partInput, input.GetName())
