@@ -28,6 +28,9 @@ func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
 			`"slots": 1, "rounds": 40, "optimizer": {"sgd": {"lr": ` + rate + `}}}}`
 		v.ask(service+"QuoteJob", spec, 200, "")
 		_, text := v.ask(service+"SubmitJob", spec, 200, `"test_loss":null`)
+		if strings.Contains(text, `"train_loss":null`) {
+			t.Errorf("a job that has not ended has no training loss to print: %s", text)
+		}
 		var reply struct{ Job map[string]any }
 		jobtest.Check(t, json.Unmarshal([]byte(text), &reply))
 		id := fmt.Sprintf(`{"id": %q}`, reply.Job["id"])

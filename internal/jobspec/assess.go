@@ -54,6 +54,10 @@ func ScoresOf(job *assayv1.Job) Scores {
 // Both follow from the rest of the job, so they are never stored. Assessing a job twice changes nothing.
 func Assess(job *assayv1.Job) {
 	s := ScoresOf(job)
+	if !Ended(job) {
+		// Programs that follow a job print this with every message. Its round tells them whether any has run.
+		s.Training.Loss = new(job.GetTrainLoss())
+	}
 	job.Unmeasured = nil
 	for name, value := range map[string]*float64{
 		"train_loss":      s.Training.Loss,

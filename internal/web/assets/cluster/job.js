@@ -41,7 +41,7 @@ function figures(job) {
   return tiles(
     ["Round", `${count(job.round)} of ${count(job.rounds)}`, `${count(job.sealed_round)} sealed`],
     timeTile(job),
-    ["Training loss", job.train_loss !== null ? figure(job.train_loss) : ended(job) ? "None" : "None yet"],
+    ["Training loss", job.train_loss !== null && job.round > 0 ? figure(job.train_loss) : ended(job) ? "None" : "None yet"],
     scoreTile(job),
     ["Spent", money(job.spent), `of ${roughly(job.budget, true)} ${currency(job.play_money)}`],
   );
