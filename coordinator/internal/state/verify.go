@@ -28,7 +28,7 @@ var longRecords = map[string]proto.Message{
 // checkRecord is the boltfile.RecordCheck of the state's file.
 func checkRecord(bucket string, value []byte) error {
 	kind, long := longRecords[bucket]
-	if !long {
+	if !long || bucket == batchesBucket && len(value) == 1 { // that is the mark for a txid
 		return nil
 	}
 	return proto.Unmarshal(value, kind.ProtoReflect().New().Interface())
