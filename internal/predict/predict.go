@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/dataset"
 	"github.com/assay/assay/internal/graph"
 	"github.com/assay/assay/internal/kernel"
 	"github.com/assay/assay/internal/model"
@@ -125,7 +126,16 @@ type Label struct {
 	Chances []float32
 }
 
-// Row returns the labels of a row, given as the dataset would have it.
+// StoredRow is Row for a row out of a dataset's shards. Those lack the dataset's offsets, which the model may not.
+func (p *Predictor) StoredRow(data *dataset.Layout, row []float32) ([]Label, error) {
+	row = slices.Clone(row)
+	for i, stored := range row {
+		row[i] = float32(float64(stored) + (data.Offset(i) - p.Data.Offset(i)))
+	}
+	return p.Row(row)
+}
+
+// Row returns the labels of a row that has been read under the model's own layout.
 func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 	all, err := p.scores(row)
 	for i, scores := range all {

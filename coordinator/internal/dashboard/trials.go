@@ -100,7 +100,8 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 		var failure error
 		err := s.eachRow(ctx, m, dataset.Test, func(inputs, targets []float32) bool {
 			var labels []predict.Label
-			if labels, failure = t.Row(inputs); failure == nil {
+			labels, failure = t.StoredRow(&m.Layout, inputs)
+			if failure == nil {
 				result.add(m, inputs, targets, labels[0])
 			}
 			return failure == nil && ctx.Err() == nil && time.Now().Before(deadline)
