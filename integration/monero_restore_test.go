@@ -168,6 +168,12 @@ func TestEachPayeeIsPaidOnceFromAnOldCopyAfterARestoreAndAfterALostReply(t *test
 	b.do("cluster", "backup", backup)
 	b.do("wallet", "withdraw", "0.1", payees[2].Primary)
 	b.wantPaidOnce(payees[:3]...)
+	key := t.TempDir()
+	b.do("register", "--data-dir", key)
+	showStake := b.on("worker", "stake", "--data-dir", key)
+	lateAddress := assay[wallet](t, showStake...).DepositAddress
+	b.Send(monero.Destination{Address: lateAddress, Amount: xmr.One})
+	b.Blocks(10)
 	b.whileStopped(func(i int, dir string) {
 		jobtest.Check(t, os.RemoveAll(dir))
 		if i == 0 {
@@ -176,7 +182,17 @@ func TestEachPayeeIsPaidOnceFromAnOldCopyAfterARestoreAndAfterALostReply(t *test
 			b.commands[i] = append(b.commands[i], "--joining")
 		}
 	})
+	b.do("wallet", "withdraw", "0.5", someAddress) // as if by a token that had been revoked
+	status := string(output(t, exec.Command(program, b.on("payouts", "status")...)))
+	if !strings.Contains(status, "0.5 XMR in withdrawal/owner, for "+someAddress) {
+		t.Errorf("the status does not show the withdrawal:\n%s", status)
+	}
+	b.do("payouts", "refuse", "withdrawal/owner")
 	wantAdvice(b.followAdvice())
+	b.do("payouts", "assign", lateAddress, "stake/"+assay[struct{ ID string }](t, showStake...).ID)
+	if stake := assay[wallet](t, showStake...).Stake; stake != xmr.One {
+		t.Errorf("the deposit to an address from after the backup has made a stake of %d", stake)
+	}
 	b.wantPaidOnce(payees[:3]...)
 
 	t.Log("after a lost reply")

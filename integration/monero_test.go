@@ -66,6 +66,10 @@ func TestAJobWithACheatSettlesOnRegtest(t *testing.T) {
 	if j.ModelHash != digitsHash || !slices.Equal(j.Convicted, []string{convict.ID}) || j.Budget != quote.Total || j.Spent < quote.Least {
 		t.Errorf("%+v, with a quote of %+v", j, quote)
 	}
+	b.refused(1, "the wallet holds all that is owed", "payouts", "cover")
+	b.refused(1, "no payout \"x\" waits for a block", "payouts", "replace", "x")
+	b.refused(1, "no reorg is known", "payouts", "reverse", "x")
+	b.refused(2, "has no payout x", "payouts", "book", "x", "--journal", file)
 	for _, bad := range []string{"-1", "0", "0.0000000000001", "18446745", "1e3"} {
 		b.refused(2, "", "wallet", "withdraw", bad, people[owner].Primary)
 	}

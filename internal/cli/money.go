@@ -107,7 +107,7 @@ type treasuryJSON struct {
 	MinStake         piconero `json:"min_stake"`
 	UnbondingSeconds int64    `json:"unbonding_seconds"`
 	Reconciling      bool     `json:"reconciling"`
-	WithdrawalsHeld  bool     `json:"withdrawals_held"`
+	AwaitsAdmin      bool     `json:"awaits_admin"`
 
 	Shortfall          piconero   `json:"shortfall"`
 	PayoutStuck        bool       `json:"payout_stuck"`
@@ -131,7 +131,7 @@ func newTreasuryJSON(t *assayv1.Treasury) treasuryJSON {
 	return treasuryJSON{
 		t.GetPlayMoney(), t.GetNetwork(), t.GetHoldUp(), t.GetPayoutsPaused(), timeText(t.GetNextPayoutTime()), t.GetConfirmations(),
 		piconero(t.GetMinPayout()), piconero(t.GetDailyCap()), piconero(t.GetPaidInDay()), piconero(t.GetMinStake()), t.GetUnbondingTime().GetSeconds(),
-		t.GetReconciling(), t.GetWithdrawalsHeld(), piconero(t.GetShortfall()), t.GetPayoutStuck(),
+		t.GetReconciling(), t.GetAwaitsAdmin(), piconero(t.GetShortfall()), t.GetPayoutStuck(),
 		orEmpty(t.GetReversedTxids()), mapped(t.GetUnassignedDeposits(), newHeldJSON), mapped(t.GetHeldWithdrawals(), newHeldJSON),
 	}
 }

@@ -83,7 +83,7 @@ func (a *app) payoutsCommand() *cobra.Command {
 		a.clientCommand("status", "Show the terms, and why payments wait", a.payoutStatus),
 		a.withCSV(a.clientCommand("list", "List everyone's, with their proofs", a.listPayouts)),
 		pause("pause", "Make and send no transaction, until resume", false),
-		pause("resume", "Undo pause, and let withdrawals go on after a restore", true))
+		pause("resume", "Undo pause, or let payouts go on after a restore", true))
 	cmd.AddCommand(a.repairCommands()...)
 	return a.withAccount(cmd)
 }

@@ -41,7 +41,7 @@ func (a *app) peerCommands() []*cobra.Command {
 	return mapped([]*cobra.Command{
 		a.clientCommand("list", "List workers, verifiers and relays, with their records", a.listPeers),
 		a.clientCommand("show ID", "Show one's record, and the evidence if it was convicted", a.showPeer),
-		a.clientCommand("pardon ID", "Lift a conviction's ban, and give back what is left of the bond", a.pardon),
+		a.pardonCommand(),
 		banCommand, drainCommand,
 		a.steerCommand("unban", "Lift an admin's ban", func(ctx context.Context, cluster *client.Cluster, id string) (string, error) {
 			_, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.UnbanPeer,
@@ -139,13 +139,22 @@ func (a *app) showPeer(ctx context.Context, cluster *client.Cluster, args []stri
 	})
 }
 
-func (a *app) pardon(ctx context.Context, cluster *client.Cluster, args []string) error {
-	p, play, err := findPeer(ctx, cluster, args[0])
+func (a *app) pardonCommand() *cobra.Command {
+	once := new(moneyRequest)
+	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		return a.pardon(ctx, cluster, once, args[0])
+	}
+	const short = "Lift a conviction's ban, and give back what is left of the bond"
+	return a.withRequestID(a.clientCommand("pardon ID", short, run), once)
+}
+
+func (a *app) pardon(ctx context.Context, cluster *client.Cluster, once *moneyRequest, id string) error {
+	p, play, err := findPeer(ctx, cluster, id)
 	if err != nil {
 		return err
 	}
-	reply, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.PardonPeer,
-		&assayv1.PardonPeerRequest{PeerId: p.GetId(), RequestId: rand.Text()})
+	reply, err := callOnce(ctx, cluster, once, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.PardonPeer,
+		&assayv1.PardonPeerRequest{PeerId: p.GetId(), RequestId: once.ID})
 	if err != nil {
 		return err
 	}

@@ -105,7 +105,8 @@ func (e *Endpoint) Call(ctx context.Context, method string, params Params, resul
 	reply.Result = result
 	wait := patience
 	switch method {
-	case "refresh", "transfer", "sweep_single", "generateblocks":
+	case "refresh", "transfer", "sweep_single", "generateblocks", "create_wallet", "open_wallet",
+		"restore_deterministic_wallet":
 		wait = longPatience
 	case "rescan_blockchain": // giving up would only start it over
 		wait = math.MaxInt64

@@ -35,10 +35,10 @@ type Treasury struct {
 	Paused    bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
 	// From Restored until Reconciled.
 	Reconciling bool `protobuf:"varint,6,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	// From Reconciled until an admin resumes payouts.
-	WithdrawalsHeld bool `protobuf:"varint,7,opt,name=withdrawals_held,json=withdrawalsHeld,proto3" json:"withdrawals_held,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The pause is the one that Reconciled begins.
+	AwaitsAdmin   bool `protobuf:"varint,7,opt,name=awaits_admin,json=awaitsAdmin,proto3" json:"awaits_admin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Treasury) Reset() {
@@ -113,9 +113,9 @@ func (x *Treasury) GetReconciling() bool {
 	return false
 }
 
-func (x *Treasury) GetWithdrawalsHeld() bool {
+func (x *Treasury) GetAwaitsAdmin() bool {
 	if x != nil {
-		return x.WithdrawalsHeld
+		return x.AwaitsAdmin
 	}
 	return false
 }
@@ -1398,15 +1398,15 @@ var File_assay_replica_v1_treasury_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_treasury_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdd\x01\n" +
+	"\x1fassay/replica/v1/treasury.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x01\n" +
 	"\bTreasury\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x1c\n" +
 	"\taddresses\x18\x02 \x01(\rR\taddresses\x12\x1a\n" +
 	"\bassigned\x18\x03 \x01(\rR\bassigned\x12\x18\n" +
 	"\abatches\x18\x04 \x01(\x04R\abatches\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x12 \n" +
-	"\vreconciling\x18\x06 \x01(\bR\vreconciling\x12)\n" +
-	"\x10withdrawals_held\x18\a \x01(\bR\x0fwithdrawalsHeld\"K\n" +
+	"\vreconciling\x18\x06 \x01(\bR\vreconciling\x12!\n" +
+	"\fawaits_admin\x18\a \x01(\bR\vawaitsAdmin\"K\n" +
 	"\aAddress\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +

@@ -149,14 +149,10 @@ func (tx *Tx) applyAddBatch(b *replicapb.Batch) {
 		}
 	}
 	b.Time, b.State = timestamppb.New(tx.now), Sending
-	held := tx.Treasury().GetWithdrawalsHeld()
 	for _, p := range b.GetPayments() {
 		from, charge := ledger.Account(p.GetAccount()), p.GetAmount()+p.GetFee()
 		if charge < p.GetAmount() || charge > tx.Book.Balance(from) || p.GetAddress() != tx.PayeeAddress(from) {
 			tx.reject(ErrStale, "the balance or the address of %s has changed", from)
-		}
-		if held && IsWithdrawal(from) {
-			tx.reject(ErrStale, "withdrawals wait for an admin")
 		}
 	}
 	tx.charge(b)

@@ -64,7 +64,7 @@ func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 func (tx *Tx) applyReconciled() {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
 		if tx.Version() > 1 {
-			t.WithdrawalsHeld = true
+			t.Paused, t.AwaitsAdmin = true, true
 			for ; t.GetAssigned() < t.GetAddresses(); t.Assigned++ {
 				tx.holdAddress(tx.Address(t.GetAssigned()))
 			}
@@ -79,10 +79,9 @@ func (tx *Tx) applyReconciled() {
 	})
 }
 
-// applyPausePayouts lets withdrawals go on when it resumes payouts, unless the books have yet to be reconciled.
 func (tx *Tx) applyPausePayouts(c *replicapb.PausePayouts) {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
 		t.Paused = c.GetPaused()
-		t.WithdrawalsHeld = t.GetWithdrawalsHeld() && c.GetPaused()
+		t.AwaitsAdmin = t.GetAwaitsAdmin() && c.GetPaused()
 	})
 }

@@ -42,14 +42,9 @@ func (tx *Tx) UnassignedDeposits() (held []*assayv1.HeldMoney) {
 	return held
 }
 
-// IsWithdrawal reports whether a ledger account holds a withdrawal.
-func IsWithdrawal(account ledger.Account) bool {
-	return strings.HasPrefix(string(account), withdrawalPrefix)
-}
-
 // HeldWithdrawals returns the withdrawals that wait for an admin.
 func (tx *Tx) HeldWithdrawals() (held []*assayv1.HeldMoney) {
-	if !tx.Treasury().GetWithdrawalsHeld() && !tx.Treasury().GetReconciling() {
+	if !tx.Treasury().GetAwaitsAdmin() && !tx.Treasury().GetReconciling() {
 		return nil
 	}
 	for account, amount := range tx.Book.BalancesUnder(withdrawalPrefix) {

@@ -62,7 +62,12 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	return rescanned, t.Wallet.SetCount(ctx, watchedCount, record.GetAddresses())
 }
 
+// noteAssigned keeps assignedCount. Restored books do not until an admin has resumed their payouts, since they may be
+// a rehearsal's, and share the wallet with the live cluster.
 func (t *Treasury) noteAssigned(ctx context.Context, record *replicapb.Treasury) error {
+	if record.GetAwaitsAdmin() {
+		return nil
+	}
 	noted, err := t.Wallet.Count(ctx, assignedCount)
 	if err != nil || noted >= record.GetAssigned() {
 		return err

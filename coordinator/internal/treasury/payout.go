@@ -47,8 +47,6 @@ func (t *Treasury) obstacle(tx *state.Tx, account ledger.Account) string {
 		return "it has no payout address; give one with --payout, or with assay worker payout ADDRESS"
 	case err != nil:
 		return fmt.Sprintf("its address cannot be paid: %v", err)
-	case !isEarnings && tx.Treasury().GetWithdrawalsHeld():
-		return "the cluster was restored, and withdrawals wait until an admin has looked at them"
 	case tx.Advance(account) > 0:
 		return fmt.Sprintf("it first repays %s XMR that the operator has advanced for it", xmr.Format(tx.Advance(account)))
 	case isEarnings && tx.Book.Balance(account) < terms.MinPayout:

@@ -122,10 +122,11 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	o.Blocks(9)
 	byOperator := []*assayv1.Balance{{Account: "operator", Amount: tenth + rival.Fee}}
 	jobtest.Check(t, o.book(&assayv1.BookPayoutRequest{Txid: rival.ID, Charges: byOperator}))
-	o.pass(withdrawalsWait)
-	o.pass(withdrawalsWait)
+	o.pass(awaitsAdmin)
+	o.pause(false)
+	o.send()
 	o.Blocks(10)
-	o.pass(withdrawalsWait)
+	o.pass("")
 	o.wantBatches(state.Void, state.Confirmed, state.Confirmed)
 	o.wantEachPaidOnce(1)
 }

@@ -62,7 +62,7 @@ func wantRefusal(t *testing.T, err error, why string) {
 	}
 }
 
-const withdrawalsWait = "withdrawals wait since the restore"
+const awaitsAdmin = "payouts wait for an admin since the restore"
 
 func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	o := newOffice(t)
@@ -90,7 +90,7 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	wantRefusal(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid(), Charges: byOperator}), "leave out --charges")
 	jobtest.Check(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid()}))
 	wantRefusal(t, o.book(&assayv1.BookPayoutRequest{Txid: lost.GetTxid()}), "not known to have sent")
-	o.pass(withdrawalsWait)
+	o.pass(awaitsAdmin)
 	if o.balance(owner) != xmr.One-3*tenth || view(o, (*state.Tx).Payable) != nil {
 		t.Errorf("the owner has %d, and %v are due", o.balance(owner), view(o, (*state.Tx).Payable))
 	}
@@ -103,15 +103,15 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 		t.Error("an address is given out twice")
 	}
 
-	// Earnings go out, and withdrawals wait for an admin.
+	// Nothing goes out until an admin has looked.
 	o.earn(2*tenth, o.payees.At(4))
 	o.withdraw(tenth, o.payees.At(5))
-	o.pass(withdrawalsWait)
-	o.pass(withdrawalsWait)
-	o.Blocks(10)
-	o.pass(withdrawalsWait)
-	o.wantUnpaid(state.Withdrawal(owner), "withdrawals wait")
-	o.wantBatches(state.Confirmed, state.Confirmed)
+	o.pass(awaitsAdmin)
+	o.wantUnpaid(state.Withdrawal(owner), "until an admin has looked")
+	o.wantBatches(state.Confirmed)
+	if held := o.status().GetHeldWithdrawals(); len(held) != 1 || held[0].GetAddress() != o.payees.At(5) {
+		t.Errorf("the admin is shown %v", held)
+	}
 	o.pause(false)
 	o.send()
 	o.Blocks(10)
@@ -176,8 +176,9 @@ func TestAnOldCopyOfTheBooksPaysNobodyTwice(t *testing.T) {
 	request.JournalLine = string(line)
 	jobtest.Check(t, o.book(request))
 	o.Blocks(10)
-	o.pass(withdrawalsWait)
-	o.pass(withdrawalsWait)
+	o.pass(awaitsAdmin)
+	o.pause(false)
+	o.pass("")
 	o.wantBatches(state.Confirmed)
 	o.wantEachPaidOnce(2)
 }

@@ -105,11 +105,13 @@ func (t *Treasurer) holdUp(tx *state.Tx, admin bool) string {
 		return t.last.trouble.Error()
 	case !t.began.IsZero() && time.Since(t.began) > slowPass:
 		return errSlow.Error()
+	case tx.Treasury().GetAwaitsAdmin() && admin:
+		return "payouts wait for an admin since the restore, which has undone the revoking of any token after the " +
+			"backup; revoke those again, look at any withdrawals that are held, and run assay payouts resume"
+	case tx.Treasury().GetAwaitsAdmin():
+		return "the cluster was restored, and payouts wait until an admin has looked at them"
 	case tx.Treasury().GetPaused():
 		return "the operator has paused payouts"
-	case admin && tx.Treasury().GetWithdrawalsHeld():
-		return "withdrawals wait since the restore, which has undone the revoking of any token after the backup; " +
-			"revoke those again, look at the withdrawals that are listed, and run assay payouts resume"
 	}
 	return ""
 }
@@ -136,7 +138,7 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 		Confirmations: uint32(terms.Confirmations), MinPayout: terms.MinPayout, DailyCap: terms.DailyCap,
 		MinStake: terms.MinStake, UnbondingTime: durationpb.New(terms.UnbondingTime),
 	}
-	s.WithdrawalsHeld = record.GetWithdrawalsHeld()
+	s.AwaitsAdmin = record.GetAwaitsAdmin()
 	if !admin {
 		return s
 	}

@@ -102,8 +102,8 @@ type Treasury struct {
 	// The books come from a backup or an old copy, or lack a transaction of the wallet's. Nothing is paid until they
 	// have all that the wallet has sent.
 	Reconciling bool `protobuf:"varint,12,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	// After that, withdrawals wait until an admin resumes payouts, since revoked tokens may work again.
-	WithdrawalsHeld bool `protobuf:"varint,13,opt,name=withdrawals_held,json=withdrawalsHeld,proto3" json:"withdrawals_held,omitempty"`
+	// After that, payouts stay paused until an admin resumes them, since revoked tokens may work again.
+	AwaitsAdmin bool `protobuf:"varint,13,opt,name=awaits_admin,json=awaitsAdmin,proto3" json:"awaits_admin,omitempty"`
 	// The rest is only for an admin. This is what the wallet lacked of what is owed, when it was last weighed.
 	Shortfall uint64 `protobuf:"varint,14,opt,name=shortfall,proto3" json:"shortfall,omitempty"`
 	// Whether a payout has long been in no block.
@@ -231,9 +231,9 @@ func (x *Treasury) GetReconciling() bool {
 	return false
 }
 
-func (x *Treasury) GetWithdrawalsHeld() bool {
+func (x *Treasury) GetAwaitsAdmin() bool {
 	if x != nil {
-		return x.WithdrawalsHeld
+		return x.AwaitsAdmin
 	}
 	return false
 }
@@ -531,7 +531,7 @@ var File_assay_v1_money_proto protoreflect.FileDescriptor
 
 const file_assay_v1_money_proto_rawDesc = "" +
 	"\n" +
-	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x05\n" +
+	"\x14assay/v1/money.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdd\x05\n" +
 	"\bTreasury\x12\x1d\n" +
 	"\n" +
 	"play_money\x18\x01 \x01(\bR\tplayMoney\x12\x18\n" +
@@ -547,8 +547,8 @@ const file_assay_v1_money_proto_rawDesc = "" +
 	"\tmin_stake\x18\n" +
 	" \x01(\x04R\bminStake\x12@\n" +
 	"\x0eunbonding_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\runbondingTime\x12 \n" +
-	"\vreconciling\x18\f \x01(\bR\vreconciling\x12)\n" +
-	"\x10withdrawals_held\x18\r \x01(\bR\x0fwithdrawalsHeld\x12\x1c\n" +
+	"\vreconciling\x18\f \x01(\bR\vreconciling\x12!\n" +
+	"\fawaits_admin\x18\r \x01(\bR\vawaitsAdmin\x12\x1c\n" +
 	"\tshortfall\x18\x0e \x01(\x04R\tshortfall\x12!\n" +
 	"\fpayout_stuck\x18\x0f \x01(\bR\vpayoutStuck\x12%\n" +
 	"\x0ereversed_txids\x18\x10 \x03(\tR\rreversedTxids\x12D\n" +
