@@ -55,6 +55,11 @@ func TestMoneyThatWasNotYetFreeAtTheBackupIsNotPaidTwice(t *testing.T) {
 		t.Error("it was booked twice")
 	}
 	m.do(&replicapb.Command{Kind: &replicapb.Command_MarkBatch{MarkBatch: &replicapb.MarkBatch{Number: 1, State: Confirmed}}})
+	jobtest.Check(t, m.Close())
+	reopened, err := Open(m.path) // which checks every record
+	jobtest.Check(t, err)
+	t.Cleanup(func() { jobtest.Check(t, reopened.Close()) })
+	m.Store = reopened
 	m.wantBalances(balances{"escrow/j": 900, "pending/a/j": 100, "stake/b": 50})
 
 	// Only b's work is done twice, so the operator loses only its pay.
