@@ -60,7 +60,8 @@ func TestOnlyTheOwnerOfABucketDeletesFromIt(t *testing.T) {
 	live.stop(0)
 	image, older := live.images()[0], blobsIn(store)
 	live.start(0)
-	job := live.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}", idxtest.Noise(t, 300, 10, 8))))
+	otherData := idxtest.Noise(t, 300, 10, 8)
+	job := live.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}", otherData)))
 	all := blobsIn(store)
 	if len(all) <= len(older) {
 		t.Fatalf("the second job has added nothing to %v", older)
@@ -69,8 +70,9 @@ func TestOnlyTheOwnerOfABucketDeletesFromIt(t *testing.T) {
 		t.Helper()
 		other.start(0)
 		other.awaitUpkeep()
-		if got := blobsIn(store); !slices.Equal(got, all) || !strings.Contains(other.status().GetBucketTrouble(), "take-bucket") {
-			t.Errorf("the bucket has %d of %d blobs, and the status says %q", len(got), len(all), other.status().GetBucketTrouble())
+		got, trouble := blobsIn(store), other.status().GetBucketTrouble()
+		if !slices.Equal(got, all) || !strings.Contains(trouble, "take-bucket") {
+			t.Errorf("the bucket has %d of %d blobs, and the status says %q", len(got), len(all), trouble)
 		}
 	}
 

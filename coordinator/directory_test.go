@@ -83,7 +83,10 @@ func TestADamagedFileIsNamedWithARemedyThatWorks(t *testing.T) {
 			path := filepath.Join(p.dir, c.file)
 			revert(t, p.dir, after)
 			rewrite(t, path, c.change)
-			remedy := map[string]string{"raft.db": "assay recover --data-dir " + p.dir, "state.db": "move that file away"}[c.file]
+			remedy := "move that file away"
+			if c.file == "raft.db" {
+				remedy = "assay recover --data-dir " + p.dir
+			}
 			for range 2 { // a refusal must leave nothing that lets the next start through
 				p.start().refused(remedy)
 				if !strings.HasPrefix(fmt.Sprint(p.err), path) || usage.Is(p.err) {
@@ -202,7 +205,8 @@ func TestARemovedCoordinatorsCertificateIsRefused(t *testing.T) {
 	}
 	var services []replicapb.ReplicaServiceClient
 	for i := range 2 {
-		services = append(services, replicapb.NewReplicaServiceClient(c.dialAs(i, client.Credentials{TLS: credentials.Client()})))
+		conn := c.dialAs(i, client.Credentials{TLS: credentials.Client()})
+		services = append(services, replicapb.NewReplicaServiceClient(conn))
 		jobtest.Check(t, describe(services[i]))
 	}
 	jobtest.Check(t, c.remove(removed.id))

@@ -140,5 +140,6 @@ func (c comparison) with(ctx context.Context, m replica.Member) (problems []stri
 func differingKinds(ours, theirs map[string][]byte) []string {
 	kinds := slices.AppendSeq(slices.Collect(maps.Keys(ours)), maps.Keys(theirs))
 	slices.Sort(kinds)
-	return slices.DeleteFunc(slices.Compact(kinds), func(kind string) bool { return bytes.Equal(ours[kind], theirs[kind]) })
+	same := func(kind string) bool { return bytes.Equal(ours[kind], theirs[kind]) }
+	return slices.DeleteFunc(slices.Compact(kinds), same)
 }

@@ -84,7 +84,8 @@ func (g *group) awaitLeader() {
 
 func (g *group) awaitLog(member int, words string) {
 	g.t.Helper()
-	jobtest.Eventually(g.t, fmt.Sprintf("c%d to log %q", member, words), func() bool { return g.diaries[member].has(words) })
+	what := fmt.Sprintf("c%d to log %q", member, words)
+	jobtest.Eventually(g.t, what, func() bool { return g.diaries[member].has(words) })
 }
 
 // awaitRefusal waits until a coordinator has been without a leader for several elections' time and has said why.
@@ -101,7 +102,8 @@ func (g *group) awaitRefusal(member int, words string) {
 func (c *cluster) write() string { return c.submit(small(c.t, "min_workers: 2")).id }
 
 func (c *cluster) hasJob(id string) bool {
-	reply := ask(c.t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, new(assayv1.ListJobsRequest))
+	reply := ask(c.t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs,
+		new(assayv1.ListJobsRequest))
 	return slices.ContainsFunc(reply.GetJobs(), func(job *assayv1.Job) bool { return job.GetId() == id })
 }
 
@@ -129,7 +131,8 @@ func (c *cluster) wantProblem(member int, words string) {
 	c.t.Helper()
 	books := c.checkAll()
 	problems := strings.Join(books.GetProblems(), "\n")
-	if books.GetBalanced() || !strings.HasPrefix(problems, fmt.Sprintf("c%d: ", member)) || !strings.Contains(problems, words) {
+	blamed := strings.HasPrefix(problems, fmt.Sprintf("c%d: ", member))
+	if books.GetBalanced() || !blamed || !strings.Contains(problems, words) {
 		c.t.Errorf("the check gives %v, want %q", books, words)
 	}
 	jobtest.Eventually(c.t, "the status to say "+words, func() bool {
@@ -410,8 +413,8 @@ func TestTheCheckComparesEachReplicasWholeState(t *testing.T) {
 	})
 	g.start(2)
 	books := g.checkAll()
-	if want := "c2: its records are not the leader's (accounts)"; books.GetBalanced() || books.GetAgreeingReplicas() != 2 ||
-		!strings.HasPrefix(books.GetProblems()[0], want) {
+	const want = "c2: its records are not the leader's (accounts)"
+	if books.GetBalanced() || books.GetAgreeingReplicas() != 2 || !strings.HasPrefix(books.GetProblems()[0], want) {
 		t.Errorf("the check gives %v, want %s", books, want)
 	}
 }

@@ -29,7 +29,8 @@ func TestANewReleaseKeepsTheEarlierOnes(t *testing.T) {
 		BUILD=b deploy/dist.sh "$2" 1.0.0 darwin/arm64
 		BUILD=c deploy/dist.sh "$2" 1.1.0 darwin/arm64
 		BUILD=c deploy/dist.sh "$2" 1.1.0 darwin/arm64`, tools, dist)
-	got := shell(t, dist, `for folder in . earlier/*; do echo "$folder"; (cd "$folder"; sha256sum --check SHA256SUMS); done`)
+	got := shell(t, dist, `for folder in . earlier/*; do echo "$folder"
+		(cd "$folder"; sha256sum --check SHA256SUMS); done`)
 	want := `. assay_1.1.0_darwin_arm64.tar.gz: OK
 		earlier/1.0.0 assay_1.0.0_darwin_arm64.tar.gz: OK
 		earlier/1.0.0_2 assay_1.0.0_darwin_arm64.tar.gz: OK`

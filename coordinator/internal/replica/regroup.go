@@ -57,7 +57,7 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	case err != nil:
 		return refuse("%v", err)
 	case n.retired(id):
-		return refuse("%s has been removed, and its certificate is refused; make a new coordinator with assay cert add", id)
+		return refuse("%s has been removed, and its certificate is refused; assay cert add makes a new one", id)
 	case known && before.Addr != addr:
 		return refuse("%s is in it already, at %s; give the new coordinator an id of its own", id, before.Addr)
 	case m.Addr != addr:

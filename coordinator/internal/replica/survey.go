@@ -96,11 +96,12 @@ func checkFounding(ours *replicapb.Greeting, s *survey) error {
 			founders++
 		}
 	}
-	if ours.GetJoining() {
+	switch {
+	case ours.GetJoining():
 		return errors.New("with --joining it founds no group, but waits for a leader or for assay cluster add")
-	} else if len(s.silent) > 0 {
+	case len(s.silent) > 0:
 		return fmt.Errorf("it founds a group only with all of its --peers, so it waits for %s", list(s.silent))
-	} else if 2*founders <= len(everyone) {
+	case 2*founders <= len(everyone):
 		return errors.New("too many of its peers have --joining for it to found a group")
 	}
 	for _, g := range s.answers {

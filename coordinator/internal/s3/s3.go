@@ -56,7 +56,8 @@ func New(address, loginFile string) (*Bucket, error) {
 		return nil, err
 	}
 	b.client, err = minio.New(u.Host, &minio.Options{
-		Creds: b.login, Secure: u.Scheme == "https", Region: u.Query().Get("region"), Transport: b.transport, MaxRetries: 3,
+		Creds: b.login, Secure: u.Scheme == "https", Region: u.Query().Get("region"),
+		Transport: b.transport, MaxRetries: 3,
 	})
 	return b, err
 }

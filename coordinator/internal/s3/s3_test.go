@@ -32,7 +32,8 @@ func isolate(t *testing.T) {
 func startRoles(t *testing.T) string {
 	expiry := time.Now().Add(time.Hour).UTC().Format(time.RFC3339)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		answer := `{"Code": "Success", "AccessKeyId": "key", "SecretAccessKey": "secret", "Token": "token", "Expiration": %q}`
+		answer := `{"Code": "Success", "AccessKeyId": "key", "SecretAccessKey": "secret",
+			"Token": "token", "Expiration": %q}`
 		switch {
 		case r.Method == http.MethodPost:
 			answer = `<AssumeRoleWithWebIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/">
@@ -58,7 +59,8 @@ func check(t *testing.T, store *s3test.Store, loginFile string) error {
 func wantSigned(t *testing.T, store *s3test.Store, key, token string) {
 	t.Helper()
 	header := store.LastHeader()
-	if !strings.Contains(header.Get("Authorization"), "Credential="+key+"/") || header.Get("X-Amz-Security-Token") != token {
+	hasKey := strings.Contains(header.Get("Authorization"), "Credential="+key+"/")
+	if !hasKey || header.Get("X-Amz-Security-Token") != token {
 		t.Errorf("the request had %v, want the key %q and the token %q", header, key, token)
 	}
 }
@@ -70,7 +72,8 @@ func TestKeysComeFromTheUsualChain(t *testing.T) {
 		"the environment": {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "token"},
 		"a profile":       {"AWS_SHARED_CREDENTIALS_FILE": jobtest.File(t, profile)},
 		"a pod's role": {
-			"AWS_WEB_IDENTITY_TOKEN_FILE": jobtest.File(t, "proof"), "AWS_ROLE_ARN": "role", "AWS_ENDPOINT_URL_STS": roles,
+			"AWS_WEB_IDENTITY_TOKEN_FILE": jobtest.File(t, "proof"), "AWS_ROLE_ARN": "role",
+			"AWS_ENDPOINT_URL_STS": roles,
 		},
 		"a container's role": {"AWS_CONTAINER_CREDENTIALS_FULL_URI": roles + "/keys"},
 		"a machine's role":   {"AWS_EC2_METADATA_SERVICE_ENDPOINT": roles},
@@ -130,7 +133,8 @@ func TestOnlyWrongSettingsKeepACoordinatorFromStarting(t *testing.T) {
 			t.Parallel()
 			store := s3test.Start(t)
 			store.Fail(answer.status, answer.code)
-			if err := check(t, store, jobtest.File(t, "key:secret")); usage.Is(err) != answer.wrong || !answer.wrong && err != nil {
+			err := check(t, store, jobtest.File(t, "key:secret"))
+			if usage.Is(err) != answer.wrong || !answer.wrong && err != nil {
 				t.Errorf("got %v", err)
 			}
 		})

@@ -24,7 +24,8 @@ func TestASurgeIsBoundedAndOutlivesNoFastClock(t *testing.T) {
 		jobtest.Check(t, err)
 	}
 	register := func(when time.Time) {
-		apply(when, &replicapb.Command{Kind: &replicapb.Command_Register{Register: &replicapb.Register{Peer: fmt.Sprint(index)}}})
+		peer := &replicapb.Register{Peer: fmt.Sprint(index)}
+		apply(when, &replicapb.Command{Kind: &replicapb.Command_Register{Register: peer}})
 	}
 	wantSurge := func(when time.Time, want int) {
 		t.Helper()
@@ -37,7 +38,8 @@ func TestASurgeIsBoundedAndOutlivesNoFastClock(t *testing.T) {
 
 	register(now.Add(8 * time.Hour))
 	wantSurge(now, MaxSurge) // version 1 cannot tell a fast clock from a flood
-	apply(now, &replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: &replicapb.RaiseVersion{Version: 2}}})
+	raise := &replicapb.RaiseVersion{Version: 2}
+	apply(now, &replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: raise}})
 	wantSurge(now, 0)
 	register(now)
 	wantSurge(now, 1)
