@@ -105,7 +105,10 @@ func (n *network) follow(name string) (outputs string) {
 		case slices.Contains([]string{"coordinator", "worker", "verifier"}, words[1]):
 			n.start(who, line)
 		case words[1] == "restore":
-			n.loseEveryCoordinator()
+			n.loseDirectories(1, 2, 3, 4)
+			n.run(who, line)
+		case words[1] == "recover":
+			n.loseDirectories(1, 3, 4)
 			n.run(who, line)
 		default:
 			if words[1] == "login" {
@@ -186,10 +189,13 @@ func (n *network) moveEveryCoordinator() {
 	n.fill["JOIN"] = moved
 }
 
-func (n *network) loseEveryCoordinator() {
+// loseDirectories stops every coordinator, and deletes the data of those with these numbers.
+func (n *network) loseDirectories(numbers ...int) {
 	for i := range 4 {
 		n.stop(coordinatorLine(i))
-		jobtest.Check(n.t, os.RemoveAll(filepath.Join(n.dir, "cluster", fmt.Sprint("coordinator-", i+1), "data")))
+	}
+	for _, number := range numbers {
+		jobtest.Check(n.t, os.RemoveAll(filepath.Join(n.dir, "cluster", fmt.Sprint("coordinator-", number), "data")))
 	}
 }
 
