@@ -56,18 +56,44 @@ func (tx *Tx) noteServing(c *replicapb.Command) {
 	resumes := c.GetFound() != nil || c.GetRestored() != nil
 	if gap > longestGap || resumes && gap > 0 {
 		tx.putRaw(metaBucket, outagePrefix+string(encodeTime(tx.now)), encodeTime(last))
-		tx.prolongUnbonding(outage{last, tx.now})
+		tx.shiftUnbonding(last) // no cheat could be convicted during the outage
+	}
+	// A clock that was fast has been set right, or another leader's is. Its jump ahead was taken for an outage.
+	if gap < -longestGap {
+		tx.forgetFutureOutages()
+		tx.shiftUnbonding(last)
 	}
 }
 
-// prolongUnbonding adds an outage to every unbonding that it interrupted, since no cheat could be convicted during it.
-func (tx *Tx) prolongUnbonding(o outage) {
+// forgetFutureOutages cuts the record of outages off at the present. Deadlines would stand still until their ends.
+func (tx *Tx) forgetFutureOutages() {
+	var keys []string
+	start := tx.now
+	for key, value := range tx.backward(metaBucket, outagePrefix, "") {
+		if !decodeTime(key[len(outagePrefix):]).After(tx.now) {
+			break
+		}
+		keys, start = append(keys, string(key)), firstOf(start, decodeTime(value))
+	}
+	for _, key := range keys {
+		tx.delete(metaBucket, key)
+	}
+	if start.Before(tx.now) {
+		tx.putRaw(metaBucket, outagePrefix+string(encodeTime(tx.now)), encodeTime(start))
+	}
+	if decodeTime(tx.getRaw(metaBucket, firstServedKey)).After(tx.now) {
+		tx.putRaw(metaBucket, firstServedKey, encodeTime(tx.now))
+	}
+}
+
+// shiftUnbonding leaves every unbonding as much time as it had left at the last command.
+func (tx *Tx) shiftUnbonding(last time.Time) {
 	for account := range tx.Book.BalancesUnder(unbondingPrefix) {
 		peer := strings.TrimPrefix(string(account), unbondingPrefix)
 		tx.updatePeer(peer, assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) {
 			end := p.GetUnbondTime().AsTime()
-			if end.After(o.start) {
-				p.UnbondTime = timestamppb.New(end.Add(o.end.Sub(o.start)))
+			if end.After(last) {
+				p.UnbondTime = timestamppb.New(tx.now.Add(end.Sub(last)))
 			}
 		})
 	}

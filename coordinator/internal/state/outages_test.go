@@ -104,6 +104,31 @@ func TestAnOutageProlongsUnbonding(t *testing.T) {
 	}
 }
 
+func TestDeadlinesGoOnOnceAWrongClockIsSetRight(t *testing.T) {
+	for _, wrongBy := range []time.Duration{8 * time.Hour, tenYears, -tenYears} {
+		m := newBank(t, 2)
+		jobtest.Check(t, m.deposit(Stake("w"), 50))
+		c := newCalendar(m)
+		paused := c.now
+		unstake := &replicapb.Unstake{Peer: "w", UnbondTime: timestamppb.New(c.now.Add(10 * time.Minute))}
+		c.commit(&replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: unstake}})
+		unbonded := func() bool { return view(m, func(tx *Tx) bool { return len(tx.Unbonded(c.now)) > 0 }) }
+
+		c.stayDown(wrongBy)
+		c.serve(4 * time.Minute)
+		c.stayDown(-wrongBy)
+		c.serve(5 * time.Minute)
+		c.wantServed(paused, 5*time.Minute)
+		if unbonded() {
+			t.Errorf("with a clock that was off by %v, the stake is free after 9 of its 10 minutes", wrongBy)
+		}
+		c.serve(time.Minute)
+		if !unbonded() {
+			t.Errorf("with a clock that was off by %v, the stake is not free after its 10 minutes", wrongBy)
+		}
+	}
+}
+
 func TestARequestCanBeRetriedAfterALongOutage(t *testing.T) {
 	c := newCalendar(newMachine(t))
 	request := func(id, content string) error {
