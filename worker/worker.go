@@ -47,8 +47,7 @@ type Config struct {
 	UpdateInterval uint64
 	// CUDA has it compute on GPUs, a task on each at once.
 	CUDA CUDA
-	// Name labels it for people, wherever its id is shown. Empty keeps the one that the cluster has, and so does the one
-	// that it gave last. A cluster with real money refuses a worker that has none.
+	// Name labels it for people, wherever its id is shown. Empty keeps the one that it gave last.
 	Name string
 	// DashboardListen is the address of its owner's page, on loopback, or "auto" for the first free port from
 	// 127.0.0.1:3100. Empty is none.
