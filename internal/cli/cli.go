@@ -123,7 +123,9 @@ Flags that describe one act, such as --expires, come only from the command line.
 	root.PersistentFlags().StringArray("config", nil, "a YAML `file` of settings, named as the flags are; several are layered in order")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		cmd.Flags().Visit(func(f *pflag.Flag) { a.typed = append(a.typed, f.Name) })
-		return a.layerSettings(cmd)
+		err := a.layerSettings(cmd)
+		a.target.noteStrayToken(a.typed)
+		return err
 	}
 	return root
 }

@@ -139,7 +139,7 @@ func (a *app) logoutCommand() *cobra.Command {
 	return a.withAccount(a.command("logout", "Forget the stored login; its token stays good", func(context.Context, []string) error {
 		path, err := a.target.contextFile()
 		if err == nil {
-			err = os.Remove(path)
+			err = forgetLogin(path)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -96,21 +99,43 @@ func keepLogin(path, token string) (kept string, err error) {
 	return kept, disk.Rename(path, kept)
 }
 
-// keptToken returns the token of the latest kept login to the cluster of an authority, or "".
-func (t target) keptToken(authority pki.Fingerprint) (token string) {
-	path, _ := t.contextFile() // the caller has read the login from it
-	entries, _ := os.ReadDir(filepath.Dir(path))
-	latest := 0
+// keptLogins returns the paths of the logins that are kept beside one, the earliest first.
+func keptLogins(path string) (kept []string) {
+	entries, _ := os.ReadDir(filepath.Dir(path)) // a missing directory has none
+	numbers := map[string]int{}
 	for _, entry := range entries {
 		number, isKept := strings.CutPrefix(entry.Name(), filepath.Base(keptPrefix(path)))
 		n, err := strconv.Atoi(strings.TrimSuffix(number, ".json"))
-		if !isKept || err != nil || n < latest {
-			continue
+		if isKept && err == nil {
+			numbers[filepath.Join(filepath.Dir(path), entry.Name())] = n
 		}
-		l, join, _ := readLogin(filepath.Join(filepath.Dir(path), entry.Name())) // a damaged one is passed over
+	}
+	return slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Compare(numbers[a], numbers[b]) })
+}
+
+// keptToken returns the token of the latest kept login to the cluster of an authority, or "".
+func (t target) keptToken(authority pki.Fingerprint) (token string) {
+	path, _ := t.contextFile() // the caller has read the login from it
+	for _, kept := range keptLogins(path) {
+		l, join, _ := readLogin(kept) // a damaged one is passed over
 		if l != nil && join.Authority == authority {
-			token, latest = l.Token, n
+			token = l.Token
 		}
 	}
 	return token
+}
+
+// forgetLogin removes a stored login, and each kept one that has the same token.
+func forgetLogin(path string) error {
+	current, _, _ := readLogin(path) // a damaged one is removed too
+	for _, kept := range keptLogins(path) {
+		l, _, _ := readLogin(kept)
+		if l == nil || current == nil || l.Token != current.Token {
+			continue
+		}
+		if err := os.Remove(kept); err != nil {
+			return err
+		}
+	}
+	return os.Remove(path)
 }

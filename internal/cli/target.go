@@ -22,6 +22,21 @@ import (
 type target struct {
 	coordinators         []string
 	join, token, context string
+	// tokenIsStray says that the token comes from a variable or a file, and the join string from somewhere else.
+	tokenIsStray bool
+}
+
+// noteStrayToken must be called once the settings are layered. It takes the names of the flags that were typed.
+func (t *target) noteStrayToken(typed []string) {
+	switch {
+	case t.token == "" || slices.Contains(typed, "token"):
+	case t.join == "":
+		t.tokenIsStray = true
+	case t.token == os.Getenv("ASSAY_TOKEN"):
+		t.tokenIsStray = t.join != os.Getenv("ASSAY_JOIN")
+	default: // the token is from a file
+		t.tokenIsStray = slices.Contains(typed, "join") || t.join == os.Getenv("ASSAY_JOIN")
+	}
 }
 
 // withCoordinators gives a command, and those under it, the flags that name a cluster.
@@ -121,8 +136,9 @@ func (t target) checkToken(ctx context.Context, addrs []string, authority pki.Fi
 	recognized, err := client.RecognizesToken(ctx, addrs, authority, token)
 	switch {
 	case status.Code(err) != codes.Unimplemented:
-	case t.token == os.Getenv("ASSAY_TOKEN") && t.join != os.Getenv("ASSAY_JOIN"):
-		return usage.Errorf("this cluster is too old to prove that ASSAY_TOKEN is for it; if it is, set ASSAY_JOIN too")
+	case t.tokenIsStray:
+		return usage.Errorf("this cluster is too old to prove that the token is for it, so it was not sent; " +
+			"if it is, set ASSAY_JOIN beside ASSAY_TOKEN, or join beside token in the settings file")
 	default: // a cluster that is yet to be upgraded gets a token that was given together with its join string
 		return nil
 	}
