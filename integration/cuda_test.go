@@ -151,7 +151,7 @@ func TestCUDASaysWhatIsWrong(t *testing.T) {
 	if _, err := exec.LookPath("nvidia-smi"); err != nil {
 		m = newGPUMachine(t)
 		m.Env = append(m.Env, "LD_LIBRARY_PATH=")
-		m.refuses(2, "no NVIDIA driver", train...)
+		m.refuses(1, "no NVIDIA driver", train...)
 	}
 }
 

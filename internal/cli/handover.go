@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,12 +38,13 @@ func handOver(args []string) error {
 		return usage.Errorf("%s has no CUDA back end; %s", path, remedy)
 	}
 	// It cannot even start without a driver and a device. Trying that first gives the error its usual form.
+	// Those are no usage errors, since a driver may be ready at the next try.
 	if out, err := exec.Command(path, "help").CombinedOutput(); strings.Contains(string(out), "libcuda.so") {
-		return usage.Errorf("this machine has no NVIDIA driver: %s cannot load libcuda.so.1", path)
+		return fmt.Errorf("this machine has no NVIDIA driver: %s cannot load libcuda.so.1", path)
 	} else if why, said := strings.CutPrefix(strings.TrimSpace(string(out)), "assay: "); err != nil && said {
-		return usage.Errorf("%s", why)
+		return errors.New(why)
 	} else if err != nil {
-		return usage.Errorf("%s does not start: %w %.500s", path, err, why)
+		return fmt.Errorf("%s does not start: %w %.500s", path, err, why)
 	}
 	return syscall.Exec(path, append([]string{path}, args...), append(os.Environ(), handedOver+"=1"))
 }

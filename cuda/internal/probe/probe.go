@@ -27,5 +27,5 @@ func init() {
 	default:
 		fmt.Fprintf(os.Stderr, "assay: NVIDIA's driver does not start (CUDA error %d); check that nvidia-smi works\n", code)
 	}
-	os.Exit(2)
+	os.Exit(1) // not 2, after which a service is never restarted
 }
