@@ -60,9 +60,19 @@ func Stop() {
 	}
 }
 
-// Blocks mines so many.
+// Blocks mines so many, of which the first takes in all that has been sent.
 func (c Chain) Blocks(n int) {
 	c.t.Helper()
+	// The daemon mines no transaction before it has relayed it, which it does after answering the sender.
+	jobtest.Eventually(c.t, "the relaying of the pool", func() bool {
+		var r struct {
+			Stats struct {
+				NotRelayed int `json:"num_not_relayed"`
+			} `json:"pool_stats"`
+		}
+		jobtest.Check(c.t, c.Daemon.Post(c.t.Context(), "get_transaction_pool_stats", monero.Params{}, &r))
+		return r.Stats.NotRelayed == 0
+	})
 	jobtest.Check(c.t, c.Mine(c.t.Context(), n))
 }
 
