@@ -78,7 +78,8 @@ func (m Monero) open(s *state.Store, inForce func(*state.Tx) *assayv1.Terms, log
 	t := &treasury.Treasury{Config: treasury.Config{Terms: terms, State: s, Poll: 10 * time.Second, Log: log}}
 	if m.Wallet == "" {
 		return t, nil
-	} else if m.network() == xmr.Regtest { // where blocks come on demand
+	}
+	if m.network() == xmr.Regtest { // where blocks come on demand
 		t.Poll = 250 * time.Millisecond
 	} else {
 		t.Spread = 5 * time.Minute

@@ -28,7 +28,8 @@ func checkWallet(ctx context.Context, reply *assayv1.CheckLedgerResponse) {
 	}
 }
 
-func (s ledgerService) ListPayouts(_ context.Context, r *assayv1.ListPayoutsRequest) (*assayv1.ListPayoutsResponse, error) {
+func (s ledgerService) ListPayouts(_ context.Context, r *assayv1.ListPayoutsRequest,
+) (*assayv1.ListPayoutsResponse, error) {
 	before, err := pageStart(r.GetPageToken())
 	if err != nil {
 		return nil, err
@@ -45,11 +46,13 @@ func (s ledgerService) ListPayouts(_ context.Context, r *assayv1.ListPayoutsRequ
 	})
 }
 
-func (ledgerService) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRequest) (*assayv1.PausePayoutsResponse, error) {
+func (ledgerService) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRequest,
+) (*assayv1.PausePayoutsResponse, error) {
 	return &assayv1.PausePayoutsResponse{}, leaderOf(ctx).PausePayouts(ctx, r)
 }
 
-func (ledgerService) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (*assayv1.BookPayoutResponse, error) {
+func (ledgerService) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest,
+) (*assayv1.BookPayoutResponse, error) {
 	loss, err := leaderOf(ctx).BookPayout(ctx, r)
 	return &assayv1.BookPayoutResponse{Loss: loss}, err
 }

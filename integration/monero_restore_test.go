@@ -40,7 +40,9 @@ func (b *bank) whileStopped(change func(i int, dir string)) {
 		change(i, b.dataDir(i))
 		b.startCoordinator(i)
 	}
-	jobtest.Eventually(b.t, "a leader", func() bool { return exec.Command(program, b.on("payouts", "status")...).Run() == nil })
+	jobtest.Eventually(b.t, "a leader", func() bool {
+		return exec.Command(program, b.on("payouts", "status")...).Run() == nil
+	})
 }
 
 // adviceCommand finds a command in the status, with the txid that it may take.

@@ -132,7 +132,8 @@ func newTreasuryJSON(t *assayv1.Treasury) treasuryJSON {
 		t.GetPlayMoney(), t.GetNetwork(), t.GetHoldUp(), t.GetPayoutsPaused(), timeText(t.GetNextPayoutTime()), t.GetConfirmations(),
 		piconero(t.GetMinPayout()), piconero(t.GetDailyCap()), piconero(t.GetPaidInDay()), piconero(t.GetMinStake()), t.GetUnbondingTime().GetSeconds(),
 		t.GetReconciling(), t.GetAwaitsAdmin(), piconero(t.GetShortfall()), t.GetPayoutStuck(),
-		orEmpty(t.GetReversedTxids()), mapped(t.GetUnassignedDeposits(), newHeldJSON), mapped(t.GetHeldWithdrawals(), newHeldJSON),
+		orEmpty(t.GetReversedTxids()),
+		mapped(t.GetUnassignedDeposits(), newHeldJSON), mapped(t.GetHeldWithdrawals(), newHeldJSON),
 	}
 }
 

@@ -100,6 +100,7 @@ func (a *app) unstake(ctx context.Context, cluster *client.Cluster, once *moneyR
 	if all {
 		request.HowMuch = &assayv1.UnstakeRequest_All{All: true}
 	}
-	r, err := callOnce(ctx, cluster, once, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.Unstake, request)
+	r, err := callOnce(ctx, cluster, once, assayv1.NewEarningsServiceClient,
+		assayv1.EarningsServiceClient.Unstake, request)
 	return a.reportAmount(err, r.GetAmount(), "%s XMR is unbonding, and is then paid out with your earnings. assay earnings says when.")
 }

@@ -20,7 +20,8 @@ type wallet struct {
 func (a *app) walletCommand() *cobra.Command {
 	w := &wallet{app: a}
 	cmd := a.clientCommand("wallet", "Show your balance and deposit address, or withdraw", w.show)
-	withdraw := a.clientCommand("withdraw AMOUNT ADDRESS", "Have XMR, or all, sent to you with the next payout", w.withdraw)
+	withdraw := a.clientCommand("withdraw AMOUNT ADDRESS",
+		"Have XMR, or all, sent to you with the next payout", w.withdraw)
 	cancel := a.clientCommand("cancel-withdrawal", "Take back a withdrawal that is in no payout yet", w.cancelWithdrawal)
 	cmd.AddCommand(
 		a.withRequestID(withdraw, &w.request), a.withRequestID(cancel, &w.request),
@@ -68,7 +69,10 @@ func (w *wallet) withdraw(ctx context.Context, cluster *client.Cluster, args []s
 	if err != nil {
 		return err
 	}
-	request := &assayv1.WithdrawRequest{Operator: w.operator, Address: args[1], HowMuch: &assayv1.WithdrawRequest_Amount{Amount: amount}, RequestId: w.request.ID}
+	request := &assayv1.WithdrawRequest{
+		Operator: w.operator, Address: args[1], RequestId: w.request.ID,
+		HowMuch: &assayv1.WithdrawRequest_Amount{Amount: amount},
+	}
 	if all {
 		request.HowMuch = &assayv1.WithdrawRequest_All{All: true}
 	}

@@ -135,7 +135,9 @@ func (s Spend) Outlay() uint64 { return s.Amount + s.Fee }
 func (w Wallet) Outgoing(ctx context.Context, above uint64) ([]Spend, error) {
 	var r struct{ Out []Spend }
 	err := w.Call(ctx, "get_transfers", Params{"out": true, "filter_by_height": true, "min_height": above}, &r)
-	slices.SortFunc(r.Out, func(a, b Spend) int { return cmp.Or(cmp.Compare(a.Height, b.Height), cmp.Compare(a.TxID, b.TxID)) })
+	slices.SortFunc(r.Out, func(a, b Spend) int {
+		return cmp.Or(cmp.Compare(a.Height, b.Height), cmp.Compare(a.TxID, b.TxID))
+	})
 	return r.Out, err
 }
 
@@ -185,7 +187,8 @@ func (w Wallet) Build(ctx context.Context, to []Destination) (Transaction, error
 
 // BuildSweep makes a transaction that sends all of one output to an address. The priority, from 1 to 4, sets its fee.
 func (w Wallet) BuildSweep(ctx context.Context, keyImage, address string, priority int) (Transaction, error) {
-	return w.sign(ctx, "sweep_single", Params{"key_image": keyImage, "address": address, "priority": priority, "outputs": 1})
+	params := Params{"key_image": keyImage, "address": address, "priority": priority, "outputs": 1}
+	return w.sign(ctx, "sweep_single", params)
 }
 
 func (w Wallet) sign(ctx context.Context, method string, params Params) (Transaction, error) {

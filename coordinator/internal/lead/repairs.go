@@ -15,7 +15,8 @@ import (
 // These are an admin's requests that bring the books and the wallet together again. Each returns an amount.
 
 // repair commits the command that prepare fills in. A retry gets the first answer, whatever the chain says by then.
-func (l *Leader) repair(ctx context.Context, r request, what string, prepare func(c *replicapb.Command) error) (uint64, error) {
+func (l *Leader) repair(ctx context.Context, r request, what string, prepare func(c *replicapb.Command) error,
+) (uint64, error) {
 	const maxRequestBytes = 128 << 10
 	if proto.Size(r) > maxRequestBytes {
 		return 0, invalid("request", "is larger than any payout")

@@ -14,7 +14,8 @@ import (
 
 // upgraded gives a machine the version of this release.
 func (m *machine) upgraded() *machine {
-	m.do(&replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: &replicapb.RaiseVersion{Version: Version}}})
+	raise := &replicapb.RaiseVersion{Version: Version}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: raise}})
 	return m
 }
 
@@ -37,7 +38,8 @@ func (m *machine) repayAll() {
 // pending pay and as a stake, from where it must not reach them again.
 func TestMoneyThatWasNotYetFreeAtTheBackupIsNotPaidTwice(t *testing.T) {
 	m := newBank(t, 8).upgraded()
-	jobtest.Check(t, errors.Join(m.deposit(Funds(FirstAdmin), budget), m.deposit(Stake("a"), 50), m.deposit(Stake("b"), 50)))
+	jobtest.Check(t, m.deposit(Funds(FirstAdmin), budget))
+	jobtest.Check(t, errors.Join(m.deposit(Stake("a"), 50), m.deposit(Stake("b"), 50)))
 	m.submit("j", 20, 500)
 	m.seal("j", unchecked("a", 100))
 	m.restore()
@@ -54,7 +56,8 @@ func TestMoneyThatWasNotYetFreeAtTheBackupIsNotPaidTwice(t *testing.T) {
 	if m.book(entry) == nil {
 		t.Error("it was booked twice")
 	}
-	m.do(&replicapb.Command{Kind: &replicapb.Command_MarkBatch{MarkBatch: &replicapb.MarkBatch{Number: 1, State: Confirmed}}})
+	confirm := &replicapb.MarkBatch{Number: 1, State: Confirmed}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_MarkBatch{MarkBatch: confirm}})
 	jobtest.Check(t, m.Close())
 	reopened, err := Open(m.path) // which checks every record
 	jobtest.Check(t, err)
@@ -76,7 +79,8 @@ func (m *machine) checkEarnings() {
 func TestADepositToALostAddressWaitsForAnAdmin(t *testing.T) {
 	m := newBank(t, 8).upgraded()
 	deposit := func(txid string, index uint32) {
-		m.do(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{Txid: txid, Index: index, Amount: 5}}})
+		c := &replicapb.Deposit{Txid: txid, Index: index, Amount: 5}
+		m.do(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: c}})
 	}
 	assign := func(address, holder string) error {
 		c := &replicapb.AssignDeposits{Address: address, Holder: holder}
@@ -89,7 +93,9 @@ func TestADepositToALostAddressWaitsForAnAdmin(t *testing.T) {
 	deposit("late", 2)
 	deposit("late", 3)
 	m.wantBalances(balances{"owner": 10, "unassigned/3": 5})
-	for _, bad := range [][2]string{{"address2", "operator"}, {"address3", "owner/nobody"}, {"address3", "outside"}, {"x", "owner"}} {
+	for _, bad := range [][2]string{
+		{"address2", "operator"}, {"address3", "owner/nobody"}, {"address3", "outside"}, {"x", "owner"},
+	} {
 		if err := assign(bad[0], bad[1]); !errors.Is(err, ErrNotFound) {
 			t.Errorf("%v: %v", bad, err)
 		}

@@ -63,7 +63,8 @@ func newOffice(t *testing.T) *office {
 func (o *office) found() {
 	version := &replicapb.RaiseVersion{Version: state.Version}
 	o.do(&replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: version}})
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "test", Network: string(xmr.Regtest)}}})
+	found := &replicapb.Found{ClusterId: "test", Network: string(xmr.Regtest)}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: found}})
 }
 
 func (o *office) emptyState() *state.Store {

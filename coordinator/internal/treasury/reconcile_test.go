@@ -96,7 +96,8 @@ func TestRestoredBooksPayNobodyTwice(t *testing.T) {
 	}
 
 	held := o.status().GetUnassignedDeposits()
-	if len(held) != 1 || held[0].GetAddress() != late || held[0].GetAmount() != tenth || o.balance(state.Operator) >= tenth {
+	if len(held) != 1 || held[0].GetAddress() != late || held[0].GetAmount() != tenth ||
+		o.balance(state.Operator) >= tenth {
 		t.Errorf("%v is unassigned, and the operator has %d", held, o.balance(state.Operator))
 	}
 	if o.addressOf(state.Funds("new")) == late {
@@ -185,7 +186,8 @@ func TestAnOldCopyOfTheBooksPaysNobodyTwice(t *testing.T) {
 
 func TestAFollowerKeepsTheJournalPastATornLine(t *testing.T) {
 	o := &office{t: t}
-	o.Treasurer = &Treasurer{Treasury: &Treasury{Config: Config{State: o.emptyState(), Log: slog.New(slog.DiscardHandler)}}}
+	config := Config{State: o.emptyState(), Log: slog.New(slog.DiscardHandler)}
+	o.Treasurer = &Treasurer{Treasury: &Treasury{Config: config}}
 	o.newTerm(monerotest.Wallet{Wallet: new(regtest.Wallet)})
 	o.found()
 	jobtest.Check(t, os.WriteFile(o.journalPath(), []byte(`{"batch":{"txid":"first"`), 0o600))
