@@ -53,3 +53,16 @@ func TestOnlyItsOwnClusterRecognizesAToken(t *testing.T) {
 		}
 	}
 }
+
+func TestRevokingAnAdminsTokenListsItsInvitations(t *testing.T) {
+	c, accounts := newSecuredCluster(t, 1), assayv1.NewAccountServiceClient
+	made := ask(t, c.Cluster, accounts, assayv1.AccountServiceClient.CreateToken, new(assayv1.CreateTokenRequest))
+	c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER)
+	thiefs := ask(t, c.as(c.bearer(made.GetSecret())).Cluster, accounts, assayv1.AccountServiceClient.CreateInvitation,
+		&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_WORKER})
+	listed := ask(t, c.Cluster, accounts, assayv1.AccountServiceClient.RevokeToken,
+		&assayv1.RevokeTokenRequest{Id: made.GetToken().GetId()}).GetInvitations()
+	if len(listed) != 1 || listed[0].GetId() != thiefs.GetInvitation().GetId() {
+		t.Errorf("the revocation lists %v, want %v", listed, thiefs.GetInvitation())
+	}
+}

@@ -106,8 +106,13 @@ func (s *submission) agreeToCost(ctx context.Context, conn grpc.ClientConnInterf
 	}
 	_, _ = fmt.Fprint(s.stderr, "Go on? [y/N] ")
 	answer, err := awaitLine(ctx, readLine)
-	if err == nil && !strings.EqualFold(answer, "y") && !strings.EqualFold(answer, "yes") {
-		return errors.New("no job was submitted")
+	if err != nil || !strings.EqualFold(answer, "y") && !strings.EqualFold(answer, "yes") {
+		return cmp.Or(err, errors.New("no job was submitted"))
+	}
+	// The question may have stood for a long time.
+	again, err := fetchQuote(ctx, conn, spec, files)
+	if err == nil && again.GetTotal() > quote.GetTotal() {
+		return errors.New("the price has risen meanwhile, so no job was submitted; run the command again")
 	}
 	return err
 }

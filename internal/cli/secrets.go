@@ -87,7 +87,10 @@ func (a *app) revokeToken(ctx context.Context, cluster *client.Cluster, args []s
 		return err
 	}
 	sessions, remaining := mapped(reply.GetEndedSessions(), newTokenJSON), mapped(reply.GetRemaining(), newTokenJSON)
-	result := map[string]any{"id": request.GetId(), "ended_sessions": sessions, "remaining": remaining}
+	invitations := mapped(reply.GetInvitations(), newInvitationJSON)
+	result := map[string]any{
+		"id": request.GetId(), "ended_sessions": sessions, "remaining": remaining, "invitations": invitations,
+	}
 	return a.report(result, func(t *table) {
 		t.row("%s is revoked.", request.GetId())
 		if len(sessions) > 0 {
@@ -96,6 +99,10 @@ func (a *app) revokeToken(ctx context.Context, cluster *client.Cluster, args []s
 		if len(remaining) > 0 {
 			t.row("It made these tokens, which are still good. If it was stolen, revoke them too.\n")
 			tokenRows(t, remaining)
+		}
+		if len(invitations) > 0 {
+			t.row("\nIt made these invitations. Those who have used one stay until they are banned.\n")
+			invitationRows(t, invitations)
 		}
 	})
 }
@@ -179,10 +186,12 @@ func (a *app) listInvitations(ctx context.Context, cluster *client.Cluster, _ []
 		return err
 	}
 	invitations := mapped(reply.GetInvitations(), newInvitationJSON)
-	return a.report(map[string]any{"invitations": invitations}, func(t *table) {
-		t.row("ID\tFOR\tSTATE\tUSES LEFT\tEXPIRES")
-		for _, i := range invitations {
-			t.row("%s\t%s\t%s\t%d\t%s", i.ID, i.Kind, i.State, i.UsesLeft, i.ExpireTime)
-		}
-	})
+	return a.report(map[string]any{"invitations": invitations}, func(t *table) { invitationRows(t, invitations) })
+}
+
+func invitationRows(t *table, invitations []invitationJSON) {
+	t.row("ID\tFOR\tSTATE\tUSES LEFT\tEXPIRES")
+	for _, i := range invitations {
+		t.row("%s\t%s\t%s\t%d\t%s", i.ID, i.Kind, i.State, i.UsesLeft, i.ExpireTime)
+	}
 }

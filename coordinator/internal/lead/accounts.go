@@ -152,6 +152,7 @@ func (l *Leader) CreateInvitation(ctx context.Context, r *assayv1.CreateInvitati
 		return nil, s, invalid("kind", "must be worker, verifier or account")
 	}
 	invitation := &assayv1.Invitation{Id: s.ID, Kind: r.GetKind(), UsesLeft: max(r.GetUses(), 1), CreateTime: timestamppb.Now(), ExpireTime: expires}
+	invitation.MakerId = gate.CallerOf(ctx).Token.GetId()
 	record := &replicapb.Secret{Hash: s.Hash(), Kind: &replicapb.Secret_Invitation{Invitation: invitation}}
 	s, record, err = l.addSecret(ctx, r, s, &replicapb.Command{Kind: &replicapb.Command_AddSecret{AddSecret: record}})
 	return record.GetInvitation(), s, err
@@ -186,13 +187,20 @@ func (l *Leader) RevokeToken(ctx context.Context, r *assayv1.RevokeTokenRequest)
 	}
 	reply, caller, now := new(assayv1.RevokeTokenResponse), gate.CallerOf(ctx), time.Now()
 	return reply, l.Node.State.View(func(tx *state.Tx) {
+		makers := map[string]bool{r.GetId(): true}
 		for _, record := range tx.TokensMadeBy(r.GetId(), false) {
+			makers[record.GetToken().GetId()] = true
 			switch token := record.GetToken(); {
 			case !caller.Admin && token.GetAccount() != caller.Account:
 			case state.Lapsed(record, now) == "":
 				reply.Remaining = append(reply.Remaining, token)
 			case token.GetSession() && now.Before(token.GetExpireTime().AsTime()):
 				reply.EndedSessions = append(reply.EndedSessions, token)
+			}
+		}
+		for _, record := range tx.Secrets() {
+			if invitation := record.GetInvitation(); caller.Admin && makers[invitation.GetMakerId()] {
+				reply.Invitations = append(reply.Invitations, invitation)
 			}
 		}
 	})

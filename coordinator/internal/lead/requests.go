@@ -136,6 +136,10 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if err := l.requireUpgrade("a new job"); err != nil {
 		return "", err
 	}
+	// The upgrade may have ended this moment, and a job keeps its price for good.
+	if err := l.adoptFirstFlags(); err != nil {
+		return "", err
+	}
 	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
 		return "", err
 	}

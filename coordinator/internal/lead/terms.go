@@ -94,20 +94,28 @@ func (l *Leader) adoptFlags() error {
 	return l.termsChanged()
 }
 
-// prepareTerms runs before a leader serves anyone. A cluster that has stored no terms yet first asks for the flags,
-// since this leader may be the one that lacks them.
+// prepareTerms runs before a leader serves anyone. A lone coordinator has nobody to ask, so it adopts its flags at once.
 func (l *Leader) prepareTerms() error {
-	var stored bool
-	if err := l.Node.State.View(func(tx *state.Tx) { stored = tx.Terms() != nil }); err != nil {
+	if err := l.rereadTerms(); err != nil {
 		return err
 	}
-	if err := l.rereadTerms(); err != nil || stored && len(l.Node.Members()) > 1 {
-		return err
+	adopt := l.adoptFirstFlags
+	if len(l.Node.Members()) == 1 {
+		adopt = l.adoptFlags
 	}
-	if err := l.adoptFlags(); err != nil {
+	if err := adopt(); err != nil {
 		l.Log.Warn("cannot take terms from the coordinators' flags", "error", err)
 	}
 	return nil
+}
+
+// adoptFirstFlags asks for the flags if the cluster has stored no terms yet, since this leader may lack them.
+func (l *Leader) adoptFirstFlags() error {
+	var stored bool
+	if err := l.Node.State.View(func(tx *state.Tx) { stored = tx.Terms() != nil }); err != nil || stored {
+		return err
+	}
+	return l.adoptFlags()
 }
 
 // followFlags keeps up with coordinators that are started with other flags.

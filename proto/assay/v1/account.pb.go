@@ -249,13 +249,15 @@ func (x *Token) GetReplaces() []string {
 }
 
 type Invitation struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Kind          InvitationKind         `protobuf:"varint,2,opt,name=kind,proto3,enum=assay.v1.InvitationKind" json:"kind,omitempty"`
-	UsesLeft      uint32                 `protobuf:"varint,3,opt,name=uses_left,json=usesLeft,proto3" json:"uses_left,omitempty"`
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	Revoked       bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Kind       InvitationKind         `protobuf:"varint,2,opt,name=kind,proto3,enum=assay.v1.InvitationKind" json:"kind,omitempty"`
+	UsesLeft   uint32                 `protobuf:"varint,3,opt,name=uses_left,json=usesLeft,proto3" json:"uses_left,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	Revoked    bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// The id of the token that made it.
+	MakerId       string `protobuf:"bytes,7,opt,name=maker_id,json=makerId,proto3" json:"maker_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +332,13 @@ func (x *Invitation) GetRevoked() bool {
 		return x.Revoked
 	}
 	return false
+}
+
+func (x *Invitation) GetMakerId() string {
+	if x != nil {
+		return x.MakerId
+	}
+	return ""
 }
 
 type CreateAccountRequest struct {
@@ -942,7 +951,9 @@ type RevokeTokenResponse struct {
 	// The sessions that ended with the token.
 	EndedSessions []*Token `protobuf:"bytes,1,rep,name=ended_sessions,json=endedSessions,proto3" json:"ended_sessions,omitempty"`
 	// The other tokens that it made, or that those made, and that are still good.
-	Remaining     []*Token `protobuf:"bytes,2,rep,name=remaining,proto3" json:"remaining,omitempty"`
+	Remaining []*Token `protobuf:"bytes,2,rep,name=remaining,proto3" json:"remaining,omitempty"`
+	// For an admin: the invitations that any of these tokens made, whether they have been used or not.
+	Invitations   []*Invitation `protobuf:"bytes,3,rep,name=invitations,proto3" json:"invitations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -987,6 +998,13 @@ func (x *RevokeTokenResponse) GetEndedSessions() []*Token {
 func (x *RevokeTokenResponse) GetRemaining() []*Token {
 	if x != nil {
 		return x.Remaining
+	}
+	return nil
+}
+
+func (x *RevokeTokenResponse) GetInvitations() []*Invitation {
+	if x != nil {
+		return x.Invitations
 	}
 	return nil
 }
@@ -1411,7 +1429,7 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\arevoked\x18\x06 \x01(\bR\arevoked\x12\x19\n" +
 	"\bmaker_id\x18\a \x01(\tR\amakerId\x12\x18\n" +
 	"\asession\x18\b \x01(\bR\asession\x12\x1a\n" +
-	"\breplaces\x18\t \x03(\tR\breplaces\"\xfb\x01\n" +
+	"\breplaces\x18\t \x03(\tR\breplaces\"\x96\x02\n" +
 	"\n" +
 	"Invitation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
@@ -1421,7 +1439,8 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vexpire_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x18\n" +
-	"\arevoked\x18\x06 \x01(\bR\arevoked\"\x7f\n" +
+	"\arevoked\x18\x06 \x01(\bR\arevoked\x12\x19\n" +
+	"\bmaker_id\x18\a \x01(\tR\amakerId\"\x7f\n" +
 	"\x14CreateAccountRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x12\x1e\n" +
@@ -1462,10 +1481,11 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x12RevokeTokenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"|\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\xb4\x01\n" +
 	"\x13RevokeTokenResponse\x126\n" +
 	"\x0eended_sessions\x18\x01 \x03(\v2\x0f.assay.v1.TokenR\rendedSessions\x12-\n" +
-	"\tremaining\x18\x02 \x03(\v2\x0f.assay.v1.TokenR\tremaining\"=\n" +
+	"\tremaining\x18\x02 \x03(\v2\x0f.assay.v1.TokenR\tremaining\x126\n" +
+	"\vinvitations\x18\x03 \x03(\v2\x14.assay.v1.InvitationR\vinvitations\"=\n" +
 	"\x15RecognizeTokenRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05nonce\x18\x02 \x01(\fR\x05nonce\".\n" +
@@ -1568,35 +1588,36 @@ var file_assay_v1_account_proto_depIdxs = []int32{
 	2,  // 12: assay.v1.ListTokensResponse.tokens:type_name -> assay.v1.Token
 	2,  // 13: assay.v1.RevokeTokenResponse.ended_sessions:type_name -> assay.v1.Token
 	2,  // 14: assay.v1.RevokeTokenResponse.remaining:type_name -> assay.v1.Token
-	0,  // 15: assay.v1.CreateInvitationRequest.kind:type_name -> assay.v1.InvitationKind
-	25, // 16: assay.v1.CreateInvitationRequest.lifetime:type_name -> google.protobuf.Duration
-	3,  // 17: assay.v1.CreateInvitationResponse.invitation:type_name -> assay.v1.Invitation
-	3,  // 18: assay.v1.ListInvitationsResponse.invitations:type_name -> assay.v1.Invitation
-	4,  // 19: assay.v1.AccountService.CreateAccount:input_type -> assay.v1.CreateAccountRequest
-	6,  // 20: assay.v1.AccountService.GetAccount:input_type -> assay.v1.GetAccountRequest
-	8,  // 21: assay.v1.AccountService.ListAccounts:input_type -> assay.v1.ListAccountsRequest
-	10, // 22: assay.v1.AccountService.CreateToken:input_type -> assay.v1.CreateTokenRequest
-	12, // 23: assay.v1.AccountService.ListTokens:input_type -> assay.v1.ListTokensRequest
-	14, // 24: assay.v1.AccountService.RevokeToken:input_type -> assay.v1.RevokeTokenRequest
-	16, // 25: assay.v1.AccountService.RecognizeToken:input_type -> assay.v1.RecognizeTokenRequest
-	18, // 26: assay.v1.AccountService.CreateInvitation:input_type -> assay.v1.CreateInvitationRequest
-	20, // 27: assay.v1.AccountService.ListInvitations:input_type -> assay.v1.ListInvitationsRequest
-	22, // 28: assay.v1.AccountService.RevokeInvitation:input_type -> assay.v1.RevokeInvitationRequest
-	5,  // 29: assay.v1.AccountService.CreateAccount:output_type -> assay.v1.CreateAccountResponse
-	7,  // 30: assay.v1.AccountService.GetAccount:output_type -> assay.v1.GetAccountResponse
-	9,  // 31: assay.v1.AccountService.ListAccounts:output_type -> assay.v1.ListAccountsResponse
-	11, // 32: assay.v1.AccountService.CreateToken:output_type -> assay.v1.CreateTokenResponse
-	13, // 33: assay.v1.AccountService.ListTokens:output_type -> assay.v1.ListTokensResponse
-	15, // 34: assay.v1.AccountService.RevokeToken:output_type -> assay.v1.RevokeTokenResponse
-	17, // 35: assay.v1.AccountService.RecognizeToken:output_type -> assay.v1.RecognizeTokenResponse
-	19, // 36: assay.v1.AccountService.CreateInvitation:output_type -> assay.v1.CreateInvitationResponse
-	21, // 37: assay.v1.AccountService.ListInvitations:output_type -> assay.v1.ListInvitationsResponse
-	23, // 38: assay.v1.AccountService.RevokeInvitation:output_type -> assay.v1.RevokeInvitationResponse
-	29, // [29:39] is the sub-list for method output_type
-	19, // [19:29] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	3,  // 15: assay.v1.RevokeTokenResponse.invitations:type_name -> assay.v1.Invitation
+	0,  // 16: assay.v1.CreateInvitationRequest.kind:type_name -> assay.v1.InvitationKind
+	25, // 17: assay.v1.CreateInvitationRequest.lifetime:type_name -> google.protobuf.Duration
+	3,  // 18: assay.v1.CreateInvitationResponse.invitation:type_name -> assay.v1.Invitation
+	3,  // 19: assay.v1.ListInvitationsResponse.invitations:type_name -> assay.v1.Invitation
+	4,  // 20: assay.v1.AccountService.CreateAccount:input_type -> assay.v1.CreateAccountRequest
+	6,  // 21: assay.v1.AccountService.GetAccount:input_type -> assay.v1.GetAccountRequest
+	8,  // 22: assay.v1.AccountService.ListAccounts:input_type -> assay.v1.ListAccountsRequest
+	10, // 23: assay.v1.AccountService.CreateToken:input_type -> assay.v1.CreateTokenRequest
+	12, // 24: assay.v1.AccountService.ListTokens:input_type -> assay.v1.ListTokensRequest
+	14, // 25: assay.v1.AccountService.RevokeToken:input_type -> assay.v1.RevokeTokenRequest
+	16, // 26: assay.v1.AccountService.RecognizeToken:input_type -> assay.v1.RecognizeTokenRequest
+	18, // 27: assay.v1.AccountService.CreateInvitation:input_type -> assay.v1.CreateInvitationRequest
+	20, // 28: assay.v1.AccountService.ListInvitations:input_type -> assay.v1.ListInvitationsRequest
+	22, // 29: assay.v1.AccountService.RevokeInvitation:input_type -> assay.v1.RevokeInvitationRequest
+	5,  // 30: assay.v1.AccountService.CreateAccount:output_type -> assay.v1.CreateAccountResponse
+	7,  // 31: assay.v1.AccountService.GetAccount:output_type -> assay.v1.GetAccountResponse
+	9,  // 32: assay.v1.AccountService.ListAccounts:output_type -> assay.v1.ListAccountsResponse
+	11, // 33: assay.v1.AccountService.CreateToken:output_type -> assay.v1.CreateTokenResponse
+	13, // 34: assay.v1.AccountService.ListTokens:output_type -> assay.v1.ListTokensResponse
+	15, // 35: assay.v1.AccountService.RevokeToken:output_type -> assay.v1.RevokeTokenResponse
+	17, // 36: assay.v1.AccountService.RecognizeToken:output_type -> assay.v1.RecognizeTokenResponse
+	19, // 37: assay.v1.AccountService.CreateInvitation:output_type -> assay.v1.CreateInvitationResponse
+	21, // 38: assay.v1.AccountService.ListInvitations:output_type -> assay.v1.ListInvitationsResponse
+	23, // 39: assay.v1.AccountService.RevokeInvitation:output_type -> assay.v1.RevokeInvitationResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_account_proto_init() }
