@@ -15,10 +15,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/boltfile"
-	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/blob"
 	"github.com/assay/assay/internal/disk"
@@ -166,9 +164,7 @@ func (n *Node) resume(transport raft.Transport) error {
 	now := time.Now()
 	term := uint64(now.Unix())
 	index := max(term*entriesPerSecond, applied+1, last+1)
-	command := &replicapb.Command{Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}}
-	command.Time = timestamppb.New(now)
-	if _, err := n.State.Apply(index, command); err != nil {
+	if err := n.State.BeginHistory(index, now); err != nil {
 		return err
 	}
 	earlier, err := d.newestSnapshot()

@@ -1,7 +1,10 @@
 package state
 
 import (
+	"time"
+
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
@@ -13,15 +16,27 @@ import (
 // epochPrefix, and then the index of an epoch's first command, is a key in the meta bucket.
 const epochPrefix = "epoch/"
 
-// noteEpoch records the epoch that the command which is being applied begins, if it begins one.
-func (tx *Tx) noteEpoch(c *replicapb.Command) {
-	// A restore reaches the other replicas as a snapshot, so it may write what version 1 of the cluster would not.
-	restored := c.GetRestored() != nil
-	newTerm := tx.Version() > 1 && (c.GetFound() != nil || c.GetRaiseVersion() != nil)
-	if restored || newTerm {
-		epoch := &replicapb.Epoch{Index: tx.index, Time: tx.now.UnixNano(), After: tx.Applied(), Restored: restored}
-		tx.put(metaBucket, epochPrefix+numberKey(tx.index), epoch)
+// noteTerm records an epoch if the command that is being applied is a leader's first.
+func (tx *Tx) noteTerm(c *replicapb.Command) {
+	if tx.Version() > 1 && (c.GetFound() != nil || c.GetRaiseVersion() != nil) {
+		tx.beginEpoch(false)
 	}
+}
+
+func (tx *Tx) beginEpoch(restored bool) {
+	epoch := &replicapb.Epoch{Index: tx.index, Time: tx.now.UnixNano(), After: tx.Applied(), Restored: restored}
+	tx.put(metaBucket, epochPrefix+numberKey(tx.index), epoch)
+}
+
+// BeginHistory applies Restored at an index, as the start of a new history. It reaches the other replicas as a
+// snapshot, so it may write what version 1 of the cluster would not. A Restored in the log only holds the payouts.
+func (s *Store) BeginHistory(index uint64, now time.Time) error {
+	command := &replicapb.Command{Kind: &replicapb.Command_Restored{Restored: new(replicapb.Restored)}}
+	command.Time = timestamppb.New(now)
+	return s.advance(index, func(tx *Tx) {
+		tx.apply(command)
+		tx.beginEpoch(true)
+	})
 }
 
 // epochsAround returns the epoch to which an index belongs, and all later ones, the latest first.

@@ -92,24 +92,27 @@ func visit(raw *bolt.Tx, body func(tx *Tx)) error {
 // A *Rejection is the command's own outcome, the same on every coordinator. After
 // any other error this one must not go on.
 func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err error) {
-	write := func(change func(tx *Tx)) error {
-		return s.transact((*bolt.DB).Update, func(tx *Tx) {
-			if tx.index = index; index > tx.Applied() {
-				change(tx)
-				tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
-			}
-		})
-	}
-	err = write(func(tx *Tx) {
+	err = s.advance(index, func(tx *Tx) {
 		subject = tx.apply(c)
-		tx.noteEpoch(c)
+		tx.noteTerm(c)
 	})
 	if _, rejected := errors.AsType[*Rejection](err); rejected {
-		if failure := write(func(*Tx) {}); failure != nil {
+		if failure := s.advance(index, func(*Tx) {}); failure != nil {
 			return "", failure
 		}
 	}
 	return subject, err
+}
+
+// advance makes a change and records its index in one transaction, unless the state has passed that index.
+func (s *Store) advance(index uint64, change func(tx *Tx)) error {
+	return s.transact((*bolt.DB).Update, func(tx *Tx) {
+		tx.index = index
+		if index > tx.Applied() {
+			change(tx)
+			tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
+		}
+	})
 }
 
 // A Snapshot is the state at one moment. Release it.
