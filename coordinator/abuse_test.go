@@ -108,7 +108,7 @@ func TestBrokenUploadsCostBoundedMemory(t *testing.T) {
 
 func TestAWorkerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 	// Its models come to 400 MB, or 4 GB.
-	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: %d\nslots: 3\nbatch_size: 2",
+	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: %d\nslots: 3\nbatch_size: 2\nworkers: anyone",
 		idxtest.Noise(t, 20, 4, 1024), jobtest.Size(200, 2000)))
 	c := newSecuredCluster(t, 1)
 	for range 2 {

@@ -25,7 +25,7 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	dear := c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice = price + 1 })
 	tight := c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 50 })
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1", idxtest.Noise(t, 20, 4, 1024))))
+	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1\nworkers: anyone", idxtest.Noise(t, 20, 4, 1024))))
 	c.awaitStatus(dear, "under its --min-price")
 	c.awaitStatus(tight, "over its --memory")
 	s.await("a reason", func(j *assayv1.Job) bool {
