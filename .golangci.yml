@@ -16,7 +16,7 @@ linters:
     - unparam
     - usetesting
   settings:
-    # internal/promise tests the rules that hold through other packages too.
+    # integration/compat tests the rules that hold through other packages too.
     depguard:
       rules:
         numbers:
@@ -25,15 +25,15 @@ linters:
             - "!**/graph/conformance/**"
             - "!$test"
           deny:
-            - {pkg: math/rand, desc: "chance comes from internal/random"}
+            - {pkg: math/rand, desc: "chance comes from internal/engine/random"}
             - {pkg: time, desc: "the numbers never depend on a clock"}
             - {pkg: net, desc: "the numbers never depend on the network"}
     forbidigo:
       forbid:
         - pattern: ^math\.(Exp|Exp2|Expm1|Log|Log2|Log10|Log1p|Pow|Tanh|Erf|Erfc|Sin|Cos|Tan)$
-          msg: its last bit differs between machines; use internal/kernel
+          msg: its last bit differs between machines; use internal/engine/kernel
         - pattern: ^time\.Sleep$
-          msg: wait on a condition, or use internal/pause
+          msg: wait on a condition, or use internal/sys/wait
   exclusions:
     rules:
       - {path: _test\.go, linters: [forbidigo], text: its last bit}

@@ -6,8 +6,8 @@ PROTOC_GO     := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
-CONCURRENT := ./coordinator ./internal/blob ./internal/kernel
-SCRIPTS    := examples integration internal/onnx/testdata
+CONCURRENT := ./coordinator ./internal/engine/blob ./internal/engine/kernel
+SCRIPTS    := examples integration internal/engine/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 
 # As one image, since the released one has all modules.
@@ -62,7 +62,7 @@ dist: need-cuda ## Write the archives for Linux, macOS and Windows, and Debian p
 
 verify-scripts: verify-shell
 verify-shell:
-	shellcheck deploy/dist.sh deploy/debian/postinst deploy/debian/prerm internal/rollout/host.sh
+	shellcheck deploy/dist.sh deploy/debian/postinst deploy/debian/prerm internal/ops/sshdeploy/host.sh
 
 test: ## Run the tests, in their short forms
 	go test -p 1 -timeout 15m ./...
@@ -95,12 +95,12 @@ verify: verify-go verify-generated verify-scripts ## Check formatting, lint, typ
 verify-go: .tools/golangci-lint need-cuda
 	@unformatted=$$(gofmt -l $$(go list -tags cuda -f "{{.Dir}}" ./...)); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go mod tidy -diff
-	go -C internal/kernel/gen mod tidy -diff
+	go -C internal/engine/kernel/gen mod tidy -diff
 	$(CUDA_ENV) go vet -tags cuda ./...
-	GOARCH=arm64 go vet ./internal/kernel
-	go -C internal/kernel/gen vet .
+	GOARCH=arm64 go vet ./internal/engine/kernel
+	go -C internal/engine/kernel/gen vet .
 	$(CUDA_ENV) .tools/golangci-lint run
-	cd internal/kernel/gen && $(CURDIR)/.tools/golangci-lint run
+	cd internal/engine/kernel/gen && $(CURDIR)/.tools/golangci-lint run
 
 verify-generated: .tools/buf
 	.tools/buf lint
@@ -114,7 +114,7 @@ verify-scripts:
 	ruff format --check $(SCRIPTS)
 	mypy --strict --allow-subclassing-any $(SCRIPTS)
 	shellcheck .ci/run
-	cd internal/web && biome ci --error-on-warnings && tsc -p .
+	cd internal/node/web && biome ci --error-on-warnings && tsc -p .
 
 .tools/buf: TOOL := $(BUF)
 .tools/golangci-lint: TOOL := $(GOLANGCI_LINT)

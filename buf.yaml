@@ -2,7 +2,7 @@ version: v2
 modules:
   - path: proto
   - path: coordinator/internal/proto
-  - path: internal/onnx/proto
+  - path: internal/engine/onnx/proto
 lint:
   use:
     - STANDARD

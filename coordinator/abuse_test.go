@@ -12,14 +12,14 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -39,7 +39,7 @@ func boundHeap(t *testing.T, mostMiB uint64) (done func()) {
 	ctx, stop := context.WithCancel(t.Context())
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for pause.For(ctx, 50*time.Millisecond) == nil {
+		for wait.For(ctx, 50*time.Millisecond) == nil {
 			peak = max(peak, live())
 		}
 	})

@@ -20,11 +20,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

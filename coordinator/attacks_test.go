@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
 )
 
 func TestEveryAttackIsUndone(t *testing.T) {

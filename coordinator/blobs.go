@@ -9,8 +9,8 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/wire/chunk"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/s3/s3test"
-	"github.com/assay/assay/internal/backup"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

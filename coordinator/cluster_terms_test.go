@@ -3,8 +3,8 @@ package coordinator
 import (
 	"testing"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/terms"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 const defaultMemoryMiB, defaultCallsPerSecond = 8 << 10, 100

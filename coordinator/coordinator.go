@@ -20,16 +20,16 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/gate"
-	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // dataFormat is that of a data directory.
@@ -42,7 +42,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
 	if err = errors.Join(err, c.check(), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
-		return usage.Wrap(err)
+		return usererr.Wrap(err)
 	}
 	devices, err := gpu.Open(c.CUDA, 1)
 	if err != nil {
@@ -61,7 +61,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	listener, err := web.Listen(c.Listen, 0, loopbackRule(credentials))
 	if listener == nil {
-		return cmp.Or(err, usage.Errorf("a coordinator needs an address to listen on"))
+		return cmp.Or(err, usererr.Errorf("a coordinator needs an address to listen on"))
 	}
 	defer func() { _ = listener.Close() }() // the port has closed it, unless it never served
 	if err := c.checkDataDir(); err != nil {
@@ -137,7 +137,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		parts.Go(func() { followRenewals(ctx, credentials, log) })
 	}
 	node.Lead(ctx, func(term context.Context, number uint64) {
-		l, err := lead.New(term, number, lead.Config{
+		l, err := leader.New(term, number, leader.Config{
 			Node: node, Machine: referee, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
 			Flags: c.givenTerms(), Network: c.Monero.network(), Treasury: money, SpillDir: spillDir,
 			Secrets: secrets, AdminToken: adminToken, Secured: credentials != nil, Log: log,
@@ -145,7 +145,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		})
 		if err != nil {
 			log.Warn("cannot take the lead", "error", err)
-			_ = pause.For(term, time.Second) // Lead sees the term's end
+			_ = wait.For(term, time.Second) // Lead sees the term's end
 			return
 		}
 		r.setLeader(l)

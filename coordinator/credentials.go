@@ -8,13 +8,13 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 // loadCredentials returns nil for both without a directory.
@@ -26,13 +26,13 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return nil, nil, fmt.Errorf("the credentials, or else this machine's clock: %w", err) // which time may cure
 	} else if err != nil {
-		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
+		return nil, nil, usererr.Errorf("the credentials, which assay init writes: %w", err)
 	}
 	admin, err := secret.ReadAdminHash(dir)
 	if err != nil {
-		return nil, nil, usage.Errorf("the credentials, which assay init writes: %w", err)
+		return nil, nil, usererr.Errorf("the credentials, which assay init writes: %w", err)
 	}
-	record := lead.TokenRecord(admin.ID, admin.Hash, state.FirstAdmin, "from the coordinators' files")
+	record := leader.TokenRecord(admin.ID, admin.Hash, state.FirstAdmin, "from the coordinators' files")
 	record.GetToken().Replaces = admin.Replaces
 	return credentials, record, nil
 }
@@ -41,7 +41,7 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 func followRenewals(ctx context.Context, credentials *pki.Credentials, log *slog.Logger) {
 	const look, notice = 2 * time.Second, 30 * 24 * time.Hour
 	var warned time.Time
-	for expires := credentials.Expires(); pause.For(ctx, look) == nil; expires = credentials.Expires() {
+	for expires := credentials.Expires(); wait.For(ctx, look) == nil; expires = credentials.Expires() {
 		switch err := credentials.Reload(); {
 		case !credentials.Expires().Equal(expires):
 			log.Info("certificate renewed", "expires", credentials.Expires())

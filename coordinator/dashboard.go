@@ -13,10 +13,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/coordinator/internal/dashboard"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 const usualDashboardPort = 3000
@@ -52,7 +52,7 @@ func (c Config) openDashboard(credentials *pki.Credentials, r *router, conn *grp
 	var certificate *dashboard.Certificate
 	if d.CertFile != "" {
 		if certificate = (&dashboard.Certificate{CertFile: d.CertFile, KeyFile: d.KeyFile, Log: log}); certificate.Load() != nil {
-			return nil, nil, usage.Errorf("the dashboard's certificate: %w", certificate.Load())
+			return nil, nil, usererr.Errorf("the dashboard's certificate: %w", certificate.Load())
 		}
 	}
 	l, err := web.Listen(d.Listen, usualDashboardPort, loopbackRule(credentials))

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 func TestEachWorkerDownloadsItsShare(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

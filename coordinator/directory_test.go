@@ -17,11 +17,11 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/backup"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 // usedDirectory returns the directory of a lone coordinator before and after it took a job, and the job's id.
@@ -89,7 +89,7 @@ func TestADamagedFileIsNamedWithARemedyThatWorks(t *testing.T) {
 			}
 			for range 2 { // a refusal must leave nothing that lets the next start through
 				p.start().refused(remedy)
-				if !strings.HasPrefix(fmt.Sprint(p.err), path) || usage.Is(p.err) {
+				if !strings.HasPrefix(fmt.Sprint(p.err), path) || usererr.Is(p.err) {
 					t.Fatalf("got %v", p.err)
 				}
 			}
@@ -151,7 +151,7 @@ func TestARestoreOverwritesNoState(t *testing.T) {
 	jobtest.Check(t, err)
 	g.stop(0)
 	jobtest.Check(t, os.Remove(filepath.Join(g.coordinators[0].dir, "raft.db")))
-	if err := Restore(saved, g.coordinators[0].dir); !usage.Is(err) {
+	if err := Restore(saved, g.coordinators[0].dir); !usererr.Is(err) {
 		t.Errorf("got %v", err)
 	}
 
@@ -161,7 +161,7 @@ func TestARestoreOverwritesNoState(t *testing.T) {
 	site := b.Coordinators[0]
 	jobtest.Check(t, Restore(saved, filepath.Join(site.Dir, "data")))
 	err = runBriefly(t, Config{ID: site.ID, Credentials: site.Dir, Listen: site.Addr, DataDir: t.TempDir()})
-	if !usage.Is(err) || !strings.Contains(err.Error(), "as after a restore") {
+	if !usererr.Is(err) || !strings.Contains(err.Error(), "as after a restore") {
 		t.Errorf("a service beside a restored directory gives %v", err)
 	}
 }

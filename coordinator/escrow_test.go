@@ -13,15 +13,15 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/grpc/codes"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/ledger"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -9,10 +9,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

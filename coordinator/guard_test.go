@@ -6,11 +6,11 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // Nothing that is sealed can be healed in these jobs. So a job that ends with the honest model has sealed no wrong

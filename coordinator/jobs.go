@@ -15,9 +15,9 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/chunk"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -188,7 +188,7 @@ func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStrea
 				return err
 			}
 		}
-		if last, err = job, pause.For(ctx, interval); err != nil {
+		if last, err = job, wait.For(ctx, interval); err != nil {
 			return err
 		}
 	}

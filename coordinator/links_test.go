@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 var slowLinkSettings = []string{

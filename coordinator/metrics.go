@@ -6,11 +6,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/identity/pki"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -68,7 +68,7 @@ func (m metrics) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (s sink) books(l *lead.Leader, tx *state.Tx) {
+func (s sink) books(l *leader.Leader, tx *state.Tx) {
 	convictions, treasury := 0.0, l.Treasurer.Status(tx, true)
 	for _, p := range tx.Peers() {
 		convictions += float64(p.GetConvictions())
@@ -83,7 +83,7 @@ func (s sink) books(l *lead.Leader, tx *state.Tx) {
 		float64(len(treasury.GetUnassignedDeposits())))
 }
 
-func (s sink) jobs(l *lead.Leader, records []*replicapb.Job) {
+func (s sink) jobs(l *leader.Leader, records []*replicapb.Job) {
 	counts := map[string]float64{"waiting": 0, "running": 0, "paused": 0}
 	for _, record := range records {
 		j := l.Status(record)
@@ -106,7 +106,7 @@ func (s sink) jobs(l *lead.Leader, records []*replicapb.Job) {
 	}
 }
 
-func (s sink) peers(l *lead.Leader) {
+func (s sink) peers(l *leader.Leader) {
 	counts := map[assayv1.Role]float64{assayv1.Role_ROLE_WORKER: 0, assayv1.Role_ROLE_VERIFIER: 0, assayv1.Role_ROLE_RELAY: 0}
 	for id, p := range l.Fleet.Peers(nil) {
 		counts[p.GetRole()]++

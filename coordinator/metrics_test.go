@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/relay"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/node/relay"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // Those of GPUs are tested with the stand-in for one.

@@ -9,14 +9,14 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 func TestAnImportedModelIsHealedLikeAnyOther(t *testing.T) {
 	notShort(t)
-	fixtures, err := filepath.Abs("../internal/onnx/testdata")
+	fixtures, err := filepath.Abs("../internal/engine/onnx/testdata")
 	jobtest.Check(t, err)
 	c := newCluster(t, 3)
 	cheats := c.attackers(1, "alie@12")

@@ -9,9 +9,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/coordinator/internal/treasury"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -94,7 +94,7 @@ func (m Monero) open(s *state.Store, inForce func(*state.Tx) *assayv1.Terms, log
 			err = errors.New("this cluster's ledger holds play money, which a wallet would pay out; real money takes a new cluster")
 		}
 	})
-	return t, cmp.Or(failure, usage.Wrap(cmp.Or(walletErr, daemonErr, err)))
+	return t, cmp.Or(failure, usererr.Wrap(cmp.Or(walletErr, daemonErr, err)))
 }
 
 func closeTreasury(t *treasury.Treasury) {

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/backup"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -99,7 +99,7 @@ func Restore(backupDir, dataDir string) error {
 // that has lost most of its directories. Writes that only those had are given up.
 func Recover(dataDir string) error {
 	if !replica.Used(dataDir) {
-		return usage.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
+		return usererr.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
 	}
 	release, err := disk.Claim(dataDir, dataFormat)
 	if err != nil {
@@ -116,6 +116,6 @@ func (c Config) checkDataDir() error {
 	if c.Credentials == "" || replica.Used(c.DataDir) || !replica.Used(usual) {
 		return nil
 	}
-	return usage.Errorf("%s is empty, while %s has a coordinator's data, as after a restore into it; "+
+	return usererr.Errorf("%s is empty, while %s has a coordinator's data, as after a restore into it; "+
 		"move what it holds into the first, or move it away to start empty", c.DataDir, usual)
 }

@@ -10,9 +10,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/terms"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

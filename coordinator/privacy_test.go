@@ -11,12 +11,12 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/backup"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

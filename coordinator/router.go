@@ -20,9 +20,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/assay/assay/coordinator/internal/gate"
-	"github.com/assay/assay/coordinator/internal/lead"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -38,13 +38,13 @@ var errLeaderChanged = status.Error(codes.Unavailable, "the leader has changed")
 // the only place that forwards, and it knows no message type.
 type router struct {
 	node   *replica.Node
-	leader atomic.Pointer[lead.Leader]
+	leader atomic.Pointer[leader.Leader]
 }
 
 // opaque holds any message, since protobuf keeps the fields that it does not know.
 type opaque = emptypb.Empty
 
-func (r *router) setLeader(l *lead.Leader) {
+func (r *router) setLeader(l *leader.Leader) {
 	r.leader.Store(l)
 	r.node.LeaderChanged.Notify()
 }
@@ -70,14 +70,14 @@ func needsLeader(method string) bool {
 type leaderKey struct{}
 
 // leaderOf returns the leader that serves a routed call.
-func leaderOf(ctx context.Context) *lead.Leader { return ctx.Value(leaderKey{}).(*lead.Leader) }
+func leaderOf(ctx context.Context) *leader.Leader { return ctx.Value(leaderKey{}).(*leader.Leader) }
 
 // route waits for a leader until the deadline, and runs local if that is this process,
 // or else remote. Their context ends when the leader changes.
 func (r *router) route(ctx context.Context, deadline time.Time, local func(context.Context) error, remote func(context.Context, *grpc.ClientConn) error) error {
 	var (
 		member replica.Member
-		here   *lead.Leader
+		here   *leader.Leader
 	)
 	waiting, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -143,7 +143,7 @@ func (r *router) call(ctx context.Context, method string, request, remoteReply p
 			reply = remoteReply
 			return leader.Invoke(ctx, method, request, remoteReply)
 		})
-		if status.Code(err) != codes.Unavailable || gate.Forwarded(ctx) || time.Now().After(deadline) || pause.For(ctx, retryPause) != nil {
+		if status.Code(err) != codes.Unavailable || gate.Forwarded(ctx) || time.Now().After(deadline) || wait.For(ctx, retryPause) != nil {
 			return reply, err
 		}
 	}

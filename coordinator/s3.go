@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/s3"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 // S3 is a bucket in an S3-compatible store. All coordinators must have the same, or none.
@@ -28,11 +28,11 @@ func (s S3) open(ctx context.Context) (*s3.Bucket, error) {
 	if s == (S3{}) {
 		return nil, nil
 	} else if s.URL == "" || s.CacheMiB < 0 || s.CacheMiB > math.MaxInt32 {
-		return nil, usage.Errorf("an S3 store takes an address, and its cache must be above 0")
+		return nil, usererr.Errorf("an S3 store takes an address, and its cache must be above 0")
 	}
 	bucket, err := s3.New(s.URL, s.LoginFile)
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, usererr.Wrap(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -9,12 +9,12 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/pow"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/pow"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

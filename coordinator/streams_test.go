@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -59,7 +59,7 @@ func TestALongTaskIsAccepted(t *testing.T) {
 	c, computed := newCluster(t, 1), 0
 	w := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		if computed++; w.Task.Round == 1 {
-			_ = pause.For(ctx, lasts+time.Second)
+			_ = wait.For(ctx, lasts+time.Second)
 		}
 		return peer.Honest(ctx, w)
 	})

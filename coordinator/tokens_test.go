@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"gorgonia.org/cu"
 
-	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/node/gpu"
 )
 
 // hasNVML must be asked before any other call to that library, which would otherwise end the process.

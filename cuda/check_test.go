@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	_ "github.com/assay/assay/cuda/internal/launch" // these two, so that a change voids cached results
-	_ "github.com/assay/assay/internal/graph/conformance"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/standin"
+	_ "github.com/assay/assay/internal/engine/graph/conformance"
+	"github.com/assay/assay/internal/testkit/fakecuda"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // planted returns a directory with the kernels, and one fault in them.
@@ -29,16 +29,16 @@ func planted(t *testing.T, file, right, wrong string) string {
 }
 
 func TestTheKernelsOnTheStandIn(t *testing.T) {
-	standin.Headers(t)
+	fakecuda.Headers(t)
 	bin := t.TempDir()
-	standin.Make(t, "gpu-check", "BIN="+bin)
+	fakecuda.Make(t, "gpu-check", "BIN="+bin)
 	if size := len(read(t, filepath.Join(bin, "gpu-check"))); size >= 50e6 {
 		t.Errorf("gpu-check has %d bytes", size)
 	}
-	check := func(t *testing.T, kernels string, args ...string) (*standin.Machine, []byte, error) {
+	check := func(t *testing.T, kernels string, args ...string) (*fakecuda.Machine, []byte, error) {
 		libraries := t.TempDir()
-		standin.Build(t, libraries, kernels)
-		machine, cmd := standin.NewMachine(t, libraries), exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
+		fakecuda.Build(t, libraries, kernels)
+		machine, cmd := fakecuda.NewMachine(t, libraries), exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
 		cmd.Env = machine.Env
 		out, err := cmd.CombinedOutput()
 		return machine, out, err

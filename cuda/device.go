@@ -14,7 +14,7 @@ import (
 
 	"github.com/assay/assay/cuda/internal/launch"
 	_ "github.com/assay/assay/cuda/internal/probe" // see there
-	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/node/gpu"
 )
 
 //go:embed kernels.ptx

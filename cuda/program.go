@@ -8,9 +8,9 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/assay/assay/cuda/internal/launch"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/graph"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/node/gpu"
 )
 
 // A program has all its memory, its constants and the descriptions of its launches on the device from

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/standin"
+	"github.com/assay/assay/internal/testkit/fakecuda"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func read(t *testing.T, path string) []byte {
@@ -22,7 +22,7 @@ func read(t *testing.T, path string) []byte {
 
 // tool returns one from the release of CUDA that the PTX is made with.
 func tool(t *testing.T, name string) string {
-	path := filepath.Join(standin.Root(t), ".tools/cuda/bin", name)
+	path := filepath.Join(fakecuda.Root(t), ".tools/cuda/bin", name)
 	if _, err := os.Stat(path); err != nil {
 		jobtest.Lacking(t, name+" 12.0, in .tools/cuda,")
 	}
@@ -32,7 +32,7 @@ func tool(t *testing.T, name string) string {
 // compile returns the PTX of the kernels in a directory.
 func compile(t *testing.T, kernels string) []byte {
 	path := filepath.Join(t.TempDir(), "kernels.ptx")
-	standin.Make(t, "ptx", "NVCC="+tool(t, "nvcc"), "KERNELS="+kernels, "PTX="+path)
+	fakecuda.Make(t, "ptx", "NVCC="+tool(t, "nvcc"), "KERNELS="+kernels, "PTX="+path)
 	return read(t, path)
 }
 

@@ -8,7 +8,7 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/assay/assay/cuda/internal/launch"
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 )
 
 // Search implements pow.Searcher.

@@ -6,8 +6,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/identity/secret"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 // writeAdminToken makes a token for the first admin. A coordinator that leads with the new files revokes the tokens

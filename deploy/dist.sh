@@ -27,7 +27,7 @@ done
 # notices TAGS COMMAND prints the terms of all that is linked into a program.
 notices() {
   printf '==== The built-in digits\n\n'
-  cat internal/ingest/mnist-small/README.md
+  cat internal/data/ingest/mnist-small/README.md
   { echo "Go $(go env GOROOT)" && go list -deps -tags "$1" -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "$2"; } |
     sort -u | while read -r module dir; do
     printf '\n==== %s\n\n' "$module"

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/yamlfile"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/yamlfile"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 // The files that Init writes, beside those of the certificate authority.
@@ -62,9 +62,9 @@ func Init(c InitConfig) (*Blueprint, error) {
 		return nil, err
 	}
 	if entries, _ := os.ReadDir(c.Dir); len(entries) > 0 {
-		return nil, usage.Errorf("%s is not empty; choose another directory, or renew its certificates with assay cert renew", c.Dir)
+		return nil, usererr.Errorf("%s is not empty; choose another directory, or renew its certificates with assay cert renew", c.Dir)
 	} else if err := os.MkdirAll(c.Dir, 0o700); err != nil {
-		return nil, usage.Wrap(err)
+		return nil, usererr.Wrap(err)
 	}
 	if err := disk.IgnoreInGit(c.Dir); err != nil {
 		return nil, err
@@ -133,7 +133,7 @@ func Renew(c RenewConfig) (*Blueprint, error) {
 	if err != nil {
 		return nil, err
 	} else if len(addrs) != len(sites) {
-		return nil, usage.Errorf("the cluster has %d coordinators, and %d hosts are given; give each one's, in order", len(sites), len(addrs))
+		return nil, usererr.Errorf("the cluster has %d coordinators, and %d hosts are given; give each one's, in order", len(sites), len(addrs))
 	}
 	for i, addr := range addrs {
 		sites[i].Addr = addr
@@ -182,7 +182,7 @@ var hostName = regexp.MustCompile(`^[a-z0-9_]([a-z0-9._-]*[a-z0-9])?$`)
 
 func parseHosts(hosts []string) (addrs []string, err error) {
 	if len(hosts) == 0 || len(hosts) > maxCoordinators {
-		return nil, usage.Errorf("a cluster has 1 to %d hosts; 3 survive the loss of one", maxCoordinators)
+		return nil, usererr.Errorf("a cluster has 1 to %d hosts; 3 survive the loss of one", maxCoordinators)
 	}
 	_, defaultPort, _ := net.SplitHostPort(client.DefaultAddr)
 	for _, given := range hosts {
@@ -193,9 +193,9 @@ func parseHosts(hosts []string) (addrs []string, err error) {
 		}
 		addr, ip := net.JoinHostPort(host, port), net.ParseIP(host)
 		if client.CheckAddr(addr) != nil || port == "0" || ip == nil && !hostName.MatchString(host) || ip.IsUnspecified() {
-			return nil, usage.Errorf("%q is not a HOST or HOST:PORT at which a coordinator can be reached", given)
+			return nil, usererr.Errorf("%q is not a HOST or HOST:PORT at which a coordinator can be reached", given)
 		} else if slices.Contains(addrs, addr) {
-			return nil, usage.Errorf("%s is given twice; coordinators on one host need a port each", addr)
+			return nil, usererr.Errorf("%s is given twice; coordinators on one host need a port each", addr)
 		}
 		addrs = append(addrs, addr)
 	}

@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker/attack"
 )
@@ -98,7 +98,7 @@ type Local struct {
 func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
 	byWorkers, byVerifiers := c.splitAttacks()
 	if len(byWorkers) > c.Workers || len(byVerifiers) > c.Verifiers {
-		return nil, usage.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d", len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
+		return nil, usererr.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d", len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
 	}
 	l := &Local{config: c}
 	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -166,7 +166,7 @@ func await(ctx context.Context, cluster *client.Cluster, ready func(*assayv1.Get
 		if status, err := cluster.Status(ctx); err == nil && ready(status) {
 			return status, nil
 		}
-		if err := pause.For(ctx, 25*time.Millisecond); err != nil {
+		if err := wait.For(ctx, 25*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/monero/regtest"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/monero/regtest"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -100,7 +100,7 @@ func (s *settlement) fund(ctx context.Context, cluster *client.Cluster) error {
 		}
 		if err != nil {
 			return err
-		} else if err := pause.For(ctx, 250*time.Millisecond); err != nil {
+		} else if err := wait.For(ctx, 250*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func (l *Local) settle() {
 	l.children.Go(func() { s.chain.MineEvery(l.alive, blockTime) })
 	l.children.Go(func() {
 		told, err := s.payees.Refresh(l.alive)
-		for err == nil && l.config.Received != nil && pause.For(l.alive, blockTime) == nil {
+		for err == nil && l.config.Received != nil && wait.For(l.alive, blockTime) == nil {
 			height, _ := s.payees.Refresh(l.alive) // after a failure there is nothing new
 			transfers, _ := s.payees.Incoming(l.alive, told-1)
 			for _, t := range transfers {

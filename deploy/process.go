@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/assay/assay/internal/child"
+	"github.com/assay/assay/internal/sys/proc"
 )
 
 // stopPatience is how long a process has to stop before it is killed.
@@ -30,7 +30,7 @@ func (l *Local) start(p *Process, failed func(error), args ...string) error {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "ASSAY_") && !strings.HasPrefix(v, "ASSAY_KERNELS=") && !strings.HasPrefix(v, "ASSAY_LOG_LEVEL=")
 	})
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = log, log, child.Attributes(), stopPatience
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = log, log, proc.Attributes(), stopPatience
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
 		return err

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/yamlfile"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/yamlfile"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 func newSite(dir string, number int, addr string) Site {
@@ -33,12 +33,12 @@ func loadSites(dir string) (authority *pki.Authority, sites []Site, err error) {
 	text, readErr := os.ReadFile(filepath.Join(dir, joinFile))
 	join, parseErr := client.ParseJoin(string(text))
 	if err := cmp.Or(authorityErr, readErr, parseErr); err != nil {
-		return nil, nil, usage.Errorf("%w; give the directory that assay init wrote", err)
+		return nil, nil, usererr.Errorf("%w; give the directory that assay init wrote", err)
 	}
 	text, err = os.ReadFile(filepath.Join(dir, idsFile))
 	ids, numbered := strings.Fields(string(text)), errors.Is(err, fs.ErrNotExist)
 	if !numbered && len(ids) != len(join.Addrs) {
-		return nil, nil, usage.Errorf("%s must have one id for each address in %s, in their order", filepath.Join(dir, idsFile), joinFile)
+		return nil, nil, usererr.Errorf("%s must have one id for each address in %s, in their order", filepath.Join(dir, idsFile), joinFile)
 	}
 	for i, addr := range join.Addrs {
 		if numbered {
@@ -77,14 +77,14 @@ func AddSite(dir, host string, certificateLife time.Duration) (*Blueprint, error
 	if err != nil {
 		return nil, err
 	} else if i := slices.IndexFunc(sites, func(s Site) bool { return s.Addr == addrs[0] }); i >= 0 {
-		return nil, usage.Errorf("%s has that address; if it has been removed, run assay cert remove %[1]s first", sites[i].ID)
+		return nil, usererr.Errorf("%s has that address; if it has been removed, run assay cert remove %[1]s first", sites[i].ID)
 	} else if len(sites) == maxCoordinators {
-		return nil, usage.Errorf("a cluster has at most %d coordinators", maxCoordinators)
+		return nil, usererr.Errorf("a cluster has at most %d coordinators", maxCoordinators)
 	}
 	settings, settingsErr := os.ReadFile(sites[0].SettingsFile)
 	adminHash, hashErr := os.ReadFile(filepath.Join(sites[0].Dir, secret.AdminHashFile))
 	if err := cmp.Or(settingsErr, hashErr); err != nil {
-		return nil, usage.Errorf("%w; copy that folder back from its host, without its data", err)
+		return nil, usererr.Errorf("%w; copy that folder back from its host, without its data", err)
 	}
 	site := newSite(dir, unusedNumber(dir, sites), addrs[0])
 	b := newBlueprint(authority, dir, append(sites, site), certificateLife)
@@ -125,7 +125,7 @@ func RemoveSite(dir, id string) (*Blueprint, error) {
 	}
 	rest := slices.DeleteFunc(slices.Clone(sites), func(s Site) bool { return s.ID == id })
 	if len(rest) == len(sites) || len(rest) == 0 {
-		return nil, usage.Errorf("%q is not one of several coordinators in %s", id, dir)
+		return nil, usererr.Errorf("%q is not one of several coordinators in %s", id, dir)
 	}
 	b := newBlueprint(authority, dir, rest, 0)
 	return b, b.writeSites(dir)

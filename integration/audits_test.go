@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A cheat that keeps on is caught at its last task, if not before, so no draw decides these.

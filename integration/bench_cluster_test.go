@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // peakMB returns the most resident memory that it has had.
@@ -37,7 +37,7 @@ func (d *dev) pace(id string, from, to int) float64 {
 	)
 	for i, goal := range [...]int{from, to} {
 		for rounds[i] < goal {
-			jobtest.Check(d.t, pause.For(d.t.Context(), 2*time.Second))
+			jobtest.Check(d.t, wait.For(d.t.Context(), 2*time.Second))
 			j := d.job("status", id)
 			if rounds[i], times[i] = j.Round, time.Now(); j.State != "running" && j.State != "queued" {
 				d.t.Fatalf("the job is %+v", j)

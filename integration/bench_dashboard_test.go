@@ -13,8 +13,8 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/worker"
 )
 
@@ -54,7 +54,7 @@ func BenchmarkALargeClusterOpens(b *testing.B) {
 				b.Error(err)
 			}
 		})
-		jobtest.Check(b, pause.For(ctx, 30*time.Millisecond)) // about what its self-test takes
+		jobtest.Check(b, wait.For(ctx, 30*time.Millisecond)) // about what its self-test takes
 	}
 	jobtest.Eventually(b, "the workers", func() bool {
 		return len(assay[struct{ Workers []member }](b, d.on("cluster", "status")...).Workers) == workers

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback/wire"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/shaper"
 )
 
 // cpuSeconds returns those that it has spent in its own code.
@@ -27,7 +27,7 @@ func (m member) cpuSeconds(b *testing.B) (seconds float64) {
 // await returns a job as soon as it has so many rounds behind it.
 func (d *dev) await(id string, round int, every time.Duration) (j job, at time.Time) {
 	for j.Round < round {
-		jobtest.Check(d.t, pause.For(d.t.Context(), every))
+		jobtest.Check(d.t, wait.For(d.t.Context(), every))
 		if j, at = d.job("status", id), time.Now(); j.State != "running" && j.State != "waiting" {
 			d.t.Fatalf("the job is %+v", j)
 		}
@@ -54,7 +54,7 @@ optimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}
 encoding: {one_bit: {}}
 validate_every: 0
 audit_rate: %g`, c.workers, c.auditRate))).ID
-			w.Set(wire.Shape{BitsPerSecond: 10e6, Delay: c.delay})
+			w.Set(shaper.Shape{BitsPerSecond: 10e6, Delay: c.delay})
 			busy := func() (seconds float64) {
 				for _, m := range w.Workers {
 					seconds += m.cpuSeconds(b) / float64(c.workers)
@@ -80,7 +80,7 @@ func BenchmarkRelays(b *testing.B) {
 			w := startWired(b, workers, relays)
 			id := w.job("submit", file).ID
 			w.await(id, warmUp, time.Second)
-			w.Set(wire.Shape{BitsPerSecond: 100e6, Shared: true})
+			w.Set(shaper.Shape{BitsPerSecond: 100e6, Shared: true})
 			first, began := w.await(id, w.job("status", id).Round+2, time.Second/4)
 			before := w.Up.Load()
 			last, ended := w.await(id, first.Round+40, 2*time.Second)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/bench"
+	"github.com/assay/assay/internal/ops/bench"
 )
 
 const trials = 5

@@ -14,7 +14,7 @@ import (
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A browser is headless Chromium. Anything on its console fails the test.

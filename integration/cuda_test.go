@@ -17,28 +17,28 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/standin"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/fakecuda"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A gpuMachine has the stand-in for NVIDIA's driver, and assay-cuda on its PATH.
 type gpuMachine struct {
-	*standin.Machine
+	*fakecuda.Machine
 	t *testing.T
 }
 
 var cudaBuilt bool
 
 func newGPUMachine(t *testing.T) gpuMachine {
-	standin.Headers(t)
+	fakecuda.Headers(t)
 	dir := filepath.Join(filepath.Dir(program), "cuda")
 	if !cudaBuilt {
-		standin.Make(t, "cuda", "BIN="+dir)
-		standin.Build(t, dir, "../cuda/kernels")
+		fakecuda.Make(t, "cuda", "BIN="+dir)
+		fakecuda.Build(t, dir, "../cuda/kernels")
 		cudaBuilt = true
 	}
-	m := gpuMachine{standin.NewMachine(t, dir), t}
+	m := gpuMachine{fakecuda.NewMachine(t, dir), t}
 	m.Env = append(m.Env, "PATH="+dir, "HOME="+t.TempDir())
 	return m
 }

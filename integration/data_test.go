@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func TestOwnDataByPathAndByName(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 type demo struct {

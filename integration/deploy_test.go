@@ -20,8 +20,8 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // An operator rolls a cluster out to directories of this machine, through sshd.

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/tensorboard"
+	"github.com/assay/assay/internal/ops/tensorboard"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 var (

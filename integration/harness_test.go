@@ -19,11 +19,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/monero/monerotest"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/monerotest"
 
 	_ "github.com/assay/assay/internal/cli" // so that a change to the program voids cached results
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 const (

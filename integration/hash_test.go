@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // digits returns the file of the demo's job with so many rounds.
@@ -65,10 +65,10 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		t.Skip("it emulates arm64 on Linux on amd64")
 	}
 	runners := map[string]string{"GOARCH=arm64": need(t, "qemu-aarch64")}
-	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1", "../internal/kernel", "../internal/training"}
+	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1", "../internal/engine/kernel", "../internal/engine/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		args = []string{"-v", "../internal/kernel", "../internal/graph/conformance", "../internal/training", "../internal/aggregate", "../internal/ingest", "../internal/onnx"}
+		args = []string{"-v", "../internal/engine/kernel", "../internal/engine/graph/conformance", "../internal/engine/training", "../internal/engine/aggregate", "../internal/data/ingest", "../internal/engine/onnx"}
 	}
 	for target, runner := range runners {
 		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // shell runs a script that must succeed, with a line's failure as its own.

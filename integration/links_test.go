@@ -12,15 +12,15 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/loopback/wire"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/shaper"
 )
 
 // A wired cluster has one coordinator, and all that goes to it or comes from it crosses a wire.
 type wired struct {
 	*dev
-	*wire.Wire
+	*shaper.Wire
 }
 
 // startWired gives each of so many relays an even share of the workers.
@@ -30,7 +30,7 @@ func startWired(t testing.TB, workers, relays int) wired {
 	t.Cleanup(ports.Release)
 	outer, inner, relayAddrs := ports.Addrs()[0], ports.Addrs()[1], ports.Addrs()[2:]
 	w := wired{dev: &dev{t: t, Coordinators: []member{{Addr: outer}}}}
-	w.Wire, err = wire.Open(outer, inner)
+	w.Wire, err = shaper.Open(outer, inner)
 	jobtest.Check(t, err)
 	t.Cleanup(w.Close)
 	run := func(args ...string) member {

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func fixture(t *testing.T, name string) string {
-	path, err := filepath.Abs(filepath.Join("../internal/onnx/testdata", name))
+	path, err := filepath.Abs(filepath.Join("../internal/engine/onnx/testdata", name))
 	jobtest.Check(t, err)
 	return path
 }

@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/monero/monerotest"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/monerotest"
 )
 
 // An amount is piconero, as scripts get it.

@@ -17,11 +17,11 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/monero/monerotest"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/monerotest"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A setUp types the manual's commands on a private chain. Each of Monero's usual ports stands for a free one, in the

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/monero/regtest"
+	"github.com/assay/assay/internal/money/monero/regtest"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/monero/monerotest"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/monerotest"
 )
 
 type earnings struct {

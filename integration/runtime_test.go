@@ -14,10 +14,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/onnx"
-	"github.com/assay/assay/internal/onnx/onnxpb"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/onnx"
+	"github.com/assay/assay/internal/engine/onnx/onnxpb"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // denseAfter writes a model that ends in a dense layer on so many inputs. A batch size of 0 stands for any.

@@ -16,8 +16,8 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/assay/assay/internal/child"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/sys/proc"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // startSeaweed runs a real S3 store with one bucket, named assay.
@@ -35,7 +35,7 @@ func startSeaweed(t *testing.T) *minio.Client {
 	}
 	var log bytes.Buffer
 	weed := exec.Command(need(t, "weed"), args...)
-	weed.Dir, weed.Stderr, weed.SysProcAttr = dir, &log, child.Attributes()
+	weed.Dir, weed.Stderr, weed.SysProcAttr = dir, &log, proc.Attributes()
 	jobtest.Check(t, weed.Start())
 	t.Cleanup(func() {
 		if _, _ = weed.Process.Kill(), weed.Wait(); t.Failed() {

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"

@@ -19,8 +19,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/assay/assay/internal/child"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/sys/proc"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func writeFile(t testing.TB, path, format string, args ...any) string {
@@ -49,7 +49,7 @@ func newKey(t *testing.T, path string) ssh.Signer {
 // startDaemon runs a server until the test ends, and waits until it listens.
 func startDaemon(t *testing.T, network, addr string, cmd *exec.Cmd) {
 	t.Helper()
-	cmd.SysProcAttr = child.Attributes()
+	cmd.SysProcAttr = proc.Attributes()
 	jobtest.Check(t, cmd.Start())
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	jobtest.Eventually(t, cmd.Path, func() bool {

@@ -9,7 +9,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // What users have stored must open in every later version. Each archive in testdata/stored is what a real cluster

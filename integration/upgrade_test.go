@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // firstRelease is the commit that wrote version 1 of every stored format.

@@ -12,10 +12,10 @@ import (
 func TestNoFloatHoldsMoney(t *testing.T) {
 	float := regexp.MustCompile(`[Ff]loat(32|64)|big\.Float|ParseFloat|\.Seconds\(\)|(?m)^\s*(optional |repeated )?(float|double) `)
 	for pattern := range strings.FieldsSeq(`
-		ledger/*.go internal/xmr/*.go internal/monero/*.go coordinator/internal/treasury/*.go
+		ledger/*.go internal/money/xmr/*.go internal/money/monero/*.go coordinator/internal/treasury/*.go
 		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
 		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
-		coordinator/internal/lead/price.go coordinator/internal/lead/escrow.go coordinator/internal/lead/money.go
+		coordinator/internal/leader/price.go coordinator/internal/leader/escrow.go coordinator/internal/leader/money.go
 		coordinator/wallet.go coordinator/earnings.go coordinator/ledger.go coordinator/monero.go
 		internal/cli/*money.go internal/cli/wallet.go internal/cli/earnings.go internal/cli/payouts.go internal/cli/stake.go internal/cli/flag_values.go
 		proto/assay/v1/money.proto proto/assay/v1/wallet.proto proto/assay/v1/earnings.proto proto/assay/v1/ledger.proto

@@ -8,7 +8,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker"
 )

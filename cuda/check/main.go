@@ -15,12 +15,12 @@ import (
 	"time"
 
 	_ "github.com/assay/assay/cuda" // registers the GPUs
-	"github.com/assay/assay/internal/bench"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/graph/conformance"
-	"github.com/assay/assay/internal/identity/pow"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/graph/conformance"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/ops/bench"
+	"github.com/assay/assay/internal/wire/identity/pow"
 )
 
 var (

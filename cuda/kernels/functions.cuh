@@ -1,4 +1,4 @@
-// The functions of one value, step for step as in internal/kernel.
+// The functions of one value, step for step as in internal/engine/kernel.
 
 INLINE float notANumber() { return __int_as_float(0x7fc00000); }
 INLINE float infinity() { return __int_as_float(0x7f800000); }

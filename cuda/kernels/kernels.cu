@@ -1,4 +1,4 @@
-// Every kernel of the CUDA back end. Each gives the bits of its portable loop in internal/kernel,
+// Every kernel of the CUDA back end. Each gives the bits of its portable loop in internal/engine/kernel,
 // under the rules of docs/arithmetic.md, and takes one argument: the address of its description,
 // whose layout cuda/internal/launch mirrors.
 //

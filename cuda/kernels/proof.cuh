@@ -1,4 +1,4 @@
-// The search for a proof of work, as internal/identity/pow defines it: one compression of BLAKE3 for
+// The search for a proof of work, as internal/wire/identity/pow defines it: one compression of BLAKE3 for
 // each nonce.
 
 struct Search {

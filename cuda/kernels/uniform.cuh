@@ -1,4 +1,4 @@
-// Philox4x32-10, as in internal/random. A thread draws four values.
+// Philox4x32-10, as in internal/engine/random. A thread draws four values.
 
 struct Uniform {
   const float *chance;

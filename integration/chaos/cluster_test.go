@@ -13,15 +13,15 @@ import (
 	"testing"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/child"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/loopback/wire"
-	"github.com/assay/assay/internal/peer"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/sys/proc"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/shaper"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 
 	"google.golang.org/grpc"
@@ -54,7 +54,7 @@ func (p *process) logged() string {
 
 func (p *process) start() {
 	cmd, ended := exec.Command(p.command[0], p.command[1:]...), make(chan struct{})
-	cmd.Stderr, cmd.SysProcAttr = p, child.Attributes()
+	cmd.Stderr, cmd.SysProcAttr = p, proc.Attributes()
 	if err := cmd.Start(); err != nil {
 		panic(err) // the program has just been built
 	}
@@ -85,7 +85,7 @@ type cluster struct {
 
 	coordinators, peers, cheats []*process
 	// wires[i][j] carries what i dials at j. Peers and owners come through wires[i][i].
-	wires [coordinators][coordinators]*wire.Wire
+	wires [coordinators][coordinators]*shaper.Wire
 	// direct are the coordinators' own addresses, which no partition cuts off.
 	direct []string
 
@@ -106,7 +106,7 @@ func startCluster(t *testing.T, program string) *cluster {
 	for i, site := range b.Coordinators {
 		var peers []string
 		for j, other := range b.Coordinators {
-			c.wires[i][j], err = wire.Open(way(i, j), c.direct[j])
+			c.wires[i][j], err = shaper.Open(way(i, j), c.direct[j])
 			jobtest.Check(t, err)
 			t.Cleanup(c.wires[i][j].Close)
 			peers = append(peers, other.ID+"="+way(i, j))

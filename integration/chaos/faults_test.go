@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/assay/assay/internal/loopback/wire"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/shaper"
 )
 
 // A target is what a fault can strike.
@@ -53,19 +53,19 @@ var faults = []fault{
 	{"damage", anyProcess, damage},
 	{"empty", frailDisk, emptyDirectory},
 	{"roll back", frailDisk, rollBack},
-	{"partition", links, reshape(wire.Shape{CutUp: true, CutDown: true}, wire.Shape{CutUp: true, CutDown: true})},
-	{"mute", links, reshape(wire.Shape{CutUp: true}, wire.Shape{CutDown: true})},
-	{"deaf", links, reshape(wire.Shape{CutDown: true}, wire.Shape{CutUp: true})},
-	{"cannot dial", links, reshape(wire.Shape{CutUp: true}, wire.Shape{})},
-	{"slow", links, reshape(wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, wire.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
+	{"partition", links, reshape(shaper.Shape{CutUp: true, CutDown: true}, shaper.Shape{CutUp: true, CutDown: true})},
+	{"mute", links, reshape(shaper.Shape{CutUp: true}, shaper.Shape{CutDown: true})},
+	{"deaf", links, reshape(shaper.Shape{CutDown: true}, shaper.Shape{CutUp: true})},
+	{"cannot dial", links, reshape(shaper.Shape{CutUp: true}, shaper.Shape{})},
+	{"slow", links, reshape(shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
 }
 
 // reshape gives shapes to the wires that a coordinator dials, and those that it is dialled on. Now and then
 // it spares those of one other coordinator, or the peers'.
-func reshape(outward, inward wire.Shape) func(*cluster, *process, *rand.Rand) func() {
+func reshape(outward, inward shaper.Shape) func(*cluster, *process, *rand.Rand) func() {
 	return func(c *cluster, p *process, chance *rand.Rand) func() {
 		i, spared := slices.Index(c.coordinators, p), chance.IntN(2*coordinators)
-		set := func(outward, inward wire.Shape) {
+		set := func(outward, inward shaper.Shape) {
 			for j := range coordinators {
 				if j != spared {
 					c.wires[i][j].Set(outward)
@@ -74,7 +74,7 @@ func reshape(outward, inward wire.Shape) func(*cluster, *process, *rand.Rand) fu
 			}
 		}
 		set(outward, inward)
-		return func() { set(wire.Shape{}, wire.Shape{}) }
+		return func() { set(shaper.Shape{}, shaper.Shape{}) }
 	}
 }
 
@@ -188,7 +188,7 @@ func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[stri
 		}
 		f, length, own := deck[0], between(500, 3000), rand.New(rand.NewPCG(seed, uint64(n+1)))
 		deck, dealt[f.name] = deck[1:], dealt[f.name]+1
-		if pause.For(c.t.Context(), between(300, 2500)) != nil {
+		if wait.For(c.t.Context(), between(300, 2500)) != nil {
 			break
 		}
 		places <- struct{}{}
@@ -212,7 +212,7 @@ func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[stri
 		c.t.Logf("%s fault %d: %s of %s for %v", time.Now().Format("15:04:05.000"), n+1, f.name, p.name, length)
 		cure := f.strike(c, p, own)
 		lasting.Go(func() {
-			_ = pause.For(c.t.Context(), length)
+			_ = wait.For(c.t.Context(), length)
 			cure()
 			holder.Unlock()
 			<-places

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -117,7 +117,7 @@ func insist[Reply any](c *cluster, conns []*grpc.ClientConn, call func(context.C
 	for {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 3*time.Second)
 		reply, err := call(ctx, assayv1.NewJobServiceClient(conns[mathrand.IntN(len(conns))]))
-		if cancel(); !passing(err) && mathrand.IntN(4) > 0 || pause.For(c.t.Context(), 20*time.Millisecond) != nil {
+		if cancel(); !passing(err) && mathrand.IntN(4) > 0 || wait.For(c.t.Context(), 20*time.Millisecond) != nil {
 			return reply, err
 		}
 	}
@@ -141,7 +141,7 @@ func (h *history) write(ctx context.Context) {
 			})
 			return event{call: "submit", job: reply.GetJob().GetId(), amount: amount}, h.answered("a submission", err)
 		}).job
-		for i := 0; own != "" && i < 8 && pause.For(ctx, 150*time.Millisecond) == nil; i++ {
+		for i := 0; own != "" && i < 8 && wait.For(ctx, 150*time.Millisecond) == nil; i++ {
 			r := &assayv1.TopUpJobRequest{Id: []string{own, h.someJob()}[i%2], Amount: 1 + mathrand.Uint64N(xmr.One), RequestId: rand.Text()}
 			h.record(func() (event, bool) {
 				_, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.TopUpJobResponse, error) {
@@ -163,7 +163,7 @@ func (h *history) write(ctx context.Context) {
 
 // read asks one coordinator, whatever has become of it, until ctx ends.
 func (h *history) read(ctx context.Context, conn *grpc.ClientConn) {
-	for pause.For(ctx, 100*time.Millisecond) == nil {
+	for wait.For(ctx, 100*time.Millisecond) == nil {
 		h.look(ctx, conn)
 	}
 }

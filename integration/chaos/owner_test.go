@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/jobtest"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -78,7 +78,7 @@ func (o *owner) work(ctx, patience context.Context, first int) {
 		o.mu.Lock()
 		o.submitted[id] = r
 		o.mu.Unlock()
-		for pause.For(patience, 200*time.Millisecond) == nil {
+		for wait.For(patience, 200*time.Millisecond) == nil {
 			got, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.GetJobResponse, error) {
 				return jobs.GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 			})

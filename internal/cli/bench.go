@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/bench"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/ops/bench"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 func (a *app) benchCommand() *cobra.Command {
@@ -24,9 +24,9 @@ func (a *app) benchCommand() *cobra.Command {
 	known := mapped(bench.Works, func(w bench.Work) string { return w.Name })
 	cmd := a.command("bench", "Measure how fast this machine trains", func(ctx context.Context, _ []string) error {
 		if i := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(known, name) }); i >= 0 {
-			return usage.Errorf("--work: there is no %q; choose from %s", names[i], strings.Join(known, ", "))
+			return usererr.Errorf("--work: there is no %q; choose from %s", names[i], strings.Join(known, ", "))
 		} else if !(seconds > 0 && seconds <= 3600) {
-			return usage.Errorf("--seconds must be above 0, and at most 3600")
+			return usererr.Errorf("--seconds must be above 0, and at most 3600")
 		}
 		machine, err := compute.open()
 		if err != nil {

@@ -25,9 +25,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 // An app is one run of the program.
@@ -89,7 +89,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if !a.reported {
 		_ = a.report(map[string]string{"error": message}, func(*table) {})
 	}
-	if !a.started || usage.Is(err) || code == codes.InvalidArgument || code == codes.NotFound || code == codes.AlreadyExists {
+	if !a.started || usererr.Is(err) || code == codes.InvalidArgument || code == codes.NotFound || code == codes.AlreadyExists {
 		return 2
 	}
 	return 1
@@ -192,7 +192,7 @@ func required(cmd *cobra.Command, flags ...string) *cobra.Command {
 func (a *app) logger() (*slog.Logger, error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
-		return nil, usage.Errorf("--log-level is %q, and must be debug, info, warn or error", a.logLevel)
+		return nil, usererr.Errorf("--log-level is %q, and must be debug, info, warn or error", a.logLevel)
 	}
 	switch options := (&slog.HandlerOptions{Level: level}); a.logFormat {
 	case "text":
@@ -200,7 +200,7 @@ func (a *app) logger() (*slog.Logger, error) {
 	case "json":
 		return slog.New(slog.NewJSONHandler(a.stderr, options)), nil
 	}
-	return nil, usage.Errorf("--log-format is %q, and must be text or json", a.logFormat)
+	return nil, usererr.Errorf("--log-format is %q, and must be text or json", a.logFormat)
 }
 
 // A table is text whose columns line up.

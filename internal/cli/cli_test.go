@@ -10,10 +10,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/loopback"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 const tinyJob = "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 3\n"

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 // computeFlags choose the machine of a command that computes in this process.
@@ -31,7 +31,7 @@ func (a *app) withCompute(cmd *cobra.Command, c *computeFlags) *cobra.Command {
 func (c *computeFlags) open() (training.Machine, error) {
 	engine, err := kernel.Detect(cmp.Or(c.threads, runtime.GOMAXPROCS(0)))
 	if err != nil {
-		return training.Machine{}, usage.Wrap(err)
+		return training.Machine{}, usererr.Wrap(err)
 	}
 	c.devices, err = gpu.Open(c.cuda, 1)
 	machine := c.devices.Machines(training.CPU(engine))[0]
@@ -58,11 +58,11 @@ func (a *app) withCUDA(cmd *cobra.Command, c *gpu.Config, purpose string, severa
 		a.started = true
 		// A setting in a file or a variable may be meant for another command.
 		if i := slices.IndexFunc(a.typed, func(name string) bool { return strings.HasPrefix(name, "cuda.") }); i >= 0 && !c.Enabled {
-			return usage.Errorf("--%s needs --cuda", a.typed[i])
+			return usererr.Errorf("--%s needs --cuda", a.typed[i])
 		} else if f.Changed("cuda.tpb") && c.ThreadsPerBlock == 0 {
-			return usage.Errorf("--cuda.tpb is 0, and must be a power of two up to 1024")
+			return usererr.Errorf("--cuda.tpb is 0, and must be a power of two up to 1024")
 		} else if f.Changed("cuda.update-interval") && c.UpdateInterval == 0 {
-			return usage.Errorf("--cuda.update-interval must be 1 or more")
+			return usererr.Errorf("--cuda.update-interval must be 1 or more")
 		} else if err := gpu.Check(*c); err != nil {
 			return err
 		} else if c.Enabled && !gpu.Linked() {

@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/coordinator"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 func (a *app) withLogLevel(cmd *cobra.Command) *cobra.Command {
@@ -46,16 +46,16 @@ func (a *app) coordinatorCommand() *cobra.Command {
 			return err
 		}
 		if l := c.Limits; l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB, l.MaxHealWindow) < 1 {
-			return usage.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs, --account-storage and --max-heal-window must be 1 or more")
+			return usererr.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs, --account-storage and --max-heal-window must be 1 or more")
 		}
 		if c.Monero.MinPayout == 0 || c.Monero.DailyCap == 0 {
-			return usage.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
+			return usererr.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
 		}
 		c.Peers = map[string]string{}
 		for _, peer := range peers {
 			id, addr, ok := strings.Cut(strings.TrimSpace(peer), "=")
 			if !ok || id == "" || c.Peers[id] != "" {
-				return usage.Errorf("--peers: %q must be ID=HOST:PORT, with an id of its own", peer)
+				return usererr.Errorf("--peers: %q must be ID=HOST:PORT, with an id of its own", peer)
 			}
 			c.Peers[id] = addr
 		}

@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	tables "github.com/assay/assay/internal/ingest/table"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/data/ingest"
+	tables "github.com/assay/assay/internal/data/ingest/table"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -31,7 +31,7 @@ func fromSource(source string) ingest.Config {
 func (a *app) readSource(ctx context.Context, c ingest.Config) (*dataset.Manifest, error) {
 	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
 		if options := ingest.OptionsSet(c.Spec); len(options) > 0 {
-			return nil, usage.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
+			return nil, usererr.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
 		}
 		return ingest.BuiltIn(ctx, c.Put)
 	}
@@ -44,7 +44,7 @@ func (a *app) readSource(ctx context.Context, c ingest.Config) (*dataset.Manifes
 	if errors.Is(err, ingest.ErrDownload) || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
 		return m, err
 	}
-	return m, usage.Wrap(err)
+	return m, usererr.Wrap(err)
 }
 
 // showCount shows how much of a source has been read. total is 0 when it is not known.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/testkit/idxtest"
 )
 
 func petsFile(t *testing.T) string {

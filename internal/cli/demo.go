@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker/attack"
 )
@@ -145,7 +145,7 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 	job := reply.GetJob()
 	for err == nil && !jobspec.Ended(job) {
 		before := job
-		if err = pause.For(ctx, 20*time.Millisecond); err == nil {
+		if err = wait.For(ctx, 20*time.Millisecond); err == nil {
 			job, err = getJob(ctx, d.cluster, job.GetId())
 		}
 		if err != nil {

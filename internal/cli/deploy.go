@@ -14,19 +14,19 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/assay/assay/internal/loopback"
-	"github.com/assay/assay/internal/rollout"
+	"github.com/assay/assay/internal/ops/sshdeploy"
+	"github.com/assay/assay/internal/sys/loopback"
 )
 
 func (a *app) deployCommand() *cobra.Command {
-	cmd := a.rolloutCommand("deploy", "Copy Assay to the hosts of an inventory over SSH, and start their roles", rollout.Deploy, true)
+	cmd := a.rolloutCommand("deploy", "Copy Assay to the hosts of an inventory over SSH, and start their roles", sshdeploy.Deploy, true)
 	cmd.AddCommand(
-		a.rolloutCommand("status", "Show what runs on each host", rollout.Status, false),
-		a.rolloutCommand("upgrade", "Restart, one host at a time, whatever has a new program or new settings", rollout.Upgrade, true),
-		a.rolloutCommand("stop", "Stop what runs on each host, and keep its data", rollout.Stop, false))
+		a.rolloutCommand("status", "Show what runs on each host", sshdeploy.Status, false),
+		a.rolloutCommand("upgrade", "Restart, one host at a time, whatever has a new program or new settings", sshdeploy.Upgrade, true),
+		a.rolloutCommand("stop", "Stop what runs on each host, and keep its data", sshdeploy.Stop, false))
 	// A roll-out runs these two on the hosts, which may have no curl and allow no forwarding.
 	probe := a.command("probe ADDRESS", "Exit 0 if the process with this --metrics-listen is ready", func(ctx context.Context, args []string) error {
-		return a.confirm(rollout.Probe(ctx, args[0]), args[0], "is ready.")
+		return a.confirm(sshdeploy.Probe(ctx, args[0]), args[0], "is ready.")
 	})
 	port := a.command("free-port", "Print a free address on loopback", func(context.Context, []string) error {
 		ports, err := loopback.Reserve(1, 0)
@@ -41,9 +41,9 @@ func (a *app) deployCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) rolloutCommand(use, short string, act func(context.Context, rollout.Config) ([]rollout.Report, error), installs bool) *cobra.Command {
+func (a *app) rolloutCommand(use, short string, act func(context.Context, sshdeploy.Config) ([]sshdeploy.Report, error), installs bool) *cobra.Command {
 	var noting sync.Mutex
-	c := rollout.Config{Flags: roleFlags, Note: func(line string) {
+	c := sshdeploy.Config{Flags: roleFlags, Note: func(line string) {
 		noting.Lock()
 		defer noting.Unlock()
 		a.progress.note("%s", line)
@@ -69,7 +69,7 @@ func (a *app) rolloutCommand(use, short string, act func(context.Context, rollou
 	return required(cmd, "inventory")
 }
 
-func hostRows(t *table, hosts []rollout.Report) {
+func hostRows(t *table, hosts []sshdeploy.Report) {
 	t.row("HOST\tROLE\tSTATE\tPID\tVERSION\tNOTE")
 	for _, h := range hosts {
 		if len(h.Processes) == 0 {

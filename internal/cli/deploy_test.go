@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // Every inventory here is refused before any host is dialled.

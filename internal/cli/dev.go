@@ -12,15 +12,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/assay/assay/internal/monero/regtest"
+	"github.com/assay/assay/internal/money/monero/regtest"
 
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/worker/attack"
 )
 
@@ -32,28 +32,28 @@ func (a *app) devCommand() *cobra.Command {
 	)
 	cmd = a.command("dev", "Run a cluster of real processes on this machine, until interrupted", func(ctx context.Context, _ []string) (err error) {
 		if c.Attacks, err = parseAttacks(attacks); err != nil {
-			return usage.Errorf("--attack: %w", err)
+			return usererr.Errorf("--attack: %w", err)
 		}
 		// A Raft group keeps the size that it was founded with.
 		founded, _ := fs.Glob(os.DirFS(c.Dir), "coordinator-*/raft.db") // the pattern is sound
 		if n := len(founded); n > 0 && !cmd.Flags().Changed("coordinators") {
 			c.Coordinators = n
 		} else if n > 0 && n != c.Coordinators {
-			return usage.Errorf("%s holds a cluster of %d coordinators; leave out --coordinators, or use another directory", c.Dir, n)
+			return usererr.Errorf("%s holds a cluster of %d coordinators; leave out --coordinators, or use another directory", c.Dir, n)
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, "monero")); len(founded) > 0 && c.Monero && err != nil {
-			return usage.Errorf("%s holds a cluster with play money; leave out --monero, or use another directory", c.Dir)
+			return usererr.Errorf("%s holds a cluster with play money; leave out --monero, or use another directory", c.Dir)
 		} else if c.Monero = c.Monero || err == nil; c.Monero && regtest.Installed() != nil {
-			return usage.Wrap(regtest.Installed())
+			return usererr.Wrap(regtest.Installed())
 		}
 		const maxCoordinators, maxPeers = 9, 1024
 		switch {
 		case c.Coordinators < 1 || c.Coordinators > maxCoordinators:
-			return usage.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
+			return usererr.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
 		case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
-			return usage.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
+			return usererr.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
 		case c.Relays < 0 || c.Relays > c.Workers:
-			return usage.Errorf("--relays must be from 0 to the number of workers")
+			return usererr.Errorf("--relays must be from 0 to the number of workers")
 		}
 		return a.dev(ctx, c)
 	})
@@ -95,7 +95,7 @@ func parseAttacks(parts []string) (attacks []attack.Attack, err error) {
 
 func startLocal(ctx context.Context, c deploy.LocalConfig) (_ *deploy.Local, err error) {
 	if _, err := kernel.Detect(1); err != nil { // or every child would say it
-		return nil, usage.Wrap(err)
+		return nil, usererr.Wrap(err)
 	}
 	if c.Program, err = os.Executable(); err != nil {
 		return nil, err

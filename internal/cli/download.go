@@ -14,13 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

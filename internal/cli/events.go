@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/tensorboard"
-	"github.com/assay/assay/internal/transcript"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/job/transcript"
+	"github.com/assay/assay/internal/ops/tensorboard"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -12,11 +12,11 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -30,7 +30,7 @@ func (a *app) evidenceCommand() *cobra.Command {
 		dir, evidence := outDir(args[0]), new(assayv1.Evidence)
 		text, err := os.ReadFile(dir.path(replay.EvidenceFile))
 		if err != nil {
-			return usage.Errorf("%w; give a directory that assay evidence export wrote", err)
+			return usererr.Errorf("%w; give a directory that assay evidence export wrote", err)
 		}
 		if err := protojson.Unmarshal(text, evidence); err != nil {
 			return fmt.Errorf("%s: %w", dir.path(replay.EvidenceFile), err)
@@ -56,12 +56,12 @@ func (a *app) exportEvidence(ctx context.Context, cluster *client.Cluster, id st
 		return err
 	}
 	if err := os.MkdirAll(string(dir), 0o755); err != nil {
-		return usage.Errorf("--out: %w", err)
+		return usererr.Errorf("--out: %w", err)
 	}
 	if text, err := os.ReadFile(dir.path(replay.EvidenceFile)); err == nil {
 		earlier := new(assayv1.Evidence)
 		if protojson.Unmarshal(text, earlier) != nil || !proto.Equal(earlier, evidence) {
-			return usage.Errorf("%s holds other evidence; give another --out", dir)
+			return usererr.Errorf("%s holds other evidence; give another --out", dir)
 		}
 	}
 	if err := dir.writeMessage(replay.EvidenceFile, evidence); err != nil {

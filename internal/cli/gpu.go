@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/node/gpu"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

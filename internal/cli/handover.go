@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 const (
@@ -33,9 +33,9 @@ func handOver(args []string) error {
 	const remedy = "make cuda builds it from Assay's source, on Linux, with a C compiler and the headers of CUDA 12 or 13"
 	path, err := findCUDAProgram()
 	if err != nil {
-		return usage.Errorf("GPUs take the program %s, beside this one or on PATH; %s", cudaProgram, remedy)
+		return usererr.Errorf("GPUs take the program %s, beside this one or on PATH; %s", cudaProgram, remedy)
 	} else if os.Getenv(handedOver) != "" {
-		return usage.Errorf("%s has no CUDA back end; %s", path, remedy)
+		return usererr.Errorf("%s has no CUDA back end; %s", path, remedy)
 	}
 	// It cannot even start without a driver and a device. Trying that first gives the error its usual form.
 	// Those are no usage errors, since a driver may be ready at the next try.

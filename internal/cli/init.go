@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/deploy"
-	"github.com/assay/assay/internal/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 func (a *app) initCommand() *cobra.Command {

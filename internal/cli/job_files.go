@@ -5,11 +5,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -24,7 +24,7 @@ type jobFiles struct {
 func (a *app) readJob(ctx context.Context, path string) (*jobspec.File, *jobFiles, error) {
 	file, err := jobspec.ReadFile(path)
 	if err != nil {
-		return nil, nil, usage.Wrap(err)
+		return nil, nil, usererr.Wrap(err)
 	}
 	f := &jobFiles{model: map[blob.Hash][]byte{}, paths: append(file.ModelPaths(), file.Spec.GetDataset().GetSource())}
 	if err := file.PutModel(func(data []byte) (blob.Hash, error) {
@@ -32,7 +32,7 @@ func (a *app) readJob(ctx context.Context, path string) (*jobspec.File, *jobFile
 		f.model[hash] = data
 		return hash, nil
 	}); err != nil {
-		return nil, nil, usage.Wrap(err)
+		return nil, nil, usererr.Wrap(err)
 	}
 	if spec := file.Spec; spec.GetDataset().GetSource() != "" {
 		f.data, err = a.readData(ctx, ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())})
@@ -43,7 +43,7 @@ func (a *app) readJob(ctx context.Context, path string) (*jobspec.File, *jobFile
 // completeHere adds the data of a job that is to train in this process.
 func (f *jobFiles) completeHere(ctx context.Context, spec *assayv1.DatasetSpec) (err error) {
 	if f.data == nil && spec.GetName() != dataset.MNISTSmall {
-		return usage.Wrap(&jobspec.Error{Field: "dataset", Problem: "names data on a cluster, and this command reads only this machine; " +
+		return usererr.Wrap(&jobspec.Error{Field: "dataset", Problem: "names data on a cluster, and this command reads only this machine; " +
 			"give {source: PATH}, or {name: " + dataset.MNISTSmall + "}"})
 	} else if f.data == nil {
 		f.data, err = readBuiltIn(ctx)

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -58,7 +58,7 @@ func (a *app) topUpCommand() *cobra.Command {
 	topUp := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		amount, err := xmr.Parse(args[1])
 		if err != nil {
-			return usage.Wrap(err)
+			return usererr.Wrap(err)
 		}
 		reply, err := callOnce(ctx, cluster, once, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
 			&assayv1.TopUpJobRequest{Id: args[0], Amount: amount, RequestId: once.ID})

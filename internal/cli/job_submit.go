@@ -16,10 +16,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -128,19 +128,19 @@ func (a *app) withJob(ctx context.Context, cluster *client.Cluster, path string,
 	spec := file.Spec
 	if files.data != nil {
 		if spec, err = jobspec.Pin(file.Spec, files.data.Manifest); err != nil {
-			return usage.Wrap(file.Locate(err))
+			return usererr.Wrap(file.Locate(err))
 		}
 		// What can be refused here costs no upload. The rest needs files that only the cluster has.
 		if len(files.model) == len(jobspec.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
 			if _, _, err = jobspec.Resolve(file.Spec, files.data.Manifest, files.fetch); err != nil {
-				return usage.Wrap(file.Locate(err))
+				return usererr.Wrap(file.Locate(err))
 			}
 		}
 	}
 	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error { return call(conn, spec, files) })
 	if s := status.Convert(err); s.Code() == codes.InvalidArgument {
 		field, problem, _ := strings.Cut(s.Message(), ": ")
-		return usage.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
+		return usererr.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
 	}
 	return err
 }

@@ -11,11 +11,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/tensorboard"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/ops/tensorboard"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -51,7 +51,7 @@ func (t target) logIn(ctx context.Context) (result loginResult, err error) {
 	}
 	join, err := client.ParseJoin(reply.GetJoin())
 	if err != nil {
-		return result, usage.Errorf("this cluster has no TLS, and needs no login; give --join to log in to another")
+		return result, usererr.Errorf("this cluster has no TLS, and needs no login; give --join to log in to another")
 	}
 	// The addresses that were given may be the only ones that lead there from here.
 	given, _ := client.ParseJoin(t.join)
@@ -81,7 +81,7 @@ func (t target) makeLoginDir(dir string) error {
 func (a *app) loginCommand() *cobra.Command {
 	return a.withAccount(a.command("login", "Store a cluster and a token, which is read from standard input", func(ctx context.Context, _ []string) (err error) {
 		if join, _, err := a.target.resolve(); a.target.join == "" && (err != nil || join == nil) {
-			return usage.Errorf("give the cluster's join string to --join; its operator has it")
+			return usererr.Errorf("give the cluster's join string to --join; its operator has it")
 		}
 		if a.target.token == "" {
 			if a.target.token, err = a.askToken(ctx); err != nil {
@@ -113,7 +113,7 @@ func (a *app) askToken(ctx context.Context) (string, error) {
 	}
 	token, err := awaitLine(ctx, read)
 	if err == nil && token == "" {
-		return "", usage.Errorf("no token was given, on standard input or by --token")
+		return "", usererr.Errorf("no token was given, on standard input or by --token")
 	}
 	return token, err
 }

@@ -13,10 +13,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 // A login is what assay login stores.
@@ -41,7 +41,7 @@ func (t target) contextFile() (string, error) {
 	}
 	path, err := inHome("context.json")
 	if err != nil {
-		return "", usage.Errorf("give a --context file: %w", err)
+		return "", usererr.Errorf("give a --context file: %w", err)
 	}
 	return path, nil
 }

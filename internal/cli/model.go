@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -42,7 +42,7 @@ func (a *app) warn(warnings []string) {
 func (a *app) addModel(ctx context.Context, cluster *client.Cluster, args []string) error {
 	file, err := jobspec.ReadModel(args[0])
 	if err != nil {
-		return usage.Wrap(err)
+		return usererr.Wrap(err)
 	}
 	hash := blob.Sum(file)
 	request := &assayv1.AddModelRequest{Hash: hash.String(), Name: filepath.Base(args[0]), RequestId: rand.Text()}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -37,7 +37,7 @@ func someOrAll(text string) (amount uint64, all bool, err error) {
 		return 0, true, nil
 	}
 	amount, err = xmr.Parse(text)
-	return amount, false, usage.Wrap(err)
+	return amount, false, usererr.Wrap(err)
 }
 
 // allPages calls page with each token in turn, and joins what it returns.
@@ -84,7 +84,7 @@ func (a *app) reportSheet(value any, s sheet, text func(t *table)) error {
 	if !a.csv {
 		return a.report(value, text)
 	} else if a.json {
-		return usage.Errorf("give --csv or --json, and not both")
+		return usererr.Errorf("give --csv or --json, and not both")
 	}
 	records := [][]string{strings.Split(s.columns, ",")}
 	for _, row := range s.rows {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/coordinator"
-	"github.com/assay/assay/internal/backup"
-	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

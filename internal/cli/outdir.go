@@ -14,12 +14,12 @@ import (
 	"github.com/gofrs/flock"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/model"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/tensorboard"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/ops/tensorboard"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 const (
@@ -70,15 +70,15 @@ func (d outDir) has(name string) bool {
 // lock makes the directory, and keeps every other run or download out of it until the lock is closed.
 func (d outDir) lock() (*flock.Flock, error) {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
-		return nil, usage.Errorf("--out: %w", err)
+		return nil, usererr.Errorf("--out: %w", err)
 	}
 	lock := flock.New(d.path(".lock"))
 	locked, err := lock.TryLock()
 	if err != nil {
-		return nil, usage.Errorf("--out: %w", err)
+		return nil, usererr.Errorf("--out: %w", err)
 	}
 	if !locked {
-		return nil, usage.Errorf("another process is writing to %s; wait for it, or give another --out", d)
+		return nil, usererr.Errorf("another process is writing to %s; wait for it, or give another --out", d)
 	}
 	return lock, nil
 }
@@ -109,12 +109,12 @@ func (d outDir) checkRoom(inputs []string) error {
 			continue
 		}
 		if info.IsDir() || !d.has(replay.SpecFile) && !d.has(replay.TranscriptFile) {
-			return usage.Errorf("%s is in the way, and is no result of an earlier run; give another --out, or move it",
+			return usererr.Errorf("%s is in the way, and is no result of an earlier run; give another --out, or move it",
 				d.path(name))
 		}
 		for _, input := range inputs {
 			if other, err := os.Stat(input); err == nil && os.SameFile(info, other) {
-				return usage.Errorf("the job reads %s, which its own results would replace; "+
+				return usererr.Errorf("the job reads %s, which its own results would replace; "+
 					"give another --out, or have the job read a copy", input)
 			}
 		}

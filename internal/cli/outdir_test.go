@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/replay"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // filesOf returns the contents of a run's files, by their paths within its directory.
@@ -33,7 +33,7 @@ func filesOf(t *testing.T, dir string) map[string]string {
 
 func TestEachEarlierRunIsKeptWhole(t *testing.T) {
 	dir := t.TempDir()
-	jobtest.Check(t, os.CopyFS(dir, os.DirFS("../replay/testdata/job")))
+	jobtest.Check(t, os.CopyFS(dir, os.DirFS("../job/replay/testdata/job")))
 	var runs []map[string]string
 	longer := strings.Replace(tinyJob, "rounds: 3", "rounds: 5", 1)
 	for i, next := range [][]string{

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -49,7 +49,7 @@ func (r *repairs) book(ctx context.Context, cluster *client.Cluster, args []stri
 		account, text, _ := strings.Cut(charge, "=")
 		amount, err := xmr.Parse(text)
 		if err != nil {
-			return usage.Errorf("--charges: %q must be ACCOUNT=XMR: %w", charge, err)
+			return usererr.Errorf("--charges: %q must be ACCOUNT=XMR: %w", charge, err)
 		}
 		request.Charges = append(request.Charges, &assayv1.Balance{Account: account, Amount: amount})
 	}
@@ -68,7 +68,7 @@ func (r *repairs) book(ctx context.Context, cluster *client.Cluster, args []stri
 func journalLine(path, txid string) (found string, _ error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return "", usage.Errorf("--journal: %w", err)
+		return "", usererr.Errorf("--journal: %w", err)
 	}
 	for line := range strings.Lines(string(text)) {
 		if strings.Contains(line, `"`+txid+`"`) {
@@ -76,7 +76,7 @@ func journalLine(path, txid string) (found string, _ error) {
 		}
 	}
 	if found == "" {
-		return "", usage.Errorf("%s has no payout %s; try another coordinator's journal", path, txid)
+		return "", usererr.Errorf("%s has no payout %s; try another coordinator's journal", path, txid)
 	}
 	return found, nil
 }

@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -75,7 +75,7 @@ func findPeer(ctx context.Context, cluster *client.Cluster, id string) (_ *assay
 	}
 	found := slices.DeleteFunc(s.GetPeers(), func(p *assayv1.Peer) bool { return id == "" || !strings.HasPrefix(p.GetId(), strings.ToLower(id)) })
 	if len(found) != 1 {
-		return nil, false, usage.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
+		return nil, false, usererr.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
 	}
 	return found[0], s.GetTreasury().GetPlayMoney(), nil
 }

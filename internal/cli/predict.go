@@ -9,13 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/model"
-	"github.com/assay/assay/internal/predict"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/engine/predict"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 type sampling struct {
@@ -37,7 +37,7 @@ func (a *app) predictCommand() *cobra.Command {
 		defer compute.close()
 		p, err := openPredictor(args[0], machine)
 		if err != nil {
-			return usage.Wrap(err)
+			return usererr.Wrap(err)
 		}
 		defer p.Close()
 		if p.Data.Storage == dataset.Text {
@@ -108,7 +108,7 @@ func graphBeside(weights string) (string, error) {
 
 func (a *app) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {
 	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
-		return usage.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
+		return usererr.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
 	}
 	text := []byte(prompt)
 	for i := uint32(0); i < s.length && ctx.Err() == nil; i++ {
@@ -152,7 +152,7 @@ func (a *app) predictRows(ctx context.Context, p *predict.Predictor, path string
 		predictions = append(predictions, row)
 		return nil
 	}); err != nil {
-		return usage.Wrap(err)
+		return usererr.Wrap(err)
 	}
 	return a.report(map[string]any{"predictions": predictions}, func(t *table) {
 		for _, row := range predictions {

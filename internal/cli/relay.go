@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	internalrelay "github.com/assay/assay/internal/relay"
+	internalrelay "github.com/assay/assay/internal/node/relay"
 	"github.com/assay/assay/worker"
 	"github.com/assay/assay/worker/relay"
 )

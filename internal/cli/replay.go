@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -32,13 +32,13 @@ func (a *app) replayCommand() *cobra.Command {
 			c.Last = int(last)
 		}
 		if c.First > c.Last {
-			return usage.Errorf("--from is %d, which is after --to", c.First)
+			return usererr.Errorf("--from is %d, which is after --to", c.First)
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.CheckpointDir)); err != nil && c.First > 0 {
 			a.progress.note("starting from round 0; a job that is downloaded --with-checkpoints can start later")
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
-			return usage.Errorf("%w; give a directory that assay job download wrote", err)
+			return usererr.Errorf("%w; give a directory that assay job download wrote", err)
 		}
 		if c.Machine, err = compute.open(); err != nil {
 			return err
@@ -88,7 +88,7 @@ func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
 	case source != "":
 		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s; it takes the same options as when it was first read", source, d.local.Hash(), hash)
 	}
-	return nil, usage.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
+	return nil, usererr.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
 }
 
 func (d *replayData) remove() {

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 // A moneyRequest is the one call by which a command moves money. The cluster carries out a request id only once.
@@ -36,7 +36,7 @@ func (a *app) withRequestID(cmd *cobra.Command, request *moneyRequest) *cobra.Co
 		typed := slices.Contains(a.typed, flag)
 		switch {
 		case typed && request.ID == "":
-			return usage.Errorf("--request-id is empty")
+			return usererr.Errorf("--request-id is empty")
 		case !typed: // an id from a variable or a file would make every later command pass for a retry
 			request.ID = rand.Text()
 		}

@@ -11,12 +11,12 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/replay"
-	"github.com/assay/assay/internal/tensorboard"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/ops/tensorboard"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -42,7 +42,7 @@ func (a *app) begin(dir outDir, spec *assayv1.JobSpec, job *training.Job, resume
 	}
 	from, err := read(spec, job)
 	if err != nil {
-		return nil, usage.Errorf("cannot go on with the run in %s: %w; to start over, leave out --resume", dir, err)
+		return nil, usererr.Errorf("cannot go on with the run in %s: %w; to start over, leave out --resume", dir, err)
 	}
 	a.progress.note("going on from round %d", from.state.Round)
 	if dir.keepsItsModel(job, from.state) {

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -142,7 +142,7 @@ func (a *app) inviteCommand() *cobra.Command {
 		request, life := &assayv1.CreateInvitationRequest{Kind: kind}, span(7*day)
 		cmd := a.clientCommand(use, short, func(ctx context.Context, cluster *client.Cluster, _ []string) error {
 			if request.Lifetime, request.RequestId = life.message(), rand.Text(); request.GetUses() == 0 {
-				return usage.Errorf("--uses must be 1 or more")
+				return usererr.Errorf("--uses must be 1 or more")
 			}
 			return a.invite(ctx, cluster, request, redeem)
 		})
@@ -164,7 +164,7 @@ func (a *app) inviteCommand() *cobra.Command {
 
 func (a *app) invite(ctx context.Context, cluster *client.Cluster, request *assayv1.CreateInvitationRequest, redeem string) error {
 	if !a.secured() {
-		return usage.Errorf("a cluster without TLS needs no invitation; to reach one with it, run assay login")
+		return usererr.Errorf("a cluster without TLS needs no invitation; to reach one with it, run assay login")
 	}
 	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateInvitation, request)
 	if err != nil {

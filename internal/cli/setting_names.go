@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/assay/assay/internal/spelling"
+	"github.com/assay/assay/internal/sys/spelling"
 )
 
 // A flag is either a setting, which says how this machine is set up and may also come from a variable or a file, or it

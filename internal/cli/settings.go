@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/yamlfile"
+	"github.com/assay/assay/internal/sys/yamlfile"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 const variablePrefix = "ASSAY_"

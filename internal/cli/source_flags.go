@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/data/ingest"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -18,7 +18,7 @@ func (a *app) payeeCommand(use, short string, run func(ctx context.Context, clus
 	cmd := a.command(use, short, func(ctx context.Context, args []string) (err error) {
 		if dir == "" {
 			if dir, err = inHome("worker"); err != nil {
-				return usage.Errorf("give a --data-dir: %w", err)
+				return usererr.Errorf("give a --data-dir: %w", err)
 			}
 		}
 		link, err := peer.Visit(peer.Config{DataDir: dir, Join: a.target.join, Coordinators: a.target.coordinators})

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity/pki"
+	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 // A target is the cluster that a command is pointed at, by its flags.
@@ -106,7 +106,7 @@ func (t target) addrs(join *client.Join) []string {
 func (t target) connect(ctx context.Context) (*client.Cluster, error) {
 	join, token, err := t.resolve()
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, usererr.Wrap(err)
 	}
 	addrs, credentials := t.addrs(join), client.Credentials{}
 	if join != nil {
@@ -114,12 +114,12 @@ func (t target) connect(ctx context.Context) (*client.Cluster, error) {
 	}
 	if token != "" {
 		if credentials.Token, err = secret.Parse(secret.Token, token); err != nil {
-			return nil, usage.Errorf("the token: %w", err)
+			return nil, usererr.Errorf("the token: %w", err)
 		}
 	}
 	cluster, err := client.New(addrs, credentials)
 	if err != nil {
-		return nil, usage.Errorf("--coordinator: %w", err)
+		return nil, usererr.Errorf("--coordinator: %w", err)
 	}
 	// A login's token was tried on its cluster when it was stored. Any other may be meant for another cluster.
 	if join != nil && t.token != "" {
@@ -137,7 +137,7 @@ func (t target) checkToken(ctx context.Context, addrs []string, authority pki.Fi
 	switch {
 	case status.Code(err) != codes.Unimplemented:
 	case t.tokenIsStray:
-		return usage.Errorf("this cluster is too old to prove that the token is for it, so it was not sent; " +
+		return usererr.Errorf("this cluster is too old to prove that the token is for it, so it was not sent; " +
 			"if it is, set ASSAY_JOIN beside ASSAY_TOKEN, or join beside token in the settings file")
 	default: // a cluster that is yet to be upgraded gets a token that was given together with its join string
 		return nil

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -59,7 +59,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 	}
 	spec, job, err := jobspec.Resolve(spec, files.data.Manifest, files.fetch)
 	if err != nil {
-		return nil, usage.Wrap(err)
+		return nil, usererr.Wrap(err)
 	}
 	a.warn(jobspec.Warnings(job))
 	baseline, err := jobspec.Baseline(job, files.fetch)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/kernel"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 // version is set by make dist. Other builds have the one that Go gives them.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/identity/pow"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/usage"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/identity/pow"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/verifier"
 	"github.com/assay/assay/worker"
@@ -25,11 +25,11 @@ func (a *app) keyCommand(use, short string, role func() string, c *worker.Config
 		if c.Logger, err = a.logger(); err != nil {
 			return err
 		} else if c.UpdateInterval == 0 {
-			return usage.Errorf("--update-interval must be 1 or more")
+			return usererr.Errorf("--update-interval must be 1 or more")
 		}
 		if c.Coordinators, c.Join = a.target.coordinators, a.target.join; c.DataDir == "" {
 			if c.DataDir, err = inHome(role()); err != nil {
-				return usage.Errorf("give a --data-dir: %w", err)
+				return usererr.Errorf("give a --data-dir: %w", err)
 			}
 		}
 		return run(ctx)
@@ -64,7 +64,7 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 	)
 	cmd := a.keyCommand(role, short, func() string { return role }, &c, func(ctx context.Context) error {
 		if c.CacheMiB < 1 {
-			return usage.Errorf("--cache must be 1 MiB or more")
+			return usererr.Errorf("--cache must be 1 MiB or more")
 		} else if c.MemoryMiB > 0 {
 			debug.SetMemoryLimit(int64(c.MemoryMiB) << 20)
 		}
@@ -73,9 +73,9 @@ func (a *app) peerCommand(role, short string, run func(context.Context, worker.C
 		}
 		cheat, err := attack.Parse(drill)
 		if err != nil {
-			return usage.Errorf("--attack: %w", err)
+			return usererr.Errorf("--attack: %w", err)
 		} else if cheat.ByVerifier() != (role == "verifier") {
-			return usage.Errorf("--attack: %s is not an attack of a %s", cheat.Kind, role)
+			return usererr.Errorf("--attack: %s is not an attack of a %s", cheat.Kind, role)
 		}
 		return attack.Run(ctx, c, cheat)
 	})
@@ -111,7 +111,7 @@ func (a *app) registerCommand() *cobra.Command {
 	cmd := a.keyCommand("register", "Register a key ahead of time, as a worker would by itself", func() string { return name }, &c, func(ctx context.Context) error {
 		role := assayv1.Role(slices.Index(roleNames, name))
 		if role <= assayv1.Role_ROLE_UNSPECIFIED {
-			return usage.Errorf("--role must be worker, verifier or relay")
+			return usererr.Errorf("--role must be worker, verifier or relay")
 		}
 		link, err := peer.Open(peer.Config(c))
 		if err != nil {

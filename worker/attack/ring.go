@@ -4,10 +4,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/sys/disk"
 )
 
 // A ring is how accomplices talk: a directory of wrong updates, named by their tasks.

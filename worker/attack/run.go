@@ -12,13 +12,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/training"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker"
 	"github.com/assay/assay/worker/attack/internal/forge"
@@ -38,15 +38,15 @@ var verifierKinds = []string{lie, guess, collude, silent}
 // Run is worker.Run, or verifier.Run, for one that misbehaves.
 func Run(ctx context.Context, c worker.Config, a Attack) error {
 	if a.Kind == collude && a.Ring == "" {
-		return usage.Errorf("collude needs the ring=DIR that its accomplices have")
+		return usererr.Errorf("collude needs the ring=DIR that its accomplices have")
 	}
 	if c.CUDA.Enabled {
-		return usage.Errorf("a fire drill runs on the CPU; leave out --cuda")
+		return usererr.Errorf("a fire drill runs on the CPU; leave out --cuda")
 	}
 	const jobsAtOnce = 8
 	forgers, err := lru.NewWithEvict(jobsAtOnce, func(_ *jobspec.Brief, f *forge.Forger) { f.Close() })
 	if err = errors.Join(err, a.check()); err != nil {
-		return usage.Wrap(err)
+		return usererr.Wrap(err)
 	}
 	defer forgers.Purge()
 	role, d := assayv1.Role_ROLE_WORKER, &drill{a, forgers, &ring{dir: a.Ring}}
@@ -75,7 +75,7 @@ func (d *drill) compute(ctx context.Context, w *peer.Work) (training.Update, err
 	case guess:
 		return make(training.Update, w.Job.UpdateSize(w.Task)), nil
 	case slow:
-		if err := pause.For(ctx, time.Duration(min(d.strength(), math.MaxInt32)*float64(time.Second))); err != nil {
+		if err := wait.For(ctx, time.Duration(min(d.strength(), math.MaxInt32)*float64(time.Second))); err != nil {
 			return nil, err
 		}
 		return peer.Honest(ctx, w)

@@ -7,8 +7,8 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/assay/assay/internal/peer"
-	"github.com/assay/assay/internal/relay"
+	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/node/relay"
 )
 
 // Config describes a relay. Its other fields mean what those of worker.Config do.

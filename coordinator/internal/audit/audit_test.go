@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/draw"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/auditdraw"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -108,7 +108,7 @@ func TestTheChanceOfEscape(t *testing.T) {
 	}{{0.1, 1, 0}, {0.1, 10, 0}, {0.1, 30, 0}, {0.5, 3, 0}, {1, 1, 0}, {0.1, 10, 2}, {0.5, 10, 4}, {1, 2, 1}} {
 		escapes := 0
 		for job := range jobs {
-			key, caught := draw.Key(blob.Sum(fmt.Append(nil, c, job))), false
+			key, caught := auditdraw.Key(blob.Sum(fmt.Append(nil, c, job))), false
 			for task := 0; task < c.k && !caught; task++ {
 				if drawn, spotCheck := key.Draw(blob.Hash{byte(task)}, nil, c.p); drawn {
 					panel := &scripted{peers: []string{"v=A"}, referee: "A A"}
@@ -123,7 +123,7 @@ func TestTheChanceOfEscape(t *testing.T) {
 				escapes++
 			}
 		}
-		got, want := float64(escapes)/jobs, math.Pow(1-c.p*(1-float64(c.colluding)/verifiers*(1-draw.SpotCheckShare)), float64(c.k))
+		got, want := float64(escapes)/jobs, math.Pow(1-c.p*(1-float64(c.colluding)/verifiers*(1-auditdraw.SpotCheckShare)), float64(c.k))
 		t.Logf("%+v: %.4f, and by the formula %.4f", c, got, want)
 		if math.Abs(got-want) > 4*math.Sqrt(want*(1-want)/jobs) {
 			t.Error("they differ by more than chance allows")

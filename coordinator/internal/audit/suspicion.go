@@ -3,7 +3,7 @@ package audit
 import (
 	"slices"
 
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 )
 
 // An update is an outlier if its norm is so many times more, or less, than the usual.

@@ -20,8 +20,8 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/limit"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/node/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -7,12 +7,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/predict"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/predict"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

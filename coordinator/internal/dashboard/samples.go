@@ -14,10 +14,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 // A sample is a row as a person would look at it: an image, a text, or else its first cells.

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/assay/assay/internal/identity/secret"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/predict"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/predict"
 )
 
 // runningTime is how long one request may run a model. It is then answered with what it has.

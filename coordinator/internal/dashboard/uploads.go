@@ -14,10 +14,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/web"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
-	"github.com/assay/assay/internal/codec"
+	"github.com/assay/assay/internal/engine/codec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

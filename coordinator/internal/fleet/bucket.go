@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

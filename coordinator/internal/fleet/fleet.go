@@ -17,12 +17,12 @@ import (
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/guard"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/guard"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -117,7 +117,7 @@ type Fleet struct {
 	config  Config
 	term    context.Context
 	streams sync.WaitGroup
-	staffed pause.Signal
+	staffed wait.Signal
 
 	mu       sync.Mutex
 	board    schedule.Board[*Order]
@@ -136,7 +136,7 @@ func New(term context.Context, c Config) *Fleet {
 // the term and all of its streams have ended.
 func (f *Fleet) Run() {
 	const tick, ticksPerRanking = 50 * time.Millisecond, 40
-	for ticks := 1; pause.For(f.term, tick) == nil; ticks++ {
+	for ticks := 1; wait.For(f.term, tick) == nil; ticks++ {
 		f.change(func() {
 			f.followPauses(time.Now())
 			if ticks%ticksPerRanking == 0 {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay/assay/internal/gpu"
+	"github.com/assay/assay/internal/node/gpu"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

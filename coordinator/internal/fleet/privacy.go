@@ -3,7 +3,7 @@ package fleet
 import (
 	"slices"
 
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

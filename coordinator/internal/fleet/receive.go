@@ -11,13 +11,13 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/schedule"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

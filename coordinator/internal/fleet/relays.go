@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

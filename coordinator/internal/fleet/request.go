@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

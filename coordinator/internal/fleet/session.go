@@ -17,11 +17,11 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/gpu"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -54,8 +54,8 @@ type session struct {
 	concurrency           int
 
 	beats    *rate.Limiter
-	queued   pause.Signal
-	replying pause.Signal  // a chunk of a reply that is wanted has come
+	queued   wait.Signal
+	replying wait.Signal   // a chunk of a reply that is wanted has come
 	asking   chan struct{} // a token for each unanswered Ask
 
 	// Guarded by the fleet's lock.

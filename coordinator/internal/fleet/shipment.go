@@ -3,9 +3,9 @@ package fleet
 import (
 	"slices"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -8,9 +8,9 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/codec"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
 )
 
 // spillBytes is the size from which a model that waits for an audit does so on disk.

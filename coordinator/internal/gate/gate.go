@@ -19,8 +19,8 @@ import (
 	"github.com/assay/assay/coordinator/internal/limit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/identity/secret"
+	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

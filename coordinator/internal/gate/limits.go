@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -87,7 +87,7 @@ func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) 
 	for c.kind == owners && slices.Contains(bulky, method) {
 		if second, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount); ok {
 			break
-		} else if err := pause.For(ctx, 20*time.Millisecond); err != nil {
+		} else if err := wait.For(ctx, 20*time.Millisecond); err != nil {
 			first()
 			return nil, nil, status.FromContextError(err).Err()
 		}

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 const (

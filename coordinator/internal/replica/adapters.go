@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // machine is the state store as a raft.FSM.
@@ -111,7 +111,7 @@ func (p patient) SetUint64(key []byte, value uint64) error {
 		if err == nil {
 			return nil
 		}
-		if p.log.Error("cannot write to the log, and takes no part until it can", "error", err); pause.For(p.lifetime, time.Second) != nil {
+		if p.log.Error("cannot write to the log, and takes no part until it can", "error", err); wait.For(p.lifetime, time.Second) != nil {
 			return err
 		}
 	}

@@ -18,9 +18,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/disk"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/sys/disk"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 // restoredFile marks a directory from the end of Restore or Recover until a node has made a Raft snapshot of it.
@@ -47,7 +47,7 @@ func (n *Node) BackUp(ctx context.Context, w io.Writer) ([]blob.Hash, error) {
 func Restore(dir string, from *blob.Store, saved blob.Hash, blobs []blob.Hash) error {
 	// What an earlier restore has left may be replaced.
 	if exists(filepath.Join(dir, logFile)) || exists(filepath.Join(dir, stateFile)) && !restored(dir) {
-		return usage.Errorf("%s has a coordinator's data; restore into an empty directory", dir)
+		return usererr.Errorf("%s has a coordinator's data; restore into an empty directory", dir)
 	}
 	to, err := blob.Open(filepath.Join(dir, blobsDir))
 	if err != nil {
@@ -110,7 +110,7 @@ func Recover(dir string) (err error) {
 	if err != nil {
 		return err
 	} else if position.GetClusterId() == "" {
-		return usage.Errorf("%s holds no cluster; recover another coordinator's directory, or run assay restore", dir)
+		return usererr.Errorf("%s holds no cluster; recover another coordinator's directory, or run assay restore", dir)
 	}
 	return disk.WriteFile(filepath.Join(dir, restoredFile), nil, 0o644)
 }

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/chunk"
-	"github.com/assay/assay/internal/dataset"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/wire/chunk"
 )
 
 // ErrNoMajority means that too few coordinators could store a blob.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -46,7 +46,7 @@ func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (
 		} else if caughtUp {
 			reply.Sums, err = s.node.sumAt(ctx, r.GetSummed())
 			return reply, err
-		} else if err := pause.For(ctx, 50*time.Millisecond); err != nil {
+		} else if err := wait.For(ctx, 50*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

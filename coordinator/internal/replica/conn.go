@@ -4,7 +4,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/assay/assay/internal/identity"
+	"github.com/assay/assay/internal/wire/identity"
 )
 
 // An Origin is what a connection has proved of its other end.

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/client"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 // A Member is one coordinator of the group.

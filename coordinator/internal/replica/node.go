@@ -23,7 +23,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // A leader is missed after one to three times this long, and an election that
@@ -62,7 +62,7 @@ type Node struct {
 	State *state.Store
 	Blobs *Blobs
 	// LeaderChanged is notified when Leader may give another answer.
-	LeaderChanged pause.Signal
+	LeaderChanged wait.Signal
 
 	id        string
 	joining   bool

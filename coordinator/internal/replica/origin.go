@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/assay/assay/internal/disk"
+	"github.com/assay/assay/internal/sys/disk"
 )
 
 // A dirOrigin says what a data directory shows of its own past. It is stored until the node has caught up.

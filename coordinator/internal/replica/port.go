@@ -14,9 +14,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/assay/assay/coordinator/internal/limit"
-	"github.com/assay/assay/internal/identity"
-	"github.com/assay/assay/internal/identity/pki"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 // These bound what strangers can hold of a port. Coordinators count only until they are known.
@@ -93,7 +93,7 @@ func (p *Port) Serve(ctx context.Context) {
 		conn, err := p.listener.Accept()
 		if err == nil {
 			sorting.Go(func() { p.sort(ctx, conn) })
-		} else if errors.Is(err, net.ErrClosed) || pause.For(ctx, 50*time.Millisecond) != nil { // as when out of descriptors
+		} else if errors.Is(err, net.ErrClosed) || wait.For(ctx, 50*time.Millisecond) != nil { // as when out of descriptors
 			return
 		}
 	}

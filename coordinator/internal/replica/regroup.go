@@ -15,8 +15,8 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/client"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 // ErrRefused means that a change of the group is not safe, or not possible, as things stand.
@@ -81,7 +81,7 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	}
 	err = committed(n.raft.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
 	for err == nil && theirs.GetApplied() < ours.GetApplied() {
-		if err = pause.For(ctx, 100*time.Millisecond); err == nil {
+		if err = wait.For(ctx, 100*time.Millisecond); err == nil {
 			theirs, err = describe(ctx, m)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 )
 
 // A remote keeps the group's blobs in a bucket, in a folder named for the cluster. The local copies are then a

@@ -9,7 +9,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // retired reports whether the coordinator with this id has been removed, so that its certificate counts for nothing.
@@ -32,7 +32,7 @@ func (n *Node) retire(id string) error {
 // retireFormerMembers makes up for removals that came before the cluster's upgrade, or that a failover cut short. It
 // returns when that is done, or when the term ends.
 func (n *Node) retireFormerMembers(term context.Context) {
-	for n.roster.tls != nil && pause.For(term, time.Second) == nil {
+	for n.roster.tls != nil && wait.For(term, time.Second) == nil {
 		if n.upgraded() && n.retireFromLog() == nil {
 			return
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // A survey is what the other voters have said of themselves, at about one moment.
@@ -135,7 +135,7 @@ func (n *Node) watchGroup(ctx context.Context) {
 	}
 	for n.LeaderChanged.Until(ctx, uneasy) == nil && ctx.Err() == nil {
 		since, logged := time.Now(), ""
-		for wait := shortestPause; uneasy(); wait = min(2*wait, longestPause) {
+		for delay := shortestPause; uneasy(); delay = min(2*delay, longestPause) {
 			if err := n.takeStock(ctx); err != nil && ctx.Err() == nil {
 				n.broken(err)
 			}
@@ -144,7 +144,7 @@ func (n *Node) watchGroup(ctx context.Context) {
 				n.log.Warn("waiting", "reason", trouble)
 				logged = trouble
 			}
-			if pause.For(ctx, wait) != nil {
+			if wait.For(ctx, delay) != nil {
 				return
 			}
 		}

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/pause"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 const (
@@ -56,9 +56,9 @@ func (b *Blobs) forgetRecorded() {
 // that are missing or damaged, and deletes those that nothing names.
 func (b *Blobs) Upkeep(ctx context.Context) {
 	soon := min(time.Second, b.upkeepInterval)
-	for wait := soon; pause.For(ctx, wait) == nil; {
+	for delay := soon; wait.For(ctx, delay) == nil; {
 		// A state that lags would not name the newest blobs.
-		wait = soon
+		delay = soon
 		if !b.node.current() {
 			continue
 		}
@@ -66,7 +66,7 @@ func (b *Blobs) Upkeep(ctx context.Context) {
 			b.node.log.Warn("blob upkeep is incomplete", "error", err)
 		}
 		b.forgetRecorded()
-		wait = b.upkeepInterval
+		delay = b.upkeepInterval
 	}
 }
 

@@ -17,8 +17,8 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/sys/usererr"
 )
 
 var (
@@ -77,10 +77,10 @@ func (b *Bucket) Check(ctx context.Context) error {
 	}
 	switch minio.ToErrorResponse(err).Code {
 	case minio.NoSuchBucket:
-		return usage.Errorf("the S3 store has no bucket %s; create it", b.name)
+		return usererr.Errorf("the S3 store has no bucket %s; create it", b.name)
 	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch, minio.AuthorizationHeaderMalformed,
 		minio.InvalidRegion, minio.InvalidBucketName:
-		return usage.Errorf("the S3 store refuses the bucket %s: %w; check the keys and the region", b.name, err)
+		return usererr.Errorf("the S3 store refuses the bucket %s: %w; check the keys and the region", b.name, err)
 	}
 	return nil
 }

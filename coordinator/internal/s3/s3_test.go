@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/s3/s3test"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/usage"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // isolate hides this machine's own keys, and switches its metadata service off.
@@ -96,7 +96,7 @@ func TestKeysComeFromTheUsualChain(t *testing.T) {
 func TestWithoutKeysNothingIsSent(t *testing.T) {
 	isolate(t)
 	store := s3test.Start(t)
-	if err := check(t, store, ""); err == nil || usage.Is(err) || store.LastHeader() != nil {
+	if err := check(t, store, ""); err == nil || usererr.Is(err) || store.LastHeader() != nil {
 		t.Errorf("got %v, and the store saw %v", err, store.LastHeader())
 	}
 }
@@ -134,7 +134,7 @@ func TestOnlyWrongSettingsKeepACoordinatorFromStarting(t *testing.T) {
 			store := s3test.Start(t)
 			store.Fail(answer.status, answer.code)
 			err := check(t, store, jobtest.File(t, "key:secret"))
-			if usage.Is(err) != answer.wrong || !answer.wrong && err != nil {
+			if usererr.Is(err) != answer.wrong || !answer.wrong && err != nil {
 				t.Errorf("got %v", err)
 			}
 		})

@@ -4,8 +4,8 @@ import (
 	"math"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobspec"
 )
 
 // Named is the blobs that records name: the manifests of datasets, whose shards are needed

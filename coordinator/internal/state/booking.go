@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/ledger"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )

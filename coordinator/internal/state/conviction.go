@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

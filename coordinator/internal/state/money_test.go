@@ -8,7 +8,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/jobspec"
+	"github.com/assay/assay/internal/job/jobspec"
 )
 
 func (m *machine) pardon(peer string) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/ledger"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/ledger"
 )
 

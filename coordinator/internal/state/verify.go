@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/blob"
+	"github.com/assay/assay/internal/engine/blob"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/monero"
+	"github.com/assay/assay/internal/money/monero"
 )
 
 // A payout is stuck once it has been in the pool for so many blocks, or for so long.

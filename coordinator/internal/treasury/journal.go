@@ -15,7 +15,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/xmr"
 )
 
 // The chain does not say whom a transaction paid, so books that have lost a payout need a record from outside the

@@ -11,11 +11,11 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/monero/monerotest"
-	"github.com/assay/assay/internal/monero/regtest"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/monero/regtest"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/monerotest"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
 )
 
 // deepestReorg is how many blocks beyond their confirmations settled transactions are looked at again.

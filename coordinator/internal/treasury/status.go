@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/ledger"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )

@@ -19,9 +19,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/monero"
-	"github.com/assay/assay/internal/pause"
-	"github.com/assay/assay/internal/xmr"
+	"github.com/assay/assay/internal/money/monero"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // Terms are the operator's. Amounts are piconero.
@@ -58,7 +58,7 @@ type Treasury struct {
 
 // Tend keeps a follower's journal up to date, and its wallet ready to take over, until ctx ends.
 func (t *Treasury) Tend(ctx context.Context) {
-	for said := ""; pause.For(ctx, t.Poll) == nil; {
+	for said := ""; wait.For(ctx, t.Poll) == nil; {
 		if !t.inUse.TryLock() {
 			continue
 		}
@@ -89,7 +89,7 @@ type Treasurer struct {
 	// stakeChanged is told of each peer that has deposited.
 	stakeChanged func(peer string)
 	hurry        chan struct{}
-	passed       pause.Signal
+	passed       wait.Signal
 	termBegan    time.Time
 
 	// Owned by Run.

@@ -9,8 +9,8 @@ import (
 	"math"
 	"math/bits"
 
-	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/stride"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/stride"
 )
 
 // Workspace holds the sums of blocks that are taken side by side, until they are added up.

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/random"
-	"github.com/assay/assay/internal/stride"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/random"
+	"github.com/assay/assay/internal/engine/stride"
 )
 
 var operators = map[graph.Op]func(*compiler, *graph.Step){

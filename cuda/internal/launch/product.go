@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/assay/assay/internal/graph"
-	"github.com/assay/assay/internal/stride"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/stride"
 )
 
 const (

@@ -4,10 +4,10 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/assay/assay/internal/draw"
-	"github.com/assay/assay/internal/guard"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/auditdraw"
+	"github.com/assay/assay/internal/job/guard"
 )
 
 const (
@@ -49,7 +49,7 @@ func (e *evader) stayUnder(round int, updates, honest []training.Update) {
 		return !slices.ContainsFunc(blend(share)[:hostile], func(f guard.Finding) bool { return f.Outsized })
 	}
 
-	allAudited := round < draw.Probation || !e.guard.Calibrated()
+	allAudited := round < auditdraw.Probation || !e.guard.Calibrated()
 	var share float32
 	if !allAudited {
 		share = largestShare(passes)

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/assay/assay/internal/ingest"
+	"github.com/assay/assay/internal/data/ingest"
 )
 
 // A rule is a column of the table.

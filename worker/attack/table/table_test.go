@@ -3,8 +3,8 @@ package main
 import (
 	"testing"
 
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func TestATrialIsTheJobThatAClusterRuns(t *testing.T) {

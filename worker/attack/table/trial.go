@@ -8,10 +8,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/assay/assay/internal/ingest"
-	"github.com/assay/assay/internal/jobspec"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker/attack/internal/forge"
 )

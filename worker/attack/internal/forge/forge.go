@@ -8,11 +8,11 @@ import (
 	"math"
 	"slices"
 
-	"github.com/assay/assay/internal/blob"
-	"github.com/assay/assay/internal/dataset"
-	"github.com/assay/assay/internal/kernel"
-	"github.com/assay/assay/internal/random"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/random"
+	"github.com/assay/assay/internal/engine/training"
 )
 
 // A kind overwrites g, which is the honest gradient of the scene's task.

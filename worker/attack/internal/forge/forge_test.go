@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/assay/assay/internal/dataset/idxtest"
-	"github.com/assay/assay/internal/jobspec/jobtest"
-	"github.com/assay/assay/internal/training"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/testkit/idxtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 func TestEachKindDoesWhatItsNameSays(t *testing.T) {

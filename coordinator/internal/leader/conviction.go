@@ -1,0 +1,76 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/engine/codec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// convict commits the one entry that bans a cheat and rewinds what it touched.
+func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.Claim, v audit.Verdict, auditBegan time.Time) error {
+	l.convicting.Lock()
+	defer l.convicting.Unlock()
+	if auditBegan.Before(l.pardoned[cheat.Peer]) {
+		return nil // it has been convicted since, which undid this too, and forgiven
+	}
+	// The cheat is shut out first, so that the list of its jobs cannot grow.
+	l.Fleet.Convict(cheat.Peer)
+	var done bool
+	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(cheat.Peer) }); err != nil || done {
+		return err
+	}
+
+	// With the task's model, anyone can check the evidence.
+	weights, err := order.Weights.Values()
+	if err != nil {
+		return err
+	}
+	if err := l.Node.Blobs.Store(l.Term, codec.Bytes(weights)); err != nil {
+		return err
+	}
+	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
+		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Hash.Bytes(),
+	}}
+	for _, witness := range v.Right {
+		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())
+	}
+	l.eachRun(func(r *run) {
+		if s := r.standings[cheat.Peer]; s != nil && s.touched {
+			c.TouchedJobs = append(c.TouchedJobs, r.id)
+		}
+	})
+	if _, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
+		l.Log.Warn("peer convicted", "peer", cheat.Peer, "role", cheat.Role, "job", order.Job.ID, "round", order.Task.Round)
+	}
+	return err
+}
+
+// Pardon lifts a conviction's ban, and returns the piconero that the peer got back.
+func (l *Leader) Pardon(ctx context.Context, r *assayv1.PardonPeerRequest) (uint64, error) {
+	if len(r.GetPeerId()) > maxIDBytes {
+		return 0, invalid("peer_id", "is too long to be a peer's")
+	}
+	l.convicting.Lock()
+	defer l.convicting.Unlock()
+	returned, err := l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
+	if err != nil {
+		return 0, err
+	}
+	// This may be the retry of a pardon from before another conviction.
+	if err := l.Node.State.View(func(tx *state.Tx) {
+		if !tx.Banned(r.GetPeerId()) {
+			l.pardoned[r.GetPeerId()] = time.Now()
+			l.Fleet.Pardon(r.GetPeerId())
+		}
+	}); err != nil {
+		return 0, err
+	}
+	l.Log.Warn("peer pardoned", "peer", r.GetPeerId())
+	return returned, nil
+}

@@ -1,0 +1,97 @@
+package leader
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/training"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A panel is the audit.Panel for one order.
+type panel struct {
+	leader    *Leader
+	order     *fleet.Order
+	challenge *codec.Challenge // or nil
+}
+
+func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+	return p.leader.Fleet.Ask(ctx, p.order, p.challenge, role, excluded)
+}
+
+func (p panel) OnDevice() bool { return p.leader.Device != nil }
+
+func (p panel) Referee(ctx context.Context, second bool) (audit.Result, error) {
+	l, job := p.leader, p.order.Job
+	l.referee.mu.Lock()
+	defer l.referee.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return audit.Result{}, err
+	}
+	weights, err := p.order.Weights.Values()
+	if err != nil {
+		return audit.Result{}, err
+	}
+	if l.referee.job != job {
+		l.referee.drop()
+		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Machine, l.Node.Blobs.Fetch(l.Term))
+	}
+	var update training.Update
+	run := func(x *training.Executor) error {
+		x.Interrupt = ctx.Err
+		bug := contain(func() { update, err = x.Run(weights, p.order.Task, nil) })
+		return errors.Join(bug, err)
+	}
+	machine := l.Fallback()
+	if !second {
+		failure := run(l.referee.executor)
+		if failure == nil || !p.OnDevice() {
+			return p.resultOf(update), failure
+		} else if !l.referee.onCPU {
+			l.Log.Warn("refereeing on the CPU instead", "job", job.ID, "error", failure)
+		}
+		l.referee.onCPU = true
+	} else if l.referee.onCPU {
+		machine = machine.Fallback()
+	}
+	other := job.NewExecutor(machine, l.Node.Blobs.Fetch(ctx))
+	defer other.Close()
+	err = run(other)
+	return p.resultOf(update), err
+}
+
+func (p panel) resultOf(update training.Update) audit.Result {
+	r := audit.Result{Hash: training.Hash(update)}
+	if p.challenge != nil {
+		r.Tag = p.order.Job.Tag(update, *p.challenge)
+	}
+	return r
+}
+
+// A referee computes one task at a time, which leaves the leader's cores to the rounds
+// and to Raft. It keeps the memory of the job that it served last.
+type referee struct {
+	mu       sync.Mutex
+	job      *fleet.Job
+	executor *training.Executor
+	onCPU    bool // its GPU has failed a task of this job
+}
+
+func (r *referee) forget(job *fleet.Job) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.job == job {
+		r.drop()
+	}
+}
+
+func (r *referee) drop() {
+	if r.executor != nil {
+		r.executor.Close()
+	}
+	r.job, r.executor, r.onCPU = nil, nil, false
+}

@@ -1,0 +1,41 @@
+package leader
+
+import (
+	"math"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/wait"
+)
+
+// expireJobs removes jobs that ended longer ago than the retention, as their owners could.
+// An outage does not count, since nobody could download a model during it.
+func (l *Leader) expireJobs() {
+	// The retention can change at any time, so a look at it is never far off.
+	const leastPause, mostPause = time.Second, time.Minute
+	for delay := leastPause; wait.For(l.Term, delay) == nil; {
+		retention := l.Terms().GetRetention().AsDuration()
+		delay = min(max(retention/10, leastPause), mostPause)
+		if retention == 0 {
+			continue
+		}
+		var expired []string
+		err := l.Node.State.View(func(tx *state.Tx) {
+			for job := range tx.JobsBefore(math.MaxUint64) {
+				s := job.GetStatus()
+				if !job.GetRemoved() && jobspec.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
+					expired = append(expired, s.GetId())
+				}
+			}
+		})
+		for i := 0; err == nil && i < len(expired); i++ {
+			l.Log.Info("removing a job that is past the retention", "job", expired[i])
+			_, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: expired[i]}}})
+		}
+		if err != nil && l.Term.Err() == nil {
+			l.Log.Warn("cannot remove expired jobs", "error", err)
+		}
+	}
+}

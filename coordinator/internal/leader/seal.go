@@ -1,0 +1,227 @@
+package leader
+
+import (
+	"encoding/hex"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/transcript"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A segment closes after segmentTime, or for a big model, after storeFactor times as
+// long as its checkpoint takes to store. maxSegmentRounds keeps rewinds fine-grained
+// when rounds are quick.
+const (
+	segmentTime      = 2 * time.Second
+	storeFactor      = 10
+	maxSegmentRounds = 100
+)
+
+// A chain is where the next segment goes.
+type chain struct {
+	length    uint32
+	head      []byte // of the transcript
+	storeTime time.Duration
+}
+
+// A segment is rounds that have been closed, and wait to be sealed.
+type segment struct {
+	*replicapb.Segment
+	rounds     []*round
+	checkpoint []byte
+}
+
+// takeSealer waits until no segment is being sealed. One is sealed at a time, which
+// keeps them in order and holds one checkpoint in memory.
+func (r *run) takeSealer() error {
+	select {
+	case r.sealing <- struct{}{}:
+		return nil
+	case <-r.ctx.Done():
+		return r.ctx.Err()
+	}
+}
+
+func (r *run) sealIfDue() {
+	// The last rounds stay open until every worker's last task has been audited.
+	if len(r.open) == 0 || time.Since(r.openedAt) < segmentTime || r.state.Round == r.work.Rounds {
+		return
+	}
+	select {
+	case r.sealing <- struct{}{}:
+		if time.Since(r.openedAt) < storeFactor*r.chain.storeTime {
+			<-r.sealing
+		} else {
+			r.sealInBackground()
+		}
+	default:
+	}
+}
+
+// sealInBackground needs the sealer, and gives it back when done.
+func (r *run) sealInBackground() {
+	s := r.closeSegment()
+	go func() {
+		if err := r.seal(s, nil); err != nil {
+			r.stop(err)
+		}
+		<-r.sealing
+	}()
+}
+
+// sealNow seals what is finished. With an outcome, that ends the job.
+func (r *run) sealNow(outcome *assayv1.Outcome) error {
+	if err := r.takeSealer(); err != nil {
+		return err
+	}
+	defer func() { <-r.sealing }()
+	if err := r.ctx.Err(); err != nil { // the seal before this one may have failed
+		return err
+	} else if len(r.open) == 0 && outcome == nil {
+		return nil
+	}
+	s := r.closeSegment()
+	err := r.seal(s, outcome)
+	if err == nil && outcome != nil {
+		r.log.Info("the job has ended", "state", outcome.GetState(), "round", s.GetEndRound(), "model_hash", hex.EncodeToString(s.GetModelHash()))
+	}
+	return err
+}
+
+// closeSegment needs the sealer. Without open rounds, the segment stands where the one
+// before it does.
+func (r *run) closeSegment() *segment {
+	s := &segment{rounds: r.open, Segment: &replicapb.Segment{FirstRound: r.from.GetEndRound(), Rewinds: r.rewinds()}}
+	if len(r.open) == 0 {
+		s.EndRound, s.ModelHash, s.Loss, s.Checkpoint = r.from.GetEndRound(), r.from.GetModelHash(), r.from.GetLoss(), r.from.GetCheckpoint()
+		s.ValidationLoss, s.ValidationAccuracy = r.from.GetValidationLoss(), r.from.GetValidationAccuracy()
+	} else {
+		s.EndRound, s.ModelHash, s.Loss, s.checkpoint = uint32(r.state.Round), r.weights.Hash.Bytes(), r.state.Loss, r.state.Checkpoint()
+		s.ValidationLoss, s.ValidationAccuracy = r.state.Validation.Loss, r.state.Validation.Accuracy
+	}
+	r.open, r.openedAt, r.from = nil, time.Now(), s.Segment
+	return s
+}
+
+// store puts the segment's checkpoint and its piece of the transcript on a majority.
+func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
+	piece, blobs := transcript.After(r.chain.head), [][]byte{}
+	if r.chain.length == 0 {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Start{Start: r.start(r.record)}})
+	}
+	for _, rd := range s.rounds {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Round{Round: rd.record}})
+	}
+	if s.checkpoint != nil {
+		s.Checkpoint, blobs = blob.Sum(s.checkpoint).Bytes(), append(blobs, s.checkpoint)
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Checkpoint{Checkpoint: s.GetCheckpoint()}})
+	}
+	if outcome != nil {
+		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Outcome{Outcome: outcome}})
+	}
+	s.Transcript, s.TranscriptHead = blob.Sum(piece.Bytes).Bytes(), piece.Head.Bytes()
+	return r.leader.Node.Blobs.Store(r.ctx, append(blobs, piece.Bytes)...)
+}
+
+// seal waits for the segment's audits, and then commits its checkpoint, its transcript
+// and its pay in one entry.
+func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
+	if err := r.changed.Until(r.ctx, func() bool { return r.endAudits(s.rounds) }); err != nil {
+		return err
+	}
+	shares := map[string]*replicapb.Share{}
+	for _, rd := range s.rounds {
+		for _, rc := range rd.accepted {
+			if rc.audited() && (rc.verdict == nil || !rc.Agrees(rc.verdict.Truth)) {
+				return errRewound
+			}
+			rd.record.Tasks = append(rd.record.Tasks, rc.enter(s, shares))
+		}
+	}
+	s.Shares = slices.SortedFunc(maps.Values(shares), func(a, b *replicapb.Share) int { return strings.Compare(a.GetPeer(), b.GetPeer()) })
+	began := time.Now()
+	if err := r.store(s, outcome); err != nil {
+		return err
+	}
+	c := &replicapb.Seal{JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome, Curve: r.curveOf(s.rounds)}
+	if r.work != nil {
+		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
+	}
+	if r.work != nil && r.record.GetEffort() == nil && r.leader.upgraded() {
+		c.Effort = effortOf(r.work.Job)
+	}
+	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
+	if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	c.Totals, c.Unpaid = r.snapshotTotals(), r.takeUnpaid(s, outcome != nil)
+	r.mu.Unlock()
+	_, err := r.leader.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Seal{Seal: c}})
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		r.returnUnpaid(s, c.GetUnpaid())
+		return err
+	}
+	for _, rd := range s.rounds {
+		for _, rc := range rd.accepted {
+			r.standings[rc.Peer].unsealed -= rc.price
+		}
+	}
+	r.unsealed = slices.Clone(r.unsealed[len(s.rounds):])
+	clear(r.bonds)
+	return nil
+}
+
+// endAudits reports whether the rounds have no open audit. If so, it closes them.
+func (r *run) endAudits(rounds []*round) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.ContainsFunc(rounds, func(rd *round) bool { return rd.openAudits > 0 }) {
+		return false
+	}
+	for _, rd := range rounds {
+		rd.closed = true
+	}
+	return true
+}
+
+// enter adds a receipt to the shares of its worker and its verifier, and returns its
+// line of the transcript.
+func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv1.TaskRecord {
+	share := func(peer string, role assayv1.Role) *replicapb.Share {
+		if shares[peer] == nil {
+			shares[peer] = &replicapb.Share{Peer: peer, Role: role, Vouched: map[string]uint32{}}
+		}
+		return shares[peer]
+	}
+	record := &assayv1.TaskRecord{Receipt: rc.Receipt(), Attempt: rc.attempt, AuditRate: rc.rate, AuditCause: rc.cause}
+	worker := share(rc.Peer, rc.Role)
+	worker.Tasks++
+	worker.Pay += rc.price
+	s.Fee += rc.fee
+	if rc.verdict == nil {
+		worker.Unaudited++
+		return record
+	}
+	record.Refereed = rc.verdict.Refereed
+	// The worker's own claim comes first, and a right one leaves room for one more.
+	for _, c := range rc.verdict.Right[1:] {
+		record.Confirmations = append(record.Confirmations, c.Receipt())
+		verifier := share(c.Peer, c.Role)
+		verifier.Verified++
+		verifier.Pay += rc.price
+		s.Fee += rc.fee
+		if !rc.verdict.Refereed {
+			worker.Vouched[c.Peer]++
+		}
+	}
+	return record
+}

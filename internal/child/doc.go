@@ -1,2 +1,0 @@
-// Package child ties a process that this one starts to its life.
-package child

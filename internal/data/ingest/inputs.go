@@ -1,0 +1,206 @@
+package ingest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/assay/assay/internal/data/ingest/npy"
+	"github.com/assay/assay/internal/data/ingest/picture"
+	"github.com/assay/assay/internal/data/ingest/table"
+	"github.com/assay/assay/internal/data/ingest/unpack"
+	"github.com/assay/assay/internal/engine/dataset"
+)
+
+// Inputs reads inputs without labels as the training rows of a layout were read, with no
+// normalising: an image, a folder or an archive of images, a table, or an .npy array. name is
+// an image's file name, or "row N" counted from 1. inputs is reused after visit returns, and
+// an error from visit is returned as it is. maxBytes is as in Config.
+func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.Layout, visit func(name string, inputs []float32) error) error {
+	if err := layout.Validate(); err != nil {
+		return err
+	}
+	source := unpack.New(ctx, func(string, int64, int64) {}).Bound(maxBytes)
+	defer source.Close()
+	var stopped error
+	p := &prediction{layout: layout, inputs: make([]float32, layout.Inputs())}
+	p.visit = func(name string, inputs []float32) error {
+		if stopped = ctx.Err(); stopped == nil {
+			stopped = visit(name, inputs)
+		}
+		return stopped
+	}
+	files, isFolder, err := source.List(path)
+	if err == nil && isFolder {
+		err = p.images(files)
+	} else if err == nil {
+		err = p.file(files[0])
+	}
+	if err != nil && stopped == nil {
+		return locate(path, files, err)
+	}
+	return stopped
+}
+
+// A prediction is one call of Inputs.
+type prediction struct {
+	layout *dataset.Layout
+	inputs []float32
+	rows   int
+	visit  func(name string, inputs []float32) error
+}
+
+func (p *prediction) visitRow(inputs []float32) error {
+	p.rows++
+	return p.visit("row "+strconv.Itoa(p.rows), inputs)
+}
+
+func (p *prediction) fromPixels(pixels []byte) []float32 {
+	for i, b := range pixels {
+		p.inputs[i] = float32(b) / 255
+	}
+	return p.inputs
+}
+
+// takes says what the model was trained on, for an input that is something else.
+func (p *prediction) takes() string {
+	switch _, isImage := imageShape(p.layout); {
+	case isImage:
+		return fmt.Sprintf("the model takes images of shape %v, as PNG or JPEG files or a uint8 array", p.layout.Shape)
+	case p.layout.Columns != nil:
+		return fmt.Sprintf("the model takes a table of %d columns, which make %d inputs", len(p.layout.Columns), p.layout.Inputs())
+	case p.layout.Storage == dataset.Pixels:
+		return fmt.Sprintf("the model takes a uint8 array with rows of shape %v", p.layout.Shape)
+	}
+	return fmt.Sprintf("the model takes an array with rows of shape %v", p.layout.Shape)
+}
+
+func (p *prediction) file(f unpack.File) error {
+	head, err := f.Head()
+	switch what := resemblance(head); {
+	case err != nil:
+		return err
+	case npy.Is(head):
+		return p.array(f)
+	case picture.Kind(head) != "" || hasImageName(f):
+		return p.images([]unpack.File{f})
+	case unpack.IsArchive(head):
+		files, err := f.Entries()
+		if err != nil {
+			return err
+		} else if loose := withoutDocuments(files); len(loose) == 1 && loose[0].Ext() == ".npy" {
+			return p.array(loose[0])
+		}
+		return p.images(files)
+	case what != "text" && !table.IsParquet(head):
+		what, _, _ = strings.Cut(what, ";")
+		return fmt.Errorf("it looks like %s, and %s", what, p.takes())
+	case p.layout.Storage != dataset.Float32 || len(p.layout.Shape) != 1:
+		return fmt.Errorf("it is a table or a text, and %s", p.takes())
+	}
+	return table.Inputs(f, p.layout, p.visitRow)
+}
+
+func (p *prediction) images(files []unpack.File) error {
+	images := filter(files, isImage)
+	shape, ok := imageShape(p.layout)
+	if len(images) == 0 {
+		return fmt.Errorf("it holds no images, but %s; name one table or one .npy file", listFiles(files))
+	} else if !ok || shape.Channels != 1 && shape.Channels != 3 {
+		return fmt.Errorf("%s is an image file, and the model was not trained on grey or colour images; it takes rows of shape %v, as a table or an array", images[0].Name, p.layout.Shape)
+	}
+	pixels := make([]byte, shape.Bytes())
+	for _, f := range images {
+		_, err := measureImage(f)
+		if err == nil {
+			err = decodeImage(pixels, shape, f)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w; convert or remove it", f.Name, err)
+		} else if err := p.visit(f.Name, p.fromPixels(pixels)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// array takes many rows, or one without the first axis.
+func (p *prediction) array(f unpack.File) error {
+	a, err := npy.Open(f)
+	if err != nil {
+		return err
+	}
+	convert := p.converter(a, a.Shape[1:])
+	if convert == nil || slices.Equal(a.Shape, p.layout.Shape) { // three channels are not three grey images
+		if convert = p.converter(a, a.Shape); convert == nil {
+			return fmt.Errorf("%s is %s, and %s", a.Name, a.Describe(), p.takes())
+		}
+		a.Shape = append([]int{1}, a.Shape...)
+	}
+	rows, err := a.Rows()
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for range a.Shape[0] {
+		raw, err := rows.Next()
+		if err == nil {
+			err = convert(rows, raw)
+		}
+		if err == nil {
+			err = p.visitRow(p.inputs)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// converter returns what makes inputs of rows of this shape, or nil if they do not fit.
+func (p *prediction) converter(a *npy.Array, shape []int) func(rows *npy.Rows, raw []byte) error {
+	want := p.layout.Shape
+	fits := slices.Equal(shape, want) || slices.Equal(append([]int{1}, shape...), want) && (len(shape) != 1 || p.layout.Storage != dataset.Pixels)
+	switch {
+	case a.IsText():
+		return nil
+	case p.layout.Storage != dataset.Pixels && fits:
+		return func(rows *npy.Rows, raw []byte) error { return rows.Floats(p.inputs, raw) }
+	case p.layout.Storage != dataset.Pixels || !a.IsByte(): // floats may or may not have been divided by 255
+		return nil
+	case fits:
+		return func(_ *npy.Rows, raw []byte) error { p.fromPixels(raw); return nil }
+	}
+	// Training may have resized its images, so any size will do, if the channels are plain to see.
+	to, isImage := imageShape(p.layout)
+	var from picture.Shape
+	channelsLast := false
+	switch {
+	case !isImage:
+		return nil
+	case len(shape) == 2 && shape[1] > maxChannels:
+		from = picture.Shape{Channels: 1, Height: shape[0], Width: shape[1]}
+	case len(shape) != 3:
+		return nil
+	case slices.Equal(shape, []int{to.Height, to.Width, to.Channels}), shape[2] <= maxChannels && shape[0] > maxChannels:
+		from, channelsLast = picture.Shape{Channels: shape[2], Height: shape[0], Width: shape[1]}, true
+	case shape[0] <= maxChannels && shape[2] > maxChannels:
+		from = picture.Shape{Channels: shape[0], Height: shape[1], Width: shape[2]}
+	default:
+		return nil
+	}
+	if from.Channels != to.Channels && to.Channels != 1 && to.Channels != 3 {
+		return nil
+	}
+	pixels := make([]byte, to.Bytes())
+	return func(_ *npy.Rows, raw []byte) error {
+		if channelsLast {
+			picture.Planar(raw, slices.Clone(raw), from.Channels)
+		}
+		picture.Convert(pixels, to, raw, from)
+		p.fromPixels(pixels)
+		return nil
+	}
+}

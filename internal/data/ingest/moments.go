@@ -1,0 +1,68 @@
+package ingest
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+
+	"github.com/assay/assay/internal/engine/dataset"
+)
+
+func floatAt(row []byte, i int) float32 {
+	return math.Float32frombits(binary.LittleEndian.Uint32(row[4*i:]))
+}
+
+func setFloat(row []byte, i int, value float32) {
+	binary.LittleEndian.PutUint32(row[4*i:], math.Float32bits(value))
+}
+
+// measure finds the mean and the deviation of a table's inputs over its training rows, in
+// their stored order, and makes every stream put the mean in place of a NaN.
+func measure(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream, step func(string, int64, int64) error) error {
+	train, done := streams[dataset.Train], int64(0)
+	sum := func(term func(i int, value float64) float64) (sums, counts []float64, err error) {
+		sums, counts = make([]float64, layout.Inputs()), make([]float64, layout.Inputs())
+		return sums, counts, train.each(func(row []byte) error {
+			for i := range sums {
+				if value := float64(floatAt(row, i)); !math.IsNaN(value) {
+					sums[i] += term(i, value)
+					counts[i]++
+				}
+			}
+			done++
+			return step("rows measured", done/2, int64(train.rows))
+		})
+	}
+	sums, counts, err := sum(func(_ int, value float64) float64 { return value })
+	if err != nil {
+		return err
+	}
+	for i := range sums {
+		layout.Mean[i] = float32(sums[i] / max(counts[i], 1))
+	}
+	if sums, _, err = sum(func(i int, value float64) float64 {
+		d := value - float64(layout.Mean[i])
+		return float64(d * d) // the conversion keeps the product from being fused with the sum
+	}); err != nil {
+		return err
+	}
+	for i := range sums {
+		deviation := min(math.Sqrt(sums[i]/float64(train.rows)), math.MaxFloat32)
+		layout.Deviation[i] = cmp.Or(float32(deviation), 1)
+	}
+	for split, s := range streams {
+		if s.each != nil {
+			streams[split].each = func(emit func([]byte) error) error {
+				return s.each(func(row []byte) error {
+					for i, mean := range layout.Mean {
+						if math.IsNaN(float64(floatAt(row, i))) {
+							setFloat(row, i, mean)
+						}
+					}
+					return emit(row)
+				})
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package ingest
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/assay/assay/internal/data/ingest/charset"
+	"github.com/assay/assay/internal/data/ingest/table"
+	"github.com/assay/assay/internal/engine/dataset"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// firstOption is the number from which a DatasetSpec's fields say how a source is read.
+const firstOption = 16
+
+// OptionFields lists the fields of a DatasetSpec that say how a source is read.
+func OptionFields() (options []protoreflect.FieldDescriptor) {
+	fields := new(assayv1.DatasetSpec).ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		if fields.Get(i).Number() >= firstOption {
+			options = append(options, fields.Get(i))
+		}
+	}
+	return options
+}
+
+// OptionsSet names those of OptionFields that spec has set.
+func OptionsSet(spec *assayv1.DatasetSpec) (names []string) {
+	for _, field := range OptionFields() {
+		if spec.ProtoReflect().Has(field) {
+			names = append(names, string(field.Name()))
+		}
+	}
+	return names
+}
+
+// CheckOptions reports an option that would be wrong for any source. The error starts with
+// its name.
+func CheckOptions(spec *assayv1.DatasetSpec) error {
+	if spec == nil {
+		return nil
+	}
+	var formatNames []string
+	for _, f := range formats {
+		formatNames = append(formatNames, f.name)
+	}
+	if err := cmp.Or(
+		oneOf("format", spec.Format, formatNames...),
+		oneOf("label_kind", spec.LabelKind, "classes", "real"),
+		oneOf("missing", spec.Missing, "drop", "fill"),
+		oneOf("decimal", spec.Decimal, "point", "comma"),
+	); err != nil {
+		return err
+	}
+	size := spec.GetResize()
+	_, isDelimiter := table.Delimiter(spec.GetDelimiter())
+	switch sum, err := hex.DecodeString(checksum(spec)); {
+	case spec.Checksum != nil && (err != nil || len(sum) != sha256.Size):
+		return fmt.Errorf("checksum is %.80q, and must be a SHA-256: 64 hex digits", spec.GetChecksum())
+	case len(size) > 0 && (len(size) != 2 || min(size[0], size[1]) == 0 || uint64(size[0])*uint64(size[1]) > dataset.MaxRowValues):
+		return fmt.Errorf("resize is %v, and must be a height and a width, with 1 to %d pixels in all", size, dataset.MaxRowValues)
+	case !(spec.GetValidation() >= 0 && spec.GetValidation() < 1):
+		return fmt.Errorf("validation is %v, and must be a share from 0 to below 1, such as 0.1", spec.GetValidation())
+	case spec.Context != nil && (spec.GetContext() == 0 || spec.GetContext() > dataset.MaxRowValues):
+		return fmt.Errorf("context is %d, and must be 1 to %d", spec.GetContext(), dataset.MaxRowValues)
+	case spec.Channels != nil && spec.GetChannels() != 1 && spec.GetChannels() != 3:
+		return fmt.Errorf("channels is %d, and must be 1 for grey or 3 for colour", spec.GetChannels())
+	case spec.Delimiter != nil && !isDelimiter:
+		return fmt.Errorf("delimiter is %q, and must be tab, space, or one ASCII character other than a quote", spec.GetDelimiter())
+	case spec.Label != nil && spec.GetLabel() == "":
+		return errors.New("label is empty; name a column, or remove it")
+	case spec.Charset != nil:
+		return charset.Check(spec.GetCharset())
+	}
+	return nil
+}
+
+func oneOf(option string, value *string, choices ...string) error {
+	if value != nil && !slices.Contains(choices, *value) {
+		return fmt.Errorf("%s is %q, and must be one of %s", option, *value, strings.Join(choices, ", "))
+	}
+	return nil
+}
+
+// checkOptions refuses an option that the format would ignore.
+func (f *format) checkOptions(spec *assayv1.DatasetSpec) error {
+	taken := strings.Fields(f.options + " validation checksum format file partial")
+	for _, name := range OptionsSet(spec) {
+		if !slices.Contains(taken, name) {
+			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else", name, f.noun)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package ingest
+
+import (
+	"bytes"
+	"regexp"
+
+	"github.com/assay/assay/internal/data/ingest/charset"
+	"github.com/assay/assay/internal/data/ingest/npy"
+	"github.com/assay/assay/internal/data/ingest/picture"
+	"github.com/assay/assay/internal/data/ingest/unpack"
+)
+
+// marks are the first bytes of files that people take for something that can be read.
+var marks = []struct{ start, what string }{
+	{"version https://git-lfs", "a Git LFS pointer; run git lfs pull"},
+	{"\xd0\xcf\x11\xe0", "an Excel file; save it as CSV"},
+	{"\x89HDF", "an HDF5 file; save its arrays with np.savez"},
+	{"SQLite format", "a SQLite database; export a table as CSV"},
+	{"ARROW1", "an Arrow file; save it as Parquet"},
+	{"%PDF-", "a PDF file; save its text"},
+	{"BZh91", "a bzip2 file; unpack it"},
+	{"\xfd7zXZ", "an xz file; unpack it"},
+	{"\x28\xb5\x2f\xfd", "a zstd file; unpack it"},
+	{"7z\xbc\xaf", "a 7z archive; unpack it"},
+	{"Rar!\x1a", "a RAR archive; unpack it"},
+	{"\x1f\x8b", "a file that was gzipped twice; unpack it"},
+	{"\x80", "a pickle, which is never loaded; save its arrays with np.savez"},
+}
+
+var (
+	webPage  = regexp.MustCompile(`(?i)^\s*<(!doctype|!--|\?xml|(html|head|body|title|script|meta|div|h1)[\s>])`)
+	jsonText = regexp.MustCompile(`^\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\[\s*-?\d+[\d.]*\s*,)`)
+)
+
+// resemblance says what a file that starts so might be.
+func resemblance(head []byte) string {
+	for _, m := range marks {
+		if bytes.HasPrefix(head, []byte(m.start)) {
+			return m.what
+		}
+	}
+	text, controls := charset.Sample(head), 0
+	for _, b := range text {
+		if b < '\t' || b > '\r' && b < 0x1a {
+			controls++
+		}
+	}
+	switch {
+	case len(text) == 0:
+		return "an empty file; save or download it again"
+	case unpack.IsArchive(head):
+		return "an archive; unpack it"
+	case picture.Kind(head) != "":
+		return "an image; name the folder that holds a folder for each class"
+	case npy.Is(head):
+		return "a single array; save inputs and labels with np.savez(file, x_train=x, y_train=y)"
+	case isIDX(head):
+		return "an IDX file; name the folder that holds train-images and train-labels"
+	case webPage.Match(text):
+		return "a web page, as a failed download leaves; download it again"
+	case jsonText.Match(text):
+		return "JSON; save a table as CSV, or set format to text"
+	case 20*controls > len(text): // exports leave a NUL here and there
+		return "other binary data"
+	}
+	return "text"
+}

@@ -1,0 +1,141 @@
+package ingest
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/random"
+)
+
+// store shuffles the training rows, holds some out, and stores every split and the manifest.
+func (r *reading) store(src *source) (*dataset.Manifest, error) {
+	// The layout may come of a forged header, and must be sound before a row is made for it.
+	if err := src.layout.Validate(); err != nil {
+		return nil, err
+	} else if r.Spec.GetValidation() > 0 && src.splits[dataset.Validation].each != nil {
+		return nil, errors.New("validation does not apply, since the source has validation rows of its own; remove it")
+	}
+	layout, streams, err := r.reshape(src)
+	if err != nil {
+		return nil, err
+	}
+	seen := watchClasses(&layout, &streams)
+	rows, shuffled, err := r.shuffle(streams[dataset.Train], layout.RowBytes())
+	if err != nil {
+		return nil, err
+	}
+	// The test rows come off the end first, so that they are the same whatever validation is.
+	if streams[dataset.Test].each == nil {
+		streams[dataset.Test] = shuffled(rows-rows/10, rows)
+		rows -= rows / 10
+	}
+	if share := r.Spec.GetValidation(); share > 0 {
+		held := int(float64(share*float64(rows)) + 0.5)
+		if held == 0 || held == rows {
+			return nil, fmt.Errorf("validation is %v, which would hold out %d of the %d training rows; leave some on each side", share, held, rows)
+		}
+		streams[dataset.Validation] = shuffled(rows-held, rows)
+		rows -= held
+	}
+	streams[dataset.Train] = shuffled(0, rows)
+	if layout.Columns != nil {
+		if err := measure(&layout, &streams, r.step); err != nil {
+			return nil, err
+		}
+	}
+	m := &dataset.Manifest{Format: dataset.Format, Layout: layout}
+	for split, stream := range streams {
+		if *m.Part(dataset.Split(split)), err = r.cut(m, stream); err != nil {
+			return nil, err
+		}
+	}
+	m.Classes = src.layout.Classes
+	if !r.Spec.GetUnseenClasses() {
+		if err := seen.refuseUnseen(m.Classes); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.Validate(); err != nil {
+		return nil, err
+	}
+	_, err = r.Put(m.Encode())
+	return m, err
+}
+
+func (r *reading) mostRows(rowBytes int) int {
+	return int(min(dataset.MaxRows, r.MaxBytes/int64(rowBytes)))
+}
+
+func (r *reading) tooLarge() error {
+	return fmt.Errorf("a split comes to more than %d rows or %d bytes, which are the limits", dataset.MaxRows, r.MaxBytes)
+}
+
+// shuffle copies the rows to a temporary file, and returns a function that gives a range of
+// them in an order that depends only on their number. Files often come sorted by class,
+// which would leave each slot with a class or two.
+func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(first, end int) rowStream, err error) {
+	most := r.mostRows(rowBytes)
+	if s.rows > most {
+		return 0, nil, r.tooLarge()
+	}
+	spool, err := r.files.Temp()
+	if err != nil {
+		return 0, nil, err
+	}
+	w := bufio.NewWriterSize(spool, 256<<10)
+	if err := s.each(func(row []byte) error {
+		if rows++; rows > most {
+			return r.tooLarge()
+		} else if _, err := w.Write(row); err != nil {
+			return err
+		}
+		return r.step("rows read", int64(rows), int64(s.rows))
+	}); err != nil {
+		return 0, nil, err
+	} else if rows == 0 {
+		return 0, nil, errors.New("no rows are left to train on")
+	}
+	order := random.Stream{Purpose: random.IngestOrder}.Permutation(rows)
+	return rows, func(first, end int) rowStream {
+		return rowStream{end - first, func(emit func([]byte) error) error {
+			row := make([]byte, rowBytes)
+			for position := first; position < end; position++ {
+				if _, err := spool.ReadAt(row, int64(order.At(position))*int64(rowBytes)); err != nil {
+					return err
+				} else if err := emit(row); err != nil {
+					return err
+				}
+			}
+			return nil
+		}}
+	}, w.Flush()
+}
+
+// cut stores a stream as shards.
+func (r *reading) cut(m *dataset.Manifest, s rowStream) (part dataset.Part, err error) {
+	if s.each == nil {
+		return part, nil
+	}
+	shard := make([]byte, 0, m.ShardRows()*m.RowBytes())
+	flush := func() error {
+		hash, err := r.Put(shard)
+		part.Shards, shard = append(part.Shards, hash), shard[:0]
+		return cmp.Or(err, r.ctx.Err())
+	}
+	err = s.each(func(row []byte) error {
+		if part.Rows++; part.Rows > r.mostRows(len(row)) {
+			return r.tooLarge()
+		} else if shard = append(shard, row...); len(shard) < cap(shard) {
+			return nil
+		}
+		r.Progress("rows stored", int64(part.Rows), int64(s.rows))
+		return flush()
+	})
+	if err == nil && len(shard) > 0 {
+		err = flush()
+	}
+	return part, err
+}

@@ -1,0 +1,125 @@
+package table
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/assay/assay/internal/engine/dataset"
+)
+
+// labelNames say that a column is the label. So does y, unless it is a coordinate.
+var labelNames = []string{"label", "target", "class"}
+
+// findLabel returns the column that a table shows to be its label, where the user has named none. A wrong label gives
+// a model that looks fine and answers another question, so a table that does not show it is refused.
+func (t *Table) findLabel(s *sheet, ignored map[int]bool, tests []*sheet) (int, error) {
+	var candidates []int
+	for i := range s.names {
+		if !ignored[i] && (i > 0 || !s.index) {
+			candidates = append(candidates, i)
+		}
+	}
+	if len(candidates) == 0 {
+		return 0, fmt.Errorf("every column of %s is listed under ignore; keep the label and an input", s.file)
+	}
+	last, lacked, named := candidates[len(candidates)-1], lackedBy(tests, s, candidates), namedAsLabel(s, candidates)
+	const remedy = "; set label to choose another"
+	switch {
+	case !s.headed:
+		t.labelReason = "since it is the last" + remedy
+		return last, nil
+	case len(lacked) == 1 && (len(named) == 0 || slices.Contains(named, lacked[0])):
+		t.labelReason = fmt.Sprintf("since %s lacks it", tests[0].file) + remedy
+		return lacked[0], nil
+	case len(named) == 1 && len(lacked) != 1:
+		t.labelReason = "because of its name" + remedy
+		return named[0], nil
+	case len(candidates) <= 2:
+		t.labelReason = "since it is the last" + remedy
+		return last, nil
+	}
+	if t.config.GuessLabel {
+		t.labelReason = "but that is a guess; training needs label to be set"
+		return slices.Concat(lacked, named, []int{last})[0], nil
+	}
+	var names []string
+	for _, i := range candidates {
+		names = append(names, s.names[i])
+	}
+	return 0, fmt.Errorf("%s does not show which column is to be predicted; set label to one of %s",
+		s.file, List(names))
+}
+
+// namedAsLabel returns the candidates whose names say that they are the label.
+func namedAsLabel(s *sheet, candidates []int) (named []int) {
+	called := func(name string) int {
+		return slices.IndexFunc(candidates, func(i int) bool { return strings.EqualFold(s.names[i], name) })
+	}
+	for _, name := range labelNames {
+		if at := called(name); at >= 0 {
+			named = append(named, candidates[at])
+		}
+	}
+	y := called("y")
+	isCoordinate := called("x") >= 0 && len(candidates) > 2 && y != len(candidates)-1
+	if len(named) == 0 && y >= 0 && !isCoordinate {
+		named = append(named, candidates[y])
+	}
+	return named
+}
+
+// lackedBy returns the candidates that the first file of the test does not have.
+func lackedBy(tests []*sheet, s *sheet, candidates []int) (lacked []int) {
+	if len(tests) == 0 || !tests[0].headed {
+		return nil
+	}
+	has := tests[0].positions()
+	for _, i := range candidates {
+		if _, found := has[s.names[i]]; !found {
+			lacked = append(lacked, i)
+		}
+	}
+	return lacked
+}
+
+// lackOnlyTheLabel reports whether there are sheets, and each has every input and no other column that could be the
+// label under another name. A competition's test is like that.
+func (t *Table) lackOnlyTheLabel(sheets []*sheet) bool {
+	known := t.views[dataset.Train][0].positions()
+	delete(known, t.label().name)
+	for _, s := range sheets {
+		has := s.positions()
+		for _, c := range t.columns[:len(t.columns)-1] {
+			if _, found := has[c.name]; !found {
+				return false
+			}
+		}
+		if !s.headed || len(s.names) > len(known) || slices.Contains(s.names, t.label().name) {
+			return false
+		}
+	}
+	return len(sheets) > 0
+}
+
+// refuseOddClasses asks about classes that look like slips. An odd category of an input costs the model little, but
+// an odd class is an answer that it would learn to give.
+func refuseOddClasses(label *column, classes []string) error {
+	const remedy = "or set label_kind to classes if that is meant"
+	for _, class := range classes {
+		// These two are also everyday names of classes.
+		if isMissing(class) && class != "-" && !strings.EqualFold(class, "none") {
+			return fmt.Errorf("the label, column %q, has the value %q, which would become a class; "+
+				"empty those cells and set missing to drop, %s", label.name, class, remedy)
+		}
+	}
+	// A single letter is a class of its own in either case.
+	isLetter := func(class string) bool { return utf8.RuneCountInString(class) == 1 }
+	words := slices.DeleteFunc(slices.Clone(classes), isLetter)
+	if first, second, found := spelledTwoWays(words); found {
+		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; "+
+			"spell them alike, %s", label.name, first, second, remedy)
+	}
+	return nil
+}

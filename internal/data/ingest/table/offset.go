@@ -1,0 +1,106 @@
+package table
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/assay/assay/internal/engine/dataset"
+)
+
+// A float32 has 24 bits. These say how many of them a column's distance from 0 may use up, as ratios of that
+// distance to the column's range.
+const (
+	centredRatio = 1 << 12 // from here on, an input is centred
+	blurredRatio = 1 << 16 // from here on, values that cannot be centred are refused
+	noiseRatio   = 1 << 46 // from here on, the values differ only by float64's own rounding
+	// exactWholes is the magnitude up to which a float32 holds every whole number.
+	exactWholes = 1 << 24
+)
+
+// A Span is the least and the greatest of some numbers. The zero value has none.
+type Span struct {
+	Low, High float64
+	any       bool
+}
+
+// Add widens the span to hold a value.
+func (s *Span) Add(value float64) {
+	if !s.any {
+		*s = Span{value, value, true}
+	}
+	s.Low, s.High = min(s.Low, value), max(s.High, value)
+}
+
+// fartherThan reports whether the span is more than so many times its own width from 0.
+func (s Span) fartherThan(ratio float64) bool {
+	distance, width := max(s.Low, -s.High), s.High-s.Low
+	return distance > ratio*width && distance < noiseRatio*width
+}
+
+// Blurs reports whether the numbers are so large, and so close together, that float32 tells few of them apart.
+func (s Span) Blurs() bool { return s.fartherThan(blurredRatio) && max(s.Low, -s.High) > exactWholes }
+
+func (s Span) String() string { return fmt.Sprintf("from %.15g to %.15g", s.Low, s.High) }
+
+// widen adds a cell of a training row to the column's spans.
+func (c *column) widen(n number) {
+	for mark, valid := range n.valid {
+		if valid && math.Abs(n.value[mark]) <= math.MaxFloat32 {
+			c.spans[mark].Add(n.value[mark])
+		}
+	}
+}
+
+// findOffsets centres each input whose values lie too close together for float32, as time stamps do.
+func (t *Table) findOffsets() error {
+	if t.config.Spec.Center != nil && !t.config.Spec.GetCenter() {
+		return nil
+	}
+	if t.config.Spec.Missing != nil {
+		if err := t.spanKeptRows(); err != nil {
+			return err
+		}
+	}
+	label := t.label()
+	if span := label.spans[label.mark]; !label.discrete && span.Blurs() {
+		return fmt.Errorf("the label, column %q, runs %s, and a model's float32 output cannot tell such values apart; "+
+			"subtract %.15g from it", label.name, span, span.Low)
+	}
+	input := 0
+	for _, c := range t.columns[:len(t.columns)-1] {
+		if c.discrete {
+			input += len(c.categories)
+			continue
+		}
+		if span := c.spans[c.mark]; span.fartherThan(centredRatio) {
+			if t.Layout.Offsets == nil {
+				t.Layout.Offsets = make([]float64, t.Layout.Inputs())
+			}
+			c.offset = (span.Low + span.High) / 2
+			t.Layout.Offsets[input] = c.offset
+			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred; "+
+				"model.onnx will take float64", c.name, span)
+		}
+		input++
+	}
+	return nil
+}
+
+// spanKeptRows finds the spans again, so that a dropped row leaves no trace in the hash.
+func (t *Table) spanKeptRows() error {
+	for _, c := range t.columns {
+		c.spans = [2]Span{}
+	}
+	return t.survey("rows searched for ranges", func(split int, p place, cells []string) error {
+		keep, err := t.complete(p, cells)
+		if !keep || split != int(dataset.Train) {
+			return err
+		}
+		for i, c := range t.columns {
+			if !c.discrete {
+				c.widen(parseNumber(cells[i]))
+			}
+		}
+		return nil
+	})
+}

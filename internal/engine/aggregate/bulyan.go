@@ -1,0 +1,54 @@
+package aggregate
+
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// Bulyan has Krum pick n-2*Byzantine updates, one after another. In each coordinate
+// it then averages the n-4*Byzantine of their values that are nearest to their
+// median; of two as near, it takes the lesser. That stops an update which is close as
+// a whole, and far off in a few coordinates. See El Mhamdi, Guerraoui and Rouault,
+// "The Hidden Vulnerability of Distributed Learning in Byzantium", 2018.
+type Bulyan struct {
+	robust
+	Byzantine int
+}
+
+// Tolerates implements Rule.
+func (b Bulyan) Tolerates() int { return b.Byzantine }
+
+// LeastSlots implements Rule.
+func (b Bulyan) LeastSlots() int { return 4*b.Byzantine + 3 }
+
+// Combine implements Rule.
+func (b Bulyan) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
+	var (
+		kept   []int
+		picked [][]float32
+	)
+	d := measure(e, updates)
+	for left := allSlots(len(updates)); len(left) > 2*b.Byzantine; {
+		best := d.rank(left, max(len(left)-b.Byzantine-2, 1))[0]
+		kept, picked = append(kept, best), append(picked, updates[best])
+		left = slices.DeleteFunc(left, func(slot int) bool { return slot == best })
+	}
+	slices.Sort(kept)
+
+	e.SortAcross(picked)
+	n, width := len(picked), len(picked)-2*b.Byzantine
+	for i := range scratch {
+		// The values nearest to the median are a run of the sorted ones.
+		twiceMedian, first := float64(picked[(n-1)/2][i])+float64(picked[n/2][i]), 0
+		for first+width < n && float64(picked[first][i])+float64(picked[first+width][i]) < twiceMedian {
+			first++
+		}
+		sum := picked[first][i]
+		for _, values := range picked[first+1 : first+width] {
+			sum += values[i]
+		}
+		scratch[i] = sum / float32(width)
+	}
+	return scratch, kept
+}

@@ -1,0 +1,74 @@
+package dataset
+
+import (
+	"fmt"
+
+	"github.com/assay/assay/internal/engine/codec"
+)
+
+// EachLabels calls visit with the labels of each row of a split, in their stored order. It reuses the slice.
+func (m *Manifest) EachLabels(split Split, fetch Fetch, visit func(labels []float32)) error {
+	part, rowBytes, shardRows := m.Part(split), m.RowBytes(), m.ShardRows()
+	labels, inputBytes := make([]float32, m.Targets), m.InputBytes()
+	for i, hash := range part.Shards {
+		shard, err := fetch(hash)
+		if err != nil {
+			return err
+		}
+		rows := min(shardRows, part.Rows-i*shardRows)
+		if len(shard) != rows*rowBytes {
+			return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
+		}
+		for row := range rows {
+			stored := shard[row*rowBytes:][:rowBytes]
+			if m.Storage == Text {
+				for k, next := range stored[1:] {
+					labels[k] = float32(next)
+				}
+			} else {
+				copy(codec.Bytes(labels), stored[inputBytes:])
+			}
+			visit(labels)
+		}
+	}
+	return nil
+}
+
+// LabelSummary describes the labels of one split.
+type LabelSummary struct {
+	Rows int
+	// Counts says how many labels there are of each class. It is nil for real labels.
+	Counts []int
+	// Mean and Variance have one value for each label of a row.
+	Mean, Variance []float64
+	// Least and Greatest are taken over all labels.
+	Least, Greatest float32
+}
+
+// SummarizeLabels reads a split's shards once. Its result has the same bits on every CPU.
+func (m *Manifest) SummarizeLabels(split Split, fetch Fetch) (LabelSummary, error) {
+	s := LabelSummary{Mean: make([]float64, m.Targets), Variance: make([]float64, m.Targets)}
+	if classes := m.ClassCount(); classes > 0 {
+		s.Counts = make([]int, classes)
+	}
+	err := m.EachLabels(split, fetch, func(labels []float32) {
+		if s.Rows == 0 {
+			s.Least, s.Greatest = labels[0], labels[0]
+		}
+		s.Rows++
+		for i, label := range labels {
+			s.Least, s.Greatest = min(s.Least, label), max(s.Greatest, label)
+			if label >= 0 && label < float32(len(s.Counts)) {
+				s.Counts[int(label)]++
+			}
+			// This is Welford's update. The conversion keeps the product from being fused with the sum.
+			step := float64(label) - s.Mean[i]
+			s.Mean[i] += step / float64(s.Rows)
+			s.Variance[i] += float64(step * (float64(label) - s.Mean[i]))
+		}
+	})
+	for i := range s.Variance {
+		s.Variance[i] /= float64(max(s.Rows, 1))
+	}
+	return s, err
+}

@@ -1,0 +1,115 @@
+// Package dataset is the stored form of a job's data, and says which rows each slot reads
+// in each round. It never opens a user's files: package ingest does.
+//
+// A shard is a run of rows, named by its hash. A manifest lists the shards, and its own
+// hash names the dataset, so equal content has one name however its files were spelled.
+package dataset
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/blob"
+)
+
+// MNISTSmall names the built-in dataset.
+const MNISTSmall = "mnist-small"
+
+// MaxRows is the limit on the rows of one split.
+const MaxRows = 1 << 30
+
+const (
+	// Format numbers the form of manifests and shards.
+	Format     = 1
+	shardBytes = 256 << 10 // at most, unless one row is larger
+)
+
+// A Split is one of a dataset's three sets of rows.
+type Split int
+
+// The splits. Their numbers are part of a task's id.
+const (
+	Train Split = iota
+	Validation
+	Test
+)
+
+func (s Split) String() string { return [...]string{"train", "validation", "test"}[s] }
+
+// A Manifest describes a dataset.
+type Manifest struct {
+	Format int `json:"format"`
+	Layout
+	Train      Part `json:"train"`
+	Validation Part `json:"validation"`
+	Test       Part `json:"test"`
+}
+
+// A Part lists the shards of a split. All but the last are full.
+type Part struct {
+	Rows   int         `json:"rows"`
+	Shards []blob.Hash `json:"shards,omitempty"`
+}
+
+// Part returns the shards of a split.
+func (m *Manifest) Part(s Split) *Part { return [...]*Part{&m.Train, &m.Validation, &m.Test}[s] }
+
+// Blobs lists the shards of all splits, and the manifest itself.
+func (m *Manifest) Blobs() []blob.Hash {
+	return slices.Concat(m.Train.Shards, m.Validation.Shards, m.Test.Shards, []blob.Hash{m.Hash()})
+}
+
+// Bytes returns the size of all its shards.
+func (m *Manifest) Bytes() int64 {
+	return int64(m.Train.Rows+m.Validation.Rows+m.Test.Rows) * int64(m.RowBytes())
+}
+
+// ShardRows returns the number of rows in a full shard.
+func (m *Manifest) ShardRows() int { return max(1, shardBytes/m.RowBytes()) }
+
+// Encode returns the manifest as a blob.
+func (m *Manifest) Encode() []byte {
+	data, err := json.Marshal(m)
+	if err != nil {
+		panic(err) // no field has a type that can fail
+	}
+	return data
+}
+
+// Hash returns the name of the dataset's content.
+func (m *Manifest) Hash() blob.Hash { return blob.Sum(m.Encode()) }
+
+// Decode reads a manifest that may have come from anyone.
+func Decode(data []byte) (*Manifest, error) {
+	m := new(Manifest)
+	if err := json.Unmarshal(data, m); err != nil {
+		return nil, fmt.Errorf("not a dataset manifest: %w", err)
+	}
+	if m.Format != Format {
+		return nil, fmt.Errorf("the dataset has format %d, and this version of Assay reads format %d", m.Format, Format)
+	}
+	if !bytes.Equal(m.Encode(), data) {
+		return nil, errors.New("the dataset's manifest is not in its canonical form")
+	}
+	if err := m.Validate(); err != nil {
+		return nil, err
+	}
+	for _, p := range []Part{m.Train, m.Validation, m.Test} {
+		if p.Rows < 0 || p.Rows > MaxRows || len(p.Shards) != (p.Rows+m.ShardRows()-1)/m.ShardRows() {
+			return nil, fmt.Errorf("the manifest lists %d shards for %d rows", len(p.Shards), p.Rows)
+		}
+	}
+	return m, nil
+}
+
+// Load fetches and decodes the manifest that has this hash.
+func Load(hash blob.Hash, fetch Fetch) (*Manifest, error) {
+	data, err := fetch(hash)
+	if err != nil {
+		return nil, err
+	}
+	return Decode(data)
+}

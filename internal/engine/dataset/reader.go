@@ -1,0 +1,131 @@
+package dataset
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// ReaderCacheBytes bounds the shards that one Reader keeps in memory.
+const ReaderCacheBytes = 256 << 20
+
+// A Fetch returns a blob, which it has checked against its hash.
+type Fetch func(blob.Hash) ([]byte, error)
+
+// A Reader decodes a dataset's rows, for one goroutine at a time.
+type Reader struct {
+	manifest *Manifest
+	fetch    Fetch
+	engine   *kernel.Engine
+	cache    *simplelru.LRU[blob.Hash, []byte]
+	stored   [][]byte // the rows being read
+}
+
+// NewReader returns a reader that fetches each shard when it is first needed.
+func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
+	cache, err := simplelru.NewLRU[blob.Hash, []byte](ReaderCacheBytes/(m.ShardRows()*m.RowBytes()), nil)
+	if err != nil {
+		panic(err) // the limits on a row leave room for several shards
+	}
+	return &Reader{m, fetch, e, cache, nil}
+}
+
+// Read decodes the listed rows into the start of inputs and targets.
+func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
+	m := r.manifest
+	width, rowBytes, shardRows := m.Inputs(), m.RowBytes(), m.ShardRows()
+	r.stored = r.stored[:0]
+	defer func() { clear(r.stored) }()
+	for _, row := range rows {
+		hash := m.Part(split).Shards[row/shardRows]
+		shard, ok := r.cache.Get(hash)
+		if !ok {
+			var err error
+			if shard, err = r.fetch(hash); err != nil {
+				return err
+			}
+			r.cache.Add(hash, shard)
+		}
+		offset := row % shardRows * rowBytes
+		if len(shard) < offset+rowBytes {
+			return fmt.Errorf("shard %s is too short for %s row %d", hash, split, row)
+		}
+		r.stored = append(r.stored, shard[offset:][:rowBytes])
+	}
+	r.engine.Spread(len(rows), 1, kernel.LeastPerThread/width, func(lo, hi int) { r.decode(r.stored[lo:hi], inputs[lo*width:], targets[lo*m.Targets:]) })
+	return nil
+}
+
+func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
+	m := r.manifest
+	width, inputBytes := m.Inputs(), m.InputBytes()
+	for i, stored := range rows {
+		x, y := inputs[i*width:][:width], targets[i*m.Targets:][:m.Targets]
+		switch m.Storage {
+		case Text:
+			for k := range x {
+				x[k], y[k] = float32(stored[k]), float32(stored[k+1])
+			}
+			continue
+		case Pixels:
+			r.engine.FromPixels(x, stored)
+		case Float32:
+			copy(codec.Bytes(x), stored)
+		}
+		copy(codec.Bytes(y), stored[inputBytes:])
+	}
+}
+
+// Check reads every shard, and reports the first that does not hold what the
+// manifest says. An error from fetch is returned as it is.
+func (m *Manifest) Check(fetch Fetch) error {
+	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
+	checked := map[blob.Hash]int{} // the rows of each, since a manifest may name one any number of times
+	for split := range Test + 1 {
+		part := m.Part(split)
+		for i, hash := range part.Shards {
+			rows := min(shardRows, part.Rows-i*shardRows)
+			if rows > 0 && checked[hash] == rows {
+				continue
+			}
+			shard, err := fetch(hash)
+			if err != nil {
+				return err
+			}
+			if checked[hash] = rows; len(shard) != rows*rowBytes {
+				return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
+			}
+			for row := range rows {
+				if err := m.checkRow(shard[row*rowBytes:][:rowBytes]); err != nil {
+					return fmt.Errorf("%s row %d: %w", split, i*shardRows+row, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (m *Manifest) checkRow(row []byte) error {
+	switch m.Storage {
+	case Text:
+		return nil
+	case Pixels:
+		row = row[m.InputBytes():]
+	}
+	for ; len(row) > 0; row = row[4:] {
+		value := float64(math.Float32frombits(binary.LittleEndian.Uint32(row)))
+		if math.IsNaN(value) || math.IsInf(value, 0) {
+			return fmt.Errorf("it holds %v", value)
+		}
+		if n := len(m.Classes); n > 0 && len(row) <= 4*m.Targets && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
+			return fmt.Errorf("its label, %v, is not one of the %d classes", value, n)
+		}
+	}
+	return nil
+}

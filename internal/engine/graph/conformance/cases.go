@@ -1,0 +1,163 @@
+package conformance
+
+import (
+	"math"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/graph"
+)
+
+// Cases lists them all.
+var Cases = []Case{
+	{"functions", functions},
+	{"broadcasts", broadcasts},
+	{"long element-wise chains", chains},
+	{"reductions", reductions},
+	{"rearrangements", rearrangements},
+	{"gathers", gathers},
+	{"softmax and loss", losses},
+	{"random numbers", func(b *builder) {
+		chance := b.given(graph.Shape{graph.ChanceSize}, []float32{3, 65535, 9})
+		b.compare(b.Uniform(1<<63+5, chance, graph.Shape{1027}), b.Uniform(7, chance, graph.Shape{2}))
+	}},
+	{"products", products},
+	{"large products", func(b *builder) {
+		for _, s := range [][3]int{{250, 20, 1020}, {2040, 9, 60}, {2001, 7, 31}, {380, 260, 381}} {
+			b.compare(b.Gemm(b.noise(s[0], s[1]), b.noise(s[2], s[1]), b.noise(s[2]), false, true))
+		}
+		const depth = 256*2200 + 3 // more blocks than a GPU takes in one wave
+		b.compare(b.Gemm(b.noise(3, depth), b.noise(depth, 2), b.noise(2), false, false))
+	}},
+	{"convolutions", convolutions},
+	{"pooling", pooling},
+}
+
+// functions gives every element-wise operator values from all over the range of a float32.
+func functions(b *builder) {
+	infinity := float32(math.Inf(1))
+	x := []float32{0, float32(math.Copysign(0, -1)), 1, infinity, -infinity, float32(math.NaN()), 88.72, 88.73, -103.9, -104, -87.4, 9.1, -3.95}
+	x = append(x, 0x1p-149, 0x3p-149, 0x1p-25, 0x3p-25, 2049, 2051, 257, 259, 65519, 65520, math.MaxFloat32) // roundings
+	special := len(x)
+	for bits := uint64(0); bits < 1<<32; bits += 1_000_003 {
+		x = append(x, math.Float32frombits(uint32(bits)), float32(8*b.rng.NormFloat64()))
+	}
+	other := slices.Clone(x)
+	b.rng.Shuffle(len(x)-special, func(i, j int) { other[special+i], other[special+j] = other[special+j], other[special+i] })
+	for i := range special * special {
+		x, other = append(x, x[i/special]), append(other, x[i%special])
+	}
+	operands := []graph.Value{b.given(graph.Shape{len(x)}, x), b.given(graph.Shape{len(x)}, other), b.noise(len(x))}
+	for i, op := range graph.Elementwise {
+		count := 1
+		if op == graph.Where {
+			count = 3
+		} else if i <= slices.Index(graph.Elementwise, graph.Equal) || op == graph.ReluGrad || op == graph.Remainder {
+			count = 2
+		}
+		b.compare(b.Map(op, operands[:count]...))
+	}
+}
+
+func broadcasts(b *builder) {
+	for _, whole := range []graph.Shape{{3, 5, 7}, {4, 8, 12}, {2, 2, 9000}, {5, 1030, 2}} {
+		for _, part := range []graph.Shape{{}, {whole[2]}, {whole[1], 1}, {whole[0], 1, 1}, {whole[0], 1, whole[2]}} {
+			b.differentiate(b.Div(b.Sub(b.param(whole...), b.param(part...)), b.param(part...)))
+		}
+	}
+}
+
+// chains has more inputs, instructions and live values than one step takes.
+func chains(b *builder) {
+	live := []graph.Value{b.param(37, 41)}
+	for i := range 40 {
+		x := b.Map([]graph.Op{graph.Tanh, graph.Sigmoid, graph.Erf, graph.Relu, graph.Sin, graph.Cos}[i%6], live[b.rng.IntN(len(live))])
+		live = append(live, b.Add(b.Mul(x, live[len(live)-1]), b.param(41)))
+	}
+	b.differentiate(live[len(live)-1])
+}
+
+func reductions(b *builder) {
+	for _, s := range [][3]int{{3, 2, 1}, {9, 63, 1}, {2, 64, 1}, {2, 97, 1}, {1, 12_345, 1}, {2, 5, 3}, {3, 256, 17}, {2, 777, 36}, {1, 3, 2100}} {
+		b.differentiate(b.Sum(b.param(s[:]...), []int{1}))
+		b.differentiate(b.Max(b.Mul(b.param(s[:]...), b.wholes(0, 1, s[:]...)), []int{1}))
+	}
+}
+
+func rearrangements(b *builder) {
+	for _, s := range []graph.Shape{{2, 3, 5, 7}, {4, 8, 12, 16}, {1, 33, 1, 70}} {
+		for range 6 {
+			axis := b.rng.IntN(4)
+			long := b.Concat(axis, b.param(s...), b.param(s...), b.param(s...))
+			part := b.Slice(long, axis, s[axis], s[axis], []int{1, 2, -1}[b.rng.IntN(3)])
+			b.differentiate(b.Transpose(b.Reshape(b.Transpose(part, b.rng.Perm(4)), s), b.rng.Perm(4)))
+		}
+	}
+}
+
+func gathers(b *builder) {
+	for _, s := range [][4]int{{1, 7, 1, 3}, {3, 5, 33, 70}, {1, 40, 64, 200}} {
+		b.differentiate(b.Gather(b.param(s[:3]...), 1, b.wholes(-s[1], s[1]-1, s[3])))
+		b.differentiate(b.Gather(b.param(s[:3]...), 1, b.wholes(-2*s[1], 2*s[1], s[3])))
+	}
+}
+
+func losses(b *builder) {
+	for _, s := range [][2]int{{1, 1}, {19, 10}, {9, 64}, {300, 77}, {2, 5000}} {
+		masked := b.Map(graph.Where, b.wholes(0, 5, s[:]...), b.param(s[:]...), b.Constant(-200))
+		b.differentiate(b.LogSoftmax(masked))
+		b.differentiate(b.NegativeLogLikelihoodLoss(b.param(s[:]...), b.wholes(-1, s[1], s[0])))
+	}
+}
+
+func products(b *builder) {
+	for i, s := range [][3]int{{1, 1, 1}, {3, 5, 7}, {64, 16, 64}, {65, 17, 33}, {8, 256, 12}, {9, 257, 70}, {20, 772, 36}, {130, 40, 5}} {
+		left, right := []int{s[0], s[1]}, []int{s[1], s[2]}
+		if i&1 != 0 {
+			slices.Reverse(left)
+		}
+		if i&2 != 0 {
+			slices.Reverse(right)
+		}
+		b.differentiate(b.Gemm(b.param(left...), b.param(right...), b.param(s[2]), i&1 != 0, i&2 != 0))
+	}
+	heads := func() graph.Value { return b.Transpose(b.param(2, 20, 3, 12), []int{0, 2, 1, 3}) }
+	b.differentiate(b.MatMul(b.MatMul(heads(), b.Transpose(heads(), []int{0, 1, 3, 2})), heads()))
+	// Sums that underflow to -0 stay so only if nothing pads them.
+	tiny := func(v float32) graph.Value { return b.given(graph.Shape{5, 5}, slices.Repeat([]float32{v}, 25)) }
+	b.compare(b.Gemm(tiny(-1e-30), tiny(1e-30), graph.None, false, false))
+}
+
+// window draws one, with the sizes of its operand and its result.
+func (b *builder) window() (w graph.Window, in, out [2]int) {
+	for axis := range in {
+		w.Kernel[axis], w.Stride[axis], w.Dilation[axis], w.Pad[axis] = 1+b.rng.IntN(3), 1+b.rng.IntN(3), 1+b.rng.IntN(2), b.rng.IntN(3)
+		in[axis] = 1 + b.rng.IntN(12)
+		out[axis] = in[axis]/w.Stride[axis] + 1
+	}
+	return w, in, out
+}
+
+func convolutions(b *builder) {
+	same := graph.Window{Kernel: [2]int{3, 3}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Pad: [2]int{1, 1}}
+	x := b.Relu(b.Conv(b.param(5, 3, 8, 8), b.param(32, 3, 3, 3), b.param(32), same, 1, [2]int{8, 8}))
+	x = b.Sub(x, b.Mean(x, []int{0, 2, 3}))
+	b.differentiate(b.Conv(x, b.param(20, 32, 3, 3), graph.None, same, 1, [2]int{8, 8}))
+	for range 16 {
+		w, in, out := b.window()
+		groups, batch, channels, filters := 1+b.rng.IntN(2), 1+b.rng.IntN(3), 1+b.rng.IntN(9), 1+b.rng.IntN(12)
+		weights := func() graph.Value { return b.param(groups*filters, channels, w.Kernel[0], w.Kernel[1]) }
+		b.differentiate(b.Conv(b.param(batch, groups*channels, in[0], in[1]), weights(), b.param(groups*filters), w, groups, out))
+		b.differentiate(b.ConvTranspose(b.param(batch, groups*filters, out[0], out[1]), weights(), w, groups, in))
+	}
+}
+
+func pooling(b *builder) {
+	for range 16 {
+		w, in, out := b.window()
+		shape := []int{1 + b.rng.IntN(2), 1 + b.rng.IntN(40), in[0], in[1]}
+		b.differentiate(b.Pool(graph.SumPool, b.param(shape...), w, out))
+		b.trained = []graph.Value{b.wholes(-2, 2, shape...)} // with many ties
+		b.differentiate(b.Pool(graph.MaxPool, b.trained[0], w, out))
+		b.compare(b.Pool(graph.MaxPool, b.Div(b.Mul(b.wholes(0, 1, shape...), b.wholes(-1, 0, shape...)), b.wholes(0, 9, shape...)), w, out))
+	}
+}

@@ -1,0 +1,134 @@
+// Package conformance holds the cases on which a back end must give the bits of the portable kernels:
+// every operator, forward and backward, on shapes that fit no tile or vector and on ones that fit them
+// all. The tests run them on each CPU path, and the GPU check on each card.
+package conformance
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/graph/cpu"
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// A Case is a graph with its inputs.
+type Case struct {
+	Name  string
+	build func(b *builder)
+}
+
+type builder struct {
+	graph.Graph
+	rng             *rand.Rand
+	values          []float32
+	trained, output []graph.Value
+	// Fences are computed before all else. One follows each output, where a store past its end would land.
+	fences []graph.Value
+}
+
+func (c Case) plan() (*graph.Plan, []float32, error) {
+	const mostOutputs = 256
+	b := &builder{rng: rand.New(rand.NewPCG(1, uint64(len(c.Name))))}
+	for post := b.noise(2, 4); len(b.fences) < mostOutputs; {
+		b.fences = append(b.fences, b.ReduceSum(post, 0, 1))
+	}
+	c.build(b)
+	plan, err := b.Plan(b.output...)
+	return plan, b.values, err
+}
+
+// given declares an input of these values, after as many others as break any alignment.
+func (b *builder) given(shape graph.Shape, values []float32) graph.Value {
+	if shape.Size()%4 != 0 || b.rng.IntN(4) > 0 {
+		gap := -len(b.values) & 3
+		b.values = append(b.values, make([]float32, gap+4)...)
+		b.Input(0, graph.Shape{gap + 4})
+	}
+	b.values = append(b.values, values...)
+	return b.Input(0, shape)
+}
+
+// noise is ordinary numbers, with zeros of both signs and tiny ones among them.
+func (b *builder) noise(shape ...int) graph.Value {
+	values := make([]float32, graph.Shape(shape).Size())
+	for i := range values {
+		if values[i] = float32(b.rng.NormFloat64()); b.rng.IntN(32) == 0 {
+			values[i] *= []float32{0, 1e-30, 1e-42, 1e3}[b.rng.IntN(4)]
+		}
+	}
+	return b.given(shape, values)
+}
+
+// param is noise whose gradient is compared too.
+func (b *builder) param(shape ...int) graph.Value {
+	b.trained = append(b.trained, b.noise(shape...))
+	return b.trained[len(b.trained)-1]
+}
+
+// wholes draws from least up to most.
+func (b *builder) wholes(least, most int, shape ...int) graph.Value {
+	values := make([]float32, graph.Shape(shape).Size())
+	for i := range values {
+		values[i] = float32(least + b.rng.IntN(most-least+1))
+	}
+	return b.given(shape, values)
+}
+
+func (b *builder) compare(values ...graph.Value) {
+	for _, v := range values {
+		b.output, b.fences = append(b.output, v, b.fences[0]), b.fences[1:]
+	}
+}
+
+// differentiate compares y, and the gradients that it gives the params declared since the last call.
+func (b *builder) differentiate(y graph.Value) {
+	loss := b.Sum(b.Mul(y, b.noise(b.Shape(y)...)), graph.Axes(0, len(b.Shape(y))))
+	b.compare(append(b.Gradients(loss, b.trained), y)...)
+	b.trained = nil
+}
+
+func run(backend graph.Backend, plan *graph.Plan, values []float32, times int) ([]float32, error) {
+	p, err := backend.Load(plan)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	result := slices.Repeat([]float32{math.MaxFloat32}, plan.ResultSize)
+	for err = p.Set(0, values); err == nil && times > 0; times-- {
+		err = p.Run(result)
+	}
+	return result, err
+}
+
+// Check reports the first value in which a back end differs. All NaNs count as equal, since no result
+// that holds one is ever hashed.
+func (c Case) Check(backends ...graph.Backend) error {
+	plan, values, err := c.plan()
+	if err != nil {
+		return err
+	}
+	portable, err := kernel.New(kernel.Portable, 1)
+	if err != nil {
+		return err
+	}
+	want, err := run(cpu.Backend{Engine: portable}, plan, values, 1)
+	for i := 0; i < len(backends) && err == nil; i++ {
+		var got []float32
+		if got, err = run(backends[i], plan, values, 2); err == nil { // the second run meets what the first left
+			err = firstDifference(got, want)
+		}
+	}
+	return err
+}
+
+func firstDifference(got, want []float32) error {
+	for i := range want {
+		if math.Float32bits(got[i]) != math.Float32bits(want[i]) && (!math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want[i]))) {
+			return fmt.Errorf("value %d of %d is %x, and should be %x", i, len(want), got[i], want[i])
+		}
+	}
+	return nil
+}

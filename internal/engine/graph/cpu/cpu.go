@@ -1,0 +1,96 @@
+// Package cpu is the graph.Backend that runs on the kernel package. Its device
+// memory is the host's, so ports and results are used where they lie.
+package cpu
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// Backend runs plans on an engine.
+type Backend struct{ Engine *kernel.Engine }
+
+// Operators lists those that a step may have.
+func Operators() []graph.Op { return slices.Collect(maps.Keys(operators)) }
+
+// Load implements graph.Backend.
+func (b Backend) Load(plan *graph.Plan) (graph.Program, error) {
+	for _, step := range plan.Steps {
+		if operators[step.Op] == nil {
+			return nil, fmt.Errorf("the CPU back end has no operator %s", step.Op)
+		}
+	}
+	return &program{
+		e:     b.Engine,
+		plan:  plan,
+		ports: make([][]float32, len(plan.PortSizes)),
+		arena: kernel.NewValues(plan.ArenaSize),
+	}, nil
+}
+
+type program struct {
+	e             *kernel.Engine
+	plan          *graph.Plan
+	ports         [][]float32
+	arena, result []float32
+	turns         [2][]float32 // the results of Advance; the ports may lie in the second
+}
+
+func (p *program) Set(port graph.Port, data []float32) error {
+	if err := p.plan.CheckPort(port, data); err != nil {
+		return err
+	}
+	p.ports[port] = data
+	return nil
+}
+
+func (p *program) Run(result []float32) error {
+	if err := p.plan.CheckRun(len(result), func(port graph.Port) bool { return p.ports[port] != nil }); err != nil {
+		return err
+	}
+	p.result = result
+	for i := range p.plan.Steps {
+		step := &p.plan.Steps[i]
+		operators[step.Op](call{step, p})
+	}
+	p.result = nil
+	return nil
+}
+
+func (p *program) Advance(ports ...graph.Port) error {
+	if p.turns[0] == nil {
+		p.turns[0] = kernel.NewValues(p.plan.Room(ports))
+	}
+	result := p.turns[0]
+	if err := p.Run(result); err != nil {
+		return err
+	}
+	p.turns[0], p.turns[1] = p.turns[1], result
+	for _, port := range ports {
+		size := p.plan.PortSizes[port]
+		p.ports[port], result = result[:size], result[size:]
+	}
+	return nil
+}
+
+func (p *program) space(at graph.Place) []float32 {
+	switch at.Space {
+	case graph.Arena:
+		return p.arena
+	case graph.Result:
+		return p.result
+	case graph.Constants:
+		return p.plan.Constants
+	default:
+		return p.ports[at.Space]
+	}
+}
+
+// at returns the values from a place on.
+func (p *program) at(place graph.Place) []float32 { return p.space(place)[place.Offset:] }
+
+func (p *program) Close() { p.arena, p.ports, p.turns = nil, nil, [2][]float32{} }

@@ -1,0 +1,137 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/random"
+)
+
+// A call is a step on its way to the kernels.
+type call struct {
+	*graph.Step
+	*program
+}
+
+var operators = map[graph.Op]func(c call){
+	graph.Product: product,
+	graph.Fused:   fused,
+	graph.Copy: func(c call) {
+		to, from := c.Out[0], c.In[0]
+		c.e.Copy(kernel.View{Data: c.space(to), Origin: to.Offset, Walk: c.To}, kernel.View{Data: c.space(from), Origin: from.Offset, Walk: c.From})
+	},
+	graph.Clear: func(c call) { clear(c.out(1)) },
+	graph.Uniform: func(c call) {
+		chance := c.at(c.In[0])
+		random.Stream{
+			Seed: c.Seed, Round: uint32(chance[0])<<16 | uint32(chance[1]), Slot: uint32(chance[2]), Purpose: random.Dropout.Nth(c.Stream),
+		}.Uniform(c.out(1), 1)
+	},
+
+	graph.ReduceSum: func(c call) {
+		c.eachReduction(func(out, rows []float32) {
+			if len(out) == 1 {
+				out[0] = c.e.Sum(rows)
+			} else {
+				c.e.SumRows(out, rows)
+			}
+		})
+	},
+	graph.ReduceMax: func(c call) {
+		c.eachReduction(func(out, rows []float32) {
+			for rows = rows[copy(out, rows):]; len(rows) > 0; rows = rows[len(out):] {
+				for i := range out {
+					out[i] = max(out[i], rows[i])
+				}
+			}
+		})
+	},
+	graph.Gather: func(c call) {
+		c.eachPick(c.at(c.In[0]), c.out(c.Picks*c.Inner), func(entry, pick []float32) {
+			if copy(pick, entry) == 0 {
+				c.e.Fill(pick, float32(math.NaN()))
+			}
+		})
+	},
+	// Each entry adds up its gradients from +0, in the order of the indices.
+	graph.GatherGrad: func(c call) {
+		clear(c.out(c.Length * c.Inner))
+		c.eachPick(c.at(c.Out[0]), c.in(0, c.Picks*c.Inner), func(entry, pick []float32) { c.e.Add(entry, entry, pick) })
+	},
+
+	graph.MaxPool: func(c call) { c.e.MaxPool(c.out(c.image(c.Pooled)), c.in(0, c.image(c.Plane)), c.pooling()) },
+	graph.SumPool: func(c call) { c.e.SumPool(c.out(c.image(c.Pooled)), c.in(0, c.image(c.Plane)), c.pooling()) },
+	graph.MaxPoolGrad: func(c call) {
+		c.e.MaxPoolGrad(c.out(c.image(c.Plane)), c.in(0, c.image(c.Pooled)), c.in(1, c.image(c.Plane)), c.in(2, c.image(c.Pooled)), c.pooling())
+	},
+	graph.SumPoolGrad: func(c call) { c.e.SumPoolGrad(c.out(c.image(c.Plane)), c.in(0, c.image(c.Pooled)), c.pooling()) },
+
+	graph.LogSoftmax:     func(c call) { c.e.LogSoftmax(c.out(c.Length), c.in(0, c.Length), c.Length) },
+	graph.LogSoftmaxGrad: func(c call) { c.e.LogSoftmaxGrad(c.out(c.Length), c.in(0, c.Length), c.in(1, c.Length), c.Length) },
+	graph.NegativeLogLikelihoodLoss: func(c call) {
+		out, in := c.out(1), c.in(0, c.Length)
+		clear(out)
+		c.eachLabel(func(row, entry int) { out[row] = -in[entry] })
+	},
+	graph.NegativeLogLikelihoodLossGrad: func(c call) {
+		out, in := c.out(c.Length), c.in(0, 1)
+		clear(out)
+		c.eachLabel(func(row, entry int) { out[entry] = -in[row] })
+	},
+}
+
+// in and out return a dense operand that has so many values for each of Outer.
+func (c call) in(i, each int) []float32 { return c.at(c.In[i])[:c.Outer*each] }
+func (c call) out(each int) []float32   { return c.at(c.Out[0])[:c.Outer*each] }
+
+func (c call) image(plane [2]int) int { return plane[0] * plane[1] * c.Inner }
+
+func (c call) pooling() kernel.Pooling {
+	return kernel.NewPooling(c.Window, c.Plane, c.Pooled, c.Inner)
+}
+
+func product(c call) {
+	matrices := func(at graph.Place, i int) kernel.Matrices {
+		return kernel.Matrices{Data: c.space(at), Origin: at.Offset, Matrices: c.Matrices[i]}
+	}
+	var bias []float32
+	if len(c.In) == 3 {
+		bias = c.at(c.In[2])
+	}
+	c.e.Product(matrices(c.Out[0], 2), matrices(c.In[0], 0), matrices(c.In[1], 1), bias)
+}
+
+// eachReduction visits each row of the result, with the rows that it is made from.
+func (c call) eachReduction(visit func(out, rows []float32)) {
+	size := c.Length * c.Inner
+	out, in := c.out(c.Inner), c.in(0, size)
+	c.e.Spread(c.Outer, 1, kernel.LeastPerThread/size, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			visit(out[i*c.Inner:][:c.Inner], in[i*size:][:size])
+		}
+	})
+}
+
+// eachPick visits the rows that a Gather picks, in order. One out of range has no entry.
+func (c call) eachPick(table, picks []float32, visit func(entry, pick []float32)) {
+	for ; len(picks) > 0; table = table[c.Length*c.Inner:] {
+		for _, index := range c.at(c.In[1])[:c.Picks] {
+			var entry []float32
+			if i := graph.Entry(float64(index), c.Length); i >= 0 {
+				entry = table[i*c.Inner:][:c.Inner]
+			}
+			visit(entry, picks[:c.Inner])
+			picks = picks[c.Inner:]
+		}
+	}
+}
+
+// eachLabel visits the rows whose label is in range, with the entry it picks.
+func (c call) eachLabel(visit func(row, entry int)) {
+	for row, label := range c.in(1, 1) {
+		if label >= 0 && float64(label) < float64(c.Length) {
+			visit(row, row*c.Length+int(label))
+		}
+	}
+}

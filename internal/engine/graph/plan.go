@@ -1,0 +1,143 @@
+package graph
+
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/engine/stride"
+)
+
+// A Space is one of a program's buffers: one of those below, or a Port.
+type Space int
+
+// The spaces that are not ports.
+const (
+	Arena     Space = -1 // tensors in between, which take turns in it
+	Result    Space = -2 // the outputs, end to end
+	Constants Space = -3
+)
+
+// A Place is where a tensor starts, counted in values.
+type Place struct {
+	Space  Space
+	Offset int
+}
+
+// The operators of steps that are no operators of a graph.
+const (
+	// Product multiplies the Matrices In[0] and In[1] into Out[0]. In[2], if there, is a bias
+	// with a value for each matrix and column.
+	Product Op = "Product"
+	Fused   Op = "Fused" // runs Instructions on Outer values
+	Copy    Op = "Copy"  // reads along From, and writes along To
+	Clear   Op = "Clear" // sets Outer values to +0
+)
+
+// MaxProductAxes is the limit on the axes of each walk of a Product.
+const MaxProductAxes = 3
+
+// A Step is one piece of work for a back end. Its operator is one of the four above, a
+// reduction, a pooling, Uniform, or Gather, LogSoftmax, NegativeLogLikelihoodLoss or the
+// gradient of one of those. Operands are dense unless walks say otherwise. No output overlaps
+// an input, except as Instructions allows.
+type Step struct {
+	Op      Op
+	In, Out []Place
+
+	// The larger operand is Outer by Length by Inner, and the work is along the middle axis.
+	// For a pooling that axis is a plane. Uniform draws Outer values.
+	Outer, Length, Inner int
+	Picks                int // Gather: the number of indices
+
+	Matrices [3]stride.Matrices
+	From, To stride.Walk // of equal lengths, axis by axis
+
+	// Each input starts in the register of its number. An output may lie exactly over an input
+	// that no later instruction reads.
+	Instructions []Instruction
+	Repeats      []Repeat // by input
+	Registers    int
+
+	Window        Window
+	Plane, Pooled [2]int // sizes before and after a pooling
+
+	Seed   uint64
+	Stream int
+}
+
+// An Instruction applies an element-wise operator to registers.
+type Instruction struct {
+	Op     Op
+	Args   []int
+	Result int
+	Out    int // the output that the result is also stored in, or -1
+}
+
+// A Repeat stretches a short input: position i reads its value i / Hold % Period.
+type Repeat struct{ Hold, Period int }
+
+// A Plan is the steps that compute some outputs. Sizes count values.
+type Plan struct {
+	Steps      []Step
+	Constants  []float32
+	PortSizes  []int
+	ArenaSize  int
+	ResultSize int
+	// Operations is the plan's work: two for each multiply-add of a product, and one for each
+	// value that any other operator reads or writes, whichever is more.
+	Operations uint64
+}
+
+func (s *Step) operations() float64 {
+	outer := float64(s.Outer)
+	switch s.Op {
+	case Product:
+		a := s.Matrices[0]
+		return 2 * float64(a.Batch.Size()) * float64(a.Rows.Size()) * float64(a.Cols.Size()) * float64(s.Matrices[1].Cols.Size())
+	case Fused:
+		return outer * float64(len(s.Instructions))
+	case Copy:
+		return float64(s.From.Size())
+	case MaxPool, MaxPoolGrad, SumPool, SumPoolGrad:
+		return outer * float64(s.Inner) * max(float64(s.Pooled[0]*s.Pooled[1]*s.Window.Kernel[0]*s.Window.Kernel[1]), float64(s.Plane[0]*s.Plane[1]))
+	case Gather:
+		return outer * float64(s.Picks*s.Inner)
+	default:
+		return outer * float64(max(s.Length, s.Picks, 1)*max(s.Inner, 1))
+	}
+}
+
+// Plan returns the steps that compute the outputs, or the first mistake made in
+// building the graph.
+func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
+	if g.err != nil {
+		return nil, g.err
+	}
+	l := newLowering(g)
+	for v, needed := range g.Needed(outputs...) {
+		if needed && l.err == nil {
+			l.views[v] = l.lower(g.nodes[v])
+		}
+	}
+	for i := 0; i < len(outputs) && l.err == nil; i++ {
+		l.output(outputs[i])
+	}
+	if l.finish(); l.err != nil {
+		return nil, l.err
+	}
+	l.plan.PortSizes = slices.Clone(g.ports)
+	return l.plan, nil
+}
+
+// Needed marks the values that the outputs depend on.
+func (g *Graph) Needed(outputs ...Value) []bool {
+	needed := make([]bool, len(g.nodes))
+	for _, v := range outputs {
+		needed[v] = true
+	}
+	for v, n := range slices.Backward(g.nodes) {
+		for _, x := range n.inputs {
+			needed[x] = needed[x] || needed[v]
+		}
+	}
+	return needed
+}

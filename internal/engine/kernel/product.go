@@ -1,0 +1,128 @@
+package kernel
+
+import "github.com/assay/assay/internal/engine/stride"
+
+// blockK is the length of one fused multiply-add chain in a dot product.
+const blockK = 256
+
+// Matrices is a batch of them, laid out from Data[Origin].
+type Matrices struct {
+	Data   []float32
+	Origin int
+	stride.Matrices
+}
+
+// RowMajor returns one dense matrix.
+func RowMajor(data []float32, rows, cols int) Matrices {
+	return Matrices{Data: data, Matrices: stride.Matrices{Rows: stride.Along(rows, cols), Cols: stride.Along(cols, 1)}}
+}
+
+// Transposed swaps rows and columns.
+func (m Matrices) Transposed() Matrices { return Matrices{m.Data, m.Origin, m.Matrices.Transposed()} }
+
+// A product is one call of Product, and a region the part of one of its results for one thread.
+type (
+	product struct {
+		a, b, c          Matrices
+		m, k, n          int
+		colBias, rowBias []float32
+	}
+	region struct{ matrix, row0, row1, col0, col1 int }
+)
+
+// Product sets each matrix of c to the product of those of a and b. A bias, unless nil, has a value
+// for each matrix and column.
+//
+// Each dot product runs in blocks of 256. A block is one fused multiply-add
+// chain from +0 in ascending k, block sums are added in ascending order, and
+// the bias is added last.
+func (e *Engine) Product(c, a, b Matrices, bias []float32) {
+	p := &product{a: a, b: b, c: c, m: a.Rows.Size(), k: a.Cols.Size(), n: b.Cols.Size(), colBias: bias}
+	for _, m := range [...]*Matrices{&p.a, &p.b, &p.c} {
+		checkBounds(m.Data, m.Origin, m)
+	}
+	batch, compute := c.Batch.Size(), p.plain
+	if e.simd != nil {
+		if other := p.transposed(); other.cost(e.simd) < p.cost(e.simd) {
+			*p = other
+		}
+		compute = func(r region) { p.tiled(e, r) }
+	}
+	const leastPerThread = 1 << 20 // multiply-adds
+	each := func(from, to int, r region) {
+		for r.matrix = from; r.matrix < to; r.matrix++ {
+			compute(r)
+		}
+	}
+	switch {
+	case batch >= 2*e.threads:
+		e.Spread(batch, 1, leastPerThread/p.m/p.n/p.k, func(lo, hi int) { each(lo, hi, region{0, 0, p.m, 0, p.n}) })
+	case p.m >= 2*maxSide || p.n < 4*line*e.threads && p.m > p.n: // threads that share columns each pack them
+		e.Spread(p.m, 24, leastPerThread/p.n/p.k, func(lo, hi int) { each(0, batch, region{0, lo, hi, 0, p.n}) })
+	default:
+		e.Spread(p.n, line, leastPerThread/p.m/p.k, func(lo, hi int) { each(0, batch, region{0, 0, p.m, lo, hi}) })
+	}
+}
+
+// transposed returns the same sums, as the product of b's transpose and a's.
+func (p *product) transposed() product {
+	return product{p.b.Transposed(), p.a.Transposed(), p.c.Transposed(), p.n, p.k, p.m, p.rowBias, p.colBias}
+}
+
+// matrix returns one of the batch, with no rows or columns yet.
+func (m *Matrices) matrix(i int) grid { return grid{data: m.Data, origin: m.Origin + m.Batch.At(i)} }
+
+// plainRun is how many chains the portable product carries side by side. One
+// alone would wait out the latency of every step.
+const plainRun = 16
+
+// plain is the specification.
+func (p *product) plain(r region) {
+	var (
+		panel          [blockK][plainRun]float64
+		aDepth, bDepth [blockK]int
+		bCols, cCols   [plainRun]int
+	)
+	a, b, c := p.a.matrix(r.matrix), p.b.matrix(r.matrix), p.c.matrix(r.matrix)
+	for j0 := r.col0; j0 < r.col1; j0 += plainRun {
+		cols := min(plainRun, r.col1-j0)
+		b.cols, c.cols = p.b.Cols.Fill(bCols[:cols], j0), p.c.Cols.Fill(cCols[:cols], j0)
+		for k0 := 0; k0 < p.k; k0 += blockK {
+			depth := min(blockK, p.k-k0)
+			a.cols, b.rows = p.a.Cols.Fill(aDepth[:depth], k0), p.b.Rows.Fill(bDepth[:depth], k0)
+			for k, row := range b.rows {
+				for j, col := range b.cols {
+					panel[k][j] = float64(b.data[b.origin+row+col])
+				}
+			}
+			for i := r.row0; i < r.row1; i++ {
+				var chains [plainRun]float32
+				aRow, cRow := a.origin+p.a.Rows.At(i), c.origin+p.c.Rows.At(i)
+				for k, col := range a.cols {
+					extend(chains[:cols], float64(a.data[aRow+col]), &panel[k])
+				}
+				for j, col := range c.cols {
+					if k0 > 0 {
+						chains[j] = c.data[cRow+col] + chains[j]
+					}
+					if p.colBias != nil && k0+depth == p.k {
+						chains[j] += p.colBias[r.matrix*p.n+j0+j]
+					}
+					c.data[cRow+col] = chains[j]
+				}
+			}
+		}
+	}
+}
+
+// extend sets each chains[j] to fma(x, row[j], chains[j]). The compiler will not
+// inline fma, and the call would cost more than the arithmetic.
+func extend(chains []float32, x float64, row *[plainRun]float64) {
+	for j, c := range chains {
+		if sum := x*row[j] + float64(c); narrowsSafely(sum) {
+			chains[j] = float32(sum)
+		} else {
+			chains[j] = narrowExactly(x*row[j], float64(c))
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package kernel
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/assay/assay/internal/engine/stride"
+)
+
+// dotOf is the rule for a dot product, word for word.
+func dotOf(n int, terms func(k int) (a, b float32)) (total float32) {
+	for k0 := 0; k0 < n; k0 += 256 {
+		var chain float32
+		for k := k0; k < min(k0+256, n); k++ {
+			a, b := terms(k)
+			chain = fma(a, b, chain)
+		}
+		if k0 == 0 {
+			total = chain
+		} else {
+			total += chain
+		}
+	}
+	return total
+}
+
+// scatter lays out axes of these lengths in any order, now and then with gaps or backward.
+func scatter(rng *rand.Rand, lengths []int) View {
+	v, size := View{Walk: make(stride.Walk, len(lengths))}, 1
+	order := rng.Perm(len(lengths))
+	if rng.IntN(2) == 0 {
+		slices.Sort(order)
+	}
+	for _, axis := range slices.Backward(order) {
+		if rng.IntN(8) == 0 {
+			size += 1 + rng.IntN(2)
+		}
+		if v.Walk[axis] = (stride.Axis{Length: lengths[axis], Stride: size}); rng.IntN(12) == 0 {
+			v.Walk[axis].Stride, v.Origin = -size, v.Origin+(lengths[axis]-1)*size
+		}
+		size *= lengths[axis]
+	}
+	v.Data = values(rng, size+64)
+	return v
+}
+
+func TestProductFollowsTheRule(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
+		// Each is the batch, and two axes for each of m, k and n.
+		shapes := [][7]int{
+			{1, 1, 1, 1, 1, 1, 1}, {1, 1, 8, 1, 256, 1, 48}, {1, 1, 16, 1, 257, 2, 48}, {1, 1, 9, 1, 513, 1, 545}, {1, 1, 130, 1, 300, 1, 110},
+			{1, 21, 101, 3, 3, 1, 33}, {1, 1, 33, 3, 3, 21, 96}, {7, 1, 40, 1, 70, 1, 64},
+		}
+		for range 80 {
+			shapes = append(shapes, [7]int{1 + rng.IntN(2), 1 + rng.IntN(2), 1 + rng.IntN(20), 1 + rng.IntN(3), 1 + rng.IntN(1<<rng.IntN(9)), 1 + rng.IntN(2), 1 + rng.IntN(60)})
+		}
+		for _, s := range shapes {
+			matrices := func(rows, cols []int) Matrices {
+				v := scatter(rng, slices.Concat(s[:1], rows, cols))
+				return Matrices{v.Data, v.Origin, stride.Matrices{Batch: stride.Join(v.Walk[:1]), Rows: stride.Join(v.Walk[1:3]), Cols: stride.Join(v.Walk[3:])}}
+			}
+			at := func(m Matrices, batch, i, j int) int {
+				return m.Origin + m.Batch.At(batch) + m.Rows.At(i) + m.Cols.At(j)
+			}
+			a, b, c := matrices(s[1:3], s[3:5]), matrices(s[3:5], s[5:]), matrices(s[1:3], s[5:])
+			m, k, n := s[1]*s[2], s[3]*s[4], s[5]*s[6]
+			var bias []float32
+			if rng.IntN(2) == 0 {
+				bias = values(rng, s[0]*n)
+			}
+			want := slices.Clone(c.Data) // whose gaps must come back untouched
+			aDepth, bDepth := a.Cols.Fill(make([]int, k), 0), b.Rows.Fill(make([]int, k), 0)
+			for entry := range s[0] * m * n {
+				batch, i, j := entry/n/m, entry/n%m, entry%n
+				row, col := at(a, batch, i, 0), at(b, batch, 0, j)
+				sum := dotOf(k, func(k int) (float32, float32) { return a.Data[row+aDepth[k]], b.Data[col+bDepth[k]] })
+				if bias != nil {
+					sum += bias[batch*n+j]
+				}
+				want[at(c, batch, i, j)] = sum
+			}
+			e.Product(c, a, b, bias)
+			requireSameBits(t, fmt.Sprint(a.Matrices, b.Matrices, c.Matrices), c.Data, want)
+		}
+	})
+}
+
+func TestProductKeepsNegativeZero(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, _ *rand.Rand) {
+		for _, n := range []int{3, 16} {
+			got := make([]float32, n*n)
+			a, b := slices.Repeat([]float32{-1e-30}, n*5), slices.Repeat([]float32{1e-30}, n*5)
+			e.Product(RowMajor(got, n, n), RowMajor(a, n, 5), RowMajor(b, 5, n), nil)
+			requireSameBits(t, "underflow", got, slices.Repeat([]float32{negativeZero}, n*n))
+		}
+	})
+}
+
+func TestCopyMovesEveryValueAndNoOther(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
+		shapes := [][]int{{300, 301}, {2, 3, 1100}}
+		for range 300 {
+			shapes = append(shapes, []int{2 + rng.IntN(20), 2 + rng.IntN(3), 2 + rng.IntN(20), 2 + rng.IntN(9)}[:1+rng.IntN(4)])
+		}
+		for _, lengths := range shapes {
+			dst, src := scatter(rng, lengths), scatter(rng, lengths)
+			want := slices.Clone(dst.Data)
+			for i := range dst.Size() {
+				want[dst.Origin+dst.At(i)] = src.Data[src.Origin+src.At(i)]
+			}
+			e.Copy(dst, src)
+			requireSameBits(t, fmt.Sprint(src.Walk, dst.Walk), dst.Data, want)
+		}
+	})
+}
+
+func BenchmarkProduct(b *testing.B) {
+	cases := []struct {
+		m, k, n        int
+		transA, transB bool
+	}{{1024, 1024, 1024, false, false}, {256, 784, 512, false, true}, {512, 256, 784, true, false}, {32, 784, 128, false, true}}
+	matrix := func(rows, cols int, transposed bool) Matrices {
+		if data := slices.Repeat([]float32{0.3}, rows*cols); !transposed {
+			return RowMajor(data, rows, cols)
+		}
+		return RowMajor(slices.Repeat([]float32{0.7}, rows*cols), cols, rows).Transposed()
+	}
+	for _, path := range Paths() {
+		for _, c := range cases {
+			b.Run(fmt.Sprintf("%s/%dx%dx%d", path, c.m, c.k, c.n), func(b *testing.B) {
+				e, _ := New(path, 1)
+				out, x, y := matrix(c.m, c.n, false), matrix(c.m, c.k, c.transA), matrix(c.k, c.n, c.transB)
+				for b.Loop() {
+					e.Product(out, x, y, nil)
+				}
+				b.ReportMetric(2*float64(c.m*c.k*c.n)*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+			})
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package kernel
+
+import "github.com/assay/assay/internal/engine/stride"
+
+// A tile routine takes one block of the dot products for one panel of columns, tileRows rows at a
+// time and then shortTile. It reads a where that lies, at a[aRows[i]+aDepth[k]], so a convolution unfolds nothing. The
+// panel b is packed, with rows as wide as the widest tile. Row i of the result is at c[cRows[i]], and
+// unless resumed is 0 holds the sum of earlier blocks. Either bias may be nil.
+type tile func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)
+
+// A part of the result is finished before the next is begun. Its columns of b are packed a block at
+// a time, and one panel of them stays in the L1 cache while a band of a's rows passes through from L2.
+const (
+	partRows   = 1008 // these three are multiples of every tile's sides
+	partCols   = 528
+	bandRows   = 144
+	maxStaging = 1 << 16 // values of a part that cannot be computed where they belong
+)
+
+const shortTile = 4
+
+func (s *simd) panelWidth() int { return len(s.tiles) * s.lanes }
+
+// inPlace reports whether tiles can store their vectors straight into the result.
+func (p *product) inPlace(s *simd) bool {
+	inner := p.c.Cols.Inner()
+	return inner.Stride == 1 && (inner.Length == p.n || inner.Length%s.panelWidth() == 0)
+}
+
+// scattered reports whether a is worth packing, because each step along its rows would otherwise
+// fall in the same few sets of the cache, or in a new page.
+func (p *product) scattered() bool {
+	step := p.a.Cols.Inner()
+	return step.Length > line && max(step.Stride, -step.Stride) >= 4*line
+}
+
+// cost estimates the product's time, in multiply-adds of a vector.
+func (p *product) cost(s *simd) float64 {
+	moving := func(m stride.Matrices) float64 {
+		switch along, down := m.Cols.Inner(), m.Rows.Inner(); {
+		case along.Stride == 1 && along.Length >= 8:
+			return 0.8
+		case along.Stride == 1 && along.Length >= 4, down.Stride == 1 && down.Length >= 4:
+			return 1.2
+		default:
+			return 4
+		}
+	}
+	m, k, n := float64(p.m), float64(p.k), float64(p.n)
+	cost := k*float64(roundUp(p.m, shortTile))*float64(roundUp(p.n, s.lanes)/s.lanes) + k*n*moving(p.b.Matrices)*(1+m/partRows)
+	if p.scattered() {
+		cost += m * k * moving(p.a.Matrices.Transposed()) * (1 + n/partCols)
+	}
+	if !p.inPlace(s) {
+		cost += m * n * moving(p.c.Matrices)
+	}
+	return cost
+}
+
+func (p *product) tiled(e *Engine, r region) {
+	w := workspaces.Get().(*workspace)
+	defer workspaces.Put(w)
+	height, width := partRows, partCols
+	if !p.inPlace(e.simd) {
+		width = min(roundUp(r.col1-r.col0, 48), 288)
+		height = min(roundUp(maxStaging/width, bandRows), partRows)
+	}
+	height, width = evenly(r.row1-r.row0, height, 24), evenly(r.col1-r.col0, width, 48)
+	for j := r.col0; j < r.col1; j += width {
+		for i := r.row0; i < r.row1; i += height {
+			t := part{product: p, e: e, simd: e.simd, workspace: w, region: region{r.matrix, i, min(i+height, r.row1), j, min(j+width, r.col1)}}
+			t.compute()
+		}
+	}
+}
+
+// evenly returns the size that cuts n into as many pieces as most would, in multiples of step.
+func evenly(n, most, step int) int {
+	count := (n + most - 1) / most
+	return roundUp((n+count-1)/count, step)
+}
+
+type part struct {
+	*product
+	*simd
+	*workspace
+	region
+	e *Engine
+
+	a, b, c grid
+	packed  grid // b, a panel after another
+	staging grid // the columns from direct on, likewise
+	direct  int
+}
+
+// whole makes a table of rows a whole number of tiles long, by repeating its last.
+func (t *part) whole(table []int) []int {
+	for len(table)%t.tileRows%shortTile != 0 {
+		table = append(table, table[len(table)-1])
+	}
+	return table
+}
+
+// panels lays out so many rows and columns in a buffer, a panel after another.
+func (t *part) panels(buffer, rows, cols, width int, rowTable, colTable []int) grid {
+	count, apart := (cols+width-1)/width, rows*width+line // the gap keeps panels out of each other's cache sets
+	return grid{
+		data: t.buffer(buffer, count*apart),
+		rows: stride.Walk{{Length: rows, Stride: width}}.Fill(rowTable[:rows], 0),
+		cols: stride.Walk{{Length: count, Stride: apart}, {Length: width, Stride: 1}}.Fill(colTable[:cols], 0),
+	}
+}
+
+func (t *part) compute() {
+	p, rows, cols, width := t.product, t.row1-t.row0, t.col1-t.col0, t.panelWidth()
+	t.a, t.b, t.c = p.a.matrix(t.matrix), p.b.matrix(t.matrix), p.c.matrix(t.matrix)
+	t.a.rows, t.c.rows = p.a.Rows.Fill(t.tables[0][:rows], t.row0), p.c.Rows.Fill(t.tables[1][:rows], t.row0)
+	t.b.cols, t.c.cols = p.b.Cols.Fill(t.tables[2][:cols], t.col0), p.c.Cols.Fill(t.tables[3][:cols], t.col0)
+	if p.inPlace(t.simd) && (p.c.Cols.Inner().Length == p.n || t.col0%width == 0) {
+		if t.direct = cols; cols%t.lanes != 0 {
+			t.direct -= cols % width
+		}
+	}
+	if t.direct < cols {
+		t.staging = t.panels(0, rows, cols-t.direct, width, t.tables[4][:], t.tables[5][:])
+	}
+	band := evenly(rows, bandRows, 24)
+	t.packed = t.panels(1, min(p.k, blockK), cols, width, t.tables[6][:], t.tables[6][blockK:])
+	for k := 0; k < p.k; k += blockK {
+		depth := min(blockK, p.k-k)
+		t.a.cols, t.b.rows, t.packed.rows = p.a.Cols.Fill(t.tables[7][:depth], k), p.b.Rows.Fill(t.tables[7][blockK:][:depth], k), t.packed.rows[:depth]
+		t.e.move(t.workspace, t.packed, t.b)
+		for i := 0; i < rows; i += band {
+			t.band(i, min(i+band, rows), k)
+		}
+	}
+	if t.direct < cols {
+		t.c.cols = t.c.cols[t.direct:]
+		t.e.move(t.workspace, t.c, t.staging)
+	}
+}
+
+// band takes the block that starts at k, for some rows.
+func (t *part) band(from, to, k int) {
+	a, width := t.a, t.panelWidth()
+	if a.rows = a.rows[from:to]; t.scattered() {
+		packed := t.panels(2, len(a.cols), len(a.rows), 24, t.tables[8][:], t.tables[8][blockK:]).transposed()
+		t.e.move(t.workspace, packed, a)
+		a = packed
+	}
+	aRows, last := t.whole(a.rows), k+len(a.cols) == t.k
+	var colBias, rowBias *float32
+	if last && t.rowBias != nil {
+		bias := t.buffer(3, len(aRows))
+		for i := copy(bias, t.rowBias[t.matrix*t.m+t.row0:][from:to]); i < len(bias); i++ {
+			bias[i] = bias[i-1]
+		}
+		rowBias = &bias[0]
+	}
+	for j := 0; j < len(t.b.cols); j += width {
+		cols, c, column := min(width, len(t.b.cols)-j), &t.c, j
+		if j >= t.direct {
+			c, column = &t.staging, j-t.direct
+		}
+		if last && t.colBias != nil {
+			bias := t.buffer(3, width)
+			copy(bias, t.colBias[t.matrix*t.n+t.col0+j:][:cols])
+			colBias = &bias[0]
+		}
+		t.tiles[(cols-1)/t.lanes](&a.data[a.origin], aRows, a.cols, &t.packed.data[t.packed.cols[j]],
+			&c.data[c.origin+c.cols[column]], &t.whole(c.rows[from:to])[0], k, colBias, rowBias)
+	}
+}

@@ -1,0 +1,165 @@
+package model
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/graph"
+)
+
+// A safetensors file is the length of a JSON header, the header, and the tensors' bytes.
+
+const (
+	metadataKey    = "__metadata__"
+	maxHeaderBytes = 100 << 20 // the format's own limit
+)
+
+// A stored is a tensor of such a file.
+type stored struct {
+	Element codec.Element `json:"dtype"`
+	Shape   graph.Shape   `json:"shape"`
+	Offsets [2]int        `json:"data_offsets"`
+
+	data []byte
+}
+
+func (t stored) read(values []float32) {
+	for i, size := 0, t.Element.Bytes(); i < len(values); i++ {
+		values[i] = float32(t.Element.Read(t.data[i*size:]))
+	}
+}
+
+// encodeSafetensors puts the weights first, as one run of bytes.
+func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string) []byte {
+	entries, offset := map[string]any{metadataKey: metadata}, 0
+	add := func(name string, element codec.Element, shape graph.Shape) {
+		end := offset + element.Bytes()*shape.Size()
+		entries[name], offset = stored{Element: element, Shape: append(graph.Shape{}, shape...), Offsets: [2]int{offset, end}}, end
+	}
+	body := [][]byte{codec.Bytes(weights)}
+	for _, t := range m.Tensors {
+		add(t.Name, codec.F32, t.Shape)
+	}
+	for _, b := range m.Buffers {
+		add(b.Name, b.Element, b.Shape)
+		body = append(body, b.Data)
+	}
+	header, err := json.Marshal(entries)
+	if err != nil {
+		panic(err) // strings and integers cannot fail
+	}
+	for len(header)%8 != 0 { // so that a reader can map the tensors in place
+		header = append(header, ' ')
+	}
+	return slices.Concat(append([][]byte{binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header}, body...)...)
+}
+
+// A safetensors is a file that may have come from anyone.
+type safetensors struct {
+	header map[string]json.RawMessage
+	body   []byte
+}
+
+func parseSafetensors(file []byte) (s safetensors, err error) {
+	if len(file) >= 8 {
+		if size := binary.LittleEndian.Uint64(file); size <= uint64(min(len(file)-8, maxHeaderBytes)) && json.Unmarshal(file[8:8+size], &s.header) == nil {
+			s.body = file[8+size:]
+			return s, nil
+		}
+	}
+	return s, errors.New("it is not a safetensors file; save a state_dict with safetensors.torch.save_file")
+}
+
+func (s safetensors) tensor(name string, shape graph.Shape) (t stored, err error) {
+	switch raw := s.header[name]; {
+	case raw == nil:
+		return t, fmt.Errorf("it has no %.100q", name)
+	case json.Unmarshal(raw, &t) != nil || t.Element.Bytes() == 0:
+		return t, fmt.Errorf("its %.100q is damaged, or of an unknown type", name)
+	case !slices.Equal(t.Shape, shape):
+		return t, fmt.Errorf("its %.100q has the shape %.200s, and the model's has %v", name, fmt.Sprint(t.Shape), shape)
+	case t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > len(s.body) || t.Offsets[1]-t.Offsets[0] != t.Element.Bytes()*shape.Size():
+		return t, fmt.Errorf("its %.100q is cut off", name)
+	}
+	t.data = s.body[t.Offsets[0]:t.Offsets[1]]
+	return t, nil
+}
+
+// metadata returns a value of the file's metadata, or "".
+func (s safetensors) metadata(key string) string {
+	var metadata map[string]string
+	_ = json.Unmarshal(s.header[metadataKey], &metadata) // a file need not have any
+	return metadata[key]
+}
+
+// card returns the Card of a file that Assay wrote, or nil if it has none.
+func (s safetensors) card() (*Card, error) {
+	if s.metadata(cardKey) == "" {
+		return nil, nil
+	}
+	return parseCard(s.metadata(cardKey))
+}
+
+// StartFrom has every tensor that is not skipped start from a safetensors file, which may hold others too.
+// If Assay wrote the file, its columns and classes are matched with the model's by name.
+func (m *Model) StartFrom(file []byte, skipped []bool) error {
+	s, err := parseSafetensors(file)
+	if err != nil {
+		return err
+	}
+	earlier, err := s.card()
+	if err != nil {
+		return err
+	}
+	if earlier != nil {
+		m.match, err = m.matchWith(earlier, skipped)
+	}
+	if err != nil {
+		return err
+	}
+	return m.load(s, skipped, "; list it under skip to start it afresh")
+}
+
+// UseWeights has an imported model start from all the weights of a safetensors file. If Assay wrote the file,
+// the model also takes its Card, since those weights were trained for that.
+func (m *Model) UseWeights(file []byte) error {
+	s, err := parseSafetensors(file)
+	if err != nil {
+		return err
+	}
+	card, err := s.card()
+	if err != nil {
+		return err
+	}
+	if card != nil {
+		m.Card = *card
+	}
+	return m.load(s, make([]bool, len(m.Tensors)), "")
+}
+
+// load finds the tensors that are not skipped. The advice follows an error about one of them.
+func (m *Model) load(s safetensors, skipped []bool, advice string) (err error) {
+	for _, b := range m.Buffers {
+		t, err := s.tensor(b.Name, b.Shape)
+		if err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {
+			return fmt.Errorf("its buffer %.100q differs from the model's, which is part of the graph; "+
+				"export the model with that state loaded", b.Name)
+		}
+	}
+	m.loaded = map[int]stored{}
+	for i, t := range m.Tensors {
+		if skipped[i] {
+			continue
+		}
+		m.loaded[i], err = s.tensor(t.Name, t.Shape)
+		if err != nil {
+			return fmt.Errorf("%w%s", err, advice)
+		}
+	}
+	return nil
+}

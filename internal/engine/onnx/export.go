@@ -1,0 +1,232 @@
+package onnx
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/onnx/onnxpb"
+)
+
+// A Scaling is what a file does to rows on their way into the trained graph, and to labels on their way out.
+// Each list may be empty.
+type Scaling struct {
+	// Offsets are subtracted in float64, which is then the type of the file's input. Next Shift is subtracted,
+	// and the rest is divided by Scale. Each has one value, or one for each entry of a row's first axis.
+	Offsets      []float64
+	Shift, Scale []float32
+	// A label is the graph's output times LabelScale, plus LabelShift.
+	LabelShift, LabelScale []float32
+}
+
+// Encode returns the graph as it was trained, for inference, with these weights, and with a value under a key of
+// its metadata.
+func (m *Model) Encode(weights []float32, key, value string) []byte {
+	return marshal(m.forInference(weights, key, value))
+}
+
+// Export is Encode for other runtimes. The file does its own scaling, and takes any number of rows unless they
+// interact in the graph. The shape of a row is the dataset's.
+func (m *Model) Export(weights []float32, row graph.Shape, scaling Scaling, key, value string) []byte {
+	file := m.forInference(weights, key, value)
+	var scratch graph.Graph
+	fitted, err := m.fitInput(&scratch, scratch.Input(0, slices.Concat(graph.Shape{1}, row)))
+	if err != nil {
+		panic(err) // the model has been trained on such rows
+	}
+	own := m.trial(scratch.Shape(fitted)[1:], m.SmallBatch(), nil)
+	e := &export{graph: file.GetGraph(), own: own, constants: constants{}}
+	if !own.failed() {
+		e.freeBatch()
+		e.pinResizings()
+		e.dropReplaced()
+	}
+	e.layOut(scaling, row)
+	e.constants.wrap(e.graph)
+	return marshal(file)
+}
+
+// SmallBatch returns the batch size that the file is fixed to, or else 2, since a batch of 1 can lose its axis.
+func (m *Model) SmallBatch() int {
+	if fixed := m.FixedBatch(); fixed > 0 {
+		return fixed
+	}
+	return 2
+}
+
+func (m *Model) forInference(weights []float32, key, value string) *onnxpb.Model {
+	file, parts := proto.CloneOf(m.file), map[string][]float32{}
+	for i, part := range m.Split(weights) {
+		parts[m.Tensors[i].Name] = part
+	}
+	for _, t := range file.GetGraph().GetInitializer() {
+		if part, changes := parts[t.GetName()]; changes {
+			t.RawData = codec.Bytes(part)
+		}
+	}
+	isTrainingMode := func(a *onnxpb.Attribute) bool { return a.GetName() == "training_mode" }
+	for _, n := range file.GetGraph().GetNode() {
+		switch n.GetOpType() {
+		case "BatchNormalization":
+			n.Output = n.GetOutput()[:min(len(n.GetOutput()), 1)]
+			n.Attribute = slices.DeleteFunc(n.GetAttribute(), isTrainingMode)
+		case "Dropout":
+			n.Input = n.GetInput()[:min(len(n.GetInput()), 2)]
+		}
+	}
+	others := slices.DeleteFunc(file.GetMetadataProps(), func(e *onnxpb.Entry) bool { return e.GetKey() == key })
+	file.MetadataProps = slices.Concat(others, []*onnxpb.Entry{{Key: &key, Value: &value}})
+	return file
+}
+
+func marshal(message proto.Message) []byte {
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	if err != nil {
+		panic(err) // no field is required, and none is checked for UTF-8
+	}
+	return data
+}
+
+// An export is a copy of a model's graph on its way to a file.
+type export struct {
+	graph     *onnxpb.Graph
+	own       *lowering // of the model itself, whose nodes are in the same order
+	constants constants
+	replaced  []string // inputs that a changed node has ceased to read
+}
+
+func newTensor[T float32 | float64 | int64](dataType int32, shape graph.Shape, values ...T) *onnxpb.Tensor {
+	data, _ := binary.Append(nil, binary.LittleEndian, values) // they have a fixed size
+	return &onnxpb.Tensor{DataType: &dataType, Dims: int64s(shape), RawData: data}
+}
+
+// wholes adds an initializer, and returns its name. The slash marks that as an exporter's, and not the module's.
+func (e *export) wholes(name string, values []int) string {
+	t := newTensor(int64Type, graph.Shape{len(values)}, int64s(values)...)
+	t.Name = new("/" + name)
+	e.graph.Initializer = append(e.graph.Initializer, t)
+	return t.GetName()
+}
+
+// freeBatch lets a graph of a fixed batch size take any, unless its rows interact. It changes the Reshapes where
+// that is enough, and otherwise has the wrapper run the graph on one part of the batch at a time.
+func (e *export) freeBatch() {
+	fixed := e.own.model.FixedBatch()
+	if fixed == 0 || !e.own.rowsApart() {
+		return
+	}
+	e.graph.ValueInfo = nil // they spell the batch size out
+	tried, stretches := e.own.stretchTo(2*fixed + 1)
+	stretches = stretches && tried.rowsApart()
+	if stretches && fixed > 1 {
+		_, stretches = e.own.stretchTo(1)
+	}
+	if !stretches {
+		e.constants.setParts(fixed, e.own.Shape(e.own.result().Y))
+		return
+	}
+	for i, source := range e.own.model.file.GetGraph().GetNode() {
+		if shape, stretched := tried.stretch.reshapes[source]; stretched {
+			n := e.graph.GetNode()[i]
+			e.replaced = append(e.replaced, n.GetInput()[1])
+			n.Input[1] = e.wholes(n.GetOutput()[0]+"/any_batch", slices.Concat([]int{-1}, shape[1:]))
+		}
+	}
+	nameFirstAxis(inputOf(e.graph), "batch")
+	for _, output := range e.graph.GetOutput() {
+		dims := dimensions(output)
+		for _, axis := range tried.stretch.stretched(tried, output.GetName()) {
+			if axis < len(dims) {
+				dims[axis].Value = nil
+			}
+		}
+	}
+}
+
+// pinResizings turns each Resize whose pixels another runtime may pick differently into Gathers of those that
+// training picked. The input is then fixed to the size that they are for.
+func (e *export) pinResizings() {
+	var nodes []*onnxpb.Node
+	for i, source := range e.own.model.file.GetGraph().GetNode() {
+		n, resizings := e.graph.GetNode()[i], e.own.resizings[source]
+		if !slices.ContainsFunc(resizings, func(r resizing) bool { return !r.regular() }) {
+			nodes = append(nodes, n)
+			continue
+		}
+		x := n.GetInput()[0]
+		for _, r := range resizings {
+			y := fmt.Sprintf("%s/axis_%d", n.GetOutput()[0], r.axis)
+			nodes = append(nodes, newNode("Gather", y, Attributes{"axis", r.axis}, x, e.wholes(y+"/pixels", r.picks)))
+			x = y
+		}
+		nodes[len(nodes)-1].Output[0] = n.GetOutput()[0]
+		e.replaced = append(e.replaced, n.GetInput()[1:]...)
+		for axis, d := range dimensions(inputOf(e.graph)) {
+			if axis > 0 {
+				d.Value = &onnxpb.Dimension_DimValue{DimValue: int64(e.own.Shape(e.own.X)[axis])}
+			}
+		}
+	}
+	e.graph.Node = nodes
+}
+
+// dropReplaced removes the initializers that nothing reads any more, of which runtimes would warn.
+func (e *export) dropReplaced() {
+	unread := map[string]bool{}
+	for _, name := range e.replaced {
+		unread[name] = true
+	}
+	for _, n := range e.graph.GetNode() {
+		for _, name := range n.GetInput() {
+			delete(unread, name)
+		}
+	}
+	for _, v := range slices.Concat(e.graph.GetInput(), e.graph.GetOutput()) {
+		delete(unread, v.GetName())
+	}
+	e.graph.Initializer = slices.DeleteFunc(
+		e.graph.GetInitializer(),
+		func(t *onnxpb.Tensor) bool { return unread[t.GetName()] },
+	)
+}
+
+// layOut gives the wrapper its scaling, shaped for the rows as the graph takes them.
+func (e *export) layOut(s Scaling, row graph.Shape) {
+	taken := e.own.Shape(e.own.X)[1:]
+	if len(s.Offsets) > 0 {
+		shape, values := spread(s.Offsets, row, taken)
+		e.constants[offsetsName] = newTensor(doubleType, shape, values...)
+	}
+	if len(s.Scale) > 0 {
+		for name, given := range map[string][]float32{shiftName: s.Shift, scaleName: s.Scale} {
+			shape, values := spread(given, row, taken)
+			e.constants[name] = newTensor(floatType, shape, values...)
+		}
+	}
+	if labels := len(s.LabelScale); labels > 0 {
+		e.constants[labelShiftName] = newTensor(floatType, graph.Shape{labels}, s.LabelShift...)
+		e.constants[labelScaleName] = newTensor(floatType, graph.Shape{labels}, s.LabelScale...)
+	}
+}
+
+// spread shapes values for the entries of a row's first axis so that they broadcast over the row as fitInput lays
+// it out.
+func spread[T any](values []T, row, taken graph.Shape) (graph.Shape, []T) {
+	switch {
+	case len(values) == 1:
+		return nil, values
+	case slices.Equal(row, taken):
+		return slices.Concat(row[:1], slices.Repeat(graph.Shape{1}, len(row)-1)), values
+	case len(row) == 3 && slices.Equal(taken, graph.Shape{row[1], row[2], row[0]}):
+		return row[:1], values
+	}
+	var repeated []T
+	for _, v := range values {
+		repeated = append(repeated, slices.Repeat([]T{v}, row[1:].Size())...)
+	}
+	return taken, repeated
+}

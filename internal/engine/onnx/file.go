@@ -1,0 +1,148 @@
+package onnx
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/assay/assay/internal/engine/onnx/onnxpb"
+)
+
+// Limits on a file. docs/models.md states them.
+const (
+	MaxBytes  = 1280 << 20 // with its external data
+	maxNodes  = 1 << 16
+	maxFields = 1 << 22 // in all messages; each costs more memory than it takes in the file
+)
+
+var (
+	errNotONNX       = errors.New("it is not an ONNX model, or is cut off")
+	errTooManyFields = fmt.Errorf("it has over %d fields", maxFields)
+)
+
+// decodeInto decodes a message, unless it has too many fields.
+func decodeInto(data []byte, message proto.Message) error {
+	left := maxFields
+	countFields(data, message.ProtoReflect().Descriptor(), &left)
+	if left < 0 {
+		return errTooManyFields
+	}
+	return proto.Unmarshal(data, message)
+}
+
+func decode(data []byte) (*onnxpb.Model, error) {
+	file := new(onnxpb.Model)
+	err := decodeInto(data, file)
+	if errors.Is(err, errTooManyFields) {
+		return nil, err
+	}
+	if err != nil || len(file.GetGraph().GetOutput()) == 0 {
+		if len(data) > 1 && (string(data[:2]) == "PK" || data[0] == 0x80) {
+			return nil, errors.New("it looks like a PyTorch or Keras archive; export the model to ONNX first")
+		}
+		return nil, errNotONNX
+	}
+	if n := len(file.GetGraph().GetNode()); n > maxNodes {
+		return nil, fmt.Errorf("it has %d nodes, and the limit is %d", n, maxNodes)
+	}
+	return file, nil
+}
+
+// countFields counts down, before anything is allocated. No message here holds itself.
+func countFields(data []byte, m protoreflect.MessageDescriptor, left *int) {
+	for len(data) > 0 && *left >= 0 {
+		number, kind, n := protowire.ConsumeField(data)
+		if n < 0 {
+			return
+		}
+		if field := m.Fields().ByNumber(number); field != nil && kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(data)
+			if body, _ := protowire.ConsumeBytes(data[tag:]); field.Message() != nil {
+				countFields(body, field.Message(), left)
+			} else if field.IsList() && (field.Kind() == protoreflect.Int64Kind || field.Kind() == protoreflect.Int32Kind) {
+				*left -= len(body) / 16 // packed, and as little as a byte each
+			}
+		}
+		*left--
+		data = data[n:]
+	}
+}
+
+// tensors returns all of a file's: its initializers, and those in attributes.
+func tensors(file *onnxpb.Model) (all []*onnxpb.Tensor) {
+	for _, n := range file.GetGraph().GetNode() {
+		for _, a := range n.GetAttribute() {
+			if a.GetT() != nil {
+				all = append(all, a.GetT())
+			}
+		}
+	}
+	return append(all, file.GetGraph().GetInitializer()...)
+}
+
+// ReadFile returns a model as one blob, with any external data brought inline.
+func ReadFile(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > MaxBytes {
+		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d", path, info.Size()>>20, MaxBytes>>20)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	left, external := int64(MaxBytes-len(data)), false
+	for _, t := range tensors(file) {
+		if t.GetDataLocation() == 0 {
+			continue
+		}
+		if t.RawData, err = readExternal(filepath.Dir(path), t, left); err != nil {
+			return nil, fmt.Errorf("%s: the external data of %s: %w", path, t.GetName(), err)
+		}
+		t.DataLocation, t.ExternalData, external, left = nil, nil, true, left-int64(len(t.GetRawData()))
+	}
+	if external {
+		return proto.MarshalOptions{Deterministic: true}.Marshal(file)
+	}
+	return data, nil
+}
+
+// readExternal reads nothing outside the folder, not even through a link: what it reads is
+// uploaded, so a stranger's model could otherwise give away any file.
+func readExternal(folder string, t *onnxpb.Tensor, limit int64) ([]byte, error) {
+	entries := map[string]string{"offset": "0"}
+	for _, e := range t.GetExternalData() {
+		entries[e.GetKey()] = e.GetValue()
+	}
+	if !filepath.IsLocal(entries["location"]) {
+		return nil, fmt.Errorf("%q is outside the model's folder", entries["location"])
+	}
+	f, err := os.OpenInRoot(folder, entries["location"])
+	if err != nil {
+		return nil, fmt.Errorf("%w; it must lie in the model's folder", err)
+	}
+	defer func() { _ = f.Close() }() // it was only read
+	shape, err := shapeOf(t)
+	if err != nil {
+		return nil, err
+	}
+	size := int64(shape.Size() * elements[t.GetDataType()].Bytes())
+	offset, err := strconv.ParseInt(entries["offset"], 10, 64)
+	if err != nil || size > limit {
+		return nil, fmt.Errorf("its offset is no number, or it takes the model past %d MiB", MaxBytes>>20)
+	}
+	data, err := io.ReadAll(io.NewSectionReader(f, offset, size))
+	if err == nil && int64(len(data)) < size {
+		err = fmt.Errorf("%s is cut off", entries["location"])
+	}
+	return data, err
+}

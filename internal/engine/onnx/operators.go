@@ -1,0 +1,106 @@
+package onnx
+
+import (
+	"math"
+
+	"github.com/assay/assay/internal/engine/graph"
+)
+
+// operators is every supported one. How each is built from the graph's is part of the
+// arithmetic version. Where a function has a kink, its slope there is PyTorch's.
+var operators = map[string]operator{
+	// elementwise.go, power.go and types.go
+	"Add": direct(graph.Add, 2), "Sub": direct(graph.Sub, 2), "Mul": direct(graph.Mul, 2), "Div": {2, divide},
+	"Pow": {2, power}, "Mod": {2, modulo}, "Sum": {1, total}, "Mean": {1, average},
+	"Max": {1, extreme(false)}, "Min": {1, extreme(true)}, "Clip": {1, clip},
+	"Sqrt": direct(graph.Sqrt, 1), "Exp": direct(graph.Exp, 1), "Log": direct(graph.Log, 1), "Erf": direct(graph.Erf, 1),
+	"Sin": direct(graph.Sin, 1), "Cos": direct(graph.Cos, 1), "Floor": direct(graph.Floor, 1),
+	"Ceil":       {1, func(n *node) graph.Value { return n.ceil(n.x) }},
+	"Neg":        {1, func(n *node) graph.Value { return n.Scale(n.x, -1) }},
+	"Abs":        {1, func(n *node) graph.Value { return n.Abs(n.x) }},
+	"Sign":       {1, func(n *node) graph.Value { return n.Sign(n.x) }},
+	"Reciprocal": {1, func(n *node) graph.Value { return n.Div(n.Constant(1), n.x) }},
+	"Cast":       {1, func(n *node) graph.Value { return n.cast(kindOf(int32(n.whole("to", floatType)))) }},
+	"CastLike":   {2, func(n *node) graph.Value { return n.cast(n.inputs[1].kind) }},
+	"Identity":   {1, func(n *node) graph.Value { n.out = n.inputs[0]; return n.x }},
+	"Dropout":    {1, dropout},
+
+	"Where":          {3, func(n *node) graph.Value { n.out.kind = n.inputs[1].kind; return n.where(n.x, n.in(1), n.in(2)) }},
+	"Equal":          test(2, func(n *node, a, b graph.Value) graph.Value { return n.Map(graph.Equal, a, b) }),
+	"Less":           test(2, (*node).less),
+	"Greater":        test(2, func(n *node, a, b graph.Value) graph.Value { return n.less(b, a) }),
+	"LessOrEqual":    test(2, (*node).atMost),
+	"GreaterOrEqual": test(2, func(n *node, a, b graph.Value) graph.Value { return n.atMost(b, a) }),
+	"And":            test(2, func(n *node, a, b graph.Value) graph.Value { return n.Mul(a, b) }),
+	"Or":             test(2, func(n *node, a, b graph.Value) graph.Value { return n.where(a, a, b) }),
+	"Not":            test(1, func(n *node, a, _ graph.Value) graph.Value { return n.not(a) }),
+	"IsNaN":          test(1, func(n *node, a, _ graph.Value) graph.Value { return n.isNaN(a) }),
+
+	"Relu": direct(graph.Relu, 1), "Tanh": direct(graph.Tanh, 1), "Gelu": {1, gelu},
+	"Sigmoid": {1, func(n *node) graph.Value {
+		n.out.activation, n.out.logits = "Sigmoid", n.x
+		return n.Map(graph.Sigmoid, n.x)
+	}},
+	"LeakyRelu": {1, func(n *node) graph.Value { return n.aboveZero(n.x, n.Scale(n.x, n.number("alpha", 0.01))) }},
+	"PRelu":     {2, func(n *node) graph.Value { return n.aboveZero(n.x, n.Mul(n.x, n.in(1))) }},
+	"Elu":       {1, func(n *node) graph.Value { return n.elu(n.number("alpha", 1), 1) }},
+	"Celu":      {1, func(n *node) graph.Value { return n.elu(n.number("alpha", 1), 1/n.number("alpha", 1)) }},
+	"Selu": {1, func(n *node) graph.Value {
+		return n.Scale(n.elu(n.number("alpha", 1.6732632), 1), n.number("gamma", 1.050701))
+	}},
+	"HardSigmoid": {1, func(n *node) graph.Value { return n.hardSigmoid(n.number("alpha", 0.2), n.number("beta", 0.5)) }},
+	"HardSwish":   {1, func(n *node) graph.Value { return n.Mul(n.x, n.hardSigmoid(1.0/6, 0.5)) }},
+	"Softplus":    {1, func(n *node) graph.Value { return n.Softplus(n.x) }},
+	"Softsign":    {1, func(n *node) graph.Value { return n.Div(n.x, n.Add(n.Abs(n.x), n.Constant(1))) }},
+	"Mish":        {1, func(n *node) graph.Value { return n.Mul(n.x, n.Map(graph.Tanh, n.Softplus(n.x))) }},
+
+	// reductions.go
+	"ReduceSum":  reduction((*graph.Graph).Sum),
+	"ReduceMean": reduction((*graph.Graph).Mean),
+	"ReduceMax":  reduction((*graph.Graph).Max),
+	"ReduceMin": reduction(func(g *graph.Graph, x graph.Value, axes []int) graph.Value {
+		return g.Scale(g.Max(g.Scale(x, -1), axes), -1)
+	}),
+	"ReduceSumSquare": reduction(sumOfSquares),
+	"ReduceL1":        reduction(sumOfMagnitudes),
+	"ReduceL2":        reduction(euclideanNorm),
+	"ReduceLogSumExp": {1, func(n *node) graph.Value { n.noteCorrection(); return reduction(logSumExp).lower(n) }},
+	"Softmax":         {1, onAxis(-1, softmax)},
+	"LogSoftmax":      {1, onAxis(-1, logSoftmax)},
+
+	"BatchNormalization": {5, batchNormalization}, "LayerNormalization": {2, onAxis(-1, layerNormalization)},
+	"InstanceNormalization": {3, instanceNormalization}, "GroupNormalization": {3, groupNormalization},
+	"LpNormalization": {1, onAxis(-1, lpNormalization)},
+
+	// layers.go
+	"Gemm": {2, gemm}, "MatMul": {2, func(n *node) graph.Value { return n.MatMul(n.x, n.in(1)) }},
+	"Conv": {2, conv}, "ConvTranspose": {2, convTranspose}, "MaxPool": {1, maxPool}, "AveragePool": {1, averagePool},
+	"GlobalAveragePool": {1, func(n *node) graph.Value { return n.Mean(n.x, graph.Axes(2, len(n.shape))) }},
+	"GlobalMaxPool":     {1, func(n *node) graph.Value { return n.Max(n.x, graph.Axes(2, len(n.shape))) }},
+
+	// shapes.go
+	"Constant": {0, constant}, "ConstantOfShape": {1, constantOfShape}, "Range": {3, sequenceOfNumbers},
+	"Shape": {1, shape}, "Size": {1, func(n *node) graph.Value { n.out.kind = whole; return n.Constant(float64(n.shape.Size())) }},
+	"Reshape": {2, reshape}, "Flatten": {1, flatten}, "Squeeze": {1, squeeze}, "Unsqueeze": {2, unsqueeze},
+	"Transpose": {1, transpose}, "Expand": {2, expand}, "Tile": {2, tile}, "Trilu": {1, triangle},
+
+	// pieces.go and resize.go
+	"Concat": {1, concat}, "Slice": {3, slice}, "Pad": {2, pad}, "Resize": {3, resize},
+	"Gather": {2, onAxis(0, gather)},
+	"Split":  {1, onAxis(0, split)}, "SplitToSequence": {1, onAxis(0, splitToSequence)}, "SequenceAt": {2, sequenceAt},
+}
+
+// direct is an operator that the graph has.
+func direct(op graph.Op, inputs int) operator {
+	return operator{inputs, func(n *node) graph.Value { return n.Map(op, []graph.Value{n.x, n.in(1)}[:inputs]...) }}
+}
+
+// test is an operator whose result is true or false.
+func test(inputs int, lower func(n *node, a, b graph.Value) graph.Value) operator {
+	return operator{inputs, func(n *node) graph.Value {
+		n.out.kind = logical
+		return lower(n, n.x, n.in(1))
+	}}
+}
+
+const rootTwoOverPi = math.Sqrt2 / math.SqrtPi

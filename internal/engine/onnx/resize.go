@@ -1,0 +1,129 @@
+package onnx
+
+import (
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/assay/assay/internal/engine/graph"
+)
+
+// nearestModes has the ways in which Resize rounds a place to a pixel.
+var nearestModes = map[string]func(float64) float64{
+	"floor":              math.Floor,
+	"ceil":               math.Ceil,
+	"round_prefer_floor": func(x float64) float64 { return math.Ceil(x - 0.5) },
+	"round_prefer_ceil":  func(x float64) float64 { return math.Floor(x + 0.5) },
+}
+
+// A resizing is what a Resize does to one axis.
+type resizing struct {
+	axis, from, size int
+	scale            float64
+	byScale          bool   // the node gives the scale, and not the size
+	corners          string // the coordinate_transformation_mode
+	picks            []int  // for a nearest resizing, the pixel that each of the result's copies
+}
+
+// resize lowers Resize one axis at a time, as Gathers.
+func resize(n *node) graph.Value {
+	scales, sizes, y := n.fixed(2), wholes(n.fixed(3)), n.x
+	mode, corners := n.text("mode", "nearest"), n.text("coordinate_transformation_mode", "half_pixel")
+	plain := (mode == "nearest" || mode == "linear") && nearestModes[n.nearestMode()] != nil &&
+		n.whole("antialias", 0) == 0 && n.text("keep_aspect_ratio_policy", "stretch") == "stretch" &&
+		slices.Contains([]string{"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"}, corners)
+	if !plain || (scales == nil) == (sizes == nil) {
+		return n.fail("only plain nearest and linear resizing, by scales or to sizes, is supported")
+	}
+	for i, axis := range n.listedAxes(-1, len(scales)+len(sizes)) {
+		r := resizing{axis: axis, from: n.shape[axis], byScale: scales != nil, corners: corners}
+		if r.byScale {
+			r.size, r.scale = n.scaledLength(r.from, scales[i], corners), scales[i]
+		} else {
+			r.size, r.scale = sizes[i], float64(sizes[i])/float64(r.from)
+		}
+		if r.scale == 1 {
+			continue
+		}
+		n.along = append(n.along, axis)
+		if mode == "nearest" {
+			y = n.resizeNearest(y, r)
+		} else {
+			y = n.resizeLinear(y, r)
+		}
+	}
+	return y
+}
+
+func (n *node) nearestMode() string { return n.text("nearest_mode", "round_prefer_floor") }
+
+// scaledLength multiplies in float32, the type of a scale, so that 0.7 of 20 is 14.
+func (n *node) scaledLength(from int, scale float64, corners string) int {
+	length := float64(float32(from) * float32(scale))
+	if bounded(length) != bounded(float64(from)*scale) {
+		n.noteCorrection()
+	}
+	if corners == "align_corners" && length != math.Floor(length) {
+		n.object("%g times %d pixels is no whole number, for which ONNX and PyTorch align the corners differently; "+
+			"resize to a size, and not by a scale", float32(scale), from)
+	}
+	return bounded(length)
+}
+
+// place returns where a pixel of the result lies in the source, given the division by the scale.
+func (r resizing) place(i int, unscaled func(float64) float64) float64 {
+	x := unscaled(float64(i)+0.5) - 0.5
+	if r.corners == "asymmetric" || r.corners == "pytorch_half_pixel" && r.size == 1 {
+		x = unscaled(float64(i))
+	} else if r.corners == "align_corners" {
+		x = float64(i) * float64(r.from-1) / float64(max(r.size-1, 1))
+	}
+	return min(max(x, 0), float64(r.from-1))
+}
+
+// pyTorchStep returns the distance between pixels in the source, as PyTorch rounds it. PyTorch had the scale as
+// its user wrote it, which is taken to be the shortest decimal that gives the file's float32.
+func (r resizing) pyTorchStep() float32 {
+	if !r.byScale {
+		return float32(r.from) / float32(r.size)
+	}
+	written, _ := strconv.ParseFloat(strconv.FormatFloat(r.scale, 'g', -1, 32), 64) // it was just formatted
+	return float32(1 / written)
+}
+
+// resizeNearest picks pixels. A place that lies on the border of two goes to either by the rounding of its formula,
+// so PyTorch's own mode is worked out as PyTorch does, and the others with one rounding.
+func (n *node) resizeNearest(y graph.Value, r resizing) graph.Value {
+	n.noteCorrection()
+	unscaled := func(x float64) float64 { return x * float64(r.from) / float64(r.size) }
+	if step := r.pyTorchStep(); r.corners == "asymmetric" && n.nearestMode() == "floor" {
+		unscaled = func(x float64) float64 { return float64(float32(float32(x) * step)) }
+	} else if r.byScale {
+		unscaled = func(x float64) float64 { return float64(float32(x / r.scale)) }
+	}
+	round := nearestModes[n.nearestMode()]
+	pixels := n.series(r.size, func(i int) float64 { return round(r.place(i, unscaled)) })
+	picks, _ := n.Fold(pixels)
+	r.picks = wholes(picks)
+	n.resizings[n.source] = append(n.resizings[n.source], r)
+	return n.Gather(y, r.axis, pixels)
+}
+
+func (n *node) resizeLinear(y graph.Value, r resizing) graph.Value {
+	place := func(i int) float64 { return r.place(i, func(x float64) float64 { return x / r.scale }) }
+	pick := func(round func(float64) float64) graph.Value {
+		return n.Gather(y, r.axis, n.series(r.size, func(i int) float64 { return round(place(i)) }))
+	}
+	share := n.series(r.size, func(i int) float64 { return place(i) - math.Floor(place(i)) })
+	alongAxis := append(graph.Shape{r.size}, slices.Repeat([]int{1}, len(n.shape)-r.axis-1)...)
+	below := pick(math.Floor)
+	return n.Add(below, n.Mul(n.Sub(pick(math.Ceil), below), n.Reshape(share, alongAxis)))
+}
+
+// regular reports whether the scale is a power of two or a small whole number. No rounding then moves a place
+// over the border of two pixels, so every runtime picks the same ones.
+func (r resizing) regular() bool {
+	const mostRepeats = 32
+	fraction, _ := math.Frexp(r.scale)
+	return r.corners != "align_corners" && (fraction == 0.5 || r.scale == math.Trunc(r.scale) && r.scale <= mostRepeats)
+}

@@ -1,0 +1,255 @@
+package onnx
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/engine/onnx/onnxpb"
+)
+
+// An ONNX file does not say which of its initializers were parameters. This file works
+// that out: from the signature that PyTorch's newer exporter leaves, and otherwise from
+// names and uses.
+
+const maxConstantValues = 1 << 25
+
+// A use is an input of a node.
+type use struct {
+	node  *onnxpb.Node
+	input int
+}
+
+func (u use) statistic() bool { return u.node.GetOpType() == "BatchNormalization" && u.input >= 3 }
+
+// setting reports whether the input has to be known when the graph is built.
+func (u use) setting() bool {
+	return u.input > 0 && slices.Contains([]string{"Clip", "Pow", "Dropout", "Resize", "Pad", "CastLike"}, u.node.GetOpType()) || u.node.GetOpType() == "Range"
+}
+
+// learnable reports whether the input is a setting that has a gradient too.
+func (u use) learnable() bool { return u.node.GetOpType() == "Pow" || u.node.GetOpType() == "Clip" }
+
+// weight reports whether the input is where a layer keeps its parameters.
+func (u use) weight() bool {
+	op := u.node.GetOpType()
+	return op == "Gather" && u.input == 0 ||
+		u.input > 0 && (strings.HasSuffix(op, "Normalization") || slices.Contains([]string{"Gemm", "MatMul", "Conv", "ConvTranspose", "PRelu"}, op))
+}
+
+func (m *Model) uses() map[string][]use {
+	uses := map[string][]use{}
+	for _, n := range m.file.GetGraph().GetNode() {
+		for i, name := range n.GetInput() {
+			uses[name] = append(uses[name], use{n, i})
+		}
+	}
+	return uses
+}
+
+var (
+	signatureLine = regexp.MustCompile(`(?m)^\w+: (PARAMETER|BUFFER|CONSTANT_TENSOR) target='(.*)'(?: persistent=(\w+))?`)
+	exporterName  = regexp.MustCompile(`^(onnx::|val_\d|/|\d+$)`)
+)
+
+// An origin is what is known of the module that a file was exported from.
+type origin struct {
+	pytorch   bool
+	roles     map[string]string // by name, from the signature: PARAMETER, BUFFER or neither
+	missing   []string          // of its state, from the file
+	scaling   map[string]bool   // what the input is shifted or scaled by, before any layer
+	optimized bool              // for inference
+	revision  int
+}
+
+func (m *Model) origin() origin {
+	g := m.file.GetGraph()
+	o := origin{pytorch: m.file.GetProducerName() == "pytorch", roles: map[string]string{}, revision: m.revision}
+	for _, line := range signatureLine.FindAllStringSubmatch(lookup(g.GetMetadataProps(), "pkg.torch.export.ExportedProgram.graph_signature"), -1) {
+		role, name := line[1], line[2]
+		if role == "CONSTANT_TENSOR" || line[3] == "False" {
+			role = "neither"
+		}
+		if o.roles[name] = role; role != "neither" && m.initializers[name] == nil && !strings.HasSuffix(name, "num_batches_tracked") {
+			o.missing = append(o.missing, name)
+		}
+	}
+	o.scaling = m.inputScaling()
+	// The optimizer also turns every Constant node into an initializer.
+	o.optimized = len(o.missing) > 0 && !slices.ContainsFunc(g.GetNode(), func(n *onnxpb.Node) bool { return n.GetOpType() == "Constant" })
+	return o
+}
+
+// folded goes by the signature, which lists the statistics of every BatchNorm that the module had. The older
+// exporter leaves none, but gives the weights of a convolution a name of its own making when it folds them.
+func (m *Model) folded(o origin) bool {
+	lost := 0
+	for name := range o.roles {
+		if strings.HasSuffix(name, "running_var") {
+			lost++
+		}
+	}
+	for _, n := range m.file.GetGraph().GetNode() {
+		if n.GetOpType() == "BatchNormalization" {
+			lost--
+		}
+	}
+	renamed := func(t Tensor) bool { return strings.HasPrefix(t.Name, "onnx::Conv") }
+	return o.optimized && lost > 0 || o.pytorch && slices.ContainsFunc(m.Tensors, renamed)
+}
+
+func (m *Model) inputScaling() map[string]bool {
+	raw, scaling := map[string]bool{m.input.GetName(): true}, map[string]bool{}
+	for _, n := range m.file.GetGraph().GetNode() {
+		if len(n.GetInput()) == 0 || len(n.GetOutput()) == 0 || !raw[n.GetInput()[0]] {
+			continue
+		}
+		switch n.GetOpType() {
+		case "Sub", "Mul", "Div":
+			scaling[n.GetInput()[len(n.GetInput())-1]], raw[n.GetOutput()[0]] = true, true
+		case "Identity", "Cast", "Transpose", "Reshape", "Flatten":
+			raw[n.GetOutput()[0]] = true
+		}
+	}
+	return scaling
+}
+
+// namedAsParameter goes by the habits of PyTorch and Keras.
+func namedAsParameter(name string) bool {
+	return slices.ContainsFunc([]string{"weight", "bias", "kernel", "gamma", "beta"}, func(word string) bool { return strings.Contains(strings.ToLower(name), word) })
+}
+
+// foreign reports whether the exporter made up a name.
+func (o origin) foreign(name string) bool {
+	if len(o.roles) > 0 {
+		return o.roles[name] == "" || o.roles[name] == "neither"
+	}
+	return o.pytorch && exporterName.MatchString(name)
+}
+
+func (o origin) trains(t *onnxpb.Tensor, uses []use) bool {
+	// An exponent or a bound of the module's own may be learnt. The jobs of revision 1 have none among their weights.
+	own := o.revision > 1 && o.pytorch && !o.foreign(t.GetName())
+	fixed := func(u use) bool { return u.setting() && (!own || !u.learnable()) }
+	switch name, size := t.GetName(), dimsOf(t).Size(); {
+	case !kindOf(t.GetDataType()).floating() || size == 0 || len(uses) == 0 || slices.ContainsFunc(uses, fixed):
+		return false
+	case o.roles[name] != "":
+		return o.roles[name] == "PARAMETER"
+	case slices.ContainsFunc(uses, use.weight):
+		return true
+	case o.scaling[name] && !namedAsParameter(name):
+		return false
+	case slices.ContainsFunc(numbers(t), func(x float64) bool { return !(math.Abs(x) < 1e9) }):
+		return false // a mask
+	case o.foreign(name): // such as an embedding of positions, looked up once and for all
+		return o.optimized && size > 1 && uses[0].node.GetOpType() == "Add"
+	default: // elsewhere a lone number is part of a formula, unless it is a bias
+		return o.pytorch || size > 1 || len(t.GetDims()) == 1 && uses[0].node.GetOpType() == "Add"
+	}
+}
+
+// untie undoes an exporter's merging of tensors that only happened to be equal, such as the
+// zeros that all biases start as. They would otherwise train as one.
+func (m *Model) untie(o origin) error {
+	g, uses, left := m.file.GetGraph(), m.uses(), MaxBytes
+	duplicate := func(t *onnxpb.Tensor, name string) {
+		if left -= len(t.GetRawData()); left >= 0 {
+			twin := proto.CloneOf(t)
+			twin.Name, m.initializers[name], g.Initializer = &name, twin, append(g.Initializer, twin)
+		}
+	}
+	// The older exporter leaves an Identity under the lost name.
+	g.Node = slices.DeleteFunc(g.GetNode(), func(n *onnxpb.Node) bool {
+		merged := o.pytorch && len(o.roles) == 0 && n.GetOpType() == "Identity" && len(n.GetInput()) == 1 && len(n.GetOutput()) == 1 &&
+			m.initializers[n.GetInput()[0]] != nil && m.initializers[n.GetOutput()[0]] == nil && !strings.HasPrefix(n.GetOutput()[0], "/")
+		if merged {
+			duplicate(m.initializers[n.GetInput()[0]], n.GetOutput()[0])
+		}
+		return merged
+	})
+	for _, t := range g.GetInitializer() {
+		all := uses[t.GetName()]
+		mixed := slices.ContainsFunc(all, use.statistic) && slices.ContainsFunc(all, func(u use) bool { return !u.statistic() })
+		if len(all) < 2 || !mixed && (!o.optimized || len(t.GetDims()) != 1 || len(slices.Compact(numbers(t))) != 1 || !o.trains(t, all)) {
+			continue
+		}
+		for i, u := range all[1:] {
+			u.node.Input[u.input] = fmt.Sprintf("%s/copy_%d", t.GetName(), i+1)
+			duplicate(t, u.node.GetInput()[u.input])
+		}
+	}
+	if left < 0 {
+		return fmt.Errorf("its shared tensors come to over %d MiB", MaxBytes>>20)
+	}
+	return nil
+}
+
+// takeStock sorts the initializers, and finds the input.
+func (m *Model) takeStock() error {
+	g := m.file.GetGraph()
+	m.initializers, m.constants = map[string]*onnxpb.Tensor{}, map[*onnxpb.Tensor][]float64{}
+	for _, t := range g.GetInitializer() {
+		if m.initializers[t.GetName()] != nil {
+			return fmt.Errorf("it has two tensors named %.100q", t.GetName())
+		}
+		m.initializers[t.GetName()] = t
+	}
+	if err := m.findInput(); err != nil {
+		return err
+	}
+	o := m.origin()
+	if err := m.untie(o); err != nil {
+		return err
+	}
+	var (
+		uses, changes = m.uses(), map[*onnxpb.Tensor]bool{}
+		renamed       []string
+	)
+	for _, t := range g.GetInitializer() {
+		name, statistic := t.GetName(), slices.ContainsFunc(uses[t.GetName()], use.statistic)
+		if changes[t] = statistic || o.trains(t, uses[name]); !changes[t] {
+			if o.pytorch && !o.foreign(name) {
+				m.Buffers = append(m.Buffers, Buffer{name, dimsOf(t), elements[t.GetDataType()], t.GetRawData()})
+			}
+			continue
+		} else if t.GetDataType() != floatType {
+			return fmt.Errorf("%.100q is %s, and Assay trains F32; export the model in float32", name, elements[t.GetDataType()])
+		}
+		unclear := len(o.roles) == 0 && !o.foreign(name) && !namedAsParameter(name) &&
+			!slices.ContainsFunc(uses[name], use.weight)
+		m.Tensors = append(m.Tensors, Tensor{name, dimsOf(t), statistic, unclear})
+		if o.foreign(name) {
+			renamed = append(renamed, name)
+		}
+	}
+	m.Folded = m.folded(o)
+	m.warn(o, uses, renamed)
+	left := maxConstantValues
+	for _, t := range tensors(m.file) {
+		if changes[t] {
+			continue
+		} else if left -= dimsOf(t).Size(); left < 0 {
+			return fmt.Errorf("its constants have over %d values", maxConstantValues)
+		}
+		m.constants[t] = numbers(t)
+	}
+	return nil
+}
+
+func (m *Model) findInput() error {
+	var names []string
+	for _, input := range m.file.GetGraph().GetInput() {
+		if m.initializers[input.GetName()] == nil {
+			m.input, names = input, append(names, fmt.Sprintf("%.100q", input.GetName()))
+		}
+	}
+	if len(names) != 1 {
+		return fmt.Errorf("it has %d inputs (%s), and must have one: the batch of rows", len(names), some(names, 5))
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+// Package predict runs a trained model on new inputs, with the arithmetic that trained it.
+package predict
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/engine/onnx"
+	"github.com/assay/assay/internal/engine/random"
+	"github.com/assay/assay/internal/engine/training"
+)
+
+const (
+	weightsPort graph.Port = iota
+	inputsPort
+)
+
+// A Predictor takes one row at a time, for one goroutine at a time. Close it after use.
+type Predictor struct {
+	*model.Model
+	graph.Program
+	machine         training.Machine
+	mayMix          bool // the other rows of a batch may reach the first one's outputs
+	engine          *kernel.Engine
+	inputs, outputs []float32 // of a batch, whose first row is the one that counts
+	perLabel        int       // outputs
+}
+
+// New returns the predictor of a model.onnx that Assay wrote.
+func New(file []byte, machine training.Machine) (*Predictor, error) {
+	m, err := model.FromONNX(file)
+	if err != nil {
+		return nil, err
+	}
+	return Of(m, machine)
+}
+
+// Of returns the predictor of an imported model, with the weights that it starts from.
+func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
+	p := &Predictor{Model: m, machine: machine, engine: machine.Engine}
+	plan, err := p.plan(max(m.FixedBatch(), 1))
+	if err != nil { // a graph may squeeze away the axis of a batch of one
+		plan, err = p.plan(m.SmallBatch())
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p.perLabel == 0 {
+		return nil, errors.New("it has fewer outputs than its data has labels")
+	}
+	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
+	p.Program, err = machine.Load(plan)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Set(weightsPort, m.Initial(0))
+}
+
+func (p *Predictor) plan(batch int) (*graph.Plan, error) {
+	var g graph.Graph
+	tensors, rows := p.Declare(&g, weightsPort), g.Input(inputsPort, append(graph.Shape{batch}, p.Data.Shape...))
+	result, err := p.Apply(&g, onnx.Call{X: rows, Tensors: tensors})
+	if err != nil {
+		return nil, err
+	}
+	scores := training.Scores(p.Loss, result)
+	p.perLabel, p.mayMix = g.Shape(scores).Size()/(batch*p.Data.Targets), !g.RowsApart(rows, scores)
+	return g.Plan(scores)
+}
+
+// run returns the outputs for a row, which is the first of its batch. The others are zeros, or copies of it.
+func (p *Predictor) run(row []float32, copies bool) ([]float32, error) {
+	clear(p.inputs)
+	for i := 0; i == 0 || copies && i < len(p.inputs); i += p.Data.Inputs() {
+		copy(p.inputs[i:], row)
+	}
+	err := errors.Join(p.Set(inputsPort, p.inputs), p.Run(p.outputs))
+	return slices.Clone(p.outputs[:p.Data.Targets*p.perLabel]), err
+}
+
+// whyNotFinite names an id that the model's table lacks, if the row has one.
+func (p *Predictor) whyNotFinite(row []float32) error {
+	check, err := p.NewLookupCheck(p.machine)
+	if check != nil {
+		defer check.Close()
+		err = errors.Join(err, check.Check(slices.Concat(row, make([]float32, p.Data.Inputs()-len(row)))))
+	}
+	return cmp.Or(err, errors.New("the model's output is not finite"))
+}
+
+// scores returns the outputs for each of a row's labels.
+func (p *Predictor) scores(row []float32) ([][]float32, error) {
+	scores, err := p.run(row, true)
+	if err == nil && !p.engine.Finite(scores) {
+		err = p.whyNotFinite(row)
+	}
+	if err == nil && p.mayMix {
+		var alone []float32
+		alone, err = p.run(row, false)
+		if err == nil && !slices.Equal(alone, scores) {
+			err = errors.New("the rows of a batch interact in this model, so it has no answer for one row alone")
+		}
+	}
+	return slices.Collect(slices.Chunk(scores, p.perLabel)), err
+}
+
+func (p *Predictor) softmax(scores []float32) []float32 {
+	chances := make([]float32, len(scores))
+	p.engine.LogSoftmax(chances, scores, len(scores))
+	p.engine.Exp(chances, chances)
+	return chances
+}
+
+// A Label is what is predicted for one: a class with its probability, or else a value.
+type Label struct {
+	Class string
+	Value float32
+	// Index is the class's number, and Chances has the probabilities of all.
+	Index   int
+	Chances []float32
+}
+
+// StoredRow is Row for a row out of a dataset's shards. Those lack the dataset's offsets, which the model may not.
+func (p *Predictor) StoredRow(data *dataset.Layout, row []float32) ([]Label, error) {
+	row = slices.Clone(row)
+	for i, stored := range row {
+		row[i] = float32(float64(stored) + (data.Offset(i) - p.Data.Offset(i)))
+	}
+	return p.Row(row)
+}
+
+// Row returns the labels of a row that has been read under the model's own layout.
+func (p *Predictor) Row(row []float32) (labels []Label, err error) {
+	all, err := p.scores(row)
+	for i, scores := range all {
+		if p.LabelScale != nil {
+			scores[0] = float32(scores[0]*p.LabelScale[i]) + p.LabelShift[i]
+		}
+		switch p.Loss {
+		case training.CrossEntropy:
+			scores = p.softmax(scores)
+		case training.BinaryCrossEntropy:
+			if p.engine.Sigmoid(scores, scores); p.Data.Classes != nil {
+				scores = []float32{1 - scores[0], scores[0]}
+			}
+		}
+		best := kernel.ArgMax(scores)
+		label := Label{Value: scores[best], Index: best, Chances: scores}
+		if best < len(p.Data.Classes) {
+			label.Class = p.Data.Classes[best]
+		} else if len(scores) > 1 {
+			label.Class = fmt.Sprint("output ", best)
+		}
+		labels = append(labels, label)
+	}
+	return labels, err
+}
+
+// Continue draws the byte that follows a text, which must not be empty. At a temperature of
+// 0 that is the likeliest. It relies on the model not looking ahead.
+func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byte, error) {
+	var row []float32
+	for _, b := range text[max(len(text)-p.Data.Targets, 0):] {
+		row = append(row, float32(b))
+	}
+	all, err := p.scores(row)
+	scores := all[len(row)-1][:min(p.perLabel, p.Data.ClassCount())]
+	if temperature == 0 || err != nil {
+		return byte(kernel.ArgMax(scores)), err
+	}
+	p.engine.DivScalar(scores, scores, float32(temperature))
+	left := float64(random.Stream{Seed: seed}.Block(uint32(len(text)))[0]) / (1 << 32)
+	for b, chance := range p.softmax(scores) {
+		if left -= float64(chance); left < 0 {
+			return byte(b), nil
+		}
+	}
+	return byte(kernel.ArgMax(scores)), nil // the chances rounded to less than 1
+}

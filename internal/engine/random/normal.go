@@ -1,0 +1,28 @@
+package random
+
+import (
+	"math"
+
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// AddNormal adds Gaussian noise of this standard deviation to dst, by Box and Muller's
+// method: two words give two values. None is beyond 5.8 deviations.
+func (s Stream) AddNormal(dst []float32, deviation float32) {
+	var block [4]uint32
+	for i := 0; i < len(dst); i += 2 {
+		if i%4 == 0 {
+			block = s.Block(uint32(i / 4))
+		}
+		a, b := block[i%4], block[i%4+1]
+		radius := math.Sqrt(-2 * float64(kernel.Log(float32(a>>8+1)*0x1p-24)))
+		cos := kernel.CosPi((float64(b>>1) + 0.5) / (1 << 31))
+		sin := math.Sqrt(1 - float64(cos*cos))
+		if b&1 == 1 {
+			sin = -sin
+		}
+		if dst[i] += float32(deviation * float32(radius*cos)); i+1 < len(dst) {
+			dst[i+1] += float32(deviation * float32(radius*sin))
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package training
+
+import (
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/random"
+)
+
+// A Change leads from one round's weights to the next, in a job with an Encoding. It is what is added to
+// the weights that train, encoded, and then the new running statistics in float32.
+type Change []float32
+
+// ChangeSize returns the length of a Change, or 0 if the job has none.
+func (j *Job) ChangeSize() int {
+	if j.Encoding == nil {
+		return 0
+	}
+	return codec.Size(j.Encoding, j.gradientSize) + j.tailSize - 1
+}
+
+func (j *Job) changeRounding(round int) random.Stream {
+	return random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.ChangeRounding}
+}
+
+// Apply moves the weights of a round by its change. It returns what it added to those that train, in the
+// memory of spare if that is large enough.
+func (j *Job) Apply(e *kernel.Engine, round int, weights []float32, c Change, spare []float32) (added []float32) {
+	added = resized(spare, j.gradientSize)
+	codec.Decode(e, j.Encoding, added, c, j.changeRounding(round))
+	rest := added
+	for _, run := range j.trained {
+		e.Add(run.of(weights), run.of(weights), rest)
+		rest = rest[run.to-run.from:]
+	}
+	rest = c[codec.Size(j.Encoding, j.gradientSize):]
+	for _, s := range j.statistics {
+		rest = rest[copy(s.of(weights), rest):]
+	}
+	return added
+}
+
+// compress replaces the optimizer's weights by those that its encoded change leads to. What the encoding
+// loses is owed, and joins the next round's change.
+func (p *Stepper) compress(s *State, round int, next []float32) (finite bool) {
+	j, e := p.job, p.engine
+	owed := s.moments[j.Optimizer.vectors()*j.gradientSize:]
+	rest := owed
+	for _, run := range j.trained {
+		moved := run.of(next)
+		e.Sub(moved, moved, run.of(s.Weights))
+		e.Add(rest[:len(moved)], rest, moved)
+		rest = rest[copy(moved, run.of(s.Weights)):]
+	}
+	if !e.Finite(owed) {
+		return false
+	}
+	change := make(Change, codec.Size(j.Encoding, j.gradientSize), j.ChangeSize())
+	codec.Encode(e, j.Encoding, change, owed, j.changeRounding(round), codec.Nearest)
+	for _, statistic := range j.statistics {
+		change = append(change, statistic.of(next)...)
+	}
+	e.Sub(owed, owed, j.Apply(e, round, next, change, p.scratch))
+	if finite = e.Finite(owed) && e.Finite(next); finite {
+		p.Change = change
+	}
+	return finite
+}

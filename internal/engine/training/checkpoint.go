@@ -1,0 +1,74 @@
+package training
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/assay/assay/internal/engine/codec"
+)
+
+const (
+	checkpointMagic  = "assayckp"
+	checkpointFormat = 1
+)
+
+// A checkpoint is this header, little-endian, then the weights, then the moments, and in a job with
+// buckets, the exponent in four bytes.
+type checkpointHeader struct {
+	Magic            [8]byte
+	Format           uint32
+	Fault            fault
+	Round            uint64
+	Loss, FirstLoss  float32
+	Validation       Score
+	Weights, Moments uint64 // how many values of each follow
+}
+
+// Checkpoint returns a copy of the state, as bytes.
+func (s *State) Checkpoint() []byte {
+	h := checkpointHeader{
+		[8]byte([]byte(checkpointMagic)), checkpointFormat, s.fault, uint64(s.Round),
+		s.Loss, s.FirstLoss, s.Validation, uint64(len(s.Weights)), uint64(len(s.moments)),
+	}
+	data, err := binary.Append(make([]byte, 0, binary.Size(h)+4*(len(s.Weights)+len(s.moments)+1)), binary.LittleEndian, h)
+	if err != nil {
+		panic(err) // the header has a fixed size
+	}
+	if data = append(append(data, codec.Bytes(s.Weights)...), codec.Bytes(s.moments)...); s.buckets {
+		data = binary.LittleEndian.AppendUint32(data, uint32(s.Exponent))
+	}
+	return data
+}
+
+// Restore returns the state that a checkpoint of this job holds.
+func (j *Job) Restore(checkpoint []byte) (*State, error) {
+	var h checkpointHeader
+	n, err := binary.Decode(checkpoint, binary.LittleEndian, &h)
+	body, words := checkpoint[n:], h.Weights+h.Moments
+	if j.BucketSize > 1 {
+		words++
+	}
+	switch {
+	case err != nil || !bytes.HasPrefix(checkpoint, []byte(checkpointMagic)):
+		return nil, errors.New("not a checkpoint")
+	case h.Format != checkpointFormat:
+		return nil, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d", h.Format, checkpointFormat)
+	case h.Weights != uint64(j.Model.Size()) || h.Moments != uint64(j.momentsSize()):
+		return nil, errors.New("the checkpoint is of another model or optimizer")
+	case uint64(len(body)) != 4*words:
+		return nil, errors.New("the checkpoint is cut off")
+	case h.Round > uint64(j.Rounds):
+		return nil, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
+	}
+	s := &State{
+		Round: int(h.Round), Weights: make([]float32, h.Weights), Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,
+		moments: make([]float32, h.Moments), fault: h.Fault, buckets: j.BucketSize > 1,
+	}
+	copy(codec.Bytes(s.moments), body[copy(codec.Bytes(s.Weights), body):])
+	if s.buckets {
+		s.Exponent = int(int32(binary.LittleEndian.Uint32(body[len(body)-4:])))
+	}
+	return s, nil
+}

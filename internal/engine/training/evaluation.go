@@ -1,0 +1,120 @@
+package training
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
+)
+
+const (
+	// pieceRows is the number of rows in a full piece of an evaluation.
+	pieceRows = 256
+	// A piece's update starts with three sums: of its rows' losses, of their weights, and of
+	// the labels that it got right. If the job has a confusion matrix, a piece of the test goes
+	// on with each row's class and the one predicted.
+	pieceSums = 3
+	// maxConfusion is the most classes that get a matrix, which is stored with the job.
+	maxConfusion = 128
+)
+
+// pieces returns the tasks that measure the model of a round on a split.
+func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
+	for piece := 0; piece*pieceRows < j.Data.Part(split).Rows; piece++ {
+		tasks = append(tasks, Task{Split: split, Round: round, Index: piece})
+	}
+	return tasks
+}
+
+// Validates reports whether a round also measures its model on the validation rows.
+func (j *Job) Validates(round int) bool {
+	return j.ValidateEvery > 0 && round > 0 && round < j.Rounds && round%j.ValidateEvery == 0 && j.Data.Validation.Rows > 0
+}
+
+// Evaluation returns the tasks that measure the finished model.
+func (j *Job) Evaluation() []Task {
+	return slices.Concat(j.pieces(dataset.Validation, j.Rounds), j.pieces(dataset.Test, j.Rounds))
+}
+
+// rowsOf returns the rows of a piece.
+func (j *Job) rowsOf(t Task) (rows []int) {
+	for row := t.Index * pieceRows; row < min((t.Index+1)*pieceRows, j.Data.Part(t.Split).Rows); row++ {
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// confusionClasses returns the side of the job's confusion matrix, or 0 if it has none.
+func (j *Job) confusionClasses() int {
+	if classes := max(j.outputs, j.Data.ClassCount()); j.Data.Classes != nil && j.Data.Targets == 1 && classes <= maxConfusion {
+		return classes
+	}
+	return 0
+}
+
+func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
+	j, batch := x.job, x.job.BatchSize
+	var (
+		losses, shares []float32
+		right          int
+		result, pairs  = make([]float32, j.evaluate.ResultSize), update[pieceSums:]
+	)
+	for rows := range slices.Chunk(j.rowsOf(t), batch) {
+		if err := x.run(j.evaluate, weights, result, func(p graph.Program) error { return x.feed(p, t.Split, rows, t.Round, t.Index) }); err != nil {
+			return err
+		}
+		losses, shares = append(losses, result[:len(rows)]...), append(shares, result[batch:][:len(rows)]...)
+		for i, label := range x.targets[:len(rows)*j.Data.Targets] {
+			predicted := float32(j.Loss.predict(result[2*batch+i*j.outputs:][:j.outputs]))
+			if predicted >= 0 && label-predicted >= -0.5 && label-predicted < 0.5 {
+				right++
+			}
+			pairs = pairs[copy(pairs, []float32{label, predicted}):]
+		}
+	}
+	update[0], update[1], update[2] = x.machine.Engine.Sum(losses), x.machine.Engine.Sum(shares), float32(right)
+	return nil
+}
+
+// A Score is the mean loss over a split, and the share of its labels that were got right.
+type Score struct{ Loss, Accuracy float64 }
+
+// score combines the updates of a split's pieces. A split without rows scores zero.
+func (j *Job) score(split dataset.Split, updates []Update) Score {
+	var loss, weight, right float64
+	for _, u := range updates {
+		loss, weight, right = loss+float64(u[0]), weight+float64(u[1]), right+float64(u[2])
+	}
+	if weight <= 0 {
+		return Score{}
+	}
+	return Score{loss / weight, right / float64(j.Data.Part(split).Rows*j.Data.Targets)}
+}
+
+// Metrics measure a finished model.
+type Metrics struct {
+	Validation, Test Score
+	// Confusion counts the test rows by their class, then by the one predicted. It may be nil.
+	Confusion [][]int
+}
+
+// Metrics combines the updates of the job's Evaluation, given in its order.
+func (j *Job) Metrics(updates []Update) (Metrics, error) {
+	if i := slices.IndexFunc(updates, Update.diverged); i >= 0 {
+		return Metrics{}, &DivergedError{j.Rounds - 1, fmt.Sprintf("the loss on the %s rows is not finite", j.Evaluation()[i].Split)}
+	}
+	test := updates[len(j.pieces(dataset.Validation, 0)):]
+	m := Metrics{Validation: j.score(dataset.Validation, updates[:len(updates)-len(test)]), Test: j.score(dataset.Test, test)}
+	if classes := j.confusionClasses(); classes > 0 && len(test) > 0 {
+		m.Confusion = slices.Collect(slices.Chunk(make([]int, classes*classes), classes))
+		for _, u := range test {
+			for pair := range slices.Chunk(u[pieceSums:], 2) {
+				if min(pair[0], pair[1]) >= 0 && max(pair[0], pair[1]) < float32(classes) { // without audits, a worker may say anything
+					m.Confusion[int(pair[0])][int(pair[1])]++
+				}
+			}
+		}
+	}
+	return m, nil
+}

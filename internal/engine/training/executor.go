@@ -1,0 +1,120 @@
+package training
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/random"
+)
+
+// An Executor computes a job's tasks, for one goroutine at a time. It keeps memory
+// between tasks, but nothing that could change a result.
+type Executor struct {
+	// Interrupt, unless nil, is asked between local steps. Its error ends the task.
+	Interrupt func() error
+
+	job             *Job
+	machine         Machine
+	rows            *dataset.Reader
+	programs        map[*graph.Plan]graph.Program
+	inputs, targets []float32
+	plain           []float32 // an update before it is encoded
+	zeros, stepped  []float32 // what local steps start with, and come to
+}
+
+// NewExecutor returns an executor that gets shards from fetch.
+func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
+	return &Executor{
+		job:      j,
+		machine:  m,
+		rows:     dataset.NewReader(j.Data, fetch, m.Engine),
+		programs: map[*graph.Plan]graph.Program{},
+		inputs:   make([]float32, j.train.PortSizes[inputsPort]),
+		targets:  make([]float32, j.train.PortSizes[targetsPort]),
+	}
+}
+
+// Close gives back the executor's device memory.
+func (x *Executor) Close() {
+	for _, p := range x.programs {
+		p.Close()
+	}
+	clear(x.programs)
+}
+
+// Run computes a task from the given weights. The update takes over the memory of
+// spare, if that is large enough.
+func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) {
+	j := x.job
+	if !j.Has(t) {
+		return nil, fmt.Errorf("the job has no task %+v", t)
+	}
+	update := Update(resized(spare, j.UpdateSize(t)))
+	plain, encodes := update, t.Split == dataset.Train && j.encodes()
+	if encodes {
+		x.plain = resized(x.plain, j.gradientSize+j.tailSize)
+		plain = x.plain
+	}
+	var err error
+	switch {
+	case t.Split != dataset.Train:
+		err = x.evaluate(weights, t, plain)
+	case j.Local.Steps > 0:
+		err = x.stepLocally(weights, t, plain)
+	default:
+		err = x.run(j.train, weights, plain, func(p graph.Program) error { return x.feedSlot(p, t.Round, t.Index) })
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case !x.machine.Engine.Finite(plain):
+		return update[:0], nil
+	case encodes:
+		j.Encode(x.machine.Engine, t, update, plain[:j.gradientSize])
+		copy(j.Tail(update), j.Tail(plain))
+	}
+	return update, nil
+}
+
+func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
+	if p = x.programs[plan]; p == nil {
+		if p, err = x.machine.Load(plan); err == nil {
+			x.programs[plan] = p
+		}
+	}
+	return p, err
+}
+
+// run runs a plan on the batch that feed gives it.
+func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(graph.Program) error) error {
+	p, err := x.load(plan)
+	if err != nil {
+		return err
+	} else if err := errors.Join(feed(p), p.Set(weightsPort, weights)); err != nil {
+		return err
+	}
+	return p.Run(result)
+}
+
+// feedSlot gives a program one of a slot's batches, which count on through all rounds.
+func (x *Executor) feedSlot(p graph.Program, batch, slot int) error {
+	return x.feed(p, dataset.Train, x.job.order().Batch(batch, slot), batch, slot)
+}
+
+// feed gives a program some rows, and where their chance comes from. If they are fewer than a batch, the
+// rest of the result is of no use.
+func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch, slot int) error {
+	if err := x.rows.Read(split, rows, x.inputs, x.targets); err != nil {
+		return err
+	}
+	// A model may mix rows, so the rest of a batch must not hold what an earlier task left.
+	j := x.job
+	clear(x.inputs[len(rows)*j.Data.Inputs():])
+	if split == dataset.Train {
+		j.Augmentation.Apply(x.inputs, j.Data.Shape, random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation})
+	}
+	chance := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
+	return errors.Join(p.Set(chancePort, chance), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
+}

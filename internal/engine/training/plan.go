@@ -1,0 +1,148 @@
+package training
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/onnx"
+)
+
+const (
+	weightsPort graph.Port = iota
+	inputsPort
+	targetsPort
+	chancePort
+	carriedPort // from one local step to the next
+	factorsPort // of a local step's optimizer
+)
+
+// A span is a run of the weights.
+type span struct{ from, to int }
+
+func (s span) of(weights []float32) []float32 { return weights[s.from:s.to] }
+
+// A pass is the model and its loss on one batch.
+type pass struct {
+	graph.Graph
+	onnx.Result
+	tensors []graph.Value
+	scores  graph.Value
+	// These have one value for each row. Training lowers objective, and reports losses, which are in the labels' own
+	// units. The two differ only where labels are standardised.
+	objective, losses, weights graph.Value
+}
+
+func (j *Job) newPass(training bool) (p *pass, err error) {
+	p = new(pass)
+	g := &p.Graph
+	p.tensors = j.Model.Declare(g, weightsPort)
+	x, labels := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...)), g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
+	if p.Result, err = j.Model.Apply(g, onnx.Call{
+		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed, Chance: g.Input(chancePort, graph.Shape{graph.ChanceSize}), Frozen: j.Frozen,
+	}); err != nil {
+		return nil, err
+	}
+	if p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout); err != nil {
+		return nil, err
+	}
+	if len(j.Model.LabelScale) == 0 {
+		p.losses, p.weights = j.Loss.byRow(g, p.scores, labels)
+		p.objective = p.losses
+		return p, g.Err()
+	}
+	scale := byLabel(g, j.Model.LabelScale)
+	centred := g.Sub(labels, byLabel(g, j.Model.LabelShift))
+	p.objective, p.weights = j.Loss.byRow(g, p.scores, g.Div(centred, scale))
+	p.losses, _ = j.Loss.byRow(g, g.Mul(g.Reshape(p.scores, g.Shape(labels)), scale), centred)
+	return p, g.Err()
+}
+
+// byLabel returns a constant with one value for each label of a row.
+func byLabel(g *graph.Graph, values []float32) graph.Value {
+	wide := make([]float64, len(values))
+	for i, value := range values {
+		wide[i] = float64(value)
+	}
+	return g.Constants(graph.Shape{len(values)}, wide)
+}
+
+// lossUnit returns the reported loss of a model that misses every label by one unit of those that it is trained on.
+func (j *Job) lossUnit() float32 {
+	if len(j.Model.LabelScale) == 0 {
+		return 1
+	}
+	scale := slices.Max(j.Model.LabelScale)
+	if j.Loss.Kind == MSE {
+		return scale * scale
+	}
+	return scale
+}
+
+// planTraining leaves out, as PyTorch does, every tensor that the loss does not depend on.
+func (j *Job) planTraining() error {
+	p, err := j.newPass(true)
+	if err != nil {
+		return err
+	}
+	loss := p.Mean(p.objective, []int{0})
+	if j.Loss.ClassWeights != nil {
+		weight := p.Mean(p.weights, []int{0})
+		loss = p.Div(loss, p.Add(weight, p.Map(graph.Equal, weight, p.Constant(0))))
+	}
+	var (
+		outputs, tail []graph.Value
+		spans         []span
+		end           int
+	)
+	gradients := p.Gradients(loss, p.tensors)
+	for i, gradient := range gradients {
+		t := j.Model.Tensors[i]
+		s := span{end, end + t.Shape.Size()}
+		if spans, end = append(spans, s), s.to; gradient == graph.None || t.Statistic || j.Frozen[i] {
+			gradients[i] = graph.None
+			continue
+		}
+		outputs, j.gradientSize = append(outputs, gradient), j.gradientSize+t.Shape.Size()
+		if last := len(j.trained) - 1; last >= 0 && j.trained[last].to == s.from {
+			j.trained[last].to = s.to
+		} else {
+			j.trained = append(j.trained, s)
+		}
+	}
+	if len(outputs) == 0 && p.Err() == nil {
+		return errors.New("it has nothing to train: no tensor that is not frozen reaches the loss")
+	}
+	for _, s := range p.Statistics {
+		if !j.Frozen[s.Tensor] {
+			rate := s.Rate
+			if j.Local.Steps > 1 { // as if each step had seen their mean
+				rate = 1 - kernel.Pow(1-rate, j.Local.Steps)
+			}
+			tail, j.statistics = append(tail, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(rate), s.Variance})
+		}
+	}
+	if p.losses != p.objective {
+		loss = p.Mean(p.losses, []int{0})
+	}
+	tail = append(tail, loss)
+	for _, v := range tail {
+		j.tailSize += p.Shape(v).Size()
+	}
+	if outputs = append(outputs, tail...); j.Local.Steps > 0 {
+		outputs = j.localStep(p, gradients, tail)
+	}
+	j.train, err = p.Plan(outputs...)
+	return err
+}
+
+func (j *Job) planEvaluation() error {
+	p, err := j.newPass(false)
+	if err != nil {
+		return err
+	}
+	j.outputs = p.Shape(p.scores)[2]
+	j.evaluate, err = p.Plan(p.losses, p.weights, p.scores)
+	return err
+}

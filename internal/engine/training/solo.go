@@ -1,0 +1,73 @@
+package training
+
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/kernel"
+)
+
+// A Solo plays every slot of a job itself. What it reaches is what any cluster
+// must reach.
+type Solo struct {
+	State *State
+	// Inspect, unless nil, sees the updates of a round or of the evaluation before they
+	// are used, and may replace them.
+	Inspect func([]Task, []Update) error
+
+	// Kept is the slots that the rule kept in the last round.
+	Kept []int
+
+	job      *Job
+	executor *Executor
+	stepper  *Stepper
+	updates  []Update
+	spare    []float32 // the weights of two rounds ago
+}
+
+// NewSolo returns a Solo that goes on from s. Close it after use.
+func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
+	return &Solo{s, nil, nil, j, j.NewExecutor(m, fetch), j.NewStepper(m.Engine), make([]Update, j.Slots), kernel.NewValues(len(s.Weights))}
+}
+
+// Close gives back the Solo's device memory.
+func (s *Solo) Close() { s.executor.Close() }
+
+// Round runs the next round. Its error may be a *DivergedError.
+func (s *Solo) Round() error {
+	if err := s.State.Err(); err != nil {
+		return err
+	}
+	tasks := s.job.Round(s.State.Round, s.State.Exponent)
+	s.updates = slices.Grow(s.updates[:0], len(tasks))[:len(tasks)]
+	if err := s.run(tasks, s.updates); err != nil {
+		return err
+	}
+	next := s.spare
+	s.spare = s.State.Weights
+	s.Kept = s.stepper.Step(s.State, s.updates, next)
+	return s.State.Err()
+}
+
+// Evaluate measures the model. Its error may be a *DivergedError.
+func (s *Solo) Evaluate() (Metrics, error) {
+	tasks := s.job.Evaluation()
+	updates := make([]Update, len(tasks))
+	if err := s.State.Err(); err != nil {
+		return Metrics{}, err
+	}
+	if err := s.run(tasks, updates); err != nil {
+		return Metrics{}, err
+	}
+	return s.job.Metrics(updates)
+}
+
+func (s *Solo) run(tasks []Task, updates []Update) (err error) {
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		updates[i], err = s.executor.Run(s.State.Weights, tasks[i], updates[i])
+	}
+	if err == nil && s.Inspect != nil {
+		err = s.Inspect(tasks, updates)
+	}
+	return err
+}

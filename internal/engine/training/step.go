@@ -1,0 +1,250 @@
+package training
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/random"
+)
+
+// State is all that training carries from one round to the next.
+type State struct {
+	Round   int // the rounds completed
+	Weights []float32
+	// Loss is the last round's, and FirstLoss that of round 0.
+	Loss, FirstLoss float32
+	// Validation is the latest that was measured.
+	Validation Score
+	// Exponent is that of the next round's updates, if they are in fixed point.
+	Exponent int
+
+	moments []float32 // the optimizer's vectors end to end, and then what an Encoding owes
+	fault   fault
+	buckets bool
+}
+
+// A fault is why training cannot go on. Its number is stored in checkpoints.
+type fault uint32
+
+const (
+	sound fault = iota
+	nonFiniteUpdate
+	explodedLoss
+	nonFiniteWeights
+)
+
+// explosion is how many times its first value (or its unit, if more) the loss may reach.
+// Adam's steps are bounded by its rate, so under an absurd rate the loss explodes
+// long before anything overflows.
+const explosion = 1e6
+
+// A DivergedError says that the numbers of a job have run away.
+type DivergedError struct {
+	Round int
+	Cause string
+}
+
+func (e *DivergedError) Error() string {
+	return fmt.Sprintf("diverged in round %d: %s; try a lower learning rate", e.Round, e.Cause)
+}
+
+// Err returns a *DivergedError if the last round diverged. The state then holds
+// the weights from before that round, and must take no more steps.
+func (s *State) Err() error {
+	switch s.fault {
+	case sound:
+		return nil
+	case nonFiniteUpdate:
+		return &DivergedError{s.Round - 1, "a gradient or loss is not finite"}
+	case explodedLoss:
+		return &DivergedError{s.Round - 1, fmt.Sprintf("the loss went from %.3g to %.3g", s.FirstLoss, s.Loss)}
+	default:
+		return &DivergedError{s.Round - 1, "the weights are not finite"}
+	}
+}
+
+// Initial returns the state before round 0.
+func (j *Job) Initial() *State {
+	s := &State{Weights: kernel.NewValues(j.Model.Size()), moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1}
+	if copy(s.Weights, j.Model.Initial(j.Seed)); s.buckets {
+		s.Exponent = j.fixedPoint(0).Fit(1)
+	}
+	return s
+}
+
+func (j *Job) momentsSize() int {
+	vectors := j.Optimizer.vectors()
+	if j.Encoding != nil {
+		vectors++
+	}
+	return vectors * j.gradientSize
+}
+
+// A Stepper applies rounds, for one goroutine at a time.
+type Stepper struct {
+	// Change is the last step's, or nil if it had none. It never changes.
+	Change Change
+	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each bucket's mean.
+	// It must not change them. A round that has diverged has none.
+	Observe func(gradients [][]float32)
+
+	job     *Job
+	engine  *kernel.Engine
+	scratch []float32
+	decoded [][]float32 // by slot
+}
+
+// NewStepper returns a stepper for the job.
+func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
+	return &Stepper{job: j, engine: e, scratch: make([]float32, j.gradientSize), decoded: make([][]float32, j.Slots)}
+}
+
+// Step advances s by one round, given the updates of its tasks, and returns the slots
+// that the rule kept. It may overwrite the updates. Where a bucket comes already summed, its first
+// update has the sum for a gradient, and the others are only their tails.
+//
+// The new weights are written to next, and s takes it over. The old ones are left
+// untouched for whoever still reads them.
+func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) {
+	j, round := p.job, s.Round
+	p.Change = nil
+	if s.Round++; slices.ContainsFunc(updates, Update.diverged) {
+		s.fault = nonFiniteUpdate
+		return nil
+	}
+	if j.Validates(round) {
+		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
+	}
+	updates = updates[:j.Slots]
+	if s.Loss = p.combine(updates, j.tailSize-1); round == 0 {
+		s.FirstLoss = s.Loss
+	}
+	if s.Loss > explosion*max(s.FirstLoss, j.lossUnit()) {
+		s.fault = explodedLoss
+		return nil
+	}
+	gradient, kept := p.aggregate(s, round, updates)
+	if !p.descend(s, round, gradient, next) || !p.track(updates, next) || j.Encoding != nil && !p.compress(s, round, next) {
+		s.fault = nonFiniteWeights
+		clear(s.moments) // they may hold NaNs, which must never be hashed
+		return nil
+	}
+	s.Weights = next
+	return kept
+}
+
+// combine returns one value from what all slots have at one place of their tails.
+func (p *Stepper) combine(updates []Update, at int) float32 {
+	values := make([]float32, len(updates))
+	for slot, u := range updates {
+		values[slot] = p.job.Tail(u)[at]
+	}
+	return p.job.Rule.Statistic(values)
+}
+
+// combineSlots runs the rule on the slots' gradients.
+func (p *Stepper) combineSlots(round int, updates []Update) (gradient []float32, kept []int) {
+	for slot, u := range updates {
+		p.decoded[slot] = p.job.Decode(p.engine, Task{Round: round, Index: slot}, u, p.decoded[slot])
+	}
+	return p.applyRule(p.decoded)
+}
+
+func (p *Stepper) applyRule(gradients [][]float32) (gradient []float32, kept []int) {
+	if p.Observe != nil {
+		p.Observe(gradients)
+	}
+	return p.job.Rule.Combine(p.engine, p.scratch, gradients)
+}
+
+// combineBuckets runs the rule on the buckets' means, and sets the next round's exponent by its result, which
+// is as hard for a cheat to move as the model is.
+func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+	j, fixed := p.job, p.job.fixedPoint(s.Exponent)
+	var means [][]float32
+	for bucket := range slices.Chunk(updates, j.BucketSize) {
+		sum := j.Gradient(bucket[0])
+		for _, u := range bucket[1:] {
+			codec.AddIntegers(sum, u[:len(u)-j.tailSize])
+		}
+		fixed.Decode(sum, sum, j.BucketSize)
+		means = append(means, sum)
+	}
+	gradient, buckets := p.applyRule(means)
+	for _, bucket := range buckets {
+		for i := range j.BucketSize {
+			kept = append(kept, bucket*j.BucketSize+i)
+		}
+	}
+	// After the first guess, the range at most halves in a round, so that a few easy batches do not clip a hard one.
+	largest := codec.Largest(gradient)
+	if s.Exponent = fixed.Fit(largest); round > 0 || largest == 0 {
+		s.Exponent = min(s.Exponent, fixed.Exponent+1)
+	}
+	return gradient, kept
+}
+
+func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+	j := p.job
+	if j.BucketSize > 1 {
+		gradient, kept = p.combineBuckets(s, round, updates)
+	} else {
+		gradient, kept = p.combineSlots(round, updates)
+	}
+	if j.ClipNorm > 0 { // as torch.nn.utils.clip_grad_norm_
+		if factor := j.ClipNorm / (math.Sqrt(p.engine.SquaredNorm(gradient)) + 1e-6); factor < 1 {
+			p.engine.MulScalar(gradient, gradient, float32(factor))
+		}
+	}
+	if j.Noise > 0 {
+		random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.GradientNoise}.AddNormal(gradient, j.Noise)
+	}
+	return gradient, kept
+}
+
+// descend has the optimizer move the weights that train, and copies the rest.
+func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite bool) {
+	j, copied, at := p.job, 0, 0
+	moments := make([][]float32, j.Optimizer.vectors())
+	for _, run := range j.trained {
+		copy(next[copied:run.from], s.Weights[copied:])
+		for i := range moments {
+			moments[i] = s.moments[i*j.gradientSize+at:]
+		}
+		if !j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next[run.from:run.to], s.Weights[run.from:], gradient[at:], moments) || !p.engine.Finite(next[copied:run.from]) {
+			return false
+		}
+		copied, at = run.to, at+run.to-run.from
+	}
+	copy(next[copied:], s.Weights[copied:])
+	return p.engine.Finite(next[copied:])
+}
+
+// A statistic is a running mean or variance of batch normalisation.
+type statistic struct {
+	span
+	rate     float32
+	variance bool
+}
+
+// track moves the running statistics toward those of the slots' batches.
+func (p *Stepper) track(updates []Update, next []float32) (finite bool) {
+	at := 0
+	for _, s := range p.job.statistics {
+		for i := s.from; i < s.to; i, at = i+1, at+1 {
+			seen := p.combine(updates, at)
+			if s.variance && seen < 0 { // only a cheat's can be
+				seen = 0
+			}
+			next[i] = float32((1-s.rate)*next[i]) + float32(s.rate*seen)
+		}
+		if !p.engine.Finite(next[s.from:s.to]) {
+			return false
+		}
+	}
+	return true
+}

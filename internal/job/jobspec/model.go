@@ -1,0 +1,144 @@
+package jobspec
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/engine/onnx"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (r *resolver) widths(field string, list *[]uint32, usual ...uint32) (widths []int) {
+	if len(*list) == 0 {
+		*list = usual
+	}
+	r.require(len(*list) <= maxLayers, field, "has %d layers, and the limit is %d", len(*list), maxLayers)
+	for _, width := range *list {
+		widths = append(widths, r.count(field, width, 1, maxWidth))
+	}
+	return widths
+}
+
+func (r *resolver) patterns(field string, patterns []string) {
+	const most, mostBytes = 256, 256
+	r.require(len(patterns) <= most && !slices.ContainsFunc(patterns, func(p string) bool { return len(p) > mostBytes }),
+		field, "may have %d names, of %d bytes each", most, mostBytes)
+}
+
+// architecture returns nil for an ONNX model.
+func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
+	r.patterns("model.freeze", s.GetFreeze())
+	if init := s.GetInit(); init != nil {
+		r.require(init.GetPath()+init.GetJob()+init.GetHash() != "", "model.init", "needs a path, a job or a hash")
+		r.hash("model.init.hash", init.Hash)
+		r.patterns("model.init.skip", init.GetSkip())
+	}
+	switch kind := s.GetKind().(type) {
+	case *assayv1.ModelSpec_Linear_:
+		return model.MLP{}
+	case *assayv1.ModelSpec_Mlp_:
+		return model.MLP{Hidden: r.widths("model.mlp.hidden", &ensure(&kind.Mlp).Hidden, 128)}
+	case *assayv1.ModelSpec_Cnn_:
+		return model.CNN{Channels: r.widths("model.cnn.channels", &ensure(&kind.Cnn).Channels, 32, 64), Hidden: r.widths("model.cnn.hidden", &kind.Cnn.Hidden, 128)}
+	case *assayv1.ModelSpec_Resnet_:
+		depth := int(fill(&ensure(&kind.Resnet).Depth, 18))
+		r.require(slices.Contains([]int{18, 34, 50}, depth), "model.resnet.depth", "is %d, and must be 18, 34 or 50", depth)
+		return model.ResNet{Depth: depth, Width: r.count("model.resnet.width", fill(&kind.Resnet.Width, 64), 1, maxWidth)}
+	case *assayv1.ModelSpec_Gpt_:
+		gpt := ensure(&kind.Gpt)
+		g := model.GPT{
+			Layers: r.count("model.gpt.layers", fill(&gpt.Layers, 2), 1, maxLayers), Heads: r.count("model.gpt.heads", fill(&gpt.Heads, 4), 1, maxWidth),
+			Width: r.count("model.gpt.width", fill(&gpt.Width, 128), 1, maxWidth), Context: r.count("model.gpt.context", gpt.GetContext(), 0, maxWidth),
+		}
+		r.require(g.Width%max(g.Heads, 1) == 0, "model.gpt.heads", "is %d, and must divide the width, %d", g.Heads, g.Width)
+		return g
+	case *assayv1.ModelSpec_Onnx_:
+		r.require(kind.Onnx.GetPath()+kind.Onnx.GetHash() != "", "model.onnx", "needs a path or a hash")
+		r.hash("model.onnx.hash", ensure(&kind.Onnx).Hash)
+		r.patterns("model.onnx.parameters", kind.Onnx.GetParameters())
+		r.require(kind.Onnx.GetRevision() <= onnx.Revision, "model.onnx.revision",
+			"is %d, and this version of Assay has revision %d; upgrade it", kind.Onnx.GetRevision(), onnx.Revision)
+	default:
+		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, or {onnx: {path: FILE}}")
+	}
+	return nil
+}
+
+// uploaded returns a file that the spec names by its hash.
+func (r *resolver) uploaded(field, path string, hash *string, fetch dataset.Fetch) []byte {
+	r.require(path == "", field+".path", "a server opens no path; submit with assay job submit, which uploads it, or give a hash")
+	r.require(hash != nil, field, "names a job, which only a cluster has; download it, and give the path of its model.safetensors")
+	if r.err != nil {
+		return nil
+	}
+	data, err := fetch(r.hash(field+".hash", hash))
+	r.require(!errors.Is(err, blob.ErrMissing), field+".hash", "there is no such file here; upload it, or give its path")
+	if r.err == nil {
+		r.err = err
+	}
+	return data
+}
+
+// model returns the model with so many outputs for each label, and its frozen tensors.
+func (r *resolver) model(s *assayv1.ModelSpec, card model.Card, outputs int, fetch dataset.Fetch) (m *model.Model, frozen []bool) {
+	// ok notes a failure, and reports whether there has been none.
+	ok := func(field string, err error) bool {
+		r.require(err == nil, field, "%v", err)
+		return r.err == nil
+	}
+	if gpt := s.GetGpt(); gpt != nil {
+		fill(&gpt.Context, uint32(card.Data.Shape[0]))
+	}
+	var err error
+	if a := r.architecture(s); a != nil {
+		m, err = model.Build(a, card, outputs)
+	} else if file := r.uploaded("model.onnx", s.GetOnnx().GetPath(), s.GetOnnx().Hash, fetch); r.err == nil {
+		var parsed *onnx.Model
+		revision := onnx.Revision
+		if r.stored {
+			revision = max(int(s.GetOnnx().GetRevision()), 1)
+		}
+		parsed, err = onnx.ParseAs(file, revision)
+		if err == nil && len(parsed.Tensors) == 0 {
+			err = errors.New("it has no parameters")
+		}
+		if err == nil {
+			m, err = model.Import(parsed, card)
+		}
+	}
+	if !ok("model", err) {
+		return nil, nil
+	}
+	if init := s.GetInit(); init != nil {
+		skipped, err := m.Select(init.GetSkip())
+		if file := r.uploaded("model.init", init.GetPath(), init.Hash, fetch); ok("model.init.skip", err) {
+			ok("model.init", m.StartFrom(file, skipped))
+		}
+	}
+	frozen, err = m.Select(s.GetFreeze())
+	ok("model.freeze", err)
+	return m, frozen
+}
+
+// ModelFiles returns the blobs that a spec's model names.
+func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
+	for _, text := range []string{spec.GetModel().GetOnnx().GetHash(), spec.GetModel().GetInit().GetHash()} {
+		if hash, err := blob.ParseHash(text); err == nil {
+			hashes = append(hashes, hash)
+		}
+	}
+	return hashes
+}
+
+// ModelPaths returns the files on this machine that the job's model names. PutModel forgets them.
+func (f *File) ModelPaths() (paths []string) {
+	for _, path := range []string{f.Spec.GetModel().GetOnnx().GetPath(), f.Spec.GetModel().GetInit().GetPath()} {
+		if path != "" {
+			paths = append(paths, f.beside(path))
+		}
+	}
+	return paths
+}

@@ -1,0 +1,137 @@
+package sshdeploy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay/assay/internal/sys/yamlfile"
+	"github.com/assay/assay/internal/wire/client"
+)
+
+// flatten copies a flag's value without its comments and anchors, for a file of its own.
+func flatten(node *yaml.Node) *yaml.Node {
+	flat := &yaml.Node{Kind: node.Kind, Value: node.Value}
+	for _, item := range node.Content {
+		flat.Content = append(flat.Content, scalar(yamlfile.Follow(item).Value))
+	}
+	return flat
+}
+
+// password takes text exactly as it is written.
+func password(into *string) field {
+	return func(value *yaml.Node) error {
+		if value.Kind != yaml.ScalarNode || !strings.HasPrefix(value.Tag, "!!") {
+			return errors.New("must be one value; put it in quotes")
+		} else if value.Tag != "!!null" {
+			*into = value.Value
+		}
+		return nil
+	}
+}
+
+// checked takes one line of text. An empty one leaves the default.
+func checked(into *string, check func(string) error) field {
+	return func(value *yaml.Node) error {
+		var text string
+		err := password(&text)(value)
+		if text = strings.TrimSpace(text); err != nil || text == "" {
+			return err
+		} else if strings.ContainsFunc(text, unicode.IsControl) {
+			return errors.New("has a line break or a control character; retype it")
+		}
+		if *into = text; check != nil {
+			return check(text)
+		}
+		return nil
+	}
+}
+
+// port also takes 22.0, as a table's export writes it.
+func port(into *string) field {
+	return checked(into, func(text string) error {
+		*into = strings.TrimSuffix(text, ".0")
+		return checkPort(*into)
+	})
+}
+
+// localPath takes a path on this machine, relative to the inventory.
+func (r reader) localPath(into *string) field {
+	return checked(into, func(text string) error {
+		if rest, atHome := strings.CutPrefix(text, "~/"); atHome {
+			home, err := os.UserHomeDir()
+			*into = filepath.Join(home, rest)
+			return err
+		} else if !filepath.IsAbs(text) {
+			*into = filepath.Join(filepath.Dir(r.path), text)
+		}
+		return nil
+	})
+}
+
+func roleList(into *[]string) field {
+	return func(value *yaml.Node) error {
+		items := value.Content
+		if value.Kind != yaml.SequenceNode || len(items) == 0 {
+			items = []*yaml.Node{value}
+		}
+		*into = nil
+		for _, item := range items {
+			role := yamlfile.Follow(item).Value
+			if !slices.Contains(allRoles, role) {
+				return fmt.Errorf("%q is not a role; list some of [%s]", role, strings.Join(allRoles, ", "))
+			} else if slices.Contains(*into, role) {
+				return fmt.Errorf("%s is given twice; for a second one, list the host again with another dir", role)
+			}
+			*into = append(*into, role)
+		}
+		return nil
+	}
+}
+
+var (
+	hostName    = regexp.MustCompile(`^\w[\w.-]*$`)
+	fingerprint = regexp.MustCompile(`^SHA256:[A-Za-z0-9+/]{43}$`)
+)
+
+func checkHost(text string) error {
+	if net.ParseIP(text) == nil && !hostName.MatchString(text) {
+		return errors.New("must be a host's name or IP address alone; the user and the port have keys of their own")
+	}
+	return nil
+}
+
+func checkPort(text string) error {
+	if port, err := strconv.ParseUint(text, 10, 16); err != nil || port == 0 {
+		return errors.New("must be a whole number from 1 to 65535")
+	}
+	return nil
+}
+
+func checkDir(text string) error {
+	if strings.Contains(text, "$") || text[0] == '~' && !strings.HasPrefix(text+"/", "~/") {
+		return errors.New("no shell expands it; give a full path, or one within the user's home")
+	}
+	return nil
+}
+
+func checkFingerprint(text string) error {
+	if !fingerprint.MatchString(text) {
+		return errors.New("must be a fingerprint as ssh-keygen -l prints it: SHA256: and 43 characters")
+	}
+	return nil
+}
+
+func checkJoin(text string) error {
+	_, err := client.ParseJoin(text)
+	return err
+}

@@ -1,0 +1,54 @@
+package sshdeploy
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/assay/assay/internal/testkit/jobtest"
+)
+
+func TestAHostGetsTheProgramForItsPlatform(t *testing.T) {
+	dist, sums := t.TempDir(), ""
+	for name, programs := range map[string][]string{
+		"1_linux_amd64": {program, cudaProgram}, "1_linux_arm64": {program}, "1_darwin_arm64": {program}, "1_darwin_amd64": {program}, "2_darwin_amd64": {program},
+	} {
+		files := fstest.MapFS{"a/a/assay": {Data: []byte("a completion script")}}
+		for _, p := range programs {
+			files["a/"+p] = &fstest.MapFile{Data: []byte(p + " " + name)}
+		}
+		var packed bytes.Buffer
+		zipped := gzip.NewWriter(&packed)
+		archive := tar.NewWriter(zipped)
+		jobtest.Check(t, errors.Join(archive.AddFS(files), archive.Close(), zipped.Close()))
+		sums += fmt.Sprintf("%s  assay_%s.tar.gz\n", newFile("", packed.Bytes()).digest, name)
+		if name == "1_darwin_arm64" {
+			packed.WriteByte(0)
+		}
+		jobtest.Check(t, os.WriteFile(filepath.Join(dist, "assay_"+name+".tar.gz"), packed.Bytes(), 0o600))
+	}
+	jobtest.Check(t, os.WriteFile(filepath.Join(dist, "SHA256SUMS"), []byte(sums), 0o600))
+
+	for _, c := range [][5]string{
+		{dist, "Linux", "x86_64", program, "assay 1_linux_amd64"},
+		{dist, "Linux", "x86_64", cudaProgram, "assay-cuda 1_linux_amd64"},
+		{dist, "Linux", "aarch64", program, "assay 1_linux_arm64"},
+		{dist, "Linux", "aarch64", cudaProgram, "has no assay-cuda"},
+		{dist, "Darwin", "arm64", program, "is not as SHA256SUMS says"},
+		{dist, "Darwin", "x86_64", program, "has 2 archives"},
+		{dist, "Linux", "riscv64", program, "has 0 archives"},
+		{"", "SunOS", "i86pc", program, "give --dist"},
+	} {
+		s := shelf{dist: c[0], read: map[[2]string]file{}}
+		if f, err := s.take(platformOf(c[1], c[2]), c[3]); !strings.Contains(fmt.Sprintf("%s %v", f.data, err), c[4]) {
+			t.Errorf("%q: got %q, %v", c[1:], f.data, err)
+		}
+	}
+}

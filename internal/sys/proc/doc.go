@@ -1,0 +1,2 @@
+// Package proc ties a process that this one starts to its life.
+package proc

@@ -1,0 +1,154 @@
+// Package yamlfile opens the YAML and JSON files that people write, job files and
+// settings alike, and keeps the line of every key for error messages. What the keys
+// mean is its callers' business.
+package yamlfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay/assay/internal/sys/disk"
+
+	"github.com/assay/assay/internal/sys/spelling"
+)
+
+const maxBytes = 1 << 20
+
+// Read returns the mapping that the file holds. An empty file holds an empty one.
+func Read(path string) (*yaml.Node, error) { return read(path, false) }
+
+// ReadMappingOrList is Read for a file that may hold a list instead.
+func ReadMappingOrList(path string) (*yaml.Node, error) { return read(path, true) }
+
+func read(path string, orList bool) (*yaml.Node, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("%s is over %d bytes; is it the right file?", path, maxBytes)
+	}
+	root := &yaml.Node{Kind: yaml.MappingNode}
+	for decoder := yaml.NewDecoder(bytes.NewReader(respellJSON(text))); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %s%s", path, strings.TrimPrefix(err.Error(), "yaml: "), hint(text, err))
+		}
+		switch node := document.Content[0]; {
+		case node.Tag == "!!null":
+		case len(root.Content) > 0:
+			return nil, fmt.Errorf("%s:%d: a second document starts here; keep one in a file", path, node.Line)
+		case node.Kind != yaml.MappingNode && (!orList || node.Kind != yaml.SequenceNode):
+			return nil, fmt.Errorf("%s:%d: expected lines of the form key: value", path, node.Line)
+		default:
+			root = node
+		}
+	}
+}
+
+// Update gives the file's keys the values that they have in changes, and keeps all else, comments
+// included.
+func Update(path, changes string) error {
+	root, err := Read(path)
+	var document yaml.Node
+	if err = errors.Join(err, yaml.Unmarshal([]byte(changes), &document)); err != nil {
+		return err
+	}
+	for key, value := range Entries(document.Content[0]) {
+		at := 0
+		for at < len(root.Content) && root.Content[at].Value != key.Value {
+			at += 2
+		}
+		if at < len(root.Content) {
+			root.Content[at+1] = value
+		} else {
+			root.Content = append(root.Content, key, value)
+		}
+	}
+	text, err := yaml.Marshal(root)
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(path, text, 0o644)
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// respellJSON rewrites the escapes that JSON has and YAML lacks, such as the surrogate
+// pairs that Python writes. It moves nothing to another line.
+func respellJSON(text []byte) []byte {
+	if !json.Valid(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+		return text
+	}
+	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s) // the whole is valid
+		return strconv.AppendQuote(nil, s)
+	})
+}
+
+var slashComment = regexp.MustCompile(`(?m)(^|\s)//`)
+
+// hint names the usual causes of the parser's most puzzling messages.
+func hint(text []byte, err error) string {
+	switch {
+	case strings.Contains(err.Error(), "UTF-8"):
+		return "; save the file as UTF-8"
+	case bytes.Contains(text, []byte("```")):
+		return "; remove the ``` lines of the Markdown fence"
+	case bytes.Contains(text, []byte("\u00a0")):
+		return "; the file has non-breaking spaces, as from a web page, so retype them"
+	case slashComment.Match(text):
+		return "; start a comment with #, not //"
+	case bytes.Contains(text, []byte("\n\t")):
+		return "; indent with spaces, not tabs"
+	}
+	return ""
+}
+
+// Follow returns the node that an alias stands for, and any other node as it is.
+func Follow(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+// Entries yields the keys and values of a mapping.
+func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for i := 0; i+1 < len(mapping.Content); i += 2 {
+			if !yield(mapping.Content[i], Follow(mapping.Content[i+1])) {
+				return
+			}
+		}
+	}
+}
+
+// Suggest says which of the known keys was probably meant.
+func Suggest(key string, known []string) string {
+	if len(known) == 0 {
+		return "no key belongs here"
+	}
+	nearest, found := spelling.Nearest(key, known)
+	if found {
+		return fmt.Sprintf("did you mean %q?", nearest)
+	}
+	return "the keys here are " + strings.Join(known, ", ")
+}

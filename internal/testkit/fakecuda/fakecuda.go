@@ -1,0 +1,98 @@
+// Package fakecuda builds libraries that take the place of NVIDIA's, so that the real kernels run under
+// the real launch code without a GPU. It is for tests only.
+//
+// It shows that the kernels' source gives the right bits, and catches missing barriers, stray addresses
+// and misaligned quads. It shows nothing of the PTX, of true concurrency, or of speed.
+package fakecuda
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/assay/assay/internal/testkit/jobtest"
+)
+
+// Root returns the repository's, for a test that runs in a directory just below it.
+func Root(t testing.TB) string {
+	root, err := filepath.Abs("..")
+	jobtest.Check(t, err)
+	return root
+}
+
+// Make runs make in the repository, and returns what it printed.
+func Make(t testing.TB, args ...string) string {
+	t.Helper()
+	return run(t, "make", append([]string{"--silent", "--no-print-directory", "-C", Root(t)}, args...)...)
+}
+
+func run(t testing.TB, program string, args ...string) string {
+	t.Helper()
+	out, err := exec.Command(program, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %s: %v\n%s", program, strings.Join(args, " "), err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// Headers returns the directory of cuda.h, or skips a test that could not run.
+func Headers(t testing.TB) string {
+	t.Helper()
+	if runtime.GOOS != "linux" || !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+		t.Skip("the stand-in driver needs Linux on x86-64 with AVX2")
+	}
+	for _, tool := range []string{"make", "g++"} {
+		if _, err := exec.LookPath(tool); err != nil {
+			jobtest.Lacking(t, tool)
+		}
+	}
+	dir := Make(t, "cuda-headers")
+	if dir == "" {
+		jobtest.Lacking(t, "CUDA's toolkit, for its headers,")
+	}
+	return dir
+}
+
+// Build writes both libraries into dir, with the kernels whose source is in another.
+func Build(t testing.TB, dir, kernels string) {
+	t.Helper()
+	for source, library := range map[string]string{"libcuda.cc": "libcuda.so.1", "libnvml.cc": "libnvidia-ml.so.1"} {
+		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma", "-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none",
+			"-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-Wall", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC",
+			"-Wl,-Bsymbolic,-soname,"+library, "-isystem", Headers(t), "-I", kernels, "-o", filepath.Join(dir, library), filepath.Join(Root(t), "internal/testkit/fakecuda/driver", source), "-ldl")
+	}
+}
+
+// A Machine is a stand-in's settings, which the driver's source names, and its record of what has run.
+type Machine struct {
+	t   testing.TB
+	dir string
+	// Env gives a process this machine.
+	Env []string
+}
+
+// NewMachine returns one with two GPUs, on the libraries that were built in a directory.
+func NewMachine(t testing.TB, libraries string) *Machine {
+	dir := t.TempDir()
+	return &Machine{t, dir, []string{"LD_LIBRARY_PATH=" + libraries, "STANDIN_DIR=" + dir}}
+}
+
+// Set takes effect at once, even in a process that is running.
+func (m *Machine) Set(name string, value int) *Machine {
+	path := filepath.Join(m.dir, name)
+	jobtest.Check(m.t, os.WriteFile(path+".new", fmt.Append(nil, value), 0o644))
+	jobtest.Check(m.t, os.Rename(path+".new", path))
+	return m
+}
+
+// Ran reports whether a device, or with "*" any, has run a kernel.
+func (m *Machine) Ran(device, kernel string) bool {
+	found, _ := filepath.Glob(filepath.Join(m.dir, "ran-"+device+"-"+kernel))
+	return len(found) > 0
+}

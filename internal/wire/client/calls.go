@@ -1,0 +1,138 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/chunk"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Status returns the cluster's coordinators and peers, and learns the addresses of any new coordinators.
+func (c *Cluster) Status(ctx context.Context) (*assayv1.GetClusterResponse, error) {
+	s, err := Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster, &assayv1.GetClusterRequest{})
+	for _, coordinator := range s.GetCoordinators() {
+		_, _ = c.conn(coordinator.GetAddr()) // one that cannot be dialled is of no use
+	}
+	return s, err
+}
+
+// Watch calls seen as a job changes, and returns the job once it has ended.
+func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job)) (job *assayv1.Job, err error) {
+	err = c.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := assayv1.NewJobServiceClient(conn).WatchJob(ctx, &assayv1.WatchJobRequest{Id: id})
+		for err == nil && !jobspec.Ended(job) {
+			var m *assayv1.WatchJobResponse
+			if m, err = stream.Recv(); err == nil {
+				job = m.GetJob()
+				seen(job)
+			}
+		}
+		return err
+	})
+	return job, err
+}
+
+// GetBlob downloads a blob for a job, or for none, and checks it.
+func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, jobID string) ([]byte, error) {
+	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID})
+	if err != nil {
+		return nil, err
+	}
+	data, err := chunk.Collect(stream.Recv)
+	if err == nil && blob.Sum(data) != hash {
+		return nil, fmt.Errorf("blob %s arrived damaged", hash)
+	}
+	return data, err
+}
+
+// Fetch returns GetBlob as a dataset.Fetch that rides out a failover.
+func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
+	return func(hash blob.Hash) (data []byte, err error) {
+		err = c.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+			data, err = GetBlob(ctx, conn, hash, "")
+			return err
+		})
+		return data, err
+	}
+}
+
+// PutBlobs uploads those that the leader lacks, so one that was cut off resumes. Only the leader
+// has them until a job or a name is given to them, so do both within one Do.
+func PutBlobs(ctx context.Context, conn grpc.ClientConnInterface, all []blob.Hash, fetch dataset.Fetch) error {
+	const hashesPerCall, parallel = 4096, 4
+	blobs := assayv1.NewBlobServiceClient(conn)
+	for batch := range slices.Chunk(all, hashesPerCall) {
+		missing, err := blobs.FindMissingBlobs(ctx, &assayv1.FindMissingBlobsRequest{Hashes: blob.ToBytes(batch)})
+		if err != nil {
+			return err
+		}
+		hashes, err := blob.FromBytes(missing.GetHashes())
+		if err != nil {
+			return err
+		}
+		uploads, ctx := errgroup.WithContext(ctx)
+		uploads.SetLimit(parallel)
+		for _, hash := range hashes {
+			uploads.Go(func() error { return putBlob(ctx, blobs, hash, fetch) })
+		}
+		if err := uploads.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Hash, fetch dataset.Fetch) error {
+	stream, err := blobs.PutBlob(ctx)
+	if err != nil {
+		return err
+	}
+	data, err := fetch(hash)
+	if err == nil {
+		err = chunk.Send(data, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
+	}
+	if err == nil || errors.Is(err, io.EOF) { // EOF means that the reply has the real error
+		_, err = stream.CloseAndRecv()
+	}
+	return err
+}
+
+// DownloadModel returns the messages of the stream as one.
+func DownloadModel(ctx context.Context, conn grpc.ClientConnInterface, id string) (all *assayv1.DownloadModelResponse, err error) {
+	stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
+	if err == nil {
+		all, err = stream.Recv()
+	}
+	for err == nil {
+		var m *assayv1.DownloadModelResponse
+		m, err = stream.Recv()
+		all.Data = append(all.Data, m.GetData()...)
+		all.Transcript, all.Checkpoints = append(all.Transcript, m.GetTranscript()...), append(all.Checkpoints, m.GetCheckpoints()...)
+	}
+	if errors.Is(err, io.EOF) {
+		return all, nil
+	}
+	return nil, err
+}
+
+// Patiently runs call, and again whenever that has been told to wait for a limit.
+func Patiently(ctx context.Context, call func() error) error {
+	err := call()
+	for RetryDelay(err) > 0 && wait.For(ctx, RetryDelay(err)) == nil {
+		err = call()
+	}
+	return err
+}

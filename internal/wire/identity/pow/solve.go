@@ -1,0 +1,136 @@
+package pow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/assay/assay/internal/engine/blob"
+)
+
+// DefaultUpdateInterval is some seconds' worth of nonces, on a few cores.
+const DefaultUpdateInterval = 1 << 26
+
+// A Searcher is a device that tries nonces.
+type Searcher interface {
+	// Search returns how far after first a proof lies, or count if none is nearer than that.
+	Search(seed blob.Hash, target, first uint64, count uint32) (distance uint32, err error)
+}
+
+// A Solver searches for a proof on its Devices, or without any on so many Threads of the CPU.
+type Solver struct {
+	Threads int
+	Devices []Searcher
+	// UpdateInterval is the number of nonces after which it asks for a fresh puzzle. Every
+	// nonce has the same chance, so changing puzzles loses nothing.
+	UpdateInterval uint64
+	// Report is called now and then, on the goroutine that called Solve.
+	Report func(Progress)
+}
+
+// Progress is how a search stands.
+type Progress struct {
+	Tried, Difficulty uint64
+	Elapsed           time.Duration
+}
+
+// Rate returns the nonces tried in a second.
+func (p Progress) Rate() float64 { return float64(p.Tried) / max(p.Elapsed.Seconds(), 1e-9) }
+
+// String gives the time left as its mean, which does not fall as nonces fail.
+func (p Progress) String() string {
+	const year = 365 * 24 * 3600
+	left := time.Duration(min(float64(p.Difficulty)/max(p.Rate(), 1), year) * float64(time.Second))
+	return fmt.Sprintf("proof of work: %.1f million hashes a second, %.0f%% of the average work done, about %v left",
+		p.Rate()/1e6, 100*float64(p.Tried)/float64(p.Difficulty), max(left.Round(time.Second), time.Second))
+}
+
+// Solve returns a proof for the last puzzle that fresh gave.
+func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof, Progress, error) {
+	const noncesPerThread, noncesPerDevice = 1 << 20, 1 << 28 // between two looks at ctx
+	search, stretch := s.search, uint64(s.Threads)*noncesPerThread
+	if len(s.Devices) > 0 {
+		search, stretch = s.searchDevices, uint64(len(s.Devices))*noncesPerDevice
+	}
+	var (
+		puzzle   Puzzle
+		progress Progress
+		left     uint64
+		err      error
+	)
+	// A puzzle may come twice, so the nonces never start over.
+	for next, began := rand.Uint64(), time.Now(); ctx.Err() == nil; {
+		if left == 0 {
+			if puzzle, err = fresh(); err != nil {
+				return Proof{}, progress, err
+			}
+			left, progress.Difficulty = max(s.UpdateInterval, 1), puzzle.Difficulty
+		}
+		count := min(left, stretch)
+		nonce, tried, err := search(puzzle, next, count)
+		if err != nil {
+			return Proof{}, progress, err
+		}
+		next, left = next+count, left-count
+		progress.Tried, progress.Elapsed = progress.Tried+tried, time.Since(began)
+		if nonce != nil {
+			return Proof{puzzle.Challenge, *nonce, puzzle.digest(*nonce).Bytes()}, progress, nil
+		}
+		s.Report(progress)
+	}
+	return Proof{}, progress, ctx.Err()
+}
+
+// search tries up to count nonces, from first on, and returns one that is a proof, or nil.
+func (s Solver) search(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, _ error) {
+	var (
+		threads sync.WaitGroup
+		winner  atomic.Pointer[uint64]
+		total   atomic.Uint64
+	)
+	for thread := range uint64(s.Threads) {
+		threads.Go(func() {
+			target, mine := p.target(), uint64(0)
+			for i := thread; i < count && winner.Load() == nil; i += uint64(s.Threads) {
+				if mine++; value(p.digest(first+i)) <= target {
+					winner.Store(new(first + i))
+				}
+			}
+			total.Add(mine)
+		})
+	}
+	threads.Wait()
+	return winner.Load(), total.Load(), nil
+}
+
+// searchDevices is search with a share of the nonces for each device.
+func (s Solver) searchDevices(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, err error) {
+	var (
+		devices sync.WaitGroup
+		mu      sync.Mutex
+	)
+	for i, d := range s.Devices {
+		from, to := count*uint64(i)/uint64(len(s.Devices)), count*uint64(i+1)/uint64(len(s.Devices))
+		devices.Go(func() {
+			distance, failure := d.Search(p.seed, p.target(), first+from, uint32(to-from))
+			mu.Lock()
+			defer mu.Unlock()
+			tried += min(uint64(distance)+1, to-from)
+			switch found := first + from + uint64(distance); {
+			case failure != nil:
+				err = failure
+			case uint64(distance) >= to-from:
+			case value(p.digest(found)) > p.target():
+				err = errors.New("a GPU found a proof of work that is none; check its memory and clock speed")
+			default:
+				nonce = &found
+			}
+		})
+	}
+	devices.Wait()
+	return nonce, tried, err
+}
