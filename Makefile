@@ -6,7 +6,7 @@ PROTOC_GO     := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
-CONCURRENT := ./coordinator ./internal/engine/blob ./internal/engine/kernel
+CONCURRENT := ./coordinator ./internal/data/blobstore ./internal/engine/kernel
 SCRIPTS    := examples integration internal/engine/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 

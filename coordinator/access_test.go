@@ -25,6 +25,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -272,7 +273,7 @@ func TestEveryCallAsEveryCaller(t *testing.T) {
 func TestACallerCannotPassForAnother(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	worker := c.newKey().registered()
-	claims := metadata.AppendToOutgoingContext(t.Context(), client.KeyHeader, fmt.Sprintf("%x", worker.Public()), "assay-forwarded-for", "10.0.0.0/24")
+	claims := metadata.AppendToOutgoingContext(t.Context(), protocol.KeyHeader, fmt.Sprintf("%x", worker.Public()), "assay-forwarded-for", "10.0.0.0/24")
 	_, err := callAny(claims, c.dialAs(0, c.nobody()), assayv1.WorkService_Work_FullMethodName, nil)
 	wantStatus(t, err, unknown, "this call needs a worker's or verifier's key")
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/s3/s3test"
-	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/ops/backup"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -30,7 +30,7 @@ func newLoneWithBucket(t *testing.T, store *s3test.Store) *group {
 // plantBlob puts a blob that nothing names into a coordinator's directory, as last used at some time. It returns a
 // function that reports whether the blob is still there.
 func plantBlob(t *testing.T, dir string, used time.Time) (there func() bool) {
-	store, err := blob.Open(filepath.Join(dir, "blobs"))
+	store, err := blobstore.Open(filepath.Join(dir, "blobs"))
 	jobtest.Check(t, err)
 	hash, err := store.Put([]byte(used.String()))
 	jobtest.Check(t, err)

@@ -17,11 +17,11 @@ import (
 	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/ledger"
 
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -109,7 +109,7 @@ func TestAPausedJobEndsAndIsRefunded(t *testing.T) {
 			s.cancel()
 		}
 		j := s.end()
-		if want := small(t, fmt.Sprint("rounds: ", j.GetRound())).Train(t).Hash; j.GetModelHash() != want || !strings.Contains(j.GetReason(), reason) || !jobspec.Ended(j) {
+		if want := small(t, fmt.Sprint("rounds: ", j.GetRound())).Train(t).Hash; j.GetModelHash() != want || !strings.Contains(j.GetReason(), reason) || !jobinfo.Ended(j) {
 			t.Errorf("%v, want %s", j, want)
 		}
 		if back, earned := c.wallet(false).GetBalance(), c.record(worker).GetEarned(); back == 0 || back+earned != j.GetBudget() {

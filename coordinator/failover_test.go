@@ -9,10 +9,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -43,7 +43,7 @@ func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
 	g.await(t)
 	leader.stop()
 	g.open()
-	for last := new(assayv1.WatchJobResponse); !jobspec.Ended(last.GetJob()); {
+	for last := new(assayv1.WatchJobResponse); !jobinfo.Ended(last.GetJob()); {
 		last, err = watch.Recv()
 		jobtest.Check(t, err)
 	}

@@ -15,13 +15,13 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/verifier"
 	"github.com/assay/assay/worker"
@@ -268,7 +268,7 @@ func (c *cluster) submit(job *jobtest.Job) *submitted {
 func (c *cluster) submitBy(owner *client.Cluster, job *jobtest.Job) (*submitted, error) {
 	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64())}
 	return s, owner.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
-		if err := client.PutBlobs(c.t.Context(), conn, append(job.Data.Blobs(), jobspec.ModelFiles(job.Spec)...), job.Fetch); err != nil {
+		if err := client.PutBlobs(c.t.Context(), conn, append(job.Data.Blobs(), jobinfo.ModelFiles(job.Spec)...), job.Fetch); err != nil {
 			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)
@@ -283,7 +283,7 @@ func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assay
 	jobtest.Eventually(t, what, func() bool {
 		reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: s.id})
 		jobtest.Check(t, err)
-		if job = reply.GetJob(); jobspec.Ended(job) && !done(job) {
+		if job = reply.GetJob(); jobinfo.Ended(job) && !done(job) {
 			t.Fatalf("the job ended before %s: %v", what, job)
 		}
 		return done(job)
@@ -295,7 +295,7 @@ func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assay
 func (s *submitted) end(cheats ...*process) *assayv1.Job {
 	t := s.c.t
 	t.Helper()
-	job := s.await("its end", jobspec.Ended)
+	job := s.await("its end", jobinfo.Ended)
 	var want []string
 	for _, p := range cheats {
 		want = append(want, p.id)

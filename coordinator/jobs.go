@@ -15,9 +15,9 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -184,7 +184,7 @@ func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStrea
 		}
 		job := reply.(*assayv1.GetJobResponse).GetJob()
 		if !proto.Equal(job, last) {
-			if err := stream.Send(&assayv1.WatchJobResponse{Job: job}); err != nil || jobspec.Ended(job) {
+			if err := stream.Send(&assayv1.WatchJobResponse{Job: job}); err != nil || jobinfo.Ended(job) {
 				return err
 			}
 		}

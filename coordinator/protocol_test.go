@@ -14,8 +14,8 @@ import (
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
-	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -38,7 +38,7 @@ func (k *key) work(spoil func(*assayv1.WorkRequest_Hello)) *rawPeer {
 	jobtest.Check(k.t, err)
 	p := &rawPeer{stream, k.t, k.Key, m.GetChallenge().GetClusterId()}
 	hello := &assayv1.WorkRequest_Hello{
-		Protocol: client.WorkProtocol, Role: assayv1.Role_ROLE_WORKER, PublicKey: p.key.Public(),
+		Protocol: protocol.WorkVersion, Role: assayv1.Role_ROLE_WORKER, PublicKey: p.key.Public(),
 		Signature: p.key.Sign(identity.Joining(p.clusterID, m.GetChallenge().GetNonce())),
 	}
 	spoil(hello)

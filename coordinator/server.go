@@ -35,9 +35,9 @@ import (
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/chunk"
-	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/pki"
 	"github.com/assay/assay/internal/wire/identity/secret"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -84,10 +84,10 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, flags *ass
 			recovery.StreamServerInterceptor(onPanic), g.LimitStream, r.interceptStream,
 			selector.StreamServerInterceptor(auth.StreamServerInterceptor(g.Authorize), except(watch)),
 			selector.StreamServerInterceptor(g.GuardStream, except(watch, work))),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime, MaxConnectionIdle: time.Minute}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
-		grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(2*client.WindowBytes),
-		grpc.ReadBufferSize(client.ReadBufferBytes), grpc.WriteBufferSize(client.WriteBufferBytes),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: protocol.KeepaliveTime, Timeout: protocol.KeepaliveTime, MaxConnectionIdle: time.Minute}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: protocol.KeepaliveTime / 2, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(protocol.WindowBytes), grpc.StaticConnWindowSize(2*protocol.WindowBytes),
+		grpc.ReadBufferSize(protocol.ReadBufferBytes), grpc.WriteBufferSize(protocol.WriteBufferBytes),
 		grpc.WaitForHandlers(true), grpc.ForceServerCodecV2(chunk.Codec{}), experimental.BufferPool(chunk.Frames{}),
 	)
 	services := g.LimitUnary(s.grpc)

@@ -12,7 +12,7 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -55,7 +55,7 @@ func TestModelsPastTheMessageLimit(t *testing.T) {
 func TestALongTaskIsAccepted(t *testing.T) {
 	notShort(t)
 	// In full, three times the longest silence that anything tolerates.
-	lasts := jobtest.Size(4*client.NoticeInterval, 3*2*client.KeepaliveTime)
+	lasts := jobtest.Size(4*protocol.NoticeInterval, 3*2*protocol.KeepaliveTime)
 	c, computed := newCluster(t, 1), 0
 	w := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		if computed++; w.Task.Round == 1 {

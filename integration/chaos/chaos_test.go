@@ -112,7 +112,7 @@ func TestTheChecksFindPlantedBugs(t *testing.T) {
 		{"followers read their own books", "coordinator/router.go", "method != assayv1.ClusterService_FindLeader_FullMethodName &&",
 			"method != assayv1.ClusterService_FindLeader_FullMethodName && method != assayv1.LedgerService_ListBalances_FullMethodName &&", "partition", linearizable},
 		{"the state machine reads the clock", "coordinator/internal/state/apply.go", "c.GetTime().AsTime(),", "time.Now(),", "slow", agreed},
-		{"blobs are not checked", "internal/engine/blob/store.go", "case Sum(data) != h:", "case false:", "damage", fair},
+		{"blobs are not checked", "internal/data/blobstore/store.go", "case blob.Sum(data) != h:", "case false:", "damage", fair},
 		{"a checkpoint loses the optimizer's state", "internal/engine/training/checkpoint.go", "if s.buckets {\n\t\ts.Exponent", "if clear(s.moments); s.buckets {\n\t\ts.Exponent", "kill", exact},
 		{"the first segment is paid twice", "coordinator/internal/state/money.go", "tx.notePay(job, segment, s)",
 			`if tx.notePay(job, segment, s); position == 0 { tx.post(job, shareReason("again", 0, segment, s.GetPeer()), escrow(job), Earned(s.GetPeer()), s.GetPay()) }`, "freeze", paid},

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -82,7 +82,7 @@ func (o *owner) work(ctx, patience context.Context, first int) {
 			got, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.GetJobResponse, error) {
 				return jobs.GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 			})
-			if err != nil || jobspec.Ended(got.GetJob()) {
+			if err != nil || jobinfo.Ended(got.GetJob()) {
 				break // checkJobs says what is wrong
 			}
 		}

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/data/ingest"
 	tables "github.com/assay/assay/internal/data/ingest/table"
-	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -71,7 +71,7 @@ func (p *progress) showCount(what string, done, total int64) {
 // localData is a dataset cut into shards in a temporary directory.
 type localData struct {
 	*dataset.Manifest
-	store *blob.Store
+	store *blobstore.Store
 	dir   string
 }
 
@@ -80,7 +80,7 @@ func newLocalData(read func(ingest.Put) (*dataset.Manifest, error)) (d *localDat
 	if d.dir, err = os.MkdirTemp("", "assay-shards-*"); err != nil {
 		return nil, err
 	}
-	if d.store, err = blob.OpenCache(d.dir); err == nil {
+	if d.store, err = blobstore.OpenCache(d.dir); err == nil {
 		d.Manifest, err = read(d.store.Put)
 	}
 	if err != nil {

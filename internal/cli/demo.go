@@ -14,10 +14,10 @@ import (
 
 	"github.com/assay/assay/deploy"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker/attack"
 )
@@ -143,7 +143,7 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 	reply, err := client.Call(ctx, d.cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob,
 		&assayv1.SubmitJobRequest{Spec: demoJob(), RequestId: rand.Text()})
 	job := reply.GetJob()
-	for err == nil && !jobspec.Ended(job) {
+	for err == nil && !jobinfo.Ended(job) {
 		before := job
 		if err = wait.For(ctx, 20*time.Millisecond); err == nil {
 			job, err = getJob(ctx, d.cluster, job.GetId())
@@ -159,7 +159,7 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 		switch round := job.GetRound(); {
 		case d.killedAt.IsZero() && (round >= 150 && len(job.GetConvicted()) == 2 || round >= 250):
 			err = d.killLeader(ctx, round)
-		case !d.killedAt.IsZero() && d.failover == 0 && (round > job.GetSealedRound() || jobspec.Ended(job)):
+		case !d.killedAt.IsZero() && d.failover == 0 && (round > job.GetSealedRound() || jobinfo.Ended(job)):
 			d.failover = time.Since(d.killedAt)
 			d.event("a new leader goes on from the checkpoint of round %d, %.1fs later.", job.GetSealedRound(), d.failover.Seconds())
 		}

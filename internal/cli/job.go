@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -54,7 +54,7 @@ func (a *app) wait(ctx context.Context, cluster *client.Cluster, args []string) 
 		}
 		if j.GetState() == assayv1.JobState_JOB_STATE_RUNNING {
 			a.progress.show(int(j.GetRound()), int(j.GetRounds()), j.GetTrainLoss())
-		} else if !jobspec.Ended(j) && j.GetReason() != reason {
+		} else if !jobinfo.Ended(j) && j.GetReason() != reason {
 			reason = j.GetReason()
 			a.progress.note("%s", reason)
 		}

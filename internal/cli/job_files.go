@@ -8,6 +8,7 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -21,8 +22,8 @@ type jobFiles struct {
 }
 
 // readJob reads the model before the data, since that is quicker to refuse.
-func (a *app) readJob(ctx context.Context, path string) (*jobspec.File, *jobFiles, error) {
-	file, err := jobspec.ReadFile(path)
+func (a *app) readJob(ctx context.Context, path string) (*jobfile.File, *jobFiles, error) {
+	file, err := jobfile.Read(path)
 	if err != nil {
 		return nil, nil, usererr.Wrap(err)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -131,7 +132,7 @@ func (a *app) withJob(ctx context.Context, cluster *client.Cluster, path string,
 			return usererr.Wrap(file.Locate(err))
 		}
 		// What can be refused here costs no upload. The rest needs files that only the cluster has.
-		if len(files.model) == len(jobspec.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
+		if len(files.model) == len(jobinfo.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
 			if _, _, err = jobspec.Resolve(file.Spec, files.data.Manifest, files.fetch); err != nil {
 				return usererr.Wrap(file.Locate(err))
 			}

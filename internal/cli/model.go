@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -40,7 +40,7 @@ func (a *app) warn(warnings []string) {
 }
 
 func (a *app) addModel(ctx context.Context, cluster *client.Cluster, args []string) error {
-	file, err := jobspec.ReadModel(args[0])
+	file, err := jobfile.ReadModel(args[0])
 	if err != nil {
 		return usererr.Wrap(err)
 	}

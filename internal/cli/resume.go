@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/tensorboard"
@@ -74,7 +75,7 @@ func (d outDir) keepsItsModel(job *training.Job, s *training.State) bool {
 // keepDefaults gives a job that is to be resumed its earlier choices, where it names none and the default has
 // changed between releases.
 func (d outDir) keepDefaults(spec *assayv1.JobSpec) {
-	file, err := jobspec.ReadFile(d.path(replay.SpecFile))
+	file, err := jobfile.Read(d.path(replay.SpecFile))
 	if err != nil {
 		return // begin says what the directory lacks
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -126,7 +127,7 @@ func (a *app) train(ctx context.Context, spec *assayv1.JobSpec, files *jobFiles,
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {
 	m, err := solo.Evaluate()
 	if err == nil {
-		jobspec.ShowOutcome(result, jobspec.Succeeded(job, m))
+		jobinfo.ShowOutcome(result, jobspec.Succeeded(job, m))
 		result.Tasks += uint64(len(job.Evaluation()))
 	}
 	return err

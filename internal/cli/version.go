@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/engine/kernel"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 )
 
 // version is set by make dist. Other builds have the one that Go gives them.
@@ -28,7 +28,7 @@ type versionJSON struct {
 func thisVersion() versionJSON {
 	v := versionJSON{
 		Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-		Arithmetic: kernel.Version, Protocol: client.WorkProtocol,
+		Arithmetic: kernel.Version, Protocol: protocol.WorkVersion,
 	}
 	if info, found := debug.ReadBuildInfo(); found {
 		v.Version = cmp.Or(version, info.Main.Version)

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/node/web"
@@ -94,7 +95,7 @@ func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.
 }
 
 func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, name string) (any, error) {
-	shards, err := blob.OpenCache(filepath.Join(u.dir, "shards"))
+	shards, err := blobstore.OpenCache(filepath.Join(u.dir, "shards"))
 	if err != nil {
 		return nil, err
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/chunk"
-	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -28,7 +28,7 @@ func violation(format string, args ...any) error {
 // receiveMessage reads one that is no chunk.
 func (s *session) receiveMessage() (*assayv1.WorkRequest, error) {
 	m := new(assayv1.WorkRequest)
-	bounded := chunk.Bounded{Message: m, MaxBytes: client.MaxWorkMessageBytes}
+	bounded := chunk.Bounded{Message: m, MaxBytes: protocol.MaxWorkMessageBytes}
 	err := s.stream.RecvMsg(&bounded)
 	if bounded.Exceeded {
 		err = violation("got something other than a message of at most %d bytes, where no chunk is due", bounded.MaxBytes)

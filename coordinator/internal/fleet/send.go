@@ -7,7 +7,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/wire/chunk"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -28,7 +28,7 @@ type delivery struct {
 
 func (s *session) sendLoop() error {
 	out := sender{s, map[string]*delivery{}}
-	heartbeat := time.NewTicker(client.NoticeInterval)
+	heartbeat := time.NewTicker(protocol.NoticeInterval)
 	defer heartbeat.Stop()
 	for err := out.notice(); ; {
 		queued := s.queued.Next()

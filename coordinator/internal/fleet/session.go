@@ -20,8 +20,8 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/sys/wait"
-	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -163,7 +163,7 @@ func (s *session) converse() (err error) {
 func (s *session) greet() error {
 	defer time.AfterFunc(helloPatience, func() { s.end(status.Error(codes.DeadlineExceeded, "no hello came")) }).Stop()
 	cluster, nonce := s.fleet.config.ClusterID, []byte(rand.Text())
-	challenge := &assayv1.WorkResponse_Challenge{Protocol: client.WorkProtocol, ClusterId: cluster, Nonce: nonce}
+	challenge := &assayv1.WorkResponse_Challenge{Protocol: protocol.WorkVersion, ClusterId: cluster, Nonce: nonce}
 	if err := s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Challenge_{Challenge: challenge}}); err != nil {
 		return err
 	}
@@ -180,8 +180,8 @@ func (s *session) greet() error {
 	switch {
 	case err != nil:
 		return err
-	case hello.GetProtocol() != client.WorkProtocol:
-		return status.Errorf(codes.FailedPrecondition, "this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay", hello.GetProtocol(), client.WorkProtocol)
+	case hello.GetProtocol() != protocol.WorkVersion:
+		return status.Errorf(codes.FailedPrecondition, "this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay", hello.GetProtocol(), protocol.WorkVersion)
 	case !IsRole(s.role):
 		return status.Error(codes.InvalidArgument, "hello.role: must be worker, verifier or relay")
 	case !bytes.Equal(s.key, hello.GetPublicKey()):

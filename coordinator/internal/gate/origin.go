@@ -11,12 +11,12 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/assay/assay/coordinator/internal/replica"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 )
 
 const (
 	tokenHeader = "authorization"
-	// subnetHeader and client.KeyHeader are a coordinator's word on a caller that it forwards. From
+	// subnetHeader and protocol.KeyHeader are a coordinator's word on a caller that it forwards. From
 	// anyone else they count for nothing.
 	subnetHeader = "assay-forwarded-for"
 )
@@ -65,7 +65,7 @@ func originOf(ctx context.Context) replica.Origin {
 		return origin
 	}
 	origin = replica.Origin{Subnet: header(ctx, subnetHeader)}
-	if key, err := hex.DecodeString(header(ctx, client.KeyHeader)); err == nil && len(key) > 0 {
+	if key, err := hex.DecodeString(header(ctx, protocol.KeyHeader)); err == nil && len(key) > 0 {
 		origin.Key = key
 	}
 	return origin
@@ -79,7 +79,7 @@ func Forwarded(ctx context.Context) bool {
 // Forwarding returns the context with which to pass a call on, as its caller's.
 func Forwarding(ctx context.Context) context.Context {
 	origin := originOf(ctx)
-	headers := metadata.Pairs(subnetHeader, origin.Subnet, client.KeyHeader, hex.EncodeToString(origin.Key))
+	headers := metadata.Pairs(subnetHeader, origin.Subnet, protocol.KeyHeader, hex.EncodeToString(origin.Key))
 	headers.Set(tokenHeader, metadata.ValueFromIncomingContext(ctx, tokenHeader)...)
 	return metadata.NewOutgoingContext(ctx, headers)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/assay/assay/internal/job/guard"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -114,7 +115,7 @@ func (j *job) newRun() (*run, error) {
 		r.from = tx.LastSegment(r.record)
 		r.unreserved = tx.Escrow(r.record)
 	})
-	if err != nil || jobspec.Ended(r.record.GetStatus()) {
+	if err != nil || jobinfo.Ended(r.record.GetStatus()) {
 		return nil, err
 	}
 	r.chain = chain{length: r.record.GetSegments(), head: r.from.GetTranscriptHead()}
@@ -136,7 +137,7 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	spec := record.GetStatus().GetSpec()
 	work := &fleet.Job{
 		Brief: brief, MinWorkers: int(spec.GetMinWorkers()), Price: record.GetStatus().GetPrice(),
-		PeerBytes: peerMemoryOf(brief.Job), Files: append(jobspec.ModelFiles(spec), brief.Data.Hash()),
+		PeerBytes: peerMemoryOf(brief.Job), Files: append(jobinfo.ModelFiles(spec), brief.Data.Hash()),
 		Guarded: spec.GetAuditRate() > 0 && guard.Covers(brief.Job), InvitedOnly: spec.GetWorkers() == jobspec.Invited,
 	}
 	work.BytesUp.Store(record.GetTotals().GetBytesUp())
@@ -182,7 +183,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	status := record.GetStatus()
 	defer jobspec.Assess(status)
 	j := l.job(status.GetId())
-	if jobspec.Ended(status) {
+	if jobinfo.Ended(status) {
 		return status
 	} else if isPaused(record) {
 		status.Reason = l.pauseReason(status)

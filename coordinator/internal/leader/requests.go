@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/internal/job/auditdraw"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -178,7 +179,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if c.Spec, err = proto.Marshal(spec); err != nil {
 		return "", err
 	}
-	if err := l.Node.Blobs.Replicate(ctx, append(job.Data.Blobs(), jobspec.ModelFiles(spec)...)...); err != nil {
+	if err := l.Node.Blobs.Replicate(ctx, append(job.Data.Blobs(), jobinfo.ModelFiles(spec)...)...); err != nil {
 		return "", err
 	}
 	return l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: c}})

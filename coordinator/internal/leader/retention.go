@@ -6,8 +6,8 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
 // expireJobs removes jobs that ended longer ago than the retention, as their owners could.
@@ -25,7 +25,7 @@ func (l *Leader) expireJobs() {
 		err := l.Node.State.View(func(tx *state.Tx) {
 			for job := range tx.JobsBefore(math.MaxUint64) {
 				s := job.GetStatus()
-				if !job.GetRemoved() && jobspec.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
+				if !job.GetRemoved() && jobinfo.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
 					expired = append(expired, s.GetId())
 				}
 			}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -44,12 +45,12 @@ func (n *Node) BackUp(ctx context.Context, w io.Writer) ([]blob.Hash, error) {
 }
 
 // Restore fills a directory that no node has used with a state that BackUp wrote, and its blobs.
-func Restore(dir string, from *blob.Store, saved blob.Hash, blobs []blob.Hash) error {
+func Restore(dir string, from *blobstore.Store, saved blob.Hash, blobs []blob.Hash) error {
 	// What an earlier restore has left may be replaced.
 	if exists(filepath.Join(dir, logFile)) || exists(filepath.Join(dir, stateFile)) && !restored(dir) {
 		return usererr.Errorf("%s has a coordinator's data; restore into an empty directory", dir)
 	}
-	to, err := blob.Open(filepath.Join(dir, blobsDir))
+	to, err := blobstore.Open(filepath.Join(dir, blobsDir))
 	if err != nil {
 		return err
 	}

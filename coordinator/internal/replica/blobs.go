@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/wire/chunk"
@@ -30,7 +31,7 @@ const parallelBlobs = 4
 // Blobs is the group's blobs, as one coordinator reaches them.
 type Blobs struct {
 	// Local is this coordinator's own copies.
-	Local *blob.Store
+	Local *blobstore.Store
 
 	node   *Node
 	remote *remote // nil without a bucket
@@ -46,7 +47,7 @@ type Blobs struct {
 }
 
 func openBlobs(n *Node, c Config) (*Blobs, error) {
-	local, err := blob.Open(filepath.Join(c.Dir, blobsDir))
+	local, err := blobstore.Open(filepath.Join(c.Dir, blobsDir))
 	b := &Blobs{Local: local, node: n}
 	b.grace, b.upkeepInterval = cmp.Or(c.Times.Grace, Grace), cmp.Or(c.Times.UpkeepInterval, upkeepInterval)
 	if c.Bucket != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 )
 
@@ -85,7 +86,7 @@ func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
 
 // tidy trims the cache. On the leader it also uploads what the bucket lacks, and deletes what nothing names.
 // It returns errNotOwner, and does nothing, if the folder is another cluster's.
-func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
+func (r *remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 	f, err := r.folder()
 	if err != nil {
 		return err
@@ -131,7 +132,7 @@ func (r *remote) tidy(ctx context.Context, cached []blob.Entry) error {
 
 // collect deletes the objects that nothing names, unless one may be waiting for its record. The local copy says when
 // it was last wanted; without one, its upload does. A record that has come since the cache was listed has changed that time.
-func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, cached []blob.Entry, named map[blob.Hash]bool) error {
+func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, cached []blobstore.Entry, named map[blob.Hash]bool) error {
 	listed := map[blob.Hash]time.Time{}
 	for _, entry := range cached {
 		listed[entry.Hash] = entry.Used

@@ -5,7 +5,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
 // Named is the blobs that records name: the manifests of datasets, whose shards are needed
@@ -64,7 +64,7 @@ func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
 	}
 	spec := job.GetStatus().GetSpec()
 	n.Manifests[tx.parseHash(spec.GetDataset().GetHash())] = true
-	for _, hash := range jobspec.ModelFiles(spec) {
+	for _, hash := range jobinfo.ModelFiles(spec) {
 		n.Others[hash] = true
 	}
 	for position := range job.GetSegments() {

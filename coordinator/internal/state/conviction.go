@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -38,7 +38,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 			incident.Task, incident.Round = task, max(incident.GetRound(), task.GetRound())
 		}
 		tx.markShares(job, peer)
-		if !jobspec.Ended(status) {
+		if !jobinfo.Ended(status) {
 			tx.forfeit(job, peer)
 			before := losses(job)
 			if first := tx.firstDoubtfulSegment(job); heals(job) && (touched || first < job.GetSegments()) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -63,7 +63,7 @@ func (tx *Tx) ActiveJobsOf(account string) []*replicapb.Job {
 // applyRemoveJob keeps a stub of the job's record, since the ledger names it.
 func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 	job := tx.Job(c.GetJobId())
-	if !jobspec.Ended(job.GetStatus()) {
+	if !jobinfo.Ended(job.GetStatus()) {
 		tx.reject(ErrNotYet, "job %s has not ended; cancel it first", c.GetJobId())
 		return
 	}
@@ -98,7 +98,7 @@ func (tx *Tx) applyPause(c *replicapb.Pause) {
 
 func (tx *Tx) applyTopUp(c *replicapb.TopUp) {
 	job := tx.Job(c.GetJobId())
-	if job == nil || jobspec.Ended(job.GetStatus()) {
+	if job == nil || jobinfo.Ended(job.GetStatus()) {
 		tx.reject(ErrNotYet, "job %s has ended, and takes no more money", c.GetJobId())
 		return
 	}
@@ -120,7 +120,7 @@ func (tx *Tx) resumeIfFunded(job *replicapb.Job) {
 // rejects the command. That fences off work begun before a rewind.
 func (tx *Tx) current(id string, rewinds uint32) *replicapb.Job {
 	job := tx.Job(id)
-	if job == nil || jobspec.Ended(job.GetStatus()) || job.GetStatus().GetRewinds() != rewinds {
+	if job == nil || jobinfo.Ended(job.GetStatus()) || job.GetStatus().GetRewinds() != rewinds {
 		tx.reject(ErrStale, "job %s has ended, or been rewound", id)
 		return nil
 	}
@@ -226,7 +226,7 @@ func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 
 func (tx *Tx) end(job *replicapb.Job, o *assayv1.Outcome) {
 	s := job.GetStatus()
-	jobspec.ShowOutcome(s, o)
+	jobinfo.ShowOutcome(s, o)
 	s.EndTime, s.AuditKey = timestamppb.New(tx.now), hex.EncodeToString(job.GetAuditKey())
 	s.PauseTime, s.NeededEscrow = nil, 0
 	tx.settle(job)

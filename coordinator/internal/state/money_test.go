@@ -8,7 +8,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
 func (m *machine) pardon(peer string) {
@@ -48,7 +48,7 @@ func TestNoSequenceOfRewindsCreatesPay(t *testing.T) {
 		for len(view(m, (*Tx).ActiveJobs)) > 0 {
 			id, member := jobs[rng.IntN(2)], peers[rng.IntN(3)]
 			switch job, event := m.job(id), rng.IntN(20); {
-			case jobspec.Ended(job.GetStatus()):
+			case jobinfo.Ended(job.GetStatus()):
 			case event == 0:
 				m.do(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{JobId: id, Rewinds: job.GetStatus().GetRewinds()}}})
 			case event < 3 && banned(member):

@@ -1,7 +1,9 @@
+// Package blob names byte strings by their BLAKE3 hashes. Package blobstore keeps them on a disk.
 package blob
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 
@@ -23,7 +25,8 @@ func NewHasher() Hasher { return Hasher{blake3.New()} }
 // Hash returns that of all the pieces so far.
 func (h Hasher) Hash() Hash { return Hash(h.Sum(nil)) }
 
-func sumOf(r io.Reader) (Hash, error) {
+// SumOf returns the hash of all that a reader yields.
+func SumOf(r io.Reader) (Hash, error) {
 	hasher := NewHasher()
 	_, err := io.Copy(hasher, r)
 	return hasher.Hash(), err
@@ -77,3 +80,6 @@ func FromBytes(raw [][]byte) (hashes []Hash, err error) {
 	}
 	return hashes, err
 }
+
+// ErrMissing means that a store has no sound copy of a blob.
+var ErrMissing = errors.New("blob is missing")

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -87,26 +85,25 @@ func tensors(file *onnxpb.Model) (all []*onnxpb.Tensor) {
 	return append(all, file.GetGraph().GetInitializer()...)
 }
 
-// ReadFile returns a model as one blob, with any external data brought inline.
-func ReadFile(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > MaxBytes {
-		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d", path, info.Size()>>20, MaxBytes>>20)
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
+// An ExternalFile holds tensors that a model keeps outside its own file.
+type ExternalFile interface {
+	io.ReaderAt
+	io.Closer
+}
+
+// Inline returns a model as one blob, with its external data brought inside. It gets each external file from open.
+func Inline(data []byte, open func(location string) (ExternalFile, error)) ([]byte, error) {
 	file, err := decode(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	left, external := int64(MaxBytes-len(data)), false
 	for _, t := range tensors(file) {
 		if t.GetDataLocation() == 0 {
 			continue
 		}
-		if t.RawData, err = readExternal(filepath.Dir(path), t, left); err != nil {
-			return nil, fmt.Errorf("%s: the external data of %s: %w", path, t.GetName(), err)
+		if t.RawData, err = readExternal(open, t, left); err != nil {
+			return nil, fmt.Errorf("the external data of %s: %w", t.GetName(), err)
 		}
 		t.DataLocation, t.ExternalData, external, left = nil, nil, true, left-int64(len(t.GetRawData()))
 	}
@@ -116,19 +113,14 @@ func ReadFile(path string) ([]byte, error) {
 	return data, nil
 }
 
-// readExternal reads nothing outside the folder, not even through a link: what it reads is
-// uploaded, so a stranger's model could otherwise give away any file.
-func readExternal(folder string, t *onnxpb.Tensor, limit int64) ([]byte, error) {
+func readExternal(open func(string) (ExternalFile, error), t *onnxpb.Tensor, limit int64) ([]byte, error) {
 	entries := map[string]string{"offset": "0"}
 	for _, e := range t.GetExternalData() {
 		entries[e.GetKey()] = e.GetValue()
 	}
-	if !filepath.IsLocal(entries["location"]) {
-		return nil, fmt.Errorf("%q is outside the model's folder", entries["location"])
-	}
-	f, err := os.OpenInRoot(folder, entries["location"])
+	f, err := open(entries["location"])
 	if err != nil {
-		return nil, fmt.Errorf("%w; it must lie in the model's folder", err)
+		return nil, err
 	}
 	defer func() { _ = f.Close() }() // it was only read
 	shape, err := shapeOf(t)

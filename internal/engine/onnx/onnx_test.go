@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/internal/data/onnxfile"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/graph/cpu"
 	"github.com/assay/assay/internal/engine/onnx"
@@ -104,7 +105,7 @@ func TestExternalDataStaysInTheModelsFolder(t *testing.T) {
 		})
 		jobtest.Check(t, os.WriteFile(filepath.Join(path, "../../cnn_default.onnx.data"), read(t, "cnn_default.onnx.data"), 0o644))
 		jobtest.Check(t, os.Symlink(outside, filepath.Join(path, "../link")))
-		if _, err := onnx.ReadFile(path); err == nil || !strings.Contains(err.Error(), "model's folder") {
+		if _, err := onnxfile.Read(path); err == nil || !strings.Contains(err.Error(), "model's folder") {
 			t.Errorf("%q: %v", location, err)
 		}
 	}

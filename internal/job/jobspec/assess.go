@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -54,7 +55,7 @@ func ScoresOf(job *assayv1.Job) Scores {
 // Both follow from the rest of the job, so they are never stored. Assessing a job twice changes nothing.
 func Assess(job *assayv1.Job) {
 	s := ScoresOf(job)
-	if !Ended(job) {
+	if !jobinfo.Ended(job) {
 		// Programs that follow a job print this with every message. Its round tells them whether any has run.
 		s.Training.Loss = new(job.GetTrainLoss())
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/job/guard"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -88,7 +89,7 @@ func TestJSONEscapes(t *testing.T) {
 
 func TestSourceIsRelativeToTheFile(t *testing.T) {
 	path := jobtest.File(t, "dataset: {source: data}\nmodel: {linear: {}}")
-	file, err := jobspec.ReadFile(path)
+	file, err := jobfile.Read(path)
 	jobtest.Check(t, err)
 	if got, want := file.Spec.GetDataset().GetSource(), filepath.Join(filepath.Dir(path), "data"); got != want {
 		t.Errorf("%s, want %s", got, want)
@@ -143,7 +144,7 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		least + "slots: 6\naggregation: {multi_krum: {byzantine: 2}}":            ":4: aggregation.multi_krum: needs at least 7 slots",
 		least + "aggregation: {krum: {byzantine: 4294967295}}":                   ":3: aggregation.krum: needs at least",
 	} {
-		if _, err := jobspec.ReadFile(jobtest.File(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := jobfile.Read(jobtest.File(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q:\ngot  %v\nwant %s", text, err, want)
 		}
 	}
@@ -160,7 +161,7 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 		"model: {linear: {}}\nrounds: 100000000\nlocal: {}":     "local.steps: comes to",
 		"model: {linear: {}}\nepochs: 100000000\nbatch_size: 1": "epochs: comes to",
 	} {
-		file, err := jobspec.ReadFile(jobtest.File(t, "dataset: {name: noise}\n"+settings))
+		file, err := jobfile.Read(jobtest.File(t, "dataset: {name: noise}\n"+settings))
 		jobtest.Check(t, err)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -215,7 +216,7 @@ func FuzzReadFile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		path := filepath.Join(t.TempDir(), "job.yaml")
 		jobtest.Check(t, os.WriteFile(path, []byte(text), 0o644))
-		if _, err := jobspec.ReadFile(path); err != nil && !strings.Contains(err.Error(), path) {
+		if _, err := jobfile.Read(path); err != nil && !strings.Contains(err.Error(), path) {
 			t.Errorf("the error does not name the file: %v", err)
 		}
 	})

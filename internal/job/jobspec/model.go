@@ -122,23 +122,3 @@ func (r *resolver) model(s *assayv1.ModelSpec, card model.Card, outputs int, fet
 	ok("model.freeze", err)
 	return m, frozen
 }
-
-// ModelFiles returns the blobs that a spec's model names.
-func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
-	for _, text := range []string{spec.GetModel().GetOnnx().GetHash(), spec.GetModel().GetInit().GetHash()} {
-		if hash, err := blob.ParseHash(text); err == nil {
-			hashes = append(hashes, hash)
-		}
-	}
-	return hashes
-}
-
-// ModelPaths returns the files on this machine that the job's model names. PutModel forgets them.
-func (f *File) ModelPaths() (paths []string) {
-	for _, path := range []string{f.Spec.GetModel().GetOnnx().GetPath(), f.Spec.GetModel().GetInit().GetPath()} {
-		if path != "" {
-			paths = append(paths, f.beside(path))
-		}
-	}
-	return paths
-}

@@ -1,8 +1,8 @@
-// Package jobspec reads job files, checks specs and fills in their defaults. It is
+// Package jobspec checks specs and fills in their defaults. It is
 // the one bridge from the API's JobSpec to the training package.
 //
 // A resolved spec records every choice, and takes no newer default when it is read again. Nothing
-// here allocates a tensor, and only a File opens a path that a spec names.
+// here allocates a tensor, or opens a path that a spec names.
 package jobspec
 
 import (

@@ -11,9 +11,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -43,7 +45,7 @@ func finish(t *testing.T, text string) *assayv1.Job {
 		ValidationLoss: result.State.Validation.Loss, State: assayv1.JobState_JOB_STATE_FAILED,
 	}
 	if result.Diverged == nil {
-		jobspec.ShowOutcome(shown, jobspec.Succeeded(job.Job, result.Metrics))
+		jobinfo.ShowOutcome(shown, jobspec.Succeeded(job.Job, result.Metrics))
 	}
 	jobspec.Assess(shown)
 	jobspec.Assess(shown)
@@ -137,7 +139,7 @@ func TestAQuoteAndAStoredJobReadNoShard(t *testing.T) {
 	text := fmt.Sprintf("dataset: {source: %q, standardize_labels: true}\nmodel: {linear: {}}\nrounds: 3", prices(t))
 	job := jobtest.Load(t, text)
 	absent := func(blob.Hash) ([]byte, error) { return nil, blob.ErrMissing }
-	file, err := jobspec.ReadFile(jobtest.File(t, text))
+	file, err := jobfile.Read(jobtest.File(t, text))
 	jobtest.Check(t, err)
 	_, sketch, err := jobspec.Sketch(file.Spec, job.Data, absent)
 	jobtest.Check(t, err)

@@ -65,16 +65,6 @@ func Describe(name string, m *dataset.Manifest) *assayv1.Dataset {
 	return d
 }
 
-// Ended reports whether a job will never change its model again.
-func Ended(job *assayv1.Job) bool {
-	switch job.GetState() {
-	case assayv1.JobState_JOB_STATE_SUCCEEDED, assayv1.JobState_JOB_STATE_FAILED, assayv1.JobState_JOB_STATE_CANCELLED:
-		return true
-	default:
-		return false
-	}
-}
-
 func hasUnknownFields(m protoreflect.Message) (found bool) {
 	_ = protorange.Range(m, func(v protopath.Values) error { // fails only if this function does
 		found = found || v.Index(-1).Step.Kind() == protopath.UnknownAccessStep
@@ -97,13 +87,4 @@ func Succeeded(job *training.Job, m training.Metrics) *assayv1.Outcome {
 		}
 	}
 	return o
-}
-
-// ShowOutcome copies how a job ended into it. One that has not succeeded keeps its latest
-// validation.
-func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
-	if job.State, job.Reason = o.GetState(), o.GetReason(); o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
-		job.ValidationLoss, job.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
-		job.TestLoss, job.TestAccuracy, job.Confusion = o.GetTestLoss(), o.GetTestAccuracy(), o.GetConfusion()
-	}
 }

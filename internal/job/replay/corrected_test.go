@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -35,7 +36,7 @@ func TestACorrectionExcusesNoLaterJob(t *testing.T) {
 	spec, err := proto.Marshal(end.Spec)
 	jobtest.Check(t, err)
 	job, err := jobspec.Open(end.JobID, spec, func(hash blob.Hash) ([]byte, error) {
-		if slices.Contains(jobspec.ModelFiles(end.Spec), hash) {
+		if slices.Contains(jobinfo.ModelFiles(end.Spec), hash) {
 			return Blobs(filepath.Join(dir, SourceDir))(hash)
 		}
 		return Blobs(filepath.Join(dir, DataDir))(hash)

@@ -16,8 +16,10 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -107,7 +109,7 @@ func (r *replay) path(name string) string { return filepath.Join(r.Dir, name) }
 
 // openJob checks the job file, the data and the model against the transcript.
 func (r *replay) openJob() (dataset.Fetch, error) {
-	file, err := jobspec.ReadFile(r.path(SpecFile))
+	file, err := jobfile.Read(r.path(SpecFile))
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +126,7 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 		return nil, err
 	}
 	if r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), func(hash blob.Hash) ([]byte, error) {
-		if slices.Contains(jobspec.ModelFiles(&spec), hash) {
+		if slices.Contains(jobinfo.ModelFiles(&spec), hash) {
 			return Blobs(r.path(SourceDir))(hash)
 		}
 		return fetch(hash)

@@ -3,19 +3,20 @@ package peer
 import (
 	"sync"
 
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 )
 
 // A cache keeps shards on disk, and never more than its limit. It is safe for concurrent use.
 type cache struct {
-	store                 *blob.Store
+	store                 *blobstore.Store
 	mu                    sync.Mutex
 	limitBytes, usedBytes int64
 }
 
 func openCache(dir string, limitBytes int64) (c *cache, err error) {
 	c = &cache{limitBytes: limitBytes}
-	if c.store, err = blob.OpenCache(dir); err == nil {
+	if c.store, err = blobstore.OpenCache(dir); err == nil {
 		c.usedBytes, err = c.store.Trim(limitBytes)
 	}
 	return c, err

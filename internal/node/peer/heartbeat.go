@@ -4,14 +4,14 @@ import (
 	"context"
 
 	"github.com/assay/assay/internal/sys/wait"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // beat tells the leader how the GPUs are, whether the peer has paused, and which relay it reaches, until ctx ends.
 func (c *conversation) beat(ctx context.Context) error {
 	c.parts.Go(func() error { // apart, since a heartbeat may wait behind an upload
-		for wait.For(ctx, client.NoticeInterval) == nil {
+		for wait.For(ctx, protocol.NoticeInterval) == nil {
 			c.govern(ctx)
 		}
 		return nil
@@ -26,7 +26,7 @@ func (c *conversation) beat(ctx context.Context) error {
 				Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes, UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
 			})
 		}
-		if err := c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || wait.For(ctx, client.NoticeInterval) != nil {
+		if err := c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || wait.For(ctx, protocol.NoticeInterval) != nil {
 			return err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -69,7 +70,7 @@ func (l *Line) ReceiveChunks(dst []byte) (blob.Hash, error) {
 // Hello completes one with the proof of the key, and sends it.
 func (l *Line) Hello(challenge *assayv1.WorkResponse_Challenge, hello *assayv1.WorkRequest_Hello) error {
 	l.clusterID = challenge.GetClusterId()
-	hello.Protocol, hello.PublicKey, hello.Name = client.WorkProtocol, l.link.key.Public(), l.link.config.Name
+	hello.Protocol, hello.PublicKey, hello.Name = protocol.WorkVersion, l.link.key.Public(), l.link.config.Name
 	hello.Signature = l.link.key.Sign(identity.Joining(l.clusterID, challenge.GetNonce()))
 	return l.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}, nil)
 }
@@ -77,7 +78,7 @@ func (l *Line) Hello(challenge *assayv1.WorkResponse_Challenge, hello *assayv1.W
 // Watch fails if the leader falls silent and another has taken its place. A frozen or
 // unplugged leader closes no connection.
 func (l *Line) Watch(ctx context.Context) error {
-	const look, looksOfSilence = client.NoticeInterval / 4, 5
+	const look, looksOfSilence = protocol.NoticeInterval / 4, 5
 	for silent := 0; wait.For(ctx, look) == nil; silent++ {
 		if l.heard.Swap(false) {
 			silent = 0

@@ -15,6 +15,7 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/pow"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -77,7 +78,7 @@ func (l *Link) solver(ctx context.Context, report func(pow.Progress)) pow.Solver
 		s.Devices, s.UpdateInterval = append(s.Devices, d), cmp.Or(l.config.CUDA.UpdateInterval, gpu.DefaultUpdateInterval)
 	}
 	// A search heats a card as a task does.
-	governor, sometimes := gpu.Governor{Config: l.config.CUDA}, rate.Sometimes{Interval: client.NoticeInterval}
+	governor, sometimes := gpu.Governor{Config: l.config.CUDA}, rate.Sometimes{Interval: protocol.NoticeInterval}
 	s.Report = func(p pow.Progress) {
 		report(p)
 		sometimes.Do(func() {
@@ -85,7 +86,7 @@ func (l *Link) solver(ctx context.Context, report func(pow.Progress)) pow.Solver
 			if why != "" {
 				l.config.Logger.Info("the proof of work is paused: " + why)
 			}
-			for why != "" && wait.For(ctx, client.NoticeInterval) == nil {
+			for why != "" && wait.For(ctx, protocol.NoticeInterval) == nil {
 				why = governor.Observe(l.devices.Read())
 			}
 		})

@@ -28,6 +28,7 @@ import (
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -68,10 +69,10 @@ func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.Serv
 	server := grpc.NewServer(append([]grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{*certificate}})),
 		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxHeaderListSize(4 << 10), grpc.MaxConcurrentStreams(maxCallsEach), grpc.ConnectionTimeout(10 * time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: client.KeepaliveTime, Timeout: client.KeepaliveTime}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveTime / 2, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: protocol.KeepaliveTime, Timeout: protocol.KeepaliveTime}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: protocol.KeepaliveTime / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(2 * chunk.Size), grpc.WaitForHandlers(true),
-		grpc.ForceServerCodecV2(chunk.Codec{}), experimental.BufferPool(chunk.Frames{}), grpc.ReadBufferSize(client.ReadBufferBytes), grpc.WriteBufferSize(client.WriteBufferBytes),
+		grpc.ForceServerCodecV2(chunk.Codec{}), experimental.BufferPool(chunk.Frames{}), grpc.ReadBufferSize(protocol.ReadBufferBytes), grpc.WriteBufferSize(protocol.WriteBufferBytes),
 	}, options...)...)
 	var serving sync.WaitGroup
 	assayv1.RegisterRelayServiceServer(server, service{shelf: &s})

@@ -11,7 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/wire/chunk"
-	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -37,7 +37,7 @@ func (s service) GetParcel(r *assayv1.GetParcelRequest, stream grpc.ServerStream
 func (s service) PutGradient(stream grpc.ClientStreamingServer[assayv1.PutGradientRequest, assayv1.PutGradientResponse]) (err error) {
 	for err == nil {
 		m := new(assayv1.PutGradientRequest)
-		if err = stream.RecvMsg(&chunk.Bounded{Message: m, MaxBytes: client.MaxWorkMessageBytes}); errors.Is(err, io.EOF) {
+		if err = stream.RecvMsg(&chunk.Bounded{Message: m, MaxBytes: protocol.MaxWorkMessageBytes}); errors.Is(err, io.EOF) {
 			return stream.SendAndClose(&assayv1.PutGradientResponse{})
 		} else if err == nil {
 			err = s.putFragment(stream, m.GetHeader())

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -29,9 +30,9 @@ type Backup struct {
 	ClusterID string    `json:"cluster_id"`
 	Time      time.Time `json:"time"`
 	// State is stored as a blob too.
-	State blob.Hash   `json:"state"`
-	Blobs []blob.Hash `json:"blobs"`
-	Store *blob.Store `json:"-"`
+	State blob.Hash        `json:"state"`
+	Blobs []blob.Hash      `json:"blobs"`
+	Store *blobstore.Store `json:"-"`
 }
 
 // Open reads the index of the one in dir.
@@ -46,7 +47,7 @@ func Open(dir string) (*Backup, error) {
 	} else if err := json.Unmarshal(text, b); err != nil {
 		return nil, usererr.Errorf("%s is damaged: %w", filepath.Join(dir, indexFile), err)
 	}
-	b.Store, err = blob.Open(filepath.Join(dir, blobsDir))
+	b.Store, err = blobstore.Open(filepath.Join(dir, blobsDir))
 	return b, err
 }
 
@@ -61,7 +62,7 @@ func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, 
 		return nil, 0, usererr.Wrap(err)
 	}
 	defer release()
-	store, err := blob.Open(filepath.Join(dir, blobsDir))
+	store, err := blobstore.Open(filepath.Join(dir, blobsDir))
 	if err != nil {
 		return nil, 0, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -93,7 +94,7 @@ func Load(t testing.TB, text string) *Job {
 // Try is Load for a job that may be refused.
 func Try(t testing.TB, text string) (*Job, error) {
 	t.Helper()
-	file, err := jobspec.ReadFile(File(t, text))
+	file, err := jobfile.Read(File(t, text))
 	if err != nil {
 		return nil, err
 	}

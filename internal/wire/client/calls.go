@@ -12,9 +12,9 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -33,7 +33,7 @@ func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job))
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		stream, err := assayv1.NewJobServiceClient(conn).WatchJob(ctx, &assayv1.WatchJobRequest{Id: id})
-		for err == nil && !jobspec.Ended(job) {
+		for err == nil && !jobinfo.Ended(job) {
 			var m *assayv1.WatchJobResponse
 			if m, err = stream.Recv(); err == nil {
 				job = m.GetJob()

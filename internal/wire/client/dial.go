@@ -21,32 +21,11 @@ import (
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/internal/wire/identity/secret"
+	"github.com/assay/assay/internal/wire/protocol"
 )
 
 // DefaultAddr is where a coordinator listens unless it is told otherwise.
 const DefaultAddr = "127.0.0.1:7400"
-
-// Both ends of a connection use these.
-const (
-	// WindowBytes is the flow-control window: enough to keep a fast link full.
-	WindowBytes = 8 << 20
-	// ReadBufferBytes is what each connection keeps, to save system calls.
-	ReadBufferBytes = 128 << 10
-	// WriteBufferBytes is what one borrows while it writes.
-	WriteBufferBytes = 512 << 10
-	// A connection is pinged after KeepaliveTime of silence, and dropped after as
-	// long again. Pings are answered however long a task takes.
-	KeepaliveTime = 10 * time.Second
-	// WorkProtocol numbers the conversation on a WorkService stream. It also rises with any change to what a
-	// task computes, so that two versions never audit each other.
-	WorkProtocol = 2
-	// MaxWorkMessageBytes bounds a peer's messages on that stream, other than chunks.
-	MaxWorkMessageBytes = 4 << 10
-	// KeyHeader carries a peer's key, in hexadecimal, where no certificate does.
-	KeyHeader = "assay-key"
-	// NoticeInterval is how often the leader shows a peer that it is alive.
-	NoticeInterval = time.Second
-)
 
 // CheckAddr reports what is wrong with a coordinator's address.
 func CheckAddr(addr string) error {
@@ -77,7 +56,7 @@ func (c Credentials) GetRequestMetadata(context.Context, ...string) (map[string]
 	if c.TLS != nil && c.Token.ID != "" {
 		headers["authorization"] = "Bearer " + c.Token.Reveal()
 	} else if c.TLS == nil && c.Key != nil {
-		headers[KeyHeader] = hex.EncodeToString(c.Key)
+		headers[protocol.KeyHeader] = hex.EncodeToString(c.Key)
 	}
 	return headers, nil
 }
@@ -99,13 +78,13 @@ func Dial(addr string, c Credentials, more ...grpc.DialOption) (*grpc.ClientConn
 	}
 	return grpc.NewClient("passthrough:///"+addr, append(more,
 		grpc.WithTransportCredentials(transport), grpc.WithPerRPCCredentials(c),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: KeepaliveTime, Timeout: KeepaliveTime}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: protocol.KeepaliveTime, Timeout: protocol.KeepaliveTime}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
 			MinConnectTimeout: 5 * time.Second,
 		}),
-		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(2*WindowBytes),
-		grpc.WithReadBufferSize(ReadBufferBytes), grpc.WithWriteBufferSize(WriteBufferBytes),
+		grpc.WithStaticStreamWindowSize(protocol.WindowBytes), grpc.WithStaticConnWindowSize(2*protocol.WindowBytes),
+		grpc.WithReadBufferSize(protocol.ReadBufferBytes), grpc.WithWriteBufferSize(protocol.WriteBufferBytes),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(chunk.Codec{})), experimental.WithBufferPool(chunk.Frames{}),
 	)...)
 }

@@ -1,107 +1,17 @@
-package jobspec
+package jobfile
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/assay/assay/internal/data/ingest"
-	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/onnx"
+	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/yamlfile"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-// A File is a job file that has been read and has passed Check.
-type File struct {
-	Spec  *assayv1.JobSpec
-	path  string
-	lines map[string]int // by field path
-}
-
-// ReadFile reads a job file, in YAML or JSON. A relative dataset.source becomes a
-// path from the folder of the file.
-func ReadFile(path string) (*File, error) {
-	root, err := yamlfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}}
-	if err = f.decodeMessage(root, f.Spec.ProtoReflect(), ""); err == nil {
-		err = Check(f.Spec)
-	}
-	if err != nil {
-		return nil, f.Locate(err)
-	}
-	if source := f.Spec.GetDataset().GetSource(); source != "" && !ingest.IsURL(source) {
-		f.Spec.Dataset.Origin = &assayv1.DatasetSpec_Source{Source: f.beside(source)}
-	}
-	return f, nil
-}
-
-func (f *File) beside(path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(filepath.Dir(f.path), path)
-}
-
-// PutModel reads the files that the model names by their paths, stores them, and names them
-// by their hashes instead.
-func (f *File) PutModel(put func([]byte) (blob.Hash, error)) error {
-	var r resolver
-	store := func(field, path string, hash **string, read func(string) ([]byte, error)) {
-		data, err := read(f.beside(path))
-		if r.require(err == nil, field+".path", "%v", err); r.err == nil {
-			var sum blob.Hash
-			sum, r.err = put(data)
-			r.require(strings.EqualFold(fill(hash, sum.String()), sum.String()), field+".hash", "is %s, but the file has the hash %s", **hash, sum)
-		}
-	}
-	if s := f.Spec.GetModel().GetOnnx(); s.GetPath() != "" {
-		store("model.onnx", s.GetPath(), &s.Hash, ReadModel)
-		s.Path = nil
-	}
-	if s := f.Spec.GetModel().GetInit(); s.GetPath() != "" {
-		store("model.init", s.GetPath(), &s.Hash, os.ReadFile)
-		s.Origin = nil
-	}
-	return f.Locate(r.err)
-}
-
-// ReadModel returns an ONNX file as one blob. It refuses what could train on no data, so
-// that a mistake costs no upload.
-func ReadModel(path string) ([]byte, error) {
-	data, err := onnx.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := onnx.Parse(data); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return data, nil
-}
-
-// Locate puts the file's name and line in front of an *Error.
-func (f *File) Locate(err error) error {
-	var specErr *Error
-	if !errors.As(err, &specErr) {
-		return err
-	}
-	for field := specErr.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {
-		if line, ok := f.lines[field]; ok {
-			return fmt.Errorf("%s:%d: %w", f.path, line, err)
-		}
-	}
-	return fmt.Errorf("%s: %w", f.path, err)
-}
 
 func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path string) error {
 	fields := m.Descriptor().Fields()
@@ -110,7 +20,7 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		names = append(names, string(fields.Get(i).Name()))
 	}
 	if node.Kind != yaml.MappingNode {
-		return &Error{path, "must be a mapping, " + example(node, names)}
+		return &jobspec.Error{Field: path, Problem: "must be a mapping, " + example(node, names)}
 	}
 	seen := map[protoreflect.Descriptor]string{}
 	for key, value := range yamlfile.Entries(node) {
@@ -125,16 +35,16 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		at := strings.TrimPrefix(path+"."+name, ".")
 		f.lines[at] = key.Line
 		if field == nil {
-			return &Error{at, "unknown key; " + yamlfile.Suggest(name, names)}
+			return &jobspec.Error{Field: at, Problem: "unknown key; " + yamlfile.Suggest(name, names)}
 		}
 		var group protoreflect.Descriptor = field
 		if oneof := field.ContainingOneof(); oneof != nil {
 			group = oneof
 		}
 		if other, taken := seen[group]; taken && other == name {
-			return &Error{at, "is given twice; keep one"}
+			return &jobspec.Error{Field: at, Problem: "is given twice; keep one"}
 		} else if taken {
-			return &Error{at, fmt.Sprintf("cannot stand beside %s; keep one", other)}
+			return &jobspec.Error{Field: at, Problem: fmt.Sprintf("cannot stand beside %s; keep one", other)}
 		}
 		seen[group] = name
 		if err := f.decodeField(value, m, field, at); err != nil {
@@ -172,7 +82,7 @@ func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protor
 		}
 		return err
 	case node.Kind != yaml.SequenceNode:
-		return &Error{path, fmt.Sprintf("must be a list, such as [%s]", node.Value)}
+		return &jobspec.Error{Field: path, Problem: fmt.Sprintf("must be a list, such as [%s]", node.Value)}
 	}
 	for _, item := range node.Content {
 		value, err := scalar(yamlfile.Follow(item), field.Kind(), path)
@@ -194,7 +104,7 @@ func scalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.
 		} else if node.Tag == "!!null" {
 			got = "empty"
 		}
-		return protoreflect.Value{}, &Error{path, fmt.Sprintf("is %s, and must be %s", got, want)}
+		return protoreflect.Value{}, &jobspec.Error{Field: path, Problem: fmt.Sprintf("is %s, and must be %s", got, want)}
 	}
 	text := strings.TrimSpace(node.Value)
 	switch kind {

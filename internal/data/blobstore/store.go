@@ -1,6 +1,6 @@
-// Package blob keeps byte strings in a directory, each under its own hash. It
+// Package blobstore keeps byte strings in a directory, each under its own hash. It
 // never hands out bytes that it has not just checked against that hash.
-package blob
+package blobstore
 
 import (
 	"crypto/rand"
@@ -14,11 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/sys/disk"
 )
-
-// ErrMissing means that a store has no sound copy of a blob.
-var ErrMissing = errors.New("blob is missing")
 
 // A Store is a directory of blobs. It is safe for concurrent use.
 type Store struct {
@@ -37,41 +35,41 @@ func OpenCache(dir string) (*Store, error) {
 	return &Store{dir: dir, write: disk.WriteVolatile}, os.MkdirAll(dir, 0o700)
 }
 
-func (s *Store) path(h Hash) string { return filepath.Join(s.dir, h.String()) }
+func (s *Store) path(h blob.Hash) string { return filepath.Join(s.dir, h.String()) }
 
 // Put stores data. Storing a blob again mends a damaged copy.
-func (s *Store) Put(data []byte) (Hash, error) {
-	h := Sum(data)
+func (s *Store) Put(data []byte) (blob.Hash, error) {
+	h := blob.Sum(data)
 	s.evicting.RLock()
 	defer s.evicting.RUnlock()
 	return h, s.write(s.path(h), data, 0o600)
 }
 
 // Get returns a blob. It deletes a damaged one, which is then missing.
-func (s *Store) Get(h Hash) ([]byte, error) {
+func (s *Store) Get(h blob.Hash) ([]byte, error) {
 	data, err := os.ReadFile(s.path(h))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%w: %s", ErrMissing, h)
+		return nil, fmt.Errorf("%w: %s", blob.ErrMissing, h)
 	case err != nil:
 		return nil, err
-	case Sum(data) != h:
-		return nil, errors.Join(fmt.Errorf("%w: %s was damaged", ErrMissing, h), s.remove(h))
+	case blob.Sum(data) != h:
+		return nil, errors.Join(fmt.Errorf("%w: %s was damaged", blob.ErrMissing, h), s.remove(h))
 	}
 	return data, nil
 }
 
 // Open is Get for a blob of any size. It reads the file once to check it, and then hands it out.
-func (s *Store) Open(h Hash) (io.ReadCloser, error) {
+func (s *Store) Open(h blob.Hash) (io.ReadCloser, error) {
 	file, err := os.Open(s.path(h))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s", ErrMissing, h)
+		return nil, fmt.Errorf("%w: %s", blob.ErrMissing, h)
 	} else if err != nil {
 		return nil, err
 	}
-	got, err := sumOf(file)
+	got, err := blob.SumOf(file)
 	if err == nil && got != h {
-		err = errors.Join(fmt.Errorf("%w: %s was damaged", ErrMissing, h), s.remove(h))
+		err = errors.Join(fmt.Errorf("%w: %s was damaged", blob.ErrMissing, h), s.remove(h))
 	} else if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
@@ -82,11 +80,11 @@ func (s *Store) Open(h Hash) (io.ReadCloser, error) {
 }
 
 // PutFrom is Put for a blob of any size, which is on the disk when it returns.
-func (s *Store) PutFrom(r io.Reader) (h Hash, err error) {
+func (s *Store) PutFrom(r io.Reader) (h blob.Hash, err error) {
 	// Until it has been read, it has no name. List clears away what a crash leaves of it.
 	arriving := filepath.Join(s.dir, ".arriving-"+rand.Text())
 	if err := disk.WriteStream(arriving, 0o600, func(w io.Writer) (err error) {
-		h, err = sumOf(io.TeeReader(r, w))
+		h, err = blob.SumOf(io.TeeReader(r, w))
 		return err
 	}); err != nil {
 		return h, err
@@ -97,7 +95,7 @@ func (s *Store) PutFrom(r io.Reader) (h Hash, err error) {
 }
 
 // Size returns the length of a blob's file, or 0 without one.
-func (s *Store) Size(h Hash) int64 {
+func (s *Store) Size(h blob.Hash) int64 {
 	if info, err := os.Stat(s.path(h)); err == nil {
 		return info.Size()
 	}
@@ -105,7 +103,7 @@ func (s *Store) Size(h Hash) int64 {
 }
 
 // Used returns when a blob was last stored or touched, if the store has a file for it.
-func (s *Store) Used(h Hash) (when time.Time, found bool) {
+func (s *Store) Used(h blob.Hash) (when time.Time, found bool) {
 	if info, err := os.Stat(s.path(h)); err == nil {
 		return info.ModTime(), true
 	}
@@ -114,16 +112,16 @@ func (s *Store) Used(h Hash) (when time.Time, found bool) {
 
 // Touch reports whether the store has a file for the blob, without reading it,
 // and counts that as a use.
-func (s *Store) Touch(h Hash) bool { return s.SetUsed(h, time.Now()) }
+func (s *Store) Touch(h blob.Hash) bool { return s.SetUsed(h, time.Now()) }
 
 // SetUsed is Touch as of another time.
-func (s *Store) SetUsed(h Hash, when time.Time) bool {
+func (s *Store) SetUsed(h blob.Hash, when time.Time) bool {
 	s.evicting.RLock()
 	defer s.evicting.RUnlock()
 	return os.Chtimes(s.path(h), when, when) == nil
 }
 
-func (s *Store) remove(h Hash) error {
+func (s *Store) remove(h blob.Hash) error {
 	if err := os.Remove(s.path(h)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -132,7 +130,7 @@ func (s *Store) remove(h Hash) error {
 
 // An Entry describes a stored blob.
 type Entry struct {
-	Hash Hash
+	Hash blob.Hash
 	Size int64
 	Used time.Time // when it was last stored or touched
 }
@@ -147,7 +145,7 @@ func (s *Store) List() ([]Entry, error) {
 		if statErr != nil {
 			continue // removed since the directory was read
 		}
-		if h, parseErr := ParseHash(file.Name()); parseErr == nil {
+		if h, parseErr := blob.ParseHash(file.Name()); parseErr == nil {
 			entries = append(entries, Entry{h, info.Size(), info.ModTime()})
 		} else if file.Name()[0] == '.' && time.Since(info.ModTime()) > time.Hour {
 			err = errors.Join(err, os.Remove(filepath.Join(s.dir, file.Name())))

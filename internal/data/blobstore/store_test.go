@@ -1,10 +1,12 @@
-package blob
+package blobstore
 
 import (
 	"errors"
 	"os"
 	"testing"
 	"time"
+
+	"github.com/assay/assay/internal/engine/blob"
 )
 
 func must[T any](v T, err error) T {
@@ -12,13 +14,6 @@ func must[T any](v T, err error) T {
 		panic(err)
 	}
 	return v
-}
-
-func TestSumIsBLAKE3(t *testing.T) {
-	const empty = "af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262"
-	if got := Sum(nil); got != must(ParseHash(empty)) {
-		t.Errorf("got %s", got)
-	}
 }
 
 func TestDamagedBlobIsMissing(t *testing.T) {
@@ -30,14 +25,14 @@ func TestDamagedBlobIsMissing(t *testing.T) {
 	if err := os.WriteFile(s.path(h), []byte("shird"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := s.Get(h); !errors.Is(err, ErrMissing) || s.Touch(h) {
+	if _, err := s.Get(h); !errors.Is(err, blob.ErrMissing) || s.Touch(h) {
 		t.Errorf("got %v, and the file is there: %v", err, s.Touch(h))
 	}
 }
 
 func TestTrimKeepsTheRecentlyUsed(t *testing.T) {
 	s := must(OpenCache(t.TempDir()))
-	var hashes []Hash
+	var hashes []blob.Hash
 	for i, text := range []string{"aaaa", "bbbb", "cccc"} {
 		hashes = append(hashes, must(s.Put([]byte(text))))
 		s.SetUsed(hashes[i], time.Now().Add(time.Duration(i-10)*time.Minute))

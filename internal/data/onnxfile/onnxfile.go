@@ -1,0 +1,42 @@
+// Package onnxfile reads an ONNX model from a disk, together with its external data.
+package onnxfile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/assay/assay/internal/engine/onnx"
+)
+
+// Read returns the model in a file as one blob.
+func Read(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err == nil && info.Size() > onnx.MaxBytes {
+		return nil, fmt.Errorf("%s has %d MiB, and the limit is %d", path, info.Size()>>20, onnx.MaxBytes>>20)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err = onnx.Inline(data, func(location string) (onnx.ExternalFile, error) {
+		return openWithin(filepath.Dir(path), location)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
+}
+
+// openWithin opens nothing outside the folder, not even through a link. External data is uploaded with its model, so
+// a stranger's model could otherwise give away any file.
+func openWithin(folder, location string) (onnx.ExternalFile, error) {
+	if !filepath.IsLocal(location) {
+		return nil, fmt.Errorf("%q is outside the model's folder", location)
+	}
+	file, err := os.OpenInRoot(folder, location)
+	if err != nil {
+		return nil, fmt.Errorf("%w; it must lie in the model's folder", err)
+	}
+	return file, nil
+}

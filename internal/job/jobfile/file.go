@@ -1,0 +1,62 @@
+// Package jobfile reads job files, in YAML or JSON, and the model files that they name.
+package jobfile
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/sys/yamlfile"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A File is a job file that has been read and has passed jobspec.Check.
+type File struct {
+	Spec  *assayv1.JobSpec
+	path  string
+	lines map[string]int // by field path
+}
+
+// Read reads a job file, in YAML or JSON. A relative dataset.source becomes a
+// path from the folder of the file.
+func Read(path string) (*File, error) {
+	root, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}}
+	if err = f.decodeMessage(root, f.Spec.ProtoReflect(), ""); err == nil {
+		err = jobspec.Check(f.Spec)
+	}
+	if err != nil {
+		return nil, f.Locate(err)
+	}
+	if source := f.Spec.GetDataset().GetSource(); source != "" && !ingest.IsURL(source) {
+		f.Spec.Dataset.Origin = &assayv1.DatasetSpec_Source{Source: f.beside(source)}
+	}
+	return f, nil
+}
+
+func (f *File) beside(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+// Locate puts the file's name and line in front of an *jobspec.Error.
+func (f *File) Locate(err error) error {
+	var specErr *jobspec.Error
+	if !errors.As(err, &specErr) {
+		return err
+	}
+	for field := specErr.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {
+		if line, ok := f.lines[field]; ok {
+			return fmt.Errorf("%s:%d: %w", f.path, line, err)
+		}
+	}
+	return fmt.Errorf("%s: %w", f.path, err)
+}

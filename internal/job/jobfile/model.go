@@ -1,0 +1,69 @@
+package jobfile
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/assay/assay/internal/data/onnxfile"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/onnx"
+	"github.com/assay/assay/internal/job/jobspec"
+)
+
+// PutModel reads the files that the model names by their paths, stores them, and names them by their hashes instead.
+func (f *File) PutModel(put func([]byte) (blob.Hash, error)) error {
+	store := func(field, path string, hash **string, read func(string) ([]byte, error)) error {
+		data, err := read(f.beside(path))
+		if err != nil {
+			return &jobspec.Error{Field: field + ".path", Problem: err.Error()}
+		}
+		sum, err := put(data)
+		switch {
+		case err != nil:
+			return err
+		case *hash == nil:
+			*hash = new(sum.String())
+		case !strings.EqualFold(**hash, sum.String()):
+			problem := fmt.Sprintf("is %s, but the file has the hash %s", **hash, sum)
+			return &jobspec.Error{Field: field + ".hash", Problem: problem}
+		}
+		return nil
+	}
+	if s := f.Spec.GetModel().GetOnnx(); s.GetPath() != "" {
+		if err := store("model.onnx", s.GetPath(), &s.Hash, ReadModel); err != nil {
+			return f.Locate(err)
+		}
+		s.Path = nil
+	}
+	if s := f.Spec.GetModel().GetInit(); s.GetPath() != "" {
+		if err := store("model.init", s.GetPath(), &s.Hash, os.ReadFile); err != nil {
+			return f.Locate(err)
+		}
+		s.Origin = nil
+	}
+	return nil
+}
+
+// ReadModel returns an ONNX file as one blob. It refuses what could train on no data, so
+// that a mistake costs no upload.
+func ReadModel(path string) ([]byte, error) {
+	data, err := onnxfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := onnx.Parse(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
+}
+
+// ModelPaths returns the files on this machine that the job's model names. PutModel forgets them.
+func (f *File) ModelPaths() (paths []string) {
+	for _, path := range []string{f.Spec.GetModel().GetOnnx().GetPath(), f.Spec.GetModel().GetInit().GetPath()} {
+		if path != "" {
+			paths = append(paths, f.beside(path))
+		}
+	}
+	return paths
+}

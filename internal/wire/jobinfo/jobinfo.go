@@ -1,0 +1,37 @@
+// Package jobinfo answers simple questions about the API's messages for a job. It plans no job, so the state machine
+// and the client can use it without importing a kernel or a reader.
+package jobinfo
+
+import (
+	"github.com/assay/assay/internal/engine/blob"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// Ended reports whether a job will never change its model again.
+func Ended(job *assayv1.Job) bool {
+	switch job.GetState() {
+	case assayv1.JobState_JOB_STATE_SUCCEEDED, assayv1.JobState_JOB_STATE_FAILED, assayv1.JobState_JOB_STATE_CANCELLED:
+		return true
+	default:
+		return false
+	}
+}
+
+// ShowOutcome copies how a job ended into it. One that has not succeeded keeps its latest
+// validation.
+func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
+	if job.State, job.Reason = o.GetState(), o.GetReason(); o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
+		job.ValidationLoss, job.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
+		job.TestLoss, job.TestAccuracy, job.Confusion = o.GetTestLoss(), o.GetTestAccuracy(), o.GetConfusion()
+	}
+}
+
+// ModelFiles returns the blobs that a spec's model names.
+func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
+	for _, text := range []string{spec.GetModel().GetOnnx().GetHash(), spec.GetModel().GetInit().GetHash()} {
+		if hash, err := blob.ParseHash(text); err == nil {
+			hashes = append(hashes, hash)
+		}
+	}
+	return hashes
+}
