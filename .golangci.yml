@@ -5,7 +5,6 @@ linters:
   default: standard
   enable:
     - copyloopvar
-    - depguard
     - errorlint
     - forbidigo
     - gocritic
@@ -16,18 +15,6 @@ linters:
     - unparam
     - usetesting
   settings:
-    # integration/compat tests the rules that hold through other packages too.
-    depguard:
-      rules:
-        numbers:
-          files:
-            - "**/internal/{aggregate,codec,dataset,graph,kernel,model,onnx,random,training}/**"
-            - "!**/graph/conformance/**"
-            - "!$test"
-          deny:
-            - {pkg: math/rand, desc: "chance comes from internal/engine/random"}
-            - {pkg: time, desc: "the numbers never depend on a clock"}
-            - {pkg: net, desc: "the numbers never depend on the network"}
     forbidigo:
       forbid:
         - pattern: ^math\.(Exp|Exp2|Expm1|Log|Log2|Log10|Log1p|Pow|Tanh|Erf|Erfc|Sin|Cos|Tan)$
