@@ -10,25 +10,26 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// FirstAdmin is the account that a cluster is founded with. Without TLS, every caller is it.
+// FirstAdmin is the account that a cluster is founded with. Without TLS, every caller acts as this account.
 const FirstAdmin = "admin"
 
 const (
-	// maxSecrets bounds one account's tokens, and the invitations. Dead ones make room.
+	// maxSecrets bounds the tokens of one account, and separately the invitations. At the limit, a secret that has
+	// lapsed is deleted to make room.
 	maxSecrets = 256
-	// rekeyTime is how long the request that made a secret can be repeated.
+	// rekeyTime is for how long after a secret was made the request that made it can be repeated.
 	rekeyTime = time.Minute
 )
 
-// Account returns an account, or nil.
+// Account returns the account with this name, or nil if there is none.
 func (tx *Tx) Account(name string) *assayv1.Account {
 	return decode[assayv1.Account](tx, tx.getRaw(accountsBucket, name))
 }
 
-// Accounts returns them all.
+// Accounts returns all accounts, in the order of their names.
 func (tx *Tx) Accounts() []*assayv1.Account { return all[assayv1.Account](tx, accountsBucket, "") }
 
-// Secret returns a token or an invitation, or nil.
+// Secret returns the token or invitation with this id, or nil if there is none.
 func (tx *Tx) Secret(id string) *replicapb.Secret {
 	return decode[replicapb.Secret](tx, tx.getRaw(secretsBucket, id))
 }
@@ -42,7 +43,7 @@ func (tx *Tx) Secrets() []*replicapb.Secret {
 	return secrets
 }
 
-// lifetime is what tokens and invitations have in common.
+// lifetime is the set of fields that tokens and invitations have in common.
 type lifetime interface {
 	GetId() string
 	GetCreateTime() *timestamppb.Timestamp
@@ -57,7 +58,7 @@ func lifetimeOf(s *replicapb.Secret) lifetime {
 	return s.GetInvitation()
 }
 
-// Lapsed says why a secret is of no use at this time, or is empty.
+// Lapsed returns why a secret can no longer be used at this time, or "" if it is still valid.
 func Lapsed(s *replicapb.Secret, now time.Time) string {
 	switch t := lifetimeOf(s); {
 	case t.GetRevoked():
@@ -70,17 +71,20 @@ func Lapsed(s *replicapb.Secret, now time.Time) string {
 	return ""
 }
 
+// applyFound gives the cluster its id, its first admin and its treasury, where it lacks them. Every new leader sends
+// this command.
 func (tx *Tx) applyFound(c *replicapb.Found) {
 	if tx.ClusterID() == "" {
 		tx.putRaw(metaBucket, clusterKey, []byte(c.GetClusterId()))
 	}
 	if tx.Account(FirstAdmin) == nil {
-		tx.put(accountsBucket, FirstAdmin, &assayv1.Account{Name: FirstAdmin, Admin: true, CreateTime: timestamppb.New(tx.now)})
+		admin := &assayv1.Account{Name: FirstAdmin, Admin: true, CreateTime: timestamppb.New(tx.now)}
+		tx.put(accountsBucket, FirstAdmin, admin)
 	}
 	if c.GetNetwork() != "" && tx.Treasury() == nil && !tx.HasPlayMoney() {
 		tx.put(metaBucket, treasuryKey, &replicapb.Treasury{Network: c.GetNetwork()})
 	}
-	// The mark outlasts the token's record, so that a revoked one never comes back.
+	// The "founded/" mark outlasts the token's record, so that a revoked admin token is never added again.
 	if token := c.GetAdminToken(); token != nil {
 		if mark := "founded/" + lifetimeOf(token).GetId(); tx.getRaw(metaBucket, mark) == nil {
 			tx.putRaw(metaBucket, mark, []byte{1})
@@ -104,21 +108,24 @@ func (tx *Tx) applyAddAccount(c *replicapb.AddAccount) (tokenID string) {
 }
 
 func (tx *Tx) applyAddSecret(s *replicapb.Secret) (id string) {
-	account := s.GetToken().GetAccount() // none for an invitation
+	account := s.GetToken().GetAccount() // empty for an invitation
 	if account != "" && tx.Account(account) == nil {
 		tx.reject(ErrNotFound, "account: there is none named %.64q; assay account list shows them", account)
 	}
 	if tx.Secret(lifetimeOf(s).GetId()) != nil {
 		tx.reject(ErrConflict, "the new secret's id is taken; try again")
 	}
-	// The maker may have been revoked since the leader let its request in.
+	// The token that asked for this secret may have been revoked since the leader admitted the request.
 	if tx.Version() >= 2 && tx.Secret(s.GetToken().GetMakerId()).GetToken().GetRevoked() {
 		tx.reject(ErrDenied, "the token has been revoked")
 	}
-	kin := slices.DeleteFunc(tx.Secrets(), func(other *replicapb.Secret) bool { return other.GetToken().GetAccount() != account })
-	if len(kin) >= maxSecrets {
-		if dead := slices.IndexFunc(kin, func(other *replicapb.Secret) bool { return Lapsed(other, tx.now) != "" }); dead >= 0 {
-			tx.deleteSecret(kin[dead])
+	siblings := slices.DeleteFunc(tx.Secrets(), func(other *replicapb.Secret) bool {
+		return other.GetToken().GetAccount() != account
+	})
+	if len(siblings) >= maxSecrets {
+		lapsed := slices.IndexFunc(siblings, func(other *replicapb.Secret) bool { return Lapsed(other, tx.now) != "" })
+		if lapsed >= 0 {
+			tx.deleteSecret(siblings[lapsed])
 		} else {
 			tx.reject(ErrLimit, "%d are in force, which is the limit; revoke one", maxSecrets)
 		}
@@ -127,7 +134,8 @@ func (tx *Tx) applyAddSecret(s *replicapb.Secret) (id string) {
 	return lifetimeOf(s).GetId()
 }
 
-// deleteSecret makes room. The tokens that a deleted one made pass to its own maker, so that they can still be traced.
+// deleteSecret deletes a lapsed secret to make room for a new secret. The tokens that a deleted token made pass to its
+// own maker, so that they can still be traced.
 func (tx *Tx) deleteSecret(dead *replicapb.Secret) {
 	id := lifetimeOf(dead).GetId()
 	tx.delete(secretsBucket, id)
@@ -139,7 +147,8 @@ func (tx *Tx) deleteSecret(dead *replicapb.Secret) {
 	}
 }
 
-// TokensMadeBy returns the tokens that a token has made, those that these have made, and so on.
+// TokensMadeBy returns the descendants of a token: the tokens that it made, the tokens that those made, and so on. With
+// sessionsOnly, it follows only session tokens.
 func (tx *Tx) TokensMadeBy(id string, sessionsOnly bool) (made []*replicapb.Secret) {
 	byMaker := map[string][]*replicapb.Secret{}
 	for _, s := range tx.Secrets() {
@@ -181,7 +190,8 @@ func (tx *Tx) applyRevoke(c *replicapb.Revoke) {
 	}
 }
 
-// useInvitation is what keeps two who show it at once from sharing its last use.
+// useInvitation spends one use of an invitation. Counting in the state machine keeps two callers who present the
+// invitation at the same time from sharing its last use.
 func (tx *Tx) useInvitation(id string) {
 	s := tx.Secret(id)
 	if s.GetInvitation() == nil {

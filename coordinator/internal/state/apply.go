@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
 
-// Kinds of Rejection, for errors.Is.
+// These errors are the kinds of Rejection, for use with errors.Is.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrConflict = errors.New("conflicts with what exists")
@@ -21,7 +21,7 @@ var (
 	ErrStale    = errors.New("overtaken by another command")
 )
 
-// A Rejection is why a command had no effect.
+// A Rejection is an error that says why a command had no effect. Every coordinator reaches the same rejection.
 type Rejection struct {
 	kind    error
 	message string
@@ -34,6 +34,8 @@ func (tx *Tx) reject(kind error, format string, args ...any) {
 	tx.check(&Rejection{kind, fmt.Sprintf(format, args...)})
 }
 
+// apply carries out a command and returns its subject, which Store.Apply describes. A command whose request id has been
+// answered before returns the earlier subject and is not carried out again.
 func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	if id := c.GetRequestId(); id != "" {
 		if earlier := decode[replicapb.Answer](tx, tx.getRaw(answersBucket, id)); earlier != nil {
@@ -100,7 +102,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_SetPayout:
 		tx.applySetPayout(kind.SetPayout)
 	case *replicapb.Command_SetName:
-		tx.updatePeer(kind.SetName.GetPeer(), kind.SetName.GetRole(), func(p *replicapb.Peer) { p.Name = kind.SetName.GetName() })
+		set := kind.SetName
+		tx.updatePeer(set.GetPeer(), set.GetRole(), func(p *replicapb.Peer) { p.Name = set.GetName() })
 	case *replicapb.Command_Pause:
 		tx.applyPause(kind.Pause)
 	case *replicapb.Command_TopUp:
@@ -142,16 +145,17 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 	case *replicapb.Command_Cover:
 		return amountText(tx.applyCover(kind.Cover))
 	default:
-		// Skipping it would leave this coordinator with other books than the rest.
+		// Skipping an unknown command would leave this coordinator with a different state from the others.
 		tx.check(errNewerVersion)
 	}
 	return ""
 }
 
-// answerLife is how long a request can be repeated safely. Outages do not count toward it.
+// answerLife is for how long a request can be repeated safely. Outages do not count toward this time.
 const answerLife = 7 * 24 * time.Hour
 
-// forgetAnswers drops a few answers that are older than answerLife, which keeps pace with the new ones.
+// forgetAnswers deletes up to four answers that are older than answerLife. It runs for each new answer, so deletion
+// keeps pace.
 func (tx *Tx) forgetAnswers() {
 	oldest := numberKey(uint64(max(tx.servedBefore(tx.now, answerLife).Unix(), 0)))
 	for range 4 {

@@ -8,13 +8,13 @@ import (
 	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
-// Named is the blobs that records name: the manifests of datasets, whose shards are needed
-// too, and all others.
+// Named is a set of blobs that stored records refer to. The manifests of datasets are listed apart from all other
+// blobs, because the shards that a manifest lists are needed too.
 type Named struct{ Manifests, Others map[blob.Hash]bool }
 
 func newNamed() Named { return Named{map[blob.Hash]bool{}, map[blob.Hash]bool{}} }
 
-// NamedBlobs returns all that the cluster must keep.
+// NamedBlobs returns all the blobs that the cluster must keep.
 func (tx *Tx) NamedBlobs() Named {
 	n := newNamed()
 	tx.nameLibrary(n, FirstAdmin)
@@ -27,7 +27,7 @@ func (tx *Tx) NamedBlobs() Named {
 	return n
 }
 
-// BlobsOf returns those of one account's datasets, models and jobs.
+// BlobsOf returns the blobs of one account's datasets, models and jobs.
 func (tx *Tx) BlobsOf(account string) Named {
 	n := newNamed()
 	tx.nameLibrary(n, account)
@@ -38,7 +38,7 @@ func (tx *Tx) BlobsOf(account string) Named {
 }
 
 func (n Named) add(raw []byte) {
-	if hash, err := blob.HashFrom(raw); err == nil { // else the record names none
+	if hash, err := blob.HashFrom(raw); err == nil { // otherwise the record refers to no blob
 		n.Others[hash] = true
 	}
 }

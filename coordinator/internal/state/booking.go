@@ -13,11 +13,13 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Booking enters a payout that the wallet has made and the books have lost. The books may not hold the payee's money
-// where the payout took it from, so a booking first gathers it there. The operator makes up what is missing. The part
-// of that which the books will still give the payee, such as pending pay or a refund, is an advance, and is repaid.
+// Booking enters into the ledger a payout that the wallet has made and that a restored ledger has lost. The ledger may
+// not hold the payee's money in the account that the payout took it from, so a booking first gathers the money there.
+// The operator makes up what is missing. Some of the missing money may still reach the payee, such as pending pay or a
+// refund. That part is an advance, which the payee repays to the operator.
 
-// advancePrefix is in the meta bucket. A payee's ledger account follows it, and the value is piconero.
+// advancePrefix, followed by a payee's ledger account, is a key in the meta bucket. The value is the payee's advance in
+// piconero.
 const advancePrefix = "advance/"
 
 // A transfer is one step of gathering a payee's money.
@@ -29,11 +31,11 @@ type transfer struct {
 // A gathering says where the money for one payment of a lost payout comes from.
 type gathering struct {
 	transfers []transfer
-	// missing is what the operator makes up, and advance is the part of that which the payee repays.
+	// missing is the amount that the operator makes up, and advance is the part of it that the payee repays.
 	missing, advance uint64
 }
 
-// JournalEntry returns what books that have lost a batch would need to enter it.
+// JournalEntry returns the record from which a restored ledger that has lost this batch could book it.
 func (tx *Tx) JournalEntry(b *replicapb.Batch) *replicapb.JournalEntry {
 	entry := &replicapb.JournalEntry{Returned: map[string]uint64{}, Batch: &replicapb.Batch{
 		Number: b.GetNumber(), Time: b.GetTime(), Payments: b.GetPayments(), Fee: b.GetFee(),
@@ -47,7 +49,7 @@ func (tx *Tx) JournalEntry(b *replicapb.Batch) *replicapb.JournalEntry {
 	return entry
 }
 
-// returned is all that has ever gone from a peer's bond to its earnings.
+// returned is the total that has ever moved from a peer's bond to its earnings.
 func (tx *Tx) returned(peer string) (total uint64) {
 	earnings, _ := tx.Earnings(peer, "", math.MaxInt)
 	for _, e := range earnings {
@@ -56,7 +58,8 @@ func (tx *Tx) returned(peer string) (total uint64) {
 	return total
 }
 
-// drawOn takes up to an amount from accounts, in their order. It returns what they lack.
+// drawOn plans transfers that take up to an amount from the accounts, in the order given. It also returns how much of
+// the amount the accounts lack.
 func (tx *Tx) drawOn(amount uint64, accounts ...ledger.Account) (transfers []transfer, lack uint64) {
 	for _, account := range accounts {
 		part := min(amount, tx.Book.Balance(account))
@@ -66,7 +69,7 @@ func (tx *Tx) drawOn(amount uint64, accounts ...ledger.Account) (transfers []tra
 	return transfers, amount
 }
 
-// gather plans the gathering for one payment of a journal's entry. It changes nothing.
+// gather plans where the money for one payment of a journal entry comes from. It changes nothing.
 func (tx *Tx) gather(entry *replicapb.JournalEntry, p *replicapb.Payment) (g gathering) {
 	account, charge := ledger.Account(p.GetAccount()), p.GetAmount()+p.GetFee()
 	g.missing = charge - min(charge, tx.Book.Balance(account))
@@ -76,7 +79,8 @@ func (tx *Tx) gather(entry *replicapb.JournalEntry, p *replicapb.Payment) (g gat
 	case account == Operator:
 		g.missing = charge
 	case isEarnings:
-		// The journal tells how much of the peer's stake had joined its earnings. Charges from an admin do not.
+		// The journal records how much of the peer's stake had joined its earnings. An entry made from an admin's
+		// charges does not.
 		unstaked := min(g.missing, tx.Book.Balance(Unbonding(peer)))
 		if returned, known := entry.GetReturned()[peer]; known {
 			unstaked = returned - min(returned, tx.returned(peer))
@@ -102,7 +106,8 @@ func (tx *Tx) BookingCost(entry *replicapb.JournalEntry) (cost uint64) {
 	return cost
 }
 
-// OperatorLacks says what the operator must deposit before it can bear an amount. It is empty if it has enough.
+// OperatorLacks returns advice on how much the operator must deposit before it can bear an amount, or "" if the
+// operator has enough.
 func (tx *Tx) OperatorLacks(amount uint64) string {
 	has := tx.Book.Balance(Operator)
 	if has >= amount {
@@ -119,7 +124,7 @@ func (tx *Tx) needOperator(amount uint64) {
 	}
 }
 
-// bookEntry enters a lost payout as a batch that has been mined. It returns what the operator has made up.
+// bookEntry enters a lost payout as a batch that has been mined. It returns the amount that the operator has made up.
 func (tx *Tx) bookEntry(entry *replicapb.JournalEntry) (cost uint64) {
 	b := entry.GetBatch()
 	cost = tx.BookingCost(entry)
@@ -159,7 +164,7 @@ func (tx *Tx) bookEntry(entry *replicapb.JournalEntry) (cost uint64) {
 	return cost
 }
 
-// Advance returns what a payee has yet to repay to the operator.
+// Advance returns the amount that a payee has yet to repay to the operator.
 func (tx *Tx) Advance(account ledger.Account) uint64 {
 	value := tx.getRaw(metaBucket, advancePrefix+string(account))
 	if value == nil {
@@ -176,7 +181,7 @@ func (tx *Tx) setAdvance(account ledger.Account, amount uint64) {
 	tx.putRaw(metaBucket, advancePrefix+string(account), binary.BigEndian.AppendUint64(nil, amount))
 }
 
-// repayment returns what a payee can repay now, and what is then left of its advance.
+// repayment returns the transfers that a payee can repay now, and how much of its advance is then left.
 func (tx *Tx) repayment(account ledger.Account) (transfers []transfer, left uint64) {
 	if holder, isWithdrawal := strings.CutPrefix(string(account), withdrawalPrefix); isWithdrawal {
 		return tx.drawOn(tx.Advance(account), ledger.Account(holder), account)

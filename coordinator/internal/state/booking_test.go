@@ -45,7 +45,9 @@ func TestMoneyThatWasNotYetFreeAtTheBackupIsNotPaidTwice(t *testing.T) {
 	m.restore()
 	entry := &replicapb.JournalEntry{Returned: map[string]uint64{"a": 50, "b": 0}, Batch: &replicapb.Batch{
 		Txid: "lost", Payments: []*replicapb.Payment{
-			{Account: "withdrawal/owner", Amount: 890}, {Account: "earned/a", Amount: 150}, {Account: "earned/b", Amount: 10},
+			{Account: "withdrawal/owner", Amount: 890},
+			{Account: "earned/a", Amount: 150},
+			{Account: "earned/b", Amount: 10},
 		},
 	}}
 	if err := m.book(entry); err == nil || !strings.Contains(err.Error(), "first send 0.000000001 XMR to address0") {
@@ -54,7 +56,7 @@ func TestMoneyThatWasNotYetFreeAtTheBackupIsNotPaidTwice(t *testing.T) {
 	jobtest.Check(t, m.deposit(Operator, 1000))
 	jobtest.Check(t, m.book(entry))
 	if m.book(entry) == nil {
-		t.Error("it was booked twice")
+		t.Error("the payout was booked twice")
 	}
 	confirm := &replicapb.MarkBatch{Number: 1, State: Confirmed}
 	m.do(&replicapb.Command{Kind: &replicapb.Command_MarkBatch{MarkBatch: confirm}})
@@ -116,7 +118,7 @@ func TestAReversedDepositThatWasSpentIsAnAdvance(t *testing.T) {
 	reverse := &replicapb.Command{Kind: &replicapb.Command_Reverse{Reverse: &replicapb.Reverse{Txid: "gone"}}}
 	m.do(reverse)
 	if m.try(reverse) == nil {
-		t.Error("it was reversed twice")
+		t.Error("the deposit was reversed twice")
 	}
 	m.wantBalances(balances{"escrow/j": budget})
 	m.seal("j", unchecked("a", 100))

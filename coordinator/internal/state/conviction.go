@@ -11,13 +11,16 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// applyConvict bans a peer, forfeits its pending pay and its stake, and rewinds the running jobs that rest on its
+// unchecked work.
 func (tx *Tx) applyConvict(c *replicapb.Convict) {
 	peer := c.GetPeer()
 	if tx.Banned(peer) {
 		return
 	}
 	tx.updatePeer(peer, c.GetRole(), func(p *replicapb.Peer) {
-		p.Banned, p.Evidence, p.Convictions, p.ConvictTime = true, c.GetEvidence(), p.GetConvictions()+1, timestamppb.New(tx.now)
+		p.Banned, p.Evidence, p.ConvictTime = true, c.GetEvidence(), timestamppb.New(tx.now)
+		p.Convictions++
 	})
 	var damages []damage
 	for job := range tx.JobsBefore(math.MaxUint64) {
@@ -31,7 +34,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		}
 		if contributor != nil {
 			tx.noteKeptPayForfeit(job, peer)
-			contributor.Reset() // it is owed nothing, and after a pardon starts on probation
+			contributor.Reset() // the peer is owed nothing, and after a pardon it starts on probation
 		}
 		incident, rewinds := &assayv1.Incident{PeerId: peer, Round: status.GetSealedRound()}, status.GetRewinds()
 		if task := c.GetEvidence().GetTask(); task.GetJobId() == status.GetId() {
@@ -45,7 +48,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 				tx.rewind(job, first)
 			}
 			if covered := before + tx.Book.Balance(forfeit(job, peer)); contributor != nil && losses(job) > covered {
-				damages = append(damages, damage{job, losses(job) - covered})
+				damages = append(damages, damage{job: job, amount: losses(job) - covered})
 			}
 		}
 		tx.noteIncident(job, incident, status.GetRewinds() > rewinds)
@@ -58,13 +61,16 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 	tx.slash(peer, damages)
 }
 
+// shareOf returns a peer's share of a segment, or nil if it has none.
 func shareOf(segment *replicapb.Segment, peer string) *replicapb.Share {
-	if i := slices.IndexFunc(segment.GetShares(), func(s *replicapb.Share) bool { return s.GetPeer() == peer }); i >= 0 {
+	i := slices.IndexFunc(segment.GetShares(), func(s *replicapb.Share) bool { return s.GetPeer() == peer })
+	if i >= 0 {
 		return segment.GetShares()[i]
 	}
 	return nil
 }
 
+// markShares marks a peer's share of every segment of a job as convicted.
 func (tx *Tx) markShares(job *replicapb.Job, peer string) {
 	for position := range job.GetSegments() {
 		segment := tx.Segment(job, position)
@@ -78,8 +84,8 @@ func (tx *Tx) markShares(job *replicapb.Job, peer string) {
 	}
 }
 
-// suspectTasks counts the tasks that rest on the word of a convicted peer: a worker's that
-// nobody recomputed, and those that only a convicted verifier confirmed.
+// suspectTasks counts the tasks of a segment that rest on the word of a convicted peer: a convicted worker's tasks that
+// nobody recomputed, and the tasks that only a convicted verifier confirmed.
 func suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 	for _, share := range segment.GetShares() {
 		if share.GetConvicted() {
@@ -94,17 +100,16 @@ func suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 	return tasks
 }
 
-// doubtful reports whether a convicted worker has a task in the segment that no
-// coordinator recomputed. A verifier's word is not enough to keep it: that may be an
-// accomplice who is never caught.
+// doubtful reports whether a convicted worker has a task in the segment that no coordinator recomputed. A verifier's
+// word is not enough to keep such a task, because the verifier may be an accomplice who is never caught.
 func doubtful(segment *replicapb.Segment) bool {
 	return slices.ContainsFunc(segment.GetShares(), func(s *replicapb.Share) bool {
 		return s.GetConvicted() && (s.GetUnaudited() > 0 || len(s.GetVouched()) > 0)
 	})
 }
 
-// firstDoubtfulSegment looks within the heal window. With none there, it returns the
-// number of segments.
+// firstDoubtfulSegment returns the position of the first doubtful segment within a job's heal window, or the number of
+// segments if there is none.
 func (tx *Tx) firstDoubtfulSegment(job *replicapb.Job) uint32 {
 	position := job.GetVestedSegments()
 	for position < job.GetSegments() && !doubtful(tx.Segment(job, position)) {
@@ -113,7 +118,7 @@ func (tx *Tx) firstDoubtfulSegment(job *replicapb.Job) uint32 {
 	return position
 }
 
-// rewind abandons all but the first keep segments, and whatever is not sealed.
+// rewind abandons all of a job's segments but the first keep, and also the work that is not yet sealed.
 func (tx *Tx) rewind(job *replicapb.Job, keep uint32) {
 	for position := keep; position < job.GetSegments(); position++ {
 		tx.takeBack(job, position, tx.Segment(job, position))
@@ -137,7 +142,7 @@ func (tx *Tx) applyRerun(c *replicapb.Rerun) {
 	}
 }
 
-// applyPardon returns the piconero that it gave back.
+// applyPardon lifts the ban that a conviction imposed, and returns the piconero that the peer gets back.
 func (tx *Tx) applyPardon(c *replicapb.Pardon) uint64 {
 	p := tx.Peer(c.GetPeer())
 	if !p.GetBanned() {
@@ -146,5 +151,5 @@ func (tx *Tx) applyPardon(c *replicapb.Pardon) uint64 {
 	}
 	p.Banned = false
 	tx.put(peersBucket, p.GetId(), p)
-	return tx.restore(p)
+	return tx.returnForfeited(p)
 }

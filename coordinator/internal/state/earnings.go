@@ -9,8 +9,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Earnings tell a peer what the ledger's postings came to. Pay stays on the day of its seal,
-// whenever it vests or is taken.
+// Earning records summarise the ledger's postings for a peer, by day and by job. Pay is counted on the day when its
+// segment was sealed, whenever it later vests or is taken back.
 
 func (tx *Tx) updateEarning(peer string, when time.Time, job *replicapb.Job, change func(e *assayv1.Earning)) {
 	day, id := when.UTC().Format(time.DateOnly), job.GetStatus().GetId()
@@ -23,7 +23,8 @@ func (tx *Tx) updateEarning(peer string, when time.Time, job *replicapb.Job, cha
 	tx.put(earningsBucket, key, e)
 }
 
-// Earnings returns up to most of a peer's, the newest day first, and where the next page starts.
+// Earnings returns a page of at most `most` of a peer's earning records, the newest day first, and the token of the
+// next page.
 func (tx *Tx) Earnings(peer, page string, most int) (earnings []*assayv1.Earning, next string) {
 	for key, value := range tx.backward(earningsBucket, peer+"/", page) {
 		if len(earnings) == most {
@@ -36,7 +37,7 @@ func (tx *Tx) Earnings(peer, page string, most int) (earnings []*assayv1.Earning
 
 func tasksOf(s *replicapb.Share) uint64 { return uint64(s.GetTasks()) + uint64(s.GetVerified()) }
 
-// take is a subtraction that allows for a segment which was sealed without a record of earnings.
+// take subtracts an amount and stops at zero, because a segment may have been sealed without an earning record.
 func take(from *uint64, amount uint64) { *from -= min(*from, amount) }
 
 func (tx *Tx) notePay(job *replicapb.Job, segment *replicapb.Segment, s *replicapb.Share) {

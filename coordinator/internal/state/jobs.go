@@ -21,7 +21,8 @@ const (
 
 func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	if len(tx.ActiveJobs()) >= maxActiveJobs {
-		tx.reject(ErrLimit, "the cluster has %d unfinished jobs, which is the limit; wait, or cancel one", maxActiveJobs)
+		tx.reject(ErrLimit, "the cluster has %d unfinished jobs, which is the limit; wait, or cancel one",
+			maxActiveJobs)
 	}
 	if limit := int(c.GetJobLimit()); limit > 0 && len(tx.ActiveJobsOf(tx.account)) >= limit {
 		tx.reject(ErrLimit, "the account has %d unfinished jobs, which is its limit; wait, or cancel one", limit)
@@ -55,12 +56,13 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	tx.putJob(job)
 }
 
-// ActiveJobsOf is ActiveJobs for one account.
+// ActiveJobsOf returns the jobs of one account that have not ended, the oldest first.
 func (tx *Tx) ActiveJobsOf(account string) []*replicapb.Job {
 	return slices.DeleteFunc(tx.ActiveJobs(), func(job *replicapb.Job) bool { return Owner(job) != account })
 }
 
-// applyRemoveJob keeps a stub of the job's record, since the ledger names it.
+// applyRemoveJob deletes the data of a job that has ended. It keeps a stub of the job's record, since the ledger refers
+// to the job.
 func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 	job := tx.Job(c.GetJobId())
 	if !jobinfo.Ended(job.GetStatus()) {
@@ -73,7 +75,7 @@ func (tx *Tx) applyRemoveJob(c *replicapb.RemoveJob) {
 	job.Removed, job.Segments, job.VestedSegments, job.Incidents = true, 0, 0, nil
 	s := job.GetStatus()
 	job.Spec, s.Spec, s.Confusion, s.Warnings = nil, &assayv1.JobSpec{Name: s.GetSpec().Name}, nil, nil
-	s.Baseline = nil // it names a class
+	s.Baseline = nil // the baseline names a class of the owner's data
 	tx.delete(ownedBucket, ownedKey(Owner(job), job.GetNumber()))
 	tx.putJob(job)
 }
@@ -90,7 +92,8 @@ func (tx *Tx) applyCancel(c *replicapb.Cancel) {
 func (tx *Tx) applyPause(c *replicapb.Pause) {
 	if job := tx.current(c.GetJobId(), c.GetRewinds()); job != nil {
 		s := job.GetStatus()
-		s.State, s.PauseTime, s.NeededEscrow = assayv1.JobState_JOB_STATE_PAUSED, timestamppb.New(tx.now), c.GetNeededEscrow()
+		s.State, s.PauseTime = assayv1.JobState_JOB_STATE_PAUSED, timestamppb.New(tx.now)
+		s.NeededEscrow = c.GetNeededEscrow()
 		tx.resumeIfFunded(job) // a top-up may have come meanwhile
 		tx.putJob(job)
 	}
@@ -103,7 +106,8 @@ func (tx *Tx) applyTopUp(c *replicapb.TopUp) {
 		return
 	}
 	tx.fund(job, fmt.Sprint("top-up/", tx.index), c.GetAmount())
-	if job.Status.Budget += c.GetAmount(); job.GetStatus().GetBudget() < c.GetAmount() {
+	job.Status.Budget += c.GetAmount()
+	if job.GetStatus().GetBudget() < c.GetAmount() {
 		tx.reject(ErrLimit, "amount: is more than a budget can count")
 	}
 	tx.resumeIfFunded(job)
@@ -116,8 +120,8 @@ func (tx *Tx) resumeIfFunded(job *replicapb.Job) {
 	}
 }
 
-// current returns the job if it still is as the leader knew it, and otherwise
-// rejects the command. That fences off work begun before a rewind.
+// current returns a job if it is still running and has been rewound exactly this many times. Otherwise it rejects the
+// command and returns nil, which fences off work that was begun before a rewind.
 func (tx *Tx) current(id string, rewinds uint32) *replicapb.Job {
 	job := tx.Job(id)
 	if job == nil || jobinfo.Ended(job.GetStatus()) || job.GetStatus().GetRewinds() != rewinds {
@@ -127,6 +131,7 @@ func (tx *Tx) current(id string, rewinds uint32) *replicapb.Job {
 	return job
 }
 
+// applySeal appends a segment to a job, pays for its tasks, and ends the job if the command carries an outcome.
 func (tx *Tx) applySeal(c *replicapb.Seal) {
 	segment := c.GetSegment()
 	job := tx.current(c.GetJobId(), segment.GetRewinds())
@@ -137,7 +142,7 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 	case job == nil:
 		return
 	case c.GetAfter() != job.GetSegments() || segment.GetFirstRound() != job.GetStatus().GetSealedRound():
-		tx.reject(ErrStale, "the segment does not follow job %s's last", c.GetJobId())
+		tx.reject(ErrStale, "the segment does not follow the last segment of job %s", c.GetJobId())
 	case heals(job) && doubtful(segment):
 		tx.reject(ErrStale, "the segment has unchecked work of a convicted worker")
 	}
@@ -186,6 +191,7 @@ func ShowTotals(status *assayv1.Job, t *replicapb.Totals) {
 	status.SamplesPerSecond = float64(t.GetSamples()) * 1e9 / float64(max(t.GetTrainingNanos(), 1))
 }
 
+// showLastSegment copies the results of a job's last segment into the job's status.
 func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	last, status := tx.LastSegment(job), job.GetStatus()
 	status.Round, status.SealedRound = last.GetEndRound(), last.GetEndRound()
@@ -195,10 +201,11 @@ func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	status.Spent = status.GetBudget() - tx.Escrow(job)
 }
 
+// heals reports whether a job is rewound when a cheat is convicted, which is so for every job that is audited.
 func heals(job *replicapb.Job) bool { return job.GetStatus().GetSpec().GetAuditRate() > 0 }
 
-// advanceWindow vests the segments that no rewind can reach any more, and thins the
-// checkpoints before the last of them, to which a rewind may still return.
+// advanceWindow vests the segments that no rewind can reach any more, and thins out their checkpoints. The last vested
+// segment always keeps its checkpoint, because a rewind may still return to it.
 func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 	window := job.GetStatus().GetSpec().GetHealWindow()
 	if ended || !heals(job) {
@@ -224,6 +231,7 @@ func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 	}
 }
 
+// end records a job's outcome, reveals its audit key and settles its accounts.
 func (tx *Tx) end(job *replicapb.Job, o *assayv1.Outcome) {
 	s := job.GetStatus()
 	jobinfo.ShowOutcome(s, o)

@@ -9,11 +9,11 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
 
-// Raft tells histories apart by term and index, and a group that has been rolled back uses both a second time. So the
-// state keeps its own lineage: a list of epochs, each of which one leader wrote. Since a leader's memory holds all
-// that it has written, two states in one epoch can differ only in how far they have come.
+// Raft tells histories apart by term and index, but a group that has been rolled back uses the same terms and indexes a
+// second time. So the state keeps its own lineage: a list of epochs, each written by one leader. A leader remembers all
+// that it has written, so two states in the same epoch can differ only in how far they have come.
 
-// epochPrefix, and then the index of an epoch's first command, is a key in the meta bucket.
+// epochPrefix, followed by the index of an epoch's first command, is a key in the meta bucket.
 const epochPrefix = "epoch/"
 
 // noteTerm records an epoch if the command that is being applied is a leader's first.
@@ -39,7 +39,7 @@ func (s *Store) BeginHistory(index uint64, now time.Time) error {
 	})
 }
 
-// epochsAround returns the epoch to which an index belongs, and all later ones, the latest first.
+// epochsAround returns the epoch to which a log index belongs, and all later epochs, the latest first.
 func (tx *Tx) epochsAround(index uint64) (own *replicapb.Epoch, later []*replicapb.Epoch) {
 	for _, value := range tx.backward(metaBucket, epochPrefix, "") {
 		epoch := decode[replicapb.Epoch](tx, value)

@@ -13,7 +13,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// unvested returns the account in which a share's pay waits.
+// unvested returns the ledger account in which a share's pay waits until it vests or is forfeited.
 func unvested(job *replicapb.Job, s *replicapb.Share) ledger.Account {
 	if s.GetConvicted() {
 		return forfeit(job, s.GetPeer())
@@ -21,7 +21,7 @@ func unvested(job *replicapb.Job, s *replicapb.Share) ledger.Account {
 	return pending(job, s.GetPeer())
 }
 
-// Escrow returns what a job has left.
+// Escrow returns the unspent part of a job's budget.
 func (tx *Tx) Escrow(job *replicapb.Job) uint64 { return tx.Book.Balance(escrow(job)) }
 
 // Pending returns a peer's pay that has not vested.
@@ -34,7 +34,7 @@ func (tx *Tx) sum(prefix string) (total uint64) {
 	return total
 }
 
-// Forfeited returns what convictions have taken from a peer, and nobody has been given yet.
+// Forfeited returns the money that convictions have taken from a peer and that nobody has been given yet.
 func (tx *Tx) Forfeited(peer string) uint64 {
 	return tx.Book.Balance(forfeited(peer)) + tx.sum("forfeit/"+peer+"/")
 }
@@ -44,6 +44,7 @@ func (tx *Tx) post(job *replicapb.Job, reason string, from, to ledger.Account, a
 	tx.move(job.GetStatus().GetId()+"/"+reason, from, to, amount)
 }
 
+// move posts a transfer to the ledger under a unique key, and rejects the command if the ledger refuses the posting.
 func (tx *Tx) move(key string, from, to ledger.Account, amount uint64) {
 	err := tx.Book.Post(ledger.Posting{Key: key, From: from, To: to, Amount: amount, Time: tx.now})
 	if errors.Is(err, ledger.ErrRefused) {
@@ -56,22 +57,26 @@ func (tx *Tx) postAll(job *replicapb.Job, reason string, from, to ledger.Account
 	tx.post(job, reason, from, to, tx.Book.Balance(from))
 }
 
-// fund puts some of the owner's money into escrow. What it lacks of play money is simply made.
+// fund moves an amount of the owner's money into a job's escrow. In a cluster with play money, whatever the owner lacks
+// is minted.
 func (tx *Tx) fund(job *replicapb.Job, reason string, amount uint64) {
 	owner := Funds(Owner(job))
 	if has := tx.Book.Balance(owner); has < amount && tx.Treasury() == nil {
 		tx.post(job, "mint/"+reason, ledger.Outside, owner, amount-has)
 	} else if has < amount {
-		tx.reject(ErrNotYet, "that takes %s XMR, and the account has %s; assay wallet shows where to deposit", xmr.Format(amount), xmr.Format(has))
+		tx.reject(ErrNotYet, "that takes %s XMR, and the account has %s; assay wallet shows where to deposit",
+			xmr.Format(amount), xmr.Format(has))
 	}
 	tx.post(job, reason, owner, escrow(job), amount)
 }
 
-// shareReason is unique because a position is used again only after a rewind.
+// shareReason returns the reason for a posting about one payee's part of a segment. The reason is unique within the
+// job, because a position is used again only after a rewind.
 func shareReason(verb string, position uint32, segment *replicapb.Segment, payee string) string {
 	return fmt.Sprintf("%s/%d.%d/%s", verb, segment.GetRewinds(), position, payee)
 }
 
+// pay moves a sealed segment's fee and pay out of the job's escrow.
 func (tx *Tx) pay(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	tx.post(job, shareReason("pay", position, segment, "operator"), escrow(job), fees(job), segment.GetFee())
 	for _, s := range segment.GetShares() {
@@ -80,15 +85,18 @@ func (tx *Tx) pay(job *replicapb.Job, position uint32, segment *replicapb.Segmen
 	}
 }
 
+// vest moves a segment's pending pay to the earnings of those peers that are not convicted.
 func (tx *Tx) vest(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	for _, s := range segment.GetShares() {
 		if !s.GetConvicted() {
-			tx.post(job, shareReason("vest", position, segment, s.GetPeer()), pending(job, s.GetPeer()), Earned(s.GetPeer()), s.GetPay())
+			peer := s.GetPeer()
+			tx.post(job, shareReason("vest", position, segment, peer), pending(job, peer), Earned(peer), s.GetPay())
 			tx.noteVesting(job, segment, s)
 		}
 	}
 }
 
+// takeBack returns an abandoned segment's fee and pay to the job's escrow, and records what each honest peer has lost.
 func (tx *Tx) takeBack(job *replicapb.Job, position uint32, segment *replicapb.Segment) {
 	tx.post(job, shareReason("rewind", position, segment, "operator"), fees(job), escrow(job), segment.GetFee())
 	for _, s := range segment.GetShares() {
@@ -100,7 +108,7 @@ func (tx *Tx) takeBack(job *replicapb.Job, position uint32, segment *replicapb.S
 	}
 }
 
-// losses returns the pay that rewinds have taken from those who are not convicted.
+// losses returns the pay that a job's rewinds have taken from peers who are not convicted.
 func losses(job *replicapb.Job) (total uint64) {
 	for _, c := range job.GetContributors() {
 		total += c.GetLoss()
@@ -109,17 +117,19 @@ func losses(job *replicapb.Job) (total uint64) {
 }
 
 func (tx *Tx) forfeit(job *replicapb.Job, peer string) {
-	tx.postAll(job, fmt.Sprintf("forfeit/%s/%d", peer, tx.Peer(peer).GetConvictions()), pending(job, peer), forfeit(job, peer))
+	reason := fmt.Sprintf("forfeit/%s/%d", peer, tx.Peer(peer).GetConvictions())
+	tx.postAll(job, reason, pending(job, peer), forfeit(job, peer))
 }
 
-// restore gives a pardoned peer what jobs that have ended left of its bond.
-func (tx *Tx) restore(p *replicapb.Peer) (amount uint64) {
+// returnForfeited gives a pardoned peer the part of its bond that was not spent on compensation by jobs that have
+// ended, and returns the amount.
+func (tx *Tx) returnForfeited(p *replicapb.Peer) (amount uint64) {
 	amount = tx.Book.Balance(forfeited(p.GetId()))
 	tx.giveBack(fmt.Sprintf("pardon/%s/%d", p.GetId(), p.GetConvictions()), forfeited(p.GetId()), p.GetId())
 	return amount
 }
 
-// giveBack makes earnings of all that an account holds.
+// giveBack moves the whole balance of a ledger account to a peer's earnings.
 func (tx *Tx) giveBack(key string, from ledger.Account, peer string) {
 	if amount := tx.Book.Balance(from); amount > 0 {
 		tx.move(key, from, Earned(peer), amount)
@@ -127,8 +137,8 @@ func (tx *Tx) giveBack(key string, from ledger.Account, peer string) {
 	}
 }
 
-// settle empties the accounts of a job that has ended. Compensation waits until
-// now, so that none goes to an accomplice who is caught later.
+// settle empties the ledger accounts of a job that has ended. Compensation waits until the end, so that none of it goes
+// to an accomplice who is caught later.
 func (tx *Tx) settle(job *replicapb.Job) {
 	peers := slices.Sorted(maps.Keys(job.GetContributors()))
 	for _, peer := range peers {
@@ -138,12 +148,12 @@ func (tx *Tx) settle(job *replicapb.Job) {
 		tx.compensate(job, cheat, forfeit(job, cheat), tx.Book.Balance(forfeit(job, cheat)), peers)
 		if tx.Banned(cheat) {
 			tx.postAll(job, "rest/"+cheat, forfeit(job, cheat), forfeited(cheat))
-		} else { // it has been pardoned
+		} else { // the peer has been pardoned
 			tx.giveBack(job.GetStatus().GetId()+"/rest/"+cheat, forfeit(job, cheat), cheat)
 		}
 	}
-	// Rounds that were abandoned and never done again have not been paid for at all. Without this,
-	// an owner could download the model, bring about a rewind, and cancel for a full refund.
+	// Rounds that were abandoned and never repeated have not been paid for at all, so the escrow pays for them now.
+	// Otherwise an owner could download the model, bring about a rewind, and cancel for a full refund.
 	if s := job.GetStatus(); s.GetSealedRound() < job.GetHighestRound() {
 		tx.compensate(job, "escrow", escrow(job), job.GetHighestSpent()-s.GetSpent(), peers)
 		s.Spent = s.GetBudget() - tx.Escrow(job)
@@ -152,8 +162,8 @@ func (tx *Tx) settle(job *replicapb.Job) {
 	tx.postAll(job, "refund", escrow(job), Funds(Owner(job)))
 }
 
-// compensate shares some of an account among the wronged, in proportion to the pay
-// that rewinds took from them, and never beyond it.
+// compensate shares a fund from a ledger account among the peers, in proportion to the pay that rewinds took from each,
+// and never beyond that loss.
 func (tx *Tx) compensate(job *replicapb.Job, source string, from ledger.Account, fund uint64, peers []string) {
 	if fund == 0 {
 		return
@@ -171,7 +181,8 @@ func (tx *Tx) compensate(job *replicapb.Job, source string, from ledger.Account,
 	}
 }
 
-// prorate meets the claims from a fund: in full if it can, and else in proportion, rounded down.
+// prorate divides a fund among claims. It meets them in full if the fund is large enough, and otherwise in proportion,
+// rounded down.
 func prorate(fund uint64, claims []uint64) []uint64 {
 	have, total, shares := new(big.Int).SetUint64(fund), new(big.Int), slices.Clone(claims)
 	for _, claim := range claims {

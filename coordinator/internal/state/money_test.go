@@ -27,7 +27,9 @@ func TestAPardonGivesBackWhatCompensationLeaves(t *testing.T) {
 	m.seal("ended")
 	m.seal("ended")
 	m.pardon("cheat")
-	m.wantBalances(balances{"earned/a": 30, "earned/cheat": 70, "owner": 900, "escrow/running": 900, "forfeit/cheat/running": 100})
+	m.wantBalances(balances{
+		"earned/a": 30, "earned/cheat": 70, "owner": 900, "escrow/running": 900, "forfeit/cheat/running": 100,
+	})
 	m.seal("running", unchecked("cheat", 1))
 	m.seal("running")
 	m.wantBalances(balances{"earned/a": 60, "earned/cheat": 141, "owner": 1799})
@@ -50,7 +52,8 @@ func TestNoSequenceOfRewindsCreatesPay(t *testing.T) {
 			switch job, event := m.job(id), rng.IntN(20); {
 			case jobinfo.Ended(job.GetStatus()):
 			case event == 0:
-				m.do(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{JobId: id, Rewinds: job.GetStatus().GetRewinds()}}})
+				rerun := &replicapb.Rerun{JobId: id, Rewinds: job.GetStatus().GetRewinds()}
+				m.do(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: rerun}})
 			case event < 3 && banned(member):
 				m.pardon(member)
 			case event < 3:
@@ -59,7 +62,8 @@ func TestNoSequenceOfRewindsCreatesPay(t *testing.T) {
 				var shares []*replicapb.Share
 				for _, i := range rng.Perm(len(peers)) {
 					if len(shares) < 2 && !banned(peers[i]) {
-						shares = append(shares, []func(string, uint64) *replicapb.Share{checked, unchecked}[rng.IntN(2)](peers[i], pay))
+						share := []func(string, uint64) *replicapb.Share{checked, unchecked}[rng.IntN(2)]
+						shares = append(shares, share(peers[i], pay))
 					}
 				}
 				m.seal(id, shares...)
@@ -69,11 +73,13 @@ func TestNoSequenceOfRewindsCreatesPay(t *testing.T) {
 		var ringWorked, ringHolds uint64
 		for _, id := range jobs {
 			job := m.job(id)
-			if rewinds += int(job.GetStatus().GetRewinds()); job.GetStatus().GetSpent() != 2*pay*segments {
+			rewinds += int(job.GetStatus().GetRewinds())
+			if job.GetStatus().GetSpent() != 2*pay*segments {
 				t.Fatalf("seed %d: job %s cost %d", seed, id, job.GetStatus().GetSpent())
 			}
 			for position := range uint32(segments) {
-				for _, s := range view(m, func(tx *Tx) *replicapb.Segment { return tx.Segment(job, position) }).GetShares() {
+				segment := view(m, func(tx *Tx) *replicapb.Segment { return tx.Segment(job, position) })
+				for _, s := range segment.GetShares() {
 					if strings.HasPrefix(s.GetPeer(), "ring") {
 						ringWorked += s.GetPay()
 					}
@@ -108,7 +114,8 @@ func TestARewindAndACancellationDoNotMakeWorkFree(t *testing.T) {
 	last.GetSeal().Outcome = &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_CANCELLED}
 	m.do(last)
 	// Each of the three segments is paid for once.
-	if m.wantBalances(balances{"earned/a": 400, "earned/b": 200, "earned/c": 300, "owner": 100}); m.job("j").GetStatus().GetSpent() != 900 {
+	m.wantBalances(balances{"earned/a": 400, "earned/b": 200, "earned/c": 300, "owner": 100})
+	if m.job("j").GetStatus().GetSpent() != 900 {
 		t.Errorf("spent %d", m.job("j").GetStatus().GetSpent())
 	}
 }

@@ -20,13 +20,13 @@ import (
 const TickInterval = time.Minute
 
 const (
-	// longestGap is the most time between two commands that is no outage.
+	// longestGap is the longest time between two commands that does not count as an outage.
 	longestGap = 3 * TickInterval
 
 	// These keys are in the meta bucket.
 	firstServedKey = "served/first" // when outages began to be recorded
 	lastServedKey  = "served/last"  // the time of the latest command
-	outagePrefix   = "outage/"      // then the outage's end; the value is its start
+	outagePrefix   = "outage/"      // followed by the outage's end; the value is its start
 )
 
 // An outage is a time during which the cluster served nobody.
@@ -36,7 +36,7 @@ func encodeTime(t time.Time) []byte { return binary.BigEndian.AppendUint64(nil, 
 
 func decodeTime(value []byte) time.Time { return time.Unix(0, int64(binary.BigEndian.Uint64(value))) }
 
-// startServing begins the record of outages, unless it has begun. Version 1 of the cluster kept none.
+// startServing begins the record of outages, unless the record exists. Version 1 of the cluster kept no such record.
 func (tx *Tx) startServing() {
 	if tx.getRaw(metaBucket, firstServedKey) == nil {
 		tx.putRaw(metaBucket, firstServedKey, encodeTime(tx.now))
@@ -58,14 +58,16 @@ func (tx *Tx) noteServing(c *replicapb.Command) {
 		tx.putRaw(metaBucket, outagePrefix+string(encodeTime(tx.now)), encodeTime(last))
 		tx.shiftUnbonding(last) // no cheat could be convicted during the outage
 	}
-	// A clock that was fast has been set right, or another leader's is. Its jump ahead was taken for an outage.
+	// Time has gone backward: a fast clock has been set right, or the new leader's clock is right. The fast clock's
+	// earlier jump ahead was mistaken for an outage.
 	if gap < -longestGap {
 		tx.forgetFutureOutages()
 		tx.shiftUnbonding(last)
 	}
 }
 
-// forgetFutureOutages cuts the record of outages off at the present. Deadlines would stand still until their ends.
+// forgetFutureOutages cuts the record of outages off at the present. Otherwise deadlines would stand still until those
+// outages had ended.
 func (tx *Tx) forgetFutureOutages() {
 	var keys []string
 	start := tx.now
@@ -73,7 +75,7 @@ func (tx *Tx) forgetFutureOutages() {
 		if !decodeTime(key[len(outagePrefix):]).After(tx.now) {
 			break
 		}
-		keys, start = append(keys, string(key)), firstOf(start, decodeTime(value))
+		keys, start = append(keys, string(key)), earlierOf(start, decodeTime(value))
 	}
 	for _, key := range keys {
 		tx.delete(metaBucket, key)
@@ -86,7 +88,7 @@ func (tx *Tx) forgetFutureOutages() {
 	}
 }
 
-// shiftUnbonding leaves every unbonding as much time as it had left at the last command.
+// shiftUnbonding moves the end of every unbonding, so that each has as much time left as it had at the last command.
 func (tx *Tx) shiftUnbonding(last time.Time) {
 	for account := range tx.Book.BalancesUnder(unbondingPrefix) {
 		peer := strings.TrimPrefix(string(account), unbondingPrefix)
@@ -99,7 +101,7 @@ func (tx *Tx) shiftUnbonding(last time.Time) {
 	}
 }
 
-// outages yields the outages up to now, the latest first. The time before the record began is the last of them.
+// outages yields the outages up to now, the latest first. The time before the record began counts as the oldest outage.
 // It yields nothing while the cluster's version is 1.
 func (tx *Tx) outages(now time.Time) iter.Seq[outage] {
 	return func(yield func(outage) bool) {
@@ -120,8 +122,8 @@ func (tx *Tx) outages(now time.Time) iter.Seq[outage] {
 	}
 }
 
-// Served returns for how long the cluster has been serving between two times. Deadlines count this time only.
-// They stand still while the cluster's version is 1, which records no outages.
+// Served returns for how long the cluster has been serving between two times. Deadlines count only this time. They
+// stand still while the cluster's version is 1, because that version records no outages.
 func (tx *Tx) Served(since, now time.Time) time.Duration {
 	var served time.Duration
 	for o := range tx.outages(now) {
@@ -129,12 +131,12 @@ func (tx *Tx) Served(since, now time.Time) time.Duration {
 			return served + max(now.Sub(since), 0)
 		}
 		served += max(now.Sub(o.end), 0)
-		now = firstOf(now, o.start)
+		now = earlierOf(now, o.start)
 	}
 	return served
 }
 
-// servedBefore returns the time since which the cluster has been serving for this long.
+// servedBefore returns the moment that lies this much serving time before now. Outages do not count.
 func (tx *Tx) servedBefore(now time.Time, length time.Duration) time.Time {
 	for o := range tx.outages(now) {
 		served := max(now.Sub(o.end), 0)
@@ -142,12 +144,12 @@ func (tx *Tx) servedBefore(now time.Time, length time.Duration) time.Time {
 			break
 		}
 		length -= served
-		now = firstOf(now, o.start)
+		now = earlierOf(now, o.start)
 	}
 	return now.Add(-length)
 }
 
-func firstOf(a, b time.Time) time.Time {
+func earlierOf(a, b time.Time) time.Time {
 	if b.Before(a) {
 		return b
 	}

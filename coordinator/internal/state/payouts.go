@@ -15,7 +15,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The states of a batch.
+// These are the states of a batch, which is one Monero transaction that pays many payees.
 const (
 	Sending   = assayv1.PayoutState_PAYOUT_STATE_SENDING
 	Mined     = assayv1.PayoutState_PAYOUT_STATE_MINED
@@ -33,12 +33,12 @@ func (tx *Tx) Payable() (accounts []ledger.Account) {
 	return accounts
 }
 
-// Earner returns the peer whose earnings an account holds, if it is such a one.
+// Earner returns the peer whose earnings a ledger account holds, and false if it is another kind of account.
 func Earner(account ledger.Account) (peer string, ok bool) {
 	return strings.CutPrefix(string(account), earnedPrefix)
 }
 
-// PayeeAddress returns where a ledger account's money is to go, or nothing.
+// PayeeAddress returns the Monero address to which a ledger account's money is paid out, or "" if none is set.
 func (tx *Tx) PayeeAddress(account ledger.Account) string {
 	if peer, ok := Earner(account); ok {
 		return tx.Peer(peer).GetPayoutAddress()
@@ -46,18 +46,19 @@ func (tx *Tx) PayeeAddress(account ledger.Account) string {
 	return string(tx.getRaw(withdrawalsBucket, string(account)))
 }
 
-// Batch returns one, or nil.
+// Batch returns the payout batch with this number, or nil if there is none.
 func (tx *Tx) Batch(number uint64) *replicapb.Batch {
 	return decode[replicapb.Batch](tx, tx.getRaw(batchesBucket, numberKey(number)))
 }
 
-// IsBatch reports whether a transaction is one of the cluster's own.
+// IsBatch reports whether a Monero transaction was made by the cluster itself.
 func (tx *Tx) IsBatch(txid string) bool { return tx.getRaw(batchesBucket, "txid/"+txid) != nil }
 
-// The batches bucket has one of these for the txid of each of the cluster's own transactions.
+// txVoid and txBooked are the marks that the batches bucket stores under the txid of each transaction that the cluster
+// made.
 const txVoid, txBooked = 0, 1
 
-// Booked reports whether the books allow for a transaction that the wallet has sent. They do not for a void batch.
+// Booked reports whether the ledger accounts for a transaction that the wallet has sent. It is false for a void batch.
 func (tx *Tx) Booked(txid string) bool {
 	return slices.Equal(tx.getRaw(batchesBucket, "txid/"+txid), []byte{txBooked})
 }
@@ -71,7 +72,7 @@ func (tx *Tx) Unsettled() (batches []*replicapb.Batch) {
 	return batches
 }
 
-// Outlay returns what a batch takes from the wallet.
+// Outlay returns the amount that a batch takes from the wallet: its payments and the network's fee.
 func Outlay(b *replicapb.Batch) uint64 {
 	total := b.GetFee()
 	for _, p := range b.GetPayments() {
@@ -80,9 +81,11 @@ func Outlay(b *replicapb.Batch) uint64 {
 	return total
 }
 
-// PaidSince returns what the batches since then have taken from their payees.
+// PaidSince returns the amount that the batches made after a time have taken from their payees. Void batches do not
+// count.
 func (tx *Tx) PaidSince(then time.Time) (total uint64) {
-	for b := tx.Batch(tx.Treasury().GetBatches()); b != nil && b.GetTime().AsTime().After(then); b = tx.Batch(b.GetNumber() - 1) {
+	newest := tx.Batch(tx.Treasury().GetBatches())
+	for b := newest; b != nil && b.GetTime().AsTime().After(then); b = tx.Batch(b.GetNumber() - 1) {
 		for _, p := range b.GetPayments() {
 			if b.GetState() != Void {
 				total += p.GetAmount() + p.GetFee()
@@ -92,12 +95,12 @@ func (tx *Tx) PaidSince(then time.Time) (total uint64) {
 	return total
 }
 
-// PayoutsOf yields those from one ledger account, the newest first.
+// PayoutsOf yields the payouts from one ledger account, the newest first.
 func (tx *Tx) PayoutsOf(account ledger.Account) iter.Seq[*assayv1.Payout] {
 	return tx.PayoutsBefore(account, math.MaxUint64)
 }
 
-// PayoutsBefore is PayoutsOf for the batches below this one.
+// PayoutsBefore yields the payouts from one ledger account whose batch numbers are below batch, the newest first.
 func (tx *Tx) PayoutsBefore(account ledger.Account, batch uint64) iter.Seq[*assayv1.Payout] {
 	return func(yield func(*assayv1.Payout) bool) {
 		for _, value := range tx.backward(payoutsBucket, string(account)+"\x00", numberKey(batch)) {
@@ -108,7 +111,7 @@ func (tx *Tx) PayoutsBefore(account ledger.Account, batch uint64) iter.Seq[*assa
 	}
 }
 
-// PayoutsIn returns a batch as its payees see it.
+// PayoutsIn returns a batch as its payees see it: one payout for each payment.
 func PayoutsIn(b *replicapb.Batch) (payouts []*assayv1.Payout) {
 	received := map[string]uint64{}
 	for _, p := range b.GetPayments() {
@@ -117,7 +120,8 @@ func PayoutsIn(b *replicapb.Batch) (payouts []*assayv1.Payout) {
 	for _, p := range b.GetPayments() {
 		payouts = append(payouts, &assayv1.Payout{
 			Batch: b.GetNumber(), Time: b.GetTime(), State: b.GetState(), Txid: b.GetTxid(), TxKey: b.GetTxKey(),
-			Account: p.GetAccount(), Address: p.GetAddress(), Amount: p.GetAmount(), Fee: p.GetFee(), AddressAmount: received[p.GetAddress()],
+			Account: p.GetAccount(), Address: p.GetAddress(), Amount: p.GetAmount(), Fee: p.GetFee(),
+			AddressAmount: received[p.GetAddress()],
 		})
 	}
 	return payouts
@@ -136,15 +140,18 @@ func (tx *Tx) putBatch(b *replicapb.Batch) {
 	}
 }
 
-// applyAddBatch holds a batch to all that may have changed while it was being built.
+// applyAddBatch stores a new batch and charges its payees. It first checks the batch against everything that may have
+// changed while the wallet was building it.
 func (tx *Tx) applyAddBatch(b *replicapb.Batch) {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
-		if t.Batches++; t.GetPaused() || t.GetReconciling() || b.GetNumber() != t.GetBatches() {
+		t.Batches++
+		if t.GetPaused() || t.GetReconciling() || b.GetNumber() != t.GetBatches() {
 			tx.reject(ErrStale, "payouts are paused, or another batch has come first")
 		}
 	})
 	for _, earlier := range tx.Unsettled() {
-		if earlier.GetState() == Sending || slices.ContainsFunc(b.GetKeyImages(), func(image string) bool { return slices.Contains(earlier.GetKeyImages(), image) }) {
+		spentEarlier := func(image string) bool { return slices.Contains(earlier.GetKeyImages(), image) }
+		if earlier.GetState() == Sending || slices.ContainsFunc(b.GetKeyImages(), spentEarlier) {
 			tx.reject(ErrStale, "batch %d is not mined, or has the same inputs", earlier.GetNumber())
 		}
 	}
@@ -185,9 +192,9 @@ func (tx *Tx) countPaid(p *replicapb.Payment, change func(total *uint64, amount 
 
 func add(total *uint64, amount uint64) { *total += amount }
 
-// sentKey is that of the posting with which a confirmed batch leaves the books.
+// sentKey returns the key of the posting with which a confirmed batch's money leaves the ledger.
 func sentKey(b *replicapb.Batch) string {
-	return again(fmt.Sprint("sent/", b.GetNumber()), b.GetReversals())
+	return keyAfterReversals(fmt.Sprint("sent/", b.GetNumber()), b.GetReversals())
 }
 
 func (tx *Tx) applyMarkBatch(c *replicapb.MarkBatch) {
@@ -196,10 +203,12 @@ func (tx *Tx) applyMarkBatch(c *replicapb.MarkBatch) {
 		tx.reject(ErrStale, "batch %d is settled", c.GetNumber())
 		return
 	}
-	switch b.State = c.GetState(); b.GetState() {
+	b.State = c.GetState()
+	switch b.GetState() {
 	case Confirmed:
 		tx.move(sentKey(b), held, ledger.Outside, Outlay(b))
-		tx.move(again(fmt.Sprint("rounding/", b.GetNumber()), b.GetReversals()), held, Operator, tx.Book.Balance(held))
+		roundingKey := keyAfterReversals(fmt.Sprint("rounding/", b.GetNumber()), b.GetReversals())
+		tx.move(roundingKey, held, Operator, tx.Book.Balance(held))
 	case Void:
 		feeShares := tx.paySweep(b, c.GetSweep())
 		for i, p := range b.GetPayments() {

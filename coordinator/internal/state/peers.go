@@ -8,11 +8,11 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// registrationCost is what each proof of work adds to a backlog that drains in real time. So
-// one a minute never builds up.
+// registrationCost is what each registration by proof of work adds to a backlog that drains in real time. At one
+// registration a minute, the backlog never builds up.
 const registrationCost = time.Minute
 
-// Peer returns what is known of a worker or verifier, or nil.
+// Peer returns the stored record of a worker or verifier, or nil if there is none.
 func (tx *Tx) Peer(id string) *replicapb.Peer {
 	return decode[replicapb.Peer](tx, tx.getRaw(peersBucket, id))
 }
@@ -20,10 +20,10 @@ func (tx *Tx) Peer(id string) *replicapb.Peer {
 // Peers returns every peer that has a record.
 func (tx *Tx) Peers() []*replicapb.Peer { return all[replicapb.Peer](tx, peersBucket, "") }
 
-// Banned reports whether a peer stands convicted.
+// Banned reports whether a peer is banned by a conviction. A ban by an admin does not count.
 func (tx *Tx) Banned(id string) bool { return tx.Peer(id).GetBanned() }
 
-// Shutout says why a peer may not join, or is empty.
+// Shutout returns why a peer may not join, or "" if it may.
 func Shutout(p *replicapb.Peer) string {
 	switch {
 	case p.GetBanned():
@@ -34,7 +34,8 @@ func Shutout(p *replicapb.Peer) string {
 	return ""
 }
 
-// updatePeer makes a record if there is none. It sets the role, unless that is unspecified.
+// updatePeer changes a peer's record, and creates the record if there is none. It also sets the peer's role, unless
+// role is unspecified.
 func (tx *Tx) updatePeer(id string, role assayv1.Role, change func(p *replicapb.Peer)) {
 	p := tx.Peer(id)
 	if p == nil {
@@ -61,9 +62,9 @@ func (tx *Tx) backlog(now time.Time) time.Duration {
 	backlog := max(time.Unix(0, int64(binary.BigEndian.Uint64(stored))).Sub(now), 0)
 	const most = MaxSurge * registrationCost
 	switch {
-	case tx.Version() == 1: // which had no bound
+	case tx.Version() == 1: // version 1 had no bound
 		return backlog
-	case backlog > 2*most: // only a clock that was fast can have written it
+	case backlog > 2*most: // only a fast clock can have written such a backlog
 		return 0
 	}
 	return min(backlog, most)
@@ -77,7 +78,8 @@ func (tx *Tx) applyRegister(c *replicapb.Register) {
 		tx.putRaw(metaBucket, backlogKey, binary.BigEndian.AppendUint64(nil, uint64(drained.UnixNano())))
 	}
 	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) {
-		if p.Registered, p.Invitation = c.GetRole(), c.GetInvitation(); c.GetProof() != nil {
+		p.Registered, p.Invitation = c.GetRole(), c.GetInvitation()
+		if c.GetProof() != nil {
 			p.Proof = c.GetProof()
 		}
 	})
@@ -89,7 +91,8 @@ func (tx *Tx) applyBan(c *replicapb.Ban) {
 		case c.GetReason() != "" || p.GetBanReason() != "":
 			p.BanReason = c.GetReason()
 		case p.GetBanned():
-			tx.reject(ErrNotFound, "%s was banned by a conviction, and not by an admin; assay worker pardon lifts that", p.GetId())
+			tx.reject(ErrNotFound, "%s was banned by a conviction, and not by an admin; assay worker pardon lifts that",
+				p.GetId())
 		default:
 			tx.reject(ErrNotFound, "there is no ban on %q; assay worker list shows them", p.GetId())
 		}

@@ -12,14 +12,14 @@ import (
 	"github.com/assay/assay/ledger"
 )
 
-// These are an admin's answers to what the chain can do to the books: leave a payout unmined, or undo a transaction
-// that was settled.
+// This file holds the commands with which an admin repairs the ledger when the chain has left a payout unmined, or has
+// undone a transaction that was settled.
 
-// reversalsPrefix is in the meta bucket. A deposit's txid follows it, and the value counts its reversals.
+// reversalsPrefix, followed by a deposit's txid, is a key in the meta bucket. The value counts the deposit's reversals.
 const reversalsPrefix = "reversals/"
 
-// again makes the key of a posting that may have been made and reversed before.
-func again(key string, reversals uint32) string {
+// keyAfterReversals returns a fresh key for a posting that has been made and reversed this many times before.
+func keyAfterReversals(key string, reversals uint32) string {
 	if reversals == 0 {
 		return key
 	}
@@ -50,7 +50,8 @@ func ShareEqually(amount uint64, payments []*replicapb.Payment) []uint64 {
 	return shares
 }
 
-// applyReplaceBatch returns the sweep's fee.
+// applyReplaceBatch records a sweep, a transaction that spends an input of an unmined batch so that the batch can never
+// be mined, and returns the sweep's fee. Without a sweep, it marks the batch void at once.
 func (tx *Tx) applyReplaceBatch(c *replicapb.ReplaceBatch) (fee uint64) {
 	b, sweep := tx.Batch(c.GetNumber()), c.GetSweep()
 	if b.GetState() != Sending {
@@ -73,8 +74,8 @@ func (tx *Tx) applyReplaceBatch(c *replicapb.ReplaceBatch) (fee uint64) {
 	return sweep.GetFee()
 }
 
-// paySweep posts the fee of the sweep that has made a batch void, if any has. The operator bears it, and the payees
-// share what the operator lacks. It returns their shares.
+// paySweep posts the fee of the sweep that has made a batch void, if there is such a sweep. The operator bears the fee,
+// and the payees share whatever the operator lacks. It returns the payees' shares.
 func (tx *Tx) paySweep(b *replicapb.Batch, txid string) []uint64 {
 	var fee uint64
 	for _, sweep := range b.GetSweeps() {
@@ -88,17 +89,18 @@ func (tx *Tx) paySweep(b *replicapb.Batch, txid string) []uint64 {
 	return ShareEqually(fee-operators, b.GetPayments())
 }
 
-// A Settlement is a transaction that the books take for final.
+// A Settlement is a deposit or a payout that the ledger treats as final.
 type Settlement struct {
 	TxID string
 	// Batch is the number of a payout, or 0 for a deposit to the address with this Index.
 	Batch uint64
 	Index uint32
-	// Amount is what it brought to that address, or took from the wallet.
+	// Amount is what the transaction brought to that address, or took from the wallet.
 	Amount uint64
 }
 
-// settlementOf returns the settlement that a posting stands for, unless it stands for none or has been reversed.
+// settlementOf returns the settlement that a posting records. It returns false if the posting records no settlement, or
+// if the settlement has been reversed.
 func (tx *Tx) settlementOf(p ledger.Posting) (s Settlement, ok bool) {
 	words := append(strings.Split(p.Key, "/"), "", "")
 	switch words[0] {
@@ -114,8 +116,9 @@ func (tx *Tx) settlementOf(p ledger.Posting) (s Settlement, ok bool) {
 	return s, false
 }
 
-// Settlements returns those among so many of the postings before a number, the newest first. It also returns the
-// number from which to go on, which is 0 at the start of the books.
+// Settlements reads up to `postings` postings of the outside account whose numbers are below `before`, and returns the
+// settlements among them, the newest first. It also returns the number from which to go on, which is 0 once the start
+// of the ledger is reached.
 func (tx *Tx) Settlements(before uint64, postings int) (settled []Settlement, next uint64) {
 	entries, err := tx.Book.History(ledger.Outside, before, postings)
 	tx.check(err)
@@ -130,7 +133,8 @@ func (tx *Tx) Settlements(before uint64, postings int) (settled []Settlement, ne
 	return settled, next
 }
 
-// applyReverse returns what the operator has borne.
+// applyReverse undoes a deposit or a confirmed batch that the chain has lost, and returns the amount that the operator
+// has borne.
 func (tx *Tx) applyReverse(c *replicapb.Reverse) (loss uint64) {
 	if c.GetBatch() > 0 {
 		return tx.reopenBatch(c.GetBatch())
@@ -154,7 +158,8 @@ func (tx *Tx) applyReverse(c *replicapb.Reverse) (loss uint64) {
 	return loss
 }
 
-// takeBackDeposit returns what the deposit's holder lacks of it. That much is an advance to the holder.
+// takeBackDeposit takes a reversed deposit back from its holder, and returns the part that the holder no longer has.
+// That part becomes an advance to the holder.
 func (tx *Tx) takeBackDeposit(s Settlement) (lack uint64) {
 	holder := ledger.Account(tx.Address(s.Index).GetHolder())
 	if holder == Operator {
@@ -172,7 +177,8 @@ func (tx *Tx) takeBackDeposit(s Settlement) (lack uint64) {
 	return lack
 }
 
-// reopenBatch has a confirmed batch sent again. It returns the rounding, which the operator gives back.
+// reopenBatch returns a confirmed batch to the state Sending, so that it is sent again. It returns the amount by which
+// the payees' shares exceeded the fee, which the operator gives back.
 func (tx *Tx) reopenBatch(number uint64) (rounding uint64) {
 	b := tx.Batch(number)
 	if b.GetState() != Confirmed {

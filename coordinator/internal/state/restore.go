@@ -15,7 +15,8 @@ func (tx *Tx) applyRestored() {
 	}
 }
 
-// sourcesOf returns where a backup may have the money that was later paid from an account.
+// sourcesOf returns the ledger accounts in which a backup may hold the money that was later paid out from an account.
+// It returns nil for an account that no payout comes from.
 func sourcesOf(account ledger.Account) []ledger.Account {
 	if peer, ok := Earner(account); ok {
 		return []ledger.Account{account, Unbonding(peer)}
@@ -27,33 +28,38 @@ func sourcesOf(account ledger.Account) []ledger.Account {
 	return nil
 }
 
-// applyBookPayout returns what the operator bears: work that was paid for, and that these books never saw.
+// applyBookPayout enters a payout that the wallet made after the backup. It returns the amount that the operator bears,
+// which paid for work that the restored ledger never saw.
 func (tx *Tx) applyBookPayout(c *replicapb.BookPayout) (loss uint64) {
 	if !tx.Treasury().GetReconciling() || tx.Booked(c.GetTxid()) || c.GetOutlay() == 0 {
-		tx.reject(ErrNotYet, "the wallet is not known to have sent a transaction %.64q that the books lack; see assay payouts status", c.GetTxid())
+		tx.reject(ErrNotYet, "the wallet is not known to have sent a transaction %.64q that the books lack; "+
+			"see assay payouts status", c.GetTxid())
 		return 0
 	}
 	if c.GetEntry() != nil {
 		return tx.bookEntry(c.GetEntry())
 	}
-	// The rest is for the log of version 1 of the cluster.
+	// A command without a journal entry comes from the log of version 1 of the cluster.
 	loss = c.GetOutlay()
 	for i, charge := range c.GetCharges() {
 		sources, due := sourcesOf(ledger.Account(charge.GetAccount())), min(charge.GetAmount(), loss)
 		if sources == nil {
-			tx.reject(ErrNotFound, "%.64q is no account that a payout comes from; those start with earned/, withdrawal/ or stake/", charge.GetAccount())
+			tx.reject(ErrNotFound, "%.64q is no account that a payout comes from; "+
+				"those start with earned/, withdrawal/ or stake/", charge.GetAccount())
 			return 0
 		}
 		for j, source := range sources {
 			part := min(due, tx.Book.Balance(source))
 			tx.move(fmt.Sprintf("booked/%s/%d/%d", c.GetTxid(), i, j), source, ledger.Outside, part)
-			if due, loss = due-part, loss-part; part > 0 {
+			due, loss = due-part, loss-part
+			if part > 0 {
 				tx.countPaid(&replicapb.Payment{Account: string(source), Amount: part}, add)
 			}
 		}
 	}
 	if has := tx.Book.Balance(Operator); has < loss {
-		tx.reject(ErrNotYet, "the operator is to bear %s XMR of it, and has %s; charge its payees, or send the rest to the wallet's main address", xmr.Format(loss), xmr.Format(has))
+		tx.reject(ErrNotYet, "the operator is to bear %s XMR of it, and has %s; "+
+			"charge its payees, or send the rest to the wallet's main address", xmr.Format(loss), xmr.Format(has))
 		return 0
 	}
 	tx.move("booked/"+c.GetTxid(), Operator, ledger.Outside, loss)
@@ -73,7 +79,7 @@ func (tx *Tx) applyReconciled() {
 			spare := tx.Address(t.GetAssigned())
 			spare.Holder = string(Operator)
 			tx.putAddress(spare)
-			tx.putAddress(own) // it stays the one that the operator is shown
+			tx.putAddress(own) // this stays the address that the operator is shown
 		}
 		t.Reconciling = false
 	})

@@ -2,7 +2,7 @@ package state
 
 import "github.com/assay/assay/coordinator/internal/replicapb"
 
-// retiredPrefix, and then a coordinator's id, is a key in the meta bucket.
+// retiredPrefix, followed by a coordinator's id, is a key in the meta bucket.
 const retiredPrefix = "retired/"
 
 func (tx *Tx) applyRetire(c *replicapb.Retire) {

@@ -43,7 +43,7 @@ var (
 
 func pick[T any](s *simulation, list []T) T { return list[s.rng.IntN(len(list))] }
 
-// amount is now and then absurd.
+// amount returns a random amount below usual, and now and then an absurd amount.
 func (s *simulation) amount(usual uint64) uint64 {
 	if s.rng.IntN(50) == 0 {
 		return pick(s, []uint64{0, 1, math.MaxUint64, math.MaxUint64 - s.rng.Uint64N(usual)})
@@ -55,9 +55,12 @@ func (s *simulation) jobCommand(tx *Tx, c *replicapb.Command) {
 	jobs := tx.ActiveJobs()
 	if len(jobs) < 3 {
 		spec, _ := proto.Marshal(&assayv1.JobSpec{
-			Length: &assayv1.JobSpec_Rounds{Rounds: 10 * (1 + s.rng.Uint32N(200))}, HealWindow: new(s.rng.Uint32N(80)), AuditRate: new(pick(s, []float64{0, 0.1, 0.1})),
+			Length:     &assayv1.JobSpec_Rounds{Rounds: 10 * (1 + s.rng.Uint32N(200))},
+			HealWindow: new(s.rng.Uint32N(80)),
+			AuditRate:  new(pick(s, []float64{0, 0.1, 0.1})),
 		})
-		c.Kind = &replicapb.Command_Submit{Submit: &replicapb.Submit{JobId: fmt.Sprint("job", len(s.log)), Spec: spec, Budget: s.amount(50_000)}}
+		submit := &replicapb.Submit{JobId: fmt.Sprint("job", len(s.log)), Spec: spec, Budget: s.amount(50_000)}
+		c.Kind = &replicapb.Command_Submit{Submit: submit}
 		return
 	}
 	job := pick(s, jobs).GetStatus()
@@ -65,17 +68,22 @@ func (s *simulation) jobCommand(tx *Tx, c *replicapb.Command) {
 	case event < 1:
 		c.Kind = &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{JobId: job.GetId(), Rewinds: job.GetRewinds()}}
 	case event < 4:
-		c.Kind = &replicapb.Command_Pause{Pause: &replicapb.Pause{JobId: job.GetId(), Rewinds: job.GetRewinds(), NeededEscrow: s.amount(5000)}}
+		pause := &replicapb.Pause{JobId: job.GetId(), Rewinds: job.GetRewinds(), NeededEscrow: s.amount(5000)}
+		c.Kind = &replicapb.Command_Pause{Pause: pause}
 	case event < 12:
 		c.Kind = &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: job.GetId(), Amount: s.amount(10_000)}}
 	default:
-		seal := &replicapb.Seal{JobId: job.GetId(), After: tx.Job(job.GetId()).GetSegments(), Segment: &replicapb.Segment{
-			FirstRound: job.GetSealedRound(), EndRound: job.GetSealedRound() + 10, Rewinds: job.GetRewinds(), Fee: s.amount(20),
-		}}
-		for _, i := range s.rng.Perm(len(simulatedPeers))[:2] {
-			seal.Segment.Shares = append(seal.Segment.Shares, pick(s, []func(string, uint64) *replicapb.Share{checked, unchecked})(simulatedPeers[i], s.amount(300)))
+		segment := &replicapb.Segment{
+			FirstRound: job.GetSealedRound(), EndRound: job.GetSealedRound() + 10,
+			Rewinds: job.GetRewinds(), Fee: s.amount(20),
 		}
-		if c.Kind = (&replicapb.Command_Seal{Seal: seal}); event == 99 || seal.GetSegment().GetEndRound() == job.GetRounds() {
+		for _, i := range s.rng.Perm(len(simulatedPeers))[:2] {
+			share := pick(s, []func(string, uint64) *replicapb.Share{checked, unchecked})
+			segment.Shares = append(segment.Shares, share(simulatedPeers[i], s.amount(300)))
+		}
+		seal := &replicapb.Seal{JobId: job.GetId(), After: tx.Job(job.GetId()).GetSegments(), Segment: segment}
+		c.Kind = &replicapb.Command_Seal{Seal: seal}
+		if event == 99 || segment.GetEndRound() == job.GetRounds() {
 			seal.Outcome = &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_CANCELLED}
 		}
 	}
@@ -83,14 +91,23 @@ func (s *simulation) jobCommand(tx *Tx, c *replicapb.Command) {
 
 func (s *simulation) payoutCommand(tx *Tx, c *replicapb.Command) {
 	if open := tx.Unsettled(); len(open) > 0 && s.rng.IntN(3) > 0 {
-		mark := &replicapb.MarkBatch{Number: pick(s, open).GetNumber() - s.rng.Uint64N(2), State: pick(s, []assayv1.PayoutState{Sending, Mined, Mined, Confirmed, Confirmed, Void})}
+		mark := &replicapb.MarkBatch{
+			Number: pick(s, open).GetNumber() - s.rng.Uint64N(2),
+			State:  pick(s, []assayv1.PayoutState{Sending, Mined, Mined, Confirmed, Confirmed, Void}),
+		}
 		c.Kind = &replicapb.Command_MarkBatch{MarkBatch: mark}
 		return
 	}
-	b := &replicapb.Batch{Number: tx.Treasury().GetBatches() + 1, Txid: fmt.Sprint(len(s.log)), KeyImages: []string{fmt.Sprint(s.rng.IntN(20))}}
+	b := &replicapb.Batch{
+		Number: tx.Treasury().GetBatches() + 1, Txid: fmt.Sprint(len(s.log)),
+		KeyImages: []string{fmt.Sprint(s.rng.IntN(20))},
+	}
 	for _, account := range tx.Payable() {
 		if has, fee := tx.Book.Balance(account), s.rng.Uint64N(9); has > fee && s.rng.IntN(2) == 0 {
-			b.Payments = append(b.Payments, &replicapb.Payment{Account: string(account), Address: tx.PayeeAddress(account), Amount: min(has-fee, s.amount(1e6)), Fee: fee})
+			b.Payments = append(b.Payments, &replicapb.Payment{
+				Account: string(account), Address: tx.PayeeAddress(account),
+				Amount: min(has-fee, s.amount(1e6)), Fee: fee,
+			})
 			b.Fee += s.rng.Uint64N(fee + 1)
 		}
 	}
@@ -111,13 +128,19 @@ func (s *simulation) command(tx *Tx) *replicapb.Command {
 	case event < 750:
 		s.payoutCommand(tx, c)
 	case event < 870:
-		c.Kind = &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{Txid: fmt.Sprint(len(s.log) / 2), Index: s.rng.Uint32N(14), Amount: s.amount(30_000) % (1 << 40)}}
+		c.Kind = &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{
+			Txid: fmt.Sprint(len(s.log) / 2), Index: s.rng.Uint32N(14), Amount: s.amount(30_000) % (1 << 40),
+		}}
 	case event < 920:
-		c.Kind = &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{Holder: holder, Address: pick(s, []string{"x", "x", "y"}), Amount: s.amount(20_000), Least: 100}}
+		c.Kind = &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{
+			Holder: holder, Address: pick(s, []string{"x", "x", "y"}), Amount: s.amount(20_000), Least: 100,
+		}}
 	case event < 930:
 		c.Kind = &replicapb.Command_CancelWithdrawal{CancelWithdrawal: &replicapb.CancelWithdrawal{Holder: holder}}
 	case event < 950:
-		c.Kind = &replicapb.Command_Unstake{Unstake: &replicapb.Unstake{Peer: peer, Amount: s.amount(50_000), UnbondTime: timestamppb.New(s.now.Add(time.Minute))}}
+		c.Kind = &replicapb.Command_Unstake{Unstake: &replicapb.Unstake{
+			Peer: peer, Amount: s.amount(50_000), UnbondTime: timestamppb.New(s.now.Add(time.Minute)),
+		}}
 	case event < 980:
 		c.Kind = &replicapb.Command_Unbond{Unbond: &replicapb.Unbond{Peer: peer}}
 	case event < 982:
@@ -126,7 +149,8 @@ func (s *simulation) command(tx *Tx) *replicapb.Command {
 		c.Kind = &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: peer}}
 	}
 	switch c.GetKind().(type) {
-	case *replicapb.Command_Submit, *replicapb.Command_TopUp, *replicapb.Command_Withdraw, *replicapb.Command_CancelWithdrawal, *replicapb.Command_Unstake, *replicapb.Command_Pardon:
+	case *replicapb.Command_Submit, *replicapb.Command_TopUp, *replicapb.Command_Withdraw,
+		*replicapb.Command_CancelWithdrawal, *replicapb.Command_Unstake, *replicapb.Command_Pardon:
 		c.RequestId = fmt.Sprint(len(s.log))
 	}
 	return c
@@ -146,13 +170,16 @@ func (s *simulation) step() {
 	} else if moved {
 		s.effects[fmt.Sprintf("%T", c.GetKind())]++
 	}
-	if d, key := c.GetDeposit(), fmt.Sprint(c.GetDeposit().GetTxid(), "/", c.GetDeposit().GetIndex()); err == nil && d.GetAmount() > 0 && !s.credited[key] {
-		s.credited[key] = true
-		s.held.Add(s.held, new(big.Int).SetUint64(d.GetAmount()))
+	deposit, mark := c.GetDeposit(), c.GetMarkBatch()
+	depositKey, batchKey := fmt.Sprint(deposit.GetTxid(), "/", deposit.GetIndex()), fmt.Sprint(mark.GetNumber())
+	if err == nil && deposit.GetAmount() > 0 && !s.credited[depositKey] {
+		s.credited[depositKey] = true
+		s.held.Add(s.held, new(big.Int).SetUint64(deposit.GetAmount()))
 	}
-	if mark, key := c.GetMarkBatch(), fmt.Sprint(c.GetMarkBatch().GetNumber()); err == nil && mark.GetState() == Confirmed && !s.settled[key] {
-		s.settled[key] = true
-		s.held.Sub(s.held, new(big.Int).SetUint64(view(s.machine, func(tx *Tx) uint64 { return Outlay(tx.Batch(mark.GetNumber())) })))
+	if err == nil && mark.GetState() == Confirmed && !s.settled[batchKey] {
+		s.settled[batchKey] = true
+		outlay := view(s.machine, func(tx *Tx) uint64 { return Outlay(tx.Batch(mark.GetNumber())) })
+		s.held.Sub(s.held, new(big.Int).SetUint64(outlay))
 	}
 	// A balance that had gone below zero would be near 2^64.
 	sum := new(big.Int)
@@ -166,7 +193,7 @@ func (s *simulation) step() {
 	}
 }
 
-// balances is quick, since it does not replay the postings.
+// balances returns the ledger's balances. Unlike machine.balances, it does not replay the postings, so it is quick.
 func (s *simulation) balances() balances {
 	return view(s.machine, func(tx *Tx) balances {
 		all := balances{}
@@ -177,7 +204,7 @@ func (s *simulation) balances() balances {
 	})
 }
 
-// restart has Raft's part too: it replays the end of the log.
+// restart reopens a machine's store and replays the end of the log, as Raft would.
 func (s *simulation) restart(m *machine, upTo int) {
 	jobtest.Check(s.t, errors.Join(m.Close(), m.open()))
 	m.db.NoSync = true
@@ -192,7 +219,8 @@ func (s *simulation) feed(m *machine, from, to int) {
 
 // catchUp brings the follower level, by a snapshot or by the log, and compares the two.
 func (s *simulation) catchUp() {
-	if s.restart(s.follower, s.followed); s.rng.IntN(2) == 0 {
+	s.restart(s.follower, s.followed)
+	if s.rng.IntN(2) == 0 {
 		snapshot, err := s.Snapshot()
 		jobtest.Check(s.t, err)
 		var saved bytes.Buffer
@@ -203,7 +231,8 @@ func (s *simulation) catchUp() {
 	}
 	s.feed(s.follower, s.followed, len(s.log))
 	s.followed = len(s.log)
-	if !maps.Equal(s.machine.balances(), s.follower.balances()) || !slices.Equal(view(s.machine, digest), view(s.follower, digest)) {
+	if !maps.Equal(s.machine.balances(), s.follower.balances()) ||
+		!slices.Equal(view(s.machine, digest), view(s.follower, digest)) {
 		s.t.Fatal("the follower has other books")
 	}
 }
@@ -213,7 +242,7 @@ func digest(tx *Tx) []byte {
 	return tx.Book.Digest(postings)
 }
 
-// checkEarnings holds what peers are told against the ledger.
+// checkEarnings checks that the peers' earning records agree with the ledger.
 func (s *simulation) checkEarnings(tx *Tx) {
 	for _, peer := range simulatedPeers {
 		var pending, own uint64
@@ -227,7 +256,8 @@ func (s *simulation) checkEarnings(tx *Tx) {
 				break
 			}
 		}
-		if p := tx.Peer(peer); pending != tx.Pending(peer) || own != tx.Book.Balance(Earned(peer))+p.GetPaid()+p.GetPayoutFees() {
+		p := tx.Peer(peer)
+		if pending != tx.Pending(peer) || own != tx.Book.Balance(Earned(peer))+p.GetPaid()+p.GetPayoutFees() {
 			s.t.Errorf("%s is told of %d pending and %d vested, and has %v", peer, pending, own, p)
 		}
 	}
@@ -239,7 +269,8 @@ func TestASimulatedLedgerConservesMoney(t *testing.T) {
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := &simulation{
-				machine: newBank(t, 14), follower: newMachine(t), rng: rand.New(rand.NewPCG(seed, 6)), now: time.Unix(1e9, 0),
+				machine: newBank(t, 14), follower: newMachine(t),
+				rng: rand.New(rand.NewPCG(seed, 6)), now: time.Unix(1e9, 0),
 				held: new(big.Int), credited: map[string]bool{}, settled: map[string]bool{}, effects: effects,
 			}
 			if seed%2 == 1 {
@@ -249,7 +280,8 @@ func TestASimulatedLedgerConservesMoney(t *testing.T) {
 				jobtest.Check(t, s.deposit(holder, 0))
 			}
 			for step := range steps {
-				if s.step(); s.rng.IntN(500) == 0 {
+				s.step()
+				if s.rng.IntN(500) == 0 {
 					s.restart(s.machine, len(s.log))
 				}
 				if step%2500 == 2499 {
@@ -259,9 +291,10 @@ func TestASimulatedLedgerConservesMoney(t *testing.T) {
 			}
 		})
 	}
-	// These kinds move money: all that are tried but Pause.
-	if t.Logf("%d commands; those that moved money: %v", seeds*steps, effects); len(effects) != 13 {
-		t.Error("some kind never did")
+	// Every kind of command that is tried moves money, except Pause.
+	t.Logf("%d commands; those that moved money: %v", seeds*steps, effects)
+	if len(effects) != 13 {
+		t.Error("some kind of command never moved money")
 	}
 }
 

@@ -9,13 +9,13 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Bond returns what a peer is sure to lose if it cheats now and is convicted. What is unbonding
-// may be gone by then.
+// Bond returns the amount that a peer is sure to lose if it cheats now and is convicted: its stake and its pending pay.
+// Money that is unbonding does not count, since it may be gone by then.
 func (tx *Tx) Bond(peer string) uint64 { return tx.Book.Balance(Stake(peer)) + tx.Pending(peer) }
 
 func (tx *Tx) applyUnstake(c *replicapb.Unstake) (amount uint64) {
 	peer := c.GetPeer()
-	amount = tx.part(Stake(peer), c.GetAmount())
+	amount = tx.availableAmount(Stake(peer), c.GetAmount())
 	tx.move(fmt.Sprint("unstake/", tx.index), Stake(peer), Unbonding(peer), amount)
 	tx.updatePeer(peer, assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) { p.UnbondTime = c.GetUnbondTime() })
 	return amount
@@ -31,15 +31,19 @@ func (tx *Tx) Unbonded(now time.Time) (peers []string) {
 	return peers
 }
 
-// isUnbonded takes more than time, because a heal window is counted in rounds, and may last any
-// time. No work that the stake stood for may be in one.
+// isUnbonded reports whether a peer's unbonding is over. Its time must have passed, and no work that the stake backed
+// may still be in a heal window. Time alone is not enough, because a heal window is counted in rounds and may last for
+// any time.
 func (tx *Tx) isUnbonded(peer string, now time.Time) bool {
 	end := tx.Peer(peer).GetUnbondTime().AsTime()
 	if now.Before(end) {
 		return false
 	}
 	for _, job := range tx.ActiveJobs() {
-		for position := job.GetVestedSegments(); job.GetContributors()[peer] != nil && position < job.GetSegments(); position++ {
+		if job.GetContributors()[peer] == nil {
+			continue
+		}
+		for position := job.GetVestedSegments(); position < job.GetSegments(); position++ {
 			if s := tx.Segment(job, position); shareOf(s, peer) != nil && s.GetSealTime().AsTime().Before(end) {
 				return false
 			}
@@ -55,13 +59,15 @@ func (tx *Tx) applyUnbond(c *replicapb.Unbond) {
 	tx.giveBack(fmt.Sprint("unbond/", tx.index), Unbonding(c.GetPeer()), c.GetPeer())
 }
 
-// A damage is what a conviction's rewind cost others in one job, beyond the cheat's pay there.
+// A damage is the pay that a conviction's rewind cost other peers in one job, beyond what the cheat's forfeited pay in
+// that job covers.
 type damage struct {
 	job    *replicapb.Job
 	amount uint64
 }
 
-// slash takes a cheat's stake. The jobs that it damaged hold what they need of that until they end.
+// slash takes a cheat's stake, including the part that is unbonding. Each job that the cheat damaged holds as much of
+// the stake as it needs for compensation, until the job ends.
 func (tx *Tx) slash(peer string, damages []damage) {
 	reason := fmt.Sprintf("slash/%s/%d", peer, tx.Peer(peer).GetConvictions())
 	tx.move(reason+"/unbonding", Unbonding(peer), Stake(peer), tx.Book.Balance(Unbonding(peer)))

@@ -14,10 +14,11 @@ import (
 	"github.com/assay/assay/ledger"
 )
 
-// newBank returns a machine with real money, and so many addresses.
+// newBank returns a machine that has real money and the given number of deposit addresses.
 func newBank(t *testing.T, addresses int) *machine {
 	m, stock := newMachine(t), new(replicapb.AddAddresses)
-	m.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: &replicapb.Found{ClusterId: "test", Network: "regtest"}}})
+	found := &replicapb.Found{ClusterId: "test", Network: "regtest"}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_Found{Found: found}})
 	for i := range addresses {
 		stock.Addresses = append(stock.Addresses, fmt.Sprint("address", i))
 	}
@@ -26,13 +27,16 @@ func newBank(t *testing.T, addresses int) *machine {
 }
 
 func (m *machine) deposit(holder ledger.Account, amount uint64) error {
-	m.do(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: string(holder)}}})
+	assign := &replicapb.AssignAddress{Holder: string(holder)}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: assign}})
 	index := view(m, func(tx *Tx) uint32 { return tx.AddressOf(holder).GetIndex() })
-	return m.try(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{Txid: fmt.Sprint(len(m.log)), Index: index, Amount: amount}}})
+	deposit := &replicapb.Deposit{Txid: fmt.Sprint(len(m.log)), Index: index, Amount: amount}
+	return m.try(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: deposit}})
 }
 
 func (m *machine) unstake(peer string, amount uint64, until time.Time) {
-	m.do(&replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: &replicapb.Unstake{Peer: peer, Amount: amount, UnbondTime: timestamppb.New(until)}}})
+	unstake := &replicapb.Unstake{Peer: peer, Amount: amount, UnbondTime: timestamppb.New(until)}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: unstake}})
 }
 
 func TestAStakeMakesUpForAbandonedRounds(t *testing.T) {
@@ -67,7 +71,8 @@ func TestUnbondingOutlastsTheHealWindow(t *testing.T) {
 	m.seal("j", unchecked("w", 1))
 	m.unstake("w", 0, end)
 	unbond := func(now time.Time) error {
-		return m.try(&replicapb.Command{Time: timestamppb.New(now), Kind: &replicapb.Command_Unbond{Unbond: &replicapb.Unbond{Peer: "w"}}})
+		kind := &replicapb.Command_Unbond{Unbond: &replicapb.Unbond{Peer: "w"}}
+		return m.try(&replicapb.Command{Time: timestamppb.New(now), Kind: kind})
 	}
 	for range 2 {
 		if err := unbond(end.AddDate(1, 0, 0)); !errors.Is(err, ErrStale) {
@@ -88,11 +93,14 @@ func TestRealMoneyIsNeverMadeAndNeverOverflows(t *testing.T) {
 	m := newBank(t, 4)
 	jobtest.Check(t, m.deposit(Funds(FirstAdmin), budget))
 	m.submit("j", 30, 500)
+	submit := &replicapb.Submit{JobId: "k", Spec: []byte{}, Budget: 1}
+	topUp := &replicapb.TopUp{JobId: "j", Amount: math.MaxUint64}
+	withdraw := &replicapb.Withdraw{Holder: "owner", Amount: math.MaxUint64}
 	for name, err := range map[string]error{
 		"a deposit":    m.deposit(Stake("w"), math.MaxUint64),
-		"a job":        m.try(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: &replicapb.Submit{JobId: "k", Spec: []byte{}, Budget: 1}}}),
-		"a top-up":     m.try(&replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: "j", Amount: math.MaxUint64}}}),
-		"a withdrawal": m.try(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{Holder: "owner", Amount: math.MaxUint64}}}),
+		"a job":        m.try(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: submit}}),
+		"a top-up":     m.try(&replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: topUp}}),
+		"a withdrawal": m.try(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: withdraw}}),
 		"a payout": m.try(&replicapb.Command{Kind: &replicapb.Command_AddBatch{AddBatch: &replicapb.Batch{
 			Number: 1, Payments: []*replicapb.Payment{{Account: "escrow/j", Amount: math.MaxUint64, Fee: 2}},
 		}}}),

@@ -54,17 +54,20 @@ const budget = 1000
 
 // submit adds a job whose segments will have 10 rounds each.
 func (m *machine) submit(id string, rounds, window uint32) {
-	spec, err := proto.Marshal(&assayv1.JobSpec{Length: &assayv1.JobSpec_Rounds{Rounds: rounds}, HealWindow: &window, AuditRate: new(0.1)})
+	spec, err := proto.Marshal(&assayv1.JobSpec{
+		Length: &assayv1.JobSpec_Rounds{Rounds: rounds}, HealWindow: &window, AuditRate: new(0.1),
+	})
 	jobtest.Check(m.t, err)
-	m.do(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: &replicapb.Submit{JobId: id, Spec: spec, Budget: budget}}})
+	submit := &replicapb.Submit{JobId: id, Spec: spec, Budget: budget}
+	m.do(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: submit}})
 }
 
-// unchecked is pay for tasks that nobody recomputed, and checked for tasks that a
-// coordinator did.
+// unchecked returns a share that pays for a task which nobody recomputed.
 func unchecked(peer string, pay uint64) *replicapb.Share {
 	return &replicapb.Share{Peer: peer, Pay: pay, Tasks: 1, Unaudited: 1}
 }
 
+// checked returns a share that pays for a task which a coordinator recomputed.
 func checked(peer string, pay uint64) *replicapb.Share {
 	return &replicapb.Share{Peer: peer, Pay: pay, Tasks: 1}
 }
@@ -73,7 +76,8 @@ func (m *machine) nextSeal(id string, shares ...*replicapb.Share) *replicapb.Com
 	job := m.job(id)
 	first := job.GetStatus().GetSealedRound()
 	seal := &replicapb.Seal{JobId: id, After: job.GetSegments(), Segment: &replicapb.Segment{
-		FirstRound: first, EndRound: first + 10, Rewinds: job.GetStatus().GetRewinds(), Shares: shares, Checkpoint: []byte("blob"),
+		FirstRound: first, EndRound: first + 10, Rewinds: job.GetStatus().GetRewinds(),
+		Shares: shares, Checkpoint: []byte("blob"),
 	}}
 	if first+10 == job.GetStatus().GetRounds() {
 		seal.Outcome = &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}
@@ -118,7 +122,8 @@ func (m *machine) wantBalances(want balances) {
 
 func (m *machine) wantJob(id string, sealedRound, rewinds uint32, suspect uint64) {
 	m.t.Helper()
-	if s := m.job(id).GetStatus(); s.GetSealedRound() != sealedRound || s.GetRewinds() != rewinds || s.GetSuspectTasks() != suspect {
+	s := m.job(id).GetStatus()
+	if s.GetSealedRound() != sealedRound || s.GetRewinds() != rewinds || s.GetSuspectTasks() != suspect {
 		m.t.Errorf("job %s is at round %d with %d rewinds and %d suspect tasks, want %d, %d and %d",
 			id, s.GetSealedRound(), s.GetRewinds(), s.GetSuspectTasks(), sealedRound, rewinds, suspect)
 	}
@@ -187,7 +192,8 @@ func TestAVerifiersWordSavesNoCheatsWork(t *testing.T) {
 		m := newMachine(t)
 		for id, rounds := range map[string]uint32{"running": 100, "ended": 10} {
 			m.submit(id, rounds, 500)
-			m.seal(id, &replicapb.Share{Peer: "cheat", Tasks: 2, Vouched: map[string]uint32{"verifier": 2}}, &replicapb.Share{Peer: "verifier", Verified: 2})
+			vouched := &replicapb.Share{Peer: "cheat", Tasks: 2, Vouched: map[string]uint32{"verifier": 2}}
+			m.seal(id, vouched, &replicapb.Share{Peer: "verifier", Verified: 2})
 		}
 		m.convict(order[0])
 		if order[0] == "verifier" {
@@ -261,7 +267,7 @@ func TestReplayingTheLogPaysNothingTwice(t *testing.T) {
 	jobtest.Check(t, snapshot.Save(&saved))
 	snapshot.Release()
 
-	// One restarts with its own state, and one starts from the snapshot alone.
+	// One replica restarts with its own state, and the other starts from the snapshot alone.
 	want, job := m.balances(), m.job("j")
 	for _, replica := range []*machine{m, newMachine(t)} {
 		jobtest.Check(t, replica.Restore(bytes.NewReader(saved.Bytes())))
@@ -269,7 +275,8 @@ func TestReplayingTheLogPaysNothingTwice(t *testing.T) {
 			_, err := replica.Apply(uint64(i+1), c)
 			jobtest.Check(t, err)
 		}
-		if replica.wantBalances(want); !proto.Equal(replica.job("j"), job) {
+		replica.wantBalances(want)
+		if !proto.Equal(replica.job("j"), job) {
 			t.Errorf("got  %v\nwant %v", replica.job("j"), job)
 		}
 	}

@@ -1,9 +1,9 @@
 // Package state is the state machine that Raft replicates: accounts, peers, jobs,
 // datasets, sealed segments, verdicts and the ledger, in one bbolt file.
 //
-// It is pure. It must never read a clock or a random source, range over a map
-// where order matters, or hold a tensor. Each command changes the records, the
-// ledger and the applied index in one transaction, or changes only the index.
+// The state machine is pure. It must never read a clock or a random source, range over a map where order matters, or
+// hold a tensor. Each command changes the records, the ledger and the applied index in one transaction, or changes only
+// the index.
 package state
 
 import (
@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"time"
@@ -30,7 +31,7 @@ type Store struct {
 	db   *bolt.DB
 }
 
-// Open opens the state at path, or creates it. It returns a *boltfile.Damage for a file that is not whole.
+// Open opens the state file at path, or creates it. It returns a *boltfile.Damage if the file is damaged.
 func Open(path string) (*Store, error) {
 	if err := boltfile.Check(path, checkRecord); err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func Open(path string) (*Store, error) {
 
 func (s *Store) open() (err error) {
 	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true}
-	if runtime.GOOS != "windows" { // where the file would be as large as its mapping
+	if runtime.GOOS != "windows" { // on Windows the file would be as large as its mapping
 		// A snapshot's open reader would block a writer that has to grow the mapping.
 		options.InitialMmapSize = 1 << 30
 	}
@@ -89,8 +90,8 @@ func visit(raw *bolt.Tx, body func(tx *Tx)) error {
 // secret, or the piconero that were moved. An entry that was applied before is skipped: Raft replays
 // its log after a restart, and the ledger must not pay twice.
 //
-// A *Rejection is the command's own outcome, the same on every coordinator. After
-// any other error this one must not go on.
+// A *Rejection is the command's own outcome, and is the same on every coordinator. After any other error, this
+// coordinator must not go on.
 func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err error) {
 	err = s.advance(index, func(tx *Tx) {
 		subject = tx.apply(c)
@@ -115,10 +116,10 @@ func (s *Store) advance(index uint64, change func(tx *Tx)) error {
 	})
 }
 
-// A Snapshot is the state at one moment. Release it.
+// A Snapshot is the state at one moment. The caller must call Release when it is done.
 type Snapshot struct{ tx *bolt.Tx }
 
-// Snapshot captures the present state. Later commands do not show in it.
+// Snapshot captures the present state. Later commands do not show in the snapshot.
 func (s *Store) Snapshot() (*Snapshot, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -135,16 +136,17 @@ func (s *Snapshot) Save(w io.Writer) error {
 	return err
 }
 
-// View calls read on the state as it was.
+// View calls read on the state as it was when the snapshot was taken.
 func (s *Snapshot) View(read func(tx *Tx)) error { return visit(s.tx, read) }
 
 // Release ends the snapshot.
 func (s *Snapshot) Release() { _ = s.tx.Rollback() } // fails only if it has ended already
 
-// Restore replaces the state by a saved snapshot, unless it is as new already.
+// Restore replaces the state by a saved snapshot, unless the state is already at least as new as the snapshot.
 func (s *Store) Restore(r io.Reader) error {
-	var theirs, ours uint64
-	if err := errors.Join(binary.Read(r, binary.BigEndian, &theirs), s.View(func(tx *Tx) { ours = tx.Applied() })); err != nil || theirs <= ours {
+	var incoming, applied uint64
+	err := errors.Join(binary.Read(r, binary.BigEndian, &incoming), s.View(func(tx *Tx) { applied = tx.Applied() }))
+	if err != nil || incoming <= applied {
 		return err
 	}
 	file, err := os.OpenFile(s.path+".incoming", os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
@@ -159,3 +161,6 @@ func (s *Store) Restore(r io.Reader) error {
 	defer s.mu.Unlock()
 	return errors.Join(s.db.Close(), os.Rename(file.Name(), s.path), s.open())
 }
+
+// Dir returns the directory that holds the state file.
+func (s *Store) Dir() string { return filepath.Dir(s.path) }

@@ -6,7 +6,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These keys are in the meta bucket.
+// termsKey and adoptedTermsKey are keys in the meta bucket.
 const termsKey, adoptedTermsKey = "terms/set", "terms/adopted"
 
 // Terms returns the terms that have been set, by an admin or from the coordinators' flags.

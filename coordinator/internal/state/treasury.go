@@ -4,26 +4,32 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/ledger"
 )
 
-// Two rejections that a reader of the state can foresee.
+// These rejections are exported because a caller can foresee them by reading the state, without proposing a command.
 var (
-	ErrPlayMoney error = &Rejection{ErrNotYet, "this cluster has only play money, which cannot be deposited, staked or paid out"}
-	ErrNoAddress error = &Rejection{ErrNotYet, "the cluster has no deposit address to give until its wallet answers, and agrees with its books; try again later"}
+	ErrPlayMoney error = &Rejection{
+		kind:    ErrNotYet,
+		message: "this cluster has only play money, which cannot be deposited, staked or paid out",
+	}
+	ErrNoAddress error = &Rejection{
+		kind: ErrNotYet,
+		message: "the cluster has no deposit address to give until its wallet answers, and agrees with its books; " +
+			"try again later",
+	}
 )
 
-// Treasury returns nil while the cluster's money is play money.
+// Treasury returns the record of the cluster's wallet, or nil while the cluster's money is play money.
 func (tx *Tx) Treasury() *replicapb.Treasury {
 	return decode[replicapb.Treasury](tx, tx.getRaw(metaBucket, treasuryKey))
 }
 
-// HasPlayMoney reports whether any has been made. If so, the cluster can never have a wallet, which
-// would pay it out.
+// HasPlayMoney reports whether any play money has been minted. If so, the cluster can never have a wallet, because the
+// wallet would pay the play money out as real money.
 func (tx *Tx) HasPlayMoney() bool { return tx.Treasury() == nil && tx.Book.Balance(ledger.Outside) > 0 }
 
 func (tx *Tx) updateTreasury(change func(t *replicapb.Treasury)) {
@@ -39,24 +45,25 @@ func (tx *Tx) address(key string) *replicapb.Address {
 	return decode[replicapb.Address](tx, tx.getRaw(addressesBucket, key))
 }
 
-// Address returns the wallet's with this index, or nil.
+// Address returns the wallet's deposit address with this index, or nil if there is none.
 func (tx *Tx) Address(index uint32) *replicapb.Address {
 	return tx.address(fmt.Sprint("index/", index))
 }
 
-// AddressOf returns the one whose deposits go to a ledger account, or nil.
+// AddressOf returns the address whose deposits go to a ledger account, or nil if there is none.
 func (tx *Tx) AddressOf(holder ledger.Account) *replicapb.Address {
 	return tx.address("holder/" + string(holder))
 }
 
 func (tx *Tx) putAddress(a *replicapb.Address) {
 	tx.put(addressesBucket, fmt.Sprint("index/", a.GetIndex()), a)
-	if tx.put(addressesBucket, "text/"+a.GetText(), a); a.GetHolder() != "" {
+	tx.put(addressesBucket, "text/"+a.GetText(), a)
+	if a.GetHolder() != "" {
 		tx.put(addressesBucket, "holder/"+a.GetHolder(), a)
 	}
 }
 
-// CheckPayee says why the cluster cannot pay to an address, or is nil.
+// CheckPayee returns an error that says why the cluster cannot pay to an address, or nil if it can.
 func (tx *Tx) CheckPayee(address string) error {
 	t := tx.Treasury()
 	if _, err := xmr.CheckAddress(address); err != nil || t == nil {
@@ -70,11 +77,12 @@ func (tx *Tx) CheckPayee(address string) error {
 func (tx *Tx) applyAddAddresses(c *replicapb.AddAddresses) {
 	tx.updateTreasury(func(t *replicapb.Treasury) {
 		if c.GetFirst() != t.GetAddresses() {
-			tx.reject(ErrStale, "these addresses do not follow the last")
+			tx.reject(ErrStale, "the new addresses do not follow the last stored address")
 		}
 		for _, text := range c.GetAddresses() {
 			a := &replicapb.Address{Index: t.GetAddresses(), Text: text}
-			if t.Addresses++; a.GetIndex() == 0 {
+			t.Addresses++
+			if a.GetIndex() == 0 {
 				a.Holder, t.Assigned = string(Operator), 1
 			}
 			tx.putAddress(a)
@@ -96,7 +104,7 @@ func (tx *Tx) applyAssignAddress(c *replicapb.AssignAddress) {
 }
 
 func (tx *Tx) depositKey(txid string, index uint32) string {
-	return again(fmt.Sprintf("deposit/%s/%d", txid, index), tx.depositReversals(txid))
+	return keyAfterReversals(fmt.Sprintf("deposit/%s/%d", txid, index), tx.depositReversals(txid))
 }
 
 // Credited reports whether the deposit that this transaction made to this address is in the ledger.
@@ -109,14 +117,15 @@ func (tx *Tx) applyDeposit(c *replicapb.Deposit) {
 		tx.holdAddress(tx.Address(c.GetIndex()))
 	}
 	if holder := tx.Address(c.GetIndex()).GetHolder(); holder == "" {
-		tx.reject(ErrNotFound, "address %d is nobody's", c.GetIndex())
+		tx.reject(ErrNotFound, "deposit address %d is not assigned to any account", c.GetIndex())
 	} else {
 		tx.move(tx.depositKey(c.GetTxid(), c.GetIndex()), ledger.Outside, ledger.Account(holder), c.GetAmount())
 	}
 }
 
-// part returns an amount that an account holds. 0 stands for all of it.
-func (tx *Tx) part(of ledger.Account, amount uint64) uint64 {
+// availableAmount returns the amount to take from a ledger account, where 0 asks for its whole balance. It rejects the
+// command if the account holds too little, or if the money is play money.
+func (tx *Tx) availableAmount(of ledger.Account, amount uint64) uint64 {
 	has := tx.Book.Balance(of)
 	if tx.Treasury() == nil {
 		tx.check(ErrPlayMoney)
@@ -129,11 +138,12 @@ func (tx *Tx) part(of ledger.Account, amount uint64) uint64 {
 func (tx *Tx) applyWithdraw(c *replicapb.Withdraw) (amount uint64) {
 	holder := ledger.Account(c.GetHolder())
 	aside := Withdrawal(holder)
-	amount = tx.part(holder, c.GetAmount())
+	amount = tx.availableAmount(holder, c.GetAmount())
 	if waiting := tx.Book.Balance(aside); waiting > 0 && tx.PayeeAddress(aside) != c.GetAddress() {
 		tx.reject(ErrNotYet, "a withdrawal to another address is waiting; let it be paid, or cancel it")
 	} else if waiting+amount < c.GetLeast() {
-		tx.reject(ErrNotYet, "%s XMR is under the smallest payout, which is %s", xmr.Format(amount), xmr.Format(c.GetLeast()))
+		tx.reject(ErrNotYet, "%s XMR is under the smallest payout, which is %s",
+			xmr.Format(amount), xmr.Format(c.GetLeast()))
 	}
 	tx.putRaw(withdrawalsBucket, string(aside), []byte(c.GetAddress()))
 	tx.move(fmt.Sprint("withdrawal/", tx.index), holder, aside, amount)
@@ -148,6 +158,3 @@ func (tx *Tx) applyCancelWithdrawal(c *replicapb.CancelWithdrawal) (amount uint6
 	tx.move(fmt.Sprint("cancelled-withdrawal/", tx.index), Withdrawal(holder), holder, amount)
 	return amount
 }
-
-// Dir returns the directory that the state is in.
-func (s *Store) Dir() string { return filepath.Dir(s.path) }

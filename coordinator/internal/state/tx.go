@@ -19,44 +19,44 @@ const (
 	metaBucket     = "meta"
 	jobsBucket     = "jobs"     // Job, by id
 	orderBucket    = "order"    // job id, by number
-	activeBucket   = "active"   // the same, for jobs that have not ended
-	ownedBucket    = "owned"    // the same, by account and number
+	activeBucket   = "active"   // job id, by number, for jobs that have not ended
+	ownedBucket    = "owned"    // job id, by account and number
 	segmentsBucket = "segments" // Segment, by job id and position
-	curvesBucket   = "curves"   // Curve, by the same
-	datasetsBucket = "datasets" // Dataset, by shelf and name
-	modelsBucket   = "models"   // Model, by shelf and hash
+	curvesBucket   = "curves"   // Curve, by job id and position
+	datasetsBucket = "datasets" // Dataset, by account and name
+	modelsBucket   = "models"   // Model, by account and hash
 	peersBucket    = "peers"    // Peer, by id
 	accountsBucket = "accounts" // Account, by name
 	secretsBucket  = "secrets"  // Secret, by id
 	answersBucket  = "answers"  // Answer, by request id
-	answeredBucket = "answered" // only keys: the time of each of those, and its request id
+	answeredBucket = "answered" // keys only: the time of each answer, and its request id
 
 	earningsBucket    = "earnings"    // Earning, by peer, day and job
 	addressesBucket   = "addresses"   // Address, three times: by index, by text and by holder
 	withdrawalsBucket = "withdrawals" // the address, by ledger account
 	batchesBucket     = "batches"     // Batch, by number
-	unsettledBucket   = "unsettled"   // only the numbers of those that are neither confirmed nor void
+	unsettledBucket   = "unsettled"   // keys only: the numbers of the batches that are neither confirmed nor void
 	payoutsBucket     = "payouts"     // Payout, by ledger account and batch
 
 	appliedKey  = "applied"
 	clusterKey  = "cluster"
 	treasuryKey = "treasury"
-	backlogKey  = "registrations" // when their backlog will have drained
+	backlogKey  = "registrations" // when the backlog of registrations will have drained
 )
 
 var buckets = []string{
-	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, curvesBucket, datasetsBucket, modelsBucket,
-	peersBucket, accountsBucket, secretsBucket, answersBucket, answeredBucket,
+	metaBucket, jobsBucket, orderBucket, activeBucket, ownedBucket, segmentsBucket, curvesBucket,
+	datasetsBucket, modelsBucket, peersBucket, accountsBucket, secretsBucket, answersBucket, answeredBucket,
 	earningsBucket, addressesBucket, withdrawalsBucket, batchesBucket, unsettledBucket, payoutsBucket,
 }
 
-// A Tx is one transaction. Its first error is remembered and undoes all of it, so
-// its methods return none.
+// A Tx is one transaction on the state. It remembers its first error, which undoes the whole transaction, so its
+// methods return no errors.
 type Tx struct {
 	Book *ledger.Book
 
 	raw *bolt.Tx
-	// The command's.
+	// These are the log index, the time and the calling account of the command that is being applied.
 	index   uint64
 	now     time.Time
 	account string
@@ -86,13 +86,13 @@ func (tx *Tx) put(bucket, key string, record proto.Message) {
 	tx.putRaw(bucket, key, value)
 }
 
-// pointer is the type of a generated message.
+// pointer constrains a type to be a pointer to the generated message M.
 type pointer[M any] interface {
 	*M
 	proto.Message
 }
 
-// decode returns nil for a record that is not there.
+// decode unmarshals a stored record. It returns nil if value is nil, which means that the record does not exist.
 func decode[M any, P pointer[M]](tx *Tx, value []byte) P {
 	if value == nil {
 		return nil
@@ -102,10 +102,10 @@ func decode[M any, P pointer[M]](tx *Tx, value []byte) P {
 	return record
 }
 
-// all returns the records whose keys are the prefix and then no slash, in the order of those.
+// all returns, in key order, the records whose keys start with the prefix and have no slash after it.
 func all[M any, P pointer[M]](tx *Tx, bucket, prefix string) (records []P) {
-	c := tx.bucket(bucket).Cursor()
-	for key, value := c.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, value = c.Next() {
+	c, start := tx.bucket(bucket).Cursor(), []byte(prefix)
+	for key, value := c.Seek(start); key != nil && bytes.HasPrefix(key, start); key, value = c.Next() {
 		if !bytes.ContainsRune(key[len(prefix):], '/') {
 			records = append(records, decode[M, P](tx, value))
 		}
@@ -113,8 +113,8 @@ func all[M any, P pointer[M]](tx *Tx, bucket, prefix string) (records []P) {
 	return records
 }
 
-// backward yields the keys and values that have the prefix, from the last one that sorts before
-// the prefix and then end. An empty end stands for none.
+// backward yields, in descending order, the keys that have the prefix and sort before prefix+end, with their values. An
+// empty end sets no upper bound.
 func (tx *Tx) backward(bucket, prefix, end string) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
 		c := tx.bucket(bucket).Cursor()
@@ -128,7 +128,7 @@ func (tx *Tx) backward(bucket, prefix, end string) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Applied returns the index of the last command. While it stays the same, so does the state.
+// Applied returns the log index of the last command that was applied. The state changes only when this index does.
 func (tx *Tx) Applied() uint64 {
 	if value := tx.getRaw(metaBucket, appliedKey); value != nil {
 		return binary.BigEndian.Uint64(value)
@@ -139,7 +139,7 @@ func (tx *Tx) Applied() uint64 {
 // ClusterID returns the cluster's name, which its first leader gives it.
 func (tx *Tx) ClusterID() string { return string(tx.getRaw(metaBucket, clusterKey)) }
 
-// Job returns a job, or nil.
+// Job returns the job with this id, or nil if there is none.
 func (tx *Tx) Job(id string) *replicapb.Job {
 	return decode[replicapb.Job](tx, tx.getRaw(jobsBucket, id))
 }
@@ -148,7 +148,7 @@ func (tx *Tx) putJob(job *replicapb.Job) { tx.put(jobsBucket, job.GetStatus().Ge
 
 func numberKey(n uint64) string { return fmt.Sprintf("%020d", n) }
 
-// JobsBefore yields the jobs whose numbers are below this one, the newest first.
+// JobsBefore yields the jobs whose numbers are below the given number, the newest first.
 func (tx *Tx) JobsBefore(number uint64) iter.Seq[*replicapb.Job] {
 	return func(yield func(*replicapb.Job) bool) {
 		for n := min(number, tx.bucket(orderBucket).Sequence()+1); n > 1; n-- {
@@ -159,7 +159,7 @@ func (tx *Tx) JobsBefore(number uint64) iter.Seq[*replicapb.Job] {
 	}
 }
 
-// JobsOf is JobsBefore for one account's, without those that it has removed.
+// JobsOf yields one account's jobs whose numbers are below `before`, the newest first. It leaves out removed jobs.
 func (tx *Tx) JobsOf(account string, before uint64) iter.Seq[*replicapb.Job] {
 	return func(yield func(*replicapb.Job) bool) {
 		for _, id := range tx.backward(ownedBucket, account+"/", numberKey(before)) {
@@ -193,7 +193,7 @@ func (tx *Tx) Segment(job *replicapb.Job, position uint32) *replicapb.Segment {
 	return decode[replicapb.Segment](tx, tx.getRaw(segmentsBucket, segmentKey(job, position)))
 }
 
-// LastSegment returns the segment from which a job goes on, or nil at its start.
+// LastSegment returns the last sealed segment of a job, from which training goes on, or nil if none is sealed yet.
 func (tx *Tx) LastSegment(job *replicapb.Job) *replicapb.Segment {
 	if job.GetSegments() == 0 {
 		return nil

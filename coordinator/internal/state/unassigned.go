@@ -18,7 +18,8 @@ const unassignedPrefix = "unassigned/"
 
 var stakeAccount = regexp.MustCompile(`^stake/[0-9a-f]{32}$`)
 
-// Unassigned holds the deposits to the address with this index, until an admin says whose they are.
+// Unassigned returns the ledger account that holds the deposits to the address with this index, until an admin says
+// whose they are.
 func Unassigned(index uint32) ledger.Account {
 	return ledger.Account(fmt.Sprint(unassignedPrefix, index))
 }
@@ -48,7 +49,8 @@ func (tx *Tx) HeldWithdrawals() (held []*assayv1.HeldMoney) {
 		return nil
 	}
 	for account, amount := range tx.Book.BalancesUnder(withdrawalPrefix) {
-		held = append(held, &assayv1.HeldMoney{Account: string(account), Address: tx.PayeeAddress(account), Amount: amount})
+		address := tx.PayeeAddress(account)
+		held = append(held, &assayv1.HeldMoney{Account: string(account), Address: address, Amount: amount})
 	}
 	return held
 }
@@ -61,7 +63,8 @@ func (tx *Tx) takesDeposits(holder ledger.Account) bool {
 	return holder == Operator || holder == Funds(FirstAdmin) || stakeAccount.MatchString(string(holder))
 }
 
-// applyAssignDeposits returns the piconero that it has credited.
+// applyAssignDeposits gives an unassigned address and its deposits to a holder, and returns the piconero that it has
+// credited.
 func (tx *Tx) applyAssignDeposits(c *replicapb.AssignDeposits) (amount uint64) {
 	a, holder := tx.address("text/"+c.GetAddress()), ledger.Account(c.GetHolder())
 	if a == nil || a.GetHolder() != string(Unassigned(a.GetIndex())) {
@@ -80,7 +83,7 @@ func (tx *Tx) applyAssignDeposits(c *replicapb.AssignDeposits) (amount uint64) {
 	a.Holder = string(holder)
 	tx.putAddress(a)
 	if shown != nil {
-		tx.putAddress(shown) // it stays the one that the holder is shown
+		tx.putAddress(shown) // this stays the address that the holder is shown
 	}
 	return amount
 }

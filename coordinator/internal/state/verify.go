@@ -13,8 +13,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// longRecords has the type of each kind of record that can run on over several pages. Such pages have no header, so
-// only decoding the record shows that one of them is lost.
+// longRecords maps each bucket whose records can span several bbolt pages to the type of those records. Overflow pages
+// have no header, so only decoding the record shows that such a page is lost.
 var longRecords = map[string]proto.Message{
 	jobsBucket:     new(replicapb.Job),
 	segmentsBucket: new(replicapb.Segment),
@@ -28,13 +28,14 @@ var longRecords = map[string]proto.Message{
 // checkRecord is the boltfile.RecordCheck of the state's file.
 func checkRecord(bucket string, value []byte) error {
 	kind, long := longRecords[bucket]
-	if !long || bucket == batchesBucket && len(value) == 1 { // that is the mark for a txid
+	if !long || bucket == batchesBucket && len(value) == 1 { // a single byte is the mark for a txid
 		return nil
 	}
 	return proto.Unmarshal(value, kind.ProtoReflect().New().Interface())
 }
 
-// Sums returns a hash of each bucket that holds anything. Replicas that have applied the same commands have the same.
+// Sums returns a hash of each bucket that is not empty. Replicas that have applied the same commands have the same
+// hashes.
 func (s *Snapshot) Sums(ctx context.Context) (map[string][]byte, error) {
 	sums := map[string][]byte{}
 	err := s.tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
@@ -50,7 +51,7 @@ func (s *Snapshot) Sums(ctx context.Context) (map[string][]byte, error) {
 	return sums, err
 }
 
-// writeBucket writes a bucket's contents in a form that does not depend on its pages.
+// writeBucket writes a bucket's contents in a form that does not depend on how they are laid out in pages.
 func writeBucket(ctx context.Context, w io.Writer, bucket *bolt.Bucket) error {
 	if err := binary.Write(w, binary.BigEndian, bucket.Sequence()); err != nil {
 		return err
