@@ -7,8 +7,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
-	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/wire/chunk"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -16,7 +16,7 @@ import (
 
 type blobService struct {
 	assayv1.UnimplementedBlobServiceServer
-	blobs *replica.Blobs
+	blobs *blobs.Store
 }
 
 func (blobService) FindMissingBlobs(ctx context.Context, r *assayv1.FindMissingBlobsRequest) (*assayv1.FindMissingBlobsResponse, error) {

@@ -21,6 +21,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/port"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/kernel"
@@ -87,9 +88,9 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	asked := ctx
 	ctx, broken := context.WithCancelCause(ctx)
 	defer broken(nil)
-	port := replica.NewPort(listener, credentials, log)
+	sharedPort := port.New(listener, credentials, log)
 	node, err := replica.Open(replica.Config{
-		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Port: port, Broken: broken, Log: log,
+		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Port: sharedPort, Broken: broken, Log: log,
 		Bucket: bucket, CacheBytes: c.S3.cacheBytes(), Times: c.replicaTimes,
 	})
 	if err != nil {
@@ -127,8 +128,8 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	s := newServer(r, g, credentials, c.givenTerms(), log)
 	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
-	parts.Go(func() { port.Serve(ctx) })
-	parts.Go(func() { s.serve(ctx, port.GRPC(), inside) })
+	parts.Go(func() { sharedPort.Serve(ctx) })
+	parts.Go(func() { s.serve(ctx, sharedPort.GRPC(), inside) })
 	parts.Go(func() { web.Serve(ctx, monitors, s.monitoring, log) })
 	parts.Go(func() { web.Serve(ctx, visitors, page, log) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })

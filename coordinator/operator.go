@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator/internal/datadir"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/ops/backup"
@@ -92,13 +93,13 @@ func Restore(backupDir, dataDir string) error {
 		return err
 	}
 	defer release()
-	return replica.Restore(dataDir, b.Store, b.State, b.Blobs)
+	return datadir.Restore(dataDir, b.Store, b.State, b.Blobs)
 }
 
 // Recover has a stopped coordinator's data directory count as restored from a backup of itself. It is for a cluster
 // that has lost most of its directories. Writes that only those had are given up.
 func Recover(dataDir string) error {
-	if !replica.Used(dataDir) {
+	if !datadir.Used(dataDir) {
 		return usererr.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
 	}
 	release, err := disk.Claim(dataDir, dataFormat)
@@ -106,14 +107,14 @@ func Recover(dataDir string) error {
 		return err
 	}
 	defer release()
-	return replica.Recover(dataDir)
+	return datadir.Recover(dataDir)
 }
 
 // checkDataDir refuses an empty data directory while the one that assay init named in the settings has data. A service
 // overrides that setting, so a restore with the same settings fills a directory that the service does not use.
 func (c Config) checkDataDir() error {
 	usual := filepath.Join(c.Credentials, "data")
-	if c.Credentials == "" || replica.Used(c.DataDir) || !replica.Used(usual) {
+	if c.Credentials == "" || datadir.Used(c.DataDir) || !datadir.Used(usual) {
 		return nil
 	}
 	return usererr.Errorf("%s is empty, while %s has a coordinator's data, as after a restore into it; "+

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -33,7 +34,7 @@ func (s clusterService) coordinators(ctx context.Context) []*assayv1.Coordinator
 }
 
 // probe asks a member how it is, and what its clock shows.
-func probe(ctx context.Context, node *replica.Node, m replica.Member) *assayv1.Coordinator {
+func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1.Coordinator {
 	c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Joining: !m.Votes}
 	if node.Is(m) {
 		c.Reachable, c.ClockSkew = true, durationpb.New(0)
@@ -109,7 +110,7 @@ func (s ledgerService) compareReplicas(ctx context.Context, began time.Time, req
 }
 
 // with returns what is wrong with one member's state. It is unchecked if the member does not answer in time.
-func (c comparison) with(ctx context.Context, m replica.Member) (problems []string, checked bool) {
+func (c comparison) with(ctx context.Context, m raftgroup.Member) (problems []string, checked bool) {
 	waiting, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
 	if why := c.node.Refusal(waiting, m); why != "" {

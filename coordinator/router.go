@@ -21,6 +21,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -76,7 +77,7 @@ func leaderOf(ctx context.Context) *leader.Leader { return ctx.Value(leaderKey{}
 // or else remote. Their context ends when the leader changes.
 func (r *router) route(ctx context.Context, deadline time.Time, local func(context.Context) error, remote func(context.Context, *grpc.ClientConn) error) error {
 	var (
-		member replica.Member
+		member raftgroup.Member
 		here   *leader.Leader
 	)
 	waiting, cancel := context.WithDeadline(ctx, deadline)

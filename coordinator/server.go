@@ -26,7 +26,9 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/s3"
@@ -104,7 +106,7 @@ func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, flags *ass
 	assayv1.RegisterEarningsServiceServer(services, earningsService{state: r.node.State})
 	assayv1.RegisterTermsServiceServer(services, termsService{})
 	assayv1.RegisterWorkServiceServer(services, workService{})
-	replicapb.RegisterReplicaServiceServer(services, replica.Service{Blobs: r.node.Blobs, Flags: flags})
+	replicapb.RegisterReplicaServiceServer(services, r.node.Service(flags))
 	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(s.grpc)
 	calls.InitializeMetrics(s.grpc)
@@ -125,7 +127,7 @@ func (s *server) serve(ctx context.Context, listeners ...net.Listener) {
 	for _, l := range listeners {
 		serving.Go(func() { _ = s.grpc.Serve(l) }) // it fails only by being closed
 	}
-	var last replica.Member
+	var last raftgroup.Member
 	_ = s.node.LeaderChanged.Until(ctx, func() bool {
 		leader, known := s.node.Leader()
 		health := healthpb.HealthCheckResponse_NOT_SERVING
@@ -170,8 +172,8 @@ func withCode(err error) error {
 	}{
 		{context.Canceled, codes.Canceled},
 		{context.DeadlineExceeded, codes.DeadlineExceeded},
-		{replica.ErrNotLeader, codes.Unavailable},
-		{replica.ErrNoMajority, codes.Unavailable},
+		{raftgroup.ErrNotLeader, codes.Unavailable},
+		{blobs.ErrNoMajority, codes.Unavailable},
 		{state.ErrNotFound, codes.NotFound},
 		{state.ErrConflict, codes.AlreadyExists},
 		{state.ErrLimit, codes.ResourceExhausted},

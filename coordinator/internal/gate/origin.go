@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/port"
 	"github.com/assay/assay/internal/wire/protocol"
 )
 
@@ -21,7 +21,7 @@ const (
 	subnetHeader = "assay-forwarded-for"
 )
 
-// Transport returns what tells gRPC of the handshakes that a replica.Port has done.
+// Transport returns what tells gRPC of the handshakes that a port.Port has done.
 func Transport() credentials.TransportCredentials { return transport{insecure.NewCredentials()} }
 
 type transport struct {
@@ -29,24 +29,24 @@ type transport struct {
 }
 
 type authInfo struct {
-	replica.Origin
+	port.Origin
 	inside bool
 }
 
 func (authInfo) AuthType() string { return "assay" }
 
 func (transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	if outer, fromPort := conn.(*replica.Conn); fromPort {
+	if outer, fromPort := conn.(*port.Conn); fromPort {
 		return conn, authInfo{Origin: outer.Origin}, nil
 	}
 	return conn, authInfo{inside: true}, nil
 }
 
-func connOrigin(ctx context.Context) replica.Origin {
+func connOrigin(ctx context.Context) port.Origin {
 	p, _ := peer.FromContext(ctx)
 	info := p.AuthInfo.(authInfo)
 	if info.inside {
-		return replica.Origin{Subnet: header(ctx, visitorHeader)}
+		return port.Origin{Subnet: header(ctx, visitorHeader)}
 	}
 	return info.Origin
 }
@@ -59,12 +59,12 @@ func header(ctx context.Context, name string) string {
 }
 
 // originOf returns where a call first came from.
-func originOf(ctx context.Context) replica.Origin {
+func originOf(ctx context.Context) port.Origin {
 	origin := connOrigin(ctx)
 	if !origin.Coordinator {
 		return origin
 	}
-	origin = replica.Origin{Subnet: header(ctx, subnetHeader)}
+	origin = port.Origin{Subnet: header(ctx, subnetHeader)}
 	if key, err := hex.DecodeString(header(ctx, protocol.KeyHeader)); err == nil && len(key) > 0 {
 		origin.Key = key
 	}

@@ -31,7 +31,7 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 	if err != nil {
 		return err
 	}
-	if err := l.Node.Blobs.Store(l.Term, codec.Bytes(weights)); err != nil {
+	if err := l.Node.Blobs.Put(l.Term, codec.Bytes(weights)); err != nil {
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{

@@ -125,7 +125,7 @@ func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
 		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Outcome{Outcome: outcome}})
 	}
 	s.Transcript, s.TranscriptHead = blob.Sum(piece.Bytes).Bytes(), piece.Head.Bytes()
-	return r.leader.Node.Blobs.Store(r.ctx, append(blobs, piece.Bytes)...)
+	return r.leader.Node.Blobs.Put(r.ctx, append(blobs, piece.Bytes)...)
 }
 
 // seal waits for the segment's audits, and then commits its checkpoint, its transcript

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/wait"
@@ -19,7 +19,7 @@ import (
 const describePatience = 2 * time.Second
 
 // describe asks a coordinator of the group who it is.
-func (l *Leader) describe(m replica.Member) (*replicapb.DescribeResponse, error) {
+func (l *Leader) describe(m raftgroup.Member) (*replicapb.DescribeResponse, error) {
 	ctx, cancel := context.WithTimeout(l.Term, describePatience)
 	defer cancel()
 	return replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest))
@@ -87,7 +87,7 @@ func (l *Leader) awaitUpgrade() {
 // It returns nil once the cluster has the version of this release.
 func (l *Leader) requireUpgrade(request string) error {
 	err := l.finishUpgrade()
-	if err == nil || errors.Is(err, replica.ErrNotLeader) {
+	if err == nil || errors.Is(err, raftgroup.ErrNotLeader) {
 		return err
 	}
 	return status.Errorf(codes.FailedPrecondition,

@@ -15,15 +15,16 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/onnx"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 const (
@@ -106,7 +107,7 @@ func (h *Holdings) with(ctx context.Context, account string, use func(a *holder)
 
 func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 	a.sizes, a.bytes = map[blob.Hash]int64{}, 0
-	maps.DeleteFunc(a.uploads, func(_ blob.Hash, u upload) bool { return time.Since(u.when) > replica.Grace })
+	maps.DeleteFunc(a.uploads, func(_ blob.Hash, u upload) bool { return time.Since(u.when) > blobs.Grace })
 	for hash, u := range a.uploads {
 		a.add(hash, u.size)
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/assay/assay/coordinator/internal/datadir"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/wait"
 )
@@ -41,7 +43,7 @@ func (m *machine) Apply(entry *raft.Log) any {
 		m.failure = fmt.Errorf("cannot apply log entry %d: %w", entry.Index, r.err)
 		m.node.broken(m.failure)
 	}
-	return result{err: fmt.Errorf("%w: %w", ErrNotLeader, m.failure)} // the others will apply it
+	return result{err: fmt.Errorf("%w: %w", raftgroup.ErrNotLeader, m.failure)} // the others will apply it
 }
 
 func (m *machine) apply(entry *raft.Log) result {
@@ -49,7 +51,7 @@ func (m *machine) apply(entry *raft.Log) result {
 	if err != nil || entry.Index <= applied {
 		return result{err: err, skipped: true}
 	}
-	command, err := commandOf(entry)
+	command, err := datadir.CommandOf(entry)
 	if err != nil {
 		return result{err: err}
 	}
@@ -61,9 +63,9 @@ func (m *machine) apply(entry *raft.Log) result {
 	}
 	subject, err := m.node.State.Apply(entry.Index, command)
 	if segment := command.GetSeal().GetSegment(); segment != nil {
-		m.node.Blobs.endGrace(segment.GetCheckpoint(), segment.GetTranscript())
+		m.node.Blobs.EndGrace(segment.GetCheckpoint(), segment.GetTranscript())
 	} else if command.GetRetire() != nil {
-		m.node.port.dropRetired()
+		m.node.port.DropRetired()
 	}
 	return result{subject: subject, err: err}
 }
@@ -80,7 +82,7 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 }
 
 func (m *machine) Restore(r io.ReadCloser) error {
-	defer m.node.port.dropRetired()
+	defer m.node.port.DropRetired()
 	return m.node.State.Restore(r)
 }
 

@@ -10,8 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/assay/assay/coordinator/internal/datadir"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
 
@@ -29,13 +28,13 @@ const recoveryHint = "if too few directories are left whole, stop all, and run a
 // it is held to stricter rules until it is settled, which is when a leader has brought it up to date or it leads.
 type franchise struct {
 	self      string
-	directory *directory
+	directory *datadir.Dir
 	log       *slog.Logger
 	// patientUntil is when an intact node stops waiting for all the others.
 	patientUntil time.Time
 
 	mu      sync.Mutex
-	origin  dirOrigin
+	origin  datadir.Origin
 	settled bool
 	// met has the latest greeting from each coordinator of this node's own history.
 	met map[string]*replicapb.Greeting
@@ -50,7 +49,7 @@ type franchise struct {
 func (f *franchise) isEmpty() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.origin == empty
+	return f.origin == datadir.Empty
 }
 
 func (f *franchise) isSettled() bool {
@@ -84,12 +83,12 @@ func (f *franchise) report(err error) {
 func (f *franchise) settle() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.origin != intact {
-		if err := f.directory.set(originKey, string(intact)); err != nil {
+	if f.origin != datadir.Intact {
+		if err := f.directory.MarkIntact(); err != nil {
 			return err
 		}
 	}
-	f.origin, f.settled, f.overwriter = intact, true, ""
+	f.origin, f.settled, f.overwriter = datadir.Intact, true, ""
 	return nil
 }
 
@@ -107,7 +106,7 @@ func (f *franchise) resist(leader string) error {
 func (f *franchise) mayFollow(leader string, term uint64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.origin == intact {
+	if f.origin == datadir.Intact {
 		return nil
 	}
 	cluster := f.met[leader].GetPosition().GetClusterId()
@@ -126,11 +125,11 @@ func (f *franchise) mayVote(candidate string, end logEnd) error {
 	switch {
 	case f.settled:
 		return nil
-	case f.origin == empty && candidate != f.self && beginsAnew(f.met[candidate]):
+	case f.origin == datadir.Empty && candidate != f.self && beginsAnew(f.met[candidate]):
 		return nil
 	case f.latest == nil:
 		return errors.New("it has yet to ask the other coordinators how far they have come")
-	case f.origin == empty:
+	case f.origin == datadir.Empty:
 		return f.latest.whyEmptyWaits()
 	}
 	for _, id := range slices.Sorted(maps.Keys(f.met)) {
@@ -139,7 +138,7 @@ func (f *franchise) mayVote(candidate string, end logEnd) error {
 				id, applied, candidate)
 		}
 	}
-	if f.origin == intact && time.Now().After(f.patientUntil) {
+	if f.origin == datadir.Intact && time.Now().After(f.patientUntil) {
 		return nil
 	}
 	return f.mayVoteWithAll(candidate, end)
@@ -148,10 +147,10 @@ func (f *franchise) mayVote(candidate string, end logEnd) error {
 // mayVoteWithAll passes only the candidate with the newest log of the whole group. It is called with the lock held.
 func (f *franchise) mayVoteWithAll(candidate string, end logEnd) error {
 	absent := f.latest.silent
-	if f.origin == copied {
+	if f.origin == datadir.Copied {
 		absent = slices.Concat(absent, f.latest.emptied())
 	}
-	if len(absent) > 0 && f.origin == copied {
+	if len(absent) > 0 && f.origin == datadir.Copied {
 		return fmt.Errorf("its data directory is a copy, and may be an old one, so it has no vote until a leader has "+
 			"brought it up to date or it has seen the data of %s; %s", list(absent), recoveryHint)
 	} else if len(absent) > 0 {
@@ -185,7 +184,7 @@ func (n *Node) Trouble() string {
 	switch {
 	case f.overwriter != "":
 		return partedHistories(n.id, f.overwriter)
-	case led && f.origin != intact && n.raft.State() != raft.Leader:
+	case led && f.origin != datadir.Intact && !n.Leads():
 		return fmt.Sprintf("the data directory of %s was %s, so it has no vote until it has caught up", n.id, f.origin)
 	case led || f.latest == nil:
 		return ""

@@ -19,6 +19,8 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/port"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 )
@@ -26,17 +28,13 @@ import (
 // Every Raft connection begins with greetings, so coordinators of two clusters, or of two histories of one cluster,
 // never exchange a vote or an entry:
 //
-//	caller: raftMark
-//	callee: raftMark, Greeting
+//	caller: port.RaftMark
+//	callee: port.RaftMark, Greeting
 //	caller: Greeting, Verdict
 //	callee: Verdict
 
 const (
-	// raftMark is the first byte of a Raft connection, within its TLS. HTTP/2 starts otherwise.
-	raftMark = 0x02
-	// firstRaftMark opens a Raft connection without greetings, as version 1 of the cluster has them.
-	firstRaftMark = 0x01
-	// http2Mark is the first byte from a gRPC server, to which a coordinator of the first release passes raftMark.
+	// http2Mark is the first byte from a gRPC server, to which a coordinator of the first release passes port.RaftMark.
 	http2Mark = 0x00
 
 	maxGreetingBytes = 16 << 10
@@ -106,7 +104,7 @@ func (n *Node) logEnd() logEnd {
 // greeting describes this node.
 func (n *Node) greeting() (*replicapb.Greeting, error) {
 	<-n.started
-	position, err := positionOf(n.State)
+	position, err := n.State.Position()
 	end := n.logEnd()
 	return &replicapb.Greeting{
 		Id: n.id, Position: position, Term: n.raft.CurrentTerm(), LastTerm: end.term, LastIndex: end.index,
@@ -150,7 +148,7 @@ func (n *Node) conclude(theirs *replicapb.Greeting, ourVerdict, theirVerdict *re
 
 // welcome is the callee's side of a connection that has begun with this mark.
 func (n *Node) welcome(conn net.Conn, mark byte) error {
-	if mark == firstRaftMark {
+	if mark == port.FirstRaftMark {
 		return n.admitFirstRelease("the caller")
 	}
 	ours, err := n.greeting()
@@ -158,7 +156,7 @@ func (n *Node) welcome(conn net.Conn, mark byte) error {
 		return err
 	}
 	theirs, theirVerdict := new(replicapb.Greeting), new(replicapb.Verdict)
-	if err := writeMessages(conn, []byte{raftMark}, ours); err != nil {
+	if err := writeMessages(conn, []byte{port.RaftMark}, ours); err != nil {
 		return err
 	} else if err := readMessages(conn, theirs, theirVerdict); err != nil {
 		return err
@@ -188,7 +186,7 @@ func (n *Node) call(conn net.Conn) (*replicapb.Greeting, error) {
 		return nil, err
 	} else if mark[0] == http2Mark {
 		return nil, errFirstRelease
-	} else if mark[0] != raftMark { // the port gives its reason as a line of text
+	} else if mark[0] != port.RaftMark { // the port gives its reason as a line of text
 		line, _ := bufio.NewReader(io.LimitReader(conn, maxGreetingBytes)).ReadString('\n')
 		return nil, refusal(strings.TrimSpace(string(mark[:]) + line))
 	}
@@ -226,7 +224,7 @@ func (n *Node) connect(ctx context.Context, addr string, mark byte) (conn net.Co
 
 // dial opens a Raft connection. The greeting is nil if the callee runs the first release.
 func (n *Node) dial(ctx context.Context, addr string) (net.Conn, *replicapb.Greeting, error) {
-	conn, err := n.connect(ctx, addr, raftMark)
+	conn, err := n.connect(ctx, addr, port.RaftMark)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -241,12 +239,12 @@ func (n *Node) dial(ctx context.Context, addr string) (net.Conn, *replicapb.Gree
 	} else if err := n.admitFirstRelease("the coordinator at " + addr); err != nil {
 		return nil, nil, err
 	}
-	conn, err = n.connect(ctx, addr, firstRaftMark)
+	conn, err = n.connect(ctx, addr, port.FirstRaftMark)
 	return conn, nil, err
 }
 
 // meet exchanges greetings with a member, and nothing else. The greeting is nil if it runs the first release.
-func (n *Node) meet(ctx context.Context, m Member) (*replicapb.Greeting, error) {
+func (n *Node) meet(ctx context.Context, m raftgroup.Member) (*replicapb.Greeting, error) {
 	ctx, cancel := context.WithTimeout(ctx, meetingPatience)
 	defer cancel()
 	conn, theirs, err := n.dial(ctx, m.Addr)
@@ -261,7 +259,7 @@ func (n *Node) meet(ctx context.Context, m Member) (*replicapb.Greeting, error) 
 }
 
 // Refusal says why this node and a member that answers will not speak Raft with each other, or is empty.
-func (n *Node) Refusal(ctx context.Context, m Member) string {
+func (n *Node) Refusal(ctx context.Context, m raftgroup.Member) string {
 	_, err := n.meet(ctx, m)
 	why, _ := errors.AsType[refusal](err)
 	return string(why)
@@ -269,7 +267,7 @@ func (n *Node) Refusal(ctx context.Context, m Member) string {
 
 // raftLayer gives Raft the connections whose greetings have passed.
 type raftLayer struct {
-	*side
+	net.Listener
 	node *Node
 }
 
@@ -279,4 +277,15 @@ func (l raftLayer) Dial(addr raft.ServerAddress, timeout time.Duration) (net.Con
 	conn, _, err := l.node.dial(ctx, string(addr))
 	l.node.franchise.report(err)
 	return conn, err
+}
+
+// portJudge is a node as a port.Judge.
+type portJudge struct{ node *Node }
+
+func (j portJudge) Retired(id string) bool { return j.node.retired(id) }
+
+func (j portJudge) Welcome(conn net.Conn, mark byte) error {
+	err := j.node.welcome(conn, mark)
+	j.node.franchise.report(err)
+	return err
 }

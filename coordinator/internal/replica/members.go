@@ -12,16 +12,9 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/grpc"
 
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/internal/wire/client"
 )
-
-// A Member is one coordinator of the group.
-type Member struct {
-	ID, Addr string
-	// Votes is false while it is being added.
-	Votes bool
-	Conn  *grpc.ClientConn
-}
 
 // A roster knows how to reach coordinators.
 type roster struct {
@@ -40,10 +33,10 @@ func (r *roster) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
 	return "", errors.New("it is not among the peers")
 }
 
-func (r *roster) member(id, addr string, votes bool) (m Member, err error) {
+func (r *roster) member(id, addr string, votes bool) (m raftgroup.Member, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m = Member{ID: id, Addr: cmp.Or(r.given[id], addr), Votes: votes}
+	m = raftgroup.Member{ID: id, Addr: cmp.Or(r.given[id], addr), Votes: votes}
 	if m.Conn = r.conns[m.Addr]; m.Conn == nil {
 		if m.Conn, err = client.Dial(m.Addr, client.Credentials{TLS: r.tls}); err == nil {
 			r.conns[m.Addr] = m.Conn
@@ -69,28 +62,28 @@ func firstGroup(peers map[string]string) (group raft.Configuration) {
 }
 
 // Members returns the group as this node's log has it, in the order of their ids.
-func (n *Node) Members() (members []Member) {
+func (n *Node) Members() (members []raftgroup.Member) {
 	for _, s := range n.raft.GetConfiguration().Configuration().Servers {
 		// Only an address that could be dialled has come into the log.
 		if m, err := n.roster.member(string(s.ID), string(s.Address), s.Suffrage == raft.Voter); err == nil {
 			members = append(members, m)
 		}
 	}
-	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(members, func(a, b raftgroup.Member) int { return strings.Compare(a.ID, b.ID) })
 	return members
 }
 
-func (n *Node) member(id string) (m Member, found bool) {
+func (n *Node) member(id string) (m raftgroup.Member, found bool) {
 	for _, m := range n.Members() {
 		if m.ID == id {
 			return m, true
 		}
 	}
-	return Member{}, false
+	return raftgroup.Member{}, false
 }
 
 // Leader returns the member that leads, as far as this node knows.
-func (n *Node) Leader() (leader Member, known bool) {
+func (n *Node) Leader() (leader raftgroup.Member, known bool) {
 	_, id := n.raft.LeaderWithID()
 	return n.member(string(id))
 }
@@ -104,4 +97,4 @@ func (n *Node) Addrs() (addrs []string) {
 }
 
 // Is reports whether m is this node.
-func (n *Node) Is(m Member) bool { return m.ID == n.id }
+func (n *Node) Is(m raftgroup.Member) bool { return m.ID == n.id }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
+	"github.com/assay/assay/coordinator/internal/datadir"
+	"github.com/assay/assay/coordinator/internal/port"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -32,10 +37,6 @@ const electionTimeout = 400 * time.Millisecond
 
 const maxEntryBytes = 512 << 10
 
-// ErrNotLeader means that this coordinator does not lead, or has ceased to. A command
-// that meets it may or may not have been applied.
-var ErrNotLeader = errors.New("the leader has changed")
-
 // Config describes a node.
 type Config struct {
 	ID  string
@@ -47,7 +48,7 @@ type Config struct {
 	// Bucket, unless nil, holds the blobs, and CacheBytes bounds the local copies.
 	Bucket     *s3.Bucket
 	CacheBytes int64
-	Port       *Port
+	Port       *port.Port
 	Times      Times
 	// Broken is told, perhaps often, why the node must be closed.
 	Broken func(error)
@@ -60,14 +61,14 @@ type Times struct{ Grace, UpkeepInterval, StartPatience time.Duration }
 // A Node is one member of the Raft group.
 type Node struct {
 	State *state.Store
-	Blobs *Blobs
+	Blobs *blobs.Store
 	// LeaderChanged is notified when Leader may give another answer.
 	LeaderChanged wait.Signal
 
 	id        string
 	joining   bool
-	directory *directory
-	port      *Port
+	directory *datadir.Dir
+	port      *port.Port
 	raft      *raft.Raft
 	started   chan struct{} // closed once raft is set
 	franchise *franchise
@@ -87,8 +88,8 @@ type Node struct {
 // otherwise waits for a leader to bring it up to date.
 func Open(c Config) (_ *Node, err error) {
 	n := &Node{id: c.ID, joining: c.Joining, port: c.Port, started: make(chan struct{}), broken: c.Broken, log: c.Log}
-	n.roster = &roster{given: c.Peers, tls: c.Port.clientTLS, conns: map[string]*grpc.ClientConn{}}
-	c.Port.node = n
+	n.roster = &roster{given: c.Peers, tls: c.Port.ClientTLS(), conns: map[string]*grpc.ClientConn{}}
+	c.Port.SetJudge(portJudge{n})
 	n.closers = append(n.closers, n.roster.close)
 	defer func() {
 		if err != nil {
@@ -96,25 +97,28 @@ func Open(c Config) (_ *Node, err error) {
 		}
 	}()
 	logger := raftLogger(c.Log)
-	n.directory, err = openDirectory(c.Dir, logger)
+	n.directory, err = datadir.Open(c.Dir, logger)
 	if err != nil {
 		return nil, err
 	}
-	n.State = n.directory.state
-	n.closers = append(n.closers, n.directory.close)
-	if !restored(c.Dir) {
-		if err := n.directory.checkAgreement(); err != nil {
+	n.State = n.directory.State
+	n.closers = append(n.closers, n.directory.Close)
+	if !datadir.Restored(c.Dir) {
+		if err := n.directory.CheckAgreement(); err != nil {
 			return nil, err
 		}
 	}
-	if err := n.directory.claim(c.ID); err != nil {
+	if err := n.directory.Claim(c.ID); err != nil {
 		return nil, err
 	}
-	n.Blobs, err = openBlobs(n, c)
+	n.Blobs, err = blobs.Open(blobs.Config{
+		Dir: filepath.Join(c.Dir, datadir.BlobsDir), Group: n, State: n.State, Bucket: c.Bucket, CacheBytes: c.CacheBytes,
+		Grace: c.Times.Grace, UpkeepInterval: c.Times.UpkeepInterval, Log: c.Log,
+	})
 	if err != nil {
 		return nil, err
 	}
-	n.closers = append(n.closers, n.Blobs.close)
+	n.closers = append(n.closers, n.Blobs.Close)
 	return n, n.startRaft(logger, cmp.Or(c.Times.StartPatience, startPatience))
 }
 
@@ -123,7 +127,7 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	n.lifetime, end = context.WithCancel(context.Background())
 	transport := &guardedTransport{node: n, passed: make(chan raft.RPC)}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftLayer{n.port.raft, n}, ServerAddressProvider: n.roster, Logger: logger,
+		Stream: raftLayer{n.port.Raft(), n}, ServerAddressProvider: n.roster, Logger: logger,
 		MaxPool: 3, Timeout: 5 * time.Second,
 	})
 	n.closers = append(n.closers, func() (err error) {
@@ -137,12 +141,12 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	if err := n.resume(transport); err != nil {
 		return err
 	}
-	origin, err := n.directory.examine()
+	origin, err := n.directory.Examine()
 	if err != nil {
 		return err
-	} else if origin == copied {
+	} else if origin == datadir.Copied {
 		n.log.Warn("the data directory is a copy; if it is an old one, later writes are kept only by coordinators "+
-			"that still have them", "dir", n.directory.path)
+			"that still have them", "dir", n.directory.Path)
 	}
 	n.franchise = &franchise{
 		self: n.id, directory: n.directory, log: n.log, patientUntil: time.Now().Add(patience), origin: origin,
@@ -150,7 +154,7 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	}
 
 	const cachedEntries = 512
-	logs, err := raft.NewLogCache(cachedEntries, gapless{n.directory.log})
+	logs, err := raft.NewLogCache(cachedEntries, gapless{n.directory.Log})
 	if err != nil {
 		return err
 	}
@@ -158,8 +162,8 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	config.LocalID, config.Logger = raft.ServerID(n.id), logger
 	config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout, electionTimeout
 	config.LeaderLeaseTimeout = electionTimeout
-	stable := loneVote{patient{n.directory.log, n.lifetime, n.log}, n}
-	n.raft, err = raft.NewRaft(config, &machine{node: n}, logs, stable, n.directory.snapshots, transport)
+	stable := loneVote{patient{n.directory.Log, n.lifetime, n.log}, n}
+	n.raft, err = raft.NewRaft(config, &machine{node: n}, logs, stable, n.directory.Snapshots, transport)
 	if err != nil {
 		return err
 	}
@@ -197,13 +201,16 @@ func (n *Node) Close() (err error) {
 	return err
 }
 
+// Leads reports whether this node believes that it is the leader.
+func (n *Node) Leads() bool { return n.raft.State() == raft.Leader }
+
 // VerifyLeader confirms with a majority that what was just read was current.
 func (n *Node) VerifyLeader() error { return committed(n.raft.VerifyLeader()) }
 
 // committed waits for a majority's answer.
 func committed(f raft.Future) error {
 	if err := f.Error(); err != nil {
-		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+		return fmt.Errorf("%w: %w", raftgroup.ErrNotLeader, err)
 	}
 	return nil
 }
@@ -230,7 +237,7 @@ func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, sub
 	}
 	r := future.Response().(result)
 	if r.skipped {
-		r.err = n.directory.lostLog(fmt.Errorf("a new command has index %d, which the state has passed", future.Index()))
+		r.err = n.directory.LostLog(fmt.Errorf("a new command has index %d, which the state has passed", future.Index()))
 		n.broken(r.err)
 	}
 	return future.Index(), r.subject, r.err
@@ -240,8 +247,7 @@ func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, sub
 // earlier entries, with a context that ends with that leadership. Two calls never
 // overlap. It returns when ctx ends.
 func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uint64)) {
-	leading := func() bool { return n.raft.State() == raft.Leader }
-	for n.LeaderChanged.Until(ctx, leading) == nil && ctx.Err() == nil {
+	for n.LeaderChanged.Until(ctx, n.Leads) == nil && ctx.Err() == nil {
 		term := n.raft.CurrentTerm()
 		if n.raft.Barrier(0).Error() != nil {
 			continue
@@ -254,7 +260,7 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 		var watcher sync.WaitGroup
 		watcher.Go(func() {
 			defer end()
-			_ = n.LeaderChanged.Until(termCtx, func() bool { return !leading() || n.raft.CurrentTerm() != term })
+			_ = n.LeaderChanged.Until(termCtx, func() bool { return !n.Leads() || n.raft.CurrentTerm() != term })
 		})
 		watcher.Go(func() { n.retireFormerMembers(termCtx) })
 		lead(termCtx, term)
@@ -263,9 +269,9 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 	}
 }
 
-// current reports whether this node's state is the group's, give or take a moment.
-func (n *Node) current() bool {
-	inTouch := n.raft.State() == raft.Leader || time.Since(n.raft.LastContact()) < electionTimeout
+// UpToDate reports whether this node's state is the group's, give or take a moment.
+func (n *Node) UpToDate() bool {
+	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < electionTimeout
 	return inTouch && n.franchise.isSettled() && n.hasAppliedLog()
 }
 
@@ -275,7 +281,7 @@ func (n *Node) hasAppliedLog() bool {
 	applied, err := n.applied()
 	for index := n.raft.LastIndex(); err == nil && index > applied; index-- {
 		var entry raft.Log
-		err = n.directory.log.GetLog(index, &entry)
+		err = n.directory.Log.GetLog(index, &entry)
 		if err == nil && entry.Type == raft.LogCommand {
 			return false
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -13,6 +12,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/wait"
@@ -31,7 +32,7 @@ func errNoMember(id string) error {
 }
 
 // describe refuses an address at which m does not answer under its id.
-func describe(ctx context.Context, m Member) (*replicapb.DescribeResponse, error) {
+func describe(ctx context.Context, m raftgroup.Member) (*replicapb.DescribeResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	d, err := replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest), grpc.WaitForReady(true))
@@ -87,7 +88,7 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	}
 	if err == nil {
 		m.Votes = true
-		err = n.spreadAll(ctx, []Member{{ID: n.id, Votes: true}, m})
+		err = n.spreadAll(ctx, []raftgroup.Member{{ID: n.id, Votes: true}, m})
 	}
 	if err != nil {
 		return err
@@ -97,19 +98,9 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 }
 
 // spreadAll has a majority of these members hold every blob that the state names.
-func (n *Node) spreadAll(ctx context.Context, members []Member) error {
-	if n.Blobs.remote != nil && n.Blobs.BucketTrouble() == "" {
-		return nil
-	}
-	named, err := n.Blobs.named(ctx, n.State.View)
-	if err != nil {
-		return err
-	}
-	hashes := slices.Collect(maps.Keys(named))
-	if err = n.Blobs.hold(ctx, hashes); err == nil {
-		err = n.Blobs.spread(ctx, members, hashes)
-	}
-	if errors.Is(err, ErrNoMajority) {
+func (n *Node) spreadAll(ctx context.Context, members []raftgroup.Member) error {
+	err := n.Blobs.ReplicateAll(ctx, members)
+	if errors.Is(err, blobs.ErrNoMajority) {
 		return refuse("%v", err)
 	}
 	return err
@@ -125,14 +116,14 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 	} else if !found {
 		return errNoMember(id)
 	}
-	rest := slices.DeleteFunc(n.Members(), func(m Member) bool { return m.ID == id || !m.Votes })
-	up := slices.DeleteFunc(slices.Clone(rest), func(m Member) bool { return n.checkVoter(ctx, m) != nil })
+	rest := slices.DeleteFunc(n.Members(), func(m raftgroup.Member) bool { return m.ID == id || !m.Votes })
+	up := slices.DeleteFunc(slices.Clone(rest), func(m raftgroup.Member) bool { return n.checkVoter(ctx, m) != nil })
 	if len(rest) == 0 {
 		return refuse("%s is its only coordinator; add another first", id)
 	} else if 2*len(up) <= len(rest) {
 		return refuse("only %d of the other %d coordinators would be up, which is no majority; remove those that are down first", len(up), len(rest))
 	} else if id == n.id {
-		return errors.Join(ErrNotLeader, n.HandOver(ctx, up[0].ID))
+		return errors.Join(raftgroup.ErrNotLeader, n.HandOver(ctx, up[0].ID))
 	} else if err := n.spreadAll(ctx, rest); err != nil {
 		return err
 	}
@@ -144,7 +135,7 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 }
 
 // checkVoter refuses a member that is down, or that answers but takes no part.
-func (n *Node) checkVoter(ctx context.Context, m Member) error {
+func (n *Node) checkVoter(ctx context.Context, m raftgroup.Member) error {
 	d, err := describe(ctx, m)
 	if err != nil || n.Is(m) {
 		return err
@@ -169,5 +160,5 @@ func (n *Node) HandOver(ctx context.Context, id string) error {
 		return err
 	}
 	n.log.Info("handing over", "to", id)
-	return errors.Join(ErrNotLeader, n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr)).Error())
+	return errors.Join(raftgroup.ErrNotLeader, n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr)).Error())
 }

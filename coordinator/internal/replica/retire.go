@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/assay/assay/coordinator/internal/datadir"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/wait"
@@ -41,7 +42,7 @@ func (n *Node) retireFormerMembers(term context.Context) {
 
 // retireFromLog retires everyone who is not a member, but whom a snapshot or a log entry has as one.
 func (n *Node) retireFromLog() error {
-	snapshots, err := n.directory.snapshots.List()
+	snapshots, err := n.directory.Snapshots.List()
 	if err != nil {
 		return err
 	}
@@ -49,7 +50,7 @@ func (n *Node) retireFromLog() error {
 	for _, s := range snapshots {
 		servers = append(servers, s.Configuration.Servers...)
 	}
-	err = eachEntry(n.directory.log, 0, func(entry *raft.Log) error {
+	err = datadir.EachEntry(n.directory.Log, 0, func(entry *raft.Log) error {
 		if entry.Type == raft.LogConfiguration {
 			servers = append(servers, raft.DecodeConfiguration(entry.Data).Servers...)
 		}

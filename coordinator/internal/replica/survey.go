@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/sys/wait"
 )
@@ -43,14 +44,14 @@ func (s *survey) whyEmptyWaits() error {
 }
 
 // otherVoters returns those of the log, or those of the settings while the log names none.
-func (n *Node) otherVoters() []Member {
+func (n *Node) otherVoters() []raftgroup.Member {
 	members := n.Members()
 	if len(members) == 0 {
 		for _, s := range firstGroup(n.roster.given).Servers {
-			members = append(members, Member{ID: string(s.ID), Addr: string(s.Address), Votes: true})
+			members = append(members, raftgroup.Member{ID: string(s.ID), Addr: string(s.Address), Votes: true})
 		}
 	}
-	return slices.DeleteFunc(members, func(m Member) bool { return n.Is(m) || !m.Votes })
+	return slices.DeleteFunc(members, func(m raftgroup.Member) bool { return n.Is(m) || !m.Votes })
 }
 
 func (n *Node) survey(ctx context.Context) (*survey, error) {

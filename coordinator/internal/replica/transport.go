@@ -135,7 +135,7 @@ func (t *guardedTransport) checkEntries(request *raft.AppendEntriesRequest) erro
 	}
 	for _, theirs := range request.Entries {
 		var ours raft.Log
-		if theirs.Index > applied || t.node.directory.log.GetLog(theirs.Index, &ours) != nil {
+		if theirs.Index > applied || t.node.directory.Log.GetLog(theirs.Index, &ours) != nil {
 			continue
 		}
 		if theirs.Type == raft.LogConfiguration && theirs.Index == 1 {

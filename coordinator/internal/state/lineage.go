@@ -79,3 +79,9 @@ func (tx *Tx) RestoredSince(index uint64) bool {
 	}
 	return false
 }
+
+// Position returns how far the state has come, and in which epoch.
+func (s *Store) Position() (position *replicapb.Position, err error) {
+	err = s.View(func(tx *Tx) { position = tx.Position() })
+	return position, err
+}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
-	"github.com/assay/assay/internal/jobspec/jobtest"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A leader proposes Restored when the wallet is ahead of the books. That must not cost the cluster its bucket.

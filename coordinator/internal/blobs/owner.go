@@ -1,4 +1,4 @@
-package replica
+package blobs
 
 import (
 	"context"
@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -25,7 +25,7 @@ var (
 		"so this one only reads from it and keeps its blobs on its disks; " +
 		"if that cluster is gone for good, run assay cluster take-bucket")
 	// errBehindOwner means that a follower cannot tell yet, since the note is ahead of its state.
-	errBehindOwner = fmt.Errorf("%w: the bucket's owner is ahead of this coordinator", ErrNotLeader)
+	errBehindOwner = fmt.Errorf("%w: the bucket's owner is ahead of this coordinator", raftgroup.ErrNotLeader)
 )
 
 // checkOwner returns errNotOwner if the folder is another cluster's. Otherwise a leader brings the note up to date.
@@ -37,11 +37,11 @@ func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
 	var (
 		noted    = new(replicapb.Position)
 		readable = text == nil || protojson.Unmarshal(text, noted) == nil
-		leading  = r.node.raft.State() == raft.Leader
+		leading  = r.group.Leads()
 		ours     *replicapb.Position
 		owned    bool
 	)
-	err = r.node.State.View(func(tx *state.Tx) {
+	err = r.state.View(func(tx *state.Tx) {
 		ours = tx.Position()
 		owned = readable && tx.Includes(noted) && !tx.RestoredSince(noted.GetApplied())
 	})
@@ -58,7 +58,7 @@ func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
 		owned = len(objects) == 0
 	}
 	if wasDisowned := r.disowned.Swap(!owned); !owned && !wasDisowned {
-		r.node.log.Warn("not using the bucket", "reason", errNotOwner)
+		r.log.Warn("not using the bucket", "reason", errNotOwner)
 	}
 	if !owned {
 		return errNotOwner
@@ -81,25 +81,25 @@ func (r *remote) writeOwnerNote(ctx context.Context, f s3.Folder, position *repl
 }
 
 // BucketTrouble says why the cluster only reads from its bucket, or is empty.
-func (b *Blobs) BucketTrouble() string {
-	if b.remote != nil && b.remote.disowned.Load() {
+func (s *Store) BucketTrouble() string {
+	if s.remote != nil && s.remote.disowned.Load() {
 		return errNotOwner.Error()
 	}
 	return ""
 }
 
 // TakeBucket makes this cluster the owner of its folder in the bucket. This node must lead.
-func (b *Blobs) TakeBucket(ctx context.Context) error {
-	if b.remote == nil {
+func (s *Store) TakeBucket(ctx context.Context) error {
+	if s.remote == nil {
 		return fmt.Errorf("%w: the leader has no --s3, so there is no bucket to take", state.ErrNotYet)
 	}
-	f, folderErr := b.remote.folder()
-	position, positionErr := positionOf(b.node.State)
+	f, folderErr := s.remote.folder()
+	position, positionErr := s.state.Position()
 	if err := errors.Join(folderErr, positionErr); err != nil {
 		return err
-	} else if err := b.remote.writeOwnerNote(ctx, f, position); err != nil {
+	} else if err := s.remote.writeOwnerNote(ctx, f, position); err != nil {
 		return err
 	}
-	b.node.log.Info("took over the bucket")
-	return b.remote.checkOwner(ctx, f)
+	s.log.Info("took over the bucket")
+	return s.remote.checkOwner(ctx, f)
 }

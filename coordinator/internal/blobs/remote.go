@@ -1,4 +1,4 @@
-package replica
+package blobs
 
 import (
 	"context"
@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/assay/assay/coordinator/internal/s3"
@@ -21,7 +20,7 @@ import (
 // A remote keeps the group's blobs in a bucket, in a folder named for the cluster. The local copies are then a
 // cache, but for those that the bucket lacks.
 type remote struct {
-	*Blobs
+	*Store
 	bucket     *s3.Bucket
 	cacheBytes int64
 	// deleting keeps put from counting on an object that is on its way out.
@@ -33,7 +32,7 @@ type remote struct {
 }
 
 func (r *remote) folder() (f s3.Folder, err error) {
-	err = r.node.State.View(func(tx *state.Tx) { f = r.bucket.Folder(tx.ClusterID()) })
+	err = r.state.View(func(tx *state.Tx) { f = r.bucket.Folder(tx.ClusterID()) })
 	return f, err
 }
 
@@ -100,11 +99,11 @@ func (r *remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 	if err != nil {
 		return err
 	}
-	named, err := r.named(ctx, r.node.State.View)
+	named, err := r.Referenced(ctx, r.state.View)
 	if err != nil {
 		return err
 	}
-	if r.node.raft.State() == raft.Leader {
+	if r.group.Leads() {
 		var lacking []blob.Hash
 		for hash := range named {
 			if _, there := objects[hash]; !there {
@@ -148,7 +147,7 @@ func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Has
 		}
 		if !r.pastGrace(hash, wanted) {
 			return nil
-		} else if err := r.node.VerifyLeader(); err != nil {
+		} else if err := r.group.VerifyLeader(); err != nil {
 			return err
 		}
 		return f.Remove(ctx, hash)

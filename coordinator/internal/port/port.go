@@ -1,4 +1,6 @@
-package replica
+// Package port shares a coordinator's one TCP port between Raft and gRPC. It does the TLS handshake, learns who is
+// calling, limits the connections of strangers, and sorts each connection by its first byte.
+package port
 
 import (
 	"context"
@@ -28,17 +30,32 @@ const (
 	conns               = 8192
 )
 
+const (
+	// RaftMark is the first byte of a Raft connection, inside its TLS. HTTP/2 starts with a different byte.
+	RaftMark = 0x02
+	// FirstRaftMark is the first byte of a Raft connection without greetings, which version 1 of the cluster uses.
+	FirstRaftMark = 0x01
+)
+
+// A Judge decides which coordinators a Port admits.
+type Judge interface {
+	// Retired reports whether the coordinator with this id has been removed from the Raft group.
+	Retired(id string) bool
+	// Welcome exchanges greetings on a Raft connection that began with mark. An error refuses the connection.
+	Welcome(conn net.Conn, mark byte) error
+}
+
 // A Port shares one listening socket between Raft and gRPC, and does the TLS of both. Raft has
 // connections of its own, so its heartbeats never queue behind a tensor.
 type Port struct {
-	listener    net.Listener
-	raft, other *side
+	socket      net.Listener
+	raft, other *listener
 	// All nil without TLS.
 	credentials          *pki.Credentials
 	serverTLS, clientTLS *tls.Config
 
-	// node judges coordinators. It is set before the port serves.
-	node *Node
+	// judge decides which coordinators are admitted. It is set before the port serves.
+	judge Judge
 	// trusted has the open connections that coordinators have made, each with the id in its certificate.
 	trusted sync.Map
 
@@ -47,10 +64,10 @@ type Port struct {
 	complaints        rate.Sometimes
 }
 
-// NewPort takes over a listener. Without credentials it is plaintext, and trusts everyone.
-func NewPort(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Port {
+// New takes over a listener. Without credentials it is plaintext, and trusts everyone.
+func New(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Port {
 	p := &Port{
-		listener: l, raft: newSide(l.Addr()), other: newSide(l.Addr()), credentials: credentials,
+		socket: l, raft: newListener(l.Addr()), other: newListener(l.Addr()), credentials: credentials,
 		log: log, complaints: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
 	if credentials != nil {
@@ -64,7 +81,7 @@ func NewPort(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Po
 func (p *Port) checkCoordinator(s tls.ConnectionState) error {
 	if err := p.credentials.CheckCoordinator(s); err != nil {
 		return err
-	} else if id := certifiedID(s); p.node.retired(id) {
+	} else if id := certifiedID(s); p.judge.Retired(id) {
 		return fmt.Errorf("its certificate is that of %s, which has been removed from the group", id)
 	}
 	return nil
@@ -72,25 +89,34 @@ func (p *Port) checkCoordinator(s tls.ConnectionState) error {
 
 func certifiedID(s tls.ConnectionState) string { return s.PeerCertificates[0].Subject.CommonName }
 
-// dropRetired closes the connections that were made by coordinators which have since been removed.
-func (p *Port) dropRetired() {
+// DropRetired closes the connections that were made by coordinators which have since been removed.
+func (p *Port) DropRetired() {
 	for conn, id := range p.trusted.Range {
-		if p.node.retired(id.(string)) {
+		if p.judge.Retired(id.(string)) {
 			_ = conn.(net.Conn).Close() // it may be closing anyway
 		}
 	}
 }
+
+// SetJudge says who decides which coordinators are admitted. It must be called before the port serves or dials.
+func (p *Port) SetJudge(judge Judge) { p.judge = judge }
+
+// ClientTLS returns the TLS settings for dialling other coordinators, or nil if the cluster has no TLS.
+func (p *Port) ClientTLS() *tls.Config { return p.clientTLS }
+
+// Raft returns the listener for the Raft connections that the judge has welcomed.
+func (p *Port) Raft() net.Listener { return p.raft }
 
 // GRPC returns the listener for all that is not Raft. Each of its connections is a *Conn.
 func (p *Port) GRPC() net.Listener { return p.other }
 
 // Serve sorts connections until ctx ends, and then closes the socket.
 func (p *Port) Serve(ctx context.Context) {
-	context.AfterFunc(ctx, func() { _ = p.listener.Close() })
+	context.AfterFunc(ctx, func() { _ = p.socket.Close() })
 	var sorting sync.WaitGroup
 	defer sorting.Wait()
 	for {
-		conn, err := p.listener.Accept()
+		conn, err := p.socket.Accept()
 		if err == nil {
 			sorting.Go(func() { p.sort(ctx, conn) })
 		} else if errors.Is(err, net.ErrClosed) || wait.For(ctx, 50*time.Millisecond) != nil { // as when out of descriptors
@@ -113,8 +139,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 	to := p.other
 	if mark := conn.ahead[0]; isRaft(mark) {
 		conn.ahead = nil
-		if err := p.node.welcome(conn, mark); err != nil {
-			p.node.franchise.report(err)
+		if err := p.judge.Welcome(conn, mark); err != nil {
 			_ = conn.Close() // the greetings have failed already
 			return
 		}
@@ -134,7 +159,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 	}
 }
 
-func isRaft(mark byte) bool { return mark == raftMark || mark == firstRaftMark }
+func isRaft(mark byte) bool { return mark == RaftMark || mark == FirstRaftMark }
 
 // identify learns who is calling, and reads the first byte.
 func (p *Port) identify(raw net.Conn) (*Conn, error) {
@@ -161,7 +186,7 @@ func (p *Port) identify(raw net.Conn) (*Conn, error) {
 	if stranger == nil {
 		p.trusted.Store(raw, certifiedID(secured.ConnectionState()))
 		c.closed = func() { p.trusted.Delete(raw) }
-		p.dropRetired() // in case its removal has come since the check
+		p.DropRetired() // in case its removal has come since the check
 		return c, nil
 	} else if isRaft(c.ahead[0]) {
 		err := fmt.Errorf("only this cluster's coordinators may speak Raft, and %w", stranger)

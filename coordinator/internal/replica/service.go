@@ -7,29 +7,36 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Service is what a node does for the others.
-type Service struct {
-	*Blobs
-	// Flags are the terms that this coordinator was started with.
-	Flags *assayv1.Terms
+// A service is what a node does for the others.
+type service struct {
+	*blobs.Store
+	node *Node
+	// flags are the terms that this coordinator was started with.
+	flags *assayv1.Terms
 	replicapb.UnsafeReplicaServiceServer
 }
 
+// Service returns the gRPC service of this node. flags are the terms that the coordinator was started with.
+func (n *Node) Service(flags *assayv1.Terms) replicapb.ReplicaServiceServer {
+	return service{Store: n.Blobs, node: n, flags: flags}
+}
+
 // Describe implements replicapb.ReplicaServiceServer.
-func (s Service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
+func (s service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
-	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.Flags
+	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.flags
 	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 }
 
 // CheckBook implements replicapb.ReplicaServiceServer.
-func (s Service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
+func (s service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
 	for reply, caughtUp := new(replicapb.CheckBookResponse), false; ; {
 		err := s.node.State.View(func(tx *state.Tx) {
 			if caughtUp = tx.Applied() >= max(r.GetApplied(), r.GetSummed()); !caughtUp {

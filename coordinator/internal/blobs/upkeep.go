@@ -1,4 +1,4 @@
-package replica
+package blobs
 
 import (
 	"context"
@@ -21,63 +21,63 @@ const (
 	scrubAge = 24 * time.Hour
 )
 
-// endGrace notes that the record these blobs waited for has come. They can then go as soon as nothing names them,
+// EndGrace notes that the record these blobs waited for has come. They can then go as soon as nothing names them,
 // which for checkpoints is soon, unless they are used again.
-func (b *Blobs) endGrace(hashes ...[]byte) {
+func (s *Store) EndGrace(hashes ...[]byte) {
 	for _, raw := range hashes {
 		hash, err := blob.HashFrom(raw)
-		if used, found := b.Local.Used(hash); err == nil && found {
-			b.recorded.Store(hash, used)
+		if used, found := s.Local.Used(hash); err == nil && found {
+			s.recorded.Store(hash, used)
 		}
 	}
 }
 
 // pastGrace reports whether a blob that was last used at this time can no longer be waiting for its record. Only the
 // time during which the cluster served counts, since no record could come during an outage.
-func (b *Blobs) pastGrace(hash blob.Hash, used time.Time) bool {
-	if recorded, found := b.recorded.Load(hash); found && used.Equal(recorded.(time.Time)) {
+func (s *Store) pastGrace(hash blob.Hash, used time.Time) bool {
+	if recorded, found := s.recorded.Load(hash); found && used.Equal(recorded.(time.Time)) {
 		return true
 	}
 	var served time.Duration
-	err := b.node.State.View(func(tx *state.Tx) { served = tx.Served(used, time.Now()) })
-	return err == nil && served >= b.grace
+	err := s.state.View(func(tx *state.Tx) { served = tx.Served(used, time.Now()) })
+	return err == nil && served >= s.grace
 }
 
-// forgetRecorded drops the notes of endGrace on blobs that are gone, or have been used since.
-func (b *Blobs) forgetRecorded() {
-	for hash, recorded := range b.recorded.Range {
-		if used, _ := b.Local.Used(hash.(blob.Hash)); !used.Equal(recorded.(time.Time)) {
-			b.recorded.CompareAndDelete(hash, recorded)
+// forgetRecorded drops the notes of EndGrace on blobs that are gone, or have been used since.
+func (s *Store) forgetRecorded() {
+	for hash, recorded := range s.recorded.Range {
+		if used, _ := s.Local.Used(hash.(blob.Hash)); !used.Equal(recorded.(time.Time)) {
+			s.recorded.CompareAndDelete(hash, recorded)
 		}
 	}
 }
 
 // Upkeep keeps the local blobs in step with the state until ctx ends: it gets those
 // that are missing or damaged, and deletes those that nothing names.
-func (b *Blobs) Upkeep(ctx context.Context) {
-	soon := min(time.Second, b.upkeepInterval)
+func (s *Store) Upkeep(ctx context.Context) {
+	soon := min(time.Second, s.upkeepInterval)
 	for delay := soon; wait.For(ctx, delay) == nil; {
 		// A state that lags would not name the newest blobs.
 		delay = soon
-		if !b.node.current() {
+		if !s.group.UpToDate() {
 			continue
 		}
-		if err := b.tidy(ctx); err != nil && ctx.Err() == nil {
-			b.node.log.Warn("blob upkeep is incomplete", "error", err)
+		if err := s.tidy(ctx); err != nil && ctx.Err() == nil {
+			s.log.Warn("blob upkeep is incomplete", "error", err)
 		}
-		b.forgetRecorded()
-		delay = b.upkeepInterval
+		s.forgetRecorded()
+		delay = s.upkeepInterval
 	}
 }
 
-// named returns every blob that a view of the state names, with the shards of its datasets.
-func (b *Blobs) named(ctx context.Context, view func(func(*state.Tx)) error) (map[blob.Hash]bool, error) {
+// Referenced returns every blob that a view of the state names, with the shards of its datasets.
+func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error) (map[blob.Hash]bool, error) {
 	var records state.Named
 	if err := view(func(tx *state.Tx) { records = tx.NamedBlobs() }); err != nil {
 		return nil, err
 	}
 	for hash := range records.Manifests {
-		m, err := dataset.Load(hash, b.Fetch(ctx))
+		m, err := dataset.Load(hash, s.Fetch(ctx))
 		if err != nil {
 			return nil, err
 		}
@@ -88,29 +88,29 @@ func (b *Blobs) named(ctx context.Context, view func(func(*state.Tx)) error) (ma
 	return records.Others, nil
 }
 
-func (b *Blobs) tidy(ctx context.Context) error {
+func (s *Store) tidy(ctx context.Context) error {
 	// Listing comes first: a blob that is named after this has been used after this.
-	stored, err := b.Local.List()
+	stored, err := s.Local.List()
 	if err != nil {
 		return err
 	}
-	if b.remote != nil {
-		if err := b.remote.tidy(ctx, stored); !errors.Is(err, errNotOwner) {
+	if s.remote != nil {
+		if err := s.remote.tidy(ctx, stored); !errors.Is(err, errNotOwner) {
 			return err
 		}
 	}
-	named, err := b.named(ctx, b.node.State.View)
+	named, err := s.Referenced(ctx, s.state.View)
 	if err != nil {
 		return err // without the list of a dataset's shards, nothing is safe to delete
 	}
 	for _, entry := range stored {
-		if !named[entry.Hash] && b.pastGrace(entry.Hash, entry.Used) {
-			err = errors.Join(err, b.Local.Evict(entry))
+		if !named[entry.Hash] && s.pastGrace(entry.Hash, entry.Used) {
+			err = errors.Join(err, s.Local.Evict(entry))
 		} else if time.Since(entry.Used) > scrubAge {
-			_, _ = b.Local.Get(entry.Hash) // this deletes a damaged one; hold gets it again
+			_, _ = s.Local.Get(entry.Hash) // this deletes a damaged one; hold gets it again
 			continue
 		}
 		delete(named, entry.Hash)
 	}
-	return errors.Join(err, b.hold(ctx, slices.Collect(maps.Keys(named))))
+	return errors.Join(err, s.hold(ctx, slices.Collect(maps.Keys(named))))
 }

@@ -1,4 +1,6 @@
-package replica
+// Package datadir manages a coordinator's data directory: the Raft log, its snapshots, and the state. It checks that
+// these files are sound and belong together, tells whether the directory is new or a copy, and fills it from a backup.
+package datadir
 
 import (
 	"errors"
@@ -19,7 +21,7 @@ import (
 )
 
 // These are what a node keeps in its directory, beside Raft's snapshots.
-const logFile, stateFile, blobsDir = "raft.db", "state.db", "blobs"
+const logFile, stateFile, BlobsDir = "raft.db", "state.db", "blobs"
 
 const keptSnapshots = 2
 
@@ -30,44 +32,44 @@ const (
 	stampKey  = "assay/stamp"
 )
 
-// A directory is the open files of a coordinator's data directory.
-type directory struct {
-	path      string
-	state     *state.Store
-	log       *raftboltdb.BoltStore
-	snapshots raft.SnapshotStore
+// A Dir is the open files of a coordinator's data directory.
+type Dir struct {
+	Path      string
+	State     *state.Store
+	Log       *raftboltdb.BoltStore
+	Snapshots raft.SnapshotStore
 }
 
-// openDirectory opens the files, or creates them. It refuses a file that is damaged, and names the remedy.
-func openDirectory(path string, logger hclog.Logger) (_ *directory, err error) {
-	d := &directory{path: path}
-	d.state, err = state.Open(filepath.Join(path, stateFile))
+// Open opens the files, or creates them. It refuses a file that is damaged, and names the remedy.
+func Open(path string, logger hclog.Logger) (_ *Dir, err error) {
+	d := &Dir{Path: path}
+	d.State, err = state.Open(filepath.Join(path, stateFile))
 	if _, damaged := errors.AsType[*boltfile.Damage](err); damaged {
 		return nil, fmt.Errorf("%w; move that file away and start again, which rebuilds it from the log", err)
 	} else if err != nil {
 		return nil, err
 	}
 	if err := d.openLog(); err != nil {
-		return nil, errors.Join(err, d.state.Close())
+		return nil, errors.Join(err, d.State.Close())
 	}
-	d.snapshots, err = raft.NewFileSnapshotStoreWithLogger(path, keptSnapshots, logger)
+	d.Snapshots, err = raft.NewFileSnapshotStoreWithLogger(path, keptSnapshots, logger)
 	if err != nil {
-		return nil, errors.Join(err, d.close())
+		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *directory) close() error { return errors.Join(d.log.Close(), d.state.Close()) }
+func (d *Dir) Close() error { return errors.Join(d.Log.Close(), d.State.Close()) }
 
-func (d *directory) openLog() error {
-	path := filepath.Join(d.path, logFile)
+func (d *Dir) openLog() error {
+	path := filepath.Join(d.Path, logFile)
 	err := checkLogFile(path)
 	if _, damaged := errors.AsType[*boltfile.Damage](err); damaged {
-		return d.lostLog(err)
+		return d.LostLog(err)
 	} else if err != nil {
 		return err
 	}
-	d.log, err = openLogFile(path, false)
+	d.Log, err = openLogFile(path, false)
 	return err
 }
 
@@ -90,8 +92,8 @@ func checkLogFile(path string) error {
 	if err != nil {
 		return err
 	}
-	err = eachEntry(log, 0, func(entry *raft.Log) error {
-		_, err := commandOf(entry)
+	err = EachEntry(log, 0, func(entry *raft.Log) error {
+		_, err := CommandOf(entry)
 		return err
 	})
 	if err != nil {
@@ -100,8 +102,8 @@ func checkLogFile(path string) error {
 	return errors.Join(err, log.Close())
 }
 
-// eachEntry visits the entries of a log that come after an index, in their order.
-func eachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) error {
+// EachEntry visits the entries of a log that come after an index, in their order.
+func EachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) error {
 	first, firstErr := log.FirstIndex()
 	last, lastErr := log.LastIndex()
 	if err := errors.Join(firstErr, lastErr); err != nil {
@@ -123,8 +125,8 @@ func eachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) err
 	return nil
 }
 
-// commandOf returns the command in an entry, or nil for one of Raft's own entries.
-func commandOf(entry *raft.Log) (*replicapb.Command, error) {
+// CommandOf returns the command in an entry, or nil for one of Raft's own entries.
+func CommandOf(entry *raft.Log) (*replicapb.Command, error) {
 	if entry.Type != raft.LogCommand {
 		return nil, nil
 	}
@@ -132,88 +134,83 @@ func commandOf(entry *raft.Log) (*replicapb.Command, error) {
 	return command, proto.Unmarshal(entry.Data, command)
 }
 
-// lostLog adds the remedy to the reason why the log cannot be used.
-func (d *directory) lostLog(reason error) error {
+// LostLog adds the remedy to the reason why the log cannot be used.
+func (d *Dir) LostLog(reason error) error {
 	return fmt.Errorf("%w; if a majority of the other coordinators is sound, empty %s and they will fill it; "+
-		"otherwise go on from its state with: assay recover --data-dir %[2]s", reason, d.path)
+		"otherwise go on from its state with: assay recover --data-dir %[2]s", reason, d.Path)
 }
 
 // setting returns what is stored under a key in the log's file, or nothing.
-func (d *directory) setting(key string) (string, error) {
-	value, err := d.log.Get([]byte(key))
+func (d *Dir) setting(key string) (string, error) {
+	value, err := d.Log.Get([]byte(key))
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
 		return "", nil
 	}
 	return string(value), err
 }
 
-func (d *directory) set(key, value string) error { return d.log.Set([]byte(key), []byte(value)) }
+func (d *Dir) set(key, value string) error { return d.Log.Set([]byte(key), []byte(value)) }
 
-// claim keeps a directory from being started as another member, where its votes would count twice.
-func (d *directory) claim(id string) error {
+// Claim keeps a directory from being started as another member, where its votes would count twice.
+func (d *Dir) Claim(id string) error {
 	stored, err := d.setting(ownerKey)
 	owner, _, _ := strings.Cut(stored, " of ") // the ids of its first group may follow
 	if err != nil || owner == id {
 		return err
 	} else if owner != "" {
 		return fmt.Errorf("%s belongs to coordinator %s, not %s; start it with the id that it had, or use another directory",
-			d.path, owner, id)
+			d.Path, owner, id)
 	}
 	return d.set(ownerKey, id)
 }
 
-func positionOf(s *state.Store) (position *replicapb.Position, err error) {
-	err = s.View(func(tx *state.Tx) { position = tx.Position() })
-	return position, err
-}
-
-// newestSnapshot returns the description of the newest snapshot, which is blank if there is none.
-func (d *directory) newestSnapshot() (*raft.SnapshotMeta, error) {
-	snapshots, err := d.snapshots.List()
+// NewestSnapshot returns the description of the newest snapshot, which is blank if there is none.
+func (d *Dir) NewestSnapshot() (*raft.SnapshotMeta, error) {
+	snapshots, err := d.Snapshots.List()
 	if len(snapshots) == 0 {
 		return new(raft.SnapshotMeta), err
 	}
 	return snapshots[0], err
 }
 
-// checkAgreement refuses a directory whose log, snapshots and state are not of one history. Raft would give new
+// CheckAgreement refuses a directory whose log, snapshots and state are not of one history. Raft would give new
 // commands the indexes of old ones, and the state would skip them.
-func (d *directory) checkAgreement() error {
-	position, positionErr := positionOf(d.state)
-	snapshot, snapshotErr := d.newestSnapshot()
+func (d *Dir) CheckAgreement() error {
+	position, positionErr := d.State.Position()
+	snapshot, snapshotErr := d.NewestSnapshot()
 	owner, ownerErr := d.setting(ownerKey)
-	first, firstErr := d.log.FirstIndex()
-	last, lastErr := d.log.LastIndex()
+	first, firstErr := d.Log.FirstIndex()
+	last, lastErr := d.Log.LastIndex()
 	if err := errors.Join(positionErr, snapshotErr, ownerErr, firstErr, lastErr); err != nil {
 		return err
 	}
-	path := filepath.Join(d.path, logFile)
+	path := filepath.Join(d.Path, logFile)
 	switch {
 	case owner == "" && position.GetApplied()+snapshot.Index > 0:
-		return d.lostLog(fmt.Errorf("%s is empty, although the directory has been used", path))
+		return d.LostLog(fmt.Errorf("%s is empty, although the directory has been used", path))
 	case position.GetApplied() > max(last, snapshot.Index):
-		return d.lostLog(fmt.Errorf("%s ends at entry %d, and %s has applied entry %d",
+		return d.LostLog(fmt.Errorf("%s ends at entry %d, and %s has applied entry %d",
 			path, last, stateFile, position.GetApplied()))
 	case first > snapshot.Index+1:
-		return d.lostLog(fmt.Errorf("%s begins at entry %d, and the snapshot of the entries before that is gone",
+		return d.LostLog(fmt.Errorf("%s begins at entry %d, and the snapshot of the entries before that is gone",
 			path, first))
 	}
 	return d.checkEpoch(position.GetEpoch())
 }
 
 // checkEpoch refuses a state whose epoch began with another command than the log has at that index.
-func (d *directory) checkEpoch(epoch *replicapb.Epoch) error {
+func (d *Dir) checkEpoch(epoch *replicapb.Epoch) error {
 	var entry raft.Log
-	err := d.log.GetLog(epoch.GetIndex(), &entry)
+	err := d.Log.GetLog(epoch.GetIndex(), &entry)
 	if errors.Is(err, raft.ErrLogNotFound) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	command, err := commandOf(&entry)
+	command, err := CommandOf(&entry)
 	if err == nil && command.GetTime().AsTime().UnixNano() != epoch.GetTime() {
 		return fmt.Errorf("%s is of another history than the log beside it; move that file away and start again, "+
-			"which rebuilds it from the log", filepath.Join(d.path, stateFile))
+			"which rebuilds it from the log", filepath.Join(d.Path, stateFile))
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package replica
+package port
 
 import (
 	"net"
@@ -41,21 +41,21 @@ func (c *Conn) Close() error {
 	return c.Conn.Close()
 }
 
-// A side is a net.Listener that a Port feeds.
-type side struct {
+// A listener is a net.Listener that a Port feeds.
+type listener struct {
 	addr   net.Addr
 	conns  chan net.Conn
 	closed chan struct{}
 	once   sync.Once
 }
 
-func newSide(addr net.Addr) *side {
-	return &side{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+func newListener(addr net.Addr) *listener {
+	return &listener{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
 }
 
-func (s *side) Addr() net.Addr { return s.addr }
+func (s *listener) Addr() net.Addr { return s.addr }
 
-func (s *side) Accept() (net.Conn, error) {
+func (s *listener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-s.conns:
 		return conn, nil
@@ -64,7 +64,7 @@ func (s *side) Accept() (net.Conn, error) {
 	}
 }
 
-func (s *side) Close() error {
+func (s *listener) Close() error {
 	s.once.Do(func() { close(s.closed) })
 	return nil
 }
