@@ -24,16 +24,16 @@ type scripted struct {
 	asked   int // times
 }
 
-func resultOf(answer string) (r Result) {
+func resultOf(answer string) (r Digest) {
 	if r.Hash[0] = answer[0]; len(answer) > 1 {
 		r.Tag.Product = uint64(answer[1])
 	}
 	return r
 }
 
-func claimOf(peer string) Claim {
+func claimOf(peer string) Receipt {
 	_, answer, _ := strings.Cut(peer, "=")
-	c := Claim{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Result: resultOf(answer)}
+	c := Receipt{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Digest: resultOf(answer)}
 	if len(answer) > 1 {
 		c.TagSignature = []byte{1}
 	}
@@ -43,16 +43,16 @@ func claimOf(peer string) Claim {
 	return c
 }
 
-func (s *scripted) Ask(_ context.Context, role assayv1.Role, excluded []string) (Claim, bool) {
+func (s *scripted) Ask(_ context.Context, role assayv1.Role, excluded []string) (Receipt, bool) {
 	for _, peer := range s.peers {
 		if c := claimOf(peer); c.Role == role && !slices.Contains(excluded, peer) {
 			return c, true
 		}
 	}
-	return Claim{}, false
+	return Receipt{}, false
 }
 
-func (s *scripted) Referee(context.Context, bool) (Result, error) {
+func (s *scripted) Referee(context.Context, bool) (Digest, error) {
 	s.asked++
 	return resultOf(strings.Fields(s.referee)[s.asked-1]), nil
 }
@@ -86,7 +86,7 @@ func TestSettle(t *testing.T) {
 		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", ErrUnsound},
 	} {
 		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
-		verdict, err := Settle(t.Context(), panel, []Claim{claimOf(panel.peers[0])}, c.spotCheck)
+		verdict, err := Settle(t.Context(), panel, []Receipt{claimOf(panel.peers[0])}, c.spotCheck)
 		var wrong []string
 		for _, claim := range verdict.Wrong {
 			wrong = append(wrong, claim.Peer)
@@ -115,7 +115,7 @@ func TestTheChanceOfEscape(t *testing.T) {
 					if rng.IntN(verifiers) < c.colluding {
 						panel.peers[0] = "v=B"
 					}
-					verdict, err := Settle(t.Context(), panel, []Claim{claimOf("w=B")}, spotCheck)
+					verdict, err := Settle(t.Context(), panel, []Receipt{claimOf("w=B")}, spotCheck)
 					caught = err == nil && len(verdict.Wrong) > 0
 				}
 			}

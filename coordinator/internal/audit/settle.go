@@ -16,15 +16,15 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Result is what a task comes to: its update's hash, and if there is a challenge, its tag.
-type Result struct {
+// A Digest is what a task comes to: its update's hash, and if there is a challenge, its tag.
+type Digest struct {
 	Hash blob.Hash
 	Tag  training.Tag
 }
 
-// A Claim is a receipt whose signatures have been checked.
-type Claim struct {
-	Result
+// A Receipt is a receipt whose signatures have been checked.
+type Receipt struct {
+	Digest
 	Peer      string
 	Role      assayv1.Role
 	Key       identity.PublicKey
@@ -34,12 +34,12 @@ type Claim struct {
 }
 
 // Agrees reports whether all that the claim says is so in r.
-func (c Claim) Agrees(r Result) bool {
+func (c Receipt) Agrees(r Digest) bool {
 	return c.Hash == r.Hash && (c.TagSignature == nil || c.Tag == r.Tag)
 }
 
 // Receipt returns the claim as the API spells it.
-func (c Claim) Receipt() *assayv1.Receipt {
+func (c Receipt) Proto() *assayv1.Receipt {
 	r := &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
 	if c.TagSignature != nil {
 		r.Tag = jobspec.TagMessage(c.Tag)
@@ -49,8 +49,8 @@ func (c Claim) Receipt() *assayv1.Receipt {
 }
 
 // ChallengeOf returns the one that the tags among a task's claims answer, or nil.
-func ChallengeOf(claims []Claim) *codec.Challenge {
-	if i := slices.IndexFunc(claims, func(c Claim) bool { return c.TagSignature != nil }); i >= 0 {
+func ChallengeOf(claims []Receipt) *codec.Challenge {
+	if i := slices.IndexFunc(claims, func(c Receipt) bool { return c.TagSignature != nil }); i >= 0 {
 		return new(claims[i].Tag.Challenge)
 	}
 	return nil
@@ -60,18 +60,18 @@ func ChallengeOf(claims []Claim) *codec.Challenge {
 type Panel interface {
 	// Ask has a random peer of this role, not one of those excluded, compute the task
 	// without seeing any claim. It reports false if none is left to answer in time.
-	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Claim, bool)
+	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Receipt, bool)
 	// Referee computes the task on this coordinator: a second time on other kernels.
-	Referee(ctx context.Context, second bool) (Result, error)
+	Referee(ctx context.Context, second bool) (Digest, error)
 	// OnDevice reports whether the first time is on a GPU.
 	OnDevice() bool
 }
 
 // A Verdict sorts every claim that was made about a task.
 type Verdict struct {
-	Truth        Result
+	Truth        Digest
 	Refereed     bool
-	Right, Wrong []Claim
+	Right, Wrong []Receipt
 }
 
 // maxWitnesses bounds the peers that are asked to back the referee.
@@ -86,7 +86,7 @@ var ErrUnsound = errors.New("this coordinator got two results for one task; its 
 // referee decides. A claim is wrong only against two results that agree, one of them
 // the referee's: so neither a lying verifier nor one slip of the leader's hardware
 // can convict an honest worker.
-func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdict, error) {
+func Settle(ctx context.Context, p Panel, claims []Receipt, spotCheck bool) (Verdict, error) {
 	claims = slices.Clone(claims)
 	ask := func(role assayv1.Role) bool {
 		var signers []string
@@ -99,15 +99,15 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 		}
 		return ok
 	}
-	verified := slices.ContainsFunc(claims, func(c Claim) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }) || ask(assayv1.Role_ROLE_VERIFIER)
-	if v := judge(claims, claims[len(claims)-1].Result); verified && len(v.Wrong) == 0 && !spotCheck {
+	verified := slices.ContainsFunc(claims, func(c Receipt) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }) || ask(assayv1.Role_ROLE_VERIFIER)
+	if v := judge(claims, claims[len(claims)-1].Digest); verified && len(v.Wrong) == 0 && !spotCheck {
 		return v, nil
 	}
 	truth, err := p.Referee(ctx, false)
 	if err != nil {
 		return Verdict{}, err
 	}
-	backed := func() bool { return slices.ContainsFunc(claims, func(c Claim) bool { return c.Result == truth }) }
+	backed := func() bool { return slices.ContainsFunc(claims, func(c Receipt) bool { return c.Digest == truth }) }
 	for asked := 0; !backed() && asked < maxWitnesses; asked++ {
 		if !ask(assayv1.Role_ROLE_VERIFIER) && !ask(assayv1.Role_ROLE_WORKER) {
 			break
@@ -126,7 +126,7 @@ func Settle(ctx context.Context, p Panel, claims []Claim, spotCheck bool) (Verdi
 	return v, nil
 }
 
-func judge(claims []Claim, truth Result) Verdict {
+func judge(claims []Receipt, truth Digest) Verdict {
 	v := Verdict{Truth: truth}
 	for _, c := range claims {
 		if c.Agrees(truth) {

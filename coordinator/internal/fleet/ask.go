@@ -22,7 +22,7 @@ const (
 // A peer that has no room in time is passed over, and so is one that is late, until it
 // answers. Ask reports false
 // when no peer is left, or ctx has ended.
-func (f *Fleet) Ask(ctx context.Context, order *Order, challenge *codec.Challenge, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+func (f *Fleet) Ask(ctx context.Context, order *Task, challenge *codec.Challenge, role assayv1.Role, excluded []string) (audit.Receipt, bool) {
 	excluded = slices.Clone(excluded)
 	for ctx.Err() == nil {
 		var candidates []*session
@@ -50,11 +50,11 @@ func (f *Fleet) Ask(ctx context.Context, order *Order, challenge *codec.Challeng
 		}
 		excluded = append(excluded, s.id)
 	}
-	return audit.Claim{}, false
+	return audit.Receipt{}, false
 }
 
-func (s *session) ask(order *Order, challenge *codec.Challenge, patience time.Duration) (audit.Claim, bool) {
-	reply := make(chan audit.Claim, 1)
+func (s *session) ask(order *Task, challenge *codec.Challenge, patience time.Duration) (audit.Receipt, bool) {
+	reply := make(chan audit.Receipt, 1)
 	t := &ticket{order: order, reply: reply, challenge: challenge}
 	s.fleet.change(func() { s.assign(t) })
 	select {
@@ -64,5 +64,5 @@ func (s *session) ask(order *Order, challenge *codec.Challenge, patience time.Du
 		s.fleet.change(func() { s.lagging = s.lagging || slices.Contains(s.tickets, t) })
 	case <-s.ctx.Done():
 	}
-	return audit.Claim{}, false
+	return audit.Receipt{}, false
 }

@@ -10,8 +10,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Bucket is some orders whose gradients a relay has been asked to sum.
-type Bucket struct {
+// A AggregationBucket is some orders whose gradients a relay has been asked to sum.
+type AggregationBucket struct {
 	// Relay is its id.
 	Relay string
 	// Patience is how long it or a worker may be silent, once it has something to say.
@@ -24,12 +24,12 @@ type Bucket struct {
 
 // OpenBucket has the orders go through a relay when they are posted. It returns nil, unless all
 // their slots are at home behind one.
-func (f *Fleet) OpenBucket(orders []*Order) *Bucket {
+func (f *Fleet) OpenBucket(orders []*Task) *AggregationBucket {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var (
 		job     = orders[0].Job
-		b       = &Bucket{Patience: f.relayPatience(job)}
+		b       = &AggregationBucket{Patience: f.relayPatience(job)}
 		relay   *session
 		secrets [][]byte
 	)
@@ -57,7 +57,7 @@ func (f *Fleet) OpenBucket(orders []*Order) *Bucket {
 }
 
 // passFor returns that of an order's slot, if a peer is to use the relay. It needs the fleet's lock.
-func (o *Order) passFor(s *session) *assayv1.Pass {
+func (o *Task) passFor(s *session) *assayv1.Pass {
 	if r, _ := s.relay(); o.bucket == nil || o.bucket.closed || r != o.bucket.sum.session {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (o *Order) passFor(s *session) *assayv1.Pass {
 }
 
 // Sum waits for what the relay says the sum is. That has room for a tail.
-func (b *Bucket) Sum(ctx context.Context) (training.Update, error) {
+func (b *AggregationBucket) Sum(ctx context.Context) (training.Update, error) {
 	if err := b.sum.await(ctx, b.Patience, giveUp); err != nil {
 		return nil, err
 	} else if b.sum.update == nil {
@@ -77,12 +77,12 @@ func (b *Bucket) Sum(ctx context.Context) (training.Update, error) {
 }
 
 // Failed sends the bucket's workers around the relay for a while.
-func (b *Bucket) Failed(why string) { b.eachMember(func(s *session) { s.bypassRelay(why) }) }
+func (b *AggregationBucket) Failed(why string) { b.eachMember(func(s *session) { s.bypassRelay(why) }) }
 
 // Passed notes that the sum was right.
-func (b *Bucket) Passed() { b.eachMember(func(s *session) { s.bypass.last /= 2 }) }
+func (b *AggregationBucket) Passed() { b.eachMember(func(s *session) { s.bypass.last /= 2 }) }
 
-func (b *Bucket) eachMember(visit func(*session)) {
+func (b *AggregationBucket) eachMember(visit func(*session)) {
 	b.sum.fleet.mu.Lock()
 	defer b.sum.fleet.mu.Unlock()
 	for _, s := range b.members {
@@ -91,7 +91,7 @@ func (b *Bucket) eachMember(visit func(*session)) {
 }
 
 // Close has the relay drop the bucket. From then on its orders go out as any other.
-func (b *Bucket) Close() {
+func (b *AggregationBucket) Close() {
 	b.sum.fleet.mu.Lock()
 	defer b.sum.fleet.mu.Unlock()
 	b.closed = true
@@ -99,20 +99,20 @@ func (b *Bucket) Close() {
 	b.sum.drop(b.sum.number)
 }
 
-// Held is an update whose gradient has gone to a relay, and which its worker keeps.
-type Held struct {
+// HeldUpdate is an update whose gradient has gone to a relay, and which its worker keeps.
+type HeldUpdate struct {
 	// Tail has come directly. Only a tag binds it to the receipt.
 	Tail []float32
 
 	session *session
 	ticket  *ticket
-	claim   audit.Claim
+	claim   audit.Receipt
 }
 
 // Gone reports whether the worker has left or been shut out. All that follows from that comes after it does.
-func (h *Held) Gone() bool { return h.session.ctx.Err() != nil }
+func (h *HeldUpdate) Gone() bool { return h.session.ctx.Err() != nil }
 
-func (h *Held) recall(words int, challenge []byte) *request {
+func (h *HeldUpdate) recall(words int, challenge []byte) *request {
 	h.session.fleet.mu.Lock()
 	defer h.session.fleet.mu.Unlock()
 	return h.session.request(h.ticket.order, words, func(number uint64) *assayv1.WorkResponse {
@@ -123,7 +123,7 @@ func (h *Held) recall(words int, challenge []byte) *request {
 }
 
 // Tag reveals a challenge to the worker, and returns its claim: with the tag, if it has signed one.
-func (h *Held) Tag(ctx context.Context, c codec.Challenge, patience time.Duration) (audit.Claim, error) {
+func (h *HeldUpdate) Tag(ctx context.Context, c codec.Challenge, patience time.Duration) (audit.Receipt, error) {
 	r := h.recall(0, c[:])
 	if err := r.await(ctx, patience, giveUp); err != nil {
 		return h.claim, err
@@ -132,7 +132,7 @@ func (h *Held) Tag(ctx context.Context, c codec.Challenge, patience time.Duratio
 }
 
 // Upload has the worker send the update directly, and checks its hash. It calls slow whenever that stalls.
-func (h *Held) Upload(ctx context.Context, patience time.Duration, slow func()) (training.Update, error) {
+func (h *HeldUpdate) Upload(ctx context.Context, patience time.Duration, slow func()) (training.Update, error) {
 	order := h.ticket.order
 	r := h.recall(order.Job.UpdateSize(order.Task), nil)
 	if err := r.await(ctx, patience, func() error { slow(); return nil }); err != nil {

@@ -66,32 +66,32 @@ func (j *Job) newUpdate(size int) training.Update {
 	return kernel.NewValues(size)
 }
 
-// An Order is a task with all that it takes to send it out.
-type Order struct {
+// An Task is a task with all that it takes to send it out.
+type Task struct {
 	Job     *Job
 	Task    training.Task
 	ID      blob.Hash
 	Weights *Weights
 	// Receive judges each submission for a posted order, even one that comes after
 	// the order was withdrawn. It runs on the submitting worker's stream.
-	Receive func(Submission) schedule.Answer
+	Receive func(Result) schedule.Answer
 
-	bucket *Bucket
+	bucket *AggregationBucket
 	secret []byte // of its slot there
 
 	findShards sync.Once
 	shards     map[blob.Hash]bool // those that its task reads
 }
 
-// A Submission is a worker's signed answer to an order.
-type Submission struct {
-	audit.Claim
+// A Result is a worker's signed answer to an order.
+type Result struct {
+	audit.Receipt
 	Issue int // how often the order went out before
 	// Upload reads the update, and checks its size and hash. If it is not called, the
 	// update is discarded.
 	Upload func() (training.Update, error)
 	// Held is set instead, if the gradient has gone to a relay.
-	Held *Held
+	Held *HeldUpdate
 }
 
 // Config describes a fleet.
@@ -120,7 +120,7 @@ type Fleet struct {
 	staffed wait.Signal
 
 	mu       sync.Mutex
-	board    schedule.Board[*Order]
+	board    schedule.Board[*Task]
 	sessions map[string]*session
 	jobs     []*Job          // the oldest first
 	convicts map[string]bool // those shut out ahead of their records
@@ -196,7 +196,7 @@ func (f *Fleet) Close(j *Job) {
 
 // Post has workers compute the orders, each until a submission is judged Delivered,
 // or until withdraw is called.
-func (f *Fleet) Post(orders []*Order) (withdraw func()) {
+func (f *Fleet) Post(orders []*Task) (withdraw func()) {
 	f.change(func() {
 		for _, o := range orders {
 			f.board.Post(o.Job.ID, o.Task.Index, o.Job.Operations(o.Task), o)

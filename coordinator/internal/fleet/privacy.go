@@ -38,7 +38,7 @@ func (f *Fleet) HasInvitedWorker() bool {
 // Grants reports whether a peer may fetch a blob of an open job. A peer that has been given a task may fetch the
 // job's Files. It may fetch a shard only while it holds a task that reads the shard.
 func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
-	var held []*Order
+	var held []*Task
 	f.mu.Lock()
 	s, j := f.sessions[peer], f.job(jobID)
 	given := s != nil && j != nil && s.given[jobID]
@@ -57,11 +57,11 @@ func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
 	case s.subnet == "": // without TLS, any caller may fetch any blob as an admin
 		return slices.Contains(j.Data.Blobs(), hash)
 	}
-	return slices.ContainsFunc(held, func(o *Order) bool { return o.Job == j && o.reads(hash) })
+	return slices.ContainsFunc(held, func(o *Task) bool { return o.Job == j && o.reads(hash) })
 }
 
 // reads reports whether the order's task reads a shard.
-func (o *Order) reads(shard blob.Hash) bool {
+func (o *Task) reads(shard blob.Hash) bool {
 	o.findShards.Do(func() { o.shards = o.Job.Shards(o.Task) })
 	return o.shards[shard]
 }

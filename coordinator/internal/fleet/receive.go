@@ -97,7 +97,7 @@ func (s *session) excuses(t *ticket, m *assayv1.WorkRequest) bool {
 }
 
 // tagged adds to a claim the tag that answers a challenge.
-func (s *session) tagged(c audit.Claim, order *Order, challenge codec.Challenge, m *assayv1.Tag) (audit.Claim, error) {
+func (s *session) tagged(c audit.Receipt, order *Task, challenge codec.Challenge, m *assayv1.Tag) (audit.Receipt, error) {
 	tag, signed := jobspec.TagFrom(m, s.key, s.fleet.config.ClusterID, order.ID, c.Hash)
 	if !signed || tag.Challenge != challenge {
 		return c, errors.New("none was signed for the challenge")
@@ -112,7 +112,7 @@ func (s *session) receiveResult(t *ticket, r *assayv1.WorkRequest_Result) (sched
 	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, order.ID, hash), r.GetSignature()) {
 		return schedule.Failed, violation("result.signature: is no receipt for this task")
 	}
-	claim := audit.Claim{Result: audit.Result{Hash: hash}, Peer: s.id, Role: s.role, Key: s.key, Signature: r.GetSignature()}
+	claim := audit.Receipt{Digest: audit.Digest{Hash: hash}, Peer: s.id, Role: s.role, Key: s.key, Signature: r.GetSignature()}
 	if t.challenge != nil {
 		if claim, err = s.tagged(claim, order, *t.challenge, r.GetTag()); err != nil {
 			return schedule.Failed, violation("result.tag: %v", err)
@@ -127,29 +127,29 @@ func (s *session) receiveResult(t *ticket, r *assayv1.WorkRequest_Result) (sched
 
 	// The receipt counts even if what follows it is broken, so it is passed on first.
 	u := upload{session: s, order: order, hash: hash, size: r.GetSize()}
-	answer := order.Receive(Submission{Claim: claim, Issue: t.issue, Upload: u.read})
+	answer := order.Receive(Result{Receipt: claim, Issue: t.issue, Upload: u.read})
 	if !u.begun {
 		u.receive(false)
 	}
 	return answer, u.broken
 }
 
-func (s *session) receiveTail(t *ticket, claim audit.Claim, size uint64) (schedule.Answer, error) {
+func (s *session) receiveTail(t *ticket, claim audit.Receipt, size uint64) (schedule.Answer, error) {
 	job := t.order.Job
 	if !t.relayed || size != 4*uint64(job.UpdateSize(t.order.Task)-job.GradientWords()) {
 		return schedule.Failed, violation("result.held: needs a pass, and the size of the update's tail")
 	}
-	held := &Held{Tail: make([]float32, size/4), session: s, ticket: t, claim: claim}
+	held := &HeldUpdate{Tail: make([]float32, size/4), session: s, ticket: t, claim: claim}
 	if _, err := s.receiveChunks(job, held.Tail, int(size), func() {}); err != nil {
 		return schedule.Failed, err
 	}
-	return t.order.Receive(Submission{Claim: claim, Issue: t.issue, Held: held}), nil
+	return t.order.Receive(Result{Receipt: claim, Issue: t.issue, Held: held}), nil
 }
 
 // An upload is the chunks that follow a result.
 type upload struct {
 	*session
-	order  *Order
+	order  *Task
 	hash   blob.Hash
 	size   uint64
 	begun  bool

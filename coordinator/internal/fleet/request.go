@@ -41,7 +41,7 @@ type request struct {
 }
 
 // request needs the fleet's lock.
-func (s *session) request(order *Order, words int, message func(number uint64) *assayv1.WorkResponse) *request {
+func (s *session) request(order *Task, words int, message func(number uint64) *assayv1.WorkResponse) *request {
 	r := &request{session: s, number: s.fleet.nextNumber(), job: order.Job, words: words, size: order.Job.UpdateSize(order.Task), done: make(chan struct{})}
 	if s.requests[r.number] = r; len(s.requests) > maxRequests {
 		s.end(violation("%d requests are unanswered", maxRequests))

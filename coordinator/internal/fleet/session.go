@@ -80,9 +80,9 @@ type session struct {
 // A ticket is one sending of an order to one peer.
 type ticket struct {
 	number uint64
-	order  *Order
+	order  *Task
 	issue  int
-	reply  chan<- audit.Claim // set for an Ask, and closed when it is answered
+	reply  chan<- audit.Receipt // set for an Ask, and closed when it is answered
 	// An Ask's, or nil.
 	challenge *codec.Challenge
 

@@ -28,7 +28,7 @@ type standing struct {
 // A heldTask is a receipt that can still be audited, because its model is kept.
 type heldTask struct {
 	receipt *receipt
-	order   *fleet.Order
+	order   *fleet.Task
 }
 
 func (r *run) standing(peer string) *standing {
@@ -47,9 +47,9 @@ func (r *run) bond(peer string) uint64 {
 }
 
 // draw makes a receipt of a submission, and begins its audit if it is drawn.
-func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
+func (r *run) draw(rd *round, order *fleet.Task, s fleet.Result) *receipt {
 	rc := &receipt{
-		Claim:   s.Claim,
+		Receipt: s.Receipt,
 		round:   rd,
 		attempt: &assayv1.Attempt{Term: r.leader.termNumber, Rewinds: r.rewinds(), Restarts: r.restarts, Issue: uint32(s.Issue)},
 	}
@@ -66,7 +66,7 @@ func (r *run) draw(rd *round, order *fleet.Order, s fleet.Submission) *receipt {
 }
 
 // credit counts an accepted task.
-func (r *run) credit(rc *receipt, order *fleet.Order) {
+func (r *run) credit(rc *receipt, order *fleet.Task) {
 	worker := r.standing(rc.Peer)
 	worker.tasks, worker.touched = worker.tasks+1, true
 	worker.unsealed += rc.price
@@ -78,7 +78,7 @@ func (r *run) credit(rc *receipt, order *fleet.Order) {
 }
 
 // audit sees to it that a receipt is audited, and if so asked, refereed.
-func (r *run) audit(rc *receipt, order *fleet.Order, cause assayv1.AuditCause, refereed bool) {
+func (r *run) audit(rc *receipt, order *fleet.Task, cause assayv1.AuditCause, refereed bool) {
 	if r.auditRate() == 0 || rc.verdict != nil && rc.verdict.Refereed {
 		return
 	} else if rc.round.closed { // a conviction can still undo it
@@ -107,7 +107,7 @@ func (r *run) audit(rc *receipt, order *fleet.Order, cause assayv1.AuditCause, r
 //
 // An audit belongs to the term and not to the run: a rewind for one cheat must not
 // let another off.
-func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, refereed bool, settled func(audit.Verdict)) {
+func (r *run) beginAudit(rd *round, order *fleet.Task, claims []audit.Receipt, refereed bool, settled func(audit.Verdict)) {
 	l := r.leader
 	if r.auditRate() == 0 {
 		return
@@ -134,7 +134,7 @@ func (r *run) beginAudit(rd *round, order *fleet.Order, claims []audit.Claim, re
 }
 
 // settle reaches a verdict, and acts on it.
-func (r *run) settle(order *fleet.Order, claims []audit.Claim, refereed bool) (audit.Verdict, error) {
+func (r *run) settle(order *fleet.Task, claims []audit.Receipt, refereed bool) (audit.Verdict, error) {
 	l, job, began := r.leader, r.start(r.record), time.Now()
 	verdict, err := audit.Settle(l.Term, panel{l, order, audit.ChallengeOf(claims)}, claims, refereed)
 	if err != nil {

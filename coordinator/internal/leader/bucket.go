@@ -25,29 +25,29 @@ type bucket struct {
 	*run
 	round   *round
 	wanted  context.Context // it ends with the round
-	orders  []*fleet.Order
-	via     *fleet.Bucket
+	orders  []*fleet.Task
+	via     *fleet.AggregationBucket
 	arrived wait.Signal
 
 	// Guarded by the job's lock.
-	held   []*fleet.Submission // by order
-	direct bool                // no more of them wait here
+	held   []*fleet.Result // by order
+	direct bool            // no more of them wait here
 }
 
 // relay sends a bucket's orders through one if it can. They must not have been posted.
-func (r *run) relay(wanted context.Context, rd *round, orders []*fleet.Order) {
-	b := &bucket{run: r, round: rd, wanted: wanted, orders: orders, held: make([]*fleet.Submission, len(orders))}
+func (r *run) relay(wanted context.Context, rd *round, orders []*fleet.Task) {
+	b := &bucket{run: r, round: rd, wanted: wanted, orders: orders, held: make([]*fleet.Result, len(orders))}
 	if b.via = r.leader.Fleet.OpenBucket(orders); b.via == nil {
 		return
 	}
 	for i, order := range orders {
-		order.Receive = func(s fleet.Submission) schedule.Answer { return b.hold(i, s) }
+		order.Receive = func(s fleet.Result) schedule.Answer { return b.hold(i, s) }
 	}
 	r.leader.audits.Go(b.see)
 }
 
 // hold keeps the first submission for each order, if that went through the relay.
-func (b *bucket) hold(i int, s fleet.Submission) schedule.Answer {
+func (b *bucket) hold(i int, s fleet.Result) schedule.Answer {
 	b.mu.Lock()
 	switch first := b.held[i]; {
 	case b.direct:
@@ -74,7 +74,7 @@ func (b *bucket) hold(i int, s fleet.Submission) schedule.Answer {
 // see sees the bucket through.
 func (b *bucket) see() {
 	var (
-		held   []*fleet.Submission
+		held   []*fleet.Result
 		direct bool
 	)
 	err := b.arrived.Until(b.wanted, func() bool {
@@ -98,7 +98,7 @@ func (b *bucket) see() {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	summed := err == nil && !b.direct && !b.round.over && !slices.ContainsFunc(b.held, func(s *fleet.Submission) bool { return gone(*s) })
+	summed := err == nil && !b.direct && !b.round.over && !slices.ContainsFunc(b.held, func(s *fleet.Result) bool { return gone(*s) })
 	b.direct = true
 	for i, s := range b.held {
 		switch order := b.orders[i]; {
@@ -114,7 +114,7 @@ func (b *bucket) see() {
 
 // verify returns the relay's sum with the first slot's tail, if the workers' tags bear it out. Each claim gets
 // any tag that its worker signs.
-func (b *bucket) verify(held []*fleet.Submission) (sum training.Update, norm float64, err error) {
+func (b *bucket) verify(held []*fleet.Result) (sum training.Update, norm float64, err error) {
 	if sum, err = b.via.Sum(b.wanted); err != nil {
 		return nil, 0, fmt.Errorf("a sum did not come: %w", err)
 	}
@@ -135,7 +135,7 @@ func (b *bucket) verify(held []*fleet.Submission) (sum training.Update, norm flo
 			}
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			s.Claim = claim
+			s.Receipt = claim
 		})
 	}
 	want, total := codec.InnerProduct(sum, challenge), uint64(0)
@@ -152,25 +152,25 @@ func (b *bucket) verify(held []*fleet.Submission) (sum training.Update, norm flo
 
 // gone reports whether a held update's worker has left. Its last task has then been audited, or its conviction
 // has named the jobs that it touched, so no more of its work may count.
-func gone(s fleet.Submission) bool { return s.Held != nil && s.Held.Gone() }
+func gone(s fleet.Result) bool { return s.Held != nil && s.Held.Gone() }
 
 // reissued keeps the issues of an order that is posted again apart from its first ones.
 const reissued = 1 << 16
 
 // recall has a held update uploaded. The schedule counts its task as done, so if that fails or is slow, the
 // task is posted anew.
-func (b *bucket) recall(i int, s fleet.Submission) {
+func (b *bucket) recall(i int, s fleet.Result) {
 	order, issue := b.orders[i], s.Issue
-	judge := func(s fleet.Submission) schedule.Answer { return b.receive(b.round, order.Task.Index, order, s) }
+	judge := func(s fleet.Result) schedule.Answer { return b.receive(b.round, order.Task.Index, order, s) }
 	repost := sync.OnceFunc(func() {
-		again := &fleet.Order{Job: order.Job, Task: order.Task, ID: order.ID, Weights: order.Weights, Receive: func(next fleet.Submission) schedule.Answer {
+		again := &fleet.Task{Job: order.Job, Task: order.Task, ID: order.ID, Weights: order.Weights, Receive: func(next fleet.Result) schedule.Answer {
 			next.Issue += reissued * (1 + issue)
 			return judge(next)
 		}}
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if !b.round.over && b.round.accepted[order.Task.Index] == nil {
-			b.round.withdraw = append(b.round.withdraw, b.leader.Fleet.Post([]*fleet.Order{again}))
+			b.round.withdraw = append(b.round.withdraw, b.leader.Fleet.Post([]*fleet.Task{again}))
 		}
 	})
 	s.Upload = func() (training.Update, error) { return s.Held.Upload(b.wanted, b.via.Patience, repost) }

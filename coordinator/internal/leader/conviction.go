@@ -13,7 +13,7 @@ import (
 )
 
 // convict commits the one entry that bans a cheat and rewinds what it touched.
-func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.Claim, v audit.Verdict, auditBegan time.Time) error {
+func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.Receipt, v audit.Verdict, auditBegan time.Time) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
 	if auditBegan.Before(l.pardoned[cheat.Peer]) {
@@ -35,10 +35,10 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Order, cheat audit.
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Receipt(), TrueHash: v.Truth.Hash.Bytes(),
+		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Proto(), TrueHash: v.Truth.Hash.Bytes(),
 	}}
 	for _, witness := range v.Right {
-		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Receipt())
+		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Proto())
 	}
 	l.eachRun(func(r *run) {
 		if s := r.standings[cheat.Peer]; s != nil && s.touched {

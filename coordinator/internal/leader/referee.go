@@ -15,26 +15,26 @@ import (
 // A panel is the audit.Panel for one order.
 type panel struct {
 	leader    *Leader
-	order     *fleet.Order
+	order     *fleet.Task
 	challenge *codec.Challenge // or nil
 }
 
-func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Claim, bool) {
+func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Receipt, bool) {
 	return p.leader.Fleet.Ask(ctx, p.order, p.challenge, role, excluded)
 }
 
 func (p panel) OnDevice() bool { return p.leader.Device != nil }
 
-func (p panel) Referee(ctx context.Context, second bool) (audit.Result, error) {
+func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
 	l, job := p.leader, p.order.Job
 	l.referee.mu.Lock()
 	defer l.referee.mu.Unlock()
 	if err := ctx.Err(); err != nil {
-		return audit.Result{}, err
+		return audit.Digest{}, err
 	}
 	weights, err := p.order.Weights.Values()
 	if err != nil {
-		return audit.Result{}, err
+		return audit.Digest{}, err
 	}
 	if l.referee.job != job {
 		l.referee.drop()
@@ -64,8 +64,8 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Result, error) {
 	return p.resultOf(update), err
 }
 
-func (p panel) resultOf(update training.Update) audit.Result {
-	r := audit.Result{Hash: training.Hash(update)}
+func (p panel) resultOf(update training.Update) audit.Digest {
+	r := audit.Digest{Hash: training.Hash(update)}
 	if p.challenge != nil {
 		r.Tag = p.order.Job.Tag(update, *p.challenge)
 	}

@@ -29,7 +29,7 @@ type round struct {
 
 // A receipt is one worker's claim about one task, and what became of it.
 type receipt struct {
-	audit.Claim
+	audit.Receipt
 	round      *round
 	attempt    *assayv1.Attempt
 	rate       float64
@@ -44,11 +44,11 @@ type receipt struct {
 func (rc *receipt) audited() bool { return rc.cause != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED }
 
 // claims returns the receipt's own, and those that have confirmed it.
-func (rc *receipt) claims() []audit.Claim {
+func (rc *receipt) claims() []audit.Receipt {
 	if rc.verdict != nil && rc.Agrees(rc.verdict.Truth) {
 		return slices.Clone(rc.verdict.Right)
 	}
-	return []audit.Claim{rc.Claim}
+	return []audit.Receipt{rc.Receipt}
 }
 
 // compute has workers compute tasks from the present weights.
@@ -63,10 +63,10 @@ func (r *run) compute(tasks []training.Task) (*round, []training.Update, error) 
 	if err := r.afford(tasks); err != nil {
 		return nil, nil, err
 	}
-	orders := make([]*fleet.Order, len(tasks))
+	orders := make([]*fleet.Task, len(tasks))
 	for i, t := range tasks {
-		order := &fleet.Order{Job: r.work, Task: t, ID: t.ID(r.work.Key, r.weights.Hash), Weights: r.weights}
-		order.Receive = func(s fleet.Submission) schedule.Answer { return r.receive(rd, i, order, s) }
+		order := &fleet.Task{Job: r.work, Task: t, ID: t.ID(r.work.Key, r.weights.Hash), Weights: r.weights}
+		order.Receive = func(s fleet.Result) schedule.Answer { return r.receive(rd, i, order, s) }
 		orders[i] = order
 	}
 	wanted, over := context.WithCancel(r.leader.Term)
@@ -110,7 +110,7 @@ func (r *run) finishRound(rd *round, kept []int) {
 
 // receive judges a worker's submission for the round's task i. The first usable one
 // counts.
-func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) (answer schedule.Answer) {
+func (r *run) receive(rd *round, i int, order *fleet.Task, s fleet.Result) (answer schedule.Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer func() {
@@ -123,7 +123,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 			r.unpaidOf(s.Peer).Abandoned++
 		}
 	}()
-	if r.beaten(rd, i, order, s.Claim) {
+	if r.beaten(rd, i, order, s.Receipt) {
 		return schedule.Late
 	}
 	// The worker is now bound to a hash, so this is the moment to draw.
@@ -146,7 +146,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 		r.audit(rc, order, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, true)
 		return schedule.Failed
 	}
-	if r.beaten(rd, i, order, s.Claim) || rd.over {
+	if r.beaten(rd, i, order, s.Receipt) || rd.over {
 		return schedule.Late
 	}
 	r.accept(i, order, rc, update, norm)
@@ -154,7 +154,7 @@ func (r *run) receive(rd *round, i int, order *fleet.Order, s fleet.Submission) 
 }
 
 // accept makes a receipt the one that counts for its round's task i. It needs the job's lock.
-func (r *run) accept(i int, order *fleet.Order, rc *receipt, update training.Update, norm float64) {
+func (r *run) accept(i int, order *fleet.Task, rc *receipt, update training.Update, norm float64) {
 	rd := rc.round
 	rd.accepted[i], rd.updates[i], rc.norm = rc, update, norm
 	r.credit(rc, order)
@@ -165,7 +165,7 @@ func (r *run) accept(i int, order *fleet.Order, rc *receipt, update training.Upd
 
 // beaten reports whether another worker's result came first. If the two differ, one of
 // them is wrong, and that is too good a lead to drop.
-func (r *run) beaten(rd *round, i int, order *fleet.Order, late audit.Claim) bool {
+func (r *run) beaten(rd *round, i int, order *fleet.Task, late audit.Receipt) bool {
 	first := rd.accepted[i]
 	if first != nil && first.Hash != late.Hash {
 		r.beginAudit(rd, order, append(first.claims(), late), true, func(audit.Verdict) {})
@@ -174,7 +174,7 @@ func (r *run) beaten(rd *round, i int, order *fleet.Order, late audit.Claim) boo
 }
 
 // upload returns an update that the step can take, and its gradient's squared norm.
-func (r *run) upload(order *fleet.Order, s fleet.Submission) (update training.Update, norm float64, err error) {
+func (r *run) upload(order *fleet.Task, s fleet.Result) (update training.Update, norm float64, err error) {
 	if update, err = s.Upload(); err != nil {
 		return nil, 0, err
 	}
@@ -184,7 +184,7 @@ func (r *run) upload(order *fleet.Order, s fleet.Submission) (update training.Up
 		err = errors.New("it does not have the tag that was signed")
 	case len(update) == 0:
 		// This would end the job, so no worker's word is taken for it, nor a GPU's.
-		var truth audit.Result
+		var truth audit.Digest
 		p := panel{r.leader, order, nil}
 		if truth, err = p.Referee(r.leader.Term, p.OnDevice()); err == nil && truth.Hash != s.Hash {
 			err = errors.New("it claims that a finite result is not finite")

@@ -202,7 +202,7 @@ func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv
 		}
 		return shares[peer]
 	}
-	record := &assayv1.TaskRecord{Receipt: rc.Receipt(), Attempt: rc.attempt, AuditRate: rc.rate, AuditCause: rc.cause}
+	record := &assayv1.TaskRecord{Receipt: rc.Proto(), Attempt: rc.attempt, AuditRate: rc.rate, AuditCause: rc.cause}
 	worker := share(rc.Peer, rc.Role)
 	worker.Tasks++
 	worker.Pay += rc.price
@@ -214,7 +214,7 @@ func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv
 	record.Refereed = rc.verdict.Refereed
 	// The worker's own claim comes first, and a right one leaves room for one more.
 	for _, c := range rc.verdict.Right[1:] {
-		record.Confirmations = append(record.Confirmations, c.Receipt())
+		record.Confirmations = append(record.Confirmations, c.Proto())
 		verifier := share(c.Peer, c.Role)
 		verifier.Verified++
 		verifier.Pay += rc.price
