@@ -17,7 +17,8 @@ func TestNoFloatHoldsMoney(t *testing.T) {
 		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
 		coordinator/internal/leader/price.go coordinator/internal/leader/escrow.go coordinator/internal/leader/money.go
 		coordinator/wallet.go coordinator/earnings.go coordinator/ledger.go coordinator/monero.go
-		internal/cli/*money.go internal/cli/wallet.go internal/cli/earnings.go internal/cli/payouts.go internal/cli/stake.go internal/cli/flag_values.go
+		internal/cli/moneycmd/*.go internal/cli/jobcmd/job_money.go
+		internal/cli/app/money.go internal/cli/app/flag_values.go
 		proto/assay/v1/money.proto proto/assay/v1/wallet.proto proto/assay/v1/earnings.proto proto/assay/v1/ledger.proto
 		coordinator/internal/proto/assay/replica/v1/treasury.proto coordinator/internal/proto/assay/replica/v1/commands.proto`) {
 		paths, _ := filepath.Glob(filepath.Join("..", pattern))

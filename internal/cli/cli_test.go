@@ -8,9 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -102,14 +99,5 @@ func TestSettingsLayer(t *testing.T) {
 	}
 	if status, _, stderr := execute(t, args[0], args[1], "--config", jobtest.File(t, "\nthread: 2")); status != 2 || !strings.Contains(stderr, ":2: thread: unknown key; did you mean") {
 		t.Errorf("status %d: %s", status, stderr)
-	}
-}
-
-func TestTheDemosJobIsTheExample(t *testing.T) {
-	text, err := os.ReadFile("../../examples/digits.yaml")
-	jobtest.Check(t, err)
-	example := jobtest.Load(t, string(text))
-	if spec, _, err := jobspec.Resolve(demoJob(), example.Data, nil); err != nil || !proto.Equal(spec, example.Spec) {
-		t.Errorf("got  %v (%v)\nwant %v", spec, err, example.Spec)
 	}
 }

@@ -9,9 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
-
-	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/testkit/idxtest"
 )
 
@@ -52,23 +49,6 @@ func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
 	} {
 		if status, _, stderr := execute(t, append([]string{"dataset", "inspect"}, c.args...)...); status != c.status || !strings.Contains(stderr, c.says) {
 			t.Errorf("%v: status %d and %q, want %d and %q", c.args, status, stderr, c.status, c.says)
-		}
-	}
-}
-
-func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
-	cmd := new(cobra.Command)
-	config := sourceFlags(cmd)
-	if err := cmd.ParseFlags([]string{"--header=false", "--skip-unreadable", "--skip-lines", "0", "--ignore", "a,b", "--ignore", "c"}); err != nil {
-		t.Fatal(err)
-	}
-	spec := config("here").Spec
-	if got := fmt.Sprintln(spec.GetSource(), ingest.OptionsSet(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
-		t.Error(got)
-	}
-	for _, field := range ingest.OptionFields() {
-		if sourceFlagHelp[field.Name()] == "" {
-			t.Errorf("%s has no help", field.Name())
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/internal/cli/rolecmd"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
@@ -70,7 +71,7 @@ func TestUnitsAndContainersUseOnlyFlagsThatExist(t *testing.T) {
 		text, _ := os.ReadFile(path) // a folder has none
 		for _, match := range variable.FindAllStringSubmatch(string(text), -1) {
 			flag := strings.ToLower(strings.ReplaceAll(match[1], "_", "-"))
-			if roleFlags("worker")[flag] == nil && roleFlags("coordinator")[flag] == nil {
+			if rolecmd.Flags("worker")[flag] == nil && rolecmd.Flags("coordinator")[flag] == nil {
 				t.Errorf("%s: %s sets nothing", path, match[0])
 			}
 		}
@@ -78,7 +79,7 @@ func TestUnitsAndContainersUseOnlyFlagsThatExist(t *testing.T) {
 			checked++
 			for _, role := range []string{"worker", "verifier", "relay"} {
 				words := strings.Fields(strings.NewReplacer("%i", role, ",", "", `"`, "", "]", "").Replace(match[1]))
-				cmd, rest, err := new(app).rootCommand().Find(words)
+				cmd, rest, err := Commands().Find(words)
 				if jobtest.Check(t, err); !cmd.HasParent() || cmd.ParseFlags(rest) != nil || cmd.ValidateArgs(cmd.Flags().Args()) != nil {
 					t.Errorf("%s: assay does not take %q", path, words)
 				}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -91,7 +92,7 @@ optimizer: {adam: {lr: 0.01}}`)
 	if dusk[0].(float64)+noon[1].(float64) != 6 || dusk[1] != 0.0 || noon[0] != 0.0 || fmt.Sprint(result["classes"]) != "[dusk noon]" {
 		t.Errorf("%v for %v", matrix, result["classes"])
 	}
-	metrics, err := os.ReadFile(filepath.Join(dir, "out", metricsFile))
+	metrics, err := os.ReadFile(filepath.Join(dir, "out", rundir.MetricsFile))
 	if jobtest.Check(t, err); bytes.Count(metrics, []byte(",,\n")) != 58 || !bytes.Contains(metrics, []byte(",1\n52,")) {
 		t.Errorf("two rounds should have a validation:\n%s", metrics)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -23,7 +24,7 @@ func settle(t *testing.T, line string, files ...string) (cmd *cobra.Command, std
 			args[i], files = jobtest.File(t, files[0]), files[1:]
 		}
 	}
-	root := (&app{stderr: &log, progress: newProgress(&log)}).rootCommand()
+	root := rootCommand(&app.App{Stderr: &log, Progress: app.NewProgress(&log)})
 	cmd, _, err = root.Find(args)
 	jobtest.Check(t, err)
 	cmd.RunE = func(*cobra.Command, []string) error { return nil }
@@ -108,16 +109,16 @@ func TestOneShotFlagsComeOnlyFromTheCommandLine(t *testing.T) {
 
 func TestContextNamesTheLoginOrTheLengthOfARow(t *testing.T) {
 	dir := idxtest.Folder(t, map[string][]byte{"t.txt": bytes.Repeat([]byte("some words "), 50), "login.json": []byte("damaged")})
-	text, login := filepath.Join(dir, "t.txt"), filepath.Join(dir, "login.json")
+	text, loginFile := filepath.Join(dir, "t.txt"), filepath.Join(dir, "login.json")
 	add := []string{"dataset", "add", text, "--name", "t", "--context", "8"}
-	if _, _, stderr := execute(t, append(add, "--context", login)...); !strings.Contains(stderr, login+" is damaged") {
+	if _, _, stderr := execute(t, append(add, "--context", loginFile)...); !strings.Contains(stderr, loginFile+" is damaged") {
 		t.Errorf("the flag did not name the login: %s", stderr)
 	}
-	if _, result, stderr := execute(t, "dataset", "inspect", text, "--context", login, "--context", "8"); fmt.Sprint(result["shape"]) != "[8]" {
+	if _, result, stderr := execute(t, "dataset", "inspect", text, "--context", loginFile, "--context", "8"); fmt.Sprint(result["shape"]) != "[8]" {
 		t.Errorf("%v, %s", result, stderr)
 	}
-	t.Setenv("ASSAY_CONTEXT", login)
-	if _, _, stderr := execute(t, add...); !strings.Contains(stderr, login+" is damaged") {
+	t.Setenv("ASSAY_CONTEXT", loginFile)
+	if _, _, stderr := execute(t, add...); !strings.Contains(stderr, loginFile+" is damaged") {
 		t.Errorf("the variable did not name the login: %s", stderr)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/identity/pki"
 	"github.com/assay/assay/internal/wire/identity/secret"
+	"github.com/assay/assay/internal/wire/login"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -56,7 +57,7 @@ func (c *oldCluster) ListJobs(ctx context.Context, _ *assayv1.ListJobsRequest) (
 }
 
 func writeLogin(t *testing.T, path, join, token string) {
-	text, err := json.Marshal(login{Format: loginFormat, Join: join, Token: token})
+	text, err := json.Marshal(login.Login{Format: login.Format, Join: join, Token: token})
 	jobtest.Check(t, errors.Join(err, os.WriteFile(path, text, 0o600)))
 }
 
@@ -91,8 +92,9 @@ func TestAnOldClusterGetsOnlyATokenThatWasGivenWithItsJoinString(t *testing.T) {
 
 func TestLoggingOutLeavesNoCopyOfTheToken(t *testing.T) {
 	_, founded, _ := execute(t, "init", "--dir", t.TempDir(), "--hosts", "127.0.0.1")
-	path, join := filepath.Join(t.TempDir(), "context.json"), founded["join"].(string)
-	same, other := keptPrefix(path)+"1.json", keptPrefix(path)+"2.json"
+	dir := t.TempDir()
+	path, join := filepath.Join(dir, "context.json"), founded["join"].(string)
+	same, other := filepath.Join(dir, "context.kept-1.json"), filepath.Join(dir, "context.kept-2.json")
 	for file, token := range map[string]string{path: "first", same: "first", other: "second"} {
 		writeLogin(t, file, join, token)
 	}

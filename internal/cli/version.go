@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/wire/protocol"
 )
@@ -45,17 +46,17 @@ func thisVersion() versionJSON {
 	return v
 }
 
-func (a *app) versionCommand() *cobra.Command {
-	return a.command("version", "Show the version of this program, of its arithmetic and of its protocol", func(context.Context, []string) error {
+func versionCommand(a *app.App) *cobra.Command {
+	return a.Command("version", "Show the version of this program, of its arithmetic and of its protocol", func(context.Context, []string) error {
 		v := thisVersion()
-		return a.report(v, func(t *table) {
-			t.row("assay\t%s", v.Version) // assay deploy reads this line
+		return a.Report(v, func(t *app.Table) {
+			t.Row("assay\t%s", v.Version) // assay deploy reads this line
 			if v.Modified {
-				t.row("commit\t%s, with changes", v.Commit)
+				t.Row("commit\t%s, with changes", v.Commit)
 			} else if v.Commit != "" {
-				t.row("commit\t%s", v.Commit)
+				t.Row("commit\t%s", v.Commit)
 			}
-			t.row("built with\t%s for %s\narithmetic\t%d\nprotocol\t%d", v.Go, v.Platform, v.Arithmetic, v.Protocol)
+			t.Row("built with\t%s for %s\narithmetic\t%d\nprotocol\t%d", v.Go, v.Platform, v.Arithmetic, v.Protocol)
 		})
 	})
 }

@@ -1,0 +1,25 @@
+package app
+
+import (
+	"bufio"
+	"context"
+	"os"
+	"strings"
+)
+
+func ReadLine() string {
+	line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // at the end of the input, the line is what came before
+	return line
+}
+
+// AwaitLine returns the line that read gets from the user, unless the user interrupts the program first.
+func AwaitLine(ctx context.Context, read func() string) (string, error) {
+	typed := make(chan string, 1)
+	go func() { typed <- strings.TrimSpace(strings.TrimPrefix(read(), "\ufeff")) }() // the program ends soon after an interrupt
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case line := <-typed:
+		return line, nil
+	}
+}

@@ -1,0 +1,117 @@
+package clustercmd
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/cli/moneycmd"
+	"github.com/assay/assay/internal/cli/peercmd"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type coordinatorJSON struct {
+	ID        string `json:"id"`
+	Addr      string `json:"addr"`
+	Reachable bool   `json:"reachable"`
+	Joining   bool   `json:"joining"`
+	Trouble   string `json:"trouble"`
+	// ClockSkew is null if it is not known.
+	ClockSkew *int64 `json:"clock_skew_seconds"`
+}
+
+func newCoordinatorJSON(c *assayv1.Coordinator) coordinatorJSON {
+	entry := coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable(), c.GetJoining(), c.GetTrouble(), nil}
+	if skew := c.GetClockSkew(); skew != nil {
+		entry.ClockSkew = &skew.Seconds
+	}
+	return entry
+}
+
+// state describes a coordinator in words, given the leader's address.
+func (c coordinatorJSON) state(leader string) string {
+	// Less skew than this may be only the time that an answer took.
+	const leastSkew = 2 * time.Second
+	state := "unreachable"
+	switch {
+	case c.Addr == leader:
+		state = "leader"
+	case c.Trouble != "":
+		state = "takes no part: " + c.Trouble
+	case c.Reachable:
+		state = "follower"
+	}
+	if c.Joining {
+		state += ", with no vote until assay cluster add has finished"
+	}
+	if c.ClockSkew == nil {
+		return state
+	}
+	skew := time.Duration(*c.ClockSkew) * time.Second
+	if skew >= leastSkew {
+		state += fmt.Sprintf("; its clock is %v ahead of the leader's", skew)
+	} else if skew <= -leastSkew {
+		state += fmt.Sprintf("; its clock is %v behind the leader's", -skew)
+	}
+	return state
+}
+
+func (a *commands) clusterCommand() *cobra.Command {
+	return a.WithAccount(app.Group("cluster", "Look at a cluster, change its coordinators, and back it up",
+		a.ClientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus),
+		a.ClientCommand("add ID ADDRESS", "Add a coordinator that was started with --joining", a.addCoordinator),
+		a.ClientCommand("remove ID", "Take a coordinator out of the group", a.removeCoordinator),
+		a.handOverCommand(),
+		a.ClientCommand("take-bucket", "Take the S3 bucket over from the cluster that this one was restored from",
+			a.takeBucket),
+		a.termsCommand(),
+		a.ClientCommand("backup DIR", "Save the state and the blobs, or bring an earlier backup up to date", a.backUp)))
+}
+
+func (a *commands) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	s, err := cluster.Status(ctx)
+	if err != nil {
+		return err
+	}
+	coordinators := app.Mapped(s.GetCoordinators(), newCoordinatorJSON)
+	peers := map[string][]peercmd.PeerJSON{}
+	for _, p := range s.GetPeers() {
+		if entry := peercmd.NewPeerJSON(p); p.GetConnected() {
+			peers[entry.Role] = append(peers[entry.Role], entry)
+		}
+	}
+	return a.Report(map[string]any{
+		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
+		"bucket_trouble": s.GetBucketTrouble(),
+		"workers":        app.OrEmpty(peers["worker"]), "verifiers": app.OrEmpty(peers["verifier"]), "relays": app.OrEmpty(peers["relay"]),
+		"play_money": s.GetTreasury().GetPlayMoney(), "treasury": moneycmd.NewTreasuryJSON(s.GetTreasury()),
+	}, func(t *app.Table) {
+		t.Row("COORDINATOR\tADDRESS\tSTATE")
+		for _, c := range coordinators {
+			t.Row("%s\t%s\t%s", c.ID, c.Addr, c.state(s.GetLeader()))
+		}
+		if trouble := s.GetBucketTrouble(); trouble != "" {
+			t.Row("\nStorage: %s.", trouble)
+		}
+		t.Row("\nMoney: %s.", moneycmd.NewTreasuryJSON(s.GetTreasury()))
+		if len(peers) == 0 {
+			flag := "--coordinator " + s.GetLeader()
+			if join, _, _ := a.Target.Resolve(); join != nil {
+				flag = "--join " + join.String()
+			}
+			t.Row("\nNo worker is connected. Start one with: assay worker %s", flag)
+			return
+		}
+		t.Row("\nPEER\tNAME\tROLE\tHARDWARE\t%s\tSTATUS", strings.ToUpper(app.Currency(s.GetTreasury().GetPlayMoney())))
+		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
+			t.Row("%s\t%s\t%s\t%s\t%s\t%s", p.ID, p.Name, p.Role, p.Hardware, xmr.Format(p.Earned+p.Pending), p.Status)
+		}
+	})
+}

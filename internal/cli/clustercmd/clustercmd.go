@@ -1,0 +1,17 @@
+// Package clustercmd has assay cluster, which shows a running cluster and changes its coordinators and terms.
+package clustercmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+)
+
+// commands builds and runs the commands of this package.
+type commands struct{ *app.App }
+
+// Commands returns the commands of this package that stand directly under assay.
+func Commands(shared *app.App) []*cobra.Command {
+	a := &commands{App: shared}
+	return []*cobra.Command{a.clusterCommand()}
+}

@@ -1,0 +1,153 @@
+package datacmd
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/data/ingest"
+	tables "github.com/assay/assay/internal/data/ingest/table"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+type datasetJSON struct {
+	Name           string   `json:"name"`
+	ContentHash    string   `json:"content_hash"`
+	TrainRows      uint32   `json:"train_rows"`
+	ValidationRows uint32   `json:"validation_rows"`
+	TestRows       uint32   `json:"test_rows"`
+	Shape          []uint32 `json:"shape"`
+	Classes        uint32   `json:"classes"`
+}
+
+func newDatasetJSON(d *assayv1.Dataset) datasetJSON {
+	return datasetJSON{d.GetName(), d.GetContentHash(), d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows(), d.GetShape(), d.GetClasses()}
+}
+
+func describeDataset(t *app.Table, d *assayv1.Dataset) {
+	if d.GetName() != "" {
+		t.Row("name\t%s", d.GetName())
+	}
+	t.Row("rows\t%d training, %d validation, %d test", d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows())
+	t.Row("shape\t%v", d.GetShape())
+	t.Row("labels\t%s", labelsText(d))
+	t.Row("content hash\t%s", d.GetContentHash())
+}
+
+func labelsText(d *assayv1.Dataset) string {
+	if d.GetClasses() == 0 {
+		return "real values"
+	}
+	return fmt.Sprintf("%d classes", d.GetClasses())
+}
+
+func (a *commands) datasetCommand() *cobra.Command {
+	var inspected, added func(source string) ingest.Config
+	inspect := a.Command("inspect SOURCE", "Read a dataset on this machine, and describe it", func(ctx context.Context, args []string) error {
+		return a.inspectDataset(ctx, inspected(args[0]))
+	})
+	var name string
+	add := a.ClientCommand("add SOURCE", "Upload a dataset, and name it", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		return a.addDataset(ctx, cluster, added(args[0]), name)
+	})
+	inspected, added = SourceFlags(inspect), SourceFlags(add)
+	a.shareContextFlag(inspect)
+	a.shareContextFlag(add)
+	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
+	return a.WithAccount(app.Group("dataset", "Inspect datasets, and keep them on a cluster", inspect, app.Required(add, "name"),
+		a.ClientCommand("list", "List the cluster's datasets", a.listDatasets),
+		a.ClientCommand("rm NAME", "Forget a dataset; jobs that use it keep it", a.removeDataset)))
+}
+
+func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
+	const mostColumns = 40
+	var notes []string
+	c.GuessLabel = true
+	c.Put, c.Note = ingest.Discard, func(text string) { notes = append(notes, text) }
+	m, err := readSource(ctx, a.App, c)
+	if err != nil {
+		return err
+	}
+	d := jobspec.Describe("", m)
+	return a.Report(struct {
+		datasetJSON
+		ClassNames []string         `json:"class_names"`
+		Columns    []dataset.Column `json:"columns"`
+		Notes      []string         `json:"notes"`
+	}{newDatasetJSON(d), app.OrEmpty(m.Classes), app.OrEmpty(m.Columns), app.OrEmpty(notes)}, func(t *app.Table) {
+		describeDataset(t, d)
+		if len(m.Classes) > 0 {
+			t.Row("classes\t%s", tables.List(m.Classes))
+		}
+		if m.Targets > 1 {
+			t.Row("labels a row\t%d", m.Targets)
+		}
+		input := 0
+		for _, column := range m.Columns[:min(len(m.Columns), mostColumns)] {
+			if n := len(column.Categories); n > 0 {
+				t.Row("input %s\t%d categories: %s", column.Name, n, tables.List(column.Categories))
+			} else {
+				t.Row("input %s\tnumbers, mean %s, deviation %.6g",
+					column.Name, m.FormatInput(input, m.Mean[input]), m.Deviation[input])
+			}
+			input += max(len(column.Categories), 1)
+		}
+		if len(m.Columns) > mostColumns {
+			t.Row("other inputs\t%d, which --json lists", len(m.Columns)-mostColumns)
+		}
+		for _, note := range notes {
+			t.Row("note\t%s", note)
+		}
+	})
+}
+
+func (a *commands) addDataset(ctx context.Context, cluster *client.Cluster, c ingest.Config, name string) error {
+	data, err := ReadData(ctx, a.App, c)
+	if err != nil {
+		return err
+	}
+	defer data.Remove()
+	request := &assayv1.AddDatasetRequest{Name: name, ContentHash: data.Hash().String(), RequestId: rand.Text()}
+	var reply *assayv1.AddDatasetResponse
+	if err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
+		if err = client.PutBlobs(ctx, conn, data.Blobs(), data.Store.Get); err == nil {
+			reply, err = assayv1.NewDatasetServiceClient(conn).AddDataset(ctx, request)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	return a.Report(newDatasetJSON(reply.GetDataset()), func(t *app.Table) { describeDataset(t, reply.GetDataset()) })
+}
+
+func (a *commands) listDatasets(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	reply, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.ListDatasets, &assayv1.ListDatasetsRequest{})
+	if err != nil {
+		return err
+	}
+	var list []datasetJSON
+	for _, d := range reply.GetDatasets() {
+		list = append(list, newDatasetJSON(d))
+	}
+	return a.Report(map[string]any{"datasets": list}, func(t *app.Table) {
+		t.Row("NAME\tTRAIN\tTEST\tSHAPE\tLABELS\tHASH")
+		for _, d := range reply.GetDatasets() {
+			t.Row("%s\t%d\t%d\t%v\t%s\t%.16s", d.GetName(), d.GetTrainRows(), d.GetTestRows(), d.GetShape(), labelsText(d), d.GetContentHash())
+		}
+	})
+}
+
+func (a *commands) removeDataset(ctx context.Context, cluster *client.Cluster, args []string) error {
+	if _, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.RemoveDataset,
+		&assayv1.RemoveDatasetRequest{Name: args[0], RequestId: rand.Text()}); err != nil {
+		return err
+	}
+	return a.Report(map[string]string{"name": args[0]}, func(t *app.Table) { t.Row("removed %s", args[0]) })
+}

@@ -1,0 +1,46 @@
+package datacmd
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobinput"
+	"github.com/assay/assay/internal/sys/usererr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func fromSource(source string) ingest.Config {
+	return ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: source}}}
+}
+
+// readSource reads the built-in dataset if the source is its name and no file's.
+func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Manifest, error) {
+	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
+		if options := ingest.OptionsSet(c.Spec); len(options) > 0 {
+			return nil, usererr.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
+		}
+		return ingest.BuiltIn(ctx, c.Put)
+	}
+	c.Progress = a.Progress.ShowCount
+	if c.Note == nil {
+		c.Note = func(text string) { a.Progress.Note("%s", text) }
+	}
+	defer a.Progress.Clear()
+	m, err := ingest.Read(ctx, c)
+	if errors.Is(err, ingest.ErrDownload) || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
+		return m, err
+	}
+	return m, usererr.Wrap(err)
+}
+
+func ReadData(ctx context.Context, a *app.App, c ingest.Config) (*jobinput.Shards, error) {
+	return jobinput.NewShards(func(put ingest.Put) (*dataset.Manifest, error) {
+		c.Put = put
+		return readSource(ctx, a, c)
+	})
+}

@@ -1,0 +1,142 @@
+package datacmd
+
+import (
+	"encoding/csv"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/assay/assay/internal/data/ingest"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+var sourceFlagHelp = map[protoreflect.Name]string{
+	"label":           "the `column` of a table that holds the labels; for CIFAR-100, fine or coarse",
+	"resize":          "bring images to this `HEIGHT,WIDTH`",
+	"validation":      "hold out this `share` of the training rows for validation",
+	"context":         "the `bytes` in a row of plain text (default 64)",
+	"checksum":        "the `SHA-256` that the file or the download must have",
+	"format":          "read the source as this `kind`: idx, cifar, npz, images, table or text",
+	"file":            "read only this `file` or folder of the source",
+	"label_kind":      "read labels as this `kind`: classes or real",
+	"channels":        "give images this `number` of channels: 1 or 3",
+	"channels_last":   "an array of images has its channels last (=false: first)",
+	"skip_unreadable": "leave out images that cannot be decoded",
+	"missing":         "the `remedy` for a cell without a value: drop its row, or fill it",
+	"ignore":          "leave out these `columns`",
+	"categorical":     "read these `columns` as categories",
+	"delimiter":       "the `character` between cells, or tab or space",
+	"decimal":         "the decimal `mark`: point or comma",
+	"header":          "the first row names the columns (=false: it is data)",
+	"skip_lines":      "pass over this `number` of lines at the top of a table",
+	"charset":         "the `encoding` of a file that is not Unicode, such as windows-1252",
+	"center":          "keep the precision of columns such as time stamps by centring them (=false: do not)",
+	"unseen_classes":  "accept validation and test rows of classes that no training row has",
+	"partial":         "read a source that lacks some of its files, or of which many are passed over",
+}
+
+// SourceFlags gives a command a flag for each option that a job file has for reading a
+// source. It returns what applies them to one.
+func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
+	options := new(assayv1.DatasetSpec)
+	for _, field := range ingest.OptionFields() {
+		name := strings.ReplaceAll(string(field.Name()), "_", "-")
+		flag := cmd.Flags().VarPF(optionFlag{options.ProtoReflect(), field}, name, "", sourceFlagHelp[field.Name()])
+		if field.Kind() == protoreflect.BoolKind {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return func(source string) ingest.Config {
+		c := fromSource(source)
+		proto.Merge(c.Spec, options)
+		return c
+	}
+}
+
+// shareContextFlag lets the --context of a command with sourceFlags also name the login's file, as it does elsewhere.
+func (a *commands) shareContextFlag(cmd *cobra.Command) {
+	f := cmd.Flags().Lookup("context")
+	f.Value = contextFlag{length: f.Value, loginFile: &a.Target.Context}
+	f.Usage = "a `number` is the bytes in a row of plain text (default 64), and anything else is the file that holds " +
+		"the login; give it twice for both"
+}
+
+// A contextFlag is two flags of one name, which are told apart by their values.
+type contextFlag struct {
+	length    pflag.Value
+	loginFile *string
+}
+
+func (f contextFlag) String() string { return *f.loginFile }
+func (f contextFlag) Type() string   { return "string" }
+
+// SettingGiven reports whether the command line has named the login's file, which is the half that is a setting.
+func (f contextFlag) SettingGiven() bool { return *f.loginFile != "" }
+
+func (f contextFlag) Set(text string) error {
+	_, notNumber := strconv.ParseFloat(text, 64)
+	if notNumber == nil {
+		return f.length.Set(text)
+	}
+	*f.loginFile = text
+	return nil
+}
+
+// An optionFlag sets a field only if it is given, since an unset option is not a zero one.
+type optionFlag struct {
+	spec  protoreflect.Message
+	field protoreflect.FieldDescriptor
+}
+
+func (f optionFlag) String() string { return "" }
+func (f optionFlag) Type() string   { return f.field.Kind().String() }
+
+// CommandLineOnly keeps variables and settings files from setting the flag.
+func (optionFlag) CommandLineOnly() {}
+
+func (f optionFlag) Set(text string) error {
+	if !f.field.IsList() {
+		value, err := f.parse(text)
+		f.spec.Set(f.field, value)
+		return err
+	}
+	items, err := csv.NewReader(strings.NewReader(text)).Read() // so that a name may hold a comma
+	if err != nil {
+		return errors.New("it must be a list with commas between")
+	}
+	for _, item := range items {
+		value, err := f.parse(strings.TrimSpace(item))
+		if err != nil {
+			return err
+		}
+		f.spec.Mutable(f.field).List().Append(value)
+	}
+	return nil
+}
+
+func (f optionFlag) parse(text string) (protoreflect.Value, error) {
+	unless := func(err error, want string) error {
+		if err != nil {
+			return errors.New("it must be " + want)
+		}
+		return nil
+	}
+	switch f.field.Kind() {
+	case protoreflect.BoolKind:
+		value, err := strconv.ParseBool(text)
+		return protoreflect.ValueOfBool(value), unless(err, "true or false")
+	case protoreflect.DoubleKind:
+		value, err := strconv.ParseFloat(text, 64)
+		return protoreflect.ValueOfFloat64(value), unless(err, "a number")
+	case protoreflect.Uint32Kind:
+		value, err := strconv.ParseUint(text, 10, 32)
+		return protoreflect.ValueOfUint32(uint32(value)), unless(err, "a whole number, with a comma before any other")
+	default:
+		return protoreflect.ValueOfString(text), nil
+	}
+}

@@ -1,0 +1,27 @@
+package datacmd
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/data/ingest"
+)
+
+func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
+	cmd := new(cobra.Command)
+	config := SourceFlags(cmd)
+	if err := cmd.ParseFlags([]string{"--header=false", "--skip-unreadable", "--skip-lines", "0", "--ignore", "a,b", "--ignore", "c"}); err != nil {
+		t.Fatal(err)
+	}
+	spec := config("here").Spec
+	if got := fmt.Sprintln(spec.GetSource(), ingest.OptionsSet(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
+		t.Error(got)
+	}
+	for _, field := range ingest.OptionFields() {
+		if sourceFlagHelp[field.Name()] == "" {
+			t.Errorf("%s has no help", field.Name())
+		}
+	}
+}

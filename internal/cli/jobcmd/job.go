@@ -1,0 +1,125 @@
+package jobcmd
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *commands) jobCommand() *cobra.Command {
+	return a.WithAccount(app.Group("job", "Submit and follow jobs on a cluster",
+		withSuspectsFlag(a.submitCommand()),
+		a.quoteCommand(),
+		a.topUpCommand(),
+		a.ClientCommand("status ID", "Show a job", a.status),
+		withSuspectsFlag(a.ClientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait)),
+		a.ClientCommand("list", "List jobs, the newest first", a.list),
+		a.ClientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
+		a.ClientCommand("rm ID", "Delete a job that has ended, with its model and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+			_, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob, &assayv1.RemoveJobRequest{Id: args[0], RequestId: rand.Text()})
+			return a.Confirm(err, args[0], "is removed.")
+		}),
+		a.downloadCommand()))
+}
+
+func GetJob(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, error) {
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: id})
+	return reply.GetJob(), err
+}
+
+func (a *commands) status(ctx context.Context, cluster *client.Cluster, args []string) error {
+	job, err := GetJob(ctx, cluster, args[0])
+	if err != nil {
+		return err
+	}
+	return a.reportJob(job)
+}
+
+func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []string) error {
+	var (
+		reason    string
+		convicted int
+	)
+	job, err := cluster.Watch(ctx, args[0], func(j *assayv1.Job) {
+		for ; convicted < len(j.GetConvicted()); convicted++ {
+			a.Progress.Note("an audit convicted %s", j.GetConvicted()[convicted])
+		}
+		if j.GetState() == assayv1.JobState_JOB_STATE_RUNNING {
+			a.Progress.Show(int(j.GetRound()), int(j.GetRounds()), j.GetTrainLoss())
+		} else if !jobinfo.Ended(j) && j.GetReason() != reason {
+			reason = j.GetReason()
+			a.Progress.Note("%s", reason)
+		}
+	})
+	if ctx.Err() != nil {
+		return fmt.Errorf("stopped waiting; the job goes on, and assay job wait %s follows it", args[0])
+	} else if err != nil {
+		return err
+	}
+	return cmp.Or(errors.Join(a.reportJob(job), Failure(job)), suspicion(job))
+}
+
+const acceptSuspectsFlag = "accept-suspect-tasks"
+
+// errSuspect marks a command that has done its work on a model that a convicted peer may have spoilt.
+var errSuspect = errors.New("assay replay tells whether any is wrong, " +
+	"and --" + acceptSuspectsFlag + " takes the model as it is")
+
+// suspicion returns an error for a job whose model rests on suspect tasks.
+func suspicion(job *assayv1.Job) error {
+	if job.GetSuspectTasks() == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d tasks in the model rest on the word of a convicted peer; %w",
+		job.GetSuspectTasks(), errSuspect)
+}
+
+// withSuspectsFlag gives a command the flag under which a suspicion is no failure.
+func withSuspectsFlag(cmd *cobra.Command) *cobra.Command {
+	accept := cmd.Flags().Bool(acceptSuspectsFlag, false,
+		"exit 0 even if the model rests on unchecked work of a convicted peer")
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if *accept && errors.Is(err, errSuspect) {
+			return nil
+		}
+		return err
+	}
+	return cmd
+}
+
+func (a *commands) cancel(ctx context.Context, cluster *client.Cluster, args []string) error {
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob,
+		&assayv1.CancelJobRequest{Id: args[0], RequestId: rand.Text()})
+	if err != nil {
+		return err
+	}
+	return a.reportJob(reply.GetJob())
+}
+
+func (a *commands) list(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	all, err := app.AllPages(func(token string) ([]*assayv1.Job, string, error) {
+		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{PageToken: token})
+		return page.GetJobs(), page.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
+	}
+	jobs := app.Mapped(all, NewJobJSON)
+	return a.Report(map[string]any{"jobs": jobs}, func(t *app.Table) {
+		t.Row("ID\tOWNER\tNAME\tSTATE\tROUND\tSUBMITTED")
+		for _, j := range jobs {
+			t.Row("%s\t%s\t%s\t%s\t%d/%d\t%s", j.ID, j.Owner, j.Name, j.State, j.Round, j.Rounds, j.SubmitTime)
+		}
+	})
+}

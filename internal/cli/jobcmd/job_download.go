@@ -1,0 +1,49 @@
+package jobcmd
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/ops/download"
+	"github.com/assay/assay/internal/ops/rundir"
+	"github.com/assay/assay/internal/wire/client"
+)
+
+// noteKept says where setAside has put an earlier run, if it has.
+func (a *commands) noteKept(kept rundir.Dir) {
+	if kept != "" {
+		a.Progress.Note("the earlier run is kept in %s", kept)
+	}
+}
+
+func (a *commands) downloadCommand() *cobra.Command {
+	var d download.Options
+	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		job, kept, err := d.Save(ctx, cluster, args[0])
+		a.noteKept(kept)
+		if err != nil {
+			return err
+		}
+		err = a.Report(NewJobJSON(job), func(t *app.Table) {
+			t.Row("saved\t%s, %s, %s, %s and TensorBoard's events in %s",
+				replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, d.Out)
+			t.Row("state\t%s", stateText(job))
+			t.Row("round\t%d of %d", job.GetRound(), job.GetRounds())
+			t.Row("model hash\t%s", job.GetModelHash())
+			warnOfSuspects(t, job)
+			t.Row("to check it\tassay replay %s", d.Out)
+		})
+		return cmp.Or(err, suspicion(job))
+	}
+	cmd := a.ClientCommand("download ID", "Save a job's model, resolved job file and transcript", run)
+	flags := cmd.Flags()
+	flags.StringVar(&d.Out, "out", "", "the `directory` to save into")
+	flags.BoolVar(&d.WithData, "with-data", false, "save the shards too, so that a replay needs nothing else")
+	flags.BoolVar(&d.WithCheckpoints, "with-checkpoints", false,
+		"save the kept checkpoints too, so that a replay can start midway, and assay train --resume can go on")
+	return withSuspectsFlag(app.Required(cmd, "out"))
+}

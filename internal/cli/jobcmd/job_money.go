@@ -1,0 +1,72 @@
+package jobcmd
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/job/jobinput"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// fetchQuote uploads only what the price depends on: the model, and the dataset's manifest.
+func fetchQuote(ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) (*assayv1.QuoteJobResponse, error) {
+	needed := slices.Collect(maps.Keys(files.Model))
+	if files.Data != nil {
+		needed = append(needed, files.Data.Hash())
+	}
+	if err := client.PutBlobs(ctx, conn, needed, files.Fetch); err != nil {
+		return nil, err
+	}
+	return assayv1.NewJobServiceClient(conn).QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: spec})
+}
+
+func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []string) error {
+	var q *assayv1.QuoteJobResponse
+	err := a.withJob(ctx, cluster, args[0], func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) (err error) {
+		q, err = fetchQuote(ctx, conn, spec, files)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	work, audits, fee, total, least := app.Piconero(q.GetWork()), app.Piconero(q.GetAudits()), app.Piconero(q.GetFee()), app.Piconero(q.GetTotal()), app.Piconero(q.GetLeast())
+	price, balance, unit := app.Piconero(q.GetPrice()), app.Piconero(q.GetBalance()), app.Currency(q.GetPlayMoney())
+	return a.Report(map[string]any{
+		"work": work, "audits": audits, "fee": fee, "total": total, "least": least,
+		"price": price, "fee_basis_points": q.GetFeeBasisPoints(), "balance": balance, "play_money": q.GetPlayMoney(),
+	}, func(t *app.Table) {
+		t.Row("work\t%s %s, at %s for 10^12 operations", work, unit, price)
+		t.Row("audits\tup to %s", audits)
+		t.Row("operator's fee\tup to %s, at %s%%", fee, new(app.Percent(q.GetFeeBasisPoints())))
+		t.Row("total\tfrom %s to %s %s", least, total, unit)
+		t.Row("\nUnless the job sets a budget, the higher sum goes into escrow, and what is left comes back.")
+		if !q.GetPlayMoney() && balance < total {
+			t.Row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.", balance, total-balance)
+		}
+	})
+}
+
+func (a *commands) topUpCommand() *cobra.Command {
+	once := new(app.MoneyRequest)
+	topUp := func(ctx context.Context, cluster *client.Cluster, args []string) error {
+		amount, err := xmr.Parse(args[1])
+		if err != nil {
+			return usererr.Wrap(err)
+		}
+		reply, err := app.CallOnce(ctx, cluster, once, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
+			&assayv1.TopUpJobRequest{Id: args[0], Amount: amount, RequestId: once.ID})
+		if err != nil {
+			return err
+		}
+		return a.reportJob(reply.GetJob())
+	}
+	return a.WithRequestID(a.ClientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp), once)
+}

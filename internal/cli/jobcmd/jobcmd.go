@@ -1,0 +1,17 @@
+// Package jobcmd has the commands that run jobs and use their results: assay train, job, predict and replay.
+package jobcmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+)
+
+// commands builds and runs the commands of this package.
+type commands struct{ *app.App }
+
+// Commands returns the commands of this package that stand directly under assay.
+func Commands(shared *app.App) []*cobra.Command {
+	a := &commands{App: shared}
+	return []*cobra.Command{a.trainCommand(), a.jobCommand(), a.predictCommand(), a.replayCommand()}
+}

@@ -1,0 +1,171 @@
+package jobcmd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/cli/machinecmd"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/engine/predict"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/usererr"
+)
+
+type sampling struct {
+	length      uint32
+	temperature float64
+	seed        uint64
+}
+
+func (a *commands) predictCommand() *cobra.Command {
+	var (
+		s       sampling
+		compute machinecmd.ComputeFlags
+	)
+	cmd := a.Command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", func(ctx context.Context, args []string) error {
+		machine, err := compute.Open()
+		if err != nil {
+			return err
+		}
+		defer compute.Close()
+		p, err := openPredictor(args[0], machine)
+		if err != nil {
+			return usererr.Wrap(err)
+		}
+		defer p.Close()
+		if p.Data.Storage == dataset.Text {
+			return a.continueText(ctx, p, args[1], s)
+		}
+		return a.predictRows(ctx, p, args[1])
+	})
+	cmd.Long = cmd.Short + `.
+
+MODEL is the directory that assay train or assay job download wrote, or a model in it.
+The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
+INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt.`
+	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
+	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8, "how freely text is drawn; 0 always takes the likeliest byte")
+	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
+	return machinecmd.WithCompute(a.App, cmd, &compute)
+}
+
+func openPredictor(path string, machine training.Machine) (*predict.Predictor, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	graphPath, weightsPath := path, ""
+	if info.IsDir() {
+		graphPath = filepath.Join(path, replay.ONNXFile)
+	} else if strings.EqualFold(filepath.Ext(path), ".safetensors") {
+		weightsPath = path
+		graphPath, err = graphBeside(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.ReadFile(graphPath)
+	if err != nil {
+		return nil, err
+	}
+	m, err := model.FromONNX(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", graphPath, err)
+	}
+	if weightsPath != "" {
+		file, err = os.ReadFile(weightsPath)
+		if err != nil {
+			return nil, err
+		}
+		if err := m.UseWeights(file); err != nil {
+			return nil, fmt.Errorf("%s does not fit the graph in %s: %w", weightsPath, graphPath, err)
+		}
+	}
+	p, err := predict.Of(m, machine)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+// graphBeside returns the ONNX file that has the graph for a file of weights: the one of the same name, or model.onnx.
+func graphBeside(weights string) (string, error) {
+	named := strings.TrimSuffix(weights, filepath.Ext(weights)) + ".onnx"
+	for _, path := range []string{named, filepath.Join(filepath.Dir(weights), replay.ONNXFile)} {
+		if _, err := os.Stat(path); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s has only weights; put it beside the %s that has their graph", weights, replay.ONNXFile)
+}
+
+func (a *commands) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {
+	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
+		return usererr.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
+	}
+	text := []byte(prompt)
+	for i := uint32(0); i < s.length && ctx.Err() == nil; i++ {
+		next, err := p.Continue(text, s.temperature, s.seed)
+		if err != nil {
+			return err
+		}
+		text = append(text, next)
+	}
+	if !a.JSON { // a table would take the text's tabs for its own
+		a.Reported = true
+		_, err := fmt.Fprintf(a.Stdout, "%s\n", text)
+		return err
+	}
+	return a.Report(map[string]string{"text": string(text)}, nil)
+}
+
+// A prediction has classes with their probabilities, or else values: one for each label.
+type prediction struct {
+	Input         string    `json:"input"`
+	Classes       []string  `json:"classes"`
+	Probabilities []float32 `json:"probabilities"`
+	Values        []float32 `json:"values"`
+}
+
+func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path string) error {
+	predictions := []prediction{}
+	if err := ingest.Inputs(ctx, path, 0, &p.Data, func(name string, inputs []float32) error {
+		labels, err := p.Row(inputs)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		row := prediction{name, []string{}, []float32{}, []float32{}}
+		for _, label := range labels {
+			if label.Class == "" {
+				row.Values = append(row.Values, label.Value)
+			} else {
+				row.Classes, row.Probabilities = append(row.Classes, label.Class), append(row.Probabilities, label.Value)
+			}
+		}
+		predictions = append(predictions, row)
+		return nil
+	}); err != nil {
+		return usererr.Wrap(err)
+	}
+	return a.Report(map[string]any{"predictions": predictions}, func(t *app.Table) {
+		for _, row := range predictions {
+			cells := []string{row.Input}
+			for i, class := range row.Classes {
+				cells = append(cells, fmt.Sprintf("%s\t%.1f%%", class, 100*row.Probabilities[i]))
+			}
+			for _, v := range row.Values {
+				cells = append(cells, fmt.Sprintf("%.6g", v))
+			}
+			t.Row("%s", strings.Join(cells, "\t"))
+		}
+	})
+}

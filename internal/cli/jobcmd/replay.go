@@ -1,0 +1,127 @@
+package jobcmd
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/cli/datacmd"
+	"github.com/assay/assay/internal/cli/machinecmd"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobinput"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/usererr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+func (a *commands) replayCommand() *cobra.Command {
+	var (
+		source      string
+		first, last uint32
+		compute     machinecmd.ComputeFlags
+		cmd         *cobra.Command
+		read        func(source string) ingest.Config
+	)
+	cmd = a.Command("replay DIR", "Recompute a downloaded job offline, and check its transcript", func(ctx context.Context, args []string) (err error) {
+		c := replay.Config{Dir: args[0], First: int(first), Last: math.MaxInt, Progress: a.Progress.Show}
+		if cmd.Flags().Changed("to") {
+			c.Last = int(last)
+		}
+		if c.First > c.Last {
+			return usererr.Errorf("--from is %d, which is after --to", c.First)
+		}
+		if _, err := os.Stat(filepath.Join(c.Dir, replay.CheckpointDir)); err != nil && c.First > 0 {
+			a.Progress.Note("starting from round 0; a job that is downloaded --with-checkpoints can start later")
+		}
+		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
+			return usererr.Errorf("%w; give a directory that assay job download wrote", err)
+		}
+		if c.Machine, err = compute.Open(); err != nil {
+			return err
+		}
+		defer compute.Close()
+		data := &replayData{App: a.App, ctx: ctx, dir: c.Dir, source: read(source)}
+		defer data.remove()
+		c.Data = data.open
+		report, err := replay.Job(ctx, c)
+		if err != nil {
+			return err
+		}
+		return a.reportReplay(report)
+	})
+	read = datacmd.SourceFlags(cmd)
+	f := cmd.Flags()
+	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
+	f.Uint32Var(&first, "from", 0, "recompute from this `round` on, or from the last checkpoint in DIR before it")
+	f.Uint32Var(&last, "to", 0, "recompute up to and with this `round` (default the last)")
+	return machinecmd.WithCompute(a.App, cmd, &compute)
+}
+
+// replayData finds a job's data: at the source if one is given, or else in the download,
+// or else built in.
+type replayData struct {
+	App    *app.App
+	ctx    context.Context
+	dir    string
+	source ingest.Config
+	local  *jobinput.Shards
+}
+
+func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
+	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
+	if _, missing := os.Stat(downloaded); source != "" {
+		d.local, err = datacmd.ReadData(d.ctx, d.App, d.source)
+	} else if missing == nil {
+		return replay.Blobs(downloaded), nil
+	} else {
+		d.local, err = jobinput.ReadBuiltIn(d.ctx)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case d.local.Hash() == hash:
+		return d.local.Store.Get, nil
+	case source != "":
+		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s; it takes the same options as when it was first read", source, d.local.Hash(), hash)
+	}
+	return nil, usererr.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
+}
+
+func (d *replayData) remove() {
+	if d.local != nil {
+		d.local.Remove()
+	}
+}
+
+func (a *commands) reportReplay(r *replay.Report) error {
+	state := "running"
+	if r.Outcome != nil {
+		state = StateName(&assayv1.Job{State: r.Outcome.GetState()})
+	}
+	commitment := hex.EncodeToString(r.Start.GetAuditCommitment())
+	return a.Report(map[string]any{
+		"id": r.Start.GetJobId(), "cluster_id": r.Start.GetClusterId(), "state": state, "round": r.Rounds,
+		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits, "draws_checked": r.Outcome != nil,
+		"model_hash": r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
+	}, func(t *app.Table) {
+		t.Row("job\t%s, %s after %d rounds", r.Start.GetJobId(), state, r.Rounds)
+		t.Row("recomputed\trounds %d to %d: every update and model is as recorded", r.First, r.Last)
+		t.Row("signatures\t%d, all valid", r.Signatures)
+		if r.Outcome != nil {
+			t.Row("audits\t%d, among them all that the revealed key draws", r.Audits)
+		} else {
+			t.Row("audits\t%d; the draws cannot be checked until the job ends, and reveals its key", r.Audits)
+		}
+		t.Row("model hash\t%s", r.ModelHash)
+		t.Row("transcript hash\t%s", r.TranscriptHash)
+		t.Row("audit commitment\t%s", commitment)
+	})
+}

@@ -1,0 +1,196 @@
+package jobcmd
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/job/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// JobJSON is a job as scripts see it. Protobuf's own JSON will not do: it quotes large
+// counts, and prefixes states.
+type JobJSON struct {
+	ID                 string          `json:"id"`
+	Name               string          `json:"name"`
+	Owner              string          `json:"owner"`
+	Workers            string          `json:"workers"`
+	State              string          `json:"state"`
+	Reason             string          `json:"reason"`
+	Round              uint32          `json:"round"`
+	Rounds             uint32          `json:"rounds"`
+	SealedRound        uint32          `json:"sealed_round"`
+	ModelHash          string          `json:"model_hash"`
+	TrainLoss          *float64        `json:"train_loss"`
+	ValidationLoss     *float64        `json:"validation_loss"`
+	ValidationAccuracy *float64        `json:"validation_accuracy"`
+	TestLoss           *float64        `json:"test_loss"`
+	TestAccuracy       *float64        `json:"test_accuracy"`
+	Baseline           *baselineJSON   `json:"baseline"`
+	SamplesPerSecond   float64         `json:"samples_per_second"`
+	Tasks              uint64          `json:"tasks"`
+	Audits             uint64          `json:"audits"`
+	Rewinds            uint32          `json:"rewinds"`
+	Convicted          []string        `json:"convicted"`
+	SuspectTasks       uint64          `json:"suspect_tasks"`
+	ToleratedWorkers   uint32          `json:"tolerated_workers"`
+	BytesUp            uint64          `json:"bytes_up"`
+	BytesDown          uint64          `json:"bytes_down"`
+	BytesData          uint64          `json:"bytes_data"`
+	Price              uint64          `json:"price,string"`
+	Budget             uint64          `json:"budget,string"`
+	Spent              uint64          `json:"spent,string"`
+	FeeBasisPoints     uint32          `json:"fee_basis_points"`
+	PlayMoney          bool            `json:"play_money"`
+	AuditCommitment    string          `json:"audit_commitment"`
+	AuditKey           string          `json:"audit_key"`
+	TranscriptHash     string          `json:"transcript_hash"`
+	SubmitTime         string          `json:"submit_time"`
+	EndTime            string          `json:"end_time"`
+	Classes            []string        `json:"classes"`
+	ConfusionMatrix    [][]uint32      `json:"confusion_matrix"`
+	Warnings           []string        `json:"warnings"`
+	Spec               json.RawMessage `json:"spec"`
+}
+
+type baselineJSON struct {
+	Guess              string   `json:"guess"`
+	ValidationLoss     *float64 `json:"validation_loss"`
+	ValidationAccuracy *float64 `json:"validation_accuracy"`
+	TestLoss           *float64 `json:"test_loss"`
+	TestAccuracy       *float64 `json:"test_accuracy"`
+}
+
+func newBaselineJSON(b *assayv1.Baseline) *baselineJSON {
+	if b == nil {
+		return nil
+	}
+	return &baselineJSON{b.GetGuess(), b.ValidationLoss, b.ValidationAccuracy, b.TestLoss, b.TestAccuracy}
+}
+
+func NewJobJSON(j *assayv1.Job) JobJSON {
+	jobspec.Assess(j)
+	scores := jobspec.ScoresOf(j)
+	return JobJSON{
+		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
+		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: StateName(j), Reason: j.GetReason(),
+		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
+		TrainLoss:      scores.Training.Loss,
+		ValidationLoss: scores.Validation.Loss, ValidationAccuracy: scores.Validation.Accuracy,
+		TestLoss: scores.Test.Loss, TestAccuracy: scores.Test.Accuracy, SamplesPerSecond: j.GetSamplesPerSecond(),
+		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: app.OrEmpty(j.GetConvicted()),
+		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
+		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
+		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(), FeeBasisPoints: j.GetFeeBasisPoints(), PlayMoney: j.GetPlayMoney(),
+		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
+		Classes: app.OrEmpty(j.GetConfusion().GetClasses()), ConfusionMatrix: confusionRows(j.GetConfusion()), Warnings: app.OrEmpty(j.GetWarnings()),
+		SubmitTime: app.TimeText(j.GetSubmitTime()), EndTime: app.TimeText(j.GetEndTime()), Spec: messageJSON(j.GetSpec()),
+	}
+}
+
+// messageJSON returns a message with the names of its fields. For a spec that is a job file.
+func messageJSON(m proto.Message) []byte {
+	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
+	if err != nil {
+		panic(err) // it fails only on text that is not UTF-8, which no message that was decoded has
+	}
+	return text
+}
+
+func StateName(j *assayv1.Job) string {
+	return strings.ToLower(strings.TrimPrefix(j.GetState().String(), "JOB_STATE_"))
+}
+
+func stateText(j *assayv1.Job) string {
+	if strings.HasPrefix(j.GetReason(), StateName(j)) {
+		return j.GetReason()
+	}
+	return strings.TrimSuffix(StateName(j)+": "+j.GetReason(), ": ")
+}
+
+// scoreText words a score that has been measured.
+func scoreText(s jobspec.Score) string {
+	if s.Accuracy == nil {
+		return fmt.Sprintf("loss %.4g", *s.Loss)
+	}
+	return fmt.Sprintf("accuracy %.2f%%, loss %.4g", 100**s.Accuracy, *s.Loss)
+}
+
+// describeScore writes a split's score beside that of the baseline, if it has been measured.
+func describeScore(t *app.Table, split string, model, baseline jobspec.Score) {
+	switch {
+	case model.Loss == nil:
+	case baseline.Loss == nil:
+		t.Row("%s\t%s", split, scoreText(model))
+	default:
+		t.Row("%s\t%s (baseline: %s)", split, scoreText(model), scoreText(baseline))
+	}
+}
+
+// describeTraining writes what a job has, wherever it ran.
+func describeTraining(t *app.Table, j *assayv1.Job) {
+	t.Row("state\t%s", stateText(j))
+	t.Row("round\t%d of %d", j.GetRound(), j.GetRounds())
+	if j.GetRound() == 0 {
+		return
+	}
+	scores, baseline := jobspec.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))
+	if scores.Training.Loss != nil {
+		t.Row("training\t%s, %.0f samples/s", scoreText(scores.Training), j.GetSamplesPerSecond())
+	}
+	describeScore(t, "validation", scores.Validation,
+		jobspec.Score{Loss: baseline.ValidationLoss, Accuracy: baseline.ValidationAccuracy})
+	describeScore(t, "test", scores.Test, jobspec.Score{Loss: baseline.TestLoss, Accuracy: baseline.TestAccuracy})
+	if baseline.GetGuess() != "" && (scores.Validation.Loss != nil || scores.Test.Loss != nil) {
+		t.Row("baseline\t%s", baseline.GetGuess())
+	}
+	describeConfusion(t, j.GetConfusion())
+	for _, doubt := range jobspec.Doubts(j) {
+		t.Row("warning\t%s", doubt)
+	}
+	t.Row("model hash\t%s", j.GetModelHash())
+}
+
+func (a *commands) reportJob(j *assayv1.Job) error {
+	return a.Report(NewJobJSON(j), func(t *app.Table) {
+		t.Row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
+		describeTraining(t, j)
+		if workers := j.GetSpec().GetWorkers(); workers != "" {
+			t.Row("workers\t%s", workers)
+		}
+		if j.GetBudget() > 0 {
+			t.Row("spent\t%s of %s %s", app.Piconero(j.GetSpent()), app.Piconero(j.GetBudget()), app.Currency(j.GetPlayMoney()))
+		}
+		if j.GetTasks() == 0 {
+			return
+		}
+		t.Row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
+		t.Row("tolerates\t%d of its workers being dishonest, by its rule or its guard", j.GetToleratedWorkers())
+		for _, id := range j.GetConvicted() {
+			t.Row("convicted\t%s", id)
+		}
+		warnOfSuspects(t, j)
+		t.Row("transcript hash\t%s", cmp.Or(j.GetTranscriptHash(), "none until the first seal"))
+		t.Row("audit commitment\t%s", j.GetAuditCommitment())
+	})
+}
+
+func warnOfSuspects(t *app.Table, j *assayv1.Job) {
+	if j.GetSuspectTasks() > 0 {
+		t.Row("warning\t%d tasks in the model rest on the word of a convicted peer; a replay tells if any is wrong", j.GetSuspectTasks())
+	}
+}
+
+// Failure returns an error for a job that has ended without success.
+func Failure(j *assayv1.Job) error {
+	if j.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
+		return nil
+	}
+	return fmt.Errorf("the job has not succeeded: %s", j.GetReason())
+}

@@ -1,0 +1,51 @@
+package jobcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/cli/machinecmd"
+	"github.com/assay/assay/internal/ops/localrun"
+	"github.com/assay/assay/internal/ops/rundir"
+)
+
+func (a *commands) trainCommand() *cobra.Command {
+	var (
+		out     string
+		compute machinecmd.ComputeFlags
+		resume  bool
+	)
+	cmd := a.Command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", func(ctx context.Context, args []string) error {
+		machine, err := compute.Open()
+		if err != nil {
+			return err
+		}
+		defer compute.Close()
+		file, files, err := a.readJob(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		defer files.Remove()
+		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0])))))
+		job, err := localrun.Train(ctx, localrun.Config{
+			Spec: file.Spec, Files: files, Dir: dir, Machine: machine, Resume: resume,
+			Note: a.Progress.Note, Progress: a.Progress.Show,
+		})
+		if err != nil {
+			return file.Locate(err)
+		}
+		return errors.Join(a.Report(NewJobJSON(job), func(t *app.Table) {
+			describeTraining(t, job)
+			t.Row("saved in\t%s", dir)
+		}), Failure(job))
+	})
+	cmd.Flags().StringVar(&out, "out", "", "the `directory` for the model, metrics and checkpoint (default runs/JOB)")
+	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the run or the downloaded job in --out")
+	return machinecmd.WithCompute(a.App, cmd, &compute)
+}

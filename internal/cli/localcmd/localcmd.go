@@ -1,0 +1,17 @@
+// Package localcmd has assay demo and assay dev, which run a whole cluster on this machine.
+package localcmd
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+)
+
+// commands builds and runs the commands of this package.
+type commands struct{ *app.App }
+
+// Commands returns the commands of this package that stand directly under assay.
+func Commands(shared *app.App) []*cobra.Command {
+	a := &commands{App: shared}
+	return []*cobra.Command{a.demoCommand(), a.devCommand()}
+}

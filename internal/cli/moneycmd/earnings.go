@@ -1,0 +1,162 @@
+package moneycmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// earningJSON is what came of a day's work on a job, or a sum of those.
+type earningJSON struct {
+	Day     string `json:"day"`
+	JobID   string `json:"job_id"`
+	JobName string `json:"job_name"`
+	Tasks   uint64 `json:"tasks"`
+	// What it keeps, at its three stages. Paid includes the fee.
+	Pending app.Piconero `json:"pending"`
+	Vested  app.Piconero `json:"vested"`
+	Paid    app.Piconero `json:"paid"`
+	// Parts of vested and paid that are not pay for tasks.
+	Compensation app.Piconero `json:"compensation"`
+	Returned     app.Piconero `json:"returned"`
+
+	Rewound   app.Piconero `json:"rewound"`
+	Forfeited app.Piconero `json:"forfeited"`
+	Late      uint64       `json:"late_tasks"`
+	Unusable  uint64       `json:"unusable_tasks"`
+	Abandoned uint64       `json:"abandoned_tasks"`
+	Convicted uint64       `json:"convicted_tasks"`
+}
+
+func (e *earningJSON) add(o earningJSON) {
+	e.Tasks, e.Pending, e.Vested, e.Paid = e.Tasks+o.Tasks, e.Pending+o.Pending, e.Vested+o.Vested, e.Paid+o.Paid
+	e.Compensation, e.Returned, e.Rewound, e.Forfeited = e.Compensation+o.Compensation, e.Returned+o.Returned, e.Rewound+o.Rewound, e.Forfeited+o.Forfeited
+	e.Late, e.Unusable, e.Abandoned, e.Convicted = e.Late+o.Late, e.Unusable+o.Unusable, e.Abandoned+o.Abandoned, e.Convicted+o.Convicted
+}
+
+// newEarningsJSON counts what has been paid against the oldest earnings.
+func newEarningsJSON(list []*assayv1.Earning, paid uint64) []earningJSON {
+	rows := make([]earningJSON, len(list))
+	for i, e := range slices.Backward(list) {
+		own, unpaid := e.GetVested()+e.GetCompensation()+e.GetReturned(), e.GetUnpaid()
+		part := min(own, paid)
+		paid, rows[i] = paid-part, earningJSON{
+			e.GetDay(), e.GetJobId(), e.GetJobName(), e.GetTasks(), app.Piconero(e.GetPending()), app.Piconero(own - part), app.Piconero(part),
+			app.Piconero(e.GetCompensation()), app.Piconero(e.GetReturned()), app.Piconero(e.GetRewound()), app.Piconero(e.GetForfeited()),
+			unpaid.GetLate(), unpaid.GetUnusable(), unpaid.GetAbandoned(), unpaid.GetConvicted(),
+		}
+	}
+	return rows
+}
+
+// sumBy adds up the rows that have one label, which is a row with only its naming fields set.
+func sumBy(rows []earningJSON, label func(earningJSON) earningJSON) []earningJSON {
+	sums, places := []earningJSON{}, map[earningJSON]int{}
+	for _, row := range rows {
+		key := label(row)
+		if _, known := places[key]; !known {
+			places[key], sums = len(sums), append(sums, key)
+		}
+		sums[places[key]].add(row)
+	}
+	return sums
+}
+
+func (a *commands) earningsCommand() *cobra.Command {
+	cmd := a.withCSV(a.payeeCommand("earnings", "Show what a worker or verifier has earned, by its key", a.showEarnings))
+	cmd.AddCommand(a.withCSV(a.payeeCommand("payouts", "List what has been sent to it, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
+		return a.reportPayouts(func(token string) (payoutPage, error) { return getEarnings(ctx, cluster, token) })
+	})))
+	return a.WithCoordinators(cmd)
+}
+
+func getEarnings(ctx context.Context, cluster *client.Cluster, page string) (*assayv1.GetEarningsResponse, error) {
+	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings, &assayv1.GetEarningsRequest{PageToken: page})
+}
+
+func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	e, err := getEarnings(ctx, cluster, "")
+	if err != nil {
+		return err
+	}
+	list, err := app.AllPages(func(token string) ([]*assayv1.Earning, string, error) {
+		page, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{PageToken: token})
+		return page.GetEarnings(), page.GetNextPageToken(), err
+	})
+	if err != nil {
+		return err
+	}
+	money, rows := NewTreasuryJSON(e.GetTreasury()), newEarningsJSON(list, e.GetPaid()+e.GetFees())
+	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID, JobName: r.JobName} })
+	byDay := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{Day: r.Day} })
+	s := sheet{columns: "day,job_id,job_name,tasks,currency,pending,vested,paid,compensation,returned,rewound,forfeited,late_tasks,unusable_tasks,abandoned_tasks,convicted_tasks"}
+	for _, r := range rows {
+		s.add(r.Day, r.JobID, r.JobName, r.Tasks, app.Currency(money.PlayMoney), r.Pending, r.Vested, r.Paid, r.Compensation, r.Returned, r.Rewound, r.Forfeited,
+			r.Late, r.Unusable, r.Abandoned, r.Convicted)
+	}
+	return a.reportSheet(map[string]any{
+		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(), "why_unpaid": e.GetWhyUnpaid(),
+		"pending": app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()), "paid": app.Piconero(e.GetPaid()), "fees": app.Piconero(e.GetFees()),
+		"forfeited": app.Piconero(e.GetForfeited()), "stake": app.Piconero(e.GetStake()), "unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
+		"by_job": byJob, "by_day": byDay, "latest_payouts": app.Mapped(e.GetPayouts(), newPayoutJSON),
+	}, s, func(t *app.Table) {
+		describeBalances(t, e)
+		describeEarnings(t, "JOB", byJob, func(r earningJSON) string { return cmp.Or(strings.TrimSpace(r.JobID+" "+r.JobName), "given back") })
+		describeEarnings(t, "DAY", byDay, func(r earningJSON) string { return r.Day })
+		for _, total := range sumBy(rows, func(earningJSON) earningJSON { return earningJSON{} }) {
+			describeUnpaid(t, total, app.Currency(money.PlayMoney))
+		}
+	})
+}
+
+func describeBalances(t *app.Table, e *assayv1.GetEarningsResponse) {
+	money := NewTreasuryJSON(e.GetTreasury())
+	unit := app.Currency(money.PlayMoney)
+	t.Row("key\t%s", e.GetPeerId())
+	t.Row("pending\t%s %s, which vests behind its job's heal window", app.Piconero(e.GetPending()), unit)
+	t.Row("vested\t%s", strings.TrimSuffix(fmt.Sprintf("%s %s; %s", app.Piconero(e.GetVested()), unit, e.GetWhyUnpaid()), "; "))
+	if e.GetForfeited() > 0 {
+		t.Row("forfeited\t%s %s", app.Piconero(e.GetForfeited()), unit)
+	}
+	if !money.PlayMoney {
+		t.Row("paid\t%s XMR, after %s in fees; assay earnings payouts has the proofs", app.Piconero(e.GetPaid()), app.Piconero(e.GetFees()))
+		t.Row("payout address\t%s", cmp.Or(e.GetPayoutAddress(), "none"))
+		t.Row("stake\t%s", stakeText(e))
+	}
+	t.Row("money\t%s", money)
+}
+
+func describeEarnings(t *app.Table, heading string, rows []earningJSON, label func(earningJSON) string) {
+	if len(rows) > 0 {
+		t.Row("\n%s\tTASKS\tPENDING\tVESTED\tPAID, WITH FEES\tUNPAID TASKS", heading)
+	}
+	for _, r := range rows {
+		t.Row("%s\t%d\t%s\t%s\t%s\t%d", label(r), r.Tasks, r.Pending, r.Vested, r.Paid, r.Late+r.Unusable+r.Abandoned+r.Convicted)
+	}
+}
+
+func describeUnpaid(t *app.Table, e earningJSON, unit string) {
+	heading := "\nTasks that were not paid:\n"
+	for _, cause := range []struct {
+		tasks uint64
+		why   string
+	}{
+		{e.Late, "came after another worker's result. A less busy machine, or a faster link, would help"},
+		{e.Unusable, "did not arrive whole"},
+		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. Rewinds took %s %s, of which %s was made up", e.Rewound, unit, e.Compensation)},
+		{e.Convicted, fmt.Sprintf("had not vested when an audit convicted this key, which forfeited %s %s for them", e.Forfeited, unit)},
+	} {
+		if cause.tasks > 0 {
+			t.Row("%s  %d %s.", heading, cause.tasks, cause.why)
+			heading = ""
+		}
+	}
+}

@@ -1,0 +1,240 @@
+// Package settings fills a command's flags from ASSAY_ variables and --config files.
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/sys/yamlfile"
+	"github.com/assay/assay/internal/wire/identity/secret"
+)
+
+const variablePrefix = "ASSAY_"
+
+// A setting is a value for a flag, and where it came from.
+type setting struct{ value, origin string }
+
+// layerSettings gives each setting that the command line left unset its value from the environment, or else from the
+// last --config file that has it. It then says which settings are in force.
+func Layer(a *app.App, cmd *cobra.Command) error {
+	names := namesOfFlags(cmd.Root())
+	given, err := settingsInFiles(cmd, names)
+	if err != nil {
+		return err
+	}
+	maps.Copy(given, settingsInEnvironment(names))
+	if err := refuseNearMisses(cmd, given, names); err != nil {
+		return err
+	}
+	var inForce []string
+	layered := false
+	for _, f := range flagsOf(cmd) {
+		s, found := given[f.Name]
+		switch {
+		case isTyped(f):
+			s.origin = "command line"
+		case !found:
+			continue
+		case !isSetting(cmd, f):
+			if err := passOver(a, cmd, f, s, names); err != nil {
+				return err
+			}
+			continue
+		default:
+			if err := cmd.Flags().Set(f.Name, s.value); err != nil {
+				return fmt.Errorf("%s: %w", s.origin, err)
+			}
+			layered = true
+		}
+		if isSetting(cmd, f) && f.Name != "config" && f.Name != "json" {
+			inForce = append(inForce, fmt.Sprintf("--%s=%s (%s)", f.Name, shownValue(f), s.origin))
+		}
+	}
+	if layered && len(inForce) > 0 {
+		showSettings(a, strings.Join(inForce, ", "))
+	}
+	return refuseEmpty(cmd)
+}
+
+func flagsOf(cmd *cobra.Command) (flags []*pflag.Flag) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { flags = append(flags, f) })
+	return flags
+}
+
+// A dualPurpose is the value of a flag whose name stands both for a setting and for something else.
+type dualPurpose interface{ SettingGiven() bool }
+
+// isTyped reports whether the command line gave a flag its value as a setting.
+func isTyped(f *pflag.Flag) bool {
+	if both, isBoth := f.Value.(dualPurpose); isBoth {
+		return both.SettingGiven()
+	}
+	return f.Changed
+}
+
+// refuseEmpty refuses a required flag that is given and empty, as it is from an unset variable of the shell.
+func refuseEmpty(cmd *cobra.Command) error {
+	for _, f := range flagsOf(cmd) {
+		_, isRequired := f.Annotations[cobra.BashCompOneRequiredFlag]
+		if isRequired && f.Changed && f.Value.String() == "" {
+			return fmt.Errorf("--%s is empty", f.Name)
+		}
+	}
+	return nil
+}
+
+// passOver deals with a variable that has the name of a flag which comes only from the command line. A command that
+// acts for an account is refused, since going on could make a token that never expires, or move the wrong money.
+func passOver(a *app.App, cmd *cobra.Command, f *pflag.Flag, s setting, names flagNames) error {
+	if slices.Contains(names.settings, f.Name) { // it is meant for another command
+		return nil
+	}
+	if cmd.Flags().Lookup("token") != nil {
+		return fmt.Errorf("%s is set, and --%s comes only from the command line; give it there, or unset the variable",
+			s.origin, f.Name)
+	}
+	a.Progress.Note("%s is not used, since --%s comes only from the command line", s.origin, f.Name)
+	return nil
+}
+
+// shownValue returns a flag's value without any secret in it.
+func shownValue(f *pflag.Flag) string {
+	const mostBytes = 120
+	text := f.Value.String()
+	if list, isList := f.Value.(pflag.SliceValue); isList {
+		text = strings.Join(list.GetSlice(), ",")
+	}
+	if f.Name == "token" || f.Name == "join" { // a mistyped one would get past Redact
+		return "HIDDEN"
+	}
+	if u, err := url.Parse(text); err == nil && u.User != nil {
+		u.User = url.User("HIDDEN")
+		text = u.String()
+	}
+	text = secret.Redact(text)
+	if len(text) > mostBytes {
+		return strings.ToValidUTF8(text[:mostBytes], "") + "..."
+	}
+	return text
+}
+
+// showSettings writes to standard error, as a log record if that is where logs in JSON go.
+func showSettings(a *app.App, list string) {
+	if a.LogFormat != "json" {
+		a.Progress.Note("settings: %s", list)
+		return
+	}
+	log, err := a.Logger()
+	if err == nil { // otherwise the command reports the error
+		log.Info("settings", "in_force", list)
+	}
+}
+
+func variableOf(name string) string {
+	return variablePrefix + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
+}
+
+// settingsInEnvironment returns every variable of Assay's that has a value, under the name of its flag. One that stands
+// for no flag gets the name that such a flag would have.
+func settingsInEnvironment(names flagNames) map[string]setting {
+	settings := map[string]setting{}
+	for _, entry := range os.Environ() {
+		variable, value, _ := strings.Cut(entry, "=")
+		rest, isOurs := strings.CutPrefix(strings.ToUpper(variable), variablePrefix)
+		if !isOurs || value == "" || os.Getenv(variablePrefix+rest) != value { // only Windows ignores their case
+			continue
+		}
+		name := strings.ToLower(strings.ReplaceAll(rest, "_", "-"))
+		i := slices.IndexFunc(names.all, func(known string) bool { return variableOf(known) == variablePrefix+rest })
+		if i >= 0 {
+			name = names.all[i]
+		}
+		settings[name] = setting{value, variable}
+	}
+	return settings
+}
+
+// settingsInFiles reads the --config files in order, or else the one that ASSAY_CONFIG names.
+func settingsInFiles(cmd *cobra.Command, names flagNames) (map[string]setting, error) {
+	paths, err := cmd.Flags().GetStringArray("config")
+	if err != nil {
+		return nil, err
+	}
+	if !cmd.Flags().Changed("config") {
+		paths = []string{os.Getenv(variableOf("config"))}
+	}
+	settings := map[string]setting{}
+	for _, path := range paths {
+		if path == "" {
+			continue
+		}
+		file, err := readSettings(path, names)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(settings, file)
+	}
+	return settings, nil
+}
+
+// readSettings takes the settings of all commands, since one file may serve several.
+func readSettings(path string, names flagNames) (map[string]setting, error) {
+	root, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	settings := map[string]setting{}
+	for key, value := range yamlfile.Entries(root) {
+		name, origin := strings.ReplaceAll(key.Value, "_", "-"), fmt.Sprintf("%s:%d", path, key.Line)
+		_, twice := settings[name]
+		switch {
+		case twice:
+			return nil, fmt.Errorf("%s: %s is given twice; keep one", origin, key.Value)
+		case !slices.Contains(names.all, name):
+			return nil, fmt.Errorf("%s: %s: unknown key; %s", origin, key.Value, yamlfile.Suggest(name, names.settings))
+		case !slices.Contains(names.settings, name) || name == "config":
+			return nil, fmt.Errorf("%s: --%s comes only from the command line; remove it here", origin, name)
+		}
+		text := FlagText(value)
+		if isPath(name) && text != "" && !filepath.IsAbs(text) { // so a coordinator's folder works wherever it is put
+			text = filepath.Join(filepath.Dir(path), text)
+		}
+		settings[name] = setting{text, origin}
+	}
+	return settings, nil
+}
+
+// isPath reports whether a setting is a path that a file gives from its own folder.
+func isPath(name string) bool {
+	return slices.Contains([]string{"data-dir", "credentials", "dashboard-cert", "dashboard-key"}, name) ||
+		strings.HasSuffix(name, "-login")
+}
+
+// FlagText spells a YAML value as a flag takes it: a,b for a list, and a=1,b=2 for a
+// mapping.
+func FlagText(node *yaml.Node) string {
+	var parts []string
+	switch node.Kind {
+	case yaml.SequenceNode:
+		for _, item := range node.Content {
+			parts = append(parts, yamlfile.Follow(item).Value)
+		}
+	case yaml.MappingNode:
+		for key, value := range yamlfile.Entries(node) {
+			parts = append(parts, key.Value+"="+value.Value)
+		}
+	default:
+		return node.Value
+	}
+	return strings.Join(parts, ",")
+}

@@ -1,0 +1,165 @@
+package localrun
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobfile"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/ops/rundir"
+	"github.com/assay/assay/internal/ops/tensorboard"
+	"github.com/assay/assay/internal/sys/usererr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// A startingPoint is where a local run begins.
+type startingPoint struct {
+	state   *training.State
+	metrics [][]byte // the lines of metrics.csv for the rounds behind it
+}
+
+// begin returns where a run starts in a locked directory, and sets aside what the run would replace there.
+func (c Config) begin(dir rundir.Dir, spec *assayv1.JobSpec, job *training.Job, resume bool) (*startingPoint, error) {
+	if !resume || len(dir.Contents()) == 0 {
+		if resume {
+			c.Note("%s has no run to go on from, so this one starts at round 0", dir)
+		}
+		kept, err := dir.SetAside()
+		c.noteKept(kept)
+		return &startingPoint{state: job.Initial()}, err
+	}
+	read := readCheckpoint
+	if dir.Has(replay.TranscriptFile) {
+		read = readDownload
+	}
+	from, err := read(dir, spec, job)
+	if err != nil {
+		return nil, usererr.Errorf("cannot go on with the run in %s: %w; to start over, leave out --resume", dir, err)
+	}
+	c.Note("going on from round %d", from.state.Round)
+	if keepsItsModel(dir, job, from.state) {
+		return from, nil
+	}
+	// A local run's checkpoint stays in place, so that it can still be resumed after a crash here.
+	stay := []string{rundir.CheckpointFile, rundir.MetricsFile, tensorboard.FileName, replay.SpecFile}
+	if dir.Has(replay.TranscriptFile) {
+		stay = nil
+	}
+	kept, err := dir.SetAside(stay...)
+	c.noteKept(kept)
+	return from, err
+}
+
+// noteKept tells the user into which folder an earlier run has been moved, if there was one.
+func (c Config) noteKept(kept rundir.Dir) {
+	if kept != "" {
+		c.Note("the earlier run is kept in %s", kept)
+	}
+}
+
+// keepsItsModel reports whether going on from a state replaces no finished model with another.
+func keepsItsModel(d rundir.Dir, job *training.Job, s *training.State) bool {
+	if d.Has(replay.TranscriptFile) {
+		return false
+	}
+	same := func(name string, encode func([]float32) []byte) bool {
+		file, err := os.ReadFile(d.Path(name))
+		return errors.Is(err, fs.ErrNotExist) ||
+			err == nil && s.Round == job.Rounds && bytes.Equal(file, encode(s.Weights))
+	}
+	return same(replay.ModelFile, job.Model.Safetensors) && same(replay.ONNXFile, job.Model.ONNX)
+}
+
+// keepDefaults gives a job that is to be resumed its earlier choices, where it names none and the default has
+// changed between releases.
+func keepDefaults(d rundir.Dir, spec *assayv1.JobSpec) {
+	file, err := jobfile.Read(d.Path(replay.SpecFile))
+	if err != nil {
+		return // begin says what the directory lacks
+	}
+	earlier := file.Spec
+	if rule := spec.GetAggregation(); rule.GetKind() == nil {
+		spec.Aggregation = &assayv1.AggregationSpec{
+			Kind: earlier.GetAggregation().GetKind(), Clipping: rule.GetClipping(), Mixing: rule.GetMixing(),
+		}
+	}
+	if spec.GetLocal() != nil && spec.GetOptimizer() == nil {
+		spec.Optimizer = earlier.GetOptimizer()
+	}
+	if data := spec.GetDataset(); data.StandardizeLabels == nil && earlier.GetDataset().StandardizeLabels == nil {
+		data.StandardizeLabels = new(data.GetNormalizeLabels() != nil)
+	}
+}
+
+// checkSameJob refuses to go on with another job's state.
+func checkSameJob(d rundir.Dir, earlier, spec *assayv1.JobSpec) error {
+	if was, is := earlier.GetModel().GetOnnx(), spec.GetModel().GetOnnx(); was != nil && is != nil {
+		// These only let a job be accepted.
+		was.Revision, was.AcceptFolded, was.Parameters = is.Revision, is.AcceptFolded, is.GetParameters()
+	}
+	if field := jobspec.Departure(earlier, spec); field != "" {
+		return fmt.Errorf("it is of a job that differs in %s, as %s shows", field, d.Path(replay.SpecFile))
+	}
+	return nil
+}
+
+func readCheckpoint(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*startingPoint, error) {
+	file, err := os.ReadFile(d.Path(rundir.CheckpointFile))
+	if err != nil {
+		return nil, err
+	}
+	sum, body := file[:min(len(file), len(blob.Hash{}))], file[min(len(file), len(blob.Hash{})):]
+	encoded, n := protowire.ConsumeBytes(body)
+	var earlier assayv1.JobSpec
+	if !bytes.Equal(blob.Sum(body).Bytes(), sum) || n < 0 || proto.Unmarshal(encoded, &earlier) != nil {
+		return nil, fmt.Errorf("%s is damaged", d.Path(rundir.CheckpointFile))
+	}
+	if err := checkSameJob(d, &earlier, spec); err != nil {
+		return nil, err
+	}
+	state, err := job.Restore(body[n:])
+	if err != nil {
+		return nil, err
+	}
+	// The metrics may run ahead of the checkpoint, and those rounds will come again.
+	metrics, _ := os.ReadFile(d.Path(rundir.MetricsFile)) // a run can go on without them
+	lines := slices.Collect(bytes.Lines(metrics))
+	return &startingPoint{state, lines[min(len(lines), 1):min(len(lines), 1+state.Round)]}, nil
+}
+
+// readDownload goes on from the end of a downloaded job.
+func readDownload(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*startingPoint, error) {
+	end, err := replay.ReadEnd(string(d))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkSameJob(d, end.Spec, spec); err != nil {
+		return nil, err
+	}
+	checkpoint, err := replay.Blobs(d.Path(replay.CheckpointDir))(end.Checkpoint)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("it is a download that lacks the optimizer's state; "+
+			"run assay job download %s --out %s --with-checkpoints", end.JobID, d)
+	} else if err != nil {
+		return nil, err
+	}
+	state, err := job.Restore(checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	from := &startingPoint{state: state}
+	for round, loss := range end.Losses[:min(state.Round, len(end.Losses))] {
+		from.metrics = append(from.metrics, metricsLine(round+1, loss, ","))
+	}
+	return from, nil
+}
