@@ -1,15 +1,20 @@
-// Package spelling finds the known word that a mistyped one was meant to be.
+// Package spelling finds the known word that a user meant by a mistyped word.
 package spelling
 
-import "strings"
+import (
+	"strings"
+	"unicode/utf8"
 
-// Nearest returns the known word that is most like the given one, whatever their case. It reports false if over half
-// of the word would have to change.
+	"github.com/hbollon/go-edlib"
+)
+
+// Nearest returns the known word that is most like the given word, ignoring case. It reports false if more than half
+// of the given word would have to change.
 func Nearest(word string, known []string) (nearest string, found bool) {
-	const mostBytes = 64 // it bounds the work, which grows with the square of the length
-	fold := func(text string) string { return strings.ToLower(text[:min(len(text), mostBytes)]) }
+	const maxBytes = 64 // Words are cut to this length, because the work grows with the square of the length.
+	fold := func(text string) string { return strings.ToLower(text[:min(len(text), maxBytes)]) }
 	word = fold(word)
-	least := len(word)/2 + 1
+	least := utf8.RuneCountInString(word)/2 + 1
 	for _, candidate := range known {
 		distance := Distance(word, fold(candidate))
 		if distance < least {
@@ -19,24 +24,6 @@ func Nearest(word string, known []string) (nearest string, found bool) {
 	return nearest, found
 }
 
-// Distance counts the insertions, deletions, changes and swaps of neighbours that turn one text into another.
-func Distance(a, b string) int {
-	var before, above []int
-	for i := range len(a) + 1 {
-		row := make([]int, len(b)+1)
-		for j := range row {
-			switch {
-			case i == 0 || j == 0:
-				row[j] = i + j
-			case a[i-1] == b[j-1]:
-				row[j] = above[j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				row[j] = 1 + min(above[j], row[j-1], before[j-2])
-			default:
-				row[j] = 1 + min(above[j], row[j-1], above[j-1])
-			}
-		}
-		before, above = above, row
-	}
-	return above[len(b)]
-}
+// Distance returns the edit distance between two strings: the fewest insertions, deletions, substitutions and swaps
+// of adjacent characters that turn a into b.
+func Distance(a, b string) int { return edlib.OSADamerauLevenshteinDistance(a, b) }
