@@ -1,5 +1,5 @@
-// Package disk writes files that survive a crash, and claims data directories.
-// It knows nothing of what the files hold.
+// Package disk writes files atomically, so that they survive a crash, and locks data directories. The package does
+// not interpret the contents of the files.
 package disk
 
 import (
@@ -17,13 +17,14 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// WriteFile replaces the file at path with data. After a crash the file is whole,
-// either old or new; once WriteFile has returned, it is new.
+// WriteFile atomically replaces the file at path with data. After a crash, the file holds either all of the old
+// contents or all of the new. Once WriteFile has returned, the new contents are on the disk.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	return WriteStream(path, mode, writing(data))
 }
 
-// WriteStream is WriteFile for what write writes. If that fails, the old file stays.
+// WriteStream is like WriteFile, but takes the contents from the write function. If that function fails, the old file
+// is left unchanged.
 func WriteStream(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	if err := replace(path, write, mode, true); err != nil {
 		return err
@@ -31,13 +32,13 @@ func WriteStream(path string, mode fs.FileMode, write func(io.Writer) error) err
 	return syncDir(filepath.Dir(path))
 }
 
-// WriteVolatile is WriteFile without the wait for the disk. Other processes never
-// see half a file, but a power cut may leave one.
+// WriteVolatile is like WriteFile, but does not sync. Other processes never see a partly written file, but a power
+// cut may leave the file incomplete.
 func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
 	return replace(path, writing(data), mode, false)
 }
 
-// Rename gives a file another name in its directory, which it keeps through a crash.
+// Rename renames a file within its directory, and syncs the directory so that the new name survives a crash.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -45,7 +46,7 @@ func Rename(from, to string) error {
 	return syncDir(filepath.Dir(to))
 }
 
-// Remove deletes a file, which stays gone through a crash.
+// Remove deletes a file, and syncs its directory so that a crash cannot bring the file back.
 func Remove(path string) error {
 	if err := os.Remove(path); err != nil {
 		return err
@@ -60,8 +61,12 @@ func writing(data []byte) func(io.Writer) error {
 	}
 }
 
+// replace writes a temporary file beside path and renames it to path. If durable is set, the file is synced first.
+//
+// The usual libraries do not fit here. google/renameio does not build on Windows, moby/sys/atomicwriter ignores the
+// umask, and neither of them nor natefinch/atomic syncs the directory.
 func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable bool) error {
-	// The file is created with its mode, and not changed to it, so that the umask holds.
+	// The mode is set when the file is created, because a later chmod would ignore the umask.
 	partial := filepath.Join(filepath.Dir(path), ".partial-"+rand.Text())
 	f, err := os.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
@@ -82,7 +87,7 @@ func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable
 
 func syncDir(path string) error {
 	if runtime.GOOS == "windows" {
-		return nil // it cannot open a directory for this
+		return nil // Windows cannot sync a directory.
 	}
 	dir, err := os.Open(path)
 	if err != nil {
@@ -91,11 +96,11 @@ func syncDir(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// Claim creates the data directory if need be, and locks it against every other
-// process until release is called or this process ends.
+// Claim creates a data directory if necessary, and locks it against every other process until release is called or
+// this process ends.
 //
-// format says what the directory holds, and in which version: "worker 1". A
-// directory of another format is refused.
+// format names the kind of data in the directory and its version, such as "worker 1". Claim refuses a directory that
+// has another format.
 func Claim(dir, format string) (release func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("data directory: %w", err)
@@ -106,7 +111,7 @@ func Claim(dir, format string) (release func(), err error) {
 	} else if !locked {
 		return nil, fmt.Errorf("another process is using %s; stop it, or give this one a directory of its own", dir)
 	}
-	release = func() { _ = lock.Close() } // the lock ends with the process at the latest
+	release = func() { _ = lock.Close() } // If Close fails, the lock still ends when the process exits.
 	if err := errors.Join(ignoreIfNew(dir), CheckFormat(dir, format)); err != nil {
 		release()
 		return nil, err
@@ -114,7 +119,8 @@ func Claim(dir, format string) (release func(), err error) {
 	return release, nil
 }
 
-// ignoreIfNew keeps a data directory out of Git if it holds only its lock. Any other files may be a user's own.
+// ignoreIfNew keeps a data directory out of Git if the directory holds nothing but its lock file. A directory with
+// other files is left alone, because those files may be the user's own.
 func ignoreIfNew(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil || len(entries) > 1 {
@@ -123,8 +129,8 @@ func ignoreIfNew(dir string) error {
 	return IgnoreInGit(dir)
 }
 
-// IgnoreInGit has Git pass over all that is in a directory, so that git add -A commits no key.
-// It leaves a .gitignore that is there already.
+// IgnoreInGit writes a .gitignore that covers everything in a directory, so that "git add -A" cannot commit a key. An
+// existing .gitignore is left unchanged.
 func IgnoreInGit(dir string) error {
 	path := filepath.Join(dir, ".gitignore")
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -133,7 +139,8 @@ func IgnoreInGit(dir string) error {
 	return WriteFile(path, []byte("# This directory holds keys or private data.\n*\n"), 0o644)
 }
 
-// CheckFormat is the part of Claim that needs no lock.
+// CheckFormat returns an error if the directory's FORMAT file names another format, and writes that file if it is
+// missing. Unlike Claim, CheckFormat does not lock the directory.
 func CheckFormat(dir, format string) error {
 	path, want := filepath.Join(dir, "FORMAT"), "assay "+format
 	stored, err := os.ReadFile(path)
@@ -145,7 +152,8 @@ func CheckFormat(dir, format string) error {
 	got := strings.TrimSpace(string(stored))
 	gotKind, gotVersion := splitFormat(got)
 	if kind, version := splitFormat(want); gotKind == kind && gotVersion > version {
-		return fmt.Errorf("%s was written by a newer Assay, in format %d, and this one reads up to %d; upgrade it", dir, gotVersion, version)
+		return fmt.Errorf("%s was written by a newer Assay, in format %d, and this one reads up to %d; upgrade it",
+			dir, gotVersion, version)
 	} else if got != want {
 		return fmt.Errorf("%s holds %q data, and this command needs %q; use another directory", dir, got, want)
 	}

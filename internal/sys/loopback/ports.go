@@ -8,12 +8,13 @@ import (
 	"net/netip"
 )
 
-// Ports are TCP ports, each reserved by holding the UDP port of the same number. That
-// keeps two local clusters from picking one port at once, and keeps a new cluster off
-// the port of another's dead coordinator, whose Raft traffic it would then receive.
+// Ports is a set of reserved TCP ports. Each port is reserved by holding the UDP port of the same number. The
+// reservation stops two local clusters from picking the same port at once. It also keeps a new cluster off the port
+// of another cluster's dead coordinator, where the new cluster would receive that coordinator's Raft traffic.
 type Ports []*net.UDPConn
 
-// Reserve finds a run of n free ports: from the usual one if it can, unless that is 0.
+// Reserve reserves n consecutive free ports. The run starts at the usual port if that is possible, and otherwise, or
+// if usual is 0, at a random port.
 func Reserve(n int, usual uint16) (Ports, error) {
 	// Outgoing connections take their ports from above this range.
 	const lowest, span, tries = 20_000, 12_000, 100
@@ -50,7 +51,7 @@ func reserveRun(first netip.AddrPort, n int) (reserved Ports, err error) {
 	return reserved, err
 }
 
-// Addrs returns the ports as HOST:PORT.
+// Addrs returns the address of each reserved port, as HOST:PORT.
 func (p Ports) Addrs() (addrs []string) {
 	for _, hold := range p {
 		addrs = append(addrs, hold.LocalAddr().String())
@@ -58,9 +59,9 @@ func (p Ports) Addrs() (addrs []string) {
 	return addrs
 }
 
-// Release ends the reservation.
+// Release frees the reserved ports for other clusters.
 func (p Ports) Release() {
 	for _, hold := range p {
-		_ = hold.Close() // nothing was ever sent on it
+		_ = hold.Close() // Nothing was sent on the socket, so a failure loses nothing.
 	}
 }

@@ -1,2 +1,2 @@
-// Package proc ties a process that this one starts to its life.
+// Package proc makes a child process end when its parent does.
 package proc

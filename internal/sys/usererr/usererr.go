@@ -1,5 +1,5 @@
-// Package usererr marks the errors that come of bad settings or input, as opposed to
-// work that failed. The command line exits with 2 for them.
+// Package usererr marks errors that are caused by bad settings or input, as opposed to work that failed. The command
+// line exits with status 2 for a marked error.
 package usererr
 
 import (
@@ -11,7 +11,7 @@ type marked struct{ error }
 
 func (m marked) Unwrap() error { return m.error }
 
-// Wrap marks err, unless it is nil.
+// Wrap marks err as the user's error. Wrap returns nil if err is nil.
 func Wrap(err error) error {
 	if err == nil {
 		return nil
@@ -19,8 +19,8 @@ func Wrap(err error) error {
 	return marked{err}
 }
 
-// Errorf returns a marked error.
+// Errorf is like fmt.Errorf, but marks the result as the user's error.
 func Errorf(format string, args ...any) error { return marked{fmt.Errorf(format, args...)} }
 
-// Is reports whether err, or any error that it wraps, is marked.
+// Is reports whether err, or any error that it wraps, is marked as the user's error.
 func Is(err error) bool { return errors.As(err, new(marked)) }

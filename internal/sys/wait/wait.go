@@ -1,4 +1,4 @@
-// Package wait is waiting that a context can end.
+// Package wait provides sleeps and condition waits that a context can cancel.
 package wait
 
 import (
@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// For waits for d to pass. It returns the context's error if that ends first.
+// For sleeps for the duration d. If the context ends first, For returns the context's error.
 func For(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
@@ -19,13 +19,13 @@ func For(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// A Signal wakes all who wait for something to change. Its zero value is ready.
+// A Signal wakes every goroutine that is waiting for some state to change. The zero value is ready to use.
 type Signal struct {
 	mu   sync.Mutex
 	next chan struct{}
 }
 
-// Next returns a channel that the next Notify closes.
+// Next returns a channel that is closed by the next call of Notify.
 func (s *Signal) Next() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -35,7 +35,7 @@ func (s *Signal) Next() <-chan struct{} {
 	return s.next
 }
 
-// Notify announces a change, after it has been made.
+// Notify wakes all current waiters. Call it after the state has changed.
 func (s *Signal) Notify() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,8 +45,8 @@ func (s *Signal) Notify() {
 	}
 }
 
-// Until returns when done reports true, asking it now and after each change. It
-// returns the context's error if that ends first.
+// Until blocks until done reports true. It calls done immediately, and again after each Notify. If the context ends
+// first, Until returns the context's error.
 func (s *Signal) Until(ctx context.Context, done func() bool) error {
 	for {
 		changed := s.Next()
