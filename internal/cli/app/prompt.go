@@ -5,6 +5,8 @@ import (
 	"context"
 	"os"
 	"strings"
+
+	"github.com/assay/assay/internal/sys/charset"
 )
 
 func ReadLine() string {
@@ -15,7 +17,8 @@ func ReadLine() string {
 // AwaitLine returns the line that read gets from the user, unless the user interrupts the program first.
 func AwaitLine(ctx context.Context, read func() string) (string, error) {
 	typed := make(chan string, 1)
-	go func() { typed <- strings.TrimSpace(strings.TrimPrefix(read(), "\ufeff")) }() // the program ends soon after an interrupt
+	// The goroutine may stay blocked after an interrupt, but the program then ends soon.
+	go func() { typed <- strings.TrimSpace(charset.Text([]byte(read()))) }()
 	select {
 	case <-ctx.Done():
 		return "", ctx.Err()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/charset"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -71,9 +72,9 @@ func journalLine(path, txid string) (found string, _ error) {
 	if err != nil {
 		return "", usererr.Errorf("--journal: %w", err)
 	}
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(charset.Text(text)) {
 		if strings.Contains(line, `"`+txid+`"`) {
-			found = strings.ToValidUTF8(strings.TrimPrefix(line, "\ufeff"), "")
+			found = strings.ToValidUTF8(line, "")
 		}
 	}
 	if found == "" {

@@ -1,5 +1,5 @@
-// Package blobstore keeps byte strings in a directory, each under its own hash. It
-// never hands out bytes that it has not just checked against that hash.
+// Package blobstore keeps blobs in a directory, each in a file that is named by its hash. The store checks a blob
+// against its hash every time that it returns the blob.
 package blobstore
 
 import (
@@ -20,24 +20,25 @@ import (
 
 // A Store is a directory of blobs. It is safe for concurrent use.
 type Store struct {
-	dir      string
-	write    func(path string, data []byte, mode fs.FileMode) error
-	evicting sync.RWMutex // keeps a use from slipping in between Evict's look and its deed
+	dir   string
+	write func(path string, data []byte, mode fs.FileMode) error
+	// evicting stops a blob from being stored or touched between Evict's check of its time and its deletion.
+	evicting sync.RWMutex
 }
 
-// Open returns a store in which a blob is on the disk when Put returns.
+// Open returns a durable store in dir, in which a blob has been synced to the disk when Put returns.
 func Open(dir string) (*Store, error) {
 	return &Store{dir: dir, write: disk.WriteFile}, os.MkdirAll(dir, 0o700)
 }
 
-// OpenCache returns a faster store, for blobs that can be had again.
+// OpenCache returns a store that does not sync its writes. It is faster, and suits blobs that can be fetched again.
 func OpenCache(dir string) (*Store, error) {
 	return &Store{dir: dir, write: disk.WriteVolatile}, os.MkdirAll(dir, 0o700)
 }
 
 func (s *Store) path(h blob.Hash) string { return filepath.Join(s.dir, h.String()) }
 
-// Put stores data. Storing a blob again mends a damaged copy.
+// Put stores data and returns its hash. Storing a blob again repairs a damaged copy.
 func (s *Store) Put(data []byte) (blob.Hash, error) {
 	h := blob.Sum(data)
 	s.evicting.RLock()
@@ -45,7 +46,7 @@ func (s *Store) Put(data []byte) (blob.Hash, error) {
 	return h, s.write(s.path(h), data, 0o600)
 }
 
-// Get returns a blob. It deletes a damaged one, which is then missing.
+// Get returns the blob with the given hash. If the stored copy is damaged, Get deletes it and reports blob.ErrMissing.
 func (s *Store) Get(h blob.Hash) ([]byte, error) {
 	data, err := os.ReadFile(s.path(h))
 	switch {
@@ -59,7 +60,8 @@ func (s *Store) Get(h blob.Hash) ([]byte, error) {
 	return data, nil
 }
 
-// Open is Get for a blob of any size. It reads the file once to check it, and then hands it out.
+// Open is like Get, but returns a reader, so the blob need not fit in memory. Open first reads the whole file once to
+// check its hash.
 func (s *Store) Open(h blob.Hash) (io.ReadCloser, error) {
 	file, err := os.Open(s.path(h))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -79,9 +81,11 @@ func (s *Store) Open(h blob.Hash) (io.ReadCloser, error) {
 	return file, nil
 }
 
-// PutFrom is Put for a blob of any size, which is on the disk when it returns.
+// PutFrom is like Put, but streams the blob from r. The blob is synced to the disk when PutFrom returns, even in a
+// cache.
 func (s *Store) PutFrom(r io.Reader) (h blob.Hash, err error) {
-	// Until it has been read, it has no name. List clears away what a crash leaves of it.
+	// The hash is unknown until all of r is read, so the blob starts under a temporary name. If a crash leaves that
+	// file behind, List deletes it.
 	arriving := filepath.Join(s.dir, ".arriving-"+rand.Text())
 	if err := disk.WriteStream(arriving, 0o600, func(w io.Writer) (err error) {
 		h, err = blob.SumOf(io.TeeReader(r, w))
@@ -94,7 +98,7 @@ func (s *Store) PutFrom(r io.Reader) (h blob.Hash, err error) {
 	return h, disk.Rename(arriving, s.path(h))
 }
 
-// Size returns the length of a blob's file, or 0 without one.
+// Size returns the size in bytes of a blob's file, or 0 if the store has no such file.
 func (s *Store) Size(h blob.Hash) int64 {
 	if info, err := os.Stat(s.path(h)); err == nil {
 		return info.Size()
@@ -102,7 +106,8 @@ func (s *Store) Size(h blob.Hash) int64 {
 	return 0
 }
 
-// Used returns when a blob was last stored or touched, if the store has a file for it.
+// Used returns the time at which a blob was last stored or touched. found is false if the store has no file for the
+// blob.
 func (s *Store) Used(h blob.Hash) (when time.Time, found bool) {
 	if info, err := os.Stat(s.path(h)); err == nil {
 		return info.ModTime(), true
@@ -110,11 +115,10 @@ func (s *Store) Used(h blob.Hash) (when time.Time, found bool) {
 	return when, false
 }
 
-// Touch reports whether the store has a file for the blob, without reading it,
-// and counts that as a use.
+// Touch marks a blob as used now, and reports whether the store has a file for it. Touch does not read the file.
 func (s *Store) Touch(h blob.Hash) bool { return s.SetUsed(h, time.Now()) }
 
-// SetUsed is Touch as of another time.
+// SetUsed is like Touch, but records the given time as the blob's last use.
 func (s *Store) SetUsed(h blob.Hash, when time.Time) bool {
 	s.evicting.RLock()
 	defer s.evicting.RUnlock()
@@ -132,21 +136,21 @@ func (s *Store) remove(h blob.Hash) error {
 type Entry struct {
 	Hash blob.Hash
 	Size int64
-	Used time.Time // when it was last stored or touched
+	Used time.Time // when the blob was last stored or touched
 }
 
-// List returns the store's blobs, the least recently used first. On its way it
-// deletes what crashes have left of unfinished writes.
+// List returns the store's blobs, least recently used first. It also deletes temporary files over an hour old, which
+// crashes have left behind.
 func (s *Store) List() ([]Entry, error) {
 	files, err := os.ReadDir(s.dir)
 	var entries []Entry
 	for _, file := range files {
 		info, statErr := file.Info()
 		if statErr != nil {
-			continue // removed since the directory was read
+			continue // The file was removed after the directory was read.
 		}
 		if h, parseErr := blob.ParseHash(file.Name()); parseErr == nil {
-			entries = append(entries, Entry{h, info.Size(), info.ModTime()})
+			entries = append(entries, Entry{Hash: h, Size: info.Size(), Used: info.ModTime()})
 		} else if file.Name()[0] == '.' && time.Since(info.ModTime()) > time.Hour {
 			err = errors.Join(err, os.Remove(filepath.Join(s.dir, file.Name())))
 		}
@@ -155,7 +159,7 @@ func (s *Store) List() ([]Entry, error) {
 	return entries, err
 }
 
-// Evict deletes a listed blob, unless it has been used since.
+// Evict deletes a blob that List returned, unless the blob has been used since it was listed.
 func (s *Store) Evict(e Entry) error {
 	s.evicting.Lock()
 	defer s.evicting.Unlock()
@@ -169,7 +173,8 @@ func (s *Store) Evict(e Entry) error {
 func (s *Store) Trim(limitBytes int64) (keptBytes int64, err error) {
 	entries, err := s.List()
 	for _, e := range slices.Backward(entries) {
-		if limitBytes -= e.Size; limitBytes < 0 {
+		limitBytes -= e.Size
+		if limitBytes < 0 {
 			err = errors.Join(err, s.Evict(e))
 		} else {
 			keptBytes += e.Size

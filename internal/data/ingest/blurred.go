@@ -8,8 +8,8 @@ import (
 	"github.com/assay/assay/internal/data/ingest/table"
 )
 
-// refuseBlurred stops an array in which some value of the rows, such as a time stamp, loses its meaning as a float32.
-// A table's column is centred instead, but an array reaches the model as it is.
+// refuseBlurred returns an error if some position in an array's rows, such as a time stamp, has values that float32
+// cannot tell apart. A table column of that kind is centred instead, but an array reaches the model unchanged.
 func refuseBlurred(a *npy.Array) error {
 	if a.IsText() || a.IsByte() {
 		return nil
@@ -19,7 +19,7 @@ func refuseBlurred(a *npy.Array) error {
 		return err
 	}
 	defer rows.Close()
-	// Only a value that is large in every row can blur, so the first row settles nearly every array.
+	// A position can blur only if its value is large in every row, so the first row rules out nearly every array.
 	const large = 1 << 24
 	spans := map[int]*table.Span{}
 	for n := 0; n < a.Shape[0] && (n == 0 || len(spans) > 0); n++ {

@@ -18,19 +18,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// ErrDownload marks a failure that is the network's or the server's, and not the user's.
+// ErrDownload marks a download that failed because of the network or the server, and not because of the user.
 var ErrDownload = errors.New("the download failed")
 
-// stallLimit ends a download that has had no byte for so long. A slow one may take any time.
+// stallLimit is how long a download may go without receiving a byte. A slow download has no overall time limit.
 var stallLimit = time.Minute
 
-// IsURL reports whether a source is to be downloaded, and so is not a path.
+// IsURL reports whether a source is an http or https URL to download, rather than a local path.
 func IsURL(source string) bool {
 	scheme, _, found := strings.Cut(source, "://")
 	return found && (strings.EqualFold(scheme, "http") || strings.EqualFold(scheme, "https"))
 }
 
-// withoutSecrets drops the parts of a URL that may hold a password or a token.
+// withoutSecrets removes the parts of a URL that may hold a password or a token. A local path is returned unchanged.
 func withoutSecrets(source string) string {
 	if u, err := url.Parse(source); err == nil && IsURL(source) {
 		return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
@@ -42,7 +42,7 @@ func checksum(spec *assayv1.DatasetSpec) string {
 	return strings.TrimPrefix(strings.ToLower(spec.GetChecksum()), "sha256:")
 }
 
-// list returns the files of the source, once they have passed its checksum.
+// list returns the files of the source. It downloads a URL first, and verifies the checksum option if that is set.
 func (r *reading) list() (files []unpack.File, err error) {
 	source, isFolder := r.Spec.GetSource(), false
 	switch {
@@ -73,7 +73,8 @@ func (r *reading) list() (files []unpack.File, err error) {
 	if _, err := io.Copy(sum, raw); err != nil {
 		return nil, err
 	} else if got := hex.EncodeToString(sum.Sum(nil)); got != checksum(r.Spec) {
-		return nil, fmt.Errorf("its SHA-256 is %s, and checksum is %s; the file has changed, or is not the one that was meant", got, checksum(r.Spec))
+		return nil, fmt.Errorf("its SHA-256 is %s, and checksum is %s; "+
+			"the file has changed, or is not the one that was meant", got, checksum(r.Spec))
 	}
 	return files, nil
 }
@@ -87,13 +88,14 @@ func (r *reading) download(address string) (unpack.File, error) {
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
 			err = withURL.Err
 		}
-		return fmt.Errorf("%w: %w; try again, or download the file yourself", ErrDownload, cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("%w: %w; try again, or download the file yourself",
+			ErrDownload, cmp.Or(context.Cause(ctx), err))
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return unpack.File{}, fmt.Errorf("it is not a valid URL: %w", errors.Unwrap(err))
 	}
-	// The checksum is of the file as it is published, so nothing may unzip it on the way.
+	// The checksum covers the file as it is published, so the HTTP client must not decompress the response.
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
@@ -104,11 +106,13 @@ func (r *reading) download(address string) (unpack.File, error) {
 	if response.StatusCode >= http.StatusInternalServerError {
 		return unpack.File{}, failed(fmt.Errorf("the server answered %s", response.Status))
 	} else if response.StatusCode != http.StatusOK {
-		return unpack.File{}, fmt.Errorf("the server answered %s; check the address, or download the file yourself if it needs a login", response.Status)
+		return unpack.File{}, fmt.Errorf("the server answered %s; check the address, "+
+			"or download the file yourself if it needs a login", response.Status)
 	}
 	body := readFunc(func(p []byte) (int, error) {
 		n, err := response.Body.Read(p)
-		if stalled.Reset(stallLimit); err != nil && !errors.Is(err, io.EOF) {
+		stalled.Reset(stallLimit)
+		if err != nil && !errors.Is(err, io.EOF) {
 			err = failed(err)
 		}
 		return n, err

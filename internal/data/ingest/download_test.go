@@ -21,7 +21,7 @@ func TestDownloads(t *testing.T) {
 		case "/moved":
 			http.Redirect(w, r, "/f.csv.gz", http.StatusFound)
 		case "/f.csv.gz":
-			w.Header().Set("Content-Encoding", "gzip") // as servers wrongly say of a .gz file
+			w.Header().Set("Content-Encoding", "gzip") // Some servers wrongly send this header for a .gz file.
 			_, _ = w.Write(packed)
 		case "/short":
 			w.Header().Set("Content-Length", "9999")
@@ -44,7 +44,8 @@ func TestDownloads(t *testing.T) {
 		t.Errorf("half a download gave %v", err)
 	}
 	var progress []string
-	must(Read(t.Context(), Config{Spec: from(server.URL + "/moved"), Put: Discard, Progress: func(what string, done, total int64) {
+	moved := from(server.URL + "/moved")
+	must(Read(t.Context(), Config{Spec: moved, Put: Discard, Progress: func(what string, done, total int64) {
 		progress = append(progress, fmt.Sprint(what, " ", done, total))
 	}}))
 	if want := fmt.Sprint("bytes downloaded ", len(packed), len(packed)); !slices.Contains(progress, want) {
@@ -62,7 +63,8 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	read(t, whole, "")
 	refused(t, cut, "", "cut off")
 	ctx, cancel := context.WithCancel(t.Context())
-	if _, err := Read(ctx, Config{Spec: from(whole), Put: Discard, Progress: func(string, int64, int64) { cancel() }}); !errors.Is(err, context.Canceled) {
+	cancelling := Config{Spec: from(whole), Put: Discard, Progress: func(string, int64, int64) { cancel() }}
+	if _, err := Read(ctx, cancelling); !errors.Is(err, context.Canceled) {
 		t.Errorf("an interrupted read gave %v", err)
 	}
 	equal(t, "[]", must(os.ReadDir(temp)))

@@ -14,37 +14,54 @@ import (
 	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/charset"
 )
 
-// A format is one kind of dataset.
+// A format describes one kind of dataset: how to recognise its files, and how to open them.
 type format struct {
-	name    string // as the option has it
-	noun    string
-	options string // those that it takes, besides the ones that all do
-	// claims reports whether the files' names are laid out as this format's. It is nil for
-	// a format of single files, which are told apart by their content.
+	name    string // the value of the format option that selects this format
+	noun    string // what messages call a dataset of this format
+	options string // the options that the format accepts besides the common ones, separated by spaces
+	// claims reports whether the file names follow this format's layout. The field is nil for tables and texts, which
+	// are recognised by their content.
 	claims func(files []unpack.File) bool
 	open   func(r *reading, files []unpack.File) (*source, error)
 }
 
 var (
-	tableFormat = &format{"table", "a table", "label label_kind missing ignore categorical delimiter decimal header skip_lines charset center unseen_classes", nil, (*reading).openTable}
-	textFormat  = &format{"text", "plain text", "context charset", nil, (*reading).openText}
-	formats     = []*format{
-		{"idx", "IDX files", "label_kind resize channels unseen_classes", claimsIDX, (*reading).openIDX},
-		{"cifar", "CIFAR files", "label resize channels unseen_classes", claimsCIFAR, (*reading).openCIFAR},
-		{"npz", "NumPy arrays", "label_kind resize channels channels_last center unseen_classes", claimsArrays, (*reading).openArrays},
-		{"images", "a folder of images", "resize channels skip_unreadable", claimsImages, (*reading).openImages},
+	tableFormat = &format{
+		name: "table", noun: "a table", open: (*reading).openTable,
+		options: "label label_kind missing ignore categorical delimiter decimal header skip_lines charset center " +
+			"unseen_classes",
+	}
+	textFormat = &format{name: "text", noun: "plain text", open: (*reading).openText, options: "context charset"}
+	formats    = []*format{
+		{
+			name: "idx", noun: "IDX files", claims: claimsIDX, open: (*reading).openIDX,
+			options: "label_kind resize channels unseen_classes",
+		},
+		{
+			name: "cifar", noun: "CIFAR files", claims: claimsCIFAR, open: (*reading).openCIFAR,
+			options: "label resize channels unseen_classes",
+		},
+		{
+			name: "npz", noun: "NumPy arrays", claims: claimsArrays, open: (*reading).openArrays,
+			options: "label_kind resize channels channels_last center unseen_classes",
+		},
+		{
+			name: "images", noun: "a folder of images", claims: claimsImages, open: (*reading).openImages,
+			options: "resize channels skip_unreadable",
+		},
 		tableFormat,
 		textFormat,
 	}
 )
 
-// maxNesting is the limit on archives inside archives.
+// maxNesting is the greatest depth to which archives inside archives are opened.
 const maxNesting = 4
 
-// detect returns the format, and the files to give it. It looks inside an archive that is
-// all there is to read.
+// detect returns the format of a source, and the files that the format should open. If the only data file is an
+// archive, detect looks inside the archive.
 func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err error) {
 	wanted := r.Spec.File != nil
 	for range maxNesting + 1 {
@@ -63,7 +80,8 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 			}
 		}
 		if !unpack.IsArchive(head) && wanted {
-			return nil, nil, fmt.Errorf("file is %q, and the source has no such file or folder; it holds %s", r.Spec.GetFile(), listFiles(files))
+			return nil, nil, fmt.Errorf("file is %q, and the source has no such file or folder; it holds %s",
+				r.Spec.GetFile(), listFiles(files))
 		} else if !unpack.IsArchive(head) {
 			f, err := r.detectLoose(loose)
 			if err == nil {
@@ -79,20 +97,22 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 	return nil, nil, fmt.Errorf("it has archives more than %d deep, which is the limit; unpack it", maxNesting)
 }
 
-// claimant returns the format that the names of the files show, if any.
+// claimant returns the format whose layout the file names follow, or nil if there is none. Two matches are an error.
 func (r *reading) claimant(files []unpack.File) (found *format, err error) {
 	for _, f := range formats {
 		if f.claims == nil || r.Spec.Format != nil && r.Spec.GetFormat() != f.name || !f.claims(files) {
 			continue
 		} else if found != nil {
-			return nil, fmt.Errorf("it holds both %s and %s; set format to %s or %s", found.noun, f.noun, found.name, f.name)
+			return nil, fmt.Errorf("it holds both %s and %s; set format to %s or %s",
+				found.noun, f.noun, found.name, f.name)
 		}
 		found = f
 	}
 	return found, nil
 }
 
-// choose returns what the option file names. Folders around it need not be spelled out.
+// choose returns the files that the file option selects, by the name of a file or a folder. The name may leave out
+// the enclosing folders.
 func choose(files []unpack.File, name string) []unpack.File {
 	name = "/" + strings.Trim(norm.NFC.String(path.Clean(name)), "/") + "/"
 	for _, matches := range []func(whole, part string) bool{strings.HasPrefix, strings.Contains} {
@@ -112,9 +132,12 @@ func filter(files []unpack.File, keep func(unpack.File) bool) (kept []unpack.Fil
 	return kept
 }
 
-var documentName = regexp.MustCompile(`^(readme|licen[cs]e|copying|citation|changelog|index$|_success$|sha\d+sums|md5sums|(sample|gender)_?submission\.)|\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
+// documentName matches the lower-case names of files that accompany a dataset, such as its README and its licence.
+var documentName = regexp.MustCompile(
+	`^(readme|licen[cs]e|copying|citation|changelog|index$|_success$|sha\d+sums|md5sums|` +
+		`(sample|gender)_?submission\.)|\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
 
-// withoutDocuments leaves out what comes with a dataset, unless that is all there is.
+// withoutDocuments removes the files that documentName matches. If that would leave nothing, all files are returned.
 func withoutDocuments(files []unpack.File) []unpack.File {
 	if rest := filter(files, func(f unpack.File) bool { return !documentName.MatchString(f.Base()) }); len(rest) > 0 {
 		return rest
@@ -136,24 +159,27 @@ var splitsByWord = map[string]dataset.Split{
 	"test": dataset.Test, "testing": dataset.Test, "t10k": dataset.Test,
 }
 
-// partName matches one of the files into which Spark, Arrow and Hugging Face cut a table.
+// partName matches the name of a part file. Spark, Arrow and Hugging Face store a large table as several parts.
 var partName = regexp.MustCompile(`\d+-of-\d+|^part[-.]\d+`)
 
-// bySplit sorts tables or texts by the words in their names. A lone file is for training,
-// whatever it is called.
+// bySplit assigns tables or texts to the training, validation and test splits by the words in their paths. A single
+// file is always the training split, whatever its name.
 func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err error) {
+	isNotLetter := func(r rune) bool { return r < 'a' || r > 'z' }
+	isWholeTable := func(f unpack.File) bool { return !partName.MatchString(f.Base()) }
 	for _, f := range files {
 		split := dataset.Train
-		for _, word := range strings.FieldsFunc(strings.ToLower(f.Name), func(r rune) bool { return r < 'a' || r > 'z' }) {
+		for _, word := range strings.FieldsFunc(strings.ToLower(f.Name), isNotLetter) {
 			if s, ok := splitsByWord[word]; ok && len(files) > 1 {
-				split = s // the last word counts, since folders come first
+				split = s // The last such word wins, so a file's own name overrides its folder's.
 			}
 		}
 		splits[split] = append(splits[split], f)
 	}
 	for _, group := range splits {
-		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, func(f unpack.File) bool { return !partName.MatchString(f.Base()) }) {
-			return splits, fmt.Errorf("it holds %s; set file to the one to read, or keep one table or text each for train, val and test, with that word in its name (%s)", listFiles(files), otherSources)
+		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, isWholeTable) {
+			return splits, fmt.Errorf("it holds %s; set file to the one to read, or keep one table or text "+
+				"each for train, val and test, with that word in its name (%s)", listFiles(files), otherSources)
 		}
 	}
 	return splits, nil
@@ -161,39 +187,67 @@ func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err e
 
 const otherSources = "a source may also be an .npz file, IDX or CIFAR files, or a folder of images for each class"
 
-// detectLoose tells a table from a text, and both from what is neither.
+// detectLoose chooses between the table and text formats for files that no other format has claimed. If the files are
+// neither tables nor texts, the error says what they appear to be.
 func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 	forced := r.Spec.GetFormat()
+	isCIFARPickle := func(f unpack.File) bool { return f.Base() == "batches.meta" || f.Base() == "meta" }
 	switch {
 	case forced != "" && forced != tableFormat.name && forced != textFormat.name:
 		return nil, fmt.Errorf("format is %s, and the source is not laid out so; it holds %s", forced, listFiles(files))
 	case len(files) == 0:
 		return nil, errors.New("it holds no table or text; " + otherSources)
 	case !slices.ContainsFunc(files, func(f unpack.File) bool { return !hasImageName(f) }):
-		return nil, errors.New("images need a folder for each class, and at least two classes, as in photos/cat/1.png and photos/dog/2.png")
+		return nil, errors.New("images need a folder for each class, and at least two classes, " +
+			"as in photos/cat/1.png and photos/dog/2.png")
 	case slices.ContainsFunc(files, func(f unpack.File) bool {
 		return strings.HasSuffix(f.Name, "xl/workbook.xml") || f.Name == "content.xml"
 	}):
 		return nil, errors.New("it is a spreadsheet; save it as CSV")
 	case slices.ContainsFunc(files, func(f unpack.File) bool { return f.Ext() == ".npy" }):
-		return nil, fmt.Errorf("it holds %s, and arrays must be named x_train and y_train; save them with np.savez(file, x_train=x, y_train=y)", listFiles(files))
-	case slices.ContainsFunc(files, func(f unpack.File) bool { return f.Base() == "batches.meta" || f.Base() == "meta" }):
-		return nil, errors.New("it looks like CIFAR's Python version, whose pickles are never loaded; download the binary version")
+		return nil, fmt.Errorf("it holds %s, and arrays must be named x_train and y_train; "+
+			"save them with np.savez(file, x_train=x, y_train=y)", listFiles(files))
+	case slices.ContainsFunc(files, isCIFARPickle):
+		return nil, errors.New("it looks like CIFAR's Python version, whose pickles are never loaded; " +
+			"download the binary version")
 	}
 	splits, err := bySplit(files)
 	if err != nil {
 		return nil, err
-	} else if forced == textFormat.name {
-		return textFormat, nil
 	}
 	for _, f := range files {
-		if head, err := f.Head(); err != nil {
-			return nil, fmt.Errorf("%s: %w", f.Name, err)
-		} else if what := resemblance(head); what != "text" && !table.IsParquet(head) {
-			return nil, fmt.Errorf("%s is not a table or a text: it looks like %s", f.Name, what)
+		if err := r.checkContent(f); err != nil {
+			return nil, err
 		}
 	}
+	if forced == textFormat.name {
+		return textFormat, nil
+	}
 	return r.tableOrText(splits[dataset.Train][0])
+}
+
+// checkContent returns an error if the first bytes of a file show that it is not a table or a text. When the format
+// option says text, any content is accepted, except binary data for which the charset option names no encoding.
+func (r *reading) checkContent(f unpack.File) error {
+	head, err := f.Head()
+	if err != nil {
+		return fmt.Errorf("%s: %w", f.Name, err)
+	}
+	if r.Spec.GetFormat() == textFormat.name {
+		if r.Spec.Charset == nil && looksBinary(charset.Text(head)) {
+			return fmt.Errorf("%s looks like binary data; %s; to train on its bytes, set charset to utf-8",
+				f.Name, utf16Remedy)
+		}
+		return nil
+	}
+	what := resemblance(head, r.Spec.GetCharset())
+	if what == plainText || table.IsParquet(head) {
+		return nil
+	}
+	if what == binaryData {
+		what += "; " + utf16Remedy
+	}
+	return fmt.Errorf("%s is not a table or a text: it looks like %s", f.Name, what)
 }
 
 func (r *reading) tableOrText(f unpack.File) (*format, error) {

@@ -16,7 +16,8 @@ import (
 )
 
 func TestOneSetOfImagesHasOneHashInEveryFormat(t *testing.T) {
-	folder, cifar, first, last, labels := files{}, files{}, map[string][]byte{}, map[string][]byte{}, map[string][]int64{}
+	folder, cifar := files{}, files{}
+	first, last, labels := map[string][]byte{}, map[string][]byte{}, map[string][]int64{}
 	for i := range 40 {
 		split, batch, class := "train", fmt.Sprintf("data_batch_%d.bin", 1+i/6), i/3
 		if i >= 30 {
@@ -33,8 +34,10 @@ func TestOneSetOfImagesHasOneHashInEveryFormat(t *testing.T) {
 	}
 	npz := func(x map[string][]byte, shape ...int) []byte {
 		return zipOf("", files{
-			"x_train.npy": array("|u1", x["train"], append([]int{30}, shape...)...), "y_train.npy": array("<i8", labels["train"], 30),
-			"X_test.npy": array("|u1", x["test"], append([]int{10}, shape...)...), "y_test.npy": array("<i8", labels["test"], 10, 1),
+			"x_train.npy": array("|u1", x["train"], append([]int{30}, shape...)...),
+			"y_train.npy": array("<i8", labels["train"], 30),
+			"X_test.npy":  array("|u1", x["test"], append([]int{10}, shape...)...),
+			"y_test.npy":  array("<i8", labels["test"], 10, 1),
 		})
 	}
 	sources := map[string]string{
@@ -44,7 +47,10 @@ func TestOneSetOfImagesHasOneHashInEveryFormat(t *testing.T) {
 		"tar.gz":         file(t, "p", zipped(tarOf("./outer/inner/", folder))),
 	}
 	plain := idxtest.Folder(t, folder)
-	maps.Copy(folder, files{"__MACOSX/train/0/._00.png": {1}, "train/0/Thumbs.db": {1}, "train/0/notes.txt": {1}, "train_labels.csv": {1}, "preview.png": pngOf(pattern(2, 2, 0))})
+	maps.Copy(folder, files{
+		"__MACOSX/train/0/._00.png": {1}, "train/0/Thumbs.db": {1}, "train/0/notes.txt": {1},
+		"train_labels.csv": {1}, "preview.png": pngOf(pattern(2, 2, 0)),
+	})
 	sources["zip with strays"] = file(t, "p.zip", zipOf("photos/", folder))
 	for _, options := range []string{"", "resize: [9, 40] channels: 1 validation: 0.2"} {
 		want := read(t, plain, options)
@@ -55,7 +61,8 @@ func TestOneSetOfImagesHasOneHashInEveryFormat(t *testing.T) {
 }
 
 func TestMixedImagesArePinned(t *testing.T) {
-	grey, deep, faint := image.NewGray(image.Rect(0, 0, 5, 9)), image.NewGray16(image.Rect(0, 0, 30, 3)), pattern(12, 12, 3)
+	grey, deep := image.NewGray(image.Rect(0, 0, 5, 9)), image.NewGray16(image.Rect(0, 0, 30, 3))
+	faint := pattern(12, 12, 3)
 	indexed := image.NewPaletted(image.Rect(0, 0, 4, 4), color.Palette{color.NRGBA{200, 10, 30, 0}, color.White})
 	for i := range 45 {
 		grey.Pix[i], deep.Pix[4*i], faint.Pix[4*i+3], indexed.Pix[i%16] = byte(5*i), byte(3*i), byte(i), byte(i%3%2)
@@ -66,7 +73,8 @@ func TestMixedImagesArePinned(t *testing.T) {
 	}
 	refused(t, idxtest.Folder(t, content), "", "Z/1.jpg is 12 x 12, and b/1.JPG is 37 x 51", "set resize")
 	r := read(t, idxtest.Folder(t, content), "resize: [8, 10]")
-	equal(t, "[Z b train] [3 8 10] 5 fa1a5fc9817ba692dcd455bc243b677dbed449b862f669ff63506ac101ed19c0", r.Classes, r.Shape, r.Train.Rows, r.Hash())
+	equal(t, "[Z b train] [3 8 10] 5 fa1a5fc9817ba692dcd455bc243b677dbed449b862f669ff63506ac101ed19c0",
+		r.Classes, r.Shape, r.Train.Rows, r.Hash())
 
 	r = read(t, idxtest.Folder(t, files{"a/1.png": pngOf(grey), "a/2.png": pngOf(deep), "b/1.jpg": jpegOf(grey)}), "")
 	equal(t, "[1 9 5] true", r.Shape, strings.Contains(r.notes, "1 of 3 images are resized"))
@@ -110,7 +118,10 @@ func TestCIFAR100(t *testing.T) {
 	names := func(prefix string, n int) []byte {
 		return []byte(column("", n, func(i int) string { return fmt.Sprint(prefix, i, "\r") }))
 	}
-	content := files{"train.bin": append(record(19, 99), record(3, 42)...), "test.bin": record(3, 42), "fine_label_names.txt": names("f", 100), "coarse_label_names.txt": names("c", 20)}
+	content := files{
+		"train.bin": append(record(19, 99), record(3, 42)...), "test.bin": record(3, 42),
+		"fine_label_names.txt": names("f", 100), "coarse_label_names.txt": names("c", 20),
+	}
 	for options, want := range map[string]string{"": "100 f42", `label: "coarse"`: "20 c3"} {
 		r := read(t, idxtest.Folder(t, content), options)
 		equal(t, want, len(r.Classes), r.Classes[int(r.rows(dataset.Test)[0][cifarPixels])])
@@ -124,7 +135,8 @@ func TestCIFAR100(t *testing.T) {
 		content["train.bin"] = train
 		refused(t, idxtest.Folder(t, content), "", want)
 	}
-	refused(t, idxtest.Folder(t, files{"batches.meta": {0x80, 2}, "data_batch_1": {0x80, 2}}), "", "download the binary version")
+	pickles := files{"batches.meta": {0x80, 2}, "data_batch_1": {0x80, 2}}
+	refused(t, idxtest.Folder(t, pickles), "", "download the binary version")
 }
 
 func TestArrays(t *testing.T) {
@@ -141,9 +153,15 @@ func TestArrays(t *testing.T) {
 		{x, array("<f4", []float32{1, 0}, 2), "", "[2] [] [[0.5 -1 1] [2 300 0]]"},
 		{x, array("<f4", []float32{1, 0}, 2), `label_kind: "classes"`, "[2] [0 1] [[0.5 -1 1] [2 300 0]]"},
 		{x, array("<U2", []rune("zéa\x00"), 2), "", "[2] [a zé] [[0.5 -1 1] [2 300 0]]"},
-		{array("|u1", []byte{1, 2, 3, 255}, 2, 2), array("<i2", []int16{2, 3, 0, 1}, 2, 2), "", "[2] [0 1 2 3] [[1 2 2 3] [3 255 0 1]]"},
+		{
+			array("|u1", []byte{1, 2, 3, 255}, 2, 2), array("<i2", []int16{2, 3, 0, 1}, 2, 2),
+			"", "[2] [0 1 2 3] [[1 2 2 3] [3 255 0 1]]",
+		},
 		{array("|u1", []byte{0, 255, 51, 0}, 2, 1, 2), y, "", "[1 1 2] [0 1 2] [[0 1 2] [0.2 0 0]]"},
-		{array("|u1", []byte{0, 255, 51, 0}, 1, 1, 2, 2), array("|b1", []bool{true}, 1), "channels_last: true", "[2 1 2] [0 1] [[0 0.2 1 0 1]]"},
+		{
+			array("|u1", []byte{0, 255, 51, 0}, 1, 1, 2, 2), array("|b1", []bool{true}, 1),
+			"channels_last: true", "[2 1 2] [0 1] [[0 0.2 1 0 1]]",
+		},
 	} {
 		r := read(t, npz(c.x, c.y), c.options)
 		equal(t, c.want, r.Shape, r.Classes, r.sorted())
@@ -164,7 +182,8 @@ func TestArrays(t *testing.T) {
 	}
 	refused(t, npz(x, y), "resize: [2, 2]", "resize applies to")
 	refused(t, file(t, "a.npz", zipOf("", files{"arr_0.npy": x, "arr_1.npy": y})), "", "must be named x_train")
-	refused(t, file(t, "a.npz", zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_test.npy": x})), "", "x_test.npy has no partner")
+	unpaired := zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_test.npy": x})
+	refused(t, file(t, "a.npz", unpaired), "", "x_test.npy has no partner")
 	both := file(t, "a.npz", zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_val.npy": x, "y_val.npy": y}))
 	equal(t, "2", read(t, both, "").Validation.Rows)
 	refused(t, both, "validation: 0.5", "validation rows of its own")
@@ -173,10 +192,17 @@ func TestArrays(t *testing.T) {
 func TestPlainText(t *testing.T) {
 	r := read(t, file(t, "a.txt", "abc\ndefgh"), "context: 3")
 	equal(t, "text 256 [[10 100 101 100 101 102] [97 98 99 98 99 10]]", r.Storage, r.ClassCount(), r.sorted())
-	sameHash(t, "Windows", r, file(t, "a", zipped([]byte("\xff\xfea\x00b\x00c\x00\r\x00\n\x00d\x00e\x00f\x00"))), "context: 3")
+	const utf16 = "a\x00b\x00c\x00\r\x00\n\x00d\x00e\x00f\x00"
+	sameHash(t, "Windows", r, file(t, "a", zipped([]byte("\xff\xfe"+utf16))), "context: 3")
+	unmarked := file(t, "a", utf16)
+	refused(t, unmarked, "context: 3", "set charset to utf-16le")
+	refused(t, unmarked, `context: 3 format: "text"`, "set charset to utf-16le", "set charset to utf-8")
+	sameHash(t, "UTF-16 without a mark", r, unmarked, `context: 3 charset: "utf-16le"`)
+	equal(t, "5", read(t, unmarked, `context: 3 format: "text" charset: "utf-8"`).Train.Rows)
 	refused(t, file(t, "a.txt", "404: Not Found"), "", `holds only "404: Not Found"`)
 
-	prose := strings.Repeat("It was 1 of those days, and yet, somehow, not.\nNobody came.\nWhy, I wondered, was that?\n", 9)
+	const paragraph = "It was 1 of those days, and yet, somehow, not.\nNobody came.\nWhy, I wondered, was that?\n"
+	prose := strings.Repeat(paragraph, 9)
 	equal(t, "text [64]", read(t, file(t, "a.txt", prose), "").Storage, read(t, file(t, "a.txt", prose), "").Shape)
 	verse := file(t, "a.txt", strings.Repeat("row your boat, gently\n", 9))
 	refused(t, verse, "", "set format to table or text")
@@ -187,8 +213,10 @@ func TestOptionsThatCannotApplyAreNamed(t *testing.T) {
 	path := file(t, "f.csv", flowers())
 	for _, options := range []string{
 		"resize: [2, 2]", "context: 8", "channels: 1", "skip_unreadable: true", `format: "npz"`, `file: "g.csv"`,
-		"resize: 8", "resize: [0, 8]", "validation: 1", "validation: nan", "validation: 0.001", "context: 0", "channels: 2",
-		`checksum: "abc"`, `format: "xml"`, `missing: "zero"`, `label_kind: "x"`, `decimal: "x"`, `delimiter: "ab"`, `charset: "x"`, `label: ""`, `ignore: "x"`,
+		"resize: 8", "resize: [0, 8]", "validation: 1", "validation: nan", "validation: 0.001",
+		"context: 0", "channels: 2",
+		`checksum: "abc"`, `format: "xml"`, `missing: "zero"`, `label_kind: "x"`, `decimal: "x"`, `delimiter: "ab"`,
+		`charset: "x"`, `label: ""`, `ignore: "x"`,
 	} {
 		name, _, _ := strings.Cut(options, ":")
 		refused(t, path, options, name+" ")

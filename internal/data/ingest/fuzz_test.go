@@ -10,7 +10,7 @@ import (
 	"github.com/assay/assay/internal/testkit/idxtest"
 )
 
-// refusedOrSound reads files that may hold anything.
+// refusedOrSound ingests files of arbitrary content, and checks that they are either refused or give a valid dataset.
 func refusedOrSound(t *testing.T, options string, content files) {
 	store := memory{}
 	r := newReading(t.Context(), Config{Spec: withOptions("", options), Put: store.put})
@@ -49,7 +49,10 @@ func FuzzArrays(f *testing.F) {
 }
 
 func FuzzTableOrText(f *testing.F) {
-	options := []string{"", `format: "table" missing: "fill"`, `missing: "drop" label: "1"`, `categorical: "1" missing: "fill" header: true`, "context: 4"}
+	options := []string{
+		"", `format: "table" missing: "fill"`, `missing: "drop" label: "1"`,
+		`categorical: "1" missing: "fill" header: true`, "context: 4",
+	}
 	for i := range options {
 		f.Add(uint8(i), "a,b,y\n1,u,0\n2,\"v\"\"\n\",1\n3,u,1\n")
 		f.Add(uint8(i), "\ufefftitle\r\n;a;y\r\n0;1.234,5;x\r\n1;;y\r\n")

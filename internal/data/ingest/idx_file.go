@@ -11,9 +11,8 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// An IDX file is two zero bytes, a byte for the kind of value, a byte for the
-// number of dimensions, each dimension as a uint32, and the values. All of it is
-// big-endian.
+// These are codes for the value type of an IDX file. The file holds two zero bytes, one byte for the value type, one
+// byte for the number of dimensions, each dimension as a uint32, and then the values. All numbers are big-endian.
 const (
 	idxByte   = 0x08
 	idxFloat  = 0x0d
@@ -25,22 +24,24 @@ var idxKinds = map[byte]struct {
 	size   int
 	decode func([]byte) float32
 }{
-	idxByte:   {"uint8", 1, func(b []byte) float32 { return float32(b[0]) }},
-	0x09:      {"int8", 1, func(b []byte) float32 { return float32(int8(b[0])) }},
-	0x0b:      {"int16", 2, func(b []byte) float32 { return float32(int16(binary.BigEndian.Uint16(b))) }},
-	0x0c:      {"int32", 4, func(b []byte) float32 { return float32(int32(binary.BigEndian.Uint32(b))) }},
-	idxFloat:  {"float32", 4, func(b []byte) float32 { return math.Float32frombits(binary.BigEndian.Uint32(b)) }},
-	idxDouble: {"float64", 8, func(b []byte) float32 { return float32(math.Float64frombits(binary.BigEndian.Uint64(b))) }},
+	idxByte:  {"uint8", 1, func(b []byte) float32 { return float32(b[0]) }},
+	0x09:     {"int8", 1, func(b []byte) float32 { return float32(int8(b[0])) }},
+	0x0b:     {"int16", 2, func(b []byte) float32 { return float32(int16(binary.BigEndian.Uint16(b))) }},
+	0x0c:     {"int32", 4, func(b []byte) float32 { return float32(int32(binary.BigEndian.Uint32(b))) }},
+	idxFloat: {"float32", 4, func(b []byte) float32 { return math.Float32frombits(binary.BigEndian.Uint32(b)) }},
+	idxDouble: {"float64", 8, func(b []byte) float32 {
+		return float32(math.Float64frombits(binary.BigEndian.Uint64(b)))
+	}},
 }
 
 type idxFile struct {
 	name   string
 	file   unpack.File
-	r      *unpack.Reader // while it is open
+	r      *unpack.Reader // valid only while the file is open
 	kind   byte
 	rows   int
-	shape  []int // of a row
-	read   int   // rows so far
+	shape  []int // the shape of one row
+	read   int   // the number of rows read so far
 	buffer []byte
 }
 
@@ -51,7 +52,7 @@ func isIDX(head []byte) bool {
 	return len(head) >= 4 && head[0] == 0 && head[1] == 0 && idxKinds[head[2]].size != 0 && head[3] != 0
 }
 
-// open reads the header. If that succeeds, the caller must close f.r.
+// open opens the file and reads its header. If open succeeds, the caller must close f.r.
 func (f *idxFile) open() (err error) {
 	if f.r, err = f.file.Open(); err == nil {
 		if err = f.readHeader(); err != nil {
@@ -69,7 +70,7 @@ func (f *idxFile) readHeader() error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	} else if !isIDX(start) {
-		return fmt.Errorf("not an IDX file: it looks like %s", resemblance(start))
+		return fmt.Errorf("not an IDX file: it looks like %s", resemblance(start, ""))
 	}
 	f.kind = start[2]
 	header := make([]uint32, 1+int(start[3]))
@@ -81,14 +82,16 @@ func (f *idxFile) readHeader() error {
 	}
 	f.rows, f.shape = int(header[1]), nil
 	for _, d := range header[2:] {
-		if f.shape = append(f.shape, int(d)); d == 0 || f.values() > dataset.MaxRowValues {
-			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values", header[2:], dataset.MaxRowValues)
+		f.shape = append(f.shape, int(d))
+		if d == 0 || f.values() > dataset.MaxRowValues {
+			return fmt.Errorf("the header claims rows of shape %v, and a row must have 1 to %d values",
+				header[2:], dataset.MaxRowValues)
 		}
 	}
 	return nil
 }
 
-// next reads a row into dst, in the stored form.
+// next reads the file's next row into dst, in the given storage type.
 func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 	kind, raw := idxKinds[f.kind], dst
 	if storage == dataset.Float32 {
@@ -98,7 +101,8 @@ func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 		raw = f.buffer
 	}
 	if _, err := io.ReadFull(f.r, raw); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("%s is cut off: its header promises %d rows, and it ends after %d; download it again", f.name, f.rows, f.read)
+		return fmt.Errorf("%s is cut off: its header promises %d rows, and it ends after %d; download it again",
+			f.name, f.rows, f.read)
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", f.name, err)
 	}
@@ -106,14 +110,15 @@ func (f *idxFile) next(dst []byte, storage dataset.Storage) error {
 	for i := 0; storage == dataset.Float32 && i < len(dst)/4; i++ {
 		value := kind.decode(raw[i*kind.size:])
 		if v := float64(value); math.IsNaN(v) || math.IsInf(v, 0) {
-			return fmt.Errorf("%s: value %d of row %d is %v as a float32; replace it, or drop the row", f.name, i+1, f.read, v)
+			return fmt.Errorf("%s: value %d of row %d is %v as a float32; replace it, or drop the row",
+				f.name, i+1, f.read, v)
 		}
 		setFloat(dst, i, value)
 	}
 	if f.read < f.rows {
 		return nil
 	}
-	// Reading to the very end is also what makes gzip check its sum.
+	// Reading to the end of the file finds trailing data, and also makes gzip verify its checksum.
 	if _, err := f.r.ReadByte(); err == nil {
 		return fmt.Errorf("%s goes on after the %d rows that its header promises", f.name, f.rows)
 	} else if !errors.Is(err, io.EOF) {

@@ -11,11 +11,12 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// An IDX file's name says what it holds: train-images-idx3-ubyte.gz,
-// t10k-labels.idx1-ubyte, emnist-digits-test-images-idx3-ubyte.
-var idxName = regexp.MustCompile(`(?i)(?:^|[-_.])(train|val|valid|validation|test|t10k)[-_.](images|labels)(?:$|[-_.])`)
+// idxName matches the name of an IDX file, and captures its split and whether it holds images or labels. Examples are
+// train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte and emnist-digits-test-images-idx3-ubyte.
+var idxName = regexp.MustCompile(
+	`(?i)(?:^|[-_.])(train|val|valid|validation|test|t10k)[-_.](images|labels)(?:$|[-_.])`)
 
-// Other formats use the same words, as in train_labels.csv.
+// otherFormat matches the extensions of other formats whose files can have IDX-like names, such as train_labels.csv.
 var otherFormat = regexp.MustCompile(`\.(csv|tsv|txt|json|parquet|np[yz]|zip|tar|tgz|png|jpe?g)$`)
 
 func hasIDXName(f unpack.File) bool {
@@ -32,15 +33,18 @@ func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err erro
 		switch {
 		case *slot == nil:
 			*slot = &idxFile{name: f.Name, file: f}
-		case (*slot).name+".gz" != f.Name: // a file beside its own .gz is common
-			return found, fmt.Errorf("both %s and %s look like the %s %s; keep one dataset in the folder, or set file to the folder of one", (*slot).name, f.Name, words[1], words[2])
+		case (*slot).name+".gz" != f.Name: // A file often lies beside its own .gz, which is skipped.
+			return found, fmt.Errorf("both %s and %s look like the %s %s; keep one dataset in the folder, "+
+				"or set file to the folder of one", (*slot).name, f.Name, words[1], words[2])
 		}
 	}
 	for split, pair := range found {
 		if pair == [2]*idxFile{} {
 			continue
 		} else if pair[0] == nil || pair[1] == nil {
-			return found, fmt.Errorf("%s has no partner; the %s split needs both images and labels, so name the folder that holds them", cmp.Or(pair[0], pair[1]).name, dataset.Split(split))
+			return found, fmt.Errorf("%s has no partner; the %s split needs both images and labels, "+
+				"so name the folder that holds them",
+				cmp.Or(pair[0], pair[1]).name, dataset.Split(split))
 		}
 		for _, f := range pair {
 			if err := f.open(); err != nil {
@@ -50,12 +54,13 @@ func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err erro
 		}
 	}
 	if found[dataset.Train][0] == nil {
-		return found, errors.New("found no IDX files for training; they have names like train-images-idx3-ubyte and train-labels-idx1-ubyte")
+		return found, errors.New("found no IDX files for training; " +
+			"they have names like train-images-idx3-ubyte and train-labels-idx1-ubyte")
 	}
 	return found, nil
 }
 
-// openIDX lets the training files set the layout.
+// openIDX opens a set of IDX files. The training files determine the layout, and the other splits must match them.
 func (r *reading) openIDX(files []unpack.File) (*source, error) {
 	found, err := findIDX(files)
 	if err != nil {
@@ -68,29 +73,34 @@ func (r *reading) openIDX(files []unpack.File) (*source, error) {
 		l.Storage = dataset.Pixels
 	}
 	if len(l.Shape) == 0 || len(l.Shape) == 2 && l.Storage == dataset.Pixels {
-		l.Shape = append([]int{1}, l.Shape...) // one value, or one channel
+		l.Shape = append([]int{1}, l.Shape...) // A scalar becomes one value, and a grey image gets a channel axis.
 	}
 	classes := r.wantsClasses(labels.kind == idxFloat || labels.kind == idxDouble)
 	for split, pair := range found {
 		if pair[0] == nil {
 			continue
 		} else if pair[0].rows != pair[1].rows {
-			return nil, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair", pair[0].name, pair[0].rows, pair[1].name, pair[1].rows)
+			return nil, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair",
+				pair[0].name, pair[0].rows, pair[1].name, pair[1].rows)
 		}
 		for i, f := range pair {
 			if like := found[dataset.Train][i]; f.kind != like.kind || !slices.Equal(f.shape, like.shape) {
-				return nil, fmt.Errorf("the rows of %s (%s) differ from those of %s (%s)", f.name, f.describe(), like.name, like.describe())
+				return nil, fmt.Errorf("the rows of %s (%s) differ from those of %s (%s)",
+					f.name, f.describe(), like.name, like.describe())
 			}
 		}
-		src.splits[split] = rowStream{pair[0].rows, func(emit func([]byte) error) error { return src.idxRows(pair[0], pair[1], classes, emit) }}
+		src.splits[split] = rowStream{pair[0].rows, func(emit func([]byte) error) error {
+			return src.idxRows(pair[0], pair[1], classes, emit)
+		}}
 	}
 	if classes && l.Targets != 1 && r.Spec.LabelKind == nil {
-		return nil, fmt.Errorf("%s has %d whole numbers a row, and a class label is one; are the images and labels swapped?", labels.name, l.Targets)
+		return nil, fmt.Errorf("%s has %d whole numbers a row, and a class label is one; "+
+			"are the images and labels swapped?", labels.name, l.Targets)
 	}
 	return src, nil
 }
 
-// idxRows joins a split's two files into rows.
+// idxRows reads a split's image file and label file in step, and emits each image with its labels as one row.
 func (s *source) idxRows(images, labels *idxFile, classes bool, emit func([]byte) error) error {
 	for _, f := range []*idxFile{images, labels} {
 		rows, kind, shape := f.rows, f.kind, f.shape
@@ -105,7 +115,8 @@ func (s *source) idxRows(images, labels *idxFile, classes bool, emit func([]byte
 	l := &s.layout
 	return counted(images.rows, l, func(row []byte) error {
 		inputs, targets := row[:l.InputBytes()], row[l.InputBytes():]
-		if err := errors.Join(images.next(inputs, l.Storage), labels.next(targets, dataset.Float32)); err != nil || !classes {
+		err := errors.Join(images.next(inputs, l.Storage), labels.next(targets, dataset.Float32))
+		if err != nil || !classes {
 			return err
 		}
 		return s.admitLabels(targets, labels.name, labels.read)

@@ -12,7 +12,8 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// A file with one of these names is meant as an image, and is never passed over in silence.
+// imageExtensions lists the extensions that mark a file as an image. Such a file is never skipped silently, even if
+// it cannot be decoded.
 var imageExtensions = strings.Fields(".png .jpg .jpeg .jpe .jfif .gif .bmp .webp .tif .tiff .heic .avif .ppm .pgm")
 
 func hasImageName(f unpack.File) bool { return slices.Contains(imageExtensions, f.Ext()) }
@@ -21,18 +22,18 @@ func isImage(f unpack.File) bool {
 	if hasImageName(f) {
 		return true
 	}
-	head, _ := f.Head() // a file that has neither the name nor the look is a stray
+	head, _ := f.Head() // A file that cannot be read and has no image extension counts as a stray file.
 	return picture.Kind(head) != ""
 }
 
-// A folder is the files under a path, in the order of their names. Its subfolders are slices
-// of the same list, which may be very long.
+// A folder holds the files under a path, sorted by name. Subfolders are slices of the same list, because the list may
+// be very long.
 type folder struct {
-	path  string // empty, or with a slash at the end
+	path  string // empty, or ending in a slash
 	files []unpack.File
 }
 
-// children returns the folders in f that hold an image, and reports whether f has one itself.
+// children returns the subfolders of f that contain an image, and reports whether an image lies directly in f.
 func (f folder) children() (children map[string]folder, hasImage bool) {
 	children = map[string]folder{}
 	for rest := f.files; len(rest) > 0; {
@@ -51,7 +52,8 @@ func (f folder) children() (children map[string]folder, hasImage bool) {
 	return children, hasImage
 }
 
-// unwrapped returns the first folders that are more than one: the classes, or the splits.
+// unwrapped descends through folders that have a single subfolder of images, and returns the subfolders of the first
+// folder that has several. Those subfolders are the classes or the splits.
 func (f folder) unwrapped() map[string]folder {
 	for {
 		children, _ := f.children()
@@ -66,11 +68,11 @@ func (f folder) unwrapped() map[string]folder {
 
 func claimsImages(files []unpack.File) bool { return len(folder{files: files}.unwrapped()) > 0 }
 
-// classFolders returns each split's folders, by the name of their class.
+// classFolders returns the class folders of each split, indexed by class name.
 func classFolders(files []unpack.File) (splits [dataset.Test + 1]map[string]folder, err error) {
 	top := folder{files: files}.unwrapped()
 	names := slices.Sorted(maps.Keys(top))
-	// Train is also a class, among vehicles. As a split, it has folders inside.
+	// A folder named "train" may be a class of vehicles. The folder is a split only if it has subfolders.
 	hasSplits, allSplits, inner := false, true, map[string]int{}
 	for name, f := range top {
 		split, isSplit := splitsByWord[strings.ToLower(name)]
@@ -86,7 +88,9 @@ func classFolders(files []unpack.File) (splits [dataset.Test + 1]map[string]fold
 	if !hasSplits && !allSplits {
 		for _, child := range slices.Sorted(maps.Keys(inner)) {
 			if inner[child] > 1 {
-				return splits, fmt.Errorf("the folders %s hold folders of the same names, such as %s, so it is not clear which are the classes; arrange them as train/CLASS and test/CLASS, or set file to one folder", table.List(names), child)
+				return splits, fmt.Errorf("the folders %s hold folders of the same names, such as %s, "+
+					"so it is not clear which are the classes; arrange them as train/CLASS and test/CLASS, "+
+					"or set file to one folder", table.List(names), child)
 			}
 		}
 		splits[dataset.Train] = top
@@ -95,17 +99,21 @@ func classFolders(files []unpack.File) (splits [dataset.Test + 1]map[string]fold
 	for _, name := range names {
 		split, ok := splitsByWord[strings.ToLower(name)]
 		if !ok || splits[split] != nil {
-			return splits, fmt.Errorf("the folders %s are not one each of train, val and test; rename or remove %s, or set file to one folder", table.List(names), name)
+			return splits, fmt.Errorf("the folders %s are not one each of train, val and test; "+
+				"rename or remove %s, or set file to one folder", table.List(names), name)
 		}
-		if splits[split] = top[name].unwrapped(); len(splits[split]) == 0 {
-			splits[split], _ = top[name].children() // a test may have just one class
+		splits[split] = top[name].unwrapped()
+		if len(splits[split]) == 0 {
+			splits[split], _ = top[name].children() // A test split may have just one class.
 		}
 		if len(splits[split]) == 0 {
-			return splits, fmt.Errorf("%s has no folder for each class, so its images have no labels; sort them into folders, or set file to the folder to read", top[name].path)
+			return splits, fmt.Errorf("%s has no folder for each class, so its images have no labels; "+
+				"sort them into folders, or set file to the folder to read", top[name].path)
 		}
 	}
 	if splits[dataset.Train] == nil {
-		return splits, fmt.Errorf("it has the folders %s, and none named train; set file to the one to train on", table.List(names))
+		return splits, fmt.Errorf("it has the folders %s, and none named train; set file to the one to train on",
+			table.List(names))
 	}
 	return splits, nil
 }

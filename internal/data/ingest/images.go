@@ -15,25 +15,25 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Images are decoded side by side, a batch at a time. A batch ends at either limit on its
-// memory, or at so many images a CPU.
+// Images are decoded in parallel, one batch at a time. A batch ends when it reaches batchPixels source pixels,
+// batchBytes of decoded rows, or batchImages images for each CPU.
 const (
 	batchPixels = 16 << 20
 	batchBytes  = 16 << 20
 	batchImages = 16
 )
 
-// An example is an image file whose header is in order.
+// An example is an image file with a valid header, together with its class and its number of pixels.
 type example struct {
 	file          *unpack.File
 	class, pixels int32
 }
 
-// imageSurvey is what the headers of the images say.
+// An imageSurvey collects what the headers of all images say, before any image is decoded.
 type imageSurvey struct {
 	examples   [dataset.Test + 1][]example
-	counts     map[[2]int]int // by height and width
-	instances  []string       // of the first two sizes, for an error to show
+	counts     map[[2]int]int // the number of images of each height and width
+	instances  []string       // one example of each of the first two sizes, for an error message
 	channels   int
 	total      int
 	unreadable []unpack.File
@@ -59,7 +59,8 @@ func (r *reading) openImages(files []unpack.File) (*source, error) {
 			for i := range folders[name].files {
 				if f := &folders[name].files[i]; isImage(*f) {
 					strays--
-					if err := r.surveyImage(survey, split, example{file: f, class: int32(class)}, len(files)); err != nil {
+					e := example{file: f, class: int32(class)}
+					if err := r.surveyImage(survey, split, e, len(files)); err != nil {
 						return nil, err
 					}
 				}
@@ -81,10 +82,14 @@ func (r *reading) openImages(files []unpack.File) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &source{layout: dataset.Layout{Shape: []int{shape.Channels, shape.Height, shape.Width}, Storage: dataset.Pixels, Classes: classes, Targets: 1}}
+	src := &source{layout: dataset.Layout{
+		Shape: []int{shape.Channels, shape.Height, shape.Width}, Storage: dataset.Pixels, Classes: classes, Targets: 1,
+	}}
 	for split, examples := range survey.examples {
 		if splits[split] != nil {
-			src.splits[split] = rowStream{len(examples), func(emit func([]byte) error) error { return r.decodeAll(examples, shape, emit) }}
+			src.splits[split] = rowStream{len(examples), func(emit func([]byte) error) error {
+				return r.decodeAll(examples, shape, emit)
+			}}
 		}
 	}
 	return src, nil
@@ -99,7 +104,7 @@ func measureImage(f unpack.File) (picture.Shape, error) {
 	shape, err := picture.Measure(file.Reader)
 	if errors.Is(err, picture.ErrNotImage) {
 		head, _ := file.Peek(512)
-		what, _, _ := strings.Cut(resemblance(head), ";")
+		what, _, _ := strings.Cut(resemblance(head, ""), ";")
 		err = fmt.Errorf("it is not a PNG or JPEG image: it looks like %s", what)
 	}
 	return shape, err
@@ -114,7 +119,8 @@ func decodeImage(dst []byte, shape picture.Shape, f unpack.File) error {
 	return picture.Decode(dst, shape, file.Reader)
 }
 
-// unreadable returns nil if the image may be left out.
+// unreadable handles an image that cannot be read. If skip_unreadable is set, it notes the image and returns nil.
+// Otherwise it returns the error to show to the user.
 func (r *reading) unreadable(f *unpack.File, cause error) error {
 	if err := r.ctx.Err(); err != nil {
 		return err
@@ -134,14 +140,16 @@ func (r *reading) surveyImage(s *imageSurvey, split int, e example, files int) e
 	e.pixels = int32(shape.Height * shape.Width)
 	s.examples[split], s.channels = append(s.examples[split], e), max(s.channels, shape.Channels)
 	size := [2]int{shape.Height, shape.Width}
-	if s.counts[size]++; s.counts[size] == 1 && len(s.counts) <= 2 {
+	s.counts[size]++
+	if s.counts[size] == 1 && len(s.counts) <= 2 {
 		s.instances = append(s.instances, fmt.Sprintf("%s is %d x %d", e.file.Name, shape.Height, shape.Width))
 	}
 	s.total++
 	return r.step("images found", int64(s.total), int64(files))
 }
 
-// chooseShape takes the size that most images have, unless the user has given one.
+// chooseShape returns the shape in which images are stored: the size that the resize option gives, or else the size
+// that more than half of the images have.
 func (r *reading) chooseShape(s *imageSurvey) (picture.Shape, error) {
 	shape, usual := picture.Shape{Channels: s.channels}, 0
 	for size, n := range s.counts {
@@ -149,21 +157,25 @@ func (r *reading) chooseShape(s *imageSurvey) (picture.Shape, error) {
 			shape.Height, shape.Width, usual = size[0], size[1], n
 		}
 	}
-	switch shape = r.wantedShape(shape); {
+	shape = r.wantedShape(shape)
+	switch {
 	case s.total == 0:
 		return shape, errors.New("none of its images can be read")
 	case shape.Height == 0:
-		return shape, fmt.Errorf("the images differ in size (%s); set resize to a height and a width, such as 224, 224", strings.Join(s.instances, ", and "))
+		return shape, fmt.Errorf("the images differ in size (%s); set resize to a height and a width, such as 224, 224",
+			strings.Join(s.instances, ", and "))
 	case shape.Bytes() > dataset.MaxRowValues:
-		return shape, fmt.Errorf("an image of %d x %d x %d has more than %d values, which is the limit; set resize to a smaller height and width, such as 224, 224",
+		return shape, fmt.Errorf("an image of %d x %d x %d has more than %d values, which is the limit; "+
+			"set resize to a smaller height and width, such as 224, 224",
 			shape.Channels, shape.Height, shape.Width, dataset.MaxRowValues)
 	case len(r.Spec.GetResize()) == 0 && usual < s.total:
-		r.note("%d of %d images are resized to %d x %d, the size of the others; set resize to choose another", s.total-usual, s.total, shape.Height, shape.Width)
+		r.note("%d of %d images are resized to %d x %d, the size of the others; set resize to choose another",
+			s.total-usual, s.total, shape.Height, shape.Width)
 	}
 	return shape, nil
 }
 
-// decodeAll emits the images in order, however many are decoded at once.
+// decodeAll decodes the images in parallel, and emits their rows in the order of examples.
 func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([]byte) error) error {
 	rowBytes, cpus := shape.Bytes()+4, runtime.GOMAXPROCS(0)
 	most := max(min(batchBytes/rowBytes, batchImages*cpus), 1)
@@ -174,7 +186,8 @@ func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([
 		var decoders sync.WaitGroup
 		n := 0
 		for pixels := 0; n < min(most, len(examples)); n++ {
-			if pixels += int(examples[n].pixels); n > 0 && pixels > batchPixels {
+			pixels += int(examples[n].pixels)
+			if n > 0 && pixels > batchPixels {
 				break
 			}
 			e, row, failure := examples[n], rows[n*rowBytes:][:rowBytes], &failures[n]

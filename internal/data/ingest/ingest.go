@@ -1,9 +1,9 @@
-// Package ingest turns a user's files into shards. It streams them, in bounded memory, and
-// either gives the content that the user meant or says why it cannot. A client runs it on
-// a user's files, and the dashboard on an upload, within bounds. The services see blobs alone.
+// Package ingest turns a user's files into shards. It streams the files in bounded memory, and either produces the
+// content that the user meant or says why it cannot. A client runs ingest on a user's files, and the dashboard runs
+// it on an upload, with size limits. The services see only the resulting blobs.
 //
-// Package unpack makes a list of files of any source. One of the formats claims that list,
-// and opens it as streams of rows, which store shuffles and cuts into shards.
+// Package unpack turns any source into a list of files. One of the formats claims that list and opens it as streams
+// of rows. The store method then shuffles the rows and cuts them into shards.
 package ingest
 
 import (
@@ -21,42 +21,44 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// mnist-small/README.md gives its credit.
+// builtIn holds the files of the built-in dataset, a subset of MNIST. mnist-small/README.md credits its authors.
 //
 //go:embed mnist-small/*.gz
 var builtIn embed.FS
 
-// A Put stores a blob. It must not keep data.
+// A Put stores a blob and returns its hash. A Put must not retain data, because the caller reuses the buffer.
 type Put func(data []byte) (blob.Hash, error)
 
-// Discard is the Put of a caller that wants only the manifest.
+// Discard is a Put that only hashes the blob, for a caller that wants nothing but the manifest.
 func Discard(data []byte) (blob.Hash, error) { return blob.Sum(data), nil }
 
-// Config says what to read, and where it goes.
+// Config tells Read which source to read and where to store the blobs.
 type Config struct {
-	// Spec has the source, and how it is to be read.
+	// Spec names the source and holds the options for reading it.
 	Spec *assayv1.DatasetSpec
-	// Context is the row length of plain text, if Spec gives none and this is not 0.
+	// Context is the row length for plain text when Spec sets none. Zero selects the default.
 	Context int
-	// GuessLabel is for a caller that only shows how a table is read. Where the table does not show which column is the
-	// label, the last is taken, with a note. Otherwise that is an error.
+	// GuessLabel makes Read take a table's last column as the label, with a note, when the table does not show which
+	// column is the label. Without GuessLabel, such a table is an error. The field is for callers that only preview
+	// how a table is read.
 	GuessLabel bool
 	Put        Put
-	// MaxBytes, unless 0, bounds what a file unpacks to, and what a split comes to.
+	// MaxBytes limits the unpacked size of each file and the stored size of each split. Zero selects unpack.MaxBytes.
 	MaxBytes int64
-	// Progress, if set, hears often how many of something are done, such as "rows read".
-	// total is 0 when it is not known.
+	// Progress, if set, is called often with a count of finished items. what names the items, such as "rows read",
+	// and total is 0 when the total is unknown.
 	Progress func(what string, done, total int64)
-	// Note, if set, hears of each choice that was made for the user.
+	// Note, if set, is called with a description of each choice that Read made on the user's behalf.
 	Note func(text string)
 }
 
-// A reading is one call of Read.
+// A reading holds the state of one call of Read.
 type reading struct {
 	Config
 	ctx   context.Context
 	files *unpack.Source
-	// lone is set if the user named one file, as the source or with the option file, and not a folder or an archive.
+	// lone is true if the user named a single file, as the source or with the file option, rather than a folder or an
+	// archive.
 	lone bool
 }
 
@@ -77,7 +79,7 @@ func (r *reading) note(format string, args ...any) {
 	}
 }
 
-// step is cheap enough to call for every row.
+// step reports progress and checks for cancellation on every 64th item, so it is cheap enough to call for each row.
 func (r *reading) step(what string, done, total int64) error {
 	if done%64 != 0 {
 		return nil
@@ -88,18 +90,18 @@ func (r *reading) step(what string, done, total int64) error {
 
 // A source is a user's files, opened by the reader of their format.
 type source struct {
-	layout dataset.Layout // Classes is final once every row is read
+	layout dataset.Layout // layout.Classes is final only after every row has been read.
 	splits [dataset.Test + 1]rowStream
 }
 
-// A rowStream gives the rows of one split, once, in their stored form. The zero value is a
-// split that the files do not have.
+// A rowStream produces the rows of one split in their stored form, and can be read once. The zero value stands for a
+// split that the source does not have.
 type rowStream struct {
-	rows int // as far as is known beforehand, or 0
+	rows int // the number of rows if that is known in advance, and otherwise 0
 	each func(emit func(row []byte) error) error
 }
 
-// counted returns the stream of a known number of rows, each of which next writes.
+// counted returns a stream with a known number of rows. The stream calls next to fill in each row.
 func counted(rows int, layout *dataset.Layout, next func(row []byte) error) rowStream {
 	rowBytes := layout.RowBytes()
 	return rowStream{rows, func(emit func([]byte) error) error {
@@ -132,9 +134,11 @@ func Read(ctx context.Context, c Config) (m *dataset.Manifest, err error) {
 	return m, nil
 }
 
-// locate puts the source in front of an error. One about a lone file may have its name already.
+// locate prefixes an error with the path of the source. If the source is a single file and the error already starts
+// with that file's name, only the rest of the path is added.
 func locate(source string, files []unpack.File, err error) error {
-	if len(files) == 1 && strings.HasSuffix(source, files[0].Name) && strings.HasPrefix(strings.Replace(err.Error(), ":", " ", 1), files[0].Name+" ") {
+	spaced := strings.Replace(err.Error(), ":", " ", 1)
+	if len(files) == 1 && strings.HasSuffix(source, files[0].Name) && strings.HasPrefix(spaced, files[0].Name+" ") {
 		return fmt.Errorf("%s%w", strings.TrimSuffix(source, files[0].Name), err)
 	}
 	return fmt.Errorf("%s: %w", source, err)
@@ -147,7 +151,8 @@ func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
 	} else if err := f.checkOptions(r.Spec); err != nil {
 		return nil, err
 	}
-	// A long list of files is most of the heap, and the garbage of decoding them would double it.
+	// A long list of files takes up most of the heap. At the default GC setting, the garbage from decoding the files
+	// would double the heap.
 	if len(files) > 100_000 {
 		defer debug.SetGCPercent(debug.SetGCPercent(50))
 	}
@@ -158,7 +163,7 @@ func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
 	return r.store(src)
 }
 
-// BuiltIn is Read for the dataset that is part of the program.
+// BuiltIn is like Read, but reads the dataset that is embedded in the program.
 func BuiltIn(ctx context.Context, put Put) (*dataset.Manifest, error) {
 	r := newReading(ctx, Config{Put: put})
 	defer r.files.Close()

@@ -52,7 +52,8 @@ func TestBuiltInDigits(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := fmt.Sprint(m.Train.Rows, m.Validation.Rows, m.Test.Rows, m.Shape, len(m.Classes), m.Hash())
-	if want := "5000 500 1000 [1 28 28] 10 1f2131ec4e1f136a842df822ddfe6781522003fc37f762272ba52bfd68d1d5ae"; got != want {
+	const want = "5000 500 1000 [1 28 28] 10 1f2131ec4e1f136a842df822ddfe6781522003fc37f762272ba52bfd68d1d5ae"
+	if got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 	if _, err := dataset.Decode(store[m.Hash()]); err != nil {
@@ -66,7 +67,8 @@ func TestBuiltInDigits(t *testing.T) {
 func TestIngestShufflesAndHoldsOutATenth(t *testing.T) {
 	images, labels := fifty()
 	store := memory{}
-	m, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, map[string][]byte{"train-images": images, "train-labels": labels})), Put: store.put})
+	folder := idxtest.Folder(t, map[string][]byte{"train-images": images, "train-labels": labels})
+	m, err := Read(t.Context(), Config{Spec: from(folder), Put: store.put})
 	if err != nil || m.Train.Rows != 45 || m.Test.Rows != 5 {
 		t.Fatalf("%+v, %v", m, err)
 	}
@@ -80,7 +82,8 @@ func TestIngestShufflesAndHoldsOutATenth(t *testing.T) {
 				t.Fatal(err)
 			}
 			i := int(math.Round(float64(x[3]) * 255))
-			if order = append(order, i); int(y[0]) != i/10 {
+			order = append(order, i)
+			if int(y[0]) != i/10 {
 				t.Errorf("image %d has the label %v", i, y[0])
 			}
 		}
@@ -94,10 +97,16 @@ func TestSpellingDoesNotChangeTheHash(t *testing.T) {
 	images, labels := fifty()
 	hashes := map[blob.Hash][]string{}
 	for name, files := range map[string]map[string][]byte{
-		"plain":          {"train-images-idx3-ubyte": images, "train-labels-idx1-ubyte": labels},
-		"misnamed gzip":  {"train-images-idx3-ubyte": zipped(images), "train-labels-idx1-ubyte.gz": labels},
-		"dots, capitals": {"Train-Images.idx3-ubyte": images, "Train-Labels.idx1-ubyte": labels, "._train-images": {1}, "notes.txt": {1}},
-		"torchvision":    {"MNIST/raw/train-images": images, "MNIST/raw/train-images.gz": zipped(images), "MNIST/raw/train-labels": labels},
+		"plain":         {"train-images-idx3-ubyte": images, "train-labels-idx1-ubyte": labels},
+		"misnamed gzip": {"train-images-idx3-ubyte": zipped(images), "train-labels-idx1-ubyte.gz": labels},
+		"dots, capitals": {
+			"Train-Images.idx3-ubyte": images, "Train-Labels.idx1-ubyte": labels,
+			"._train-images": {1}, "notes.txt": {1},
+		},
+		"torchvision": {
+			"MNIST/raw/train-images": images, "MNIST/raw/train-images.gz": zipped(images),
+			"MNIST/raw/train-labels": labels,
+		},
 	} {
 		m, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, files)), Put: memory{}.put})
 		if err != nil {
@@ -134,7 +143,8 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 		{labels, images, "swapped"},
 		{idxtest.Encode(notANumber, 50), labels, "row 7 is NaN"},
 	} {
-		_, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, map[string][]byte{"train-images": c.images, "train-labels": c.labels})), Put: memory{}.put})
+		folder := idxtest.Folder(t, map[string][]byte{"train-images": c.images, "train-labels": c.labels})
+		_, err := Read(t.Context(), Config{Spec: from(folder), Put: memory{}.put})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -143,9 +153,12 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 		"found no IDX files": {"test-images": images, "test-labels": labels},
 		"has no partner":     {"train-images": images, "train-labels": labels, "t10k-images": images},
 		"keep one dataset":   {"a/train-images": images, "b/train-images": images},
-		"differ from those":  {"train-images": images, "train-labels": labels, "test-images": labels, "test-labels": labels},
+		"differ from those": {
+			"train-images": images, "train-labels": labels, "test-images": labels, "test-labels": labels,
+		},
 	} {
-		if _, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, files)), Put: memory{}.put}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := Read(t.Context(), Config{Spec: from(idxtest.Folder(t, files)), Put: memory{}.put})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

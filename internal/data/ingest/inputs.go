@@ -14,11 +14,14 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Inputs reads inputs without labels as the training rows of a layout were read, with no
-// normalising: an image, a folder or an archive of images, a table, or an .npy array. name is
-// an image's file name, or "row N" counted from 1. inputs is reused after visit returns, and
-// an error from visit is returned as it is. maxBytes is as in Config.
-func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.Layout, visit func(name string, inputs []float32) error) error {
+// Inputs reads unlabelled inputs for prediction, and converts them as the training rows of the layout were converted,
+// without normalising them. path may be an image, a folder or archive of images, a table, or an .npy array. maxBytes
+// has the meaning of Config.MaxBytes.
+//
+// Inputs calls visit for each input. name is an image's file name, or "row N" counted from 1. The inputs slice is
+// reused after visit returns, and an error from visit is returned unchanged.
+func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.Layout,
+	visit func(name string, inputs []float32) error) error {
 	if err := layout.Validate(); err != nil {
 		return err
 	}
@@ -44,7 +47,7 @@ func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.La
 	return stopped
 }
 
-// A prediction is one call of Inputs.
+// A prediction holds the state of one call of Inputs.
 type prediction struct {
 	layout *dataset.Layout
 	inputs []float32
@@ -64,13 +67,14 @@ func (p *prediction) fromPixels(pixels []byte) []float32 {
 	return p.inputs
 }
 
-// takes says what the model was trained on, for an input that is something else.
+// takes describes the input that the model expects, for use in an error about input of another kind.
 func (p *prediction) takes() string {
 	switch _, isImage := imageShape(p.layout); {
 	case isImage:
 		return fmt.Sprintf("the model takes images of shape %v, as PNG or JPEG files or a uint8 array", p.layout.Shape)
 	case p.layout.Columns != nil:
-		return fmt.Sprintf("the model takes a table of %d columns, which make %d inputs", len(p.layout.Columns), p.layout.Inputs())
+		return fmt.Sprintf("the model takes a table of %d columns, which make %d inputs",
+			len(p.layout.Columns), p.layout.Inputs())
 	case p.layout.Storage == dataset.Pixels:
 		return fmt.Sprintf("the model takes a uint8 array with rows of shape %v", p.layout.Shape)
 	}
@@ -79,7 +83,7 @@ func (p *prediction) takes() string {
 
 func (p *prediction) file(f unpack.File) error {
 	head, err := f.Head()
-	switch what := resemblance(head); {
+	switch what := resemblance(head, ""); {
 	case err != nil:
 		return err
 	case npy.Is(head):
@@ -94,8 +98,11 @@ func (p *prediction) file(f unpack.File) error {
 			return p.array(loose[0])
 		}
 		return p.images(files)
-	case what != "text" && !table.IsParquet(head):
+	case what != plainText && !table.IsParquet(head):
 		what, _, _ = strings.Cut(what, ";")
+		if what == binaryData && p.layout.Columns != nil {
+			what += ", or UTF-16 without a byte-order mark, which must be saved as UTF-8"
+		}
 		return fmt.Errorf("it looks like %s, and %s", what, p.takes())
 	case p.layout.Storage != dataset.Float32 || len(p.layout.Shape) != 1:
 		return fmt.Errorf("it is a table or a text, and %s", p.takes())
@@ -109,7 +116,8 @@ func (p *prediction) images(files []unpack.File) error {
 	if len(images) == 0 {
 		return fmt.Errorf("it holds no images, but %s; name one table or one .npy file", listFiles(files))
 	} else if !ok || shape.Channels != 1 && shape.Channels != 3 {
-		return fmt.Errorf("%s is an image file, and the model was not trained on grey or colour images; it takes rows of shape %v, as a table or an array", images[0].Name, p.layout.Shape)
+		return fmt.Errorf("%s is an image file, and the model was not trained on grey or colour images; "+
+			"it takes rows of shape %v, as a table or an array", images[0].Name, p.layout.Shape)
 	}
 	pixels := make([]byte, shape.Bytes())
 	for _, f := range images {
@@ -126,15 +134,17 @@ func (p *prediction) images(files []unpack.File) error {
 	return nil
 }
 
-// array takes many rows, or one without the first axis.
+// array reads inputs from an .npy file. The array holds either many rows, or a single row without the first axis.
 func (p *prediction) array(f unpack.File) error {
 	a, err := npy.Open(f)
 	if err != nil {
 		return err
 	}
 	convert := p.converter(a, a.Shape[1:])
-	if convert == nil || slices.Equal(a.Shape, p.layout.Shape) { // three channels are not three grey images
-		if convert = p.converter(a, a.Shape); convert == nil {
+	// An array of exactly the model's shape is one row. Otherwise three channels could pass for three grey images.
+	if convert == nil || slices.Equal(a.Shape, p.layout.Shape) {
+		convert = p.converter(a, a.Shape)
+		if convert == nil {
 			return fmt.Errorf("%s is %s, and %s", a.Name, a.Describe(), p.takes())
 		}
 		a.Shape = append([]int{1}, a.Shape...)
@@ -159,21 +169,23 @@ func (p *prediction) array(f unpack.File) error {
 	return nil
 }
 
-// converter returns what makes inputs of rows of this shape, or nil if they do not fit.
+// converter returns a function that converts one array row of the given shape into p.inputs. It returns nil if such
+// rows do not fit the model.
 func (p *prediction) converter(a *npy.Array, shape []int) func(rows *npy.Rows, raw []byte) error {
 	want := p.layout.Shape
-	fits := slices.Equal(shape, want) || slices.Equal(append([]int{1}, shape...), want) && (len(shape) != 1 || p.layout.Storage != dataset.Pixels)
+	fits := slices.Equal(shape, want) ||
+		slices.Equal(append([]int{1}, shape...), want) && (len(shape) != 1 || p.layout.Storage != dataset.Pixels)
 	switch {
 	case a.IsText():
 		return nil
 	case p.layout.Storage != dataset.Pixels && fits:
 		return func(rows *npy.Rows, raw []byte) error { return rows.Floats(p.inputs, raw) }
-	case p.layout.Storage != dataset.Pixels || !a.IsByte(): // floats may or may not have been divided by 255
+	case p.layout.Storage != dataset.Pixels || !a.IsByte(): // Floats may or may not be divided by 255 already.
 		return nil
 	case fits:
 		return func(_ *npy.Rows, raw []byte) error { p.fromPixels(raw); return nil }
 	}
-	// Training may have resized its images, so any size will do, if the channels are plain to see.
+	// Training may have resized its images, so any image size is accepted if the channel axis is unambiguous.
 	to, isImage := imageShape(p.layout)
 	var from picture.Shape
 	channelsLast := false
@@ -184,7 +196,8 @@ func (p *prediction) converter(a *npy.Array, shape []int) func(rows *npy.Rows, r
 		from = picture.Shape{Channels: 1, Height: shape[0], Width: shape[1]}
 	case len(shape) != 3:
 		return nil
-	case slices.Equal(shape, []int{to.Height, to.Width, to.Channels}), shape[2] <= maxChannels && shape[0] > maxChannels:
+	case slices.Equal(shape, []int{to.Height, to.Width, to.Channels}),
+		shape[2] <= maxChannels && shape[0] > maxChannels:
 		from, channelsLast = picture.Shape{Channels: shape[2], Height: shape[0], Width: shape[1]}, true
 	case shape[0] <= maxChannels && shape[2] > maxChannels:
 		from = picture.Shape{Channels: shape[0], Height: shape[1], Width: shape[2]}

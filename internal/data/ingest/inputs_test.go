@@ -21,13 +21,16 @@ func inputsOf(t testing.TB, path string, layout *dataset.Layout) (names []string
 }
 
 func TestInputsAreTheTrainingRows(t *testing.T) {
-	photos := idxtest.Folder(t, files{"a/1.jpg": jpegOf(pattern(20, 9, 1)), "b/2.png": pngOf(pattern(3, 4, 2)), "b/notes.txt": {'x'}})
+	photos := idxtest.Folder(t, files{
+		"a/1.jpg": jpegOf(pattern(20, 9, 1)), "b/2.png": pngOf(pattern(3, 4, 2)), "b/notes.txt": {'x'},
+	})
 	table := file(t, "f.csv", flowers())
 	for source, options := range map[string]string{photos: "resize: [5, 6]", table: ""} {
 		r := read(t, source, options)
 		_, rows, err := inputsOf(t, source, &r.Layout)
 		slices.SortFunc(rows, slices.Compare)
-		if err != nil || !slices.EqualFunc(rows, r.sorted(), func(a, b []float32) bool { return slices.Equal(a, b[:len(b)-1]) }) {
+		sameInputs := func(inputs, row []float32) bool { return slices.Equal(inputs, row[:len(row)-1]) }
+		if err != nil || !slices.EqualFunc(rows, r.sorted(), sameInputs) {
 			t.Errorf("%s: %v, %v", source, rows, err)
 		}
 	}
@@ -51,7 +54,10 @@ func TestInputsOfTablesAndArrays(t *testing.T) {
 	}{
 		{flower, "id;Colour;weight;length\nx;red;7;1,5\n", "[row 1] [[1.5 7 0 0 1]]"},
 		{flower, "1.5,7,café\n", "[row 1] [[1.5 7 1 0 0]]"},
-		{flower, "length,weight,colour\n1,2,pink\n", `line 2, column "colour": the model has never seen "pink"; it knows café, dark blue, red`},
+		{
+			flower, "length,weight,colour\n1,2,pink\n",
+			`line 2, column "colour": the model has never seen "pink"; it knows café, dark blue, red`,
+		},
 		{flower, "length,weight,colour\n1,,red\n", `line 2, column "weight": the cell is empty`},
 		{flower, "length,colour\n1,red\n", `lacks the column "weight"`},
 		{flower, string(pngOf(pattern(2, 2, 0))), "is an image file"},
@@ -60,7 +66,10 @@ func TestInputsOfTablesAndArrays(t *testing.T) {
 		{plain, "a,b\n1,2\n", "[row 1] [[1 2]]"},
 		{plain, string(array("<i8", []int64{1, 2, 3, 4}, 2, 2)), "[row 1 row 2] [[1 2] [3 4]]"},
 		{plain, string(array("<f4", []float32{1, 2}, 2)), "[row 1] [[1 2]]"},
-		{plain, string(array("<f4", []float32{1, 2, 3}, 1, 3)), "is float32 [1 3], and the model takes an array with rows of shape [2]"},
+		{
+			plain, string(array("<f4", []float32{1, 2, 3}, 1, 3)),
+			"is float32 [1 3], and the model takes an array with rows of shape [2]",
+		},
 		{colour, string(array("|u1", []byte{255, 0, 51, 0, 255, 0}, 1, 1, 2, 3)), "[row 1] [[1 0 0 1 0.2 0]]"},
 		{colour, string(array("|u1", []byte{255, 0, 51, 0, 255, 0}, 3, 1, 2)), "[row 1] [[1 0 0.2 0 1 0]]"},
 		{colour, string(array("<f4", make([]float32, 6), 1, 3, 1, 2)), "or a uint8 array"},

@@ -41,13 +41,14 @@ func writeLongImages(w io.Writer) {
 	data, zipper := pngOf(img), must(gzip.NewWriterLevel(w, gzip.NoCompression))
 	archive := tar.NewWriter(zipper)
 	for i := range longBytes/len(data) + 1 {
-		must(0, archive.WriteHeader(&tar.Header{Name: fmt.Sprintf("photos/class-%d/%08d.png", i%100, i), Size: int64(len(data))}))
+		name := fmt.Sprintf("photos/class-%d/%08d.png", i%100, i)
+		must(0, archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(data))}))
 		must(archive.Write(data))
 	}
 	must(0, errors.Join(archive.Close(), zipper.Close()))
 }
 
-// Each source is read by a process of its own, whose peak the kernel then knows.
+// Each source is read in its own process, so that the kernel can report the peak memory of that read alone.
 func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 	if os.Getenv("ASSAY_TEST_LONG") == "" || runtime.GOOS != "linux" {
 		t.Skip("set ASSAY_TEST_LONG, on Linux")
@@ -56,7 +57,8 @@ func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 		m := must(Read(t.Context(), Config{Spec: from(source), Put: Discard}))
 		peak := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(must(os.ReadFile("/proc/self/status")))
 		megabytes := must(strconv.Atoi(string(peak[1]))) * 1024 / 1e6
-		if t.Logf("%d training rows of shape %v in %d MB", m.Train.Rows, m.Shape, megabytes); megabytes >= 300 || m.Train.Rows < 100_000 {
+		t.Logf("%d training rows of shape %v in %d MB", m.Train.Rows, m.Shape, megabytes)
+		if megabytes >= 300 || m.Train.Rows < 100_000 {
 			t.Fail()
 		}
 		return

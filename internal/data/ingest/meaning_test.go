@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/testkit/idxtest"
 )
 
-// These tests are of sources that could be read without an error, and would then train the wrong model.
+// The tests in this file cover sources that could be read without an error, but would then train the wrong model.
 
 // tableOf returns 20 rows of real numbers under a header.
 func tableOf(header string) []byte {
@@ -67,7 +67,8 @@ func TestATableThatDoesNotShowItsLabelIsAskedAbout(t *testing.T) {
 		source := idxtest.Folder(t, content)
 		refused(t, source, "", "does not show which column is to be predicted", strings.ReplaceAll(header, ",", ", "))
 		var notes string
-		must(InMemory(t.Context(), Config{Spec: from(source), GuessLabel: true, Note: func(text string) { notes += text }}))
+		note := func(text string) { notes += text }
+		must(InMemory(t.Context(), Config{Spec: from(source), GuessLabel: true, Note: note}))
 		if !strings.Contains(notes, "that is a guess") {
 			t.Errorf("%s: %s", header, notes)
 		}
@@ -86,10 +87,12 @@ func TestLabelsThatTrainingLacksAreRefused(t *testing.T) {
 
 	x := array("<f4", []float32{1, 2}, 2)
 	npz := func(train, test []byte) string {
-		return file(t, "a.npz", zipOf("", files{"x_train.npy": x, "y_train.npy": train, "x_test.npy": x, "y_test.npy": test}))
+		arrays := files{"x_train.npy": x, "y_train.npy": train, "x_test.npy": x, "y_test.npy": test}
+		return file(t, "a.npz", zipOf("", arrays))
 	}
 	refused(t, npz(array("<i4", []int32{0, 1}, 2), array("<i4", []int32{1, 2}, 2)), "", `no training row has: "2";`)
-	refused(t, npz(array("<U3", []rune("catdog"), 2), array("<U3", []rune("Catdog"), 2)), "", `"Cat" (training has "cat")`)
+	refused(t, npz(array("<U3", []rune("catdog"), 2), array("<U3", []rune("Catdog"), 2)), "",
+		`"Cat" (training has "cat")`)
 	equal(t, "2", read(t, npz(array("<f4", []float32{0, 1}, 2), array("<f4", []float32{2, 3}, 2)), "").Test.Rows)
 
 	image := pngOf(pattern(2, 2, 0))
@@ -99,7 +102,8 @@ func TestLabelsThatTrainingLacksAreRefused(t *testing.T) {
 
 func TestClassesThatLookLikeSlipsAreAskedAbout(t *testing.T) {
 	for third, want := range map[string]string{
-		"NA": `the value "NA"`, "?": `the value "?"`, "Cat": `both "Cat" and "cat"`, "dog.": `both "dog" and "dog."`, "ｄｏｇ": `both "dog" and`,
+		"NA": `the value "NA"`, "?": `the value "?"`, "Cat": `both "Cat" and "cat"`,
+		"dog.": `both "dog" and "dog."`, "ｄｏｇ": `both "dog" and`,
 	} {
 		path := file(t, "t.csv", "a,y\n1,cat\n2,dog\n3,"+third+"\n")
 		refused(t, path, "", want, "set label_kind to classes")
@@ -124,10 +128,12 @@ func TestTimeStampsKeepTheirPrecision(t *testing.T) {
 	refused(t, path, `label: "t"`, `the label, column "t", runs from 1760000000000 to 1760000000800`)
 
 	npz := func(times ...int64) string {
-		return file(t, "a.npz", zipOf("", files{"x_train.npy": array("<i8", times, 2), "y_train.npy": array("|u1", []byte{0, 1}, 2)}))
+		arrays := files{"x_train.npy": array("<i8", times, 2), "y_train.npy": array("|u1", []byte{0, 1}, 2)}
+		return file(t, "a.npz", zipOf("", arrays))
 	}
 	refused(t, npz(start, start+100), "", "x_train.npy: value 1 of the rows runs from 1760000000000 to 1760000000100")
-	equal(t, "2 2", read(t, npz(start, 2*start), "").Train.Rows, read(t, npz(start, start+100), "center: false").Train.Rows)
+	equal(t, "2 2", read(t, npz(start, 2*start), "").Train.Rows,
+		read(t, npz(start, start+100), "center: false").Train.Rows)
 }
 
 func TestACIFARFolderMustBeWhole(t *testing.T) {
@@ -173,7 +179,7 @@ func TestASourceOfWhichMuchIsPassedOverIsRefused(t *testing.T) {
 		refused(t, c.source, c.options, "6 files would be passed over", "set partial")
 		equal(t, "6", read(t, c.source, c.options+" partial: true").Train.Rows)
 	}
-	for _, name := range []string{"%c/%d.raw", "boxes/%c/%d.xml"} { // each belongs to an image
+	for _, name := range []string{"%c/%d.raw", "boxes/%c/%d.xml"} { // Each of these files belongs to an image.
 		equal(t, "6", read(t, with(name, []byte("<boxes/>")), "").Train.Rows)
 	}
 

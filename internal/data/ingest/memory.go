@@ -14,7 +14,8 @@ type Memory struct {
 	blobs map[blob.Hash][]byte
 }
 
-// InMemory ingests a source, or without one, the built-in dataset.
+// InMemory ingests the source that c names and keeps its blobs in memory. If c names no source, InMemory ingests the
+// built-in dataset.
 func InMemory(ctx context.Context, c Config) (m *Memory, err error) {
 	m = &Memory{blobs: map[blob.Hash][]byte{}}
 	c.Put = func(data []byte) (blob.Hash, error) {
@@ -30,7 +31,7 @@ func InMemory(ctx context.Context, c Config) (m *Memory, err error) {
 	return m, err
 }
 
-// Fetch is its dataset.Fetch.
+// Fetch returns the blob with the given hash, or blob.ErrMissing. The method is a dataset.Fetch.
 func (m *Memory) Fetch(hash blob.Hash) ([]byte, error) {
 	if data, ok := m.blobs[hash]; ok {
 		return data, nil

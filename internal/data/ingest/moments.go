@@ -16,9 +16,10 @@ func setFloat(row []byte, i int, value float32) {
 	binary.LittleEndian.PutUint32(row[4*i:], math.Float32bits(value))
 }
 
-// measure finds the mean and the deviation of a table's inputs over its training rows, in
-// their stored order, and makes every stream put the mean in place of a NaN.
-func measure(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream, step func(string, int64, int64) error) error {
+// measure sets the layout's mean and standard deviation of each table input, summing over the training rows in their
+// stored order. It then wraps every stream so that a missing value, which is a NaN, is replaced by the mean.
+func measure(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream,
+	step func(string, int64, int64) error) error {
 	train, done := streams[dataset.Train], int64(0)
 	sum := func(term func(i int, value float64) float64) (sums, counts []float64, err error) {
 		sums, counts = make([]float64, layout.Inputs()), make([]float64, layout.Inputs())
@@ -42,7 +43,7 @@ func measure(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream, step 
 	}
 	if sums, _, err = sum(func(i int, value float64) float64 {
 		d := value - float64(layout.Mean[i])
-		return float64(d * d) // the conversion keeps the product from being fused with the sum
+		return float64(d * d) // The conversion stops the compiler from fusing the product with the sum.
 	}); err != nil {
 		return err
 	}

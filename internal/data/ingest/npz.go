@@ -15,11 +15,11 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// An .npz file is a zip of .npy files, whose names say what they hold: x_train, train_labels,
-// or just x and y.
+// arrayName matches the name of an .npy file inside an .npz archive, which says what the array holds. Examples are
+// x_train, train_labels, and plain x and y.
 var arrayName = regexp.MustCompile(`^(?:([a-z]+)[-_])?(x|y|images|labels)(?:[-_]([a-z]+))?\.npy$`)
 
-// arrayRole returns an array's split, and 0 for inputs or 1 for labels.
+// arrayRole returns the split that an array's name indicates, and its side: 0 for inputs or 1 for labels.
 func arrayRole(f unpack.File) (split dataset.Split, side int, ok bool) {
 	words := arrayName.FindStringSubmatch(f.Base())
 	if words == nil {
@@ -30,7 +30,10 @@ func arrayRole(f unpack.File) (split dataset.Split, side int, ok bool) {
 }
 
 func claimsArrays(files []unpack.File) bool {
-	return slices.ContainsFunc(files, func(f unpack.File) bool { split, _, ok := arrayRole(f); return ok && split == dataset.Train })
+	return slices.ContainsFunc(files, func(f unpack.File) bool {
+		split, _, ok := arrayRole(f)
+		return ok && split == dataset.Train
+	})
 }
 
 type arrayPairs [dataset.Test + 1][2]*npy.Array
@@ -43,7 +46,8 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 			r.note("the array %s is passed over", f.Name)
 			others = append(others, f)
 		case ok && pairs[split][side] != nil:
-			return pairs, fmt.Errorf("both %s and %s look like the same part of the %s split; keep one", pairs[split][side].Name, f.Name, split)
+			return pairs, fmt.Errorf("both %s and %s look like the same part of the %s split; keep one",
+				pairs[split][side].Name, f.Name, split)
 		case ok:
 			if pairs[split][side], err = npy.Open(f); err != nil {
 				return pairs, err
@@ -60,17 +64,21 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 		case x == nil && y == nil:
 			continue
 		case x == nil || y == nil:
-			return pairs, fmt.Errorf("%s has no partner; the %s split needs both x_%[2]s and y_%[2]s", cmp.Or(x, y).Name, dataset.Split(split))
+			return pairs, fmt.Errorf("%s has no partner; the %s split needs both x_%[2]s and y_%[2]s",
+				cmp.Or(x, y).Name, dataset.Split(split))
 		case x.Shape[0] != y.Shape[0]:
-			return pairs, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair", x.Name, x.Shape[0], y.Name, y.Shape[0])
+			return pairs, fmt.Errorf("%s has %d rows but %s has %d; they are not a pair",
+				x.Name, x.Shape[0], y.Name, y.Shape[0])
 		case x.IsText():
 			return pairs, fmt.Errorf("%s holds text, and inputs must be numbers; save a table as CSV", x.Name)
 		}
-		// Types may differ between splits, as long as the values mean the same.
+		// Element types may differ between splits, as long as the values have the same meaning.
 		likeX, likeY := pairs[dataset.Train][0], pairs[dataset.Train][1]
 		if x.IsByte() != likeX.IsByte() || !slices.Equal(x.Shape[1:], likeX.Shape[1:]) {
 			return pairs, unlike(x, likeX)
-		} else if y.IsText() != likeY.IsText() || y.Values() != likeY.Values() || y.IsFloat() != likeY.IsFloat() && r.Spec.LabelKind == nil {
+		}
+		labelKindDiffers := y.IsFloat() != likeY.IsFloat() && r.Spec.LabelKind == nil
+		if y.IsText() != likeY.IsText() || y.Values() != likeY.Values() || labelKindDiffers {
 			return pairs, unlike(y, likeY)
 		}
 	}
@@ -78,15 +86,18 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 }
 
 func unlike(a, b *npy.Array) error {
-	return fmt.Errorf("the rows of %s (%s) differ from those of %s (%s); save them alike", a.Name, a.Describe(), b.Name, b.Describe())
+	return fmt.Errorf("the rows of %s (%s) differ from those of %s (%s); save them alike",
+		a.Name, a.Describe(), b.Name, b.Describe())
 }
 
-// arrayLayout says how inputs are stored, and whether their channels must be moved to the front.
+// arrayLayout returns the layout for an array of inputs, and reports whether its channel axis comes last and must be
+// moved to the front.
 func (r *reading) arrayLayout(x *npy.Array) (l dataset.Layout, channelsLast bool, err error) {
 	shape, told := x.Shape[1:], r.Spec.ChannelsLast != nil
 	switch {
 	case told && (!x.IsByte() || len(shape) != 3):
-		return l, false, fmt.Errorf("channels_last applies to uint8 images on four axes, and %s is %s; remove it", x.Name, x.Describe())
+		return l, false, fmt.Errorf("channels_last applies to uint8 images on four axes, and %s is %s; remove it",
+			x.Name, x.Describe())
 	case len(shape) == 0:
 		return dataset.Layout{Shape: []int{1}, Storage: dataset.Float32}, false, nil
 	case !x.IsByte() || len(shape) == 1 || len(shape) > 3:
@@ -96,7 +107,8 @@ func (r *reading) arrayLayout(x *npy.Array) (l dataset.Layout, channelsLast bool
 	case told:
 		channelsLast = r.Spec.GetChannelsLast()
 	case shape[0] <= maxChannels == (shape[2] <= maxChannels):
-		return l, false, fmt.Errorf("%s is %s, and its channels could come first or last; set channels_last to true or false", x.Name, x.Describe())
+		return l, false, fmt.Errorf("%s is %s, and its channels could come first or last; "+
+			"set channels_last to true or false", x.Name, x.Describe())
 	default:
 		channelsLast = shape[2] <= maxChannels
 	}
@@ -125,19 +137,21 @@ func (r *reading) openArrays(files []unpack.File) (*source, error) {
 	} else if a.classes && layout.Targets > 1 && r.Spec.LabelKind == nil {
 		err = refuseFlags(y)
 	}
-	withinLimits := layout.Validate() == nil && x.Shape[0] <= dataset.MaxRows // store reports what is not
+	withinLimits := layout.Validate() == nil && x.Shape[0] <= dataset.MaxRows // The store method reports a breach.
 	if err == nil && withinLimits && (r.Spec.Center == nil || r.Spec.GetCenter()) {
 		err = errors.Join(refuseBlurred(x), refuseBlurred(y))
 	}
 	for split, pair := range pairs {
 		if pair[0] != nil {
-			a.splits[split] = rowStream{pair[0].Shape[0], func(emit func([]byte) error) error { return a.rows(pair[0], pair[1], emit) }}
+			a.splits[split] = rowStream{pair[0].Shape[0], func(emit func([]byte) error) error {
+				return a.rows(pair[0], pair[1], emit)
+			}}
 		}
 	}
 	return &a.source, err
 }
 
-// eachLabel calls visit with each label of an array, until it returns false.
+// eachLabel calls visit with each label of an array, and stops early if visit returns false.
 func eachLabel(y *npy.Array, visit func(row []byte, i int) bool) error {
 	rows, err := y.Rows()
 	if err != nil {
@@ -158,7 +172,8 @@ func eachLabel(y *npy.Array, visit func(row []byte, i int) bool) error {
 	return nil
 }
 
-// refuseFlags stops one-hot labels from being read as two classes at each of many positions.
+// refuseFlags returns an error if every label is 0 or 1. Such an array is probably one-hot, and would otherwise be
+// read as a choice between two classes at each of many positions.
 func refuseFlags(y *npy.Array) error {
 	flags := true
 	if err := eachLabel(y, func(row []byte, i int) bool {
@@ -167,15 +182,17 @@ func refuseFlags(y *npy.Array) error {
 	}); err != nil || !flags {
 		return err
 	}
-	return fmt.Errorf("%s is %s, all 0 or 1; if that is one-hot save its argmax, and otherwise set label_kind to real for several labels a row, or to classes for one at each position", y.Name, y.Describe())
+	return fmt.Errorf("%s is %s, all 0 or 1; if that is one-hot save its argmax, "+
+		"and otherwise set label_kind to real for several labels a row, or to classes for one at each position",
+		y.Name, y.Describe())
 }
 
-// arrays is a source that is made of them.
+// arrays is a source that reads its rows from NumPy arrays.
 type arrays struct {
 	source
 	channelsLast bool
 	classes      bool
-	names        map[string]int // of the classes, if the labels are text
+	names        map[string]int // the index of each class name, if the labels are text
 }
 
 func (a *arrays) findNames(pairs arrayPairs) error {
@@ -187,7 +204,7 @@ func (a *arrays) findNames(pairs arrayPairs) error {
 		if y := pair[1]; y != nil {
 			if err := eachLabel(y, func(row []byte, i int) bool {
 				a.names[y.Text(row, i)] = 0
-				return len(a.names) <= dataset.MaxClasses // past which the layout is refused
+				return len(a.names) <= dataset.MaxClasses // The layout is refused beyond this limit anyway.
 			}); err != nil {
 				return err
 			}
@@ -242,7 +259,8 @@ func (a *arrays) readLabels(targets []byte, ys *npy.Rows, values []float32) erro
 		return nil
 	}
 	err = ys.Floats(values, raw)
-	if copy(targets, codec.Bytes(values)); err != nil || !a.classes {
+	copy(targets, codec.Bytes(values))
+	if err != nil || !a.classes {
 		return err
 	}
 	return a.admitLabels(targets, ys.Name, ys.Read)

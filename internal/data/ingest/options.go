@@ -11,13 +11,13 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/assay/assay/internal/data/ingest/charset"
 	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/charset"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// firstOption is the number from which a DatasetSpec's fields say how a source is read.
+// firstOption is the lowest field number of the DatasetSpec fields that say how a source is read.
 const firstOption = 16
 
 // OptionFields lists the fields of a DatasetSpec that say how a source is read.
@@ -31,7 +31,7 @@ func OptionFields() (options []protoreflect.FieldDescriptor) {
 	return options
 }
 
-// OptionsSet names those of OptionFields that spec has set.
+// OptionsSet returns the names of the reading options (see OptionFields) that are set in spec.
 func OptionsSet(spec *assayv1.DatasetSpec) (names []string) {
 	for _, field := range OptionFields() {
 		if spec.ProtoReflect().Has(field) {
@@ -41,8 +41,8 @@ func OptionsSet(spec *assayv1.DatasetSpec) (names []string) {
 	return names
 }
 
-// CheckOptions reports an option that would be wrong for any source. The error starts with
-// its name.
+// CheckOptions returns an error for an option whose value would be invalid for any source. The message starts with
+// the name of the option.
 func CheckOptions(spec *assayv1.DatasetSpec) error {
 	if spec == nil {
 		return nil
@@ -60,12 +60,15 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 		return err
 	}
 	size := spec.GetResize()
+	sizeIsValid := len(size) == 2 && min(size[0], size[1]) > 0 &&
+		uint64(size[0])*uint64(size[1]) <= dataset.MaxRowValues
 	_, isDelimiter := table.Delimiter(spec.GetDelimiter())
 	switch sum, err := hex.DecodeString(checksum(spec)); {
 	case spec.Checksum != nil && (err != nil || len(sum) != sha256.Size):
 		return fmt.Errorf("checksum is %.80q, and must be a SHA-256: 64 hex digits", spec.GetChecksum())
-	case len(size) > 0 && (len(size) != 2 || min(size[0], size[1]) == 0 || uint64(size[0])*uint64(size[1]) > dataset.MaxRowValues):
-		return fmt.Errorf("resize is %v, and must be a height and a width, with 1 to %d pixels in all", size, dataset.MaxRowValues)
+	case len(size) > 0 && !sizeIsValid:
+		return fmt.Errorf("resize is %v, and must be a height and a width, with 1 to %d pixels in all",
+			size, dataset.MaxRowValues)
 	case !(spec.GetValidation() >= 0 && spec.GetValidation() < 1):
 		return fmt.Errorf("validation is %v, and must be a share from 0 to below 1, such as 0.1", spec.GetValidation())
 	case spec.Context != nil && (spec.GetContext() == 0 || spec.GetContext() > dataset.MaxRowValues):
@@ -73,7 +76,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 	case spec.Channels != nil && spec.GetChannels() != 1 && spec.GetChannels() != 3:
 		return fmt.Errorf("channels is %d, and must be 1 for grey or 3 for colour", spec.GetChannels())
 	case spec.Delimiter != nil && !isDelimiter:
-		return fmt.Errorf("delimiter is %q, and must be tab, space, or one ASCII character other than a quote", spec.GetDelimiter())
+		return fmt.Errorf("delimiter is %q, and must be tab, space, or one ASCII character other than a quote",
+			spec.GetDelimiter())
 	case spec.Label != nil && spec.GetLabel() == "":
 		return errors.New("label is empty; name a column, or remove it")
 	case spec.Charset != nil:
@@ -89,12 +93,13 @@ func oneOf(option string, value *string, choices ...string) error {
 	return nil
 }
 
-// checkOptions refuses an option that the format would ignore.
+// checkOptions returns an error if spec sets an option that the format would ignore.
 func (f *format) checkOptions(spec *assayv1.DatasetSpec) error {
 	taken := strings.Fields(f.options + " validation checksum format file partial")
 	for _, name := range OptionsSet(spec) {
 		if !slices.Contains(taken, name) {
-			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else", name, f.noun)
+			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else",
+				name, f.noun)
 		}
 	}
 	return nil

@@ -9,30 +9,32 @@ import (
 	"github.com/assay/assay/internal/data/ingest/unpack"
 )
 
-// Files that are passed over are many when they are at least fewestMany, and over one in mostShare of all.
-const fewestMany, mostShare = 5, 20
+// Skipped files count as many when there are at least minSkipped of them, and they are more than one in skippedShare
+// of all files.
+const minSkipped, skippedShare = 5, 20
 
-// checkPassedOver refuses a source of which many files look like data and are not read, since the model would learn
-// from only a part of what the user meant. kept is the number of files that are read.
+// checkPassedOver returns an error if many files that look like data would be skipped, because the model would then
+// learn from only a part of what the user meant. lost lists the skipped files, and kept is the number of files that
+// are read. beside and remedy are phrases for the message.
 func (r *reading) checkPassedOver(lost []unpack.File, kept int, beside, remedy string) error {
-	if len(lost) < fewestMany || mostShare*len(lost) <= len(lost)+kept || r.Spec.GetPartial() {
+	if len(lost) < minSkipped || skippedShare*len(lost) <= len(lost)+kept || r.Spec.GetPartial() {
 		return nil
 	}
 	return fmt.Errorf("%d files would be passed over %s, such as %s; %s, or set partial to read only the rest",
 		len(lost), beside, lost[0].Name, remedy)
 }
 
-// isLeftOutData reports whether a file that is passed over beside a table or a text could itself be rows.
+// isLeftOutData reports whether a file that is skipped beside a table or a text could itself hold training data.
 func isLeftOutData(f unpack.File) bool {
 	return documentName.MatchString(f.Base()) && (hasImageName(f) || f.Ext() == ".json")
 }
 
-// remarkExtensions are those of files that describe images, and are never images themselves.
-var remarkExtensions = strings.Fields(".txt .csv .tsv .json .xml .xmp .aae .md .yaml .yml .html .py .ini .db")
+// sidecarExtensions lists the extensions of sidecar files, which describe images and are never images themselves.
+var sidecarExtensions = strings.Fields(".txt .csv .tsv .json .xml .xmp .aae .md .yaml .yml .html .py .ini .db")
 
-// strayData returns the files of a folder of images that could be images of some class, and that the survey has not
-// met. A file that has an image's path but for the extension belongs to that image, as does a remark of its name in any
-// folder. A folder may also have one remark of each kind about itself.
+// strayData returns the files in a folder of images that could be examples of some class, but that the survey did not
+// find. Three kinds of file are not stray: a file whose path differs from an image's only in the extension, a sidecar
+// file in any folder that has an image's name, and the first other sidecar file of each type in each folder.
 func strayData(files []unpack.File, survey *imageSurvey) []unpack.File {
 	stem := func(name string) string { return strings.TrimSuffix(name, path.Ext(name)) }
 	paths, names, described := map[string]bool{}, map[string]bool{}, map[string]bool{}
@@ -45,13 +47,13 @@ func strayData(files []unpack.File, survey *imageSurvey) []unpack.File {
 		paths[stem(f.Name)] = true
 	}
 	return filter(files, func(f unpack.File) bool {
-		isRemark := slices.Contains(remarkExtensions, f.Ext())
-		if paths[stem(f.Name)] || isRemark && names[path.Base(stem(f.Name))] {
+		isSidecar := slices.Contains(sidecarExtensions, f.Ext())
+		if paths[stem(f.Name)] || isSidecar && names[path.Base(stem(f.Name))] {
 			return false
 		}
 		kind := path.Dir(f.Name) + "/*" + f.Ext()
 		isFirst := !described[kind]
 		described[kind] = true
-		return !isRemark || !isFirst
+		return !isSidecar || !isFirst
 	})
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"regexp"
 
-	"github.com/assay/assay/internal/data/ingest/charset"
 	"github.com/assay/assay/internal/data/ingest/npy"
 	"github.com/assay/assay/internal/data/ingest/picture"
 	"github.com/assay/assay/internal/data/ingest/unpack"
+	"github.com/assay/assay/internal/sys/charset"
 )
 
-// marks are the first bytes of files that people take for something that can be read.
+// marks lists the magic bytes of file types that users mistake for a readable dataset, each with a remedy.
 var marks = []struct{ start, what string }{
 	{"version https://git-lfs", "a Git LFS pointer; run git lfs pull"},
 	{"\xd0\xcf\x11\xe0", "an Excel file; save it as CSV"},
@@ -32,19 +32,25 @@ var (
 	jsonText = regexp.MustCompile(`^\s*(\[\s*)?(\{\s*"[^"]*"\s*:|\[\s*-?\d+[\d.]*\s*,)`)
 )
 
-// resemblance says what a file that starts so might be.
-func resemblance(head []byte) string {
+// Two results of resemblance that callers test for.
+const (
+	plainText  = "text"
+	binaryData = "other binary data"
+)
+
+// utf16Remedy is the advice for a file that looks binary, as UTF-16 without a byte-order mark does.
+const utf16Remedy = "if it is UTF-16 text without a byte-order mark, save it as UTF-8, " +
+	"or set charset to utf-16le or utf-16be"
+
+// resemblance describes what a file with these first bytes appears to be, for use in an error message. A remedy may
+// follow the description, after a semicolon. encoding is the value of the charset option, and may be empty.
+func resemblance(head []byte, encoding string) string {
 	for _, m := range marks {
 		if bytes.HasPrefix(head, []byte(m.start)) {
 			return m.what
 		}
 	}
-	text, controls := charset.Sample(head), 0
-	for _, b := range text {
-		if b < '\t' || b > '\r' && b < 0x1a {
-			controls++
-		}
-	}
+	text := charset.TextIn(head, encoding)
 	switch {
 	case len(text) == 0:
 		return "an empty file; save or download it again"
@@ -56,12 +62,24 @@ func resemblance(head []byte) string {
 		return "a single array; save inputs and labels with np.savez(file, x_train=x, y_train=y)"
 	case isIDX(head):
 		return "an IDX file; name the folder that holds train-images and train-labels"
-	case webPage.Match(text):
+	case webPage.MatchString(text):
 		return "a web page, as a failed download leaves; download it again"
-	case jsonText.Match(text):
+	case jsonText.MatchString(text):
 		return "JSON; save a table as CSV, or set format to text"
-	case 20*controls > len(text): // exports leave a NUL here and there
-		return "other binary data"
+	case looksBinary(text):
+		return binaryData
 	}
-	return "text"
+	return plainText
+}
+
+// looksBinary reports whether over one byte in twenty is a control character. A few are allowed, because some programs
+// leave stray NULs in the text that they export.
+func looksBinary(text string) bool {
+	controls := 0
+	for _, b := range []byte(text) {
+		if b < '\t' || b > '\r' && b < 0x1a {
+			controls++
+		}
+	}
+	return 20*controls > len(text)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// maxChannels is the most that an image has: three colours and transparency.
+// maxChannels is the largest number of channels in an image: three colours and transparency.
 const maxChannels = 4
 
 // imageShape returns the shape of a layout's rows, if they are images.
@@ -19,7 +19,7 @@ func imageShape(l *dataset.Layout) (shape picture.Shape, ok bool) {
 	return picture.Shape{Channels: l.Shape[0], Height: l.Shape[1], Width: l.Shape[2]}, true
 }
 
-// wantedShape applies the options resize and channels.
+// wantedShape returns the image shape s as changed by the resize and channels options.
 func (r *reading) wantedShape(s picture.Shape) picture.Shape {
 	if size := r.Spec.GetResize(); len(size) > 0 {
 		s.Height, s.Width = int(size[0]), int(size[1])
@@ -28,7 +28,8 @@ func (r *reading) wantedShape(s picture.Shape) picture.Shape {
 	return s
 }
 
-// reshape brings the images of any format to the wanted shape.
+// reshape returns the source's layout and streams with the resize and channels options applied. It works on images
+// from any format.
 func (r *reading) reshape(src *source) (dataset.Layout, [dataset.Test + 1]rowStream, error) {
 	layout, streams := src.layout, src.splits
 	from, isImage := imageShape(&layout)
@@ -40,10 +41,12 @@ func (r *reading) reshape(src *source) (dataset.Layout, [dataset.Test + 1]rowStr
 		if r.Spec.Channels != nil {
 			option = "channels"
 		}
-		return layout, streams, fmt.Errorf("%s applies to grey or colour images of bytes, and these rows are %s of shape %v; remove it", option, layout.Storage, layout.Shape)
+		return layout, streams, fmt.Errorf("%s applies to grey or colour images of bytes, "+
+			"and these rows are %s of shape %v; remove it", option, layout.Storage, layout.Shape)
 	}
-	if layout.Shape = []int{to.Channels, to.Height, to.Width}; layout.Validate() != nil {
-		return layout, streams, fmt.Errorf("%w; lower resize", layout.Validate())
+	layout.Shape = []int{to.Channels, to.Height, to.Width}
+	if err := layout.Validate(); err != nil {
+		return layout, streams, fmt.Errorf("%w; lower resize", err)
 	}
 	for split, s := range streams {
 		if s.each != nil {

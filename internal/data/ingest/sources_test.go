@@ -25,7 +25,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// This file makes the sources that the tests read, and reads them.
+// This file holds the helpers that build test sources and ingest them.
 
 type files = map[string][]byte
 
@@ -40,7 +40,7 @@ func file[T string | []byte](t testing.TB, name string, content T) string {
 	return filepath.Join(idxtest.Folder(t, files{name: []byte(content)}), name)
 }
 
-// backwards is an order that no reader may depend on.
+// backwards returns the names in reverse order, to show that no reader depends on the order of an archive's entries.
 func backwards(content files) []string {
 	names := slices.Sorted(maps.Keys(content))
 	slices.Reverse(names)
@@ -69,7 +69,8 @@ func tarOf(prefix string, content files) []byte {
 }
 
 func npyHeader(dtype, fortran string, shape ...int) []byte {
-	text := fmt.Sprintf("{'descr': '%s', 'fortran_order': %s, 'shape': (%s,), }\n", dtype, fortran, strings.ReplaceAll(strings.Trim(fmt.Sprint(shape), "[]"), " ", ", "))
+	dimensions := strings.ReplaceAll(strings.Trim(fmt.Sprint(shape), "[]"), " ", ", ")
+	text := fmt.Sprintf("{'descr': '%s', 'fortran_order': %s, 'shape': (%s,), }\n", dtype, fortran, dimensions)
 	return append(binary.LittleEndian.AppendUint16([]byte("\x93NUMPY\x01\x00"), uint16(len(text))), text...)
 }
 
@@ -77,7 +78,7 @@ func array(dtype string, values any, shape ...int) []byte {
 	return must(binary.Append(npyHeader(dtype, "False", shape...), binary.LittleEndian, values))
 }
 
-// pattern returns an opaque image in which no two neighbours are alike.
+// pattern returns an opaque image in which no two neighbouring pixels are alike.
 func pattern(height, width, seed int) *image.NRGBA {
 	img := image.NewNRGBA(image.Rect(0, 0, width, height))
 	for y := range height {
@@ -100,11 +101,12 @@ func jpegOf(img image.Image) []byte {
 	return out.Bytes()
 }
 
-// flowers is a clean table of 30 rows.
+// flowers returns a clean CSV table of 30 rows.
 func flowers() string {
 	text := "length,weight,colour,class\n"
 	for i := range 30 {
-		text += fmt.Sprintf("%d.%d,%d.25,%s,%s\n", i%7-2, i%9+1, 1000+137*i, []string{"red", "dark blue", "café"}[i%3], []string{"setosa", "virginica"}[i/15])
+		colour, class := []string{"red", "dark blue", "café"}[i%3], []string{"setosa", "virginica"}[i/15]
+		text += fmt.Sprintf("%d.%d,%d.25,%s,%s\n", i%7-2, i%9+1, 1000+137*i, colour, class)
 	}
 	return text
 }
@@ -124,7 +126,9 @@ func withOptions(source, options string) *assayv1.DatasetSpec {
 
 func try(t testing.TB, source, options string) (r result, err error) {
 	t.Helper()
-	if r.Memory, err = InMemory(t.Context(), Config{Spec: withOptions(source, options), Note: func(text string) { r.notes += text + "\n" }}); err == nil {
+	note := func(text string) { r.notes += text + "\n" }
+	r.Memory, err = InMemory(t.Context(), Config{Spec: withOptions(source, options), Note: note})
+	if err == nil {
 		checkStored(t, r.Manifest, r.Fetch)
 	}
 	return r, err
@@ -189,7 +193,7 @@ func (r result) rows(splits ...dataset.Split) (all [][]float32) {
 	return all
 }
 
-// sorted undoes the shuffle.
+// sorted returns the training rows in sorted order, so that a test does not depend on the shuffle.
 func (r result) sorted() [][]float32 {
 	return slices.SortedFunc(slices.Values(r.rows(dataset.Train, dataset.Validation, dataset.Test)), slices.Compare)
 }

@@ -10,9 +10,10 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// store shuffles the training rows, holds some out, and stores every split and the manifest.
+// store shuffles the training rows, holds some out for validation and testing where needed, and stores the shards of
+// every split and the manifest.
 func (r *reading) store(src *source) (*dataset.Manifest, error) {
-	// The layout may come of a forged header, and must be sound before a row is made for it.
+	// The layout may come from a forged header, so it is validated before any row is allocated.
 	if err := src.layout.Validate(); err != nil {
 		return nil, err
 	} else if r.Spec.GetValidation() > 0 && src.splits[dataset.Validation].each != nil {
@@ -27,7 +28,7 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The test rows come off the end first, so that they are the same whatever validation is.
+	// The test rows are taken from the end first, so that the validation option does not change them.
 	if streams[dataset.Test].each == nil {
 		streams[dataset.Test] = shuffled(rows-rows/10, rows)
 		rows -= rows / 10
@@ -35,7 +36,8 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	if share := r.Spec.GetValidation(); share > 0 {
 		held := int(float64(share*float64(rows)) + 0.5)
 		if held == 0 || held == rows {
-			return nil, fmt.Errorf("validation is %v, which would hold out %d of the %d training rows; leave some on each side", share, held, rows)
+			return nil, fmt.Errorf("validation is %v, which would hold out %d of the %d training rows; "+
+				"leave some on each side", share, held, rows)
 		}
 		streams[dataset.Validation] = shuffled(rows-held, rows)
 		rows -= held
@@ -70,12 +72,13 @@ func (r *reading) mostRows(rowBytes int) int {
 }
 
 func (r *reading) tooLarge() error {
-	return fmt.Errorf("a split comes to more than %d rows or %d bytes, which are the limits", dataset.MaxRows, r.MaxBytes)
+	return fmt.Errorf("a split comes to more than %d rows or %d bytes, which are the limits",
+		dataset.MaxRows, r.MaxBytes)
 }
 
-// shuffle copies the rows to a temporary file, and returns a function that gives a range of
-// them in an order that depends only on their number. Files often come sorted by class,
-// which would leave each slot with a class or two.
+// shuffle copies the rows to a temporary file. It returns their number, and a function that streams any range of the
+// rows in a shuffled order that depends only on that number. Files are often sorted by class, so without shuffling
+// each slot would see only one or two classes.
 func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(first, end int) rowStream, err error) {
 	most := r.mostRows(rowBytes)
 	if s.rows > most {
@@ -87,7 +90,8 @@ func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(fi
 	}
 	w := bufio.NewWriterSize(spool, 256<<10)
 	if err := s.each(func(row []byte) error {
-		if rows++; rows > most {
+		rows++
+		if rows > most {
 			return r.tooLarge()
 		} else if _, err := w.Write(row); err != nil {
 			return err
@@ -114,7 +118,7 @@ func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(fi
 	}, w.Flush()
 }
 
-// cut stores a stream as shards.
+// cut splits a stream of rows into shards, stores each shard, and returns the split's entry for the manifest.
 func (r *reading) cut(m *dataset.Manifest, s rowStream) (part dataset.Part, err error) {
 	if s.each == nil {
 		return part, nil
@@ -126,9 +130,12 @@ func (r *reading) cut(m *dataset.Manifest, s rowStream) (part dataset.Part, err 
 		return cmp.Or(err, r.ctx.Err())
 	}
 	err = s.each(func(row []byte) error {
-		if part.Rows++; part.Rows > r.mostRows(len(row)) {
+		part.Rows++
+		if part.Rows > r.mostRows(len(row)) {
 			return r.tooLarge()
-		} else if shard = append(shard, row...); len(shard) < cap(shard) {
+		}
+		shard = append(shard, row...)
+		if len(shard) < cap(shard) {
 			return nil
 		}
 		r.Progress("rows stored", int64(part.Rows), int64(s.rows))

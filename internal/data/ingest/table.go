@@ -15,7 +15,8 @@ func (r *reading) openTable(files []unpack.File) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if head, _ := splits[dataset.Train][0].Head(); table.IsParquet(head) { // Open meets the same failure
+	head, _ := splits[dataset.Train][0].Head() // If this fails, table.Open reports the same error.
+	if table.IsParquet(head) {
 		const options = "label label_kind missing ignore categorical center unseen_classes"
 		parquet := format{noun: "a Parquet file", options: options}
 		if err := parquet.checkOptions(r.Spec); err != nil {
@@ -27,8 +28,9 @@ func (r *reading) openTable(files []unpack.File) (*source, error) {
 		return nil, err
 	}
 	src := &source{layout: t.Layout}
-	// measure writes the true values, once it is known which rows are for training.
-	src.layout.Mean, src.layout.Deviation = make([]float32, t.Layout.Inputs()), slices.Repeat([]float32{1}, t.Layout.Inputs())
+	// The mean and deviation are placeholders. measure sets them once the training rows are known.
+	src.layout.Mean = make([]float32, t.Layout.Inputs())
+	src.layout.Deviation = slices.Repeat([]float32{1}, t.Layout.Inputs())
 	for split, rows := range t.Rows {
 		if rows > 0 {
 			src.splits[split] = rowStream{rows, func(emit func([]byte) error) error {

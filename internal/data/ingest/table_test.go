@@ -27,17 +27,20 @@ func TestTableValues(t *testing.T) {
 	equal(t, "[[1 0 1 0 1 1] [2 1 0 1 0 2] [3 0 1 1 0 0] [6 0 1 0 1 1]]", r.sorted())
 	equal(t, "[3 0.25 0.75 0.5 0.5] [1.8708287 0.4330127 0.4330127 0.5 0.5]", r.Mean, r.Deviation)
 	r = read(t, file(t, "t.csv", "y,c,zip,note\n1.5,7,10,x\n2.5,7,9,y\n"), `label: "Y" ignore: "note" categorical: "3"`)
-	equal(t, "[{c []} {zip [9 10]}] [] [[7 0 1 1.5] [7 1 0 2.5]] [1 0.5 0.5]", r.Columns, r.Classes, r.sorted(), r.Deviation)
+	equal(t, "[{c []} {zip [9 10]}] [] [[7 0 1 1.5] [7 1 0 2.5]] [1 0.5 0.5]",
+		r.Columns, r.Classes, r.sorted(), r.Deviation)
 }
 
 func TestMomentsAreOfTheTrainingRowsAlone(t *testing.T) {
 	r := read(t, file(t, "f.csv", flowers()), "validation: 0.25")
-	equal(t, "20 7 3 87454f8037e9553a6f3be57b64b74e62d6f4ec20009cdbb7137e98817dfc9e35", r.Train.Rows, r.Validation.Rows, r.Test.Rows, r.Hash())
+	equal(t, "20 7 3 87454f8037e9553a6f3be57b64b74e62d6f4ec20009cdbb7137e98817dfc9e35",
+		r.Train.Rows, r.Validation.Rows, r.Test.Rows, r.Hash())
 	var sum, squares float64
 	for _, row := range r.rows(dataset.Train) {
 		sum, squares = sum+float64(row[1]), squares+float64(row[1])*float64(row[1])
 	}
-	if mean := sum / 20; r.Mean[1] != float32(mean) || math.Abs(float64(r.Deviation[1])/math.Sqrt(squares/20-mean*mean)-1) > 1e-6 {
+	mean := sum / 20
+	if r.Mean[1] != float32(mean) || math.Abs(float64(r.Deviation[1])/math.Sqrt(squares/20-mean*mean)-1) > 1e-6 {
 		t.Errorf("mean %v and deviation %v", r.Mean[1], r.Deviation[1])
 	}
 	if whole := read(t, file(t, "f.csv", flowers()), ""); whole.Test.Shards[0] != r.Test.Shards[0] {
@@ -50,16 +53,20 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 	want := read(t, file(t, "f.csv", clean), "")
 	german := strings.NewReplacer(",", ";", ".", ",").Replace(clean)
 	head, body, _ := strings.Cut(clean, "\n")
+	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
+	typography := strings.NewReplacer(
+		"é", "e\u0301", " ", "\u00a0", "-", "−", "length", "LENGTH ", "1000.25", "1.00025E+3")
+	const titles = "\ufeffsep=;\r\nBlumen, 2025;;;\r\n;;;\r\n"
+	archive := files{"f.csv": []byte(clean), "README.txt": {'x'}, "__MACOSX/._f.csv": {0}}
 	for name, text := range map[string]string{
 		"byte-order mark":   "\ufeff" + clean,
 		"CRLF":              replace(clean, "\n", "\r\n"),
 		"CR":                replace(clean, "\n", "\r"),
 		"no last line end":  strings.TrimSpace(clean),
-		"UTF-16":            must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(replace(clean, ",", "\t"))),
-		"UTF-16, no mark":   must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(clean)),
+		"UTF-16":            must(utf16.String(replace(clean, ",", "\t"))),
 		"bars":              replace(clean, ",", " | "),
 		"decimal commas":    german,
-		"all at once":       "\ufeffsep=;\r\nBlumen, 2025;;;\r\n;;;\r\n" + replace(german, "\n", "\r\n\r\n") + ";;;\r\n",
+		"all at once":       titles + replace(german, "\n", "\r\n\r\n") + ";;;\r\n",
 		"thousands":         replace(german, `;(\d)(\d{3})`, ";$1.$2"),
 		"quoted thousands":  replace(clean, `,(\d)(\d{3}\.25)`, `,"$1,$2"`),
 		"quotes":            replace(clean, `[^,\n]+`, ` "$0" `),
@@ -69,12 +76,15 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 		"empty last column": replace(clean, "\n", ",\n"),
 		"comma after rows":  head + "\n" + replace(body, "\n", ",\n"),
 		"index column":      "," + head + "\n" + replace(body, `(?m)^.`, "7,$0"),
-		"typography":        strings.NewReplacer("é", "e\u0301", " ", "\u00a0", "-", "−", "length", "LENGTH ", "1000.25", "1.00025E+3").Replace(clean),
+		"typography":        typography.Replace(clean),
 		"gzip":              string(zipped([]byte(clean))),
-		"zip":               string(zipOf("a/", files{"f.csv": []byte(clean), "README.txt": {'x'}, "__MACOSX/._f.csv": {0}})),
+		"zip":               string(zipOf("a/", archive)),
 	} {
 		sameHash(t, name, want, file(t, "data", text), "")
 	}
+	unmarked := file(t, "f.csv", must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(clean)))
+	refused(t, unmarked, "", "without a byte-order mark", "set charset to utf-16le or utf-16be")
+	sameHash(t, "UTF-16 without a mark", want, unmarked, `charset: "utf-16be"`)
 	legacy := file(t, "f.csv", must(charmap.Windows1252.NewEncoder().String(clean)))
 	refused(t, legacy, "", `line 4, column "colour"`, "set charset")
 	sameHash(t, "Windows-1252", want, legacy, `charset: "windows-1252"`)
@@ -103,8 +113,10 @@ func TestMissingCells(t *testing.T) {
 	sameHash(t, "drop", read(t, file(t, "t.csv", "a,b,y\n1,u,0.5\n3,v,4.5\n"), ""), gaps, `missing: "drop"`)
 	refused(t, file(t, "t.csv", "a;y\n1,5;p\n2.5;q\n"), `decimal: "comma"`, `"2.5" has the wrong decimal mark`)
 	filled := read(t, gaps, `missing: "fill"`)
-	equal(t, "[(missing) u v w] [[1 0 1 0 0 0.5] [3 0 0 0 1 3.5] [3 0 0 1 0 4.5] [3 0 1 0 0 1.5] [5 1 0 0 0 2.5]]", filled.Columns[1].Categories, filled.sorted())
-	if !strings.Contains(filled.notes, "1 of 6 rows lack a value") || !strings.Contains(filled.notes, "mean: 2 of them") {
+	equal(t, "[(missing) u v w] [[1 0 1 0 0 0.5] [3 0 0 0 1 3.5] [3 0 0 1 0 4.5] [3 0 1 0 0 1.5] [5 1 0 0 0 2.5]]",
+		filled.Columns[1].Categories, filled.sorted())
+	if !strings.Contains(filled.notes, "1 of 6 rows lack a value") ||
+		!strings.Contains(filled.notes, "mean: 2 of them") {
 		t.Error(filled.notes)
 	}
 }
@@ -136,7 +148,10 @@ func TestAmbiguousTablesNameTheOptionThatSettlesThem(t *testing.T) {
 		{"a\ty\n1,234\t0\n2,500\t1\n7\t0\n", "set decimal", `decimal: "comma"`, "[[1.234 0] [2.5 1] [7 0]]"},
 		{"0,1,2\n5,6,0.5\n7,8,1.5\n", "set header", `header: true label: "2"`, "[[5 6 0.5] [7 8 1.5]]"},
 		{"400,id,y\n5,6,0.5\n7,8,1.5\n", "set header", "header: true", "[[5 6 0.5] [7 8 1.5]]"},
-		{"doors,y\n2,0.5\n4,1.5\n5more,2.5\n", "under categorical", `categorical: "doors"`, "[[0 0 1 2.5] [0 1 0 1.5] [1 0 0 0.5]]"},
+		{
+			"doors,y\n2,0.5\n4,1.5\n5more,2.5\n", "under categorical", `categorical: "doors"`,
+			"[[0 0 1 2.5] [0 1 0 1.5] [1 0 0 0.5]]",
+		},
 		{"a,b,y\n1,,0.5\n2,,1.5\n", "under ignore", `ignore: "b"`, "[[1 0.5] [2 1.5]]"},
 		{"NA,r\n1,p\n2,q\n", "set header", `header: false missing: "drop"`, "[[1 0] [2 1]]"},
 		{"By,me\nOn,Monday\nx,y\n1,0.5\n2,1.5\n3,2\n", "set skip_lines", "skip_lines: 2", "[[1 0.5] [2 1.5] [3 2]]"},
@@ -204,12 +219,17 @@ func TestParquetEqualsItsCSV(t *testing.T) {
 	var rows []flower
 	for _, line := range strings.Split(strings.TrimSpace(flowers()), "\n")[1:] {
 		c := strings.Split(line, ",")
-		rows = append(rows, flower{float32(must(strconv.ParseFloat(c[0], 32))), int64(100 * must(strconv.ParseFloat(c[1], 64))), &c[2], []int32{1, 2}, c[3], 5})
+		length, weight := must(strconv.ParseFloat(c[0], 32)), must(strconv.ParseFloat(c[1], 64))
+		rows = append(rows, flower{
+			Length: float32(length), Weight: int64(100 * weight), Colour: &c[2],
+			Tags: []int32{1, 2}, Species: c[3], Index: 5,
+		})
 	}
 	want, data := read(t, file(t, "f.csv", flowers()), ""), parquetOf(rows, parquet.MaxRowsPerRowGroup(7))
 	sameHash(t, "one file", want, file(t, "f", data), `ignore: "tags"`)
 	sameHash(t, "gzip", want, file(t, "f", zipped(data)), `ignore: "tags"`)
-	sameHash(t, "parts", want, idxtest.Folder(t, files{"part-0.parquet": parquetOf(rows[:9]), "part-1.parquet": parquetOf(rows[9:]), "_SUCCESS": nil}), `ignore: "tags"`)
+	parts := files{"part-0.parquet": parquetOf(rows[:9]), "part-1.parquet": parquetOf(rows[9:]), "_SUCCESS": nil}
+	sameHash(t, "parts", want, idxtest.Folder(t, parts), `ignore: "tags"`)
 	refused(t, file(t, "f", data), "", `column "tags"`, "under ignore")
 	refused(t, file(t, "f", data[:len(data)-9]), "", "cut off or damaged")
 	refused(t, file(t, "f", data), `decimal: "comma"`, "decimal does not apply to a Parquet file")

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/assay/assay/internal/data/ingest/charset"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/charset"
 )
 
 const defaultContext = 64
@@ -34,13 +34,14 @@ func (r *reading) openText(files []unpack.File) (*source, error) {
 		}
 	}
 	if r.Spec.Format == nil && r.Spec.Context == nil && r.Context == 0 {
-		r.note("%s is read as plain text, for a language model; set format to table if it is one", splits[dataset.Train][0].Name)
+		r.note("%s is read as plain text, for a language model; set format to table if it is one",
+			splits[dataset.Train][0].Name)
 	}
 	return src, nil
 }
 
-// textRows starts each row with the last byte of the one before, so that every byte but the
-// first is a target once. A tail that fills no row is left out.
+// textRows cuts a text file into rows of length+1 bytes. Each row starts with the last byte of the previous row, so
+// that every byte but the file's first is a target exactly once. A tail that is too short for a row is dropped.
 func (r *reading) textRows(f unpack.File, length int, emit func([]byte) error) error {
 	file, err := f.Open()
 	if err != nil {
@@ -53,7 +54,8 @@ func (r *reading) textRows(f unpack.File, length int, emit func([]byte) error) e
 		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 		switch {
 		case ended && kept == 0:
-			return fmt.Errorf("%s holds only %.80q, and one row of text takes %d bytes; give it more, or lower context", f.Name, row[:n], len(row))
+			return fmt.Errorf("%s holds only %.80q, and one row of text takes %d bytes; give it more, or lower context",
+				f.Name, row[:n], len(row))
 		case ended:
 			return nil
 		case err != nil:

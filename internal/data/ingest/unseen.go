@@ -9,11 +9,11 @@ import (
 	"github.com/assay/assay/internal/sys/spelling"
 )
 
-// seenClasses says, for each split that the source has of its own, which classes its rows have.
+// seenClasses records which classes occur in each split. The entry is nil for a split that the source does not have.
 type seenClasses [dataset.Test + 1][]bool
 
-// watchClasses makes each stream record its rows' classes as they pass. Rows with several labels are sequences, in
-// which a rare token may well come only in the test, so those are not watched.
+// watchClasses wraps each stream so that it records the class of every row that passes. Rows with several labels are
+// not watched, because they are sequences, in which a rare token may well occur only in the test split.
 func watchClasses(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream) (seen seenClasses) {
 	if layout.Storage == dataset.Text || layout.Targets != 1 {
 		return seen
@@ -23,7 +23,7 @@ func watchClasses(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream) 
 		if s.each == nil {
 			continue
 		}
-		has := make([]bool, dataset.MaxClasses) // a source of arrays knows its classes only at the end
+		has := make([]bool, dataset.MaxClasses) // An array source knows its class count only at the end.
 		seen[split] = has
 		streams[split].each = func(emit func([]byte) error) error {
 			return s.each(func(row []byte) error {
@@ -37,8 +37,8 @@ func watchClasses(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream) 
 	return seen
 }
 
-// refuseUnseen reports the classes that the validation or the test has and training lacks. No model could get their
-// rows right, and they are nearly always another spelling of a class that training has.
+// refuseUnseen returns an error if the validation or test split has classes that the training split lacks. No model
+// could get such rows right, and such a class is nearly always a misspelling of a training class.
 func (seen seenClasses) refuseUnseen(classes []string) error {
 	const mostNamed = 5
 	if seen[dataset.Train] == nil {
@@ -71,10 +71,11 @@ func (seen seenClasses) refuseUnseen(classes []string) error {
 	return nil
 }
 
-// nearClass returns a remark that names the known class of nearly the same name, or else nothing.
+// nearClass returns a parenthetical remark that names the known class with the most similar name, or "" if no class
+// is similar.
 func nearClass(name string, known []string) string {
 	_, notNumber := strconv.ParseFloat(name, 64)
-	if notNumber == nil { // 11 is no misspelling of 1
+	if notNumber == nil { // Numbers get no suggestion, because 11 is not a misspelling of 1.
 		return ""
 	}
 	nearest, found := spelling.Nearest(name, known)

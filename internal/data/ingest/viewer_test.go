@@ -12,7 +12,8 @@ import (
 	"github.com/assay/assay/internal/testkit/idxtest"
 )
 
-// seen returns the shape and the bytes that training makes of an image file. Predicting must make the same.
+// seen returns the shape and the bytes that ingest makes of an image file for training. It also checks that reading
+// the file for prediction gives the same bytes.
 func seen(t *testing.T, content []byte) (shape []int, pixels []byte) {
 	t.Helper()
 	r := read(t, idxtest.Folder(t, files{"a/1.png": content, "b/1.png": content}), "")
@@ -30,17 +31,20 @@ func seen(t *testing.T, content []byte) (shape []int, pixels []byte) {
 func TestTransparencyIsReadAsAViewerShowsIt(t *testing.T) {
 	drawn := func(level byte) []color.Color {
 		return []color.Color{
-			color.NRGBA{level, level, level, 0}, color.NRGBA{level, level, level, 51}, color.NRGBA{level, level, level, 255},
+			color.NRGBA{level, level, level, 0}, color.NRGBA{level, level, level, 51},
+			color.NRGBA{level, level, level, 255},
 		}
 	}
 	for level, want := range map[byte]string{0: "[255 204 0]", 100: "[255 224 100]", 255: "[0 51 255]"} {
 		bounds := image.Rect(0, 0, 3, 1)
-		plain, deep, indexed := image.NewNRGBA(bounds), image.NewNRGBA64(bounds), image.NewPaletted(bounds, drawn(level))
+		plain, deep := image.NewNRGBA(bounds), image.NewNRGBA64(bounds)
+		indexed := image.NewPaletted(bounds, drawn(level))
 		var channels []byte
 		for x, c := range drawn(level) {
 			c := c.(color.NRGBA)
 			plain.SetNRGBA(x, 0, c)
-			deep.SetNRGBA64(x, 0, color.NRGBA64{257 * uint16(c.R), 257 * uint16(c.G), 257 * uint16(c.B), 257 * uint16(c.A)})
+			widen := func(value uint8) uint16 { return 257 * uint16(value) }
+			deep.SetNRGBA64(x, 0, color.NRGBA64{R: widen(c.R), G: widen(c.G), B: widen(c.B), A: widen(c.A)})
 			indexed.SetColorIndex(x, 0, byte(x))
 			channels = append(channels, c.R, c.G, c.B, c.A)
 		}
@@ -48,9 +52,11 @@ func TestTransparencyIsReadAsAViewerShowsIt(t *testing.T) {
 			_, pixels := seen(t, pngOf(img))
 			equal(t, want, pixels[:3])
 		}
-		npz := zipOf("", files{"x_train.npy": array("|u1", channels, 1, 1, 3, 4), "y_train.npy": array("|u1", []byte{0}, 1)})
+		x, y := array("|u1", channels, 1, 1, 3, 4), array("|u1", []byte{0}, 1)
+		npz := zipOf("", files{"x_train.npy": x, "y_train.npy": y})
 		row := read(t, file(t, "a.npz", npz), "channels_last: true channels: 1").sorted()[0]
-		equal(t, want, []float64{math.Round(255 * float64(row[0])), math.Round(255 * float64(row[1])), math.Round(255 * float64(row[2]))})
+		toByte := func(value float32) float64 { return math.Round(255 * float64(value)) }
+		equal(t, want, []float64{toByte(row[0]), toByte(row[1]), toByte(row[2])})
 	}
 }
 
@@ -72,7 +78,8 @@ func pngWithExif(plain, exif []byte) []byte {
 	const afterHeader = 33
 	chunk := append([]byte("eXIf"), exif...)
 	length := binary.BigEndian.AppendUint32(nil, uint32(len(exif)))
-	return slices.Concat(plain[:afterHeader], length, binary.BigEndian.AppendUint32(chunk, crc32.ChecksumIEEE(chunk)), plain[afterHeader:])
+	chunk = binary.BigEndian.AppendUint32(chunk, crc32.ChecksumIEEE(chunk))
+	return slices.Concat(plain[:afterHeader], length, chunk, plain[afterHeader:])
 }
 
 func jpegWithExif(plain, exif []byte) []byte {
@@ -85,7 +92,7 @@ func jpegWithExif(plain, exif []byte) []byte {
 func TestImagesAreTurnedAsTheirExifSays(t *testing.T) {
 	stored := &image.Gray{Pix: []byte{1, 2, 3, 4, 5, 6}, Stride: 3, Rect: image.Rect(0, 0, 3, 2)}
 	for orientation, want := range []string{
-		0: "[1 2 3] [1 2 3 4 5 6]", // it is no orientation
+		0: "[1 2 3] [1 2 3 4 5 6]", // 0 is not a valid orientation.
 		1: "[1 2 3] [1 2 3 4 5 6]",
 		2: "[1 2 3] [3 2 1 6 5 4]",
 		3: "[1 2 3] [6 5 4 3 2 1]",
@@ -105,7 +112,7 @@ func TestImagesAreTurnedAsTheirExifSays(t *testing.T) {
 	_, flat := seen(t, photo)
 	shape, turned := seen(t, jpegWithExif(photo, exif))
 	equal(t, "[3 24 16] true true", shape, turned[0] == flat[15*24], turned[24*16-1] == flat[23])
-	for length := range 30 { // which cuts the orientation off
+	for length := range 30 { // Each of these lengths cuts off the orientation tag.
 		shape, _ := seen(t, jpegWithExif(photo, exif[:length]))
 		equal(t, "[3 16 24]", shape)
 	}

@@ -1,4 +1,4 @@
-// Package onnxfile reads an ONNX model from a disk, together with its external data.
+// Package onnxfile reads an ONNX model from disk, together with its external data files.
 package onnxfile
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 )
 
-// Read returns the model in a file as one blob.
+// Read returns the ONNX model at path as a single blob, with its external data inlined.
 func Read(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err == nil && info.Size() > onnx.MaxBytes {
@@ -28,8 +28,8 @@ func Read(path string) ([]byte, error) {
 	return data, nil
 }
 
-// openWithin opens nothing outside the folder, not even through a link. External data is uploaded with its model, so
-// a stranger's model could otherwise give away any file.
+// openWithin opens a model's external data file, and refuses any location outside the model's folder, even through a
+// symbolic link. External data is uploaded with the model, so a stranger's model could otherwise leak any local file.
 func openWithin(folder, location string) (onnx.ExternalFile, error) {
 	if !filepath.IsLocal(location) {
 		return nil, fmt.Errorf("%q is outside the model's folder", location)

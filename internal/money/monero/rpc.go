@@ -21,6 +21,8 @@ import (
 	"time"
 
 	"github.com/icholy/digest"
+
+	"github.com/assay/assay/internal/sys/charset"
 )
 
 const (
@@ -173,7 +175,7 @@ func (e *Endpoint) logIn() error {
 	if err != nil {
 		return err
 	}
-	login := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	login := strings.TrimSpace(charset.Text(text))
 	user, password, ok := strings.Cut(login, ":")
 	if !ok {
 		return fmt.Errorf("%s must hold USER:PASSWORD", e.loginFile)

@@ -1,6 +1,5 @@
-// Package yamlfile opens the YAML and JSON files that people write, job files and
-// settings alike, and keeps the line of every key for error messages. What the keys
-// mean is its callers' business.
+// Package yamlfile parses the YAML and JSON files that people write, such as job files and settings. The parsed nodes
+// keep the line of every key, for error messages. The callers decide what the keys mean.
 package yamlfile
 
 import (
@@ -14,20 +13,22 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/assay/assay/internal/sys/charset"
 	"github.com/assay/assay/internal/sys/disk"
-
 	"github.com/assay/assay/internal/sys/spelling"
 )
 
+// maxBytes is the size of the largest file that is parsed.
 const maxBytes = 1 << 20
 
-// Read returns the mapping that the file holds. An empty file holds an empty one.
+// Read parses a file that holds one mapping, and returns that mapping. An empty file gives an empty mapping.
 func Read(path string) (*yaml.Node, error) { return read(path, false) }
 
-// ReadMappingOrList is Read for a file that may hold a list instead.
+// ReadMappingOrList is like Read, but also accepts a file that holds a list.
 func ReadMappingOrList(path string) (*yaml.Node, error) { return read(path, true) }
 
 func read(path string, orList bool) (*yaml.Node, error) {
@@ -42,13 +43,15 @@ func read(path string, orList bool) (*yaml.Node, error) {
 	if len(text) > maxBytes {
 		return nil, fmt.Errorf("%s is over %d bytes; is it the right file?", path, maxBytes)
 	}
+	text = []byte(charset.Text(text))
 	root := &yaml.Node{Kind: yaml.MappingNode}
-	for decoder := yaml.NewDecoder(bytes.NewReader(respellJSON(text))); ; {
+	decoder := yaml.NewDecoder(bytes.NewReader(respellJSON(text)))
+	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %s%s", path, strings.TrimPrefix(err.Error(), "yaml: "), hint(text, err))
+			return nil, fmt.Errorf("%s: %s%s", path, strings.TrimPrefix(err.Error(), "yaml: "), hint(text))
 		}
 		switch node := document.Content[0]; {
 		case node.Tag == "!!null":
@@ -62,8 +65,8 @@ func read(path string, orList bool) (*yaml.Node, error) {
 	}
 }
 
-// Update gives the file's keys the values that they have in changes, and keeps all else, comments
-// included.
+// Update rewrites the YAML file at path so that the keys in the YAML text changes have their new values. All other
+// keys, and the comments, are kept.
 func Update(path, changes string) error {
 	root, err := Read(path)
 	var document yaml.Node
@@ -90,25 +93,27 @@ func Update(path, changes string) error {
 
 var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 
-// respellJSON rewrites the escapes that JSON has and YAML lacks, such as the surrogate
-// pairs that Python writes. It moves nothing to another line.
+// respellJSON rewrites the string escapes that JSON has and YAML lacks, such as the surrogate pairs that Python
+// writes. Text that is not valid JSON is returned unchanged, and line numbers are always preserved.
 func respellJSON(text []byte) []byte {
-	if !json.Valid(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+	if !json.Valid(text) {
 		return text
 	}
 	return jsonString.ReplaceAllFunc(text, func(quoted []byte) []byte {
 		var s string
-		_ = json.Unmarshal(quoted, &s) // the whole is valid
+		_ = json.Unmarshal(quoted, &s) // This cannot fail, because the whole text is valid JSON.
 		return strconv.AppendQuote(nil, s)
 	})
 }
 
 var slashComment = regexp.MustCompile(`(?m)(^|\s)//`)
 
-// hint names the usual causes of the parser's most puzzling messages.
-func hint(text []byte, err error) string {
+// hint returns advice to append to a YAML syntax error if the text has one of the usual mistakes, and otherwise "".
+func hint(text []byte) string {
 	switch {
-	case strings.Contains(err.Error(), "UTF-8"):
+	case bytes.IndexByte(text, 0) >= 0:
+		return "; the file holds NUL bytes, as UTF-16 without a byte-order mark does, so save it as UTF-8"
+	case !utf8.Valid(text):
 		return "; save the file as UTF-8"
 	case bytes.Contains(text, []byte("```")):
 		return "; remove the ``` lines of the Markdown fence"
@@ -122,7 +127,7 @@ func hint(text []byte, err error) string {
 	return ""
 }
 
-// Follow returns the node that an alias stands for, and any other node as it is.
+// Follow returns the node that an alias refers to. A node that is not an alias is returned unchanged.
 func Follow(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return node.Alias
@@ -130,7 +135,7 @@ func Follow(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// Entries yields the keys and values of a mapping.
+// Entries yields the keys and values of a mapping in file order, with aliases among the values resolved.
 func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(key, value *yaml.Node) bool) {
 		for i := 0; i+1 < len(mapping.Content); i += 2 {
@@ -141,7 +146,7 @@ func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	}
 }
 
-// Suggest says which of the known keys was probably meant.
+// Suggest returns advice for an unknown key: the known key that was probably meant, or else the list of known keys.
 func Suggest(key string, known []string) string {
 	if len(known) == 0 {
 		return "no key belongs here"

@@ -1,4 +1,4 @@
-// Command cutmnist cuts the built-in mnist-small from the uncompressed MNIST files.
+// Command cutmnist makes the built-in dataset, mnist-small, from the first rows of the uncompressed MNIST files.
 package main
 
 import (

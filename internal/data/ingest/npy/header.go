@@ -1,5 +1,5 @@
-// Package npy reads NumPy's array files row by row. It must never evaluate a header, or
-// load a pickle: both are ways to run a stranger's code.
+// Package npy reads NumPy's .npy files row by row. It must never evaluate a header or load a pickle, because either
+// would run a stranger's code.
 package npy
 
 import (
@@ -22,10 +22,10 @@ const (
 	magic     = "\x93NUMPY"
 	maxHeader = 1 << 16
 	maxAxes   = 9
-	maxString = 1 << 10 // characters
+	maxString = 1 << 10 // the most characters in one string value
 )
 
-// Is reports whether a file that starts so is an array.
+// Is reports whether a file with these first bytes is an .npy file.
 func Is(head []byte) bool { return bytes.HasPrefix(head, []byte(magic)) }
 
 // A Type is the type of an array's values.
@@ -38,7 +38,7 @@ type Type struct {
 // IsByte reports whether the type is uint8.
 func (t Type) IsByte() bool { return t.kind == 'u' && t.size == 1 }
 
-// IsFloat reports whether the values may have fractions.
+// IsFloat reports whether the type is a floating-point type.
 func (t Type) IsFloat() bool { return t.kind == 'f' }
 
 // IsText reports whether the values are strings.
@@ -64,7 +64,7 @@ func (t Type) bits(raw []byte) (bits uint64) {
 	return bits
 }
 
-// Number returns value i of a row that is not text.
+// Number returns value i of a row of numbers or booleans.
 func (t Type) Number(row []byte, i int) float64 {
 	bits := t.bits(row[i*t.size:][:t.size])
 	switch unused := 64 - 8*t.size; {
@@ -95,7 +95,7 @@ func (t Type) Text(row []byte, i int) string {
 	return strings.ToValidUTF8(string(bytes.TrimRight(raw, "\x00")), "\ufffd")
 }
 
-// The header is a Python dictionary with these three keys, in any order.
+// The header of an .npy file is a Python dictionary with these three keys, in any order.
 var (
 	typeEntry  = regexp.MustCompile(`['"]descr['"]\s*:\s*(?:['"]([<>|=]?)([a-zA-Z])(\d*)([^'"]*)['"]|\[)`)
 	orderEntry = regexp.MustCompile(`['"]fortran_order['"]\s*:\s*(True|False)`)
@@ -106,7 +106,7 @@ type header struct {
 	Type
 	Shape   []int
 	fortran bool
-	start   int64 // of the values
+	start   int64 // the offset of the first value in the file
 }
 
 func readHeader(r io.Reader) (h header, err error) {
@@ -134,17 +134,19 @@ func readHeader(r io.Reader) (h header, err error) {
 }
 
 func (h *header) parse(text string) error {
-	kind, order, shape := typeEntry.FindStringSubmatch(text), orderEntry.FindStringSubmatch(text), shapeEntry.FindStringSubmatch(text)
+	kind, order := typeEntry.FindStringSubmatch(text), orderEntry.FindStringSubmatch(text)
+	shape := shapeEntry.FindStringSubmatch(text)
 	switch {
 	case kind == nil || order == nil || shape == nil:
 		return fmt.Errorf("its header is damaged: %.100q", text)
 	case kind[2] == "":
 		return errors.New("it holds records with named fields; save plain arrays, or a CSV file")
 	case kind[2] == "O":
-		return errors.New("it holds pickled Python objects, which are never loaded; convert it with astype(np.float32), or astype(str) for labels")
+		return errors.New("it holds pickled Python objects, which are never loaded; " +
+			"convert it with astype(np.float32), or astype(str) for labels")
 	}
 	h.kind, h.bigEndian, h.fortran = kind[2][0], kind[1] == ">", order[1] == "True"
-	h.size, _ = strconv.Atoi(kind[3]) // a failure leaves no size that is accepted
+	h.size, _ = strconv.Atoi(kind[3]) // A failure gives a size that is refused below.
 	switch name := kind[2] + kind[3] + kind[4]; {
 	case slices.Contains([]string{"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}, name):
 	case !h.IsText() || h.size < 1 || h.size > maxString:
@@ -152,13 +154,14 @@ func (h *header) parse(text string) error {
 	case h.kind == 'U':
 		h.size *= 4
 	}
-	values := 1.0 // a float cannot wrap around
+	values := 1.0 // The product is a float, so that it cannot wrap around.
 	for _, field := range strings.FieldsFunc(shape[1], func(r rune) bool { return r < '0' || r > '9' }) {
-		n, _ := strconv.Atoi(field) // a failure leaves the largest int
+		n, _ := strconv.Atoi(field) // An overflow gives the largest int, which is refused below.
 		h.Shape, values = append(h.Shape, n), values*float64(n)
 	}
 	if len(h.Shape) == 0 || len(h.Shape) > maxAxes || values < 1 || values > 1<<48 {
-		return fmt.Errorf("it claims the shape (%.100s), and an array must have 1 to 2^48 values on 1 to %d axes", shape[1], maxAxes)
+		return fmt.Errorf("it claims the shape (%.100s), and an array must have 1 to 2^48 values on 1 to %d axes",
+			shape[1], maxAxes)
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func TestTypes(t *testing.T) {
 
 func TestFortranOrderAcrossBlocks(t *testing.T) {
 	defer func(n int) { blockBytes = n }(blockBytes)
-	blockBytes = 12 // two of the three rows
+	blockBytes = 12 // A block then holds two of the three rows.
 	var data []byte
 	for i := range byte(18) {
 		data = append(data, i%3*6+i/3%2*3+i/6)

@@ -8,10 +8,10 @@ import (
 // A rowReader writes row y of an image into dst, one channel after another.
 type rowReader func(dst []byte, y int)
 
-// A pixelReader returns the colour at a place of an image.
+// A pixelReader returns the colour of the pixel at (x, y).
 type pixelReader func(x, y int) (r, g, b byte)
 
-// rgbRows reads an image as red, green and blue.
+// rgbRows returns a rowReader that writes each row of an image as red, green and blue planes.
 func rgbRows(at pixelReader, width int) rowReader {
 	return func(dst []byte, y int) {
 		for x := range width {
@@ -20,13 +20,13 @@ func rgbRows(at pixelReader, width int) rowReader {
 	}
 }
 
-// shown reads an image's colours with no transparency left. 16 bits keep their upper 8.
+// shown returns a reader of an image's colours with any transparency flattened. 16-bit samples keep their upper 8 bits.
 func shown(img image.Image) pixelReader {
 	at := func(x, y int) color.NRGBA { return straight(img.At(x, y)) }
 	switch m := img.(type) {
 	case *image.Gray:
 		return func(x, y int) (r, g, b byte) { v := m.Pix[y*m.Stride+x]; return v, v, v }
-	case *image.RGBA: // only opaque images are decoded as this
+	case *image.RGBA: // The decoders use this type only for opaque images.
 		return func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
 	case *image.YCbCr:
 		return fromYCbCr(m)
@@ -36,8 +36,8 @@ func shown(img image.Image) pixelReader {
 	return flatten(at, img.Bounds().Dy(), img.Bounds().Dx())
 }
 
-// flatten lays an image on white, as viewers do. A drawing that is white itself would vanish there, so it goes
-// on black.
+// flatten blends an image onto a white background, as viewers do. A drawing that is itself white would vanish on
+// white, so it is blended onto black.
 func flatten(at func(x, y int) color.NRGBA, height, width int) pixelReader {
 	background := 255
 	if isWhiteDrawing(at, height, width) {
@@ -50,7 +50,7 @@ func flatten(at func(x, y int) color.NRGBA, height, width int) pixelReader {
 	}
 }
 
-// isWhiteDrawing reports whether something is drawn in an image, and all of that is nearly white.
+// isWhiteDrawing reports whether an image has visible pixels, and all of them are nearly white.
 func isWhiteDrawing(at func(x, y int) color.NRGBA, height, width int) bool {
 	const nearlyWhite = 224
 	drawn := false
@@ -66,7 +66,7 @@ func isWhiteDrawing(at func(x, y int) color.NRGBA, height, width int) bool {
 	return drawn
 }
 
-// straight returns a colour without multiplying it by its opacity.
+// straight returns a colour in non-premultiplied form.
 func straight(c color.Color) color.NRGBA {
 	switch c := c.(type) {
 	case color.NRGBA:
@@ -74,12 +74,13 @@ func straight(c color.Color) color.NRGBA {
 	case color.NRGBA64:
 		return color.NRGBA{byte(c.R >> 8), byte(c.G >> 8), byte(c.B >> 8), byte(c.A >> 8)}
 	}
-	r, g, b, a := c.RGBA() // the decoders give every other type of colour as opaque
+	r, g, b, a := c.RGBA() // The decoders use every other colour type only for opaque pixels.
 	return color.NRGBA{byte(r >> 8), byte(g >> 8), byte(b >> 8), byte(a >> 8)}
 }
 
-// fromYCbCr interpolates chroma that is stored at half size, with weights of 3 to 1 on each
-// halved axis. Other decoders do, and a model may meet their pixels later.
+// fromYCbCr returns a reader of a YCbCr image as RGB. Chroma that is stored at half size is interpolated, with
+// weights of 3 to 1 on each halved axis. Other JPEG decoders do the same, and the model may later be given their
+// pixels.
 func fromYCbCr(m *image.YCbCr) pixelReader {
 	ratio, lastX, lastY := m.SubsampleRatio, m.Rect.Dx()-1, m.Rect.Dy()-1
 	halfX := ratio == image.YCbCrSubsampleRatio420 || ratio == image.YCbCrSubsampleRatio422
@@ -106,8 +107,8 @@ func fromYCbCr(m *image.YCbCr) pixelReader {
 	}
 }
 
-// recolour turns a row of width pixels from one number of channels into another, in place.
-// The row has room for either. Grey is the luma of ITU-R 601.
+// recolour converts a row of width pixels between grey and RGB, in place. The row must have room for either form.
+// Grey is the luma of ITU-R 601.
 func recolour(row []byte, width, from, to int) {
 	switch {
 	case from == 3 && to == 1:

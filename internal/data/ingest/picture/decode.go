@@ -1,5 +1,5 @@
-// Package picture decodes and resizes images. It must never use floating point, so that
-// every machine makes the same bytes of a file.
+// Package picture decodes and resizes images. It must never use floating point, so that a file gives the same bytes
+// on every machine.
 package picture
 
 import (
@@ -13,17 +13,17 @@ import (
 	"io"
 )
 
-// MaxPixels is the limit on one image file.
-const MaxPixels = 1 << 27
+// maxPixels is the largest number of pixels that one image file may have.
+const maxPixels = 1 << 27
 
-// A Shape is the size of an image whose bytes lie channel by channel, and then row by row.
+// A Shape is the size of an image that is stored channel by channel, and row by row within a channel.
 type Shape struct{ Channels, Height, Width int }
 
 // Bytes returns the number of values in an image.
 func (s Shape) Bytes() int { return s.Channels * s.Height * s.Width }
 
-// Kind names the format of an image file that starts so, or returns "" for any other file.
-// Only PNG and JPEG are decoded.
+// Kind returns the name of the image format that a file's first bytes show, or "" for any other file. Of these
+// formats, only PNG and JPEG can be decoded.
 func Kind(head []byte) string {
 	at := func(offset int, mark string) bool {
 		return bytes.HasPrefix(head[min(offset, len(head)):], []byte(mark))
@@ -47,11 +47,11 @@ func Kind(head []byte) string {
 	return ""
 }
 
-// Measure reads the header of an image file. The shape is that of the image as it is shown, with 1
-// channel for grey, or else 3.
+// Measure reads the header of an image file, and returns the shape of the image as a viewer would show it. The shape
+// has 1 channel for a grey image, and otherwise 3.
 func Measure(r *bufio.Reader) (Shape, error) {
 	const pngColourType, pngHasColour = 25, 2
-	head, _ := r.Peek(pngColourType + 1) // a decoder will meet the same end
+	head, _ := r.Peek(pngColourType + 1) // If this fails, the decoder reports the same error.
 	kind, decode, grey := Kind(head), jpeg.DecodeConfig, false
 	switch kind {
 	case "JPEG":
@@ -66,8 +66,9 @@ func Measure(r *bufio.Reader) (Shape, error) {
 	config, err := decode(whole)
 	if err != nil {
 		return Shape{}, undecodable(kind, err)
-	} else if pixels := int64(config.Width) * int64(config.Height); pixels < 1 || pixels > MaxPixels {
-		return Shape{}, fmt.Errorf("it claims %d x %d pixels, and an image must have 1 to %d", config.Height, config.Width, MaxPixels)
+	} else if pixels := int64(config.Width) * int64(config.Height); pixels < 1 || pixels > maxPixels {
+		return Shape{}, fmt.Errorf("it claims %d x %d pixels, and an image must have 1 to %d",
+			config.Height, config.Width, maxPixels)
 	}
 	if palette, ok := config.ColorModel.(color.Palette); ok {
 		grey = isGrey(palette)
@@ -97,8 +98,8 @@ func isGrey(palette color.Palette) bool {
 	return true
 }
 
-// Decode brings an image file that Measure has accepted to a shape of 1 or 3 channels. It gives
-// what a viewer shows: the image is turned as its EXIF data says, and laid on a background.
+// Decode decodes an image file that Measure has accepted into dst, resized to a shape with 1 or 3 channels. The
+// result is what a viewer shows: the image is rotated as its EXIF data says, and blended onto a background.
 func Decode(dst []byte, to Shape, r *bufio.Reader) error {
 	head, _ := r.Peek(8)
 	kind, decode := Kind(head), jpeg.Decode
@@ -108,7 +109,7 @@ func Decode(dst []byte, to Shape, r *bufio.Reader) error {
 	turn, whole := readOrientation(kind, r)
 	img, err := decode(whole)
 	if err == nil {
-		_, err = io.Copy(io.Discard, r) // an archive checks a file's sum at its end
+		_, err = io.Copy(io.Discard, r) // Reading to the end makes an archive verify the file's checksum.
 	}
 	if err != nil {
 		return undecodable(kind, err)

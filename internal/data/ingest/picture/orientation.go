@@ -7,7 +7,7 @@ import (
 	"io"
 )
 
-// An orientation is EXIF's number, from 1 to 8, for how the stored pixels are mirrored and turned to be shown.
+// An orientation is the EXIF code, from 1 to 8, for how the stored pixels are mirrored and rotated for display.
 type orientation uint16
 
 const upright orientation = 1
@@ -23,7 +23,7 @@ func (o orientation) size(height, width int) (int, int) {
 	return height, width
 }
 
-// apply turns the stored pixels into those that are shown, of which it takes the height and the width.
+// apply returns a reader of the image as it is displayed. height and width are those of the displayed image.
 func (o orientation) apply(stored pixelReader, height, width int) pixelReader {
 	if o == upright {
 		return stored
@@ -43,8 +43,9 @@ func (o orientation) apply(stored pixelReader, height, width int) pixelReader {
 	}
 }
 
-// readOrientation searches what comes before the pixels of a PNG or JPEG file. It also returns a reader of the whole
-// file. As in a viewer, EXIF data that is absent or damaged leaves the image upright.
+// readOrientation finds the EXIF orientation in the header of a PNG or JPEG file. It also returns a reader of the
+// whole file, including the bytes that it consumed. As in a viewer, absent or damaged EXIF data leaves the image
+// upright.
 func readOrientation(kind string, r *bufio.Reader) (orientation, io.Reader) {
 	var header bytes.Buffer
 	next := func(n int64) []byte {
@@ -53,7 +54,7 @@ func readOrientation(kind string, r *bufio.Reader) (orientation, io.Reader) {
 			return nil
 		}
 		if _, err := io.CopyN(&header, r, n); err != nil {
-			return nil // the decoder meets the same end
+			return nil // The decoder will report the same error.
 		}
 		return header.Bytes()[start:]
 	}
@@ -67,10 +68,10 @@ func readOrientation(kind string, r *bufio.Reader) (orientation, io.Reader) {
 // jpegExif returns the content of a JPEG file's EXIF segment. next returns the file's next bytes, or nil at its end.
 func jpegExif(next func(n int64) []byte) []byte {
 	const app1, startOfScan = 0xe1, 0xda
-	next(2) // the start of the image
+	next(2) // Skip the start-of-image marker.
 	for {
 		marker := next(2)
-		for len(marker) == 2 && marker[0] == 0xff && marker[1] == 0xff { // a marker may be padded
+		for len(marker) == 2 && marker[0] == 0xff && marker[1] == 0xff { // A marker may be padded with 0xff bytes.
 			marker = append([]byte{0xff}, next(1)...)
 		}
 		if len(marker) < 2 || marker[0] != 0xff || marker[1] == startOfScan {
@@ -88,7 +89,7 @@ func jpegExif(next func(n int64) []byte) []byte {
 	}
 }
 
-// pngExif is jpegExif for a PNG file.
+// pngExif returns the content of a PNG file's EXIF chunk. next returns the file's next bytes, or nil at its end.
 func pngExif(next func(n int64) []byte) []byte {
 	const signatureBytes, checksumBytes = 8, 4
 	next(signatureBytes)
@@ -104,7 +105,7 @@ func pngExif(next func(n int64) []byte) []byte {
 	}
 }
 
-// exifOrientation reads the tag from EXIF data, which has the form of a TIFF file.
+// exifOrientation reads the orientation tag from EXIF data, which is laid out like a TIFF file.
 func exifOrientation(exif []byte) orientation {
 	const headerBytes, entryBytes, orientationTag, shortType = 8, 12, 0x0112, 3
 	if len(exif) < headerBytes {

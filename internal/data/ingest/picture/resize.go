@@ -5,17 +5,18 @@ import (
 	"math/bits"
 )
 
-// Weights are in fixed point. A byte times their sum just fits 32 bits, with room to round.
+// weightBits is the number of fractional bits in a filter's fixed-point weights. A byte times the sum of the weights
+// fits in 32 bits, with room for rounding.
 const weightBits = 22
 
-// A filter makes one output of the inputs from first on.
+// A filter computes one output pixel as a weighted sum of consecutive input pixels, starting at index first.
 type filter struct {
 	first   int
 	weights []uint32
 }
 
-// filters returns a triangle for each output. Where the image shrinks it is widened to
-// match, which is what keeps fine patterns from aliasing.
+// filters returns a triangle filter for each output pixel along one axis. When the image shrinks, the triangle is
+// widened in proportion, which keeps fine patterns from aliasing.
 func filters(inputs, outputs int) []filter {
 	// With these units, the centres of all pixels are whole numbers.
 	in, out := int64(inputs), int64(outputs)
@@ -28,8 +29,8 @@ func filters(inputs, outputs int) []filter {
 		for j := first; j < end; j++ {
 			total += height(j)
 		}
-		// Rounding the running sum makes the weights add up to exactly one. The shift keeps
-		// it from overflowing under the longest filters.
+		// Rounding the running sum makes the weights add up to exactly one. The shift keeps that sum from overflowing
+		// in the longest filters.
 		shift := max(bits.Len64(uint64(total))-40, 0)
 		all[i] = filter{int(first), make([]uint32, end-first)}
 		for j := first; j < end; j++ {
@@ -49,8 +50,8 @@ func (f filter) apply(src []byte, stride int) byte {
 	return byte(sum >> weightBits)
 }
 
-// fit resizes along the rows and then down the columns, rounding to bytes in between, as
-// Pillow's bilinear filter does. It holds only the rows that one output row needs.
+// fit resizes an image along its rows and then down its columns, rounding to bytes in between, as Pillow's bilinear
+// filter does. It holds only the input rows that one output row needs.
 func fit(dst []byte, to, from Shape, read rowReader) {
 	row, stride := make([]byte, max(from.Channels, to.Channels)*from.Width), to.Channels*to.Width
 	if to.Height == from.Height && to.Width == from.Width {
@@ -64,7 +65,7 @@ func fit(dst []byte, to, from Shape, read rowReader) {
 		return
 	}
 	across := filters(from.Width, to.Width)
-	var window []byte // narrowed rows, from top on
+	var window []byte // the input rows from top onward, already resized in width
 	top := 0
 	for y, down := range filters(from.Height, to.Height) {
 		window = window[:copy(window, window[(down.first-top)*stride:])]
@@ -86,8 +87,8 @@ func fit(dst []byte, to, from Shape, read rowReader) {
 	}
 }
 
-// Convert brings decoded pixels to another size, and to 1, 3 or their own number of channels.
-// Where that number changes, a second or a fourth channel is taken for opacity.
+// Convert resizes decoded pixels, and converts them to 1 channel, 3 channels or their own number of channels. When
+// the number of channels changes, the last of two or four channels is taken as opacity.
 func Convert(dst []byte, to Shape, src []byte, from Shape) {
 	if to.Channels != from.Channels && (from.Channels == 2 || from.Channels == 4) {
 		colours, plane := from.Channels-1, from.Height*from.Width
@@ -105,7 +106,7 @@ func Convert(dst []byte, to Shape, src []byte, from Shape) {
 	})
 }
 
-// Planar copies pixels whose channels lie side by side, so that they lie one after another.
+// Planar converts interleaved pixels (height, width, channel) in src to planar order (channel, height, width) in dst.
 func Planar(dst, src []byte, channels int) {
 	pixels := len(src) / channels
 	for c := range channels {

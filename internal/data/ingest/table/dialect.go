@@ -7,18 +7,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay/assay/internal/data/ingest/charset"
 	"github.com/assay/assay/internal/data/ingest/unpack"
+	"github.com/assay/assay/internal/sys/charset"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The start of a file decides how all of it is read.
+// The delimiter and the header of a file are chosen from a sample of its first records, within these limits.
 const (
 	sampleRecords = 200
 	sampleBytes   = 4 << 20
 )
 
-// Delimiter returns the byte that the option of that name stands for.
+// Delimiter returns the byte that a value of the delimiter option stands for. ok is false for an invalid value.
 func Delimiter(option string) (delimiter byte, ok bool) {
 	switch {
 	case option == "tab" || option == `\t`:
@@ -31,8 +31,10 @@ func Delimiter(option string) (delimiter byte, ok bool) {
 	return option[0], true
 }
 
-// scan calls visit with each record, until it returns an error. io.EOF ends it with none.
-func scan(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte, visit func(line int, cells []string) error) error {
+// scan calls visit with each record of a delimited file, and stops at the first error. If visit returns io.EOF, scan
+// stops and returns nil.
+func scan(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte,
+	visit func(line int, cells []string) error) error {
 	r, err := file.Open()
 	if err != nil {
 		return err
@@ -60,14 +62,14 @@ type record struct {
 	cells []string
 }
 
-// A sample is the first records of a file, split at one delimiter.
+// A sample holds the first records of a file, split at one candidate delimiter.
 type sample struct {
 	delimiter byte
 	records   []record
-	broken    error // what ended it early
-	width     int   // of most records, without the empty columns that spreadsheets add at the end
-	fitting   int   // records of that width
-	remarks   int
+	broken    error   // the syntax error that ended the sample early, if any
+	width     int     // the most common number of cells, without the empty columns that spreadsheets append
+	fitting   int     // the number of records that have that width
+	comments  int     // the number of records that are comments
 	numeric   float64 // the share of the fitting records' cells that are numbers
 }
 
@@ -75,8 +77,9 @@ func takeSample(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte) (*s
 	s, size, widths, usual := &sample{delimiter: delimiter}, 0, map[int]int{}, 0
 	s.broken = scan(file, spec, delimiter, func(line int, cells []string) error {
 		s.records = append(s.records, record{line, slices.Clone(cells)})
-		// A tie goes to the later records, since titles come first.
-		if widths[len(cells)]++; widths[len(cells)] >= widths[usual] {
+		// A tie goes to the width of the later records, because titles come first.
+		widths[len(cells)]++
+		if widths[len(cells)] >= widths[usual] {
 			usual = len(cells)
 		}
 		for _, cell := range cells {
@@ -97,8 +100,8 @@ func takeSample(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte) (*s
 	}
 	numbers := 0
 	for _, r := range s.records {
-		if s.isRemark(r.cells) {
-			s.remarks++
+		if s.isComment(r.cells) {
+			s.comments++
 		} else if s.fits(r.cells) {
 			s.fitting++
 			numbers += count(r.cells, isNumber)
@@ -121,9 +124,9 @@ func (s *sample) fits(cells []string) bool {
 	return len(cells) >= s.width && filled(cells[s.width:]) == 0
 }
 
-// isRemark reports whether a record is a comment or a code fence. A # may also start a row's
-// first value, as it does a colour's.
-func (s *sample) isRemark(cells []string) bool {
+// isComment reports whether a record is a comment line or a Markdown code fence. A leading # is not enough, because a
+// row's first value may also start with #, as a hex colour does.
+func (s *sample) isComment(cells []string) bool {
 	first := cells[0]
 	switch {
 	case !strings.HasPrefix(first, "#") && !strings.HasPrefix(first, "```"):
@@ -136,19 +139,20 @@ func (s *sample) isRemark(cells []string) bool {
 	return strings.HasPrefix(first, "# ") && !s.fits(cells)
 }
 
-// score is higher for a likelier delimiter. Numbers break a tie: 1,5;2,5 splits evenly at
-// commas too, but into nonsense.
+// score rates how likely the sample's delimiter is to be the right one. The share of numeric cells breaks a tie:
+// "1,5;2,5" splits evenly at commas too, but gives the cell "5;2".
 func (s *sample) score() float64 {
 	switch {
 	case s.width < 2, s.delimiter == ' ' && s.numeric == 0:
 		return 0
-	case s.delimiter == ' ': // spaces also come after commas, and inside text
+	case s.delimiter == ' ': // Spaces also follow commas and occur in text, so they lose a tie.
 		return float64(s.fitting) - 1 + s.numeric
 	}
 	return float64(s.fitting) + s.numeric
 }
 
-// sniff returns the sample of the delimiter that suits the file best.
+// sniff samples the file with each usual delimiter, and returns the sample that scores best. If the delimiter option
+// is set, only that delimiter is tried.
 func sniff(file unpack.File, spec *assayv1.DatasetSpec) (best *sample, err error) {
 	if delimiter, ok := Delimiter(spec.GetDelimiter()); ok {
 		return takeSample(file, spec, delimiter)
@@ -159,12 +163,14 @@ func sniff(file unpack.File, spec *assayv1.DatasetSpec) (best *sample, err error
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, s); best == nil || s.score() > best.score() {
+		all = append(all, s)
+		if best == nil || s.score() > best.score() {
 			best = s
 		}
 	}
-	// 1,5 2,5 is two numbers, and 1, 5 is too.
-	if spaced := all[len(all)-1]; best.delimiter == ',' && spaced.width >= 2 && spaced.fitting >= best.fitting && spaced.numeric > best.numeric {
+	// Both "1,5 2,5" and "1, 5" hold two numbers. Spaces beat commas only if they give a larger share of numbers.
+	spaced := all[len(all)-1]
+	if best.delimiter == ',' && spaced.width >= 2 && spaced.fitting >= best.fitting && spaced.numeric > best.numeric {
 		return spaced, nil
 	}
 	return best, nil
@@ -173,21 +179,21 @@ func sniff(file unpack.File, spec *assayv1.DatasetSpec) (best *sample, err error
 // A Verdict says whether a text file is a table.
 type Verdict int
 
-// The verdicts.
+// These are the verdicts that Judge can reach.
 const (
 	Prose  Verdict = iota
-	Unsure         // its lines split evenly, but into nothing but words
+	Unsure         // The lines split evenly, but no column is numeric.
 	Tabular
 )
 
-// Judge looks at the start of a text file.
+// Judge decides from the first records of a text file whether the file is a table or prose.
 func Judge(file unpack.File, spec *assayv1.DatasetSpec) (Verdict, error) {
 	s, err := sniff(file, spec)
 	if err != nil || s.score() == 0 {
 		return Prose, err
 	}
-	// A table with faults must get a table's errors, and not be trained on as prose.
-	rows := len(s.records) - s.remarks
+	// The test is lenient, so that a table with some bad rows gets a table's errors and is not trained on as prose.
+	rows := len(s.records) - s.comments
 	switch {
 	case 2*s.fitting > rows && s.fitting >= 2 && slices.Contains(s.numberColumns(s.records), true):
 		return Tabular, nil

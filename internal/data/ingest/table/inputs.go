@@ -10,8 +10,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Inputs reads a file without labels as the training rows of a layout were read. A layout
-// that came from arrays has no columns, and takes any that are as many as its inputs.
+// Inputs reads a table without labels, and encodes each row as the training rows of the layout were encoded. A layout
+// that came from arrays has no column names, so it accepts any table with one column for each input.
 func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) error) error {
 	var columns []*column
 	var known []string
@@ -28,7 +28,8 @@ func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) 
 	}
 	if layout.Columns == nil {
 		if len(s.names) != layout.Inputs() {
-			return fmt.Errorf("%s has %d columns, and the model takes %d values; give it those alone, in order", s.file, len(s.names), layout.Inputs())
+			return fmt.Errorf("%s has %d columns, and the model takes %d values; give it those alone, in order",
+				s.file, len(s.names), layout.Inputs())
 		}
 		for _, name := range s.names {
 			columns = append(columns, columnOf(dataset.Column{Name: name}))
@@ -45,7 +46,9 @@ func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) 
 		return nil
 	}); err != nil {
 		return err
-	} else if err := settleMarks(columns, "", "write it without a separator of thousands, or with one more decimal"); err != nil {
+	}
+	const remedy = "write it without a separator of thousands, or with one more decimal"
+	if err := settleMarks(columns, "", remedy); err != nil {
 		return err
 	}
 	row := make([]float32, layout.Inputs())
@@ -53,8 +56,10 @@ func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) 
 		rest := row
 		for i, c := range columns {
 			width, ok := c.encode(rest, cells[i])
-			if rest = rest[width:]; !ok && c.discrete && cells[i] != "" {
-				return unlocated(c.errorAt(witness{place: p}, "the model has never seen %.40q; it knows %s", cells[i], List(layout.Columns[i].Categories)))
+			rest = rest[width:]
+			if !ok && c.discrete && cells[i] != "" {
+				return unlocated(c.errorAt(witness{place: p}, "the model has never seen %.40q; it knows %s",
+					cells[i], List(layout.Columns[i].Categories)))
 			} else if !ok {
 				return unlocated(c.errorAt(witness{place: p}, "%s; give it a value", c.lacks(cells[i])))
 			}
@@ -63,7 +68,8 @@ func Inputs(file unpack.File, layout *dataset.Layout, visit func(row []float32) 
 	})
 }
 
-// match finds columns by name, or by order where either side had no header.
+// match finds the model's columns in a sheet by name. If the sheet or the training table had no header, the columns
+// are matched by position instead.
 func match(s *sheet, columns []*column) (view, error) {
 	at, nameless := s.positions(), true
 	for _, c := range columns {
@@ -81,9 +87,11 @@ func match(s *sheet, columns []*column) (view, error) {
 		case (!s.headed || nameless) && len(s.names) == len(columns):
 			k = i
 		case !ok && !s.headed:
-			return view{}, fmt.Errorf("%s has %d columns and no header, and the model takes %d; add a header, so that they can be matched by name", s.file, len(s.names), len(columns))
+			return view{}, fmt.Errorf("%s has %d columns and no header, and the model takes %d; "+
+				"add a header, so that they can be matched by name", s.file, len(s.names), len(columns))
 		case !ok:
-			return view{}, fmt.Errorf("%s lacks the column %q, which the model takes; it has %s", s.file, c.name, List(s.names))
+			return view{}, fmt.Errorf("%s lacks the column %q, which the model takes; it has %s",
+				s.file, c.name, List(s.names))
 		}
 		picks = append(picks, k)
 	}

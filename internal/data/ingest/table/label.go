@@ -9,11 +9,11 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// labelNames say that a column is the label. So does y, unless it is a coordinate.
+// labelNames lists the column names that mark the label. The name "y" does so too, unless y is a coordinate.
 var labelNames = []string{"label", "target", "class"}
 
-// findLabel returns the column that a table shows to be its label, where the user has named none. A wrong label gives
-// a model that looks fine and answers another question, so a table that does not show it is refused.
+// findLabel returns the index of the label column when the user has named none. A wrong label gives a model that
+// looks fine but answers another question, so a table that does not show which column is its label is refused.
 func (t *Table) findLabel(s *sheet, ignored map[int]bool, tests []*sheet) (int, error) {
 	var candidates []int
 	for i := range s.names {
@@ -52,7 +52,7 @@ func (t *Table) findLabel(s *sheet, ignored map[int]bool, tests []*sheet) (int, 
 		s.file, List(names))
 }
 
-// namedAsLabel returns the candidates whose names say that they are the label.
+// namedAsLabel returns the candidate columns whose names mark them as the label.
 func namedAsLabel(s *sheet, candidates []int) (named []int) {
 	called := func(name string) int {
 		return slices.IndexFunc(candidates, func(i int) bool { return strings.EqualFold(s.names[i], name) })
@@ -70,7 +70,7 @@ func namedAsLabel(s *sheet, candidates []int) (named []int) {
 	return named
 }
 
-// lackedBy returns the candidates that the first file of the test does not have.
+// lackedBy returns the candidate columns that the first test file does not have.
 func lackedBy(tests []*sheet, s *sheet, candidates []int) (lacked []int) {
 	if len(tests) == 0 || !tests[0].headed {
 		return nil
@@ -84,8 +84,8 @@ func lackedBy(tests []*sheet, s *sheet, candidates []int) (lacked []int) {
 	return lacked
 }
 
-// lackOnlyTheLabel reports whether there are sheets, and each has every input and no other column that could be the
-// label under another name. A competition's test is like that.
+// lackOnlyTheLabel reports whether sheets is not empty, and every sheet has all the input columns but no column that
+// could be the label under another name. The test files of competitions look like that.
 func (t *Table) lackOnlyTheLabel(sheets []*sheet) bool {
 	known := t.views[dataset.Train][0].positions()
 	delete(known, t.label().name)
@@ -103,18 +103,18 @@ func (t *Table) lackOnlyTheLabel(sheets []*sheet) bool {
 	return len(sheets) > 0
 }
 
-// refuseOddClasses asks about classes that look like slips. An odd category of an input costs the model little, but
-// an odd class is an answer that it would learn to give.
+// refuseOddClasses returns an error for classes that look like mistakes, such as "NA" or two spellings of one word.
+// An odd input category costs the model little, but an odd class is an answer that the model would learn to give.
 func refuseOddClasses(label *column, classes []string) error {
 	const remedy = "or set label_kind to classes if that is meant"
 	for _, class := range classes {
-		// These two are also everyday names of classes.
+		// "-" and "none" are allowed, because they are also everyday class names.
 		if isMissing(class) && class != "-" && !strings.EqualFold(class, "none") {
 			return fmt.Errorf("the label, column %q, has the value %q, which would become a class; "+
 				"empty those cells and set missing to drop, %s", label.name, class, remedy)
 		}
 	}
-	// A single letter is a class of its own in either case.
+	// Single letters are exempt, because "a" and "A" may well be different classes.
 	isLetter := func(class string) bool { return utf8.RuneCountInString(class) == 1 }
 	words := slices.DeleteFunc(slices.Clone(classes), isLetter)
 	if first, second, found := spelledTwoWays(words); found {

@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// A number is a cell read with a point for the decimal mark, and with a comma. 1,234 is a
-// number both ways, and not the same one.
+// A number holds both readings of a cell: with a decimal point, and with a decimal comma. For example, "1,234" is
+// valid both ways, with different values.
 type number struct {
 	value [2]float64
 	valid [2]bool
 }
 
-// The decimal marks, as indices into a number.
+// These constants name the two decimal marks, and index the arrays of a number.
 const (
 	point = iota
 	comma
@@ -38,7 +38,7 @@ func parseNumber(cell string) (n number) {
 				return parseNumber(plain)
 			}
 			return n
-		default: // ParseFloat would also take hex, inf and nan
+		default: // Without this case, ParseFloat would accept hex, "inf" and "nan".
 			return n
 		}
 	}
@@ -47,7 +47,8 @@ func parseNumber(cell string) (n number) {
 	case commas == 0 && points == 0:
 		n.value[point], n.valid[point] = parsePlain(cell)
 		n.value[comma], n.valid[comma] = n.value[point], n.valid[point]
-	case commas == 0 && points == 1 && len(cell)-lastPoint != 4: // the usual case, which cannot be thousands
+	// This is the usual case: a single point that cannot be a thousands separator.
+	case commas == 0 && points == 1 && len(cell)-lastPoint != 4:
 		n.value[point], n.valid[point] = parsePlain(cell)
 	default:
 		n.value[point], n.valid[point] = parseGrouped(cell, ".", ", '")
@@ -56,7 +57,7 @@ func parseNumber(cell string) (n number) {
 	return n
 }
 
-// plainDigit undoes typography: the minus sign, the Swiss apostrophe and full-width forms.
+// plainDigit maps the Unicode minus sign, the Swiss apostrophe and full-width digits and signs to ASCII.
 func plainDigit(r rune) rune {
 	switch {
 	case r == '−':
@@ -72,21 +73,24 @@ func plainDigit(r rune) rune {
 func parsePlain(text string) (float64, bool) {
 	value, err := strconv.ParseFloat(text, 64)
 	if value == 0 {
-		value = 0 // and not -0, which is another spelling of it
+		value = 0 // This turns -0 into 0.
 	}
 	return value, err == nil
 }
 
-// parseGrouped takes separators only where they can stand between thousands.
+// parseGrouped parses a number with the given decimal mark. It accepts one kind of separator, and only between groups
+// of three digits.
 func parseGrouped(cell, mark, separators string) (float64, bool) {
 	whole, fraction, hasMark := strings.Cut(cell, mark)
 	if at := strings.IndexAny(whole, separators); at >= 0 {
 		groups := strings.Split(whole, whole[at:at+1])
 		lead := strings.TrimLeft(groups[0], "+-")
-		if lead == "" || len(lead) > 3 || lead[0] == '0' || slices.ContainsFunc(groups[1:], func(g string) bool { return len(g) != 3 }) {
+		isBadGroup := func(group string) bool { return len(group) != 3 }
+		if lead == "" || len(lead) > 3 || lead[0] == '0' || slices.ContainsFunc(groups[1:], isBadGroup) {
 			return 0, false
 		}
-		if whole = strings.Join(groups, ""); strings.ContainsAny(whole, ".eE") {
+		whole = strings.Join(groups, "")
+		if strings.ContainsAny(whole, ".eE") {
 			return 0, false
 		}
 	}
@@ -98,8 +102,8 @@ func parseGrouped(cell, mark, separators string) (float64, bool) {
 
 func isNumber(cell string) bool { return parseNumber(cell).any() }
 
-// isAmount reports whether a cell is a number in the dress of money, a percentage or an
-// accountant's minus. It is neither a category nor a gap.
+// isAmount reports whether a cell is a number with a currency sign, a percent sign, or an accountant's parentheses or
+// trailing minus. Such a cell is neither a category nor a missing value.
 func isAmount(cell string) bool {
 	bare := strings.TrimRight(strings.Trim(cell, "$€£¥%() "), "-")
 	return bare != cell && isNumber(bare)
@@ -107,10 +111,11 @@ func isAmount(cell string) bool {
 
 var missingWords = []string{"", "na", "n/a", "nan", "null", "none", "?", "-", "--", ".", "<na>", "#n/a"}
 
-// isMissing reports whether a cell is one of the usual ways to write that there is no number.
+// isMissing reports whether a cell is one of the usual ways to write a missing value.
 func isMissing(cell string) bool {
-	return len(cell) <= 4 && slices.ContainsFunc(missingWords, func(word string) bool { return strings.EqualFold(word, cell) })
+	return len(cell) <= 4 &&
+		slices.ContainsFunc(missingWords, func(word string) bool { return strings.EqualFold(word, cell) })
 }
 
-// formatNumber names a category that is a number, so that 1, 1.0 and 1e0 are the same one.
+// formatNumber returns the canonical name of a numeric category, so that 1, 1.0 and 1e0 are the same category.
 func formatNumber(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }

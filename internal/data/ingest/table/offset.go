@@ -7,31 +7,32 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// A float32 has 24 bits. These say how many of them a column's distance from 0 may use up, as ratios of that
-// distance to the column's range.
+// A float32 has 24 bits of precision, and a column whose values lie far from 0 wastes some of them. These thresholds
+// are ratios of a column's distance from 0 to the width of its range.
 const (
-	centredRatio = 1 << 12 // from here on, an input is centred
-	blurredRatio = 1 << 16 // from here on, values that cannot be centred are refused
-	noiseRatio   = 1 << 46 // from here on, the values differ only by float64's own rounding
+	centredRatio = 1 << 12 // Above this ratio, an input is centred.
+	blurredRatio = 1 << 16 // Above this ratio, values that cannot be centred are refused.
+	noiseRatio   = 1 << 46 // Above this ratio, the values differ only by float64's own rounding.
 	// exactWholes is the magnitude up to which a float32 holds every whole number.
 	exactWholes = 1 << 24
 )
 
-// A Span is the least and the greatest of some numbers. The zero value has none.
+// A Span is the smallest and the largest of a set of numbers. The zero value is the span of no numbers.
 type Span struct {
 	Low, High float64
 	any       bool
 }
 
-// Add widens the span to hold a value.
+// Add widens the span to include a value.
 func (s *Span) Add(value float64) {
 	if !s.any {
-		*s = Span{value, value, true}
+		*s = Span{Low: value, High: value, any: true}
 	}
 	s.Low, s.High = min(s.Low, value), max(s.High, value)
 }
 
-// fartherThan reports whether the span is more than so many times its own width from 0.
+// fartherThan reports whether the span's distance from 0 is more than ratio times its width. A span whose width is
+// only rounding noise does not count.
 func (s Span) fartherThan(ratio float64) bool {
 	distance, width := max(s.Low, -s.High), s.High-s.Low
 	return distance > ratio*width && distance < noiseRatio*width
@@ -42,7 +43,7 @@ func (s Span) Blurs() bool { return s.fartherThan(blurredRatio) && max(s.Low, -s
 
 func (s Span) String() string { return fmt.Sprintf("from %.15g to %.15g", s.Low, s.High) }
 
-// widen adds a cell of a training row to the column's spans.
+// widen adds a number from a training row to the column's spans, under each decimal mark for which it is valid.
 func (c *column) widen(n number) {
 	for mark, valid := range n.valid {
 		if valid && math.Abs(n.value[mark]) <= math.MaxFloat32 {
@@ -86,7 +87,8 @@ func (t *Table) findOffsets() error {
 	return nil
 }
 
-// spanKeptRows finds the spans again, so that a dropped row leaves no trace in the hash.
+// spanKeptRows recomputes the spans from the kept training rows, so that a dropped row does not affect the dataset's
+// hash.
 func (t *Table) spanKeptRows() error {
 	for _, c := range t.columns {
 		c.spans = [2]Span{}

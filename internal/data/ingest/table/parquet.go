@@ -19,13 +19,14 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// IsParquet reports whether a file that starts so is a Parquet file. A CSV's first column
-// may be named PAR1 too, but no control character follows.
+// IsParquet reports whether a file with these first bytes is a Parquet file. The first column of a CSV file may also
+// be named PAR1, but then no control character follows the name.
 func IsParquet(head []byte) bool {
-	return bytes.HasPrefix(head, []byte("PAR1")) && len(head) > 4 && head[4] < ' ' && !bytes.ContainsAny(head[4:5], "\t\r\n")
+	return bytes.HasPrefix(head, []byte("PAR1")) && len(head) > 4 && head[4] < ' ' &&
+		!bytes.ContainsAny(head[4:5], "\t\r\n")
 }
 
-// guarded turns a failure of the library, which may be a panic, into an error for the user.
+// guarded runs a call into the Parquet library, and turns its error or panic into an error for the user.
 func guarded(call func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -38,8 +39,8 @@ func guarded(call func() error) (err error) {
 	return call()
 }
 
-// openParquet spells every value as a CSV file would, so that the two are read by the same
-// rules, and give the same hash.
+// openParquet opens a Parquet file as a sheet. Every value is written as text, as in a CSV file, so that both formats
+// are read by the same rules and give the same hash.
 func openParquet(file unpack.File) (*sheet, error) {
 	content, err := file.RandomAccess()
 	if err != nil {
@@ -57,8 +58,10 @@ func openParquet(file unpack.File) (*sheet, error) {
 		unpacked += float64(group.TotalByteSize)
 	}
 	columns := f.Root().Columns()
-	if f.NumRows() < 1 || f.NumRows() > dataset.MaxRows || len(columns) < 1 || len(columns) > maxColumns || unpacked > float64(file.Limit()) {
-		return nil, fmt.Errorf("it claims %d rows of %d columns in %.0f bytes, and must have 1 to %d rows of 1 to %d columns in at most %d",
+	if f.NumRows() < 1 || f.NumRows() > dataset.MaxRows || len(columns) < 1 || len(columns) > maxColumns ||
+		unpacked > float64(file.Limit()) {
+		return nil, fmt.Errorf("it claims %d rows of %d columns in %.0f bytes, "+
+			"and must have 1 to %d rows of 1 to %d columns in at most %d",
 			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns, file.Limit())
 	}
 	s := &sheet{unit: "row", headed: true, unreadable: map[int]string{}}
@@ -66,11 +69,11 @@ func openParquet(file unpack.File) (*sheet, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Reading all columns side by side would hold a page and a dictionary of each, which is
-	// gigabytes for a wide table. So they are copied out one by one, a value a line.
+	// Reading all columns in parallel would hold a page and a dictionary of each in memory, which is gigabytes for a
+	// wide table. So the columns are copied to a temporary file one after another, with one value on each line.
 	w, ends := bufio.NewWriterSize(scratch, 256<<10), []int64{0}
 	for _, c := range columns {
-		if strings.HasPrefix(c.Name(), "__index_level_") { // pandas adds it
+		if strings.HasPrefix(c.Name(), "__index_level_") { // pandas adds this column for its index.
 			continue
 		}
 		var size int64
@@ -88,7 +91,8 @@ func openParquet(file unpack.File) (*sheet, error) {
 	return s, w.Flush()
 }
 
-// speller returns what writes a column's values as text, or else the name of its type.
+// speller returns a function that writes a column's values as text. If the column's type is not supported, it returns
+// nil and the name of the type.
 func speller(c *parquet.Column) (spell func(parquet.Value) string, kind string) {
 	if !c.Leaf() || c.Repeated() {
 		return nil, "list or record"
@@ -101,7 +105,9 @@ func speller(c *parquet.Column) (spell func(parquet.Value) string, kind string) 
 	case *format.DecimalType:
 		return func(v parquet.Value) string { return fmt.Sprintf("%se%d", whole(v), -t.Scale) }, ""
 	case *format.DateType:
-		return func(v parquet.Value) string { return time.Unix(86400*int64(v.Int32()), 0).UTC().Format(time.DateOnly) }, ""
+		return func(v parquet.Value) string {
+			return time.Unix(86400*int64(v.Int32()), 0).UTC().Format(time.DateOnly)
+		}, ""
 	case *format.IntType:
 		if !t.IsSigned && t.BitWidth == 64 {
 			return func(v parquet.Value) string { return strconv.FormatUint(v.Uint64(), 10) }, ""
@@ -130,10 +136,11 @@ func speller(c *parquet.Column) (spell func(parquet.Value) string, kind string) 
 	}
 }
 
-// spellFloat uses an exponent, with which a point cannot be taken to mark thousands.
+// spellFloat writes a float with an exponent, so that its point cannot be mistaken for a thousands separator.
 func spellFloat(value float64) string { return strconv.FormatFloat(value, 'e', -1, 64) }
 
-// whole returns a decimal's digits, which are an integer or its big-endian two's complement.
+// whole returns the unscaled value of a Parquet decimal, which is stored as an integer or as big-endian two's
+// complement bytes.
 func whole(v parquet.Value) *big.Int {
 	if v.Kind() == parquet.Int32 {
 		return big.NewInt(int64(v.Int32()))
@@ -148,13 +155,15 @@ func whole(v parquet.Value) *big.Int {
 	return n
 }
 
-// copyColumn writes a column's values, none of which has a line break once it is tidy.
-func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64, spell func(parquet.Value) string) (size int64, err error) {
+// copyColumn writes a column's values to w, one on each line, and returns the number of bytes written. A normalised
+// value never contains a line break.
+func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64,
+	spell func(parquet.Value) string) (size int64, err error) {
 	var writeErr error
 	var values [256]parquet.Value
 	err = guarded(func() error {
 		pages := c.Pages()
-		defer func() { _ = pages.Close() }() // they were only read
+		defer func() { _ = pages.Close() }() // The pages were only read.
 		for rows > 0 && writeErr == nil {
 			page, err := pages.ReadPage()
 			if err != nil {
@@ -167,11 +176,12 @@ func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64, spell func(parqu
 					if !value.IsNull() {
 						cell = spell(value)
 					}
-					_, _ = w.WriteString(cell) // a failure stays for the next write
+					_, _ = w.WriteString(cell) // A bufio.Writer reports the same error on its next write.
 					size, writeErr = size+int64(len(cell))+1, w.WriteByte('\n')
 				}
 			}
-			if parquet.Release(page); err != nil && !errors.Is(err, io.EOF) {
+			parquet.Release(page)
+			if err != nil && !errors.Is(err, io.EOF) {
 				return err
 			}
 		}
@@ -183,13 +193,15 @@ func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64, spell func(parqu
 	return size, cmp.Or(writeErr, err)
 }
 
-// joinColumns makes rows of the columns that lie between ends. An unreadable one is empty.
+// joinColumns reassembles rows from the columns that copyColumn wrote. Column i lies between the offsets ends[i] and
+// ends[i+1] of temp. The cells of an unreadable column are empty.
 func joinColumns(temp io.ReaderAt, ends []int64, rows int, visit func(int, []string) error) error {
 	cells := make([]string, len(ends)-1)
 	columns := make([]*bufio.Reader, len(cells))
 	for i := range columns {
 		if size := ends[i+1] - ends[i]; size > 0 {
-			columns[i] = bufio.NewReaderSize(io.NewSectionReader(temp, ends[i], size), int(min(size, 64<<10, int64(16<<20/len(cells)))))
+			bufferBytes := int(min(size, 64<<10, int64(16<<20/len(cells))))
+			columns[i] = bufio.NewReaderSize(io.NewSectionReader(temp, ends[i], size), bufferBytes)
 		}
 	}
 	for row := range rows {

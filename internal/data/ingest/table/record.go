@@ -12,24 +12,24 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Limits on a delimited file.
+// These limit the number of cells and of bytes in one record of a delimited file.
 const (
 	maxColumns   = 1 << 17
 	maxLineBytes = 16 << 20
 )
 
-// A scanner splits text into records. encoding/csv would bound neither a record's size nor
-// the rows that one stray quote swallows, and cannot split at runs of spaces.
+// A scanner splits delimited text into records. It exists because encoding/csv limits neither the size of a record
+// nor the number of rows that one stray quote swallows, and cannot split at runs of spaces.
 type scanner struct {
 	r         *bufio.Reader
-	delimiter byte // a space stands for any run of spaces and tabs
-	lines     int  // read so far
+	delimiter byte // A space stands for any run of spaces and tabs.
+	lines     int  // the number of lines read so far
 	first     int  // the line on which the latest record began
-	left      int  // the bytes that this record may still take
+	left      int  // the number of bytes that the current record may still take
 	cells     []string
 }
 
-// A syntaxError is a fault of the text, as opposed to one of the file that holds it.
+// A syntaxError is a mistake in the text of a table, as opposed to a failure to read its file.
 type syntaxError struct{ error }
 
 func (s *scanner) errorf(format string, args ...any) error {
@@ -40,11 +40,14 @@ func (s *scanner) readLine() (string, error) {
 	var long []byte
 	for {
 		part, err := s.r.ReadSlice('\n')
-		if s.left -= len(part); s.left < 0 {
-			return "", s.errorf("starts a row of more than %d bytes, which is the limit; look for a quote that is never closed", maxLineBytes)
+		s.left -= len(part)
+		if s.left < 0 {
+			return "", s.errorf("starts a row of more than %d bytes, which is the limit; "+
+				"look for a quote that is never closed", maxLineBytes)
 		}
 		if full := errors.Is(err, bufio.ErrBufferFull); full || long != nil {
-			if long = append(long, part...); full {
+			long = append(long, part...)
+			if full {
 				continue
 			}
 			part = long
@@ -57,15 +60,15 @@ func (s *scanner) readLine() (string, error) {
 	}
 }
 
-// next returns the cells of the next record that has anything in it, or io.EOF. The slice
-// lasts until the next call.
+// next returns the cells of the next record that is not blank, or io.EOF. The slice is valid until the next call.
 func (s *scanner) next() ([]string, error) {
 	for {
 		s.first, s.left, s.cells = s.lines+1, maxLineBytes, s.cells[:0]
 		line, err := s.readLine()
 		for more := err == nil; more; {
 			var cell string
-			if cell, line, more, err = s.cut(line); len(s.cells) > maxColumns {
+			cell, line, more, err = s.cut(line)
+			if len(s.cells) > maxColumns {
 				return nil, s.errorf("has more than %d cells, which is the limit", maxColumns)
 			}
 			s.cells = append(s.cells, tidy(cell))
@@ -85,7 +88,7 @@ func (s *scanner) trimLeft(text string) string {
 	return text
 }
 
-// split takes a cell without quotes off the line.
+// split removes the first cell from a line, ignoring quotes. more reports whether another cell follows.
 func (s *scanner) split(line string) (cell, rest string, more bool) {
 	for i := range len(line) {
 		if line[i] == s.delimiter || line[i] == '\t' && s.delimiter == ' ' {
@@ -96,9 +99,10 @@ func (s *scanner) split(line string) (cell, rest string, more bool) {
 	return line, "", false
 }
 
-// cut takes a cell off the line, and reads on if its quotes hold line breaks.
+// cut removes the first cell from a line. If that cell is quoted and contains line breaks, cut reads further lines.
 func (s *scanner) cut(line string) (cell, rest string, more bool, err error) {
-	if line = s.trimLeft(line); line == "" || line[0] != '"' {
+	line = s.trimLeft(line)
+	if line == "" || line[0] != '"' {
 		cell, rest, more = s.split(line)
 		return cell, rest, more, nil
 	}
@@ -109,7 +113,8 @@ func (s *scanner) cut(line string) (cell, rest string, more bool, err error) {
 		quoted.WriteString(text)
 		if !found {
 			quoted.WriteByte('\n')
-			if rest, err = s.readLine(); errors.Is(err, io.EOF) {
+			rest, err = s.readLine()
+			if errors.Is(err, io.EOF) {
 				err = s.errorf("opens a quote that is never closed; close it, or remove it")
 			}
 			if err != nil {
@@ -127,13 +132,14 @@ func (s *scanner) cut(line string) (cell, rest string, more bool, err error) {
 	if tail, rest, more := s.split(rest); tail == "" {
 		return quoted.String(), rest, more, nil
 	} else if s.lines != startedOn {
-		return "", "", false, s.errorf("opens a quote that runs into the middle of a cell on line %d; close it, or remove it", s.lines)
+		return "", "", false, s.errorf("opens a quote that runs into the middle of a cell on line %d; "+
+			"close it, or remove it", s.lines)
 	}
-	cell, rest, more = s.split(line) // the quotes are part of the text, as in: "Best" buy
+	cell, rest, more = s.split(line) // The quotes are part of the text, as in: "Best" buy
 	return cell, rest, more, nil
 }
 
-// tidy gives a cell one spelling: single plain spaces between its words, and composed accents.
+// tidy normalises a cell: it trims the ends, leaves single plain spaces between words, and composes accents (NFC).
 func tidy(cell string) string {
 	for i := range len(cell) {
 		if b := cell[i]; b <= ' ' || b >= utf8.RuneSelf {

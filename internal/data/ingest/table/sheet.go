@@ -13,22 +13,23 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A sheet is one file of a table, whatever its format, as rows of tidy text.
+// A sheet is one file of a table, delimited or Parquet, presented as rows of normalised text.
 type sheet struct {
 	file       string
-	unit       string // what the numbers of its rows count: "line" or "row"
+	unit       string // the word that error messages use for a position: "line" or "row"
 	names      []string
 	headed     bool
-	index      bool           // the first column holds row numbers, which would give away the order of the file
-	unreadable map[int]string // the types of the columns that have no value as text
-	// Where 1.234 is all that there is to go by, it has a decimal point, except in the
-	// dialect of those who write a decimal comma.
+	index      bool           // The first column holds row numbers, which would leak the order of the file.
+	unreadable map[int]string // the type name of each column that cannot be written as text
+	// semicolons is true if the delimiter is a semicolon, which suggests decimal commas. In such a file, a lone 1.234
+	// is ambiguous. In any other file, its point is taken as the decimal mark.
 	semicolons bool
 	rows       func(visit func(at int, cells []string) error) error
 }
 
-// openSheet reads the start of a file. known is names that its header would have.
-func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string, note func(string, ...any)) (s *sheet, err error) {
+// openSheet opens one file of a table and finds its columns. known lists names that the header is expected to contain.
+func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string,
+	note func(string, ...any)) (s *sheet, err error) {
 	head, err := file.Head()
 	if err == nil && IsParquet(head) {
 		s, err = openParquet(file)
@@ -45,7 +46,8 @@ func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string, note
 	return s, nil
 }
 
-func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, note func(string, ...any)) (*sheet, error) {
+func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string,
+	note func(string, ...any)) (*sheet, error) {
 	sample, err := sniff(file, spec)
 	switch {
 	case err != nil:
@@ -61,9 +63,11 @@ func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, 
 	} else if start == len(sample.records) {
 		return nil, errors.New("it has a header and no rows")
 	}
-	s := &sheet{unit: "line", names: make([]string, sample.width), headed: names != nil, semicolons: sample.delimiter == ';'}
+	s := &sheet{
+		unit: "line", names: make([]string, sample.width), headed: names != nil, semicolons: sample.delimiter == ';',
+	}
 	copy(s.names, names)
-	s.names[0] = strings.TrimPrefix(s.names[0], "# ") // as numpy.savetxt writes a header
+	s.names[0] = strings.TrimPrefix(s.names[0], "# ") // numpy.savetxt writes its header as a comment.
 	firstLine := sample.records[start].line
 	if !s.headed {
 		note("%s has no header: its data starts on line %d", file.Name, firstLine)
@@ -74,10 +78,11 @@ func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, 
 	s.rows = func(visit func(int, []string) error) error {
 		return scan(file, spec, sample.delimiter, func(line int, cells []string) error {
 			switch {
-			case line < firstLine || sample.isRemark(cells):
+			case line < firstLine || sample.isComment(cells):
 				return nil
 			case !sample.fits(cells):
-				return fmt.Errorf("line %d has %d cells, and the table has %d columns; mend the line, with quotes around any cell that holds a %q, or set delimiter",
+				return fmt.Errorf("line %d has %d cells, and the table has %d columns; "+
+					"mend the line, with quotes around any cell that holds a %q, or set delimiter",
 					line, len(cells), sample.width, sample.delimiter)
 			}
 			return visit(line, cells[:sample.width])
@@ -86,8 +91,8 @@ func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string, 
 	return s, nil
 }
 
-// settleNames puts names in lower case, which is how they are matched, unless two differ in
-// nothing else.
+// settleNames names any unnamed column by its number, and refuses duplicate names. It then puts the names in lower
+// case, which is how they are matched, except for names that differ only in case.
 func (s *sheet) settleNames() error {
 	s.index = s.headed && len(s.names) > 2 && slices.Contains([]string{"", "Unnamed: 0"}, s.names[0])
 	exact, folded := map[string]int{}, map[string]int{}
@@ -111,17 +116,19 @@ func (s *sheet) settleNames() error {
 
 const maxTextBytes = 1 << 10
 
-// checkText reports whether a name or a category can go into a manifest.
+// checkText returns an error if a column name or a category is not valid UTF-8, or is too long for a manifest.
 func checkText(text string) error {
 	if !utf8.ValidString(text) {
-		return fmt.Errorf("%.40q is not UTF-8; set charset, to windows-1252 for a Western spreadsheet, or save the file as UTF-8", text)
+		return fmt.Errorf("%.40q is not UTF-8; set charset, to windows-1252 for a Western spreadsheet, "+
+			"or save the file as UTF-8", text)
 	} else if len(text) > maxTextBytes {
-		return fmt.Errorf("%.40q... has %d bytes, and the limit is %d; list a column of free text under ignore", text, len(text), maxTextBytes)
+		return fmt.Errorf("%.40q... has %d bytes, and the limit is %d; list a column of free text under ignore",
+			text, len(text), maxTextBytes)
 	}
 	return nil
 }
 
-// positions maps each name to its column.
+// positions returns a map from each column name to the column's index.
 func (s *sheet) positions() map[string]int {
 	at := make(map[string]int, len(s.names))
 	for i, name := range s.names {
@@ -130,7 +137,7 @@ func (s *sheet) positions() map[string]int {
 	return at
 }
 
-// find returns the column that the user means by a name, or by a number from 1.
+// find returns the index of the column that an option refers to, by name or by a number counted from 1.
 func (s *sheet) find(option, name string) (int, error) {
 	if i := slices.Index(s.names, tidy(name)); i >= 0 {
 		return i, nil
@@ -142,7 +149,7 @@ func (s *sheet) find(option, name string) (int, error) {
 	return 0, fmt.Errorf("%s names %q, and %s has no such column; it has %s", option, name, s.file, List(s.names))
 }
 
-// List spells out a few of many names.
+// List joins names with commas for a message, and shortens a long list to its first names and a count of the rest.
 func List(names []string) string {
 	const most = 12
 	if len(names) > most {
@@ -151,13 +158,13 @@ func List(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// A view is a sheet whose columns are picked and put in order.
+// A view is a selection of a sheet's columns, in a chosen order.
 type view struct {
 	*sheet
 	picks []int
 }
 
-// A place is where a row stands.
+// A place is the position of a row: its sheet, and its line or row number.
 type place struct {
 	*sheet
 	at int
@@ -168,13 +175,15 @@ func (p place) String() string { return fmt.Sprintf("%s %d", p.unit, p.at) }
 func newView(s *sheet, picks []int) (view, error) {
 	for _, i := range picks {
 		if kind, ok := s.unreadable[i]; ok {
-			return view{}, fmt.Errorf("%s: column %q has the type %s, which is neither a number nor text; list it under ignore", s.file, s.names[i], kind)
+			return view{}, fmt.Errorf("%s: column %q has the type %s, which is neither a number nor text; "+
+				"list it under ignore", s.file, s.names[i], kind)
 		}
 	}
 	return view{s, picks}, nil
 }
 
-// A passedOn error needs no name of a file in front: it has one, or is not about a file.
+// A passedOn error is returned by view.each without a file name in front, because the error already names its file or
+// is not about a file.
 type passedOn struct{ error }
 
 func (v view) each(visit func(place, []string) error) error {

@@ -13,13 +13,13 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Limits on categories. Each is an input of every row, and a name in the manifest.
+// Categories are limited, because each category adds an input to every row and a name to the manifest.
 const (
 	maxCategories    = 10_000
 	maxCategoryBytes = 2 << 20 // over all columns
 )
 
-// findKinds tells columns of numbers from columns of text.
+// findKinds reads the whole table to decide which columns hold numbers and which hold text.
 func (t *Table) findKinds() error {
 	last := map[*sheet]int{}
 	if err := t.survey("rows surveyed", func(split int, p place, cells []string) error {
@@ -46,23 +46,26 @@ func (t *Table) findKinds() error {
 			return fmt.Errorf("column %q has no values; list it under ignore", c.name)
 		case c.discrete:
 			c.numeric = c.words+c.amounts == 0
-		case c.looksNumeric() && c.amount.seen(): // dropping such rows would drop, say, every loss
-			return c.errorAt(c.amount, "%.40q is not a plain number; save the column without symbols and with any minus in front, or list it under categorical or ignore", c.amount.cell)
+		// Treating amounts as missing values could silently drop, say, every row that shows a loss.
+		case c.looksNumeric() && c.amount.seen():
+			return c.errorAt(c.amount, "%.40q is not a plain number; save the column without symbols "+
+				"and with any minus in front, or list it under categorical or ignore", c.amount.cell)
 		case c.looksNumeric() || c == label && kind == "real":
 			c.numeric = true
 		case c.summary.seen() && c.summary.place.at == last[c.summary.place.sheet]:
-			return c.errorAt(c.summary, "%q comes only in the last row, which looks like a summary of the others; remove the row, or list the column under categorical", c.summary.cell)
+			return c.errorAt(c.summary, "%q comes only in the last row, which looks like a summary of the others; "+
+				"remove the row, or list the column under categorical", c.summary.cell)
 		}
 	}
 	return settleMarks(t.columns, t.config.Spec.GetDecimal(), "set decimal to point or comma")
 }
 
-// findCategories completes the layout. It looks only at the rows that are kept, so that a
-// dropped row leaves no trace in the hash.
+// findCategories collects the categories of each discrete column, and completes the layout. It looks only at the rows
+// that are kept, so that a dropped row does not affect the dataset's hash.
 func (t *Table) findCategories() error {
 	label, kept, bytes := t.label(), 0, 0
 	asked := map[*column]bool{}
-	trained := map[string]bool{} // the classes of the training rows, where they are text
+	trained := map[string]bool{} // the classes of the training rows, if the labels are text
 	for _, c := range t.columns {
 		asked[c], c.discrete, c.categories = c.discrete, c.discrete || !c.numeric, map[string]int{}
 	}
@@ -83,11 +86,14 @@ func (t *Table) findCategories() error {
 		case c == label && undecided && len(c.categories) > maxGuessedClasses:
 			c.discrete = false
 		case c == label && len(c.categories) > dataset.MaxClasses:
-			return fmt.Errorf("the label, column %q, has more than %d classes, which is the limit; set label to the right column", c.name, dataset.MaxClasses)
+			return fmt.Errorf("the label, column %q, has more than %d classes, which is the limit; "+
+				"set label to the right column", c.name, dataset.MaxClasses)
 		case c != label && len(c.categories) > maxCategories:
-			return fmt.Errorf("column %q has more than %d categories, which is the limit; list it under ignore", c.name, maxCategories)
+			return fmt.Errorf("column %q has more than %d categories, which is the limit; list it under ignore",
+				c.name, maxCategories)
 		case bytes > maxCategoryBytes:
-			return fmt.Errorf("the names of the categories, up to column %q, pass the limit of %d bytes; list columns of free text under ignore", c.name, maxCategoryBytes)
+			return fmt.Errorf("the names of the categories, up to column %q, pass the limit of %d bytes; "+
+				"list columns of free text under ignore", c.name, maxCategoryBytes)
 		}
 		return nil
 	}
@@ -112,7 +118,8 @@ func (t *Table) findCategories() error {
 		}); err != nil {
 			return err
 		} else if kept == 0 {
-			return errors.New("every row lacks a value; list the column with the gaps under ignore, or set missing to fill")
+			return errors.New("every row lacks a value; list the column with the gaps under ignore, " +
+				"or set missing to fill")
 		}
 	}
 	if undecided && label.discrete {
@@ -128,7 +135,7 @@ func (t *Table) findCategories() error {
 
 const maxGuessedClasses = 1000
 
-// guessLabelKind settles whether whole numbers are classes, or counts and prices.
+// guessLabelKind decides whether a label of whole numbers holds classes, or amounts such as counts and prices.
 func (t *Table) guessLabelKind(rows int) error {
 	c := t.label()
 	names := c.sortCategories()
@@ -139,12 +146,14 @@ func (t *Table) guessLabelKind(rows int) error {
 	case 2*n > rows:
 		c.discrete = false
 	default:
-		return fmt.Errorf("the label, column %q, has %d different whole numbers from %s to %s, which could be classes or amounts; set label_kind to classes or real", c.name, n, first, last)
+		return fmt.Errorf("the label, column %q, has %d different whole numbers from %s to %s, "+
+			"which could be classes or amounts; set label_kind to classes or real",
+			c.name, n, first, last)
 	}
 	return nil
 }
 
-// describe writes the layout. asked is the columns that the user called categorical.
+// describe fills in the table's layout. asked marks the columns that the user declared categorical.
 func (t *Table) describe(asked map[*column]bool, rows int) error {
 	t.Layout = dataset.Layout{Shape: []int{0}, Storage: dataset.Float32, Targets: 1}
 	for _, c := range t.columns {
@@ -161,9 +170,11 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 			if c == t.label() {
 				remedy = "set label to the right column, or label_kind to classes"
 			}
-			return fmt.Errorf("column %q has %d different values in %d rows, such as %.40q, so it looks like names, dates or numbers with units; %s", c.name, len(names), rows, names[0], remedy)
+			return fmt.Errorf("column %q has %d different values in %d rows, such as %.40q, "+
+				"so it looks like names, dates or numbers with units; %s", c.name, len(names), rows, names[0], remedy)
 		case c == t.label() && len(names) == 1:
-			return fmt.Errorf("the label, column %q, is %.40q in every row, so there is nothing to learn; set label to the right column", c.name, names[0])
+			return fmt.Errorf("the label, column %q, is %.40q in every row, so there is nothing to learn; "+
+				"set label to the right column", c.name, names[0])
 		case c == t.label():
 			t.Layout.Classes = names
 		default:
@@ -185,10 +196,12 @@ func (t *Table) describe(asked map[*column]bool, rows int) error {
 	return nil
 }
 
-// warnOfOddCategories points at what may be a slip, but may as well be meant: NA is Namibia.
+// warnOfOddCategories notes categories that may be mistakes. They are not errors, because they may also be meant:
+// "NA" is the code of Namibia.
 func (t *Table) warnOfOddCategories(c *column, names []string) {
 	if i := slices.IndexFunc(names, isMissing); i >= 0 {
-		t.config.Note("column %q: %q is read as a category; empty those cells if it means that there is no value", c.name, names[i])
+		t.config.Note("column %q: %q is read as a category; empty those cells if it means that there is no value",
+			c.name, names[i])
 	}
 	if !c.numeric && count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {
 		t.config.Note("column %q: values such as %q are read as categories, and not as numbers", c.name, names[0])
@@ -198,7 +211,7 @@ func (t *Table) warnOfOddCategories(c *column, names []string) {
 	}
 }
 
-// spelledTwoWays finds two names that differ only in case, in the width of their letters, or in a last period.
+// spelledTwoWays finds two names that differ only in case, in the width of their letters, or in a final period.
 func spelledTwoWays(names []string) (first, second string, found bool) {
 	byKey := map[string]string{}
 	for _, name := range names {

@@ -1,8 +1,8 @@
 // Package table reads CSV, TSV, whitespace-separated and Parquet files as rows of numbers.
 //
-// What a column is depends on all of its cells, so a table is read up to four times: for the
-// kinds of its columns, for their categories, for their ranges, and for its rows. Only categories are kept
-// in memory. It must never settle an ambiguity in silence.
+// The type of a column depends on all of its cells, so a table is read up to four times: for the kinds of its
+// columns, for their categories, for their ranges, and for its rows. Only the categories are kept in memory. The
+// package must never resolve an ambiguity silently.
 package table
 
 import (
@@ -18,31 +18,31 @@ import (
 // Config says how to read a table.
 type Config struct {
 	Spec *assayv1.DatasetSpec
-	// GuessLabel takes the last column for the label where the table does not show which it is.
-	// Otherwise that is an error.
+	// GuessLabel makes Open guess the label, usually as the last column, when the table does not show which column is
+	// the label. Without GuessLabel, such a table is an error.
 	GuessLabel bool
 	Note       func(format string, args ...any)
-	// Step hears of each row that is surveyed, and may end the work.
+	// Step is called for each row that is surveyed. An error from Step ends the survey.
 	Step func(what string, done, total int64) error
 }
 
-// A Table is files that have been surveyed.
+// A Table is a set of files whose columns have been surveyed, and whose rows are ready to be read.
 type Table struct {
-	// Layout is complete but for its Mean and Deviation.
+	// Layout is complete except for its Mean and Deviation.
 	Layout dataset.Layout
-	// Rows counts those of each split, with any that will be dropped.
+	// Rows is the number of rows in each split, including rows that will be dropped.
 	Rows [dataset.Test + 1]int
-	// UnlabelledTest says that the files of the test have no labels, and so are left out.
+	// UnlabelledTest is true if the test files have no label column, and are therefore left out.
 	UnlabelledTest bool
 
 	config  Config
 	views   [dataset.Test + 1][]view
 	columns []*column // the inputs, and then the label
-	// labelReason says why the label's column was chosen, unless the user named it.
+	// labelReason says why the label column was chosen. It is empty if the user named the column.
 	labelReason string
 }
 
-// Open surveys the files of each split. There must be one for training.
+// Open surveys the files of each split. The training split must have at least one file.
 func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 	t := &Table{config: c}
 	var known []string
@@ -73,7 +73,7 @@ func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 
 func (t *Table) label() *column { return t.columns[len(t.columns)-1] }
 
-// findColumns makes a view of each sheet. The first sheet says what the columns are.
+// findColumns makes a view of each sheet. The first training sheet determines the table's columns.
 func (t *Table) findColumns(sheets [dataset.Test + 1][]*sheet) error {
 	first, err := t.choose(sheets[dataset.Train][0], sheets[dataset.Test])
 	if err != nil {
@@ -101,7 +101,8 @@ func (t *Table) findColumns(sheets [dataset.Test + 1][]*sheet) error {
 func (t *Table) pick(s *sheet) (view, error) {
 	first, at := t.views[dataset.Train][0], s.positions()
 	if !s.headed && len(s.names) != len(first.names) {
-		return view{}, fmt.Errorf("%s has %d columns but %s has %d; set file to read only one of them", s.file, len(s.names), first.file, len(first.names))
+		return view{}, fmt.Errorf("%s has %d columns but %s has %d; set file to read only one of them",
+			s.file, len(s.names), first.file, len(first.names))
 	} else if !s.headed {
 		return newView(s, first.picks)
 	}
@@ -109,13 +110,15 @@ func (t *Table) pick(s *sheet) (view, error) {
 	for _, c := range t.columns {
 		i, ok := at[c.name]
 		if !ok {
-			return view{}, fmt.Errorf("%s lacks the column %q of %s; set file to %s to read only that", s.file, c.name, first.file, first.file)
+			return view{}, fmt.Errorf("%s lacks the column %q of %s; set file to %s to read only that",
+				s.file, c.name, first.file, first.file)
 		}
 		picks = append(picks, i)
 	}
 	return newView(s, picks)
 }
 
+// choose picks the input columns and the label from the first training sheet, and returns them as a view.
 func (t *Table) choose(s *sheet, tests []*sheet) (_ view, err error) {
 	spec, ignored, forced := t.config.Spec, map[int]bool{}, map[int]bool{}
 	for _, list := range []struct {
@@ -147,13 +150,16 @@ func (t *Table) choose(s *sheet, tests []*sheet) (_ view, err error) {
 	var picks []int
 	for i, name := range s.names {
 		if ignored[i] && (i == label || forced[i]) {
-			return view{}, fmt.Errorf("column %q is listed under ignore, and is also the label or categorical; choose one", name)
+			return view{}, fmt.Errorf(
+				"column %q is listed under ignore, and is also the label or categorical; choose one", name)
 		} else if i != label && !ignored[i] {
 			picks = append(picks, i)
 		}
 	}
 	if len(picks) == 0 {
-		return view{}, fmt.Errorf("%s has no column besides the label, %.80q; set delimiter if its cells were not told apart, or format to text if it is not a table", s.file, s.names[label])
+		return view{}, fmt.Errorf("%s has no column besides the label, %.80q; "+
+			"set delimiter if its cells were not told apart, or format to text if it is not a table",
+			s.file, s.names[label])
 	}
 	picks = append(picks, label)
 	for _, i := range picks {
@@ -162,7 +168,8 @@ func (t *Table) choose(s *sheet, tests []*sheet) (_ view, err error) {
 	return newView(s, picks)
 }
 
-// complete reports whether a row is kept. Without the option missing, a gap is an error.
+// complete reports whether a row has all the values that it needs to be kept. If the missing option is not set, a
+// missing value is an error.
 func (t *Table) complete(p place, cells []string) (bool, error) {
 	missing := t.config.Spec.GetMissing()
 	for i, c := range t.columns {
@@ -186,8 +193,8 @@ func (t *Table) complete(p place, cells []string) (bool, error) {
 	return true, nil
 }
 
-// Each calls visit with each row of a split: its inputs, and then its target. An input that
-// is to be filled with its column's mean is NaN.
+// Each calls visit with each row of a split: the inputs, and then the target. A missing input that is to be filled
+// with its column's mean is NaN.
 func (t *Table) Each(split dataset.Split, visit func(row []float32) error) error {
 	row, dropped, gaps := make([]float32, t.Layout.Inputs()+1), 0, 0
 	fill := t.config.Spec.GetMissing() == "fill"
@@ -211,14 +218,15 @@ func (t *Table) Each(split dataset.Split, visit func(row []float32) error) error
 		t.config.Note("%s: %d of %d rows lack a value, and are dropped", t.views[split][0].file, dropped, t.Rows[split])
 	}
 	if gaps > 0 {
-		t.config.Note("%s: cells without a number are filled with their column's mean: %d of them", t.views[split][0].file, gaps)
+		t.config.Note("%s: cells without a number are filled with their column's mean: %d of them",
+			t.views[split][0].file, gaps)
 	}
 	return nil
 }
 
 var errChanged = errors.New("the file changed while it was being read; try again")
 
-// encode fills a row, and counts the cells that gave it nothing.
+// encode converts the cells of one record into a row of numbers, and returns how many cells had no usable value.
 func (t *Table) encode(row []float32, cells []string) (lacking int) {
 	for i, c := range t.columns {
 		width, ok := 1, false
@@ -230,7 +238,8 @@ func (t *Table) encode(row []float32, cells []string) (lacking int) {
 		} else {
 			width, ok = c.encode(row, cells[i])
 		}
-		if row = row[width:]; !ok {
+		row = row[width:]
+		if !ok {
 			lacking++
 		}
 	}
@@ -243,7 +252,8 @@ func (t *Table) survey(what string, visit func(split int, p place, cells []strin
 	for split, views := range t.views {
 		for _, v := range views {
 			if err := v.each(func(p place, cells []string) error {
-				if done++; done > dataset.MaxRows {
+				done++
+				if done > dataset.MaxRows {
 					return fmt.Errorf("the table has more than %d rows, which is the limit", dataset.MaxRows)
 				} else if err := t.config.Step(what, done, total); err != nil {
 					return unlocated(err)

@@ -18,9 +18,10 @@ func isZip(head []byte) bool {
 	return bytes.HasPrefix(head, []byte("PK\x03\x04")) || bytes.HasPrefix(head, []byte("PK\x05\x06"))
 }
 
-// IsArchive reports whether content that starts so is a zip or a tar file.
+// IsArchive reports whether a file with these first bytes is a zip or tar archive.
 func IsArchive(head []byte) bool {
-	return isZip(head) || len(head) >= 512 && (string(head[257:263]) == "ustar\x00" || string(head[257:265]) == "ustar  \x00")
+	return isZip(head) ||
+		len(head) >= 512 && (string(head[257:263]) == "ustar\x00" || string(head[257:265]) == "ustar  \x00")
 }
 
 // Entries returns the files in an archive.
@@ -44,7 +45,7 @@ func (e zipEntry) open(File) (io.ReadCloser, error) {
 	return r, nil
 }
 
-// zipEntries leaves the files where they are. Package zip holds each to its declared size.
+// zipEntries lists the files of a zip archive without copying them. Package zip stops each file at its declared size.
 func (f File) zipEntries() ([]File, error) {
 	content, err := f.RandomAccess()
 	if err != nil {
@@ -54,9 +55,9 @@ func (f File) zipEntries() ([]File, error) {
 	switch {
 	case errors.Is(err, zip.ErrFormat):
 		return nil, errors.New("the zip file is cut off or damaged; download it again")
-	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // entryName judges those
+	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // entryName checks the paths.
 		return nil, damage(err)
-	case len(archive.File) > MaxFiles:
+	case len(archive.File) > maxFiles:
 		return nil, errTooMany
 	}
 	files, left := make([]File, 0, len(archive.File)), uint64(f.source.limit)
@@ -72,17 +73,20 @@ func (f File) zipEntries() ([]File, error) {
 		case entry.Flags&1 != 0:
 			return nil, fmt.Errorf("%s is locked with a password; unpack the archive first", name)
 		case entry.Method != zip.Store && entry.Method != zip.Deflate:
-			return nil, fmt.Errorf("%s is compressed by method %d, and only deflate is read; unpack the archive first", name, entry.Method)
+			return nil, fmt.Errorf("%s is compressed by method %d, and only deflate is read; unpack the archive first",
+				name, entry.Method)
 		case entry.UncompressedSize64 > left:
 			return nil, f.source.tooLarge()
 		}
 		left -= entry.UncompressedSize64
-		files = append(files, File{Name: name, size: int64(entry.UncompressedSize64), source: f.source, home: zipEntry{entry}})
+		size := int64(entry.UncompressedSize64)
+		files = append(files, File{Name: name, size: size, source: f.source, home: zipEntry{entry}})
 	}
 	return sorted(files)
 }
 
-// tarEntries copies the files out, since they will be read in the order of their names.
+// tarEntries copies the files of a tar archive to a temporary file, because they will be read in the order of their
+// names and a tar file can only be read from start to end.
 func (f File) tarEntries() ([]File, error) {
 	r, err := f.Open()
 	if err != nil {
@@ -94,8 +98,8 @@ func (f File) tarEntries() ([]File, error) {
 		return nil, err
 	}
 	var (
-		// Growing a list of Files would take several times the memory of these two.
-		names   strings.Builder // each ends with a NUL
+		// A growing slice of Files would take several times the memory of names and sizes.
+		names   strings.Builder // Each name ends with a NUL.
 		sizes   []int64
 		links   [][2]string
 		offset  int64
@@ -113,7 +117,7 @@ func (f File) tarEntries() ([]File, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case count == MaxFiles:
+		case count == maxFiles:
 			return nil, errTooMany
 		case entry.Size > f.source.limit-offset:
 			return nil, f.source.tooLarge()
@@ -133,13 +137,14 @@ func (f File) tarEntries() ([]File, error) {
 			sizes, offset = append(sizes, size), offset+size
 		}
 	}
-	// Reading to the very end is what makes gzip check its sum.
+	// Reading to the end of the file makes gzip verify its checksum.
 	if _, err := io.Copy(io.Discard, r); err != nil {
 		return nil, err
 	} else if err := w.Flush(); err != nil {
 		return nil, err
 	}
-	files, next, rest := make([]File, len(sizes), len(sizes)+len(links)), File{source: f.source, home: &heap{temp}}, names.String()
+	files := make([]File, len(sizes), len(sizes)+len(links))
+	next, rest := File{source: f.source, home: &heap{temp}}, names.String()
 	for i, size := range sizes {
 		next.offset, next.size = next.offset+next.size, size
 		next.Name, rest, _ = strings.Cut(rest, "\x00")
@@ -148,16 +153,18 @@ func (f File) tarEntries() ([]File, error) {
 	return withLinks(files, links)
 }
 
-// withLinks adds each link, a name and its target, as a second name for a file of the archive.
+// withLinks adds each link of a tar archive as a second name for its target. A link is a pair of name and target.
 func withLinks(files []File, links [][2]string) ([]File, error) {
 	slices.SortFunc(files, byName)
 	regular := len(files)
 	for _, link := range links {
-		target, _ := entryName(link[1]) // no file has the name that a failure leaves
+		target, _ := entryName(link[1]) // A failure gives "", which matches no file.
 		i, found := slices.BinarySearchFunc(files[:regular], File{Name: target}, byName)
 		if !found {
 			return nil, badLink(link[0], link[1])
-		} else if file := files[i]; link[0] != target { // tar writes a file that it was given twice as a link to itself
+		}
+		// When tar is given a file twice, it writes the second copy as a link to itself.
+		if file := files[i]; link[0] != target {
 			file.Name = link[0]
 			files = append(files, file)
 		}
@@ -166,5 +173,6 @@ func withLinks(files []File, links [][2]string) ([]File, error) {
 }
 
 func badLink(name, target string) error {
-	return fmt.Errorf("%s is a link to %.200q, which is not a file in the archive; pack it with tar --dereference", name, target)
+	return fmt.Errorf("%s is a link to %.200q, which is not a file in the archive; pack it with tar --dereference",
+		name, target)
 }

@@ -13,16 +13,16 @@ import (
 	"strings"
 )
 
-// A File can be read any number of times, by several goroutines at once. It is small, since
-// a source may have millions.
+// A File is one file of a source. It can be read any number of times, by several goroutines at once. The struct is
+// kept small, because a source may have millions of files.
 type File struct {
-	Name         string // with slashes, from the top of its folder or archive
+	Name         string // the slash-separated path from the top of the folder or archive
 	offset, size int64
 	source       *Source
 	home         home
 }
 
-// A home is where a file's bytes lie.
+// A home is the storage that holds a file's bytes: a path on disk, a zip entry, or a range of a larger file.
 type home interface {
 	open(f File) (io.ReadCloser, error)
 }
@@ -31,26 +31,26 @@ type diskPath string
 
 func (p diskPath) open(File) (io.ReadCloser, error) { return os.Open(string(p)) }
 
-// A diskFolder is the home of all files whose names are their paths from it.
+// A diskFolder is the home shared by the files of a folder on disk. Each file's Name is its path within that folder.
 type diskFolder struct{ path string }
 
 func (d *diskFolder) open(f File) (io.ReadCloser, error) {
 	return os.Open(filepath.Join(d.path, f.Name))
 }
 
-// A heap holds files end to end.
+// A heap is the home of files that are stored end to end in one reader.
 type heap struct{ io.ReaderAt }
 
 func (h *heap) open(f File) (io.ReadCloser, error) {
 	return io.NopCloser(io.NewSectionReader(h, f.offset, f.size)), nil
 }
 
-// Bytes returns a file that is already in memory.
+// Bytes returns a File whose content is data.
 func (s *Source) Bytes(name string, data []byte) File {
 	return File{Name: name, size: int64(len(data)), source: s, home: &heap{bytes.NewReader(data)}}
 }
 
-// Base returns the last part of the name, in lower case and without .gz.
+// Base returns the last element of the file's name, in lower case and without a .gz suffix.
 func (f File) Base() string { return strings.TrimSuffix(strings.ToLower(path.Base(f.Name)), ".gz") }
 
 // Ext returns the extension of Base, with its dot.
@@ -59,27 +59,29 @@ func (f File) Ext() string { return path.Ext(f.Base()) }
 // Limit returns the most bytes that the file may unpack to.
 func (f File) Limit() int64 { return f.source.limit }
 
-// A Reader reads a file's content. It returns io.EOF only at an end that is in order, and
-// has checked a compressed file's sum by then.
+// A Reader reads a file's content. It returns io.EOF only at the true end of an undamaged file, after verifying the
+// checksum of a compressed file.
 type Reader struct {
 	*bufio.Reader
 	raw     io.Closer
 	gzipped bool
 }
 
-// Close cannot fail, since the file was only read.
+// Close releases the file. It returns no error, because the file was only read.
 func (r *Reader) Close() { _ = r.raw.Close() }
 
-// OpenRaw returns the bytes as they are stored, gzipped or not.
+// OpenRaw returns a reader of the file's bytes as they are stored, without decompressing gzip.
 func (f File) OpenRaw() (*Reader, error) {
 	raw, err := f.home.open(f)
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{Reader: bufio.NewReaderSize(&guard{raw, f.source, f.size}, int(min(max(f.size, 4<<10), 64<<10))), raw: raw}, nil
+	bufferBytes := int(min(max(f.size, 4<<10), 64<<10))
+	return &Reader{Reader: bufio.NewReaderSize(&guard{raw, f.source, f.size}, bufferBytes), raw: raw}, nil
 }
 
-// Open returns the content. Whether it is gzipped is a matter of its bytes, never of its name.
+// Open returns a reader of the file's content, and decompresses gzip. Gzip is recognised by its magic bytes, never by
+// the file's name.
 func (f File) Open() (*Reader, error) {
 	r, err := f.OpenRaw()
 	if err != nil {
@@ -96,7 +98,7 @@ func (f File) Open() (*Reader, error) {
 	return r, nil
 }
 
-// Head returns the first few thousand bytes of the content.
+// Head returns up to the first 4 KiB of the file's content.
 func (f File) Head() ([]byte, error) {
 	r, err := f.Open()
 	if err != nil {
@@ -110,8 +112,8 @@ func (f File) Head() ([]byte, error) {
 	return head, err
 }
 
-// RandomAccess returns the content for reading in any order, by way of a temporary copy if
-// it is compressed. It lasts as long as the source, and is for one goroutine to call.
+// RandomAccess returns the file's content for reading at any offset. A compressed file is first unpacked to a
+// temporary file. The result is valid until the source is closed. RandomAccess is not safe for concurrent use.
 func (f File) RandomAccess() (*io.SectionReader, error) {
 	r, err := f.Open()
 	if err != nil {
@@ -133,7 +135,7 @@ func (f File) RandomAccess() (*io.SectionReader, error) {
 	return io.NewSectionReader(temp, 0, size), err
 }
 
-// A guard ends a stream that is cancelled or too long, and explains one that breaks.
+// A guard is a reader that fails on cancellation or beyond a size limit, and rewords read errors for the user.
 type guard struct {
 	r      io.Reader
 	source *Source
@@ -145,7 +147,8 @@ func (g *guard) Read(p []byte) (int, error) {
 		return 0, explained{err}
 	}
 	n, err := g.r.Read(p)
-	if g.left -= int64(n); g.left < 0 {
+	g.left -= int64(n)
+	if g.left < 0 {
 		return 0, explained{g.source.tooLarge()}
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		err = damage(err)
@@ -153,7 +156,7 @@ func (g *guard) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// explained marks an error that needs no more words as it passes through outer readers.
+// explained marks an error that is already worded for the user, so that outer readers pass it on unchanged.
 type explained struct{ error }
 
 func (e explained) Unwrap() error { return e.error }

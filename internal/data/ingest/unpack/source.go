@@ -1,6 +1,6 @@
-// Package unpack presents a file, a folder or an archive as one sorted list of files,
-// whatever the packing. It never makes a path of a name in an archive: what has to be
-// unpacked goes end to end into a temporary file, so no name can escape anywhere.
+// Package unpack presents a file, a folder or an archive as one sorted list of files. The name of an archive's entry
+// is never used as a path on disk. Entries that must be unpacked are written end to end into one temporary file, so a
+// hostile name cannot escape to another folder.
 package unpack
 
 import (
@@ -19,25 +19,25 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Limits on a source. Compressed data may grow to the allowance plus maxRatio times its
-// size: real data stays far under that ratio, and a bomb is five times over it.
+// These are the limits on a source. Compressed data may grow to the allowance plus maxRatio times its own size. Real
+// data stays far below that ratio, and a decompression bomb exceeds it five times over.
 const (
-	MaxFiles  = 1 << 22
+	maxFiles  = 1 << 22
 	MaxBytes  = 1 << 40
 	allowance = 1 << 30
 	maxRatio  = 200
 	maxName   = 1024
 )
 
-// A Progress hears how much of something is done. total is 0 when it is not known.
+// A Progress is called with a count of finished items, which what names. total is 0 when the total is unknown.
 type Progress func(what string, done, total int64)
 
 // A Source owns the handles and temporary files behind its Files.
 type Source struct {
 	ctx      context.Context
 	progress Progress
-	limit    int64 // on what any file or archive unpacks to
-	most     int64 // that the limit may rise to
+	limit    int64 // the most bytes that any file or archive may unpack to
+	most     int64 // the ceiling to which limit may rise
 	closers  []io.Closer
 }
 
@@ -46,28 +46,29 @@ func New(ctx context.Context, progress Progress) *Source {
 	return &Source{ctx: ctx, progress: progress, limit: allowance, most: MaxBytes}
 }
 
-// Bound keeps what is unpacked to so many bytes, however large the source is. 0 is no bound.
+// Bound limits the bytes that any file may unpack to, however large the source is. Zero keeps the default, MaxBytes.
 func (s *Source) Bound(bytes int64) *Source {
 	s.most = cmp.Or(bytes, s.most)
 	s.limit = min(s.limit, s.most)
 	return s
 }
 
-// Close removes the temporary files.
+// Close closes the source's open files and removes its temporary files.
 func (s *Source) Close() {
 	for _, c := range s.closers {
-		_ = c.Close() // nothing in them is wanted any more
+		_ = c.Close() // Their content is no longer needed.
 	}
 }
 
-// admit raises the limit for bytes that the user supplied.
+// admit raises the unpacking limit in proportion to a file that the user supplied.
 func (s *Source) admit(size int64) { s.limit = min(s.limit+maxRatio*min(size, MaxBytes), s.most) }
 
 func (s *Source) tooLarge() error {
-	return fmt.Errorf("it unpacks to more than %d bytes, the limit for a source of its size; if it is genuine, unpack it first", s.limit)
+	return fmt.Errorf("it unpacks to more than %d bytes, the limit for a source of its size; "+
+		"if it is genuine, unpack it first", s.limit)
 }
 
-// List returns the files under a folder, or else the one file at that path.
+// List returns the files under the folder at name, or the single file at name. A pipe is copied to a temporary file.
 func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 	info, err := os.Stat(name)
 	switch {
@@ -94,7 +95,7 @@ func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 	return []File{file}, false, err
 }
 
-// walk follows links, as people build datasets out of them.
+// walk appends the files under dir to files. It follows symbolic links, because people build datasets out of links.
 func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, files *[]File) error {
 	entries, err := os.ReadDir(dir)
 	if err = errors.Join(err, s.ctx.Err()); err != nil {
@@ -111,12 +112,12 @@ func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, 
 			return fmt.Errorf("%s is a link to nothing; mend it or remove it", name)
 		case err != nil:
 			return err
-		case len(*files) == MaxFiles:
+		case len(*files) == maxFiles:
 			return errTooMany
 		case info.Mode().IsRegular():
 			s.admit(info.Size())
 			file := File{Name: name, size: info.Size(), source: s, home: top}
-			if filepath.Join(top.path, name) != full { // its accents were not composed
+			if filepath.Join(top.path, name) != full { // NFC changed the name, so the real path must be kept.
 				file.home = diskPath(full)
 			}
 			*files = append(*files, file)
@@ -131,15 +132,15 @@ func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, 
 	return nil
 }
 
-var errTooMany = fmt.Errorf("it holds more than %d files, which is the limit", MaxFiles)
+var errTooMany = fmt.Errorf("it holds more than %d files, which is the limit", maxFiles)
 
-// isClutter reports whether a file or folder is one that systems leave behind unasked.
+// isClutter reports whether a file or folder is hidden, or is one that operating systems create on their own.
 func isClutter(name string) bool {
 	return strings.HasPrefix(name, ".") || name == "__MACOSX" || name == "@eaDir" ||
 		strings.EqualFold(name, "Thumbs.db") || strings.EqualFold(name, "desktop.ini")
 }
 
-// entryName returns the name of an archive's entry as List would give it, or "" for clutter.
+// entryName normalises the name of an archive's entry to the form that List gives. It returns "" for clutter.
 func entryName(raw string) (string, error) {
 	if len(raw) > maxName {
 		return "", fmt.Errorf("the name %.60q... is longer than %d bytes, which is the limit", raw, maxName)

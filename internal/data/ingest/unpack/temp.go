@@ -6,13 +6,13 @@ import (
 	"os"
 )
 
-// Temp returns an empty file that lasts as long as the source.
+// Temp returns an empty temporary file, which is removed when the source is closed.
 func (s *Source) Temp() (*os.File, error) {
 	file, err := os.CreateTemp("", "assay-ingest-*")
 	if err != nil {
 		return nil, fmt.Errorf("%w; set TMPDIR to a folder with room for the dataset", err)
 	}
-	// A file without a name goes even if the process is killed. Windows does not allow one.
+	// An unlinked file disappears even if the process is killed. Windows cannot unlink an open file.
 	if os.Remove(file.Name()) == nil {
 		s.closers = append(s.closers, file)
 	} else {
@@ -24,11 +24,12 @@ func (s *Source) Temp() (*os.File, error) {
 type namedTemp struct{ *os.File }
 
 func (t namedTemp) Close() error {
-	_ = t.File.Close() // its content no longer matters
+	_ = t.File.Close() // The content no longer matters.
 	return os.Remove(t.Name())
 }
 
-// Receive keeps what can be read only once, such as a download. size is 0 if it is not known.
+// Receive copies a stream that can be read only once, such as a download, to a temporary file. what names the bytes
+// in progress reports, and size is 0 if the stream's length is unknown.
 func (s *Source) Receive(name string, r io.Reader, what string, size int64) (File, error) {
 	tooLarge := fmt.Errorf("it has more than %d bytes, which is the limit", int64(MaxBytes))
 	if size > MaxBytes {
@@ -38,21 +39,23 @@ func (s *Source) Receive(name string, r io.Reader, what string, size int64) (Fil
 	if err != nil {
 		return File{}, err
 	}
-	if size, err = io.Copy(&meter{w: temp, source: s, what: what, total: size, limit: MaxBytes + 1}, io.LimitReader(r, MaxBytes+1)); size > MaxBytes {
+	w := &meter{w: temp, source: s, what: what, total: size, limit: MaxBytes + 1}
+	size, err = io.Copy(w, io.LimitReader(r, MaxBytes+1))
+	if size > MaxBytes {
 		return File{}, tooLarge
 	}
 	s.admit(size)
 	return File{Name: name, size: size, source: s, home: &heap{temp}}, err
 }
 
-// Scratch returns a temporary file for what f unpacks to, and the writer by which to fill it,
-// which reports progress and keeps to the limit.
+// Scratch returns a temporary file for the unpacked content of f, and a writer that fills that file. The writer
+// reports progress and enforces the source's size limit.
 func (f File) Scratch() (io.ReaderAt, io.Writer, error) {
 	temp, err := f.source.Temp()
 	return temp, &meter{w: temp, source: f.source, what: "bytes unpacked", limit: f.source.limit}, err
 }
 
-// A meter reports the bytes that are written through it.
+// A meter is a writer that reports its progress, and fails on cancellation or beyond a size limit.
 type meter struct {
 	w                  io.Writer
 	source             *Source
