@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -31,6 +31,6 @@ func (s datasetService) ListDatasets(ctx context.Context, _ *assayv1.ListDataset
 	if err != nil {
 		return nil, err
 	}
-	list := &assayv1.ListDatasetsResponse{Datasets: []*assayv1.Dataset{jobspec.Describe(dataset.MNISTSmall, builtIn)}}
+	list := &assayv1.ListDatasetsResponse{Datasets: []*assayv1.Dataset{jobproto.DatasetMessage(dataset.MNISTSmall, builtIn)}}
 	return list, s.node.State.View(func(tx *state.Tx) { list.Datasets = append(list.Datasets, tx.Datasets(gate.CallerOf(ctx).Account)...) })
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/wire/identity/pki"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -91,7 +91,7 @@ func (s sink) jobs(l *leader.Leader, records []*replicapb.Job) {
 		add := func(name, help string, value float64) { s.add("job_"+name, help, value, "job_id", j.GetId()) }
 		add("round", "The rounds that it has completed.", float64(j.GetRound()))
 		add("sealed_round", "Those that a failover cannot undo.", float64(j.GetSealedRound()))
-		if loss := jobspec.ScoresOf(j).Training.Loss; loss != nil {
+		if loss := quality.ScoresOf(j).Training.Loss; loss != nil {
 			add("loss", "Its latest training loss.", *loss)
 		}
 		add("samples_per_second", "Training rows over the time of all its rounds.", j.GetSamplesPerSecond())

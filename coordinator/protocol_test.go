@@ -11,6 +11,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -67,7 +68,7 @@ func (p *rawPeer) firstResult(s *submitted) (*assayv1.WorkRequest_Result, []byte
 			jobtest.Check(p.t, err)
 		}
 		if a := m.GetAssignment(); a != nil {
-			task, weights := jobspec.TaskFrom(a.GetTask()), s.Initial().Weights
+			task, weights := jobproto.TaskFrom(a.GetTask()), s.Initial().Weights
 			update, err := s.NewExecutor(jobtest.CPU(p.t), s.Fetch).Run(weights, task, nil)
 			jobtest.Check(p.t, err)
 			sign := func(h blob.Hash) []byte {

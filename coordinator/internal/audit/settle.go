@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -42,7 +42,7 @@ func (c Receipt) Agrees(r Digest) bool {
 func (c Receipt) Proto() *assayv1.Receipt {
 	r := &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
 	if c.TagSignature != nil {
-		r.Tag = jobspec.TagMessage(c.Tag)
+		r.Tag = jobproto.TagMessage(c.Tag)
 		r.Tag.Signature = c.TagSignature
 	}
 	return r

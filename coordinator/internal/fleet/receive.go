@@ -14,7 +14,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/internal/wire/protocol"
@@ -98,7 +98,7 @@ func (s *session) excuses(t *ticket, m *assayv1.WorkRequest) bool {
 
 // tagged adds to a claim the tag that answers a challenge.
 func (s *session) tagged(c audit.Receipt, order *Task, challenge codec.Challenge, m *assayv1.Tag) (audit.Receipt, error) {
-	tag, signed := jobspec.TagFrom(m, s.key, s.fleet.config.ClusterID, order.ID, c.Hash)
+	tag, signed := jobproto.TagFrom(m, s.key, s.fleet.config.ClusterID, order.ID, c.Hash)
 	if !signed || tag.Challenge != challenge {
 		return c, errors.New("none was signed for the challenge")
 	}

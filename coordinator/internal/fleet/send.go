@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -96,7 +97,7 @@ func (s sender) sendTicket(t *ticket) error {
 			return err
 		}
 	}
-	a := &assayv1.WorkResponse_Assignment{Ticket: t.number, Task: job.TaskMessage(t.order.Task, weights.Hash), HashOnly: t.reply != nil}
+	a := &assayv1.WorkResponse_Assignment{Ticket: t.number, Task: jobproto.TaskMessage(job.ID, t.order.Task, weights.Hash), HashOnly: t.reply != nil}
 	s.fleet.mu.Lock()
 	if t.challenge != nil {
 		a.Challenge = t.challenge[:]

@@ -9,6 +9,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/job/jobproto"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -35,7 +36,7 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.R
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Job: job, Task: order.Job.TaskMessage(order.Task, order.Weights.Hash), Wrong: cheat.Proto(), TrueHash: v.Truth.Hash.Bytes(),
+		Job: job, Task: jobproto.TaskMessage(order.Job.ID, order.Task, order.Weights.Hash), Wrong: cheat.Proto(), TrueHash: v.Truth.Hash.Bytes(),
 	}}
 	for _, witness := range v.Right {
 		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Proto())

@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -96,7 +96,7 @@ func (l *Leader) AddDataset(ctx context.Context, r *assayv1.AddDatasetRequest) (
 	if err := l.Node.Blobs.Replicate(ctx, m.Blobs()...); err != nil {
 		return nil, err
 	}
-	c := &replicapb.AddDataset{Dataset: jobspec.Describe(r.GetName(), m)}
+	c := &replicapb.AddDataset{Dataset: jobproto.DatasetMessage(r.GetName(), m)}
 	_, err = l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_AddDataset{AddDataset: c}})
 	return c.GetDataset(), err
 }

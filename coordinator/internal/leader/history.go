@@ -7,7 +7,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/job/transcript"
 	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -99,7 +99,7 @@ func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 			}
 		}
 	}
-	jobspec.AssessHistory(h, status)
+	quality.AssessHistory(h, status)
 	h.Incidents = record.GetIncidents()
 	return h, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/guard"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -181,7 +182,7 @@ func (j *job) snapshotTotals() *replicapb.Totals {
 // Status returns a job with its progress since the last seal.
 func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	status := record.GetStatus()
-	defer jobspec.Assess(status)
+	defer quality.Assess(status)
 	j := l.job(status.GetId())
 	if jobinfo.Ended(status) {
 		return status

@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/quality"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -100,7 +101,7 @@ func (l *Leader) plan(ctx context.Context, given *assayv1.JobSpec, whole bool) (
 	}
 	resolve := jobspec.Resolve
 	if !whole {
-		resolve = jobspec.Sketch
+		resolve = jobspec.ResolveForQuote
 	}
 	spec, job, err := resolve(spec, data, l.fetch(ctx))
 	if err != nil {
@@ -171,7 +172,7 @@ func (l *Leader) Submit(ctx context.Context, r *assayv1.SubmitJobRequest) (strin
 	if least := l.tariff(spec).most(job, job.Round(0, 0)); c.GetBudget() < least {
 		return "", invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out", spec.GetBudget(), xmr.Format(least))
 	}
-	c.Baseline, err = jobspec.Baseline(job, l.Node.Blobs.Fetch(ctx))
+	c.Baseline, err = quality.Baseline(job, l.Node.Blobs.Fetch(ctx))
 	if err != nil {
 		return "", err
 	}

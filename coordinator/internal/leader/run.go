@@ -12,7 +12,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/guard"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -79,7 +79,7 @@ func (r *run) train() (err error) {
 	diverged, isDiverged := errors.AsType[*training.DivergedError](err)
 	switch {
 	case err == nil:
-		outcome = jobspec.Succeeded(r.work.Job, metrics)
+		outcome = quality.Succeeded(r.work.Job, metrics)
 	case errors.Is(err, errCancelled), errors.Is(err, errUnfunded):
 		outcome.State, outcome.Reason = assayv1.JobState_JOB_STATE_CANCELLED, err.Error()
 	case isDiverged:

@@ -12,7 +12,7 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	tables "github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -75,7 +75,7 @@ func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
 	if err != nil {
 		return err
 	}
-	d := jobspec.Describe("", m)
+	d := jobproto.DatasetMessage("", m)
 	return a.Report(struct {
 		datasetJSON
 		ClassNames []string         `json:"class_names"`

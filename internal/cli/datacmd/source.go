@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/readoption"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -21,7 +22,7 @@ func fromSource(source string) ingest.Config {
 // readSource reads the built-in dataset if the source is its name and no file's.
 func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Manifest, error) {
 	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
-		if options := ingest.OptionsSet(c.Spec); len(options) > 0 {
+		if options := readoption.Given(c.Spec); len(options) > 0 {
 			return nil, usererr.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
 		}
 		return ingest.BuiltIn(ctx, c.Put)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/readoption"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -44,7 +45,7 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 // source. It returns what applies them to one.
 func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
 	options := new(assayv1.DatasetSpec)
-	for _, field := range ingest.OptionFields() {
+	for _, field := range readoption.Fields() {
 		name := strings.ReplaceAll(string(field.Name()), "_", "-")
 		flag := cmd.Flags().VarPF(optionFlag{options.ProtoReflect(), field}, name, "", sourceFlagHelp[field.Name()])
 		if field.Kind() == protoreflect.BoolKind {

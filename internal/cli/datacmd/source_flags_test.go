@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/readoption"
 )
 
 func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
@@ -16,10 +16,10 @@ func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
 		t.Fatal(err)
 	}
 	spec := config("here").Spec
-	if got := fmt.Sprintln(spec.GetSource(), ingest.OptionsSet(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
+	if got := fmt.Sprintln(spec.GetSource(), readoption.Given(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
 		t.Error(got)
 	}
-	for _, field := range ingest.OptionFields() {
+	for _, field := range readoption.Fields() {
 		if sourceFlagHelp[field.Name()] == "" {
 			t.Errorf("%s has no help", field.Name())
 		}

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/cli/app"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -75,8 +75,8 @@ func newBaselineJSON(b *assayv1.Baseline) *baselineJSON {
 }
 
 func NewJobJSON(j *assayv1.Job) JobJSON {
-	jobspec.Assess(j)
-	scores := jobspec.ScoresOf(j)
+	quality.Assess(j)
+	scores := quality.ScoresOf(j)
 	return JobJSON{
 		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
 		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: StateName(j), Reason: j.GetReason(),
@@ -115,7 +115,7 @@ func stateText(j *assayv1.Job) string {
 }
 
 // scoreText words a score that has been measured.
-func scoreText(s jobspec.Score) string {
+func scoreText(s quality.Score) string {
 	if s.Accuracy == nil {
 		return fmt.Sprintf("loss %.4g", *s.Loss)
 	}
@@ -123,7 +123,7 @@ func scoreText(s jobspec.Score) string {
 }
 
 // describeScore writes a split's score beside that of the baseline, if it has been measured.
-func describeScore(t *app.Table, split string, model, baseline jobspec.Score) {
+func describeScore(t *app.Table, split string, model, baseline quality.Score) {
 	switch {
 	case model.Loss == nil:
 	case baseline.Loss == nil:
@@ -140,18 +140,18 @@ func describeTraining(t *app.Table, j *assayv1.Job) {
 	if j.GetRound() == 0 {
 		return
 	}
-	scores, baseline := jobspec.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))
+	scores, baseline := quality.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))
 	if scores.Training.Loss != nil {
 		t.Row("training\t%s, %.0f samples/s", scoreText(scores.Training), j.GetSamplesPerSecond())
 	}
 	describeScore(t, "validation", scores.Validation,
-		jobspec.Score{Loss: baseline.ValidationLoss, Accuracy: baseline.ValidationAccuracy})
-	describeScore(t, "test", scores.Test, jobspec.Score{Loss: baseline.TestLoss, Accuracy: baseline.TestAccuracy})
+		quality.Score{Loss: baseline.ValidationLoss, Accuracy: baseline.ValidationAccuracy})
+	describeScore(t, "test", scores.Test, quality.Score{Loss: baseline.TestLoss, Accuracy: baseline.TestAccuracy})
 	if baseline.GetGuess() != "" && (scores.Validation.Loss != nil || scores.Test.Loss != nil) {
 		t.Row("baseline\t%s", baseline.GetGuess())
 	}
 	describeConfusion(t, j.GetConfusion())
-	for _, doubt := range jobspec.Doubts(j) {
+	for _, doubt := range quality.Warnings(j) {
 		t.Row("warning\t%s", doubt)
 	}
 	t.Row("model hash\t%s", j.GetModelHash())

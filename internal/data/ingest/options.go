@@ -9,37 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	"github.com/assay/assay/internal/data/ingest/table"
+	"github.com/assay/assay/internal/data/readoption"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/sys/charset"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-// firstOption is the lowest field number of the DatasetSpec fields that say how a source is read.
-const firstOption = 16
-
-// OptionFields lists the fields of a DatasetSpec that say how a source is read.
-func OptionFields() (options []protoreflect.FieldDescriptor) {
-	fields := new(assayv1.DatasetSpec).ProtoReflect().Descriptor().Fields()
-	for i := range fields.Len() {
-		if fields.Get(i).Number() >= firstOption {
-			options = append(options, fields.Get(i))
-		}
-	}
-	return options
-}
-
-// OptionsSet returns the names of the reading options (see OptionFields) that are set in spec.
-func OptionsSet(spec *assayv1.DatasetSpec) (names []string) {
-	for _, field := range OptionFields() {
-		if spec.ProtoReflect().Has(field) {
-			names = append(names, string(field.Name()))
-		}
-	}
-	return names
-}
 
 // CheckOptions returns an error for an option whose value would be invalid for any source. The message starts with
 // the name of the option.
@@ -96,7 +71,7 @@ func oneOf(option string, value *string, choices ...string) error {
 // checkOptions returns an error if spec sets an option that the format would ignore.
 func (f *format) checkOptions(spec *assayv1.DatasetSpec) error {
 	taken := strings.Fields(f.options + " validation checksum format file partial")
-	for _, name := range OptionsSet(spec) {
+	for _, name := range readoption.Given(spec) {
 		if !slices.Contains(taken, name) {
 			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else",
 				name, f.noun)

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/readoption"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/model"
@@ -39,7 +39,7 @@ func (r *resolver) dataset(s *assayv1.DatasetSpec) {
 		return
 	}
 	r.hash("dataset.hash", s.Hash)
-	for _, option := range ingest.OptionsSet(s) {
+	for _, option := range readoption.Given(s) {
 		r.require(s.GetSource() != "", "dataset."+option, "says how a source is read, and this data has been read already; give it to assay dataset add")
 	}
 }
@@ -58,7 +58,7 @@ func (r *resolver) pin(s *assayv1.DatasetSpec, data *dataset.Manifest) {
 	if s.Hash = &hash; s.GetSource() != "" {
 		s.Origin = nil // the hash stands for it, and a path is nobody else's business
 	}
-	for _, option := range ingest.OptionFields() {
+	for _, option := range readoption.Fields() {
 		s.ProtoReflect().Clear(option)
 	}
 }

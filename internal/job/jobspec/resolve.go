@@ -12,6 +12,9 @@ import (
 	"unicode"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -159,8 +162,8 @@ func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch)
 	return new(resolver).resolve(spec, data, fetch)
 }
 
-// Sketch is Resolve for a quote. It reads no shard, so its job costs what the real one does, and must not be trained.
-func Sketch(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
+// ResolveForQuote is Resolve for a quote. It reads no shard, so its job costs what the real one does, and must not be trained.
+func ResolveForQuote(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
 	r := resolver{sketch: true}
 	return r.resolve(spec, data, fetch)
 }
@@ -251,10 +254,10 @@ func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
 	return &Brief{job, id, spec, blob.Sum(slices.Concat([]byte("assay/v1/job\x00"+id+"\x00"), spec))}, err
 }
 
-// Departure names a setting in which two resolved specs differ so that their rounds
+// FirstDifference names a setting in which two resolved specs differ so that their rounds
 // give different models, or returns "". One job can then go on from the other's
 // checkpoint.
-func Departure(a, b *assayv1.JobSpec) string {
+func FirstDifference(a, b *assayv1.JobSpec) string {
 	// Only a decay that runs to the job's end makes a round depend on their number.
 	stretches := a.GetSchedule().GetLinear() != nil || a.GetSchedule().GetCosine() != nil
 	for _, c := range []struct {
@@ -283,4 +286,12 @@ func Departure(a, b *assayv1.JobSpec) string {
 		}
 	}
 	return ""
+}
+
+func hasUnknownFields(m protoreflect.Message) (found bool) {
+	_ = protorange.Range(m, func(v protopath.Values) error { // fails only if this function does
+		found = found || v.Index(-1).Step.Kind() == protopath.UnknownAccessStep
+		return nil
+	})
+	return found
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -24,7 +25,7 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 	if err != nil || e.GetTask().GetJobId() != job.ID {
 		return errors.New("the task is not of the job")
 	}
-	task := jobspec.TaskFrom(e.GetTask())
+	task := jobproto.TaskFrom(e.GetTask())
 	id := task.ID(job.Key, modelHash)
 	for _, r := range append([]*assayv1.Receipt{e.GetWrong()}, e.GetWitnesses()...) {
 		if err := checkSignature(e.GetJob().GetClusterId(), id, r); err != nil {

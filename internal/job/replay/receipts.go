@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/auditdraw"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -21,7 +22,7 @@ func checkSignature(cluster string, task blob.Hash, r *assayv1.Receipt) error {
 	hash, err := blob.HashFrom(r.GetUpdateHash())
 	if err != nil || !identity.PublicKey(r.GetPublicKey()).Signed(identity.Receipt(cluster, task, hash), r.GetSignature()) {
 		return fmt.Errorf("the signature of %s is not for this task and hash", signer(r))
-	} else if _, signed := jobspec.TagFrom(r.GetTag(), r.GetPublicKey(), cluster, task, hash); r.GetTag() != nil && !signed {
+	} else if _, signed := jobproto.TagFrom(r.GetTag(), r.GetPublicKey(), cluster, task, hash); r.GetTag() != nil && !signed {
 		return fmt.Errorf("the signature of %s is not for this tag", signer(r))
 	}
 	return nil

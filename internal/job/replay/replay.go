@@ -18,6 +18,7 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -245,7 +246,7 @@ func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 
 func (r *replay) checkOutcome() error {
 	o, whole := r.outcome, r.done == r.records
-	earned := jobspec.Succeeded(r.job.Job, r.metrics)
+	earned := quality.Succeeded(r.job.Job, r.metrics)
 	earned.AuditKey = o.GetAuditKey()
 	var sound bool
 	switch o.GetState() {

@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -27,7 +27,7 @@ func (c *conversation) tag(r result, challenge []byte) *assayv1.Tag {
 	if len(challenge) != len(codec.Challenge{}) {
 		return nil
 	}
-	m := jobspec.TagMessage(r.plan.Tag(r.update, codec.Challenge(challenge)))
+	m := jobproto.TagMessage(r.plan.Tag(r.update, codec.Challenge(challenge)))
 	m.Signature = c.key.Sign(identity.Tag(c.clusterID, r.task, r.hash, m.GetChallenge(), m.GetProduct(), m.GetTailHash()))
 	return m
 }

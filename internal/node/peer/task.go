@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
@@ -85,7 +86,7 @@ func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.
 
 // answer computes a task and signs its update, or else declines it.
 func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a *assayv1.WorkResponse_Assignment) (*assayv1.WorkRequest, *chunk.Loan) {
-	w, err := c.run(ctx, s, j, m, jobspec.TaskFrom(a.GetTask()))
+	w, err := c.run(ctx, s, j, m, jobproto.TaskFrom(a.GetTask()))
 	lost := m.err != nil
 	if m.users.Add(-1); err != nil {
 		if ctx.Err() == nil {

@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/job/transcript"
 	"github.com/assay/assay/internal/ops/rundir"
@@ -37,8 +37,8 @@ func writeEvents(ctx context.Context, d rundir.Dir, cluster *client.Cluster, job
 		})
 		for _, v := range history.GetValidations() {
 			if v.GetRound() < job.GetSealedRound() {
-				score := jobspec.Score{Loss: &v.Loss}
-				if jobspec.HasAccuracy(job.GetSpec()) {
+				score := quality.Score{Loss: &v.Loss}
+				if quality.HasAccuracy(job.GetSpec()) {
 					score.Accuracy = &v.Accuracy
 				}
 				_, _ = out.Write(rundir.ScoreEvents(at, "validation", int(v.GetRound()), score))

@@ -15,7 +15,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/ops/tensorboard"
@@ -63,7 +63,7 @@ func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*jou
 	j := &journal{
 		dir:         d,
 		spec:        encoded,
-		hasAccuracy: jobspec.HasAccuracy(spec),
+		hasAccuracy: quality.HasAccuracy(spec),
 		saveAt:      time.Now().Add(checkpointInterval),
 	}
 	if err := d.WriteMessage(replay.SpecFile, spec); err != nil {
@@ -147,7 +147,7 @@ func eventsOf(at time.Time, metrics []byte) (events []byte) {
 			events = append(events, tensorboard.Scalar(at, rundir.LossTag, int(values[0]), values[1])...)
 		}
 		if len(values) >= 3 {
-			score := jobspec.Score{Loss: &values[2]}
+			score := quality.Score{Loss: &values[2]}
 			if len(values) == 4 { // real labels leave the accuracy empty
 				score.Accuracy = &values[3]
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/jobinfo"
@@ -51,7 +52,7 @@ func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
 	for _, warning := range jobspec.Warnings(job) {
 		c.Note("warning: %s", warning)
 	}
-	baseline, err := jobspec.Baseline(job, files.Fetch)
+	baseline, err := quality.Baseline(job, files.Fetch)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +116,7 @@ func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {
 	m, err := solo.Evaluate()
 	if err == nil {
-		jobinfo.ShowOutcome(result, jobspec.Succeeded(job, m))
+		jobinfo.ShowOutcome(result, quality.Succeeded(job, m))
 		result.Tasks += uint64(len(job.Evaluation()))
 	}
 	return err

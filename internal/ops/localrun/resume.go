@@ -107,7 +107,7 @@ func checkSameJob(d rundir.Dir, earlier, spec *assayv1.JobSpec) error {
 		// These only let a job be accepted.
 		was.Revision, was.AcceptFolded, was.Parameters = is.Revision, is.AcceptFolded, is.GetParameters()
 	}
-	if field := jobspec.Departure(earlier, spec); field != "" {
+	if field := jobspec.FirstDifference(earlier, spec); field != "" {
 		return fmt.Errorf("it is of a job that differs in %s, as %s shows", field, d.Path(replay.SpecFile))
 	}
 	return nil

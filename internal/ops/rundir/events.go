@@ -3,7 +3,7 @@ package rundir
 import (
 	"time"
 
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/ops/tensorboard"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -12,7 +12,7 @@ import (
 const LossTag = "train/loss"
 
 // ScoreEvents returns an event for each part of a score that has been measured.
-func ScoreEvents(at time.Time, split string, step int, s jobspec.Score) (events []byte) {
+func ScoreEvents(at time.Time, split string, step int, s quality.Score) (events []byte) {
 	if s.Loss != nil {
 		events = tensorboard.Scalar(at, split+"/loss", step, *s.Loss)
 	}
@@ -27,6 +27,6 @@ func FinalEvents(at time.Time, job *assayv1.Job) []byte {
 	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED {
 		return nil
 	}
-	scores, step := jobspec.ScoresOf(job), int(job.GetRounds())
+	scores, step := quality.ScoresOf(job), int(job.GetRounds())
 	return append(ScoreEvents(at, "validation", step, scores.Validation), ScoreEvents(at, "test", step, scores.Test)...)
 }

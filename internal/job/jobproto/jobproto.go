@@ -1,10 +1,6 @@
-package jobspec
+package jobproto
 
 import (
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -14,9 +10,9 @@ import (
 )
 
 // TaskMessage returns a task as the API spells it.
-func (b *Brief) TaskMessage(t training.Task, weights blob.Hash) *assayv1.Task {
+func TaskMessage(jobID string, t training.Task, weights blob.Hash) *assayv1.Task {
 	return &assayv1.Task{
-		JobId:     b.ID,
+		JobId:     jobID,
 		Split:     assayv1.Split_SPLIT_TRAIN + assayv1.Split(t.Split),
 		Round:     uint32(t.Round),
 		Index:     uint32(t.Index),
@@ -50,7 +46,7 @@ func TagFrom(m *assayv1.Tag, key identity.PublicKey, cluster string, task, updat
 }
 
 // Describe returns a dataset as the API spells it.
-func Describe(name string, m *dataset.Manifest) *assayv1.Dataset {
+func DatasetMessage(name string, m *dataset.Manifest) *assayv1.Dataset {
 	d := &assayv1.Dataset{
 		Name:           name,
 		ContentHash:    m.Hash().String(),
@@ -63,28 +59,4 @@ func Describe(name string, m *dataset.Manifest) *assayv1.Dataset {
 		d.Shape = append(d.Shape, uint32(n))
 	}
 	return d
-}
-
-func hasUnknownFields(m protoreflect.Message) (found bool) {
-	_ = protorange.Range(m, func(v protopath.Values) error { // fails only if this function does
-		found = found || v.Index(-1).Step.Kind() == protopath.UnknownAccessStep
-		return nil
-	})
-	return found
-}
-
-// Succeeded returns the outcome of a job that has these metrics.
-func Succeeded(job *training.Job, m training.Metrics) *assayv1.Outcome {
-	o := &assayv1.Outcome{
-		State:          assayv1.JobState_JOB_STATE_SUCCEEDED,
-		ValidationLoss: m.Validation.Loss, ValidationAccuracy: m.Validation.Accuracy, TestLoss: m.Test.Loss, TestAccuracy: m.Test.Accuracy,
-	}
-	for class, row := range m.Confusion {
-		confusion := ensure(&o.Confusion)
-		confusion.Classes = append(confusion.Classes, className(job.Data, class))
-		for _, count := range row {
-			confusion.Counts = append(confusion.Counts, uint32(count))
-		}
-	}
-	return o
 }

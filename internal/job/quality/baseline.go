@@ -1,4 +1,4 @@
-package jobspec
+package quality
 
 import (
 	"fmt"

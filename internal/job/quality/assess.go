@@ -1,4 +1,4 @@
-package jobspec
+package quality
 
 import (
 	"fmt"
@@ -51,7 +51,7 @@ func ScoresOf(job *assayv1.Job) Scores {
 	return s
 }
 
-// Assess completes a job that is about to be shown: it lists what is unmeasured, and adds the Doubts to the warnings.
+// Assess completes a job that is about to be shown: it lists what is unmeasured, and adds the Warnings to the warnings.
 // Both follow from the rest of the job, so they are never stored. Assessing a job twice changes nothing.
 func Assess(job *assayv1.Job) {
 	s := ScoresOf(job)
@@ -70,9 +70,9 @@ func Assess(job *assayv1.Job) {
 		}
 	}
 	slices.Sort(job.Unmeasured)
-	for _, doubt := range Doubts(job) {
-		if !slices.Contains(job.GetWarnings(), doubt) {
-			job.Warnings = append(job.Warnings, doubt)
+	for _, warning := range Warnings(job) {
+		if !slices.Contains(job.GetWarnings(), warning) {
+			job.Warnings = append(job.Warnings, warning)
 		}
 	}
 }
@@ -95,8 +95,8 @@ func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
 	}
 }
 
-// Doubts says where the model of a job that has succeeded is of little use, and what the likely cause is.
-func Doubts(job *assayv1.Job) (doubts []string) {
+// Warnings says where the model of a job that has succeeded is of little use, and what the likely cause is.
+func Warnings(job *assayv1.Job) (warnings []string) {
 	test, baseline := ScoresOf(job).Test, job.GetBaseline()
 	if test.Loss == nil {
 		return nil
@@ -112,7 +112,7 @@ func Doubts(job *assayv1.Job) (doubts []string) {
 				figures += fmt.Sprintf(", which could be luck on %d rows", baseline.GetTestRows())
 			}
 		}
-		doubts = append(doubts, fmt.Sprintf("the model is no better than its baseline (%s): %s; %s",
+		warnings = append(warnings, fmt.Sprintf("the model is no better than its baseline (%s): %s; %s",
 			baseline.GetGuess(), figures, likelyCause(job, rare)))
 	}
 	if len(missed) > 0 {
@@ -121,13 +121,13 @@ func Doubts(job *assayv1.Job) (doubts []string) {
 		if len(missed) > most {
 			names += fmt.Sprintf(" or %d other classes", len(missed)-most)
 		}
-		doubt := fmt.Sprintf("the model never predicts %s, which the test rows have", names)
+		warning := fmt.Sprintf("the model never predicts %s, which the test rows have", names)
 		if !useless { // the cause has not been given yet
-			doubt += "; " + likelyCause(job, rare)
+			warning += "; " + likelyCause(job, rare)
 		}
-		doubts = append(doubts, doubt)
+		warnings = append(warnings, warning)
 	}
-	return doubts
+	return warnings
 }
 
 func isWeighted(spec *assayv1.JobSpec) bool {
