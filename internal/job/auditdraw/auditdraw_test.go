@@ -50,7 +50,8 @@ func TestEachAttemptIsDrawnAnew(t *testing.T) {
 			task := blob.Hash{byte(i), byte(i >> 8)}
 			first, spotCheck := Key{}.Draw(task, nil, rate)
 			second, _ := again.key.Draw(task, again.attempt, rate)
-			if count[[2]bool{first, second}]++; first && spotCheck {
+			count[[2]bool{first, second}]++
+			if first && spotCheck {
 				spotChecks++
 			}
 		}

@@ -2,13 +2,14 @@ package auditdraw
 
 import "math/big"
 
-// Probation is how many of a worker's first tasks in each job are all audited.
+// Probation is the number of tasks at the start of each job for which a worker is always audited.
 const Probation = 10
 
-// Rate returns the chance with which a worker's task is audited.
+// Rate returns the probability that a worker's next task is audited. jobRate is the job's audit_rate, tasksDone counts
+// the worker's tasks in the job, price is the pay for a task, and bond is the worker's deposit.
 //
-// A cheat that skips a task gains its price, and when caught loses that and its
-// bond. At 2*price/(price+bond) it expects to lose twice what it gains.
+// A worker that fakes a task gains the price, and if caught loses both the price and its bond. At a rate of
+// 2*price/(price+bond), the worker can expect to lose twice what it gains.
 func Rate(jobRate float64, tasksDone, price, bond uint64) float64 {
 	switch {
 	case jobRate == 0:

@@ -1,7 +1,9 @@
-// Package guard picks out the updates that could move a mean far, so that they are audited instead of discarded.
+// Package guard finds the updates that are large or odd enough to move a mean far, so that the leader can audit them
+// instead of discarding them.
 //
-// The guard is a policy of the audits, and no rule: it moves no bit of a model, and a replay need not know of it.
-// Being picked proves nothing. docs/robustness.md describes the guard, and measures what stays under it.
+// The guard is an audit policy and not an aggregation rule. It changes no bit of a model, and a replay need not know of
+// it. An update that the guard picks may well be honest. docs/robustness.md describes the guard, and measures the
+// attacks that escape it.
 package guard
 
 import (
@@ -14,58 +16,69 @@ import (
 )
 
 const (
-	// An update is outsized if its norm is over timesUsual times the usual one.
+	// An update is outsized if its norm is more than timesUsual times the usual norm of audited updates.
 	timesUsual = 3
-	// An update is also outsized if its distance from its nearest neighbours is over timesFarther times that of the
-	// last update that Multi-Krum would keep, and over leastDistance times the usual norm.
+	// An update is also outsized if it is far from its nearest neighbours. That distance must be more than timesFarther
+	// times the distance of the last update that Multi-Krum would keep, and more than leastDistance times the usual
+	// norm.
 	timesFarther  = 3
 	leastDistance = 1
-	// leastForKrum is the least number of updates among which Krum withstands a hostile one.
+	// leastForKrum is the smallest number of updates among which Krum can withstand one hostile update.
 	leastForKrum = 5
 
-	// The usual norm is the median of a sample of audited updates, which has from leastSample to mostSample of them.
+	// The usual norm is the median over a sample of audited updates. The sample is used once it holds leastSample
+	// updates, and keeps only the latest mostSample.
 	leastSample, mostSample = 7, 63
-	// The sample is out of date if most of the last recentUpdates were outsized, or under 1/timesSmaller of the usual.
+	// The sample of audited updates is out of date if most of the last recentUpdates updates were outsized, or had less
+	// than 1/timesSmaller of the usual norm.
 	recentUpdates = 32
 	timesSmaller  = 5
 )
 
-// Covers reports whether a job needs the guard: its rule alone withstands no hostile slot.
+// Covers reports whether a job needs the guard, which is so if its aggregation rule withstands no hostile slot.
 func Covers(job *training.Job) bool { return job.Rule.Tolerates() == 0 }
 
-// Tolerates returns how many hostile slots, or buckets, the guard's Krum withstands.
+// Tolerates returns how many of a job's slots, or of its aggregation buckets, may be hostile without defeating the
+// guard's Krum test.
 func Tolerates(job *training.Job) int { return max((job.Slots/job.BucketSize-3)/2, 0) }
 
-// Norms are those of an update's parts: its gradient, each statistic of batch normalisation, and its loss.
+// Norms holds the Euclidean norm of each part of an update: the gradient, then each batch normalisation statistic, and
+// then the loss.
 type Norms []float64
 
-// A Finding is what the guard makes of one slot's update, or of one bucket's mean.
+// A Finding is the guard's judgement of one slot's update, or of the mean update of one aggregation bucket.
 type Finding struct {
 	Norms Norms
-	// Outsized says that the update must not be sealed before the referee has recomputed it.
+	// Outsized says that the update is suspiciously large or odd. Its round must not be sealed until the leader's
+	// referee has recomputed the update.
 	Outsized bool
 }
 
-// A Guard follows one run of a job, for one goroutine at a time.
+// A Guard learns the usual size of one running job's updates, and picks out the unusual ones. A Guard is not safe for
+// concurrent use.
 type Guard struct {
 	job    *training.Job
 	engine *kernel.Engine
-	sample []Norms // the oldest first
-	misfit []bool  // for each recent update, whether the sample failed to describe it
+	sample []Norms // the norms of the latest audited updates, oldest first
+	misfit []bool  // for each recent update, whether it was outsized or far smaller than usual
 }
 
-// New returns a guard with an empty sample.
+// New returns a guard for a job. The guard has seen no update yet, and so is not calibrated.
 func New(job *training.Job, e *kernel.Engine) *Guard { return &Guard{job: job, engine: e} }
 
-// Calibrated reports whether the guard knows the usual norms. Until it does, every update must be audited.
+// Calibrated reports whether the guard has seen enough audited updates to know their usual norms. Until it has, every
+// update must be audited.
 func (g *Guard) Calibrated() bool { return len(g.sample) >= leastSample }
 
-// Learn adds an update to the sample. The update must have passed an audit for which its size played no part.
+// Learn adds an update's norms to the sample from which the usual norms are taken. The update must have passed an
+// audit, and must not have been chosen for that audit because of its size.
 func (g *Guard) Learn(norms Norms) {
 	g.sample = last(append(g.sample, norms), mostSample)
 }
 
-// Inspect judges a round. It takes the gradients that the rule combines, and the slots' updates, for their tails.
+// Inspect judges one round, and returns a finding for each gradient. gradients are the inputs of the aggregation rule,
+// one for each slot or aggregation bucket. updates are the slots' updates, from which the batch normalisation
+// statistics and the losses are read.
 func (g *Guard) Inspect(gradients [][]float32, updates []training.Update) []Finding {
 	parts := g.split(gradients, updates)
 	findings := make([]Finding, len(gradients))
@@ -79,7 +92,7 @@ func (g *Guard) Inspect(gradients [][]float32, updates []training.Update) []Find
 	if g.Calibrated() {
 		sample = g.sample
 	} else {
-		// If the largest gradient is right, none in the round is larger than a right one.
+		// Without a sample, the largest gradient is audited. If it is honest, no other one exceeds an honest size.
 		largest := slices.Max(column(sample, 0))
 		findings[slices.Index(column(sample, 0), largest)].Outsized = true
 	}
@@ -95,8 +108,9 @@ func (g *Guard) Inspect(gradients [][]float32, updates []training.Update) []Find
 	return findings
 }
 
-// Note takes the findings of a round that was used. If training has moved on from the sample, it empties the sample.
-// A cheat gains nothing from that, since every update is then audited.
+// Note records the findings of a round that was applied to the model. If the recent updates no longer resemble the
+// sample of audited updates, Note empties the sample. A cheat gains nothing from that, because every update is then
+// audited until the guard is calibrated again.
 func (g *Guard) Note(findings []Finding) {
 	if !g.Calibrated() {
 		return
@@ -117,7 +131,8 @@ func (g *Guard) Note(findings []Finding) {
 	}
 }
 
-// split returns the values of each part, by slot or bucket. A bucket's tail is the mean of its slots'.
+// split cuts a round's updates into the parts that Norms lists. The result is indexed by part, and then by slot or
+// aggregation bucket. A bucket's statistics and loss are the means over its slots.
 func (g *Guard) split(gradients [][]float32, updates []training.Update) [][][]float32 {
 	job, parts := g.job, [][][]float32{gradients}
 	for bucket := range slices.Chunk(updates[:job.Slots], job.BucketSize) {
@@ -137,7 +152,7 @@ func (g *Guard) split(gradients [][]float32, updates []training.Update) [][][]fl
 	return parts
 }
 
-// norm returns the Euclidean norm, which is infinite if it cannot be measured.
+// norm returns the Euclidean norm of the values, or infinity if any value is NaN.
 func (g *Guard) norm(values []float32) float64 {
 	squared := g.engine.SquaredNorm(values)
 	if math.IsNaN(squared) {
@@ -146,7 +161,8 @@ func (g *Guard) norm(values []float32) float64 {
 	return math.Sqrt(squared)
 }
 
-// farFromOthers returns the updates whose Krum score is far above those of the updates that Multi-Krum would keep.
+// farFromOthers returns the indexes of the updates whose Krum score is far above the scores of the updates that
+// Multi-Krum would keep.
 func (g *Guard) farFromOthers(updates [][]float32, usualNorm float64) (far []int) {
 	if len(updates) < leastForKrum {
 		return nil
@@ -163,7 +179,7 @@ func (g *Guard) farFromOthers(updates [][]float32, usualNorm float64) (far []int
 	return far
 }
 
-// column returns the norms of one part.
+// column returns the norm of one part, such as the gradient, for every update in a sample.
 func column(sample []Norms, part int) (norms []float64) {
 	for _, n := range sample {
 		norms = append(norms, n[part])
@@ -171,8 +187,8 @@ func column(sample []Norms, part int) (norms []float64) {
 	return norms
 }
 
-// median returns the lower median.
+// median returns the median of the values. Of an even number, it returns the lower of the middle two.
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[(len(values)-1)/2] }
 
-// last returns at most n values from the end.
+// last returns the last n values, or all of them if there are fewer.
 func last[T any](values []T, n int) []T { return values[max(len(values)-n, 0):] }

@@ -21,7 +21,7 @@ func gradients(job *jobtest.Job, updates []training.Update) (all [][]float32) {
 	return all
 }
 
-// trainHonestly plays a job as seven honest workers would, and counts the audits that only the guard asked for.
+// trainHonestly trains a job without any cheat, and counts the audits that only the guard asked for.
 func trainHonestly(t *testing.T, job *jobtest.Job, auditRate float64) (added int) {
 	g, dice := guard.New(job.Job, jobtest.Engine(t)), rand.New(rand.NewPCG(job.Seed, 0))
 	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)

@@ -13,6 +13,12 @@ import (
 	"github.com/assay/assay/internal/sys/yamlfile"
 )
 
+// decodeMessage fills a protobuf message from a YAML mapping, and records the line of each key in f.lines. path is the
+// message's place in the spec, such as optimizer.adam.
+//
+// The usual libraries do not fit here. protojson knows no YAML line numbers. protoyaml refuses aliases, drops a key
+// such as "linear:" that has no value, and gives an error's key and line only as text, which leaves no way to suggest a
+// spelling.
 func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path string) error {
 	fields := m.Descriptor().Fields()
 	var names []string
@@ -54,7 +60,8 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 	return nil
 }
 
-// example shows how to write the mapping that node should have been.
+// example returns the end of an error message, which shows how to write a mapping with the given key names. node is
+// what the user wrote in its place.
 func example(node *yaml.Node, names []string) string {
 	for _, name := range names {
 		if node.Value == name {
@@ -67,16 +74,19 @@ func example(node *yaml.Node, names []string) string {
 	return "with keys among " + strings.Join(names, ", ")
 }
 
-func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
+// decodeField sets one field of a protobuf message from a YAML value. The field may be a message, a scalar or a list of
+// scalars.
+func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string,
+) error {
 	switch {
 	case field.Message() != nil:
 		inner := m.Mutable(field).Message()
-		if node.Tag == "!!null" { // "linear:" alone means "linear: {}"
+		if node.Tag == "!!null" { // A key alone, such as "linear:", means "linear: {}".
 			return nil
 		}
 		return f.decodeMessage(node, inner, path)
 	case !field.IsList():
-		value, err := scalar(node, field.Kind(), path)
+		value, err := parseScalar(node, field.Kind(), path)
 		if err == nil {
 			m.Set(field, value)
 		}
@@ -85,7 +95,7 @@ func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protor
 		return &jobspec.Error{Field: path, Problem: fmt.Sprintf("must be a list, such as [%s]", node.Value)}
 	}
 	for _, item := range node.Content {
-		value, err := scalar(yamlfile.Follow(item), field.Kind(), path)
+		value, err := parseScalar(yamlfile.Follow(item), field.Kind(), path)
 		if err != nil {
 			return err
 		}
@@ -94,9 +104,9 @@ func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protor
 	return nil
 }
 
-// scalar goes by the field's type and the text, not by YAML's guess at a type. So
-// 010 is ten, 1e-3 is a number, and the quoted numbers of protobuf's JSON are too.
-func scalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.Value, error) {
+// parseScalar converts the text of a YAML scalar to a protobuf value of the given kind, and ignores the type that YAML
+// would infer. So 010 is ten, 1e-3 is a number, and so are the quoted numbers of protobuf's JSON.
+func parseScalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.Value, error) {
 	wrong := func(want string) (protoreflect.Value, error) {
 		got := strconv.Quote(node.Value)
 		if node.Kind != yaml.ScalarNode {
@@ -104,7 +114,8 @@ func scalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.
 		} else if node.Tag == "!!null" {
 			got = "empty"
 		}
-		return protoreflect.Value{}, &jobspec.Error{Field: path, Problem: fmt.Sprintf("is %s, and must be %s", got, want)}
+		problem := fmt.Sprintf("is %s, and must be %s", got, want)
+		return protoreflect.Value{}, &jobspec.Error{Field: path, Problem: problem}
 	}
 	text := strings.TrimSpace(node.Value)
 	switch kind {
@@ -126,13 +137,13 @@ func scalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.
 		}
 		return protoreflect.ValueOfFloat64(x), nil
 	case protoreflect.Uint64Kind:
-		n, ok := whole(text)
+		n, ok := parseWhole(text)
 		if !ok {
 			return wrong("a whole number, not negative")
 		}
 		return protoreflect.ValueOfUint64(n), nil
 	default:
-		n, ok := whole(text)
+		n, ok := parseWhole(text)
 		if !ok || n > math.MaxUint32 {
 			return wrong(fmt.Sprintf("a whole number from 0 to %d, without separators", uint32(math.MaxUint32)))
 		}
@@ -140,9 +151,9 @@ func scalar(node *yaml.Node, kind protoreflect.Kind, path string) (protoreflect.
 	}
 }
 
-// whole reads 1000, 1_000, 1e3 and 1000.0. It refuses 1.000, which is one in some
-// countries and a thousand in others.
-func whole(text string) (uint64, bool) {
+// parseWhole parses a whole number that is written like 1000, 1_000, 1e3 or 1000.0. It refuses 1.000, which means one
+// in some countries and a thousand in others.
+func parseWhole(text string) (uint64, bool) {
 	text = strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0")
 	if n, err := strconv.ParseUint(strings.TrimPrefix(text, "+"), 10, 64); err == nil {
 		return n, true

@@ -17,18 +17,19 @@ import (
 type File struct {
 	Spec  *assayv1.JobSpec
 	path  string
-	lines map[string]int // by field path
+	lines map[string]int // the line of each key in the file, by its field path, such as optimizer.adam.lr
 }
 
-// Read reads a job file, in YAML or JSON. A relative dataset.source becomes a
-// path from the folder of the file.
+// Read reads and checks a job file, in YAML or JSON. A relative dataset.source is taken to start from the job file's
+// folder, and is rewritten accordingly.
 func Read(path string) (*File, error) {
 	root, err := yamlfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}}
-	if err = f.decodeMessage(root, f.Spec.ProtoReflect(), ""); err == nil {
+	err = f.decodeMessage(root, f.Spec.ProtoReflect(), "")
+	if err == nil {
 		err = jobspec.Check(f.Spec)
 	}
 	if err != nil {
@@ -40,6 +41,7 @@ func Read(path string) (*File, error) {
 	return f, nil
 }
 
+// beside resolves a relative path against the job file's folder.
 func (f *File) beside(path string) string {
 	if filepath.IsAbs(path) {
 		return path
@@ -47,7 +49,8 @@ func (f *File) beside(path string) string {
 	return filepath.Join(filepath.Dir(f.path), path)
 }
 
-// Locate puts the file's name and line in front of an *jobspec.Error.
+// Locate prefixes a *jobspec.Error with the job file's name and the line of the field at fault. If the file lacks that
+// field, the line is that of the nearest enclosing field. Other errors are returned unchanged.
 func (f *File) Locate(err error) error {
 	var specErr *jobspec.Error
 	if !errors.As(err, &specErr) {

@@ -11,7 +11,8 @@ import (
 	"github.com/assay/assay/internal/job/jobspec"
 )
 
-// PutModel reads the files that the model names by their paths, stores them, and names them by their hashes instead.
+// PutModel reads the model files that the spec names by path, and stores each one by calling put. It then changes the
+// spec to name those files by hash instead.
 func (f *File) PutModel(put func([]byte) (blob.Hash, error)) error {
 	store := func(field, path string, hash **string, read func(string) ([]byte, error)) error {
 		data, err := read(f.beside(path))
@@ -45,8 +46,8 @@ func (f *File) PutModel(put func([]byte) (blob.Hash, error)) error {
 	return nil
 }
 
-// ReadModel returns an ONNX file as one blob. It refuses what could train on no data, so
-// that a mistake costs no upload.
+// ReadModel reads an ONNX file, with any external weights, as one blob. It refuses a model that cannot be parsed, so
+// that the mistake is found before the upload.
 func ReadModel(path string) ([]byte, error) {
 	data, err := onnxfile.Read(path)
 	if err != nil {
@@ -58,7 +59,8 @@ func ReadModel(path string) ([]byte, error) {
 	return data, nil
 }
 
-// ModelPaths returns the files on this machine that the job's model names. PutModel forgets them.
+// ModelPaths returns the paths of the local files that the job's model names. Call it before PutModel, which removes
+// those paths from the spec.
 func (f *File) ModelPaths() (paths []string) {
 	for _, path := range []string{f.Spec.GetModel().GetOnnx().GetPath(), f.Spec.GetModel().GetInit().GetPath()} {
 		if path != "" {

@@ -1,3 +1,4 @@
+// Package jobproto converts tasks, tags and dataset manifests to and from the protobuf messages of the API.
 package jobproto
 
 import (
@@ -9,7 +10,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// TaskMessage returns a task as the API spells it.
+// TaskMessage converts a task of the given job to its API message. weights is the hash of the task's input weights.
 func TaskMessage(jobID string, t training.Task, weights blob.Hash) *assayv1.Task {
 	return &assayv1.Task{
 		JobId:     jobID,
@@ -21,7 +22,7 @@ func TaskMessage(jobID string, t training.Task, weights blob.Hash) *assayv1.Task
 	}
 }
 
-// TaskFrom is the reverse of TaskMessage. The job may have no such task.
+// TaskFrom converts an API message back to a task. TaskFrom does not check that the job has such a task.
 func TaskFrom(m *assayv1.Task) training.Task {
 	return training.Task{
 		Split:    dataset.Split(m.GetSplit() - assayv1.Split_SPLIT_TRAIN),
@@ -31,21 +32,29 @@ func TaskFrom(m *assayv1.Task) training.Task {
 	}
 }
 
-// TagMessage returns a tag as the API spells it, without a signature.
+// TagMessage converts the tag of an update, with which a relay's sum is checked, to its API message. The caller adds
+// the signature.
 func TagMessage(t training.Tag) *assayv1.Tag {
 	return &assayv1.Tag{Challenge: t.Challenge[:], Product: t.Product, TailHash: t.Tail.Bytes()}
 }
 
-// TagFrom returns the tag in a message, if this key has signed it for the task and its update's hash.
-func TagFrom(m *assayv1.Tag, key identity.PublicKey, cluster string, task, update blob.Hash) (t training.Tag, signed bool) {
+// TagFrom converts an API message back to a tag. signed reports whether the message is well formed and carries key's
+// signature for this cluster, task id and update hash.
+func TagFrom(m *assayv1.Tag, key identity.PublicKey, cluster string, task, update blob.Hash,
+) (t training.Tag, signed bool) {
 	if len(m.GetChallenge()) != len(t.Challenge) || len(m.GetTailHash()) != len(t.Tail) {
 		return t, false
 	}
-	t = training.Tag{Challenge: codec.Challenge(m.GetChallenge()), Product: m.GetProduct(), Tail: blob.Hash(m.GetTailHash())}
-	return t, key.Signed(identity.Tag(cluster, task, update, m.GetChallenge(), m.GetProduct(), m.GetTailHash()), m.GetSignature())
+	t = training.Tag{
+		Challenge: codec.Challenge(m.GetChallenge()),
+		Product:   m.GetProduct(),
+		Tail:      blob.Hash(m.GetTailHash()),
+	}
+	statement := identity.Tag(cluster, task, update, m.GetChallenge(), m.GetProduct(), m.GetTailHash())
+	return t, key.Signed(statement, m.GetSignature())
 }
 
-// Describe returns a dataset as the API spells it.
+// DatasetMessage summarises a dataset's manifest as an API message with the given name.
 func DatasetMessage(name string, m *dataset.Manifest) *assayv1.Dataset {
 	d := &assayv1.Dataset{
 		Name:           name,

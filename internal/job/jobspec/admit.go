@@ -12,7 +12,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// admitONNX refuses a new job whose ONNX model would train, but not as its user means it to. The spec is nil for a
+// admitONNX refuses a new job whose ONNX model would train, but not in the way that the user intends. s is nil for a
 // built-in model.
 func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch dataset.Fetch) {
 	if s == nil || r.stored || r.err != nil {
@@ -33,15 +33,17 @@ func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch
 	err = errors.Join(err, trial.Objection, m.CheckOrigin())
 	r.require(err == nil, "model", "%v", err)
 	if r.err == nil {
-		r.settleUnclear(s, job, trial.Learns)
+		r.checkUnclearTensors(s, job, trial.Learns)
 	}
-	if r.err == nil && !r.sketch {
+	if r.err == nil && !r.forQuote {
 		r.err = checkLookups(job, fetch)
 	}
 }
 
-// settleUnclear refuses to guess whether a tensor is a parameter. A mask that trains can let a model see its labels.
-func (r *resolver) settleUnclear(s *assayv1.ModelSpec_Onnx, job *training.Job, learns []bool) {
+// checkUnclearTensors refuses an ONNX model with a tensor that could be either a parameter or a buffer, unless the spec
+// says which. A wrong guess is harmful: an attention mask that trains can let a model see its labels. learns says for
+// each tensor whether a gradient reaches it.
+func (r *resolver) checkUnclearTensors(s *assayv1.ModelSpec_Onnx, job *training.Job, learns []bool) {
 	declared, err := job.Model.Select(s.GetParameters())
 	r.require(err == nil, "model.onnx.parameters", "%v", err)
 	var names []string
@@ -60,7 +62,8 @@ func (r *resolver) settleUnclear(s *assayv1.ModelSpec_Onnx, job *training.Job, l
 		strings.Join(names, ", "))
 }
 
-// checkLookups refuses data with an id that the model would look up in a table that lacks it.
+// checkLookups reads the whole dataset, and refuses a row with an id that is outside one of the model's embedding
+// tables.
 func checkLookups(job *training.Job, fetch dataset.Fetch) error {
 	engine, err := kernel.Detect(1)
 	if err != nil {
@@ -79,16 +82,17 @@ func checkLookups(job *training.Job, fetch dataset.Fetch) error {
 				return err
 			}
 			if err := check.Check(inputs); err != nil {
-				return &Error{"dataset", fmt.Sprintf("%s row %d after shuffling, which holds %s: %v; "+
+				problem := fmt.Sprintf("%s row %d after shuffling, which holds %s: %v; "+
 					"correct the data, or export the model with a larger table",
-					split, row+1, rowText(job.Data, inputs), err)}
+					split, row+1, rowText(job.Data, inputs), err)
+				return &Error{Field: "dataset", Problem: problem}
 			}
 		}
 	}
 	return nil
 }
 
-// rowText gives a row's first values as the user's file has them, by which it can be found there.
+// rowText formats a row's first values as they are in the user's file, so that the user can find the row there.
 func rowText(data *dataset.Manifest, inputs []float32) string {
 	const most = 12
 	var cells []string

@@ -17,7 +17,8 @@ import (
 )
 
 func TestAQuoteAndAStoredJobReadNoShard(t *testing.T) {
-	text := fmt.Sprintf("dataset: {source: %q, standardize_labels: true}\nmodel: {linear: {}}\nrounds: 3", idxtest.Prices(t))
+	text := fmt.Sprintf("dataset: {source: %q, standardize_labels: true}\nmodel: {linear: {}}\nrounds: 3",
+		idxtest.Prices(t))
 	job := jobtest.Load(t, text)
 	absent := func(blob.Hash) ([]byte, error) { return nil, blob.ErrMissing }
 	file, err := jobfile.Read(jobtest.File(t, text))
@@ -37,26 +38,37 @@ func TestAQuoteAndAStoredJobReadNoShard(t *testing.T) {
 func TestSettingsFromWhichNothingRightCanComeAreRefused(t *testing.T) {
 	reals := fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\n", idxtest.Prices(t))
 	gap := idxtest.Folder(t, map[string][]byte{
-		"train-images": idxtest.Encode(make([]byte, 8), 8), "train-labels": idxtest.Encode([]byte{0, 2, 0, 2, 0, 2, 0, 2}, 8),
+		"train-images": idxtest.Encode(make([]byte, 8), 8),
+		"train-labels": idxtest.Encode([]byte{0, 2, 0, 2, 0, 2, 0, 2}, 8),
 	})
 	pair := fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\n", gap)
-	for text, want := range map[string]string{
-		pair + "loss: {cross_entropy: {class_weights: [0, 0, 0]}}":     "class_weights: are all 0",
-		pair + "loss: {cross_entropy: {class_weights: [0, 1e-60, 0]}}": "class_weights: are all 0",
-		pair + "loss: {cross_entropy: {class_weights: [0, 1, 0]}}":     "are 0 for every class that the training rows have",
-		reals + "loss: {binary_cross_entropy: {}}":                     "takes labels from 0 to 1, and these run from 20",
-		least + "local: {}\noptimizer: {adam: {}}":                     "optimizer.adam.lr: is required beside local",
-		least + "slots: 4\naggregation: {multi_krum: {}}":              "multi_krum: withstands no hostile worker with 4 slots; raise slots to 5",
-		least + "slots: 8\nbucket_size: 2\naggregation: {krum: {}}":    "krum: withstands no hostile worker with 8 slots; raise slots to 10",
-		least + "slots: 6\naggregation: {bulyan: {}}":                  "raise slots to 7",
-		least + "slots: 3\naggregation: {trimmed_mean: {}}":            "raise slots to 4",
-		least + "slots: 2\naggregation: {median: {}}":                  "raise slots to 3",
-		least + "slots: 3\naggregation: {mixing: {}}":                  "mixing: withstands no hostile worker",
-		least + "slots: 4\naggregation: {median: {byzantine: 2}}":      "median: needs at least 5 slots",
-		strings.Replace(least, "}", ", standardize_labels: true}", 1):  "standardize_labels: is for real labels",
+	for _, c := range []struct{ text, want string }{
+		{pair + "loss: {cross_entropy: {class_weights: [0, 0, 0]}}", "class_weights: are all 0"},
+		{pair + "loss: {cross_entropy: {class_weights: [0, 1e-60, 0]}}", "class_weights: are all 0"},
+		{
+			pair + "loss: {cross_entropy: {class_weights: [0, 1, 0]}}",
+			"are 0 for every class that the training rows have",
+		},
+		{reals + "loss: {binary_cross_entropy: {}}", "takes labels from 0 to 1, and these run from 20"},
+		{least + "local: {}\noptimizer: {adam: {}}", "optimizer.adam.lr: is required beside local"},
+		{
+			least + "slots: 4\naggregation: {multi_krum: {}}",
+			"multi_krum: withstands no hostile worker with 4 slots; raise slots to 5",
+		},
+		{
+			least + "slots: 8\nbucket_size: 2\naggregation: {krum: {}}",
+			"krum: withstands no hostile worker with 8 slots; raise slots to 10",
+		},
+		{least + "slots: 6\naggregation: {bulyan: {}}", "raise slots to 7"},
+		{least + "slots: 3\naggregation: {trimmed_mean: {}}", "raise slots to 4"},
+		{least + "slots: 2\naggregation: {median: {}}", "raise slots to 3"},
+		{least + "slots: 3\naggregation: {mixing: {}}", "mixing: withstands no hostile worker"},
+		{least + "slots: 4\naggregation: {median: {byzantine: 2}}", "median: needs at least 5 slots"},
+		{strings.Replace(least, "}", ", standardize_labels: true}", 1), "standardize_labels: is for real labels"},
 	} {
-		if _, err := jobtest.Try(t, text); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s:\ngot  %v\nwant %s", text, err, want)
+		_, err := jobtest.Try(t, c.text)
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s:\ngot  %v\nwant %s", c.text, err, c.want)
 		}
 	}
 	for _, rule := range []string{"multi_krum", "bulyan", "trimmed_mean"} {
@@ -67,7 +79,9 @@ func TestSettingsFromWhichNothingRightCanComeAreRefused(t *testing.T) {
 
 // These specs are as the first release resolved them.
 func TestAStoredJobTakesNoNewDefaultAndMeetsNoNewRefusal(t *testing.T) {
-	regression := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\nrounds: 3", idxtest.Prices(t)))
+	regression := jobtest.Load(t, fmt.Sprintf(
+		"dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\nrounds: 3",
+		idxtest.Prices(t)))
 	old := proto.CloneOf(regression.Spec)
 	old.Dataset.StandardizeLabels = nil
 	again, job, err := jobspec.Resolve(old, regression.Data, regression.Fetch)

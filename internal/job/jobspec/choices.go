@@ -11,16 +11,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Each function here resolves one oneof of a spec: it fills in the defaults, checks
-// the values, and returns what the choice stands for.
+// Each method in this file resolves one choice in a spec, such as the optimizer. The method fills in the choice's
+// defaults, checks its values, and returns the engine's value for it.
 
 const (
-	largest     = 1e30 // of a rate or a decay: far inside float32, and far past any use
+	// largest bounds every real-valued setting. The bound is far inside the range of float32, and far past any use.
+	largest = 1e30
+	// defaultRate is the default learning rate of every optimizer.
 	defaultRate = 0.001
 )
 
-// outerOptimizer resolves the job's own optimizer. After local steps it is given how far those moved the weights, and
-// not a gradient, so the usual default rate would throw nearly all of their work away.
+// outerOptimizer resolves the optimizer that the leader applies once a round. In a job with local steps, that optimizer
+// is given the distance that the steps moved the weights instead of a gradient. The usual default learning rate would
+// then discard nearly all of their progress, so such a job has other defaults.
 func (r *resolver) outerOptimizer(job *assayv1.JobSpec) training.Optimizer {
 	s := ensure(&job.Optimizer)
 	if job.GetLocal() == nil {
@@ -66,7 +69,8 @@ func (r *resolver) optimizer(path string, s *assayv1.OptimizerSpec) training.Opt
 }
 
 func (r *resolver) adam(path string, s *assayv1.OptimizerSpec_Adam, weightDecay float64) training.Adam {
-	r.require(len(s.GetBetas()) == 0 || len(s.GetBetas()) == 2, path+".betas", "must be two numbers, such as [0.9, 0.999]")
+	r.require(len(s.GetBetas()) == 0 || len(s.GetBetas()) == 2, path+".betas",
+		"must be two numbers, such as [0.9, 0.999]")
 	if len(s.GetBetas()) != 2 {
 		s.Betas = []float64{0.9, 0.999}
 	}
@@ -90,22 +94,26 @@ func (r *resolver) schedule(s *assayv1.ScheduleSpec) training.Schedule {
 	case *assayv1.ScheduleSpec_Linear_:
 		schedule.Decay = training.LinearDecay
 	case *assayv1.ScheduleSpec_Cosine_:
-		schedule.Decay = training.CosineDecay(r.number("schedule.cosine.floor", fill(&ensure(&kind.Cosine).Floor, 0), 0, 1))
+		floor := r.number("schedule.cosine.floor", fill(&ensure(&kind.Cosine).Floor, 0), 0, 1)
+		schedule.Decay = training.CosineDecay(floor)
 	case *assayv1.ScheduleSpec_Step_:
 		const maxSteps = 1000
 		var at []int
 		for _, round := range kind.Step.GetAt() {
 			at = append(at, int(round))
 		}
-		r.require(len(at) > 0 && len(at) <= maxSteps, "schedule.step.at", "must list 1 to %d rounds, such as [80, 100]", maxSteps)
-		schedule.Decay = training.StepDecay(at, r.number("schedule.step.factor", fill(&ensure(&kind.Step).Factor, 0.1), 0, 1))
+		r.require(len(at) > 0 && len(at) <= maxSteps, "schedule.step.at",
+			"must list 1 to %d rounds, such as [80, 100]", maxSteps)
+		factor := r.number("schedule.step.factor", fill(&ensure(&kind.Step).Factor, 0.1), 0, 1)
+		schedule.Decay = training.StepDecay(at, factor)
 	default:
 		s.Kind = &assayv1.ScheduleSpec_Constant_{Constant: new(assayv1.ScheduleSpec_Constant)}
 	}
 	return schedule
 }
 
-// aggregation returns a rule for n buckets, or with a size of 1, slots.
+// aggregation resolves the aggregation rule, with any mixing and clipping ahead of it. The rule combines n aggregation
+// buckets of bucketSize slots each; with a bucketSize of 1, n is the number of slots.
 func (r *resolver) aggregation(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
 	rule := r.rule(s, n, bucketSize)
 	if m := s.GetMixing(); m != nil {
@@ -118,6 +126,7 @@ func (r *resolver) aggregation(s *assayv1.AggregationSpec, n, bucketSize int) ag
 	return rule
 }
 
+// rule resolves the aggregation rule itself, without mixing or clipping.
 func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate.Rule {
 	var (
 		path string
@@ -139,7 +148,7 @@ func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate
 		rule = aggregate.Bulyan{Byzantine: f}
 	case *assayv1.AggregationSpec_Median_:
 		path, rule = "aggregation.median", aggregate.Median(n)
-		asked := ensure(&kind.Median).Byzantine // it is not recorded, since it never changes the result
+		asked := ensure(&kind.Median).Byzantine // A default is not recorded, since it never changes the median.
 		f := r.byzantine(path, &asked, rule.Tolerates(), n, 3, bucketSize)
 		r.withinBound(path, aggregate.TrimmedMean{Byzantine: f}, f, n, bucketSize)
 	case *assayv1.AggregationSpec_TrimmedMean_:
@@ -153,8 +162,9 @@ func (r *resolver) rule(s *assayv1.AggregationSpec, n, bucketSize int) aggregate
 	return r.withinBound(path, rule, rule.Tolerates(), n, bucketSize)
 }
 
-// byzantine resolves how many of n slots or buckets a rule withstands. A rule that would withstand nobody promises a
-// safety that it lacks, so the job must say that it means that. The default reaches 1 at an n of enough.
+// byzantine resolves how many of a rule's n inputs may be hostile. usual is the default, and enough is the least n for
+// which the default is 1. A default of 0 is refused, because the rule would only seem to be safe; the job must then set
+// byzantine to 0 itself.
 func (r *resolver) byzantine(path string, field **uint32, usual, n, enough, bucketSize int) int {
 	r.require(*field != nil || usual > 0 || r.stored, path,
 		"withstands no hostile worker with %d slots; raise slots to %d, leave out aggregation to have the mean under "+
@@ -162,11 +172,15 @@ func (r *resolver) byzantine(path string, field **uint32, usual, n, enough, buck
 	return int(fill(field, uint32(max(usual, 0))))
 }
 
+// withinBound checks that n inputs are enough for an aggregation rule to withstand the given number of hostile ones,
+// and returns the rule.
 func (r *resolver) withinBound(path string, rule aggregate.Rule, hostile, n, bucketSize int) aggregate.Rule {
 	r.require(n >= rule.LeastSlots() || bucketSize == 1, path,
-		"needs at least %d buckets to withstand %d hostile slots, and %d slots make %d of %d; raise slots, lower bucket_size, or ask for less",
+		"needs at least %d buckets to withstand %d hostile slots, and %d slots make %d of %d; "+
+			"raise slots, lower bucket_size, or ask for less",
 		rule.LeastSlots(), hostile, n*bucketSize, n, bucketSize)
-	r.require(n >= rule.LeastSlots(), path, "needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
+	r.require(n >= rule.LeastSlots(), path,
+		"needs at least %d slots to withstand %d hostile ones, and the job has %d; raise slots, or ask for less",
 		rule.LeastSlots(), hostile, n)
 	return rule
 }
@@ -175,10 +189,14 @@ func (r *resolver) local(s *assayv1.LocalSpec) training.Local {
 	if s == nil {
 		return training.Local{}
 	}
-	return training.Local{Steps: r.count("local.steps", fill(&s.Steps, 32), 1, maxLocalSteps), Optimizer: r.optimizer("local.optimizer", ensure(&s.Optimizer))}
+	return training.Local{
+		Steps:     r.count("local.steps", fill(&s.Steps, 32), 1, maxLocalSteps),
+		Optimizer: r.optimizer("local.optimizer", ensure(&s.Optimizer)),
+	}
 }
 
-func encoding(s *assayv1.EncodingSpec) codec.Encoding {
+// resolveEncoding returns the encoding in which updates and model deltas travel, or nil for plain float32.
+func resolveEncoding(s *assayv1.EncodingSpec) codec.Encoding {
 	switch s.GetKind().(type) {
 	case *assayv1.EncodingSpec_Bfloat16_:
 		return codec.BFloat16{}
@@ -191,11 +209,12 @@ func encoding(s *assayv1.EncodingSpec) codec.Encoding {
 	return nil
 }
 
-// Warnings says where a job may not do what its owner expects.
+// Warnings returns a message for each way in which a valid job may not do what its owner expects.
 func Warnings(job *training.Job) []string {
 	warnings := slices.Clone(job.Model.Warnings)
 	if job.BucketSize > 1 && job.Encoding != nil {
-		warnings = append(warnings, "encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")
+		warnings = append(warnings,
+			"encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")
 	}
 	return warnings
 }

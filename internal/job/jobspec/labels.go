@@ -12,16 +12,19 @@ import (
 )
 
 const (
-	// maxScaledApart is the most labels in a row that each get a mean and a deviation of their own. More than that are
-	// of one kind, such as the pixels of an image, and share theirs, which also keeps the resolved spec small.
+	// maxScaledApart is the largest number of labels in a row for which each label gets its own mean and deviation.
+	// More labels than that are taken to be of one kind, such as the pixels of an image. They share one mean and
+	// deviation, which also keeps the resolved spec small.
 	maxScaledApart = 256
-	// maxLabelDeviation leaves a squared error in the labels' own units room to grow within float32.
+	// maxLabelDeviation is the largest standard deviation that labels may have. Above it, a squared error in the
+	// labels' own units could overflow float32.
 	maxLabelDeviation = 1e15
 )
 
-// trainingLabels summarises the labels of the training rows. It reports false where they are not to be read.
+// trainingLabels reads the labels of the training rows and summarises them. It reports false after an error, and for a
+// stored job or a quote, which must read no shard.
 func (r *resolver) trainingLabels(data *dataset.Manifest, fetch dataset.Fetch) (dataset.LabelSummary, bool) {
-	if r.stored || r.sketch || r.err != nil {
+	if r.stored || r.forQuote || r.err != nil {
 		return dataset.LabelSummary{}, false
 	}
 	summary, err := data.SummarizeLabels(dataset.Train, fetch)
@@ -29,17 +32,18 @@ func (r *resolver) trainingLabels(data *dataset.Manifest, fetch dataset.Fetch) (
 	return summary, err == nil
 }
 
-// checkLabels refuses a loss from which nothing right can be learnt on these training labels.
+// checkLabels refuses a loss that cannot learn from the training labels: binary cross-entropy on labels outside 0 to 1,
+// or class weights that are 0 for every class that occurs.
 func (r *resolver) checkLabels(loss training.Loss, data *dataset.Manifest, fetch dataset.Fetch) {
-	realChances := loss.Kind == training.BinaryCrossEntropy && data.ClassCount() == 0
-	if !realChances && !slices.Contains(loss.ClassWeights, 0) {
+	realProbabilities := loss.Kind == training.BinaryCrossEntropy && data.ClassCount() == 0
+	if !realProbabilities && !slices.Contains(loss.ClassWeights, 0) {
 		return
 	}
 	labels, ok := r.trainingLabels(data, fetch)
 	if !ok {
 		return
 	}
-	if realChances {
+	if realProbabilities {
 		r.require(labels.Least >= 0 && labels.Greatest <= 1, "loss."+loss.Kind,
 			"takes labels from 0 to 1, and these run from %g to %g; use {mse: {}}", labels.Least, labels.Greatest)
 		return
@@ -52,7 +56,8 @@ func (r *resolver) checkLabels(loss training.Loss, data *dataset.Manifest, fetch
 		"are 0 for every class that the training rows have, so nothing would be learnt; give one of those a weight")
 }
 
-// labelScaling resolves how real labels are scaled for training, and writes that on the card.
+// labelScaling resolves how a regression's labels are scaled for training, and writes the scaling into the model card.
+// usual is the default of standardize_labels.
 func (r *resolver) labelScaling(s *assayv1.DatasetSpec, usual bool, data *dataset.Manifest, fetch dataset.Fetch,
 	card *model.Card,
 ) {
@@ -86,7 +91,8 @@ func (r *resolver) labelScaling(s *assayv1.DatasetSpec, usual bool, data *datase
 	}
 }
 
-// standardization returns what brings labels to mean 0 and deviation 1. A constant label gets a deviation of 1.
+// standardization returns the means and deviations that scale the labels to mean 0 and deviation 1. A constant label
+// gets a deviation of 1.
 func standardization(labels dataset.LabelSummary) *assayv1.DatasetSpec_Normalize {
 	means, variances := labels.Mean, labels.Variance
 	if len(means) > maxScaledApart {
@@ -105,13 +111,13 @@ func standardization(labels dataset.LabelSummary) *assayv1.DatasetSpec_Normalize
 		if deviation < 1/largest {
 			deviation = 1
 		}
-		n.Mean, n.Std = append(n.Mean, shortest(mean)), append(n.Std, shortest(deviation))
+		n.Mean, n.Std = append(n.Mean, roundToFloat32(mean)), append(n.Std, roundToFloat32(deviation))
 	}
 	return n
 }
 
-// shortest drops the digits that a float32 does not keep, so that a resolved job is easy to read.
-func shortest(value float64) float64 {
-	short, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', -1, 32), 64) // it reads what FormatFloat writes
+// roundToFloat32 drops the decimal digits that a float32 does not keep, so that a resolved job is easy to read.
+func roundToFloat32(value float64) float64 {
+	short, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', -1, 32), 64) // The text is always a number.
 	return short
 }

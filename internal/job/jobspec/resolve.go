@@ -1,13 +1,12 @@
-// Package jobspec checks specs and fills in their defaults. It is
-// the one bridge from the API's JobSpec to the training package.
+// Package jobspec resolves job specs: it checks a spec, fills in its defaults, and builds the training.Job that the
+// spec describes. It is the only bridge from the API's JobSpec to the training package.
 //
-// A resolved spec records every choice, and takes no newer default when it is read again. Nothing
-// here allocates a tensor, or opens a path that a spec names.
+// A resolved spec records every choice, so it takes no newer default when it is read again. Nothing in this package
+// allocates a tensor, or opens a path that a spec names.
 package jobspec
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -16,7 +15,6 @@ import (
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/model"
@@ -29,40 +27,42 @@ const (
 	maxNameBytes   = 128
 	maxRounds      = 100_000_000
 	maxLocalSteps  = 100_000
-	maxBatches     = 1<<31 - 1 // of a slot, in all rounds
+	maxBatches     = 1<<31 - 1 // the batches that one slot reads over all rounds
 	maxSlots       = 1024
 	maxBatchSize   = 65_536
 	maxLayers      = 256
 	maxWidth       = 1 << 20
 	maxParameters  = 1 << 28
-	maxTaskBytes   = 8 << 30  // a worker's tensors
-	maxUpdateBytes = 16 << 30 // the updates of one round, on the leader
+	maxTaskBytes   = 8 << 30  // the memory for a task's tensors, on a worker
+	maxUpdateBytes = 16 << 30 // the memory for one round's updates, on the leader
 )
 
-// An Error names the field of a spec that is wrong.
+// An Error says which field of a job spec is wrong, and why.
 type Error struct {
-	Field   string // a path, such as optimizer.adam.lr
-	Problem string
+	Field   string // the path of the field, such as optimizer.adam.lr
+	Problem string // what is wrong with the field, and what to do about it
 }
 
 func (e *Error) Error() string { return e.Field + ": " + e.Problem }
 
-// A resolver fills in a spec, and remembers the first thing wrong with it.
+// A resolver fills in the defaults of a job spec, and remembers the first error that it finds.
 type resolver struct {
 	err error
-	// stored is set for a job that was accepted earlier. It must open, whatever new jobs are refused for.
+	// stored is set for a job that was accepted earlier. Such a job must still open, so the checks that apply only to
+	// new jobs are skipped.
 	stored bool
-	// sketch is set where the dataset's shards may be absent.
-	sketch bool
+	// forQuote is set when the job is resolved only to be priced. The dataset's shards may then be absent.
+	forQuote bool
 }
 
+// require records an Error for the field unless ok is true or an earlier error has been recorded.
 func (r *resolver) require(ok bool, field, format string, args ...any) {
 	if !ok && r.err == nil {
-		r.err = &Error{field, fmt.Sprintf(format, args...)}
+		r.err = &Error{Field: field, Problem: fmt.Sprintf(format, args...)}
 	}
 }
 
-// fill gives an unset field its default, and returns the field's value.
+// fill sets an optional field to the default value if the field is unset, and returns the field's value.
 func fill[T any](field **T, value T) T {
 	if *field == nil {
 		*field = &value
@@ -70,26 +70,28 @@ func fill[T any](field **T, value T) T {
 	return **field
 }
 
+// count checks that a whole number lies between least and most, inclusive, and returns the number.
 func (r *resolver) count(field string, value uint32, least, most int) int {
 	r.require(int(value) >= least && int(value) <= most, field, "is %d, and must be from %d to %d", value, least, most)
 	return int(value)
 }
 
+// number checks that a real number lies between least and most, inclusive, and returns the number.
 func (r *resolver) number(field string, value, least, most float64) float64 {
 	r.require(value >= least && value <= most, field, "is %g, and must be from %g to %g", value, least, most)
 	return value
 }
 
-// Check reports what is wrong with a spec whatever its data may be, so that a
-// mistake costs no upload.
+// Check returns the first error in a spec that can be found without the job's data. Clients call Check before they
+// upload anything.
 func Check(spec *assayv1.JobSpec) error {
-	r := resolver{stored: isResolved(spec)} // a replay reads a stored spec as a job file
+	r := resolver{stored: isResolved(spec)} // A replay reads a stored spec as a job file.
 	r.settings(spec)
 	return r.err
 }
 
-// isResolved reports whether a spec has been through Resolve, in this release or an earlier one. It goes by the
-// fields that every release fills in, and that nobody writes all of by hand.
+// isResolved reports whether a spec has been through Resolve, in this release or an earlier one. It tests a set of
+// fields that every release fills in, and that a user is very unlikely to write in full.
 func isResolved(s *assayv1.JobSpec) bool {
 	d := s.GetDataset()
 	if d == nil || d.Hash == nil || d.Standardize == nil || d.Flip == nil || d.Crop == nil {
@@ -98,13 +100,15 @@ func isResolved(s *assayv1.JobSpec) bool {
 	return s.Arithmetic != nil && s.ValidateEvery != nil
 }
 
-// settings resolves all that does not depend on the data, in a copy of the spec.
+// settings resolves every setting that does not depend on the data. It returns a copy of the spec with those defaults
+// filled in, and the matching part of the training configuration.
 func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.Config) {
 	s := new(assayv1.JobSpec)
 	proto.Merge(s, spec)
 
-	// Skipping a setting would give a wrong result, and for a worker, a conviction.
-	r.require(!hasUnknownFields(s.ProtoReflect()), "spec", "has settings that this version of Assay does not know; upgrade it")
+	// Ignoring an unknown setting would give a wrong result, for which a worker would be convicted.
+	r.require(!hasUnknownFields(s.ProtoReflect()), "spec",
+		"has settings that this version of Assay does not know; upgrade it")
 	r.dataset(s.GetDataset())
 	r.architecture(s.GetModel())
 	r.loss(s.GetLoss(), nil)
@@ -129,7 +133,7 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
 		Optimizer: r.outerOptimizer(s),
 		Local:     r.local(s.GetLocal()),
-		Encoding:  encoding(ensure(&s.Encoding)),
+		Encoding:  resolveEncoding(ensure(&s.Encoding)),
 		Schedule:  r.schedule(ensure(&s.Schedule)),
 		Noise:     float32(r.number("gradient_noise", fill(&s.GradientNoise, 0), 0, largest)),
 	}
@@ -147,7 +151,7 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 	return s, c
 }
 
-// ensure gives an unset message an empty value, and returns it.
+// ensure sets a message field to an empty message if the field is unset, and returns the field's message.
 func ensure[T any](field **T) *T {
 	if *field == nil {
 		*field = new(T)
@@ -155,48 +159,43 @@ func ensure[T any](field **T) *T {
 	return *field
 }
 
-// Resolve returns a copy of spec with every default filled in, and the job that it
-// describes on this data. It gets the files that the model names from fetch, and the shards
-// too where a default depends on the labels. Resolving a resolved spec changes nothing.
-func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
+// Resolve returns a copy of spec with every default filled in, and the job that the spec describes on this data. fetch
+// supplies the model's files, and also the dataset's shards if a default depends on the labels. Resolving a resolved
+// spec changes nothing.
+func Resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch,
+) (*assayv1.JobSpec, *training.Job, error) {
 	return new(resolver).resolve(spec, data, fetch)
 }
 
-// ResolveForQuote is Resolve for a quote. It reads no shard, so its job costs what the real one does, and must not be trained.
-func ResolveForQuote(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
-	r := resolver{sketch: true}
+// ResolveForQuote is like Resolve, but reads no shard of the dataset. The job that it returns costs the same as the
+// real job, so it can be priced, but it must not be trained.
+func ResolveForQuote(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch,
+) (*assayv1.JobSpec, *training.Job, error) {
+	r := resolver{forQuote: true}
 	return r.resolve(spec, data, fetch)
 }
 
-// Reopen returns the job of a spec that was resolved and accepted earlier. It reads no shard, and refuses nothing
-// that an earlier release accepted.
+// Reopen builds the job for a spec that was resolved and accepted earlier. Reopen reads no shard of the dataset, and
+// refuses nothing that an earlier release accepted.
 func Reopen(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*training.Job, error) {
 	r := resolver{stored: true}
 	_, job, err := r.resolve(spec, data, fetch)
 	return job, err
 }
 
-func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) (*assayv1.JobSpec, *training.Job, error) {
+func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch,
+) (*assayv1.JobSpec, *training.Job, error) {
 	s, c := r.settings(spec)
 	if r.err != nil {
 		return nil, nil, r.err
 	}
 	card := model.Card{Data: data.Layout}
-	c.Augmentation = r.preparation(s, data, &card)
+	c.Augmentation = r.preprocessing(s, data, &card)
 	r.require(data.Train.Rows >= c.Slots, "slots",
 		"is %d, but the dataset has only %d training rows; every slot needs a row of its own", c.Slots, data.Train.Rows)
 
-	c.Data, c.Rounds = data, int(s.GetRounds())
-	if epochs := int(s.GetEpochs()); epochs > 0 {
-		share := dataset.Order{Rows: data.Train.Rows, Slots: c.Slots}.LargestShare()
-		read := c.RowsPerRound() / c.Slots
-		c.Rounds = (epochs*share + read - 1) / read
-		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)
-		s.Length = &assayv1.JobSpec_Rounds{Rounds: uint32(c.Rounds)}
-	}
-	r.require(c.Rounds*c.Local.Batches() <= maxBatches, "local.steps", "comes to %d steps in all, and the limit is %d", c.Rounds*c.Local.Batches(), maxBatches)
-	rows := c.RowsPerRound()
-	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, uint32(min((10*data.Validation.Rows+rows-1)/rows, maxRounds))), 0, maxRounds)
+	c.Data = data
+	r.duration(s, &c)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
 	card.Loss = c.Loss.Kind
 	// The built-in digits have rows of every class, and a cluster does not let an account fetch their shards.
@@ -213,14 +212,9 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	}
 	job, err := training.NewJob(c)
 	if err != nil {
-		return nil, nil, &Error{"model", err.Error()}
+		return nil, nil, &Error{Field: "model", Problem: err.Error()}
 	}
-	size := job.Model.Size()
-	r.require(size <= maxParameters, "model", "has %d parameters, and the limit is %d; make it narrower", size, maxParameters)
-	r.require(job.TaskBytes() <= maxTaskBytes, "batch_size",
-		"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
-	r.require(4*size*c.Slots <= maxUpdateBytes, "slots",
-		"makes a round's updates take %d MiB, and the limit is %d; use fewer slots, or a smaller model", 4*size*c.Slots>>20, maxUpdateBytes>>20)
+	r.checkMemory(job)
 	r.admitONNX(s.GetModel().GetOnnx(), job, fetch)
 	if r.err != nil {
 		return nil, nil, r.err
@@ -228,68 +222,39 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	return s, job, nil
 }
 
-// A Brief is a submitted job, as every party to it knows it.
-type Brief struct {
-	*training.Job
-	ID   string
-	Spec []byte    // the resolved JobSpec, serialized once, at submission
-	Key  blob.Hash // covers ID and Spec; task ids and the transcript start from it
+// duration resolves the number of rounds, and how many rounds pass between validations. c.Data must be set.
+func (r *resolver) duration(s *assayv1.JobSpec, c *training.Config) {
+	c.Rounds = int(s.GetRounds())
+	if epochs := int(s.GetEpochs()); epochs > 0 {
+		share := dataset.Order{Rows: c.Data.Train.Rows, Slots: c.Slots}.LargestShare()
+		read := c.RowsPerRound() / c.Slots
+		c.Rounds = (epochs*share + read - 1) / read
+		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)
+		s.Length = &assayv1.JobSpec_Rounds{Rounds: uint32(c.Rounds)}
+	}
+	r.require(c.Rounds*c.Local.Batches() <= maxBatches, "local.steps",
+		"comes to %d steps in all, and the limit is %d", c.Rounds*c.Local.Batches(), maxBatches)
+	rows := c.RowsPerRound()
+	// By default, training reads ten times as many rows as validation does.
+	usualInterval := uint32(min((10*c.Data.Validation.Rows+rows-1)/rows, maxRounds))
+	c.ValidateEvery = r.count("validate_every", fill(&s.ValidateEvery, usualInterval), 0, maxRounds)
 }
 
-// Open plans a submitted job. It gets the dataset's manifest and the model's files from fetch.
-func Open(id string, spec []byte, fetch dataset.Fetch) (*Brief, error) {
-	var s assayv1.JobSpec
-	if err := proto.Unmarshal(spec, &s); err != nil {
-		return nil, fmt.Errorf("the spec of job %s: %w", id, err)
-	}
-	hash, err := blob.ParseHash(s.GetDataset().GetHash())
-	if err != nil {
-		return nil, err
-	}
-	data, err := dataset.Load(hash, fetch)
-	if err != nil {
-		return nil, err
-	}
-	job, err := Reopen(&s, data, fetch)
-	return &Brief{job, id, spec, blob.Sum(slices.Concat([]byte("assay/v1/job\x00"+id+"\x00"), spec))}, err
+// checkMemory refuses a job whose model, task or round would need more memory than the limits allow.
+func (r *resolver) checkMemory(job *training.Job) {
+	size := job.Model.Size()
+	r.require(size <= maxParameters, "model", "has %d parameters, and the limit is %d; make it narrower",
+		size, maxParameters)
+	r.require(job.TaskBytes() <= maxTaskBytes, "batch_size",
+		"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
+	r.require(4*size*job.Slots <= maxUpdateBytes, "slots",
+		"makes a round's updates take %d MiB, and the limit is %d; use fewer slots, or a smaller model",
+		4*size*job.Slots>>20, maxUpdateBytes>>20)
 }
 
-// FirstDifference names a setting in which two resolved specs differ so that their rounds
-// give different models, or returns "". One job can then go on from the other's
-// checkpoint.
-func FirstDifference(a, b *assayv1.JobSpec) string {
-	// Only a decay that runs to the job's end makes a round depend on their number.
-	stretches := a.GetSchedule().GetLinear() != nil || a.GetSchedule().GetCosine() != nil
-	for _, c := range []struct {
-		field string
-		same  bool
-	}{
-		{"dataset", proto.Equal(unnamed(a.GetDataset()), unnamed(b.GetDataset()))},
-		{"loss", proto.Equal(a.GetLoss(), b.GetLoss())},
-		{"clip_norm", a.GetClipNorm() == b.GetClipNorm()},
-		{"model", proto.Equal(a.GetModel(), b.GetModel())},
-		{"seed", a.GetSeed() == b.GetSeed()},
-		{"slots", a.GetSlots() == b.GetSlots()},
-		{"batch_size", a.GetBatchSize() == b.GetBatchSize()},
-		{"optimizer", proto.Equal(a.GetOptimizer(), b.GetOptimizer())},
-		{"local", proto.Equal(a.GetLocal(), b.GetLocal())},
-		{"encoding", proto.Equal(a.GetEncoding(), b.GetEncoding())},
-		{"bucket_size", a.GetBucketSize() == b.GetBucketSize()},
-		{"schedule", proto.Equal(a.GetSchedule(), b.GetSchedule())},
-		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
-		{"gradient_noise", a.GetGradientNoise() == b.GetGradientNoise()},
-		{"arithmetic", a.GetArithmetic() == b.GetArithmetic()},
-		{"rounds", !stretches || a.GetRounds() == b.GetRounds()},
-	} {
-		if !c.same {
-			return c.field
-		}
-	}
-	return ""
-}
-
+// hasUnknownFields reports whether a message, or any message inside it, has a field from a newer version of the API.
 func hasUnknownFields(m protoreflect.Message) (found bool) {
-	_ = protorange.Range(m, func(v protopath.Values) error { // fails only if this function does
+	_ = protorange.Range(m, func(v protopath.Values) error { // Range fails only if this function does.
 		found = found || v.Index(-1).Step.Kind() == protopath.UnknownAccessStep
 		return nil
 	})

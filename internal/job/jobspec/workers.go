@@ -5,7 +5,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These are the values of a spec's workers, which says who may see the job's data and model.
+// Invited and Anyone are the values of a spec's workers field, which says who may see the job's data and model.
 const (
 	Invited = "invited"
 	Anyone  = "anyone"
@@ -17,8 +17,9 @@ func (r *resolver) workers(s *assayv1.JobSpec) {
 		s.GetWorkers(), Invited, Anyone)
 }
 
-// DefaultWorkers returns who may work on a job that does not say. Strangers may see only what is built in.
-// A cluster records the choice at submission, since a job on one machine has no workers.
+// DefaultWorkers returns the value of the workers field for a job that does not set it. Uninvited workers may see a job
+// only if both its data and its model are built in. A cluster records this default at submission; Resolve does not,
+// because a job that trains on one machine has no workers.
 func DefaultWorkers(s *assayv1.JobSpec) string {
 	builtInData := s.GetDataset().GetName() == dataset.MNISTSmall
 	builtInModel := s.GetModel().GetOnnx() == nil && s.GetModel().GetInit() == nil

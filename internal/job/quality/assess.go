@@ -1,3 +1,5 @@
+// Package quality judges a trained model. It scores a baseline that ignores the inputs, tells measured scores from
+// missing ones, and warns the user about a model that is of little use.
 package quality
 
 import (
@@ -10,19 +12,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Score is a loss and an accuracy. Each is nil where it has not been measured.
+// A Score is a model's loss and accuracy on one split of the data. A field is nil if it has not been measured.
 type Score struct{ Loss, Accuracy *float64 }
 
-// Scores are what has been measured of a job's model. Training has no accuracy.
+// Scores holds the scores of a job's model on each split. Accuracy is never measured on the training split.
 type Scores struct{ Training, Validation, Test Score }
 
-// HasAccuracy reports whether a resolved job's labels can be right or wrong.
+// HasAccuracy reports whether accuracy is defined for a resolved job, which is so unless the job is a regression.
 func HasAccuracy(spec *assayv1.JobSpec) bool {
 	return spec.GetLoss().GetMse() == nil && spec.GetLoss().GetL1() == nil
 }
 
-// ScoresOf tells a job's measurements from the zeros that stand in for the others. A job that diverged has no model,
-// so it has no scores; its history keeps those from before.
+// ScoresOf extracts the scores from a job's status, in which a zero may also stand for a score that was not measured. A
+// job that diverged has no model and so no scores, although its history keeps the earlier ones.
 func ScoresOf(job *assayv1.Job) Scores {
 	var s Scores
 	if job.GetState() == assayv1.JobState_JOB_STATE_FAILED || job.GetRound() == 0 {
@@ -37,7 +39,7 @@ func ScoresOf(job *assayv1.Job) Scores {
 		}
 		return Score{Loss: &loss}
 	}
-	// The baseline has a loss for each split that has rows, which tells a perfect score of 0 from none.
+	// The baseline has a loss exactly for the splits that have rows, which tells a perfect score of 0 from no score.
 	baseline := job.GetBaseline()
 	if baseline == nil {
 		baseline = new(assayv1.Baseline)
@@ -51,12 +53,13 @@ func ScoresOf(job *assayv1.Job) Scores {
 	return s
 }
 
-// Assess completes a job that is about to be shown: it lists what is unmeasured, and adds the Warnings to the warnings.
-// Both follow from the rest of the job, so they are never stored. Assessing a job twice changes nothing.
+// Assess completes a job's status before it is shown to the user. It lists the scores that were not measured, and adds
+// the results of Warnings. Both are derived from the other fields, so they are never stored. Calling Assess a second
+// time changes nothing.
 func Assess(job *assayv1.Job) {
 	s := ScoresOf(job)
 	if !jobinfo.Ended(job) {
-		// Programs that follow a job print this with every message. Its round tells them whether any has run.
+		// Programs that follow a job print the training loss of every status, so a running job always has one.
 		s.Training.Loss = new(job.GetTrainLoss())
 	}
 	job.Unmeasured = nil
@@ -77,8 +80,8 @@ func Assess(job *assayv1.Job) {
 	}
 }
 
-// AssessHistory adds the validation of a finished model to a job's history, and marks the accuracies of real labels
-// as unmeasured.
+// AssessHistory completes a job's history before it is shown to the user. It appends the final validation of a job that
+// has succeeded, and marks the accuracies of a regression as not measured.
 func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
 	if job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && ScoresOf(job).Validation.Loss != nil {
 		history.Validations = append(history.Validations, &assayv1.Validation{
@@ -88,14 +91,16 @@ func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
 	if HasAccuracy(job.GetSpec()) {
 		return
 	}
-	for i, v := range history.GetValidations() { // a run may share them, so they are replaced and not changed
+	// A running job may share these messages, so they are replaced instead of modified.
+	for i, v := range history.GetValidations() {
 		history.Validations[i] = &assayv1.Validation{
 			Round: v.GetRound(), Loss: v.GetLoss(), Unmeasured: []string{"accuracy"},
 		}
 	}
 }
 
-// Warnings says where the model of a job that has succeeded is of little use, and what the likely cause is.
+// Warnings returns a message for each way in which a finished job's model is of little use, with the likely cause. The
+// model may be no better than the baseline, or may never predict some class.
 func Warnings(job *assayv1.Job) (warnings []string) {
 	test, baseline := ScoresOf(job).Test, job.GetBaseline()
 	if test.Loss == nil {
@@ -122,7 +127,7 @@ func Warnings(job *assayv1.Job) (warnings []string) {
 			names += fmt.Sprintf(" or %d other classes", len(missed)-most)
 		}
 		warning := fmt.Sprintf("the model never predicts %s, which the test rows have", names)
-		if !useless { // the cause has not been given yet
+		if !useless { // Otherwise the first warning has already given the cause.
 			warning += "; " + likelyCause(job, rare)
 		}
 		warnings = append(warnings, warning)
@@ -135,11 +140,12 @@ func isWeighted(spec *assayv1.JobSpec) bool {
 	return len(loss.GetCrossEntropy().GetClassWeights())+len(loss.GetBinaryCrossEntropy().GetClassWeights()) > 0
 }
 
-// beats reports whether a test score is better than the baseline's by more than luck.
+// beats reports whether a model's test score is better than the baseline's by more than chance would explain. weighted
+// says that the job's loss has class weights.
 func beats(test Score, baseline *assayv1.Baseline, weighted bool) bool {
-	const leastGain = 0.01 // of the baseline's loss
+	const leastGain = 0.01 // as a fraction of the baseline's loss
 	lowerLoss := *test.Loss < (1-leastGain)*baseline.GetTestLoss()
-	if test.Accuracy == nil || weighted && lowerLoss { // class weights give up accuracy on purpose
+	if test.Accuracy == nil || weighted && lowerLoss { // Class weights give up accuracy on purpose.
 		return lowerLoss
 	}
 	// An overconfident model has a high loss however often it is right, so a clear gain in accuracy is enough.
@@ -149,8 +155,8 @@ func beats(test Score, baseline *assayv1.Baseline, weighted bool) bool {
 	return gain > luck || gain > 0 && lowerLoss
 }
 
-// missedClasses returns the quoted names of the classes that test rows have and none is given. It also reports whether
-// they are all rare, with under half the rows of an even share.
+// missedClasses returns the quoted names of the classes that occur in the test rows but that the model never predicts.
+// rare reports whether each of those classes has under half the rows of an average class.
 func missedClasses(m *assayv1.ConfusionMatrix) (names []string, rare bool) {
 	n := len(m.GetClasses())
 	if len(m.GetCounts()) != n*n {
@@ -172,7 +178,8 @@ func missedClasses(m *assayv1.ConfusionMatrix) (names []string, rare bool) {
 	return names, rare && len(names) > 0
 }
 
-// likelyCause goes by the job's settings, and by how its last training loss compares with the baseline's.
+// likelyCause returns advice on why a job's model is poor. The advice is based on the job's settings, and on how the
+// last training loss compares with the baseline's loss.
 func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 	spec, trained, guessed := job.GetSpec(), job.GetTrainLoss(), job.GetBaseline().GetTestLoss()
 	weighted := isWeighted(spec)

@@ -11,30 +11,32 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A guesser is a model that ignores its inputs.
-type guesser struct {
-	words string
-	// score returns what the job's loss makes of one label at a position of a row: its loss and its weight, and
-	// whether the guess is right.
+// A constantModel is a baseline model: it ignores its inputs, and gives the same answer for every row.
+type constantModel struct {
+	// description tells the user what the answer is, such as `always "cat"`.
+	description string
+	// score compares the answer with the label at one position of a row. It returns the loss, the weight of that loss
+	// in the mean, and whether the answer is right.
 	score func(position int, label float32) (loss, weight float64, right bool)
 }
 
-// Baseline scores the model that ignores its inputs, under the job's own loss. It reads every shard once.
+// Baseline scores the best model that ignores its inputs on the validation and test splits, under the job's own loss.
+// Baseline reads every shard of the dataset once.
 func Baseline(job *training.Job, fetch dataset.Fetch) (*assayv1.Baseline, error) {
 	labels, err := job.Data.SummarizeLabels(dataset.Train, fetch)
 	if err != nil {
 		return nil, err
 	}
-	var g guesser
+	var g constantModel
 	switch job.Loss.Kind {
 	case training.CrossEntropy:
 		g = commonestClass(job, labels.Counts)
 	case training.BinaryCrossEntropy:
-		g = commonerSide(job, labels.Mean)
+		g = commonerOutcome(job, labels.Mean)
 	default:
 		g = meanLabel(job, labels.Mean)
 	}
-	b := &assayv1.Baseline{Guess: g.words, TestRows: uint32(job.Data.Test.Rows)}
+	b := &assayv1.Baseline{Guess: g.description, TestRows: uint32(job.Data.Test.Rows)}
 	b.ValidationLoss, b.ValidationAccuracy, err = g.measure(job, dataset.Validation, fetch)
 	if err != nil {
 		return nil, err
@@ -43,8 +45,10 @@ func Baseline(job *training.Job, fetch dataset.Fetch) (*assayv1.Baseline, error)
 	return b, err
 }
 
-// measure returns the loss and the accuracy on a split, or nil for what it does not have.
-func (g guesser) measure(job *training.Job, split dataset.Split, fetch dataset.Fetch) (_, _ *float64, err error) {
+// measure returns the baseline model's mean loss and accuracy on a split. Both are nil for an empty split, and the
+// accuracy is nil for a regression.
+func (g constantModel) measure(job *training.Job, split dataset.Split, fetch dataset.Fetch,
+) (meanLoss, accuracy *float64, err error) {
 	var losses, weights, hits, count float64
 	err = job.Data.EachLabels(split, fetch, func(labels []float32) {
 		for position, label := range labels {
@@ -64,10 +68,10 @@ func (g guesser) measure(job *training.Job, split dataset.Split, fetch dataset.F
 	return new(losses / weights), new(hits / count), nil
 }
 
-// surprise returns the negative logarithm of a probability. Like the conversions in this file, which keep a product
-// from being fused with a sum, it gives the same bits on every CPU.
-func surprise(probability float64) float64 {
-	const least = 1e-30 // it keeps the result finite
+// negLog returns the negative logarithm of a probability, with the same bits on every CPU. The float64 conversions in
+// this file serve the same end: they stop the compiler from fusing a multiplication with an addition.
+func negLog(probability float64) float64 {
+	const least = 1e-30 // This floor keeps the result finite.
 	return -float64(kernel.Log(float32(max(probability, least))))
 }
 
@@ -78,7 +82,7 @@ func classWeight(loss training.Loss, class int) float64 {
 	return loss.ClassWeights[class]
 }
 
-// className returns a name that is short enough to store with a job.
+// className returns the name of a class, cut short enough to be stored with a job.
 func className(data *dataset.Manifest, class int) string {
 	const maxNameRunes = 100
 	if class < len(data.Classes) {
@@ -87,64 +91,71 @@ func className(data *dataset.Manifest, class int) string {
 	return fmt.Sprint("output ", class)
 }
 
-// commonestClass gives the classes the fixed probabilities that have the least loss on the training rows.
-func commonestClass(job *training.Job, counts []int) guesser {
+// commonestClass returns the baseline model for cross-entropy, given the number of training labels of each class. The
+// model gives the classes the fixed probabilities that minimise the training loss.
+func commonestClass(job *training.Job, counts []int) constantModel {
 	var labels, total, smoothed float64
 	for _, count := range counts {
 		labels += float64(count)
 	}
 	smoothing, classes := job.Loss.Smoothing, float64(len(counts))
-	surprises := make([]float64, len(counts))
+	classLosses := make([]float64, len(counts))
 	for class, count := range counts {
 		// A class that training lacks counts as half a row, so that its loss is finite.
 		share := float64((1-smoothing)*max(float64(count), 0.5)) + smoothing*labels/classes
-		surprises[class] = float64(classWeight(job.Loss, class) * share)
-		total += surprises[class]
+		classLosses[class] = float64(classWeight(job.Loss, class) * share)
+		total += classLosses[class]
 	}
-	for class, share := range surprises {
+	for class, share := range classLosses {
 		if share > 0 {
-			surprises[class] = classWeight(job.Loss, class) * surprise(share/total)
-			smoothed += smoothing * surprises[class] / classes
+			classLosses[class] = classWeight(job.Loss, class) * negLog(share/total)
+			smoothed += smoothing * classLosses[class] / classes
 		}
 	}
 	commonest := slices.Index(counts, slices.Max(counts))
-	words := fmt.Sprintf("always %q", className(job.Data, commonest))
+	description := fmt.Sprintf("always %q", className(job.Data, commonest))
 	if job.Data.Storage == dataset.Text {
-		words = fmt.Sprintf("always the byte %q", []byte{byte(commonest)})
+		description = fmt.Sprintf("always the byte %q", []byte{byte(commonest)})
 	}
-	return guesser{words, func(_ int, label float32) (float64, float64, bool) {
+	score := func(_ int, label float32) (float64, float64, bool) {
 		class := int(label)
-		return float64((1-smoothing)*surprises[class]) + smoothed, classWeight(job.Loss, class), class == commonest
-	}}
+		loss := float64((1-smoothing)*classLosses[class]) + smoothed
+		return loss, classWeight(job.Loss, class), class == commonest
+	}
+	return constantModel{description: description, score: score}
 }
 
-// commonerSide is commonestClass for labels from 0 to 1, given the mean at each position.
-func commonerSide(job *training.Job, means []float64) guesser {
-	const leastChance = 1e-9 // it keeps the loss finite
+// commonerOutcome returns the baseline model for binary cross-entropy, given the mean training label at each position
+// of a row.
+func commonerOutcome(job *training.Job, means []float64) constantModel {
+	const leastChance = 1e-9 // This floor keeps the loss finite.
 	noWeight, yesWeight := classWeight(job.Loss, 0), classWeight(job.Loss, 1)
-	words := "always the mean"
+	description := "always the mean"
 	if job.Data.Classes != nil && len(means) == 1 {
-		words = fmt.Sprintf("always %q", className(job.Data, int(math.RoundToEven(means[0]))))
+		description = fmt.Sprintf("always %q", className(job.Data, int(math.RoundToEven(means[0]))))
 	}
-	return guesser{words, func(position int, label float32) (float64, float64, bool) {
+	score := func(position int, label float32) (float64, float64, bool) {
 		mean, yes := means[position], float64(label)
 		forYes, forNo := max(yesWeight*mean, leastChance), max(noWeight*(1-mean), leastChance)
-		ifYes := float64(yesWeight * yes * surprise(forYes/(forYes+forNo)))
-		ifNo := float64(noWeight * (1 - yes) * surprise(forNo/(forYes+forNo)))
+		ifYes := float64(yesWeight * yes * negLog(forYes/(forYes+forNo)))
+		ifNo := float64(noWeight * (1 - yes) * negLog(forNo/(forYes+forNo)))
 		return ifYes + ifNo, 1, (mean > 0.5) == (yes >= 0.5)
-	}}
+	}
+	return constantModel{description: description, score: score}
 }
 
-func meanLabel(job *training.Job, means []float64) guesser {
-	words := "always the mean"
+// meanLabel returns the baseline model for a regression, which always answers with the mean training label.
+func meanLabel(job *training.Job, means []float64) constantModel {
+	description := "always the mean"
 	if len(means) == 1 {
-		words = fmt.Sprintf("always the mean, %.6g", means[0])
+		description = fmt.Sprintf("always the mean, %.6g", means[0])
 	}
-	return guesser{words, func(position int, label float32) (float64, float64, bool) {
+	score := func(position int, label float32) (float64, float64, bool) {
 		miss := float64(label) - means[position]
 		if job.Loss.Kind == training.L1 {
 			return math.Abs(miss), 1, false
 		}
 		return float64(miss * miss), 1, false
-	}}
+	}
+	return constantModel{description: description, score: score}
 }

@@ -5,7 +5,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Succeeded returns the outcome of a job that has these metrics.
+// Succeeded returns the outcome of a job that trained to its end, with the final metrics and the confusion matrix.
 func Succeeded(job *training.Job, m training.Metrics) *assayv1.Outcome {
 	o := &assayv1.Outcome{
 		State:              assayv1.JobState_JOB_STATE_SUCCEEDED,

@@ -15,7 +15,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// finish trains a job, and returns it as a user is shown it.
+// finish trains the job in the given job file text, and returns the status that a user would be shown.
 func finish(t *testing.T, text string) *assayv1.Job {
 	t.Helper()
 	job := jobtest.Load(t, text)
@@ -38,7 +38,9 @@ func near(a, b, tolerance float64) bool { return math.Abs(a-b) <= tolerance*math
 
 // A model whose input is constant can learn only the baseline, so training checks the formula for each loss.
 func TestTheBaselineIsWhatAModelWithoutInputsLearns(t *testing.T) {
-	three := idxtest.Table(t, func(i int) (any, any) { return 1, []string{"b", "b", "b", "a", "c", "c", "b"}[i%7] })
+	three := idxtest.Table(t, func(i int) (any, any) {
+		return 1, []string{"b", "b", "b", "a", "c", "c", "b"}[i%7]
+	})
 	two := idxtest.Table(t, func(i int) (any, any) { return 1, []string{"no", "yes", "yes", "yes"}[i%4] })
 	reals := idxtest.Table(t, func(i int) (any, any) { return 1, float64(i%10) / 10 })
 	for _, c := range []struct{ source, loss, guess string }{
@@ -51,11 +53,14 @@ func TestTheBaselineIsWhatAModelWithoutInputsLearns(t *testing.T) {
 		job := finish(t, fmt.Sprintf("dataset: {source: %q, validation: 0.2}\nmodel: {linear: {}}\nloss: {%s}\n"+
 			"slots: 1\nbatch_size: 288\nrounds: 200\noptimizer: {sgd: {lr: 0.5}}", c.source, c.loss))
 		b := job.GetBaseline()
-		if !near(b.GetTestLoss(), job.GetTestLoss(), 1e-4) || !near(b.GetValidationLoss(), job.GetValidationLoss(), 1e-4) ||
+		if !near(b.GetTestLoss(), job.GetTestLoss(), 1e-4) ||
+			!near(b.GetValidationLoss(), job.GetValidationLoss(), 1e-4) ||
 			b.GetTestAccuracy() != job.GetTestAccuracy() || !strings.HasPrefix(b.GetGuess(), c.guess) {
-			t.Errorf("%s: the baseline is %v, and the model scores %v and %v", c.loss, b, job.GetTestLoss(), job.GetTestAccuracy())
+			t.Errorf("%s: the baseline is %v, and the model scores %v and %v",
+				c.loss, b, job.GetTestLoss(), job.GetTestAccuracy())
 		}
-		if len(job.GetWarnings()) == 0 || !strings.Contains(job.GetWarnings()[0], "no better than its baseline ("+c.guess) {
+		if len(job.GetWarnings()) == 0 ||
+			!strings.Contains(job.GetWarnings()[0], "no better than its baseline ("+c.guess) {
 			t.Errorf("%s: the warnings are %q", c.loss, job.GetWarnings())
 		}
 	}
@@ -63,16 +68,22 @@ func TestTheBaselineIsWhatAModelWithoutInputsLearns(t *testing.T) {
 
 func TestAPoorModelComesWithALikelyCause(t *testing.T) {
 	halves := idxtest.Table(t, func(i int) (any, any) { return i, i / 200 })
-	rare := idxtest.Table(t, func(i int) (any, any) { return i % 200, []string{"rare", "a", "b"}[min(i%7, 1+i%200/100)] })
+	rare := idxtest.Table(t, func(i int) (any, any) {
+		return i % 200, []string{"rare", "a", "b"}[min(i%7, 1+i%200/100)]
+	})
 	for _, c := range []struct{ dataset, settings, want string }{
 		{halves, "optimizer: {adam: {lr: 0.05}}", ""},
-		{rare, "optimizer: {adam: {lr: 0.05}}", `never predicts "rare", which the test rows have; a rare class has little weight`},
+		{
+			rare, "optimizer: {adam: {lr: 0.05}}",
+			`never predicts "rare", which the test rows have; a rare class has little weight`,
+		},
 		{rare, "optimizer: {adam: {lr: 0.05}}\naggregation: {krum: {}}", "a robust rule discards"},
 		{idxtest.Prices(t) + ", standardize_labels: false", "", "so try dataset: {standardize_labels: true}"},
 	} {
-		job := finish(t, fmt.Sprintf("dataset: {source: %s}\nmodel: {linear: {}}\nrounds: 100\n%s", c.dataset, c.settings))
+		job := finish(t, "dataset: {source: "+c.dataset+"}\nmodel: {linear: {}}\nrounds: 100\n"+c.settings)
 		got := strings.Join(job.GetWarnings(), "\n")
-		if !strings.Contains(got, c.want) || c.want == "" && got != "" || len(job.GetWarnings()) != len(quality.Warnings(job)) {
+		if !strings.Contains(got, c.want) || c.want == "" && got != "" ||
+			len(job.GetWarnings()) != len(quality.Warnings(job)) {
 			t.Errorf("%s: got %q, want %q", c.settings, got, c.want)
 		}
 	}
@@ -80,11 +91,12 @@ func TestAPoorModelComesWithALikelyCause(t *testing.T) {
 
 func TestOnlyWhatWasMeasuredHasAValue(t *testing.T) {
 	const linear = "\nmodel: {linear: {}}\nrounds: 30\nvalidate_every: 1\n"
+	prices := "dataset: {source: " + idxtest.Prices(t) + ", validation: 0.1}" + linear
 	for text, want := range map[string]string{
-		"dataset: {name: mnist-small}" + linear:                                  "[]",
-		"dataset: {source: " + idxtest.Prices(t) + ", validation: 0.1}" + linear: "[test_accuracy validation_accuracy]",
-		"dataset: {source: " + idxtest.Noise(t, 30, 5, 4) + "}" + linear:         "[validation_accuracy validation_loss]",
-		"dataset: {source: " + idxtest.Prices(t) + ", validation: 0.1}" + linear + "optimizer: {sgd: {lr: 3}}": "[test_accuracy " +
+		"dataset: {name: mnist-small}" + linear: "[]",
+		prices:                                  "[test_accuracy validation_accuracy]",
+		"dataset: {source: " + idxtest.Noise(t, 30, 5, 4) + "}" + linear: "[validation_accuracy validation_loss]",
+		prices + "optimizer: {sgd: {lr: 3}}": "[test_accuracy " +
 			"test_loss train_loss validation_accuracy validation_loss]",
 	} {
 		if got := fmt.Sprint(finish(t, text).GetUnmeasured()); got != want {
@@ -119,11 +131,13 @@ func TestStandardisedLabelsAreLearntAndReportedInTheirOwnUnits(t *testing.T) {
 
 func TestTimeStampsAreLearntFrom(t *testing.T) {
 	source := idxtest.Table(t, func(i int) (any, any) { return 1_760_000_000_000 + 100*i, i / 200 })
-	if job := finish(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {}}", source)); job.GetTestAccuracy() < 0.97 {
-		t.Errorf("an accuracy of %g", job.GetTestAccuracy())
+	trained := finish(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {}}", source))
+	if trained.GetTestAccuracy() < 0.97 {
+		t.Errorf("an accuracy of %g", trained.GetTestAccuracy())
 	}
 	// A job that asks for the file's own values gets them back, and its normalize is in their units.
-	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q, normalize: {mean: [1760000000000], std: [4]}}\nmodel: {mlp: {}}", source))
+	job := jobtest.Load(t, fmt.Sprintf(
+		"dataset: {source: %q, normalize: {mean: [1760000000000], std: [4]}}\nmodel: {mlp: {}}", source))
 	if got := fmt.Sprint(job.Model.Shift, job.Model.Scale); got != "[-19950] [4]" {
 		t.Error(got)
 	}

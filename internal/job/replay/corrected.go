@@ -12,10 +12,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// ErrCorrected marks a result that cannot be checked, since an operator has been corrected after it was computed.
+// ErrCorrected marks a task whose result cannot be checked, because one of the model's ONNX operators was corrected
+// after the task was computed.
 var ErrCorrected = errors.New("the difference shows no fault of any worker")
 
-// corrected explains why a task of this job may give another result today than it did, or returns nil if it cannot.
+// corrected returns an error that wraps ErrCorrected if the job's model uses an ONNX operator that has been corrected
+// since the job was submitted. Otherwise a task must give the same result today, and corrected returns nil.
 func corrected(job *jobspec.Brief) error {
 	var spec assayv1.JobSpec
 	if err := proto.Unmarshal(job.Spec, &spec); err != nil {
@@ -32,6 +34,6 @@ func corrected(job *jobspec.Brief) error {
 	if len(trial.Corrected) > 1 {
 		subject = "the operators " + strings.Join(trial.Corrected, ", ") + " have"
 	}
-	return fmt.Errorf("it gives another result today, and %s been corrected since the job was submitted, so %w; "+
-		"train the job again to get the right model", subject, ErrCorrected)
+	return fmt.Errorf("the task gives another result today, and %s been corrected since the job was submitted, "+
+		"so %w; train the job again to get the right model", subject, ErrCorrected)
 }

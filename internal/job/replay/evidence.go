@@ -2,7 +2,6 @@ package replay
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 
 	"github.com/assay/assay/internal/engine/blob"
@@ -14,8 +13,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Evidence recomputes a conviction's task, and returns nil if the peer did sign a wrong
-// hash or tag for it. It fetches the task's model, and no more of the data than the task reads.
+// Evidence checks a conviction by recomputing its task. It returns nil if the convicted peer did sign a wrong update
+// hash or tag for that task. Evidence fetches the task's weights, and only the shards that the task reads.
 func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) error {
 	job, err := jobspec.Open(e.GetJob().GetJobId(), e.GetJob().GetSpec(), fetch)
 	if err != nil {
@@ -23,7 +22,7 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 	}
 	modelHash, err := blob.HashFrom(e.GetTask().GetModelHash())
 	if err != nil || e.GetTask().GetJobId() != job.ID {
-		return errors.New("the task is not of the job")
+		return fmt.Errorf("the task is not of the job %s, or has no valid model hash", job.ID)
 	}
 	task := jobproto.TaskFrom(e.GetTask())
 	id := task.ID(job.Key, modelHash)
@@ -38,9 +37,10 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 		return err
 	}
 	weights := make([]float32, job.Model.Size())
-	if copy(codec.Bytes(weights), model); len(model) != 4*len(weights) {
-		return errors.New("the task's model does not fit the job")
+	if len(model) != 4*len(weights) {
+		return fmt.Errorf("the task's weights have %d bytes, and the job's model needs %d", len(model), 4*len(weights))
 	}
+	copy(codec.Bytes(weights), model)
 	executor := job.NewExecutor(m, fetch)
 	defer executor.Close()
 	update, err := executor.Run(weights, task, nil)
@@ -53,13 +53,14 @@ func Evidence(e *assayv1.Evidence, m training.Machine, fetch dataset.Fetch) erro
 			return err
 		}
 	}
-	if falsehood(job.Job, e.GetWrong(), update, truth) == "" {
-		return fmt.Errorf("%s signed the right hash, and no wrong tag, so the conviction is unsound", signer(e.GetWrong()))
+	if wrongPart(job.Job, e.GetWrong(), update, truth) == "" {
+		return fmt.Errorf("%s signed the right hash, and no wrong tag, so the conviction is unsound",
+			signer(e.GetWrong()))
 	} else if !bytes.Equal(e.GetTrueHash(), truth[:]) {
 		return fmt.Errorf("the task gives %s, which neither the peer nor the leader claims", truth)
 	}
 	for _, witness := range e.GetWitnesses() {
-		if what := falsehood(job.Job, witness, update, truth); what != "" {
+		if what := wrongPart(job.Job, witness, update, truth); what != "" {
 			return fmt.Errorf("the witness %s signed a wrong %s", signer(witness), what)
 		}
 	}

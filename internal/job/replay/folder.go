@@ -12,21 +12,22 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// The names within a downloaded job, or exported evidence.
+// These are the names of the files and folders in a downloaded job, or in exported evidence.
 const (
 	ModelFile      = "model.safetensors"
 	ONNXFile       = "model.onnx"
 	SpecFile       = "job.resolved.json"
 	TranscriptFile = "transcript.bin"
 	EvidenceFile   = "evidence.json"
-	// These hold blobs, each named by its hash.
-	DataDir       = "data"
-	CheckpointDir = "checkpoints"
-	SourceDir     = "sources" // the files that the model started from
-	InputDir      = "inputs"  // of the task in evidence
+	// Each of these folders holds blobs, in files that are named by their hashes.
+	DataDir       = "data"        // the dataset's manifest and shards
+	CheckpointDir = "checkpoints" // the job's checkpoints
+	SourceDir     = "sources"     // the files that the model started from
+	InputDir      = "inputs"      // the weights and shards that a convicted peer's task reads
 )
 
-// Blobs reads the blobs in a folder. Its errors name the file.
+// Blobs returns a function that reads blobs from a folder, and checks each against its hash. The function's errors name
+// the file.
 func Blobs(dir string) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		path := filepath.Join(dir, hash.String())

@@ -14,13 +14,13 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// walk visits a transcript's entries, and returns its last link.
+// walk calls visit with each entry of the transcript file at path, and returns the transcript's last link.
 func walk(path string, visit func(*assayv1.TranscriptEntry) error) (blob.Hash, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return blob.Hash{}, err
 	}
-	defer func() { _ = file.Close() }() // it was only read
+	defer func() { _ = file.Close() }() // The file was only read.
 	reader, place := transcript.NewReader(file), "at its start"
 	for records := 0; ; {
 		entry, err := reader.Next()
@@ -39,23 +39,23 @@ func walk(path string, visit func(*assayv1.TranscriptEntry) error) (blob.Hash, e
 	}
 }
 
-// An outline is what a first reading of a transcript gives.
+// An outline summarises a transcript. A replay gets it from a first pass over the file, before anything is recomputed.
 type outline struct {
 	start       *assayv1.JobStart
 	outcome     *assayv1.Outcome // nil if the job had not ended
-	records     int              // its rounds, and its evaluation if it has one
-	modelHash   []byte           // after the last
-	losses      []float32
+	records     int              // the number of round records, including that of the final evaluation
+	modelHash   []byte           // the hash of the weights after the last round
+	losses      []float32        // the training loss of each round
 	checkpoints []checkpoint
-	head        blob.Hash
+	head        blob.Hash // the transcript's last link
 }
 
 type checkpoint struct {
-	records int // those before it
+	records int // the number of round records before the checkpoint
 	hash    blob.Hash
 }
 
-// readOutline checks every link, and that the entries are in order.
+// readOutline summarises the transcript file at path. It checks every link, and that the entries are in order.
 func readOutline(path string) (o outline, err error) {
 	o.head, err = walk(path, func(entry *assayv1.TranscriptEntry) error {
 		inOrder := o.outcome == nil && (o.start == nil) == (entry.GetStart() != nil)
@@ -70,7 +70,8 @@ func readOutline(path string) (o outline, err error) {
 			}
 		case *assayv1.TranscriptEntry_Checkpoint:
 			hash, err := blob.HashFrom(kind.Checkpoint)
-			inOrder, o.checkpoints = inOrder && err == nil, append(o.checkpoints, checkpoint{o.records, hash})
+			inOrder = inOrder && err == nil
+			o.checkpoints = append(o.checkpoints, checkpoint{records: o.records, hash: hash})
 		case *assayv1.TranscriptEntry_Outcome:
 			o.outcome = kind.Outcome
 		default:
@@ -82,20 +83,20 @@ func readOutline(path string) (o outline, err error) {
 		return nil
 	})
 	if err == nil && o.records == 0 {
-		err = fmt.Errorf("%s has no round", path)
+		err = fmt.Errorf("the transcript %s records no round", path)
 	}
 	return o, err
 }
 
-// An End is where a downloaded job stands, by its transcript.
+// An End describes how far a downloaded job has trained, according to its transcript.
 type End struct {
 	JobID      string
 	Spec       *assayv1.JobSpec
-	Checkpoint blob.Hash // the last
-	Losses     []float32 // by round
+	Checkpoint blob.Hash // the hash of the last checkpoint
+	Losses     []float32 // the training loss of each round
 }
 
-// ReadEnd reads the transcript of a downloaded job. It checks the links, and recomputes nothing.
+// ReadEnd reads the transcript of the downloaded job in dir. It checks the links, but recomputes nothing.
 func ReadEnd(dir string) (*End, error) {
 	path := filepath.Join(dir, TranscriptFile)
 	o, err := readOutline(path)
@@ -104,7 +105,7 @@ func ReadEnd(dir string) (*End, error) {
 	}
 	end := &End{JobID: o.start.GetJobId(), Spec: new(assayv1.JobSpec), Losses: o.losses}
 	if len(o.checkpoints) == 0 || proto.Unmarshal(o.start.GetSpec(), end.Spec) != nil {
-		return nil, fmt.Errorf("%s lacks a job or a checkpoint", path)
+		return nil, fmt.Errorf("the transcript %s lacks a readable job spec or a checkpoint", path)
 	}
 	end.Checkpoint = o.checkpoints[len(o.checkpoints)-1].hash
 	return end, nil

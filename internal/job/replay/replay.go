@@ -24,49 +24,52 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Config describes a replay.
+// Config says which downloaded job to replay, and which of its rounds to recompute.
 type Config struct {
-	// Dir holds a downloaded job.
+	// Dir is the folder that assay job download wrote.
 	Dir string
-	// Data returns the blobs of the dataset that has this hash.
+	// Data returns a function that fetches the manifest and shards of the dataset with the given hash.
 	Data func(blob.Hash) (dataset.Fetch, error)
-	// The rounds from First to Last are recomputed, and with the job's last round, its
-	// evaluation. Everything else is checked for all rounds.
+	// First and Last bound the rounds that are recomputed, inclusive. A range that includes the job's last round also
+	// includes the final evaluation. Links, signatures and audit draws are checked for all rounds.
 	First, Last int
 	Machine     training.Machine
 	// Progress is called after each round that is recomputed.
 	Progress func(round, rounds int, loss float64)
 }
 
-// A Report is what a replay found to be true.
+// A Report summarises what a replay has checked.
 type Report struct {
 	Start *assayv1.JobStart
-	// Outcome is nil for a job that had not ended. Its key is then still secret, and its
-	// draws are not checked.
+	// Outcome is nil for a job that had not ended when it was downloaded. The audit key of such a job is still secret,
+	// so its audit draws are not checked.
 	Outcome                   *assayv1.Outcome
-	Rounds                    int // in the transcript
-	First, Last               int // those recomputed
-	Signatures, Audits        int
-	ModelHash, TranscriptHash blob.Hash
+	Rounds                    int       // the number of training rounds in the transcript
+	First, Last               int       // the first and last rounds that were recomputed
+	Signatures, Audits        int       // the numbers of signatures and audits that were checked
+	ModelHash, TranscriptHash blob.Hash // the hash of the final weights, and the transcript's last link
 }
 
+// A replay holds the state of one call of Job.
 type replay struct {
 	Config
 	outline
 	job      *jobspec.Brief
-	receipts *receipts
-	model    blob.Hash // before the next round, as the transcript has it
+	receipts *receiptChecker
+	model    blob.Hash // the hash of the weights before the next round, according to the transcript
 
 	solo     *training.Solo
-	done     int // the records that solo has behind it
+	done     int // the number of round records that solo has recomputed, or skipped by starting from a checkpoint
 	metrics  training.Metrics
 	diverged *training.DivergedError
 }
 
-// Job replays a downloaded job. Its error names the first bad file or round.
+// Job replays a downloaded job, and checks every file against the transcript. An error names the first bad file or
+// round.
 func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	r := &replay{Config: c}
-	if r.outline, err = readOutline(r.path(TranscriptFile)); err != nil {
+	r.outline, err = readOutline(r.path(TranscriptFile))
+	if err != nil {
 		return nil, err
 	}
 	fetch, err := r.openJob()
@@ -74,8 +77,10 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 		return nil, err
 	}
 	rounds := min(r.records, r.job.Rounds)
-	if r.Last = min(r.Last, rounds-1); r.First > r.Last {
-		return nil, usererr.Errorf("there is no round to recompute in that range; the job has rounds 0 to %d", rounds-1)
+	r.Last = min(r.Last, rounds-1)
+	if r.First > r.Last {
+		return nil, usererr.Errorf("there is no round to recompute in that range; the job has rounds 0 to %d",
+			rounds-1)
 	}
 	state, err := r.restore()
 	if err != nil {
@@ -83,12 +88,30 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	}
 	r.solo = r.job.NewSolo(state, r.Machine, fetch)
 	defer r.solo.Close()
-	first, seen := r.done, 0
+	first := r.done
+	err = r.checkEntries(ctx)
+	if err == nil {
+		err = r.checkOutcome()
+	}
+	return &Report{
+		Start: r.start, Outcome: r.outcome,
+		Rounds: rounds, First: first, Last: r.Last,
+		Signatures: r.receipts.signatures, Audits: r.receipts.audits,
+		ModelHash: r.model, TranscriptHash: r.head,
+	}, err
+}
+
+// checkEntries makes the second pass over the transcript, in which it checks each round and checkpoint.
+func (r *replay) checkEntries(ctx context.Context) error {
+	seen := 0
 	head, err := walk(r.path(TranscriptFile), func(entry *assayv1.TranscriptEntry) (err error) {
 		if record := entry.GetRound(); record != nil {
-			err, seen = errors.Join(ctx.Err(), r.round(record)), seen+1
-		} else if hash := entry.GetCheckpoint(); hash != nil && seen == r.done && !bytes.Equal(hash, blob.Sum(state.Checkpoint()).Bytes()) {
-			err = errors.New("the checkpoint after it is not of the state that it leads to")
+			seen++
+			err = errors.Join(ctx.Err(), r.round(record))
+		} else if hash := entry.GetCheckpoint(); hash != nil && seen == r.done {
+			if !bytes.Equal(hash, blob.Sum(r.solo.State.Checkpoint()).Bytes()) {
+				err = errors.New("the checkpoint after this round does not hold the recomputed training state")
+			}
 		}
 		if err != nil && seen > r.job.Rounds {
 			return fmt.Errorf("the evaluation: %w", err)
@@ -98,17 +121,15 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 		return nil
 	})
 	if err == nil && head != r.head {
-		err = fmt.Errorf("%s changed while it was being read", r.path(TranscriptFile))
+		return fmt.Errorf("%s changed while it was being read", r.path(TranscriptFile))
 	}
-	if err == nil {
-		err = r.checkOutcome()
-	}
-	return &Report{r.start, r.outcome, rounds, first, r.Last, r.receipts.signatures, r.receipts.audits, r.model, r.head}, err
+	return err
 }
 
 func (r *replay) path(name string) string { return filepath.Join(r.Dir, name) }
 
-// openJob checks the job file, the data and the model against the transcript.
+// openJob checks the downloaded job file, data and model against the transcript, and sets r.job and r.receipts. It
+// returns the function that fetches the dataset's shards.
 func (r *replay) openJob() (dataset.Fetch, error) {
 	file, err := jobfile.Read(r.path(SpecFile))
 	if err != nil {
@@ -126,12 +147,13 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), func(hash blob.Hash) ([]byte, error) {
+	r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), func(hash blob.Hash) ([]byte, error) {
 		if slices.Contains(jobinfo.ModelFiles(&spec), hash) {
 			return Blobs(r.path(SourceDir))(hash)
 		}
 		return fetch(hash)
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
 	if err := r.job.Data.Check(fetch); err != nil {
@@ -140,12 +162,14 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	if err := r.checkModel(); err != nil {
 		return nil, err
 	}
-	if r.receipts, err = newReceipts(r.job, &spec, r.outline); err != nil {
+	r.receipts, err = newReceiptChecker(r.job, &spec, r.outline)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.path(TranscriptFile), err)
 	}
 	return fetch, nil
 }
 
+// checkModel checks that the downloaded model files hold the weights that the transcript ends with.
 func (r *replay) checkModel() error {
 	file, err := os.ReadFile(r.path(ModelFile))
 	if err != nil {
@@ -158,7 +182,8 @@ func (r *replay) checkModel() error {
 	if !ok || !bytes.Equal(training.Hash(weights).Bytes(), r.modelHash) {
 		return wrong(ModelFile)
 	}
-	if file, err = os.ReadFile(r.path(ONNXFile)); errors.Is(err, fs.ErrNotExist) {
+	file, err = os.ReadFile(r.path(ONNXFile))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err == nil && !r.job.Model.IsONNX(file, weights) {
 		return wrong(ONNXFile)
@@ -166,7 +191,8 @@ func (r *replay) checkModel() error {
 	return err
 }
 
-// restore checks every checkpoint that is there, and loads the last before the range.
+// restore returns the training state from which recomputing starts: the last downloaded checkpoint at or before round
+// r.First, or else the initial state. It also checks the hash of every downloaded checkpoint.
 func (r *replay) restore() (*training.State, error) {
 	state := r.job.Initial()
 	r.model = training.Hash(state.Weights)
@@ -178,8 +204,10 @@ func (r *replay) restore() (*training.State, error) {
 			return nil, err
 		}
 		if c.records <= r.First {
-			if state, err = r.job.Restore(data); err != nil || state.Round != c.records {
-				return nil, errors.Join(fmt.Errorf("%s is no checkpoint of round %d", filepath.Join(r.path(CheckpointDir), c.hash.String()), c.records), err)
+			state, err = r.job.Restore(data)
+			if err != nil || state.Round != c.records {
+				path := filepath.Join(r.path(CheckpointDir), c.hash.String())
+				return nil, errors.Join(fmt.Errorf("%s is not a checkpoint of round %d", path, c.records), err)
 			}
 			r.done = c.records
 		}
@@ -187,11 +215,13 @@ func (r *replay) restore() (*training.State, error) {
 	return state, nil
 }
 
+// round checks the receipts of one round, and recomputes the round if it is in the chosen range.
 func (r *replay) round(record *assayv1.RoundRecord) (err error) {
 	round := int(record.GetRound())
 	tasks := r.job.Round(round, int(record.GetExponent()))
 	if round >= r.job.Rounds {
-		if tasks = r.job.Evaluation(); round > r.job.Rounds || !bytes.Equal(record.GetModelHash(), r.model[:]) {
+		tasks = r.job.Evaluation()
+		if round > r.job.Rounds || !bytes.Equal(record.GetModelHash(), r.model[:]) {
 			return errors.New("the model changes after the job's last round")
 		}
 	}
@@ -209,15 +239,16 @@ func (r *replay) round(record *assayv1.RoundRecord) (err error) {
 	return err
 }
 
+// recompute trains one round, or runs the final evaluation, and compares the results with the round's record.
 func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 	state := r.solo.State
 	if state.Err() != nil || training.Hash(state.Weights) != r.model || state.Exponent != int(record.GetExponent()) {
-		return errors.New("it does not follow from the state before it")
+		return errors.New("the round's record does not follow from the training state before that round")
 	}
 	r.solo.Inspect = func(_ []training.Task, updates []training.Update) error {
 		for i, update := range updates {
 			receipt := record.GetTasks()[i].GetReceipt()
-			if what := falsehood(r.job.Job, receipt, update, training.Hash(update)); what != "" {
+			if what := wrongPart(r.job.Job, receipt, update, training.Hash(update)); what != "" {
 				accusation := fmt.Errorf("task %d: worker %s signed a wrong %s", i, signer(receipt), what)
 				return cmp.Or(corrected(r.job), accusation)
 			}
@@ -235,15 +266,16 @@ func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
 	case err != nil && !errors.As(err, &r.diverged):
 		return err
 	case !bytes.Equal(record.GetModelHash(), training.Hash(state.Weights).Bytes()):
-		return errors.New("its updates do not give the model that is recorded")
+		return errors.New("the recomputed updates do not give the model that is recorded")
 	case record.GetLoss() != state.Loss:
-		return fmt.Errorf("its loss is %g, and %g is recorded", state.Loss, record.GetLoss())
+		return fmt.Errorf("the recomputed loss is %g, and %g is recorded", state.Loss, record.GetLoss())
 	case !slices.EqualFunc(kept, record.GetKept(), func(a int, b uint32) bool { return a == int(b) }):
-		return fmt.Errorf("the rule keeps the slots %v, and %v are recorded", kept, record.GetKept())
+		return fmt.Errorf("the aggregation rule keeps the slots %v, and %v are recorded", kept, record.GetKept())
 	}
 	return nil
 }
 
+// checkOutcome checks that the outcome at the end of the transcript is the one that the rounds lead to.
 func (r *replay) checkOutcome() error {
 	o, whole := r.outcome, r.done == r.records
 	earned := quality.Succeeded(r.job.Job, r.metrics)

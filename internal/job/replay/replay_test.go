@@ -58,7 +58,7 @@ func readEntries(t *testing.T) (all entries) {
 	return all
 }
 
-// write links the entries anew, as a coordinator that lies would.
+// write stores the entries as a transcript with valid links, as a dishonest coordinator would.
 func (all entries) write(t *testing.T, dir string) {
 	piece := transcript.After(nil)
 	for _, e := range all {
@@ -119,7 +119,8 @@ func TestAChangedByteOfTheTranscriptNamesItsRound(t *testing.T) {
 func TestAChangedByteOfAnyOtherFileNamesIt(t *testing.T) {
 	dir := copyOf(t, "job")
 	blobs, err := filepath.Glob(filepath.Join(dir, "*", "*"))
-	if jobtest.Check(t, err); len(blobs) != 5 {
+	jobtest.Check(t, err)
+	if len(blobs) != 5 {
 		t.Fatalf("found %v", blobs)
 	}
 	for _, path := range append(blobs, filepath.Join(dir, ModelFile), filepath.Join(dir, ONNXFile)) {
@@ -148,18 +149,27 @@ func TestAWellLinkedLieIsFound(t *testing.T) {
 	unaudit := func(r *assayv1.TaskRecord) { r.AuditCause, r.Confirmations, r.Refereed = none, nil, false }
 	outcome := func(all entries) *assayv1.Outcome { return all[len(all)-1].GetOutcome() }
 	for says, lie := range map[string]func(all entries){
-		"round 5: task 1: the signature": func(all entries) { all[6].GetRound().GetTasks()[1].GetReceipt().Signature[0]++ },
-		"round 0: task 0: the signature": func(all entries) { all[0].GetStart().ClusterId += "x" },
-		"round 5: it has 2 tasks":        func(all entries) { all[6].GetRound().Tasks = nil },
-		"round 5: its loss":              func(all entries) { all[6].GetRound().Loss++ },
-		"round 5: the rule keeps":        func(all entries) { all[6].GetRound().Kept = []uint32{0} },
-		"round 5: its updates do not":    func(all entries) { all[6].GetRound().ModelHash[0]++ },
-		"at round 5: an entry":           func(all entries) { all[6], all[7] = all[7], all[6] },
-		"round 99: the checkpoint":       func(all entries) { all[101].GetCheckpoint()[0]++ },
-		"gives another draw":             func(all entries) { unaudit(task(all, 30, drawn)) },
-		"had to be at least":             func(all entries) { r := task(all, 30, drawn); unaudit(r); r.AuditRate = 0 },
-		"lacks a cause, or a result":     func(all entries) { task(all, 30, none).AuditCause = drawn },
-		"confirms nothing":               func(all entries) { r := task(all, 30, drawn); r.Confirmations[0] = r.GetReceipt() },
+		"round 5: task 1: the signature": func(all entries) {
+			all[6].GetRound().GetTasks()[1].GetReceipt().Signature[0]++
+		},
+		"round 0: task 0: the signature":         func(all entries) { all[0].GetStart().ClusterId += "x" },
+		"round 5: the round has 2 tasks":         func(all entries) { all[6].GetRound().Tasks = nil },
+		"round 5: the recomputed loss":           func(all entries) { all[6].GetRound().Loss++ },
+		"round 5: the aggregation rule keeps":    func(all entries) { all[6].GetRound().Kept = []uint32{0} },
+		"round 5: the recomputed updates do not": func(all entries) { all[6].GetRound().ModelHash[0]++ },
+		"at round 5: an entry":                   func(all entries) { all[6], all[7] = all[7], all[6] },
+		"round 99: the checkpoint":               func(all entries) { all[101].GetCheckpoint()[0]++ },
+		"gives another draw":                     func(all entries) { unaudit(task(all, 30, drawn)) },
+		"had to be at least": func(all entries) {
+			r := task(all, 30, drawn)
+			unaudit(r)
+			r.AuditRate = 0
+		},
+		"lacks a cause, or a result": func(all entries) { task(all, 30, none).AuditCause = drawn },
+		"confirms nothing": func(all entries) {
+			r := task(all, 30, drawn)
+			r.Confirmations[0] = r.GetReceipt()
+		},
 		"round 109: task 0: the last task": func(all entries) {
 			for _, r := range all[111].GetRound().GetTasks() {
 				r.Refereed = false
@@ -186,12 +196,15 @@ func TestACheatThatNoAuditCaughtIsNamed(t *testing.T) {
 	for all[1+round].GetRound().GetTasks()[0].GetAuditCause() != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED {
 		round++
 	}
-	id, wrong := training.Task{Round: round}.ID(job.Key, blob.Hash(all[round].GetRound().GetModelHash())), blob.Hash{1}
+	id := training.Task{Round: round}.ID(job.Key, blob.Hash(all[round].GetRound().GetModelHash()))
+	wrong := blob.Hash{1}
 	all[1+round].GetRound().GetTasks()[0].Receipt = &assayv1.Receipt{
-		PublicKey: key.Public(), UpdateHash: wrong[:], Signature: key.Sign(identity.Receipt(start.GetClusterId(), id, wrong)),
+		PublicKey: key.Public(), UpdateHash: wrong[:],
+		Signature: key.Sign(identity.Receipt(start.GetClusterId(), id, wrong)),
 	}
 	all.write(t, dir)
-	wantFailure(t, "a cheat", dir, fmt.Sprintf("round %d: task 0: worker %s signed a wrong update", round, key.Public().ID()))
+	wantFailure(t, "a cheat", dir,
+		fmt.Sprintf("round %d: task 0: worker %s signed a wrong update", round, key.Public().ID()))
 }
 
 func TestEvidence(t *testing.T) {

@@ -1,10 +1,10 @@
-// Package transcript writes and reads a job's hash chain. It knows how entries are
-// framed and linked, and nothing of whether they are true: package replay does.
+// Package transcript writes and reads a job's transcript, which is a hash chain of its rounds. The package knows how
+// entries are framed and linked. Package replay checks whether the entries are true.
 //
-// A transcript is the magic, and then for each entry its length as four little-endian
-// bytes, the entry as protobuf, and its link: the BLAKE3 of the link before it, the
-// length and the entry. The link before the first is the magic's hash. So the last link
-// covers the whole, and damage shows at the very entry that has it.
+// A transcript starts with the magic string. Each entry then has three parts: its length as four little-endian bytes,
+// the entry as protobuf, and its link. A link is the BLAKE3 hash of the previous link, the length and the entry. The
+// first entry follows the hash of the magic string. So the last link covers the whole transcript, and damage is found
+// at the entry that has it.
 package transcript
 
 import (
@@ -21,43 +21,46 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// magic ends with the number of the format.
+// magic is the string that every transcript starts with. Its last character is the version of the format.
 const magic = "assaytr1"
 
+// lengthBytes is the size of the length that precedes each entry.
 const lengthBytes = 4
 
-// A Piece is a stretch of a transcript. Pieces laid end to end are the file.
+// A Piece is a run of consecutive transcript entries, in their stored form. Concatenating all of a job's pieces gives
+// the transcript file.
 type Piece struct {
 	Bytes []byte
-	Head  blob.Hash // its last link
+	Head  blob.Hash // the link of the piece's last entry
 }
 
-// After returns an empty piece that follows this link, or with none, the first piece.
+// After returns a piece without entries that continues from the link head. If head is empty, After returns the first
+// piece of a new transcript.
 func After(head []byte) *Piece {
 	if len(head) == 0 {
-		return &Piece{[]byte(magic), blob.Sum([]byte(magic))}
+		return &Piece{Bytes: []byte(magic), Head: blob.Sum([]byte(magic))}
 	}
 	return &Piece{Head: blob.Hash(head)}
 }
 
-// Add appends an entry.
+// Add appends an entry to the piece, and advances the piece's Head.
 func (p *Piece) Add(entry *assayv1.TranscriptEntry) {
 	body, err := proto.Marshal(entry)
 	if err != nil {
-		panic(err) // it fails only on text that is not UTF-8, and an entry's is Assay's own
+		panic(err) // Marshal fails only on invalid UTF-8, and Assay itself writes the text in an entry.
 	}
 	frame := append(binary.LittleEndian.AppendUint32(nil, uint32(len(body))), body...)
 	p.Head = blob.Sum(slices.Concat(p.Head[:], frame))
 	p.Bytes = append(append(p.Bytes, frame...), p.Head[:]...)
 }
 
-// What can be wrong with a transcript's bytes.
+// These are the errors that a Reader returns for bytes that are not a sound transcript.
 var (
-	ErrFormat  = errors.New("it is no transcript, or one from a later version of Assay")
-	ErrDamaged = errors.New("the entry is damaged or cut off")
+	errFormat  = errors.New("the file is not a transcript, or is one from a later version of Assay")
+	errDamaged = errors.New("a transcript entry is damaged or cut off")
 )
 
-// A Reader reads entries that may have come from anyone.
+// A Reader reads the entries of an untrusted transcript, and checks the link of each.
 type Reader struct {
 	// Head is the link of the last entry read.
 	Head blob.Hash
@@ -66,47 +69,50 @@ type Reader struct {
 	started bool
 }
 
-// NewReader returns a reader at the start of a transcript.
+// NewReader returns a Reader for a whole transcript, from its magic string on.
 func NewReader(r io.Reader) *Reader { return &Reader{Head: After(nil).Head, in: bufio.NewReader(r)} }
 
-// Next returns the next entry, or io.EOF after the last.
+// Next returns the transcript's next entry, or io.EOF after the last entry.
 func (r *Reader) Next() (*assayv1.TranscriptEntry, error) {
 	if !r.started {
 		if start, _ := r.in.Peek(len(magic)); string(start) != magic {
-			return nil, ErrFormat
+			return nil, errFormat
 		}
-		_, _ = r.in.Discard(len(magic)) // they are in the buffer
+		_, _ = r.in.Discard(len(magic)) // Discard cannot fail after Peek.
 		r.started = true
 	}
 	length, err := r.in.Peek(lengthBytes)
 	if len(length) == 0 {
 		return nil, err
 	}
-	// The buffer grows with what is there, and not with what a damaged length claims.
+	// The buffer grows as bytes arrive, so that a damaged length cannot cause a huge allocation.
 	linked, size := bytes.NewBuffer(r.Head.Bytes()), len(r.Head)
 	if err == nil {
 		_, err = io.CopyN(linked, r.in, int64(binary.LittleEndian.Uint32(length))+int64(lengthBytes+size))
 	}
 	if errors.Is(err, io.EOF) {
-		return nil, ErrDamaged
+		return nil, errDamaged
 	} else if err != nil {
 		return nil, err
 	}
 	covered, entry := linked.Bytes()[:linked.Len()-size], new(assayv1.TranscriptEntry)
-	if r.Head = blob.Hash(linked.Bytes()[len(covered):]); blob.Sum(covered) != r.Head || proto.Unmarshal(covered[size+lengthBytes:], entry) != nil {
-		return nil, ErrDamaged
+	r.Head = blob.Hash(linked.Bytes()[len(covered):])
+	if blob.Sum(covered) != r.Head || proto.Unmarshal(covered[size+lengthBytes:], entry) != nil {
+		return nil, errDamaged
 	}
 	return entry, nil
 }
 
-// ReaderAfter returns a reader of the piece that follows this link, or with none, of the first piece.
+// ReaderAfter returns a Reader for the bytes of one Piece, which continues from the link head. head is empty for the
+// first piece of a transcript.
 func ReaderAfter(head, piece []byte) *Reader {
 	r := NewReader(bytes.NewReader(piece))
 	r.Head, r.started = After(head).Head, len(head) > 0
 	return r
 }
 
-// Rounds shows visit all the rounds that are left, and any evaluation.
+// Rounds reads to the end of the transcript, and calls visit with each round's record. The final evaluation is recorded
+// as a round, and so is visited too.
 func (r *Reader) Rounds(visit func(*assayv1.RoundRecord)) error {
 	for {
 		entry, err := r.Next()

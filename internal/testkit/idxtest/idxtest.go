@@ -1,4 +1,4 @@
-// Package idxtest writes small IDX datasets, for tests only.
+// Package idxtest writes small datasets for tests, most of them in the IDX format that MNIST uses.
 package idxtest
 
 import (
@@ -8,13 +8,13 @@ import (
 	"testing"
 )
 
-// Encode returns an IDX file with these dimensions and values.
+// Encode returns the bytes of an IDX file with the given values and dimensions.
 func Encode[T byte | float32](values []T, dims ...uint32) []byte {
 	header := []byte{0, 0, 0x08, byte(len(dims))}
 	if _, isFloat := any(values).([]float32); isFloat {
 		header[2] = 0x0d
 	}
-	file, _ := binary.Append(header, binary.BigEndian, dims) // fails only for types of no fixed size
+	file, _ := binary.Append(header, binary.BigEndian, dims) // Append fails only for types without a fixed size.
 	file, _ = binary.Append(file, binary.BigEndian, values)
 	return file
 }
@@ -35,7 +35,7 @@ func Folder(t testing.TB, files map[string][]byte) string {
 	return dir
 }
 
-// Line returns a folder of points on y = 2x + 1, with x from -1 to 1.
+// Line writes an IDX dataset of points on the line y = 2x + 1, with x from -1 to 1, and returns its folder.
 func Line(t testing.TB, trainRows, testRows int) string {
 	t.Helper()
 	files := map[string][]byte{}
@@ -50,7 +50,7 @@ func Line(t testing.TB, trainRows, testRows int) string {
 	return Folder(t, files)
 }
 
-// Noise returns a folder of arbitrary images, width pixels each, in three classes.
+// Noise writes an IDX dataset of arbitrary images in three classes, each of width pixels, and returns its folder.
 func Noise(t testing.TB, trainRows, testRows, width int) string {
 	t.Helper()
 	files := map[string][]byte{}
@@ -60,7 +60,8 @@ func Noise(t testing.TB, trainRows, testRows, width int) string {
 			pixels[i] = byte(uint32(i+rows) * 2654435761 >> 24)
 			labels[i/width] = byte(i / width % 3)
 		}
-		files[split+"-images"], files[split+"-labels"] = Encode(pixels, uint32(rows), uint32(width)), Encode(labels, uint32(rows))
+		files[split+"-images"] = Encode(pixels, uint32(rows), uint32(width))
+		files[split+"-labels"] = Encode(labels, uint32(rows))
 	}
 	return Folder(t, files)
 }

@@ -1,5 +1,5 @@
-// Package jobtest makes jobs from the text of a job file, and trains them in this
-// process to give the result that a cluster must reach. It is for tests only.
+// Package jobtest holds the helpers that tests share. It builds jobs from the text of a job file, and trains them in
+// the test's own process to get the result that a cluster must also reach.
 package jobtest
 
 import (
@@ -23,7 +23,7 @@ import (
 // Long reports whether tests are to run at full size, as under make test-long.
 func Long() bool { return os.Getenv("ASSAY_TEST_LONG") != "" }
 
-// Size returns long if tests run at full size, and otherwise short.
+// Size chooses the size of a test: long under make test-long, and short otherwise.
 func Size[T any](short, long T) T {
 	if Long() {
 		return long
@@ -31,7 +31,7 @@ func Size[T any](short, long T) T {
 	return short
 }
 
-// OnlyLong skips a test that has no short form.
+// OnlyLong skips the calling test unless the tests run at full size, as under make test-long.
 func OnlyLong(t *testing.T) {
 	t.Helper()
 	if !Long() {
@@ -39,7 +39,8 @@ func OnlyLong(t *testing.T) {
 	}
 }
 
-// Lacking skips a test for want of something, unless everything must be there.
+// Lacking skips a test because the named program is not installed. In CI and under make test-long, where every program
+// must be present, Lacking fails the test instead.
 func Lacking(t testing.TB, what string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" || Long() {
@@ -48,7 +49,7 @@ func Lacking(t testing.TB, what string) {
 	t.Skipf("%s is not installed", what)
 }
 
-// Check ends the test on an error.
+// Check fails the test immediately if err is not nil.
 func Check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -56,7 +57,8 @@ func Check(t testing.TB, err error) {
 	}
 }
 
-// Eventually waits until done reports true. It gives up only on what must be a hang.
+// Eventually polls until done reports true. It fails the test only after a time so long that the wait must be a hang.
+// what names the awaited event in that failure.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), Size(2*time.Minute, 20*time.Minute))
@@ -68,7 +70,7 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-// File writes a job file, and returns its path.
+// File writes text to a temporary file named job.yaml, and returns its path.
 func File(t testing.TB, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "job.yaml")
@@ -76,14 +78,14 @@ func File(t testing.TB, text string) string {
 	return path
 }
 
-// A Job is a resolved job with its data.
+// A Job is a resolved job, together with its spec and a function that fetches its shards and model files.
 type Job struct {
 	*training.Job
 	Spec  *assayv1.JobSpec
 	Fetch dataset.Fetch
 }
 
-// Load reads a job, and its data.
+// Load resolves the job in the given job file text, and reads its data into memory. Any error fails the test.
 func Load(t testing.TB, text string) *Job {
 	t.Helper()
 	j, err := Try(t, text)
@@ -91,17 +93,25 @@ func Load(t testing.TB, text string) *Job {
 	return j
 }
 
-// Try is Load for a job that may be refused.
+// Try is like Load, but returns the error if the job is refused.
 func Try(t testing.TB, text string) (*Job, error) {
 	t.Helper()
 	file, err := jobfile.Read(File(t, text))
 	if err != nil {
 		return nil, err
 	}
-	data, err := ingest.InMemory(t.Context(), ingest.Config{Spec: file.Spec.GetDataset(), Context: int(file.Spec.GetModel().GetGpt().GetContext())})
+	data, err := ingest.InMemory(t.Context(), ingest.Config{
+		Spec:    file.Spec.GetDataset(),
+		Context: int(file.Spec.GetModel().GetGpt().GetContext()),
+	})
 	Check(t, err)
 	files := map[blob.Hash][]byte{}
-	if err := file.PutModel(func(file []byte) (blob.Hash, error) { files[blob.Sum(file)] = file; return blob.Sum(file), nil }); err != nil {
+	put := func(content []byte) (blob.Hash, error) {
+		hash := blob.Sum(content)
+		files[hash] = content
+		return hash, nil
+	}
+	if err := file.PutModel(put); err != nil {
 		return nil, err
 	}
 	j := &Job{Fetch: func(hash blob.Hash) ([]byte, error) {
@@ -114,7 +124,7 @@ func Try(t testing.TB, text string) (*Job, error) {
 	return j, err
 }
 
-// Cost returns the operations of computing each of the job's tasks once.
+// Cost returns the number of arithmetic operations needed to compute each of the job's tasks once.
 func (j *Job) Cost() (total uint64) {
 	tasks := j.Evaluation()
 	for round := range j.Rounds {
@@ -126,7 +136,7 @@ func (j *Job) Cost() (total uint64) {
 	return total
 }
 
-// Engine returns the fastest engine, on one thread.
+// Engine returns a single-threaded kernel engine with the fastest kernels that this CPU supports.
 func Engine(t testing.TB) *kernel.Engine {
 	t.Helper()
 	e, err := kernel.Detect(1)
@@ -134,22 +144,23 @@ func Engine(t testing.TB) *kernel.Engine {
 	return e
 }
 
-// CPU returns the machine of Engine.
+// CPU returns a training machine that computes on this CPU, with one thread.
 func CPU(t testing.TB) training.Machine { return training.CPU(Engine(t)) }
 
-// A Result is what training came to.
+// A Result holds the final state and metrics of a job that was trained in the test's process.
 type Result struct {
 	*training.State
 	training.Metrics
+	// Hash is the hash of the final weights.
 	Hash string
-	// Diverged is why the job failed, if it did.
+	// Diverged is the error that stopped training, or nil if the job succeeded.
 	Diverged error
 }
 
-// Train runs the whole job.
+// Train trains the job from its initial weights to its end, on the CPU.
 func (j *Job) Train(t testing.TB) Result { return j.Finish(j.Initial(), CPU(t)) }
 
-// Finish runs the job from s to its end.
+// Finish trains the job on machine m from the state s to its end, and then evaluates the model.
 func (j *Job) Finish(s *training.State, m training.Machine) Result {
 	solo, r := j.NewSolo(s, m, j.Fetch), Result{State: s}
 	defer solo.Close()

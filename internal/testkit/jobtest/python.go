@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// ONNXPython returns a Python that has the onnx and onnxruntime packages: $PYTHON, the one that .ci/run installs,
-// or python3.
+// ONNXPython returns a Python interpreter that has the onnx and onnxruntime packages. It tries $PYTHON, the interpreter
+// that .ci/run installs, and python3. If none has them, ONNXPython calls Lacking.
 func ONNXPython(t testing.TB) string {
 	t.Helper()
 	_, source, _, _ := runtime.Caller(0)

@@ -1,5 +1,5 @@
-// Package monerotest gives tests a real regtest chain, the payee's view of it, and a way to break
-// the calls to it. It is for tests only.
+// Package monerotest gives tests a real Monero chain in regtest mode, wallets on that chain, and a proxy that can drop
+// RPC calls.
 package monerotest
 
 import (
@@ -20,26 +20,30 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
+// shared holds the one regtest chain that all tests in a process use.
 var shared struct {
-	sync.Once
+	once  sync.Once
 	dir   string
 	chain *regtest.Chain
 	err   error
 }
 
 func startShared() {
-	if shared.dir, shared.err = os.MkdirTemp("", "assay-regtest-*"); shared.err == nil {
+	shared.dir, shared.err = os.MkdirTemp("", "assay-regtest-*")
+	if shared.err == nil {
 		shared.chain, shared.err = regtest.Start(context.Background(), shared.dir)
 	}
 }
 
-// A Chain is the one that a package's tests share, one at a time. A failure ends the test.
+// A Chain is one test's handle on the regtest chain that the package's tests share, one test at a time. An error in any
+// of its methods fails the test.
 type Chain struct {
 	*regtest.Chain
 	t *testing.T
 }
 
-// Start returns the chain, or skips the test. Have TestMain call Stop.
+// Start returns the shared regtest chain, and starts it on the first call. Without Monero's programs, or under -short,
+// Start skips the test. The package's TestMain must call Stop.
 func Start(t *testing.T) Chain {
 	t.Helper()
 	if testing.Short() {
@@ -47,12 +51,12 @@ func Start(t *testing.T) Chain {
 	} else if regtest.Installed() != nil {
 		jobtest.Lacking(t, "monerod, with monero-wallet-rpc,")
 	}
-	shared.Do(startShared)
+	shared.once.Do(startShared)
 	jobtest.Check(t, shared.err)
 	return Chain{shared.chain, t}
 }
 
-// Stop ends the chain, if one was started.
+// Stop shuts down the shared regtest chain, if a test started it, and deletes its files.
 func Stop() {
 	if shared.chain != nil {
 		shared.chain.Stop()
@@ -60,7 +64,7 @@ func Stop() {
 	}
 }
 
-// Blocks mines so many, of which the first takes in all that has been sent.
+// Blocks mines n blocks. The first block includes every transaction that has been sent so far.
 func (c Chain) Blocks(n int) {
 	c.t.Helper()
 	// The daemon mines no transaction before it has relayed it, which it does after answering the sender.
@@ -76,20 +80,22 @@ func (c Chain) Blocks(n int) {
 	jobtest.Check(c.t, c.Mine(c.t.Context(), n))
 }
 
-// Reorganize drops the last blocks, and all that was in them or in the pool.
+// Reorganize drops the given number of blocks from the end of the chain. The transactions in those blocks and in the
+// pool are dropped too.
 func (c Chain) Reorganize(blocks int) {
 	c.t.Helper()
 	jobtest.Check(c.t, c.Daemon.Post(c.t.Context(), "pop_blocks", monero.Params{"nblocks": blocks}, new(any)))
 	jobtest.Check(c.t, c.Daemon.Call(c.t.Context(), "flush_txpool", nil, nil))
 }
 
-// catchUp tries again, since a wallet fails once when its daemon has been restarted.
+// catchUp refreshes a wallet from the chain. It retries, because a wallet's first refresh fails after its daemon has
+// been restarted.
 func catchUp(t *testing.T, w *regtest.Wallet) {
 	t.Helper()
 	jobtest.Eventually(t, "a wallet's refresh", func() bool { _, err := w.Refresh(t.Context()); return err == nil })
 }
 
-// Send pays from the miner's wallet.
+// Send pays the destinations from the miner's wallet, in one transaction.
 func (c Chain) Send(to ...monero.Destination) {
 	c.t.Helper()
 	catchUp(c.t, c.Miner)
@@ -97,13 +103,13 @@ func (c Chain) Send(to ...monero.Destination) {
 	jobtest.Check(c.t, err)
 }
 
-// A Wallet lasts as long as its test.
+// A Wallet is a Monero wallet on the regtest chain. Its process is killed when the test ends.
 type Wallet struct {
 	*regtest.Wallet
 	t *testing.T
 }
 
-// Wallets makes so many, each from the seed unless that is empty.
+// Wallets creates n wallets. Each is restored from the mnemonic seed, or gets new keys if seed is empty.
 func (c Chain) Wallets(n int, seed string) []Wallet {
 	c.t.Helper()
 	wallets, errs := make([]Wallet, n), make([]error, n)
@@ -111,7 +117,8 @@ func (c Chain) Wallets(n int, seed string) []Wallet {
 	for i := range wallets {
 		making.Go(func() {
 			wallets[i].t = c.t
-			if wallets[i].Wallet, errs[i] = c.NewWallet(c.t.Context(), rand.Text(), seed); wallets[i].Wallet != nil {
+			wallets[i].Wallet, errs[i] = c.NewWallet(c.t.Context(), rand.Text(), seed)
+			if wallets[i].Wallet != nil {
 				c.t.Cleanup(wallets[i].Kill)
 			}
 		})
@@ -121,7 +128,7 @@ func (c Chain) Wallets(n int, seed string) []Wallet {
 	return wallets
 }
 
-// Words returns the wallet's seed.
+// Words returns the wallet's mnemonic seed.
 func (w Wallet) Words() string {
 	w.t.Helper()
 	seed, err := w.Seed(w.t.Context())
@@ -129,7 +136,7 @@ func (w Wallet) Words() string {
 	return seed
 }
 
-// At returns the address with this index.
+// At returns the wallet's subaddress with the given index.
 func (w Wallet) At(index int) string {
 	w.t.Helper()
 	address, err := w.Address(w.t.Context(), uint32(index))
@@ -137,7 +144,8 @@ func (w Wallet) At(index int) string {
 	return address
 }
 
-// Received returns what each transaction, in a block or in the pool, has sent to each address.
+// Received returns, for each of the wallet's addresses, the amount of every transfer to it. Transfers that are still in
+// the pool are included.
 func (w Wallet) Received() map[string][]uint64 {
 	w.t.Helper()
 	catchUp(w.t, w.Wallet)
@@ -151,16 +159,19 @@ func (w Wallet) Received() map[string][]uint64 {
 	return received
 }
 
-// Proved returns what a proof of payment shows. The wallet need not be the payee's.
+// Proved returns the amount that a transaction paid to an address, as proved by the transaction's key. The wallet need
+// not own the address.
 func (w Wallet) Proved(txid, key, address string) uint64 {
 	w.t.Helper()
 	var r struct{ Received uint64 }
-	jobtest.Check(w.t, w.Call(w.t.Context(), "check_tx_key", monero.Params{"txid": txid, "tx_key": key, "address": address}, &r))
+	params := monero.Params{"txid": txid, "tx_key": key, "address": address}
+	jobtest.Check(w.t, w.Call(w.t.Context(), "check_tx_key", params, &r))
 	return r.Received
 }
 
-// Proxy returns the address of a server that passes calls on, and needs no login. It asks lose
-// before each call goes on, and again when it has been answered. If that reports true, it hangs up.
+// Proxy starts a server that needs no login and forwards RPC calls to a Monero endpoint, and returns the server's URL.
+// The server calls lose before it forwards a call, and again once the call has been answered. If lose reports true, the
+// server drops the connection.
 func Proxy(t *testing.T, to *monero.Endpoint, lose func(call string, answered bool) bool) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var (
@@ -171,10 +182,15 @@ func Proxy(t *testing.T, to *monero.Endpoint, lose func(call string, answered bo
 		body.UseNumber()
 		err := body.Decode(&params)
 		method, _ := params["method"].(string)
-		if call := cmp.Or(method, path); err != nil || lose(call, false) || to.Post(context.WithoutCancel(r.Context()), path, params, &reply) != nil || lose(call, true) {
+		call := cmp.Or(method, path)
+		if err != nil || lose(call, false) {
 			panic(http.ErrAbortHandler)
 		}
-		_, _ = w.Write(reply) // the caller may be dead
+		err = to.Post(context.WithoutCancel(r.Context()), path, params, &reply)
+		if err != nil || lose(call, true) {
+			panic(http.ErrAbortHandler)
+		}
+		_, _ = w.Write(reply) // The test may have killed the caller.
 	}))
 	t.Cleanup(server.Close)
 	return server.URL

@@ -1,8 +1,9 @@
-// Package shaper is a TCP proxy on loopback that counts bytes, and holds them to a rate and a delay, or cuts them off. It is for
-// tests and benchmarks only.
+// Package shaper is a TCP proxy that imitates a slow network link on loopback. It counts the bytes that pass, limits
+// their rate, delays them, and can cut them off. The package is for tests and benchmarks only.
 package shaper
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"sync"
@@ -12,19 +13,22 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// A Shape is what a link does to each direction. The zero one does nothing.
+// A Shape describes how a simulated link treats the traffic in each direction. The zero Shape passes traffic through
+// unchanged.
 type Shape struct {
-	BitsPerSecond float64
-	Delay         time.Duration
-	// Shared makes all connections one link, as at a server. Otherwise each is a link of its own.
+	BitsPerSecond float64       // the bandwidth, or 0 for no limit
+	Delay         time.Duration // the one-way latency
+	// Shared makes all connections share the bandwidth, as they do at a server. Otherwise each connection gets the full
+	// bandwidth.
 	Shared bool
-	// CutUp and CutDown let nothing through to the address, or from it. What was sent arrives once they are unset, as with TCP.
+	// CutUp stops the traffic to the target address, and CutDown stops the traffic from it. As with TCP, the bytes that
+	// were held back arrive once the cut ends.
 	CutUp, CutDown bool
 }
 
-// A Wire carries connections to one address.
+// A Wire is a running proxy that forwards connections to one target address over a simulated link.
 type Wire struct {
-	// Up counts the bytes that went to the address, and Down those that came from it.
+	// Up counts the bytes that were sent to the target address, and Down counts the bytes that came from it.
 	Up, Down atomic.Int64
 
 	shape    atomic.Pointer[Shape]
@@ -34,26 +38,26 @@ type Wire struct {
 	parts    sync.WaitGroup
 }
 
-// A queue is one direction of a link.
+// A queue tracks how long one direction of a simulated link stays busy.
 type queue struct {
 	mu   sync.Mutex
-	free time.Time // when all that it was given has left
+	free time.Time // the time at which the last queued byte will have been sent
 }
 
-// take returns when so many bytes will have left.
-func (q *queue) take(bytes int, bitsPerSecond float64) time.Time {
+// take queues size bytes on the link, and returns the time at which the last of them will have been sent.
+func (q *queue) take(size int, bitsPerSecond float64) time.Time {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if now := time.Now(); q.free.Before(now) {
 		q.free = now
 	}
 	if bitsPerSecond > 0 {
-		q.free = q.free.Add(time.Duration(8 * float64(bytes) / bitsPerSecond * float64(time.Second)))
+		q.free = q.free.Add(time.Duration(8 * float64(size) / bitsPerSecond * float64(time.Second)))
 	}
 	return q.free
 }
 
-// Open listens at from. Close the result.
+// Open starts a proxy that listens at the address from, and forwards to the address to. The caller must close the Wire.
 func Open(from, to string) (*Wire, error) {
 	listener, err := net.Listen("tcp", from)
 	if err != nil {
@@ -71,18 +75,19 @@ func Open(from, to string) (*Wire, error) {
 	return w, nil
 }
 
-// Set changes the shape of all connections.
+// Set changes the shape of the link, for both current and future connections.
 func (w *Wire) Set(s Shape) {
 	w.shape.Store(&s)
 	w.reshaped.Notify()
 }
 
-// Close ends them.
+// Close stops the proxy, closes its connections, and waits for its goroutines to end.
 func (w *Wire) Close() {
 	w.stop()
 	w.parts.Wait()
 }
 
+// join connects an accepted connection to the target address, and forwards both directions until either side closes.
 func (w *Wire) join(ctx context.Context, near net.Conn, to string) {
 	far, err := net.Dial("tcp", to)
 	if err != nil {
@@ -96,8 +101,10 @@ func (w *Wire) join(ctx context.Context, near net.Conn, to string) {
 	w.carry(ctx, far, near, &w.down, &w.Down)
 }
 
+// carry forwards one direction of a connection over the simulated link, and adds the bytes to count. shared is the
+// queue for that direction if the shape is Shared.
 func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, count *atomic.Int64) {
-	// A sender is held up once it is this far ahead of the link, which keeps the link full through a late wake-up.
+	// A sender may run ahead of the link by this much time, so that the link stays busy when a timer fires late.
 	const packetBytes, ahead = 32 << 10, 10 * time.Millisecond
 	type packet struct {
 		data    []byte
@@ -112,12 +119,13 @@ func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, coun
 				return
 			}
 			shape, link := w.shape.Load(), own
-			if count.Add(int64(n)); shape.Shared {
+			count.Add(int64(n))
+			if shape.Shared {
 				link = shared
 			}
 			left := link.take(n, shape.BitsPerSecond)
 			select {
-			case inFlight <- packet{append([]byte(nil), buffer[:n]...), left.Add(shape.Delay)}:
+			case inFlight <- packet{data: bytes.Clone(buffer[:n]), arrives: left.Add(shape.Delay)}:
 			case <-ctx.Done():
 			}
 			until(ctx, left.Add(-ahead))
@@ -130,9 +138,11 @@ func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, coun
 		return !w.shape.Load().CutDown
 	}
 	for p := range inFlight {
-		if until(ctx, p.arrives); !open() && w.reshaped.Until(ctx, open) != nil {
+		until(ctx, p.arrives)
+		if !open() && w.reshaped.Until(ctx, open) != nil {
 			return
-		} else if _, err := to.Write(p.data); err != nil {
+		}
+		if _, err := to.Write(p.data); err != nil {
 			return
 		}
 	}
@@ -140,6 +150,6 @@ func (w *Wire) carry(ctx context.Context, from, to net.Conn, shared *queue, coun
 
 func until(ctx context.Context, t time.Time) {
 	if delay := time.Until(t); delay > 0 {
-		_ = wait.For(ctx, delay) // the connection is closed as ctx ends
+		_ = wait.For(ctx, delay) // If ctx ends, the connection is closed, and the next read or write fails.
 	}
 }

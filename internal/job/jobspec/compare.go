@@ -1,0 +1,51 @@
+package jobspec
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// FirstDifference compares two resolved specs, and returns the name of the first setting that would make their rounds
+// give different weights. If it returns "", either job can resume from a checkpoint of the other.
+func FirstDifference(a, b *assayv1.JobSpec) string {
+	// The number of rounds affects a round only if the learning rate decays over the whole job.
+	decaysToEnd := a.GetSchedule().GetLinear() != nil || a.GetSchedule().GetCosine() != nil
+	for _, c := range []struct {
+		field string
+		same  bool
+	}{
+		{"dataset", proto.Equal(withoutOrigin(a.GetDataset()), withoutOrigin(b.GetDataset()))},
+		{"loss", proto.Equal(a.GetLoss(), b.GetLoss())},
+		{"clip_norm", a.GetClipNorm() == b.GetClipNorm()},
+		{"model", proto.Equal(a.GetModel(), b.GetModel())},
+		{"seed", a.GetSeed() == b.GetSeed()},
+		{"slots", a.GetSlots() == b.GetSlots()},
+		{"batch_size", a.GetBatchSize() == b.GetBatchSize()},
+		{"optimizer", proto.Equal(a.GetOptimizer(), b.GetOptimizer())},
+		{"local", proto.Equal(a.GetLocal(), b.GetLocal())},
+		{"encoding", proto.Equal(a.GetEncoding(), b.GetEncoding())},
+		{"bucket_size", a.GetBucketSize() == b.GetBucketSize()},
+		{"schedule", proto.Equal(a.GetSchedule(), b.GetSchedule())},
+		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
+		{"gradient_noise", a.GetGradientNoise() == b.GetGradientNoise()},
+		{"arithmetic", a.GetArithmetic() == b.GetArithmetic()},
+		{"rounds", !decaysToEnd || a.GetRounds() == b.GetRounds()},
+	} {
+		if !c.same {
+			return c.field
+		}
+	}
+	return ""
+}
+
+// withoutOrigin returns a copy of a resolved dataset spec without its name or source, which do not affect training. The
+// copy also spells out the default of standardize_labels, which the first release did not record.
+func withoutOrigin(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
+	s = proto.CloneOf(s)
+	if s != nil {
+		s.Origin = nil
+		fill(&s.StandardizeLabels, false)
+	}
+	return s
+}
