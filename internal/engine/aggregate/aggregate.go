@@ -1,9 +1,8 @@
 // Package aggregate combines the updates of a round's slots into one gradient.
 //
-// A rule limits what bad updates can do. It never says who is guilty: Krum favours
-// zero, copied and carefully shifted updates, so its choice must decide nothing
-// about pay or conviction. Rules obey the arithmetic version, since any
-// coordinator may run them.
+// A rule limits the damage that bad updates can do, but never identifies a cheat: Krum favours zero, copied and
+// carefully shifted updates, so a rule's choice must decide nothing about pay or conviction. Rules obey the arithmetic
+// version, because any coordinator may run them.
 package aggregate
 
 import (
@@ -12,20 +11,20 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// A Rule combines updates of one length, one for each slot.
+// A Rule combines a round's updates, one from each slot and all of the same length, into one gradient.
 type Rule interface {
-	// Tolerates returns how many slots may be hostile.
+	// Tolerates returns the number of hostile slots that the rule withstands.
 	Tolerates() int
-	// LeastSlots returns the number of slots under which the rule means nothing.
+	// LeastSlots returns the fewest slots that the rule needs.
 	LeastSlots() int
-	// Combine returns the aggregate and, in ascending order, the slots that went
-	// into it. It may overwrite the updates, and the aggregate is scratch or one of them.
+	// Combine returns the aggregate and, in ascending order, the slots that went into it. Combine may overwrite the
+	// updates, and the aggregate shares its memory with scratch or with one of the updates.
 	Combine(e *kernel.Engine, scratch []float32, updates [][]float32) (aggregate []float32, kept []int)
-	// Statistic combines a value that every slot reports beside its update.
+	// Statistic combines a scalar, such as the loss, that every slot reports beside its gradient.
 	Statistic(values []float32) float32
 }
 
-// Mean averages all the updates. One hostile slot can move it anywhere.
+// Mean is the rule that averages all the updates. A single hostile slot can move the result anywhere.
 type Mean struct{}
 
 // Tolerates implements Rule.
@@ -40,7 +39,7 @@ func (Mean) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([
 	return average(e, scratch, updates, kept), kept
 }
 
-// Statistic returns the mean.
+// Statistic implements Rule by taking the mean of the values.
 func (Mean) Statistic(values []float32) float32 {
 	var sum float64
 	for _, v := range values {
@@ -57,7 +56,7 @@ func allSlots(n int) []int {
 	return slots
 }
 
-// piece is a number of values that stays in the L1 cache while slots are added to it.
+// piece is the number of values that are summed at a time. They stay in the L1 cache while every slot is added.
 const piece = 4096
 
 // average adds the kept updates in ascending order of slot, and divides by their
@@ -79,10 +78,10 @@ func average(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) [
 	return dst
 }
 
-// robust gives a rule the median as its statistic.
+// robust is embedded in the robust rules, to give them the median as their Statistic.
 type robust struct{}
 
-// Statistic returns the median: of an even number, the mean of the middle two.
+// Statistic implements Rule by taking the median. The median of an even number of values is the mean of the middle two.
 func (robust) Statistic(values []float32) float32 {
 	sorted := slices.Sorted(slices.Values(values))
 	middle := float64(sorted[(len(sorted)-1)/2]) + float64(sorted[len(sorted)/2])

@@ -25,7 +25,7 @@ func combine(t *testing.T, rule Rule, updates ...[]float32) ([]float32, []int) {
 
 func scalars(values ...float32) [][]float32 { return slices.Collect(slices.Chunk(values, 1)) }
 
-// bruteScore tries every set of neighbours, in float64.
+// bruteScore computes a slot's Krum score in float64, by trying every set of neighbours.
 func bruteScore(updates [][]float32, slot, neighbours int) float64 {
 	distances := make([]float64, len(updates))
 	for other, update := range updates {
@@ -67,7 +67,7 @@ func bruteKept(updates [][]float32, f, keep int) (kept []int) {
 	return kept
 }
 
-// wholeUpdates are small whole numbers, which make distances exact and ties common.
+// wholeUpdates returns updates made of small whole numbers, which make distances exact and ties common.
 func wholeUpdates(rng *rand.Rand, n, length int) [][]float32 {
 	updates := make([][]float32, n)
 	for slot := range updates {
@@ -106,7 +106,8 @@ func TestRulesMatchBruteForce(t *testing.T) {
 func TestRobustRulesShrugOffNonFiniteAndHugeUpdates(t *testing.T) {
 	good := []float32{1, 1.1, 0.9, 1.05, 1, 0.95}
 	for rule, n := range map[Rule]int{
-		Krum{Byzantine: 1}: 5, Krum{Byzantine: 1, Multi: true}: 5, Bulyan{Byzantine: 1}: 7, Median(5): 5, TrimmedMean{Byzantine: 1}: 5,
+		Krum{Byzantine: 1}: 5, Krum{Byzantine: 1, Multi: true}: 5,
+		Bulyan{Byzantine: 1}: 7, Median(5): 5, TrimmedMean{Byzantine: 1}: 5,
 		Mixed{Median(5), 1}: 5, Clipped{Median(5), 0}: 5,
 	} {
 		for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 3e38} {

@@ -6,11 +6,10 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// Bulyan has Krum pick n-2*Byzantine updates, one after another. In each coordinate
-// it then averages the n-4*Byzantine of their values that are nearest to their
-// median; of two as near, it takes the lesser. That stops an update which is close as
-// a whole, and far off in a few coordinates. See El Mhamdi, Guerraoui and Rouault,
-// "The Hidden Vulnerability of Distributed Learning in Byzantium", 2018.
+// Bulyan is the rule that uses Krum to pick n-2*Byzantine of the n updates, one after another. In each coordinate it
+// then averages the n-4*Byzantine picked values that are nearest to their median, preferring the lower value in a tie.
+// The second stage stops an update that is close as a whole but far off in a few coordinates. See El Mhamdi, Guerraoui
+// and Rouault, "The Hidden Vulnerability of Distributed Learning in Byzantium", 2018.
 type Bulyan struct {
 	robust
 	Byzantine int
@@ -39,7 +38,7 @@ func (b Bulyan) Combine(e *kernel.Engine, scratch []float32, updates [][]float32
 	e.SortAcross(picked)
 	n, width := len(picked), len(picked)-2*b.Byzantine
 	for i := range scratch {
-		// The values nearest to the median are a run of the sorted ones.
+		// The values nearest to the median are consecutive in sorted order.
 		twiceMedian, first := float64(picked[(n-1)/2][i])+float64(picked[n/2][i]), 0
 		for first+width < n && float64(picked[first][i])+float64(picked[first+width][i]) < twiceMedian {
 			first++

@@ -17,7 +17,7 @@ func mean(values []float64) (sum float64) {
 
 func middle(sorted []float64) float64 { return mean(sorted[(len(sorted)-1)/2 : len(sorted)/2+1]) }
 
-// byCoordinate reduces the sorted values of each coordinate.
+// byCoordinate applies reduce to the sorted values of each coordinate of the updates.
 func byCoordinate(updates [][]float32, reduce func(sorted []float64) float64) (result []float32) {
 	for i := range updates[0] {
 		var values []float64
@@ -43,7 +43,9 @@ func bruteBulyan(updates [][]float32, f int) []float32 {
 	}
 	return byCoordinate(picked, func(values []float64) float64 {
 		median := middle(values)
-		slices.SortStableFunc(values, func(a, b float64) int { return cmp.Compare(math.Abs(a-median), math.Abs(b-median)) })
+		slices.SortStableFunc(values, func(a, b float64) int {
+			return cmp.Compare(math.Abs(a-median), math.Abs(b-median))
+		})
 		return mean(values[:len(values)-2*f])
 	})
 }
@@ -51,7 +53,9 @@ func bruteBulyan(updates [][]float32, f int) []float32 {
 func bruteMix(updates [][]float32, f int) (mixed [][]float32) {
 	for _, u := range updates {
 		distance := func(v []float32) float64 { return bruteScore([][]float32{u, v}, 0, 1) }
-		nearest := slices.SortedStableFunc(slices.Values(updates), func(a, b []float32) int { return cmp.Compare(distance(a), distance(b)) })
+		nearest := slices.SortedStableFunc(slices.Values(updates), func(a, b []float32) int {
+			return cmp.Compare(distance(a), distance(b))
+		})
 		mixed = append(mixed, byCoordinate(nearest[:len(updates)-f], mean))
 	}
 	return mixed

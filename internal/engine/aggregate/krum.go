@@ -8,11 +8,10 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// Krum scores each of n updates by the sum of its squared distances to the
-// n-Byzantine-2 nearest others, and takes the one with the lowest score. Multi
-// makes it Multi-Krum, which averages the best n-Byzantine. Ties go to the lower
-// slot. See Blanchard, El Mhamdi, Guerraoui and Stainer, "Machine Learning with
-// Adversaries: Byzantine Tolerant Gradient Descent", 2017.
+// Krum is the rule that scores each of n updates by the sum of its squared distances to its n-Byzantine-2 nearest
+// neighbours, and takes the update with the lowest score. With Multi set it is Multi-Krum, which averages the best
+// n-Byzantine updates. Ties go to the lower slot. See Blanchard, El Mhamdi, Guerraoui and Stainer, "Machine Learning
+// with Adversaries: Byzantine Tolerant Gradient Descent", 2017.
 type Krum struct {
 	robust
 	Byzantine int
@@ -37,7 +36,7 @@ func (k Krum) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) 
 	return average(e, scratch, updates, kept), kept
 }
 
-// Scores returns each update's score, divided by the number of distances that it sums.
+// Scores returns each update's Krum score, divided by the number of distances in the score.
 func (k Krum) Scores(e *kernel.Engine, updates [][]float32) []float64 {
 	neighbours := len(updates) - k.Byzantine - 2
 	scores := measure(e, updates).scores(allSlots(len(updates)), neighbours)
@@ -58,7 +57,7 @@ func measure(e *kernel.Engine, updates [][]float32) distances {
 	return slices.Collect(slices.Chunk(matrix, len(updates)))
 }
 
-// orInfinity ranks a NaN last.
+// orInfinity turns a NaN into +Inf, so that it ranks last.
 func orInfinity(x float64) float64 {
 	if math.IsNaN(x) {
 		return math.Inf(1)
@@ -66,17 +65,19 @@ func orInfinity(x float64) float64 {
 	return x
 }
 
-// ascending orders slots by their values, and equal ones as they were.
+// ascending returns the slots sorted by values[slot]. Slots with equal values keep their order.
 func ascending(slots []int, values []float64) []int {
-	return slices.SortedStableFunc(slices.Values(slots), func(a, b int) int { return cmp.Compare(values[a], values[b]) })
+	return slices.SortedStableFunc(slices.Values(slots), func(a, b int) int {
+		return cmp.Compare(values[a], values[b])
+	})
 }
 
-// rank orders slots by their scores.
+// rank returns the slots sorted by their Krum scores, best first.
 func (d distances) rank(slots []int, neighbours int) []int {
 	return ascending(slots, d.scores(slots, neighbours))
 }
 
-// scores sums, for each of these slots, its distances to so many of the nearest others among them.
+// scores returns the Krum score of each listed slot: the sum of the distances to its nearest neighbours in the list.
 func (d distances) scores(slots []int, neighbours int) []float64 {
 	scores, near := make([]float64, len(d)), make([]float64, len(slots))
 	for _, slot := range slots {
@@ -84,7 +85,7 @@ func (d distances) scores(slots []int, neighbours int) []float64 {
 			near[i] = d[slot][other]
 		}
 		slices.Sort(near)
-		for _, distance := range near[:min(1+neighbours, len(near))] { // the first is its own, 0
+		for _, distance := range near[:min(1+neighbours, len(near))] { // near[0] is the slot's distance from itself, 0
 			scores[slot] += distance
 		}
 	}

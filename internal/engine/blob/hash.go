@@ -16,13 +16,13 @@ type Hash [32]byte
 // Sum returns the hash of data.
 func Sum(data []byte) Hash { return blake3.Sum256(data) }
 
-// A Hasher takes data piece by piece.
+// A Hasher computes the Hash of data that is written to it in pieces.
 type Hasher struct{ *blake3.Hasher }
 
-// NewHasher returns one that has had no data.
+// NewHasher returns a Hasher to which nothing has been written.
 func NewHasher() Hasher { return Hasher{blake3.New()} }
 
-// Hash returns that of all the pieces so far.
+// Hash returns the hash of everything written so far.
 func (h Hasher) Hash() Hash { return Hash(h.Sum(nil)) }
 
 // SumOf returns the hash of all that a reader yields.
@@ -32,7 +32,7 @@ func SumOf(r io.Reader) (Hash, error) {
 	return hasher.Hash(), err
 }
 
-// ParseHash reads a hash from its text.
+// ParseHash parses a hash from 64 hexadecimal digits.
 func ParseHash(text string) (Hash, error) {
 	raw, err := hex.DecodeString(text)
 	if err != nil || len(raw) != len(Hash{}) {
@@ -41,7 +41,7 @@ func ParseHash(text string) (Hash, error) {
 	return Hash(raw), nil
 }
 
-// HashFrom reads a hash from its bytes.
+// HashFrom converts a slice of 32 bytes to a Hash.
 func HashFrom(raw []byte) (Hash, error) {
 	if len(raw) != len(Hash{}) {
 		return Hash{}, fmt.Errorf("a hash has 32 bytes, not %d", len(raw))
@@ -63,7 +63,7 @@ func (h *Hash) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// ToBytes returns hashes as messages carry them.
+// ToBytes converts hashes to byte slices, the form in which protobuf messages carry them.
 func ToBytes(hashes []Hash) [][]byte {
 	raw := make([][]byte, len(hashes))
 	for i, h := range hashes {
@@ -72,7 +72,7 @@ func ToBytes(hashes []Hash) [][]byte {
 	return raw
 }
 
-// FromBytes is the reverse of ToBytes.
+// FromBytes converts byte slices to hashes. It fails if a slice does not have 32 bytes.
 func FromBytes(raw [][]byte) (hashes []Hash, err error) {
 	hashes = make([]Hash, len(raw))
 	for i := 0; i < len(raw) && err == nil; i++ {
@@ -81,5 +81,5 @@ func FromBytes(raw [][]byte) (hashes []Hash, err error) {
 	return hashes, err
 }
 
-// ErrMissing means that a store has no sound copy of a blob.
+// ErrMissing means that a store has no intact copy of a blob.
 var ErrMissing = errors.New("blob is missing")

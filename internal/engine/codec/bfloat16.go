@@ -2,7 +2,7 @@ package codec
 
 import "math"
 
-// BFloat16 keeps the upper half of each float32.
+// BFloat16 is the Encoding that rounds each float32 to its upper 16 bits.
 type BFloat16 struct{}
 
 const bfloat16Block = 1024
@@ -10,7 +10,7 @@ const bfloat16Block = 1024
 func (BFloat16) blockValues() int { return bfloat16Block }
 func (BFloat16) words(n int) int  { return (n + 1) / 2 }
 
-func (BFloat16) encode(words, values []float32, c chance, r Rounding) {
+func (BFloat16) encode(words, values []float32, c blockStream, r Rounding) {
 	const sign, largest = 1 << 31, 0x7f7f_ffff
 	var offsets [bfloat16Block]uint16
 	c.offsets(offsets[:(len(values)+7)/8*8], r)
@@ -22,7 +22,7 @@ func (BFloat16) encode(words, values []float32, c chance, r Rounding) {
 
 func widen(half uint16) float32 { return math.Float32frombits(uint32(half) << 16) }
 
-func (BFloat16) decode(values, words []float32, _ chance) {
+func (BFloat16) decode(values, words []float32, _ blockStream) {
 	for i, half := range view[uint16](words)[:len(values)] {
 		values[i] = widen(half)
 	}
@@ -35,5 +35,5 @@ func (BFloat16) squaredNorm(words []float32) (sum float64) {
 	return sum
 }
 
-// square is exact, so no compiler's fusing can change a sum of them.
+// square returns x*x in float64. The product is exact, so a compiler that fuses it into a sum cannot change the result.
 func square(x float32) float64 { return float64(x) * float64(x) }

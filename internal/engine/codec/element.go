@@ -5,10 +5,10 @@ import (
 	"math"
 )
 
-// An Element is a type of number that weight files hold, named as in safetensors.
+// An Element is a numeric type that weight files hold, named as in safetensors.
 type Element string
 
-// The elements. All are little-endian.
+// These are the supported element types. All are little-endian.
 const (
 	F32  Element = "F32"
 	F64  Element = "F64"
@@ -24,10 +24,10 @@ const (
 
 var elementBytes = map[Element]int{F32: 4, F64: 8, F16: 2, BF16: 2, I64: 8, I32: 4, I16: 2, I8: 1, U8: 1, Bool: 1}
 
-// Bytes returns the size of one number, or 0 for an unknown element.
+// Bytes returns the size of one number of this type, or 0 if the type is unknown.
 func (e Element) Bytes() int { return elementBytes[e] }
 
-// Read returns the number at the start of data.
+// Read decodes one number of this type from the start of data.
 func (e Element) Read(data []byte) float64 {
 	order := binary.LittleEndian
 	switch e {

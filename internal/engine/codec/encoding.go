@@ -7,38 +7,40 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// An Encoding stores finite values in fewer bits, a block at a time.
+// An Encoding is a lossy compression of finite float32 values into 32-bit words, a block at a time.
 type Encoding interface {
 	blockValues() int
-	// words returns the size of a block of n values, which is short only at the end.
+	// words returns the number of words that encode a block of n values. Only a tensor's last block may be short.
 	words(n int) int
-	encode(words, values []float32, c chance, r Rounding)
-	decode(values, words []float32, c chance)
-	// squaredNorm is finite exactly if all that the block decodes to is.
+	encode(words, values []float32, c blockStream, r Rounding)
+	decode(values, words []float32, c blockStream)
+	// squaredNorm estimates the squared norm of the decoded block. It is finite if and only if every decoded value is.
 	squaredNorm(words []float32) float64
 }
 
-// A Rounding is what an encoder aims for.
+// A Rounding selects how an encoder rounds values that it cannot represent exactly.
 type Rounding int
 
 const (
-	// Unbiased is right on average, so that errors cancel over slots and rounds with no memory of them.
+	// Unbiased rounds at random so that the expected error is zero. Errors then cancel over slots and rounds, and no
+	// state has to be kept.
 	Unbiased Rounding = iota
-	// Nearest has the least squared error. It is for an encoder that feeds its error back.
+	// Nearest gives the least squared error. It suits an encoder that feeds its error back into the next round.
 	Nearest
 )
 
-// A chance is the part of a stream that one block may draw on: 16 bits for each of its values.
-type chance struct {
+// A blockStream is the part of a random stream that one block may use: 16 bits for each of the block's values.
+type blockStream struct {
 	stream random.Stream
-	first  int // the block's first value
+	first  int // the index of the block's first value in the tensor
 }
 
-// bits returns the stream's ith 128 bits for this block.
-func (c chance) bits(i int) [4]uint32 { return c.stream.Block(uint32(c.first/8 + i)) }
+// bits returns the ith group of 128 random bits that belongs to the block.
+func (c blockStream) bits(i int) [4]uint32 { return c.stream.Block(uint32(c.first/8 + i)) }
 
-// offsets fills dst with what is added to each value before it is rounded down, in 65,536ths of a step.
-func (c chance) offsets(dst []uint16, r Rounding) {
+// offsets fills dst with the amount to add to each value before it is rounded down, in 65,536ths of a quantisation
+// step.
+func (c blockStream) offsets(dst []uint16, r Rounding) {
 	for i := 0; i < len(dst); i += 8 {
 		words := [4]uint32{0x8000_8000, 0x8000_8000, 0x8000_8000, 0x8000_8000}
 		if r == Unbiased {
@@ -50,7 +52,7 @@ func (c chance) offsets(dst []uint16, r Rounding) {
 	}
 }
 
-// Size returns the words that n values take.
+// Size returns the number of 32-bit words that n values take in the encoding f.
 func Size(f Encoding, n int) int {
 	size := n / f.blockValues() * f.words(f.blockValues())
 	if rest := n % f.blockValues(); rest > 0 {
@@ -59,18 +61,21 @@ func Size(f Encoding, n int) int {
 	return size
 }
 
-func eachBlock(e *kernel.Engine, f Encoding, words, values []float32, s random.Stream, visit func(words, values []float32, c chance)) {
+func eachBlock(
+	e *kernel.Engine, f Encoding, words, values []float32, s random.Stream,
+	visit func(words, values []float32, c blockStream),
+) {
 	e.Spread(len(values), f.blockValues(), kernel.LeastPerThread, func(from, to int) {
 		for ; from < to; from += f.blockValues() {
 			block := values[from:min(from+f.blockValues(), to)]
-			visit(words[Size(f, from):][:f.words(len(block))], block, chance{s, from})
+			visit(words[Size(f, from):][:f.words(len(block))], block, blockStream{s, from})
 		}
 	})
 }
 
-// Encode fills Size words from values, which must be finite.
+// Encode encodes values, which must be finite, into words, which must have the length that Size returns.
 func Encode(e *kernel.Engine, f Encoding, words, values []float32, s random.Stream, r Rounding) {
-	eachBlock(e, f, words, values, s, func(words, values []float32, c chance) {
+	eachBlock(e, f, words, values, s, func(words, values []float32, c blockStream) {
 		clear(words) // for any padding
 		f.encode(words, values, c, r)
 	})
@@ -78,11 +83,11 @@ func Encode(e *kernel.Engine, f Encoding, words, values []float32, s random.Stre
 
 // Decode fills values from words that were encoded with the same stream.
 func Decode(e *kernel.Engine, f Encoding, values, words []float32, s random.Stream) {
-	eachBlock(e, f, words, values, s, func(words, values []float32, c chance) { f.decode(values, words, c) })
+	eachBlock(e, f, words, values, s, func(words, values []float32, c blockStream) { f.decode(values, words, c) })
 }
 
-// SquaredNorm returns about that of what words decode to. It is finite exactly if all those values are,
-// whoever wrote the words.
+// SquaredNorm estimates the squared norm of the values that words decode to. The result is finite if and only if all
+// those values are, even if the words come from an untrusted peer.
 func SquaredNorm(f Encoding, words []float32) (sum float64) {
 	for block := range slices.Chunk(words, f.words(f.blockValues())) {
 		sum += f.squaredNorm(block)

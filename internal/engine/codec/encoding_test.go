@@ -15,7 +15,7 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// Each encoding has the most that its error's norm may be, as a share of a block's.
+// encodings maps each encoding to the largest allowed norm of its error, as a fraction of the block's norm.
 var encodings = map[Encoding]float64{BFloat16{}: 1.0 / 128, Int8{}: 0.07, OneBit{}: 0.85}
 
 func engine(t *testing.T, threads int) *kernel.Engine {
@@ -33,7 +33,8 @@ func noise(n int) []float32 {
 }
 
 func roundTrip(e *kernel.Engine, f Encoding, values []float32, round uint32, r Rounding) (decoded, words []float32) {
-	words, decoded = slices.Repeat([]float32{math.Float32frombits(round)}, Size(f, len(values))), make([]float32, len(values))
+	words = slices.Repeat([]float32{math.Float32frombits(round)}, Size(f, len(values)))
+	decoded = make([]float32, len(values))
 	Encode(e, f, words, values, random.Stream{Round: round}, r)
 	Decode(e, f, decoded, words, random.Stream{Round: round})
 	return decoded, words
@@ -52,9 +53,11 @@ func TestAwkwardBlocksComeBackClose(t *testing.T) {
 	e := engine(t, 1)
 	spike := func(x float32) []float32 { values := noise(1024); values[77] = x; return values }
 	for name, values := range map[string][]float32{
-		"zeros": make([]float32, 1024), "a constant": slices.Repeat([]float32{-0.3}, 1024), "noise": noise(3000), "one value": {2}, "three": noise(3),
-		"a huge value": spike(1e30), "the largest": spike(-math.MaxFloat32), "all the largest": slices.Repeat([]float32{math.MaxFloat32}, 1024),
-		"tiny ones": slices.Repeat([]float32{1e-36}, 257),
+		"zeros": make([]float32, 1024), "a constant": slices.Repeat([]float32{-0.3}, 1024),
+		"noise": noise(3000), "one value": {2}, "three": noise(3),
+		"a huge value": spike(1e30), "the largest": spike(-math.MaxFloat32),
+		"all the largest": slices.Repeat([]float32{math.MaxFloat32}, 1024),
+		"tiny ones":       slices.Repeat([]float32{1e-36}, 257),
 	} {
 		for f, bound := range encodings {
 			for _, r := range []Rounding{Unbiased, Nearest} {
@@ -96,7 +99,8 @@ func TestWordsDependOnNeitherThreadsNorWhatWasThere(t *testing.T) {
 	for f, size := range map[Encoding]int{BFloat16{}: 24579, Int8{}: 192*65 + 3, OneBit{}: 49 * 33} {
 		_, words := roundTrip(engine(t, 3), f, values, math.MaxUint32, Unbiased)
 		want := make([]float32, size)
-		if Encode(engine(t, 1), f, want, values, random.Stream{Round: math.MaxUint32}, Unbiased); !slices.Equal(Bytes(words), Bytes(want)) {
+		Encode(engine(t, 1), f, want, values, random.Stream{Round: math.MaxUint32}, Unbiased)
+		if !slices.Equal(Bytes(words), Bytes(want)) {
 			t.Errorf("%T differs", f)
 		}
 	}
@@ -110,7 +114,8 @@ func TestAStrangersWordsAreFiniteOrSeenNotToBe(t *testing.T) {
 			for i := range words {
 				words[i] = math.Float32frombits(rng.Uint32() | 0x7e00_0000*rng.Uint32N(2))
 			}
-			if Decode(e, f, values, words, random.Stream{}); !(SquaredNorm(f, words) <= math.MaxFloat64) {
+			Decode(e, f, values, words, random.Stream{})
+			if !(SquaredNorm(f, words) <= math.MaxFloat64) {
 				refused++
 			} else if !e.Finite(values) {
 				t.Fatalf("%T: %x passes, and decodes to %v", f, Bytes(words), values)
@@ -133,7 +138,8 @@ func TestFixedPointCannotOverflow(t *testing.T) {
 		if math.IsInf(f.SquaredNorm(sum, f.Terms), 0) || !math.IsInf(f.SquaredNorm(sum, f.Terms-1), 0) {
 			t.Errorf("%+v: the range of a sum is misjudged", f)
 		}
-		if f.Decode(sum, sum, f.Terms); sum[0] < 1.28 || sum[1] != -sum[0] || distance(sum[2:], values[2:]) > 2e-6 {
+		f.Decode(sum, sum, f.Terms)
+		if sum[0] < 1.28 || sum[1] != -sum[0] || distance(sum[2:], values[2:]) > 2e-6 {
 			t.Errorf("%+v: the mean of equal terms is %v", f, sum)
 		}
 	}
@@ -147,7 +153,8 @@ func TestInnerProductIsAsDocumented(t *testing.T) {
 		vector, want := make([]byte, 8*n), new(big.Int)
 		cipher.NewCTR(block, make([]byte, 16)).XORKeyStream(vector, vector)
 		for i, v := range Integers(words) {
-			want.Add(want, new(big.Int).Mul(big.NewInt(int64(v)), big.NewInt(int64(binary.LittleEndian.Uint64(vector[8*i:])%(1<<61)))))
+			want.Add(want, new(big.Int).Mul(big.NewInt(int64(v)),
+				big.NewInt(int64(binary.LittleEndian.Uint64(vector[8*i:])%(1<<61)))))
 		}
 		if got := InnerProduct(words, challenge); got != want.Mod(want, big.NewInt(Prime)).Uint64() {
 			t.Errorf("%d values: %d, want %d", n, got, want)

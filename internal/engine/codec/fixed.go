@@ -9,16 +9,16 @@ import (
 	"slices"
 )
 
-// MaxExponent bounds that of a FixedPoint either way, so that every sum decodes to a normal float32.
+// MaxExponent bounds the magnitude of FixedPoint.Exponent, so that every sum decodes to a normal float32.
 const MaxExponent = 90
 
-// A FixedPoint stores a value as the int32 nearest to it times 2^Exponent. It clips those so that any Terms
-// of them add up without overflow, and so to the same sum in any order.
+// A FixedPoint stores a value v as the int32 nearest to v * 2^Exponent. It clips the integers so that any Terms of them
+// add up without overflow, which makes their sum the same in any order.
 type FixedPoint struct{ Terms, Exponent int }
 
 func (f FixedPoint) limit() int32 { return math.MaxInt32 / int32(f.Terms) }
 
-// Fit returns the exponent that leaves room for values some hundreds of times as large as this one.
+// Fit returns the exponent that leaves room for values a few hundred times as large as largest.
 func (f FixedPoint) Fit(largest float32) int {
 	const headroomBits = 8
 	if largest == 0 {
@@ -28,7 +28,7 @@ func (f FixedPoint) Fit(largest float32) int {
 	return min(max(bits.Len32(uint32(f.limit()))-headroomBits-magnitude, -MaxExponent), MaxExponent)
 }
 
-// Encode fills words from values, which must be finite.
+// Encode converts values, which must be finite, to fixed-point words.
 func (f FixedPoint) Encode(words, values []float32) {
 	integers, factor, limit := Integers(words), math.Ldexp(1, f.Exponent), float64(f.limit())
 	for i, v := range values {
@@ -40,7 +40,8 @@ func (f FixedPoint) Encode(words, values []float32) {
 	}
 }
 
-// Decode fills values from a sum of so many terms, with their mean. They may be the same slice.
+// Decode sets values to the mean of several vectors, given their fixed-point sum in words and their number in terms.
+// values and words may be the same slice.
 func (f FixedPoint) Decode(values, words []float32, terms int) {
 	factor := math.Ldexp(1, -f.Exponent) / float64(terms)
 	for i, n := range Integers(words) {
@@ -48,8 +49,8 @@ func (f FixedPoint) Decode(values, words []float32, terms int) {
 	}
 }
 
-// SquaredNorm returns about that of what a sum of so many terms stands for. It is infinite if one of the
-// words is out of their range.
+// SquaredNorm estimates the squared norm of the vector that words stand for, where words is a sum of the given number
+// of terms. The result is infinite if any word is outside the range that such a sum can have.
 func (f FixedPoint) SquaredNorm(words []float32, terms int) (sum float64) {
 	limit := f.limit() * int32(terms)
 	for _, n := range Integers(words) {
@@ -72,13 +73,14 @@ func AddIntegers(sum, words []float32) {
 // Prime is the modulus of an InnerProduct.
 const Prime = 1<<61 - 1
 
-// A Challenge stands for a vector: the stream of AES-256 in counter mode, with this key and from a counter of
-// 0, cut into little-endian words of 64 bits of which the lower 61 count.
+// A Challenge is the seed of a pseudorandom vector. The vector is the key stream of AES-256 in counter mode, with the
+// challenge as the key and a counter that starts at 0. The stream is cut into little-endian 64-bit words, of which the
+// lower 61 bits are used.
 type Challenge [32]byte
 
-// InnerProduct returns that of fixed-point words with a challenge, modulo Prime. The product of a sum is the
-// sum of the products, and two vectors that were fixed before the challenge was drawn have the same with a
-// chance of at most 2^-60.
+// InnerProduct returns the inner product of fixed-point words with a challenge's vector, modulo Prime. The product of a
+// sum equals the sum of the products. Two different vectors that were fixed before the challenge was drawn have the
+// same product with a probability of at most 2^-60.
 func InnerProduct(words []float32, c Challenge) (sum uint64) {
 	block, err := aes.NewCipher(c[:])
 	if err != nil {
@@ -91,7 +93,7 @@ func InnerProduct(words []float32, c Challenge) (sum uint64) {
 		for i, n := range piece {
 			residue := uint64(int64(n) + int64(n)>>63&Prime)
 			high, low := bits.Mul64(residue, binary.LittleEndian.Uint64(vector[8*i:])&Prime)
-			sum = sum&Prime + sum>>61 + low&Prime + (low>>61 | high<<3) // 2^61 is 1
+			sum = sum&Prime + sum>>61 + low&Prime + (low>>61 | high<<3) // 2^61 is 1 modulo Prime
 		}
 	}
 	return sum % Prime

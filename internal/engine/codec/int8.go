@@ -2,7 +2,8 @@ package codec
 
 import "math"
 
-// Int8 stores a block's largest magnitude as a float32, and then each value as a byte: so many 127ths of that.
+// Int8 is the Encoding that stores a block's largest magnitude as a float32, and then each value as a signed byte that
+// counts 127ths of that magnitude.
 type Int8 struct{}
 
 const int8Block, int8Steps = 256, 127
@@ -10,8 +11,9 @@ const int8Block, int8Steps = 256, 127
 func (Int8) blockValues() int { return int8Block }
 func (Int8) words(n int) int  { return 1 + (n+3)/4 }
 
-func (Int8) encode(words, values []float32, c chance, r Rounding) {
-	if words[0] = Largest(values); words[0] == 0 {
+func (Int8) encode(words, values []float32, c blockStream, r Rounding) {
+	words[0] = Largest(values)
+	if words[0] == 0 {
 		return
 	}
 	var offsets [int8Block]uint16
@@ -23,7 +25,7 @@ func (Int8) encode(words, values []float32, c chance, r Rounding) {
 	}
 }
 
-func (Int8) decode(values, words []float32, _ chance) {
+func (Int8) decode(values, words []float32, _ blockStream) {
 	for i, step := range view[int8](words[1:])[:len(values)] {
 		values[i] = float32(max(step, -int8Steps)) / int8Steps * words[0] // no encoder writes -128
 	}
@@ -37,7 +39,7 @@ func (Int8) squaredNorm(words []float32) float64 {
 	return float64(sum) * square(words[0]) / (int8Steps * int8Steps)
 }
 
-// Largest returns the greatest magnitude among values that are no NaNs.
+// Largest returns the greatest magnitude among values, which must not contain a NaN.
 func Largest(values []float32) float32 {
 	var most uint32
 	for _, bits := range view[uint32](values) {

@@ -6,15 +6,15 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// An Augmentation varies training images. The zero one leaves them as they are.
+// An Augmentation varies training images at random. The zero Augmentation leaves them unchanged.
 type Augmentation struct {
-	// Flip mirrors half of them, left for right.
+	// Flip mirrors half of the images from left to right.
 	Flip bool
-	// Crop moves each by up to so many pixels each way, and fills in with zeros.
+	// Crop shifts each image by up to this many pixels in each direction, and fills the gap with zeros.
 	Crop int
 }
 
-// Apply changes a batch of images of this shape. Image i draws on block i of the stream.
+// Apply augments a batch of images in place. shape is one image's shape, and image i uses block i of the random stream.
 func (a Augmentation) Apply(images []float32, shape []int, s random.Stream) {
 	if a == (Augmentation{}) {
 		return

@@ -15,7 +15,9 @@ func TestAugmentationGivesEveryShiftAndMirrorAlike(t *testing.T) {
 	for image := range slices.Chunk(batch, 8) {
 		seen[fmt.Sprint(image)]++
 	}
-	for _, want := range []string{"[1 2 3 4 5 6 7 8]", "[2 1 4 3 6 5 8 7]", "[0 0 0 1 0 0 0 5]", "[4 0 0 0 8 0 0 0]", "[1 0 3 0 5 0 7 0]"} {
+	for _, want := range []string{
+		"[1 2 3 4 5 6 7 8]", "[2 1 4 3 6 5 8 7]", "[0 0 0 1 0 0 0 5]", "[4 0 0 0 8 0 0 0]", "[1 0 3 0 5 0 7 0]",
+	} {
 		if n := seen[want]; n < 150 || n > 250 || len(seen) != 18 {
 			t.Errorf("%s came %d times, among %d kinds", want, n, len(seen))
 		}

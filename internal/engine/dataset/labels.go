@@ -41,11 +41,11 @@ type LabelSummary struct {
 	Counts []int
 	// Mean and Variance have one value for each label of a row.
 	Mean, Variance []float64
-	// Least and Greatest are taken over all labels.
+	// Least and Greatest are the minimum and the maximum of all labels.
 	Least, Greatest float32
 }
 
-// SummarizeLabels reads a split's shards once. Its result has the same bits on every CPU.
+// SummarizeLabels computes the statistics of a split's labels in one pass. The result has the same bits on every CPU.
 func (m *Manifest) SummarizeLabels(split Split, fetch Fetch) (LabelSummary, error) {
 	s := LabelSummary{Mean: make([]float64, m.Targets), Variance: make([]float64, m.Targets)}
 	if classes := m.ClassCount(); classes > 0 {

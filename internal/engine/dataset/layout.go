@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// Limits on a row.
+// These limits apply to one row of a dataset.
 const (
-	MaxRowValues = 1 << 22 // inputs, or targets
+	MaxRowValues = 1 << 22 // the limit on a row's inputs, and separately on its targets
 	MaxClasses   = 1 << 16
 	maxAxes      = 8
 )
@@ -17,27 +17,28 @@ const (
 // A Storage says how a row is stored.
 type Storage string
 
-// The kinds of storage. In the first two, a row is its inputs and then its targets as
-// float32: the numbers of classes, or else real values.
+// These are the kinds of storage. With Pixels and Float32, a row is its inputs followed by its targets. The targets are
+// float32 values, which hold class numbers or real values.
 const (
-	Pixels  Storage = "pixels"  // a byte an input, to be divided by 255
-	Float32 Storage = "float32" // used as they are
-	// Text is one byte more than the inputs. Each input's target is the byte after it,
-	// out of 256 classes.
+	Pixels  Storage = "pixels"  // one byte for each input, to be divided by 255
+	Float32 Storage = "float32" // one float32 for each input, used unchanged
+	// Text stores a row as one byte for each input, plus one more. Each input's target is the byte that follows it, out
+	// of 256 classes.
 	Text Storage = "text"
 )
 
-// A Layout is what every row of a dataset looks like. A trained model carries it, so that
-// new inputs can be read as the training rows were.
+// A Layout describes the shape, storage and labels that all rows of a dataset share. A trained model carries it, so
+// that new inputs can be read as the training rows were.
 type Layout struct {
-	Shape   []int    `json:"shape"` // of one row's inputs; images are channels, height, width
+	// Shape is the shape of one row's inputs. For images it is channels, height, width.
+	Shape   []int    `json:"shape"`
 	Storage Storage  `json:"storage"`
-	Classes []string `json:"classes,omitempty"` // none for real targets, and for text
-	// Targets is the number of labels in a row. Several classes are one for each position
-	// of a sequence.
+	Classes []string `json:"classes,omitempty"` // empty for real targets and for text
+	// Targets is the number of labels in a row. A row with several class labels is a sequence, with one label for each
+	// position.
 	Targets int `json:"targets"`
-	// A table has these three: its columns in the order of the inputs, and each input's
-	// mean and standard deviation over the training rows. A constant has a deviation of 1.
+	// Only a table has Columns, Mean and Deviation. Columns are in the order of the inputs. Mean and Deviation are each
+	// input's mean and standard deviation over the training rows; a constant input has a deviation of 1.
 	Columns   []Column  `json:"columns,omitempty"`
 	Mean      []float32 `json:"mean,omitempty"`
 	Deviation []float32 `json:"deviation,omitempty"`
@@ -46,7 +47,7 @@ type Layout struct {
 	Offsets []float64 `json:"offsets,omitempty"`
 }
 
-// A Column is one input of a table, or for text, one input for each of its categories.
+// A Column is a column of a table. A numeric column gives one input, and a text column one input for each category.
 type Column struct {
 	Name       string   `json:"name"`
 	Categories []string `json:"categories,omitempty"`
@@ -61,7 +62,7 @@ func (l *Layout) Inputs() int {
 	return n
 }
 
-// Offset returns what was taken off an input before it was stored.
+// Offset returns the amount that was subtracted from an input before it was stored.
 func (l *Layout) Offset(input int) float64 {
 	if l.Offsets == nil {
 		return 0
@@ -69,7 +70,7 @@ func (l *Layout) Offset(input int) float64 {
 	return l.Offsets[input]
 }
 
-// FormatInput writes a stored input as the user's file would have it.
+// FormatInput formats a stored input with its offset added back, as it appeared in the user's file.
 func (l *Layout) FormatInput(input int, stored float32) string {
 	if l.Offset(input) == 0 {
 		return fmt.Sprintf("%.6g", stored)
@@ -101,9 +102,9 @@ func (l *Layout) RowBytes() int {
 	return l.InputBytes() + 4*l.Targets
 }
 
-// Validate reports what is wrong with a layout that may have come from anyone.
+// Validate checks a layout that may come from an untrusted source.
 func (l *Layout) Validate() error {
-	inputs, columns := 1.0, 0 // a float cannot wrap around
+	inputs, columns := 1.0, 0 // inputs is a float, so that the product cannot wrap around
 	for _, d := range l.Shape {
 		inputs *= math.Max(float64(d), 0)
 	}
@@ -112,7 +113,8 @@ func (l *Layout) Validate() error {
 	}
 	switch {
 	case len(l.Shape) == 0 || len(l.Shape) > maxAxes || !(inputs >= 1 && inputs <= MaxRowValues):
-		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes", fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
+		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes",
+			fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
 	case l.Storage != Pixels && l.Storage != Float32 && l.Storage != Text:
 		return fmt.Errorf("unknown storage %.40q", l.Storage)
 	case l.Targets < 1 || l.Targets > MaxRowValues:
@@ -121,7 +123,8 @@ func (l *Layout) Validate() error {
 		return fmt.Errorf("there are %d classes, and the limit is %d", len(l.Classes), MaxClasses)
 	case l.Storage == Text && (len(l.Shape) != 1 || l.Targets != l.Shape[0] || l.Classes != nil):
 		return errors.New("text must have one axis, a target for each input, and no named classes")
-	case columns != 0 && (columns != l.Inputs() || len(l.Shape) != 1) || len(l.Mean) != columns || len(l.Deviation) != columns:
+	case columns != 0 && (columns != l.Inputs() || len(l.Shape) != 1) ||
+		len(l.Mean) != columns || len(l.Deviation) != columns:
 		return errors.New("a table must have a column, a mean and a deviation for each input")
 	case l.Offsets != nil && len(l.Offsets) != columns:
 		return errors.New("offsets are for a table, and it must have one for each input")

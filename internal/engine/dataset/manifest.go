@@ -1,8 +1,8 @@
-// Package dataset is the stored form of a job's data, and says which rows each slot reads
-// in each round. It never opens a user's files: package ingest does.
+// Package dataset defines the stored form of a job's data, and which rows each slot reads in each round. It never opens
+// a user's files: package ingest does.
 //
-// A shard is a run of rows, named by its hash. A manifest lists the shards, and its own
-// hash names the dataset, so equal content has one name however its files were spelled.
+// A shard is a run of rows, named by its hash. A manifest lists the shards, and the manifest's own hash names the
+// dataset, so equal content has the same name whatever file format it came from.
 package dataset
 
 import (
@@ -22,15 +22,15 @@ const MNISTSmall = "mnist-small"
 const MaxRows = 1 << 30
 
 const (
-	// Format numbers the form of manifests and shards.
+	// Format is the version number of the format of manifests and shards.
 	Format     = 1
-	shardBytes = 256 << 10 // at most, unless one row is larger
+	shardBytes = 256 << 10 // the largest size of a shard, unless a single row is larger
 )
 
 // A Split is one of a dataset's three sets of rows.
 type Split int
 
-// The splits. Their numbers are part of a task's id.
+// These are the splits. Their numbers are part of a task's id, so they must not change.
 const (
 	Train Split = iota
 	Validation
@@ -48,7 +48,7 @@ type Manifest struct {
 	Test       Part `json:"test"`
 }
 
-// A Part lists the shards of a split. All but the last are full.
+// A Part lists the shards of a split. Every shard but the last is full.
 type Part struct {
 	Rows   int         `json:"rows"`
 	Shards []blob.Hash `json:"shards,omitempty"`
@@ -57,12 +57,12 @@ type Part struct {
 // Part returns the shards of a split.
 func (m *Manifest) Part(s Split) *Part { return [...]*Part{&m.Train, &m.Validation, &m.Test}[s] }
 
-// Blobs lists the shards of all splits, and the manifest itself.
+// Blobs returns the hashes of the shards of all splits, and the hash of the manifest itself.
 func (m *Manifest) Blobs() []blob.Hash {
 	return slices.Concat(m.Train.Shards, m.Validation.Shards, m.Test.Shards, []blob.Hash{m.Hash()})
 }
 
-// Bytes returns the size of all its shards.
+// Bytes returns the total size of the dataset's shards.
 func (m *Manifest) Bytes() int64 {
 	return int64(m.Train.Rows+m.Validation.Rows+m.Test.Rows) * int64(m.RowBytes())
 }
@@ -79,10 +79,10 @@ func (m *Manifest) Encode() []byte {
 	return data
 }
 
-// Hash returns the name of the dataset's content.
+// Hash returns the hash of the encoded manifest, which identifies the dataset.
 func (m *Manifest) Hash() blob.Hash { return blob.Sum(m.Encode()) }
 
-// Decode reads a manifest that may have come from anyone.
+// Decode parses and validates a manifest that may come from an untrusted source.
 func Decode(data []byte) (*Manifest, error) {
 	m := new(Manifest)
 	if err := json.Unmarshal(data, m); err != nil {

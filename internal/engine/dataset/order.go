@@ -4,9 +4,8 @@ import "github.com/assay/assay/internal/engine/random"
 
 // An Order says which training rows each slot reads.
 //
-// A slot owns a run of neighbouring rows, so its worker needs only the shards of
-// that run. It reads them epoch after epoch, each once an epoch and in a fresh
-// order. A batch that meets the end of an epoch goes on into the next.
+// A slot owns a contiguous range of rows, so its worker needs only the shards of that range. The slot reads each of its
+// rows once an epoch, in a new order for each epoch. A batch that reaches the end of an epoch continues into the next.
 type Order struct {
 	Seed        uint64
 	Rows, Slots int
@@ -23,12 +22,13 @@ func (o Order) Batch(round, slot int) []int {
 		position := round*o.BatchSize + i
 		if i == 0 || position%share == 0 {
 			epoch := uint32(position / share)
-			shuffle = random.Stream{Seed: o.Seed, Round: epoch, Slot: uint32(slot), Purpose: random.SampleOrder}.Permutation(share)
+			stream := random.Stream{Seed: o.Seed, Round: epoch, Slot: uint32(slot), Purpose: random.SampleOrder}
+			shuffle = stream.Permutation(share)
 		}
 		rows[i] = first + shuffle.At(position%share)
 	}
 	return rows
 }
 
-// LargestShare returns the number of rows of the slots that own the most.
+// LargestShare returns the largest number of rows that any slot owns.
 func (o Order) LargestShare() int { return (o.Rows + o.Slots - 1) / o.Slots }

@@ -15,10 +15,10 @@ import (
 // ReaderCacheBytes bounds the shards that one Reader keeps in memory.
 const ReaderCacheBytes = 256 << 20
 
-// A Fetch returns a blob, which it has checked against its hash.
+// A Fetch returns the blob that has a given hash. It must have checked the content against the hash.
 type Fetch func(blob.Hash) ([]byte, error)
 
-// A Reader decodes a dataset's rows, for one goroutine at a time.
+// A Reader decodes a dataset's rows into tensors. It is not safe for concurrent use.
 type Reader struct {
 	manifest *Manifest
 	fetch    Fetch
@@ -33,7 +33,7 @@ func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
 	if err != nil {
 		panic(err) // the limits on a row leave room for several shards
 	}
-	return &Reader{m, fetch, e, cache, nil}
+	return &Reader{manifest: m, fetch: fetch, engine: e, cache: cache}
 }
 
 // Read decodes the listed rows into the start of inputs and targets.
@@ -58,7 +58,9 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 		}
 		r.stored = append(r.stored, shard[offset:][:rowBytes])
 	}
-	r.engine.Spread(len(rows), 1, kernel.LeastPerThread/width, func(lo, hi int) { r.decode(r.stored[lo:hi], inputs[lo*width:], targets[lo*m.Targets:]) })
+	r.engine.Spread(len(rows), 1, kernel.LeastPerThread/width, func(lo, hi int) {
+		r.decode(r.stored[lo:hi], inputs[lo*width:], targets[lo*m.Targets:])
+	})
 	return nil
 }
 
@@ -82,11 +84,12 @@ func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
 	}
 }
 
-// Check reads every shard, and reports the first that does not hold what the
-// manifest says. An error from fetch is returned as it is.
+// Check reads every shard, and reports the first shard that does not match the manifest. An error from fetch is
+// returned unwrapped.
 func (m *Manifest) Check(fetch Fetch) error {
 	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
-	checked := map[blob.Hash]int{} // the rows of each, since a manifest may name one any number of times
+	// A manifest may list a shard any number of times, so remember the row count that each shard was checked for.
+	checked := map[blob.Hash]int{}
 	for split := range Test + 1 {
 		part := m.Part(split)
 		for i, hash := range part.Shards {
@@ -98,7 +101,8 @@ func (m *Manifest) Check(fetch Fetch) error {
 			if err != nil {
 				return err
 			}
-			if checked[hash] = rows; len(shard) != rows*rowBytes {
+			checked[hash] = rows
+			if len(shard) != rows*rowBytes {
 				return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
 			}
 			for row := range rows {
@@ -121,10 +125,11 @@ func (m *Manifest) checkRow(row []byte) error {
 	for ; len(row) > 0; row = row[4:] {
 		value := float64(math.Float32frombits(binary.LittleEndian.Uint32(row)))
 		if math.IsNaN(value) || math.IsInf(value, 0) {
-			return fmt.Errorf("it holds %v", value)
+			return fmt.Errorf("the row holds the non-finite value %v", value)
 		}
-		if n := len(m.Classes); n > 0 && len(row) <= 4*m.Targets && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
-			return fmt.Errorf("its label, %v, is not one of the %d classes", value, n)
+		n, isLabel := len(m.Classes), len(row) <= 4*m.Targets
+		if n > 0 && isLabel && (value < 0 || value >= float64(n) || value != math.Trunc(value)) {
+			return fmt.Errorf("the label %v is not one of the %d classes", value, n)
 		}
 	}
 	return nil

@@ -2,7 +2,7 @@ package graph
 
 import "slices"
 
-// withRank returns a copy of s with as many leading ones as bring it to rank.
+// withRank returns a copy of s, padded with leading ones to the given rank.
 func withRank(s Shape, rank int) Shape {
 	return append(slices.Repeat(Shape{1}, rank-len(s)), s...)
 }
@@ -43,7 +43,7 @@ func (g *Graph) Expand(x Value, shape Shape) Value {
 	return x
 }
 
-// ReduceSum sums x over the axes from to to-1, and keeps them with length 1.
+// ReduceSum sums x over the axes in [from, to), and keeps them with length 1.
 func (g *Graph) ReduceSum(x Value, from, to int) Value { return g.reduceRun(ReduceSum, x, from, to) }
 
 func (g *Graph) reduceRun(op Op, x Value, from, to int) Value {
@@ -57,7 +57,7 @@ func (g *Graph) reduceRun(op Op, x Value, from, to int) Value {
 	return g.add(op, Attributes{From: from, To: to}, shape, x)
 }
 
-// reduce takes each run of neighbouring axes in turn, the first run first.
+// reduce applies a reduction to the listed axes. Each run of neighbouring axes becomes one node, the first run first.
 func (g *Graph) reduce(op Op, x Value, axes []int) Value {
 	for axes = slices.Compact(slices.Sorted(slices.Values(axes))); len(axes) > 0; {
 		run := 1
@@ -72,16 +72,16 @@ func (g *Graph) reduce(op Op, x Value, axes []int) Value {
 // Sum sums x over some axes, and keeps them with length 1.
 func (g *Graph) Sum(x Value, axes []int) Value { return g.reduce(ReduceSum, x, axes) }
 
-// Max is Sum for the largest value.
+// Max returns the maximum of x over some axes, and keeps them with length 1.
 func (g *Graph) Max(x Value, axes []int) Value { return g.reduce(ReduceMax, x, axes) }
 
-// Mean is Sum divided by the number of values in each sum.
+// Mean returns the mean of x over some axes, and keeps them with length 1.
 func (g *Graph) Mean(x Value, axes []int) Value {
 	sum := g.Sum(x, axes)
 	return g.Div(sum, g.Constant(float64(g.Shape(x).Size()/g.Shape(sum).Size())))
 }
 
-// Axes returns the numbers from to to-1.
+// Axes returns the axis numbers in [from, to).
 func Axes(from, to int) (axes []int) {
 	for ; from < to; from++ {
 		axes = append(axes, from)
@@ -105,10 +105,11 @@ func (g *Graph) Transpose(x Value, axes []int) Value {
 	return g.add(Transpose, Attributes{Axes: axes}, shape, x)
 }
 
-// Slice returns so many entries along an axis, from start on, by steps that may be negative.
+// Slice returns length entries of x along an axis, beginning at start and step apart. step may be negative.
 func (g *Graph) Slice(x Value, axis, start, length, step int) Value {
 	shape := slices.Clone(g.Shape(x))
-	if end := start + (length-1)*step; axis < 0 || axis >= len(shape) || step == 0 || min(start, end) < 0 || max(start, end) >= shape[axis] {
+	end := start + (length-1)*step
+	if axis < 0 || axis >= len(shape) || step == 0 || min(start, end) < 0 || max(start, end) >= shape[axis] {
 		return g.fail("Slice: axis %d of %v has no %d entries from %d by %d", axis, shape, length, start, step)
 	}
 	if length == shape[axis] && step == 1 {
@@ -128,7 +129,8 @@ func (g *Graph) Concat(axis int, parts ...Value) Value {
 	}
 	for _, part := range parts[1:] {
 		other := g.Shape(part)
-		if len(other) != len(shape) || !slices.Equal(other[:axis], shape[:axis]) || !slices.Equal(other[axis+1:], shape[axis+1:]) {
+		if len(other) != len(shape) || !slices.Equal(other[:axis], shape[:axis]) ||
+			!slices.Equal(other[axis+1:], shape[axis+1:]) {
 			return g.fail("Concat: %v and %v differ beyond axis %d", g.Shape(parts[0]), other, axis)
 		}
 		shape[axis] += other[axis]
@@ -136,17 +138,18 @@ func (g *Graph) Concat(axis int, parts ...Value) Value {
 	return g.add(Concat, Attributes{From: axis}, shape, parts...)
 }
 
-// Gather picks entries along an axis. A negative index counts from the end. One that is
-// out of range gives NaN, so that it never passes unseen.
+// Gather picks entries along an axis. A negative index counts from the end. An index that is out of range gives NaN, so
+// that the mistake is never silent.
 func (g *Graph) Gather(x Value, axis int, indices Value) Value {
 	shape := g.Shape(x)
 	if axis < 0 || axis >= len(shape) {
 		return g.fail("Gather: %v has no axis %d", shape, axis)
 	}
-	return g.add(Gather, Attributes{From: axis}, slices.Concat(shape[:axis], g.Shape(indices), shape[axis+1:]), x, indices)
+	picked := slices.Concat(shape[:axis], g.Shape(indices), shape[axis+1:])
+	return g.add(Gather, Attributes{From: axis}, picked, x, indices)
 }
 
-// Entry returns the entry that an index of Gather stands for, or -1.
+// Entry returns the position that a Gather index selects on an axis of that many entries, or -1 if it is out of range.
 func Entry(index float64, entries int) int {
 	if index < 0 {
 		index += float64(entries)

@@ -8,22 +8,22 @@ type Backend interface {
 	Load(plan *Plan) (Program, error)
 }
 
-// A Program is a plan on its device, for one goroutine at a time. Only ports go
-// in and only the result comes out; every other tensor stays on the device.
+// A Program is a plan loaded on a device. It is not safe for concurrent use. Only ports go in and only the result comes
+// out; every other tensor stays on the device.
 type Program interface {
 	// Set gives a port its contents for all runs until the next Set. The device
 	// may copy data or go on reading it, so a change to data needs another Set.
 	Set(port Port, data []float32) error
-	// Run computes the outputs, and leaves them end to end in result.
+	// Run computes the plan's outputs, and writes them one after another into result.
 	Run(result []float32) error
-	// Advance runs too, but leaves the outputs on the device, where they become the contents of these
-	// ports in turn. What Set was given stays as it is.
+	// Advance runs the plan but leaves the outputs on the device, where they become the contents of the listed ports,
+	// in order. Advance never modifies the slices that were passed to Set.
 	Advance(ports ...Port) error
-	// Close gives the device memory back.
+	// Close frees the device memory.
 	Close()
 }
 
-// CheckPort reports data that Set must refuse.
+// CheckPort returns an error if data has the wrong size for a port. Back ends call it from Set.
 func (p *Plan) CheckPort(port Port, data []float32) error {
 	if want := p.PortSizes[port]; len(data) != want {
 		return fmt.Errorf("port %d takes %d values, not %d", port, want, len(data))
@@ -31,7 +31,7 @@ func (p *Plan) CheckPort(port Port, data []float32) error {
 	return nil
 }
 
-// Room returns how many values some ports hold.
+// Room returns the total number of values that the listed ports hold.
 func (p *Plan) Room(ports []Port) (size int) {
 	for _, port := range ports {
 		size += p.PortSizes[port]
@@ -39,7 +39,8 @@ func (p *Plan) Room(ports []Port) (size int) {
 	return size
 }
 
-// CheckRun reports why Run or Advance must refuse, given the room for the result.
+// CheckRun returns an error if a port was never set, or if room is not the size of the result. Back ends call it from
+// Run and Advance.
 func (p *Plan) CheckRun(room int, isSet func(Port) bool) error {
 	if room != p.ResultSize {
 		return fmt.Errorf("there is room for %d values, and the result has %d", room, p.ResultSize)

@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// terms are those of one dot product, in order.
+// terms holds the factors of one dot product, in order.
 type terms struct{ a, b []float32 }
 
 func (t *terms) add(a, b float32) { t.a, t.b = append(t.a, a), append(t.b, b) }
@@ -24,8 +24,8 @@ func (t terms) dot(e *kernel.Engine) float32 {
 	return sum[0]
 }
 
-// This is the rule of docs/arithmetic.md, word for word. There are enough channels for the zeros of
-// the padding to move the ends of blocks.
+// This test implements the convolution rule of docs/arithmetic.md literally. It uses enough channels for the zeros of
+// the padding to move the boundaries between summation blocks.
 func TestConvolutionFollowsItsRule(t *testing.T) {
 	e, rng := jobtest.Engine(t), rand.New(rand.NewPCG(1, 2))
 	for range 60 {
@@ -35,11 +35,15 @@ func TestConvolutionFollowsItsRule(t *testing.T) {
 			g       graph.Graph
 		)
 		for axis := range 2 {
-			w.Kernel[axis], w.Stride[axis], w.Dilation[axis], in[axis] = 1+rng.IntN(3), 1+rng.IntN(2), 1+rng.IntN(2), 1+rng.IntN(6)
+			w.Kernel[axis], w.Stride[axis] = 1+rng.IntN(3), 1+rng.IntN(2)
+			w.Dilation[axis], in[axis] = 1+rng.IntN(2), 1+rng.IntN(6)
 			w.Pad[axis], out[axis] = rng.IntN(w.Kernel[axis])*w.Dilation[axis], 1+rng.IntN(5)
 		}
 		batch, channels, filters := 1+rng.IntN(2), 1+rng.IntN(70), 1+rng.IntN(70)
-		shapes := []graph.Shape{{batch, channels, in[0], in[1]}, {filters, channels, w.Kernel[0], w.Kernel[1]}, {batch, filters, out[0], out[1]}}
+		shapes := []graph.Shape{
+			{batch, channels, in[0], in[1]}, {filters, channels, w.Kernel[0], w.Kernel[1]},
+			{batch, filters, out[0], out[1]},
+		}
 		var values [3][]float32
 		var tensors [3]graph.Value
 		for i, shape := range shapes {
@@ -71,7 +75,8 @@ func TestConvolutionFollowsItsRule(t *testing.T) {
 		}
 		at := func(tensor, n, c, row, col int) (index int, value float32) {
 			s := shapes[tensor]
-			if index = ((n*s[1]+c)*s[2]+row)*s[3] + col; row < 0 || row >= s[2] || col < 0 || col >= s[3] {
+			index = ((n*s[1]+c)*s[2]+row)*s[3] + col
+			if row < 0 || row >= s[2] || col < 0 || col >= s[3] {
 				return -1, 0
 			}
 			return index, values[tensor][index]
@@ -79,7 +84,8 @@ func TestConvolutionFollowsItsRule(t *testing.T) {
 		sums := [3][]terms{make([]terms, len(values[0])), make([]terms, len(values[1])), make([]terms, len(values[2]))}
 		for n := range batch {
 			for i, weight := range values[1] {
-				f, c, ky, kx := i/shapes[1][1:].Size(), i/shapes[1][2:].Size()%channels, i/w.Kernel[1]%w.Kernel[0], i%w.Kernel[1]
+				f, c := i/shapes[1][1:].Size(), i/shapes[1][2:].Size()%channels
+				ky, kx := i/w.Kernel[1]%w.Kernel[0], i%w.Kernel[1]
 				for place := 0; counts(0, ky) && counts(1, kx) && place < out[0]*out[1]; place++ {
 					_, x := at(0, n, c, read(0, place/out[1], ky), read(1, place%out[1], kx))
 					o, dy := at(2, n, f, place/out[1], place%out[1])

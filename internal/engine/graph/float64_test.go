@@ -37,14 +37,16 @@ func sum(terms int, term func(k int) float64) (total float64) {
 	return total
 }
 
-// element defines an operator by one value of its result.
+// element returns a function that computes value i of a node's result, or nil for an operator that accumulate handles.
 func (g *Graph) element(n node, in [][]float64) func(i int) float64 {
 	if element := g.exactly(n, in); element != nil {
 		return element
 	}
 	a, b, bias := in[:3][0], in[:3][1], in[:3][2]
 	if f := map[Op]func(float64) float64{
-		Relu: func(x float64) float64 { return max(x, 0) }, Sigmoid: func(x float64) float64 { return 1 / (1 + math.Exp(-x)) },
+		Relu: func(x float64) float64 { return max(x, 0) }, Sigmoid: func(x float64) float64 {
+			return 1 / (1 + math.Exp(-x))
+		},
 		Exp: math.Exp, Log: math.Log, Tanh: math.Tanh, Erf: math.Erf, Sin: math.Sin, Cos: math.Cos,
 	}[n.op]; f != nil {
 		return func(i int) float64 { return f(a[i]) }
@@ -70,7 +72,8 @@ func (g *Graph) element(n node, in [][]float64) func(i int) float64 {
 			matrix, row, col, depth := i/cols/rows, i/cols%rows, i%cols, len(a)*cols/n.shape.Size()
 			a, b := a[matrix*rows*depth:], b[matrix*depth*cols:]
 			product := sum(depth, func(k int) float64 {
-				return choose(n.attr.TransA, a[k*rows+row], a[row*depth+k]) * choose(n.attr.TransB, b[col*depth+k], b[k*cols+col])
+				left := choose(n.attr.TransA, a[k*rows+row], a[row*depth+k])
+				return left * choose(n.attr.TransB, b[col*depth+k], b[k*cols+col])
 			})
 			if bias != nil {
 				product += bias[col]
@@ -108,7 +111,7 @@ func eachTap(n node, x, y Shape, visit func(x, w, y int)) {
 	}
 }
 
-// accumulate defines an operator by the terms that it adds up.
+// accumulate computes the result of an operator that is defined by the terms that it adds up.
 func (g *Graph) accumulate(n node, out []float64, in [][]float64) {
 	a, b, first := in[0], in[1], g.Shape(n.inputs[0])
 	switch n.op {
@@ -150,7 +153,7 @@ func (g *Graph) accumulate(n node, out []float64, in [][]float64) {
 	}
 }
 
-// Undifferentiated lists the operators that have a rule but are in none of the graphs.
+// Undifferentiated lists the operators that have a gradient rule but occur in none of the graphs.
 func Undifferentiated(graphs []*Graph) (missing []Op) {
 	seen := map[Op]bool{}
 	for _, g := range graphs {

@@ -7,7 +7,7 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// Limits on what is worked out while a graph is built.
+// These constants limit constant folding, which happens while a graph is built.
 const (
 	maxFolded      = 1 << 16 // values in one tensor
 	maxFoldedInAll = 1 << 22
@@ -36,7 +36,8 @@ func (g *Graph) Fold(v Value) (values []float64, ok bool) {
 		}
 	}
 	element := g.exactly(n, in)
-	if g.foldedValues += min(n.shape.Size(), maxFolded); element == nil || n.shape.Size() > maxFolded || g.foldedValues > maxFoldedInAll {
+	g.foldedValues += min(n.shape.Size(), maxFolded)
+	if element == nil || n.shape.Size() > maxFolded || g.foldedValues > maxFoldedInAll {
 		return nil, false
 	}
 	values = make([]float64, n.shape.Size())
@@ -47,8 +48,8 @@ func (g *Graph) Fold(v Value) (values []float64, ok bool) {
 	return values, true
 }
 
-// FoldInFloat32 has Fold round the values of v, which is no constant itself, to float32. It reports whether
-// that changes any. What a plan computes stays the same.
+// FoldInFloat32 makes Fold round the values of v to float32, unless v is itself a Constant. It reports whether the
+// rounding changed any value. What a plan computes stays the same.
 func (g *Graph) FoldInFloat32(v Value) (changed bool) {
 	exact, ok := g.Fold(v)
 	if !ok || g.nodes[v].op == Constant {
@@ -68,8 +69,8 @@ func choose(condition bool, a, b float64) float64 {
 	return b
 }
 
-// rounded returns the nearest number of a binary floating-point type that has so many significant bits, and whose
-// finite values lie under 2^limit.
+// rounded rounds x to a binary floating-point type that has the given number of significant bits, and whose finite
+// values lie below 2^limit.
 func rounded(x float64, bits, limit int) float64 {
 	_, exponent := math.Frexp(x)
 	unit := max(exponent, 3-limit) - bits
@@ -77,7 +78,7 @@ func rounded(x float64, bits, limit int) float64 {
 	return choose(math.Abs(x) < math.Ldexp(1, limit), x, x*math.Inf(1))
 }
 
-// exactly defines an operator by one value of its result, or returns nil if it does not fold.
+// exactly returns a function that computes value i of a node's result in float64, or nil if the operator does not fold.
 func (g *Graph) exactly(n node, in [][]float64) func(i int) float64 {
 	operands := append(slices.Clone(in), nil, nil)
 	a, b := operands[0], operands[1]
@@ -136,7 +137,7 @@ func (g *Graph) exactly(n node, in [][]float64) func(i int) float64 {
 	}
 }
 
-// view returns where the part that Transpose or Slice makes lies in a dense whole.
+// view returns where the result of a Transpose or Slice, of shape part, lies within a dense operand of shape whole.
 func (a *Attributes) view(whole, part Shape) view {
 	if a.Axes == nil {
 		return sliced(denseView(Place{}, whole.Size()), whole, a.From, a.Start, part[a.From], a.Step)

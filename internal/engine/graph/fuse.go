@@ -6,15 +6,14 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// Limits on a Fused step, which a GPU holds in shared memory.
+// These constants limit the size of a Fused step, which a GPU holds in shared memory.
 const (
 	MaxInstructions = 24
 	MaxFusedInputs  = 12
 )
 
-// A group is element-wise work of one size on its way to becoming one step. It stays open until
-// something else needs one of its results. Of those, only the ones that are read elsewhere ever
-// reach memory.
+// A group collects element-wise operators of one size that will become one Fused step. It stays open until another step
+// needs one of its results. Only the results that are read outside the group are written to memory.
 type group struct {
 	size    int
 	inputs  []input
@@ -26,15 +25,15 @@ type input struct {
 	Repeat
 }
 
-// A member's operands are inputs by their number, or else earlier members, counted from
-// MaxFusedInputs.
+// A member is one operator of a group. An arg below MaxFusedInputs is the index of one of the group's inputs, and
+// MaxFusedInputs+i is the result of member i.
 type member struct {
 	op     Op
 	args   []int
 	result Place
 }
 
-// repeat returns the Repeat that does what a walk does, if there is one.
+// repeat returns the Repeat that reads the same offsets as the walk w, and reports whether one exists.
 func repeat(w stride.Walk) (r Repeat, ok bool) {
 	r = Repeat{1, 1}
 	if len(w) > 0 && w[0].Stride == 0 {
@@ -91,15 +90,15 @@ func (l *lowering) groupWithRoom(size, inputs int) *group {
 	return l.open[len(l.open)-1]
 }
 
-// await closes the group, if any, that has yet to write there.
+// await closes the open group, if there is one, that has yet to write the buffer at a place.
 func (l *lowering) await(at Place) {
 	if b := l.buffer(at); b != nil && b.pending != nil {
 		l.close(b.pending)
 	}
 }
 
-// close gives a group its turn among the steps. Its instructions wait until it is known who
-// reads what.
+// close emits a group as a Fused step. The step's instructions are compiled later, once it is known which results other
+// steps read.
 func (l *lowering) close(g *group) {
 	l.open = slices.DeleteFunc(l.open, func(other *group) bool { return other == g })
 	s := Step{Op: Fused, Outer: g.size}
@@ -113,8 +112,8 @@ func (l *lowering) close(g *group) {
 	l.emit(s)
 }
 
-// compile writes a group's instructions and outputs into its step. For each output it returns the
-// inputs that have been read for the last time when that is written.
+// compile writes a group's instructions and outputs into its step. For each output, it returns the inputs that are no
+// longer needed when the output is written, and whose memory the output may therefore reuse.
 func (g *group) compile(s *Step, wanted func(Place) bool) (spent [][]Place) {
 	var lastUse, register [MaxFusedInputs + MaxInstructions]int
 	for i, m := range g.members {
@@ -123,12 +122,13 @@ func (g *group) compile(s *Step, wanted func(Place) bool) (spent [][]Place) {
 			lastUse[arg] = i
 		}
 	}
-	var holds []int // by register: an input or a member
+	var holds []int // for each register, the input or member that it holds
 	for i := range g.inputs {
 		register[i], holds = i, append(holds, i)
 	}
 	for i, m := range g.members {
-		in := Instruction{Op: m.op, Out: -1, Result: slices.IndexFunc(holds, func(held int) bool { return lastUse[held] <= i })}
+		free := slices.IndexFunc(holds, func(held int) bool { return lastUse[held] <= i })
+		in := Instruction{Op: m.op, Out: -1, Result: free}
 		for _, arg := range m.args {
 			in.Args = append(in.Args, register[arg])
 		}
@@ -139,7 +139,9 @@ func (g *group) compile(s *Step, wanted func(Place) bool) (spent [][]Place) {
 		if wanted(m.result) {
 			in.Out, s.Out, spent = len(s.Out), append(s.Out, m.result), append(spent, nil)
 			for k, x := range g.inputs {
-				alone := !slices.ContainsFunc(g.inputs, func(other input) bool { return other.Space == x.Space && other != x })
+				alone := !slices.ContainsFunc(g.inputs, func(other input) bool {
+					return other.Space == x.Space && other != x
+				})
 				if alone && x.Period == g.size && lastUse[k] <= i {
 					spent[in.Out] = append(spent[in.Out], x.Place)
 				}

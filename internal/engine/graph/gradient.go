@@ -32,9 +32,11 @@ var rules = map[Op]rule{
 	Log:     func(g *Graph, n node, _, dy Value) []Value { return []Value{g.Div(dy, n.inputs[0])} },
 	Tanh:    chain(func(g *Graph, _, y Value) Value { return g.Sub(g.Constant(1), g.Mul(y, y)) }),
 	Sigmoid: chain(func(g *Graph, _, y Value) Value { return g.Mul(g.Sub(g.Constant(1), y), y) }),
-	Erf:     chain(func(g *Graph, x, _ Value) Value { return g.Scale(g.Map(Exp, g.Mul(g.negate(x), x)), 2/math.SqrtPi) }),
-	Sin:     chain(func(g *Graph, x, _ Value) Value { return g.Map(Cos, x) }),
-	Cos:     chain(func(g *Graph, x, _ Value) Value { return g.negate(g.Map(Sin, x)) }),
+	Erf: chain(func(g *Graph, x, _ Value) Value {
+		return g.Scale(g.Map(Exp, g.Mul(g.negate(x), x)), 2/math.SqrtPi)
+	}),
+	Sin: chain(func(g *Graph, x, _ Value) Value { return g.Map(Cos, x) }),
+	Cos: chain(func(g *Graph, x, _ Value) Value { return g.negate(g.Map(Sin, x)) }),
 	Remainder: func(g *Graph, n node, y, dy Value) []Value {
 		times := g.Map(Floor, g.Add(g.Div(g.Sub(n.inputs[0], y), n.inputs[1]), g.Constant(0.5)))
 		return []Value{dy, g.Mul(g.negate(dy), times)}
@@ -67,13 +69,15 @@ var rules = map[Op]rule{
 	Gemm: gemmGradient,
 	Conv: func(g *Graph, n node, _, dy Value) []Value {
 		x, w := n.inputs[0], n.inputs[1]
-		grads := []Value{g.add(ConvInputGrad, n.attr, g.Shape(x), dy, w), g.add(ConvWeightGrad, n.attr, g.Shape(w), dy, x)}
+		grads := []Value{
+			g.add(ConvInputGrad, n.attr, g.Shape(x), dy, w), g.add(ConvWeightGrad, n.attr, g.Shape(w), dy, x),
+		}
 		if len(n.inputs) == 3 {
 			grads = append(grads, g.Reshape(g.Sum(dy, []int{0, 2, 3}), n.shape[1:2]))
 		}
 		return grads
 	},
-	// As a forward operator, this is a transposed convolution.
+	// In a forward pass, ConvInputGrad is a transposed convolution, so it needs a gradient too.
 	ConvInputGrad: func(g *Graph, n node, _, dy Value) []Value {
 		x, w := n.inputs[0], n.inputs[1]
 		return []Value{g.add(Conv, n.attr, g.Shape(x), dy, w), g.add(ConvWeightGrad, n.attr, g.Shape(w), x, dy)}
@@ -99,15 +103,15 @@ var rules = map[Op]rule{
 	},
 }
 
-// flat lists the operators whose gradient is zero wherever they have one.
+// flat lists the operators whose gradient is zero wherever it is defined.
 var flat = []Op{Less, Equal, Floor, Uniform}
 
-// chain is the rule of a function of one operand, given its slope.
+// chain returns the gradient rule of a function of one operand, given the function's derivative.
 func chain(slope func(g *Graph, x, y Value) Value) rule {
 	return func(g *Graph, n node, y, dy Value) []Value { return []Value{g.Mul(dy, slope(g, n.inputs[0], y))} }
 }
 
-// adjoint is the rule of an operator that is linear in its first operand.
+// adjoint returns the gradient rule of an operator that is linear in its first operand. op computes that gradient.
 func adjoint(op Op) rule {
 	return func(g *Graph, n node, _, dy Value) []Value {
 		return []Value{g.add(op, n.attr, g.Shape(n.inputs[0]), append([]Value{dy}, n.inputs[1:]...)...)}

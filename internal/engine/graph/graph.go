@@ -17,7 +17,7 @@ import (
 // MaxAxes is the limit on the axes of a tensor.
 const MaxAxes = 16
 
-// More limits on a graph, which may have come from anyone.
+// These constants also limit a graph, which may come from an untrusted source.
 const (
 	maxValues = 1 << 32 // in a tensor
 	maxNodes  = 1 << 19
@@ -26,7 +26,7 @@ const (
 // A Shape lists a tensor's dimensions. Tensors are float32 and row-major.
 type Shape []int
 
-// Size returns the number of values.
+// Size returns the number of values in a tensor of this shape.
 func (s Shape) Size() int {
 	n := 1
 	for _, d := range s {
@@ -36,7 +36,7 @@ func (s Shape) Size() int {
 }
 
 func (s Shape) tooLarge() bool {
-	size := 1.0 // a float cannot wrap around
+	size := 1.0 // a float, so that the product cannot wrap around
 	for _, d := range s {
 		size *= float64(d)
 	}
@@ -49,21 +49,23 @@ type Value int
 // None stands for an absent operand, and for the result of a failed operator.
 const None Value = -1
 
-// A Port is a flat buffer that the caller fills. It holds the inputs declared on
-// it, end to end, in the order of their declaration. Ports count from 0.
+// A Port is a flat buffer that the caller fills. It holds the inputs declared on it, one after another, in the order of
+// their declaration. Ports count from 0.
 type Port int
 
 // Attributes are an operator's settings. Each operator reads only its own.
 type Attributes struct {
-	TransA, TransB bool      // Gemm
-	From, To       int       // Expand and the reductions: the axes From to To-1. Slice, Gather and Concat: the axis From
-	Values         []float64 // Constant; a back end rounds them to float32
-	Axes           []int     // Transpose: the operand's axis for each of the result's
-	Start, Step    int       // Slice
-	Window                   // convolution and pooling
-	Groups         int       // convolution
-	Seed           uint64    // Uniform
-	Stream         int       // Uniform
+	TransA, TransB bool // Gemm
+	// From and To select the axes in [From, To) for Expand and the reductions. From alone is the axis of Slice, Gather
+	// and Concat.
+	From, To    int
+	Values      []float64 // Constant; a back end rounds them to float32
+	Axes        []int     // Transpose: the operand's axis for each of the result's
+	Start, Step int       // Slice
+	Window                // convolution and pooling
+	Groups      int       // convolution
+	Seed        uint64    // Uniform
+	Stream      int       // Uniform
 }
 
 type node struct {
@@ -71,7 +73,7 @@ type node struct {
 	attr   Attributes
 	inputs []Value
 	shape  Shape
-	place  Place // of an input
+	place  Place // where an input lies in its port
 }
 
 // A Graph is a list of nodes, each after its operands. The zero Graph is empty.
@@ -80,7 +82,7 @@ type node struct {
 // so that building needs no check after every operator.
 type Graph struct {
 	nodes        []node
-	streams      int // of Uniform
+	streams      int // the number of random streams that Uniform has used
 	folded       map[Value][]float64
 	foldedValues int
 	ports        []int // the values declared so far on each port

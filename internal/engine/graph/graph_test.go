@@ -63,7 +63,8 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 	case 11, 12:
 		return s.Map([]graph.Op{graph.Tanh, graph.Erf, graph.Sigmoid, graph.Sin, graph.Cos}[rng.IntN(5)], x)
 	case 13:
-		return s.Map([]graph.Op{graph.Sqrt, graph.Log}[rng.IntN(2)], s.Add(s.Map(graph.Exp, s.Map(graph.Tanh, x)), s.Constant(1)))
+		op := []graph.Op{graph.Sqrt, graph.Log}[rng.IntN(2)]
+		return s.Map(op, s.Add(s.Map(graph.Exp, s.Map(graph.Tanh, x)), s.Constant(1)))
 	case 14:
 		return s.Map(graph.Where, s.Map(graph.Less, x, other()), other(), x)
 	case 15:
@@ -80,7 +81,8 @@ func (s *sample) layer(rng *rand.Rand, x graph.Value) graph.Value {
 		axis := rng.IntN(2)
 		return s.Gather(x, axis, s.Constants(graph.Shape{3}, []float64{-1, float64(rng.IntN(s.Shape(x)[axis])), 0}))
 	case 19:
-		return s.matrix(s.MatMul(s.Mul(x, s.param(rng, 2, 1, 1, 1)), s.Transpose(s.param(rng, 3, n, cols), []int{0, 2, 1})))
+		batch := s.Mul(x, s.param(rng, 2, 1, 1, 1))
+		return s.matrix(s.MatMul(batch, s.Transpose(s.param(rng, 3, n, cols), []int{0, 2, 1})))
 	case 20:
 		p := other()
 		return s.Map(graph.Remainder, s.Scale(x, 3), s.Add(s.Mul(p, p), s.Constant(1)))
@@ -193,7 +195,7 @@ func checkRoundingsPassGradientsOn(t *testing.T) *graph.Graph {
 	return g
 }
 
-// The kernels work on bits, and Fold on exponents and fractions.
+// The kernels round by manipulating bits and Fold by exponents and fractions, so this test compares the two.
 func TestRoundingsFoldAsTheyRun(t *testing.T) {
 	engine, err := kernel.Detect(1)
 	if err != nil {
@@ -203,11 +205,13 @@ func TestRoundingsFoldAsTheyRun(t *testing.T) {
 		narrow []float32
 		wide   []float64
 	)
-	for bits := uint64(0); bits < 1<<32; bits += 17 << 12 { // which meets ties of both types
+	for bits := uint64(0); bits < 1<<32; bits += 17 << 12 { // this step hits rounding ties of both types
 		narrow = append(narrow, math.Float32frombits(uint32(bits)))
 		wide = append(wide, float64(narrow[len(narrow)-1]))
 	}
-	for op, run := range map[graph.Op]func(dst, a []float32){graph.ToFloat16: engine.ToFloat16, graph.ToBfloat16: engine.ToBfloat16} {
+	for op, run := range map[graph.Op]func(dst, a []float32){
+		graph.ToFloat16: engine.ToFloat16, graph.ToBfloat16: engine.ToBfloat16,
+	} {
 		var g graph.Graph
 		want, _ := g.Fold(g.Map(op, g.Constants(graph.Shape{len(wide)}, wide)))
 		got := make([]float32, len(narrow))
@@ -251,7 +255,7 @@ func TestPlanOnTheCPUMatchesFloat64(t *testing.T) {
 	}
 	for seed := range uint64(samples) {
 		s := newSample(seed)
-		// An input and a repeat among the outputs have to be copied.
+		// An output that is an input, or that repeats another output, has to be copied.
 		outputs := append(slices.Clone(s.grads), s.loss, s.params[0], s.loss)
 		plan, err := s.Plan(outputs...)
 		if err != nil {
@@ -296,7 +300,8 @@ func TestPlanReusesMemoryAndDropsUnusedWork(t *testing.T) {
 		t.Fatal(err)
 	}
 	if plan.ArenaSize != 2*64*64 || len(plan.Steps) != 40 {
-		t.Errorf("%d steps in an arena of %d values; want 40 steps that take turns in two tensors", len(plan.Steps), plan.ArenaSize)
+		t.Errorf("%d steps in an arena of %d values; want 40 steps that take turns in two tensors",
+			len(plan.Steps), plan.ArenaSize)
 	}
 	if want := uint64(20 * (2*64*64*64 + 64*64)); plan.Operations != want {
 		t.Errorf("%d operations, want %d", plan.Operations, want)
@@ -318,7 +323,8 @@ func TestHugeWindowsAreRefusedBeforeTheyCostMuch(t *testing.T) {
 		var g graph.Graph
 		x, weights := g.Input(0, graph.Shape{1, 1, 1, 1}), g.Input(0, graph.Shape{1, 1, kernel[0], kernel[1]})
 		for range 300 {
-			x = g.ConvTranspose(x, weights, graph.Window{Kernel: kernel, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}}, 1, [2]int{kernel[0], kernel[0]})
+			window := graph.Window{Kernel: kernel, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}}
+			x = g.ConvTranspose(x, weights, window, 1, [2]int{kernel[0], kernel[0]})
 			x = g.Sum(x, []int{2, 3})
 		}
 		if _, err := g.Plan(x); err == nil || !strings.Contains(err.Error(), "too many taps") {

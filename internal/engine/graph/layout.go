@@ -9,11 +9,11 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// A tensor need not lie in row-major order. A convolution writes its channels last, where a product's
-// vectors fit them, and the steps that follow keep to that order for as long as they can. No order
-// changes a result.
+// A tensor need not lie in row-major order. A convolution writes its result with the channels last, which suits the
+// vectors of a matrix product, and later steps keep that order for as long as they can. The memory order never changes
+// a result.
 
-// channelsLast is the walk of images that lie as [image][row][column][channel].
+// channelsLast returns the walk of images that are stored as [image][row][column][channel].
 func channelsLast(s Shape) stride.Walk {
 	return stride.Join(stride.Along(s[0], s[1:].Size()), stride.Along(s[1], 1), stride.Along(s[2:].Size(), s[1]))
 }
@@ -23,7 +23,8 @@ type laying struct {
 	walk string
 }
 
-// laid returns where x lies along a walk that leaves no gaps, and writes it out if it does not yet.
+// laid returns the place where x is stored along walk, which must be gapless. If x is not yet stored in that order,
+// laid emits a copy.
 func (l *lowering) laid(x Value, walk stride.Walk) Place {
 	if slices.Equal(l.views[x].walk, walk) {
 		return l.views[x].Place
@@ -39,7 +40,8 @@ func (l *lowering) laid(x Value, walk stride.Walk) Place {
 
 func (l *lowering) dense(x Value) Place { return l.laid(x, stride.Along(l.Shape(x).Size(), 1)) }
 
-// cut returns x as walks of these sizes, each of so many axes at most.
+// cut splits the walk of x into nested walks of the given sizes, each with at most the given number of axes. If the
+// current layout of x does not allow that, cut uses a dense copy of x.
 func (l *lowering) cut(x Value, axes int, sizes ...int) (Place, []stride.Walk) {
 	parts, ok := l.views[x].walk.Cut(sizes...)
 	if ok && !slices.ContainsFunc(parts, func(w stride.Walk) bool { return len(w) > axes }) {
@@ -56,7 +58,7 @@ func lengths(w stride.Walk) (all []int) {
 	return all
 }
 
-// copy writes x along another view.
+// copy emits a step that copies x into the view to.
 func (l *lowering) copy(x Value, to view) {
 	from, parts := l.cut(x, math.MaxInt, lengths(to.walk)...)
 	s := Step{Op: Copy, In: []Place{from}, Out: []Place{to.Place}}
@@ -64,7 +66,8 @@ func (l *lowering) copy(x Value, to view) {
 		inside := to.walk[i].Length
 		for _, a := range parts[i] {
 			inside /= a.Length
-			s.From, s.To = append(s.From, a), append(s.To, stride.Axis{Length: a.Length, Stride: inside * to.walk[i].Stride})
+			s.From = append(s.From, a)
+			s.To = append(s.To, stride.Axis{Length: a.Length, Stride: inside * to.walk[i].Stride})
 		}
 	}
 	l.emit(s)
@@ -73,10 +76,12 @@ func (l *lowering) copy(x Value, to view) {
 // byStride lists a walk's axes from the outermost in memory to the innermost.
 func byStride(w stride.Walk) []int {
 	apart := func(axis int) int { return max(w[axis].Stride, -w[axis].Stride) }
-	return slices.SortedStableFunc(slices.Values(Axes(0, len(w))), func(a, b int) int { return cmp.Compare(apart(b), apart(a)) })
+	return slices.SortedStableFunc(slices.Values(Axes(0, len(w))), func(a, b int) int {
+		return cmp.Compare(apart(b), apart(a))
+	})
 }
 
-// inOrderOf returns w as it is met by going through the memory of layout from start to end.
+// inOrderOf reorders the axes of w to follow the memory order of layout, from the outermost axis to the innermost.
 func inOrderOf(layout, w stride.Walk) (ordered stride.Walk, ok bool) {
 	parts, ok := w.Cut(lengths(layout)...)
 	if !ok {
@@ -88,14 +93,14 @@ func inOrderOf(layout, w stride.Walk) (ordered stride.Walk, ok bool) {
 	return ordered, true
 }
 
-// gapless reports whether a walk visits some stretch of memory once, in whatever order.
+// gapless reports whether a walk visits every value of a contiguous range exactly once, in any order.
 func gapless(w stride.Walk) bool {
 	ordered, _ := inOrderOf(w, w)
 	return ordered.Dense()
 }
 
-// layoutOf returns the order for the result of element-wise work: that of an operand, preferably
-// one that is not row-major.
+// layoutOf chooses the memory order of an element-wise result. It takes the order of the first operand that is gapless
+// but not row-major, and row-major order if there is no such operand.
 func (l *lowering) layoutOf(n node) stride.Walk {
 	for _, x := range n.inputs {
 		if w := l.views[x].walk; len(w) > 1 && gapless(w) {

@@ -8,14 +8,14 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// A lowering turns a graph's many operators into a plan's few. Those that only move values
-// about become views, which cost nothing unless a step cannot read through them.
+// A lowering translates a graph's many operators into the few kinds of step that a plan has. Operators that only
+// rearrange values become views, which cost nothing unless a step cannot read through them.
 type lowering struct {
 	*Graph
 	plan    *Plan
-	views   []view // by value
+	views   []view // indexed by Value
 	buffers []*buffer
-	open    []*group // element-wise work that may yet grow, one group for each size
+	open    []*group // the element-wise groups that may still grow, at most one for each size
 	groups  map[int]*group
 	scalars map[uint32]Place
 	padded  map[padding]view
@@ -24,7 +24,7 @@ type lowering struct {
 	err     error
 }
 
-// A view is where a value's entries lie, in row-major order.
+// A view says where a tensor's entries are stored. Its walk visits them in the tensor's row-major order.
 type view struct {
 	Place
 	walk stride.Walk
@@ -79,7 +79,7 @@ func (l *lowering) constant(values []float64) view {
 	return denseView(at, len(values))
 }
 
-// emit adds a step, after any element-wise work that it reads.
+// emit appends a step to the plan, after closing any element-wise group whose results the step reads.
 func (l *lowering) emit(s Step) {
 	for _, at := range s.In {
 		l.await(at)
@@ -97,7 +97,7 @@ func (l *lowering) zeros(shape Shape) view {
 	return out
 }
 
-// around returns the sizes of a shape before, within and after the axes from to to-1.
+// around returns the number of values in the axes before, within and after the range [from, to) of a shape.
 func around(s Shape, from, to int) (outer, length, inner int) {
 	return s[:from].Size(), s[from:to].Size(), s[to:].Size()
 }
@@ -126,7 +126,7 @@ func (l *lowering) rearranged(n node) view {
 	}
 }
 
-// sliced narrows a view in which the axis has one stride.
+// sliced returns the view of a slice along an axis. The axis must have a single stride in whole.
 func sliced(whole view, shape Shape, axis, start, length, step int) view {
 	outer, entries, inner := around(shape, axis, axis+1)
 	parts, _ := whole.walk.Cut(outer, entries, inner)
@@ -149,7 +149,7 @@ func (l *lowering) assembled(n node) view {
 	return out
 }
 
-// call lowers an operator that back ends have as it is.
+// call lowers an operator that back ends implement directly, as one step.
 func (l *lowering) call(n node) view {
 	s, first := Step{Op: n.op, Window: n.attr.Window}, l.Shape(n.inputs[0])
 	whole, part := first, n.shape
@@ -159,12 +159,16 @@ func (l *lowering) call(n node) view {
 	layout := func(s Shape) stride.Walk { return stride.Along(s.Size(), 1) }
 	switch n.op {
 	case ReduceSum, ReduceMax:
-		if s.Outer, s.Length, s.Inner = around(whole, n.attr.From, n.attr.To); s.Length == 1 {
+		s.Outer, s.Length, s.Inner = around(whole, n.attr.From, n.attr.To)
+		if s.Length == 1 {
 			return l.views[n.inputs[0]]
 		}
-		// Rows that lie one after another can be summed in any order of their columns.
-		if parts, ok := l.views[n.inputs[0]].walk.Cut(s.Length, s.Outer*s.Inner); s.Outer == 1 && ok && gapless(parts[1]) {
-			layout = func(of Shape) stride.Walk { return stride.Join(stride.Along(of.Size()/s.Inner, s.Inner), parts[1]) }
+		// If the rows are stored one after another, they can be summed whatever the memory order within a row.
+		parts, ok := l.views[n.inputs[0]].walk.Cut(s.Length, s.Outer*s.Inner)
+		if s.Outer == 1 && ok && gapless(parts[1]) {
+			layout = func(of Shape) stride.Walk {
+				return stride.Join(stride.Along(of.Size()/s.Inner, s.Inner), parts[1])
+			}
 		}
 	case Gather, GatherGrad:
 		s.Outer, s.Length, s.Inner = around(whole, n.attr.From, n.attr.From+1)
@@ -186,7 +190,7 @@ func (l *lowering) call(n node) view {
 	return out
 }
 
-// output has v computed straight into the result, or else copied there.
+// output appends v to the plan's result. v is computed in place there if possible, and copied there otherwise.
 func (l *lowering) output(v Value) {
 	size, from := l.Shape(v).Size(), l.views[v]
 	to := denseView(Place{Result, l.plan.ResultSize}, size)

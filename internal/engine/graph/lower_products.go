@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// An operand is one of a Product's three.
+// An operand is one of the three batches of matrices of a Product step.
 type operand struct {
 	Place
 	stride.Matrices
@@ -17,7 +17,10 @@ type operand struct {
 func (o operand) transposed() operand { return operand{o.Place, o.Transposed()} }
 
 func (l *lowering) product(a, b, c operand, bias []Value) {
-	s := Step{Op: Product, In: []Place{a.Place, b.Place}, Out: []Place{c.Place}, Matrices: [3]stride.Matrices{a.Matrices, b.Matrices, c.Matrices}}
+	s := Step{
+		Op: Product, In: []Place{a.Place, b.Place}, Out: []Place{c.Place},
+		Matrices: [3]stride.Matrices{a.Matrices, b.Matrices, c.Matrices},
+	}
 	for _, x := range bias {
 		s.In = append(s.In, l.dense(x))
 	}
@@ -40,21 +43,20 @@ func (l *lowering) gemm(n node) view {
 	return out
 }
 
-// A run is so many indices along one axis, a step apart.
+// A run is count indices along one axis, starting at first and step apart.
 type run struct{ first, count, step int }
 
 func (r run) last() int { return r.first + (r.count-1)*r.step }
 
-// A reach is a convolution along one axis. Each of some places is a sum over some taps of the
-// kernel. At its first tap the places read the indices of source, and at each next tap those
-// shift further on.
+// A reach describes a convolution along one axis. Each output index in places is a sum over the kernel indices in taps.
+// At the first tap the outputs read the input indices in source, and each further tap moves those indices by shift.
 type reach struct {
 	places, taps, source run
 	shift                int
 }
 
-// trimmed leaves out the taps that lie before a source of this length for every place, or
-// after it for every place.
+// trimmed drops the taps that read only padding: those that fall before an input of the given length for every output,
+// or after it for every output.
 func (r reach) trimmed(length int) reach {
 	outside := func(tap int) bool { return r.source.last()+tap*r.shift < 0 || r.source.first+tap*r.shift >= length }
 	for r.taps.count > 0 && outside(0) {
@@ -66,7 +68,7 @@ func (r reach) trimmed(length int) reach {
 	return r
 }
 
-// images is a tensor of four axes, each with one stride, seen in groups of channels.
+// images is a view of a tensor of four axes, each with a single stride, whose channels are divided into groups.
 type images struct {
 	Place
 	axes   [4]stride.Axis
@@ -87,8 +89,8 @@ func (l *lowering) images(x Value, groups int) images {
 	return newImages(view{at, stride.Join(parts...)}, l.Shape(x), groups)
 }
 
-// results reserves a convolution's, of which products will write so many values of each plane. The
-// rest are +0. Its channels come last, if they are enough to fill a vector.
+// results reserves the result of a convolution. Products will fill in written values of each plane, and the other
+// values are +0. The channels are stored last if a group has enough of them to fill a vector.
 func (l *lowering) results(shape Shape, groups, written int) (view, images) {
 	out := l.covered(shape, written)
 	if shape[1]/groups >= 8 {
@@ -97,20 +99,22 @@ func (l *lowering) results(shape Shape, groups, written int) (view, images) {
 	return out, newImages(out, shape, groups)
 }
 
-// grid returns some of the first plane's rows and columns.
+// grid returns the start and the walk of the rows y and the columns x of the first plane.
 func (m images) grid(y, x run) (Place, stride.Walk) {
 	down, across := m.axes[2].Stride, m.axes[3].Stride
-	return m.plus(y.first*down + x.first*across), stride.Join(stride.Along(y.count, y.step*down), stride.Along(x.count, x.step*across))
+	walk := stride.Join(stride.Along(y.count, y.step*down), stride.Along(x.count, x.step*across))
+	return m.plus(y.first*down + x.first*across), walk
 }
 
-// byPlace has a matrix for each group, a row for each image and place, and a column for each channel.
+// byPlace views the images as one matrix for each group, with a row for each image and position, and a column for each
+// channel.
 func (m images) byPlace(y, x run) operand {
 	at, places := m.grid(y, x)
 	channels, _ := stride.Join(m.axes[1:2]).Cut(m.groups, m.axes[1].Length/m.groups)
 	return operand{at, stride.Matrices{Batch: channels[0], Rows: stride.Join(m.axes[:1], places), Cols: channels[1]}}
 }
 
-// windows is byPlace with a column for each channel and tap.
+// windows is like byPlace, but has a column for each channel and tap. It is im2col without the copy.
 func (m images) windows(y, x reach) operand {
 	o := m.byPlace(y.source, x.source)
 	_, taps := m.grid(run{0, y.taps.count, y.shift}, run{0, x.taps.count, x.shift})
@@ -118,24 +122,28 @@ func (m images) windows(y, x reach) operand {
 	return o
 }
 
-// filters reads weights with a row for each channel and tap, and a column for each filter. For
-// the adjoint, channels and filters change places.
+// filters views a convolution's weights as matrices with a row for each channel and tap, and a column for each filter.
+// For the adjoint, channels and filters change places.
 func filters(at Place, shape Shape, groups int, y, x reach, adjoint bool) operand {
 	at, taps := newImages(denseView(at, shape.Size()), shape, 1).grid(y.taps, x.taps)
 	rows, cols := stride.Along(shape[1], shape[2:].Size()), stride.Along(shape[0]/groups, shape[1:].Size())
 	if adjoint {
 		rows, cols = cols, rows
 	}
-	return operand{at, stride.Matrices{Batch: stride.Along(groups, shape.Size()/groups), Rows: stride.Join(rows, taps), Cols: cols}}
+	return operand{
+		at, stride.Matrices{Batch: stride.Along(groups, shape.Size()/groups),
+			Rows: stride.Join(rows, taps), Cols: cols},
+	}
 }
 
-// A padding is a tensor with zeros around its planes.
+// A padding identifies a zero-padded copy of a tensor, so that the copy is made only once.
 type padding struct {
 	x             Value
 	before, after [2]int
 }
 
-// pad returns x with all the zeros that the reaches read. Its Place is that of x's first value.
+// pad returns x surrounded by all the zeros that the reaches read. The result's Place points at the first value of x,
+// not at the padding.
 func (l *lowering) pad(x Value, groups int, reaches [2][]reach) images {
 	p, shape := padding{x: x}, l.Shape(x)
 	wide := slices.Clone(shape)
@@ -152,23 +160,26 @@ func (l *lowering) pad(x Value, groups int, reaches [2][]reach) images {
 	}
 	if _, made := l.padded[p]; !made {
 		if wide.tooLarge() {
-			l.err = fmt.Errorf("with their padding, images take the shape %v, which is past the limit of 2^32 values", wide)
+			l.err = fmt.Errorf("with their padding, images take the shape %v, which is past the limit of 2^32 values",
+				wide)
 			return l.images(x, groups)
 		}
-		at, plane := newImages(l.zeros(wide), wide, 1).grid(run{p.before[0], shape[2], 1}, run{p.before[1], shape[3], 1})
+		rows, cols := run{p.before[0], shape[2], 1}, run{p.before[1], shape[3], 1}
+		at, plane := newImages(l.zeros(wide), wide, 1).grid(rows, cols)
 		l.padded[p] = view{at, stride.Join(stride.Along(shape[:2].Size(), wide[2:].Size()), plane)}
 		l.copy(x, l.padded[p])
 	}
 	return newImages(denseView(l.padded[p].Place, wide.Size()), wide, groups)
 }
 
-// Lowering goes through a window's taps, and may make a product for each. These bound the time and the
-// memory that a hostile graph can cost that way.
+// Lowering iterates over a window's taps, and may emit a product for each. These constants bound the time and the
+// memory that a hostile graph can consume that way.
 const maxEffort, effortOfAProduct = 1 << 22, 256
 
 func (l *lowering) spend(effort int) (affordable bool) {
-	if l.effort += effort; l.effort > maxEffort {
-		l.err = errors.New("its convolutions have too many taps and strides in all")
+	l.effort += effort
+	if l.effort > maxEffort {
+		l.err = errors.New("the graph's convolutions have too many taps and strides in all")
 	}
 	return l.err == nil
 }
@@ -183,7 +194,12 @@ func (l *lowering) convolution(n node) view {
 	var along [2]reach
 	for axis := range along {
 		places := result[2+axis]
-		along[axis] = reach{run{0, places, 1}, run{0, w.Kernel[axis], 1}, run{-w.Pad[axis], places, w.Stride[axis]}, w.Dilation[axis]}
+		along[axis] = reach{
+			places: run{0, places, 1},
+			taps:   run{0, w.Kernel[axis], 1},
+			source: run{-w.Pad[axis], places, w.Stride[axis]},
+			shift:  w.Dilation[axis],
+		}
 		if r := along[axis].trimmed(l.Shape(x)[2+axis]); r.taps.count > 0 {
 			along[axis] = r
 		}
@@ -202,7 +218,8 @@ func (l *lowering) convolution(n node) view {
 	return out
 }
 
-// covered reserves planes of which products will write so many values each, and the rest are +0.
+// covered reserves a tensor in which products will fill in written values of each plane. If that leaves a part of a
+// plane unwritten, the tensor is first cleared to +0.
 func (l *lowering) covered(shape Shape, written int) view {
 	if written < shape[2:].Size() {
 		return l.zeros(shape)
@@ -210,14 +227,14 @@ func (l *lowering) covered(shape Shape, written int) view {
 	return l.reserve(shape)
 }
 
-// phases sorts the inputs along an axis by their remainder modulo the stride. Those of one
-// remainder are read by the same taps, so they are a convolution of the outputs, with no stride.
+// phases groups the input positions along an axis by their remainder modulo the stride. The positions in one group are
+// read by the same taps, so their gradient is a convolution of the output's gradient with a stride of 1.
 func phases(w Window, axis, inputs, outputs int) (reaches []reach, places int) {
 	kernel, step, dilation := w.Kernel[axis], w.Stride[axis], w.Dilation[axis]
 	if outputs == 1 {
 		step = (kernel-1)*dilation + 1 // the window never moves, so each input has one tap at most
 	}
-	apart := 1 // the taps of one phase
+	apart := 1 // the distance between two taps of the same phase
 	for apart < kernel && apart*dilation%step != 0 {
 		apart++
 	}
@@ -225,8 +242,14 @@ func phases(w Window, axis, inputs, outputs int) (reaches []reach, places int) {
 		offset := tap*dilation - w.Pad[axis]
 		first := (offset%step + step) % step
 		count := (inputs - first + step - 1) / step
-		r := reach{run{first, count, step}, run{tap, (kernel - tap + apart - 1) / apart, apart}, run{(first - offset) / step, count, 1}, -apart * dilation / step}
-		if r = r.trimmed(outputs); count > 0 && r.taps.count > 0 {
+		r := reach{
+			places: run{first, count, step},
+			taps:   run{tap, (kernel - tap + apart - 1) / apart, apart},
+			source: run{(first - offset) / step, count, 1},
+			shift:  -apart * dilation / step,
+		}
+		r = r.trimmed(outputs)
+		if count > 0 && r.taps.count > 0 {
 			reaches, places = append(reaches, r), places+count
 		}
 	}
@@ -244,7 +267,8 @@ func (l *lowering) convolutionAdjoint(n node) view {
 	out, dx := l.results(n.shape, groups, height*width)
 	for _, down := range downs {
 		for _, across := range acrosses {
-			l.product(source.windows(down, across), filters(l.dense(weights), l.Shape(weights), groups, down, across, true),
+			l.product(source.windows(down, across),
+				filters(l.dense(weights), l.Shape(weights), groups, down, across, true),
 				dx.byPlace(down.places, across.places), nil)
 		}
 	}

@@ -5,15 +5,15 @@ import (
 	"slices"
 )
 
-// A buffer is a tensor's memory. Until the plan is finished it is a Space of its own, numbered
-// down from firstBuffer.
+// A buffer is a tensor's memory. Until the plan is finished, each buffer is a Space of its own, numbered down from
+// firstBuffer.
 type buffer struct {
 	size     int
 	home     Place
-	placed   bool   // in the arena, and not yet given up
-	lastStep int    // to read or write it
-	read     bool   // by any step
-	pending  *group // that has yet to write it
+	placed   bool   // whether the buffer currently holds memory in the arena
+	lastStep int    // the last step that reads or writes the buffer
+	read     bool   // whether any step reads the buffer
+	pending  *group // the open group that has yet to write the buffer
 }
 
 const firstBuffer = Constants - 1
@@ -31,7 +31,7 @@ func (l *lowering) reserve(shape Shape) view {
 	return denseView(Place{Space: firstBuffer - Space(len(l.buffers)-1)}, size)
 }
 
-// finish gives every buffer a home for as long as steps use it, and counts the work.
+// finish assigns every buffer a place for as long as steps use it, and counts the plan's operations.
 func (l *lowering) finish() {
 	for len(l.open) > 0 {
 		l.close(l.open[0])
@@ -73,7 +73,8 @@ func (l *lowering) place(i int, memory *arena) {
 		if b == nil || b.placed || b.home.Space == Result {
 			continue
 		}
-		if j := slices.IndexFunc(spent[k], func(at Place) bool { return dying(at) && l.buffer(at).size == b.size }); j >= 0 {
+		reusable := func(at Place) bool { return dying(at) && l.buffer(at).size == b.size }
+		if j := slices.IndexFunc(spent[k], reusable); j >= 0 {
 			old := l.buffer(spent[k][j])
 			b.home, old.placed = old.home, false
 		} else {
@@ -94,7 +95,7 @@ func (l *lowering) place(i int, memory *arena) {
 	}
 }
 
-// An arena hands out the first gap that fits.
+// An arena is a first-fit allocator for a plan's intermediate tensors.
 type arena struct {
 	taken []span // in ascending order
 	peak  int
@@ -103,7 +104,7 @@ type arena struct {
 type span struct{ from, to int }
 
 func (a *arena) take(size int) int {
-	const alignment = 64 // values: 256 bytes suit cache lines and GPUs alike
+	const alignment = 64 // in values: 256 bytes suit both cache lines and GPUs
 	size = (size + alignment - 1) / alignment * alignment
 	offset, i := 0, 0
 	for ; i < len(a.taken) && a.taken[i].from-offset < size; i++ {

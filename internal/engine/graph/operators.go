@@ -2,23 +2,23 @@ package graph
 
 import "slices"
 
-// An Op names an operator. Step says which of them reach a Backend.
+// An Op names an operator. See Step for the operators that reach a Backend.
 type Op string
 
-// Operators whose names end in Grad exist only in backward passes. The others are
-// ONNX's, narrowed as their Graph methods say.
+// Operators whose names end in Grad exist only in backward passes. The others follow ONNX, with the restrictions that
+// their Graph methods describe. A comment in parentheses lists an operator's operands.
 const (
 	opInput   Op = "Input"
 	opReshape Op = "Reshape"
 
 	Constant Op = "Constant"
-	Uniform  Op = "Uniform" // (the chance port)
+	Uniform  Op = "Uniform" // (RNG counter)
 
 	Add      Op = "Add"
 	Sub      Op = "Sub"
 	Mul      Op = "Mul"
 	Div      Op = "Div"
-	Less     Op = "Less" // truth is 1, and falsehood 0
+	Less     Op = "Less" // gives 1 for true and 0 for false
 	Equal    Op = "Equal"
 	Where    Op = "Where"
 	Relu     Op = "Relu"
@@ -68,7 +68,7 @@ var Elementwise = []Op{
 	Remainder, ToFloat16, ToBfloat16,
 }
 
-// Constant returns a scalar.
+// Constant returns a constant scalar.
 func (g *Graph) Constant(value float64) Value { return g.Constants(Shape{}, []float64{value}) }
 
 // Constants returns a tensor of these values. Whole numbers stay exact in Fold.
@@ -79,14 +79,14 @@ func (g *Graph) Constants(shape Shape, values []float64) Value {
 	return g.add(Constant, Attributes{Values: values}, shape)
 }
 
-// ChanceSize is the size of Uniform's operand: the upper and the lower 16 bits of the
-// round, and the slot.
-const ChanceSize = 3
+// CounterSize is the size of the RNG counter that Uniform takes as its operand. The counter's values are the upper 16
+// bits of the round, the lower 16 bits of the round, and the slot.
+const CounterSize = 3
 
-// Uniform returns values from -1 up to 1. Each call draws on a stream of its own.
-func (g *Graph) Uniform(seed uint64, chance Value, shape Shape) Value {
+// Uniform returns a tensor of uniform random values in [-1, 1). Each call uses a separate random stream.
+func (g *Graph) Uniform(seed uint64, counter Value, shape Shape) Value {
 	g.streams++
-	return g.add(Uniform, Attributes{Seed: seed, Stream: g.streams}, shape, chance)
+	return g.add(Uniform, Attributes{Seed: seed, Stream: g.streams}, shape, counter)
 }
 
 // Reshape returns x with another shape of the same size.
@@ -139,12 +139,12 @@ func (g *Graph) Map(op Op, operands ...Value) Value {
 // Relu returns x with +0 in place of everything that is not above zero.
 func (g *Graph) Relu(x Value) Value { return g.Map(Relu, x) }
 
-// Sign returns -1, 0 or 1.
+// Sign returns the sign of each value of x: -1, 0 or 1.
 func (g *Graph) Sign(x Value) Value {
 	return g.Sub(g.Map(Less, g.Constant(0), x), g.Map(Less, x, g.Constant(0)))
 }
 
-// Abs returns the magnitude of x, whose slope at zero is zero.
+// Abs returns the magnitude of x. Its gradient at zero is zero.
 func (g *Graph) Abs(x Value) Value { return g.Mul(g.Sign(x), x) }
 
 // Softplus returns log(1 + exp(x)), without overflow.
@@ -162,13 +162,13 @@ func (g *Graph) LogSoftmax(x Value) Value {
 	return g.add(LogSoftmax, Attributes{}, g.Shape(x), x)
 }
 
-// NegativeLogLikelihoodLoss returns, without reduction, the negated entry that
-// each label picks from the last axis of logProb. A label is a whole number held
-// in a float32; one out of range gives a loss of zero and no gradient.
+// NegativeLogLikelihoodLoss returns, without reduction, the negated entry that each label picks from the last axis of
+// logProb. A label is a whole number held in a float32; a label out of range gives a loss of zero and no gradient.
 func (g *Graph) NegativeLogLikelihoodLoss(logProb, labels Value) Value {
 	shape := g.Shape(logProb)
 	if len(shape) == 0 || !slices.Equal(shape[:len(shape)-1], g.Shape(labels)) {
-		return g.fail("NegativeLogLikelihoodLoss: labels of shape %v do not fit scores of shape %v", g.Shape(labels), shape)
+		return g.fail("NegativeLogLikelihoodLoss: labels of shape %v do not fit scores of shape %v",
+			g.Shape(labels), shape)
 	}
 	return g.add(NegativeLogLikelihoodLoss, Attributes{}, g.Shape(labels), logProb, labels)
 }

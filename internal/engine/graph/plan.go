@@ -6,23 +6,23 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// A Space is one of a program's buffers: one of those below, or a Port.
+// A Space identifies one of a program's buffers: Arena, Result, Constants, or a Port.
 type Space int
 
-// The spaces that are not ports.
+// These are the spaces that are not ports.
 const (
-	Arena     Space = -1 // tensors in between, which take turns in it
-	Result    Space = -2 // the outputs, end to end
+	Arena     Space = -1 // intermediate tensors, which reuse each other's memory
+	Result    Space = -2 // the outputs, one after another
 	Constants Space = -3
 )
 
-// A Place is where a tensor starts, counted in values.
+// A Place is where a tensor starts: a space, and an offset into it that counts values.
 type Place struct {
 	Space  Space
 	Offset int
 }
 
-// The operators of steps that are no operators of a graph.
+// These operators occur only in a plan's steps, never in a graph.
 const (
 	// Product multiplies the Matrices In[0] and In[1] into Out[0]. In[2], if there, is a bias
 	// with a value for each matrix and column.
@@ -35,26 +35,25 @@ const (
 // MaxProductAxes is the limit on the axes of each walk of a Product.
 const MaxProductAxes = 3
 
-// A Step is one piece of work for a back end. Its operator is one of the four above, a
-// reduction, a pooling, Uniform, or Gather, LogSoftmax, NegativeLogLikelihoodLoss or the
-// gradient of one of those. Operands are dense unless walks say otherwise. No output overlaps
-// an input, except as Instructions allows.
+// A Step is one piece of work for a back end. Its operator is Product, Fused, Copy, Clear, a reduction, a pooling,
+// Uniform, Gather, LogSoftmax, NegativeLogLikelihoodLoss, or the gradient of one of those. Operands are dense unless
+// the step's walks say otherwise. No output overlaps an input, except as described at Instructions.
 type Step struct {
 	Op      Op
 	In, Out []Place
 
-	// The larger operand is Outer by Length by Inner, and the work is along the middle axis.
-	// For a pooling that axis is a plane. Uniform draws Outer values.
+	// The larger operand has the shape [Outer, Length, Inner], and the operator works along the middle axis. For a
+	// pooling, the middle axis is a plane. Uniform draws Outer values.
 	Outer, Length, Inner int
 	Picks                int // Gather: the number of indices
 
 	Matrices [3]stride.Matrices
-	From, To stride.Walk // of equal lengths, axis by axis
+	From, To stride.Walk // Copy: the two walks have equal lengths, axis by axis
 
-	// Each input starts in the register of its number. An output may lie exactly over an input
-	// that no later instruction reads.
+	// Instructions is the program of a Fused step. Input i starts in register i. An output may lie exactly over an
+	// input that no later instruction reads.
 	Instructions []Instruction
-	Repeats      []Repeat // by input
+	Repeats      []Repeat // how each input of a Fused step is broadcast
 	Registers    int
 
 	Window        Window
@@ -72,10 +71,10 @@ type Instruction struct {
 	Out    int // the output that the result is also stored in, or -1
 }
 
-// A Repeat stretches a short input: position i reads its value i / Hold % Period.
+// A Repeat broadcasts a short input: position i reads the input's value number i / Hold % Period.
 type Repeat struct{ Hold, Period int }
 
-// A Plan is the steps that compute some outputs. Sizes count values.
+// A Plan is the list of steps that computes some outputs of a graph. All its sizes count values, not bytes.
 type Plan struct {
 	Steps      []Step
 	Constants  []float32
@@ -92,13 +91,15 @@ func (s *Step) operations() float64 {
 	switch s.Op {
 	case Product:
 		a := s.Matrices[0]
-		return 2 * float64(a.Batch.Size()) * float64(a.Rows.Size()) * float64(a.Cols.Size()) * float64(s.Matrices[1].Cols.Size())
+		return 2 * float64(a.Batch.Size()) * float64(a.Rows.Size()) * float64(a.Cols.Size()) *
+			float64(s.Matrices[1].Cols.Size())
 	case Fused:
 		return outer * float64(len(s.Instructions))
 	case Copy:
 		return float64(s.From.Size())
 	case MaxPool, MaxPoolGrad, SumPool, SumPoolGrad:
-		return outer * float64(s.Inner) * max(float64(s.Pooled[0]*s.Pooled[1]*s.Window.Kernel[0]*s.Window.Kernel[1]), float64(s.Plane[0]*s.Plane[1]))
+		taps := s.Pooled[0] * s.Pooled[1] * s.Window.Kernel[0] * s.Window.Kernel[1]
+		return outer * float64(s.Inner) * max(float64(taps), float64(s.Plane[0]*s.Plane[1]))
 	case Gather:
 		return outer * float64(s.Picks*s.Inner)
 	default:
@@ -121,14 +122,15 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 	for i := 0; i < len(outputs) && l.err == nil; i++ {
 		l.output(outputs[i])
 	}
-	if l.finish(); l.err != nil {
+	l.finish()
+	if l.err != nil {
 		return nil, l.err
 	}
 	l.plan.PortSizes = slices.Clone(g.ports)
 	return l.plan, nil
 }
 
-// Needed marks the values that the outputs depend on.
+// Needed reports, for each Value of the graph, whether the outputs depend on it.
 func (g *Graph) Needed(outputs ...Value) []bool {
 	needed := make([]bool, len(g.nodes))
 	for _, v := range outputs {

@@ -35,7 +35,7 @@ func (g *Graph) Gemm(a, b, bias Value, transA, transB bool) Value {
 	return g.add(Gemm, Attributes{TransA: transA, TransB: transB}, left, inputs...)
 }
 
-// MatMul is NumPy's.
+// MatMul returns the matrix product of a and b, with the broadcasting rules of numpy.matmul.
 func (g *Graph) MatMul(a, b Value) Value {
 	left, right := g.Shape(a), g.Shape(b)
 	if len(left) == 0 || len(right) == 0 {
@@ -58,7 +58,7 @@ func (g *Graph) MatMul(a, b Value) Value {
 	return g.Reshape(g.Gemm(stack(a), stack(b), None, false, false), shape)
 }
 
-// A Window slides over the last two axes of images.
+// A Window is the sliding window of a convolution or a pooling, over the last two axes of images.
 type Window = stride.Window
 
 func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs ...Value) Value {
@@ -66,7 +66,8 @@ func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs 
 	images, w := g.Shape(inputs[0]), attr.Window
 	for axis := range size {
 		if len(images) != 4 || min(w.Kernel[axis], w.Stride[axis], w.Dilation[axis]) < 1 || w.Pad[axis] < 0 ||
-			max(w.Kernel[axis], w.Stride[axis], w.Dilation[axis], w.Pad[axis]) > maxStep || w.Kernel[0]*w.Kernel[1] > maxTaps {
+			max(w.Kernel[axis], w.Stride[axis], w.Dilation[axis], w.Pad[axis]) > maxStep ||
+			w.Kernel[0]*w.Kernel[1] > maxTaps {
 			return g.fail("%s: cannot slide the window %+v over %v", op, w, images)
 		}
 	}
@@ -78,26 +79,31 @@ func (g *Graph) slide(op Op, attr Attributes, channels int, size [2]int, inputs 
 	return g.add(op, attr, Shape{images[0], channels, size[0], size[1]}, inputs...)
 }
 
-// Conv convolves images into planes of this size. The weights are filters by a group's
-// channels by the window's kernel, and the bias may be None.
+// Conv convolves the images x into planes of the given size. The weights have the shape [filters, channels in a group,
+// kernel height, kernel width], and bias may be None.
 func (g *Graph) Conv(x, weights, bias Value, w Window, groups int, size [2]int) Value {
 	images, filters, inputs := g.Shape(x), g.Shape(weights), []Value{x, weights}
-	if len(images) != 4 || len(filters) != 4 || groups < 1 || filters[0]%groups != 0 || images[1] != groups*filters[1] || [2]int(filters[2:]) != w.Kernel {
+	if len(images) != 4 || len(filters) != 4 || groups < 1 || filters[0]%groups != 0 ||
+		images[1] != groups*filters[1] || [2]int(filters[2:]) != w.Kernel {
 		return g.fail("Conv: weights of shape %v in %d groups do not fit images of shape %v", filters, groups, images)
 	}
 	if bias != None {
-		if inputs = append(inputs, bias); !slices.Equal(g.Shape(bias), filters[:1]) {
+		inputs = append(inputs, bias)
+		if !slices.Equal(g.Shape(bias), filters[:1]) {
 			return g.fail("Conv: a bias of shape %v does not fit %d filters", g.Shape(bias), filters[0])
 		}
 	}
 	return g.slide(Conv, Attributes{Window: w, Groups: groups}, filters[0], size, inputs...)
 }
 
-// ConvTranspose is the adjoint of the convolution that would make x from planes of this size.
+// ConvTranspose returns the transposed convolution of x: the adjoint of the convolution that would produce x from
+// planes of the given size.
 func (g *Graph) ConvTranspose(x, weights Value, w Window, groups int, size [2]int) Value {
 	images, filters := g.Shape(x), g.Shape(weights)
-	if len(images) != 4 || len(filters) != 4 || groups < 1 || filters[0]%groups != 0 || images[1] != filters[0] || [2]int(filters[2:]) != w.Kernel {
-		return g.fail("ConvTranspose: weights of shape %v in %d groups do not fit images of shape %v", filters, groups, images)
+	if len(images) != 4 || len(filters) != 4 || groups < 1 || filters[0]%groups != 0 ||
+		images[1] != filters[0] || [2]int(filters[2:]) != w.Kernel {
+		return g.fail("ConvTranspose: weights of shape %v in %d groups do not fit images of shape %v",
+			filters, groups, images)
 	}
 	return g.slide(ConvInputGrad, Attributes{Window: w, Groups: groups}, groups*filters[1], size, x, weights)
 }

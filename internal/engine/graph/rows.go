@@ -8,7 +8,7 @@ type rowStride int
 
 const (
 	noRow    rowStride = 0
-	manyRows rowStride = -1 // or one row each, in an order that no stride describes
+	manyRows rowStride = -1 // a value depends on several rows, or on one row in an order that no stride describes
 )
 
 // RowsApart reports whether each row of y depends on the same row of x alone. The rows of x are its first axis,
@@ -25,7 +25,7 @@ func (g *Graph) RowsApart(x, y Value) bool {
 	return t.strides[y] == noRow || int(t.strides[y])*t.rows == g.Shape(y).Size()
 }
 
-// ComputedFrom marks x, and the values that depend on it.
+// ComputedFrom reports, for each Value of the graph, whether it is x or depends on x.
 func (g *Graph) ComputedFrom(x Value) []bool {
 	marked := make([]bool, len(g.nodes))
 	marked[x] = true
@@ -38,7 +38,7 @@ func (g *Graph) ComputedFrom(x Value) []bool {
 type rowTracer struct {
 	*Graph
 	rows    int
-	strides []rowStride // by value
+	strides []rowStride // indexed by Value
 }
 
 // joined returns the rowStride of a result that combines values of these two strides, place by place.
@@ -52,8 +52,8 @@ func joined(a, b rowStride) rowStride {
 	return manyRows
 }
 
-// moved returns the rowStride that x has in a result of this shape. The function gives the result's axis for an
-// axis of x, or -1 if the operator works along that axis.
+// moved returns the rowStride that x has in a result of this shape. axisOf gives the result's axis for an axis of x, or
+// -1 if the operator works along that axis.
 func (t rowTracer) moved(x Value, result Shape, axisOf func(axis int) int) rowStride {
 	stride, shape := int(t.strides[x]), t.Shape(x)
 	if stride <= 0 {
@@ -74,7 +74,7 @@ func only(axes ...int) func(int) int {
 	return func(axis int) int { return slices.Index(axes, axis) }
 }
 
-// allBut returns a function for moved that keeps the axes before from, and shifts those from to on.
+// allBut returns a function for moved that keeps the axes before from, and adds shift to the axes that start at to.
 func allBut(from, to, shift int) func(int) int {
 	return func(axis int) int {
 		switch {
@@ -125,7 +125,8 @@ func (t rowTracer) trace(n node) (r rowStride) {
 	return r
 }
 
-// traceConcat lets rows lie along the joined axis too, if every part holds whole turns of them.
+// traceConcat returns the rowStride of a Concat. Rows may lie along the joined axis too, if every part holds whole
+// cycles of all the rows.
 func (t rowTracer) traceConcat(n node) (r rowStride) {
 	for _, part := range n.inputs {
 		r = joined(r, t.moved(part, n.shape, allBut(0, 0, 0)))
@@ -140,7 +141,7 @@ func (t rowTracer) traceConcat(n node) (r rowStride) {
 }
 
 func (t rowTracer) traceGemm(n node) rowStride {
-	// These list, for each axis of the result, the operand's axis that it comes from.
+	// left and right list, for each axis of the result, the operand's axis that it comes from.
 	batch := len(n.shape) - 2
 	left, right := append(Axes(0, batch), batch, -1), append(Axes(0, batch), -1, batch+1)
 	if n.attr.TransA {

@@ -4,7 +4,7 @@ import "math"
 
 // As in elementwise.go, dst sets the length, and may be the same slice as an operand.
 
-// unary applies fast to the whole lines of a, and plain to the rest.
+// unary applies the SIMD routine fast to the whole cache lines of a, and the portable function plain to the rest.
 func (e *Engine) unary(dst, a []float32, fast func(dst, a []float32), plain func(float32) float32) {
 	n := 0
 	if fast != nil && e.vectorized(len(dst)) > 0 {
@@ -18,7 +18,9 @@ func (e *Engine) unary(dst, a []float32, fast func(dst, a []float32), plain func
 
 // Sqrt sets dst to the square root of a.
 func (e *Engine) Sqrt(dst, a []float32) {
-	e.unary(dst, a, func(dst, a []float32) { e.simd.sqrt(dst, a) }, func(x float32) float32 { return float32(math.Sqrt(float64(x))) })
+	e.unary(dst, a, func(dst, a []float32) { e.simd.sqrt(dst, a) }, func(x float32) float32 {
+		return float32(math.Sqrt(float64(x)))
+	})
 }
 
 // Exp sets dst to e to the power a.
@@ -28,7 +30,9 @@ func (e *Engine) Exp(dst, a []float32) {
 
 // Sigmoid sets dst to 1 / (1 + exp(-a)).
 func (e *Engine) Sigmoid(dst, a []float32) {
-	e.unary(dst, a, func(dst, a []float32) { e.simd.sigmoid(dst, a, &expConstants) }, func(x float32) float32 { return 1 / (1 + exp(-x)) })
+	e.unary(dst, a, func(dst, a []float32) {
+		e.simd.sigmoid(dst, a, &expConstants)
+	}, func(x float32) float32 { return 1 / (1 + exp(-x)) })
 }
 
 // Log sets dst to the natural logarithm of a.
@@ -36,7 +40,7 @@ func (e *Engine) Log(dst, a []float32) {
 	e.unary(dst, a, func(dst, a []float32) { e.simd.log(dst, a, &logConstants) }, Log)
 }
 
-// Floor rounds a down.
+// Floor sets dst to a, rounded down.
 func (e *Engine) Floor(dst, a []float32) {
 	e.unary(dst, a, nil, func(x float32) float32 { return float32(math.Floor(float64(x))) })
 }
@@ -54,9 +58,9 @@ func (e *Engine) Sin(dst, a []float32) {
 // wave returns the cosine of pi times x, for any x.
 func wave(x float64) float32 { return float32(CosPi(math.Abs(math.Remainder(x, 2)))) }
 
-// A sigmoidal is an odd function that levels off at 1, as x P(x²) / Q(x²): the bounds of
-// x and of the result, then P and Q from their highest powers down. The coefficients
-// minimise the largest relative error, which rounding brings to under 4e-7.
+// A sigmoidal holds the constants of a rational approximation x P(x²) / Q(x²) to an odd function that levels off at 1.
+// They are the bounds of x, the bounds of the result, and then the coefficients of P and of Q from the highest power
+// down. The coefficients minimise the largest relative error, which stays under 4e-7 after rounding.
 type sigmoidal [16]float32
 
 var (

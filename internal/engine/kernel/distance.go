@@ -5,18 +5,20 @@ import (
 	"math/bits"
 )
 
-// An inner product of whole vectors is a sum like those along memory, but in smaller blocks and one line
-// of lanes, so that many can share registers and a block of every vector fits in the cache.
+// innerBlock is the block size of the inner products in Distances. They are summed as Sum does, but in smaller blocks
+// and with only one cache line of lanes, so that many products can share the registers and a block of every vector fits
+// in the cache.
 const innerBlock = 1024
 
-// leastShare is the part of two vectors' squared norms that must be left in their distance.
+// leastShare is the smallest ratio of a squared distance to the sum of the two squared norms at which a distance
+// computed from inner products is trusted.
 const leastShare = 0x1p-6
 
-// Distances returns the squared Euclidean distance between every two of the
-// vectors, which have one length, as a symmetric row-major matrix.
+// Distances returns the squared Euclidean distance between every two of the vectors, which must have the same length,
+// as a symmetric row-major matrix.
 //
-// It goes through inner products, which is half the work of taking differences. Those cancel for
-// vectors that are close, and overflow for huge ones, so such a pair is measured again directly.
+// It uses inner products, which take half the work of differences. Inner products cancel for vectors that are close,
+// and overflow for huge vectors, so such a pair is measured again directly.
 func (e *Engine) Distances(vectors [][]float32) []float64 {
 	n, inner := len(vectors), e.innerProducts(vectors)
 	matrix := make([]float64, n*n)
@@ -35,7 +37,7 @@ func (e *Engine) Distances(vectors [][]float32) []float64 {
 	return matrix
 }
 
-// distance is the SquaredNorm of the difference.
+// distance returns the SquaredNorm of a - b.
 func (e *Engine) distance(a, b []float32) (total float64) {
 	w := workspaces.Get().(*workspace)
 	defer workspaces.Put(w)
@@ -47,10 +49,10 @@ func (e *Engine) distance(a, b []float32) (total float64) {
 	return total
 }
 
-// innerProducts fills the lower triangle of a row-major matrix, with its diagonal.
+// innerProducts returns a row-major matrix whose lower triangle and diagonal hold the inner products of the vectors.
 func (e *Engine) innerProducts(vectors [][]float32) []float64 {
 	n, length := len(vectors), len(vectors[0])
-	// A patch is the products of the three vectors from i on with the two from j on.
+	// A patch holds the six products of vectors i to i+2 with vectors j and j+1.
 	type patch struct {
 		i, j   int
 		totals [6]float64
@@ -63,8 +65,8 @@ func (e *Engine) innerProducts(vectors [][]float32) []float64 {
 	}
 	e.Spread(len(patches), 1, 8*LeastPerThread/max(length, 1), func(lo, hi int) {
 		blocks, sums := make([][]float32, n+2), new([6]float32)
-		// Blocks are the outer loop, so that each comes from memory once. Fetching the next ones is shared
-		// out among the patches, so that it is hidden behind them all.
+		// Blocks are the outer loop, so that each block is read from memory once. Prefetching the next blocks is
+		// divided among the patches, so that the arithmetic hides its latency.
 		step := (line*n + hi - lo - 1) / (hi - lo)
 		step = min(1<<bits.Len(uint(step-1)), line)
 		for from := 0; from < length; from += innerBlock {
@@ -98,7 +100,8 @@ func (e *Engine) innerProducts(vectors [][]float32) []float64 {
 	return matrix
 }
 
-// sixProducts has step values from ahead on brought into the cache, for each line that it computes.
+// sixProducts sets sums to the inner products of the three vectors in a with the two in b. For each cache line that it
+// processes, it prefetches step more values, starting at ahead.
 func (e *Engine) sixProducts(sums *[6]float32, a, b [][]float32, ahead *float32, step int) {
 	if e.simd != nil {
 		starts := [6]*float32{&a[0][0], &a[1][0], &a[2][0], &b[0][0], &b[1][0], ahead}

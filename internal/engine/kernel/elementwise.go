@@ -1,7 +1,7 @@
 package kernel
 
-// In this file dst sets the length, and may be the same slice as an operand. These kernels are
-// for values that are at hand in a cache, and run on the caller's thread.
+// In this file dst sets the length, and may be the same slice as an operand. These kernels are for values that are
+// already in a cache, and run on the caller's thread.
 
 // Add sets dst to a + b.
 func (e *Engine) Add(dst, a, b []float32) {

@@ -1,16 +1,12 @@
-// Package kernel is arithmetic version 1: every floating-point operation that
-// can move a bit of a trained model.
+// Package kernel is arithmetic version 1: every floating-point operation that can move a bit of a trained model.
 //
-// The plain Go loops in this package are the specification. The AVX2, AVX-512
-// and NEON routines beside them give the same bits, on any number of threads,
-// because lanes and threads only ever spread over outputs, or over the fixed
-// lanes of a sum. docs/arithmetic.md states the rules.
+// The plain Go loops in this package are the specification. The AVX2, AVX-512 and NEON routines beside them give the
+// same bits, on any number of threads, because lanes and threads only ever spread over outputs, or over the fixed lanes
+// of a sum. docs/arithmetic.md states the rules.
 //
-// Two things must never appear here or in any caller that handles a model.
-// One is a product that feeds a sum without a conversion around it: the
-// compiler may fuse x*y + z, and never fuses float32(x*y) + z. The other is a
-// transcendental function from package math, whose last bit differs between
-// machines.
+// Two things must never appear here or in any caller that handles a model. The first is a product that feeds a sum
+// without a conversion around it: the compiler may fuse x*y + z, and never fuses float32(x*y) + z. The second is a
+// transcendental function from package math, whose last bit differs between machines.
 package kernel
 
 import (
@@ -20,13 +16,13 @@ import (
 	"strings"
 )
 
-// Version numbers the arithmetic. A job records the version it was made under.
+// Version is the number of the arithmetic version. A job records the version that it was created under.
 const Version = 1
 
-// Portable names the path that runs the specification itself.
+// Portable names the CPU path that runs the plain Go loops, which are the specification.
 const Portable = "portable"
 
-// An Engine runs kernels on one CPU path. It is safe for concurrent use.
+// An Engine runs kernels on one CPU path: an instruction set such as AVX2, or Portable. It is safe for concurrent use.
 type Engine struct {
 	simd    *simd // nil on the portable path
 	threads int
@@ -72,7 +68,7 @@ func Detect(threads int) (*Engine, error) {
 	return New(path, threads)
 }
 
-// Threads returns how many the engine may use.
+// Threads returns the number of threads that the engine may use.
 func (e *Engine) Threads() int { return e.threads }
 
 // Path names the engine's CPU path.

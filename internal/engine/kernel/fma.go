@@ -12,9 +12,9 @@ func fma(a, b, c float32) float32 {
 	return narrowExactly(product, float64(c))
 }
 
-// narrowsSafely reports whether an earlier rounding to sum cannot have changed
-// its nearest float32. It can only where sum lies on a tie, or where float32 is
-// subnormal and its ties lie elsewhere.
+// narrowsSafely reports whether converting sum to float32 is free of double rounding. The earlier rounding to float64
+// can matter only if sum lies exactly between two float32 values, or in float32's subnormal range, where the ties lie
+// elsewhere.
 func narrowsSafely(sum float64) bool {
 	const (
 		droppedBits = 1<<29 - 1

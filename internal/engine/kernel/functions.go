@@ -2,8 +2,7 @@ package kernel
 
 import "math"
 
-// ln 2 in two parts. The first has so few bits that its product with any
-// float32 exponent is exact.
+// ln2High and ln2Low add up to ln 2. ln2High has so few bits that its product with any float32 exponent is exact.
 const (
 	ln2High float32 = 0x1.62e4p-1
 	ln2Low  float32 = math.Ln2 - 0x1.62e4p-1
@@ -11,10 +10,13 @@ const (
 
 const shift = 0x1.8p23
 
-// expConstants lists those of exp in the order that the assembly reads them.
-var expConstants = [14]float32{-104, 89, math.Log2E, shift, -ln2High, -ln2Low, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1}
+// expConstants lists the constants of exp, in the order that the assembly reads them.
+var expConstants = [14]float32{
+	-104, 89, math.Log2E, shift, -ln2High, -ln2Low, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1,
+}
 
-// polynomial is Horner's rule, fused, from the highest power down.
+// polynomial evaluates a polynomial by Horner's rule with fused multiply-adds. The highest power's coefficient is
+// first.
 func polynomial(x float32, coefficients []float32) float32 {
 	p := coefficients[0]
 	for _, c := range coefficients[1:] {
@@ -45,9 +47,10 @@ func exp(x float32) float32 {
 
 func twoTo(n int32) float32 { return math.Float32frombits(uint32(n+127) << 23) }
 
-// logConstants lists those of Log in the order that the assembly reads them.
+// logConstants lists the constants of Log, in the order that the assembly reads them.
 var logConstants = [15]float32{
-	0x1p-126, 0x1p23, -23, math.Float32frombits(rootHalfBits), 1, 2, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, ln2Low, ln2High,
+	0x1p-126, 0x1p23, -23, math.Float32frombits(rootHalfBits), 1,
+	2, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, ln2Low, ln2High,
 	float32(math.Inf(-1)), float32(math.Inf(1)), float32(math.NaN()),
 }
 
@@ -67,7 +70,7 @@ func Log(x float32) float32 {
 	if x < 0x1p-126 {
 		x, n = x*0x1p23, -23
 	}
-	// x = 2^n (1 + f), with 1 + f between the roots of 1/2 and 2.
+	// x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2.
 	exponent := (int32(math.Float32bits(x)) - rootHalfBits) >> 23
 	n += float32(exponent)
 	f := math.Float32frombits(math.Float32bits(x)-uint32(exponent)<<23) - 1
@@ -93,7 +96,7 @@ func Pow(x float64, n int) float64 {
 
 // CosPi returns the cosine of pi times x, for x from 0 to 1.
 func CosPi(x float64) float64 {
-	// The series of sin(pi (1/2 - x)), from its 23rd power inward.
+	// Evaluate the Taylor series of sin(pi (1/2 - x)) by Horner's rule, starting at its 23rd power.
 	angle := float64(math.Pi * (0.5 - x))
 	square := float64(angle * angle)
 	sum := 1.0

@@ -16,7 +16,8 @@ func TestFunctionsEqualThePortableOnes(t *testing.T) {
 		other, third := values(rng, len(x)), values(rng, len(x))
 		copy(other, x[:100])
 		for name, run := range map[string]func(e *Engine, dst, a []float32){
-			"exp": (*Engine).Exp, "log": (*Engine).Log, "sqrt": (*Engine).Sqrt, "tanh": (*Engine).Tanh, "erf": (*Engine).Erf, "sigmoid": (*Engine).Sigmoid,
+			"exp": (*Engine).Exp, "log": (*Engine).Log, "sqrt": (*Engine).Sqrt,
+			"tanh": (*Engine).Tanh, "erf": (*Engine).Erf, "sigmoid": (*Engine).Sigmoid,
 			"less":      func(e *Engine, dst, a []float32) { e.Less(dst, a, other) },
 			"equal":     func(e *Engine, dst, a []float32) { e.Equal(dst, a, other) },
 			"where":     func(e *Engine, dst, a []float32) { e.Where(dst, other, a, third) },

@@ -33,7 +33,7 @@ var (
 	nan          = float32(math.NaN())
 )
 
-// values draws ordinary numbers, with zeros of both signs and tiny ones among them.
+// values returns normal random numbers, with zeros of both signs and tiny values among them.
 func values(rng *rand.Rand, n int) []float32 {
 	v := make([]float32, n)
 	for i := range v {
@@ -68,7 +68,7 @@ func TestFMARoundsOnce(t *testing.T) {
 	if got := math.Float32bits(fma(a, b, a)); got != 0x3f800001 {
 		t.Errorf("got %#x, want 0x3f800001", got)
 	}
-	// Products a hair away from half of c's last place, where rounding twice goes wrong.
+	// Try products that are very close to half of c's last place, where rounding twice goes wrong.
 	rng := rand.New(rand.NewPCG(3, 4))
 	twiceWrong := 0
 	for range 50_000 {
@@ -167,13 +167,14 @@ func TestDistances(t *testing.T) {
 	})
 }
 
-// Inner products alone would lose all of these.
+// Distances computed from inner products alone would be wrong in these cases.
 func TestDistancesOfCloseAndOfHugeVectors(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
 		for _, centre := range []float32{0, 3, 10, 1e3, 1e6, 1e20} {
 			a, b, want := make([]float32, 5000), make([]float32, 5000), 0.0
 			for i := range a {
-				if a[i], b[i] = centre+float32(rng.NormFloat64()), centre+float32(rng.NormFloat64()); i == 0 {
+				a[i], b[i] = centre+float32(rng.NormFloat64()), centre+float32(rng.NormFloat64())
+				if i == 0 {
 					a[i], b[i] = 1, 0
 				}
 				want += math.Pow(float64(a[i])-float64(b[i]), 2)
@@ -194,7 +195,8 @@ func TestFiniteSeesEveryPosition(t *testing.T) {
 		for i := range a {
 			for _, bad := range []float32{nan, infinity, -infinity} {
 				b := slices.Clone(a)
-				if b[i] = bad; e.Finite(b) {
+				b[i] = bad
+				if e.Finite(b) {
 					t.Fatalf("missed %v at %d", bad, i)
 				}
 			}

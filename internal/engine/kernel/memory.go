@@ -9,8 +9,8 @@ const hugePage = 2 << 20
 
 var made atomic.Uint64
 
-// NewValues is make, for a tensor that will be gone over many times. A large one gets huge pages where
-// the system has them, which spares the TLB, and spreads it evenly over the L2 cache.
+// NewValues allocates n zeros for a tensor that will be traversed many times. A large tensor gets huge pages where the
+// system has them, which reduces TLB misses and spreads the tensor evenly over the L2 cache.
 func NewValues(n int) []float32 {
 	if 4*n < hugePage/2 {
 		return make([]float32, n)

@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// A grid is values in rows and columns: the one at i, j is data[origin+rows[i]+cols[j]].
+// A grid addresses values by row and column: the value at i, j is data[origin+rows[i]+cols[j]].
 type grid struct {
 	data       []float32
 	origin     int
@@ -17,22 +17,22 @@ type grid struct {
 
 func (g grid) transposed() grid { return grid{g.data, g.origin, g.cols, g.rows} }
 
-// A mover copies between two grids, at each of some rows and each of some columns. A copy takes
-// as many values along the row as its name says, which are neighbours in both grids. A transpose
-// takes that many columns, which are neighbours in dst, of four rows that are neighbours in src.
+// A mover is an assembly routine that copies between two grids, at each of the listed rows and columns. At each
+// position, copyN moves N values of the row, which must be adjacent in both grids. transposeN moves N columns, which
+// must be adjacent in dst, of four rows, which must be adjacent in src.
 type mover func(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
 
 // maxSide is the most rows, and the most columns, that a grid may have.
 const maxSide = 1024
 
-// counting is 0, 1, 2 and so on.
+// counting holds the numbers 0 to maxSide-1.
 var counting = stride.Along(maxSide, 1).Fill(make([]int, maxSide), 0)
 
-// pieces covers a table with runs of neighbours, listed by where they start. Runs may overlap,
-// since copying a value twice does no harm.
+// pieces covers a table of offsets with runs of 8, 4 or 1 adjacent offsets, each listed by its first index. Runs may
+// overlap, since copying a value twice does no harm.
 type pieces struct{ of8, of4, of1 []int }
 
-// cut finds the runs, up to the widest asked for, that both tables have.
+// cut finds the runs of offsets that are adjacent in both tables a and b. No run is longer than widest.
 func (p *pieces) cut(a, b []int, widest int) {
 	p.of8, p.of4, p.of1 = p.of8[:0], p.of4[:0], p.of1[:0]
 	b = b[:len(a)]
@@ -52,7 +52,7 @@ func (p *pieces) cut(a, b []int, widest int) {
 	}
 }
 
-// gap returns the usual distance between a table's entries.
+// gap estimates the stride of a table of offsets, as the smallest distance between neighbours among its first four.
 func gap(table []int) int {
 	least := 1 << 62
 	for i := 1; i < min(len(table), 4); i++ {
@@ -61,7 +61,7 @@ func gap(table []int) int {
 	return least
 }
 
-// A workspace is what one thread needs beside its operands.
+// A workspace is the scratch memory of one thread.
 type workspace struct {
 	rows, cols pieces
 	tables     [9][maxSide]int
@@ -70,8 +70,8 @@ type workspace struct {
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
 
-// buffer returns so many values, with anything in them. The allocator puts a large object on a page
-// boundary, which aligns it to a cache line. Nothing but speed depends on that.
+// buffer returns scratch buffer i with the given size and undefined contents. The allocator puts a large object on a
+// page boundary, which aligns it to a cache line. Nothing but speed depends on that.
 func (w *workspace) buffer(i, size int) []float32 {
 	if cap(w.buffers[i]) < size {
 		w.buffers[i] = NewValues(max(2*size, 1<<14))
@@ -99,7 +99,8 @@ func (e *Engine) move(w *workspace, dst, src grid) {
 	}
 	run := func(routine mover, rows, cols []int) {
 		if len(rows) > 0 && len(cols) > 0 {
-			routine(&dst.data[dst.origin], &src.data[src.origin], unsafe.SliceData(dst.rows), unsafe.SliceData(src.rows), &dst.cols[0], &src.cols[0], rows, cols)
+			routine(&dst.data[dst.origin], &src.data[src.origin], unsafe.SliceData(dst.rows),
+				unsafe.SliceData(src.rows), &dst.cols[0], &src.cols[0], rows, cols)
 		}
 	}
 	rows, cols := counting[:len(dst.rows)], counting[:len(dst.cols)]
@@ -119,7 +120,7 @@ func (e *Engine) move(w *workspace, dst, src grid) {
 		}
 		run(s.copy1, w.rows.of1, cols)
 	default:
-		// Read along src, a line's worth of dst at a time.
+		// Read in the memory order of src, for one cache line's worth of columns at a time.
 		if gap(src.rows) >= gap(src.cols) {
 			run(s.copy1, rows, cols)
 			return
@@ -130,14 +131,14 @@ func (e *Engine) move(w *workspace, dst, src grid) {
 	}
 }
 
-// A View is a walk through values, from Data[Origin] on.
+// A View is a strided tensor: a walk through Data that starts at Data[Origin].
 type View struct {
 	Data   []float32
 	Origin int
 	stride.Walk
 }
 
-// checkBounds stands in for the checks that the assembly does not make.
+// checkBounds panics if a layout reaches outside data. It replaces the bounds checks that the assembly does not make.
 func checkBounds(data []float32, origin int, spanner interface{ Span() (int, int) }) {
 	least, most := spanner.Span()
 	_, _ = data[origin+least], data[origin+most]
@@ -151,7 +152,8 @@ func (e *Engine) Copy(dst, src View) {
 		copy(dst.Data[dst.Origin:][:dst.Size()], src.Data[src.Origin:])
 		return
 	}
-	// The columns are the last axes, but for one that src lies along, which the rows end with.
+	// Treat the copy as a grid whose columns are the last axes. If src is contiguous along an earlier axis, that axis
+	// becomes the innermost axis of the rows.
 	var rows, cols [2]stride.Walk
 	along := slices.IndexFunc(src.Walk[:len(src.Walk)-1], func(a stride.Axis) bool { return a.Stride == 1 })
 	for i, w := range [...]stride.Walk{dst.Walk, src.Walk} {
@@ -173,7 +175,11 @@ func (e *Engine) Copy(dst, src View) {
 		for j := 0; j < width; j += side {
 			for i := lo; i < hi; i += side {
 				block := func(n int, v View) grid {
-					return grid{v.Data, v.Origin, rows[n].Fill(w.tables[n][:min(side, hi-i)], i), cols[n].Fill(w.tables[2+n][:min(side, width-j)], j)}
+					return grid{
+						data: v.Data, origin: v.Origin,
+						rows: rows[n].Fill(w.tables[n][:min(side, hi-i)], i),
+						cols: cols[n].Fill(w.tables[2+n][:min(side, width-j)], j),
+					}
 				}
 				e.move(w, block(0, dst), block(1, src))
 			}

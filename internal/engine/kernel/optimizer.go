@@ -5,9 +5,8 @@ import (
 	"sync/atomic"
 )
 
-// Optimizer steps round after every operation; none is fused. Each writes the
-// new parameters to dst, which may be params, updates its moments in place,
-// and reports whether the new parameters are finite.
+// Optimizer steps round after every operation; none is fused. Each step writes the new parameters to dst, which may be
+// params, updates its moments in place, and reports whether the new parameters are finite.
 
 // LeastMoment is the magnitude under which a moment is set to +0. A moment whose
 // gradient has stopped would otherwise decay into subnormals, which are slow.
@@ -20,8 +19,8 @@ func flush(x float32) float32 {
 	return x
 }
 
-// step runs fast over the whole lines of dst and plain over the rest, and checks each piece while it is
-// in the cache.
+// step runs the SIMD routine fast over the whole cache lines of dst, and plain over the rest. It checks that each piece
+// is finite while the piece is still in the cache.
 func (e *Engine) step(dst []float32, fast, plain func(lo, hi int)) (finite bool) {
 	const piece = 1024
 	var found atomic.Bool
@@ -32,7 +31,8 @@ func (e *Engine) step(dst []float32, fast, plain func(lo, hi int)) (finite bool)
 			if mid > lo {
 				fast(lo, mid)
 			}
-			if plain(mid, hi); !e.finite(dst[lo:hi]) {
+			plain(mid, hi)
+			if !e.finite(dst[lo:hi]) {
 				found.Store(true)
 			}
 		}
@@ -55,7 +55,7 @@ func (c *SGD) fields() *[5]float32 {
 	return &[...]float32{c.Rate, c.WeightDecay, c.Momentum, c.FromGrad, c.FromVelocity}
 }
 
-// Descend takes a step without momentum.
+// Descend takes a step of stochastic gradient descent without momentum.
 func (e *Engine) Descend(dst, params, grad []float32, c *SGD) (finite bool) {
 	return e.step(dst, func(lo, hi int) {
 		e.simd.descend(dst[lo:hi], params[lo:hi], grad[lo:hi], c.fields())
@@ -67,7 +67,7 @@ func (e *Engine) Descend(dst, params, grad []float32, c *SGD) (finite bool) {
 	})
 }
 
-// Momentum takes a step with momentum.
+// Momentum takes a step of stochastic gradient descent with momentum.
 func (e *Engine) Momentum(dst, params, grad, velocity []float32, c *SGD) (finite bool) {
 	return e.step(dst, func(lo, hi int) {
 		e.simd.momentum(dst[lo:hi], params[lo:hi], grad[lo:hi], velocity[lo:hi], c.fields())
@@ -84,8 +84,8 @@ func (e *Engine) Momentum(dst, params, grad, velocity []float32, c *SGD) (finite
 // Adam holds the coefficients of step t of Adam or AdamW.
 type Adam struct {
 	Rate           float32 // the learning rate over 1 - beta1^t
-	WeightDecay    float32 // Adam's, which joins the gradient
-	Shrink         float32 // AdamW's: 1 - learning rate * weight decay
+	WeightDecay    float32 // Adam's weight decay, which is added to the gradient
+	Shrink         float32 // AdamW's weight decay: 1 - learning rate * weight decay
 	Beta1, Rest1   float32 // beta1 and 1 - beta1
 	Beta2, Rest2   float32
 	RootCorrection float32 // 1 / sqrt(1 - beta2^t)
@@ -94,7 +94,9 @@ type Adam struct {
 
 // fields lists the coefficients in the order that the assembly reads them.
 func (c *Adam) fields() *[9]float32 {
-	return &[...]float32{c.Rate, c.WeightDecay, c.Shrink, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.RootCorrection, c.Epsilon}
+	return &[...]float32{
+		c.Rate, c.WeightDecay, c.Shrink, c.Beta1, c.Rest1, c.Beta2, c.Rest2, c.RootCorrection, c.Epsilon,
+	}
 }
 
 // Adam takes a step of Adam or AdamW.

@@ -9,10 +9,11 @@ func (e *Engine) MaxPool(y, x []float32, p Pooling) {
 		func(t *images, out, in int) { t.y[out] = max(t.y[out], t.x[in]) })
 }
 
-// MaxPoolGrad gives each output's gradient to the first tap that equals that output. An
-// input adds up what it is given from +0, by the outputs' rows and then by taps.
+// MaxPoolGrad passes each output's gradient to the first tap whose input equals that output. Each input sums its
+// gradients starting from +0, ordered by the output's row and then by tap.
 func (e *Engine) MaxPoolGrad(dx, dy, x, y []float32, p Pooling) {
-	e.pool(p, images{y, x, dy, dx}, 0, func(s *simd) pooler { return s.poolClaim }, func(t *images, out, in int) {
+	all := images{y: y, x: x, dy: dy, dx: dx}
+	e.pool(p, all, 0, func(s *simd) pooler { return s.poolClaim }, func(t *images, out, in int) {
 		if t.x[in] == t.y[out] {
 			t.dx[in], t.dy[out] = t.dx[in]+t.dy[out], 0
 		}
@@ -22,10 +23,12 @@ func (e *Engine) MaxPoolGrad(dx, dy, x, y []float32, p Pooling) {
 // SumPool sets y to the sum under each place of the window: from +0, in the order of the
 // taps.
 func (e *Engine) SumPool(y, x []float32, p Pooling) {
-	e.pool(p, images{y: y, x: x}, 0, func(s *simd) pooler { return s.poolSum }, func(t *images, out, in int) { t.y[out] += t.x[in] })
+	e.pool(p, images{y: y, x: x}, 0, func(s *simd) pooler { return s.poolSum },
+		func(t *images, out, in int) { t.y[out] += t.x[in] })
 }
 
 // SumPoolGrad gives each output's gradient to all its taps, in the order of MaxPoolGrad.
 func (e *Engine) SumPoolGrad(dx, dy []float32, p Pooling) {
-	e.pool(p, images{dy: dy, dx: dx}, 0, func(s *simd) pooler { return s.poolShare }, func(t *images, out, in int) { t.dx[in] += t.dy[out] })
+	e.pool(p, images{dy: dy, dx: dx}, 0, func(s *simd) pooler { return s.poolShare },
+		func(t *images, out, in int) { t.dx[in] += t.dy[out] })
 }

@@ -5,22 +5,23 @@ import "github.com/assay/assay/internal/engine/stride"
 // blockK is the length of one fused multiply-add chain in a dot product.
 const blockK = 256
 
-// Matrices is a batch of them, laid out from Data[Origin].
+// Matrices is a batch of strided matrices, laid out in Data from Data[Origin].
 type Matrices struct {
 	Data   []float32
 	Origin int
 	stride.Matrices
 }
 
-// RowMajor returns one dense matrix.
+// RowMajor returns a batch that holds one dense row-major matrix.
 func RowMajor(data []float32, rows, cols int) Matrices {
 	return Matrices{Data: data, Matrices: stride.Matrices{Rows: stride.Along(rows, cols), Cols: stride.Along(cols, 1)}}
 }
 
-// Transposed swaps rows and columns.
+// Transposed returns a view of the same matrices with rows and columns swapped.
 func (m Matrices) Transposed() Matrices { return Matrices{m.Data, m.Origin, m.Matrices.Transposed()} }
 
-// A product is one call of Product, and a region the part of one of its results for one thread.
+// A product holds the operands of one call of Product. A region is the part of one result matrix that one thread
+// computes.
 type (
 	product struct {
 		a, b, c          Matrices
@@ -30,12 +31,11 @@ type (
 	region struct{ matrix, row0, row1, col0, col1 int }
 )
 
-// Product sets each matrix of c to the product of those of a and b. A bias, unless nil, has a value
-// for each matrix and column.
+// Product sets each matrix of c to the product of the corresponding matrices of a and b. A bias, unless nil, has a
+// value for each matrix and column.
 //
-// Each dot product runs in blocks of 256. A block is one fused multiply-add
-// chain from +0 in ascending k, block sums are added in ascending order, and
-// the bias is added last.
+// Each dot product runs in blocks of 256. A block is one fused multiply-add chain from +0 in ascending k, block sums
+// are added in ascending order, and the bias is added last.
 func (e *Engine) Product(c, a, b Matrices, bias []float32) {
 	p := &product{a: a, b: b, c: c, m: a.Rows.Size(), k: a.Cols.Size(), n: b.Cols.Size(), colBias: bias}
 	for _, m := range [...]*Matrices{&p.a, &p.b, &p.c} {
@@ -57,26 +57,31 @@ func (e *Engine) Product(c, a, b Matrices, bias []float32) {
 	switch {
 	case batch >= 2*e.threads:
 		e.Spread(batch, 1, leastPerThread/p.m/p.n/p.k, func(lo, hi int) { each(lo, hi, region{0, 0, p.m, 0, p.n}) })
-	case p.m >= 2*maxSide || p.n < 4*line*e.threads && p.m > p.n: // threads that share columns each pack them
+	// Divide a tall product by rows. Threads that share columns each have to pack those columns.
+	case p.m >= 2*maxSide || p.n < 4*line*e.threads && p.m > p.n:
 		e.Spread(p.m, 24, leastPerThread/p.n/p.k, func(lo, hi int) { each(0, batch, region{0, lo, hi, 0, p.n}) })
 	default:
 		e.Spread(p.n, line, leastPerThread/p.m/p.k, func(lo, hi int) { each(0, batch, region{0, 0, p.m, lo, hi}) })
 	}
 }
 
-// transposed returns the same sums, as the product of b's transpose and a's.
+// transposed returns the product of b's transpose and a's transpose, which computes the same sums into c's transpose.
 func (p *product) transposed() product {
-	return product{p.b.Transposed(), p.a.Transposed(), p.c.Transposed(), p.n, p.k, p.m, p.rowBias, p.colBias}
+	return product{
+		a: p.b.Transposed(), b: p.a.Transposed(), c: p.c.Transposed(),
+		m: p.n, k: p.k, n: p.m,
+		colBias: p.rowBias, rowBias: p.colBias,
+	}
 }
 
-// matrix returns one of the batch, with no rows or columns yet.
+// matrix returns a grid for matrix i of the batch. The caller fills in its rows and columns.
 func (m *Matrices) matrix(i int) grid { return grid{data: m.Data, origin: m.Origin + m.Batch.At(i)} }
 
-// plainRun is how many chains the portable product carries side by side. One
-// alone would wait out the latency of every step.
+// plainRun is how many chains the portable product carries side by side. A single chain would stall on the latency of
+// every step.
 const plainRun = 16
 
-// plain is the specification.
+// plain computes a region of the product in portable Go. It is the specification that the tiled product must match.
 func (p *product) plain(r region) {
 	var (
 		panel          [blockK][plainRun]float64

@@ -9,7 +9,7 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// dotOf is the rule for a dot product, word for word.
+// dotOf implements the documented rule for a dot product literally.
 func dotOf(n int, terms func(k int) (a, b float32)) (total float32) {
 	for k0 := 0; k0 < n; k0 += 256 {
 		var chain float32
@@ -26,7 +26,7 @@ func dotOf(n int, terms func(k int) (a, b float32)) (total float32) {
 	return total
 }
 
-// scatter lays out axes of these lengths in any order, now and then with gaps or backward.
+// scatter returns a view with axes of these lengths in a random memory order, sometimes with gaps or negative strides.
 func scatter(rng *rand.Rand, lengths []int) View {
 	v, size := View{Walk: make(stride.Walk, len(lengths))}, 1
 	order := rng.Perm(len(lengths))
@@ -37,7 +37,8 @@ func scatter(rng *rand.Rand, lengths []int) View {
 		if rng.IntN(8) == 0 {
 			size += 1 + rng.IntN(2)
 		}
-		if v.Walk[axis] = (stride.Axis{Length: lengths[axis], Stride: size}); rng.IntN(12) == 0 {
+		v.Walk[axis] = (stride.Axis{Length: lengths[axis], Stride: size})
+		if rng.IntN(12) == 0 {
 			v.Walk[axis].Stride, v.Origin = -size, v.Origin+(lengths[axis]-1)*size
 		}
 		size *= lengths[axis]
@@ -48,18 +49,24 @@ func scatter(rng *rand.Rand, lengths []int) View {
 
 func TestProductFollowsTheRule(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
-		// Each is the batch, and two axes for each of m, k and n.
+		// Each shape is the batch size, followed by two axes for each of m, k and n.
 		shapes := [][7]int{
-			{1, 1, 1, 1, 1, 1, 1}, {1, 1, 8, 1, 256, 1, 48}, {1, 1, 16, 1, 257, 2, 48}, {1, 1, 9, 1, 513, 1, 545}, {1, 1, 130, 1, 300, 1, 110},
+			{1, 1, 1, 1, 1, 1, 1}, {1, 1, 8, 1, 256, 1, 48}, {1, 1, 16, 1, 257, 2, 48},
+			{1, 1, 9, 1, 513, 1, 545}, {1, 1, 130, 1, 300, 1, 110},
 			{1, 21, 101, 3, 3, 1, 33}, {1, 1, 33, 3, 3, 21, 96}, {7, 1, 40, 1, 70, 1, 64},
 		}
 		for range 80 {
-			shapes = append(shapes, [7]int{1 + rng.IntN(2), 1 + rng.IntN(2), 1 + rng.IntN(20), 1 + rng.IntN(3), 1 + rng.IntN(1<<rng.IntN(9)), 1 + rng.IntN(2), 1 + rng.IntN(60)})
+			shapes = append(shapes, [7]int{
+				1 + rng.IntN(2), 1 + rng.IntN(2), 1 + rng.IntN(20), 1 + rng.IntN(3),
+				1 + rng.IntN(1<<rng.IntN(9)), 1 + rng.IntN(2), 1 + rng.IntN(60),
+			})
 		}
 		for _, s := range shapes {
 			matrices := func(rows, cols []int) Matrices {
 				v := scatter(rng, slices.Concat(s[:1], rows, cols))
-				return Matrices{v.Data, v.Origin, stride.Matrices{Batch: stride.Join(v.Walk[:1]), Rows: stride.Join(v.Walk[1:3]), Cols: stride.Join(v.Walk[3:])}}
+				return Matrices{Data: v.Data, Origin: v.Origin, Matrices: stride.Matrices{
+					Batch: stride.Join(v.Walk[:1]), Rows: stride.Join(v.Walk[1:3]), Cols: stride.Join(v.Walk[3:]),
+				}}
 			}
 			at := func(m Matrices, batch, i, j int) int {
 				return m.Origin + m.Batch.At(batch) + m.Rows.At(i) + m.Cols.At(j)
@@ -70,7 +77,7 @@ func TestProductFollowsTheRule(t *testing.T) {
 			if rng.IntN(2) == 0 {
 				bias = values(rng, s[0]*n)
 			}
-			want := slices.Clone(c.Data) // whose gaps must come back untouched
+			want := slices.Clone(c.Data) // the gaps in c must stay untouched
 			aDepth, bDepth := a.Cols.Fill(make([]int, k), 0), b.Rows.Fill(make([]int, k), 0)
 			for entry := range s[0] * m * n {
 				batch, i, j := entry/n/m, entry/n%m, entry%n
@@ -102,7 +109,8 @@ func TestCopyMovesEveryValueAndNoOther(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
 		shapes := [][]int{{300, 301}, {2, 3, 1100}}
 		for range 300 {
-			shapes = append(shapes, []int{2 + rng.IntN(20), 2 + rng.IntN(3), 2 + rng.IntN(20), 2 + rng.IntN(9)}[:1+rng.IntN(4)])
+			lengths := []int{2 + rng.IntN(20), 2 + rng.IntN(3), 2 + rng.IntN(20), 2 + rng.IntN(9)}
+			shapes = append(shapes, lengths[:1+rng.IntN(4)])
 		}
 		for _, lengths := range shapes {
 			dst, src := scatter(rng, lengths), scatter(rng, lengths)
@@ -120,7 +128,10 @@ func BenchmarkProduct(b *testing.B) {
 	cases := []struct {
 		m, k, n        int
 		transA, transB bool
-	}{{1024, 1024, 1024, false, false}, {256, 784, 512, false, true}, {512, 256, 784, true, false}, {32, 784, 128, false, true}}
+	}{
+		{1024, 1024, 1024, false, false}, {256, 784, 512, false, true},
+		{512, 256, 784, true, false}, {32, 784, 128, false, true},
+	}
 	matrix := func(rows, cols int, transposed bool) Matrices {
 		if data := slices.Repeat([]float32{0.3}, rows*cols); !transposed {
 			return RowMajor(data, rows, cols)

@@ -2,19 +2,19 @@ package kernel
 
 import "github.com/assay/assay/internal/engine/stride"
 
-// A tile routine takes one block of the dot products for one panel of columns, tileRows rows at a
-// time and then shortTile. It reads a where that lies, at a[aRows[i]+aDepth[k]], so a convolution unfolds nothing. The
-// panel b is packed, with rows as wide as the widest tile. Row i of the result is at c[cRows[i]], and
-// unless resumed is 0 holds the sum of earlier blocks. Either bias may be nil.
+// A tile is an assembly routine that computes one block of the dot products for one panel of columns. It takes tileRows
+// rows at a time, and the last rows shortTile at a time. It reads a in place, at a[aRows[i]+aDepth[k]], so a
+// convolution needs no unfolded copy. The panel b is packed, with rows as wide as the widest tile. Row i of the result
+// is at c[cRows[i]]; unless resumed is 0, it already holds the sum of the earlier blocks. Either bias may be nil.
 type tile func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)
 
-// A part of the result is finished before the next is begun. Its columns of b are packed a block at
-// a time, and one panel of them stays in the L1 cache while a band of a's rows passes through from L2.
+// The result is computed one part at a time. A part's columns of b are packed a block at a time, and one panel of them
+// stays in the L1 cache while a band of a's rows streams through from L2.
 const (
-	partRows   = 1008 // these three are multiples of every tile's sides
+	partRows   = 1008 // partRows, partCols and bandRows are multiples of every tile's sides
 	partCols   = 528
 	bandRows   = 144
-	maxStaging = 1 << 16 // values of a part that cannot be computed where they belong
+	maxStaging = 1 << 16 // the size, in values, of a part that is computed in a buffer and then copied to the result
 )
 
 const shortTile = 4
@@ -47,7 +47,8 @@ func (p *product) cost(s *simd) float64 {
 		}
 	}
 	m, k, n := float64(p.m), float64(p.k), float64(p.n)
-	cost := k*float64(roundUp(p.m, shortTile))*float64(roundUp(p.n, s.lanes)/s.lanes) + k*n*moving(p.b.Matrices)*(1+m/partRows)
+	cost := k*float64(roundUp(p.m, shortTile))*float64(roundUp(p.n, s.lanes)/s.lanes) +
+		k*n*moving(p.b.Matrices)*(1+m/partRows)
 	if p.scattered() {
 		cost += m * k * moving(p.a.Matrices.Transposed()) * (1 + n/partCols)
 	}
@@ -68,13 +69,17 @@ func (p *product) tiled(e *Engine, r region) {
 	height, width = evenly(r.row1-r.row0, height, 24), evenly(r.col1-r.col0, width, 48)
 	for j := r.col0; j < r.col1; j += width {
 		for i := r.row0; i < r.row1; i += height {
-			t := part{product: p, e: e, simd: e.simd, workspace: w, region: region{r.matrix, i, min(i+height, r.row1), j, min(j+width, r.col1)}}
+			t := part{
+				product: p, e: e, simd: e.simd, workspace: w,
+				region: region{r.matrix, i, min(i+height, r.row1), j, min(j+width, r.col1)},
+			}
 			t.compute()
 		}
 	}
 }
 
-// evenly returns the size that cuts n into as many pieces as most would, in multiples of step.
+// evenly returns a piece size, a multiple of step, that cuts n as evenly as possible into the number of pieces that the
+// size most would give.
 func evenly(n, most, step int) int {
 	count := (n + most - 1) / most
 	return roundUp((n+count-1)/count, step)
@@ -88,12 +93,12 @@ type part struct {
 	e *Engine
 
 	a, b, c grid
-	packed  grid // b, a panel after another
-	staging grid // the columns from direct on, likewise
+	packed  grid // a copy of b, one panel after another
+	staging grid // the result's columns from direct on, one panel after another
 	direct  int
 }
 
-// whole makes a table of rows a whole number of tiles long, by repeating its last.
+// whole pads a table of rows to a whole number of tiles, by repeating its last entry.
 func (t *part) whole(table []int) []int {
 	for len(table)%t.tileRows%shortTile != 0 {
 		table = append(table, table[len(table)-1])
@@ -101,7 +106,7 @@ func (t *part) whole(table []int) []int {
 	return table
 }
 
-// panels lays out so many rows and columns in a buffer, a panel after another.
+// panels returns a grid of rows by cols in a scratch buffer, laid out as one panel of the given width after another.
 func (t *part) panels(buffer, rows, cols, width int, rowTable, colTable []int) grid {
 	count, apart := (cols+width-1)/width, rows*width+line // the gap keeps panels out of each other's cache sets
 	return grid{
@@ -117,7 +122,8 @@ func (t *part) compute() {
 	t.a.rows, t.c.rows = p.a.Rows.Fill(t.tables[0][:rows], t.row0), p.c.Rows.Fill(t.tables[1][:rows], t.row0)
 	t.b.cols, t.c.cols = p.b.Cols.Fill(t.tables[2][:cols], t.col0), p.c.Cols.Fill(t.tables[3][:cols], t.col0)
 	if p.inPlace(t.simd) && (p.c.Cols.Inner().Length == p.n || t.col0%width == 0) {
-		if t.direct = cols; cols%t.lanes != 0 {
+		t.direct = cols
+		if cols%t.lanes != 0 {
 			t.direct -= cols % width
 		}
 	}
@@ -128,7 +134,9 @@ func (t *part) compute() {
 	t.packed = t.panels(1, min(p.k, blockK), cols, width, t.tables[6][:], t.tables[6][blockK:])
 	for k := 0; k < p.k; k += blockK {
 		depth := min(blockK, p.k-k)
-		t.a.cols, t.b.rows, t.packed.rows = p.a.Cols.Fill(t.tables[7][:depth], k), p.b.Rows.Fill(t.tables[7][blockK:][:depth], k), t.packed.rows[:depth]
+		t.a.cols = p.a.Cols.Fill(t.tables[7][:depth], k)
+		t.b.rows = p.b.Rows.Fill(t.tables[7][blockK:][:depth], k)
+		t.packed.rows = t.packed.rows[:depth]
 		t.e.move(t.workspace, t.packed, t.b)
 		for i := 0; i < rows; i += band {
 			t.band(i, min(i+band, rows), k)
@@ -140,10 +148,11 @@ func (t *part) compute() {
 	}
 }
 
-// band takes the block that starts at k, for some rows.
+// band computes the block of the dot products that starts at depth k, for the part's rows in [from, to).
 func (t *part) band(from, to, k int) {
 	a, width := t.a, t.panelWidth()
-	if a.rows = a.rows[from:to]; t.scattered() {
+	a.rows = a.rows[from:to]
+	if t.scattered() {
 		packed := t.panels(2, len(a.cols), len(a.rows), 24, t.tables[8][:], t.tables[8][blockK:]).transposed()
 		t.e.move(t.workspace, packed, a)
 		a = packed

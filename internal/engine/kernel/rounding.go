@@ -24,7 +24,7 @@ func toFloat16(x float32) float32 {
 	if !(magnitude < overflow) {
 		return x * float32(math.Inf(1))
 	}
-	// A sum with this power of two has no room for the bits that a float16 lacks.
+	// Adding this power of two rounds away the bits that a float16 lacks.
 	power := twoTo(max(int32(bits&^signBit>>23)-127, leastExponent) + droppedBits)
 	rounded := float32(magnitude+power) - power
 	return math.Float32frombits(math.Float32bits(rounded) | bits&signBit)

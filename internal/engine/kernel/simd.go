@@ -7,9 +7,8 @@ import "unsafe"
 // line is the number of values in a cache line. It is a multiple of every path's vector.
 const line = 16
 
-// simd is the set of assembly routines for one instruction set. None checks bounds. Routines
-// over slices take a whole number of lines, and one at least; their callers give the rest to
-// the portable loops.
+// simd is the set of assembly routines for one instruction set. No routine checks bounds. Routines over slices take a
+// whole number of cache lines, and at least one; their callers give the rest to the portable loops.
 type simd struct {
 	name     string
 	lanes    int // float32 values in a vector
@@ -40,7 +39,8 @@ type simd struct {
 	adam     func(dst, params, grad, mean, variance []float32, c *[9]float32)
 }
 
-// vectorized returns how many of n values the engine's assembly takes.
+// vectorized returns how many of n values the engine's assembly routines process: all the whole cache lines, or 0 on
+// the portable path.
 func (e *Engine) vectorized(n int) int {
 	if e.simd == nil {
 		return 0
@@ -48,8 +48,8 @@ func (e *Engine) vectorized(n int) int {
 	return n &^ (line - 1)
 }
 
-// unescaped returns p in a way that the compiler cannot follow. It must otherwise assume that a
-// routine called through a field keeps its arguments, and would move them to the heap.
+// unescaped returns p in a way that the compiler cannot follow. The compiler must otherwise assume that a routine
+// called through a field keeps its arguments, and would move them to the heap.
 func unescaped[T any](p *T) *T {
 	address := uintptr(unsafe.Pointer(p))
 	return *(**T)(unsafe.Pointer(&address))

@@ -1,6 +1,6 @@
 package kernel
 
-// eachBand cuts rows into bands that stay in the cache from one pass to the next.
+// eachBand cuts the rows of a tensor into bands that stay in the cache between passes, and visits each band.
 func (e *Engine) eachBand(size, cols int, visit func(from, to int, scratch []float32)) {
 	rows := min(max(4096/cols, 1), 256)
 	e.Spread(size/cols, 1, LeastPerThread/4/cols, func(lo, hi int) {
@@ -32,7 +32,8 @@ func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 	})
 }
 
-// largest may return either zero of two, and need not see a NaN. Neither changes a log-softmax.
+// largest returns the maximum of a row. It may return either of +0 and -0, and may miss a NaN; neither changes a
+// log-softmax.
 func (e *Engine) largest(row []float32) float32 {
 	n, top := e.vectorized(len(row)), row[0]
 	if n > 0 {

@@ -6,9 +6,8 @@ import "math"
 // before +0. It is its own inverse.
 func rank(bits int32) int32 { return bits ^ int32(uint32(bits>>31)>>1) }
 
-// SortAcross sorts, for every i, the values at position i of the vectors: the first
-// vector gets the least. The order is IEEE 754's total one, so any way of sorting
-// gives the same bits.
+// SortAcross sorts, for every i, the values at position i of the vectors: the first vector gets the least. The order is
+// IEEE 754's total order, so any way of sorting gives the same bits.
 func (e *Engine) SortAcross(vectors [][]float32) {
 	const block, leastPerThread = 256, 1 << 14
 	network := sortingNetwork(len(vectors))

@@ -2,10 +2,9 @@ package kernel
 
 import "sync/atomic"
 
-// A sum along memory has one shape. It runs in blocks of sumBlock values. In a
-// block, value i goes to lane i mod sumLanes, and each lane adds its values in
-// order from +0; then the upper half of the lanes is added to the lower half,
-// until one is left. Block sums are added in ascending order, in float64.
+// A sum of contiguous values always adds in the same order. It runs in blocks of sumBlock values. In a block, value i
+// goes to lane i mod sumLanes, and each lane adds its values in order from +0; then the upper half of the lanes is
+// added to the lower half, until one lane is left. Block sums are added in ascending order, in float64.
 const (
 	sumLanes = 64
 	sumBlock = 4096
@@ -20,8 +19,8 @@ func fold(lanes []float32) float32 {
 	return lanes[0]
 }
 
-// A totaller sums one block: whole rows of lanes, and then a tail unless that is nil. No lane is
-// ever -0, so zeros at the end of the tail change nothing.
+// A totaller is an assembly routine that sums one block: whole rows of lanes, and then tail unless tail is nil. No lane
+// is ever -0, so zeros at the end of the tail change nothing.
 type totaller func(a []float32, tail *[sumLanes]float32) float32
 
 func (e *Engine) total(a []float32, fast func(*simd) totaller, term func(sum, x float32) float32) (total float64) {
@@ -45,14 +44,15 @@ func (e *Engine) total(a []float32, fast func(*simd) totaller, term func(sum, x 
 	return total
 }
 
-// Sum adds up a.
+// Sum returns the sum of a, added in the fixed order that is described at sumLanes.
 func (e *Engine) Sum(a []float32) float32 {
 	return float32(e.total(a, func(s *simd) totaller { return s.sum }, func(sum, x float32) float32 { return sum + x }))
 }
 
-// SquaredNorm adds up the squares of a, each fused into its lane.
+// SquaredNorm returns the sum of the squares of a. Each square is fused into the sum of its lane.
 func (e *Engine) SquaredNorm(a []float32) float64 {
-	return e.total(a, func(s *simd) totaller { return s.squares }, func(sum, x float32) float32 { return fma(x, x, sum) })
+	square := func(sum, x float32) float32 { return fma(x, x, sum) }
+	return e.total(a, func(s *simd) totaller { return s.squares }, square)
 }
 
 // Finite reports whether a holds no NaN and no infinity.
@@ -68,11 +68,12 @@ func (e *Engine) Finite(a []float32) bool {
 
 func (e *Engine) finite(a []float32) bool {
 	// x - x is +0 for a finite x, and NaN for any other.
-	return e.total(a, func(s *simd) totaller { return s.nonFinite }, func(sum, x float32) float32 { return sum + (x - x) }) == 0
+	term := func(sum, x float32) float32 { return sum + (x - x) }
+	return e.total(a, func(s *simd) totaller { return s.nonFinite }, term) == 0
 }
 
-// SumRows sets dst to the sum of the rows of a, which is row-major and len(dst)
-// wide. A sum across memory has the shape of a dot product with ones.
+// SumRows sets dst to the sum of the rows of a, which is row-major and len(dst) wide. Each column is added in the same
+// order as a dot product with a vector of ones.
 func (e *Engine) SumRows(dst, a []float32) {
 	const stretch = 2048
 	rows := len(a) / len(dst)

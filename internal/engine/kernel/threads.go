@@ -5,20 +5,20 @@ import (
 	"sync/atomic"
 )
 
-// LeastPerThread is how many values pay for having another thread go over them once.
+// LeastPerThread is the smallest number of values for which one pass over them is worth another thread.
 const LeastPerThread = 1 << 14
 
-// lingering is how many looks a thread takes for more work, or for the end of others', before it
-// sleeps: some tenths of a millisecond. Waking it would take about as long as many a step.
+// lingering is the number of times that a thread polls for more work, or for other threads to finish, before it sleeps.
+// That takes a few tenths of a millisecond. Waking a thread would take about as long as many steps of a plan do.
 const lingering = 1 << 19
 
-// A crew is the goroutines that help an engine's callers. Each ends soon after the work does.
+// A crew is the set of goroutines that help an engine's callers. Each goroutine exits soon after the work runs out.
 type crew struct {
 	posted  atomic.Pointer[batch]
 	helpers atomic.Int64
 }
 
-// A batch is ranges of work, which go to whoever claims them first.
+// A batch is the work of one call of Spread, cut into ranges. Each range goes to the goroutine that claims it first.
 type batch struct {
 	n, size       int
 	work          func(lo, hi int)
@@ -49,8 +49,8 @@ func (c *crew) help() {
 	}
 }
 
-// Spread cuts [0, n) into at most one range a thread, each a multiple of step
-// and about least long or more, and runs work on them side by side.
+// Spread cuts [0, n) into at most one range for each thread, and runs work on the ranges in parallel. Each range starts
+// at a multiple of step, and is roughly least long or longer.
 func (e *Engine) Spread(n, step, least int, work func(lo, hi int)) {
 	parts := min(e.threads, n/max(least, step))
 	if parts <= 1 {

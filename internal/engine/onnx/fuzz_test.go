@@ -33,7 +33,7 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 	m.Encode(m.Weights(), "", "")
 	for _, batch := range []graph.Shape{{2, 6}, {2, 3, 32, 32}} {
 		var g graph.Graph
-		c := onnx.Call{X: g.Input(0, batch), Chance: g.Input(0, graph.Shape{graph.ChanceSize}), Training: true, Frozen: make([]bool, len(m.Tensors))}
+		c := onnx.Call{X: g.Input(0, batch), Counter: g.Input(0, graph.Shape{graph.CounterSize}), Training: true, Frozen: make([]bool, len(m.Tensors))}
 		for _, tensor := range m.Tensors {
 			c.Tensors = append(c.Tensors, g.Input(0, tensor.Shape))
 		}

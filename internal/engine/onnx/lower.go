@@ -15,11 +15,11 @@ type Call struct {
 	X graph.Value
 	// Tensors are the model's.
 	Tensors []graph.Value
-	// Training turns on dropout, which draws on Seed and Chance, and has batch normalisation
+	// Training turns on dropout, which draws on Seed and Counter, and has batch normalisation
 	// use the batch's statistics, except where Frozen marks its running mean.
 	Training bool
 	Seed     uint64
-	Chance   graph.Value
+	Counter   graph.Value
 	Frozen   []bool // by tensor
 }
 

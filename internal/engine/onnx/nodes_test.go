@@ -31,7 +31,7 @@ type tensor struct {
 // compute runs a model on a batch. Its error is a refusal.
 func compute(t *testing.T, m *onnx.Model, x tensor, training bool) (tensor, error) {
 	var g graph.Graph
-	call := onnx.Call{X: g.Input(0, x.shape), Chance: g.Input(0, graph.Shape{graph.ChanceSize})}
+	call := onnx.Call{X: g.Input(0, x.shape), Counter: g.Input(0, graph.Shape{graph.CounterSize})}
 	call.Training, call.Frozen = training, make([]bool, len(m.Tensors))
 	for _, weights := range m.Tensors {
 		call.Tensors = append(call.Tensors, g.Input(0, weights.Shape))
@@ -47,7 +47,7 @@ func compute(t *testing.T, m *onnx.Model, x tensor, training bool) (tensor, erro
 	program, err := cpu.Backend{Engine: jobtest.Engine(t)}.Load(plan)
 	jobtest.Check(t, err)
 	y := tensor{g.Shape(result.Y), make([]float32, plan.ResultSize)}
-	jobtest.Check(t, program.Set(0, slices.Concat(x.values, make([]float32, graph.ChanceSize), m.Weights())))
+	jobtest.Check(t, program.Set(0, slices.Concat(x.values, make([]float32, graph.CounterSize), m.Weights())))
 	jobtest.Check(t, program.Run(y.values))
 	return y, nil
 }

@@ -214,7 +214,7 @@ func TestDropout(t *testing.T) {
 	m := b.Model(graph.Shape{10_000}, nil, false)
 	drop := func(training bool, chance ...float32) []float32 {
 		var g graph.Graph
-		result, err := m.Apply(&g, onnx.Call{X: g.Input(0, graph.Shape{1, 10_000}), Training: training, Chance: g.Input(1, graph.Shape{graph.ChanceSize})})
+		result, err := m.Apply(&g, onnx.Call{X: g.Input(0, graph.Shape{1, 10_000}), Training: training, Counter: g.Input(1, graph.Shape{graph.CounterSize})})
 		jobtest.Check(t, err)
 		plan, err := g.Plan(result.Y)
 		jobtest.Check(t, err)

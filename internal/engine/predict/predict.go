@@ -21,18 +21,18 @@ const (
 	inputsPort
 )
 
-// A Predictor takes one row at a time, for one goroutine at a time. Close it after use.
+// A Predictor runs a model on one row at a time. It is not safe for concurrent use, and must be closed after use.
 type Predictor struct {
 	*model.Model
 	graph.Program
 	machine         training.Machine
-	mayMix          bool // the other rows of a batch may reach the first one's outputs
+	mayMix          bool // whether other rows of a batch may affect the first row's outputs
 	engine          *kernel.Engine
-	inputs, outputs []float32 // of a batch, whose first row is the one that counts
-	perLabel        int       // outputs
+	inputs, outputs []float32 // a whole batch, of which only the first row is used
+	perLabel        int       // the number of outputs for each label
 }
 
-// New returns the predictor of a model.onnx that Assay wrote.
+// New returns a Predictor for a model.onnx that Assay wrote.
 func New(file []byte, machine training.Machine) (*Predictor, error) {
 	m, err := model.FromONNX(file)
 	if err != nil {
@@ -41,7 +41,7 @@ func New(file []byte, machine training.Machine) (*Predictor, error) {
 	return Of(m, machine)
 }
 
-// Of returns the predictor of an imported model, with the weights that it starts from.
+// Of returns a Predictor for an imported model, using the model's initial weights.
 func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
 	p := &Predictor{Model: m, machine: machine, engine: machine.Engine}
 	plan, err := p.plan(max(m.FixedBatch(), 1))
@@ -52,7 +52,7 @@ func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
 		return nil, err
 	}
 	if p.perLabel == 0 {
-		return nil, errors.New("it has fewer outputs than its data has labels")
+		return nil, errors.New("the model has fewer outputs than its data has labels")
 	}
 	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
 	p.Program, err = machine.Load(plan)
@@ -74,7 +74,8 @@ func (p *Predictor) plan(batch int) (*graph.Plan, error) {
 	return g.Plan(scores)
 }
 
-// run returns the outputs for a row, which is the first of its batch. The others are zeros, or copies of it.
+// run returns the model's outputs for a row, which it places first in a batch. The rest of the batch is copies of the
+// row if copies is set, and zeros otherwise.
 func (p *Predictor) run(row []float32, copies bool) ([]float32, error) {
 	clear(p.inputs)
 	for i := 0; i == 0 || copies && i < len(p.inputs); i += p.Data.Inputs() {
@@ -84,7 +85,8 @@ func (p *Predictor) run(row []float32, copies bool) ([]float32, error) {
 	return slices.Clone(p.outputs[:p.Data.Targets*p.perLabel]), err
 }
 
-// whyNotFinite names an id that the model's table lacks, if the row has one.
+// whyNotFinite explains an output that is not finite. If the row holds an id that the model's embedding table lacks,
+// the error names that id.
 func (p *Predictor) whyNotFinite(row []float32) error {
 	check, err := p.NewLookupCheck(p.machine)
 	if check != nil {
@@ -117,16 +119,17 @@ func (p *Predictor) softmax(scores []float32) []float32 {
 	return chances
 }
 
-// A Label is what is predicted for one: a class with its probability, or else a value.
+// A Label is the prediction for one label of a row: a class and its probability, or a real value.
 type Label struct {
 	Class string
 	Value float32
-	// Index is the class's number, and Chances has the probabilities of all.
+	// Index is the number of the predicted class, and Chances holds the probability of every class.
 	Index   int
 	Chances []float32
 }
 
-// StoredRow is Row for a row out of a dataset's shards. Those lack the dataset's offsets, which the model may not.
+// StoredRow is like Row, for a row read from a dataset's shards. The dataset's offsets were subtracted from such a row,
+// and they may differ from the model's offsets, so StoredRow corrects for the difference.
 func (p *Predictor) StoredRow(data *dataset.Layout, row []float32) ([]Label, error) {
 	row = slices.Clone(row)
 	for i, stored := range row {
@@ -135,7 +138,7 @@ func (p *Predictor) StoredRow(data *dataset.Layout, row []float32) ([]Label, err
 	return p.Row(row)
 }
 
-// Row returns the labels of a row that has been read under the model's own layout.
+// Row predicts the labels of a row that was read with the model's own layout.
 func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 	all, err := p.scores(row)
 	for i, scores := range all {
@@ -146,7 +149,8 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 		case training.CrossEntropy:
 			scores = p.softmax(scores)
 		case training.BinaryCrossEntropy:
-			if p.engine.Sigmoid(scores, scores); p.Data.Classes != nil {
+			p.engine.Sigmoid(scores, scores)
+			if p.Data.Classes != nil {
 				scores = []float32{1 - scores[0], scores[0]}
 			}
 		}
@@ -162,8 +166,8 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 	return labels, err
 }
 
-// Continue draws the byte that follows a text, which must not be empty. At a temperature of
-// 0 that is the likeliest. It relies on the model not looking ahead.
+// Continue samples the byte that follows a text, which must not be empty. At a temperature of 0 it returns the
+// likeliest byte. The model must be causal: no position may look at a later one.
 func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byte, error) {
 	var row []float32
 	for _, b := range text[max(len(text)-p.Data.Targets, 0):] {
@@ -177,9 +181,10 @@ func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byt
 	p.engine.DivScalar(scores, scores, float32(temperature))
 	left := float64(random.Stream{Seed: seed}.Block(uint32(len(text)))[0]) / (1 << 32)
 	for b, chance := range p.softmax(scores) {
-		if left -= float64(chance); left < 0 {
+		left -= float64(chance)
+		if left < 0 {
 			return byte(b), nil
 		}
 	}
-	return byte(kernel.ArgMax(scores)), nil // the chances rounded to less than 1
+	return byte(kernel.ArgMax(scores)), nil // after rounding, the probabilities summed to less than 1
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// AddNormal adds Gaussian noise of this standard deviation to dst, by Box and Muller's
-// method: two words give two values. None is beyond 5.8 deviations.
+// AddNormal adds Gaussian noise with the given standard deviation to dst. It uses the Box-Muller transform, in which
+// two random words give two values. No value lies beyond 5.8 standard deviations.
 func (s Stream) AddNormal(dst []float32, deviation float32) {
 	var block [4]uint32
 	for i := 0; i < len(dst); i += 2 {
@@ -21,7 +21,8 @@ func (s Stream) AddNormal(dst []float32, deviation float32) {
 		if b&1 == 1 {
 			sin = -sin
 		}
-		if dst[i] += float32(deviation * float32(radius*cos)); i+1 < len(dst) {
+		dst[i] += float32(deviation * float32(radius*cos))
+		if i+1 < len(dst) {
 			dst[i+1] += float32(deviation * float32(radius*sin))
 		}
 	}

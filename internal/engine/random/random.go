@@ -1,13 +1,13 @@
-// Package random is the only source of chance in training: Philox4x32-10, a
-// counter-based generator. Any value can be had directly from its position, so
-// nothing depends on what was drawn before, or on which thread asks.
+// Package random is the only source of randomness in training. It implements Philox4x32-10, a counter-based generator.
+// Any value can be computed directly from its position, so nothing depends on what was drawn before, or on which thread
+// asks.
 //
-// It is part of the arithmetic version, and is not for secrets.
+// The generator is part of the arithmetic version, and must not be used for secrets.
 package random
 
 import "math/bits"
 
-// A Purpose keeps apart the streams of one round and slot.
+// A Purpose distinguishes the random streams that share a seed, a round and a slot.
 type Purpose uint32
 
 // The numbers of these purposes are part of the arithmetic version.
@@ -22,7 +22,7 @@ const (
 	ChangeRounding Purpose = 8
 )
 
-// Nth tells apart many streams of one purpose.
+// Nth returns the nth variant of a purpose, for a caller that needs many independent streams.
 func (p Purpose) Nth(n int) Purpose { return p | Purpose(n)<<8 }
 
 // A Stream is a sequence of random words.
@@ -45,7 +45,7 @@ func (s Stream) Block(i uint32) [4]uint32 {
 	return c
 }
 
-// Uniform fills dst with values from -bound up to bound, one a word.
+// Uniform fills dst with uniform values in [-bound, bound), using one random word for each.
 func (s Stream) Uniform(dst []float32, bound float32) {
 	var block [4]uint32
 	for i := range dst {
@@ -56,11 +56,11 @@ func (s Stream) Uniform(dst []float32, bound float32) {
 	}
 }
 
-// A Permutation is a shuffle of 0 to n-1 that takes no memory: a Feistel network
-// over the next power of four, applied again until its result is below n.
+// A Permutation is a shuffle of 0 to n-1 that needs no table. It is a Feistel network over the next power of four,
+// applied again until its result is below n.
 type Permutation struct {
 	n    uint64
-	half int // bits in each half of the network
+	half int // the number of bits in each half of the network
 	keys [8]uint32
 }
 
@@ -81,13 +81,14 @@ func (p Permutation) At(i int) int {
 		for _, key := range p.keys {
 			left, right = right, (left+scramble(right+key))&mask
 		}
-		if x = uint64(left)<<p.half | uint64(right); x < p.n {
+		x = uint64(left)<<p.half | uint64(right)
+		if x < p.n {
 			return int(x)
 		}
 	}
 }
 
-// scramble lets every bit of x reach every bit of the result.
+// scramble is the Feistel round function: it mixes every bit of x into every bit of the result.
 func scramble(x uint32) uint32 {
 	x = (x ^ x>>16) * 0x85ebca6b
 	x = (x ^ x>>13) * 0xc2b2ae35

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// The known answers of Philox4x32-10, as published with Random123.
+// The expected values are the known answers of Philox4x32-10, as published with Random123.
 func TestBlockIsPhilox(t *testing.T) {
 	if got := (Stream{}).Block(0); got != [4]uint32{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8} {
 		t.Errorf("zeros gave %x", got)
@@ -63,7 +63,7 @@ func TestNormalValuesFollowTheBellCurve(t *testing.T) {
 	for i := 1; i < len(values); i++ {
 		neighbours += float64(values[i-1]*values[i]) / 4
 	}
-	// Kolmogorov and Smirnov's statistic passes 1.95/√n once in a thousand.
+	// The Kolmogorov-Smirnov statistic of true normal values exceeds 1.95/√n once in a thousand samples.
 	slices.Sort(values)
 	n, worst := float64(len(values)), 0.0
 	for i, v := range values {

@@ -1,22 +1,20 @@
-// Package stride says where a tensor's values lie in memory. With it a transpose, a slice,
-// a broadcast and a convolution's windows are all ways to read, and none has to be written
-// out. It never touches the values.
+// Package stride describes where a tensor's values lie in memory. A transpose, a slice, a broadcast and a convolution's
+// windows can then all be ways of reading a tensor, with no copy. The package never touches the values.
 package stride
 
 import "slices"
 
-// An Axis is so many positions, each Stride values after the last. A stride may be zero
-// or negative.
+// An Axis is Length positions in memory, each Stride values after the previous one. Stride may be zero or negative.
 type Axis struct{ Length, Stride int }
 
-// A Walk visits memory as nested loops would, its first axis being the outermost. It starts
-// at offset 0. The empty walk visits that alone.
+// A Walk is a sequence of memory offsets, visited as nested loops over its axes would, with the first axis outermost.
+// Every walk starts at offset 0, and the empty walk visits only that offset.
 type Walk []Axis
 
-// Along returns the walk of one axis.
+// Along returns a walk that has a single axis.
 func Along(length, stride int) Walk { return Join(Walk{{length, stride}}) }
 
-// Join nests walks, the first outermost, in as few axes as will do.
+// Join nests walks, the first outermost, and merges axes so that the result has as few as possible.
 func Join(walks ...Walk) (joined Walk) {
 	for _, a := range slices.Concat(walks...) {
 		switch last := len(joined) - 1; {
@@ -30,7 +28,7 @@ func Join(walks ...Walk) (joined Walk) {
 	return joined
 }
 
-// Size returns the number of positions.
+// Size returns the number of positions that the walk visits.
 func (w Walk) Size() int {
 	n := 1
 	for _, a := range w {
@@ -39,7 +37,7 @@ func (w Walk) Size() int {
 	return n
 }
 
-// Inner returns the axis that changes fastest.
+// Inner returns the walk's innermost axis, which changes fastest.
 func (w Walk) Inner() Axis {
 	if len(w) == 0 {
 		return Axis{1, 1}
@@ -50,8 +48,8 @@ func (w Walk) Inner() Axis {
 // Dense reports whether a joined walk visits neighbouring values in order.
 func (w Walk) Dense() bool { return len(w) <= 1 && w.Inner().Stride == 1 }
 
-// Cut undoes Join: it returns walks of these sizes, whose product is w's. That cannot be done
-// where a cut would fall across an axis.
+// Cut is the inverse of Join: it splits w into nested walks of the given sizes, whose product must be w.Size(). It
+// reports false if a boundary between two parts would not divide an axis evenly.
 func (w Walk) Cut(sizes ...int) (parts []Walk, ok bool) {
 	rest := slices.Clone(w)
 	parts = make([]Walk, len(sizes))
@@ -79,10 +77,10 @@ func (w Walk) At(i int) (offset int) {
 	return offset
 }
 
-// Fill sets table to the offsets of the positions from first on, and returns it.
+// Fill sets table to the offsets of consecutive positions, starting at position first, and returns table.
 func (w Walk) Fill(table []int, first int) []int {
 	inner := w.Inner()
-	var index [64]int // a joined walk has no axis shorter than 2
+	var index [64]int // a joined walk has no axis shorter than 2, so 64 axes are enough
 	for axis, i := len(w)-1, first; i > 0; axis-- {
 		index[axis], i = i%w[axis].Length, i/w[axis].Length
 	}
@@ -94,7 +92,8 @@ func (w Walk) Fill(table []int, first int) []int {
 		}
 		rest, index[last], at = rest[len(run):], 0, at-inner.Length*inner.Stride
 		for axis := last - 1; axis >= 0; axis-- {
-			if index[axis], at = index[axis]+1, at+w[axis].Stride; index[axis] < w[axis].Length {
+			index[axis], at = index[axis]+1, at+w[axis].Stride
+			if index[axis] < w[axis].Length {
 				break
 			}
 			index[axis], at = 0, at-w[axis].Length*w[axis].Stride
@@ -103,7 +102,7 @@ func (w Walk) Fill(table []int, first int) []int {
 	return table
 }
 
-// Span returns the least and the greatest offset.
+// Span returns the least and the greatest offset that the walk visits.
 func (w Walk) Span() (least, most int) {
 	for _, a := range w {
 		reach := (a.Length - 1) * a.Stride
@@ -112,13 +111,13 @@ func (w Walk) Span() (least, most int) {
 	return least, most
 }
 
-// Matrices is a batch of them. An entry lies at the sum of three offsets.
+// Matrices is the memory layout of a batch of matrices. An entry's offset is the sum of its offsets in the three walks.
 type Matrices struct{ Batch, Rows, Cols Walk }
 
-// Transposed swaps rows and columns.
+// Transposed returns the layout with rows and columns swapped.
 func (m Matrices) Transposed() Matrices { return Matrices{m.Batch, m.Cols, m.Rows} }
 
-// Span returns the least and the greatest offset.
+// Span returns the least and the greatest offset of any entry.
 func (m Matrices) Span() (least, most int) {
 	for _, w := range [...]Walk{m.Batch, m.Rows, m.Cols} {
 		below, above := w.Span()
@@ -127,9 +126,9 @@ func (m Matrices) Span() (least, most int) {
 	return least, most
 }
 
-// A Window slides over a plane. Each pair is the height's, then the width's. Its taps are
-// taken row by row.
+// A Window is the sliding window of a convolution or a pooling. Each pair of numbers is for the height and then the
+// width. The positions within the kernel, called taps, are visited row by row.
 type Window struct {
 	Kernel, Stride, Dilation [2]int
-	Pad                      [2]int // before the plane; the result's size implies what comes after it
+	Pad                      [2]int // the padding before the plane; the result's size implies the padding after it
 }

@@ -28,7 +28,8 @@ func TestWalksVisitWhatNestedLoopsWould(t *testing.T) {
 		}
 		w, want := Join(loops), offsets(loops)
 		first := rng.IntN(len(want))
-		if got := w.Fill(make([]int, len(want)-first), first); !slices.Equal(got, want[first:]) || w.At(first) != want[first] {
+		if got := w.Fill(make([]int, len(want)-first), first); !slices.Equal(got, want[first:]) ||
+			w.At(first) != want[first] {
 			t.Fatalf("%v from %d: got %v, want %v", loops, first, got, want[first:])
 		}
 		if least, most := w.Span(); least != slices.Min(want) || most != slices.Max(want) {
@@ -36,7 +37,8 @@ func TestWalksVisitWhatNestedLoopsWould(t *testing.T) {
 		}
 		if size := 2 + rng.IntN(5); len(want)%size == 0 {
 			if parts, ok := w.Cut(size, len(want)/size); ok {
-				if cuts++; parts[0].Size() != size || !slices.Equal(offsets(Join(parts...)), want) {
+				cuts++
+				if parts[0].Size() != size || !slices.Equal(offsets(Join(parts...)), want) {
 					t.Fatalf("%v cut at %d gives %v", w, size, parts)
 				}
 			}

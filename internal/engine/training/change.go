@@ -6,11 +6,11 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// A Change leads from one round's weights to the next, in a job with an Encoding. It is what is added to
-// the weights that train, encoded, and then the new running statistics in float32.
+// A Change is the compressed difference between one round's weights and the next round's, in a job with an Encoding. It
+// holds the encoded amount to add to the trainable weights, followed by the new running statistics in float32.
 type Change []float32
 
-// ChangeSize returns the length of a Change, or 0 if the job has none.
+// ChangeSize returns the length of a Change, or 0 if the job has no Encoding.
 func (j *Job) ChangeSize() int {
 	if j.Encoding == nil {
 		return 0
@@ -22,8 +22,8 @@ func (j *Job) changeRounding(round int) random.Stream {
 	return random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.ChangeRounding}
 }
 
-// Apply moves the weights of a round by its change. It returns what it added to those that train, in the
-// memory of spare if that is large enough.
+// Apply applies a round's change to that round's weights, in place. It returns the decoded amount that it added to the
+// trainable weights, reusing the memory of spare if spare is large enough.
 func (j *Job) Apply(e *kernel.Engine, round int, weights []float32, c Change, spare []float32) (added []float32) {
 	added = resized(spare, j.gradientSize)
 	codec.Decode(e, j.Encoding, added, c, j.changeRounding(round))
@@ -39,8 +39,8 @@ func (j *Job) Apply(e *kernel.Engine, round int, weights []float32, c Change, sp
 	return added
 }
 
-// compress replaces the optimizer's weights by those that its encoded change leads to. What the encoding
-// loses is owed, and joins the next round's change.
+// compress encodes the optimizer's step as a Change, and replaces next by the weights that the Change leads to. The
+// encoding error is kept in the state and added to the next round's change (error feedback).
 func (p *Stepper) compress(s *State, round int, next []float32) (finite bool) {
 	j, e := p.job, p.engine
 	owed := s.moments[j.Optimizer.vectors()*j.gradientSize:]
@@ -60,7 +60,8 @@ func (p *Stepper) compress(s *State, round int, next []float32) (finite bool) {
 		change = append(change, statistic.of(next)...)
 	}
 	e.Sub(owed, owed, j.Apply(e, round, next, change, p.scratch))
-	if finite = e.Finite(owed) && e.Finite(next); finite {
+	finite = e.Finite(owed) && e.Finite(next)
+	if finite {
 		p.Change = change
 	}
 	return finite

@@ -14,8 +14,8 @@ const (
 	checkpointFormat = 1
 )
 
-// A checkpoint is this header, little-endian, then the weights, then the moments, and in a job with
-// buckets, the exponent in four bytes.
+// A checkpointHeader starts a checkpoint, in little-endian order. The weights follow, then the optimizer's moments, and
+// then, in a job with buckets, the fixed-point exponent in four bytes.
 type checkpointHeader struct {
 	Magic            [8]byte
 	Format           uint32
@@ -26,17 +26,21 @@ type checkpointHeader struct {
 	Weights, Moments uint64 // how many values of each follow
 }
 
-// Checkpoint returns a copy of the state, as bytes.
+// Checkpoint serialises the state. The result shares no memory with the state.
 func (s *State) Checkpoint() []byte {
 	h := checkpointHeader{
-		[8]byte([]byte(checkpointMagic)), checkpointFormat, s.fault, uint64(s.Round),
-		s.Loss, s.FirstLoss, s.Validation, uint64(len(s.Weights)), uint64(len(s.moments)),
+		Magic: [8]byte([]byte(checkpointMagic)), Format: checkpointFormat,
+		Fault: s.fault, Round: uint64(s.Round),
+		Loss: s.Loss, FirstLoss: s.FirstLoss, Validation: s.Validation,
+		Weights: uint64(len(s.Weights)), Moments: uint64(len(s.moments)),
 	}
-	data, err := binary.Append(make([]byte, 0, binary.Size(h)+4*(len(s.Weights)+len(s.moments)+1)), binary.LittleEndian, h)
+	size := binary.Size(h) + 4*(len(s.Weights)+len(s.moments)+1)
+	data, err := binary.Append(make([]byte, 0, size), binary.LittleEndian, h)
 	if err != nil {
 		panic(err) // the header has a fixed size
 	}
-	if data = append(append(data, codec.Bytes(s.Weights)...), codec.Bytes(s.moments)...); s.buckets {
+	data = append(append(data, codec.Bytes(s.Weights)...), codec.Bytes(s.moments)...)
+	if s.buckets {
 		data = binary.LittleEndian.AppendUint32(data, uint32(s.Exponent))
 	}
 	return data
@@ -54,7 +58,8 @@ func (j *Job) Restore(checkpoint []byte) (*State, error) {
 	case err != nil || !bytes.HasPrefix(checkpoint, []byte(checkpointMagic)):
 		return nil, errors.New("not a checkpoint")
 	case h.Format != checkpointFormat:
-		return nil, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d", h.Format, checkpointFormat)
+		return nil, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d",
+			h.Format, checkpointFormat)
 	case h.Weights != uint64(j.Model.Size()) || h.Moments != uint64(j.momentsSize()):
 		return nil, errors.New("the checkpoint is of another model or optimizer")
 	case uint64(len(body)) != 4*words:
@@ -63,7 +68,8 @@ func (j *Job) Restore(checkpoint []byte) (*State, error) {
 		return nil, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
 	}
 	s := &State{
-		Round: int(h.Round), Weights: make([]float32, h.Weights), Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,
+		Round: int(h.Round), Weights: make([]float32, h.Weights),
+		Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,
 		moments: make([]float32, h.Moments), fault: h.Fault, buckets: j.BucketSize > 1,
 	}
 	copy(codec.Bytes(s.moments), body[copy(codec.Bytes(s.Weights), body):])

@@ -2,14 +2,14 @@ package training
 
 import "github.com/assay/assay/internal/engine/dataset"
 
-// An Effort counts the arithmetic of a job's tasks. The counts follow from how the graph is lowered, which a later
-// release may do better. So whoever pays by them stores them.
+// An Effort counts the arithmetic operations in a job's tasks. The counts depend on how the graph is lowered, which a
+// later release may improve, so a caller that pays by them must store them.
 type Effort struct {
-	// TrainingTask is the operations of one training task, and EvaluatedRow those of one row of an evaluation.
+	// TrainingTask counts the operations of one training task, and EvaluatedRow those of one row of an evaluation.
 	TrainingTask, EvaluatedRow uint64
 }
 
-// Effort returns this release's counts for the job.
+// Effort returns the job's operation counts under this release's lowering.
 func (j *Job) Effort() Effort {
 	return Effort{
 		TrainingTask: j.train.Operations * uint64(j.Local.Batches()),
@@ -17,7 +17,7 @@ func (j *Job) Effort() Effort {
 	}
 }
 
-// Operations returns what one of the job's tasks comes to by these counts.
+// Operations returns the number of operations in one task of the job, according to these counts.
 func (e Effort) Operations(j *Job, t Task) uint64 {
 	if t.Split == dataset.Train {
 		return e.TrainingTask

@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// pieceRows is the number of rows in a full piece of an evaluation.
+	// pieceRows is the number of rows in a full piece. A piece is the part of an evaluation that one task computes.
 	pieceRows = 256
-	// A piece's update starts with three sums: of its rows' losses, of their weights, and of
-	// the labels that it got right. If the job has a confusion matrix, a piece of the test goes
-	// on with each row's class and the one predicted.
+	// pieceSums is the number of sums that start a piece's update: the rows' losses, the rows' weights, and the count
+	// of correct labels. If the job has a confusion matrix, a piece of the test split continues with the true and the
+	// predicted class of each row.
 	pieceSums = 3
-	// maxConfusion is the most classes that get a matrix, which is stored with the job.
+	// maxConfusion is the largest number of classes for which a confusion matrix is made and stored with the job.
 	maxConfusion = 128
 )
 
-// pieces returns the tasks that measure the model of a round on a split.
+// pieces returns the tasks that evaluate a round's model on a split.
 func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
 	for piece := 0; piece*pieceRows < j.Data.Part(split).Rows; piece++ {
 		tasks = append(tasks, Task{Split: split, Round: round, Index: piece})
@@ -29,7 +29,8 @@ func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
 
 // Validates reports whether a round also measures its model on the validation rows.
 func (j *Job) Validates(round int) bool {
-	return j.ValidateEvery > 0 && round > 0 && round < j.Rounds && round%j.ValidateEvery == 0 && j.Data.Validation.Rows > 0
+	return j.ValidateEvery > 0 && round > 0 && round < j.Rounds &&
+		round%j.ValidateEvery == 0 && j.Data.Validation.Rows > 0
 }
 
 // Evaluation returns the tasks that measure the finished model.
@@ -37,7 +38,7 @@ func (j *Job) Evaluation() []Task {
 	return slices.Concat(j.pieces(dataset.Validation, j.Rounds), j.pieces(dataset.Test, j.Rounds))
 }
 
-// rowsOf returns the rows of a piece.
+// rowsOf returns the rows that an evaluation task reads.
 func (j *Job) rowsOf(t Task) (rows []int) {
 	for row := t.Index * pieceRows; row < min((t.Index+1)*pieceRows, j.Data.Part(t.Split).Rows); row++ {
 		rows = append(rows, row)
@@ -45,9 +46,10 @@ func (j *Job) rowsOf(t Task) (rows []int) {
 	return rows
 }
 
-// confusionClasses returns the side of the job's confusion matrix, or 0 if it has none.
+// confusionClasses returns the number of classes in the job's confusion matrix, or 0 if the job has no such matrix.
 func (j *Job) confusionClasses() int {
-	if classes := max(j.outputs, j.Data.ClassCount()); j.Data.Classes != nil && j.Data.Targets == 1 && classes <= maxConfusion {
+	classes := max(j.outputs, j.Data.ClassCount())
+	if j.Data.Classes != nil && j.Data.Targets == 1 && classes <= maxConfusion {
 		return classes
 	}
 	return 0
@@ -61,7 +63,8 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 		result, pairs  = make([]float32, j.evaluate.ResultSize), update[pieceSums:]
 	)
 	for rows := range slices.Chunk(j.rowsOf(t), batch) {
-		if err := x.run(j.evaluate, weights, result, func(p graph.Program) error { return x.feed(p, t.Split, rows, t.Round, t.Index) }); err != nil {
+		feed := func(p graph.Program) error { return x.feed(p, t.Split, rows, t.Round, t.Index) }
+		if err := x.run(j.evaluate, weights, result, feed); err != nil {
 			return err
 		}
 		losses, shares = append(losses, result[:len(rows)]...), append(shares, result[batch:][:len(rows)]...)
@@ -77,7 +80,7 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 	return nil
 }
 
-// A Score is the mean loss over a split, and the share of its labels that were got right.
+// A Score is the mean loss over a split, and the fraction of the split's labels that were predicted correctly.
 type Score struct{ Loss, Accuracy float64 }
 
 // score combines the updates of a split's pieces. A split without rows scores zero.
@@ -95,22 +98,26 @@ func (j *Job) score(split dataset.Split, updates []Update) Score {
 // Metrics measure a finished model.
 type Metrics struct {
 	Validation, Test Score
-	// Confusion counts the test rows by their class, then by the one predicted. It may be nil.
+	// Confusion counts the test rows, indexed by true class and then by predicted class. It may be nil.
 	Confusion [][]int
 }
 
-// Metrics combines the updates of the job's Evaluation, given in its order.
+// Metrics computes the final metrics from the updates of the tasks that Evaluation returns, given in the same order.
 func (j *Job) Metrics(updates []Update) (Metrics, error) {
 	if i := slices.IndexFunc(updates, Update.diverged); i >= 0 {
-		return Metrics{}, &DivergedError{j.Rounds - 1, fmt.Sprintf("the loss on the %s rows is not finite", j.Evaluation()[i].Split)}
+		cause := fmt.Sprintf("the loss on the %s rows is not finite", j.Evaluation()[i].Split)
+		return Metrics{}, &DivergedError{Round: j.Rounds - 1, Cause: cause}
 	}
 	test := updates[len(j.pieces(dataset.Validation, 0)):]
-	m := Metrics{Validation: j.score(dataset.Validation, updates[:len(updates)-len(test)]), Test: j.score(dataset.Test, test)}
+	m := Metrics{
+		Validation: j.score(dataset.Validation, updates[:len(updates)-len(test)]), Test: j.score(dataset.Test, test),
+	}
 	if classes := j.confusionClasses(); classes > 0 && len(test) > 0 {
 		m.Confusion = slices.Collect(slices.Chunk(make([]int, classes*classes), classes))
 		for _, u := range test {
 			for pair := range slices.Chunk(u[pieceSums:], 2) {
-				if min(pair[0], pair[1]) >= 0 && max(pair[0], pair[1]) < float32(classes) { // without audits, a worker may say anything
+				// Without audits a worker may report any class, so check the range.
+				if min(pair[0], pair[1]) >= 0 && max(pair[0], pair[1]) < float32(classes) {
 					m.Confusion[int(pair[0])][int(pair[1])]++
 				}
 			}

@@ -9,10 +9,10 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// An Executor computes a job's tasks, for one goroutine at a time. It keeps memory
-// between tasks, but nothing that could change a result.
+// An Executor computes a job's tasks. It is not safe for concurrent use. It reuses memory between tasks, but keeps
+// nothing that could change a result.
 type Executor struct {
-	// Interrupt, unless nil, is asked between local steps. Its error ends the task.
+	// Interrupt, unless nil, is called between local steps. If it returns an error, the task ends with that error.
 	Interrupt func() error
 
 	job             *Job
@@ -21,7 +21,7 @@ type Executor struct {
 	programs        map[*graph.Plan]graph.Program
 	inputs, targets []float32
 	plain           []float32 // an update before it is encoded
-	zeros, stepped  []float32 // what local steps start with, and come to
+	zeros, stepped  []float32 // the initial carried values of local steps, and the last step's outputs
 }
 
 // NewExecutor returns an executor that gets shards from fetch.
@@ -36,7 +36,7 @@ func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
 	}
 }
 
-// Close gives back the executor's device memory.
+// Close frees the executor's device memory.
 func (x *Executor) Close() {
 	for _, p := range x.programs {
 		p.Close()
@@ -44,8 +44,7 @@ func (x *Executor) Close() {
 	clear(x.programs)
 }
 
-// Run computes a task from the given weights. The update takes over the memory of
-// spare, if that is large enough.
+// Run computes a task's update from the given weights. The update reuses the memory of spare if spare is large enough.
 func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) {
 	j := x.job
 	if !j.Has(t) {
@@ -79,7 +78,8 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 }
 
 func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
-	if p = x.programs[plan]; p == nil {
+	p = x.programs[plan]
+	if p == nil {
 		if p, err = x.machine.Load(plan); err == nil {
 			x.programs[plan] = p
 		}
@@ -87,7 +87,7 @@ func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
 	return p, err
 }
 
-// run runs a plan on the batch that feed gives it.
+// run sets a plan's weights, calls feed to set its batch, and runs the plan into result.
 func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(graph.Program) error) error {
 	p, err := x.load(plan)
 	if err != nil {
@@ -98,13 +98,13 @@ func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(gr
 	return p.Run(result)
 }
 
-// feedSlot gives a program one of a slot's batches, which count on through all rounds.
+// feedSlot gives a program one of a slot's training batches. Batches are numbered consecutively across all rounds.
 func (x *Executor) feedSlot(p graph.Program, batch, slot int) error {
 	return x.feed(p, dataset.Train, x.job.order().Batch(batch, slot), batch, slot)
 }
 
-// feed gives a program some rows, and where their chance comes from. If they are fewer than a batch, the
-// rest of the result is of no use.
+// feed gives a program the listed rows, and the RNG counter made from batch and slot. If the rows do not fill a batch,
+// the results for the remaining rows are meaningless.
 func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch, slot int) error {
 	if err := x.rows.Read(split, rows, x.inputs, x.targets); err != nil {
 		return err
@@ -113,8 +113,9 @@ func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch,
 	j := x.job
 	clear(x.inputs[len(rows)*j.Data.Inputs():])
 	if split == dataset.Train {
-		j.Augmentation.Apply(x.inputs, j.Data.Shape, random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation})
+		stream := random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation}
+		j.Augmentation.Apply(x.inputs, j.Data.Shape, stream)
 	}
-	chance := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
-	return errors.Join(p.Set(chancePort, chance), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
+	counter := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
+	return errors.Join(p.Set(counterPort, counter), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
 }

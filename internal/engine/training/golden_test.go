@@ -15,8 +15,8 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// These hashes are arithmetic version 1. A change that moves one is a new version,
-// and must leave these as they are.
+// These hashes define arithmetic version 1. A change that alters one of them needs a new arithmetic version, and must
+// leave these hashes as they are.
 var golden = []struct{ name, job, hash string }{
 	{"linear", `
 model: {linear: {}}
@@ -59,7 +59,8 @@ gradient_noise: 0.01`, "49dc2c3c1e0a7807a0aa443352ece5936773a0df8d517bb382d0a935
 	{"trimmed_mean", `
 model: {linear: {}}
 rounds: 4
-aggregation: {trimmed_mean: {}, mixing: {}, clipping: {norm: 1.3}}`, "bcedf8b625ecbe4e526a92b7906043976b485ca1466155c19e0803787a682ae8"},
+aggregation: {trimmed_mean: {}, mixing: {}, clipping: {norm: 1.3}}`,
+		"bcedf8b625ecbe4e526a92b7906043976b485ca1466155c19e0803787a682ae8"},
 	{"cnn", `
 dataset: {name: mnist-small, normalize: {mean: [0.13], std: [0.31]}, flip: true, crop: 2}
 model: {cnn: {channels: [3, 5], hidden: [9]}}
@@ -109,7 +110,8 @@ batch_size: 3`, "2d969ea4ad9a38cf5572e40a07c2ca082358acfdee6435e89838be3551785e7
 
 func TestGoldenHashes(t *testing.T) {
 	prose := filepath.Join(t.TempDir(), "prose.txt")
-	jobtest.Check(t, os.WriteFile(prose, bytes.Repeat([]byte("the same bits on any machine and through any fault\n"), 20), 0o644))
+	text := bytes.Repeat([]byte("the same bits on any machine and through any fault\n"), 20)
+	jobtest.Check(t, os.WriteFile(prose, text, 0o644))
 	for _, g := range golden {
 		text := strings.Replace(g.job, "TEXT", strconv.Quote(prose), 1)
 		if !strings.Contains(text, "dataset:") {
@@ -130,7 +132,8 @@ func TestGoldenHashes(t *testing.T) {
 						t.Errorf("hash %s (%v), want %s", got.Hash, got.Diverged, g.hash)
 					}
 					if !reflect.DeepEqual(got.Metrics, first.Metrics) || got.Loss != first.Loss {
-						t.Errorf("metrics %+v and loss %v, but on another path %+v and %v", got.Metrics, got.Loss, first.Metrics, first.Loss)
+						t.Errorf("metrics %+v and loss %v, but on another path %+v and %v",
+							got.Metrics, got.Loss, first.Metrics, first.Loss)
 					}
 				})
 			}

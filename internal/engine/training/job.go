@@ -1,11 +1,10 @@
-// Package training is the two pure functions that make a model:
+// Package training provides the two pure functions that make a model:
 //
 //	Executor.Run   (weights, task)  -> update
 //	Stepper.Step   (state, updates) -> next state
 //
-// Workers, verifiers, the referee and assay train all call these same two, which
-// is why they agree to the bit. Nothing here may touch the network, the disk, a
-// clock or a global random source, or know of gRPC, Raft or money.
+// Workers, verifiers, the referee and assay train all call these same two functions, which is why they agree to the
+// bit. Nothing here may touch the network, the disk, a clock or a global random source, or know of gRPC, Raft or money.
 package training
 
 import (
@@ -21,26 +20,27 @@ import (
 	"github.com/assay/assay/internal/engine/model"
 )
 
-// Config is all of a job that reaches the numbers.
+// Config holds every setting of a job that affects the trained model.
 type Config struct {
 	Seed                     uint64
 	Data                     *dataset.Manifest
 	Augmentation             dataset.Augmentation
 	Model                    *model.Model
-	Frozen                   []bool // by tensor; nil for none
+	Frozen                   []bool // indexed by tensor; nil if nothing is frozen
 	Loss                     Loss
 	Rounds, Slots, BatchSize int
-	ValidateEvery            int // rounds, or 0 for only at the end
+	ValidateEvery            int // the rounds between validations, or 0 to validate only at the end
 	Optimizer                Optimizer
 	Schedule                 Schedule
 	Rule                     aggregate.Rule
 	Local                    Local
-	// Encoding is that of updates and of the model's changes, or nil for float32.
+	// Encoding compresses the updates and the model's changes. If it is nil, they stay in float32.
 	Encoding codec.Encoding
-	// With a BucketSize over 1, updates are in fixed point instead, and the rule sees the means of so many.
+	// If BucketSize is over 1, updates are in fixed point instead of the Encoding, and the rule sees only the mean of
+	// each bucket of BucketSize slots.
 	BucketSize int
-	// The aggregate is scaled down to ClipNorm, unless that is 0. Then it gets noise of this
-	// standard deviation.
+	// The aggregate is scaled down to the norm ClipNorm, unless ClipNorm is 0. Gaussian noise with the standard
+	// deviation Noise is then added.
 	ClipNorm float64
 	Noise    float32
 }
@@ -49,17 +49,17 @@ type Config struct {
 type Job struct {
 	Config
 
-	train        *graph.Plan // gives a slot's Update in float32, or takes a local step
-	trained      []span      // the weights that the gradient is of
+	train        *graph.Plan // computes a slot's Update in float32, or takes one local step
+	trained      []span      // the ranges of the weights that the gradient covers
 	gradientSize int
 	tailSize     int
 	statistics   []statistic
 
-	evaluate *graph.Plan // gives each row's loss, each row's weight, then the scores
-	outputs  int         // for each label
+	evaluate *graph.Plan // computes each row's loss, each row's weight, and then the logits
+	outputs  int         // the number of model outputs for each label
 }
 
-// NewJob plans a job.
+// NewJob builds and plans the job's training and evaluation graphs.
 func NewJob(c Config) (*Job, error) {
 	j := &Job{Config: c}
 	if j.Frozen == nil {
@@ -76,13 +76,15 @@ func NewJob(c Config) (*Job, error) {
 	return j, nil
 }
 
-// TaskBytes returns the memory that an executor's tensors take.
+// TaskBytes returns the memory that an Executor's tensors take for this job.
 func (j *Job) TaskBytes() int {
-	values := j.train.ArenaSize + j.train.ResultSize + j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.train.Constants) + len(j.evaluate.Constants)
+	values := j.train.ArenaSize + j.train.ResultSize + len(j.train.Constants)
+	values += j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.evaluate.Constants)
 	for _, size := range j.train.PortSizes {
 		values += size
 	}
-	if j.Local.Steps > 0 { // two results take turns as the ports, and the last is no update yet
+	// With local steps, two result buffers take turns as the ports, and the update is computed from the last result.
+	if j.Local.Steps > 0 {
 		values += 2*j.train.ResultSize + j.gradientSize
 	}
 	if j.encodes() {
@@ -93,15 +95,15 @@ func (j *Job) TaskBytes() int {
 
 // A Task is one slot's work in one round, or one piece of an evaluation.
 type Task struct {
-	Split dataset.Split // Train for a slot's work
-	Round int           // the rounds that the input model has behind it
-	Index int           // the slot, or the piece
-	// Exponent is that of the update's fixed point, if it is in one.
+	Split dataset.Split // Train for a slot's work, or else the split to evaluate
+	Round int           // the number of rounds that the input model has completed
+	Index int           // the number of the slot, or of the evaluation's piece
+	// Exponent is the fixed-point exponent of the update, in a job with buckets.
 	Exponent int
 }
 
-// ID names the task. job is a hash of the job's id and of its whole spec, so the
-// id covers everything that decides the result.
+// ID returns the hash that identifies the task. job is a hash of the job's id and of its whole spec, so the id covers
+// everything that decides the result.
 func (t Task) ID(job, weights blob.Hash) blob.Hash {
 	text := slices.Concat([]byte("assay/v1/task\x00"), job[:], weights[:])
 	for _, n := range []int{int(t.Split), t.Round, t.Index} {
@@ -113,12 +115,12 @@ func (t Task) ID(job, weights blob.Hash) blob.Hash {
 	return blob.Sum(text)
 }
 
-// Round returns the tasks of a round: those of its slots in order, and then any pieces of
-// a validation. The exponent is the state's.
+// Round returns the tasks of a round: one for each slot, in order, followed by the pieces of a validation if one is
+// due. exponent is the current State.Exponent.
 func (j *Job) Round(round, exponent int) []Task {
 	tasks := make([]Task, j.Slots)
 	for slot := range tasks {
-		tasks[slot] = Task{dataset.Train, round, slot, exponent}
+		tasks[slot] = Task{Split: dataset.Train, Round: round, Index: slot, Exponent: exponent}
 	}
 	if j.Validates(round) {
 		return append(tasks, j.pieces(dataset.Validation, round)...)
@@ -141,10 +143,10 @@ func (j *Job) Has(t Task) bool {
 	return false
 }
 
-// RowsPerRound returns how many training rows all slots read in one.
+// RowsPerRound returns the number of training rows that all slots together read in one round.
 func (c *Config) RowsPerRound() int { return c.Slots * c.BatchSize * c.Local.Batches() }
 
-// Times returns how often the job has a task like one of round 0 or of the Evaluation.
+// Times returns how often a task like t occurs over the whole job. t is a task of round 0 or of the final Evaluation.
 func (j *Job) Times(t Task) int {
 	switch {
 	case t.Split == dataset.Train:
@@ -155,5 +157,5 @@ func (j *Job) Times(t Task) int {
 	return 1
 }
 
-// Operations counts the arithmetic of a task, which is what it is paid by.
+// Operations returns the number of arithmetic operations in a task, by which the task is paid.
 func (j *Job) Operations(t Task) uint64 { return j.Effort().Operations(j, t) }

@@ -15,8 +15,9 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// A small network with BatchNorm, a frozen part, and augmentation.
-const mixed = "dataset: {name: mnist-small, flip: true}\nmodel: {resnet: {depth: 18, width: 1}, freeze: [layer2]}\nbatch_size: 4\nvalidate_every: 0\n"
+// mixed describes a small network with BatchNorm, a frozen layer, and augmentation.
+const mixed = "dataset: {name: mnist-small, flip: true}\nmodel: {resnet: {depth: 18, width: 1}, freeze: [layer2]}\n" +
+	"batch_size: 4\nvalidate_every: 0\n"
 
 func rounds(t *testing.T, job *jobtest.Job, s *training.State, until int) *training.State {
 	solo := job.NewSolo(s, jobtest.CPU(t), job.Fetch)
@@ -27,7 +28,7 @@ func rounds(t *testing.T, job *jobtest.Job, s *training.State, until int) *train
 	return s
 }
 
-// A watched device is the CPU, and counts the values that go in and come out.
+// watched is a Device that runs on the CPU and counts the values that are copied in and out.
 type watched struct {
 	graph.Program
 	cpu     training.Machine
@@ -53,7 +54,8 @@ func (w watched) Run(result []float32) error {
 
 func TestLocalStepsAreThePlainOnes(t *testing.T) {
 	for _, optimizer := range []string{
-		"{sgd: {lr: 0.01}}", "{sgd: {lr: 0.01, momentum: 0.9, weight_decay: 0.1}}", "{sgd: {lr: 0.01, momentum: 0.5, nesterov: true}}",
+		"{sgd: {lr: 0.01}}", "{sgd: {lr: 0.01, momentum: 0.9, weight_decay: 0.1}}",
+		"{sgd: {lr: 0.01, momentum: 0.5, nesterov: true}}",
 		"{adam: {weight_decay: 0.1}}", "{adamw: {}}",
 	} {
 		plain := jobtest.Load(t, mixed+"slots: 1\noptimizer: "+optimizer)
@@ -65,7 +67,7 @@ func TestLocalStepsAreThePlainOnes(t *testing.T) {
 			first := slices.Clone(start.Weights)
 			update, err := executor.Run(first, training.Task{Round: round}, nil)
 			jobtest.Check(t, err)
-			if round > 0 && strings.Contains(optimizer, "adam") { // a plain one would count its steps from 6
+			if round > 0 && strings.Contains(optimizer, "adam") { // a plain job's Adam would count its steps from 6
 				continue
 			}
 			var want []float32
@@ -85,8 +87,10 @@ func TestLocalStepsAreThePlainOnes(t *testing.T) {
 
 func TestLocalStepsStayOnTheDevice(t *testing.T) {
 	traffic := func(steps int) (in, out int) {
-		job := jobtest.Load(t, fmt.Sprintf("dataset: {name: mnist-small}\nmodel: {mlp: {}}\nbatch_size: 1\nlocal: {steps: %d}", steps))
-		executor := job.NewExecutor(training.Machine{Engine: jobtest.Engine(t), Device: watched{cpu: jobtest.CPU(t), in: &in, out: &out}}, job.Fetch)
+		const settings = "dataset: {name: mnist-small}\nmodel: {mlp: {}}\nbatch_size: 1\nlocal: {steps: %d}"
+		job := jobtest.Load(t, fmt.Sprintf(settings, steps))
+		device := watched{cpu: jobtest.CPU(t), in: &in, out: &out}
+		executor := job.NewExecutor(training.Machine{Engine: jobtest.Engine(t), Device: device}, job.Fetch)
 		defer executor.Close()
 		_, err := executor.Run(job.Initial().Weights, training.Task{}, nil)
 		jobtest.Check(t, err)
@@ -99,7 +103,10 @@ func TestLocalStepsStayOnTheDevice(t *testing.T) {
 }
 
 func TestChangesLeadToTheModelAndSurviveACheckpoint(t *testing.T) {
-	for _, settings := range []string{"encoding: {bfloat16: {}}", "encoding: {one_bit: {}}\nlocal: {steps: 2}", "encoding: {int8: {}}\nbucket_size: 2"} {
+	for _, settings := range []string{
+		"encoding: {bfloat16: {}}", "encoding: {one_bit: {}}\nlocal: {steps: 2}",
+		"encoding: {int8: {}}\nbucket_size: 2",
+	} {
 		job := jobtest.Load(t, mixed+"slots: 2\n"+settings)
 		e, s, followed := jobtest.Engine(t), job.Initial(), job.Initial().Weights
 		executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
@@ -115,7 +122,8 @@ func TestChangesLeadToTheModelAndSurviveACheckpoint(t *testing.T) {
 			stepper.Step(s, updates, make([]float32, len(followed)))
 			job.Apply(e, round, followed, stepper.Change, nil)
 			restored, err := job.Restore(s.Checkpoint())
-			if jobtest.Check(t, err); training.Hash(followed) != training.Hash(s.Weights) || len(stepper.Change) != job.ChangeSize() {
+			jobtest.Check(t, err)
+			if training.Hash(followed) != training.Hash(s.Weights) || len(stepper.Change) != job.ChangeSize() {
 				t.Fatalf("%s: the change of round %d leads elsewhere", settings, round)
 			}
 			s = restored
@@ -126,9 +134,11 @@ func TestChangesLeadToTheModelAndSurviveACheckpoint(t *testing.T) {
 	}
 }
 
-// One bit loses a third of each change. Without feedback, equal changes would lose as much of their sum.
+// The one-bit encoding loses a third of each change. Without error feedback, a run of equal changes would lose a third
+// of its sum.
 func TestWhatAChangeLosesIsMadeUpLater(t *testing.T) {
-	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 2\nbucket_size: 2\nencoding: {one_bit: {}}\noptimizer: {sgd: {lr: 1}}")
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 2\nbucket_size: 2\n"+
+		"encoding: {one_bit: {}}\noptimizer: {sgd: {lr: 1}}")
 	e, s, first := jobtest.Engine(t), job.Initial(), job.Initial().Weights
 	for round := range 40 {
 		updates := []training.Update{make(training.Update, len(first)+1), make(training.Update, len(first)+1)}
@@ -152,10 +162,12 @@ func TestWhatAChangeLosesIsMadeUpLater(t *testing.T) {
 func TestEverySettingLearnsALine(t *testing.T) {
 	const sgd = "optimizer: {sgd: {lr: 0.2}}\n"
 	for _, settings := range []string{
-		sgd + "encoding: {bfloat16: {}}", sgd + "encoding: {int8: {}}", sgd + "encoding: {one_bit: {}}", sgd + "bucket_size: 2",
+		sgd + "encoding: {bfloat16: {}}", sgd + "encoding: {int8: {}}",
+		sgd + "encoding: {one_bit: {}}", sgd + "bucket_size: 2",
 		"optimizer: {sgd: {lr: 1}}\nlocal: {steps: 10, optimizer: {sgd: {lr: 0.2}}}\nrounds: 30",
 	} {
-		if got := line(t, 100, "slots: 10\n"+settings).Train(t); math.Hypot(float64(got.Weights[0]-2), float64(got.Weights[1]-1)) > 1e-3 {
+		got := line(t, 100, "slots: 10\n"+settings).Train(t)
+		if math.Hypot(float64(got.Weights[0]-2), float64(got.Weights[1]-1)) > 1e-3 {
 			t.Errorf("%s: learned %v, want 2 and 1", settings, got.Weights)
 		}
 	}
@@ -185,12 +197,14 @@ func TestLocalStepsCanBeInterrupted(t *testing.T) {
 	executor := job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
 	executor.Interrupt = func() error {
-		if looks++; looks > 3 {
+		looks++
+		if looks > 3 {
 			return context.Canceled
 		}
 		return nil
 	}
-	if _, err := executor.Run(job.Initial().Weights, training.Task{}, nil); !errors.Is(err, context.Canceled) || looks > 5 {
+	_, err := executor.Run(job.Initial().Weights, training.Task{}, nil)
+	if !errors.Is(err, context.Canceled) || looks > 5 {
 		t.Errorf("got %v after %d looks", err, looks)
 	}
 }

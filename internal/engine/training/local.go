@@ -7,19 +7,19 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// Local has each task take several steps of an optimizer of its own, from moments of zero. The zero
-// Local has it compute one gradient.
+// Local configures local steps: each task takes Steps steps of its own optimizer, whose moments start at zero. With the
+// zero Local, a task computes a single gradient.
 type Local struct {
 	Steps     int
 	Optimizer Optimizer
 }
 
-// Batches returns how many a slot reads in a round.
+// Batches returns the number of batches that a slot reads in a round.
 func (l Local) Batches() int { return max(l.Steps, 1) }
 
-// localStep returns the outputs of a plan that takes one step, so that all of them can stay on a device.
-// They are the weights port's next contents, and then the carried port's: each trained tensor's moments,
-// and the sums of the tails so far.
+// localStep adds one optimizer step to the graph and returns the plan's outputs, which are arranged so that they can
+// stay on a device between steps. The next contents of the weights port come first. The contents of the carried port
+// follow: each trained tensor's moments, and the running sums of the update's tail.
 func (j *Job) localStep(p *pass, gradients, tail []graph.Value) []graph.Value {
 	var (
 		weights, carried, factors []graph.Value
@@ -45,7 +45,7 @@ func (j *Job) localStep(p *pass, gradients, tail []graph.Value) []graph.Value {
 	return append(weights, carried...)
 }
 
-// stepLocally leaves a slot's update in result, in float32.
+// stepLocally runs a task's local steps, and writes the slot's update to result in float32.
 func (x *Executor) stepLocally(weights []float32, t Task, result []float32) error {
 	j, e := x.job, x.machine.Engine
 	p, err := x.load(j.train)
@@ -80,14 +80,15 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 	return err
 }
 
-// The methods below say in a graph's operators what the optimizers' kernels do, and give the same bits.
+// The methods below express the optimizers' kernels in graph operators, and give the same bits as the kernels.
 
 func (SGD) factors(int) []float32 { return nil }
 
 func (o SGD) describe(g *graph.Graph, _ []graph.Value, w, gradient graph.Value, moments []graph.Value) graph.Value {
 	step := decayed(g, gradient, w, o.WeightDecay)
 	if o.Momentum != 0 {
-		if moments[0] = flushed(g, g.Add(g.Scale(moments[0], o.Momentum), step)); o.Nesterov {
+		moments[0] = flushed(g, g.Add(g.Scale(moments[0], o.Momentum), step))
+		if o.Nesterov {
 			step = g.Add(step, g.Scale(moments[0], o.Momentum))
 		} else {
 			step = moments[0]
@@ -101,12 +102,16 @@ func (o Adam) factors(t int) []float32 {
 	return []float32{c.Rate, c.RootCorrection}
 }
 
-func (o Adam) describe(g *graph.Graph, factors []graph.Value, w, gradient graph.Value, moments []graph.Value) graph.Value {
+func (o Adam) describe(
+	g *graph.Graph, factors []graph.Value, w, gradient graph.Value, moments []graph.Value,
+) graph.Value {
 	c, rate, rootCorrection := o.coefficients(1, 1), factors[0], factors[1]
 	gradient = decayed(g, gradient, w, float64(c.WeightDecay))
 	moments[0] = flushed(g, g.Add(g.Scale(moments[0], float64(c.Beta1)), g.Scale(gradient, float64(c.Rest1))))
-	moments[1] = flushed(g, g.Add(g.Scale(moments[1], float64(c.Beta2)), g.Scale(g.Mul(gradient, gradient), float64(c.Rest2))))
-	step := g.Div(moments[0], g.Add(g.Mul(g.Map(graph.Sqrt, moments[1]), rootCorrection), g.Constant(float64(c.Epsilon))))
+	moments[1] = flushed(g, g.Add(
+		g.Scale(moments[1], float64(c.Beta2)), g.Scale(g.Mul(gradient, gradient), float64(c.Rest2))))
+	root := g.Mul(g.Map(graph.Sqrt, moments[1]), rootCorrection)
+	step := g.Div(moments[0], g.Add(root, g.Constant(float64(c.Epsilon))))
 	return g.Sub(g.Scale(w, float64(c.Shrink)), g.Mul(step, rate))
 }
 
@@ -118,6 +123,8 @@ func decayed(g *graph.Graph, gradient, w graph.Value, decay float64) graph.Value
 }
 
 func flushed(g *graph.Graph, x graph.Value) graph.Value {
-	tiny := g.Mul(g.Map(graph.Less, x, g.Constant(kernel.LeastMoment)), g.Map(graph.Less, g.Constant(-kernel.LeastMoment), x))
+	below := g.Map(graph.Less, x, g.Constant(kernel.LeastMoment))
+	above := g.Map(graph.Less, g.Constant(-kernel.LeastMoment), x)
+	tiny := g.Mul(below, above)
 	return g.Map(graph.Where, tiny, g.Constant(0), x)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 )
 
-// The kinds of loss, as a job file names them. Each is PyTorch's.
+// These are the kinds of loss, as a job file names them. Each matches PyTorch's definition.
 const (
 	CrossEntropy       = "cross_entropy"
 	BinaryCrossEntropy = "binary_cross_entropy"
@@ -18,14 +18,14 @@ const (
 	L1                 = "l1"
 )
 
-// A Loss is what training lowers.
+// A Loss is the function that training minimises.
 type Loss struct {
 	Kind         string
 	Smoothing    float64
-	ClassWeights []float64 // nil for equal ones
+	ClassWeights []float64 // nil if all classes weigh the same
 }
 
-// Outputs returns how many a model needs for each label.
+// Outputs returns the number of outputs that a model needs for each label under this loss.
 func (l Loss) Outputs(data *dataset.Layout) int {
 	if l.Kind == CrossEntropy {
 		return data.ClassCount()
@@ -33,8 +33,8 @@ func (l Loss) Outputs(data *dataset.Layout) int {
 	return 1
 }
 
-// Scores returns what a loss of this kind is taken of: the model's outputs, from before any
-// last activation that the loss has within it.
+// Scores returns the values that a loss of this kind is computed from. They are the model's outputs, or the logits
+// before a final Softmax or Sigmoid that the loss already includes.
 func Scores(kind string, r onnx.Result) graph.Value {
 	if kind == CrossEntropy && r.Activation == "Softmax" || kind == BinaryCrossEntropy && r.Activation == "Sigmoid" {
 		return r.Logits
@@ -42,7 +42,7 @@ func Scores(kind string, r onnx.Result) graph.Value {
 	return r.Y
 }
 
-// fit shapes a model's scores as rows by labels by outputs.
+// fit reshapes a model's scores to [rows, labels, outputs], or explains why they do not fit the data.
 func (l Loss) fit(g *graph.Graph, scores graph.Value, batch int, data *dataset.Layout) (graph.Value, error) {
 	shape, want := g.Shape(scores), graph.Shape{batch, data.Targets, l.Outputs(data)}
 	outputs := shape.Size() / (batch * data.Targets)
@@ -62,7 +62,8 @@ func (l Loss) fit(g *graph.Graph, scores graph.Value, batch int, data *dataset.L
 		batch, shape, l.Kind, slices.DeleteFunc(want, func(length int) bool { return length == 1 }), hint)
 }
 
-// byRow returns each row's loss and weight. The loss of many rows is the ratio of their sums.
+// byRow returns each row's loss and weight. The loss of several rows is the sum of their losses divided by the sum of
+// their weights.
 func (l Loss) byRow(g *graph.Graph, scores, labels graph.Value) (losses, weights graph.Value) {
 	weights = g.Expand(g.Constant(1), g.Shape(labels))
 	if l.Kind != CrossEntropy {
@@ -72,11 +73,14 @@ func (l Loss) byRow(g *graph.Graph, scores, labels graph.Value) (losses, weights
 	case CrossEntropy:
 		logProb, classes := g.LogSoftmax(scores), g.Shape(scores)[2]
 		if l.ClassWeights != nil {
-			byClass := g.Constants(graph.Shape{classes}, append(slices.Clone(l.ClassWeights), slices.Repeat([]float64{1}, classes-len(l.ClassWeights))...))
+			ones := slices.Repeat([]float64{1}, classes-len(l.ClassWeights))
+			byClass := g.Constants(graph.Shape{classes}, append(slices.Clone(l.ClassWeights), ones...))
 			logProb, weights = g.Mul(logProb, byClass), g.Gather(byClass, 0, labels)
 		}
-		if losses = g.NegativeLogLikelihoodLoss(logProb, labels); l.Smoothing > 0 {
-			losses = g.Sub(g.Scale(losses, 1-l.Smoothing), g.Scale(g.Reshape(g.Mean(logProb, []int{2}), g.Shape(labels)), l.Smoothing))
+		losses = g.NegativeLogLikelihoodLoss(logProb, labels)
+		if l.Smoothing > 0 {
+			sharp := g.Scale(losses, 1-l.Smoothing)
+			losses = g.Sub(sharp, g.Scale(g.Reshape(g.Mean(logProb, []int{2}), g.Shape(labels)), l.Smoothing))
 		}
 	case BinaryCrossEntropy:
 		no, yes := g.Sub(g.Constant(1), labels), labels
@@ -93,7 +97,7 @@ func (l Loss) byRow(g *graph.Graph, scores, labels graph.Value) (losses, weights
 	return g.Mean(losses, []int{1}), g.Mean(weights, []int{1})
 }
 
-// predict returns the class that one label's scores stand for, or -1 under a loss that has none.
+// predict returns the class that one label's scores select, or -1 if the loss is a regression.
 func (l Loss) predict(scores []float32) int {
 	switch {
 	case l.Kind == CrossEntropy:

@@ -6,20 +6,20 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// A Machine is where tasks are computed. No choice of one changes a result.
+// A Machine is the hardware on which tasks are computed. Every Machine gives the same results.
 type Machine struct {
-	// Engine reads rows and takes steps, and without a Device runs the model too.
+	// Engine decodes rows and takes optimizer steps. If Device is nil, Engine also runs the model.
 	Engine *kernel.Engine
 	Device Device
 }
 
-// A Device is a back end other than the CPU. String names it to its owner.
+// A Device is a back end other than the CPU. String returns the name that users see.
 type Device interface {
 	graph.Backend
 	String() string
 }
 
-// CPU returns the machine that has only an engine.
+// CPU returns a Machine that computes everything on the engine e.
 func CPU(e *kernel.Engine) Machine { return Machine{Engine: e} }
 
 // Load implements graph.Backend.
@@ -37,7 +37,7 @@ func (m Machine) String() string {
 	return "the " + m.Engine.Path() + " kernels"
 }
 
-// Fallback returns a machine for a second opinion, which shares as little with m as can be.
+// Fallback returns a machine for a second opinion, which shares as little code and hardware with m as possible.
 func (m Machine) Fallback() Machine {
 	if m.Device != nil {
 		return CPU(m.Engine)

@@ -7,14 +7,14 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// An Optimizer turns gradients into weights, by PyTorch's formulas.
+// An Optimizer updates weights from gradients, by PyTorch's formulas.
 type Optimizer interface {
-	// vectors returns how many vectors of moments it keeps.
+	// vectors returns the number of moment vectors that the optimizer keeps.
 	vectors() int
-	// step takes step t, counted from 1, with its learning rate times factor.
+	// step takes optimizer step t, counted from 1, with the learning rate multiplied by factor.
 	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool)
-	// describe adds a step to a graph, which returns the next weights and replaces the moments. What it
-	// takes from the step's number comes in as factors.
+	// describe adds one optimizer step to a graph. It returns the next weights, and replaces the entries of moments by
+	// the next moments. Coefficients that depend on the step number come in through factors.
 	describe(g *graph.Graph, factors []graph.Value, weights, gradient graph.Value, moments []graph.Value) graph.Value
 	factors(t int) []float32
 }
@@ -32,7 +32,9 @@ func (o SGD) vectors() int {
 	return 1
 }
 
-func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool) {
+func (o SGD) step(
+	e *kernel.Engine, _ int, factor float64, next, weights, gradient []float32, moments [][]float32,
+) (finite bool) {
 	c := &kernel.SGD{
 		Rate:         float32(o.Rate * factor),
 		WeightDecay:  float32(o.WeightDecay),
@@ -48,7 +50,7 @@ func (o SGD) step(e *kernel.Engine, _ int, factor float64, next, weights, gradie
 	return e.Momentum(next, weights, gradient, moments[0], c)
 }
 
-// Adam is Adam, or with Decoupled, AdamW.
+// Adam is the Adam optimizer, or AdamW if Decoupled is set.
 type Adam struct {
 	Rate, Beta1, Beta2, Epsilon, WeightDecay float64
 	Decoupled                                bool
@@ -56,7 +58,9 @@ type Adam struct {
 
 func (Adam) vectors() int { return 2 }
 
-func (o Adam) step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool) {
+func (o Adam) step(
+	e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32,
+) (finite bool) {
 	return e.Adam(next, weights, gradient, moments[0], moments[1], o.coefficients(t, factor))
 }
 

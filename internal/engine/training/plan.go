@@ -13,24 +13,24 @@ const (
 	weightsPort graph.Port = iota
 	inputsPort
 	targetsPort
-	chancePort
-	carriedPort // from one local step to the next
-	factorsPort // of a local step's optimizer
+	counterPort
+	carriedPort // the values that one local step passes to the next
+	factorsPort // the coefficients of a local step's optimizer
 )
 
-// A span is a run of the weights.
+// A span is a contiguous range of the flat weight vector.
 type span struct{ from, to int }
 
 func (s span) of(weights []float32) []float32 { return weights[s.from:s.to] }
 
-// A pass is the model and its loss on one batch.
+// A pass is the graph of the model and its loss on one batch.
 type pass struct {
 	graph.Graph
 	onnx.Result
 	tensors []graph.Value
 	scores  graph.Value
-	// These have one value for each row. Training lowers objective, and reports losses, which are in the labels' own
-	// units. The two differ only where labels are standardised.
+	// objective, losses and weights have one value for each row. Training minimises objective, and reports losses,
+	// which are in the labels' own units. The two differ only where labels are standardised.
 	objective, losses, weights graph.Value
 }
 
@@ -38,9 +38,11 @@ func (j *Job) newPass(training bool) (p *pass, err error) {
 	p = new(pass)
 	g := &p.Graph
 	p.tensors = j.Model.Declare(g, weightsPort)
-	x, labels := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...)), g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
+	x := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...))
+	labels := g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
 	if p.Result, err = j.Model.Apply(g, onnx.Call{
-		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed, Chance: g.Input(chancePort, graph.Shape{graph.ChanceSize}), Frozen: j.Frozen,
+		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed,
+		Counter: g.Input(counterPort, graph.Shape{graph.CounterSize}), Frozen: j.Frozen,
 	}); err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func byLabel(g *graph.Graph, values []float32) graph.Value {
 	return g.Constants(graph.Shape{len(values)}, wide)
 }
 
-// lossUnit returns the reported loss of a model that misses every label by one unit of those that it is trained on.
+// lossUnit returns the loss that is reported for a model that misses every label by one standardised unit.
 func (j *Job) lossUnit() float32 {
 	if len(j.Model.LabelScale) == 0 {
 		return 1
@@ -80,7 +82,8 @@ func (j *Job) lossUnit() float32 {
 	return scale
 }
 
-// planTraining leaves out, as PyTorch does, every tensor that the loss does not depend on.
+// planTraining plans the graph of a training task. As in PyTorch, a tensor that the loss does not depend on is not
+// trained.
 func (j *Job) planTraining() error {
 	p, err := j.newPass(true)
 	if err != nil {
@@ -100,7 +103,8 @@ func (j *Job) planTraining() error {
 	for i, gradient := range gradients {
 		t := j.Model.Tensors[i]
 		s := span{end, end + t.Shape.Size()}
-		if spans, end = append(spans, s), s.to; gradient == graph.None || t.Statistic || j.Frozen[i] {
+		spans, end = append(spans, s), s.to
+		if gradient == graph.None || t.Statistic || j.Frozen[i] {
 			gradients[i] = graph.None
 			continue
 		}
@@ -117,10 +121,12 @@ func (j *Job) planTraining() error {
 	for _, s := range p.Statistics {
 		if !j.Frozen[s.Tensor] {
 			rate := s.Rate
-			if j.Local.Steps > 1 { // as if each step had seen their mean
+			if j.Local.Steps > 1 { // as if every local step had seen the mean of the steps' statistics
 				rate = 1 - kernel.Pow(1-rate, j.Local.Steps)
 			}
-			tail, j.statistics = append(tail, s.Value), append(j.statistics, statistic{spans[s.Tensor], float32(rate), s.Variance})
+			tail = append(tail, s.Value)
+			j.statistics = append(j.statistics,
+				statistic{span: spans[s.Tensor], rate: float32(rate), variance: s.Variance})
 		}
 	}
 	if p.losses != p.objective {
@@ -130,7 +136,8 @@ func (j *Job) planTraining() error {
 	for _, v := range tail {
 		j.tailSize += p.Shape(v).Size()
 	}
-	if outputs = append(outputs, tail...); j.Local.Steps > 0 {
+	outputs = append(outputs, tail...)
+	if j.Local.Steps > 0 {
 		outputs = j.localStep(p, gradients, tail)
 	}
 	j.train, err = p.Plan(outputs...)

@@ -7,11 +7,11 @@ import (
 	"github.com/assay/assay/internal/engine/model"
 )
 
-// selfTestHash is that of the self-test's models, end to end, under arithmetic version 1.
+// selfTestHash is the hash of the self-test's trained weights, concatenated, under arithmetic version 1.
 const selfTestHash = "1f7086bff4431e69821a57cb812bc9fdec5ba2993d51859454b2384522e4a87b"
 
-// SelfTest trains small jobs whose results are known. A machine that fails it would be
-// convicted as a worker, and could convict the honest as a referee.
+// SelfTest trains small jobs whose results are known. A machine that fails it would be convicted as a worker, and could
+// convict honest workers as a referee.
 func SelfTest(m Machine) error { return selfTest(m, selfTestHash) }
 
 func selfTest(m Machine, want string) error {
@@ -27,7 +27,8 @@ func selfTest(m Machine, want string) error {
 		{model.GPT{Layers: 1, Heads: 2, Width: 10, Context: 19}, []int{19}, 1, 3, aggregate.Mean{}},
 	} {
 		j, fetch, err := Synthetic(Config{
-			Rounds: 2, Slots: c.slots, BatchSize: c.batch, Rule: c.rule, Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8},
+			Rounds: 2, Slots: c.slots, BatchSize: c.batch, Rule: c.rule,
+			Optimizer: Adam{Rate: 0.01, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8},
 		}, c.model, c.shape, 3, 50)
 		if err != nil {
 			return err
@@ -36,7 +37,8 @@ func selfTest(m Machine, want string) error {
 		for err == nil && solo.State.Round < j.Rounds {
 			err = solo.Round()
 		}
-		if solo.Close(); err != nil && solo.State.Err() == nil {
+		solo.Close()
+		if err != nil && solo.State.Err() == nil {
 			return fmt.Errorf("the self-test cannot run on %s: %w", m, err)
 		}
 		weights = append(weights, solo.State.Weights...)
@@ -46,7 +48,8 @@ func selfTest(m Machine, want string) error {
 		if m.Device != nil {
 			hint = ", and its driver"
 		}
-		return fmt.Errorf("this machine fails the self-test on %s (it got %s), so its results would look like fraud; check its memory and clock speed%s", m, got, hint)
+		return fmt.Errorf("this machine fails the self-test on %s (it got %s), so its results would look like fraud; "+
+			"check its memory and clock speed%s", m, got, hint)
 	}
 	return nil
 }

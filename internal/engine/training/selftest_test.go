@@ -16,7 +16,8 @@ func TestSelfTest(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if err := selfTest(CPU(e), "another"); err == nil || !strings.Contains(err.Error(), "fails the self-test on the "+path) {
+		if err := selfTest(CPU(e), "another"); err == nil ||
+			!strings.Contains(err.Error(), "fails the self-test on the "+path) {
 			t.Errorf("with another result: %v", err)
 		}
 	}

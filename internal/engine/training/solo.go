@@ -7,15 +7,14 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// A Solo plays every slot of a job itself. What it reaches is what any cluster
-// must reach.
+// A Solo trains a job in one process, by computing every slot itself. Any cluster must reach the same result.
 type Solo struct {
 	State *State
 	// Inspect, unless nil, sees the updates of a round or of the evaluation before they
 	// are used, and may replace them.
 	Inspect func([]Task, []Update) error
 
-	// Kept is the slots that the rule kept in the last round.
+	// Kept lists the slots that the aggregation rule kept in the last round.
 	Kept []int
 
 	job      *Job
@@ -25,12 +24,19 @@ type Solo struct {
 	spare    []float32 // the weights of two rounds ago
 }
 
-// NewSolo returns a Solo that goes on from s. Close it after use.
+// NewSolo returns a Solo that continues training from the state s. Close it after use.
 func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
-	return &Solo{s, nil, nil, j, j.NewExecutor(m, fetch), j.NewStepper(m.Engine), make([]Update, j.Slots), kernel.NewValues(len(s.Weights))}
+	return &Solo{
+		State:    s,
+		job:      j,
+		executor: j.NewExecutor(m, fetch),
+		stepper:  j.NewStepper(m.Engine),
+		updates:  make([]Update, j.Slots),
+		spare:    kernel.NewValues(len(s.Weights)),
+	}
 }
 
-// Close gives back the Solo's device memory.
+// Close frees the Solo's device memory.
 func (s *Solo) Close() { s.executor.Close() }
 
 // Round runs the next round. Its error may be a *DivergedError.
@@ -49,7 +55,7 @@ func (s *Solo) Round() error {
 	return s.State.Err()
 }
 
-// Evaluate measures the model. Its error may be a *DivergedError.
+// Evaluate measures the finished model on the validation and test splits. Its error may be a *DivergedError.
 func (s *Solo) Evaluate() (Metrics, error) {
 	tasks := s.job.Evaluation()
 	updates := make([]Update, len(tasks))

@@ -15,19 +15,19 @@ import (
 type State struct {
 	Round   int // the rounds completed
 	Weights []float32
-	// Loss is the last round's, and FirstLoss that of round 0.
+	// Loss is the loss of the last round, and FirstLoss the loss of round 0.
 	Loss, FirstLoss float32
-	// Validation is the latest that was measured.
+	// Validation is the most recent score on the validation split.
 	Validation Score
-	// Exponent is that of the next round's updates, if they are in fixed point.
+	// Exponent is the fixed-point exponent of the next round's updates, in a job with buckets.
 	Exponent int
 
-	moments []float32 // the optimizer's vectors end to end, and then what an Encoding owes
+	moments []float32 // the optimizer's moment vectors, concatenated, and then the Encoding's accumulated error
 	fault   fault
 	buckets bool
 }
 
-// A fault is why training cannot go on. Its number is stored in checkpoints.
+// A fault is the reason why training cannot continue. Its number is stored in checkpoints.
 type fault uint32
 
 const (
@@ -37,12 +37,12 @@ const (
 	nonFiniteWeights
 )
 
-// explosion is how many times its first value (or its unit, if more) the loss may reach.
-// Adam's steps are bounded by its rate, so under an absurd rate the loss explodes
-// long before anything overflows.
+// explosion is the factor by which the loss may exceed its first value (or lossUnit, if that is larger) before the job
+// counts as diverged. Adam's steps are bounded by its rate, so under an absurd rate the loss explodes long before
+// anything overflows.
 const explosion = 1e6
 
-// A DivergedError says that the numbers of a job have run away.
+// A DivergedError reports that a job's loss exploded, or that its values stopped being finite.
 type DivergedError struct {
 	Round int
 	Cause string
@@ -69,8 +69,12 @@ func (s *State) Err() error {
 
 // Initial returns the state before round 0.
 func (j *Job) Initial() *State {
-	s := &State{Weights: kernel.NewValues(j.Model.Size()), moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1}
-	if copy(s.Weights, j.Model.Initial(j.Seed)); s.buckets {
+	s := &State{
+		Weights: kernel.NewValues(j.Model.Size()),
+		moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1,
+	}
+	copy(s.Weights, j.Model.Initial(j.Seed))
+	if s.buckets {
 		s.Exponent = j.fixedPoint(0).Fit(1)
 	}
 	return s
@@ -84,18 +88,19 @@ func (j *Job) momentsSize() int {
 	return vectors * j.gradientSize
 }
 
-// A Stepper applies rounds, for one goroutine at a time.
+// A Stepper advances a job's State by one round at a time. It is not safe for concurrent use.
 type Stepper struct {
-	// Change is the last step's, or nil if it had none. It never changes.
+	// Change is the Change that the last step produced, or nil if it produced none. Later steps never modify its
+	// contents.
 	Change Change
 	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each bucket's mean.
-	// It must not change them. A round that has diverged has none.
+	// Observe must not change the gradients, and is not called if an update or the loss has diverged.
 	Observe func(gradients [][]float32)
 
 	job     *Job
 	engine  *kernel.Engine
 	scratch []float32
-	decoded [][]float32 // by slot
+	decoded [][]float32 // the decoded gradient of each slot
 }
 
 // NewStepper returns a stepper for the job.
@@ -103,16 +108,17 @@ func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
 	return &Stepper{job: j, engine: e, scratch: make([]float32, j.gradientSize), decoded: make([][]float32, j.Slots)}
 }
 
-// Step advances s by one round, given the updates of its tasks, and returns the slots
-// that the rule kept. It may overwrite the updates. Where a bucket comes already summed, its first
-// update has the sum for a gradient, and the others are only their tails.
+// Step advances s by one round, given the updates of the round's tasks, and returns the slots that the rule kept. Step
+// may overwrite the updates. If a bucket arrives already summed, its first update holds the sum as its gradient, and
+// its other updates hold only their tails.
 //
-// The new weights are written to next, and s takes it over. The old ones are left
-// untouched for whoever still reads them.
+// The new weights are written to next, which becomes s.Weights. The old weights are left untouched, because other
+// goroutines may still read them.
 func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) {
 	j, round := p.job, s.Round
 	p.Change = nil
-	if s.Round++; slices.ContainsFunc(updates, Update.diverged) {
+	s.Round++
+	if slices.ContainsFunc(updates, Update.diverged) {
 		s.fault = nonFiniteUpdate
 		return nil
 	}
@@ -120,7 +126,8 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
 	}
 	updates = updates[:j.Slots]
-	if s.Loss = p.combine(updates, j.tailSize-1); round == 0 {
+	s.Loss = p.combine(updates, j.tailSize-1)
+	if round == 0 {
 		s.FirstLoss = s.Loss
 	}
 	if s.Loss > explosion*max(s.FirstLoss, j.lossUnit()) {
@@ -128,16 +135,17 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		return nil
 	}
 	gradient, kept := p.aggregate(s, round, updates)
-	if !p.descend(s, round, gradient, next) || !p.track(updates, next) || j.Encoding != nil && !p.compress(s, round, next) {
+	if !p.descend(s, round, gradient, next) || !p.track(updates, next) ||
+		j.Encoding != nil && !p.compress(s, round, next) {
 		s.fault = nonFiniteWeights
-		clear(s.moments) // they may hold NaNs, which must never be hashed
+		clear(s.moments) // the moments may hold NaNs, which must never be hashed
 		return nil
 	}
 	s.Weights = next
 	return kept
 }
 
-// combine returns one value from what all slots have at one place of their tails.
+// combine applies the rule's Statistic to the values that the slots report at one index of their tails.
 func (p *Stepper) combine(updates []Update, at int) float32 {
 	values := make([]float32, len(updates))
 	for slot, u := range updates {
@@ -161,8 +169,8 @@ func (p *Stepper) applyRule(gradients [][]float32) (gradient []float32, kept []i
 	return p.job.Rule.Combine(p.engine, p.scratch, gradients)
 }
 
-// combineBuckets runs the rule on the buckets' means, and sets the next round's exponent by its result, which
-// is as hard for a cheat to move as the model is.
+// combineBuckets runs the rule on the buckets' means. It derives the next round's exponent from the rule's result, so
+// that a cheat can move the exponent no more easily than the model.
 func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradient []float32, kept []int) {
 	j, fixed := p.job, p.job.fixedPoint(s.Exponent)
 	var means [][]float32
@@ -180,9 +188,11 @@ func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradien
 			kept = append(kept, bucket*j.BucketSize+i)
 		}
 	}
-	// After the first guess, the range at most halves in a round, so that a few easy batches do not clip a hard one.
+	// After round 0, the fixed-point range at most halves in a round, so that a few easy batches do not clip a hard
+	// one.
 	largest := codec.Largest(gradient)
-	if s.Exponent = fixed.Fit(largest); round > 0 || largest == 0 {
+	s.Exponent = fixed.Fit(largest)
+	if round > 0 || largest == 0 {
 		s.Exponent = min(s.Exponent, fixed.Exponent+1)
 	}
 	return gradient, kept
@@ -195,7 +205,7 @@ func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []f
 	} else {
 		gradient, kept = p.combineSlots(round, updates)
 	}
-	if j.ClipNorm > 0 { // as torch.nn.utils.clip_grad_norm_
+	if j.ClipNorm > 0 { // the same formula as torch.nn.utils.clip_grad_norm_
 		if factor := j.ClipNorm / (math.Sqrt(p.engine.SquaredNorm(gradient)) + 1e-6); factor < 1 {
 			p.engine.MulScalar(gradient, gradient, float32(factor))
 		}
@@ -206,7 +216,7 @@ func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []f
 	return gradient, kept
 }
 
-// descend has the optimizer move the weights that train, and copies the rest.
+// descend writes the next weights: the optimizer updates the trainable ranges, and the other ranges are copied.
 func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite bool) {
 	j, copied, at := p.job, 0, 0
 	moments := make([][]float32, j.Optimizer.vectors())
@@ -215,7 +225,9 @@ func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite
 		for i := range moments {
 			moments[i] = s.moments[i*j.gradientSize+at:]
 		}
-		if !j.Optimizer.step(p.engine, round+1, j.Schedule.Factor(round, j.Rounds), next[run.from:run.to], s.Weights[run.from:], gradient[at:], moments) || !p.engine.Finite(next[copied:run.from]) {
+		factor := j.Schedule.Factor(round, j.Rounds)
+		finite = j.Optimizer.step(p.engine, round+1, factor, run.of(next), s.Weights[run.from:], gradient[at:], moments)
+		if !finite || !p.engine.Finite(next[copied:run.from]) {
 			return false
 		}
 		copied, at = run.to, at+run.to-run.from
@@ -231,13 +243,13 @@ type statistic struct {
 	variance bool
 }
 
-// track moves the running statistics toward those of the slots' batches.
+// track moves the running statistics toward the batch statistics that the slots report.
 func (p *Stepper) track(updates []Update, next []float32) (finite bool) {
 	at := 0
 	for _, s := range p.job.statistics {
 		for i := s.from; i < s.to; i, at = i+1, at+1 {
 			seen := p.combine(updates, at)
-			if s.variance && seen < 0 { // only a cheat's can be
+			if s.variance && seen < 0 { // only a cheat reports a negative variance
 				seen = 0
 			}
 			next[i] = float32((1-s.rate)*next[i]) + float32(s.rate*seen)

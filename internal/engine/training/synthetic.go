@@ -11,10 +11,11 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// Synthetic completes c with a built-in model and rows of noise, for a job that needs no data. The
-// rows are images of the shape in so many classes, or text if the shape has one axis.
+// Synthetic completes c with a built-in model and random rows, and returns a job that needs no dataset. The rows are
+// images of the given shape and number of classes, or text if the shape has one axis.
 func Synthetic(c Config, a model.Architecture, shape []int, classes, rows int) (*Job, dataset.Fetch, error) {
-	c.Loss, c.Data = Loss{Kind: CrossEntropy}, &dataset.Manifest{Layout: dataset.Layout{Shape: shape, Storage: dataset.Text, Targets: shape[0]}}
+	c.Loss = Loss{Kind: CrossEntropy}
+	c.Data = &dataset.Manifest{Layout: dataset.Layout{Shape: shape, Storage: dataset.Text, Targets: shape[0]}}
 	data, shards := c.Data, map[blob.Hash][]byte{}
 	if len(shape) > 1 {
 		data.Storage, data.Targets = dataset.Pixels, 1
@@ -29,7 +30,8 @@ func Synthetic(c Config, a model.Architecture, shape []int, classes, rows int) (
 			for i := uint32(0); len(shard) < start+data.RowBytes(); i++ {
 				shard = binary.LittleEndian.AppendUint32(shard, row.Block(i)[0])
 			}
-			if shard = shard[:start+data.RowBytes()]; data.Storage == dataset.Pixels {
+			shard = shard[:start+data.RowBytes()]
+			if data.Storage == dataset.Pixels {
 				binary.LittleEndian.PutUint32(shard[len(shard)-4:], math.Float32bits(float32(data.Train.Rows%classes)))
 			}
 			data.Train.Rows++

@@ -15,16 +15,19 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// line returns a job on y = 2x + 1. Its weights are the slope and the intercept.
+// line returns a job that fits y = 2x + 1. The model's weights are the slope and the intercept.
 func line(t *testing.T, rows int, settings string) *jobtest.Job {
 	t.Helper()
-	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\n%s", idxtest.Line(t, rows, 10), settings))
+	const head = "dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\n"
+	return jobtest.Load(t, fmt.Sprintf(head, idxtest.Line(t, rows, 10))+settings)
 }
 
 func TestLearnsALine(t *testing.T) {
 	for _, c := range []struct{ rows, slots int }{{100, 1}, {4097, 4}, {10, 1}, {10, 7}} {
-		got := line(t, c.rows, fmt.Sprintf("slots: %d\nbatch_size: 32\noptimizer: {sgd: {lr: 0.2}}\naggregation: {mean: {}}", c.slots)).Train(t)
-		if math.Abs(float64(got.Weights[0]-2)) > 1e-3 || math.Abs(float64(got.Weights[1]-1)) > 1e-3 || got.Test.Loss > 1e-6 {
+		const settings = "slots: %d\nbatch_size: 32\noptimizer: {sgd: {lr: 0.2}}\naggregation: {mean: {}}"
+		got := line(t, c.rows, fmt.Sprintf(settings, c.slots)).Train(t)
+		if math.Abs(float64(got.Weights[0]-2)) > 1e-3 ||
+			math.Abs(float64(got.Weights[1]-1)) > 1e-3 || got.Test.Loss > 1e-6 {
 			t.Errorf("%+v: learned %v with a test loss of %g, want 2 and 1", c, got.Weights, got.Test.Loss)
 		}
 	}
@@ -46,7 +49,8 @@ func TestMetricsCountNoPadding(t *testing.T) {
 }
 
 func TestResumingEqualsNotStopping(t *testing.T) {
-	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [16]}}\nrounds: 20\nschedule: {cosine: {}}")
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [16]}}\n"+
+		"rounds: 20\nschedule: {cosine: {}}")
 	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	for range 10 {
@@ -55,7 +59,8 @@ func TestResumingEqualsNotStopping(t *testing.T) {
 	checkpoint := solo.State.Checkpoint()
 	restored, err := job.Restore(checkpoint)
 	jobtest.Check(t, err)
-	if got, want := job.Finish(restored, jobtest.CPU(t)), job.Train(t); !slices.Equal(got.Checkpoint(), want.Checkpoint()) {
+	got, want := job.Finish(restored, jobtest.CPU(t)), job.Train(t)
+	if !slices.Equal(got.Checkpoint(), want.Checkpoint()) {
 		t.Errorf("10 + 10 rounds gave %s, and 20 gave %s", got.Hash, want.Hash)
 	}
 
@@ -75,7 +80,8 @@ func TestResumingEqualsNotStopping(t *testing.T) {
 
 func TestAnAbsurdRateDiverges(t *testing.T) {
 	for _, optimizer := range []string{"sgd", "adam", "adamw"} {
-		got := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [16]}}\noptimizer: {"+optimizer+": {lr: 1e9}}").Train(t)
+		const head = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [16]}}\n"
+		got := jobtest.Load(t, head+"optimizer: {"+optimizer+": {lr: 1e9}}").Train(t)
 		diverged, ok := errors.AsType[*training.DivergedError](got.Diverged)
 		if !ok || diverged.Round != 1 || !strings.Contains(diverged.Error(), "round 1") {
 			t.Errorf("%s: got %v, want divergence in round 1", optimizer, got.Diverged)
@@ -126,7 +132,8 @@ func TestTheRuleAskedForIsTheRuleThatRuns(t *testing.T) {
 		job := line(t, 10, "optimizer: {sgd: {lr: 1}}\naggregation: "+rule)
 		s := job.Initial()
 		clear(s.Weights)
-		if step(t, job, s, 1, 1, 1, 1000, 1, 1, 1); s.Weights[0] != -want || s.Loss != want {
+		step(t, job, s, 1, 1, 1, 1000, 1, 1, 1)
+		if s.Weights[0] != -want || s.Loss != want {
 			t.Errorf("%s: a step of %g and a loss of %g, want %g", rule, -s.Weights[0], s.Loss, want)
 		}
 	}
@@ -143,19 +150,22 @@ func TestClippingAndMixingRunAheadOfTheRule(t *testing.T) {
 		job := line(t, 10, "optimizer: {sgd: {lr: 1}}\naggregation: "+rule)
 		s := job.Initial()
 		clear(s.Weights)
-		if step(t, job, s, 1, 1, 1, 1000, 1, 1, 1); math.Abs(float64(s.Weights[0])+want) > 1e-5*want {
+		step(t, job, s, 1, 1, 1, 1000, 1, 1, 1)
+		if math.Abs(float64(s.Weights[0])+want) > 1e-5*want {
 			t.Errorf("%s: a step of %g, want %g", rule, -s.Weights[0], want)
 		}
 	}
 }
 
 func TestGradientNoiseIsFreshEachRound(t *testing.T) {
-	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 1\noptimizer: {sgd: {lr: 1}}\ngradient_noise: 0.5")
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nslots: 1\n"+
+		"optimizer: {sgd: {lr: 1}}\ngradient_noise: 0.5")
 	s := job.Initial()
 	clear(s.Weights)
 	for round := 1.0; round <= 4; round++ {
 		step(t, job, s, 0)
-		if got, want := jobtest.Engine(t).SquaredNorm(s.Weights)/float64(len(s.Weights)), 0.25*round; math.Abs(got-want) > 0.06*want {
+		if got, want := jobtest.Engine(t).SquaredNorm(s.Weights)/float64(len(s.Weights)),
+			0.25*round; math.Abs(got-want) > 0.06*want {
 			t.Errorf("a variance of %g after %g rounds, want %g", got, round, want)
 		}
 	}
@@ -188,7 +198,8 @@ func TestOptimizersMatchPyTorch(t *testing.T) {
 }
 
 func TestBatchNormTracksTheDataUnderAdam(t *testing.T) {
-	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {resnet: {width: 2}, freeze: [conv1]}\nrounds: 60\nslots: 5\nbatch_size: 8\noptimizer: {adamw: {lr: 0.05, weight_decay: 1}}")
+	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {resnet: {width: 2}, freeze: [conv1]}\n"+
+		"rounds: 60\nslots: 5\nbatch_size: 8\noptimizer: {adamw: {lr: 0.05, weight_decay: 1}}")
 	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	var seen float64 // the mean variance of the first channel, whose filter never changes
@@ -221,7 +232,8 @@ func TestWarmupClimbsToTheFullRate(t *testing.T) {
 
 func TestOnlyTheSeedAmongLabelsReachesTheNumbers(t *testing.T) {
 	want := line(t, 50, "rounds: 5").Train(t).Hash
-	if got := line(t, 50, "rounds: 5\nname: other\naudit_rate: 1\nheal_window: 3\nmin_workers: 4\nbudget: 9").Train(t).Hash; got != want {
+	const labels = "name: other\naudit_rate: 1\nheal_window: 3\nmin_workers: 4\nbudget: 9"
+	if got := line(t, 50, "rounds: 5\n"+labels).Train(t).Hash; got != want {
 		t.Error("a name, a budget or an audit setting changed the model")
 	}
 	if got := line(t, 50, "rounds: 5\nseed: 0").Train(t).Hash; got == want {
@@ -234,7 +246,8 @@ func TestATaskIDCoversAllThatDecidesTheResult(t *testing.T) {
 	seen := map[blob.Hash]bool{}
 	for i, id := range []blob.Hash{
 		training.Task{}.ID(a, a), training.Task{}.ID(a, b), training.Task{}.ID(b, a),
-		training.Task{Round: 1}.ID(a, a), training.Task{Index: 1}.ID(a, a), training.Task{Split: dataset.Validation}.ID(a, a),
+		training.Task{Round: 1}.ID(a, a), training.Task{Index: 1}.ID(a, a),
+		training.Task{Split: dataset.Validation}.ID(a, a),
 	} {
 		if seen[id] {
 			t.Errorf("id %d repeats an earlier one", i)

@@ -11,12 +11,12 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// An Update is a task's result. For a slot it is a gradient in the job's encoding, and then a tail in
-// float32: the batch's statistics, and the loss. After local steps, the gradient is the weights less what
-// those led to, and the tail is the mean of theirs. evaluation.go has a piece's.
+// An Update is a task's result. A slot's update is a gradient in the job's encoding, followed by a tail in float32 that
+// holds the batch's statistics and the loss. With local steps, the gradient is the starting weights minus the final
+// weights, and the tail is the mean of the steps' tails. See pieceSums for an evaluation's update.
 //
-// A result with a NaN or an infinity in it is the empty update instead, because
-// the bits of a NaN differ between machines.
+// A result with a NaN or an infinity in it is the empty update instead, because the bits of a NaN differ between
+// machines.
 type Update []float32
 
 func (u Update) diverged() bool { return len(u) == 0 }
@@ -42,10 +42,10 @@ func (j *Job) GradientWords() int {
 	return codec.Size(j.Encoding, j.gradientSize)
 }
 
-// Gradient returns that part of a slot's update, as it is encoded.
+// Gradient returns the gradient part of a slot's update, still encoded.
 func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.GradientWords())] }
 
-// Tail returns the rest of a slot's update.
+// Tail returns the part of a slot's update that follows the gradient: the batch's statistics and the loss.
 func (j *Job) Tail(u Update) []float32 { return u[max(len(u)-j.tailSize, 0):] }
 
 // SplitTail returns the parts of a tail: each running statistic of batch normalisation, and then the loss.
@@ -57,7 +57,7 @@ func (j *Job) SplitTail(tail []float32) (parts [][]float32) {
 	return append(parts, tail)
 }
 
-// UpdateSize returns the length of the task's update, unless that is empty.
+// UpdateSize returns the length of a task's update. An update that diverged is empty instead.
 func (j *Job) UpdateSize(t Task) int {
 	switch {
 	case t.Split == dataset.Train:
@@ -72,7 +72,7 @@ func (j *Job) rounding(t Task) random.Stream {
 	return random.Stream{Seed: j.Seed, Round: uint32(t.Round), Slot: uint32(t.Index), Purpose: random.UpdateRounding}
 }
 
-// Encode puts a finite gradient into a slot's update.
+// Encode encodes a finite gradient into the gradient part of the update u.
 func (j *Job) Encode(e *kernel.Engine, t Task, u Update, gradient []float32) {
 	switch {
 	case j.Buckets(t):
@@ -84,8 +84,8 @@ func (j *Job) Encode(e *kernel.Engine, t Task, u Update, gradient []float32) {
 	}
 }
 
-// Decode returns the gradient that a slot's update stands for. That is a part of the update, or else takes
-// over the memory of spare if that is large enough.
+// Decode returns the gradient of a slot's update in float32. If the job encodes nothing, the result is a part of u.
+// Otherwise it reuses the memory of spare, if spare is large enough.
 func (j *Job) Decode(e *kernel.Engine, t Task, u Update, spare []float32) []float32 {
 	if !j.encodes() || u.diverged() {
 		return j.Gradient(u)
@@ -106,10 +106,11 @@ func resized(spare []float32, size int) []float32 {
 	return spare[:size]
 }
 
-var errMalformed = errors.New("it holds a NaN, an infinity, or a value that is out of range")
+var errMalformed = errors.New("the update holds a NaN, an infinity, or a value that is out of range")
 
-// Check reports why a step could not take a stranger's update of the right size, which may be the sum of so
-// many of a bucket. It also returns about the squared norm of a gradient like those in it.
+// Check returns an error if an untrusted update of the right size holds values that Step cannot take. In a job with
+// buckets, u may be the sum of several updates, and terms is their number. Check also returns an estimate of the
+// squared norm of one gradient in u.
 func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm float64, err error) {
 	gradient, unchecked := j.Gradient(u), u
 	switch {
@@ -119,8 +120,10 @@ func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm 
 	case j.Encoding != nil:
 		squaredNorm, unchecked = codec.SquaredNorm(j.Encoding, gradient), j.Tail(u)
 	default:
-		// Only finite values have a finite norm, but they may overflow it.
-		if squaredNorm = e.SquaredNorm(gradient); squaredNorm <= math.MaxFloat64 {
+		// A finite norm proves that all values are finite. An infinite norm may only be an overflow, so the values are
+		// then checked one by one.
+		squaredNorm = e.SquaredNorm(gradient)
+		if squaredNorm <= math.MaxFloat64 {
 			unchecked = j.Tail(u)
 		}
 	}
@@ -130,14 +133,14 @@ func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm 
 	return squaredNorm, nil
 }
 
-// A Tag is what shows that a slot's update is in a sum, to one who has the sum and only the update's tail.
+// A Tag lets a verifier check that a slot's update is part of a bucket's sum, given only the sum and the update's tail.
 type Tag struct {
 	Challenge codec.Challenge
-	Product   uint64    // of the gradient with the challenge
-	Tail      blob.Hash // which the update's own hash does not vouch for, without the gradient
+	Product   uint64    // the inner product of the gradient with the challenge
+	Tail      blob.Hash // the tail's hash; the update's own hash cannot be checked without the gradient
 }
 
-// Tag returns that of an update in fixed point.
+// Tag returns the Tag of a fixed-point update for a challenge.
 func (j *Job) Tag(u Update, c codec.Challenge) Tag {
-	return Tag{c, codec.InnerProduct(j.Gradient(u), c), Hash(j.Tail(u))}
+	return Tag{Challenge: c, Product: codec.InnerProduct(j.Gradient(u), c), Tail: Hash(j.Tail(u))}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// Cases lists them all.
+// Cases lists every conformance case.
 var Cases = []Case{
 	{"functions", functions},
 	{"broadcasts", broadcasts},
@@ -17,8 +17,8 @@ var Cases = []Case{
 	{"gathers", gathers},
 	{"softmax and loss", losses},
 	{"random numbers", func(b *builder) {
-		chance := b.given(graph.Shape{graph.ChanceSize}, []float32{3, 65535, 9})
-		b.compare(b.Uniform(1<<63+5, chance, graph.Shape{1027}), b.Uniform(7, chance, graph.Shape{2}))
+		counter := b.given(graph.Shape{graph.CounterSize}, []float32{3, 65535, 9})
+		b.compare(b.Uniform(1<<63+5, counter, graph.Shape{1027}), b.Uniform(7, counter, graph.Shape{2}))
 	}},
 	{"products", products},
 	{"large products", func(b *builder) {
@@ -35,14 +35,18 @@ var Cases = []Case{
 // functions gives every element-wise operator values from all over the range of a float32.
 func functions(b *builder) {
 	infinity := float32(math.Inf(1))
-	x := []float32{0, float32(math.Copysign(0, -1)), 1, infinity, -infinity, float32(math.NaN()), 88.72, 88.73, -103.9, -104, -87.4, 9.1, -3.95}
-	x = append(x, 0x1p-149, 0x3p-149, 0x1p-25, 0x3p-25, 2049, 2051, 257, 259, 65519, 65520, math.MaxFloat32) // roundings
+	x := []float32{0, float32(math.Copysign(0, -1)), 1, infinity, -infinity, float32(math.NaN()),
+		88.72, 88.73, -103.9, -104, -87.4, 9.1, -3.95}
+	// These values test the rounding to float16 and bfloat16.
+	x = append(x, 0x1p-149, 0x3p-149, 0x1p-25, 0x3p-25, 2049, 2051, 257, 259, 65519, 65520, math.MaxFloat32)
 	special := len(x)
 	for bits := uint64(0); bits < 1<<32; bits += 1_000_003 {
 		x = append(x, math.Float32frombits(uint32(bits)), float32(8*b.rng.NormFloat64()))
 	}
 	other := slices.Clone(x)
-	b.rng.Shuffle(len(x)-special, func(i, j int) { other[special+i], other[special+j] = other[special+j], other[special+i] })
+	b.rng.Shuffle(len(x)-special, func(i, j int) {
+		other[special+i], other[special+j] = other[special+j], other[special+i]
+	})
 	for i := range special * special {
 		x, other = append(x, x[i/special]), append(other, x[i%special])
 	}
@@ -66,18 +70,22 @@ func broadcasts(b *builder) {
 	}
 }
 
-// chains has more inputs, instructions and live values than one step takes.
+// chains builds element-wise work with more inputs, instructions and live values than one fused step can hold.
 func chains(b *builder) {
 	live := []graph.Value{b.param(37, 41)}
 	for i := range 40 {
-		x := b.Map([]graph.Op{graph.Tanh, graph.Sigmoid, graph.Erf, graph.Relu, graph.Sin, graph.Cos}[i%6], live[b.rng.IntN(len(live))])
+		op := []graph.Op{graph.Tanh, graph.Sigmoid, graph.Erf, graph.Relu, graph.Sin, graph.Cos}[i%6]
+		x := b.Map(op, live[b.rng.IntN(len(live))])
 		live = append(live, b.Add(b.Mul(x, live[len(live)-1]), b.param(41)))
 	}
 	b.differentiate(live[len(live)-1])
 }
 
 func reductions(b *builder) {
-	for _, s := range [][3]int{{3, 2, 1}, {9, 63, 1}, {2, 64, 1}, {2, 97, 1}, {1, 12_345, 1}, {2, 5, 3}, {3, 256, 17}, {2, 777, 36}, {1, 3, 2100}} {
+	for _, s := range [][3]int{
+		{3, 2, 1}, {9, 63, 1}, {2, 64, 1}, {2, 97, 1}, {1, 12_345, 1},
+		{2, 5, 3}, {3, 256, 17}, {2, 777, 36}, {1, 3, 2100},
+	} {
 		b.differentiate(b.Sum(b.param(s[:]...), []int{1}))
 		b.differentiate(b.Max(b.Mul(b.param(s[:]...), b.wholes(0, 1, s[:]...)), []int{1}))
 	}
@@ -110,7 +118,9 @@ func losses(b *builder) {
 }
 
 func products(b *builder) {
-	for i, s := range [][3]int{{1, 1, 1}, {3, 5, 7}, {64, 16, 64}, {65, 17, 33}, {8, 256, 12}, {9, 257, 70}, {20, 772, 36}, {130, 40, 5}} {
+	for i, s := range [][3]int{
+		{1, 1, 1}, {3, 5, 7}, {64, 16, 64}, {65, 17, 33}, {8, 256, 12}, {9, 257, 70}, {20, 772, 36}, {130, 40, 5},
+	} {
 		left, right := []int{s[0], s[1]}, []int{s[1], s[2]}
 		if i&1 != 0 {
 			slices.Reverse(left)
@@ -122,15 +132,16 @@ func products(b *builder) {
 	}
 	heads := func() graph.Value { return b.Transpose(b.param(2, 20, 3, 12), []int{0, 2, 1, 3}) }
 	b.differentiate(b.MatMul(b.MatMul(heads(), b.Transpose(heads(), []int{0, 1, 3, 2})), heads()))
-	// Sums that underflow to -0 stay so only if nothing pads them.
+	// A sum that underflows to -0 keeps its sign only if the back end adds no padding terms to it.
 	tiny := func(v float32) graph.Value { return b.given(graph.Shape{5, 5}, slices.Repeat([]float32{v}, 25)) }
 	b.compare(b.Gemm(tiny(-1e-30), tiny(1e-30), graph.None, false, false))
 }
 
-// window draws one, with the sizes of its operand and its result.
+// window returns a random window, with the sizes of its operand and its result.
 func (b *builder) window() (w graph.Window, in, out [2]int) {
 	for axis := range in {
-		w.Kernel[axis], w.Stride[axis], w.Dilation[axis], w.Pad[axis] = 1+b.rng.IntN(3), 1+b.rng.IntN(3), 1+b.rng.IntN(2), b.rng.IntN(3)
+		w.Kernel[axis], w.Stride[axis] = 1+b.rng.IntN(3), 1+b.rng.IntN(3)
+		w.Dilation[axis], w.Pad[axis] = 1+b.rng.IntN(2), b.rng.IntN(3)
 		in[axis] = 1 + b.rng.IntN(12)
 		out[axis] = in[axis]/w.Stride[axis] + 1
 	}
@@ -146,7 +157,8 @@ func convolutions(b *builder) {
 		w, in, out := b.window()
 		groups, batch, channels, filters := 1+b.rng.IntN(2), 1+b.rng.IntN(3), 1+b.rng.IntN(9), 1+b.rng.IntN(12)
 		weights := func() graph.Value { return b.param(groups*filters, channels, w.Kernel[0], w.Kernel[1]) }
-		b.differentiate(b.Conv(b.param(batch, groups*channels, in[0], in[1]), weights(), b.param(groups*filters), w, groups, out))
+		images := b.param(batch, groups*channels, in[0], in[1])
+		b.differentiate(b.Conv(images, weights(), b.param(groups*filters), w, groups, out))
 		b.differentiate(b.ConvTranspose(b.param(batch, groups*filters, out[0], out[1]), weights(), w, groups, in))
 	}
 }
@@ -158,6 +170,7 @@ func pooling(b *builder) {
 		b.differentiate(b.Pool(graph.SumPool, b.param(shape...), w, out))
 		b.trained = []graph.Value{b.wholes(-2, 2, shape...)} // with many ties
 		b.differentiate(b.Pool(graph.MaxPool, b.trained[0], w, out))
-		b.compare(b.Pool(graph.MaxPool, b.Div(b.Mul(b.wholes(0, 1, shape...), b.wholes(-1, 0, shape...)), b.wholes(0, 9, shape...)), w, out))
+		awkward := b.Div(b.Mul(b.wholes(0, 1, shape...), b.wholes(-1, 0, shape...)), b.wholes(0, 9, shape...))
+		b.compare(b.Pool(graph.MaxPool, awkward, w, out))
 	}
 }

@@ -25,7 +25,8 @@ type builder struct {
 	rng             *rand.Rand
 	values          []float32
 	trained, output []graph.Value
-	// Fences are computed before all else. One follows each output, where a store past its end would land.
+	// fences are small tensors that are computed first. One follows each output in the result, so that a store past the
+	// end of the output is noticed.
 	fences []graph.Value
 }
 
@@ -40,7 +41,8 @@ func (c Case) plan() (*graph.Plan, []float32, error) {
 	return plan, b.values, err
 }
 
-// given declares an input of these values, after as many others as break any alignment.
+// given declares an input with these values. It usually inserts padding first so that the input is aligned to four
+// values, and sometimes does not, so that both cases are tested.
 func (b *builder) given(shape graph.Shape, values []float32) graph.Value {
 	if shape.Size()%4 != 0 || b.rng.IntN(4) > 0 {
 		gap := -len(b.values) & 3
@@ -51,24 +53,25 @@ func (b *builder) given(shape graph.Shape, values []float32) graph.Value {
 	return b.Input(0, shape)
 }
 
-// noise is ordinary numbers, with zeros of both signs and tiny ones among them.
+// noise declares an input of normal random numbers, with zeros of both signs and tiny values among them.
 func (b *builder) noise(shape ...int) graph.Value {
 	values := make([]float32, graph.Shape(shape).Size())
 	for i := range values {
-		if values[i] = float32(b.rng.NormFloat64()); b.rng.IntN(32) == 0 {
+		values[i] = float32(b.rng.NormFloat64())
+		if b.rng.IntN(32) == 0 {
 			values[i] *= []float32{0, 1e-30, 1e-42, 1e3}[b.rng.IntN(4)]
 		}
 	}
 	return b.given(shape, values)
 }
 
-// param is noise whose gradient is compared too.
+// param declares an input like noise, whose gradient is also compared.
 func (b *builder) param(shape ...int) graph.Value {
 	b.trained = append(b.trained, b.noise(shape...))
 	return b.trained[len(b.trained)-1]
 }
 
-// wholes draws from least up to most.
+// wholes declares an input of random whole numbers from least to most, inclusive.
 func (b *builder) wholes(least, most int, shape ...int) graph.Value {
 	values := make([]float32, graph.Shape(shape).Size())
 	for i := range values {
@@ -83,7 +86,7 @@ func (b *builder) compare(values ...graph.Value) {
 	}
 }
 
-// differentiate compares y, and the gradients that it gives the params declared since the last call.
+// differentiate compares y, and its gradients with respect to the params declared since the last call.
 func (b *builder) differentiate(y graph.Value) {
 	loss := b.Sum(b.Mul(y, b.noise(b.Shape(y)...)), graph.Axes(0, len(b.Shape(y))))
 	b.compare(append(b.Gradients(loss, b.trained), y)...)
@@ -103,8 +106,8 @@ func run(backend graph.Backend, plan *graph.Plan, values []float32, times int) (
 	return result, err
 }
 
-// Check reports the first value in which a back end differs. All NaNs count as equal, since no result
-// that holds one is ever hashed.
+// Check runs the case on each back end, and reports the first value that differs from the portable kernels' result. All
+// NaNs count as equal, because a result that holds a NaN is never hashed.
 func (c Case) Check(backends ...graph.Backend) error {
 	plan, values, err := c.plan()
 	if err != nil {
@@ -117,7 +120,8 @@ func (c Case) Check(backends ...graph.Backend) error {
 	want, err := run(cpu.Backend{Engine: portable}, plan, values, 1)
 	for i := 0; i < len(backends) && err == nil; i++ {
 		var got []float32
-		if got, err = run(backends[i], plan, values, 2); err == nil { // the second run meets what the first left
+		// Run twice, so that the second run meets the memory that the first left behind.
+		if got, err = run(backends[i], plan, values, 2); err == nil {
 			err = firstDifference(got, want)
 		}
 	}
@@ -126,7 +130,8 @@ func (c Case) Check(backends ...graph.Backend) error {
 
 func firstDifference(got, want []float32) error {
 	for i := range want {
-		if math.Float32bits(got[i]) != math.Float32bits(want[i]) && (!math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want[i]))) {
+		if math.Float32bits(got[i]) != math.Float32bits(want[i]) &&
+			(!math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want[i]))) {
 			return fmt.Errorf("value %d of %d is %x, and should be %x", i, len(want), got[i], want[i])
 		}
 	}

@@ -34,7 +34,9 @@ func TestTheCasesReachEveryOperator(t *testing.T) {
 		}
 		for _, s := range plan.Steps {
 			missing = slices.DeleteFunc(missing, func(op graph.Op) bool {
-				return op == s.Op || slices.ContainsFunc(s.Instructions, func(in graph.Instruction) bool { return in.Op == op })
+				return op == s.Op || slices.ContainsFunc(s.Instructions, func(in graph.Instruction) bool {
+					return in.Op == op
+				})
 			})
 		}
 	}

@@ -11,10 +11,10 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// Backend runs plans on an engine.
+// Backend runs plans on a kernel.Engine.
 type Backend struct{ Engine *kernel.Engine }
 
-// Operators lists those that a step may have.
+// Operators lists the operators that this back end accepts in a plan's steps.
 func Operators() []graph.Op { return slices.Collect(maps.Keys(operators)) }
 
 // Load implements graph.Backend.
@@ -37,7 +37,7 @@ type program struct {
 	plan          *graph.Plan
 	ports         [][]float32
 	arena, result []float32
-	turns         [2][]float32 // the results of Advance; the ports may lie in the second
+	turns         [2][]float32 // two buffers that Advance writes in turn; the ports may point into the second
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
@@ -90,7 +90,7 @@ func (p *program) space(at graph.Place) []float32 {
 	}
 }
 
-// at returns the values from a place on.
+// at returns the program's memory from a place to the end of that place's space.
 func (p *program) at(place graph.Place) []float32 { return p.space(place)[place.Offset:] }
 
 func (p *program) Close() { p.arena, p.ports, p.turns = nil, nil, [2][]float32{} }

@@ -7,8 +7,8 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// A Fused step runs all its instructions on one chunk of values before the next, so that what they
-// pass on stays in the L1 cache.
+// A Fused step runs all its instructions on one chunk of values before the next, so that intermediate values stay in
+// the L1 cache.
 const (
 	chunk        = 1024
 	maxCycle     = 16 * chunk // a repeating input up to this long is written out once
@@ -93,14 +93,15 @@ func fused(c call) {
 				if in.Out >= 0 {
 					dst = c.at(c.Out[in.Out])[lo:]
 				}
-				routines[i](c.e, dst[:size], held[in.Args[0]], held[in.Args[min(1, len(in.Args)-1)]], held[in.Args[len(in.Args)-1]])
+				first, second, last := in.Args[0], in.Args[min(1, len(in.Args)-1)], in.Args[len(in.Args)-1]
+				routines[i](c.e, dst[:size], held[first], held[second], held[last])
 				held[in.Result] = dst
 			}
 		}
 	})
 }
 
-// stretch writes out a repeating input from a position on, and returns dst.
+// stretch fills dst with the values of a broadcast input, starting at position, and returns dst.
 func (c call) stretch(dst []float32, input, position int) []float32 {
 	r, values := c.Repeats[input], c.at(c.In[input])
 	if r.Period == 1 {
@@ -115,7 +116,8 @@ func (c call) stretch(dst []float32, input, position int) []float32 {
 		}
 		left = min(left, len(rest))
 		c.e.Fill(rest[:left], values[at])
-		if rest, at = rest[left:], at+1; at == r.Period {
+		rest, at = rest[left:], at+1
+		if at == r.Period {
 			at = 0
 		}
 	}

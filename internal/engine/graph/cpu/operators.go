@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// A call is a step on its way to the kernels.
+// A call is one step of a plan, together with the program that runs it.
 type call struct {
 	*graph.Step
 	*program
@@ -19,13 +19,16 @@ var operators = map[graph.Op]func(c call){
 	graph.Fused:   fused,
 	graph.Copy: func(c call) {
 		to, from := c.Out[0], c.In[0]
-		c.e.Copy(kernel.View{Data: c.space(to), Origin: to.Offset, Walk: c.To}, kernel.View{Data: c.space(from), Origin: from.Offset, Walk: c.From})
+		c.e.Copy(kernel.View{Data: c.space(to), Origin: to.Offset, Walk: c.To}, kernel.View{
+			Data: c.space(from), Origin: from.Offset, Walk: c.From,
+		})
 	},
 	graph.Clear: func(c call) { clear(c.out(1)) },
 	graph.Uniform: func(c call) {
-		chance := c.at(c.In[0])
+		counter := c.at(c.In[0])
 		random.Stream{
-			Seed: c.Seed, Round: uint32(chance[0])<<16 | uint32(chance[1]), Slot: uint32(chance[2]), Purpose: random.Dropout.Nth(c.Stream),
+			Seed: c.Seed, Round: uint32(counter[0])<<16 | uint32(counter[1]),
+			Slot: uint32(counter[2]), Purpose: random.Dropout.Nth(c.Stream),
 		}.Uniform(c.out(1), 1)
 	},
 
@@ -54,21 +57,29 @@ var operators = map[graph.Op]func(c call){
 			}
 		})
 	},
-	// Each entry adds up its gradients from +0, in the order of the indices.
+	// Each table entry sums its gradients starting from +0, in the order of the indices.
 	graph.GatherGrad: func(c call) {
 		clear(c.out(c.Length * c.Inner))
-		c.eachPick(c.at(c.Out[0]), c.in(0, c.Picks*c.Inner), func(entry, pick []float32) { c.e.Add(entry, entry, pick) })
+		c.eachPick(c.at(c.Out[0]), c.in(0, c.Picks*c.Inner), func(entry, pick []float32) {
+			c.e.Add(entry, entry, pick)
+		})
 	},
 
 	graph.MaxPool: func(c call) { c.e.MaxPool(c.out(c.image(c.Pooled)), c.in(0, c.image(c.Plane)), c.pooling()) },
 	graph.SumPool: func(c call) { c.e.SumPool(c.out(c.image(c.Pooled)), c.in(0, c.image(c.Plane)), c.pooling()) },
 	graph.MaxPoolGrad: func(c call) {
-		c.e.MaxPoolGrad(c.out(c.image(c.Plane)), c.in(0, c.image(c.Pooled)), c.in(1, c.image(c.Plane)), c.in(2, c.image(c.Pooled)), c.pooling())
+		dx, x := c.out(c.image(c.Plane)), c.in(1, c.image(c.Plane))
+		dy, y := c.in(0, c.image(c.Pooled)), c.in(2, c.image(c.Pooled))
+		c.e.MaxPoolGrad(dx, dy, x, y, c.pooling())
 	},
-	graph.SumPoolGrad: func(c call) { c.e.SumPoolGrad(c.out(c.image(c.Plane)), c.in(0, c.image(c.Pooled)), c.pooling()) },
+	graph.SumPoolGrad: func(c call) {
+		c.e.SumPoolGrad(c.out(c.image(c.Plane)), c.in(0, c.image(c.Pooled)), c.pooling())
+	},
 
-	graph.LogSoftmax:     func(c call) { c.e.LogSoftmax(c.out(c.Length), c.in(0, c.Length), c.Length) },
-	graph.LogSoftmaxGrad: func(c call) { c.e.LogSoftmaxGrad(c.out(c.Length), c.in(0, c.Length), c.in(1, c.Length), c.Length) },
+	graph.LogSoftmax: func(c call) { c.e.LogSoftmax(c.out(c.Length), c.in(0, c.Length), c.Length) },
+	graph.LogSoftmaxGrad: func(c call) {
+		c.e.LogSoftmaxGrad(c.out(c.Length), c.in(0, c.Length), c.in(1, c.Length), c.Length)
+	},
 	graph.NegativeLogLikelihoodLoss: func(c call) {
 		out, in := c.out(1), c.in(0, c.Length)
 		clear(out)
@@ -81,7 +92,7 @@ var operators = map[graph.Op]func(c call){
 	},
 }
 
-// in and out return a dense operand that has so many values for each of Outer.
+// in returns the step's ith input, and out its output, as a dense slice of Outer*each values.
 func (c call) in(i, each int) []float32 { return c.at(c.In[i])[:c.Outer*each] }
 func (c call) out(each int) []float32   { return c.at(c.Out[0])[:c.Outer*each] }
 
@@ -113,7 +124,7 @@ func (c call) eachReduction(visit func(out, rows []float32)) {
 	})
 }
 
-// eachPick visits the rows that a Gather picks, in order. One out of range has no entry.
+// eachPick visits the table rows that a Gather picks, in order. For an index out of range, entry is nil.
 func (c call) eachPick(table, picks []float32, visit func(entry, pick []float32)) {
 	for ; len(picks) > 0; table = table[c.Length*c.Inner:] {
 		for _, index := range c.at(c.In[1])[:c.Picks] {
@@ -127,7 +138,7 @@ func (c call) eachPick(table, picks []float32, visit func(entry, pick []float32)
 	}
 }
 
-// eachLabel visits the rows whose label is in range, with the entry it picks.
+// eachLabel visits each row whose label is in range, with the index of the entry that the label picks.
 func (c call) eachLabel(visit func(row, entry int)) {
 	for row, label := range c.in(1, 1) {
 		if label >= 0 && float64(label) < float64(c.Length) {

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// lanewise emits a routine that sets dst to a function of some slices. prepare runs once.
+// lanewise emits a routine that sets dst to an element-wise function of some slices. prepare emits the code that runs
+// once before the loop, and returns the function.
 func (x *isa) lanewise(name string, slices []string, more string, prepare func() func(in []vector) vector) {
 	x.routine(name, "func(dst, "+strings.Join(slices, ", ")+" []float32"+more+")", func() {
 		f := prepare()
@@ -25,7 +26,9 @@ var unary, binary = []string{"a"}, []string{"a", "b"}
 
 func (x *isa) elementwise() {
 	for o, name := range []string{add: "add", sub: "sub", mul: "mul", div: "div"} {
-		x.lanewise(name, binary, "", func() formula { return func(in []vector) vector { return x.apply(op(o), in...) } })
+		x.lanewise(name, binary, "", func() formula {
+			return func(in []vector) vector { return x.apply(op(o), in...) }
+		})
 		if op(o) != sub {
 			x.lanewise(name+"Scalar", unary, ", s float32", func() formula {
 				s := x.scalar("s")
@@ -66,7 +69,8 @@ func (x *isa) elementwise() {
 	x.routine("fromPixels", "func(dst []float32, pixels []byte)", func() {
 		white, pixels := x.constant(math.Float32bits(255)), x.argument("pixels")
 		x.sweep(line, []string{"dst"}, func(at []mem) {
-			x.store(x.apply(div, x.apply(toFloat, x.loadBytes(mem{pixels, at[0].index, 1, at[0].disp / 4})), white), at[0])
+			bytes := x.loadBytes(mem{base: pixels, index: at[0].index, scale: 1, disp: at[0].disp / 4})
+			x.store(x.apply(div, x.apply(toFloat, bytes), white), at[0])
 		})
 	})
 }

@@ -2,8 +2,8 @@ package main
 
 import "fmt"
 
-// A table is a routine's constants. They are loaded where they are used, since AVX2 has
-// too few registers to hold them.
+// A table gives access to a routine's array of constants. Each constant is loaded where it is used, because AVX2 has
+// too few registers to hold them all.
 type table struct {
 	*isa
 	base word
@@ -26,12 +26,12 @@ func (x *isa) functions() {
 
 func (c table) at(i int) vector { return c.broadcast(value(c.base, 0).plus(i)) }
 
-// clamp keeps v between two constants. A NaN passes.
+// clamp limits v to the range between two constants of the table. A NaN passes through.
 func (c table) clamp(v vector, least, most int) vector {
 	return c.apply(atMost, c.at(most), c.apply(atLeast, c.at(least), v))
 }
 
-// polynomial is Horner's rule over so many constants, the highest power's first.
+// polynomial emits Horner's rule over count constants of the table, starting at first with the highest power.
 func (c table) polynomial(v vector, first, count int) vector {
 	p := c.at(first)
 	for i := first + 1; i < first+count; i++ {
@@ -44,7 +44,7 @@ func (c table) polynomial(v vector, first, count int) vector {
 
 const expOne = 13
 
-// exp reads the constants in the order of expConstants.
+// exp emits the exponential function. It reads its constants in the order of kernel.expConstants.
 func (c table) exp(v vector) vector {
 	const least, most, log2e, shift, minusLn2High, minusLn2Low, series, terms = 0, 1, 2, 3, 4, 5, 6, 8
 	r, n := c.clamp(v, least, most), c.at(shift)
@@ -53,7 +53,8 @@ func (c table) exp(v vector) vector {
 	c.fma(r, n, c.at(minusLn2High))
 	c.fma(r, n, c.at(minusLn2Low))
 	p, whole := c.polynomial(r, series, terms), c.apply(toInt, n)
-	p = c.keepWhere(p, v, notLessOrEqual, c.at(least)) // the same +0, without an underflow, which is slow
+	// Zero the lanes that would underflow. The result is the same +0, and an underflow is slow.
+	p = c.keepWhere(p, v, notLessOrEqual, c.at(least))
 	half := c.shift(whole, -1)
 	for _, exponent := range []vector{half, c.apply(subInt, whole, half)} {
 		c.update(mul, p, c.apply(addInt, c.shift(exponent, 23), c.at(expOne)))
@@ -61,9 +62,10 @@ func (c table) exp(v vector) vector {
 	return p
 }
 
-// log reads the constants in the order of logConstants.
+// log emits the natural logarithm. It reads its constants in the order of kernel.logConstants.
 func (c table) log(v vector) vector {
-	const leastNormal, lift, lifted, rootHalf, one, two, series, terms, ln2Low, ln2High, minusInfinity, infinity, nan = 0, 1, 2, 3, 4, 5, 6, 4, 10, 11, 12, 13, 14
+	const leastNormal, lift, lifted, rootHalf, one, two, series, terms = 0, 1, 2, 3, 4, 5, 6, 4
+	const ln2Low, ln2High, minusInfinity, infinity, nan = 10, 11, 12, 13, 14
 	normal := c.choose(v, less, c.at(leastNormal), c.apply(mul, v, c.at(lift)), v)
 	exponent := c.shift(c.apply(subInt, normal, c.at(rootHalf)), -23)
 	n := c.apply(add, c.keepWhere(c.at(lifted), v, less, c.at(leastNormal)), c.apply(toFloat, exponent))
@@ -80,7 +82,7 @@ func (c table) log(v vector) vector {
 	return c.choose(v, equal, c.zero(), c.at(minusInfinity), y)
 }
 
-// rational reads the constants in the order of a sigmoidal.
+// rational emits the approximation of tanh or erf. It reads its constants in the order of a kernel.sigmoidal.
 func (c table) rational(v vector) vector {
 	const least, most, minusOne, one, numerator, denominator, terms = 0, 1, 2, 3, 4, 10, 6
 	v = c.clamp(v, least, most)

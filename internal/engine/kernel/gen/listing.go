@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A listing is arm64 assembly. It holds a routine's instructions until their registers are chosen.
+// A listing accumulates arm64 assembly. It holds back a routine's instructions until their registers are allocated.
 type listing struct {
 	text         strings.Builder
 	instructions []instruction
@@ -18,7 +18,7 @@ type listing struct {
 
 type instruction struct {
 	operands []any
-	print    func(operands []any) string // which has real registers' numbers in place of words and vectors
+	print    func(operands []any) string // receives real register numbers in place of words and vectors
 }
 
 type opcode struct {
@@ -32,10 +32,12 @@ func (l *listing) next() int {
 }
 
 func (l *listing) emit(format string, operands ...any) {
-	l.instructions = append(l.instructions, instruction{operands, func(operands []any) string { return "\t" + fmt.Sprintf(format, operands...) }})
+	l.instructions = append(l.instructions, instruction{operands, func(operands []any) string {
+		return "\t" + fmt.Sprintf(format, operands...)
+	}})
 }
 
-// encode emits an instruction as a word, given its destination and then its sources.
+// encode emits an instruction as a raw WORD, given its destination register and then its sources.
 func (l *listing) encode(o opcode, registers ...vector) {
 	in := instruction{print: func(operands []any) string {
 		bits, names := o.bits, make([]string, len(operands))
@@ -65,8 +67,8 @@ func (l *listing) jump(label, format string, operands ...any) {
 	l.emit(format, append(operands, label)...)
 }
 
-// lives returns the last instruction that needs each operand. One that is set before a loop and
-// used in it is needed until the loop's end.
+// lives returns the index of the last instruction that needs each operand. An operand that is set before a loop and
+// used inside it is needed until the end of the loop.
 func (l *listing) lives() map[any]int {
 	first, last := map[any]int{}, map[any]int{}
 	for i, in := range l.instructions {
@@ -90,7 +92,7 @@ func (l *listing) lives() map[any]int {
 // flush gives each word and vector the lowest register that is free, and prints the routine.
 func (l *listing) flush() {
 	var (
-		words   [16]any // the registers above belong in part to the linker, the system and the runtime
+		words   [16]any // the higher registers partly belong to the linker, the system and the runtime
 		vectors [32]any
 	)
 	last := l.lives()

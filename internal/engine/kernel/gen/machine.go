@@ -1,7 +1,7 @@
 package main
 
-// A vector is a register of float32 lanes, and a word one that holds an address or a count.
-// Both are numbered from 1, and given real registers later.
+// A vector is a virtual register of float32 lanes, and a word is a virtual register that holds an address or a count.
+// Both are numbered from 1, and are given real registers later.
 type (
 	vector int
 	word   int
@@ -13,7 +13,7 @@ type mem struct {
 	scale, disp int
 }
 
-// value is the address of base[index] among float32s, and entry among ints.
+// value returns the address of base[index] in an array of float32, and entry does the same in an array of int.
 func value(base, index word) mem { return mem{base, index, 4, 0} }
 func entry(base, index word) mem { return mem{base, index, 8, 0} }
 
@@ -22,7 +22,7 @@ func (m mem) plus(n int) mem {
 	return m
 }
 
-// An op is applied lane by lane.
+// An op is an operation that is applied to each lane.
 type op int
 
 const (
@@ -30,19 +30,19 @@ const (
 	sub
 	mul
 	div
-	atLeast // the greater, or the second operand if that is NaN
-	atMost  // the lesser, likewise
-	maximum // NaN if either is, and +0 above -0
+	atLeast // the greater operand, or the second operand if that is NaN
+	atMost  // the lesser operand, or the second operand if that is NaN
+	maximum // the greater operand, NaN if either is NaN, and +0 rather than -0
 	and
 	or
 	addInt
 	subInt
-	sqrt // this and the rest take one operand
+	sqrt // sqrt and the ops after it take one operand
 	toInt
 	toFloat
 )
 
-// A predicate compares lanes. Those named not… hold for NaN.
+// A predicate compares lanes. The predicates whose names start with "not" are true for NaN.
 type predicate int
 
 const (
@@ -64,7 +64,7 @@ type machine interface {
 	loadWord(m mem) word
 	address(m mem) word
 	advance(w word, by int)
-	stride(w, values word) // moves an address on by so many float32s
+	stride(w, values word) // advances the address in w by a number of float32 values
 	label(name string)
 	jumpIfBelow(a, b word, label string)
 	jumpIfZero(w word, label string)
@@ -74,7 +74,7 @@ type machine interface {
 	constant(bits uint32) vector
 	scalar(argument string) vector
 	load(m mem) vector
-	loadBytes(m mem) vector // as whole numbers
+	loadBytes(m mem) vector // widens each byte to a 32-bit integer
 	broadcast(m mem) vector
 	store(v vector, m mem)
 	storeFirst(v vector, m mem)
@@ -82,22 +82,21 @@ type machine interface {
 
 	apply(o op, operands ...vector) vector
 	update(o op, v, by vector)
-	shift(v vector, left int) vector // to the right it keeps the sign
+	shift(v vector, left int) vector // a negative count shifts right and keeps the sign
 	fma(sum, a, b vector)
-	// fmaRow is fma of each sum with its column and the one value at m.
+	// fmaRow adds columns[i] times the single value at m to each sums[i], fused.
 	fmaRow(sums, columns []vector, m mem)
 	// keepWhere returns v where the predicate holds between a and b, and +0 elsewhere.
 	keepWhere(v, a vector, p predicate, b vector) vector
-	// fold applies o to the lower and the upper half of the lanes until one is left.
+	// fold applies o to the lower and the upper half of the lanes, repeatedly, until one lane is left.
 	fold(o op, v vector) vector
 
-	copyValues(dst, src mem, n int) // 1, 4 or 8
-	// transpose reads four values at each of 4 or 8 places, and writes a row of the first of each,
-	// one of the second, and so on.
+	copyValues(dst, src mem, n int) // n is 1, 4 or 8
+	// transpose reads four values at each of 4 or 8 addresses, and writes value i from every address to row(i).
 	transpose(src []mem, row func(i int) mem)
 }
 
-// An isa is a machine with its measures.
+// An isa is a machine together with its name, its vector width and its tile size.
 type isa struct {
 	machine
 	name, suffix          string
@@ -116,8 +115,8 @@ func (x *isa) routine(field, signature string, body func()) {
 	x.end()
 }
 
-// count emits a loop from 0 by steps, while below a limit that is not 0. The limit is loaded anew
-// each time, to spare a register.
+// count emits a loop whose counter runs from 0 in steps while it is below limit, which must not be 0. The limit is
+// reloaded in each iteration, to save a register.
 func (x *isa) count(label string, step int, limit func() word, body func(i word)) {
 	i := x.number(0)
 	x.label(label)
@@ -126,16 +125,18 @@ func (x *isa) count(label string, step int, limit func() word, body func(i word)
 	x.jumpIfBelow(i, limit(), label)
 }
 
-// each emits a loop over the entries of a slice of ints, which is not empty.
+// each emits a loop over the entries of a slice of ints, which must not be empty.
 func (x *isa) each(slice string, body func(entry word)) {
-	x.count(slice, 1, func() word { return x.length(slice) }, func(i word) { body(x.loadWord(entry(x.argument(slice), i))) })
+	x.count(slice, 1, func() word { return x.length(slice) }, func(i word) {
+		body(x.loadWord(entry(x.argument(slice), i)))
+	})
 }
 
 // line is the number of values in a cache line, which is what a sweep takes at a time.
 const line = 16
 
-// sweep emits a loop over the named slices, for the length of the first. body gets each slice's
-// place, once for each vector in a step.
+// sweep emits a loop over the named slices, for the length of the first. body is called once for each vector in a step,
+// with the current address in each slice.
 func (x *isa) sweep(step int, slices []string, body func(at []mem)) {
 	length, bases := x.length(slices[0]), make([]word, len(slices))
 	for n, name := range slices {
@@ -152,7 +153,7 @@ func (x *isa) sweep(step int, slices []string, body func(at []mem)) {
 	})
 }
 
-// choose returns then where a < b, or a == b, and otherwise elsewhere.
+// choose returns then in the lanes where p holds between a and b, and otherwise in the rest. p must be less or equal.
 func (x *isa) choose(a vector, p predicate, b, then, otherwise vector) vector {
 	return x.apply(or, x.keepWhere(then, a, p, b), x.keepWhere(otherwise, a, p+1, b))
 }

@@ -1,8 +1,8 @@
-// Command gen writes the kernel package's assembly. It is a module of its own, so that
-// avo stays out of the product's dependencies.
+// Command gen writes the kernel package's assembly. It is a module of its own, so that avo stays out of the product's
+// dependencies.
 //
-// Each routine is written once, against a machine, and emitted for AVX2, AVX-512 and NEON.
-// It must do to every lane what the portable loop does to a value.
+// Each routine is written once, against the machine interface, and emitted for AVX2, AVX-512 and NEON. A routine must
+// do to every lane what the portable loop does to a value.
 package main
 
 import (
@@ -22,7 +22,8 @@ func main() {
 	write("../asm_amd64.go", declarations(
 		&isa{machine: &x86{}, name: "avx2", suffix: "AVX2", lanes: 8, tileRows: 6, tileVectors: 2},
 		&isa{machine: &x86{wide: true}, name: "avx512", suffix: "AVX512", lanes: 16, tileRows: 8, tileVectors: 3}))
-	write("../asm_arm64.go", declarations(&isa{machine: arm, name: "neon", suffix: "NEON", lanes: 4, tileRows: 6, tileVectors: 4}))
+	write("../asm_arm64.go", declarations(&isa{machine: arm, name: "neon",
+		suffix: "NEON", lanes: 4, tileRows: 6, tileVectors: 4}))
 	write("../asm_arm64.s", []byte(header+"#include \"textflag.h\"\n"+arm.text.String()))
 	build.Generate()
 }
@@ -50,7 +51,8 @@ func declarations(sets ...*isa) []byte {
 		x.optimizers()
 		var fields, tiles []string
 		for _, r := range x.routines {
-			text += fmt.Sprintf("\n//go:noescape\nfunc %s%s%s\n", r.field, x.suffix, strings.TrimPrefix(r.signature, "func"))
+			parameters := strings.TrimPrefix(r.signature, "func")
+			text += fmt.Sprintf("\n//go:noescape\nfunc %s%s%s\n", r.field, x.suffix, parameters)
 			if strings.HasPrefix(r.field, "tile") {
 				tiles = append(tiles, r.field+x.suffix)
 			} else {

@@ -13,12 +13,15 @@ func (x *isa) moves() {
 	}
 	for _, width := range []int{1, 4, 8} {
 		x.routine(fmt.Sprint("copy", width), signature, func() {
-			cols, count, dstCols, srcCols := x.argument("cols"), x.length("cols"), x.argument("dstCols"), x.argument("srcCols")
+			cols, count := x.argument("cols"), x.length("cols")
+			dstCols, srcCols := x.argument("dstCols"), x.argument("srcCols")
 			x.each("rows", func(i word) {
 				dst, src := start("dst", "dstRows", i, 0), start("src", "srcRows", i, 0)
 				x.count("cols", 1, func() word { return count }, func(n word) {
 					j := x.loadWord(entry(cols, n))
-					x.copyValues(value(dst, x.loadWord(entry(dstCols, j))), value(src, x.loadWord(entry(srcCols, j))), width)
+					to := value(dst, x.loadWord(entry(dstCols, j)))
+					from := value(src, x.loadWord(entry(srcCols, j)))
+					x.copyValues(to, from, width)
 				})
 			})
 		})

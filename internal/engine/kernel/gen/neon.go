@@ -7,8 +7,8 @@ import (
 	"github.com/mmcloughlin/avo/gotypes"
 )
 
-// neon is arm64, for which avo has no back end. Go's assembler lacks most of its float
-// instructions, so those are written as words, each with its name beside it.
+// neon is the machine for arm64, for which avo has no back end. Go's assembler lacks most of its float instructions, so
+// those are written as raw WORDs, each with its name beside it.
 type neon struct {
 	listing
 	signature *gotypes.Signature
@@ -57,7 +57,8 @@ func (x *neon) length(slice string) word {
 	return x.toWord("MOVD %s, R%d", frame(x.signature.Params().Lookup(slice).Len()))
 }
 
-// base adds in the index, which no instruction takes along with a displacement.
+// base returns a register that holds m's base plus its scaled index. No arm64 instruction takes both an index and a
+// displacement.
 func (x *neon) base(m mem) word {
 	if m.index == 0 {
 		return m.base
@@ -92,7 +93,8 @@ func (x *neon) constant(bits uint32) vector {
 }
 
 func (x *neon) scalar(argument string) vector {
-	return x.toVector("VDUP V%d.S[0], V%d.S4", x.toVector("FMOVS %s, F%d", frame(x.signature.Params().Lookup(argument))))
+	first := x.toVector("FMOVS %s, F%d", frame(x.signature.Params().Lookup(argument)))
+	return x.toVector("VDUP V%d.S[0], V%d.S4", first)
 }
 
 func (x *neon) loadFirst(m mem) vector {
@@ -114,7 +116,7 @@ func (x *neon) returnFirst(v vector) {
 	x.emit("FMOVS F%d, %s", v, frame(x.signature.Results().At(0)))
 }
 
-// The instructions' forms are those on four lanes of 32 bits.
+// These opcodes are the forms of the instructions that work on four lanes of 32 bits.
 var (
 	neonOps = map[op]opcode{
 		add: {"fadd", 0x4e20d400}, sub: {"fsub", 0x4ea0d400}, mul: {"fmul", 0x6e20dc00}, div: {"fdiv", 0x6e20fc00},
@@ -154,7 +156,8 @@ func (x *neon) fmaRow(sums, columns []vector, m mem) {
 }
 
 func (x *neon) keepWhere(v, a vector, p predicate, b vector) vector {
-	holds := x.encoded([...]opcode{less: fcmgt, notLess: fcmgt, equal: fcmeq, notEqual: fcmeq, notLessOrEqual: fcmge}[p], b, a)
+	compare := [...]opcode{less: fcmgt, notLess: fcmgt, equal: fcmeq, notEqual: fcmeq, notLessOrEqual: fcmge}[p]
+	holds := x.encoded(compare, b, a)
 	if p == less || p == equal {
 		return x.apply(and, v, holds)
 	}

@@ -2,8 +2,8 @@ package main
 
 import "math"
 
-// Positions of the fields of kernel.SGD and kernel.Adam, which the routines see
-// as arrays. Both begin alike.
+// These are the positions of the fields of kernel.SGD and kernel.Adam, which the routines see as arrays. Both arrays
+// begin with the rate and the weight decay.
 const (
 	rate = iota
 	weightDecay
@@ -30,7 +30,7 @@ func (x *isa) optimizers() {
 	x.adam()
 }
 
-// coefficients spreads each of the n fields of the argument c over a register.
+// coefficients broadcasts each of the n fields of the argument c to a register.
 func (x *isa) coefficients(n int) []vector {
 	fields, c := table{x, x.argument("c")}, make([]vector, n)
 	for i := range c {
@@ -50,7 +50,7 @@ func (x *isa) blend(s, a, t, b vector) vector {
 	return x.apply(add, x.apply(mul, s, a), x.apply(mul, t, b))
 }
 
-// decayed returns the gradient with weight decay. at is dst, params, grad.
+// decayed returns the gradient with weight decay added. at holds the addresses in dst, params and grad.
 func (x *isa) decayed(c []vector, at []mem) vector {
 	return x.apply(add, x.apply(mul, c[weightDecay], x.load(at[1])), x.load(at[2]))
 }
@@ -62,7 +62,9 @@ func (x *isa) storeStep(c []vector, dst mem, from, step vector) {
 func (x *isa) descend() {
 	x.routine("descend", "func(dst, params, grad []float32, c *[5]float32)", func() {
 		c := x.coefficients(weightDecay + 1)
-		x.sweep(line, []string{"dst", "params", "grad"}, func(at []mem) { x.storeStep(c, at[0], x.load(at[1]), x.decayed(c, at)) })
+		x.sweep(line, []string{"dst", "params", "grad"}, func(at []mem) {
+			x.storeStep(c, at[0], x.load(at[1]), x.decayed(c, at))
+		})
 	})
 }
 
@@ -88,7 +90,8 @@ func (x *isa) adam() {
 			g = x.apply(mul, c[adamRest2], x.apply(mul, g, g))
 			variance := flush(x.apply(add, x.apply(mul, c[adamBeta2], x.load(at[4])), g))
 			x.store(variance, at[4])
-			step := x.apply(div, mean, x.apply(add, x.apply(mul, x.apply(sqrt, variance), c[adamRootCorrection]), c[adamEpsilon]))
+			root := x.apply(mul, x.apply(sqrt, variance), c[adamRootCorrection])
+			step := x.apply(div, mean, x.apply(add, root, c[adamEpsilon]))
 			x.storeStep(c, at[0], x.apply(mul, c[adamShrink], x.load(at[1])), step)
 		})
 	})

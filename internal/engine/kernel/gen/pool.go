@@ -11,8 +11,8 @@ func (x *isa) pools() {
 	})
 }
 
-// pool emits a routine over runs, which are triples: the first output, the end of the outputs, and the
-// first input.
+// pool emits a pooling routine, which applies tap along each run of a kernel.Pooling. A run is three numbers: the first
+// output, the end of the outputs, and the first input.
 func (x *isa) pool(name string, tap func(y, in, dy, dx mem)) {
 	x.routine(name, "func(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)", func() {
 		x.count("run", 3, func() word { return x.length("runs") }, func(i word) {
@@ -26,7 +26,8 @@ func (x *isa) pool(name string, tap func(y, in, dy, dx mem)) {
 			x.label("output")
 			x.count("channel", line, func() word { return channels }, func(c word) {
 				for lane := 0; lane < line; lane += x.lanes {
-					tap(value(at[0], c).plus(lane), value(at[1], c).plus(lane), value(at[2], c).plus(lane), value(at[3], c).plus(lane))
+					tap(value(at[0], c).plus(lane), value(at[1], c).plus(lane),
+						value(at[2], c).plus(lane), value(at[3], c).plus(lane))
 				}
 			})
 			for n, w := range at {

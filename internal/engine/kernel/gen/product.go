@@ -32,7 +32,7 @@ type tiler struct {
 
 func (x tiler) named(label string) string { return fmt.Sprint(label, "_", x.tileRows) }
 
-// eachRow emits body for each row of a tile, with where it starts.
+// eachRow emits body for each row of a tile, and passes it the address at which the row starts.
 func (x tiler) eachRow(matrix, table string, first word, body func(i int, row word)) {
 	base, offsets := x.argument(matrix), x.argument(table)
 	for i := range x.tileRows {

@@ -11,7 +11,7 @@ func (x *isa) sums() {
 	})
 }
 
-// halve adds the upper half of some lanes to the lower, until one is left.
+// halve adds the upper half of some lanes to the lower half, repeatedly, until one lane is left.
 func (x *isa) halve(lanes []vector) vector {
 	for ; len(lanes) > 1; lanes = lanes[:len(lanes)/2] {
 		for i, v := range lanes[len(lanes)/2:] {
@@ -21,7 +21,7 @@ func (x *isa) halve(lanes []vector) vector {
 	return x.fold(add, lanes[0])
 }
 
-// total emits a sum in 64 lanes, over a and then a tail, either of which may be absent.
+// total emits a routine that sums in 64 lanes, over a and then over a tail. Either may be absent.
 func (x *isa) total(name string, term func(sum, a vector)) {
 	const sumLanes = 64
 	x.routine(name, "func(a []float32, tail *[64]float32) float32", func() {
@@ -41,8 +41,8 @@ func (x *isa) total(name string, term func(sum, a vector)) {
 	})
 }
 
-// sixProducts emits the inner products of each of three vectors with each of two others, in a line of
-// lanes. Meanwhile it fetches one more vector into the cache, so many values a step.
+// sixProducts emits the inner products of each of three vectors with each of two others, summed in one cache line of
+// lanes. The routine also prefetches a sixth vector, step values in each iteration.
 func (x *isa) sixProducts() {
 	x.routine("sixProducts", "func(sums *[6]float32, vectors *[6]*float32, n, step int)", func() {
 		var (

@@ -6,7 +6,8 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// x86 is AVX2, or if wide, AVX-512. Go's assembler lists an instruction's sources last first.
+// x86 is the machine for AVX2, or for AVX-512 if wide is set. Go's assembler lists an instruction's sources in reverse
+// order.
 type x86 struct {
 	wide    bool
 	words   []reg.GPVirtual
@@ -30,7 +31,7 @@ func (x *x86) newWord(set func(reg.GPVirtual)) word {
 	return word(len(x.words))
 }
 
-// newVector returns the result of an instruction, given its sources.
+// newVector emits an instruction with the given sources, and returns the new register that holds its result.
 func (x *x86) newVector(instruction func(...operand.Op), sources ...operand.Op) vector {
 	r := YMM()
 	if x.wide {
@@ -147,7 +148,8 @@ func (x *x86) fmaRow(sums, columns []vector, m mem) {
 }
 
 func (x *x86) keepWhere(v, a vector, p predicate, b vector) vector {
-	return x.keep(v, a, [...]operand.U8{less: 0x11, notLess: 0x15, equal: 0x00, notEqual: 0x04, notLessOrEqual: 0x16}[p], b)
+	code := [...]operand.U8{less: 0x11, notLess: 0x15, equal: 0x00, notEqual: 0x04, notLessOrEqual: 0x16}[p]
+	return x.keep(v, a, code, b)
 }
 
 func (x *x86) keep(v, a vector, code operand.U8, b vector) vector {
@@ -182,14 +184,17 @@ func (x *x86) copyValues(dst, src mem, n int) {
 	move(r, x.m(dst))
 }
 
-// With eight places, i and i+4 share a register, so that two 4x4 transposes run at once.
+// transpose implements machine. With eight addresses, sources i and i+4 share a register, so that two 4x4 transposes
+// run at once.
 func (x *x86) transpose(src []mem, row func(i int) mem) {
 	var r, t [4]reg.VecVirtual
 	for i := range r {
-		if r[i], t[i] = XMM(), XMM(); len(src) == 8 {
+		r[i], t[i] = XMM(), XMM()
+		if len(src) == 8 {
 			r[i], t[i] = YMM(), YMM()
 		}
-		if VMOVUPS(x.m(src[i]), r[i].AsX()); len(src) == 8 {
+		VMOVUPS(x.m(src[i]), r[i].AsX())
+		if len(src) == 8 {
 			VINSERTF128(operand.U8(1), x.m(src[i+4]), r[i], r[i])
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// Clipped is a rule whose updates are first scaled down to a Euclidean norm, if they
-// are longer. With no Norm, that is the median of theirs: of two, the lesser.
+// Clipped wraps a rule, and first scales down every update whose Euclidean norm exceeds Norm. If Norm is 0, the limit
+// is the median of the updates' norms (the lower of the middle two, for an even number of updates).
 type Clipped struct {
 	Rule
 	Norm float64
@@ -25,7 +25,7 @@ func (c Clipped) Combine(e *kernel.Engine, scratch []float32, updates [][]float3
 	}
 	for slot, u := range updates {
 		if math.IsInf(norms[slot], 1) {
-			clear(u) // too long to measure
+			clear(u) // the norm overflowed, so the update cannot be scaled
 		} else if norms[slot] > limit {
 			e.MulScalar(u, u, float32(limit/norms[slot]))
 		}
@@ -33,18 +33,17 @@ func (c Clipped) Combine(e *kernel.Engine, scratch []float32, updates [][]float3
 	return c.Rule.Combine(e, scratch, updates)
 }
 
-// Mixed is a rule whose updates are each first replaced by the average of the
-// n-Byzantine nearest to it, which includes itself. Honest updates then differ less,
-// and leave a hostile one less room to hide. See Allouah, Farhadkhani, Guerraoui,
-// Gupta, Pinot and Stephan, "Fixing by Mixing: A Recipe for Optimal Byzantine ML under
+// Mixed wraps a rule, and first replaces each of the n updates by the average of its n-Byzantine nearest updates,
+// itself included. Honest updates then differ less, and leave a hostile update less room to hide. See Allouah,
+// Farhadkhani, Guerraoui, Gupta, Pinot and Stephan, "Fixing by Mixing: A Recipe for Optimal Byzantine ML under
 // Heterogeneity", 2023.
 type Mixed struct {
 	Rule
 	Byzantine int
 }
 
-// Tolerates implements Rule. More hostile slots than the mixing leaves out would get
-// into every update.
+// Tolerates implements Rule. If more slots were hostile than the mixing leaves out, they would reach every mixed
+// update.
 func (m Mixed) Tolerates() int { return min(m.Byzantine, m.Rule.Tolerates()) }
 
 // LeastSlots implements Rule.
@@ -59,7 +58,7 @@ func (m Mixed) Combine(e *kernel.Engine, scratch []float32, updates [][]float32)
 		nearest[slot] = ascending(allSlots(n), d)[:n-m.Byzantine]
 		slices.Sort(nearest[slot])
 	}
-	// Mixing a piece at a time takes no second set of updates.
+	// Mixing one piece at a time avoids a second full copy of the updates.
 	before := make([][]float32, n)
 	for from := 0; from < len(scratch); from += piece {
 		to := min(from+piece, len(scratch))
