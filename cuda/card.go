@@ -13,20 +13,22 @@ import (
 	"github.com/assay/assay/internal/node/gpu"
 )
 
-// hasNVML must be asked before any other call to that library, which would otherwise end the process.
+// hasNVML initialises NVIDIA's management library, and reports whether that worked. Call it before any other NVML
+// function, which would otherwise end the process.
 var hasNVML = sync.OnceValue(func() bool { return nvml.Init() == nvml.SUCCESS })
 
-// A card is a GPU as far as it can be known without taking any of its memory.
+// A card holds what can be learnt about a GPU without creating a context on it, which would take some of its memory.
 type card struct {
 	id          int
 	handle      cu.Device
 	model       string
 	memoryBytes int64
-	sensors     nvml.Device // or nil
+	sensors     nvml.Device // nil if NVML is unavailable or does not know the card
 }
 
 func findCard(id int) (c card, err error) {
-	if c.handle, err = cu.GetDevice(id); err != nil {
+	c.handle, err = cu.GetDevice(id)
+	if err != nil {
 		return c, fmt.Errorf("GPU %d: %w", id, err)
 	}
 	model, modelErr := c.handle.Name()
@@ -35,8 +37,9 @@ func findCard(id int) (c card, err error) {
 	if err := errors.Join(modelErr, memoryErr, uuidErr); err != nil {
 		return c, fmt.Errorf("GPU %d: %w", id, err)
 	}
-	// The two libraries may number cards differently.
-	if c.id, c.model, c.memoryBytes = id, model, memory; hasNVML() {
+	c.id, c.model, c.memoryBytes = id, model, memory
+	// CUDA and NVML may number the cards differently, so find the card by its UUID.
+	if hasNVML() {
 		if sensors, result := nvml.DeviceGetHandleByUUID("GPU-" + uuid.String()); result == nvml.SUCCESS {
 			c.sensors = sensors
 		}

@@ -10,13 +10,15 @@ import (
 	"strings"
 	"testing"
 
-	_ "github.com/assay/assay/cuda/internal/launch" // these two, so that a change voids cached results
+	// The tests run these two packages in another program. Importing them makes a change void cached test results.
+	_ "github.com/assay/assay/cuda/internal/launch"
 	_ "github.com/assay/assay/internal/engine/graph/conformance"
 	"github.com/assay/assay/internal/testkit/fakecuda"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// planted returns a directory with the kernels, and one fault in them.
+// planted returns a directory with a copy of the kernels in which one fault is planted: in the given file, the text
+// right is replaced by wrong.
 func planted(t *testing.T, file, right, wrong string) string {
 	dir := t.TempDir()
 	jobtest.Check(t, os.CopyFS(dir, os.DirFS("kernels")))
@@ -38,7 +40,8 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 	check := func(t *testing.T, kernels string, args ...string) (*fakecuda.Machine, []byte, error) {
 		libraries := t.TempDir()
 		fakecuda.Build(t, libraries, kernels)
-		machine, cmd := fakecuda.NewMachine(t, libraries), exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
+		machine := fakecuda.NewMachine(t, libraries)
+		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
 		cmd.Env = machine.Env
 		out, err := cmd.CombinedOutput()
 		return machine, out, err
@@ -59,13 +62,26 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 
 	faults := []struct{ name, file, right, wrong, check string }{
 		{"a missing barrier", "product.cuh", "__syncthreads();  // the next steps are staged", "", "products"},
-		{"an unfused multiply", "product.cuh", "__fmaf_rn(down[i], along[j], sums[i][j])", "down[i] * along[j] + sums[i][j]", "products"},
+		{
+			"an unfused multiply", "product.cuh",
+			"__fmaf_rn(down[i], along[j], sums[i][j])", "down[i] * along[j] + sums[i][j]", "products",
+		},
 		{"no barrier after the tables", "product.cuh", "__syncthreads();  // the tables are written", "//", "products"},
-		{"no barrier after the first steps", "product.cuh", "__syncthreads();  // the first steps are staged", "", "products"},
+		{
+			"no barrier after the first steps", "product.cuh",
+			"__syncthreads();  // the first steps are staged", "", "products",
+		},
 		{"a step of padding", "product.cuh", "done + k < depth; k++", "k < Depth; k++", "products"},
 		{"a store past the end", "fused.cuh", "if (i + 3 < d->size) in.out", "in.out", "broadcasts"},
-		{"a misaligned quad", "move.cuh", "if (d->quads) {\n    storeQuad(d->to + to", "if (true) {\n    storeQuad(d->to + to", "rearrangements"},
-		{"lanes folded in another order", "reduce.cuh", "half = warpLanes / 2; half > 0; half /= 2) sum", "half = 1; half < warpLanes; half *= 2) sum", "reductions"},
+		{
+			"a misaligned quad", "move.cuh",
+			"if (d->quads) {\n    storeQuad(d->to + to", "if (true) {\n    storeQuad(d->to + to", "rearrangements",
+		},
+		{
+			"lanes folded in another order", "reduce.cuh",
+			"half = warpLanes / 2; half > 0; half /= 2) sum", "half = 1; half < warpLanes; half *= 2) sum",
+			"reductions",
+		},
 		{"a tie given to every tap", "pool.cuh", "takes = place == own;", "", "pooling"},
 	}
 	for _, f := range faults[:jobtest.Size(2, len(faults))] {

@@ -13,8 +13,8 @@ import (
 	"github.com/assay/assay/internal/node/gpu"
 )
 
-// A program has all its memory, its constants and the descriptions of its launches on the device from
-// the start. A run is then launches alone, and one copy out.
+// A program is a plan loaded on a GPU. Its memory, its constants and the descriptions of its launches are on the
+// device from the start, so a run consists only of launches and one copy back to the host.
 type program struct {
 	*device
 	plan         *graph.Plan
@@ -33,21 +33,27 @@ func (d *device) Load(plan *graph.Plan) (graph.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot run the model: %w", d, err)
 	}
-	sizes := map[graph.Space]int{graph.Arena: plan.ArenaSize, graph.Result: plan.ResultSize, graph.Constants: len(plan.Constants), launch.Workspace: draft.WorkspaceSize}
+	sizes := map[graph.Space]int{
+		graph.Arena:      plan.ArenaSize,
+		graph.Result:     plan.ResultSize,
+		graph.Constants:  len(plan.Constants),
+		launch.Workspace: draft.WorkspaceSize,
+	}
 	for port, size := range plan.PortSizes {
 		sizes[graph.Space(port)] = size
 	}
-	if err := d.do(func() error {
+	err = d.do(func() error {
 		if err := p.reserve(sizes, len(draft.Descriptions)); err != nil {
 			return err
 		}
-		compiled, _ := launch.Compile(plan, target) // as the draft did
+		compiled, _ := launch.Compile(plan, target) // this cannot fail, because the draft compiled
 		p.launches = compiled.Launches
 		if err := copyIn(p.descriptions, compiled.Descriptions); err != nil {
 			return err
 		}
 		return copyIn(cu.DevicePtr(p.spaces[graph.Constants]), codec.Bytes(plan.Constants))
-	}); err != nil {
+	})
+	if err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -63,7 +69,8 @@ func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error
 	for _, size := range sizes {
 		need += 4 * int64(size)
 	}
-	// This goes by the reading that pauses the worker, and allows for each allocation's rounding.
+	// The memory limit is checked against the same reading that pauses the worker. slackBytes allows for the rounding
+	// of each allocation.
 	const slackBytes = 32 << 20
 	if used := p.Read().UsedBytes; p.config.MaxMemoryMiB > 0 && used != nil {
 		if allowed := max(int64(p.config.MaxMemoryMiB)<<20-int64(*used)-slackBytes, 0); allowed < free {
@@ -71,11 +78,13 @@ func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error
 		}
 	}
 	if need > free {
-		return fmt.Errorf("%w: the task takes %d MiB, and %d are free%s", gpu.ErrMemory, (need+1<<20-1)>>20, free>>20, why)
+		return fmt.Errorf("%w: the task takes %d MiB, and %d are free%s",
+			gpu.ErrMemory, (need+1<<20-1)>>20, free>>20, why)
 	}
 	allocate := func(bytes int) (at cu.DevicePtr) {
 		if bytes > 0 && err == nil {
-			if at, err = cu.MemAlloc(int64(bytes)); err == nil {
+			at, err = cu.MemAlloc(int64(bytes))
+			if err == nil {
 				p.allocations = append(p.allocations, at)
 			}
 		}
@@ -97,7 +106,8 @@ func (p *program) Set(port graph.Port, data []float32) error {
 	return err
 }
 
-// run queues all launches, and then what takes their result.
+// run queues all the program's launches, and then calls take with the device address of the result. room is the
+// number of values that take expects.
 func (p *program) run(room int, take func(result cu.DevicePtr) error) error {
 	if err := p.plan.CheckRun(room, func(port graph.Port) bool { return p.set[port] }); err != nil {
 		return err
@@ -132,7 +142,7 @@ func (p *program) Advance(ports ...graph.Port) error {
 func (p *program) Close() {
 	_ = p.do(func() error {
 		for _, at := range p.allocations {
-			_ = cu.MemFree(at) // a broken device has nothing to give back
+			_ = cu.MemFree(at) // an error means that the device is broken, and then there is nothing to free
 		}
 		return nil
 	})

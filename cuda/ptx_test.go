@@ -20,7 +20,7 @@ func read(t *testing.T, path string) []byte {
 	return text
 }
 
-// tool returns one from the release of CUDA that the PTX is made with.
+// tool returns the path of a program from the CUDA release that kernels.ptx is compiled with.
 func tool(t *testing.T, name string) string {
 	path := filepath.Join(fakecuda.Root(t), ".tools/cuda/bin", name)
 	if _, err := os.Stat(path); err != nil {
@@ -45,22 +45,25 @@ func TestThePTXIsUpToDate(t *testing.T) {
 var (
 	instruction = regexp.MustCompile(`(?m)^\s+(?:@!?%p\d+\s+)?([a-z][a-z0-9.]+)\s`)
 	floating    = regexp.MustCompile(`\.(?:f16|bf16|tf32|f32|f64)|^call`)
-	// Each of these has one result under IEEE 754, or only moves bits. Without .rn the assembler may
-	// fuse an add with a multiply.
+	// exact matches the instructions that have a single correct result under IEEE 754, or that only move bits.
+	// Without the suffix .rn, the assembler may fuse an add with a multiply.
 	exact = regexp.MustCompile(`^(?:` + strings.Join([]string{
 		`(?:add|sub|mul|div|rcp|sqrt|fma)\.rn\.f(?:32|64)`,
 		`(?:mov|selp|neg|abs)\.f(?:32|64)`,
 		`(?:ld|st)\.(?:global|shared)(?:\.v[24])?\.f32`,
 		`setp\.[a-z]+\.f(?:32|64)`,
-		`cvt\.f64\.f32`, `cvt\.rn\.f(?:32|64)\.(?:f64|s32|u32)`, `cvt\.r[nm]i\.f(?:32|64)\.f(?:32|64)`, `cvt\.rzi\.[su]32\.f(?:32|64)`,
+		`cvt\.f64\.f32`, `cvt\.rn\.f(?:32|64)\.(?:f64|s32|u32)`,
+		`cvt\.r[nm]i\.f(?:32|64)\.f(?:32|64)`, `cvt\.rzi\.[su]32\.f(?:32|64)`,
 	}, "|") + `)$`)
 )
 
-// inexact lists the instructions on floats that are not known to be exact, and counts all.
+// inexact lists the floating-point instructions in the PTX that are not known to be exact. It also returns the total
+// number of floating-point instructions.
 func inexact(ptx []byte) (found []string, all int) {
 	for _, match := range instruction.FindAllSubmatch(ptx, -1) {
 		if name := string(match[1]); floating.MatchString(name) {
-			if all++; !exact.MatchString(name) && !slices.Contains(found, name) {
+			all++
+			if !exact.MatchString(name) && !slices.Contains(found, name) {
 				found = append(found, name)
 			}
 		}
@@ -84,8 +87,11 @@ func TestAnApproximationIsNoticed(t *testing.T) {
 func TestThePTXAssemblesWithoutSpills(t *testing.T) {
 	kernels := bytes.Count(read(t, "kernels.ptx"), []byte(".entry "))
 	for _, architecture := range []string{"sm_75", "sm_90"} {
-		out, err := exec.Command(tool(t, "ptxas"), "-v", "-arch", architecture, "-o", filepath.Join(t.TempDir(), "cubin"), "kernels.ptx").CombinedOutput()
-		if clean := bytes.Count(out, []byte(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")); err != nil || clean != kernels {
+		cubin := filepath.Join(t.TempDir(), "cubin")
+		out, err := exec.Command(tool(t, "ptxas"), "-v", "-arch", architecture, "-o", cubin, "kernels.ptx").
+			CombinedOutput()
+		clean := bytes.Count(out, []byte(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"))
+		if err != nil || clean != kernels {
 			t.Errorf("%s: %v; %d of %d kernels keep to their registers:\n%s", architecture, err, clean, kernels, out)
 		}
 	}

@@ -13,11 +13,12 @@ import (
 
 // Search implements pow.Searcher.
 func (d *device) Search(seed blob.Hash, target, first uint64, count uint32) (distance uint32, err error) {
-	// Enough threads to fill the device, each of which then strides through the nonces.
+	// Launch enough threads to fill the device. Each thread then strides through the nonces.
 	const threadsPerMultiprocessor, maxBlocksPerMultiprocessor = 2048, 32
 	threads := d.config.ThreadsPerBlock
-	l := launch.Launch{Kernel: "search", Blocks: d.multiprocessors * min(threadsPerMultiprocessor/threads, maxBlocksPerMultiprocessor), Threads: threads}
-	description, _ := binary.Append(nil, binary.LittleEndian, struct { // its size is fixed
+	blocks := d.multiprocessors * min(threadsPerMultiprocessor/threads, maxBlocksPerMultiprocessor)
+	l := launch.Launch{Kernel: "search", Blocks: blocks, Threads: threads}
+	description, _ := binary.Append(nil, binary.LittleEndian, struct { // a struct of a fixed size cannot fail
 		First, Target uint64
 		Seed          blob.Hash
 		Found, _      uint32
@@ -30,7 +31,8 @@ func (d *device) Search(seed blob.Hash, target, first uint64, count uint32) (dis
 		defer func() { _ = cu.MemFree(at) }()
 		if err := copyIn(at, description); err != nil {
 			return err
-		} else if err := d.launch(l, at); err != nil {
+		}
+		if err := d.launch(l, at); err != nil {
 			return err
 		}
 		return copyOut(description, at)

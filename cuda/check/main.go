@@ -27,7 +27,8 @@ var (
 	only    = flag.String("only", "", "run only the checks whose name holds this `text`")
 	seconds = flag.Float64("seconds", 2, "how long to time each work; 0 times none")
 	rows    = flag.Int("rows", 8, "the batch on which whole models are compared")
-	size    = flag.Int("size", 0, "the side of a matrix or the rows of a batch, for all timed works (default each one's own)")
+	size    = flag.Int("size", 0,
+		"the side of a matrix or the rows of a batch, for all timed works (default each one's own)")
 )
 
 func main() {
@@ -79,7 +80,9 @@ func checks(m, cpu training.Machine, device gpu.Device) []check {
 	for _, c := range conformance.Cases {
 		all = append(all, check{c.Name, func() error { return c.Check(m) }})
 	}
-	all = append(all, check{"known answers", func() error { return training.SelfTest(m) }}, check{"proof of work", func() error { return prove(device) }})
+	all = append(all,
+		check{"known answers", func() error { return training.SelfTest(m) }},
+		check{"proof of work", func() error { return prove(device) }})
 	for _, w := range bench.Works {
 		if w.Model != nil {
 			all = append(all, check{"training " + w.Name, func() error { return trainAlike(w, m, cpu) }})
@@ -88,13 +91,14 @@ func checks(m, cpu training.Machine, device gpu.Device) []check {
 	return all
 }
 
-// prove relies on the solver, which recomputes what a device finds.
+// prove checks that a device can find an easy proof of work. The solver verifies the proof on the CPU.
 func prove(device gpu.Device) error {
 	const difficulty, fresh = 1 << 12, 1 << 20
 	asked := false
-	_, _, err := pow.Solver{Devices: []pow.Searcher{device}, UpdateInterval: fresh, Report: func(pow.Progress) {}}.Solve(context.Background(), func() (pow.Puzzle, error) {
+	solver := pow.Solver{Devices: []pow.Searcher{device}, UpdateInterval: fresh, Report: func(pow.Progress) {}}
+	_, _, err := solver.Solve(context.Background(), func() (pow.Puzzle, error) {
 		if asked {
-			return pow.Puzzle{}, errors.New("it finds no proof where hundreds are")
+			return pow.Puzzle{}, errors.New("the GPU found no proof of work in a range of nonces that has hundreds")
 		}
 		asked = true
 		return pow.NewPuzzle([]byte("challenge"), []byte("key"), difficulty), nil

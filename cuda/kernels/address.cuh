@@ -1,4 +1,4 @@
-// Finding values. Every count and offset is below 2^31.
+// This file has the types with which kernels address memory. Every count and offset is below 2^31.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -8,18 +8,18 @@ typedef unsigned long long u64;
 
 constexpr u32 warpLanes = 32, wholeWarp = 0xffffffff;
 
-// The length of one chain in a dot product, and of one block of a sum across rows.
+// blockK is the number of terms in one block of a dot product, and in one block of a sum across rows.
 constexpr u32 blockK = 256;
 
-// The thread's number within the launch.
+// threadNumber returns the thread's index among all the threads of the launch.
 INLINE u32 threadNumber() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// A Divisor divides by a multiplication and a shift.
+// A Divisor divides by a fixed value, using a multiplication and a shift.
 struct Divisor {
   u32 value, magic, shift;
 
   INLINE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
-  // Returns the remainder, and leaves the quotient in n.
+  // split divides n by the value. It returns the remainder, and leaves the quotient in n.
   INLINE u32 split(u32 &n) const {
     u32 whole = n;
     n = quotient(n);
@@ -27,7 +27,7 @@ struct Divisor {
   }
 };
 
-// A Walk is three nested loops through memory, the innermost first.
+// A Walk maps a position to a memory offset, as three nested loops would. The innermost loop comes first.
 struct Walk {
   Divisor lengths[2];
   int strides[3];
@@ -38,11 +38,11 @@ struct Walk {
   }
 };
 
-// Axes describes work along the middle axis of a tensor that is outer by length by inner.
+// Axes is the description of a kernel that works along the middle axis of a tensor of shape [outer, length, inner].
 struct Axes {
   const float *in[2];
   float *out;
-  u32 count;  // of threads, or of warps where a kernel works in those
+  u32 count;  // the number of threads with work to do, or of warps in a kernel that works by warps
   u32 outer, length, inner, picks, unused;
 };
 
@@ -51,7 +51,7 @@ INLINE float4 loadQuad(const float *at) { return *reinterpret_cast<const float4 
 INLINE void storeQuad(float *at, float4 quad) { *reinterpret_cast<float4 *>(at) = quad; }
 
 #ifdef __CUDACC__
-// The shared memory whose size the launch gives.
+// sharedQuads returns the block's dynamic shared memory, whose size the launch sets.
 INLINE float4 *sharedQuads() {
   extern __shared__ float4 quads[];
   return quads;

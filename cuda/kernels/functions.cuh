@@ -1,18 +1,19 @@
-// The functions of one value, step for step as in internal/engine/kernel.
+// This file has the scalar functions, which take exactly the same steps as those in internal/engine/kernel.
 
 INLINE float notANumber() { return __int_as_float(0x7fc00000); }
 INLINE float infinity() { return __int_as_float(0x7f800000); }
 
-// A NaN passes.
+// clamp limits x to the range from least to most. A NaN passes through unchanged.
 template <typename T> INLINE T clamp(T x, T least, T most) { return x < least ? least : x > most ? most : x; }
 
-// A NaN wins, and +0 is above -0.
+// maximum returns the greater of a and b. The result is NaN if either is NaN, and +0 counts as greater than -0.
 INLINE float maximum(float a, float b) {
   if (a == b) return __int_as_float(__float_as_int(a) & __float_as_int(b));
   return a > b || a != a ? a : b;
 }
 
-// Horner's rule, fused, from the highest power down.
+// polynomial evaluates a polynomial by Horner's rule with fused multiply-adds. The highest power's coefficient is
+// first.
 INLINE float polynomial(float, float p) { return p; }
 template <typename... Rest> INLINE float polynomial(float x, float p, float next, Rest... rest) {
   return polynomial(x, __fmaf_rn(p, x, next), rest...);
@@ -50,19 +51,22 @@ INLINE float logarithm(float x) {
 
 INLINE float hyperbolicTangent(float x) {
   x = clamp(x, -9.1f, 9.1f);
-  float above = polynomial(x * x, 3.63829765e-11f, 1.10599608e-07f, 4.2173695e-05f, 0.00442207512f, 0.140963048f, 1.0f);
-  float below = polynomial(x * x, 2.92976088e-09f, 2.59454441e-06f, 0.000500088383f, 0.0291875359f, 0.474296391f, 1.0f);
+  float above =
+      polynomial(x * x, 3.63829765e-11f, 1.10599608e-07f, 4.2173695e-05f, 0.00442207512f, 0.140963048f, 1.0f);
+  float below =
+      polynomial(x * x, 2.92976088e-09f, 2.59454441e-06f, 0.000500088383f, 0.0291875359f, 0.474296391f, 1.0f);
   return clamp(x * above / below, -1.0f, 1.0f);
 }
 
 INLINE float errorFunction(float x) {
   x = clamp(x, -3.95f, 3.95f);
-  float above = polynomial(x * x, 2.02591082e-06f, 0.000284687907f, 0.00380816055f, 0.0528754443f, 0.19155027f, 1.12837911f);
+  float above =
+      polynomial(x * x, 2.02591082e-06f, 0.000284687907f, 0.00380816055f, 0.0528754443f, 0.19155027f, 1.12837911f);
   float below = polynomial(x * x, 3.783184e-05f, 0.00117072591f, 0.0150550874f, 0.114559606f, 0.503089666f, 1.0f);
   return clamp(x * above / below, -1.0f, 1.0f);
 }
 
-// The cosine of x less so many half turns.
+// wave returns cos(x - pi * halfTurns). That is the cosine of x for a halfTurns of 0, and the sine for 0.5.
 INLINE float wave(float x, double halfTurns) {
   constexpr double pi = 3.14159265358979323846;
   double turned = (double)x / pi - halfTurns;
@@ -73,7 +77,7 @@ INLINE float wave(float x, double halfTurns) {
   return (float)clamp(angle * sum, -1.0, 1.0);
 }
 
-// C's fmod, as a long division in which every subtraction is exact.
+// exactRemainder returns C's fmod(a, b). It uses a long division in which every subtraction is exact.
 INLINE float exactRemainder(float a, float b) {
   float left = fabsf(a), divisor = fabsf(b);
   if (!(left < infinity()) || !(divisor > 0)) return notANumber();

@@ -1,17 +1,18 @@
-// Element-wise work: each thread runs a short program on a quad of values. The program's registers
-// are in shared memory, since real ones cannot be picked at run time. All threads take the same
-// branches, and nothing in between reaches global memory.
+// The fused kernel does element-wise work: each thread runs a short program on a quad of values. The program's
+// registers are in shared memory, because real registers cannot be indexed at run time. All threads take the same
+// branches, and intermediate values never reach global memory.
 
-// In the order of graph.Elementwise.
+// Op numbers the element-wise operators. The order must match graph.Elementwise.
 enum Op : u32 {
-  opAdd, opSub, opMul, opDiv, opLess, opEqual, opWhere, opRelu, opReluGrad, opFloor, opSqrt, opExp, opLog, opTanh, opErf,
-  opSigmoid, opSin, opCos, opRemainder, opToFloat16, opToBfloat16
+  opAdd, opSub, opMul, opDiv, opLess, opEqual, opWhere, opRelu, opReluGrad, opFloor, opSqrt, opExp, opLog, opTanh,
+  opErf, opSigmoid, opSin, opCos, opRemainder, opToFloat16, opToBfloat16
 };
 
-// How the four values that a thread needs of an input lie.
+// A Spread says where the four values that a thread reads from an input lie: apart, in one quad, or all at the same
+// address.
 enum Spread : u32 { apart, inQuad, allSame };
 
-// Position i reads values[i / hold % period].
+// An Input is a broadcast operand of the program. Position i reads values[i / hold % period].
 struct Input {
   const float *values;
   Divisor hold, period;
@@ -24,7 +25,7 @@ struct Input {
 };
 
 struct Instruction {
-  float *out;  // or null
+  float *out;  // where the result is stored, or null if it stays in its register
   u32 op, args[3], result, quads;
 };
 
@@ -84,7 +85,8 @@ KERNEL fused(const Fused *__restrict__ d) {
   }
   for (u32 n = 0; n < d->instructionCount; n++) {
     const Instruction &in = d->instructions[n];
-    float4 v = apply(in.op, registers[in.args[0] * blockDim.x], registers[in.args[1] * blockDim.x], registers[in.args[2] * blockDim.x]);
+    float4 v = apply(in.op, registers[in.args[0] * blockDim.x], registers[in.args[1] * blockDim.x],
+                     registers[in.args[2] * blockDim.x]);
     registers[in.result * blockDim.x] = v;
     if (in.quads) {
       storeQuad(in.out + i, v);

@@ -1,9 +1,9 @@
-// Every kernel of the CUDA back end. Each gives the bits of its portable loop in internal/engine/kernel,
-// under the rules of docs/arithmetic.md, and takes one argument: the address of its description,
-// whose layout cuda/internal/launch mirrors.
+// This file includes every kernel of the CUDA back end. Each kernel gives the same bits as its portable loop in
+// internal/engine/kernel, under the rules of docs/arithmetic.md. Each takes one argument: the address of its
+// description, which is a struct that cuda/internal/launch writes in the same layout.
 //
-// They are compiled without contraction, so a multiply and an add are fused only by __fmaf_rn.
-// None may use an approximate instruction, a float atomic or a library function.
+// The kernels are compiled without contraction, so a multiply and an add are fused only by __fmaf_rn. No kernel may use
+// an approximate instruction, a float atomic or a library function.
 
 #include "address.cuh"
 #include "functions.cuh"

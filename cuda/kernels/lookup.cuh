@@ -1,6 +1,7 @@
-// Picking by indices and labels, which are whole numbers held in floats.
+// These kernels pick values by indices and by labels, both of which are whole numbers held in floats.
 
-// The entry that an index stands for, or -1. A negative index counts from the end.
+// entryOf returns the table entry that an index selects, or -1 if the index is out of range. A negative index counts
+// from the end.
 INLINE int entryOf(float index, u32 entries) {
   double entry = index < 0 ? (double)index + entries : (double)index;
   return entry >= 0 && entry < entries ? (int)entry : -1;
@@ -15,7 +16,8 @@ KERNEL gather(const Axes *__restrict__ d) {
   d->out[i] = entry < 0 ? notANumber() : d->in[0][(i / inner / d->picks * d->length + entry) * inner + i % inner];
 }
 
-// A warp takes 32 columns of one entry, and looks through the indices in order, 32 at a time.
+// gatherGrad sums the gradient of each table entry. A warp takes 32 columns of one entry, and scans the indices in
+// order, 32 at a time.
 KERNEL gatherGrad(const Axes *__restrict__ d) {
   u32 warp = threadNumber() / warpLanes, lane = threadIdx.x % warpLanes, inner = d->inner;
   if (warp >= d->count) return;
@@ -24,7 +26,9 @@ KERNEL gatherGrad(const Axes *__restrict__ d) {
   float sum = 0;
   for (u32 first = 0; first < d->picks; first += warpLanes) {
     bool picked = first + lane < d->picks && entryOf(d->in[1][first + lane], d->length) == (int)(row % d->length);
-    for (u32 hits = __ballot_sync(wholeWarp, picked); hits; hits &= hits - 1) sum += grad[(first + __ffs(hits) - 1) * inner];
+    for (u32 hits = __ballot_sync(wholeWarp, picked); hits; hits &= hits - 1) {
+      sum += grad[(first + __ffs(hits) - 1) * inner];
+    }
   }
   if (column < inner) d->out[row * inner + column] = sum;
 }

@@ -1,4 +1,5 @@
-// Copying between two walks, and clearing. A thread moves one value, or one quad.
+// These kernels copy values from one strided layout to another, and clear memory. A thread moves one value, or one
+// quad.
 
 struct CopyAxis {
   Divisor length;
@@ -9,7 +10,7 @@ struct Copy {
   const float *from;
   float *to;
   u32 count, quads, axisCount, unused;
-  CopyAxis axes[32];  // the innermost first
+  CopyAxis axes[32];  // the innermost axis comes first
 };
 
 KERNEL copy(const Copy *__restrict__ d) {

@@ -1,16 +1,16 @@
-// Pooling, on images whose channels come last. A thread makes one value of the result.
+// These kernels pool images that are stored with their channels last. Each thread computes one value of the result.
 
-// A window along one axis.
+// A Slide describes the pooling window along one axis of the image.
 struct Slide {
   Divisor in, out, stride;
   int kernel, dilation, pad;
 
-  // The input under a tap of an output, or -1 for padding.
+  // input returns the input position that a tap of an output reads, or -1 if the tap falls on padding.
   INLINE int input(int output, int tap) const {
     int at = output * (int)stride.value + tap * dilation - pad;
     return at >= 0 && at < (int)in.value ? at : -1;
   }
-  // The output whose tap lies on an input, or -1.
+  // output returns the output position that reads an input through the given tap, or -1 if there is none.
   INLINE int output(int input, int tap) const {
     int start = input + pad - tap * dilation;
     u32 steps = start;
@@ -21,13 +21,13 @@ struct Slide {
 struct Pool {
   const float *x, *y, *dy;
   float *out;
-  u32 count, largest;  // or else the sum
+  u32 count, largest;  // largest is 1 for max-pooling, and 0 for sum-pooling
   Divisor channels;
   Slide down, across;
   u32 unused;
 
-  // Visits the inputs under an output's taps in order, by their place in the plane, until visit
-  // returns true.
+  // eachTap calls visit with the position in the plane of each input that an output reads, in the order of the taps.
+  // It stops when visit returns true.
   template <typename F> INLINE void eachTap(int row, int col, F visit) const {
     for (int ky = 0; ky < down.kernel; ky++) {
       int inRow = down.input(row, ky);
@@ -53,7 +53,8 @@ KERNEL pool(const Pool *__restrict__ d) {
   d->out[i] = result;
 }
 
-// An input's outputs are taken by rows, which is by falling taps, and within a row by rising ones.
+// poolGrad sums the gradient of each input. It visits the outputs that read the input by ascending row, which means
+// by descending row of taps, and within a row by ascending column of taps.
 KERNEL poolGrad(const Pool *__restrict__ d) {
   u32 i = threadNumber(), image = i, channels = d->channels.value;
   if (i >= d->count) return;

@@ -1,13 +1,15 @@
-// Matrix products, and through their walks, convolutions with nothing unfolded.
+// These kernels compute matrix products. They read their operands through walks, so they also compute convolutions
+// without unfolding the images.
 //
-// A block of 256 threads makes one tile of the result, with its sums in registers. It stages a few
-// steps of k in shared memory, and fetches the next ones while it multiplies. Only real steps are
-// taken: a zero for padding could turn -0 into +0.
+// A block of 256 threads computes one tile of the result, with its sums in registers. The block stages a few steps of k
+// in shared memory, and fetches the next steps while it multiplies. It never pads k with zeros, because adding a zero
+// could turn -0 into +0.
 
 constexpr int productThreads = 256;
 
-// A factor's lanes are the rows of a, or the columns of b. A thread fetches four values at a time,
-// along the lanes or along k, whichever lie closer; if they are a quad, with one instruction.
+// A Factor is one operand of the product a * b. Its lanes are the rows of a, or the columns of b. A thread fetches
+// four values at a time, along the lanes or along k, whichever lie closer in memory. If the four form a quad, one
+// instruction fetches them.
 struct Factor {
   const float *values;
   Walk batch, lanes, depth;
@@ -16,20 +18,21 @@ struct Factor {
 
 struct Target {
   float *values;
-  const float *bias;  // or null
+  const float *bias;  // null if the product has no bias
   Walk batch, rows, cols;
   u32 quads, m, n;
 };
 
-// The blocks of k are dealt out to splits. With several, each takes one block, and writes a result
-// of its own for fold.
+// A Product is the description of a product kernel. The range of k may be divided into splits that run in parallel.
+// Each split then takes one block of k, and writes its own partial result for the fold kernel to add up.
 struct Product {
   Factor a, b;
   Target c;
   u32 k, firstK, splitDepth, splitStride, batch, tilesDown, tilesAcross, unused;
 };
 
-// One factor's share of shared memory. The rows' padding spreads a store along k over the banks.
+// A Stage is the shared memory that holds a few steps of one factor. Each row is padded, so that a store along k
+// spreads over the memory banks.
 template <int Lanes, int Depth> struct alignas(16) Stage {
   static constexpr int quadCount = Lanes * Depth / 4, each = (quadCount + productThreads - 1) / productThreads;
   struct Fetched {
@@ -39,7 +42,8 @@ template <int Lanes, int Depth> struct alignas(16) Stage {
   float tiles[2][Depth][Lanes + 4];
   int laneOffsets[Lanes], depthOffsets[blockK];
 
-  // Visits the thread's quads, with the lane and the step where each starts.
+  // eachQuad calls visit for each quad that this thread stages, with the lane and the step of k where the quad
+  // starts.
   template <typename F> INLINE static void eachQuad(bool alongLanes, F visit) {
 #pragma unroll
     for (int i = 0; i < each; i++) {
@@ -77,13 +81,14 @@ template <int Lanes, int Depth> struct alignas(16) Stage {
   }
 };
 
-// Past the end a walk gives offset 0, which can always be read. What is made of that is dropped.
+// tabulate fills a table with the offsets of a walk, starting at position first. Positions from end on get the offset
+// 0, which is always safe to read; the results computed from them are discarded.
 INLINE void tabulate(int *table, u32 size, const Walk &walk, u32 first, u32 end, int origin = 0) {
   if (threadIdx.x < size) table[threadIdx.x] = origin + (first + threadIdx.x < end ? walk.at(first + threadIdx.x) : 0);
 }
 
-// A thread has RowQuads by ColQuads squares of 4 by 4, spaced so that a warp reads shared memory
-// without conflicts.
+// A Tile is the shared memory and the code with which one block computes Rows by Cols results. Each thread computes
+// RowQuads by ColQuads squares of 4 by 4 results, spaced so that a warp reads shared memory without bank conflicts.
 template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile {
   static constexpr int rowGap = Rows / RowQuads, colGap = Cols / ColQuads, across = colGap / 4;
   static_assert(across * (rowGap / 4) == productThreads && blockK == productThreads, "every thread has one share");
@@ -92,10 +97,11 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
   Stage<Rows, Depth> a;
   Stage<Cols, Depth> b;
   int rowOffsets[Rows], colOffsets[Cols];
-  // What is the same for all threads waits here too, and leaves their registers to the sums.
+  // These values are the same for all threads. Keeping them in shared memory leaves more registers for the sums.
   u32 biasStart, height, width, first, end;
 
-  // A warp covers 4 rows of 8 threads, which needs fewer values than a flatter shape.
+  // ownRow and ownCol return where the thread's first square starts. A warp covers 4 rows of 8 threads, which reads
+  // fewer values than a flatter shape would.
   INLINE static u32 ownRow() { return 4 * (threadIdx.x / (4 * across) * 4 + threadIdx.x / 8 % 4); }
   INLINE static u32 ownCol() { return 4 * (threadIdx.x % (4 * across) / warpLanes * 8 + threadIdx.x % 8); }
 
@@ -118,7 +124,7 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     }
   }
 
-  // Runs the chains of one block of k, whose offsets are in the tables.
+  // chains runs the fused multiply-add chains of one block of k, whose offsets must already be in the tables.
   INLINE void chains(Sums &sums, const Product *d, u32 depth) {
     const bool aAlong = d->a.alongLanes, aQuads = d->a.quads, bAlong = d->b.alongLanes, bQuads = d->b.quads;
     a.put(0, aAlong, a.fetch(d->a.values, aAlong, aQuads, 0));
@@ -126,7 +132,7 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     __syncthreads();  // the first steps are staged
     u32 done = 0, turn = 0;
     for (; done + Depth < depth; done += Depth, turn ^= 1) {
-      // One factor is under way at a time, which spares registers.
+      // Only one factor is fetched at a time, which saves registers.
       auto nextA = a.fetch(d->a.values, aAlong, aQuads, done + Depth);
 #pragma unroll
       for (int k = 0; k < Depth / 2; k++) step(sums, turn, k);
@@ -141,8 +147,8 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     for (u32 k = 0; done + k < depth; k++) step(sums, turn, k);
   }
 
-  // Adds a block's sums to those of the blocks before it, which wait in the result: registers for
-  // both would halve the tile.
+  // store writes the sums of one block of k to the result. If resumed is set, it adds them to the sums of the earlier
+  // blocks, which are kept in the result because holding both in registers would halve the tile.
   INLINE void store(const Sums &sums, float *c, const float *bias, bool quads, bool resumed) const {
     const u32 rows = height, cols = width;
 #pragma unroll
@@ -187,7 +193,7 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     tabulate(colOffsets, Cols, d->c.cols, col, d->c.n);
     __syncthreads();  // the tile is described
     for (u32 k = first; k < end; k += blockK) {
-      // No thread reads these after the last barrier of the block before.
+      // No thread reads the depth offsets after the last barrier of the previous block, so they can be overwritten.
       tabulate(a.depthOffsets, blockK, d->a.depth, k, end);
       tabulate(b.depthOffsets, blockK, d->b.depth, k, end);
       __syncthreads();  // the tables are written, and the tiles are free
@@ -209,7 +215,8 @@ PRODUCT(256, 32, 8, 2, 1)
 PRODUCT(64, 64, 16, 1, 1)
 #undef PRODUCT
 
-// Fold adds up dense parts in order: the sums of blocks that were taken side by side.
+// Fold is the description of the fold kernel, which adds up, in order, the dense partial sums of blocks that were
+// computed in parallel.
 struct Fold {
   const float *parts;
   Target c;

@@ -1,10 +1,10 @@
-// The search for a proof of work, as internal/wire/identity/pow defines it: one compression of BLAKE3 for
-// each nonce.
+// The search kernel looks for a proof of work, as internal/wire/identity/pow defines it. Each nonce costs one BLAKE3
+// compression.
 
 struct Search {
   u64 first, target;
   u32 seed[8];
-  u32 found;  // starts as the number of nonces, and falls to the distance of a proof from first
+  u32 found;  // starts as the number of nonces to try, and is lowered to the distance from first to a proof
   u32 unused;
 };
 
@@ -15,7 +15,7 @@ INLINE void mix(u32 &a, u32 &b, u32 &c, u32 &d, u32 x, u32 y) {
   a += b + y, d = turnRight(d ^ a, 8), c += d, b = turnRight(b ^ c, 7);
 }
 
-// The first 8 bytes of a nonce's digest.
+// digest returns the first 8 bytes of the BLAKE3 hash of the seed and a nonce.
 INLINE u64 digest(const u32 *seed, u64 nonce) {
   constexpr u32 length = 40, startEndAndRoot = 1 | 2 | 8;
   u32 m[16] = {seed[0], seed[1], seed[2], seed[3], seed[4], seed[5], seed[6], seed[7], (u32)nonce, (u32)(nonce >> 32)};
@@ -26,15 +26,19 @@ INLINE u64 digest(const u32 *seed, u64 nonce) {
 #pragma unroll
     for (int i = 0; i < 4; i++) mix(v[i], v[4 + i], v[8 + i], v[12 + i], m[2 * i], m[2 * i + 1]);
 #pragma unroll
-    for (int i = 0; i < 4; i++) mix(v[i], v[4 + (i + 1) % 4], v[8 + (i + 2) % 4], v[12 + (i + 3) % 4], m[8 + 2 * i], m[9 + 2 * i]);
-    const u32 next[16] = {m[2], m[6], m[3], m[10], m[7], m[0], m[4], m[13], m[1], m[11], m[12], m[5], m[9], m[14], m[15], m[8]};
+    for (int i = 0; i < 4; i++) {
+      mix(v[i], v[4 + (i + 1) % 4], v[8 + (i + 2) % 4], v[12 + (i + 3) % 4], m[8 + 2 * i], m[9 + 2 * i]);
+    }
+    const u32 next[16] = {m[2], m[6],  m[3],  m[10], m[7], m[0],  m[4],  m[13],
+                          m[1], m[11], m[12], m[5],  m[9], m[14], m[15], m[8]};
 #pragma unroll
     for (int i = 0; i < 16; i++) m[i] = next[i];
   }
   return (u64)(v[1] ^ v[9]) << 32 | (v[0] ^ v[8]);
 }
 
-// A thread stops once a proof is known before its next nonce.
+// search finds the first nonce whose digest is at most the target. A thread stops once a proof is known that comes
+// before the thread's next nonce.
 KERNEL __launch_bounds__(1024) search(Search *d) {
   u32 seed[8];
   for (int i = 0; i < 8; i++) seed[i] = d->seed[i];

@@ -1,8 +1,9 @@
-// Reductions along the middle axis of Axes.
+// These kernels reduce a tensor along the middle axis that an Axes describes.
 
 constexpr u32 sumBlock = 4096;
 
-// Each thread adds one block of rows for one column. Where there are several blocks, fold goes on.
+// sumAcross sums rows: each thread adds one block of rows for one column. If there are several blocks, the fold
+// kernel then adds up their sums.
 KERNEL sumAcross(const Axes *__restrict__ d) {
   u32 i = threadNumber(), inner = d->inner;
   if (i >= d->count) return;
@@ -23,8 +24,9 @@ KERNEL maxAcross(const Axes *__restrict__ d) {
   d->out[i] = best;
 }
 
-// The sum along memory of term(0) to term(length - 1), by a whole warp. Each thread holds two of its
-// 64 lanes, and all get the result: a + b is b + a, so both sides of an exchange make the same sum.
+// warpSum returns the sum of term(0) to term(length - 1), in the order of a sum along memory in docs/arithmetic.md. A
+// whole warp must call it. Each thread holds two of the sum's 64 lanes. Every thread gets the same result, because
+// addition commutes, so both sides of an exchange compute the same sum.
 template <typename F> INLINE float warpSum(u32 length, F term) {
   double total = 0;
   for (u32 first = 0; first < length; first += sumBlock) {
@@ -65,5 +67,7 @@ KERNEL logSoftmaxGrad(const Axes *__restrict__ d) {
   if (row >= d->count) return;
   const float *grad = d->in[0] + row * length, *y = d->in[1] + row * length;
   float total = warpSum(length, [=](u32 i) { return grad[i]; });
-  for (u32 i = threadIdx.x % warpLanes; i < length; i += warpLanes) d->out[row * length + i] = __fmaf_rn(exponential(y[i]), -total, grad[i]);
+  for (u32 i = threadIdx.x % warpLanes; i < length; i += warpLanes) {
+    d->out[row * length + i] = __fmaf_rn(exponential(y[i]), -total, grad[i]);
+  }
 }

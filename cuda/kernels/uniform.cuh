@@ -1,7 +1,7 @@
-// Philox4x32-10, as in internal/engine/random. A thread draws four values.
+// The uniform kernel is the generator Philox4x32-10, as in internal/engine/random. Each thread draws four values.
 
 struct Uniform {
-  const float *chance;
+  const float *counter;  // the RNG counter, laid out as graph.CounterSize describes
   float *out;
   u32 key[2], purpose, size;
 };
@@ -10,7 +10,7 @@ KERNEL uniform(const Uniform *__restrict__ d) {
   constexpr u32 m0 = 0xd2511f53, m1 = 0xcd9e8d57;
   u32 i = threadNumber();
   if (4 * i >= d->size) return;
-  u32 c[4] = {i, (u32)d->chance[0] << 16 | (u32)d->chance[1], (u32)d->chance[2], d->purpose};
+  u32 c[4] = {i, (u32)d->counter[0] << 16 | (u32)d->counter[1], (u32)d->counter[2], d->purpose};
 #pragma unroll
   for (u32 round = 0; round < 10; round++) {
     u32 first = __umulhi(m1, c[2]) ^ c[1] ^ (d->key[0] + round * 0x9e3779b9);

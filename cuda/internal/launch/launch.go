@@ -1,6 +1,6 @@
-// Package launch turns a plan into launches of the kernels in cuda/kernels, each with a description in
-// the layout that its kernel reads. It calls no driver. Its choices of tiles and splits decide speed,
-// and must never move a bit.
+// Package launch compiles a graph.Plan into launches of the kernels in cuda/kernels. Each launch has a description: a
+// struct of arguments, in the memory layout that the kernel reads. The package never calls the driver. Its choices of
+// tiles and splits decide the speed, and must never change a bit of a result.
 package launch
 
 import (
@@ -13,27 +13,28 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// Workspace holds the sums of blocks that are taken side by side, until they are added up.
+// Workspace is the device memory that holds the partial sums of blocks that are computed in parallel, until the fold
+// kernel adds them up.
 const Workspace = graph.Constants - 1
 
-// A Launch is one run of a kernel, in one dimension.
+// A Launch is one run of a kernel, on a one-dimensional grid of thread blocks.
 type Launch struct {
 	Kernel                       string
 	Blocks, Threads, SharedBytes int
-	Description                  int // where that starts in Descriptions
+	Description                  int // the offset of the kernel's description in Program.Descriptions
 }
 
-// A Program is launches to run in order. Nothing is needed from the host between them.
+// A Program is a list of launches to run in order. The host does not have to do anything between them.
 type Program struct {
 	Launches      []Launch
 	Descriptions  []byte
 	WorkspaceSize int // in values
 }
 
-// A Device is what the launches must know of one.
+// A Device holds what Compile needs to know about a GPU.
 type Device struct {
 	Multiprocessors int
-	// Spaces has the address at which each starts, a multiple of 16.
+	// Spaces holds the device address at which each space starts. Every address is a multiple of 16.
 	Spaces map[graph.Space]uint64
 }
 
@@ -43,8 +44,8 @@ type compiler struct {
 	err error
 }
 
-// Compile returns the launches of a plan. WorkspaceSize does not depend on the addresses, so a first call
-// without them tells how much to reserve.
+// Compile returns the launches that run a plan. WorkspaceSize does not depend on the addresses in d, so a first call
+// without addresses tells the caller how much memory to reserve.
 func Compile(plan *graph.Plan, d Device) (*Program, error) {
 	c := &compiler{Device: d}
 	for _, size := range append([]int{plan.ArenaSize, plan.ResultSize}, plan.PortSizes...) {
@@ -61,17 +62,18 @@ func Compile(plan *graph.Plan, d Device) (*Program, error) {
 	return &c.Program, c.err
 }
 
-// count narrows a number to what the kernels count in.
+// count converts n to the kernels' 32-bit counts. It fails the compilation if n is 2^31 or more.
 func (c *compiler) count(n int) uint32 {
 	if n > math.MaxInt32 {
-		c.err = fmt.Errorf("it takes %d values or threads at once, and the kernels count to 2^31; make the batch or the model smaller", n)
+		c.err = fmt.Errorf("the model takes %d values or threads at once, "+
+			"and the kernels count to 2^31; make the batch or the model smaller", n)
 	}
 	return uint32(n)
 }
 
 func (c *compiler) address(at graph.Place) uint64 { return c.Spaces[at.Space] + 4*uint64(at.Offset) }
 
-// addresses has 0 for the places that are missing.
+// addresses returns the device addresses of up to three places. The entries for missing places are 0.
 func (c *compiler) addresses(places []graph.Place) (all [3]uint64) {
 	for i, at := range places {
 		all[i] = c.address(at)
@@ -89,13 +91,14 @@ func (c *compiler) launch(l Launch, description any) {
 	c.count(l.Blocks)
 	c.Descriptions = append(c.Descriptions, make([]byte, -len(c.Descriptions)&(alignment-1))...)
 	l.Description = len(c.Descriptions)
-	c.Descriptions, _ = binary.Append(c.Descriptions, binary.LittleEndian, description) // all have a fixed size
+	// Every description has a fixed size, so encoding it cannot fail.
+	c.Descriptions, _ = binary.Append(c.Descriptions, binary.LittleEndian, description)
 	c.Launches = append(c.Launches, l)
 }
 
 const threads, warp = 256, 32
 
-// each launches at least so many threads.
+// each launches a kernel with at least count threads.
 func (c *compiler) each(kernel string, count int, description any) {
 	c.count(count)
 	c.launch(Launch{Kernel: kernel, Blocks: pieces(count, threads), Threads: threads}, description)
@@ -110,15 +113,16 @@ func flag(set bool) uint32 {
 	return 0
 }
 
-// A divisor gives n / Value as (n*Magic>>32 + n) >> Shift, for n below 2^31. See Granlund and Montgomery,
-// "Division by Invariant Integers using Multiplication", 1994.
+// A divisor lets a kernel divide by a multiplication: for n below 2^31, n / Value is (n*Magic>>32 + n) >> Shift. See
+// Granlund and Montgomery, "Division by Invariant Integers using Multiplication", 1994.
 type divisor struct{ Value, Magic, Shift uint32 }
 
 func divideBy(n int) divisor {
 	shift := bits.Len(uint(n - 1))
-	return divisor{uint32(n), uint32((1<<shift-n)<<32/n + 1), uint32(shift)}
+	return divisor{Value: uint32(n), Magic: uint32((1<<shift-n)<<32/n + 1), Shift: uint32(shift)}
 }
 
+// A walk is a stride.Walk in the layout of the kernels' struct Walk, with the innermost axis first.
 type walk struct {
 	Lengths [graph.MaxProductAxes - 1]divisor
 	Strides [graph.MaxProductAxes]int32
@@ -131,15 +135,16 @@ func (c *compiler) walk(w stride.Walk) (packed walk) {
 		if i < len(w) {
 			axis = w[len(w)-1-i]
 		}
-		if packed.Strides[i] = int32(axis.Stride); i < len(packed.Lengths) {
+		packed.Strides[i] = int32(axis.Stride)
+		if i < len(packed.Lengths) {
 			packed.Lengths[i] = divideBy(axis.Length)
 		}
 	}
 	return packed
 }
 
-// inQuads reports whether every four positions of a walk are neighbours on a boundary of 16 bytes,
-// wherever the other walks lead.
+// inQuads reports whether a kernel can move the walk along in quads: groups of four adjacent values that start on a
+// 16-byte boundary. That must hold at every offset that the other walks add.
 func inQuads(at graph.Place, along stride.Walk, others ...stride.Walk) bool {
 	if inner := along.Inner(); at.Offset%4 != 0 || inner.Stride != 1 || inner.Length%4 != 0 {
 		return false

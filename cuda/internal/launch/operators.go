@@ -28,11 +28,14 @@ var operators = map[graph.Op]func(*compiler, *graph.Step){
 	graph.LogSoftmax:     func(c *compiler, s *graph.Step) { c.along("logSoftmax", s, s.Outer, warp) },
 	graph.LogSoftmaxGrad: func(c *compiler, s *graph.Step) { c.along("logSoftmaxGrad", s, s.Outer, warp) },
 
-	graph.NegativeLogLikelihoodLoss:     func(c *compiler, s *graph.Step) { c.along("labelLoss", s, s.Outer, 1) },
-	graph.NegativeLogLikelihoodLossGrad: func(c *compiler, s *graph.Step) { c.along("labelLossGrad", s, s.Outer*s.Length, 1) },
+	graph.NegativeLogLikelihoodLoss: func(c *compiler, s *graph.Step) { c.along("labelLoss", s, s.Outer, 1) },
+	graph.NegativeLogLikelihoodLossGrad: func(c *compiler, s *graph.Step) {
+		c.along("labelLossGrad", s, s.Outer*s.Length, 1)
+	},
 }
 
-// along launches a kernel that takes Axes, for so many teams of threads.
+// along launches a kernel whose description is the struct Axes. It starts the given number of teams, each of team
+// threads.
 func (c *compiler) along(kernel string, s *graph.Step, teams, team int) {
 	in := c.addresses(s.In)
 	c.each(kernel, teams*team, struct {
@@ -41,17 +44,19 @@ func (c *compiler) along(kernel string, s *graph.Step, teams, team int) {
 		Count, Outer, Length, Inner, Picks, _ uint32
 	}{
 		In: [2]uint64(in[:]), Out: c.address(s.Out[0]),
-		Count: uint32(teams), Outer: uint32(s.Outer), Length: uint32(s.Length), Inner: uint32(s.Inner), Picks: uint32(s.Picks),
+		Count: uint32(teams), Outer: uint32(s.Outer), Length: uint32(s.Length),
+		Inner: uint32(s.Inner), Picks: uint32(s.Picks),
 	})
 }
 
-// gatherGrad has every warp look through all the indices. Past some size that would hold the device for
-// far longer than the job pays for.
+// gatherGrad launches the gradient of a Gather, in which every warp scans all the indices. It refuses a step so large
+// that it would occupy the device for far longer than the job pays for.
 func (c *compiler) gatherGrad(s *graph.Step) {
 	const maxLooks = 1 << 33
 	warps := s.Outer * s.Length * pieces(s.Inner, warp)
 	if warps*pieces(s.Picks, warp) > maxLooks {
-		c.err = fmt.Errorf("the gradient of picking %d of %d entries is too slow on a GPU; lower batch_size", s.Picks, s.Length)
+		c.err = fmt.Errorf("the gradient of picking %d of %d entries is too slow on a GPU; lower batch_size",
+			s.Picks, s.Length)
 	}
 	c.along("gatherGrad", s, warps, warp)
 }
@@ -66,7 +71,10 @@ func (c *compiler) sum(s *graph.Step) {
 		parts := *s
 		parts.Out = []graph.Place{c.workspace(blocks * size)}
 		c.along("sumAcross", &parts, blocks*size, 1)
-		c.each("fold", size, fold{Parts: c.address(parts.Out[0]), C: c.target(s.Out[0], rowMajor(1, 1, size), 0), Size: uint32(size), PartCount: uint32(blocks)})
+		c.each("fold", size, fold{
+			Parts: c.address(parts.Out[0]), C: c.target(s.Out[0], rowMajor(1, 1, size), 0),
+			Size: uint32(size), PartCount: uint32(blocks),
+		})
 	}
 }
 
@@ -89,7 +97,9 @@ func (c *compiler) fused(s *graph.Step) {
 		Instructions                          [graph.MaxInstructions]instruction
 	}{Size: c.count(s.Outer), InputCount: uint32(len(s.In)), InstructionCount: uint32(len(s.Instructions))}
 	for i, r := range s.Repeats {
-		d.Inputs[i] = input{Values: c.address(s.In[i]), Hold: divideBy(r.Hold), Period: divideBy(r.Period), Spread: apart}
+		d.Inputs[i] = input{
+			Values: c.address(s.In[i]), Hold: divideBy(r.Hold), Period: divideBy(r.Period), Spread: apart,
+		}
 		if r.Period == 1 || r.Hold%4 == 0 {
 			d.Inputs[i].Spread = allSame
 		} else if r.Hold == 1 && inQuads(s.In[i], stride.Along(r.Period, 1)) {
@@ -111,7 +121,9 @@ func (c *compiler) fused(s *graph.Step) {
 	for team*s.Registers*quadBytes > maxSharedBytes {
 		team /= 2
 	}
-	c.launch(Launch{Kernel: "fused", Blocks: pieces(s.Outer, 4*team), Threads: team, SharedBytes: team * s.Registers * quadBytes}, d)
+	c.launch(Launch{
+		Kernel: "fused", Blocks: pieces(s.Outer, 4*team), Threads: team, SharedBytes: team * s.Registers * quadBytes,
+	}, d)
 }
 
 func (c *compiler) copy(s *graph.Step) {
@@ -127,7 +139,8 @@ func (c *compiler) copy(s *graph.Step) {
 	}{From: c.address(s.In[0]), To: c.address(s.Out[0]), Quads: flag(quads), AxisCount: uint32(len(s.To))}
 	for i := range s.To {
 		from, to := s.From[len(s.To)-1-i], s.To[len(s.To)-1-i]
-		if d.Axes[i] = (axis{divideBy(to.Length), int32(from.Stride), int32(to.Stride)}); i == 0 && quads {
+		d.Axes[i] = axis{Length: divideBy(to.Length), From: int32(from.Stride), To: int32(to.Stride)}
+		if i == 0 && quads {
 			d.Axes[i], count = axis{divideBy(to.Length / 4), 4, 4}, count/4
 		}
 	}
@@ -148,9 +161,12 @@ func (c *compiler) clear(s *graph.Step) {
 
 func (c *compiler) uniform(s *graph.Step) {
 	c.each("uniform", pieces(s.Outer, 4), struct {
-		Chance, Out, Key uint64
-		Purpose, Size    uint32
-	}{c.address(s.In[0]), c.address(s.Out[0]), s.Seed, uint32(random.Dropout.Nth(s.Stream)), uint32(s.Outer)})
+		Counter, Out, Key uint64
+		Purpose, Size     uint32
+	}{
+		Counter: c.address(s.In[0]), Out: c.address(s.Out[0]), Key: s.Seed,
+		Purpose: uint32(random.Dropout.Nth(s.Stream)), Size: uint32(s.Outer),
+	})
 }
 
 func (c *compiler) pool(s *graph.Step) {
@@ -168,13 +184,19 @@ func (c *compiler) pool(s *graph.Step) {
 	w, in := s.Window, c.addresses(s.In)
 	for axis := range d.Slides {
 		c.count(s.Plane[axis] + s.Pooled[axis]*w.Stride[axis] + w.Kernel[axis]*w.Dilation[axis] + w.Pad[axis])
-		d.Slides[axis] = slide{divideBy(s.Plane[axis]), divideBy(s.Pooled[axis]), divideBy(w.Stride[axis]), int32(w.Kernel[axis]), int32(w.Dilation[axis]), int32(w.Pad[axis])}
+		d.Slides[axis] = slide{
+			In: divideBy(s.Plane[axis]), Out: divideBy(s.Pooled[axis]), Stride: divideBy(w.Stride[axis]),
+			Kernel: int32(w.Kernel[axis]), Dilation: int32(w.Dilation[axis]), Pad: int32(w.Pad[axis]),
+		}
 	}
 	kernel, result := "pool", s.Pooled
-	if d.X = in[0]; s.Op == graph.MaxPoolGrad || s.Op == graph.SumPoolGrad {
-		kernel, result, d.DY, d.X, d.Y = "poolGrad", s.Plane, in[0], in[1], in[2]
+	d.X = in[0]
+	if s.Op == graph.MaxPoolGrad || s.Op == graph.SumPoolGrad {
+		kernel, result = "poolGrad", s.Plane
+		d.DY, d.X, d.Y = in[0], in[1], in[2]
 	}
 	count := s.Outer * result[0] * result[1] * s.Inner
-	d.Out, d.Count, d.Largest, d.Channels = c.address(s.Out[0]), uint32(count), flag(s.Op == graph.MaxPool || s.Op == graph.MaxPoolGrad), divideBy(s.Inner)
+	d.Out, d.Count, d.Channels = c.address(s.Out[0]), uint32(count), divideBy(s.Inner)
+	d.Largest = flag(s.Op == graph.MaxPool || s.Op == graph.MaxPoolGrad)
 	c.each(kernel, count, d)
 }

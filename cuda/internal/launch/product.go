@@ -10,11 +10,14 @@ import (
 )
 
 const (
+	// blockK is the number of terms in one block of a dot product, which the arithmetic version fixes.
 	blockK = 256
-	// These bound what one wave of a product's blocks leaves for fold, for each multiprocessor.
+	// A product that is split along k runs in waves. waveValues and waveBlocks limit the partial sums and the blocks
+	// of k in one wave, for each multiprocessor.
 	waveValues, waveBlocks = 1 << 17, 16
 )
 
+// The types factor, target, product and fold have the layouts of the structs of the same names in product.cuh.
 type factor struct {
 	Values               uint64
 	Batch, Lanes, Depth  walk
@@ -39,7 +42,7 @@ type fold struct {
 	Size, PartCount, Resumed, _ uint32
 }
 
-// factor takes matrices whose rows are the lanes.
+// factor describes one operand of a product. The rows of m are the operand's lanes, and its columns run along k.
 func (c *compiler) factor(at graph.Place, m stride.Matrices) factor {
 	gap := func(w stride.Walk) int {
 		if len(w) == 0 {
@@ -57,8 +60,9 @@ func (c *compiler) factor(at graph.Place, m stride.Matrices) factor {
 
 func (c *compiler) target(at graph.Place, m stride.Matrices, bias uint64) target {
 	return target{
-		c.address(at), bias, c.walk(m.Batch), c.walk(m.Rows), c.walk(m.Cols),
-		flag(inQuads(at, m.Cols, m.Rows, m.Batch)), uint32(m.Rows.Size()), uint32(m.Cols.Size()),
+		Values: c.address(at), Bias: bias,
+		Batch: c.walk(m.Batch), Rows: c.walk(m.Rows), Cols: c.walk(m.Cols),
+		Quads: flag(inQuads(at, m.Cols, m.Rows, m.Batch)), M: uint32(m.Rows.Size()), N: uint32(m.Cols.Size()),
 	}
 }
 
@@ -66,7 +70,8 @@ func rowMajor(batch, m, n int) stride.Matrices {
 	return stride.Matrices{Batch: stride.Along(batch, m*n), Rows: stride.Along(m, n), Cols: stride.Along(n, 1)}
 }
 
-// A tile is a kernel's. Its cost is the instructions that it issues for 10 multiply-adds, roughly.
+// A tile is the part of the result that one thread block of a product kernel computes. cost is roughly the number of
+// instructions that the kernel issues for 10 multiply-adds.
 type tile struct{ rows, cols, cost int }
 
 var tiles = []tile{{128, 128, 13}, {128, 64, 15}, {256, 32, 18}, {64, 64, 18}}
@@ -75,8 +80,8 @@ func (c *compiler) product(s *graph.Step) {
 	a, b := s.Matrices[0], s.Matrices[1]
 	batch, m, n, k := a.Batch.Size(), a.Rows.Size(), b.Cols.Size(), a.Cols.Size()
 	count := func(t tile) int { return batch * pieces(m, t.rows) * pieces(n, t.cols) }
-	// splits is how many blocks of k are worth taking side by side: none, unless tiles alone leave the
-	// device idle.
+	// splits returns how many blocks of k to compute in parallel. That is 1, unless there are too few tiles to keep
+	// the device busy.
 	splits := func(t tile) int {
 		if count(t) >= c.Multiprocessors {
 			return 1
@@ -99,9 +104,13 @@ func (c *compiler) product(s *graph.Step) {
 		return
 	}
 	size, wave := batch*m*n, splits(t)*blockK
-	p.C, p.SplitDepth, p.SplitStride = c.target(c.workspace(splits(t)*size), rowMajor(batch, m, n), 0), blockK, uint32(size)
+	p.C = c.target(c.workspace(splits(t)*size), rowMajor(batch, m, n), 0)
+	p.SplitDepth, p.SplitStride = blockK, uint32(size)
 	for first := 0; first < k; first += wave {
-		f := fold{Parts: p.C.Values, C: result, Size: uint32(size), PartCount: uint32(pieces(min(wave, k-first), blockK)), Resumed: flag(first > 0)}
+		f := fold{
+			Parts: p.C.Values, C: result, Size: uint32(size),
+			PartCount: uint32(pieces(min(wave, k-first), blockK)), Resumed: flag(first > 0),
+		}
 		if first+wave < k {
 			f.C.Bias = 0
 		}

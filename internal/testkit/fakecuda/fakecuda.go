@@ -1,8 +1,8 @@
 // Package fakecuda builds libraries that take the place of NVIDIA's, so that the real kernels run under
 // the real launch code without a GPU. It is for tests only.
 //
-// It shows that the kernels' source gives the right bits, and catches missing barriers, stray addresses
-// and misaligned quads. It shows nothing of the PTX, of true concurrency, or of speed.
+// The stand-in libraries show that the kernels' source gives the right bits, and they catch missing barriers, stray
+// addresses and misaligned vector accesses. They show nothing about the PTX, true concurrency or speed.
 package fakecuda
 
 import (
@@ -19,7 +19,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// Root returns the repository's, for a test that runs in a directory just below it.
+// Root returns the path of the repository's root. The test must run in a directory directly below the root.
 func Root(t testing.TB) string {
 	root, err := filepath.Abs("..")
 	jobtest.Check(t, err)
@@ -41,7 +41,8 @@ func run(t testing.TB, program string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// Headers returns the directory of cuda.h, or skips a test that could not run.
+// Headers returns the directory that holds cuda.h. It skips the test if this machine cannot build the stand-in
+// driver.
 func Headers(t testing.TB) string {
 	t.Helper()
 	if runtime.GOOS != "linux" || !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
@@ -59,31 +60,37 @@ func Headers(t testing.TB) string {
 	return dir
 }
 
-// Build writes both libraries into dir, with the kernels whose source is in another.
+// Build compiles the stand-ins for libcuda and NVML into dir. kernels is the directory of the kernels' source.
 func Build(t testing.TB, dir, kernels string) {
 	t.Helper()
 	for source, library := range map[string]string{"libcuda.cc": "libcuda.so.1", "libnvml.cc": "libnvidia-ml.so.1"} {
-		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma", "-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none",
-			"-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-Wall", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC",
-			"-Wl,-Bsymbolic,-soname,"+library, "-isystem", Headers(t), "-I", kernels, "-o", filepath.Join(dir, library), filepath.Join(Root(t), "internal/testkit/fakecuda/driver", source), "-ldl")
+		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma",
+			"-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none",
+			"-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
+			"-Wall", "-Werror", "-Wno-unknown-pragmas",
+			"-shared", "-fPIC", "-Wl,-Bsymbolic,-soname,"+library,
+			"-isystem", Headers(t), "-I", kernels, "-o", filepath.Join(dir, library),
+			filepath.Join(Root(t), "internal/testkit/fakecuda/driver", source), "-ldl")
 	}
 }
 
-// A Machine is a stand-in's settings, which the driver's source names, and its record of what has run.
+// A Machine is a simulated computer with GPUs. It holds the settings of the stand-in driver, and the driver's record
+// of the kernels that have run.
 type Machine struct {
 	t   testing.TB
 	dir string
-	// Env gives a process this machine.
+	// Env lists the environment variables that make a process use this machine's stand-in driver.
 	Env []string
 }
 
-// NewMachine returns one with two GPUs, on the libraries that were built in a directory.
+// NewMachine returns a Machine with two GPUs. libraries is the directory that Build wrote to.
 func NewMachine(t testing.TB, libraries string) *Machine {
 	dir := t.TempDir()
-	return &Machine{t, dir, []string{"LD_LIBRARY_PATH=" + libraries, "STANDIN_DIR=" + dir}}
+	return &Machine{t: t, dir: dir, Env: []string{"LD_LIBRARY_PATH=" + libraries, "STANDIN_DIR=" + dir}}
 }
 
-// Set takes effect at once, even in a process that is running.
+// Set changes a setting of the stand-in driver, even for a process that is already running. The source files in the
+// folder driver define the settings' names.
 func (m *Machine) Set(name string, value int) *Machine {
 	path := filepath.Join(m.dir, name)
 	jobtest.Check(m.t, os.WriteFile(path+".new", fmt.Append(nil, value), 0o644))
@@ -91,7 +98,7 @@ func (m *Machine) Set(name string, value int) *Machine {
 	return m
 }
 
-// Ran reports whether a device, or with "*" any, has run a kernel.
+// Ran reports whether the numbered device has run the named kernel. Either argument may be "*", which matches any.
 func (m *Machine) Ran(device, kernel string) bool {
 	found, _ := filepath.Glob(filepath.Join(m.dir, "ran-"+device+"-"+kernel))
 	return len(found) > 0

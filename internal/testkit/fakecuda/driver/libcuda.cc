@@ -1,5 +1,5 @@
-// A libcuda.so.1 for tests, which runs the kernels' own source on the CPU. It has only the calls that
-// Assay makes. Fresh memory is NaN, and lies between pages that cannot be touched.
+// This file is a libcuda.so.1 for tests, which runs the kernels' own source on the CPU. It implements only the calls
+// that Assay makes. Fresh device memory is filled with NaN, and lies between guard pages.
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -15,7 +15,7 @@
 #include "kernels.cu"
 
 struct CUctx_st {
-  CUresult failure;  // which lasts, as a real one does
+  CUresult failure;  // once set, every later call fails with it, as on a real device
   size_t usedBytes;
 };
 struct CUmod_st {
@@ -35,7 +35,7 @@ struct Allocation {
   CUcontext owner;
 };
 
-std::mutex turn;  // one call at a time
+std::mutex turn;  // lets only one driver call run at a time
 CUctx_st contexts[16];
 thread_local CUcontext current;
 std::map<CUdeviceptr, Allocation> allocations;
@@ -48,15 +48,19 @@ std::map<CUdeviceptr, Allocation> allocations;
 size_t totalBytes() { return setting("memory_mib", 1024) << 20; }
 size_t wholePages(size_t bytes) { return (bytes + page - 1) / page * page; }
 
-// The memory ends as near to the page after it as an alignment of 16 allows.
+// mapGuarded allocates memory between two guard pages. The memory ends as close to the second guard page as an
+// alignment of 16 bytes allows.
 char *mapGuarded(size_t bytes) {
-  char *start = static_cast<char *>(mmap(nullptr, wholePages(bytes) + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + page;
+  void *mapping = mmap(nullptr, wholePages(bytes) + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *start = static_cast<char *>(mapping) + page;
   mprotect(start, wholePages(bytes), PROT_READ | PROT_WRITE);
   memset(start, 0xff, wholePages(bytes));
   return start + (wholePages(bytes) - bytes) / 16 * 16;
 }
 
-void unmapGuarded(size_t address, size_t bytes) { munmap(reinterpret_cast<void *>(address / page * page - page), wholePages(bytes) + 2 * page); }
+void unmapGuarded(size_t address, size_t bytes) {
+  munmap(reinterpret_cast<void *>(address / page * page - page), wholePages(bytes) + 2 * page);
+}
 
 bool isOwn(CUdeviceptr at, size_t bytes) {
   auto after = allocations.upper_bound(at);
@@ -65,7 +69,7 @@ bool isOwn(CUdeviceptr at, size_t bytes) {
   return allocation.owner == current && at + bytes <= start + allocation.bytes;
 }
 
-// Leaves a file that says which device has run which kernel.
+// record creates a file whose name says that the current device has run the kernel.
 void record(const std::string &kernel) {
   static std::set<std::string> seen;
   std::string name = "ran-" + std::to_string(current - contexts) + "-" + kernel;
@@ -77,16 +81,23 @@ void record(const std::string &kernel) {
 CUresult cuInit(unsigned) { return setting("devices", 2) > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 CUresult cuDriverGetVersion(int *version) { return *version = 12000, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int *count) { return *count = setting("devices", 2), CUDA_SUCCESS; }
-CUresult cuDeviceGet(CUdevice *device, int id) { return *device = id, id < setting("devices", 2) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
+CUresult cuDeviceGet(CUdevice *device, int id) {
+  *device = id;
+  return id < setting("devices", 2) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
 CUresult cuDeviceGetName(char *name, int size, CUdevice) { return strncpy(name, "Stand-in", size), CUDA_SUCCESS; }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return *bytes = totalBytes(), CUDA_SUCCESS; }
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return *uuid = {}, uuid->bytes[15] = device, CUDA_SUCCESS; }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { return *context = &contexts[device], CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  *context = &contexts[device];
+  return CUDA_SUCCESS;
+}
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule module) { return delete module, CUDA_SUCCESS; }
 
-// Devices differ in size, so that they choose different tiles and splits.
+// The devices report different numbers of multiprocessors, so that the launch code chooses different tiles and splits
+// for them.
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = setting("capability", 75) / 10, CUDA_SUCCESS;
@@ -104,7 +115,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   IN_CONTEXT;
   void *kernel = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
-  if (!kernel || module->ptx.find(std::string(".entry ") + name + "(") == std::string::npos) return CUDA_ERROR_NOT_FOUND;
+  bool inPTX = module->ptx.find(std::string(".entry ") + name + "(") != std::string::npos;
+  if (!kernel || !inPTX) return CUDA_ERROR_NOT_FOUND;
   return *function = new CUfunc_st{name, reinterpret_cast<void (*)(void *)>(kernel)}, CUDA_SUCCESS;
 }
 
@@ -152,11 +164,12 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
 }
 
 // As on a real device, a kernel's failure is reported by a later call.
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, unsigned gridZ, unsigned threads, unsigned blockY, unsigned blockZ,
-                        unsigned sharedBytes, CUstream, void **arguments, void **) {
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, unsigned gridZ, unsigned threads,
+                        unsigned blockY, unsigned blockZ, unsigned sharedBytes, CUstream, void **arguments, void **) {
   IN_CONTEXT;
   CUdeviceptr description = *static_cast<CUdeviceptr *>(arguments[0]);
-  if (blocks == 0 || threads == 0 || threads > block::maxThreads || gridY * gridZ * blockY * blockZ != 1 || sharedBytes > 48 << 10 || !isOwn(description, 1)) {
+  if (blocks == 0 || threads == 0 || threads > block::maxThreads || gridY * gridZ * blockY * blockZ != 1 ||
+      sharedBytes > 48 << 10 || !isOwn(description, 1)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   record(function->name);

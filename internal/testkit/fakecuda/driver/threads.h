@@ -1,4 +1,4 @@
-// CUDA C++ for an ordinary compiler, as far as the kernels use it.
+// This header lets an ordinary C++ compiler build the CUDA kernels. It emulates only the features that they use.
 //
 // Each thread of a block is a fiber. A warp runs all the way to its next barrier before another warp
 // starts, and every other block takes its warps and lanes in reverse, so a missing barrier shows.
@@ -47,7 +47,7 @@ static void atomicMin(unsigned *at, unsigned value) { *at = min(*at, value); }
 #define __fsqrt_rn __builtin_sqrtf
 #define __ffs __builtin_ffs
 
-// Saves the caller's stack pointer, and goes on from another.
+// switchStacks saves the caller's stack pointer in *save, and continues on the stack resume.
 extern "C" void switchStacks(void **save, void *resume);
 asm(R"(
   .pushsection .text
@@ -87,7 +87,7 @@ static void enter() {
   yield(ended);
 }
 
-// Runs a warp to its next barrier, and reports whether its lanes kept together at every exchange.
+// runWarp runs a warp to its next barrier, and reports whether all its lanes took part in every exchange.
 static bool runWarp(unsigned first, bool reversed) {
   for (unsigned count = min(lanes, blockDim.x - first);;) {
     unsigned exchanging = 0;
@@ -101,7 +101,7 @@ static bool runWarp(unsigned first, bool reversed) {
   }
 }
 
-// Runs the block that blockIdx names, and reports whether all its threads met at every barrier.
+// run runs the thread block that blockIdx names, and reports whether all its threads met at every barrier.
 static bool run(size_t dynamicBytes) {
   memset(__start_block_shared, 0xff, __stop_block_shared - __start_block_shared);
   memset(dynamicShared, 0xff, dynamicBytes);
