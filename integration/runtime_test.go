@@ -89,8 +89,8 @@ func runtimeCases(t *testing.T, python string) []runtimeCase {
 	flat := func(b *onnx.Builder) string { return b.Node("Flatten", nil, onnx.Input) }
 	// Here the batch is not the first axis of a Reshape, so only running it in parts can free its size.
 	sideways := func(b *onnx.Builder) string {
-		column := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Wholes(24))
-		return b.Node("Transpose", nil, b.Node("Reshape", nil, b.Node("Tanh", nil, column), b.Wholes(6, 4)))
+		column := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Ints(24))
+		return b.Node("Transpose", nil, b.Node("Reshape", nil, b.Node("Tanh", nil, column), b.Ints(6, 4)))
 	}
 	resized := func(b *onnx.Builder) string {
 		batch := b.Node("Shape", onnx.Attributes{"end", 2}, onnx.Input)
@@ -101,7 +101,7 @@ func runtimeCases(t *testing.T, python string) []runtimeCase {
 				x,
 				"",
 				"",
-				b.Node("Concat", onnx.Attributes{"axis", 0}, batch, b.Wholes(size, size)),
+				b.Node("Concat", onnx.Attributes{"axis", 0}, batch, b.Ints(size, size)),
 			)
 		}
 		return b.Node("Flatten", nil, to(to(to(onnx.Input, 26), 22), 14))

@@ -126,7 +126,7 @@ type prediction struct {
 func newPrediction(name string, classes []string, labels []predict.Label) prediction {
 	const mostChances = 5
 	p := prediction{name, []chance{}, []float32{}}
-	for i, probability := range labels[0].Chances[:min(len(labels[0].Chances), len(classes))] {
+	for i, probability := range labels[0].Probabilities[:min(len(labels[0].Probabilities), len(classes))] {
 		p.Chances = append(p.Chances, chance{classes[i], probability})
 	}
 	slices.SortStableFunc(p.Chances, func(a, b chance) int { return cmp.Compare(b.Probability, a.Probability) })

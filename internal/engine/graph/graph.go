@@ -19,7 +19,7 @@ const MaxAxes = 16
 
 // These constants also limit a graph, which may come from an untrusted source.
 const (
-	maxValues = 1 << 32 // in a tensor
+	maxValues = 1 << 32 // the most values that one tensor may have
 	maxNodes  = 1 << 19
 )
 
@@ -53,7 +53,7 @@ const None Value = -1
 // their declaration. Ports count from 0.
 type Port int
 
-// Attributes are an operator's settings. Each operator reads only its own.
+// Attributes are an operator's settings. Each operator reads only the fields whose comments name it.
 type Attributes struct {
 	TransA, TransB bool // Gemm
 	// From and To select the axes in [From, To) for Expand and the reductions. From alone is the axis of Slice, Gather
@@ -85,7 +85,7 @@ type Graph struct {
 	streams      int // the number of random streams that Uniform has used
 	folded       map[Value][]float64
 	foldedValues int
-	ports        []int // the values declared so far on each port
+	ports        []int // the number of values declared so far on each port
 	err          error
 }
 

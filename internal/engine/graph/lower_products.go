@@ -130,10 +130,9 @@ func filters(at Place, shape Shape, groups int, y, x reach, adjoint bool) operan
 	if adjoint {
 		rows, cols = cols, rows
 	}
-	return operand{
-		at, stride.Matrices{Batch: stride.Along(groups, shape.Size()/groups),
-			Rows: stride.Join(rows, taps), Cols: cols},
-	}
+	return operand{at, stride.Matrices{
+		Batch: stride.Along(groups, shape.Size()/groups), Rows: stride.Join(rows, taps), Cols: cols,
+	}}
 }
 
 // A padding identifies a zero-padded copy of a tensor, so that the copy is made only once.

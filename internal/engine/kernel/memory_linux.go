@@ -2,4 +2,5 @@ package kernel
 
 import "golang.org/x/sys/unix"
 
-func adviseHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) } // only speed depends on it
+// adviseHugePages asks Linux to back the memory with huge pages. A failure is ignored, because it only costs speed.
+func adviseHugePages(memory []byte) { _ = unix.Madvise(memory, unix.MADV_HUGEPAGE) }

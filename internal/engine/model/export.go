@@ -15,24 +15,25 @@ import (
 )
 
 const (
-	// cardKey is where the metadata of both files has the Card, as JSON.
+	// cardKey is the metadata key under which the ONNX file and the safetensors file hold the Card, as JSON.
 	cardKey = "assay"
-	// In firstFormat only the ONNX file has a card, its graph does no scaling, and its batch size may be fixed.
+	// firstFormat and cardFormat are the oldest and the current format of exported files. In firstFormat only the
+	// ONNX file has a card, its graph does no scaling, and its batch size may be fixed.
 	firstFormat, cardFormat = 1, 2
-	// unfoldedKey is where a safetensors file's metadata has the folded layers as they were
-	// trained. Folding rounds, and the model's hash must stay checkable.
+	// unfoldedKey is the metadata key under which a safetensors file holds the folded layers as they were trained.
+	// Folding rounds the weights, so the model's hash could not be checked without this copy.
 	unfoldedKey = "assay_unfolded"
 )
 
-// text returns the card as JSON, in a format.
+// text returns the card as JSON, in the given file format.
 func (c Card) text(format int) string {
 	c.Format = format
-	if format > firstFormat { // a reader would take these for scaling that is left to do
+	if format > firstFormat { // a reader would mistake these statistics for scaling that it has to apply
 		c.Data.Mean, c.Data.Deviation = nil, nil
 	}
 	text, err := json.Marshal(c)
 	if err != nil {
-		panic(err) // its numbers are finite
+		panic(err) // the card's numbers are finite, so marshalling cannot fail
 	}
 	return string(text)
 }
@@ -40,10 +41,11 @@ func (c Card) text(format int) string {
 func parseCard(text string) (*Card, error) {
 	var card Card
 	if json.Unmarshal([]byte(text), &card) != nil {
-		return nil, errors.New("it does not say how its inputs are read; give a model that Assay wrote")
+		return nil, errors.New("the file does not say how its inputs are read; give a model that Assay wrote")
 	}
 	if card.Format != firstFormat && card.Format != cardFormat {
-		return nil, fmt.Errorf("it has format %d, and this version of Assay reads up to %d", card.Format, cardFormat)
+		return nil, fmt.Errorf("the file has format %d, and this version of Assay reads up to %d",
+			card.Format, cardFormat)
 	}
 	if card.Data.Mean == nil {
 		inputs := len(inputNames(card.Data.Columns))
@@ -60,17 +62,17 @@ func (c *Card) validate() error {
 		return len(shift) == len(scale) && (len(scale) == 0 || slices.Contains(counts, len(scale)))
 	}
 	if !fits(c.Shift, c.Scale, 1, c.Data.Shape[0]) || !fits(c.LabelShift, c.LabelScale, c.Data.Targets) {
-		return errors.New("its scaling does not fit the shape of the rows, or the number of labels")
+		return errors.New("the model's scaling does not fit the shape of the rows, or the number of labels")
 	}
 	for _, x := range slices.Concat(c.Shift, c.Scale, c.LabelShift, c.LabelScale) {
 		if !(math.Abs(float64(x)) <= math.MaxFloat32) {
-			return errors.New("its scaling is not finite")
+			return errors.New("the model's scaling is not finite")
 		}
 	}
 	return nil
 }
 
-// Safetensors returns the weights as a file that load_state_dict takes.
+// Safetensors returns the weights as a safetensors file that PyTorch's load_state_dict accepts.
 func (m *Model) Safetensors(weights []float32) []byte { return m.safetensors(weights, cardFormat) }
 
 func (m *Model) safetensors(weights []float32, format int) []byte {
@@ -85,7 +87,8 @@ func (m *Model) safetensors(weights []float32, format int) []byte {
 	return m.encodeSafetensors(folded, metadata)
 }
 
-// FromSafetensors is the reverse of Safetensors. It takes only a file that this model has written, in any format.
+// FromSafetensors reads the weights back from a file that Safetensors wrote for this model, in the current or an
+// older format. It reports false for any other file.
 func (m *Model) FromSafetensors(file []byte) (weights []float32, ok bool) {
 	s, err := parseSafetensors(file)
 	if err != nil {
@@ -104,7 +107,7 @@ func (m *Model) FromSafetensors(file []byte) (weights []float32, ok bool) {
 	return weights, bytes.Equal(file, m.safetensors(weights, format))
 }
 
-// ONNX returns the model as a file for inference, which does all its own scaling.
+// ONNX returns the model as an ONNX file for inference. The file does all the scaling of inputs and labels itself.
 func (m *Model) ONNX(weights []float32) []byte {
 	weights, card := m.folded(weights)
 	if card.Scale != nil && !card.Scales() {
@@ -112,13 +115,13 @@ func (m *Model) ONNX(weights []float32) []byte {
 	}
 	scaling := onnx.Scaling{Offsets: card.Data.Offsets, LabelShift: card.LabelShift, LabelScale: card.LabelScale}
 	card.Data.Offsets, card.LabelShift, card.LabelScale = nil, nil, nil
-	if m.TakesFractions() { // no new job scales the rows of any other graph
+	if m.TakesFloats() { // a new job never scales the rows of a graph that takes integers
 		scaling.Shift, scaling.Scale, card.Shift, card.Scale = card.Shift, card.Scale, nil, nil
 	}
 	return m.Export(weights, m.Data.Shape, scaling, cardKey, card.text(cardFormat))
 }
 
-// IsONNX reports whether a file is what ONNX returns for these weights, in any format.
+// IsONNX reports whether a file is the ONNX export of these weights, in the current or an older format.
 func (m *Model) IsONNX(file []byte, weights []float32) bool {
 	if bytes.Equal(file, m.ONNX(weights)) {
 		return true
@@ -127,7 +130,7 @@ func (m *Model) IsONNX(file []byte, weights []float32) bool {
 	return bytes.Equal(file, m.Encode(weights, cardKey, card.text(firstFormat)))
 }
 
-// FromONNX is the reverse of ONNX. The model starts from the file's weights.
+// FromONNX loads a model from an ONNX file that Assay exported. The model starts from the file's weights.
 func FromONNX(file []byte) (*Model, error) {
 	parsed, err := onnx.Parse(file)
 	if err != nil {
@@ -147,8 +150,8 @@ func FromONNX(file []byte) (*Model, error) {
 	return Import(parsed, *card)
 }
 
-// Import returns the model that starts from a file's weights. A file that Assay wrote keeps its own scaling of rows,
-// and of labels, wherever the card has none.
+// Import returns a model that starts from the weights of a parsed ONNX file. If Assay wrote the file, the model keeps
+// the file's scaling of rows and of labels, unless the card has its own.
 func Import(parsed *onnx.Model, c Card) (*Model, error) {
 	own := parsed.Wrapper
 	if c.LabelScale == nil && (c.Loss == "mse" || c.Loss == "l1") {
@@ -161,13 +164,14 @@ func Import(parsed *onnx.Model, c Card) (*Model, error) {
 		return &Model{Model: parsed, Card: c}, nil
 	}
 	if own.Offsets != nil && len(own.Offsets) != len(c.Data.Mean) {
-		return nil, fmt.Errorf("it takes a table of %d inputs", len(own.Offsets))
+		return nil, fmt.Errorf("the model takes a table of %d inputs", len(own.Offsets))
 	}
 	c.Shift, c.Scale = withoutRepeats(own.Shift, c.Data.Shape[0]), withoutRepeats(own.Scale, c.Data.Shape[0])
 	if err := c.validate(); err != nil {
 		return nil, err
 	}
-	// The rows arrive less the data's offsets, and the graph was trained on them less the file's.
+	// Rows arrive with the dataset's offsets subtracted, but the graph was trained with the file's offsets
+	// subtracted. The shift makes up the difference.
 	if c.Data.Columns != nil && !slices.Equal(own.Offsets, c.Data.Offsets) {
 		file := dataset.Layout{Offsets: own.Offsets}
 		shift, scale := make([]float32, c.Data.Inputs()), slices.Repeat([]float32{1}, c.Data.Inputs())
@@ -182,7 +186,7 @@ func Import(parsed *onnx.Model, c Card) (*Model, error) {
 	return &Model{Model: parsed, Card: c}, c.validate()
 }
 
-// Scales reports whether Shift and Scale do more than add the data's offsets back.
+// Scales reports whether the card's Shift and Scale do more than add the dataset's offsets back.
 func (c *Card) Scales() bool {
 	for i := range c.Scale {
 		if c.Scale[i] != 1 || c.Shift[i] != float32(-c.Data.Offset(i)) {
@@ -192,7 +196,8 @@ func (c *Card) Scales() bool {
 	return false
 }
 
-// withoutRepeats returns one value for each of so many entries, given an equal run of values for each.
+// withoutRepeats shortens a list in which each of the entries is repeated equally often, by keeping the first value
+// of each run. A list of any other length is returned unchanged.
 func withoutRepeats(values []float32, entries int) []float32 {
 	if len(values) <= entries || len(values)%entries != 0 {
 		return values

@@ -6,15 +6,18 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 )
 
-// A built-in model's files have a table's scaling folded into the first layer, and the labels' into the last. The
-// weights then mean the same in any program that loads them. Both layers are dense, with the bias after the weights.
+// The exported files of a built-in model have a table's input scaling folded into the first layer, and the label
+// scaling folded into the last layer. The weights then mean the same in any program that loads them. Both layers are
+// dense, and each has its bias right after its weights.
 
-func (m *Model) foldsInputs() bool { return m.starts != nil && m.Data.Columns != nil && m.Scale != nil }
+func (m *Model) foldsInputs() bool {
+	return m.initializers != nil && m.Data.Columns != nil && m.Scale != nil
+}
 
-func (m *Model) foldsLabels() bool { return m.starts != nil && m.LabelScale != nil }
+func (m *Model) foldsLabels() bool { return m.initializers != nil && m.LabelScale != nil }
 
-// eachWeight visits the weights of a dense layer, with the number of their input, and adds what the visit returns
-// to their bias.
+// eachWeight calls visit for every weight of a dense layer, with the index of the input that the weight multiplies.
+// It adds the result of each call to the bias of the weight's output.
 func eachWeight(weight, bias []float32, visit func(w *float32, input int) float64) {
 	inputs := len(weight) / len(bias)
 	for row := range bias {
@@ -30,7 +33,8 @@ func (m *Model) inputScaling(input int) (shift, scale float64) {
 	return float64(m.Shift[input%len(m.Shift)]), float64(m.Scale[input%len(m.Scale)])
 }
 
-// folded returns the weights that the files get, and the card with the scaling that is left to do.
+// folded returns the weights with the scaling folded in, as the exported files hold them, and a card that has only
+// the scaling that could not be folded.
 func (m *Model) folded(weights []float32) ([]float32, Card) {
 	card := m.Card
 	if m.foldsInputs() || m.foldsLabels() {
@@ -58,7 +62,7 @@ func (m *Model) folded(weights []float32) ([]float32, Card) {
 	return weights, card
 }
 
-// unfold is the reverse of folded, for the tensors that have been loaded from a file.
+// unfold takes the scaling back out of the tensors that were loaded from a file. It is the inverse of folded.
 func (m *Model) unfold(parts [][]float32) {
 	last := len(parts) - 1
 	if m.isLoaded(last-1) && m.foldsLabels() {

@@ -9,27 +9,27 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 )
 
-// A LookupCheck finds the ids in a row that lie outside the tables in which a model looks them up. Such an id gives
-// NaN, which would pass for divergence. Close it after use.
+// A LookupCheck finds the ids in a row that are out of range for the embedding tables in which a model looks them up.
+// Such an id gives NaN, which would be mistaken for divergence. Close the LookupCheck after use.
 type LookupCheck struct {
 	graph.Program
 	tables      []onnx.Lookup
-	counts      []int // of indices, by table
+	counts      []int // the number of indices looked up in each table
 	rows, found []float32
 }
 
-// The ports of a LookupCheck.
+// These are the ports of a LookupCheck's program.
 const (
 	rowsPort graph.Port = iota
 	weightPort
 )
 
-// NewLookupCheck covers the lookups whose indices follow from a row alone, by little arithmetic. It returns nil if the
-// model has none.
+// NewLookupCheck returns a check of the model's lookups whose indices are cheap to compute and depend on the input
+// row alone. It returns nil if the model has no such lookup.
 func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 	var g graph.Graph
 	call := onnx.Call{X: g.Input(rowsPort, append(graph.Shape{m.SmallBatch()}, m.Data.Shape...))}
-	weight := g.Input(weightPort, graph.Shape{}) // which stands for all
+	weight := g.Input(weightPort, graph.Shape{}) // one scalar stands in for all the weights
 	for _, t := range m.Tensors {
 		call.Tensors = append(call.Tensors, g.Expand(weight, t.Shape))
 	}
@@ -55,7 +55,8 @@ func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A coordinator runs this over a stranger's data before anything is paid, so it may cost little more than reading.
+	// A coordinator runs this check on a stranger's data before anything is paid, so the check may cost little more
+	// than reading the data.
 	const mostPerInput = 256
 	if plan.Operations+uint64(plan.ArenaSize+plan.ResultSize) > mostPerInput*uint64(plan.PortSizes[rowsPort]) {
 		return nil, nil
@@ -68,7 +69,7 @@ func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 	return &c, c.Set(weightPort, []float32{0})
 }
 
-// Check returns an error that names the first id of a row that its table lacks.
+// Check returns an error that names the first id in the row that is out of range for its table.
 func (c *LookupCheck) Check(row []float32) error {
 	for place := range slices.Chunk(c.rows, len(row)) {
 		copy(place, row)

@@ -8,16 +8,17 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// A match fits weights that were trained on other data to a built-in model's columns and classes.
-// The zero match changes nothing.
+// A match adapts weights that were trained on other data to the order of a built-in model's columns and classes. The
+// zero match changes nothing.
 type match struct {
-	// These give the earlier number of each input, and of each class. They are nil if the order is the same.
+	// inputs and classes give the index that each input and each class had in the earlier data. Each is nil if the
+	// order has not changed.
 	inputs, classes []int
 	// offsets has, for each input, how much more this data has subtracted from it than the earlier data had.
 	offsets []float64
 }
 
-// inputNames names each input of a table, for a message too.
+// inputNames returns a name for each input of a table, quoted so that it can also appear in an error.
 func inputNames(columns []dataset.Column) (names []string) {
 	for _, column := range columns {
 		if column.Categories == nil {
@@ -37,8 +38,8 @@ func classNames(classes []string) (names []string) {
 	return names
 }
 
-// order returns the place among the earlier names of each name. It is nil if there is nothing to reorder, and the
-// error names what only one of the lists has.
+// order returns the index in earlier of each of names, or nil if there is nothing to reorder. If the lists do not
+// hold the same names, the error quotes a name that only one of them has.
 func order(what string, earlier, names []string) ([]int, error) {
 	if earlier == nil || names == nil || slices.Equal(earlier, names) {
 		return nil, nil
@@ -62,32 +63,32 @@ func order(what string, earlier, names []string) ([]int, error) {
 	lost := slices.IndexFunc(earlier, func(name string) bool { _, isUnused := unused[name]; return isUnused })
 	switch {
 	case added != "" && lost >= 0:
-		return nil, fmt.Errorf(
-			"it was trained with the %s %.200s, which the data lacks, and without %.200s",
-			what,
-			earlier[lost],
-			added,
-		)
+		return nil, fmt.Errorf("the earlier model was trained with the %s %.200s, which the data lacks, "+
+			"and without %.200s", what, earlier[lost], added)
 	case added != "":
-		return nil, fmt.Errorf("it was trained without the %s %.200s", what, added)
+		return nil, fmt.Errorf("the earlier model was trained without the %s %.200s", what, added)
 	case lost >= 0:
-		return nil, fmt.Errorf("it was trained with the %s %.200s, which the data lacks", what, earlier[lost])
+		return nil, fmt.Errorf("the earlier model was trained with the %s %.200s, which the data lacks",
+			what, earlier[lost])
 	case len(earlier) != len(names):
-		return nil, fmt.Errorf("it was trained with a %s of the same name as another", what)
+		return nil, fmt.Errorf("the earlier model was trained with a %s of the same name as another", what)
 	}
 	return places, nil
 }
 
-// reordered is the error for an order that a model cannot follow.
+// reordered returns the error for columns or classes that changed their order, in a model that cannot follow the
+// change. The error names the first difference.
 func reordered(what string, earlier, names []string, places []int) error {
 	i := 0
 	for places[i] == i {
 		i++
 	}
-	return fmt.Errorf("it was trained with the %s %.200s where the data has %.200s", what, earlier[i], names[i])
+	return fmt.Errorf("the earlier model was trained with the %s %.200s where the data has %.200s",
+		what, earlier[i], names[i])
 }
 
-// matchWith compares the data that some weights were trained on with the model's. A layer that is skipped need not fit.
+// matchWith compares the model's columns and classes with those that some earlier weights were trained on. The
+// comparison is left out for a first or last layer that is marked in skipped.
 func (m *Model) matchWith(earlier *Card, skipped []bool) (found match, err error) {
 	first, last := m.Ends()
 	if first >= 0 && !skipped[first] {
@@ -116,10 +117,10 @@ func (m *Model) matchColumns(earlier *Card) (places []int, offsets []float64, er
 	if err != nil {
 		return nil, nil, err
 	}
-	if places != nil && m.starts == nil {
+	if places != nil && m.initializers == nil {
 		return nil, nil, reordered("column", was, is, places)
 	}
-	if m.starts == nil { // it takes the values of the user's file, or standardised ones, whatever their offsets
+	if m.initializers == nil { // an imported model takes raw or standardised values, so the offsets do not matter
 		return nil, nil, nil
 	}
 	for i := range is {
@@ -135,14 +136,15 @@ func (m *Model) matchColumns(earlier *Card) (places []int, offsets []float64, er
 	return places, offsets, nil
 }
 
-// matchClasses takes the length of the first axis of the last layer's weights.
+// matchClasses returns the index that each of the model's classes had in the earlier data, or nil if the order is the
+// same. outputs is the length of the first axis of the last layer's weights.
 func (m *Model) matchClasses(earlier *Card, outputs int) ([]int, error) {
 	was, is := classNames(earlier.Data.Classes), classNames(m.Data.Classes)
-	if shared := min(len(was), len(is)); m.starts == nil && slices.Equal(was[:shared], is[:shared]) {
+	if shared := min(len(was), len(is)); m.initializers == nil && slices.Equal(was[:shared], is[:shared]) {
 		return nil, nil // an ONNX model may have more outputs than the data has classes
 	}
 	places, err := order("class", was, is)
-	if places != nil && (m.starts == nil || outputs != len(is)*m.Data.Targets) {
+	if places != nil && (m.initializers == nil || outputs != len(is)*m.Data.Targets) {
 		return nil, reordered("class", was, is, places)
 	}
 	return places, err
@@ -152,7 +154,7 @@ func (m *Model) matchClasses(earlier *Card, outputs int) ([]int, error) {
 func (m *Model) CheckOrigin() error {
 	earlier, err := parseCard(m.Metadata(cardKey))
 	if err != nil {
-		return nil // it is no file of Assay's, and says nothing of its data
+		return nil // Assay did not write the file, so the file says nothing about its data
 	}
 	was, is := inputNames(earlier.Data.Columns), inputNames(m.Data.Columns)
 	places, err := order("column", was, is)
@@ -170,7 +172,7 @@ func (m *Model) CheckOrigin() error {
 	return nil
 }
 
-// fitLoaded turns the tensors that have been read from a file into those of this model.
+// fitLoaded adapts the tensors that were read from a file to this model's columns, classes and scaling, in place.
 func (m *Model) fitLoaded(parts [][]float32) {
 	last := len(parts) - 1
 	if m.match.inputs != nil {
@@ -188,7 +190,8 @@ func (m *Model) fitLoaded(parts [][]float32) {
 	m.unfold(parts)
 }
 
-// permute reorders each run of as many entries as there are places. An entry has so many values.
+// permute reorders values in place. Each entry is width values long, and within each run of len(places) entries,
+// entry i becomes the former entry places[i].
 func permute(values []float32, places []int, width int) {
 	for run := range slices.Chunk(values, len(places)*width) {
 		was := slices.Clone(run)

@@ -8,17 +8,14 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// outputs computes a linear model on the values of a user's file, in the order of the model's columns.
+// outputs computes a linear model's outputs for a row of raw values, given in the order of the model's columns.
 func outputs(m *Model, weights []float32, row ...float64) (scores []float64) {
 	parts := m.Split(weights)
 	for i, bias := range parts[1] {
 		score := float64(bias)
 		for k, x := range row {
-			score += float64(
-				parts[0][i*len(row)+k],
-			) * (x - m.Data.Offsets[k] - float64(m.Shift[k])) / float64(
-				m.Scale[k],
-			)
+			scaled := (x - m.Data.Offsets[k] - float64(m.Shift[k])) / float64(m.Scale[k])
+			score += float64(parts[0][i*len(row)+k]) * scaled
 		}
 		if m.LabelScale != nil {
 			score = score*float64(m.LabelScale[i]) + float64(m.LabelShift[i])
@@ -41,23 +38,11 @@ func TestWeightsMeanTheSameInAJobWithOtherOrdersAndScales(t *testing.T) {
 		return m
 	}
 	for _, classes := range [][2][]string{{{"a", "b", "c"}, {"c", "a", "b"}}, {}} {
-		was, is := Card{
-			Shift: []float32{1, 2},
-			Scale: []float32{3, 4},
-		}, Card{
-			Shift: []float32{-5, 6},
-			Scale: []float32{7, 0.5},
-		}
+		was := Card{Shift: []float32{1, 2}, Scale: []float32{3, 4}}
+		is := Card{Shift: []float32{-5, 6}, Scale: []float32{7, 0.5}}
 		if classes[0] == nil {
-			was.LabelShift, was.LabelScale, is.LabelShift, is.LabelScale = []float32{
-				100,
-			}, []float32{
-				20,
-			}, []float32{
-				90,
-			}, []float32{
-				8,
-			}
+			was.LabelShift, was.LabelScale = []float32{100}, []float32{20}
+			is.LabelShift, is.LabelScale = []float32{90}, []float32{8}
 		}
 		earlier := linear(was, []float64{1.7e12, 0}, classes[0], "time", "size")
 		later := linear(is, []float64{0, 1.7e12 + 16}, classes[1], "size", "time")

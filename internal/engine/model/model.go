@@ -1,8 +1,8 @@
-// Package model is a job's network with all that surrounds it: the built-in ones, where
-// the weights start, how rows are scaled on their way in, and the files that come out.
+// Package model holds a job's network and what surrounds it: the built-in architectures, the initial weights, the
+// scaling of input rows, and the exported files.
 //
-// A model's weights are one flat vector: its tensors end to end, in the order that the
-// network declares them, each row-major in PyTorch's layout.
+// A model's weights are one flat vector. It holds the tensors one after another, in the order that the network declares
+// them, each row-major in PyTorch's layout.
 package model
 
 import (
@@ -17,35 +17,37 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// A Model never changes once a job has it, and may be shared.
+// A Model is a network together with its Card and its initial weights. It never changes once a job uses it, so
+// goroutines may share it.
 type Model struct {
 	*onnx.Model
 	Card
-	// starts has one for each tensor of a built-in model.
-	starts []start
-	// loaded overrides where some tensors start.
-	loaded map[int]stored
-	// match fits those tensors to this model's columns and classes.
+	// initializers has an initializer for each tensor of a built-in model. It is nil for an imported model.
+	initializers []initializer
+	// loaded holds the tensors that start from a file's values instead, keyed by their index in Tensors.
+	loaded map[int]storedTensor
+	// match adapts the loaded tensors to this model's columns and classes.
 	match match
 }
 
-// A Card is what it takes to use a trained model, beside its graph and weights.
+// A Card holds what is needed to use a trained model besides its graph and weights: the layout of its data, its
+// scaling and its loss.
 type Card struct {
 	Format int            `json:"format"`
 	Data   dataset.Layout `json:"data"`
-	// Each input has Shift taken off, and is then divided by Scale. They are empty, or have
-	// one value for all, or one for each entry of a row's first axis.
+	// Shift is subtracted from each input, and the result is divided by Scale. Both lists are empty, or have one
+	// value for all inputs, or have one value for each entry of a row's first axis.
 	Shift []float32 `json:"shift,omitempty"`
 	Scale []float32 `json:"scale,omitempty"`
 	// LabelShift and LabelScale are empty, or have one value for each real label of a row. The model is trained on
 	// standardised labels, so a label is its output times LabelScale, plus LabelShift.
 	LabelShift []float32 `json:"label_shift,omitempty"`
 	LabelScale []float32 `json:"label_scale,omitempty"`
-	// Loss is what the outputs were trained for, as a job file names it.
+	// Loss names the loss that the model was trained with, as a job file spells it.
 	Loss string `json:"loss"`
 }
 
-// Apply adds the model to a graph. The call's rows are as the dataset has them.
+// Apply adds the input scaling and the network to a graph. c.X holds unscaled rows, as the dataset stores them.
 func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 	alongFirstAxis := func(values []float32) graph.Value {
 		wide := make([]float64, len(values))
@@ -60,14 +62,14 @@ func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 	return m.Model.Apply(g, c)
 }
 
-// A Trial is what lowering a model for inference shows about its graph.
+// A Trial holds the facts that are learnt about a model by lowering it to a graph for inference, without running it.
 type Trial struct {
 	onnx.Result
-	// Learns marks the tensors that the output has a gradient for.
+	// Learns reports, for each tensor, whether the model's output has a gradient with respect to that tensor.
 	Learns []bool
 }
 
-// Trial lowers the model on a batch of this size.
+// Trial lowers the model to a scratch graph for a batch of the given size, and returns what that shows.
 func (m *Model) Trial(batch int) (Trial, error) {
 	var g graph.Graph
 	tensors := m.Declare(&g, 0)
@@ -82,7 +84,7 @@ func (m *Model) Trial(batch int) (Trial, error) {
 	return trial, g.Err()
 }
 
-// Declare adds the model's tensors to a port.
+// Declare declares each of the model's tensors as an input of the graph, on the given port.
 func (m *Model) Declare(g *graph.Graph, port graph.Port) (tensors []graph.Value) {
 	for _, t := range m.Tensors {
 		tensors = append(tensors, g.Input(port, t.Shape))
@@ -90,24 +92,24 @@ func (m *Model) Declare(g *graph.Graph, port graph.Port) (tensors []graph.Value)
 	return tensors
 }
 
-// Initial returns the weights that training starts from. In a built-in model each tensor
-// draws on a stream of its own, numbered by its position.
+// Initial returns the weights that training starts from. In a built-in model, each tensor draws from its own random
+// stream, which is numbered by the tensor's position.
 func (m *Model) Initial(seed uint64) []float32 {
 	weights := m.Weights()
 	parts := m.Split(weights)
 	for i, part := range parts {
 		if t, loaded := m.loaded[i]; loaded {
 			t.read(part)
-		} else if m.starts != nil {
-			m.starts[i](random.Stream{Seed: seed, Slot: uint32(i), Purpose: random.InitialWeights}, part)
+		} else if m.initializers != nil {
+			m.initializers[i](random.Stream{Seed: seed, Slot: uint32(i), Purpose: random.InitialWeights}, part)
 		}
 	}
 	m.fitLoaded(parts)
 	return weights
 }
 
-// Select marks the tensors that patterns name. A pattern stands for a tensor or for a whole
-// module, and * in it for any text. Each must match something.
+// Select reports, for each tensor, whether one of the patterns matches its name. A pattern names a tensor or a whole
+// module, and * in a pattern matches any text. A pattern that matches nothing is an error.
 func (m *Model) Select(patterns []string) ([]bool, error) {
 	selected := make([]bool, len(m.Tensors))
 	for _, pattern := range patterns {
@@ -119,7 +121,8 @@ func (m *Model) Select(patterns []string) ([]bool, error) {
 			}
 		}
 		if !found {
-			return nil, fmt.Errorf("%.100q names no tensor; they run from %.100q to %.100q", pattern, m.Tensors[0].Name, m.Tensors[len(m.Tensors)-1].Name)
+			return nil, fmt.Errorf("%.100q names no tensor; they run from %.100q to %.100q",
+				pattern, m.Tensors[0].Name, m.Tensors[len(m.Tensors)-1].Name)
 		}
 	}
 	return selected, nil

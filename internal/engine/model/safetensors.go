@@ -12,15 +12,15 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// A safetensors file is the length of a JSON header, the header, and the tensors' bytes.
+// A safetensors file consists of the length of a JSON header, the header, and then the bytes of the tensors.
 
 const (
 	metadataKey    = "__metadata__"
 	maxHeaderBytes = 100 << 20 // the format's own limit
 )
 
-// A stored is a tensor of such a file.
-type stored struct {
+// A storedTensor is one tensor of a safetensors file: its entry in the header, and its bytes.
+type storedTensor struct {
 	Element codec.Element `json:"dtype"`
 	Shape   graph.Shape   `json:"shape"`
 	Offsets [2]int        `json:"data_offsets"`
@@ -28,18 +28,22 @@ type stored struct {
 	data []byte
 }
 
-func (t stored) read(values []float32) {
+func (t storedTensor) read(values []float32) {
 	for i, size := 0, t.Element.Bytes(); i < len(values); i++ {
 		values[i] = float32(t.Element.Read(t.data[i*size:]))
 	}
 }
 
-// encodeSafetensors puts the weights first, as one run of bytes.
+// encodeSafetensors returns a safetensors file. Its body starts with the flat weight vector, and the model's buffers
+// follow.
 func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string) []byte {
 	entries, offset := map[string]any{metadataKey: metadata}, 0
 	add := func(name string, element codec.Element, shape graph.Shape) {
 		end := offset + element.Bytes()*shape.Size()
-		entries[name], offset = stored{Element: element, Shape: append(graph.Shape{}, shape...), Offsets: [2]int{offset, end}}, end
+		entries[name] = storedTensor{
+			Element: element, Shape: append(graph.Shape{}, shape...), Offsets: [2]int{offset, end},
+		}
+		offset = end
 	}
 	body := [][]byte{codec.Bytes(weights)}
 	for _, t := range m.Tensors {
@@ -56,10 +60,11 @@ func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string)
 	for len(header)%8 != 0 { // so that a reader can map the tensors in place
 		header = append(header, ' ')
 	}
-	return slices.Concat(append([][]byte{binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header}, body...)...)
+	headerSize := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
+	return slices.Concat(append([][]byte{headerSize, header}, body...)...)
 }
 
-// A safetensors is a file that may have come from anyone.
+// A safetensors is a safetensors file split into its header and body. The file may come from an untrusted source.
 type safetensors struct {
 	header map[string]json.RawMessage
 	body   []byte
@@ -67,30 +72,33 @@ type safetensors struct {
 
 func parseSafetensors(file []byte) (s safetensors, err error) {
 	if len(file) >= 8 {
-		if size := binary.LittleEndian.Uint64(file); size <= uint64(min(len(file)-8, maxHeaderBytes)) && json.Unmarshal(file[8:8+size], &s.header) == nil {
+		size := binary.LittleEndian.Uint64(file)
+		if size <= uint64(min(len(file)-8, maxHeaderBytes)) && json.Unmarshal(file[8:8+size], &s.header) == nil {
 			s.body = file[8+size:]
 			return s, nil
 		}
 	}
-	return s, errors.New("it is not a safetensors file; save a state_dict with safetensors.torch.save_file")
+	return s, errors.New("the file is not a safetensors file; save a state_dict with safetensors.torch.save_file")
 }
 
-func (s safetensors) tensor(name string, shape graph.Shape) (t stored, err error) {
+func (s safetensors) tensor(name string, shape graph.Shape) (t storedTensor, err error) {
 	switch raw := s.header[name]; {
 	case raw == nil:
-		return t, fmt.Errorf("it has no %.100q", name)
+		return t, fmt.Errorf("the file has no %.100q", name)
 	case json.Unmarshal(raw, &t) != nil || t.Element.Bytes() == 0:
-		return t, fmt.Errorf("its %.100q is damaged, or of an unknown type", name)
+		return t, fmt.Errorf("the file's %.100q is damaged, or of an unknown type", name)
 	case !slices.Equal(t.Shape, shape):
-		return t, fmt.Errorf("its %.100q has the shape %.200s, and the model's has %v", name, fmt.Sprint(t.Shape), shape)
-	case t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > len(s.body) || t.Offsets[1]-t.Offsets[0] != t.Element.Bytes()*shape.Size():
-		return t, fmt.Errorf("its %.100q is cut off", name)
+		return t, fmt.Errorf("its %.100q has the shape %.200s, and the model's has %v",
+			name, fmt.Sprint(t.Shape), shape)
+	case t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > len(s.body) ||
+		t.Offsets[1]-t.Offsets[0] != t.Element.Bytes()*shape.Size():
+		return t, fmt.Errorf("the file's %.100q is cut off", name)
 	}
 	t.data = s.body[t.Offsets[0]:t.Offsets[1]]
 	return t, nil
 }
 
-// metadata returns a value of the file's metadata, or "".
+// metadata returns the value that the file's metadata holds under a key, or "" if there is none.
 func (s safetensors) metadata(key string) string {
 	var metadata map[string]string
 	_ = json.Unmarshal(s.header[metadataKey], &metadata) // a file need not have any
@@ -105,8 +113,8 @@ func (s safetensors) card() (*Card, error) {
 	return parseCard(s.metadata(cardKey))
 }
 
-// StartFrom has every tensor that is not skipped start from a safetensors file, which may hold others too.
-// If Assay wrote the file, its columns and classes are matched with the model's by name.
+// StartFrom makes every tensor that is not marked in skipped start from its values in a safetensors file. The file
+// may hold other tensors too. If Assay wrote the file, its columns and classes are matched with the model's by name.
 func (m *Model) StartFrom(file []byte, skipped []bool) error {
 	s, err := parseSafetensors(file)
 	if err != nil {
@@ -125,8 +133,8 @@ func (m *Model) StartFrom(file []byte, skipped []bool) error {
 	return m.load(s, skipped, "; list it under skip to start it afresh")
 }
 
-// UseWeights has an imported model start from all the weights of a safetensors file. If Assay wrote the file,
-// the model also takes its Card, since those weights were trained for that.
+// UseWeights makes an imported model start from all the weights of a safetensors file. If Assay wrote the file, the
+// model also takes the file's Card, because the weights were trained with that card's scaling.
 func (m *Model) UseWeights(file []byte) error {
 	s, err := parseSafetensors(file)
 	if err != nil {
@@ -142,16 +150,17 @@ func (m *Model) UseWeights(file []byte) error {
 	return m.load(s, make([]bool, len(m.Tensors)), "")
 }
 
-// load finds the tensors that are not skipped. The advice follows an error about one of them.
+// load finds in the file every tensor that is not skipped, and records it in m.loaded. advice is appended to an error
+// about one of those tensors.
 func (m *Model) load(s safetensors, skipped []bool, advice string) (err error) {
 	for _, b := range m.Buffers {
 		t, err := s.tensor(b.Name, b.Shape)
 		if err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {
-			return fmt.Errorf("its buffer %.100q differs from the model's, which is part of the graph; "+
+			return fmt.Errorf("the file's buffer %.100q differs from the model's, which is part of the graph; "+
 				"export the model with that state loaded", b.Name)
 		}
 	}
-	m.loaded = map[int]stored{}
+	m.loaded = map[int]storedTensor{}
 	for i, t := range m.Tensors {
 		if skipped[i] {
 			continue

@@ -7,8 +7,8 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 )
 
-// MLP is dense layers with ReLU between them, named fc1, fc2 and so on. With no
-// hidden layer it is the linear model.
+// MLP is a multi-layer perceptron: dense layers named fc1, fc2 and so on, with ReLU between them. With no hidden
+// layer it is the linear model.
 type MLP struct{ Hidden []int }
 
 func (m MLP) build(b *builder, outputs int) error {
@@ -19,7 +19,8 @@ func (m MLP) build(b *builder, outputs int) error {
 func (m MLP) stack(b *builder, x string, inputs, outputs int) {
 	x = b.op("Flatten", x)
 	for i, width := range m.Hidden {
-		x, inputs = b.op("Relu", b.linear(fmt.Sprint("fc", i+1), x, inputs, width, byFanIn(inputs), byFanIn(inputs))), width
+		x = b.linear(fmt.Sprint("fc", i+1), x, inputs, width, byFanIn(inputs), byFanIn(inputs))
+		x, inputs = b.op("Relu", x), width
 	}
 	b.head(fmt.Sprint("fc", len(m.Hidden)+1), x, inputs, outputs)
 }
@@ -29,11 +30,12 @@ func (b *builder) image() (channels, height, width int, err error) {
 	if shape := b.Data.Shape; len(shape) == 3 {
 		return shape[0], shape[1], shape[2], nil
 	}
-	return 0, 0, 0, fmt.Errorf("it takes images of shape [channels height width], and the data's rows have the shape %v", b.Data.Shape)
+	return 0, 0, 0, fmt.Errorf(
+		"the model takes images of shape [channels height width], and the data's rows have the shape %v", b.Data.Shape)
 }
 
-// CNN is, for each count of channels, a 3x3 convolution, ReLU and 2x2 max-pooling, named
-// conv1, conv2 and so on. An MLP follows.
+// CNN is a small convolutional network. For each entry of Channels it has a 3x3 convolution (named conv1, conv2 and
+// so on), ReLU and 2x2 max-pooling. An MLP with the Hidden layers follows.
 type CNN struct{ Channels, Hidden []int }
 
 func (c CNN) build(b *builder, outputs int) error {
@@ -43,29 +45,32 @@ func (c CNN) build(b *builder, outputs int) error {
 	}
 	x := onnx.Input
 	for i, filters := range c.Channels {
-		if height, width = height/2, width/2; min(height, width) == 0 {
+		height, width = height/2, width/2
+		if min(height, width) == 0 {
 			return fmt.Errorf("images of shape %v are too small to be halved %d times", b.Data.Shape, len(c.Channels))
 		}
 		name, from := fmt.Sprint("conv", i+1), byFanIn(9*channels)
-		x = b.Node("Conv", window(3, 1), x, b.parameter(name+".weight", from, filters, channels, 3, 3), b.parameter(name+".bias", from, filters))
-		x, channels = b.op("Relu", b.Node("MaxPool", window(2, 2), x)), filters // the two commute, and this way is less work
+		weight := b.parameter(name+".weight", from, filters, channels, 3, 3)
+		x = b.Node("Conv", window(3, 1), x, weight, b.parameter(name+".bias", from, filters))
+		// ReLU and max-pooling commute, and pooling first is less work.
+		x, channels = b.op("Relu", b.Node("MaxPool", window(2, 2), x)), filters
 	}
 	MLP{c.Hidden}.stack(b, x, channels*height*width, outputs)
 	return nil
 }
 
-// ResNet is torchvision's, with its names. It starts as with zero_init_residual there, each
-// block as the identity, without which a deep one is slow to get going. See He, Zhang, Ren and
+// ResNet is torchvision's residual network, with the same tensor names. Each block starts as the identity, as under
+// torchvision's zero_init_residual, because a deep network otherwise learns slowly at first. See He, Zhang, Ren and
 // Sun, "Deep Residual Learning for Image Recognition", 2015.
 type ResNet struct {
 	Depth int // 18, 34 or 50
-	Width int // of the first layer: 64 in torchvision
+	Width int // the number of channels of the first layer, which is 64 in torchvision
 }
 
-// A residualUnit is a convolution, and how the scale of its normalisation starts.
+// A residualUnit describes one convolution of a ResNet block, and the initial scale of the BatchNorm after it.
 type residualUnit struct {
 	filters, size, stride int
-	scale                 start
+	scale                 initializer
 }
 
 func (r ResNet) build(b *builder, outputs int) error {
@@ -73,11 +78,13 @@ func (r ResNet) build(b *builder, outputs int) error {
 	if err != nil {
 		return err
 	}
-	unit := func(conv, norm, x string, inputs, filters, size, stride int, scale start) string {
-		weight := b.parameter(conv+".weight", normal(math.Sqrt(2/float64(filters*size*size))), filters, inputs, size, size)
-		return b.batchNorm(norm, b.Node("Conv", window(size, stride), x, weight), filters, scale)
+	unit := func(conv, norm, x string, inputs int, u residualUnit) string {
+		deviation := math.Sqrt(2 / float64(u.filters*u.size*u.size))
+		weight := b.parameter(conv+".weight", normal(deviation), u.filters, inputs, u.size, u.size)
+		return b.batchNorm(norm, b.Node("Conv", window(u.size, u.stride), x, weight), u.filters, u.scale)
 	}
-	x := b.Node("MaxPool", window(3, 2), b.op("Relu", unit("conv1", "bn1", onnx.Input, channels, r.Width, 7, 2, ones)))
+	x := unit("conv1", "bn1", onnx.Input, channels, residualUnit{filters: r.Width, size: 7, stride: 2, scale: ones})
+	x = b.Node("MaxPool", window(3, 2), b.op("Relu", x))
 	channels = r.Width
 	blocks := []int{3, 4, 6, 3}
 	if r.Depth == 18 {
@@ -98,10 +105,12 @@ func (r ResNet) build(b *builder, outputs int) error {
 				if i > 0 {
 					y = b.op("Relu", y)
 				}
-				y, filters = unit(fmt.Sprint(name, "conv", i+1), fmt.Sprint(name, "bn", i+1), y, filters, c.filters, c.size, c.stride, c.scale), c.filters
+				y = unit(fmt.Sprint(name, "conv", i+1), fmt.Sprint(name, "bn", i+1), y, filters, c)
+				filters = c.filters
 			}
 			if stride > 1 || filters != channels {
-				x = unit(name+"downsample.0", name+"downsample.1", x, channels, filters, 1, stride, ones)
+				shortcut := residualUnit{filters: filters, size: 1, stride: stride, scale: ones}
+				x = unit(name+"downsample.0", name+"downsample.1", x, channels, shortcut)
 			}
 			x, channels = b.op("Relu", b.op("Add", y, x)), filters
 		}

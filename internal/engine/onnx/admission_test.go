@@ -32,15 +32,11 @@ var mixers = map[string]func(b *onnx.Builder) string{
 		return b.Node("MatMul", nil, b.Node("Softmax", nil, similar), onnx.Input)
 	},
 	"centred on the batch": func(b *onnx.Builder) string {
-		return b.Node("Sub", nil, onnx.Input, b.Node("ReduceMean", nil, onnx.Input, b.Wholes(0)))
+		return b.Node("Sub", nil, onnx.Input, b.Node("ReduceMean", nil, onnx.Input, b.Ints(0)))
 	},
 	"whitened by the batch": func(b *onnx.Builder) string {
-		return b.Node(
-			"MatMul",
-			nil,
-			onnx.Input,
-			b.Node("MatMul", nil, b.Node("Transpose", nil, onnx.Input), onnx.Input),
-		)
+		gram := b.Node("MatMul", nil, b.Node("Transpose", nil, onnx.Input), onnx.Input)
+		return b.Node("MatMul", nil, onnx.Input, gram)
 	},
 }
 
@@ -49,12 +45,8 @@ func TestAFixedBatchWhoseRowsInteractIsRefused(t *testing.T) {
 		for _, fixed := range []int64{1, 4} {
 			t.Run(fmt.Sprint(name, fixed), func(t *testing.T) {
 				path := built(t, graph.Shape{6}, fixed, func(b *onnx.Builder) { dense(b, mix(b), 6) })
-				wantRefusal(
-					t,
-					jobOn(t, "table.npz", path, "batch_size: 8"),
-					"interact",
-					fmt.Sprint("set batch_size to ", fixed),
-				)
+				advice := fmt.Sprint("set batch_size to ", fixed)
+				wantRefusal(t, jobOn(t, "table.npz", path, "batch_size: 8"), "interact", advice)
 
 				// The advice works, and a job that was accepted with the other size still opens.
 				job := jobtest.Load(t, jobOn(t, "table.npz", path, fmt.Sprint("batch_size: ", fixed)))
@@ -78,16 +70,12 @@ func TestAFixedBatchWhoseRowsStayApartTakesAnySize(t *testing.T) {
 	train := func(fixed int64) []float32 {
 		path := built(t, graph.Shape{6}, fixed, func(b *onnx.Builder) {
 			// The batch is the second axis for a while, and then the inner part of the first.
-			x := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Wholes(-1, 1))
-			x = b.Node("Reshape", nil, b.Node("Tanh", nil, x), b.Wholes(6, -1))
+			x := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Ints(-1, 1))
+			x = b.Node("Reshape", nil, b.Node("Tanh", nil, x), b.Ints(6, -1))
 			dense(b, b.Node("Transpose", nil, b.Node("Softmax", onnx.Attributes{"axis", 0}, x)), 6)
 		})
-		return jobtest.Load(
-			t,
-			jobOn(t, "table.npz", path, "batch_size: 8\noptimizer: {sgd: {lr: 0.5}}"),
-		).Train(
-			t,
-		).Weights
+		job := jobtest.Load(t, jobOn(t, "table.npz", path, "batch_size: 8\noptimizer: {sgd: {lr: 0.5}}"))
+		return job.Train(t).Weights
 	}
 	if difference := differs(tensor{nil, train(4)}, tensor{nil, train(0)}, 1e-4); difference != "" {
 		t.Error(difference)
@@ -98,7 +86,8 @@ func TestFoldedBatchNormIsRefusedUnlessAccepted(t *testing.T) {
 	path := fixture(t, "cnn_default.onnx")
 	wantRefusal(t, jobOn(t, "images.npz", path, ""), "folded BatchNorm", "optimize=False", "accept_folded: true")
 	older := changed(t, read(t, "cnn_b.onnx"), func(m *onnxpb.Model) {
-		conv := m.GetGraph().GetNode()[slices.IndexFunc(m.GetGraph().GetNode(), func(n *onnxpb.Node) bool { return n.GetOpType() == "Conv" })]
+		nodes := m.GetGraph().GetNode()
+		conv := nodes[slices.IndexFunc(nodes, func(n *onnxpb.Node) bool { return n.GetOpType() == "Conv" })]
 		for _, weights := range m.GetGraph().GetInitializer() {
 			if weights.GetName() == conv.GetInput()[1] {
 				weights.Name = new("onnx::Conv_31") // as the older exporter names what it has folded
@@ -108,10 +97,8 @@ func TestFoldedBatchNormIsRefusedUnlessAccepted(t *testing.T) {
 	})
 	wantRefusal(t, jobOn(t, "images.npz", older, ""), "folded BatchNorm")
 
-	job := jobtest.Load(
-		t,
-		strings.Replace(jobOn(t, "images.npz", path, ""), "{path:", "{accept_folded: true, path:", 1),
-	)
+	accepting := strings.Replace(jobOn(t, "images.npz", path, ""), "{path:", "{accept_folded: true, path:", 1)
+	job := jobtest.Load(t, accepting)
 	stored := job.Spec.GetModel().GetOnnx()
 	stored.AcceptFolded, stored.Revision = nil, nil
 	if _, err := jobspec.Reopen(job.Spec, job.Data, job.Fetch); err != nil {
@@ -121,34 +108,26 @@ func TestFoldedBatchNormIsRefusedUnlessAccepted(t *testing.T) {
 
 func TestAnIDOutsideItsTableIsNamed(t *testing.T) {
 	embedding := built(t, graph.Shape{2}, 0, func(b *onnx.Builder) {
-		item := cast(b, b.Node("Gather", onnx.Attributes{"axis", 1}, onnx.Input, b.Wholes(1)), int64Type)
-		b.Node(
-			"Flatten",
-			nil,
-			b.Node("Gather", nil, b.Tensor(onnx.Tensor{Name: "items", Shape: graph.Shape{30, 2}}), item),
-		)
+		item := cast(b, b.Node("Gather", onnx.Attributes{"axis", 1}, onnx.Input, b.Ints(1)), int64Type)
+		table := b.Tensor(onnx.Tensor{Name: "items", Shape: graph.Shape{30, 2}})
+		b.Node("Flatten", nil, b.Node("Gather", nil, table, item))
 	})
 	jobWith := func(id int) string {
 		table := "user,item,label\n"
 		for i := range 30 {
-			table += fmt.Sprintf(
-				"%d,%d,%s\n",
-				1000+i,
-				map[bool]int{true: id, false: i}[i == 17],
-				[]string{"no", "yes"}[i%2],
-			)
+			item := i
+			if i == 17 {
+				item = id
+			}
+			table += fmt.Sprintf("%d,%d,%s\n", 1000+i, item, []string{"no", "yes"}[i%2])
 		}
 		source := t.TempDir() + "/ratings.csv"
 		jobtest.Check(t, os.WriteFile(source, []byte(table), 0o644))
 		return fmt.Sprintf("dataset: {source: %q}\nmodel: {onnx: {path: %q}}\nslots: 1\nrounds: 1", source, embedding)
 	}
 	for _, id := range []int{30, 99999, -100} {
-		wantRefusal(
-			t,
-			jobWith(id),
-			fmt.Sprintf("[1017, %d]: it has the id %[1]d,", id),
-			`the table "items" has 30 rows`,
-		)
+		wantRefusal(t, jobWith(id),
+			fmt.Sprintf("[1017, %d]: it has the id %[1]d,", id), `the table "items" has 30 rows`)
 	}
 	job := jobtest.Load(t, jobWith(29))
 	p, err := predict.New(job.Model.ONNX(job.Initial().Weights), jobtest.CPU(t))
@@ -172,11 +151,8 @@ func TestPixelsDoNotGoIntoAnInputOfWholeNumbers(t *testing.T) {
 func TestAnExportedModelKeepsItsScalingInTheNextJob(t *testing.T) {
 	const normalize = "normalize: {mean: [0.4, 0.5, 0.6], std: [0.1, 0.2, 0.3]}"
 	jobOf := func(scaling, model string) *jobtest.Job {
-		return jobtest.Load(
-			t,
-			fmt.Sprintf("dataset: {source: %q, %s}\nmodel: {%s}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}",
-				fixture(t, "images.npz"), scaling, model),
-		)
+		const text = "dataset: {source: %q, %s}\nmodel: {%s}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}"
+		return jobtest.Load(t, fmt.Sprintf(text, fixture(t, "images.npz"), scaling, model))
 	}
 	first := jobOf(normalize, "cnn: {channels: [2], hidden: [4]}")
 	want, file := first.Train(t), t.TempDir()+"/model.onnx"

@@ -9,14 +9,14 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// A stretch carries a graph that was exported for one batch size over to another. Such a
-// graph spells that size out in its Reshapes.
+// A stretch adapts a graph that was exported for one batch size to another batch size. Such a graph has its batch
+// size written into its Reshape nodes, so their target shapes have to change.
 type stretch struct {
-	from, to int
-	shapes   map[string]graph.Shape // at the file's own size
+	from, to int                    // the batch size of the file, and the batch size that is wanted
+	shapes   map[string]graph.Shape // the shape of each value at the file's batch size
 
-	reshapes map[*onnxpb.Node]graph.Shape // those that have been stretched, with their new shapes
-	combines bool                         // a node has been found to sum over the batch, or to pair its rows
+	reshapes map[*onnxpb.Node]graph.Shape // the Reshape nodes that were changed, with their new shapes
+	combines bool                         // whether a node was found to sum over the batch, or to pair its rows
 }
 
 // trial lowers the model for inference, to a graph of its own, for a batch of this size.
@@ -29,11 +29,12 @@ func (m *Model) trial(row graph.Shape, batch int, s *stretch) *lowering {
 	return m.lower(g, c, s)
 }
 
-// rowsApart reports whether the lowering has succeeded, and each row of its output depends on that row alone.
+// rowsApart reports whether the lowering succeeded, and each row of the output depends only on the same row of the
+// input.
 func (l *lowering) rowsApart() bool { return !l.failed() && l.RowsApart(l.X, l.result().Y) }
 
-// stretchTo tries to carry a trial at the file's own batch size over to another. It returns the trial at that
-// size, and whether the stretch holds.
+// stretchTo lowers the model again for another batch size, given the trial l at the file's own batch size. It returns
+// the new trial, and whether the graph could be stretched to that size.
 func (l *lowering) stretchTo(batch int) (tried *lowering, holds bool) {
 	s := &stretch{from: l.Shape(l.X)[0], to: batch}
 	s.shapes, s.reshapes = map[string]graph.Shape{}, map[*onnxpb.Node]graph.Shape{}
@@ -44,6 +45,8 @@ func (l *lowering) stretchTo(batch int) (tried *lowering, holds bool) {
 	return tried, tried.err == nil && slices.Equal(s.stretched(tried, l.model.outputName()), []int{0})
 }
 
+// applyToAnotherBatch adds a model that is fixed to one batch size to a graph that has another. It stretches the
+// model if it can, and otherwise applies the model to one part of the batch at a time.
 func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (r Result, err error) {
 	batch := g.Shape(c.X)[0]
 	own := m.trial(g.Shape(c.X)[1:], fixed, nil)
@@ -57,21 +60,22 @@ func (m *Model) applyToAnotherBatch(g *graph.Graph, c Call, fixed int) (r Result
 	} else {
 		r, err = m.applyInParts(g, c, fixed)
 	}
-	// A graph of one row cannot show its rows interacting, but the module that it came from would have them do so.
+	// A graph for a batch of one row cannot show rows interacting, even though they would interact in the module that
+	// the graph was exported from.
 	if !own.rowsApart() || stretches && !tried.rowsApart() || fixed == 1 && tried.stretch.combines {
-		r.Objection = fmt.Errorf("its graph is fixed to batches of %d, and the rows of a batch may interact in it, "+
-			"so a batch of %d would train something else; "+
+		r.Objection = fmt.Errorf("the model's graph is fixed to batches of %d, "+
+			"and the rows of a batch may interact in it, so a batch of %d would train something else; "+
 			"set batch_size to %[1]d, or export it with a dynamic batch axis",
 			fixed, batch)
 	}
 	return r, err
 }
 
-// applyInParts adds the graph once for each part of the batch.
+// applyInParts cuts the batch into parts of the model's fixed batch size, and adds the model once for each part.
 func (m *Model) applyInParts(g *graph.Graph, c Call, fixed int) (Result, error) {
 	const mostNodes = 1 << 18
 	batch, nodes := g.Shape(c.X)[0], len(m.file.GetGraph().GetNode())+len(m.Tensors)+len(m.constants)
-	refusal := fmt.Errorf("its graph is fixed to batches of %d; "+
+	refusal := fmt.Errorf("the model's graph is fixed to batches of %d; "+
 		"set batch_size to that, or export it with a dynamic batch axis", fixed)
 	if batch%fixed != 0 || batch/fixed*nodes > mostNodes {
 		return Result{}, refusal
@@ -97,7 +101,7 @@ func (m *Model) applyInParts(g *graph.Graph, c Call, fixed int) (Result, error) 
 	return r, nil
 }
 
-// stretched returns the axes of a value whose lengths differ from the file's own.
+// stretched returns the axes of the named value whose lengths in l differ from those at the file's batch size.
 func (s *stretch) stretched(l *lowering, name string) (axes []int) {
 	was, is := s.shapes[name], l.Shape(l.values[name].Value)
 	for i := range max(len(was), len(is)) {
@@ -108,8 +112,8 @@ func (s *stretch) stretched(l *lowering, name string) (axes []int) {
 	return axes
 }
 
-// reshaped returns the shape of a Reshape whose operand has the batch in its first axis.
-// Each row then keeps to its own stretch of memory.
+// reshaped returns the stretched target shape of a Reshape node whose operand has the batch on its first axis. Each
+// row then keeps its own range of memory. ok is false if the node is not to be stretched.
 func (s *stretch) reshaped(n *node) (shape graph.Shape, ok bool) {
 	if s == nil {
 		return nil, false
@@ -118,7 +122,7 @@ func (s *stretch) reshaped(n *node) (shape graph.Shape, ok bool) {
 	if batchAxes := s.stretched(n.lowering, n.source.GetInput()[0]); batchAxes == nil {
 		return nil, false
 	} else if len(shape) == 0 || shape[0]%s.from != 0 || !slices.Equal(batchAxes, []int{0}) {
-		n.fail("it may mix the rows of a batch")
+		n.fail("the node may mix the rows of a batch")
 		return nil, false
 	}
 	shape[0] = shape[0] / s.from * s.to
@@ -126,8 +130,9 @@ func (s *stretch) reshaped(n *node) (shape graph.Shape, ok bool) {
 	return shape, true
 }
 
-// keepRowsApart fails a node that has come to mix the rows of the batch: it works along
-// these axes of its first input, or its result has the batch in two.
+// keepRowsApart fails a node that would mix the rows of the stretched batch. A node does so if it works along the
+// batch axis of its first input, or if its result has the batch on two axes. along lists the axes that the node works
+// along.
 func (s *stretch) keepRowsApart(n *node, along []int) {
 	if s == nil || len(n.source.GetInput()) == 0 {
 		return
@@ -139,7 +144,8 @@ func (s *stretch) keepRowsApart(n *node, along []int) {
 		return
 	}
 	op := n.source.GetOpType()
-	sums := strings.HasPrefix(op, "Reduce") || strings.HasSuffix(op, "Softmax") || strings.HasSuffix(op, "Normalization")
+	sums := strings.HasPrefix(op, "Reduce") || strings.HasSuffix(op, "Softmax") ||
+		strings.HasSuffix(op, "Normalization")
 	s.combines = paired && (op == "MatMul" || op == "Gemm") || crossed >= 0 && sums && n.shape[along[crossed]] == s.to
-	n.fail("it would mix the rows of a batch")
+	n.fail("the node would mix the rows of a batch")
 }

@@ -7,23 +7,24 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// Input names the input of a Builder's model.
+// Input is the name of the input of every model that a Builder writes.
 const Input = "input"
 
-// A Builder writes a model node by node. Its tensors have no values, so that even a huge
-// model can be measured before it is accepted. The zero Builder is ready.
+// A Builder writes an ONNX model node by node. The model's tensors hold no values, so that even a huge model can be
+// measured before it is accepted. The zero Builder is ready to use.
 type Builder struct {
 	graph   onnxpb.Graph
 	tensors []Tensor
 }
 
-// Attributes are a node's, by name: each an int, a []int or a float64.
+// Attributes lists a node's attributes as alternating names and values. A value is an int, a []int or a float64.
 type Attributes []any
 
 // Tensor declares the next tensor of the weights, and returns its name.
 func (b *Builder) Tensor(t Tensor) string {
 	b.tensors = append(b.tensors, t)
-	b.graph.Initializer = append(b.graph.Initializer, &onnxpb.Tensor{Name: &t.Name, DataType: new(int32(floatType)), Dims: int64s(t.Shape)})
+	b.graph.Initializer = append(b.graph.Initializer,
+		&onnxpb.Tensor{Name: &t.Name, DataType: new(int32(floatType)), Dims: int64s(t.Shape)})
 	return t.Name
 }
 
@@ -63,25 +64,26 @@ func newNode(op, name string, attributes Attributes, inputs ...string) *onnxpb.N
 	return n
 }
 
-// Number adds a scalar constant.
+// Number adds a constant float scalar to the model, and returns its name.
 func (b *Builder) Number(x float64) string { return b.Node("Constant", Attributes{"value_float", x}) }
 
-// Wholes adds a constant list of whole numbers.
-func (b *Builder) Wholes(values ...int) string {
+// Ints adds a constant vector of int64 values to the model, and returns its name.
+func (b *Builder) Ints(values ...int) string {
 	return b.Node("Constant", Attributes{"value", newTensor(int64Type, graph.Shape{len(values)}, int64s(values)...)})
 }
 
-// batchOf describes any number of rows of this shape.
+// batchOf returns the ONNX description of a batch that has any number of rows of the given shape.
 func batchOf(name string, dataType int32, row graph.Shape) *onnxpb.ValueInfo {
 	dims := []*onnxpb.Dimension{{Value: &onnxpb.Dimension_DimParam{DimParam: "batch"}}}
 	for _, length := range int64s(row) {
 		dims = append(dims, &onnxpb.Dimension{Value: &onnxpb.Dimension_DimValue{DimValue: length}})
 	}
-	return &onnxpb.ValueInfo{Name: &name, Type: &onnxpb.Type{TensorType: &onnxpb.TensorType{ElemType: &dataType, Shape: &onnxpb.Shape{Dim: dims}}}}
+	tensorType := &onnxpb.TensorType{ElemType: &dataType, Shape: &onnxpb.Shape{Dim: dims}}
+	return &onnxpb.ValueInfo{Name: &name, Type: &onnxpb.Type{TensorType: tensorType}}
 }
 
-// Model returns the model whose output is that of the last node. in and out are the shapes
-// of one row. With tokens, the input is whole numbers.
+// Model finishes the model, whose output is the output of the last node. in and out are the shapes of one row of the
+// input and of the output. The input is int64 if tokens is set, and float32 otherwise.
 func (b *Builder) Model(in, out graph.Shape, tokens bool) *Model {
 	const irVersion, opset = 9, 20
 	inputType := int32(floatType)
@@ -90,10 +92,20 @@ func (b *Builder) Model(in, out graph.Shape, tokens bool) *Model {
 	}
 	g := &b.graph
 	g.Name, g.Node[len(g.GetNode())-1].Output[0] = new("model"), "output"
-	g.Input, g.Output = []*onnxpb.ValueInfo{batchOf(Input, inputType, in)}, []*onnxpb.ValueInfo{batchOf("output", floatType, out)}
-	m := &Model{Tensors: b.tensors, opset: opset, input: g.GetInput()[0], constants: map[*onnxpb.Tensor][]float64{}, file: &onnxpb.Model{
-		IrVersion: new(int64(irVersion)), ProducerName: new("assay"), Graph: g, OpsetImport: []*onnxpb.OperatorSet{{Domain: new(""), Version: new(int64(opset))}},
-	}}
+	g.Input = []*onnxpb.ValueInfo{batchOf(Input, inputType, in)}
+	g.Output = []*onnxpb.ValueInfo{batchOf("output", floatType, out)}
+	m := &Model{
+		Tensors:   b.tensors,
+		opset:     opset,
+		input:     g.GetInput()[0],
+		constants: map[*onnxpb.Tensor][]float64{},
+		file: &onnxpb.Model{
+			IrVersion:    new(int64(irVersion)),
+			ProducerName: new("assay"),
+			Graph:        g,
+			OpsetImport:  []*onnxpb.OperatorSet{{Domain: new(""), Version: new(int64(opset))}},
+		},
+	}
 	for _, t := range tensors(m.file) {
 		m.constants[t] = numbers(t)
 	}

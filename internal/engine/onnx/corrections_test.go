@@ -18,7 +18,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// ONNX's numbers for some types.
+// These are ONNX's numbers for the element types that the tests use.
 const uint8Type, int8Type, int64Type, float16Type, uint16Type, bfloat16Type = 2, 3, 7, 10, 4, 16
 
 var (
@@ -26,7 +26,7 @@ var (
 	nan = float32(math.NaN())
 )
 
-// onRow runs some nodes on one row.
+// onRow builds a model from the given nodes, and returns its output for one row.
 func onRow(t *testing.T, row []float32, nodes func(b *onnx.Builder)) ([]float32, error) {
 	var b onnx.Builder
 	nodes(&b)
@@ -38,14 +38,9 @@ func cast(b *onnx.Builder, x string, to int) string {
 	return b.Node("Cast", onnx.Attributes{"to", to}, x)
 }
 
-// onPairs applies an operator to every pair of the values, as a type, and compares it with a function.
+// onPairs applies an operator to every pair of the values, cast to the type to, and compares each result with want.
 func onPairs(
-	t *testing.T,
-	op string,
-	attributes onnx.Attributes,
-	to int,
-	values []float32,
-	want func(a, b float64) float64,
+	t *testing.T, op string, attributes onnx.Attributes, to int, values []float32, want func(a, b float64) float64,
 ) {
 	t.Helper()
 	var left, right []float32
@@ -54,11 +49,8 @@ func onPairs(
 	}
 	got, err := onRow(t, slices.Concat(left, right), func(b *onnx.Builder) {
 		half := func(i int) string {
-			return cast(
-				b,
-				b.Node("Slice", nil, onnx.Input, b.Wholes(i*len(left)), b.Wholes((i+1)*len(left)), b.Wholes(1)),
-				to,
-			)
+			start, end := b.Ints(i*len(left)), b.Ints((i+1)*len(left))
+			return cast(b, b.Node("Slice", nil, onnx.Input, start, end, b.Ints(1)), to)
 		}
 		b.Node(op, attributes, half(0), half(1))
 	})
@@ -86,14 +78,8 @@ func TestOperatorsOnAwkwardValues(t *testing.T) {
 	wholes := []float32{1, -1, 2, -2, 3, 5, -7, 8}
 	onPairs(t, "Pow", nil, int64Type, wholes, func(a, b float64) float64 { return math.Trunc(math.Pow(a, b)) })
 	onPairs(t, "Mod", nil, int64Type, wholes, func(a, b float64) float64 { return a - b*math.Floor(a/b) })
-	onPairs(
-		t,
-		"Mul",
-		nil,
-		uint8Type,
-		[]float32{0, 3, 100, 255},
-		func(a, b float64) float64 { return math.Mod(a*b, 256) },
-	)
+	wrapping := func(a, b float64) float64 { return math.Mod(a*b, 256) }
+	onPairs(t, "Mul", nil, uint8Type, []float32{0, 3, 100, 255}, wrapping)
 }
 
 func TestCastsWrapAndRound(t *testing.T) {
@@ -134,24 +120,21 @@ func TestPowTrainsOnNegativeBasesAndZeros(t *testing.T) {
 		return got.Weights
 	}
 	got := train(func(b *onnx.Builder, x string) string {
-		signed := b.Node("Pow", nil, x, cast(b, b.Wholes(3, 3, 3), 1))
-		return b.Node("Add", nil, signed, b.Node("Pow", nil, b.Node("Relu", nil, x), cast(b, b.Wholes(2, 2, 2), 1)))
+		signed := b.Node("Pow", nil, x, cast(b, b.Ints(3, 3, 3), 1))
+		return b.Node("Add", nil, signed, b.Node("Pow", nil, b.Node("Relu", nil, x), cast(b, b.Ints(2, 2, 2), 1)))
 	})
 	want := train(func(b *onnx.Builder, x string) string {
 		positive := b.Node("Relu", nil, x)
-		return b.Node(
-			"Add",
-			nil,
-			b.Node("Mul", nil, b.Node("Mul", nil, x, x), x),
-			b.Node("Mul", nil, positive, positive),
-		)
+		cube := b.Node("Mul", nil, b.Node("Mul", nil, x, x), x)
+		return b.Node("Add", nil, cube, b.Node("Mul", nil, positive, positive))
 	})
 	if difference := differs(tensor{nil, got}, tensor{nil, want}, 1e-4); difference != "" {
 		t.Error(difference)
 	}
 }
 
-// pixels returns those that PyTorch's nearest mode picks from a row. The target gives Resize's scales and sizes.
+// pixels returns the indices of the pixels that Resize picks, in PyTorch's nearest mode, from a row of length from.
+// target adds the node's scales and sizes.
 func pixels(t *testing.T, from int, target func(b *onnx.Builder) (scales, sizes string)) []float32 {
 	var b onnx.Builder
 	scales, sizes := target(&b)
@@ -159,10 +142,7 @@ func pixels(t *testing.T, from int, target func(b *onnx.Builder) (scales, sizes 
 	var file onnxpb.Model
 	jobtest.Check(t, proto.Unmarshal(b.Model(graph.Shape{from}, nil, false).Encode(nil, "", ""), &file))
 	file.GetGraph().GetNode()[len(file.GetGraph().GetNode())-1].Attribute = []*onnxpb.Attribute{
-		{
-			Name: new("coordinate_transformation_mode"),
-			S:    []byte("asymmetric"),
-		},
+		{Name: new("coordinate_transformation_mode"), S: []byte("asymmetric")},
 		{Name: new("nearest_mode"), S: []byte("floor")},
 	}
 	data, err := proto.Marshal(&file)
@@ -179,7 +159,7 @@ func pixels(t *testing.T, from int, target func(b *onnx.Builder) (scales, sizes 
 }
 
 func toSize(size int) func(*onnx.Builder) (string, string) {
-	return func(b *onnx.Builder) (string, string) { return "", b.Wholes(1, size) }
+	return func(b *onnx.Builder) (string, string) { return "", b.Ints(1, size) }
 }
 
 func TestResizePicksPyTorchsPixels(t *testing.T) {
@@ -188,18 +168,15 @@ func TestResizePicksPyTorchsPixels(t *testing.T) {
 		t.Errorf("14 to 18 picks %v, want %v", got, want)
 	}
 	afterOne := func(b *onnx.Builder, x string) string {
-		return b.Node(
-			"Concat",
-			onnx.Attributes{"axis", 0},
-			cast(b, b.Wholes(1), 1),
-			b.Node("Reshape", nil, x, b.Wholes(1)),
-		)
+		one := cast(b, b.Ints(1), 1)
+		return b.Node("Concat", onnx.Attributes{"axis", 0}, one, b.Node("Reshape", nil, x, b.Ints(1)))
 	}
 	want = []float32{0, 1, 2, 4, 5, 7, 8, 10, 11, 12, 14, 15, 17, 18}
 	for name, target := range map[string]func(*onnx.Builder) (string, string){
 		"a scale": func(b *onnx.Builder) (string, string) { return afterOne(b, b.Number(0.7)), "" },
 		"a size that the graph works out": func(b *onnx.Builder) (string, string) {
-			return "", cast(b, afterOne(b, b.Node("Floor", nil, b.Node("Mul", nil, b.Number(20), b.Number(0.7)))), int64Type)
+			size := b.Node("Floor", nil, b.Node("Mul", nil, b.Number(20), b.Number(0.7)))
+			return "", cast(b, afterOne(b, size), int64Type)
 		},
 	} {
 		if got := pixels(t, 20, target); !slices.Equal(got, want) {

@@ -16,7 +16,7 @@ func (n *node) where(condition, a, b graph.Value) graph.Value {
 	return n.Map(graph.Where, condition, a, b)
 }
 
-// aboveZero returns x where that is above zero, and otherwise the other.
+// aboveZero returns x wherever x is above zero, and other everywhere else.
 func (n *node) aboveZero(x, other graph.Value) graph.Value {
 	return n.where(n.less(n.Constant(0), x), x, other)
 }
@@ -33,24 +33,25 @@ func divide(n *node) graph.Value {
 	return n.truncate(quotient)
 }
 
-// modulo gives a remainder the sign of the dividend under fmod, and otherwise that of the divisor.
+// modulo lowers Mod. The remainder has the sign of the dividend if the attribute fmod is set, and otherwise the sign
+// of the divisor.
 func modulo(n *node) graph.Value {
 	zero, divisor := n.Constant(0), n.in(1)
 	remainder, shift := n.Map(graph.Remainder, n.x, divisor), zero
 	if n.out.kind.floating() {
 		n.noteCorrection()
 	}
-	if n.whole("fmod", 0) != 1 {
+	if n.intAttr("fmod", 0) != 1 {
 		shift = n.where(n.less(n.Mul(n.Sign(remainder), n.Sign(divisor)), zero), divisor, zero)
 	} else if n.out.kind.floating() {
 		return remainder
 	}
-	return n.Add(remainder, shift) // which also makes an integer's -0 into 0
+	return n.Add(remainder, shift) // the addition also turns an integer's -0 into 0
 }
 
 func (n *node) isNaN(x graph.Value) graph.Value { return n.not(n.Map(graph.Equal, x, x)) }
 
-// atMost is false where either operand is NaN.
+// atMost returns a <= b, which is false wherever either operand is NaN.
 func (n *node) atMost(a, b graph.Value) graph.Value {
 	if n.inputs[0].kind.floating() {
 		n.noteCorrection()
@@ -68,7 +69,8 @@ func total(n *node) graph.Value {
 
 func average(n *node) graph.Value { return n.Div(total(n), n.Constant(float64(len(n.inputs)))) }
 
-// extreme lowers Max or Min. A NaN among the operands is the result.
+// extreme returns the lowering of Min if least is set, and of Max otherwise. The result is NaN wherever an operand is
+// NaN.
 func extreme(least bool) func(*node) graph.Value {
 	return func(n *node) graph.Value {
 		best := n.x
@@ -87,7 +89,7 @@ func extreme(least bool) func(*node) graph.Value {
 	}
 }
 
-// clamp takes None for a side without a bound.
+// clamp limits x to the range from least to most. Either bound may be graph.None, which leaves that side open.
 func (n *node) clamp(x, least, most graph.Value) graph.Value {
 	if least != graph.None {
 		x = n.where(n.less(x, least), least, x)
@@ -104,7 +106,8 @@ func (n *node) hardSigmoid(slope, offset float64) graph.Value {
 	return n.clamp(n.Add(n.Scale(n.x, slope), n.Constant(offset)), n.Constant(0), n.Constant(1))
 }
 
-// elu gives exp only what is below zero, so that the side not taken cannot overflow.
+// elu returns x where x is positive, and height * (exp(slope * x) - 1) elsewhere. Only values up to zero reach exp,
+// so that the branch that is not taken cannot overflow.
 func (n *node) elu(height, slope float64) graph.Value {
 	below := n.Scale(n.clamp(n.x, graph.None, n.Constant(0)), slope)
 	return n.aboveZero(n.x, n.Scale(n.Sub(n.Map(graph.Exp, below), n.Constant(1)), height))
@@ -112,23 +115,24 @@ func (n *node) elu(height, slope float64) graph.Value {
 
 func gelu(n *node) graph.Value {
 	curve := n.Map(graph.Erf, n.Scale(n.x, 1/math.Sqrt2))
-	if n.text("approximate", "none") == "tanh" {
+	if n.stringAttr("approximate", "none") == "tanh" {
 		const cubic = 0.044715
-		curve = n.Map(graph.Tanh, n.Mul(n.Add(n.Scale(n.Mul(n.x, n.x), cubic*rootTwoOverPi), n.Constant(rootTwoOverPi)), n.x))
+		factor := n.Add(n.Scale(n.Mul(n.x, n.x), cubic*rootTwoOverPi), n.Constant(rootTwoOverPi))
+		curve = n.Map(graph.Tanh, n.Mul(factor, n.x))
 	}
 	return n.Mul(n.Scale(n.Add(curve, n.Constant(1)), 0.5), n.x)
 }
 
-// dropout drops only where the file was exported in training mode.
+// dropout lowers Dropout. It drops values only in training, and only if the file was exported in training mode.
 func dropout(n *node) graph.Value {
 	ratio, kept := n.fixedNumber(1, 0.5), n.Expand(n.Constant(1), n.shape)
 	y := n.x
 	if !(ratio >= 0 && ratio < 1) {
-		return n.fail("its ratio is %g, and must be at least 0 and below 1", ratio)
+		return n.fail("the node's ratio is %g, and must be at least 0 and below 1", ratio)
 	} else if n.Training && ratio > 0 && n.fixedNumber(2, 0) != 0 {
 		kept = n.less(n.Uniform(n.Seed, n.Counter, n.shape), n.Constant(1-float64(2*ratio)))
 		y = n.Mul(n.x, n.Scale(kept, 1/(1-ratio)))
 	}
-	n.more = []value{{Value: kept, kind: logical}}
+	n.more = []value{{Value: kept, kind: boolean}}
 	return y
 }

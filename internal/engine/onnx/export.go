@@ -12,25 +12,25 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// A Scaling is what a file does to rows on their way into the trained graph, and to labels on their way out.
-// Each list may be empty.
+// A Scaling describes how an exported file scales rows before the trained graph, and labels after it. Each list may
+// be empty.
 type Scaling struct {
-	// Offsets are subtracted in float64, which is then the type of the file's input. Next Shift is subtracted,
-	// and the rest is divided by Scale. Each has one value, or one for each entry of a row's first axis.
+	// Offsets are subtracted first, in float64, so a file that has them takes float64 input. Shift is subtracted
+	// next, and the result is divided by Scale. Each list has one value, or one for each entry of a row's first axis.
 	Offsets      []float64
 	Shift, Scale []float32
 	// A label is the graph's output times LabelScale, plus LabelShift.
 	LabelShift, LabelScale []float32
 }
 
-// Encode returns the graph as it was trained, for inference, with these weights, and with a value under a key of
-// its metadata.
+// Encode returns the trained graph as an ONNX file for inference, with these weights and with no scaling added. It
+// stores value under key in the file's metadata.
 func (m *Model) Encode(weights []float32, key, value string) []byte {
 	return marshal(m.forInference(weights, key, value))
 }
 
-// Export is Encode for other runtimes. The file does its own scaling, and takes any number of rows unless they
-// interact in the graph. The shape of a row is the dataset's.
+// Export returns an ONNX file like Encode's, but made for other runtimes. The file does its own scaling, and takes
+// any number of rows unless rows interact in the graph. row is the shape of a row in the dataset.
 func (m *Model) Export(weights []float32, row graph.Shape, scaling Scaling, key, value string) []byte {
 	file := m.forInference(weights, key, value)
 	var scratch graph.Graph
@@ -86,40 +86,41 @@ func (m *Model) forInference(weights []float32, key, value string) *onnxpb.Model
 func marshal(message proto.Message) []byte {
 	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
 	if err != nil {
-		panic(err) // no field is required, and none is checked for UTF-8
+		panic(err) // no field is required, and none is checked for UTF-8, so marshalling cannot fail
 	}
 	return data
 }
 
-// An export is a copy of a model's graph on its way to a file.
+// An export is a copy of a model's graph that Export is rewriting for a file.
 type export struct {
 	graph     *onnxpb.Graph
-	own       *lowering // of the model itself, whose nodes are in the same order
+	own       *lowering // a trial lowering of the original model, whose nodes are in the same order
 	constants constants
-	replaced  []string // inputs that a changed node has ceased to read
+	replaced  []string // the inputs that rewritten nodes no longer read
 }
 
 func newTensor[T float32 | float64 | int64](dataType int32, shape graph.Shape, values ...T) *onnxpb.Tensor {
-	data, _ := binary.Append(nil, binary.LittleEndian, values) // they have a fixed size
+	data, _ := binary.Append(nil, binary.LittleEndian, values) // values of a fixed size cannot fail
 	return &onnxpb.Tensor{DataType: &dataType, Dims: int64s(shape), RawData: data}
 }
 
-// wholes adds an initializer, and returns its name. The slash marks that as an exporter's, and not the module's.
-func (e *export) wholes(name string, values []int) string {
+// ints adds an initializer that holds int64 values, and returns its name. The name starts with a slash, which marks
+// a tensor as made by an exporter and not by the user's module.
+func (e *export) ints(name string, values []int) string {
 	t := newTensor(int64Type, graph.Shape{len(values)}, int64s(values)...)
 	t.Name = new("/" + name)
 	e.graph.Initializer = append(e.graph.Initializer, t)
 	return t.GetName()
 }
 
-// freeBatch lets a graph of a fixed batch size take any, unless its rows interact. It changes the Reshapes where
-// that is enough, and otherwise has the wrapper run the graph on one part of the batch at a time.
+// freeBatch makes a graph of a fixed batch size accept any batch size, unless its rows interact. It rewrites the
+// Reshape nodes if that is enough, and otherwise makes the wrapper run the graph on one part of the batch at a time.
 func (e *export) freeBatch() {
 	fixed := e.own.model.FixedBatch()
 	if fixed == 0 || !e.own.rowsApart() {
 		return
 	}
-	e.graph.ValueInfo = nil // they spell the batch size out
+	e.graph.ValueInfo = nil // the recorded shapes hold the old batch size
 	tried, stretches := e.own.stretchTo(2*fixed + 1)
 	stretches = stretches && tried.rowsApart()
 	if stretches && fixed > 1 {
@@ -133,7 +134,7 @@ func (e *export) freeBatch() {
 		if shape, stretched := tried.stretch.reshapes[source]; stretched {
 			n := e.graph.GetNode()[i]
 			e.replaced = append(e.replaced, n.GetInput()[1])
-			n.Input[1] = e.wholes(n.GetOutput()[0]+"/any_batch", slices.Concat([]int{-1}, shape[1:]))
+			n.Input[1] = e.ints(n.GetOutput()[0]+"/any_batch", slices.Concat([]int{-1}, shape[1:]))
 		}
 	}
 	nameFirstAxis(inputOf(e.graph), "batch")
@@ -147,8 +148,8 @@ func (e *export) freeBatch() {
 	}
 }
 
-// pinResizings turns each Resize whose pixels another runtime may pick differently into Gathers of those that
-// training picked. The input is then fixed to the size that they are for.
+// pinResizings replaces each Resize node for which another runtime may pick different pixels by Gather nodes that
+// pick the pixels that training picked. The model's input is then fixed to the image size that those pixels are for.
 func (e *export) pinResizings() {
 	var nodes []*onnxpb.Node
 	for i, source := range e.own.model.file.GetGraph().GetNode() {
@@ -160,7 +161,7 @@ func (e *export) pinResizings() {
 		x := n.GetInput()[0]
 		for _, r := range resizings {
 			y := fmt.Sprintf("%s/axis_%d", n.GetOutput()[0], r.axis)
-			nodes = append(nodes, newNode("Gather", y, Attributes{"axis", r.axis}, x, e.wholes(y+"/pixels", r.picks)))
+			nodes = append(nodes, newNode("Gather", y, Attributes{"axis", r.axis}, x, e.ints(y+"/pixels", r.picks)))
 			x = y
 		}
 		nodes[len(nodes)-1].Output[0] = n.GetOutput()[0]
@@ -174,7 +175,7 @@ func (e *export) pinResizings() {
 	e.graph.Node = nodes
 }
 
-// dropReplaced removes the initializers that nothing reads any more, of which runtimes would warn.
+// dropReplaced removes the initializers that no node reads any more, because runtimes warn about unused ones.
 func (e *export) dropReplaced() {
 	unread := map[string]bool{}
 	for _, name := range e.replaced {
@@ -188,13 +189,11 @@ func (e *export) dropReplaced() {
 	for _, v := range slices.Concat(e.graph.GetInput(), e.graph.GetOutput()) {
 		delete(unread, v.GetName())
 	}
-	e.graph.Initializer = slices.DeleteFunc(
-		e.graph.GetInitializer(),
-		func(t *onnxpb.Tensor) bool { return unread[t.GetName()] },
-	)
+	isUnread := func(t *onnxpb.Tensor) bool { return unread[t.GetName()] }
+	e.graph.Initializer = slices.DeleteFunc(e.graph.GetInitializer(), isUnread)
 }
 
-// layOut gives the wrapper its scaling, shaped for the rows as the graph takes them.
+// layOut stores the scaling in the wrapper's constants, shaped to broadcast over rows as the graph takes them.
 func (e *export) layOut(s Scaling, row graph.Shape) {
 	taken := e.own.Shape(e.own.X)[1:]
 	if len(s.Offsets) > 0 {
@@ -213,8 +212,8 @@ func (e *export) layOut(s Scaling, row graph.Shape) {
 	}
 }
 
-// spread shapes values for the entries of a row's first axis so that they broadcast over the row as fitInput lays
-// it out.
+// spread takes one value for each entry of a row's first axis, and shapes the values to broadcast over the row as the
+// graph takes it. row is the row's shape in the dataset, and taken is its shape after fitInput.
 func spread[T any](values []T, row, taken graph.Shape) (graph.Shape, []T) {
 	switch {
 	case len(values) == 1:

@@ -13,19 +13,19 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// Limits on a file. docs/models.md states them.
+// These constants limit the size of an ONNX file. docs/models.md states them.
 const (
-	MaxBytes  = 1280 << 20 // with its external data
+	MaxBytes  = 1280 << 20 // the size of a file together with its external data
 	maxNodes  = 1 << 16
-	maxFields = 1 << 22 // in all messages; each costs more memory than it takes in the file
+	maxFields = 1 << 22 // the protobuf fields of all messages; each takes more memory than it takes in the file
 )
 
 var (
-	errNotONNX       = errors.New("it is not an ONNX model, or is cut off")
-	errTooManyFields = fmt.Errorf("it has over %d fields", maxFields)
+	errNotONNX       = errors.New("the file is not an ONNX model, or is cut off")
+	errTooManyFields = fmt.Errorf("the file has over %d fields", maxFields)
 )
 
-// decodeInto decodes a message, unless it has too many fields.
+// decodeInto unmarshals a protobuf message, unless the message has more than maxFields fields.
 func decodeInto(data []byte, message proto.Message) error {
 	left := maxFields
 	countFields(data, message.ProtoReflect().Descriptor(), &left)
@@ -43,17 +43,19 @@ func decode(data []byte) (*onnxpb.Model, error) {
 	}
 	if err != nil || len(file.GetGraph().GetOutput()) == 0 {
 		if len(data) > 1 && (string(data[:2]) == "PK" || data[0] == 0x80) {
-			return nil, errors.New("it looks like a PyTorch or Keras archive; export the model to ONNX first")
+			return nil, errors.New("the file looks like a PyTorch or Keras archive; " +
+				"export the model to ONNX first")
 		}
 		return nil, errNotONNX
 	}
 	if n := len(file.GetGraph().GetNode()); n > maxNodes {
-		return nil, fmt.Errorf("it has %d nodes, and the limit is %d", n, maxNodes)
+		return nil, fmt.Errorf("the file has %d nodes, and the limit is %d", n, maxNodes)
 	}
 	return file, nil
 }
 
-// countFields counts down, before anything is allocated. No message here holds itself.
+// countFields subtracts the number of fields in an encoded message from left, without allocating. Its recursion is
+// bounded, because no message of onnxpb contains itself.
 func countFields(data []byte, m protoreflect.MessageDescriptor, left *int) {
 	for len(data) > 0 && *left >= 0 {
 		number, kind, n := protowire.ConsumeField(data)
@@ -64,8 +66,9 @@ func countFields(data []byte, m protoreflect.MessageDescriptor, left *int) {
 			_, _, tag := protowire.ConsumeTag(data)
 			if body, _ := protowire.ConsumeBytes(data[tag:]); field.Message() != nil {
 				countFields(body, field.Message(), left)
-			} else if field.IsList() && (field.Kind() == protoreflect.Int64Kind || field.Kind() == protoreflect.Int32Kind) {
-				*left -= len(body) / 16 // packed, and as little as a byte each
+			} else if field.IsList() &&
+				(field.Kind() == protoreflect.Int64Kind || field.Kind() == protoreflect.Int32Kind) {
+				*left -= len(body) / 16 // packed integers may take only a byte each in the file
 			}
 		}
 		*left--
@@ -73,7 +76,7 @@ func countFields(data []byte, m protoreflect.MessageDescriptor, left *int) {
 	}
 }
 
-// tensors returns all of a file's: its initializers, and those in attributes.
+// tensors returns every tensor of a file: those in the attributes of nodes, and the initializers.
 func tensors(file *onnxpb.Model) (all []*onnxpb.Tensor) {
 	for _, n := range file.GetGraph().GetNode() {
 		for _, a := range n.GetAttribute() {
@@ -91,7 +94,8 @@ type ExternalFile interface {
 	io.Closer
 }
 
-// Inline returns a model as one blob, with its external data brought inside. It gets each external file from open.
+// Inline returns a model as one self-contained file, with its external data copied in. It calls open to get each
+// external file.
 func Inline(data []byte, open func(location string) (ExternalFile, error)) ([]byte, error) {
 	file, err := decode(data)
 	if err != nil {
@@ -102,10 +106,13 @@ func Inline(data []byte, open func(location string) (ExternalFile, error)) ([]by
 		if t.GetDataLocation() == 0 {
 			continue
 		}
-		if t.RawData, err = readExternal(open, t, left); err != nil {
+		t.RawData, err = readExternal(open, t, left)
+		if err != nil {
 			return nil, fmt.Errorf("the external data of %s: %w", t.GetName(), err)
 		}
-		t.DataLocation, t.ExternalData, external, left = nil, nil, true, left-int64(len(t.GetRawData()))
+		t.DataLocation, t.ExternalData = nil, nil
+		external = true
+		left -= int64(len(t.GetRawData()))
 	}
 	if external {
 		return proto.MarshalOptions{Deterministic: true}.Marshal(file)
@@ -122,7 +129,7 @@ func readExternal(open func(string) (ExternalFile, error), t *onnxpb.Tensor, lim
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }() // it was only read
+	defer func() { _ = f.Close() }() // the file was only read, so closing it cannot lose anything
 	shape, err := shapeOf(t)
 	if err != nil {
 		return nil, err
@@ -130,7 +137,8 @@ func readExternal(open func(string) (ExternalFile, error), t *onnxpb.Tensor, lim
 	size := int64(shape.Size() * elements[t.GetDataType()].Bytes())
 	offset, err := strconv.ParseInt(entries["offset"], 10, 64)
 	if err != nil || size > limit {
-		return nil, fmt.Errorf("its offset is no number, or it takes the model past %d MiB", MaxBytes>>20)
+		return nil, fmt.Errorf("the tensor's offset is not a number, or its data takes the model past %d MiB",
+			MaxBytes>>20)
 	}
 	data, err := io.ReadAll(io.NewSectionReader(f, offset, size))
 	if err == nil && int64(len(data)) < size {

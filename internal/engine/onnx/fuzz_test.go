@@ -2,7 +2,6 @@ package onnx_test
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -23,8 +22,8 @@ import (
 
 var seedModels = strings.Fields("mlp_a mlp_b encoder_fixed functions_a functions_b windows_a windows_b")
 
-// exercise runs a file as far as it is accepted, which must end in no panic. It reports whether
-// it came to run.
+// exercise parses, exports and runs a file for as long as it is accepted, none of which may panic. It reports whether
+// the model ran.
 func exercise(t *testing.T, file []byte) (ran bool) {
 	m, err := onnx.Parse(file)
 	if err != nil {
@@ -33,7 +32,10 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 	m.Encode(m.Weights(), "", "")
 	for _, batch := range []graph.Shape{{2, 6}, {2, 3, 32, 32}} {
 		var g graph.Graph
-		c := onnx.Call{X: g.Input(0, batch), Counter: g.Input(0, graph.Shape{graph.CounterSize}), Training: true, Frozen: make([]bool, len(m.Tensors))}
+		c := onnx.Call{
+			X: g.Input(0, batch), Counter: g.Input(0, graph.Shape{graph.CounterSize}),
+			Training: true, Frozen: make([]bool, len(m.Tensors)),
+		}
 		for _, tensor := range m.Tensors {
 			c.Tensors = append(c.Tensors, g.Input(0, tensor.Shape))
 		}
@@ -41,7 +43,9 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 		if err != nil {
 			continue
 		}
-		scaling := onnx.Scaling{Shift: []float32{1}, Scale: []float32{2}, LabelShift: []float32{3}, LabelScale: []float32{4}}
+		scaling := onnx.Scaling{
+			Shift: []float32{1}, Scale: []float32{2}, LabelShift: []float32{3}, LabelScale: []float32{4},
+		}
 		m.Export(m.Weights(), batch[1:], scaling, "", "")
 		outputs := g.Gradients(g.Sum(result.Y, graph.Axes(0, len(g.Shape(result.Y)))), c.Tensors)
 		plan, err := g.Plan(slices.DeleteFunc(outputs, func(v graph.Value) bool { return v == graph.None })...)
@@ -50,7 +54,8 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 		}
 		p, err := cpu.Backend{Engine: jobtest.Engine(t)}.Load(plan)
 		jobtest.Check(t, err)
-		jobtest.Check(t, errors.Join(p.Set(0, make([]float32, plan.PortSizes[0])), p.Run(make([]float32, plan.ResultSize))))
+		jobtest.Check(t, p.Set(0, make([]float32, plan.PortSizes[0])))
+		jobtest.Check(t, p.Run(make([]float32, plan.ResultSize)))
 		ran = true
 	}
 	return ran
@@ -82,22 +87,26 @@ func garble(rng *rand.Rand, g *onnxpb.Graph) {
 	case 0:
 		n.OpType = new(pick(rng, onnx.Operators()))
 	case 1:
-		n.Input = slices.Insert(n.GetInput(), rng.IntN(len(n.GetInput())+1), pick(rng, append(earlier.GetOutput(), "")))[:rng.IntN(len(n.GetInput())+2)]
+		inputs := slices.Insert(n.GetInput(), rng.IntN(len(n.GetInput())+1), pick(rng, append(earlier.GetOutput(), "")))
+		n.Input = inputs[:rng.IntN(len(n.GetInput())+2)]
 	case 2:
-		name := pick(rng, strings.Fields("axis axes perm pads strides dilations kernel_shape group num_groups ceil_mode to start end output_padding keepdims"))
-		n.Attribute = slices.Insert(n.GetAttribute(), 0, &onnxpb.Attribute{Name: &name, I: new(number()), Ints: numbers()})
+		name := pick(rng, strings.Fields("axis axes perm pads strides dilations kernel_shape group num_groups "+
+			"ceil_mode to start end output_padding keepdims"))
+		attribute := &onnxpb.Attribute{Name: &name, I: new(number()), Ints: numbers()}
+		n.Attribute = slices.Insert(n.GetAttribute(), 0, attribute)
 	default:
 		values := numbers()
 		data, _ := binary.Append(nil, binary.LittleEndian, values)
 		name := fmt.Sprint("constant", rng.Int())
-		g.Initializer = append(g.Initializer, &onnxpb.Tensor{Name: &name, DataType: new(int32(7)), Dims: []int64{int64(len(values))}, RawData: data})
+		g.Initializer = append(g.Initializer,
+			&onnxpb.Tensor{Name: &name, DataType: new(int32(7)), Dims: []int64{int64(len(values))}, RawData: data})
 		n.Input = append(n.GetInput(), name)
 		last, other := len(n.GetInput())-1, rng.IntN(len(n.GetInput()))
 		n.Input[last], n.Input[other] = n.GetInput()[other], name
 	}
 }
 
-// Flipping bytes seldom gets past the decoder, so this changes what the nodes say.
+// Flipped bytes seldom get past the protobuf decoder, so this test changes the nodes of a decoded model.
 func TestGarbledModelsAreRefusedOrRun(t *testing.T) {
 	tries, ran := jobtest.Size(1500, 20_000), 0
 	for seed := range uint64(tries) {
@@ -113,7 +122,8 @@ func TestGarbledModelsAreRefusedOrRun(t *testing.T) {
 			g.Initializer = append(g.Initializer, tail.GetInitializer()...)
 		}
 		file, err := proto.Marshal(m)
-		if jobtest.Check(t, err); exercise(t, file) {
+		jobtest.Check(t, err)
+		if exercise(t, file) {
 			ran++
 		}
 	}
@@ -124,16 +134,19 @@ func TestGarbledModelsAreRefusedOrRun(t *testing.T) {
 
 func TestGarbledWrappersAreRefusedOrRun(t *testing.T) {
 	source, err := os.ReadFile(built(t, graph.Shape{6}, 2, func(b *onnx.Builder) {
-		column := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Wholes(12))
-		dense(b, b.Node("Transpose", nil, b.Node("Reshape", nil, column, b.Wholes(6, 2))), 6)
+		column := b.Node("Reshape", nil, b.Node("Transpose", nil, onnx.Input), b.Ints(12))
+		dense(b, b.Node("Transpose", nil, b.Node("Reshape", nil, column, b.Ints(6, 2))), 6)
 	}))
 	jobtest.Check(t, err)
 	m, err := onnx.Parse(source)
 	jobtest.Check(t, err)
 	six := slices.Repeat([]float32{2}, 6)
-	scaling := onnx.Scaling{Offsets: make([]float64, 6), Shift: six, Scale: six, LabelShift: six[:3], LabelScale: six[:3]}
+	scaling := onnx.Scaling{
+		Offsets: make([]float64, 6), Shift: six, Scale: six, LabelShift: six[:3], LabelScale: six[:3],
+	}
 	file := m.Export(m.Weights(), graph.Shape{6}, scaling, "", "")
-	if back, err := onnx.Parse(file); err != nil || !reflect.DeepEqual(back.Wrapper, scaling) || back.FixedBatch() != 2 {
+	back, err := onnx.Parse(file)
+	if err != nil || !reflect.DeepEqual(back.Wrapper, scaling) || back.FixedBatch() != 2 {
 		t.Fatalf("the wrapper does not come off again: %v", err)
 	}
 	for at := range file {

@@ -9,39 +9,40 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// A Call is what a model is applied to.
+// A Call holds the arguments with which a model is added to a graph.
 type Call struct {
 	// X is a batch of rows, as the dataset shapes them.
 	X graph.Value
-	// Tensors are the model's.
+	// Tensors has a graph value for each of Model.Tensors.
 	Tensors []graph.Value
-	// Training turns on dropout, which draws on Seed and Counter, and has batch normalisation
-	// use the batch's statistics, except where Frozen marks its running mean.
+	// Training turns on dropout, which draws random numbers from Seed and the RNG counter. It also makes batch
+	// normalisation use the batch's statistics, except in a layer whose running mean is marked in Frozen.
 	Training bool
 	Seed     uint64
-	Counter   graph.Value
-	Frozen   []bool // by tensor
+	Counter  graph.Value
+	Frozen   []bool // indexed by tensor
 }
 
-// A Result is what a model gives for a batch.
+// A Result holds the graph values that a model produces for a batch, and what was noticed while lowering it.
 type Result struct {
+	// Y is the model's first output.
 	Y graph.Value
-	// Activation names the Softmax or Sigmoid that gives Y, if one does. A loss should then
-	// start from its operand, Logits. Otherwise that is Y.
+	// Activation is "Softmax" or "Sigmoid" if that operator produces Y, and Logits is then the operator's input, from
+	// which a loss should start. Otherwise Activation is empty and Logits equals Y.
 	Activation string
 	Logits     graph.Value
 	Statistics []Statistic
 
-	// Lookups are the model's Gathers.
+	// Lookups lists the table lookups that the model's Gather nodes make.
 	Lookups []Lookup
-	// Objection says why a new job must not train this graph, or is nil. A stored job still opens.
+	// Objection, unless nil, says why a new job must not train this graph. A job that is already stored still opens.
 	Objection error
-	// Corrected lists the operators here that revision 1 got wrong for some values.
+	// Corrected lists the model's operators that revision 1 computed wrongly for some values.
 	Corrected []string
 }
 
-// Revision counts the corrections of operators. A job records the one that it was submitted under, so that a
-// replay can tell a corrected operator from a cheat.
+// Revision is the current revision of the ONNX operators, which rises whenever an operator is corrected. A job
+// records the revision that it was submitted under, so that a replay can tell a corrected operator from a cheat.
 const Revision = 2
 
 // A Lookup picks entries of a table by their indices.
@@ -51,7 +52,8 @@ type Lookup struct {
 	Indices graph.Value
 }
 
-// A Statistic is a batch's value for a running one, which should move toward it by Rate.
+// A Statistic is a BatchNorm layer's mean or variance over one batch. The running statistic, which is
+// Model.Tensors[Tensor], should move toward Value by the fraction Rate.
 type Statistic struct {
 	Tensor   int
 	Value    graph.Value
@@ -59,17 +61,17 @@ type Statistic struct {
 	Variance bool
 }
 
-// A value is a named result within a model.
+// A value is a named tensor or sequence of an ONNX graph, after it has been lowered.
 type value struct {
 	graph.Value // None for an empty tensor, or a sequence
 	kind        kind
 	sequence    []value
 	activation  string
 	logits      graph.Value
-	rounded     bool // Fold gives other values for it than revision 1 did
+	rounded     bool // whether constant folding gives other values for the tensor than it did in revision 1
 }
 
-// A lowering is one pass over a model's nodes.
+// A lowering is one pass over a model's ONNX nodes, which adds the equivalent operators to a graph.Graph.
 type lowering struct {
 	*graph.Graph
 	Call
@@ -78,18 +80,19 @@ type lowering struct {
 	tensors    map[string]int
 	statistics []Statistic
 	stretch    *stretch // nil unless the file is for another batch size
-	listed     int      // the values of all series
+	listed     int      // the number of values that node.series has generated so far
 	err        error
 
 	lookups   []Lookup
 	objection error
 	corrected map[string]bool
-	resizings map[*onnxpb.Node][]resizing // of the nodes that pick the nearest pixel
+	resizings map[*onnxpb.Node][]resizing // what each nearest-neighbour Resize node does to each axis
 }
 
 // Apply adds the model to a graph.
 func (m *Model) Apply(g *graph.Graph, c Call) (_ Result, err error) {
-	if c.X, err = m.fitInput(g, c.X); err != nil {
+	c.X, err = m.fitInput(g, c.X)
+	if err != nil {
 		return Result{}, err
 	}
 	if fixed := m.FixedBatch(); fixed > 0 && fixed != g.Shape(c.X)[0] {
@@ -117,7 +120,8 @@ func (m *Model) lower(g *graph.Graph, c Call, s *stretch) *lowering {
 	}
 	for _, source := range m.file.GetGraph().GetNode() {
 		n := &node{lowering: l, source: source}
-		if n.run(); l.failed() {
+		n.run()
+		if l.failed() {
 			l.err = fmt.Errorf("node %s (%s): %.500w", describe(source), source.GetOpType(), l.cause())
 			return l
 		}
@@ -152,10 +156,11 @@ func (l *lowering) result() Result {
 
 func elementType(v *onnxpb.ValueInfo) int32 { return v.GetType().GetTensorType().GetElemType() }
 
-// TakesFractions reports whether the model's input is of a floating-point type.
-func (m *Model) TakesFractions() bool { return kindOf(elementType(m.input)).floating() }
+// TakesFloats reports whether the model's input is of a floating-point type.
+func (m *Model) TakesFloats() bool { return kindOf(elementType(m.input)).floating() }
 
-// declaredShape returns the input's, with 0 for a length that may vary, or nil if it has none.
+// declaredShape returns the shape that the file declares for its input, with 0 for a length that may vary. It returns
+// nil if the file declares no shape.
 func (m *Model) declaredShape() (shape graph.Shape) {
 	for _, d := range m.input.GetType().GetTensorType().GetShape().GetDim() {
 		shape = append(shape, int(min(max(d.GetDimValue(), 0), MaxBytes)))
@@ -166,8 +171,8 @@ func (m *Model) declaredShape() (shape graph.Shape) {
 // FixedBatch returns the batch size that the file was exported for, or 0 if it takes any.
 func (m *Model) FixedBatch() int { return append(m.declaredShape(), 0)[0] }
 
-// fitInput lays out a batch as the model takes it: as it is, with the channels last as in
-// Keras, flattened, or with axes of length 1 added or dropped.
+// fitInput rearranges a batch to the shape that the model declares. It tries the rows unchanged, with their channels
+// last as in Keras, flattened, and with axes of length 1 added or dropped.
 func (m *Model) fitInput(g *graph.Graph, x graph.Value) (graph.Value, error) {
 	if m.declaredShape() == nil || g.Err() != nil {
 		return x, g.Err()
@@ -189,18 +194,20 @@ func (m *Model) fitInput(g *graph.Graph, x graph.Value) (graph.Value, error) {
 	case slices.Equal(squeezed(want), squeezed(row)):
 		return g.Reshape(x, slices.Concat(batch, want)), nil
 	}
-	return graph.None, fmt.Errorf("the model takes rows of shape %.200s, and the data's have the shape %v", shapeText(want), row)
+	return graph.None, fmt.Errorf("the model takes rows of shape %.200s, and the data's have the shape %v",
+		shapeText(want), row)
 }
 
 func shapeText(s graph.Shape) string {
 	lengths := make([]any, len(s))
 	for i, d := range s {
-		if lengths[i] = d; d == 0 {
+		lengths[i] = d
+		if d == 0 {
 			lengths[i] = "any"
 		}
 	}
 	return fmt.Sprint(lengths)
 }
 
-// Operators lists the ones that can be trained.
+// Operators returns the names of the supported ONNX operators, sorted.
 func Operators() []string { return slices.Sorted(maps.Keys(operators)) }

@@ -1,8 +1,8 @@
-// Package onnx reads and writes ONNX models, and lowers them to a graph that can be
-// differentiated. Every model takes this way: the built-in ones are ONNX graphs too.
+// Package onnx reads and writes ONNX models, and lowers them to a graph that can be differentiated. Every model goes
+// through this package, because the built-in models are ONNX graphs too.
 //
-// A file is data from anyone. Nothing in it may cause a panic, or an allocation far beyond
-// its own size, and only ReadFile, which no server calls, opens a path.
+// An ONNX file may come from an untrusted source. Nothing in a file may cause a panic, or an allocation far beyond the
+// file's own size. This package never opens a path.
 package onnx
 
 import (
@@ -16,18 +16,18 @@ import (
 
 const leastOpset, mostOpset = 13, 21
 
-// A Tensor is one that training may change.
+// A Tensor describes one tensor of a model's weights, which training may change.
 type Tensor struct {
 	Name  string
 	Shape graph.Shape
 	// Statistic marks a running mean or variance, which no optimizer may touch.
 	Statistic bool
-	// Unclear marks a tensor of which the file does not say whether it is a parameter or a buffer.
+	// Unclear is set if the file does not say whether the tensor is a parameter or a buffer.
 	Unclear bool
 }
 
-// A Buffer is a tensor of the user's module that never changes, but that loading the
-// weights back expects.
+// A Buffer is a constant tensor of the user's PyTorch module. Training never changes it, but load_state_dict expects
+// to find it among the exported weights.
 type Buffer struct {
 	Name    string
 	Shape   graph.Shape
@@ -37,15 +37,15 @@ type Buffer struct {
 
 // A Model is a checked ONNX model. It never changes, and may be shared.
 type Model struct {
-	// Tensors are in the order of the weights: one flat vector, with each row-major.
+	// Tensors lists the tensors that make up the flat weight vector, in order. Each is row-major.
 	Tensors []Tensor
 	Buffers []Buffer
 	// Warnings say where training or loading back may not do what the user expects.
 	Warnings []string
 	// Folded reports that PyTorch's exporter has folded BatchNorm into the weights of other layers.
 	Folded bool
-	// Wrapper is the scaling that a file of Export's did, which is no part of this graph. Its values for the
-	// entries of a row's first axis may each be repeated.
+	// Wrapper is the scaling that Parse removed from a file that Export wrote. It is not part of this model's graph.
+	// In its lists, the value for each entry of a row's first axis may be repeated.
 	Wrapper Scaling
 
 	file         *onnxpb.Model
@@ -53,13 +53,14 @@ type Model struct {
 	revision     int
 	input        *onnxpb.ValueInfo
 	initializers map[string]*onnxpb.Tensor
-	constants    map[*onnxpb.Tensor][]float64 // all but Tensors
+	constants    map[*onnxpb.Tensor][]float64 // the values of every tensor that is not in Tensors
 }
 
-// Parse reads a model that is one blob.
+// Parse reads and checks an ONNX file, which must have no external data.
 func Parse(data []byte) (*Model, error) { return ParseAs(data, Revision) }
 
-// ParseAs reads a model for a job of some revision, which decides the tensors that its weights are made of.
+// ParseAs is like Parse, for a job that was submitted under the given Revision. The revision decides which of the
+// file's tensors are weights.
 func ParseAs(data []byte, revision int) (*Model, error) {
 	file, err := decode(data)
 	if err != nil {
@@ -74,10 +75,10 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 			return nil, fmt.Errorf("the tensor %.100q: %w", t.GetName(), err)
 		}
 	}
-	return m, m.takeStock()
+	return m, m.classifyInitializers()
 }
 
-// describe names a node, by its output if it has no name.
+// describe returns a node's quoted name for an error, or the name of its output if the node has no name.
 func describe(n *onnxpb.Node) string {
 	if n.GetName() == "" && len(n.GetOutput()) > 0 {
 		return fmt.Sprintf("%.100q", n.GetOutput()[0])
@@ -85,7 +86,8 @@ func describe(n *onnxpb.Node) string {
 	return fmt.Sprintf("%.100q", n.GetName())
 }
 
-// checkOperators lists all that is unsupported at once, so that one change to the model can do.
+// checkOperators returns an error if the model's opset or any of its operators is unsupported. The error lists all
+// such operators, so that the user can mend the model in one go.
 func (m *Model) checkOperators() error {
 	standard := func(domain string) bool { return domain == "" || domain == "ai.onnx" }
 	for _, set := range m.file.GetOpsetImport() {
@@ -94,7 +96,8 @@ func (m *Model) checkOperators() error {
 		}
 	}
 	if m.opset < leastOpset || m.opset > mostOpset {
-		return fmt.Errorf("it has opset %d, and Assay reads %d to %d; export it with opset_version=20", m.opset, leastOpset, mostOpset)
+		return fmt.Errorf("it has opset %d, and Assay reads %d to %d; export it with opset_version=20",
+			m.opset, leastOpset, mostOpset)
 	}
 	var (
 		names []string
@@ -113,23 +116,23 @@ func (m *Model) checkOperators() error {
 		}
 	}
 	for i, name := range names {
-		names[i] = fmt.Sprintf("%.100s (node %s)", name, some(nodes[name], 5))
+		names[i] = fmt.Sprintf("%.100s (node %s)", name, firstFew(nodes[name], 5))
 	}
 	if len(names) > 0 {
-		return fmt.Errorf("it has unsupported operators: %s", some(names, 50))
+		return fmt.Errorf("the model has unsupported operators: %s", firstFew(names, 50))
 	}
 	return nil
 }
 
-// some lists the first few names.
-func some(names []string, most int) string {
+// firstFew joins names with commas for a message. Past the limit most, it only says how many more there are.
+func firstFew(names []string, most int) string {
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
 }
 
-// Size returns the length of the weights.
+// Size returns the length of the model's flat weight vector.
 func (m *Model) Size() (size int) {
 	for _, t := range m.Tensors {
 		size += t.Shape.Size()
@@ -137,7 +140,7 @@ func (m *Model) Size() (size int) {
 	return size
 }
 
-// Split cuts the weights into their Tensors, without copying.
+// Split cuts a flat weight vector into one slice for each of the model's Tensors, without copying.
 func (m *Model) Split(weights []float32) (parts [][]float32) {
 	for _, t := range m.Tensors {
 		parts, weights = append(parts, weights[:t.Shape.Size()]), weights[t.Shape.Size():]
@@ -145,7 +148,7 @@ func (m *Model) Split(weights []float32) (parts [][]float32) {
 	return parts
 }
 
-// Weights returns those in the file. A Builder's model has zeros.
+// Weights returns the weights that the file holds, as a flat vector. They are all zero in a model from a Builder.
 func (m *Model) Weights() []float32 {
 	weights := make([]float32, m.Size())
 	for i, part := range m.Split(weights) {
@@ -154,7 +157,7 @@ func (m *Model) Weights() []float32 {
 	return weights
 }
 
-// Metadata returns what the file holds under a key.
+// Metadata returns the value that the file's metadata holds under a key, or "" if there is none.
 func (m *Model) Metadata(key string) string { return lookup(m.file.GetMetadataProps(), key) }
 
 func lookup(entries []*onnxpb.Entry, key string) string {
@@ -166,8 +169,8 @@ func lookup(entries []*onnxpb.Entry, key string) string {
 	return ""
 }
 
-// Ends returns the first and the last of the Tensors, in the order of the nodes, that have two axes or more. These
-// are the weights of the layers that meet the rows and the labels. Both are -1 if there is none.
+// Ends returns the indices in Tensors of the weights of the model's first and last layers. Those are the first and
+// the last tensor of two or more axes that a node reads. Both indices are -1 if there is no such tensor.
 func (m *Model) Ends() (first, last int) {
 	matrices := map[string]int{}
 	for i, t := range m.Tensors {

@@ -8,23 +8,24 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// A node is one of the file's, while it is being lowered. The first mistake is remembered,
-// and its methods then return values that are safe to go on with.
+// A node is an ONNX node that is being lowered. After a mistake, the lowering remembers the first error, and the
+// node's methods return values that are safe to continue with.
 type node struct {
 	*lowering
 	source *onnxpb.Node
 	inputs []value
-	// x is the first input, and shape its shape.
+	// x is the node's first input, and shape is the shape of x.
 	x     graph.Value
 	shape graph.Shape
 
-	// The first output starts with x's kind. Some operators set more.
+	// out is the node's first output, whose kind starts as the kind of x. more holds any further outputs.
 	out   value
 	more  []value
 	along []int // the axes of x that the operator works along
 }
 
-// An operator lowers a node that has at least so many inputs, and returns its first output.
+// An operator says how to lower one ONNX operator. inputs is the fewest inputs that a node must have, and lower adds
+// the node to the graph and returns its first output.
 type operator struct {
 	inputs int
 	lower  func(n *node) graph.Value
@@ -37,17 +38,17 @@ func (n *node) run() {
 		if name == "" {
 			v = value{Value: graph.None}
 		} else if !made {
-			n.fail("its input %.100q is not made by an earlier node", name)
+			n.fail("the node's input %.100q is not made by an earlier node", name)
 		}
 		n.inputs = append(n.inputs, v)
 	}
 	for _, name := range n.source.GetOutput() {
 		if _, made := n.values[name]; made && name != "" {
-			n.fail("its output %.100q has been made before", name)
+			n.fail("the node's output %.100q has been made before", name)
 		}
 	}
 	if len(n.inputs) < op.inputs || len(n.source.GetOutput()) == 0 {
-		n.fail("it needs %d inputs and an output", op.inputs)
+		n.fail("the node needs %d inputs and an output", op.inputs)
 	}
 	if n.failed() {
 		return
@@ -74,7 +75,7 @@ func (l *lowering) fail(format string, args ...any) graph.Value {
 	return graph.None
 }
 
-// object notes that the node may not compute what ONNX defines. See Result.Objection.
+// object records that the node may not compute what ONNX defines, which becomes Result.Objection.
 func (n *node) object(format string, args ...any) {
 	if n.objection == nil {
 		problem := fmt.Sprintf(format, args...)
@@ -82,10 +83,10 @@ func (n *node) object(format string, args ...any) {
 	}
 }
 
-// noteCorrection notes that the node is lowered in a way that revision 1 got wrong for some values.
+// noteCorrection records that revision 1 lowered this node in a way that was wrong for some values.
 func (n *node) noteCorrection() { n.corrected[n.source.GetOpType()] = true }
 
-// fold returns the values of an input, if they are known as the graph is built.
+// fold returns the values of the node's ith input, if constant folding can compute them while the graph is built.
 func (n *node) fold(i int) (values []float64, known bool) {
 	values, known = n.Fold(n.in(i))
 	if known && n.inputs[i].rounded {
@@ -94,7 +95,7 @@ func (n *node) fold(i int) (values []float64, known bool) {
 	return values, known
 }
 
-// in returns an input, or None if it is left out or empty.
+// in returns the node's ith input, or graph.None if that input is omitted or empty.
 func (n *node) in(i int) graph.Value {
 	if i >= len(n.inputs) {
 		return graph.None
@@ -106,7 +107,7 @@ func (l *lowering) constant(t *onnxpb.Tensor) value {
 	return value{Value: l.literal(dimsOf(t), l.model.constants[t]), kind: kindOf(t.GetDataType())}
 }
 
-// literal returns None for an empty tensor.
+// literal adds a constant tensor to the graph. It returns graph.None for an empty tensor.
 func (l *lowering) literal(shape graph.Shape, values []float64) graph.Value {
 	if len(values) == 0 {
 		return graph.None
@@ -114,7 +115,7 @@ func (l *lowering) literal(shape graph.Shape, values []float64) graph.Value {
 	return l.Constants(shape, values)
 }
 
-// vector returns a constant of one axis.
+// vector adds the values to the graph as a constant with one axis.
 func vector[T int | int64 | float32 | float64](l *lowering, values []T) graph.Value {
 	floats := make([]float64, len(values))
 	for i, v := range values {
@@ -123,7 +124,8 @@ func vector[T int | int64 | float32 | float64](l *lowering, values []T) graph.Va
 	return l.literal(graph.Shape{len(values)}, floats)
 }
 
-// fixed returns the values of an input that must be known as the graph is built.
+// fixed returns the values of the node's ith input, and fails the node unless they are known while the graph is
+// built. It returns nil for an omitted input.
 func (n *node) fixed(i int) []float64 {
 	values, known := n.fold(i)
 	if !known && n.in(i) != graph.None {
@@ -132,7 +134,7 @@ func (n *node) fixed(i int) []float64 {
 	return values
 }
 
-// fixedNumber is fixed for a scalar with a default.
+// fixedNumber returns the node's ith input as a constant scalar, or otherwise if the input is omitted.
 func (n *node) fixedNumber(i int, otherwise float64) float64 {
 	if values := n.fixed(i); len(values) > 0 {
 		return values[0]
@@ -140,31 +142,31 @@ func (n *node) fixedNumber(i int, otherwise float64) float64 {
 	return otherwise
 }
 
-// farthest bounds every whole number that a file gives, so that sums and products of two
-// cannot wrap around. ONNX says "to the end" with far larger ones.
-const farthest = 1 << 30
+// maxInteger bounds the magnitude of every integer that is read from a file, so that the sum or product of two cannot
+// overflow. ONNX files use far larger integers to mean "to the end".
+const maxInteger = 1 << 30
 
 func bounded[T int64 | float64](x T) int {
 	if math.IsNaN(float64(x)) {
-		return farthest
+		return maxInteger
 	}
-	return int(min(max(x, -farthest), farthest))
+	return int(min(max(x, -maxInteger), maxInteger))
 }
 
-func wholes[T int64 | float64](values []T) (ints []int) {
+func boundedInts[T int64 | float64](values []T) (ints []int) {
 	for _, v := range values {
 		ints = append(ints, bounded(v))
 	}
 	return ints
 }
 
-// list returns whole numbers that are an attribute in older opsets, and an input in newer.
-// A negative input stands for none.
+// list returns a list of integers that older opsets give as the named attribute, and newer opsets as the numbered
+// input. A negative input means that only the attribute exists.
 func (n *node) list(name string, input int) []int {
 	if a := n.attribute(name); a != nil || input < 0 {
-		return wholes(a.GetInts())
+		return boundedInts(a.GetInts())
 	}
-	return wholes(n.fixed(input))
+	return boundedInts(n.fixed(input))
 }
 
 func (n *node) attribute(name string) *onnxpb.Attribute {
@@ -176,28 +178,29 @@ func (n *node) attribute(name string) *onnxpb.Attribute {
 	return nil
 }
 
-func (n *node) whole(name string, otherwise int) int {
+func (n *node) intAttr(name string, otherwise int) int {
 	if a := n.attribute(name); a != nil {
 		return bounded(a.GetI())
 	}
 	return otherwise
 }
 
-func (n *node) number(name string, otherwise float64) float64 {
+func (n *node) floatAttr(name string, otherwise float64) float64 {
 	if a := n.attribute(name); a != nil {
 		return float64(a.GetF())
 	}
 	return otherwise
 }
 
-func (n *node) text(name, otherwise string) string {
+func (n *node) stringAttr(name, otherwise string) string {
 	if a := n.attribute(name); a != nil {
 		return string(a.GetS())
 	}
 	return otherwise
 }
 
-// axes turns negative axes into their places among so many.
+// axes converts ONNX axes, which count from the end if negative, to indices below rank. It fails the node if an axis
+// is out of range.
 func (n *node) axes(rank int, axes ...int) (places []int) {
 	for _, axis := range axes {
 		if axis < -rank || axis >= rank {
@@ -209,16 +212,18 @@ func (n *node) axes(rank int, axes ...int) (places []int) {
 	return places
 }
 
-// workAlong is axes for those of x that the operator works along.
+// workAlong records the axes of the first input that the operator works along, and returns them as non-negative
+// indices.
 func (n *node) workAlong(axes ...int) []int {
 	n.along = n.axes(len(n.shape), axes...)
 	return n.along
 }
 
-// onAxis lowers an operator that works along the axis which its attribute names.
+// onAxis returns the lowering of an operator that works along the axis in its "axis" attribute. otherwise is the
+// attribute's default.
 func onAxis(otherwise int, lower func(n *node, axis int) graph.Value) func(*node) graph.Value {
 	return func(n *node) graph.Value {
-		if axes := n.workAlong(n.whole("axis", otherwise)); axes != nil {
+		if axes := n.workAlong(n.intAttr("axis", otherwise)); axes != nil {
 			return lower(n, axes[0])
 		}
 		return graph.None

@@ -28,7 +28,7 @@ type tensor struct {
 	values []float32
 }
 
-// compute runs a model on a batch. Its error is a refusal.
+// compute runs a model on a batch. It returns an error only if Assay refuses the model.
 func compute(t *testing.T, m *onnx.Model, x tensor, training bool) (tensor, error) {
 	var g graph.Graph
 	call := onnx.Call{X: g.Input(0, x.shape), Counter: g.Input(0, graph.Shape{graph.CounterSize})}
@@ -89,7 +89,8 @@ func (c nodeTest) data(t *testing.T, side string, number int) (*onnxpb.Tensor, e
 
 func (c nodeTest) training() bool { return strings.Contains(filepath.Base(c.dir), "training") }
 
-// run computes one output. A model has one input, so the test's inputs become constants beside an idle one.
+// run computes one output of the node test. A model must have exactly one input, so the test's inputs become
+// constants, and an unused input is added.
 func (c nodeTest) run(t *testing.T, output int) (tensor, error) {
 	file := proto.CloneOf(c.model)
 	g := file.GetGraph()
@@ -99,7 +100,8 @@ func (c nodeTest) run(t *testing.T, output int) (tensor, error) {
 			return tensor{}, errors.New("an input is no tensor")
 		}
 		value.Name = input.Name
-		if g.GetNode()[len(g.GetNode())-1].GetOpType() == "BatchNormalization" { // its statistics must be able to change
+		// The running statistics of BatchNormalization must be initializers, so that they can change.
+		if g.GetNode()[len(g.GetNode())-1].GetOpType() == "BatchNormalization" {
 			g.Initializer = append(g.Initializer, value)
 			continue
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// concat skips empty tensors, which arithmetic on shapes often makes.
+// concat lowers Concat. It skips empty tensors, which arithmetic on shapes often produces.
 func concat(n *node) graph.Value {
 	var parts []graph.Value
 	for _, part := range n.inputs {
@@ -21,26 +21,28 @@ func concat(n *node) graph.Value {
 	return onAxis(0, func(n *node, axis int) graph.Value { return n.Concat(axis, parts...) })(n)
 }
 
-// listedAxes returns the axes that an input lists, or else the first so many.
+// listedAxes returns the axes that the node lists in an attribute or the numbered input, or else the first count
+// axes. It fails the node unless there are exactly count different axes.
 func (n *node) listedAxes(input, count int) []int {
 	axes := n.list("axes", input)
 	if axes == nil {
 		axes = graph.Axes(0, count)
 	}
-	if axes = n.axes(len(n.shape), axes...); len(axes) != count || len(slices.Compact(slices.Sorted(slices.Values(axes)))) != count {
-		n.fail("it needs %d different axes", count)
+	axes = n.axes(len(n.shape), axes...)
+	if len(axes) != count || len(slices.Compact(slices.Sorted(slices.Values(axes)))) != count {
+		n.fail("the node needs %d different axes", count)
 		return nil
 	}
 	return axes
 }
 
 func slice(n *node) graph.Value {
-	starts, ends, steps, y := wholes(n.fixed(1)), wholes(n.fixed(2)), wholes(n.fixed(4)), n.x
+	starts, ends, steps, y := boundedInts(n.fixed(1)), boundedInts(n.fixed(2)), boundedInts(n.fixed(4)), n.x
 	if steps == nil {
 		steps = slices.Repeat([]int{1}, len(starts))
 	}
 	if len(ends) != len(starts) || len(steps) != len(starts) || slices.Contains(steps, 0) {
-		return n.fail("it needs a start, an end and a step that is not 0 for each axis")
+		return n.fail("the node needs a start, an end and a step that is not 0 for each axis")
 	}
 	for i, axis := range n.listedAxes(3, len(starts)) {
 		length, step := n.shape[axis], steps[i]
@@ -60,20 +62,22 @@ func slice(n *node) graph.Value {
 	return y
 }
 
-// cut returns pieces of x of these lengths, or of the one length repeated as far as x goes.
+// cut splits the node's first input along an axis into pieces of the given lengths. If repeated is set, the lengths
+// repeat until the input ends.
 func (n *node) cut(axis int, lengths []int, repeated bool) (pieces []value) {
 	for start := 0; start < n.shape[axis] && !n.failed() && (repeated || len(pieces) < len(lengths)); {
 		length := lengths[len(pieces)%len(lengths)]
 		if repeated {
 			length = min(length, n.shape[axis]-start)
 		}
-		pieces, start = append(pieces, value{Value: n.Slice(n.x, axis, start, length, 1), kind: n.out.kind}), start+length
+		pieces = append(pieces, value{Value: n.Slice(n.x, axis, start, length, 1), kind: n.out.kind})
+		start += length
 	}
 	return pieces
 }
 
 func split(n *node, axis int) graph.Value {
-	lengths, outputs := wholes(n.fixed(1)), len(n.source.GetOutput())
+	lengths, outputs := boundedInts(n.fixed(1)), len(n.source.GetOutput())
 	even := lengths == nil
 	if even {
 		lengths = []int{(n.shape[axis] + outputs - 1) / outputs}
@@ -90,12 +94,12 @@ func split(n *node, axis int) graph.Value {
 }
 
 func splitToSequence(n *node, axis int) graph.Value {
-	if lengths := wholes(n.fixed(1)); lengths != nil {
+	if lengths := boundedInts(n.fixed(1)); lengths != nil {
 		n.out.sequence = n.cut(axis, lengths, len(n.Shape(n.in(1))) == 0)
 		return graph.None
 	}
 	n.out.sequence = n.cut(axis, []int{1}, true)
-	for i := 0; i < len(n.out.sequence) && n.whole("keepdims", 1) == 0; i++ {
+	for i := 0; i < len(n.out.sequence) && n.intAttr("keepdims", 1) == 0; i++ {
 		n.out.sequence[i].Value = n.Reshape(n.out.sequence[i].Value, without(n.shape, []int{axis}))
 	}
 	return graph.None
@@ -105,14 +109,14 @@ func sequenceAt(n *node) graph.Value {
 	sequence := n.inputs[0].sequence
 	i := graph.Entry(n.fixedNumber(1, 0), len(sequence))
 	if i < 0 {
-		return n.fail("its sequence has only %d tensors", len(sequence))
+		return n.fail("the node's sequence has only %d tensors", len(sequence))
 	}
 	n.out = sequence[i]
 	return n.out.Value
 }
 
 func pad(n *node) graph.Value {
-	pads, mode, y := wholes(n.fixed(1)), n.text("mode", "constant"), n.x
+	pads, mode, y := boundedInts(n.fixed(1)), n.stringAttr("mode", "constant"), n.x
 	for i, axis := range n.listedAxes(3, len(pads)/2) {
 		before, after := pads[i], pads[len(pads)/2+i]
 		length := n.shape[axis] + min(before, 0) + min(after, 0) // a negative pad crops
@@ -126,7 +130,8 @@ func pad(n *node) graph.Value {
 		switch {
 		case n.failed() || before+after == 0:
 		case source != nil:
-			y = n.Gather(y, axis, n.series(before+length+after, func(i int) float64 { return float64(source(i - before)) }))
+			indices := n.series(before+length+after, func(i int) float64 { return float64(source(i - before)) })
+			y = n.Gather(y, axis, indices)
 		case mode == "constant":
 			border := func(width int) (parts []graph.Value) {
 				if shape := slices.Clone(n.Shape(y)); width > 0 && shape != nil {
@@ -137,7 +142,7 @@ func pad(n *node) graph.Value {
 			}
 			y = n.Concat(axis, slices.Concat(border(before), []graph.Value{y}, border(after))...)
 		default:
-			return n.fail("it has the unknown mode %.40q", mode)
+			return n.fail("the node has the unknown mode %.40q", mode)
 		}
 	}
 	return y

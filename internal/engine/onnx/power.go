@@ -6,7 +6,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// power lowers Pow. It multiplies out one small whole exponent, and takes a square root for a half.
+// power lowers Pow. A small constant integer exponent becomes multiplications, and an exponent of ±0.5 a square root.
 func power(n *node) graph.Value {
 	const mostSquarings = 1 << 10
 	shape, fits := graph.Broadcast(n.shape, n.Shape(n.in(1)))
@@ -25,7 +25,7 @@ func power(n *node) graph.Value {
 		return n.realPower(n.x, n.in(1))
 	default:
 		if n.inputs[1].kind.floating() && !allWhole(exponents) {
-			n.object("it raises whole numbers to a power that may be no whole number; cast them to float first")
+			n.object("the node raises whole numbers to a power that may be no whole number; cast them to float first")
 		}
 		n.noteCorrection()
 		return n.wholePower(n.x, n.in(1))
@@ -40,7 +40,7 @@ func power(n *node) graph.Value {
 	return n.Expand(y, shape)
 }
 
-// allWhole reports whether there are values, and none has a fraction.
+// allWhole reports whether values is not empty and holds only whole numbers.
 func allWhole(values []float64) bool {
 	for _, x := range values {
 		if x != math.Trunc(x) {
@@ -50,7 +50,7 @@ func allWhole(values []float64) bool {
 	return len(values) > 0
 }
 
-// multipliedOut raises x to a power by squaring.
+// multipliedOut raises the node's first input to a non-negative constant power, by repeated squaring.
 func (n *node) multipliedOut(exponent int) graph.Value {
 	if exponent == 0 {
 		return n.Constant(1)
@@ -70,16 +70,16 @@ func (n *node) equals(x graph.Value, number float64) graph.Value {
 	return n.Map(graph.Equal, x, n.Constant(number))
 }
 
-// odd is true where x is an odd whole number.
+// odd returns 1 where x is an odd integer, and 0 elsewhere.
 func (n *node) odd(x graph.Value) graph.Value {
 	return n.equals(n.Sub(x, n.Scale(n.Map(graph.Floor, n.Scale(x, 0.5)), 2)), 1)
 }
 
-// realPower is exp(y log |x|), with the sign and the special cases of C's pow. The gradients reach x and y by one
-// path each, so that for a positive base they are those of the formula alone, to the bit.
+// realPower returns x to the power y as exp(y log |x|), with the sign and the special cases of C's pow. The gradient
+// reaches x and y by one path each, so for a positive base it has the same bits as the gradient of the bare formula.
 func (n *node) realPower(x, y graph.Value) graph.Value {
 	zero, one, infinity := n.Constant(0), n.Constant(1), n.Constant(math.Inf(1))
-	infinite := func(v graph.Value) graph.Value { return n.not(n.less(n.Abs(v), infinity)) } // or NaN
+	infinite := func(v graph.Value) graph.Value { return n.not(n.less(n.Abs(v), infinity)) } // true for NaN too
 	either := func(a, b graph.Value) graph.Value { return n.where(a, a, b) }
 
 	negative, atZero := n.less(x, zero), n.equals(x, 0)
@@ -102,7 +102,7 @@ func (n *node) realPower(x, y graph.Value) graph.Value {
 
 // wholePower raises whole numbers to whole powers by squaring, which is exact wherever a float32 holds the result.
 func (n *node) wholePower(x, y graph.Value) graph.Value {
-	const bits = 6 // past these, a result is in range only for a base of -1, 0 or 1, where parity alone counts
+	const bits = 6 // a longer exponent overflows unless the base is -1, 0 or 1, for which only its parity matters
 	one, largest := n.Constant(1), n.Constant(1<<bits-2)
 	left := n.Abs(y)
 	left = n.where(n.less(left, largest), left, n.Add(largest, n.odd(left)))

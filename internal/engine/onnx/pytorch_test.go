@@ -23,7 +23,7 @@ func fixture(t testing.TB, name string) string {
 	return path
 }
 
-// A pytorchCase is one of those in testdata/generate.py.
+// A pytorchCase is a network that testdata/generate.py exported and trained with PyTorch.
 type pytorchCase struct {
 	name, data, exporters string
 	rate                  float64
@@ -39,8 +39,14 @@ var pytorchCases = []pytorchCase{
 	{name: "encoder", data: "table.npz", exporters: "a b fixed", rate: 0.1},
 	{name: "functions", data: "table.npz", exporters: "a b", rate: 0.1},
 	{name: "windows", data: "images.npz", exporters: "a b", rate: 0.1},
-	{name: "weighted", data: "table.npz", exporters: "b", rate: 0.1, settings: "loss: {cross_entropy: {class_weights: [1, 3, 0.5], label_smoothing: 0.1}}\nclip_norm: 0.3"},
-	{name: "binary", data: "pairs.npz", exporters: "b", rate: 0.1, settings: "loss: {binary_cross_entropy: {class_weights: [1, 3]}}"},
+	{
+		name: "weighted", data: "table.npz", exporters: "b", rate: 0.1,
+		settings: "loss: {cross_entropy: {class_weights: [1, 3, 0.5], label_smoothing: 0.1}}\nclip_norm: 0.3",
+	},
+	{
+		name: "binary", data: "pairs.npz", exporters: "b", rate: 0.1,
+		settings: "loss: {binary_cross_entropy: {class_weights: [1, 3]}}",
+	},
 	{name: "mse", data: "reals.npz", exporters: "b", rate: 0.1},
 	{name: "frozen", data: "reals.npz", exporters: "b", rate: 0.1, settings: "loss: {l1: {}}", freeze: `"0", "1.*"`},
 }
@@ -50,7 +56,8 @@ func (c pytorchCase) text(t *testing.T, model string) string {
 	if c.data == "text.txt" {
 		context = ", context: 6"
 	}
-	return fmt.Sprintf("dataset: {source: %q%s}\nmodel: {%s, freeze: [%s]}\nrounds: 5\nslots: 1\nbatch_size: 12\noptimizer: {sgd: {lr: %g}}\n%s",
+	return fmt.Sprintf("dataset: {source: %q%s}\nmodel: {%s, freeze: [%s]}\n"+
+		"rounds: 5\nslots: 1\nbatch_size: 12\noptimizer: {sgd: {lr: %g}}\n%s",
 		fixture(t, c.data), context, model, c.freeze, c.rate, c.settings)
 }
 
@@ -62,7 +69,7 @@ func (c pytorchCase) file(t *testing.T, exporter string) string {
 	return fmt.Sprintf("onnx: {path: %q, parameters: [%s]}", fixture(t, c.name+"_"+exporter+".onnx"), parameters)
 }
 
-// names lists the tensors of a safetensors file, but for counters that loading does without.
+// names lists the tensors of a safetensors file, except for BatchNorm's batch counters, which loading does not need.
 func names(t *testing.T, file []byte) (names []string) {
 	var header map[string]any
 	jobtest.Check(t, json.Unmarshal(file[8:][:binary.LittleEndian.Uint64(file)], &header))
@@ -96,7 +103,8 @@ func (c pytorchCase) check(t *testing.T, model string, job *jobtest.Job) {
 	for _, kernels := range kernel.Paths() {
 		e, err := kernel.New(kernels, 3)
 		jobtest.Check(t, err)
-		if other := job.Finish(job.Initial(), training.CPU(e)); other.Hash != got.Hash || !reflect.DeepEqual(other.Metrics, got.Metrics) {
+		other := job.Finish(job.Initial(), training.CPU(e))
+		if other.Hash != got.Hash || !reflect.DeepEqual(other.Metrics, got.Metrics) {
 			t.Errorf("the %s kernels give another result", kernels)
 		}
 	}
@@ -115,9 +123,11 @@ func TestTrainingAgreesWithPyTorch(t *testing.T) {
 		}
 		if c.builtIn != "" {
 			t.Run(c.name+"/built in", func(t *testing.T) {
-				exported, start := jobtest.Load(t, c.text(t, c.file(t, "a"))), filepath.Join(t.TempDir(), "start.safetensors")
+				exported := jobtest.Load(t, c.text(t, c.file(t, "a")))
+				start := filepath.Join(t.TempDir(), "start.safetensors")
 				jobtest.Check(t, os.WriteFile(start, exported.Model.Safetensors(exported.Initial().Weights), 0o644))
-				c.check(t, c.builtIn, jobtest.Load(t, c.text(t, fmt.Sprintf("%s, init: {path: %q}", c.builtIn, start))))
+				model := fmt.Sprintf("%s, init: {path: %q}", c.builtIn, start)
+				c.check(t, c.builtIn, jobtest.Load(t, c.text(t, model)))
 			})
 		}
 	}
@@ -127,13 +137,17 @@ func TestTrainingAgreesWithPyTorch(t *testing.T) {
 // optimized for inference.
 func TestDefaultExportsTrainAndWarn(t *testing.T) {
 	for _, c := range []pytorchCase{pytorchCases[1], pytorchCases[3]} {
-		job := jobtest.Load(t, strings.Replace(c.text(t, c.file(t, "default")), "{path:", "{accept_folded: true, path:", 1))
+		text := strings.Replace(c.text(t, c.file(t, "default")), "{path:", "{accept_folded: true, path:", 1)
+		job := jobtest.Load(t, text)
 		got := job.Train(t)
-		if got.Diverged != nil || got.Loss >= got.FirstLoss || len(job.Model.Warnings) != 1 || !strings.Contains(job.Model.Warnings[0], "will not load back") {
-			t.Errorf("%s: the loss went from %g to %g (%v), with the warnings %q", c.name, got.FirstLoss, got.Loss, got.Diverged, job.Model.Warnings)
+		if got.Diverged != nil || got.Loss >= got.FirstLoss ||
+			len(job.Model.Warnings) != 1 || !strings.Contains(job.Model.Warnings[0], "will not load back") {
+			t.Errorf("%s: the loss went from %g to %g (%v), with the warnings %q",
+				c.name, got.FirstLoss, got.Loss, got.Diverged, job.Model.Warnings)
 		}
 		// Without BatchNorm to fold, it is the same network, once its merged tensors are apart again.
-		if want := jobtest.Load(t, c.text(t, c.file(t, "a"))).Train(t).Loss; c.name == "transformer" && math.Abs(float64(got.Loss-want)) > 1e-5 {
+		want := jobtest.Load(t, c.text(t, c.file(t, "a"))).Train(t).Loss
+		if c.name == "transformer" && math.Abs(float64(got.Loss-want)) > 1e-5 {
 			t.Errorf("the loss is %g, want %g", got.Loss, want)
 		}
 	}

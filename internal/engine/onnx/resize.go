@@ -8,7 +8,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// nearestModes has the ways in which Resize rounds a place to a pixel.
+// nearestModes maps each nearest_mode of Resize to the function that rounds a coordinate to a pixel.
 var nearestModes = map[string]func(float64) float64{
 	"floor":              math.Floor,
 	"ceil":               math.Ceil,
@@ -16,21 +16,21 @@ var nearestModes = map[string]func(float64) float64{
 	"round_prefer_ceil":  func(x float64) float64 { return math.Floor(x + 0.5) },
 }
 
-// A resizing is what a Resize does to one axis.
+// A resizing describes what a Resize node does to one axis, whose length changes from from to size.
 type resizing struct {
 	axis, from, size int
 	scale            float64
-	byScale          bool   // the node gives the scale, and not the size
+	byScale          bool   // whether the node gives a scale rather than a size
 	corners          string // the coordinate_transformation_mode
-	picks            []int  // for a nearest resizing, the pixel that each of the result's copies
+	picks            []int  // in nearest mode, the source pixel of each pixel of the result
 }
 
 // resize lowers Resize one axis at a time, as Gathers.
 func resize(n *node) graph.Value {
-	scales, sizes, y := n.fixed(2), wholes(n.fixed(3)), n.x
-	mode, corners := n.text("mode", "nearest"), n.text("coordinate_transformation_mode", "half_pixel")
+	scales, sizes, y := n.fixed(2), boundedInts(n.fixed(3)), n.x
+	mode, corners := n.stringAttr("mode", "nearest"), n.stringAttr("coordinate_transformation_mode", "half_pixel")
 	plain := (mode == "nearest" || mode == "linear") && nearestModes[n.nearestMode()] != nil &&
-		n.whole("antialias", 0) == 0 && n.text("keep_aspect_ratio_policy", "stretch") == "stretch" &&
+		n.intAttr("antialias", 0) == 0 && n.stringAttr("keep_aspect_ratio_policy", "stretch") == "stretch" &&
 		slices.Contains([]string{"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"}, corners)
 	if !plain || (scales == nil) == (sizes == nil) {
 		return n.fail("only plain nearest and linear resizing, by scales or to sizes, is supported")
@@ -55,9 +55,10 @@ func resize(n *node) graph.Value {
 	return y
 }
 
-func (n *node) nearestMode() string { return n.text("nearest_mode", "round_prefer_floor") }
+func (n *node) nearestMode() string { return n.stringAttr("nearest_mode", "round_prefer_floor") }
 
-// scaledLength multiplies in float32, the type of a scale, so that 0.7 of 20 is 14.
+// scaledLength returns the length of an axis after Resize has scaled it. It multiplies in float32, which is the type
+// of a scale, so that 0.7 of 20 is 14.
 func (n *node) scaledLength(from int, scale float64, corners string) int {
 	length := float64(float32(from) * float32(scale))
 	if bounded(length) != bounded(float64(from)*scale) {
@@ -70,7 +71,7 @@ func (n *node) scaledLength(from int, scale float64, corners string) int {
 	return bounded(length)
 }
 
-// place returns where a pixel of the result lies in the source, given the division by the scale.
+// place returns the coordinate in the source of pixel i of the result. unscaled divides a coordinate by the scale.
 func (r resizing) place(i int, unscaled func(float64) float64) float64 {
 	x := unscaled(float64(i)+0.5) - 0.5
 	if r.corners == "asymmetric" || r.corners == "pytorch_half_pixel" && r.size == 1 {
@@ -87,12 +88,13 @@ func (r resizing) pyTorchStep() float32 {
 	if !r.byScale {
 		return float32(r.from) / float32(r.size)
 	}
-	written, _ := strconv.ParseFloat(strconv.FormatFloat(r.scale, 'g', -1, 32), 64) // it was just formatted
+	written, _ := strconv.ParseFloat(strconv.FormatFloat(r.scale, 'g', -1, 32), 64) // a formatted float always parses
 	return float32(1 / written)
 }
 
-// resizeNearest picks pixels. A place that lies on the border of two goes to either by the rounding of its formula,
-// so PyTorch's own mode is worked out as PyTorch does, and the others with one rounding.
+// resizeNearest resizes one axis by picking the nearest pixels. For a coordinate on the border between two pixels,
+// the rounding in the formula decides. The mode that PyTorch exports is therefore computed exactly as PyTorch
+// computes it, and the other modes with a single rounding.
 func (n *node) resizeNearest(y graph.Value, r resizing) graph.Value {
 	n.noteCorrection()
 	unscaled := func(x float64) float64 { return x * float64(r.from) / float64(r.size) }
@@ -104,7 +106,7 @@ func (n *node) resizeNearest(y graph.Value, r resizing) graph.Value {
 	round := nearestModes[n.nearestMode()]
 	pixels := n.series(r.size, func(i int) float64 { return round(r.place(i, unscaled)) })
 	picks, _ := n.Fold(pixels)
-	r.picks = wholes(picks)
+	r.picks = boundedInts(picks)
 	n.resizings[n.source] = append(n.resizings[n.source], r)
 	return n.Gather(y, r.axis, pixels)
 }
@@ -120,8 +122,9 @@ func (n *node) resizeLinear(y graph.Value, r resizing) graph.Value {
 	return n.Add(below, n.Mul(n.Sub(pick(math.Ceil), below), n.Reshape(share, alongAxis)))
 }
 
-// regular reports whether the scale is a power of two or a small whole number. No rounding then moves a place
-// over the border of two pixels, so every runtime picks the same ones.
+// regular reports whether every runtime picks the same pixels for this resizing. That holds if the scale is a power
+// of two or a small whole number, because rounding then never moves a coordinate across the border between two
+// pixels.
 func (r resizing) regular() bool {
 	const mostRepeats = 32
 	fraction, _ := math.Frexp(r.scale)

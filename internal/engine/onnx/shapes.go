@@ -20,27 +20,29 @@ func constant(n *node) graph.Value {
 		case "value_floats":
 			return vector(n.lowering, a.GetFloats())
 		case "value_int":
-			n.out.kind = whole
+			n.out.kind = integer
 			return n.Constant(float64(a.GetI()))
 		case "value_ints":
-			n.out.kind = whole
+			n.out.kind = integer
 			return vector(n.lowering, a.GetInts())
 		}
 	}
-	return n.fail("it holds no numbers")
+	return n.fail("the node has no attribute that holds numbers")
 }
 
 func constantOfShape(n *node) graph.Value {
-	if n.out = (value{Value: n.Constant(0)}); n.attribute("value").GetT() != nil {
+	n.out = value{Value: n.Constant(0)}
+	if n.attribute("value").GetT() != nil {
 		n.out = n.constant(n.attribute("value").GetT())
 	}
-	return n.Expand(n.Reshape(n.out.Value, nil), wholes(n.fixed(0)))
+	return n.Expand(n.Reshape(n.out.Value, nil), boundedInts(n.fixed(0)))
 }
 
-// series returns so many numbers, as a constant. Their count comes from the file, so all of
-// a model's series have a limit together.
+// series adds a constant vector of count values, of which value i is number(i). The count comes from the file, so the
+// total length of a model's series is limited.
 func (n *node) series(count int, number func(i int) float64) graph.Value {
-	if n.listed += max(count, 0); n.listed > maxConstantValues/8 {
+	n.listed += max(count, 0)
+	if n.listed > maxConstantValues/8 {
 		return n.fail("the model lists over %d positions", maxConstantValues/8)
 	}
 	values := make([]float64, max(count, 0))
@@ -50,12 +52,14 @@ func (n *node) series(count int, number func(i int) float64) graph.Value {
 	return vector(n.lowering, values)
 }
 
+// sequenceOfNumbers lowers Range.
 func sequenceOfNumbers(n *node) graph.Value {
 	start, step := n.fixedNumber(0, 0), n.fixedNumber(2, 1)
-	return n.series(bounded(math.Ceil((n.fixedNumber(1, 0)-start)/step)), func(i int) float64 { return start + float64(float64(i)*step) })
+	count := bounded(math.Ceil((n.fixedNumber(1, 0) - start) / step))
+	return n.series(count, func(i int) float64 { return start + float64(float64(i)*step) })
 }
 
-// clampIndex brings an index that may count from the end to between least and most.
+// clampIndex resolves an index that counts from the end if negative, and limits it to the range from least to most.
 func clampIndex(index, length, least, most int) int {
 	if index < 0 {
 		index += length
@@ -65,15 +69,23 @@ func clampIndex(index, length, least, most int) int {
 
 func shape(n *node) graph.Value {
 	rank := len(n.shape)
-	start := clampIndex(n.whole("start", 0), rank, 0, rank)
-	n.out.kind = whole
-	return vector(n.lowering, n.shape[start:clampIndex(n.whole("end", rank), rank, start, rank)])
+	start := clampIndex(n.intAttr("start", 0), rank, 0, rank)
+	n.out.kind = integer
+	return vector(n.lowering, n.shape[start:clampIndex(n.intAttr("end", rank), rank, start, rank)])
 }
 
-// regroup gives x another shape. A Sigmoid or Softmax before it is still the model's last word.
+// elementCount lowers Size.
+func elementCount(n *node) graph.Value {
+	n.out.kind = integer
+	return n.Constant(float64(n.shape.Size()))
+}
+
+// regroup reshapes the node's first input. If a Sigmoid or Softmax produced that input, the result remembers the
+// activation and its logits, so that a loss can still start from the logits.
 func (n *node) regroup(shape graph.Shape) graph.Value {
 	from := n.inputs[0]
-	if from.activation == "Sigmoid" || from.activation == "Softmax" && len(shape) > 0 && shape[len(shape)-1] == n.shape[len(n.shape)-1] {
+	if from.activation == "Sigmoid" ||
+		from.activation == "Softmax" && len(shape) > 0 && shape[len(shape)-1] == n.shape[len(n.shape)-1] {
 		n.out.activation, n.out.logits = from.activation, n.Reshape(from.logits, shape)
 	}
 	return n.Reshape(n.x, shape)
@@ -83,9 +95,9 @@ func reshape(n *node) graph.Value {
 	if shape, ok := n.stretch.reshaped(n); ok {
 		return n.regroup(shape)
 	}
-	shape, rest := graph.Shape(wholes(n.fixed(1))), n.shape.Size()
+	shape, rest := graph.Shape(boundedInts(n.fixed(1))), n.shape.Size()
 	for i := range shape {
-		if shape[i] == 0 && i < len(n.shape) && n.whole("allowzero", 0) == 0 {
+		if shape[i] == 0 && i < len(n.shape) && n.intAttr("allowzero", 0) == 0 {
 			shape[i] = n.shape[i]
 		}
 		rest /= max(shape[i], 1)
@@ -97,7 +109,7 @@ func reshape(n *node) graph.Value {
 }
 
 func flatten(n *node) graph.Value {
-	axis := clampIndex(n.whole("axis", 1), len(n.shape), 0, len(n.shape))
+	axis := clampIndex(n.intAttr("axis", 1), len(n.shape), 0, len(n.shape))
 	return n.regroup(graph.Shape{n.shape[:axis].Size(), n.shape[axis:].Size()})
 }
 
@@ -111,7 +123,7 @@ func squeeze(n *node) graph.Value {
 func unsqueeze(n *node) graph.Value {
 	axes, shape := n.list("axes", 1), slices.Clone(n.shape)
 	if len(axes) > graph.MaxAxes {
-		return n.fail("it adds %d axes", len(axes))
+		return n.fail("the node adds %d axes, and the limit is %d", len(axes), graph.MaxAxes)
 	}
 	for _, axis := range slices.Sorted(slices.Values(n.axes(len(shape)+len(axes), axes...))) {
 		shape = slices.Insert(shape, min(axis, len(shape)), 1)
@@ -129,7 +141,7 @@ func transpose(n *node) graph.Value {
 }
 
 func expand(n *node) graph.Value {
-	target := wholes(n.fixed(1))
+	target := boundedInts(n.fixed(1))
 	if shape, ok := graph.Broadcast(n.shape, target); ok {
 		return n.Expand(n.x, shape)
 	}
@@ -137,7 +149,7 @@ func expand(n *node) graph.Value {
 }
 
 func tile(n *node) graph.Value {
-	repeats, y := wholes(n.fixed(1)), n.x
+	repeats, y := boundedInts(n.fixed(1)), n.x
 	if len(repeats) != len(n.shape) {
 		return n.fail("%v are not repeats for the shape %v", repeats, n.shape)
 	}
@@ -145,11 +157,13 @@ func tile(n *node) graph.Value {
 		shape := slices.Clone(n.Shape(y))
 		before, after := shape[:axis].Size(), shape[axis:].Size()
 		shape[axis] *= repeats[axis]
-		y = n.Reshape(n.Expand(n.Reshape(y, graph.Shape{before, 1, after}), graph.Shape{before, repeats[axis], after}), shape)
+		rows := n.Reshape(y, graph.Shape{before, 1, after})
+		y = n.Reshape(n.Expand(rows, graph.Shape{before, repeats[axis], after}), shape)
 	}
 	return y
 }
 
+// triangle lowers Trilu.
 func triangle(n *node) graph.Value {
 	if len(n.shape) < 2 {
 		return n.fail("the shape %v is no matrix", n.shape)
@@ -157,7 +171,7 @@ func triangle(n *node) graph.Value {
 	rows, cols, offset := n.shape[len(n.shape)-2], n.shape[len(n.shape)-1], n.fixedNumber(1, 0)
 	diagonal := n.Reshape(n.series(rows, func(i int) float64 { return float64(i) + offset }), graph.Shape{rows, 1})
 	column := n.series(cols, func(i int) float64 { return float64(i) })
-	if n.whole("upper", 1) == 1 {
+	if n.intAttr("upper", 1) == 1 {
 		return n.where(n.less(column, diagonal), n.Constant(0), n.x)
 	}
 	return n.where(n.less(diagonal, column), n.Constant(0), n.x)

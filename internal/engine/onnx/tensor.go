@@ -10,7 +10,7 @@ import (
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
 
-// ONNX's numbers for the types that this package itself writes.
+// These are ONNX's numbers for the element types that this package writes.
 const (
 	floatType  = 1
 	int64Type  = 7
@@ -24,10 +24,11 @@ var elements = map[int32]codec.Element{
 }
 
 func shapeOf(t *onnxpb.Tensor) (graph.Shape, error) {
-	shape, size := graph.Shape{}, 1.0 // a float cannot wrap around
+	shape, size := graph.Shape{}, 1.0 // size is a float, so that the product cannot wrap around
 	for _, d := range t.GetDims() {
-		if size *= float64(d); d < 0 || d > MaxBytes || size > MaxBytes {
-			return nil, errors.New("its shape is negative, or too large")
+		size *= float64(d)
+		if d < 0 || d > MaxBytes || size > MaxBytes {
+			return nil, errors.New("the tensor's shape is negative, or too large")
 		}
 		shape = append(shape, int(d))
 	}
@@ -42,18 +43,20 @@ func normalize(t *onnxpb.Tensor) error {
 	case err != nil:
 		return err
 	case size == 0:
-		return fmt.Errorf("its type, number %d, is not supported", t.GetDataType())
+		return fmt.Errorf("the tensor's type, number %d, is not supported", t.GetDataType())
 	case t.GetDataLocation() != 0:
-		return errors.New("its values are in another file; upload the model with the assay command, which brings them along")
+		return errors.New("the tensor's values are in another file; " +
+			"upload the model with the assay command, which brings them along")
 	}
 	for _, typed := range []any{t.GetFloatData(), t.GetInt64Data(), t.GetDoubleData()} {
-		t.RawData, _ = binary.Append(t.GetRawData(), binary.LittleEndian, typed) // these have fixed sizes
+		t.RawData, _ = binary.Append(t.GetRawData(), binary.LittleEndian, typed) // values of a fixed size cannot fail
 	}
-	for _, v := range t.GetInt32Data() { // which holds the narrower types too
+	for _, v := range t.GetInt32Data() { // int32_data holds the narrower types too
 		t.RawData = binary.LittleEndian.AppendUint32(t.GetRawData(), uint32(v))[:len(t.GetRawData())+min(size, 4)]
 	}
-	if t.FloatData, t.Int64Data, t.DoubleData, t.Int32Data = nil, nil, nil, nil; len(t.GetRawData()) != size*shape.Size() {
-		return fmt.Errorf("it has %d bytes, which do not fill the shape %v", len(t.GetRawData()), shape)
+	t.FloatData, t.Int64Data, t.DoubleData, t.Int32Data = nil, nil, nil, nil
+	if len(t.GetRawData()) != size*shape.Size() {
+		return fmt.Errorf("the tensor has %d bytes, which do not fill the shape %v", len(t.GetRawData()), shape)
 	}
 	return nil
 }

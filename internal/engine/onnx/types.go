@@ -7,27 +7,28 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// A kind is what lowering keeps of an element type. Every tensor runs as float32, and results of a narrower
-// kind are rounded or wrapped into that kind's values.
+// A kind is an ONNX element type, as far as lowering distinguishes them. Every tensor is computed in float32, and a
+// result of a narrower kind is then rounded or wrapped to the values of that kind.
 type kind int
 
 const (
-	fractional kind = iota // float32
+	single kind = iota // float32
 	double
 	float16
 	bfloat16
 
-	whole // int32 and int64
+	integer // int32 and int64
 	unsigned8
 	signed8
 	signed16
-	logical
+	boolean
 	unknown
 )
 
 var kinds = map[codec.Element]kind{
-	codec.F32: fractional, codec.F64: double, codec.F16: float16, codec.BF16: bfloat16,
-	codec.I64: whole, codec.I32: whole, codec.U8: unsigned8, codec.I8: signed8, codec.I16: signed16, codec.Bool: logical,
+	codec.F32: single, codec.F64: double, codec.F16: float16, codec.BF16: bfloat16,
+	codec.I64: integer, codec.I32: integer, codec.U8: unsigned8, codec.I8: signed8, codec.I16: signed16,
+	codec.Bool: boolean,
 }
 
 func kindOf(dataType int32) kind {
@@ -37,18 +38,18 @@ func kindOf(dataType int32) kind {
 	return unknown
 }
 
-func (k kind) floating() bool { return k < whole }
+func (k kind) floating() bool { return k < integer }
 
 func (n *node) cast(to kind) graph.Value {
 	from := n.out.kind
 	n.out.kind = to
 	switch {
 	case to == unknown:
-		n.object("it casts to a type that is not supported; " +
+		n.object("the node casts to a type that is not supported; " +
 			"those are bool, uint8, the signed integers, and floats of 16 bits or more")
 	case n.x == graph.None || to == from:
 		return n.x
-	case to == logical:
+	case to == boolean:
 		return n.not(n.not(n.x))
 	}
 	if n.x != graph.None && from.floating() && !to.floating() {
@@ -79,19 +80,20 @@ func (l *lowering) narrowed(x graph.Value, k kind) graph.Value {
 	}
 }
 
-// copying lists the operators whose results are all among their operands, and so need no narrowing.
-var copying = []string{
+// copyingOperators lists the operators that only copy or select their operands' values, so their results need no
+// narrowing.
+var copyingOperators = []string{
 	"Clip", "Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min",
 	"Pad", "Relu", "Reshape", "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose",
 	"Trilu", "Unsqueeze", "Where",
 }
 
-// fitToKind turns the first output of a node into a value of its kind.
+// fitToKind rounds or wraps the node's first output, so that it holds only values of its element type.
 func (n *node) fitToKind() {
 	op, y := n.source.GetOpType(), n.out.Value
 	isRounded := func(v value) bool { return v.rounded }
 	n.out.rounded = op != "Shape" && op != "Size" && slices.ContainsFunc(n.inputs, isRounded)
-	if y == graph.None || n.failed() || slices.Contains(copying, op) {
+	if y == graph.None || n.failed() || slices.Contains(copyingOperators, op) {
 		return
 	}
 	if !n.out.kind.floating() && (op == "ReduceMean" || op == "ReduceL2") {
@@ -103,7 +105,7 @@ func (n *node) fitToKind() {
 	}
 	// Fold works in float64, where 20 times the float32 nearest to 0.7 would stay under 14.
 	arithmetic := slices.Contains([]string{"Add", "Sub", "Mul", "Div"}, op)
-	if arithmetic && n.out.kind == fractional && n.Shape(y).Size() <= graph.MaxAxes && n.FoldInFloat32(y) {
+	if arithmetic && n.out.kind == single && n.Shape(y).Size() <= graph.MaxAxes && n.FoldInFloat32(y) {
 		n.out.rounded = true
 	}
 }

@@ -13,7 +13,8 @@ import (
 // An exported file has a wrapper of nodes around the trained graph, for other runtimes. The wrapper scales rows and
 // labels, and may scan over the parts of a batch. Parse takes it off again, since Assay does those things itself.
 
-// The wrapper's values have this prefix. Some constants decide all its nodes.
+// Every node of the wrapper has a name that starts with wrapperPrefix. The other names here are those of the
+// constants from which the whole wrapper can be rebuilt.
 const (
 	wrapperPrefix = "assay/"
 
@@ -23,11 +24,11 @@ const (
 	labelShiftName = wrapperPrefix + "label_shift"
 	labelScaleName = wrapperPrefix + "label_scale"
 	partRowsName   = wrapperPrefix + "part_rows"       // the batch size that the trained graph is fixed to
-	perRowName     = wrapperPrefix + "entries_per_row" // along the first axis of its output
-	joinedName     = wrapperPrefix + "joined_shape"    // of the parts' outputs, end to end
+	perRowName     = wrapperPrefix + "entries_per_row" // the length of the output's first axis for one row
+	joinedName     = wrapperPrefix + "joined_shape"    // the shape of the parts' outputs once they are concatenated
 )
 
-// The names of the values where the wrapper meets the trained graph.
+// These are the names of the values that pass between the wrapper and the trained graph.
 const (
 	scaledInput    = wrapperPrefix + "scaled_input"
 	unscaledOutput = wrapperPrefix + "unscaled_output"
@@ -35,10 +36,11 @@ const (
 	partOutput     = wrapperPrefix + "part_output"
 )
 
-// constants are those that decide a wrapper, by name.
+// constants maps names to the constant tensors that determine all the nodes of a wrapper.
 type constants map[string]*onnxpb.Tensor
 
-// setParts has the wrapper run a graph that gives this shape for so many rows.
+// setParts makes the wrapper run the graph on parts of a batch. rows is the size of a part, and output is the shape
+// of the graph's output for one part.
 func (c constants) setParts(rows int, output graph.Shape) {
 	if len(output) == 0 {
 		output = graph.Shape{1}
@@ -48,7 +50,7 @@ func (c constants) setParts(rows int, output graph.Shape) {
 	c[joinedName] = newTensor(int64Type, graph.Shape{len(output)}, append([]int64{-1}, int64s(output[1:])...)...)
 }
 
-// inputOf returns the input that is no initializer.
+// inputOf returns the graph's first input that is not an initializer, or nil if there is none.
 func inputOf(g *onnxpb.Graph) *onnxpb.ValueInfo {
 	initialized := map[string]bool{}
 	for _, t := range g.GetInitializer() {
@@ -90,7 +92,7 @@ func rename(nodes []*onnxpb.Node, from, to string) {
 	}
 }
 
-// A chain writes a run of the wrapper's nodes.
+// A chain collects consecutive nodes of a wrapper while they are being built.
 type chain struct {
 	constants
 	nodes []*onnxpb.Node
@@ -106,7 +108,7 @@ func (c *chain) constant(name string) string {
 	return c.add(name, "Constant", Attributes{"value", c.constants[name]})
 }
 
-func (c *chain) wholes(name string, shape graph.Shape, values ...int64) string {
+func (c *chain) ints(name string, shape graph.Shape, values ...int64) string {
 	return c.add(name, "Constant", Attributes{"value", newTensor(int64Type, shape, values...)})
 }
 
@@ -117,7 +119,7 @@ func (c *chain) cast(name, x string, from, to int32) string {
 	return c.add(name, "Cast", Attributes{"to", int(to)}, x)
 }
 
-// endIn gives the chain's last value this name, and returns the chain.
+// endIn renames the output of the chain's last node, and returns the chain's nodes.
 func (c *chain) endIn(name string) []*onnxpb.Node {
 	c.nodes[len(c.nodes)-1].Output[0] = name
 	return c.nodes
@@ -156,7 +158,7 @@ func (c constants) scaleInput(g *onnxpb.Graph) {
 func (c constants) scaleOutput(g *onnxpb.Graph) {
 	w, output := chain{constants: c}, g.GetOutput()[0]
 	y := w.cast("float_output", unscaledOutput, elementType(output), floatType)
-	byLabel := w.wholes("by_label", graph.Shape{2}, -1, int64(dimsOf(c[labelScaleName]).Size()))
+	byLabel := w.ints("by_label", graph.Shape{2}, -1, int64(dimsOf(c[labelScaleName]).Size()))
 	labels := w.add("standard_labels", "Reshape", nil, y, byLabel)
 	labels = w.add("scaled_labels", "Mul", nil, labels, w.constant(labelScaleName))
 	labels = w.add("labels", "Add", nil, labels, w.constant(labelShiftName))
@@ -166,8 +168,8 @@ func (c constants) scaleOutput(g *onnxpb.Graph) {
 	g.Node = append(g.GetNode(), w.endIn(output.GetName())...)
 }
 
-// scanParts makes the graph the body of a Scan. The last row is repeated to fill the last part. Only the first
-// output is kept.
+// scanParts makes the graph the body of a Scan node, which runs it on one part of the batch at a time. The last row
+// is repeated to fill the last part. Only the graph's first output is kept.
 func (c constants) scanParts(g *onnxpb.Graph) {
 	input, output := inputOf(g), g.GetOutput()[0]
 	body := &onnxpb.Graph{
@@ -179,15 +181,15 @@ func (c constants) scanParts(g *onnxpb.Graph) {
 	body.Input[0].Name, body.Output[0].Name = new(partInput), new(partOutput)
 
 	w := chain{constants: c}
-	zero, one, partRows := w.wholes("zero", nil, 0), w.wholes("one", nil, 1), w.constant(partRowsName)
+	zero, one, partRows := w.ints("zero", nil, 0), w.ints("one", nil, 1), w.constant(partRowsName)
 	rows := w.add("rows", "Gather", nil, w.add("input_shape", "Shape", nil, input.GetName()), zero)
 	lastRow := w.add("last_row", "Sub", nil, rows, one)
 	parts := w.add("part_count", "Add", nil, w.add("full_parts", "Div", nil, lastRow, partRows), one)
 	picks := w.add("places", "Range", nil, zero, w.add("padded_rows", "Mul", nil, parts, partRows), one)
 	picks = w.add("picks", "Min", nil, picks, lastRow)
-	first := w.wholes("first", graph.Shape{1}, 0)
+	first := w.ints("first", graph.Shape{1}, 0)
 	byPart := w.add("by_part", "Concat", Attributes{"axis", 0},
-		w.wholes("any", graph.Shape{1}, -1), w.add("part_shape", "Unsqueeze", nil, partRows, first))
+		w.ints("any", graph.Shape{1}, -1), w.add("part_shape", "Unsqueeze", nil, partRows, first))
 	x := w.add("parts", "Gather", nil, input.GetName(), w.add("picks_by_part", "Reshape", nil, picks, byPart))
 	y := w.add("scanned", "Scan", Attributes{"num_scan_inputs", 1, "body", body}, x)
 	y = w.add("joined", "Reshape", nil, y, w.constant(joinedName))
@@ -203,13 +205,13 @@ func (c constants) scanParts(g *onnxpb.Graph) {
 
 func inWrapper(n *onnxpb.Node) bool { return strings.HasPrefix(n.GetName(), wrapperPrefix) }
 
-// unwrap takes the wrapper off a graph, and returns its constants. It does so only if wrapping the rest again gives
-// the same nodes: a wrapper that another tool has changed is part of the graph.
+// unwrap removes the wrapper from a graph, and returns the wrapper's constants. It does so only if wrapping the
+// remaining graph again gives the same nodes. A wrapper that another tool has changed stays part of the graph.
 func unwrap(g *onnxpb.Graph) constants {
 	if !slices.ContainsFunc(g.GetNode(), inWrapper) || inputOf(g) == nil {
 		return nil
 	}
-	// The initializers are left out of the copies, for their size. A wrapper changes none.
+	// The copies leave out the initializers, which are large and which a wrapper never changes.
 	bare := &onnxpb.Graph{Node: g.GetNode(), Input: []*onnxpb.ValueInfo{inputOf(g)}, Output: g.GetOutput()}
 	core := proto.CloneOf(bare)
 	c := peel(core)
@@ -225,7 +227,8 @@ func unwrap(g *onnxpb.Graph) constants {
 	return c
 }
 
-// peel removes the nodes of a wrapper from a graph that has one input. It returns nil if they are unsound.
+// peel removes the wrapper's nodes from a graph that has one input, and returns the wrapper's constants. It returns
+// nil if the nodes do not form a valid wrapper.
 func peel(g *onnxpb.Graph) constants {
 	c, input, output := constants{}, g.GetInput()[0], g.GetOutput()[0]
 	var (
@@ -247,7 +250,8 @@ func peel(g *onnxpb.Graph) constants {
 		}
 	}
 	for _, pair := range [][2]string{
-		{shiftName, scaleName}, {labelShiftName, labelScaleName}, {partRowsName, perRowName}, {partRowsName, joinedName},
+		{shiftName, scaleName}, {labelShiftName, labelScaleName},
+		{partRowsName, perRowName}, {partRowsName, joinedName},
 	} {
 		if (c[pair[0]] == nil) != (c[pair[1]] == nil) {
 			return nil
@@ -271,7 +275,7 @@ func peel(g *onnxpb.Graph) constants {
 	return c
 }
 
-// scaling returns what the wrapper did, with the values laid out as its constants have them.
+// scaling returns the Scaling that the wrapper applied, with the values laid out as in the wrapper's constants.
 func (c constants) scaling() Scaling {
 	narrow := func(name string) (values []float32) {
 		if c[name] != nil {

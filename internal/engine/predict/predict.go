@@ -123,9 +123,9 @@ func (p *Predictor) softmax(scores []float32) []float32 {
 type Label struct {
 	Class string
 	Value float32
-	// Index is the number of the predicted class, and Chances holds the probability of every class.
-	Index   int
-	Chances []float32
+	// Index is the number of the predicted class, and Probabilities holds the probability of every class.
+	Index         int
+	Probabilities []float32
 }
 
 // StoredRow is like Row, for a row read from a dataset's shards. The dataset's offsets were subtracted from such a row,
@@ -155,7 +155,7 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 			}
 		}
 		best := kernel.ArgMax(scores)
-		label := Label{Value: scores[best], Index: best, Chances: scores}
+		label := Label{Value: scores[best], Index: best, Probabilities: scores}
 		if best < len(p.Data.Classes) {
 			label.Class = p.Data.Classes[best]
 		} else if len(scores) > 1 {
@@ -180,8 +180,8 @@ func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byt
 	}
 	p.engine.DivScalar(scores, scores, float32(temperature))
 	left := float64(random.Stream{Seed: seed}.Block(uint32(len(text)))[0]) / (1 << 32)
-	for b, chance := range p.softmax(scores) {
-		left -= float64(chance)
+	for b, probability := range p.softmax(scores) {
+		left -= float64(probability)
 		if left < 0 {
 			return byte(b), nil
 		}

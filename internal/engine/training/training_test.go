@@ -164,8 +164,8 @@ func TestGradientNoiseIsFreshEachRound(t *testing.T) {
 	clear(s.Weights)
 	for round := 1.0; round <= 4; round++ {
 		step(t, job, s, 0)
-		if got, want := jobtest.Engine(t).SquaredNorm(s.Weights)/float64(len(s.Weights)),
-			0.25*round; math.Abs(got-want) > 0.06*want {
+		got, want := jobtest.Engine(t).SquaredNorm(s.Weights)/float64(len(s.Weights)), 0.25*round
+		if math.Abs(got-want) > 0.06*want {
 			t.Errorf("a variance of %g after %g rounds, want %g", got, round, want)
 		}
 	}

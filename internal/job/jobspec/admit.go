@@ -25,7 +25,7 @@ func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch
 		"the exporter has folded BatchNorm into other layers, so it would not train, and the weights would load back "+
 			"into the module wrongly; export with torch.onnx.export(module.eval(), (rows,), PATH, optimize=False, "+
 			`external_data=False, dynamic_shapes=[{0: "batch"}]), or set accept_folded: true to train the folded graph`)
-	r.require(m.TakesFractions() || !m.Scales() && m.Data.Storage != dataset.Pixels, "model.onnx",
+	r.require(m.TakesFloats() || !m.Scales() && m.Data.Storage != dataset.Pixels, "model.onnx",
 		"its input is of a type for whole numbers, and the job's rows are scaled or are pixels from 0 to 1; "+
 			"export it with a float32 input")
 

@@ -22,8 +22,8 @@ func main() {
 	write("../asm_amd64.go", declarations(
 		&isa{machine: &x86{}, name: "avx2", suffix: "AVX2", lanes: 8, tileRows: 6, tileVectors: 2},
 		&isa{machine: &x86{wide: true}, name: "avx512", suffix: "AVX512", lanes: 16, tileRows: 8, tileVectors: 3}))
-	write("../asm_arm64.go", declarations(&isa{machine: arm, name: "neon",
-		suffix: "NEON", lanes: 4, tileRows: 6, tileVectors: 4}))
+	write("../asm_arm64.go", declarations(
+		&isa{machine: arm, name: "neon", suffix: "NEON", lanes: 4, tileRows: 6, tileVectors: 4}))
 	write("../asm_arm64.s", []byte(header+"#include \"textflag.h\"\n"+arm.text.String()))
 	build.Generate()
 }
