@@ -14,7 +14,7 @@ const (
 	maxAxes      = 8
 )
 
-// A Storage says how a row is stored.
+// A Storage says how the values of a dataset's rows are stored in a shard.
 type Storage string
 
 // These are the kinds of storage. With Pixels and Float32, a row is its inputs followed by its targets. The targets are
@@ -116,7 +116,7 @@ func (l *Layout) Validate() error {
 		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes",
 			fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
 	case l.Storage != Pixels && l.Storage != Float32 && l.Storage != Text:
-		return fmt.Errorf("unknown storage %.40q", l.Storage)
+		return fmt.Errorf("the dataset has the unknown storage %.40q", l.Storage)
 	case l.Targets < 1 || l.Targets > MaxRowValues:
 		return fmt.Errorf("a row has %d labels, and must have 1 to %d", l.Targets, MaxRowValues)
 	case len(l.Classes) > MaxClasses:
@@ -127,7 +127,7 @@ func (l *Layout) Validate() error {
 		len(l.Mean) != columns || len(l.Deviation) != columns:
 		return errors.New("a table must have a column, a mean and a deviation for each input")
 	case l.Offsets != nil && len(l.Offsets) != columns:
-		return errors.New("offsets are for a table, and it must have one for each input")
+		return errors.New("only a table may have offsets, and it must have one for each input")
 	case slices.ContainsFunc(l.Offsets, func(offset float64) bool { return !(math.Abs(offset) <= math.MaxFloat32) }):
 		return errors.New("a column's offset must lie within the range of float32")
 	case slices.ContainsFunc(l.Deviation, func(d float32) bool { return d <= 0 }):

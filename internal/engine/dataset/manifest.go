@@ -15,7 +15,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// MNISTSmall names the built-in dataset.
+// MNISTSmall is the name of the built-in dataset.
 const MNISTSmall = "mnist-small"
 
 // MaxRows is the limit on the rows of one split.
@@ -27,7 +27,7 @@ const (
 	shardBytes = 256 << 10 // the largest size of a shard, unless a single row is larger
 )
 
-// A Split is one of a dataset's three sets of rows.
+// A Split identifies one of a dataset's three sets of rows: training, validation or test.
 type Split int
 
 // These are the splits. Their numbers are part of a task's id, so they must not change.
@@ -39,7 +39,7 @@ const (
 
 func (s Split) String() string { return [...]string{"train", "validation", "test"}[s] }
 
-// A Manifest describes a dataset.
+// A Manifest describes a stored dataset: the layout of its rows, and the shards of each split.
 type Manifest struct {
 	Format int `json:"format"`
 	Layout
@@ -70,7 +70,7 @@ func (m *Manifest) Bytes() int64 {
 // ShardRows returns the number of rows in a full shard.
 func (m *Manifest) ShardRows() int { return max(1, shardBytes/m.RowBytes()) }
 
-// Encode returns the manifest as a blob.
+// Encode serialises the manifest to the bytes that are stored and hashed.
 func (m *Manifest) Encode() []byte {
 	data, err := json.Marshal(m)
 	if err != nil {

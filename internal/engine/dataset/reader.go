@@ -47,7 +47,8 @@ func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error 
 		shard, ok := r.cache.Get(hash)
 		if !ok {
 			var err error
-			if shard, err = r.fetch(hash); err != nil {
+			shard, err = r.fetch(hash)
+			if err != nil {
 				return err
 			}
 			r.cache.Add(hash, shard)

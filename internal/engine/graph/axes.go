@@ -119,7 +119,7 @@ func (g *Graph) Slice(x Value, axis, start, length, step int) Value {
 	return g.add(Slice, Attributes{From: axis, Start: start, Step: step}, shape, x)
 }
 
-// Concat joins tensors along an axis.
+// Concat concatenates tensors along an axis.
 func (g *Graph) Concat(axis int, parts ...Value) Value {
 	shape := slices.Clone(g.Shape(parts[0]))
 	if axis < 0 || axis >= len(shape) {

@@ -4,7 +4,7 @@ import "fmt"
 
 // A Backend runs plans on one device. Every back end gives the same bits.
 type Backend interface {
-	// Load reserves the device memory that the plan needs.
+	// Load prepares a plan to run on the device, and reserves the device memory that the plan needs.
 	Load(plan *Plan) (Program, error)
 }
 
@@ -26,7 +26,7 @@ type Program interface {
 // CheckPort returns an error if data has the wrong size for a port. Back ends call it from Set.
 func (p *Plan) CheckPort(port Port, data []float32) error {
 	if want := p.PortSizes[port]; len(data) != want {
-		return fmt.Errorf("port %d takes %d values, not %d", port, want, len(data))
+		return fmt.Errorf("input port %d of the plan takes %d values, not %d", port, want, len(data))
 	}
 	return nil
 }
@@ -43,11 +43,11 @@ func (p *Plan) Room(ports []Port) (size int) {
 // Run and Advance.
 func (p *Plan) CheckRun(room int, isSet func(Port) bool) error {
 	if room != p.ResultSize {
-		return fmt.Errorf("there is room for %d values, and the result has %d", room, p.ResultSize)
+		return fmt.Errorf("the destination holds %d values, and the plan's result has %d", room, p.ResultSize)
 	}
 	for port, size := range p.PortSizes {
 		if size > 0 && !isSet(Port(port)) {
-			return fmt.Errorf("port %d was never set", port)
+			return fmt.Errorf("input port %d of the plan was never set", port)
 		}
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 
 // These constants limit constant folding, which happens while a graph is built.
 const (
-	maxFolded      = 1 << 16 // values in one tensor
+	maxFolded      = 1 << 16 // the most values that one folded tensor may have
 	maxFoldedInAll = 1 << 22
 )
 
@@ -31,7 +31,8 @@ func (g *Graph) Fold(v Value) (values []float64, ok bool) {
 	g.folded[v] = nil
 	in := make([][]float64, len(n.inputs))
 	for i, x := range n.inputs {
-		if in[i], ok = g.Fold(x); !ok {
+		in[i], ok = g.Fold(x)
+		if !ok {
 			return nil, false
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"slices"
 )
 
-// MaxAxes is the limit on the axes of a tensor.
+// MaxAxes is the largest number of axes that a tensor may have.
 const MaxAxes = 16
 
 // These constants also limit a graph, which may come from an untrusted source.
@@ -97,7 +97,7 @@ func (g *Graph) Shape(v Value) Shape {
 	return g.nodes[v].shape
 }
 
-// Input declares the next tensor of a port.
+// Input declares an input tensor. It is stored in the given port, after the inputs already declared on that port.
 func (g *Graph) Input(port Port, shape Shape) Value {
 	for len(g.ports) <= int(port) {
 		g.ports = append(g.ports, 0)

@@ -62,7 +62,8 @@ const (
 	NegativeLogLikelihoodLossGrad Op = "NegativeLogLikelihoodLossGrad" // (gradient, labels)
 )
 
-// Elementwise lists the operators that an Instruction may have.
+// Elementwise lists the element-wise operators, which are those that an Instruction of a Fused step may apply. The CUDA
+// kernels number the operators in this order.
 var Elementwise = []Op{
 	Add, Sub, Mul, Div, Less, Equal, Where, Relu, ReluGrad, Floor, Sqrt, Exp, Log, Tanh, Erf, Sigmoid, Sin, Cos,
 	Remainder, ToFloat16, ToBfloat16,
@@ -71,7 +72,7 @@ var Elementwise = []Op{
 // Constant returns a constant scalar.
 func (g *Graph) Constant(value float64) Value { return g.Constants(Shape{}, []float64{value}) }
 
-// Constants returns a tensor of these values. Whole numbers stay exact in Fold.
+// Constants returns a constant tensor that holds these values. Constant folding (see Fold) keeps whole numbers exact.
 func (g *Graph) Constants(shape Shape, values []float64) Value {
 	if len(values) != shape.Size() {
 		return g.fail("Constant: %d values do not fill the shape %v", len(values), shape)
@@ -125,7 +126,8 @@ func (g *Graph) Map(op Op, operands ...Value) Value {
 	var shape Shape
 	for _, x := range operands {
 		var ok bool
-		if shape, ok = Broadcast(shape, g.Shape(x)); !ok {
+		shape, ok = Broadcast(shape, g.Shape(x))
+		if !ok {
 			return g.fail("%s: shapes %v and %v do not broadcast", op, g.Shape(operands[0]), g.Shape(x))
 		}
 	}

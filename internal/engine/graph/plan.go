@@ -24,15 +24,15 @@ type Place struct {
 
 // These operators occur only in a plan's steps, never in a graph.
 const (
-	// Product multiplies the Matrices In[0] and In[1] into Out[0]. In[2], if there, is a bias
-	// with a value for each matrix and column.
+	// Product multiplies the matrices at In[0] and In[1] into Out[0], laid out as Step.Matrices says. In[2], if
+	// present, is a bias with one value for each matrix and column.
 	Product Op = "Product"
 	Fused   Op = "Fused" // runs Instructions on Outer values
 	Copy    Op = "Copy"  // reads along From, and writes along To
 	Clear   Op = "Clear" // sets Outer values to +0
 )
 
-// MaxProductAxes is the limit on the axes of each walk of a Product.
+// MaxProductAxes is the largest number of axes that each stride.Walk of a Product step may have.
 const MaxProductAxes = 3
 
 // A Step is one piece of work for a back end. Its operator is Product, Fused, Copy, Clear, a reduction, a pooling,
@@ -63,7 +63,7 @@ type Step struct {
 	Stream int
 }
 
-// An Instruction applies an element-wise operator to registers.
+// An Instruction is one element-wise operator in the program of a Fused step. It reads and writes the step's registers.
 type Instruction struct {
 	Op     Op
 	Args   []int

@@ -108,7 +108,8 @@ func (g *Graph) ConvTranspose(x, weights Value, w Window, groups int, size [2]in
 	return g.slide(ConvInputGrad, Attributes{Window: w, Groups: groups}, groups*filters[1], size, x, weights)
 }
 
-// Pool applies MaxPool or SumPool, to give planes of this size.
+// Pool slides the window w over the images x, and applies op, which is MaxPool or SumPool. size is the height and width
+// of the result.
 func (g *Graph) Pool(op Op, x Value, w Window, size [2]int) Value {
 	return g.slide(op, Attributes{Window: w}, withRank(g.Shape(x), max(len(g.Shape(x)), 2))[1], size, x)
 }

@@ -69,7 +69,8 @@ func (t rowTracer) moved(x Value, result Shape, axisOf func(axis int) int) rowSt
 	return manyRows
 }
 
-// only returns a function for moved that carries over the listed axes, each to its own place in the list.
+// only returns an axis mapping for rowTracer.moved, in which axes[i] of the operand becomes axis i of the result. The
+// mapping gives -1 for every other axis.
 func only(axes ...int) func(int) int {
 	return func(axis int) int { return slices.Index(axes, axis) }
 }

@@ -29,7 +29,7 @@ type Engine struct {
 	crew
 }
 
-// Paths lists the paths that this CPU can run, fastest first.
+// Paths lists the CPU paths (instruction sets, and Portable) that this machine can run, fastest first.
 func Paths() []string {
 	var names []string
 	for _, s := range supported() {
@@ -38,7 +38,7 @@ func Paths() []string {
 	return append(names, Portable)
 }
 
-// New returns an engine for the named path that uses up to threads threads.
+// New returns an engine that runs the named CPU path, such as "avx2", on at most the given number of threads.
 func New(path string, threads int) (*Engine, error) {
 	if threads < 1 {
 		return nil, fmt.Errorf("threads is %d, and must be at least 1", threads)
@@ -54,8 +54,8 @@ func New(path string, threads int) (*Engine, error) {
 	return nil, fmt.Errorf("this machine has no %q kernels; choose one of %s", path, strings.Join(Paths(), ", "))
 }
 
-// Detect returns an engine for the path that ASSAY_KERNELS forces, or else for
-// the fastest one.
+// Detect returns an engine for the CPU path that the environment variable ASSAY_KERNELS names, or else for the fastest
+// path that this machine has.
 func Detect(threads int) (*Engine, error) {
 	path := os.Getenv("ASSAY_KERNELS")
 	if path == "" {

@@ -56,7 +56,7 @@ var logConstants = [15]float32{
 
 const rootHalfBits = 0x3f3504f3
 
-// Log returns the natural logarithm of x within 1 unit in the last place.
+// Log returns the natural logarithm of x, accurate to 1 unit in the last place.
 func Log(x float32) float32 {
 	switch {
 	case x == 0:

@@ -79,7 +79,7 @@ func (w *workspace) buffer(i, size int) []float32 {
 	return w.buffers[i][:size]
 }
 
-// move copies src to dst. The caller has checked their bounds.
+// move copies the grid src to the grid dst. The caller must have checked that both lie within their data.
 func (e *Engine) move(w *workspace, dst, src grid) {
 	along, down := gap(dst.cols), gap(dst.rows)
 	if along != 1 && down != 1 || along == down {
@@ -144,7 +144,7 @@ func checkBounds(data []float32, origin int, spanner interface{ Span() (int, int
 	_, _ = data[origin+least], data[origin+most]
 }
 
-// Copy copies src to dst. Their walks have equal lengths, axis by axis.
+// Copy copies the view src to the view dst. The walks of the two views must have equal lengths, axis by axis.
 func (e *Engine) Copy(dst, src View) {
 	checkBounds(dst.Data, dst.Origin, &dst)
 	checkBounds(src.Data, src.Origin, &src)

@@ -8,8 +8,8 @@ import (
 // Optimizer steps round after every operation; none is fused. Each step writes the new parameters to dst, which may be
 // params, updates its moments in place, and reports whether the new parameters are finite.
 
-// LeastMoment is the magnitude under which a moment is set to +0. A moment whose
-// gradient has stopped would otherwise decay into subnormals, which are slow.
+// LeastMoment is the magnitude under which an optimizer's moment is set to +0. A moment whose gradient has become zero
+// would otherwise decay into subnormal numbers, which are slow.
 const LeastMoment = 0x1p-100
 
 func flush(x float32) float32 {
@@ -99,7 +99,7 @@ func (c *Adam) fields() *[9]float32 {
 	}
 }
 
-// Adam takes a step of Adam or AdamW.
+// Adam takes one step of the optimizer Adam or AdamW.
 func (e *Engine) Adam(dst, params, grad, mean, variance []float32, c *Adam) (finite bool) {
 	return e.step(dst, func(lo, hi int) {
 		e.simd.adam(dst[lo:hi], params[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi], c.fields())

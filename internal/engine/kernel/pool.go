@@ -2,8 +2,8 @@ package kernel
 
 import "math"
 
-// MaxPool sets y to the largest value under each place of the window on each plane of x.
-// A NaN wins, +0 is above -0, and padding never counts.
+// MaxPool sets y to the largest value in each window on each plane of x. The result is NaN if the window holds a NaN,
+// +0 counts as greater than -0, and padding is ignored.
 func (e *Engine) MaxPool(y, x []float32, p Pooling) {
 	e.pool(p, images{y: y, x: x}, float32(math.Inf(-1)), func(s *simd) pooler { return s.poolMax },
 		func(t *images, out, in int) { t.y[out] = max(t.y[out], t.x[in]) })
@@ -20,14 +20,15 @@ func (e *Engine) MaxPoolGrad(dx, dy, x, y []float32, p Pooling) {
 	})
 }
 
-// SumPool sets y to the sum under each place of the window: from +0, in the order of the
-// taps.
+// SumPool sets y to the sum of each window on each plane of x. A sum starts from +0, and adds the window's values row
+// by row.
 func (e *Engine) SumPool(y, x []float32, p Pooling) {
 	e.pool(p, images{y: y, x: x}, 0, func(s *simd) pooler { return s.poolSum },
 		func(t *images, out, in int) { t.y[out] += t.x[in] })
 }
 
-// SumPoolGrad gives each output's gradient to all its taps, in the order of MaxPoolGrad.
+// SumPoolGrad passes each output's gradient to every input in that output's window. Each input sums its gradients in
+// the same order as in MaxPoolGrad.
 func (e *Engine) SumPoolGrad(dx, dy []float32, p Pooling) {
 	e.pool(p, images{dy: dy, dx: dx}, 0, func(s *simd) pooler { return s.poolShare },
 		func(t *images, out, in int) { t.dx[in] += t.dy[out] })

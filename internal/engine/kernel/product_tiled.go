@@ -21,20 +21,20 @@ const shortTile = 4
 
 func (s *simd) panelWidth() int { return len(s.tiles) * s.lanes }
 
-// inPlace reports whether tiles can store their vectors straight into the result.
+// inPlace reports whether the tile routines can store their vectors straight into the result, with no staging buffer.
 func (p *product) inPlace(s *simd) bool {
 	inner := p.c.Cols.Inner()
 	return inner.Stride == 1 && (inner.Length == p.n || inner.Length%s.panelWidth() == 0)
 }
 
-// scattered reports whether a is worth packing, because each step along its rows would otherwise
-// fall in the same few sets of the cache, or in a new page.
+// scattered reports whether the matrix a should be copied to a packed buffer first. That pays if each step along its
+// rows would otherwise fall in the same few cache sets, or in a new page.
 func (p *product) scattered() bool {
 	step := p.a.Cols.Inner()
 	return step.Length > line && max(step.Stride, -step.Stride) >= 4*line
 }
 
-// cost estimates the product's time, in multiply-adds of a vector.
+// cost estimates how long the matrix product takes, in units of one vector multiply-add.
 func (p *product) cost(s *simd) float64 {
 	moving := func(m stride.Matrices) float64 {
 		switch along, down := m.Cols.Inner(), m.Rows.Inner(); {

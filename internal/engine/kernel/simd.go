@@ -4,7 +4,7 @@ import "unsafe"
 
 //go:generate go run -C gen . -out ../asm_amd64.s
 
-// line is the number of values in a cache line. It is a multiple of every path's vector.
+// line is the number of float32 values in a cache line. It is a multiple of the vector width of every instruction set.
 const line = 16
 
 // simd is the set of assembly routines for one instruction set. No routine checks bounds. Routines over slices take a

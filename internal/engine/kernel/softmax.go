@@ -17,7 +17,7 @@ func (e *Engine) eachBand(size, cols int, visit func(from, to int, scratch []flo
 func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 	e.eachBand(len(dst), cols, func(from, to int, scratch []float32) {
 		for at := from; at < to; at += cols {
-			e.AddScalar(dst[at:at+cols], x[at:], -e.largest(x[at:at+cols]))
+			e.addScalar(dst[at:at+cols], x[at:], -e.largest(x[at:at+cols]))
 		}
 		powers, sums := scratch[:to-from], scratch[to-from:][:(to-from)/cols]
 		e.Exp(powers, dst[from:])
@@ -27,7 +27,7 @@ func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 		e.Log(sums, sums)
 		for i, logSum := range sums {
 			row := dst[from+i*cols:][:cols]
-			e.AddScalar(row, row, -logSum)
+			e.addScalar(row, row, -logSum)
 		}
 	})
 }

@@ -96,7 +96,7 @@ func (p *Predictor) whyNotFinite(row []float32) error {
 	return cmp.Or(err, errors.New("the model's output is not finite"))
 }
 
-// scores returns the outputs for each of a row's labels.
+// scores runs the model on a row, and returns the model's outputs for each of the row's labels.
 func (p *Predictor) scores(row []float32) ([][]float32, error) {
 	scores, err := p.run(row, true)
 	if err == nil && !p.engine.Finite(scores) {

@@ -25,7 +25,7 @@ const (
 // Nth returns the nth variant of a purpose, for a caller that needs many independent streams.
 func (p Purpose) Nth(n int) Purpose { return p | Purpose(n)<<8 }
 
-// A Stream is a sequence of random words.
+// A Stream is a reproducible sequence of random 32-bit words, which its fields determine completely.
 type Stream struct {
 	Seed        uint64
 	Round, Slot uint32
@@ -73,7 +73,7 @@ func (s Stream) Permutation(n int) Permutation {
 	return p
 }
 
-// At returns the value at position i, which must be below n.
+// At returns the value at position i of the permutation. i must be below the permutation's length.
 func (p Permutation) At(i int) int {
 	mask := uint32(1)<<p.half - 1
 	for x := uint64(i); ; {

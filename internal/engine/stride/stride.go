@@ -45,7 +45,7 @@ func (w Walk) Inner() Axis {
 	return w[len(w)-1]
 }
 
-// Dense reports whether a joined walk visits neighbouring values in order.
+// Dense reports whether the walk visits consecutive values in ascending order. The walk must come from Join.
 func (w Walk) Dense() bool { return len(w) <= 1 && w.Inner().Stride == 1 }
 
 // Cut is the inverse of Join: it splits w into nested walks of the given sizes, whose product must be w.Size(). It
@@ -69,7 +69,7 @@ func (w Walk) Cut(sizes ...int) (parts []Walk, ok bool) {
 	return parts, true
 }
 
-// At returns the offset of position i.
+// At returns the memory offset of the ith position that the walk visits.
 func (w Walk) At(i int) (offset int) {
 	for axis := len(w) - 1; i > 0; axis-- {
 		offset, i = offset+i%w[axis].Length*w[axis].Stride, i/w[axis].Length

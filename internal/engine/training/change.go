@@ -6,8 +6,9 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// A Change is the compressed difference between one round's weights and the next round's, in a job with an Encoding. It
-// holds the encoded amount to add to the trainable weights, followed by the new running statistics in float32.
+// A Change is a model delta: the compressed difference between one round's weights and the next round's, in a job with
+// an Encoding. It holds the encoded amount to add to the trainable weights, followed by the new running statistics in
+// float32.
 type Change []float32
 
 // ChangeSize returns the length of a Change, or 0 if the job has no Encoding.

@@ -15,7 +15,7 @@ const (
 )
 
 // A checkpointHeader starts a checkpoint, in little-endian order. The weights follow, then the optimizer's moments, and
-// then, in a job with buckets, the fixed-point exponent in four bytes.
+// then, in a job with aggregation buckets, the fixed-point exponent in four bytes.
 type checkpointHeader struct {
 	Magic            [8]byte
 	Format           uint32

@@ -27,13 +27,13 @@ func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
 	return tasks
 }
 
-// Validates reports whether a round also measures its model on the validation rows.
+// Validates reports whether the given round also evaluates the model on the validation split.
 func (j *Job) Validates(round int) bool {
 	return j.ValidateEvery > 0 && round > 0 && round < j.Rounds &&
 		round%j.ValidateEvery == 0 && j.Data.Validation.Rows > 0
 }
 
-// Evaluation returns the tasks that measure the finished model.
+// Evaluation returns the tasks that evaluate the finished model on the validation and test splits.
 func (j *Job) Evaluation() []Task {
 	return slices.Concat(j.pieces(dataset.Validation, j.Rounds), j.pieces(dataset.Test, j.Rounds))
 }
@@ -83,7 +83,8 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 // A Score is the mean loss over a split, and the fraction of the split's labels that were predicted correctly.
 type Score struct{ Loss, Accuracy float64 }
 
-// score combines the updates of a split's pieces. A split without rows scores zero.
+// score computes a split's loss and accuracy from the updates of its evaluation tasks. A split without rows scores
+// zero.
 func (j *Job) score(split dataset.Split, updates []Update) Score {
 	var loss, weight, right float64
 	for _, u := range updates {
@@ -95,7 +96,7 @@ func (j *Job) score(split dataset.Split, updates []Update) Score {
 	return Score{loss / weight, right / float64(j.Data.Part(split).Rows*j.Data.Targets)}
 }
 
-// Metrics measure a finished model.
+// Metrics holds a finished model's scores on the validation and test splits.
 type Metrics struct {
 	Validation, Test Score
 	// Confusion counts the test rows, indexed by true class and then by predicted class. It may be nil.

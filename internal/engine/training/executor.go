@@ -24,7 +24,8 @@ type Executor struct {
 	zeros, stepped  []float32 // the initial carried values of local steps, and the last step's outputs
 }
 
-// NewExecutor returns an executor that gets shards from fetch.
+// NewExecutor returns an Executor that computes the job's tasks on the machine m, and gets the dataset's shards from
+// fetch.
 func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
 	return &Executor{
 		job:      j,
@@ -80,7 +81,8 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
 	p = x.programs[plan]
 	if p == nil {
-		if p, err = x.machine.Load(plan); err == nil {
+		p, err = x.machine.Load(plan)
+		if err == nil {
 			x.programs[plan] = p
 		}
 	}

@@ -37,7 +37,7 @@ type Config struct {
 	// Encoding compresses the updates and the model's changes. If it is nil, they stay in float32.
 	Encoding codec.Encoding
 	// If BucketSize is over 1, updates are in fixed point instead of the Encoding, and the rule sees only the mean of
-	// each bucket of BucketSize slots.
+	// each aggregation bucket of BucketSize slots.
 	BucketSize int
 	// The aggregate is scaled down to the norm ClipNorm, unless ClipNorm is 0. Gaussian noise with the standard
 	// deviation Noise is then added.
@@ -45,7 +45,8 @@ type Config struct {
 	Noise    float32
 }
 
-// A Job is a Config with its graphs planned. It never changes, and may be shared.
+// A Job is a Config together with the plans of its training and evaluation graphs. A Job never changes, so goroutines
+// may share it.
 type Job struct {
 	Config
 
@@ -93,12 +94,12 @@ func (j *Job) TaskBytes() int {
 	return 4 * values
 }
 
-// A Task is one slot's work in one round, or one piece of an evaluation.
+// A Task says what to compute: one slot's update in one round of training, or one piece of an evaluation.
 type Task struct {
 	Split dataset.Split // Train for a slot's work, or else the split to evaluate
 	Round int           // the number of rounds that the input model has completed
 	Index int           // the number of the slot, or of the evaluation's piece
-	// Exponent is the fixed-point exponent of the update, in a job with buckets.
+	// Exponent is the fixed-point exponent of the update, in a job with aggregation buckets.
 	Exponent int
 }
 

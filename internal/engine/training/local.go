@@ -64,7 +64,8 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 		if factors := j.Local.Optimizer.factors(step); len(factors) > 0 {
 			err = p.Set(factorsPort, factors)
 		}
-		if err = errors.Join(err, x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index)); err != nil {
+		err = errors.Join(err, x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
+		if err != nil {
 			break
 		} else if step < j.Local.Steps {
 			err = p.Advance(weightsPort, carriedPort)

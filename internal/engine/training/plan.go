@@ -40,13 +40,15 @@ func (j *Job) newPass(training bool) (p *pass, err error) {
 	p.tensors = j.Model.Declare(g, weightsPort)
 	x := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...))
 	labels := g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
-	if p.Result, err = j.Model.Apply(g, onnx.Call{
+	p.Result, err = j.Model.Apply(g, onnx.Call{
 		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed,
 		Counter: g.Input(counterPort, graph.Shape{graph.CounterSize}), Frozen: j.Frozen,
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	if p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout); err != nil {
+	p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout)
+	if err != nil {
 		return nil, err
 	}
 	if len(j.Model.LabelScale) == 0 {

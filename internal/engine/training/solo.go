@@ -39,7 +39,7 @@ func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
 // Close frees the Solo's device memory.
 func (s *Solo) Close() { s.executor.Close() }
 
-// Round runs the next round. Its error may be a *DivergedError.
+// Round trains the model for one more round. Its error may be a *DivergedError.
 func (s *Solo) Round() error {
 	if err := s.State.Err(); err != nil {
 		return err

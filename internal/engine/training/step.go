@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/engine/random"
 )
 
-// State is all that training carries from one round to the next.
+// State holds everything that training carries from one round to the next.
 type State struct {
 	Round   int // the rounds completed
 	Weights []float32
@@ -19,7 +19,7 @@ type State struct {
 	Loss, FirstLoss float32
 	// Validation is the most recent score on the validation split.
 	Validation Score
-	// Exponent is the fixed-point exponent of the next round's updates, in a job with buckets.
+	// Exponent is the fixed-point exponent of the next round's updates, in a job with aggregation buckets.
 	Exponent int
 
 	moments []float32 // the optimizer's moment vectors, concatenated, and then the Encoding's accumulated error
@@ -93,8 +93,8 @@ type Stepper struct {
 	// Change is the Change that the last step produced, or nil if it produced none. Later steps never modify its
 	// contents.
 	Change Change
-	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each bucket's mean.
-	// Observe must not change the gradients, and is not called if an update or the loss has diverged.
+	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each aggregation
+	// bucket's mean. Observe must not change the gradients, and is not called if an update or the loss has diverged.
 	Observe func(gradients [][]float32)
 
 	job     *Job
@@ -103,14 +103,14 @@ type Stepper struct {
 	decoded [][]float32 // the decoded gradient of each slot
 }
 
-// NewStepper returns a stepper for the job.
+// NewStepper returns a Stepper that advances the job on the engine e.
 func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
 	return &Stepper{job: j, engine: e, scratch: make([]float32, j.gradientSize), decoded: make([][]float32, j.Slots)}
 }
 
 // Step advances s by one round, given the updates of the round's tasks, and returns the slots that the rule kept. Step
-// may overwrite the updates. If a bucket arrives already summed, its first update holds the sum as its gradient, and
-// its other updates hold only their tails.
+// may overwrite the updates. If an aggregation bucket arrives already summed, its first update holds the sum as its
+// gradient, and its other updates hold only their tails.
 //
 // The new weights are written to next, which becomes s.Weights. The old weights are left untouched, because other
 // goroutines may still read them.
@@ -154,7 +154,7 @@ func (p *Stepper) combine(updates []Update, at int) float32 {
 	return p.job.Rule.Statistic(values)
 }
 
-// combineSlots runs the rule on the slots' gradients.
+// combineSlots decodes each slot's gradient, and combines the gradients with the job's aggregation rule.
 func (p *Stepper) combineSlots(round int, updates []Update) (gradient []float32, kept []int) {
 	for slot, u := range updates {
 		p.decoded[slot] = p.job.Decode(p.engine, Task{Round: round, Index: slot}, u, p.decoded[slot])
@@ -169,8 +169,8 @@ func (p *Stepper) applyRule(gradients [][]float32) (gradient []float32, kept []i
 	return p.job.Rule.Combine(p.engine, p.scratch, gradients)
 }
 
-// combineBuckets runs the rule on the buckets' means. It derives the next round's exponent from the rule's result, so
-// that a cheat can move the exponent no more easily than the model.
+// combineBuckets runs the rule on the aggregation buckets' means. It derives the next round's exponent from the rule's
+// result, so that a cheat can move the exponent no more easily than the model.
 func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradient []float32, kept []int) {
 	j, fixed := p.job, p.job.fixedPoint(s.Exponent)
 	var means [][]float32

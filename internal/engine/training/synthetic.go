@@ -39,7 +39,8 @@ func Synthetic(c Config, a model.Architecture, shape []int, classes, rows int) (
 		shards[blob.Sum(shard)], data.Train.Shards = shard, append(data.Train.Shards, blob.Sum(shard))
 	}
 	var err error
-	if c.Model, err = model.Build(a, model.Card{Data: data.Layout}, data.ClassCount()); err != nil {
+	c.Model, err = model.Build(a, model.Card{Data: data.Layout}, data.ClassCount())
+	if err != nil {
 		return nil, nil, err
 	}
 	job, err := NewJob(c)

@@ -24,17 +24,18 @@ func (u Update) diverged() bool { return len(u) == 0 }
 // Hash returns the hash of weights, or of an update.
 func Hash(values []float32) blob.Hash { return blob.Sum(codec.Bytes(values)) }
 
-// Buckets reports whether a task's update is in fixed point, to be summed with others.
+// Buckets reports whether a task's update is in fixed point, so that it can be summed with the other updates of its
+// aggregation bucket.
 func (j *Job) Buckets(t Task) bool { return j.BucketSize > 1 && t.Split == dataset.Train }
 
 func (j *Job) fixedPoint(exponent int) codec.FixedPoint {
 	return codec.FixedPoint{Terms: j.BucketSize, Exponent: exponent}
 }
 
-// encodes reports whether the slots' gradients are anything but float32.
+// encodes reports whether the slots' gradients are compressed or in fixed point, rather than plain float32.
 func (j *Job) encodes() bool { return j.BucketSize > 1 || j.Encoding != nil }
 
-// GradientWords returns the length of a slot's update without its tail.
+// GradientWords returns the number of 32-bit words that the encoded gradient takes in a slot's update.
 func (j *Job) GradientWords() int {
 	if j.BucketSize > 1 || j.Encoding == nil {
 		return j.gradientSize
@@ -48,7 +49,7 @@ func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.GradientWor
 // Tail returns the part of a slot's update that follows the gradient: the batch's statistics and the loss.
 func (j *Job) Tail(u Update) []float32 { return u[max(len(u)-j.tailSize, 0):] }
 
-// SplitTail returns the parts of a tail: each running statistic of batch normalisation, and then the loss.
+// SplitTail cuts the tail of an update into its parts: each statistic of batch normalisation, and then the loss.
 func (j *Job) SplitTail(tail []float32) (parts [][]float32) {
 	for _, s := range j.statistics {
 		size := s.to - s.from
@@ -109,8 +110,8 @@ func resized(spare []float32, size int) []float32 {
 var errMalformed = errors.New("the update holds a NaN, an infinity, or a value that is out of range")
 
 // Check returns an error if an untrusted update of the right size holds values that Step cannot take. In a job with
-// buckets, u may be the sum of several updates, and terms is their number. Check also returns an estimate of the
-// squared norm of one gradient in u.
+// aggregation buckets, u may be the sum of several updates, and terms is their number. Check also returns an estimate
+// of the squared norm of one gradient in u.
 func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm float64, err error) {
 	gradient, unchecked := j.Gradient(u), u
 	switch {
@@ -133,7 +134,8 @@ func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm 
 	return squaredNorm, nil
 }
 
-// A Tag lets a verifier check that a slot's update is part of a bucket's sum, given only the sum and the update's tail.
+// A Tag lets a verifier check that a slot's update is part of an aggregation bucket's sum, given only the sum and the
+// update's tail.
 type Tag struct {
 	Challenge codec.Challenge
 	Product   uint64    // the inner product of the gradient with the challenge

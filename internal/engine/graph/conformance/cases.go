@@ -32,7 +32,7 @@ var Cases = []Case{
 	{"pooling", pooling},
 }
 
-// functions gives every element-wise operator values from all over the range of a float32.
+// functions is the case that runs every element-wise operator on values from the whole range of float32.
 func functions(b *builder) {
 	infinity := float32(math.Inf(1))
 	x := []float32{0, float32(math.Copysign(0, -1)), 1, infinity, -infinity, float32(math.NaN()),

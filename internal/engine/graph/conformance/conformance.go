@@ -14,7 +14,7 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
-// A Case is a graph with its inputs.
+// A Case is one conformance test: a graph with its inputs, on which every back end must give the same bits.
 type Case struct {
 	Name  string
 	build func(b *builder)
@@ -121,7 +121,8 @@ func (c Case) Check(backends ...graph.Backend) error {
 	for i := 0; i < len(backends) && err == nil; i++ {
 		var got []float32
 		// Run twice, so that the second run meets the memory that the first left behind.
-		if got, err = run(backends[i], plan, values, 2); err == nil {
+		got, err = run(backends[i], plan, values, 2)
+		if err == nil {
 			err = firstDifference(got, want)
 		}
 	}
@@ -132,7 +133,8 @@ func firstDifference(got, want []float32) error {
 	for i := range want {
 		if math.Float32bits(got[i]) != math.Float32bits(want[i]) &&
 			(!math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want[i]))) {
-			return fmt.Errorf("value %d of %d is %x, and should be %x", i, len(want), got[i], want[i])
+			return fmt.Errorf("output value %d of %d is %x, and the portable kernels give %x",
+				i, len(want), got[i], want[i])
 		}
 	}
 	return nil

@@ -113,7 +113,7 @@ func product(c call) {
 	c.e.Product(matrices(c.Out[0], 2), matrices(c.In[0], 0), matrices(c.In[1], 1), bias)
 }
 
-// eachReduction visits each row of the result, with the rows that it is made from.
+// eachReduction calls visit for each row of a reduction's result, with the operand's rows that are reduced into it.
 func (c call) eachReduction(visit func(out, rows []float32)) {
 	size := c.Length * c.Inner
 	out, in := c.out(c.Inner), c.in(0, size)

@@ -89,7 +89,7 @@ func (l *listing) lives() map[any]int {
 	return last
 }
 
-// flush gives each word and vector the lowest register that is free, and prints the routine.
+// flush allocates the lowest free real register to each virtual register, and appends the routine to the listing.
 func (l *listing) flush() {
 	var (
 		words   [16]any // the higher registers partly belong to the linker, the system and the runtime

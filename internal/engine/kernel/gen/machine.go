@@ -53,7 +53,7 @@ const (
 	notLessOrEqual
 )
 
-// A machine is an instruction set, as far as the routines use it.
+// A machine emits assembly for one instruction set. It has only the operations that the routines need.
 type machine interface {
 	begin(name, signature string)
 	end()
@@ -107,7 +107,7 @@ type isa struct {
 
 type routine struct{ field, signature string }
 
-// routine emits the function for one field of kernel.simd.
+// routine emits one assembly function, which implements the named field of kernel.simd.
 func (x *isa) routine(field, signature string, body func()) {
 	x.routines = append(x.routines, routine{field, signature})
 	x.begin(field+x.suffix, signature)

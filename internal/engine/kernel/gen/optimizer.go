@@ -45,7 +45,7 @@ func (x *isa) flusher() func(vector) vector {
 	return func(v vector) vector { return x.keepWhere(v, x.apply(and, v, magnitude), notLess, least) }
 }
 
-// blend returns s*a + t*b, unfused.
+// blend emits s*a + t*b, with no fused multiply-add.
 func (x *isa) blend(s, a, t, b vector) vector {
 	return x.apply(add, x.apply(mul, s, a), x.apply(mul, t, b))
 }

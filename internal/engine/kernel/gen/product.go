@@ -21,10 +21,10 @@ func (x *isa) tiles() {
 	}
 }
 
-// shortTile is the height of the tiles that take the last rows.
+// shortTile is the height of the small tiles that compute the last rows of a matrix product.
 const shortTile = 4
 
-// A tiler emits tiles of one height.
+// A tiler emits the code that computes tiles of one height in a matrix product's result.
 type tiler struct {
 	*isa
 	tileRows int
@@ -87,7 +87,7 @@ func (x *isa) unlessZero(argument, label string, body func(word)) {
 	x.label(label)
 }
 
-// chains emits the multiply-add chains, four steps at a time while that many are left.
+// chains emits a tile's chains of fused multiply-adds, unrolled to four steps of k while at least four are left.
 func (x tiler) chains(sums [][]vector, rows []word) {
 	width := x.tileVectors * x.lanes
 	k, b := x.argument("aDepth"), x.argument("b")
