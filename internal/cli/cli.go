@@ -51,9 +51,10 @@ func Main(args []string) int {
 	return run(ctx, args, os.Stdout, os.Stderr)
 }
 
-// Commands returns the tree of commands, for a look at their names and flags.
+// Commands returns the tree of all commands, so that tests can inspect their names and flags.
 func Commands() *cobra.Command { return rootCommand(new(app.App)) }
 
+// run executes one command line, and returns the exit status.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	a := &app.App{Args: args, Stdout: stdout, Stderr: stderr, Progress: app.NewProgress(stderr)}
 	root := rootCommand(a)
@@ -62,12 +63,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetErr(stderr)
 	cmd, err := root.ExecuteContextC(ctx)
 	a.Progress.Clear()
-	if err == nil {
-		return 0
+	if err != nil {
+		return reportFailure(a, cmd, err)
 	}
+	return 0
+}
 
+// reportFailure prints the error with which a command has failed, and returns the exit status for that error.
+func reportFailure(a *app.App, cmd *cobra.Command, err error) int {
 	message, code := err.Error(), codes.Unknown
-	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok { // a wrapped one has said its own words
+	// A gRPC status is not unwrapped, since an error that wraps one has its own message.
+	if s, ok := err.(interface{ GRPCStatus() *status.Status }); ok {
 		message, code = s.GRPCStatus().Message(), s.GRPCStatus().Code()
 	}
 	switch {
@@ -77,19 +83,21 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		message = "interrupted"
 	case !a.Started:
 		message += fmt.Sprintf("\nRun '%s --help' for usage.", cmd.CommandPath())
-		a.JSON = a.JSON || slices.Contains(args, "--json")
+		a.JSON = a.JSON || slices.Contains(a.Args, "--json")
 	}
 	message = secret.Redact(message)
-	_, _ = fmt.Fprintln(stderr, "assay:", message)
+	_, _ = fmt.Fprintln(a.Stderr, "assay:", message)
 	if !a.Reported {
 		_ = a.Report(map[string]string{"error": message}, func(*app.Table) {})
 	}
-	if !a.Started || usererr.Is(err) || code == codes.InvalidArgument || code == codes.NotFound || code == codes.AlreadyExists {
+	badRequest := code == codes.InvalidArgument || code == codes.NotFound || code == codes.AlreadyExists
+	if !a.Started || usererr.Is(err) || badRequest {
 		return 2
 	}
 	return 1
 }
 
+// rootCommand returns the command assay, with every group of commands under it.
 func rootCommand(a *app.App) *cobra.Command {
 	root := app.Group("assay", "Train neural networks on machines that nobody has to trust")
 	root.AddCommand(slices.Concat(
@@ -105,15 +113,17 @@ A setting can also be a key in a --config file, or a variable such as ASSAY_DATA
 A flag beats a variable, a variable beats a file, and a file beats those before it.
 Flags that describe one act, such as --expires, come only from the command line.`
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "Explain a command", RunE: func(_ *cobra.Command, args []string) error {
+	help := func(_ *cobra.Command, args []string) error {
 		cmd, rest, err := root.Find(args)
 		if err != nil {
 			return err
 		}
 		return app.HelpOrUnknown(cmd, rest)
-	}})
+	}
+	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "Explain a command", RunE: help})
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print the result as one JSON object")
-	root.PersistentFlags().StringArray("config", nil, "a YAML `file` of settings, named as the flags are; several are layered in order")
+	root.PersistentFlags().StringArray("config", nil,
+		"a YAML `file` of settings, named as the flags are; several are layered in order")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		cmd.Flags().Visit(func(f *pflag.Flag) { a.Typed = append(a.Typed, f.Name) })
 		err := settings.Layer(a, cmd)

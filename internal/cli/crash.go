@@ -5,10 +5,10 @@ import (
 	"runtime/debug"
 )
 
-// abortOnPanic has a panic or a fatal error on any goroutine end the program with SIGABRT. Go would exit with status
-// 2, which here means bad usage, and which a service manager is told never to restart.
+// abortOnPanic makes a panic or a fatal error on any goroutine end the program with SIGABRT. Otherwise Go would exit
+// with status 2, which in Assay means bad usage, and after which service managers are told not to restart the program.
 func abortOnPanic() {
-	if os.Getenv("GOTRACEBACK") != "crash" { // with which a user asks for a core dump
+	if os.Getenv("GOTRACEBACK") != "crash" { // that value is how a user asks for a core dump
 		forbidCoreDump()
 	}
 	debug.SetTraceback("crash")

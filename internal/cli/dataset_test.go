@@ -21,7 +21,8 @@ func TestInspectShowsHowATableWasUnderstood(t *testing.T) {
 	args := []string{"dataset", "inspect", petsFile(t), "--label", "pet", "--missing", "drop", "--ignore", `"id, old"`}
 	var out, log bytes.Buffer
 	status := run(t.Context(), args, &out, &log)
-	for _, want := range []string{"3 training", "classes cat, dog", "weight numbers, mean 10,", "coat 2 categories: long, short", `the label is column "pet"`, "1 of 4 rows"} {
+	for _, want := range []string{"3 training", "classes cat, dog", "weight numbers, mean 10,",
+		"coat 2 categories: long, short", `the label is column "pet"`, "1 of 4 rows"} {
 		if status != 0 || !strings.Contains(strings.Join(strings.Fields(out.String()), " "), want) {
 			t.Errorf("status %d, and no %q in:\n%s%s", status, want, &out, &log)
 		}

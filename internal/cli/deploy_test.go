@@ -35,11 +35,12 @@ func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 		"defaults: {password: *s3cret}":    "put it in quotes",
 		"defaults:\n  worker: {thread: 2}": `:2: thread: unknown key; did you mean "threads"`,
 
-		"defaults: {relay: {payout: x}}":                                    "payout: unknown key",
-		"defaults: {worker: {threads: many}}":                               `"many" is no value for --threads`,
-		"defaults: {worker: {metrics_listen: auto}}":                        "must be HOST:PORT",
-		"defaults: {worker: {join: assay_invite_0123_s3cret}}":              "join: a join string is",
-		"hosts: [{host: localhost, worker: {payout: 4abc}}]":                "the worker of localhost: the payout address",
+		"defaults: {relay: {payout: x}}":                       "payout: unknown key",
+		"defaults: {worker: {threads: many}}":                  `"many" is no value for --threads`,
+		"defaults: {worker: {metrics_listen: auto}}":           "must be HOST:PORT",
+		"defaults: {worker: {join: assay_invite_0123_s3cret}}": "join: a join string is",
+		"hosts: [{host: localhost, worker: {payout: 4abc}}]": "the worker of localhost: " +
+			"the payout address",
 		"hosts: [{host: localhost, verifier: {}}]":                          "add it to its roles",
 		"hosts: [{host: 127.0.0.1, roles: coordinator}]":                    "2 folders in",
 		`[{"host_ip": "localhost", "ssh_pwd": "s3cret"},]`:                  `ssh_pwd: unknown key; did you mean "ssh_psw"`,
@@ -47,7 +48,8 @@ func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 
 		"defaults: {roles: coordinator}\nhosts: [localhost, {host: 127.0.0.1, coordinator: {id: coordinator-3}}]": "coordinator-3 is on localhost already",
 	} {
-		status, _, stderr := execute(t, "deploy", "--inventory", jobtest.File(t, text), "--cluster", dir, "--known-hosts", filepath.Join(dir, "none"))
+		status, _, stderr := execute(t, "deploy", "--inventory", jobtest.File(t, text), "--cluster", dir,
+			"--known-hosts", filepath.Join(dir, "none"))
 		if status != 2 || !strings.Contains(stderr, says) || strings.Contains(stderr, "s3cret") {
 			t.Errorf("%q: status %d and %q, want 2 and %q", text, status, stderr, says)
 		}

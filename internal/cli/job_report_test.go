@@ -16,7 +16,8 @@ func TestAResultStandsBesideItsBaseline(t *testing.T) {
 		"train.csv": []byte("x,y\n" + strings.Repeat("-1,low\n-2,low\n2,high\n", 10)),
 		"test.csv":  []byte("x,y\n-1,high\n-2,high\n-3,high\n2,low\n"),
 	})
-	job := jobtest.File(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nrounds: 30\noptimizer: {sgd: {lr: 1}}", source))
+	job := jobtest.File(t,
+		fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nrounds: 30\noptimizer: {sgd: {lr: 1}}", source))
 	var out, log bytes.Buffer
 	status := run(t.Context(), []string{"train", job, "--out", t.TempDir()}, &out, &log)
 	for _, want := range []string{
@@ -29,7 +30,8 @@ func TestAResultStandsBesideItsBaseline(t *testing.T) {
 	}
 	_, result, _ := execute(t, "train", job, "--out", t.TempDir())
 	baseline := result["baseline"].(map[string]any)
-	got := fmt.Sprintln(result["test_accuracy"], baseline["test_accuracy"], result["validation_loss"], len(result["warnings"].([]any)))
+	got := fmt.Sprintln(result["test_accuracy"], baseline["test_accuracy"], result["validation_loss"],
+		len(result["warnings"].([]any)))
 	if got != "0 0.25 <nil> 1\n" {
 		t.Error(got)
 	}

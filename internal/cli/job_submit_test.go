@@ -65,7 +65,8 @@ func TestAnInterruptedSubmissionNamesItsJob(t *testing.T) {
 		return nil
 	})
 	var out, log bytes.Buffer
-	code := run(ctx, []string{"job", "submit", jobtest.File(t, tinyJob), "--coordinator", addr, "--yes", "--json"}, &out, &log)
+	code := run(ctx, []string{"job", "submit", jobtest.File(t, tinyJob), "--coordinator", addr, "--yes", "--json"},
+		&out, &log)
 	if code != 1 || !strings.Contains(log.String(), "assay job cancel funded") || !strings.Contains(out.String(), `"id":"funded"`) {
 		t.Errorf("exit status %d, with the result %s and the log %s", code, &out, &log)
 	}

@@ -45,11 +45,14 @@ func predicted(t *testing.T, model, input, field string) (values []any) {
 func TestATablesModelTakesRawRows(t *testing.T) {
 	table := []byte("area,side,target\n")
 	for i := range 200 {
-		table = fmt.Appendf(table, "%d,%s,%g\n", 1000+5*i, []string{"east", "west"}[i%2], 0.02*float64(1000+5*i)+3*float64(i%2)+0.5)
+		table = fmt.Appendf(table, "%d,%s,%g\n", 1000+5*i, []string{"east", "west"}[i%2],
+			0.02*float64(1000+5*i)+3*float64(i%2)+0.5)
 	}
 	const job = "dataset: {source: t.csv}\nmodel: {linear: {}}\nslots: 1\noptimizer: {sgd: {lr: 0.1}}"
-	dir, first := trainOn(t, map[string][]byte{"t.csv": table, "new.csv": []byte("side,area\nwest,1500\neast,3000\n")}, job)
-	for i, got := range predicted(t, filepath.Join(dir, "out", "model.safetensors"), filepath.Join(dir, "new.csv"), "values") {
+	dir, first := trainOn(t, map[string][]byte{"t.csv": table, "new.csv": []byte("side,area\nwest,1500\neast,3000\n")},
+		job)
+	for i, got := range predicted(t, filepath.Join(dir, "out", "model.safetensors"), filepath.Join(dir, "new.csv"),
+		"values") {
 		if want := []float64{33.5, 60.5}[i]; math.Abs(got.(float64)-want) > 0.01 {
 			t.Errorf("row %d: %v, want %g", i+1, got, want)
 		}
@@ -58,8 +61,11 @@ func TestATablesModelTakesRawRows(t *testing.T) {
 	// The exported layer also means the same to a job whose rows have another mean.
 	weights, err := os.ReadFile(filepath.Join(dir, "out", "model.safetensors"))
 	jobtest.Check(t, err)
-	_, second := trainOn(t, map[string][]byte{"t.csv": bytes.Join(bytes.SplitAfter(table, []byte("\n"))[:81], nil), "w": weights},
-		"dataset: {source: t.csv}\nmodel: {linear: {}, init: {path: w}}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}")
+	_,
+		second := trainOn(t,
+		map[string][]byte{"t.csv": bytes.Join(bytes.SplitAfter(table, []byte("\n"))[:81], nil), "w": weights},
+		"dataset: {source: t.csv}\nmodel: {linear: {}, init: {path: w}}\nslots: 1\nrounds: 1\noptimizer: "+
+			"{sgd: {lr: 0}}")
 	if loss := second["test_loss"].(float64); loss > 1e-4 || first["test_loss"].(float64) > 1e-4 {
 		t.Errorf("test losses of %v and %v", first["test_loss"], loss)
 	}
@@ -100,9 +106,11 @@ optimizer: {adam: {lr: 0.01}}`)
 
 func TestATextModelGoesOnFromAPrompt(t *testing.T) {
 	dir, _ := trainOn(t, map[string][]byte{"t.txt": bytes.Repeat([]byte("one two three four "), 200)},
-		"dataset: {source: t.txt}\nmodel: {gpt: {layers: 1, heads: 2, width: 16, context: 8}}\nslots: 1\nrounds: 150\nbatch_size: 16\noptimizer: {adam: {lr: 0.01}}")
+		"dataset: {source: t.txt}\nmodel: {gpt: {layers: 1, heads: 2, width: 16, context: 8}}\nslots: 1\nrounds: "+
+			"150\nbatch_size: 16\noptimizer: {adam: {lr: 0.01}}")
 	for _, temperature := range []string{"0", "0.2"} {
-		_, result, _ := execute(t, "predict", filepath.Join(dir, "out"), "one tw", "--length", "20", "--temperature", temperature)
+		_, result, _ := execute(t, "predict", filepath.Join(dir, "out"), "one tw", "--length", "20", "--temperature",
+			temperature)
 		if want := "one two three four one two"; result["text"] != want {
 			t.Errorf("%q, want %q", result["text"], want)
 		}
@@ -125,7 +133,8 @@ const flowersJob = "dataset: {source: t.csv}\nslots: 1\nrounds: 50\noptimizer: {
 
 func TestPredictRunsTheNamedWeights(t *testing.T) {
 	rows := []byte("length,width\n1,503\n11,503\n")
-	dir, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width"), "new.csv": rows}, flowersJob)
+	dir, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width"), "new.csv": rows},
+		flowersJob)
 	other, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"y", "x"}, "width", "length")}, flowersJob)
 	weights, err := os.ReadFile(filepath.Join(other, "out", "model.safetensors"))
 	jobtest.Check(t, err)
@@ -136,7 +145,8 @@ func TestPredictRunsTheNamedWeights(t *testing.T) {
 			t.Errorf("%s gives %s", name, got)
 		}
 	}
-	wider, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width", "depth")}, flowersJob)
+	wider, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width", "depth")},
+		flowersJob)
 	path := filepath.Join(wider, "out", "other.safetensors")
 	jobtest.Check(t, os.WriteFile(path, weights, 0o644))
 	if status, _, stderr := execute(t, "predict", path, filepath.Join(dir, "new.csv")); status != 2 || !strings.Contains(stderr, "does not fit") {
@@ -148,7 +158,8 @@ func TestInitMatchesColumnsAndClassesByName(t *testing.T) {
 	dir, _ := trainOn(t, map[string][]byte{"t.csv": flowers([2]string{"a", "b"}, "length", "width")}, flowersJob)
 	tune := func(table []byte, skip string) (int, map[string]any, string) {
 		folder := idxtest.Folder(t, map[string][]byte{"t.csv": table, "job.yaml": fmt.Appendf(nil,
-			"dataset: {source: t.csv}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}\nmodel: {linear: {}, init: {path: %q, skip: [%s]}}",
+			"dataset: {source: t.csv}\nslots: 1\nrounds: 1\noptimizer: {sgd: {lr: 0}}\nmodel: {linear: {}, init: "+
+				"{path: %q, skip: [%s]}}",
 			filepath.Join(dir, "out", "model.safetensors"), skip)})
 		return execute(t, "train", filepath.Join(folder, "job.yaml"), "--out", filepath.Join(folder, "out"))
 	}
@@ -156,8 +167,10 @@ func TestInitMatchesColumnsAndClassesByName(t *testing.T) {
 		t.Errorf("with two columns swapped, an accuracy of %v: %s", result["test_accuracy"], stderr)
 	}
 	for says, table := range map[string][]byte{
-		`the class "a", which the data lacks, and without "c"`:          flowers([2]string{"c", "b"}, "length", "width"),
-		`the column "width", which the data lacks, and without "depth"`: flowers([2]string{"a", "b"}, "length", "depth"),
+		`the class "a", which the data lacks, and without "c"`: flowers([2]string{"c", "b"}, "length",
+			"width"),
+		`the column "width", which the data lacks, and without "depth"`: flowers([2]string{"a", "b"}, "length",
+			"depth"),
 	} {
 		if status, _, stderr := tune(table, ""); status != 2 || !strings.Contains(stderr, says) || !strings.Contains(stderr, `"fc1" under skip`) {
 			t.Errorf("status %d: %s\nwant %s", status, stderr, says)

@@ -41,7 +41,8 @@ func TestFilesAreLayeredInOrderAndTheSettingsAreShown(t *testing.T) {
 	cmd, stderr, err := settle(t, "worker --config FILE --config FILE --memory 300",
 		"threads: 1\ncache: 100\nname: first\nmemory: 100\ncoordinator: [a:1, b:1]", "cache: 200\ncoordinator: c:1")
 	jobtest.Check(t, err)
-	got := fmt.Sprintln(valueOf(cmd, "threads"), valueOf(cmd, "cache"), valueOf(cmd, "name"), valueOf(cmd, "coordinator"))
+	got := fmt.Sprintln(valueOf(cmd, "threads"), valueOf(cmd, "cache"), valueOf(cmd, "name"),
+		valueOf(cmd, "coordinator"))
 	if got != "1 200 from-variable [c:1]\n" {
 		t.Error(got)
 	}
@@ -53,7 +54,8 @@ func TestFilesAreLayeredInOrderAndTheSettingsAreShown(t *testing.T) {
 			t.Errorf("no %q in %q", want, stderr)
 		}
 	}
-	_, stderr, err = settle(t, "coordinator --id a --data-dir d --config FILE", "log_format: json\nmonero_daemon: http://me:secret@127.0.0.1:1")
+	_, stderr, err = settle(t, "coordinator --id a --data-dir d --config FILE",
+		"log_format: json\nmonero_daemon: http://me:secret@127.0.0.1:1")
 	if err != nil || !strings.HasPrefix(stderr, "{") || strings.Contains(stderr, "secret") || !strings.Contains(stderr, "127.0.0.1:1") {
 		t.Errorf("%v, %q", err, stderr)
 	}
@@ -61,8 +63,10 @@ func TestFilesAreLayeredInOrderAndTheSettingsAreShown(t *testing.T) {
 
 func TestANearMissIsRefused(t *testing.T) {
 	for _, c := range []struct{ line, file, variable, want string }{
-		{line: "worker", file: "price: 2", want: "job.yaml:1: price is no setting of assay worker; did you mean min_price?"},
-		{line: "worker", variable: "ASSAY_PRICE", want: "ASSAY_PRICE: it is no setting of assay worker; did you mean ASSAY_MIN_PRICE?"},
+		{line: "worker", file: "price: 2",
+			want: "job.yaml:1: price is no setting of assay worker; did you mean min_price?"},
+		{line: "worker", variable: "ASSAY_PRICE",
+			want: "ASSAY_PRICE: it is no setting of assay worker; did you mean ASSAY_MIN_PRICE?"},
 		{line: "worker", variable: "ASSAY_DATADIR", want: "did you mean ASSAY_DATA_DIR?"},
 		{line: "coordinator", file: "min_price: 2", want: "did you mean price?"},
 		{line: "job list", file: "coordinators: a:1", want: "did you mean coordinator?"},
@@ -108,7 +112,8 @@ func TestOneShotFlagsComeOnlyFromTheCommandLine(t *testing.T) {
 }
 
 func TestContextNamesTheLoginOrTheLengthOfARow(t *testing.T) {
-	dir := idxtest.Folder(t, map[string][]byte{"t.txt": bytes.Repeat([]byte("some words "), 50), "login.json": []byte("damaged")})
+	dir := idxtest.Folder(t,
+		map[string][]byte{"t.txt": bytes.Repeat([]byte("some words "), 50), "login.json": []byte("damaged")})
 	text, loginFile := filepath.Join(dir, "t.txt"), filepath.Join(dir, "login.json")
 	add := []string{"dataset", "add", text, "--name", "t", "--context", "8"}
 	if _, _, stderr := execute(t, append(add, "--context", loginFile)...); !strings.Contains(stderr, loginFile+" is damaged") {

@@ -66,7 +66,8 @@ func TestAUsersOwnFilesStayWhereTheyAre(t *testing.T) {
 	dir := t.TempDir()
 	own := filepath.Join(dir, replay.ONNXFile)
 	jobtest.Check(t, os.WriteFile(own, []byte("mine"), 0o644))
-	for _, args := range [][]string{{"train", jobtest.File(t, tinyJob)}, {"job", "download", "id", "--coordinator", "127.0.0.1:1"}} {
+	for _, args := range [][]string{{"train", jobtest.File(t, tinyJob)},
+		{"job", "download", "id", "--coordinator", "127.0.0.1:1"}} {
 		status, _, stderr := execute(t, append(args, "--out", dir)...)
 		if status != 2 || !strings.Contains(stderr, own+" is in the way") || len(filesOf(t, dir)) != 1 {
 			t.Errorf("%v: status %d: %s", args, status, stderr)

@@ -13,9 +13,11 @@ import (
 	"github.com/assay/assay/internal/wire/protocol"
 )
 
-// version is set by make dist. Other builds have the one that Go gives them.
+// version is the release number, which make dist sets through the linker. In other builds it is empty, and the module's
+// version from Go's build information is shown.
 var version string
 
+// versionJSON is the output of assay version --json.
 type versionJSON struct {
 	Version    string `json:"version"`
 	Commit     string `json:"commit"`
@@ -26,6 +28,7 @@ type versionJSON struct {
 	Protocol   int    `json:"protocol"`
 }
 
+// thisVersion returns the versions of the running program.
 func thisVersion() versionJSON {
 	v := versionJSON{
 		Version: version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
@@ -46,8 +49,10 @@ func thisVersion() versionJSON {
 	return v
 }
 
+// versionCommand returns the command assay version.
 func versionCommand(a *app.App) *cobra.Command {
-	return a.Command("version", "Show the version of this program, of its arithmetic and of its protocol", func(context.Context, []string) error {
+	const short = "Show the version of this program, of its arithmetic and of its protocol"
+	return a.Command("version", short, func(context.Context, []string) error {
 		v := thisVersion()
 		return a.Report(v, func(t *app.Table) {
 			t.Row("assay\t%s", v.Version) // assay deploy reads this line

@@ -12,16 +12,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// accountJSON is an account as --json prints it.
 type accountJSON struct {
 	Name       string `json:"name"`
 	Admin      bool   `json:"admin"`
 	CreateTime string `json:"create_time"`
 }
 
+// newAccountJSON converts an account from the API for printing.
 func newAccountJSON(a *assayv1.Account) accountJSON {
-	return accountJSON{a.GetName(), a.GetAdmin(), app.TimeText(a.GetCreateTime())}
+	return accountJSON{Name: a.GetName(), Admin: a.GetAdmin(), CreateTime: app.TimeText(a.GetCreateTime())}
 }
 
+// kind returns "admin" for an admin's account, and "owner" for any other.
 func (a accountJSON) kind() string {
 	if a.Admin {
 		return "admin"
@@ -29,45 +32,59 @@ func (a accountJSON) kind() string {
 	return "owner"
 }
 
+// accountCommand returns the command assay account, with its subcommands.
 func (a *commands) accountCommand() *cobra.Command {
 	request := new(assayv1.CreateAccountRequest)
-	create := a.ClientCommand("create NAME", "Make an account, as an admin or with an invitation in --join", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		request.Name, request.RequestId = args[0], rand.Text()
 		return a.createAccount(ctx, cluster, request)
-	})
+	}
+	create := a.ClientCommand("create NAME", "Make an account, as an admin or with an invitation in --join", run)
 	create.Flags().BoolVar(&request.Admin, "admin", false, "let it see and do everything")
 	return a.WithAccount(app.Group("account", "Keep the accounts of those who own jobs", create,
 		a.ClientCommand("show", "Show your account, and how much of its limits it uses", a.showAccount),
 		a.ClientCommand("list", "List all accounts", a.listAccounts)))
 }
 
-func (a *commands) createAccount(ctx context.Context, cluster *client.Cluster, request *assayv1.CreateAccountRequest) error {
-	join, _, _ := a.Target.Resolve() // connecting has checked it
+// createAccount runs assay account create, and prints the new account's first token.
+func (a *commands) createAccount(
+	ctx context.Context, cluster *client.Cluster, request *assayv1.CreateAccountRequest,
+) error {
+	join, _, _ := a.Target.Resolve() // Connect has reported any error
 	if join != nil {
 		request.Invitation = join.Invitation.Reveal()
 	}
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount, request)
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount,
+		request)
 	if err != nil {
 		return err
 	}
-	// One who comes by an invitation is logged in, unless that would replace a login.
+	// A user who has redeemed an invitation is logged in, unless that would replace a stored login.
 	loggedIn := false
 	if earlier, _, err := a.Target.Stored(); request.GetInvitation() != "" && earlier == nil && err == nil {
 		a.Target.Token = reply.GetSecret()
-		if _, err = logIn(ctx, a.Target); err != nil {
+		_, err = logIn(ctx, a.Target)
+		if err != nil {
 			a.Progress.Note("warning: cannot store the login: %v", err)
 		}
 		loggedIn = err == nil
 	}
-	return a.Report(struct {
+	result := struct {
 		accountJSON
 		TokenID  string `json:"token_id"`
 		Token    string `json:"token"`
 		LoggedIn bool   `json:"logged_in"`
-	}{newAccountJSON(reply.GetAccount()), reply.GetToken().GetId(), reply.GetSecret(), loggedIn}, func(t *app.Table) {
+	}{
+		accountJSON: newAccountJSON(reply.GetAccount()),
+		TokenID:     reply.GetToken().GetId(),
+		Token:       reply.GetSecret(),
+		LoggedIn:    loggedIn,
+	}
+	return a.Report(result, func(t *app.Table) {
 		t.Row("account\t%s", reply.GetAccount().GetName())
 		t.Row("token\t%s", reply.GetSecret())
-		if t.Row("\nThe token is shown only this once."); loggedIn {
+		t.Row("\nThe token is shown only this once.")
+		if loggedIn {
 			t.Row("You are logged in with it.")
 		} else if join != nil {
 			t.Row("Its owner logs in with: assay login --join %s", join)
@@ -75,21 +92,31 @@ func (a *commands) createAccount(ctx context.Context, cluster *client.Cluster, r
 	})
 }
 
+// showAccount runs assay account show.
 func (a *commands) showAccount(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	r, err := getAccount(ctx, cluster)
 	if err != nil {
 		return err
 	}
 	account := newAccountJSON(r.GetAccount())
-	return a.Report(struct {
+	result := struct {
 		accountJSON
 		UnfinishedJobs    uint32 `json:"unfinished_jobs"`
 		JobLimit          uint32 `json:"job_limit"`
 		StoredBytes       uint64 `json:"stored_bytes"`
 		StorageLimitBytes uint64 `json:"storage_limit_bytes"`
 		Join              string `json:"join"`
-	}{account, r.GetUnfinishedJobs(), r.GetJobLimit(), r.GetStoredBytes(), r.GetStorageLimitBytes(), r.GetJoin()}, func(t *app.Table) {
-		if t.Row("account\t%s (%s)", account.Name, account.kind()); account.Admin {
+	}{
+		accountJSON:       account,
+		UnfinishedJobs:    r.GetUnfinishedJobs(),
+		JobLimit:          r.GetJobLimit(),
+		StoredBytes:       r.GetStoredBytes(),
+		StorageLimitBytes: r.GetStorageLimitBytes(),
+		Join:              r.GetJoin(),
+	}
+	return a.Report(result, func(t *app.Table) {
+		t.Row("account\t%s (%s)", account.Name, account.kind())
+		if account.Admin {
 			t.Row("unfinished jobs\t%d", r.GetUnfinishedJobs())
 		} else {
 			t.Row("unfinished jobs\t%d of %d", r.GetUnfinishedJobs(), r.GetJobLimit())
@@ -99,8 +126,10 @@ func (a *commands) showAccount(ctx context.Context, cluster *client.Cluster, _ [
 	})
 }
 
+// listAccounts runs assay account list.
 func (a *commands) listAccounts(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.ListAccounts, &assayv1.ListAccountsRequest{})
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.ListAccounts,
+		&assayv1.ListAccountsRequest{})
 	if err != nil {
 		return err
 	}

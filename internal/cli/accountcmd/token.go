@@ -16,7 +16,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// lifeJSON is what tokens and invitations have in common.
+// lifeJSON holds the fields that --json prints for both tokens and invitations: the id, the state and the times.
 type lifeJSON struct {
 	ID         string `json:"id"`
 	State      string `json:"state"`
@@ -24,8 +24,9 @@ type lifeJSON struct {
 	ExpireTime string `json:"expire_time"`
 }
 
+// newLifeJSON describes a token or an invitation, whose state it gives as valid, revoked or expired.
 func newLifeJSON(id string, made, expires *timestamppb.Timestamp, revoked bool) lifeJSON {
-	l := lifeJSON{id, "valid", app.TimeText(made), app.TimeText(expires)}
+	l := lifeJSON{ID: id, State: "valid", CreateTime: app.TimeText(made), ExpireTime: app.TimeText(expires)}
 	if revoked {
 		l.State = "revoked"
 	} else if expires != nil && expires.AsTime().Before(time.Now()) {
@@ -34,30 +35,36 @@ func newLifeJSON(id string, made, expires *timestamppb.Timestamp, revoked bool) 
 	return l
 }
 
-// secretID takes an id, or the whole secret, which then goes no further.
+// secretID returns the id of a token or an invitation. text may be that id, the whole secret, or a join string that
+// ends in the secret. Only the id is then sent to the cluster.
 func secretID(kind secret.Kind, text string) string {
 	s, _ := secret.Parse(kind, text[strings.LastIndex(text, "/")+1:])
 	return cmp.Or(s.ID, text)
 }
 
+// tokenJSON is a token as --json prints it, without its secret.
 type tokenJSON struct {
 	lifeJSON
 	Account string `json:"account"`
 	Label   string `json:"label"`
 }
 
+// newTokenJSON converts a token from the API for printing.
 func newTokenJSON(t *assayv1.Token) tokenJSON {
-	return tokenJSON{newLifeJSON(t.GetId(), t.GetCreateTime(), t.GetExpireTime(), t.GetRevoked()), t.GetAccount(), t.GetLabel()}
+	life := newLifeJSON(t.GetId(), t.GetCreateTime(), t.GetExpireTime(), t.GetRevoked())
+	return tokenJSON{lifeJSON: life, Account: t.GetAccount(), Label: t.GetLabel()}
 }
 
+// tokenCommand returns the command assay token, with its subcommands.
 func (a *commands) tokenCommand() *cobra.Command {
 	var (
 		request assayv1.CreateTokenRequest
 		life    app.Span
 	)
-	create := a.ClientCommand("create", "Make a token, and show it once", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	run := func(ctx context.Context, cluster *client.Cluster, _ []string) error {
 		request.Lifetime, request.RequestId = life.Message(), rand.Text()
-		reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken, &request)
+		reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient,
+			assayv1.AccountServiceClient.CreateToken, &request)
 		if err != nil {
 			return err
 		}
@@ -71,8 +78,10 @@ func (a *commands) tokenCommand() *cobra.Command {
 			t.Row("account\t%s", token.Account)
 			t.Row("expires\t%s", cmp.Or(token.ExpireTime, "never"))
 		})
-	})
-	create.Flags().StringVar(&request.Account, "account", "", "for an admin: the `name` of the account (default your own)")
+	}
+	create := a.ClientCommand("create", "Make a token, and show it once", run)
+	create.Flags().StringVar(&request.Account, "account", "",
+		"for an admin: the `name` of the account (default your own)")
 	create.Flags().StringVar(&request.Label, "label", "", "a `note` on what it is for")
 	create.Flags().Var(&life, "expires", "how long it lasts, such as 12h or 30d (default for ever)")
 	return a.WithAccount(app.Group("token", "Keep an account's tokens", create,
@@ -80,13 +89,16 @@ func (a *commands) tokenCommand() *cobra.Command {
 		a.ClientCommand("revoke ID", "End a token and its sessions at once", a.revokeToken)))
 }
 
+// revokeToken runs assay token revoke. It also lists the tokens and invitations that the revoked token had made.
 func (a *commands) revokeToken(ctx context.Context, cluster *client.Cluster, args []string) error {
 	request := &assayv1.RevokeTokenRequest{Id: secretID(secret.Token, args[0]), RequestId: rand.Text()}
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, request)
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken,
+		request)
 	if err != nil {
 		return err
 	}
-	sessions, remaining := app.Mapped(reply.GetEndedSessions(), newTokenJSON), app.Mapped(reply.GetRemaining(), newTokenJSON)
+	sessions, remaining := app.Mapped(reply.GetEndedSessions(), newTokenJSON), app.Mapped(reply.GetRemaining(),
+		newTokenJSON)
 	invitations := app.Mapped(reply.GetInvitations(), newInvitationJSON)
 	result := map[string]any{
 		"id": request.GetId(), "ended_sessions": sessions, "remaining": remaining, "invitations": invitations,
@@ -107,15 +119,19 @@ func (a *commands) revokeToken(ctx context.Context, cluster *client.Cluster, arg
 	})
 }
 
+// tokenRows writes a table of tokens.
 func tokenRows(t *app.Table, tokens []tokenJSON) {
 	t.Row("ID\tACCOUNT\tSTATE\tEXPIRES\tLABEL")
 	for _, token := range tokens {
-		t.Row("%s\t%s\t%s\t%s\t%s", token.ID, token.Account, token.State, cmp.Or(token.ExpireTime, "never"), token.Label)
+		t.Row("%s\t%s\t%s\t%s\t%s",
+			token.ID, token.Account, token.State, cmp.Or(token.ExpireTime, "never"), token.Label)
 	}
 }
 
+// listTokens runs assay token list.
 func (a *commands) listTokens(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.ListTokens, &assayv1.ListTokensRequest{})
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.ListTokens,
+		&assayv1.ListTokensRequest{})
 	if err != nil {
 		return err
 	}

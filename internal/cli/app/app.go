@@ -15,26 +15,50 @@ import (
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// An App is one run of the program.
+// An App holds the state of one run of the program, which all commands share.
 type App struct {
-	Stdout, Stderr      io.Writer
-	Progress            *Progress
-	JSON                bool
-	logLevel, LogFormat string
-	Target              Target
+	// Stdout receives a command's result, and Stderr receives everything else.
+	Stdout, Stderr io.Writer
+	// Progress writes notes and the progress bar to Stderr.
+	Progress *Progress
+	// Target is the cluster and the account that the flags name.
+	Target Target
 
-	Args, Typed []string // the command line, and the names of its flags
-	Started     bool     // the command line was understood
-	Reported    bool     // standard output has its result
+	// JSON is the value of --json, which prints the result as one JSON object.
+	JSON bool
+	// LogFormat is the value of --log-format.
+	LogFormat string
+	// logLevel is the value of --log-level.
+	logLevel string
+
+	// Args is the command line, without the name of the program.
+	Args []string
+	// Typed lists the names of the flags that were given on the command line, and not by a variable or a file.
+	Typed []string
+	// Started is set once the command line has been parsed. An error before then is a usage error.
+	Started bool
+	// Reported is set once the command's result has been written to Stdout.
+	Reported bool
 }
 
-// Group returns a command that only holds others.
+// A RunFunc does the work of a command. It receives the command's positional arguments.
+type RunFunc func(ctx context.Context, args []string) error
+
+// A ClientFunc does the work of a command that calls a cluster. It receives a client of that cluster, and the command's
+// positional arguments.
+type ClientFunc func(ctx context.Context, cluster *client.Cluster, args []string) error
+
+// Group returns a command that does nothing itself, and only holds subcommands.
 func Group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2, RunE: HelpOrUnknown}
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2, RunE: HelpOrUnknown,
+	}
 	cmd.AddCommand(commands...)
 	return cmd
 }
 
+// HelpOrUnknown prints a command's help if there are no arguments. Otherwise it reports the first argument as an
+// unknown subcommand, and suggests a similar one.
 func HelpOrUnknown(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return cmd.Help()
@@ -44,9 +68,9 @@ func HelpOrUnknown(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q", args[0])
 }
 
-// Command returns a command that takes the arguments which use names after its first
-// word.
-func (a *App) Command(use, short string, run func(ctx context.Context, args []string) error) *cobra.Command {
+// Command returns a command that calls run. The first word of use is the command's name, and each further word names
+// one required argument, as in "rm NAME". short is the command's line in the help.
+func (a *App) Command(use, short string, run RunFunc) *cobra.Command {
 	return &cobra.Command{
 		Use:   use,
 		Short: short,
@@ -66,8 +90,9 @@ func (a *App) Command(use, short string, run func(ctx context.Context, args []st
 	}
 }
 
-// ClientCommand returns a command that talks to a cluster.
-func (a *App) ClientCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
+// ClientCommand is like Command, but it connects to the cluster before it calls run. The command, or a command above
+// it, must get the connection flags from WithAccount.
+func (a *App) ClientCommand(use, short string, run ClientFunc) *cobra.Command {
 	return a.Command(use, short, func(ctx context.Context, args []string) error {
 		cluster, err := a.Target.Connect(ctx)
 		if err != nil {
@@ -78,6 +103,7 @@ func (a *App) ClientCommand(use, short string, run func(ctx context.Context, clu
 	})
 }
 
+// Required marks the named flags of a command as required, and returns the command.
 func Required(cmd *cobra.Command, flags ...string) *cobra.Command {
 	for _, name := range flags {
 		if err := cmd.MarkFlagRequired(name); err != nil {
@@ -87,12 +113,14 @@ func Required(cmd *cobra.Command, flags ...string) *cobra.Command {
 	return cmd
 }
 
+// Logger returns a logger that writes to standard error, at the level of --log-level and in the format of --log-format.
 func (a *App) Logger() (*slog.Logger, error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(a.logLevel)) != nil {
 		return nil, usererr.Errorf("--log-level is %q, and must be debug, info, warn or error", a.logLevel)
 	}
-	switch options := (&slog.HandlerOptions{Level: level}); a.LogFormat {
+	options := &slog.HandlerOptions{Level: level}
+	switch a.LogFormat {
 	case "text":
 		return slog.New(slog.NewTextHandler(a.Stderr, options)), nil
 	case "json":
@@ -101,19 +129,23 @@ func (a *App) Logger() (*slog.Logger, error) {
 	return nil, usererr.Errorf("--log-format is %q, and must be text or json", a.LogFormat)
 }
 
+// WithLogLevel gives a command the flags --log-level and --log-format, which Logger reads.
 func (a *App) WithLogLevel(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
 	cmd.Flags().StringVar(&a.LogFormat, "log-format", "text", "text or json")
 	return cmd
 }
 
-// AllPages calls page with each token in turn, and joins what it returns.
-func AllPages[T any](page func(token string) (items []T, next string, err error)) (all []T, err error) {
+// AllPages returns all the items of a paged list. It calls page first with an empty token, and then with each next
+// token until there is none.
+func AllPages[T any](page func(token string) (items []T, next string, err error)) ([]T, error) {
+	var all []T
 	for token := ""; ; {
-		var items []T
-		if items, token, err = page(token); err != nil || token == "" {
-			return append(all, items...), err
-		}
+		items, next, err := page(token)
 		all = append(all, items...)
+		if err != nil || next == "" {
+			return all, err
+		}
+		token = next
 	}
 }

@@ -12,11 +12,14 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
+// Day is the length of the unit d in a Span.
 const Day = 24 * time.Hour
 
-// A Span is a flag for a length of time, which may be in days. Zero is unset.
+// A Span is the value of a flag for a length of time. It accepts Go's durations, and also whole days, such as 30d. Zero
+// means that the flag is unset.
 type Span time.Duration
 
+// Set parses a positive length of time, such as 90m, 12h or 30d.
 func (s *Span) Set(text string) error {
 	d, err := time.ParseDuration(text)
 	if days, daysErr := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); strings.HasSuffix(text, "d") {
@@ -29,6 +32,7 @@ func (s *Span) Set(text string) error {
 	return nil
 }
 
+// String returns the length of time as Set accepts it, or "" if the flag is unset.
 func (s *Span) String() string {
 	switch d := time.Duration(*s); {
 	case d == 0:
@@ -40,9 +44,10 @@ func (s *Span) String() string {
 	}
 }
 
+// Type returns the word that stands for the flag's value in the help.
 func (*Span) Type() string { return "time" }
 
-// message returns nil if it is unset.
+// Message returns the length of time as a protobuf message, or nil if the flag is unset.
 func (s *Span) Message() *durationpb.Duration {
 	if *s == 0 {
 		return nil
@@ -50,25 +55,29 @@ func (s *Span) Message() *durationpb.Duration {
 	return durationpb.New(time.Duration(*s))
 }
 
-// An amount is a flag in XMR, which holds piconero.
+// An Amount is the value of a flag for money. The user gives it in XMR, and it is held in piconero.
 type Amount uint64
 
+// Set parses an amount of XMR.
 func (a *Amount) Set(text string) error {
 	value, err := xmr.Parse(text)
 	*a = Amount(value)
 	return err
 }
 
+// String returns the amount in XMR.
 func (a *Amount) String() string { return xmr.Format(uint64(*a)) }
 
+// Type returns the word that stands for the flag's value in the help.
 func (*Amount) Type() string { return "XMR" }
 
-// A Percent is a flag that holds hundredths of one.
+// A Percent is the value of a flag for a percentage. It is held in basis points, which are hundredths of a percent.
 type Percent uint32
 
-// hundredth is what one of those comes to, when the flag's text is read as an amount.
+// hundredth is the number that xmr.Parse returns for 0.01. A Percent borrows that parser, which reads decimals exactly.
 const hundredth = xmr.One / 100
 
+// Set parses a percentage from 0 to 100, with or without the percent sign.
 func (p *Percent) Set(text string) error {
 	read, err := xmr.Parse(strings.TrimSuffix(text, "%"))
 	if err != nil || read%hundredth != 0 || read > 100*xmr.One {
@@ -78,6 +87,8 @@ func (p *Percent) Set(text string) error {
 	return nil
 }
 
+// String returns the percentage without the percent sign.
 func (p *Percent) String() string { return xmr.Format(uint64(*p) * hundredth) }
 
+// Type returns the word that stands for the flag's value in the help.
 func (*Percent) Type() string { return "percent" }

@@ -9,15 +9,16 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// A table is text whose columns line up.
+// A Table writes a command's result as text, with its columns lined up.
 type Table struct{ w *tabwriter.Writer }
 
-// row adds a line. Tabs in format separate its cells.
+// Row adds a line to the table, formatted as by fmt.Printf. Tabs separate the line's cells.
 func (t *Table) Row(format string, args ...any) {
 	_, _ = fmt.Fprintf(t.w, format+"\n", args...) // Flush reports a failure
 }
 
-// Report prints a command's result: value with --json, and otherwise what text writes.
+// Report prints a command's result on standard output. With --json it prints value as JSON, and otherwise it prints the
+// table that text fills.
 func (a *App) Report(value any, text func(t *Table)) error {
 	a.Progress.Clear()
 	a.Reported = true
@@ -31,7 +32,8 @@ func (a *App) Report(value any, text func(t *Table)) error {
 	return t.w.Flush()
 }
 
-// Confirm reports what has become of the thing with this id, unless the call has failed.
+// Confirm returns err if that is not nil. Otherwise it prints an id followed by an outcome, such as "is removed.", as
+// the command's result.
 func (a *App) Confirm(err error, id, outcome string) error {
 	if err != nil {
 		return err
@@ -39,7 +41,8 @@ func (a *App) Confirm(err error, id, outcome string) error {
 	return a.Report(map[string]string{"id": id}, func(t *Table) { t.Row("%s %s", id, outcome) })
 }
 
-// Mapped converts each of a list. An empty one prints as [].
+// Mapped returns the result of convert for each item of a list. The result is never nil, so that an empty list is [] in
+// JSON.
 func Mapped[From, To any](list []From, convert func(From) To) []To {
 	converted := make([]To, len(list))
 	for i, item := range list {
@@ -48,15 +51,17 @@ func Mapped[From, To any](list []From, convert func(From) To) []To {
 	return converted
 }
 
-// OrEmpty makes a list print as [] and not as null.
+// OrEmpty returns a copy of a list that is never nil, so that an empty list is [] in JSON, and not null.
 func OrEmpty[T any](list []T) []T { return append([]T{}, list...) }
 
+// Warn prints each warning on standard error.
 func (a *App) Warn(warnings []string) {
 	for _, warning := range warnings {
 		a.Progress.Note("warning: %s", warning)
 	}
 }
 
+// TimeText formats a timestamp as RFC 3339. It returns "" for nil.
 func TimeText(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""

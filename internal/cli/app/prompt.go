@@ -9,12 +9,15 @@ import (
 	"github.com/assay/assay/internal/sys/charset"
 )
 
+// ReadLine reads one line from standard input. If the input ends before a newline, it returns the text up to that
+// point.
 func ReadLine() string {
-	line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // at the end of the input, the line is what came before
+	line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
 	return line
 }
 
-// AwaitLine returns the line that read gets from the user, unless the user interrupts the program first.
+// AwaitLine calls read to get a line from the user, and returns the line without its surrounding space. It returns
+// early, with an error, if the user interrupts the program.
 func AwaitLine(ctx context.Context, read func() string) (string, error) {
 	typed := make(chan string, 1)
 	// The goroutine may stay blocked after an interrupt, but the program then ends soon.

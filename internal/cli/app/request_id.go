@@ -17,11 +17,12 @@ import (
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
-// A MoneyRequest is the one call by which a command moves money. The cluster carries out a request id only once.
+// A MoneyRequest tracks the one RPC by which a command moves money. A cluster carries out each request id only once, so
+// repeating the RPC with the same id is safe.
 type MoneyRequest struct {
-	// ID goes into the call's request_id.
+	// ID is the value for the request_id field of the RPC's message.
 	ID string
-	// uncertain is set while the cluster may have carried out the call without saying so.
+	// uncertain is set while the cluster may have carried out the RPC although no reply has arrived.
 	uncertain bool
 }
 
@@ -49,7 +50,8 @@ func (a *App) WithRequestID(cmd *cobra.Command, request *MoneyRequest) *cobra.Co
 	return cmd
 }
 
-// attempted records how one attempt at the request has ended, and returns its error.
+// Attempted takes the error of one attempt at the RPC, records whether the outcome is now uncertain, and returns the
+// same error.
 func (r *MoneyRequest) Attempted(err error) error {
 	switch status.Code(err) {
 	case codes.OK:
@@ -63,7 +65,8 @@ func (r *MoneyRequest) Attempted(err error) error {
 	return err
 }
 
-// CallOnce is client.Call for a message whose request_id is that of the request.
+// CallOnce is like client.Call, for an RPC that moves money. It records in request whether the outcome is uncertain.
+// The message's request_id must be request.ID.
 func CallOnce[C, Message, Response any](ctx context.Context, cluster *client.Cluster, request *MoneyRequest,
 	service func(grpc.ClientConnInterface) C,
 	method func(C, context.Context, Message, ...grpc.CallOption) (Response, error), message Message,

@@ -20,15 +20,24 @@ import (
 	"github.com/assay/assay/internal/wire/login"
 )
 
-// A Target is the cluster that a command is pointed at, by its flags.
+// A Target holds the flags that say which cluster a command calls, and as which account. The stored login supplies what
+// the flags leave out.
 type Target struct {
-	Coordinators         []string
-	Join, Token, Context string
-	// tokenIsStray says that the token comes from a variable or a file, and the join string from somewhere else.
+	// Coordinators is the value of --coordinator: addresses of the cluster's coordinators.
+	Coordinators []string
+	// Join is the value of --join: the join string of a cluster with TLS.
+	Join string
+	// Token is the value of --token: an account's token, which replaces that of the stored login.
+	Token string
+	// Context is the value of --context: the path of the file that holds the login.
+	Context string
+	// tokenIsStray is set if the token comes from a variable or a file, and the join string from somewhere else. Such a
+	// token may be meant for another cluster.
 	tokenIsStray bool
 }
 
-// NoteStrayToken must be called once the settings are layered. It takes the names of the flags that were typed.
+// NoteStrayToken works out whether the token came from another place than the join string. It must be called after
+// variables and files have filled the flags. typed lists the flags that were given on the command line.
 func (t *Target) NoteStrayToken(typed []string) {
 	switch {
 	case t.Token == "" || slices.Contains(typed, "token"):
@@ -41,23 +50,28 @@ func (t *Target) NoteStrayToken(typed []string) {
 	}
 }
 
-// WithCoordinators gives a command, and those under it, the flags that name a cluster.
+// WithCoordinators gives a command and its subcommands the flags that name a cluster: --coordinator and --join.
 func (a *App) WithCoordinators(cmd *cobra.Command) *cobra.Command {
 	f := cmd.PersistentFlags()
-	f.StringSliceVar(&a.Target.Coordinators, "coordinator", nil, "one or more coordinators, as `HOST:PORT`,... (default those of the last login or join, or "+client.DefaultAddr+")")
+	f.StringSliceVar(&a.Target.Coordinators, "coordinator", nil,
+		"one or more coordinators, as `HOST:PORT`,... (default those of the last login or join, or "+
+			client.DefaultAddr+")")
 	f.StringVar(&a.Target.Join, "join", "", "the join `string` of a cluster with TLS")
 	return cmd
 }
 
-// WithAccount is withCoordinators for commands that act for an account.
+// WithAccount gives a command and its subcommands the flags that name an account, --token and --context, and also the
+// flags that name a cluster.
 func (a *App) WithAccount(cmd *cobra.Command) *cobra.Command {
-	cmd.PersistentFlags().StringVar(&a.Target.Token, "token", "", "an account's `token`, in place of the login's; ASSAY_TOKEN keeps it out of sight")
-	cmd.PersistentFlags().StringVar(&a.Target.Context, "context", "", "the `file` that holds the login (default ~/.assay/context.json)")
+	f := cmd.PersistentFlags()
+	f.StringVar(&a.Target.Token, "token", "",
+		"an account's `token`, in place of the login's; ASSAY_TOKEN keeps it out of sight")
+	f.StringVar(&a.Target.Context, "context", "", "the `file` that holds the login (default ~/.assay/context.json)")
 	return a.WithCoordinators(cmd)
 }
 
-// Resolve returns the cluster's join string, or nil for plaintext, and the token to show it. The
-// login's token goes only to the login's cluster.
+// Resolve combines the flags with the stored login. It returns the cluster's join string, or nil for a cluster without
+// TLS, and the token to send. A stored token is returned only for the cluster that it was stored for.
 func (t Target) Resolve() (join *client.Join, token string, err error) {
 	if t.Join != "" {
 		given, err := client.ParseJoin(t.Join)
@@ -68,7 +82,7 @@ func (t Target) Resolve() (join *client.Join, token string, err error) {
 	}
 	l, known, err := t.Stored()
 	if err != nil && join != nil && t.Token != "" {
-		err = nil // the flags say it all
+		err = nil // the flags give all that the unreadable login would have given
 	}
 	// Any other address on loopback is taken for a cluster without TLS, such as assay dev's.
 	local := func(addr string) bool { return client.OnLoopback(addr) && !slices.Contains(known.Addrs, addr) }
@@ -90,12 +104,14 @@ func (a *App) Secured() bool {
 	return join != nil
 }
 
-// Describe returns the addresses at which a command looks for its cluster.
+// Describe returns the addresses at which a command looks for its cluster, as text for a message.
 func (t Target) Describe() string {
-	join, _, _ := t.Resolve() // connecting has checked it
+	join, _, _ := t.Resolve() // Connect has reported any error
 	return strings.Join(t.addrs(join), ", ")
 }
 
+// addrs returns the coordinators to dial: those of --coordinator, or else those in the join string, or else the default
+// address.
 func (t Target) addrs(join *client.Join) []string {
 	switch {
 	case len(t.Coordinators) > 0:
@@ -106,6 +122,7 @@ func (t Target) addrs(join *client.Join) []string {
 	return []string{client.DefaultAddr}
 }
 
+// Connect returns a client of the cluster, with the account's token if there is one. The caller must close the client.
 func (t Target) Connect(ctx context.Context) (*client.Cluster, error) {
 	join, token, err := t.Resolve()
 	if err != nil {
@@ -117,7 +134,7 @@ func (t Target) Connect(ctx context.Context) (*client.Cluster, error) {
 	}
 	if token != "" {
 		if credentials.Token, err = secret.Parse(secret.Token, token); err != nil {
-			return nil, usererr.Errorf("the token: %w", err)
+			return nil, usererr.Errorf("the token cannot be used: %w", err)
 		}
 	}
 	cluster, err := client.New(addrs, credentials)
@@ -134,7 +151,7 @@ func (t Target) Connect(ctx context.Context) (*client.Cluster, error) {
 	return cluster, nil
 }
 
-// checkToken fails unless the cluster proves that the token is one of its own. It does not show the token.
+// checkToken returns an error unless the cluster proves that it issued the token. The token itself is not sent.
 func (t Target) checkToken(ctx context.Context, addrs []string, authority pki.Fingerprint, token secret.Secret) error {
 	recognized, err := client.RecognizesToken(ctx, addrs, authority, token)
 	switch {
@@ -152,12 +169,13 @@ func (t Target) checkToken(ctx context.Context, addrs []string, authority pki.Fi
 	return err
 }
 
-// InHome returns a path within the user's own directory of Assay.
+// InHome returns the path of a file or folder in ~/.assay.
 func InHome(name string) (string, error) {
 	home, err := os.UserHomeDir()
 	return filepath.Join(home, ".assay", name), err
 }
 
+// ContextFile returns the path of the file that holds the login: that of --context, or else ~/.assay/context.json.
 func (t Target) ContextFile() (string, error) {
 	if t.Context != "" {
 		return t.Context, nil
@@ -169,7 +187,7 @@ func (t Target) ContextFile() (string, error) {
 	return path, nil
 }
 
-// Stored returns the login, or nil.
+// Stored returns the stored login and its parsed join string. Both are nil if the user has not logged in.
 func (t Target) Stored() (*login.Login, *client.Join, error) {
 	path, err := t.ContextFile()
 	if err != nil {

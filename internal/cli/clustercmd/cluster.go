@@ -17,18 +17,22 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// coordinatorJSON is a coordinator as assay cluster status --json prints it.
 type coordinatorJSON struct {
 	ID        string `json:"id"`
 	Addr      string `json:"addr"`
 	Reachable bool   `json:"reachable"`
 	Joining   bool   `json:"joining"`
 	Trouble   string `json:"trouble"`
-	// ClockSkew is null if it is not known.
+	// ClockSkew is how many seconds the coordinator's clock is ahead of the leader's, or nil if that is not known.
 	ClockSkew *int64 `json:"clock_skew_seconds"`
 }
 
+// newCoordinatorJSON converts a coordinator from the API for printing.
 func newCoordinatorJSON(c *assayv1.Coordinator) coordinatorJSON {
-	entry := coordinatorJSON{c.GetId(), c.GetAddr(), c.GetReachable(), c.GetJoining(), c.GetTrouble(), nil}
+	entry := coordinatorJSON{
+		ID: c.GetId(), Addr: c.GetAddr(), Reachable: c.GetReachable(), Joining: c.GetJoining(), Trouble: c.GetTrouble(),
+	}
 	if skew := c.GetClockSkew(); skew != nil {
 		entry.ClockSkew = &skew.Seconds
 	}
@@ -63,6 +67,7 @@ func (c coordinatorJSON) state(leader string) string {
 	return state
 }
 
+// clusterCommand returns the command assay cluster, with its subcommands.
 func (a *commands) clusterCommand() *cobra.Command {
 	return a.WithAccount(app.Group("cluster", "Look at a cluster, change its coordinators, and back it up",
 		a.ClientCommand("status", "Show the leader, the coordinators, and who is connected", a.clusterStatus),
@@ -75,6 +80,7 @@ func (a *commands) clusterCommand() *cobra.Command {
 		a.ClientCommand("backup DIR", "Save the state and the blobs, or bring an earlier backup up to date", a.backUp)))
 }
 
+// clusterStatus runs assay cluster status.
 func (a *commands) clusterStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	s, err := cluster.Status(ctx)
 	if err != nil {
@@ -87,12 +93,18 @@ func (a *commands) clusterStatus(ctx context.Context, cluster *client.Cluster, _
 			peers[entry.Role] = append(peers[entry.Role], entry)
 		}
 	}
-	return a.Report(map[string]any{
-		"cluster_id": s.GetClusterId(), "leader": s.GetLeader(), "coordinators": coordinators,
+	result := map[string]any{
+		"cluster_id":     s.GetClusterId(),
+		"leader":         s.GetLeader(),
+		"coordinators":   coordinators,
 		"bucket_trouble": s.GetBucketTrouble(),
-		"workers":        app.OrEmpty(peers["worker"]), "verifiers": app.OrEmpty(peers["verifier"]), "relays": app.OrEmpty(peers["relay"]),
-		"play_money": s.GetTreasury().GetPlayMoney(), "treasury": moneycmd.NewTreasuryJSON(s.GetTreasury()),
-	}, func(t *app.Table) {
+		"workers":        app.OrEmpty(peers["worker"]),
+		"verifiers":      app.OrEmpty(peers["verifier"]),
+		"relays":         app.OrEmpty(peers["relay"]),
+		"play_money":     s.GetTreasury().GetPlayMoney(),
+		"treasury":       moneycmd.NewTreasuryJSON(s.GetTreasury()),
+	}
+	return a.Report(result, func(t *app.Table) {
 		t.Row("COORDINATOR\tADDRESS\tSTATE")
 		for _, c := range coordinators {
 			t.Row("%s\t%s\t%s", c.ID, c.Addr, c.state(s.GetLeader()))

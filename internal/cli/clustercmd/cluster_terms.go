@@ -17,7 +17,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A retention is a flag for how long results are kept, which may be for ever.
+// A retention is the value of the flag for how long a job's results are kept. It is an app.Span that also accepts
+// "forever", which it holds as zero.
 type retention app.Span
 
 func (r *retention) Set(text string) error {
@@ -37,19 +38,23 @@ func (r *retention) String() string {
 
 func (*retention) Type() string { return "time" }
 
-// termFlags are flags whose values are those of a message of terms, in which every field is set.
+// termFlags is a set of flags with one flag for each of a cluster's terms, which are its prices and limits.
 type termFlags struct {
 	*pflag.FlagSet
-	terms     *assayv1.Terms
-	fields    map[string]protoreflect.Name // by flag
+	// terms holds the values of the flags, except for the durations.
+	terms *assayv1.Terms
+	// fields maps the name of each flag to the name of its field in terms.
+	fields map[string]protoreflect.Name
+	// durations holds the values of the flags that are lengths of time, by the names of their fields.
 	durations map[protoreflect.Name]*time.Duration
 }
 
-// newTermFlags starts each flag at its value in t.
+// newTermFlags returns a flag for every term, each with its value in t as its initial value. t may be nil.
 func newTermFlags(t *assayv1.Terms) termFlags {
 	all := &assayv1.Terms{
 		Price: new(t.GetPrice()), FeeBasisPoints: new(t.GetFeeBasisPoints()), InviteOnly: new(t.GetInviteOnly()),
-		Difficulty: new(t.GetDifficulty()), SubnetWorkers: new(t.GetSubnetWorkers()), AccountJobs: new(t.GetAccountJobs()),
+		Difficulty: new(t.GetDifficulty()), SubnetWorkers: new(t.GetSubnetWorkers()),
+		AccountJobs:       new(t.GetAccountJobs()),
 		AccountStorageMib: new(t.GetAccountStorageMib()), MaxHealWindow: new(t.GetMaxHealWindow()),
 		Confirmations: new(t.GetConfirmations()), MinPayout: new(t.GetMinPayout()), DailyCap: new(t.GetDailyCap()),
 		MinStake: new(t.GetMinStake()),
@@ -97,11 +102,12 @@ func newTermFlags(t *assayv1.Terms) termFlags {
 	return f
 }
 
+// field returns the field of assayv1.Terms that the named flag sets, or nil if the flag is not a term.
 func (f termFlags) field(flag string) protoreflect.FieldDescriptor {
 	return f.terms.ProtoReflect().Descriptor().Fields().ByName(f.fields[flag])
 }
 
-// only returns the terms of those of these flags that are terms.
+// only returns a message that has just the terms which the named flags set. It ignores the names of other flags.
 func (f termFlags) only(flags []string) *assayv1.Terms {
 	chosen := new(assayv1.Terms)
 	for _, flag := range flags {
@@ -118,7 +124,7 @@ func (f termFlags) only(flags []string) *assayv1.Terms {
 	return chosen
 }
 
-// termsText returns each term that is set, as the name and the value of its flag.
+// termsText returns the flag names of the terms that are set in t, and the value of each as its flag would print it.
 func termsText(t *assayv1.Terms) (names []string, values map[string]string) {
 	f, values := newTermFlags(t), map[string]string{}
 	f.VisitAll(func(flag *pflag.Flag) {
@@ -129,6 +135,8 @@ func termsText(t *assayv1.Terms) (names []string, values map[string]string) {
 	return names, values
 }
 
+// termsCommand returns the command assay cluster terms, which applies the flags that were typed and then shows all
+// terms.
 func (a *commands) termsCommand() *cobra.Command {
 	flags := newTermFlags(nil)
 	run := func(ctx context.Context, cluster *client.Cluster, _ []string) error {
@@ -136,7 +144,8 @@ func (a *commands) termsCommand() *cobra.Command {
 		change := flags.only(a.Typed)
 		if names, _ := termsText(change); len(names) > 0 {
 			request := &assayv1.SetTermsRequest{Terms: change, RequestId: rand.Text()}
-			_, err := client.Call(ctx, cluster, assayv1.NewTermsServiceClient, assayv1.TermsServiceClient.SetTerms, request)
+			_, err := client.Call(ctx, cluster, assayv1.NewTermsServiceClient, assayv1.TermsServiceClient.SetTerms,
+				request)
 			if err != nil {
 				return err
 			}
@@ -148,12 +157,14 @@ func (a *commands) termsCommand() *cobra.Command {
 		}
 		return a.reportTerms(reply)
 	}
-	cmd := a.ClientCommand("terms", "Show the cluster's prices and limits, or as an admin change those that flags name", run)
+	cmd := a.ClientCommand("terms", "Show the cluster's prices and limits, or as an admin change those that flags name",
+		run)
 	flags.VisitAll(func(flag *pflag.Flag) { flag.DefValue = "" }) // a term that is not named stays as it is
 	cmd.Flags().AddFlagSet(flags.FlagSet)
 	return cmd
 }
 
+// reportTerms prints a cluster's terms, and the coordinators' flags that those terms overrule.
 func (a *commands) reportTerms(reply *assayv1.GetTermsResponse) error {
 	names, values := termsText(reply.GetTerms())
 	overruled := map[string]map[string]string{}

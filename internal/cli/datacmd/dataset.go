@@ -17,6 +17,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// datasetJSON is a dataset as --json prints it.
 type datasetJSON struct {
 	Name           string   `json:"name"`
 	ContentHash    string   `json:"content_hash"`
@@ -27,10 +28,20 @@ type datasetJSON struct {
 	Classes        uint32   `json:"classes"`
 }
 
+// newDatasetJSON converts a dataset from the API for printing.
 func newDatasetJSON(d *assayv1.Dataset) datasetJSON {
-	return datasetJSON{d.GetName(), d.GetContentHash(), d.GetTrainRows(), d.GetValidationRows(), d.GetTestRows(), d.GetShape(), d.GetClasses()}
+	return datasetJSON{
+		Name:           d.GetName(),
+		ContentHash:    d.GetContentHash(),
+		TrainRows:      d.GetTrainRows(),
+		ValidationRows: d.GetValidationRows(),
+		TestRows:       d.GetTestRows(),
+		Shape:          d.GetShape(),
+		Classes:        d.GetClasses(),
+	}
 }
 
+// describeDataset writes a dataset's name, sizes, labels and hash.
 func describeDataset(t *app.Table, d *assayv1.Dataset) {
 	if d.GetName() != "" {
 		t.Row("name\t%s", d.GetName())
@@ -41,6 +52,7 @@ func describeDataset(t *app.Table, d *assayv1.Dataset) {
 	t.Row("content hash\t%s", d.GetContentHash())
 }
 
+// labelsText describes a dataset's labels, as a number of classes or as real values.
 func labelsText(d *assayv1.Dataset) string {
 	if d.GetClasses() == 0 {
 		return "real values"
@@ -48,24 +60,29 @@ func labelsText(d *assayv1.Dataset) string {
 	return fmt.Sprintf("%d classes", d.GetClasses())
 }
 
+// datasetCommand returns the command assay dataset, with its subcommands.
 func (a *commands) datasetCommand() *cobra.Command {
 	var inspected, added func(source string) ingest.Config
-	inspect := a.Command("inspect SOURCE", "Read a dataset on this machine, and describe it", func(ctx context.Context, args []string) error {
-		return a.inspectDataset(ctx, inspected(args[0]))
-	})
 	var name string
-	add := a.ClientCommand("add SOURCE", "Upload a dataset, and name it", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+	runInspect := func(ctx context.Context, args []string) error {
+		return a.inspectDataset(ctx, inspected(args[0]))
+	}
+	runAdd := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		return a.addDataset(ctx, cluster, added(args[0]), name)
-	})
+	}
+	inspect := a.Command("inspect SOURCE", "Read a dataset on this machine, and describe it", runInspect)
+	add := a.ClientCommand("add SOURCE", "Upload a dataset, and name it", runAdd)
 	inspected, added = SourceFlags(inspect), SourceFlags(add)
 	a.shareContextFlag(inspect)
 	a.shareContextFlag(add)
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
-	return a.WithAccount(app.Group("dataset", "Inspect datasets, and keep them on a cluster", inspect, app.Required(add, "name"),
+	return a.WithAccount(app.Group("dataset", "Inspect datasets, and keep them on a cluster",
+		inspect, app.Required(add, "name"),
 		a.ClientCommand("list", "List the cluster's datasets", a.listDatasets),
 		a.ClientCommand("rm NAME", "Forget a dataset; jobs that use it keep it", a.removeDataset)))
 }
 
+// inspectDataset runs assay dataset inspect, which reads a source without keeping its shards.
 func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
 	const mostColumns = 40
 	var notes []string
@@ -76,12 +93,18 @@ func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
 		return err
 	}
 	d := jobproto.DatasetMessage("", m)
-	return a.Report(struct {
+	result := struct {
 		datasetJSON
 		ClassNames []string         `json:"class_names"`
 		Columns    []dataset.Column `json:"columns"`
 		Notes      []string         `json:"notes"`
-	}{newDatasetJSON(d), app.OrEmpty(m.Classes), app.OrEmpty(m.Columns), app.OrEmpty(notes)}, func(t *app.Table) {
+	}{
+		datasetJSON: newDatasetJSON(d),
+		ClassNames:  app.OrEmpty(m.Classes),
+		Columns:     app.OrEmpty(m.Columns),
+		Notes:       app.OrEmpty(notes),
+	}
+	return a.Report(result, func(t *app.Table) {
 		describeDataset(t, d)
 		if len(m.Classes) > 0 {
 			t.Row("classes\t%s", tables.List(m.Classes))
@@ -108,6 +131,7 @@ func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
 	})
 }
 
+// addDataset runs assay dataset add, which reads a source, uploads its shards, and gives the dataset a name.
 func (a *commands) addDataset(ctx context.Context, cluster *client.Cluster, c ingest.Config, name string) error {
 	data, err := ReadData(ctx, a.App, c)
 	if err != nil {
@@ -116,19 +140,23 @@ func (a *commands) addDataset(ctx context.Context, cluster *client.Cluster, c in
 	defer data.Remove()
 	request := &assayv1.AddDatasetRequest{Name: name, ContentHash: data.Hash().String(), RequestId: rand.Text()}
 	var reply *assayv1.AddDatasetResponse
-	if err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
-		if err = client.PutBlobs(ctx, conn, data.Blobs(), data.Store.Get); err == nil {
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		err := client.PutBlobs(ctx, conn, data.Blobs(), data.Store.Get)
+		if err == nil {
 			reply, err = assayv1.NewDatasetServiceClient(conn).AddDataset(ctx, request)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return a.Report(newDatasetJSON(reply.GetDataset()), func(t *app.Table) { describeDataset(t, reply.GetDataset()) })
 }
 
+// listDatasets runs assay dataset list.
 func (a *commands) listDatasets(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	reply, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.ListDatasets, &assayv1.ListDatasetsRequest{})
+	reply, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.ListDatasets,
+		&assayv1.ListDatasetsRequest{})
 	if err != nil {
 		return err
 	}
@@ -139,14 +167,18 @@ func (a *commands) listDatasets(ctx context.Context, cluster *client.Cluster, _ 
 	return a.Report(map[string]any{"datasets": list}, func(t *app.Table) {
 		t.Row("NAME\tTRAIN\tTEST\tSHAPE\tLABELS\tHASH")
 		for _, d := range reply.GetDatasets() {
-			t.Row("%s\t%d\t%d\t%v\t%s\t%.16s", d.GetName(), d.GetTrainRows(), d.GetTestRows(), d.GetShape(), labelsText(d), d.GetContentHash())
+			t.Row("%s\t%d\t%d\t%v\t%s\t%.16s",
+				d.GetName(), d.GetTrainRows(), d.GetTestRows(), d.GetShape(), labelsText(d), d.GetContentHash())
 		}
 	})
 }
 
+// removeDataset runs assay dataset rm.
 func (a *commands) removeDataset(ctx context.Context, cluster *client.Cluster, args []string) error {
-	if _, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.RemoveDataset,
-		&assayv1.RemoveDatasetRequest{Name: args[0], RequestId: rand.Text()}); err != nil {
+	request := &assayv1.RemoveDatasetRequest{Name: args[0], RequestId: rand.Text()}
+	_, err := client.Call(ctx, cluster, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.RemoveDataset,
+		request)
+	if err != nil {
 		return err
 	}
 	return a.Report(map[string]string{"name": args[0]}, func(t *app.Table) { t.Row("removed %s", args[0]) })

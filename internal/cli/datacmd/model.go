@@ -16,6 +16,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// modelCommand returns the command assay model, with its subcommands.
 func (a *commands) modelCommand() *cobra.Command {
 	return a.WithAccount(app.Group("model", "Keep ONNX models on a cluster",
 		a.ClientCommand("add FILE", "Upload an ONNX model, and print the hash that jobs name it by", a.addModel),
@@ -23,6 +24,7 @@ func (a *commands) modelCommand() *cobra.Command {
 		a.ClientCommand("rm HASH", "Forget a model; jobs that use it keep it", a.removeModel)))
 }
 
+// modelJSON is an uploaded ONNX model as --json prints it.
 type modelJSON struct {
 	Hash       string   `json:"hash"`
 	Name       string   `json:"name"`
@@ -30,10 +32,14 @@ type modelJSON struct {
 	Warnings   []string `json:"warnings"`
 }
 
+// newModelJSON converts a model from the API for printing.
 func newModelJSON(m *assayv1.Model) modelJSON {
-	return modelJSON{m.GetHash(), m.GetName(), m.GetParameters(), app.OrEmpty(m.GetWarnings())}
+	return modelJSON{
+		Hash: m.GetHash(), Name: m.GetName(), Parameters: m.GetParameters(), Warnings: app.OrEmpty(m.GetWarnings()),
+	}
 }
 
+// addModel runs assay model add, and prints the line by which a job file names the uploaded model.
 func (a *commands) addModel(ctx context.Context, cluster *client.Cluster, args []string) error {
 	file, err := jobfile.ReadModel(args[0])
 	if err != nil {
@@ -42,12 +48,14 @@ func (a *commands) addModel(ctx context.Context, cluster *client.Cluster, args [
 	hash := blob.Sum(file)
 	request := &assayv1.AddModelRequest{Hash: hash.String(), Name: filepath.Base(args[0]), RequestId: rand.Text()}
 	var reply *assayv1.AddModelResponse
-	if err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
-		if err = client.PutBlobs(ctx, conn, []blob.Hash{hash}, func(blob.Hash) ([]byte, error) { return file, nil }); err == nil {
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		err := client.PutBlobs(ctx, conn, []blob.Hash{hash}, func(blob.Hash) ([]byte, error) { return file, nil })
+		if err == nil {
 			reply, err = assayv1.NewModelServiceClient(conn).AddModel(ctx, request)
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	a.Warn(reply.GetModel().GetWarnings())
@@ -57,15 +65,14 @@ func (a *commands) addModel(ctx context.Context, cluster *client.Cluster, args [
 	})
 }
 
+// listModels runs assay model list.
 func (a *commands) listModels(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	reply, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.ListModels, &assayv1.ListModelsRequest{})
+	reply, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.ListModels,
+		&assayv1.ListModelsRequest{})
 	if err != nil {
 		return err
 	}
-	models := []modelJSON{}
-	for _, m := range reply.GetModels() {
-		models = append(models, newModelJSON(m))
-	}
+	models := app.Mapped(reply.GetModels(), newModelJSON)
 	return a.Report(map[string]any{"models": models}, func(t *app.Table) {
 		t.Row("HASH\tPARAMETERS\tNAME")
 		for _, m := range models {
@@ -74,9 +81,11 @@ func (a *commands) listModels(ctx context.Context, cluster *client.Cluster, _ []
 	})
 }
 
+// removeModel runs assay model rm.
 func (a *commands) removeModel(ctx context.Context, cluster *client.Cluster, args []string) error {
-	if _, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.RemoveModel,
-		&assayv1.RemoveModelRequest{Hash: args[0], RequestId: rand.Text()}); err != nil {
+	request := &assayv1.RemoveModelRequest{Hash: args[0], RequestId: rand.Text()}
+	_, err := client.Call(ctx, cluster, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.RemoveModel, request)
+	if err != nil {
 		return err
 	}
 	return a.Report(map[string]string{"hash": args[0]}, func(t *app.Table) { t.Row("removed %s", args[0]) })

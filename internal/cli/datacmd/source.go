@@ -15,15 +15,19 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// fromSource returns the configuration for reading a dataset from a path or a URL, with no options.
 func fromSource(source string) ingest.Config {
 	return ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: source}}}
 }
 
-// readSource reads the built-in dataset if the source is its name and no file's.
+// readSource reads a dataset into c.Put, and shows its progress. The source mnist-small means the built-in dataset,
+// unless a file has that name. A failure counts as bad input, except for a failed download, a full disk or an
+// interrupt.
 func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Manifest, error) {
 	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
 		if options := readoption.Given(c.Spec); len(options) > 0 {
-			return nil, usererr.Errorf("%s does not apply to %s, which is built in; remove it", options[0], dataset.MNISTSmall)
+			return nil, usererr.Errorf("%s does not apply to %s, which is built in; remove it", options[0],
+				dataset.MNISTSmall)
 		}
 		return ingest.BuiltIn(ctx, c.Put)
 	}
@@ -39,6 +43,8 @@ func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Mani
 	return m, usererr.Wrap(err)
 }
 
+// ReadData reads a dataset into shards in a temporary directory, and shows its progress. The caller must call Remove on
+// the result.
 func ReadData(ctx context.Context, a *app.App, c ingest.Config) (*jobinput.Shards, error) {
 	return jobinput.NewShards(func(put ingest.Put) (*dataset.Manifest, error) {
 		c.Put = put

@@ -16,6 +16,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// sourceFlagHelp has the help text of each flag for reading a dataset, by the name of its field in assayv1.DatasetSpec.
 var sourceFlagHelp = map[protoreflect.Name]string{
 	"label":           "the `column` of a table that holds the labels; for CIFAR-100, fine or coarse",
 	"resize":          "bring images to this `HEIGHT,WIDTH`",
@@ -41,13 +42,14 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"partial":         "read a source that lacks some of its files, or of which many are passed over",
 }
 
-// SourceFlags gives a command a flag for each option that a job file has for reading a
-// source. It returns what applies them to one.
+// SourceFlags gives a command one flag for each option that a job file has for reading a dataset. The returned function
+// combines the values of those flags with a source's path or URL.
 func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
 	options := new(assayv1.DatasetSpec)
 	for _, field := range readoption.Fields() {
 		name := strings.ReplaceAll(string(field.Name()), "_", "-")
-		flag := cmd.Flags().VarPF(optionFlag{options.ProtoReflect(), field}, name, "", sourceFlagHelp[field.Name()])
+		value := optionFlag{spec: options.ProtoReflect(), field: field}
+		flag := cmd.Flags().VarPF(value, name, "", sourceFlagHelp[field.Name()])
 		if field.Kind() == protoreflect.BoolKind {
 			flag.NoOptDefVal = "true"
 		}
@@ -59,7 +61,8 @@ func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
 	}
 }
 
-// shareContextFlag lets the --context of a command with sourceFlags also name the login's file, as it does elsewhere.
+// shareContextFlag gives --context two meanings on a command that has SourceFlags. A number is the length of a row of
+// text, and any other value is the login file, as it is for other commands.
 func (a *commands) shareContextFlag(cmd *cobra.Command) {
 	f := cmd.Flags().Lookup("context")
 	f.Value = contextFlag{length: f.Value, loginFile: &a.Target.Context}
@@ -67,7 +70,8 @@ func (a *commands) shareContextFlag(cmd *cobra.Command) {
 		"the login; give it twice for both"
 }
 
-// A contextFlag is two flags of one name, which are told apart by their values.
+// A contextFlag is the value of a --context flag that sets the length of a row of text if it is given a number, and the
+// path of the login file otherwise.
 type contextFlag struct {
 	length    pflag.Value
 	loginFile *string
@@ -76,7 +80,8 @@ type contextFlag struct {
 func (f contextFlag) String() string { return *f.loginFile }
 func (f contextFlag) Type() string   { return "string" }
 
-// SettingGiven reports whether the command line has named the login's file, which is the half that is a setting.
+// SettingGiven reports whether the flag has named a login file. Only that meaning of the flag may also come from a
+// variable or a settings file.
 func (f contextFlag) SettingGiven() bool { return *f.loginFile != "" }
 
 func (f contextFlag) Set(text string) error {
@@ -88,7 +93,8 @@ func (f contextFlag) Set(text string) error {
 	return nil
 }
 
-// An optionFlag sets a field only if it is given, since an unset option is not a zero one.
+// An optionFlag is the value of a flag that sets one field of an assayv1.DatasetSpec. The field stays unset unless the
+// flag is given, since an unset option does not mean the same as zero.
 type optionFlag struct {
 	spec  protoreflect.Message
 	field protoreflect.FieldDescriptor
@@ -108,7 +114,7 @@ func (f optionFlag) Set(text string) error {
 	}
 	items, err := csv.NewReader(strings.NewReader(text)).Read() // so that a name may hold a comma
 	if err != nil {
-		return errors.New("it must be a list with commas between")
+		return errors.New("the value must be a list with commas between its items")
 	}
 	for _, item := range items {
 		value, err := f.parse(strings.TrimSpace(item))
@@ -120,6 +126,7 @@ func (f optionFlag) Set(text string) error {
 	return nil
 }
 
+// parse converts the text of one value to the type of the flag's field.
 func (f optionFlag) parse(text string) (protoreflect.Value, error) {
 	unless := func(err error, want string) error {
 		if err != nil {

@@ -15,6 +15,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// jobCommand returns the command assay job, with its subcommands.
 func (a *commands) jobCommand() *cobra.Command {
 	return a.WithAccount(app.Group("job", "Submit and follow jobs on a cluster",
 		withSuspectsFlag(a.submitCommand()),
@@ -24,18 +25,25 @@ func (a *commands) jobCommand() *cobra.Command {
 		withSuspectsFlag(a.ClientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait)),
 		a.ClientCommand("list", "List jobs, the newest first", a.list),
 		a.ClientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
-		a.ClientCommand("rm ID", "Delete a job that has ended, with its model and transcript", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-			_, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob, &assayv1.RemoveJobRequest{Id: args[0], RequestId: rand.Text()})
-			return a.Confirm(err, args[0], "is removed.")
-		}),
+		a.ClientCommand("rm ID", "Delete a job that has ended, with its model and transcript", a.remove),
 		a.downloadCommand()))
 }
 
+// remove runs assay job rm.
+func (a *commands) remove(ctx context.Context, cluster *client.Cluster, args []string) error {
+	request := &assayv1.RemoveJobRequest{Id: args[0], RequestId: rand.Text()}
+	_, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob, request)
+	return a.Confirm(err, args[0], "is removed.")
+}
+
+// GetJob asks the cluster for the status of a job.
 func GetJob(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, error) {
-	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: id})
+	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob,
+		&assayv1.GetJobRequest{Id: id})
 	return reply.GetJob(), err
 }
 
+// status runs assay job status.
 func (a *commands) status(ctx context.Context, cluster *client.Cluster, args []string) error {
 	job, err := GetJob(ctx, cluster, args[0])
 	if err != nil {
@@ -44,6 +52,7 @@ func (a *commands) status(ctx context.Context, cluster *client.Cluster, args []s
 	return a.reportJob(job)
 }
 
+// wait runs assay job wait. It shows a job's progress until the job ends, and fails unless the job has succeeded.
 func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []string) error {
 	var (
 		reason    string
@@ -68,13 +77,17 @@ func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []str
 	return cmp.Or(errors.Join(a.reportJob(job), Failure(job)), suspicion(job))
 }
 
+// acceptSuspectsFlag names the flag that accepts a model with suspect tasks. Those are tasks that no audit checked, and
+// whose worker was later convicted.
 const acceptSuspectsFlag = "accept-suspect-tasks"
 
-// errSuspect marks a command that has done its work on a model that a convicted peer may have spoilt.
-var errSuspect = errors.New("assay replay tells whether any is wrong, " +
+// errSuspect is wrapped in the error of a command that has done its work, but whose model a convicted peer may have
+// spoilt.
+var errSuspect = errors.New("assay replay tells whether any of those tasks is wrong, " +
 	"and --" + acceptSuspectsFlag + " takes the model as it is")
 
-// suspicion returns an error for a job whose model rests on suspect tasks.
+// suspicion returns an error that wraps errSuspect if a job's model includes unchecked tasks of a convicted peer, and
+// nil otherwise.
 func suspicion(job *assayv1.Job) error {
 	if job.GetSuspectTasks() == 0 {
 		return nil
@@ -83,7 +96,8 @@ func suspicion(job *assayv1.Job) error {
 		job.GetSuspectTasks(), errSuspect)
 }
 
-// withSuspectsFlag gives a command the flag under which a suspicion is no failure.
+// withSuspectsFlag gives a command the flag --accept-suspect-tasks, under which errSuspect does not make the command
+// fail.
 func withSuspectsFlag(cmd *cobra.Command) *cobra.Command {
 	accept := cmd.Flags().Bool(acceptSuspectsFlag, false,
 		"exit 0 even if the model rests on unchecked work of a convicted peer")
@@ -98,6 +112,7 @@ func withSuspectsFlag(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// cancel runs assay job cancel.
 func (a *commands) cancel(ctx context.Context, cluster *client.Cluster, args []string) error {
 	reply, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob,
 		&assayv1.CancelJobRequest{Id: args[0], RequestId: rand.Text()})
@@ -107,9 +122,11 @@ func (a *commands) cancel(ctx context.Context, cluster *client.Cluster, args []s
 	return a.reportJob(reply.GetJob())
 }
 
+// list runs assay job list.
 func (a *commands) list(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	all, err := app.AllPages(func(token string) ([]*assayv1.Job, string, error) {
-		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{PageToken: token})
+		page, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs,
+			&assayv1.ListJobsRequest{PageToken: token})
 		return page.GetJobs(), page.GetNextPageToken(), err
 	})
 	if err != nil {

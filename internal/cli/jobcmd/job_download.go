@@ -9,22 +9,17 @@ import (
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/download"
-	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// noteKept says where setAside has put an earlier run, if it has.
-func (a *commands) noteKept(kept rundir.Dir) {
-	if kept != "" {
-		a.Progress.Note("the earlier run is kept in %s", kept)
-	}
-}
-
+// downloadCommand returns the command assay job download.
 func (a *commands) downloadCommand() *cobra.Command {
 	var d download.Options
 	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		job, kept, err := d.Save(ctx, cluster, args[0])
-		a.noteKept(kept)
+		if kept != "" {
+			a.Progress.Note("the earlier run is kept in %s", kept)
+		}
 		if err != nil {
 			return err
 		}

@@ -2,22 +2,35 @@ package jobcmd
 
 import (
 	"context"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/cli/datacmd"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobinput"
+	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// readJob reads the model before the data, since that is quicker to refuse.
+// readJob reads a job file, and the model files and the dataset that it names. The model is read first, since a bad
+// model is found more quickly than bad data. The caller must remove the returned files.
 func (a *commands) readJob(ctx context.Context, path string) (*jobfile.File, *jobinput.Files, error) {
 	file, err := jobfile.Read(path)
 	if err != nil {
 		return nil, nil, usererr.Wrap(err)
 	}
-	f := &jobinput.Files{Model: map[blob.Hash][]byte{}, Paths: append(file.ModelPaths(), file.Spec.GetDataset().GetSource())}
+	f := &jobinput.Files{
+		Model: map[blob.Hash][]byte{},
+		Paths: append(file.ModelPaths(), file.Spec.GetDataset().GetSource()),
+	}
 	if err := file.PutModel(func(data []byte) (blob.Hash, error) {
 		hash := blob.Sum(data)
 		f.Model[hash] = data
@@ -26,7 +39,41 @@ func (a *commands) readJob(ctx context.Context, path string) (*jobfile.File, *jo
 		return nil, nil, usererr.Wrap(err)
 	}
 	if spec := file.Spec; spec.GetDataset().GetSource() != "" {
-		f.Data, err = datacmd.ReadData(ctx, a.App, ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())})
+		source := ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())}
+		f.Data, err = datacmd.ReadData(ctx, a.App, source)
 	}
 	return file, f, err
+}
+
+// A sendFunc sends a job, and those of its files that are needed, over a connection to a coordinator. It may be called
+// again after a failover.
+type sendFunc func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) error
+
+// withJob reads the job file at path and the files that it names, and calls send to take them to the cluster. If the
+// job is refused, the error names the line of the job file that is at fault.
+func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path string, send sendFunc) error {
+	file, files, err := a.readJob(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer files.Remove()
+	spec := file.Spec
+	if files.Data != nil {
+		spec, err = jobspec.Pin(file.Spec, files.Data.Manifest)
+		if err != nil {
+			return usererr.Wrap(file.Locate(err))
+		}
+		// A job whose files are all on this machine is checked here, so that a bad job costs no upload.
+		if len(files.Model) == len(jobinfo.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
+			if _, _, err := jobspec.Resolve(file.Spec, files.Data.Manifest, files.Fetch); err != nil {
+				return usererr.Wrap(file.Locate(err))
+			}
+		}
+	}
+	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error { return send(conn, spec, files) })
+	if s := status.Convert(err); s.Code() == codes.InvalidArgument {
+		field, problem, _ := strings.Cut(s.Message(), ": ")
+		return usererr.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
+	}
+	return err
 }

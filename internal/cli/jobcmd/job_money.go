@@ -16,8 +16,11 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// fetchQuote uploads only what the price depends on: the model, and the dataset's manifest.
-func fetchQuote(ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) (*assayv1.QuoteJobResponse, error) {
+// fetchQuote asks the cluster what a job would cost. It uploads only the files that the price depends on: the model,
+// and the dataset's manifest.
+func fetchQuote(
+	ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files,
+) (*assayv1.QuoteJobResponse, error) {
 	needed := slices.Collect(maps.Keys(files.Model))
 	if files.Data != nil {
 		needed = append(needed, files.Data.Hash())
@@ -28,16 +31,18 @@ func fetchQuote(ctx context.Context, conn grpc.ClientConnInterface, spec *assayv
 	return assayv1.NewJobServiceClient(conn).QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: spec})
 }
 
+// quote runs assay job quote.
 func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []string) error {
 	var q *assayv1.QuoteJobResponse
-	err := a.withJob(ctx, cluster, args[0], func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) (err error) {
+	send := func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) (err error) {
 		q, err = fetchQuote(ctx, conn, spec, files)
 		return err
-	})
-	if err != nil {
+	}
+	if err := a.withJob(ctx, cluster, args[0], send); err != nil {
 		return err
 	}
-	work, audits, fee, total, least := app.Piconero(q.GetWork()), app.Piconero(q.GetAudits()), app.Piconero(q.GetFee()), app.Piconero(q.GetTotal()), app.Piconero(q.GetLeast())
+	work, audits, fee := app.Piconero(q.GetWork()), app.Piconero(q.GetAudits()), app.Piconero(q.GetFee())
+	total, least := app.Piconero(q.GetTotal()), app.Piconero(q.GetLeast())
 	price, balance, unit := app.Piconero(q.GetPrice()), app.Piconero(q.GetBalance()), app.Currency(q.GetPlayMoney())
 	return a.Report(map[string]any{
 		"work": work, "audits": audits, "fee": fee, "total": total, "least": least,
@@ -49,11 +54,13 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 		t.Row("total\tfrom %s to %s %s", least, total, unit)
 		t.Row("\nUnless the job sets a budget, the higher sum goes into escrow, and what is left comes back.")
 		if !q.GetPlayMoney() && balance < total {
-			t.Row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.", balance, total-balance)
+			t.Row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.",
+				balance, total-balance)
 		}
 	})
 }
 
+// topUpCommand returns the command assay job top-up.
 func (a *commands) topUpCommand() *cobra.Command {
 	once := new(app.MoneyRequest)
 	topUp := func(ctx context.Context, cluster *client.Cluster, args []string) error {
@@ -68,5 +75,11 @@ func (a *commands) topUpCommand() *cobra.Command {
 		}
 		return a.reportJob(reply.GetJob())
 	}
-	return a.WithRequestID(a.ClientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp), once)
+	cmd := a.ClientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp)
+	return a.WithRequestID(cmd, once)
+}
+
+// quoteCommand returns the command assay job quote.
+func (a *commands) quoteCommand() *cobra.Command {
+	return a.ClientCommand("quote JOB.yaml", "Say what a job would cost", a.quote)
 }

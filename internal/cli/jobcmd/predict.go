@@ -20,18 +20,20 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
+// sampling holds the flags of assay predict that say how a text model continues a prompt.
 type sampling struct {
 	length      uint32
 	temperature float64
 	seed        uint64
 }
 
+// predictCommand returns the command assay predict.
 func (a *commands) predictCommand() *cobra.Command {
 	var (
 		s       sampling
 		compute machinecmd.ComputeFlags
 	)
-	cmd := a.Command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		machine, err := compute.Open()
 		if err != nil {
 			return err
@@ -46,18 +48,22 @@ func (a *commands) predictCommand() *cobra.Command {
 			return a.continueText(ctx, p, args[1], s)
 		}
 		return a.predictRows(ctx, p, args[1])
-	})
+	}
+	cmd := a.Command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", run)
 	cmd.Long = cmd.Short + `.
 
 MODEL is the directory that assay train or assay job download wrote, or a model in it.
 The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
 INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt.`
 	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
-	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8, "how freely text is drawn; 0 always takes the likeliest byte")
+	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8,
+		"how freely text is drawn; 0 always takes the likeliest byte")
 	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
 
+// openPredictor loads a trained model from a directory of results, an ONNX file, or a safetensors file that lies beside
+// its ONNX file.
 func openPredictor(path string, machine training.Machine) (*predict.Predictor, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -97,7 +103,8 @@ func openPredictor(path string, machine training.Machine) (*predict.Predictor, e
 	return p, nil
 }
 
-// graphBeside returns the ONNX file that has the graph for a file of weights: the one of the same name, or model.onnx.
+// graphBeside returns the ONNX file that holds the graph for a safetensors file. That is the ONNX file with the same
+// name, or else model.onnx in the same folder.
 func graphBeside(weights string) (string, error) {
 	named := strings.TrimSuffix(weights, filepath.Ext(weights)) + ".onnx"
 	for _, path := range []string{named, filepath.Join(filepath.Dir(weights), replay.ONNXFile)} {
@@ -108,6 +115,7 @@ func graphBeside(weights string) (string, error) {
 	return "", fmt.Errorf("%s has only weights; put it beside the %s that has their graph", weights, replay.ONNXFile)
 }
 
+// continueText prints a prompt followed by the bytes that a text model draws after it.
 func (a *commands) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {
 	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
 		return usererr.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
@@ -120,7 +128,7 @@ func (a *commands) continueText(ctx context.Context, p *predict.Predictor, promp
 		}
 		text = append(text, next)
 	}
-	if !a.JSON { // a table would take the text's tabs for its own
+	if !a.JSON { // an app.Table would treat the text's tabs as separators of columns
 		a.Reported = true
 		_, err := fmt.Fprintf(a.Stdout, "%s\n", text)
 		return err
@@ -128,7 +136,8 @@ func (a *commands) continueText(ctx context.Context, p *predict.Predictor, promp
 	return a.Report(map[string]string{"text": string(text)}, nil)
 }
 
-// A prediction has classes with their probabilities, or else values: one for each label.
+// A prediction is a model's output for one input row. For each label it has a class and that class's probability, or a
+// value if the labels are real numbers.
 type prediction struct {
 	Input         string    `json:"input"`
 	Classes       []string  `json:"classes"`
@@ -136,6 +145,7 @@ type prediction struct {
 	Values        []float32 `json:"values"`
 }
 
+// predictRows prints a model's prediction for each image, table row or array row at path.
 func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path string) error {
 	predictions := []prediction{}
 	if err := ingest.Inputs(ctx, path, 0, &p.Data, func(name string, inputs []float32) error {
@@ -143,12 +153,13 @@ func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path s
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		row := prediction{name, []string{}, []float32{}, []float32{}}
+		row := prediction{Input: name, Classes: []string{}, Probabilities: []float32{}, Values: []float32{}}
 		for _, label := range labels {
 			if label.Class == "" {
 				row.Values = append(row.Values, label.Value)
 			} else {
-				row.Classes, row.Probabilities = append(row.Classes, label.Class), append(row.Probabilities, label.Value)
+				row.Classes = append(row.Classes, label.Class)
+				row.Probabilities = append(row.Probabilities, label.Value)
 			}
 		}
 		predictions = append(predictions, row)

@@ -22,6 +22,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// replayCommand returns the command assay replay.
 func (a *commands) replayCommand() *cobra.Command {
 	var (
 		source      string
@@ -30,7 +31,7 @@ func (a *commands) replayCommand() *cobra.Command {
 		cmd         *cobra.Command
 		read        func(source string) ingest.Config
 	)
-	cmd = a.Command("replay DIR", "Recompute a downloaded job offline, and check its transcript", func(ctx context.Context, args []string) (err error) {
+	run := func(ctx context.Context, args []string) (err error) {
 		c := replay.Config{Dir: args[0], First: int(first), Last: math.MaxInt, Progress: a.Progress.Show}
 		if cmd.Flags().Changed("to") {
 			c.Last = int(last)
@@ -44,11 +45,12 @@ func (a *commands) replayCommand() *cobra.Command {
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
 			return usererr.Errorf("%w; give a directory that assay job download wrote", err)
 		}
-		if c.Machine, err = compute.Open(); err != nil {
+		c.Machine, err = compute.Open()
+		if err != nil {
 			return err
 		}
 		defer compute.Close()
-		data := &replayData{App: a.App, ctx: ctx, dir: c.Dir, source: read(source)}
+		data := &replayData{app: a.App, ctx: ctx, dir: c.Dir, source: read(source)}
 		defer data.remove()
 		c.Data = data.open
 		report, err := replay.Job(ctx, c)
@@ -56,7 +58,8 @@ func (a *commands) replayCommand() *cobra.Command {
 			return err
 		}
 		return a.reportReplay(report)
-	})
+	}
+	cmd = a.Command("replay DIR", "Recompute a downloaded job offline, and check its transcript", run)
 	read = datacmd.SourceFlags(cmd)
 	f := cmd.Flags()
 	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
@@ -65,20 +68,25 @@ func (a *commands) replayCommand() *cobra.Command {
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
 
-// replayData finds a job's data: at the source if one is given, or else in the download,
-// or else built in.
+// replayData finds the dataset for a replay. It uses the source that --dataset names, or else the shards in the
+// download, or else the built-in dataset.
 type replayData struct {
-	App    *app.App
-	ctx    context.Context
-	dir    string
+	app *app.App
+	ctx context.Context
+	// dir is the directory of the downloaded job.
+	dir string
+	// source says how to read the source that --dataset names.
 	source ingest.Config
-	local  *jobinput.Shards
+	// local holds the shards that open has made, or is nil if it has made none.
+	local *jobinput.Shards
 }
 
+// open returns a function that fetches the shards of the dataset with this hash. It fails if the data that it reads has
+// another hash.
 func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
 	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
 	if _, missing := os.Stat(downloaded); source != "" {
-		d.local, err = datacmd.ReadData(d.ctx, d.App, d.source)
+		d.local, err = datacmd.ReadData(d.ctx, d.app, d.source)
 	} else if missing == nil {
 		return replay.Blobs(downloaded), nil
 	} else {
@@ -90,17 +98,21 @@ func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
 	case d.local.Hash() == hash:
 		return d.local.Store.Get, nil
 	case source != "":
-		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s; it takes the same options as when it was first read", source, d.local.Hash(), hash)
+		return nil, fmt.Errorf("%s is not the job's data: it has the hash %s, and the job's is %s; "+
+			"it takes the same options as when it was first read", source, d.local.Hash(), hash)
 	}
-	return nil, usererr.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data", d.dir)
+	return nil, usererr.Errorf("%s lacks the job's data; give --dataset SOURCE, or download the job again --with-data",
+		d.dir)
 }
 
+// remove deletes the temporary shards, if open has made any.
 func (d *replayData) remove() {
 	if d.local != nil {
 		d.local.Remove()
 	}
 }
 
+// reportReplay prints what a successful replay has checked.
 func (a *commands) reportReplay(r *replay.Report) error {
 	state := "running"
 	if r.Outcome != nil {
@@ -109,8 +121,9 @@ func (a *commands) reportReplay(r *replay.Report) error {
 	commitment := hex.EncodeToString(r.Start.GetAuditCommitment())
 	return a.Report(map[string]any{
 		"id": r.Start.GetJobId(), "cluster_id": r.Start.GetClusterId(), "state": state, "round": r.Rounds,
-		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits, "draws_checked": r.Outcome != nil,
-		"model_hash": r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
+		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits,
+		"draws_checked": r.Outcome != nil,
+		"model_hash":    r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
 	}, func(t *app.Table) {
 		t.Row("job\t%s, %s after %d rounds", r.Start.GetJobId(), state, r.Rounds)
 		t.Row("recomputed\trounds %d to %d: every update and model is as recorded", r.First, r.Last)

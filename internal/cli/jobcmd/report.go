@@ -14,8 +14,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// JobJSON is a job as scripts see it. Protobuf's own JSON will not do: it quotes large
-// counts, and prefixes states.
+// JobJSON is a job as --json prints it. Protobuf's own JSON would be awkward for scripts, since it quotes large counts
+// and puts a prefix on each state. A loss or an accuracy is null until it has been measured.
 type JobJSON struct {
 	ID                 string          `json:"id"`
 	Name               string          `json:"name"`
@@ -59,6 +59,7 @@ type JobJSON struct {
 	Spec               json.RawMessage `json:"spec"`
 }
 
+// baselineJSON holds the scores of a guess that ignores the inputs, against which a model's scores can be judged.
 type baselineJSON struct {
 	Guess              string   `json:"guess"`
 	ValidationLoss     *float64 `json:"validation_loss"`
@@ -67,13 +68,21 @@ type baselineJSON struct {
 	TestAccuracy       *float64 `json:"test_accuracy"`
 }
 
+// newBaselineJSON converts a job's baseline from the API for printing. It returns nil for a job without one.
 func newBaselineJSON(b *assayv1.Baseline) *baselineJSON {
 	if b == nil {
 		return nil
 	}
-	return &baselineJSON{b.GetGuess(), b.ValidationLoss, b.ValidationAccuracy, b.TestLoss, b.TestAccuracy}
+	return &baselineJSON{
+		Guess:              b.GetGuess(),
+		ValidationLoss:     b.ValidationLoss,
+		ValidationAccuracy: b.ValidationAccuracy,
+		TestLoss:           b.TestLoss,
+		TestAccuracy:       b.TestAccuracy,
+	}
 }
 
+// NewJobJSON converts a job from the API for printing.
 func NewJobJSON(j *assayv1.Job) JobJSON {
 	quality.Assess(j)
 	scores := quality.ScoresOf(j)
@@ -87,26 +96,33 @@ func NewJobJSON(j *assayv1.Job) JobJSON {
 		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: app.OrEmpty(j.GetConvicted()),
 		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
 		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
-		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(), FeeBasisPoints: j.GetFeeBasisPoints(), PlayMoney: j.GetPlayMoney(),
+		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(), FeeBasisPoints: j.GetFeeBasisPoints(),
+		PlayMoney:       j.GetPlayMoney(),
 		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
-		Classes: app.OrEmpty(j.GetConfusion().GetClasses()), ConfusionMatrix: confusionRows(j.GetConfusion()), Warnings: app.OrEmpty(j.GetWarnings()),
-		SubmitTime: app.TimeText(j.GetSubmitTime()), EndTime: app.TimeText(j.GetEndTime()), Spec: messageJSON(j.GetSpec()),
+		Classes: app.OrEmpty(j.GetConfusion().GetClasses()), ConfusionMatrix: confusionRows(j.GetConfusion()),
+		Warnings:   app.OrEmpty(j.GetWarnings()),
+		SubmitTime: app.TimeText(j.GetSubmitTime()), EndTime: app.TimeText(j.GetEndTime()),
+		Spec: messageJSON(j.GetSpec()),
 	}
 }
 
-// messageJSON returns a message with the names of its fields. For a spec that is a job file.
+// messageJSON encodes a message as JSON, with the field names of the proto files. The JSON of a job spec is a valid job
+// file.
 func messageJSON(m proto.Message) []byte {
 	text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
 	if err != nil {
-		panic(err) // it fails only on text that is not UTF-8, which no message that was decoded has
+		panic(err) // encoding fails only on text that is not UTF-8, which a decoded message never has
 	}
 	return text
 }
 
+// StateName returns a job's state as one word in lower case, such as "running".
 func StateName(j *assayv1.Job) string {
 	return strings.ToLower(strings.TrimPrefix(j.GetState().String(), "JOB_STATE_"))
 }
 
+// stateText returns a job's state followed by the reason for it, if there is one. The state is not repeated if the
+// reason starts with the same word.
 func stateText(j *assayv1.Job) string {
 	if strings.HasPrefix(j.GetReason(), StateName(j)) {
 		return j.GetReason()
@@ -114,7 +130,7 @@ func stateText(j *assayv1.Job) string {
 	return strings.TrimSuffix(StateName(j)+": "+j.GetReason(), ": ")
 }
 
-// scoreText words a score that has been measured.
+// scoreText formats a loss, and the accuracy if there is one. The loss must have been measured.
 func scoreText(s quality.Score) string {
 	if s.Accuracy == nil {
 		return fmt.Sprintf("loss %.4g", *s.Loss)
@@ -122,7 +138,8 @@ func scoreText(s quality.Score) string {
 	return fmt.Sprintf("accuracy %.2f%%, loss %.4g", 100**s.Accuracy, *s.Loss)
 }
 
-// describeScore writes a split's score beside that of the baseline, if it has been measured.
+// describeScore writes a model's score on one split, with the baseline's score beside it. It writes nothing if the
+// model's score has not been measured.
 func describeScore(t *app.Table, split string, model, baseline quality.Score) {
 	switch {
 	case model.Loss == nil:
@@ -133,7 +150,8 @@ func describeScore(t *app.Table, split string, model, baseline quality.Score) {
 	}
 }
 
-// describeTraining writes what a job has, wherever it ran.
+// describeTraining writes the part of a job's report that local runs and jobs on a cluster share: the state, the round,
+// the scores and the model hash.
 func describeTraining(t *app.Table, j *assayv1.Job) {
 	t.Row("state\t%s", stateText(j))
 	t.Row("round\t%d of %d", j.GetRound(), j.GetRounds())
@@ -157,6 +175,7 @@ func describeTraining(t *app.Table, j *assayv1.Job) {
 	t.Row("model hash\t%s", j.GetModelHash())
 }
 
+// reportJob prints the status of a job on a cluster as the command's result.
 func (a *commands) reportJob(j *assayv1.Job) error {
 	return a.Report(NewJobJSON(j), func(t *app.Table) {
 		t.Row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
@@ -165,12 +184,14 @@ func (a *commands) reportJob(j *assayv1.Job) error {
 			t.Row("workers\t%s", workers)
 		}
 		if j.GetBudget() > 0 {
-			t.Row("spent\t%s of %s %s", app.Piconero(j.GetSpent()), app.Piconero(j.GetBudget()), app.Currency(j.GetPlayMoney()))
+			t.Row("spent\t%s of %s %s",
+				app.Piconero(j.GetSpent()), app.Piconero(j.GetBudget()), app.Currency(j.GetPlayMoney()))
 		}
 		if j.GetTasks() == 0 {
 			return
 		}
-		t.Row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d", j.GetAudits(), j.GetTasks(), j.GetRewinds())
+		t.Row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d",
+			j.GetAudits(), j.GetTasks(), j.GetRewinds())
 		t.Row("tolerates\t%d of its workers being dishonest, by its rule or its guard", j.GetToleratedWorkers())
 		for _, id := range j.GetConvicted() {
 			t.Row("convicted\t%s", id)
@@ -181,13 +202,15 @@ func (a *commands) reportJob(j *assayv1.Job) error {
 	})
 }
 
+// warnOfSuspects writes a warning if a job's model includes unchecked tasks of a convicted peer.
 func warnOfSuspects(t *app.Table, j *assayv1.Job) {
 	if j.GetSuspectTasks() > 0 {
-		t.Row("warning\t%d tasks in the model rest on the word of a convicted peer; a replay tells if any is wrong", j.GetSuspectTasks())
+		t.Row("warning\t%d tasks in the model rest on the word of a convicted peer; a replay tells if any is wrong",
+			j.GetSuspectTasks())
 	}
 }
 
-// Failure returns an error for a job that has ended without success.
+// Failure returns nil for a job that has succeeded, and otherwise an error with the reason for the job's state.
 func Failure(j *assayv1.Job) error {
 	if j.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
 		return nil

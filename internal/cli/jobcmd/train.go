@@ -15,13 +15,14 @@ import (
 	"github.com/assay/assay/internal/ops/rundir"
 )
 
+// trainCommand returns the command assay train.
 func (a *commands) trainCommand() *cobra.Command {
 	var (
 		out     string
 		compute machinecmd.ComputeFlags
 		resume  bool
 	)
-	cmd := a.Command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", func(ctx context.Context, args []string) error {
+	run := func(ctx context.Context, args []string) error {
 		machine, err := compute.Open()
 		if err != nil {
 			return err
@@ -32,7 +33,8 @@ func (a *commands) trainCommand() *cobra.Command {
 			return err
 		}
 		defer files.Remove()
-		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0])))))
+		name := strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0]))
+		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", name)))
 		job, err := localrun.Train(ctx, localrun.Config{
 			Spec: file.Spec, Files: files, Dir: dir, Machine: machine, Resume: resume,
 			Note: a.Progress.Note, Progress: a.Progress.Show,
@@ -44,7 +46,8 @@ func (a *commands) trainCommand() *cobra.Command {
 			describeTraining(t, job)
 			t.Row("saved in\t%s", dir)
 		}), Failure(job))
-	})
+	}
+	cmd := a.Command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", run)
 	cmd.Flags().StringVar(&out, "out", "", "the `directory` for the model, metrics and checkpoint (default runs/JOB)")
 	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the run or the downloaded job in --out")
 	return machinecmd.WithCompute(a.App, cmd, &compute)

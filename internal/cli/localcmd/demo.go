@@ -30,7 +30,7 @@ import (
 	"github.com/assay/assay/worker/attack"
 )
 
-// demoJob is examples/digits.yaml. What it leaves out has the default.
+// demoJob returns the job that the demo trains, which is the same as examples/digits.yaml.
 func demoJob() *assayv1.JobSpec {
 	return &assayv1.JobSpec{
 		Name:        new("digits"),
@@ -41,33 +41,37 @@ func demoJob() *assayv1.JobSpec {
 	}
 }
 
-// A demo is one run of the demonstration.
+// A demo holds the state of one run of assay demo.
 type demo struct {
 	*app.App
-	local   *deploy.Local
-	cluster *client.Cluster
-	began   time.Time
-	keep    bool
+	local   *deploy.Local   // the processes of the cluster
+	cluster *client.Cluster // a client of that cluster
+	began   time.Time       // when the demo started
+	keep    bool            // the value of --keep
 
-	killed   deploy.Process // the leader, once it is dead
-	killedAt time.Time
-	failover time.Duration // from then until a round was finished
+	killed   deploy.Process // the leader that the demo has killed
+	killedAt time.Time      // when that leader was killed, or zero before then
+	failover time.Duration  // the time from the kill until a new leader had finished a round
 }
 
+// demoCommand returns the command assay demo.
 func (a *commands) demoCommand() *cobra.Command {
 	var keep bool
-	cmd := a.Command("demo", "Watch a local cluster train through two cheats and a crash", func(ctx context.Context, _ []string) (err error) {
+	run := func(ctx context.Context, _ []string) (err error) {
 		dir, err := os.MkdirTemp("", "assay-demo-*")
 		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 		return (&demo{App: a.App, began: time.Now(), keep: keep}).run(ctx, dir)
-	})
-	cmd.Flags().BoolVar(&keep, "keep", false, "leave the cluster up afterwards, until interrupted, for a look at its dashboard")
+	}
+	cmd := a.Command("demo", "Watch a local cluster train through two cheats and a crash", run)
+	cmd.Flags().BoolVar(&keep, "keep", false,
+		"leave the cluster up afterwards, until interrupted, for a look at its dashboard")
 	return cmd
 }
 
+// run starts a cluster in dir, trains the demo's job on it and again in this process, and compares the two models.
 func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say := d.Progress.Note
 	say("A cluster will learn to read handwritten digits, while two of its workers cheat and")
@@ -84,7 +88,8 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say("   %s will send its gradients with the sign flipped, from the start.", d.local.Workers[0].Name)
 	say("   %s will be honest until round 100, and then change one bit of each.", d.local.Workers[1].Name)
 	say("   The coordinators do not know this.")
-	if d.cluster, err = client.New(d.local.Addrs(), client.Credentials{}); err != nil {
+	d.cluster, err = client.New(d.local.Addrs(), client.Credentials{})
+	if err != nil {
 		return err
 	}
 	defer d.cluster.Close()
@@ -107,39 +112,49 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	}
 
 	say("\n3. Training the same job again, in this one process.")
-	machine, err := new(machinecmd.ComputeFlags).Open()
+	reference, err := d.trainAlone(ctx, rundir.Dir(filepath.Join(dir, "reference")))
 	if err != nil {
 		return err
 	}
-	files := new(jobinput.Files)
-	defer files.Remove()
-	reference, err := localrun.Train(ctx, localrun.Config{
-		Spec: demoJob(), Files: files, Dir: rundir.Dir(filepath.Join(dir, "reference")), Machine: machine,
-		Note: d.Progress.Note, Progress: d.Progress.Show,
-	})
-	if err = errors.Join(err, ctx.Err()); err != nil {
-		return err
-	}
 	say("")
-	if err = errors.Join(d.summarize(job, reference, status, books), d.check(job, reference, books)); err == nil && d.keep {
+	err = errors.Join(d.summarize(job, reference, status, books), d.check(job, reference, books))
+	if err == nil && d.keep {
 		say("\nThe cluster stays up until Ctrl-C. Its dashboard: %s/#/jobs/%s", d.dashboard(), job.GetId())
 		<-ctx.Done()
 	}
 	return err
 }
 
-// dashboard returns the URL of one that is still up, if the cluster is to stay so.
+// trainAlone trains the demo's job in this process, which gives the model that the cluster must match.
+func (d *demo) trainAlone(ctx context.Context, dir rundir.Dir) (*assayv1.Job, error) {
+	machine, err := new(machinecmd.ComputeFlags).Open()
+	if err != nil {
+		return nil, err
+	}
+	files := new(jobinput.Files)
+	defer files.Remove()
+	job, err := localrun.Train(ctx, localrun.Config{
+		Spec: demoJob(), Files: files, Dir: dir, Machine: machine, Note: d.Progress.Note, Progress: d.Progress.Show,
+	})
+	return job, errors.Join(err, ctx.Err())
+}
+
+// dashboard returns the URL of the dashboard of a coordinator that is still running. Without --keep it returns "",
+// since the cluster is stopped.
 func (d *demo) dashboard() string {
 	if !d.keep {
 		return ""
 	}
-	return d.local.Coordinators[slices.IndexFunc(d.local.Coordinators, func(p deploy.Process) bool { return p.Name != d.killed.Name })].Page
+	alive := slices.IndexFunc(d.local.Coordinators, func(p deploy.Process) bool { return p.Name != d.killed.Name })
+	return d.local.Coordinators[alive].Page
 }
 
+// event prints one line of the demo's story, after the number of seconds since the demo began.
 func (d *demo) event(format string, args ...any) {
 	d.Progress.Note("   %4.1fs  %s", time.Since(d.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
+// name returns the name of the local process that has this peer id, or the id itself if no process has it.
 func (d *demo) name(peer string) string {
 	for _, p := range slices.Concat(d.local.Workers, d.local.Verifiers) {
 		if p.ID == peer {
@@ -149,14 +164,16 @@ func (d *demo) name(peer string) string {
 	return peer
 }
 
-// train follows the job, tells what happens to it, and kills the leader midway.
+// train submits the demo's job to the cluster and follows it to its end. It prints each conviction, and kills the
+// leader midway.
 func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 	reply, err := client.Call(ctx, d.cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob,
 		&assayv1.SubmitJobRequest{Spec: demoJob(), RequestId: rand.Text()})
 	job := reply.GetJob()
 	for err == nil && !jobinfo.Ended(job) {
 		before := job
-		if err = wait.For(ctx, 20*time.Millisecond); err == nil {
+		err = wait.For(ctx, 20*time.Millisecond)
+		if err == nil {
 			job, err = jobcmd.GetJob(ctx, d.cluster, job.GetId())
 		}
 		if err != nil {
@@ -172,7 +189,8 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 			err = d.killLeader(ctx, round)
 		case !d.killedAt.IsZero() && d.failover == 0 && (round > job.GetSealedRound() || jobinfo.Ended(job)):
 			d.failover = time.Since(d.killedAt)
-			d.event("a new leader goes on from the checkpoint of round %d, %.1fs later.", job.GetSealedRound(), d.failover.Seconds())
+			d.event("a new leader goes on from the checkpoint of round %d, %.1fs later.",
+				job.GetSealedRound(), d.failover.Seconds())
 		}
 	}
 	if err == nil {
@@ -181,6 +199,7 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 	return job, err
 }
 
+// killLeader kills the process of the coordinator that leads. It does nothing while there is no leader.
 func (d *demo) killLeader(ctx context.Context, round uint32) error {
 	status, err := d.cluster.Status(ctx)
 	if err != nil {
@@ -197,10 +216,14 @@ func (d *demo) killLeader(ctx context.Context, round uint32) error {
 			return process.Kill()
 		}
 	}
-	return nil // in mid-election; the next look finds the new leader
+	return nil // an election is under way, and the next call finds the new leader
 }
 
-func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetClusterResponse, books *assayv1.CheckLedgerResponse) error {
+// summarize prints the demo's result: each peer's earnings, the accuracy, and the model hashes of the cluster's job and
+// of the one-process reference.
+func (d *demo) summarize(
+	job, reference *assayv1.Job, status *assayv1.GetClusterResponse, books *assayv1.CheckLedgerResponse,
+) error {
 	type member struct {
 		Attack string `json:"attack"`
 		peercmd.PeerJSON
@@ -209,18 +232,26 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 	for _, p := range slices.Concat(d.local.Workers, d.local.Verifiers) {
 		for _, peer := range status.GetPeers() {
 			if peer.GetId() == p.ID {
-				members = append(members, member{p.Attack.Kind, peercmd.NewPeerJSON(peer)})
+				members = append(members, member{Attack: p.Attack.Kind, PeerJSON: peercmd.NewPeerJSON(peer)})
 			}
 		}
 	}
-	return d.Report(struct {
+	result := struct {
 		jobcmd.JobJSON
 		ReferenceHash   string   `json:"reference_hash"`
 		KilledLeader    string   `json:"killed_leader"`
 		FailoverSeconds float64  `json:"failover_seconds"`
 		Peers           []member `json:"peers"`
 		Dashboard       string   `json:"dashboard"`
-	}{jobcmd.NewJobJSON(job), reference.GetModelHash(), d.killed.Addr, d.failover.Seconds(), members, d.dashboard()}, func(t *app.Table) {
+	}{
+		JobJSON:         jobcmd.NewJobJSON(job),
+		ReferenceHash:   reference.GetModelHash(),
+		KilledLeader:    d.killed.Addr,
+		FailoverSeconds: d.failover.Seconds(),
+		Peers:           members,
+		Dashboard:       d.dashboard(),
+	}
+	return d.Report(result, func(t *app.Table) {
 		t.Row("Earnings, in play money:")
 		for _, m := range members {
 			verdict := "honest"
@@ -241,10 +272,12 @@ func (d *demo) summarize(job, reference *assayv1.Job, status *assayv1.GetCluster
 	})
 }
 
-// check holds the demo to what it claims.
+// check returns an error unless all that the demo claims is true: the job has succeeded with the reference's model,
+// exactly the two cheats were convicted, a leader was killed, and the ledger balances.
 func (d *demo) check(job, reference *assayv1.Job, books *assayv1.CheckLedgerResponse) error {
 	cheats := []string{d.local.Workers[0].ID, d.local.Workers[1].ID}
-	switch slices.Sort(cheats); {
+	slices.Sort(cheats)
+	switch {
 	case jobcmd.Failure(job) != nil:
 		return jobcmd.Failure(job)
 	case job.GetModelHash() != reference.GetModelHash():

@@ -1,6 +1,7 @@
 package localcmd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,52 +25,78 @@ import (
 	"github.com/assay/assay/worker/attack"
 )
 
+// devCommand returns the command assay dev.
 func (a *commands) devCommand() *cobra.Command {
 	var (
 		c       deploy.LocalConfig
 		attacks []string
 		cmd     *cobra.Command
 	)
-	cmd = a.Command("dev", "Run a cluster of real processes on this machine, until interrupted", func(ctx context.Context, _ []string) (err error) {
-		if c.Attacks, err = parseAttacks(attacks); err != nil {
+	run := func(ctx context.Context, _ []string) (err error) {
+		c.Attacks, err = parseAttacks(attacks)
+		if err != nil {
 			return usererr.Errorf("--attack: %w", err)
 		}
-		// A Raft group keeps the size that it was founded with.
-		founded, _ := fs.Glob(os.DirFS(c.Dir), "coordinator-*/raft.db") // the pattern is sound
-		if n := len(founded); n > 0 && !cmd.Flags().Changed("coordinators") {
-			c.Coordinators = n
-		} else if n > 0 && n != c.Coordinators {
-			return usererr.Errorf("%s holds a cluster of %d coordinators; leave out --coordinators, or use another directory", c.Dir, n)
+		if err := adoptEarlierCluster(&c, cmd.Flags().Changed("coordinators")); err != nil {
+			return err
 		}
-		if _, err := os.Stat(filepath.Join(c.Dir, "monero")); len(founded) > 0 && c.Monero && err != nil {
-			return usererr.Errorf("%s holds a cluster with play money; leave out --monero, or use another directory", c.Dir)
-		} else if c.Monero = c.Monero || err == nil; c.Monero && regtest.Installed() != nil {
-			return usererr.Wrap(regtest.Installed())
-		}
-		const maxCoordinators, maxPeers = 9, 1024
-		switch {
-		case c.Coordinators < 1 || c.Coordinators > maxCoordinators:
-			return usererr.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
-		case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
-			return usererr.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
-		case c.Relays < 0 || c.Relays > c.Workers:
-			return usererr.Errorf("--relays must be from 0 to the number of workers")
+		if err := checkLocalConfig(c); err != nil {
+			return err
 		}
 		return a.dev(ctx, c)
-	})
+	}
+	cmd = a.Command("dev", "Run a cluster of real processes on this machine, until interrupted", run)
 	f := cmd.Flags()
 	f.StringVar(&c.Dir, "dir", "", "the `directory` for its data and logs; a cluster that ran there is resumed")
 	f.IntVar(&c.Coordinators, "coordinators", 3, "how many coordinators")
 	f.IntVar(&c.Workers, "workers", 7, "how many workers")
 	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
 	f.IntVar(&c.Relays, "relays", 0, "how many relays, each with an even share of the workers")
-	f.BoolVar(&c.Monero, "monero", false, "settle on a Monero regtest chain, with funded wallets; it takes monerod and monero-wallet-rpc")
-	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: `KIND:COUNT[@ROUND]`[,strength=X][,probability=P]; may be repeated")
+	f.BoolVar(&c.Monero, "monero", false,
+		"settle on a Monero regtest chain, with funded wallets; it takes monerod and monero-wallet-rpc")
+	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: "+
+		"`KIND:COUNT[@ROUND]`[,strength=X][,probability=P]; may be repeated")
 	return app.Required(cmd, "dir")
 }
 
-// parseAttacks reads what the flag has split at its commas: each KIND:COUNT[@ROUND], and
-// after it its options.
+// adoptEarlierCluster makes c match the cluster that has run in c.Dir before, if there is one. A Raft group keeps the
+// size that it was founded with, and a ledger keeps its kind of money, so a flag that asks for another size or kind is
+// an error. sizeGiven says whether --coordinators was given.
+func adoptEarlierCluster(c *deploy.LocalConfig, sizeGiven bool) error {
+	founded, _ := fs.Glob(os.DirFS(c.Dir), "coordinator-*/raft.db") // Glob fails only on a bad pattern
+	size := len(founded)
+	if size > 0 && sizeGiven && size != c.Coordinators {
+		return usererr.Errorf("%s holds a cluster of %d coordinators; "+
+			"leave out --coordinators, or use another directory", c.Dir, size)
+	}
+	_, err := os.Stat(filepath.Join(c.Dir, "monero"))
+	hasChain := err == nil
+	if size > 0 && c.Monero && !hasChain {
+		return usererr.Errorf("%s holds a cluster with play money; leave out --monero, or use another directory", c.Dir)
+	}
+	c.Coordinators, c.Monero = cmp.Or(size, c.Coordinators), c.Monero || hasChain
+	return nil
+}
+
+// checkLocalConfig returns an error if a number of processes is out of range, or if the cluster needs Monero's programs
+// and they are not installed.
+func checkLocalConfig(c deploy.LocalConfig) error {
+	const maxCoordinators, maxPeers = 9, 1024
+	switch {
+	case c.Monero && regtest.Installed() != nil:
+		return usererr.Wrap(regtest.Installed())
+	case c.Coordinators < 1 || c.Coordinators > maxCoordinators:
+		return usererr.Errorf("--coordinators must be from 1 to %d", maxCoordinators)
+	case min(c.Workers, c.Verifiers) < 0 || max(c.Workers, c.Verifiers) > maxPeers:
+		return usererr.Errorf("--workers and --verifiers must be from 0 to %d", maxPeers)
+	case c.Relays < 0 || c.Relays > c.Workers:
+		return usererr.Errorf("--relays must be from 0 to the number of workers")
+	}
+	return nil
+}
+
+// parseAttacks parses the value of --attack, which the flag has already split at its commas. Each KIND:COUNT[@ROUND]
+// may be followed by options such as strength=2. The result has one attack for each peer that is to cheat.
 func parseAttacks(parts []string) (attacks []attack.Attack, err error) {
 	for len(parts) > 0 {
 		kind, rest, _ := strings.Cut(parts[0], ":")
@@ -93,23 +120,26 @@ func parseAttacks(parts []string) (attacks []attack.Attack, err error) {
 	return attacks, nil
 }
 
+// startLocal starts a cluster on this machine, in which every process runs this same program.
 func startLocal(ctx context.Context, c deploy.LocalConfig) (_ *deploy.Local, err error) {
-	if _, err := kernel.Detect(1); err != nil { // or every child would say it
+	if _, err := kernel.Detect(1); err != nil { // a bad ASSAY_KERNELS is reported once, and not by every process
 		return nil, usererr.Wrap(err)
 	}
-	if c.Program, err = os.Executable(); err != nil {
+	c.Program, err = os.Executable()
+	if err != nil {
 		return nil, err
 	}
 	return deploy.StartLocal(ctx, c)
 }
 
+// dev starts a cluster in c.Dir, describes it in cluster.json and on standard output, and stops it when ctx ends.
 func (a *commands) dev(ctx context.Context, c deploy.LocalConfig) error {
 	release, err := disk.Claim(c.Dir, "dev 1")
 	if err != nil {
 		return err
 	}
 	defer release()
-	// The file is there exactly while its processes are, so scripts can wait for it.
+	// The file exists only while the cluster is up, so that scripts can wait for it.
 	path := filepath.Join(c.Dir, "cluster.json")
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -136,41 +166,47 @@ func (a *commands) dev(ctx context.Context, c deploy.LocalConfig) error {
 	if err := disk.WriteFile(path, append(text, '\n'), 0o644); err != nil {
 		return err
 	}
-	if err := a.Report(description, func(t *app.Table) {
-		addrs, flag := strings.Join(local.Addrs(), ","), ""
-		if a.Secured() || local.Addrs()[0] != client.DefaultAddr {
-			flag = " --coordinator " + addrs
-		}
-		if chain := local.Chain; chain == nil {
-			t.Row("The cluster is up, with play money. Ctrl-C stops it.")
-		} else {
-			t.Row("The cluster is up, on a regtest chain with a block a second. Its coins are worth nothing. Ctrl-C stops it.")
-			t.Row("  monerod\t%s", chain.Daemon)
-			t.Row("  wallets\tthe owner's at %s, the payees' at %s; log in with %s", chain.OwnerWallet, chain.PayeeWallet, chain.LoginFile)
-			t.Row("  owner's address\t%s", chain.OwnerAddress)
-		}
-		t.Row("  dashboard\t%s", local.Coordinators[0].Page)
-		t.Row("  coordinators\t%s", addrs)
-		t.Row("  workers\t%d", c.Workers)
-		t.Row("  verifiers\t%d", c.Verifiers)
-		if c.Relays > 0 {
-			t.Row("  relays\t%d", c.Relays)
-		}
-		for _, p := range slices.Concat(local.Workers, local.Verifiers) {
-			if p.Attack.Kind != "" {
-				t.Row("  %s\tattacks: %s", p.Name, p.Attack)
-			}
-		}
-		t.Row("  logs\t%s", filepath.Join(c.Dir, "*.log"))
-		t.Row("  try\tassay job submit examples/digits.yaml --wait%s", flag)
-	}); err != nil {
+	if err := a.Report(description, func(t *app.Table) { a.describeCluster(t, c, local) }); err != nil {
 		return err
 	}
 	<-ctx.Done()
 	return os.Remove(path)
 }
 
-// describeLocal returns the contents of cluster.json.
+// describeCluster writes how to reach and use a local cluster that has just started.
+func (a *commands) describeCluster(t *app.Table, c deploy.LocalConfig, local *deploy.Local) {
+	addrs, flag := strings.Join(local.Addrs(), ","), ""
+	if a.Secured() || local.Addrs()[0] != client.DefaultAddr {
+		flag = " --coordinator " + addrs
+	}
+	if chain := local.Chain; chain == nil {
+		t.Row("The cluster is up, with play money. Ctrl-C stops it.")
+	} else {
+		t.Row("The cluster is up, on a regtest chain with a block a second. Its coins are worth nothing. " +
+			"Ctrl-C stops it.")
+		t.Row("  monerod\t%s", chain.Daemon)
+		t.Row("  wallets\tthe owner's at %s, the payees' at %s; log in with %s",
+			chain.OwnerWallet, chain.PayeeWallet, chain.LoginFile)
+		t.Row("  owner's address\t%s", chain.OwnerAddress)
+	}
+	t.Row("  dashboard\t%s", local.Coordinators[0].Page)
+	t.Row("  coordinators\t%s", addrs)
+	t.Row("  workers\t%d", c.Workers)
+	t.Row("  verifiers\t%d", c.Verifiers)
+	if c.Relays > 0 {
+		t.Row("  relays\t%d", c.Relays)
+	}
+	for _, p := range slices.Concat(local.Workers, local.Verifiers) {
+		if p.Attack.Kind != "" {
+			t.Row("  %s\tattacks: %s", p.Name, p.Attack)
+		}
+	}
+	t.Row("  logs\t%s", filepath.Join(c.Dir, "*.log"))
+	t.Row("  try\tassay job submit examples/digits.yaml --wait%s", flag)
+}
+
+// describeLocal returns the contents of cluster.json, which lists the processes of a local cluster with their
+// addresses, ids and pids.
 func describeLocal(l *deploy.Local) map[string]any {
 	list := func(processes []deploy.Process, fields func(p deploy.Process) map[string]any) []map[string]any {
 		entries := []map[string]any{}
@@ -184,15 +220,20 @@ func describeLocal(l *deploy.Local) map[string]any {
 	peer := func(p deploy.Process) map[string]any {
 		return map[string]any{"id": p.ID, "attack": p.Attack.Kind, "payout_address": p.Payout}
 	}
+	coordinator := func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }
+	relay := func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }
 	var chain map[string]string
 	if c := l.Chain; c != nil {
-		chain = map[string]string{"daemon": c.Daemon, "owner_wallet": c.OwnerWallet, "payee_wallet": c.PayeeWallet, "login_file": c.LoginFile, "owner_address": c.OwnerAddress}
+		chain = map[string]string{
+			"daemon": c.Daemon, "owner_wallet": c.OwnerWallet, "payee_wallet": c.PayeeWallet, "login_file": c.LoginFile,
+			"owner_address": c.OwnerAddress,
+		}
 	}
 	return map[string]any{
-		"coordinators": list(l.Coordinators, func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }),
+		"coordinators": list(l.Coordinators, coordinator),
 		"workers":      list(l.Workers, peer),
 		"verifiers":    list(l.Verifiers, peer),
-		"relays":       list(l.Relays, func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }),
+		"relays":       list(l.Relays, relay),
 		"dashboard":    l.Coordinators[0].Page,
 		"monero":       chain,
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
+// benchCommand returns the command assay bench.
 func (a *commands) benchCommand() *cobra.Command {
 	var (
 		compute ComputeFlags
@@ -23,7 +24,7 @@ func (a *commands) benchCommand() *cobra.Command {
 		price   uint64
 	)
 	known := app.Mapped(bench.Works, func(w bench.Work) string { return w.Name })
-	cmd := a.Command("bench", "Measure how fast this machine trains", func(ctx context.Context, _ []string) error {
+	run := func(ctx context.Context, _ []string) error {
 		if i := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(known, name) }); i >= 0 {
 			return usererr.Errorf("--work: there is no %q; choose from %s", names[i], strings.Join(known, ", "))
 		} else if !(seconds > 0 && seconds <= 3600) {
@@ -46,11 +47,13 @@ func (a *commands) benchCommand() *cobra.Command {
 			}
 			results = append(results, r)
 		}
-		return a.Report(map[string]any{"machine": machine.String(), "threads": machine.Engine.Threads(), "results": results}, func(t *app.Table) {
+		result := map[string]any{"machine": machine.String(), "threads": machine.Engine.Threads(), "results": results}
+		return a.Report(result, func(t *app.Table) {
 			t.Row("On %s; threads: %d.\n", machine, machine.Engine.Threads())
 			describeBench(t, results, price)
 		})
-	})
+	}
+	cmd := a.Command("bench", "Measure how fast this machine trains", run)
 	cmd.Long = cmd.Short + `.
 
 Each model trains on rows of noise, in this process. A worker is paid by its operations, so the last
@@ -62,6 +65,8 @@ column is the most that it could earn: it leaves out the time spent waiting for 
 	return WithCompute(a.App, cmd, &compute)
 }
 
+// describeBench writes a table of measured speeds. Its last column is a day's operations, or a day's earnings if a
+// price is given.
 func describeBench(t *app.Table, results []bench.Result, price uint64) {
 	heading := "10^12 OPERATIONS A DAY"
 	if price > 0 {

@@ -17,18 +17,22 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// ComputeFlags choose the machine of a command that computes in this process.
+// ComputeFlags holds the flags that choose the CPU threads or the GPU on which a command computes in this process. The
+// zero value means all cores of the CPU.
 type ComputeFlags struct {
 	threads int
 	cuda    gpu.Config
+	// devices holds the GPUs that Open has opened.
 	devices gpu.Devices
 }
 
+// WithCompute gives a command the flags --threads, --cuda and --cuda.dev-id, whose values go into c.
 func WithCompute(a *app.App, cmd *cobra.Command, c *ComputeFlags) *cobra.Command {
 	cmd.Flags().IntVar(&c.threads, "threads", 0, "threads to compute on (default all cores)")
 	return WithCUDA(a, cmd, &c.cuda, "compute on a GPU, to the same bits", false)
 }
 
+// Open returns the CPU or the GPU that the flags choose. A GPU must pass a self-test first.
 func (c *ComputeFlags) Open() (training.Machine, error) {
 	engine, err := kernel.Detect(cmp.Or(c.threads, runtime.GOMAXPROCS(0)))
 	if err != nil {
@@ -37,28 +41,35 @@ func (c *ComputeFlags) Open() (training.Machine, error) {
 	c.devices, err = gpu.Open(c.cuda, 1)
 	machine := c.devices.Machines(training.CPU(engine))[0]
 	if machine.Device != nil {
-		if err = training.SelfTest(machine); err != nil {
+		err = training.SelfTest(machine)
+		if err != nil {
 			c.Close()
 		}
 	}
 	return machine, err
 }
 
+// Close releases the GPU that Open has opened, if there is one.
 func (c *ComputeFlags) Close() { c.devices.Close() }
 
-// withCUDA gives a command --cuda and --cuda.dev-id, and has it hand over to assay-cuda where need be.
+// WithCUDA gives a command the flags --cuda, whose help is purpose, and --cuda.dev-id. several says whether the command
+// can use more than one GPU. If --cuda is given to a program without the CUDA back end, the command runs in assay-cuda
+// instead.
 func WithCUDA(a *app.App, cmd *cobra.Command, c *gpu.Config, purpose string, several bool) *cobra.Command {
 	f, run := cmd.Flags(), cmd.RunE
 	f.BoolVar(&c.Enabled, "cuda", false, purpose)
 	if several {
-		f.Var((*deviceList)(&c.Devices), "cuda.dev-id", "which GPUs, by their `numbers` in assay gpu list, such as 0,1 (default all)")
+		f.Var((*deviceList)(&c.Devices), "cuda.dev-id",
+			"which GPUs, by their `numbers` in assay gpu list, such as 0,1 (default all)")
 	} else {
-		f.Var((*deviceList)(&c.Devices), "cuda.dev-id", "which GPU, by its `number` in assay gpu list; of several, the first (default 0)")
+		f.Var((*deviceList)(&c.Devices), "cuda.dev-id",
+			"which GPU, by its `number` in assay gpu list; of several, the first (default 0)")
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.Started = true
-		// A setting in a file or a variable may be meant for another command.
-		if i := slices.IndexFunc(a.Typed, func(name string) bool { return strings.HasPrefix(name, "cuda.") }); i >= 0 && !c.Enabled {
+		// Only typed flags need --cuda, since a setting in a file or a variable may be meant for another command.
+		i := slices.IndexFunc(a.Typed, func(name string) bool { return strings.HasPrefix(name, "cuda.") })
+		if i >= 0 && !c.Enabled {
 			return usererr.Errorf("--%s needs --cuda", a.Typed[i])
 		} else if f.Changed("cuda.tpb") && c.ThreadsPerBlock == 0 {
 			return usererr.Errorf("--cuda.tpb is 0, and must be a power of two up to 1024")
@@ -74,7 +85,8 @@ func WithCUDA(a *app.App, cmd *cobra.Command, c *gpu.Config, purpose string, sev
 	return cmd
 }
 
-// A deviceList is a flag of numbers with commas between them. Given again, it grows.
+// A deviceList is the value of a flag that lists the numbers of GPUs, with commas between them. Repeating the flag adds
+// to the list.
 type deviceList []int
 
 func (l *deviceList) Set(text string) error {

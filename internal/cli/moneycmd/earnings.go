@@ -14,50 +14,76 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// earningJSON is what came of a day's work on a job, or a sum of those.
+// earningJSON is what a peer earned on one job in one day, or a sum of several such rows, as --json prints it.
 type earningJSON struct {
 	Day     string `json:"day"`
 	JobID   string `json:"job_id"`
 	JobName string `json:"job_name"`
 	Tasks   uint64 `json:"tasks"`
-	// What it keeps, at its three stages. Paid includes the fee.
+	// Pay is first Pending, then Vested, and then Paid. Paid includes the network's fee for the payout.
 	Pending app.Piconero `json:"pending"`
 	Vested  app.Piconero `json:"vested"`
 	Paid    app.Piconero `json:"paid"`
-	// Parts of vested and paid that are not pay for tasks.
+	// Compensation for rewinds, and money that an unstaking or a pardon has Returned, are included in Vested and Paid.
 	Compensation app.Piconero `json:"compensation"`
 	Returned     app.Piconero `json:"returned"`
-
+	// Rewound is the pay that rewinds have taken, and Forfeited is the pay that the peer's own convictions have taken.
 	Rewound   app.Piconero `json:"rewound"`
 	Forfeited app.Piconero `json:"forfeited"`
-	Late      uint64       `json:"late_tasks"`
-	Unusable  uint64       `json:"unusable_tasks"`
-	Abandoned uint64       `json:"abandoned_tasks"`
-	Convicted uint64       `json:"convicted_tasks"`
+	// Late, Unusable, Abandoned and Convicted count the tasks that were not paid, by the reason.
+	Late      uint64 `json:"late_tasks"`
+	Unusable  uint64 `json:"unusable_tasks"`
+	Abandoned uint64 `json:"abandoned_tasks"`
+	Convicted uint64 `json:"convicted_tasks"`
 }
 
+// add adds the amounts and the counts of another row to e.
 func (e *earningJSON) add(o earningJSON) {
-	e.Tasks, e.Pending, e.Vested, e.Paid = e.Tasks+o.Tasks, e.Pending+o.Pending, e.Vested+o.Vested, e.Paid+o.Paid
-	e.Compensation, e.Returned, e.Rewound, e.Forfeited = e.Compensation+o.Compensation, e.Returned+o.Returned, e.Rewound+o.Rewound, e.Forfeited+o.Forfeited
-	e.Late, e.Unusable, e.Abandoned, e.Convicted = e.Late+o.Late, e.Unusable+o.Unusable, e.Abandoned+o.Abandoned, e.Convicted+o.Convicted
+	e.Tasks += o.Tasks
+	e.Pending += o.Pending
+	e.Vested += o.Vested
+	e.Paid += o.Paid
+	e.Compensation += o.Compensation
+	e.Returned += o.Returned
+	e.Rewound += o.Rewound
+	e.Forfeited += o.Forfeited
+	e.Late += o.Late
+	e.Unusable += o.Unusable
+	e.Abandoned += o.Abandoned
+	e.Convicted += o.Convicted
 }
 
-// newEarningsJSON counts what has been paid against the oldest earnings.
+// newEarningsJSON converts a peer's earnings, which are listed newest first, for printing. The cluster records only the
+// total that it has paid, so that total is set against the oldest earnings first.
 func newEarningsJSON(list []*assayv1.Earning, paid uint64) []earningJSON {
 	rows := make([]earningJSON, len(list))
 	for i, e := range slices.Backward(list) {
 		own, unpaid := e.GetVested()+e.GetCompensation()+e.GetReturned(), e.GetUnpaid()
 		part := min(own, paid)
-		paid, rows[i] = paid-part, earningJSON{
-			e.GetDay(), e.GetJobId(), e.GetJobName(), e.GetTasks(), app.Piconero(e.GetPending()), app.Piconero(own - part), app.Piconero(part),
-			app.Piconero(e.GetCompensation()), app.Piconero(e.GetReturned()), app.Piconero(e.GetRewound()), app.Piconero(e.GetForfeited()),
-			unpaid.GetLate(), unpaid.GetUnusable(), unpaid.GetAbandoned(), unpaid.GetConvicted(),
+		paid -= part
+		rows[i] = earningJSON{
+			Day:          e.GetDay(),
+			JobID:        e.GetJobId(),
+			JobName:      e.GetJobName(),
+			Tasks:        e.GetTasks(),
+			Pending:      app.Piconero(e.GetPending()),
+			Vested:       app.Piconero(own - part),
+			Paid:         app.Piconero(part),
+			Compensation: app.Piconero(e.GetCompensation()),
+			Returned:     app.Piconero(e.GetReturned()),
+			Rewound:      app.Piconero(e.GetRewound()),
+			Forfeited:    app.Piconero(e.GetForfeited()),
+			Late:         unpaid.GetLate(),
+			Unusable:     unpaid.GetUnusable(),
+			Abandoned:    unpaid.GetAbandoned(),
+			Convicted:    unpaid.GetConvicted(),
 		}
 	}
 	return rows
 }
 
-// sumBy adds up the rows that have one label, which is a row with only its naming fields set.
+// sumBy groups rows and returns the sum of each group, in the order of first appearance. label returns the key of a
+// row's group, as a row in which only the day or the job is set.
 func sumBy(rows []earningJSON, label func(earningJSON) earningJSON) []earningJSON {
 	sums, places := []earningJSON{}, map[earningJSON]int{}
 	for _, row := range rows {
@@ -70,25 +96,31 @@ func sumBy(rows []earningJSON, label func(earningJSON) earningJSON) []earningJSO
 	return sums
 }
 
+// earningsCommand returns the command assay earnings, with its subcommand payouts.
 func (a *commands) earningsCommand() *cobra.Command {
-	cmd := a.withCSV(a.payeeCommand("earnings", "Show what a worker or verifier has earned, by its key", a.showEarnings))
-	cmd.AddCommand(a.withCSV(a.payeeCommand("payouts", "List what has been sent to it, with the proofs", func(ctx context.Context, cluster *client.Cluster, _ []string) error {
+	cmd := a.payeeCommand("earnings", "Show what a worker or verifier has earned, by its key", a.showEarnings)
+	payouts := func(ctx context.Context, cluster *client.Cluster, _ []string) error {
 		return a.reportPayouts(func(token string) (payoutPage, error) { return getEarnings(ctx, cluster, token) })
-	})))
-	return a.WithCoordinators(cmd)
+	}
+	cmd.AddCommand(a.withCSV(a.payeeCommand("payouts", "List what has been sent to it, with the proofs", payouts)))
+	return a.WithCoordinators(a.withCSV(cmd))
 }
 
+// getEarnings asks the cluster for the calling peer's balances, and for one page of its payouts.
 func getEarnings(ctx context.Context, cluster *client.Cluster, page string) (*assayv1.GetEarningsResponse, error) {
-	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings, &assayv1.GetEarningsRequest{PageToken: page})
+	return client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings,
+		&assayv1.GetEarningsRequest{PageToken: page})
 }
 
+// showEarnings runs assay earnings.
 func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	e, err := getEarnings(ctx, cluster, "")
 	if err != nil {
 		return err
 	}
 	list, err := app.AllPages(func(token string) ([]*assayv1.Earning, string, error) {
-		page, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{PageToken: token})
+		page, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient,
+			assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{PageToken: token})
 		return page.GetEarnings(), page.GetNextPageToken(), err
 	})
 	if err != nil {
@@ -97,19 +129,25 @@ func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ 
 	money, rows := NewTreasuryJSON(e.GetTreasury()), newEarningsJSON(list, e.GetPaid()+e.GetFees())
 	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID, JobName: r.JobName} })
 	byDay := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{Day: r.Day} })
-	s := sheet{columns: "day,job_id,job_name,tasks,currency,pending,vested,paid,compensation,returned,rewound,forfeited,late_tasks,unusable_tasks,abandoned_tasks,convicted_tasks"}
+	s := sheet{columns: "day,job_id,job_name,tasks,currency,pending,vested,paid,compensation,returned,rewound," +
+		"forfeited,late_tasks,unusable_tasks,abandoned_tasks,convicted_tasks"}
 	for _, r := range rows {
-		s.add(r.Day, r.JobID, r.JobName, r.Tasks, app.Currency(money.PlayMoney), r.Pending, r.Vested, r.Paid, r.Compensation, r.Returned, r.Rewound, r.Forfeited,
-			r.Late, r.Unusable, r.Abandoned, r.Convicted)
+		s.add(r.Day, r.JobID, r.JobName, r.Tasks, app.Currency(money.PlayMoney), r.Pending, r.Vested, r.Paid,
+			r.Compensation, r.Returned, r.Rewound, r.Forfeited, r.Late, r.Unusable, r.Abandoned, r.Convicted)
 	}
 	return a.reportSheet(map[string]any{
-		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(), "why_unpaid": e.GetWhyUnpaid(),
-		"pending": app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()), "paid": app.Piconero(e.GetPaid()), "fees": app.Piconero(e.GetFees()),
-		"forfeited": app.Piconero(e.GetForfeited()), "stake": app.Piconero(e.GetStake()), "unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
+		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(),
+		"why_unpaid": e.GetWhyUnpaid(),
+		"pending":    app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()),
+		"paid": app.Piconero(e.GetPaid()), "fees": app.Piconero(e.GetFees()),
+		"forfeited": app.Piconero(e.GetForfeited()), "stake": app.Piconero(e.GetStake()),
+		"unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
 		"by_job": byJob, "by_day": byDay, "latest_payouts": app.Mapped(e.GetPayouts(), newPayoutJSON),
 	}, s, func(t *app.Table) {
 		describeBalances(t, e)
-		describeEarnings(t, "JOB", byJob, func(r earningJSON) string { return cmp.Or(strings.TrimSpace(r.JobID+" "+r.JobName), "given back") })
+		describeEarnings(t, "JOB", byJob, func(r earningJSON) string {
+			return cmp.Or(strings.TrimSpace(r.JobID+" "+r.JobName), "given back")
+		})
 		describeEarnings(t, "DAY", byDay, func(r earningJSON) string { return r.Day })
 		for _, total := range sumBy(rows, func(earningJSON) earningJSON { return earningJSON{} }) {
 			describeUnpaid(t, total, app.Currency(money.PlayMoney))
@@ -117,32 +155,38 @@ func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ 
 	})
 }
 
+// describeBalances writes a peer's total earnings, its payout address and its stake.
 func describeBalances(t *app.Table, e *assayv1.GetEarningsResponse) {
 	money := NewTreasuryJSON(e.GetTreasury())
 	unit := app.Currency(money.PlayMoney)
 	t.Row("key\t%s", e.GetPeerId())
 	t.Row("pending\t%s %s, which vests behind its job's heal window", app.Piconero(e.GetPending()), unit)
-	t.Row("vested\t%s", strings.TrimSuffix(fmt.Sprintf("%s %s; %s", app.Piconero(e.GetVested()), unit, e.GetWhyUnpaid()), "; "))
+	vested := fmt.Sprintf("%s %s; %s", app.Piconero(e.GetVested()), unit, e.GetWhyUnpaid())
+	t.Row("vested\t%s", strings.TrimSuffix(vested, "; "))
 	if e.GetForfeited() > 0 {
 		t.Row("forfeited\t%s %s", app.Piconero(e.GetForfeited()), unit)
 	}
 	if !money.PlayMoney {
-		t.Row("paid\t%s XMR, after %s in fees; assay earnings payouts has the proofs", app.Piconero(e.GetPaid()), app.Piconero(e.GetFees()))
+		t.Row("paid\t%s XMR, after %s in fees; assay earnings payouts has the proofs",
+			app.Piconero(e.GetPaid()), app.Piconero(e.GetFees()))
 		t.Row("payout address\t%s", cmp.Or(e.GetPayoutAddress(), "none"))
 		t.Row("stake\t%s", stakeText(e))
 	}
 	t.Row("money\t%s", money)
 }
 
+// describeEarnings writes a table of earnings. Its first column has the given heading, and the label of each row.
 func describeEarnings(t *app.Table, heading string, rows []earningJSON, label func(earningJSON) string) {
 	if len(rows) > 0 {
 		t.Row("\n%s\tTASKS\tPENDING\tVESTED\tPAID, WITH FEES\tUNPAID TASKS", heading)
 	}
 	for _, r := range rows {
-		t.Row("%s\t%d\t%s\t%s\t%s\t%d", label(r), r.Tasks, r.Pending, r.Vested, r.Paid, r.Late+r.Unusable+r.Abandoned+r.Convicted)
+		t.Row("%s\t%d\t%s\t%s\t%s\t%d",
+			label(r), r.Tasks, r.Pending, r.Vested, r.Paid, r.Late+r.Unusable+r.Abandoned+r.Convicted)
 	}
 }
 
+// describeUnpaid writes how many of a peer's tasks were not paid, and why.
 func describeUnpaid(t *app.Table, e earningJSON, unit string) {
 	heading := "\nTasks that were not paid:\n"
 	for _, cause := range []struct {
@@ -151,8 +195,10 @@ func describeUnpaid(t *app.Table, e earningJSON, unit string) {
 	}{
 		{e.Late, "came after another worker's result. A less busy machine, or a faster link, would help"},
 		{e.Unusable, "did not arrive whole"},
-		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. Rewinds took %s %s, of which %s was made up", e.Rewound, unit, e.Compensation)},
-		{e.Convicted, fmt.Sprintf("had not vested when an audit convicted this key, which forfeited %s %s for them", e.Forfeited, unit)},
+		{e.Abandoned, fmt.Sprintf("were in rounds that a rewind or the job's end dropped. "+
+			"Rewinds took %s %s, of which %s was made up", e.Rewound, unit, e.Compensation)},
+		{e.Convicted, fmt.Sprintf("had not vested when an audit convicted this key, which forfeited %s %s for them",
+			e.Forfeited, unit)},
 	} {
 		if cause.tasks > 0 {
 			t.Row("%s  %d %s.", heading, cause.tasks, cause.why)

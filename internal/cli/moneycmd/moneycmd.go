@@ -22,7 +22,7 @@ func Commands(shared *app.App) []*cobra.Command {
 	return []*cobra.Command{a.walletCommand(), a.earningsCommand(), a.payoutsCommand(), a.ledgerCommand()}
 }
 
-// someOrAll reads an amount of XMR, or the word all.
+// someOrAll parses an argument that is either an amount of XMR or the word "all". The amount is in piconero.
 func someOrAll(text string) (amount uint64, all bool, err error) {
 	if text == "all" {
 		return 0, true, nil
@@ -31,7 +31,8 @@ func someOrAll(text string) (amount uint64, all bool, err error) {
 	return amount, false, usererr.Wrap(err)
 }
 
-// reportAmount says what a call has moved, unless it has failed.
+// reportAmount returns err if that is not nil. Otherwise it prints the amount that an RPC has moved, in place of the %s
+// in format.
 func (a *commands) reportAmount(err error, amount uint64, format string) error {
 	if err != nil {
 		return err

@@ -13,7 +13,8 @@ import (
 func TestTextStaysTextInCSV(t *testing.T) {
 	for text, want := range map[string]string{
 		"digits-2, again": "digits-2, again", `say "hi"`: `say "hi"`, "0.25": "0.25",
-		"=1+1": "'=1+1", "+1": "'+1", "-1+1": "'-1+1", "@SUM(A1)": "'@SUM(A1)", " =1": "' =1", "\u00a0=1": "'\u00a0=1", "＝1": "'＝1",
+		"=1+1": "'=1+1", "+1": "'+1", "-1+1": "'-1+1", "@SUM(A1)": "'@SUM(A1)", " =1": "' =1", "\u00a0=1": "'\u00a0=1",
+		"＝1":   "'＝1",
 		"a;=1": "a;'=1", `a;"=1"`: `a;'"=1"`, "a\t=1": "a\t'=1", "a\n=1": "a\n'=1", "a,=1": "a,=1",
 	} {
 		var out bytes.Buffer
@@ -28,7 +29,8 @@ func TestTextStaysTextInCSV(t *testing.T) {
 
 func TestPayoutsCountAgainstTheOldestEarnings(t *testing.T) {
 	rows := newEarningsJSON([]*assayv1.Earning{
-		{Day: "2", JobId: "b", Pending: 1, Vested: 4}, {Day: "2", JobId: "a", Vested: 5, Compensation: 1}, {Day: "1", JobId: "a", Vested: 10},
+		{Day: "2", JobId: "b", Pending: 1, Vested: 4}, {Day: "2", JobId: "a", Vested: 5, Compensation: 1},
+		{Day: "1", JobId: "a", Vested: 10},
 	}, 12)
 	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID} })
 	if len(byJob) != 2 || byJob[0] != (earningJSON{JobID: "b", Pending: 1, Vested: 4}) || byJob[1] != (earningJSON{JobID: "a", Vested: 4, Paid: 12, Compensation: 1}) {

@@ -12,6 +12,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// payoutJSON is one payee's part of a payout, with the proof of payment, as --json prints it.
 type payoutJSON struct {
 	Batch         uint64       `json:"batch"`
 	Time          string       `json:"time"`
@@ -25,20 +26,29 @@ type payoutJSON struct {
 	AddressAmount app.Piconero `json:"address_amount"`
 }
 
+// newPayoutJSON converts a payout from the API for printing.
 func newPayoutJSON(p *assayv1.Payout) payoutJSON {
 	return payoutJSON{
-		p.GetBatch(), app.TimeText(p.GetTime()), strings.ToLower(strings.TrimPrefix(p.GetState().String(), "PAYOUT_STATE_")), p.GetAccount(), p.GetAddress(),
-		app.Piconero(p.GetAmount()), app.Piconero(p.GetFee()), p.GetTxid(), p.GetTxKey(), app.Piconero(p.GetAddressAmount()),
+		Batch:         p.GetBatch(),
+		Time:          app.TimeText(p.GetTime()),
+		State:         strings.ToLower(strings.TrimPrefix(p.GetState().String(), "PAYOUT_STATE_")),
+		Account:       p.GetAccount(),
+		Address:       p.GetAddress(),
+		Amount:        app.Piconero(p.GetAmount()),
+		Fee:           app.Piconero(p.GetFee()),
+		TxID:          p.GetTxid(),
+		TxKey:         p.GetTxKey(),
+		AddressAmount: app.Piconero(p.GetAddressAmount()),
 	}
 }
 
-// A payoutPage is a reply with some of them.
+// A payoutPage is the reply of any RPC that returns one page of payouts.
 type payoutPage interface {
 	GetPayouts() []*assayv1.Payout
 	GetNextPageToken() string
 }
 
-// reportPayouts shows those of all pages, each with its proof.
+// reportPayouts calls get for every page of payouts, and prints each payout with its proof of payment.
 func (a *commands) reportPayouts(get func(token string) (payoutPage, error)) error {
 	list, err := app.AllPages(func(token string) ([]*assayv1.Payout, string, error) {
 		page, err := get(token)
@@ -47,7 +57,8 @@ func (a *commands) reportPayouts(get func(token string) (payoutPage, error)) err
 	if err != nil {
 		return err
 	}
-	payouts, s := app.Mapped(list, newPayoutJSON), sheet{columns: "batch,time,state,account,address,amount,fee,txid,tx_key,address_amount"}
+	payouts := app.Mapped(list, newPayoutJSON)
+	s := sheet{columns: "batch,time,state,account,address,amount,fee,txid,tx_key,address_amount"}
 	for _, p := range payouts {
 		s.add(p.Batch, p.Time, p.State, p.Account, p.Address, p.Amount, p.Fee, p.TxID, p.TxKey, p.AddressAmount)
 	}
@@ -58,23 +69,28 @@ func (a *commands) reportPayouts(get func(token string) (payoutPage, error)) err
 				t.Row("  It was booked without a journal, so %s has no proof.", p.TxID)
 				continue
 			}
-			if t.Row("  check_tx_key %s %s %s", p.TxID, p.TxKey, p.Address); p.AddressAmount != p.Amount {
+			t.Row("  check_tx_key %s %s %s", p.TxID, p.TxKey, p.Address)
+			if p.AddressAmount != p.Amount {
 				t.Row("  With what others had sent to that address, it shows %s XMR.", p.AddressAmount)
 			}
 		}
 		if len(payouts) == 0 {
 			t.Row("There has been no payout.")
 		} else {
-			t.Row("\nAny Monero wallet checks such a proof: type it into monero-wallet-cli, or use the GUI's Prove/check page.")
+			t.Row("\nAny Monero wallet checks such a proof: type it into monero-wallet-cli, " +
+				"or use the GUI's Prove/check page.")
 		}
 	})
 }
 
+// payoutsCommand returns the command assay payouts, with its subcommands.
 func (a *commands) payoutsCommand() *cobra.Command {
 	pause := func(use, short string, undo bool) *cobra.Command {
 		return a.ClientCommand(use, short, func(ctx context.Context, cluster *client.Cluster, _ []string) error {
 			request := &assayv1.PausePayoutsRequest{Undo: undo, RequestId: rand.Text()}
-			if _, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.PausePayouts, request); err != nil {
+			_, err := client.Call(ctx, cluster, assayv1.NewLedgerServiceClient,
+				assayv1.LedgerServiceClient.PausePayouts, request)
+			if err != nil {
 				return err
 			}
 			return a.payoutStatus(ctx, cluster, nil)
@@ -89,6 +105,7 @@ func (a *commands) payoutsCommand() *cobra.Command {
 	return a.WithAccount(cmd)
 }
 
+// payoutStatus runs assay payouts status.
 func (a *commands) payoutStatus(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	s, err := cluster.Status(ctx)
 	if err != nil {
@@ -96,7 +113,8 @@ func (a *commands) payoutStatus(ctx context.Context, cluster *client.Cluster, _ 
 	}
 	m := NewTreasuryJSON(s.GetTreasury())
 	return a.Report(m, func(t *app.Table) {
-		if t.Row("money\t%s", m); m.PlayMoney {
+		t.Row("money\t%s", m)
+		if m.PlayMoney {
 			return
 		}
 		if m.Reconciling {
@@ -105,21 +123,25 @@ func (a *commands) payoutStatus(ctx context.Context, cluster *client.Cluster, _ 
 			t.Row("paused\tuntil assay payouts resume")
 		}
 		for _, w := range m.HeldWithdrawals {
-			t.Row("held\t%s XMR in %s, for %s; assay payouts refuse ACCOUNT takes it back", w.Amount, w.Account, w.Address)
+			t.Row("held\t%s XMR in %s, for %s; assay payouts refuse ACCOUNT takes it back",
+				w.Amount, w.Account, w.Address)
 		}
 		for _, d := range m.UnassignedDeposits {
 			t.Row("unassigned\t%s XMR; say whose it is with assay payouts assign %s ACCOUNT", d.Amount, d.Address)
 		}
 		t.Row("smallest payout\t%s XMR", m.MinPayout)
-		if t.Row("daily cap\t%s XMR", m.DailyCap); m.PaidInDay > 0 {
+		t.Row("daily cap\t%s XMR", m.DailyCap)
+		if m.PaidInDay > 0 {
 			t.Row("paid in 24 hours\t%s XMR", m.PaidInDay)
 		}
 		t.Row("stake\t%s XMR at least; unbonding takes %v", m.MinStake, s.GetTreasury().GetUnbondingTime().AsDuration())
 	})
 }
 
+// listPayouts runs assay payouts list.
 func (a *commands) listPayouts(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	return a.reportPayouts(func(token string) (payoutPage, error) {
-		return client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.ListPayouts, &assayv1.ListPayoutsRequest{PageToken: token})
+		return client.Call(ctx, cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.ListPayouts,
+			&assayv1.ListPayoutsRequest{PageToken: token})
 	})
 }

@@ -15,15 +15,18 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// repairs are the commands under assay payouts by which an admin brings the books and the wallet together again.
+// repairs holds the flags of the commands under assay payouts by which an admin makes the ledger agree with the wallet
+// again, as after a restore or a reorganisation of the chain.
 type repairs struct {
 	*commands
 	request app.MoneyRequest
-	// These are the flags of book.
+	// charges is the value of --charges of assay payouts book.
 	charges []string
+	// journal is the value of --journal of assay payouts book.
 	journal string
 }
 
+// repairCommands returns the commands assay payouts book, assign, refuse, replace, reverse and cover.
 func (a *commands) repairCommands() []*cobra.Command {
 	r := &repairs{commands: a}
 	book := a.ClientCommand("book TXID", "Enter a transaction that the wallet has sent and the books lack", r.book)
@@ -33,7 +36,8 @@ func (a *commands) repairCommands() []*cobra.Command {
 		"whom it paid, as `ACCOUNT=XMR`,..., if no journal has it; the account operator is for a spend by hand")
 	all := []*cobra.Command{
 		book,
-		a.ClientCommand("assign ADDRESS ACCOUNT", "Say whose an address is that was given out after the backup", r.assign),
+		a.ClientCommand("assign ADDRESS ACCOUNT", "Say whose an address is that was given out after the backup",
+			r.assign),
 		a.ClientCommand("refuse ACCOUNT", "Return a waiting withdrawal to its balance", r.refuse),
 		a.ClientCommand("replace TXID", "Make anew a payout that no block takes", r.replace),
 		a.ClientCommand("reverse TXID", "Take out of the books what a reorg has taken out of the chain", r.reverse),
@@ -45,6 +49,7 @@ func (a *commands) repairCommands() []*cobra.Command {
 	return all
 }
 
+// book runs assay payouts book, which enters into the ledger a transaction that the wallet has sent.
 func (r *repairs) book(ctx context.Context, cluster *client.Cluster, args []string) (err error) {
 	request := &assayv1.BookPayoutRequest{Txid: args[0], RequestId: r.request.ID}
 	for _, charge := range r.charges {
@@ -66,7 +71,8 @@ func (r *repairs) book(ctx context.Context, cluster *client.Cluster, args []stri
 	return r.reportLoss(err, args[0], reply.GetLoss(), "It is in the books")
 }
 
-// journalLine returns a transaction's line in a journal of payouts. That is the last one, since any before it is torn.
+// journalLine returns the line for a transaction in a coordinator's payouts.journal. If several lines name the
+// transaction it returns the last, since the earlier ones were only partly written.
 func journalLine(path, txid string) (found string, _ error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
@@ -83,7 +89,8 @@ func journalLine(path, txid string) (found string, _ error) {
 	return found, nil
 }
 
-// reportLoss says what has become of a transaction and what that has cost the operator, unless the call has failed.
+// reportLoss returns err if that is not nil. Otherwise it prints the outcome for a transaction, and the loss that the
+// operator has borne.
 func (r *repairs) reportLoss(err error, txid string, loss uint64, outcome string) error {
 	if err != nil {
 		return err
@@ -93,6 +100,7 @@ func (r *repairs) reportLoss(err error, txid string, loss uint64, outcome string
 	})
 }
 
+// assign runs assay payouts assign, which credits the deposits at an address to an account.
 func (r *repairs) assign(ctx context.Context, cluster *client.Cluster, args []string) error {
 	request := &assayv1.AssignDepositsRequest{Address: args[0], Account: args[1], RequestId: r.request.ID}
 	reply, err := app.CallOnce(ctx, cluster, &r.request, assayv1.NewLedgerServiceClient,
@@ -100,6 +108,7 @@ func (r *repairs) assign(ctx context.Context, cluster *client.Cluster, args []st
 	return r.reportAmount(err, reply.GetAmount(), "%s XMR is credited, and so will be all that comes to that address.")
 }
 
+// refuse runs assay payouts refuse, which returns a waiting withdrawal to the account's balance.
 func (r *repairs) refuse(ctx context.Context, cluster *client.Cluster, args []string) error {
 	request := &assayv1.RefuseWithdrawalRequest{Account: args[0], RequestId: r.request.ID}
 	reply, err := app.CallOnce(ctx, cluster, &r.request, assayv1.NewLedgerServiceClient,
@@ -107,6 +116,7 @@ func (r *repairs) refuse(ctx context.Context, cluster *client.Cluster, args []st
 	return r.reportAmount(err, reply.GetAmount(), "%s XMR is back in the account's balance.")
 }
 
+// replace runs assay payouts replace, which pays anew the payees of a transaction that no block includes.
 func (r *repairs) replace(ctx context.Context, cluster *client.Cluster, args []string) error {
 	request := &assayv1.ReplacePayoutRequest{Txid: args[0], RequestId: r.request.ID}
 	reply, err := app.CallOnce(ctx, cluster, &r.request, assayv1.NewLedgerServiceClient,
@@ -115,6 +125,7 @@ func (r *repairs) replace(ctx context.Context, cluster *client.Cluster, args []s
 		"Its payees are paid anew once no block can take it any more. Making sure of that costs %s XMR.")
 }
 
+// reverse runs assay payouts reverse, which takes out of the ledger a transaction that has left the chain.
 func (r *repairs) reverse(ctx context.Context, cluster *client.Cluster, args []string) error {
 	request := &assayv1.ReverseTransactionRequest{Txid: args[0], RequestId: r.request.ID}
 	reply, err := app.CallOnce(ctx, cluster, &r.request, assayv1.NewLedgerServiceClient,
@@ -122,6 +133,7 @@ func (r *repairs) reverse(ctx context.Context, cluster *client.Cluster, args []s
 	return r.reportLoss(err, args[0], reply.GetLoss(), "The books no longer count it as settled")
 }
 
+// cover runs assay payouts cover, which makes up the wallet's shortfall from the operator's balance.
 func (r *repairs) cover(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	reply, err := app.CallOnce(ctx, cluster, &r.request, assayv1.NewLedgerServiceClient,
 		assayv1.LedgerServiceClient.CoverShortfall, &assayv1.CoverShortfallRequest{RequestId: r.request.ID})

@@ -12,18 +12,22 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// A sheet is a list that can be shown as a table, or exported.
+// A sheet is a list of rows that can be printed as a table, or exported with --csv.
 type sheet struct {
-	columns string // separated by commas
+	// columns has the names of the columns, separated by commas.
+	columns string
 	rows    [][]any
 }
 
+// add appends a row to the sheet.
 func (s *sheet) add(cells ...any) { s.rows = append(s.rows, cells) }
 
+// cellTexts formats each cell of a row as text.
 func cellTexts(row []any) []string {
 	return app.Mapped(row, func(cell any) string { return fmt.Sprint(cell) })
 }
 
+// write prints the sheet as a table, with its columns' names as headings.
 func (s sheet) write(t *app.Table) {
 	t.Row("%s", strings.ToUpper(strings.NewReplacer(",", "\t", "_", " ").Replace(s.columns)))
 	for _, row := range s.rows {
@@ -31,25 +35,28 @@ func (s sheet) write(t *app.Table) {
 	}
 }
 
-// formula finds what a spreadsheet would compute, wherever it may take a cell to start. In many
-// countries that is after a semicolon too.
+// formula matches the start of text that a spreadsheet would run as a formula. It also matches after a semicolon, a tab
+// or a line break, since spreadsheets in many locales start a new cell there.
 var formula = regexp.MustCompile(`(^|[;\t\r\n])([\s\p{Z}"]*[-=+@＝＋－＠])`)
 
+// withCSV gives a command the flag --csv, which reportSheet obeys.
 func (a *commands) withCSV(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&a.csv, "csv", false, "print a table for a spreadsheet")
 	return cmd
 }
 
-// reportSheet is report for a command with --csv.
+// reportSheet prints s as CSV if --csv was given, and otherwise calls Report with value and text. A cell that looks
+// like a formula gets an apostrophe, so that a spreadsheet shows it as text.
 func (a *commands) reportSheet(value any, s sheet, text func(t *app.Table)) error {
 	if !a.csv {
 		return a.Report(value, text)
 	} else if a.JSON {
 		return usererr.Errorf("give --csv or --json, and not both")
 	}
+	escape := func(cell string) string { return formula.ReplaceAllString(cell, "$1'$2") }
 	records := [][]string{strings.Split(s.columns, ",")}
 	for _, row := range s.rows {
-		records = append(records, app.Mapped(cellTexts(row), func(cell string) string { return formula.ReplaceAllString(cell, "$1'$2") }))
+		records = append(records, app.Mapped(cellTexts(row), escape))
 	}
 	a.Reported = true
 	return csv.NewWriter(a.Stdout).WriteAll(records)

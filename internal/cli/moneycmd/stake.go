@@ -13,12 +13,14 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// payeeCommand returns a command that needs only a peer's key, which may be at work meanwhile.
-func (a *commands) payeeCommand(use, short string, run func(ctx context.Context, cluster *client.Cluster, args []string) error) *cobra.Command {
+// payeeCommand returns a command that calls the cluster with the key in a worker's or verifier's --data-dir. That
+// worker or verifier may be running at the same time.
+func (a *commands) payeeCommand(use, short string, run app.ClientFunc) *cobra.Command {
 	var dir string
 	cmd := a.Command(use, short, func(ctx context.Context, args []string) (err error) {
 		if dir == "" {
-			if dir, err = app.InHome("worker"); err != nil {
+			dir, err = app.InHome("worker")
+			if err != nil {
 				return usererr.Errorf("give a --data-dir: %w", err)
 			}
 		}
@@ -29,30 +31,37 @@ func (a *commands) payeeCommand(use, short string, run func(ctx context.Context,
 		defer link.Close()
 		return run(ctx, link.Cluster, args)
 	})
-	cmd.Flags().StringVar(&dir, "data-dir", "", "the `directory` with the worker's or verifier's key (default ~/.assay/worker)")
+	cmd.Flags().StringVar(&dir, "data-dir", "",
+		"the `directory` with the worker's or verifier's key (default ~/.assay/worker)")
 	return cmd
 }
 
-// StakeCommands stand under assay worker.
+// StakeCommands returns the commands stake, unstake and payout, which stand under assay worker.
 func StakeCommands(shared *app.App) []*cobra.Command {
 	a := &commands{App: shared}
 	return []*cobra.Command{
 		a.payeeCommand("stake", "Show your stake, and where to deposit more", a.showStake),
 		a.unstakeCommand(),
-		a.payeeCommand("payout ADDRESS", "Change the address for your earnings", func(ctx context.Context, cluster *client.Cluster, args []string) error {
-			request := &assayv1.SetPayoutAddressRequest{Address: args[0]}
-			if _, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.SetPayoutAddress, request); err != nil {
-				return err
-			}
-			return a.Report(map[string]string{"payout_address": args[0]}, func(t *app.Table) {
-				t.Row("Payouts now go there, until this command, or a --payout other than the last, changes that.")
-			})
-		}),
+		a.payeeCommand("payout ADDRESS", "Change the address for your earnings", a.setPayoutAddress),
 	}
 }
 
+// setPayoutAddress runs assay worker payout.
+func (a *commands) setPayoutAddress(ctx context.Context, cluster *client.Cluster, args []string) error {
+	_, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient,
+		assayv1.EarningsServiceClient.SetPayoutAddress, &assayv1.SetPayoutAddressRequest{Address: args[0]})
+	if err != nil {
+		return err
+	}
+	return a.Report(map[string]string{"payout_address": args[0]}, func(t *app.Table) {
+		t.Row("Payouts now go there, until this command, or a --payout other than the last, changes that.")
+	})
+}
+
+// showStake runs assay worker stake.
 func (a *commands) showStake(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	address, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetStakeAddress, &assayv1.GetStakeAddressRequest{})
+	address, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient,
+		assayv1.EarningsServiceClient.GetStakeAddress, &assayv1.GetStakeAddressRequest{})
 	if err != nil {
 		return err
 	}
@@ -62,28 +71,33 @@ func (a *commands) showStake(ctx context.Context, cluster *client.Cluster, _ []s
 	}
 	money, incoming := NewTreasuryJSON(e.GetTreasury()), app.Mapped(e.GetIncoming(), newIncomingJSON)
 	return a.Report(map[string]any{
-		"id": e.GetPeerId(), "stake": app.Piconero(e.GetStake()), "unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
+		"id": e.GetPeerId(), "stake": app.Piconero(e.GetStake()), "unbonding": app.Piconero(e.GetUnbonding()),
+		"unbond_time":     app.TimeText(e.GetUnbondTime()),
 		"deposit_address": address.GetAddress(), "incoming": incoming, "treasury": money,
 	}, func(t *app.Table) {
 		t.Row("stake\t%s", stakeText(e))
 		describeIncoming(t, incoming, money)
 		t.Row("deposit to\t%s", address.GetAddress())
 		t.Row("money\t%s", money)
-		t.Row("\nA stake lowers how often you are audited. A conviction takes all of it, and faulty hardware can bring one about.")
+		t.Row("\nA stake lowers how often you are audited. A conviction takes all of it, " +
+			"and faulty hardware can bring one about.")
 	})
 }
 
+// stakeText describes a peer's stake, the least stake that the cluster requires, and any part that is unbonding.
 func stakeText(e *assayv1.GetEarningsResponse) string {
 	text := fmt.Sprintf("%s XMR", app.Piconero(e.GetStake()))
 	if least := e.GetTreasury().GetMinStake(); least > 0 {
 		text += fmt.Sprintf(", and a worker needs %s", app.Piconero(least))
 	}
 	if e.GetUnbonding() > 0 {
-		text += fmt.Sprintf("; %s more is unbonding until %s, and until its work has left every heal window", app.Piconero(e.GetUnbonding()), app.TimeText(e.GetUnbondTime()))
+		text += fmt.Sprintf("; %s more is unbonding until %s, and until its work has left every heal window",
+			app.Piconero(e.GetUnbonding()), app.TimeText(e.GetUnbondTime()))
 	}
 	return text
 }
 
+// unstakeCommand returns the command assay worker unstake.
 func (a *commands) unstakeCommand() *cobra.Command {
 	once := new(app.MoneyRequest)
 	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
@@ -93,6 +107,7 @@ func (a *commands) unstakeCommand() *cobra.Command {
 	return a.WithRequestID(a.payeeCommand("unstake AMOUNT", short, run), once)
 }
 
+// unstake asks the cluster to unbond an amount of the calling peer's stake, or all of it.
 func (a *commands) unstake(ctx context.Context, cluster *client.Cluster, once *app.MoneyRequest, howMuch string) error {
 	amount, all, err := someOrAll(howMuch)
 	if err != nil {
@@ -104,5 +119,6 @@ func (a *commands) unstake(ctx context.Context, cluster *client.Cluster, once *a
 	}
 	r, err := app.CallOnce(ctx, cluster, once, assayv1.NewEarningsServiceClient,
 		assayv1.EarningsServiceClient.Unstake, request)
-	return a.reportAmount(err, r.GetAmount(), "%s XMR is unbonding, and is then paid out with your earnings. assay earnings says when.")
+	return a.reportAmount(err, r.GetAmount(),
+		"%s XMR is unbonding, and is then paid out with your earnings. assay earnings says when.")
 }

@@ -7,6 +7,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// TreasuryJSON is the state of a cluster's money as --json prints it. The comments of assayv1.Treasury explain the
+// fields.
 type TreasuryJSON struct {
 	PlayMoney        bool         `json:"play_money"`
 	Network          string       `json:"network"`
@@ -29,27 +31,43 @@ type TreasuryJSON struct {
 	HeldWithdrawals    []heldJSON   `json:"held_withdrawals"`
 }
 
-// heldJSON is money that waits for an admin.
+// heldJSON is a deposit or a withdrawal that waits for an admin's decision, as --json prints it.
 type heldJSON struct {
 	Account string       `json:"account"`
 	Address string       `json:"address"`
 	Amount  app.Piconero `json:"amount"`
 }
 
+// newHeldJSON converts a held deposit or withdrawal from the API for printing.
 func newHeldJSON(h *assayv1.HeldMoney) heldJSON {
-	return heldJSON{h.GetAccount(), h.GetAddress(), app.Piconero(h.GetAmount())}
+	return heldJSON{Account: h.GetAccount(), Address: h.GetAddress(), Amount: app.Piconero(h.GetAmount())}
 }
 
+// NewTreasuryJSON converts the state of a cluster's money from the API for printing.
 func NewTreasuryJSON(t *assayv1.Treasury) TreasuryJSON {
 	return TreasuryJSON{
-		t.GetPlayMoney(), t.GetNetwork(), t.GetHoldUp(), t.GetPayoutsPaused(), app.TimeText(t.GetNextPayoutTime()), t.GetConfirmations(),
-		app.Piconero(t.GetMinPayout()), app.Piconero(t.GetDailyCap()), app.Piconero(t.GetPaidInDay()), app.Piconero(t.GetMinStake()), t.GetUnbondingTime().GetSeconds(),
-		t.GetReconciling(), t.GetAwaitsAdmin(), app.Piconero(t.GetShortfall()), t.GetPayoutStuck(),
-		app.OrEmpty(t.GetReversedTxids()),
-		app.Mapped(t.GetUnassignedDeposits(), newHeldJSON), app.Mapped(t.GetHeldWithdrawals(), newHeldJSON),
+		PlayMoney:          t.GetPlayMoney(),
+		Network:            t.GetNetwork(),
+		HoldUp:             t.GetHoldUp(),
+		PayoutsPaused:      t.GetPayoutsPaused(),
+		NextPayoutTime:     app.TimeText(t.GetNextPayoutTime()),
+		Confirmations:      t.GetConfirmations(),
+		MinPayout:          app.Piconero(t.GetMinPayout()),
+		DailyCap:           app.Piconero(t.GetDailyCap()),
+		PaidInDay:          app.Piconero(t.GetPaidInDay()),
+		MinStake:           app.Piconero(t.GetMinStake()),
+		UnbondingSeconds:   t.GetUnbondingTime().GetSeconds(),
+		Reconciling:        t.GetReconciling(),
+		AwaitsAdmin:        t.GetAwaitsAdmin(),
+		Shortfall:          app.Piconero(t.GetShortfall()),
+		PayoutStuck:        t.GetPayoutStuck(),
+		ReversedTxIDs:      app.OrEmpty(t.GetReversedTxids()),
+		UnassignedDeposits: app.Mapped(t.GetUnassignedDeposits(), newHeldJSON),
+		HeldWithdrawals:    app.Mapped(t.GetHeldWithdrawals(), newHeldJSON),
 	}
 }
 
+// String says which kind of money the cluster uses, and when the next payout is or why payments wait.
 func (m TreasuryJSON) String() string {
 	switch {
 	case m.PlayMoney:
@@ -60,6 +78,7 @@ func (m TreasuryJSON) String() string {
 	return fmt.Sprintf("Monero on %s; the next payout is at %s", m.Network, m.NextPayoutTime)
 }
 
+// incomingJSON is a deposit that has been seen but is not credited yet, as --json prints it.
 type incomingJSON struct {
 	TxID          string       `json:"txid"`
 	Amount        app.Piconero `json:"amount"`
@@ -67,10 +86,17 @@ type incomingJSON struct {
 	Refusal       string       `json:"refusal"`
 }
 
+// newIncomingJSON converts an incoming deposit from the API for printing.
 func newIncomingJSON(d *assayv1.IncomingDeposit) incomingJSON {
-	return incomingJSON{d.GetTxid(), app.Piconero(d.GetAmount()), d.GetConfirmations(), d.GetRefusal()}
+	return incomingJSON{
+		TxID:          d.GetTxid(),
+		Amount:        app.Piconero(d.GetAmount()),
+		Confirmations: d.GetConfirmations(),
+		Refusal:       d.GetRefusal(),
+	}
 }
 
+// describeIncoming writes a line for each deposit that is not credited yet, with what it waits for.
 func describeIncoming(t *app.Table, deposits []incomingJSON, m TreasuryJSON) {
 	for _, d := range deposits {
 		if d.Refusal != "" {

@@ -23,32 +23,41 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// evidenceCommand returns the command assay evidence, with its subcommands.
 func (a *commands) evidenceCommand() *cobra.Command {
 	var out string
-	export := a.ClientCommand("export ID", "Save all that it takes to check a peer's conviction", func(ctx context.Context, cluster *client.Cluster, args []string) error {
+	run := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		return a.exportEvidence(ctx, cluster, args[0], rundir.Dir(out))
-	})
+	}
+	export := a.ClientCommand("export ID", "Save all that it takes to check a peer's conviction", run)
 	export.Flags().StringVar(&out, "out", "", "the `directory` to save into")
-	check := a.Command("check DIR", "Recompute its task offline, and exit 0 if the conviction is sound", func(_ context.Context, args []string) error {
-		dir, evidence := rundir.Dir(args[0]), new(assayv1.Evidence)
-		text, err := os.ReadFile(dir.Path(replay.EvidenceFile))
-		if err != nil {
-			return usererr.Errorf("%w; give a directory that assay evidence export wrote", err)
-		}
-		if err := protojson.Unmarshal(text, evidence); err != nil {
-			return fmt.Errorf("%s: %w", dir.Path(replay.EvidenceFile), err)
-		}
-		return a.checkEvidence(evidence, replay.Blobs(dir.Path(replay.InputDir)))
-	})
-	return app.Group("evidence", "Check why a worker or verifier was convicted", a.WithAccount(app.Required(export, "out")), check)
+	return app.Group("evidence", "Check why a worker or verifier was convicted",
+		a.WithAccount(app.Required(export, "out")),
+		a.Command("check DIR", "Recompute its task offline, and exit 0 if the conviction is sound", a.checkExported))
 }
 
+// checkExported runs assay evidence check, on a directory that assay evidence export wrote.
+func (a *commands) checkExported(_ context.Context, args []string) error {
+	dir, evidence := rundir.Dir(args[0]), new(assayv1.Evidence)
+	text, err := os.ReadFile(dir.Path(replay.EvidenceFile))
+	if err != nil {
+		return usererr.Errorf("%w; give a directory that assay evidence export wrote", err)
+	}
+	if err := protojson.Unmarshal(text, evidence); err != nil {
+		return fmt.Errorf("%s: %w", dir.Path(replay.EvidenceFile), err)
+	}
+	return a.checkEvidence(evidence, replay.Blobs(dir.Path(replay.InputDir)))
+}
+
+// getEvidence asks the cluster for the evidence on which a peer was convicted.
 func getEvidence(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Evidence, error) {
-	reply, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetEvidence, &assayv1.GetEvidenceRequest{PeerId: id})
+	reply, err := client.Call(ctx, cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetEvidence,
+		&assayv1.GetEvidenceRequest{PeerId: id})
 	return reply.GetEvidence(), err
 }
 
-// exportEvidence checks the evidence, and keeps every blob that the check reads.
+// exportEvidence saves the evidence against a peer into dir. It then checks the evidence, and saves every blob that the
+// check reads, so that the check can be repeated offline.
 func (a *commands) exportEvidence(ctx context.Context, cluster *client.Cluster, id string, dir rundir.Dir) error {
 	p, _, err := findPeer(ctx, cluster, id)
 	if err != nil {
@@ -73,6 +82,7 @@ func (a *commands) exportEvidence(ctx context.Context, cluster *client.Cluster, 
 	return a.checkEvidence(evidence, dir.Keeping(replay.InputDir, cluster.Fetch(ctx)))
 }
 
+// checkEvidence recomputes the task for which a peer was convicted, and prints the evidence if the conviction is sound.
 func (a *commands) checkEvidence(evidence *assayv1.Evidence, fetch dataset.Fetch) error {
 	machine, err := new(machinecmd.ComputeFlags).Open()
 	if err != nil {
@@ -91,6 +101,8 @@ func (a *commands) checkEvidence(evidence *assayv1.Evidence, fetch dataset.Fetch
 	})
 }
 
+// evidenceJSON is the evidence for a conviction as --json prints it: the task, the hash that the peer signed, the true
+// hash, and the peers that got the true hash.
 type evidenceJSON struct {
 	Peer       string   `json:"peer"`
 	ClusterID  string   `json:"cluster_id"`
@@ -103,7 +115,7 @@ type evidenceJSON struct {
 	Witnesses  []string `json:"witnesses"`
 }
 
-// newEvidenceJSON returns nil for no evidence.
+// newEvidenceJSON converts evidence from the API for printing. It returns nil if e is nil.
 func newEvidenceJSON(e *assayv1.Evidence) *evidenceJSON {
 	if e == nil {
 		return nil
@@ -113,12 +125,20 @@ func newEvidenceJSON(e *assayv1.Evidence) *evidenceJSON {
 		witnesses = append(witnesses, identity.PublicKey(w.GetPublicKey()).ID())
 	}
 	return &evidenceJSON{
-		identity.PublicKey(e.GetWrong().GetPublicKey()).ID(), e.GetJob().GetClusterId(), task.GetJobId(),
-		strings.ToLower(strings.TrimPrefix(task.GetSplit().String(), "SPLIT_")), task.GetRound(), task.GetIndex(),
-		hex.EncodeToString(e.GetWrong().GetUpdateHash()), hex.EncodeToString(e.GetTrueHash()), witnesses,
+		Peer:       identity.PublicKey(e.GetWrong().GetPublicKey()).ID(),
+		ClusterID:  e.GetJob().GetClusterId(),
+		Job:        task.GetJobId(),
+		Split:      strings.ToLower(strings.TrimPrefix(task.GetSplit().String(), "SPLIT_")),
+		Round:      task.GetRound(),
+		Index:      task.GetIndex(),
+		SignedHash: hex.EncodeToString(e.GetWrong().GetUpdateHash()),
+		TrueHash:   hex.EncodeToString(e.GetTrueHash()),
+		Witnesses:  witnesses,
 	}
 }
 
+// describe writes the task for which a peer was convicted, the signed and the true hash, and who agreed on the true
+// hash.
 func (e *evidenceJSON) describe(t *app.Table) {
 	if e.Split == "train" {
 		t.Row("convicted for\tslot %d in round %d of job %s", e.Index, e.Round, e.Job)

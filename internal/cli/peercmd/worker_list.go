@@ -17,6 +17,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// PeerJSON is the record of a worker, a verifier or a relay as --json prints it. The comments of assayv1.Peer explain
+// the fields.
 type PeerJSON struct {
 	ID            string        `json:"id"`
 	Role          string        `json:"role"`
@@ -42,34 +44,58 @@ type PeerJSON struct {
 	Name          string        `json:"name"`
 }
 
-// RoleNames is by assayv1.Role.
+// RoleNames has the name of each role of a peer, indexed by assayv1.Role.
 var RoleNames = []string{"", "worker", "verifier", "relay"}
 
+// NewPeerJSON converts a peer's record from the API for printing.
 func NewPeerJSON(p *assayv1.Peer) PeerJSON {
-	role := "worker" // as is a key that was banned before it was ever seen
+	role := "worker" // a key that was banned before it ever connected has no role, and is listed as a worker
 	if p.GetRole() > 0 && int(p.GetRole()) < len(RoleNames) {
 		role = RoleNames[p.GetRole()]
 	}
 	return PeerJSON{
-		p.GetId(), role, p.GetConnected(), p.GetBanned(), p.GetStatus(), p.GetHardware(),
-		p.GetTasks(), p.GetAuditsPassed(), p.GetVerified(), p.GetPending(), p.GetEarned(), p.GetForfeited(), p.GetStake(), p.GetConvictions(), p.GetReputation(),
-		p.GetReliability(), p.GetDrained(), p.GetPayoutAddress(), p.GetSubnet(), app.Mapped(p.GetGpus(), machinecmd.ReadingOf), p.GetRelay(), p.GetName(),
+		ID:            p.GetId(),
+		Role:          role,
+		Connected:     p.GetConnected(),
+		Banned:        p.GetBanned(),
+		Status:        p.GetStatus(),
+		Hardware:      p.GetHardware(),
+		Tasks:         p.GetTasks(),
+		AuditsPassed:  p.GetAuditsPassed(),
+		Verified:      p.GetVerified(),
+		Pending:       p.GetPending(),
+		Earned:        p.GetEarned(),
+		Forfeited:     p.GetForfeited(),
+		Stake:         p.GetStake(),
+		Convictions:   p.GetConvictions(),
+		Reputation:    p.GetReputation(),
+		Reliability:   p.GetReliability(),
+		Drained:       p.GetDrained(),
+		PayoutAddress: p.GetPayoutAddress(),
+		Subnet:        p.GetSubnet(),
+		GPUs:          app.Mapped(p.GetGpus(), machinecmd.ReadingOf),
+		Relay:         p.GetRelay(),
+		Name:          p.GetName(),
 	}
 }
 
-// findPeer takes an id, or as much of its start as tells it from the others.
+// findPeer returns the one peer whose id starts with the given text, and whether the cluster uses play money.
 func findPeer(ctx context.Context, cluster *client.Cluster, id string) (_ *assayv1.Peer, playMoney bool, err error) {
 	s, err := cluster.Status(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	found := slices.DeleteFunc(s.GetPeers(), func(p *assayv1.Peer) bool { return id == "" || !strings.HasPrefix(p.GetId(), strings.ToLower(id)) })
+	found := slices.DeleteFunc(s.GetPeers(), func(p *assayv1.Peer) bool {
+		return id == "" || !strings.HasPrefix(p.GetId(), strings.ToLower(id))
+	})
 	if len(found) != 1 {
-		return nil, false, usererr.Errorf("%d ids start with %q, and it must be one; assay worker list shows them", len(found), id)
+		return nil, false, usererr.Errorf("%d ids start with %q, and exactly one must; assay worker list shows them",
+			len(found), id)
 	}
 	return found[0], s.GetTreasury().GetPlayMoney(), nil
 }
 
+// listPeers runs assay worker list.
 func (a *commands) listPeers(ctx context.Context, cluster *client.Cluster, _ []string) error {
 	s, err := cluster.Status(ctx)
 	if err != nil {
@@ -81,22 +107,27 @@ func (a *commands) listPeers(ctx context.Context, cluster *client.Cluster, _ []s
 		peers[entry.Role] = append(peers[entry.Role], entry)
 	}
 	return a.Report(map[string]any{
-		"workers": app.OrEmpty(peers["worker"]), "verifiers": app.OrEmpty(peers["verifier"]), "relays": app.OrEmpty(peers["relay"]), "play_money": s.GetTreasury().GetPlayMoney(),
+		"workers": app.OrEmpty(peers["worker"]), "verifiers": app.OrEmpty(peers["verifier"]),
+		"relays": app.OrEmpty(peers["relay"]), "play_money": s.GetTreasury().GetPlayMoney(),
 	}, func(t *app.Table) {
-		t.Row("ID\tNAME\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS", strings.ToUpper(app.Currency(s.GetTreasury().GetPlayMoney())))
+		t.Row("ID\tNAME\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS",
+			strings.ToUpper(app.Currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
-			t.Row("%s\t%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Name, p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
+			t.Row("%s\t%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Name,
+				p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
 		}
 	})
 }
 
+// showPeer runs assay worker show.
 func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args []string) error {
 	found, play, err := findPeer(ctx, cluster, args[0])
 	var evidence *assayv1.Evidence
 	if found.GetConvictions() > 0 {
 		evidence, err = getEvidence(ctx, cluster, found.GetId())
 	}
-	if err != nil && (found == nil || status.Code(err) != codes.PermissionDenied) { // evidence from another's job
+	// Evidence from another account's job is refused, and the peer's record is then shown without it.
+	if err != nil && (found == nil || status.Code(err) != codes.PermissionDenied) {
 		return err
 	}
 	p, e := NewPeerJSON(found), newEvidenceJSON(evidence)
@@ -104,7 +135,7 @@ func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args [
 		PeerJSON
 		Evidence  *evidenceJSON `json:"evidence"`
 		PlayMoney bool          `json:"play_money"`
-	}{p, e, play}, func(t *app.Table) {
+	}{PeerJSON: p, Evidence: e, PlayMoney: play}, func(t *app.Table) {
 		t.Row("%s\t%s", p.Role, strings.TrimSpace(p.ID+" "+p.Name))
 		t.Row("status\t%s", p.Status)
 		if p.Hardware != "" {
@@ -113,7 +144,8 @@ func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args [
 		for _, r := range p.GPUs {
 			t.Row("GPU %d\t%s", r.ID, strings.Join(machinecmd.DescribeGPU(r), ", "))
 		}
-		t.Row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified", p.Tasks, p.AuditsPassed, p.Verified)
+		t.Row("sealed work\t%d tasks, of which %d passed an audit; %d of others' verified",
+			p.Tasks, p.AuditsPassed, p.Verified)
 		t.Row("reputation\t%.3f; reliability: %.2f; convictions: %d", p.Reputation, p.Reliability, p.Convictions)
 		if p.Subnet != "" {
 			t.Row("subnet\t%s", p.Subnet)
@@ -121,7 +153,8 @@ func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args [
 		if p.PayoutAddress != "" {
 			t.Row("payout address\t%s", p.PayoutAddress)
 		}
-		t.Row("%s\t%s earned, %s pending, %s staked, %s forfeited", app.Currency(play), app.Piconero(p.Earned), app.Piconero(p.Pending), app.Piconero(p.Stake), app.Piconero(p.Forfeited))
+		t.Row("%s\t%s earned, %s pending, %s staked, %s forfeited", app.Currency(play),
+			app.Piconero(p.Earned), app.Piconero(p.Pending), app.Piconero(p.Stake), app.Piconero(p.Forfeited))
 		if e != nil {
 			e.describe(t)
 			t.Row("to check it\tassay evidence export %s --out DIR", p.ID)

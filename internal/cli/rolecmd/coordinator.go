@@ -1,6 +1,7 @@
 package rolecmd
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -17,58 +18,58 @@ import (
 	"github.com/assay/assay/internal/wire/client"
 )
 
+// withMetrics gives a command the flag --metrics-listen, whose value goes into addr.
 func withMetrics(cmd *cobra.Command, addr *string) *cobra.Command {
-	cmd.Flags().StringVar(addr, "metrics-listen", "", "an `address` for Prometheus metrics, /healthz and /readyz, which ask for no token")
+	cmd.Flags().StringVar(addr, "metrics-listen", "",
+		"an `address` for Prometheus metrics, /healthz and /readyz, which ask for no token")
 	return cmd
 }
 
+// dashboardFlags defines a coordinator's flags for its dashboard.
 func dashboardFlags(f *pflag.FlagSet, d *coordinator.Dashboard) {
-	f.StringVar(&d.Listen, "dashboard-listen", web.Auto, "the `address` of the web page, or off; auto is the first free port from 127.0.0.1:3000")
+	f.StringVar(&d.Listen, "dashboard-listen", web.Auto,
+		"the `address` of the web page, or off; auto is the first free port from 127.0.0.1:3000")
 	f.StringVar(&d.CertFile, "dashboard-cert", "", "a PEM `file` with a certificate for the page that browsers trust")
 	f.StringVar(&d.KeyFile, "dashboard-key", "", "a PEM `file` with that certificate's key")
 	f.StringSliceVar(&d.Hosts, "dashboard-hosts", nil, "further `names` that the page goes by, as behind a proxy")
-	f.StringSliceVar(&d.Origins, "dashboard-origins", nil, "`sites` whose pages may call the JSON API, such as https://app.example.org")
+	f.StringSliceVar(&d.Origins, "dashboard-origins", nil,
+		"`sites` whose pages may call the JSON API, such as https://app.example.org")
 }
 
+// coordinatorCommand returns the command assay coordinator.
 func (a *commands) coordinatorCommand() *cobra.Command {
 	var (
 		c     coordinator.Config
 		peers []string
 	)
 	cmd := a.Command("coordinator", "Run one coordinator", func(ctx context.Context, _ []string) (err error) {
-		if c.Logger, err = a.Logger(); err != nil {
+		c.Logger, err = a.Logger()
+		if err != nil {
 			return err
 		}
-		if l := c.Limits; l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB, l.MaxHealWindow) < 1 {
-			return usererr.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs, --account-storage and --max-heal-window must be 1 or more")
+		if err := checkLimits(c); err != nil {
+			return err
 		}
-		if c.Monero.MinPayout == 0 || c.Monero.DailyCap == 0 {
-			return usererr.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
+		c.Peers, err = parsePeers(peers)
+		if err != nil {
+			return err
 		}
-		c.Peers = map[string]string{}
-		for _, peer := range peers {
-			id, addr, ok := strings.Cut(strings.TrimSpace(peer), "=")
-			if !ok || id == "" || c.Peers[id] != "" {
-				return usererr.Errorf("--peers: %q must be ID=HOST:PORT, with an id of its own", peer)
-			}
-			c.Peers[id] = addr
-		}
-		if c.Listen == "" {
-			if c.Listen = c.Peers[c.ID]; c.Listen == "" {
-				c.Listen = client.DefaultAddr
-			}
-		}
+		c.Listen = cmp.Or(c.Listen, c.Peers[c.ID], client.DefaultAddr)
 		return coordinator.Run(ctx, c)
 	})
 	f := cmd.Flags()
 	f.StringVar(&c.ID, "id", "", "its name within the group")
 	f.StringVar(&c.DataDir, "data-dir", "", "the `directory` for its log, state and blobs")
-	f.StringVar(&c.Credentials, "credentials", "", "the `directory` that assay init wrote for it; without one, all must be on loopback")
-	f.StringVar(&c.Listen, "listen", "", "the `address` to bind (default its entry in --peers, or "+client.DefaultAddr+")")
-	f.StringSliceVar(&peers, "peers", nil, "every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
+	f.StringVar(&c.Credentials, "credentials", "",
+		"the `directory` that assay init wrote for it; without one, all must be on loopback")
+	f.StringVar(&c.Listen, "listen", "",
+		"the `address` to bind (default its entry in --peers, or "+client.DefaultAddr+")")
+	f.StringSliceVar(&peers, "peers", nil,
+		"every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
 	f.BoolVar(&c.Joining, "joining", false, "form no group, and wait for assay cluster add")
 	f.StringVar(&c.S3.URL, "s3", "", "keep blobs in the bucket at this `URL`, such as https://HOST/BUCKET")
-	f.StringVar(&c.S3.LoginFile, "s3-login", "", "a `file` with the bucket's ACCESS_KEY:SECRET_KEY (default AWS's usual chain)")
+	f.StringVar(&c.S3.LoginFile, "s3-login", "",
+		"a `file` with the bucket's ACCESS_KEY:SECRET_KEY (default AWS's usual chain)")
 	f.IntVar(&c.S3.CacheMiB, "s3-cache", 0, "`MiB` of copies of what the bucket has (default 10240)")
 	f.Var((*app.Span)(&c.Retention), "retention", "how long a job's results are kept after its end (default for ever)")
 	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)
@@ -76,22 +77,57 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")
 	f.BoolVar(&c.Limits.InviteOnly, "invite-only", false, "admit workers only by invitation")
-	f.Uint64Var(&c.Limits.Difficulty, "difficulty", 1<<27, "the `hashes` that a worker's proof of work takes on average, while few register")
+	f.Uint64Var(&c.Limits.Difficulty, "difficulty", 1<<27,
+		"the `hashes` that a worker's proof of work takes on average, while few register")
 	f.IntVar(&c.Limits.SubnetWorkers, "subnet-workers", 16, "how many uninvited workers one subnet may have connected")
-	f.IntVar(&c.Limits.CallsPerSecond, "rate", 100, "the `calls` a second of each account, each key, and each subnet's strangers")
+	f.IntVar(&c.Limits.CallsPerSecond, "rate", 100,
+		"the `calls` a second of each account, each key, and each subnet's strangers")
 	f.IntVar(&c.Limits.AccountJobs, "account-jobs", 16, "how many unfinished jobs an account may have")
-	f.IntVar(&c.Limits.AccountMiB, "account-storage", 10<<10, "`MiB` of datasets, models and results that an account may keep")
-	return app.Required(machinecmd.WithCUDA(a.App, a.WithLogLevel(cmd), &c.CUDA, "referee on a GPU", false), "id", "data-dir")
+	f.IntVar(&c.Limits.AccountMiB, "account-storage", 10<<10,
+		"`MiB` of datasets, models and results that an account may keep")
+	machinecmd.WithCUDA(a.App, cmd, &c.CUDA, "referee on a GPU", false)
+	return app.Required(a.WithLogLevel(cmd), "id", "data-dir")
 }
 
+// checkLimits returns an error if a flag sets one of a coordinator's limits to zero or less.
+func checkLimits(c coordinator.Config) error {
+	l := c.Limits
+	if l.Difficulty == 0 || min(l.SubnetWorkers, l.CallsPerSecond, l.AccountJobs, l.AccountMiB, l.MaxHealWindow) < 1 {
+		return usererr.Errorf("--difficulty, --subnet-workers, --rate, --account-jobs, --account-storage and " +
+			"--max-heal-window must be 1 or more")
+	}
+	if c.Monero.MinPayout == 0 || c.Monero.DailyCap == 0 {
+		return usererr.Errorf("--min-payout and --daily-cap must be above 0; assay payouts pause stops payouts")
+	}
+	return nil
+}
+
+// parsePeers converts the ID=HOST:PORT entries of --peers to a map from each coordinator's id to its address.
+func parsePeers(entries []string) (map[string]string, error) {
+	peers := map[string]string{}
+	for _, entry := range entries {
+		id, addr, ok := strings.Cut(strings.TrimSpace(entry), "=")
+		if !ok || id == "" || peers[id] != "" {
+			return nil, usererr.Errorf("--peers: %q must be ID=HOST:PORT, with an id of its own", entry)
+		}
+		peers[id] = addr
+	}
+	return peers, nil
+}
+
+// moneyFlags defines a coordinator's flags for prices, payouts, stakes and its Monero wallet, and sets their defaults
+// in c.
 func moneyFlags(f *pflag.FlagSet, c *coordinator.Config) {
 	m := &c.Monero
-	c.PauseLimit, m.PayoutInterval, m.UnbondingTime, m.MinPayout, m.DailyCap = app.Day, time.Hour, app.Day, xmr.One/100, 10*xmr.One
+	c.PauseLimit, m.PayoutInterval, m.UnbondingTime = app.Day, time.Hour, app.Day
+	m.MinPayout, m.DailyCap = xmr.One/100, 10*xmr.One
 	f.Var((*app.Amount)(&c.Price), "price", "what jobs pay for 10^12 operations")
 	f.Var((*app.Percent)(&c.FeeBasisPoints), "fee", "the operator's, on top of that")
-	f.IntVar(&c.Limits.MaxHealWindow, "max-heal-window", 1000, "the longest heal_window of an account's paid job, in `rounds`")
+	f.IntVar(&c.Limits.MaxHealWindow, "max-heal-window", 1000,
+		"the longest heal_window of an account's paid job, in `rounds`")
 	f.Var((*app.Span)(&c.PauseLimit), "pause-limit", "how long a job that has run out of money waits for a top-up")
-	f.StringVar(&m.Wallet, "monero-wallet", "", "the `URL` of its own monero-wallet-rpc; without one, money is play money")
+	f.StringVar(&m.Wallet, "monero-wallet", "",
+		"the `URL` of its own monero-wallet-rpc; without one, money is play money")
 	f.StringVar(&m.WalletLoginFile, "monero-wallet-login", "", "a `file` with the wallet's USER:PASSWORD")
 	f.StringVar(&m.Daemon, "monero-daemon", "", "the `URL` of a monerod of your own")
 	f.BoolVar(&m.DaemonTrusted, "monero-daemon-trusted", false,

@@ -15,10 +15,11 @@ import (
 	"github.com/assay/assay/worker"
 )
 
+// registerCommand returns the command assay register.
 func (a *commands) registerCommand() *cobra.Command {
 	var c worker.Config
 	name := "worker"
-	cmd := a.keyCommand("register", "Register a key ahead of time, as a worker would by itself", func() string { return name }, &c, func(ctx context.Context) error {
+	run := func(ctx context.Context) error {
 		role := assayv1.Role(slices.Index(peercmd.RoleNames, name))
 		if role <= assayv1.Role_ROLE_UNSPECIFIED {
 			return usererr.Errorf("--role must be worker, verifier or relay")
@@ -36,7 +37,9 @@ func (a *commands) registerCommand() *cobra.Command {
 			"id": link.ID(), "role": name, "already_registered": done.Earlier, "invited": done.Invited,
 			"difficulty": done.Work.Difficulty, "hashes": done.Work.Tried, "hashes_per_second": done.Work.Rate(),
 		}, func(t *app.Table) { t.Row("%s %s %s.", name, link.ID(), done) })
-	})
+	}
+	const short = "Register a key ahead of time, as a worker would by itself"
+	cmd := a.keyCommand("register", short, func() string { return name }, &c, run)
 	cmd.Flags().StringVar(&name, "role", name, "worker, verifier or relay")
-	return a.withEarner(cmd, &c)
+	return a.withEarningFlags(cmd, &c)
 }

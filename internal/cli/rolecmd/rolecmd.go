@@ -26,7 +26,8 @@ func Commands(shared *app.App) []*cobra.Command {
 	}
 }
 
-// Flags returns the flags of a role's command, each with a check of a value for it.
+// Flags returns the names of the flags of a role's command, each with a function that checks a YAML value for that
+// flag. assay deploy checks the settings in an inventory with them.
 func Flags(role string) map[string]func(*yaml.Node) error {
 	a := &commands{App: new(app.App)} // so that a checked value sets nothing of the running command
 	roles := []*cobra.Command{a.coordinatorCommand(), a.workerCommand(), a.verifierCommand(), a.relayCommand()}

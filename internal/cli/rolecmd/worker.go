@@ -20,16 +20,23 @@ import (
 	"github.com/assay/assay/worker/attack"
 )
 
-// keyCommand returns a command that acts with a peer's key, and may have to register it.
-func (a *commands) keyCommand(use, short string, role func() string, c *worker.Config, run func(context.Context) error) *cobra.Command {
+// keyCommand returns a command that acts with a peer's key, and may have to register that key. It fills c from the
+// flags that all such commands share, and then calls run. role gives the folder under ~/.assay that is the default data
+// directory.
+func (a *commands) keyCommand(
+	use, short string, role func() string, c *worker.Config, run func(context.Context) error,
+) *cobra.Command {
 	cmd := a.Command(use, short, func(ctx context.Context, _ []string) (err error) {
-		if c.Logger, err = a.Logger(); err != nil {
+		c.Logger, err = a.Logger()
+		if err != nil {
 			return err
 		} else if c.UpdateInterval == 0 {
 			return usererr.Errorf("--update-interval must be 1 or more")
 		}
-		if c.Coordinators, c.Join = a.Target.Coordinators, a.Target.Join; c.DataDir == "" {
-			if c.DataDir, err = app.InHome(role()); err != nil {
+		c.Coordinators, c.Join = a.Target.Coordinators, a.Target.Join
+		if c.DataDir == "" {
+			c.DataDir, err = app.InHome(role())
+			if err != nil {
 				return usererr.Errorf("give a --data-dir: %w", err)
 			}
 		}
@@ -38,26 +45,32 @@ func (a *commands) keyCommand(use, short string, role func() string, c *worker.C
 	f := cmd.Flags()
 	f.StringVar(&c.DataDir, "data-dir", "", "the `directory` for its key and cache (default ~/.assay/"+role()+")")
 	f.IntVar(&c.Threads, "threads", 0, "threads to compute on (default all cores)")
-	f.Uint64Var(&c.UpdateInterval, "update-interval", pow.DefaultUpdateInterval, "`nonces` of a proof of work to try before it gets a fresh challenge")
+	f.Uint64Var(&c.UpdateInterval, "update-interval", pow.DefaultUpdateInterval,
+		"`nonces` of a proof of work to try before it gets a fresh challenge")
 	return a.WithCoordinators(a.WithLogLevel(cmd))
 }
 
-// withEarner adds to a keyCommand what only those who compute have a use for.
-func (a *commands) withEarner(cmd *cobra.Command, c *worker.Config) *cobra.Command {
+// withEarningFlags adds to a keyCommand the flags that only workers and verifiers need: the payout address, and the
+// choice of GPUs.
+func (a *commands) withEarningFlags(cmd *cobra.Command, c *worker.Config) *cobra.Command {
 	f := cmd.Flags()
 	f.StringVar(&c.Payout, "payout", "", "the Monero `address` for its earnings (default the one that it gave last)")
-	f.IntVar(&c.CUDA.ThreadsPerBlock, "cuda.tpb", gpu.DefaultThreadsPerBlock, "`threads` in a block of the proof of work on a GPU: a power of two")
-	f.Uint64Var(&c.CUDA.UpdateInterval, "cuda.update-interval", gpu.DefaultUpdateInterval, "--update-interval on GPUs, in `nonces`")
+	f.IntVar(&c.CUDA.ThreadsPerBlock, "cuda.tpb", gpu.DefaultThreadsPerBlock,
+		"`threads` in a block of the proof of work on a GPU: a power of two")
+	f.Uint64Var(&c.CUDA.UpdateInterval, "cuda.update-interval", gpu.DefaultUpdateInterval,
+		"--update-interval on GPUs, in `nonces`")
 	return machinecmd.WithCUDA(a.App, cmd, &c.CUDA, "compute on GPUs", true)
 }
 
-// withPresence adds to a keyCommand what only those who stay connected have a use for.
-func withPresence(cmd *cobra.Command, c *worker.Config) *cobra.Command {
-	cmd.Flags().StringVar(&c.Name, "name", "", "a label that the cluster's users see beside its id (default the one that it gave last)")
+// withServiceFlags adds to a keyCommand the flags of a peer that stays connected: --name and --metrics-listen.
+func withServiceFlags(cmd *cobra.Command, c *worker.Config) *cobra.Command {
+	cmd.Flags().StringVar(&c.Name, "name", "",
+		"a label that the cluster's users see beside its id (default the one that it gave last)")
 	return withMetrics(cmd, &c.MetricsListen)
 }
 
-// peerCommand returns the command of a role that dials a cluster.
+// peerCommand returns the command that runs a worker or a verifier. It calls run, unless --attack asks the peer to
+// cheat.
 func (a *commands) peerCommand(role, short string, run func(context.Context, worker.Config) error) *cobra.Command {
 	var (
 		c     worker.Config
@@ -86,22 +99,28 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
 	f.Var((*app.Amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
 	f.DurationVar(&c.Grace, "grace", 20*time.Second, "on SIGTERM, how long to go on with a task before handing it back")
-	f.IntVar(&c.CUDA.MaxCelsius, "cuda.max-temp", 0, "pause while a GPU is over so many `degrees` Celsius (default no limit)")
+	f.IntVar(&c.CUDA.MaxCelsius, "cuda.max-temp", 0,
+		"pause while a GPU is over so many `degrees` Celsius (default no limit)")
 	f.IntVar(&c.CUDA.MaxWatts, "cuda.max-power", 0, "pause when a GPU draws over so many `watts` (default no limit)")
-	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0, "pause while all programs use over so many `MiB` of a GPU (default no limit)")
-	f.StringVar(&drill, "attack", "", "cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
-	f.StringVar(&c.DashboardListen, "dashboard-listen", web.Auto, "the `address` of its page, on loopback, or off; auto is the first free port from 3100")
-	return withPresence(a.withEarner(cmd, &c), &c)
+	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0,
+		"pause while all programs use over so many `MiB` of a GPU (default no limit)")
+	f.StringVar(&drill, "attack", "",
+		"cheat as a fire drill, which gets the key banned: `KIND[@ROUND]`[,strength=X][,probability=P][,ring=DIR]")
+	f.StringVar(&c.DashboardListen, "dashboard-listen", web.Auto,
+		"the `address` of its page, on loopback, or off; auto is the first free port from 3100")
+	return withServiceFlags(a.withEarningFlags(cmd, &c), &c)
 }
 
+// workerCommand returns the command assay worker, which runs a worker. Its subcommands inspect and govern peers, and
+// manage a peer's stake.
 func (a *commands) workerCommand() *cobra.Command {
 	cmd := a.peerCommand("worker", "Compute updates for a cluster, or look at those who do", worker.Run)
 	cmd.AddCommand(append(peercmd.WorkerCommands(a.App), moneycmd.StakeCommands(a.App)...)...)
 	return cmd
 }
 
+// verifierCommand returns the command assay verifier.
 func (a *commands) verifierCommand() *cobra.Command {
-	return a.peerCommand("verifier", "Recompute a sample of the workers' tasks", func(ctx context.Context, c worker.Config) error {
-		return verifier.Run(ctx, verifier.Config(c))
-	})
+	run := func(ctx context.Context, c worker.Config) error { return verifier.Run(ctx, verifier.Config(c)) }
+	return a.peerCommand("verifier", "Recompute a sample of the workers' tasks", run)
 }

@@ -16,17 +16,20 @@ import (
 // describes one act and comes only from the command line. A flag such as --expires means something else to each
 // command, so a value that was left in the environment for one must not reach another.
 
-// services are the commands that keep running. All their flags are settings but --attack, which loses a stake.
+// services lists the commands that keep running until they are stopped. All their flags are settings except --attack,
+// which would cost a worker its stake if it were set by accident.
 var services = []string{"assay coordinator", "assay worker", "assay verifier", "assay relay", "assay dev"}
 
-// sharedSettings are the flags that are settings in any command. Those that start with cuda are too.
+// sharedSettings lists the flags that are settings in every command that has them. Flags that start with cuda are
+// settings too.
 var sharedSettings = strings.Fields(`config json csv log-level log-format out wait with-data with-checkpoints
 	coordinator join token context data-dir dir credentials invite-only threads update-interval payout role
 	inventory known-hosts cluster dist timeout`)
 
-// A commandLineOnly is the value of a flag that is never a setting, whatever its name.
+// commandLineOnly is implemented by the value of a flag that is never a setting, whatever the flag's name.
 type commandLineOnly interface{ CommandLineOnly() }
 
+// isSetting reports whether a flag of a command may also be set by an environment variable or a --config file.
 func isSetting(cmd *cobra.Command, f *pflag.Flag) bool {
 	if _, isOption := f.Value.(commandLineOnly); isOption || f.Name == "help" || f.Name == "attack" {
 		return false
@@ -35,9 +38,11 @@ func isSetting(cmd *cobra.Command, f *pflag.Flag) bool {
 		strings.HasPrefix(f.Name, "cuda")
 }
 
-// flagNames lists the flags of all commands, and those that are a setting of some command.
+// flagNames holds two sorted lists of flag names: those of all commands, and those that are a setting of at least one
+// command.
 type flagNames struct{ all, settings []string }
 
+// namesOfFlags collects the names of the flags of root and of every command under it.
 func namesOfFlags(root *cobra.Command) flagNames {
 	var names flagNames
 	var visit func(cmd *cobra.Command)
@@ -55,11 +60,11 @@ func namesOfFlags(root *cobra.Command) flagNames {
 	visit(root)
 	slices.Sort(names.all)
 	slices.Sort(names.settings)
-	return flagNames{slices.Compact(names.all), slices.Compact(names.settings)}
+	return flagNames{all: slices.Compact(names.all), settings: slices.Compact(names.settings)}
 }
 
-// refuseNearMisses refuses a value that this command would pass over, where its name is nearly that of a setting which
-// has been left unset. A worker whose file says price for min_price would otherwise work for nothing.
+// refuseNearMisses returns an error if a variable or a key means nothing to this command, but is nearly the name of one
+// of its unset settings. Otherwise a worker whose file says price instead of min_price would work for nothing.
 func refuseNearMisses(cmd *cobra.Command, given map[string]setting, names flagNames) error {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if cmd.Flags().Lookup(name) != nil {
@@ -83,7 +88,8 @@ func refuseNearMisses(cmd *cobra.Command, given map[string]setting, names flagNa
 	return nil
 }
 
-// isNearMiss reports whether a name that the command does not have was probably meant as its setting.
+// isNearMiss reports whether name, which is no flag of the command, was probably meant as the given setting of that
+// command.
 func isNearMiss(cmd *cobra.Command, name, setting string, names flagNames) bool {
 	const shortest = 5 // shorter names are near each other by chance
 	distance := spelling.Distance(name, setting)
@@ -93,17 +99,19 @@ func isNearMiss(cmd *cobra.Command, name, setting string, names flagNames) bool 
 	}
 	// The name is another command's, and may well be meant for that one.
 	switch {
-	case cmd.CommandPath() == "assay dev": // its --coordinators is a count, and the others' --coordinator an address
+	case cmd.CommandPath() == "assay dev":
+		// Its --coordinators is a count, while the --coordinator of other commands is an address.
 		return false
 	case distance <= 1 && len(setting) >= shortest:
 		return true
-	case strings.HasSuffix(name, "payout"): // a worker's is an address, and a coordinator's an amount
+	case strings.HasSuffix(name, "payout"): // a worker's --payout is an address, and --min-payout is an amount
 		return false
 	}
 	return slices.Contains(services, cmd.CommandPath()) && qualifies(name, setting)
 }
 
-// qualifies reports whether one name is the other with a word that is easily left out or added, as in min-price.
+// qualifies reports whether two flag names differ only by a first word that is easily left out, as price and min-price
+// do.
 func qualifies(a, b string) bool {
 	words := []string{"min-", "max-", "data-"}
 	return slices.ContainsFunc(words, func(word string) bool { return word+a == b || word+b == a })

@@ -19,13 +19,17 @@ import (
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
+// variablePrefix starts the name of every environment variable that can set a flag.
 const variablePrefix = "ASSAY_"
 
-// A setting is a value for a flag, and where it came from.
-type setting struct{ value, origin string }
+// A setting is a value for a flag that an environment variable or a --config file gives.
+type setting struct {
+	value  string
+	origin string // the name of the variable, or FILE:LINE
+}
 
-// layerSettings gives each setting that the command line left unset its value from the environment, or else from the
-// last --config file that has it. It then says which settings are in force.
+// Layer gives each setting that the command line left unset its value from an environment variable, or else from the
+// last --config file that has one. If it has set any flag, it prints the settings in force on standard error.
 func Layer(a *app.App, cmd *cobra.Command) error {
 	names := namesOfFlags(cmd.Root())
 	given, err := settingsInFiles(cmd, names)
@@ -66,12 +70,14 @@ func Layer(a *app.App, cmd *cobra.Command) error {
 	return refuseEmpty(cmd)
 }
 
+// flagsOf lists the flags of a command, including those that it inherits.
 func flagsOf(cmd *cobra.Command) (flags []*pflag.Flag) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { flags = append(flags, f) })
 	return flags
 }
 
-// A dualPurpose is the value of a flag whose name stands both for a setting and for something else.
+// dualPurpose is implemented by the value of a flag that has two meanings, of which only one is a setting. The
+// --context of assay dataset add is such a flag.
 type dualPurpose interface{ SettingGiven() bool }
 
 // isTyped reports whether the command line gave a flag its value as a setting.
@@ -82,7 +88,8 @@ func isTyped(f *pflag.Flag) bool {
 	return f.Changed
 }
 
-// refuseEmpty refuses a required flag that is given and empty, as it is from an unset variable of the shell.
+// refuseEmpty returns an error if a required flag was given an empty value, as happens when a script passes an unset
+// shell variable.
 func refuseEmpty(cmd *cobra.Command) error {
 	for _, f := range flagsOf(cmd) {
 		_, isRequired := f.Annotations[cobra.BashCompOneRequiredFlag]
@@ -93,10 +100,11 @@ func refuseEmpty(cmd *cobra.Command) error {
 	return nil
 }
 
-// passOver deals with a variable that has the name of a flag which comes only from the command line. A command that
-// acts for an account is refused, since going on could make a token that never expires, or move the wrong money.
+// passOver handles an environment variable that is named after a flag which may come only from the command line. Most
+// commands print a note and ignore the variable. A command that acts for an account fails, since ignoring the variable
+// could make a token that never expires, or move the wrong money.
 func passOver(a *app.App, cmd *cobra.Command, f *pflag.Flag, s setting, names flagNames) error {
-	if slices.Contains(names.settings, f.Name) { // it is meant for another command
+	if slices.Contains(names.settings, f.Name) { // the variable is a setting of another command
 		return nil
 	}
 	if cmd.Flags().Lookup("token") != nil {
@@ -107,7 +115,7 @@ func passOver(a *app.App, cmd *cobra.Command, f *pflag.Flag, s setting, names fl
 	return nil
 }
 
-// shownValue returns a flag's value without any secret in it.
+// shownValue returns a flag's value as it may be printed: with its secrets hidden, and cut short if it is long.
 func shownValue(f *pflag.Flag) string {
 	const mostBytes = 120
 	text := f.Value.String()
@@ -128,7 +136,8 @@ func shownValue(f *pflag.Flag) string {
 	return text
 }
 
-// showSettings writes to standard error, as a log record if that is where logs in JSON go.
+// showSettings prints the list of settings in force on standard error. Under --log-format json it prints the list as a
+// log record.
 func showSettings(a *app.App, list string) {
 	if a.LogFormat != "json" {
 		a.Progress.Note("settings: %s", list)
@@ -140,18 +149,19 @@ func showSettings(a *app.App, list string) {
 	}
 }
 
+// variableOf returns the environment variable that sets a flag, such as ASSAY_DATA_DIR for data-dir.
 func variableOf(name string) string {
 	return variablePrefix + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(name))
 }
 
-// settingsInEnvironment returns every variable of Assay's that has a value, under the name of its flag. One that stands
-// for no flag gets the name that such a flag would have.
+// settingsInEnvironment returns every ASSAY_ variable that is not empty, keyed by the name of its flag. A variable that
+// matches no flag is keyed by the name that such a flag would have, so that misspellings can be found.
 func settingsInEnvironment(names flagNames) map[string]setting {
 	settings := map[string]setting{}
 	for _, entry := range os.Environ() {
 		variable, value, _ := strings.Cut(entry, "=")
 		rest, isOurs := strings.CutPrefix(strings.ToUpper(variable), variablePrefix)
-		if !isOurs || value == "" || os.Getenv(variablePrefix+rest) != value { // only Windows ignores their case
+		if !isOurs || value == "" || os.Getenv(variablePrefix+rest) != value { // only Windows ignores case here
 			continue
 		}
 		name := strings.ToLower(strings.ReplaceAll(rest, "_", "-"))
@@ -164,7 +174,8 @@ func settingsInEnvironment(names flagNames) map[string]setting {
 	return settings
 }
 
-// settingsInFiles reads the --config files in order, or else the one that ASSAY_CONFIG names.
+// settingsInFiles reads the --config files, or else the file that ASSAY_CONFIG names, and returns their settings keyed
+// by flag name. A later file overrides an earlier one.
 func settingsInFiles(cmd *cobra.Command, names flagNames) (map[string]setting, error) {
 	paths, err := cmd.Flags().GetStringArray("config")
 	if err != nil {
@@ -187,7 +198,8 @@ func settingsInFiles(cmd *cobra.Command, names flagNames) (map[string]setting, e
 	return settings, nil
 }
 
-// readSettings takes the settings of all commands, since one file may serve several.
+// readSettings reads one --config file. It accepts the settings of every command, since one file may serve several
+// commands.
 func readSettings(path string, names flagNames) (map[string]setting, error) {
 	root, err := yamlfile.Read(path)
 	if err != nil {
@@ -206,7 +218,8 @@ func readSettings(path string, names flagNames) (map[string]setting, error) {
 			return nil, fmt.Errorf("%s: --%s comes only from the command line; remove it here", origin, name)
 		}
 		text := FlagText(value)
-		if isPath(name) && text != "" && !filepath.IsAbs(text) { // so a coordinator's folder works wherever it is put
+		// A path is relative to the file, so that a coordinator's folder works wherever it is copied to.
+		if isPath(name) && text != "" && !filepath.IsAbs(text) {
 			text = filepath.Join(filepath.Dir(path), text)
 		}
 		settings[name] = setting{text, origin}
@@ -214,14 +227,13 @@ func readSettings(path string, names flagNames) (map[string]setting, error) {
 	return settings, nil
 }
 
-// isPath reports whether a setting is a path that a file gives from its own folder.
+// isPath reports whether the named setting is a path that, in a --config file, is relative to that file's folder.
 func isPath(name string) bool {
 	return slices.Contains([]string{"data-dir", "credentials", "dashboard-cert", "dashboard-key"}, name) ||
 		strings.HasSuffix(name, "-login")
 }
 
-// FlagText spells a YAML value as a flag takes it: a,b for a list, and a=1,b=2 for a
-// mapping.
+// FlagText converts a YAML value to the text that a flag accepts: a,b for a list, and a=1,b=2 for a mapping.
 func FlagText(node *yaml.Node) string {
 	var parts []string
 	switch node.Kind {

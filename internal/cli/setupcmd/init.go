@@ -12,9 +12,10 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
+// initCommand returns the command assay init.
 func (a *commands) initCommand() *cobra.Command {
 	var c deploy.InitConfig
-	cmd := a.Command("init", "Write the certificates, settings and admin token of a cluster for the internet", func(context.Context, []string) error {
+	run := func(context.Context, []string) error {
 		b, err := deploy.Init(c)
 		if err != nil {
 			return err
@@ -34,19 +35,23 @@ func (a *commands) initCommand() *cobra.Command {
 			t.Row("\nKeep %s and %s off the servers.", filepath.Join(c.Dir, pki.CAKeyFile), b.AdminTokenFile)
 			t.Row("The certificates last until %s; assay cert renew extends them.", b.Expires.Format(time.DateOnly))
 		})
-	})
+	}
+	cmd := a.Command("init", "Write the certificates, settings and admin token of a cluster for the internet", run)
 	cmd.Flags().StringSliceVar(&c.Hosts, "hosts", nil, "where the coordinators are reached, as `HOST[:PORT]`,...")
 	cmd.Flags().BoolVar(&c.InviteOnly, "invite-only", false, "admit workers only by invitation")
 	blueprintFlags(cmd, &c.Dir, &c.CertificateLife)
 	return app.Required(cmd, "hosts")
 }
 
+// blueprintFlags gives a command that writes certificates the flags --dir and --expires.
 func blueprintFlags(cmd *cobra.Command, dir *string, life *time.Duration) {
 	cmd.Flags().StringVar(dir, "dir", "cluster", "the `directory` of the cluster's files")
 	*life = 365 * app.Day
 	cmd.Flags().Var((*app.Span)(life), "expires", "how long the certificates last")
 }
 
+// reportBlueprint prints the result of a command that has written a cluster's files. With --json that is the join
+// string and the paths of the files, and otherwise it is what text writes.
 func (a *commands) reportBlueprint(b *deploy.Blueprint, text func(*app.Table)) error {
 	var sites []map[string]string
 	for _, s := range b.Coordinators {

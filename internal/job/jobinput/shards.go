@@ -10,19 +10,24 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Shards is a dataset cut into shards in a temporary directory.
+// Shards is a dataset that has been cut into shards, which are kept in a temporary directory.
 type Shards struct {
 	*dataset.Manifest
+	// Store holds the shards and the manifest, by their hashes.
 	Store *blobstore.Store
 	dir   string
 }
 
+// NewShards makes a temporary directory, and calls read to put a dataset's shards into it. The caller must call Remove
+// on the result.
 func NewShards(read func(ingest.Put) (*dataset.Manifest, error)) (d *Shards, err error) {
 	d = new(Shards)
-	if d.dir, err = os.MkdirTemp("", "assay-shards-*"); err != nil {
+	d.dir, err = os.MkdirTemp("", "assay-shards-*")
+	if err != nil {
 		return nil, err
 	}
-	if d.Store, err = blobstore.OpenCache(d.dir); err == nil {
+	d.Store, err = blobstore.OpenCache(d.dir)
+	if err == nil {
 		d.Manifest, err = read(d.Store.Put)
 	}
 	if err != nil {
@@ -31,8 +36,10 @@ func NewShards(read func(ingest.Put) (*dataset.Manifest, error)) (d *Shards, err
 	return d, nil
 }
 
+// ReadBuiltIn cuts the built-in dataset, mnist-small, into shards.
 func ReadBuiltIn(ctx context.Context) (*Shards, error) {
 	return NewShards(func(put ingest.Put) (*dataset.Manifest, error) { return ingest.BuiltIn(ctx, put) })
 }
 
-func (d *Shards) Remove() { _ = os.RemoveAll(d.dir) } // the system clears what is left
+// Remove deletes the directory of shards. It ignores a failure, since the system clears temporary files in time.
+func (d *Shards) Remove() { _ = os.RemoveAll(d.dir) }

@@ -23,14 +23,20 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Options saves a job into a directory.
+// Options says where a job is saved, and which of its optional parts are saved too.
 type Options struct {
-	Out                       string
-	WithData, WithCheckpoints bool
+	// Out is the directory to save into.
+	Out string
+	// WithData also saves the dataset's shards, so that a replay needs nothing else.
+	WithData bool
+	// WithCheckpoints also saves the checkpoints that the cluster has kept, so that a replay can start midway and a
+	// local run can resume the job.
+	WithCheckpoints bool
 }
 
-// save returns the job as of its model, and where an earlier run in the directory has been put. The download is
-// gathered in a folder of its own, so that one which fails changes nothing, and goes on where it stopped.
+// Save downloads the job with this id. It returns the job's status at the time of the saved model, and the folder to
+// which an earlier run in the directory was moved, or "". The files are gathered in a hidden folder first, so a
+// download that fails leaves the earlier results in place, and the next attempt goes on where it stopped.
 func (d Options) Save(ctx context.Context, cluster *client.Cluster, id string) (*assayv1.Job, rundir.Dir, error) {
 	dir := rundir.Dir(d.Out)
 	if err := dir.CheckRoom(nil); err != nil {
@@ -57,7 +63,7 @@ func (d Options) Save(ctx context.Context, cluster *client.Cluster, id string) (
 	if err != nil {
 		return nil, "", err
 	}
-	// The resolved job comes first, since it marks the other files as a run's.
+	// The resolved job file is moved first, since its presence shows that a run wrote the other files.
 	names := partial.Contents()
 	slices.Reverse(names)
 	if err := partial.MoveTo(dir, names, nil); err != nil {
@@ -66,6 +72,7 @@ func (d Options) Save(ctx context.Context, cluster *client.Cluster, id string) (
 	return reply.GetJob(), kept, os.RemoveAll(string(partial))
 }
 
+// gather fetches and writes all files of a download into dir. It checks the model against the job's model hash.
 func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *assayv1.DownloadModelResponse,
 	dir rundir.Dir,
 ) error {
@@ -82,11 +89,12 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 		return errors.New("the model arrived damaged, or is from another version of Assay")
 	}
 	if d.WithCheckpoints {
-		if err := eachBlob(reply.GetCheckpoints(), dir.Keeping(replay.CheckpointDir, fetch), io.Discard); err != nil {
+		keep := dir.Keeping(replay.CheckpointDir, fetch)
+		if err := copyBlobs(reply.GetCheckpoints(), keep, io.Discard); err != nil {
 			return err
 		}
 	}
-	transcript := func(w io.Writer) error { return eachBlob(reply.GetTranscript(), fetch, w) }
+	transcript := func(w io.Writer) error { return copyBlobs(reply.GetTranscript(), fetch, w) }
 	if err := disk.WriteStream(dir.Path(replay.TranscriptFile), 0o644, transcript); err != nil {
 		return err
 	}
@@ -97,19 +105,22 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 	)
 }
 
-func eachBlob(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
+// copyBlobs fetches the blobs with the given hashes in order, and writes their contents to w.
+func copyBlobs(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
 	hashes, err := blob.FromBytes(raw)
 	for i := 0; i < len(hashes) && err == nil; i++ {
 		var data []byte
-		if data, err = fetch(hashes[i]); err != nil {
-			return fmt.Errorf("%w; if the job is running, it may have dropped this since, so try again", err)
+		data, err = fetch(hashes[i])
+		if err != nil {
+			return fmt.Errorf("%w; a job that is still running may have dropped this blob since, so try again", err)
 		}
 		_, err = w.Write(data)
 	}
 	return err
 }
 
-// saveInputs plans a job, and keeps the files that its model started from.
+// saveInputs saves the files that a job's model started from into d, and also the dataset if withData is set. It
+// returns the job, opened for computing.
 func saveInputs(d rundir.Dir, spec *assayv1.JobSpec, fetch dataset.Fetch, withData bool) (*training.Job, error) {
 	sources := d.Keeping(replay.SourceDir, fetch)
 	if withData {

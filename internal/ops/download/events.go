@@ -17,9 +17,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// writeEvents takes a downloaded job's losses from its transcript. That has no times, so all are the job's start.
+// writeEvents writes the TensorBoard file of a downloaded job, with the training losses from the transcript in d and
+// the validation scores from the cluster. A transcript records no times, so every event has the time at which the job
+// was submitted.
 func writeEvents(ctx context.Context, d rundir.Dir, cluster *client.Cluster, job *assayv1.Job) error {
-	history, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJobHistory, &assayv1.GetJobHistoryRequest{Id: job.GetId()})
+	history, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJobHistory,
+		&assayv1.GetJobHistoryRequest{Id: job.GetId()})
 	if err != nil {
 		return err
 	}

@@ -23,18 +23,21 @@ import (
 )
 
 const (
+	// checkpointInterval is the least time between two checkpoints of a run.
 	checkpointInterval = 5 * time.Second
-	metricsHeader      = "round,train_loss,validation_loss,validation_accuracy\n"
+	// metricsHeader is the first line of metrics.csv.
+	metricsHeader = "round,train_loss,validation_loss,validation_accuracy\n"
 )
 
-// An appended is a file that grows. Its buffer remembers a failure.
-type appended struct {
+// A logFile is a file that is open for appending, behind a buffer. After a write has failed, every Flush returns that
+// error.
+type logFile struct {
 	*bufio.Writer
 	file *os.File
 }
 
-// appendTo makes a file that has this start.
-func appendTo(d rundir.Dir, name string, start []byte) (*appended, error) {
+// createLog replaces a file in d with one that holds start, and opens it for appending.
+func createLog(d rundir.Dir, name string, start []byte) (*logFile, error) {
 	if err := d.Write(name, start); err != nil {
 		return nil, err
 	}
@@ -42,19 +45,25 @@ func appendTo(d rundir.Dir, name string, start []byte) (*appended, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &appended{bufio.NewWriter(file), file}, nil
+	return &logFile{Writer: bufio.NewWriter(file), file: file}, nil
 }
 
-// A journal keeps the metrics, TensorBoard's events and the checkpoint of a local run in step.
+// A journal writes the three files that follow a local run: metrics.csv, the TensorBoard events and the checkpoint. It
+// syncs the metrics before each checkpoint, so that a resumed run finds a line for every round that the checkpoint
+// covers.
 type journal struct {
-	dir             rundir.Dir
-	spec            []byte
+	dir rundir.Dir
+	// spec is the resolved job spec in protobuf's binary form, which goes into every checkpoint.
+	spec []byte
+	// hasAccuracy is false for a job whose labels are real values and not classes.
 	hasAccuracy     bool
-	metrics, events *appended
-	saveAt          time.Time
+	metrics, events *logFile
+	// saveAt is the time at which the next checkpoint is due.
+	saveAt time.Time
 }
 
-// openJournal starts the files of a run. The directory must be locked, and hold nothing that they may not replace.
+// openJournal writes the resolved job file, a first checkpoint, and the metrics and events of the rounds before the
+// starting point. The caller must have locked the directory, and set aside any earlier run that is to be kept.
 func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*journal, error) {
 	encoded, err := proto.Marshal(spec)
 	if err != nil {
@@ -73,14 +82,12 @@ func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*jou
 		return nil, err
 	}
 	metrics := bytes.Join(append([][]byte{[]byte(metricsHeader)}, from.metrics...), nil)
-	j.metrics, err = appendTo(d, rundir.MetricsFile, metrics)
+	j.metrics, err = createLog(d, rundir.MetricsFile, metrics)
 	if err != nil {
 		return nil, err
 	}
-	j.events, err = appendTo(d,
-		tensorboard.FileName,
-		append(tensorboard.Start(time.Now()), eventsOf(time.Now(), metrics)...),
-	)
+	events := append(tensorboard.Start(time.Now()), eventsOf(time.Now(), metrics)...)
+	j.events, err = createLog(d, tensorboard.FileName, events)
 	if err != nil {
 		j.close()
 		return nil, err
@@ -88,12 +95,14 @@ func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*jou
 	return j, nil
 }
 
-// metricsLine takes the two cells of a validation, which may be empty.
+// metricsLine formats one line of metrics.csv. validation holds the last two cells with the comma between them, so it
+// is "," for a round without a validation.
 func metricsLine(round int, loss float32, validation string) []byte {
 	return fmt.Appendf(nil, "%d,%g,%s\n", round, loss, validation)
 }
 
-// record notes the round that s has just finished, and saves s every so often.
+// record appends the metrics of the round that s has just finished, and saves a checkpoint if one is due. validated
+// says whether that round measured the validation loss.
 func (j *journal) record(s *training.State, validated bool) error {
 	validation := ","
 	if validated {
@@ -110,31 +119,35 @@ func (j *journal) record(s *training.State, validated bool) error {
 	return j.save(s)
 }
 
+// save flushes the metrics and the events, writes a checkpoint of s, and schedules the next checkpoint.
 func (j *journal) save(s *training.State) error {
 	began := time.Now()
 	if err := errors.Join(j.events.Flush(), j.metrics.Flush(), j.metrics.file.Sync()); err != nil {
 		return err
 	}
 	err := j.writeCheckpoint(s)
-	j.saveAt = time.Now().Add(max(checkpointInterval, 50*time.Since(began))) // at most 2% of the time
+	j.saveAt = time.Now().Add(max(checkpointInterval, 50*time.Since(began))) // saving takes at most 2% of the time
 	return err
 }
 
+// writeCheckpoint replaces the run's checkpoint file with one that holds the job's spec and the state s.
 func (j *journal) writeCheckpoint(s *training.State) error {
 	body := append(protowire.AppendBytes(nil, j.spec), s.Checkpoint()...)
 	return j.dir.Write(rundir.CheckpointFile, append(blob.Sum(body).Bytes(), body...))
 }
 
-// close keeps the metrics of a run that has failed. One that has not has saved them.
+// close flushes and closes the metrics and the events, so that even a failed run keeps them. It ignores errors, since a
+// run that succeeds has flushed both files already.
 func (j *journal) close() {
-	for _, a := range []*appended{j.metrics, j.events} {
+	for _, a := range []*logFile{j.metrics, j.events} {
 		if a != nil {
 			_, _ = a.Flush(), a.file.Close()
 		}
 	}
 }
 
-// eventsOf returns those for lines of metrics.csv. A round's validation is of the model that it started from.
+// eventsOf converts lines of metrics.csv to TensorBoard events. A round validates the model that it starts from, so its
+// validation score gets the step before that of its training loss.
 func eventsOf(at time.Time, metrics []byte) (events []byte) {
 	for line := range bytes.Lines(metrics) {
 		var values []float64

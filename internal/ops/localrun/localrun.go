@@ -35,84 +35,101 @@ type Config struct {
 	Progress func(round, rounds int, loss float64)
 }
 
-// Train runs a job in this process. One that diverges or is interrupted is no error:
-// its state says so.
+// Train runs a job in this process, writes its results into c.Dir, and returns the job's final status. A job that
+// diverges or is interrupted is not an error: the state and the reason in its status say what happened.
 func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
-	spec, files, dir, machine, resume := c.Spec, c.Files, c.Dir, c.Machine, c.Resume
-	if err := files.CompleteHere(ctx, spec.GetDataset()); err != nil {
+	if err := c.Files.RequireData(ctx, c.Spec.GetDataset()); err != nil {
 		return nil, err
 	}
-	if resume {
-		keepDefaults(dir, spec)
+	if c.Resume {
+		keepDefaults(c.Dir, c.Spec)
 	}
-	spec, job, err := jobspec.Resolve(spec, files.Data.Manifest, files.Fetch)
+	spec, job, err := jobspec.Resolve(c.Spec, c.Files.Data.Manifest, c.Files.Fetch)
 	if err != nil {
 		return nil, usererr.Wrap(err)
 	}
-	for _, warning := range jobspec.Warnings(job) {
+	result := &assayv1.Job{Id: "local", Spec: spec, Rounds: uint32(job.Rounds), Warnings: jobspec.Warnings(job)}
+	for _, warning := range result.GetWarnings() {
 		c.Note("warning: %s", warning)
 	}
-	baseline, err := quality.Baseline(job, files.Fetch)
+	result.Baseline, err = quality.Baseline(job, c.Files.Fetch)
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.CheckRoom(files.Paths); err != nil {
+	if err := c.Dir.CheckRoom(c.Files.Paths); err != nil {
 		return nil, err
 	}
-	lock, err := dir.Lock()
+	lock, err := c.Dir.Lock()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = lock.Close() }() // the lock ends with the process at the latest
-	from, err := c.begin(dir, spec, job, resume)
+	from, err := c.begin(spec, job)
 	if err != nil {
 		return nil, err
 	}
-	journal, err := openJournal(dir, spec, from)
+	journal, err := openJournal(c.Dir, spec, from)
 	if err != nil {
 		return nil, err
 	}
 	defer journal.close()
 
-	state := from.state
-	solo := job.NewSolo(state, machine, files.Fetch)
+	err = c.compute(ctx, job, from.state, journal, result)
+	if _, diverged := errors.AsType[*training.DivergedError](err); diverged {
+		result.State, result.Reason = assayv1.JobState_JOB_STATE_FAILED, err.Error()
+	} else if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+// compute trains the job's remaining rounds, and then evaluates and saves the model unless ctx has ended first. It
+// fills in result with the progress that it has made, even if it returns an error.
+func (c Config) compute(
+	ctx context.Context, job *training.Job, state *training.State, journal *journal, result *assayv1.Job,
+) (err error) {
+	solo := job.NewSolo(state, c.Machine, c.Files.Fetch)
 	defer solo.Close()
 	first, began := state.Round, time.Now()
 	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {
-		if err = solo.Round(); err == nil {
+		err = solo.Round()
+		if err == nil {
 			err = journal.record(state, job.Validates(state.Round-1))
 			c.Progress(state.Round, job.Rounds, float64(state.Loss))
 		}
 	}
-	result := &assayv1.Job{
-		Id: "local", Spec: spec, Round: uint32(state.Round), SealedRound: uint32(state.Round), Rounds: uint32(job.Rounds),
-		SamplesPerSecond: float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds(),
-		ModelHash:        training.Hash(state.Weights).String(), TrainLoss: float64(state.Loss), Warnings: jobspec.Warnings(job),
-		ValidationLoss: state.Validation.Loss, ValidationAccuracy: state.Validation.Accuracy, Baseline: baseline,
+	result.SamplesPerSecond = float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds()
+	showState(result, job, state)
+	if err != nil {
+		return err
 	}
+	if err := journal.save(state); err != nil {
+		return err
+	}
+	if state.Round < job.Rounds {
+		result.State = assayv1.JobState_JOB_STATE_CANCELLED
+		result.Reason = "interrupted; run it again with --resume to go on"
+		return nil
+	}
+	if err := evaluate(solo, job, result); err != nil {
+		return err
+	}
+	_, _ = journal.events.Write(rundir.FinalEvents(time.Now(), result)) // Flush reports a failure
+	return errors.Join(c.Dir.WriteModel(job.Model, state.Weights), journal.events.Flush())
+}
+
+// showState copies the round, the model hash and the losses of a training state into a job's status, and counts the
+// tasks that led to that state.
+func showState(result *assayv1.Job, job *training.Job, state *training.State) {
+	result.Round, result.SealedRound = uint32(state.Round), uint32(state.Round)
+	result.ModelHash, result.TrainLoss = training.Hash(state.Weights).String(), float64(state.Loss)
+	result.ValidationLoss, result.ValidationAccuracy = state.Validation.Loss, state.Validation.Accuracy
 	for round := range state.Round {
 		result.Tasks += uint64(len(job.Round(round, 0)))
 	}
-	if err == nil {
-		err = journal.save(state)
-	}
-	if err == nil && state.Round < job.Rounds {
-		result.State, result.Reason = assayv1.JobState_JOB_STATE_CANCELLED, "interrupted; run it again with --resume to go on"
-		return result, nil
-	}
-	if err == nil {
-		err = evaluate(solo, job, result)
-	}
-	if _, diverged := errors.AsType[*training.DivergedError](err); diverged {
-		result.State, result.Reason = assayv1.JobState_JOB_STATE_FAILED, err.Error()
-		return result, nil
-	} else if err != nil {
-		return nil, err
-	}
-	_, _ = journal.events.Write(rundir.FinalEvents(time.Now(), result)) // Flush reports a failure
-	return result, errors.Join(dir.WriteModel(job.Model, state.Weights), journal.events.Flush())
 }
 
+// evaluate measures the finished model on the validation and test rows, and records the job's success in result.
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {
 	m, err := solo.Evaluate()
 	if err == nil {

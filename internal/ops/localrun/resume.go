@@ -22,16 +22,18 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A startingPoint is where a local run begins.
+// A startingPoint is the state from which a local run begins: the job's initial state, or that of a resumed run.
 type startingPoint struct {
 	state   *training.State
-	metrics [][]byte // the lines of metrics.csv for the rounds behind it
+	metrics [][]byte // the lines of metrics.csv for the rounds that state has completed
 }
 
-// begin returns where a run starts in a locked directory, and sets aside what the run would replace there.
-func (c Config) begin(dir rundir.Dir, spec *assayv1.JobSpec, job *training.Job, resume bool) (*startingPoint, error) {
-	if !resume || len(dir.Contents()) == 0 {
-		if resume {
+// begin returns the state from which the run starts, and sets aside the earlier results that the run would replace. The
+// directory must be locked.
+func (c Config) begin(spec *assayv1.JobSpec, job *training.Job) (*startingPoint, error) {
+	dir := c.Dir
+	if !c.Resume || len(dir.Contents()) == 0 {
+		if c.Resume {
 			c.Note("%s has no run to go on from, so this one starts at round 0", dir)
 		}
 		kept, err := dir.SetAside()
@@ -67,7 +69,8 @@ func (c Config) noteKept(kept rundir.Dir) {
 	}
 }
 
-// keepsItsModel reports whether going on from a state replaces no finished model with another.
+// keepsItsModel reports whether a run can resume from the state s without overwriting a finished model in d with a
+// different one. It is always false for a downloaded job.
 func keepsItsModel(d rundir.Dir, job *training.Job, s *training.State) bool {
 	if d.Has(replay.TranscriptFile) {
 		return false
@@ -80,8 +83,8 @@ func keepsItsModel(d rundir.Dir, job *training.Job, s *training.State) bool {
 	return same(replay.ModelFile, job.Model.Safetensors) && same(replay.ONNXFile, job.Model.ONNX)
 }
 
-// keepDefaults gives a job that is to be resumed its earlier choices, where it names none and the default has
-// changed between releases.
+// keepDefaults copies choices from the earlier run in d into a job that is to be resumed. It does so where the job file
+// makes no choice and the default has changed between releases, so that a new release can resume an old run.
 func keepDefaults(d rundir.Dir, spec *assayv1.JobSpec) {
 	file, err := jobfile.Read(d.Path(replay.SpecFile))
 	if err != nil {
@@ -101,18 +104,19 @@ func keepDefaults(d rundir.Dir, spec *assayv1.JobSpec) {
 	}
 }
 
-// checkSameJob refuses to go on with another job's state.
+// checkSameJob returns an error if spec differs from the earlier run's spec in a way that forbids resuming that run.
 func checkSameJob(d rundir.Dir, earlier, spec *assayv1.JobSpec) error {
 	if was, is := earlier.GetModel().GetOnnx(), spec.GetModel().GetOnnx(); was != nil && is != nil {
-		// These only let a job be accepted.
+		// These fields decide whether a job is accepted, and not what it computes.
 		was.Revision, was.AcceptFolded, was.Parameters = is.Revision, is.AcceptFolded, is.GetParameters()
 	}
 	if field := jobspec.FirstDifference(earlier, spec); field != "" {
-		return fmt.Errorf("it is of a job that differs in %s, as %s shows", field, d.Path(replay.SpecFile))
+		return fmt.Errorf("the earlier run is of a job that differs in %s, as %s shows", field, d.Path(replay.SpecFile))
 	}
 	return nil
 }
 
+// readCheckpoint returns the starting point that the checkpoint of a local run in d holds.
 func readCheckpoint(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*startingPoint, error) {
 	file, err := os.ReadFile(d.Path(rundir.CheckpointFile))
 	if err != nil {
@@ -134,10 +138,10 @@ func readCheckpoint(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*st
 	// The metrics may run ahead of the checkpoint, and those rounds will come again.
 	metrics, _ := os.ReadFile(d.Path(rundir.MetricsFile)) // a run can go on without them
 	lines := slices.Collect(bytes.Lines(metrics))
-	return &startingPoint{state, lines[min(len(lines), 1):min(len(lines), 1+state.Round)]}, nil
+	return &startingPoint{state: state, metrics: lines[min(len(lines), 1):min(len(lines), 1+state.Round)]}, nil
 }
 
-// readDownload goes on from the end of a downloaded job.
+// readDownload returns the starting point at the end of the downloaded job in d.
 func readDownload(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*startingPoint, error) {
 	end, err := replay.ReadEnd(string(d))
 	if err != nil {
@@ -148,7 +152,7 @@ func readDownload(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*star
 	}
 	checkpoint, err := replay.Blobs(d.Path(replay.CheckpointDir))(end.Checkpoint)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("it is a download that lacks the optimizer's state; "+
+		return nil, fmt.Errorf("the earlier run is a download that lacks the optimizer's state; "+
 			"run assay job download %s --out %s --with-checkpoints", end.JobID, d)
 	} else if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package rundir
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 
@@ -10,7 +9,8 @@ import (
 	"github.com/assay/assay/internal/job/replay"
 )
 
-// Reusing returns a fetch that first looks among the blobs of the download in this directory.
+// Reusing returns a function that takes a blob from an earlier download in this directory if it is there, and otherwise
+// calls fetch.
 func (d Dir) Reusing(fetch dataset.Fetch) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		for _, folder := range blobFolders {
@@ -22,17 +22,21 @@ func (d Dir) Reusing(fetch dataset.Fetch) dataset.Fetch {
 	}
 }
 
-// Keeping returns a fetch that keeps its blobs in a folder, and gets only those that the
-// folder lacks. So a download that was cut off goes on where it stopped.
+// Keeping returns a function that takes a blob from the given folder if it is there, and otherwise calls fetch and
+// saves the blob in that folder. So a download that was cut off goes on where it stopped.
 func (d Dir) Keeping(folder string, fetch dataset.Fetch) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		data, err := replay.Blobs(d.Path(folder))(hash)
 		if err == nil {
 			return data, nil
 		}
-		if data, err = fetch(hash); err != nil {
+		data, err = fetch(hash)
+		if err != nil {
 			return nil, err
 		}
-		return data, errors.Join(os.MkdirAll(d.Path(folder), 0o755), d.Write(filepath.Join(folder, hash.String()), data))
+		if err := os.MkdirAll(d.Path(folder), 0o755); err != nil {
+			return nil, err
+		}
+		return data, d.Write(filepath.Join(folder, hash.String()), data)
 	}
 }

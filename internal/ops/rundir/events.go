@@ -8,10 +8,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// An event's step is the rounds that have been completed.
+// LossTag is the name of the training loss in TensorBoard. The step of every event is the number of rounds that had
+// been completed.
 const LossTag = "train/loss"
 
-// ScoreEvents returns an event for each part of a score that has been measured.
+// ScoreEvents encodes TensorBoard events for the loss and the accuracy on one split, such as "test". It leaves out a
+// value that was not measured.
 func ScoreEvents(at time.Time, split string, step int, s quality.Score) (events []byte) {
 	if s.Loss != nil {
 		events = tensorboard.Scalar(at, split+"/loss", step, *s.Loss)
@@ -22,7 +24,8 @@ func ScoreEvents(at time.Time, split string, step int, s quality.Score) (events 
 	return events
 }
 
-// FinalEvents returns those of a job's evaluation, if it has had one.
+// FinalEvents encodes TensorBoard events for a job's final validation and test scores. It returns nil unless the job
+// has succeeded.
 func FinalEvents(at time.Time, job *assayv1.Job) []byte {
 	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED {
 		return nil

@@ -25,38 +25,44 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
+// These are names within a directory of results. Package replay has the names of the other files.
 const (
+	// MetricsFile is the table in which a local run records the loss of every round.
 	MetricsFile = "metrics.csv"
-	// previousDir has a numbered folder for each earlier run.
+	// PreviousDir is the folder that has a numbered folder for each earlier run.
 	PreviousDir = "previous"
-	// The checkpoint file is the hash of the rest, the resolved spec after its length
-	// as a varint, and a training checkpoint.
+	// CheckpointFile is the file from which a local run is resumed. It holds a hash of the remaining bytes, the length
+	// of the resolved spec as a varint, that spec, and a training checkpoint.
 	CheckpointFile = "checkpoint"
 )
 
-// resultFiles are all that a run or a download leaves at the top of its directory. The resolved job marks the others
-// as a run's, so it is the last to leave.
+// resultFiles lists every file that a run or a download leaves at the top of its directory, in the order in which they
+// are moved out. The resolved job file is last, because its presence shows that a run wrote the other files.
 var resultFiles = []string{
 	replay.ModelFile, replay.ONNXFile, MetricsFile, tensorboard.FileName, CheckpointFile,
 	replay.TranscriptFile, replay.SpecFile,
 }
 
-// blobFolders are where a download keeps files that are named by their hashes.
+// blobFolders lists the folders in which a download keeps blobs, each in a file that is named by its hash.
 var blobFolders = []string{replay.DataDir, replay.CheckpointDir, replay.SourceDir}
 
-// An Dir is a directory of results.
+// A Dir is the path of a directory of results.
 type Dir string
 
+// Path returns the path of a file or folder in the directory.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
+// Write replaces a file in the directory atomically.
 func (d Dir) Write(name string, data []byte) error {
 	return disk.WriteFile(d.Path(name), data, 0o644)
 }
 
+// WriteModel saves a model with the given weights, both as safetensors and as ONNX.
 func (d Dir) WriteModel(m *model.Model, weights []float32) error {
 	return errors.Join(d.Write(replay.ModelFile, m.Safetensors(weights)), d.Write(replay.ONNXFile, m.ONNX(weights)))
 }
 
+// WriteMessage saves a protobuf message as indented JSON, with the field names of the proto files.
 func (d Dir) WriteMessage(name string, m proto.Message) error {
 	compact, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
 	if err != nil {
@@ -69,12 +75,14 @@ func (d Dir) WriteMessage(name string, m proto.Message) error {
 	return d.Write(name, append(text.Bytes(), '\n'))
 }
 
+// Has reports whether the directory has a file or folder with this name.
 func (d Dir) Has(name string) bool {
 	_, err := os.Lstat(d.Path(name))
 	return err == nil
 }
 
-// Lock makes the directory, and keeps every other run or download out of it until the lock is closed.
+// Lock creates the directory if necessary, and keeps every other run or download out of it until the returned lock is
+// closed.
 func (d Dir) Lock() (*flock.Flock, error) {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
 		return nil, usererr.Errorf("--out: %w", err)
@@ -90,7 +98,8 @@ func (d Dir) Lock() (*flock.Flock, error) {
 	return lock, nil
 }
 
-// Contents lists the files of the run or download in the directory. Whatever else lies there is the user's.
+// Contents lists the files that a run or a download has written in the directory, by their relative paths. Any other
+// file there belongs to the user, and is not listed.
 func (d Dir) Contents() (names []string) {
 	for _, folder := range blobFolders {
 		entries, _ := os.ReadDir(d.Path(folder)) // most runs have no such folder
@@ -108,7 +117,8 @@ func (d Dir) Contents() (names []string) {
 	return names
 }
 
-// CheckRoom refuses a directory in which results would displace a file that no run wrote, or one of these inputs.
+// CheckRoom returns an error if writing results into the directory would displace a file that no run wrote, or one of
+// the files in inputs, which the job reads.
 func (d Dir) CheckRoom(inputs []string) error {
 	for _, name := range resultFiles {
 		info, err := os.Stat(d.Path(name))
@@ -116,7 +126,8 @@ func (d Dir) CheckRoom(inputs []string) error {
 			continue
 		}
 		if info.IsDir() || !d.Has(replay.SpecFile) && !d.Has(replay.TranscriptFile) {
-			return usererr.Errorf("%s is in the way, and is no result of an earlier run; give another --out, or move it",
+			return usererr.Errorf("%s is in the way, and is no result of an earlier run; "+
+				"give another --out, or move it",
 				d.Path(name))
 		}
 		for _, input := range inputs {
@@ -129,8 +140,8 @@ func (d Dir) CheckRoom(inputs []string) error {
 	return nil
 }
 
-// SetAside moves the earlier run, whole, into a new folder under previous, and returns that. It returns "" if there
-// is no earlier run. The files that are named in stay are copied instead, for a run that goes on from them.
+// SetAside moves all files of the earlier run into a new folder under previous, and returns that folder. It returns ""
+// if there is no earlier run. The files that stay names are copied instead of moved, for a run that resumes from them.
 func (d Dir) SetAside(stay ...string) (Dir, error) {
 	names := d.Contents()
 	if len(names) == 0 {
@@ -146,7 +157,7 @@ func (d Dir) SetAside(stay ...string) (Dir, error) {
 	return kept, nil
 }
 
-// newPrevious makes the folder under previous whose number follows all the others.
+// newPrevious creates and returns the next numbered folder under previous.
 func (d Dir) newPrevious() (Dir, error) {
 	if err := os.MkdirAll(d.Path(PreviousDir), 0o755); err != nil {
 		return "", err
@@ -165,7 +176,8 @@ func (d Dir) newPrevious() (Dir, error) {
 	return Dir(folder), os.Mkdir(folder, 0o755)
 }
 
-// MoveTo moves files to the same places in another directory, but copies those that are named in stay.
+// MoveTo moves the named files to the same relative paths in another directory. Files that are also named in stay are
+// copied instead.
 func (d Dir) MoveTo(other Dir, names, stay []string) error {
 	for _, name := range names {
 		move := os.Rename
@@ -181,12 +193,13 @@ func (d Dir) MoveTo(other Dir, names, stay []string) error {
 	}
 	for _, folder := range blobFolders {
 		if slices.ContainsFunc(names, func(name string) bool { return filepath.Dir(name) == folder }) {
-			_ = os.Remove(d.Path(folder)) // which fails, as it should, if the user keeps files there too
+			_ = os.Remove(d.Path(folder)) // this fails, as it should, if the user keeps files there too
 		}
 	}
 	return nil
 }
 
+// copyFile copies a file, and replaces the destination atomically.
 func copyFile(from, to string) error {
 	source, err := os.Open(from)
 	if err != nil {

@@ -19,17 +19,22 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-// A Login is what assay login stores.
+// A Login is the content of the JSON file that assay login writes.
 type Login struct {
-	Format  int    `json:"format"`
-	Join    string `json:"join"`
+	// Format is the version of the file's format.
+	Format int `json:"format"`
+	// Join is the cluster's join string, which has its addresses and the fingerprint of its certificate authority.
+	Join string `json:"join"`
+	// Account is the name of the account that the token belongs to.
 	Account string `json:"account"`
-	Token   string `json:"token"`
+	// Token is the account's secret token.
+	Token string `json:"token"`
 }
 
+// Format is the version of the login files that this release writes. Read refuses a later version.
 const Format = 1
 
-// Read returns the login in a file, or nil if there is no such file.
+// Read returns the login in a file, and its parsed join string. Both are nil if the file does not exist.
 func Read(path string) (*Login, *client.Join, error) {
 	text, readErr := os.ReadFile(path)
 	if errors.Is(readErr, fs.ErrNotExist) {
@@ -48,14 +53,15 @@ func Read(path string) (*Login, *client.Join, error) {
 	return &l, &join, nil
 }
 
-// CAFile returns where the certificate authority of a login's cluster is stored.
+// CAFile returns the path, beside a login file, of the certificate of the cluster's certificate authority.
 func CAFile(loginFile string) string { return strings.TrimSuffix(loginFile, ".json") + "-ca.pem" }
 
-// keptPrefix starts the paths of the logins that later ones have taken the place of.
+// keptPrefix returns the start of the paths to which Keep moves the earlier logins of a login file.
 func keptPrefix(loginFile string) string { return strings.TrimSuffix(loginFile, ".json") + ".kept-" }
 
-// Keep moves a stored login aside unless it has this token, since a cluster shows each token only once.
-// It returns the new path, or "".
+// Keep moves the login at path to a numbered file beside it, unless that login has the given token. A cluster shows
+// each token only once, so a new login must not destroy an earlier one. Keep returns the new path, or "" if it moved
+// nothing.
 func Keep(path, token string) (kept string, err error) {
 	earlier, _, err := Read(path)
 	if err == nil && (earlier == nil || earlier.Token == token) {
@@ -63,7 +69,8 @@ func Keep(path, token string) (kept string, err error) {
 	}
 	for n := 1; kept == "" || !errors.Is(err, fs.ErrNotExist); n++ {
 		kept = fmt.Sprintf("%s%d.json", keptPrefix(path), n)
-		if _, err = os.Lstat(kept); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		_, err = os.Lstat(kept)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}
 	}
@@ -73,7 +80,7 @@ func Keep(path, token string) (kept string, err error) {
 	return kept, disk.Rename(path, kept)
 }
 
-// keptLogins returns the paths of the logins that are kept beside one, the earliest first.
+// keptLogins returns the paths of the earlier logins that Keep has put beside a login file, the oldest first.
 func keptLogins(path string) (kept []string) {
 	entries, _ := os.ReadDir(filepath.Dir(path)) // a missing directory has none
 	numbers := map[string]int{}
@@ -87,10 +94,11 @@ func keptLogins(path string) (kept []string) {
 	return slices.SortedFunc(maps.Keys(numbers), func(a, b string) int { return cmp.Compare(numbers[a], numbers[b]) })
 }
 
-// KeptToken returns the token of the latest kept login to the cluster of an authority, or "".
+// KeptToken searches the earlier logins beside a login file for the cluster with the given certificate authority. It
+// returns the token of the newest such login, or "".
 func KeptToken(path string, authority pki.Fingerprint) (token string) {
 	for _, kept := range keptLogins(path) {
-		l, join, _ := Read(kept) // a damaged one is passed over
+		l, join, _ := Read(kept) // a damaged login is passed over
 		if l != nil && join.Authority == authority {
 			token = l.Token
 		}
@@ -98,9 +106,9 @@ func KeptToken(path string, authority pki.Fingerprint) (token string) {
 	return token
 }
 
-// Forget removes a stored login, and each kept one that has the same token.
+// Forget deletes a login file, and every earlier login beside it that has the same token.
 func Forget(path string) error {
-	current, _, _ := Read(path) // a damaged one is removed too
+	current, _, _ := Read(path) // a damaged login is removed too
 	for _, kept := range keptLogins(path) {
 		l, _, _ := Read(kept)
 		if l == nil || current == nil || l.Token != current.Token {
