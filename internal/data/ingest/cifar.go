@@ -66,7 +66,7 @@ func (r *reading) openCIFAR(files []unpack.File) (*source, error) {
 	}
 	all := named(files, `(data_batch_\d+|test_batch|train|test)\.bin`)
 	if slices.ContainsFunc(all, func(f unpack.File) bool { return path.Dir(f.Name) != path.Dir(all[0].Name) }) {
-		return nil, fmt.Errorf("it holds CIFAR files in several folders (%s); set file to the folder to read",
+		return nil, fmt.Errorf("the source holds CIFAR files in several folders (%s); set file to the folder to read",
 			listFiles(all))
 	}
 	if err := r.checkBatches(files, label == ""); err != nil {
@@ -110,8 +110,8 @@ func (r *reading) checkBatches(files []unpack.File, ten bool) error {
 	if len(lacking) == 0 || r.lone || r.Spec.GetPartial() {
 		return nil
 	}
-	return fmt.Errorf("it lacks %s of CIFAR's files; download it again, or set partial to read only what is there",
-		strings.Join(lacking, ", "))
+	return fmt.Errorf("the source lacks %s of CIFAR's files; download it again, "+
+		"or set partial to read only what is there", strings.Join(lacking, ", "))
 }
 
 // classNames reads the class names from the first file, one name a line. If there is no such file, the classes are

@@ -73,7 +73,7 @@ func (r *reading) list() (files []unpack.File, err error) {
 	if _, err := io.Copy(sum, raw); err != nil {
 		return nil, err
 	} else if got := hex.EncodeToString(sum.Sum(nil)); got != checksum(r.Spec) {
-		return nil, fmt.Errorf("its SHA-256 is %s, and checksum is %s; "+
+		return nil, fmt.Errorf("the source's SHA-256 is %s, and checksum is %s; "+
 			"the file has changed, or is not the one that was meant", got, checksum(r.Spec))
 	}
 	return files, nil
@@ -93,7 +93,7 @@ func (r *reading) download(address string) (unpack.File, error) {
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return unpack.File{}, fmt.Errorf("it is not a valid URL: %w", errors.Unwrap(err))
+		return unpack.File{}, fmt.Errorf("the source is not a valid URL: %w", errors.Unwrap(err))
 	}
 	// The checksum covers the file as it is published, so the HTTP client must not decompress the response.
 	request.Header.Set("Accept-Encoding", "identity")

@@ -37,7 +37,7 @@ func TestDownloads(t *testing.T) {
 	defer server.Close()
 	want, sum := read(t, file(t, "f.csv", flowers()), ""), fmt.Sprintf("%x", sha256.Sum256(packed))
 	sameHash(t, "download", want, server.URL+"/moved", `checksum: "sha256:`+strings.ToUpper(sum)+`"`)
-	refused(t, server.URL+"/moved", `checksum: "`+strings.Repeat("0", 64)+`"`, "its SHA-256 is "+sum)
+	refused(t, server.URL+"/moved", `checksum: "`+strings.Repeat("0", 64)+`"`, "the source's SHA-256 is "+sum)
 	refused(t, server.URL+"/none?token=secret", "", "/none: the server answered 404")
 	refused(t, server.URL+"/endless", "", "which is the limit")
 	if _, err := try(t, server.URL+"/short", ""); !errors.Is(err, ErrDownload) {

@@ -75,7 +75,8 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 		loose := withoutDocuments(files)
 		var head []byte
 		if len(loose) == 1 {
-			if head, err = loose[0].Head(); err != nil {
+			head, err = loose[0].Head()
+			if err != nil {
 				return nil, nil, fmt.Errorf("%s: %w", loose[0].Name, err)
 			}
 		}
@@ -89,12 +90,14 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 				err = r.checkPassedOver(lost, len(loose), "beside "+listFiles(loose), "set file to the one to read")
 			}
 			return f, loose, err
-		} else if files, err = loose[0].Entries(); err != nil {
+		}
+		files, err = loose[0].Entries()
+		if err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", loose[0].Name, err)
 		}
 		r.lone = false
 	}
-	return nil, nil, fmt.Errorf("it has archives more than %d deep, which is the limit; unpack it", maxNesting)
+	return nil, nil, fmt.Errorf("the source has archives more than %d deep, which is the limit; unpack it", maxNesting)
 }
 
 // claimant returns the format whose layout the file names follow, or nil if there is none. Two matches are an error.
@@ -103,7 +106,7 @@ func (r *reading) claimant(files []unpack.File) (found *format, err error) {
 		if f.claims == nil || r.Spec.Format != nil && r.Spec.GetFormat() != f.name || !f.claims(files) {
 			continue
 		} else if found != nil {
-			return nil, fmt.Errorf("it holds both %s and %s; set format to %s or %s",
+			return nil, fmt.Errorf("the source holds both %s and %s; set format to %s or %s",
 				found.noun, f.noun, found.name, f.name)
 		}
 		found = f
@@ -178,7 +181,7 @@ func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err e
 	}
 	for _, group := range splits {
 		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, isWholeTable) {
-			return splits, fmt.Errorf("it holds %s; set file to the one to read, or keep one table or text "+
+			return splits, fmt.Errorf("the source holds %s; set file to the one to read, or keep one table or text "+
 				"each for train, val and test, with that word in its name (%s)", listFiles(files), otherSources)
 		}
 	}
@@ -196,19 +199,19 @@ func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 	case forced != "" && forced != tableFormat.name && forced != textFormat.name:
 		return nil, fmt.Errorf("format is %s, and the source is not laid out so; it holds %s", forced, listFiles(files))
 	case len(files) == 0:
-		return nil, errors.New("it holds no table or text; " + otherSources)
+		return nil, errors.New("the source holds no table or text; " + otherSources)
 	case !slices.ContainsFunc(files, func(f unpack.File) bool { return !hasImageName(f) }):
 		return nil, errors.New("images need a folder for each class, and at least two classes, " +
 			"as in photos/cat/1.png and photos/dog/2.png")
 	case slices.ContainsFunc(files, func(f unpack.File) bool {
 		return strings.HasSuffix(f.Name, "xl/workbook.xml") || f.Name == "content.xml"
 	}):
-		return nil, errors.New("it is a spreadsheet; save it as CSV")
+		return nil, errors.New("the source is a spreadsheet; save it as CSV")
 	case slices.ContainsFunc(files, func(f unpack.File) bool { return f.Ext() == ".npy" }):
-		return nil, fmt.Errorf("it holds %s, and arrays must be named x_train and y_train; "+
+		return nil, fmt.Errorf("the source holds %s, and arrays must be named x_train and y_train; "+
 			"save them with np.savez(file, x_train=x, y_train=y)", listFiles(files))
 	case slices.ContainsFunc(files, isCIFARPickle):
-		return nil, errors.New("it looks like CIFAR's Python version, whose pickles are never loaded; " +
+		return nil, errors.New("the source looks like CIFAR's Python version, whose pickles are never loaded; " +
 			"download the binary version")
 	}
 	splits, err := bySplit(files)

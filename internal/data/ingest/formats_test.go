@@ -87,7 +87,7 @@ func TestBadImageFolders(t *testing.T) {
 	for want, bad := range map[string][]byte{
 		"cannot be decoded as a PNG":  good[:len(good)-20],
 		"it looks like a web page":    []byte("<html>gone"),
-		"it is a GIF image":           []byte("GIF89a"),
+		"the file is a GIF image":     []byte("GIF89a"),
 		"claims 65535 x 65535 pixels": huge,
 	} {
 		folder := idxtest.Folder(t, files{"a/1.png": good, "b/1.png": good, "b/2.png": bad})

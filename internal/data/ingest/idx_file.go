@@ -54,8 +54,10 @@ func isIDX(head []byte) bool {
 
 // open opens the file and reads its header. If open succeeds, the caller must close f.r.
 func (f *idxFile) open() (err error) {
-	if f.r, err = f.file.Open(); err == nil {
-		if err = f.readHeader(); err != nil {
+	f.r, err = f.file.Open()
+	if err == nil {
+		err = f.readHeader()
+		if err != nil {
 			f.r.Close()
 		}
 	}

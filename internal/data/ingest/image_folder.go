@@ -112,8 +112,8 @@ func classFolders(files []unpack.File) (splits [dataset.Test + 1]map[string]fold
 		}
 	}
 	if splits[dataset.Train] == nil {
-		return splits, fmt.Errorf("it has the folders %s, and none named train; set file to the one to train on",
-			table.List(names))
+		return splits, fmt.Errorf("the source has the folders %s, and none named train; "+
+			"set file to the one to train on", table.List(names))
 	}
 	return splits, nil
 }

@@ -105,7 +105,7 @@ func measureImage(f unpack.File) (picture.Shape, error) {
 	if errors.Is(err, picture.ErrNotImage) {
 		head, _ := file.Peek(512)
 		what, _, _ := strings.Cut(resemblance(head, ""), ";")
-		err = fmt.Errorf("it is not a PNG or JPEG image: it looks like %s", what)
+		err = fmt.Errorf("the file is not a PNG or JPEG image: it looks like %s", what)
 	}
 	return shape, err
 }

@@ -30,7 +30,8 @@ func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.La
 	var stopped error
 	p := &prediction{layout: layout, inputs: make([]float32, layout.Inputs())}
 	p.visit = func(name string, inputs []float32) error {
-		if stopped = ctx.Err(); stopped == nil {
+		stopped = ctx.Err()
+		if stopped == nil {
 			stopped = visit(name, inputs)
 		}
 		return stopped
@@ -103,9 +104,9 @@ func (p *prediction) file(f unpack.File) error {
 		if what == binaryData && p.layout.Columns != nil {
 			what += ", or UTF-16 without a byte-order mark, which must be saved as UTF-8"
 		}
-		return fmt.Errorf("it looks like %s, and %s", what, p.takes())
+		return fmt.Errorf("the input looks like %s, and %s", what, p.takes())
 	case p.layout.Storage != dataset.Float32 || len(p.layout.Shape) != 1:
-		return fmt.Errorf("it is a table or a text, and %s", p.takes())
+		return fmt.Errorf("the input is a table or a text, and %s", p.takes())
 	}
 	return table.Inputs(f, p.layout, p.visitRow)
 }
@@ -114,7 +115,7 @@ func (p *prediction) images(files []unpack.File) error {
 	images := filter(files, isImage)
 	shape, ok := imageShape(p.layout)
 	if len(images) == 0 {
-		return fmt.Errorf("it holds no images, but %s; name one table or one .npy file", listFiles(files))
+		return fmt.Errorf("the input holds no images, but %s; name one table or one .npy file", listFiles(files))
 	} else if !ok || shape.Channels != 1 && shape.Channels != 3 {
 		return fmt.Errorf("%s is an image file, and the model was not trained on grey or colour images; "+
 			"it takes rows of shape %v, as a table or an array", images[0].Name, p.layout.Shape)

@@ -72,7 +72,8 @@ func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 			child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^TestTwoGigabytes")
 			child.Env = append(os.Environ(), "ASSAY_TEST_SOURCE="+f.Name())
 			out, err := child.CombinedOutput()
-			if t.Logf("%s", out); err != nil {
+			t.Logf("%s", out)
+			if err != nil {
 				t.Error(err)
 			}
 		})

@@ -147,12 +147,12 @@ func TestACIFARFolderMustBeWhole(t *testing.T) {
 		rest := maps.Clone(whole)
 		delete(rest, lost)
 		for _, source := range []string{idxtest.Folder(t, rest), file(t, "c.tar", tarOf("c/", rest))} {
-			refused(t, source, "", "it lacks "+lost, "set partial")
+			refused(t, source, "", "the source lacks "+lost, "set partial")
 			read(t, source, "partial: true")
 		}
 	}
 	one := files{"data_batch_1.bin": record}
-	refused(t, idxtest.Folder(t, one), "", "it lacks data_batch_2.bin")
+	refused(t, idxtest.Folder(t, one), "", "the source lacks data_batch_2.bin")
 	read(t, idxtest.Folder(t, one), `file: "data_batch_1.bin"`)
 	read(t, file(t, "data_batch_1.bin", record), "")
 }

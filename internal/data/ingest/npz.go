@@ -49,7 +49,8 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 			return pairs, fmt.Errorf("both %s and %s look like the same part of the %s split; keep one",
 				pairs[split][side].Name, f.Name, split)
 		case ok:
-			if pairs[split][side], err = npy.Open(f); err != nil {
+			pairs[split][side], err = npy.Open(f)
+			if err != nil {
 				return pairs, err
 			}
 		}

@@ -50,7 +50,8 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	}
 	m := &dataset.Manifest{Format: dataset.Format, Layout: layout}
 	for split, stream := range streams {
-		if *m.Part(dataset.Split(split)), err = r.cut(m, stream); err != nil {
+		*m.Part(dataset.Split(split)), err = r.cut(m, stream)
+		if err != nil {
 			return nil, err
 		}
 	}

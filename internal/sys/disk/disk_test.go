@@ -21,7 +21,8 @@ func TestClaim(t *testing.T) {
 	if _, err := Claim(dir, "worker 0"); err == nil || !strings.Contains(err.Error(), "newer Assay, in format 1") {
 		t.Errorf("a claim by an older version gave %v", err)
 	}
-	if release, err = Claim(dir, "worker 1"); err != nil {
+	release, err = Claim(dir, "worker 1")
+	if err != nil {
 		t.Fatalf("a claim after release gave %v", err)
 	}
 	release()

@@ -37,11 +37,13 @@ func reserveRun(first netip.AddrPort, n int) (reserved Ports, err error) {
 			hold  *net.UDPConn
 			probe *net.TCPListener
 		)
-		if hold, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr)); err != nil {
+		hold, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
+		if err != nil {
 			break
 		}
 		reserved = append(reserved, hold)
-		if probe, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr)); err == nil {
+		probe, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+		if err == nil {
 			err = probe.Close()
 		}
 	}

@@ -37,7 +37,8 @@ func read(path string, orList bool) (*yaml.Node, error) {
 		return nil, err
 	}
 	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		return nil, err
 	}
 	if len(text) > maxBytes {
@@ -70,7 +71,8 @@ func read(path string, orList bool) (*yaml.Node, error) {
 func Update(path, changes string) error {
 	root, err := Read(path)
 	var document yaml.Node
-	if err = errors.Join(err, yaml.Unmarshal([]byte(changes), &document)); err != nil {
+	err = errors.Join(err, yaml.Unmarshal([]byte(changes), &document))
+	if err != nil {
 		return err
 	}
 	for key, value := range Entries(document.Content[0]) {

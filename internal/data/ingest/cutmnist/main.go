@@ -44,7 +44,8 @@ func cut(from, to string, first, rows, rowBytes int) error {
 	var out bytes.Buffer
 	w := gzip.NewWriter(&out)
 	_, err = w.Write(slices.Concat(header, file[len(header)+first*rowBytes:][:rows*rowBytes]))
-	if err = errors.Join(err, w.Close()); err != nil {
+	err = errors.Join(err, w.Close())
+	if err != nil {
 		return err
 	}
 	return os.WriteFile(to, out.Bytes(), 0o644)

@@ -61,10 +61,14 @@ func (a *Array) Rows() (*Rows, error) {
 	var err error
 	if !a.fortran {
 		r.block = make([]byte, a.Values()*a.size)
-		if r.stream, err = a.file.Open(); err == nil {
+		r.stream, err = a.file.Open()
+		if err == nil {
 			_, _ = r.stream.Discard(int(a.start)) // If this fails, Next reports the same error.
 		}
-	} else if r.content, err = a.file.RandomAccess(); err == nil {
+	} else {
+		r.content, err = a.file.RandomAccess()
+	}
+	if a.fortran && err == nil {
 		if want := a.start + int64(a.Shape[0])*int64(a.Values()*a.size); r.content.Size() != want {
 			return nil, fmt.Errorf("%s has %d bytes, and its header promises %d; save or download it again",
 				a.Name, r.content.Size(), want)
@@ -97,7 +101,8 @@ func (r *Rows) Next() ([]byte, error) {
 	}
 	r.Read++
 	if err == nil && r.Read == r.Shape[0] { // Reading past the last row makes an archive verify its checksum.
-		if _, err = r.stream.ReadByte(); err == nil {
+		_, err = r.stream.ReadByte()
+		if err == nil {
 			return nil, fmt.Errorf("%s goes on after the %d rows that its header promises", r.Name, r.Read)
 		} else if errors.Is(err, io.EOF) {
 			err = nil

@@ -112,18 +112,18 @@ type header struct {
 func readHeader(r io.Reader) (h header, err error) {
 	var lead [12]byte
 	if _, err := io.ReadFull(r, lead[:10]); err != nil || !Is(lead[:]) {
-		return h, errors.New("it is not a NumPy array")
+		return h, errors.New("the file is not a NumPy array")
 	}
 	h.start = 10
 	if version := lead[6]; version == 2 || version == 3 {
 		h.start = 12
 		_, err = io.ReadFull(r, lead[10:])
 	} else if version != 1 {
-		return h, fmt.Errorf("it has version %d of the .npy format, and 1 to 3 are read", version)
+		return h, fmt.Errorf("the file has version %d of the .npy format, and 1 to 3 are read", version)
 	}
 	length := binary.LittleEndian.Uint32(lead[8:])
 	if length > maxHeader {
-		return h, fmt.Errorf("it claims a header of %d bytes, and the limit is %d", length, maxHeader)
+		return h, fmt.Errorf("the file claims a header of %d bytes, and the limit is %d", length, maxHeader)
 	}
 	text := make([]byte, length)
 	if _, more := io.ReadFull(r, text); err != nil || more != nil {
@@ -138,11 +138,11 @@ func (h *header) parse(text string) error {
 	shape := shapeEntry.FindStringSubmatch(text)
 	switch {
 	case kind == nil || order == nil || shape == nil:
-		return fmt.Errorf("its header is damaged: %.100q", text)
+		return fmt.Errorf("the array's header is damaged: %.100q", text)
 	case kind[2] == "":
-		return errors.New("it holds records with named fields; save plain arrays, or a CSV file")
+		return errors.New("the file holds records with named fields; save plain arrays, or a CSV file")
 	case kind[2] == "O":
-		return errors.New("it holds pickled Python objects, which are never loaded; " +
+		return errors.New("the file holds pickled Python objects, which are never loaded; " +
 			"convert it with astype(np.float32), or astype(str) for labels")
 	}
 	h.kind, h.bigEndian, h.fortran = kind[2][0], kind[1] == ">", order[1] == "True"
@@ -150,7 +150,7 @@ func (h *header) parse(text string) error {
 	switch name := kind[2] + kind[3] + kind[4]; {
 	case slices.Contains([]string{"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}, name):
 	case !h.IsText() || h.size < 1 || h.size > maxString:
-		return fmt.Errorf("its dtype, %.20s, is not read; convert it with astype(np.float32)", name)
+		return fmt.Errorf("the array's dtype, %.20s, is not read; convert it with astype(np.float32)", name)
 	case h.kind == 'U':
 		h.size *= 4
 	}
@@ -160,7 +160,7 @@ func (h *header) parse(text string) error {
 		h.Shape, values = append(h.Shape, n), values*float64(n)
 	}
 	if len(h.Shape) == 0 || len(h.Shape) > maxAxes || values < 1 || values > 1<<48 {
-		return fmt.Errorf("it claims the shape (%.100s), and an array must have 1 to 2^48 values on 1 to %d axes",
+		return fmt.Errorf("the file claims the shape (%.100s), and an array must have 1 to 2^48 values on 1 to %d axes",
 			shape[1], maxAxes)
 	}
 	return nil

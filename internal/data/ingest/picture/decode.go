@@ -60,14 +60,14 @@ func Measure(r *bufio.Reader) (Shape, error) {
 	case "":
 		return Shape{}, ErrNotImage
 	default:
-		return Shape{}, fmt.Errorf("it is a %s image, and only PNG and JPEG are read", kind)
+		return Shape{}, fmt.Errorf("the file is a %s image, and only PNG and JPEG are read", kind)
 	}
 	turn, whole := readOrientation(kind, r)
 	config, err := decode(whole)
 	if err != nil {
 		return Shape{}, undecodable(kind, err)
 	} else if pixels := int64(config.Width) * int64(config.Height); pixels < 1 || pixels > maxPixels {
-		return Shape{}, fmt.Errorf("it claims %d x %d pixels, and an image must have 1 to %d",
+		return Shape{}, fmt.Errorf("the file claims %d x %d pixels, and an image must have 1 to %d",
 			config.Height, config.Width, maxPixels)
 	}
 	if palette, ok := config.ColorModel.(color.Palette); ok {
@@ -83,10 +83,10 @@ func Measure(r *bufio.Reader) (Shape, error) {
 }
 
 // ErrNotImage is Measure's error for a file in no format that Kind knows.
-var ErrNotImage = errors.New("it is not an image")
+var ErrNotImage = errors.New("the file is not an image")
 
 func undecodable(kind string, cause error) error {
-	return fmt.Errorf("it cannot be decoded as a %s image (%w)", kind, cause)
+	return fmt.Errorf("the file cannot be decoded as a %s image (%w)", kind, cause)
 }
 
 func isGrey(palette color.Palette) bool {

@@ -47,7 +47,8 @@ func scan(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte,
 	}
 	for err == nil {
 		var cells []string
-		if cells, err = s.next(); err == nil {
+		cells, err = s.next()
+		if err == nil {
 			err = visit(s.first, cells)
 		}
 	}

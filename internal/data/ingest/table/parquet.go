@@ -60,7 +60,7 @@ func openParquet(file unpack.File) (*sheet, error) {
 	columns := f.Root().Columns()
 	if f.NumRows() < 1 || f.NumRows() > dataset.MaxRows || len(columns) < 1 || len(columns) > maxColumns ||
 		unpacked > float64(file.Limit()) {
-		return nil, fmt.Errorf("it claims %d rows of %d columns in %.0f bytes, "+
+		return nil, fmt.Errorf("the Parquet file claims %d rows of %d columns in %.0f bytes, "+
 			"and must have 1 to %d rows of 1 to %d columns in at most %d",
 			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns, file.Limit())
 	}
@@ -79,13 +79,16 @@ func openParquet(file unpack.File) (*sheet, error) {
 		var size int64
 		if spell, kind := speller(c); spell == nil {
 			s.unreadable[len(s.names)] = kind
-		} else if size, err = copyColumn(w, c, f.NumRows(), spell); err != nil {
-			return nil, err
+		} else {
+			size, err = copyColumn(w, c, f.NumRows(), spell)
+			if err != nil {
+				return nil, err
+			}
 		}
 		s.names, ends = append(s.names, tidy(c.Name())), append(ends, ends[len(ends)-1]+size)
 	}
 	if len(s.names) == 0 {
-		return nil, errors.New("it has no column besides its index")
+		return nil, errors.New("the Parquet file has no column besides its index")
 	}
 	s.rows = func(visit func(int, []string) error) error { return joinColumns(temp, ends, int(f.NumRows()), visit) }
 	return s, w.Flush()

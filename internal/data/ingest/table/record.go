@@ -120,11 +120,13 @@ func (s *scanner) cut(line string) (cell, rest string, more bool, err error) {
 			if err != nil {
 				return "", "", false, err
 			}
-		} else if rest, found = strings.CutPrefix(after, `"`); found {
-			quoted.WriteByte('"')
-		} else {
+			continue
+		}
+		rest, found = strings.CutPrefix(after, `"`)
+		if !found {
 			break
 		}
+		quoted.WriteByte('"') // A doubled quote stands for one.
 	}
 	if s.delimiter != ' ' {
 		rest = s.trimLeft(rest)

@@ -55,13 +55,13 @@ func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string,
 	case sample.broken != nil:
 		return nil, sample.broken
 	case len(sample.records) == 0:
-		return nil, errors.New("it has no rows")
+		return nil, errors.New("the table has no rows")
 	}
 	start, names, err := sample.findStart(spec, known)
 	if err != nil {
 		return nil, err
 	} else if start == len(sample.records) {
-		return nil, errors.New("it has a header and no rows")
+		return nil, errors.New("the table has a header and no rows")
 	}
 	s := &sheet{
 		unit: "line", names: make([]string, sample.width), headed: names != nil, semicolons: sample.delimiter == ';',

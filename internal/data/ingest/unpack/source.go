@@ -64,7 +64,7 @@ func (s *Source) Close() {
 func (s *Source) admit(size int64) { s.limit = min(s.limit+maxRatio*min(size, MaxBytes), s.most) }
 
 func (s *Source) tooLarge() error {
-	return fmt.Errorf("it unpacks to more than %d bytes, the limit for a source of its size; "+
+	return fmt.Errorf("the source unpacks to more than %d bytes, the limit for a source of its size; "+
 		"if it is genuine, unpack it first", s.limit)
 }
 
@@ -73,7 +73,7 @@ func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 	info, err := os.Stat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, false, errors.New("it does not exist")
+		return nil, false, errors.New("the file or folder does not exist")
 	case err != nil:
 		return nil, false, err
 	case info.IsDir():
@@ -98,7 +98,8 @@ func (s *Source) List(name string) (files []File, isFolder bool, err error) {
 // walk appends the files under dir to files. It follows symbolic links, because people build datasets out of links.
 func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, files *[]File) error {
 	entries, err := os.ReadDir(dir)
-	if err = errors.Join(err, s.ctx.Err()); err != nil {
+	err = errors.Join(err, s.ctx.Err())
+	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
@@ -132,7 +133,7 @@ func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, 
 	return nil
 }
 
-var errTooMany = fmt.Errorf("it holds more than %d files, which is the limit", maxFiles)
+var errTooMany = fmt.Errorf("the source holds more than %d files, which is the limit", maxFiles)
 
 // isClutter reports whether a file or folder is hidden, or is one that operating systems create on their own.
 func isClutter(name string) bool {
@@ -161,7 +162,7 @@ func sorted(files []File) ([]File, error) {
 	slices.SortFunc(files, byName)
 	for i := 1; i < len(files); i++ {
 		if files[i].Name == files[i-1].Name {
-			return nil, fmt.Errorf("it holds %s twice; keep one", files[i].Name)
+			return nil, fmt.Errorf("the source holds %s twice; keep one", files[i].Name)
 		}
 	}
 	return files, nil

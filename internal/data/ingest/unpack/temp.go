@@ -31,7 +31,7 @@ func (t namedTemp) Close() error {
 // Receive copies a stream that can be read only once, such as a download, to a temporary file. what names the bytes
 // in progress reports, and size is 0 if the stream's length is unknown.
 func (s *Source) Receive(name string, r io.Reader, what string, size int64) (File, error) {
-	tooLarge := fmt.Errorf("it has more than %d bytes, which is the limit", int64(MaxBytes))
+	tooLarge := fmt.Errorf("the file has more than %d bytes, which is the limit", int64(MaxBytes))
 	if size > MaxBytes {
 		return File{}, tooLarge
 	}

@@ -24,7 +24,8 @@ func source(t *testing.T) *Source {
 func show(files []File, err error) (text string) {
 	for i := 0; i < len(files) && err == nil; i++ {
 		var r *Reader
-		if r, err = files[i].Open(); err == nil {
+		r, err = files[i].Open()
+		if err == nil {
 			var content []byte
 			content, err = io.ReadAll(r)
 			text += fmt.Sprintf("%s=%s ", files[i].Name, content)
