@@ -19,19 +19,20 @@ import (
 // "v1=B", a verifier answers B, and in "v1=B7", with the tag 7.
 type scripted struct {
 	peers   []string
-	referee string // its first answer, and its second
+	referee string // the referee's first answer, and its second
 	onGPU   bool
-	asked   int // times
+	asked   int // how often the referee was asked
 }
 
 func resultOf(answer string) (r Digest) {
-	if r.Hash[0] = answer[0]; len(answer) > 1 {
+	r.Hash[0] = answer[0]
+	if len(answer) > 1 {
 		r.Tag.Product = uint64(answer[1])
 	}
 	return r
 }
 
-func claimOf(peer string) Receipt {
+func receiptOf(peer string) Receipt {
 	_, answer, _ := strings.Cut(peer, "=")
 	c := Receipt{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Digest: resultOf(answer)}
 	if len(answer) > 1 {
@@ -45,7 +46,7 @@ func claimOf(peer string) Receipt {
 
 func (s *scripted) Ask(_ context.Context, role assayv1.Role, excluded []string) (Receipt, bool) {
 	for _, peer := range s.peers {
-		if c := claimOf(peer); c.Role == role && !slices.Contains(excluded, peer) {
+		if c := receiptOf(peer); c.Role == role && !slices.Contains(excluded, peer) {
 			return c, true
 		}
 	}
@@ -86,12 +87,13 @@ func TestSettle(t *testing.T) {
 		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", ErrUnsound},
 	} {
 		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
-		verdict, err := Settle(t.Context(), panel, []Receipt{claimOf(panel.peers[0])}, c.spotCheck)
+		verdict, err := Settle(t.Context(), panel, []Receipt{receiptOf(panel.peers[0])}, c.spotCheck)
 		var wrong []string
-		for _, claim := range verdict.Wrong {
-			wrong = append(wrong, claim.Peer)
+		for _, receipt := range verdict.Wrong {
+			wrong = append(wrong, receipt.Peer)
 		}
-		if strings.Join(wrong, " ") != c.wrong || !errors.Is(err, c.err) || panel.asked != len(strings.Fields(c.referee)) {
+		if strings.Join(wrong, " ") != c.wrong || !errors.Is(err, c.err) ||
+			panel.asked != len(strings.Fields(c.referee)) {
 			t.Errorf("%s: wrong are %v, after %d referees, with the error %v", c.name, wrong, panel.asked, err)
 		}
 	}
@@ -115,7 +117,7 @@ func TestTheChanceOfEscape(t *testing.T) {
 					if rng.IntN(verifiers) < c.colluding {
 						panel.peers[0] = "v=B"
 					}
-					verdict, err := Settle(t.Context(), panel, []Receipt{claimOf("w=B")}, spotCheck)
+					verdict, err := Settle(t.Context(), panel, []Receipt{receiptOf("w=B")}, spotCheck)
 					caught = err == nil && len(verdict.Wrong) > 0
 				}
 			}
@@ -123,10 +125,11 @@ func TestTheChanceOfEscape(t *testing.T) {
 				escapes++
 			}
 		}
-		got, want := float64(escapes)/jobs, math.Pow(1-c.p*(1-float64(c.colluding)/verifiers*(1-auditdraw.SpotCheckShare)), float64(c.k))
+		oneEscapes := 1 - c.p*(1-float64(c.colluding)/verifiers*(1-auditdraw.SpotCheckShare))
+		got, want := float64(escapes)/jobs, math.Pow(oneEscapes, float64(c.k))
 		t.Logf("%+v: %.4f, and by the formula %.4f", c, got, want)
 		if math.Abs(got-want) > 4*math.Sqrt(want*(1-want)/jobs) {
-			t.Error("they differ by more than chance allows")
+			t.Error("the measured chance and the formula differ by more than chance allows")
 		}
 	}
 }

@@ -1,6 +1,6 @@
-// Package audit decides which updates look suspicious, and what follows when hashes
-// differ. It sends nothing and stores nothing: a Panel does the computing, and the
-// caller acts on the Verdict. Package draw has the random sample.
+// Package audit decides which updates look suspicious, and which peers are wrong when their results differ. It sends
+// nothing and stores nothing: a Panel does the computing, and the caller acts on the Verdict. Package auditdraw picks
+// the random sample of tasks to audit.
 package audit
 
 import (
@@ -16,29 +16,29 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Digest is what a task comes to: its update's hash, and if there is a challenge, its tag.
+// A Digest is what an audit compares of a task's result: the update's hash and, if there is a challenge, its tag.
 type Digest struct {
 	Hash blob.Hash
 	Tag  training.Tag
 }
 
-// A Receipt is a receipt whose signatures have been checked.
+// A Receipt is a peer's signed statement of the digest that it got for a task. Its signatures have been checked.
 type Receipt struct {
 	Digest
 	Peer      string
 	Role      assayv1.Role
 	Key       identity.PublicKey
 	Signature []byte
-	// TagSignature is nil for one that has no tag.
+	// TagSignature is the peer's signature of the tag, or nil if the receipt has no tag.
 	TagSignature []byte
 }
 
-// Agrees reports whether all that the claim says is so in r.
-func (c Receipt) Agrees(r Digest) bool {
-	return c.Hash == r.Hash && (c.TagSignature == nil || c.Tag == r.Tag)
+// Agrees reports whether the receipt has the hash in d and, if the receipt has a tag, also the tag in d.
+func (c Receipt) Agrees(d Digest) bool {
+	return c.Hash == d.Hash && (c.TagSignature == nil || c.Tag == d.Tag)
 }
 
-// Receipt returns the claim as the API spells it.
+// Proto returns the receipt as a message of the API.
 func (c Receipt) Proto() *assayv1.Receipt {
 	r := &assayv1.Receipt{PublicKey: c.Key, UpdateHash: c.Hash.Bytes(), Signature: c.Signature}
 	if c.TagSignature != nil {
@@ -48,87 +48,91 @@ func (c Receipt) Proto() *assayv1.Receipt {
 	return r
 }
 
-// ChallengeOf returns the one that the tags among a task's claims answer, or nil.
-func ChallengeOf(claims []Receipt) *codec.Challenge {
-	if i := slices.IndexFunc(claims, func(c Receipt) bool { return c.TagSignature != nil }); i >= 0 {
-		return new(claims[i].Tag.Challenge)
+// ChallengeOf returns the challenge that the tags in a task's receipts answer, or nil if no receipt has a tag.
+func ChallengeOf(receipts []Receipt) *codec.Challenge {
+	if i := slices.IndexFunc(receipts, func(c Receipt) bool { return c.TagSignature != nil }); i >= 0 {
+		return new(receipts[i].Tag.Challenge)
 	}
 	return nil
 }
 
-// A Panel recomputes one task, with the tag for any challenge of its claims.
+// A Panel recomputes one task for an audit. If the task's receipts have tags, it computes the tag for the same
+// challenge.
 type Panel interface {
-	// Ask has a random peer of this role, not one of those excluded, compute the task
-	// without seeing any claim. It reports false if none is left to answer in time.
+	// Ask has a random peer of this role, other than the excluded peers, compute the task without seeing any receipt.
+	// It reports false if no such peer answers in time.
 	Ask(ctx context.Context, role assayv1.Role, excluded []string) (Receipt, bool)
-	// Referee computes the task on this coordinator: a second time on other kernels.
+	// Referee computes the task on this coordinator. If second is set, it uses other kernels than the first time.
 	Referee(ctx context.Context, second bool) (Digest, error)
-	// OnDevice reports whether the first time is on a GPU.
+	// OnDevice reports whether the referee's first computation runs on a GPU.
 	OnDevice() bool
 }
 
-// A Verdict sorts every claim that was made about a task.
+// A Verdict is the outcome of an audit. It sorts all of a task's receipts into right and wrong.
 type Verdict struct {
-	Truth        Digest
+	// Truth is the digest that the audit found to be right.
+	Truth Digest
+	// Refereed is set if this coordinator computed the task itself.
 	Refereed     bool
 	Right, Wrong []Receipt
 }
 
-// maxWitnesses bounds the peers that are asked to back the referee.
+// maxWitnesses bounds how many more peers are asked to compute a task in order to confirm the referee's result.
 const maxWitnesses = 16
 
 // ErrUnsound means that the referee contradicted itself, so nobody can be convicted.
 var ErrUnsound = errors.New("this coordinator got two results for one task; its hardware may be faulty")
 
-// Settle audits the claims about one task.
+// Settle audits the receipts for one task.
 //
-// They pass if they all agree, and one is a verifier's; it asks one if need be. Otherwise, or on a spot check, the
-// referee decides. A claim is wrong only against two results that agree, one of them
-// the referee's: so neither a lying verifier nor one slip of the leader's hardware
-// can convict an honest worker.
-func Settle(ctx context.Context, p Panel, claims []Receipt, spotCheck bool) (Verdict, error) {
-	claims = slices.Clone(claims)
+// The receipts pass if they all agree and one of them is a verifier's; Settle asks a verifier if need be. Otherwise, or
+// on a spot check, the referee decides. A receipt is wrong only against two results that agree, one of them the
+// referee's. So neither a lying verifier nor one slip of the leader's hardware can convict an honest worker.
+func Settle(ctx context.Context, p Panel, receipts []Receipt, spotCheck bool) (Verdict, error) {
+	receipts = slices.Clone(receipts)
 	ask := func(role assayv1.Role) bool {
 		var signers []string
-		for _, c := range claims {
+		for _, c := range receipts {
 			signers = append(signers, c.Peer)
 		}
 		c, ok := p.Ask(ctx, role, signers)
 		if ok {
-			claims = append(claims, c)
+			receipts = append(receipts, c)
 		}
 		return ok
 	}
-	verified := slices.ContainsFunc(claims, func(c Receipt) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }) || ask(assayv1.Role_ROLE_VERIFIER)
-	if v := judge(claims, claims[len(claims)-1].Digest); verified && len(v.Wrong) == 0 && !spotCheck {
+	byVerifier := func(c Receipt) bool { return c.Role == assayv1.Role_ROLE_VERIFIER }
+	verified := slices.ContainsFunc(receipts, byVerifier) || ask(assayv1.Role_ROLE_VERIFIER)
+	if v := judge(receipts, receipts[len(receipts)-1].Digest); verified && len(v.Wrong) == 0 && !spotCheck {
 		return v, nil
 	}
 	truth, err := p.Referee(ctx, false)
 	if err != nil {
 		return Verdict{}, err
 	}
-	backed := func() bool { return slices.ContainsFunc(claims, func(c Receipt) bool { return c.Digest == truth }) }
+	backed := func() bool { return slices.ContainsFunc(receipts, func(c Receipt) bool { return c.Digest == truth }) }
 	for asked := 0; !backed() && asked < maxWitnesses; asked++ {
 		if !ask(assayv1.Role_ROLE_VERIFIER) && !ask(assayv1.Role_ROLE_WORKER) {
 			break
 		}
 	}
-	// GPUs may share a fault, as of a driver, so the CPU has a say in every conviction.
-	if !backed() || p.OnDevice() && len(judge(claims, truth).Wrong) > 0 {
+	// GPUs may share a fault, such as a driver's bug, so the CPU must confirm every conviction.
+	if !backed() || p.OnDevice() && len(judge(receipts, truth).Wrong) > 0 {
 		if again, err := p.Referee(ctx, true); err != nil {
 			return Verdict{}, err
 		} else if again != truth {
 			return Verdict{}, ErrUnsound
 		}
 	}
-	v := judge(claims, truth)
+	v := judge(receipts, truth)
 	v.Refereed = true
 	return v, nil
 }
 
-func judge(claims []Receipt, truth Digest) Verdict {
+// judge sorts receipts by whether they agree with the true digest.
+func judge(receipts []Receipt, truth Digest) Verdict {
 	v := Verdict{Truth: truth}
-	for _, c := range claims {
+	for _, c := range receipts {
 		if c.Agrees(truth) {
 			v.Right = append(v.Right, c)
 		} else {

@@ -15,11 +15,11 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxPeers keeps the schedule quick, and the cluster's status within one message.
+// maxPeers bounds the connected peers, so that scheduling stays quick and the cluster's status fits in one message.
 const maxPeers = 4096
 
-// shutout returns the error for a peer that is banned, or nil.
-func (f *Fleet) shutout(s *session) error {
+// checkBanned returns the error to send to a peer that is banned or has just been convicted, or nil.
+func (f *Fleet) checkBanned(s *session) error {
 	record := s.record
 	if f.convicts[s.id] {
 		record = &replicapb.Peer{Banned: true}
@@ -30,26 +30,29 @@ func (f *Fleet) shutout(s *session) error {
 	return nil
 }
 
-// reread takes what the state has on the peer.
+// reread loads the peer's record and its missing stake from the state.
 func (s *session) reread() {
-	if s.record = s.fleet.config.Record(s.id); s.role == assayv1.Role_ROLE_WORKER {
+	s.record = s.fleet.config.Record(s.id)
+	if s.role == assayv1.Role_ROLE_WORKER {
 		s.missingStake = s.fleet.config.MissingStake(s.id)
 	}
 }
 
-// admit lets the newer of two streams with one key win: the older is likelier to be
-// left over from a crash.
+// admit adds a peer's session to the fleet, unless the peer is banned or the fleet is full. Of two streams with the
+// same key the newer wins, since the older is likely to be left over from a crash.
 func (f *Fleet) admit(s *session) error {
 	s.reread()
-	if err := cmp.Or(f.shutout(s), f.roomFor(s)); err != nil {
+	if err := cmp.Or(f.checkBanned(s), f.roomFor(s)); err != nil {
 		return err
 	}
 	if old := f.sessions[s.id]; old != nil {
 		f.remove(old, errReplaced)
 	}
 	f.sessions[s.id] = s
-	if f.offer(); s.role == assayv1.Role_ROLE_WORKER {
-		parties := slices.DeleteFunc([]string{s.subnet, s.record.GetPayoutAddress()}, func(party string) bool { return party == "" })
+	f.offer()
+	if s.role == assayv1.Role_ROLE_WORKER {
+		parties := []string{s.subnet, s.record.GetPayoutAddress()}
+		parties = slices.DeleteFunc(parties, func(party string) bool { return party == "" })
 		f.board.Join(schedule.Worker{
 			ID: s.id, Parties: parties, Concurrency: s.concurrency, Takes: s.takes,
 			Relay: func() string { return s.boardRelayID }, Honesty: func() float64 { return honesty(s.record) },
@@ -58,7 +61,8 @@ func (f *Fleet) admit(s *session) error {
 	return nil
 }
 
-// roomFor keeps strangers from crowding out others. The operator has vouched for the invited.
+// roomFor returns an error if the fleet or the peer's subnet has no room for the peer, so that strangers cannot crowd
+// out others. Invited peers are always admitted, since the operator has vouched for them.
 func (f *Fleet) roomFor(s *session) error {
 	if s.isInvited() {
 		return nil
@@ -70,13 +74,17 @@ func (f *Fleet) roomFor(s *session) error {
 		}
 	}
 	if neighbours >= f.config.SubnetWorkers() {
-		return status.Errorf(codes.ResourceExhausted, "subnet %s has %d workers connected, which is the limit; an invitation from the operator lifts it", s.subnet, neighbours)
+		return status.Errorf(codes.ResourceExhausted,
+			"subnet %s has %d workers connected, which is the limit; an invitation from the operator lifts it",
+			s.subnet, neighbours)
 	} else if len(f.sessions) >= maxPeers && f.sessions[s.id] == nil {
-		return status.Errorf(codes.ResourceExhausted, "the cluster has %d peers connected, which is the limit", maxPeers)
+		return status.Errorf(codes.ResourceExhausted,
+			"the cluster has %d peers connected, which is the limit", maxPeers)
 	}
 	return nil
 }
 
+// remove ends a peer's session for this cause, and gives the peer's tasks and slots to other workers.
 func (f *Fleet) remove(s *session, cause error) {
 	s.end(cause)
 	if f.sessions[s.id] == s {
@@ -86,16 +94,16 @@ func (f *Fleet) remove(s *session, cause error) {
 	}
 }
 
-// Convict shuts a peer out before its record says so, until Pardon.
+// Convict disconnects a peer and refuses it until Pardon is called, without waiting for its ban to be committed.
 func (f *Fleet) Convict(peer string) {
 	f.change(func() { f.convicts[peer] = true })
 	f.Refresh(peer)
 }
 
-// Pardon undoes Convict.
+// Pardon lets a peer connect again after Convict.
 func (f *Fleet) Pardon(peer string) { f.change(func() { delete(f.convicts, peer) }) }
 
-// Refresh acts on a change to a peer's record or stake.
+// Refresh rereads a peer's record and stake after a change, and disconnects the peer if it is now banned.
 func (f *Fleet) Refresh(peer string) {
 	f.change(func() {
 		s := f.sessions[peer]
@@ -103,7 +111,7 @@ func (f *Fleet) Refresh(peer string) {
 			return
 		}
 		s.reread()
-		if err := f.shutout(s); err != nil {
+		if err := f.checkBanned(s); err != nil {
 			f.remove(s, err)
 		} else {
 			f.offer()
@@ -112,7 +120,7 @@ func (f *Fleet) Refresh(peer string) {
 	})
 }
 
-// RefreshAll acts on a change to the stake that workers need.
+// RefreshAll rereads the record and stake of every peer. Call it when the minimum stake has changed.
 func (f *Fleet) RefreshAll() {
 	f.change(func() {
 		for _, s := range f.sessions {

@@ -1,9 +1,8 @@
-// Package fleet is the leader's side of its streams to workers, verifiers and relays.
-// It admits peers, carries out the schedule, moves tensors, and checks signatures.
+// Package fleet is the leader's side of its streams to workers, verifiers and relays. It admits peers, carries out the
+// schedule, moves tensors, and checks signatures.
 //
-// It passes on what peers say, and never judges it. Nothing that a peer sends may
-// make it panic, or allocate more than the task's update takes. A Fleet lasts one
-// term of leadership.
+// The package passes results on to the leader, and never judges them. Nothing that a peer sends may make it panic, or
+// allocate more memory than the task's update takes. A Fleet lasts one term of leadership.
 package fleet
 
 import (
@@ -26,25 +25,29 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Job is a job as the fleet knows it.
+// A Job is a running job, with what the fleet needs in order to hand out its tasks.
 type Job struct {
 	*jobspec.Brief
+	// MinWorkers is how many workers must take the job before any of its tasks goes out.
 	MinWorkers int
-	// Guarded says that Krum's guard has its outsized updates audited.
+	// Guarded reports whether package guard picks the job's outsized updates for audits.
 	Guarded bool
-	// Price is what it pays for 10^12 operations, and PeerBytes the memory that it takes a peer.
+	// Price is the piconero that the job pays for 10^12 operations. PeerBytes is the memory that the job needs on a
+	// peer.
 	Price, PeerBytes uint64
-	// InvitedOnly keeps its data and its model from the peers that joined by a proof of work.
+	// InvitedOnly keeps the job's data and model from the peers that joined by a proof of work.
 	InvitedOnly bool
-	// Files are the blobs that all its tasks need: the dataset's manifest, and the model's files.
+	// Files are the blobs that all of the job's tasks need: the dataset's manifest, and the model's files.
 	Files []blob.Hash
-	// The bytes of updates and models on the streams of workers and relays.
+	// BytesUp counts the bytes of updates that workers and relays have sent for the job. BytesDown counts the bytes of
+	// weights and model deltas that they were sent.
 	BytesUp, BytesDown atomic.Uint64
 
-	spares sync.Pool // of *training.Update
+	// spares holds the *training.Update buffers that Recycle has taken back.
+	spares sync.Pool
 }
 
-// tolerates returns how many hostile slots the job's rule, or its guard, withstands.
+// tolerates returns how many hostile slots the job's aggregation rule, or its guard, withstands.
 func (j *Job) tolerates() int {
 	if j.Guarded {
 		return guard.Tolerates(j.Job)
@@ -52,13 +55,14 @@ func (j *Job) tolerates() int {
 	return j.Rule.Tolerates()
 }
 
-// Recycle takes back an uploaded update that nothing reads any more.
+// Recycle takes back the buffer of an uploaded update for reuse. Nothing may read the update afterwards.
 func (j *Job) Recycle(u training.Update) {
 	if len(u) > len(j.Tail(u)) {
 		j.spares.Put(&u)
 	}
 }
 
+// newUpdate returns a buffer for an update of size values. A recycled buffer is not cleared.
 func (j *Job) newUpdate(size int) training.Update {
 	if spare, ok := j.spares.Get().(*training.Update); ok && cap(*spare) >= size {
 		return (*spare)[:size]
@@ -66,42 +70,46 @@ func (j *Job) newUpdate(size int) training.Update {
 	return kernel.NewValues(size)
 }
 
-// An Task is a task with all that it takes to send it out.
+// A Task is a training.Task together with all that the fleet needs to send it to a peer: its job, its id and the
+// weights that it starts from.
 type Task struct {
 	Job     *Job
 	Task    training.Task
 	ID      blob.Hash
 	Weights *Weights
-	// Receive judges each submission for a posted order, even one that comes after
-	// the order was withdrawn. It runs on the submitting worker's stream.
+	// Receive judges each result of a posted task, even a result that comes after the task was withdrawn. It runs on
+	// the goroutine that reads the worker's stream.
 	Receive func(Result) schedule.Answer
 
+	// bucket is the aggregation bucket that the task belongs to, or nil if no relay sums its gradient.
 	bucket *AggregationBucket
-	secret []byte // of its slot there
+	// secret lets a worker add the task's gradient to the aggregation bucket at the relay.
+	secret []byte
 
 	findShards sync.Once
-	shards     map[blob.Hash]bool // those that its task reads
+	shards     map[blob.Hash]bool // the shards that the task reads
 }
 
-// A Result is a worker's signed answer to an order.
+// A Result is what a worker sends back for a task: a signed receipt, and a way to get the update.
 type Result struct {
 	audit.Receipt
-	Issue int // how often the order went out before
-	// Upload reads the update, and checks its size and hash. If it is not called, the
+	// Issue is how many times the task had been assigned before this assignment.
+	Issue int
+	// Upload reads the update from the worker's stream, and checks its size and hash. If Upload is not called, the
 	// update is discarded.
 	Upload func() (training.Update, error)
-	// Held is set instead, if the gradient has gone to a relay.
+	// Held is set in place of Upload if the worker has sent its gradient to a relay.
 	Held *HeldUpdate
 }
 
 // Config describes a fleet.
 type Config struct {
 	ClusterID string
-	// Record returns what the state has on a peer, or nil.
+	// Record returns the stored record of a peer, or nil if there is none.
 	Record func(peer string) *replicapb.Peer
 	// MissingStake returns the piconero that a worker has yet to stake.
 	MissingStake func(peer string) uint64
-	// Greeted is called when a peer has proved its key. An error turns it away.
+	// Greeted is called when a peer has proved that it holds its key. An error turns the peer away.
 	Greeted func(peer string, hello *assayv1.WorkRequest_Hello) error
 	// Left is called when a peer's stream has ended.
 	Left func(peer string)
@@ -112,28 +120,29 @@ type Config struct {
 	Log       *slog.Logger
 }
 
-// A Fleet is the peers connected to one leader. It is safe for concurrent use.
+// A Fleet is the set of peers that are connected to one leader. It is safe for concurrent use.
 type Fleet struct {
 	config  Config
 	term    context.Context
 	streams sync.WaitGroup
 	staffed wait.Signal
 
+	// mu guards the fields below, and the fields of sessions, assignments and aggregation buckets that say so.
 	mu       sync.Mutex
 	board    schedule.Board[*Task]
 	sessions map[string]*session
-	jobs     []*Job          // the oldest first
-	convicts map[string]bool // those shut out ahead of their records
-	numbers  uint64          // of tickets, requests and parcels
+	jobs     []*Job          // the open jobs, the oldest first
+	convicts map[string]bool // the ids of convicted peers whose bans may not be committed yet
+	numbers  uint64          // the last number given to an assignment, a request or a parcel
 }
 
-// New returns a fleet that lasts until term ends. Call Run on it.
+// New returns a fleet that lasts until the context term ends. The caller must call Run.
 func New(term context.Context, c Config) *Fleet {
 	return &Fleet{config: c, term: term, sessions: map[string]*session{}, convicts: map[string]bool{}}
 }
 
-// Run sends out backups as tasks become late, and keeps up with reputations. It returns when
-// the term and all of its streams have ended.
+// Run assigns late tasks to backup workers, and keeps the schedule in step with the peers' reputations. It returns when
+// the term and all of the fleet's streams have ended.
 func (f *Fleet) Run() {
 	const tick, ticksPerRanking = 50 * time.Millisecond, 40
 	for ticks := 1; wait.For(f.term, tick) == nil; ticks++ {
@@ -152,22 +161,23 @@ func (f *Fleet) Run() {
 	f.streams.Wait()
 }
 
-// change alters the board, and sends out what can go out after that.
+// change calls alter under the fleet's lock, and then sends out every task that the schedule can now assign.
 func (f *Fleet) change(alter func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	alter()
-	for _, a := range f.board.Assign(time.Now()) {
-		f.sessions[a.Worker].assign(&ticket{order: a.Task, issue: a.Issue})
+	for _, next := range f.board.Assign(time.Now()) {
+		f.sessions[next.Worker].assign(&assignment{task: next.Task, issue: next.Issue})
 	}
 }
 
+// nextNumber returns a fresh number for an assignment, a request or a parcel. The caller holds the fleet's lock.
 func (f *Fleet) nextNumber() uint64 {
 	f.numbers++
 	return f.numbers
 }
 
-// Open gives a job's slots their homes.
+// Open adds a job to the schedule, which gives each of the job's slots a home worker.
 func (f *Fleet) Open(j *Job) {
 	f.change(func() {
 		f.jobs = append(f.jobs, j)
@@ -178,6 +188,7 @@ func (f *Fleet) Open(j *Job) {
 	})
 }
 
+// job returns the open job with this id, or nil. The caller holds the fleet's lock.
 func (f *Fleet) job(id string) *Job {
 	if i := slices.IndexFunc(f.jobs, func(j *Job) bool { return j.ID == id }); i >= 0 {
 		return f.jobs[i]
@@ -185,7 +196,7 @@ func (f *Fleet) job(id string) *Job {
 	return nil
 }
 
-// Close takes a job off the board. It must have no order posted.
+// Close removes a job from the schedule. All of the job's tasks must have been withdrawn.
 func (f *Fleet) Close(j *Job) {
 	f.change(func() {
 		f.jobs = slices.DeleteFunc(f.jobs, func(other *Job) bool { return other == j })
@@ -194,18 +205,18 @@ func (f *Fleet) Close(j *Job) {
 	})
 }
 
-// Post has workers compute the orders, each until a submission is judged Delivered,
-// or until withdraw is called.
-func (f *Fleet) Post(orders []*Task) (withdraw func()) {
+// Post has workers compute the tasks. Each task is handed out until its Receive function returns schedule.Delivered, or
+// until withdraw is called.
+func (f *Fleet) Post(tasks []*Task) (withdraw func()) {
 	f.change(func() {
-		for _, o := range orders {
-			f.board.Post(o.Job.ID, o.Task.Index, o.Job.Operations(o.Task), o)
+		for _, t := range tasks {
+			f.board.Post(t.Job.ID, t.Task.Index, t.Job.Operations(t.Task), t)
 		}
 	})
 	return func() {
 		f.change(func() {
-			for _, o := range orders {
-				f.board.Withdraw(o)
+			for _, t := range tasks {
+				f.board.Withdraw(t)
 			}
 		})
 	}
@@ -221,14 +232,15 @@ func (f *Fleet) Tolerated(j *Job) int {
 	return f.board.Tolerated(j.ID)
 }
 
-// Unanswered returns the models of a job's tasks from before this round that peers still hold.
+// Unanswered returns the weights that peers still need for their unanswered assignments of a job, counting only the
+// tasks of rounds earlier than before.
 func (f *Fleet) Unanswered(j *Job, before int) (held []*Weights) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, s := range f.sessions {
-		for _, t := range s.tickets {
-			if t.order.Job == j && t.order.Task.Round < before {
-				held = append(held, t.order.Weights)
+		for _, a := range s.assignments {
+			if a.task.Job == j && a.task.Task.Round < before {
+				held = append(held, a.task.Weights)
 			}
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// hear keeps as much of a heartbeat as is safe to show. One that comes too soon holds up only its own stream.
-func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
+// receiveHeartbeat stores as much of a peer's heartbeat as is safe to display. A heartbeat that comes too soon delays
+// only that peer's stream.
+func (s *session) receiveHeartbeat(beat *assayv1.WorkRequest_Heartbeat) error {
 	if len(beat.GetGpus()) > gpu.MaxDevices {
 		return violation("heartbeat.gpus: lists over %d", gpu.MaxDevices)
 	} else if err := s.beats.Wait(s.ctx); err != nil {
@@ -26,8 +27,9 @@ func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
 	kept := &assayv1.WorkRequest_Heartbeat{Paused: Printable(beat.GetPaused())}
 	for _, g := range beat.GetGpus() {
 		if !slices.ContainsFunc(kept.Gpus, func(other *assayv1.GPU) bool { return other.GetId() == g.GetId() }) {
+			model := Printable(g.GetModel()[:min(len(g.GetModel()), maxModelBytes)])
 			kept.Gpus = append(kept.Gpus, &assayv1.GPU{
-				Id: g.GetId(), Model: Printable(g.GetModel()[:min(len(g.GetModel()), maxModelBytes)]), MemoryBytes: g.GetMemoryBytes(), UsedBytes: g.UsedBytes,
+				Id: g.GetId(), Model: model, MemoryBytes: g.GetMemoryBytes(), UsedBytes: g.UsedBytes,
 				Load: plausible(g.Load), Celsius: plausible(g.Celsius), Watts: plausible(g.Watts),
 			})
 		}
@@ -38,8 +40,8 @@ func (s *session) hear(beat *assayv1.WorkRequest_Heartbeat) error {
 	return nil
 }
 
-// followPauses moves slots from the peers that have paused, and back. A pause lasts a second at least,
-// so that no peer can keep the schedule busy.
+// followPauses moves slots away from the peers that have paused, and back to the peers that have resumed. A pause lasts
+// at least a second, so that no peer can keep the scheduler busy.
 func (f *Fleet) followPauses(now time.Time) {
 	changed := false
 	for _, s := range f.sessions {

@@ -7,14 +7,15 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// isInvited reports whether the operator has vouched for a peer. Only a cluster with TLS knows its peers' subnets.
-// One without TLS serves loopback alone, so all of its peers count as invited. It needs the fleet's lock.
+// isInvited reports whether the operator has vouched for a peer. A cluster without TLS knows no subnets and serves
+// loopback alone, so all of its peers count as invited. The caller holds the fleet's lock.
 func (s *session) isInvited() bool { return s.subnet == "" || s.record.GetInvitation() != "" }
 
-// maySee reports whether anything of a job may be sent to a peer. It needs the fleet's lock.
+// maySee reports whether anything of a job may be sent to a peer. The caller holds the fleet's lock.
 func (s *session) maySee(j *Job) bool { return !j.InvitedOnly || s.isInvited() }
 
-// relayFor returns the relay through which a peer may send and get a job's tensors, or nil. It needs the fleet's lock.
+// relayFor returns the relay through which a peer may send and get a job's tensors, or nil. The caller holds the
+// fleet's lock.
 func (s *session) relayFor(j *Job) *session {
 	relay, _ := s.relay()
 	if relay == nil || !relay.maySee(j) {
@@ -43,8 +44,8 @@ func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
 	s, j := f.sessions[peer], f.job(jobID)
 	given := s != nil && j != nil && s.given[jobID]
 	if given {
-		for _, t := range s.tickets {
-			held = append(held, t.order)
+		for _, a := range s.assignments {
+			held = append(held, a.task)
 		}
 	}
 	f.mu.Unlock()
@@ -57,11 +58,11 @@ func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
 	case s.subnet == "": // without TLS, any caller may fetch any blob as an admin
 		return slices.Contains(j.Data.Blobs(), hash)
 	}
-	return slices.ContainsFunc(held, func(o *Task) bool { return o.Job == j && o.reads(hash) })
+	return slices.ContainsFunc(held, func(t *Task) bool { return t.Job == j && t.reads(hash) })
 }
 
-// reads reports whether the order's task reads a shard.
-func (o *Task) reads(shard blob.Hash) bool {
-	o.findShards.Do(func() { o.shards = o.Job.Shards(o.Task) })
-	return o.shards[shard]
+// reads reports whether the task reads a shard.
+func (t *Task) reads(shard blob.Hash) bool {
+	t.findShards.Do(func() { t.shards = t.Job.Shards(t.Task) })
+	return t.shards[shard]
 }

@@ -21,22 +21,25 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// violation returns the error that ends the stream of a peer which has broken the protocol.
 func violation(format string, args ...any) error {
 	return status.Errorf(codes.InvalidArgument, format, args...)
 }
 
-// receiveMessage reads one that is no chunk.
+// receiveMessage reads the peer's next message, which must not be a chunk of a tensor.
 func (s *session) receiveMessage() (*assayv1.WorkRequest, error) {
 	m := new(assayv1.WorkRequest)
 	bounded := chunk.Bounded{Message: m, MaxBytes: protocol.MaxWorkMessageBytes}
 	err := s.stream.RecvMsg(&bounded)
 	if bounded.Exceeded {
-		err = violation("got something other than a message of at most %d bytes, where no chunk is due", bounded.MaxBytes)
+		err = violation("got something other than a message of at most %d bytes, where no chunk is due",
+			bounded.MaxBytes)
 	}
 	return m, err
 }
 
-// receiveAnswer reads a heartbeat, a reply, or the answer to the peer's oldest ticket. An error ends the stream.
+// receiveAnswer reads a heartbeat, a reply to a request, or the answer to the peer's oldest assignment. An error ends
+// the stream.
 func (s *session) receiveAnswer() error {
 	m, err := s.receiveMessage()
 	if err != nil {
@@ -44,33 +47,35 @@ func (s *session) receiveAnswer() error {
 	} else if m.GetGoodbye() != nil {
 		return errGoodbye
 	} else if beat := m.GetHeartbeat(); beat != nil {
-		return s.hear(beat)
+		return s.receiveHeartbeat(beat)
 	} else if reply := m.GetReply(); reply != nil {
 		return s.receiveReply(reply)
 	}
 	f, number := s.fleet, max(m.GetResult().GetTicket(), m.GetDecline().GetTicket())
-	var t *ticket
+	var a *assignment
 	answer := schedule.Declined
 	f.mu.Lock()
-	if len(s.tickets) > 0 && s.tickets[0].number == number && s.tickets[0].model != nil {
-		t = s.tickets[0]
-		s.tickets, s.lagging = slices.Delete(s.tickets, 0, 1), s.lagging && t.reply == nil
-		if s.excuses(t, m) {
+	if len(s.assignments) > 0 && s.assignments[0].number == number && s.assignments[0].model != nil {
+		a = s.assignments[0]
+		s.assignments, s.lagging = slices.Delete(s.assignments, 0, 1), s.lagging && a.reply == nil
+		if s.excuses(a, m) {
 			answer = schedule.Returned
 		}
 	}
 	f.mu.Unlock()
-	if t == nil {
-		return violation("got something other than the answer to the oldest assignment, such as a result for a task that was not assigned")
+	if a == nil {
+		return violation("got something other than the answer to the oldest assignment, " +
+			"such as a result for a task that was not assigned")
 	}
 
 	if decline := m.GetDecline(); decline != nil {
-		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", t.order.Job.ID, "reason", Printable(decline.GetReason()))
+		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", a.task.Job.ID,
+			"reason", Printable(decline.GetReason()))
 	} else {
-		answer, err = s.receiveResult(t, m.GetResult())
+		answer, err = s.receiveResult(a, m.GetResult())
 	}
-	if t.reply != nil {
-		close(t.reply)
+	if a.reply != nil {
+		close(a.reply)
 		<-s.asking
 		return err
 	}
@@ -82,74 +87,84 @@ func (s *session) receiveAnswer() error {
 	return err
 }
 
-// excuses acts on any sign in an answer that the peer's relay has failed it, or that it lacks the model. It
-// reports whether that is why it declines. It needs the fleet's lock.
-func (s *session) excuses(t *ticket, m *assayv1.WorkRequest) bool {
-	if r := m.GetResult(); t.relayed && r.GetSize() > 0 && !r.GetHeld() && !t.order.bucket.closed {
+// excuses reports whether a peer declines an assignment only because it has lost the weights, which is not its fault.
+// If the answer shows that the peer's relay has failed, the peer is sent around the relay. The caller holds the fleet's
+// lock.
+func (s *session) excuses(a *assignment, m *assayv1.WorkRequest) bool {
+	if r := m.GetResult(); a.relayed && r.GetSize() > 0 && !r.GetHeld() && !a.task.bucket.closed {
 		s.bypassRelay("it did not take a gradient")
 	}
-	if !m.GetDecline().GetModelLost() || !t.model.indirect {
+	if !m.GetDecline().GetModelLost() || !a.model.indirect {
 		return false
-	} else if t.model.lost.Store(true); t.model.relayed {
+	}
+	a.model.lost.Store(true)
+	if a.model.relayed {
 		s.bypassRelay("it did not pass on a model")
 	}
 	return true
 }
 
-// tagged adds to a claim the tag that answers a challenge.
-func (s *session) tagged(c audit.Receipt, order *Task, challenge codec.Challenge, m *assayv1.Tag) (audit.Receipt, error) {
-	tag, signed := jobproto.TagFrom(m, s.key, s.fleet.config.ClusterID, order.ID, c.Hash)
+// tagged checks that the peer has signed a tag for this challenge, and returns the receipt with that tag added.
+func (s *session) tagged(
+	c audit.Receipt, task *Task, challenge codec.Challenge, m *assayv1.Tag,
+) (audit.Receipt, error) {
+	tag, signed := jobproto.TagFrom(m, s.key, s.fleet.config.ClusterID, task.ID, c.Hash)
 	if !signed || tag.Challenge != challenge {
-		return c, errors.New("none was signed for the challenge")
+		return c, errors.New("the peer has signed no tag for the challenge")
 	}
 	c.Tag, c.TagSignature = tag, m.GetSignature()
 	return c, nil
 }
 
-func (s *session) receiveResult(t *ticket, r *assayv1.WorkRequest_Result) (schedule.Answer, error) {
-	order := t.order
+// receiveResult checks the signature of a result, and passes the result to the audit or the task that waits for it.
+func (s *session) receiveResult(a *assignment, r *assayv1.WorkRequest_Result) (schedule.Answer, error) {
+	task := a.task
 	hash, err := blob.HashFrom(r.GetUpdateHash())
-	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, order.ID, hash), r.GetSignature()) {
+	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, task.ID, hash), r.GetSignature()) {
 		return schedule.Failed, violation("result.signature: is no receipt for this task")
 	}
-	claim := audit.Receipt{Digest: audit.Digest{Hash: hash}, Peer: s.id, Role: s.role, Key: s.key, Signature: r.GetSignature()}
-	if t.challenge != nil {
-		if claim, err = s.tagged(claim, order, *t.challenge, r.GetTag()); err != nil {
+	receipt := audit.Receipt{
+		Digest: audit.Digest{Hash: hash}, Peer: s.id, Role: s.role, Key: s.key, Signature: r.GetSignature(),
+	}
+	if a.challenge != nil {
+		receipt, err = s.tagged(receipt, task, *a.challenge, r.GetTag())
+		if err != nil {
 			return schedule.Failed, violation("result.tag: %v", err)
 		}
 	}
-	if t.reply != nil {
-		t.reply <- claim
+	if a.reply != nil {
+		a.reply <- receipt
 		return schedule.Delivered, nil
 	} else if r.GetHeld() {
-		return s.receiveTail(t, claim, r.GetSize())
+		return s.receiveTail(a, receipt, r.GetSize())
 	}
 
-	// The receipt counts even if what follows it is broken, so it is passed on first.
-	u := upload{session: s, order: order, hash: hash, size: r.GetSize()}
-	answer := order.Receive(Result{Receipt: claim, Issue: t.issue, Upload: u.read})
+	// The receipt counts even if the upload after it is broken, so the receipt is passed on first.
+	u := upload{session: s, task: task, hash: hash, size: r.GetSize()}
+	answer := task.Receive(Result{Receipt: receipt, Issue: a.issue, Upload: u.read})
 	if !u.begun {
 		u.receive(false)
 	}
 	return answer, u.broken
 }
 
-func (s *session) receiveTail(t *ticket, claim audit.Receipt, size uint64) (schedule.Answer, error) {
-	job := t.order.Job
-	if !t.relayed || size != 4*uint64(job.UpdateSize(t.order.Task)-job.GradientWords()) {
+// receiveTail reads the tail of an update whose gradient has gone to a relay, and passes the result to its task.
+func (s *session) receiveTail(a *assignment, receipt audit.Receipt, size uint64) (schedule.Answer, error) {
+	job := a.task.Job
+	if !a.relayed || size != 4*uint64(job.UpdateSize(a.task.Task)-job.GradientWords()) {
 		return schedule.Failed, violation("result.held: needs a pass, and the size of the update's tail")
 	}
-	held := &HeldUpdate{Tail: make([]float32, size/4), session: s, ticket: t, claim: claim}
+	held := &HeldUpdate{Tail: make([]float32, size/4), session: s, assignment: a, receipt: receipt}
 	if _, err := s.receiveChunks(job, held.Tail, int(size), func() {}); err != nil {
 		return schedule.Failed, err
 	}
-	return t.order.Receive(Result{Receipt: claim, Issue: t.issue, Held: held}), nil
+	return a.task.Receive(Result{Receipt: receipt, Issue: a.issue, Held: held}), nil
 }
 
-// An upload is the chunks that follow a result.
+// An upload is the chunks of an update, which follow a result on the worker's stream.
 type upload struct {
 	*session
-	order  *Task
+	task   *Task
 	hash   blob.Hash
 	size   uint64
 	begun  bool
@@ -158,6 +173,7 @@ type upload struct {
 
 var errOtherHash = errors.New("the update does not have the hash that was signed")
 
+// read receives the update, and checks it against the hash that the worker signed.
 func (u *upload) read() (training.Update, error) {
 	update, hash := u.receive(true)
 	if u.broken != nil {
@@ -169,10 +185,11 @@ func (u *upload) read() (training.Update, error) {
 	return update, nil
 }
 
+// receive reads the update's chunks from the stream, and discards them unless keep is set.
 func (u *upload) receive(keep bool) (update training.Update, hash blob.Hash) {
 	u.begun = true
-	job := u.order.Job
-	if want := 4 * uint64(job.UpdateSize(u.order.Task)); u.size != want && u.size != 0 {
+	job := u.task.Job
+	if want := 4 * uint64(job.UpdateSize(u.task.Task)); u.size != want && u.size != 0 {
 		u.broken = violation("result.size: is %d, and this task's update has %d bytes", u.size, want)
 		return nil, hash
 	}
@@ -183,14 +200,16 @@ func (u *upload) receive(keep bool) (update training.Update, hash blob.Hash) {
 	return update, hash
 }
 
-// receiveChunks reads so many bytes into dst, or if that is empty, discards them. An error ends the stream.
+// receiveChunks reads size bytes of chunks into dst, or discards them if dst is empty, and returns their hash. An error
+// ends the stream.
 func (s *session) receiveChunks(job *Job, dst []float32, size int, progress func()) (blob.Hash, error) {
 	chunks := 0
 	hash, err := chunk.Receive(codec.Bytes(dst), size, func(piece any) error {
-		if chunks++; chunks*chunk.Size < size+chunk.Size { // more would be a trickle of small ones
+		chunks++
+		if chunks*chunk.Size < size+chunk.Size { // a trickle of small chunks does not count as progress
 			defer progress()
 		}
-		return s.unstalled(func() error { return s.stream.RecvMsg(piece) })
+		return s.withStallTimeout(func() error { return s.stream.RecvMsg(piece) })
 	})
 	if err == nil {
 		job.BytesUp.Add(uint64(size))

@@ -10,35 +10,40 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// All in this file needs the fleet's lock.
+// The caller of every method in this file holds the fleet's lock.
 
 const (
-	// A relay's own delay is in the pace of a job, so without a bound it could raise its deadline for ever.
+	// leastRelayPatience and mostRelayPatience bound how long a relay may stay silent. A relay's own delay counts
+	// toward the pace of a job, so without an upper bound the relay could raise its deadline for ever.
 	leastRelayPatience, mostRelayPatience = 3 * time.Second, 10 * time.Second
-	// A worker goes around a relay that has failed it for so long: twice as long each time, and half as long
-	// for each sum that passes.
+	// leastBypass and mostBypass bound how long a worker bypasses a relay that has failed it. The time doubles with
+	// each failure, and halves with each sum that is right.
 	leastBypass, mostBypass = 10 * time.Second, 10 * time.Minute
-	// parcelsKept is for each job, at each relay.
+	// parcelsKept is how many parcels one relay keeps for one job.
 	parcelsKept = 3
 )
 
-// A bypass belongs to a worker and not to its relay, because a worker may be what spoils a sum. It can then
-// send only those who share its buckets the long way.
+// A bypass is a period in which a worker talks to the leader directly, and not through its relay. It belongs to the
+// worker and not to the relay, because a worker may be what spoils a sum. Such a worker then slows only the workers
+// that share its aggregation buckets.
 type bypass struct {
 	until time.Time
 	last  time.Duration
 	why   string
 }
 
+// bypassRelay has a worker bypass its relay for a while, unless it does so already.
 func (s *session) bypassRelay(why string) {
 	if now := time.Now(); now.After(s.bypass.until) {
 		last := min(max(2*s.bypass.last, leastBypass), mostBypass)
-		s.bypass = bypass{now.Add(last), last, why}
-		s.fleet.config.Log.Warn("a worker goes around its relay", "peer", s.id, "relay", s.relayID, "for", last, "cause", why)
+		s.bypass = bypass{until: now.Add(last), last: last, why: why}
+		s.fleet.config.Log.Warn("a worker goes around its relay", "peer", s.id, "relay", s.relayID,
+			"for", last, "cause", why)
 	}
 }
 
-// relay returns the one that a peer can use now, or else says why there is none.
+// relay returns the session of the relay that a peer can use now. If the peer has a relay that it cannot use, relay
+// returns nil and the reason.
 func (s *session) relay() (_ *session, whyNot string) {
 	switch r := s.fleet.sessions[s.relayID]; {
 	case s.relayID == "":
@@ -54,7 +59,7 @@ func (s *session) relay() (_ *session, whyNot string) {
 	}
 }
 
-// route reads on from a peer's activity.
+// route returns the remark on a peer's relay that ends the peer's status, or "" if the peer has no relay.
 func (s *session) route() string {
 	if r, whyNot := s.relay(); r != nil {
 		return fmt.Sprintf(", through relay %.8s", r.id)
@@ -64,6 +69,7 @@ func (s *session) route() string {
 	return ""
 }
 
+// relayActivity says how many workers a relay serves, for the relay's status.
 func (f *Fleet) relayActivity(r *session) string {
 	served := 0
 	for _, s := range f.sessions {
@@ -80,7 +86,7 @@ func (f *Fleet) relayActivity(r *session) string {
 	return fmt.Sprintf("relaying for %d workers", served)
 }
 
-// followRelays tells the board of the workers that have found a relay, or lost one.
+// followRelays tells the schedule of the workers that have found or lost a relay.
 func (f *Fleet) followRelays() {
 	changed := false
 	for _, s := range f.sessions {
@@ -93,11 +99,12 @@ func (f *Fleet) followRelays() {
 	}
 }
 
+// relayPatience returns how long a relay may stay silent during a job.
 func (f *Fleet) relayPatience(j *Job) time.Duration {
 	return min(max(f.board.Patience(j.ID), leastRelayPatience), mostRelayPatience)
 }
 
-// pass returns a pass for something that this relay holds.
+// pass returns the pass with which a worker reaches a parcel or an aggregation bucket that this relay holds.
 func (s *session) pass(j *Job, number uint64, secret []byte) *assayv1.Pass {
 	patience := s.fleet.relayPatience(j)
 	return &assayv1.Pass{Number: number, Secret: secret, PatienceMillis: uint64(patience.Milliseconds()), Relay: s.id}
@@ -105,11 +112,13 @@ func (s *session) pass(j *Job, number uint64, secret []byte) *assayv1.Pass {
 
 func newSecret() []byte { return []byte(rand.Text()) }
 
+// drop tells this relay to forget the parcel or aggregation bucket with this number.
 func (s *session) drop(number uint64) {
-	s.tell(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Drop_{Drop: &assayv1.WorkResponse_Drop{Number: number}}})
+	drop := &assayv1.WorkResponse_Drop{Number: number}
+	s.tell(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Drop_{Drop: drop}})
 }
 
-// A parcel is a shipment that a relay keeps for its workers.
+// A parcel is the protocol's name for weights or model deltas that a relay keeps for its workers to fetch.
 type parcel struct {
 	hash    blob.Hash
 	changes int
@@ -117,35 +126,37 @@ type parcel struct {
 	secret  []byte
 }
 
-// stock sees to it that a relay has a shipment, and returns a pass for it. It returns nil for a relay that
-// is too far behind, since each shipment keeps its model in memory until it is sent.
-func (s *session) stock(j *Job, content shipment) *assayv1.Pass {
+// storeParcel sends a model transfer to this relay, unless the relay has it, and returns a pass for fetching it. It
+// returns nil if the relay is too far behind, since each queued transfer keeps its weights in memory.
+func (s *session) storeParcel(j *Job, content modelTransfer) *assayv1.Pass {
 	f, kept := s.fleet, s.parcels[j]
 	p := parcel{hash: content.Hash, changes: len(content.changes)}
-	if i := slices.IndexFunc(kept, func(old parcel) bool { return old.hash == p.hash && old.changes == p.changes }); i >= 0 {
+	same := func(old parcel) bool { return old.hash == p.hash && old.changes == p.changes }
+	if i := slices.IndexFunc(kept, same); i >= 0 {
 		return s.pass(j, kept[i].number, kept[i].secret)
-	} else if s.unshipped >= parcelsKept {
+	} else if s.unsentParcels >= parcelsKept {
 		return nil
 	} else if len(kept) == parcelsKept {
 		s.drop(kept[0].number)
 		kept = kept[1:]
 	}
 	p.number, p.secret = f.nextNumber(), newSecret()
-	s.parcels[j], s.unshipped = append(kept, p), s.unshipped+1
+	s.parcels[j], s.unsentParcels = append(kept, p), s.unsentParcels+1
 	s.enqueue(func(out sender) error {
 		defer func() {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			s.unshipped--
+			s.unsentParcels--
 		}()
 		header := &assayv1.WorkResponse_Parcel{Number: p.number, Secret: p.secret, Size: content.size()}
-		return out.ship(j, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Parcel_{Parcel: header}}, content)
+		message := &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Parcel_{Parcel: header}}
+		return out.sendTransfer(j, message, content)
 	})
 	return s.pass(j, p.number, p.secret)
 }
 
-// unstock drops the parcels of jobs that are not open.
-func (s *session) unstock() {
+// dropClosedParcels has this relay drop the parcels of the jobs that have closed.
+func (s *session) dropClosedParcels() {
 	for j, kept := range s.parcels {
 		if !slices.Contains(s.fleet.jobs, j) {
 			for _, p := range kept {

@@ -11,45 +11,51 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxRequests is how many a peer may leave unanswered.
+// maxRequests is how many requests a peer may leave unanswered before its stream is ended.
 const maxRequests = 1 << 14
 
 var (
-	// ErrUnwanted is what comes of a request whose context has ended.
-	ErrUnwanted = errors.New("it is no longer wanted")
+	// ErrUnwanted means that the context of a request to a peer ended before the reply came.
+	ErrUnwanted = errors.New("the peer's reply is no longer wanted")
 
-	errSilent = errors.New("it has fallen silent")
-	errGone   = errors.New("it has left")
-	errLacks  = errors.New("it does not have it")
+	errSilent = errors.New("the peer has fallen silent")
+	errGone   = errors.New("the peer left before it replied")
 )
 
+// giveUp is the argument to await for a caller that does not wait for a silent peer.
 func giveUp() error { return errSilent }
 
-// A request asks a peer for a tag, an update or a sum. Unlike a ticket, it is answered out of turn.
+// A request asks a peer for a tag, an update or a relay's sum. Unlike assignments, requests may be answered in any
+// order.
 type request struct {
 	*session
 	number uint64
-	// So many words may follow the reply, and are the start of an update of this size.
+	// words is how many 32-bit values may follow the reply. They are the start of an update of size values.
 	job         *Job
 	words, size int
 
 	unwanted atomic.Bool
-	done     chan struct{} // closed once these are set:
+	done     chan struct{} // closed once the fields below are set
 	tag      *assayv1.Tag
 	update   training.Update
 	hash     blob.Hash
 }
 
-// request needs the fleet's lock.
-func (s *session) request(order *Task, words int, message func(number uint64) *assayv1.WorkResponse) *request {
-	r := &request{session: s, number: s.fleet.nextNumber(), job: order.Job, words: words, size: order.Job.UpdateSize(order.Task), done: make(chan struct{})}
-	if s.requests[r.number] = r; len(s.requests) > maxRequests {
+// request queues the message that asks the peer for a tag, an update or a sum. The caller holds the fleet's lock.
+func (s *session) request(task *Task, words int, message func(number uint64) *assayv1.WorkResponse) *request {
+	r := &request{
+		session: s, number: s.fleet.nextNumber(), done: make(chan struct{}),
+		job: task.Job, words: words, size: task.Job.UpdateSize(task.Task),
+	}
+	s.requests[r.number] = r
+	if len(s.requests) > maxRequests {
 		s.end(violation("%d requests are unanswered", maxRequests))
 	}
 	s.tell(message(r.number))
 	return r
 }
 
+// receiveReply reads the peer's reply to a request, with any chunks that follow it, and wakes the request's caller.
 func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 	s.fleet.mu.Lock()
 	r := s.requests[m.GetTicket()]
@@ -58,12 +64,14 @@ func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 	if r == nil || m.GetSize() != 0 && m.GetSize() != 4*uint64(r.words) {
 		return violation("got a reply that fits no request")
 	}
-	if r.tag = m.GetTag(); m.GetSize() > 0 {
+	r.tag = m.GetTag()
+	if m.GetSize() > 0 {
 		progress := func() {}
 		if !r.unwanted.Load() {
 			r.update, progress = r.job.newUpdate(r.size)[:r.words], s.replying.Notify
 		}
-		if r.hash, err = s.receiveChunks(r.job, r.update, int(m.GetSize()), progress); err != nil {
+		r.hash, err = s.receiveChunks(r.job, r.update, int(m.GetSize()), progress)
+		if err != nil {
 			return err
 		}
 	}
@@ -71,8 +79,8 @@ func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 	return nil
 }
 
-// await waits for the reply. Whenever neither it nor one ahead of it has got on within the patience, silent
-// says whether to give up.
+// await waits for the reply to a request. Each time that the peer makes no progress on any reply for as long as
+// patience, await calls silent, and gives up if that returns an error.
 func (r *request) await(ctx context.Context, patience time.Duration, silent func() error) error {
 	defer r.unwanted.Store(true)
 	for {

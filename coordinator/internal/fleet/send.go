@@ -12,23 +12,26 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A sender writes one stream. It mirrors what the peer keeps, so that a model goes to
-// it once however many tasks use it.
+// A sender writes to one peer's stream. It tracks which weights the peer holds, so that they are sent once however many
+// tasks use them.
 type sender struct {
 	*session
-	models map[string]*delivery // by the id of each job that the peer has been briefed on
+	// models has the weights that the peer was last sent, by the id of each job that it has been briefed on.
+	models map[string]*sentModel
 }
 
-// A delivery is one sending of a model to one peer.
-type delivery struct {
+// A sentModel records one sending of a job's weights to one peer.
+type sentModel struct {
 	hash blob.Hash
-	// One that came through a relay, or as changes, can be lost.
+	// relayed is set if the weights went through a relay, and indirect if they went through a relay or as model deltas.
+	// Only then may the peer report that it has lost them, which sets lost.
 	relayed, indirect bool
 	lost              atomic.Bool
 }
 
+// sendLoop writes the queued messages to the peer's stream, and a notice at regular intervals, until the session ends.
 func (s *session) sendLoop() error {
-	out := sender{s, map[string]*delivery{}}
+	out := sender{s, map[string]*sentModel{}}
 	heartbeat := time.NewTicker(protocol.NoticeInterval)
 	defer heartbeat.Stop()
 	for err := out.notice(); ; {
@@ -53,11 +56,12 @@ func (s *session) sendLoop() error {
 	}
 }
 
+// send writes one message to the stream, and ends the session if the write stalls.
 func (s sender) send(m any) error {
-	return s.unstalled(func() error { return s.stream.SendMsg(m) })
+	return s.withStallTimeout(func() error { return s.stream.SendMsg(m) })
 }
 
-// notice tells the peer how things stand, and which jobs it can forget.
+// notice sends the peer its status, and tells it to forget the jobs that have closed.
 func (s sender) notice() error {
 	var messages []*assayv1.WorkResponse
 	s.fleet.mu.Lock()
@@ -65,10 +69,11 @@ func (s sender) notice() error {
 		if s.fleet.job(id) == nil {
 			delete(s.models, id)
 			delete(s.given, id)
-			messages = append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Forget_{Forget: &assayv1.WorkResponse_Forget{JobId: id}}})
+			forget := &assayv1.WorkResponse_Forget_{Forget: &assayv1.WorkResponse_Forget{JobId: id}}
+			messages = append(messages, &assayv1.WorkResponse{Message: forget})
 		}
 	}
-	s.unstock()
+	s.dropClosedParcels()
 	notice := &assayv1.WorkResponse_Notice{Status: s.fleet.activity(s.session)}
 	s.fleet.mu.Unlock()
 	for _, m := range append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Notice_{Notice: notice}}) {
@@ -79,11 +84,12 @@ func (s sender) notice() error {
 	return nil
 }
 
-func (s sender) sendTicket(t *ticket) error {
-	job, weights := t.order.Job, t.order.Weights
+// sendAssignment sends an assignment, after the job's brief and the task's weights if the peer lacks them.
+func (s sender) sendAssignment(a *assignment) error {
+	job, weights := a.task.Job, a.task.Weights
 	held, briefed := s.models[job.ID]
 	if !briefed {
-		// The memory for this job may be that of one which has just ended.
+		// The peer may need the memory of a job that has just ended, so it is first told to forget that job.
 		if err := s.notice(); err != nil {
 			return err
 		}
@@ -93,42 +99,49 @@ func (s sender) sendTicket(t *ticket) error {
 		}
 	}
 	if !briefed || held.hash != weights.Hash || held.lost.Load() {
-		if err := s.sendModel(job, weights, cmp.Or(held, new(delivery))); err != nil {
+		if err := s.sendModel(job, weights, cmp.Or(held, new(sentModel))); err != nil {
 			return err
 		}
 	}
-	a := &assayv1.WorkResponse_Assignment{Ticket: t.number, Task: jobproto.TaskMessage(job.ID, t.order.Task, weights.Hash), HashOnly: t.reply != nil}
-	s.fleet.mu.Lock()
-	if t.challenge != nil {
-		a.Challenge = t.challenge[:]
-	} else if !a.GetHashOnly() {
-		a.Pass = t.order.passFor(s.session)
+	message := &assayv1.WorkResponse_Assignment{
+		Ticket: a.number, Task: jobproto.TaskMessage(job.ID, a.task.Task, weights.Hash), HashOnly: a.reply != nil,
 	}
-	t.model, t.relayed = s.models[job.ID], a.GetPass() != nil
+	s.fleet.mu.Lock()
+	if a.challenge != nil {
+		message.Challenge = a.challenge[:]
+	} else if !message.GetHashOnly() {
+		message.Pass = a.task.passFor(s.session)
+	}
+	a.model, a.relayed = s.models[job.ID], message.GetPass() != nil
 	s.fleet.mu.Unlock()
-	return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: a}})
+	return s.send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Assignment_{Assignment: message}})
 }
 
-func (s sender) sendModel(job *Job, weights *Weights, last *delivery) error {
-	content, header := weights.whole(), &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Round: uint32(weights.round)}
+// sendModel sends a job's weights to the peer, as model deltas and through the peer's relay where it can. If the peer
+// has lost the last weights that it was sent, it gets the whole weights directly.
+func (s sender) sendModel(job *Job, weights *Weights, last *sentModel) error {
+	content := weights.whole()
+	header := &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Round: uint32(weights.round)}
 	if !last.lost.Load() {
-		content = weights.shipmentFrom(last.hash)
+		content = weights.transferFrom(last.hash)
 		s.fleet.mu.Lock()
 		if relay := s.relayFor(job); relay != nil && content.size() > 0 {
-			header.Pass = relay.stock(job, content)
+			header.Pass = relay.storeParcel(job, content)
 		}
 		s.fleet.mu.Unlock()
 	}
 	header.Form, header.Size = content.form, content.size()
 	relayed, m := header.GetPass() != nil, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Model_{Model: header}}
-	if s.models[job.ID] = (&delivery{hash: weights.Hash, relayed: relayed, indirect: relayed || content.form != assayv1.ModelForm_MODEL_FORM_WHOLE}); relayed {
+	indirect := relayed || content.form != assayv1.ModelForm_MODEL_FORM_WHOLE
+	s.models[job.ID] = &sentModel{hash: weights.Hash, relayed: relayed, indirect: indirect}
+	if relayed {
 		return s.send(m)
 	}
-	return s.ship(job, m, content)
+	return s.sendTransfer(job, m, content)
 }
 
-// ship sends a shipment after its header.
-func (s sender) ship(job *Job, header *assayv1.WorkResponse, content shipment) error {
+// sendTransfer sends a header, and then the content of a model transfer in chunks.
+func (s sender) sendTransfer(job *Job, header *assayv1.WorkResponse, content modelTransfer) error {
 	data, err := content.bytes()
 	if err != nil {
 		return err

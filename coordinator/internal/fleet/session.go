@@ -28,16 +28,18 @@ import (
 // A Stream is the coordinator's end of WorkService.Work.
 type Stream = grpc.BidiStreamingServer[assayv1.WorkRequest, assayv1.WorkResponse]
 
+// helloPatience is how long a peer may take to send its hello after it has opened a stream.
 const helloPatience = 10 * time.Second
 
 var (
-	errGoodbye   = errors.New("it has said goodbye")
-	errStalled   = status.Error(codes.DeadlineExceeded, "a chunk has stalled; the link may be too slow for this job")
-	errReplaced  = status.Error(codes.AlreadyExists, "this key has connected from another process; each peer needs a key of its own")
+	errGoodbye  = errors.New("the peer has said goodbye")
+	errStalled  = status.Error(codes.DeadlineExceeded, "a chunk has stalled; the link may be too slow for this job")
+	errReplaced = status.Error(codes.AlreadyExists,
+		"this key has connected from another process; each peer needs a key of its own")
 	errTermEnded = status.Error(codes.Unavailable, "the leader has changed")
 )
 
-// A session is one peer's stream.
+// A session is the leader's state for one connected peer. It lasts as long as the peer's stream.
 type session struct {
 	fleet  *Fleet
 	stream Stream
@@ -49,49 +51,51 @@ type session struct {
 	role     assayv1.Role
 	hardware string
 	subnet   string
-	// Its owner's terms.
+	// These are the limits that the peer's owner has set.
 	minPrice, memoryBytes uint64
 	concurrency           int
 
 	beats    *rate.Limiter
 	queued   wait.Signal
-	replying wait.Signal   // a chunk of a reply that is wanted has come
-	asking   chan struct{} // a token for each unanswered Ask
+	replying wait.Signal   // notified for each chunk of a reply that is still wanted
+	asking   chan struct{} // a semaphore that counts the peer's unanswered calls of Ask
 
-	// Guarded by the fleet's lock.
-	tickets      []*ticket // unanswered, in the order of sending
+	// The fleet's lock guards all of the fields below.
+	assignments  []*assignment // unanswered, in the order of sending
 	unsent       []func(sender) error
 	requests     map[uint64]*request // unanswered
-	lagging      bool                // an Ask is overdue
+	lagging      bool                // whether the peer is late with an audit
 	record       *replicapb.Peer
 	missingStake uint64
-	heartbeat    *assayv1.WorkRequest_Heartbeat // the last, made fit to show
-	paused       string                         // why, as far as the schedule has been told
+	heartbeat    *assayv1.WorkRequest_Heartbeat // the peer's last heartbeat, made safe to display
+	paused       string                         // why the peer has paused, as far as the schedule knows
 	pausedAt     time.Time
-	refusals     map[string]refusal // by job
-	given        map[string]bool    // the jobs of which it has had a task
-	// The relay that it says it reaches, and the one that the board knows of.
+	refusals     map[string]refusal // why the peer does not take a job, by job id
+	given        map[string]bool    // the ids of the jobs of which the peer has had a task
+	// relayID names the relay that the peer says it reaches. boardRelayID is the relay that the schedule knows of.
 	relayID, boardRelayID string
 	bypass                bypass
-	parcels               map[*Job][]parcel // of a relay, the oldest first
-	unshipped             int               // of those, or of those dropped since
+	// parcels holds, if the peer is a relay, the parcels that it keeps for each job, the oldest first.
+	parcels map[*Job][]parcel
+	// unsentParcels counts the parcels that are queued for this relay and not yet sent, dropped parcels included.
+	unsentParcels int
 }
 
-// A ticket is one sending of an order to one peer.
-type ticket struct {
+// An assignment is a task that has been leased to one peer. A peer answers its assignments in the order of sending.
+type assignment struct {
 	number uint64
-	order  *Task
+	task   *Task
 	issue  int
-	reply  chan<- audit.Receipt // set for an Ask, and closed when it is answered
-	// An Ask's, or nil.
+	reply  chan<- audit.Receipt // set only for an audit from Ask, and closed when the peer has answered
+	// challenge, unless nil, is the challenge for which an audit wants the update's tag.
 	challenge *codec.Challenge
 
-	// Guarded by the fleet's lock, and set as it is sent.
-	model   *delivery
+	// These fields are set as the assignment is sent. The fleet's lock guards them.
+	model   *sentModel
 	relayed bool
 }
 
-// enqueue, tell and assign need the fleet's lock.
+// enqueue queues a write to the peer's stream. The caller holds the fleet's lock.
 func (s *session) enqueue(write func(sender) error) {
 	if s.ctx.Err() == nil {
 		s.unsent = append(s.unsent, write)
@@ -99,17 +103,21 @@ func (s *session) enqueue(write func(sender) error) {
 	}
 }
 
+// tell queues a message for the peer. The caller holds the fleet's lock.
 func (s *session) tell(m *assayv1.WorkResponse) {
 	s.enqueue(func(out sender) error { return out.send(m) })
 }
 
-func (s *session) assign(t *ticket) {
-	t.number, s.tickets, s.given[t.order.Job.ID] = s.fleet.nextNumber(), append(s.tickets, t), true
-	s.enqueue(func(out sender) error { return out.sendTicket(t) })
+// assign numbers an assignment and queues it for the peer. The caller holds the fleet's lock.
+func (s *session) assign(a *assignment) {
+	a.number = s.fleet.nextNumber()
+	s.assignments = append(s.assignments, a)
+	s.given[a.task.Job.ID] = true
+	s.enqueue(func(out sender) error { return out.sendAssignment(a) })
 }
 
-// Serve runs a peer's stream to its end, and returns what the peer should be told. If its
-// connection has proved a key, the peer must be that one.
+// Serve runs a peer's stream to its end, and returns the error that the peer should be told. If key is not nil, the
+// connection's TLS certificate has proved that key, and the peer must greet with the same key.
 func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
 	s := &session{
 		fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}, beats: rate.NewLimiter(10, 100),
@@ -119,10 +127,10 @@ func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) erro
 	defer s.end(nil)
 	defer context.AfterFunc(f.term, func() { s.end(errTermEnded) })()
 
-	// Only returning from here unblocks a stream's Send and Recv, so they run apart.
+	// A stream's Send and Recv unblock only when this handler returns, so they run on other goroutines.
 	f.change(func() {
 		if f.term.Err() == nil {
-			f.streams.Go(func() { s.end(s.converse()) })
+			f.streams.Go(func() { s.end(s.run()) })
 		}
 	})
 	<-s.ctx.Done()
@@ -132,18 +140,20 @@ func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) erro
 	return nil
 }
 
-// unstalled runs a transfer of one chunk, and ends the stream if that takes too long.
-func (s *session) unstalled(transfer func() error) error {
+// withStallTimeout runs the transfer of one chunk, and ends the stream if the transfer takes longer than StallTime.
+func (s *session) withStallTimeout(transfer func() error) error {
 	defer time.AfterFunc(s.fleet.config.StallTime, func() { s.end(errStalled) }).Stop()
 	return transfer()
 }
 
-func (s *session) converse() (err error) {
+// run greets and admits the peer, and then reads the peer's messages until the stream ends.
+func (s *session) run() (err error) {
 	f := s.fleet
 	if err := s.greet(); err != nil {
 		return err
 	}
-	if f.change(func() { err = f.admit(s) }); err != nil {
+	f.change(func() { err = f.admit(s) })
+	if err != nil {
 		return err
 	}
 	f.staffed.Notify()
@@ -159,17 +169,19 @@ func (s *session) converse() (err error) {
 	return err
 }
 
-// greet has the peer prove that it holds its key.
+// greet sends the peer a nonce to sign, and checks the hello in which the peer proves that it holds its key.
 func (s *session) greet() error {
 	defer time.AfterFunc(helloPatience, func() { s.end(status.Error(codes.DeadlineExceeded, "no hello came")) }).Stop()
 	cluster, nonce := s.fleet.config.ClusterID, []byte(rand.Text())
 	challenge := &assayv1.WorkResponse_Challenge{Protocol: protocol.WorkVersion, ClusterId: cluster, Nonce: nonce}
-	if err := s.stream.Send(&assayv1.WorkResponse{Message: &assayv1.WorkResponse_Challenge_{Challenge: challenge}}); err != nil {
+	opening := &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Challenge_{Challenge: challenge}}
+	if err := s.stream.Send(opening); err != nil {
 		return err
 	}
 	m, err := s.receiveMessage()
 	hello := m.GetHello()
-	s.role, s.hardware, s.minPrice, s.memoryBytes = hello.GetRole(), Printable(hello.GetHardware()), hello.GetMinPrice(), hello.GetMemoryBytes()
+	s.role, s.hardware = hello.GetRole(), Printable(hello.GetHardware())
+	s.minPrice, s.memoryBytes = hello.GetMinPrice(), hello.GetMemoryBytes()
 	s.concurrency = int(min(max(hello.GetConcurrency(), 1), gpu.MaxDevices))
 	s.relayID = Printable(hello.GetRelay())
 	s.boardRelayID = s.relayID
@@ -181,7 +193,9 @@ func (s *session) greet() error {
 	case err != nil:
 		return err
 	case hello.GetProtocol() != protocol.WorkVersion:
-		return status.Errorf(codes.FailedPrecondition, "this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay", hello.GetProtocol(), protocol.WorkVersion)
+		return status.Errorf(codes.FailedPrecondition,
+			"this peer speaks protocol %d and the cluster %d; run the cluster's version of Assay",
+			hello.GetProtocol(), protocol.WorkVersion)
 	case !IsRole(s.role):
 		return status.Error(codes.InvalidArgument, "hello.role: must be worker, verifier or relay")
 	case !bytes.Equal(s.key, hello.GetPublicKey()):
@@ -193,12 +207,13 @@ func (s *session) greet() error {
 	return s.fleet.config.Greeted(s.id, hello)
 }
 
-// IsRole reports whether a peer can have this one.
+// IsRole reports whether r is a role that a peer can have: worker, verifier or relay.
 func IsRole(r assayv1.Role) bool {
 	return r >= assayv1.Role_ROLE_WORKER && r <= assayv1.Role_ROLE_RELAY
 }
 
-// Printable makes a stranger's text fit for a log or a terminal.
+// Printable makes untrusted text safe for a log or a terminal. It cuts the text short, and replaces every character
+// that does not print.
 func Printable(text string) string {
 	const maxBytes = 200
 	return strings.Map(func(r rune) rune {

@@ -12,7 +12,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Shortage says why a job cannot run for lack of workers, or is empty.
+// Shortage says why a job cannot run for lack of workers. It returns "" if the job has enough workers.
 func (f *Fleet) Shortage(j *Job) string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -25,34 +25,39 @@ func (f *Fleet) Shortage(j *Job) string {
 			declining[why]++
 		}
 	}
-	reason := fmt.Sprintf("waiting for workers: %d connected, and min_workers is %d", f.board.Workers(j.ID), j.MinWorkers)
+	reason := fmt.Sprintf("waiting for workers: %d connected, and min_workers is %d",
+		f.board.Workers(j.ID), j.MinWorkers)
 	for _, why := range slices.Sorted(maps.Keys(declining)) {
 		reason += fmt.Sprintf("; not counted: %d %s", declining[why], why)
 	}
 	return reason
 }
 
+// isStaffed reports whether enough workers take a job for its tasks to go out.
 func (f *Fleet) isStaffed(j *Job) bool { return f.board.Workers(j.ID) >= j.MinWorkers }
 
-// honesty is the chance that a peer passes its next audit, by the rule of succession.
+// honesty estimates the chance that a peer passes its next audit, by Laplace's rule of succession.
 func honesty(p *replicapb.Peer) float64 {
 	passed := float64(p.GetAuditsPassed() + p.GetVerified())
 	return (passed + 1) / (passed + float64(p.GetConvictions()) + 2)
 }
 
-// maxGPUsShown is shared out among the peers, so that the status of a full cluster fits a message.
+// maxGPUsShown bounds the GPUs that the cluster's status lists. The peers share it equally, so that the status of a
+// full cluster fits in one message.
 const maxGPUsShown = 2 * maxPeers
 
-// Peers describes the connected peers, and those that have these records, by id.
+// Peers returns, by peer id, the status of every connected peer and of every peer in records.
 func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	peers, now := map[string]*assayv1.Peer{}, time.Now()
 	describe := func(id string, r *replicapb.Peer) {
 		p := &assayv1.Peer{
-			Id: id, Role: r.GetRole(), Status: "not connected", Banned: state.Shutout(r) != "", Drained: r.GetDrained(),
-			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(), Convictions: r.GetConvictions(),
-			Reliability: f.board.Reliability(id, now), PayoutAddress: r.GetPayoutAddress(), Name: r.GetName(), ConvictTime: r.GetConvictTime(),
+			Id: id, Role: r.GetRole(), Name: r.GetName(), Status: "not connected",
+			Banned: state.Shutout(r) != "", Drained: r.GetDrained(), PayoutAddress: r.GetPayoutAddress(),
+			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(),
+			Convictions: r.GetConvictions(), ConvictTime: r.GetConvictTime(),
+			Reliability: f.board.Reliability(id, now),
 		}
 		if s := f.sessions[id]; s != nil {
 			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet
@@ -63,7 +68,8 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 				p.Gpus = gpus
 			}
 		}
-		if peers[id] = p; p.GetBanned() {
+		peers[id] = p
+		if p.GetBanned() {
 			p.Status = "banned"
 		} else {
 			p.Reputation = honesty(r) * p.GetReliability()
@@ -81,10 +87,11 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 // activity says what a peer is doing, or why it is idle and what would change that.
 func (f *Fleet) activity(s *session) string { return f.occupation(s) + s.route() }
 
+// occupation is a peer's activity without the remark on its relay.
 func (f *Fleet) occupation(s *session) string {
 	taken := slices.DeleteFunc(slices.Clone(f.jobs), func(j *Job) bool { return !s.takes(j.ID) })
 	switch homes := f.board.Homes(s.id); {
-	case s.record.GetDrained() && len(s.tickets) > 0:
+	case s.record.GetDrained() && len(s.assignments) > 0:
 		return "draining: it finishes the tasks that it holds"
 	case s.record.GetDrained():
 		return "drained by the operator, and idle until that is undone"
@@ -93,15 +100,18 @@ func (f *Fleet) occupation(s *session) string {
 	case s.paused != "":
 		return "paused: " + s.paused
 	case s.missingStake > 0:
-		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how", xmr.Format(s.missingStake))
+		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how",
+			xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:
 		return "idle until a job is submitted"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == uninvited:
 		return "idle, since a job is only for workers that joined with an invitation"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
-		return fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, which is under its --min-price", xmr.Format(f.jobs[0].Price))
+		return fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, "+
+			"which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:
-		return fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory", (f.jobs[0].PeerBytes+1<<20-1)>>20)
+		return fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory",
+			(f.jobs[0].PeerBytes+1<<20-1)>>20)
 	case !slices.ContainsFunc(taken, f.isStaffed):
 		return "idle until more workers join, since every job asks for more"
 	case s.role == assayv1.Role_ROLE_VERIFIER:

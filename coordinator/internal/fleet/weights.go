@@ -13,26 +13,30 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// spillBytes is the size from which a model that waits for an audit does so on disk.
+// spillBytes is the size from which weights that wait for an audit are kept on disk rather than in memory.
 const spillBytes = 4 << 20
 
-// Weights is one round's model, which lives for as long as any order needs it. It
-// never changes, and is safe for concurrent use.
+// Weights is the model's weights at the start of one round. It lives for as long as any task needs it, never changes,
+// and is safe for concurrent use.
 type Weights struct {
 	Hash blob.Hash
 
-	trail
+	deltaLog
 	size   int
 	mu     sync.Mutex
 	values []float32 // nil once spilled
 	path   string
 }
 
-// NewWeights takes over those of a state. A change, unless nil, is what made them of the last ones.
+// NewWeights takes ownership of the weights in a training state. Unless change is nil, it is the model delta that
+// turned last into these weights.
 func NewWeights(s *training.State, last *Weights, change training.Change) *Weights {
-	w := &Weights{Hash: training.Hash(s.Weights), trail: trail{round: s.Round, rooted: s.Round == 0}, size: len(s.Weights), values: s.Weights}
+	w := &Weights{
+		Hash: training.Hash(s.Weights), deltaLog: deltaLog{round: s.Round, rooted: s.Round == 0},
+		size: len(s.Weights), values: s.Weights,
+	}
 	if change != nil {
-		w.trail = last.trailAfter(change)
+		w.deltaLog = last.deltaLogAfter(change)
 	}
 	return w
 }
@@ -50,8 +54,10 @@ func (w *Weights) Values() ([]float32, error) {
 	}
 	values := make([]float32, w.size)
 	_, err = io.ReadFull(file, codec.Bytes(values))
-	if err = errors.Join(err, file.Close()); err == nil && training.Hash(values) != w.Hash {
-		err = fmt.Errorf("%s is damaged", w.path) // a referee that used it would convict the honest
+	err = errors.Join(err, file.Close())
+	if err == nil && training.Hash(values) != w.Hash {
+		// A referee that used damaged weights would convict honest workers.
+		err = fmt.Errorf("the weights in %s are damaged: they do not have the hash %s", w.path, w.Hash)
 	}
 	return values, err
 }
@@ -72,7 +78,8 @@ func (w *Weights) Spill(dir string) error {
 	}
 	runtime.AddCleanup(w, func(path string) { _ = os.Remove(path) }, file.Name())
 	_, err = file.Write(codec.Bytes(w.values))
-	if err = errors.Join(err, file.Close()); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		w.values, w.path = nil, file.Name()
 	}
 	return err

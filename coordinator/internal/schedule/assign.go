@@ -10,7 +10,7 @@ import (
 type Assignment[T comparable] struct {
 	Worker string
 	Task   T
-	Issue  int // how often the task went out before
+	Issue  int // how many times the task was assigned before
 }
 
 // Patience returns how long a task of the job may take before it is late.
@@ -21,22 +21,23 @@ func (b *Board[T]) Patience(jobID string) time.Duration {
 	return firstPatience
 }
 
+// lagging reports whether the worker is late with any of its tasks.
 func (w *worker[T]) lagging(now time.Time) bool {
-	return slices.ContainsFunc(w.held, func(h holding[T]) bool { return now.After(h.due) })
+	return slices.ContainsFunc(w.leases, func(h lease[T]) bool { return now.After(h.due) })
 }
 
-// hasRoom lets a worker hold one task ready for each that it computes.
-func (w *worker[T]) hasRoom() bool { return len(w.held) < 2*max(w.Concurrency, 1) }
+// hasRoom reports whether a worker can take another task. It may hold one task ready for each task that it computes.
+func (w *worker[T]) hasRoom() bool { return len(w.leases) < 2*max(w.Concurrency, 1) }
 
+// fit reports whether a worker may get tasks of a job now, which it may not while it is late or barred.
 func (w *worker[T]) fit(j *job[T], now time.Time) bool {
 	return !w.lagging(now) && !now.Before(w.barred[j])
 }
 
-// Assign hands out every task that can go out now. Call it after each event, and
-// every so often for the tasks that have become late.
+// Assign hands out every task that can go out now. Call it after each event, and at regular intervals for the tasks
+// that have become late.
 //
-// Where jobs compete for a worker, the one that has been served the least cost goes
-// first.
+// Where jobs compete for a worker, the job whose tasks have cost the least so far goes first.
 func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 	var ready []*job[T]
 	for _, j := range b.jobs {
@@ -45,18 +46,20 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 		}
 	}
 	b.capCredit(ready)
-	next := map[*job[T]]int{} // the tasks before this one cannot go out
+	next := map[*job[T]]int{} // for each job, the index of the next open task to try
 	for len(ready) > 0 {
 		j := slices.MinFunc(ready, func(x, y *job[T]) int { return cmp.Compare(x.served, y.served) })
 		t := j.open[next[j]]
-		if next[j]++; next[j] == len(j.open) {
+		next[j]++
+		if next[j] == len(j.open) {
 			ready = without(ready, j)
 		}
 		if w := b.taker(t, now); w != nil {
-			assignments = append(assignments, Assignment[T]{w.ID, t.value, t.issues})
+			assignments = append(assignments, Assignment[T]{Worker: w.ID, Task: t.value, Issue: t.issues})
 			b.blame(t, now)
 			// Each backup waits twice as long, or a long first task would go to everyone.
-			w.held = append(w.held, holding[T]{task: t, sent: now, due: now.Add(j.pace.patience() << min(len(t.holders), 10))})
+			due := now.Add(j.pace.patience() << min(len(t.holders), 10))
+			w.leases = append(w.leases, lease[T]{task: t, sent: now, due: due})
 			t.holders, j.sent[t.slot] = append(t.holders, w), w
 			t.issues, t.joins = t.issues+1, cmp.Or(t.joins, b.joins)
 			j.served += float64(t.cost)
@@ -65,8 +68,8 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 	return assignments
 }
 
-// capCredit keeps a job that is new, or has waited, from being owed more than a few
-// rounds of the others' work.
+// capCredit limits how far a job that is new, or has waited, may lag behind the other jobs in cost served. So that job
+// gets priority for a few rounds at most.
 func (b *Board[T]) capCredit(ready []*job[T]) {
 	var most, round float64
 	for _, j := range ready {
@@ -77,14 +80,14 @@ func (b *Board[T]) capCredit(ready []*job[T]) {
 	}
 }
 
-// taker returns the worker that should get t now, if any.
+// taker returns the worker that should get a task now, or nil if the task must wait.
 func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	j := t.job
 	if slices.ContainsFunc(t.holders, func(w *worker[T]) bool { return !w.lagging(now) }) {
 		return nil
 	}
-	// A task that has gone out before goes to a newcomer only as a last resort. Else one
-	// that keeps joining again would keep getting it, each time with a fresh deadline.
+	// A task that has gone out before goes to a newcomer only as a last resort. Otherwise a worker that keeps joining
+	// again would keep getting the task, each time with a fresh deadline.
 	fit := func(w *worker[T]) bool { return w.number <= t.joins && w.fit(j, now) }
 	if !slices.ContainsFunc(j.takers, fit) {
 		fit = func(w *worker[T]) bool { return w.fit(j, now) }
@@ -95,9 +98,8 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 		}
 		return nil
 	}
-	// A backup goes to a party that has room. There it goes to the worker that has the slot's
-	// shards from last time, or else to the least busy. Waiting for an idle one could be for
-	// ever, while other jobs run.
+	// A backup goes to a party that has room for another slot. It prefers the worker that has the slot's shards from
+	// last time, and then the least busy worker. Waiting for an idle worker could take for ever while other jobs run.
 	spread := j.newSpread()
 	for slot := range j.home {
 		if slot != t.slot {
@@ -108,7 +110,7 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 		if w == j.last[t.slot] {
 			return cost{spread.crowding(w), -1}
 		}
-		return cost{spread.crowding(w), len(w.held), -w.rank, w.homes}
+		return cost{spread.crowding(w), len(w.leases), -w.rank, w.homes}
 	}
 	var best *worker[T]
 	for _, w := range j.takers {

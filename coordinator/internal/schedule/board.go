@@ -1,13 +1,12 @@
-// Package schedule decides which worker gets which task. It has no goroutine, lock,
-// socket or clock: events go in, and Assign says what to send.
+// Package schedule decides which worker gets which task. It has no goroutine, lock, socket or clock: events go in, and
+// Assign says what to send.
 //
-// Each slot of a job has a home worker, so that a worker needs only its own slots'
-// shards. Homes are spread evenly, because a rule's tolerance is counted in slots.
-// For the same reason, workers that may be one party share no more slots than the rule
-// withstands. A task goes elsewhere only when its home is late or has failed it.
+// Each slot of a job has a home worker, so that a worker needs only the shards of its own slots. Homes are spread
+// evenly, because an aggregation rule's tolerance is counted in slots. For the same reason, workers that may have one
+// owner share no more slots than the rule withstands. A task goes to another worker only when its home worker is late
+// or has failed it.
 //
-// Scheduling never reaches the numbers: whoever computes a task, its result is the
-// same.
+// Scheduling never changes the trained model: whoever computes a task, the result is the same.
 package schedule
 
 import (
@@ -16,74 +15,83 @@ import (
 	"time"
 )
 
-// A Board holds tasks of type T, the workers, and who has what.
+// A Board is the state of the schedule: the workers, the jobs, the tasks of type T, and which worker holds which task.
+// The zero Board is ready for use.
 type Board[T comparable] struct {
 	workers []*worker[T] // in the order of joining
 	joins   int
 	jobs    []*job[T]
-	tasks   map[T]*task[T]     // those without a result
-	lapses  map[string]*lapses // by worker, whether it is there or not
+	tasks   map[T]*task[T]     // the tasks that have no result yet
+	lapses  map[string]*lapses // by worker id, including workers that have left
 }
 
-// A Worker is what the board must know of one.
+// A Worker describes a worker that joins the board.
 type Worker struct {
 	ID string
-	// Parties are what it may share with others of the same owner: a subnet, a payout address.
+	// Parties are the traits that the worker may share with other workers of the same owner, such as its subnet and its
+	// payout address.
 	Parties []string
-	// Concurrency is how many tasks it computes at once, if more than one.
+	// Concurrency is how many tasks the worker computes at once. Zero stands for one.
 	Concurrency int
-	// Takes reports whether it takes a job's tasks. Call Rehome when that changes.
+	// Takes reports whether the worker accepts a job's tasks. Call Rehome when the answer changes.
 	Takes func(jobID string) bool
-	// Relay, unless nil, names the one that it is behind, if any. Call Rehome when that changes.
+	// Relay, unless nil, returns the id of the worker's relay, or "". Call Rehome when the answer changes.
 	Relay func() string
-	// Honesty is its chance of passing an audit. Rerank takes a change into account.
+	// Honesty returns the worker's chance of passing an audit. Rerank takes a change into account.
 	Honesty func() float64
 }
 
-// A Job is what the board must know of one.
+// A Job describes a job whose tasks the board is to schedule.
 type Job struct {
 	ID    string
 	Slots int
-	// None of its tasks goes out while fewer than MinWorkers take it.
+	// MinWorkers is how many workers must take the job before any of its tasks goes out.
 	MinWorkers int
-	// Tolerates is how many slots its rule withstands.
+	// Tolerates is how many hostile slots the job's aggregation rule withstands.
 	Tolerates int
-	// BucketSize is how many neighbouring slots a relay can sum, if more than one.
+	// BucketSize is how many neighbouring slots form an aggregation bucket, which a relay can sum. A size of 0 or 1
+	// means that the job has no aggregation buckets.
 	BucketSize int
 }
 
+// A worker is the board's state for one Worker.
 type worker[T comparable] struct {
 	Worker
 	rank   int
-	number int          // of its joining
-	held   []holding[T] // in the order of sending
-	homes  int          // over all jobs
+	number int        // the board's count of joins when this worker joined
+	leases []lease[T] // the worker's unanswered tasks, in the order of sending
+	homes  int        // how many slots, over all jobs, have this worker as their home
+	// barred says until when the worker gets no task of a job, after it has declined or failed a task of that job.
 	barred map[*job[T]]time.Time
 }
 
-type holding[T comparable] struct {
+// A lease is a task that a worker holds, with the time by which the worker should answer.
+type lease[T comparable] struct {
 	task      *task[T]
 	sent, due time.Time
-	missed    bool // it has had to go to another
+	missed    bool // whether the task had to go to a backup worker too
 }
 
+// A job is the board's state for one Job.
 type job[T comparable] struct {
 	Job
 	takers []*worker[T]
-	// By slot: whose it is, who was last sent it, and who last delivered it.
+	// For each slot, these hold its home worker, the worker that was last sent its task, and the worker that last
+	// delivered its result.
 	home, sent, last []*worker[T]
-	open             []*task[T] // without a result, in the order of posting
-	served           float64    // the cost handed out, for fairness
+	open             []*task[T] // the tasks without a result, in the order of posting
+	served           float64    // the total cost of the tasks handed out, for fairness among jobs
 	pace             pace[*worker[T]]
 }
 
+// A task is the board's state for one posted task.
 type task[T comparable] struct {
 	value   T
 	job     *job[T]
 	slot    int
 	cost    uint64
 	issues  int
-	joins   int // the board's, when it first went out
+	joins   int // the board's count of joins when the task first went out
 	holders []*worker[T]
 }
 
@@ -122,18 +130,18 @@ func (b *Board[T]) Join(joining Worker, now time.Time) {
 	b.Rehome()
 }
 
-// Leave removes a worker. Its tasks and its slots go to others. To drop tasks without a word
-// is a lapse.
+// Leave removes a worker, and gives its tasks and slots to other workers. Unless the worker leaves in an orderly way,
+// dropping its tasks counts as a lapse.
 func (b *Board[T]) Leave(id string, orderly bool, now time.Time) {
 	w := b.worker(id)
 	if w == nil {
 		return
 	}
-	if !orderly && len(w.held) > 0 {
+	if !orderly && len(w.leases) > 0 {
 		b.lapse(w, now)
 	}
 	b.workers = without(b.workers, w)
-	for _, h := range w.held {
+	for _, h := range w.leases {
 		h.task.holders = without(h.task.holders, w)
 	}
 	for _, j := range b.jobs {
@@ -149,7 +157,7 @@ func (b *Board[T]) Leave(id string, orderly bool, now time.Time) {
 	b.Rehome()
 }
 
-// Open adds a job.
+// Open adds a job to the board, and gives its slots home workers.
 func (b *Board[T]) Open(j Job) {
 	bySlot := func() []*worker[T] { return make([]*worker[T], j.Slots) }
 	b.jobs = append(b.jobs, &job[T]{Job: j, home: bySlot(), sent: bySlot(), last: bySlot()})
@@ -171,7 +179,7 @@ func (b *Board[T]) Close(id string) {
 	b.Rehome()
 }
 
-// Post adds a task to an open job. It goes to the home of this slot.
+// Post adds a task to an open job. The task will go to the home worker of its slot.
 func (b *Board[T]) Post(jobID string, slot int, cost uint64, value T) {
 	j := b.job(jobID)
 	t := &task[T]{value: value, job: j, slot: slot % len(j.home), cost: cost}
@@ -181,7 +189,7 @@ func (b *Board[T]) Post(jobID string, slot int, cost uint64, value T) {
 	b.tasks[value], j.open = t, append(j.open, t)
 }
 
-// Withdraw stops handing out a task. Its holders stay busy until they answer.
+// Withdraw stops handing out a task. The workers that hold the task stay busy until they answer.
 func (b *Board[T]) Withdraw(value T) {
 	if t := b.tasks[value]; t != nil {
 		t.job.open = without(t.job.open, t)
@@ -189,27 +197,27 @@ func (b *Board[T]) Withdraw(value T) {
 	}
 }
 
-// An Answer is what came of a worker's oldest task.
+// An Answer is the outcome of a worker's oldest unanswered task.
 type Answer int
 
-// The answers.
+// These are the possible outcomes of a task that a worker held.
 const (
-	Delivered Answer = iota // the first usable result
-	Late                    // another came first
-	Declined
-	Returned // through no fault of the worker, which may have it again at once
-	Failed   // malformed
+	Delivered Answer = iota // the worker sent the first usable result
+	Late                    // another worker's result came first
+	Declined                // the worker refused the task
+	Returned                // the task came back through no fault of the worker, which may have it again at once
+	Failed                  // the worker's result was malformed
 )
 
-// barTime is how long a worker gets no task of a job that it has failed.
+// barTime is how long a worker gets no task of a job after it has declined or failed a task of that job.
 const barTime = 5 * time.Second
 
-// Answered frees a worker of its oldest task.
+// Answered records the outcome of a worker's oldest task, and ends the worker's lease on that task.
 func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 	w := b.worker(id)
-	h := w.held[0]
+	h := w.leases[0]
 	t, j := h.task, h.task.job
-	w.held, t.holders = slices.Delete(w.held, 0, 1), without(t.holders, w)
+	w.leases, t.holders = slices.Delete(w.leases, 0, 1), without(t.holders, w)
 	switch answer {
 	case Delivered:
 		j.last[t.slot] = w
@@ -222,7 +230,8 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 	case Declined:
 		w.barred[j] = now.Add(barTime)
 	case Late:
-		// Its result may be from a worker that left before the board was told of it.
+		// The task may still be open, if its result came from a worker that left before the board was told of the
+		// result.
 		b.Withdraw(t.value)
 	}
 }

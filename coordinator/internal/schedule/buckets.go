@@ -6,13 +6,14 @@ import (
 	"slices"
 )
 
-// A relay can sum a bucket only if all its slots are at home behind it. Gathering brings that about where it
-// can, and leaves the spread as good as it was.
+// A gathering moves slots so that all the home workers of an aggregation bucket use the same relay, since only then can
+// the relay sum the bucket. It leaves the slots as evenly spread as they were.
 type gathering[T comparable] struct {
 	homing[T]
-	loose []int // the slots of the buckets that no relay has whole, in ascending order
+	loose []int // the slots of the aggregation buckets that are not wholly behind one relay, in ascending order
 }
 
+// relay returns the id of the worker's relay, or "" if it has none.
 func (w *worker[T]) relay() string {
 	if w.Relay == nil {
 		return ""
@@ -20,6 +21,7 @@ func (w *worker[T]) relay() string {
 	return w.Relay()
 }
 
+// gather puts as many of a job's aggregation buckets as it can wholly behind one relay each.
 func (h homing[T]) gather() {
 	if h.BucketSize <= 1 || len(h.takers) == 0 {
 		return
@@ -32,21 +34,23 @@ func (h homing[T]) gather() {
 	}
 	for first := 0; first < h.Slots; first += h.BucketSize {
 		bucket := h.home[first:][:h.BucketSize]
-		if relay := bucket[0].relay(); relay == "" || slices.ContainsFunc(bucket, func(w *worker[T]) bool { return w.relay() != relay }) {
+		relay := bucket[0].relay()
+		if relay == "" || slices.ContainsFunc(bucket, func(w *worker[T]) bool { return w.relay() != relay }) {
 			for i, w := range bucket {
 				g.loose = append(g.loose, first+i)
 				slots[w.relay()]++
 			}
 		}
 	}
-	for _, relay := range slices.SortedFunc(maps.Keys(behind), func(a, b string) int { return cmp.Or(slots[b]-slots[a], cmp.Compare(a, b)) }) {
+	mostSlotsFirst := func(a, b string) int { return cmp.Or(slots[b]-slots[a], cmp.Compare(a, b)) }
+	for _, relay := range slices.SortedFunc(maps.Keys(behind), mostSlotsFirst) {
 		for len(g.loose) > 0 && g.recruit(relay, behind[relay], slots) {
 			g.fill(relay)
 		}
 	}
 }
 
-// sides splits some slots into those behind a relay, and the rest.
+// sides splits slots into those whose home workers use this relay, and all other slots.
 func (g *gathering[T]) sides(relay string, slots []int) (own, others []int) {
 	for _, slot := range slots {
 		if g.home[slot].relay() == relay {
@@ -58,8 +62,9 @@ func (g *gathering[T]) sides(relay string, slots []int) (own, others []int) {
 	return own, others
 }
 
-// recruit moves loose slots to a relay's workers at no cost, until those have a bucket's worth. It takes first
-// from the relays that have the fewest. If it cannot find enough, it moves none.
+// recruit moves loose slots to a relay's workers, where that does not worsen the spread, until those workers have
+// enough slots for an aggregation bucket. It takes slots first from the relays that have the fewest. If it cannot find
+// enough slots, it moves none and reports false.
 func (g *gathering[T]) recruit(relay string, workers []*worker[T], slots map[string]int) bool {
 	own, others := g.sides(relay, g.loose)
 	prospects := func(slot int) int {
@@ -69,7 +74,7 @@ func (g *gathering[T]) recruit(relay string, workers []*worker[T], slots map[str
 		return 0
 	}
 	slices.SortStableFunc(others, func(a, b int) int { return prospects(a) - prospects(b) })
-	moved := map[int]*worker[T]{} // from whom
+	moved := map[int]*worker[T]{} // the former home of each slot that has moved
 	for _, slot := range others {
 		if len(own)+len(moved) >= g.BucketSize {
 			break
@@ -92,7 +97,8 @@ func (g *gathering[T]) recruit(relay string, workers []*worker[T], slots map[str
 	return false
 }
 
-// fill swaps a relay's loose slots into the loose bucket that has the most of them.
+// fill completes the loose aggregation bucket that has the most slots behind this relay, by swapping homes with the
+// relay's other loose slots.
 func (g *gathering[T]) fill(relay string) {
 	at, strangers := 0, g.loose
 	for i := 0; i < len(g.loose); i += g.BucketSize {

@@ -13,8 +13,9 @@ func TestBucketsGatherBehindRelays(t *testing.T) {
 		relays            string // a letter for each worker, and a dot for none
 		slots, size, want int
 	}{
-		{"aaaabbbbcccc", 12, 4, 3}, {"aabbcc", 12, 4, 3}, {"aaaaaabbbbbb", 12, 4, 2}, {"aaaa....", 8, 4, 1}, {"aaabbb", 6, 2, 2},
-		{"aaaabbbbccccdddd....", 8, 4, 2}, {"aaabbbcc", 8, 4, 0}, {"a", 8, 4, 2}, {"........", 8, 4, 0},
+		{"aaaabbbbcccc", 12, 4, 3}, {"aabbcc", 12, 4, 3}, {"aaaaaabbbbbb", 12, 4, 2}, {"aaaa....", 8, 4, 1},
+		{"aaabbb", 6, 2, 2}, {"aaaabbbbccccdddd....", 8, 4, 2}, {"aaabbbcc", 8, 4, 0},
+		{"a", 8, 4, 2}, {"........", 8, 4, 0},
 	} {
 		for seed := range uint64(30) {
 			b, order := new(Board[string]), rand.New(rand.NewPCG(seed, 0)).Perm(len(c.relays))
@@ -28,7 +29,8 @@ func TestBucketsGatherBehindRelays(t *testing.T) {
 			}
 			homes, whole, counts := slices.Clone(b.job("job").home), 0, map[string]int{}
 			for bucket := range slices.Chunk(homes, c.size) {
-				if bucket[0].relay() != "" && !slices.ContainsFunc(bucket, func(w *worker[string]) bool { return w.relay() != bucket[0].relay() }) {
+				elsewhere := func(w *worker[string]) bool { return w.relay() != bucket[0].relay() }
+				if bucket[0].relay() != "" && !slices.ContainsFunc(bucket, elsewhere) {
 					whole++
 				}
 				for _, w := range bucket {
@@ -38,8 +40,10 @@ func TestBucketsGatherBehindRelays(t *testing.T) {
 			uneven := slices.ContainsFunc(b.workers, func(w *worker[string]) bool {
 				return w.homes != counts[w.ID] || w.homes > (c.slots+len(order)-1)/len(order)
 			})
-			if b.Rehome(); whole != c.want || uneven || !slices.Equal(homes, b.job("job").home) {
-				t.Fatalf("%+v, joining in the order %v: %d whole buckets, with the slots %v, which must stay", c, order, whole, counts)
+			b.Rehome()
+			if whole != c.want || uneven || !slices.Equal(homes, b.job("job").home) {
+				t.Fatalf("%+v, joining in the order %v: %d whole buckets, with the slots %v, which must stay",
+					c, order, whole, counts)
 			}
 		}
 	}

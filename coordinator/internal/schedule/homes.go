@@ -6,12 +6,13 @@ import (
 	"slices"
 )
 
-// A cost ranks the workers that could take a slot. The earlier numbers weigh more.
+// A cost ranks the workers that could take a slot. Costs compare number by number, and the lowest cost wins.
 type cost [4]int
 
 func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
 
-// A spread counts one job's slots by worker, and by party.
+// A spread counts one job's slots by worker and by party. A party is a trait, such as a subnet, that workers of one
+// owner may share.
 type spread[T comparable] struct {
 	tolerates int
 	workers   map[*worker[T]]int
@@ -22,8 +23,10 @@ func (j *job[T]) newSpread() spread[T] {
 	return spread[T]{j.Tolerates, map[*worker[T]]int{}, map[string]int{}}
 }
 
+// add changes the count of slots for a worker and for each of its parties.
 func (s spread[T]) add(w *worker[T], slots int) {
-	if s.workers[w] += slots; s.workers[w] == 0 {
+	s.workers[w] += slots
+	if s.workers[w] == 0 {
 		delete(s.workers, w)
 	}
 	for _, party := range w.Parties {
@@ -31,7 +34,8 @@ func (s spread[T]) add(w *worker[T], slots int) {
 	}
 }
 
-// crowding is 1 if one more slot would take w, or a party of its, past what the rule withstands.
+// crowding returns 1 if one more slot would give a worker, or one of its parties, more slots than the job's aggregation
+// rule withstands. Otherwise it returns 0.
 func (s spread[T]) crowding(w *worker[T]) int {
 	full := func(party string) bool { return s.parties[party] >= s.tolerates }
 	if s.tolerates > 0 && (s.workers[w] >= s.tolerates || slices.ContainsFunc(w.Parties, full)) {
@@ -40,9 +44,10 @@ func (s spread[T]) crowding(w *worker[T]) int {
 	return 0
 }
 
-// Rehome moves slots until no move would help. Within each job it first keeps parties to what
-// the rule withstands, then evens out the workers' slots, then prefers the better reputation, and
-// last evens out their loads over all jobs. It moves few, since a move costs a download.
+// Rehome moves slots among workers until no move would help. Within each job, it first keeps every party within the
+// slots that the aggregation rule withstands. Then it evens out the workers' slots, then it prefers the better
+// reputation, and last it evens out the workers' loads over all jobs. It moves few slots, since each move costs a
+// download of shards.
 func (b *Board[T]) Rehome() {
 	for _, j := range b.jobs {
 		j.takers = slices.DeleteFunc(slices.Clone(b.workers), func(w *worker[T]) bool { return !w.Takes(j.ID) })
@@ -69,21 +74,24 @@ func (b *Board[T]) Rehome() {
 	}
 }
 
+// A homing is the working state of Rehome for one job.
 type homing[T comparable] struct {
 	*job[T]
 	spread[T]
 }
 
+// shift changes a worker's count of slots, both in this job and over all jobs.
 func (h homing[T]) shift(w *worker[T], slots int) {
 	h.add(w, slots)
 	w.homes += slots
 }
 
-// cost is that of giving w one more slot.
+// cost returns the cost of giving a worker one more slot of the job.
 func (h homing[T]) cost(w *worker[T]) cost {
 	return cost{h.crowding(w), h.workers[w], -w.rank, w.homes}
 }
 
+// cheapest returns the worker for which one more slot has the lowest cost.
 func (h homing[T]) cheapest(workers []*worker[T]) *worker[T] {
 	best, least := workers[0], h.cost(workers[0])
 	for _, w := range workers[1:] {
@@ -94,9 +102,9 @@ func (h homing[T]) cheapest(workers []*worker[T]) *worker[T] {
 	return best
 }
 
-// improve moves the costliest slot that another worker would take for less.
+// improve moves the costliest slot that another worker would take at a lower cost, and reports whether it found one.
 func (h homing[T]) improve() (moved bool) {
-	costs := map[*worker[T]]cost{} // of each holder's last slot
+	costs := map[*worker[T]]cost{} // the cost of each holder's last slot
 	holders := slices.DeleteFunc(slices.Clone(h.takers), func(w *worker[T]) bool { return h.workers[w] == 0 })
 	for _, w := range holders {
 		h.shift(w, -1)
@@ -116,7 +124,7 @@ func (h homing[T]) improve() (moved bool) {
 	return false
 }
 
-// Home returns the worker whose slot this is, or "".
+// Home returns the id of a slot's home worker, or "" if the slot has none.
 func (b *Board[T]) Home(jobID string, slot int) string {
 	if j := b.job(jobID); j != nil && j.home[slot] != nil {
 		return j.home[slot].ID
@@ -124,7 +132,7 @@ func (b *Board[T]) Home(jobID string, slot int) string {
 	return ""
 }
 
-// Homes returns how many slots, of all jobs, a worker has.
+// Homes returns how many slots, over all jobs, have this worker as their home.
 func (b *Board[T]) Homes(id string) int {
 	if w := b.worker(id); w != nil {
 		return w.homes
@@ -132,9 +140,8 @@ func (b *Board[T]) Homes(id string) int {
 	return 0
 }
 
-// Tolerated returns how many of a job's workers may be dishonest. It goes by who last
-// delivered each slot, and assumes the worst: that those with the most slots are the
-// dishonest ones.
+// Tolerated returns how many dishonest workers a job withstands. It goes by which worker last delivered each slot, and
+// assumes the worst: that the workers with the most slots are the dishonest ones.
 func (b *Board[T]) Tolerated(jobID string) int {
 	j := b.job(jobID)
 	if j == nil || len(j.takers) == 0 {
@@ -148,7 +155,8 @@ func (b *Board[T]) Tolerated(jobID string) int {
 	slices.Sort(counts)
 	tolerated := 0
 	for _, n := range slices.Backward(counts) {
-		if f -= n; f >= 0 {
+		f -= n
+		if f >= 0 {
 			tolerated++
 		}
 	}

@@ -15,25 +15,27 @@ const (
 	firstPatience  = 3 * time.Second // before any result, with shards still to fetch
 )
 
-// A pace is how long a job's tasks take, from sending to result. It is the median over
-// workers. Under a mean, one worker that always answers just in time would raise its
-// own deadline without end.
+// A pace is how long a job's tasks take, from sending to result. It is the median over workers. Under a mean, one
+// worker that always answers just in time would raise its own deadline without end.
 type pace[W comparable] struct {
 	recent  map[W]time.Duration // each worker's running mean
 	typical time.Duration
 	stale   int // results since typical was worked out
 }
 
+// add records how long a worker took over a task.
 func (p *pace[W]) add(w W, took time.Duration) {
 	if p.recent == nil {
 		p.recent = map[W]time.Duration{}
 	}
 	p.recent[w] = (7*cmp.Or(p.recent[w], took) + took) / 8
-	if p.stale++; p.stale >= len(p.recent)/4 { // a few sorts a round, however many workers
+	p.stale++
+	if p.stale >= len(p.recent)/4 { // a few sorts a round, however many workers
 		p.typical, p.stale = slices.Sorted(maps.Values(p.recent))[(len(p.recent)-1)/2], 0
 	}
 }
 
+// patience returns how long a task may take before it is late.
 func (p *pace[W]) patience() time.Duration {
 	if p.typical == 0 {
 		return firstPatience

@@ -19,11 +19,13 @@ const (
 	ranks = 4
 )
 
+// lapses is a worker's count of lapses at one moment. The count fades from that moment on.
 type lapses struct {
 	count float64
 	asOf  time.Time
 }
 
+// at returns what is left of the count of lapses at a later time.
 func (l *lapses) at(now time.Time) float64 {
 	if l == nil {
 		return 0
@@ -31,12 +33,14 @@ func (l *lapses) at(now time.Time) float64 {
 	return max(l.count-float64(now.Sub(l.asOf))/float64(lapseFade), 0)
 }
 
+// forgive fades the count of lapses a little, for a task that the worker has delivered.
 func (l *lapses) forgive() {
 	if l != nil {
 		l.count *= deliveryFade
 	}
 }
 
+// lapse counts one more lapse against a worker.
 func (b *Board[T]) lapse(w *worker[T], now time.Time) {
 	if b.lapses == nil {
 		b.lapses = map[string]*lapses{}
@@ -44,28 +48,29 @@ func (b *Board[T]) lapse(w *worker[T], now time.Time) {
 	b.lapses[w.ID] = &lapses{min(b.lapses[w.ID].at(now)+1, mostLapses), now}
 }
 
-// blame is for a task that goes out again: those who still hold it are late.
+// blame counts a lapse against each worker that still holds a task which has to go out again.
 func (b *Board[T]) blame(t *task[T], now time.Time) {
 	for _, w := range t.holders {
-		if h := &w.held[slices.IndexFunc(w.held, func(h holding[T]) bool { return h.task == t })]; !h.missed {
+		h := &w.leases[slices.IndexFunc(w.leases, func(h lease[T]) bool { return h.task == t })]
+		if !h.missed {
 			h.missed = true
 			b.lapse(w, now)
 		}
 	}
 }
 
-// Reliability returns a worker's, from 0 to 1. Joining again does not reset it.
+// Reliability returns how reliably a worker delivers its tasks, from 0 to 1. Joining again does not reset it.
 func (b *Board[T]) Reliability(id string, now time.Time) float64 {
 	return 1 / (1 + b.lapses[id].at(now)/lapsesToHalve)
 }
 
-// standing is a worker's reputation, on the scale of ranks.
+// standing returns a worker's reputation, its honesty times its reliability, on a scale from 0 to ranks.
 func (b *Board[T]) standing(w *worker[T], now time.Time) float64 {
 	return ranks * w.Honesty() * b.Reliability(w.ID, now)
 }
 
-// Rerank moves slots toward the workers whose reputations have become the better. Call it now and
-// then. A rank changes only when it is well off, so that slots do not go back and forth.
+// Rerank moves slots toward the workers whose reputations have become better. Call it at regular intervals. A worker's
+// rank changes only when it is far from the reputation, so that slots do not go back and forth.
 func (b *Board[T]) Rerank(now time.Time) {
 	const slack = 0.75
 	changed := false
@@ -74,7 +79,8 @@ func (b *Board[T]) Rerank(now time.Time) {
 			w.rank, changed = int(math.Round(standing)), true
 		}
 	}
-	if maps.DeleteFunc(b.lapses, func(_ string, l *lapses) bool { return l.at(now) == 0 }); changed {
+	maps.DeleteFunc(b.lapses, func(_ string, l *lapses) bool { return l.at(now) == 0 })
+	if changed {
 		b.Rehome()
 	}
 }

@@ -37,7 +37,7 @@ func TestSlotsGoToTheBetterReputation(t *testing.T) {
 	b.Join(willing("proven"), epoch)
 	wantSent(t, b, 0, "proven:0")
 
-	// Dropping tasks costs it that place, even if it comes straight back.
+	// Dropping tasks costs the proven worker its slot, even if it comes straight back.
 	for i := 0; b.Homes("proven") > 0; i++ {
 		if i == mostLapses {
 			t.Fatal("no number of lapses counts")
@@ -48,8 +48,9 @@ func TestSlotsGoToTheBetterReputation(t *testing.T) {
 		b.Post("job", 0, 1, fmt.Sprint(i+1))
 		b.Assign(epoch)
 	}
-	if b.Rerank(epoch.Add(time.Hour)); b.Homes("proven") != 1 {
-		t.Error("it has no way back")
+	b.Rerank(epoch.Add(time.Hour))
+	if b.Homes("proven") != 1 {
+		t.Error("the worker has not got its slot back after an hour")
 	}
 }
 
@@ -61,7 +62,7 @@ func TestDecliningAndSayingGoodbyeAreNoLapses(t *testing.T) {
 	b.Leave("leaves", true, epoch)
 	for id, want := range map[string]float64{"declines": 1, "leaves": 1, "fails": 0.8} {
 		if got := b.Reliability(id, epoch); got != want {
-			t.Errorf("one that %s has %v, want %v", id, got, want)
+			t.Errorf("the worker that %s has the reliability %v, want %v", id, got, want)
 		}
 	}
 }

@@ -12,7 +12,9 @@ import (
 var epoch = time.Unix(0, 0)
 
 func willing(id string, parties ...string) Worker {
-	return Worker{ID: id, Parties: parties, Takes: func(string) bool { return true }, Honesty: func() float64 { return 1 }}
+	return Worker{
+		ID: id, Parties: parties, Takes: func(string) bool { return true }, Honesty: func() float64 { return 1 },
+	}
 }
 
 func newBoard(slots int, workers ...string) *Board[string] {

@@ -7,7 +7,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A refusal is why a peer takes no task of a job. It reads on from a number of workers.
+// A refusal is why a peer takes no task of a job. Its text is worded to follow a count of workers, as in "2 without the
+// minimum stake".
 type refusal string
 
 const (
@@ -19,9 +20,10 @@ const (
 	tooLarge  refusal = "without the memory for it"
 )
 
+// takes reports whether the peer accepts tasks of a job.
 func (s *session) takes(jobID string) bool { return s.refusals[jobID] == "" }
 
-// objection says why a peer would not take a job even if it had no other, or is empty.
+// objection says why a peer would not take a job even if it had no other job. It returns "" if the peer would take it.
 func (s *session) objection(j *Job) refusal {
 	switch {
 	case !s.maySee(j):
@@ -40,9 +42,8 @@ func (s *session) objection(j *Job) refusal {
 	return ""
 }
 
-// consider declines for a peer the jobs that do not meet its terms, so that a model which it
-// cannot hold is never sent. Its memory goes first to the jobs that it has begun, and then to the
-// oldest of those that can run.
+// consider works out which jobs a peer refuses, so that the peer is never sent a model that it cannot hold. The peer's
+// memory goes first to the jobs that it has begun, and then to the oldest jobs that have enough workers to run.
 func (s *session) consider(jobs []*Job, canRun map[*Job]bool) {
 	s.refusals = map[string]refusal{}
 	room := cmp.Or(s.memoryBytes, math.MaxUint64)
@@ -61,7 +62,7 @@ func (s *session) consider(jobs []*Job, canRun map[*Job]bool) {
 	}
 }
 
-// offer has every peer consider the jobs as they now are.
+// offer works out anew which jobs each peer takes. Call it after any change to the jobs or the peers.
 func (f *Fleet) offer() {
 	canRun := map[*Job]bool{}
 	for _, j := range f.jobs {
