@@ -33,23 +33,25 @@ import (
 // ErrNoMajority means that too few coordinators could store a blob.
 var ErrNoMajority = errors.New("too few coordinators can store blobs")
 
+// parallelBlobs is how many blobs one call fetches or uploads at once.
 const parallelBlobs = 4
 
-// Store is the group's blobs, as one coordinator reaches them.
+// A Store is one coordinator's access to the cluster's blobs. It is safe for concurrent use.
 type Store struct {
-	// Local is this coordinator's own copies.
+	// Local holds this coordinator's own copies of blobs.
 	Local *blobstore.Store
 
 	group  raftgroup.View
 	state  *state.Store
 	log    *slog.Logger
-	remote *remote // nil without a bucket
+	remote *s3Remote // nil without an S3 bucket
 
 	grace, upkeepInterval time.Duration
-	// recorded has the blobs whose grace has ended early, each with the time of its last use before that.
+	// recorded has the blobs for which EndGrace was called. It maps each hash to the time of the blob's last use before
+	// that call.
 	recorded sync.Map
 
-	// Copies to a slow coordinator go on after Replicate has its majority.
+	// lifetime bounds the copies to slow coordinators, which go on after Replicate has its majority.
 	lifetime context.Context
 	end      context.CancelFunc
 	copying  sync.WaitGroup
@@ -76,7 +78,7 @@ func Open(c Config) (*Store, error) {
 	s := &Store{Local: local, group: c.Group, state: c.State, log: c.Log}
 	s.grace, s.upkeepInterval = cmp.Or(c.Grace, Grace), cmp.Or(c.UpkeepInterval, upkeepInterval)
 	if c.Bucket != nil {
-		s.remote = &remote{Store: s, bucket: c.Bucket, cacheBytes: c.CacheBytes}
+		s.remote = &s3Remote{Store: s, bucket: c.Bucket, cacheBytes: c.CacheBytes}
 	}
 	s.lifetime, s.end = context.WithCancel(context.Background())
 	return s, err
@@ -89,8 +91,8 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Get returns a blob. If the local copy is missing or damaged, it gets a new one from
-// the bucket, or from another coordinator.
+// Get returns a blob. If the local copy is missing or damaged, Get fetches a new copy from the S3 bucket or from
+// another coordinator.
 func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	data, err := s.Local.Get(hash)
 	if !errors.Is(err, blob.ErrMissing) {
@@ -104,10 +106,11 @@ func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 			err = remoteErr
 		}
 	}
-	// The leader is likeliest to have it, and to be alive.
+	// The leader is the likeliest to have the blob, and to be alive.
 	sources := s.group.Members()
 	if leader, known := s.group.Leader(); known {
-		sources = append([]raftgroup.Member{leader}, slices.DeleteFunc(slices.Clone(sources), func(m raftgroup.Member) bool { return m == leader })...)
+		followers := slices.DeleteFunc(slices.Clone(sources), func(m raftgroup.Member) bool { return m == leader })
+		sources = append([]raftgroup.Member{leader}, followers...)
 	}
 	for _, m := range sources {
 		if s.group.Is(m) {
@@ -120,12 +123,13 @@ func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	return nil, errors.Join(err, ctx.Err())
 }
 
+// keep stores a local copy of a fetched blob, and returns the blob.
 func (s *Store) keep(data []byte) ([]byte, error) {
 	_, err := s.Local.Put(data)
 	return data, err
 }
 
-// Size returns a blob's length, or 0 if that is not known here.
+// Size returns a blob's length in bytes, or 0 if neither the local disk nor the S3 bucket has the blob.
 func (s *Store) Size(ctx context.Context, hash blob.Hash) int64 {
 	if size := s.Local.Size(hash); size > 0 || s.remote == nil {
 		return size
@@ -134,7 +138,7 @@ func (s *Store) Size(ctx context.Context, hash blob.Hash) int64 {
 	return size
 }
 
-// Open is Get for a reader that should not cost the blob's size in memory.
+// Open is like Get, but returns a reader, so that a blob on the local disk need not be loaded into memory.
 func (s *Store) Open(ctx context.Context, hash blob.Hash) (io.ReadCloser, error) {
 	file, err := s.Local.Open(hash)
 	if !errors.Is(err, blob.ErrMissing) {
@@ -145,8 +149,10 @@ func (s *Store) Open(ctx context.Context, hash blob.Hash) (io.ReadCloser, error)
 	return s.Local.Open(hash)
 }
 
+// readBlob fetches a blob from another coordinator. It reports false if that fails, or if the data has the wrong hash.
 func readBlob(ctx context.Context, from raftgroup.Member, hash blob.Hash) ([]byte, bool) {
-	stream, err := replicapb.NewReplicaServiceClient(from.Conn).ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
+	service := replicapb.NewReplicaServiceClient(from.Conn)
+	stream, err := service.ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
 	if err != nil {
 		return nil, false
 	}
@@ -159,7 +165,7 @@ func (s *Store) Fetch(ctx context.Context) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) { return s.Get(ctx, hash) }
 }
 
-// hold makes sure of a local copy of each blob.
+// hold makes sure that this coordinator has a local copy of each blob, and fetches the missing blobs.
 func (s *Store) hold(ctx context.Context, hashes []blob.Hash) error {
 	var fetches errgroup.Group
 	fetches.SetLimit(parallelBlobs)
@@ -174,19 +180,20 @@ func (s *Store) hold(ctx context.Context, hashes []blob.Hash) error {
 	return fetches.Wait()
 }
 
-// Put puts blobs here and replicates them.
+// Put stores blobs on the local disk, and then replicates them.
 func (s *Store) Put(ctx context.Context, blobs ...[]byte) (err error) {
 	hashes := make([]blob.Hash, len(blobs))
 	for i, data := range blobs {
-		if hashes[i], err = s.Local.Put(data); err != nil {
+		hashes[i], err = s.Local.Put(data)
+		if err != nil {
 			return err
 		}
 	}
 	return s.Replicate(ctx, hashes...)
 }
 
-// Replicate returns once a majority of coordinators, this one among them, has the
-// blobs on disk, or else once a bucket that the cluster owns has them.
+// Replicate makes blobs durable. It returns once they are in an S3 bucket that the cluster owns or, without such a
+// bucket, on the disks of a majority of coordinators that includes this coordinator.
 func (s *Store) Replicate(ctx context.Context, hashes ...blob.Hash) error {
 	if err := s.hold(ctx, hashes); err != nil {
 		return err
@@ -205,18 +212,19 @@ func (s *Store) ReplicateAll(ctx context.Context, members []raftgroup.Member) er
 	if s.remote != nil && s.BucketTrouble() == "" {
 		return nil
 	}
-	named, err := s.Referenced(ctx, s.state.View)
+	referenced, err := s.Referenced(ctx, s.state.View)
 	if err != nil {
 		return err
 	}
-	hashes := slices.Collect(maps.Keys(named))
+	hashes := slices.Collect(maps.Keys(referenced))
 	if err := s.hold(ctx, hashes); err != nil {
 		return err
 	}
 	return s.spread(ctx, members, hashes)
 }
 
-// spread returns once a majority of those members that vote has the blobs. This node must have them, and be one.
+// spread asks the members to hold the blobs, and returns once a majority of the voting members has them. This
+// coordinator must be one of the voters, and must have the blobs.
 func (s *Store) spread(ctx context.Context, members []raftgroup.Member, hashes []blob.Hash) error {
 	results, voters := make(chan error, len(members)), 0
 	for _, m := range members {
@@ -250,10 +258,12 @@ func (s *Store) spread(ctx context.Context, members []raftgroup.Member, hashes [
 	return nil
 }
 
+// askToHold has another coordinator fetch the blobs that it lacks, and waits until it has them.
 func askToHold(ctx context.Context, m raftgroup.Member, hashes []blob.Hash) error {
 	const hashesPerCall = 4096
 	for batch := range slices.Chunk(hashes, hashesPerCall) {
-		if _, err := replicapb.NewReplicaServiceClient(m.Conn).HoldBlobs(ctx, &replicapb.HoldBlobsRequest{Hashes: blob.ToBytes(batch)}); err != nil {
+		request := &replicapb.HoldBlobsRequest{Hashes: blob.ToBytes(batch)}
+		if _, err := replicapb.NewReplicaServiceClient(m.Conn).HoldBlobs(ctx, request); err != nil {
 			return fmt.Errorf("%s: %s", m.ID, status.Convert(err).Message())
 		}
 	}
@@ -270,7 +280,9 @@ func (s *Store) HoldBlobs(ctx context.Context, r *replicapb.HoldBlobsRequest) (*
 }
 
 // ReadBlob implements replicapb.ReplicaServiceServer.
-func (s *Store) ReadBlob(r *replicapb.ReadBlobRequest, stream grpc.ServerStreamingServer[replicapb.ReadBlobResponse]) error {
+func (s *Store) ReadBlob(
+	r *replicapb.ReadBlobRequest, stream grpc.ServerStreamingServer[replicapb.ReadBlobResponse],
+) error {
 	hash, err := blob.HashFrom(r.GetHash())
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())

@@ -15,21 +15,23 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 )
 
-// A restored or copied cluster has the id of the original, and so the same folder in the bucket. To tell them apart,
-// the owner's leader keeps its position in a note in that folder. A cluster owns the folder if it has passed through
-// that position, and has not been restored since. Any other only reads from the folder, and keeps its blobs on its
-// disks, since the owner would delete them.
+// A restored or copied cluster has the id of the original, and so the same folder in the S3 bucket. To tell the two
+// apart, the leader of the owning cluster keeps its position in a note in that folder. A cluster owns the folder if it
+// has passed through that position, and has not been restored since. Any other cluster only reads from the folder, and
+// keeps its blobs on its disks, since the owner would delete them.
 
 var (
 	errNotOwner = errors.New("the S3 bucket belongs to the cluster of which this one is a restore or a copy, " +
 		"so this one only reads from it and keeps its blobs on its disks; " +
 		"if that cluster is gone for good, run assay cluster take-bucket")
-	// errBehindOwner means that a follower cannot tell yet, since the note is ahead of its state.
+	// errBehindOwner means that a follower cannot tell yet who owns the S3 folder, since the owner note is ahead of the
+	// follower's state.
 	errBehindOwner = fmt.Errorf("%w: the bucket's owner is ahead of this coordinator", raftgroup.ErrNotLeader)
 )
 
-// checkOwner returns errNotOwner if the folder is another cluster's. Otherwise a leader brings the note up to date.
-func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
+// checkOwner returns errNotOwner if the S3 folder belongs to another cluster. Otherwise, on the leader, it brings the
+// folder's owner note up to date.
+func (r *s3Remote) checkOwner(ctx context.Context, f s3.Folder) error {
 	text, err := f.OwnerNote(ctx)
 	if err != nil {
 		return err
@@ -57,7 +59,8 @@ func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
 		}
 		owned = len(objects) == 0
 	}
-	if wasDisowned := r.disowned.Swap(!owned); !owned && !wasDisowned {
+	wasDisowned := r.disowned.Swap(!owned)
+	if !owned && !wasDisowned {
 		r.log.Warn("not using the bucket", "reason", errNotOwner)
 	}
 	if !owned {
@@ -71,7 +74,8 @@ func (r *remote) checkOwner(ctx context.Context, f s3.Folder) error {
 	return nil
 }
 
-func (r *remote) writeOwnerNote(ctx context.Context, f s3.Folder, position *replicapb.Position) error {
+// writeOwnerNote claims the S3 folder for the cluster that has reached this position.
+func (r *s3Remote) writeOwnerNote(ctx context.Context, f s3.Folder, position *replicapb.Position) error {
 	text, err := protojson.Marshal(position)
 	if err != nil {
 		return err
@@ -80,7 +84,7 @@ func (r *remote) writeOwnerNote(ctx context.Context, f s3.Folder, position *repl
 	return f.SetOwnerNote(ctx, text)
 }
 
-// BucketTrouble says why the cluster only reads from its bucket, or is empty.
+// BucketTrouble says why the cluster only reads from its S3 bucket. It returns "" if there is no such trouble.
 func (s *Store) BucketTrouble() string {
 	if s.remote != nil && s.remote.disowned.Load() {
 		return errNotOwner.Error()
@@ -88,7 +92,7 @@ func (s *Store) BucketTrouble() string {
 	return ""
 }
 
-// TakeBucket makes this cluster the owner of its folder in the bucket. This node must lead.
+// TakeBucket makes this cluster the owner of its folder in the S3 bucket. This coordinator must be the leader.
 func (s *Store) TakeBucket(ctx context.Context) error {
 	if s.remote == nil {
 		return fmt.Errorf("%w: the leader has no --s3, so there is no bucket to take", state.ErrNotYet)

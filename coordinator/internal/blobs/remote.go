@@ -17,26 +17,28 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// A remote keeps the group's blobs in a bucket, in a folder named for the cluster. The local copies are then a
-// cache, but for those that the bucket lacks.
-type remote struct {
+// An s3Remote keeps the cluster's blobs in an S3 bucket, in a folder named for the cluster. The local copies are then
+// only a cache, except for the blobs that the S3 bucket lacks.
+type s3Remote struct {
 	*Store
 	bucket     *s3.Bucket
 	cacheBytes int64
-	// deleting keeps put from counting on an object that is on its way out.
+	// deleting keeps put from relying on an object that collect is about to delete.
 	deleting sync.RWMutex
-	// disowned is whether the folder was another cluster's at the last look.
+	// disowned is set if the S3 folder belonged to another cluster at the last check.
 	disowned atomic.Bool
-	// notedAt is when this node last wrote the owner's note, in Unix nanoseconds.
+	// notedAt is when this coordinator last wrote the S3 folder's owner note, in Unix nanoseconds.
 	notedAt atomic.Int64
 }
 
-func (r *remote) folder() (f s3.Folder, err error) {
+// folder returns the cluster's folder in the S3 bucket.
+func (r *s3Remote) folder() (f s3.Folder, err error) {
 	err = r.state.View(func(tx *state.Tx) { f = r.bucket.Folder(tx.ClusterID()) })
 	return f, err
 }
 
-func (r *remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
+// get downloads a blob. If the object is damaged and the cluster owns the folder, get deletes the object.
+func (r *s3Remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	f, err := r.folder()
 	if err != nil {
 		return nil, err
@@ -48,7 +50,7 @@ func (r *remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	return data, err
 }
 
-func (r *remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
+func (r *s3Remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
 	f, err := r.folder()
 	if err != nil {
 		return 0, err
@@ -56,8 +58,8 @@ func (r *remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
 	return f.Size(ctx, hash)
 }
 
-// put uploads those that the bucket lacks. It returns errNotOwner if the folder is another cluster's.
-func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
+// put uploads the blobs that the S3 bucket lacks. It returns errNotOwner if the folder is another cluster's.
+func (r *s3Remote) put(ctx context.Context, hashes []blob.Hash) error {
 	f, err := r.folder()
 	if err != nil {
 		return err
@@ -83,9 +85,9 @@ func (r *remote) put(ctx context.Context, hashes []blob.Hash) error {
 	return uploads.Wait()
 }
 
-// tidy trims the cache. On the leader it also uploads what the bucket lacks, and deletes what nothing names.
-// It returns errNotOwner, and does nothing, if the folder is another cluster's.
-func (r *remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
+// tidy trims the local cache. On the leader it also uploads the blobs that the S3 bucket lacks, and deletes the objects
+// that no record refers to. It returns errNotOwner, and does nothing, if the folder is another cluster's.
+func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 	f, err := r.folder()
 	if err != nil {
 		return err
@@ -99,13 +101,13 @@ func (r *remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 	if err != nil {
 		return err
 	}
-	named, err := r.Referenced(ctx, r.state.View)
+	referenced, err := r.Referenced(ctx, r.state.View)
 	if err != nil {
 		return err
 	}
 	if r.group.Leads() {
 		var lacking []blob.Hash
-		for hash := range named {
+		for hash := range referenced {
 			if _, there := objects[hash]; !there {
 				lacking = append(lacking, hash)
 			}
@@ -114,24 +116,29 @@ func (r *remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 		if errors.Is(err, errNotOwner) {
 			return err
 		}
-		err = errors.Join(err, r.collect(ctx, f, objects, cached, named))
+		err = errors.Join(err, r.collect(ctx, f, objects, cached, referenced))
 	}
 	room := r.cacheBytes
 	for _, entry := range slices.Backward(cached) {
 		_, safe := objects[entry.Hash]
-		if named[entry.Hash] {
+		if referenced[entry.Hash] {
 			room -= entry.Size
 		}
-		if named[entry.Hash] && safe && room < 0 || !named[entry.Hash] && r.pastGrace(entry.Hash, entry.Used) {
+		if referenced[entry.Hash] && safe && room < 0 ||
+			!referenced[entry.Hash] && r.pastGrace(entry.Hash, entry.Used) {
 			err = errors.Join(err, r.Local.Evict(entry))
 		}
 	}
 	return err
 }
 
-// collect deletes the objects that nothing names, unless one may be waiting for its record. The local copy says when
-// it was last wanted; without one, its upload does. A record that has come since the cache was listed has changed that time.
-func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Hash]time.Time, cached []blobstore.Entry, named map[blob.Hash]bool) error {
+// collect deletes the S3 objects that no record refers to, once their grace period is over. The period runs from the
+// last use of the local copy or, without a local copy, from the upload. A blob that has been used since the cache was
+// listed is kept, because its record may have come meanwhile.
+func (r *s3Remote) collect(
+	ctx context.Context, f s3.Folder,
+	uploaded map[blob.Hash]time.Time, cached []blobstore.Entry, referenced map[blob.Hash]bool,
+) error {
 	listed := map[blob.Hash]time.Time{}
 	for _, entry := range cached {
 		listed[entry.Hash] = entry.Used
@@ -153,10 +160,10 @@ func (r *remote) collect(ctx context.Context, f s3.Folder, uploaded map[blob.Has
 		return f.Remove(ctx, hash)
 	}
 	for hash := range uploaded {
-		if named[hash] {
+		if referenced[hash] {
 			continue
 		} else if err := remove(hash); err != nil {
-			return fmt.Errorf("delete %s: %w", hash, err)
+			return fmt.Errorf("delete blob %s from the S3 bucket: %w", hash, err)
 		}
 	}
 	return nil

@@ -14,15 +14,16 @@ import (
 )
 
 const (
+	// upkeepInterval is the default time between two passes of Upkeep.
 	upkeepInterval = 30 * time.Second
-	// Grace is how long a blob may wait for the record that will name it. Outages do not count.
+	// Grace is how long a new blob is kept while no record refers to it yet. Outages do not count toward this time.
 	Grace = time.Hour
 	// scrubAge is how long a blob may go without a check against its hash.
 	scrubAge = 24 * time.Hour
 )
 
-// EndGrace notes that the record these blobs waited for has come. They can then go as soon as nothing names them,
-// which for checkpoints is soon, unless they are used again.
+// EndGrace ends the grace period of blobs whose record has been committed. Unless they are used again, they can then be
+// deleted as soon as no record refers to them, which for checkpoints is soon.
 func (s *Store) EndGrace(hashes ...[]byte) {
 	for _, raw := range hashes {
 		hash, err := blob.HashFrom(raw)
@@ -32,8 +33,8 @@ func (s *Store) EndGrace(hashes ...[]byte) {
 	}
 }
 
-// pastGrace reports whether a blob that was last used at this time can no longer be waiting for its record. Only the
-// time during which the cluster served counts, since no record could come during an outage.
+// pastGrace reports whether the grace period is over for a blob that was last used at this time. Only the time during
+// which the cluster served counts, since no record could be committed during an outage.
 func (s *Store) pastGrace(hash blob.Hash, used time.Time) bool {
 	if recorded, found := s.recorded.Load(hash); found && used.Equal(recorded.(time.Time)) {
 		return true
@@ -43,7 +44,7 @@ func (s *Store) pastGrace(hash blob.Hash, used time.Time) bool {
 	return err == nil && served >= s.grace
 }
 
-// forgetRecorded drops the notes of EndGrace on blobs that are gone, or have been used since.
+// forgetRecorded drops the notes that EndGrace made of blobs which are gone, or have been used since.
 func (s *Store) forgetRecorded() {
 	for hash, recorded := range s.recorded.Range {
 		if used, _ := s.Local.Used(hash.(blob.Hash)); !used.Equal(recorded.(time.Time)) {
@@ -52,12 +53,12 @@ func (s *Store) forgetRecorded() {
 	}
 }
 
-// Upkeep keeps the local blobs in step with the state until ctx ends: it gets those
-// that are missing or damaged, and deletes those that nothing names.
+// Upkeep keeps the local blobs in step with the state until ctx ends. It fetches the blobs that are missing or damaged,
+// and deletes the blobs that no record refers to.
 func (s *Store) Upkeep(ctx context.Context) {
 	soon := min(time.Second, s.upkeepInterval)
 	for delay := soon; wait.For(ctx, delay) == nil; {
-		// A state that lags would not name the newest blobs.
+		// A state that lags behind would not refer to the newest blobs.
 		delay = soon
 		if !s.group.UpToDate() {
 			continue
@@ -70,7 +71,7 @@ func (s *Store) Upkeep(ctx context.Context) {
 	}
 }
 
-// Referenced returns every blob that a view of the state names, with the shards of its datasets.
+// Referenced returns every blob that a view of the state refers to, including the shards of its datasets.
 func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error) (map[blob.Hash]bool, error) {
 	var records state.Named
 	if err := view(func(tx *state.Tx) { records = tx.NamedBlobs() }); err != nil {
@@ -88,8 +89,10 @@ func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error
 	return records.Others, nil
 }
 
+// tidy is one pass of Upkeep.
 func (s *Store) tidy(ctx context.Context) error {
-	// Listing comes first: a blob that is named after this has been used after this.
+	// Listing comes first. A blob that gains a record after the listing has also been used after it, so Evict spares
+	// it.
 	stored, err := s.Local.List()
 	if err != nil {
 		return err
@@ -99,18 +102,18 @@ func (s *Store) tidy(ctx context.Context) error {
 			return err
 		}
 	}
-	named, err := s.Referenced(ctx, s.state.View)
+	referenced, err := s.Referenced(ctx, s.state.View)
 	if err != nil {
 		return err // without the list of a dataset's shards, nothing is safe to delete
 	}
 	for _, entry := range stored {
-		if !named[entry.Hash] && s.pastGrace(entry.Hash, entry.Used) {
+		if !referenced[entry.Hash] && s.pastGrace(entry.Hash, entry.Used) {
 			err = errors.Join(err, s.Local.Evict(entry))
 		} else if time.Since(entry.Used) > scrubAge {
-			_, _ = s.Local.Get(entry.Hash) // this deletes a damaged one; hold gets it again
+			_, _ = s.Local.Get(entry.Hash) // this deletes a damaged copy, and hold fetches it again
 			continue
 		}
-		delete(named, entry.Hash)
+		delete(referenced, entry.Hash)
 	}
-	return errors.Join(err, s.hold(ctx, slices.Collect(maps.Keys(named))))
+	return errors.Join(err, s.hold(ctx, slices.Collect(maps.Keys(referenced))))
 }

@@ -17,7 +17,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// Damage is the error for a file that is not whole.
+// Damage is the error for a bbolt file that is cut short or corrupt.
 type Damage struct {
 	Path  string
 	Cause error
@@ -25,7 +25,7 @@ type Damage struct {
 
 func (d *Damage) Error() string { return fmt.Sprintf("%s is damaged: %v", d.Path, d.Cause) }
 
-// A RecordCheck says what is wrong with a value in the named bucket, or returns nil.
+// A RecordCheck returns what is wrong with a value in the named bbolt bucket, or nil if the value is sound.
 type RecordCheck func(bucket string, value []byte) error
 
 // Check reads every record of the file at path, and changes nothing. A file that is missing or empty passes.
@@ -46,11 +46,12 @@ func Check(path string, checkRecord RecordCheck) error {
 	return nil
 }
 
+// read walks the whole file, and turns the faults and panics that damaged pages cause into errors.
 func read(path string, size int64, checkRecord RecordCheck) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {
-			err = errors.New("a page does not hold what it should")
+			err = errors.New("a page of the database is corrupt")
 		}
 	}()
 	// A read-only open does not walk the pages, which bbolt would do on a goroutine whose panic nobody can catch.
@@ -58,7 +59,7 @@ func read(path string, size int64, checkRecord RecordCheck) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = db.Close() }() // it was only read
+	defer func() { _ = db.Close() }() // the file was only read
 	return db.View(func(tx *bolt.Tx) error {
 		if size < tx.Size() {
 			return fmt.Errorf("it is cut short, to %d of %d bytes", size, tx.Size())
@@ -72,15 +73,15 @@ func read(path string, size int64, checkRecord RecordCheck) (err error) {
 	})
 }
 
-// checkHeaders looks at both of the file's header pages. Without the newer one, bbolt would silently go back by one
-// transaction.
+// checkHeaders checks both of a bbolt file's header pages. If the newer page were lost, bbolt would silently go back by
+// one transaction.
 func checkHeaders(path string, pageSize int) error {
 	const magic, magicOffset = 0xED0CDAED, 16
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // it was only read
+	defer func() { _ = file.Close() }() // the file was only read
 	for page := range 2 {
 		var field [4]byte
 		if _, err := file.ReadAt(field[:], int64(page*pageSize+magicOffset)); err != nil {
@@ -93,6 +94,7 @@ func checkHeaders(path string, pageSize int) error {
 	return nil
 }
 
+// checkBucket checks the order of the keys in a bbolt bucket, and each of its values, including nested buckets.
 func checkBucket(name string, bucket *bolt.Bucket, checkRecord RecordCheck) error {
 	var previous []byte
 	return bucket.ForEach(func(key, value []byte) error {

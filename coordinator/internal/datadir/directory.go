@@ -20,19 +20,21 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 )
 
-// These are what a node keeps in its directory, beside Raft's snapshots.
+// These are the names of the Raft log, the state and the blobs' folder in a data directory.
 const logFile, stateFile, BlobsDir = "raft.db", "state.db", "blobs"
 
+// keptSnapshots is how many Raft snapshots a data directory keeps.
 const keptSnapshots = 2
 
-// These keys are in the log's file, beside Raft's own.
+// These keys are stored in the Raft log's file, beside Raft's own keys. They hold the id of the directory's
+// coordinator, the directory's Origin, and the change time of stampFile.
 const (
 	ownerKey  = "assay/group"
 	originKey = "assay/origin"
 	stampKey  = "assay/stamp"
 )
 
-// A Dir is the open files of a coordinator's data directory.
+// A Dir holds the open files of a coordinator's data directory.
 type Dir struct {
 	Path      string
 	State     *state.Store
@@ -40,7 +42,8 @@ type Dir struct {
 	Snapshots raft.SnapshotStore
 }
 
-// Open opens the files, or creates them. It refuses a file that is damaged, and names the remedy.
+// Open opens the files of a data directory, or creates them. For a damaged file, it returns an error that names the
+// remedy.
 func Open(path string, logger hclog.Logger) (_ *Dir, err error) {
 	d := &Dir{Path: path}
 	d.State, err = state.Open(filepath.Join(path, stateFile))
@@ -59,8 +62,10 @@ func Open(path string, logger hclog.Logger) (_ *Dir, err error) {
 	return d, nil
 }
 
+// Close closes the log and the state.
 func (d *Dir) Close() error { return errors.Join(d.Log.Close(), d.State.Close()) }
 
+// openLog checks the Raft log's file for damage, and opens it.
 func (d *Dir) openLog() error {
 	path := filepath.Join(d.Path, logFile)
 	err := checkLogFile(path)
@@ -102,7 +107,7 @@ func checkLogFile(path string) error {
 	return errors.Join(err, log.Close())
 }
 
-// EachEntry visits the entries of a log that come after an index, in their order.
+// EachEntry calls visit, in order, for each entry of a Raft log whose index is above after.
 func EachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) error {
 	first, firstErr := log.FirstIndex()
 	last, lastErr := log.LastIndex()
@@ -113,7 +118,7 @@ func EachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) err
 		var entry raft.Log
 		err := log.GetLog(index, &entry)
 		if err == nil && (entry.Index != index || entry.Term == 0) {
-			err = errors.New("it has lost its index or term")
+			err = fmt.Errorf("the entry is damaged: it has index %d and term %d", entry.Index, entry.Term)
 		}
 		if err == nil {
 			err = visit(&entry)
@@ -125,7 +130,7 @@ func EachEntry(log raft.LogStore, after uint64, visit func(*raft.Log) error) err
 	return nil
 }
 
-// CommandOf returns the command in an entry, or nil for one of Raft's own entries.
+// CommandOf returns the command in a log entry, or nil if the entry is one of Raft's own.
 func CommandOf(entry *raft.Log) (*replicapb.Command, error) {
 	if entry.Type != raft.LogCommand {
 		return nil, nil
@@ -134,13 +139,13 @@ func CommandOf(entry *raft.Log) (*replicapb.Command, error) {
 	return command, proto.Unmarshal(entry.Data, command)
 }
 
-// LostLog adds the remedy to the reason why the log cannot be used.
+// LostLog takes the reason why the Raft log cannot be used, and returns an error that also names the remedy.
 func (d *Dir) LostLog(reason error) error {
 	return fmt.Errorf("%w; if a majority of the other coordinators is sound, empty %s and they will fill it; "+
 		"otherwise go on from its state with: assay recover --data-dir %[2]s", reason, d.Path)
 }
 
-// setting returns what is stored under a key in the log's file, or nothing.
+// setting returns the value that is stored under a key in the Raft log's file, or "" if there is none.
 func (d *Dir) setting(key string) (string, error) {
 	value, err := d.Log.Get([]byte(key))
 	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
@@ -149,22 +154,24 @@ func (d *Dir) setting(key string) (string, error) {
 	return string(value), err
 }
 
+// set stores a value under a key in the Raft log's file.
 func (d *Dir) set(key, value string) error { return d.Log.Set([]byte(key), []byte(value)) }
 
-// Claim keeps a directory from being started as another member, where its votes would count twice.
+// Claim records that the directory belongs to the coordinator with this id. It fails if the directory belongs to
+// another coordinator, whose votes would then count twice.
 func (d *Dir) Claim(id string) error {
 	stored, err := d.setting(ownerKey)
-	owner, _, _ := strings.Cut(stored, " of ") // the ids of its first group may follow
+	owner, _, _ := strings.Cut(stored, " of ") // the ids of the first Raft group may follow the owner's id
 	if err != nil || owner == id {
 		return err
 	} else if owner != "" {
-		return fmt.Errorf("%s belongs to coordinator %s, not %s; start it with the id that it had, or use another directory",
-			d.Path, owner, id)
+		return fmt.Errorf("%s belongs to coordinator %s, not %s; "+
+			"start it with the id that it had, or use another directory", d.Path, owner, id)
 	}
 	return d.set(ownerKey, id)
 }
 
-// NewestSnapshot returns the description of the newest snapshot, which is blank if there is none.
+// NewestSnapshot returns the metadata of the newest Raft snapshot, or zero metadata if there is no snapshot.
 func (d *Dir) NewestSnapshot() (*raft.SnapshotMeta, error) {
 	snapshots, err := d.Snapshots.List()
 	if len(snapshots) == 0 {
@@ -173,8 +180,8 @@ func (d *Dir) NewestSnapshot() (*raft.SnapshotMeta, error) {
 	return snapshots[0], err
 }
 
-// CheckAgreement refuses a directory whose log, snapshots and state are not of one history. Raft would give new
-// commands the indexes of old ones, and the state would skip them.
+// CheckAgreement returns an error if the directory's log, snapshots and state are not of one history. Raft would then
+// give new commands the indexes of old commands, and the state would skip them.
 func (d *Dir) CheckAgreement() error {
 	position, positionErr := d.State.Position()
 	snapshot, snapshotErr := d.NewestSnapshot()
@@ -198,7 +205,7 @@ func (d *Dir) CheckAgreement() error {
 	return d.checkEpoch(position.GetEpoch())
 }
 
-// checkEpoch refuses a state whose epoch began with another command than the log has at that index.
+// checkEpoch returns an error if the state's epoch began with a different command than the log has at that index.
 func (d *Dir) checkEpoch(epoch *replicapb.Epoch) error {
 	var entry raft.Log
 	err := d.Log.GetLog(epoch.GetIndex(), &entry)

@@ -11,20 +11,21 @@ import (
 	"github.com/assay/assay/internal/sys/disk"
 )
 
-// A Origin says what a data directory shows of its own past. It is stored until the node has caught up.
+// An Origin says whether a data directory is intact, empty or a copy. It is stored until the coordinator has caught up.
 type Origin string
 
 const (
-	// Intact directories are as the node left them, as far as can be seen. A disk's own snapshot looks so too.
+	// Intact means that the directory is as the coordinator left it, as far as can be seen. A directory that was rolled
+	// back by a disk's own snapshot looks intact too.
 	Intact Origin = ""
-	// Empty directories are new, or have lost all that the node had promised to keep.
+	// Empty means that the directory is new, or has lost all that the coordinator had promised to keep.
 	Empty Origin = "empty"
-	// Copied directories may have been moved, or may have been put back from an older copy.
+	// Copied means that the directory has been moved, or has been put back from a copy that may be old.
 	Copied Origin = "copied"
 )
 
-// stampFile is written at every start, and the log's file records when the file system says that it was. No program
-// that copies files can keep that time.
+// stampFile is written at every start, and its change time is recorded in the Raft log's file. No program that copies
+// files can preserve that time, so a different time reveals a copy.
 const stampFile = "STAMP"
 
 // Examine returns the directory's origin, and stamps the directory for the next start.
@@ -48,6 +49,7 @@ func (d *Dir) Examine() (Origin, error) {
 	return origin, d.stamp()
 }
 
+// readStamp returns the change time of stampFile as text, or "" if the file is missing.
 func (d *Dir) readStamp() (string, error) {
 	changed, err := changeTime(filepath.Join(d.Path, stampFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -56,8 +58,9 @@ func (d *Dir) readStamp() (string, error) {
 	return strconv.FormatInt(changed, 10), err
 }
 
+// stamp writes stampFile anew, and records its change time.
 func (d *Dir) stamp() error {
-	// With no stamp on record, a crash between the next two steps does not pass for a copy.
+	// The recorded stamp is cleared first, so that a crash between the next two steps does not look like a copy.
 	if err := d.set(stampKey, ""); err != nil {
 		return err
 	}

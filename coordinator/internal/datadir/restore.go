@@ -19,10 +19,12 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// restoredFile marks a directory from the end of Restore or Recover until a node has made a Raft snapshot of it.
+// restoredFile marks a directory that Restore or Recover has prepared, until a coordinator has made a Raft snapshot of
+// its state.
 const restoredFile = "RESTORED"
 
-// Restore fills a directory that no node has used with a state that BackUp wrote, and its blobs.
+// Restore fills an unused data directory from a backup. The store from holds the backup: the state, under the hash
+// saved, and the blobs.
 func Restore(dir string, from *blobstore.Store, saved blob.Hash, blobs []blob.Hash) error {
 	// What an earlier restore has left may be replaced.
 	if exists(filepath.Join(dir, logFile)) || exists(filepath.Join(dir, stateFile)) && !Restored(dir) {
@@ -39,8 +41,10 @@ func Restore(dir string, from *blobstore.Store, saved blob.Hash, blobs []blob.Ha
 		}
 		return errors.Join(use(r), r.Close())
 	}
-	// With the mark and without a state, a node refuses to start. So one that is cut off leaves nothing that passes for a cluster.
-	if err := errors.Join(disk.WriteFile(filepath.Join(dir, restoredFile), nil, 0o644), os.RemoveAll(filepath.Join(dir, stateFile))); err != nil {
+	// A coordinator refuses to start with the mark and without a state. So a restore that is cut off leaves nothing
+	// that could be mistaken for a cluster.
+	markErr := disk.WriteFile(filepath.Join(dir, restoredFile), nil, 0o644)
+	if err := errors.Join(markErr, os.RemoveAll(filepath.Join(dir, stateFile))); err != nil {
 		return err
 	}
 	for _, hash := range blobs {
@@ -60,6 +64,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
+// Restored reports whether Restore or Recover has prepared a directory, and no coordinator has started on it since.
 func Restored(dir string) bool { return exists(filepath.Join(dir, restoredFile)) }
 
 // Used reports whether a directory has a coordinator's data, or may have some that this process cannot see.
@@ -68,8 +73,8 @@ func Used(dir string) bool {
 	return err == nil || errors.Is(err, fs.ErrPermission)
 }
 
-// Recover makes what a directory holds the start of a new history, as if it had been restored from a backup of
-// itself. It takes in the commands that only the log has, and sets a damaged log aside.
+// Recover makes the state in a data directory the start of a new history, as if the directory had been restored from a
+// backup of itself. It applies the commands that only the log has, and sets a damaged log aside.
 func Recover(dir string) (err error) {
 	path := filepath.Join(dir, logFile)
 	if _, damaged := errors.AsType[*boltfile.Damage](checkLogFile(path)); damaged {
@@ -94,7 +99,7 @@ func Recover(dir string) (err error) {
 	return disk.WriteFile(filepath.Join(dir, restoredFile), nil, 0o644)
 }
 
-// applyAll brings the state up to the end of the log, as far as the log follows on from it.
+// applyAll applies the newest snapshot to the state, and then the log's entries, unless a gap lies before them.
 func (d *Dir) applyAll() error {
 	newest, err := d.NewestSnapshot()
 	if err == nil && newest.Index > 0 {

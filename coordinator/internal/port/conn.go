@@ -7,23 +7,23 @@ import (
 	"github.com/assay/assay/internal/wire/identity"
 )
 
-// An Origin is what a connection has proved of its other end.
+// An Origin is what a connection's handshake has proved about the caller.
 type Origin struct {
-	// Coordinator is whether it is one of this cluster's. Without TLS, anyone counts as one.
+	// Coordinator is set if the caller is one of this cluster's coordinators. Without TLS, every caller counts as one.
 	Coordinator bool
-	// Key is that of a peer's certificate, or nil.
+	// Key is the public key in the caller's peer certificate, or nil if the caller has none.
 	Key identity.PublicKey
-	// Subnet is empty without TLS, where all is on one machine.
+	// Subnet is the caller's subnet. It is empty without TLS, where the whole cluster is on one machine.
 	Subnet string
 }
 
-// A Conn is a connection that a Port has sorted.
+// A Conn is a connection that a Port has accepted, together with who made it.
 type Conn struct {
 	net.Conn
 	Origin Origin
 
-	ahead  []byte // read for the sorting, and put back
-	closed func() // may be called more than once
+	ahead  []byte // the first byte, which the port has read and Read returns again
+	closed func() // releases the port's record of the connection; may be called more than once
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
@@ -35,13 +35,13 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Close closes the connection, and gives back its place among the port's.
+// Close closes the connection, which then no longer counts toward the port's limits.
 func (c *Conn) Close() error {
 	c.closed()
 	return c.Conn.Close()
 }
 
-// A listener is a net.Listener that a Port feeds.
+// A listener is a net.Listener whose connections come from a Port.
 type listener struct {
 	addr   net.Addr
 	conns  chan net.Conn

@@ -21,7 +21,8 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-// These bound what strangers can hold of a port. Coordinators count only until they are known.
+// These limits bound how much of the port strangers can occupy. A coordinator counts toward them only until its
+// handshake has shown that it is a coordinator.
 const (
 	handshakePatience   = 10 * time.Second
 	handshakesPerHost   = 128 // so that one neighbour cannot keep a coordinator out
@@ -50,13 +51,13 @@ type Judge interface {
 type Port struct {
 	socket      net.Listener
 	raft, other *listener
-	// All nil without TLS.
+	// These fields are nil if the cluster has no TLS.
 	credentials          *pki.Credentials
 	serverTLS, clientTLS *tls.Config
 
 	// judge decides which coordinators are admitted. It is set before the port serves.
 	judge Judge
-	// trusted has the open connections that coordinators have made, each with the id in its certificate.
+	// trusted maps each open connection from another coordinator to the id in that coordinator's certificate.
 	trusted sync.Map
 
 	handshakes, conns limit.Count
@@ -64,7 +65,7 @@ type Port struct {
 	complaints        rate.Sometimes
 }
 
-// New takes over a listener. Without credentials it is plaintext, and trusts everyone.
+// New takes over a listener. Without credentials the port is plaintext, and trusts every caller.
 func New(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Port {
 	p := &Port{
 		socket: l, raft: newListener(l.Addr()), other: newListener(l.Addr()), credentials: credentials,
@@ -77,7 +78,8 @@ func New(l net.Listener, credentials *pki.Credentials, log *slog.Logger) *Port {
 	return p
 }
 
-// checkCoordinator says why the other end of a connection is not one of the cluster's coordinators, or returns nil.
+// checkCoordinator returns why the other end of a TLS connection is not one of the cluster's coordinators, or nil if it
+// is one.
 func (p *Port) checkCoordinator(s tls.ConnectionState) error {
 	if err := p.credentials.CheckCoordinator(s); err != nil {
 		return err
@@ -87,13 +89,14 @@ func (p *Port) checkCoordinator(s tls.ConnectionState) error {
 	return nil
 }
 
+// certifiedID returns the coordinator id in the certificate of a connection's other end.
 func certifiedID(s tls.ConnectionState) string { return s.PeerCertificates[0].Subject.CommonName }
 
 // DropRetired closes the connections that were made by coordinators which have since been removed.
 func (p *Port) DropRetired() {
 	for conn, id := range p.trusted.Range {
 		if p.judge.Retired(id.(string)) {
-			_ = conn.(net.Conn).Close() // it may be closing anyway
+			_ = conn.(net.Conn).Close() // the connection may be closing anyway
 		}
 	}
 }
@@ -107,10 +110,11 @@ func (p *Port) ClientTLS() *tls.Config { return p.clientTLS }
 // Raft returns the listener for the Raft connections that the judge has welcomed.
 func (p *Port) Raft() net.Listener { return p.raft }
 
-// GRPC returns the listener for all that is not Raft. Each of its connections is a *Conn.
+// GRPC returns the listener for every connection that is not Raft's. Each of its connections is a *Conn.
 func (p *Port) GRPC() net.Listener { return p.other }
 
-// Serve sorts connections until ctx ends, and then closes the socket.
+// Serve accepts connections and passes each to the Raft or the gRPC listener, until ctx ends. Then it closes the
+// socket.
 func (p *Port) Serve(ctx context.Context) {
 	context.AfterFunc(ctx, func() { _ = p.socket.Close() })
 	var sorting sync.WaitGroup
@@ -119,12 +123,16 @@ func (p *Port) Serve(ctx context.Context) {
 		conn, err := p.socket.Accept()
 		if err == nil {
 			sorting.Go(func() { p.sort(ctx, conn) })
-		} else if errors.Is(err, net.ErrClosed) || wait.For(ctx, 50*time.Millisecond) != nil { // as when out of descriptors
+			continue
+		}
+		// Other errors pass with time, as when the process is out of file descriptors.
+		if errors.Is(err, net.ErrClosed) || wait.For(ctx, 50*time.Millisecond) != nil {
 			return
 		}
 	}
 }
 
+// sort identifies the caller of a new connection, and passes the connection to the Raft or the gRPC listener.
 func (p *Port) sort(ctx context.Context, raw net.Conn) {
 	sorting, cancel := context.WithTimeout(ctx, handshakePatience)
 	defer cancel()
@@ -143,7 +151,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 			_ = conn.Close() // the greetings have failed already
 			return
 		}
-		// Raft leaves those that it has accepted open when it shuts down.
+		// When Raft shuts down, it leaves open the connections that it has accepted.
 		unbind := context.AfterFunc(ctx, func() { _ = raw.Close() })
 		distrust := conn.closed
 		to, conn.closed = p.raft, func() {
@@ -161,7 +169,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) {
 
 func isRaft(mark byte) bool { return mark == RaftMark || mark == FirstRaftMark }
 
-// identify learns who is calling, and reads the first byte.
+// identify does the TLS handshake, learns who is calling, applies the limits on strangers, and reads the first byte.
 func (p *Port) identify(raw net.Conn) (*Conn, error) {
 	c := &Conn{Conn: raw, ahead: make([]byte, 1), closed: func() {}, Origin: Origin{Coordinator: true}}
 	if p.credentials == nil {
@@ -182,17 +190,20 @@ func (p *Port) identify(raw net.Conn) (*Conn, error) {
 	}
 	var ok bool
 	stranger := p.checkCoordinator(secured.ConnectionState())
-	c.Conn, c.Origin = secured, Origin{stranger == nil, identity.KeyOf(secured.ConnectionState()), subnet}
+	c.Conn = secured
+	c.Origin = Origin{Coordinator: stranger == nil, Key: identity.KeyOf(secured.ConnectionState()), Subnet: subnet}
 	if stranger == nil {
 		p.trusted.Store(raw, certifiedID(secured.ConnectionState()))
 		c.closed = func() { p.trusted.Delete(raw) }
-		p.DropRetired() // in case its removal has come since the check
+		p.DropRetired() // in case the coordinator has been removed since the check
 		return c, nil
 	} else if isRaft(c.ahead[0]) {
 		err := fmt.Errorf("only this cluster's coordinators may speak Raft, and %w", stranger)
 		_, _ = fmt.Fprintln(secured, err) // as a courtesy
 		return nil, err
-	} else if c.closed, ok = p.conns.Take(subnet, connsPerSubnet); !ok {
+	}
+	c.closed, ok = p.conns.Take(subnet, connsPerSubnet)
+	if !ok {
 		return nil, fmt.Errorf("%s has too many connections", subnet)
 	} else if p.conns.Total() > conns {
 		c.closed()

@@ -18,15 +18,15 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// machine is the state store as a raft.FSM.
+// A machine adapts the state store to raft.FSM.
 type machine struct {
 	node *Node
-	// failure is why an entry could not be applied, as on a full disk. Raft has no way to refuse one, and going
-	// on without it would fork the books. So nothing more is applied or saved until the node is started again.
+	// failure is why a log entry could not be applied, such as a full disk. Raft has no way to refuse an entry, and
+	// going on without the entry would fork the state. So nothing more is applied or saved until the node restarts.
 	failure error
 }
 
-// A result is what the state machine made of a command.
+// A result is the state machine's outcome for one command.
 type result struct {
 	subject string
 	err     error
@@ -34,6 +34,7 @@ type result struct {
 	skipped bool
 }
 
+// Apply implements raft.FSM. It returns a result.
 func (m *machine) Apply(entry *raft.Log) any {
 	if m.failure == nil {
 		r := m.apply(entry)
@@ -43,9 +44,10 @@ func (m *machine) Apply(entry *raft.Log) any {
 		m.failure = fmt.Errorf("cannot apply log entry %d: %w", entry.Index, r.err)
 		m.node.broken(m.failure)
 	}
-	return result{err: fmt.Errorf("%w: %w", raftgroup.ErrNotLeader, m.failure)} // the others will apply it
+	return result{err: fmt.Errorf("%w: %w", raftgroup.ErrNotLeader, m.failure)} // the other coordinators will apply it
 }
 
+// apply applies a log entry to the state, and tells the blob store and the port of the commands that concern them.
 func (m *machine) apply(entry *raft.Log) result {
 	applied, err := m.node.applied()
 	if err != nil || entry.Index <= applied {
@@ -55,11 +57,11 @@ func (m *machine) apply(entry *raft.Log) result {
 	if err != nil {
 		return result{err: err}
 	}
-	if string(entry.Extensions) == sumMark {
-		// A caller that sees the index applied must find the sum.
-		m.node.sums.applying.Lock()
-		defer m.node.sums.applying.Unlock()
-		defer m.node.beginSum(entry.Index)
+	if string(entry.Extensions) == hashMark {
+		// A caller that sees this index applied must also find the state's hash.
+		m.node.stateHashes.applying.Lock()
+		defer m.node.stateHashes.applying.Unlock()
+		defer m.node.beginStateHash(entry.Index)
 	}
 	subject, err := m.node.State.Apply(entry.Index, command)
 	if segment := command.GetSeal().GetSegment(); segment != nil {
@@ -70,9 +72,10 @@ func (m *machine) apply(entry *raft.Log) result {
 	return result{subject: subject, err: err}
 }
 
-// StoreConfiguration is told of each change of the group, which may bring the leader's address.
+// StoreConfiguration implements raft.ConfigurationStore. A change of the group may reveal the leader's address.
 func (m *machine) StoreConfiguration(uint64, raft.Configuration) { m.node.LeaderChanged.Notify() }
 
+// Snapshot implements raft.FSM.
 func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	if m.failure != nil {
 		return nil, m.failure
@@ -81,11 +84,13 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	return snapshot{s}, err
 }
 
+// Restore implements raft.FSM.
 func (m *machine) Restore(r io.ReadCloser) error {
 	defer m.node.port.DropRetired()
 	return m.node.State.Restore(r)
 }
 
+// A snapshot adapts a snapshot of the state to raft.FSMSnapshot.
 type snapshot struct{ *state.Snapshot }
 
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
@@ -95,42 +100,47 @@ func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	return sink.Close()
 }
 
-// gapless has Raft drop the whole log when it is sent a snapshot. After a restore, what was there is of another history.
-type gapless struct{ raft.LogStore }
+// A monotonicLog is a log store that has Raft drop the whole log when it installs a snapshot. After a restore, the old
+// entries belong to another history.
+type monotonicLog struct{ raft.LogStore }
 
-func (gapless) IsMonotonic() bool { return true }
+func (monotonicLog) IsMonotonic() bool { return true }
 
-// patient has a term wait for a disk that is full. Raft would panic.
-type patient struct {
+// A retryingStore is a raft.StableStore that retries the write of Raft's term while the disk is full. Raft would panic
+// if the write failed.
+type retryingStore struct {
 	raft.StableStore
 	lifetime context.Context
 	log      *slog.Logger
 }
 
-func (p patient) SetUint64(key []byte, value uint64) error {
+func (p retryingStore) SetUint64(key []byte, value uint64) error {
 	for {
 		err := p.StableStore.SetUint64(key, value)
 		if err == nil {
 			return nil
 		}
-		if p.log.Error("cannot write to the log, and takes no part until it can", "error", err); wait.For(p.lifetime, time.Second) != nil {
+		p.log.Error("cannot write to the log, and takes no part until it can", "error", err)
+		if wait.For(p.lifetime, time.Second) != nil {
 			return err
 		}
 	}
 }
 
-// raftLogger passes on Raft's errors as warnings. Its other lines, and the errors that
-// it repeats many times a second while a peer is down, show at the debug level.
+// raftLogger returns a logger for Raft that passes Raft's errors on to log as warnings. Raft's other lines, and the
+// errors that it repeats many times a second while a coordinator is down, are logged at the debug level.
 func raftLogger(log *slog.Logger) hclog.Logger {
 	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Output: io.Discard, Level: hclog.Off})
 	logger.RegisterSink(raftSink{log})
 	return logger
 }
 
+// raftChatter has words from the errors that Raft repeats while a coordinator is down. They decide only the log level.
 var raftChatter = []string{
 	"heartbeat", "appendEntries", "requestVote", "pipeline", "incoming command", "flush response", "persist vote",
 }
 
+// A raftSink writes the lines of Raft's logger to a slog.Logger.
 type raftSink struct{ log *slog.Logger }
 
 func (s raftSink) Accept(_ string, level hclog.Level, message string, args ...any) {

@@ -16,7 +16,8 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// BackUp writes the state, and returns the blobs that it names. They are kept for Grace at least.
+// BackUp writes a snapshot of the state to w, and returns the blobs that the snapshot refers to. Those blobs are kept
+// for at least blobs.Grace.
 func (n *Node) BackUp(ctx context.Context, w io.Writer) ([]blob.Hash, error) {
 	s, err := n.State.Snapshot()
 	if err != nil {
@@ -33,8 +34,9 @@ func (n *Node) BackUp(ctx context.Context, w io.Writer) ([]blob.Hash, error) {
 	return slices.SortedFunc(maps.Keys(named), func(a, b blob.Hash) int { return bytes.Compare(a[:], b[:]) }), s.Save(w)
 }
 
-// resume makes a restored state the start of the group's history. Its term and index come from the clock, and so lie
-// beyond any that the lost cluster had: postings are keyed by index, and a survivor's log must not pass for newer.
+// resume makes a restored state the start of the group's history. It does nothing for a directory that was not
+// restored. The new term and index come from the clock, and so lie beyond any that the lost cluster had. That is needed
+// because postings are keyed by index, and because a surviving coordinator's log must not look newer.
 func (n *Node) resume(transport raft.Transport) error {
 	d := n.directory
 	if !datadir.Restored(d.Path) {
@@ -65,14 +67,14 @@ func (n *Node) resume(transport raft.Transport) error {
 	return d.FinishRestore(term, last)
 }
 
-// saveSnapshot stores the state as a snapshot at this point of the log, with the node's peers as the group.
+// saveSnapshot stores the state as a Raft snapshot at this point of the log, with the configured peers as the group.
 func (n *Node) saveSnapshot(at logEnd, transport raft.Transport) error {
 	s, err := n.State.Snapshot()
 	if err != nil {
 		return err
 	}
 	defer s.Release()
-	group := firstGroup(n.roster.given)
+	group := firstGroup(n.addressBook.given)
 	sink, err := n.directory.Snapshots.Create(raft.SnapshotVersionMax, at.index, at.term, group, at.index, transport)
 	if err != nil {
 		return err

@@ -34,7 +34,8 @@ import (
 //	callee: Verdict
 
 const (
-	// http2Mark is the first byte from a gRPC server, to which a coordinator of the first release passes port.RaftMark.
+	// http2Mark is the first byte that a gRPC server sends. A coordinator of the first release does not know
+	// port.RaftMark, and passes such a connection to its gRPC server.
 	http2Mark = 0x00
 
 	maxGreetingBytes = 16 << 10
@@ -42,11 +43,12 @@ const (
 	meetingPatience = 3 * time.Second
 )
 
-// A refusal is why two coordinators will not speak Raft with each other. Trying again does not help.
+// A refusal is an error that says why two coordinators will not speak Raft with each other. Trying again does not help.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
+// writeMessages writes the bytes in ahead and then the messages, each after its length, in one write.
 func writeMessages(w io.Writer, ahead []byte, messages ...proto.Message) error {
 	for _, m := range messages {
 		encoded, err := proto.Marshal(m)
@@ -59,7 +61,7 @@ func writeMessages(w io.Writer, ahead []byte, messages ...proto.Message) error {
 	return err
 }
 
-// readMessages reads no byte beyond the messages, since Raft's own follow.
+// readMessages reads messages that writeMessages wrote. It reads no byte beyond them, since Raft's own data follows.
 func readMessages(r io.Reader, messages ...proto.Message) error {
 	for _, m := range messages {
 		var length uint32
@@ -81,12 +83,15 @@ func readMessages(r io.Reader, messages ...proto.Message) error {
 // A logEnd is the term and index of a log's last entry.
 type logEnd struct{ term, index uint64 }
 
+// before reports whether the log that ends at a is older than the log that ends at b, by Raft's rule for elections.
 func (a logEnd) before(b logEnd) bool {
 	return a.term < b.term || a.term == b.term && a.index < b.index
 }
 
+// endOf returns the end of the log of the coordinator that sent a greeting.
 func endOf(g *replicapb.Greeting) logEnd { return logEnd{g.GetLastTerm(), g.GetLastIndex()} }
 
+// logEnd returns the end of this node's log, or of its snapshot if that reaches further.
 func (n *Node) logEnd() logEnd {
 	stats := n.raft.Stats()
 	number := func(name string) uint64 {
@@ -101,19 +106,19 @@ func (n *Node) logEnd() logEnd {
 	return log
 }
 
-// greeting describes this node.
+// greeting returns the greeting with which this node describes itself to another coordinator.
 func (n *Node) greeting() (*replicapb.Greeting, error) {
 	<-n.started
 	position, err := n.State.Position()
 	end := n.logEnd()
 	return &replicapb.Greeting{
 		Id: n.id, Position: position, Term: n.raft.CurrentTerm(), LastTerm: end.term, LastIndex: end.index,
-		Empty: n.franchise.isEmpty(), Joining: n.joining, Peers: slices.Sorted(maps.Keys(n.roster.given)),
+		Empty: n.voteGuard.isEmpty(), Joining: n.joining, Peers: slices.Sorted(maps.Keys(n.addressBook.given)),
 	}, err
 }
 
-// judge says whether this node will speak Raft with the one that has sent the greeting. Only the one whose state has
-// come further can tell whether the other's is of the same history, which is why both judge.
+// judge decides whether this node will speak Raft with the coordinator that sent a greeting. Both ends judge, because
+// only the end whose state has come further can tell whether the two states share one history.
 func (n *Node) judge(theirs *replicapb.Greeting) (*replicapb.Verdict, error) {
 	verdict, position := new(replicapb.Verdict), theirs.GetPosition()
 	err := n.State.View(func(tx *state.Tx) {
@@ -131,22 +136,25 @@ func (n *Node) judge(theirs *replicapb.Greeting) (*replicapb.Verdict, error) {
 	return verdict, err
 }
 
+// partedHistories returns the advice for two coordinators whose histories have diverged.
 func partedHistories(one, other string) string {
-	return fmt.Sprintf("the histories of %s and %s have parted, as after a rollback or a restore, so one of them holds "+
-		"writes that the other lacks; empty the directory of the one to give up, or if that is the majority's, "+
-		"stop all, run assay recover on the one to keep, and empty the others", min(one, other), max(one, other))
+	return fmt.Sprintf("the histories of %s and %s have parted, as after a rollback or a restore, "+
+		"so one of them holds writes that the other lacks; empty the directory of the one to give up, "+
+		"or if that is the majority's, stop all, run assay recover on the one to keep, and empty the others",
+		min(one, other), max(one, other))
 }
 
-// conclude returns the refusal that either end has made. Without one it tells the franchise whom it has met.
+// conclude returns the refusal that either end of a connection has made. If neither has refused, it records the other
+// end's greeting in the voteGuard.
 func (n *Node) conclude(theirs *replicapb.Greeting, ourVerdict, theirVerdict *replicapb.Verdict) error {
 	if why := cmp.Or(ourVerdict.GetRefusal(), theirVerdict.GetRefusal()); why != "" {
 		return refusal(why)
 	}
-	n.franchise.meet(theirs)
+	n.voteGuard.meet(theirs)
 	return nil
 }
 
-// welcome is the callee's side of a connection that has begun with this mark.
+// welcome is the callee's side of the greetings, on a connection that began with mark.
 func (n *Node) welcome(conn net.Conn, mark byte) error {
 	if mark == port.FirstRaftMark {
 		return n.admitFirstRelease("the caller")
@@ -168,7 +176,8 @@ func (n *Node) welcome(conn net.Conn, mark byte) error {
 	return cmp.Or(n.conclude(theirs, ourVerdict, theirVerdict), writeMessages(conn, nil, ourVerdict))
 }
 
-// admitFirstRelease refuses a coordinator that cannot greet, once the cluster's upgrade is finished.
+// admitFirstRelease returns a refusal for a coordinator of the first release, which cannot greet, once the cluster's
+// upgrade is finished. Until then it returns nil.
 func (n *Node) admitFirstRelease(who string) error {
 	if n.upgraded() {
 		return refusal(who + " runs an older release than this cluster does; upgrade it")
@@ -176,10 +185,10 @@ func (n *Node) admitFirstRelease(who string) error {
 	return nil
 }
 
-// errFirstRelease means that the callee cannot greet.
+// errFirstRelease means that the callee runs the first release, and so cannot greet.
 var errFirstRelease = errors.New("the coordinator runs the first release")
 
-// call is the caller's side of the greetings.
+// call is the caller's side of the greetings. It returns the callee's greeting.
 func (n *Node) call(conn net.Conn) (*replicapb.Greeting, error) {
 	var mark [1]byte
 	if _, err := io.ReadFull(conn, mark[:]); err != nil {
@@ -206,12 +215,12 @@ func (n *Node) call(conn net.Conn) (*replicapb.Greeting, error) {
 	return theirs, n.conclude(theirs, ourVerdict, theirVerdict)
 }
 
-// connect opens a connection to a coordinator's port, and sends its first byte.
+// connect opens a connection to a coordinator's port, and sends mark as the first byte.
 func (n *Node) connect(ctx context.Context, addr string, mark byte) (conn net.Conn, err error) {
-	if n.roster.tls == nil {
+	if n.addressBook.tls == nil {
 		conn, err = new(net.Dialer).DialContext(ctx, "tcp", addr)
 	} else {
-		conn, err = (&tls.Dialer{Config: n.roster.tls}).DialContext(ctx, "tcp", addr)
+		conn, err = (&tls.Dialer{Config: n.addressBook.tls}).DialContext(ctx, "tcp", addr)
 	}
 	if err != nil {
 		return nil, err
@@ -222,7 +231,7 @@ func (n *Node) connect(ctx context.Context, addr string, mark byte) (conn net.Co
 	return conn, nil
 }
 
-// dial opens a Raft connection. The greeting is nil if the callee runs the first release.
+// dial opens a Raft connection and exchanges greetings. The callee's greeting is nil if it runs the first release.
 func (n *Node) dial(ctx context.Context, addr string) (net.Conn, *replicapb.Greeting, error) {
 	conn, err := n.connect(ctx, addr, port.RaftMark)
 	if err != nil {
@@ -233,7 +242,7 @@ func (n *Node) dial(ctx context.Context, addr string) (net.Conn, *replicapb.Gree
 	if keep() && err == nil {
 		return conn, theirs, nil
 	}
-	_ = conn.Close() // it has failed already
+	_ = conn.Close() // the connection has failed already
 	if !errors.Is(err, errFirstRelease) {
 		return nil, nil, cmp.Or(err, ctx.Err())
 	} else if err := n.admitFirstRelease("the coordinator at " + addr); err != nil {
@@ -243,7 +252,7 @@ func (n *Node) dial(ctx context.Context, addr string) (net.Conn, *replicapb.Gree
 	return conn, nil, err
 }
 
-// meet exchanges greetings with a member, and nothing else. The greeting is nil if it runs the first release.
+// meet connects to a member only to exchange greetings. The member's greeting is nil if it runs the first release.
 func (n *Node) meet(ctx context.Context, m raftgroup.Member) (*replicapb.Greeting, error) {
 	ctx, cancel := context.WithTimeout(ctx, meetingPatience)
 	defer cancel()
@@ -258,14 +267,15 @@ func (n *Node) meet(ctx context.Context, m raftgroup.Member) (*replicapb.Greetin
 	return theirs, nil
 }
 
-// Refusal says why this node and a member that answers will not speak Raft with each other, or is empty.
+// Refusal says why this node and a member will not speak Raft with each other. It returns "" if they will, or if the
+// member does not answer.
 func (n *Node) Refusal(ctx context.Context, m raftgroup.Member) string {
 	_, err := n.meet(ctx, m)
 	why, _ := errors.AsType[refusal](err)
 	return string(why)
 }
 
-// raftLayer gives Raft the connections whose greetings have passed.
+// A raftLayer is the raft.StreamLayer that gives Raft only the connections whose greetings have passed.
 type raftLayer struct {
 	net.Listener
 	node *Node
@@ -275,17 +285,17 @@ func (l raftLayer) Dial(addr raft.ServerAddress, timeout time.Duration) (net.Con
 	ctx, cancel := context.WithTimeout(l.node.lifetime, timeout)
 	defer cancel()
 	conn, _, err := l.node.dial(ctx, string(addr))
-	l.node.franchise.report(err)
+	l.node.voteGuard.report(err)
 	return conn, err
 }
 
-// portJudge is a node as a port.Judge.
+// A portJudge adapts a Node to port.Judge.
 type portJudge struct{ node *Node }
 
 func (j portJudge) Retired(id string) bool { return j.node.retired(id) }
 
 func (j portJudge) Welcome(conn net.Conn, mark byte) error {
 	err := j.node.welcome(conn, mark)
-	j.node.franchise.report(err)
+	j.node.voteGuard.report(err)
 	return err
 }

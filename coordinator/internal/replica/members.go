@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,9 +17,9 @@ import (
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// A roster knows how to reach coordinators.
-type roster struct {
-	given map[string]string // by id; these override the addresses in the log
+// An addressBook holds the addresses of the coordinators, and the gRPC connections to them.
+type addressBook struct {
+	given map[string]string // the configured addresses by id, which override the addresses in the log
 	tls   *tls.Config
 
 	mu    sync.Mutex
@@ -26,26 +27,29 @@ type roster struct {
 }
 
 // ServerAddr implements raft.ServerAddressProvider. On an error, Raft takes the address in its log.
-func (r *roster) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
+func (r *addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
 	if addr, ok := r.given[string(id)]; ok {
 		return raft.ServerAddress(addr), nil
 	}
-	return "", errors.New("it is not among the peers")
+	return "", fmt.Errorf("coordinator %s is not among the configured peers", id)
 }
 
-func (r *roster) member(id, addr string, votes bool) (m raftgroup.Member, err error) {
+// member returns a coordinator with its gRPC connection. A configured address overrides addr.
+func (r *addressBook) member(id, addr string, votes bool) (m raftgroup.Member, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m = raftgroup.Member{ID: id, Addr: cmp.Or(r.given[id], addr), Votes: votes}
-	if m.Conn = r.conns[m.Addr]; m.Conn == nil {
-		if m.Conn, err = client.Dial(m.Addr, client.Credentials{TLS: r.tls}); err == nil {
+	m.Conn = r.conns[m.Addr]
+	if m.Conn == nil {
+		m.Conn, err = client.Dial(m.Addr, client.Credentials{TLS: r.tls})
+		if err == nil {
 			r.conns[m.Addr] = m.Conn
 		}
 	}
 	return m, err
 }
 
-func (r *roster) close() (err error) {
+func (r *addressBook) close() (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, conn := range r.conns {
@@ -54,18 +58,20 @@ func (r *roster) close() (err error) {
 	return err
 }
 
+// firstGroup returns the Raft configuration in which each of these peers is a voter.
 func firstGroup(peers map[string]string) (group raft.Configuration) {
 	for _, id := range slices.Sorted(maps.Keys(peers)) {
-		group.Servers = append(group.Servers, raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(peers[id])})
+		server := raft.Server{ID: raft.ServerID(id), Address: raft.ServerAddress(peers[id])}
+		group.Servers = append(group.Servers, server)
 	}
 	return group
 }
 
-// Members returns the group as this node's log has it, in the order of their ids.
+// Members returns the group's coordinators as this node's log has them, in the order of their ids.
 func (n *Node) Members() (members []raftgroup.Member) {
 	for _, s := range n.raft.GetConfiguration().Configuration().Servers {
-		// Only an address that could be dialled has come into the log.
-		if m, err := n.roster.member(string(s.ID), string(s.Address), s.Suffrage == raft.Voter); err == nil {
+		// The error cannot happen, because only addresses that could be dialled have entered the log.
+		if m, err := n.addressBook.member(string(s.ID), string(s.Address), s.Suffrage == raft.Voter); err == nil {
 			members = append(members, m)
 		}
 	}
@@ -73,6 +79,7 @@ func (n *Node) Members() (members []raftgroup.Member) {
 	return members
 }
 
+// member returns the member of the group with this id.
 func (n *Node) member(id string) (m raftgroup.Member, found bool) {
 	for _, m := range n.Members() {
 		if m.ID == id {
@@ -88,7 +95,7 @@ func (n *Node) Leader() (leader raftgroup.Member, known bool) {
 	return n.member(string(id))
 }
 
-// Addrs returns the members' addresses.
+// Addrs returns the addresses of the group's coordinators.
 func (n *Node) Addrs() (addrs []string) {
 	for _, m := range n.Members() {
 		addrs = append(addrs, m.Addr)

@@ -1,7 +1,8 @@
-// Package replica is one coordinator's share of the replicated whole: its Raft node
-// and its copies of the blobs. It is the only package that knows hashicorp/raft.
-// Tensors must never enter the log; a blob is durable on a majority before any entry
-// names it.
+// Package replica runs one coordinator's member of the Raft group, on hashicorp/raft. It commits commands to the state
+// machine, changes the group's members, and keeps a coordinator that has lost data from voting.
+//
+// Tensors must never enter the Raft log. They are blobs, which package blobs makes durable before any log entry refers
+// to them.
 package replica
 
 import (
@@ -31,66 +32,68 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// A leader is missed after one to three times this long, and an election that
-// splits the vote takes as long again. That fits a failover into 3 seconds.
+// electionTimeout is Raft's heartbeat and election timeout. Followers miss a leader after one to three times this long,
+// and an election that splits the vote takes as long again. That fits a failover into 3 seconds.
 const electionTimeout = 400 * time.Millisecond
 
+// maxEntryBytes bounds the size of one command in the Raft log.
 const maxEntryBytes = 512 << 10
 
-// Config describes a node.
+// Config describes a Node.
 type Config struct {
+	// ID is the coordinator's id, and Dir is its data directory.
 	ID  string
 	Dir string
-	// Peers is addresses by id, this node's among them. If all of them have empty directories they found the group,
-	// unless the node is joining one. Later they only override the addresses in the log.
+	// Peers has the coordinators' addresses by id, including this node's. If all of them have empty data directories,
+	// they found the group, unless Joining is set. Later, these addresses only override the addresses in the log.
 	Peers   map[string]string
 	Joining bool
-	// Bucket, unless nil, holds the blobs, and CacheBytes bounds the local copies.
+	// Bucket, unless nil, is the S3 bucket that holds the blobs. CacheBytes then bounds the size of the local copies.
 	Bucket     *s3.Bucket
 	CacheBytes int64
 	Port       *port.Port
 	Times      Times
-	// Broken is told, perhaps often, why the node must be closed.
+	// Broken is called, perhaps many times, with an error after which the node must be closed.
 	Broken func(error)
 	Log    *slog.Logger
 }
 
-// Times are lengths of time that tests change. Zero stands for the usual one.
+// Times are durations that tests shorten. Zero stands for the default.
 type Times struct{ Grace, UpkeepInterval, StartPatience time.Duration }
 
 // A Node is one member of the Raft group.
 type Node struct {
 	State *state.Store
 	Blobs *blobs.Store
-	// LeaderChanged is notified when Leader may give another answer.
+	// LeaderChanged is notified whenever the result of Leader may have changed.
 	LeaderChanged wait.Signal
 
-	id        string
-	joining   bool
-	directory *datadir.Dir
-	port      *port.Port
-	raft      *raft.Raft
-	started   chan struct{} // closed once raft is set
-	franchise *franchise
-	roster    *roster
-	changing  sync.Mutex // held for a whole change of the group
-	sums      sumList
-	broken    func(error)
-	log       *slog.Logger
+	id          string
+	joining     bool
+	directory   *datadir.Dir
+	port        *port.Port
+	raft        *raft.Raft
+	started     chan struct{} // closed once raft is set
+	voteGuard   *voteGuard
+	addressBook *addressBook
+	changing    sync.Mutex // held for a whole change of the group
+	stateHashes stateHashList
+	broken      func(error)
+	log         *slog.Logger
 
-	// The node's own goroutines end with its lifetime.
+	// lifetime ends when the node is closed, which stops the goroutines that background counts.
 	lifetime   context.Context
 	background sync.WaitGroup
 	closers    []func() error
 }
 
-// Open starts a node. With an empty directory it founds the group if all the other members have one too, and
-// otherwise waits for a leader to bring it up to date.
+// Open starts a node. If its data directory is empty, the node founds the group when all the other members have empty
+// directories too. Otherwise it waits for a leader to bring it up to date.
 func Open(c Config) (_ *Node, err error) {
 	n := &Node{id: c.ID, joining: c.Joining, port: c.Port, started: make(chan struct{}), broken: c.Broken, log: c.Log}
-	n.roster = &roster{given: c.Peers, tls: c.Port.ClientTLS(), conns: map[string]*grpc.ClientConn{}}
+	n.addressBook = &addressBook{given: c.Peers, tls: c.Port.ClientTLS(), conns: map[string]*grpc.ClientConn{}}
 	c.Port.SetJudge(portJudge{n})
-	n.closers = append(n.closers, n.roster.close)
+	n.closers = append(n.closers, n.addressBook.close)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, n.Close())
@@ -112,7 +115,8 @@ func Open(c Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n.Blobs, err = blobs.Open(blobs.Config{
-		Dir: filepath.Join(c.Dir, datadir.BlobsDir), Group: n, State: n.State, Bucket: c.Bucket, CacheBytes: c.CacheBytes,
+		Dir: filepath.Join(c.Dir, datadir.BlobsDir), Group: n, State: n.State,
+		Bucket: c.Bucket, CacheBytes: c.CacheBytes,
 		Grace: c.Times.Grace, UpkeepInterval: c.Times.UpkeepInterval, Log: c.Log,
 	})
 	if err != nil {
@@ -122,12 +126,14 @@ func Open(c Config) (_ *Node, err error) {
 	return n, n.startRaft(logger, cmp.Or(c.Times.StartPatience, startPatience))
 }
 
+// startRaft starts Raft and the node's goroutines. patience is how long an intact node waits for all other members
+// before a majority is enough.
 func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	var end context.CancelFunc
 	n.lifetime, end = context.WithCancel(context.Background())
 	transport := &guardedTransport{node: n, passed: make(chan raft.RPC)}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftLayer{n.port.Raft(), n}, ServerAddressProvider: n.roster, Logger: logger,
+		Stream: raftLayer{n.port.Raft(), n}, ServerAddressProvider: n.addressBook, Logger: logger,
 		MaxPool: 3, Timeout: 5 * time.Second,
 	})
 	n.closers = append(n.closers, func() (err error) {
@@ -148,13 +154,13 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 		n.log.Warn("the data directory is a copy; if it is an old one, later writes are kept only by coordinators "+
 			"that still have them", "dir", n.directory.Path)
 	}
-	n.franchise = &franchise{
+	n.voteGuard = &voteGuard{
 		self: n.id, directory: n.directory, log: n.log, patientUntil: time.Now().Add(patience), origin: origin,
 		met: map[string]*replicapb.Greeting{}, reported: map[refusal]time.Time{},
 	}
 
 	const cachedEntries = 512
-	logs, err := raft.NewLogCache(cachedEntries, gapless{n.directory.Log})
+	logs, err := raft.NewLogCache(cachedEntries, monotonicLog{n.directory.Log})
 	if err != nil {
 		return err
 	}
@@ -162,16 +168,17 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	config.LocalID, config.Logger = raft.ServerID(n.id), logger
 	config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout, electionTimeout
 	config.LeaderLeaseTimeout = electionTimeout
-	stable := loneVote{patient{n.directory.Log, n.lifetime, n.log}, n}
+	stable := selfVoteGuard{retryingStore{n.directory.Log, n.lifetime, n.log}, n}
 	n.raft, err = raft.NewRaft(config, &machine{node: n}, logs, stable, n.directory.Snapshots, transport)
 	if err != nil {
 		return err
 	}
 	close(n.started)
-	// The filter is the observer: it runs on every event, and lets none through.
+	// The filter does the observer's work: it runs on every event, and lets none through.
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		switch o.Data.(type) {
-		case raft.LeaderObservation, raft.RaftState: // a leader that steps down sends the first before its state changes
+		// A leader that steps down sends a LeaderObservation before its state changes, so both events count.
+		case raft.LeaderObservation, raft.RaftState:
 			n.LeaderChanged.Notify()
 		}
 		return false
@@ -181,13 +188,13 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	return nil
 }
 
-// applied returns the index of the last command in the state.
+// applied returns the log index of the last command that the state has applied.
 func (n *Node) applied() (index uint64, err error) {
 	err = n.State.View(func(tx *state.Tx) { index = tx.Applied() })
 	return index, err
 }
 
-// upgraded reports whether every coordinator is known to run a release after the first.
+// upgraded reports whether the cluster's version is above 1, so that no coordinator runs the first release any more.
 func (n *Node) upgraded() (upgraded bool) {
 	err := n.State.View(func(tx *state.Tx) { upgraded = tx.Version() > 1 })
 	return upgraded && err == nil
@@ -204,10 +211,10 @@ func (n *Node) Close() (err error) {
 // Leads reports whether this node believes that it is the leader.
 func (n *Node) Leads() bool { return n.raft.State() == raft.Leader }
 
-// VerifyLeader confirms with a majority that what was just read was current.
+// VerifyLeader confirms with a majority that this node still leads, and so that the state it has just read was current.
 func (n *Node) VerifyLeader() error { return committed(n.raft.VerifyLeader()) }
 
-// committed waits for a majority's answer.
+// committed waits for a Raft operation to finish, and reports any failure as raftgroup.ErrNotLeader.
 func committed(f raft.Future) error {
 	if err := f.Error(); err != nil {
 		return fmt.Errorf("%w: %w", raftgroup.ErrNotLeader, err)
@@ -215,14 +222,14 @@ func committed(f raft.Future) error {
 	return nil
 }
 
-// Apply stamps a command with the time, commits it, and returns what the state
-// machine made of it.
+// Apply stamps a command with the time and commits it through Raft. It returns the state machine's result, which
+// state.Store.Apply describes.
 func (n *Node) Apply(c *replicapb.Command) (subject string, err error) {
 	_, subject, err = n.commit(c, nil)
 	return subject, err
 }
 
-// commit is Apply for a log entry with an extension. It returns the entry's index too.
+// commit is like Apply, but also attaches an extension to the log entry, and returns the entry's index.
 func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, subject string, err error) {
 	c.Time = timestamppb.Now()
 	entry, err := proto.Marshal(c)
@@ -237,22 +244,22 @@ func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, sub
 	}
 	r := future.Response().(result)
 	if r.skipped {
-		r.err = n.directory.LostLog(fmt.Errorf("a new command has index %d, which the state has passed", future.Index()))
+		r.err = n.directory.LostLog(
+			fmt.Errorf("a new command has index %d, which the state has passed", future.Index()))
 		n.broken(r.err)
 	}
 	return future.Index(), r.subject, r.err
 }
 
-// Lead calls lead each time that this node becomes the leader and has applied all
-// earlier entries, with a context that ends with that leadership. Two calls never
-// overlap. It returns when ctx ends.
+// Lead calls lead each time that this node has become the leader and has applied all earlier entries. The context of
+// that call ends with the leadership, and two calls never overlap. Lead returns when ctx ends.
 func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uint64)) {
 	for n.LeaderChanged.Until(ctx, n.Leads) == nil && ctx.Err() == nil {
 		term := n.raft.CurrentTerm()
 		if n.raft.Barrier(0).Error() != nil {
 			continue
 		}
-		if err := n.franchise.settle(); err != nil {
+		if err := n.voteGuard.settle(); err != nil {
 			n.broken(err)
 			return
 		}
@@ -269,14 +276,14 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 	}
 }
 
-// UpToDate reports whether this node's state is the group's, give or take a moment.
+// UpToDate reports whether this node's state is at most a moment behind the leader's.
 func (n *Node) UpToDate() bool {
 	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < electionTimeout
-	return inTouch && n.franchise.isSettled() && n.hasAppliedLog()
+	return inTouch && n.voteGuard.isSettled() && n.hasAppliedLog()
 }
 
-// hasAppliedLog reports whether the state has the last command of the log. Raft's own applied index counts the
-// commands that it has only handed over.
+// hasAppliedLog reports whether the state has applied the last command in the log. Raft's own applied index cannot
+// tell, because it also counts commands that Raft has only queued for the state machine.
 func (n *Node) hasAppliedLog() bool {
 	applied, err := n.applied()
 	for index := n.raft.LastIndex(); err == nil && index > applied; index-- {
@@ -286,5 +293,5 @@ func (n *Node) hasAppliedLog() bool {
 			return false
 		}
 	}
-	return err == nil || errors.Is(err, raft.ErrLogNotFound) // the rest is in a snapshot, which the state has taken
+	return err == nil || errors.Is(err, raft.ErrLogNotFound) // earlier entries are in a snapshot that the state has
 }

@@ -20,9 +20,10 @@ import (
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// ErrRefused means that a change of the group is not safe, or not possible, as things stand.
+// ErrRefused means that a change to the Raft group's members is not safe, or not possible, at present.
 var ErrRefused = errors.New("the group stays as it is")
 
+// refuse returns ErrRefused with a reason.
 func refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
 }
@@ -31,11 +32,13 @@ func errNoMember(id string) error {
 	return fmt.Errorf("coordinator %.64q: %w; assay cluster status lists them", id, state.ErrNotFound)
 }
 
-// describe refuses an address at which m does not answer under its id.
+// describe asks a member to describe itself. It returns ErrRefused if the member does not answer, or answers under
+// another id.
 func describe(ctx context.Context, m raftgroup.Member) (*replicapb.DescribeResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	d, err := replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest), grpc.WaitForReady(true))
+	service := replicapb.NewReplicaServiceClient(m.Conn)
+	d, err := service.Describe(ctx, new(replicapb.DescribeRequest), grpc.WaitForReady(true))
 	if err != nil {
 		return nil, refuse("%s does not answer at %s: %s", m.ID, m.Addr, status.Convert(err).Message())
 	} else if d.GetId() != m.ID {
@@ -44,16 +47,16 @@ func describe(ctx context.Context, m raftgroup.Member) (*replicapb.DescribeRespo
 	return d, nil
 }
 
-// Add brings a coordinator into the group. It gets its vote last, so one that never catches up costs no majority.
-// Adding it again goes on from where the last try stopped.
+// Add brings a coordinator into the group. The newcomer gets its vote last, so the group keeps its majority even if the
+// newcomer never catches up. A second call goes on from where the first stopped.
 func (n *Node) Add(ctx context.Context, id, addr string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if n.roster.tls == nil && !client.OnLoopback(addr) {
+	if n.addressBook.tls == nil && !client.OnLoopback(addr) {
 		return refuse("%s is not on loopback, and this cluster has no encryption", addr)
 	}
 	before, known := n.member(id)
-	m, err := n.roster.member(id, addr, false)
+	m, err := n.addressBook.member(id, addr, false)
 	switch {
 	case err != nil:
 		return refuse("%v", err)
@@ -69,7 +72,8 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 		return refuse("another of its coordinators has the address %s; remove that one first", addr)
 	}
 	var ours replicapb.DescribeResponse
-	if err := n.State.View(func(tx *state.Tx) { ours.ClusterId, ours.Applied = tx.ClusterID(), tx.Applied() }); err != nil {
+	err = n.State.View(func(tx *state.Tx) { ours.ClusterId, ours.Applied = tx.ClusterID(), tx.Applied() })
+	if err != nil {
 		return err
 	}
 	theirs, err := describe(ctx, m)
@@ -82,7 +86,8 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	}
 	err = committed(n.raft.AddNonvoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
 	for err == nil && theirs.GetApplied() < ours.GetApplied() {
-		if err = wait.For(ctx, 100*time.Millisecond); err == nil {
+		err = wait.For(ctx, 100*time.Millisecond)
+		if err == nil {
 			theirs, err = describe(ctx, m)
 		}
 	}
@@ -97,7 +102,8 @@ func (n *Node) Add(ctx context.Context, id, addr string) error {
 	return committed(n.raft.AddVoter(raft.ServerID(id), raft.ServerAddress(addr), 0, 0))
 }
 
-// spreadAll has a majority of these members hold every blob that the state names.
+// spreadAll has a majority of these members hold every blob that the state refers to. It returns ErrRefused if too few
+// of them can.
 func (n *Node) spreadAll(ctx context.Context, members []raftgroup.Member) error {
 	err := n.Blobs.ReplicateAll(ctx, members)
 	if errors.Is(err, blobs.ErrNoMajority) {
@@ -106,8 +112,8 @@ func (n *Node) spreadAll(ctx context.Context, members []raftgroup.Member) error 
 	return err
 }
 
-// Remove takes a coordinator out of the group, unless the rest could not go on. If that is this one, it hands
-// over and returns ErrNotLeader, so that the next leader is asked.
+// Remove takes a coordinator out of the group, unless the remaining coordinators could not go on. To remove itself, the
+// leader hands over and returns raftgroup.ErrNotLeader, so that the caller asks the next leader.
 func (n *Node) Remove(ctx context.Context, id string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
@@ -121,7 +127,8 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 	if len(rest) == 0 {
 		return refuse("%s is its only coordinator; add another first", id)
 	} else if 2*len(up) <= len(rest) {
-		return refuse("only %d of the other %d coordinators would be up, which is no majority; remove those that are down first", len(up), len(rest))
+		return refuse("only %d of the other %d coordinators would be up, which is no majority; "+
+			"remove those that are down first", len(up), len(rest))
 	} else if id == n.id {
 		return errors.Join(raftgroup.ErrNotLeader, n.HandOver(ctx, up[0].ID))
 	} else if err := n.spreadAll(ctx, rest); err != nil {
@@ -134,7 +141,7 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 	return n.retire(id)
 }
 
-// checkVoter refuses a member that is down, or that answers but takes no part.
+// checkVoter returns ErrRefused for a member that is down, or that answers but takes no part in Raft.
 func (n *Node) checkVoter(ctx context.Context, m raftgroup.Member) error {
 	d, err := describe(ctx, m)
 	if err != nil || n.Is(m) {
@@ -145,7 +152,8 @@ func (n *Node) checkVoter(ctx context.Context, m raftgroup.Member) error {
 	return nil
 }
 
-// HandOver has another member call an election, which it is first in line to win.
+// HandOver has another member call an election, which that member is first in line to win. It returns
+// raftgroup.ErrNotLeader once it has tried to hand over.
 func (n *Node) HandOver(ctx context.Context, id string) error {
 	m, found := n.member(id)
 	switch {
@@ -160,5 +168,6 @@ func (n *Node) HandOver(ctx context.Context, id string) error {
 		return err
 	}
 	n.log.Info("handing over", "to", id)
-	return errors.Join(raftgroup.ErrNotLeader, n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr)).Error())
+	transfer := n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr))
+	return errors.Join(raftgroup.ErrNotLeader, transfer.Error())
 }

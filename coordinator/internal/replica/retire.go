@@ -19,10 +19,10 @@ func (n *Node) retired(id string) (retired bool) {
 	return retired || err != nil
 }
 
-// retire has every coordinator refuse the certificate of one that is out of the group. It does nothing without TLS,
-// or before the cluster's upgrade is finished.
+// retire has every coordinator refuse the certificate of a coordinator that has left the group. It does nothing without
+// TLS, or before the cluster's upgrade is finished.
 func (n *Node) retire(id string) error {
-	if _, member := n.member(id); member || n.roster.tls == nil || !n.upgraded() || n.retired(id) {
+	if _, member := n.member(id); member || n.addressBook.tls == nil || !n.upgraded() || n.retired(id) {
 		return nil
 	}
 	n.log.Info("refusing the certificate of a removed coordinator from now on", "id", id)
@@ -30,17 +30,18 @@ func (n *Node) retire(id string) error {
 	return err
 }
 
-// retireFormerMembers makes up for removals that came before the cluster's upgrade, or that a failover cut short. It
-// returns when that is done, or when the term ends.
+// retireFormerMembers retires the coordinators that were removed before the cluster's upgrade, or whose removal a
+// failover cut short. It returns when that is done, or when the term ends.
 func (n *Node) retireFormerMembers(term context.Context) {
-	for n.roster.tls != nil && wait.For(term, time.Second) == nil {
+	for n.addressBook.tls != nil && wait.For(term, time.Second) == nil {
 		if n.upgraded() && n.retireFromLog() == nil {
 			return
 		}
 	}
 }
 
-// retireFromLog retires everyone who is not a member, but whom a snapshot or a log entry has as one.
+// retireFromLog retires every coordinator that a snapshot or a log entry lists as a member, and that is no longer a
+// member.
 func (n *Node) retireFromLog() error {
 	snapshots, err := n.directory.Snapshots.List()
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A service is what a node does for the others.
+// A service answers the calls that coordinators make to each other. The embedded blob store answers the calls about
+// blobs.
 type service struct {
 	*blobs.Store
 	node *Node
@@ -32,26 +33,30 @@ func (n *Node) Service(flags *assayv1.Terms) replicapb.ReplicaServiceServer {
 func (s service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
 	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.flags
-	return reply, s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
+	err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
+	return reply, err
 }
 
 // CheckBook implements replicapb.ReplicaServiceServer.
 func (s service) CheckBook(ctx context.Context, r *replicapb.CheckBookRequest) (*replicapb.CheckBookResponse, error) {
 	for reply, caughtUp := new(replicapb.CheckBookResponse), false; ; {
 		err := s.node.State.View(func(tx *state.Tx) {
-			if caughtUp = tx.Applied() >= max(r.GetApplied(), r.GetSummed()); !caughtUp {
+			caughtUp = tx.Applied() >= max(r.GetApplied(), r.GetSummed())
+			if !caughtUp {
 				return
 			}
 			var postings uint64
 			reply.Digest = tx.Book.Digest(r.GetPostings())
-			if postings, reply.Problems = tx.Book.Check(); tx.Applied() == r.GetApplied() && postings != r.GetPostings() {
-				reply.Problems = append(reply.Problems, fmt.Sprintf("it has %d postings, where the leader has %d", postings, r.GetPostings()))
+			postings, reply.Problems = tx.Book.Check()
+			if tx.Applied() == r.GetApplied() && postings != r.GetPostings() {
+				reply.Problems = append(reply.Problems,
+					fmt.Sprintf("it has %d postings, where the leader has %d", postings, r.GetPostings()))
 			}
 		})
 		if err != nil {
 			return nil, err
 		} else if caughtUp {
-			reply.Sums, err = s.node.sumAt(ctx, r.GetSummed())
+			reply.Sums, err = s.node.stateHashAt(ctx, r.GetSummed())
 			return reply, err
 		} else if err := wait.For(ctx, 50*time.Millisecond); err != nil {
 			return nil, err

@@ -9,15 +9,16 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 )
 
-// sumMark, as the extension of a log entry, has every node sum up its own state once it has applied that entry. So
-// they can be compared as of one index while the cluster goes on.
-const sumMark = "sum"
+// hashMark, as the extension of a log entry, has every node hash its own state once it has applied that entry. So the
+// nodes' states can be compared as of one index while the cluster goes on.
+const hashMark = "sum"
 
-// keptSums is how many checks can be under way at once.
-const keptSums = 8
+// keptStateHashes is how many state hashes a node keeps, and so how many ledger checks can be under way at once.
+const keptStateHashes = 8
 
-// A sum is the hashes of the state at one index, which may still be in the making.
-type sum struct {
+// A stateHash holds the hash of each kind of record in the state, as of one log index. It is complete once done is
+// closed.
+type stateHash struct {
 	index  uint64
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -25,18 +26,18 @@ type sum struct {
 	err    error
 }
 
-// A sumList holds a node's latest sums.
-type sumList struct {
-	// applying is held from before a marked entry is applied until its sum is in the list.
+// A stateHashList holds a node's latest state hashes.
+type stateHashList struct {
+	// applying is held from before a marked log entry is applied until its state hash is in the list.
 	applying sync.Mutex
-	latest   []*sum
+	latest   []*stateHash
 }
 
-// beginSum captures the state, which must have just applied the entry at index, and hashes it in the background.
-// It is called with the lock of the sums held.
-func (n *Node) beginSum(index uint64) {
+// beginStateHash takes a snapshot of the state, which must have just applied the entry at index, and hashes the
+// snapshot in the background. The caller holds stateHashes.applying.
+func (n *Node) beginStateHash(index uint64) {
 	ctx, cancel := context.WithCancel(n.lifetime)
-	s := &sum{index: index, cancel: cancel, done: make(chan struct{})}
+	s := &stateHash{index: index, cancel: cancel, done: make(chan struct{})}
 	var snapshot *state.Snapshot
 	snapshot, s.err = n.State.Snapshot()
 	n.background.Go(func() {
@@ -47,14 +48,15 @@ func (n *Node) beginSum(index uint64) {
 			s.hashes, s.err = snapshot.Sums(ctx)
 		}
 	})
-	n.sums.latest = append(n.sums.latest, s)
-	if len(n.sums.latest) > keptSums {
-		n.sums.latest[0].cancel()
-		n.sums.latest = slices.Delete(n.sums.latest, 0, 1)
+	n.stateHashes.latest = append(n.stateHashes.latest, s)
+	if len(n.stateHashes.latest) > keptStateHashes {
+		n.stateHashes.latest[0].cancel()
+		n.stateHashes.latest = slices.Delete(n.stateHashes.latest, 0, 1)
 	}
 }
 
-func (l *sumList) find(index uint64) *sum {
+// find returns the state hash for a log index, or nil if the list has none.
+func (l *stateHashList) find(index uint64) *stateHash {
 	l.applying.Lock()
 	defer l.applying.Unlock()
 	for _, s := range l.latest {
@@ -65,9 +67,10 @@ func (l *sumList) find(index uint64) *sum {
 	return nil
 }
 
-// sumAt waits for the hashes of the state at an index. They are nil if the node has passed that index without them.
-func (n *Node) sumAt(ctx context.Context, index uint64) (map[string][]byte, error) {
-	s := n.sums.find(index)
+// stateHashAt waits for the hashes of the state as of a log index. It returns nil if the node has passed that index
+// without hashing its state.
+func (n *Node) stateHashAt(ctx context.Context, index uint64) (map[string][]byte, error) {
+	s := n.stateHashes.find(index)
 	if s == nil {
 		return nil, nil
 	}
@@ -79,17 +82,17 @@ func (n *Node) sumAt(ctx context.Context, index uint64) (map[string][]byte, erro
 	}
 }
 
-// SumUp has every coordinator sum up its own state as of one log entry. It returns that entry's index and this node's
-// hashes. While the cluster's upgrade is unfinished it does nothing, and returns index 0.
+// SumUp has every coordinator hash its own state as of one log entry. It returns that entry's index and this node's
+// hashes. While the cluster's upgrade is unfinished, it does nothing and returns index 0.
 func (n *Node) SumUp(ctx context.Context) (index uint64, hashes map[string][]byte, err error) {
 	if !n.upgraded() {
 		return 0, nil, nil
 	}
 	tick := &replicapb.Command{Kind: &replicapb.Command_Tick{Tick: new(replicapb.Tick)}}
-	index, _, err = n.commit(tick, []byte(sumMark))
+	index, _, err = n.commit(tick, []byte(hashMark))
 	if err != nil {
 		return 0, nil, err
 	}
-	hashes, err = n.sumAt(ctx, index)
+	hashes, err = n.stateHashAt(ctx, index)
 	return index, hashes, err
 }

@@ -15,18 +15,18 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// A survey is what the other voters have said of themselves, at about one moment.
+// A survey is the greetings that the other voters of the group have sent, at about one moment.
 type survey struct {
 	answers []*replicapb.Greeting
-	// silent has the ids of those that did not answer, or that stay apart from this node.
+	// silent has the ids of the voters that did not answer, or that refuse to speak Raft with this node.
 	silent []string
-	// refusal is why one of those stays apart.
+	// refusal is why one of the silent voters refuses, or empty.
 	refusal refusal
-	// noFounding is why this node founds no group, or nil if it may.
+	// noFounding is why this node may not found a group, or nil if it may.
 	noFounding error
 }
 
-// emptied returns the ids of those that have answered with an empty data directory.
+// emptied returns the ids of the voters that have answered with an empty data directory.
 func (s *survey) emptied() (ids []string) {
 	for _, g := range s.answers {
 		if g.GetEmpty() {
@@ -36,6 +36,7 @@ func (s *survey) emptied() (ids []string) {
 	return ids
 }
 
+// whyEmptyWaits says why a node with an empty data directory has no vote yet.
 func (s *survey) whyEmptyWaits() error {
 	if s.noFounding == nil {
 		return errors.New("it is founding the group")
@@ -43,17 +44,19 @@ func (s *survey) whyEmptyWaits() error {
 	return fmt.Errorf("its data directory was empty, and %w", s.noFounding)
 }
 
-// otherVoters returns those of the log, or those of the settings while the log names none.
+// otherVoters returns the voters other than this node. They come from the log, or from the configured peers while the
+// log names no members.
 func (n *Node) otherVoters() []raftgroup.Member {
 	members := n.Members()
 	if len(members) == 0 {
-		for _, s := range firstGroup(n.roster.given).Servers {
+		for _, s := range firstGroup(n.addressBook.given).Servers {
 			members = append(members, raftgroup.Member{ID: string(s.ID), Addr: string(s.Address), Votes: true})
 		}
 	}
 	return slices.DeleteFunc(members, func(m raftgroup.Member) bool { return n.Is(m) || !m.Votes })
 }
 
+// survey exchanges greetings with all the other voters at once.
 func (n *Node) survey(ctx context.Context) (*survey, error) {
 	others := n.otherVoters()
 	greetings, failures := make([]*replicapb.Greeting, len(others)), make([]error, len(others))
@@ -64,7 +67,7 @@ func (n *Node) survey(ctx context.Context) (*survey, error) {
 	asking.Wait()
 	s := new(survey)
 	for i, m := range others {
-		n.franchise.report(failures[i])
+		n.voteGuard.report(failures[i])
 		if why, refused := errors.AsType[refusal](failures[i]); refused {
 			s.refusal = why
 		}
@@ -82,8 +85,8 @@ func (n *Node) survey(ctx context.Context) (*survey, error) {
 	return s, err
 }
 
-// checkFounding says why a node must not found a group. A group is founded once, so every one of its coordinators
-// must be there to show that it has never been part of one.
+// checkFounding returns why a node must not found a group, or nil if it may. A group is founded only once, so each of
+// its coordinators must answer, and show that it has never been part of a group.
 func checkFounding(ours *replicapb.Greeting, s *survey) error {
 	founders := 0
 	everyone := append([]*replicapb.Greeting{ours}, s.answers...)
@@ -113,31 +116,31 @@ func checkFounding(ours *replicapb.Greeting, s *survey) error {
 	return nil
 }
 
-// found writes the group into this node's empty log.
+// found founds the group, by writing its members into this node's empty log.
 func (n *Node) found() error {
-	if err := n.franchise.settle(); err != nil {
+	if err := n.voteGuard.settle(); err != nil {
 		return err
 	}
-	n.log.Info("founding a new cluster", "coordinators", len(n.roster.given))
-	err := n.raft.BootstrapCluster(firstGroup(n.roster.given)).Error()
+	n.log.Info("founding a new cluster", "coordinators", len(n.addressBook.given))
+	err := n.raft.BootstrapCluster(firstGroup(n.addressBook.given)).Error()
 	if errors.Is(err, raft.ErrCantBootstrap) { // the other founders have been quicker
 		return nil
 	}
 	return err
 }
 
-// watchGroup surveys the group for as long as this node is unsettled or knows no leader, until ctx ends. It founds the
-// group if that is due, and logs what keeps the node waiting.
+// watchGroup surveys the group whenever this node is unsettled or knows no leader, until ctx ends. It founds the group
+// if that is due, and logs what the node is waiting for.
 func (n *Node) watchGroup(ctx context.Context) {
 	const shortestPause, longestPause, quietTime = 20 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second
 	uneasy := func() bool {
 		_, led := n.Leader()
-		return !led || !n.franchise.isSettled()
+		return !led || !n.voteGuard.isSettled()
 	}
 	for n.LeaderChanged.Until(ctx, uneasy) == nil && ctx.Err() == nil {
 		since, logged := time.Now(), ""
 		for delay := shortestPause; uneasy(); delay = min(2*delay, longestPause) {
-			if err := n.takeStock(ctx); err != nil && ctx.Err() == nil {
+			if err := n.surveyAndFound(ctx); err != nil && ctx.Err() == nil {
 				n.broken(err)
 			}
 			trouble := n.Trouble()
@@ -152,13 +155,13 @@ func (n *Node) watchGroup(ctx context.Context) {
 	}
 }
 
-// takeStock makes one survey, and acts on it.
-func (n *Node) takeStock(ctx context.Context) error {
+// surveyAndFound makes one survey, and founds the group if the survey allows that.
+func (n *Node) surveyAndFound(ctx context.Context) error {
 	s, err := n.survey(ctx)
 	if err != nil {
 		return err
 	}
-	f := n.franchise
+	f := n.voteGuard
 	f.mu.Lock()
 	f.latest = s
 	f.mu.Unlock()

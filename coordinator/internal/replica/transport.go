@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A guardedTransport holds Raft's messages to the rules of the node's franchise.
+// A guardedTransport is a Raft transport that drops the votes and log entries which the node's voteGuard forbids.
 type guardedTransport struct {
 	*raft.NetworkTransport
 	node   *Node
@@ -49,7 +49,7 @@ func (t *guardedTransport) RequestVote(id raft.ServerID, addr raft.ServerAddress
 	return t.NetworkTransport.RequestVote(id, addr, request, response)
 }
 
-// serve passes the requests that it allows on to Raft, until ctx ends.
+// serve passes the allowed incoming requests on to Raft, until ctx ends.
 func (t *guardedTransport) serve(ctx context.Context) {
 	for {
 		select {
@@ -61,6 +61,8 @@ func (t *guardedTransport) serve(ctx context.Context) {
 	}
 }
 
+// pass hands one incoming request to Raft, unless check refuses it. If the request brings the log up to date, pass also
+// settles the node.
 func (t *guardedTransport) pass(ctx context.Context, rpc raft.RPC) {
 	if err := t.check(rpc.Command); err != nil {
 		rpc.Respond(nil, err)
@@ -68,7 +70,7 @@ func (t *guardedTransport) pass(ctx context.Context, rpc raft.RPC) {
 	}
 	forRaft, answers := rpc, make(chan raft.RPCResponse, 1)
 	request, _ := rpc.Command.(*raft.AppendEntriesRequest)
-	settles := request != nil && bringsUpToDate(request) && !t.node.franchise.isSettled()
+	settles := request != nil && bringsUpToDate(request) && !t.node.voteGuard.isSettled()
 	if settles {
 		forRaft.RespChan = answers
 	}
@@ -79,19 +81,19 @@ func (t *guardedTransport) pass(ctx context.Context, rpc raft.RPC) {
 	if !settles {
 		return
 	}
-	// The node is settled before the leader learns of its success. So a majority can vote once anything is committed.
+	// The node is settled before the leader learns of the success. So once anything is committed, a majority can vote.
 	select {
 	case answer := <-answers:
 		if response, _ := answer.Response.(*raft.AppendEntriesResponse); response != nil && response.Success {
-			answer.Error = errors.Join(answer.Error, t.node.franchise.settle())
+			answer.Error = errors.Join(answer.Error, t.node.voteGuard.settle())
 		}
 		rpc.RespChan <- answer
 	case <-ctx.Done():
 	}
 }
 
-// bringsUpToDate reports whether a log that accepts the request has every committed entry. Those of earlier terms all
-// come before the leader's own first one.
+// bringsUpToDate reports whether a log that accepts this request then has every committed entry. The entries of earlier
+// terms all come before the leader's own first entry.
 func bringsUpToDate(request *raft.AppendEntriesRequest) bool {
 	end := logEnd{request.PrevLogTerm, request.PrevLogEntry}
 	if count := len(request.Entries); count > 0 {
@@ -100,9 +102,9 @@ func bringsUpToDate(request *raft.AppendEntriesRequest) bool {
 	return end.term == request.Term && end.index >= request.LeaderCommitIndex
 }
 
-// check says why a request must neither be sent nor be obeyed, or returns nil.
+// check returns why a Raft request must be neither sent nor obeyed, or nil if the request is allowed.
 func (t *guardedTransport) check(request any) error {
-	f := t.node.franchise
+	f := t.node.voteGuard
 	switch r := request.(type) {
 	case *raft.RequestPreVoteRequest:
 		return f.mayVote(string(r.ID), logEnd{r.LastLogTerm, r.LastLogIndex})
@@ -119,8 +121,8 @@ func (t *guardedTransport) check(request any) error {
 	return nil
 }
 
-// checkEntries refuses entries that would replace ones which the state has applied. They come from a leader that has
-// lost them, and has yet to apply a command that would show it in a greeting.
+// checkEntries refuses log entries that would replace entries which the state has applied. Such entries come from a
+// leader that has lost data, and whose greeting does not show the loss because it has applied no new command yet.
 func (t *guardedTransport) checkEntries(request *raft.AppendEntriesRequest) error {
 	if len(request.Entries) == 0 {
 		return nil
@@ -142,25 +144,25 @@ func (t *guardedTransport) checkEntries(request *raft.AppendEntriesRequest) erro
 			continue // each founder writes the addresses that it was given
 		}
 		if ours.Term != theirs.Term || !bytes.Equal(ours.Data, theirs.Data) {
-			t.CloseStreams() // so that all greet again
-			return t.node.franchise.resist(string(request.ID))
+			t.CloseStreams() // so that every coordinator has to greet again
+			return t.node.voteGuard.resist(string(request.ID))
 		}
 	}
 	return nil
 }
 
-// loneVote keeps a node without a vote from electing itself, which takes no message if its log has come only as far as
-// a time when it was the group's one member.
-type loneVote struct {
+// A selfVoteGuard is a raft.StableStore that keeps a node which may not vote from electing itself. The transport cannot
+// prevent that: a node whose log ends at a time when it was the group's only member needs no message to win.
+type selfVoteGuard struct {
 	raft.StableStore
 	node *Node
 }
 
 // Set implements raft.StableStore. Raft counts no vote that it could not store.
-func (v loneVote) Set(key, value []byte) error {
-	if string(key) == "LastVoteCand" && string(value) == v.node.roster.given[v.node.id] {
+func (v selfVoteGuard) Set(key, value []byte) error {
+	if string(key) == "LastVoteCand" && string(value) == v.node.addressBook.given[v.node.id] {
 		<-v.node.started
-		if err := v.node.franchise.mayVote(v.node.id, v.node.logEnd()); err != nil {
+		if err := v.node.voteGuard.mayVote(v.node.id, v.node.logEnd()); err != nil {
 			return err
 		}
 	}

@@ -14,58 +14,62 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 )
 
-// startPatience is how long a node whose directory looks intact waits for all the others after its start. From then on
-// a majority is enough, since a coordinator that is gone for good must not keep the others from restarting.
+// startPatience is how long a node whose directory looks intact waits, after its start, for all the other coordinators.
+// From then on a majority is enough, since a coordinator that is gone for good must not keep the others from
+// restarting.
 const startPatience = 5 * time.Second
 
 // recoveryHint names the choice that an operator has when too few coordinators can vote.
 const recoveryHint = "if too few directories are left whole, stop all, and run assay recover on the newest or " +
 	"assay restore on an empty one"
 
-// A franchise decides when a node may vote or stand for election.
+// A voteGuard decides when a node may vote or stand for election.
 //
 // Raft is safe only if every voter remembers all that it has accepted. A node cannot be sure of that after a start, so
-// it is held to stricter rules until it is settled, which is when a leader has brought it up to date or it leads.
-type franchise struct {
+// it is held to stricter rules until it is settled. A node is settled once it leads, or once a leader has brought it up
+// to date.
+type voteGuard struct {
 	self      string
 	directory *datadir.Dir
 	log       *slog.Logger
-	// patientUntil is when an intact node stops waiting for all the others.
+	// patientUntil is when a node with an intact directory stops waiting for all the other coordinators.
 	patientUntil time.Time
 
 	mu      sync.Mutex
 	origin  datadir.Origin
 	settled bool
-	// met has the latest greeting from each coordinator of this node's own history.
+	// met has the latest greeting from each coordinator that shares this node's history, by id.
 	met map[string]*replicapb.Greeting
-	// latest is nil until the first survey.
+	// latest is the latest survey of the other voters, or nil before the first survey.
 	latest *survey
-	// overwriter is a leader that has tried to replace commands which this node has applied.
+	// overwriter is the id of a leader that has tried to replace commands which this node has applied, or "".
 	overwriter string
-	// reported has the refusals that have been logged, each with the time.
+	// reported has the time at which each recent refusal was logged.
 	reported map[refusal]time.Time
 }
 
-func (f *franchise) isEmpty() bool {
+// isEmpty reports whether the node started on an empty data directory, and has not caught up since.
+func (f *voteGuard) isEmpty() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.origin == datadir.Empty
 }
 
-func (f *franchise) isSettled() bool {
+func (f *voteGuard) isSettled() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.settled
 }
 
-func (f *franchise) meet(g *replicapb.Greeting) {
+// meet records the greeting of a coordinator that shares this node's history.
+func (f *voteGuard) meet(g *replicapb.Greeting) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.met[g.GetId()] = g
 }
 
-// report logs a refusal, unless it has done so lately. It ignores other errors.
-func (f *franchise) report(err error) {
+// report logs err if it is a refusal that has not been logged within the last minute. It ignores other errors.
+func (f *voteGuard) report(err error) {
 	why, refused := errors.AsType[refusal](err)
 	if !refused {
 		return
@@ -79,8 +83,8 @@ func (f *franchise) report(err error) {
 	}
 }
 
-// settle gives the node the vote of any Raft member, and stores that.
-func (f *franchise) settle() error {
+// settle lets the node vote like any Raft member from now on, and marks its data directory as intact.
+func (f *voteGuard) settle() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.origin != datadir.Intact {
@@ -92,8 +96,9 @@ func (f *franchise) settle() error {
 	return nil
 }
 
-// resist notes a leader whose log contradicts this node's state.
-func (f *franchise) resist(leader string) error {
+// resist unsettles the node because a leader's log contradicts the node's state, and returns the refusal for that
+// leader.
+func (f *voteGuard) resist(leader string) error {
 	f.mu.Lock()
 	f.settled, f.overwriter = false, leader
 	f.mu.Unlock()
@@ -102,8 +107,9 @@ func (f *franchise) resist(leader string) error {
 	return err
 }
 
-// mayFollow refuses a leader that has been deposed, which a node that has forgotten its term cannot see for itself.
-func (f *franchise) mayFollow(leader string, term uint64) error {
+// mayFollow returns an error for a leader whose term is over. A node that has lost its data has forgotten its own term,
+// so it goes by the greetings of the other coordinators.
+func (f *voteGuard) mayFollow(leader string, term uint64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.origin == datadir.Intact {
@@ -118,8 +124,9 @@ func (f *franchise) mayFollow(leader string, term uint64) error {
 	return nil
 }
 
-// mayVote says why this node gives no vote to a candidate with this log, or returns nil. It may be the candidate.
-func (f *franchise) mayVote(candidate string, end logEnd) error {
+// mayVote returns why this node gives no vote to a candidate whose log has this end, or nil if it may vote. The
+// candidate may be this node itself.
+func (f *voteGuard) mayVote(candidate string, end logEnd) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
@@ -144,8 +151,9 @@ func (f *franchise) mayVote(candidate string, end logEnd) error {
 	return f.mayVoteWithAll(candidate, end)
 }
 
-// mayVoteWithAll passes only the candidate with the newest log of the whole group. It is called with the lock held.
-func (f *franchise) mayVoteWithAll(candidate string, end logEnd) error {
+// mayVoteWithAll allows a vote only if every voter has answered, and none has a newer log than the candidate. The
+// caller holds f.mu.
+func (f *voteGuard) mayVoteWithAll(candidate string, end logEnd) error {
 	absent := f.latest.silent
 	if f.origin == datadir.Copied {
 		absent = slices.Concat(absent, f.latest.emptied())
@@ -164,8 +172,8 @@ func (f *franchise) mayVoteWithAll(candidate string, end logEnd) error {
 	return nil
 }
 
-// beginsAnew reports whether a coordinator has just been restored. The operator has then chosen its state, whatever
-// the empty directories once held.
+// beginsAnew reports whether the coordinator that sent a greeting has just been restored. The operator has then chosen
+// that coordinator's state, whatever the empty directories once held.
 func beginsAnew(g *replicapb.Greeting) bool {
 	epoch := g.GetPosition().GetEpoch()
 	return epoch.GetRestored() && epoch.GetIndex() == g.GetPosition().GetApplied()
@@ -173,10 +181,10 @@ func beginsAnew(g *replicapb.Greeting) bool {
 
 func list(ids []string) string { return strings.Join(ids, " and ") }
 
-// Trouble says why this node has no vote, or why its group has no leader, as far as that is more than a coordinator
-// being down. It is empty while all is well.
+// Trouble says why this node has no vote, or why its group has no leader. It returns "" if all is well, or if the only
+// trouble is that a coordinator is down.
 func (n *Node) Trouble() string {
-	f := n.franchise
+	f := n.voteGuard
 	_, led := n.Leader()
 	noVote := f.mayVote(n.id, n.logEnd())
 	f.mu.Lock()

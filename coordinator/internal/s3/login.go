@@ -11,7 +11,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 )
 
-// newLogin returns the keys in a login file, or without one those of the usual chain. It calls nothing.
+// newLogin returns the credentials in a login file or, without a file, those of usualProviders. It sends no request.
 func newLogin(file string) (*credentials.Credentials, error) {
 	if file == "" {
 		return credentials.New(&usualChain{credentials.Chain{Providers: usualProviders()}}), nil
@@ -49,10 +49,11 @@ func (f loginFile) RetrieveWithCredContext(*credentials.CredContext) (credential
 // IsExpired implements credentials.Provider.
 func (loginFile) IsExpired() bool { return true }
 
-// usualProviders returns the environment, AWS's own files, and then the role of the pod, container or machine.
+// usualProviders returns the sources of S3 keys, in the order of trying: the environment, AWS's own files, and then the
+// role of the pod, container or machine.
 func usualProviders() []credentials.Provider {
 	providers := []credentials.Provider{new(credentials.EnvAWS), new(credentials.FileAWSCredentials)}
-	// A role's keys are asked of an address on the machine's own link, to which no proxy leads.
+	// A role's keys come from a link-local address, which cannot be reached through a proxy.
 	direct := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 3 * time.Second}
 	switch {
 	case os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") != "":
@@ -65,7 +66,8 @@ func usualProviders() []credentials.Provider {
 	return append(providers, &credentials.IAM{Client: direct, Endpoint: os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")})
 }
 
-// usualChain is a chain that fails where it would go on without any keys.
+// A usualChain is a chain of credential providers that fails if none has keys. The library's own chain would go on
+// anonymously.
 type usualChain struct{ credentials.Chain }
 
 // RetrieveWithCredContext implements credentials.Provider.

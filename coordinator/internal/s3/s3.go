@@ -22,16 +22,16 @@ import (
 )
 
 var (
-	// ErrUnavailable is in every error but that of a missing blob.
+	// ErrUnavailable is wrapped by every error of a Folder's methods, except the errors for missing and damaged blobs.
 	ErrUnavailable = errors.New("the S3 store fails")
-	// ErrDamaged is a kind of blob.ErrMissing: the object is there, and does not have its hash.
+	// ErrDamaged means that a blob's object exists but has the wrong hash. It wraps blob.ErrMissing.
 	ErrDamaged = fmt.Errorf("%w: the bucket's copy is damaged", blob.ErrMissing)
 )
 
 // ownerNote is the object in a folder that says which cluster may delete from it.
 const ownerNote = "OWNER"
 
-// A Bucket is a place in a store.
+// A Bucket is a client for an S3 bucket, or for a prefix within an S3 bucket.
 type Bucket struct {
 	client       *minio.Client
 	login        *credentials.Credentials
@@ -39,8 +39,8 @@ type Bucket struct {
 	name, prefix string
 }
 
-// New takes http[s]://HOST[:PORT]/BUCKET[/PREFIX][?region=REGION]. It calls nothing.
-// Without a login file, the keys come from where AWS's own tools look for them.
+// New returns a client for an address of the form http[s]://HOST[:PORT]/BUCKET[/PREFIX][?region=REGION]. It sends no
+// request. Without a login file, the keys come from where AWS's own tools look for them.
 func New(address, loginFile string) (*Bucket, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || strings.Trim(u.Path, "/") == "" {
@@ -48,7 +48,8 @@ func New(address, loginFile string) (*Bucket, error) {
 	}
 	b := new(Bucket)
 	b.name, b.prefix, _ = strings.Cut(strings.Trim(u.Path, "/"), "/")
-	if b.transport, err = minio.DefaultTransport(u.Scheme == "https"); err != nil {
+	b.transport, err = minio.DefaultTransport(u.Scheme == "https")
+	if err != nil {
 		return nil, err
 	}
 	b.login, err = newLogin(loginFile)
@@ -62,10 +63,11 @@ func New(address, loginFile string) (*Bucket, error) {
 	return b, err
 }
 
-// Check returns a usage error for a bucket that is not there, or keys that are wrong. It returns another error if no
-// keys are to be had, which time may cure. A store that is down or busy passes.
+// Check returns a usage error if the S3 bucket does not exist or the keys are wrong. It returns another error if no
+// keys can be found, which may pass with time. A store that is down or busy passes the check.
 func (b *Bucket) Check(ctx context.Context) error {
-	if _, err := b.login.GetWithContext(&credentials.CredContext{Context: ctx, Client: http.DefaultClient}); err != nil {
+	loginContext := &credentials.CredContext{Context: ctx, Client: http.DefaultClient}
+	if _, err := b.login.GetWithContext(loginContext); err != nil {
 		return err
 	}
 	var err error
@@ -85,22 +87,23 @@ func (b *Bucket) Check(ctx context.Context) error {
 	return nil
 }
 
-// Close ends the connections. The bucket may be nil.
+// Close closes the idle connections to the S3 store. It does nothing on a nil Bucket.
 func (b *Bucket) Close() {
 	if b != nil {
 		b.transport.CloseIdleConnections()
 	}
 }
 
-// A Folder is the blobs of one cluster.
+// A Folder is the part of an S3 bucket that holds the blobs of one cluster.
 type Folder struct {
 	*Bucket
 	path string
 }
 
-// Folder returns the one with this name.
+// Folder returns the folder with this name in the S3 bucket.
 func (b *Bucket) Folder(name string) Folder { return Folder{b, path.Join(b.prefix, name) + "/"} }
 
+// unavailable wraps an error in ErrUnavailable. It returns nil for nil.
 func unavailable(err error) error {
 	if err == nil {
 		return nil
@@ -108,6 +111,7 @@ func unavailable(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
+// failure turns the S3 store's error for a blob into blob.ErrMissing or ErrUnavailable.
 func failure(err error, hash blob.Hash) error {
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
 		return fmt.Errorf("%w: %s", blob.ErrMissing, hash)
@@ -121,7 +125,7 @@ func (f Folder) write(ctx context.Context, name string, data []byte) error {
 	return err
 }
 
-// Put stores a blob.
+// Put uploads a blob to the folder.
 func (f Folder) Put(ctx context.Context, hash blob.Hash, data []byte) error {
 	return failure(f.write(ctx, hash.String(), data), hash)
 }
@@ -131,11 +135,11 @@ func (f Folder) read(ctx context.Context, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = object.Close() }() // it was only read
+	defer func() { _ = object.Close() }() // the object was only read
 	return io.ReadAll(object)
 }
 
-// Get returns a blob.
+// Get downloads a blob from the folder, and checks it against its hash.
 func (f Folder) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	data, err := f.read(ctx, hash.String())
 	if err == nil && blob.Sum(data) != hash {
@@ -144,7 +148,7 @@ func (f Folder) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	return data, failure(err, hash)
 }
 
-// OwnerNote returns what SetOwnerNote has stored, or nil.
+// OwnerNote returns the note that SetOwnerNote has stored in the folder, or nil if there is none.
 func (f Folder) OwnerNote(ctx context.Context) ([]byte, error) {
 	note, err := f.read(ctx, ownerNote)
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
@@ -164,12 +168,12 @@ func (f Folder) Size(ctx context.Context, hash blob.Hash) (int64, error) {
 	return info.Size, failure(err, hash)
 }
 
-// Remove deletes a blob, if it is there.
+// Remove deletes a blob from the folder. A blob that is not there is no error.
 func (f Folder) Remove(ctx context.Context, hash blob.Hash) error {
 	return failure(f.client.RemoveObject(ctx, f.name, f.path+hash.String(), minio.RemoveObjectOptions{}), hash)
 }
 
-// List returns when each blob was stored.
+// List returns the folder's blobs, each with the time when it was stored.
 func (f Folder) List(ctx context.Context) (map[blob.Hash]time.Time, error) {
 	stored := map[blob.Hash]time.Time{}
 	for object := range f.client.ListObjectsIter(ctx, f.name, minio.ListObjectsOptions{Prefix: f.path}) {

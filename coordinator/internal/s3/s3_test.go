@@ -69,8 +69,10 @@ func TestKeysComeFromTheUsualChain(t *testing.T) {
 	roles := startRoles(t)
 	profile := "[default]\naws_access_key_id = key\naws_secret_access_key = secret\naws_session_token = token\n"
 	for name, variables := range map[string]map[string]string{
-		"the environment": {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "token"},
-		"a profile":       {"AWS_SHARED_CREDENTIALS_FILE": jobtest.File(t, profile)},
+		"the environment": {
+			"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "token",
+		},
+		"a profile": {"AWS_SHARED_CREDENTIALS_FILE": jobtest.File(t, profile)},
 		"a pod's role": {
 			"AWS_WEB_IDENTITY_TOKEN_FILE": jobtest.File(t, "proof"), "AWS_ROLE_ARN": "role",
 			"AWS_ENDPOINT_URL_STS": roles,

@@ -21,7 +21,7 @@ type object struct {
 	stored time.Time
 }
 
-// A Store is safe for concurrent use.
+// A Store is a fake S3 store. It is safe for concurrent use.
 type Store struct {
 	// URL is the bucket's address.
 	URL string
@@ -33,7 +33,7 @@ type Store struct {
 	code       string
 }
 
-// Start serves a store until the test ends.
+// Start serves a fake S3 store on loopback until the test ends.
 func Start(t *testing.T) *Store {
 	s := &Store{objects: map[string]object{}}
 	server := httptest.NewServer(http.HandlerFunc(s.serve))
