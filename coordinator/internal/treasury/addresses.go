@@ -13,27 +13,30 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
-// The ledger owns the indices of the wallet's addresses, since a wallet that crashes hands the
-// same one out again.
+// The replicated state decides the indices of the deposit addresses, since a wallet that crashes would hand out the
+// same index again.
 const (
-	// spareAddresses are kept in the state, so that giving one out needs no wallet.
+	// spareAddresses is how many unassigned deposit addresses the state keeps, so that giving one out needs no wallet.
 	spareAddresses = 32
-	// lookahead is half of how far past its last address a wallet watches for deposits.
+	// lookahead is half the number of addresses past its last known address that a wallet watches for deposits.
 	lookahead = 100
-	// watchedCount names, in the wallet's file, how many addresses it has read the chain for.
+	// watchedCount is the name of a counter in the wallet's file: for how many addresses the wallet has scanned the
+	// chain.
 	watchedCount = "assay.addresses"
-	// assignedCount names there how many of them have been given out. Books that count fewer are an old copy.
+	// assignedCount is the name of a counter in the wallet's file: how many addresses have been given out. A ledger
+	// that counts fewer is an old copy.
 	assignedCount = "assay.assigned"
 )
 
-// learnAddresses makes sure that the wallet is the cluster's, and has seen the deposits to all of
-// its addresses. One that was restored from the seed may not have.
+// learnAddresses checks that the wallet is the cluster's, and makes sure that the wallet has seen the deposits to all
+// of the cluster's addresses. A wallet that was restored from its seed may have to rescan the chain for that.
 func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err error) {
 	var (
 		record *replicapb.Treasury
 		first  *replicapb.Address
 	)
-	if err := t.State.View(func(tx *state.Tx) { record, first = tx.Treasury(), tx.Address(0) }); err != nil || record == nil {
+	err = t.State.View(func(tx *state.Tx) { record, first = tx.Treasury(), tx.Address(0) })
+	if err != nil || record == nil {
 		return false, err
 	}
 	own, err := t.Wallet.Address(ctx, 0)
@@ -53,8 +56,10 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	} else if _, err := t.Wallet.Address(ctx, record.GetAddresses()-1); err != nil {
 		return false, err
 	}
-	if rescanned = record.GetAddresses() > watched+lookahead; rescanned {
-		t.Log.Info("the wallet reads the chain again, for addresses that it lacked", "addresses", record.GetAddresses()-watched)
+	rescanned = record.GetAddresses() > watched+lookahead
+	if rescanned {
+		t.Log.Info("the wallet reads the chain again, for addresses that it lacked",
+			"addresses", record.GetAddresses()-watched)
 		if err := t.Wallet.Rescan(ctx); err != nil {
 			return true, err
 		}
@@ -62,8 +67,8 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	return rescanned, t.Wallet.SetCount(ctx, watchedCount, record.GetAddresses())
 }
 
-// noteAssigned keeps assignedCount. Restored books do not until an admin has resumed their payouts, since they may be
-// a rehearsal's, and share the wallet with the live cluster.
+// noteAssigned brings the wallet's assignedCount up to date. A restored cluster leaves the counter alone until an admin
+// has resumed payouts, since it may be a rehearsal that shares the wallet with the live cluster.
 func (t *Treasury) noteAssigned(ctx context.Context, record *replicapb.Treasury) error {
 	if record.GetAwaitsAdmin() {
 		return nil
@@ -75,13 +80,15 @@ func (t *Treasury) noteAssigned(ctx context.Context, record *replicapb.Treasury)
 	return t.Wallet.SetCount(ctx, assignedCount, record.GetAssigned())
 }
 
+// stockAddresses adds more deposit addresses to the state when it runs short of spare addresses.
 func (t *Treasurer) stockAddresses(ctx context.Context) error {
 	rescanned, err := t.learnAddresses(ctx)
 	if rescanned {
 		t.scanned, t.matched = 0, 0
 	}
 	record, readErr := read(t.State, (*state.Tx).Treasury)
-	if err = cmp.Or(err, readErr); err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {
+	err = cmp.Or(err, readErr)
+	if err != nil || record.GetAddresses() >= record.GetAssigned()+spareAddresses {
 		return err
 	}
 	if record.GetAddresses() == 0 {
@@ -92,19 +99,24 @@ func (t *Treasurer) stockAddresses(ctx context.Context) error {
 	return t.addAddresses(ctx, record.GetAddresses(), 2*spareAddresses)
 }
 
-// checkUnused keeps new books from giving out another cluster's addresses again, with all that was ever sent to them.
+// checkUnused fails if the wallet has served another cluster. A new ledger would give out that cluster's addresses
+// again, and credit all that was ever sent to them.
 func (t *Treasurer) checkUnused(ctx context.Context) error {
 	if _, err := t.Wallet.Refresh(ctx); err != nil {
 		return err
 	}
 	watched, countErr := t.Wallet.Count(ctx, watchedCount)
 	deposits, err := t.Wallet.Incoming(ctx, 0)
-	if err = cmp.Or(countErr, err); err == nil && (watched > 0 || slices.ContainsFunc(deposits, func(d monero.Transfer) bool { return d.To.Minor > 0 })) {
-		return errors.New("these books are new, and the wallet has served another cluster; restore that one from its backup, or make a new wallet")
+	err = cmp.Or(countErr, err)
+	toSubaddress := func(d monero.Transfer) bool { return d.To.Minor > 0 }
+	if err == nil && (watched > 0 || slices.ContainsFunc(deposits, toSubaddress)) {
+		return errors.New("these books are new, and the wallet has served another cluster; " +
+			"restore that one from its backup, or make a new wallet")
 	}
 	return err
 }
 
+// addAddresses commits count of the wallet's addresses to the state, beginning with the index first.
 func (t *Treasurer) addAddresses(ctx context.Context, first, count uint32) error {
 	c := &replicapb.AddAddresses{First: first}
 	for i := range count {

@@ -11,10 +11,11 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
-// reorgBlocks is how far back each pass looks again.
+// reorgBlocks is how many of the latest blocks each pass reads again, in case a reorg has replaced them.
 const reorgBlocks = 100
 
-// creditDeposits credits those that are final, and returns the sum of the others that are in blocks.
+// creditDeposits credits the deposits that are final. It returns the sum of the deposits that are in blocks but not yet
+// credited.
 func (t *Treasurer) creditDeposits(ctx context.Context, tip monero.Tip) (uncredited uint64, err error) {
 	transfers, err := t.Wallet.Incoming(ctx, t.scanned)
 	if err != nil {
@@ -59,6 +60,8 @@ func (t *Treasurer) creditDeposits(ctx context.Context, tip monero.Tip) (uncredi
 	return uncredited, nil
 }
 
+// confirmations returns how many confirmations a transaction at this height has, in a chain of this many blocks. Height
+// 0 stands for a transaction that is in no block.
 func confirmations(height, blocks uint64) uint64 {
 	if height == 0 {
 		return 0
@@ -66,7 +69,8 @@ func confirmations(height, blocks uint64) uint64 {
 	return blocks - min(blocks, height)
 }
 
-// isFinal waits for any unlock time too, under which money shows as confirmed and cannot be spent.
+// isFinal reports whether a deposit may be credited. Besides its confirmations, any unlock time must have passed, since
+// locked money shows as confirmed but cannot be spent.
 func (t *Treasurer) isFinal(ctx context.Context, d monero.Transfer, tip monero.Tip) (bool, error) {
 	if d.Locked || confirmations(d.Height, tip.Height) < t.terms.Confirmations {
 		return false, nil
@@ -75,8 +79,10 @@ func (t *Treasurer) isFinal(ctx context.Context, d monero.Transfer, tip monero.T
 	return at[d.TxID] == monero.Location{Place: monero.InBlock, Height: d.Height}, err
 }
 
+// credit commits a deposit to the ledger account of its holder.
 func (t *Treasurer) credit(d monero.Transfer, holder string) error {
-	if err := t.apply(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: &replicapb.Deposit{Txid: d.TxID, Index: d.To.Minor, Amount: d.Amount}}}); err != nil {
+	deposit := &replicapb.Deposit{Txid: d.TxID, Index: d.To.Minor, Amount: d.Amount}
+	if err := t.apply(&replicapb.Command{Kind: &replicapb.Command_Deposit{Deposit: deposit}}); err != nil {
 		return err
 	}
 	t.Log.Info("deposit credited", "account", holder, "xmr", xmr.Format(d.Amount), "txid", d.TxID)

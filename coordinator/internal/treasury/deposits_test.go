@@ -17,28 +17,33 @@ func TestADepositIsCreditedOnceItIsFinal(t *testing.T) {
 	incoming := func(holder ledger.Account) []*assayv1.IncomingDeposit {
 		return view(o, func(tx *state.Tx) []*assayv1.IncomingDeposit { return o.Incoming(tx, holder) })
 	}
-	// One of these goes with its block.
+	// One of these deposits is lost with its block.
 	o.Send(monero.Destination{Address: o.addressOf(owner), Amount: 7})
 	o.Blocks(9)
-	if o.pass(""); len(incoming(owner)) != 1 || incoming(owner)[0].GetConfirmations() != 9 {
+	o.pass("")
+	if len(incoming(owner)) != 1 || incoming(owner)[0].GetConfirmations() != 9 {
 		t.Errorf("on its way: %v", incoming(owner))
 	}
 	o.Reorganize(9)
 	o.pass("the wallet has")
 	o.Blocks(10)
 
-	o.Send(monero.Destination{Address: o.addressOf(owner), Amount: xmr.One + 1}, monero.Destination{Address: o.addressOf(stake), Amount: tenth})
-	_, err := o.Miner.Pay(t.Context(), o.last.height+20, monero.Destination{Address: o.addressOf(locked), Amount: xmr.One})
+	o.Send(monero.Destination{Address: o.addressOf(owner), Amount: xmr.One + 1},
+		monero.Destination{Address: o.addressOf(stake), Amount: tenth})
+	_, err := o.Miner.Pay(t.Context(), o.last.height+20,
+		monero.Destination{Address: o.addressOf(locked), Amount: xmr.One})
 	jobtest.Check(t, err)
 	o.Blocks(9)
-	if o.pass(""); o.balance(ledger.Outside) != 0 {
+	o.pass("")
+	if o.balance(ledger.Outside) != 0 {
 		t.Errorf("%d is credited early", o.balance(ledger.Outside))
 	}
 	o.audit()
 	for range 3 {
 		o.Blocks(1)
 		o.pass("")
-		if o.balance(owner) != xmr.One+1 || o.balance(stake) != tenth || o.balance(locked) != 0 || incoming(owner) != nil {
+		if o.balance(owner) != xmr.One+1 || o.balance(stake) != tenth || o.balance(locked) != 0 ||
+			incoming(owner) != nil {
 			t.Errorf("credited: %d, %d and %d", o.balance(owner), o.balance(stake), o.balance(locked))
 		} else if refused := incoming(locked); len(refused) != 1 || refused[0].GetRefusal() == "" {
 			t.Errorf("the one with an unlock time: %v", refused)
@@ -57,9 +62,10 @@ func TestADepositIsCreditedOnceItIsFinal(t *testing.T) {
 func TestAWalletRestoredFromItsSeedTakesOver(t *testing.T) {
 	jobtest.OnlyLong(t)
 	o := newOffice(t)
-	// Far beyond where a wallet looks by itself.
+	// The address lies far beyond those that a wallet watches by itself.
 	for i := range 500 {
-		if o.addressOf(state.Funds(fmt.Sprint(i))); i%spareAddresses == 0 {
+		o.addressOf(state.Funds(fmt.Sprint(i)))
+		if i%spareAddresses == 0 {
 			o.pass("")
 		}
 	}
@@ -77,7 +83,8 @@ func TestAWalletRestoredFromItsSeedTakesOver(t *testing.T) {
 		t.Fatalf("the wallet needs no help: %v", seen)
 	}
 	o.newTerm(restored)
-	if o.pass(""); o.balance(owner) != xmr.One {
+	o.pass("")
+	if o.balance(owner) != xmr.One {
 		t.Errorf("the owner has %d", o.balance(owner))
 	}
 	o.earn(5*tenth, o.payees.At(2))

@@ -13,33 +13,35 @@ import (
 	"github.com/assay/assay/internal/money/monero"
 )
 
-// A payout is stuck once it has been in the pool for so many blocks, or for so long.
+// A payout counts as stuck once it has been in the daemon's pool for this many blocks, or for this long.
 const (
 	stuckBlocks = 10
 	stuckTime   = 30 * time.Minute
 )
 
-// A flight is how the unsettled batches stand, as of one tip.
-type flight struct {
-	// spent is what those in blocks, and their sweeps, have taken from the wallet.
+// An unsettledSummary says how the batches that are neither confirmed nor void stand, as of one tip of the chain.
+type unsettledSummary struct {
+	// spent is the piconero that the mined batches and sweeps have taken from the wallet.
 	spent uint64
-	// unmined are in no block. The wallet knows nothing of them, and would spend their inputs again.
-	unmined []sighting
-	// contested is set while one waits to be made void, and so holds its payees' money.
+	// unmined are the batches that are in no block. The wallet knows nothing of them, and would spend their inputs
+	// again.
+	unmined []batchLocation
+	// contested is set while a batch whose inputs another transaction has spent waits to be made void. Until then, that
+	// batch holds its payees' money.
 	contested bool
 }
 
-// A sighting is where the daemon has a batch.
-type sighting struct {
+// A batchLocation says where the daemon has a batch, its sweeps and its inputs: in a block, in the pool, or nowhere.
+type batchLocation struct {
 	batch *replicapb.Batch
-	// txids are the batch's own and then its sweeps'. The last is the one to send.
+	// txids has the batch's own txid, and then the txids of its sweeps. The last is the transaction to send.
 	txids  []string
 	at     map[string]monero.Location
 	inputs monero.Place
 }
 
 // minedSweep returns the batch's sweep that is in a block, or nil.
-func (s sighting) minedSweep() *replicapb.Sweep {
+func (s batchLocation) minedSweep() *replicapb.Sweep {
 	for _, sweep := range s.batch.GetSweeps() {
 		if s.at[sweep.GetTxid()].Place == monero.InBlock {
 			return sweep
@@ -48,15 +50,17 @@ func (s sighting) minedSweep() *replicapb.Sweep {
 	return nil
 }
 
-func (t *Treasurer) sight(ctx context.Context, b *replicapb.Batch, tip monero.Tip) (sighting, error) {
-	s := sighting{batch: b, txids: []string{b.GetTxid()}}
+// locateBatch asks the daemon where a batch is. It returns errMoved if the chain's tip has changed meanwhile.
+func (t *Treasurer) locateBatch(ctx context.Context, b *replicapb.Batch, tip monero.Tip) (batchLocation, error) {
+	s := batchLocation{batch: b, txids: []string{b.GetTxid()}}
 	for _, sweep := range b.GetSweeps() {
 		s.txids = append(s.txids, sweep.GetTxid())
 	}
 	var locateErr, spentErr error
 	s.at, locateErr = t.Daemon.Locate(ctx, s.txids...)
 	s.inputs, spentErr = t.Daemon.Spent(ctx, b.GetKeyImages())
-	// Both answers must be of one chain, or the batch itself could pass for its rival.
+	// Both answers must describe the same chain, or the batch itself could be mistaken for a rival that spent its
+	// inputs.
 	after, err := t.Daemon.Tip(ctx)
 	if err == nil && after.Hash != tip.Hash {
 		err = errMoved
@@ -64,15 +68,16 @@ func (t *Treasurer) sight(ctx context.Context, b *replicapb.Batch, tip monero.Ti
 	return s, cmp.Or(locateErr, spentErr, err)
 }
 
-// follow records what the chain has made of each unsettled batch. It asks only the daemon.
-func (t *Treasurer) follow(ctx context.Context, tip monero.Tip) (f flight, err error) {
+// follow records the state that each unsettled batch has reached on the chain. It asks only the daemon, and not the
+// wallet.
+func (t *Treasurer) follow(ctx context.Context, tip monero.Tip) (f unsettledSummary, err error) {
 	batches, err := read(t.State, (*state.Tx).Unsettled)
 	if err != nil {
 		return f, err
 	}
 	final := func(at monero.Location) bool { return confirmations(at.Height, tip.Height) >= t.terms.Confirmations }
 	for _, b := range batches {
-		s, err := t.sight(ctx, b, tip)
+		s, err := t.locateBatch(ctx, b, tip)
 		if err != nil {
 			return f, err
 		}
@@ -107,8 +112,8 @@ func (t *Treasurer) follow(ctx context.Context, tip monero.Tip) (f flight, err e
 	return f, nil
 }
 
-// outwaitRival reports whether the chain that had a batch's rival has grown by enough blocks.
-// The daemon does not say which block the rival is in.
+// outwaitRival reports whether a rival, another transaction that has spent a batch's inputs, has enough confirmations.
+// The daemon does not say which block the rival is in, so they are counted from the tip at which it was first seen.
 func (t *Treasurer) outwaitRival(ctx context.Context, b *replicapb.Batch, tip monero.Tip) (bool, error) {
 	seen, known := t.rivals[b.GetNumber()]
 	known = known && seen.Height <= tip.Height
@@ -126,6 +131,7 @@ func (t *Treasurer) outwaitRival(ctx context.Context, b *replicapb.Batch, tip mo
 	return tip.Height >= seen.Height+t.terms.Confirmations, nil
 }
 
+// mark commits a batch's next state, unless the batch is in that state already.
 func (t *Treasurer) mark(b *replicapb.Batch, next *replicapb.MarkBatch) error {
 	if next.GetState() == b.GetState() {
 		return nil
@@ -135,12 +141,12 @@ func (t *Treasurer) mark(b *replicapb.Batch, next *replicapb.MarkBatch) error {
 		t.Log.Info("payout has moved on", "batch", b.GetNumber(), "state", next.GetState(), "txid", b.GetTxid())
 	}
 	if next.GetState() == state.Void { // its payees are due again
-		t.locked(func() { t.run = run{} })
+		t.locked(func() { t.run = payoutRun{} })
 	}
 	return err
 }
 
-// A stuckError says why a payout is in no block, and what resolves that.
+// A stuckError says why a payout has not been mined, and names the command that resolves that.
 type stuckError struct {
 	batch *replicapb.Batch
 	why   string
@@ -151,14 +157,15 @@ func (e stuckError) Error() string {
 		e.batch.GetNumber(), e.why, e.batch.GetTxid())
 }
 
-// A poolStay is since when a term has seen a transaction in the pool.
+// A poolStay records when this leader first saw a transaction in the daemon's pool.
 type poolStay struct {
 	height uint64
 	time   time.Time
 }
 
-// push sends the batches that the daemon lacks, and says why the first that is on no way to a block is not.
-func (t *Treasurer) push(ctx context.Context, tip monero.Tip, unmined []sighting) (trouble error) {
+// push sends the unmined batches that the daemon lacks. It returns an error for the first batch that is stuck, or that
+// is waiting to be made anew.
+func (t *Treasurer) push(ctx context.Context, tip monero.Tip, unmined []batchLocation) (trouble error) {
 	stays := map[string]poolStay{}
 	for _, s := range unmined {
 		var err error
@@ -166,7 +173,8 @@ func (t *Treasurer) push(ctx context.Context, tip monero.Tip, unmined []sighting
 		isOwn := func(txid string) bool { return s.at[txid].Place == monero.InPool }
 		switch {
 		case s.minedSweep() != nil:
-			err = fmt.Errorf("payout %d has been replaced, and is made anew once that is confirmed", s.batch.GetNumber())
+			err = fmt.Errorf("payout %d has been replaced, and is made anew once that is confirmed",
+				s.batch.GetNumber())
 		case s.inputs == monero.InBlock || s.inputs == monero.InPool && !slices.ContainsFunc(s.txids, isOwn):
 			err = fmt.Errorf("another transaction spends the inputs of payout %d, which is made anew once that is "+
 				"confirmed", s.batch.GetNumber())
@@ -186,8 +194,8 @@ func (t *Treasurer) push(ctx context.Context, tip monero.Tip, unmined []sighting
 	return trouble
 }
 
-// send broadcasts a batch, or its last sweep in its place.
-func (t *Treasurer) send(ctx context.Context, s sighting) error {
+// send broadcasts a batch, or the batch's last sweep in its place. It does nothing while payouts are paused.
+func (t *Treasurer) send(ctx context.Context, s batchLocation) error {
 	record, err := read(t.State, (*state.Tx).Treasury)
 	if err != nil || record.GetPaused() || record.GetReconciling() {
 		return err

@@ -74,7 +74,7 @@ func (o *office) emptyState() *state.Store {
 	return store
 }
 
-// newTerm forgets all that is not in the state.
+// newTerm starts a new term of leadership, which forgets all that is not in the state.
 func (o *office) newTerm(w monerotest.Wallet) {
 	o.Wallet = w.Wallet.Wallet
 	o.Treasurer = (&Treasury{Config: o.Config}).Lead(func(c *replicapb.Command) error {
@@ -113,22 +113,23 @@ func ask[T any](o *office, request func() (T, error)) (T, error) {
 	defer passing.Wait()
 	passing.Go(func() {
 		<-o.hurry
-		o.look(o.t.Context())
+		o.runPass(o.t.Context())
 	})
 	return request()
 }
 
-// pass makes one, after which the status must say this, or nothing.
+// pass makes one pass, after which the status must give this reason for a hold-up, or none if holdUp is empty.
 func (o *office) pass(holdUp string) {
 	o.t.Helper()
-	o.look(o.t.Context())
+	o.runPass(o.t.Context())
 	if got := o.status().GetHoldUp(); !strings.Contains(got, holdUp) || holdUp == "" && got != "" {
 		o.t.Fatalf("the status is %q, want %q", got, holdUp)
 	}
 }
 
 func (o *office) addressOf(holder ledger.Account) string {
-	o.do(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: string(holder)}}})
+	assign := &replicapb.AssignAddress{Holder: string(holder)}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: assign}})
 	return view(o, func(tx *state.Tx) string { return tx.AddressOf(holder).GetText() })
 }
 
@@ -139,17 +140,21 @@ func (o *office) deposit(amount uint64) {
 	o.pass("")
 }
 
-// earn runs a job that pays each address's worker so much. They are named by their places.
+// earn runs a job that pays this amount to one worker for each address. A worker's id is the index of its address.
 func (o *office) earn(pay uint64, addresses ...string) {
 	id, segment := fmt.Sprint("job", o.index), &replicapb.Segment{EndRound: 1}
 	spec, err := proto.Marshal(&assayv1.JobSpec{Length: &assayv1.JobSpec_Rounds{Rounds: 1}})
 	jobtest.Check(o.t, err)
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: &replicapb.Submit{JobId: id, Spec: spec, Budget: pay * uint64(len(addresses))}}})
+	submit := &replicapb.Submit{JobId: id, Spec: spec, Budget: pay * uint64(len(addresses))}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Submit{Submit: submit}})
 	for i, address := range addresses {
-		o.do(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: &replicapb.SetPayout{Peer: fmt.Sprint(i), Address: address}}})
+		set := &replicapb.SetPayout{Peer: fmt.Sprint(i), Address: address}
+		o.do(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: set}})
 		segment.Shares = append(segment.Shares, &replicapb.Share{Peer: fmt.Sprint(i), Pay: pay})
 	}
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Seal{Seal: &replicapb.Seal{JobId: id, Segment: segment, Outcome: &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}}}})
+	outcome := &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}
+	seal := &replicapb.Seal{JobId: id, Segment: segment, Outcome: outcome}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Seal{Seal: seal}})
 }
 
 func (o *office) batches() (all []*replicapb.Batch) {
@@ -186,7 +191,7 @@ func (o *office) wantUnpaid(account ledger.Account, why string) {
 	}
 }
 
-// wantEachPaidOnce audits the books, and wants so many addresses to have got one payment each.
+// wantEachPaidOnce audits the ledger, and checks that this many addresses have got one payment each.
 func (o *office) wantEachPaidOnce(addresses int) {
 	o.t.Helper()
 	o.audit()
@@ -196,7 +201,7 @@ func (o *office) wantEachPaidOnce(addresses int) {
 	}
 }
 
-// audit holds the books against the payees' own wallet, each proof, and the cluster's wallet.
+// audit compares the ledger with the payees' own wallet, with each payout's proof, and with the cluster's wallet.
 func (o *office) audit() {
 	o.t.Helper()
 	if h := o.last.holdings; h == nil || h.Held != h.Owed {
@@ -207,7 +212,8 @@ func (o *office) audit() {
 		var shares uint64
 		proved := map[string]bool{}
 		for _, p := range state.PayoutsIn(b) {
-			if shares += p.GetFee(); b.GetState() == state.Void || p.GetAddress() == "" || proved[p.GetAddress()] {
+			shares += p.GetFee()
+			if b.GetState() == state.Void || p.GetAddress() == "" || proved[p.GetAddress()] {
 				continue
 			}
 			proved[p.GetAddress()], want[p.GetAddress()] = true, append(want[p.GetAddress()], p.GetAddressAmount())

@@ -18,19 +18,21 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
-// The chain does not say whom a transaction paid, so books that have lost a payout need a record from outside the
-// state. Each coordinator keeps that journal twice, since either copy may be lost with the books: in its data
-// directory, and in its wallet. A leader writes both before it sends a payout.
+// The chain does not say whom a transaction paid, so a ledger that has lost a payout needs a record from outside the
+// state. That record is the payout journal. Each coordinator keeps it twice, in its data directory and in its wallet,
+// since either copy may be lost with the ledger. A leader writes both copies before it sends a payout.
 const (
-	// journalFile has one JournalEntry a line, as JSON.
+	// journalFile is the payout journal in the data directory. Each line is one JournalEntry, as JSON.
 	journalFile = "payouts.journal"
-	// journalNote, followed by a txid, names that transaction's line in the wallet.
+	// journalNote, followed by a txid, is the name of the note in the wallet that holds that transaction's journal
+	// entry.
 	journalNote = "assay.payout."
 )
 
 func (t *Treasury) journalPath() string { return filepath.Join(t.State.Dir(), journalFile) }
 
-// readJournalFile returns the file's entries by their txids. A line that a crash has torn is left out.
+// readJournalFile returns the entries of the journal's file by their txids. It skips any line that a crash has cut
+// short.
 func (t *Treasury) readJournalFile() (map[string]*replicapb.JournalEntry, error) {
 	text, err := os.ReadFile(t.journalPath())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -50,7 +52,8 @@ func parseEntry(line []byte, entry *replicapb.JournalEntry) error {
 	return protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(line, entry)
 }
 
-// journalEntry returns what this coordinator's journal has on a transaction, or nil.
+// journalEntry returns the entry for a transaction from either copy of this coordinator's journal, or nil if neither
+// has it.
 func (t *Treasury) journalEntry(ctx context.Context, txid string) (*replicapb.JournalEntry, error) {
 	line, err := t.Wallet.Note(ctx, journalNote+txid)
 	if err != nil {
@@ -64,14 +67,17 @@ func (t *Treasury) journalEntry(ctx context.Context, txid string) (*replicapb.Jo
 	return entries[txid], err
 }
 
-// missingEntries returns the entries for the batches after the newest that a journal has, the oldest first.
+// missingEntries returns, the oldest first, the entries that a copy of the journal lacks: those of the batches after
+// the newest batch for which has reports true.
 func (t *Treasury) missingEntries(has func(txid string) (bool, error)) (missing []*replicapb.JournalEntry, _ error) {
 	record, err := read(t.State, (*state.Tx).Treasury)
 	if err != nil {
 		return nil, err
 	}
 	for number := record.GetBatches(); number > 0; number-- {
-		entry, err := read(t.State, func(tx *state.Tx) *replicapb.JournalEntry { return tx.JournalEntry(tx.Batch(number)) })
+		entry, err := read(t.State, func(tx *state.Tx) *replicapb.JournalEntry {
+			return tx.JournalEntry(tx.Batch(number))
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -109,6 +115,7 @@ func (t *Treasury) keepJournalFile() error {
 	return nil
 }
 
+// appendToJournalFile appends entries to the journal's file, and syncs the file to disk.
 func (t *Treasury) appendToJournalFile(entries []*replicapb.JournalEntry) error {
 	var text []byte
 	for _, entry := range entries {
@@ -129,7 +136,7 @@ func (t *Treasury) appendToJournalFile(entries []*replicapb.JournalEntry) error 
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
-// endsTorn reports whether a file may end within a line.
+// endsTorn reports whether a file may end in the middle of a line.
 func endsTorn(file *os.File) bool {
 	info, err := file.Stat()
 	if err != nil || info.Size() == 0 {
@@ -169,7 +176,7 @@ func (t *Treasury) keepJournalInWallet(ctx context.Context) error {
 	return nil
 }
 
-// charges spells a batch as assay payouts book takes it, with the accounts in order.
+// charges formats a batch's payments as the --charges flag of assay payouts book takes them, sorted by account.
 func charges(b *replicapb.Batch) string {
 	var parts []string
 	for _, p := range b.GetPayments() {

@@ -25,7 +25,8 @@ func TestFortyPayeesWaitForLockedChange(t *testing.T) {
 	for batch := range 3 {
 		o.send()
 		o.pass("")
-		if o.Blocks(1); batch < 2 {
+		o.Blocks(1)
+		if batch < 2 {
 			o.pass("the wallet's change is locked")
 			o.wantUnpaid(state.Earned("9"), "change is locked")
 			o.audit()
@@ -40,8 +41,9 @@ func TestFortyPayeesWaitForLockedChange(t *testing.T) {
 	o.audit()
 }
 
-// stagenetAddress is from monero-wallet-rpc.
-const stagenetAddress = "55pmc8kPbm4dsMmATtV4XFBi3eJWd6KarJXbNs1sVyYQQVLRdpTbLKdRQ5Ssngd3AqHd1pf6UvALGZvVLz58nHd6G97XKm8"
+// stagenetAddress is a valid address of another network, made by monero-wallet-rpc.
+const stagenetAddress = "55pmc8kPbm4dsMmATtV4XFBi3eJWd6KarJXbNs1sVyYQQVLRdpTbLKdRQ5" +
+	"Ssngd3AqHd1pf6UvALGZvVLz58nHd6G97XKm8"
 
 func TestABadAddressHoldsUpNobodyElse(t *testing.T) {
 	o := newOffice(t)
@@ -51,12 +53,17 @@ func TestABadAddressHoldsUpNobodyElse(t *testing.T) {
 	o.Blocks(10)
 	o.pass("")
 	o.wantBatches(state.Confirmed)
-	for peer, why := range map[string]string{"1": "it is an address of stagenet", "3": "no payout address", "4": "the cluster's own"} {
-		if o.wantUnpaid(state.Earned(peer), why); o.balance(state.Earned(peer)) != tenth {
+	reasons := map[string]string{
+		"1": "it is an address of stagenet", "3": "no payout address", "4": "the cluster's own",
+	}
+	for peer, why := range reasons {
+		o.wantUnpaid(state.Earned(peer), why)
+		if o.balance(state.Earned(peer)) != tenth {
 			t.Errorf("worker %s has %d", peer, o.balance(state.Earned(peer)))
 		}
 	}
-	if o.audit(); len(o.payees.Received()) != 2 {
+	o.audit()
+	if len(o.payees.Received()) != 2 {
 		t.Errorf("paid: %v", o.payees.Received())
 	}
 }
@@ -105,7 +112,7 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	o.Blocks(8)
 	o.pass(waits)
 
-	// It moves to a later block, so the count starts over.
+	// The rival transaction moves to a later block, so its confirmations are counted anew.
 	inPool = "waits until block"
 	o.Reorganize(9)
 	o.Blocks(10)
@@ -114,7 +121,7 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 	o.pass(waits)
 	o.wantBatches(state.Sending)
 
-	// Nobody is paid until the operator has borne what it took.
+	// Nobody is paid until the operator has borne what the spend by hand took.
 	o.Send(monero.Destination{Address: o.wallet.Primary, Amount: 2 * tenth})
 	o.Blocks(1)
 	o.pass("--charges operator=" + xmr.Format(tenth+rival.Fee))
@@ -132,7 +139,8 @@ func TestAPayoutIsMadeAnewOnlyOnceARivalSpendIsFinal(t *testing.T) {
 }
 
 func (o *office) pause(paused bool) {
-	o.do(&replicapb.Command{Kind: &replicapb.Command_PausePayouts{PausePayouts: &replicapb.PausePayouts{Paused: paused}}})
+	pause := &replicapb.PausePayouts{Paused: paused}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_PausePayouts{PausePayouts: pause}})
 }
 
 func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
@@ -151,7 +159,8 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	o.pass("")
 	o.pause(true)
 	o.pass("paused")
-	if o.Blocks(1); len(o.payees.Received()) > 0 {
+	o.Blocks(1)
+	if len(o.payees.Received()) > 0 {
 		t.Error("a batch was sent during a pause")
 	}
 	o.pause(false)
@@ -167,11 +176,13 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	o.send()
 	o.Blocks(10)
 	o.pass("")
-	if o.wantUnpaid(worker, "one payee gets at most 0.21 XMR"); o.balance(worker) != tenth {
+	o.wantUnpaid(worker, "one payee gets at most 0.21 XMR")
+	if o.balance(worker) != tenth {
 		t.Errorf("%d is left", o.balance(worker))
 	}
 	o.DailyCap /= 2
-	o.do(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: &replicapb.Withdraw{Holder: string(owner), Address: o.payees.At(2)}}})
+	withdraw := &replicapb.Withdraw{Holder: string(owner), Address: o.payees.At(2)}
+	o.do(&replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: withdraw}})
 	o.pass("the cap of 0.21 XMR")
 
 	// The wallet can be emptied, though the fee must come from it too.
@@ -180,7 +191,8 @@ func TestPayoutsKeepToTheOperatorsTerms(t *testing.T) {
 	o.Blocks(10)
 	o.pass("")
 	o.wantBatches(state.Confirmed, state.Confirmed, state.Confirmed)
-	if o.audit(); o.balance(ledger.Outside) != o.balance(state.Operator) {
+	o.audit()
+	if o.balance(ledger.Outside) != o.balance(state.Operator) {
 		t.Errorf("%d is left, beyond the rounding", o.balance(ledger.Outside)-o.balance(state.Operator))
 	}
 }

@@ -15,17 +15,18 @@ import (
 	"github.com/assay/assay/ledger"
 )
 
-// Books that come from a backup, or from an old copy of the data directories, would pay again what has been paid
-// since. An old copy does not know that it is one. So every pass matches the books with the wallet before it pays,
-// and any sign that the wallet has gone further puts the books in the state that a restore leaves them in.
+// A ledger that comes from a backup, or from an old copy of the data directories, would pay again what has been paid
+// since. An old copy does not know that it is old. So every pass matches the ledger with the wallet before it pays. Any
+// sign that the wallet has gone further puts the ledger into the same state as a restore does.
 
 const behindWallet = "the books may be behind the wallet, as after a restore"
 
 var errUpgrading = errors.New(behindWallet + ", and can be reconciled once every coordinator is upgraded")
 
-// match fails unless the books have all that the wallet has done.
-func (t *Treasurer) match(ctx context.Context, tip monero.Tip, f flight) error {
-	strays, err := t.findStrays(ctx, tip)
+// match returns an error unless the ledger has every transaction that the wallet has sent, and every address that has
+// been given out.
+func (t *Treasurer) match(ctx context.Context, tip monero.Tip, f unsettledSummary) error {
+	unbooked, err := t.findUnbooked(ctx, tip)
 	if err != nil {
 		return err
 	}
@@ -40,38 +41,39 @@ func (t *Treasurer) match(ctx context.Context, tip monero.Tip, f flight) error {
 	switch {
 	case err != nil:
 		return err
-	case len(strays) == 0 && !lostAddresses && !record.GetReconciling():
+	case len(unbooked) == 0 && !lostAddresses && !record.GetReconciling():
 		return t.checkPool(ctx)
 	case version == 1:
 		return errUpgrading
 	case record.GetReconciling():
-		return t.reconcile(ctx, tip, f, strays)
+		return t.reconcile(ctx, tip, f, unbooked)
 	}
-	t.Log.Warn("the wallet has gone further than the books", "transactions", len(strays), "addresses", lostAddresses)
+	t.Log.Warn("the wallet has gone further than the books",
+		"transactions", len(unbooked), "addresses", lostAddresses)
 	restored := &replicapb.Command_Restored{Restored: new(replicapb.Restored)}
 	return cmp.Or(t.apply(&replicapb.Command{Kind: restored}), errMoved)
 }
 
-// findStrays returns the transactions that the wallet has sent and the books lack, the oldest first.
-func (t *Treasurer) findStrays(ctx context.Context, tip monero.Tip) ([]monero.Spend, error) {
-	strays, err := t.Wallet.Outgoing(ctx, t.matched)
+// findUnbooked returns the transactions that the wallet has sent and the ledger lacks, the oldest first.
+func (t *Treasurer) findUnbooked(ctx context.Context, tip monero.Tip) ([]monero.Spend, error) {
+	unbooked, err := t.Wallet.Outgoing(ctx, t.matched)
 	if err != nil {
 		return nil, err
 	}
 	err = t.State.View(func(tx *state.Tx) {
-		strays = slices.DeleteFunc(strays, func(s monero.Spend) bool { return tx.Booked(s.TxID) })
+		unbooked = slices.DeleteFunc(unbooked, func(s monero.Spend) bool { return tx.Booked(s.TxID) })
 	})
 	if err != nil {
 		return nil, err
 	}
-	if len(strays) == 0 {
+	if len(unbooked) == 0 {
 		t.matched = tip.Height - min(tip.Height, reorgBlocks)
 	}
-	t.locked(func() { t.strays = strays })
-	return strays, nil
+	t.locked(func() { t.unbooked = unbooked })
+	return unbooked, nil
 }
 
-// hasLostAddresses reports whether an address has been given out that the books take for spare.
+// hasLostAddresses reports whether a deposit address has been given out that the ledger still counts as spare.
 func (t *Treasurer) hasLostAddresses(ctx context.Context, record *replicapb.Treasury) (bool, error) {
 	assigned, err := t.Wallet.Count(ctx, assignedCount)
 	t.locked(func() {
@@ -85,21 +87,22 @@ func (t *Treasurer) hasLostAddresses(ctx context.Context, record *replicapb.Trea
 	return true, nil
 }
 
-// reconcile fails, with what an admin is to do next, until books that are behind have caught up.
-func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip, f flight, strays []monero.Spend) error {
+// reconcile brings a ledger that is behind the wallet up to date. Until that is done, it returns an error that says
+// what the cluster waits for, or what an admin must do next.
+func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip, f unsettledSummary, unbooked []monero.Spend) error {
 	t.quietAt = cmp.Or(t.quietAt, tip.Height+t.terms.Confirmations)
 	if err := t.stockGivenAddresses(ctx); err != nil {
 		return err
 	}
-	if f.contested { // its payees could not be charged for the one that took its place
-		t.locked(func() { t.strays = nil })
+	if f.contested { // a contested batch holds its payees' money, so they cannot be charged for its rival
+		t.locked(func() { t.unbooked = nil })
 		return errors.New(behindWallet + ", and wait for a payout in them to be void")
 	}
 	if err := t.checkPool(ctx); err != nil {
 		return err
 	}
-	if len(strays) > 0 {
-		return t.adviseOn(ctx, strays)
+	if len(unbooked) > 0 {
+		return t.adviseOn(ctx, unbooked)
 	}
 	if tip.Height < t.quietAt {
 		return fmt.Errorf("%s, so the cluster waits until block %d for any payout that was under way",
@@ -114,15 +117,15 @@ func (t *Treasurer) reconcile(ctx context.Context, tip monero.Tip, f flight, str
 	return errMoved
 }
 
-// adviseOn returns the error that tells an admin how to book the first of the strays.
-func (t *Treasurer) adviseOn(ctx context.Context, strays []monero.Spend) error {
-	first := strays[0]
+// adviseOn returns the error that tells an admin how to book the first of the unbooked transactions.
+func (t *Treasurer) adviseOn(ctx context.Context, unbooked []monero.Spend) error {
+	first := unbooked[0]
 	entry, err := t.knownEntry(ctx, first)
 	if err != nil {
 		return err
 	}
 	lack := fmt.Sprintf("the books lack %d of the wallet's transactions, of which the first took %s XMR",
-		len(strays), xmr.Format(first.Outlay()))
+		len(unbooked), xmr.Format(first.Outlay()))
 	if entry == nil {
 		return fmt.Errorf("%s; %s", lack, unknownCharges(first))
 	}
@@ -140,8 +143,8 @@ func (t *Treasurer) adviseOn(ctx context.Context, strays []monero.Spend) error {
 	return cmp.Or(err, fmt.Errorf("%s; enter it with assay payouts book %s", lack, first.TxID))
 }
 
-// checkPool fails while a transaction that the books do not know spends the wallet's money, and waits for a block.
-// The wallet does not show such a one, since it never sends.
+// checkPool fails while the daemon's pool has a transaction that spends the wallet's money and that the ledger does not
+// know. The wallet does not list such a transaction, because payouts are sent through the daemon.
 func (t *Treasurer) checkPool(ctx context.Context) error {
 	unspent, err := t.Wallet.Unspent(ctx)
 	if err != nil {
@@ -165,8 +168,9 @@ func (t *Treasurer) checkPool(ctx context.Context) error {
 	return errors.New(behindWallet + ", so the cluster waits for a transaction of the wallet's to be mined")
 }
 
-// stockGivenAddresses enters all that may have been given out since the backup, so that none is given twice. A wallet
-// that was restored from its seed knows only of those that money has come to.
+// stockGivenAddresses adds to the state every deposit address that may have been given out since the backup, so that no
+// address is given out twice. A wallet that was restored from its seed knows only the addresses that have received
+// money.
 func (t *Treasurer) stockGivenAddresses(ctx context.Context) error {
 	record, readErr := read(t.State, (*state.Tx).Treasury)
 	given, err := t.Wallet.Count(ctx, watchedCount)
@@ -184,10 +188,10 @@ func (t *Treasurer) stockGivenAddresses(ctx context.Context) error {
 	for next := record.GetAddresses(); err == nil && next < given; next += lookahead {
 		err = t.addAddresses(ctx, next, min(given-next, lookahead))
 	}
-	return cmp.Or(err, errMoved) // the deposits to them are to be credited first
+	return cmp.Or(err, errMoved) // the deposits to these addresses must be credited first
 }
 
-// repayAdvances returns to the operator what it has advanced for payees who have money again.
+// repayAdvances returns to the operator what it has advanced for payees, once those payees have money again.
 func (t *Treasurer) repayAdvances() error {
 	accounts, err := read(t.State, func(tx *state.Tx) []ledger.Account { return slices.Collect(tx.Repayable()) })
 	for i := 0; err == nil && i < len(accounts); i++ {

@@ -19,7 +19,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// copyBooks returns the way back to the present state, in a directory that holds nothing else.
+// copyBooks copies the present state, and returns a function that goes back to that copy in an otherwise empty
+// directory.
 func (o *office) copyBooks() (rollBack func()) {
 	var saved bytes.Buffer
 	snapshot, err := o.State.Snapshot()
@@ -33,7 +34,7 @@ func (o *office) copyBooks() (rollBack func()) {
 	}
 }
 
-// backUp is copyBooks for books that know that they have been restored.
+// backUp is like copyBooks, but the copy knows that it has been restored.
 func (o *office) backUp() (restore func()) {
 	rollBack := o.copyBooks()
 	return func() {

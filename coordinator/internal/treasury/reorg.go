@@ -11,10 +11,10 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
-// deepestReorg is how many blocks beyond their confirmations settled transactions are looked at again.
+// deepestReorg is how many blocks deep, beyond their confirmations, settled transactions are checked after a reorg.
 const deepestReorg = 1000
 
-// watchSettled fails while the chain lacks a transaction that the books take for final. It looks at the start of a
+// watchSettled fails while the chain lacks a transaction that the ledger treats as final. It checks at the start of a
 // term, and whenever the chain has done anything but grow.
 func (t *Treasurer) watchSettled(ctx context.Context, tip monero.Tip) error {
 	grown := t.watchedTip.Height > 0 && t.watchedTip.Height <= tip.Height
@@ -34,7 +34,7 @@ func (t *Treasurer) watchSettled(ctx context.Context, tip monero.Tip) error {
 	if err != nil {
 		return err
 	}
-	t.locked(func() { t.reversed, t.strays = reversed, nil }) // the strays are found again
+	t.locked(func() { t.reversed, t.unbooked = reversed, nil }) // the unbooked are found again
 	if len(reversed) == 0 {
 		t.watchedTip = tip
 		return nil
@@ -42,6 +42,7 @@ func (t *Treasurer) watchSettled(ctx context.Context, tip monero.Tip) error {
 	return reversedError(reversed)
 }
 
+// findReversed returns the settled deposits and payouts that are no longer in a block, the newest first.
 func (t *Treasurer) findReversed(ctx context.Context, tip monero.Tip) (reversed []state.Settlement, _ error) {
 	for before := uint64(math.MaxUint64); before > 0; {
 		var settled []state.Settlement

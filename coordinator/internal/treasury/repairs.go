@@ -16,9 +16,10 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These methods turn an admin's request into a command, once the chain bears it out. Their caller commits it.
+// The exported methods in this file turn an admin's request into a command, after checking the request against the
+// chain. Their caller commits the command.
 
-// A refusal is why a request cannot be carried out as things stand.
+// A refusal is an error that says why an admin's request cannot be carried out at present.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
@@ -26,42 +27,43 @@ func (refusal) Unwrap() error   { return state.ErrNotYet }
 
 func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
 
-// Book returns the command that enters a transaction which the wallet has sent and the books lack.
+// Book returns the command that enters into the ledger a transaction which the wallet has sent and the ledger lacks.
 func (t *Treasurer) Book(ctx context.Context, r *assayv1.BookPayoutRequest) (*replicapb.BookPayout, error) {
 	if _, err := t.Weigh(ctx); err != nil {
 		return nil, refuse("nothing can be booked, since %v", err)
 	}
-	var strays []monero.Spend
-	t.locked(func() { strays = t.strays })
-	i := slices.IndexFunc(strays, func(s monero.Spend) bool { return s.TxID == r.GetTxid() })
+	var unbooked []monero.Spend
+	t.locked(func() { unbooked = t.unbooked })
+	i := slices.IndexFunc(unbooked, func(s monero.Spend) bool { return s.TxID == r.GetTxid() })
 	if i < 0 {
 		return nil, refuse("the wallet is not known to have sent a transaction %.64q that the books lack; "+
 			"see assay payouts status", r.GetTxid())
 	}
-	entry, err := t.entryFor(ctx, strays[i], r)
-	return &replicapb.BookPayout{Txid: r.GetTxid(), Outlay: strays[i].Outlay(), Entry: entry}, err
+	entry, err := t.entryFor(ctx, unbooked[i], r)
+	return &replicapb.BookPayout{Txid: r.GetTxid(), Outlay: unbooked[i].Outlay(), Entry: entry}, err
 }
 
-// entryFor finds out whom a stray paid. A journal counts for more than an admin's word.
-func (t *Treasurer) entryFor(ctx context.Context, stray monero.Spend, r *assayv1.BookPayoutRequest,
+// entryFor returns the journal entry that says whom an unbooked transaction paid. A journal overrides the charges that
+// an admin gives.
+func (t *Treasurer) entryFor(ctx context.Context, spend monero.Spend, r *assayv1.BookPayoutRequest,
 ) (*replicapb.JournalEntry, error) {
-	entry, err := t.knownEntry(ctx, stray)
+	entry, err := t.knownEntry(ctx, spend)
 	if err != nil {
 		return nil, refuse("the journal cannot be read: %v", err)
 	}
 	if line := r.GetJournalLine(); entry == nil && line != "" {
 		entry = new(replicapb.JournalEntry)
-		if parseEntry([]byte(line), entry) != nil || !describes(entry, stray) {
+		if parseEntry([]byte(line), entry) != nil || !describes(entry, spend) {
 			return nil, refuse("the journal's line for that transaction is damaged; try another coordinator's")
 		}
 	}
 	if len(r.GetCharges()) == 0 {
 		if entry == nil {
-			return nil, refuse("%s", unknownCharges(stray))
+			return nil, refuse("%s", unknownCharges(spend))
 		}
 		return entry, nil
 	}
-	given, err := entryOfCharges(stray, r.GetCharges())
+	given, err := entryOfCharges(spend, r.GetCharges())
 	switch {
 	case entry == nil:
 		return given, err
@@ -71,34 +73,37 @@ func (t *Treasurer) entryFor(ctx context.Context, stray monero.Spend, r *assayv1
 	return entry, nil
 }
 
-// knownEntry returns the entry for a stray, or nil if this coordinator cannot tell whom it paid.
-func (t *Treasurer) knownEntry(ctx context.Context, stray monero.Spend) (*replicapb.JournalEntry, error) {
-	if stray.Amount == 0 { // a sweep has paid nobody
-		return entryOfCharges(stray, []*assayv1.Balance{{Account: string(state.Operator), Amount: stray.Fee}})
+// knownEntry returns the journal entry for an unbooked transaction, or nil if this coordinator cannot tell whom the
+// transaction paid.
+func (t *Treasurer) knownEntry(ctx context.Context, spend monero.Spend) (*replicapb.JournalEntry, error) {
+	if spend.Amount == 0 { // a sweep has paid nobody
+		return entryOfCharges(spend, []*assayv1.Balance{{Account: string(state.Operator), Amount: spend.Fee}})
 	}
-	entry, err := t.journalEntry(ctx, stray.TxID)
-	if err != nil || !describes(entry, stray) {
+	entry, err := t.journalEntry(ctx, spend.TxID)
+	if err != nil || !describes(entry, spend) {
 		return nil, err
 	}
 	return entry, nil
 }
 
-func describes(entry *replicapb.JournalEntry, stray monero.Spend) bool {
-	return entry.GetBatch().GetTxid() == stray.TxID && state.Outlay(entry.GetBatch()) == stray.Outlay()
+// describes reports whether a journal entry has the txid and the total of a transaction that the wallet has sent.
+func describes(entry *replicapb.JournalEntry, spend monero.Spend) bool {
+	return entry.GetBatch().GetTxid() == spend.TxID && state.Outlay(entry.GetBatch()) == spend.Outlay()
 }
 
-// unknownCharges is the advice on a stray that this coordinator's journal lacks.
-func unknownCharges(stray monero.Spend) string {
+// unknownCharges returns the advice to an admin on an unbooked transaction that this coordinator's journal lacks.
+func unknownCharges(spend monero.Spend) string {
 	return fmt.Sprintf("the leader's journal does not say whom it paid, and they would be paid again; "+
 		"find the %s of any data directory from that time, and run assay payouts book %s --journal FILE; "+
 		"only if no coordinator sent it, give --charges operator=%s instead",
-		journalFile, stray.TxID, xmr.Format(stray.Outlay()))
+		journalFile, spend.TxID, xmr.Format(spend.Outlay()))
 }
 
-// entryOfCharges makes an entry of an admin's word. It has no addresses and no proof.
-func entryOfCharges(stray monero.Spend, given []*assayv1.Balance) (*replicapb.JournalEntry, error) {
-	b := &replicapb.Batch{Txid: stray.TxID, Fee: stray.Fee, Time: timestamppb.New(time.Unix(stray.Timestamp, 0))}
-	most := stray.Outlay() + stray.Fee/20 + maxPayments // the payees' shares of the fee are rounded up
+// entryOfCharges makes a journal entry from the charges that an admin has given. The entry has no addresses and no
+// proof.
+func entryOfCharges(spend monero.Spend, given []*assayv1.Balance) (*replicapb.JournalEntry, error) {
+	b := &replicapb.Batch{Txid: spend.TxID, Fee: spend.Fee, Time: timestamppb.New(time.Unix(spend.Timestamp, 0))}
+	most := spend.Outlay() + spend.Fee/20 + maxPayments // the payees' shares of the fee are rounded up
 	var sum uint64
 	charged := map[string]bool{}
 	for _, c := range given {
@@ -106,25 +111,26 @@ func entryOfCharges(stray monero.Spend, given []*assayv1.Balance) (*replicapb.Jo
 			return nil, refuse("%.64q is charged twice", c.GetAccount())
 		}
 		if c.GetAmount() > most-sum {
-			return nil, refuse("the charges come to more than the %s XMR that it took", xmr.Format(stray.Outlay()))
+			return nil, refuse("the charges come to more than the %s XMR that it took", xmr.Format(spend.Outlay()))
 		}
 		charged[c.GetAccount()] = true
 		sum += c.GetAmount()
 		b.Payments = append(b.Payments, &replicapb.Payment{Account: c.GetAccount(), Amount: c.GetAmount()})
 	}
-	if sum < stray.Outlay() {
+	if sum < spend.Outlay() {
 		return nil, refuse("the charges come to %s XMR, and it took %s; a payee who is left out would be paid again",
-			xmr.Format(sum), xmr.Format(stray.Outlay()))
+			xmr.Format(sum), xmr.Format(spend.Outlay()))
 	}
-	for i, share := range state.ShareEqually(sum-stray.Amount, b.GetPayments()) {
+	for i, share := range state.ShareEqually(sum-spend.Amount, b.GetPayments()) {
 		b.Payments[i].Amount -= share
 		b.Payments[i].Fee = share
 	}
 	return &replicapb.JournalEntry{Batch: b}, nil
 }
 
-// Replace returns the command that makes void a payout which is in no block. A signed transaction can be mined for as
-// long as its inputs are unspent, whoever has forgotten it. So the command has a sweep that spends one of them.
+// Replace returns the command that makes an unmined payout void. A signed transaction can be mined for as long as its
+// inputs are unspent, even if this cluster forgets it. So the command carries a sweep: a transaction that sends one of
+// those inputs back to the wallet.
 func (t *Treasurer) Replace(ctx context.Context, txid string) (*replicapb.ReplaceBatch, error) {
 	if _, err := t.Weigh(ctx); err != nil {
 		return nil, refuse("no payout can be replaced, since %v", err)
@@ -155,12 +161,13 @@ func (t *Treasurer) Replace(ctx context.Context, txid string) (*replicapb.Replac
 		return nil, refuse("the payout cannot be replaced, since %v", err)
 	}
 	return &replicapb.ReplaceBatch{
-		Number: b.GetNumber(), Sweep: &replicapb.Sweep{Txid: sweep.ID, Blob: sweep.Blob, KeyImage: input, Fee: sweep.Fee},
+		Number: b.GetNumber(),
+		Sweep:  &replicapb.Sweep{Txid: sweep.ID, Blob: sweep.Blob, KeyImage: input, Fee: sweep.Fee},
 	}, nil
 }
 
-// inputToSweep returns the key image of a batch's largest input, or of the one that its earlier sweeps spend. It
-// returns nothing if the wallet has no such input.
+// inputToSweep returns the key image of the input that a sweep of this batch should spend: the input that earlier
+// sweeps spend, or else the largest. It returns "" if the wallet has none of the batch's inputs.
 func (t *Treasurer) inputToSweep(ctx context.Context, b *replicapb.Batch) (input string, _ error) {
 	unspent, err := t.Wallet.Unspent(ctx)
 	for _, image := range b.GetKeyImages() {
@@ -174,7 +181,7 @@ func (t *Treasurer) inputToSweep(ctx context.Context, b *replicapb.Batch) (input
 	return input, err
 }
 
-// checkOrphaned fails unless a reorg has taken a batch's inputs away for good, so that no block can take the batch.
+// checkOrphaned fails unless a reorg has removed a batch's inputs for good, so that the batch can never be mined.
 func (t *Treasurer) checkOrphaned(ctx context.Context, b *replicapb.Batch, oldest bool) error {
 	at, locateErr := t.Daemon.Locate(ctx, b.GetTxid())
 	inputs, err := t.Daemon.Spent(ctx, b.GetKeyImages())
@@ -192,7 +199,8 @@ func (t *Treasurer) checkOrphaned(ctx context.Context, b *replicapb.Batch, oldes
 	return nil
 }
 
-// Reverse returns the command that takes out of the books a settled transaction which the chain lacks.
+// Reverse returns the command that takes a settled transaction out of the ledger, because a reorg has removed it from
+// the chain.
 func (t *Treasurer) Reverse(ctx context.Context, txid string) (*replicapb.Reverse, error) {
 	if _, err := t.Weigh(ctx); err != nil {
 		return nil, refuse("nothing can be reversed, since %v", err)
@@ -206,7 +214,7 @@ func (t *Treasurer) Reverse(ctx context.Context, txid string) (*replicapb.Revers
 	return &replicapb.Reverse{Txid: txid, Batch: reversed[i].Batch}, nil
 }
 
-// Cover returns the command by which the operator bears a shortfall that nothing explains.
+// Cover returns the command by which the operator bears an unexplained shortfall in the wallet.
 func (t *Treasurer) Cover(ctx context.Context) (*replicapb.Cover, error) {
 	holdings, err := t.Weigh(ctx)
 	switch {

@@ -17,22 +17,25 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// slowPass is how long a pass may take before the status says so.
+// slowPass is how long a pass may take before the status says that the wallet or the daemon is slow.
 const slowPass = 20 * time.Second
 
-// Holdings compare the books with the wallet.
+// Holdings compare what the ledger owes with what the wallet holds, in piconero.
 type Holdings struct {
-	// Owed is all balances, less the payouts that are in blocks. Held leaves out the deposits that
-	// have not been credited.
+	// Owed is the total of the ledger's balances, less the payouts that are already in blocks. Held is the wallet's
+	// balance, less the deposits that have not been credited.
 	Owed, Held uint64
-	// Mismatch says how the books' transactions differ from the chain's, or is nil.
+	// Mismatch says how the ledger's transactions differ from the chain's, or is nil if they agree.
 	Mismatch error
-	// outside is all balances.
+	// outside is the total of the ledger's balances.
 	outside uint64
 }
 
+// shortfall returns how much less the wallet holds than is owed.
 func (h Holdings) shortfall() uint64 { return h.Owed - min(h.Owed, h.Held) }
 
+// weigh reads the wallet's balance, and compares it with the ledger. It returns errMoved if the wallet is no longer at
+// this height.
 func (t *Treasurer) weigh(ctx context.Context, height, uncredited, spent uint64) (monero.Balance, Holdings, error) {
 	balance, balanceErr := t.Wallet.Balance(ctx)
 	heightNow, heightErr := t.Wallet.Height(ctx)
@@ -46,7 +49,7 @@ func (t *Treasurer) weigh(ctx context.Context, height, uncredited, spent uint64)
 	return balance, h, nil
 }
 
-// checkShortfall fails while the wallet holds less than is owed, since the last to be paid would get nothing.
+// checkShortfall fails while the wallet holds less than is owed, since the last payee would then get nothing.
 func (t *Treasurer) checkShortfall(h Holdings) error {
 	if h.shortfall() == 0 {
 		return nil
@@ -59,7 +62,7 @@ func (t *Treasurer) checkShortfall(h Holdings) error {
 		"%sbear that with assay payouts cover", xmr.Format(h.shortfall()), before))
 }
 
-// nextPass returns a pass that begins after the call.
+// nextPass waits for a pass that begins after the call, and returns its outcome.
 func (t *Treasurer) nextPass(ctx context.Context) (last pass, err error) {
 	asked := time.Now()
 	t.Hurry()
@@ -70,14 +73,14 @@ func (t *Treasurer) nextPass(ctx context.Context) (last pass, err error) {
 	return last, err
 }
 
-// Await returns once the status has taken in all that was committed before the call, or is slow to.
+// Await returns once the status reflects every command that was committed before the call, or after slowPass.
 func (t *Treasurer) Await(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, slowPass)
 	defer cancel()
 	_, _ = t.nextPass(ctx) // the status says so itself if a pass is slow
 }
 
-// Weigh returns the holdings, as of a pass that begins after the call.
+// Weigh compares the ledger with the wallet, in a pass that begins after the call.
 func (t *Treasurer) Weigh(ctx context.Context) (Holdings, error) {
 	ctx, cancel := context.WithTimeout(ctx, slowPass)
 	defer cancel()
@@ -93,7 +96,8 @@ func (t *Treasurer) Weigh(ctx context.Context) (Holdings, error) {
 
 var errSlow = errors.New("the wallet or the daemon is slow to answer")
 
-// holdUp keeps the addresses of the operator's servers from all but an admin.
+// holdUp says why deposits or payouts are waiting, or returns "". It reveals the addresses of the operator's servers
+// only to an admin.
 func (t *Treasurer) holdUp(tx *state.Tx, admin bool) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -116,6 +120,7 @@ func (t *Treasurer) holdUp(tx *state.Tx, admin bool) string {
 	return ""
 }
 
+// nextPayout returns when the next payout is due.
 func (t *Treasurer) nextPayout(interval time.Duration) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -125,7 +130,7 @@ func (t *Treasurer) nextPayout(interval time.Duration) time.Time {
 	return t.run.period.Add(interval)
 }
 
-// Status returns the terms, and how payments stand.
+// Status returns the treasury's terms, and the state of its deposits and payouts. An admin is shown more.
 func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 	record := tx.Treasury()
 	if record == nil {
@@ -133,9 +138,10 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 	}
 	terms := t.Terms(tx)
 	s := &assayv1.Treasury{
-		Network: record.GetNetwork(), HoldUp: t.holdUp(tx, admin), PayoutsPaused: record.GetPaused() || record.GetReconciling(),
-		Reconciling: record.GetReconciling(), NextPayoutTime: timestamppb.New(t.nextPayout(terms.PayoutInterval)),
-		Confirmations: uint32(terms.Confirmations), MinPayout: terms.MinPayout, DailyCap: terms.DailyCap,
+		Network: record.GetNetwork(), HoldUp: t.holdUp(tx, admin),
+		PayoutsPaused: record.GetPaused() || record.GetReconciling(), Reconciling: record.GetReconciling(),
+		NextPayoutTime: timestamppb.New(t.nextPayout(terms.PayoutInterval)),
+		Confirmations:  uint32(terms.Confirmations), MinPayout: terms.MinPayout, DailyCap: terms.DailyCap,
 		MinStake: terms.MinStake, UnbondingTime: durationpb.New(terms.UnbondingTime),
 	}
 	s.AwaitsAdmin = record.GetAwaitsAdmin()
@@ -154,14 +160,14 @@ func (t *Treasurer) Status(tx *state.Tx, admin bool) *assayv1.Treasury {
 	return s
 }
 
-// WhyUnpaid says why an account's money is in no payout, or is empty if it holds none.
+// WhyUnpaid says why the money in a ledger account is not in a payout yet. It returns "" if the account is empty.
 func (t *Treasurer) WhyUnpaid(tx *state.Tx, account ledger.Account) string {
 	if tx.Book.Balance(account) == 0 {
 		return ""
 	} else if tx.Treasury() == nil {
 		return "it is play money, which is never paid out"
 	}
-	var r run
+	var r payoutRun
 	skipped := ""
 	t.locked(func() { r, skipped = t.run, t.run.skipped[account] })
 	switch why := cmp.Or(t.obstacle(tx, account), t.holdUp(tx, false), skipped); {
@@ -169,7 +175,8 @@ func (t *Treasurer) WhyUnpaid(tx *state.Tx, account ledger.Account) string {
 		return why
 	case r.done || !lastPaid(tx, account).Before(r.period):
 		interval := t.Terms(tx).PayoutInterval
-		return "it waits for the next payout, at " + time.Now().Truncate(interval).Add(interval).UTC().Format(time.RFC3339)
+		next := time.Now().Truncate(interval).Add(interval)
+		return "it waits for the next payout, at " + next.UTC().Format(time.RFC3339)
 	}
 	return "its payout is being made, or waits for the one before it to be mined"
 }
@@ -181,10 +188,13 @@ func (t *Treasurer) Incoming(tx *state.Tx, holder ledger.Account) (deposits []*a
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, d := range t.incoming {
-		if address == nil || d.To.Minor != address.GetIndex() || tx.Credited(d.TxID, d.To.Minor) || len(deposits) == most {
+		if address == nil || d.To.Minor != address.GetIndex() || tx.Credited(d.TxID, d.To.Minor) ||
+			len(deposits) == most {
 			continue
 		}
-		deposit := &assayv1.IncomingDeposit{Txid: d.TxID, Amount: d.Amount, Confirmations: uint32(confirmations(d.Height, t.last.height))}
+		deposit := &assayv1.IncomingDeposit{
+			Txid: d.TxID, Amount: d.Amount, Confirmations: uint32(confirmations(d.Height, t.last.height)),
+		}
 		if d.UnlockTime != 0 && d.Locked {
 			deposit.Refusal = "its sender has locked it, so it is credited after " + unlockText(d.UnlockTime)
 		}
@@ -193,7 +203,7 @@ func (t *Treasurer) Incoming(tx *state.Tx, holder ledger.Account) (deposits []*a
 	return deposits
 }
 
-// unlockText spells a transaction's unlock time, which is a height if it is small, and otherwise a time in seconds.
+// unlockText formats a transaction's unlock time, which is a block height if it is small, and otherwise a Unix time.
 func unlockText(unlockTime uint64) string {
 	const firstTime, lastTime = 500_000_000, 253_402_300_799 // the second is the end of the year 9999
 	if unlockTime < firstTime {
