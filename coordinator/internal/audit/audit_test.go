@@ -79,12 +79,12 @@ func TestSettle(t *testing.T) {
 		{"a lone cheat", "w=B", "A A", false, "w=B", nil},
 		{"a spot check on a GPU", "w=A v=A", "A", true, "", nil},
 		{"a cheat, refereed on a GPU", "w=B v=A", "A A", false, "w=B", nil},
-		{"two GPUs with one fault", "w=A v=B", "B A", false, "", ErrUnsound},
+		{"two GPUs with one fault", "w=A v=B", "B A", false, "", errUnsound},
 		{"tags that agree", "w=A1 v=A1", "", false, "", nil},
 		{"a wrong tag", "w=A2 v=A1", "A1", false, "w=A2", nil},
 		{"a verifier's wrong tag", "w=A1 v=A2", "A1", false, "v=A2", nil},
-		{"a slip in the referee's tag", "w=A1 v=A", "A2 A1", true, "", ErrUnsound},
-		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", ErrUnsound},
+		{"a slip in the referee's tag", "w=A1 v=A", "A2 A1", true, "", errUnsound},
+		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", errUnsound},
 	} {
 		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
 		verdict, err := Settle(t.Context(), panel, []Receipt{receiptOf(panel.peers[0])}, c.spotCheck)

@@ -80,8 +80,8 @@ type Verdict struct {
 // maxWitnesses bounds how many more peers are asked to compute a task in order to confirm the referee's result.
 const maxWitnesses = 16
 
-// ErrUnsound means that the referee contradicted itself, so nobody can be convicted.
-var ErrUnsound = errors.New("this coordinator got two results for one task; its hardware may be faulty")
+// errUnsound means that the referee contradicted itself, so nobody can be convicted.
+var errUnsound = errors.New("this coordinator got two results for one task; its hardware may be faulty")
 
 // Settle audits the receipts for one task.
 //
@@ -121,7 +121,7 @@ func Settle(ctx context.Context, p Panel, receipts []Receipt, spotCheck bool) (V
 		if again, err := p.Referee(ctx, true); err != nil {
 			return Verdict{}, err
 		} else if again != truth {
-			return Verdict{}, ErrUnsound
+			return Verdict{}, errUnsound
 		}
 	}
 	v := judge(receipts, truth)

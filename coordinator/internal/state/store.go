@@ -46,7 +46,8 @@ func (s *Store) open() (err error) {
 		// A snapshot's open reader would block a writer that has to grow the mapping.
 		options.InitialMmapSize = 1 << 30
 	}
-	if s.db, err = bolt.Open(s.path, 0o600, options); err != nil {
+	s.db, err = bolt.Open(s.path, 0o600, options)
+	if err != nil {
 		return fmt.Errorf("open %s: %w", s.path, err)
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
@@ -154,7 +155,8 @@ func (s *Store) Restore(r io.Reader) error {
 		return err
 	}
 	_, err = io.Copy(file, r)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return err
 	}
 	s.mu.Lock()

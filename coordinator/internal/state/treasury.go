@@ -152,7 +152,8 @@ func (tx *Tx) applyWithdraw(c *replicapb.Withdraw) (amount uint64) {
 
 func (tx *Tx) applyCancelWithdrawal(c *replicapb.CancelWithdrawal) (amount uint64) {
 	holder := ledger.Account(c.GetHolder())
-	if amount = tx.Book.Balance(Withdrawal(holder)); amount == 0 {
+	amount = tx.Book.Balance(Withdrawal(holder))
+	if amount == 0 {
 		tx.reject(ErrNotYet, "no withdrawal is waiting; one that is in a payout cannot be cancelled")
 	}
 	tx.move(fmt.Sprint("cancelled-withdrawal/", tx.index), Withdrawal(holder), holder, amount)
