@@ -28,11 +28,11 @@ const (
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// A command with the request_id of an earlier one has no effect.
+	// A command has no effect if an earlier command had the same request_id.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Tells a retry from another request under the same id.
+	// A hash of the request, which tells a retry from a different request under the same id.
 	RequestDigest []byte `protobuf:"bytes,3,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
-	// The account whose request this is. Without one it is the first admin's.
+	// The account that made the request. An empty account stands for the first admin.
 	Account string `protobuf:"bytes,15,opt,name=account,proto3" json:"account,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -912,11 +912,11 @@ func (*Tick) Descriptor() ([]byte, []int) {
 	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
 }
 
-// SetTerms changes those of the cluster's terms that it sets.
+// SetTerms changes some of the cluster's terms. Terms that it leaves unset keep their values.
 type SetTerms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Terms *v1.Terms              `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
-	// They come from the coordinators' flags, and not from an admin.
+	// Whether the terms come from the coordinators' flags, and not from an admin.
 	FromFlags     bool `protobuf:"varint,2,opt,name=from_flags,json=fromFlags,proto3" json:"from_flags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1011,13 +1011,14 @@ func (x *Retire) GetCoordinator() string {
 	return ""
 }
 
-// Found names the cluster and makes its first admin, unless that is done.
+// Found gives the cluster its id and its first admin, unless the cluster has them already.
 type Found struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// A token for that admin, from the leader's files. Each is taken once.
+	// A token for the first admin, from the leader's files. The same token is never added twice.
 	AdminToken *Secret `protobuf:"bytes,2,opt,name=admin_token,json=adminToken,proto3" json:"admin_token,omitempty"`
-	// Makes its money that of this Monero network, for good, unless it has had play money.
+	// The Monero network of the cluster's money, which is then fixed for good. A cluster that has had play money
+	// cannot take one.
 	Network       string `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1074,6 +1075,7 @@ func (x *Found) GetNetwork() string {
 	return ""
 }
 
+// AddDataset gives a dataset a name in the caller's account.
 type AddDataset struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Dataset       *v1.Dataset            `protobuf:"bytes,1,opt,name=dataset,proto3" json:"dataset,omitempty"`
@@ -1118,6 +1120,7 @@ func (x *AddDataset) GetDataset() *v1.Dataset {
 	return nil
 }
 
+// RemoveDataset removes a named dataset from the caller's account.
 type RemoveDataset struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1162,6 +1165,7 @@ func (x *RemoveDataset) GetName() string {
 	return ""
 }
 
+// AddModel adds an uploaded model to the caller's account.
 type AddModel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Model         *v1.Model              `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -1206,6 +1210,7 @@ func (x *AddModel) GetModel() *v1.Model {
 	return nil
 }
 
+// RemoveModel removes a model from the caller's account.
 type RemoveModel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Hash          string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
@@ -1250,10 +1255,11 @@ func (x *RemoveModel) GetHash() string {
 	return ""
 }
 
+// Submit creates a job, and moves its budget into escrow.
 type Submit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// The resolved JobSpec.
+	// The resolved JobSpec, serialised.
 	Spec     []byte   `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	AuditKey []byte   `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
 	Price    uint64   `protobuf:"varint,4,opt,name=price,proto3" json:"price,omitempty"`
@@ -1262,7 +1268,7 @@ type Submit struct {
 	// The most unfinished jobs that the account may have, or 0 for no limit.
 	JobLimit       uint32 `protobuf:"varint,7,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
 	FeeBasisPoints uint32 `protobuf:"varint,8,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
-	// How a model scores that ignores its inputs.
+	// The score of a model that ignores its inputs.
 	Baseline      *v1.Baseline `protobuf:"bytes,20,opt,name=baseline,proto3" json:"baseline,omitempty"`
 	Effort        *Effort      `protobuf:"bytes,9,opt,name=effort,proto3" json:"effort,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1369,7 +1375,7 @@ func (x *Submit) GetEffort() *Effort {
 	return nil
 }
 
-// Pause stops a job until its escrow holds so much.
+// Pause stops a job until its escrow holds needed_escrow piconero.
 type Pause struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1430,6 +1436,7 @@ func (x *Pause) GetNeededEscrow() uint64 {
 	return 0
 }
 
+// TopUp adds to a job's budget and escrow.
 type TopUp struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1482,7 +1489,7 @@ func (x *TopUp) GetAmount() uint64 {
 	return 0
 }
 
-// Cancel asks the leader to seal what is finished and end the job.
+// Cancel asks the leader to seal a job's finished rounds, and then to end the job.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1527,7 +1534,7 @@ func (x *Cancel) GetJobId() string {
 	return ""
 }
 
-// Seal appends a segment and pays for it. It may end the job too.
+// Seal appends a segment to a job, and pays for the segment. With an outcome, it also ends the job.
 type Seal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1537,10 +1544,10 @@ type Seal struct {
 	Totals           *Totals     `protobuf:"bytes,4,opt,name=totals,proto3" json:"totals,omitempty"`
 	ToleratedWorkers uint32      `protobuf:"varint,5,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
 	Outcome          *v1.Outcome `protobuf:"bytes,6,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	// Since the last seal, by peer id.
+	// The tasks since the last seal that earned no pay, by peer id.
 	Unpaid map[string]*v1.UnpaidTasks `protobuf:"bytes,7,rep,name=unpaid,proto3" json:"unpaid,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Curve  *Curve                     `protobuf:"bytes,8,opt,name=curve,proto3" json:"curve,omitempty"`
-	// For a job that was submitted without one.
+	// The job's Effort, if the job was submitted without one.
 	Effort        *Effort `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1639,7 +1646,7 @@ func (x *Seal) GetEffort() *Effort {
 	return nil
 }
 
-// Convict bans a peer, takes its bond, and rewinds the jobs that it may have spoiled.
+// Convict bans a peer, takes its bond, and rewinds the jobs that the peer may have spoiled.
 type Convict struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Peer     string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -1771,7 +1778,7 @@ func (x *Rerun) GetRound() uint32 {
 	return 0
 }
 
-// Pardon lifts a conviction's ban.
+// Pardon lifts the ban that a conviction has put on a peer.
 type Pardon struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -1816,6 +1823,7 @@ func (x *Pardon) GetPeer() string {
 	return ""
 }
 
+// RemoveJob deletes the data of a job that has ended.
 type RemoveJob struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1860,6 +1868,7 @@ func (x *RemoveJob) GetJobId() string {
 	return ""
 }
 
+// AddAccount creates an account with its first token.
 type AddAccount struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Account *v1.Account            `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
@@ -1921,7 +1930,7 @@ func (x *AddAccount) GetInvitation() string {
 	return ""
 }
 
-// Rekey gives a new secret another hash, since the answer with the first was lost.
+// Rekey gives a newly made token or invitation another secret, because the reply with the first secret was lost.
 type Rekey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2019,12 +2028,12 @@ func (x *Revoke) GetId() string {
 	return ""
 }
 
-// Register admits a peer.
+// Register admits a peer to the cluster.
 type Register struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Peer  string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	Role  v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
-	// The digest of its proof of work, or the id of an invitation to use up.
+	// The digest of the peer's proof of work, or the id of an invitation to use up.
 	Proof         []byte `protobuf:"bytes,3,opt,name=proof,proto3" json:"proof,omitempty"`
 	Invitation    string `protobuf:"bytes,4,opt,name=invitation,proto3" json:"invitation,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2089,7 +2098,7 @@ func (x *Register) GetInvitation() string {
 	return ""
 }
 
-// Ban shuts a peer out by an admin's word. Without a reason it lets the peer in again.
+// Ban shuts a peer out at an admin's request. With an empty reason, it lifts that ban.
 type Ban struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -2142,6 +2151,7 @@ func (x *Ban) GetReason() string {
 	return ""
 }
 
+// Drain stops giving tasks to a peer, or starts again.
 type Drain struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -2194,6 +2204,7 @@ func (x *Drain) GetDrained() bool {
 	return false
 }
 
+// SetPayout changes the Monero address to which a peer's earnings are paid.
 type SetPayout struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Peer    string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -2263,6 +2274,7 @@ func (x *SetPayout) GetAnnounced() bool {
 	return false
 }
 
+// SetName changes the name under which a peer is shown.
 type SetName struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`

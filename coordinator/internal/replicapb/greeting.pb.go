@@ -21,21 +21,22 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A Greeting opens every Raft connection. Both ends send one, and then a Verdict on the other's.
+// A Greeting describes a coordinator at the start of a Raft connection. Each end sends a Greeting, and then a
+// Verdict on the other end's Greeting.
 type Greeting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// How far its state has come.
+	// How far the sender's state has come.
 	Position *Position `protobuf:"bytes,2,opt,name=position,proto3" json:"position,omitempty"`
-	// Raft's current term, and the term and index of the last entry in its log.
+	// The sender's current Raft term, and the term and index of the last entry in its log.
 	Term      uint64 `protobuf:"varint,3,opt,name=term,proto3" json:"term,omitempty"`
 	LastTerm  uint64 `protobuf:"varint,4,opt,name=last_term,json=lastTerm,proto3" json:"last_term,omitempty"`
 	LastIndex uint64 `protobuf:"varint,5,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
-	// Its data directory was empty, and it has not caught up since.
+	// Whether the sender started on an empty data directory, and has not caught up since.
 	Empty bool `protobuf:"varint,6,opt,name=empty,proto3" json:"empty,omitempty"`
-	// It was started with --joining.
+	// Whether the sender was started with --joining.
 	Joining bool `protobuf:"varint,7,opt,name=joining,proto3" json:"joining,omitempty"`
-	// The ids in its --peers, sorted.
+	// The ids in the sender's --peers, sorted.
 	Peers         []string `protobuf:"bytes,8,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -127,10 +128,10 @@ func (x *Greeting) GetPeers() []string {
 	return nil
 }
 
-// A Verdict says whether a coordinator will speak Raft with the one that has greeted it.
+// A Verdict says whether a coordinator will speak Raft with the coordinator that has greeted it.
 type Verdict struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Why the two must stay apart, or empty.
+	// Why the two coordinators must not speak Raft, or empty if they may.
 	Refusal       string `protobuf:"bytes,1,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -176,11 +177,11 @@ func (x *Verdict) GetRefusal() string {
 // A Position is a point in the history of a cluster.
 type Position struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty before the cluster is founded.
+	// The cluster's id, which is empty before the cluster is founded.
 	ClusterId string `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The index of the last command.
+	// The log index of the last command that was applied.
 	Applied uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
-	// The epoch of that command. Version 1 of the cluster has none.
+	// The epoch of the last applied command. Version 1 of the cluster has no epochs.
 	Epoch         *Epoch `protobuf:"bytes,3,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -237,16 +238,17 @@ func (x *Position) GetEpoch() *Epoch {
 	return nil
 }
 
-// An Epoch is the commands of one leader's term. A restore begins one too.
+// An Epoch is the run of commands from one leader's term. A restore also begins an epoch.
 type Epoch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The index of its first command.
+	// The log index of the epoch's first command.
 	Index uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
-	// The time of that command in Unix nanoseconds, which tells it from the epochs of other histories.
+	// The time of the epoch's first command in Unix nanoseconds, which tells the epoch from those of other
+	// histories.
 	Time int64 `protobuf:"varint,2,opt,name=time,proto3" json:"time,omitempty"`
-	// The index of the last command before it.
+	// The log index of the last command before the epoch.
 	After uint64 `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
-	// It began with a restore.
+	// Whether the epoch began with a restore.
 	Restored      bool `protobuf:"varint,4,opt,name=restored,proto3" json:"restored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -23,14 +23,15 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A Job is the stored record of a job.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As of the last seal.
+	// The job's status as of its last sealed segment.
 	Status *v1.Job `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
-	// status.spec, as the very bytes that task ids cover.
+	// The job's spec, as the exact bytes that its task ids hash.
 	Spec     []byte `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	AuditKey []byte `protobuf:"bytes,3,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
-	// Orders jobs by submission.
+	// The job's place in the order of submission.
 	Number uint64 `protobuf:"varint,4,opt,name=number,proto3" json:"number,omitempty"`
 	// How many segments the job has, and how many of those lie behind the heal window.
 	Segments       uint32 `protobuf:"varint,5,opt,name=segments,proto3" json:"segments,omitempty"`
@@ -41,11 +42,11 @@ type Job struct {
 	ScrutinyRounds uint32  `protobuf:"varint,8,opt,name=scrutiny_rounds,json=scrutinyRounds,proto3" json:"scrutiny_rounds,omitempty"`
 	Cancelling     bool    `protobuf:"varint,9,opt,name=cancelling,proto3" json:"cancelling,omitempty"`
 	Totals         *Totals `protobuf:"bytes,10,opt,name=totals,proto3" json:"totals,omitempty"`
-	// By peer id.
+	// The peers that have worked on the job, by peer id.
 	Contributors map[string]*Contributor `protobuf:"bytes,11,rep,name=contributors,proto3" json:"contributors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Its owner has removed it. It has no segments, and names no blob.
+	// Whether the owner has removed the job. A removed job has no segments, and refers to no blob.
 	Removed bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
-	// The most that has ever been out of its escrow.
+	// The most piconero that have ever been out of the job's escrow at once.
 	HighestSpent  uint64         `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
 	Incidents     []*v1.Incident `protobuf:"bytes,14,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	Effort        *Effort        `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
@@ -188,7 +189,7 @@ func (x *Job) GetEffort() *Effort {
 	return nil
 }
 
-// An Effort is the operations that a job's tasks are paid for, as they were counted when it was submitted.
+// An Effort is the count of operations by which a job's tasks are paid, as made when the job was submitted.
 type Effort struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	TrainingTask  uint64                 `protobuf:"varint,1,opt,name=training_task,json=trainingTask,proto3" json:"training_task,omitempty"`
@@ -241,7 +242,8 @@ func (x *Effort) GetEvaluatedRow() uint64 {
 	return 0
 }
 
-// KeptPay is one day's pay for segments that a rerun has abandoned. It stays pending until the job ends.
+// KeptPay is one day's pay to a peer for segments that a rerun has abandoned. The pay stays pending until the
+// job ends.
 type KeptPay struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SealTime      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
@@ -302,11 +304,12 @@ func (x *KeptPay) GetTasks() uint32 {
 	return 0
 }
 
+// A Contributor is what one peer has done and lost in one job.
 type Contributor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Sealed tasks, abandoned ones included. A conviction sets both of these back to 0.
+	// The peer's sealed tasks, including abandoned tasks. A conviction resets the whole record.
 	Tasks uint64 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
-	// The pay that rewinds have taken back.
+	// The pay that rewinds have taken back from the peer.
 	Loss          uint64     `protobuf:"varint,2,opt,name=loss,proto3" json:"loss,omitempty"`
 	Kept          []*KeptPay `protobuf:"bytes,3,rep,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -364,7 +367,7 @@ func (x *Contributor) GetKept() []*KeptPay {
 	return nil
 }
 
-// Totals only grow, whatever is rewound.
+// Totals are a job's running counts. They only grow, even when the job is rewound.
 type Totals struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tasks         uint64                 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
@@ -457,26 +460,28 @@ func (x *Totals) GetTrainingNanos() int64 {
 	return 0
 }
 
+// A Segment is the rounds of a job between two checkpoints, which one Seal command commits and pays for.
 type Segment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It holds the rounds from first_round up to end_round.
+	// The segment holds the rounds from first_round up to, but not including, end_round.
 	FirstRound uint32 `protobuf:"varint,1,opt,name=first_round,json=firstRound,proto3" json:"first_round,omitempty"`
 	EndRound   uint32 `protobuf:"varint,2,opt,name=end_round,json=endRound,proto3" json:"end_round,omitempty"`
-	// The blob of the state after it. Most are dropped behind the heal window.
+	// The hash of the checkpoint after the segment. Most checkpoints are dropped once they are behind the heal
+	// window.
 	Checkpoint []byte `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	// The blob of its piece of the transcript.
+	// The hash of the blob that holds the segment's piece of the transcript.
 	Transcript []byte  `protobuf:"bytes,4,opt,name=transcript,proto3" json:"transcript,omitempty"`
 	ModelHash  []byte  `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
 	Loss       float32 `protobuf:"fixed32,6,opt,name=loss,proto3" json:"loss,omitempty"`
-	// In the order of peer ids.
+	// Each peer's part in the segment, in the order of peer ids.
 	Shares []*Share `protobuf:"bytes,7,rep,name=shares,proto3" json:"shares,omitempty"`
-	// The job's rewinds when the segment was begun.
+	// How often the job had been rewound when the segment was begun.
 	Rewinds uint32 `protobuf:"varint,8,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
-	// The last link of that piece.
+	// The last link in the hash chain of the segment's piece of the transcript.
 	TranscriptHead     []byte  `protobuf:"bytes,9,opt,name=transcript_head,json=transcriptHead,proto3" json:"transcript_head,omitempty"`
 	ValidationLoss     float64 `protobuf:"fixed64,10,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
 	ValidationAccuracy float64 `protobuf:"fixed64,11,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
-	// The operator's, on top of the shares' pay.
+	// The operator's fee for the segment, on top of the shares' pay.
 	Fee           uint64                 `protobuf:"varint,12,opt,name=fee,proto3" json:"fee,omitempty"`
 	SealTime      *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -604,7 +609,7 @@ func (x *Segment) GetSealTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// A Curve is what a segment's rounds measured.
+// A Curve is the losses and validation scores of a segment's rounds.
 type Curve struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FirstRound    uint32                 `protobuf:"varint,1,opt,name=first_round,json=firstRound,proto3" json:"first_round,omitempty"`
@@ -671,14 +676,15 @@ type Share struct {
 	Peer  string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	Role  v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
 	Pay   uint64                 `protobuf:"varint,3,opt,name=pay,proto3" json:"pay,omitempty"`
-	// Its tasks, and of those, the ones that nobody recomputed.
+	// The peer's tasks in the segment, and how many of them nobody recomputed.
 	Tasks     uint32 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	Unaudited uint32 `protobuf:"varint,5,opt,name=unaudited,proto3" json:"unaudited,omitempty"`
-	// Its tasks that rest on the word of one verifier, by that verifier's id.
+	// How many of the peer's tasks only one verifier confirmed, by that verifier's id.
 	Vouched map[string]uint32 `protobuf:"bytes,6,rep,name=vouched,proto3" json:"vouched,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// The tasks of others that it recomputed.
+	// How many tasks of other peers this peer recomputed.
 	Verified uint32 `protobuf:"varint,7,opt,name=verified,proto3" json:"verified,omitempty"`
-	// Its pay is forfeit and its word is void. A pardon does not clear this.
+	// Whether the peer has been convicted, which forfeits this pay and voids its confirmations. A pardon does not
+	// clear this.
 	Convicted     bool `protobuf:"varint,8,opt,name=convicted,proto3" json:"convicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -770,36 +776,37 @@ func (x *Share) GetConvicted() bool {
 	return false
 }
 
+// A Peer is the stored record of a worker, a verifier or a relay.
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Role  v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
-	// In sealed segments: its tasks, those that passed an audit, and those of others
-	// that it recomputed.
+	// Over all sealed segments: the peer's tasks, how many of them passed an audit, and how many tasks of other
+	// peers it recomputed.
 	Tasks        uint64 `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	AuditsPassed uint64 `protobuf:"varint,4,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
 	Verified     uint64 `protobuf:"varint,5,opt,name=verified,proto3" json:"verified,omitempty"`
-	// Of its latest conviction.
+	// The evidence for the peer's latest conviction.
 	Evidence *v1.Evidence `protobuf:"bytes,6,opt,name=evidence,proto3" json:"evidence,omitempty"`
-	// It stands convicted.
+	// Whether the peer is convicted, and has not been pardoned.
 	Banned      bool   `protobuf:"varint,7,opt,name=banned,proto3" json:"banned,omitempty"`
 	Convictions uint32 `protobuf:"varint,8,opt,name=convictions,proto3" json:"convictions,omitempty"`
-	// The role that it has registered for, and by which of the two means.
+	// The role that the peer has registered for, and the proof of work or the invitation with which it registered.
 	Registered v1.Role `protobuf:"varint,9,opt,name=registered,proto3,enum=assay.v1.Role" json:"registered,omitempty"`
 	Proof      []byte  `protobuf:"bytes,10,opt,name=proof,proto3" json:"proof,omitempty"`
 	Invitation string  `protobuf:"bytes,11,opt,name=invitation,proto3" json:"invitation,omitempty"`
-	// Why an admin has banned it, or empty.
+	// Why an admin has banned the peer, or empty.
 	BanReason     string `protobuf:"bytes,12,opt,name=ban_reason,json=banReason,proto3" json:"ban_reason,omitempty"`
 	Drained       bool   `protobuf:"varint,13,opt,name=drained,proto3" json:"drained,omitempty"`
 	PayoutAddress string `protobuf:"bytes,14,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
-	// The earliest at which what it has unstaked is free.
+	// The earliest time at which the money that the peer has unstaked is free.
 	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
-	// What payouts have taken from its earnings: for itself, and for fees.
+	// What payouts have taken from the peer's earnings: the amount sent to the peer, and its shares of fees.
 	Paid        uint64                 `protobuf:"varint,16,opt,name=paid,proto3" json:"paid,omitempty"`
 	PayoutFees  uint64                 `protobuf:"varint,17,opt,name=payout_fees,json=payoutFees,proto3" json:"payout_fees,omitempty"`
 	Name        string                 `protobuf:"bytes,18,opt,name=name,proto3" json:"name,omitempty"`
 	ConvictTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
-	// The payout address that it last gave as it connected. Version 1 of the cluster kept none.
+	// The payout address that the peer gave when it last connected. Version 1 of the cluster did not keep this.
 	AnnouncedAddress *string `protobuf:"bytes,50,opt,name=announced_address,json=announcedAddress,proto3,oneof" json:"announced_address,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -975,7 +982,7 @@ func (x *Peer) GetAnnouncedAddress() string {
 	return ""
 }
 
-// A Secret is what is kept of a token or an invitation.
+// A Secret is the stored record of a token or an invitation. It holds only the hash of the secret text.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hash  []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
@@ -1066,7 +1073,7 @@ func (*Secret_Token) isSecret_Kind() {}
 
 func (*Secret_Invitation) isSecret_Kind() {}
 
-// An Answer is what a request was told, kept so that a retry is told the same.
+// An Answer is the result of a request, kept so that a retry gets the same result.
 type Answer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	RequestDigest []byte                 `protobuf:"bytes,1,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`

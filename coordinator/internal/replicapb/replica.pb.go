@@ -193,10 +193,10 @@ func (x *ReadBlobResponse) GetData() []byte {
 
 type CheckBookRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The leader had so many, after the command with this index.
+	// How many postings the leader's ledger had after the command whose log index is in applied.
 	Postings uint64 `protobuf:"varint,1,opt,name=postings,proto3" json:"postings,omitempty"`
 	Applied  uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
-	// The index of a log entry at which every coordinator was told to sum up its state, or 0 for none.
+	// The index of a log entry at which every coordinator was told to hash its state, or 0 for none.
 	Summed        uint64 `protobuf:"varint,3,opt,name=summed,proto3" json:"summed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -255,7 +255,7 @@ func (x *CheckBookRequest) GetSummed() uint64 {
 
 type CheckBookResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of those postings.
+	// The digest of as many of the ledger's first postings as the request counts.
 	Digest   []byte   `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	Problems []string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
 	// The hash of each kind of record, as of the entry that the request names.
@@ -354,18 +354,18 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 type DescribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Empty until it has a state.
+	// The cluster's id, which is empty until the coordinator has a state.
 	ClusterId string `protobuf:"bytes,2,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The index of the last entry in its log, and of the last command in its state.
+	// The index of the last entry in the coordinator's log, and of the last command that its state has applied.
 	Logged  uint64 `protobuf:"varint,3,opt,name=logged,proto3" json:"logged,omitempty"`
 	Applied uint64 `protobuf:"varint,4,opt,name=applied,proto3" json:"applied,omitempty"`
-	// The highest version of the cluster that its release knows. The first release leaves this out.
+	// The highest version of the cluster that the coordinator's release knows. The first release leaves this out.
 	Version uint32 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
-	// What its clock shows.
+	// The time on the coordinator's clock.
 	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
-	// Why it has no vote, or empty.
+	// Why the coordinator has no vote, or empty.
 	Trouble string `protobuf:"bytes,7,opt,name=trouble,proto3" json:"trouble,omitempty"`
-	// The terms that it was started with.
+	// The terms that the coordinator was started with.
 	Flags         *v1.Terms `protobuf:"bytes,8,opt,name=flags,proto3" json:"flags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -31,14 +31,15 @@ const (
 //
 // ReplicaService runs between coordinators. Its calls are never forwarded.
 type ReplicaServiceClient interface {
-	// Returns once this coordinator has the blobs on its disk. It gets those that it
-	// lacks from the others.
+	// HoldBlobs returns once this coordinator has the blobs on its disk. It fetches the missing blobs from the other
+	// coordinators.
 	HoldBlobs(ctx context.Context, in *HoldBlobsRequest, opts ...grpc.CallOption) (*HoldBlobsResponse, error)
-	// Sends this coordinator's own copy of a blob, in pieces.
+	// ReadBlob sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBlobResponse], error)
-	// Checks this coordinator's own ledger and sums up its state, once it has applied the same commands.
+	// CheckBook checks this coordinator's own ledger and hashes its state, once it has applied the same commands as
+	// the leader.
 	CheckBook(ctx context.Context, in *CheckBookRequest, opts ...grpc.CallOption) (*CheckBookResponse, error)
-	// Says who this coordinator is, and how far it has come.
+	// Describe says who this coordinator is, and how far its log and state have come.
 	Describe(ctx context.Context, in *DescribeRequest, opts ...grpc.CallOption) (*DescribeResponse, error)
 }
 
@@ -105,14 +106,15 @@ func (c *replicaServiceClient) Describe(ctx context.Context, in *DescribeRequest
 //
 // ReplicaService runs between coordinators. Its calls are never forwarded.
 type ReplicaServiceServer interface {
-	// Returns once this coordinator has the blobs on its disk. It gets those that it
-	// lacks from the others.
+	// HoldBlobs returns once this coordinator has the blobs on its disk. It fetches the missing blobs from the other
+	// coordinators.
 	HoldBlobs(context.Context, *HoldBlobsRequest) (*HoldBlobsResponse, error)
-	// Sends this coordinator's own copy of a blob, in pieces.
+	// ReadBlob sends this coordinator's own copy of a blob, in pieces.
 	ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error
-	// Checks this coordinator's own ledger and sums up its state, once it has applied the same commands.
+	// CheckBook checks this coordinator's own ledger and hashes its state, once it has applied the same commands as
+	// the leader.
 	CheckBook(context.Context, *CheckBookRequest) (*CheckBookResponse, error)
-	// Says who this coordinator is, and how far it has come.
+	// Describe says who this coordinator is, and how far its log and state have come.
 	Describe(context.Context, *DescribeRequest) (*DescribeResponse, error)
 	mustEmbedUnimplementedReplicaServiceServer()
 }

@@ -23,19 +23,19 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A cluster has a Treasury unless its money is play money.
+// A Treasury is the stored record of the cluster's wallet. A cluster with play money has none.
 type Treasury struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Network string                 `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
-	// How many of the wallet's addresses are known, and how many of those have a holder. The
-	// first is the wallet's own, and the operator's.
+	// How many of the wallet's addresses are known, and how many of those have a holder. The first address is the
+	// wallet's main address, and belongs to the operator.
 	Addresses uint32 `protobuf:"varint,2,opt,name=addresses,proto3" json:"addresses,omitempty"`
 	Assigned  uint32 `protobuf:"varint,3,opt,name=assigned,proto3" json:"assigned,omitempty"`
 	Batches   uint64 `protobuf:"varint,4,opt,name=batches,proto3" json:"batches,omitempty"`
 	Paused    bool   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
-	// From Restored until Reconciled.
+	// Whether the ledger may be behind the wallet. Restored sets this, and Reconciled clears it.
 	Reconciling bool `protobuf:"varint,6,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	// The pause is the one that Reconciled begins.
+	// Whether payouts are paused only until an admin has looked at them after a restore. Reconciled sets this.
 	AwaitsAdmin   bool `protobuf:"varint,7,opt,name=awaits_admin,json=awaitsAdmin,proto3" json:"awaits_admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -120,12 +120,12 @@ func (x *Treasury) GetAwaitsAdmin() bool {
 	return false
 }
 
-// An Address is the subaddress with this index, in the wallet's first account.
+// An Address is a deposit address: the subaddress with this index in the wallet's first account.
 type Address struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index uint32                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	Text  string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
-	// The ledger account that its deposits go to, or empty while it is spare.
+	// The ledger account that deposits to the address go to, or empty while the address is spare.
 	Holder        string `protobuf:"bytes,3,opt,name=holder,proto3" json:"holder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -182,23 +182,25 @@ func (x *Address) GetHolder() string {
 	return ""
 }
 
-// A Batch is one signed transaction. As a command it charges its payees, and only then may it be sent.
+// A Batch is one signed Monero transaction that pays many payees. As a command it charges the payees, and only
+// then may the transaction be sent.
 type Batch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From 1, without a gap, so one that was made from an older state is refused.
+	// Batches are numbered from 1 without a gap, so a batch that was built from an older state is refused.
 	Number    uint64     `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	Payments  []*Payment `protobuf:"bytes,2,rep,name=payments,proto3" json:"payments,omitempty"`
 	Txid      string     `protobuf:"bytes,3,opt,name=txid,proto3" json:"txid,omitempty"`
 	TxKey     string     `protobuf:"bytes,4,opt,name=tx_key,json=txKey,proto3" json:"tx_key,omitempty"`
 	Blob      []byte     `protobuf:"bytes,5,opt,name=blob,proto3" json:"blob,omitempty"`
 	KeyImages []string   `protobuf:"bytes,6,rep,name=key_images,json=keyImages,proto3" json:"key_images,omitempty"`
-	// The network's. The payments' fees add up to this at least.
+	// The network's fee for the transaction. The payments' fees add up to at least this much.
 	Fee   uint64                 `protobuf:"varint,7,opt,name=fee,proto3" json:"fee,omitempty"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=time,proto3" json:"time,omitempty"`
 	State v1.PayoutState         `protobuf:"varint,9,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
-	// The last of these is sent in its place. All spend the same one of its inputs, so only one can be mined.
+	// The sweeps that replace the batch, of which the last is sent. They all spend the same input of the batch, so
+	// only one of these transactions can be mined.
 	Sweeps []*Sweep `protobuf:"bytes,10,rep,name=sweeps,proto3" json:"sweeps,omitempty"`
-	// How often a reorg has undone it after it was confirmed.
+	// How often a reorg has undone the batch after it was confirmed.
 	Reversals     uint32 `protobuf:"varint,11,opt,name=reversals,proto3" json:"reversals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -380,12 +382,13 @@ func (x *Sweep) GetFee() uint64 {
 	return 0
 }
 
-// A JournalEntry is what a coordinator keeps of a batch outside the state, for books that have lost it.
+// A JournalEntry is what a coordinator keeps of a batch outside the state, so that a restored ledger can book
+// the batch.
 type JournalEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It has no blob, state or sweeps.
+	// The batch, without its blob, state and sweeps.
 	Batch *Batch `protobuf:"bytes,1,opt,name=batch,proto3" json:"batch,omitempty"`
-	// For each peer among the payees, by its id: all that had ever gone from its bond to its earnings.
+	// For each peer among the payees, by peer id: the total that had ever moved from its bond to its earnings.
 	Returned      map[string]uint64 `protobuf:"bytes,2,rep,name=returned,proto3" json:"returned,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -435,6 +438,7 @@ func (x *JournalEntry) GetReturned() map[string]uint64 {
 	return nil
 }
 
+// A Payment is one payee's part of a batch: the amount that it receives, and its share of the fee.
 type Payment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Account       string                 `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
@@ -503,7 +507,8 @@ func (x *Payment) GetFee() uint64 {
 	return 0
 }
 
-// AddAddresses stocks the wallet's next ones, from this index on.
+// AddAddresses adds the wallet's next addresses to the state as spare addresses, beginning with the index in
+// first.
 type AddAddresses struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	First         uint32                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
@@ -601,7 +606,7 @@ func (x *AssignAddress) GetHolder() string {
 	return ""
 }
 
-// Deposit credits what one transaction sent to one address, unless that is done.
+// Deposit credits what one transaction sent to one address, unless that has been credited already.
 type Deposit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
@@ -662,7 +667,7 @@ func (x *Deposit) GetAmount() uint64 {
 	return 0
 }
 
-// Withdraw sets money aside for a payout. An amount of 0 is all.
+// Withdraw sets money aside for a payout. An amount of 0 stands for the whole balance.
 type Withdraw struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Holder        string                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
@@ -731,6 +736,7 @@ func (x *Withdraw) GetLeast() uint64 {
 	return 0
 }
 
+// CancelWithdrawal returns a withdrawal that is not in a payout yet to its holder.
 type CancelWithdrawal struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Holder        string                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
@@ -775,7 +781,7 @@ func (x *CancelWithdrawal) GetHolder() string {
 	return ""
 }
 
-// Unstake begins unbonding. An amount of 0 is all.
+// Unstake begins unbonding a peer's stake. An amount of 0 stands for the whole stake.
 type Unstake struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -836,7 +842,7 @@ func (x *Unstake) GetUnbondTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// Unbond makes earnings of what has finished unbonding.
+// Unbond moves the money that has finished unbonding to a peer's earnings.
 type Unbond struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -881,12 +887,12 @@ func (x *Unbond) GetPeer() string {
 	return ""
 }
 
-// MarkBatch notes what the chain has made of one.
+// MarkBatch records the state that a batch has reached on the chain.
 type MarkBatch struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	State  v1.PayoutState         `protobuf:"varint,2,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
-	// The txid of the batch's own sweep, if that is what made it void.
+	// The txid of the batch's own sweep, if that sweep has made the batch void.
 	Sweep         string `protobuf:"bytes,3,opt,name=sweep,proto3" json:"sweep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -943,6 +949,7 @@ func (x *MarkBatch) GetSweep() string {
 	return ""
 }
 
+// PausePayouts pauses all payouts, or resumes them.
 type PausePayouts struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Paused        bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
@@ -987,8 +994,9 @@ func (x *PausePayouts) GetPaused() bool {
 	return false
 }
 
-// Restored is the first command after a backup's last, and a leader's answer to any other sign that the wallet has
-// gone further than these books.
+// Restored holds payouts back until the ledger has been reconciled with the wallet. It is the first command
+// after a restore, and a leader also commits it on any other sign that the wallet has gone further than the
+// ledger.
 type Restored struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1025,13 +1033,14 @@ func (*Restored) Descriptor() ([]byte, []int) {
 	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{15}
 }
 
-// BookPayout enters a transaction that was sent after the backup was made.
+// BookPayout enters into the ledger a transaction that the wallet sent after the backup was made.
 type BookPayout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
-	// All that it took from the wallet.
+	// The total that the transaction took from the wallet.
 	Outlay uint64 `protobuf:"varint,2,opt,name=outlay,proto3" json:"outlay,omitempty"`
-	// Version 1 of the cluster had these in place of the entry. Only their accounts and amounts are set.
+	// Version 1 of the cluster sent these charges in place of the journal entry. Only their accounts and amounts are
+	// set.
 	Charges       []*Payment    `protobuf:"bytes,3,rep,name=charges,proto3" json:"charges,omitempty"`
 	Entry         *JournalEntry `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1096,8 +1105,9 @@ func (x *BookPayout) GetEntry() *JournalEntry {
 	return nil
 }
 
-// Reconciled says that the books have all that the wallet has sent. The spare addresses may have been given
-// out since the backup, so their deposits wait for an admin. In version 1 of the cluster they went to the operator.
+// Reconciled says that the ledger has every transaction that the wallet has sent. The spare addresses may have
+// been given out since the backup, so their deposits wait for an admin. In version 1 of the cluster, those
+// deposits went to the operator.
 type Reconciled struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1134,7 +1144,8 @@ func (*Reconciled) Descriptor() ([]byte, []int) {
 	return file_assay_replica_v1_treasury_proto_rawDescGZIP(), []int{17}
 }
 
-// AssignDeposits gives a holder an address that was given out after the backup, and all that has come to it.
+// AssignDeposits gives a holder an address that was given out after the backup, with all the deposits to that
+// address.
 type AssignDeposits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
@@ -1340,11 +1351,11 @@ func (x *Reverse) GetBatch() uint64 {
 	return 0
 }
 
-// Cover has the operator bear what the wallet lacks.
+// Cover has the operator bear the amount by which the wallet holds less than the ledger owes.
 type Cover struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Amount uint64                 `protobuf:"varint,1,opt,name=amount,proto3" json:"amount,omitempty"`
-	// The books' total when the wallet was weighed.
+	// The total of the ledger's balances when the wallet's balance was read.
 	Outside       uint64 `protobuf:"varint,2,opt,name=outside,proto3" json:"outside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
