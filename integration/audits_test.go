@@ -22,7 +22,8 @@ func TestTheDemosJobUnderEveryAttack(t *testing.T) {
 	attacks := []string{"alie:5@100,strength=1.5", "bit_flip:1@100,collude:1"}
 	if jobtest.Long() {
 		attacks = append(attacks, "slow:2", "slow:5@100", "lie:1", "guess:1@100", "silent:1")
-		for _, kind := range strings.Fields("sign_flip:%s noise:%s zero:%s stale:%s copy:%s label_flip:%s alie:%s ipm:%s nan:%s bit_flip:%s ipm:%s,strength=1e60") {
+		for _, kind := range strings.Fields("sign_flip:%s noise:%s zero:%s stale:%s copy:%s label_flip:%s alie:%s " +
+			"ipm:%s nan:%s bit_flip:%s ipm:%s,strength=1e60") {
 			for _, who := range []string{"2", "2@100", "5", "5@100"} {
 				attacks = append(attacks, fmt.Sprintf(kind, who))
 			}
@@ -33,7 +34,8 @@ func TestTheDemosJobUnderEveryAttack(t *testing.T) {
 			d, out := startDev(t, t.TempDir(), "--attack", attack), t.TempDir()
 			j := d.finish(d.job("submit", digitsFile).ID, digitsHash)
 			d.job("download", j.ID, "--out", out)
-			if got := assay[job](t, "replay", out); got.ModelHash != digitsHash || got.TranscriptHash != j.TranscriptHash {
+			if got := assay[job](t, "replay", out); got.ModelHash != digitsHash ||
+				got.TranscriptHash != j.TranscriptHash {
 				t.Errorf("the replay gave %+v", got)
 			}
 		})
@@ -42,8 +44,9 @@ func TestTheDemosJobUnderEveryAttack(t *testing.T) {
 
 func TestNoHonestPeerIsConvictedThroughKillsOnMixedKernels(t *testing.T) {
 	audits := jobtest.Size(2_000, 12_000)
-	file := jobtest.File(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [33]}}\nbatch_size: 17\naudit_rate: 1\nrounds: %d",
-		idxtest.Noise(t, 700, 20, 300), audits/7+1))
+	file := jobtest.File(t,
+		fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [33]}}\nbatch_size: 17\naudit_rate: 1\nrounds: %d",
+			idxtest.Noise(t, 700, 20, 300), audits/7+1))
 	addrs, commands := handMade(t, 6, 3)
 	running := make([]*exec.Cmd, len(commands))
 	restart := func(i int) {
@@ -66,7 +69,8 @@ func TestNoHonestPeerIsConvictedThroughKillsOnMixedKernels(t *testing.T) {
 	id, rng, kills := d.job("submit", file).ID, rand.New(rand.NewPCG(1, 1)), 0
 	for round := stretch; round < audits/7-2*stretch; round += stretch {
 		d.reach(id, round)
-		if kills++; kills%4 == 0 {
+		kills++
+		if kills%4 == 0 {
 			restart(slices.Index(addrs, d.leader().Addr))
 		} else {
 			restart(len(addrs) + rng.IntN(len(commands)-len(addrs)))
@@ -123,7 +127,8 @@ func TestAnyoneCanCheckAJobAndAConviction(t *testing.T) {
 	assay[any](t, d.on("evidence", "export", cheat, "--out", exported)...)
 	refused(t, 2, "never been convicted", d.on("evidence", "export", d.Workers[1].ID, "--out", t.TempDir())...)
 	assay[any](t, d.on("worker", "pardon", cheat[:12])...)
-	if w := assay[record](t, d.on("worker", "show", cheat)...); w.Banned || w.Evidence.Job != id || w.Evidence.Peer != cheat {
+	if w := assay[record](t, d.on("worker", "show", cheat)...); w.Banned || w.Evidence.Job != id ||
+		w.Evidence.Peer != cheat {
 		t.Errorf("after the pardon: %+v", w)
 	}
 	jobtest.Check(t, d.stop())
@@ -141,8 +146,11 @@ func TestAnyoneCanCheckAJobAndAConviction(t *testing.T) {
 	}
 
 	shards, _ := filepath.Glob(filepath.Join(full, "data", "*"))
-	for _, path := range append(shards, filepath.Join(full, "model.safetensors"), filepath.Join(full, "transcript.bin")) {
+	for _, path := range append(shards, filepath.Join(full, "model.safetensors"),
+		filepath.Join(full, "transcript.bin")) {
 		withAByteChanged(t, path, func() { refused(t, 1, path, "replay", full) })
 	}
-	withAByteChanged(t, filepath.Join(source, "train-images"), func() { refused(t, 1, source+" is not the job's data", "replay", bare, "--dataset", source) })
+	withAByteChanged(t, filepath.Join(source, "train-images"), func() {
+		refused(t, 1, source+" is not the job's data", "replay", bare, "--dataset", source)
+	})
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// peakMB returns the most resident memory that it has had.
+// peakMB returns the peak resident memory of a cluster's process, in megabytes.
 func (m member) peakMB(b *testing.B) (size float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.PID))
 	jobtest.Check(b, err)
@@ -28,8 +28,8 @@ func (m member) peakMB(b *testing.B) (size float64) {
 	return size * 1024 / 1e6
 }
 
-// pace returns the rounds a second between two of a running job's. It looks seldom, since each look takes
-// a process.
+// pace returns a running job's rounds per second between two of its rounds. It polls seldom, since each poll starts a
+// process.
 func (d *dev) pace(id string, from, to int) float64 {
 	var (
 		rounds [2]int
@@ -39,7 +39,8 @@ func (d *dev) pace(id string, from, to int) float64 {
 		for rounds[i] < goal {
 			jobtest.Check(d.t, wait.For(d.t.Context(), 2*time.Second))
 			j := d.job("status", id)
-			if rounds[i], times[i] = j.Round, time.Now(); j.State != "running" && j.State != "queued" {
+			rounds[i], times[i] = j.Round, time.Now()
+			if j.State != "running" && j.State != "queued" {
 				d.t.Fatalf("the job is %+v", j)
 			}
 		}
@@ -47,7 +48,8 @@ func (d *dev) pace(id string, from, to int) float64 {
 	return float64(rounds[1]-rounds[0]) / times[1].Sub(times[0]).Seconds()
 }
 
-// Both leave out their start: for Assay, the first tasks of each worker, which are all audited.
+// BenchmarkClusterBesideDDP compares a cluster with PyTorch's DistributedDataParallel. Both timings leave out the
+// start, which for Assay is each worker's first tasks, since those are all audited.
 func BenchmarkClusterBesideDDP(b *testing.B) {
 	const processes, warmUp, rounds = 7, 30, 150
 	python, file := pytorch(b), jobtest.File(b, fmt.Sprintf(`
@@ -72,7 +74,8 @@ audit_rate: 0.1`, fashion(b), processes))
 			rendezvous = filepath.Join(b.TempDir(), "rendezvous")
 		)
 		for rank := range ranks {
-			ranks[rank] = rival(b, python, "--threads", "1", "--ddp", fmt.Sprint(rank), fmt.Sprint(processes), rendezvous, fmt.Sprint(rounds))
+			ranks[rank] = rival(b, python, "--threads", "1", "--ddp", fmt.Sprint(rank), fmt.Sprint(processes),
+				rendezvous, fmt.Sprint(rounds))
 			if rank == 0 {
 				ranks[0].Stdout = &out
 			}
@@ -82,7 +85,8 @@ audit_rate: 0.1`, fashion(b), processes))
 			jobtest.Check(b, cmd.Wait())
 		}
 		rivalMB = float64(ranks[0].ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
-		return decode[float64](b, out.Bytes()[bytes.LastIndexByte(bytes.TrimSpace(out.Bytes()), '\n')+1:]) // gloo has its say first
+		// Gloo prints its own messages first, so the result is on the last line.
+		return decode[float64](b, out.Bytes()[bytes.LastIndexByte(bytes.TrimSpace(out.Bytes()), '\n')+1:])
 	})
 	var workerMB float64
 	for _, w := range d.Workers {
@@ -104,7 +108,7 @@ func BenchmarkTenThousandRounds(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// table writes so many rows of noise.
+// table writes a table with the given number of random rows, and returns its path.
 func table(b *testing.B, rows int) string {
 	const columns = 100
 	text := []byte(strings.Repeat("c,", columns) + "label\n")
@@ -122,7 +126,7 @@ func table(b *testing.B, rows int) string {
 	return path
 }
 
-// Each job runs on a fresh cluster, from its submission to its end.
+// BenchmarkScale times large jobs from submission to end, each on a fresh cluster.
 func BenchmarkScale(b *testing.B) {
 	for _, c := range []struct {
 		name                          string
@@ -135,7 +139,8 @@ func BenchmarkScale(b *testing.B) {
 		{"256-workers", 256, 200, 20_000, 30},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			file := jobtest.File(b, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%d]}}\nrounds: %d\nslots: %d\nmin_workers: %[4]d\nbatch_size: 16",
+			file := jobtest.File(b, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%d]}}\nrounds: %d\n"+
+				"slots: %d\nmin_workers: %[4]d\nbatch_size: 16",
 				table(b, c.rows), c.hidden, c.rounds, c.workers))
 			d := startDev(b, b.TempDir(), "--workers", fmt.Sprint(c.workers))
 			began := time.Now()

@@ -18,13 +18,15 @@ import (
 	"github.com/assay/assay/worker"
 )
 
-// opens reports the median and the worst time from a fresh tab's first request until a page has drawn something.
+// opens reports the median and the worst time from a fresh tab's first request until the page shows an element that
+// matches selector.
 func (b *browser) opens(bench *testing.B, name, url, selector string) {
 	var times []float64
 	for range 7 {
 		b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(url))
 		times = append(times, evaluate[float64](b, `new Promise(function look(done) {
-			requestAnimationFrame(() => document.querySelector(%q) ? setTimeout(() => done(performance.now())) : look(done)) })`, selector))
+			requestAnimationFrame(() => document.querySelector(%q) ?
+				setTimeout(() => done(performance.now())) : look(done)) })`, selector))
 	}
 	slices.Sort(times)
 	bench.ReportMetric(times[len(times)/2], name+"-ms")
@@ -33,7 +35,8 @@ func (b *browser) opens(bench *testing.B, name, url, selector string) {
 
 func BenchmarkALongJobOpens(b *testing.B) {
 	d := startDev(b, b.TempDir(), "--coordinators", "1", "--workers", "2", "--verifiers", "0")
-	id := d.job("submit", jobtest.File(b, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 100000\nslots: 2\nbatch_size: 8\nvalidate_every: 500"), "--wait").ID
+	id := d.job("submit", jobtest.File(b, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 100000\n"+
+		"slots: 2\nbatch_size: 8\nvalidate_every: 500"), "--wait").ID
 	browser := newBrowser(b)
 	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")
 	browser.look("long-job")
@@ -48,7 +51,8 @@ func BenchmarkALargeClusterOpens(b *testing.B) {
 	defer running.Wait()
 	defer stop()
 	for i := range workers {
-		c := worker.Config{Coordinators: []string{d.Coordinators[0].Addr}, DataDir: b.TempDir(), Threads: 1, Name: fmt.Sprint("worker-", i), Logger: slog.New(slog.DiscardHandler)}
+		c := worker.Config{Coordinators: []string{d.Coordinators[0].Addr}, DataDir: b.TempDir(), Threads: 1,
+			Name: fmt.Sprint("worker-", i), Logger: slog.New(slog.DiscardHandler)}
 		running.Go(func() {
 			if err := worker.Run(ctx, c); err != nil {
 				b.Error(err)
@@ -59,7 +63,8 @@ func BenchmarkALargeClusterOpens(b *testing.B) {
 	jobtest.Eventually(b, "the workers", func() bool {
 		return len(assay[struct{ Workers []member }](b, d.on("cluster", "status")...).Workers) == workers
 	})
-	id := d.job("submit", jobtest.File(b, fmt.Sprint("dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 5\nbatch_size: 1\naggregation: {mean: {}}\nslots: ", workers)), "--wait").ID
+	id := d.job("submit", jobtest.File(b, fmt.Sprint("dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 5\n"+
+		"batch_size: 1\naggregation: {mean: {}}\nslots: ", workers)), "--wait").ID
 	browser := newBrowser(b)
 	browser.opens(b, "overview", d.Dashboard, "td")
 	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")

@@ -14,7 +14,7 @@ import (
 	"github.com/assay/assay/internal/testkit/shaper"
 )
 
-// cpuSeconds returns those that it has spent in its own code.
+// cpuSeconds returns the CPU time that a cluster's process has spent in user mode.
 func (m member) cpuSeconds(b *testing.B) (seconds float64) {
 	const userField, ticksPerSecond = 13, 100
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", m.PID))
@@ -24,18 +24,20 @@ func (m member) cpuSeconds(b *testing.B) (seconds float64) {
 	return seconds / ticksPerSecond
 }
 
-// await returns a job as soon as it has so many rounds behind it.
+// await polls a job until it has finished the given round, and returns the job and the time of that poll.
 func (d *dev) await(id string, round int, every time.Duration) (j job, at time.Time) {
 	for j.Round < round {
 		jobtest.Check(d.t, wait.For(d.t.Context(), every))
-		if j, at = d.job("status", id), time.Now(); j.State != "running" && j.State != "waiting" {
+		j, at = d.job("status", id), time.Now()
+		if j.State != "running" && j.State != "waiting" {
 			d.t.Fatalf("the job is %+v", j)
 		}
 	}
 	return j, at
 }
 
-// Each worker has a core to itself, so with two cores there is none for audits of two workers.
+// BenchmarkHomeLinks measures training over slow links. Each worker needs a core to itself, so on two cores a run with
+// two workers has no audits.
 func BenchmarkHomeLinks(b *testing.B) {
 	for _, c := range []struct {
 		workers   int
@@ -71,10 +73,12 @@ audit_rate: %g`, c.workers, c.auditRate))).ID
 	}
 }
 
-// Both leave out the first rounds, whose tasks are all audited. The leader does all audits itself.
+// BenchmarkRelays compares a cluster with relays and one without. Both runs leave out the first rounds, whose tasks are
+// all audited. The leader does all audits itself.
 func BenchmarkRelays(b *testing.B) {
 	const workers, warmUp = 28, 12
-	file := jobtest.File(b, fmt.Sprintf("dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [128]}}\nrounds: 100000\nslots: %d\nbucket_size: 4", workers))
+	file := jobtest.File(b, fmt.Sprintf("dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [128]}}\n"+
+		"rounds: 100000\nslots: %d\nbucket_size: 4", workers))
 	measure := func(relays int) (seconds, bytesIn float64) {
 		b.Run(fmt.Sprint("relays=", relays), func(b *testing.B) {
 			w := startWired(b, workers, relays)
@@ -93,5 +97,6 @@ func BenchmarkRelays(b *testing.B) {
 	}
 	directSeconds, directBytes := measure(0)
 	seconds, bytesIn := measure(workers / 4)
-	b.Logf("with relays, rounds are %.2f times as fast, and the leader takes in %.3f of the bytes", directSeconds/seconds, bytesIn/directBytes)
+	b.Logf("with relays, rounds are %.2f times as fast, and the leader takes in %.3f of the bytes",
+		directSeconds/seconds, bytesIn/directBytes)
 }

@@ -18,17 +18,19 @@ const trials = 5
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// rival returns PyTorch on the works of assay bench.
+// rival returns the command that times PyTorch on the same workloads as assay bench.
 func rival(b *testing.B, python string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(b.Context(), 10*time.Minute) // gloo can hang
 	b.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, python, append([]string{"pytorch_bench.py"}, args...)...)
 	// Otherwise glibc maps and unmaps each gradient, and PyTorch is slower than it can be.
-	cmd.Env = append(os.Environ(), "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=2147483648", "GLOO_SOCKET_IFNAME=lo")
+	cmd.Env = append(os.Environ(), "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=2147483648",
+		"GLOO_SOCKET_IFNAME=lo")
 	return cmd
 }
 
-// byTurns has the two take turns, so that a noisy neighbour hurts both alike.
+// byTurns measures Assay and PyTorch alternately and reports their ratio, so that noise on the machine affects both
+// alike.
 func byTurns(b *testing.B, unit string, assay, pytorch func() float64) {
 	var ours, theirs, ratios []float64
 	for i := range trials * b.N {
@@ -58,7 +60,8 @@ func BenchmarkBesidePyTorch(b *testing.B) {
 	}
 }
 
-// The failover runs from the leader's kill -9 to the first round that another finishes.
+// BenchmarkDemo times the demo and a failover. The failover lasts from the leader's kill -9 to the first round that the
+// next leader finishes.
 func BenchmarkDemo(b *testing.B) {
 	var failovers []float64
 	for range trials * b.N {

@@ -22,9 +22,11 @@ func handMade(t *testing.T, workers, verifiers int) (addrs []string, commands []
 	addrs = freeAddrs(t, 3)
 	peers := fmt.Sprintf("a=%s,b=%s,c=%s", addrs[0], addrs[1], addrs[2])
 	for i, id := range []string{"a", "b", "c"} {
-		commands = append(commands, []string{"coordinator", "--id", id, "--listen", addrs[i], "--peers", peers, "--data-dir", t.TempDir()})
+		commands = append(commands,
+			[]string{"coordinator", "--id", id, "--listen", addrs[i], "--peers", peers, "--data-dir", t.TempDir()})
 	}
-	for i, role := range append(slices.Repeat([]string{"worker"}, workers), slices.Repeat([]string{"verifier"}, verifiers)...) {
+	for i, role := range append(slices.Repeat([]string{"worker"}, workers),
+		slices.Repeat([]string{"verifier"}, verifiers)...) {
 		commands = append(commands, []string{role, "--coordinator", addrs[i%3], "--data-dir", t.TempDir()})
 	}
 	return addrs, commands
@@ -52,7 +54,8 @@ func TestGrpcurlThroughAnyCoordinator(t *testing.T) {
 	}
 	var ids []string
 	for _, addr := range addrs {
-		ids = append(ids, decode[struct{ Job struct{ ID string } }](t, output(t, call(addr, "assay.v1.JobService/SubmitJob", `{"spec": `+leastSpec+`}`))).Job.ID)
+		ids = append(ids, decode[struct{ Job struct{ ID string } }](t,
+			output(t, call(addr, "assay.v1.JobService/SubmitJob", `{"spec": `+leastSpec+`}`))).Job.ID)
 	}
 	for i, addr := range addrs {
 		updates := output(t, call(addr, "assay.v1.JobService/WatchJob", fmt.Sprintf(`{"id": %q}`, ids[(i+1)%3])))
@@ -62,7 +65,8 @@ func TestGrpcurlThroughAnyCoordinator(t *testing.T) {
 		if last.State != "JOB_STATE_SUCCEEDED" || last.ModelHash != want {
 			t.Errorf("through %s: %+v, want %s", addr, last, want)
 		}
-		refusal, err := call(addr, "assay.v1.JobService/SubmitJob", `{"spec": {"dataset": {"name": "mnist-small"}}}`).CombinedOutput()
+		refusal, err := call(addr, "assay.v1.JobService/SubmitJob",
+			`{"spec": {"dataset": {"name": "mnist-small"}}}`).CombinedOutput()
 		if err == nil || !bytes.Contains(refusal, []byte("InvalidArgument\n  Message: model: ")) {
 			t.Errorf("a job without a model: %s", refusal)
 		}

@@ -57,7 +57,8 @@ func TestASecondLoginKeepsTheFirst(t *testing.T) {
 		first.join:  {{"--context", kept}, {"--join", first.join}},
 	} {
 		for _, given := range flags {
-			if got := assay[struct{ Join string }](t, append([]string{"account", "show"}, given...)...).Join; got != want {
+			if got := assay[struct{ Join string }](t,
+				append([]string{"account", "show"}, given...)...).Join; got != want {
 				t.Errorf("with %v the cluster is %s, want %s", given, got, want)
 			}
 		}
@@ -79,7 +80,8 @@ func TestANewAdminTokenReplacesTheOldOneOnceItIsInstalled(t *testing.T) {
 		if lost {
 			jobtest.Check(t, os.Remove(filepath.Join(c.dir, "admin.token")))
 		}
-		kept := assay[map[string]any](t, "cert", "renew", "--dir", c.dir, "--admin-token")["replaced_token_file"].(string)
+		kept := assay[map[string]any](t, "cert", "renew", "--dir", c.dir,
+			"--admin-token")["replaced_token_file"].(string)
 		if !lost && readText(t, kept) != old || !c.accepts(old) {
 			t.Error("the old token is gone before the new one is installed")
 		}
@@ -110,11 +112,12 @@ func TestKeysStayOutOfGitAndWithinTheUmask(t *testing.T) {
 		t.Errorf("git add -A has added:\n%s", added)
 	}
 	for _, dir := range []string{".assay", "backup", "other"} {
-		jobtest.Check(t, filepath.Walk(filepath.Join(repository, dir), func(path string, info fs.FileInfo, err error) error {
-			if err == nil && info.Mode().Perm()&0o077 != 0 {
-				t.Errorf("%s has the mode %v", path, info.Mode())
-			}
-			return err
-		}))
+		jobtest.Check(t,
+			filepath.Walk(filepath.Join(repository, dir), func(path string, info fs.FileInfo, err error) error {
+				if err == nil && info.Mode().Perm()&0o077 != 0 {
+					t.Errorf("%s has the mode %v", path, info.Mode())
+				}
+				return err
+			}))
 	}
 }

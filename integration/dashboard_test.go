@@ -21,14 +21,15 @@ import (
 
 const markup = "<script>window.hacked=1</script>"
 
-// The browser is at a follower of a cluster with tokens, and the leader dies in mid-job.
+// The browser talks to a follower of a cluster that needs tokens, and the leader is killed while the job runs.
 func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b, dir := newBrowser(t), t.TempDir()
 	ports, err := loopback.Reserve(7, 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
 	addrs, pages, ownPage := ports.Addrs()[:3], ports.Addrs()[3:6], ports.Addrs()[6]
-	join := joinString.FindString(string(output(t, exec.Command(program, "init", "--hosts", strings.Join(addrs, ","), "--dir", dir))))
+	join := joinString.FindString(string(output(t,
+		exec.Command(program, "init", "--hosts", strings.Join(addrs, ","), "--dir", dir))))
 	token, err := os.ReadFile(filepath.Join(dir, "admin.token"))
 	jobtest.Check(t, err)
 	t.Setenv("ASSAY_JOIN", join)
@@ -36,13 +37,15 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	t.Setenv("ASSAY_LOG_LEVEL", "warn")
 	var coordinators []member
 	for i, page := range pages {
-		cmd, _ := start(t, "coordinator", "--config", filepath.Join(dir, fmt.Sprint("coordinator-", i+1), "coordinator.yaml"), "--dashboard-listen", page, "--price", "1", "--difficulty", "100")
+		cmd, _ := start(t, "coordinator", "--config", filepath.Join(dir, fmt.Sprint("coordinator-", i+1),
+			"coordinator.yaml"), "--dashboard-listen", page, "--price", "1", "--difficulty", "100")
 		coordinators = append(coordinators, member{PID: cmd.Process.Pid})
 	}
 	jobtest.Eventually(t, "a leader", func() bool { return exec.Command(program, "cluster", "status").Run() == nil })
 	leader := slices.Index(addrs, assay[struct{ Leader string }](t, "cluster", "status").Leader)
 	peer := func(role, name string, flags ...string) func() error {
-		_, stop := start(t, append([]string{role, "--name", name, "--data-dir", t.TempDir(), "--threads", "1"}, flags...)...)
+		_, stop := start(t,
+			append([]string{role, "--name", name, "--data-dir", t.TempDir(), "--threads", "1"}, flags...)...)
 		return stop
 	}
 
@@ -68,7 +71,8 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.sees("play XMR at most")
 	b.until(`document.querySelectorAll(".samples img").length === 16`)
 	b.look("new")
-	if got := train(t, jobtest.File(t, evaluate[string](b, `document.querySelector(".copy pre").innerText`))); got.ModelHash != digitsHash {
+	if got := train(t, jobtest.File(t,
+		evaluate[string](b, `document.querySelector(".copy pre").innerText`))); got.ModelHash != digitsHash {
 		t.Errorf("the form's job file gives %s", got.ModelHash)
 	}
 	b.press("Launch the job")
@@ -78,26 +82,31 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	const points = `(document.querySelector("polyline")?.points.length ?? 0)`
 	b.until(points + " > 0")
 	b.until(points+" > %d", evaluate[int](b, points))
-	peer("verifier", "auditor", "--join", joinString.FindString(string(output(t, exec.Command(program, "invite", "verifier")))))
+	peer("verifier", "auditor", "--join",
+		joinString.FindString(string(output(t, exec.Command(program, "invite", "verifier")))))
 	peer("worker", "basement", "--attack", "bit_flip@150")
 	peer("worker", markup, "--dashboard-listen", ownPage)
 	peer("worker", "garage")
 	b.look("job-running")
 	coordinators[leader].signal(t, syscall.SIGKILL)
-	jobtest.Eventually(t, "the workers", func() bool { return len(assay[struct{ Workers []member }](t, "cluster", "status").Workers) == 4 })
+	jobtest.Eventually(t, "the workers", func() bool {
+		return len(assay[struct{ Workers []member }](t, "cluster", "status").Workers) == 4
+	})
 	jobtest.Check(t, stopSlow())
 	b.sees("was convicted for slot")
 	b.sees("succeeded")
 	b.sees(digitsHash)
 	b.sees(`%, always "`) // the baseline
 	b.press("Show in the grid")
-	b.until(`document.querySelector("rect.convicted") && document.querySelector("rect.left-out") && document.querySelector(".chart .mark")`)
+	b.until(`document.querySelector("rect.convicted") && document.querySelector("rect.left-out") &&
+		document.querySelector(".chart .mark")`)
 	b.look("job")
 
 	b.press("model.safetensors")
 	reference := t.TempDir()
 	assay[job](t, "train", digitsFile, "--out", reference)
-	if want, _ := os.ReadFile(filepath.Join(reference, "model.safetensors")); !bytes.Equal(b.downloaded("model.safetensors"), want) {
+	if want, _ := os.ReadFile(filepath.Join(reference,
+		"model.safetensors")); !bytes.Equal(b.downloaded("model.safetensors"), want) {
 		t.Error("the downloaded model is not that of assay train")
 	}
 
@@ -138,7 +147,8 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.look("overview")
 	b.press("Money")
 	b.press("Download CSV")
-	if history := string(b.downloaded("assay-history.csv")); strings.Count(history, ",escrow,") != 2 || !strings.Contains(history, `"digits"`) {
+	if history := string(b.downloaded("assay-history.csv")); strings.Count(history, ",escrow,") != 2 ||
+		!strings.Contains(history, `"digits"`) {
 		t.Errorf("the history is\n%s", history)
 	}
 	b.look("money")
@@ -151,17 +161,19 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.look("own-page")
 }
 
-// choose picks one of the options of a list.
+// choose selects an option in the drop-down list with the given name.
 func (b *browser) choose(name, value string) {
 	b.t.Helper()
-	b.until(`(e => (e.value = %q, e.dispatchEvent(new Event("input", {bubbles: true}))))(document.getElementById(%q))`, value, name)
+	b.until(`(e => (e.value = %q, e.dispatchEvent(new Event("input", {bubbles: true}))))(document.getElementById(%q))`,
+		value, name)
 }
 
-// tableJob uploads a table, trains on it under a name that is markup, and asks the model about one row.
+// tableJob uploads a table, trains on it in a job whose name is HTML markup, and asks the model about one row.
 func tableJob(b *browser) {
 	table := "length,colour,class\n"
 	for i := range 200 {
-		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3], []string{"short", "long"}[i%20/10])
+		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3],
+			[]string{"short", "long"}[i%20/10])
 	}
 	path := filepath.Join(b.t.TempDir(), "my plants.csv")
 	jobtest.Check(b.t, os.WriteFile(path, []byte(table), 0o644))
@@ -209,7 +221,8 @@ func TestTheMoneyPageOnAChain(t *testing.T) {
 
 func TestThePythonExampleFollowsAJob(t *testing.T) {
 	d := startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "2")
-	if out := output(t, exec.Command(need(t, "python3"), "../examples/follow_job.py", d.Dashboard)); !bytes.Contains(out, []byte(digitsHash)) {
+	if out := output(t, exec.Command(need(t, "python3"), "../examples/follow_job.py",
+		d.Dashboard)); !bytes.Contains(out, []byte(digitsHash)) {
 		t.Errorf("it says %s", out)
 	}
 }

@@ -32,13 +32,15 @@ func TestOwnDataByPathAndByName(t *testing.T) {
 		Hash string `json:"content_hash"`
 	}
 	added := assay[description](t, d.on("dataset", "add", source, "--name", "line")...)
-	if inspected := assay[description](t, "dataset", "inspect", source); added.Hash != inspected.Hash || added.Hash == "" {
+	if inspected := assay[description](t, "dataset", "inspect", source); added.Hash != inspected.Hash ||
+		added.Hash == "" {
 		t.Errorf("added %+v, and inspected %+v", added, inspected)
 	}
 	id = d.job("submit", jobtest.File(t, "dataset: {name: line}\n"+settings)).ID
 	assay[description](t, d.on("dataset", "rm", "line")...)
 	d.finish(id, want)
-	if left := assay[struct{ Datasets []description }](t, d.on("dataset", "list")...).Datasets; len(left) != 1 || left[0].Name != "mnist-small" {
+	if left := assay[struct{ Datasets []description }](t, d.on("dataset", "list")...).Datasets; len(left) != 1 ||
+		left[0].Name != "mnist-small" {
 		t.Errorf("left: %+v", left)
 	}
 	if jobs := assay[struct{ Jobs []job }](t, d.on("job", "list")...).Jobs; len(jobs) != 2 || jobs[0].ID != id {
@@ -46,11 +48,13 @@ func TestOwnDataByPathAndByName(t *testing.T) {
 	}
 }
 
-// example returns a copy of an example's job file, with another source and other changes.
+// example writes a copy of an example's job file with another data source, applies the pairs of replacements in
+// oldAndNew, and returns the copy's path.
 func example(t *testing.T, name, source string, oldAndNew ...string) string {
 	text, err := os.ReadFile(filepath.Join("../examples", name))
 	jobtest.Check(t, err)
-	changed := regexp.MustCompile(`source: [^,}\n]*`).ReplaceAllLiteralString(string(text), fmt.Sprintf("source: %q", source))
+	changed := regexp.MustCompile(`source: [^,}\n]*`).ReplaceAllLiteralString(string(text),
+		fmt.Sprintf("source: %q", source))
 	return jobtest.File(t, strings.NewReplacer(oldAndNew...).Replace(changed))
 }
 
@@ -66,7 +70,8 @@ func TestFashionMNISTThroughACluster(t *testing.T) {
 
 	// PyTorch loads the model, and scores it the same but for a near tie or two.
 	d.job("download", got.ID, "--out", out)
-	theirs := decode[float64](t, output(t, exec.Command(pytorch(t), "pytorch_mlp.py", fashion(t), filepath.Join(out, "model.safetensors"))))
+	theirs := decode[float64](t,
+		output(t, exec.Command(pytorch(t), "pytorch_mlp.py", fashion(t), filepath.Join(out, "model.safetensors"))))
 	if math.Abs(theirs-got.TestAccuracy) > 0.0003 {
 		t.Errorf("PyTorch scores it %.4f", theirs)
 	}

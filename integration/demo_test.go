@@ -26,7 +26,8 @@ func TestDemo(t *testing.T) {
 	cmd := exec.Command(program, "demo", "--json")
 	cmd.Dir, cmd.Env = scratch, append(os.Environ(), "TMPDIR="+scratch, "HOME="+scratch)
 	got := decode[demo](t, output(t, cmd))
-	if got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || got.TestAccuracy < 0.89 || got.KilledLeader == "" {
+	if got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || got.TestAccuracy < 0.89 ||
+		got.KilledLeader == "" {
 		t.Errorf("%+v", got)
 	}
 	for _, p := range got.Peers {
@@ -36,7 +37,8 @@ func TestDemo(t *testing.T) {
 	}
 
 	left, err := os.ReadDir(scratch)
-	if jobtest.Check(t, err); len(left) > 0 {
+	jobtest.Check(t, err)
+	if len(left) > 0 {
 		t.Errorf("it left %v behind", left)
 	}
 	commands, _ := filepath.Glob("/proc/*/cmdline")

@@ -24,14 +24,14 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// An operator rolls a cluster out to directories of this machine, through sshd.
+// An operator runs assay deploy in a test. Its hosts are directories of this machine, reached through sshd.
 type operator struct {
 	t               *testing.T
 	dir, sshd, dead string
 	hostKey         ssh.PublicKey
 }
 
-// An outcome is what assay deploy said. Processes are named HOST/ROLE.
+// An outcome is the JSON result of assay deploy. Processes are named HOST/ROLE.
 type outcome struct {
 	said   string
 	errors map[string]string
@@ -44,7 +44,8 @@ func (o operator) path(parts ...string) string { return filepath.Join(o.dir, fil
 func (o operator) deploy(status int, args ...string) outcome {
 	o.t.Helper()
 	var stderr bytes.Buffer
-	cmd := exec.Command(program, slices.Concat([]string{"deploy", "--json", "--inventory", o.path("inventory.yaml")}, args)...)
+	cmd := exec.Command(program,
+		slices.Concat([]string{"deploy", "--json", "--inventory", o.path("inventory.yaml")}, args)...)
 	cmd.Stderr = &stderr
 	out, _ := cmd.Output()
 	got := outcome{string(out) + stderr.String(), map[string]string{}, map[string]int{}, map[string]string{}}
@@ -65,7 +66,8 @@ func (o operator) deploy(status int, args ...string) outcome {
 			got.errors[h.Name] = h.Error
 		}
 		for _, p := range h.Processes {
-			if got.notes[h.Name+"/"+p.Role] = p.Note; p.State == "up" {
+			got.notes[h.Name+"/"+p.Role] = p.Note
+			if p.State == "up" {
 				got.up[h.Name+"/"+p.Role] = p.PID
 			}
 		}
@@ -73,7 +75,8 @@ func (o operator) deploy(status int, args ...string) outcome {
 	return got
 }
 
-// expect fails unless there are so many processes up, and just this host, if any, has failed.
+// expect fails the test unless the outcome has the given number of processes up, and only the host named by failed, if
+// any, reports an error.
 func (o operator) expect(got outcome, up int, failed, says string) {
 	o.t.Helper()
 	if len(got.up) != up || len(got.errors) != min(len(failed), 1) || !strings.Contains(got.errors[failed], says) {
@@ -81,7 +84,8 @@ func (o operator) expect(got outcome, up int, failed, says string) {
 	}
 }
 
-// inventory has three coordinators and three peers, and then whatever more says.
+// inventory writes an inventory file with three coordinators and three peers. The text in more is added to the
+// verifier's settings.
 func (o operator) inventory(more string) {
 	_, port, _ := net.SplitHostPort(o.sshd)
 	writeFile(o.t, o.path("inventory.yaml"), `defaults:
@@ -91,8 +95,10 @@ func (o operator) inventory(more string) {
   worker: {threads: 1, dashboard_listen: off}
 hosts:
   - {name: a, host: 127.0.0.1, dir: "%[2]s/a", roles: [coordinator, worker], coordinator: {id: coordinator-1}}
-  - {name: b, host: 127.0.0.1, dir: "%[2]s/b's place", roles: [coordinator, relay], coordinator: {id: coordinator-2}, relay: {listen: "127.0.0.1:0"}}
-  - {name: c, host: 127.0.0.1, dir: "%[2]s/c", roles: [coordinator, verifier], coordinator: {id: coordinator-3}, verifier: {dashboard_listen: off%s}}
+  - {name: b, host: 127.0.0.1, dir: "%[2]s/b's place", roles: [coordinator, relay],
+     coordinator: {id: coordinator-2}, relay: {listen: "127.0.0.1:0"}}
+  - {name: c, host: 127.0.0.1, dir: "%[2]s/c", roles: [coordinator, verifier],
+     coordinator: {id: coordinator-3}, verifier: {dashboard_listen: off%s}}
 `, port, o.path("hosts"), more)
 }
 
@@ -105,10 +111,12 @@ func newOperator(t *testing.T) operator {
 	t.Setenv("SSH_AUTH_SOCK", "")
 	o.hostKey = startSSHD(t, o.dir, o.sshd)
 	jobtest.Check(t, os.Mkdir(o.path(".ssh"), 0o700))
-	assay[struct{}](t, "init", "--invite-only", "--dir", o.path("cluster"), "--hosts", strings.Join(ports.Addrs()[:3], ","))
+	assay[struct{}](t, "init", "--invite-only", "--dir", o.path("cluster"), "--hosts",
+		strings.Join(ports.Addrs()[:3], ","))
 	t.Cleanup(func() {
 		o.inventory("")
-		_ = exec.Command(program, "deploy", "stop", "--inventory", o.path("inventory.yaml")).Run() // the test has its verdict
+		// The test's result is already decided, so a failure to clean up is ignored.
+		_ = exec.Command(program, "deploy", "stop", "--inventory", o.path("inventory.yaml")).Run()
 	})
 	return o
 }
@@ -126,7 +134,8 @@ func TestARollOutOverSSH(t *testing.T) {
 		t.Fatalf("an upgrade began though a host is dead:\n%s", got.said)
 	}
 	o.inventory("")
-	if again := o.deploy(0, "--payout", someAddress); !maps.Equal(again.up, first.up) || strings.Contains(again.said, "copied") || strings.Contains(again.said, "older") {
+	if again := o.deploy(0, "--payout", someAddress); !maps.Equal(again.up, first.up) ||
+		strings.Contains(again.said, "copied") || strings.Contains(again.said, "older") {
 		t.Fatalf("a second run did something:\n%s", again.said)
 	}
 
@@ -146,14 +155,16 @@ func TestARollOutOverSSH(t *testing.T) {
 	o.logInByAgent()
 	o.stopOnlyItsOwn()
 	jobtest.Check(t, filepath.WalkDir(o.path("hosts"), func(path string, entry fs.DirEntry, err error) error {
-		if text, _ := os.ReadFile(path); entry.Name() == "ca-key.pem" || entry.Name() != "assay" && secretText.Match(text) {
+		if text, _ := os.ReadFile(path); entry.Name() == "ca-key.pem" || entry.Name() != "assay" &&
+			secretText.Match(text) {
 			t.Errorf("%s holds a secret", path)
 		}
 		return err
 	}))
 }
 
-// trustNoStrangeKey ends with the right key known, by the line that the refusal gave.
+// trustNoStrangeKey checks that assay deploy refuses an unknown or changed host key. It then trusts the right key,
+// using the known_hosts line that the refusal printed.
 func (o operator) trustNoStrangeKey() {
 	known := o.path(".ssh", "known_hosts")
 	got := o.deploy(1, "--only", "a")
@@ -170,12 +181,13 @@ func (o operator) trustNoStrangeKey() {
 	writeFile(o.t, known, "%s\n", knownhosts.Line([]string{o.sshd}, o.hostKey))
 }
 
-// release writes what make dist would, around this program.
+// release writes a release archive such as make dist would, with data as the program in it.
 func (o operator) release(data []byte) string {
 	dist, name := o.t.TempDir(), fmt.Sprintf("assay_9.9.9_%s_%s", runtime.GOOS, runtime.GOARCH)
 	jobtest.Check(o.t, os.Mkdir(filepath.Join(dist, name), 0o700))
 	writeFile(o.t, filepath.Join(dist, name, "assay"), "%s", data)
-	pack := exec.Command("sh", "-c", `tar -cf - "$0" | gzip -1 >"$0.tar.gz" && shasum -a 256 "$0.tar.gz" >SHA256SUMS`, name)
+	pack := exec.Command("sh", "-c", `tar -cf - "$0" | gzip -1 >"$0.tar.gz" && shasum -a 256 "$0.tar.gz" >SHA256SUMS`,
+		name)
 	pack.Dir = dist
 	output(o.t, pack)
 	return dist
@@ -191,33 +203,40 @@ func (o operator) upgrade(before outcome) {
 		return slices.Sorted(slices.Values(names))
 	}
 	got := o.deploy(1, "upgrade", "--dist", o.release([]byte("#!/bin/false\n")))
-	if o.expect(got, 6, "a", "the program does not run there"); len(kept(got)) != 6 {
+	o.expect(got, 6, "a", "the program does not run there")
+	if len(kept(got)) != 6 {
 		o.t.Fatalf("a broken program replaced a good one:\n%s", got.said)
 	}
 
 	text, err := os.ReadFile(program)
 	jobtest.Check(o.t, err)
 	dist := o.release(append(text, "another version"...))
-	// The second coordinator will not start with this.
+	// This edit breaks the second coordinator's settings, so that it cannot start.
 	site, err := os.ReadFile(o.path("cluster", "coordinator-2", "coordinator.yaml"))
 	jobtest.Check(o.t, err)
 	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%srate: 0\n", site)
 	got = o.deploy(1, "upgrade", "--dist", dist)
-	if o.expect(got, 5, "b", "its coordinator has exited: --difficulty"); !slices.Equal(kept(got), []string{"a/worker", "b/relay", "c/coordinator", "c/verifier"}) {
+	o.expect(got, 5, "b", "its coordinator has exited: --difficulty")
+	if !slices.Equal(kept(got),
+		[]string{"a/worker", "b/relay", "c/coordinator", "c/verifier"}) {
 		o.t.Fatalf("the upgrade did not end at its first failure:\n%s", got.said)
 	}
 
 	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%s", site)
 	done := o.deploy(0, "upgrade", "--dist", dist)
-	if o.expect(done, 6, "", ""); len(kept(done)) > 0 || done.up["a/coordinator"] != got.up["a/coordinator"] {
+	o.expect(done, 6, "", "")
+	if len(kept(done)) > 0 || done.up["a/coordinator"] != got.up["a/coordinator"] {
 		o.t.Fatalf("the upgrade did not go on from there:\n%s", done.said)
 	}
-	if there, _ := os.ReadFile(o.path("hosts", "c", "bin", "assay")); !bytes.HasSuffix(there, []byte("another version")) {
+	if there, _ := os.ReadFile(o.path("hosts", "c", "bin", "assay")); !bytes.HasSuffix(there,
+		[]byte("another version")) {
 		o.t.Error("the new program is not on the host")
 	}
 
 	o.inventory(", name: renamed")
-	if got = o.deploy(0, "--only", "c"); got.up["c/verifier"] != done.up["c/verifier"] || !strings.Contains(got.notes["c/verifier"], "assay deploy upgrade") {
+	got = o.deploy(0, "--only", "c")
+	if got.up["c/verifier"] != done.up["c/verifier"] ||
+		!strings.Contains(got.notes["c/verifier"], "assay deploy upgrade") {
 		o.t.Errorf("new settings must wait for an upgrade:\n%s", got.said)
 	}
 }
@@ -228,7 +247,8 @@ func (o operator) useAWorkersJSON() {
 	_, port, _ := net.SplitHostPort(server.addr)
 	inventory := func(password string) []string {
 		return []string{"--known-hosts", o.path("others"), "--inventory", writeFile(o.t, o.path("workers.json"),
-			`[{"host_ip": "127.0.0.1", "ssh_port": %s, "ssh_usr": "ada", "ssh_psw": %q, "work_dir": "~/work",},]`, port, password)}
+			`[{"host_ip": "127.0.0.1", "ssh_port": %s, "ssh_usr": "ada", "ssh_psw": %q, "work_dir": "~/work",},]`, port,
+			password)}
 	}
 	o.expect(o.deploy(1, inventory(password)...), 0, "127.0.0.1", "host key is unknown")
 	if sent, _ := server.seen(); len(sent) > 0 {
@@ -244,14 +264,15 @@ func (o operator) useAWorkersJSON() {
 		o.t.Errorf("the cluster has the workers %v", workers)
 	}
 	_, commands := server.seen()
-	if shown := got.said + strings.Join(commands, "\n"); strings.Contains(shown, "s3cret") || secretText.MatchString(shown) {
+	if shown := got.said + strings.Join(commands, "\n"); strings.Contains(shown, "s3cret") ||
+		secretText.MatchString(shown) {
 		o.t.Errorf("a secret is in:\n%s", shown)
 	}
 	_, err := os.Stat(filepath.Join(server.home, "work", "assay", "worker", "data", "key.pem"))
 	jobtest.Check(o.t, err)
 }
 
-// logInByAgent also names the host's key in the inventory.
+// logInByAgent checks that assay deploy logs in through ssh-agent, with the host's key named in the inventory.
 func (o operator) logInByAgent() {
 	text, err := os.ReadFile(o.path("host-ed25519"))
 	jobtest.Check(o.t, err)
@@ -260,7 +281,8 @@ func (o operator) logInByAgent() {
 	_, port, _ := net.SplitHostPort(o.sshd)
 	status := func(key ssh.PublicKey) []string {
 		return []string{"status", "--known-hosts", o.path("none"), "--inventory", writeFile(o.t, o.path("agent.yaml"),
-			"hosts: [{name: a, host: 127.0.0.1, port: %s, dir: %q, host_key: %q}]", port, o.path("hosts", "a"), ssh.FingerprintSHA256(key))}
+			"hosts: [{name: a, host: 127.0.0.1, port: %s, dir: %q, host_key: %q}]", port, o.path("hosts", "a"),
+			ssh.FingerprintSHA256(key))}
 	}
 	o.expect(o.deploy(1, status(key.PublicKey())...), 0, "a", "refused the login")
 	o.t.Setenv("SSH_AUTH_SOCK", o.path("agent"))
@@ -270,7 +292,7 @@ func (o operator) logInByAgent() {
 	o.expect(o.deploy(1, status(newKey(o.t, o.path("stranger")).PublicKey())...), 0, "a", "not the host_key at")
 }
 
-// stopOnlyItsOwn has a worker crash, and another program get its pid.
+// stopOnlyItsOwn checks that assay deploy stop spares another program that has taken a crashed worker's pid.
 func (o operator) stopOnlyItsOwn() {
 	before := o.deploy(0, "status")
 	member{PID: before.up["a/worker"]}.signal(o.t, syscall.SIGKILL)
@@ -285,7 +307,8 @@ func (o operator) stopOnlyItsOwn() {
 		jobtest.Eventually(o.t, name+" to end", member{PID: pid}.gone)
 	}
 	jobtest.Check(o.t, bystander.Process.Signal(syscall.SIGINT))
-	if _ = bystander.Wait(); bystander.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGINT {
+	_ = bystander.Wait()
+	if bystander.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGINT {
 		o.t.Errorf("the bystander ended by %v", bystander.ProcessState)
 	}
 }

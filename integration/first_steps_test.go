@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	// codeBlock has the text before a block, its language, and its lines.
+	// codeBlock matches a Markdown code block. Its groups are the text before the block, its language and its lines.
 	codeBlock = regexp.MustCompile("(?s)(.*?)```(\\w+)\n(.*?)```")
 	fileName  = regexp.MustCompile("`(\\w+\\.(?:yaml|csv))`")
 	jobID     = regexp.MustCompile(`\b[0-9a-f]{16}\b`)
@@ -32,7 +32,8 @@ func TestGettingStarted(t *testing.T) {
 	)
 	for _, block := range codeBlock.FindAllStringSubmatch(string(page), -1) {
 		if block[2] != "sh" {
-			jobtest.Check(t, os.WriteFile(filepath.Join(dir, fileName.FindStringSubmatch(block[1])[1]), []byte(block[3]), 0o600))
+			jobtest.Check(t,
+				os.WriteFile(filepath.Join(dir, fileName.FindStringSubmatch(block[1])[1]), []byte(block[3]), 0o600))
 			continue
 		}
 		for line := range strings.Lines(block[3]) {
@@ -42,23 +43,28 @@ func TestGettingStarted(t *testing.T) {
 				continue
 			}
 			cmd := exec.CommandContext(t.Context(), program, words[1:]...)
-			if cmd.Dir = dir; d != nil {
+			cmd.Dir = dir
+			if d != nil {
 				cmd.Env = append(os.Environ(), "ASSAY_COORDINATOR="+d.on()[1])
 			}
 			out := string(output(t, cmd))
-			if outputs[words[1]+" "+words[2]] = out; words[2] == "submit" {
+			outputs[words[1]+" "+words[2]] = out
+			if words[2] == "submit" {
 				id = jobID.FindString(out)
 			}
 		}
 	}
-	for command, want := range map[string]string{"train digits.yaml": digitsHash, "job submit": digitsHash, "replay trained": digitsHash, "worker list": "banned", "predict fruit": "plum"} {
+	for command, want := range map[string]string{"train digits.yaml": digitsHash, "job submit": digitsHash,
+		"replay trained": digitsHash, "worker list": "banned", "predict fruit": "plum"} {
 		if !strings.Contains(outputs[command], want) {
 			t.Errorf("%s does not say %s:\n%s", command, want, outputs[command])
 		}
 	}
 	for _, out := range []string{"alone", "trained"} {
 		events, err := os.ReadFile(filepath.Join(dir, out, tensorboard.FileName))
-		if jobtest.Check(t, err); bytes.Count(events, []byte("train/loss")) != 300 || bytes.Count(events, []byte("test/accuracy")) != 1 {
+		jobtest.Check(t, err)
+		if bytes.Count(events, []byte("train/loss")) != 300 ||
+			bytes.Count(events, []byte("test/accuracy")) != 1 {
 			t.Errorf("the events in %s have %d losses", out, bytes.Count(events, []byte("train/loss")))
 		}
 	}

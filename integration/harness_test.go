@@ -28,7 +28,7 @@ import (
 
 const (
 	digitsFile = "../examples/digits.yaml"
-	// digitsHash is the model of that job under arithmetic version 1.
+	// digitsHash is the hash of the model that the demo's job gives under arithmetic version 1.
 	digitsHash = "8c35357b8105730eb8085ad546443c379f8ea2686209bf7f43b5847f534c550b"
 )
 
@@ -67,7 +67,7 @@ func freeAddrs(t testing.TB, n int) []string {
 	return ports.Addrs()
 }
 
-// pytorch returns a Python that has it: $PYTHON, or python3.
+// pytorch returns a Python interpreter that has PyTorch: $PYTHON, or else python3.
 func pytorch(t testing.TB) string {
 	t.Helper()
 	python := cmp.Or(os.Getenv("PYTHON"), "python3")
@@ -87,7 +87,7 @@ func fashion(t testing.TB) string {
 	return dir
 }
 
-// output runs a command that must succeed.
+// output runs a command that must succeed, and returns its standard output.
 func output(t testing.TB, cmd *exec.Cmd) []byte {
 	t.Helper()
 	var stderr bytes.Buffer
@@ -107,7 +107,7 @@ func decode[T any](t testing.TB, text []byte) (value T) {
 	return value
 }
 
-// assay runs a command with --json.
+// assay runs an assay command with --json, and decodes its result as a T.
 func assay[T any](t testing.TB, args ...string) T {
 	t.Helper()
 	return decode[T](t, output(t, exec.CommandContext(t.Context(), program, append(args, "--json")...)))
@@ -162,7 +162,7 @@ func (m member) signal(t testing.TB, s syscall.Signal) {
 
 func (m member) gone() bool { return errors.Is(syscall.Kill(m.PID, 0), syscall.ESRCH) }
 
-// A dev is a cluster that assay dev runs.
+// A dev is a local cluster that a test has started with assay dev.
 type dev struct {
 	Coordinators, Workers, Verifiers, Relays []member
 	Dashboard                                string
@@ -193,7 +193,7 @@ func startDev(t testing.TB, dir string, flags ...string) *dev {
 
 func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d.Verifiers, d.Relays) }
 
-// on adds the cluster's addresses to a command.
+// on returns a command's arguments with the flags that point it at this cluster.
 func (d *dev) on(args ...string) []string {
 	var addrs []string
 	for _, c := range d.Coordinators {
@@ -213,7 +213,7 @@ func (d *dev) leader() member {
 	return d.Coordinators[slices.IndexFunc(d.Coordinators, func(c member) bool { return c.Addr == addr })]
 }
 
-// reach waits until a job has so many rounds behind it, and is still running.
+// reach waits until a job has finished the given round. The job must still be running then.
 func (d *dev) reach(id string, round int) (j job) {
 	d.t.Helper()
 	jobtest.Eventually(d.t, fmt.Sprint("round ", round), func() bool {
@@ -226,7 +226,8 @@ func (d *dev) reach(id string, round int) (j job) {
 	return j
 }
 
-// finish waits for a job that must give this model, and convict those that attack.
+// finish waits for a job to end. The job must give the model with this hash, and every attacking worker must have been
+// convicted.
 func (d *dev) finish(id, hash string) job {
 	d.t.Helper()
 	var cheats []string
@@ -236,7 +237,8 @@ func (d *dev) finish(id, hash string) job {
 		}
 	}
 	j := d.job("wait", id)
-	if slices.Sort(cheats); j.ModelHash != hash || !slices.Equal(slices.Sorted(slices.Values(j.Convicted)), cheats) {
+	slices.Sort(cheats)
+	if j.ModelHash != hash || !slices.Equal(slices.Sorted(slices.Values(j.Convicted)), cheats) {
 		d.t.Errorf("hash %s and convicted %v, want %s and %v", j.ModelHash, j.Convicted, hash, cheats)
 	}
 	if !assay[struct{ Balanced bool }](d.t, d.on("ledger", "check")...).Balanced {

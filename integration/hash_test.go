@@ -17,7 +17,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// digits returns the file of the demo's job with so many rounds.
+// digits writes the demo's job file with the given number of rounds, and returns its path.
 func digits(t testing.TB, rounds int) string {
 	text, err := os.ReadFile(digitsFile)
 	jobtest.Check(t, err)
@@ -65,15 +65,19 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		t.Skip("it emulates arm64 on Linux on amd64")
 	}
 	runners := map[string]string{"GOARCH=arm64": need(t, "qemu-aarch64")}
-	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1", "../internal/engine/kernel", "../internal/engine/training"}
+	args := []string{"-v", "-run", "GoldenHashes/./neon/1|(Functions|EveryPath|Product|Distances|Copy|Finite)/neon/1",
+		"../internal/engine/kernel", "../internal/engine/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		args = []string{"-v", "../internal/engine/kernel", "../internal/engine/graph/conformance", "../internal/engine/training", "../internal/engine/aggregate", "../internal/data/ingest", "../internal/engine/onnx"}
+		args = []string{"-v", "../internal/engine/kernel", "../internal/engine/graph/conformance",
+			"../internal/engine/training", "../internal/engine/aggregate", "../internal/data/ingest",
+			"../internal/engine/onnx"}
 	}
 	for target, runner := range runners {
 		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)
 		cmd.Env = append(os.Environ(), target, "ASSAY_TEST_LONG=")
-		if out := output(t, cmd); runner != "env" && !bytes.Contains(out, []byte("--- PASS: TestGoldenHashes/resnet/neon/1")) {
+		if out := output(t, cmd); runner != "env" &&
+			!bytes.Contains(out, []byte("--- PASS: TestGoldenHashes/resnet/neon/1")) {
 			t.Errorf("the NEON kernels did not run:\n%s", out)
 		}
 	}
@@ -120,7 +124,7 @@ func TestTrainResumes(t *testing.T) {
 	want := assay[job](t, "train", file, "--out", whole)
 	assay[job](t, "train", digits(t, 10), "--out", parts)
 
-	// Once it has written more than it has saved, it is killed.
+	// The run is killed once its transcript has gone past its last checkpoint.
 	cmd, stop := start(t, "train", file, "--out", parts, "--resume")
 	jobtest.Eventually(t, "more metrics", func() bool {
 		info, err := os.Stat(filepath.Join(parts, "metrics.csv"))

@@ -17,7 +17,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// shell runs a script that must succeed, with a line's failure as its own.
+// shell runs a shell script in dir and returns its output. The test fails if any line of the script fails.
 func shell(t *testing.T, dir, script string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("bash", append([]string{"-euo", "pipefail", "-c", script, "bash"}, args...)...)
@@ -34,10 +34,12 @@ func runsTheDemo(t *testing.T, installed, version, commit string) {
 		cmd.Dir, cmd.Env = scratch, []string{"TMPDIR=" + scratch, "HOME=" + scratch}
 		return output(t, cmd)
 	}
-	if got := decode[struct{ Version, Commit string }](t, run("version")); !strings.Contains(got.Version, version) || got.Commit != commit {
+	if got := decode[struct{ Version, Commit string }](t, run("version")); !strings.Contains(got.Version, version) ||
+		got.Commit != commit {
 		t.Errorf("%s is %+v, want %s and %s", installed, got, version, commit)
 	}
-	if got := decode[demo](t, run("demo")); got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || len(got.Convicted) != 2 {
+	if got := decode[demo](t, run("demo")); got.ModelHash != digitsHash || got.ReferenceHash != digitsHash ||
+		len(got.Convicted) != 2 {
 		t.Errorf("%s: %+v", installed, got)
 	}
 }
@@ -51,7 +53,8 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 	if sums := shell(t, dist, "sha256sum --check --strict SHA256SUMS"); strings.Count(sums, ": OK") != 8 {
 		t.Errorf("want six archives and two packages:\n%s", sums)
 	}
-	shell(t, dist, `mkdir archive; tar -C archive --strip-components 1 -xf assay_1.2.3-rc.1_linux_amd64.tar.gz; dpkg-deb -x assay_1.2.3-rc.1_amd64.deb deb
+	shell(t, dist, `mkdir archive; tar -C archive --strip-components 1 -xf assay_1.2.3-rc.1_linux_amd64.tar.gz
+		dpkg-deb -x assay_1.2.3-rc.1_amd64.deb deb
 		test "$(dpkg-deb -f assay_1.2.3-rc.1_amd64.deb Version)" = 1.2.3~rc.1
 		test -x archive/assay-cuda; cmp archive/assay-cuda deb/usr/bin/assay-cuda
 		test -f deb/usr/lib/systemd/system/assay@.service; grep -q 'Mozilla Public License' archive/NOTICES
@@ -65,13 +68,14 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 	}
 
 	// The manual names the oldest C library that assay-cuda takes.
-	glibc := shell(t, dist, `objdump -p archive/assay-cuda | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d _ -f 2`)
+	glibc := shell(t, dist,
+		`objdump -p archive/assay-cuda | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1 | cut -d _ -f 2`)
 	if page, _ := os.ReadFile("../docs/deploy.md"); !strings.Contains(string(page), "glibc "+glibc) {
 		t.Errorf("docs/deploy.md does not say glibc %s", glibc)
 	}
 }
 
-// This sees only what has been committed.
+// A clone holds only committed files, so this test does not see uncommitted changes.
 func TestTheDemoRunsFromAClone(t *testing.T) {
 	jobtest.OnlyLong(t)
 	t.Setenv("GOFLAGS", "-buildvcs=auto") // Go's default, which a machine's settings may have changed
@@ -85,8 +89,9 @@ func TestTheDemoRunsFromAClone(t *testing.T) {
 func TestSystemdTakesTheUnits(t *testing.T) {
 	jobtest.OnlyLong(t)
 	need(t, "systemd-analyze")
-	// It warns of an unknown key, and succeeds.
-	if said := shell(t, t.TempDir(), `for unit in "$1"/*.service; do sed "s|/usr/bin/assay|$2|" "$unit" >"${unit##*/}"; done
+	// systemd-analyze only warns of an unknown key and still succeeds, so any output is a failure.
+	if said := shell(t, t.TempDir(), `
+		for unit in "$1"/*.service; do sed "s|/usr/bin/assay|$2|" "$unit" >"${unit##*/}"; done
 		mkdir assay@verifier.service.d; cp "$1/cuda.conf" assay@verifier.service.d
 		systemd-analyze verify ./assay-coordinator.service ./assay@{worker,verifier}.service 2>&1
 		systemd-analyze security --offline=true --threshold=20 ./assay-coordinator.service ./assay@worker.service >&2`,
@@ -95,7 +100,8 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 	}
 }
 
-// oneHost returns an operator whose inventory has a coordinator, and a worker with these settings, in dir.
+// oneHost returns an operator whose inventory has one host, with a coordinator and a worker that has the given
+// settings. It also returns the directory that the host installs into.
 func oneHost(t *testing.T, worker string) (o operator, dir string) {
 	ports, err := loopback.Reserve(1, 0)
 	jobtest.Check(t, err)
@@ -105,7 +111,8 @@ func oneHost(t *testing.T, worker string) (o operator, dir string) {
 	assay[struct{}](t, "init", "--dir", o.path("cluster"), "--hosts", ports.Addrs()[0])
 	_, port, _ := net.SplitHostPort(server.addr)
 	writeFile(t, o.path("inventory.yaml"), `known_hosts: none
-hosts: [{host: 127.0.0.1, port: %s, user: ada, password_env: THE_PASSWORD, host_key: %q, roles: [coordinator, worker], worker: {%s}}]`,
+hosts: [{host: 127.0.0.1, port: %s, user: ada, password_env: THE_PASSWORD, host_key: %q,
+  roles: [coordinator, worker], worker: {%s}}]`,
 		port, ssh.FingerprintSHA256(server.key), worker)
 	t.Cleanup(func() { o.expect(o.deploy(0, "stop"), 0, "", "") })
 	return o, filepath.Join(server.home, "assay")
@@ -122,7 +129,8 @@ func TestARollOutToAHostWithAGPU(t *testing.T) {
 	o, dir := oneHost(t, "cuda: true")
 	got := o.deploy(0)
 	o.expect(got, 2, "", "")
-	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", got.up["127.0.0.1/worker"])); running != filepath.Join(dir, "bin", "assay-cuda") {
+	if running, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", got.up["127.0.0.1/worker"])); running != filepath.Join(dir,
+		"bin", "assay-cuda") {
 		t.Errorf("the worker is %q", running)
 	}
 }

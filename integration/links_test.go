@@ -17,13 +17,13 @@ import (
 	"github.com/assay/assay/internal/testkit/shaper"
 )
 
-// A wired cluster has one coordinator, and all that goes to it or comes from it crosses a wire.
+// A wired is a cluster with one coordinator, all of whose traffic crosses a proxy that counts and shapes it.
 type wired struct {
 	*dev
 	*shaper.Wire
 }
 
-// startWired gives each of so many relays an even share of the workers.
+// startWired starts a wired cluster, and gives each relay an equal share of the workers.
 func startWired(t testing.TB, workers, relays int) wired {
 	ports, err := loopback.Reserve(2+relays, 0)
 	jobtest.Check(t, err)
@@ -60,8 +60,8 @@ func startWired(t testing.TB, workers, relays int) wired {
 	return w
 }
 
-// Every byte on the wire counts but the shards, which the workers have from a first run: headers, receipts,
-// the evaluation, and the owner who watches.
+// This test counts every byte on the wire, including headers, receipts, the evaluation and the owner who watches.
+// Shards are left out, since the workers have them from a first run.
 func TestOneBitAndLocalStepsSaveTraffic(t *testing.T) {
 	example, err := os.ReadFile("../examples/fashion-one-bit.yaml")
 	jobtest.Check(t, err)
@@ -69,10 +69,12 @@ func TestOneBitAndLocalStepsSaveTraffic(t *testing.T) {
 		return regexp.MustCompile(`(?m)^`+key+`: .*$`).ReplaceAllLiteralString(text, key+": "+value)
 	}
 	text, rounds := set(string(example), "dataset", "{name: mnist-small}"), jobtest.Size(20, 100)
-	if text = set(text, "rounds", fmt.Sprint(rounds)); jobtest.Long() {
+	text = set(text, "rounds", fmt.Sprint(rounds))
+	if jobtest.Long() {
 		text = set(string(example), "dataset", "{source: "+strconv.Quote(fashion(t))+"}")
 	}
-	plain := strings.NewReplacer("local:", "#", "encoding:", "#", "lr: 0.7", "lr: 0.1").Replace(set(text, "rounds", fmt.Sprint(32*rounds)))
+	plain := strings.NewReplacer("local:", "#", "encoding:", "#", "lr: 0.7",
+		"lr: 0.1").Replace(set(text, "rounds", fmt.Sprint(32*rounds)))
 
 	w, file := startWired(t, 7, 0), jobtest.File(t, text)
 	w.job("submit", file, "--wait")
@@ -92,34 +94,42 @@ func TestOneBitAndLocalStepsSaveTraffic(t *testing.T) {
 		rival.TestAccuracy = train(t, jobtest.File(t, plain)).TestAccuracy
 	}
 	plainBytes := rival.BytesUp + rival.BytesDown
-	t.Logf("%d bytes up and %d down, and %d on the wire, against %d: %d and %d times fewer; accuracy %.4f against %.4f", got.BytesUp, got.BytesDown, onWire, plainBytes,
+	t.Logf("%d bytes up and %d down, and %d on the wire, against %d: %d and %d times fewer; accuracy %.4f against %.4f",
+		got.BytesUp, got.BytesDown, onWire, plainBytes,
 		plainBytes/(got.BytesUp+got.BytesDown), plainBytes/onWire, got.TestAccuracy, rival.TestAccuracy)
-	if onWire < got.BytesUp+got.BytesDown || plainBytes < 900*onWire || got.TestAccuracy < rival.TestAccuracy-jobtest.Size(0.03, 0.015) {
+	if onWire < got.BytesUp+got.BytesDown || plainBytes < 900*onWire ||
+		got.TestAccuracy < rival.TestAccuracy-jobtest.Size(0.03, 0.015) {
 		t.Error("want 900 times fewer bytes, for nearly the same accuracy")
 	}
 }
 
-// slowLinks is the settings for them, alone and together.
+// slowLinks lists the job settings that save traffic on slow links, alone and combined.
 var slowLinks = []string{
-	"local: {steps: 3, optimizer: {adam: {lr: 0.01}}}\noptimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}\nencoding: {int8: {}}\nbucket_size: 2",
+	"local: {steps: 3, optimizer: {adam: {lr: 0.01}}}\noptimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}\n" +
+		"encoding: {int8: {}}\nbucket_size: 2",
 	"local: {steps: 3, optimizer: {sgd: {lr: 0.1, momentum: 0.5}}}\noptimizer: {sgd: {lr: 1}}",
 	"encoding: {bfloat16: {}}", "encoding: {int8: {}}", "encoding: {one_bit: {}}", "bucket_size: 2",
 }
 
-// Real processes: a cheat, a GPU, relays of which one is killed, and a leader that is killed.
+// This test runs real processes with a cheat and a GPU, and kills a relay and the leader.
 func TestSlowLinkSettingsSurviveEverything(t *testing.T) {
 	for _, settings := range slowLinks[:jobtest.Size(1, len(slowLinks))] {
 		t.Run(settings, func(t *testing.T) {
-			m, d := newGPUMachine(t), startDev(t, t.TempDir(), "--workers", "5", "--relays", "3", "--attack", "sign_flip:1@20")
-			m.start(d.on("worker", "--cuda", "--cuda.dev-id", "0", "--relay", d.Relays[2].Addr)...).await("through relay")
-			file := jobtest.File(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [12]}}\nrounds: 160\nslots: 6\nbatch_size: 8\n"+settings)
+			m, d := newGPUMachine(t),
+				startDev(t, t.TempDir(), "--workers", "5", "--relays", "3", "--attack", "sign_flip:1@20")
+			m.start(d.on("worker", "--cuda", "--cuda.dev-id", "0", "--relay",
+				d.Relays[2].Addr)...).await("through relay")
+			file := jobtest.File(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [12]}}\nrounds: 160\n"+
+				"slots: 6\nbatch_size: 8\n"+settings)
 			id := d.job("submit", file).ID
 			d.reach(id, 30)
 			d.leader().signal(t, syscall.SIGKILL)
 			d.reach(id, 50)
 			d.Relays[1].signal(t, syscall.SIGKILL)
 			d.finish(id, train(t, file).ModelHash)
-			if workers, _ := d.peers(); !slices.ContainsFunc(workers, func(w gpuPeer) bool { return len(w.GPUs) > 0 && w.Tasks > 10 && w.AuditsPassed > 0 }) {
+			if workers, _ := d.peers(); !slices.ContainsFunc(workers, func(w gpuPeer) bool {
+				return len(w.GPUs) > 0 && w.Tasks > 10 && w.AuditsPassed > 0
+			}) {
 				t.Errorf("the GPU did too little: %+v", workers)
 			}
 			dir := t.TempDir()

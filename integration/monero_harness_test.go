@@ -19,7 +19,7 @@ import (
 	"github.com/assay/assay/internal/testkit/monerotest"
 )
 
-// An amount is piconero, as scripts get it.
+// An amount is a sum in piconero, decoded from the commands' JSON output.
 type amount uint64
 
 func (a *amount) UnmarshalText(text []byte) error {
@@ -44,7 +44,7 @@ type wallet struct {
 	WhyUnpaid                   string `json:"why_unpaid"`
 }
 
-// A fault strikes once, at the first call that it matches.
+// A fault is a failure to inject into a wallet's RPC calls. It happens once, at the first call that it matches.
 type fault struct {
 	call     string
 	answered bool
@@ -52,7 +52,7 @@ type fault struct {
 	struck   chan int
 }
 
-// A bank is three coordinators, each with its own wallet from one seed.
+// A bank is a test cluster that handles Monero: three coordinators, each with its own wallet from one seed.
 type bank struct {
 	*dev
 	monerotest.Chain
@@ -85,7 +85,8 @@ func newBank(t *testing.T, flags ...string) *bank {
 		}
 		b.commands = append(b.commands, slices.Concat(command, flags, []string{
 			"--price", "5", "--payout-interval", "1ms", "--monero-network", "regtest",
-			"--monero-wallet", monerotest.Proxy(t, b.wallets[i].Endpoint, lose), "--monero-daemon", monerotest.Proxy(t, b.Daemon.Endpoint, lose),
+			"--monero-wallet", monerotest.Proxy(t, b.wallets[i].Endpoint, lose), "--monero-daemon",
+			monerotest.Proxy(t, b.Daemon.Endpoint, lose),
 		}))
 		b.Coordinators = append(b.Coordinators, member{Addr: addrs[i]})
 	}
@@ -109,7 +110,7 @@ func (b *bank) do(args ...string) {
 	output(b.t, exec.Command(program, b.on(args...)...))
 }
 
-// refused runs a command that must fail with this status, and say this.
+// refused runs a command that must exit with the given status and print the text in want.
 func (b *bank) refused(status int, want string, args ...string) {
 	b.t.Helper()
 	cmd := exec.Command(program, b.on(args...)...)
@@ -126,7 +127,7 @@ func (b *bank) payouts() []payout {
 	return assay[struct{ Payouts []payout }](b.t, b.on("payouts", "list")...).Payouts
 }
 
-// mineUntil adds blocks for as long as it waits.
+// mineUntil mines blocks on the private chain until done returns true.
 func (b *bank) mineUntil(what string, done func() bool) {
 	b.t.Helper()
 	jobtest.Eventually(b.t, what, func() bool {
@@ -139,7 +140,8 @@ func (b *bank) mineUntil(what string, done func() bool) {
 	})
 }
 
-// deposit sends the owner two outputs of one XMR, and makes any others in the same transaction.
+// deposit sends two outputs of one XMR to the owner's deposit address, and pays the other destinations in the same
+// transaction.
 func (b *bank) deposit(others ...monero.Destination) {
 	own := monero.Destination{Address: b.wallet().DepositAddress, Amount: xmr.One}
 	b.Send(append(others, own, own)...)
@@ -147,17 +149,20 @@ func (b *bank) deposit(others ...monero.Destination) {
 	b.mineUntil("the deposit", func() bool { return b.wallet().Balance == 2*xmr.One })
 }
 
-// settle waits until so many payouts have been made, and all are confirmed. It returns them.
+// settle waits until at least the given number of payouts exist and all are confirmed, and returns the payouts.
 func (b *bank) settle(least int) (payouts []payout) {
 	b.t.Helper()
 	b.mineUntil("the payouts", func() bool {
 		payouts = b.payouts()
-		return len(payouts) >= least && !slices.ContainsFunc(payouts, func(p payout) bool { return p.State != "confirmed" })
+		return len(payouts) >= least && !slices.ContainsFunc(payouts, func(p payout) bool {
+			return p.State != "confirmed"
+		})
 	})
 	return payouts
 }
 
-// checkBooks wants all three replicas to agree, and the wallet to hold just what is owed.
+// checkBooks fails the test unless all three replicas have the same ledger, and the wallet holds exactly what the
+// ledger owes.
 func (b *bank) checkBooks() {
 	b.t.Helper()
 	var books struct {
@@ -168,7 +173,7 @@ func (b *bank) checkBooks() {
 		Checked    bool `json:"wallet_checked"`
 	}
 	jobtest.Eventually(b.t, "a whole check", func() bool {
-		// It also exits 1 while a wallet that has just started is not ready.
+		// The command also exits with status 1 while a wallet that has just started is not ready.
 		out, _ := exec.Command(program, b.on("ledger", "check", "--json")...).Output()
 		jobtest.Check(b.t, json.Unmarshal(out, &books))
 		return books.Checked && books.Replicas == 3

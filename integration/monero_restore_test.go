@@ -45,10 +45,11 @@ func (b *bank) whileStopped(change func(i int, dir string)) {
 	})
 }
 
-// adviceCommand finds a command in the status, with the txid that it may take.
+// adviceCommand matches the command that the payouts' status advises, with its transaction id if it has one.
 var adviceCommand = regexp.MustCompile(`assay (payouts [a-z]+(?: [0-9a-f]{64})?)$`)
 
-// followAdvice types whatever the status ends with, until the books are reconciled. It returns those commands.
+// followAdvice runs each command that the payouts' status advises, until the ledger is reconciled with the wallet. It
+// returns the commands that it ran.
 func (b *bank) followAdvice() (typed []string) {
 	b.t.Helper()
 	b.mineUntil("the end of the status's advice", func() bool {
@@ -63,7 +64,8 @@ func (b *bank) followAdvice() (typed []string) {
 	return typed
 }
 
-// wantPaidOnce settles so many payouts, and wants each payee's own wallet to have got one tenth of an XMR once.
+// wantPaidOnce waits for one confirmed payout for each payee, and checks that each payee's own wallet received a tenth
+// of an XMR exactly once.
 func (b *bank) wantPaidOnce(payees ...monerotest.Wallet) {
 	b.t.Helper()
 	payouts := b.settle(len(payees))
@@ -83,7 +85,7 @@ func (b *bank) wantPaidOnce(payees ...monerotest.Wallet) {
 	}
 }
 
-// A replyLoser stands between a command and a cluster. It passes a withdrawal on, and never answers it.
+// A replyLoser is a proxy between a command and a cluster. It forwards a withdrawal and drops the reply.
 type replyLoser struct {
 	assayv1.UnimplementedClusterServiceServer
 	assayv1.UnimplementedWalletServiceServer
@@ -103,8 +105,8 @@ func (l *replyLoser) Withdraw(ctx context.Context, r *assayv1.WithdrawRequest) (
 	return nil, ctx.Err()
 }
 
-// withdrawUnanswered runs a withdrawal that the cluster carries out and its user gives up on. It returns the id
-// that the command has printed.
+// withdrawUnanswered runs a withdrawal that the cluster carries out, and interrupts the command before it gets a reply.
+// It returns the request id that the command printed.
 func (b *bank) withdrawUnanswered(args ...string) (requestID string) {
 	t := b.t
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -130,7 +132,8 @@ func (b *bank) withdrawUnanswered(args ...string) (requestID string) {
 	result := decode[struct {
 		RequestID string `json:"request_id"`
 	}](t, stdout.Bytes())
-	if message := stderr.String(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(message, "outcome is unknown") ||
+	if message := stderr.String(); cmd.ProcessState.ExitCode() != 1 ||
+		!strings.Contains(message, "outcome is unknown") ||
 		!strings.Contains(message, "--request-id "+result.RequestID+"\n") {
 		t.Fatalf("%v: %s%s", cmd.ProcessState, &stdout, message)
 	}

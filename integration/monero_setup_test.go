@@ -17,8 +17,8 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// A setUp types the manual's commands on a private chain. Each of Monero's usual ports stands for a free one, in the
-// commands and in the programs' defaults alike, so two that would clash still do.
+// A setUp runs the manual's Monero set-up commands on a private chain. It replaces each of Monero's usual ports with a
+// free port, in the commands and in the programs' defaults alike, so two ports that would clash still do.
 type setUp struct {
 	t     *testing.T
 	bin   string
@@ -35,7 +35,8 @@ func newSetUp(t *testing.T) *setUp {
 	}
 	s.ports = strings.NewReplacer(pairs...)
 	for name, flags := range map[string]string{
-		"monerod": "--regtest --offline --fixed-difficulty 1 --no-igd --disable-dns-checkpoints --check-updates disabled " +
+		"monerod": "--regtest --offline --fixed-difficulty 1 --no-igd --disable-dns-checkpoints --check-updates " +
+			"disabled " +
 			"--p2p-bind-ip 127.0.0.1 --p2p-bind-port 18080 --rpc-bind-port 18081 --zmq-rpc-bind-port 18082",
 		"monero-wallet-cli": "--no-dns --daemon-address 127.0.0.1:18081",
 		"monero-wallet-rpc": "--no-dns",

@@ -42,13 +42,18 @@ func TestAJobWithACheatSettlesOnRegtest(t *testing.T) {
 	for i, command := range [][]string{{"worker"}, {"worker"}, {"worker", "--attack", "sign_flip@250"}, {"verifier"}} {
 		dirs[i] = t.TempDir()
 		start(t, own(i, append(command, "--threads", "1", "--payout", people[i].Primary)...)...)
-		jobtest.Eventually(t, "its key", func() bool { _, err := os.Stat(filepath.Join(dirs[i], "key.pem")); return err == nil })
+		jobtest.Eventually(t, "its key", func() bool {
+			_, err := os.Stat(filepath.Join(dirs[i], "key.pem"))
+			return err == nil
+		})
 		if i != verifier {
-			stakes = append(stakes, monero.Destination{Address: assay[wallet](t, own(i, "worker", "stake")...).DepositAddress, Amount: stake})
+			stakes = append(stakes, monero.Destination{Address: assay[wallet](t,
+				own(i, "worker", "stake")...).DepositAddress, Amount: stake})
 		}
 	}
 	jobtest.Eventually(t, "workers that lack a stake", func() bool {
-		return strings.Count(string(output(t, exec.Command(program, b.on("cluster", "status")...))), "idle until it has staked 0.2 XMR more") == 3
+		return strings.Count(string(output(t, exec.Command(program, b.on("cluster", "status")...))),
+			"idle until it has staked 0.2 XMR more") == 3
 	})
 	text, err := os.ReadFile(digitsFile)
 	jobtest.Check(t, err)
@@ -63,7 +68,8 @@ func TestAJobWithACheatSettlesOnRegtest(t *testing.T) {
 		Budget, Spent amount
 	}](t, b.on("job", "submit", file, "--wait")...)
 	convict := assay[earnings](t, own(cheat, "earnings")...)
-	if j.ModelHash != digitsHash || !slices.Equal(j.Convicted, []string{convict.ID}) || j.Budget != quote.Total || j.Spent < quote.Least {
+	if j.ModelHash != digitsHash || !slices.Equal(j.Convicted, []string{convict.ID}) || j.Budget != quote.Total ||
+		j.Spent < quote.Least {
 		t.Errorf("%+v, with a quote of %+v", j, quote)
 	}
 	b.refused(1, "the wallet holds all that is owed", "payouts", "cover")
@@ -79,27 +85,33 @@ func TestAJobWithACheatSettlesOnRegtest(t *testing.T) {
 	b.do("wallet", "withdraw", "all", people[owner].Primary)
 	for i := range cheat {
 		output(t, exec.Command(program, own(i, "worker", "unstake", "all")...))
-		jobtest.Eventually(t, "the unbonding", func() bool { return assay[earnings](t, own(i, "earnings")...).Unbonding == 0 })
+		jobtest.Eventually(t, "the unbonding", func() bool {
+			return assay[earnings](t, own(i, "earnings")...).Unbonding == 0
+		})
 	}
 	// What a worker has earned reaches its address without its key.
 	lost := assay[earnings](t, own(0, "earnings")...)
 	jobtest.Check(t, os.Remove(filepath.Join(dirs[0], "key.pem")))
-	left, fees := assay[earnings](t, own(verifier, "earnings")...).Vested+lost.Vested+assay[earnings](t, own(1, "earnings")...).Vested, b.wallet("--operator").Balance
+	left, fees := assay[earnings](t, own(verifier, "earnings")...).Vested+lost.Vested+assay[earnings](t,
+		own(1, "earnings")...).Vested, b.wallet("--operator").Balance
 	b.do("payouts", "resume")
 
 	paid := map[string]payout{}
 	for _, p := range b.settle(4) {
-		if paid[p.Address] = p; people[cheat].Proved(p.TxID, p.TxKey, p.Address) != uint64(p.Amount) {
+		paid[p.Address] = p
+		if people[cheat].Proved(p.TxID, p.TxKey, p.Address) != uint64(p.Amount) {
 			t.Errorf("the proof of %+v fails", p)
 		}
 	}
 	for i, w := range people {
 		p, got := paid[w.Primary], w.Received()[w.Primary]
-		if t.Logf("wallet %d has received %v", i, got); sum(got) != p.Amount || (len(got) == 1) == (i == cheat) {
+		t.Logf("wallet %d has received %v", i, got)
+		if sum(got) != p.Amount || (len(got) == 1) == (i == cheat) {
 			t.Errorf("the ledger says %+v", p)
 		}
 		if i == 1 || i == verifier {
-			if e := assay[earnings](t, own(i, "earnings")...); e.Paid != p.Amount || e.Fees != p.Fee || e.Vested+e.Pending+e.Stake != 0 {
+			if e := assay[earnings](t, own(i, "earnings")...); e.Paid != p.Amount || e.Fees != p.Fee ||
+				e.Vested+e.Pending+e.Stake != 0 {
 				t.Errorf("%d is told %+v", i, e)
 			}
 		}
@@ -111,7 +123,8 @@ func TestAJobWithACheatSettlesOnRegtest(t *testing.T) {
 		t.Errorf("the owner spent %d, and got %+v", j.Spent, p)
 	}
 	// Some of the cheat's stake has gone to those whose rounds were abandoned.
-	if c := convict; c.Vested+c.Paid+c.Pending+c.Stake != 0 || c.Forfeited >= stake || left+fees+c.Forfeited != j.Spent+3*stake {
+	if c := convict; c.Vested+c.Paid+c.Pending+c.Stake != 0 || c.Forfeited >= stake ||
+		left+fees+c.Forfeited != j.Spent+3*stake {
 		t.Errorf("the cheat has %+v; the others %d, and the operator %d", c, left, fees)
 	}
 	b.checkBooks()
@@ -129,12 +142,14 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 	steps := []struct {
 		name string
 		fault
-		// blocks, unless 0, are mined once the payout has been sent, and the fault comes after them.
+		// blocks is how many blocks to mine after the payout is sent. If it is not 0, the fault follows them.
 		blocks int
 	}{
-		{"the wallet has built it, and its reply is lost with the leader", fault{call: "transfer", answered: true, kill: true}, 0},
+		{"the wallet has built it, and its reply is lost with the leader",
+			fault{call: "transfer", answered: true, kill: true}, 0},
 		{"it is committed, and not sent", fault{call: "send_raw_transaction", kill: true}, 0},
-		{"it is sent, and the reply is lost with the leader", fault{call: "send_raw_transaction", answered: true, kill: true}, 0},
+		{"it is sent, and the reply is lost with the leader",
+			fault{call: "send_raw_transaction", answered: true, kill: true}, 0},
 		{"nothing is built", fault{call: "transfer", kill: true}, 0},
 		{"it is committed, and not looked for", fault{call: "get_transactions", kill: true}, 0},
 		{"it is mined", fault{call: "get_transactions", answered: true, kill: true}, 1},
@@ -151,7 +166,8 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 		if step.blocks == 0 {
 			b.fault.Store(&step.fault)
 		}
-		if b.do("payouts", "resume"); step.blocks > 0 {
+		b.do("payouts", "resume")
+		if step.blocks > 0 {
 			jobtest.Eventually(t, "its sending", func() bool { return len(payees.Received()) == 2*i+2 })
 			b.hold.Lock()
 			b.Blocks(step.blocks)
@@ -161,7 +177,8 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 		jobtest.Eventually(t, "the fault", func() bool { return len(step.struck) > 0 })
 		payouts, received := b.settle(2*i+2), payees.Received()
 		for _, p := range payouts {
-			if !slices.Equal(received[p.Address], []uint64{uint64(p.Amount)}) || p.Amount+p.Fee != xmr.One/10 || len(payouts) != 2*i+2 {
+			if !slices.Equal(received[p.Address], []uint64{uint64(p.Amount)}) || p.Amount+p.Fee != xmr.One/10 ||
+				len(payouts) != 2*i+2 {
 				t.Fatalf("%+v, one of %d, and the payee has %v", p, len(payouts), received[p.Address])
 			}
 		}
@@ -174,7 +191,7 @@ func TestEachPayeeIsPaidOnceWhateverFails(t *testing.T) {
 	b.trainThroughOutages(payees)
 }
 
-// trainThroughOutages takes away the wallets, and then the daemon.
+// trainThroughOutages checks that training goes on while the wallets are down, and then while monerod is down.
 func (b *bank) trainThroughOutages(payees monerotest.Wallet) {
 	t := b.t
 	b.refused(1, "--payout", "worker", "--data-dir", t.TempDir())
@@ -196,7 +213,8 @@ func (b *bank) trainThroughOutages(payees monerotest.Wallet) {
 		}
 		why := name + " does not answer"
 		jobtest.Eventually(t, why, func() bool {
-			return strings.HasPrefix(assay[struct{ Treasury treasury }](t, b.on("cluster", "status")...).Treasury.HoldUp, why)
+			return strings.HasPrefix(assay[struct{ Treasury treasury }](t,
+				b.on("cluster", "status")...).Treasury.HoldUp, why)
 		})
 		b.refused(1, why, "ledger", "check")
 		if w := b.wallet(); w.WhyUnpaid != why || w.Withdrawing != xmr.One/10 || len(b.payouts()) != before {

@@ -20,7 +20,8 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// denseAfter writes a model that ends in a dense layer on so many inputs. A batch size of 0 stands for any.
+// denseAfter writes an ONNX model that ends in a dense layer with the given number of inputs. A batch size of 0 lets
+// the model take batches of any size.
 func denseAfter(
 	t *testing.T,
 	row graph.Shape,
@@ -54,7 +55,7 @@ func denseAfter(
 	return fmt.Sprintf("onnx: {path: %q}", writeFile(t, filepath.Join(t.TempDir(), "net.onnx"), "%s", data))
 }
 
-// A runtimeCase is a job, and rows to run its model on.
+// A runtimeCase is a job to train, and the rows on which both onnxruntime and assay predict run its model.
 type runtimeCase struct{ name, dataset, model, rows string }
 
 func runtimeCases(t *testing.T, python string) []runtimeCase {
@@ -142,7 +143,8 @@ type prediction struct {
 	Probabilities, Values []float64
 }
 
-// agrees compares a prediction with a model's outputs. The fixtures' classes are named by their numbers.
+// agrees reports whether a prediction of assay predict matches the raw outputs that onnxruntime gave. The test's
+// classes are named by their numbers.
 func (p prediction) agrees(outputs []float64) bool {
 	near := func(a, b float64) bool { return math.Abs(a-b) <= 1e-4*max(math.Abs(b), 1) }
 	if len(p.Classes) == 0 {

@@ -23,32 +23,39 @@ import (
 // startSeaweed runs a real S3 store with one bucket, named assay.
 func startSeaweed(t *testing.T) *minio.Client {
 	dir, addrs := t.TempDir(), freeAddrs(t, 8)
-	users := `{"identities": [{"name": "test", "credentials": [{"accessKey": "access", "secretKey": "secret"}], "actions": ["Admin", "Read", "Write", "List"]}]}`
+	users := `{"identities": [{"name": "test", "credentials": [{"accessKey": "access", "secretKey": "secret"}],
+		"actions": ["Admin", "Read", "Write", "List"]}]}`
 	jobtest.Check(t, os.WriteFile(filepath.Join(dir, "users.json"), []byte(users), 0o600))
 	args := []string{
-		"server", "-dir=.", "-ip=127.0.0.1", "-s3", "-s3.config=users.json", "-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
+		"server", "-dir=.", "-ip=127.0.0.1", "-s3", "-s3.config=users.json", "-s3.port.iceberg=0",
+		"-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock",
 		"-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-volume.max=100", "-master.raftHashicorp",
 	}
 	for i, addr := range addrs {
 		_, port, _ := net.SplitHostPort(addr)
-		args = append(args, fmt.Sprintf("-%s.port%s=%s", []string{"s3", "master", "volume", "filer"}[i/2], []string{"", ".grpc"}[i%2], port))
+		args = append(args, fmt.Sprintf("-%s.port%s=%s", []string{"s3", "master", "volume", "filer"}[i/2],
+			[]string{"", ".grpc"}[i%2], port))
 	}
 	var log bytes.Buffer
 	weed := exec.Command(need(t, "weed"), args...)
 	weed.Dir, weed.Stderr, weed.SysProcAttr = dir, &log, proc.Attributes()
 	jobtest.Check(t, weed.Start())
 	t.Cleanup(func() {
-		if _, _ = weed.Process.Kill(), weed.Wait(); t.Failed() {
+		_, _ = weed.Process.Kill(), weed.Wait()
+		if t.Failed() {
 			t.Log(log.String()[max(log.Len()-4000, 0):])
 		}
 	})
-	store, err := minio.New(addrs[0], &minio.Options{Creds: credentials.NewStaticV4("access", "secret", ""), MaxRetries: 1})
+	store, err := minio.New(addrs[0],
+		&minio.Options{Creds: credentials.NewStaticV4("access", "secret", ""), MaxRetries: 1})
 	jobtest.Check(t, err)
-	jobtest.Eventually(t, "the store", func() bool { return store.MakeBucket(t.Context(), "assay", minio.MakeBucketOptions{}) == nil })
+	jobtest.Eventually(t, "the store", func() bool {
+		return store.MakeBucket(t.Context(), "assay", minio.MakeBucketOptions{}) == nil
+	})
 	return store
 }
 
-// objectsOf returns the blobs in the store.
+// objectsOf returns the names of the blobs in the S3 store.
 func objectsOf(t *testing.T, store *minio.Client) (names []string) {
 	for object := range store.ListObjectsIter(t.Context(), "assay", minio.ListObjectsOptions{Recursive: true}) {
 		jobtest.Check(t, object.Err)
@@ -63,12 +70,16 @@ func TestBlobsInAnS3Store(t *testing.T) {
 	store, dir, addr := startSeaweed(t), t.TempDir(), freeAddrs(t, 1)[0]
 	d := &dev{t: t, Coordinators: []member{{Addr: addr}}}
 	data, url := filepath.Join(dir, "data"), store.EndpointURL().String()
-	coordinator := []string{"coordinator", "--id", "a", "--listen", addr, "--data-dir", data, "--dashboard-listen", "off"}
+	coordinator := []string{"coordinator", "--id", "a", "--listen", addr, "--data-dir", data, "--dashboard-listen",
+		"off"}
 	withS3 := func(bucket, login string) []string {
-		return append(coordinator[:len(coordinator):len(coordinator)], "--s3", url+"/"+bucket, "--s3-login", jobtest.File(t, login), "--s3-cache", "1")
+		return append(coordinator[:len(coordinator):len(coordinator)], "--s3", url+"/"+bucket, "--s3-login",
+			jobtest.File(t, login), "--s3-cache", "1")
 	}
-	for want, args := range map[string][]string{"check the keys": withS3("assay", "access:wrong"), "has no bucket other": withS3("other", "access:secret")} {
-		if out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+	for want, args := range map[string][]string{"check the keys": withS3("assay", "access:wrong"),
+		"has no bucket other": withS3("other", "access:secret")} {
+		if out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput(); err == nil ||
+			!strings.Contains(string(out), want) {
 			t.Errorf("got %s, want %s", out, want)
 		}
 	}

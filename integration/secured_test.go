@@ -24,16 +24,16 @@ const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9M
 
 var (
 	joinString = regexp.MustCompile(`assay://[^ \n]+`)
-	// secretText has the part that must stay secret as its submatch.
+	// secretText matches a token or an invitation. Its group is the part that must stay secret.
 	secretText = regexp.MustCompile(`assay_(?:token|invite)_[0-9a-f]{12}_([A-Z2-7]{26})`)
 )
 
-// A network is people, each with a home directory, who type commands into a shell.
+// A network simulates the people of a secured cluster, who each have a home directory and type commands into a shell.
 type network struct {
 	t     *testing.T
 	dir   string
 	addrs []string
-	// fill turns what the manual has in a command into what is typed.
+	// fill maps each placeholder in the manual's commands to the text that is typed in its place.
 	fill    map[string]string
 	running map[string]*exec.Cmd
 	secrets []string
@@ -41,12 +41,15 @@ type network struct {
 
 func (n *network) command(who, line string) *exec.Cmd {
 	var pairs []string
-	for _, placeholder := range []string{"d.example.org:7400", "d.example.org", "a.example.org:7400", "a.example.org", "b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN", "examples/"} {
+	for _, placeholder := range []string{"d.example.org:7400", "d.example.org", "a.example.org:7400", "a.example.org",
+		"b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN",
+		"examples/"} {
 		pairs = append(pairs, placeholder, n.fill[placeholder])
 	}
 	cmd := exec.Command("sh", "-c", "exec "+strings.NewReplacer(pairs...).Replace(line))
-	cmd.Dir, cmd.Env = n.dir, append(os.Environ(), "HOME="+filepath.Join(n.dir, who), "PATH="+filepath.Dir(program)+":"+os.Getenv("PATH"),
-		"ASSAY_LOG_LEVEL=debug", jobtest.Size("ASSAY_DIFFICULTY=100000", "ASSAY_DIFFICULTY="))
+	cmd.Dir, cmd.Env = n.dir,
+		append(os.Environ(), "HOME="+filepath.Join(n.dir, who), "PATH="+filepath.Dir(program)+":"+os.Getenv("PATH"),
+			"ASSAY_LOG_LEVEL=debug", jobtest.Size("ASSAY_DIFFICULTY=100000", "ASSAY_DIFFICULTY="))
 	log, err := os.OpenFile(filepath.Join(n.dir, "errors.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	jobtest.Check(n.t, err)
 	n.t.Cleanup(func() { _ = log.Close() })
@@ -75,7 +78,8 @@ func (n *network) start(who, line string) {
 
 func (n *network) stop(line string) {
 	if cmd := n.running[line]; cmd.ProcessState == nil {
-		if _ = cmd.Process.Signal(syscall.SIGTERM); cmd.Wait() != nil {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		if cmd.Wait() != nil {
 			n.t.Errorf("%s: %v", line, cmd.ProcessState)
 		}
 	}
@@ -90,7 +94,8 @@ func coordinatorLine(i int) string {
 	return fmt.Sprintf("assay coordinator --config cluster/coordinator-%d/coordinator.yaml", i+1)
 }
 
-// follow types each command of a page of the manual, as the person whom the heading names, or else as the operator.
+// follow types each command of a page of the manual, as the person whom the command's heading names, or else as the
+// operator. It returns all that the commands printed.
 func (n *network) follow(name string) (outputs string) {
 	page, err := os.ReadFile("../docs/" + name)
 	jobtest.Check(n.t, err)
@@ -112,7 +117,9 @@ func (n *network) follow(name string) (outputs string) {
 			n.run(who, line)
 		default:
 			if words[1] == "login" {
-				jobtest.Eventually(n.t, "the coordinators", func() bool { return strings.Contains(n.read("errors.log"), "leader elected") })
+				jobtest.Eventually(n.t, "the coordinators", func() bool {
+					return strings.Contains(n.read("errors.log"), "leader elected")
+				})
 			}
 			out := n.run(who, line)
 			switch outputs += out; words[1] {
@@ -141,8 +148,10 @@ func TestANetworkSetUpFromTheManual(t *testing.T) {
 	jobtest.Check(t, err)
 	n := &network{t: t, dir: t.TempDir(), addrs: freeAddrs(t, 7), running: map[string]*exec.Cmd{}}
 	n.fill = map[string]string{
-		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0], "b.example.org": n.addrs[1], "c.example.org": n.addrs[2],
-		"d.example.org:7400": n.addrs[6], "d.example.org": n.addrs[6], "ADDRESS": someAddress, "examples/": examples + "/",
+		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0], "b.example.org": n.addrs[1],
+		"c.example.org":      n.addrs[2],
+		"d.example.org:7400": n.addrs[6], "d.example.org": n.addrs[6], "ADDRESS": someAddress, "examples/": examples +
+			"/",
 	}
 	t.Cleanup(func() {
 		if log := n.read("errors.log"); t.Failed() {
@@ -156,7 +165,9 @@ func TestANetworkSetUpFromTheManual(t *testing.T) {
 	n.secrets = append(n.secrets, secretText.FindStringSubmatch(n.read("cluster", "admin.token"))[1])
 
 	n.run("operator", "assay cert renew --expires 900d")
-	jobtest.Eventually(t, "the new certificate", func() bool { return time.Until(n.expiry(n.addrs[0])) > 800*24*time.Hour })
+	jobtest.Eventually(t, "the new certificate", func() bool {
+		return time.Until(n.expiry(n.addrs[0])) > 800*24*time.Hour
+	})
 	n.moveEveryCoordinator()
 	n.misuseSecrets()
 	n.run("operator", "assay login --join JOIN < cluster/admin.token")
@@ -164,13 +175,15 @@ func TestANetworkSetUpFromTheManual(t *testing.T) {
 	if out := n.run("job", "assay job list --json --join JOIN"); !strings.Contains(out, digitsHash) {
 		t.Errorf("the restored cluster has %s", out)
 	}
-	if out := n.run("operator", "assay cluster status"); strings.Contains(out, "coordinator-1") || !strings.Contains(out, "coordinator-4") {
+	if out := n.run("operator", "assay cluster status"); strings.Contains(out, "coordinator-1") ||
+		!strings.Contains(out, "coordinator-4") {
 		t.Errorf("its coordinators are %s", out)
 	}
 	n.checkThatSecretsAreKept()
 }
 
-// moveEveryCoordinator leaves a worker with a join string of which no address is right.
+// moveEveryCoordinator moves all coordinators to new addresses, so that no address in a worker's join string is right
+// any longer.
 func (n *network) moveEveryCoordinator() {
 	const workerLine = "assay worker --join JOIN --payout ADDRESS"
 	for _, moved := range []int{2, 3} {
@@ -180,12 +193,15 @@ func (n *network) moveEveryCoordinator() {
 			n.stop(coordinatorLine(i))
 			n.start("operator", coordinatorLine(i))
 		}
-		jobtest.Eventually(n.t, "the worker to learn "+hosts, func() bool { return strings.Contains(n.read("worker", ".assay/worker/join.txt"), hosts) })
+		jobtest.Eventually(n.t, "the worker to learn "+hosts, func() bool {
+			return strings.Contains(n.read("worker", ".assay/worker/join.txt"), hosts)
+		})
 	}
 	n.stop(workerLine)
 	n.start("worker", workerLine)
 	moved := strings.TrimSpace(n.read("cluster", "join.txt"))
-	n.run("job", "assay job submit --wait --join "+moved+" "+jobtest.File(n.t, leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`))
+	n.run("job", "assay job submit --wait --join "+moved+" "+jobtest.File(n.t,
+		leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`))
 	n.fill["JOIN"] = moved
 }
 
@@ -199,12 +215,15 @@ func (n *network) loseDirectories(numbers ...int) {
 	}
 }
 
-// misuseSecrets puts them wherever an error might quote them.
+// misuseSecrets passes tokens and invitations in every wrong place where an error message might quote them.
 func (n *network) misuseSecrets() {
 	for _, line := range []string{
-		"assay job list --join JOIN --token TOKENx", "assay job list --join TOKEN", "assay job status TOKEN --join JOIN", "assay TOKEN",
-		"assay job list --coordinator ACCOUNT_INVITATION", "assay job list --json=TOKEN", "assay dataset rm TOKEN --join JOIN",
-		"assay worker --join xVERIFIER_INVITATION", "assay worker --payout TOKEN", "assay account create TOKEN --join JOIN",
+		"assay job list --join JOIN --token TOKENx", "assay job list --join TOKEN",
+		"assay job status TOKEN --join JOIN", "assay TOKEN",
+		"assay job list --coordinator ACCOUNT_INVITATION", "assay job list --json=TOKEN",
+		"assay dataset rm TOKEN --join JOIN",
+		"assay worker --join xVERIFIER_INVITATION", "assay worker --payout TOKEN",
+		"assay account create TOKEN --join JOIN",
 	} {
 		if out, err := n.command("job", line).Output(); err == nil || secretText.Match(out) {
 			n.t.Errorf("%s: %s, %v", line, out, err)
@@ -221,7 +240,8 @@ func (n *network) checkThatSecretsAreKept() {
 		holdsSecret := slices.ContainsFunc(n.secrets, func(s string) bool { return bytes.Contains(text, []byte(s)) })
 		if name := filepath.Base(path); holdsSecret && name != "admin.token" && name != "context.json" {
 			n.t.Errorf("%s holds a secret", path)
-		} else if info, _ := os.Stat(path); (holdsSecret || bytes.Contains(text, []byte("PRIVATE KEY"))) && info.Mode().Perm() != 0o600 {
+		} else if info, _ := os.Stat(path); (holdsSecret || bytes.Contains(text, []byte("PRIVATE KEY"))) &&
+			info.Mode().Perm() != 0o600 {
 			n.t.Errorf("%s has the mode %v", path, info.Mode())
 		}
 		return nil

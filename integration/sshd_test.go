@@ -58,20 +58,22 @@ func startDaemon(t *testing.T, network, addr string, cmd *exec.Cmd) {
 	})
 }
 
-// startSSHD runs OpenSSH's server for this user, with all its files in dir. It takes the key dir/id, and
-// allows no forwarding. Of its two host keys it returns the one that a client would not ask for first.
+// startSSHD runs OpenSSH's server for the current user, with all its files in dir. The server accepts the key dir/id
+// and allows no forwarding. It has two host keys, and startSSHD returns the one that a client would not ask for first.
 func startSSHD(t *testing.T, dir, addr string) ssh.PublicKey {
 	t.Helper()
 	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
 	sshd := need(t, "sshd")
 	if os.Getuid() == 0 {
-		jobtest.Check(t, os.MkdirAll("/run/sshd", 0o755)) // root's sshd must have this empty directory, which its service makes
+		// An sshd that runs as root needs this empty directory, which its service would normally make.
+		jobtest.Check(t, os.MkdirAll("/run/sshd", 0o755))
 	}
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	jobtest.Check(t, err)
 	newKey(t, filepath.Join(dir, "host-ed25519"))
 	hostKey := writeKey(t, filepath.Join(dir, "host-ecdsa"), private)
-	writeFile(t, filepath.Join(dir, "authorized"), "%s", ssh.MarshalAuthorizedKey(newKey(t, filepath.Join(dir, "id")).PublicKey()))
+	writeFile(t, filepath.Join(dir, "authorized"), "%s",
+		ssh.MarshalAuthorizedKey(newKey(t, filepath.Join(dir, "id")).PublicKey()))
 	config := writeFile(t, filepath.Join(dir, "sshd_config"), `ListenAddress %s
 HostKey %[2]s/host-ed25519
 HostKey %[2]s/host-ecdsa
@@ -90,8 +92,8 @@ LogLevel ERROR
 	return hostKey.PublicKey()
 }
 
-// A passwordServer stands in for an sshd that takes a password, which a real one takes only for an
-// account of the system. It runs commands in home, and remembers what it was sent.
+// A passwordServer is an SSH server that accepts a password, which a real sshd does only for an account of the system.
+// It runs commands in the directory home, and remembers what clients sent.
 type passwordServer struct {
 	addr, home string
 	key        ssh.PublicKey
@@ -108,7 +110,8 @@ func startPasswordServer(t *testing.T, password string) *passwordServer {
 	config := &ssh.ServerConfig{PasswordCallback: func(c ssh.ConnMetadata, given []byte) (*ssh.Permissions, error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.passwords = append(s.passwords, string(given)); c.User() != "ada" || string(given) != password {
+		s.passwords = append(s.passwords, string(given))
+		if c.User() != "ada" || string(given) != password {
 			return nil, errors.New("wrong")
 		}
 		return nil, nil
@@ -138,14 +141,16 @@ func (s *passwordServer) serve(conn net.Conn, config *ssh.ServerConfig) {
 			return
 		}
 		var asked struct{ Command string }
-		if request := <-requests; request != nil && ssh.Unmarshal(request.Payload, &asked) == nil && request.Reply(true, nil) == nil {
+		if request := <-requests; request != nil && ssh.Unmarshal(request.Payload, &asked) == nil &&
+			request.Reply(true, nil) == nil {
 			s.mu.Lock()
 			s.commands = append(s.commands, asked.Command)
 			s.mu.Unlock()
 			cmd := exec.Command("sh", "-c", "echo Welcome, says a login script; "+asked.Command)
 			cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = s.home, channel, channel, channel.Stderr()
 			_ = cmd.Run() // its status is passed on
-			_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(cmd.ProcessState.ExitCode())}))
+			_, _ = channel.SendRequest("exit-status", false,
+				ssh.Marshal(struct{ Status uint32 }{uint32(cmd.ProcessState.ExitCode())}))
 		}
 		_ = channel.Close()
 	}

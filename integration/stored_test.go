@@ -28,7 +28,8 @@ type stored struct {
 
 func TestWhatEarlierVersionsStoredOpens(t *testing.T) {
 	archives, err := filepath.Glob("testdata/stored/*.tar.gz")
-	if jobtest.Check(t, err); len(archives) == 0 {
+	jobtest.Check(t, err)
+	if len(archives) == 0 {
 		t.Fatal("there is no archive")
 	}
 	for _, archive := range archives {
@@ -42,16 +43,22 @@ func TestWhatEarlierVersionsStoredOpens(t *testing.T) {
 		}
 		assay[struct{}](t, "restore", filepath.Join(dir, "backup"), "--data-dir", filepath.Join(dir, "restored"))
 		for _, data := range []string{"coordinator", "restored"} {
-			t.Run(filepath.Base(archive)+"/"+data, func(t *testing.T) { want.check(t, filepath.Join(dir, data), filepath.Join(dir, "worker")) })
+			t.Run(filepath.Base(archive)+"/"+data, func(t *testing.T) {
+				want.check(t, filepath.Join(dir, data), filepath.Join(dir, "worker"))
+			})
 		}
 	}
 }
 
 func (want stored) check(t *testing.T, coordinatorDir, workerDir string) {
 	d := &dev{t: t, Coordinators: []member{{Addr: freeAddrs(t, 1)[0]}}}
-	start(t, "coordinator", "--id", "a", "--listen", d.Coordinators[0].Addr, "--data-dir", coordinatorDir, "--dashboard-listen", "off")
-	jobtest.Eventually(t, "the coordinator", func() bool { return exec.Command(program, d.on("cluster", "status")...).Run() == nil })
-	if got := assay[map[string]any](t, d.on("ledger", "balances")...); !reflect.DeepEqual(got["balances"], want.Balances["balances"]) {
+	start(t, "coordinator", "--id", "a", "--listen", d.Coordinators[0].Addr, "--data-dir", coordinatorDir,
+		"--dashboard-listen", "off")
+	jobtest.Eventually(t, "the coordinator", func() bool {
+		return exec.Command(program, d.on("cluster", "status")...).Run() == nil
+	})
+	if got := assay[map[string]any](t, d.on("ledger", "balances")...); !reflect.DeepEqual(got["balances"],
+		want.Balances["balances"]) {
 		t.Errorf("the balances are %v, want %v", got, want.Balances)
 	}
 	if got := d.job("status", want.Ended.ID); !reflect.DeepEqual(got, want.Ended) {
@@ -63,7 +70,8 @@ func (want stored) check(t *testing.T, coordinatorDir, workerDir string) {
 	start(t, d.on("worker", "--data-dir", workerDir, "--dashboard-listen", "off")...)
 	assay[struct{}](t, d.on("job", "top-up", want.Unfinished.ID, "1")...)
 	d.finish(want.Unfinished.ID, want.Unfinished.ModelHash)
-	if workers := assay[struct{ Workers []member }](t, d.on("cluster", "status")...).Workers; len(workers) != 1 || workers[0].ID != want.Worker {
+	if workers := assay[struct{ Workers []member }](t, d.on("cluster", "status")...).Workers; len(workers) != 1 ||
+		workers[0].ID != want.Worker {
 		t.Errorf("the workers are %v, want %s", workers, want.Worker)
 	}
 	for _, j := range []job{want.Ended, want.Unfinished} {

@@ -20,7 +20,7 @@ import (
 // firstRelease is the commit that wrote version 1 of every stored format.
 const firstRelease = "33c67a9"
 
-// buildFirstRelease builds that commit from the repository's history.
+// buildFirstRelease builds assay at the commit firstRelease, from the repository's history, and returns its path.
 func buildFirstRelease(t *testing.T) string {
 	dir := t.TempDir()
 	archive := filepath.Join(dir, "source.tar")
@@ -32,7 +32,7 @@ func buildFirstRelease(t *testing.T) string {
 	return filepath.Join(dir, "released")
 }
 
-// launch runs some build of the program until the returned function is called.
+// launch runs the given build of assay in the background until the returned function is called.
 func launch(t *testing.T, build string, args ...string) (stop func()) {
 	cmd := exec.Command(build, args...)
 	cmd.Stderr = t.Output()
@@ -60,7 +60,8 @@ func TestATrioUpgradesOneAtATimeUnderARunningJob(t *testing.T) {
 			"--data-dir", filepath.Join(dir, c.ID), "--dashboard-listen", "off")
 	}
 	worker := func(build string) (stop func()) {
-		return launch(t, build, d.on("worker", "--data-dir", filepath.Join(dir, "worker"), "--dashboard-listen", "off")...)
+		return launch(t, build,
+			d.on("worker", "--data-dir", filepath.Join(dir, "worker"), "--dashboard-listen", "off")...)
 	}
 	succeeds := func(args ...string) func() bool {
 		return func() bool { return exec.Command(program, d.on(args...)...).Run() == nil }
@@ -85,7 +86,8 @@ func TestATrioUpgradesOneAtATimeUnderARunningJob(t *testing.T) {
 	for i, c := range d.Coordinators {
 		stops[i]()
 		coordinator(program, c)
-		// The first to be upgraded leads the two that are not, so they must apply all that it writes.
+		// The first coordinator to be upgraded must lead the two old ones, which shows that they can apply all that it
+		// writes.
 		jobtest.Eventually(t, "an upgraded leader", func() bool {
 			return d.leader() == d.Coordinators[0] || succeeds("cluster", "handover", "--to", "c0")()
 		})

@@ -18,7 +18,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A promise is one that no fault may break.
+// A promise is a property of the cluster that no fault may break, worded for the test's report.
 type promise string
 
 const (
@@ -43,11 +43,12 @@ func (c *cluster) broken() bool {
 	return len(c.violations) > 0
 }
 
-// checkJobs holds the cluster's list of an owner's jobs against those that it has acknowledged.
+// checkJobs compares the cluster's list of the owner's jobs with the submissions that the cluster acknowledged.
 func (o *owner) checkJobs(peers []*assayv1.Peer) {
-	list, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.ListJobsResponse, error) {
-		return jobs.ListJobs(ctx, new(assayv1.ListJobsRequest))
-	})
+	list, err := insist(o.cluster, o.conns,
+		func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.ListJobsResponse, error) {
+			return jobs.ListJobs(ctx, new(assayv1.ListJobsRequest))
+		})
 	jobtest.Check(o.t, err)
 	earned, verified := o.payOf(peers, assayv1.Role_ROLE_WORKER), o.payOf(peers, assayv1.Role_ROLE_VERIFIER)
 	unseen := maps.Clone(o.submitted)
@@ -59,12 +60,15 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 		case !acknowledged:
 			o.violated(kept, "job %s was never acknowledged", job.GetId())
 		case job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.hash:
-			o.violated(exact, "job %s is %v (%s) in round %d, with %s and not %s", job.GetId(), job.GetState(), job.GetReason(), job.GetRound(), job.GetModelHash(), want.hash)
+			o.violated(exact, "job %s is %v (%s) in round %d, with %s and not %s", job.GetId(), job.GetState(),
+				job.GetReason(), job.GetRound(), job.GetModelHash(), want.hash)
 		case len(job.GetConvicted()) > 0: // a cheat's pay is forfeited, and work that is undone is paid again
 		case earned[job.GetId()] != want.cost:
-			o.violated(paid, "workers have earned %d from job %s, whose tasks cost %d", earned[job.GetId()], job.GetId(), want.cost)
+			o.violated(paid, "workers have earned %d from job %s, whose tasks cost %d", earned[job.GetId()],
+				job.GetId(), want.cost)
 		case job.GetSpent() != want.cost+verified[job.GetId()]:
-			o.violated(paid, "job %s has spent %d, on tasks for %d and audits for %d", job.GetId(), job.GetSpent(), want.cost, verified[job.GetId()])
+			o.violated(paid, "job %s has spent %d, on tasks for %d and audits for %d", job.GetId(), job.GetSpent(),
+				want.cost, verified[job.GetId()])
 		default:
 			o.paidExactly++
 		}
@@ -85,7 +89,8 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 func (c *cluster) payOf(peers []*assayv1.Peer, role assayv1.Role) (byJob map[string]uint64) {
 	byJob = map[string]uint64{}
 	for _, p := range peers {
-		reply, err := client.Call(c.t.Context(), c.admin, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetPeerEarnings, &assayv1.GetPeerEarningsRequest{PeerId: p.GetId()})
+		reply, err := client.Call(c.t.Context(), c.admin, assayv1.NewClusterServiceClient,
+			assayv1.ClusterServiceClient.GetPeerEarnings, &assayv1.GetPeerEarningsRequest{PeerId: p.GetId()})
 		jobtest.Check(c.t, err)
 		for _, e := range reply.GetEarnings() {
 			if p.GetRole() == role {
@@ -116,7 +121,8 @@ func (c *cluster) checkReplicas() {
 	}
 	var books *assayv1.CheckLedgerResponse
 	jobtest.Eventually(c.t, "every coordinator to catch up", func() bool {
-		books, _ = client.Call(c.t.Context(), c.admin, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, new(assayv1.CheckLedgerRequest))
+		books, _ = client.Call(c.t.Context(), c.admin, assayv1.NewLedgerServiceClient,
+			assayv1.LedgerServiceClient.CheckLedger, new(assayv1.CheckLedgerRequest))
 		catchingUp := strings.Contains(fmt.Sprint(books.GetProblems()), "until it has caught up")
 		return books != nil && len(books.GetUnchecked()) == 0 && !catchingUp
 	})
@@ -126,7 +132,8 @@ func (c *cluster) checkReplicas() {
 	for _, p := range c.coordinators {
 		p.kill()
 	}
-	// An election at the last moment may leave one a command ahead. Any two that have come equally far must be equal.
+	// An election at the last moment may leave one replica a command ahead. Any two replicas with the same applied
+	// index must hold the same records.
 	byIndex := map[string]map[string]blob.Hash{}
 	for _, p := range c.coordinators {
 		applied, buckets := c.digest(filepath.Join(p.dir, "state.db"))
@@ -151,7 +158,10 @@ func (c *cluster) digest(path string) (applied string, buckets map[string]blob.H
 		applied = string(tx.Bucket([]byte("meta")).Get([]byte("applied")))
 		return tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
 			hasher := blob.NewHasher()
-			err := bucket.ForEach(func(key, value []byte) error { _, err := fmt.Fprintf(hasher, "%x=%x\n", key, value); return err })
+			err := bucket.ForEach(func(key, value []byte) error {
+				_, err := fmt.Fprintf(hasher, "%x=%x\n", key, value)
+				return err
+			})
 			buckets[string(name)] = hasher.Hash()
 			return err
 		})
@@ -162,7 +172,8 @@ func (c *cluster) digest(path string) (applied string, buckets map[string]blob.H
 func (c *cluster) checkLogs() {
 	for _, p := range slices.Concat(c.coordinators, c.peers, c.cheats) {
 		for line := range strings.Lines(p.logged()) {
-			if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") || strings.Contains(line, "a call panicked") {
+			if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") ||
+				strings.Contains(line, "a call panicked") {
 				c.violated(crashed, "%s: %s", p.name, line)
 			}
 		}

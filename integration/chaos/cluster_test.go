@@ -29,7 +29,8 @@ import (
 
 const coordinators, honestWorkers = 3, 3
 
-// A process is one that can be started again. Only one fault at a time has it.
+// A process is a coordinator or peer that the campaign can stop and start again. At most one fault acts on a process at
+// a time.
 type process struct {
 	name, dir, id string
 	command       []string
@@ -76,7 +77,8 @@ func (p *process) gone() bool {
 	}
 }
 
-// A cluster has TLS, accounts and prices, and a wire on every way to a coordinator.
+// A cluster is the set of processes under test. It has TLS, accounts and prices, and every connection to a coordinator
+// passes through a proxy that can slow or cut it.
 type cluster struct {
 	t            *testing.T
 	program, dir string
@@ -84,9 +86,10 @@ type cluster struct {
 	admin        *client.Cluster
 
 	coordinators, peers, cheats []*process
-	// wires[i][j] carries what i dials at j. Peers and owners come through wires[i][i].
+	// wires[i][j] is the proxy for the connections that coordinator i dials to coordinator j. Peers and job owners
+	// reach coordinator i through wires[i][i].
 	wires [coordinators][coordinators]*shaper.Wire
-	// direct are the coordinators' own addresses, which no partition cuts off.
+	// direct holds the coordinators' own addresses, which bypass the proxies, so no partition cuts them off.
 	direct []string
 
 	mu         sync.Mutex
@@ -97,9 +100,11 @@ func startCluster(t *testing.T, program string) *cluster {
 	ports, err := loopback.Reserve(coordinators*(coordinators+1), 0)
 	jobtest.Check(t, err)
 	t.Cleanup(ports.Release)
-	c := &cluster{t: t, program: program, dir: t.TempDir(), violations: map[promise][]string{}, direct: ports.Addrs()[coordinators*coordinators:]}
+	c := &cluster{t: t, program: program, dir: t.TempDir(), violations: map[promise][]string{},
+		direct: ports.Addrs()[coordinators*coordinators:]}
 	way := func(from, to int) string { return ports.Addrs()[from*coordinators+to] }
-	b, err := deploy.Init(deploy.InitConfig{Dir: filepath.Join(c.dir, "files"), Hosts: []string{way(0, 0), way(1, 1), way(2, 2)}})
+	b, err := deploy.Init(deploy.InitConfig{Dir: filepath.Join(c.dir, "files"),
+		Hosts: []string{way(0, 0), way(1, 1), way(2, 2)}})
 	jobtest.Check(t, err)
 	c.join, err = client.ParseJoin(b.Join)
 	jobtest.Check(t, err)
@@ -111,7 +116,8 @@ func startCluster(t *testing.T, program string) *cluster {
 			t.Cleanup(c.wires[i][j].Close)
 			peers = append(peers, other.ID+"="+way(i, j))
 		}
-		c.coordinators = append(c.coordinators, c.launch(site.ID, "coordinator", "--config", site.SettingsFile, "--listen", c.direct[i], "--peers", strings.Join(peers, ","),
+		c.coordinators = append(c.coordinators, c.launch(site.ID, "coordinator", "--config", site.SettingsFile,
+			"--listen", c.direct[i], "--peers", strings.Join(peers, ","),
 			"--price", "1", "--difficulty", "16", "--rate", "100000", "--subnet-workers", "1000"))
 	}
 	token, err := os.ReadFile(b.AdminTokenFile)
@@ -121,7 +127,8 @@ func startCluster(t *testing.T, program string) *cluster {
 	for i := range honestWorkers {
 		c.peers = append(c.peers, c.launch(fmt.Sprint("worker-", i+1), "worker", "--join", b.Join))
 	}
-	invitation, err := client.Call(t.Context(), c.admin, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateInvitation,
+	invitation, err := client.Call(t.Context(), c.admin, assayv1.NewAccountServiceClient,
+		assayv1.AccountServiceClient.CreateInvitation,
 		&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_VERIFIER})
 	jobtest.Check(t, err)
 	c.peers = append(c.peers, c.launch("verifier", "verifier", "--join", invitation.GetJoin()))
@@ -136,11 +143,14 @@ func (c *cluster) launch(name string, args ...string) *process {
 		jobtest.Check(c.t, err)
 		p.id = key.Public().ID()
 	}
-	p.command = append(append([]string{c.program}, args...), "--data-dir", p.dir, "--threads", "1", "--dashboard-listen", "off")
+	p.command = append(append([]string{c.program}, args...), "--data-dir", p.dir, "--threads", "1",
+		"--dashboard-listen", "off")
 	p.start()
 	c.t.Cleanup(func() {
-		if p.kill(); os.Getenv("CHAOS_LOGS") != "" {
-			jobtest.Check(c.t, os.WriteFile(filepath.Join(os.Getenv("CHAOS_LOGS"), name+".log"), []byte(p.logged()), 0o600))
+		p.kill()
+		if os.Getenv("CHAOS_LOGS") != "" {
+			jobtest.Check(c.t,
+				os.WriteFile(filepath.Join(os.Getenv("CHAOS_LOGS"), name+".log"), []byte(p.logged()), 0o600))
 		}
 	})
 	return p
@@ -159,9 +169,10 @@ func (c *cluster) client(token string) *client.Cluster {
 	return cluster
 }
 
-// account makes one, and returns its connection to each coordinator.
+// account creates an account with the given name, and returns a connection to each coordinator as that account.
 func (c *cluster) account(name string) (conns []*grpc.ClientConn) {
-	made, err := client.Call(c.t.Context(), c.admin, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: name})
+	made, err := client.Call(c.t.Context(), c.admin, assayv1.NewAccountServiceClient,
+		assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: name})
 	jobtest.Check(c.t, err)
 	for _, addr := range c.direct {
 		conn, err := client.Dial(addr, c.credentials(made.GetSecret()))
@@ -172,7 +183,7 @@ func (c *cluster) account(name string) (conns []*grpc.ClientConn) {
 	return conns
 }
 
-// leader waits for one.
+// leader waits until the cluster has a leader, and returns the cluster's status.
 func (c *cluster) leader() (status *assayv1.GetClusterResponse) {
 	jobtest.Eventually(c.t, "a leader", func() bool {
 		status, _ = c.admin.Status(c.t.Context())
@@ -181,7 +192,8 @@ func (c *cluster) leader() (status *assayv1.GetClusterResponse) {
 	return status
 }
 
-// lastElected returns the coordinator that last said that it leads. Asking would wait for the faults.
+// lastElected returns the index of the coordinator that most recently logged its election. It reads the logs because a
+// call to the cluster would block until the faults were over.
 func (c *cluster) lastElected() (index int) {
 	latest := ""
 	for i, p := range c.coordinators {

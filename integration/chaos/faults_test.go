@@ -21,19 +21,20 @@ import (
 	"github.com/assay/assay/internal/testkit/shaper"
 )
 
-// A target is what a fault can strike.
+// A target is the kind of thing that a fault acts on: a process, a coordinator's links, or a disk.
 type target int
 
 const (
 	anyProcess target = iota
-	// links are those of any coordinator.
+	// links targets the network links of any one coordinator.
 	links
-	// frailDisk is always the first coordinator's, since no cluster outlives the loss of every copy of a blob, and
-	// one that loses most of its directories waits for its operator.
+	// frailDisk targets the first coordinator's disk and no other. No cluster survives the loss of every copy of a
+	// blob, and a cluster that loses most of its data directories waits for its operator.
 	frailDisk
 )
 
-// A fault strikes a process, or the links of a coordinator, and returns its cure.
+// A fault is one kind of failure that the campaign injects into a process or into a coordinator's links. Injecting it
+// returns a function that ends the failure.
 type fault struct {
 	name   string
 	target target
@@ -57,11 +58,13 @@ var faults = []fault{
 	{"mute", links, reshape(shaper.Shape{CutUp: true}, shaper.Shape{CutDown: true})},
 	{"deaf", links, reshape(shaper.Shape{CutDown: true}, shaper.Shape{CutUp: true})},
 	{"cannot dial", links, reshape(shaper.Shape{CutUp: true}, shaper.Shape{})},
-	{"slow", links, reshape(shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond}, shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
+	{"slow", links, reshape(shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond},
+		shaper.Shape{BitsPerSecond: 2e6, Delay: 150 * time.Millisecond})},
 }
 
-// reshape gives shapes to the wires that a coordinator dials, and those that it is dialled on. Now and then
-// it spares those of one other coordinator, or the peers'.
+// reshape returns a fault that slows or cuts a coordinator's links: outward applies to the connections that the
+// coordinator dials, and inward to those that it accepts. At random, the fault spares the links to one other
+// coordinator, or the links to the peers.
 func reshape(outward, inward shaper.Shape) func(*cluster, *process, *rand.Rand) func() {
 	return func(c *cluster, p *process, chance *rand.Rand) func() {
 		i, spared := slices.Index(c.coordinators, p), chance.IntN(2*coordinators)
@@ -78,11 +81,12 @@ func reshape(outward, inward shaper.Shape) func(*cluster, *process, *rand.Rand) 
 	}
 }
 
-// fillDisk has every write to a file fail, which is harsher than a disk that only cannot grow. A process may stop
-// for that, and say why.
+// fillDisk makes every write of a process to a file fail, which is harsher than a full disk. The process may exit
+// because of that, if it logs the reason.
 func fillDisk(c *cluster, p *process, _ *rand.Rand) func() {
 	limit := func(bytes uint64) {
-		if err := unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil); err != nil && !p.gone() {
+		if err := unix.Prlimit(p.cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY},
+			nil); err != nil && !p.gone() {
 			c.t.Logf("the disk of %s: %v", p.name, err)
 		}
 	}
@@ -95,7 +99,8 @@ func fillDisk(c *cluster, p *process, _ *rand.Rand) func() {
 	}
 }
 
-// revive starts a process that has stopped, as a service manager would. Only a full disk is a reason for that.
+// revive restarts a process that has exited, as a service manager would. An exit for any reason but a full disk breaks
+// a promise.
 func (c *cluster) revive(p *process) {
 	if !p.gone() {
 		return
@@ -107,8 +112,8 @@ func (c *cluster) revive(p *process) {
 	p.start()
 }
 
-// damage spoils half of a process's blobs, and has it forget any copies in memory. Of the coordinators it is always
-// the first's, since no cluster can mend a blob of which every copy is spoiled.
+// damage corrupts half of a process's blob files, and restarts the process so that it has no copies in memory. Among
+// the coordinators only the first is damaged, since no cluster can repair a blob whose every copy is corrupt.
 func damage(c *cluster, p *process, chance *rand.Rand) func() {
 	dir := filepath.Join(p.dir, "shards")
 	if slices.Contains(c.coordinators, p) {
@@ -139,8 +144,8 @@ func emptyDirectory(c *cluster, p *process, _ *rand.Rand) func() {
 	return func() {}
 }
 
-// rollBack copies a coordinator's directory and lets it go on. The cure puts that copy back, and so takes away all
-// that the coordinator has accepted meanwhile.
+// rollBack copies a coordinator's data directory and lets the coordinator go on. Ending the fault puts that copy back,
+// which erases all that the coordinator accepted in between.
 func rollBack(c *cluster, p *process, _ *rand.Rand) func() {
 	image := p.dir + ".copy"
 	p.kill()
@@ -159,8 +164,9 @@ func rollBack(c *cluster, p *process, _ *rand.Rand) func() {
 
 var attacks = []string{"sign_flip", "noise", "zero", "stale", "label_flip", "nan", "bit_flip"}
 
-// torment deals out faults, up to two at a time, and sends in a cheat now and then. It returns when all are cured.
-// The seed fixes their kinds, lengths and order; the machine's timing decides the rest.
+// torment injects count faults, up to two at a time, and starts a cheating worker now and then. It returns the number
+// of faults of each kind once all have ended. The seed fixes their kinds, lengths and order, and the machine's timing
+// decides the rest.
 func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[string]int) {
 	var (
 		chance  = rand.New(rand.NewPCG(seed, 0))
@@ -180,7 +186,8 @@ func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[stri
 	for n := range count {
 		if n%10 == 0 {
 			attack := fmt.Sprint(attacks[chance.IntN(len(attacks))], "@", chance.IntN(2)*110)
-			c.cheats = append(c.cheats, c.launch(fmt.Sprint("cheat-", n), "worker", "--join", c.join.String(), "--attack", attack))
+			c.cheats = append(c.cheats,
+				c.launch(fmt.Sprint("cheat-", n), "worker", "--join", c.join.String(), "--attack", attack))
 		}
 		if len(deck) == 0 { // so that a short run has every kind
 			deck = slices.Clone(kinds)

@@ -23,10 +23,10 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// One account's jobs wait for more workers than there are, so only its own calls move its money. Those calls must
-// then be linearizable.
+// This file checks that calls which move money are linearizable. It uses one account whose jobs wait for more workers
+// than the cluster has, so only the account's own calls change its balances.
 
-// books are that account's money: what it has free, and in the escrow of each job that has not ended.
+// books is the model of one account's money: its free balance, and the escrow of each job that has not ended.
 type books struct {
 	free   uint64
 	escrow map[string]uint64
@@ -36,7 +36,7 @@ func (b books) equal(other books) bool {
 	return b.free == other.free && maps.Equal(b.escrow, other.escrow)
 }
 
-// An event is a call, with its answer.
+// An event is one call to the cluster with its answer, as the linearizability checker sees it.
 type event struct {
 	call   string // submit, top up, cancel, job or balances
 	job    string
@@ -45,7 +45,8 @@ type event struct {
 	seen   books
 }
 
-// step says whether the books allow an event, and what it makes of them. What they lack of play money is made.
+// step reports whether an event is possible given the books, and returns the books after the event. The cluster uses
+// play money, so a balance that falls short is topped up by minting.
 func step(b books, e event) (bool, books) {
 	held, open := b.escrow[e.job]
 	next := books{b.free, maps.Clone(b.escrow)}
@@ -82,7 +83,7 @@ type history struct {
 	latest string // a job whose submission has been answered
 }
 
-// record times a call, and keeps it if it was answered.
+// record times a call to the cluster, and adds the call to the history if it was answered.
 func (h *history) record(call func() (event, bool)) event {
 	called := time.Since(h.began)
 	e, answered := call()
@@ -104,20 +105,22 @@ func (h *history) someJob() string {
 	return h.latest
 }
 
-// passing reports whether a fault may explain an error.
+// passing reports whether an error is a temporary one that an injected fault may explain.
 func passing(err error) bool {
 	code := status.Code(err)
 	return code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.Canceled ||
 		code == codes.Internal && strings.Contains(err.Error(), "file too large")
 }
 
-// insist makes a call at one coordinator after another until it is answered, and now and then again, as if that
-// answer had been lost. So no change is left in doubt.
-func insist[Reply any](c *cluster, conns []*grpc.ClientConn, call func(context.Context, assayv1.JobServiceClient) (Reply, error)) (Reply, error) {
+// insist repeats a call at one coordinator after another until it is answered, so that no change is left in doubt. Now
+// and then it repeats an answered call too, as a client would whose answer was lost.
+func insist[Reply any](c *cluster, conns []*grpc.ClientConn,
+	call func(context.Context, assayv1.JobServiceClient) (Reply, error)) (Reply, error) {
 	for {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 3*time.Second)
 		reply, err := call(ctx, assayv1.NewJobServiceClient(conns[mathrand.IntN(len(conns))]))
-		if cancel(); !passing(err) && mathrand.IntN(4) > 0 || wait.For(c.t.Context(), 20*time.Millisecond) != nil {
+		cancel()
+		if !passing(err) && mathrand.IntN(4) > 0 || wait.For(c.t.Context(), 20*time.Millisecond) != nil {
 			return reply, err
 		}
 	}
@@ -134,34 +137,41 @@ func (h *history) answered(what string, err error) bool {
 func (h *history) write(ctx context.Context) {
 	for ctx.Err() == nil {
 		own := h.record(func() (event, bool) {
-			r, amount := &assayv1.SubmitJobRequest{Spec: proto.CloneOf(h.spec), RequestId: rand.Text()}, xmr.One+mathrand.Uint64N(xmr.One)
+			r, amount := &assayv1.SubmitJobRequest{Spec: proto.CloneOf(h.spec), RequestId: rand.Text()},
+				xmr.One+mathrand.Uint64N(xmr.One)
 			r.Spec.Budget = new(xmr.Format(amount))
-			reply, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
-				return jobs.SubmitJob(ctx, r)
-			})
+			reply, err := insist(h.cluster, h.conns,
+				func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
+					return jobs.SubmitJob(ctx, r)
+				})
 			return event{call: "submit", job: reply.GetJob().GetId(), amount: amount}, h.answered("a submission", err)
 		}).job
 		for i := 0; own != "" && i < 8 && wait.For(ctx, 150*time.Millisecond) == nil; i++ {
-			r := &assayv1.TopUpJobRequest{Id: []string{own, h.someJob()}[i%2], Amount: 1 + mathrand.Uint64N(xmr.One), RequestId: rand.Text()}
+			r := &assayv1.TopUpJobRequest{Id: []string{own, h.someJob()}[i%2], Amount: 1 + mathrand.Uint64N(xmr.One),
+				RequestId: rand.Text()}
 			h.record(func() (event, bool) {
-				_, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.TopUpJobResponse, error) {
-					return jobs.TopUpJob(ctx, r)
-				})
-				e := event{call: "top up", job: r.GetId(), amount: r.GetAmount(), ended: status.Code(err) == codes.FailedPrecondition}
+				_, err := insist(h.cluster, h.conns,
+					func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.TopUpJobResponse, error) {
+						return jobs.TopUpJob(ctx, r)
+					})
+				e := event{call: "top up", job: r.GetId(), amount: r.GetAmount(),
+					ended: status.Code(err) == codes.FailedPrecondition}
 				return e, e.ended || h.answered("a top-up", err)
 			})
 		}
 		h.record(func() (event, bool) {
 			r := &assayv1.CancelJobRequest{Id: own, RequestId: rand.Text()}
-			_, err := insist(h.cluster, h.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.CancelJobResponse, error) {
-				return jobs.CancelJob(ctx, r)
-			})
+			_, err := insist(h.cluster, h.conns,
+				func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.CancelJobResponse, error) {
+					return jobs.CancelJob(ctx, r)
+				})
 			return event{call: "cancel", job: own}, h.answered(fmt.Sprint("cancelling ", own), err)
 		})
 	}
 }
 
-// read asks one coordinator, whatever has become of it, until ctx ends.
+// read lists the account's balances at one coordinator again and again until ctx ends, whatever faults that coordinator
+// suffers.
 func (h *history) read(ctx context.Context, conn *grpc.ClientConn) {
 	for wait.For(ctx, 100*time.Millisecond) == nil {
 		h.look(ctx, conn)
@@ -186,7 +196,8 @@ func (h *history) look(ctx context.Context, conn *grpc.ClientConn) {
 	if id := h.someJob(); id != "" {
 		h.record(func() (event, bool) {
 			reply, err := assayv1.NewJobServiceClient(conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
-			return event{call: "job", job: id, amount: reply.GetJob().GetBudget(), ended: reply.GetJob().GetEndTime() != nil}, h.answered("job "+id, err)
+			return event{call: "job", job: id, amount: reply.GetJob().GetBudget(),
+				ended: reply.GetJob().GetEndTime() != nil}, h.answered("job "+id, err)
 		})
 	}
 }

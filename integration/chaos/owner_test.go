@@ -21,21 +21,24 @@ import (
 
 const common = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\nslots: 5\n"
 
-// Every model must be exact, so the rates leave a cheat no luck to speak of. Under the first, a conviction rewinds the job.
+// jobFiles are the jobs that the campaign submits. Every model must come out exact, so the audit rates leave a cheat
+// almost no chance to escape. In the first job, a conviction rewinds training.
 var jobFiles = []string{
 	common + "audit_rate: 0.4\nrounds: 400\n",
-	common + "audit_rate: 1\nrounds: 120\nencoding: {one_bit: {}}\nlocal: {steps: 2, optimizer: {sgd: {lr: 0.1}}}\noptimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}\n",
+	common + "audit_rate: 1\nrounds: 120\nencoding: {one_bit: {}}\nlocal: {steps: 2, optimizer: {sgd: {lr: 0.1}}}\n" +
+		"optimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}\n",
 	common + "audit_rate: 1\nrounds: 120\nencoding: {int8: {}}\naggregation: {median: {}}\n",
 }
 
-// A recipe is a job, with what assay train makes of it, and what its tasks cost at a piconero an operation.
+// A recipe is a job file, with the model that assay train makes from it and the cost of its tasks at one piconero for
+// each operation.
 type recipe struct {
 	spec *assayv1.JobSpec
 	hash string
 	cost uint64
 }
 
-// An owner keeps the cluster busy with jobs.
+// An owner is an account that keeps the cluster busy by submitting one job after another.
 type owner struct {
 	*cluster
 	conns   []*grpc.ClientConn
@@ -49,7 +52,8 @@ type owner struct {
 func (c *cluster) newOwner(oracle string) *owner {
 	o := &owner{cluster: c, conns: c.account("owner"), submitted: map[string]recipe{}}
 	for _, text := range jobFiles {
-		out, err := exec.Command(oracle, "train", jobtest.File(c.t, text), "--out", c.t.TempDir(), "--threads", "1", "--json").Output()
+		out, err := exec.Command(oracle, "train", jobtest.File(c.t, text), "--out", c.t.TempDir(), "--threads", "1",
+			"--json").Output()
 		jobtest.Check(c.t, err)
 		var trained struct {
 			Hash string `json:"model_hash"`
@@ -61,15 +65,17 @@ func (c *cluster) newOwner(oracle string) *owner {
 	return o
 }
 
-// work runs one job after another until ctx ends, and then sees the last one through, unless patience ends first.
+// work runs one job after another until ctx ends. It then waits for its last job to finish, unless the context patience
+// ends first.
 func (o *owner) work(ctx, patience context.Context, first int) {
 	for n := first; ctx.Err() == nil; n++ {
 		r := o.recipes[n%len(o.recipes)]
 		request := &assayv1.SubmitJobRequest{Spec: proto.CloneOf(r.spec), RequestId: rand.Text()}
 		request.Spec.Budget = new("1") // rewinds cost more than the quote
-		reply, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
-			return jobs.SubmitJob(ctx, request)
-		})
+		reply, err := insist(o.cluster, o.conns,
+			func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
+				return jobs.SubmitJob(ctx, request)
+			})
 		if err != nil {
 			o.violated(kept, "a submission: %v", err)
 			continue
@@ -79,9 +85,10 @@ func (o *owner) work(ctx, patience context.Context, first int) {
 		o.submitted[id] = r
 		o.mu.Unlock()
 		for wait.For(patience, 200*time.Millisecond) == nil {
-			got, err := insist(o.cluster, o.conns, func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.GetJobResponse, error) {
-				return jobs.GetJob(ctx, &assayv1.GetJobRequest{Id: id})
-			})
+			got, err := insist(o.cluster, o.conns,
+				func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.GetJobResponse, error) {
+					return jobs.GetJob(ctx, &assayv1.GetJobRequest{Id: id})
+				})
 			if err != nil || jobinfo.Ended(got.GetJob()) {
 				break // checkJobs says what is wrong
 			}

@@ -20,7 +20,8 @@ import (
 
 var update = flag.Bool("update", false, "add the commands and flags that are new in the manual to the list in testdata")
 
-// holdTo fails if a line of the file is gone, or a line is new to it.
+// holdTo compares lines with the list in a file, and fails the test if a listed line is missing or a line is not yet
+// listed.
 func holdTo(t *testing.T, path string, lines []string) {
 	text, err := os.ReadFile(path)
 	jobtest.Check(t, err)

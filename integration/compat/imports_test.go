@@ -40,7 +40,8 @@ func within(path string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return strings.HasPrefix(path, tree+"/") })
 }
 
-// An importRule forbids imports, even through other packages. Each field but says is a list of folders.
+// An importRule forbids the packages in some folders to import those in others, even indirectly. Every field except
+// says is a list of folders.
 type importRule struct{ says, these, except, shun string }
 
 var importRules = []importRule{
@@ -152,8 +153,8 @@ func TestTheEngineTouchesNoSocketDiskOrClock(t *testing.T) {
 	}
 }
 
-// usesOnlyGetenv reports whether a package takes nothing else from package os. ASSAY_KERNELS chooses among kernels
-// that give the same bits.
+// usesOnlyGetenv reports whether Getenv is the only name that a package uses from package os. The engine may read
+// ASSAY_KERNELS, since that variable chooses among kernels that give the same bits.
 func usesOnlyGetenv(t *testing.T, p listed) bool {
 	for _, name := range p.GoFiles {
 		source, err := os.ReadFile(filepath.Join(p.Dir, name))

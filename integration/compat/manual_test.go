@@ -32,7 +32,8 @@ var (
 	punctuation = regexp.MustCompile(`[^a-z0-9 -]`)
 )
 
-// The tests in integration run the pages that a reader follows from top to bottom.
+// This test checks only that the commands exist. The tests in integration run the pages that a reader follows from top
+// to bottom.
 func TestTheManualsCommandsExist(t *testing.T) {
 	root := cli.Commands()
 	root.InitDefaultHelpCmd()
@@ -69,7 +70,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			named := func(h []string) bool {
 				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
 			}
-			if _, err := os.Stat(target); err != nil || match[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), named) {
+			if _, err := os.Stat(target); err != nil || match[2] != "" &&
+				!slices.ContainsFunc(heading.FindAllStringSubmatch(pages[target], -1), named) {
 				t.Errorf("%s: %s leads nowhere", path, match[0][1:])
 			}
 		}
