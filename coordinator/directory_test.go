@@ -16,7 +16,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/ops/backup"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -156,7 +156,7 @@ func TestARestoreOverwritesNoState(t *testing.T) {
 	}
 
 	// A service has a data directory of its own, whatever the settings say.
-	b, err := deploy.Init(deploy.InitConfig{Dir: t.TempDir(), Hosts: g.addrs})
+	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: t.TempDir(), Hosts: g.addrs})
 	jobtest.Check(t, err)
 	site := b.Coordinators[0]
 	jobtest.Check(t, Restore(saved, filepath.Join(site.Dir, "data")))

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
@@ -198,8 +198,8 @@ func TestTokensExpireAndCannotBeGuessed(t *testing.T) {
 }
 
 // otherAuthority returns the files of a cluster at the same addresses.
-func (c *cluster) otherAuthority() *deploy.Blueprint {
-	b, err := deploy.Init(deploy.InitConfig{Dir: c.t.TempDir(), Hosts: c.addrs})
+func (c *cluster) otherAuthority() *clusterfiles.Blueprint {
+	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: c.t.TempDir(), Hosts: c.addrs})
 	jobtest.Check(c.t, err)
 	return b
 }

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
@@ -23,7 +23,7 @@ import (
 // newSecuredCluster has an easy proof of work, and a rate that no test reaches by chance.
 func newSecuredCluster(t *testing.T, size int, adjust ...func(*Config)) *cluster {
 	c := &cluster{t: t, addrs: reserve(t, size), files: t.TempDir()}
-	b, err := deploy.Init(deploy.InitConfig{Dir: c.files, Hosts: c.addrs})
+	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: c.files, Hosts: c.addrs})
 	jobtest.Check(t, err)
 	token, err := os.ReadFile(b.AdminTokenFile)
 	jobtest.Check(t, err)

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/sys/proc"
@@ -103,7 +103,7 @@ func startCluster(t *testing.T, program string) *cluster {
 	c := &cluster{t: t, program: program, dir: t.TempDir(), violations: map[promise][]string{},
 		direct: ports.Addrs()[coordinators*coordinators:]}
 	way := func(from, to int) string { return ports.Addrs()[from*coordinators+to] }
-	b, err := deploy.Init(deploy.InitConfig{Dir: filepath.Join(c.dir, "files"),
+	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: filepath.Join(c.dir, "files"),
 		Hosts: []string{way(0, 0), way(1, 1), way(2, 2)}})
 	jobtest.Check(t, err)
 	c.join, err = client.ParseJoin(b.Join)

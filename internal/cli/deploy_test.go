@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/cli/rolecmd"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -17,7 +17,7 @@ import (
 // Every inventory here is refused before any host is dialled.
 func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 	dir := t.TempDir()
-	_, err := deploy.Init(deploy.InitConfig{Dir: dir, Hosts: []string{"127.0.0.1:7400", "127.0.0.1:7401", "localhost"}})
+	_, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: dir, Hosts: []string{"127.0.0.1:7400", "127.0.0.1:7401", "localhost"}})
 	jobtest.Check(t, err)
 	for text, says := range map[string]string{
 		"":                                 "has no hosts",

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/localcluster"
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/jobcmd"
 	"github.com/assay/assay/internal/cli/machinecmd"
@@ -44,14 +44,14 @@ func demoJob() *assayv1.JobSpec {
 // A demo holds the state of one run of assay demo.
 type demo struct {
 	*app.App
-	local   *deploy.Local   // the processes of the cluster
-	cluster *client.Cluster // a client of that cluster
-	began   time.Time       // when the demo started
-	keep    bool            // the value of --keep
+	local   *localcluster.Cluster // the processes of the cluster
+	cluster *client.Cluster       // a client of that cluster
+	began   time.Time             // when the demo started
+	keep    bool                  // the value of --keep
 
-	killed   deploy.Process // the leader that the demo has killed
-	killedAt time.Time      // when that leader was killed, or zero before then
-	failover time.Duration  // the time from the kill until a new leader had finished a round
+	killed   localcluster.Process // the leader that the demo has killed
+	killedAt time.Time            // when that leader was killed, or zero before then
+	failover time.Duration        // the time from the kill until a new leader had finished a round
 }
 
 // demoCommand returns the command assay demo.
@@ -77,7 +77,7 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 	say("A cluster will learn to read handwritten digits, while two of its workers cheat and")
 	say("its leader is killed. It must still end with the very bits that one honest process gets.")
 	say("\n1. Starting 3 coordinators, 7 workers and a verifier, each a process on this machine.")
-	d.local, err = startLocal(ctx, deploy.LocalConfig{
+	d.local, err = startLocal(ctx, localcluster.Config{
 		Dir: dir, Coordinators: 3, Workers: 7, Verifiers: 1, AnyPorts: !d.keep,
 		Attacks: []attack.Attack{{Kind: "sign_flip"}, {Kind: "bit_flip", From: 100}},
 	})
@@ -145,7 +145,8 @@ func (d *demo) dashboard() string {
 	if !d.keep {
 		return ""
 	}
-	alive := slices.IndexFunc(d.local.Coordinators, func(p deploy.Process) bool { return p.Name != d.killed.Name })
+	isAlive := func(p localcluster.Process) bool { return p.Name != d.killed.Name }
+	alive := slices.IndexFunc(d.local.Coordinators, isAlive)
 	return d.local.Coordinators[alive].Page
 }
 

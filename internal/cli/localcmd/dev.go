@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/localcluster"
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/money/monero/regtest"
@@ -28,7 +28,7 @@ import (
 // devCommand returns the command assay dev.
 func (a *commands) devCommand() *cobra.Command {
 	var (
-		c       deploy.LocalConfig
+		c       localcluster.Config
 		attacks []string
 		cmd     *cobra.Command
 	)
@@ -62,7 +62,7 @@ func (a *commands) devCommand() *cobra.Command {
 // adoptEarlierCluster makes c match the cluster that has run in c.Dir before, if there is one. A Raft group keeps the
 // size that it was founded with, and a ledger keeps its kind of money, so a flag that asks for another size or kind is
 // an error. sizeGiven says whether --coordinators was given.
-func adoptEarlierCluster(c *deploy.LocalConfig, sizeGiven bool) error {
+func adoptEarlierCluster(c *localcluster.Config, sizeGiven bool) error {
 	founded, _ := fs.Glob(os.DirFS(c.Dir), "coordinator-*/raft.db") // Glob fails only on a bad pattern
 	size := len(founded)
 	if size > 0 && sizeGiven && size != c.Coordinators {
@@ -80,7 +80,7 @@ func adoptEarlierCluster(c *deploy.LocalConfig, sizeGiven bool) error {
 
 // checkLocalConfig returns an error if a number of processes is out of range, or if the cluster needs Monero's programs
 // and they are not installed.
-func checkLocalConfig(c deploy.LocalConfig) error {
+func checkLocalConfig(c localcluster.Config) error {
 	const maxCoordinators, maxPeers = 9, 1024
 	switch {
 	case c.Monero && regtest.Installed() != nil:
@@ -121,7 +121,7 @@ func parseAttacks(parts []string) (attacks []attack.Attack, err error) {
 }
 
 // startLocal starts a cluster on this machine, in which every process runs this same program.
-func startLocal(ctx context.Context, c deploy.LocalConfig) (_ *deploy.Local, err error) {
+func startLocal(ctx context.Context, c localcluster.Config) (_ *localcluster.Cluster, err error) {
 	if _, err := kernel.Detect(1); err != nil { // a bad ASSAY_KERNELS is reported once, and not by every process
 		return nil, usererr.Wrap(err)
 	}
@@ -129,11 +129,11 @@ func startLocal(ctx context.Context, c deploy.LocalConfig) (_ *deploy.Local, err
 	if err != nil {
 		return nil, err
 	}
-	return deploy.StartLocal(ctx, c)
+	return localcluster.Start(ctx, c)
 }
 
 // dev starts a cluster in c.Dir, describes it in cluster.json and on standard output, and stops it when ctx ends.
-func (a *commands) dev(ctx context.Context, c deploy.LocalConfig) error {
+func (a *commands) dev(ctx context.Context, c localcluster.Config) error {
 	release, err := disk.Claim(c.Dir, "dev 1")
 	if err != nil {
 		return err
@@ -144,8 +144,10 @@ func (a *commands) dev(ctx context.Context, c deploy.LocalConfig) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	c.Exited = func(p deploy.Process, lastWords string) { a.Progress.Note("%s has exited: %s", p.Name, lastWords) }
-	c.Received = func(p deploy.Process, amount uint64, txid string) {
+	c.Exited = func(p localcluster.Process, lastWords string) {
+		a.Progress.Note("%s has exited: %s", p.Name, lastWords)
+	}
+	c.Received = func(p localcluster.Process, amount uint64, txid string) {
 		a.Progress.Note("%s's wallet has received %s XMR, in %s", p.Name, app.Piconero(amount), txid)
 	}
 	if c.Monero {
@@ -174,7 +176,7 @@ func (a *commands) dev(ctx context.Context, c deploy.LocalConfig) error {
 }
 
 // describeCluster writes how to reach and use a local cluster that has just started.
-func (a *commands) describeCluster(t *app.Table, c deploy.LocalConfig, local *deploy.Local) {
+func (a *commands) describeCluster(t *app.Table, c localcluster.Config, local *localcluster.Cluster) {
 	addrs, flag := strings.Join(local.Addrs(), ","), ""
 	if a.Secured() || local.Addrs()[0] != client.DefaultAddr {
 		flag = " --coordinator " + addrs
@@ -207,8 +209,8 @@ func (a *commands) describeCluster(t *app.Table, c deploy.LocalConfig, local *de
 
 // describeLocal returns the contents of cluster.json, which lists the processes of a local cluster with their
 // addresses, ids and pids.
-func describeLocal(l *deploy.Local) map[string]any {
-	list := func(processes []deploy.Process, fields func(p deploy.Process) map[string]any) []map[string]any {
+func describeLocal(l *localcluster.Cluster) map[string]any {
+	list := func(processes []localcluster.Process, fields func(localcluster.Process) map[string]any) []map[string]any {
 		entries := []map[string]any{}
 		for _, p := range processes {
 			entry := fields(p)
@@ -217,11 +219,11 @@ func describeLocal(l *deploy.Local) map[string]any {
 		}
 		return entries
 	}
-	peer := func(p deploy.Process) map[string]any {
+	peer := func(p localcluster.Process) map[string]any {
 		return map[string]any{"id": p.ID, "attack": p.Attack.Kind, "payout_address": p.Payout}
 	}
-	coordinator := func(p deploy.Process) map[string]any { return map[string]any{"addr": p.Addr} }
-	relay := func(p deploy.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }
+	coordinator := func(p localcluster.Process) map[string]any { return map[string]any{"addr": p.Addr} }
+	relay := func(p localcluster.Process) map[string]any { return map[string]any{"id": p.ID, "addr": p.Addr} }
 	var chain map[string]string
 	if c := l.Chain; c != nil {
 		chain = map[string]string{

@@ -6,15 +6,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/cli/app"
 )
 
 // certCommand returns the command assay cert, with its subcommands renew, add and remove.
 func (a *commands) certCommand() *cobra.Command {
-	var c deploy.RenewConfig
+	var c clusterfiles.RenewConfig
 	run := func(context.Context, []string) error {
-		b, err := deploy.Renew(c)
+		b, err := clusterfiles.Renew(c)
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (a *commands) certAddCommand() *cobra.Command {
 		life time.Duration
 	)
 	run := func(_ context.Context, args []string) error {
-		b, err := deploy.AddSite(dir, args[0], life)
+		b, err := clusterfiles.AddSite(dir, args[0], life)
 		if err != nil {
 			return err
 		}
@@ -77,7 +77,7 @@ func (a *commands) certRemoveCommand() *cobra.Command {
 	var dir string
 	const short = "Leave a coordinator that has been removed out of renewals, and of the join string"
 	cmd := a.Command("remove ID", short, func(_ context.Context, args []string) error {
-		b, err := deploy.RemoveSite(dir, args[0])
+		b, err := clusterfiles.RemoveSite(dir, args[0])
 		if err != nil {
 			return err
 		}

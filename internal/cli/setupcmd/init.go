@@ -7,16 +7,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/deploy"
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
 // initCommand returns the command assay init.
 func (a *commands) initCommand() *cobra.Command {
-	var c deploy.InitConfig
+	var c clusterfiles.InitConfig
 	run := func(context.Context, []string) error {
-		b, err := deploy.Init(c)
+		b, err := clusterfiles.Init(c)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func blueprintFlags(cmd *cobra.Command, dir *string, life *time.Duration) {
 
 // reportBlueprint prints the result of a command that has written a cluster's files. With --json that is the join
 // string and the paths of the files, and otherwise it is what text writes.
-func (a *commands) reportBlueprint(b *deploy.Blueprint, text func(*app.Table)) error {
+func (a *commands) reportBlueprint(b *clusterfiles.Blueprint, text func(*app.Table)) error {
 	var sites []map[string]string
 	for _, s := range b.Coordinators {
 		sites = append(sites, map[string]string{"id": s.ID, "addr": s.Addr, "dir": s.Dir, "config": s.SettingsFile})

@@ -1,9 +1,9 @@
-// Package deploy sets up clusters. Init writes the files of one for the internet.
+// Package localcluster runs a whole cluster on one machine.
 //
 // A local cluster is real processes on loopback, with no encryption and no tokens. Its money is
 // play money, or that of a Monero chain of its own. It never restarts a process that dies,
 // since watching the rest cope is what it is for.
-package deploy
+package localcluster
 
 import (
 	"cmp"
@@ -30,8 +30,8 @@ import (
 // localPrice, in XMR for 10^12 operations, makes an operation cost one piconero.
 const localPrice = "1"
 
-// LocalConfig describes a local cluster.
-type LocalConfig struct {
+// Config describes a local cluster.
+type Config struct {
 	// Program is the path of the assay program.
 	Program string
 	// Dir takes a data directory and a log for each process. A cluster that ran in it
@@ -53,7 +53,7 @@ type LocalConfig struct {
 	Exited func(p Process, lastWords string)
 }
 
-func (c LocalConfig) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
+func (c Config) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
 	collusion := slices.ContainsFunc(c.Attacks, func(a attack.Attack) bool { return a.Kind == "collude" })
 	for _, a := range c.Attacks {
 		if collusion {
@@ -79,28 +79,28 @@ type Process struct {
 	Attack attack.Attack // the zero one, if it is honest
 }
 
-// A Local is a running local cluster.
-type Local struct {
+// A Cluster is a running local cluster.
+type Cluster struct {
 	Coordinators, Workers, Verifiers, Relays []Process
 	// Chain is nil with play money.
-	Chain *LocalChain
+	Chain *Chain
 
 	settlement *settlement
-	config     LocalConfig
+	config     Config
 	alive      context.Context // its end stops the processes
 	stop       context.CancelFunc
 	children   sync.WaitGroup
 	ports      loopback.Ports
 }
 
-// StartLocal returns once every process has joined. The cluster then runs until Stop,
+// Start returns once every process has joined. The cluster then runs until Stop,
 // whatever becomes of ctx.
-func StartLocal(ctx context.Context, c LocalConfig) (_ *Local, err error) {
+func Start(ctx context.Context, c Config) (_ *Cluster, err error) {
 	byWorkers, byVerifiers := c.splitAttacks()
 	if len(byWorkers) > c.Workers || len(byVerifiers) > c.Verifiers {
 		return nil, usererr.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d", len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
 	}
-	l := &Local{config: c}
+	l := &Cluster{config: c}
 	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	patience := time.Minute
 	if c.Monero {
@@ -181,7 +181,7 @@ func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
 	return nil
 }
 
-func (l *Local) reserve(n int, usual uint16) ([]string, error) {
+func (l *Cluster) reserve(n int, usual uint16) ([]string, error) {
 	if l.config.AnyPorts {
 		usual = 0
 	}
@@ -190,7 +190,7 @@ func (l *Local) reserve(n int, usual uint16) ([]string, error) {
 	return ports.Addrs(), err
 }
 
-func (l *Local) startCoordinators(failed func(error)) (err error) {
+func (l *Cluster) startCoordinators(failed func(error)) (err error) {
 	addrs, err := l.reserve(l.config.Coordinators, 7400)
 	pages, pagesErr := l.reserve(l.config.Coordinators, 3000)
 	if err = errors.Join(err, pagesErr); err != nil {
@@ -210,7 +210,7 @@ func (l *Local) startCoordinators(failed func(error)) (err error) {
 	return nil
 }
 
-func (l *Local) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+func (l *Cluster) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
 	addrs, err := l.reserve(count, 0)
 	if err != nil {
 		return nil, err
@@ -268,10 +268,10 @@ func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error)
 }
 
 // Addrs returns the coordinators' addresses.
-func (l *Local) Addrs() []string { return l.ports.Addrs()[:len(l.Coordinators)] }
+func (l *Cluster) Addrs() []string { return l.ports.Addrs()[:len(l.Coordinators)] }
 
 // Stop ends every process, and returns when all are gone.
-func (l *Local) Stop() {
+func (l *Cluster) Stop() {
 	l.stop()
 	if l.children.Wait(); l.settlement != nil {
 		l.settlement.chain.Stop()

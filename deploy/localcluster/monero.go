@@ -1,4 +1,4 @@
-package deploy
+package localcluster
 
 import (
 	"context"
@@ -25,8 +25,8 @@ const (
 
 var localTerms = []string{"--fee", "2", "--payout-interval", "10s", "--min-payout", "0.002", "--daily-cap", "1000", "--unbonding-time", "30s"}
 
-// A LocalChain says how to reach a local cluster's regtest chain.
-type LocalChain struct {
+// A Chain says how to reach a local cluster's regtest chain.
+type Chain struct {
 	// Daemon is monerod's address. The other two are those of monero-wallet-rpc: the owner's wallet
 	// has mined every block, and the payees' has an address for each worker and verifier.
 	Daemon, OwnerWallet, PayeeWallet string
@@ -41,7 +41,7 @@ type settlement struct {
 	coordinators []*regtest.Wallet // all from one seed
 }
 
-func (l *Local) startChain(ctx context.Context) (err error) {
+func (l *Cluster) startChain(ctx context.Context) (err error) {
 	s := &settlement{coordinators: make([]*regtest.Wallet, l.config.Coordinators)}
 	l.settlement = s
 	if s.chain, err = regtest.Start(ctx, filepath.Join(l.config.Dir, "monero")); err != nil {
@@ -61,7 +61,7 @@ func (l *Local) startChain(ctx context.Context) (err error) {
 	if err := starting.Wait(); err != nil {
 		return err
 	}
-	l.Chain = &LocalChain{s.chain.Addr, s.chain.Miner.Addr, s.payees.Addr, s.chain.LoginFile, s.chain.Miner.Primary}
+	l.Chain = &Chain{s.chain.Addr, s.chain.Miner.Addr, s.payees.Addr, s.chain.LoginFile, s.chain.Miner.Primary}
 	return nil
 }
 
@@ -107,7 +107,7 @@ func (s *settlement) fund(ctx context.Context, cluster *client.Cluster) error {
 }
 
 // settle mines, and tells of what arrives in the payees' wallet, until the cluster stops.
-func (l *Local) settle() {
+func (l *Cluster) settle() {
 	s := l.settlement
 	l.children.Go(func() { s.chain.MineEvery(l.alive, blockTime) })
 	l.children.Go(func() {

@@ -1,4 +1,5 @@
-package deploy
+// Package clusterfiles writes the files of a cluster for the internet.
+package clusterfiles
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package deploy
+package localcluster
 
 import (
 	"errors"
@@ -19,7 +19,7 @@ const stopPatience = 3 * time.Second
 
 // start runs one process, and sets its PID. It tells failed if the process ends before
 // Stop.
-func (l *Local) start(p *Process, failed func(error), args ...string) error {
+func (l *Cluster) start(p *Process, failed func(error), args ...string) error {
 	dir := filepath.Join(l.config.Dir, p.Name)
 	log, err := os.OpenFile(dir+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
