@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/port"
@@ -104,7 +105,6 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	defer closeTreasury(money)
 
-	r := &router{node: node}
 	g := gate.New(node.State, credentials != nil, gate.Limits{
 		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond),
 		SubnetWorkers:  func(tx *state.Tx) int { return int(c.termsIn(tx).GetSubnetWorkers()) },
@@ -118,19 +118,19 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	visitors, page, err := c.openDashboard(credentials, r, conn, log)
+	s := api.NewServer(node, g, credentials, c.givenTerms(), log)
+	visitors, page, err := c.openDashboard(credentials, node, s, conn, log)
 	if err != nil {
 		if monitors != nil {
 			_ = monitors.Close()
 		}
 		return err
 	}
-	s := newServer(r, g, credentials, c.givenTerms(), log)
 	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
 	parts.Go(func() { sharedPort.Serve(ctx) })
-	parts.Go(func() { s.serve(ctx, sharedPort.GRPC(), inside) })
-	parts.Go(func() { web.Serve(ctx, monitors, s.monitoring, log) })
+	parts.Go(func() { s.Serve(ctx, sharedPort.GRPC(), inside) })
+	parts.Go(func() { web.Serve(ctx, monitors, s.Monitoring, log) })
 	parts.Go(func() { web.Serve(ctx, visitors, page, log) })
 	parts.Go(func() { node.Blobs.Upkeep(ctx) })
 	parts.Go(func() { money.Tend(ctx) })
@@ -149,8 +149,8 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 			_ = wait.For(term, time.Second) // Lead sees the term's end
 			return
 		}
-		r.setLeader(l)
-		defer r.setLeader(nil)
+		s.SetLeader(l)
+		defer s.SetLeader(nil)
 		l.Run()
 	})
 	if parts.Wait(); asked.Err() == nil {

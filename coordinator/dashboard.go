@@ -11,8 +11,11 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
+	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/dashboard"
+	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
@@ -47,7 +50,7 @@ func (d Dashboard) check() error {
 }
 
 // openDashboard returns no listener if there is to be no page.
-func (c Config) openDashboard(credentials *pki.Credentials, r *router, conn *grpc.ClientConn, log *slog.Logger) (net.Listener, http.Handler, error) {
+func (c Config) openDashboard(credentials *pki.Credentials, node *replica.Node, s *api.Server, conn *grpc.ClientConn, log *slog.Logger) (net.Listener, http.Handler, error) {
 	d, hosts := c.Dashboard, slices.Clone(c.Dashboard.Hosts)
 	var certificate *dashboard.Certificate
 	if d.CertFile != "" {
@@ -69,9 +72,9 @@ func (c Config) openDashboard(credentials *pki.Credentials, r *router, conn *grp
 	}
 	log.Info("serving the dashboard", "url", address)
 
-	page := dashboard.Config{Conn: conn, Unready: r.unready, Join: func() string { return "" }, Guard: web.Guard{Origins: d.Origins}}
+	page := dashboard.Config{Conn: conn, Unready: s.Unready, Join: func() string { return "" }, Guard: web.Guard{Origins: d.Origins}}
 	if credentials != nil {
-		page.Secured, page.Join = true, func() string { return client.Join{Addrs: r.node.Addrs(), Authority: credentials.Authority}.String() }
+		page.Secured, page.Join = true, func() string { return client.Join{Addrs: node.Addrs(), Authority: credentials.Authority}.String() }
 		for _, addr := range []string{c.Peers[c.ID], d.Listen} {
 			host, _, _ := net.SplitHostPort(addr)
 			hosts = append(hosts, host)

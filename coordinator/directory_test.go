@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
-
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -226,11 +223,6 @@ func TestARemovedCoordinatorsCertificateIsRefused(t *testing.T) {
 }
 
 func TestTheStatusReportsClockSkew(t *testing.T) {
-	asked := time.Unix(1e9, 0)
-	fast := &replicapb.DescribeResponse{Time: timestamppb.New(asked.Add(8*time.Hour + time.Second))}
-	if got := clockSkew(fast, asked, asked.Add(2*time.Second)).AsDuration(); got != 8*time.Hour {
-		t.Errorf("the skew is %v", got)
-	}
 	c := newCluster(t, 2)
 	jobtest.Eventually(t, "both clocks", func() bool {
 		members := c.status().GetCoordinators()

@@ -1,28 +1,12 @@
 package coordinator
 
 import (
-	"context"
-
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/coordinator/internal/terms"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
-
-type termsService struct {
-	assayv1.UnimplementedTermsServiceServer
-}
-
-func (termsService) GetTerms(ctx context.Context, _ *assayv1.GetTermsRequest) (*assayv1.GetTermsResponse, error) {
-	return leaderOf(ctx).GetTerms(ctx), nil
-}
-
-func (termsService) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) (*assayv1.SetTermsResponse, error) {
-	l := leaderOf(ctx)
-	err := l.SetTerms(ctx, r)
-	return &assayv1.SetTermsResponse{Terms: l.Terms()}, err
-}
 
 // givenTerms returns the terms that the configuration gives. Zero, like the default itself, gives none.
 func (c Config) givenTerms() *assayv1.Terms {

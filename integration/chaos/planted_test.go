@@ -32,7 +32,7 @@ var plantedBugs = []plantedBug{
 	},
 	{
 		name: "followers read their own books", fault: "partition", breaks: linearizable,
-		file: "coordinator/router.go",
+		file: "coordinator/internal/api/router.go",
 		old:  "method != assayv1.ClusterService_FindLeader_FullMethodName &&",
 		new: "method != assayv1.ClusterService_FindLeader_FullMethodName && " +
 			"method != assayv1.LedgerService_ListBalances_FullMethodName &&",

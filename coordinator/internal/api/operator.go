@@ -1,10 +1,9 @@
-package coordinator
+package api
 
 import (
 	"context"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 
@@ -12,12 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/coordinator/internal/datadir"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/ops/backup"
-	"github.com/assay/assay/internal/sys/disk"
-	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -79,44 +74,4 @@ func (s operatorService) TakeBucket(ctx context.Context, _ *assayv1.TakeBucketRe
 	*assayv1.TakeBucketResponse, error,
 ) {
 	return &assayv1.TakeBucketResponse{}, s.node.Blobs.TakeBucket(ctx)
-}
-
-// Restore fills an unused data directory from a backup. Restore into one coordinator's, and start the others with
-// empty ones. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
-func Restore(backupDir, dataDir string) error {
-	b, err := backup.Open(backupDir)
-	if err != nil {
-		return err
-	}
-	release, err := disk.Claim(dataDir, dataFormat)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return datadir.Restore(dataDir, b.Store, b.State, b.Blobs)
-}
-
-// Recover has a stopped coordinator's data directory count as restored from a backup of itself. It is for a cluster
-// that has lost most of its directories. Writes that only those had are given up.
-func Recover(dataDir string) error {
-	if !datadir.Used(dataDir) {
-		return usererr.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
-	}
-	release, err := disk.Claim(dataDir, dataFormat)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return datadir.Recover(dataDir)
-}
-
-// checkDataDir refuses an empty data directory while the one that assay init named in the settings has data. A service
-// overrides that setting, so a restore with the same settings fills a directory that the service does not use.
-func (c Config) checkDataDir() error {
-	usual := filepath.Join(c.Credentials, "data")
-	if c.Credentials == "" || datadir.Used(c.DataDir) || !datadir.Used(usual) {
-		return nil
-	}
-	return usererr.Errorf("%s is empty, while %s has a coordinator's data, as after a restore into it; "+
-		"move what it holds into the first, or move it away to start empty", c.DataDir, usual)
 }

@@ -1,4 +1,5 @@
-package coordinator
+// Package api serves the gRPC API of a coordinator.
+package api
 
 import (
 	"context"
@@ -28,6 +29,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -43,11 +45,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A server is a coordinator's gRPC services, with their health and metrics.
-type server struct {
+// A Server is a coordinator's gRPC services, with their health and metrics.
+type Server struct {
 	grpc       *grpc.Server
 	health     *health.Server
-	monitoring http.Handler
+	Monitoring http.Handler
+	router     *router
 	node       *replica.Node
 	log        *slog.Logger
 }
@@ -62,9 +65,11 @@ func except(methods ...string) selector.Matcher {
 	})
 }
 
-func newServer(r *router, g *gate.Gate, credentials *pki.Credentials, flags *assayv1.Terms, log *slog.Logger) *server {
+// NewServer returns the server of one coordinator.
+func NewServer(node *replica.Node, g *gate.Gate, credentials *pki.Credentials, flags *assayv1.Terms, log *slog.Logger) *Server {
+	r := &router{node: node}
 	registry := web.NewRegistry()
-	s := &server{health: health.NewServer(), monitoring: web.Monitoring(registry, r.unready), node: r.node, log: log}
+	s := &Server{router: r, health: health.NewServer(), Monitoring: web.Monitoring(registry, r.unready), node: r.node, log: log}
 	calls := grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram())
 	registry.MustRegister(calls, metrics{r, credentials})
 
@@ -121,8 +126,8 @@ func logLevel(code codes.Code) logging.Level {
 	return logging.LevelDebug
 }
 
-// serve runs until ctx ends. The coordinator is healthy while it knows a leader.
-func (s *server) serve(ctx context.Context, listeners ...net.Listener) {
+// Serve runs until ctx ends. The coordinator is healthy while it knows a leader.
+func (s *Server) Serve(ctx context.Context, listeners ...net.Listener) {
 	var serving sync.WaitGroup
 	for _, l := range listeners {
 		serving.Go(func() { _ = s.grpc.Serve(l) }) // it fails only by being closed
@@ -189,3 +194,9 @@ func withCode(err error) error {
 	}
 	return status.Error(codes.Internal, err.Error())
 }
+
+// SetLeader has l answer the calls that need the leader.
+func (s *Server) SetLeader(l *leader.Leader) { s.router.setLeader(l) }
+
+// Unready says why the coordinator is not ready, or returns "" if it is.
+func (s *Server) Unready() string { return s.router.unready() }
