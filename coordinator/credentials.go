@@ -8,9 +8,7 @@ import (
 	"log/slog"
 	"time"
 
-	"google.golang.org/grpc/credentials"
-
-	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -34,7 +32,7 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 	if err != nil {
 		return nil, nil, usererr.Errorf("the credentials, which assay init writes: %w", err)
 	}
-	record := leader.TokenRecord(admin.ID, admin.Hash, state.FirstAdmin, "from the coordinators' files")
+	record := api.TokenRecord(admin.ID, admin.Hash, state.FirstAdmin, "from the coordinators' files")
 	record.GetToken().Replaces = admin.Replaces
 	return credentials, record, nil
 }

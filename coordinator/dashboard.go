@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 
 	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/dashboard"

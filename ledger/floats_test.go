@@ -15,7 +15,7 @@ func TestNoFloatHoldsMoney(t *testing.T) {
 		ledger/*.go internal/money/xmr/*.go internal/money/monero/*.go coordinator/internal/treasury/*.go
 		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
 		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
-		coordinator/internal/leader/price.go coordinator/internal/leader/escrow.go coordinator/internal/leader/money.go
+		coordinator/internal/pricing/*.go coordinator/internal/leader/escrow.go coordinator/internal/leader/peers.go
 		coordinator/internal/api/wallet.go coordinator/internal/api/earnings.go coordinator/internal/api/ledger.go
 		coordinator/internal/api/payouts.go coordinator/monero.go
 		internal/cli/moneycmd/*.go internal/cli/jobcmd/job_money.go

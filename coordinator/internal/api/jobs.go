@@ -230,3 +230,26 @@ func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.S
 		return stream.Send(&assayv1.DownloadModelResponse{Data: piece})
 	})
 }
+
+// Cancel returns once the job has ended.
+func (l leading) Cancel(ctx context.Context, r *assayv1.CancelJobRequest) error {
+	if _, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: &replicapb.Cancel{JobId: r.GetId()}}}); err != nil {
+		return err
+	}
+	return l.AwaitEnd(ctx, r.GetId())
+}
+
+// RemoveJob forgets a job that has ended.
+func (l leading) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) error {
+	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: r.GetId()}}})
+	return err
+}
+
+// TopUp adds to a job's escrow.
+func (l leading) TopUp(ctx context.Context, r *assayv1.TopUpJobRequest) error {
+	if r.GetAmount() == 0 {
+		return invalid("amount", "must be above 0")
+	}
+	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: r.GetId(), Amount: r.GetAmount()}}})
+	return err
+}

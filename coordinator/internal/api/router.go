@@ -71,7 +71,10 @@ func needsLeader(method string) bool {
 type leaderKey struct{}
 
 // leaderOf returns the leader that serves a routed call.
-func leaderOf(ctx context.Context) *leader.Leader { return ctx.Value(leaderKey{}).(*leader.Leader) }
+func leaderOf(ctx context.Context) leading { return leading{ctx.Value(leaderKey{}).(*leader.Leader)} }
+
+// leading has the handlers that run on the leader.
+type leading struct{ *leader.Leader }
 
 // route waits for a leader until the deadline, and runs local if that is this process,
 // or else remote. Their context ends when the leader changes.

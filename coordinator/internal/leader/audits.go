@@ -6,6 +6,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/auditdraw"
@@ -53,7 +54,7 @@ func (r *run) draw(rd *round, order *fleet.Task, s fleet.Result) *receipt {
 		round:   rd,
 		attempt: &assayv1.Attempt{Term: r.leader.termNumber, Rewinds: r.rewinds(), Restarts: r.restarts, Issue: uint32(s.Issue)},
 	}
-	rc.price, rc.fee = tariffOf(r.record).of(order.Job.Job, order.Task)
+	rc.price, rc.fee = pricing.TariffOf(r.record).TaskCost(order.Job.Job, order.Task)
 	worker := r.standing(s.Peer)
 	rc.rate = auditdraw.Rate(r.auditRate(), worker.tasks, rc.price, r.bond(s.Peer)+worker.unsealed)
 	if rc.rate > 0 && (order.Task.Round == order.Job.Rounds || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {

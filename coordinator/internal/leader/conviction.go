@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"context"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
@@ -46,32 +45,30 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.R
 			c.TouchedJobs = append(c.TouchedJobs, r.id)
 		}
 	})
-	if _, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
+	if _, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
 		l.Log.Warn("peer convicted", "peer", cheat.Peer, "role", cheat.Role, "job", order.Job.ID, "round", order.Task.Round)
 	}
 	return err
 }
 
-// Pardon lifts a conviction's ban, and returns the piconero that the peer got back.
-func (l *Leader) Pardon(ctx context.Context, r *assayv1.PardonPeerRequest) (uint64, error) {
-	if len(r.GetPeerId()) > maxIDBytes {
-		return 0, invalid("peer_id", "is too long to be a peer's")
-	}
+// Pardon lets a convicted peer work again. It calls commit, which must commit the Pardon command, at a time when no
+// conviction is under way.
+func (l *Leader) Pardon(peer string, commit func() error) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
-	returned, err := l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Pardon{Pardon: &replicapb.Pardon{Peer: r.GetPeerId()}}})
-	if err != nil {
-		return 0, err
+	if err := commit(); err != nil {
+		return err
 	}
-	// This may be the retry of a pardon from before another conviction.
-	if err := l.Node.State.View(func(tx *state.Tx) {
-		if !tx.Banned(r.GetPeerId()) {
-			l.pardoned[r.GetPeerId()] = time.Now()
-			l.Fleet.Pardon(r.GetPeerId())
+	err := l.Node.State.View(func(tx *state.Tx) {
+		// The peer is still banned if this is the retry of a pardon from before another conviction.
+		if !tx.Banned(peer) {
+			l.pardoned[peer] = time.Now()
+			l.Fleet.Pardon(peer)
 		}
-	}); err != nil {
-		return 0, err
+	})
+	if err != nil {
+		return err
 	}
-	l.Log.Warn("peer pardoned", "peer", r.GetPeerId())
-	return returned, nil
+	l.Log.Warn("peer pardoned", "peer", peer)
+	return nil
 }

@@ -1,11 +1,11 @@
 package leader
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/training"
@@ -22,7 +22,7 @@ var (
 // afford sees to it that the escrow can pay for these tasks and all that is not sealed yet, however
 // much of it is audited. If it cannot, the job is paused. So no work is ever done that goes unpaid.
 func (r *run) afford(tasks []training.Task) error {
-	cost := tariffOf(r.record).most(r.work.Job, tasks)
+	cost := pricing.TariffOf(r.record).MaxCost(r.work.Job, tasks)
 	if cost > r.unreserved {
 		// Sealing frees what was reserved for audits that were not drawn.
 		if err := r.sealAll(); err != nil {
@@ -37,7 +37,7 @@ func (r *run) afford(tasks []training.Task) error {
 		return nil
 	}
 	r.log.Info("pausing for lack of money", "round", r.state.Round)
-	_, err := r.leader.apply(&replicapb.Command{Kind: &replicapb.Command_Pause{Pause: &replicapb.Pause{JobId: r.id, Rewinds: r.rewinds(), NeededEscrow: cost}}})
+	_, err := r.leader.Apply(&replicapb.Command{Kind: &replicapb.Command_Pause{Pause: &replicapb.Pause{JobId: r.id, Rewinds: r.rewinds(), NeededEscrow: cost}}})
 	if err != nil {
 		return err
 	}
@@ -90,13 +90,4 @@ func (l *Leader) pauseReason(job *assayv1.Job) string {
 	deadline := time.Now().Add(l.pauseLeft(job))
 	return fmt.Sprintf("paused for lack of money: %s %s is left, and the next round may take %s; assay job top-up %s AMOUNT goes on with it, until %s",
 		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()), job.GetId(), deadline.UTC().Format(time.RFC3339))
-}
-
-// TopUp adds to a job's escrow.
-func (l *Leader) TopUp(ctx context.Context, r *assayv1.TopUpJobRequest) error {
-	if r.GetAmount() == 0 {
-		return invalid("amount", "must be above 0")
-	}
-	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: r.GetId(), Amount: r.GetAmount()}}})
-	return err
 }

@@ -202,7 +202,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 		status.Reason = j.trouble
 	case j.work != nil && j.memory == 0:
 		status.Reason = cmp.Or(l.Fleet.Shortage(j.work), fmt.Sprintf(
-			"waiting for %d MiB of the leader's --memory, which has %d in all", memoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
+			"waiting for %d MiB of the leader's --memory, which has %d in all", MemoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
 	case j.work != nil && r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
 		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
 		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy

@@ -10,14 +10,11 @@ package leader
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"log/slog"
 	"sync"
 	"time"
-
-	"github.com/assay/assay/coordinator/internal/treasury"
-	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/money/xmr"
 
 	"golang.org/x/sync/semaphore"
 
@@ -26,6 +23,9 @@ import (
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/coordinator/internal/treasury"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/identity/pow"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -72,7 +72,7 @@ type Leader struct {
 	ClusterID string
 
 	termNumber  uint64
-	began       time.Time
+	Began       time.Time
 	terms       termsInForce
 	referee     referee
 	memory      *semaphore.Weighted
@@ -80,8 +80,8 @@ type Leader struct {
 	audits      sync.WaitGroup
 	convicting  sync.Mutex
 	pardoned    map[string]time.Time // guarded by convicting
-	registering sync.Mutex
-	challenges  pow.Issuer
+	Registering sync.Mutex
+	Challenges  pow.Issuer
 	ended       wait.Signal // a job has ended, or given back its memory
 
 	mu   sync.Mutex
@@ -91,7 +91,7 @@ type Leader struct {
 // New prepares a term. Call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	l := &Leader{
-		Config: c, Term: term, termNumber: number, began: time.Now(),
+		Config: c, Term: term, termNumber: number, Began: time.Now(),
 		pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{},
 	}
 	if err := l.raiseVersionOfNewCluster(); err != nil {
@@ -113,11 +113,11 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 		return nil, err
 	}
 	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
-	l.challenges = pow.NewIssuer()
+	l.Challenges = pow.NewIssuer()
 	l.Holdings = quota.New(c.Node, func() int64 { return int64(l.Terms().GetAccountStorageMib()) << 20 })
-	l.Treasurer = c.Treasury.Lead(func(command *replicapb.Command) error { _, err := c.Node.Apply(command); return err }, l.stakeChanged)
+	l.Treasurer = c.Treasury.Lead(func(command *replicapb.Command) error { _, err := c.Node.Apply(command); return err }, l.StakeChanged)
 	l.Fleet = fleet.New(term, fleet.Config{
-		ClusterID: l.ClusterID, Record: l.record, MissingStake: l.missingStake, Greeted: l.greeted, Left: l.peerLeft,
+		ClusterID: l.ClusterID, Record: l.PeerRecord, MissingStake: l.missingStake, Greeted: l.greeted, Left: l.peerLeft,
 		SubnetWorkers: func() int { return int(l.Terms().GetSubnetWorkers()) }, StallTime: c.StallTime, Log: c.Log,
 	})
 	return l, err
@@ -137,8 +137,8 @@ func (l *Leader) Run() {
 	l.audits.Wait()
 }
 
-// apply commits a command, and brings the running jobs into line with its outcome.
-func (l *Leader) apply(c *replicapb.Command) (subject string, err error) {
+// Apply commits a command, and brings the running jobs into line with its outcome.
+func (l *Leader) Apply(c *replicapb.Command) (subject string, err error) {
 	defer l.catchUp()
 	return l.Node.Apply(c)
 }
@@ -194,4 +194,29 @@ func (l *Leader) eachRun(visit func(r *run)) {
 // peerLeft audits a worker's last task, so that cheating and running does not pay.
 func (l *Leader) peerLeft(peer string) {
 	l.eachRun(func(r *run) { r.auditLatest(peer) })
+}
+
+// revokeReplacedAdminTokens ends the tokens that the one in this coordinator's files has replaced.
+func (l *Leader) revokeReplacedAdminTokens() error {
+	for _, id := range l.AdminToken.GetToken().GetReplaces() {
+		var token *assayv1.Token
+		if err := l.Node.State.View(func(tx *state.Tx) { token = tx.Secret(id).GetToken() }); err != nil {
+			return err
+		}
+		if token == nil || token.GetRevoked() {
+			continue
+		}
+		_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Revoke{Revoke: &replicapb.Revoke{Id: id}}})
+		if err != nil {
+			return err
+		}
+		l.Log.Info("revoked the admin token that was replaced", "id", id)
+	}
+	return nil
+}
+
+// AwaitEnd waits until a job has ended, and the leader has let go of it.
+func (l *Leader) AwaitEnd(ctx context.Context, jobID string) error {
+	err := l.ended.Until(ctx, func() bool { return l.job(jobID) == nil })
+	return errors.Join(err, l.Term.Err())
 }

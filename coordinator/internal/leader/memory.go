@@ -5,10 +5,10 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// memoryOf estimates what a job's tensors take on the leader: a round's updates, the
+// MemoryOf estimates what a job's tensors take on the leader: a round's updates, the
 // referee's task, and ten models' worth of weights, moments, checkpoint and scratch. An encoding
 // adds the updates as they came, what it owes, and the latest changes.
-func memoryOf(job *training.Job) int64 {
+func MemoryOf(job *training.Job) int64 {
 	values := job.Model.Size() * (job.Slots + 10)
 	if job.Encoding != nil {
 		values += job.Slots*job.ChangeSize() + 3*job.Model.Size()
@@ -25,7 +25,7 @@ func peerMemoryOf(job *training.Job) uint64 {
 // reserveMemory waits until the job has workers, and room. Without that bound, jobs that
 // are too much for one leader would be in the log, and kill each next one too.
 func (r *run) reserveMemory() error {
-	for need := memoryOf(r.work.Job); r.memory == 0; {
+	for need := MemoryOf(r.work.Job); r.memory == 0; {
 		if err := r.awaitWorkers(); err != nil {
 			return err
 		}

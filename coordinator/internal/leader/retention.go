@@ -32,7 +32,7 @@ func (l *Leader) expireJobs() {
 		})
 		for i := 0; err == nil && i < len(expired); i++ {
 			l.Log.Info("removing a job that is past the retention", "job", expired[i])
-			_, err = l.apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: expired[i]}}})
+			_, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: expired[i]}}})
 		}
 		if err != nil && l.Term.Err() == nil {
 			l.Log.Warn("cannot remove expired jobs", "error", err)

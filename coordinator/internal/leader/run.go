@@ -96,7 +96,7 @@ func (r *run) train() (err error) {
 		if err := r.sealNow(nil); err != nil { // only what is sealed is paid for
 			return err
 		}
-		_, err := r.leader.apply(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{
+		_, err := r.leader.Apply(&replicapb.Command{Kind: &replicapb.Command_Rerun{Rerun: &replicapb.Rerun{
 			JobId: r.id, Rewinds: r.rewinds(), Round: uint32(diverged.Round),
 		}}})
 		return err

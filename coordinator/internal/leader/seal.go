@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/transcript"
@@ -153,7 +154,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
 	if r.work != nil && r.record.GetEffort() == nil && r.leader.upgraded() {
-		c.Effort = effortOf(r.work.Job)
+		c.Effort = pricing.EffortOf(r.work.Job)
 	}
 	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
 	if err := r.ctx.Err(); err != nil {

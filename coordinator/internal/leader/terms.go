@@ -1,17 +1,17 @@
 package leader
 
 import (
-	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/coordinator/internal/terms"
+	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -43,8 +43,8 @@ func (l *Leader) termsChanged() error {
 	return err
 }
 
-// flagsByCoordinator returns the terms that each coordinator was started with, or nil for one that does not answer.
-func (l *Leader) flagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
+// FlagsByCoordinator returns the terms that each coordinator was started with, or nil for one that does not answer.
+func (l *Leader) FlagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
 	members := l.Node.Members()
 	flags = make([]*assayv1.Terms, len(members))
 	var asking sync.WaitGroup
@@ -68,7 +68,7 @@ func (l *Leader) adoptFlags() error {
 	if !l.upgraded() {
 		return nil
 	}
-	_, flags := l.flagsByCoordinator()
+	_, flags := l.FlagsByCoordinator()
 	l.terms.changing.Lock()
 	defer l.terms.changing.Unlock()
 	var (
@@ -99,7 +99,7 @@ func (l *Leader) prepareTerms() error {
 	if err := l.rereadTerms(); err != nil {
 		return err
 	}
-	adopt := l.adoptFirstFlags
+	adopt := l.AdoptFirstFlags
 	if len(l.Node.Members()) == 1 {
 		adopt = l.adoptFlags
 	}
@@ -109,8 +109,8 @@ func (l *Leader) prepareTerms() error {
 	return nil
 }
 
-// adoptFirstFlags asks for the flags if the cluster has stored no terms yet, since this leader may lack them.
-func (l *Leader) adoptFirstFlags() error {
+// AdoptFirstFlags asks for the flags if the cluster has stored no terms yet, since this leader may lack them.
+func (l *Leader) AdoptFirstFlags() error {
 	var stored bool
 	if err := l.Node.State.View(func(tx *state.Tx) { stored = tx.Terms() != nil }); err != nil || stored {
 		return err
@@ -144,35 +144,21 @@ func (l *Leader) checkTerms(change *assayv1.Terms) error {
 	return nil
 }
 
-// GetTerms returns the terms in force, and for an admin the flags that they overrule.
-func (l *Leader) GetTerms(ctx context.Context) *assayv1.GetTermsResponse {
-	reply := &assayv1.GetTermsResponse{Terms: l.Terms(), OverruledFlags: map[string]*assayv1.Terms{}}
-	if !gate.CallerOf(ctx).Admin {
-		return reply
-	}
-	ids, flags := l.flagsByCoordinator()
-	for i, id := range ids {
-		if overruled := terms.Differing(flags[i], reply.GetTerms()); proto.Size(overruled) > 0 {
-			reply.OverruledFlags[id] = overruled
-		}
-	}
-	return reply
+// invalid returns the error for a field of a request.
+func invalid(field, format string, args ...any) error {
+	return &jobspec.Error{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
-// SetTerms changes some of the terms.
-func (l *Leader) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) error {
-	if err := l.requireUpgrade("a change of the terms"); err != nil {
-		return err
-	}
+// ChangeTerms checks a change to some of the cluster's terms, calls commit to store it, and brings it into force.
+// Changes are made one at a time, so each is checked against the terms that it will alter.
+func (l *Leader) ChangeTerms(change *assayv1.Terms, commit func() error) error {
 	l.terms.changing.Lock()
 	defer l.terms.changing.Unlock()
-	if err := l.checkTerms(r.GetTerms()); err != nil {
+	if err := l.checkTerms(change); err != nil {
 		return err
 	}
-	set := &replicapb.SetTerms{Terms: terms.Overlay(r.GetTerms())}
-	if _, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_SetTerms{SetTerms: set}}); err != nil {
+	if err := commit(); err != nil {
 		return err
 	}
-	l.Log.Info("the terms have changed", "terms", set.GetTerms(), "by", gate.CallerOf(ctx).Name())
 	return l.termsChanged()
 }

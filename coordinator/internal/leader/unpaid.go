@@ -1,6 +1,8 @@
 package leader
 
-import assayv1 "github.com/assay/assay/proto/assay/v1"
+import (
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
 
 // These count the tasks that will never be sealed, so that a worker can be told why. They need the
 // job's lock.

@@ -83,9 +83,9 @@ func (l *Leader) awaitUpgrade() {
 	}
 }
 
-// requireUpgrade returns the error for a request that coordinators of an older release would apply differently.
+// RequireUpgrade returns the error for a request that coordinators of an older release would apply differently.
 // It returns nil once the cluster has the version of this release.
-func (l *Leader) requireUpgrade(request string) error {
+func (l *Leader) RequireUpgrade(request string) error {
 	err := l.finishUpgrade()
 	if err == nil || errors.Is(err, raftgroup.ErrNotLeader) {
 		return err

@@ -1,4 +1,4 @@
-package leader
+package api
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 // These are an admin's requests that bring the books and the wallet together again. Each returns an amount.
 
 // repair commits the command that prepare fills in. A retry gets the first answer, whatever the chain says by then.
-func (l *Leader) repair(ctx context.Context, r request, what string, prepare func(c *replicapb.Command) error,
+func (l leading) repair(ctx context.Context, r request, what string, prepare func(c *replicapb.Command) error,
 ) (uint64, error) {
 	const maxRequestBytes = 128 << 10
 	if proto.Size(r) > maxRequestBytes {
@@ -31,7 +31,7 @@ func (l *Leader) repair(ctx context.Context, r request, what string, prepare fun
 	if playMoney {
 		return 0, state.ErrPlayMoney
 	}
-	if err := l.requireUpgrade(what); err != nil {
+	if err := l.RequireUpgrade(what); err != nil {
 		return 0, err
 	}
 	c := &replicapb.Command{Kind: &replicapb.Command_Tick{Tick: new(replicapb.Tick)}} // a retry's is not applied
@@ -49,7 +49,7 @@ func (l *Leader) repair(ctx context.Context, r request, what string, prepare fun
 }
 
 // BookPayout enters a transaction that the wallet has sent and the books lack. It returns the operator's loss.
-func (l *Leader) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (uint64, error) {
+func (l leading) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (uint64, error) {
 	return l.repair(ctx, r, "booking a payout", func(c *replicapb.Command) error {
 		booking, err := l.Treasurer.Book(ctx, r)
 		c.Kind = &replicapb.Command_BookPayout{BookPayout: booking}
@@ -58,9 +58,9 @@ func (l *Leader) BookPayout(ctx context.Context, r *assayv1.BookPayoutRequest) (
 }
 
 // AssignDeposits gives an account an address whose holder the books have lost. It returns what has come to it.
-func (l *Leader) AssignDeposits(ctx context.Context, r *assayv1.AssignDepositsRequest) (uint64, error) {
+func (l leading) AssignDeposits(ctx context.Context, r *assayv1.AssignDepositsRequest) (uint64, error) {
 	if peer, isStake := strings.CutPrefix(r.GetAccount(), string(state.Stake(""))); isStake {
-		defer l.stakeChanged(peer)
+		defer l.StakeChanged(peer)
 	}
 	return l.repair(ctx, r, "assigning deposits", func(c *replicapb.Command) error {
 		assign := &replicapb.AssignDeposits{Address: r.GetAddress(), Holder: r.GetAccount()}
@@ -70,7 +70,7 @@ func (l *Leader) AssignDeposits(ctx context.Context, r *assayv1.AssignDepositsRe
 }
 
 // RefuseWithdrawal returns a waiting withdrawal to the balance that it came from.
-func (l *Leader) RefuseWithdrawal(ctx context.Context, r *assayv1.RefuseWithdrawalRequest) (uint64, error) {
+func (l leading) RefuseWithdrawal(ctx context.Context, r *assayv1.RefuseWithdrawalRequest) (uint64, error) {
 	return l.repair(ctx, r, "refusing a withdrawal", func(c *replicapb.Command) error {
 		holder, isWithdrawal := strings.CutPrefix(r.GetAccount(), string(state.Withdrawal("")))
 		if !isWithdrawal {
@@ -82,7 +82,7 @@ func (l *Leader) RefuseWithdrawal(ctx context.Context, r *assayv1.RefuseWithdraw
 }
 
 // ReplacePayout has a payout that is in no block made anew. It returns the network's fee for that.
-func (l *Leader) ReplacePayout(ctx context.Context, r *assayv1.ReplacePayoutRequest) (uint64, error) {
+func (l leading) ReplacePayout(ctx context.Context, r *assayv1.ReplacePayoutRequest) (uint64, error) {
 	return l.repair(ctx, r, "replacing a payout", func(c *replicapb.Command) error {
 		replace, err := l.Treasurer.Replace(ctx, r.GetTxid())
 		c.Kind = &replicapb.Command_ReplaceBatch{ReplaceBatch: replace}
@@ -91,7 +91,7 @@ func (l *Leader) ReplacePayout(ctx context.Context, r *assayv1.ReplacePayoutRequ
 }
 
 // ReverseTransaction takes out of the books what a reorg has taken out of the chain. It returns the operator's loss.
-func (l *Leader) ReverseTransaction(ctx context.Context, r *assayv1.ReverseTransactionRequest) (uint64, error) {
+func (l leading) ReverseTransaction(ctx context.Context, r *assayv1.ReverseTransactionRequest) (uint64, error) {
 	return l.repair(ctx, r, "reversing a transaction", func(c *replicapb.Command) error {
 		reverse, err := l.Treasurer.Reverse(ctx, r.GetTxid())
 		c.Kind = &replicapb.Command_Reverse{Reverse: reverse}
@@ -100,7 +100,7 @@ func (l *Leader) ReverseTransaction(ctx context.Context, r *assayv1.ReverseTrans
 }
 
 // CoverShortfall has the operator bear what the wallet lacks, and returns how much that is.
-func (l *Leader) CoverShortfall(ctx context.Context, r *assayv1.CoverShortfallRequest) (uint64, error) {
+func (l leading) CoverShortfall(ctx context.Context, r *assayv1.CoverShortfallRequest) (uint64, error) {
 	return l.repair(ctx, r, "covering a shortfall", func(c *replicapb.Command) error {
 		cover, err := l.Treasurer.Cover(ctx)
 		c.Kind = &replicapb.Command_Cover{Cover: cover}

@@ -1,15 +1,17 @@
-package leader
+// Package pricing works out what a job and its tasks cost.
+package pricing
 
 import (
 	"math/big"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A tariff is what one job pays.
-type tariff struct {
+// A Tariff is what one job pays.
+type Tariff struct {
 	price          uint64 // of 10^12 operations
 	feeBasisPoints uint32
 	audited        bool
@@ -17,19 +19,18 @@ type tariff struct {
 	effort *replicapb.Effort
 }
 
-func tariffOf(job *replicapb.Job) tariff {
+func TariffOf(job *replicapb.Job) Tariff {
 	s := job.GetStatus()
-	return tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0, job.GetEffort()}
+	return Tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0, job.GetEffort()}
 }
 
-// tariff returns that of a job which is submitted now.
-func (l *Leader) tariff(spec *assayv1.JobSpec) tariff {
-	terms := l.Terms()
-	return tariff{price: terms.GetPrice(), feeBasisPoints: terms.GetFeeBasisPoints(), audited: spec.GetAuditRate() > 0}
+// NewTariff returns that of a job which is submitted now.
+func NewTariff(terms *assayv1.Terms, spec *assayv1.JobSpec) Tariff {
+	return Tariff{price: terms.GetPrice(), feeBasisPoints: terms.GetFeeBasisPoints(), audited: spec.GetAuditRate() > 0}
 }
 
-// effortOf returns what a job stores so that its tasks keep their prices under a release that counts differently.
-func effortOf(job *training.Job) *replicapb.Effort {
+// EffortOf returns what a job stores so that its tasks keep their prices under a release that counts differently.
+func EffortOf(job *training.Job) *replicapb.Effort {
 	effort := job.Effort()
 	return &replicapb.Effort{TrainingTask: effort.TrainingTask, EvaluatedRow: effort.EvaluatedRow}
 }
@@ -41,7 +42,7 @@ func scaled(a *big.Int, b, c uint64) *big.Int {
 }
 
 // exactly returns a task's pay in piconero, and the operator's fee on top.
-func (t tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.Int) {
+func (t Tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.Int) {
 	effort := job.Effort()
 	if t.effort != nil {
 		effort = training.Effort{TrainingTask: t.effort.GetTrainingTask(), EvaluatedRow: t.effort.GetEvaluatedRow()}
@@ -50,16 +51,16 @@ func (t tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.In
 	return pay, scaled(pay, uint64(t.feeBasisPoints), 100*100)
 }
 
-// of is exactly for a job that has a quote, in which all sums fit.
-func (t tariff) of(job *training.Job, task training.Task) (pay, fee uint64) {
+// TaskCost is exactly for a job that has a quote, in which all sums fit.
+func (t Tariff) TaskCost(job *training.Job, task training.Task) (pay, fee uint64) {
 	exactPay, exactFee := t.exactly(job, task)
 	return exactPay.Uint64(), exactFee.Uint64()
 }
 
-// most returns what tasks cost if each is computed once, and verified once.
-func (t tariff) most(job *training.Job, tasks []training.Task) (cost uint64) {
+// MaxCost returns what tasks cost if each is computed once, and verified once.
+func (t Tariff) MaxCost(job *training.Job, tasks []training.Task) (cost uint64) {
 	for _, task := range tasks {
-		pay, fee := t.of(job, task)
+		pay, fee := t.TaskCost(job, task)
 		cost += pay + fee
 	}
 	if t.audited {
@@ -68,7 +69,7 @@ func (t tariff) most(job *training.Job, tasks []training.Task) (cost uint64) {
 	return cost
 }
 
-func (t tariff) quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
+func (t Tariff) Quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
 	work, fees := new(big.Int), new(big.Int)
 	for _, task := range append(job.Round(0, 0), job.Evaluation()...) {
 		pay, fee := t.exactly(job, task)
@@ -80,7 +81,7 @@ func (t tariff) quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
 		times = 2
 	}
 	if !scaled(least, times, 1).IsUint64() {
-		return nil, invalid("rounds", "the job would cost more than the ledger can count; make it smaller")
+		return nil, &jobspec.Error{Field: "rounds", Problem: "the job would cost more than the ledger can count; make it smaller"}
 	}
 	return &assayv1.QuoteJobResponse{
 		Work: work.Uint64(), Audits: (times - 1) * work.Uint64(), Fee: times * fees.Uint64(), Total: times * least.Uint64(), Least: least.Uint64(),

@@ -1,4 +1,4 @@
-package leader
+package api
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/wire/identity/pow"
@@ -25,10 +26,8 @@ import (
 // With state.MaxSurge, the difficulty rises to 64 times that of a quiet time at most.
 const surgeToDouble = 8
 
-var errOtherRole = status.Error(codes.FailedPrecondition, "this key is registered for another role; give each role a --data-dir of its own")
-
 // difficulty returns that of a challenge which is issued now.
-func (l *Leader) difficulty(tx *state.Tx) uint64 {
+func (l leading) difficulty(tx *state.Tx) uint64 {
 	if doublings := tx.Surge(time.Now()) / surgeToDouble; doublings <= bits.LeadingZeros64(l.Terms().GetDifficulty()) {
 		return l.Terms().GetDifficulty() << doublings
 	}
@@ -43,7 +42,7 @@ func checkRole(role assayv1.Role) error {
 }
 
 // takesProof says why no proof of work admits a peer of this role, or is nil.
-func (l *Leader) takesProof(role assayv1.Role) error {
+func (l leading) takesProof(role assayv1.Role) error {
 	const remedy = "; ask the operator for one, and give its join string to --join"
 	if role == assayv1.Role_ROLE_VERIFIER {
 		return status.Error(codes.PermissionDenied, "a verifier needs an invitation"+remedy)
@@ -54,7 +53,7 @@ func (l *Leader) takesProof(role assayv1.Role) error {
 }
 
 // Challenge returns one for the caller's key.
-func (l *Leader) Challenge(ctx context.Context, role assayv1.Role) (*assayv1.GetChallengeResponse, error) {
+func (l leading) Challenge(ctx context.Context, role assayv1.Role) (*assayv1.GetChallengeResponse, error) {
 	caller, expires := gate.CallerOf(ctx), time.Now().Add(l.ChallengeLife)
 	if err := checkRole(role); err != nil || caller.Peer.GetRegistered() == role {
 		return &assayv1.GetChallengeResponse{Registered: true}, err
@@ -63,26 +62,26 @@ func (l *Leader) Challenge(ctx context.Context, role assayv1.Role) (*assayv1.Get
 	}
 	reply := &assayv1.GetChallengeResponse{ExpireTime: timestamppb.New(expires)}
 	err := l.Node.State.View(func(tx *state.Tx) { reply.Difficulty = l.difficulty(tx) })
-	reply.Challenge = l.challenges.Challenge(caller.Key, reply.GetDifficulty(), expires)
+	reply.Challenge = l.Challenges.Challenge(caller.Key, reply.GetDifficulty(), expires)
 	return reply, err
 }
 
 // Register admits the caller's key. Nothing reaches the log but a request that has earned it.
-func (l *Leader) Register(ctx context.Context, r *assayv1.RegisterRequest) error {
-	if err := cmp.Or(checkRole(r.GetRole()), l.checkPayout(r.GetPayoutAddress())); err != nil {
+func (l leading) Register(ctx context.Context, r *assayv1.RegisterRequest) error {
+	if err := cmp.Or(checkRole(r.GetRole()), l.CheckAnnouncedAddress(r.GetPayoutAddress())); err != nil {
 		return err
 	}
 	err := l.register(ctx, r)
 	if err == nil || status.Code(err) == codes.AlreadyExists {
-		return cmp.Or(l.setPayout(gate.CallerOf(ctx).Key.ID(), r.GetRole(), r.GetPayoutAddress()), err)
+		return cmp.Or(l.NoteAnnouncedAddress(gate.CallerOf(ctx).Key.ID(), r.GetRole(), r.GetPayoutAddress()), err)
 	}
 	return err
 }
 
-func (l *Leader) register(ctx context.Context, r *assayv1.RegisterRequest) (err error) {
+func (l leading) register(ctx context.Context, r *assayv1.RegisterRequest) (err error) {
 	// One at a time, so that each sees the difficulty that those before it have brought about.
-	l.registering.Lock()
-	defer l.registering.Unlock()
+	l.Registering.Lock()
+	defer l.Registering.Unlock()
 	var (
 		caller = gate.CallerOf(ctx)
 		c      = &replicapb.Register{Peer: caller.Key.ID(), Role: r.GetRole(), Proof: r.GetProof().GetDigest()}
@@ -103,7 +102,7 @@ func (l *Leader) register(ctx context.Context, r *assayv1.RegisterRequest) (err 
 	case registered == r.GetRole() && (r.GetInvitation() == "" || record.GetInvitation() != ""):
 		return status.Error(codes.AlreadyExists, "this key is registered already")
 	case registered != assayv1.Role_ROLE_UNSPECIFIED && registered != r.GetRole():
-		return errOtherRole
+		return leader.ErrOtherRole
 	case r.GetInvitation() != "":
 		kind := assayv1.InvitationKind_INVITATION_KIND_WORKER
 		if r.GetRole() == assayv1.Role_ROLE_VERIFIER {
@@ -122,14 +121,14 @@ func (l *Leader) register(ctx context.Context, r *assayv1.RegisterRequest) (err 
 	return err
 }
 
-func (l *Leader) checkProof(r *assayv1.RegisterRequest, caller gate.Caller, needed uint64) error {
+func (l leading) checkProof(r *assayv1.RegisterRequest, caller gate.Caller, needed uint64) error {
 	p := r.GetProof()
 	if err := l.takesProof(r.GetRole()); err != nil {
 		return err
 	} else if p == nil {
 		return invalid("proof", "is missing, and so is an invitation")
 	}
-	done, err := l.challenges.Check(pow.Proof{Challenge: p.GetChallenge(), Nonce: p.GetNonce(), Digest: p.GetDigest()}, caller.Key, time.Now())
+	done, err := l.Challenges.Check(pow.Proof{Challenge: p.GetChallenge(), Nonce: p.GetNonce(), Digest: p.GetDigest()}, caller.Key, time.Now())
 	switch {
 	case errors.Is(err, pow.ErrStale):
 		return status.Errorf(codes.Aborted, "proof: %v", err)
