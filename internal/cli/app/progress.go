@@ -4,98 +4,115 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
 
-// progress writes notes and a job's progress to standard error: a bar on a terminal,
-// and elsewhere a line every few seconds. It is safe for concurrent use.
+// Progress writes notes and the progress of long work to standard error. On a terminal it draws a bar. Elsewhere, as
+// in a log file, it writes a line every few seconds. It is safe for concurrent use.
+//
+// Its methods ignore errors from writing, since there is nowhere left to report them.
 type Progress struct {
-	mu      sync.Mutex
 	w       io.Writer
-	width   int // of the terminal, or 0
+	columns int // the terminal's width, or 0 if w is not a terminal
+
+	mu      sync.Mutex
 	shownAt time.Time
-	drawn   bool // a bar is on the last line
+	bar     *progressbar.ProgressBar // the bar on the terminal's last line, or nil
+	total   int64                    // the total that bar was made for
 }
 
+// NewProgress returns a Progress that writes to w.
 func NewProgress(w io.Writer) *Progress {
 	p := &Progress{w: w, shownAt: time.Now()}
 	if file, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		p.width, _, _ = term.GetSize(int(file.Fd())) // fails, with no width, for all but a terminal
+		p.columns, _, _ = term.GetSize(int(file.Fd())) // This fails, with a width of 0, unless file is a terminal.
 	}
 	return p
 }
 
-// write replaces the bar, if there is one, with text.
-func (p *Progress) write(text string, isBar bool) {
-	if p.drawn {
-		text = "\r\x1b[K" + text
-	}
-	p.drawn = isBar
-	_, _ = io.WriteString(p.w, text) // there is nowhere to report a failure to report
-}
-
+// Clear erases the progress bar, so that other output can take its line.
 func (p *Progress) Clear() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.write("", false)
+	p.eraseBar()
 }
 
-// note writes a line that stays.
+func (p *Progress) eraseBar() {
+	if p.bar != nil {
+		_ = p.bar.Clear()
+		p.bar = nil
+	}
+}
+
+// Note writes a line that stays on the screen, above the progress bar.
 func (p *Progress) Note(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.write(fmt.Sprintf(format+"\n", args...), false)
+	p.eraseBar()
+	_, _ = fmt.Fprintf(p.w, format+"\n", args...)
 }
 
-// status shows a line that the next replaces. It is cheap enough to call often.
-func (p *Progress) Status(line string) {
+// Status says what is being done, for work whose size is not known.
+func (p *Progress) Status(line string) { p.show(line, 0, 0) }
+
+// Show reports how many of a job's rounds are done, with the latest training loss.
+func (p *Progress) Show(round, rounds int, loss float64) {
+	if round > 0 {
+		p.show(fmt.Sprintf("round %d of %d, loss %.5g", round, rounds, loss), int64(round), int64(rounds))
+	}
+}
+
+// ShowCount reports how many items of a source have been read. what names the items, and total is 0 if their number
+// is not known.
+func (p *Progress) ShowCount(what string, done, total int64) {
+	if total > 0 {
+		p.show(fmt.Sprintf("%d of %d %s", done, total, what), min(done, total), total)
+	} else {
+		p.Status(fmt.Sprintf("%d %s", done, what))
+	}
+}
+
+// show replaces the progress on display, unless that changed a moment ago. So it is cheap enough to call often.
+func (p *Progress) show(line string, done, total int64) {
 	const barInterval, lineInterval = 50 * time.Millisecond, 5 * time.Second
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if since := time.Since(p.shownAt); since < barInterval || p.width <= 0 && since < lineInterval {
-		return
-	}
-	if p.shownAt = time.Now(); p.width <= 0 {
-		p.write(line+"\n", false)
-	} else {
-		p.write(line[:min(len(line), p.width-1)], true)
-	}
-}
-
-// show is status for a job.
-func (p *Progress) Show(round, rounds int, loss float64) {
-	const barCells = 30
-	if round == 0 {
-		return
-	}
-	line := fmt.Sprintf("round %d of %d, loss %.5g", round, rounds, loss)
-	if full := barCells * round / rounds; p.width > 0 {
-		line = "[" + strings.Repeat("=", full) + strings.Repeat(" ", barCells-full) + "] " + line
-	}
-	p.Status(line)
-}
-
-// showCount shows how much of a source has been read. total is 0 when it is not known.
-func (p *Progress) ShowCount(what string, done, total int64) {
-	const barCells, barInterval, lineInterval = 30, 100 * time.Millisecond, 5 * time.Second
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if since := time.Since(p.shownAt); since < barInterval || p.width <= 0 && since < lineInterval {
+	if since := time.Since(p.shownAt); since < barInterval || p.columns <= 0 && since < lineInterval {
 		return
 	}
 	p.shownAt = time.Now()
-	line, bar := fmt.Sprintf("%d %s", done, what), ""
-	if total > 0 {
-		line = fmt.Sprintf("%d of %d %s", done, total, what)
-		bar = fmt.Sprintf("[%-*s] ", barCells, strings.Repeat("=", int(barCells*min(done, total)/total)))
-	}
-	if p.width <= 0 {
-		p.write(line+"\n", false)
+	if p.columns <= 0 {
+		_, _ = fmt.Fprintln(p.w, line)
 		return
 	}
-	p.write((bar + line)[:min(len(bar)+len(line), p.width-1)], true)
+	// A finished bar draws nothing more, so the next piece of work needs a new one.
+	if p.bar == nil || p.total != total || p.bar.IsFinished() {
+		p.eraseBar()
+		p.bar, p.total = newBar(p.w, total), total
+	}
+	const decorations = 12 // the columns that the percentage and the shortest bar need
+	p.bar.Describe(fmt.Sprintf("%.*s", max(p.columns-decorations, 0), line))
+	_ = p.bar.Set64(done)
+}
+
+// newBar returns a bar that fills the terminal's width, or a spinner if total is 0.
+func newBar(w io.Writer, total int64) *progressbar.ProgressBar {
+	if total == 0 {
+		total = -1
+	}
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetWriter(w),
+		progressbar.OptionFullWidth(),
+		progressbar.OptionClearOnFinish(),
+		progressbar.OptionSetTheme(progressbar.ThemeASCII),
+		// The bar's estimate would be wrong for a job that is watched or resumed from the middle.
+		progressbar.OptionSetPredictTime(false),
+		progressbar.OptionSetElapsedTime(false),
+		// Otherwise a goroutine redraws the spinner, even after it has been erased.
+		progressbar.OptionSetSpinnerChangeInterval(0),
+	)
 }
