@@ -38,6 +38,7 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity/pki"
 	"github.com/assay/assay/internal/wire/identity/secret"
@@ -168,8 +169,8 @@ func withCode(err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
 	}
-	if _, bad := errors.AsType[*jobspec.Error](err); bad {
-		return status.Error(codes.InvalidArgument, err.Error())
+	if bad, ok := errors.AsType[*jobspec.Error](err); ok {
+		return badfield.Errorf(bad.Field, "%s", bad.Problem)
 	}
 	for _, c := range []struct {
 		kind error

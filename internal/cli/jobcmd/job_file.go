@@ -2,11 +2,8 @@ package jobcmd
 
 import (
 	"context"
-	"strings"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/cli/datacmd"
 	"github.com/assay/assay/internal/data/ingest"
@@ -15,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -71,9 +69,8 @@ func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path st
 		}
 	}
 	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error { return send(conn, spec, files) })
-	if s := status.Convert(err); s.Code() == codes.InvalidArgument {
-		field, problem, _ := strings.Cut(s.Message(), ": ")
-		return usererr.Wrap(file.Locate(&jobspec.Error{Field: field, Problem: problem}))
+	if bad := badfield.Of(err); bad != nil {
+		return usererr.Wrap(file.Locate(&jobspec.Error{Field: bad.GetField(), Problem: bad.GetDescription()}))
 	}
 	return err
 }
