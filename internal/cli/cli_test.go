@@ -89,7 +89,10 @@ func TestSettingsLayer(t *testing.T) {
 		out string
 	}{
 		{func() {}, "runs/job"},
-		{func() { args = append(args, "--config", jobtest.File(t, "out: file\ndata_dir: of another command")) }, "file"},
+		{
+			func() { args = append(args, "--config", jobtest.File(t, "out: file\ndata_dir: of another command")) },
+			"file",
+		},
 		{func() { t.Setenv("ASSAY_OUT", "variable") }, "variable"},
 		{func() { args = append(args, "--out", "flag") }, "flag"},
 	} {
@@ -99,7 +102,8 @@ func TestSettingsLayer(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if status, _, stderr := execute(t, args[0], args[1], "--config", jobtest.File(t, "\nthread: 2")); status != 2 || !strings.Contains(stderr, ":2: thread: unknown key; did you mean") {
+	status, _, stderr := execute(t, args[0], args[1], "--config", jobtest.File(t, "\nthread: 2"))
+	if status != 2 || !strings.Contains(stderr, ":2: thread: unknown key; did you mean") {
 		t.Errorf("status %d: %s", status, stderr)
 	}
 }

@@ -28,13 +28,17 @@ func TestInspectShowsHowATableWasUnderstood(t *testing.T) {
 		}
 	}
 	_, result, _ := execute(t, args...)
-	if got := fmt.Sprintln(result["train_rows"], result["test_rows"], result["shape"], result["classes"], result["class_names"]); got != "3 0 [3] 2 [cat dog]\n" {
+	got := fmt.Sprintln(result["train_rows"], result["test_rows"], result["shape"], result["classes"],
+		result["class_names"])
+	if got != "3 0 [3] 2 [cat dog]\n" {
 		t.Error(got)
 	}
 }
 
 func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
-	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusBadGateway)
+	}))
 	defer down.Close()
 	pets := petsFile(t)
 	for _, c := range []struct {
@@ -48,7 +52,8 @@ func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
 		{2, "validation does not apply to mnist-small", []string{"mnist-small", "--validation", "0.1"}},
 		{1, "502", []string{down.URL}},
 	} {
-		if status, _, stderr := execute(t, append([]string{"dataset", "inspect"}, c.args...)...); status != c.status || !strings.Contains(stderr, c.says) {
+		status, _, stderr := execute(t, append([]string{"dataset", "inspect"}, c.args...)...)
+		if status != c.status || !strings.Contains(stderr, c.says) {
 			t.Errorf("%v: status %d and %q, want %d and %q", c.args, status, stderr, c.status, c.says)
 		}
 	}

@@ -41,12 +41,15 @@ func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 		"defaults: {worker: {join: assay_invite_0123_s3cret}}": "join: a join string is",
 		"hosts: [{host: localhost, worker: {payout: 4abc}}]": "the worker of localhost: " +
 			"the payout address",
-		"hosts: [{host: localhost, verifier: {}}]":                          "add it to its roles",
-		"hosts: [{host: 127.0.0.1, roles: coordinator}]":                    "2 folders in",
-		`[{"host_ip": "localhost", "ssh_pwd": "s3cret"},]`:                  `ssh_pwd: unknown key; did you mean "ssh_psw"`,
-		`[{"host_ip": "localhost", "ssh_psw": "s3cret", "ssh_psw": "too"}]`: "ssh_psw is given twice",
+		"hosts: [{host: localhost, verifier: {}}]":       "add it to its roles",
+		"hosts: [{host: 127.0.0.1, roles: coordinator}]": "2 folders in",
+		`[{"host_ip": "localhost", "ssh_pwd": "s3cret"},]`: "ssh_pwd: unknown key; " +
+			`did you mean "ssh_psw"`,
+		`[{"host_ip": "localhost", "ssh_psw": "s3cret", "ssh_psw": "too"}]`: "ssh_psw: is given twice",
 
-		"defaults: {roles: coordinator}\nhosts: [localhost, {host: 127.0.0.1, coordinator: {id: coordinator-3}}]": "coordinator-3 is on localhost already",
+		"defaults: {roles: coordinator}\n" +
+			"hosts: [localhost, {host: 127.0.0.1, coordinator: {id: coordinator-3}}]": "coordinator-3 is on " +
+			"localhost already",
 	} {
 		status, _, stderr := execute(t, "deploy", "--inventory", jobtest.File(t, text), "--cluster", dir,
 			"--known-hosts", filepath.Join(dir, "none"))
@@ -55,14 +58,16 @@ func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 		}
 	}
 	_, _, stderr := execute(t, "deploy", "status", "--inventory", "../../examples/inventory.yaml", "--only", "none")
-	if !strings.Contains(stderr, "its names are a.example.org, b.example.org, c.example.org, w1.example.org, w2.example.org") {
+	if !strings.Contains(stderr,
+		"its names are a.example.org, b.example.org, c.example.org, w1.example.org, w2.example.org") {
 		t.Errorf("the example: %s", stderr)
 	}
 }
 
 func TestUnitsAndContainersUseOnlyFlagsThatExist(t *testing.T) {
 	var (
-		command  = regexp.MustCompile(`(?m)(?:^ExecStart=/usr/bin/assay |(?:command|args): \[|CMD, /usr/bin/assay, )(.*)$`)
+		command = regexp.MustCompile(
+			`(?m)(?:^ExecStart=/usr/bin/assay |(?:command|args): \[|CMD, /usr/bin/assay, )(.*)$`)
 		variable = regexp.MustCompile(`ASSAY_([A-Z_]+)`)
 		checked  int
 	)
@@ -82,7 +87,8 @@ func TestUnitsAndContainersUseOnlyFlagsThatExist(t *testing.T) {
 			for _, role := range []string{"worker", "verifier", "relay"} {
 				words := strings.Fields(strings.NewReplacer("%i", role, ",", "", `"`, "", "]", "").Replace(match[1]))
 				cmd, rest, err := Commands().Find(words)
-				if jobtest.Check(t, err); !cmd.HasParent() || cmd.ParseFlags(rest) != nil || cmd.ValidateArgs(cmd.Flags().Args()) != nil {
+				jobtest.Check(t, err)
+				if !cmd.HasParent() || cmd.ParseFlags(rest) != nil || cmd.ValidateArgs(cmd.Flags().Args()) != nil {
 					t.Errorf("%s: assay does not take %q", path, words)
 				}
 			}

@@ -51,7 +51,8 @@ func TestASubmissionNamesTheClusterAndTheRealMoney(t *testing.T) {
 	addr := startPaidCluster(t, func(*assayv1.SubmitJobRequest) error { return nil })
 	for budget, sum := range map[string]string{"": "0.25", "budget: 3": "3"} {
 		code, _, log := execute(t, "job", "submit", jobtest.File(t, tinyJob+budget), "--coordinator", addr, "--yes")
-		if want := sum + " XMR of real money into escrow, on the cluster at " + addr; code != 0 || !strings.Contains(log, want) {
+		want := sum + " XMR of real money into escrow, on the cluster at " + addr
+		if code != 0 || !strings.Contains(log, want) {
 			t.Errorf("exit status %d, and the log lacks %q:\n%s", code, want, log)
 		}
 	}
@@ -67,7 +68,8 @@ func TestAnInterruptedSubmissionNamesItsJob(t *testing.T) {
 	var out, log bytes.Buffer
 	code := run(ctx, []string{"job", "submit", jobtest.File(t, tinyJob), "--coordinator", addr, "--yes", "--json"},
 		&out, &log)
-	if code != 1 || !strings.Contains(log.String(), "assay job cancel funded") || !strings.Contains(out.String(), `"id":"funded"`) {
+	if code != 1 || !strings.Contains(log.String(), "assay job cancel funded") ||
+		!strings.Contains(out.String(), `"id":"funded"`) {
 		t.Errorf("exit status %d, with the result %s and the log %s", code, &out, &log)
 	}
 }

@@ -89,17 +89,20 @@ rounds: 60
 validate_every: 25
 optimizer: {adam: {lr: 0.01}}`)
 	for _, class := range []string{"dusk", "noon"} {
-		if got := fmt.Sprint(predicted(t, filepath.Join(dir, "out"), filepath.Join(dir, "photos", class), "classes")); strings.Count(got, class) != 30 {
+		got := fmt.Sprint(predicted(t, filepath.Join(dir, "out"), filepath.Join(dir, "photos", class), "classes"))
+		if strings.Count(got, class) != 30 {
 			t.Errorf("%s: %s", class, got)
 		}
 	}
 	matrix := result["confusion_matrix"].([]any)
 	dusk, noon := matrix[0].([]any), matrix[1].([]any)
-	if dusk[0].(float64)+noon[1].(float64) != 6 || dusk[1] != 0.0 || noon[0] != 0.0 || fmt.Sprint(result["classes"]) != "[dusk noon]" {
+	if dusk[0].(float64)+noon[1].(float64) != 6 || dusk[1] != 0.0 || noon[0] != 0.0 ||
+		fmt.Sprint(result["classes"]) != "[dusk noon]" {
 		t.Errorf("%v for %v", matrix, result["classes"])
 	}
 	metrics, err := os.ReadFile(filepath.Join(dir, "out", rundir.MetricsFile))
-	if jobtest.Check(t, err); bytes.Count(metrics, []byte(",,\n")) != 58 || !bytes.Contains(metrics, []byte(",1\n52,")) {
+	jobtest.Check(t, err)
+	if bytes.Count(metrics, []byte(",,\n")) != 58 || !bytes.Contains(metrics, []byte(",1\n52,")) {
 		t.Errorf("two rounds should have a validation:\n%s", metrics)
 	}
 }
@@ -149,7 +152,8 @@ func TestPredictRunsTheNamedWeights(t *testing.T) {
 		flowersJob)
 	path := filepath.Join(wider, "out", "other.safetensors")
 	jobtest.Check(t, os.WriteFile(path, weights, 0o644))
-	if status, _, stderr := execute(t, "predict", path, filepath.Join(dir, "new.csv")); status != 2 || !strings.Contains(stderr, "does not fit") {
+	status, _, stderr := execute(t, "predict", path, filepath.Join(dir, "new.csv"))
+	if status != 2 || !strings.Contains(stderr, "does not fit") {
 		t.Errorf("weights of another shape: status %d: %s", status, stderr)
 	}
 }
@@ -172,7 +176,8 @@ func TestInitMatchesColumnsAndClassesByName(t *testing.T) {
 		`the column "width", which the data lacks, and without "depth"`: flowers([2]string{"a", "b"}, "length",
 			"depth"),
 	} {
-		if status, _, stderr := tune(table, ""); status != 2 || !strings.Contains(stderr, says) || !strings.Contains(stderr, `"fc1" under skip`) {
+		status, _, stderr := tune(table, "")
+		if status != 2 || !strings.Contains(stderr, says) || !strings.Contains(stderr, `"fc1" under skip`) {
 			t.Errorf("status %d: %s\nwant %s", status, stderr, says)
 		}
 		if status, _, stderr := tune(table, "fc1"); status != 0 {

@@ -56,7 +56,8 @@ func TestFilesAreLayeredInOrderAndTheSettingsAreShown(t *testing.T) {
 	}
 	_, stderr, err = settle(t, "coordinator --id a --data-dir d --config FILE",
 		"log_format: json\nmonero_daemon: http://me:secret@127.0.0.1:1")
-	if err != nil || !strings.HasPrefix(stderr, "{") || strings.Contains(stderr, "secret") || !strings.Contains(stderr, "127.0.0.1:1") {
+	if err != nil || !strings.HasPrefix(stderr, "{") || strings.Contains(stderr, "secret") ||
+		!strings.Contains(stderr, "127.0.0.1:1") {
 		t.Errorf("%v, %q", err, stderr)
 	}
 }
@@ -94,15 +95,18 @@ func TestOneShotFlagsComeOnlyFromTheCommandLine(t *testing.T) {
 	jobtest.Check(t, err)
 	t.Setenv("ASSAY_EXPIRES", "12h")
 	cmd, stderr, err := settle(t, "init --hosts a")
-	if err != nil || valueOf(cmd, "expires") != valueOf(usual, "expires") || !strings.Contains(stderr, "ASSAY_EXPIRES is not used") {
+	if err != nil || valueOf(cmd, "expires") != valueOf(usual, "expires") ||
+		!strings.Contains(stderr, "ASSAY_EXPIRES is not used") {
 		t.Errorf("certificates last %s: %v, %q", valueOf(cmd, "expires"), err, stderr)
 	}
-	if _, _, err := settle(t, "token create"); err == nil || !strings.Contains(err.Error(), "ASSAY_EXPIRES is set, and --expires") {
+	_, _, err = settle(t, "token create")
+	if err == nil || !strings.Contains(err.Error(), "ASSAY_EXPIRES is set, and --expires") {
 		t.Errorf("a token would never expire: %v", err)
 	}
 	_, _, err = settle(t, "token create --expires 1h")
 	jobtest.Check(t, err)
-	if _, _, err := settle(t, "train j --config FILE", "resume: true"); err == nil || !strings.Contains(err.Error(), ":1: --resume comes only") {
+	_, _, err = settle(t, "train j --config FILE", "resume: true")
+	if err == nil || !strings.Contains(err.Error(), ":1: --resume comes only") {
 		t.Errorf("a file gives --resume: %v", err)
 	}
 	t.Setenv("ASSAY_NAME", "a worker's")
@@ -116,10 +120,12 @@ func TestContextNamesTheLoginOrTheLengthOfARow(t *testing.T) {
 		map[string][]byte{"t.txt": bytes.Repeat([]byte("some words "), 50), "login.json": []byte("damaged")})
 	text, loginFile := filepath.Join(dir, "t.txt"), filepath.Join(dir, "login.json")
 	add := []string{"dataset", "add", text, "--name", "t", "--context", "8"}
-	if _, _, stderr := execute(t, append(add, "--context", loginFile)...); !strings.Contains(stderr, loginFile+" is damaged") {
+	_, _, stderr := execute(t, append(add, "--context", loginFile)...)
+	if !strings.Contains(stderr, loginFile+" is damaged") {
 		t.Errorf("the flag did not name the login: %s", stderr)
 	}
-	if _, result, stderr := execute(t, "dataset", "inspect", text, "--context", loginFile, "--context", "8"); fmt.Sprint(result["shape"]) != "[8]" {
+	_, result, stderr := execute(t, "dataset", "inspect", text, "--context", loginFile, "--context", "8")
+	if fmt.Sprint(result["shape"]) != "[8]" {
 		t.Errorf("%v, %s", result, stderr)
 	}
 	t.Setenv("ASSAY_CONTEXT", loginFile)

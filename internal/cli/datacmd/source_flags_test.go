@@ -12,11 +12,16 @@ import (
 func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
 	cmd := new(cobra.Command)
 	config := SourceFlags(cmd)
-	if err := cmd.ParseFlags([]string{"--header=false", "--skip-unreadable", "--skip-lines", "0", "--ignore", "a,b", "--ignore", "c"}); err != nil {
+	err := cmd.ParseFlags([]string{
+		"--header=false", "--skip-unreadable", "--skip-lines", "0", "--ignore", "a,b", "--ignore", "c",
+	})
+	if err != nil {
 		t.Fatal(err)
 	}
 	spec := config("here").Spec
-	if got := fmt.Sprintln(spec.GetSource(), readoption.Given(spec), spec.GetHeader(), spec.GetSkipUnreadable(), spec.GetIgnore()); got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
+	got := fmt.Sprintln(spec.GetSource(), readoption.Given(spec), spec.GetHeader(), spec.GetSkipUnreadable(),
+		spec.GetIgnore())
+	if got != "here [skip_unreadable ignore header skip_lines] false true [a b c]\n" {
 		t.Error(got)
 	}
 	for _, field := range readoption.Fields() {

@@ -32,11 +32,13 @@ import (
 
 // demoJob returns the job that the demo trains, which is the same as examples/digits.yaml.
 func demoJob() *assayv1.JobSpec {
+	mlp := &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}
+	adam := &assayv1.OptimizerSpec_Adam{Lr: new(0.003)}
 	return &assayv1.JobSpec{
 		Name:        new("digits"),
 		Dataset:     &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Name{Name: dataset.MNISTSmall}},
-		Model:       &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}}},
-		Optimizer:   &assayv1.OptimizerSpec{Kind: &assayv1.OptimizerSpec_Adam_{Adam: &assayv1.OptimizerSpec_Adam{Lr: new(0.003)}}},
+		Model:       &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: mlp}},
+		Optimizer:   &assayv1.OptimizerSpec{Kind: &assayv1.OptimizerSpec_Adam_{Adam: adam}},
 		Aggregation: &assayv1.AggregationSpec{Kind: new(assayv1.AggregationSpec_MultiKrum)},
 	}
 }

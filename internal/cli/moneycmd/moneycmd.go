@@ -37,5 +37,6 @@ func (a *commands) reportAmount(err error, amount uint64, format string) error {
 	if err != nil {
 		return err
 	}
-	return a.Report(map[string]any{"amount": app.Piconero(amount)}, func(t *app.Table) { t.Row(format, app.Piconero(amount)) })
+	sum := app.Piconero(amount)
+	return a.Report(map[string]any{"amount": sum}, func(t *app.Table) { t.Row(format, sum) })
 }

@@ -21,7 +21,8 @@ func TestTextStaysTextInCSV(t *testing.T) {
 		s := sheet{columns: "name,amount"}
 		s.add(text, app.Piconero(1))
 		jobtest.Check(t, (&commands{App: &app.App{Stdout: &out}, csv: true}).reportSheet(nil, s, nil))
-		if records, err := csv.NewReader(&out).ReadAll(); err != nil || records[1][0] != want || records[1][1] != "0.000000000001" {
+		records, err := csv.NewReader(&out).ReadAll()
+		if err != nil || records[1][0] != want || records[1][1] != "0.000000000001" {
 			t.Errorf("%q came out as %q, %v", text, records, err)
 		}
 	}
@@ -33,7 +34,8 @@ func TestPayoutsCountAgainstTheOldestEarnings(t *testing.T) {
 		{Day: "1", JobId: "a", Vested: 10},
 	}, 12)
 	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID} })
-	if len(byJob) != 2 || byJob[0] != (earningJSON{JobID: "b", Pending: 1, Vested: 4}) || byJob[1] != (earningJSON{JobID: "a", Vested: 4, Paid: 12, Compensation: 1}) {
+	if len(byJob) != 2 || byJob[0] != (earningJSON{JobID: "b", Pending: 1, Vested: 4}) ||
+		byJob[1] != (earningJSON{JobID: "a", Vested: 4, Paid: 12, Compensation: 1}) {
 		t.Errorf("%+v", byJob)
 	}
 }

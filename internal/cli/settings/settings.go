@@ -2,6 +2,7 @@
 package settings
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -201,23 +202,26 @@ func settingsInFiles(cmd *cobra.Command, names flagNames) (map[string]setting, e
 // readSettings reads one --config file. It accepts the settings of every command, since one file may serve several
 // commands.
 func readSettings(path string, names flagNames) (map[string]setting, error) {
+	const notInFiles = "comes only from the command line; remove it here"
 	root, err := yamlfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	settings := map[string]setting{}
-	for key, value := range yamlfile.Entries(root) {
-		name, origin := strings.ReplaceAll(key.Value, "_", "-"), fmt.Sprintf("%s:%d", path, key.Line)
-		_, twice := settings[name]
-		switch {
-		case twice:
-			return nil, fmt.Errorf("%s: %s is given twice; keep one", origin, key.Value)
-		case !slices.Contains(names.all, name):
-			return nil, fmt.Errorf("%s: %s: unknown key; %s", origin, key.Value, yamlfile.Suggest(name, names.settings))
-		case !slices.Contains(names.settings, name) || name == "config":
-			return nil, fmt.Errorf("%s: --%s comes only from the command line; remove it here", origin, name)
+	dashed := func(key string) string { return strings.ReplaceAll(key, "_", "-") }
+	entries, err := yamlfile.KnownEntries(root, names.settings, dashed)
+	if bad, ok := errors.AsType[*yamlfile.KeyError](err); ok {
+		if slices.Contains(names.all, bad.Name) && !slices.Contains(names.settings, bad.Name) {
+			return nil, fmt.Errorf("%s:%d: --%s %s", path, bad.Line, bad.Name, notInFiles)
 		}
-		text := FlagText(value)
+		return nil, fmt.Errorf("%s:%d: %w", path, bad.Line, bad)
+	}
+	settings := map[string]setting{}
+	for _, entry := range entries {
+		name, origin := entry.Name, fmt.Sprintf("%s:%d", path, entry.Line)
+		if name == "config" {
+			return nil, fmt.Errorf("%s: --config %s", origin, notInFiles)
+		}
+		text := FlagText(entry.Value)
 		// A path is relative to the file, so that a coordinator's folder works wherever it is copied to.
 		if isPath(name) && text != "" && !filepath.IsAbs(text) {
 			text = filepath.Join(filepath.Dir(path), text)

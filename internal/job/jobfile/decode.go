@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -28,36 +29,33 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 	if node.Kind != yaml.MappingNode {
 		return &jobspec.Error{Field: path, Problem: "must be a mapping, " + example(node, names)}
 	}
-	seen := map[protoreflect.Descriptor]string{}
-	for key, value := range yamlfile.Entries(node) {
-		field := fields.ByName(protoreflect.Name(key.Value))
-		if field == nil {
-			field = fields.ByJSONName(key.Value)
+	entries, err := yamlfile.KnownEntries(node, names, func(key string) string {
+		if field := fields.ByJSONName(key); field != nil {
+			return string(field.Name())
 		}
-		name := key.Value
-		if field != nil {
-			name = string(field.Name())
+		return key
+	})
+	if bad, ok := errors.AsType[*yamlfile.KeyError](err); ok {
+		return &jobspec.Error{Field: f.noteLine(path, bad.Entry), Problem: bad.Problem}
+	}
+	for _, entry := range entries {
+		field, at := fields.ByName(protoreflect.Name(entry.Name)), f.noteLine(path, entry)
+		if oneof := field.ContainingOneof(); oneof != nil && m.WhichOneof(oneof) != nil {
+			problem := fmt.Sprintf("cannot stand beside %s; keep one", m.WhichOneof(oneof).Name())
+			return &jobspec.Error{Field: at, Problem: problem}
 		}
-		at := strings.TrimPrefix(path+"."+name, ".")
-		f.lines[at] = key.Line
-		if field == nil {
-			return &jobspec.Error{Field: at, Problem: "unknown key; " + yamlfile.Suggest(name, names)}
-		}
-		var group protoreflect.Descriptor = field
-		if oneof := field.ContainingOneof(); oneof != nil {
-			group = oneof
-		}
-		if other, taken := seen[group]; taken && other == name {
-			return &jobspec.Error{Field: at, Problem: "is given twice; keep one"}
-		} else if taken {
-			return &jobspec.Error{Field: at, Problem: fmt.Sprintf("cannot stand beside %s; keep one", other)}
-		}
-		seen[group] = name
-		if err := f.decodeField(value, m, field, at); err != nil {
+		if err := f.decodeField(entry.Value, m, field, at); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// noteLine records the line of an entry of the mapping at path, and returns the entry's own path.
+func (f *File) noteLine(path string, entry yamlfile.Entry) string {
+	at := strings.TrimPrefix(path+"."+entry.Name, ".")
+	f.lines[at] = entry.Line
+	return at
 }
 
 // example returns the end of an error message, which shows how to write a mapping with the given key names. node is

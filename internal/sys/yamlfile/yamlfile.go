@@ -19,7 +19,6 @@ import (
 
 	"github.com/assay/assay/internal/sys/charset"
 	"github.com/assay/assay/internal/sys/disk"
-	"github.com/assay/assay/internal/sys/spelling"
 )
 
 // maxBytes is the size of the largest file that is parsed.
@@ -146,16 +145,4 @@ func Entries(mapping *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 			}
 		}
 	}
-}
-
-// Suggest returns advice for an unknown key: the known key that was probably meant, or else the list of known keys.
-func Suggest(key string, known []string) string {
-	if len(known) == 0 {
-		return "no key belongs here"
-	}
-	nearest, found := spelling.Nearest(key, known)
-	if found {
-		return fmt.Sprintf("did you mean %q?", nearest)
-	}
-	return "the keys here are " + strings.Join(known, ", ")
 }
