@@ -24,20 +24,21 @@ for pair in bash:assay zsh:_assay fish:assay.fish powershell:assay.ps1; do
   "$stage/native" completion "${pair%:*}" >"$stage/completions/${pair#*:}"
 done
 
-# notices TAGS COMMAND prints the terms of all that is linked into a program.
+# notices TAGS COMMAND prints the licence terms of everything that is linked into a program.
 notices() {
   printf '==== The built-in digits\n\n'
   cat internal/data/ingest/mnist-small/README.md
-  { echo "Go $(go env GOROOT)" && go list -deps -tags "$1" -f '{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}' "$2"; } |
-    sort -u | while read -r module dir; do
+  local format='{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}'
+  { echo "Go $(go env GOROOT)" && go list -deps -tags "$1" -f "$format" "$2"; } | sort -u | while read -r module dir; do
     printf '\n==== %s\n\n' "$module"
-    find "$dir/" -maxdepth 1 -type f -regextype posix-extended -iregex '.*/(licen[cs]e|copying|notice)[^/]*' -print0 | sort -z | xargs -0r cat
+    find "$dir/" -maxdepth 1 -type f -regextype posix-extended -iregex '.*/(licen[cs]e|copying|notice)[^/]*' -print0 |
+      sort -z | xargs -0r cat
   done
 }
 
-# deb FOLDER ARCH packs what is in the folder of an archive.
+# deb FOLDER ARCH builds a Debian package from the files that FOLDER holds for an archive.
 deb() {
-  local root=$stage/deb-$2 glibc=
+  local root=$stage/deb-$2 glibc= size
   install -D -t "$root/usr/bin" "$1"/assay*
   install -D -m 644 -t "$root/usr/lib/systemd/system" deploy/systemd/*.service
   install -D -m 644 deploy/systemd/sysusers.conf "$root/usr/lib/sysusers.d/assay.conf"
@@ -51,10 +52,11 @@ deb() {
   install deploy/debian/{postinst,prerm} "$root/DEBIAN"
   if [ -e "$1/assay-cuda" ]; then
     glibc=$(objdump -p "$1/assay-cuda" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
-    glibc=", libc6 (>= ${glibc#GLIBC_})" # only assay-cuda needs it
+    glibc=", libc6 (>= ${glibc#GLIBC_})" # Only assay-cuda needs glibc.
   fi
-  # With a tilde, a candidate sorts before its release.
-  sed -e "s/@VERSION@/${version//-/\~}/; s/@ARCH@/$2/; s/@GLIBC@/$glibc/; s/@SIZE@/$(du -sk --apparent-size "$root" | cut -f 1)/" \
+  size=$(du -sk --apparent-size "$root" | cut -f 1)
+  # A dash becomes a tilde, so that dpkg sorts a release candidate before its release.
+  sed -e "s/@VERSION@/${version//-/\~}/; s/@ARCH@/$2/; s/@GLIBC@/$glibc/; s/@SIZE@/$size/" \
     deploy/debian/control >"$root/DEBIAN/control"
   dpkg-deb --root-owner-group -Zgzip --build "$root" "$stage/out/assay_${version}_$2.deb" >/dev/null
 }
@@ -84,21 +86,21 @@ for target in "$@"; do
   if [ "$os" = linux ]; then deb "$folder" "$arch"; fi
 done
 
-# The folder holds one version, which is what assay deploy --dist takes. Any other build moves to earlier/VERSION.
+# The output folder must hold only one version, for assay deploy --dist. Any other build moves to earlier/VERSION.
 (cd "$stage/out" && sha256sum assay_* >SHA256SUMS)
 shopt -s nullglob
 older=("$out"/assay_*_*.{tar.gz,zip,deb})
 if ((${#older[@]})) && ! cmp -s "$out/SHA256SUMS" "$stage/out/SHA256SUMS"; then
   older_version=$(basename "${older[0]}" | cut -d _ -f 2)
-  shelf=$out/earlier/$older_version
+  earlier=$out/earlier/$older_version
   for ((build = 2; ; build++)); do
-    [ -e "$shelf" ] || break
-    shelf=$out/earlier/${older_version}_$build
+    [ -e "$earlier" ] || break
+    earlier=$out/earlier/${older_version}_$build
   done
-  mkdir -p "$shelf"
-  mv "${older[@]}" "$shelf"
-  if [ -e "$out/SHA256SUMS" ]; then mv "$out/SHA256SUMS" "$shelf"; fi
-  echo "The earlier build is now in $shelf" >&2
+  mkdir -p "$earlier"
+  mv "${older[@]}" "$earlier"
+  if [ -e "$out/SHA256SUMS" ]; then mv "$out/SHA256SUMS" "$earlier"; fi
+  echo "The earlier build is now in $earlier" >&2
 fi
 mv "$stage"/out/* "$out"
 cat "$out/SHA256SUMS"

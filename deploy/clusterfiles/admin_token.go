@@ -10,8 +10,9 @@ import (
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
-// writeAdminToken makes a token for the first admin. A coordinator that leads with the new files revokes the tokens
-// that it replaces. Until then only an earlier token is good, so that one is kept in a file of its own.
+// writeAdminToken makes a token for the first admin, and writes the token's hash to each coordinator's folder. A
+// coordinator that leads with the new files revokes the tokens that the new one replaces. Until then only the earlier
+// token works, so the earlier token is kept in a file of its own.
 func (b *Blueprint) writeAdminToken() error {
 	token := secret.New(secret.Token)
 	hash := secret.AdminHash{ID: token.ID, Hash: token.Hash()}
@@ -25,7 +26,7 @@ func (b *Blueprint) writeAdminToken() error {
 			return err
 		}
 	}
-	// The coordinators' folders name a token even if its file is lost.
+	// The coordinators' folders still name an earlier token even if that token's file has been lost.
 	for _, site := range b.Coordinators {
 		if earlier, err := secret.ReadAdminHash(site.Dir); err == nil {
 			hash.Replaces = slices.Concat(hash.Replaces, earlier.Replaces, []string{earlier.ID})

@@ -1,10 +1,11 @@
-// Package clusterfiles writes the files of a cluster for the internet.
+// Package clusterfiles writes the files that a cluster on the internet needs: a certificate authority, the first admin
+// token, the join string, and a folder with a certificate and settings for each coordinator. It is the work behind
+// assay init and assay cert. It starts no process and contacts no host.
 package clusterfiles
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -20,51 +21,55 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-// The files that Init writes, beside those of the certificate authority.
+// These files are in a cluster's directory, beside those of the certificate authority.
 const (
 	adminTokenFile = "admin.token"
 	joinFile       = "join.txt"
 	settingsFile   = "coordinator.yaml"
-	// idsFile has the coordinators' ids, in the order of the join string, once one has been added or removed.
+	// idsFile lists the coordinators' ids in the order of the join string. The file exists only once a coordinator has
+	// been added or removed.
 	idsFile = "ids.txt"
 )
 
 // InitConfig describes a new cluster with TLS and tokens.
 type InitConfig struct {
-	// Dir takes the certificate authority, the first admin token, and a folder for each host.
+	// Dir is the directory that receives the certificate authority, the first admin token, and a folder for each host.
 	Dir string
-	// Hosts are where strangers reach the coordinators: HOST, or HOST:PORT.
+	// Hosts are the public addresses of the coordinators, each as HOST or HOST:PORT.
 	Hosts []string
-	// InviteOnly admits no worker by a proof of work.
+	// InviteOnly makes the cluster admit workers only by invitation, and never by a proof of work.
 	InviteOnly bool
-	// CertificateLife is how long the coordinators' certificates last.
+	// CertificateLife is how long the coordinators' certificates last. Zero means a year.
 	CertificateLife time.Duration
 }
 
-// A Blueprint is the files of a cluster.
+// A Blueprint describes the files that have been written for a cluster.
 type Blueprint struct {
-	// Join is what a stranger needs to find the cluster and know it.
+	// Join is the join string, with which anyone can find the cluster and recognise its certificates.
 	Join           string
 	AdminTokenFile string
-	// ReplacedTokenFile, unless empty, keeps the admin token that is good until the new one is installed.
+	// ReplacedTokenFile, unless empty, holds the earlier admin token, which works until the new one is installed.
 	ReplacedTokenFile string
-	Expires           time.Time
-	Coordinators      []Site
+	// Expires is when the certificates that were just issued run out.
+	Expires      time.Time
+	Coordinators []Site
 }
 
-// A Site is one coordinator's folder, which is all that its host needs.
+// A Site describes one coordinator's folder, which holds all the files that the coordinator's host needs.
 type Site struct{ ID, Addr, Dir, SettingsFile string }
 
-// Init writes a cluster's certificate authority, certificates, settings and first admin token. It
-// refuses a directory that is not empty.
+// Init writes a new cluster's certificate authority, certificates, settings and first admin token. It refuses a
+// directory that is not empty.
 func Init(c InitConfig) (*Blueprint, error) {
 	addrs, err := parseHosts(c.Hosts)
 	if err != nil {
 		return nil, err
 	}
 	if entries, _ := os.ReadDir(c.Dir); len(entries) > 0 {
-		return nil, usererr.Errorf("%s is not empty; choose another directory, or renew its certificates with assay cert renew", c.Dir)
-	} else if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return nil, usererr.Errorf(
+			"%s is not empty; choose another directory, or renew its certificates with assay cert renew", c.Dir)
+	}
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, usererr.Wrap(err)
 	}
 	if err := disk.IgnoreInGit(c.Dir); err != nil {
@@ -76,72 +81,52 @@ func Init(c InitConfig) (*Blueprint, error) {
 	}
 	var sites []Site
 	for i, addr := range addrs {
-		sites = append(sites, newSite(c.Dir, i+1, addr))
+		sites = append(sites, numberedSite(c.Dir, i+1, addr))
 	}
-	b, err := issue(authority, c.Dir, sites, c.CertificateLife, true)
-	for i := 0; err == nil && i < len(b.Coordinators); i++ {
-		site := b.Coordinators[i]
-		err = disk.WriteFile(site.SettingsFile, fmt.Appendf(nil, settingsText, site.ID, b.network(site), c.InviteOnly), 0o644)
+	b := newBlueprint(authority, c.Dir, sites, c.CertificateLife)
+	err = b.issue(authority, c.Dir, true)
+	for i := 0; err == nil && i < len(sites); i++ {
+		err = b.writeSettings(sites[i], c.InviteOnly)
 	}
 	return b, err
-}
-
-const settingsText = `# The keys are the flags of assay coordinator. Paths are relative to this file.
-id: %s
-credentials: .
-data_dir: data
-%sinvite_only: %t
-`
-
-// network returns the settings that follow from the hosts.
-func (b *Blueprint) network(site Site) string {
-	// A host's public address is often not on any of its interfaces.
-	_, port, _ := net.SplitHostPort(site.Addr)
-	listen := ":" + port
-	if client.OnLoopback(site.Addr) {
-		listen = site.Addr
-	}
-	return fmt.Sprintf("listen: %q\n%s", listen, b.peers())
-}
-
-func (b *Blueprint) peers() string {
-	var peers []string
-	for _, s := range b.Coordinators {
-		peers = append(peers, fmt.Sprintf("%s: %q", s.ID, s.Addr))
-	}
-	return fmt.Sprintf("peers: {%s}\n", strings.Join(peers, ", "))
 }
 
 // RenewConfig describes new certificates for a cluster that Init wrote.
 type RenewConfig struct {
 	Dir string
-	// Hosts, unless empty, moves the coordinators, in their order.
+	// Hosts, unless empty, gives every coordinator a new address, in the order of the join string.
 	Hosts           []string
 	CertificateLife time.Duration
-	// AdminToken makes a token for the first admin, which replaces the one that Init or the last renewal made.
+	// AdminToken asks for a new token for the first admin, which replaces the token from Init or the last renewal.
 	AdminToken bool
 }
 
-// Renew writes new certificates under the same authority, so every join string and login stays good.
+// Renew writes new certificates for a cluster's coordinators. The certificate authority stays the same, so every join
+// string and login keeps working.
 func Renew(c RenewConfig) (*Blueprint, error) {
 	authority, sites, err := loadSites(c.Dir)
 	if err != nil {
 		return nil, err
-	} else if len(c.Hosts) == 0 {
-		return issue(authority, c.Dir, sites, c.CertificateLife, c.AdminToken)
 	}
-	addrs, err := parseHosts(c.Hosts)
-	if err != nil {
-		return nil, err
-	} else if len(addrs) != len(sites) {
-		return nil, usererr.Errorf("the cluster has %d coordinators, and %d hosts are given; give each one's, in order", len(sites), len(addrs))
+	moving := len(c.Hosts) > 0
+	if moving {
+		addrs, err := parseHosts(c.Hosts)
+		if err != nil {
+			return nil, err
+		}
+		if len(addrs) != len(sites) {
+			return nil, usererr.Errorf(
+				"the cluster has %d coordinators, and %d hosts are given; give each one's, in order",
+				len(sites), len(addrs))
+		}
+		for i, addr := range addrs {
+			sites[i].Addr = addr
+		}
 	}
-	for i, addr := range addrs {
-		sites[i].Addr = addr
-	}
-	b, err := issue(authority, c.Dir, sites, c.CertificateLife, c.AdminToken)
-	for i := 0; err == nil && i < len(sites); i++ {
-		err = yamlfile.Update(sites[i].SettingsFile, b.network(sites[i]))
+	b := newBlueprint(authority, c.Dir, sites, c.CertificateLife)
+	err = b.issue(authority, c.Dir, c.AdminToken)
+	for i := 0; moving && err == nil && i < len(sites); i++ {
+		err = yamlfile.Update(sites[i].SettingsFile, b.networkSettings(sites[i]))
 	}
 	return b, err
 }
@@ -157,6 +142,7 @@ func newBlueprint(authority *pki.Authority, dir string, sites []Site, life time.
 	}
 }
 
+// certify writes a new key and certificate into a coordinator's folder.
 func (b *Blueprint) certify(authority *pki.Authority, site Site) error {
 	host, _, _ := net.SplitHostPort(site.Addr)
 	return authority.Issue(site.Dir, site.ID, host, b.Expires)
@@ -166,21 +152,22 @@ func (b *Blueprint) writeJoin(dir string) error {
 	return disk.WriteFile(filepath.Join(dir, joinFile), []byte(b.Join+"\n"), 0o644)
 }
 
-func issue(authority *pki.Authority, dir string, sites []Site, life time.Duration, newToken bool) (b *Blueprint, err error) {
-	b = newBlueprint(authority, dir, sites, life)
-	for i := 0; err == nil && i < len(sites); i++ {
-		err = b.certify(authority, sites[i])
+// issue writes a certificate for every coordinator and the join string, and with newToken also a new admin token.
+func (b *Blueprint) issue(authority *pki.Authority, dir string, newToken bool) (err error) {
+	for i := 0; err == nil && i < len(b.Coordinators); i++ {
+		err = b.certify(authority, b.Coordinators[i])
 	}
 	if err == nil && newToken {
 		err = b.writeAdminToken()
 	}
-	return b, errors.Join(err, b.writeJoin(dir))
+	return errors.Join(err, b.writeJoin(dir))
 }
 
 const maxCoordinators = 9
 
 var hostName = regexp.MustCompile(`^[a-z0-9_]([a-z0-9._-]*[a-z0-9])?$`)
 
+// parseHosts checks the coordinators' hosts that a user gave, and returns each in lower case as HOST:PORT.
 func parseHosts(hosts []string) (addrs []string, err error) {
 	if len(hosts) == 0 || len(hosts) > maxCoordinators {
 		return nil, usererr.Errorf("a cluster has 1 to %d hosts; 3 survive the loss of one", maxCoordinators)
@@ -193,9 +180,11 @@ func parseHosts(hosts []string) (addrs []string, err error) {
 			host, port = strings.Trim(given, "[]"), defaultPort
 		}
 		addr, ip := net.JoinHostPort(host, port), net.ParseIP(host)
-		if client.CheckAddr(addr) != nil || port == "0" || ip == nil && !hostName.MatchString(host) || ip.IsUnspecified() {
+		validHost := hostName.MatchString(host) || ip != nil
+		if client.CheckAddr(addr) != nil || port == "0" || !validHost || ip.IsUnspecified() {
 			return nil, usererr.Errorf("%q is not a HOST or HOST:PORT at which a coordinator can be reached", given)
-		} else if slices.Contains(addrs, addr) {
+		}
+		if slices.Contains(addrs, addr) {
 			return nil, usererr.Errorf("%s is given twice; coordinators on one host need a port each", addr)
 		}
 		addrs = append(addrs, addr)

@@ -19,15 +19,15 @@ import (
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
-func newSite(dir string, number int, addr string) Site {
+func numberedSite(dir string, number int, addr string) Site {
 	return namedSite(dir, fmt.Sprint("coordinator-", number), addr)
 }
 
 func namedSite(dir, id, addr string) Site {
-	return Site{id, addr, filepath.Join(dir, id), filepath.Join(dir, id, settingsFile)}
+	return Site{ID: id, Addr: addr, Dir: filepath.Join(dir, id), SettingsFile: filepath.Join(dir, id, settingsFile)}
 }
 
-// loadSites reads what Init wrote, and AddSite and RemoveSite have made of it.
+// loadSites reads the certificate authority and the current list of coordinators from a directory that Init wrote.
 func loadSites(dir string) (authority *pki.Authority, sites []Site, err error) {
 	authority, authorityErr := pki.LoadAuthority(dir)
 	text, readErr := os.ReadFile(filepath.Join(dir, joinFile))
@@ -38,11 +38,12 @@ func loadSites(dir string) (authority *pki.Authority, sites []Site, err error) {
 	text, err = os.ReadFile(filepath.Join(dir, idsFile))
 	ids, numbered := strings.Fields(string(text)), errors.Is(err, fs.ErrNotExist)
 	if !numbered && len(ids) != len(join.Addrs) {
-		return nil, nil, usererr.Errorf("%s must have one id for each address in %s, in their order", filepath.Join(dir, idsFile), joinFile)
+		return nil, nil, usererr.Errorf("%s must have one id for each address in %s, in their order",
+			filepath.Join(dir, idsFile), joinFile)
 	}
 	for i, addr := range join.Addrs {
 		if numbered {
-			sites = append(sites, newSite(dir, i+1, addr))
+			sites = append(sites, numberedSite(dir, i+1, addr))
 		} else {
 			sites = append(sites, namedSite(dir, ids[i], addr))
 		}
@@ -50,12 +51,14 @@ func loadSites(dir string) (authority *pki.Authority, sites []Site, err error) {
 	return authority, sites, nil
 }
 
-// writeSites also brings the peers in each folder's settings up to date, since a restore begins with those.
+// writeSites records a changed list of coordinators in the ids file and the join string. It also updates the peers in
+// each coordinator's settings, because a cluster that is restored from a backup starts with those peers.
 func (b *Blueprint) writeSites(dir string) (err error) {
 	var ids []byte
 	for _, s := range b.Coordinators {
-		if ids = fmt.Appendln(ids, s.ID); fileExists(s.SettingsFile) {
-			err = errors.Join(err, yamlfile.Update(s.SettingsFile, b.peers()))
+		ids = fmt.Appendln(ids, s.ID)
+		if fileExists(s.SettingsFile) {
+			err = errors.Join(err, yamlfile.Update(s.SettingsFile, settings{Peers: b.peers()}))
 		}
 	}
 	return errors.Join(err, disk.WriteFile(filepath.Join(dir, idsFile), ids, 0o644), b.writeJoin(dir))
@@ -66,8 +69,8 @@ func fileExists(path string) bool {
 	return err == nil
 }
 
-// AddSite writes the folder of one more coordinator, which is the blueprint's last. It has the settings of the
-// first, and waits to be added to the running group.
+// AddSite writes the folder of one more coordinator, which becomes the last in the returned blueprint. The new
+// coordinator copies the first coordinator's settings. When started, it waits to be added to the running Raft group.
 func AddSite(dir, host string, certificateLife time.Duration) (*Blueprint, error) {
 	authority, sites, err := loadSites(dir)
 	if err != nil {
@@ -76,31 +79,42 @@ func AddSite(dir, host string, certificateLife time.Duration) (*Blueprint, error
 	addrs, err := parseHosts([]string{host})
 	if err != nil {
 		return nil, err
-	} else if i := slices.IndexFunc(sites, func(s Site) bool { return s.Addr == addrs[0] }); i >= 0 {
-		return nil, usererr.Errorf("%s has that address; if it has been removed, run assay cert remove %[1]s first", sites[i].ID)
-	} else if len(sites) == maxCoordinators {
+	}
+	if i := slices.IndexFunc(sites, func(s Site) bool { return s.Addr == addrs[0] }); i >= 0 {
+		return nil, usererr.Errorf("%s has that address; if it has been removed, run assay cert remove %[1]s first",
+			sites[i].ID)
+	}
+	if len(sites) == maxCoordinators {
 		return nil, usererr.Errorf("a cluster has at most %d coordinators", maxCoordinators)
 	}
-	settings, settingsErr := os.ReadFile(sites[0].SettingsFile)
+	firstSettings, settingsErr := os.ReadFile(sites[0].SettingsFile)
 	adminHash, hashErr := os.ReadFile(filepath.Join(sites[0].Dir, secret.AdminHashFile))
 	if err := cmp.Or(settingsErr, hashErr); err != nil {
 		return nil, usererr.Errorf("%w; copy that folder back from its host, without its data", err)
 	}
-	site := newSite(dir, unusedNumber(dir, sites), addrs[0])
+	site := numberedSite(dir, unusedNumber(dir, sites), addrs[0])
 	b := newBlueprint(authority, dir, append(sites, site), certificateLife)
 	if err := b.certify(authority, site); err != nil {
 		return nil, err
-	} else if err := errors.Join(disk.WriteFile(site.SettingsFile, settings, 0o644), disk.WriteFile(filepath.Join(site.Dir, secret.AdminHashFile), adminHash, 0o600)); err != nil {
+	}
+	err = errors.Join(
+		disk.WriteFile(site.SettingsFile, firstSettings, 0o644),
+		disk.WriteFile(filepath.Join(site.Dir, secret.AdminHashFile), adminHash, 0o600))
+	if err != nil {
 		return nil, err
-	} else if err := yamlfile.Update(site.SettingsFile, fmt.Sprintf("id: %s\njoining: true\n%s", site.ID, b.network(site))); err != nil {
+	}
+	changes := b.networkSettings(site)
+	changes.ID, changes.Joining = site.ID, true
+	if err := yamlfile.Update(site.SettingsFile, changes); err != nil {
 		return nil, err
 	}
 	return b, b.writeSites(dir)
 }
 
-// unusedNumber is past those of removed coordinators too, whose addresses the others' settings may still have.
+// unusedNumber returns the number for a new coordinator's id. The numbers of removed coordinators are not used again,
+// because the other coordinators' settings may still hold the old addresses under those ids.
 func unusedNumber(dir string, sites []Site) (number int) {
-	folders, _ := os.ReadDir(dir) // it has just been read from
+	folders, _ := os.ReadDir(dir) // The caller has just read from this directory.
 	var names []string
 	for _, f := range folders {
 		names = append(names, f.Name())
@@ -117,7 +131,7 @@ func unusedNumber(dir string, sites []Site) (number int) {
 	return number + 1
 }
 
-// RemoveSite leaves a coordinator out of the join string, and of later renewals. Its folder stays.
+// RemoveSite leaves a coordinator out of the join string and of later renewals. The coordinator's folder is kept.
 func RemoveSite(dir, id string) (*Blueprint, error) {
 	authority, sites, err := loadSites(dir)
 	if err != nil {

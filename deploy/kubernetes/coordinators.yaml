@@ -9,7 +9,7 @@ kind: Service
 metadata: {name: coordinator}
 spec:
   clusterIP: None
-  # None is ready before they have found each other.
+  # No coordinator is ready before the coordinators have found each other.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: assay, app.kubernetes.io/component: coordinator}
   ports: [{name: grpc, port: 7400}]
@@ -28,7 +28,7 @@ metadata: {name: coordinator}
 spec:
   serviceName: coordinator
   replicas: 3
-  # So the pods have the names of the folders that assay init writes.
+  # Counting from 1 gives the pods the names of the folders that assay init writes.
   ordinals: {start: 1}
   podManagementPolicy: Parallel
   minReadySeconds: 10

@@ -1,8 +1,8 @@
-// Package localcluster runs a whole cluster on one machine.
+// Package localcluster runs a whole cluster on one machine, for assay dev and assay demo.
 //
-// A local cluster is real processes on loopback, with no encryption and no tokens. Its money is
-// play money, or that of a Monero chain of its own. It never restarts a process that dies,
-// since watching the rest cope is what it is for.
+// A local cluster is made of real processes on loopback, with no encryption and no tokens. It pays in play money, or in
+// the coins of its own Monero regtest chain. A process that dies is never restarted, because the purpose of a local
+// cluster is to watch the other processes cope.
 package localcluster
 
 import (
@@ -27,32 +27,33 @@ import (
 	"github.com/assay/assay/worker/attack"
 )
 
-// localPrice, in XMR for 10^12 operations, makes an operation cost one piconero.
+// localPrice is a local cluster's price in XMR for 10^12 operations. It makes one operation cost one piconero.
 const localPrice = "1"
 
 // Config describes a local cluster.
 type Config struct {
 	// Program is the path of the assay program.
 	Program string
-	// Dir takes a data directory and a log for each process. A cluster that ran in it
-	// before is resumed.
+	// Dir receives a data directory and a log for each process. A cluster that ran in Dir before is resumed.
 	Dir                              string
 	Coordinators, Workers, Verifiers int
-	// Relays each get an even share of the workers.
+	// Relays is the number of relays. The workers are spread evenly over the relays.
 	Relays int
-	// Attacks makes the first workers and verifiers cheat, one for each. If a verifier
-	// colludes, all of them are in one ring.
+	// Attacks makes the first workers and verifiers cheat, with one attack for each process. If a verifier colludes,
+	// all the cheating processes join one ring.
 	Attacks []attack.Attack
-	// AnyPorts leaves the default ports alone even if they are free.
+	// AnyPorts makes the cluster listen on arbitrary free ports, even if the default ports are free.
 	AnyPorts bool
-	// Monero runs a regtest chain with funded wallets, which takes monerod and monero-wallet-rpc.
+	// Monero makes the cluster run a regtest chain with funded wallets, which needs monerod and monero-wallet-rpc.
 	Monero bool
-	// Received, unless nil, is told of each payout as the payee's own wallet sees it.
+	// Received, unless nil, is called for each payout when the payee's own wallet sees the payout.
 	Received func(p Process, piconero uint64, txid string)
-	// Exited, unless nil, is told of each process that ends before Stop.
+	// Exited, unless nil, is called for each process that ends before Stop. lastWords is the last line of the process's
+	// log if the process reported a failure, and otherwise says how the process ended.
 	Exited func(p Process, lastWords string)
 }
 
+// splitAttacks separates the attacks that workers carry out from the attacks that verifiers carry out.
 func (c Config) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
 	collusion := slices.ContainsFunc(c.Attacks, func(a attack.Attack) bool { return a.Kind == "collude" })
 	for _, a := range c.Attacks {
@@ -70,98 +71,113 @@ func (c Config) splitAttacks() (byWorkers, byVerifiers []attack.Attack) {
 
 // A Process is one member of a local cluster.
 type Process struct {
-	Name   string // such as worker-3, which also names its directory and its log
+	Name   string // Name, such as worker-3, also names the process's data directory and log.
 	PID    int
-	Page   string        // the URL of its web page; a relay has none
-	Addr   string        // a coordinator's or relay's
-	ID     string        // of all but a coordinator
-	Payout string        // its address, if the cluster has a chain
-	Attack attack.Attack // the zero one, if it is honest
+	Page   string        // Page is the URL of the process's web page. A relay has no page.
+	Addr   string        // Addr is where a coordinator or a relay listens.
+	ID     string        // ID is a peer's id. A coordinator has none.
+	Payout string        // Payout is the peer's Monero address, if the cluster has a chain.
+	Attack attack.Attack // Attack is the zero value for an honest process.
 }
 
 // A Cluster is a running local cluster.
 type Cluster struct {
 	Coordinators, Workers, Verifiers, Relays []Process
-	// Chain is nil with play money.
+	// Chain describes the cluster's Monero chain. It is nil if the cluster uses play money.
 	Chain *Chain
 
 	settlement *settlement
 	config     Config
-	alive      context.Context // its end stops the processes
+	alive      context.Context // The processes are stopped when this context ends.
 	stop       context.CancelFunc
 	children   sync.WaitGroup
 	ports      loopback.Ports
 }
 
-// Start returns once every process has joined. The cluster then runs until Stop,
-// whatever becomes of ctx.
-func Start(ctx context.Context, c Config) (_ *Cluster, err error) {
+// Start launches a local cluster, and returns once every process has joined. The cluster then runs until Stop is
+// called, even if ctx ends.
+func Start(ctx context.Context, c Config) (*Cluster, error) {
 	byWorkers, byVerifiers := c.splitAttacks()
 	if len(byWorkers) > c.Workers || len(byVerifiers) > c.Verifiers {
-		return nil, usererr.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d", len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
+		return nil, usererr.Errorf("the attacks take %d workers and %d verifiers, and the cluster has %d and %d",
+			len(byWorkers), len(byVerifiers), c.Workers, c.Verifiers)
 	}
 	l := &Cluster{config: c}
 	l.alive, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	patience := time.Minute
+	timeout := time.Minute
 	if c.Monero {
-		patience *= 5
+		timeout *= 5
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the cluster did not come up in %v; see the logs in %s", patience, c.Dir))
+	tooSlow := fmt.Errorf("the cluster did not come up in %v; see the logs in %s", timeout, c.Dir)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	defer func() {
-		if err != nil {
-			if cause := context.Cause(ctx); cause != nil {
-				err = cause
-			}
-			l.Stop()
-		}
-	}()
+	if err := l.launch(ctx, byWorkers, byVerifiers, abort); err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
+		l.Stop()
+		return nil, err
+	}
+	return l, nil
+}
 
+// launch starts the chain, the coordinators and the peers in that order, and waits until they have joined. abort is
+// called if an honest process exits.
+func (l *Cluster) launch(ctx context.Context, byWorkers, byVerifiers []attack.Attack, abort func(error)) error {
+	c := l.config
 	if c.Monero {
 		if err := l.startChain(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := l.startCoordinators(abort); err != nil {
-		return nil, err
+		return err
 	}
 	cluster, err := client.New(l.Addrs(), client.Credentials{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer cluster.Close()
-	before, err := await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
-		return !slices.ContainsFunc(s.GetCoordinators(), func(c *assayv1.Coordinator) bool { return !c.GetReachable() })
-	})
+	before, err := await(ctx, cluster, coordinatorsAreUp)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if l.Relays, err = l.startPeers(ctx, "relay", c.Relays, nil, before, abort); err != nil {
-		return nil, err
+		return err
 	}
 	if l.Workers, err = l.startPeers(ctx, "worker", c.Workers, byWorkers, before, abort); err != nil {
-		return nil, err
+		return err
 	}
 	if l.Verifiers, err = l.startPeers(ctx, "verifier", c.Verifiers, byVerifiers, before, abort); err != nil {
-		return nil, err
+		return err
 	}
-	_, err = await(ctx, cluster, func(s *assayv1.GetClusterResponse) bool {
-		return !slices.ContainsFunc(slices.Concat(l.Workers, l.Verifiers, l.Relays), func(p Process) bool {
-			found := findPeer(s, p.ID)
-			return !found.GetConnected() && !found.GetBanned()
-		})
-	})
-	if err == nil && c.Monero {
-		if err = l.settlement.fund(ctx, cluster); err == nil {
-			l.settle()
-		}
+	if _, err := await(ctx, cluster, l.peersHaveJoined); err != nil || !c.Monero {
+		return err
 	}
-	return l, err
+	if err := l.settlement.fund(ctx, cluster); err != nil {
+		return err
+	}
+	l.settle()
+	return nil
 }
 
-func await(ctx context.Context, cluster *client.Cluster, ready func(*assayv1.GetClusterResponse) bool) (*assayv1.GetClusterResponse, error) {
+// A clusterStatus is the leader's description of the coordinators and peers.
+type clusterStatus = assayv1.GetClusterResponse
+
+func coordinatorsAreUp(s *clusterStatus) bool {
+	return !slices.ContainsFunc(s.GetCoordinators(), func(c *assayv1.Coordinator) bool { return !c.GetReachable() })
+}
+
+// peersHaveJoined reports whether every peer that was started is connected, or has already been banned for cheating.
+func (l *Cluster) peersHaveJoined(s *clusterStatus) bool {
+	return !slices.ContainsFunc(slices.Concat(l.Workers, l.Verifiers, l.Relays), func(p Process) bool {
+		found := findPeer(s, p.ID)
+		return !found.GetConnected() && !found.GetBanned()
+	})
+}
+
+// await polls the cluster's status until ready accepts the status, and returns that status.
+func await(ctx context.Context, cluster *client.Cluster, ready func(*clusterStatus) bool) (*clusterStatus, error) {
 	for {
 		if status, err := cluster.Status(ctx); err == nil && ready(status) {
 			return status, nil
@@ -172,7 +188,7 @@ func await(ctx context.Context, cluster *client.Cluster, ready func(*assayv1.Get
 	}
 }
 
-func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
+func findPeer(s *clusterStatus, id string) *assayv1.Peer {
 	for _, p := range s.GetPeers() {
 		if p.GetId() == id {
 			return p
@@ -181,6 +197,8 @@ func findPeer(s *assayv1.GetClusterResponse, id string) *assayv1.Peer {
 	return nil
 }
 
+// reserve returns n free addresses on loopback, which stay reserved until Stop. It prefers the ports from usual
+// upwards, unless usual is 0 or Config.AnyPorts is set.
 func (l *Cluster) reserve(n int, usual uint16) ([]string, error) {
 	if l.config.AnyPorts {
 		usual = 0
@@ -190,47 +208,61 @@ func (l *Cluster) reserve(n int, usual uint16) ([]string, error) {
 	return ports.Addrs(), err
 }
 
-func (l *Cluster) startCoordinators(failed func(error)) (err error) {
-	addrs, err := l.reserve(l.config.Coordinators, 7400)
+func (l *Cluster) startCoordinators(failed func(error)) error {
+	addrs, addrsErr := l.reserve(l.config.Coordinators, 7400)
 	pages, pagesErr := l.reserve(l.config.Coordinators, 3000)
-	if err = errors.Join(err, pagesErr); err != nil {
+	if err := errors.Join(addrsErr, pagesErr); err != nil {
 		return err
 	}
 	var peers []string
 	for i, addr := range addrs {
 		name := fmt.Sprintf("coordinator-%d", i+1)
-		l.Coordinators, peers = append(l.Coordinators, Process{Name: name, Addr: addr, Page: "http://" + pages[i]}), append(peers, name+"="+addr)
+		l.Coordinators = append(l.Coordinators, Process{Name: name, Addr: addr, Page: "http://" + pages[i]})
+		peers = append(peers, name+"="+addr)
 	}
 	for i, p := range l.Coordinators {
-		args := []string{"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","), "--price", localPrice, "--dashboard-listen", pages[i]}
-		if err := l.start(&l.Coordinators[i], failed, append(args, l.settlement.coordinatorFlags(i)...)...); err != nil {
+		args := []string{
+			"coordinator", "--id", p.Name, "--listen", p.Addr, "--peers", strings.Join(peers, ","),
+			"--price", localPrice, "--dashboard-listen", pages[i],
+		}
+		args = append(args, l.settlement.coordinatorFlags(i)...)
+		if err := l.start(&l.Coordinators[i], failed, args...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (l *Cluster) startPeers(ctx context.Context, role string, count int, attacks []attack.Attack, before *assayv1.GetClusterResponse, failed func(error)) ([]Process, error) {
+// startPeers starts count peers of one role, of which the first carry out the attacks. before is the cluster's status
+// from before any peer started, and shows which keys are banned.
+func (l *Cluster) startPeers(
+	ctx context.Context, role string, count int, attacks []attack.Attack, before *clusterStatus, failed func(error),
+) ([]Process, error) {
 	addrs, err := l.reserve(count, 0)
 	if err != nil {
 		return nil, err
 	}
 	peers := make([]Process, count)
 	for i := range peers {
-		p, args := &peers[i], []string{role, "--coordinator", strings.Join(l.Addrs(), ",")}
+		p := &peers[i]
 		p.Name = fmt.Sprintf("%s-%d", role, i+1)
-		if args = append(args, "--name", p.Name); role == "relay" {
-			p.Addr, args = addrs[i], append(args, "--listen", addrs[i])
+		args := []string{role, "--coordinator", strings.Join(l.Addrs(), ","), "--name", p.Name}
+		if role == "relay" {
+			p.Addr = addrs[i]
+			args = append(args, "--listen", addrs[i])
 		} else {
-			p.Page, args = "http://"+addrs[i], append(args, "--grace", "0", "--dashboard-listen", addrs[i])
+			p.Page = "http://" + addrs[i]
+			args = append(args, "--grace", "0", "--dashboard-listen", addrs[i])
 		}
 		if role == "worker" && len(l.Relays) > 0 {
 			args = append(args, "--relay", l.Relays[i*len(l.Relays)/count].Addr)
 		}
 		onExit := failed
 		if i < len(attacks) {
-			// A cheat may be convicted, and exit, before the rest have joined.
-			p.Attack, args, onExit = attacks[i], append(args, "--attack", attacks[i].String()), func(error) {}
+			p.Attack = attacks[i]
+			args = append(args, "--attack", attacks[i].String())
+			// A cheating peer may be convicted and exit before the others have joined, which is not a failure.
+			onExit = func(error) {}
 		}
 		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
 			return nil, err
@@ -248,9 +280,9 @@ func (l *Cluster) startPeers(ctx context.Context, role string, count int, attack
 	return peers, nil
 }
 
-// unbannedKey returns the id of the key in dir. It makes a new key if there is none,
-// or if an earlier drill got that one banned.
-func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error) {
+// unbannedKey returns the peer id of the key in dir. It makes a new key if dir has none, or if the key in dir was
+// banned in an earlier run of the cluster.
+func unbannedKey(dir string, status *clusterStatus) (string, error) {
 	path := filepath.Join(dir, peer.KeyFile)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
@@ -259,10 +291,12 @@ func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error)
 	if err != nil {
 		return "", err
 	}
-	if id := key.Public().ID(); !findPeer(status, id).GetBanned() {
+	id := key.Public().ID()
+	if !findPeer(status, id).GetBanned() {
 		return id, nil
-	} else if err := os.Rename(path, filepath.Join(dir, "banned-"+id+".pem")); err != nil {
-		return "", errors.Join(errors.New("cannot put a banned key aside"), err)
+	}
+	if err := os.Rename(path, filepath.Join(dir, "banned-"+id+".pem")); err != nil {
+		return "", fmt.Errorf("cannot move the key of the banned peer %s aside: %w", id, err)
 	}
 	return unbannedKey(dir, status)
 }
@@ -270,10 +304,11 @@ func unbannedKey(dir string, status *assayv1.GetClusterResponse) (string, error)
 // Addrs returns the coordinators' addresses.
 func (l *Cluster) Addrs() []string { return l.ports.Addrs()[:len(l.Coordinators)] }
 
-// Stop ends every process, and returns when all are gone.
+// Stop ends every process of the cluster, and returns when all of them have exited.
 func (l *Cluster) Stop() {
 	l.stop()
-	if l.children.Wait(); l.settlement != nil {
+	l.children.Wait()
+	if l.settlement != nil {
 		l.settlement.chain.Stop()
 	}
 	l.ports.Release()

@@ -17,42 +17,52 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The chain of a local cluster is quick, and its terms suit one who is watching.
+// A local cluster's chain mines a block every blockTime, and its job owner starts with firstDeposit.
 const (
 	blockTime    = time.Second
 	firstDeposit = 10 * xmr.One
 )
 
-var localTerms = []string{"--fee", "2", "--payout-interval", "10s", "--min-payout", "0.002", "--daily-cap", "1000", "--unbonding-time", "30s"}
+// localTerms are the coordinators' flags for fees and payouts, chosen so that a person who watches sees money move.
+var localTerms = []string{
+	"--fee", "2", "--payout-interval", "10s", "--min-payout", "0.002", "--daily-cap", "1000", "--unbonding-time", "30s",
+}
 
 // A Chain says how to reach a local cluster's regtest chain.
 type Chain struct {
-	// Daemon is monerod's address. The other two are those of monero-wallet-rpc: the owner's wallet
-	// has mined every block, and the payees' has an address for each worker and verifier.
+	// Daemon is the address of monerod. OwnerWallet and PayeeWallet are addresses of monero-wallet-rpc. The owner's
+	// wallet has mined every block, and the payees' wallet has an address for each worker and verifier.
 	Daemon, OwnerWallet, PayeeWallet string
-	// LoginFile holds USER:PASSWORD for every wallet.
+	// LoginFile holds the USER:PASSWORD that every wallet's RPC server accepts.
 	LoginFile    string
 	OwnerAddress string
 }
 
+// A settlement holds the regtest chain and the wallets through which a local cluster pays in Monero.
 type settlement struct {
 	chain        *regtest.Chain
 	payees       *regtest.Wallet
-	coordinators []*regtest.Wallet // all from one seed
+	coordinators []*regtest.Wallet // The coordinators' wallets all have the same seed.
 }
 
-func (l *Cluster) startChain(ctx context.Context) (err error) {
-	s := &settlement{coordinators: make([]*regtest.Wallet, l.config.Coordinators)}
+// startChain starts monerod on a regtest chain, with a wallet for the payees and a wallet for each coordinator.
+func (l *Cluster) startChain(ctx context.Context) error {
+	chain, err := regtest.Start(ctx, filepath.Join(l.config.Dir, "monero"))
+	s := &settlement{chain: chain, coordinators: make([]*regtest.Wallet, l.config.Coordinators)}
 	l.settlement = s
-	if s.chain, err = regtest.Start(ctx, filepath.Join(l.config.Dir, "monero")); err != nil {
+	if err != nil {
 		return err
 	}
 	var starting errgroup.Group
-	starting.Go(func() (err error) { s.payees, err = s.chain.NewWallet(ctx, "payees", ""); return err })
 	starting.Go(func() (err error) {
-		seed := ""
+		s.payees, err = chain.NewWallet(ctx, "payees", "")
+		return err
+	})
+	starting.Go(func() (err error) {
+		seed := "" // The first wallet makes the seed, and the others are restored from it.
 		for i := 0; err == nil && i < len(s.coordinators); i++ {
-			if s.coordinators[i], err = s.chain.NewWallet(ctx, fmt.Sprint("coordinator-", i+1), seed); err == nil {
+			s.coordinators[i], err = chain.NewWallet(ctx, fmt.Sprint("coordinator-", i+1), seed)
+			if err == nil {
 				seed, err = s.coordinators[i].Seed(ctx)
 			}
 		}
@@ -61,20 +71,26 @@ func (l *Cluster) startChain(ctx context.Context) (err error) {
 	if err := starting.Wait(); err != nil {
 		return err
 	}
-	l.Chain = &Chain{s.chain.Addr, s.chain.Miner.Addr, s.payees.Addr, s.chain.LoginFile, s.chain.Miner.Primary}
+	l.Chain = &Chain{
+		Daemon: chain.Addr, OwnerWallet: chain.Miner.Addr, PayeeWallet: s.payees.Addr,
+		LoginFile: chain.LoginFile, OwnerAddress: chain.Miner.Primary,
+	}
 	return nil
 }
 
+// coordinatorFlags returns the flags that connect coordinator i to the chain. A nil settlement gives no flags.
 func (s *settlement) coordinatorFlags(i int) []string {
 	if s == nil {
 		return nil
 	}
 	return append([]string{
-		"--monero-network", "regtest", "--monero-daemon", s.chain.Addr, "--monero-wallet", s.coordinators[i].Addr, "--monero-wallet-login", s.chain.LoginFile,
+		"--monero-network", "regtest", "--monero-daemon", s.chain.Addr,
+		"--monero-wallet", s.coordinators[i].Addr, "--monero-wallet-login", s.chain.LoginFile,
 	}, localTerms...)
 }
 
-// payeeIndex is the same each time that a cluster is resumed.
+// payeeIndex returns the index of the subaddress in the payees' wallet that belongs to peer i of a role. The index does
+// not depend on the cluster's size, so a peer keeps its address when the cluster is resumed.
 func payeeIndex(role string, i int) uint32 {
 	if role == "verifier" {
 		return uint32(2*i + 2)
@@ -82,48 +98,54 @@ func payeeIndex(role string, i int) uint32 {
 	return uint32(2*i + 1)
 }
 
-// fund has the owner's wallet make a deposit, unless the account has money, and waits until it is credited.
+// fund makes a deposit from the owner's wallet, and waits until the cluster has credited the deposit. It does nothing
+// if the owner's account already has money.
 func (s *settlement) fund(ctx context.Context, cluster *client.Cluster) error {
 	const confirmations = 10
 	for sent := false; ; {
-		w, err := client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet, &assayv1.GetWalletRequest{})
-		if err != nil || w.GetBalance() > 0 {
+		wallet, err := client.Call(ctx, cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet,
+			&assayv1.GetWalletRequest{})
+		if err != nil || wallet.GetBalance() > 0 {
 			return err
 		}
-		if !sent && w.GetDepositAddress() != "" {
-			if _, err := s.chain.Miner.Pay(ctx, 0, monero.Destination{Address: w.GetDepositAddress(), Amount: firstDeposit}); err != nil {
+		if sent {
+			err = s.chain.Mine(ctx, 1)
+		} else if wallet.GetDepositAddress() != "" {
+			deposit := monero.Destination{Address: wallet.GetDepositAddress(), Amount: firstDeposit}
+			if _, err := s.chain.Miner.Pay(ctx, 0, deposit); err != nil {
 				return err
 			}
-			sent, err = true, s.chain.Mine(ctx, confirmations)
-		} else if sent {
-			err = s.chain.Mine(ctx, 1)
+			sent = true
+			err = s.chain.Mine(ctx, confirmations)
 		}
 		if err != nil {
 			return err
-		} else if err := wait.For(ctx, 250*time.Millisecond); err != nil {
+		}
+		if err := wait.For(ctx, 250*time.Millisecond); err != nil {
 			return err
 		}
 	}
 }
 
-// settle mines, and tells of what arrives in the payees' wallet, until the cluster stops.
+// settle starts two goroutines that run until the cluster stops. One mines blocks, and the other calls Config.Received
+// for each payout that arrives in the payees' wallet.
 func (l *Cluster) settle() {
 	s := l.settlement
 	l.children.Go(func() { s.chain.MineEvery(l.alive, blockTime) })
 	l.children.Go(func() {
-		told, err := s.payees.Refresh(l.alive)
+		reportedHeight, err := s.payees.Refresh(l.alive)
 		for err == nil && l.config.Received != nil && wait.For(l.alive, blockTime) == nil {
-			height, _ := s.payees.Refresh(l.alive) // after a failure there is nothing new
-			transfers, _ := s.payees.Incoming(l.alive, told-1)
+			height, _ := s.payees.Refresh(l.alive) // A failure gives height 0, so nothing is reported.
+			transfers, _ := s.payees.Incoming(l.alive, reportedHeight-1)
 			for _, t := range transfers {
 				address, _ := s.payees.Address(l.alive, t.To.Minor)
 				for _, p := range slices.Concat(l.Workers, l.Verifiers) {
-					if p.Payout == address && t.Height >= told && t.Height < height {
+					if p.Payout == address && t.Height >= reportedHeight && t.Height < height {
 						l.config.Received(p, t.Amount, t.TxID)
 					}
 				}
 			}
-			told = max(told, height)
+			reportedHeight = max(reportedHeight, height)
 		}
 	})
 }

@@ -14,23 +14,22 @@ import (
 	"github.com/assay/assay/internal/sys/proc"
 )
 
-// stopPatience is how long a process has to stop before it is killed.
-const stopPatience = 3 * time.Second
+// stopTimeout is how long a process may take to exit after SIGTERM before it is killed.
+const stopTimeout = 3 * time.Second
 
-// start runs one process, and sets its PID. It tells failed if the process ends before
-// Stop.
+// start runs the assay program with args as the process p, and sets p.PID. It calls failed if the process exits before
+// Stop is called.
 func (l *Cluster) start(p *Process, failed func(error), args ...string) error {
 	dir := filepath.Join(l.config.Dir, p.Name)
 	log, err := os.OpenFile(dir+".log", os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(l.alive, l.config.Program, append(args, "--data-dir", dir, "--threads", "1")...)
-	// Settings that were meant for this command must not reach its children.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "ASSAY_") && !strings.HasPrefix(v, "ASSAY_KERNELS=") && !strings.HasPrefix(v, "ASSAY_LOG_LEVEL=")
-	})
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr, cmd.WaitDelay = log, log, proc.Attributes(), stopPatience
+	args = append(args, "--data-dir", dir, "--threads", "1")
+	cmd := exec.CommandContext(l.alive, l.config.Program, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), isParentsSetting)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr, cmd.WaitDelay = proc.Attributes(), stopTimeout
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := errors.Join(cmd.Start(), log.Close()); err != nil {
 		return err
@@ -38,7 +37,7 @@ func (l *Cluster) start(p *Process, failed func(error), args ...string) error {
 	p.PID = cmd.Process.Pid
 	process := *p
 	l.children.Go(func() {
-		_ = cmd.Wait() // ProcessState says how it ended
+		_ = cmd.Wait() // ProcessState says how the process ended.
 		if l.alive.Err() != nil {
 			return
 		}
@@ -53,4 +52,11 @@ func (l *Cluster) start(p *Process, failed func(error), args ...string) error {
 		}
 	})
 	return nil
+}
+
+// isParentsSetting reports whether an environment variable, given as NAME=VALUE, is a setting of the command that runs
+// the local cluster. Such a setting must not reach the cluster's processes.
+func isParentsSetting(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return strings.HasPrefix(name, "ASSAY_") && name != "ASSAY_KERNELS" && name != "ASSAY_LOG_LEVEL"
 }

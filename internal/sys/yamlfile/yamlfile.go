@@ -65,16 +65,16 @@ func read(path string, orList bool) (*yaml.Node, error) {
 	}
 }
 
-// Update rewrites the YAML file at path so that the keys in the YAML text changes have their new values. All other
-// keys, and the comments, are kept.
-func Update(path, changes string) error {
+// Update rewrites the YAML file at path so that the keys of changes, a struct or a map, have their new values. All
+// other keys, and the comments, are kept.
+func Update(path string, changes any) error {
 	root, err := Read(path)
-	var document yaml.Node
-	err = errors.Join(err, yaml.Unmarshal([]byte(changes), &document))
+	var changed yaml.Node
+	err = errors.Join(err, changed.Encode(changes))
 	if err != nil {
 		return err
 	}
-	for key, value := range Entries(document.Content[0]) {
+	for key, value := range Entries(&changed) {
 		at := 0
 		for at < len(root.Content) && root.Content[at].Value != key.Value {
 			at += 2
