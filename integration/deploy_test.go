@@ -152,6 +152,7 @@ func TestARollOutOverSSH(t *testing.T) {
 		t.Errorf("after the upgrade the job is %+v, want the hash %s", got, want.ModelHash)
 	}
 	o.useAWorkersJSON()
+	o.logInBySSHConfig()
 	o.logInByAgent()
 	o.stopOnlyItsOwn()
 	jobtest.Check(t, filepath.WalkDir(o.path("hosts"), func(path string, entry fs.DirEntry, err error) error {
@@ -270,6 +271,29 @@ func (o operator) useAWorkersJSON() {
 	}
 	_, err := os.Stat(filepath.Join(server.home, "work", "assay", "worker", "data", "key.pem"))
 	jobtest.Check(o.t, err)
+}
+
+// logInBySSHConfig checks that assay deploy finds a host and its keys through ~/.ssh/config, refuses an unknown host
+// key whatever that file says, and does not connect directly to a host that is behind a proxy.
+func (o operator) logInBySSHConfig() {
+	_, port, _ := net.SplitHostPort(o.sshd)
+	config := writeFile(o.t, o.path(".ssh", "config"), `Host 127.0.0.1
+  ProxyJump localhost
+Host localhost
+  HostName 127.0.0.1
+  Port %s
+  IdentityFile ~/id
+  UserKnownHostsFile ~/configured
+  StrictHostKeyChecking no
+`, port)
+	status := []string{"status", "--inventory",
+		writeFile(o.t, o.path("alias.yaml"), "hosts: [{name: a, host: localhost, dir: %q}]", o.path("hosts", "a"))}
+	o.expect(o.deploy(1, status...), 0, "a", "add this line to "+o.path("configured"))
+	writeFile(o.t, o.path("configured"), "%s\n", knownhosts.Line([]string{o.sshd}, o.hostKey))
+	o.expect(o.deploy(0, status...), 2, "", "")
+	o.expect(o.deploy(1, "status", "--only", "a"), 0, "a", "sets ProxyJump for it")
+	o.expect(o.deploy(0, "status", "--only", "a", "--ssh-config", "none"), 2, "", "")
+	jobtest.Check(o.t, os.Remove(config))
 }
 
 // logInByAgent checks that assay deploy logs in through ssh-agent, with the host's key named in the inventory.

@@ -24,7 +24,7 @@ var services = []string{"assay coordinator", "assay worker", "assay verifier", "
 // settings too.
 var sharedSettings = strings.Fields(`config json csv log-level log-format out wait with-data with-checkpoints
 	coordinator join token context data-dir dir credentials invite-only threads update-interval payout role
-	inventory known-hosts cluster dist timeout`)
+	inventory known-hosts ssh-config cluster dist timeout`)
 
 // commandLineOnly is implemented by the value of a flag that is never a setting, whatever the flag's name.
 type commandLineOnly interface{ CommandLineOnly() }

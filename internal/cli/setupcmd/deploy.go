@@ -68,6 +68,7 @@ func (a *commands) rolloutCommand(use, short string, act rolloutFunc, installs b
 	f.StringSliceVar(&c.Only, "only", nil, "act on the hosts with these `names`, and no others")
 	f.StringVar(&c.KnownHosts, "known-hosts", "",
 		"the `file` of hosts' keys (default the inventory's, or ~/.ssh/known_hosts)")
+	f.StringVar(&c.SSHConfig, "ssh-config", "", "OpenSSH's configuration `file`, or none (default ~/.ssh/config)")
 	f.DurationVar(&c.Timeout, "timeout", 2*time.Minute, "how long a process may take to come up, or to stop")
 	if installs {
 		f.StringVar(&c.Cluster, "cluster", "",

@@ -18,7 +18,7 @@ import (
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// flatten copies a flag's value without its comments and anchors, for a file of its own.
+// flatten copies the YAML value of a flag without its comments and anchors, so that the copy can go into another file.
 func flatten(node *yaml.Node) *yaml.Node {
 	flat := &yaml.Node{Kind: node.Kind, Value: node.Value}
 	for _, item := range node.Content {
@@ -27,7 +27,7 @@ func flatten(node *yaml.Node) *yaml.Node {
 	return flat
 }
 
-// password takes text exactly as it is written.
+// password returns a field that stores a scalar's text exactly as it is written, with any spaces and leading zeros.
 func password(into *string) field {
 	return func(value *yaml.Node) error {
 		if value.Kind != yaml.ScalarNode || !strings.HasPrefix(value.Tag, "!!") {
@@ -39,24 +39,27 @@ func password(into *string) field {
 	}
 }
 
-// checked takes one line of text. An empty one leaves the default.
+// checked returns a field that stores one trimmed line of text, and then calls check unless check is nil. An empty
+// value leaves the default in place.
 func checked(into *string, check func(string) error) field {
 	return func(value *yaml.Node) error {
 		var text string
 		err := password(&text)(value)
-		if text = strings.TrimSpace(text); err != nil || text == "" {
+		text = strings.TrimSpace(text)
+		if err != nil || text == "" {
 			return err
 		} else if strings.ContainsFunc(text, unicode.IsControl) {
 			return errors.New("has a line break or a control character; retype it")
 		}
-		if *into = text; check != nil {
+		*into = text
+		if check != nil {
 			return check(text)
 		}
 		return nil
 	}
 }
 
-// port also takes 22.0, as a table's export writes it.
+// port returns a field that stores a port number. It also accepts 22.0, which is how an exported table may write 22.
 func port(into *string) field {
 	return checked(into, func(text string) error {
 		*into = strings.TrimSuffix(text, ".0")
@@ -64,7 +67,8 @@ func port(into *string) field {
 	})
 }
 
-// localPath takes a path on this machine, relative to the inventory.
+// localPath returns a field that stores a path on this machine. The path may start with ~/, and a relative path is
+// taken from the inventory's directory.
 func (r reader) localPath(into *string) field {
 	return checked(into, func(text string) error {
 		if rest, atHome := strings.CutPrefix(text, "~/"); atHome {
@@ -78,6 +82,7 @@ func (r reader) localPath(into *string) field {
 	})
 }
 
+// roleList returns a field that stores one role or a list of distinct roles.
 func roleList(into *[]string) field {
 	return func(value *yaml.Node) error {
 		items := value.Content

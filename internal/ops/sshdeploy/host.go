@@ -25,57 +25,68 @@ import (
 var script string
 
 const (
-	// commandLimit is for a command that has nothing to wait for.
-	commandLimit = time.Minute
-	uploadLimit  = 30 * time.Minute
+	// commandTimeout is how long a command on a host may take, apart from any time that the command is told to wait.
+	commandTimeout = time.Minute
+	uploadTimeout  = 30 * time.Minute
 )
 
-// The states of a process.
+// These are the states of a process that the roll-out acts on. host.sh also reports the state "waiting".
 const (
 	up      = "up"
 	stopped = "stopped"
 )
 
-// A Process is one role on one host.
+// A Process describes the process that runs one role on one host.
 type Process struct {
 	Role string `json:"role"`
-	// State is up, waiting or stopped. One that is waiting runs, and is not ready.
+	// State is up, waiting or stopped. A waiting process is running, but is not ready yet.
 	State   string `json:"state"`
 	PID     int    `json:"pid"`
 	Version string `json:"version"`
 	Note    string `json:"note"`
 
-	stamp    string // of the program and settings that it started with
-	admitted bool   // its last start ended with it up
+	stamp    string // stamp is the digest of the programs and settings that the process was started with.
+	admitted bool   // admitted is set if the process came up after its last start, and so needs no invitation.
 }
 
-// A host is an entry, and what a run has learnt of it. One goroutine at a time uses it.
+// A host is an entry of the inventory, with all that the roll-out has learnt about the machine. Only one goroutine at a
+// time uses a host.
 type host struct {
 	entry
-	services  []service // in the order of allRoles
+	login     login
+	services  []service // The services are in the order of allRoles.
 	ssh       *ssh.Client
 	platform  string
 	programs  []file
-	digests   map[string]string // of the files there
-	processes map[string]Process
-	err       error
+	digests   map[string]string  // digests holds the SHA-256 of files that are on the host, by path.
+	processes map[string]Process // The key is the role.
+	err       error              // err is the host's first failure, after which the host is left alone.
 }
 
-// A file is to be on a host, at a path within its directory.
+// A file is content that must be on a host, at a path relative to the host's directory.
 type file struct {
 	path, digest string
 	data         []byte
 }
 
 func newFile(path string, data []byte) file {
-	return file{path, fmt.Sprintf("%x", sha256.Sum256(data)), data}
+	return file{path: path, digest: digestOf(data), data: data}
 }
 
-// ask runs a verb of host.sh, and takes in its answers.
-func (h *host) ask(ctx context.Context, wait time.Duration, verb ...string) error {
-	out, err := execute(ctx, h.ssh, wait+commandLimit, strings.NewReader(script), append([]string{"sh", "-s", "--", h.dir}, verb...)...)
+// digestOf returns the SHA-256 of data in hexadecimal, as sha256sum prints it.
+func digestOf(data []byte) string {
+	return fmt.Sprintf("%x", sha256.Sum256(data))
+}
+
+// runScript runs a verb of host.sh on the host, and records the script's answers in h. wait is how long the verb may
+// wait for a process.
+func (h *host) runScript(ctx context.Context, wait time.Duration, verb ...string) error {
+	const maxCells = 9
+	command := append([]string{"sh", "-s", "--", h.dir}, verb...)
+	out, err := execute(ctx, h.ssh, wait+commandTimeout, strings.NewReader(script), command...)
 	for line := range strings.Lines(out) {
-		cells := append(strings.Split(strings.TrimSuffix(line, "\n"), "\t"), make([]string, 8)...)
+		cells := make([]string, maxCells)
+		copy(cells, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
 		switch cells[0] + " " + cells[1] {
 		case "assay platform":
 			h.platform = platformOf(cells[2], cells[3])
@@ -84,16 +95,20 @@ func (h *host) ask(ctx context.Context, wait time.Duration, verb ...string) erro
 		case "assay digest":
 			h.digests[cells[2]] = cells[3]
 		case "assay process":
-			pid, _ := strconv.Atoi(cells[4]) // it is only shown
-			h.processes[cells[2]] = Process{cells[2], cells[3], pid, cells[5], cells[8], cells[6], cells[7] == "yes"}
+			pid, _ := strconv.Atoi(cells[4]) // host.sh prints only digits here, and 0 for a stopped process.
+			h.processes[cells[2]] = Process{
+				Role: cells[2], State: cells[3], PID: pid, Version: cells[5],
+				stamp: cells[6], admitted: cells[7] == "yes", Note: cells[8],
+			}
 		}
 	}
 	return err
 }
 
-// survey logs in, and looks around. Only if prepare is set does it make directories.
-func (h *host) survey(ctx context.Context, known knownHosts, prepare bool) (err error) {
-	if h.ssh, err = logIn(ctx, h.entry, known); err != nil {
+// survey logs in to the host, and finds out its platform and the state of its processes. It makes the directories of
+// the host's roles only if prepare is set.
+func (h *host) survey(ctx context.Context, prepare bool) (err error) {
+	if h.ssh, err = h.login.connect(ctx); err != nil {
 		return err
 	}
 	h.digests, h.processes = map[string]string{}, map[string]Process{}
@@ -101,9 +116,10 @@ func (h *host) survey(ctx context.Context, known knownHosts, prepare bool) (err 
 	if prepare {
 		verb = append(verb, h.roles...)
 	}
-	if err := h.ask(ctx, 0, verb...); err != nil {
+	if err := h.runScript(ctx, 0, verb...); err != nil {
 		return err
-	} else if h.platform == "" {
+	}
+	if h.platform == "" {
 		return errors.New("it ran no command; a roll-out needs Linux or macOS, and a user with a shell")
 	}
 	for _, role := range h.roles {
@@ -112,21 +128,23 @@ func (h *host) survey(ctx context.Context, known knownHosts, prepare bool) (err 
 	return nil
 }
 
-// put copies those of the files that differ there, and returns their paths. Each is replaced whole.
+// put copies to the host each file that is missing or different there, and returns the paths that it copied. A file is
+// uploaded under a temporary name and then renamed, so the host never has half of a file.
 func (h *host) put(ctx context.Context, files []file) (copied []string, err error) {
-	ask, place := []string{"digests"}, []string{"place"}
+	digests, place := []string{"digests"}, []string{"place"}
 	for _, f := range files {
 		delete(h.digests, f.path)
-		ask = append(ask, f.path)
+		digests = append(digests, f.path)
 	}
-	if err := h.ask(ctx, 0, ask...); err != nil {
+	if err := h.runScript(ctx, 0, digests...); err != nil {
 		return nil, err
 	}
 	for _, f := range files {
 		if h.digests[f.path] == f.digest {
 			continue
 		}
-		if _, err := execute(ctx, h.ssh, uploadLimit, bytes.NewReader(f.data), "sh", "-c", `umask 077 && cat >"$0"`, path.Join(h.dir, f.path)+".new"); err != nil {
+		command := []string{"sh", "-c", `umask 077 && cat >"$0"`, path.Join(h.dir, f.path) + ".new"}
+		if _, err := execute(ctx, h.ssh, uploadTimeout, bytes.NewReader(f.data), command...); err != nil {
 			return nil, fmt.Errorf("copying %s: %w", f.path, err)
 		}
 		copied, place = append(copied, f.path), append(place, f.path, f.digest)
@@ -134,14 +152,14 @@ func (h *host) put(ctx context.Context, files []file) (copied []string, err erro
 	if len(copied) == 0 {
 		return nil, nil
 	}
-	return copied, h.ask(ctx, 0, place...)
+	return copied, h.runScript(ctx, 0, place...)
 }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int(d.Seconds())) }
 
-// await waits until a process is up.
+// await waits until the process of a role is up. It fails if the process exits, or is not up within limit.
 func (h *host) await(ctx context.Context, role string, limit time.Duration) error {
-	if err := h.ask(ctx, limit, "await", role, seconds(limit)); err != nil {
+	if err := h.runScript(ctx, limit, "await", role, seconds(limit)); err != nil {
 		return err
 	}
 	switch p, log := h.processes[role], path.Join(h.dir, role, "log"); p.State {
@@ -154,14 +172,15 @@ func (h *host) await(ctx context.Context, role string, limit time.Duration) erro
 	}
 }
 
-// stop ends a process, if it runs.
+// stop ends the process of a role if that process is running, and kills it if it has not exited within limit.
 func (h *host) stop(ctx context.Context, role string, limit time.Duration) error {
 	if h.processes[role].PID == 0 {
 		return nil
 	}
-	return h.ask(ctx, limit, "stop", role, seconds(limit))
+	return h.runScript(ctx, limit, "stop", role, seconds(limit))
 }
 
+// report describes the host's processes and its failure, if any, with every secret redacted.
 func (h *host) report() Report {
 	r := Report{Name: h.name, Processes: []Process{}}
 	if h.err != nil {
@@ -172,28 +191,30 @@ func (h *host) report() Report {
 		if !listed {
 			p.Note = "not in the inventory"
 		}
-		if p.Note = secret.Redact(p.Note); p.PID != 0 || listed && p.Role != "" {
+		p.Note = secret.Redact(p.Note)
+		if p.PID != 0 || listed && p.Role != "" {
 			r.Processes = append(r.Processes, p)
 		}
 	}
 	return r
 }
 
-// Probe returns why the process that serves its health at addr is not ready, or nil.
+// Probe asks the process that serves /readyz at addr whether it is ready. It returns nil if so, and else the reason.
 func Probe(ctx context.Context, addr string) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/readyz", nil)
 	if err != nil {
 		return err
 	}
-	direct := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}} // never by a proxy
+	// A transport without a Proxy function ignores any proxy that the environment names.
+	direct := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := direct.Do(request)
 	if err != nil {
 		return fmt.Errorf("it does not answer at %s", addr)
 	}
-	defer func() { _ = reply.Body.Close() }() // it was only read
+	defer func() { _ = reply.Body.Close() }() // The body was only read, so closing it cannot lose anything.
 	if reply.StatusCode == http.StatusOK {
 		return nil
 	}
-	why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10)) // the status says enough
+	why, _ := io.ReadAll(io.LimitReader(reply.Body, 1<<10)) // The status already shows that it is not ready.
 	return errors.New(cmp.Or(strings.TrimSpace(string(why)), "it is starting"))
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
-# The host's side of a roll-out, which sh reads from its standard input: host.sh DIR VERB [ARGUMENT...]
-# Answers start with "assay", so that what a login script prints is not taken for one.
+# This script is the host's side of a roll-out. sh reads it from standard input, with the arguments DIR VERB [ARG...].
+# Every answer starts with "assay", so that the output of a login script is never mistaken for an answer.
 set -eu
 umask 077
 dir=$1 verb=$2
@@ -25,18 +25,19 @@ command_line() {
 	fi
 }
 
-# running ROLE sets pid, and succeeds only if that process has the very command line that start gives it.
-# After a crash or a reboot the number may be another program's.
+# running ROLE sets pid from the role's pid file. It succeeds only if that process has exactly the command line that
+# start gives it, because after a crash or a reboot the pid may belong to another program.
 running() {
 	pid=$(cat "$1/pid" 2>/dev/null) || return 1
 	case $pid in '' | 0* | *[!0-9]*) return 1 ;; esac
 	line=$(command_line) || return 1
-	# It has none for a moment as it hands over to assay-cuda.
+	# A process has no command line for a moment while assay replaces itself with assay-cuda.
 	if [ -z "$line" ]; then sleep 0.1 && line=$(command_line) || return 1; fi
 	rest="$1 --config $dir/$1/settings.yaml "
 	[ "$line" = "$dir/bin/assay $rest" ] || [ "$line" = "$dir/bin/assay-cuda $rest" ]
 }
 
+# look ROLE answers with the state of the role's process, and leaves that state in $state.
 look() {
 	if ! running "$1"; then
 		state=stopped pid=0 note=$(grep '^assay: ' "$1/log" 2>/dev/null | tail -n 1)
@@ -47,10 +48,12 @@ look() {
 	fi
 	admitted=no
 	if [ -e "$1/admitted" ]; then admitted=yes; fi
-	answer process "$1" "$state" "$pid" "$(cat "$1/version" 2>/dev/null)" "$(cat "$1/stamp" 2>/dev/null)" "$admitted" "${note#assay: }"
+	version=$(cat "$1/version" 2>/dev/null) || true
+	stamp=$(cat "$1/stamp" 2>/dev/null) || true
+	answer process "$1" "$state" "$pid" "$version" "$stamp" "$admitted" "${note#assay: }"
 }
 
-# survey [ROLE...] tells the platform, and what runs. It makes the directories of the roles named.
+# survey [ROLE...] answers with the platform and the state of each process. It makes the named roles' directories.
 survey() {
 	answer platform "$(uname -s)" "$(uname -m)"
 	answer dir "$dir"
@@ -60,13 +63,14 @@ survey() {
 	done
 }
 
+# digests FILE... answers with the SHA-256 of each file that exists.
 digests() {
 	for file in "$@"; do
 		if [ -f "$file" ]; then answer digest "$file" "$(digest "$file")"; fi
 	done
 }
 
-# place FILE DIGEST ... puts each upload in the place of its file, if it is whole.
+# place FILE DIGEST ... replaces each FILE with the uploaded FILE.new, provided that the upload has that digest.
 place() {
 	while [ $# -gt 0 ]; do
 		[ "$(digest "$1.new")" = "$2" ] || fail "$dir/$1 did not arrive whole; is the disk full?"
@@ -79,7 +83,7 @@ place() {
 	done
 }
 
-# start ROLE STAMP [HEALTH_ADDRESS]
+# start ROLE STAMP [HEALTH_ADDRESS] starts the role's process in the background, unless it is running already.
 start() {
 	if running "$1"; then return; fi
 	ASSAY_METRICS_LISTEN=${3:-$(bin/assay deploy free-port)}
@@ -95,7 +99,7 @@ start() {
 	while kill -0 $! 2>/dev/null && ! running "$1"; do sleep 0.05; done
 }
 
-# await ROLE SECONDS returns once it is up or gone, or the time has passed.
+# await ROLE SECONDS returns once the role's process is up or has exited, or once the time has passed.
 await() {
 	end=$(($(date +%s) + $2))
 	while look "$1" >/dev/null && [ "$state" = waiting ] && [ "$(date +%s)" -le "$end" ]; do sleep 0.2; done
@@ -103,7 +107,7 @@ await() {
 	look "$1"
 }
 
-# stop ROLE SECONDS kills what has not left by then.
+# stop ROLE SECONDS sends SIGTERM to the role's process, and SIGKILL if the process still runs after that time.
 stop() {
 	end=$(($(date +%s) + $2))
 	if running "$1"; then kill -TERM "$pid" || true; fi

@@ -19,7 +19,8 @@ func twoFlags(string) map[string]field {
 
 func TestBothFormatsGiveTheirHosts(t *testing.T) {
 	for text, want := range map[string][]string{
-		"\ufeff[\r\n\t{\"host_ip\": \" 10.0.0.1\", \"ssh_port\": \"2222\", \"ssh_usr\": \"ada\", \"ssh_psw\": \" 007\", \"work_dir\": \"/srv/ps/\",},\r\n" +
+		"\ufeff[\r\n\t{\"host_ip\": \" 10.0.0.1\", \"ssh_port\": \"2222\", \"ssh_usr\": \"ada\", " +
+			"\"ssh_psw\": \" 007\", \"work_dir\": \"/srv/ps/\",},\r\n" +
 			"\t{\"host_ip\": \"10.0.0.1\", \"ssh_port\": 22.0, \"ssh_psw\": 0123, \"work_dir\": \"~\"},\r\n]": {
 			`10.0.0.1 ada@10.0.0.1:2222 " 007" /srv/ps/assay [worker] threads=`,
 			`10.0.0.1-2 @10.0.0.1:22 "0123" assay [worker] threads=`,
@@ -35,7 +36,8 @@ func TestBothFormatsGiveTheirHosts(t *testing.T) {
 		jobtest.Check(t, err)
 		var got []string
 		for _, e := range in.hosts {
-			got = append(got, fmt.Sprintf("%s %s@%s %q %s %v threads=%s", e.name, e.user, e.addr(), e.password, e.dir, e.roles, e.settings["worker"].text("threads")))
+			got = append(got, fmt.Sprintf("%s %s@%s %q %s %v threads=%s",
+				e.name, e.user, e.addr(), e.password, e.dir, e.roles, e.settings["worker"].text("threads")))
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
@@ -47,7 +49,9 @@ func TestLocalPathsAreRelativeToTheInventory(t *testing.T) {
 	t.Setenv("HOME", t.TempDir())
 	file := jobtest.File(t, "cluster: here\nhosts: [{host: a, key_file: ~/id}]")
 	in, err := readInventory(file, twoFlags)
-	if jobtest.Check(t, err); in.cluster != filepath.Join(filepath.Dir(file), "here") || in.hosts[0].keyFile != filepath.Join(os.Getenv("HOME"), "id") {
+	jobtest.Check(t, err)
+	wantCluster, wantKey := filepath.Join(filepath.Dir(file), "here"), filepath.Join(os.Getenv("HOME"), "id")
+	if in.cluster != wantCluster || in.hosts[0].keyFile != wantKey {
 		t.Errorf("%s and %s", in.cluster, in.hosts[0].keyFile)
 	}
 }

@@ -23,77 +23,91 @@ const (
 	cudaProgram = "assay-cuda"
 )
 
-// platformOf turns uname's words into those in an archive's name.
+// platformOf turns the system and machine that uname prints into the OS_ARCH that a release archive's name has.
 func platformOf(system, machine string) string {
-	return strings.ToLower(system) + "_" + cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine], machine)
+	architectures := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}
+	return strings.ToLower(system) + "_" + cmp.Or(architectures[machine], machine)
 }
 
-// A shelf finds the programs for each platform, and reads each once. It is safe for concurrent use.
-type shelf struct {
-	dist string
+// A programCache finds the programs for each platform, and reads each program once. It is safe for concurrent use.
+type programCache struct {
+	dist string // dist, unless empty, is a folder of release archives.
 	mu   sync.Mutex
-	read map[[2]string]file
+	read map[[2]string]file // The key is a platform and a program's name.
 }
 
-// take returns a program for a platform. With a dist folder every host gets the version in it.
-func (s *shelf) take(platform, name string) (file, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// get returns the named program for a platform. The program comes from the dist folder if there is one, even for this
+// machine's own platform, so that every host gets the same version.
+func (c *programCache) get(platform, name string) (file, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	key := [2]string{platform, name}
-	if f, found := s.read[key]; found {
+	if f, found := c.read[key]; found {
 		return f, nil
 	}
-	find := s.unpack
-	if s.dist == "" {
+	find := c.unpack
+	if c.dist == "" {
 		find = ownProgram
 	}
 	data, err := find(platform, name)
 	if err != nil {
 		return file{}, err
 	}
-	s.read[key] = newFile("bin/"+name, data)
-	return s.read[key], nil
+	c.read[key] = newFile("bin/"+name, data)
+	return c.read[key], nil
 }
 
+// ownProgram reads the running program, or the assay-cuda that is beside it or on PATH.
 func ownProgram(platform, name string) ([]byte, error) {
 	if own := runtime.GOOS + "_" + runtime.GOARCH; platform != own {
-		return nil, fmt.Errorf("it is %s, and this program is for %s; give --dist the folder that make dist writes", platform, own)
+		return nil, fmt.Errorf("it is %s, and this program is for %s; give --dist the folder that make dist writes",
+			platform, own)
 	}
 	found, err := os.Executable()
 	if err == nil && name == cudaProgram {
-		if found, err = exec.LookPath(filepath.Join(filepath.Dir(found), name)); err != nil {
+		found, err = exec.LookPath(filepath.Join(filepath.Dir(found), name))
+		if err != nil {
 			found, err = exec.LookPath(name)
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("it needs %s, which is neither beside this program nor on PATH; give --dist the folder that make dist writes", name)
+		return nil, fmt.Errorf("it needs %s, which is neither beside this program nor on PATH; "+
+			"give --dist the folder that make dist writes", name)
 	}
 	return os.ReadFile(found)
 }
 
-// unpack reads a program from the platform's archive, which must be as SHA256SUMS says.
-func (s *shelf) unpack(platform, name string) ([]byte, error) {
-	entries, err := os.ReadDir(s.dist)
+// unpack reads a program from a platform's release archive, after it has checked the archive against SHA256SUMS.
+func (c *programCache) unpack(platform, name string) ([]byte, error) {
+	entries, err := os.ReadDir(c.dist)
 	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
 		return !strings.HasPrefix(e.Name(), "assay_") || !strings.HasSuffix(e.Name(), "_"+platform+".tar.gz")
 	})
 	if err != nil {
 		return nil, err
-	} else if len(entries) != 1 {
-		return nil, fmt.Errorf("%s has %d archives named assay_VERSION_%s.tar.gz, and must have one", s.dist, len(entries), platform)
 	}
-	archive := filepath.Join(s.dist, entries[0].Name())
+	if len(entries) != 1 {
+		return nil, fmt.Errorf("%s has %d archives named assay_VERSION_%s.tar.gz, and must have one",
+			c.dist, len(entries), platform)
+	}
+	archive := filepath.Join(c.dist, entries[0].Name())
 	packed, readErr := os.ReadFile(archive)
-	sums, sumsErr := os.ReadFile(filepath.Join(s.dist, "SHA256SUMS"))
+	sums, sumsErr := os.ReadFile(filepath.Join(c.dist, "SHA256SUMS"))
 	if err := cmp.Or(readErr, sumsErr); err != nil {
 		return nil, err
-	} else if !bytes.Contains(sums, []byte(newFile("", packed).digest+"  "+entries[0].Name())) {
+	}
+	if !bytes.Contains(sums, []byte(digestOf(packed)+"  "+entries[0].Name())) {
 		return nil, fmt.Errorf("%s is not as SHA256SUMS says; fetch or build both again", archive)
 	}
 	unzipped, err := gzip.NewReader(bytes.NewReader(packed))
 	for files := tar.NewReader(unzipped); err == nil; {
 		var header *tar.Header
-		if header, err = files.Next(); err == nil && header.Typeflag == tar.TypeReg && path.Base(header.Name) == name && strings.Count(header.Name, "/") == 1 {
+		header, err = files.Next()
+		if err != nil {
+			break
+		}
+		inTopFolder := strings.Count(header.Name, "/") == 1
+		if header.Typeflag == tar.TypeReg && path.Base(header.Name) == name && inTopFolder {
 			return io.ReadAll(files)
 		}
 	}

@@ -18,7 +18,8 @@ import (
 func TestAHostGetsTheProgramForItsPlatform(t *testing.T) {
 	dist, sums := t.TempDir(), ""
 	for name, programs := range map[string][]string{
-		"1_linux_amd64": {program, cudaProgram}, "1_linux_arm64": {program}, "1_darwin_arm64": {program}, "1_darwin_amd64": {program}, "2_darwin_amd64": {program},
+		"1_linux_amd64": {program, cudaProgram}, "1_linux_arm64": {program},
+		"1_darwin_arm64": {program}, "1_darwin_amd64": {program}, "2_darwin_amd64": {program},
 	} {
 		files := fstest.MapFS{"a/a/assay": {Data: []byte("a completion script")}}
 		for _, p := range programs {
@@ -28,7 +29,7 @@ func TestAHostGetsTheProgramForItsPlatform(t *testing.T) {
 		zipped := gzip.NewWriter(&packed)
 		archive := tar.NewWriter(zipped)
 		jobtest.Check(t, errors.Join(archive.AddFS(files), archive.Close(), zipped.Close()))
-		sums += fmt.Sprintf("%s  assay_%s.tar.gz\n", newFile("", packed.Bytes()).digest, name)
+		sums += fmt.Sprintf("%s  assay_%s.tar.gz\n", digestOf(packed.Bytes()), name)
 		if name == "1_darwin_arm64" {
 			packed.WriteByte(0)
 		}
@@ -36,7 +37,7 @@ func TestAHostGetsTheProgramForItsPlatform(t *testing.T) {
 	}
 	jobtest.Check(t, os.WriteFile(filepath.Join(dist, "SHA256SUMS"), []byte(sums), 0o600))
 
-	for _, c := range [][5]string{
+	for _, c := range []struct{ dist, system, machine, name, want string }{
 		{dist, "Linux", "x86_64", program, "assay 1_linux_amd64"},
 		{dist, "Linux", "x86_64", cudaProgram, "assay-cuda 1_linux_amd64"},
 		{dist, "Linux", "aarch64", program, "assay 1_linux_arm64"},
@@ -46,9 +47,10 @@ func TestAHostGetsTheProgramForItsPlatform(t *testing.T) {
 		{dist, "Linux", "riscv64", program, "has 0 archives"},
 		{"", "SunOS", "i86pc", program, "give --dist"},
 	} {
-		s := shelf{dist: c[0], read: map[[2]string]file{}}
-		if f, err := s.take(platformOf(c[1], c[2]), c[3]); !strings.Contains(fmt.Sprintf("%s %v", f.data, err), c[4]) {
-			t.Errorf("%q: got %q, %v", c[1:], f.data, err)
+		cache := programCache{dist: c.dist, read: map[[2]string]file{}}
+		f, err := cache.get(platformOf(c.system, c.machine), c.name)
+		if !strings.Contains(fmt.Sprintf("%s %v", f.data, err), c.want) {
+			t.Errorf("%+v: got %q, %v", c, f.data, err)
 		}
 	}
 }

@@ -1,9 +1,9 @@
-// Package sshdeploy puts Assay on the hosts of an inventory over SSH, and starts, looks at and stops their
-// processes. A host needs only sshd and a POSIX shell, which runs host.sh. All state is in one directory
-// on each host, so any run can be repeated, from any machine.
+// Package sshdeploy copies Assay over SSH to the hosts of an inventory, and starts, inspects and stops the hosts'
+// processes. A host needs only sshd and a POSIX shell, which runs host.sh. All state is kept in one directory on each
+// host, so any roll-out can be repeated from any machine.
 //
-// It never trusts an unknown host key, never puts a secret on a command line or in a report, never sends the
-// authority's key or the admin token to a host, and never signals a process that it did not start.
+// The package never trusts an unknown host key, never puts a secret on a command line or in a report, never sends the
+// certificate authority's key or the admin token to a host, and never signals a process that it did not start.
 package sshdeploy
 
 import (
@@ -23,47 +23,54 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// Config describes one run. Where the inventory has a key of the same name, a field that is set beats it.
+// Config describes one roll-out. A field that is set overrides the inventory's key of the same name.
 type Config struct {
+	// Inventory is the path of the file that lists the hosts.
 	Inventory string
 	// Only, unless empty, names the hosts to act on.
-	Only       []string
+	Only []string
+	// KnownHosts is the path of the file of trusted host keys.
 	KnownHosts string
+	// SSHConfig is the path of OpenSSH's configuration file, or "none". If it is empty, ~/.ssh/config is read.
+	SSHConfig string
 	// Cluster is the directory that assay init wrote.
 	Cluster string
-	Join    string
-	// Payout is for the workers and verifiers that have none.
+	// Join is the join string for the workers, verifiers and relays that have none in their own settings.
+	Join string
+	// Payout is the Monero address for the workers and verifiers that have none in their own settings.
 	Payout string
-	// Dist is a directory that make dist wrote. Without one, hosts get this program.
+	// Dist is a directory that make dist wrote. If Dist is empty, the hosts get a copy of the running program.
 	Dist string
 	// Timeout is how long a process may take to come up, or to stop.
 	Timeout time.Duration
-	// Flags returns those of a role's command, each with a check of a value for it.
+	// Flags returns the names of the flags of a role's command, each with a function that checks a value for the flag.
 	Flags func(role string) map[string]func(*yaml.Node) error
-	// Note takes lines of progress, from several goroutines.
+	// Note is called with each line of progress. It may be called from several goroutines at once.
 	Note func(line string)
 }
 
-// A Report is how a run left one host.
+// A Report describes the state in which a roll-out left one host.
 type Report struct {
 	Name      string    `json:"name"`
 	Error     string    `json:"error"`
 	Processes []Process `json:"processes"`
 }
 
-type run struct {
+// A rollout is the state of one call of Deploy, Upgrade, Status or Stop.
+type rollout struct {
 	Config
-	hosts []*host
-	known knownHosts
-	shelf shelf
+	hosts    []*host
+	programs programCache
 }
 
-// Deploy copies what has changed, and starts what is not running. It restarts nothing. Here, as in the
-// other runs, there are reports unless the input is bad, and the error names every host that failed.
+// Deploy copies the files that have changed to each host, and starts the processes that are not running. It restarts
+// nothing. Like Upgrade, Status and Stop, it returns a report for each host unless the input is bad, and its error
+// names every host that failed.
 func Deploy(ctx context.Context, c Config) ([]Report, error) {
-	return perform(ctx, c, true, func(r *run) {
+	return perform(ctx, c, true, func(r *rollout) {
 		r.each(func(h *host) error { return r.install(ctx, h) })
-		// No coordinator is up before most have started, and no peer before that.
+		// No coordinator is ready until a majority of them runs, so all are started before any is waited for. The peers
+		// come afterwards, because a peer is ready only once a leader has admitted it.
 		r.eachService(true, func(h *host, s service) error { return r.start(ctx, h, s) })
 		r.eachService(true, func(h *host, s service) error { return r.await(ctx, h, s) })
 		r.eachService(false, func(h *host, s service) error {
@@ -75,15 +82,15 @@ func Deploy(ctx context.Context, c Config) ([]Report, error) {
 	})
 }
 
-// Upgrade restarts whatever has a new program or new settings, one process at a time, and ends at the first
-// failure. Coordinators go first, since a peer must speak the leader's protocol.
+// Upgrade restarts each process that has a new program or new settings, one process at a time, and ends at the first
+// failure. The coordinators go first, because a peer must speak the leader's protocol.
 func Upgrade(ctx context.Context, c Config) ([]Report, error) {
-	return perform(ctx, c, true, func(r *run) {
+	return perform(ctx, c, true, func(r *rollout) {
 		if slices.ContainsFunc(r.hosts, func(h *host) bool { return h.err != nil }) {
 			r.Note("Nothing was upgraded. To go on without a host, name the others in --only.")
 			return
 		}
-		// A coordinator that is down comes back before another goes, so that a majority stays.
+		// Coordinators that are down are brought back before a running one is restarted, so that a majority stays up.
 		var down, others []*host
 		for _, h := range r.hosts {
 			if h.processes[coordinator].State == up {
@@ -97,7 +104,9 @@ func Upgrade(ctx context.Context, c Config) ([]Report, error) {
 				for _, s := range h.services {
 					if (s.role == coordinator) != (pass == 0) {
 						continue
-					} else if h.err = r.restart(ctx, h, s); h.err != nil {
+					}
+					h.err = r.restart(ctx, h, s)
+					if h.err != nil {
 						r.Note("The upgrade ended at " + h.name + ". Run again, it goes on from there.")
 						return
 					}
@@ -107,9 +116,9 @@ func Upgrade(ctx context.Context, c Config) ([]Report, error) {
 	})
 }
 
-// Status looks, and changes nothing. A host fails unless all its roles are up.
+// Status reports the state of each host's processes, and changes nothing. A host fails unless all its roles are up.
 func Status(ctx context.Context, c Config) ([]Report, error) {
-	return perform(ctx, c, false, func(r *run) {
+	return perform(ctx, c, false, func(r *rollout) {
 		r.each(func(h *host) error {
 			for _, role := range h.roles {
 				if state := h.processes[role].State; state != up {
@@ -121,23 +130,25 @@ func Status(ctx context.Context, c Config) ([]Report, error) {
 	})
 }
 
-// Stop ends every process in the hosts' directories. Peers go first, so that they can hand their tasks back.
+// Stop ends every process that runs from the hosts' directories. The peers stop before the coordinators, so that the
+// peers can hand their assignments back.
 func Stop(ctx context.Context, c Config) ([]Report, error) {
-	return perform(ctx, c, false, func(r *run) {
+	return perform(ctx, c, false, func(r *rollout) {
 		for _, role := range slices.Backward(allRoles) {
 			r.each(func(h *host) error { return h.stop(ctx, role, r.Timeout) })
 		}
 	})
 }
 
-// perform reads the inventory, logs in to the hosts, acts, and reports.
-func perform(ctx context.Context, c Config, installs bool, act func(*run)) (reports []Report, err error) {
-	r, err := newRun(c, installs)
+// perform reads the inventory, logs in to the hosts, calls act, and returns a report for each host. If installs is set,
+// it also works out which files and programs each host needs.
+func perform(ctx context.Context, c Config, installs bool, act func(*rollout)) (reports []Report, err error) {
+	r, err := newRollout(c, installs)
 	if err != nil {
 		return nil, usererr.Wrap(err)
 	}
 	r.each(func(h *host) error {
-		if err := h.survey(ctx, r.known, installs); err != nil || !installs {
+		if err := h.survey(ctx, installs); err != nil || !installs {
 			return err
 		}
 		return r.choosePrograms(h)
@@ -146,9 +157,10 @@ func perform(ctx context.Context, c Config, installs bool, act func(*run)) (repo
 	var failures []string
 	for _, h := range r.hosts {
 		if h.ssh != nil {
-			_ = h.ssh.Close() // every command has ended
+			_ = h.ssh.Close() // Every command has ended, so a failure to close loses nothing.
 		}
-		if reports = append(reports, h.report()); h.err != nil {
+		reports = append(reports, h.report())
+		if h.err != nil {
 			failures = append(failures, fmt.Sprintf("%s: %v", h.name, h.err))
 		}
 	}
@@ -158,37 +170,69 @@ func perform(ctx context.Context, c Config, installs bool, act func(*run)) (repo
 	return reports, cmp.Or(ctx.Err(), err)
 }
 
-func newRun(c Config, installs bool) (*run, error) {
+// newRollout reads and checks all the input of a roll-out. It contacts no host.
+func newRollout(c Config, installs bool) (*rollout, error) {
 	in, err := readInventory(c.Inventory, c.Flags)
 	if err != nil {
 		return nil, err
-	} else if c.Timeout < time.Second {
+	}
+	if c.Timeout < time.Second {
 		return nil, errors.New("--timeout must be a second or more")
 	}
-	c.Cluster, c.Join = cmp.Or(c.Cluster, in.cluster, filepath.Join(filepath.Dir(c.Inventory), "cluster")), cmp.Or(c.Join, in.join)
-	r := &run{Config: c, shelf: shelf{dist: c.Dist, read: map[[2]string]file{}}}
-	var names []string
-	for _, e := range in.hosts {
-		if names = append(names, e.name); len(c.Only) == 0 || slices.Contains(c.Only, e.name) {
-			r.hosts = append(r.hosts, &host{entry: e})
-		}
+	c.Cluster = cmp.Or(c.Cluster, in.cluster, filepath.Join(filepath.Dir(c.Inventory), "cluster"))
+	c.Join = cmp.Or(c.Join, in.join)
+	c.KnownHosts = cmp.Or(c.KnownHosts, in.knownHosts)
+	r := &rollout{Config: c, programs: programCache{dist: c.Dist, read: map[[2]string]file{}}}
+	if err := r.selectHosts(in.hosts); err != nil {
+		return nil, err
 	}
-	for _, name := range c.Only {
-		if !slices.Contains(names, name) {
-			return nil, fmt.Errorf("--only: %s has no host %q; its names are %s", c.Inventory, name, strings.Join(names, ", "))
-		}
-	}
-	if r.known, err = readKnownHosts(cmp.Or(c.KnownHosts, in.knownHosts)); err != nil || !installs {
+	if err := r.prepareLogins(); err != nil || !installs {
 		return r, err
-	} else if _, err := os.ReadDir(c.Dist); c.Dist != "" && err != nil {
+	}
+	if _, err := os.ReadDir(c.Dist); c.Dist != "" && err != nil {
 		return nil, fmt.Errorf("--dist: %w; give the directory that make dist wrote", err)
 	}
 	return r, r.plan()
 }
 
-// each takes a step on all the hosts that have not failed, several at once.
-func (r *run) each(step func(*host) error) {
-	const atOnce = 8 // a stock sshd drops logins once 10 are under way
+// selectHosts sets r.hosts to the inventory's entries that Config.Only names, or to all entries if it names none.
+func (r *rollout) selectHosts(entries []entry) error {
+	var names []string
+	for _, e := range entries {
+		names = append(names, e.name)
+		if len(r.Only) == 0 || slices.Contains(r.Only, e.name) {
+			r.hosts = append(r.hosts, &host{entry: e})
+		}
+	}
+	for _, name := range r.Only {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("--only: %s has no host %q; its names are %s",
+				r.Inventory, name, strings.Join(names, ", "))
+		}
+	}
+	return nil
+}
+
+// prepareLogins works out how to log in to each host. A host for which the SSH configuration asks for something
+// unsupported fails at once, and the other hosts go on.
+func (r *rollout) prepareLogins() error {
+	config, err := readSSHConfig(r.SSHConfig)
+	if err != nil {
+		return err
+	}
+	for _, h := range r.hosts {
+		h.login, h.err = config.loginFor(h.entry, r.KnownHosts)
+		h.login.knownHosts, err = readKnownHosts(h.login.knownHostsFiles)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// each calls step for every host that has not failed, for several hosts at once. An error from step fails that host.
+func (r *rollout) each(step func(*host) error) {
+	const atOnce = 8 // With its default settings, sshd drops logins once 10 are under way.
 	var group errgroup.Group
 	group.SetLimit(atOnce)
 	for _, h := range r.hosts {
@@ -196,11 +240,12 @@ func (r *run) each(step func(*host) error) {
 			group.Go(func() error { h.err = step(h); return nil })
 		}
 	}
-	_ = group.Wait() // each host keeps its own error
+	_ = group.Wait() // Each host keeps its own error.
 }
 
-// eachService is each, for the coordinators or for all other roles.
-func (r *run) eachService(coordinators bool, step func(*host, service) error) {
+// eachService calls step for the services of every host that has not failed. It visits only the coordinators if
+// coordinators is set, and otherwise only the other roles.
+func (r *rollout) eachService(coordinators bool, step func(*host, service) error) {
 	r.each(func(h *host) (err error) {
 		for _, s := range h.services {
 			if (s.role == coordinator) == coordinators {
@@ -211,21 +256,24 @@ func (r *run) eachService(coordinators bool, step func(*host, service) error) {
 	})
 }
 
-func (r *run) choosePrograms(h *host) error {
+// choosePrograms finds the programs that a host needs for its platform: assay, and assay-cuda if a role uses GPUs.
+func (r *rollout) choosePrograms(h *host) error {
 	names := []string{program}
 	if slices.ContainsFunc(h.services, func(s service) bool { return s.cuda }) {
 		names = append(names, cudaProgram)
 	}
 	for _, name := range names {
-		f, err := r.shelf.take(h.platform, name)
-		if h.programs = append(h.programs, f); err != nil {
+		f, err := r.programs.get(h.platform, name)
+		if err != nil {
 			return err
 		}
+		h.programs = append(h.programs, f)
 	}
 	return nil
 }
 
-func (r *run) install(ctx context.Context, h *host) error {
+// install copies a host's programs and the files of all its services, where the host does not have them already.
+func (r *rollout) install(ctx context.Context, h *host) error {
 	files := slices.Clone(h.programs)
 	for _, s := range h.services {
 		files = append(files, s.files...)
@@ -237,8 +285,9 @@ func (r *run) install(ctx context.Context, h *host) error {
 	return err
 }
 
-// start does nothing to a process that runs.
-func (r *run) start(ctx context.Context, h *host, s service) (err error) {
+// start starts a service's process, unless the process is running already. A peer first gets its join string, with a
+// new invitation if the peer needs one.
+func (r *rollout) start(ctx context.Context, h *host, s service) (err error) {
 	p := h.processes[s.role]
 	if p.PID != 0 {
 		return nil
@@ -253,10 +302,11 @@ func (r *run) start(ctx context.Context, h *host, s service) (err error) {
 		return err
 	}
 	r.Note(h.name + ": starting its " + s.role)
-	return h.ask(ctx, 0, "start", s.role, s.stamp(h.programs), s.health)
+	return h.runScript(ctx, 0, "start", s.role, s.stamp(h.programs), s.health)
 }
 
-func (r *run) await(ctx context.Context, h *host, s service) error {
+// await waits until a service's process is up, and notes in the report if the process is out of date.
+func (r *rollout) await(ctx context.Context, h *host, s service) error {
 	err := h.await(ctx, s.role, r.Timeout)
 	if p := h.processes[s.role]; err == nil && p.stamp != s.stamp(h.programs) {
 		p.Note = "has an older program or settings; assay deploy upgrade restarts it"
@@ -265,8 +315,9 @@ func (r *run) await(ctx context.Context, h *host, s service) error {
 	return err
 }
 
-// restart leaves alone a process that has the program and settings that it should.
-func (r *run) restart(ctx context.Context, h *host, s service) error {
+// restart installs a host's files and makes sure that a service's process is up. A running process is stopped first
+// only if its programs or settings are out of date.
+func (r *rollout) restart(ctx context.Context, h *host, s service) error {
 	err := r.install(ctx, h)
 	if err == nil && h.processes[s.role].stamp != s.stamp(h.programs) {
 		err = h.stop(ctx, s.role, r.Timeout)

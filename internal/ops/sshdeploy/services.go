@@ -28,23 +28,25 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The files that assay init writes, beside those of the certificate authority.
+// assay init writes these files, beside those of the certificate authority.
 const (
 	adminTokenFile = "admin.token"
 	joinFile       = "join.txt"
 	siteFile       = "coordinator.yaml"
 )
 
-// A service is all that one role needs on its host, but for the program.
+// A service holds everything, apart from the programs, that one role needs on its host.
 type service struct {
-	role, health string
-	cuda         bool
-	files        []file
-	join         client.Join
-	invite       bool // the join string is the cluster's own, whose admin can invite
+	role   string
+	health string // health is the address of the process's /readyz. If it is empty, the host picks a free port.
+	cuda   bool
+	files  []file
+	join   client.Join
+	invite bool // invite is set if the cluster's directory has an admin token, with which to invite the peer.
 }
 
-// stamp changes with whatever a running process does not take up by itself.
+// stamp returns a digest of everything that a running process takes up only by a restart. A coordinator's certificate
+// is left out, because a coordinator reloads its certificate by itself.
 func (s service) stamp(programs []file) string {
 	digests := s.join.Authority.String()
 	for _, f := range slices.Concat(programs, s.files) {
@@ -52,44 +54,56 @@ func (s service) stamp(programs []file) string {
 			digests += f.digest
 		}
 	}
-	return newFile("", []byte(digests)).digest
+	return digestOf([]byte(digests))
 }
 
-// plan works out every host's services, before any host is touched.
-func (r *run) plan() error {
-	placed := map[string]string{}
+// plan works out the services of every host, so that a mistake in the input shows before any host is contacted.
+func (r *rollout) plan() error {
+	placed := map[string]string{} // placed gives the name of the host that has each coordinator's id.
 	for _, h := range r.hosts {
 		for _, role := range allRoles {
 			if h.settings[role] == nil {
 				continue
 			}
-			s, given := service{role: role}, settings{"data-dir": scalar("data")}
-			var err error
-			if role == coordinator {
-				err = r.site(h, &s, given)
-				if id := given.text("id"); err == nil && placed[id] != "" {
-					err = fmt.Errorf("%s is on %s already; give each its own id", id, placed[id])
-				}
-				placed[given.text("id")] = h.name
-			} else {
-				err = r.membership(h, &s, given)
-			}
-			maps.Copy(given, h.settings[role])
-			delete(given, "join") // it may hold an invitation, which is not kept there
-			text, marshalErr := yaml.Marshal(given)
-			if err = cmp.Or(err, marshalErr); err != nil {
+			s, err := r.planService(h, role, placed)
+			if err != nil {
 				return fmt.Errorf("%s: the %s of %s: %w", h.origin, role, h.name, err)
 			}
-			s.cuda, _ = strconv.ParseBool(given.text("cuda")) // unset is false
-			s.health, s.files = given.text("metrics-listen"), append(s.files, newFile(role+"/settings.yaml", text))
 			h.services = append(h.services, s)
 		}
 	}
 	return nil
 }
 
-// site finds a coordinator's folder, by its id or else by its host, and reads its settings and files.
-func (r *run) site(h *host, s *service, into settings) error {
+// planService works out the settings and files of one role on a host. It adds a coordinator's id to placed, and refuses
+// an id that another host has already.
+func (r *rollout) planService(h *host, role string, placed map[string]string) (service, error) {
+	s, flags := service{role: role}, settings{"data-dir": scalar("data")}
+	if role == coordinator {
+		if err := r.planCoordinator(h, &s, flags); err != nil {
+			return s, err
+		}
+		id := flags.text("id")
+		if placed[id] != "" {
+			return s, fmt.Errorf("%s is on %s already; give each its own id", id, placed[id])
+		}
+		placed[id] = h.name
+	} else if err := r.planPeer(h, &s, flags); err != nil {
+		return s, err
+	}
+	maps.Copy(flags, h.settings[role])
+	delete(flags, "join") // A join string may hold an invitation, which must not stay in a file on the host.
+	text, err := yaml.Marshal(flags)
+	s.cuda, _ = strconv.ParseBool(flags.text("cuda")) // A flag that is not set counts as false.
+	s.health = flags.text("metrics-listen")
+	s.files = append(s.files, newFile(role+"/settings.yaml", text))
+	return s, err
+}
+
+// planCoordinator finds the folder that assay init wrote for a host's coordinator. It copies the folder's settings to
+// into, and adds the folder's other files to s. The folder is found by the id that the inventory gives, or else by the
+// host's name.
+func (r *rollout) planCoordinator(h *host, s *service, into settings) error {
 	folders, err := os.ReadDir(r.Cluster)
 	if err != nil {
 		return fmt.Errorf("%w; give --cluster the directory that assay init wrote", err)
@@ -108,13 +122,16 @@ func (r *run) site(h *host, s *service, into settings) error {
 			own[strings.ReplaceAll(key.Value, "_", "-")] = flatten(value)
 		}
 		ids = append(ids, own.text("id"))
-		if id := h.settings[coordinator].text("id"); id == own.text("id") || id == "" && strings.EqualFold(siteHost(own), h.host) {
+		wantedID, publicHost := h.settings[coordinator].text("id"), siteHost(own)
+		onThisHost := strings.EqualFold(publicHost, h.host) || strings.EqualFold(publicHost, h.login.host)
+		if wantedID == own.text("id") || wantedID == "" && onThisHost {
 			matches = append(matches, dir)
 			maps.Copy(into, own)
 		}
 	}
 	if len(matches) != 1 {
-		return fmt.Errorf("%d folders in %s fit it; name one as in coordinator: {id: ID}, of the ids [%s]", len(matches), r.Cluster, strings.Join(ids, ", "))
+		return fmt.Errorf("%d folders in %s fit it; name one as in coordinator: {id: ID}, of the ids [%s]",
+			len(matches), r.Cluster, strings.Join(ids, ", "))
 	}
 	entries, err := os.ReadDir(matches[0])
 	for _, e := range entries {
@@ -127,7 +144,7 @@ func (r *run) site(h *host, s *service, into settings) error {
 	return err
 }
 
-// siteHost returns the host at which the others reach a coordinator.
+// siteHost returns the host name at which the other coordinators reach the coordinator that has these settings.
 func siteHost(own settings) (host string) {
 	if own["peers"] != nil {
 		for id, addr := range yamlfile.Entries(own["peers"]) {
@@ -139,8 +156,8 @@ func siteHost(own settings) (host string) {
 	return host
 }
 
-// membership settles how a worker, a verifier or a relay joins.
-func (r *run) membership(h *host, s *service, into settings) (err error) {
+// planPeer chooses the payout address and the join string of a worker, a verifier or a relay.
+func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 	if r.Payout != "" && s.role != "relay" {
 		into["payout"] = scalar(r.Payout)
 	}
@@ -162,8 +179,9 @@ func (r *run) membership(h *host, s *service, into settings) (err error) {
 	return err
 }
 
-// invitation returns a join string that admits one peer, for an hour.
-func (r *run) invitation(ctx context.Context, s service) (client.Join, error) {
+// invitation asks the cluster for an invitation that admits one peer within an hour, and returns the service's join
+// string with that invitation in it.
+func (r *rollout) invitation(ctx context.Context, s service) (client.Join, error) {
 	path := filepath.Join(r.Cluster, adminTokenFile)
 	text, readErr := os.ReadFile(path)
 	token, parseErr := secret.Parse(secret.Token, string(text))
@@ -175,13 +193,20 @@ func (r *run) invitation(ctx context.Context, s service) (client.Join, error) {
 		return s.join, err
 	}
 	defer cluster.Close()
-	request := &assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_WORKER, Lifetime: durationpb.New(time.Hour), RequestId: rand.Text()}
+	request := &assayv1.CreateInvitationRequest{
+		Kind:      assayv1.InvitationKind_INVITATION_KIND_WORKER,
+		Lifetime:  durationpb.New(time.Hour),
+		RequestId: rand.Text(),
+	}
 	if s.role == "verifier" {
 		request.Kind = assayv1.InvitationKind_INVITATION_KIND_VERIFIER
 	}
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateInvitation, request)
+	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient,
+		assayv1.AccountServiceClient.CreateInvitation, request)
 	if err != nil {
-		return s.join, fmt.Errorf("no invitation for its %s: %s; this machine must reach the coordinators, or else give --join", s.role, status.Convert(err).Message())
+		return s.join, fmt.Errorf(
+			"no invitation for its %s: %s; this machine must reach the coordinators, or else give --join",
+			s.role, status.Convert(err).Message())
 	}
 	s.join.Invitation, err = secret.Parse(secret.Invitation, reply.GetSecret())
 	return s.join, err
