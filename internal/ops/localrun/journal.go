@@ -104,16 +104,18 @@ func metricsLine(round int, loss float32, validation string) []byte {
 // record appends the metrics of the round that s has just finished, and saves a checkpoint if one is due. validated
 // says whether that round measured the validation loss.
 func (j *journal) record(s *training.State, validated bool) error {
-	validation := ","
+	validation, score := ",", quality.Score{}
 	if validated {
 		validation = fmt.Sprintf("%.7g,", s.Validation.Loss)
+		score.Loss = new(float64(s.Validation.Loss))
 	}
 	if validated && j.hasAccuracy {
 		validation += fmt.Sprintf("%.7g", s.Validation.Accuracy)
+		score.Accuracy = new(float64(s.Validation.Accuracy))
 	}
-	line, now := metricsLine(s.Round, s.Loss, validation), time.Now()
-	_, _ = j.events.Write(eventsOf(now, line)) // the next Flush reports a failure
-	if _, err := j.metrics.Write(line); err != nil || now.Before(j.saveAt) {
+	now := time.Now()
+	_, _ = j.events.Write(roundEvents(now, s.Round, float64(s.Loss), score)) // the next Flush reports a failure
+	if _, err := j.metrics.Write(metricsLine(s.Round, s.Loss, validation)); err != nil || now.Before(j.saveAt) {
 		return err
 	}
 	return j.save(s)
@@ -146,8 +148,18 @@ func (j *journal) close() {
 	}
 }
 
-// eventsOf converts lines of metrics.csv to TensorBoard events. A round validates the model that it starts from, so its
-// validation score gets the step before that of its training loss.
+// roundEvents returns the TensorBoard events of one round. A round validates the model that it starts from, so its
+// validation score, if it has one, gets the step before that of its training loss.
+func roundEvents(at time.Time, round int, loss float64, validation quality.Score) []byte {
+	events := tensorboard.Scalar(at, rundir.LossTag, round, loss)
+	if validation.Loss != nil {
+		events = append(events, rundir.ScoreEvents(at, "validation", round-1, validation)...)
+	}
+	return events
+}
+
+// eventsOf converts lines of metrics.csv to TensorBoard events. A resumed run needs it, because metrics.csv is the only
+// lasting record of the rounds before the checkpoint.
 func eventsOf(at time.Time, metrics []byte) (events []byte) {
 	for line := range bytes.Lines(metrics) {
 		var values []float64
@@ -156,16 +168,17 @@ func eventsOf(at time.Time, metrics []byte) (events []byte) {
 				values = append(values, value)
 			}
 		}
-		if len(values) >= 2 {
-			events = append(events, tensorboard.Scalar(at, rundir.LossTag, int(values[0]), values[1])...)
+		if len(values) < 2 {
+			continue
 		}
+		var validation quality.Score
 		if len(values) >= 3 {
-			score := quality.Score{Loss: &values[2]}
-			if len(values) == 4 { // real labels leave the accuracy empty
-				score.Accuracy = &values[3]
-			}
-			events = append(events, rundir.ScoreEvents(at, "validation", int(values[0])-1, score)...)
+			validation.Loss = &values[2]
 		}
+		if len(values) == 4 { // real labels leave the accuracy empty
+			validation.Accuracy = &values[3]
+		}
+		events = append(events, roundEvents(at, int(values[0]), values[1], validation)...)
 	}
 	return events
 }
