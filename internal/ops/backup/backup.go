@@ -1,5 +1,5 @@
-// Package backup is a cluster's state and blobs in a directory. It never looks into the state, and never deletes
-// what the last whole backup there needs.
+// Package backup saves a cluster's replicated state and blobs in a directory, and opens such a directory again. It
+// treats the state as opaque bytes, and never deletes a blob that the directory's last complete backup needs.
 package backup
 
 import (
@@ -25,17 +25,17 @@ import (
 
 const format, indexFile, blobsDir = "backup 1", "backup.json", "blobs"
 
-// A Backup is a cluster as of one moment.
+// A Backup is a copy of a cluster's state and blobs as of one moment. Its JSON form is the directory's index file.
 type Backup struct {
 	ClusterID string    `json:"cluster_id"`
 	Time      time.Time `json:"time"`
-	// State is stored as a blob too.
+	// State is the hash of the state's snapshot, which is kept in Store like any other blob.
 	State blob.Hash        `json:"state"`
 	Blobs []blob.Hash      `json:"blobs"`
 	Store *blobstore.Store `json:"-"`
 }
 
-// Open reads the index of the one in dir.
+// Open reads the index of the backup in dir, and opens the backup's blob store.
 func Open(dir string) (*Backup, error) {
 	text, err := os.ReadFile(filepath.Join(dir, indexFile))
 	if err != nil {
@@ -44,17 +44,21 @@ func Open(dir string) (*Backup, error) {
 	b := new(Backup)
 	if err := disk.CheckFormat(dir, format); err != nil {
 		return nil, usererr.Wrap(err)
-	} else if err := json.Unmarshal(text, b); err != nil {
+	}
+	if err := json.Unmarshal(text, b); err != nil {
 		return nil, usererr.Errorf("%s is damaged: %w", filepath.Join(dir, indexFile), err)
 	}
 	b.Store, err = blobstore.Open(filepath.Join(dir, blobsDir))
 	return b, err
 }
 
-// Save backs a cluster up. If dir has an earlier backup of it, only what is new is fetched, and that backup stays
-// whole until this one is. It returns the bytes that the directory then holds.
+// Save writes a backup of a cluster to dir, and returns the backup and the total size of its blobs. If dir holds an
+// earlier backup of the same cluster, only the new blobs are fetched, and the earlier backup stays complete until the
+// new backup is complete.
 func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, size int64, err error) {
-	if entries, _ := os.ReadDir(dir); len(entries) > 0 && !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "LOCK" }) {
+	entries, _ := os.ReadDir(dir) // disk.Claim makes a missing directory, and reports any other failure.
+	hasLock := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "LOCK" })
+	if len(entries) > 0 && !hasLock {
 		return nil, 0, usererr.Errorf("%s is neither empty nor a backup; choose another directory", dir)
 	}
 	release, err := disk.Claim(dir, format)
@@ -66,12 +70,13 @@ func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, 
 	if err != nil {
 		return nil, 0, err
 	}
-	earlier, _ := Open(dir) // nil if there is none
+	earlier, _ := Open(dir) // earlier is nil if dir holds no backup yet.
 	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
 		b = &Backup{Time: time.Now().UTC().Truncate(time.Second), Store: store}
 		if err := b.receiveState(ctx, conn); err != nil {
 			return err
-		} else if earlier != nil && earlier.ClusterID != b.ClusterID {
+		}
+		if earlier != nil && earlier.ClusterID != b.ClusterID {
 			return usererr.Errorf("%s has the backup of another cluster; choose another directory", dir)
 		}
 		return b.receiveBlobs(ctx, conn)
@@ -90,6 +95,8 @@ func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, 
 	return b, size, err
 }
 
+// receiveState downloads a snapshot of the state into the store, and records the cluster's id and the hashes of the
+// blobs that the snapshot needs.
 func (b *Backup) receiveState(ctx context.Context, conn grpc.ClientConnInterface) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -114,25 +121,28 @@ func (b *Backup) receiveState(ctx context.Context, conn grpc.ClientConnInterface
 	return err
 }
 
-// receiveBlobs also mends those of an earlier backup that are damaged.
+// receiveBlobs downloads each blob of the backup that the store lacks, or holds only in a damaged copy.
 func (b *Backup) receiveBlobs(ctx context.Context, conn grpc.ClientConnInterface) error {
 	for _, hash := range b.Blobs {
 		if file, err := b.Store.Open(hash); err == nil && file.Close() == nil {
 			continue
 		}
 		var data []byte
-		if err := client.Patiently(ctx, func() (err error) {
+		err := client.Patiently(ctx, func() (err error) {
 			data, err = client.GetBlob(ctx, conn, hash, "")
 			return err
-		}); err != nil {
+		})
+		if err != nil {
 			return err
-		} else if _, err := b.Store.Put(data); err != nil {
-			return fmt.Errorf("save a blob: %w", err)
+		}
+		if _, err := b.Store.Put(data); err != nil {
+			return fmt.Errorf("save blob %s in the backup: %w", hash, err)
 		}
 	}
 	return nil
 }
 
+// prune deletes the stored blobs that the backup does not need, and returns the total size of the remaining blobs.
 func (b *Backup) prune() (keptBytes int64, err error) {
 	needed := map[blob.Hash]bool{b.State: true}
 	for _, hash := range b.Blobs {

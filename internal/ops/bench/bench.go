@@ -1,9 +1,10 @@
-// Package bench measures what a machine can do, on the product's own code paths. Its works are
-// fixed, so that figures can be compared between machines and with other programs. No figure
-// of its may decide a test, or anyone's pay.
+// Package bench measures a machine's speed on the product's own code paths. The workloads are fixed, so that the
+// figures can be compared between machines and with other programs. No measured figure may decide a test's result or
+// anyone's pay.
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -19,24 +20,24 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// A Work is one thing to time.
+// A Work is one workload whose speed is measured.
 type Work struct {
 	Name, Unit string
-	// Size is the side of a matrix, the rows of a batch or the number of updates. A GPU gets LargeSize,
-	// or if that is 0, none of the work.
+	// Size is the workload's size on a CPU: the side of a matrix, the rows of a batch, or the number of updates.
+	// LargeSize is the size on a GPU, or 0 if the workload does not run on a GPU.
 	Size, LargeSize int
-	// A work that trains has these, and the others have prepare.
+	// Model is the network that a training workload trains. It is nil for the other workloads, which set prepare.
 	Model     model.Architecture
 	shape     []int
 	optimizer training.Optimizer
 	prepare   func(m training.Machine, size int) (trial, error)
 }
 
-// A trial is a work that is ready to run. Each run does so many units, and so many operations of the
-// kind that is paid for.
+// A trial is a workload that has been set up on a machine and is ready to run.
 type trial struct {
-	run               func() error
-	close             func()
+	run   func() error
+	close func()
+	// units is how much one run does, in the Work's Unit. operations is the number of paid operations in one run.
 	units, operations float64
 }
 
@@ -45,28 +46,41 @@ var (
 	adamW = training.Adam{Rate: 0.001, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, WeightDecay: 0.01, Decoupled: true}
 )
 
-// Works lists them all. integration/pytorch_bench.py has the same in PyTorch.
+// Works lists every workload. integration/pytorch_bench.py has the same workloads in PyTorch.
 var Works = []Work{
 	{Name: "sgemm", Unit: "GFLOP/s", Size: 1024, LargeSize: 4096, prepare: sgemm},
-	{"mlp", "samples/s", 256, 4096, model.MLP{Hidden: []int{512, 512}}, []int{1, 28, 28}, sgd, nil},
-	{"cnn", "samples/s", 64, 1024, model.CNN{Channels: []int{32, 64}, Hidden: []int{128}}, []int{1, 28, 28}, sgd, nil},
-	{"resnet18", "samples/s", 64, 1024, model.ResNet{Depth: 18, Width: 64}, []int{3, 32, 32}, sgd, nil},
-	{"gpt", "samples/s", 16, 512, model.GPT{Layers: 2, Heads: 4, Width: 128, Context: 64}, []int{64}, adamW, nil},
+	{
+		Name: "mlp", Unit: "samples/s", Size: 256, LargeSize: 4096,
+		Model: model.MLP{Hidden: []int{512, 512}}, shape: []int{1, 28, 28}, optimizer: sgd,
+	},
+	{
+		Name: "cnn", Unit: "samples/s", Size: 64, LargeSize: 1024,
+		Model: model.CNN{Channels: []int{32, 64}, Hidden: []int{128}}, shape: []int{1, 28, 28}, optimizer: sgd,
+	},
+	{
+		Name: "resnet18", Unit: "samples/s", Size: 64, LargeSize: 1024,
+		Model: model.ResNet{Depth: 18, Width: 64}, shape: []int{3, 32, 32}, optimizer: sgd,
+	},
+	{
+		Name: "gpt", Unit: "samples/s", Size: 16, LargeSize: 512,
+		Model: model.GPT{Layers: 2, Heads: 4, Width: 128, Context: 64}, shape: []int{64}, optimizer: adamW,
+	},
 	{Name: "krum16", Unit: "rounds/s", Size: 16, prepare: krum},
 	{Name: "krum64", Unit: "rounds/s", Size: 64, prepare: krum},
 }
 
-// A Result is how fast a work went.
+// A Result is the measured speed of one workload.
 type Result struct {
 	Work string  `json:"work"`
 	Size int     `json:"size"`
 	Rate float64 `json:"rate"`
 	Unit string  `json:"unit"`
-	// OperationsPerSecond counts as the ledger does. It is 0 for work that is no task.
+	// OperationsPerSecond is the speed in the operations that the ledger pays for. It is 0 for a workload that does not
+	// run training tasks.
 	OperationsPerSecond float64 `json:"operations_per_second"`
 }
 
-// Measure runs the work for a fifth of the time to warm up, and then for the time.
+// Measure returns the workload's speed on a machine. It warms up for a fifth of span, and then measures for span.
 func (w Work) Measure(ctx context.Context, m training.Machine, span time.Duration) (Result, error) {
 	size := w.Size
 	if m.Device != nil {
@@ -83,23 +97,26 @@ func (w Work) Measure(ctx context.Context, m training.Machine, span time.Duratio
 	var perSecond float64
 	for _, span := range []time.Duration{span / 5, span} {
 		for began, runs := time.Now(), 0.0; err == nil && (runs == 0 || time.Since(began) < span); {
-			if err = t.run(); err == nil {
-				err = ctx.Err()
-			}
+			err = cmp.Or(t.run(), ctx.Err())
 			runs++
 			perSecond = runs / time.Since(began).Seconds()
 		}
 	}
-	return Result{w.Name, size, t.units * perSecond, w.Unit, t.operations * perSecond}, err
+	return Result{
+		Work: w.Name, Size: size, Rate: t.units * perSecond, Unit: w.Unit,
+		OperationsPerSecond: t.operations * perSecond,
+	}, err
 }
 
+// noise returns n random values between -bound and bound, which depend only on the arguments.
 func noise(stream, n int, bound float32) []float32 {
 	values := kernel.NewValues(n)
 	random.Stream{Slot: uint32(stream)}.Uniform(values, bound)
 	return values
 }
 
-// sgemm multiplies several times over and returns one value, so that a GPU's copies do not count.
+// sgemm prepares a chain of products of n by n matrices. Each run multiplies several times and returns only one value,
+// so that the copies to and from a GPU do not count.
 func sgemm(m training.Machine, n int) (trial, error) {
 	const times = 8
 	var g graph.Graph
@@ -119,17 +136,21 @@ func sgemm(m training.Machine, n int) (trial, error) {
 		p.Close()
 		return trial{}, err
 	}
-	return trial{run: func() error { return p.Run(make([]float32, 1)) }, close: p.Close, units: 2e-9 * times * float64(n*n*n)}, nil
+	run := func() error { return p.Run(make([]float32, 1)) }
+	return trial{run: run, close: p.Close, units: 2e-9 * times * float64(n*n*n)}, nil
 }
 
-// Job returns that of a work with a Model: one slot, on so many rows of noise.
+// Job returns the job that a training workload runs. The job has one slot, and a dataset of the given number of random
+// rows.
 func (w Work) Job(batch, rows int) (*training.Job, dataset.Fetch, error) {
 	const classes = 10
-	return training.Synthetic(training.Config{Rounds: math.MaxInt32, Slots: 1, BatchSize: batch, Optimizer: w.optimizer, Rule: aggregate.Mean{}},
-		w.Model, w.shape, classes, max(rows, batch))
+	config := training.Config{
+		Rounds: math.MaxInt32, Slots: 1, BatchSize: batch, Optimizer: w.optimizer, Rule: aggregate.Mean{},
+	}
+	return training.Synthetic(config, w.Model, w.shape, classes, max(rows, batch))
 }
 
-// train times whole rounds: reading rows, the task and the optimizer's step.
+// train prepares a trial in which each run is a whole round: reading the rows, the task, and the optimizer's step.
 func (w Work) train(m training.Machine, batch int) (trial, error) {
 	const rows = 8192
 	job, fetch, err := w.Job(batch, rows)
@@ -137,12 +158,15 @@ func (w Work) train(m training.Machine, batch int) (trial, error) {
 		return trial{}, err
 	}
 	solo := job.NewSolo(job.Initial(), m, fetch)
-	return trial{solo.Round, solo.Close, float64(batch), float64(job.Operations(job.Round(0, 0)[0]))}, nil
+	operations := job.Operations(job.Round(0, 0)[0])
+	return trial{run: solo.Round, close: solo.Close, units: float64(batch), operations: float64(operations)}, nil
 }
 
+// krum prepares a trial in which each run aggregates one update from each slot by Multi-Krum.
 func krum(m training.Machine, slots int) (trial, error) {
 	const values = 1_000_000
-	rule, scratch, updates := aggregate.Krum{Byzantine: (slots - 3) / 2, Multi: true}, make([]float32, values), make([][]float32, slots)
+	rule := aggregate.Krum{Byzantine: (slots - 3) / 2, Multi: true}
+	scratch, updates := make([]float32, values), make([][]float32, slots)
 	for slot := range updates {
 		updates[slot] = noise(slot, values, 1)
 	}

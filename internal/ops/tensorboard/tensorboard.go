@@ -1,4 +1,5 @@
-// Package tensorboard writes event files that hold scalars. The format is TensorFlow's records, each an Event message.
+// Package tensorboard encodes scalar values for TensorBoard's event files. An event file is a series of TensorFlow
+// records, each of which holds one Event message.
 package tensorboard
 
 import (
@@ -10,10 +11,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// FileName is one that TensorBoard looks for.
+// FileName is a name by which TensorBoard recognises an event file.
 const FileName = "events.out.tfevents.assay"
 
-// The fields of Event, of its Summary, and of that one's Value.
+// These are protobuf field numbers. The three lines are for TensorFlow's messages Event, Summary and Summary.Value.
 const (
 	wallTimeField, stepField, versionField, summaryField = 1, 2, 3, 5
 	valueField                                           = 1
@@ -24,26 +25,30 @@ func appendBytes(m []byte, field protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(m, field, protowire.BytesType), value)
 }
 
-// appendChecked adds data and its masked CRC-32C.
+// appendChecked appends data to file, followed by the masked CRC-32C of data that TensorFlow's records use.
 func appendChecked(file, data []byte) []byte {
 	sum := crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli))
 	return binary.LittleEndian.AppendUint32(append(file, data...), (sum>>15|sum<<17)+0xa282ead8)
 }
 
+// record returns the framed record of an Event message with the given time and further encoded fields.
 func record(at time.Time, fields []byte) []byte {
-	event := protowire.AppendFixed64(protowire.AppendTag(nil, wallTimeField, protowire.Fixed64Type), math.Float64bits(float64(at.UnixMicro())/1e6))
+	event := protowire.AppendTag(nil, wallTimeField, protowire.Fixed64Type)
+	event = protowire.AppendFixed64(event, math.Float64bits(float64(at.UnixMicro())/1e6))
 	event = append(event, fields...)
-	return appendChecked(appendChecked(nil, binary.LittleEndian.AppendUint64(nil, uint64(len(event)))), event)
+	length := binary.LittleEndian.AppendUint64(nil, uint64(len(event)))
+	return appendChecked(appendChecked(nil, length), event)
 }
 
-// Start returns the record with which a file begins.
+// Start returns the record that must come first in an event file, and gives the file's format version.
 func Start(at time.Time) []byte {
 	return record(at, appendBytes(nil, versionField, []byte("brain.Event:2")))
 }
 
-// Scalar returns the record of one value.
+// Scalar returns the record that gives the curve named tag a value at one step.
 func Scalar(at time.Time, tag string, step int, value float64) []byte {
-	v := protowire.AppendFixed32(protowire.AppendTag(appendBytes(nil, tagField, []byte(tag)), numberField, protowire.Fixed32Type), math.Float32bits(float32(value)))
+	v := protowire.AppendTag(appendBytes(nil, tagField, []byte(tag)), numberField, protowire.Fixed32Type)
+	v = protowire.AppendFixed32(v, math.Float32bits(float32(value)))
 	fields := protowire.AppendVarint(protowire.AppendTag(nil, stepField, protowire.VarintType), uint64(step))
 	return record(at, appendBytes(fields, summaryField, appendBytes(nil, valueField, v)))
 }
