@@ -9,18 +9,19 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A Certificate is one that browsers trust, in two files that something else renews.
+// A Certificate is the dashboard's TLS certificate, from an authority that browsers trust. Another program renews the
+// two files, and the Certificate reads them again from time to time.
 type Certificate struct {
 	CertFile, KeyFile string
 	Log               *slog.Logger
 
 	current atomic.Pointer[tls.Certificate]
-	looks   *rate.Sometimes
+	reloads *rate.Sometimes
 }
 
-// Load must succeed before any other use.
+// Load reads the certificate's files for the first time. It must succeed before any other method is called.
 func (c *Certificate) Load() error {
-	c.looks = &rate.Sometimes{Interval: 10 * time.Second}
+	c.reloads = &rate.Sometimes{Interval: 10 * time.Second}
 	return c.read()
 }
 
@@ -32,9 +33,10 @@ func (c *Certificate) read() error {
 	return err
 }
 
-// Get is a tls.Config's GetCertificate.
+// Get returns the current certificate, and serves as a tls.Config's GetCertificate. It reads the files again at most
+// every 10 seconds, and keeps the old certificate if they cannot be read.
 func (c *Certificate) Get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	c.looks.Do(func() {
+	c.reloads.Do(func() {
 		if err := c.read(); err != nil {
 			c.Log.Warn("the dashboard keeps its old certificate", "error", err)
 		}
@@ -42,7 +44,7 @@ func (c *Certificate) Get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return c.current.Load(), nil
 }
 
-// Covers reports whether it is for a name. A nil one is for none.
+// Covers reports whether the certificate is valid for a host name. A nil Certificate covers no name.
 func (c *Certificate) Covers(host string) bool {
 	return c != nil && c.current.Load().Leaf.VerifyHostname(host) == nil
 }

@@ -1,8 +1,9 @@
-// Package dashboard serves a coordinator's web page, and the owner's API as JSON over HTTP.
+// Package dashboard serves a coordinator's web page, and the job owners' API as JSON over HTTP.
 //
-// It is a client of the gRPC services, with its visitor's token and no other. So it has their permissions and
-// limits, and follows the leader as they do. It must never read the state or a blob in any other way. What the
-// command line does on a user's machine, reading an upload or running a model, it does here within bounds.
+// The dashboard is a client of the gRPC services, and calls them only with its visitor's token. It therefore has the
+// same permissions and limits as any client, and follows the leader in the same way. It must never read the state or a
+// blob by any other route. It also does some work that the command line does on a user's machine, such as reading an
+// upload or running a model, but within limits of size and time.
 package dashboard
 
 import (
@@ -27,62 +28,66 @@ import (
 
 // Config describes a dashboard.
 type Config struct {
-	// Conn is from gate.Inside.
+	// Conn is the in-process connection to this coordinator's gRPC services, from gate.Inside.
 	Conn  *grpc.ClientConn
 	Guard web.Guard
-	// Secured means that the cluster asks for tokens.
+	// Secured is set if the cluster requires tokens.
 	Secured bool
-	// Join returns the cluster's join string, or without one, "".
+	// Join returns the cluster's join string, or "" if the cluster has none.
 	Join func() string
-	// Unready says why the coordinator can serve no call, or is empty.
+	// Unready returns the reason why the coordinator cannot serve calls, or "" if it can.
 	Unready func() string
 }
 
+// A server handles the dashboard's own routes, which are those that do more than forward one gRPC call.
 type server struct {
 	Config
-	engine  *kernel.Engine // of one thread, which leaves the rest to the rounds and to Raft
-	chores  limit.Count    // by account
-	reading *semaphore.Weighted
-	running *semaphore.Weighted
-	last    *trained // guarded by running
+	engine     *kernel.Engine      // engine has one thread, which leaves the other cores to the rounds and to Raft.
+	heavyCalls limit.Count         // heavyCalls counts each account's uploads, downloads and tests under way.
+	reading    *semaphore.Weighted // reading is held while an upload is parsed.
+	running    *semaphore.Weighted // running is held while a model is loaded or run, and guards lastModel.
+	lastModel  *loadedModel
 }
 
-// services are the owner's. The others take a peer's key, which HTTP does not carry.
+// services lists the gRPC services that are offered as JSON. The peers' services are left out, because they identify a
+// caller by its key, which HTTP does not carry.
 var services = []protoreflect.FullName{
 	"assay.v1.AccountService", "assay.v1.BlobService", "assay.v1.ClusterService", "assay.v1.DatasetService",
 	"assay.v1.JobService", "assay.v1.LedgerService", "assay.v1.ModelService", "assay.v1.WalletService",
 }
 
-// New returns the handler of all its routes.
+// New returns the handler for all the dashboard's routes.
 func New(c Config) (http.Handler, error) {
 	engine, err := kernel.Detect(1)
-	s, mux := &server{Config: c, engine: engine, reading: semaphore.NewWeighted(1), running: semaphore.NewWeighted(1)}, http.NewServeMux()
+	s := &server{Config: c, engine: engine, reading: semaphore.NewWeighted(1), running: semaphore.NewWeighted(1)}
+	mux := http.NewServeMux()
 	web.Page(mux, "cluster")
 	web.Health(mux, c.Unready)
-	web.Calls(mux, func(m protoreflect.MethodDescriptor) bool { return slices.Contains(services, m.Parent().FullName()) },
-		func(r *http.Request) (context.Context, grpc.ClientConnInterface, error) {
-			return visit(r, authorization(r)), c.Conn, nil
-		})
+	isOffered := func(m protoreflect.MethodDescriptor) bool { return slices.Contains(services, m.Parent().FullName()) }
+	web.Calls(mux, isOffered, func(r *http.Request) (context.Context, grpc.ClientConnInterface, error) {
+		return visit(r, authorization(r)), c.Conn, nil
+	})
 	for pattern, route := range map[string]web.Route{
 		"GET /api/session":                s.session,
 		"POST /api/session":               s.signIn,
 		"DELETE /api/session":             s.signOut,
 		"GET /api/wallet/deposit.png":     s.depositCode,
-		"PUT /api/datasets/{name}":        s.chore(s.addDataset),
-		"PUT /api/models/{name}":          s.chore(s.addModel),
-		"GET /api/previews/{hash}":        s.chore(s.preview),
-		"GET /api/jobs/{id}/files/{name}": s.chore(s.download),
-		"POST /api/jobs/{id}/test":        s.chore(s.test),
-		"POST /api/jobs/{id}/predict":     s.chore(s.predict),
+		"PUT /api/datasets/{name}":        s.heavy(s.addDataset),
+		"PUT /api/models/{name}":          s.heavy(s.addModel),
+		"GET /api/previews/{hash}":        s.heavy(s.preview),
+		"GET /api/jobs/{id}/files/{name}": s.heavy(s.download),
+		"POST /api/jobs/{id}/test":        s.heavy(s.test),
+		"POST /api/jobs/{id}/predict":     s.heavy(s.predict),
 	} {
 		mux.Handle(pattern, route)
 	}
 	return c.Guard.Wrap(mux), err
 }
 
-// visit returns the context of the calls that a request leads to.
+// visit returns the context for the gRPC calls that are made on behalf of an HTTP request. The context carries the
+// visitor's subnet and the given Authorization header.
 func visit(r *http.Request, authorization string) context.Context {
-	from, _ := netip.ParseAddrPort(r.RemoteAddr) // the server has made it of one
+	from, _ := netip.ParseAddrPort(r.RemoteAddr) // net/http always sets RemoteAddr to IP:PORT.
 	return gate.Visiting(r.Context(), limit.Subnet(net.TCPAddrFromAddrPort(from)), authorization)
 }
 
@@ -91,26 +96,24 @@ func (s *server) account(ctx context.Context) (*assayv1.Account, error) {
 	return reply.GetAccount(), err
 }
 
-// chore is for a route that takes the coordinator's memory, disk or time. It needs an account, and few run at once.
-func (s *server) chore(do func(context.Context, http.ResponseWriter, *http.Request) (any, error)) web.Route {
-	const mostEach, mostInAll = 3, 12
+// heavy wraps a route that takes much of the coordinator's memory, disk or time. The returned route requires an
+// account, and limits how many such requests run at once, both for each account and in total.
+func (s *server) heavy(do func(context.Context, http.ResponseWriter, *http.Request) (any, error)) web.Route {
+	const maxPerAccount, maxTotal = 3, 12
 	return func(w http.ResponseWriter, r *http.Request) (any, error) {
 		ctx := visit(r, authorization(r))
 		account, err := s.account(ctx)
 		if err != nil {
 			return nil, err
 		}
-		done, ok := s.chores.Take(account.GetName(), mostEach)
+		done, ok := s.heavyCalls.Take(account.GetName(), maxPerAccount)
 		if ok {
 			defer done()
 		}
-		if !ok || s.chores.Total() > mostInAll {
-			return nil, status.Error(codes.ResourceExhausted, "too many uploads, downloads and tests are under way; try again in a moment")
+		if !ok || s.heavyCalls.Total() > maxTotal {
+			return nil, status.Error(codes.ResourceExhausted,
+				"too many uploads, downloads and tests are under way; try again in a moment")
 		}
 		return do(ctx, w, r)
 	}
-}
-
-func invalid(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, format, args...)
 }

@@ -18,7 +18,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// An attachment is a reply that becomes a file with its first byte. Until then it can still be an error.
+// An attachment is an HTTP response that offers a file for download. Its headers are sent with the first write, so
+// until then the response can still be an error.
 type attachment struct {
 	w     http.ResponseWriter
 	name  string
@@ -35,6 +36,7 @@ func (a *attachment) write(data []byte) error {
 	return err
 }
 
+// download handles GET /api/jobs/ID/files/NAME, which sends one of a job's files.
 func (s *server) download(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
 	job, err := s.job(ctx, r.PathValue("id"))
 	if err != nil {
@@ -42,9 +44,9 @@ func (s *server) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 	}
 	control, file := http.NewResponseController(w), &attachment{w: w, name: r.PathValue("name")}
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	_ = control.SetWriteDeadline(time.Now().Add(uploadTime))
+	_ = control.SetWriteDeadline(time.Now().Add(transferTimeout))
 	if err = s.writeFile(ctx, job, file); err != nil && file.begun {
-		panic(http.ErrAbortHandler) // so that a part of the file cannot pass for the whole
+		panic(http.ErrAbortHandler) // Breaking the connection keeps a part of the file from passing for the whole.
 	}
 	return nil, err
 }
@@ -54,17 +56,23 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 	switch file.name {
 	case replay.SpecFile:
 		var text json.RawMessage
-		if text, err = (protojson.MarshalOptions{UseProtoNames: true}).Marshal(job.GetSpec()); err == nil {
+		text, err = protojson.MarshalOptions{UseProtoNames: true}.Marshal(job.GetSpec())
+		if err == nil {
 			whole, err = json.MarshalIndent(text, "", "  ")
 		}
 	case replay.ONNXFile:
-		_, err = s.withModel(ctx, job.GetId(), func(t *trained) (any, error) { whole = t.onnx; return nil, nil })
+		_, err = s.withModel(ctx, job.GetId(), func(model *loadedModel) (any, error) {
+			whole = model.onnx
+			return nil, nil
+		})
 	case replay.ModelFile:
-		return s.streamModel(ctx, job.GetId(), func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) })
+		write := func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) }
+		return s.streamModel(ctx, job.GetId(), write)
 	case replay.TranscriptFile:
 		return s.writeTranscript(ctx, job.GetId(), file)
 	default:
-		err = status.Errorf(codes.NotFound, "a job's files are %s, %s, %s and %s", replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile)
+		err = status.Errorf(codes.NotFound, "a job's files are %s, %s, %s and %s",
+			replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile)
 	}
 	if err != nil {
 		return err
@@ -72,16 +80,18 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 	return file.write(whole)
 }
 
-// streamModel never holds more of a model than one message.
+// streamModel downloads a job's last sealed model and calls use for each message of the stream, so the whole model is
+// never in memory.
 func (s *server) streamModel(ctx context.Context, id string, use func(*assayv1.DownloadModelResponse) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// A limit refuses a stream before its first message.
+	// Retrying cannot repeat any data, because a rate limit refuses a stream before its first message.
 	return client.Patiently(ctx, func() error {
 		stream, err := assayv1.NewJobServiceClient(s.Conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
 		for err == nil {
 			var m *assayv1.DownloadModelResponse
-			if m, err = stream.Recv(); err == nil {
+			m, err = stream.Recv()
+			if err == nil {
 				err = use(m)
 			} else if errors.Is(err, io.EOF) {
 				return nil
@@ -91,13 +101,15 @@ func (s *server) streamModel(ctx context.Context, id string, use func(*assayv1.D
 	})
 }
 
+// writeTranscript writes a job's transcript to file, by fetching the blobs that hold its pieces in order.
 func (s *server) writeTranscript(ctx context.Context, id string, file *attachment) error {
 	var pieces []blob.Hash
-	if err := s.streamModel(ctx, id, func(m *assayv1.DownloadModelResponse) error {
+	err := s.streamModel(ctx, id, func(m *assayv1.DownloadModelResponse) error {
 		more, err := blob.FromBytes(m.GetTranscript())
 		pieces = append(pieces, more...)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	for _, hash := range pieces {

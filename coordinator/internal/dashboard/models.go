@@ -16,69 +16,82 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxParameters bounds a model that is run here, or made into an ONNX file.
+// maxParameters is the size of the largest model that the dashboard runs, or exports as an ONNX file.
 const maxParameters = 1 << 26
 
-var errTooLarge = status.Error(codes.FailedPrecondition, "the model is too large for the dashboard; assay job download and assay predict take any")
+var errTooLarge = status.Error(codes.FailedPrecondition,
+	"the model is too large for the dashboard; assay job download and assay predict take any")
 
 func (s *server) job(ctx context.Context, id string) (*assayv1.Job, error) {
 	reply, err := assayv1.NewJobServiceClient(s.Conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 	return reply.GetJob(), err
 }
 
-// A trained is a job's last sealed model, ready to run.
-type trained struct {
+// A loadedModel is a job's last sealed model, ready to make predictions.
+type loadedModel struct {
 	*predict.Predictor
-	job  *assayv1.Job // as of the model
+	job  *assayv1.Job // job is the job's status at the time that the model was sealed.
 	data *dataset.Manifest
 	onnx []byte
 }
 
-// withModel lends one out, to one request at a time. It keeps the last, for whoever else may see that job.
-func (s *server) withModel(ctx context.Context, id string, use func(*trained) (any, error)) (any, error) {
+// withModel calls use with a job's last sealed model, for one request at a time. The latest model stays loaded for
+// later requests. GetJob is called every time, so a visitor who may not see the job never gets that model.
+func (s *server) withModel(ctx context.Context, id string, use func(*loadedModel) (any, error)) (any, error) {
 	job, err := s.job(ctx, id)
 	if err != nil {
 		return nil, err
-	} else if err := s.running.Acquire(ctx, 1); err != nil {
+	}
+	if err := s.running.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer s.running.Release(1)
-	if s.last == nil || s.last.job.GetId() != id || s.last.job.GetTranscriptHash() != job.GetTranscriptHash() {
-		s.last = nil                                         // the CPU's programs need no closing
-		ctx, cancel := context.WithTimeout(ctx, time.Minute) // others wait
+	last := s.lastModel
+	if last == nil || last.job.GetId() != id || last.job.GetTranscriptHash() != job.GetTranscriptHash() {
+		// The old model is dropped first to free its memory. A predictor on the CPU needs no closing.
+		s.lastModel = nil
+		ctx, cancel := context.WithTimeout(ctx, time.Minute) // Other requests wait while the model loads.
 		defer cancel()
-		if s.last, err = s.load(ctx, job); err != nil {
+		if s.lastModel, err = s.loadModel(ctx, job); err != nil {
 			return nil, err
 		}
 	}
-	return use(s.last)
+	return use(s.lastModel)
 }
 
-func (s *server) load(ctx context.Context, job *assayv1.Job) (t *trained, err error) {
+// loadModel downloads a job's last sealed model and its dataset's manifest, and prepares the model to run on the CPU.
+func (s *server) loadModel(ctx context.Context, job *assayv1.Job) (*loadedModel, error) {
 	hash, err := blob.ParseHash(job.GetSpec().GetDataset().GetHash())
-	if t = new(trained); err == nil {
-		t.data, err = dataset.Load(hash, s.fetch(ctx))
-	}
 	if err != nil {
 		return nil, err
 	}
-	plan, err := jobspec.Reopen(job.GetSpec(), t.data, s.fetch(ctx))
+	manifest, err := dataset.Load(hash, s.fetch(ctx))
 	if err != nil {
 		return nil, err
-	} else if plan.Model.Size() > maxParameters || plan.TaskBytes() > 32*maxParameters {
+	}
+	plan, err := jobspec.Reopen(job.GetSpec(), manifest, s.fetch(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if plan.Model.Size() > maxParameters || plan.TaskBytes() > 32*maxParameters {
 		return nil, errTooLarge
 	}
-	var d *assayv1.DownloadModelResponse
-	if err := client.Patiently(ctx, func() (err error) { d, err = client.DownloadModel(ctx, s.Conn, job.GetId()); return err }); err != nil {
+	var download *assayv1.DownloadModelResponse
+	err = client.Patiently(ctx, func() (err error) {
+		download, err = client.DownloadModel(ctx, s.Conn, job.GetId())
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	weights, ok := plan.Model.FromSafetensors(d.GetData())
+	weights, ok := plan.Model.FromSafetensors(download.GetData())
 	if !ok {
-		return nil, status.Error(codes.DataLoss, "the model does not fit its job")
+		return nil, status.Errorf(codes.DataLoss, "the stored weights of job %s do not fit its model", job.GetId())
 	}
-	t.job, t.onnx = d.GetJob(), plan.Model.ONNX(weights)
-	if t.Predictor, err = predict.New(t.onnx, training.CPU(s.engine)); err != nil {
+	onnx := plan.Model.ONNX(weights)
+	predictor, err := predict.New(onnx, training.CPU(s.engine))
+	if err != nil {
 		return nil, err
 	}
-	return t, nil
+	return &loadedModel{Predictor: predictor, job: download.GetJob(), data: manifest, onnx: onnx}, nil
 }

@@ -17,23 +17,26 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/client"
 )
 
-// A sample is a row as a person would look at it: an image, a text, or else its first cells.
+// A sample is a dataset's row in the form that the page shows: an image, a text, or else the row's first cells.
 type sample struct {
-	Image string   `json:"image"` // a data URL
+	Image string   `json:"image"` // Image is a data URL.
 	Text  string   `json:"text"`
 	Cells []string `json:"cells"`
 	Label string   `json:"label"`
 }
 
+// maxCells is the most cells of one row that the page shows.
 const maxCells = 64
 
 func isImage(l *dataset.Layout) bool {
 	return len(l.Shape) == 3 && (l.Shape[0] == 1 || l.Shape[0] == 3)
 }
 
+// newSample turns a row's inputs and targets into a sample. A one-hot column becomes one cell that names its category.
 func newSample(l *dataset.Layout, inputs, targets []float32) sample {
 	s := sample{Cells: []string{}, Label: fmt.Sprintf("%.6g", targets[0])}
 	if class := int(targets[0]); class >= 0 && class < len(l.Classes) {
@@ -61,11 +64,12 @@ func newSample(l *dataset.Layout, inputs, targets []float32) sample {
 	return s
 }
 
-// thumbnail spreads an array's values from black to white.
+// thumbnail returns a row's inputs as a PNG image of at most 128 pixels a side, in a data URL. Values that are not
+// stored as pixels are scaled so that the row's smallest is black and its largest is white.
 func thumbnail(l *dataset.Layout, inputs []float32) string {
-	const mostPixels = 128
+	const maxSide = 128
 	channels, height, width := l.Shape[0], l.Shape[1], l.Shape[2]
-	step, least, span := (max(height, width)+mostPixels-1)/mostPixels, 0.0, 1.0
+	step, least, span := (max(height, width)+maxSide-1)/maxSide, 0.0, 1.0
 	if l.Storage != dataset.Pixels {
 		least = float64(slices.Min(inputs))
 		span = max(float64(slices.Max(inputs))-least, 1e-30)
@@ -73,18 +77,25 @@ func thumbnail(l *dataset.Layout, inputs []float32) string {
 	picture := image.NewNRGBA(image.Rect(0, 0, (width+step-1)/step, (height+step-1)/step))
 	for y := 0; y < height; y += step {
 		for x := 0; x < width; x += step {
-			level := func(c int) uint8 { return uint8(255*(float64(inputs[(c%channels*height+y)*width+x])-least)/span + 0.5) }
+			level := func(channel int) uint8 {
+				value := float64(inputs[(channel%channels*height+y)*width+x])
+				return uint8(255*(value-least)/span + 0.5)
+			}
 			picture.SetNRGBA(x/step, y/step, color.NRGBA{level(0), level(1), level(2), 255})
 		}
 	}
 	var file bytes.Buffer
-	_ = png.Encode(&file, picture) // it is not empty, and a buffer takes all
+	_ = png.Encode(&file, picture) // Encoding fails only for an empty image or a failing writer.
 	return "data:image/png;base64," + base64.StdEncoding.EncodeToString(file.Bytes())
 }
 
-// builtIn is no account's until it has a job on it, so it is read from the program.
-var builtIn = sync.OnceValues(func() (*ingest.Memory, error) { return ingest.InMemory(context.Background(), ingest.Config{}) })
+// builtIn returns the built-in dataset of digits. It is read from the program, because the cluster serves its blobs to
+// an account only once that account has a job on it.
+var builtIn = sync.OnceValues(func() (*ingest.Memory, error) {
+	return ingest.InMemory(context.Background(), ingest.Config{})
+})
 
+// fetch returns a function that gets a blob from the built-in dataset, or else from the cluster as the visitor in ctx.
 func (s *server) fetch(ctx context.Context) dataset.Fetch {
 	return func(hash blob.Hash) (data []byte, err error) {
 		digits, err := builtIn()
@@ -92,32 +103,48 @@ func (s *server) fetch(ctx context.Context) dataset.Fetch {
 			data, err = digits.Fetch(hash)
 		}
 		if errors.Is(err, blob.ErrMissing) {
-			err = client.Patiently(ctx, func() (err error) { data, err = client.GetBlob(ctx, s.Conn, hash, ""); return err })
+			err = client.Patiently(ctx, func() (err error) {
+				data, err = client.GetBlob(ctx, s.Conn, hash, "")
+				return err
+			})
 		}
 		return data, err
 	}
 }
 
-// eachRow shows visit the first rows of a split, for as long as it returns true.
-func (s *server) eachRow(ctx context.Context, m *dataset.Manifest, split dataset.Split, visit func(inputs, targets []float32) bool) error {
+// eachRow calls yield for each row of a split in order, until yield returns false.
+func (s *server) eachRow(
+	ctx context.Context, m *dataset.Manifest, split dataset.Split, yield func(inputs, targets []float32) bool,
+) error {
 	inputs, targets := make([]float32, m.Inputs()), make([]float32, m.Targets)
 	var reader *dataset.Reader
 	for row := range m.Part(split).Rows {
-		if row%m.ShardRows() == 0 { // so that it keeps one shard
+		if row%m.ShardRows() == 0 { // A new reader for each shard keeps only one shard in memory.
 			reader = dataset.NewReader(m, s.fetch(ctx), s.engine)
 		}
-		if err := reader.Read(split, []int{row}, inputs, targets); err != nil || !visit(inputs, targets) {
+		if err := reader.Read(split, []int{row}, inputs, targets); err != nil || !yield(inputs, targets) {
 			return err
 		}
 	}
 	return nil
 }
 
+// A previewJSON describes a dataset's layout and its first training rows.
+type previewJSON struct {
+	Kind    string   `json:"kind"` // Kind is images, text, table or arrays.
+	Shape   []int    `json:"shape"`
+	Targets int      `json:"targets"`
+	Classes []string `json:"classes"`
+	Columns []string `json:"columns"`
+	Samples []sample `json:"samples"`
+}
+
+// preview handles GET /api/previews/HASH, which describes the dataset whose manifest has that hash.
 func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, error) {
-	const rows, mostClasses = 16, 100
+	const rows, maxClasses = 16, 100
 	hash, err := blob.ParseHash(r.PathValue("hash"))
 	if err != nil {
-		return nil, invalid("hash: %v", err)
+		return nil, badfield.Errorf("hash", "%v", err)
 	}
 	manifest, err := s.fetch(ctx)(hash)
 	if err != nil {
@@ -125,16 +152,12 @@ func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Req
 	}
 	m, err := dataset.Decode(manifest)
 	if err != nil {
-		return nil, invalid("hash: %v", err)
+		return nil, badfield.Errorf("hash", "%v", err)
 	}
-	p := struct {
-		Kind    string   `json:"kind"` // images, text, table or arrays
-		Shape   []int    `json:"shape"`
-		Targets int      `json:"targets"`
-		Classes []string `json:"classes"`
-		Columns []string `json:"columns"`
-		Samples []sample `json:"samples"`
-	}{"arrays", m.Shape, m.Targets, append([]string{}, m.Classes[:min(len(m.Classes), mostClasses)]...), []string{}, []sample{}}
+	p := previewJSON{
+		Kind: "arrays", Shape: m.Shape, Targets: m.Targets, Columns: []string{}, Samples: []sample{},
+		Classes: append([]string{}, m.Classes[:min(len(m.Classes), maxClasses)]...),
+	}
 	switch {
 	case m.Storage == dataset.Text:
 		p.Kind = "text"

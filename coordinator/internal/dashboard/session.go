@@ -15,18 +15,22 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A session is a token of its own, in a cookie. So any coordinator takes it, and signing out ends it for good.
-// It also ends when the token that signed in is revoked.
+// sessionLife is how long a dashboard session lasts. A session is a token of its own in a cookie, so every coordinator
+// accepts it, and signing out revokes it. A session also ends when the token that signed in is revoked.
 const sessionLife = 12 * time.Hour
 
-// cookie has a name that browsers keep to one host, wherever they allow that. Beyond loopback the page is under
-// TLS: its own, or a proxy's.
+// cookie returns the session cookie with a value and a lifetime. Under TLS its name has the prefix __Host-, which makes
+// browsers keep the cookie to one host. Beyond loopback the page is always under TLS, either its own or a proxy's.
 func cookie(r *http.Request, value string, life time.Duration) *http.Cookie {
-	c := &http.Cookie{Name: "assay", Value: value, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, SameSite: http.SameSiteStrictMode}
+	c := &http.Cookie{
+		Name: "assay", Value: value, Path: "/", MaxAge: int(life.Seconds()),
+		HttpOnly: true, SameSite: http.SameSiteStrictMode,
+	}
 	if _, onLoopback := web.HostOf(r); r.TLS != nil || !onLoopback {
 		c.Name, c.Secure = "__Host-assay", true
 	}
@@ -43,18 +47,21 @@ func sessionToken(r *http.Request) (secret.Secret, error) {
 
 func bearer(token secret.Secret) string { return "Bearer " + token.Reveal() }
 
+// authorization returns a request's Authorization header, or else the bearer token from its session cookie, or else "".
 func authorization(r *http.Request) string {
 	if header := r.Header.Get("Authorization"); header != "" {
-		return strings.Map(func(c rune) rune { return min(max(c, ' '), '~') }, header) // gRPC carries no other
+		// gRPC's metadata can carry only printable ASCII.
+		return strings.Map(func(c rune) rune { return min(max(c, ' '), '~') }, header)
 	} else if token, err := sessionToken(r); err == nil {
 		return bearer(token)
 	}
 	return ""
 }
 
+// A sessionJSON tells the page who is signed in, and whether the cluster requires signing in.
 type sessionJSON struct {
 	Secured bool   `json:"secured"`
-	Account string `json:"account"` // empty unless one is signed in
+	Account string `json:"account"` // Account is empty if nobody is signed in.
 	Admin   bool   `json:"admin"`
 	Join    string `json:"join"`
 }
@@ -64,24 +71,25 @@ func (s *server) describeSession(ctx context.Context) (any, error) {
 	if status.Code(err) == codes.Unauthenticated {
 		return sessionJSON{Secured: true}, nil
 	}
-	return sessionJSON{s.Secured, account.GetName(), account.GetAdmin(), s.Join()}, err
+	return sessionJSON{Secured: s.Secured, Account: account.GetName(), Admin: account.GetAdmin(), Join: s.Join()}, err
 }
 
 func (s *server) session(_ http.ResponseWriter, r *http.Request) (any, error) {
 	return s.describeSession(visit(r, authorization(r)))
 }
 
+// signIn handles POST /api/session. It uses the visitor's token to make a session token, which it sets as a cookie.
 func (s *server) signIn(w http.ResponseWriter, r *http.Request) (any, error) {
 	var given struct{ Token string }
 	body, err := web.Body(w, r)
 	if err != nil || json.Unmarshal(body, &given) != nil {
-		return nil, invalid(`the request must be {"token": "..."}`)
+		return nil, status.Error(codes.InvalidArgument, `the request must be {"token": "..."}`)
 	} else if !s.Secured {
 		return s.session(w, r)
 	}
 	token, err := secret.Parse(secret.Token, strings.TrimSpace(given.Token))
 	if err != nil {
-		return nil, invalid("token: %v", err)
+		return nil, badfield.Errorf("token", "%v", err)
 	}
 	ctx := visit(r, bearer(token))
 	request := &assayv1.CreateTokenRequest{Label: "dashboard", Lifetime: durationpb.New(sessionLife), Session: true}
@@ -93,9 +101,11 @@ func (s *server) signIn(w http.ResponseWriter, r *http.Request) (any, error) {
 	return s.describeSession(ctx)
 }
 
+// signOut handles DELETE /api/session. It revokes the session's token, and deletes the cookie.
 func (s *server) signOut(w http.ResponseWriter, r *http.Request) (any, error) {
 	if token, err := sessionToken(r); err == nil && s.Secured {
-		_, err := assayv1.NewAccountServiceClient(s.Conn).RevokeToken(visit(r, bearer(token)), &assayv1.RevokeTokenRequest{Id: token.ID})
+		request := &assayv1.RevokeTokenRequest{Id: token.ID}
+		_, err := assayv1.NewAccountServiceClient(s.Conn).RevokeToken(visit(r, bearer(token)), request)
 		if err != nil && status.Code(err) != codes.Unauthenticated {
 			return nil, err
 		}
@@ -104,9 +114,11 @@ func (s *server) signOut(w http.ResponseWriter, r *http.Request) (any, error) {
 	return sessionJSON{Secured: s.Secured}, nil
 }
 
-// depositCode takes the address from the wallet, and never from the request.
+// depositCode sends the visitor's deposit address as a QR code. The address comes from the visitor's wallet and never
+// from the request, so a link cannot make the page show a stranger's address.
 func (s *server) depositCode(w http.ResponseWriter, r *http.Request) (any, error) {
-	wallet, err := assayv1.NewWalletServiceClient(s.Conn).GetWallet(visit(r, authorization(r)), &assayv1.GetWalletRequest{})
+	ctx := visit(r, authorization(r))
+	wallet, err := assayv1.NewWalletServiceClient(s.Conn).GetWallet(ctx, &assayv1.GetWalletRequest{})
 	if err != nil {
 		return nil, err
 	} else if wallet.GetDepositAddress() == "" {

@@ -20,31 +20,36 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/predict"
+	"github.com/assay/assay/internal/wire/badfield"
 )
 
-// runningTime is how long one request may run a model. It is then answered with what it has.
-const runningTime = 15 * time.Second
+// maxRunTime is how long one request may run a model. After that time the request gets the results so far.
+const maxRunTime = 15 * time.Second
 
+// A mistake is a test row that the model predicted wrongly.
 type mistake struct {
 	sample
 	Predicted string `json:"predicted"`
-	// Severity is the probability given to the wrong class, or else the distance from the label.
+	// Severity is the probability that the model gave to the wrong class, or for real labels, the absolute error.
 	Severity float64 `json:"severity"`
 }
 
+// A testJSON is the outcome of running a job's model on the test rows of its dataset.
 type testJSON struct {
 	Round  uint32 `json:"round"`
 	Rows   int    `json:"rows"`
 	Tested int    `json:"tested"`
-	// For classes: how many were right, and up to a number of classes, the counts by the true and then the
-	// predicted one.
+	// Right counts the rows whose class was predicted correctly. Counts is the confusion matrix over Classes, with a
+	// row for each true class and a column for each predicted class. Both lists are empty if there are too many
+	// classes.
 	Right   int      `json:"right"`
 	Classes []string `json:"classes"`
 	Counts  []int    `json:"counts"`
-	// For real labels: the model's mean error, and that of always answering with the mean of the tested labels.
+	// For real labels, MeanError is the model's mean absolute error, and BaselineError is the error of always answering
+	// with the mean of the tested labels.
 	MeanError     float64   `json:"mean_error"`
 	BaselineError float64   `json:"baseline_error"`
-	Mistakes      []mistake `json:"mistakes"` // the worst first
+	Mistakes      []mistake `json:"mistakes"` // The worst mistake comes first.
 
 	realLabels []float32
 }
@@ -60,12 +65,14 @@ func meanDistanceFromMean(values []float32) (distance float64) {
 	return distance
 }
 
+// add counts the prediction for one test row, and keeps the row if it is among the worst mistakes.
 func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got predict.Label) {
-	const mostMistakes = 36
+	const maxMistakes = 36
 	result.Tested++
 	miss := mistake{Predicted: got.Class, Severity: float64(got.Value)}
 	if n, truth := len(result.Classes), int(targets[0]); m.Classes == nil {
-		miss.Predicted, miss.Severity = fmt.Sprintf("%.6g", got.Value), math.Abs(float64(got.Value)-float64(targets[0]))
+		miss.Predicted = fmt.Sprintf("%.6g", got.Value)
+		miss.Severity = math.Abs(float64(got.Value) - float64(targets[0]))
 		result.MeanError += (miss.Severity - result.MeanError) / float64(result.Tested)
 		result.realLabels = append(result.realLabels, targets[0])
 	} else {
@@ -77,30 +84,36 @@ func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got 
 			return
 		}
 	}
-	at, _ := slices.BinarySearchFunc(result.Mistakes, miss, func(a, b mistake) int { return cmp.Compare(b.Severity, a.Severity) })
-	if at < mostMistakes {
+	worstFirst := func(a, b mistake) int { return cmp.Compare(b.Severity, a.Severity) }
+	at, _ := slices.BinarySearchFunc(result.Mistakes, miss, worstFirst)
+	if at < maxMistakes {
 		miss.sample = newSample(&m.Layout, inputs, targets)
-		result.Mistakes = slices.Insert(result.Mistakes[:min(len(result.Mistakes), mostMistakes-1)], at, miss)
+		result.Mistakes = slices.Insert(result.Mistakes[:min(len(result.Mistakes), maxMistakes-1)], at, miss)
 	}
 }
 
+// test handles POST /api/jobs/ID/test, which runs the job's last sealed model on as many test rows as time allows.
 func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, error) {
-	const mostClasses = 128
-	return s.withModel(ctx, r.PathValue("id"), func(t *trained) (any, error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*runningTime) // for shards that do not come
+	const maxClasses = 128
+	return s.withModel(ctx, r.PathValue("id"), func(model *loadedModel) (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, 2*maxRunTime) // This timeout ends a stuck fetch of a shard.
 		defer cancel()
-		m, deadline := t.data, time.Now().Add(runningTime)
+		m, deadline := model.data, time.Now().Add(maxRunTime)
 		if m.Targets != 1 || m.Storage == dataset.Text {
-			return nil, status.Error(codes.FailedPrecondition, "rows with several labels are tested only by the job itself")
+			return nil, status.Error(codes.FailedPrecondition,
+				"rows with several labels are tested only by the job itself")
 		}
-		result := &testJSON{Round: t.job.GetSealedRound(), Rows: m.Test.Rows, Classes: []string{}, Counts: []int{}, Mistakes: []mistake{}}
-		if n := len(m.Classes); n > 0 && n <= mostClasses {
+		result := &testJSON{
+			Round: model.job.GetSealedRound(), Rows: m.Test.Rows,
+			Classes: []string{}, Counts: []int{}, Mistakes: []mistake{},
+		}
+		if n := len(m.Classes); n > 0 && n <= maxClasses {
 			result.Classes, result.Counts = m.Classes, make([]int, n*n)
 		}
 		var failure error
 		err := s.eachRow(ctx, m, dataset.Test, func(inputs, targets []float32) bool {
 			var labels []predict.Label
-			labels, failure = t.StoredRow(&m.Layout, inputs)
+			labels, failure = model.StoredRow(&m.Layout, inputs)
 			if failure == nil {
 				result.add(m, inputs, targets, labels[0])
 			}
@@ -111,12 +124,14 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 	})
 }
 
+// A chance is the probability that a model gives to one class.
 type chance struct {
 	Class       string  `json:"class"`
 	Probability float32 `json:"probability"`
 }
 
-// A prediction has the likeliest classes for a row's first label, or else its values.
+// A prediction is a model's answer for one row. It has the likeliest classes for the row's first label, or for real
+// labels, the predicted values.
 type prediction struct {
 	Input   string    `json:"input"`
 	Chances []chance  `json:"chances"`
@@ -124,8 +139,8 @@ type prediction struct {
 }
 
 func newPrediction(name string, classes []string, labels []predict.Label) prediction {
-	const mostChances = 5
-	p := prediction{name, []chance{}, []float32{}}
+	const maxChances = 5
+	p := prediction{Input: name, Chances: []chance{}, Values: []float32{}}
 	for i, probability := range labels[0].Probabilities[:min(len(labels[0].Probabilities), len(classes))] {
 		p.Chances = append(p.Chances, chance{classes[i], probability})
 	}
@@ -133,30 +148,33 @@ func newPrediction(name string, classes []string, labels []predict.Label) predic
 	for i := 0; len(classes) == 0 && i < min(len(labels), maxCells); i++ {
 		p.Values = append(p.Values, labels[i].Value)
 	}
-	p.Chances = p.Chances[:min(len(p.Chances), mostChances)]
+	p.Chances = p.Chances[:min(len(p.Chances), maxChances)]
 	return p
 }
 
-// predict takes a file as assay predict does, or for a model of text, a prompt.
+// predict handles POST /api/jobs/ID/predict. The request's body is a file of the kind that assay predict reads, or for
+// a model of text, a prompt.
 func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	const mostBytes, mostRows = 16 << 20, 100
-	u, err := receive(w, r, mostBytes)
+	const maxBytes, maxRows = 16 << 20, 100
+	u, err := receive(w, r, maxBytes)
 	if err != nil {
 		return nil, err
 	}
 	defer u.remove()
-	return s.withModel(ctx, r.PathValue("id"), func(t *trained) (any, error) {
-		ctx, cancel := context.WithTimeout(ctx, runningTime)
+	return s.withModel(ctx, r.PathValue("id"), func(model *loadedModel) (any, error) {
+		ctx, cancel := context.WithTimeout(ctx, maxRunTime)
 		defer cancel()
-		if t.Data.Storage == dataset.Text {
-			return continueText(ctx, t, u, r.URL.Query())
+		if model.Data.Storage == dataset.Text {
+			return continueText(ctx, model, u, r.URL.Query())
 		}
-		predictions, enough := []prediction{}, errors.New("enough")
-		err := ingest.Inputs(ctx, u.path, 4*mostBytes, &t.Data, func(name string, inputs []float32) error {
-			labels, err := t.Row(inputs)
+		predictions, enough := []prediction{}, errors.New("the limit on rows to predict is reached")
+		err := ingest.Inputs(ctx, u.path, 4*maxBytes, &model.Data, func(name string, inputs []float32) error {
+			labels, err := model.Row(inputs)
 			if err != nil {
 				return err
-			} else if predictions = append(predictions, newPrediction(name, t.Data.Classes, labels)); len(predictions) == mostRows {
+			}
+			predictions = append(predictions, newPrediction(name, model.Data.Classes, labels))
+			if len(predictions) == maxRows {
 				return enough
 			}
 			return nil
@@ -168,19 +186,20 @@ func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Req
 	})
 }
 
-func continueText(ctx context.Context, t *trained, u upload, query url.Values) (any, error) {
-	const length, mostPromptBytes = 200, 16 << 10
+// continueText returns the uploaded prompt followed by up to 200 bytes that a model of text generates.
+func continueText(ctx context.Context, model *loadedModel, u upload, query url.Values) (any, error) {
+	const length, maxPromptBytes = 200, 16 << 10
 	text, err := os.ReadFile(u.path)
-	if err != nil || len(text) == 0 || len(text) > mostPromptBytes {
-		return nil, invalid("prompt: must have 1 to %d bytes", mostPromptBytes)
+	if err != nil || len(text) == 0 || len(text) > maxPromptBytes {
+		return nil, badfield.Errorf("prompt", "must have 1 to %d bytes", maxPromptBytes)
 	}
 	seed, seedErr := strconv.ParseUint(cmp.Or(query.Get("seed"), "1"), 10, 64)
 	temperature, err := strconv.ParseFloat(cmp.Or(query.Get("temperature"), "0.8"), 64)
 	if err != nil || seedErr != nil || !(temperature == 0 || temperature >= 1e-6) {
-		return nil, invalid("temperature: must be 0 or at least 1e-6, and a seed a whole number")
+		return nil, badfield.Errorf("temperature", "must be 0 or at least 1e-6, and a seed a whole number")
 	}
 	for end := len(text) + length; len(text) < end && ctx.Err() == nil; {
-		next, err := t.Continue(text, temperature, seed)
+		next, err := model.Continue(text, temperature, seed)
 		if err != nil {
 			return nil, err
 		}

@@ -18,21 +18,24 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The bounds on an upload, and on what it unpacks to. The command line has none.
+// These constants limit an upload's size, the size that it unpacks to, and the time to transfer and to parse it. The
+// command line has no such limits.
 const (
 	maxUploadBytes, maxUnpackedBytes = 512 << 20, 2 << 30
-	uploadTime, readingTime          = 30 * time.Minute, 5 * time.Minute
+	transferTimeout, readingTimeout  = 30 * time.Minute, 5 * time.Minute
 )
 
-// An upload is a request's body, as a file in a folder of its own. Remove it after use.
+// An upload is the body of a request, saved as a file in a temporary folder of its own. Call remove after use.
 type upload struct{ dir, path string }
 
-// receive keeps of the file's name only what tells its format.
-func receive(w http.ResponseWriter, r *http.Request, mostBytes int64) (u upload, err error) {
+// receive saves a request's body of at most maxBytes as an upload. The file is named after the query's filename,
+// because the name tells the format, but every character that could be unsafe in a path is replaced.
+func receive(w http.ResponseWriter, r *http.Request, maxBytes int64) (u upload, err error) {
 	name := strings.Map(func(c rune) rune {
 		if c == '.' || c == '-' || c >= '0' && c <= '9' || c >= 'A' && c <= 'Z' || c >= 'a' && c <= 'z' {
 			return c
@@ -43,16 +46,17 @@ func receive(w http.ResponseWriter, r *http.Request, mostBytes int64) (u upload,
 		return u, err
 	}
 	u.path = filepath.Join(u.dir, "files", cmp.Or(strings.TrimLeft(name[max(len(name)-100, 0):], "."), "upload"))
-	_ = os.Mkdir(filepath.Dir(u.path), 0o700) // Create says why not
+	_ = os.Mkdir(filepath.Dir(u.path), 0o700) // If this fails, Create reports the failure.
 	file, err := os.Create(u.path)
 	if err == nil {
 		control := http.NewResponseController(w)
-		_ = control.SetReadDeadline(time.Now().Add(uploadTime))
-		_, err = io.Copy(file, http.MaxBytesReader(w, r.Body, mostBytes))
+		_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
+		_, err = io.Copy(file, http.MaxBytesReader(w, r.Body, maxBytes))
 		err = errors.Join(err, file.Close(), control.SetReadDeadline(time.Time{}))
 	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		err = invalid("file: is over %d MiB, which is the limit here; the command line has none", mostBytes>>20)
+		err = badfield.Errorf("file", "is over %d MiB, which is the limit here; the command line has none",
+			maxBytes>>20)
 	}
 	if err != nil {
 		u.remove()
@@ -60,15 +64,20 @@ func receive(w http.ResponseWriter, r *http.Request, mostBytes int64) (u upload,
 	return u, err
 }
 
-func (u upload) remove() { _ = os.RemoveAll(u.dir) } // the system clears what is left
+// remove deletes the upload's folder. Whatever it cannot delete is left for the system's cleaning of temporary files.
+func (u upload) remove() { _ = os.RemoveAll(u.dir) }
 
-// refuse words a reader's error without the coordinator's own paths.
+// refuse turns an error from parsing the upload into an error for the visitor, without the coordinator's own paths.
 func (u upload) refuse(err error) error {
-	return invalid("file: %s", strings.ReplaceAll(err.Error(), filepath.Dir(u.path)+string(filepath.Separator), ""))
+	folder := filepath.Dir(u.path) + string(filepath.Separator)
+	return badfield.Errorf("file", "%s", strings.ReplaceAll(err.Error(), folder, ""))
 }
 
-// withUpload has one upload read at a time, and none for longer than readingTime.
-func (s *server) withUpload(ctx context.Context, w http.ResponseWriter, r *http.Request, read func(context.Context, upload) (any, error)) (any, error) {
+// withUpload receives a request's body and calls read with the upload. Only one upload is parsed at a time, and the
+// context that read gets ends after readingTimeout.
+func (s *server) withUpload(
+	ctx context.Context, w http.ResponseWriter, r *http.Request, read func(context.Context, upload) (any, error),
+) (any, error) {
 	u, err := receive(w, r, maxUploadBytes)
 	if err != nil {
 		return nil, err
@@ -78,22 +87,25 @@ func (s *server) withUpload(ctx context.Context, w http.ResponseWriter, r *http.
 		return nil, err
 	}
 	defer s.reading.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, readingTime)
+	ctx, cancel := context.WithTimeout(ctx, readingTimeout)
 	defer cancel()
 	return read(ctx, u)
 }
 
-// addDataset takes the options of a DatasetSpec as JSON, in the query.
+// addDataset handles PUT /api/datasets/NAME. The body is the dataset's file, and the query's options are a DatasetSpec
+// as JSON, without its source.
 func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
 	spec := new(assayv1.DatasetSpec)
-	if err := protojson.Unmarshal([]byte(cmp.Or(r.URL.Query().Get("options"), "{}")), spec); err != nil || spec.GetOrigin() != nil {
-		return nil, invalid("options: must be those of a dataset's source, as JSON, without the source")
+	options := cmp.Or(r.URL.Query().Get("options"), "{}")
+	if err := protojson.Unmarshal([]byte(options), spec); err != nil || spec.GetOrigin() != nil {
+		return nil, badfield.Errorf("options", "must be those of a dataset's source, as JSON, without the source")
 	}
 	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
 		return s.readDataset(ctx, u, spec, r.PathValue("name"))
 	})
 }
 
+// readDataset parses an upload into shards, sends the shards to the cluster, and adds the dataset under a name.
 func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, name string) (any, error) {
 	shards, err := blobstore.OpenCache(filepath.Join(u.dir, "shards"))
 	if err != nil {
@@ -101,15 +113,20 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 	}
 	notes := []string{}
 	spec.Origin = &assayv1.DatasetSpec_Source{Source: u.path}
-	m, err := ingest.Read(ctx, ingest.Config{Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Note: func(text string) { notes = append(notes, text) }})
+	m, err := ingest.Read(ctx, ingest.Config{
+		Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes,
+		Note: func(text string) { notes = append(notes, text) },
+	})
 	if err != nil {
 		return nil, u.refuse(err)
 	}
 	var reply *assayv1.AddDatasetResponse
 	err = client.Patiently(ctx, func() (err error) {
-		if err = client.PutBlobs(ctx, s.Conn, m.Blobs(), shards.Get); err == nil {
-			reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String()})
+		if err := client.PutBlobs(ctx, s.Conn, m.Blobs(), shards.Get); err != nil {
+			return err
 		}
+		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String()}
+		reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, request)
 		return err
 	})
 	return struct {
@@ -118,8 +135,11 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 	}{web.JSON(reply.GetDataset()), notes}, err
 }
 
+// addModel handles PUT /api/models/NAME, whose body is an ONNX file.
 func (s *server) addModel(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) { return s.readModel(ctx, u, r.PathValue("name")) })
+	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
+		return s.readModel(ctx, u, r.PathValue("name"))
+	})
 }
 
 func (s *server) readModel(ctx context.Context, u upload, name string) (any, error) {
@@ -130,9 +150,12 @@ func (s *server) readModel(ctx context.Context, u upload, name string) (any, err
 	var reply *assayv1.AddModelResponse
 	hash := blob.Sum(file)
 	err = client.Patiently(ctx, func() (err error) {
-		if err = client.PutBlobs(ctx, s.Conn, []blob.Hash{hash}, func(blob.Hash) ([]byte, error) { return file, nil }); err == nil {
-			reply, err = assayv1.NewModelServiceClient(s.Conn).AddModel(ctx, &assayv1.AddModelRequest{Hash: hash.String(), Name: name})
+		get := func(blob.Hash) ([]byte, error) { return file, nil }
+		if err := client.PutBlobs(ctx, s.Conn, []blob.Hash{hash}, get); err != nil {
+			return err
 		}
+		request := &assayv1.AddModelRequest{Hash: hash.String(), Name: name}
+		reply, err = assayv1.NewModelServiceClient(s.Conn).AddModel(ctx, request)
 		return err
 	})
 	return web.JSON(reply), err

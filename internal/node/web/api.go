@@ -19,57 +19,82 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
 const (
 	maxRequestBytes = 1 << 20
-	// stallTime is how long a caller may take to send a request, or to take one message.
-	stallTime = 30 * time.Second
+	// stallTimeout is how long a caller may take to send a request, or to receive one message of a stream.
+	stallTimeout = 30 * time.Second
 )
 
+// httpStatus gives the HTTP status for each gRPC code. A code that is not listed gets 500.
 var httpStatus = map[codes.Code]int{
-	codes.InvalidArgument: http.StatusBadRequest, codes.FailedPrecondition: http.StatusBadRequest, codes.OutOfRange: http.StatusBadRequest,
-	codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden, codes.NotFound: http.StatusNotFound,
-	codes.AlreadyExists: http.StatusConflict, codes.Aborted: http.StatusConflict, codes.ResourceExhausted: http.StatusTooManyRequests,
-	codes.Unavailable: http.StatusServiceUnavailable, codes.DeadlineExceeded: http.StatusGatewayTimeout, codes.Canceled: http.StatusRequestTimeout,
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.FailedPrecondition: http.StatusBadRequest,
+	codes.OutOfRange:         http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.AlreadyExists:      http.StatusConflict,
+	codes.Aborted:            http.StatusConflict,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
+	codes.Canceled:           http.StatusRequestTimeout,
 }
 
-type failure struct {
+// An errorBody is the JSON form of an error.
+type errorBody struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// Violation is set if the error is about one field of the request.
+	Violation *fieldViolation `json:"field_violation,omitempty"`
 }
 
-func failureOf(err error) failure {
+// A fieldViolation gives the path of a request's field that was refused, and says what is wrong with its value.
+type fieldViolation struct {
+	Field       string `json:"field"`
+	Description string `json:"description"`
+}
+
+// errorBodyOf returns the JSON form of a gRPC error, with every secret redacted.
+func errorBodyOf(err error) errorBody {
 	s := status.Convert(err)
-	return failure{strings.ToLower(code.Code(s.Code()).String()), secret.Redact(s.Message())}
+	body := errorBody{Code: strings.ToLower(code.Code(s.Code()).String()), Message: secret.Redact(s.Message())}
+	if bad := badfield.Of(err); bad != nil {
+		body.Violation = &fieldViolation{secret.Redact(bad.GetField()), secret.Redact(bad.GetDescription())}
+	}
+	return body
 }
 
-// Fail answers with an error, by its gRPC code.
-func Fail(w http.ResponseWriter, err error) {
+// writeError answers a request with an error as JSON, under the HTTP status that fits the error's gRPC code.
+func writeError(w http.ResponseWriter, err error) {
 	number, known := httpStatus[status.Code(err)]
 	if !known {
 		number = http.StatusInternalServerError
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(number)
-	_ = json.NewEncoder(w).Encode(failureOf(err)) // the caller may have gone
+	_ = json.NewEncoder(w).Encode(errorBodyOf(err)) // A failure means that the caller has gone.
 }
 
-// JSON returns a message in the API's form: with the names of the proto files, and zero values included.
-// A figure that has not been measured is null.
+// JSON returns a message in the JSON form of the API, which uses the field names of the proto files and includes zero
+// values. A figure that has not been measured is null.
 func JSON(m proto.Message) json.RawMessage {
 	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
 	if err == nil {
 		text, err = nullUnmeasured(text)
 	}
 	if err != nil {
-		text, _ = json.Marshal(failureOf(err))
+		text, _ = json.Marshal(errorBodyOf(err))
 	}
 	return text
 }
 
-// A Route returns what to answer as JSON, or nil if it has answered.
+// A Route is an HTTP handler that returns the value to send as JSON, or an error. It returns nil for both if it has
+// written the response itself.
 type Route func(w http.ResponseWriter, r *http.Request) (any, error)
 
 func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -79,17 +104,17 @@ func (route Route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		text, err = json.Marshal(answer)
 	}
 	if err != nil {
-		Fail(w, err)
+		writeError(w, err)
 	} else if answer != nil {
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(append(text, '\n')) // the caller may have gone
+		_, _ = w.Write(append(text, '\n')) // A failure means that the caller has gone.
 	}
 }
 
-// Body returns a request's, which must be small.
+// Body reads the whole body of a request. It refuses a body that is over 1 MiB, or that takes too long to arrive.
 func Body(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(stallTime))
+	_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "the request cannot be read: %v", err)
@@ -97,29 +122,35 @@ func Body(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return body, control.SetReadDeadline(time.Time{})
 }
 
-// Calls adds POST /api/SERVICE/METHOD for the calls of the API that it offers, each of which goes to what reach
-// returns. A request is one message. So is a reply, or for a stream, a line with one or an error each.
-func Calls(mux *http.ServeMux, offers func(protoreflect.MethodDescriptor) bool, reach func(*http.Request) (context.Context, grpc.ClientConnInterface, error)) {
+// A Connector returns the context and the connection for the gRPC call that an HTTP request asks for.
+type Connector func(*http.Request) (context.Context, grpc.ClientConnInterface, error)
+
+// Calls adds the route POST /api/SERVICE/METHOD, which turns JSON requests into calls of the gRPC methods that offers
+// accepts. A request and a reply are each one message. A streamed reply has one message or error on each line.
+func Calls(mux *http.ServeMux, offers func(protoreflect.MethodDescriptor) bool, connect Connector) {
 	mux.Handle("POST /api/{service}/{method}", Route(func(w http.ResponseWriter, r *http.Request) (any, error) {
-		found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(r.PathValue("service") + "." + r.PathValue("method")))
+		fullName := protoreflect.FullName(r.PathValue("service") + "." + r.PathValue("method"))
+		found, _ := protoregistry.GlobalFiles.FindDescriptorByName(fullName)
 		method, isMethod := found.(protoreflect.MethodDescriptor)
 		if !isMethod || !offers(method) {
-			return nil, status.Errorf(codes.NotFound, "there is no call %.100q here; one is named as in /api/assay.v1.JobService/GetJob", r.URL.Path)
+			return nil, status.Errorf(codes.NotFound,
+				"there is no call %.100q here; one is named as in /api/assay.v1.JobService/GetJob", r.URL.Path)
 		}
 		request := newMessage(method.Input())
 		body, err := Body(w, r)
 		if err != nil {
 			return nil, err
-		} else if err := protojson.Unmarshal(body, request); err != nil && len(bytes.TrimSpace(body)) > 0 {
+		}
+		if err := protojson.Unmarshal(body, request); err != nil && len(bytes.TrimSpace(body)) > 0 {
 			return nil, status.Errorf(codes.InvalidArgument, "the request is no %s: %.300v", method.Input().Name(), err)
 		}
-		ctx, conn, err := reach(r)
+		ctx, conn, err := connect(r)
 		if err != nil {
 			return nil, err
 		}
 		name := "/" + r.PathValue("service") + "/" + r.PathValue("method")
 		if method.IsStreamingServer() {
-			return nil, relay(ctx, w, conn, name, request, method.Output())
+			return nil, forwardStream(ctx, w, conn, name, request, method.Output())
 		}
 		reply := newMessage(method.Output())
 		err = conn.Invoke(ctx, name, request, reply)
@@ -130,24 +161,29 @@ func Calls(mux *http.ServeMux, offers func(protoreflect.MethodDescriptor) bool, 
 func newMessage(d protoreflect.MessageDescriptor) proto.Message {
 	kind, err := protoregistry.GlobalTypes.FindMessageByName(d.FullName())
 	if err != nil {
-		panic(err) // it was generated along with its service
+		panic(err) // Every message's type is registered together with its service.
 	}
 	return kind.New().Interface()
 }
 
-// relay returns only an error that comes before the first message.
-func relay(ctx context.Context, w http.ResponseWriter, conn grpc.ClientConnInterface, name string, request proto.Message, kind protoreflect.MessageDescriptor) error {
+// forwardStream makes a streaming gRPC call, and writes each reply as one line of JSON. It returns an error only if the
+// error comes before the first reply. A later error is written as the last line.
+func forwardStream(
+	ctx context.Context, w http.ResponseWriter, conn grpc.ClientConnInterface,
+	name string, request proto.Message, replyType protoreflect.MessageDescriptor,
+) error {
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, name)
 	if err != nil {
 		return err
 	}
-	_, _ = stream.SendMsg(request), stream.CloseSend() // any failure shows on the receiving side
+	_, _ = stream.SendMsg(request), stream.CloseSend() // RecvMsg reports any failure of these.
 	control := http.NewResponseController(w)
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	for first := true; err == nil; first = false {
-		m := newMessage(kind)
+		m := newMessage(replyType)
 		var line any
-		switch err = stream.RecvMsg(m); {
+		err = stream.RecvMsg(m)
+		switch {
 		case err == nil:
 			line = JSON(m)
 		case errors.Is(err, io.EOF):
@@ -155,10 +191,11 @@ func relay(ctx context.Context, w http.ResponseWriter, conn grpc.ClientConnInter
 		case first:
 			return err
 		default:
-			line = map[string]failure{"error": failureOf(err)}
+			line = map[string]errorBody{"error": errorBodyOf(err)}
 		}
 		w.Header().Set("Content-Type", "application/x-ndjson")
-		err = errors.Join(err, control.SetWriteDeadline(time.Now().Add(stallTime)), json.NewEncoder(w).Encode(line), control.Flush())
+		deadlineErr := control.SetWriteDeadline(time.Now().Add(stallTimeout))
+		err = errors.Join(err, deadlineErr, json.NewEncoder(w).Encode(line), control.Flush())
 	}
 	return nil
 }

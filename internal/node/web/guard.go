@@ -10,20 +10,22 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// The pages load only their own files, and never make markup of a string.
-const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+// contentPolicy lets a page load only its own files, and forbids its scripts to turn any string into markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'"
 
-// A Guard keeps other sites from using a browser against a page, even one that asks for no token.
+// A Guard stops other web sites from using a visitor's browser to call a page's API, even if the API asks for no token.
 type Guard struct {
-	// Knows, unless nil, reports whether a name beyond loopback's is the page's own. Any other may have been
-	// pointed here by a stranger's DNS.
+	// Knows, unless nil, reports whether a host name other than loopback's belongs to the page. Requests by any other
+	// name are refused, because a stranger's DNS may have pointed that name at this machine.
 	Knows func(host string) bool
-	// Origins may call the API from their own pages, with a token of their own and never the cookie.
+	// Origins lists the sites whose pages may call the API. Such a page must send its own token, because the session
+	// cookie is ignored in its requests.
 	Origins []string
 }
 
-// HostOf returns the name by which a request has reached the page, and whether that is loopback's.
+// HostOf returns the host name by which a request reached the server, and whether that name stands for loopback.
 func HostOf(r *http.Request) (host string, onLoopback bool) {
 	host, _, err := net.SplitHostPort(r.Host)
 	if err != nil {
@@ -33,8 +35,9 @@ func HostOf(r *http.Request) (host string, onLoopback bool) {
 	return host, host == "localhost" || net.ParseIP(host).IsLoopback()
 }
 
-// fromElsewhere goes by what a browser says. Other programs say nothing, and have no cookie to be abused.
-func fromElsewhere(r *http.Request) bool {
+// isCrossSite reports whether a browser's headers say that another site caused a request. A request without those
+// headers comes from a program other than a browser, which has no cookie that could be abused.
+func isCrossSite(r *http.Request) bool {
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
 		return site != "same-origin" && site != "none"
 	}
@@ -42,7 +45,7 @@ func fromElsewhere(r *http.Request) bool {
 	return origin != "" && origin != "http://"+r.Host && origin != "https://"+r.Host
 }
 
-// Wrap returns next behind the guard.
+// Wrap returns a handler that sets the security headers, and calls next for each request that the guard allows.
 func (g Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
@@ -53,19 +56,23 @@ func (g Guard) Wrap(next http.Handler) http.Handler {
 		h.Set("Cross-Origin-Resource-Policy", "same-origin")
 		h.Set("Cache-Control", "no-store")
 		host, onLoopback := HostOf(r)
-		switch origin := r.Header.Get("Origin"); {
-		case r.URL.Path == "/healthz" || r.URL.Path == "/readyz": // a probe comes by any address
+		origin := r.Header.Get("Origin")
+		followsLink := r.Method == http.MethodGet && r.URL.Path == "/" // Any site may link to the page.
+		switch {
+		case r.URL.Path == "/healthz" || r.URL.Path == "/readyz": // A health probe may use any name or address.
 		case !onLoopback && (g.Knows == nil || !g.Knows(host)):
-			Fail(w, status.Errorf(codes.PermissionDenied, "this page does not go by the name %.100q; a coordinator's --dashboard-hosts adds one", host))
+			writeError(w, status.Errorf(codes.PermissionDenied,
+				"this page does not go by the name %.100q; a coordinator's --dashboard-hosts adds one", host))
 			return
 		case origin != "" && slices.Contains(g.Origins, origin):
 			r.Header.Del("Cookie")
 			h.Set("Access-Control-Allow-Origin", origin)
-			if h.Set("Access-Control-Allow-Headers", "Authorization, Content-Type"); r.Method == http.MethodOptions {
+			h.Set("Access-Control-Allow-Headers", "Authorization, Content-Type")
+			if r.Method == http.MethodOptions {
 				return
 			}
-		case fromElsewhere(r) && (r.Method != http.MethodGet || r.URL.Path != "/"): // anyone may link to the page
-			Fail(w, status.Error(codes.PermissionDenied, "a request from another site is refused"))
+		case isCrossSite(r) && !followsLink:
+			writeError(w, status.Error(codes.PermissionDenied, "a request from another site is refused"))
 			return
 		}
 		next.ServeHTTP(w, r)

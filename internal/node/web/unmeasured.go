@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 )
 
-// unmeasuredKey is the field in which a message lists those of its figures that hold no measurement. The API's numbers
-// have no way of their own to be absent.
+// unmeasuredKey names the field in which a message lists its numeric fields that hold no measurement. The list is
+// needed because those fields have no presence in protobuf, and would read as zero.
 const unmeasuredKey = "unmeasured"
 
-// nullUnmeasured replaces each figure that a message lists as unmeasured with null, at any depth.
+// nullUnmeasured rewrites a message's JSON so that each field that is listed as unmeasured is null, at any depth.
 func nullUnmeasured(text []byte) ([]byte, error) {
 	if !bytes.Contains(text, []byte(`"`+unmeasuredKey+`"`)) {
 		return text, nil

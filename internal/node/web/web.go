@@ -1,6 +1,6 @@
-// Package web is what every role's HTTP has in common: listening, the guard against other sites, health and
-// metrics, the API's JSON form, and the files of the pages. It holds no state of a cluster, and decides no
-// permission.
+// Package web holds the HTTP code that all roles share: listening, the guard against other sites, health checks and
+// metrics, the JSON form of the API, and the files of the web pages. It holds none of a cluster's state, and decides no
+// permissions.
 package web
 
 import (
@@ -21,10 +21,12 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// Auto is the address that stands for the first free port on loopback, from a role's usual one.
+// Auto is the address that makes Listen take the first free port on loopback, counting up from a role's usual port.
 const Auto = "auto"
 
-// Listen returns nil for no address, or for "off". With a reason, it refuses one that other machines could reach.
+// Listen opens a TCP listener on addr, which may be Auto. It returns a nil listener if addr is empty or "off". If
+// loopbackOnly is not empty, Listen refuses an address that other machines could reach, and gives that text as the
+// reason.
 func Listen(addr string, usualPort int, loopbackOnly string) (net.Listener, error) {
 	const tries = 100
 	switch addr {
@@ -47,8 +49,8 @@ func Listen(addr string, usualPort int, loopbackOnly string) (net.Listener, erro
 	return net.Listen("tcp", resolved.String())
 }
 
-// Resolve returns the address to listen on. Only a malformed one is a usage error, since a host's name may resolve
-// once the network is up.
+// Resolve returns the TCP address to listen on for addr. A malformed address is a usage error, but a host name that
+// does not resolve is not, because the name may resolve once the network is up.
 func Resolve(addr string) (*net.TCPAddr, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", addr)
 	if err == nil {
@@ -62,27 +64,33 @@ func Resolve(addr string) (*net.TCPAddr, error) {
 	return nil, usererr.Wrap(err)
 }
 
-type secured struct {
+// A tlsListener is a plain listener together with the TLS configuration that Serve applies to its connections.
+type tlsListener struct {
 	net.Listener
 	config *tls.Config
 }
 
 // Secure returns a listener on which Serve speaks TLS.
-func Secure(l net.Listener, config *tls.Config) net.Listener { return secured{l, config} }
+func Secure(l net.Listener, config *tls.Config) net.Listener { return tlsListener{l, config} }
 
-// Serve answers until ctx ends, and then closes the listener. Without one it returns at once.
+// Serve answers HTTP requests on l until ctx ends, and then closes l. If l is nil, Serve returns at once.
 func Serve(ctx context.Context, l net.Listener, h http.Handler, log *slog.Logger) {
 	const maxConnections = 1024
 	if l == nil {
 		return
 	}
 	server := &http.Server{
-		Handler: h, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: stallTime, IdleTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
-		BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		Handler:           h,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       stallTimeout,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    32 << 10,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	limited := netutil.LimitListener(l, maxConnections)
-	if s, isSecured := l.(secured); isSecured {
+	if s, isSecured := l.(tlsListener); isSecured {
 		limited = tls.NewListener(limited, s.config)
 	}
 	if err := server.Serve(limited); !errors.Is(err, http.ErrServerClosed) {
@@ -90,7 +98,8 @@ func Serve(ctx context.Context, l net.Listener, h http.Handler, log *slog.Logger
 	}
 }
 
-// Health adds /healthz, which answers while the process does, and /readyz, which says why it is not ready.
+// Health adds the routes /healthz, which succeeds as long as the process answers, and /readyz, which fails while
+// unready returns a reason why the process is not ready.
 func Health(mux *http.ServeMux, unready func() string) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -102,14 +111,14 @@ func Health(mux *http.ServeMux, unready func() string) {
 	})
 }
 
-// NewRegistry returns one that has the metrics of the process.
+// NewRegistry returns a Prometheus registry that already has the metrics of the Go runtime and of the process.
 func NewRegistry() *prometheus.Registry {
 	r := prometheus.NewRegistry()
 	r.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return r
 }
 
-// Monitoring returns Health and /metrics.
+// Monitoring returns a handler that serves the registry's metrics at /metrics, and the routes of Health.
 func Monitoring(r *prometheus.Registry, unready func() string) http.Handler {
 	mux := http.NewServeMux()
 	Health(mux, unready)

@@ -1,27 +1,46 @@
 /** @import { GetJobHistoryResponse, Incident, Job } from "../api" */
 /** @import { Page } from "./widgets.js" */
-import { call, keepFresh, messageOf, requestId } from "../kit/api.js";
+import { call, messageOf, poll, requestId } from "../kit/api.js";
 import { curves } from "../kit/charts.js";
 import { h, show } from "../kit/dom.js";
-import { bytes, count, currency, duration, figure, parseAmount, percent, plural, roughly, when } from "../kit/format.js";
-import { aside, card, facts, field, form, meter, money, notice, tiles } from "../kit/parts.js";
+import {
+  bytes,
+  count,
+  currency,
+  duration,
+  figure,
+  parseAmount,
+  percent,
+  plural,
+  roundedXMR,
+  when,
+} from "../kit/format.js";
+import { card, facts, field, footnote, form, meter, money, notice, tiles } from "../kit/parts.js";
 import { columns, grid } from "./grid.js";
 import { ended, peerLink, stateBadge, titleOf } from "./widgets.js";
 
 /**
+ * Returns the tile that shows how long a job took, or how much time it has left.
  * @param {Job} job
  * @returns {[string, string, string]}
  */
 function timeTile(job) {
   const { slots = 1, batch_size = 1, local } = job.spec ?? {};
   const pace = `${count(job.samples_per_second)} samples a second`;
-  if (ended(job)) return ["Took", duration((Date.parse(job.end_time ?? "") - Date.parse(job.submit_time ?? "")) / 1000), pace];
-  if (job.state !== "JOB_STATE_RUNNING" || job.samples_per_second === 0) return ["Time left", "Unknown", "until it runs"];
-  return ["Time left", duration(((job.rounds - job.round) * slots * batch_size * (local?.steps ?? 1)) / job.samples_per_second), pace];
+  if (ended(job)) {
+    const millis = Date.parse(job.end_time ?? "") - Date.parse(job.submit_time ?? "");
+    return ["Took", duration(millis / 1000), pace];
+  }
+  if (job.state !== "JOB_STATE_RUNNING" || job.samples_per_second === 0) {
+    return ["Time left", "Unknown", "until it runs"];
+  }
+  const samplesLeft = (job.rounds - job.round) * slots * batch_size * (local?.steps ?? 1);
+  return ["Time left", duration(samplesLeft / job.samples_per_second), pace];
 }
 
 /**
- * Returns the test score, or until there is one the latest validation, beside that of the baseline.
+ * Returns the tile with a job's test score, or until there is a test score, its latest validation score. The baseline's
+ * score is shown beside it.
  * @param {Job} job
  * @returns {[string, string, string] | false}
  */
@@ -31,8 +50,12 @@ function scoreTile(job) {
   const [guessedLoss, guessedAccuracy] = [job.baseline?.[`${split}_loss`], job.baseline?.[`${split}_accuracy`]];
   const title = split === "test" ? "Test" : "Validation";
   if (loss === null) return false;
-  if (accuracy === null) return [`${title} loss`, figure(loss), guessedLoss === undefined ? "" : `baseline ${figure(guessedLoss)}, ${job.baseline?.guess}`];
-  const beside = guessedAccuracy === undefined ? "" : `; baseline ${percent(guessedAccuracy)}, ${job.baseline?.guess}`;
+  const guess = job.baseline?.guess;
+  if (accuracy === null) {
+    const baseline = guessedLoss === undefined ? "" : `baseline ${figure(guessedLoss)}, ${guess}`;
+    return [`${title} loss`, figure(loss), baseline];
+  }
+  const beside = guessedAccuracy === undefined ? "" : `; baseline ${percent(guessedAccuracy)}, ${guess}`;
   return [`${title} accuracy`, percent(accuracy), `loss ${figure(loss)}${beside}`];
 }
 
@@ -41,13 +64,17 @@ function figures(job) {
   return tiles(
     ["Round", `${count(job.round)} of ${count(job.rounds)}`, `${count(job.sealed_round)} sealed`],
     timeTile(job),
-    ["Training loss", job.train_loss !== null && job.round > 0 ? figure(job.train_loss) : ended(job) ? "None" : "None yet"],
+    [
+      "Training loss",
+      job.train_loss !== null && job.round > 0 ? figure(job.train_loss) : ended(job) ? "None" : "None yet",
+    ],
     scoreTile(job),
-    ["Spent", money(job.spent), `of ${roughly(job.budget, true)} ${currency(job.play_money)}`],
+    ["Spent", money(job.spent), `of ${roundedXMR(job.budget, true)} ${currency(job.play_money)}`],
   );
 }
 
 /**
+ * Draws a job's loss curves, and its accuracy curve if it has one.
  * @param {Job} job
  * @param {GetJobHistoryResponse} history
  */
@@ -75,7 +102,7 @@ function charts(job, { losses, validations, incidents }) {
         ],
       }),
       validations.length === 0 &&
-        aside(
+        footnote(
           job.spec?.validate_every
             ? `It is validated every ${plural(job.spec.validate_every, "round")}.`
             : "An accuracy curve needs validation rows in the dataset.",
@@ -96,12 +123,18 @@ function charts(job, { losses, validations, incidents }) {
 }
 
 /**
+ * Returns the list item for a conviction or a divergence. Its button calls showRound with the round of the task.
  * @param {Incident} i
  * @param {Record<string, string>} names
- * @param {(round: number) => void} look
+ * @param {(round: number) => void} showRound
  */
-function incident(i, names, look) {
-  const place = i.task?.split === "SPLIT_TRAIN" ? `slot ${i.task.index} of round ${count(i.task.round)}` : i.task ? "an evaluation" : "another job";
+function incident(i, names, showRound) {
+  const place =
+    i.task?.split === "SPLIT_TRAIN"
+      ? `slot ${i.task.index} of round ${count(i.task.round)}`
+      : i.task
+        ? "an evaluation"
+        : "another job";
   const what = i.peer_id
     ? [peerLink(i.peer_id, names[i.peer_id]), ` was convicted for ${place}.`]
     : `The job diverged in round ${count(i.round)}, and was run again with every task audited.`;
@@ -111,13 +144,15 @@ function incident(i, names, look) {
     what,
     i.back_to !== undefined && ` The job went back to round ${count(i.back_to)}.`,
     " ",
-    i.task?.split === "SPLIT_TRAIN" && h("button", { class: "link", onclick: () => look(i.task?.round ?? 0) }, "Show in the grid"),
+    i.task?.split === "SPLIT_TRAIN" &&
+      h("button", { class: "link", onclick: () => showRound(i.task?.round ?? 0) }, "Show in the grid"),
   );
 }
 
 /** @param {Job} job */
 function details(job) {
-  const files = ["model.safetensors", "model.onnx", "transcript.bin"].filter(() => job.sealed_round > 0).concat("job.resolved.json");
+  const sealedFiles = job.sealed_round > 0 ? ["model.safetensors", "model.onnx", "transcript.bin"] : [];
+  const files = [...sealedFiles, "job.resolved.json"];
   return card(
     "Model and files",
     h(
@@ -130,9 +165,12 @@ function details(job) {
       ["Job", h("code", "", job.id)],
       ["Owner", job.owner],
       ["Submitted", when(job.submit_time)],
-      ["Traffic", `${bytes(job.bytes_up)} of updates, ${bytes(job.bytes_down)} of models, ${bytes(job.bytes_data)} of data`],
+      [
+        "Traffic",
+        `${bytes(job.bytes_up)} of updates, ${bytes(job.bytes_down)} of models, ${bytes(job.bytes_data)} of data`,
+      ],
     ),
-    aside(
+    footnote(
       "To check all of it offline: ",
       h("code", "", `assay job download ${job.id} --out DIR --with-data`),
       ", and then ",
@@ -142,7 +180,10 @@ function details(job) {
   );
 }
 
-/** @param {string} id */
+/**
+ * Returns the form that adds money to the budget of the job with the given id.
+ * @param {string} id
+ */
 function topUp(id) {
   let request_id = requestId();
   return card(
@@ -159,56 +200,86 @@ function topUp(id) {
   );
 }
 
-/** @param {Page} page */
+/**
+ * Returns a job's title, buttons, progress and notices.
+ * @param {Job} job
+ * @param {string} cancelError the message of a failed attempt to cancel the job, or ""
+ * @param {() => unknown} cancel
+ */
+function summary(job, cancelError, cancel) {
+  const testLink = h("a", { class: "button primary", href: `#/jobs/${job.id}/test` }, "Test the model");
+  const cancelButton = h("button", { class: "danger", onclick: cancel }, "Cancel");
+  const actions = h("div", "row end", job.sealed_round > 0 && testLink, !ended(job) && cancelButton);
+  const suspect =
+    `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. ` +
+    "A replay shows whether they are right.";
+  return [
+    h("div", "row", h("h1", "", titleOf(job)), stateBadge(job), actions),
+    meter(job.round / job.rounds),
+    figures(job),
+    notice(cancelError, "bad"),
+    notice(job.reason, job.state === "JOB_STATE_FAILED" ? "bad" : ""),
+    job.warnings.map((w) => notice(w)),
+    job.suspect_tasks !== "0" && notice(suspect, "bad"),
+  ];
+}
+
+/**
+ * Returns the card with a job's counts of audits and rewinds, and its latest incidents.
+ * @param {Job} job
+ * @param {GetJobHistoryResponse} history
+ * @param {(round: number) => void} showRound
+ */
+function auditsCard(job, { incidents, names }, showRound) {
+  const latest = incidents.slice(-10).map((i) => incident(i, names, showRound));
+  return card(
+    "Audits",
+    facts(
+      ["Recomputed", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}`],
+      ["Rewinds", String(job.rewinds)],
+      ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, by its rule or its guard`],
+    ),
+    latest.length === 0 ? footnote("Nobody has been convicted.") : h("ul", "plain", latest),
+  );
+}
+
+const cancelQuestion =
+  "End this job? Its finished rounds are kept and paid for, and the rest of its budget comes back.";
+
+/**
+ * Shows one job, and refreshes the page every second until the job has ended.
+ * @param {Page} page
+ */
 export function jobPage({ root, signal, id }) {
   const [top, funds, rest] = [h("div", "stack"), topUp(id), h("div", "stack")];
   root.append(top, rest);
-  /** @type {number | undefined} the round ahead of which the grid ends, unless it follows the latest */
+  /** @type {number | undefined} The grid ends before this round, or follows the latest round if it is undefined. */
   let before;
-  let [slots, failure] = [7, ""];
+  let slots = 7;
+  let cancelError = "";
 
   const refresh = async () => {
     const { job } = await call("JobService/GetJob", { id });
     if (!job) return false;
     slots = job.spec?.slots ?? slots;
     const size = columns(root.clientWidth - 40, slots);
-    const [history, list] = await Promise.all([call("JobService/GetJobHistory", { id }), call("JobService/ListRounds", { id, before, page_size: size })]);
+    const [history, list] = await Promise.all([
+      call("JobService/GetJobHistory", { id }),
+      call("JobService/ListRounds", { id, before, page_size: size }),
+    ]);
     const end = (list.rounds.at(-1)?.round ?? 0) + 1;
-    const turn = (/** @type {number} */ to) => {
+    const scrollGrid = (/** @type {number} */ to) => {
       before = to >= job.round ? undefined : Math.max(to, size);
       return refresh();
     };
+    const showRound = (/** @type {number} */ round) => scrollGrid(round + Math.ceil(size / 2));
     const cancel = async () => {
-      if (!confirm("End this job? Its finished rounds are kept and paid for, and the rest of its budget comes back.")) return;
-      failure = await call("JobService/CancelJob", { id }).then(() => "", messageOf);
+      if (!confirm(cancelQuestion)) return;
+      cancelError = await call("JobService/CancelJob", { id }).then(() => "", messageOf);
       await refresh();
     };
     if (!signal.aborted) document.title = `${titleOf(job)} · Assay`;
-    show(
-      top,
-      h(
-        "div",
-        "row",
-        h("h1", "", titleOf(job)),
-        stateBadge(job),
-        h(
-          "div",
-          "row end",
-          job.sealed_round > 0 && h("a", { class: "button primary", href: `#/jobs/${id}/test` }, "Test the model"),
-          !ended(job) && h("button", { class: "danger", onclick: cancel }, "Cancel"),
-        ),
-      ),
-      meter(job.round / job.rounds),
-      figures(job),
-      notice(failure, "bad"),
-      notice(job.reason, job.state === "JOB_STATE_FAILED" ? "bad" : ""),
-      job.warnings.map((w) => notice(w)),
-      job.suspect_tasks !== "0" &&
-        notice(
-          `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. A replay shows whether they are right.`,
-          "bad",
-        ),
-    );
+    show(top, summary(job, cancelError, cancel));
     if (job.state !== "JOB_STATE_PAUSED") funds.remove();
     else if (!funds.isConnected) top.after(funds);
     show(
@@ -224,35 +295,16 @@ export function jobPage({ root, signal, id }) {
           h(
             "div",
             "row end",
-            h("button", { disabled: end <= size, onclick: () => turn(end - size) }, "Earlier"),
-            h("button", { disabled: before === undefined, onclick: () => turn(end + size) }, "Later"),
-            h("button", { disabled: before === undefined, onclick: () => turn(job.rounds) }, "Latest"),
+            h("button", { disabled: end <= size, onclick: () => scrollGrid(end - size) }, "Earlier"),
+            h("button", { disabled: before === undefined, onclick: () => scrollGrid(end + size) }, "Later"),
+            h("button", { disabled: before === undefined, onclick: () => scrollGrid(job.rounds) }, "Latest"),
           ),
         ),
         grid(job, list, history.incidents),
       ),
-      h(
-        "div",
-        "pair",
-        card(
-          "Audits",
-          facts(
-            ["Recomputed", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}`],
-            ["Rewinds", String(job.rewinds)],
-            ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, by its rule or its guard`],
-          ),
-          history.incidents.length === 0
-            ? aside("Nobody has been convicted.")
-            : h(
-                "ul",
-                "plain",
-                history.incidents.slice(-10).map((i) => incident(i, history.names, (round) => turn(round + Math.ceil(size / 2)))),
-              ),
-        ),
-        details(job),
-      ),
+      h("div", "pair", auditsCard(job, history, showRound), details(job)),
     );
     return !ended(job);
   };
-  return keepFresh(signal, 1000, refresh);
+  return poll(signal, 1000, refresh);
 }

@@ -1,9 +1,9 @@
-// The dashboard: signing in, and which page goes with which address.
+// This is the dashboard's entry point. It signs the visitor in, and shows the page that the URL's fragment names.
 
 /** @import { Page, Session } from "./widgets.js" */
-import { ask, keepFresh, messageOf, Refusal } from "../kit/api.js";
-import { h, part } from "../kit/dom.js";
-import { aside, brand, field, form, notice, themeButton } from "../kit/parts.js";
+import { ApiError, fetchJSON, messageOf, poll } from "../kit/api.js";
+import { h, pageElement } from "../kit/dom.js";
+import { brand, field, footnote, form, notice, themeButton } from "../kit/parts.js";
 import { jobPage } from "./job.js";
 import { moneyPage } from "./money.js";
 import { newJobPage } from "./new.js";
@@ -11,7 +11,10 @@ import { jobsPage, overviewPage } from "./overview.js";
 import { testPage } from "./test.js";
 import { workerPage, workersPage } from "./workers.js";
 
-/** @type {[RegExp, string, (page: Page) => Promise<unknown>][]} an address, the tab that it is under, and its page */
+/**
+ * Each route has a pattern for the URL's fragment, the tab that is highlighted, and the function that shows the page.
+ * @type {[RegExp, string, (page: Page) => Promise<unknown>][]}
+ */
 const routes = [
   [/^$/, "", overviewPage],
   [/^jobs$/, "jobs", jobsPage],
@@ -26,15 +29,16 @@ const tabs = { "": "Overview", jobs: "Jobs", new: "New job", workers: "Workers",
 
 /** @type {Session} */
 let session;
+/** This controller is aborted when the visitor leaves the current page, which ends that page's polling. */
 let leaving = new AbortController();
 
 /** @param {Session} next */
-function enter(next) {
+function setSession(next) {
   session = next;
-  visit();
+  showPage();
 }
 
-function signIn() {
+function signInCard() {
   document.title = "Sign in · Assay";
   return h(
     "section",
@@ -42,22 +46,29 @@ function signIn() {
     h("h1", "", "Sign in"),
     h("p", "soft", "Train on machines that nobody has to trust."),
     form(
-      async ({ token }) => void enter(await ask("session", { method: "POST", body: JSON.stringify({ token }) })),
+      async ({ token }) =>
+        void setSession(await fetchJSON("session", { method: "POST", body: JSON.stringify({ token }) })),
       field("token", "Token", { type: "password", autocomplete: "current-password" }),
       h("button", "primary", "Sign in"),
     ),
-    aside("You got one with your account, and ", h("code", "", "assay token create"), " makes another. A session lasts 12 hours."),
+    footnote(
+      "You got one with your account, and ",
+      h("code", "", "assay token create"),
+      " makes another. A session lasts 12 hours.",
+    ),
   );
 }
 
-/** @param {string | undefined} current */
+/** @param {string | undefined} current the tab to highlight */
 function showHeader(current) {
   const signOut = () =>
-    ask("session", { method: "DELETE" }).then(enter, (error) => {
-      part("#trouble").textContent = `Not signed out: ${messageOf(error)}.`;
+    fetchJSON("session", { method: "DELETE" }).then(setSession, (error) => {
+      pageElement("#trouble").textContent = `Not signed out: ${messageOf(error)}.`;
     });
-  const links = Object.entries(tabs).map(([tab, label]) => h("a", { href: `#/${tab}`, "aria-current": tab === current && "page" }, label));
-  part("header").replaceChildren(
+  const links = Object.entries(tabs).map(([tab, label]) =>
+    h("a", { href: `#/${tab}`, "aria-current": tab === current && "page" }, label),
+  );
+  pageElement("header").replaceChildren(
     brand(),
     session.account && h("nav", "", links),
     h(
@@ -70,14 +81,17 @@ function showHeader(current) {
   );
 }
 
-async function visit() {
+/** Shows the page that the URL's fragment names, or the form to sign in if nobody is signed in. */
+async function showPage() {
   leaving.abort();
   leaving = new AbortController();
-  const [signal, path, root] = [leaving.signal, location.hash.replace(/^#\/?/, ""), h("div", "stack")];
+  const { signal } = leaving;
+  const path = location.hash.replace(/^#\/?/, "");
+  const root = h("div", "stack");
   const [pattern, tab, page] = routes.find(([pattern]) => pattern.test(path)) ?? [];
   showHeader(tab);
-  part("main").replaceChildren(session.account ? root : signIn());
-  (document.getElementById("token") ?? part("main")).focus({ preventScroll: true });
+  pageElement("main").replaceChildren(session.account ? root : signInCard());
+  (document.getElementById("token") ?? pageElement("main")).focus({ preventScroll: true });
   scrollTo(0, 0);
   if (!session.account) return;
   document.title = `${Reflect.get(tabs, tab ?? "")} · Assay`;
@@ -86,14 +100,15 @@ async function visit() {
     await page({ root, signal, session, id: pattern?.exec(path)?.[1] ?? "" });
   } catch (error) {
     if (signal.aborted) return;
-    if (error instanceof Refusal && error.code === "unauthenticated") enter({ ...session, account: "" });
+    if (error instanceof ApiError && error.code === "unauthenticated") setSession({ ...session, account: "" });
     else root.replaceChildren(notice(messageOf(error), "bad"), h("a", { href: "#/" }, "Back to the overview"));
-    if (!(error instanceof Refusal) && page) throw error;
+    if (!(error instanceof ApiError) && page) throw error;
   }
 }
 
-keepFresh(new AbortController().signal, 1000, async () => {
-  enter(await ask("session"));
-  addEventListener("hashchange", visit);
+// The first request is repeated until the coordinator answers.
+poll(new AbortController().signal, 1000, async () => {
+  setSession(await fetchJSON("session"));
+  addEventListener("hashchange", showPage);
   return false;
 });

@@ -1,59 +1,83 @@
 /** @import { Baseline } from "../api" */
 /** @import { Page, Preview, Sample } from "./widgets.js" */
-import { ask, call, messageOf } from "../kit/api.js";
+import { call, fetchJSON, messageOf, uploadMessageOf } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
 import { count, figure, percent } from "../kit/format.js";
-import { aside, card, field, form, meter, notice, table, tiles } from "../kit/parts.js";
+import { card, field, footnote, form, meter, notice, table, tiles } from "../kit/parts.js";
 import { pad } from "./pad.js";
 import { samples, titleOf } from "./widgets.js";
 
 /** @typedef {{input: string, chances: {class: string, probability: number}[], values: number[]}} Prediction */
-/** @typedef {{round: number, rows: number, tested: number, right: number, classes: string[], counts: number[], mean_error: number, baseline_error: number, mistakes: (Sample & {predicted: string})[]}} Test */
+/**
+ * A Test is the outcome of running a model on its dataset's test rows, as POST /api/jobs/ID/test returns it.
+ * @typedef {object} Test
+ * @property {number} round
+ * @property {number} rows
+ * @property {number} tested
+ * @property {number} right
+ * @property {string[]} classes
+ * @property {number[]} counts the confusion matrix, with a row for each true class
+ * @property {number} mean_error
+ * @property {number} baseline_error
+ * @property {(Sample & {predicted: string})[]} mistakes
+ */
 
-/** @param {Prediction} p */
-const verdict = (p) => p.chances[0]?.class ?? p.values.map(figure).join(", ");
+/**
+ * Returns a prediction's likeliest class, or for real labels, its values.
+ * @param {Prediction} p
+ */
+const answerOf = (p) => p.chances[0]?.class ?? p.values.map(figure).join(", ");
 
-/** @param {Prediction[]} list */
+/**
+ * Shows a single prediction with the probabilities of its classes, or several predictions as a table.
+ * @param {Prediction[]} list
+ */
 function predictions(list) {
   if (list.length !== 1)
     return table(
       list,
       "It has no rows.",
       ["Input", (p) => p.input],
-      ["Prediction", verdict],
+      ["Prediction", answerOf],
       ["Probability", (p) => p.chances[0] && percent(p.chances[0].probability), "number"],
     );
   return [
-    h("p", { class: "answer", id: "answer" }, verdict(list[0])),
+    h("p", { class: "answer", id: "answer" }, answerOf(list[0])),
     h(
       "div",
       "chances",
-      list[0].chances.map((c) => [h("span", "", c.class), meter(c.probability), h("span", "number", percent(c.probability))]),
+      list[0].chances.map((c) => [
+        h("span", "", c.class),
+        meter(c.probability),
+        h("span", "number", percent(c.probability)),
+      ]),
     ),
   ];
 }
 
 /**
+ * Returns the cards in which the visitor gives a job's model an input, and sees the model's prediction.
  * @param {string} id
  * @param {Preview} preview
  */
-function trial(id, preview) {
+function predictionCards(id, preview) {
   const answer = h("div", { class: "stack", "aria-live": "polite" });
-  let edition = 0;
+  let latestRequest = 0; // Requests are numbered, so that a slow reply cannot replace a newer answer.
   /**
    * @param {Blob | string | null | undefined} body
    * @param {Record<string, string>} query
    */
   const predict = async (body, query) => {
-    const mine = ++edition;
-    if (!body) return show(answer, aside("It appears here."));
+    const thisRequest = ++latestRequest;
+    if (!body) return show(answer, footnote("It appears here."));
     try {
       const reply = /** @type {{text?: string, predictions: Prediction[]}} */ (
-        await ask(`jobs/${id}/predict?${new URLSearchParams(query)}`, { method: "POST", body })
+        await fetchJSON(`jobs/${id}/predict?${new URLSearchParams(query)}`, { method: "POST", body })
       );
-      if (mine === edition) show(answer, reply.text === undefined ? predictions(reply.predictions) : h("pre", "", reply.text));
+      if (thisRequest === latestRequest)
+        show(answer, reply.text === undefined ? predictions(reply.predictions) : h("pre", "", reply.text));
     } catch (error) {
-      if (mine === edition) show(answer, notice(messageOf(error).replace(/^file: /, ""), "bad"));
+      if (thisRequest === latestRequest) show(answer, notice(uploadMessageOf(error), "bad"));
     }
   };
   const file = h("input", { type: "file" });
@@ -63,18 +87,26 @@ function trial(id, preview) {
   const inputs = {
     text: () =>
       form(
-        async ({ prompt, temperature }) => void (await predict(prompt, { temperature, seed: String(edition) })),
+        async ({ prompt, temperature }) => void (await predict(prompt, { temperature, seed: String(latestRequest) })),
         field("prompt", "Prompt", h("textarea", { rows: 3 }, preview.samples[0].text.slice(0, 40))),
-        h("div", "fields", field("temperature", "Temperature", { value: "0.8", inputmode: "decimal" }, "0 takes the likeliest")),
+        h(
+          "div",
+          "fields",
+          field("temperature", "Temperature", { value: "0.8", inputmode: "decimal" }, "0 takes the likeliest"),
+        ),
         send("Continue the text"),
       ),
     images: () => [
-      preview.shape[0] === 1 && [aside("Draw in the square."), pad((image) => predict(image, { filename: "drawing.png" }))],
+      preview.shape[0] === 1 && [
+        footnote("Draw in the square."),
+        pad((image) => predict(image, { filename: "drawing.png" })),
+      ],
       field("file", "An image file", file, "PNG or JPEG, of any size"),
     ],
     table: () => [
       form(
-        async (values) => void (await predict(quoted(preview.columns) + quoted(Object.values(values)), { filename: "row.csv" })),
+        async (values) =>
+          void (await predict(quoted(preview.columns) + quoted(Object.values(values)), { filename: "row.csv" })),
         h(
           "div",
           "fields",
@@ -91,16 +123,20 @@ function trial(id, preview) {
 }
 
 /** @param {Test} test */
-function matrix({ classes, counts }) {
-  const mostShown = 40;
-  const rows = classes.slice(0, mostShown).map((name, y) => {
+function confusionMatrix({ classes, counts }) {
+  const maxShown = 40;
+  const rows = classes.slice(0, maxShown).map((name, y) => {
     const row = counts.slice(y * classes.length, (y + 1) * classes.length);
     const sum = row.reduce((a, b) => a + b, 0) || 1;
     return h(
       "tr",
       "",
       h("th", { scope: "row", title: name }, name),
-      row.slice(0, mostShown).map((n, x) => h("td", { class: x === y && "right", style: `--share: ${Math.round(45 * Math.sqrt(n / sum))}%` }, n || "")),
+      row
+        .slice(0, maxShown)
+        .map((n, x) =>
+          h("td", { class: x === y && "right", style: `--share: ${Math.round(45 * Math.sqrt(n / sum))}%` }, n || ""),
+        ),
     );
   });
   return card(
@@ -115,14 +151,14 @@ function matrix({ classes, counts }) {
           "tr",
           "",
           h("th"),
-          classes.slice(0, mostShown).map((name) => h("th", { scope: "col", title: name }, name)),
+          classes.slice(0, maxShown).map((name) => h("th", { scope: "col", title: name }, name)),
         ),
         rows,
       ),
     ),
-    aside(
+    footnote(
       "A row for each true class, and a column for each prediction.",
-      classes.length > mostShown && ` These are the first ${mostShown} of ${classes.length}.`,
+      classes.length > maxShown && ` These are the first ${maxShown} of ${classes.length}.`,
     ),
   );
 }
@@ -150,7 +186,7 @@ function results(test, preview, baseline) {
     h(
       "div",
       "pair",
-      test.classes.length > 0 && matrix(test),
+      test.classes.length > 0 && confusionMatrix(test),
       card(
         classes ? "Its surest mistakes" : "Its largest errors",
         samples(test.mistakes.slice(0, 28), preview, (m) => [m.label, h("span", "bad", ` as ${m.predicted}`)]),
@@ -159,18 +195,21 @@ function results(test, preview, baseline) {
   ];
 }
 
-/** @param {Page} page */
+/**
+ * Shows the page on which the visitor tries a job's last sealed model, and runs that model on the test rows.
+ * @param {Page} page
+ */
 export async function testPage({ root, id }) {
   const { job } = await call("JobService/GetJob", { id });
   if (!job) return;
-  const preview = /** @type {Preview} */ (await ask(`previews/${job.spec?.dataset?.hash}`));
+  const preview = /** @type {Preview} */ (await fetchJSON(`previews/${job.spec?.dataset?.hash}`));
   const outcome = h("div", { class: "stack", "aria-live": "polite" });
   const run = async () => {
     button.disabled = true;
-    show(outcome, aside("Running the test set…"));
+    show(outcome, footnote("Running the test set…"));
     show(
       outcome,
-      await ask(`jobs/${id}/test`, { method: "POST" }).then(
+      await fetchJSON(`jobs/${id}/test`, { method: "POST" }).then(
         (test) => results(test, preview, job.baseline),
         (error) => notice(messageOf(error), "bad"),
       ),
@@ -185,7 +224,7 @@ export async function testPage({ root, id }) {
       h("h1", "", "Test ", h("a", { href: `#/jobs/${id}` }, titleOf(job))),
       h("p", "soft", `The latest sealed model, after ${count(job.sealed_round)} of ${count(job.rounds)} rounds.`),
     ),
-    trial(id, preview),
+    predictionCards(id, preview),
   );
   if (preview.targets === 1) root.append(h("div", "row", h("h2", "", "On rows that it never saw"), button), outcome);
 }

@@ -1,16 +1,16 @@
 /** @import { Evidence, Peer } from "../api" */
 /** @import { Page } from "./widgets.js" */
-import { call, keepFresh, Refusal } from "../kit/api.js";
+import { ApiError, call, poll } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
-import { count, currency, hex, percent, plural, sentence, total, when, word } from "../kit/format.js";
-import { aside, badge, card, copyable, facts, money, notice, table, tiles } from "../kit/parts.js";
+import { capitalize, count, currency, enumWord, hex, percent, plural, total, when } from "../kit/format.js";
+import { badge, card, copyable, facts, footnote, money, notice, table, tiles } from "../kit/parts.js";
 import { earningsCards, gpuCards, readings } from "../kit/peers.js";
-import { connected, firstWorker, peerLink } from "./widgets.js";
+import { addWorkerCard, connected, peerLink } from "./widgets.js";
 
-const mostRows = 100;
+const maxRows = 100;
 
 /** @param {Peer} p */
-function standing(p) {
+function statusBadge(p) {
   if (p.banned) return badge(p.convictions > 0 ? "convicted" : "banned", "bad");
   if (!p.connected) return badge("away");
   return /^(training|auditing|relaying)/.test(p.status) ? badge("working", "good") : badge("idle", "warn");
@@ -18,23 +18,33 @@ function standing(p) {
 
 /** @param {Peer} p */
 const hardware = (p) =>
-  p.gpus.length > 0 ? p.gpus.map((g) => h("div", "", g.model, " ", h("span", "soft", readings(g).filter(Boolean).join(", ")))) : p.hardware;
+  p.gpus.length > 0
+    ? p.gpus.map((g) => h("div", "", g.model, " ", h("span", "soft", readings(g).filter(Boolean).join(", "))))
+    : p.hardware;
 
-/** @param {Page} page */
+/**
+ * Lists the peers, with convicted peers first and then connected peers. The visitor can filter the list.
+ * @param {Page} page
+ */
 export function workersPage({ root, signal, session }) {
   const [top, list] = [h("div", "stack"), h("div", "stack")];
   let redraw = () => {};
-  const filter = h("input", { type: "search", placeholder: "Filter by name, id, hardware or status", "aria-label": "Filter", oninput: () => redraw() });
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter by name, id, hardware or status",
+    "aria-label": "Filter",
+    oninput: () => redraw(),
+  });
   root.append(h("h1", "", "Workers"), top, h("section", "card", filter, list));
-  return keepFresh(signal, 2000, async () => {
+  return poll(signal, 2000, async () => {
     const { peers, treasury, leader } = await call("ClusterService/GetCluster");
     const [workers, unit] = [connected(peers, "worker"), currency(treasury?.play_money)];
-    const label = new Intl.Collator("en", { numeric: true });
+    const collator = new Intl.Collator("en", { numeric: true });
     peers.sort(
       (a, b) =>
         Number(b.banned && b.convictions > 0) - Number(a.banned && a.convictions > 0) ||
         Number(b.connected) - Number(a.connected) ||
-        label.compare(a.name || a.id, b.name || b.id),
+        collator.compare(a.name || a.id, b.name || b.id),
     );
     show(
       top,
@@ -44,26 +54,29 @@ export function workersPage({ root, signal, session }) {
         ["Relays", connected(peers, "relay").length],
         ["Convicted", peers.filter((p) => p.banned && p.convictions > 0).length],
       ),
-      workers.length === 0 && firstWorker(session, leader),
+      workers.length === 0 && addWorkerCard(session, leader),
     );
     redraw = () => {
       const found = peers.filter((p) =>
-        `${p.id} ${p.name} ${word(p.role)} ${p.hardware} ${p.status}`.toLowerCase().includes(filter.value.trim().toLowerCase()),
+        `${p.id} ${p.name} ${enumWord(p.role)} ${p.hardware} ${p.status}`
+          .toLowerCase()
+          .includes(filter.value.trim().toLowerCase()),
       );
       show(
         list,
         table(
-          found.slice(0, mostRows),
+          found.slice(0, maxRows),
           "There are none.",
-          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", word(p.role))]],
-          ["Status", (p) => [standing(p), p.connected && h("div", "small soft", p.status)]],
+          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", enumWord(p.role))]],
+          ["Status", (p) => [statusBadge(p), p.connected && h("div", "small soft", p.status)]],
           ["Hardware", hardware, "optional"],
           ["Reputation", (p) => percent(p.reputation), "number optional"],
           ["Tasks", (p) => count(total(p.tasks, p.verified).toString()), "number optional"],
           ["Audits passed", (p) => count(p.audits_passed), "number optional"],
           session.admin && [unit, (p) => money(total(p.earned, p.pending)), "number"],
         ),
-        found.length > mostRows && aside(`These are the first ${mostRows} of ${count(found.length)}. The filter finds any other.`),
+        found.length > maxRows &&
+          footnote(`These are the first ${maxRows} of ${count(found.length)}. The filter finds any other.`),
       );
     };
     redraw();
@@ -71,11 +84,12 @@ export function workersPage({ root, signal, session }) {
 }
 
 /**
+ * Returns the card that shows the evidence on which a peer was convicted.
  * @param {Peer} p
- * @param {Evidence | string} e or why it cannot be shown
+ * @param {Evidence | string} e the evidence, or the reason why the visitor may not see it
  */
 function evidenceCard(p, e) {
-  if (typeof e === "string") return card("Evidence", aside(`${sentence(e)}.`));
+  if (typeof e === "string") return card("Evidence", footnote(`${capitalize(e)}.`));
   const { job_id = "", split = "", round = 0, index = 0 } = e.task ?? {};
   const [signed, truth] = [hex(e.wrong?.update_hash ?? ""), hex(e.true_hash)];
   return card(
@@ -85,30 +99,40 @@ function evidenceCard(p, e) {
       [
         "For",
         [
-          split === "SPLIT_TRAIN" ? `slot ${index} of round ${count(round)} in job ` : `piece ${index} of the ${word(split)} rows in job `,
+          split === "SPLIT_TRAIN"
+            ? `slot ${index} of round ${count(round)} in job `
+            : `piece ${index} of the ${enumWord(split)} rows in job `,
           h("a", { href: `#/jobs/${job_id}` }, job_id),
         ],
       ],
       ["It signed", [h("code", "bad", signed), signed === truth && ", with a wrong tag for a relay's sum"]],
       ["The true hash", h("code", "", truth)],
-      ["Agreed by", e.witnesses.length > 0 ? `the leader and ${plural(e.witnesses.length, "other peer")}` : "the leader, on two sets of kernels"],
+      [
+        "Agreed by",
+        e.witnesses.length > 0
+          ? `the leader and ${plural(e.witnesses.length, "other peer")}`
+          : "the leader, on two sets of kernels",
+      ],
     ),
-    aside("Anyone can check this offline:"),
+    footnote("Anyone can check this offline:"),
     copyable(`assay evidence export ${p.id} --out evidence && assay evidence check evidence`),
   );
 }
 
-/** @param {Page} page */
+/**
+ * Shows one peer's record and hardware, and to an admin also its earnings.
+ * @param {Page} page
+ */
 export function workerPage({ root, signal, session, id }) {
   /** @type {Evidence | string | undefined} */
   let evidence;
-  return keepFresh(signal, 2000, async () => {
+  return poll(signal, 2000, async () => {
     const [{ peers, treasury }, pay] = await Promise.all([
       call("ClusterService/GetCluster"),
       session.admin && call("ClusterService/GetPeerEarnings", { peer_id: id }),
     ]);
     const [p, unit] = [peers.find((p) => p.id === id), currency(treasury?.play_money)];
-    if (!p) throw new Refusal({ code: "not_found", message: "the cluster knows no such worker" });
+    if (!p) throw new ApiError({ code: "not_found", message: "the cluster knows no such worker" });
     if (p.convictions > 0) {
       evidence ??= await call("ClusterService/GetEvidence", { peer_id: id }).then(
         (reply) => reply.evidence,
@@ -117,8 +141,8 @@ export function workerPage({ root, signal, session, id }) {
     }
     show(
       root,
-      h("div", "row", h("h1", "", p.name || `${sentence(word(p.role))} ${id.slice(0, 8)}`), standing(p)),
-      p.connected && h("p", "soft", `${sentence(p.status)}.`),
+      h("div", "row", h("h1", "", p.name || `${capitalize(enumWord(p.role))} ${id.slice(0, 8)}`), statusBadge(p)),
+      p.connected && h("p", "soft", `${capitalize(p.status)}.`),
       tiles(
         ["Reputation", percent(p.reputation), `reliability ${percent(p.reliability)}`],
         ["Tasks", count(p.tasks), `${count(p.verified)} verified for others`],
@@ -134,14 +158,14 @@ export function workerPage({ root, signal, session, id }) {
         "Details",
         facts(
           ["Id", h("code", "", id)],
-          ["Role", word(p.role)],
+          ["Role", enumWord(p.role)],
           ["Hardware", p.hardware],
           ["Relay", p.relay && peerLink(p.relay, "")],
           ["Subnet", p.subnet],
           ["Payout address", p.payout_address && h("code", "", p.payout_address)],
           ["Stake", p.stake !== "0" && [money(p.stake), ` ${unit}`]],
         ),
-        !session.admin && aside("Its money is shown to an admin, and to its owner on the worker's own page."),
+        !session.admin && footnote("Its money is shown to an admin, and to its owner on the worker's own page."),
       ),
     );
   });

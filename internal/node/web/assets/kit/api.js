@@ -1,62 +1,100 @@
-/** @import { Calls } from "../api" */
-import { part } from "./dom.js";
+// This module calls the JSON API of the process that serves the page.
 
-export class Refusal extends Error {
-  /** @param {{code: string, message: string}} failure */
-  constructor({ code, message }) {
+/** @import { Calls } from "../api" */
+import { pageElement } from "./dom.js";
+
+/** @typedef {{field: string, description: string}} FieldViolation the path of a refused field, and what is wrong */
+
+/** An ApiError is an error with a gRPC code. It comes from the API, or from the page's own check of a request. */
+export class ApiError extends Error {
+  /** @param {{code: string, message: string, field_violation?: FieldViolation}} body */
+  constructor({ code, message, field_violation }) {
     super(message);
     this.code = code;
+    this.violation = field_violation;
   }
+}
+
+/**
+ * Returns the error for a field whose value is refused, in the same form as the API's errors.
+ * @param {string} field
+ * @param {string} description
+ */
+export function fieldError(field, description) {
+  const message = `${field}: ${description}`;
+  return new ApiError({ code: "invalid_argument", message, field_violation: { field, description } });
 }
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
+ * Returns the field that an error is about and what is wrong with it, or undefined if the error is about no field.
+ * @param {unknown} error
+ */
+export const violationOf = (error) => (error instanceof ApiError ? error.violation : undefined);
+
+/**
+ * Returns the message for a failed upload. An error about the uploaded file is given without the name of its field.
+ * @param {unknown} error
+ */
+export function uploadMessageOf(error) {
+  const violation = violationOf(error);
+  return violation && ["file", "hash"].includes(violation.field) ? violation.description : messageOf(error);
+}
+
+/**
+ * Sends a request to a path under /api/, and returns the JSON reply. It throws an ApiError if the request fails.
  * @template T
  * @param {string} path
  * @param {RequestInit} [init]
  * @returns {Promise<T>}
  */
-export async function ask(path, init) {
-  const gone = () => {
-    throw new Refusal({ code: "unavailable", message: "there is no answer from this address" });
+export async function fetchJSON(path, init) {
+  const unreachable = () => {
+    throw new ApiError({ code: "unavailable", message: "there is no answer from this address" });
   };
-  const response = await fetch(`/api/${path}`, init).catch(gone);
-  const body = await response.json().catch(gone);
-  if (!response.ok) throw new Refusal(body);
+  const response = await fetch(`/api/${path}`, init).catch(unreachable);
+  const body = await response.json().catch(unreachable);
+  if (!response.ok) throw new ApiError(body);
   return body;
 }
 
 /**
+ * Calls a gRPC method, named as in "JobService/GetJob", and returns its reply.
  * @template {keyof Calls} Name
  * @param {Name} name
  * @param {Partial<Calls[Name][0]>} [request]
  * @returns {Promise<Calls[Name][1]>}
  */
 export function call(name, request = {}) {
-  return ask(`assay.v1.${name}`, { method: "POST", body: JSON.stringify(request), headers: { "Content-Type": "application/json" } });
+  return fetchJSON(`assay.v1.${name}`, {
+    method: "POST",
+    body: JSON.stringify(request),
+    headers: { "Content-Type": "application/json" },
+  });
 }
 
-/** Returns what makes a request safe to send twice. */
+/** Returns a new random request id. The cluster acts only once on requests with the same id, so a retry is safe. */
 export const requestId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
- * Runs refresh now, and then every so often until the signal aborts or it returns false. While the other end is
- * away, what it last showed stays, under a banner. Any other error ends it.
+ * Calls refresh now and then every millis milliseconds, until the signal aborts or refresh returns false. While the
+ * server is unavailable, the page keeps its last content under a banner. Any other error ends the polling.
  * @param {AbortSignal} signal
  * @param {number} millis
  * @param {() => Promise<unknown>} refresh
  */
-export async function keepFresh(signal, millis, refresh) {
+export async function poll(signal, millis, refresh) {
+  const transientCodes = ["unavailable", "resource_exhausted", "deadline_exceeded"];
   for (let first = true; !signal.aborted; first = false) {
     try {
       const more = first || !document.hidden ? await refresh() : true;
-      part("#trouble").textContent = "";
+      pageElement("#trouble").textContent = "";
       if (more === false) return;
     } catch (error) {
-      if (!(error instanceof Refusal) || !["unavailable", "resource_exhausted", "deadline_exceeded"].includes(error.code)) throw error;
-      part("#trouble").textContent = `Not up to date, and trying again: ${error.message}.`;
+      if (!(error instanceof ApiError) || !transientCodes.includes(error.code)) throw error;
+      pageElement("#trouble").textContent = `Not up to date, and trying again: ${error.message}.`;
     }
     await new Promise((resolve) => setTimeout(resolve, millis));
   }

@@ -1,15 +1,18 @@
-// Positions are percentages, so a chart fits any width without being measured or drawn again.
+// This module draws charts as SVG. Positions are percentages, so a chart fits any width without being drawn again.
 
 import { h, svg } from "./dom.js";
 import { count } from "./format.js";
 
 /** @typedef {{name: string, tone: string, points: [number, number][], dots?: boolean}} Series */
 
-/** @param {number} share */
+/**
+ * Formats a share from 0 to 1 as a percentage for an SVG attribute.
+ * @param {number} share
+ */
 const at = (share) => `${(100 * share).toFixed(2)}%`;
 
 /**
- * Returns round numbers, from one at or below low to one at or above high.
+ * Returns evenly spaced round numbers for an axis. The first is at or below low, and the last is at or above high.
  * @param {number} low
  * @param {number} high
  */
@@ -18,10 +21,12 @@ function ticks(low, high) {
   const unit = 10 ** Math.floor(Math.log10(rough));
   const step = unit * ([1, 2, 5].find((m) => m * unit >= rough) ?? 10);
   const first = Math.floor(low / step);
-  return Array.from({ length: Math.max(Math.ceil(high / step) - first, 1) + 1 }, (_, i) => Number(((first + i) * step).toPrecision(12)));
+  const length = Math.max(Math.ceil(high / step) - first, 1) + 1;
+  return Array.from({ length }, (_, i) => Number(((first + i) * step).toPrecision(12)));
 }
 
 /**
+ * Returns an axis that spans the values, and a function y that gives a value's distance from the top, from 0 to 1.
  * @param {number[]} values
  * @param {(value: number) => string} format
  */
@@ -36,12 +41,14 @@ function verticalAxis(values, format) {
 }
 
 /**
+ * Returns a label for the horizontal axis, at a position from 0 to 1.
  * @param {number} x
  * @param {string} text
  */
-const label = (x, text) => svg("text", { x: at(x), y: "100%", dy: 18, "text-anchor": x > 0.98 ? "end" : "middle" }, text);
+const label = (x, text) =>
+  svg("text", { x: at(x), y: "100%", dy: 18, "text-anchor": x > 0.98 ? "end" : "middle" }, text);
 
-/** @param {[string, string][]} entries of a tone and its meaning */
+/** @param {[string, string][]} entries each a color's CSS class and what the color means */
 export const legend = (entries) =>
   h(
     "div",
@@ -50,15 +57,28 @@ export const legend = (entries) =>
   );
 
 /**
- * Draws curves over a job's rounds, and shades the stretches that were rewound.
- * @param {{title: string, rounds: number, series: Series[], format: (y: number) => string, floor?: number, rewinds: [number, number][]}} chart
+ * @typedef {object} Chart
+ * @property {string} title
+ * @property {number} rounds the job's number of rounds, which is the end of the horizontal axis
+ * @property {Series[]} series
+ * @property {(y: number) => string} format
+ * @property {number} [floor] a value that the vertical axis must reach
+ * @property {[number, number][]} rewinds each the round from which the job was rewound, and the round it went back to
+ */
+
+/**
+ * Draws curves over a job's rounds, and shades the rounds that were rewound.
+ * @param {Chart} chart
  */
 export function curves({ title, rounds, series, format, floor, rewinds }) {
   const shown = series.filter((s) => s.points.length > 0);
   const values = shown.flatMap((s) => s.points.map((p) => p[1]));
   const { y, axis } = verticalAxis(floor === undefined ? values : [floor, ...values], format);
   const lines = shown.map((s) =>
-    svg("polyline", { class: s.tone, points: s.points.map((p) => `${(p[0] / rounds).toFixed(5)},${y(p[1]).toFixed(4)}`).join(" ") }),
+    svg("polyline", {
+      class: s.tone,
+      points: s.points.map((p) => `${(p[0] / rounds).toFixed(5)},${y(p[1]).toFixed(4)}`).join(" "),
+    }),
   );
   const dots = shown.flatMap((s) =>
     (s.dots && s.points.length < 40 ? s.points : s.points.slice(-1)).map((p) =>
@@ -69,6 +89,7 @@ export function curves({ title, rounds, series, format, floor, rewinds }) {
     svg("rect", { class: "undone", x: at(to / rounds), width: at(Math.max(from - to, 0) / rounds), height: "100%" }),
     svg("line", { class: "mark", x1: at(from / rounds), x2: at(from / rounds), y2: "100%" }),
   ]);
+  // Each of these invisible strips has a tooltip with the latest values in its rounds.
   const bands = Array.from({ length: 50 }, (_, i) => {
     const readings = shown.flatMap((s) =>
       s.points
@@ -76,7 +97,10 @@ export function curves({ title, rounds, series, format, floor, rewinds }) {
         .slice(-1)
         .map((p) => `${s.name}: ${format(p[1])} after round ${count(p[0])}`),
     );
-    return readings.length > 0 && svg("rect", { class: "band", x: at(i / 50), width: "2%", height: "100%" }, svg("title", {}, readings.join("\n")));
+    return (
+      readings.length > 0 &&
+      svg("rect", { class: "band", x: at(i / 50), width: "2%", height: "100%" }, svg("title", {}, readings.join("\n")))
+    );
   });
   const marks = ticks(0, rounds).filter((m) => m <= rounds && Number.isInteger(m));
   const latest = shown.map((s) => `${s.name} ${format(s.points[s.points.length - 1][1])}`).join(", ");
@@ -103,11 +127,14 @@ export function curves({ title, rounds, series, format, floor, rewinds }) {
 }
 
 /**
+ * Draws a bar chart of daily values. The last bar, and every seventh bar before it, is labelled with its name.
  * @param {string} title
  * @param {{name: string, value: number, text: string}[]} list
  */
 export function bars(title, list) {
-  const { y, axis } = verticalAxis([0, ...list.map((b) => b.value)], (v) => (v > 0 && v < 0.001 ? v.toExponential() : String(v)));
+  const { y, axis } = verticalAxis([0, ...list.map((b) => b.value)], (v) =>
+    v > 0 && v < 0.001 ? v.toExponential() : String(v),
+  );
   const width = 1 / list.length;
   return svg(
     "svg",
@@ -116,7 +143,14 @@ export function bars(title, list) {
     list.map((b, i) => [
       svg(
         "rect",
-        { class: "bar", x: at((i + 0.15) * width), width: at(0.7 * width), y: at(y(b.value)), height: at(1 - y(b.value)), rx: 2 },
+        {
+          class: "bar",
+          x: at((i + 0.15) * width),
+          width: at(0.7 * width),
+          y: at(y(b.value)),
+          height: at(1 - y(b.value)),
+          rx: 2,
+        },
         svg("title", {}, `${b.name}: ${b.text}`),
       ),
       (list.length - 1 - i) % 7 === 0 && label((i + 0.5) * width, b.name),

@@ -1,4 +1,4 @@
-// Pages are built of nodes, and never of markup, so no text from anyone can become code.
+// This module builds and updates DOM nodes. The pages never parse markup, so no text from anyone can become code.
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
 /** @typedef {Leaf | (Leaf | (Leaf | Leaf[])[])[]} Child */
@@ -6,10 +6,15 @@
 
 const handlers = ["onclick", "oninput", "onchange", "onsubmit"];
 
-/** @param {Child[]} children */
-const nodes = (children) => children.flat(3).flatMap((c) => (c || c === 0 ? [c instanceof Node ? c : new Text(String(c))] : []));
+/**
+ * Flattens children into a list of nodes. Strings and numbers become text, and false and empty values are dropped.
+ * @param {Child[]} children
+ */
+const nodes = (children) =>
+  children.flat(3).flatMap((c) => (c || c === 0 ? [c instanceof Node ? c : new Text(String(c))] : []));
 
 /**
+ * Gives an element its attributes and children, and returns it. A function among the attributes is an event handler.
  * @template {HTMLElement | SVGElement} E
  * @param {E} element
  * @param {Attributes} attributes
@@ -26,16 +31,22 @@ function fill(element, attributes, children) {
 }
 
 /**
+ * Returns a new HTML element.
  * @template {keyof HTMLElementTagNameMap} T
  * @param {T} tag
- * @param {Attributes | string} attributes or just the classes
+ * @param {Attributes | string} attributes the attributes, or only the element's classes as a string
  * @param {Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {
-  return fill(document.createElement(tag), typeof attributes === "string" ? { class: attributes || undefined } : attributes, children);
+  return fill(
+    document.createElement(tag),
+    typeof attributes === "string" ? { class: attributes || undefined } : attributes,
+    children,
+  );
 }
 
 /**
+ * Returns a new SVG element.
  * @param {keyof SVGElementTagNameMap} tag
  * @param {Attributes} attributes
  * @param {Child[]} children
@@ -45,8 +56,8 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * Makes an element's children like these. It changes only what differs, so that focus, selection and scrolling
- * last through a refresh.
+ * Updates an element's children to match the given children. It changes only what differs, so that focus, selection and
+ * scrolling survive a refresh.
  * @param {Element} parent
  * @param {Child[]} children
  */
@@ -56,17 +67,18 @@ export function show(parent, ...children) {
     const old = parent.childNodes[i];
     if (!old) parent.append(next);
     else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (old instanceof Element && next instanceof Element) amend(old, next);
+    else if (old instanceof Element && next instanceof Element) updateElement(old, next);
     else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
   }
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
 }
 
 /**
+ * Updates the element old in place to match next. A details element that the visitor has opened stays open.
  * @param {Element} old
  * @param {Element} next
  */
-function amend(old, next) {
+function updateElement(old, next) {
   for (const name of old.getAttributeNames()) {
     if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
@@ -79,5 +91,8 @@ function amend(old, next) {
   show(old, ...next.childNodes);
 }
 
-/** @param {string} selector of an element that every page has */
-export const part = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
+/**
+ * Returns the element that a selector matches, which must be an element that every page's index.html has.
+ * @param {string} selector
+ */
+export const pageElement = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));

@@ -1,9 +1,19 @@
-const one = 10n ** 12n;
+// This module turns numbers, amounts of money, times and names into text for people to read.
 
-/** @param {number | string} n */
+import { fieldError } from "./api.js";
+
+const piconeroPerXMR = 10n ** 12n;
+
+/**
+ * Formats a number as a whole number, with commas between the thousands.
+ * @param {number | string} n
+ */
 export const count = (n) => Number(n).toLocaleString("en-US", { maximumFractionDigits: 0 });
 
-/** @param {number} x */
+/**
+ * Formats a measured number to four significant digits, or from 1,000 upwards as a whole number.
+ * @param {number} x
+ */
 export const figure = (x) => (Math.abs(x) >= 1000 ? count(x) : String(Number(x.toPrecision(4))));
 
 /** @param {number} share */
@@ -15,38 +25,46 @@ export const percent = (share) => `${(100 * share).toFixed(1)}%`;
  */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-/** @param {(string | bigint)[]} amounts in piconero */
+/**
+ * Adds amounts of money without rounding.
+ * @param {(string | bigint)[]} amounts in piconero
+ */
 export const total = (...amounts) => amounts.map(BigInt).reduce((a, b) => a + b, 0n);
 
 /**
- * Gives XMR to the last piconero. Money never goes through a float.
+ * Formats an amount as XMR to the last piconero. The amount never goes through a float.
  * @param {string | bigint} piconero
  */
-export function exactly(piconero) {
+export function exactXMR(piconero) {
   const amount = BigInt(piconero);
-  return `${amount / one}.${String(amount % one).padStart(12, "0")}`.replace(/\.?0+$/, "");
+  return `${amount / piconeroPerXMR}.${String(amount % piconeroPerXMR).padStart(12, "0")}`.replace(/\.?0+$/, "");
 }
 
 /**
- * Gives XMR to four decimals, or for less than one, to four digits. It rounds down, unless the amount is a bound.
+ * Formats an amount as XMR to four decimals, or below 1 XMR to four significant digits. It rounds down, unless up is
+ * set, which is for an amount that is an upper bound.
  * @param {string | bigint} piconero
  */
-export function roughly(piconero, up = false) {
+export function roundedXMR(piconero, up = false) {
   const step = 10n ** BigInt(Math.min(Math.max(String(piconero).length - 4, 0), 8));
-  return exactly(((BigInt(piconero) + (up ? step - 1n : 0n)) / step) * step);
+  return exactXMR(((BigInt(piconero) + (up ? step - 1n : 0n)) / step) * step);
 }
 
 /**
+ * Parses an amount that a visitor typed into the field named amount.
  * @param {string} text in XMR
  * @returns {string} piconero
  */
 export function parseAmount(text) {
   const [, whole, fraction = ""] = /^(\d{0,7})(?:\.(\d{1,12}))?$/.exec(text.trim()) ?? [];
-  if (!whole && !fraction) throw new Error("amount: must be XMR with up to 12 decimals after a point, such as 0.25");
+  if (!whole && !fraction) throw fieldError("amount", "must be XMR with up to 12 decimals after a point, such as 0.25");
   return String(BigInt(whole + fraction.padEnd(12, "0")));
 }
 
-/** @param {boolean | undefined} play */
+/**
+ * Returns the name of a cluster's currency, which depends on whether the cluster uses play money.
+ * @param {boolean | undefined} play
+ */
 export const currency = (play) => (play ? "play XMR" : "XMR");
 
 /** @param {number | string} n */
@@ -63,16 +81,23 @@ export function duration(seconds) {
 }
 
 /** @param {string | undefined} time */
-export const when = (time) => (time ? new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" }) : "");
+export const when = (time) =>
+  time ? new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" }) : "";
 
 /** @param {string | undefined} time */
 export const ago = (time) => (time ? `${duration(Math.max(Date.now() - Date.parse(time), 0) / 1000)} ago` : "");
 
-/** @param {string} name such as JOB_STATE_RUNNING */
-export const word = (name) => name.slice(name.lastIndexOf("_") + 1).toLowerCase();
+/**
+ * Returns the last word of an enum value's name, in lower case.
+ * @param {string} name such as JOB_STATE_RUNNING
+ */
+export const enumWord = (name) => name.slice(name.lastIndexOf("_") + 1).toLowerCase();
 
-/** @param {string} text */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/**
+ * Returns text with its first letter in upper case.
+ * @param {string} text
+ */
+export const capitalize = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** @param {string} base64 */
 export const hex = (base64) => [...atob(base64)].map((c) => c.charCodeAt(0).toString(16).padStart(2, "0")).join("");

@@ -1,7 +1,9 @@
+// This module has the building blocks that all pages share: cards, tables, forms and the header's controls.
+
 /** @import { Attributes, Child } from "./dom.js" */
-import { messageOf } from "./api.js";
+import { messageOf, violationOf } from "./api.js";
 import { h } from "./dom.js";
-import { exactly, roughly, sentence } from "./format.js";
+import { capitalize, exactXMR, roundedXMR } from "./format.js";
 
 /**
  * @param {string} title
@@ -16,21 +18,32 @@ export const card = (title, ...children) => h("section", "card", h("h2", "", tit
 export const badge = (text, tone = "") => h("span", `badge ${tone}`, text);
 
 /**
+ * Returns a paragraph that draws attention to text, or "" if the text is empty.
  * @param {string} text
  * @param {string} [tone]
  */
-export const notice = (text, tone = "") => text && h("p", `notice ${tone}`, sentence(text));
+export const notice = (text, tone = "") => text && h("p", `notice ${tone}`, capitalize(text));
 
 /** @param {Child[]} children */
-export const aside = (...children) => h("p", "soft small", ...children);
+export const footnote = (...children) => h("p", "soft small", ...children);
 
-/** @param {string | bigint} piconero */
-export const money = (piconero) => h("span", { title: exactly(piconero) }, roughly(piconero));
+/**
+ * Shows an amount of XMR rounded, with the exact amount as a tooltip.
+ * @param {string | bigint} piconero
+ */
+export const money = (piconero) => h("span", { title: exactXMR(piconero) }, roundedXMR(piconero));
 
-/** @param {number} share */
-export const meter = (share) => h("div", "meter", h("div", { style: `width: ${(100 * Math.min(share, 1)).toFixed(1)}%` }));
+/**
+ * Returns a progress bar that is filled to a share from 0 to 1.
+ * @param {number} share
+ */
+export const meter = (share) =>
+  h("div", "meter", h("div", { style: `width: ${(100 * Math.min(share, 1)).toFixed(1)}%` }));
 
-/** @param {([string, Child, Child?] | false)[]} list of a label, a figure and a remark */
+/**
+ * Returns a row of tiles, each of which shows one large figure.
+ * @param {([string, Child, Child?] | false)[]} list each a label, a figure and a remark, or false for no tile
+ */
 export function tiles(...list) {
   return h(
     "dl",
@@ -39,7 +52,10 @@ export function tiles(...list) {
   );
 }
 
-/** @param {[string, Child][]} list of which those without a value are left out */
+/**
+ * Returns a list of labels with their values. A label whose value is empty is left out.
+ * @param {[string, Child][]} list
+ */
 export const facts = (...list) =>
   h(
     "dl",
@@ -48,13 +64,14 @@ export const facts = (...list) =>
   );
 
 /**
+ * Returns a table with a line for each row. A column that is given as false is left out.
  * @template T
  * @param {T[]} rows
- * @param {string} otherwise what to say if there are none
- * @param {([string, (row: T) => Child, string?] | false)[]} columns a heading, a cell, and the classes of both
+ * @param {string} emptyText the text to show in place of a table without rows
+ * @param {([string, (row: T) => Child, string?] | false)[]} columns each a heading, a row's cell, and CSS classes
  */
-export function table(rows, otherwise, ...columns) {
-  if (rows.length === 0) return h("p", "soft", otherwise);
+export function table(rows, emptyText, ...columns) {
+  if (rows.length === 0) return h("p", "soft", emptyText);
   const shown = columns.filter((c) => c !== false);
   const head = h(
     "tr",
@@ -71,7 +88,10 @@ export function table(rows, otherwise, ...columns) {
   return h("div", "scroll", h("table", "", h("thead", "", head), h("tbody", "", body)));
 }
 
-/** @param {string} text */
+/**
+ * Shows text with a button that copies it. If the browser denies the clipboard, the button only selects the text.
+ * @param {string} text
+ */
 export function copyable(text) {
   const copy = async (/** @type {Event} */ { target }) => {
     if (!(target instanceof HTMLElement) || !target.previousSibling) return;
@@ -85,6 +105,7 @@ export function copyable(text) {
 }
 
 /**
+ * Makes the browser save text as a file with the given name.
  * @param {string} name
  * @param {string} text
  */
@@ -95,7 +116,7 @@ export function save(name, text) {
 }
 
 /**
- * A field's name is the path by which an error names it.
+ * Returns a form's control with its label and hint. The name must be the path by which the API's errors name the field.
  * @param {string} name
  * @param {string} label
  * @param {Attributes | HTMLElement} control an input's attributes, or another element
@@ -103,8 +124,10 @@ export function save(name, text) {
  * @param {string} [classes]
  */
 export function field(name, label, control, hint = "", classes = "") {
-  const input = control instanceof HTMLElement ? control : h("input", { autocomplete: "off", spellcheck: "false", ...control });
-  for (const [key, value] of Object.entries({ name, id: name, "aria-describedby": `${name}-hint` })) input.setAttribute(key, value);
+  const input =
+    control instanceof HTMLElement ? control : h("input", { autocomplete: "off", spellcheck: "false", ...control });
+  for (const [key, value] of Object.entries({ name, id: name, "aria-describedby": `${name}-hint` }))
+    input.setAttribute(key, value);
   return h(
     "div",
     `field ${classes}`,
@@ -114,31 +137,42 @@ export function field(name, label, control, hint = "", classes = "") {
   );
 }
 
-/** @param {[string, string][]} choices of a value and its label */
+/** @param {[string, string][]} choices each a value and its label */
 export const options = (...choices) => choices.map(([value, label]) => h("option", { value }, label));
 
 /**
- * Puts an error beside the field that it names, and clears all others. It returns what it had no field for.
+ * Shows an error beside the form's field that the error is about, and clears the errors of all other fields. It returns
+ * the error's message if no visible field fits, and otherwise "".
  * @param {Element} form
  * @param {unknown} [error]
  */
-export function blame(form, error) {
-  const message = error ? messageOf(error) : "";
-  const [, path = "", problem = ""] = /^([\w.]+): (.*)$/s.exec(message) ?? [];
-  const controls = [...form.querySelectorAll(".field:not([hidden]) > [name]")];
-  const culprit = controls.filter((c) => `${path}.`.startsWith(`${c.id}.`)).sort((a, b) => b.id.length - a.id.length)[0];
+export function showFieldError(form, error) {
+  const { field: path = "", description = "" } = violationOf(error) ?? {};
+  // The control with the longest name that is the path, or a parent of the path, gets the error.
+  const [culprit] = [...form.querySelectorAll(".field:not([hidden]) > [name]")]
+    .filter((control) => `${path}.`.startsWith(`${control.id}.`))
+    .sort((a, b) => b.id.length - a.id.length);
   for (const control of form.querySelectorAll(".field > [name]")) {
     const hint = /** @type {HTMLElement} */ (control.nextElementSibling);
     control.setAttribute("aria-invalid", String(control === culprit));
     hint.className = control === culprit ? "bad" : "soft";
-    hint.textContent = control === culprit ? sentence(problem.replace(/^(is|must|needs|makes|has|comes|takes) /, "it $1 ")) : (hint.dataset.hint ?? "");
+    hint.textContent = control === culprit ? withSubject(description) : (hint.dataset.hint ?? "");
   }
   culprit?.closest("details")?.setAttribute("open", "");
-  return culprit ? "" : message;
+  return culprit || !error ? "" : messageOf(error);
 }
 
 /**
- * Returns a form that runs act when it is sent, once at a time, and shows its error or what it returns.
+ * Makes a sentence of a field's problem, such as "It must be positive" of "must be positive". This only affects the
+ * wording, and a description that starts with any other word is shown as it is.
+ * @param {string} description
+ */
+const withSubject = (description) =>
+  capitalize(description.replace(/^(is|must|needs|makes|has|comes|takes) /, "it $1 "));
+
+/**
+ * Returns a form that calls act with its values when it is submitted, and ignores submissions while act is running. The
+ * form then shows the text that act returns, or the error that act throws.
  * @param {(values: Record<string, string>) => Promise<string | undefined>} act
  * @param {Child[]} children
  */
@@ -151,10 +185,10 @@ export function form(act, ...children) {
     element.ariaBusy = "true";
     try {
       const said = await act(valuesOf(element));
-      blame(element);
-      outcome.replaceChildren(...(said ? [aside(said)] : []));
+      showFieldError(element);
+      outcome.replaceChildren(...(said ? [footnote(said)] : []));
     } catch (error) {
-      outcome.replaceChildren(...[notice(blame(element, error), "bad")].filter(Boolean));
+      outcome.replaceChildren(...[notice(showFieldError(element, error), "bad")].filter(Boolean));
       /** @type {HTMLElement | null} */ (element.querySelector("[aria-invalid=true]"))?.focus();
     }
     element.ariaBusy = null;
@@ -162,15 +196,26 @@ export function form(act, ...children) {
   return element;
 }
 
-/** @param {HTMLFormElement} form */
-export const valuesOf = (form) => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, typeof value === "string" ? value : ""]));
+/**
+ * Returns the text in each of a form's controls, by name. A file input gives "".
+ * @param {HTMLFormElement} form
+ */
+export const valuesOf = (form) =>
+  Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, typeof value === "string" ? value : ""]));
 
-export const brand = () => h("a", { class: "brand", href: "#/" }, h("img", { src: "/assets/kit/icon.svg", alt: "", width: 26, height: 26 }), "Assay");
+export const brand = () =>
+  h(
+    "a",
+    { class: "brand", href: "#/" },
+    h("img", { src: "/assets/kit/icon.svg", alt: "", width: 26, height: 26 }),
+    "Assay",
+  );
 
-/** Returns the switch between light and dark, and applies what was last chosen. */
+/** Returns the button that switches between the light and dark themes, and applies the theme that was last chosen. */
 export function themeButton() {
   const root = document.documentElement;
-  const isDark = () => (root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
+  const isDark = () =>
+    (root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
   const label = () => (isDark() ? "Light" : "Dark");
   root.dataset.theme = localStorage.getItem("theme") ?? "";
   const toggle = (/** @type {Event} */ { target }) => {

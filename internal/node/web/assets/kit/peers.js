@@ -1,12 +1,22 @@
-// What both the dashboard and a worker's own page show of one.
+// This module draws a peer's GPUs, earnings and payouts, for both the dashboard and a worker's own page.
 
 /** @import { Earning, Payout } from "../api" */
 import { bars } from "./charts.js";
 import { h } from "./dom.js";
-import { bytes, count, exactly, total, when, word } from "./format.js";
-import { aside, badge, card, copyable, facts, meter, money, table } from "./parts.js";
+import { bytes, count, enumWord, exactXMR, total, when } from "./format.js";
+import { badge, card, copyable, facts, footnote, meter, money, table } from "./parts.js";
 
-/** @typedef {{id: number, model: string, memory_bytes: number | string, used_bytes?: number | string | null, load?: number | null, celsius?: number | null, watts?: number | null}} Card */
+/**
+ * A Gpu describes one graphics card. A reading that the card does not give is missing or null.
+ * @typedef {object} Gpu
+ * @property {number} id
+ * @property {string} model
+ * @property {number | string} memory_bytes
+ * @property {number | string | null} [used_bytes]
+ * @property {number | null} [load]
+ * @property {number | null} [celsius]
+ * @property {number | null} [watts]
+ */
 
 /**
  * @param {number | null | undefined} value
@@ -14,10 +24,17 @@ import { aside, badge, card, copyable, facts, meter, money, table } from "./part
  */
 const reading = (value, unit) => (typeof value === "number" ? `${Math.round(value)}${unit}` : "");
 
-/** @param {Card} gpu */
-export const readings = (gpu) => [reading(gpu.load && 100 * gpu.load, "%"), reading(gpu.celsius, " °C"), reading(gpu.watts, " W")];
+/**
+ * Returns a GPU's load, temperature and power as text, with "" for each reading that is missing.
+ * @param {Gpu} gpu
+ */
+export const readings = (gpu) => [
+  reading(gpu.load && 100 * gpu.load, "%"),
+  reading(gpu.celsius, " °C"),
+  reading(gpu.watts, " W"),
+];
 
-/** @param {Card[]} gpus */
+/** @param {Gpu[]} gpus */
 export function gpuCards(gpus) {
   return (
     gpus.length > 0 &&
@@ -26,8 +43,14 @@ export function gpuCards(gpus) {
       "pair",
       gpus.map((gpu) => {
         const [load, celsius, watts] = readings(gpu);
-        const memory = gpu.used_bytes ? `${bytes(gpu.used_bytes)} of ${bytes(gpu.memory_bytes)}` : bytes(gpu.memory_bytes);
-        return card(`GPU ${gpu.id}: ${gpu.model}`, meter(gpu.load ?? 0), facts(["Load", load], ["Temperature", celsius], ["Power", watts], ["Memory", memory]));
+        const memory = gpu.used_bytes
+          ? `${bytes(gpu.used_bytes)} of ${bytes(gpu.memory_bytes)}`
+          : bytes(gpu.memory_bytes);
+        return card(
+          `GPU ${gpu.id}: ${gpu.model}`,
+          meter(gpu.load ?? 0),
+          facts(["Load", load], ["Temperature", celsius], ["Power", watts], ["Memory", memory]),
+        );
       }),
     )
   );
@@ -36,7 +59,10 @@ export function gpuCards(gpus) {
 /** @param {Earning} e */
 const pay = (e) => total(e.pending, e.vested);
 
-/** @param {Earning} e */
+/**
+ * Says how many tasks of a day's earnings were not paid, for each cause.
+ * @param {Earning} e
+ */
 function unpaid({ unpaid: u }) {
   const causes = [
     [u?.late, "came after another's"],
@@ -48,6 +74,7 @@ function unpaid({ unpaid: u }) {
 }
 
 /**
+ * Returns a chart of a peer's earnings in the last four weeks, and a table of its latest earnings by job.
  * @param {Earning[]} earnings
  * @param {string} unit
  */
@@ -58,7 +85,7 @@ export function earningsCards(earnings, unit) {
     return {
       name: date.toLocaleDateString("en-GB", { day: "numeric", month: "short", timeZone: "UTC" }),
       value: Number(sum) / 1e12,
-      text: `${exactly(sum)} ${unit}`,
+      text: `${exactXMR(sum)} ${unit}`,
     };
   });
   return [
@@ -78,21 +105,36 @@ export function earningsCards(earnings, unit) {
   ];
 }
 
-/** @param {Payout[]} payouts */
+/**
+ * Lists the latest payouts, each with the command by which a Monero wallet proves that the payout was made.
+ * @param {Payout[]} payouts
+ */
 export function payoutsCard(payouts) {
   const tones = { confirmed: "good", void: "bad" };
   const proof = (/** @type {Payout} */ p) =>
     h(
       "details",
       "",
-      h("summary", "", h("span", "", `${exactly(p.amount)} XMR, ${when(p.time)} `), badge(word(p.state), Reflect.get(tones, word(p.state)) ?? "live")),
+      h(
+        "summary",
+        "",
+        h("span", "", `${exactXMR(p.amount)} XMR, ${when(p.time)} `),
+        badge(enumWord(p.state), Reflect.get(tones, enumWord(p.state)) ?? "live"),
+      ),
       h(
         "div",
         "stack",
-        facts(["Fee", `${exactly(p.fee)} XMR`], ["To", h("code", "", p.address)], ["Transaction", h("code", "", p.txid)]),
-        aside(`Any Monero wallet can prove it. This must show ${exactly(p.address_amount)} XMR:`),
+        facts(
+          ["Fee", `${exactXMR(p.fee)} XMR`],
+          ["To", h("code", "", p.address)],
+          ["Transaction", h("code", "", p.txid)],
+        ),
+        footnote(`Any Monero wallet can prove it. This must show ${exactXMR(p.address_amount)} XMR:`),
         copyable(`check_tx_key ${p.txid} ${p.tx_key} ${p.address}`),
       ),
     );
-  return card("Payouts, with their proofs", payouts.length === 0 ? h("p", "soft", "There have been none.") : payouts.slice(0, 50).map(proof));
+  return card(
+    "Payouts, with their proofs",
+    payouts.length === 0 ? h("p", "soft", "There have been none.") : payouts.slice(0, 50).map(proof),
+  );
 }

@@ -1,17 +1,43 @@
-// The page that a worker or verifier shows its owner.
+// This is the entry point of the page that a worker or verifier shows to its owner.
 
-/** @import { Card } from "../kit/peers.js" */
-import { ask, call, keepFresh, messageOf } from "../kit/api.js";
-import { h, part, show } from "../kit/dom.js";
-import { ago, count, currency, duration, figure, percent, sentence } from "../kit/format.js";
+/** @import { Gpu } from "../kit/peers.js" */
+import { call, fetchJSON, messageOf, poll } from "../kit/api.js";
+import { h, pageElement, show } from "../kit/dom.js";
+import { ago, capitalize, count, currency, duration, figure, percent } from "../kit/format.js";
 import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
 import { earningsCards, gpuCards, payoutsCard } from "../kit/peers.js";
 
-/** @typedef {{time: string, job: string, split: string, round: number, index: number, seconds: number, refusal: string}} Task */
-/** @typedef {{id: string, name: string, role: string, hardware: string, gpus: Card[], connected: boolean, status: string, done: number, declined: number, busy_seconds: number, up_seconds: number, recent: Task[]}} Status */
+/**
+ * A Task describes a task that the peer has recently done or declined.
+ * @typedef {object} Task
+ * @property {string} time
+ * @property {string} job
+ * @property {string} split
+ * @property {number} round
+ * @property {number} index
+ * @property {number} seconds
+ * @property {string} refusal why the peer declined the task, or ""
+ */
+
+/**
+ * A Status describes the peer, as GET /api/status returns it.
+ * @typedef {object} Status
+ * @property {string} id
+ * @property {string} name
+ * @property {string} role
+ * @property {string} hardware
+ * @property {Gpu[]} gpus
+ * @property {boolean} connected
+ * @property {string} status
+ * @property {number} done
+ * @property {number} declined
+ * @property {number} busy_seconds
+ * @property {number} up_seconds
+ * @property {Task[]} recent
+ */
 
 const [work, pay] = [h("div", "stack"), h("div", "stack")];
-let paidAt = 0;
+let payFetchedAt = 0; // The earnings come from the leader, so they are fetched less often than the status.
 
 /** @param {Status} s */
 function showWork(s) {
@@ -20,8 +46,13 @@ function showWork(s) {
   const working = /^(training|auditing)/.test(doing);
   show(
     work,
-    h("div", "row", h("h1", "", s.name || `Your ${s.role}`), badge(working ? "working" : s.connected ? "idle" : "not connected", working ? "good" : "warn")),
-    working ? h("p", "soft", `${sentence(doing)}.`) : notice(`${doing}.`),
+    h(
+      "div",
+      "row",
+      h("h1", "", s.name || `Your ${s.role}`),
+      badge(working ? "working" : s.connected ? "idle" : "not connected", working ? "good" : "warn"),
+    ),
+    working ? h("p", "soft", `${capitalize(doing)}.`) : notice(`${doing}.`),
     tiles(
       ["Tasks done", count(s.done), `${count(s.declined)} declined`],
       ["Busy", percent(s.busy_seconds / s.up_seconds), `of ${duration(s.up_seconds)} since it started`],
@@ -35,7 +66,13 @@ function showWork(s) {
         table(
           s.recent.slice(0, 6),
           "It has had none yet.",
-          ["Task", (t) => (t.split === "train" ? `Round ${count(t.round)}, slot ${t.index}` : `${sentence(t.split)}, piece ${t.index}`)],
+          [
+            "Task",
+            (t) =>
+              t.split === "train"
+                ? `Round ${count(t.round)}, slot ${t.index}`
+                : `${capitalize(t.split)}, piece ${t.index}`,
+          ],
           ["Job", (t) => h("code", "", t.job.slice(0, 8)), "optional"],
           ["Took", (t) => t.refusal || `${figure(Math.round(1e4 * t.seconds) / 10)} ms`],
           ["When", (t) => ago(t.time), "number"],
@@ -46,8 +83,12 @@ function showWork(s) {
   );
 }
 
+/** Fetches the peer's earnings and payouts from the leader, and shows them. */
 async function showPay() {
-  const [e, { earnings }] = await Promise.all([call("EarningsService/GetEarnings"), call("EarningsService/ListEarnings")]);
+  const [e, { earnings }] = await Promise.all([
+    call("EarningsService/GetEarnings"),
+    call("EarningsService/ListEarnings"),
+  ]);
   const play = e.treasury?.play_money;
   show(
     pay,
@@ -59,17 +100,20 @@ async function showPay() {
     ),
     notice(e.why_unpaid && `Not paid out: ${e.why_unpaid}.`),
     earningsCards(earnings, currency(play)),
-    !play && [payoutsCard(e.payouts), card("Payout address", h("code", "", e.payout_address || "None. Start the worker with --payout ADDRESS."))],
+    !play && [
+      payoutsCard(e.payouts),
+      card("Payout address", h("code", "", e.payout_address || "None. Start the worker with --payout ADDRESS.")),
+    ],
   );
 }
 
-part("header").append(brand(), h("div", "end", themeButton()));
-part("main").append(work, pay);
-keepFresh(new AbortController().signal, 1000, async () => {
-  const status = /** @type {Status} */ (await ask("status"));
+pageElement("header").append(brand(), h("div", "end", themeButton()));
+pageElement("main").append(work, pay);
+poll(new AbortController().signal, 1000, async () => {
+  const status = /** @type {Status} */ (await fetchJSON("status"));
   showWork(status);
-  if (status.connected && Date.now() - paidAt > 5000) {
-    paidAt = Date.now();
+  if (status.connected && Date.now() - payFetchedAt > 5000) {
+    payFetchedAt = Date.now();
     await showPay().catch((error) => show(pay, notice(messageOf(error))));
   }
 });
