@@ -26,7 +26,8 @@ type inventory struct {
 	hosts                     []entry
 }
 
-// An entry of an inventory is one directory on one host, which runs at most one process of each role.
+// An entry of an inventory is one directory on one host, which runs at most one process of each role. Its port and user
+// are empty unless the inventory gives them, so that the user's SSH configuration can supply them.
 type entry struct {
 	name, host, port, user, dir    string
 	keyFile, password, passwordEnv string
@@ -35,8 +36,6 @@ type entry struct {
 	settings                       map[string]settings // by role
 	origin                         string              // the entry's place in the inventory, as FILE:LINE
 }
-
-func (e entry) addr() string { return net.JoinHostPort(e.host, e.port) }
 
 // settings holds the values of one process's flags, by the names of those flags.
 type settings map[string]*yaml.Node
@@ -82,7 +81,7 @@ func readInventory(file string, flags func(role string) map[string]field) (*inve
 		return nil, err
 	}
 	r, in := reader{path: file, flags: flags}, new(inventory)
-	defaults := entry{port: "22", dir: "assay", roles: []string{"worker"}}
+	defaults := entry{dir: "assay", roles: []string{"worker"}}
 	list, fields := root, r.workersJSONFields
 	if root.Kind == yaml.MappingNode {
 		list, fields = &yaml.Node{Kind: yaml.SequenceNode}, r.hostFields
@@ -161,7 +160,7 @@ func (in *inventory) nameHosts() error {
 			e.name = cmp.Or(e.name, fmt.Sprint(e.host, "-", counts[e.host]))
 		}
 		e.name = cmp.Or(e.name, e.host)
-		place := [4]string{e.host, e.port, e.user, e.dir}
+		place := [4]string{e.host, cmp.Or(e.port, defaultPort), e.user, e.dir}
 		if other := places[place]; other != "" {
 			return fmt.Errorf("%s: %s is listed at %s too; keep one, or give each a directory of its own",
 				e.origin, e.host, other)

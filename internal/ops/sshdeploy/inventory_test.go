@@ -34,10 +34,14 @@ func TestBothFormatsGiveTheirHosts(t *testing.T) {
 	} {
 		in, err := readInventory(jobtest.File(t, text), twoFlags)
 		jobtest.Check(t, err)
+		noConfig, err := readSSHConfig("none")
+		jobtest.Check(t, err)
 		var got []string
 		for _, e := range in.hosts {
+			l, err := noConfig.loginFor(e, "")
+			jobtest.Check(t, err)
 			got = append(got, fmt.Sprintf("%s %s@%s %q %s %v threads=%s",
-				e.name, e.user, e.addr(), e.password, e.dir, e.roles, e.settings["worker"].text("threads")))
+				e.name, e.user, l.addr(), e.password, e.dir, e.roles, e.settings["worker"].text("threads")))
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
