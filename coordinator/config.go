@@ -15,83 +15,86 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-const defaultMemoryMiB, defaultCallsPerSecond = 8 << 10, 100
+const (
+	defaultMemoryMiB      = 8 << 10
+	defaultCallsPerSecond = 100
+)
 
-// Config describes a coordinator. Its prices and limits are offered as the cluster's terms, of which a cluster has one
-// set. docs/security.md says when the cluster takes them.
+// Config describes a coordinator. The prices and limits in it are the coordinator's proposal for the cluster's terms,
+// of which a cluster has only one set. docs/security.md says when the cluster takes them.
 type Config struct {
-	// ID names it within its group, for the life of DataDir.
+	// ID names the coordinator within its Raft group. It must stay the same for the life of DataDir.
 	ID string
-	// DataDir holds its log, state and blobs. It is locked against a second process.
+	// DataDir holds the coordinator's Raft log, state and blobs. It is locked against a second process.
 	DataDir string
-	// Credentials is the directory that assay init wrote for it. Without one, traffic is not
+	// Credentials is the directory that assay init wrote for this coordinator. If it is empty, traffic is not
 	// encrypted, every caller is an admin, and all addresses must be on loopback.
 	Credentials string
-	// Listen is the address that it binds.
+	// Listen is the address on which the coordinator serves gRPC and Raft.
 	Listen string
-	// Peers gives coordinators' addresses by their IDs, this one's included. Those that found a group must
-	// have the same, and must all be running; without peers it is a group of one. From then on the log says who is in
-	// the group, and these only override the addresses there.
+	// Peers has the coordinators' addresses by their IDs, including this coordinator's. The coordinators that found a
+	// group must have the same Peers, and must all be running. Without Peers, the coordinator is a group of one. Once
+	// the group exists, the Raft log says who is in it, and Peers only overrides the addresses in the log.
 	Peers map[string]string
-	// Joining has it form no group, and wait until a running one adds it.
+	// Joining keeps the coordinator from founding a group. It waits until a running group adds it.
 	Joining bool
-	// S3 keeps the blobs in a bucket, and not on each coordinator's disk.
+	// S3 names an S3 bucket that keeps the blobs in place of each coordinator's disk.
 	S3 S3
-	// Retention is how long a job's results are kept after its end. The default is for ever.
+	// Retention is how long a job's results are kept after the job has ended. The default is for ever.
 	Retention time.Duration
-	// MetricsListen, unless empty, is the address for /metrics, /healthz and /readyz. They ask for no token.
+	// MetricsListen, unless empty, is the address that serves /metrics, /healthz and /readyz, which need no token.
 	MetricsListen string
-	// Dashboard is its web page.
+	// Dashboard describes the coordinator's web page.
 	Dashboard Dashboard
 	// Price is what jobs pay for 10^12 operations, in piconero.
 	Price uint64
-	// FeeBasisPoints is the operator's fee on top of that, in hundredths of a percent.
+	// FeeBasisPoints is the operator's fee on top of the price, in hundredths of a percent.
 	FeeBasisPoints uint32
 	// PauseLimit is how long a job that has run out of money waits for more. The default is a day.
 	PauseLimit time.Duration
-	// Monero makes the money real. Without a wallet it is play money.
+	// Monero names the wallet that holds the cluster's money. Without a wallet, the cluster uses play money.
 	Monero Monero
-	// MemoryMiB bounds the tensors of the jobs that it runs at once. More jobs wait, and
-	// a larger one is refused. The default is 8 GiB.
+	// MemoryMiB bounds the memory for the tensors of all jobs that run at once. Further jobs wait, and a job that needs
+	// more than this by itself is refused. The default is 8 GiB.
 	MemoryMiB int
-	// Threads bounds aggregation and refereeing. The default leaves one core free.
+	// Threads is the most threads that aggregation and refereeing use. The default leaves one core free.
 	Threads int
-	// CUDA has it referee on a GPU: the first that it names. Its other settings do not apply.
+	// CUDA has the coordinator referee on the first GPU that this setting names. Its other options do not apply.
 	CUDA CUDA
-	// Limits are what strangers are held to.
+	// Limits bound what callers other than admins may do.
 	Limits Limits
-	// Logger defaults to slog.Default.
+	// Logger receives the coordinator's log. The default is slog.Default.
 	Logger *slog.Logger
 
-	challengeLife, stallTime time.Duration // tests shorten these
+	// Tests shorten these durations. Zero stands for the default.
+	challengeLife, stallTime time.Duration
 	replicaTimes             replica.Times
 }
 
-// CUDA is worker.CUDA.
+// CUDA says which GPUs a process uses. It is the same type as worker.CUDA.
 type CUDA = gpu.Config
 
-// Limits are what strangers are held to, under TLS. Zero stands for a default.
+// Limits bound what callers other than admins may do on a cluster with TLS. A field that is zero takes its default.
 type Limits struct {
-	// InviteOnly admits no worker by a proof of work.
+	// InviteOnly makes every worker need an invitation, so that a proof of work admits nobody.
 	InviteOnly bool
-	// Difficulty is the number of hashes that a proof of work takes on average, while few
-	// register. The default is 2^27.
+	// Difficulty is how many hashes a proof of work takes on average, while few keys register. The default is 2^27.
 	Difficulty uint64
-	// SubnetWorkers is how many uninvited workers one /24, or /48, may have connected. The
-	// default is 16.
+	// SubnetWorkers is how many uninvited workers one /24 or /48 subnet may have connected. The default is 16.
 	SubnetWorkers int
-	// CallsPerSecond is the rate of each account, each key, and each subnet's strangers. The
+	// CallsPerSecond is the rate of calls that is allowed to each account, each key, and each subnet's strangers. The
 	// default is 100.
 	CallsPerSecond int
 	// AccountJobs is how many unfinished jobs an account may have. The default is 16.
 	AccountJobs int
 	// AccountMiB is how much an account may store. The default is 10 GiB.
 	AccountMiB int
-	// MaxHealWindow bounds the heal_window of an account's paid jobs, and so the pay that one rewind
-	// can take. The default is 1,000.
+	// MaxHealWindow bounds the heal_window of an account's paid jobs, and with it the pay that one rewind can take from
+	// workers. The default is 1,000 rounds.
 	MaxHealWindow int
 }
 
+// check returns an error for the first setting that is missing, out of range, or at odds with another setting.
 func (c Config) check() error {
 	if c.ID == "" || c.DataDir == "" {
 		return errors.New("a coordinator needs an id and a data directory")
@@ -99,7 +102,11 @@ func (c Config) check() error {
 	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
 		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
 	}
-	for _, n := range []int{c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB, c.Limits.MaxHealWindow, c.Monero.Confirmations} {
+	limits := []int{
+		c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB,
+		c.Limits.MaxHealWindow, c.Monero.Confirmations,
+	}
+	for _, n := range limits {
 		if n < 0 || n > math.MaxInt32 {
 			return fmt.Errorf("a limit of %d is out of range", n)
 		}
@@ -108,6 +115,11 @@ func (c Config) check() error {
 	if err := terms.Check(inForce, c.Monero.Wallet != "", c.Credentials != ""); err != nil {
 		return err
 	}
+	return c.checkPeers()
+}
+
+// checkPeers returns an error unless every coordinator in Peers has an address of its own that the others can reach.
+func (c Config) checkPeers() error {
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
 	}
@@ -142,7 +154,8 @@ const (
 	plaintextRule = "without credentials there is no encryption or authentication; " + initHint
 )
 
-// loopbackRule says why nothing may listen beyond loopback, or is empty.
+// loopbackRule returns the reason why the coordinator may listen only on loopback, or "" if it has credentials and may
+// listen anywhere.
 func loopbackRule(credentials *pki.Credentials) string {
 	if credentials == nil {
 		return plaintextRule

@@ -1,8 +1,8 @@
-// Package coordinator runs one of a cluster's coordinators: a Raft node, and the gRPC
-// services of assay.v1 on the same port.
+// Package coordinator runs one of a cluster's coordinators: a Raft node, and the gRPC services of assay.v1 on the same
+// port. This package has the settings and the wiring, and the packages under internal do the work.
 //
-// Any coordinator takes any call, and forwards it to the leader. A coordinator never
-// opens a path or a URL that a job names, and never runs a job's code: a job is data.
+// Any coordinator takes any call, and forwards it to the leader. A coordinator never opens a path or a URL that a job
+// names, and never runs a job's code: a job is only data.
 package coordinator
 
 import (
@@ -32,14 +32,17 @@ import (
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-// dataFormat is that of a data directory.
+// dataFormat names the format of a coordinator's data directory. It is stored in the directory, and checked at a start.
 const dataFormat = "coordinator 1"
 
-// Run serves until ctx ends, and then returns nil. It ends early if it cannot write its state.
+// Run runs a coordinator until ctx ends, and then returns nil. It returns an error early if the coordinator cannot
+// start, or cannot write its state.
 func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) }
 
+// run is Run with a given source of random bytes for job ids and audit keys, which tests make repeatable.
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
@@ -65,7 +68,11 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if listener == nil {
 		return cmp.Or(err, usererr.Errorf("a coordinator needs an address to listen on"))
 	}
-	defer func() { _ = listener.Close() }() // the port has closed it, unless it never served
+	defer func() { _ = listener.Close() }() // the shared port has closed the listener, unless it never served
+	if len(c.Peers) == 0 {
+		c.Peers = map[string]string{c.ID: listener.Addr().String()}
+	}
+
 	if err := c.checkDataDir(); err != nil {
 		return err
 	}
@@ -78,83 +85,118 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err := errors.Join(os.RemoveAll(spillDir), os.Mkdir(spillDir, 0o700)); err != nil {
 		return err
 	}
-	if len(c.Peers) == 0 {
-		c.Peers = map[string]string{c.ID: listener.Addr().String()}
-	}
-	bucket, err := c.S3.open(ctx)
+	s3Bucket, err := c.S3.open(ctx)
 	if err != nil {
 		return err
 	}
-	defer bucket.Close()
-	asked := ctx
-	ctx, broken := context.WithCancelCause(ctx)
-	defer broken(nil)
+	defer s3Bucket.Close()
+
+	running, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 	sharedPort := port.New(listener, credentials, log)
 	node, err := replica.Open(replica.Config{
-		ID: c.ID, Dir: c.DataDir, Peers: c.Peers, Joining: c.Joining, Port: sharedPort, Broken: broken, Log: log,
-		Bucket: bucket, CacheBytes: c.S3.cacheBytes(), Times: c.replicaTimes,
+		ID:         c.ID,
+		Dir:        c.DataDir,
+		Peers:      c.Peers,
+		Joining:    c.Joining,
+		Bucket:     s3Bucket,
+		CacheBytes: c.S3.cacheBytes(),
+		Port:       sharedPort,
+		Times:      c.replicaTimes,
+		Broken:     fail,
+		Log:        log,
 	})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
-
 	money, err := c.Monero.open(node.State, c.termsIn, log)
 	if err != nil {
 		return err
 	}
 	defer closeTreasury(money)
 
-	g := gate.New(node.State, credentials != nil, gate.Limits{
-		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond),
-		SubnetWorkers:  func(tx *state.Tx) int { return int(c.termsIn(tx).GetSubnetWorkers()) },
-	})
-	inside, conn, err := gate.Inside()
+	server := c.newServer(node, credentials, secrets, log)
+	insideListener, insideConn, err := gate.Inside()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = conn.Close() }() // fails only if closed already
-	monitors, err := web.Listen(c.MetricsListen, 0, "")
+	defer func() { _ = insideConn.Close() }() // fails only if the connection is closed already
+	metricsListener, err := web.Listen(c.MetricsListen, 0, "")
 	if err != nil {
 		return err
 	}
-	s := api.NewServer(node, g, credentials, c.givenTerms(), log)
-	visitors, page, err := c.openDashboard(credentials, node, s, conn, log)
+	pageListener, page, err := c.openDashboard(credentials, node, server, insideConn, log)
 	if err != nil {
-		if monitors != nil {
-			_ = monitors.Close()
+		if metricsListener != nil {
+			_ = metricsListener.Close()
 		}
 		return err
 	}
-	log.Info("coordinator started", "id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
+
+	log.Info("coordinator started",
+		"id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
 	var parts sync.WaitGroup
-	parts.Go(func() { sharedPort.Serve(ctx) })
-	parts.Go(func() { s.Serve(ctx, sharedPort.GRPC(), inside) })
-	parts.Go(func() { web.Serve(ctx, monitors, s.Monitoring, log) })
-	parts.Go(func() { web.Serve(ctx, visitors, page, log) })
-	parts.Go(func() { node.Blobs.Upkeep(ctx) })
-	parts.Go(func() { money.Tend(ctx) })
+	parts.Go(func() { sharedPort.Serve(running) })
+	parts.Go(func() { server.Serve(running, sharedPort.GRPC(), insideListener) })
+	parts.Go(func() { web.Serve(running, metricsListener, server.Monitoring, log) })
+	parts.Go(func() { web.Serve(running, pageListener, page, log) })
+	parts.Go(func() { node.Blobs.Upkeep(running) })
+	parts.Go(func() { money.Tend(running) })
 	if credentials != nil {
-		parts.Go(func() { followRenewals(ctx, credentials, log) })
+		parts.Go(func() { followRenewals(running, credentials, log) })
 	}
-	node.Lead(ctx, func(term context.Context, number uint64) {
-		l, err := leader.New(term, number, leader.Config{
-			Node: node, Machine: referee, MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
-			Flags: c.givenTerms(), Network: c.Monero.network(), Treasury: money, SpillDir: spillDir,
-			Secrets: secrets, AdminToken: adminToken, Secured: credentials != nil, Log: log,
-			ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute), StallTime: cmp.Or(c.stallTime, time.Minute),
-		})
-		if err != nil {
-			log.Warn("cannot take the lead", "error", err)
-			_ = wait.For(term, time.Second) // Lead sees the term's end
-			return
-		}
-		s.SetLeader(l)
-		defer s.SetLeader(nil)
-		l.Run()
+	leadWhenElected(running, server, leader.Config{
+		Node:        node,
+		Machine:     referee,
+		Flags:       c.givenTerms(),
+		Network:     c.Monero.network(),
+		Treasury:    money,
+		MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+		SpillDir:    spillDir,
+		AdminToken:  adminToken,
+		Secured:     credentials != nil,
+		StallTime:   cmp.Or(c.stallTime, time.Minute),
+		Log:         log,
 	})
-	if parts.Wait(); asked.Err() == nil {
-		return context.Cause(ctx)
+	parts.Wait()
+	if ctx.Err() == nil {
+		return context.Cause(running)
 	}
 	return nil
+}
+
+// newServer returns the coordinator's gRPC server, behind a gate that has the configured limits.
+func (c Config) newServer(
+	node *replica.Node, credentials *pki.Credentials, secrets io.Reader, log *slog.Logger,
+) *api.Server {
+	limits := gate.Limits{
+		CallsPerSecond: cmp.Or(c.Limits.CallsPerSecond, defaultCallsPerSecond),
+		SubnetWorkers:  func(tx *state.Tx) int { return int(c.termsIn(tx).GetSubnetWorkers()) },
+	}
+	return api.NewServer(api.Config{
+		Node:          node,
+		Gate:          gate.New(node.State, credentials != nil, limits),
+		Credentials:   credentials,
+		Flags:         c.givenTerms(),
+		Secrets:       secrets,
+		ChallengeLife: cmp.Or(c.challengeLife, 10*time.Minute),
+		Log:           log,
+	})
+}
+
+// leadWhenElected runs a leader for each term that this coordinator wins, and gives that leader to the server. It
+// returns when ctx ends.
+func leadWhenElected(ctx context.Context, server *api.Server, c leader.Config) {
+	c.Node.Lead(ctx, func(term context.Context, number uint64) {
+		l, err := leader.New(term, number, c)
+		if err != nil {
+			c.Log.Warn("cannot take the lead", "error", err)
+			_ = wait.For(term, time.Second) // Lead notices by itself if the term has ended
+			return
+		}
+		server.SetLeader(l)
+		defer server.SetLeader(nil)
+		l.Run()
+	})
 }

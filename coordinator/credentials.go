@@ -17,14 +17,16 @@ import (
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
-// loadCredentials returns nil for both without a directory.
+// loadCredentials reads a coordinator's certificate, and the record of the first admin's token, from the directory that
+// assay init wrote. It returns nil for both if dir is empty.
 func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 	if dir == "" {
 		return nil, nil, nil
 	}
 	credentials, err := pki.Load(dir)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return nil, nil, fmt.Errorf("the credentials, or else this machine's clock: %w", err) // which time may cure
+		// This is not marked as the user's error, because a restart may succeed once the clock has been set.
+		return nil, nil, fmt.Errorf("the credentials, or else this machine's clock: %w", err)
 	} else if err != nil {
 		return nil, nil, usererr.Errorf("the credentials, which assay init writes: %w", err)
 	}
@@ -37,11 +39,12 @@ func loadCredentials(dir string) (*pki.Credentials, *replicapb.Secret, error) {
 	return credentials, record, nil
 }
 
-// followRenewals takes up a new certificate without a restart, and warns of one that is due.
+// followRenewals reloads the coordinator's certificate until ctx ends, so that a renewal needs no restart. It warns
+// once an hour if the certificate cannot be reloaded, or is about to expire.
 func followRenewals(ctx context.Context, credentials *pki.Credentials, log *slog.Logger) {
-	const look, notice = 2 * time.Second, 30 * 24 * time.Hour
+	const interval, notice = 2 * time.Second, 30 * 24 * time.Hour
 	var warned time.Time
-	for expires := credentials.Expires(); wait.For(ctx, look) == nil; expires = credentials.Expires() {
+	for expires := credentials.Expires(); wait.For(ctx, interval) == nil; expires = credentials.Expires() {
 		switch err := credentials.Reload(); {
 		case !credentials.Expires().Equal(expires):
 			log.Info("certificate renewed", "expires", credentials.Expires())

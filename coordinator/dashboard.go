@@ -23,14 +23,16 @@ import (
 
 const usualDashboardPort = 3000
 
-// Dashboard describes the web page, and the API's JSON form beside it.
+// Dashboard describes the coordinator's web page, and the JSON form of the API that is served with it.
 type Dashboard struct {
-	// Listen is its address, or "auto" for the first free port from 127.0.0.1:3000. Empty is none.
+	// Listen is the dashboard's address, or "auto" for the first free port from 127.0.0.1:3000. If it is empty, there
+	// is no dashboard.
 	Listen string
 	// CertFile and KeyFile hold a certificate that browsers trust, which is read again when it changes. Without
-	// them the page is plain HTTP on loopback, and elsewhere has the coordinator's own certificate.
+	// them the page is plain HTTP on loopback, and elsewhere uses the coordinator's own certificate.
 	CertFile, KeyFile string
-	// Hosts are names that it goes by, beyond loopback's, the coordinator's and the certificate's.
+	// Hosts are further host names under which the dashboard answers. It always answers under loopback's names, the
+	// coordinator's name, and the names in the certificate.
 	Hosts []string
 	// Origins are the sites whose pages may call the API, such as https://app.example.org.
 	Origins []string
@@ -39,7 +41,8 @@ type Dashboard struct {
 func (d Dashboard) check() error {
 	for _, origin := range d.Origins {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host {
-			return errors.New("a dashboard's origin is a scheme and a host with nothing after it, such as https://app.example.org")
+			return errors.New("a dashboard's origin is a scheme and a host with nothing after it, " +
+				"such as https://app.example.org")
 		}
 	}
 	if (d.CertFile == "") != (d.KeyFile == "") {
@@ -48,13 +51,17 @@ func (d Dashboard) check() error {
 	return nil
 }
 
-// openDashboard returns no listener if there is to be no page.
-func (c Config) openDashboard(credentials *pki.Credentials, node *replica.Node, s *api.Server, conn *grpc.ClientConn, log *slog.Logger) (net.Listener, http.Handler, error) {
+// openDashboard returns the dashboard's listener and its HTTP handler, which calls the API over conn. The listener is
+// nil if the dashboard is turned off.
+func (c Config) openDashboard(
+	credentials *pki.Credentials, node *replica.Node, server *api.Server, conn *grpc.ClientConn, log *slog.Logger,
+) (net.Listener, http.Handler, error) {
 	d, hosts := c.Dashboard, slices.Clone(c.Dashboard.Hosts)
 	var certificate *dashboard.Certificate
 	if d.CertFile != "" {
-		if certificate = (&dashboard.Certificate{CertFile: d.CertFile, KeyFile: d.KeyFile, Log: log}); certificate.Load() != nil {
-			return nil, nil, usererr.Errorf("the dashboard's certificate: %w", certificate.Load())
+		certificate = &dashboard.Certificate{CertFile: d.CertFile, KeyFile: d.KeyFile, Log: log}
+		if err := certificate.Load(); err != nil {
+			return nil, nil, usererr.Errorf("the dashboard's certificate: %w", err)
 		}
 	}
 	l, err := web.Listen(d.Listen, usualDashboardPort, loopbackRule(credentials))
@@ -71,16 +78,23 @@ func (c Config) openDashboard(credentials *pki.Credentials, node *replica.Node, 
 	}
 	log.Info("serving the dashboard", "url", address)
 
-	page := dashboard.Config{Conn: conn, Unready: s.Unready, Join: func() string { return "" }, Guard: web.Guard{Origins: d.Origins}}
+	page := dashboard.Config{
+		Conn:    conn,
+		Unready: server.Unready,
+		Join:    func() string { return "" },
+		Guard:   web.Guard{Origins: d.Origins},
+	}
 	if credentials != nil {
-		page.Secured, page.Join = true, func() string { return client.Join{Addrs: node.Addrs(), Authority: credentials.Authority}.String() }
+		page.Secured = true
+		page.Join = func() string { return client.Join{Addrs: node.Addrs(), Authority: credentials.Authority}.String() }
 		for _, addr := range []string{c.Peers[c.ID], d.Listen} {
 			host, _, _ := net.SplitHostPort(addr)
 			hosts = append(hosts, host)
 		}
 	}
 	page.Guard.Knows = func(host string) bool {
-		return host != "" && slices.ContainsFunc(hosts, func(own string) bool { return strings.EqualFold(own, host) }) || certificate.Covers(host)
+		listed := slices.ContainsFunc(hosts, func(own string) bool { return strings.EqualFold(own, host) })
+		return host != "" && listed || certificate.Covers(host)
 	}
 	handler, err := dashboard.New(page)
 	if err != nil {

@@ -9,8 +9,9 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-// Restore fills an unused data directory from a backup. Restore into one coordinator's, and start the others with
-// empty ones. With real money, the cluster then pays nothing until its books have all that the wallet has sent.
+// Restore fills an unused data directory from a backup. Restore into the directory of one coordinator, and start the
+// other coordinators with empty directories. A cluster with real money then pays nothing until its ledger has every
+// transaction that the wallet has sent.
 func Restore(backupDir, dataDir string) error {
 	b, err := backup.Open(backupDir)
 	if err != nil {
@@ -24,8 +25,8 @@ func Restore(backupDir, dataDir string) error {
 	return datadir.Restore(dataDir, b.Store, b.State, b.Blobs)
 }
 
-// Recover has a stopped coordinator's data directory count as restored from a backup of itself. It is for a cluster
-// that has lost most of its directories. Writes that only those had are given up.
+// Recover makes a stopped coordinator's data directory count as restored from a backup of itself. It is for a cluster
+// that has lost most of its data directories. Any writes that only the lost directories had are given up.
 func Recover(dataDir string) error {
 	if !datadir.Used(dataDir) {
 		return usererr.Errorf("%s has no coordinator's state; give the --data-dir of one that has", dataDir)
@@ -38,8 +39,9 @@ func Recover(dataDir string) error {
 	return datadir.Recover(dataDir)
 }
 
-// checkDataDir refuses an empty data directory while the one that assay init named in the settings has data. A service
-// overrides that setting, so a restore with the same settings fills a directory that the service does not use.
+// checkDataDir refuses an empty data directory if the directory that assay init named in the settings has data. A
+// system service overrides that setting, so a restore with the same settings fills a directory that the service does
+// not use.
 func (c Config) checkDataDir() error {
 	usual := filepath.Join(c.Credentials, "data")
 	if c.Credentials == "" || datadir.Used(c.DataDir) || !datadir.Used(usual) {

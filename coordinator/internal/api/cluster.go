@@ -5,53 +5,70 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// probePatience is how long the leader waits for another coordinator to describe itself.
+const probePatience = time.Second
+
+// clusterService serves the RPCs on the cluster's status and on its peers.
 type clusterService struct {
 	assayv1.UnimplementedClusterServiceServer
 	node *replica.Node
 }
 
+// FindLeader returns the addresses of the coordinators and of their leader. The coordinator that was called answers by
+// itself, and names no leader until the cluster has been founded.
 func (s clusterService) FindLeader(context.Context, *assayv1.FindLeaderRequest) (*assayv1.FindLeaderResponse, error) {
 	reply := &assayv1.FindLeaderResponse{Coordinators: s.node.Addrs()}
 	if err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId = tx.ClusterID() }); err != nil {
 		return nil, err
 	}
-	if leader, _ := s.node.Leader(); reply.GetClusterId() != "" {
-		reply.Leader = leader.Addr
+	if reply.GetClusterId() != "" {
+		member, _ := s.node.Leader()
+		reply.Leader = member.Addr
 	}
 	return reply, nil
 }
 
-func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterRequest) (*assayv1.GetClusterResponse, error) {
-	l := leaderOf(ctx)
-	leader, _ := s.node.Leader()
-	reply := &assayv1.GetClusterResponse{ClusterId: l.ClusterID, Leader: leader.Addr, Coordinators: s.coordinators(ctx)}
-	reply.BucketTrouble = s.node.Blobs.BucketTrouble()
+// GetCluster returns the status of the coordinators, the treasury and the peers. Only an admin sees a peer's money,
+// payout address and subnet.
+func (s clusterService) GetCluster(
+	ctx context.Context, _ *assayv1.GetClusterRequest,
+) (*assayv1.GetClusterResponse, error) {
+	l, admin := leaderOf(ctx), gate.CallerOf(ctx).Admin
+	member, _ := s.node.Leader()
+	reply := &assayv1.GetClusterResponse{
+		ClusterId:     l.ClusterID,
+		Leader:        member.Addr,
+		Coordinators:  s.coordinators(ctx),
+		BucketTrouble: s.node.Blobs.BucketTrouble(),
+	}
 	var records []*replicapb.Peer
 	if err := s.node.State.View(func(tx *state.Tx) { records = tx.Peers() }); err != nil {
 		return nil, err
 	}
-	// Those that have done least make way, so that registrations cannot swell the reply.
+	// The peers that have done the least work are left out first, so that registrations cannot swell the reply.
 	const maxRecords = 8192
 	slices.SortStableFunc(records, func(a, b *replicapb.Peer) int {
 		return cmp.Compare(b.GetTasks()+b.GetVerified(), a.GetTasks()+a.GetVerified())
 	})
 	peers := l.Fleet.Peers(records[:min(len(records), maxRecords)])
 	return reply, s.node.State.View(func(tx *state.Tx) {
-		reply.Treasury = l.Treasurer.Status(tx, gate.CallerOf(ctx).Admin)
+		reply.Treasury = l.Treasurer.Status(tx, admin)
 		for _, id := range slices.Sorted(maps.Keys(peers)) {
 			p := peers[id]
-			if reply.Peers = append(reply.Peers, p); gate.CallerOf(ctx).Admin {
+			if admin {
 				record := tx.Peer(id)
 				p.Pending, p.Forfeited = tx.Pending(id), tx.Forfeited(id)
 				p.Earned = tx.Book.Balance(state.Earned(id)) + record.GetPaid() + record.GetPayoutFees()
@@ -59,50 +76,48 @@ func (s clusterService) GetCluster(ctx context.Context, _ *assayv1.GetClusterReq
 			} else {
 				p.PayoutAddress, p.Subnet = "", ""
 			}
+			reply.Peers = append(reply.Peers, p)
 		}
 	})
 }
 
-func (s clusterService) GetEvidence(ctx context.Context, r *assayv1.GetEvidenceRequest) (*assayv1.GetEvidenceResponse, error) {
-	var (
-		evidence *assayv1.Evidence
-		job      *replicapb.Job
-	)
-	switch err := s.node.State.View(func(tx *state.Tx) {
-		evidence = tx.Peer(r.GetPeerId()).GetEvidence()
-		job = tx.Job(evidence.GetTask().GetJobId())
-	}); {
-	case err != nil:
-		return nil, err
-	case evidence == nil:
-		return nil, status.Errorf(codes.NotFound, "%.64q has never been convicted", r.GetPeerId())
-	case !gate.CallerOf(ctx).Sees(job):
-		return nil, status.Error(codes.PermissionDenied, "the evidence is from another account's job, so only its owner or an admin may see it")
+// coordinators probes all members of the Raft group at once, and returns the status of each.
+func (s clusterService) coordinators(ctx context.Context) []*assayv1.Coordinator {
+	members := s.node.Members()
+	list := make([]*assayv1.Coordinator, len(members))
+	var probes sync.WaitGroup
+	for i, m := range members {
+		probes.Go(func() { list[i] = probe(ctx, s.node, m) })
 	}
-	return &assayv1.GetEvidenceResponse{Evidence: evidence}, nil
+	probes.Wait()
+	return list
 }
 
-func (s clusterService) GetPeerEarnings(ctx context.Context, r *assayv1.GetPeerEarningsRequest) (*assayv1.GetPeerEarningsResponse, error) {
-	reply := new(assayv1.GetPeerEarningsResponse)
-	return reply, s.node.State.View(func(tx *state.Tx) {
-		reply.Earnings, _ = earningsPage(tx, r.GetPeerId(), "")
-		reply.WhyUnpaid = leaderOf(ctx).Treasurer.WhyUnpaid(tx, state.Earned(r.GetPeerId()))
-	})
+// probe finds out whether a member of the Raft group is reachable, what troubles it, and how far off its clock is.
+func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1.Coordinator {
+	c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Joining: !m.Votes}
+	if node.Is(m) {
+		c.Reachable, c.ClockSkew = true, durationpb.New(0)
+		return c
+	}
+	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
+	asked := time.Now()
+	description, err := replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest))
+	if err != nil {
+		return c
+	}
+	c.Reachable, c.ClockSkew = true, clockSkew(description, asked, time.Now())
+	c.Trouble = cmp.Or(node.Refusal(ctx, m), description.GetTrouble())
+	return c
 }
 
-func (clusterService) PardonPeer(ctx context.Context, r *assayv1.PardonPeerRequest) (*assayv1.PardonPeerResponse, error) {
-	returned, err := leaderOf(ctx).Pardon(ctx, r)
-	return &assayv1.PardonPeerResponse{Returned: returned}, err
-}
-
-func (clusterService) BanPeer(ctx context.Context, r *assayv1.BanPeerRequest) (*assayv1.BanPeerResponse, error) {
-	return &assayv1.BanPeerResponse{}, leaderOf(ctx).Ban(ctx, r)
-}
-
-func (clusterService) UnbanPeer(ctx context.Context, r *assayv1.UnbanPeerRequest) (*assayv1.UnbanPeerResponse, error) {
-	return &assayv1.UnbanPeerResponse{}, leaderOf(ctx).Unban(ctx, r)
-}
-
-func (clusterService) DrainPeer(ctx context.Context, r *assayv1.DrainPeerRequest) (*assayv1.DrainPeerResponse, error) {
-	return &assayv1.DrainPeerResponse{}, leaderOf(ctx).Drain(ctx, r)
+// clockSkew returns how far another coordinator's clock is ahead of ours, or nil if its description has no time. The
+// other coordinator is assumed to have read its clock halfway between the question and the answer.
+func clockSkew(description *replicapb.DescribeResponse, asked, answered time.Time) *durationpb.Duration {
+	if description.GetTime() == nil {
+		return nil
+	}
+	halfway := asked.Add(answered.Sub(asked) / 2)
+	return durationpb.New(description.GetTime().AsTime().Sub(halfway).Round(time.Second))
 }

@@ -17,84 +17,59 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+var datasetName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+
+// datasetService serves the RPCs on an account's named datasets.
 type datasetService struct {
 	assayv1.UnimplementedDatasetServiceServer
 	node *replica.Node
 }
 
-func (datasetService) AddDataset(ctx context.Context, r *assayv1.AddDatasetRequest) (*assayv1.AddDatasetResponse, error) {
-	d, err := leaderOf(ctx).AddDataset(ctx, r)
-	return &assayv1.AddDatasetResponse{Dataset: d}, err
+// AddDataset checks a dataset that the caller has uploaded, and keeps it under a name.
+func (s datasetService) AddDataset(
+	ctx context.Context, r *assayv1.AddDatasetRequest,
+) (*assayv1.AddDatasetResponse, error) {
+	if err := checkDatasetName(r.GetName()); err != nil {
+		return nil, err
+	}
+	manifest, err := loadUploadedDataset(ctx, "content_hash", r.GetContentHash(), true)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.node.Blobs.Replicate(ctx, manifest.Blobs()...); err != nil {
+		return nil, err
+	}
+	add := &replicapb.AddDataset{Dataset: jobproto.DatasetMessage(r.GetName(), manifest)}
+	_, err = applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_AddDataset{AddDataset: add}})
+	return &assayv1.AddDatasetResponse{Dataset: add.GetDataset()}, err
 }
 
-func (datasetService) RemoveDataset(ctx context.Context, r *assayv1.RemoveDatasetRequest) (*assayv1.RemoveDatasetResponse, error) {
-	return &assayv1.RemoveDatasetResponse{}, leaderOf(ctx).RemoveDataset(ctx, r)
+// RemoveDataset forgets the name of one of the caller's datasets.
+func (datasetService) RemoveDataset(
+	ctx context.Context, r *assayv1.RemoveDatasetRequest,
+) (*assayv1.RemoveDatasetResponse, error) {
+	if err := checkDatasetName(r.GetName()); err != nil {
+		return nil, err
+	}
+	remove := &replicapb.RemoveDataset{Name: r.GetName()}
+	_, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveDataset{RemoveDataset: remove}})
+	return &assayv1.RemoveDatasetResponse{}, err
 }
 
-func (s datasetService) ListDatasets(ctx context.Context, _ *assayv1.ListDatasetsRequest) (*assayv1.ListDatasetsResponse, error) {
+// ListDatasets returns the built-in dataset, followed by the caller's named datasets.
+func (s datasetService) ListDatasets(
+	ctx context.Context, _ *assayv1.ListDatasetsRequest,
+) (*assayv1.ListDatasetsResponse, error) {
 	builtIn, err := ingest.BuiltIn(ctx, ingest.Discard)
 	if err != nil {
 		return nil, err
 	}
-	list := &assayv1.ListDatasetsResponse{Datasets: []*assayv1.Dataset{jobproto.DatasetMessage(dataset.MNISTSmall, builtIn)}}
-	return list, s.node.State.View(func(tx *state.Tx) { list.Datasets = append(list.Datasets, tx.Datasets(gate.CallerOf(ctx).Account)...) })
+	list := new(assayv1.ListDatasetsResponse)
+	list.Datasets = append(list.Datasets, jobproto.DatasetMessage(dataset.MNISTSmall, builtIn))
+	return list, s.node.State.View(func(tx *state.Tx) {
+		list.Datasets = append(list.Datasets, tx.Datasets(gate.CallerOf(ctx).Account)...)
+	})
 }
-
-func (l leading) findDataset(ctx context.Context, spec *assayv1.DatasetSpec, whole bool) (*dataset.Manifest, error) {
-	switch name := spec.GetName(); {
-	case spec.GetSource() != "":
-		return nil, invalid("dataset.source", "a server opens no path; submit with assay job submit, which uploads it, or give a name")
-	case name == "":
-		return l.checkUpload(ctx, "dataset.hash", spec.GetHash(), whole)
-	case name == dataset.MNISTSmall:
-		return ingest.BuiltIn(ctx, func(data []byte) (blob.Hash, error) {
-			if hash := blob.Sum(data); l.Node.Blobs.Local.Touch(hash) {
-				return hash, nil
-			}
-			return l.Node.Blobs.Local.Put(data)
-		})
-	}
-	var named *assayv1.Dataset
-	if err := l.Node.State.View(func(tx *state.Tx) { named = tx.Dataset(gate.CallerOf(ctx).Account, spec.GetName()) }); err != nil {
-		return nil, err
-	} else if named == nil {
-		return nil, invalid("dataset.name", "there is no dataset %.80q; assay dataset list shows them, and assay dataset add adds one", spec.GetName())
-	}
-	hash, err := blob.ParseHash(named.GetContentHash())
-	if err != nil {
-		return nil, err
-	}
-	return dataset.Load(hash, l.fetch(ctx))
-}
-
-// checkUpload reads the manifest of a dataset that a client has put, or the whole of it. A flaw found
-// any later would stall its job, with every worker declining the same task.
-func (l leading) checkUpload(ctx context.Context, field, text string, whole bool) (*dataset.Manifest, error) {
-	var m *dataset.Manifest
-	hash, err := blob.ParseHash(text)
-	const maxManifestBytes = 64 << 20
-	if err == nil {
-		err = l.Holdings.Check(ctx, gate.CallerOf(ctx), hash)
-	}
-	if err == nil && l.Node.Blobs.Size(ctx, hash) > maxManifestBytes {
-		err = errors.New("is too large to be a dataset's manifest")
-	}
-	if err == nil {
-		m, err = dataset.Load(hash, l.fetch(ctx))
-	}
-	if err == nil && whole {
-		err = m.Check(l.fetch(ctx))
-	}
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return m, ctx.Err()
-	case errors.Is(err, blob.ErrMissing):
-		return nil, invalid(field, "the cluster lacks this dataset, or a part of it; upload it again")
-	}
-	return nil, invalid(field, "%v", err)
-}
-
-var datasetName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
 
 func checkDatasetName(name string) error {
 	switch {
@@ -103,33 +78,71 @@ func checkDatasetName(name string) error {
 	case secret.Redact(name) != name:
 		return invalid("name", "is a token or an invitation, which must not be stored")
 	case !datasetName.MatchString(name):
-		return invalid("name", "must be 1 to 64 letters, digits, dots, dashes or underscores, and start with a letter or digit")
+		return invalid("name",
+			"must be 1 to 64 letters, digits, dots, dashes or underscores, and start with a letter or digit")
 	}
 	return nil
 }
 
-// AddDataset gives a name to an uploaded dataset.
-func (l leading) AddDataset(ctx context.Context, r *assayv1.AddDatasetRequest) (*assayv1.Dataset, error) {
-	if err := checkDatasetName(r.GetName()); err != nil {
-		return nil, err
+// findDataset returns the manifest of a job's dataset, which is built in, or named by the caller, or given by its hash.
+// If checkShards is set, every shard of a dataset that is given by its hash is checked too.
+func findDataset(ctx context.Context, spec *assayv1.DatasetSpec, checkShards bool) (*dataset.Manifest, error) {
+	node, name := leaderOf(ctx).Node, spec.GetName()
+	switch {
+	case spec.GetSource() != "":
+		return nil, invalid("dataset.source",
+			"a server opens no path; submit with assay job submit, which uploads it, or give a name")
+	case name == "":
+		return loadUploadedDataset(ctx, "dataset.hash", spec.GetHash(), checkShards)
+	case name == dataset.MNISTSmall:
+		return ingest.BuiltIn(ctx, func(data []byte) (blob.Hash, error) {
+			if hash := blob.Sum(data); node.Blobs.Local.Touch(hash) {
+				return hash, nil
+			}
+			return node.Blobs.Local.Put(data)
+		})
 	}
-	m, err := l.checkUpload(ctx, "content_hash", r.GetContentHash(), true)
+	var named *assayv1.Dataset
+	err := node.State.View(func(tx *state.Tx) { named = tx.Dataset(gate.CallerOf(ctx).Account, name) })
 	if err != nil {
 		return nil, err
 	}
-	if err := l.Node.Blobs.Replicate(ctx, m.Blobs()...); err != nil {
+	if named == nil {
+		return nil, invalid("dataset.name",
+			"there is no dataset %.80q; assay dataset list shows them, and assay dataset add adds one", name)
+	}
+	hash, err := blob.ParseHash(named.GetContentHash())
+	if err != nil {
 		return nil, err
 	}
-	c := &replicapb.AddDataset{Dataset: jobproto.DatasetMessage(r.GetName(), m)}
-	_, err = l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_AddDataset{AddDataset: c}})
-	return c.GetDataset(), err
+	return dataset.Load(hash, callerBlobs(ctx))
 }
 
-// RemoveDataset forgets a dataset's name.
-func (l leading) RemoveDataset(ctx context.Context, r *assayv1.RemoveDatasetRequest) error {
-	if err := checkDatasetName(r.GetName()); err != nil {
-		return err
+// loadUploadedDataset returns the manifest of a dataset that the caller has uploaded, and blames any flaw on the given
+// field of the request. If checkShards is set, it reads every shard too. A flaw that was found only later would stall
+// the job, with every worker declining the same task.
+func loadUploadedDataset(ctx context.Context, field, hashText string, checkShards bool) (*dataset.Manifest, error) {
+	const maxManifestBytes = 64 << 20
+	var manifest *dataset.Manifest
+	l := leaderOf(ctx)
+	hash, err := blob.ParseHash(hashText)
+	if err == nil {
+		err = l.Holdings.Check(ctx, gate.CallerOf(ctx), hash)
 	}
-	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveDataset{RemoveDataset: &replicapb.RemoveDataset{Name: r.GetName()}}})
-	return err
+	if err == nil && l.Node.Blobs.Size(ctx, hash) > maxManifestBytes {
+		return nil, invalid(field, "is too large to be a dataset's manifest")
+	}
+	if err == nil {
+		manifest, err = dataset.Load(hash, callerBlobs(ctx))
+	}
+	if err == nil && checkShards {
+		err = manifest.Check(callerBlobs(ctx))
+	}
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return manifest, ctx.Err()
+	case errors.Is(err, blob.ErrMissing):
+		return nil, invalid(field, "the cluster lacks this dataset, or a part of it; upload it again")
+	}
+	return nil, invalid(field, "%v", err)
 }

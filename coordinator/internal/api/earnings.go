@@ -2,54 +2,69 @@ package api
 
 import (
 	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// earningsService serves the RPCs by which a peer manages its own pay and stake.
 type earningsService struct {
 	assayv1.UnimplementedEarningsServiceServer
-	state *state.Store
+	node *replica.Node
 }
 
-func (s earningsService) GetEarnings(ctx context.Context, r *assayv1.GetEarningsRequest) (e *assayv1.GetEarningsResponse, err error) {
+// GetEarnings returns the calling peer's balances, and one page of its payouts.
+func (s earningsService) GetEarnings(
+	ctx context.Context, r *assayv1.GetEarningsRequest,
+) (*assayv1.GetEarningsResponse, error) {
 	before, err := pageStart(r.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
-	t, id := leaderOf(ctx).Treasurer, gate.CallerOf(ctx).Key.ID()
-	err = s.state.View(func(tx *state.Tx) {
-		record, earned := tx.Peer(id), state.Earned(id)
-		e = &assayv1.GetEarningsResponse{
-			Treasury: t.Status(tx, false), PeerId: id, PayoutAddress: record.GetPayoutAddress(),
-			Pending: tx.Pending(id), Vested: tx.Book.Balance(earned), Paid: record.GetPaid(), Fees: record.GetPayoutFees(), Forfeited: tx.Forfeited(id),
-			WhyUnpaid: t.WhyUnpaid(tx, earned),
-			Stake:     tx.Book.Balance(state.Stake(id)), Unbonding: tx.Book.Balance(state.Unbonding(id)), Incoming: t.Incoming(tx, state.Stake(id)),
+	treasurer, peer := leaderOf(ctx).Treasurer, gate.CallerOf(ctx).Key.ID()
+	var reply *assayv1.GetEarningsResponse
+	err = s.node.State.View(func(tx *state.Tx) {
+		record, earned := tx.Peer(peer), state.Earned(peer)
+		reply = &assayv1.GetEarningsResponse{
+			Treasury:      treasurer.Status(tx, false),
+			PeerId:        peer,
+			PayoutAddress: record.GetPayoutAddress(),
+			Pending:       tx.Pending(peer),
+			Vested:        tx.Book.Balance(earned),
+			Paid:          record.GetPaid(),
+			Fees:          record.GetPayoutFees(),
+			Forfeited:     tx.Forfeited(peer),
+			WhyUnpaid:     treasurer.WhyUnpaid(tx, earned),
+			Stake:         tx.Book.Balance(state.Stake(peer)),
+			Unbonding:     tx.Book.Balance(state.Unbonding(peer)),
+			Incoming:      treasurer.Incoming(tx, state.Stake(peer)),
 		}
-		if e.Payouts, e.NextPageToken = payoutPage(tx, earned, before); e.GetUnbonding() > 0 {
-			e.UnbondTime = record.GetUnbondTime()
+		reply.Payouts, reply.NextPageToken = payoutPage(tx, earned, before)
+		if reply.GetUnbonding() > 0 {
+			reply.UnbondTime = record.GetUnbondTime()
 		}
 	})
-	return e, err
+	return reply, err
 }
 
-// jobName is one stranger's text, on its way to another's terminal.
-func jobName(tx *state.Tx, id string) string {
-	if id == "" {
-		return ""
-	}
-	return fleet.Printable(tx.Job(id).GetStatus().GetSpec().GetName())
-}
-
-func (s earningsService) ListEarnings(ctx context.Context, r *assayv1.ListEarningsRequest) (*assayv1.ListEarningsResponse, error) {
+// ListEarnings returns one page of what the calling peer has earned, the newest day first.
+func (s earningsService) ListEarnings(
+	ctx context.Context, r *assayv1.ListEarningsRequest,
+) (*assayv1.ListEarningsResponse, error) {
 	page := new(assayv1.ListEarningsResponse)
-	return page, s.state.View(func(tx *state.Tx) {
+	return page, s.node.State.View(func(tx *state.Tx) {
 		page.Earnings, page.NextPageToken = earningsPage(tx, gate.CallerOf(ctx).Key.ID(), r.GetPageToken())
 	})
 }
 
+// earningsPage returns one page of a peer's earnings, with the names of their jobs, and the next page's token.
 func earningsPage(tx *state.Tx, peer, token string) (earnings []*assayv1.Earning, next string) {
 	earnings, next = tx.Earnings(peer, token, maxPageSize)
 	for _, e := range earnings {
@@ -58,16 +73,56 @@ func earningsPage(tx *state.Tx, peer, token string) (earnings []*assayv1.Earning
 	return earnings, next
 }
 
-func (earningsService) GetStakeAddress(ctx context.Context, _ *assayv1.GetStakeAddressRequest) (*assayv1.GetStakeAddressResponse, error) {
-	address, err := leaderOf(ctx).DepositAddress(state.Stake(gate.CallerOf(ctx).Key.ID()))
+// jobName returns a job's name in a form that is safe to print, since one stranger wrote it and another will read it.
+func jobName(tx *state.Tx, id string) string {
+	if id == "" {
+		return ""
+	}
+	return fleet.Printable(tx.Job(id).GetStatus().GetSpec().GetName())
+}
+
+// GetStakeAddress returns the Monero address whose deposits add to the calling peer's stake.
+func (earningsService) GetStakeAddress(
+	ctx context.Context, _ *assayv1.GetStakeAddressRequest,
+) (*assayv1.GetStakeAddressResponse, error) {
+	address, err := depositAddress(ctx, state.Stake(gate.CallerOf(ctx).Key.ID()))
 	return &assayv1.GetStakeAddressResponse{Address: address}, err
 }
 
-func (earningsService) Unstake(ctx context.Context, r *assayv1.UnstakeRequest) (*assayv1.UnstakeResponse, error) {
-	amount, err := leaderOf(ctx).Unstake(ctx, r)
+// Unstake begins to unbond some or all of the calling peer's stake, and returns the amount.
+func (s earningsService) Unstake(ctx context.Context, r *assayv1.UnstakeRequest) (*assayv1.UnstakeResponse, error) {
+	if err := checkAmount(r.GetAmount(), r.GetAll()); err != nil {
+		return nil, err
+	}
+	l := leaderOf(ctx)
+	unstake := &replicapb.Unstake{Peer: gate.CallerOf(ctx).Key.ID(), Amount: r.GetAmount()}
+	err := s.node.State.View(func(tx *state.Tx) {
+		unstake.UnbondTime = timestamppb.New(time.Now().Add(l.Treasurer.Terms(tx).UnbondingTime))
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer l.StakeChanged(unstake.GetPeer())
+	amount, err := transferOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: unstake}})
 	return &assayv1.UnstakeResponse{Amount: amount}, err
 }
 
-func (earningsService) SetPayoutAddress(ctx context.Context, r *assayv1.SetPayoutAddressRequest) (*assayv1.SetPayoutAddressResponse, error) {
-	return &assayv1.SetPayoutAddressResponse{}, leaderOf(ctx).SetPayoutAddress(ctx, r.GetAddress())
+// SetPayoutAddress changes the Monero address to which the calling peer's earnings are paid.
+func (s earningsService) SetPayoutAddress(
+	ctx context.Context, r *assayv1.SetPayoutAddressRequest,
+) (*assayv1.SetPayoutAddressResponse, error) {
+	l := leaderOf(ctx)
+	if err := l.CheckPayee(r.GetAddress()); err != nil {
+		return nil, invalid("address", "%v", err)
+	}
+	// A coordinator of the older release would undo the change when the peer next connects.
+	if err := l.RequireUpgrade("a change of address"); err != nil {
+		return nil, err
+	}
+	set := &replicapb.SetPayout{Peer: gate.CallerOf(ctx).Key.ID(), Address: r.GetAddress()}
+	if set.GetAddress() == l.PeerRecord(set.GetPeer()).GetPayoutAddress() {
+		return &assayv1.SetPayoutAddressResponse{}, nil
+	}
+	_, err := s.node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: set}})
+	return &assayv1.SetPayoutAddressResponse{}, err
 }

@@ -2,7 +2,7 @@ package api
 
 import (
 	"context"
-	"math"
+	"io"
 	"slices"
 	"strconv"
 	"time"
@@ -13,122 +13,127 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// jobService serves the RPCs on jobs.
 type jobService struct {
 	assayv1.UnimplementedJobServiceServer
-	*router
-	gate *gate.Gate
+	node *replica.Node
+	// WatchJob uses the router and the gate to route and authorize each of its reads.
+	router *router
+	gate   *gate.Gate
+	// secrets is the source of random bytes for job ids and audit keys.
+	secrets io.Reader
 }
 
-// read returns the record of a job that the caller may see, and calls more in the same transaction.
-func (s jobService) read(ctx context.Context, id string, more ...func(*state.Tx, *replicapb.Job)) (record *replicapb.Job, err error) {
-	err = s.node.State.View(func(tx *state.Tx) {
-		record = tx.Job(id)
-		for _, read := range more {
-			read(tx, record)
-		}
-	})
-	if err == nil && (record.GetRemoved() || !gate.CallerOf(ctx).Sees(record)) {
-		err = status.Errorf(codes.NotFound, "there is no job %.64q; assay job list shows them", id)
+// checkVisible returns NotFound for a job that does not exist, has been removed, or is hidden from the caller.
+func checkVisible(ctx context.Context, id string, record *replicapb.Job) error {
+	if record.GetRemoved() || !gate.CallerOf(ctx).Sees(record) {
+		return status.Errorf(codes.NotFound, "there is no job %.64q; assay job list shows them", id)
 	}
-	return record, err
+	return nil
 }
 
-func (s jobService) status(ctx context.Context, id string) (*assayv1.Job, error) {
-	record, err := s.read(ctx, id)
+// readJob returns the stored record of a job. If checkVisible refuses the job, any record comes with that error.
+func (s jobService) readJob(ctx context.Context, id string) (record *replicapb.Job, err error) {
+	if err := s.node.State.View(func(tx *state.Tx) { record = tx.Job(id) }); err != nil {
+		return nil, err
+	}
+	return record, checkVisible(ctx, id, record)
+}
+
+// jobStatus returns the present status of a job that the caller may see.
+func (s jobService) jobStatus(ctx context.Context, id string) (*assayv1.Job, error) {
+	record, err := s.readJob(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	return leaderOf(ctx).Status(record), nil
 }
 
-func (s jobService) SubmitJob(ctx context.Context, r *assayv1.SubmitJobRequest) (*assayv1.SubmitJobResponse, error) {
-	id, err := leaderOf(ctx).Submit(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	job, err := s.status(ctx, id)
-	return &assayv1.SubmitJobResponse{Job: job}, err
-}
-
-func (jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
-	return leaderOf(ctx).Quote(ctx, r.GetSpec())
-}
-
-func (s jobService) TopUpJob(ctx context.Context, r *assayv1.TopUpJobRequest) (*assayv1.TopUpJobResponse, error) {
-	if record, err := s.read(ctx, r.GetId()); err != nil {
-		return nil, err
-	} else if state.Owner(record) != gate.CallerOf(ctx).Account {
-		return nil, status.Error(codes.PermissionDenied, "a top-up spends the money of the job's owner, so only that account may make one")
-	} else if record.GetStatus().GetPrice() == 0 {
-		return nil, status.Error(codes.FailedPrecondition, "the job costs nothing, so it takes no money")
-	}
-	if err := leaderOf(ctx).TopUp(ctx, r); err != nil {
-		return nil, err
-	}
-	job, err := s.status(ctx, r.GetId())
-	return &assayv1.TopUpJobResponse{Job: job}, err
-}
-
+// GetJob returns a job's present status.
 func (s jobService) GetJob(ctx context.Context, r *assayv1.GetJobRequest) (*assayv1.GetJobResponse, error) {
-	job, err := s.status(ctx, r.GetId())
+	job, err := s.jobStatus(ctx, r.GetId())
 	return &assayv1.GetJobResponse{Job: job}, err
 }
 
-func (s jobService) GetJobHistory(ctx context.Context, r *assayv1.GetJobHistoryRequest) (*assayv1.GetJobHistoryResponse, error) {
-	if _, err := s.read(ctx, r.GetId()); err != nil {
+// GetJobHistory returns a job's loss curves and incidents.
+func (s jobService) GetJobHistory(
+	ctx context.Context, r *assayv1.GetJobHistoryRequest,
+) (*assayv1.GetJobHistoryResponse, error) {
+	if _, err := s.readJob(ctx, r.GetId()); err != nil {
 		return nil, err
 	}
 	return leaderOf(ctx).History(r.GetId())
 }
 
+// ListRounds returns one page of a job's rounds, with the worker of each slot.
 func (s jobService) ListRounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*assayv1.ListRoundsResponse, error) {
-	if _, err := s.read(ctx, r.GetId()); err != nil {
+	if _, err := s.readJob(ctx, r.GetId()); err != nil {
 		return nil, err
 	}
 	return leaderOf(ctx).Rounds(ctx, r)
 }
 
+// TopUpJob moves money from the owner's balance into a job's escrow.
+func (s jobService) TopUpJob(ctx context.Context, r *assayv1.TopUpJobRequest) (*assayv1.TopUpJobResponse, error) {
+	record, err := s.readJob(ctx, r.GetId())
+	switch {
+	case err != nil:
+		return nil, err
+	case state.Owner(record) != gate.CallerOf(ctx).Account:
+		return nil, status.Error(codes.PermissionDenied,
+			"a top-up spends the money of the job's owner, so only that account may make one")
+	case record.GetStatus().GetPrice() == 0:
+		return nil, status.Error(codes.FailedPrecondition, "the job costs nothing, so it takes no money")
+	case r.GetAmount() == 0:
+		return nil, invalid("amount", "must be above 0")
+	}
+	topUp := &replicapb.TopUp{JobId: r.GetId(), Amount: r.GetAmount()}
+	if _, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: topUp}}); err != nil {
+		return nil, err
+	}
+	job, err := s.jobStatus(ctx, r.GetId())
+	return &assayv1.TopUpJobResponse{Job: job}, err
+}
+
+// CancelJob asks for a job's end, and returns the job's status once it has ended.
 func (s jobService) CancelJob(ctx context.Context, r *assayv1.CancelJobRequest) (*assayv1.CancelJobResponse, error) {
-	if _, err := s.read(ctx, r.GetId()); err != nil {
+	if _, err := s.readJob(ctx, r.GetId()); err != nil {
 		return nil, err
 	}
-	if err := leaderOf(ctx).Cancel(ctx, r); err != nil {
+	cancel := &replicapb.Cancel{JobId: r.GetId()}
+	if _, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: cancel}}); err != nil {
 		return nil, err
 	}
-	job, err := s.status(ctx, r.GetId())
+	if err := leaderOf(ctx).AwaitEnd(ctx, r.GetId()); err != nil {
+		return nil, err
+	}
+	job, err := s.jobStatus(ctx, r.GetId())
 	return &assayv1.CancelJobResponse{Job: job}, err
 }
 
+// RemoveJob forgets a job that has ended.
 func (s jobService) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) (*assayv1.RemoveJobResponse, error) {
-	// A retry finds the job removed.
-	if record, err := s.read(ctx, r.GetId()); err != nil && !gate.CallerOf(ctx).Sees(record) {
+	// A retry finds the job removed already, and must still get the first answer.
+	if record, err := s.readJob(ctx, r.GetId()); err != nil && !gate.CallerOf(ctx).Sees(record) {
 		return nil, err
 	}
-	return &assayv1.RemoveJobResponse{}, leaderOf(ctx).RemoveJob(ctx, r)
+	remove := &replicapb.RemoveJob{JobId: r.GetId()}
+	_, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: remove}})
+	return &assayv1.RemoveJobResponse{}, err
 }
 
-const maxPageSize = 1000
-
-// pageStart returns the number below which a page of a list starts.
-func pageStart(token string) (uint64, error) {
-	if token == "" {
-		return math.MaxUint64, nil
-	}
-	before, err := strconv.ParseUint(token, 10, 64)
-	if err != nil {
-		return 0, status.Error(codes.InvalidArgument, "page_token: is not from an earlier page")
-	}
-	return before, nil
-}
-
+// ListJobs returns one page of the caller's jobs, or for an admin of all jobs, newest first.
 func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*assayv1.ListJobsResponse, error) {
 	const maxPageBytes = 2 << 20
 	size := int(r.GetPageSize())
@@ -139,11 +144,8 @@ func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	var (
-		records []*replicapb.Job
-		page    assayv1.ListJobsResponse
-		bytes   int
-	)
+	var records []*replicapb.Job
+	page, pageBytes := new(assayv1.ListJobsResponse), 0
 	err = s.node.State.View(func(tx *state.Tx) {
 		jobs := tx.JobsBefore(before)
 		if caller := gate.CallerOf(ctx); !caller.Admin {
@@ -152,33 +154,39 @@ func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*
 		for record := range jobs {
 			if record.GetRemoved() {
 				continue
-			} else if len(records) == size || bytes > maxPageBytes {
+			}
+			if len(records) == size || pageBytes > maxPageBytes {
 				page.NextPageToken = strconv.FormatUint(record.GetNumber()+1, 10)
 				break
 			}
-			records, bytes = append(records, record), bytes+proto.Size(record.GetStatus())
+			records = append(records, record)
+			pageBytes += proto.Size(record.GetStatus())
 		}
 	})
 	for _, record := range records {
 		page.Jobs = append(page.Jobs, leaderOf(ctx).Status(record))
 	}
-	return &page, err
+	return page, err
 }
 
-// WatchJob runs on the coordinator that was called, and reads the job from whichever
-// leads at the time. That is how it outlasts a leader. Each read is authorized there anew.
-func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStreamingServer[assayv1.WatchJobResponse]) error {
-	const interval = 100 * time.Millisecond
+// WatchJob sends a job's status each time that it changes, until the job has ended. The stream outlasts a leader,
+// because it runs on the coordinator that was called and polls whichever coordinator leads at the time. The leader
+// authorizes each poll anew.
+func (s jobService) WatchJob(
+	r *assayv1.WatchJobRequest, stream grpc.ServerStreamingServer[assayv1.WatchJobResponse],
+) error {
+	const interval, method = 100 * time.Millisecond, assayv1.JobService_GetJob_FullMethodName
 	ctx, get := stream.Context(), &assayv1.GetJobRequest{Id: r.GetId()}
-	for last := new(assayv1.Job); ; {
-		reply, err := s.call(ctx, assayv1.JobService_GetJob_FullMethodName, get, new(assayv1.GetJobResponse),
-			func(ctx context.Context, _ any) (any, error) {
-				ctx, err := s.gate.Authorize(ctx)
-				if err != nil {
-					return nil, err
-				}
-				return s.GetJob(ctx, get)
-			})
+	getHere := func(ctx context.Context, _ any) (any, error) {
+		ctx, err := s.gate.Authorize(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s.GetJob(ctx, get)
+	}
+	last := new(assayv1.Job)
+	for {
+		reply, err := s.router.call(ctx, method, get, new(assayv1.GetJobResponse), getHere)
 		if err != nil {
 			return err
 		}
@@ -188,32 +196,46 @@ func (s jobService) WatchJob(r *assayv1.WatchJobRequest, stream grpc.ServerStrea
 				return err
 			}
 		}
-		if last, err = job, wait.For(ctx, interval); err != nil {
+		last = job
+		if err := wait.For(ctx, interval); err != nil {
 			return err
 		}
 	}
 }
 
-func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse]) error {
-	var pieces, checkpoints [][]byte
-	record, err := s.read(stream.Context(), r.GetId(), func(tx *state.Tx, job *replicapb.Job) {
-		for position := range job.GetSegments() {
-			segment := tx.Segment(job, position)
-			if pieces = append(pieces, segment.GetTranscript()); segment.GetCheckpoint() != nil {
+// DownloadModel sends a job's status, then the hashes of its transcript's pieces and of its checkpoints, and then its
+// last sealed model as a safetensors file.
+func (s jobService) DownloadModel(
+	r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse],
+) error {
+	var (
+		record              *replicapb.Job
+		pieces, checkpoints [][]byte
+	)
+	ctx := stream.Context()
+	err := s.node.State.View(func(tx *state.Tx) {
+		record = tx.Job(r.GetId())
+		for position := range record.GetSegments() {
+			segment := tx.Segment(record, position)
+			pieces = append(pieces, segment.GetTranscript())
+			if segment.GetCheckpoint() != nil {
 				checkpoints = append(checkpoints, segment.GetCheckpoint())
 			}
 		}
 	})
 	if err != nil {
 		return err
-	} else if checkpoints == nil {
+	}
+	if err := checkVisible(ctx, r.GetId(), record); err != nil {
+		return err
+	}
+	if checkpoints == nil {
 		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no round, so it has no model", r.GetId())
 	}
-	file, err := leaderOf(stream.Context()).Safetensors(stream.Context(), record, checkpoints[len(checkpoints)-1])
+	file, err := s.safetensorsOf(ctx, record, checkpoints[len(checkpoints)-1])
 	if err != nil {
 		return err
 	}
-	const hashesPerMessage = 4096
 	messages := []*assayv1.DownloadModelResponse{{Job: record.GetStatus()}}
 	for hashes := range slices.Chunk(pieces, hashesPerMessage) {
 		messages = append(messages, &assayv1.DownloadModelResponse{Transcript: hashes})
@@ -231,25 +253,20 @@ func (s jobService) DownloadModel(r *assayv1.DownloadModelRequest, stream grpc.S
 	})
 }
 
-// Cancel returns once the job has ended.
-func (l leading) Cancel(ctx context.Context, r *assayv1.CancelJobRequest) error {
-	if _, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: &replicapb.Cancel{JobId: r.GetId()}}}); err != nil {
-		return err
+// safetensorsOf returns the model in one of a job's checkpoints, as a safetensors file.
+func (s jobService) safetensorsOf(ctx context.Context, job *replicapb.Job, checkpointHash []byte) ([]byte, error) {
+	fetch := s.node.Blobs.Fetch(ctx)
+	brief, err := jobspec.Open(job.GetStatus().GetId(), job.GetSpec(), fetch)
+	if err != nil {
+		return nil, err
 	}
-	return l.AwaitEnd(ctx, r.GetId())
-}
-
-// RemoveJob forgets a job that has ended.
-func (l leading) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) error {
-	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: r.GetId()}}})
-	return err
-}
-
-// TopUp adds to a job's escrow.
-func (l leading) TopUp(ctx context.Context, r *assayv1.TopUpJobRequest) error {
-	if r.GetAmount() == 0 {
-		return invalid("amount", "must be above 0")
+	checkpoint, err := fetch(blob.Hash(checkpointHash))
+	if err != nil {
+		return nil, err
 	}
-	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: r.GetId(), Amount: r.GetAmount()}}})
-	return err
+	trained, err := brief.Restore(checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	return brief.Model.Safetensors(trained.Weights), nil
 }

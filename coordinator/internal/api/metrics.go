@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -14,20 +15,45 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// metrics are read from the state at each scrape. Only the leader has those of peers, jobs and money, so that
-// a sum over coordinators counts each once.
-type metrics struct {
-	*router
-	credentials *pki.Credentials
+// A collector reads a coordinator's Prometheus metrics from its state at each scrape. Only the leader reports the
+// metrics of peers, jobs and money, so that a sum over all coordinators counts each of them once.
+type collector struct {
+	router      *router
+	credentials *pki.Credentials // nil without TLS
 }
 
-// Describe says nothing, since what there is depends on who leads.
-func (metrics) Describe(chan<- *prometheus.Desc) {}
+// Describe announces no metrics in advance, because the set of metrics depends on whether this coordinator leads.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
-// A sink takes metrics. A name that ends in _total is a counter's, and labels are names and values by turns.
-type sink chan<- prometheus.Metric
+// Collect sends the present value of every metric.
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s, l := metricSink(out), c.router.leader.Load()
+	s.add("coordinator_leading", "Whether this coordinator is the leader.", oneIf(l != nil))
+	s.add("coordinator_ready", "Whether this coordinator knows a leader.", oneIf(c.router.unready() == ""))
+	if c.credentials != nil {
+		s.add("certificate_expiry_timestamp_seconds", "When this coordinator's certificate expires.",
+			float64(c.credentials.Expires().Unix()))
+	}
+	var jobs []*replicapb.Job
+	err := c.router.node.State.View(func(tx *state.Tx) {
+		s.add("raft_applied_index", "The last Raft log entry that this coordinator has applied.", float64(tx.Applied()))
+		if l != nil {
+			jobs = tx.ActiveJobs()
+			s.addLedger(l, tx)
+		}
+	})
+	if err == nil && l != nil {
+		s.addJobs(l, jobs)
+		s.addPeers(l)
+	}
+}
 
-func (s sink) add(name, help string, value float64, labels ...string) {
+// A metricSink receives the metrics of one scrape.
+type metricSink chan<- prometheus.Metric
+
+// add sends one metric, which is a counter if its name ends in _total and otherwise a gauge. labels has each label's
+// name followed by its value.
+func (s metricSink) add(name, help string, value float64, labels ...string) {
 	kind, fixed := prometheus.GaugeValue, prometheus.Labels{}
 	if strings.HasSuffix(name, "_total") {
 		kind = prometheus.CounterValue
@@ -38,93 +64,83 @@ func (s sink) add(name, help string, value float64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(prometheus.NewDesc("assay_"+name, help, nil, fixed), kind, value)
 }
 
-func truth(b bool) float64 {
-	if b {
+func oneIf(condition bool) float64 {
+	if condition {
 		return 1
 	}
 	return 0
 }
 
-func word(value interface{ String() string }, prefix string) string {
+// enumLabel turns an enum value such as ROLE_WORKER into a label value such as "worker".
+func enumLabel(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }
 
-func (m metrics) Collect(out chan<- prometheus.Metric) {
-	s, l := sink(out), m.leader.Load()
-	s.add("coordinator_leading", "Whether it leads.", truth(l != nil))
-	s.add("coordinator_ready", "Whether it knows a leader.", truth(m.unready() == ""))
-	if m.credentials != nil {
-		s.add("certificate_expiry_timestamp_seconds", "When its certificate ends.", float64(m.credentials.Expires().Unix()))
-	}
-	var jobs []*replicapb.Job
-	if m.node.State.View(func(tx *state.Tx) {
-		if s.add("raft_applied_index", "The last entry of the log that it has applied.", float64(tx.Applied())); l != nil {
-			jobs = tx.ActiveJobs()
-			s.books(l, tx)
-		}
-	}) == nil && l != nil {
-		s.jobs(l, jobs)
-		s.peers(l)
-	}
-}
-
-func (s sink) books(l *leader.Leader, tx *state.Tx) {
-	convictions, treasury := 0.0, l.Treasurer.Status(tx, true)
+// addLedger sends the metrics of convictions and of the treasury.
+func (s metricSink) addLedger(l *leader.Leader, tx *state.Tx) {
+	convictions, t := 0.0, l.Treasurer.Status(tx, true)
 	for _, p := range tx.Peers() {
 		convictions += float64(p.GetConvictions())
 	}
-	s.add("convictions_total", "Of all peers, ever.", convictions)
-	s.add("treasury_held_up", "Whether deposits or payouts wait for something.", truth(treasury.GetHoldUp() != ""))
-	s.add("payouts_paused", "Whether they are.", truth(treasury.GetPayoutsPaused()))
-	s.add("treasury_shortfall_piconero", "What the wallet lacks of what is owed.", float64(treasury.GetShortfall()))
-	s.add("payout_stuck", "Whether no block takes a payout.", truth(treasury.GetPayoutStuck()))
-	s.add("reversed_transactions", "Settled ones that a reorg has undone.", float64(len(treasury.GetReversedTxids())))
-	s.add("unassigned_deposits", "Addresses whose deposits wait for an admin.",
-		float64(len(treasury.GetUnassignedDeposits())))
+	s.add("convictions_total", "Convictions of all peers since the cluster was founded.", convictions)
+	s.add("treasury_held_up", "Whether deposits or payouts wait for something.", oneIf(t.GetHoldUp() != ""))
+	s.add("payouts_paused", "Whether payouts are paused.", oneIf(t.GetPayoutsPaused()))
+	s.add("treasury_shortfall_piconero", "What the wallet lacks of what is owed.", float64(t.GetShortfall()))
+	s.add("payout_stuck", "Whether there is a payout that no block takes.", oneIf(t.GetPayoutStuck()))
+	s.add("reversed_transactions", "Settled transactions that a reorg has undone.", float64(len(t.GetReversedTxids())))
+	s.add("unassigned_deposits", "Addresses whose deposits wait for an admin.", float64(len(t.GetUnassignedDeposits())))
 }
 
-func (s sink) jobs(l *leader.Leader, records []*replicapb.Job) {
+// addJobs sends the metrics of each unfinished job, and the number of jobs in each state.
+func (s metricSink) addJobs(l *leader.Leader, records []*replicapb.Job) {
 	counts := map[string]float64{"waiting": 0, "running": 0, "paused": 0}
 	for _, record := range records {
 		j := l.Status(record)
-		counts[word(j.GetState(), "JOB_STATE_")]++
+		counts[enumLabel(j.GetState(), "JOB_STATE_")]++
 		add := func(name, help string, value float64) { s.add("job_"+name, help, value, "job_id", j.GetId()) }
-		add("round", "The rounds that it has completed.", float64(j.GetRound()))
-		add("sealed_round", "Those that a failover cannot undo.", float64(j.GetSealedRound()))
+		add("round", "The rounds that the job has completed.", float64(j.GetRound()))
+		add("sealed_round", "The job's rounds that a failover cannot undo.", float64(j.GetSealedRound()))
 		if loss := quality.ScoresOf(j).Training.Loss; loss != nil {
-			add("loss", "Its latest training loss.", *loss)
+			add("loss", "The job's latest training loss.", *loss)
 		}
-		add("samples_per_second", "Training rows over the time of all its rounds.", j.GetSamplesPerSecond())
-		add("tasks_total", "Results accepted.", float64(j.GetTasks()))
-		add("audits_total", "Audits settled.", float64(j.GetAudits()))
-		add("rewinds_total", "How often it has been set back.", float64(j.GetRewinds()))
-		add("received_bytes_total", "Of updates.", float64(j.GetBytesUp()))
-		add("sent_bytes_total", "Of models.", float64(j.GetBytesDown()))
+		add("samples_per_second", "Training rows divided by the time of all the job's rounds.", j.GetSamplesPerSecond())
+		add("tasks_total", "Results that were accepted for the job.", float64(j.GetTasks()))
+		add("audits_total", "Audits that were settled for the job.", float64(j.GetAudits()))
+		add("rewinds_total", "How often the job was set back to a checkpoint.", float64(j.GetRewinds()))
+		add("received_bytes_total", "Bytes of updates received for the job.", float64(j.GetBytesUp()))
+		add("sent_bytes_total", "Bytes of weights and model deltas sent for the job.", float64(j.GetBytesDown()))
 	}
-	for state, n := range counts {
-		s.add("jobs", "Those that have not ended.", n, "state", state)
+	for jobState, n := range counts {
+		s.add("jobs", "Jobs that have not ended.", n, "state", jobState)
 	}
 }
 
-func (s sink) peers(l *leader.Leader) {
-	counts := map[assayv1.Role]float64{assayv1.Role_ROLE_WORKER: 0, assayv1.Role_ROLE_VERIFIER: 0, assayv1.Role_ROLE_RELAY: 0}
+// addPeers sends the number of connected peers in each role, and the metrics of their GPUs.
+func (s metricSink) addPeers(l *leader.Leader) {
+	counts := map[assayv1.Role]float64{
+		assayv1.Role_ROLE_WORKER:   0,
+		assayv1.Role_ROLE_VERIFIER: 0,
+		assayv1.Role_ROLE_RELAY:    0,
+	}
 	for id, p := range l.Fleet.Peers(nil) {
 		counts[p.GetRole()]++
 		for _, g := range p.GetGpus() {
+			labels := []string{"peer", id, "gpu", strconv.Itoa(int(g.GetId())), "model", g.GetModel()}
 			add := func(name, help string, value *float64) {
 				if value != nil {
-					s.add("gpu_"+name, help, *value, "peer", id, "gpu", strconv.Itoa(int(g.GetId())), "model", g.GetModel())
+					s.add("gpu_"+name, help, *value, labels...)
 				}
 			}
-			if add("memory_bytes", "The card's memory.", new(float64(g.GetMemoryBytes()))); g.UsedBytes != nil {
-				add("memory_used_bytes", "What all programs use of it.", new(float64(g.GetUsedBytes())))
+			add("memory_bytes", "The GPU's memory.", new(float64(g.GetMemoryBytes())))
+			if g.UsedBytes != nil {
+				add("memory_used_bytes", "The GPU's memory that all programs use.", new(float64(g.GetUsedBytes())))
 			}
-			add("load_ratio", "The share of time in which a kernel runs.", g.Load)
-			add("temperature_celsius", "The card's temperature.", g.Celsius)
-			add("power_watts", "The power that it draws.", g.Watts)
+			add("load_ratio", "The share of time in which a kernel runs on the GPU.", g.Load)
+			add("temperature_celsius", "The GPU's temperature.", g.Celsius)
+			add("power_watts", "The power that the GPU draws.", g.Watts)
 		}
 	}
 	for role, n := range counts {
-		s.add("peers", "Those that are connected.", n, "role", word(role, "ROLE_"))
+		s.add("peers", "Peers that are connected.", n, "role", enumLabel(role, "ROLE_"))
 	}
 }

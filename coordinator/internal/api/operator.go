@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/engine/blob"
@@ -18,48 +16,61 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+var coordinatorID = regexp.MustCompile(`^[^\s,=]{1,64}$`)
+
+// operatorService serves the RPCs by which an admin changes the group of coordinators, and backs the cluster up.
 type operatorService struct {
 	assayv1.UnimplementedOperatorServiceServer
 	node *replica.Node
 }
 
-var coordinatorID = regexp.MustCompile(`^[^\s,=]{1,64}$`)
-
-func (s operatorService) AddCoordinator(ctx context.Context, r *assayv1.AddCoordinatorRequest) (*assayv1.AddCoordinatorResponse, error) {
+// AddCoordinator brings a running coordinator into the Raft group.
+func (s operatorService) AddCoordinator(
+	ctx context.Context, r *assayv1.AddCoordinatorRequest,
+) (*assayv1.AddCoordinatorResponse, error) {
 	if !coordinatorID.MatchString(r.GetId()) {
-		return nil, status.Error(codes.InvalidArgument, "id: must be 1 to 64 characters, with no space, comma or equals sign")
-	} else if err := client.CheckAddr(r.GetAddr()); err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "addr: %v", err)
+		return nil, invalid("id", "must be 1 to 64 characters, with no space, comma or equals sign")
+	}
+	if err := client.CheckAddr(r.GetAddr()); err != nil {
+		return nil, invalid("addr", "%v", err)
 	}
 	return &assayv1.AddCoordinatorResponse{}, s.node.Add(ctx, r.GetId(), r.GetAddr())
 }
 
-func (s operatorService) RemoveCoordinator(ctx context.Context, r *assayv1.RemoveCoordinatorRequest) (*assayv1.RemoveCoordinatorResponse, error) {
+// RemoveCoordinator takes a coordinator out of the Raft group.
+func (s operatorService) RemoveCoordinator(
+	ctx context.Context, r *assayv1.RemoveCoordinatorRequest,
+) (*assayv1.RemoveCoordinatorResponse, error) {
 	return &assayv1.RemoveCoordinatorResponse{}, s.node.Remove(ctx, r.GetId())
 }
 
+// HandOver passes the leadership to another coordinator.
 func (s operatorService) HandOver(ctx context.Context, r *assayv1.HandOverRequest) (*assayv1.HandOverResponse, error) {
 	return &assayv1.HandOverResponse{}, s.node.HandOver(ctx, r.GetId())
 }
 
-// BackUp sends the state from a file, so that a slow caller holds up no writer.
-func (s operatorService) BackUp(_ *assayv1.BackUpRequest, stream grpc.ServerStreamingServer[assayv1.BackUpResponse]) error {
+// BackUp sends the cluster's id, the hashes of the blobs that the state refers to, and a snapshot of the state. The
+// snapshot is written to a file first, so that a slow caller does not hold up writes to the state.
+func (s operatorService) BackUp(
+	_ *assayv1.BackUpRequest, stream grpc.ServerStreamingServer[assayv1.BackUpResponse],
+) error {
 	l := leaderOf(stream.Context())
 	file, err := os.CreateTemp(l.SpillDir, "backup-*")
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the next start clears what is left
-	blobs, err := s.node.BackUp(stream.Context(), file)
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the next start removes a file that is left
+	hashes, err := s.node.BackUp(stream.Context(), file)
 	if err != nil {
 		return err
-	} else if err := s.node.VerifyLeader(); err != nil {
-		return err
-	} else if err := stream.Send(&assayv1.BackUpResponse{ClusterId: l.ClusterID}); err != nil {
+	}
+	if err := s.node.VerifyLeader(); err != nil {
 		return err
 	}
-	const hashesPerMessage = 4096
-	for part := range slices.Chunk(blobs, hashesPerMessage) {
+	if err := stream.Send(&assayv1.BackUpResponse{ClusterId: l.ClusterID}); err != nil {
+		return err
+	}
+	for part := range slices.Chunk(hashes, hashesPerMessage) {
 		if err := stream.Send(&assayv1.BackUpResponse{Blobs: blob.ToBytes(part)}); err != nil {
 			return err
 		}
@@ -70,8 +81,9 @@ func (s operatorService) BackUp(_ *assayv1.BackUpRequest, stream grpc.ServerStre
 	return chunk.SendFrom(file, func(piece []byte) error { return stream.Send(&assayv1.BackUpResponse{State: piece}) })
 }
 
-func (s operatorService) TakeBucket(ctx context.Context, _ *assayv1.TakeBucketRequest) (
-	*assayv1.TakeBucketResponse, error,
-) {
+// TakeBucket makes this cluster the owner of its folder in the S3 bucket.
+func (s operatorService) TakeBucket(
+	ctx context.Context, _ *assayv1.TakeBucketRequest,
+) (*assayv1.TakeBucketResponse, error) {
 	return &assayv1.TakeBucketResponse{}, s.node.Blobs.TakeBucket(ctx)
 }

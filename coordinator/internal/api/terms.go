@@ -11,25 +11,17 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// termsService serves the RPCs on the cluster's terms, which are its prices and limits.
 type termsService struct {
 	assayv1.UnimplementedTermsServiceServer
 }
 
+// GetTerms returns the cluster's terms. For an admin, it adds each coordinator's flags that differ from those terms.
 func (termsService) GetTerms(ctx context.Context, _ *assayv1.GetTermsRequest) (*assayv1.GetTermsResponse, error) {
-	return leaderOf(ctx).GetTerms(ctx), nil
-}
-
-func (termsService) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) (*assayv1.SetTermsResponse, error) {
 	l := leaderOf(ctx)
-	err := l.SetTerms(ctx, r)
-	return &assayv1.SetTermsResponse{Terms: l.Terms()}, err
-}
-
-// GetTerms returns the terms in force, and for an admin the flags that they overrule.
-func (l leading) GetTerms(ctx context.Context) *assayv1.GetTermsResponse {
 	reply := &assayv1.GetTermsResponse{Terms: l.Terms(), OverruledFlags: map[string]*assayv1.Terms{}}
 	if !gate.CallerOf(ctx).Admin {
-		return reply
+		return reply, nil
 	}
 	ids, flags := l.FlagsByCoordinator()
 	for i, id := range ids {
@@ -37,20 +29,22 @@ func (l leading) GetTerms(ctx context.Context) *assayv1.GetTermsResponse {
 			reply.OverruledFlags[id] = overruled
 		}
 	}
-	return reply
+	return reply, nil
 }
 
-// SetTerms changes some of the terms.
-func (l leading) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) error {
+// SetTerms changes the terms that the request sets, and returns all of the cluster's terms.
+func (termsService) SetTerms(ctx context.Context, r *assayv1.SetTermsRequest) (*assayv1.SetTermsResponse, error) {
+	l := leaderOf(ctx)
 	if err := l.RequireUpgrade("a change of the terms"); err != nil {
-		return err
+		return nil, err
 	}
-	return l.ChangeTerms(r.GetTerms(), func() error {
-		set := &replicapb.SetTerms{Terms: terms.Overlay(r.GetTerms())}
-		if _, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_SetTerms{SetTerms: set}}); err != nil {
-			return err
+	set := &replicapb.SetTerms{Terms: terms.Overlay(r.GetTerms())} // Overlay drops the fields that are no terms
+	err := l.ChangeTerms(r.GetTerms(), func() error {
+		_, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_SetTerms{SetTerms: set}})
+		if err == nil {
+			l.Log.Info("the terms have changed", "terms", set.GetTerms(), "by", gate.CallerOf(ctx).Name())
 		}
-		l.Log.Info("the terms have changed", "terms", set.GetTerms(), "by", gate.CallerOf(ctx).Name())
-		return nil
+		return err
 	})
+	return &assayv1.SetTermsResponse{Terms: l.Terms()}, err
 }

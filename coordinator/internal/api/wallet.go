@@ -1,33 +1,34 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strconv"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/ledger"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// walletService serves the RPCs on an account's money, and for an admin on the operator's money too.
 type walletService struct {
 	assayv1.UnimplementedWalletServiceServer
-	state *state.Store
+	node *replica.Node
 }
 
-// holder returns the ledger account that a request is about.
-func holder(ctx context.Context, r interface{ GetOperator() bool }) (ledger.Account, error) {
+// fundsOf returns the ledger account that a wallet request is about: the caller's, or the operator's if the request
+// asks for that.
+func fundsOf(ctx context.Context, operator bool) (ledger.Account, error) {
 	switch caller := gate.CallerOf(ctx); {
-	case !r.GetOperator():
+	case !operator:
 		return state.Funds(caller.Account), nil
 	case caller.Admin:
 		return state.Operator, nil
@@ -35,6 +36,68 @@ func holder(ctx context.Context, r interface{ GetOperator() bool }) (ledger.Acco
 	return "", status.Error(codes.PermissionDenied, "only an admin may reach the operator's money")
 }
 
+// GetWallet returns an account's balances, its deposit address if it can have one yet, and one page of its payouts.
+func (s walletService) GetWallet(ctx context.Context, r *assayv1.GetWalletRequest) (*assayv1.GetWalletResponse, error) {
+	funds, err := fundsOf(ctx, r.GetOperator())
+	if err != nil {
+		return nil, err
+	}
+	before, err := pageStart(r.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	address, err := depositAddress(ctx, funds)
+	if err != nil && !errors.Is(err, state.ErrNotYet) {
+		return nil, err
+	}
+	treasurer, caller, withdrawal := leaderOf(ctx).Treasurer, gate.CallerOf(ctx), state.Withdrawal(funds)
+	reply := &assayv1.GetWalletResponse{DepositAddress: address}
+	return reply, s.node.State.View(func(tx *state.Tx) {
+		reply.Treasury = treasurer.Status(tx, caller.Admin)
+		reply.Balance, reply.Incoming = tx.Book.Balance(funds), treasurer.Incoming(tx, funds)
+		reply.Payouts, reply.NextPageToken = payoutPage(tx, withdrawal, before)
+		reply.Withdrawing = tx.Book.Balance(withdrawal)
+		if reply.GetWithdrawing() > 0 {
+			reply.WithdrawalAddress, reply.WhyUnpaid = tx.PayeeAddress(withdrawal), treasurer.WhyUnpaid(tx, withdrawal)
+		}
+		if funds != state.Operator {
+			for _, job := range tx.ActiveJobsOf(caller.Account) {
+				reply.Escrow += tx.Escrow(job)
+			}
+		}
+	})
+}
+
+// depositAddress returns the Monero address whose deposits go to a ledger account. If the account has no address, it is
+// given one.
+func depositAddress(ctx context.Context, holder ledger.Account) (string, error) {
+	l := leaderOf(ctx)
+	for {
+		var (
+			address *replicapb.Address
+			record  *replicapb.Treasury
+		)
+		err := l.Node.State.View(func(tx *state.Tx) { address, record = tx.AddressOf(holder), tx.Treasury() })
+		switch {
+		case err != nil || address != nil:
+			return address.GetText(), err
+		case record == nil:
+			return "", state.ErrPlayMoney
+		case record.GetAssigned() == record.GetAddresses() || record.GetReconciling():
+			// This is checked before a command is committed, so that asking again and again cannot fill the Raft log.
+			return "", state.ErrNoAddress
+		}
+		l.Treasurer.Hurry()
+		assign := &replicapb.AssignAddress{Holder: string(holder)}
+		_, err = l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: assign}})
+		if err != nil {
+			return "", err
+		}
+	}
+}
+
+// payoutPage returns one page of a ledger account's payouts, from the batches whose numbers are below before. It also
+// returns the next page's token.
 func payoutPage(tx *state.Tx, account ledger.Account, before uint64) (payouts []*assayv1.Payout, next string) {
 	for p := range tx.PayoutsBefore(account, before) {
 		if len(payouts) == maxPageSize {
@@ -45,185 +108,89 @@ func payoutPage(tx *state.Tx, account ledger.Account, before uint64) (payouts []
 	return payouts, ""
 }
 
-func (s walletService) GetWallet(ctx context.Context, r *assayv1.GetWalletRequest) (*assayv1.GetWalletResponse, error) {
-	own, err := holder(ctx, r)
-	before, pageErr := pageStart(r.GetPageToken())
-	if err = cmp.Or(err, pageErr); err != nil {
-		return nil, err
-	}
-	l, caller, aside := leaderOf(ctx), gate.CallerOf(ctx), state.Withdrawal(own)
-	address, err := l.DepositAddress(own)
-	if err != nil && !errors.Is(err, state.ErrNotYet) {
-		return nil, err
-	}
-	w := &assayv1.GetWalletResponse{DepositAddress: address}
-	return w, s.state.View(func(tx *state.Tx) {
-		w.Treasury, w.Balance, w.Incoming = l.Treasurer.Status(tx, caller.Admin), tx.Book.Balance(own), l.Treasurer.Incoming(tx, own)
-		w.Payouts, w.NextPageToken = payoutPage(tx, aside, before)
-		if w.Withdrawing = tx.Book.Balance(aside); w.GetWithdrawing() > 0 {
-			w.WithdrawalAddress, w.WhyUnpaid = tx.PayeeAddress(aside), l.Treasurer.WhyUnpaid(tx, aside)
-		}
-		if own != state.Operator {
-			for _, job := range tx.ActiveJobsOf(caller.Account) {
-				w.Escrow += tx.Escrow(job)
-			}
-		}
-	})
-}
-
-func (walletService) Withdraw(ctx context.Context, r *assayv1.WithdrawRequest) (*assayv1.WithdrawResponse, error) {
-	own, err := holder(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	amount, err := leaderOf(ctx).Withdraw(ctx, own, r)
-	return &assayv1.WithdrawResponse{Amount: amount}, err
-}
-
-func (walletService) CancelWithdrawal(ctx context.Context, r *assayv1.CancelWithdrawalRequest) (*assayv1.CancelWithdrawalResponse, error) {
-	own, err := holder(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	amount, err := leaderOf(ctx).CancelWithdrawal(ctx, own, r)
-	return &assayv1.CancelWithdrawalResponse{Amount: amount}, err
-}
-
-func (s walletService) ListEntries(ctx context.Context, r *assayv1.ListEntriesRequest) (*assayv1.ListEntriesResponse, error) {
-	own, err := holder(ctx, r)
-	before, pageErr := pageStart(r.GetPageToken())
-	if err = cmp.Or(err, pageErr); err != nil {
-		return nil, err
-	}
-	page := new(assayv1.ListEntriesResponse)
-	failure := s.state.View(func(tx *state.Tx) {
-		var postings []ledger.Entry
-		if postings, err = tx.Book.History(own, before, maxPageSize); len(postings) == maxPageSize {
-			page.NextPageToken = strconv.FormatUint(postings[maxPageSize-1].Number, 10)
-		}
-		page.PlayMoney = tx.Treasury() == nil
-		for _, p := range postings {
-			page.Entries = append(page.Entries, entryOf(tx, own, p.Posting))
-		}
-	})
-	return page, errors.Join(failure, err)
-}
-
-// entryOf reads a posting's key, which is KIND/..., or JOB/KIND/... for a job's.
-func entryOf(tx *state.Tx, own ledger.Account, p ledger.Posting) *assayv1.Entry {
-	words := append(strings.Split(p.Key, "/"), "")
-	e := &assayv1.Entry{Time: timestamppb.New(p.Time), Kind: words[0], Credit: p.Amount}
-	if p.From == own {
-		e.Credit, e.Debit = 0, p.Amount
-	}
-	if job := tx.Job(words[0]); job != nil {
-		e.Kind, e.JobId, e.JobName = words[1], words[0], jobName(tx, words[0])
-	} else if words[0] == "deposit" {
-		e.Txid = words[1]
-	}
-	return e
-}
-
-// moveOnce is applyOnce for a command whose answer is an amount.
-func (l leading) moveOnce(ctx context.Context, r request, c *replicapb.Command) (uint64, error) {
-	amount, err := l.applyOnce(ctx, r, c)
-	if err != nil {
-		return 0, err
-	}
-	return strconv.ParseUint(amount, 10, 64)
-}
-
-// DepositAddress returns a ledger account's, and gives it one if it has none.
-func (l leading) DepositAddress(holder ledger.Account) (string, error) {
-	for {
-		var (
-			address *replicapb.Address
-			record  *replicapb.Treasury
-		)
-		if err := l.Node.State.View(func(tx *state.Tx) { address, record = tx.AddressOf(holder), tx.Treasury() }); err != nil || address != nil {
-			return address.GetText(), err
-		} else if record == nil {
-			return "", state.ErrPlayMoney
-		} else if record.GetAssigned() == record.GetAddresses() || record.GetReconciling() { // seen here, so that asking does not fill the log
-			return "", state.ErrNoAddress
-		}
-		l.Treasurer.Hurry()
-		if _, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_AssignAddress{AssignAddress: &replicapb.AssignAddress{Holder: string(holder)}}}); err != nil {
-			return "", err
-		}
-	}
-}
-
-// someOrAll is a request for an amount.
-type someOrAll interface {
-	GetAmount() uint64
-	GetAll() bool
-}
-
-func checkAmount(r someOrAll) error {
-	if r.GetAmount() == 0 && !r.GetAll() {
+// checkAmount refuses a request that asks neither for an amount of money nor for all of it.
+func checkAmount(amount uint64, all bool) error {
+	if amount == 0 && !all {
 		return invalid("amount", "must be above 0, unless all is asked for")
 	}
 	return nil
 }
 
-// Withdraw sets some of a holder's money aside, and returns how much.
-func (l leading) Withdraw(ctx context.Context, holder ledger.Account, r *assayv1.WithdrawRequest) (uint64, error) {
-	if err := checkAmount(r); err != nil {
-		return 0, err
-	} else if err := l.CheckPayee(r.GetAddress()); err != nil {
-		return 0, invalid("address", "%v", err)
-	}
-	c := &replicapb.Withdraw{Holder: string(holder), Address: r.GetAddress(), Amount: r.GetAmount()}
-	if err := l.Node.State.View(func(tx *state.Tx) { c.Least = l.Treasurer.Terms(tx).MinPayout }); err != nil {
-		return 0, err
-	}
-	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: c}})
-}
-
-// CancelWithdrawal returns how much it has taken back.
-func (l leading) CancelWithdrawal(ctx context.Context, holder ledger.Account, r *assayv1.CancelWithdrawalRequest) (uint64, error) {
-	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_CancelWithdrawal{CancelWithdrawal: &replicapb.CancelWithdrawal{Holder: string(holder)}}})
-}
-
-// Unstake begins to unbond some of the caller's stake, and returns how much.
-func (l leading) Unstake(ctx context.Context, r *assayv1.UnstakeRequest) (uint64, error) {
-	if err := checkAmount(r); err != nil {
-		return 0, err
-	}
-	c := &replicapb.Unstake{Peer: gate.CallerOf(ctx).Key.ID(), Amount: r.GetAmount()}
-	err := l.Node.State.View(func(tx *state.Tx) {
-		c.UnbondTime = timestamppb.New(time.Now().Add(l.Treasurer.Terms(tx).UnbondingTime))
-	})
+// Withdraw sets some or all of an account's money aside for a payout, and returns the amount.
+func (s walletService) Withdraw(ctx context.Context, r *assayv1.WithdrawRequest) (*assayv1.WithdrawResponse, error) {
+	funds, err := fundsOf(ctx, r.GetOperator())
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	defer l.StakeChanged(c.GetPeer())
-	return l.moveOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Unstake{Unstake: c}})
+	if err := checkAmount(r.GetAmount(), r.GetAll()); err != nil {
+		return nil, err
+	}
+	l := leaderOf(ctx)
+	if err := l.CheckPayee(r.GetAddress()); err != nil {
+		return nil, invalid("address", "%v", err)
+	}
+	withdraw := &replicapb.Withdraw{Holder: string(funds), Address: r.GetAddress(), Amount: r.GetAmount()}
+	err = s.node.State.View(func(tx *state.Tx) { withdraw.Least = l.Treasurer.Terms(tx).MinPayout })
+	if err != nil {
+		return nil, err
+	}
+	amount, err := transferOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Withdraw{Withdraw: withdraw}})
+	return &assayv1.WithdrawResponse{Amount: amount}, err
 }
 
-// SetPayoutAddress changes the caller's.
-func (l leading) SetPayoutAddress(ctx context.Context, address string) error {
-	if err := l.CheckPayee(address); err != nil {
-		return invalid("address", "%v", err)
+// CancelWithdrawal moves the money of a waiting withdrawal back to the account's balance, and returns the amount.
+func (walletService) CancelWithdrawal(
+	ctx context.Context, r *assayv1.CancelWithdrawalRequest,
+) (*assayv1.CancelWithdrawalResponse, error) {
+	funds, err := fundsOf(ctx, r.GetOperator())
+	if err != nil {
+		return nil, err
 	}
-	// The older release would undo the change as the peer connects again.
-	if err := l.RequireUpgrade("a change of address"); err != nil {
-		return err
-	}
-	c := &replicapb.SetPayout{Peer: gate.CallerOf(ctx).Key.ID(), Address: address}
-	if address == l.PeerRecord(c.GetPeer()).GetPayoutAddress() {
-		return nil
-	}
-	_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: c}})
-	return err
+	cancel := &replicapb.CancelWithdrawal{Holder: string(funds)}
+	command := &replicapb.Command{Kind: &replicapb.Command_CancelWithdrawal{CancelWithdrawal: cancel}}
+	amount, err := transferOnce(ctx, r, command)
+	return &assayv1.CancelWithdrawalResponse{Amount: amount}, err
 }
 
-// PausePayouts stops them, or lets them go on.
-func (l leading) PausePayouts(ctx context.Context, r *assayv1.PausePayoutsRequest) error {
-	_, err := l.applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_PausePayouts{PausePayouts: &replicapb.PausePayouts{Paused: !r.GetUndo()}}})
-	if l.Treasurer.Hurry(); err == nil {
-		l.Log.Warn("payouts switched", "paused", !r.GetUndo(), "by", gate.CallerOf(ctx).Name())
+// ListEntries returns one page of the ledger's postings to and from an account, newest first.
+func (s walletService) ListEntries(
+	ctx context.Context, r *assayv1.ListEntriesRequest,
+) (*assayv1.ListEntriesResponse, error) {
+	funds, err := fundsOf(ctx, r.GetOperator())
+	if err != nil {
+		return nil, err
 	}
-	return err
+	before, err := pageStart(r.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	page := new(assayv1.ListEntriesResponse)
+	viewErr := s.node.State.View(func(tx *state.Tx) {
+		var postings []ledger.Entry
+		postings, err = tx.Book.History(funds, before, maxPageSize)
+		if len(postings) == maxPageSize {
+			page.NextPageToken = strconv.FormatUint(postings[maxPageSize-1].Number, 10)
+		}
+		page.PlayMoney = tx.Treasury() == nil
+		for _, p := range postings {
+			page.Entries = append(page.Entries, entryOf(tx, funds, p.Posting))
+		}
+	})
+	return page, errors.Join(viewErr, err)
+}
+
+// entryOf shows a posting as a line of one ledger account's statement. The line's kind comes from the posting's key,
+// which has the form KIND/..., or JOB/KIND/... for a posting of a job.
+func entryOf(tx *state.Tx, account ledger.Account, p ledger.Posting) *assayv1.Entry {
+	parts := append(strings.Split(p.Key, "/"), "")
+	e := &assayv1.Entry{Time: timestamppb.New(p.Time), Kind: parts[0], Credit: p.Amount}
+	if p.From == account {
+		e.Credit, e.Debit = 0, p.Amount
+	}
+	if tx.Job(parts[0]) != nil {
+		e.Kind, e.JobId, e.JobName = parts[1], parts[0], jobName(tx, parts[0])
+	} else if parts[0] == "deposit" {
+		e.Txid = parts[1]
+	}
+	return e
 }

@@ -10,11 +10,12 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 )
 
-// visitorHeader is the dashboard's word on where a caller is. From anyone else it counts for nothing.
+// visitorHeader is the header in which the dashboard gives the subnet of a browser. It is ignored on any connection
+// other than the dashboard's.
 const visitorHeader = "assay-visitor"
 
-// Inside returns a listener within this process, and the dashboard's connection to it. Calls that come
-// that way have no privilege: they are held to the same rules and limits as any stranger's.
+// Inside returns a listener within this process, and the dashboard's connection to that listener. Calls over that
+// connection have no privilege: they are held to the same rules and limits as calls from outside.
 func Inside() (net.Listener, *grpc.ClientConn, error) {
 	l := bufconn.Listen(256 << 10)
 	conn, err := grpc.NewClient("passthrough:///inside", grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -22,8 +23,8 @@ func Inside() (net.Listener, *grpc.ClientConn, error) {
 	return l, conn, err
 }
 
-// Visiting returns the context of a call from Inside, for a caller in this subnet who shows this
-// authorization, or none.
+// Visiting returns the context in which the dashboard makes a call over the connection from Inside, on behalf of a
+// browser in the given subnet. authorization is the browser's Authorization header, or "" if it has none.
 func Visiting(ctx context.Context, subnet, authorization string) context.Context {
 	headers := metadata.Pairs(visitorHeader, subnet)
 	if authorization != "" {

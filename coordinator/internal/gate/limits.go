@@ -16,34 +16,43 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Limits bound each account, each registered key, and each subnet's strangers. Admins have none.
+// Limits bound the calls of each account, each registered key, and each subnet's strangers. Admins have no limits.
 type Limits struct {
+	// CallsPerSecond is how many reads one caller may make in a second.
 	CallsPerSecond int
-	// SubnetWorkers returns how many uninvited keys' worth of open calls a subnet may have.
+	// SubnetWorkers returns how many uninvited workers one subnet may have, which also bounds their open calls.
 	SubnetWorkers func(*state.Tx) int
 }
 
 const (
+	// burstSeconds is how many seconds' worth of its rate a caller may use at once.
 	burstSeconds = 5
-	// How many calls may be open at once, streams among them.
+	// These constants bound how many calls, including streams, each kind of caller may have open at once.
 	callsPerAccount, callsPerPeer, callsPerSubnet = 32, 8, 32
 	bulkyCallsPerAccount                          = 2
 )
 
-// bulky are the calls that read a whole model or dataset. Beyond a few, they wait.
-var bulky = []string{
-	assayv1.JobService_SubmitJob_FullMethodName, assayv1.JobService_QuoteJob_FullMethodName, assayv1.JobService_DownloadModel_FullMethodName,
-	assayv1.BlobService_FindMissingBlobs_FullMethodName, assayv1.DatasetService_AddDataset_FullMethodName, assayv1.ModelService_AddModel_FullMethodName,
+// bulkyMethods are the calls that read a whole model or dataset. An account may run only a few at once, and its other
+// such calls wait.
+var bulkyMethods = []string{
+	assayv1.JobService_SubmitJob_FullMethodName,
+	assayv1.JobService_QuoteJob_FullMethodName,
+	assayv1.JobService_DownloadModel_FullMethodName,
+	assayv1.BlobService_FindMissingBlobs_FullMethodName,
+	assayv1.DatasetService_AddDataset_FullMethodName,
+	assayv1.ModelService_AddModel_FullMethodName,
 }
 
-// tooMuch tells a client that waiting will help.
-func tooMuch(format string, args ...any) error {
-	s, _ := status.Newf(codes.ResourceExhausted, format, args...).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second / 2)})
+// overLimit returns a ResourceExhausted error whose RetryInfo tells the client that waiting will help.
+func overLimit(format string, args ...any) error {
+	retry := &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second / 2)}
+	s, _ := status.Newf(codes.ResourceExhausted, format, args...).WithDetails(retry) // fails only for the code OK
 	return s.Err()
 }
 
-// admit counts a call against its caller, until done. It goes by this coordinator's own state,
-// and takes one whom that does not know for a stranger. One with a token gets a guard.
+// admit charges a call to its caller's rate, and counts it among the caller's open calls until done is called. It
+// identifies the caller from this coordinator's own state, and treats a caller that it cannot identify as a stranger.
+// For a caller with a token, it also returns a guard.
 func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) {
 	if connOrigin(ctx).Coordinator {
 		return func() {}, nil, nil
@@ -51,7 +60,7 @@ func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) 
 	c, err := g.identify(ctx)
 	most := callsPerAccount
 	switch {
-	case err != nil || c.kind&(strangers|newKeys|outcasts) != 0:
+	case err != nil || c.kind&(strangers|newKeys|bannedKeys) != 0:
 		c, most = Caller{Subnet: c.Subnet}, callsPerSubnet
 	case c.Admin:
 		return func() {}, g.tokenGuard(ctx), nil
@@ -62,55 +71,61 @@ func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) 
 	}
 	method, _ := grpc.Method(ctx)
 	if !g.rate.Allow(c.Name(), rules[method].cost) {
-		return nil, nil, tooMuch("%s is over its rate of %d calls a second; slow down", c.Name(), g.limits.CallsPerSecond)
+		return nil, nil, overLimit("%s is over its rate of %d calls a second; slow down",
+			c.Name(), g.limits.CallsPerSecond)
 	}
-	places := c.Name()
-	if method == assayv1.AccountService_RevokeToken_FullMethodName { // a stolen token must not be able to block that
-		places += " by " + c.Token.GetId()
+	countKey := c.Name()
+	if method == assayv1.AccountService_RevokeToken_FullMethodName {
+		// Revocations are counted by token, so that the calls of a stolen token cannot block its revocation.
+		countKey += " by " + c.Token.GetId()
 	}
-	first, ok := g.open.Take(places, most)
+	release, ok := g.open.Take(countKey, most)
 	if !ok {
-		return nil, nil, tooMuch("%s has %d calls open, which is the limit", c.Name(), most)
+		return nil, nil, overLimit("%s has %d calls open, which is the limit", c.Name(), most)
 	}
-	second := func() {}
+	releaseShared := func() {}
 	if c.kind == peers && c.Peer.GetInvitation() == "" {
 		var workers int
 		if err := g.state.View(func(tx *state.Tx) { workers = g.limits.SubnetWorkers(tx) }); err != nil {
-			first()
+			release()
 			return nil, nil, err
 		}
-		if second, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*workers); !ok {
-			first()
-			return nil, nil, tooMuch("the workers of subnet %s have too many calls open", c.Subnet)
+		if releaseShared, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*workers); !ok {
+			release()
+			return nil, nil, overLimit("the workers of subnet %s have too many calls open", c.Subnet)
 		}
 	}
-	for c.kind == owners && slices.Contains(bulky, method) {
-		if second, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount); ok {
+	for c.kind == owners && slices.Contains(bulkyMethods, method) {
+		if releaseShared, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount); ok {
 			break
 		} else if err := wait.For(ctx, 20*time.Millisecond); err != nil {
-			first()
+			release()
 			return nil, nil, status.FromContextError(err).Err()
 		}
 	}
-	return func() { second(); first() }, check, nil
+	return func() { releaseShared(); release() }, check, nil
 }
 
-// LimitStream is the interceptor that keeps streams to the limits.
-func (g *Gate) LimitStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+// LimitStream is the interceptor that holds streams to their callers' limits.
+func (g *Gate) LimitStream(
+	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler,
+) error {
 	done, check, err := g.admit(stream.Context())
 	if err != nil {
 		return err
-	} else if check != nil {
-		stream = guarded{stream, check}
+	}
+	if check != nil {
+		stream = guardedStream{stream, check}
 	}
 	defer done()
 	return handler(service, stream)
 }
 
-// LimitUnary returns a registrar that keeps unary calls to the limits. An interceptor would not
-// do: by the time that one runs, the request has been read into memory.
+// LimitUnary returns a registrar whose services hold unary calls to their callers' limits. An interceptor could not do
+// this, because by the time an interceptor runs, the request has been read into memory.
 func (g *Gate) LimitUnary(server *grpc.Server) grpc.ServiceRegistrar { return registrar{server, g} }
 
+// A registrar registers gRPC services with the gate's limits in front of each unary method.
 type registrar struct {
 	server *grpc.Server
 	gate   *Gate
@@ -120,11 +135,15 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 	limited := *desc
 	limited.Methods = slices.Clone(desc.Methods)
 	for i, m := range desc.Methods {
-		limited.Methods[i].Handler = func(service any, ctx context.Context, read func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		limited.Methods[i].Handler = func(
+			service any, ctx context.Context, read func(any) error, intercept grpc.UnaryServerInterceptor,
+		) (any, error) {
 			done, check, err := r.gate.admit(ctx)
-			if unguarded := read; err != nil {
+			if err != nil {
 				return nil, err
-			} else if check != nil {
+			}
+			if check != nil {
+				unguarded := read
 				read = func(m any) error { return check.during(unguarded, m) }
 			}
 			defer done()

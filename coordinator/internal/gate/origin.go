@@ -16,18 +16,21 @@ import (
 
 const (
 	tokenHeader = "authorization"
-	// subnetHeader and protocol.KeyHeader are a coordinator's word on a caller that it forwards. From
-	// anyone else they count for nothing.
+	// subnetHeader carries the caller's subnet when a coordinator forwards a call, and protocol.KeyHeader carries the
+	// caller's key. Both headers are ignored unless they come from a coordinator.
 	subnetHeader = "assay-forwarded-for"
 )
 
-// Transport returns what tells gRPC of the handshakes that a port.Port has done.
+// Transport returns the gRPC transport credentials of a coordinator's server. They do no handshake, and only pass on
+// what a port.Port has learned in its own TLS handshake.
 func Transport() credentials.TransportCredentials { return transport{insecure.NewCredentials()} }
 
 type transport struct {
 	credentials.TransportCredentials
 }
 
+// An authInfo tells a call's handler where the call's connection comes from. inside is set for the dashboard's
+// connection.
 type authInfo struct {
 	port.Origin
 	inside bool
@@ -42,6 +45,8 @@ func (transport) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo,
 	return conn, authInfo{inside: true}, nil
 }
 
+// connOrigin returns the other end of a call's connection, which for a forwarded call is a coordinator. For a call from
+// the dashboard, it returns the browser's subnet.
 func connOrigin(ctx context.Context) port.Origin {
 	p, _ := peer.FromContext(ctx)
 	info := p.AuthInfo.(authInfo)
@@ -51,6 +56,7 @@ func connOrigin(ctx context.Context) port.Origin {
 	return info.Origin
 }
 
+// header returns the first value of one of a call's headers, or "" if the call lacks that header.
 func header(ctx context.Context, name string) string {
 	if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
 		return values[0]
@@ -58,7 +64,7 @@ func header(ctx context.Context, name string) string {
 	return ""
 }
 
-// originOf returns where a call first came from.
+// originOf returns the subnet and key of a call's original caller, even if a coordinator has forwarded the call.
 func originOf(ctx context.Context) port.Origin {
 	origin := connOrigin(ctx)
 	if !origin.Coordinator {
@@ -76,7 +82,8 @@ func Forwarded(ctx context.Context) bool {
 	return connOrigin(ctx).Coordinator && len(metadata.ValueFromIncomingContext(ctx, subnetHeader)) > 0
 }
 
-// Forwarding returns the context with which to pass a call on, as its caller's.
+// Forwarding returns the context in which to pass a call on to the leader. The context carries the original caller's
+// subnet, key and token.
 func Forwarding(ctx context.Context) context.Context {
 	origin := originOf(ctx)
 	headers := metadata.Pairs(subnetHeader, origin.Subnet, protocol.KeyHeader, hex.EncodeToString(origin.Key))

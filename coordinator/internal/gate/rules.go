@@ -9,37 +9,38 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// An audience is the kinds of caller that may make a call. Within that, each service keeps a
-// caller to what is its own.
+// An audience is a set of kinds of caller, such as those that may make one call. Within its audience, each handler
+// still keeps a caller to what belongs to that caller.
 type audience uint8
 
 const (
-	strangers    audience = 1 << iota // with neither a token nor a key
-	newKeys                           // with a key that has not registered
-	peers                             // with one that has
-	outcasts                          // with one that is banned
-	owners                            // with a token
-	admins                            // with an admin's
-	coordinators                      // for themselves, and not for a caller whom they forward
+	strangers    audience = 1 << iota // callers with neither a token nor a key
+	newKeys                           // callers with a key that has not registered
+	peers                             // callers with a registered key
+	bannedKeys                        // callers with a banned key
+	owners                            // callers with the token of an ordinary account
+	admins                            // callers with an admin's token
+	coordinators                      // coordinators that call for themselves, and are not forwarding
 
 	accounts = owners | admins
 	keys     = newKeys | peers
-	anyone   = strangers | keys | outcasts | accounts | coordinators
+	anyone   = strangers | keys | bannedKeys | accounts | coordinators
 )
 
-// What a call takes from its caller's rate.
+// These costs are how much of its caller's rate one call uses.
 const (
-	moveCost  = 1  // of one blob; a dataset has thousands
+	moveCost  = 1  // moving one blob is cheap, since a dataset has thousands
 	readCost  = 20 // the unit of Limits.CallsPerSecond
 	writeCost = 100
 )
 
+// A rule says who may call one gRPC method, and how much of the caller's rate each call uses.
 type rule struct {
 	audience audience
 	cost     int
 }
 
-// rules has every call. One that is not here is refused.
+// rules has the rule of every gRPC method. A method that is missing here is refused to everyone.
 var rules = map[string]rule{
 	healthpb.Health_Check_FullMethodName:                                 {anyone, readCost},
 	healthpb.Health_List_FullMethodName:                                  {anyone, readCost},
@@ -67,7 +68,8 @@ var rules = map[string]rule{
 	assayv1.OperatorService_TakeBucket_FullMethodName:        {admins, writeCost},
 	assayv1.OperatorService_BackUp_FullMethodName:            {admins, writeCost},
 
-	assayv1.AccountService_CreateAccount_FullMethodName:    {strangers | accounts, writeCost}, // all but admins need an invitation
+	// The handler of CreateAccount demands an invitation from every caller but an admin.
+	assayv1.AccountService_CreateAccount_FullMethodName:    {strangers | accounts, writeCost},
 	assayv1.AccountService_GetAccount_FullMethodName:       {accounts, readCost},
 	assayv1.AccountService_ListAccounts_FullMethodName:     {admins, readCost},
 	assayv1.AccountService_CreateToken_FullMethodName:      {accounts, writeCost},
@@ -85,7 +87,7 @@ var rules = map[string]rule{
 	assayv1.RegistrationService_Register_FullMethodName:     {keys, writeCost},
 	assayv1.WorkService_Work_FullMethodName:                 {peers, writeCost},
 
-	assayv1.BlobService_FindMissingBlobs_FullMethodName: {accounts, writeCost}, // it reads thousands
+	assayv1.BlobService_FindMissingBlobs_FullMethodName: {accounts, writeCost}, // reads thousands of blobs
 	assayv1.BlobService_PutBlob_FullMethodName:          {accounts, moveCost},
 	assayv1.BlobService_GetBlob_FullMethodName:          {accounts | peers, moveCost},
 
@@ -102,8 +104,8 @@ var rules = map[string]rule{
 	assayv1.JobService_GetJob_FullMethodName:        {accounts, readCost},
 	assayv1.JobService_ListJobs_FullMethodName:      {accounts, readCost},
 	assayv1.JobService_WatchJob_FullMethodName:      {accounts, readCost},
-	assayv1.JobService_GetJobHistory_FullMethodName: {accounts, writeCost}, // these two read thousands of records
-	assayv1.JobService_ListRounds_FullMethodName:    {accounts, writeCost},
+	assayv1.JobService_GetJobHistory_FullMethodName: {accounts, writeCost}, // reads thousands of records
+	assayv1.JobService_ListRounds_FullMethodName:    {accounts, writeCost}, // reads thousands of records
 	assayv1.JobService_CancelJob_FullMethodName:     {accounts, writeCost},
 	assayv1.JobService_RemoveJob_FullMethodName:     {accounts, writeCost},
 	assayv1.JobService_DownloadModel_FullMethodName: {accounts, writeCost},
@@ -125,10 +127,10 @@ var rules = map[string]rule{
 	assayv1.WalletService_CancelWithdrawal_FullMethodName: {accounts, writeCost},
 	assayv1.WalletService_ListEntries_FullMethodName:      {accounts, readCost},
 
-	// A ban takes no money that has vested.
-	assayv1.EarningsService_GetEarnings_FullMethodName:      {peers | outcasts, readCost},
-	assayv1.EarningsService_ListEarnings_FullMethodName:     {peers | outcasts, readCost},
+	// A banned peer can still reach its money, since a ban takes nothing that has vested.
+	assayv1.EarningsService_GetEarnings_FullMethodName:      {peers | bannedKeys, readCost},
+	assayv1.EarningsService_ListEarnings_FullMethodName:     {peers | bannedKeys, readCost},
 	assayv1.EarningsService_GetStakeAddress_FullMethodName:  {peers, writeCost},
-	assayv1.EarningsService_Unstake_FullMethodName:          {peers | outcasts, writeCost},
-	assayv1.EarningsService_SetPayoutAddress_FullMethodName: {peers | outcasts, writeCost},
+	assayv1.EarningsService_Unstake_FullMethodName:          {peers | bannedKeys, writeCost},
+	assayv1.EarningsService_SetPayoutAddress_FullMethodName: {peers | bannedKeys, writeCost},
 }

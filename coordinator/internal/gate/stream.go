@@ -8,19 +8,22 @@ import (
 	"google.golang.org/grpc"
 )
 
-// GuardStream is the interceptor that ends an authorized stream once its credential is no good.
-func (g *Gate) GuardStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return handler(service, guarded{stream, func() error {
+// GuardStream is the interceptor that ends an authorized stream once its caller is no longer allowed, as after a
+// revocation or a ban.
+func (g *Gate) GuardStream(
+	service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler,
+) error {
+	return handler(service, guardedStream{stream, func() error {
 		_, err := g.Authorize(stream.Context())
 		return err
 	}})
 }
 
-// A guard says why a call must end, or is nil.
+// A guard checks whether a call may go on, and returns the error with which the call must otherwise end.
 type guard func() error
 
-// tokenGuard is for the coordinator that was called, which has let a token in. It ends a call that
-// has got no further than there, and would hold one of the account's places.
+// tokenGuard returns a guard that ends a call once its token is no longer valid. It runs on the coordinator that was
+// called, and ends the calls that never reach the leader and would otherwise stay among the account's open calls.
 func (g *Gate) tokenGuard(ctx context.Context) guard {
 	return func() error {
 		_, err := g.identify(ctx)
@@ -28,8 +31,8 @@ func (g *Gate) tokenGuard(ctx context.Context) guard {
 	}
 }
 
-// during runs a transfer, and checks while it waits too. After an error the handler returns, which
-// ends the call and with it the goroutine.
+// during sends or receives the message m with transfer, and runs the guard every second meanwhile and once at the end.
+// After an error the handler must return, which ends the call and with it the transfer's goroutine.
 func (check guard) during(transfer func(any) error, m any) error {
 	done := make(chan error, 1)
 	go func() { done <- transfer(m) }()
@@ -45,16 +48,17 @@ func (check guard) during(transfer func(any) error, m any) error {
 	}
 }
 
-type guarded struct {
+// A guardedStream is a stream that runs a guard around each message that it sends or receives.
+type guardedStream struct {
 	grpc.ServerStream
 	check guard
 }
 
-func (s guarded) SendMsg(m any) error {
+func (s guardedStream) SendMsg(m any) error {
 	if err := s.check(); err != nil {
 		return err
 	}
 	return s.check.during(s.ServerStream.SendMsg, m)
 }
 
-func (s guarded) RecvMsg(m any) error { return s.check.during(s.ServerStream.RecvMsg, m) }
+func (s guardedStream) RecvMsg(m any) error { return s.check.during(s.ServerStream.RecvMsg, m) }

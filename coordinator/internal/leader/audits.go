@@ -14,24 +14,25 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// The methods of run in this file need the job's lock, except settle.
+// The callers of the methods in this file must hold the job's lock, except for the caller of settle.
 
-// A standing is what a run knows of a worker that has signed anything in it.
+// A standing is what a run knows of one worker that has signed a receipt in the run.
 type standing struct {
-	tasks      uint64    // accepted in this job
-	touched    bool      // one of them is in this run
-	unsealed   uint64    // the pay that it has coming, which adds to its bond
-	openTasks  uint64    // accepted, and in no seal yet
-	latest     *heldTask // its last training task, until that is refereed
+	tasks      uint64    // how many of the worker's tasks the job has accepted
+	touched    bool      // set if this run has accepted one of those tasks
+	unsealed   uint64    // the worker's unsealed pay, which adds to its bond
+	openTasks  uint64    // how many accepted tasks are in no seal yet
+	latest     *heldTask // the worker's last training task, until the referee has seen it
 	suspicions audit.Backoff
 }
 
-// A heldTask is a receipt that can still be audited, because its model is kept.
+// A heldTask is an accepted task that can still be audited, because its weights are kept.
 type heldTask struct {
 	receipt *receipt
-	order   *fleet.Task
+	task    *fleet.Task
 }
 
+// standing returns what the run knows of a worker, and starts that record if the worker is new to the run.
 func (r *run) standing(peer string) *standing {
 	if r.standings[peer] == nil {
 		r.standings[peer] = &standing{tasks: r.record.GetContributors()[peer].GetTasks()}
@@ -39,51 +40,58 @@ func (r *run) standing(peer string) *standing {
 	return r.standings[peer]
 }
 
-// bond returns what a worker has to lose, without its unsealed pay.
+// bond returns the piconero that a worker would lose by a conviction, not counting its unsealed pay.
 func (r *run) bond(peer string) uint64 {
 	if _, known := r.bonds[peer]; !known {
-		_ = r.leader.Node.State.View(func(tx *state.Tx) { r.bonds[peer] = tx.Bond(peer) }) // without one, it is audited more
+		// If the bond cannot be read, it counts as 0, and the worker is only audited more often.
+		_ = r.leader.Node.State.View(func(tx *state.Tx) { r.bonds[peer] = tx.Bond(peer) })
 	}
 	return r.bonds[peer]
 }
 
-// draw makes a receipt of a submission, and begins its audit if it is drawn.
-func (r *run) draw(rd *round, order *fleet.Task, s fleet.Result) *receipt {
+// draw turns a worker's result into a priced receipt, and begins an audit if the random draw picks the task.
+func (r *run) draw(rd *round, task *fleet.Task, s fleet.Result) *receipt {
 	rc := &receipt{
 		Receipt: s.Receipt,
 		round:   rd,
-		attempt: &assayv1.Attempt{Term: r.leader.termNumber, Rewinds: r.rewinds(), Restarts: r.restarts, Issue: uint32(s.Issue)},
+		attempt: &assayv1.Attempt{
+			Term:     r.leader.termNumber,
+			Rewinds:  r.rewinds(),
+			Restarts: r.restarts,
+			Issue:    uint32(s.Issue),
+		},
 	}
-	rc.price, rc.fee = pricing.TariffOf(r.record).TaskCost(order.Job.Job, order.Task)
+	rc.price, rc.fee = pricing.TariffOf(r.record).TaskCost(task.Job.Job, task.Task)
 	worker := r.standing(s.Peer)
 	rc.rate = auditdraw.Rate(r.auditRate(), worker.tasks, rc.price, r.bond(s.Peer)+worker.unsealed)
-	if rc.rate > 0 && (order.Task.Round == order.Job.Rounds || uint32(order.Task.Round) < r.record.GetScrutinyRounds()) {
+	if rc.rate > 0 && (task.Task.Round == task.Job.Rounds || uint32(task.Task.Round) < r.record.GetScrutinyRounds()) {
 		rc.rate = 1
 	}
-	if drawn, spotCheck := auditdraw.Key(r.record.GetAuditKey()).Draw(order.ID, rc.attempt, rc.rate); drawn {
-		r.audit(rc, order, assayv1.AuditCause_AUDIT_CAUSE_DRAW, spotCheck)
+	if drawn, spotCheck := auditdraw.Key(r.record.GetAuditKey()).Draw(task.ID, rc.attempt, rc.rate); drawn {
+		r.audit(rc, task, assayv1.AuditCause_AUDIT_CAUSE_DRAW, spotCheck)
 	}
 	return rc
 }
 
-// credit counts an accepted task.
-func (r *run) credit(rc *receipt, order *fleet.Task) {
+// credit counts an accepted task towards its worker's standing and the job's totals.
+func (r *run) credit(rc *receipt, task *fleet.Task) {
 	worker := r.standing(rc.Peer)
 	worker.tasks, worker.touched = worker.tasks+1, true
 	worker.unsealed += rc.price
 	worker.openTasks++
 	r.totals.Tasks++
-	if order.Task.Split == dataset.Train && r.auditRate() > 0 {
-		worker.latest = &heldTask{rc, order}
+	if task.Task.Split == dataset.Train && r.auditRate() > 0 {
+		worker.latest = &heldTask{rc, task}
 	}
 }
 
-// audit sees to it that a receipt is audited, and if so asked, refereed.
-func (r *run) audit(rc *receipt, order *fleet.Task, cause assayv1.AuditCause, refereed bool) {
+// audit makes sure that a receipt is audited. If refereed is set, the audit goes to the referee, even if a verifier has
+// already confirmed the receipt.
+func (r *run) audit(rc *receipt, task *fleet.Task, cause assayv1.AuditCause, refereed bool) {
 	if r.auditRate() == 0 || rc.verdict != nil && rc.verdict.Refereed {
 		return
-	} else if rc.round.closed { // a conviction can still undo it
-		r.beginAudit(rc.round, order, rc.claims(), true, func(audit.Verdict) {})
+	} else if rc.round.closed { // a conviction can still undo a sealed round
+		r.beginAudit(rc.round, task, rc.claims(), true, func(audit.Verdict) {})
 		return
 	}
 	rc.refereed = rc.refereed || refereed
@@ -95,38 +103,41 @@ func (r *run) audit(rc *receipt, order *fleet.Task, cause assayv1.AuditCause, re
 	}
 	claims := rc.claims()
 	rc.verdict = nil
-	r.beginAudit(rc.round, order, claims, rc.refereed, func(v audit.Verdict) {
-		if rc.verdict = &v; first {
+	r.beginAudit(rc.round, task, claims, rc.refereed, func(v audit.Verdict) {
+		rc.verdict = &v
+		if first {
 			r.totals.Audits++
 		}
-		r.audit(rc, order, cause, false) // the referee may have been asked for meanwhile
+		r.audit(rc, task, cause, false) // the referee may have been asked for meanwhile
 	})
 }
 
-// beginAudit settles claims in the background, convicts those who signed a wrong one,
-// and calls settled under the lock. The round is not sealed before that.
+// beginAudit audits the receipts for one task in the background, convicts the peers that signed a wrong receipt, and
+// then calls settled with the job's lock held. The task's round is not sealed before that.
 //
-// An audit belongs to the term and not to the run: a rewind for one cheat must not
-// let another off.
-func (r *run) beginAudit(rd *round, order *fleet.Task, claims []audit.Receipt, refereed bool, settled func(audit.Verdict)) {
+// An audit belongs to the term and not to the run, because a rewind for one cheat must not let another cheat off.
+func (r *run) beginAudit(
+	rd *round, task *fleet.Task, claims []audit.Receipt, refereed bool, settled func(audit.Verdict),
+) {
 	l := r.leader
 	if r.auditRate() == 0 {
 		return
 	}
 	rd.openAudits++
-	r.awaited[order.Weights]++
+	r.awaited[task.Weights]++
 	l.audits.Go(func() {
-		verdict, err := r.settle(order, claims, refereed)
+		verdict, err := r.settle(task, claims, refereed)
 		if err != nil {
 			// Unsettled work must never be sealed, so it is done again.
-			r.stop(fmt.Errorf("an audit could not be settled: %w", err))
+			r.stop(fmt.Errorf("an audit in round %d could not be settled: %w", task.Task.Round, err))
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		defer r.changed.Notify()
 		rd.openAudits--
-		if r.awaited[order.Weights]--; r.awaited[order.Weights] == 0 {
-			delete(r.awaited, order.Weights)
+		r.awaited[task.Weights]--
+		if r.awaited[task.Weights] == 0 {
+			delete(r.awaited, task.Weights)
 		}
 		if err == nil {
 			settled(verdict)
@@ -134,16 +145,21 @@ func (r *run) beginAudit(rd *round, order *fleet.Task, claims []audit.Receipt, r
 	})
 }
 
-// settle reaches a verdict, and acts on it.
-func (r *run) settle(order *fleet.Task, claims []audit.Receipt, refereed bool) (audit.Verdict, error) {
+// settle reaches the verdict on one task's receipts, and convicts each peer that signed a wrong receipt.
+func (r *run) settle(task *fleet.Task, claims []audit.Receipt, refereed bool) (audit.Verdict, error) {
 	l, job, began := r.leader, r.start(r.record), time.Now()
-	verdict, err := audit.Settle(l.Term, panel{l, order, audit.ChallengeOf(claims)}, claims, refereed)
+	p := panel{leader: l, task: task, challenge: audit.ChallengeOf(claims)}
+	verdict, err := audit.Settle(l.Term, p, claims, refereed)
 	if err != nil {
 		return verdict, err
 	}
 	for _, cheat := range verdict.Wrong {
 		// The proof is in hand, so only the end of the term may stop the conviction.
-		for err := l.convict(job, order, cheat, verdict, began); err != nil; err = l.convict(job, order, cheat, verdict, began) {
+		for {
+			err := l.convict(job, task, cheat, verdict, began)
+			if err == nil {
+				break
+			}
 			l.Log.Warn("a conviction is held up", "peer", cheat.Peer, "error", err)
 			if err := wait.For(l.Term, retryPause); err != nil {
 				return verdict, err

@@ -16,38 +16,41 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// A bucket is some slots of one round on their way through a relay, which is not trusted.
+// A relayedBucket is a slot bucket of one round whose gradients are summed by a relay, which is not trusted.
 //
-// Their receipts come directly, and wait here. Once the sum is in too, the workers get a challenge, and the
-// sum counts if their tags add up to its own. Only then are audits drawn. If anything goes otherwise, each
-// worker is asked for its update, and that is judged as any other.
-type bucket struct {
+// The workers' receipts come directly to the leader, and wait here. Once the relay's sum has come too, the workers get
+// a challenge, and the sum counts if their tags add up to the sum's own tag. Only then are audits drawn. If anything
+// else happens, each worker is asked for its update, which is judged like any update that came directly.
+type relayedBucket struct {
 	*run
 	round   *round
-	wanted  context.Context // it ends with the round
-	orders  []*fleet.Task
+	wanted  context.Context // ends with the round
+	tasks   []*fleet.Task
 	via     *fleet.AggregationBucket
 	arrived wait.Signal
 
-	// Guarded by the job's lock.
-	held   []*fleet.Result // by order
-	direct bool            // no more of them wait here
+	// The job's lock guards these fields.
+	held   []*fleet.Result // the first result of each task, or nil
+	direct bool            // set once results no longer wait here
 }
 
-// relay sends a bucket's orders through one if it can. They must not have been posted.
-func (r *run) relay(wanted context.Context, rd *round, orders []*fleet.Task) {
-	b := &bucket{run: r, round: rd, wanted: wanted, orders: orders, held: make([]*fleet.Result, len(orders))}
-	if b.via = r.leader.Fleet.OpenBucket(orders); b.via == nil {
+// relay has a relay sum the gradients of one slot bucket's tasks, if their workers share a relay. The tasks must not
+// have been posted yet.
+func (r *run) relay(wanted context.Context, rd *round, tasks []*fleet.Task) {
+	b := &relayedBucket{run: r, round: rd, wanted: wanted, tasks: tasks, held: make([]*fleet.Result, len(tasks))}
+	b.via = r.leader.Fleet.OpenBucket(tasks)
+	if b.via == nil {
 		return
 	}
-	for i, order := range orders {
-		order.Receive = func(s fleet.Result) schedule.Answer { return b.hold(i, s) }
+	for i, task := range tasks {
+		task.Receive = func(s fleet.Result) schedule.Answer { return b.hold(i, s) }
 	}
-	r.leader.audits.Go(b.see)
+	r.leader.audits.Go(b.oversee)
 }
 
-// hold keeps the first submission for each order, if that went through the relay.
-func (b *bucket) hold(i int, s fleet.Result) schedule.Answer {
+// hold receives a result for the bucket's task i. It keeps the task's first result if that went through the relay. A
+// result that came directly, or that differs from the first, makes the whole bucket bypass the relay.
+func (b *relayedBucket) hold(i int, s fleet.Result) schedule.Answer {
 	b.mu.Lock()
 	switch first := b.held[i]; {
 	case b.direct:
@@ -64,15 +67,17 @@ func (b *bucket) hold(i int, s fleet.Result) schedule.Answer {
 		b.direct = true
 	}
 	b.mu.Unlock()
-	if b.arrived.Notify(); s.Held == nil {
-		return b.receive(b.round, b.orders[i].Task.Index, b.orders[i], s)
+	b.arrived.Notify()
+	if s.Held == nil {
+		return b.receive(b.round, b.tasks[i].Task.Index, b.tasks[i], s)
 	}
-	b.leader.audits.Go(func() { b.recall(i, s) }) // its worker's stream must go on, to bring the update
+	b.leader.audits.Go(func() { b.recall(i, s) }) // the worker's stream must be free to bring the update
 	return schedule.Delivered
 }
 
-// see sees the bucket through.
-func (b *bucket) see() {
+// oversee waits for the bucket's results, and accepts them if the relay's sum is right. Otherwise it asks each worker
+// for its update.
+func (b *relayedBucket) oversee() {
 	var (
 		held   []*fleet.Result
 		direct bool
@@ -98,40 +103,41 @@ func (b *bucket) see() {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	summed := err == nil && !b.direct && !b.round.over && !slices.ContainsFunc(b.held, func(s *fleet.Result) bool { return gone(*s) })
+	summed := err == nil && !b.direct && !b.round.over &&
+		!slices.ContainsFunc(b.held, func(s *fleet.Result) bool { return gone(*s) })
 	b.direct = true
 	for i, s := range b.held {
-		switch order := b.orders[i]; {
+		switch task := b.tasks[i]; {
 		case summed && i == 0:
-			b.accept(order.Task.Index, order, b.draw(b.round, order, *s), sum, norm)
+			b.accept(task.Task.Index, task, b.draw(b.round, task, *s), sum, norm)
 		case summed:
-			b.accept(order.Task.Index, order, b.draw(b.round, order, *s), s.Held.Tail, norm)
+			b.accept(task.Task.Index, task, b.draw(b.round, task, *s), s.Held.Tail, norm)
 		case s != nil:
 			b.leader.audits.Go(func() { b.recall(i, *s) })
 		}
 	}
 }
 
-// verify returns the relay's sum with the first slot's tail, if the workers' tags bear it out. Each claim gets
-// any tag that its worker signs.
-func (b *bucket) verify(held []*fleet.Result) (sum training.Update, norm float64, err error) {
+// verify checks the relay's sum against the workers' tags, and returns the sum with the first slot's tail appended.
+// Each held result's receipt gains the tag that its worker signs.
+func (b *relayedBucket) verify(held []*fleet.Result) (sum training.Update, norm float64, err error) {
 	if sum, err = b.via.Sum(b.wanted); err != nil {
-		return nil, 0, fmt.Errorf("a sum did not come: %w", err)
+		return nil, 0, fmt.Errorf("the relay's sum did not come: %w", err)
 	}
 	var (
 		challenge codec.Challenge
 		asking    sync.WaitGroup
 		failures  = make([]error, len(held))
 	)
-	_, _ = rand.Read(challenge[:]) // it never fails
+	_, _ = rand.Read(challenge[:]) // rand.Read never fails
 	for i, s := range held {
 		asking.Go(func() {
 			claim, err := s.Held.Tag(b.wanted, challenge, b.via.Patience)
 			if err == nil && (claim.Tag.Tail != training.Hash(s.Held.Tail) || !b.leader.Engine.Finite(s.Held.Tail)) {
-				err = errors.New("it does not fit the loss and statistics")
+				err = errors.New("the tag does not fit the loss and statistics that the worker sent")
 			}
 			if err != nil {
-				failures[i] = fmt.Errorf("the tag of %.8s is of no use: %w", s.Peer, err)
+				failures[i] = fmt.Errorf("the tag of worker %.8s is of no use: %w", s.Peer, err)
 			}
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -144,32 +150,35 @@ func (b *bucket) verify(held []*fleet.Result) (sum training.Update, norm float64
 		total = (total + s.Tag.Product%codec.Prime) % codec.Prime
 	}
 	sum = append(sum, held[0].Held.Tail...)
-	if norm, err = b.orders[0].Job.Check(b.leader.Engine, b.orders[0].Task, sum, len(held)); err != nil || total != want {
+	norm, err = b.tasks[0].Job.Check(b.leader.Engine, b.tasks[0].Task, sum, len(held))
+	if err != nil || total != want {
 		err = errors.New("a sum did not match its workers' tags")
 	}
 	return sum, norm, cmp.Or(append(failures, err)...)
 }
 
-// gone reports whether a held update's worker has left. Its last task has then been audited, or its conviction
-// has named the jobs that it touched, so no more of its work may count.
+// gone reports whether the worker of a relayed result has left. By then the worker's last task has been audited, or its
+// conviction has listed the jobs that it touched, so no more of its work may count.
 func gone(s fleet.Result) bool { return s.Held != nil && s.Held.Gone() }
 
-// reissued keeps the issues of an order that is posted again apart from its first ones.
+// reissued is the step between the issue numbers of a task's first posting and those of a later posting. It keeps the
+// two apart, so that each attempt gets its own audit draw.
 const reissued = 1 << 16
 
-// recall has a held update uploaded. The schedule counts its task as done, so if that fails or is slow, the
-// task is posted anew.
-func (b *bucket) recall(i int, s fleet.Result) {
-	order, issue := b.orders[i], s.Issue
-	judge := func(s fleet.Result) schedule.Answer { return b.receive(b.round, order.Task.Index, order, s) }
+// recall asks a worker to upload the update that it had sent to a relay. The schedule counts the task as done, so if
+// the upload fails or is slow, the task is posted again.
+func (b *relayedBucket) recall(i int, s fleet.Result) {
+	task, issue := b.tasks[i], s.Issue
+	judge := func(s fleet.Result) schedule.Answer { return b.receive(b.round, task.Task.Index, task, s) }
 	repost := sync.OnceFunc(func() {
-		again := &fleet.Task{Job: order.Job, Task: order.Task, ID: order.ID, Weights: order.Weights, Receive: func(next fleet.Result) schedule.Answer {
+		again := &fleet.Task{Job: task.Job, Task: task.Task, ID: task.ID, Weights: task.Weights}
+		again.Receive = func(next fleet.Result) schedule.Answer {
 			next.Issue += reissued * (1 + issue)
 			return judge(next)
-		}}
+		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if !b.round.over && b.round.accepted[order.Task.Index] == nil {
+		if !b.round.over && b.round.accepted[task.Task.Index] == nil {
 			b.round.withdraw = append(b.round.withdraw, b.leader.Fleet.Post([]*fleet.Task{again}))
 		}
 	})

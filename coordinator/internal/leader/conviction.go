@@ -12,12 +12,16 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// convict commits the one entry that bans a cheat and rewinds what it touched.
-func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.Receipt, v audit.Verdict, auditBegan time.Time) error {
+// convict commits the one Raft entry that bans a cheat, stores the evidence, and rewinds the jobs that the cheat has
+// worked on.
+func (l *Leader) convict(
+	job *assayv1.JobStart, task *fleet.Task, cheat audit.Receipt, v audit.Verdict, auditBegan time.Time,
+) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
 	if auditBegan.Before(l.pardoned[cheat.Peer]) {
-		return nil // it has been convicted since, which undid this too, and forgiven
+		// Since this audit began, the peer has been convicted, which undid this task too, and then pardoned.
+		return nil
 	}
 	// The cheat is shut out first, so that the list of its jobs cannot grow.
 	l.Fleet.Convict(cheat.Peer)
@@ -26,8 +30,8 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.R
 		return err
 	}
 
-	// With the task's model, anyone can check the evidence.
-	weights, err := order.Weights.Values()
+	// With the task's weights, anyone can check the evidence.
+	weights, err := task.Weights.Values()
 	if err != nil {
 		return err
 	}
@@ -35,7 +39,10 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.R
 		return err
 	}
 	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Job: job, Task: jobproto.TaskMessage(order.Job.ID, order.Task, order.Weights.Hash), Wrong: cheat.Proto(), TrueHash: v.Truth.Hash.Bytes(),
+		Job:      job,
+		Task:     jobproto.TaskMessage(task.Job.ID, task.Task, task.Weights.Hash),
+		Wrong:    cheat.Proto(),
+		TrueHash: v.Truth.Hash.Bytes(),
 	}}
 	for _, witness := range v.Right {
 		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Proto())
@@ -46,7 +53,8 @@ func (l *Leader) convict(job *assayv1.JobStart, order *fleet.Task, cheat audit.R
 		}
 	})
 	if _, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
-		l.Log.Warn("peer convicted", "peer", cheat.Peer, "role", cheat.Role, "job", order.Job.ID, "round", order.Task.Round)
+		l.Log.Warn("peer convicted",
+			"peer", cheat.Peer, "role", cheat.Role, "job", task.Job.ID, "round", task.Task.Round)
 	}
 	return err
 }

@@ -14,13 +14,15 @@ import (
 )
 
 var (
-	// errPausing ends a run whose job has been paused, or has ceased to be.
-	errPausing  = errors.New("the job has been paused or resumed")
+	// errPausing ends a run whose job has just been paused, or has just been resumed.
+	errPausing = errors.New("the job has been paused or resumed")
+	// errUnfunded ends a job that was paused for longer than the cluster's pause limit.
 	errUnfunded = errors.New("cancelled, since it ran out of money and was not topped up in time")
 )
 
-// afford sees to it that the escrow can pay for these tasks and all that is not sealed yet, however
-// much of it is audited. If it cannot, the job is paused. So no work is ever done that goes unpaid.
+// afford reserves money in the job's escrow for these tasks, on top of all unsealed work, as if every task were
+// audited. If the escrow is too small, afford pauses the job and returns errPausing. So no work is ever done that
+// cannot be paid for.
 func (r *run) afford(tasks []training.Task) error {
 	cost := pricing.TariffOf(r.record).MaxCost(r.work.Job, tasks)
 	if cost > r.unreserved {
@@ -37,14 +39,15 @@ func (r *run) afford(tasks []training.Task) error {
 		return nil
 	}
 	r.log.Info("pausing for lack of money", "round", r.state.Round)
-	_, err := r.leader.Apply(&replicapb.Command{Kind: &replicapb.Command_Pause{Pause: &replicapb.Pause{JobId: r.id, Rewinds: r.rewinds(), NeededEscrow: cost}}})
+	pause := &replicapb.Pause{JobId: r.id, Rewinds: r.rewinds(), NeededEscrow: cost}
+	_, err := r.leader.Apply(&replicapb.Command{Kind: &replicapb.Command_Pause{Pause: pause}})
 	if err != nil {
 		return err
 	}
 	return errPausing
 }
 
-// sealAll audits each worker's last task, as at a job's end, and seals the finished rounds.
+// sealAll audits each worker's last task, as at a job's end, and then seals all finished rounds.
 func (r *run) sealAll() error {
 	if err := r.settleAudits(false); err != nil {
 		return err
@@ -54,7 +57,8 @@ func (r *run) sealAll() error {
 
 func isPaused(job *replicapb.Job) bool { return job.GetStatus().GetPauseTime() != nil }
 
-// awaitTopUp holds nothing of the leader's, or of any worker's, meanwhile. A top-up stops the run.
+// awaitTopUp waits while the job is paused for lack of money, and frees the job's memory and workers for that time. A
+// top-up ends the wait by stopping the run.
 func (r *run) awaitTopUp() error {
 	r.close()
 	for {
@@ -82,12 +86,15 @@ func (l *Leader) pauseLeft(job *assayv1.Job) time.Duration {
 	return l.Terms().GetPauseLimit().AsDuration() - paused
 }
 
+// pauseReason tells the owner of a paused job how much money the job lacks, and by when to top it up.
 func (l *Leader) pauseReason(job *assayv1.Job) string {
 	unit := "XMR"
 	if job.GetPlayMoney() {
 		unit = "play XMR"
 	}
 	deadline := time.Now().Add(l.pauseLeft(job))
-	return fmt.Sprintf("paused for lack of money: %s %s is left, and the next round may take %s; assay job top-up %s AMOUNT goes on with it, until %s",
-		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()), job.GetId(), deadline.UTC().Format(time.RFC3339))
+	return fmt.Sprintf("paused for lack of money: %s %s is left, and the next round may take %s; "+
+		"assay job top-up %s AMOUNT goes on with it, until %s",
+		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()),
+		job.GetId(), deadline.UTC().Format(time.RFC3339))
 }

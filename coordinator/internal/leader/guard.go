@@ -9,25 +9,27 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// bucketSampleRate is the share of buckets that are audited whole, for the guard's sample.
-// The guard sees only a bucket's mean, and the draw seldom picks all of a bucket's slots.
+// bucketSampleRate is the share of slot buckets whose slots are all audited, to give the guard samples to learn from.
+// The guard sees only a bucket's mean, and the random draw seldom picks all of a bucket's slots.
 const bucketSampleRate = 0.01
 
-// A guardedRun has the updates of a run audited as its guard asks. The goroutine that trains owns it.
+// A guardedRun pairs a run with its guard, and begins the audits that the guard asks for. It belongs to the goroutine
+// that trains.
 type guardedRun struct {
 	run     *run
 	guard   *guard.Guard
 	pending []guardSample
 }
 
-// A guardSample is an update, or a bucket's mean, that the guard may learn from once its audits have passed.
+// A guardSample has the norms of an update, or of a slot bucket's mean. The guard learns from them once their audits
+// have passed.
 type guardSample struct {
 	norms    guard.Norms
 	receipts []*receipt
 }
 
-// inspect begins the audits that the guard wants of the last round. It must be called before that round is finished,
-// since a round is sealed as soon as it has no open audit.
+// inspect shows the last round's gradients to the guard, and begins the audits that the guard wants. It must be called
+// before that round is finished, since a finished round is sealed as soon as it has no open audit.
 func (g *guardedRun) inspect(gradients [][]float32, updates []training.Update) {
 	g.learn()
 	r, calibrated := g.run, g.guard.Calibrated()
@@ -48,7 +50,7 @@ func (g *guardedRun) inspect(gradients [][]float32, updates []training.Update) {
 		}
 		sample := guardSample{norms: finding.Norms}
 		for _, t := range tasks {
-			r.audit(t.receipt, t.order, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, finding.Outsized)
+			r.audit(t.receipt, t.task, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION, finding.Outsized)
 			sample.receipts = append(sample.receipts, t.receipt)
 		}
 		if sampled {

@@ -13,7 +13,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// curveOf leaves out the evaluation.
+// curveOf returns the training losses and validation scores of some rounds. The final evaluation has no training loss.
 func (r *run) curveOf(rounds []*round) *replicapb.Curve {
 	c := new(replicapb.Curve)
 	for i, rd := range rounds {
@@ -30,8 +30,8 @@ func (r *run) curveOf(rounds []*round) *replicapb.Curve {
 	return c
 }
 
-// withUnsealed shows visit the finished rounds that come after all those in a job's record, under the job's lock.
-// They may have been sealed since, and then there are none.
+// withUnsealed calls visit, with the job's lock held, on the finished rounds that follow the sealed rounds in a job's
+// record. It does not call visit if there are no such rounds, as when they have been sealed since the record was read.
 func (l *Leader) withUnsealed(record *replicapb.Job, visit func(*run, []*round)) {
 	status := record.GetStatus()
 	j := l.job(status.GetId())
@@ -41,19 +41,22 @@ func (l *Leader) withUnsealed(record *replicapb.Job, visit func(*run, []*round))
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if r := j.run; r != nil && r.rewinds() == status.GetRewinds() {
-		if i := slices.IndexFunc(r.unsealed, func(rd *round) bool { return rd.record.GetRound() == status.GetSealedRound() }); i >= 0 {
+		isNext := func(rd *round) bool { return rd.record.GetRound() == status.GetSealedRound() }
+		if i := slices.IndexFunc(r.unsealed, isNext); i >= 0 {
 			visit(r, r.unsealed[i:])
 		}
 	}
 }
 
+// nameOf adds a peer's name to names, if the peer has one.
 func nameOf(tx *state.Tx, names map[string]string, peer string) {
 	if name := tx.Peer(peer).GetName(); name != "" {
 		names[peer] = name
 	}
 }
 
-// History returns a job's curves in so few points that any length of job is quick to read and to draw.
+// History returns a job's loss curves and incidents. The curves are reduced to so few points that a job of any length
+// is quick to read and to draw.
 func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 	const maxPoints, maxCurves = 600, 6000
 	var (
@@ -78,7 +81,7 @@ func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 		curves, rounds = append(curves, r.curveOf(unsealed)), rounds+uint32(len(unsealed))
 	})
 
-	// A point is for a power of two of rounds, so that the curve keeps its shape as it grows.
+	// The number of rounds in each point is a power of two, so that the curve keeps its shape as it grows.
 	width, terms := uint32(1), 0.0
 	for rounds > width*maxPoints {
 		width *= 2
@@ -104,14 +107,15 @@ func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 	return h, nil
 }
 
-// A roundList gathers the rounds from first up to end.
+// A roundList builds one page of a job's rounds, from the round first up to but not including the round end.
 type roundList struct {
 	*assayv1.ListRoundsResponse
 	first, end, slots uint32
-	places            map[string]uint32 // in Workers
+	places            map[string]uint32 // each worker's index in Workers
 }
 
-// add takes a round, and for each of its slots the worker and whether it was audited.
+// add appends a round to the page, if the round is in the page's range. slot returns the worker of each slot, and
+// whether its task was audited.
 func (list *roundList) add(record *assayv1.RoundRecord, sealed bool, slot func(int) (string, bool)) {
 	if record.GetRound() < list.first || record.GetRound() >= list.end {
 		return
@@ -122,20 +126,25 @@ func (list *roundList) add(record *assayv1.RoundRecord, sealed bool, slot func(i
 		if _, listed := list.places[worker]; !listed {
 			list.places[worker], list.Workers = uint32(len(list.Workers)), append(list.Workers, worker)
 		}
-		if s.Workers = append(s.Workers, list.places[worker]); audited {
+		s.Workers = append(s.Workers, list.places[worker])
+		if audited {
 			s.Audited = append(s.Audited, i)
 		}
 	}
 	list.Rounds = append(list.Rounds, s)
 }
 
-// Rounds reads the sealed ones from the transcript.
+// Rounds returns one page of a job's rounds. It reads the sealed rounds from the job's transcript, and the later rounds
+// from memory.
 func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*assayv1.ListRoundsResponse, error) {
 	const maxRounds, maxCells = 200, 8192
 	var (
-		list   = &roundList{ListRoundsResponse: &assayv1.ListRoundsResponse{Names: map[string]string{}}, places: map[string]uint32{}}
+		list = &roundList{
+			ListRoundsResponse: &assayv1.ListRoundsResponse{Names: map[string]string{}},
+			places:             map[string]uint32{},
+		}
 		record *replicapb.Job
-		heads  = [][]byte{nil} // of the transcript, before each piece
+		heads  = [][]byte{nil} // the transcript's hash before each piece
 		pieces []blob.Hash
 	)
 	if err := l.Node.State.View(func(tx *state.Tx) { record = tx.Job(r.GetId()) }); err != nil {
@@ -149,7 +158,8 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 	}
 	var unsealed []*round
 	l.withUnsealed(record, func(_ *run, rounds []*round) { unsealed = slices.Clone(rounds) })
-	if list.end = min(list.end+uint32(len(unsealed)), status.GetRounds()); r.Before != nil {
+	list.end = min(list.end+uint32(len(unsealed)), status.GetRounds())
+	if r.Before != nil {
 		list.end = min(list.end, r.GetBefore())
 	}
 	list.first = list.end - min(list.end, size)
@@ -161,7 +171,7 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 		}
 		for ; position < record.GetSegments(); position++ {
 			s := tx.Segment(record, position)
-			if s == nil || s.GetFirstRound() >= list.end { // it may have been rewound since
+			if s == nil || s.GetFirstRound() >= list.end { // the job may have been rewound meanwhile
 				break
 			}
 			pieces, heads = append(pieces, blob.Hash(s.GetTranscript())), append(heads, s.GetTranscriptHead())
@@ -177,7 +187,8 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 		if err := transcript.ReaderAfter(heads[i], data).Rounds(func(rd *assayv1.RoundRecord) {
 			list.add(rd, true, func(slot int) (string, bool) {
 				t := rd.GetTasks()[slot]
-				return identity.PublicKey(t.GetReceipt().GetPublicKey()).ID(), t.GetAuditCause() != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED
+				worker := identity.PublicKey(t.GetReceipt().GetPublicKey()).ID()
+				return worker, t.GetAuditCause() != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED
 			})
 		}); err != nil {
 			return nil, err
@@ -186,7 +197,9 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 	if j := l.job(r.GetId()); j != nil {
 		j.mu.Lock()
 		for _, rd := range unsealed {
-			list.add(rd.record, false, func(slot int) (string, bool) { return rd.accepted[slot].Peer, rd.accepted[slot].audited() })
+			list.add(rd.record, false, func(slot int) (string, bool) {
+				return rd.accepted[slot].Peer, rd.accepted[slot].audited()
+			})
 		}
 		j.mu.Unlock()
 	}

@@ -22,17 +22,18 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// errRewound ends a run whose unsealed work is of no use any more.
+// errRewound ends a run whose job has been set back to a checkpoint, which makes the run's unsealed work useless.
 var errRewound = errors.New("the job was rewound")
 
-// A job is what outlasts the runs of one job within a term.
+// A job is what the leader keeps for one unfinished job throughout a term. It outlasts the job's runs, of which each
+// rewind starts another.
 type job struct {
 	leader *Leader
 	id     string
 	log    *slog.Logger
 	// cancelled is closed once the job's owner has asked for its end.
 	cancelled chan struct{}
-	// changed is notified when an audit is settled.
+	// changed is notified when one of the job's audits is settled.
 	changed wait.Signal
 
 	mu      sync.Mutex
@@ -40,9 +41,9 @@ type job struct {
 	run     *run
 	runs    uint32
 	totals  *replicapb.Totals
-	awaited map[*fleet.Weights]int          // the open audits of each model
-	memory  int64                           // what it holds of the leader's
-	unpaid  map[string]*assayv1.UnpaidTasks // by worker, since the last seal
+	awaited map[*fleet.Weights]int          // how many open audits need each round's weights
+	memory  int64                           // the bytes reserved from the leader's MemoryBytes
+	unpaid  map[string]*assayv1.UnpaidTasks // each worker's unpaid tasks since the last seal
 	trouble string                          // why the last run could not go on
 }
 
@@ -56,7 +57,8 @@ func newJob(l *Leader, record *replicapb.Job) *job {
 	return j
 }
 
-// follow acts on the job's latest record.
+// follow cancels the job, or stops its present run, if the job's latest record shows a cancellation, a rewind or the
+// end of a pause.
 func (j *job) follow(record *replicapb.Job) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -79,7 +81,7 @@ func (j *job) isCancelled() bool {
 	}
 }
 
-// drive starts run after run, until the job or the term ends.
+// drive is the job's goroutine. It starts one run after another, until the job or the term ends.
 func (j *job) drive() {
 	l := j.leader
 	defer j.close()
@@ -90,7 +92,8 @@ func (j *job) drive() {
 		} else if err == nil {
 			return
 		}
-		if err == nil || errors.Is(err, errRewound) || errors.Is(err, errPausing) || errors.Is(err, state.ErrStale) || l.Term.Err() != nil {
+		overtaken := errors.Is(err, errRewound) || errors.Is(err, errPausing) || errors.Is(err, state.ErrStale)
+		if err == nil || overtaken || l.Term.Err() != nil {
 			continue
 		}
 		j.log.Warn("the job is held up, and will go on from its last checkpoint", "error", err)
@@ -101,10 +104,11 @@ func (j *job) drive() {
 	}
 }
 
-// newRun begins a run from the replicated state. It returns nil if the job has ended.
+// newRun begins a run of the job from the replicated state. It returns nil if the job has ended.
 func (j *job) newRun() (*run, error) {
-	l, r := j.leader, &run{job: j, standings: map[string]*standing{}, bonds: map[string]uint64{}, sealing: make(chan struct{}, 1)}
-	// Under the lock, either this reads a rewind, or follow finds this run.
+	l := j.leader
+	r := &run{job: j, standings: map[string]*standing{}, bonds: map[string]uint64{}, sealing: make(chan struct{}, 1)}
+	// The lock ensures that no rewind is missed: either the record read here has it, or follow finds the new run.
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.run != nil {
@@ -126,7 +130,7 @@ func (j *job) newRun() (*run, error) {
 	return r, nil
 }
 
-// open plans the job and gives it to the fleet, unless that is done.
+// open loads the job's spec and dataset and adds the job to the fleet's schedule, unless the job is open already.
 func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	if j.work != nil {
 		return nil
@@ -137,9 +141,13 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	}
 	spec := record.GetStatus().GetSpec()
 	work := &fleet.Job{
-		Brief: brief, MinWorkers: int(spec.GetMinWorkers()), Price: record.GetStatus().GetPrice(),
-		PeerBytes: peerMemoryOf(brief.Job), Files: append(jobinfo.ModelFiles(spec), brief.Data.Hash()),
-		Guarded: spec.GetAuditRate() > 0 && guard.Covers(brief.Job), InvitedOnly: spec.GetWorkers() == jobspec.Invited,
+		Brief:       brief,
+		MinWorkers:  int(spec.GetMinWorkers()),
+		Price:       record.GetStatus().GetPrice(),
+		PeerBytes:   peerMemoryOf(brief.Job),
+		Files:       append(jobinfo.ModelFiles(spec), brief.Data.Hash()),
+		Guarded:     spec.GetAuditRate() > 0 && guard.Covers(brief.Job),
+		InvitedOnly: spec.GetWorkers() == jobspec.Invited,
 	}
 	work.BytesUp.Store(record.GetTotals().GetBytesUp())
 	work.BytesDown.Store(record.GetTotals().GetBytesDown())
@@ -150,7 +158,7 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 	return nil
 }
 
-// close undoes open, and gives back the job's memory.
+// close takes the job off the fleet's schedule, and gives back the memory that the job had reserved.
 func (j *job) close() {
 	l, work, memory := j.leader, j.work, j.memory
 	if work == nil {
@@ -167,10 +175,15 @@ func (j *job) close() {
 
 // start returns the first entry of the job's transcript.
 func (j *job) start(record *replicapb.Job) *assayv1.JobStart {
-	return &assayv1.JobStart{ClusterId: j.leader.ClusterID, JobId: j.id, Spec: record.GetSpec(), AuditCommitment: blob.Sum(record.GetAuditKey()).Bytes()}
+	return &assayv1.JobStart{
+		ClusterId:       j.leader.ClusterID,
+		JobId:           j.id,
+		Spec:            record.GetSpec(),
+		AuditCommitment: blob.Sum(record.GetAuditKey()).Bytes(),
+	}
 }
 
-// snapshotTotals needs the lock.
+// snapshotTotals returns a copy of the job's running totals. The caller must hold the job's lock.
 func (j *job) snapshotTotals() *replicapb.Totals {
 	totals := proto.CloneOf(j.totals)
 	if j.work != nil {
@@ -179,7 +192,7 @@ func (j *job) snapshotTotals() *replicapb.Totals {
 	return totals
 }
 
-// Status returns a job with its progress since the last seal.
+// Status returns the status in a job's record, with the progress that the job has made since its last seal.
 func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	status := record.GetStatus()
 	defer quality.Assess(status)
@@ -190,7 +203,8 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 		status.Reason = l.pauseReason(status)
 		return status
 	}
-	if status.Reason = "starting"; j == nil {
+	status.Reason = "starting"
+	if j == nil {
 		return status
 	}
 	j.mu.Lock()
@@ -202,19 +216,23 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 		status.Reason = j.trouble
 	case j.work != nil && j.memory == 0:
 		status.Reason = cmp.Or(l.Fleet.Shortage(j.work), fmt.Sprintf(
-			"waiting for %d MiB of the leader's --memory, which has %d in all", MemoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
+			"waiting for %d MiB of the leader's --memory, which has %d in all",
+			MemoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
 	case j.work != nil && r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
-		status.Round, status.ModelHash, status.TrainLoss = r.shown.round, r.shown.weights.Hash.String(), float64(r.shown.loss)
+		status.Round, status.ModelHash = r.shown.round, r.shown.weights.Hash.String()
+		status.TrainLoss = float64(r.shown.loss)
 		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy
 		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
-		if status.Reason = r.holdUp(); status.GetReason() == "" {
+		status.Reason = r.holdUp()
+		if status.GetReason() == "" {
 			status.State = assayv1.JobState_JOB_STATE_RUNNING
 		}
 	}
 	return status
 }
 
-// CountData adds shard bytes to a running job's totals.
+// CountData adds to a running job's total of the bytes that peers have fetched as blobs, such as the shards of its
+// dataset.
 func (l *Leader) CountData(jobID string, bytes int) {
 	if j := l.job(jobID); j != nil {
 		j.mu.Lock()

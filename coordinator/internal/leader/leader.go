@@ -1,17 +1,15 @@
-// Package leader is what a coordinator does while it leads: it runs each job's rounds,
-// has tasks audited, seals segments, and convicts.
+// Package leader is what a coordinator does for as long as it leads the cluster: it runs each job's rounds, has tasks
+// audited, seals segments, and convicts cheats. Package api has the RPC handlers, which call this package.
 //
-// All of it lives in memory and may be lost at any moment. A job always goes on from
-// its last sealed segment, so a failover and a rewind are one thing here: the present
-// run of the job is dropped, and a new one starts from the replicated state. Nothing
-// may be promised to anyone that is not in that state.
+// Everything here lives in memory and may be lost at any moment. A job always goes on from its last sealed segment, so
+// a failover and a rewind are handled alike: the job's present run is dropped, and a new run starts from the replicated
+// state. Nothing may be promised to anyone unless it is in that state.
 package leader
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"log/slog"
 	"sync"
 	"time"
@@ -34,65 +32,71 @@ import (
 // retryPause is the wait after a failure that time may cure, such as a full disk.
 const retryPause = time.Second
 
-// Config is what a leader works with.
+// Config describes a Leader.
 type Config struct {
 	Node *replica.Node
-	// Rounds are aggregated on the engine, and refereed on the whole machine.
+	// Machine does the leader's arithmetic. Its CPU engine aggregates rounds, and the referee also uses any GPU.
 	training.Machine
-	// Flags are the terms that this coordinator was started with. Terms has those in force.
+	// Flags are the cluster terms that this coordinator was started with. Leader.Terms returns the terms in force.
 	Flags *assayv1.Terms
-	// Network, unless empty, makes the cluster's money that of this Monero network.
+	// Network is the Monero network of the cluster's money. It is empty for play money.
 	Network  xmr.Network
 	Treasury *treasury.Treasury
-	// MemoryBytes bounds the tensors of the jobs that run at once.
+	// MemoryBytes bounds the memory that the tensors of all running jobs take together.
 	MemoryBytes int64
-	// SpillDir takes large models that wait for an audit.
+	// SpillDir is a directory for temporary files, such as large weights that wait for an audit.
 	SpillDir string
-	// Secrets is the source of job ids and audit keys.
-	Secrets io.Reader
-	// AdminToken, unless nil, is one for the first admin.
+	// AdminToken is the record of the first admin's token. It is nil on a cluster without TLS.
 	AdminToken *replicapb.Secret
-	// Secured says that the cluster has TLS, and so tells invited peers from strangers.
+	// Secured says that the cluster has TLS, and so can tell invited peers from strangers.
 	Secured bool
-	// ChallengeLife is how long a challenge can be answered.
-	ChallengeLife time.Duration
-	// StallTime is how long a peer may take over one chunk.
+	// StallTime is how long a peer may take to send or receive one chunk of a tensor.
 	StallTime time.Duration
 	Log       *slog.Logger
 }
 
-// A Leader is one term of leadership.
+// A Leader is the state of one coordinator during one term of leadership. Its exported methods are safe for concurrent
+// use.
 type Leader struct {
 	Config
-	// Term ends with the leadership.
+	// Term is a context that ends with the leadership, and Began is the time at which the leadership began.
 	Term      context.Context
+	Began     time.Time
+	ClusterID string
 	Fleet     *fleet.Fleet
 	Holdings  *quota.Holdings
 	Treasurer *treasury.Treasurer
-	ClusterID string
+	// Challenges issues and checks proof-of-work challenges, which are valid only within this term.
+	Challenges pow.Issuer
 
-	termNumber  uint64
-	Began       time.Time
-	terms       termsInForce
-	referee     referee
-	memory      *semaphore.Weighted
-	drivers     sync.WaitGroup // one for each job, and one for each chore of a term
-	audits      sync.WaitGroup
-	convicting  sync.Mutex
-	pardoned    map[string]time.Time // guarded by convicting
-	Registering sync.Mutex
-	Challenges  pow.Issuer
-	ended       wait.Signal // a job has ended, or given back its memory
+	termNumber uint64
+	terms      termsInForce
+	referee    referee
+	memory     *semaphore.Weighted // shares MemoryBytes out among the jobs
+	drivers    sync.WaitGroup      // the goroutine of each job, and those that Run starts
+	audits     sync.WaitGroup      // the goroutines of open audits and of relayed buckets
+	ended      wait.Signal         // notified when a job has ended, or has given back its memory
 
+	// convicting is held throughout a conviction or a pardon. It is taken before mu.
+	convicting sync.Mutex
+	pardoned   map[string]time.Time // when each peer was last pardoned in this term
+
+	// mu is taken before any job's lock.
 	mu   sync.Mutex
-	jobs map[string]*job // those that have not ended
+	jobs map[string]*job // the jobs that have not ended, by id
 }
 
-// New prepares a term. Call Run on the result.
+// New prepares a term of leadership, and founds the cluster if it is new. The caller must call Run on the result.
 func New(term context.Context, number uint64, c Config) (*Leader, error) {
 	l := &Leader{
-		Config: c, Term: term, termNumber: number, Began: time.Now(),
-		pardoned: map[string]time.Time{}, memory: semaphore.NewWeighted(c.MemoryBytes), jobs: map[string]*job{},
+		Config:     c,
+		Term:       term,
+		Began:      time.Now(),
+		Challenges: pow.NewIssuer(),
+		termNumber: number,
+		memory:     semaphore.NewWeighted(c.MemoryBytes),
+		pardoned:   map[string]time.Time{},
+		jobs:       map[string]*job{},
 	}
 	if err := l.raiseVersionOfNewCluster(); err != nil {
 		return nil, err
@@ -113,17 +117,26 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 		return nil, err
 	}
 	err := c.Node.State.View(func(tx *state.Tx) { l.ClusterID = tx.ClusterID() })
-	l.Challenges = pow.NewIssuer()
 	l.Holdings = quota.New(c.Node, func() int64 { return int64(l.Terms().GetAccountStorageMib()) << 20 })
-	l.Treasurer = c.Treasury.Lead(func(command *replicapb.Command) error { _, err := c.Node.Apply(command); return err }, l.StakeChanged)
+	commit := func(command *replicapb.Command) error {
+		_, err := c.Node.Apply(command)
+		return err
+	}
+	l.Treasurer = c.Treasury.Lead(commit, l.StakeChanged)
 	l.Fleet = fleet.New(term, fleet.Config{
-		ClusterID: l.ClusterID, Record: l.PeerRecord, MissingStake: l.missingStake, Greeted: l.greeted, Left: l.peerLeft,
-		SubnetWorkers: func() int { return int(l.Terms().GetSubnetWorkers()) }, StallTime: c.StallTime, Log: c.Log,
+		ClusterID:     l.ClusterID,
+		Record:        l.PeerRecord,
+		MissingStake:  l.missingStake,
+		Greeted:       l.greeted,
+		Left:          l.peerLeft,
+		SubnetWorkers: func() int { return int(l.Terms().GetSubnetWorkers()) },
+		StallTime:     c.StallTime,
+		Log:           c.Log,
 	})
 	return l, err
 }
 
-// Run leads until the term ends, and returns when nothing of it is left running.
+// Run leads until the term ends, and returns when all of the term's goroutines have ended.
 func (l *Leader) Run() {
 	l.drivers.Go(func() { l.Treasurer.Run(l.Term) })
 	l.drivers.Go(l.expireJobs)
@@ -132,19 +145,19 @@ func (l *Leader) Run() {
 	l.drivers.Go(l.awaitUpgrade)
 	l.catchUp()
 	l.Fleet.Run()
-	l.catchUp() // any later one sees that the term is over, and starts nothing
+	l.catchUp() // any later call of catchUp sees that the term is over, and starts no job
 	l.drivers.Wait()
 	l.audits.Wait()
 }
 
-// Apply commits a command, and brings the running jobs into line with its outcome.
+// Apply commits a command through Raft, and then starts, rewinds or cancels jobs as the new state requires. It returns
+// the command's subject, which state.Store.Apply describes.
 func (l *Leader) Apply(c *replicapb.Command) (subject string, err error) {
 	defer l.catchUp()
 	return l.Node.Apply(c)
 }
 
-// catchUp starts each job that is new in the state, and tells the others of rewinds
-// and cancellations.
+// catchUp starts each job that is new in the replicated state, and tells the running jobs of rewinds and cancellations.
 func (l *Leader) catchUp() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -172,13 +185,14 @@ func (l *Leader) catchUp() {
 	}
 }
 
+// job returns the unfinished job that has this id, or nil.
 func (l *Leader) job(id string) *job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.jobs[id]
 }
 
-// eachRun calls visit on the present run of every job, under that job's lock.
+// eachRun calls visit on the present run of every job, while it holds that job's lock.
 func (l *Leader) eachRun(visit func(r *run)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -191,31 +205,12 @@ func (l *Leader) eachRun(visit func(r *run)) {
 	}
 }
 
-// peerLeft audits a worker's last task, so that cheating and running does not pay.
+// peerLeft audits the last task of a worker that has disconnected, so that it does not pay to cheat and then leave.
 func (l *Leader) peerLeft(peer string) {
 	l.eachRun(func(r *run) { r.auditLatest(peer) })
 }
 
-// revokeReplacedAdminTokens ends the tokens that the one in this coordinator's files has replaced.
-func (l *Leader) revokeReplacedAdminTokens() error {
-	for _, id := range l.AdminToken.GetToken().GetReplaces() {
-		var token *assayv1.Token
-		if err := l.Node.State.View(func(tx *state.Tx) { token = tx.Secret(id).GetToken() }); err != nil {
-			return err
-		}
-		if token == nil || token.GetRevoked() {
-			continue
-		}
-		_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Revoke{Revoke: &replicapb.Revoke{Id: id}}})
-		if err != nil {
-			return err
-		}
-		l.Log.Info("revoked the admin token that was replaced", "id", id)
-	}
-	return nil
-}
-
-// AwaitEnd waits until a job has ended, and the leader has let go of it.
+// AwaitEnd waits until a job has ended and the leader has released all that it held for the job.
 func (l *Leader) AwaitEnd(ctx context.Context, jobID string) error {
 	err := l.ended.Until(ctx, func() bool { return l.job(jobID) == nil })
 	return errors.Join(err, l.Term.Err())

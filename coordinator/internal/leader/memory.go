@@ -5,9 +5,9 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// MemoryOf estimates what a job's tensors take on the leader: a round's updates, the
-// referee's task, and ten models' worth of weights, moments, checkpoint and scratch. An encoding
-// adds the updates as they came, what it owes, and the latest changes.
+// MemoryOf estimates the bytes that a job's tensors take on the leader: one round's updates, the referee's task, and
+// ten times the model's size for weights, moments, a checkpoint and scratch space. A job with an encoding also needs
+// the encoded updates, what the encoding carries over to later rounds, and the latest model deltas.
 func MemoryOf(job *training.Job) int64 {
 	values := job.Model.Size() * (job.Slots + 10)
 	if job.Encoding != nil {
@@ -16,14 +16,14 @@ func MemoryOf(job *training.Job) int64 {
 	return int64(4*values + job.TaskBytes())
 }
 
-// peerMemoryOf estimates what a job takes on a peer: a task's tensors, the shards that it keeps
-// at hand, the model that it starts from, the present one and the next, and a second update.
+// peerMemoryOf estimates the bytes that a job takes on a peer: one task's tensors, the cache of shards, three sets of
+// weights (the starting, the present and the next), and a second update.
 func peerMemoryOf(job *training.Job) uint64 {
 	return uint64(4*job.Model.Size()*4+job.TaskBytes()) + uint64(min(job.Data.Bytes(), dataset.ReaderCacheBytes))
 }
 
-// reserveMemory waits until the job has workers, and room. Without that bound, jobs that
-// are too much for one leader would be in the log, and kill each next one too.
+// reserveMemory waits until the job has enough workers, and then until its share of the leader's memory is free.
+// Without this bound, jobs that are too much for one leader would stay in the Raft log, and kill each later leader too.
 func (r *run) reserveMemory() error {
 	for need := MemoryOf(r.work.Job); r.memory == 0; {
 		if err := r.awaitWorkers(); err != nil {

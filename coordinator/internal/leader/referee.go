@@ -12,27 +12,31 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A panel is the audit.Panel for one order.
+// A panel recomputes one task for an audit, on peers or on the leader's referee. It implements audit.Panel.
 type panel struct {
 	leader    *Leader
-	order     *fleet.Task
-	challenge *codec.Challenge // or nil
+	task      *fleet.Task
+	challenge *codec.Challenge // nil unless the task's receipts have tags
 }
 
+// Ask has a random peer of this role recompute the panel's task.
 func (p panel) Ask(ctx context.Context, role assayv1.Role, excluded []string) (audit.Receipt, bool) {
-	return p.leader.Fleet.Ask(ctx, p.order, p.challenge, role, excluded)
+	return p.leader.Fleet.Ask(ctx, p.task, p.challenge, role, excluded)
 }
 
+// OnDevice reports whether the leader referees on a GPU.
 func (p panel) OnDevice() bool { return p.leader.Device != nil }
 
+// Referee recomputes the panel's task on the leader, and falls back on the CPU if the GPU fails. If second is set, it
+// uses other kernels than the first computation did.
 func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
-	l, job := p.leader, p.order.Job
+	l, job := p.leader, p.task.Job
 	l.referee.mu.Lock()
 	defer l.referee.mu.Unlock()
 	if err := ctx.Err(); err != nil {
 		return audit.Digest{}, err
 	}
-	weights, err := p.order.Weights.Values()
+	weights, err := p.task.Weights.Values()
 	if err != nil {
 		return audit.Digest{}, err
 	}
@@ -43,7 +47,7 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
 	var update training.Update
 	run := func(x *training.Executor) error {
 		x.Interrupt = ctx.Err
-		bug := contain(func() { update, err = x.Run(weights, p.order.Task, nil) })
+		bug := contain(func() { update, err = x.Run(weights, p.task.Task, nil) })
 		return errors.Join(bug, err)
 	}
 	machine := l.Fallback()
@@ -64,23 +68,25 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
 	return p.resultOf(update), err
 }
 
+// resultOf returns an update's hash, and its tag if the panel has a challenge.
 func (p panel) resultOf(update training.Update) audit.Digest {
 	r := audit.Digest{Hash: training.Hash(update)}
 	if p.challenge != nil {
-		r.Tag = p.order.Job.Tag(update, *p.challenge)
+		r.Tag = p.task.Job.Tag(update, *p.challenge)
 	}
 	return r
 }
 
-// A referee computes one task at a time, which leaves the leader's cores to the rounds
-// and to Raft. It keeps the memory of the job that it served last.
+// A referee holds the executor on which the leader recomputes tasks. It computes one task at a time, which leaves the
+// leader's cores to the rounds and to Raft. It keeps the buffers of the job that it served last.
 type referee struct {
 	mu       sync.Mutex
 	job      *fleet.Job
 	executor *training.Executor
-	onCPU    bool // its GPU has failed a task of this job
+	onCPU    bool // set once the GPU has failed on a task of this job
 }
 
+// forget frees the referee's buffers if they belong to this job.
 func (r *referee) forget(job *fleet.Job) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -89,6 +95,7 @@ func (r *referee) forget(job *fleet.Job) {
 	}
 }
 
+// drop frees the referee's buffers. The caller must hold the referee's lock.
 func (r *referee) drop() {
 	if r.executor != nil {
 		r.executor.Close()

@@ -10,10 +10,10 @@ import (
 	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
-// expireJobs removes jobs that ended longer ago than the retention, as their owners could.
-// An outage does not count, since nobody could download a model during it.
+// expireJobs removes the jobs that ended longer ago than the cluster's retention, as their owners could, until the term
+// ends. The time of an outage does not count, since nobody could download a model during it.
 func (l *Leader) expireJobs() {
-	// The retention can change at any time, so a look at it is never far off.
+	// The retention can change at any time, so it is read again at least once a minute.
 	const leastPause, mostPause = time.Second, time.Minute
 	for delay := leastPause; wait.For(l.Term, delay) == nil; {
 		retention := l.Terms().GetRetention().AsDuration()
@@ -25,14 +25,16 @@ func (l *Leader) expireJobs() {
 		err := l.Node.State.View(func(tx *state.Tx) {
 			for job := range tx.JobsBefore(math.MaxUint64) {
 				s := job.GetStatus()
-				if !job.GetRemoved() && jobinfo.Ended(s) && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
+				removable := !job.GetRemoved() && jobinfo.Ended(s)
+				if removable && tx.Served(s.GetEndTime().AsTime(), time.Now()) > retention {
 					expired = append(expired, s.GetId())
 				}
 			}
 		})
 		for i := 0; err == nil && i < len(expired); i++ {
 			l.Log.Info("removing a job that is past the retention", "job", expired[i])
-			_, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: &replicapb.RemoveJob{JobId: expired[i]}}})
+			remove := &replicapb.RemoveJob{JobId: expired[i]}
+			_, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: remove}})
 		}
 		if err != nil && l.Term.Err() == nil {
 			l.Log.Warn("cannot remove expired jobs", "error", err)

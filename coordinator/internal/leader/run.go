@@ -16,38 +16,40 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxAwaitedModels is how many rounds may have open audits before training waits.
+// maxAwaitedModels is how many rounds of a job may have open audits before training waits. The leader keeps the weights
+// of each such round.
 const maxAwaitedModels = 16
 
 var errCancelled = errors.New("cancelled by its owner")
 
-// A run trains a job from one checkpoint, until the job ends or is rewound.
+// A run is one attempt to train a job from a checkpoint. It lasts until the job ends, is rewound or paused, or meets an
+// error.
 type run struct {
 	*job
 	ctx      context.Context
 	stop     context.CancelCauseFunc
-	record   *replicapb.Job // as at the start
-	restarts uint32
+	record   *replicapb.Job // the job's record when the run began
+	restarts uint32         // how many runs the job has had before in this term
 
-	// Owned by train.
-	from     *replicapb.Segment // the one before open, or nil at the job's start
+	// These fields belong to the goroutine that runs train.
+	from     *replicapb.Segment // the last closed segment, or nil at the job's start
 	state    *training.State
-	weights  *fleet.Weights // of state
-	open     []*round       // finished, and in no segment yet
+	weights  *fleet.Weights // the weights of state
+	open     []*round       // the finished rounds that are in no segment yet
 	openedAt time.Time
-	// unreserved is the escrow that is sure to be left when all that has been begun is paid.
+	// unreserved is the escrow that is sure to be left once every task that has been handed out is paid.
 	unreserved uint64
 
-	// sealing holds a token while a segment is being sealed. Its holder owns chain.
+	// sealing holds a token while a segment is being sealed. The goroutine with the token owns chain.
 	sealing chan struct{}
 	chain   chain
 
-	// Guarded by the job's lock.
+	// The job's lock guards these fields.
 	standings map[string]*standing
 	watch     audit.Watch
-	last      []heldTask        // of the last complete round
-	unsealed  []*round          // finished
-	bonds     map[string]uint64 // by peer, read since the last seal
+	last      []heldTask        // the tasks of the last complete round
+	unsealed  []*round          // the finished rounds that are not sealed yet
+	bonds     map[string]uint64 // the peers' bonds that have been read since the last seal
 	shown     struct {
 		round      uint32
 		loss       float32
@@ -60,15 +62,15 @@ func (r *run) rewinds() uint32 { return r.record.GetStatus().GetRewinds() }
 
 func (r *run) auditRate() float64 { return r.record.GetStatus().GetSpec().GetAuditRate() }
 
-// train returns nil when the state needs a fresh look: the job has ended, or is to be
-// rerun.
+// train carries the run through to its end. It returns nil when it has committed the job's outcome or a rerun, after
+// which the caller must read the replicated state again.
 func (r *run) train() (err error) {
 	defer func() {
 		if r.ctx.Err() != nil {
 			err = context.Cause(r.ctx)
 		}
 		r.stop(nil)
-		r.sealing <- struct{}{} // outwait a seal in flight
+		r.sealing <- struct{}{} // wait for any seal in progress
 	}()
 	var metrics training.Metrics
 	if err = r.restore(); err == nil {
@@ -105,8 +107,8 @@ func (r *run) train() (err error) {
 	return r.sealNow(outcome)
 }
 
-// restore loads the state that the run starts from. Cancelling needs none of that, so
-// even a job that cannot be loaded can be ended.
+// restore loads the training state that the run starts from. It checks for a cancellation first, so that even a job
+// that cannot be loaded can be ended.
 func (r *run) restore() error {
 	if r.isCancelled() {
 		return errCancelled
@@ -124,7 +126,7 @@ func (r *run) restore() error {
 	} else {
 		checkpoint, err := r.leader.Node.Blobs.Get(r.ctx, blob.Hash(r.from.GetCheckpoint()))
 		if err != nil {
-			return fmt.Errorf("the checkpoint of round %d: %w", r.from.GetEndRound(), err)
+			return fmt.Errorf("cannot read the checkpoint of round %d: %w", r.from.GetEndRound(), err)
 		}
 		if r.state, err = r.work.Restore(checkpoint); err != nil {
 			return err
@@ -135,7 +137,8 @@ func (r *run) restore() error {
 	return nil
 }
 
-// publish shows the present state, and counts the work that led to it.
+// publish makes the present training state the one that tasks start from and that the job's status shows. It adds the
+// samples and the time of the last round to the job's totals.
 func (r *run) publish(change training.Change, samples int, took time.Duration) {
 	r.weights = fleet.NewWeights(r.state, r.weights, change)
 	r.mu.Lock()
@@ -146,6 +149,7 @@ func (r *run) publish(change training.Change, samples int, took time.Duration) {
 	r.totals.TrainingNanos += took.Nanoseconds()
 }
 
+// trainAndEvaluate runs the job's remaining rounds and then its final evaluation, whose metrics it returns.
 func (r *run) trainAndEvaluate() (training.Metrics, error) {
 	job, stepper := r.work, r.work.NewStepper(r.leader.Engine)
 	guarded := guardedRun{run: r, guard: guard.New(job.Job, r.leader.Engine)}
@@ -166,7 +170,8 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 			stepper.Observe = func(gradients [][]float32) { guarded.inspect(gradients, updates) }
 		}
 		var kept []int
-		if err := contain(func() { kept = stepper.Step(r.state, updates, make([]float32, len(r.state.Weights))) }); err != nil {
+		err = contain(func() { kept = stepper.Step(r.state, updates, make([]float32, len(r.state.Weights))) })
+		if err != nil {
 			return training.Metrics{}, err
 		}
 		for _, u := range updates[:job.Slots] {
@@ -186,8 +191,8 @@ func (r *run) trainAndEvaluate() (training.Metrics, error) {
 	return job.Metrics(updates)
 }
 
-// contain keeps a bug that one job's graph brings out from ending this process. The job is
-// in the log, so it would end every next leader too.
+// contain calls compute, and turns a panic into an error. This keeps a bug that one job's graph brings out from ending
+// the process. The job is in the Raft log, so the panic would end every later leader too.
 func contain(compute func()) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
@@ -198,8 +203,8 @@ func contain(compute func()) (err error) {
 	return nil
 }
 
-// await waits for ready. Meanwhile it seals the finished rounds when they are due, so
-// that a stalled job has nothing unpaid.
+// await waits until ready is closed, or until the run is cancelled or stopped. Meanwhile it seals the finished rounds
+// when they are due, so that a stalled job leaves no work unpaid.
 func (r *run) await(ready <-chan struct{}) error {
 	const poll = 250 * time.Millisecond
 	for {
@@ -216,6 +221,7 @@ func (r *run) await(ready <-chan struct{}) error {
 	}
 }
 
+// awaitWorkers waits until the job has enough workers to run.
 func (r *run) awaitWorkers() error {
 	for {
 		staffed := r.leader.Fleet.Staffed()
@@ -228,7 +234,8 @@ func (r *run) awaitWorkers() error {
 	}
 }
 
-// makeRoom bounds what the leader holds before another round adds to it.
+// makeRoom bounds the leader's memory before another round begins. It moves old weights to disk, closes a full segment,
+// and waits while too many rounds have open audits.
 func (r *run) makeRoom() error {
 	for _, w := range r.heldWeights() {
 		if err := w.Spill(r.leader.SpillDir); err != nil {
@@ -256,8 +263,8 @@ func (r *run) makeRoom() error {
 	}
 }
 
-// heldWeights lists the old models that are kept only for audits, drawn or yet possible, and for
-// tasks that a peer has never answered.
+// heldWeights lists the weights of earlier rounds that are kept only for open or possible audits, or for tasks that a
+// peer has not answered.
 func (r *run) heldWeights() []*fleet.Weights {
 	held := r.leader.Fleet.Unanswered(r.work, r.state.Round-1)
 	r.mu.Lock()
@@ -266,15 +273,15 @@ func (r *run) heldWeights() []*fleet.Weights {
 		held = append(held, w)
 	}
 	for _, s := range r.standings {
-		// The last round's is about to be replaced by the next task.
-		if s.latest != nil && s.latest.order.Task.Round < r.state.Round-1 {
-			held = append(held, s.latest.order.Weights)
+		// A task of the last round is skipped, since the worker's next task is about to replace it.
+		if s.latest != nil && s.latest.task.Task.Round < r.state.Round-1 {
+			held = append(held, s.latest.task.Weights)
 		}
 	}
 	return held
 }
 
-// holdUp says why the run is not training, or is empty. It needs the lock.
+// holdUp says why the run is not training, or returns "" if it is. The caller must hold the job's lock.
 func (r *run) holdUp() string {
 	if len(r.awaited) >= maxAwaitedModels {
 		return fmt.Sprintf("waiting for the audits of %d rounds; more verifiers would help", len(r.awaited))

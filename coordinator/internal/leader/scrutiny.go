@@ -8,15 +8,17 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These are the audits beyond the draw. The referee sees each of them, so that neither
-// luck nor an accomplice among the verifiers helps.
+// This file has the audits that are made in addition to the random draw. The referee recomputes each of their tasks, so
+// that neither luck nor an accomplice among the verifiers can help a cheat.
 
-// quietRounds is how long a worker may deliver nothing before it counts as gone.
+// quietRounds is how many rounds a worker may go without a result before its last task is audited, as if it had left.
 const quietRounds = 100
 
-func (r *run) referee(t heldTask, cause assayv1.AuditCause) { r.audit(t.receipt, t.order, cause, true) }
+// referee audits a held task, and has the referee recompute it.
+func (r *run) referee(t heldTask, cause assayv1.AuditCause) { r.audit(t.receipt, t.task, cause, true) }
 
-// auditLatest catches a worker that cheats to its end. It needs the job's lock.
+// auditLatest has the referee recompute a worker's last task, which catches a worker that cheats up to the end. The
+// caller must hold the job's lock.
 func (r *run) auditLatest(peer string) {
 	if worker := r.standings[peer]; worker != nil && worker.latest != nil {
 		r.referee(*worker.latest, assayv1.AuditCause_AUDIT_CAUSE_LAST_TASK)
@@ -24,8 +26,8 @@ func (r *run) auditLatest(peer string) {
 	}
 }
 
-// auditSuspects follows each round. It takes the updates that stand out, and the last
-// tasks of workers that have gone quiet.
+// auditSuspects is called after each round. It audits the updates that stand out, and the last tasks of workers that
+// have gone quiet.
 func (r *run) auditSuspects() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -34,19 +36,21 @@ func (r *run) auditSuspects() {
 		updates[slot] = audit.Update{Hash: r.last[slot].receipt.Hash, SquaredNorm: r.last[slot].receipt.norm}
 	}
 	for _, slot := range r.watch.Suspects(updates) {
-		if t := r.last[slot]; uint32(round) < r.record.GetScrutinyRounds() || r.standings[t.receipt.Peer].suspicions.Allow(round) {
+		t := r.last[slot]
+		if uint32(round) < r.record.GetScrutinyRounds() || r.standings[t.receipt.Peer].suspicions.Allow(round) {
 			r.referee(t, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION)
 		}
 	}
 	for peer, worker := range r.standings {
-		if worker.latest != nil && worker.latest.order.Task.Round < round-quietRounds {
+		if worker.latest != nil && worker.latest.task.Task.Round < round-quietRounds {
 			r.auditLatest(peer)
 		}
 	}
 }
 
-// settleAudits takes every worker's last task, one of its pieces of the evaluation that it
-// cannot foresee, and all of a round that has diverged. It waits for all open audits.
+// settleAudits begins the audits that end a run, and waits until all of the job's audits are over. It audits each
+// worker's last task and one of its evaluation tasks, chosen at random. If training has diverged, it audits every task
+// of the last round.
 func (r *run) settleAudits(diverged bool) error {
 	r.mu.Lock()
 	for peer := range r.standings {
@@ -54,7 +58,7 @@ func (r *run) settleAudits(diverged bool) error {
 	}
 	sampled := map[string]bool{}
 	for _, i := range rand.Perm(len(r.last)) {
-		if t := r.last[i]; diverged || t.order.Task.Split != dataset.Train && !sampled[t.receipt.Peer] {
+		if t := r.last[i]; diverged || t.task.Task.Split != dataset.Train && !sampled[t.receipt.Peer] {
 			sampled[t.receipt.Peer] = true
 			r.referee(t, assayv1.AuditCause_AUDIT_CAUSE_SUSPICION)
 		}

@@ -14,8 +14,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A segment closes after segmentTime, or for a big model, after storeFactor times as
-// long as its checkpoint takes to store. maxSegmentRounds keeps rewinds fine-grained
+// These constants decide when a segment closes. It stays open for segmentTime, or for a large model for storeFactor
+// times as long as its checkpoint takes to store. It has at most maxSegmentRounds rounds, which keeps rewinds short
 // when rounds are quick.
 const (
 	segmentTime      = 2 * time.Second
@@ -23,22 +23,22 @@ const (
 	maxSegmentRounds = 100
 )
 
-// A chain is where the next segment goes.
+// A chain describes the end of a job's sealed segments, which is where the next segment goes.
 type chain struct {
 	length    uint32
-	head      []byte // of the transcript
-	storeTime time.Duration
+	head      []byte        // the hash at the end of the transcript
+	storeTime time.Duration // how long the last segment took to store
 }
 
-// A segment is rounds that have been closed, and wait to be sealed.
+// A segment is a series of finished rounds that wait to be sealed together, with the checkpoint that follows them.
 type segment struct {
 	*replicapb.Segment
 	rounds     []*round
 	checkpoint []byte
 }
 
-// takeSealer waits until no segment is being sealed. One is sealed at a time, which
-// keeps them in order and holds one checkpoint in memory.
+// takeSealer waits until no segment is being sealed, and takes the run's sealing token. Sealing one segment at a time
+// keeps the segments in order, and holds only one checkpoint in memory.
 func (r *run) takeSealer() error {
 	select {
 	case r.sealing <- struct{}{}:
@@ -48,6 +48,8 @@ func (r *run) takeSealer() error {
 	}
 }
 
+// sealIfDue begins to seal the finished rounds if their segment has been open for long enough and no other seal is in
+// progress.
 func (r *run) sealIfDue() {
 	// The last rounds stay open until every worker's last task has been audited.
 	if len(r.open) == 0 || time.Since(r.openedAt) < segmentTime || r.state.Round == r.work.Rounds {
@@ -64,7 +66,8 @@ func (r *run) sealIfDue() {
 	}
 }
 
-// sealInBackground needs the sealer, and gives it back when done.
+// sealInBackground closes the open segment, and seals it on another goroutine. The caller must hold the sealing token,
+// which that goroutine gives back.
 func (r *run) sealInBackground() {
 	s := r.closeSegment()
 	go func() {
@@ -75,7 +78,7 @@ func (r *run) sealInBackground() {
 	}()
 }
 
-// sealNow seals what is finished. With an outcome, that ends the job.
+// sealNow seals the finished rounds, and waits until that is done. If outcome is not nil, the seal also ends the job.
 func (r *run) sealNow(outcome *assayv1.Outcome) error {
 	if err := r.takeSealer(); err != nil {
 		return err
@@ -89,27 +92,30 @@ func (r *run) sealNow(outcome *assayv1.Outcome) error {
 	s := r.closeSegment()
 	err := r.seal(s, outcome)
 	if err == nil && outcome != nil {
-		r.log.Info("the job has ended", "state", outcome.GetState(), "round", s.GetEndRound(), "model_hash", hex.EncodeToString(s.GetModelHash()))
+		r.log.Info("the job has ended", "state", outcome.GetState(), "round", s.GetEndRound(),
+			"model_hash", hex.EncodeToString(s.GetModelHash()))
 	}
 	return err
 }
 
-// closeSegment needs the sealer. Without open rounds, the segment stands where the one
-// before it does.
+// closeSegment turns the finished rounds into a segment. If there are none, the segment repeats the end of the previous
+// segment. The caller must hold the sealing token.
 func (r *run) closeSegment() *segment {
 	s := &segment{rounds: r.open, Segment: &replicapb.Segment{FirstRound: r.from.GetEndRound(), Rewinds: r.rewinds()}}
 	if len(r.open) == 0 {
-		s.EndRound, s.ModelHash, s.Loss, s.Checkpoint = r.from.GetEndRound(), r.from.GetModelHash(), r.from.GetLoss(), r.from.GetCheckpoint()
+		s.EndRound, s.ModelHash = r.from.GetEndRound(), r.from.GetModelHash()
+		s.Loss, s.Checkpoint = r.from.GetLoss(), r.from.GetCheckpoint()
 		s.ValidationLoss, s.ValidationAccuracy = r.from.GetValidationLoss(), r.from.GetValidationAccuracy()
 	} else {
-		s.EndRound, s.ModelHash, s.Loss, s.checkpoint = uint32(r.state.Round), r.weights.Hash.Bytes(), r.state.Loss, r.state.Checkpoint()
+		s.EndRound, s.ModelHash = uint32(r.state.Round), r.weights.Hash.Bytes()
+		s.Loss, s.checkpoint = r.state.Loss, r.state.Checkpoint()
 		s.ValidationLoss, s.ValidationAccuracy = r.state.Validation.Loss, r.state.Validation.Accuracy
 	}
 	r.open, r.openedAt, r.from = nil, time.Now(), s.Segment
 	return s
 }
 
-// store puts the segment's checkpoint and its piece of the transcript on a majority.
+// store makes a segment's checkpoint and its piece of the transcript durable, as blobs.
 func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
 	piece, blobs := transcript.After(r.chain.head), [][]byte{}
 	if r.chain.length == 0 {
@@ -129,8 +135,8 @@ func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
 	return r.leader.Node.Blobs.Put(r.ctx, append(blobs, piece.Bytes)...)
 }
 
-// seal waits for the segment's audits, and then commits its checkpoint, its transcript
-// and its pay in one entry.
+// seal waits for a segment's audits, and then commits its checkpoint, its piece of the transcript and its pay in one
+// Raft entry.
 func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	if err := r.changed.Until(r.ctx, func() bool { return r.endAudits(s.rounds) }); err != nil {
 		return err
@@ -144,19 +150,27 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 			rd.record.Tasks = append(rd.record.Tasks, rc.enter(s, shares))
 		}
 	}
-	s.Shares = slices.SortedFunc(maps.Values(shares), func(a, b *replicapb.Share) int { return strings.Compare(a.GetPeer(), b.GetPeer()) })
+	s.Shares = slices.SortedFunc(maps.Values(shares), func(a, b *replicapb.Share) int {
+		return strings.Compare(a.GetPeer(), b.GetPeer())
+	})
 	began := time.Now()
 	if err := r.store(s, outcome); err != nil {
 		return err
 	}
-	c := &replicapb.Seal{JobId: r.id, After: r.chain.length, Segment: s.Segment, Outcome: outcome, Curve: r.curveOf(s.rounds)}
+	c := &replicapb.Seal{
+		JobId:   r.id,
+		After:   r.chain.length,
+		Segment: s.Segment,
+		Outcome: outcome,
+		Curve:   r.curveOf(s.rounds),
+	}
 	if r.work != nil {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
 	if r.work != nil && r.record.GetEffort() == nil && r.leader.upgraded() {
 		c.Effort = pricing.EffortOf(r.work.Job)
 	}
-	r.chain = chain{r.chain.length + 1, s.GetTranscriptHead(), time.Since(began)}
+	r.chain = chain{length: r.chain.length + 1, head: s.GetTranscriptHead(), storeTime: time.Since(began)}
 	if err := r.ctx.Err(); err != nil {
 		return err
 	}
@@ -181,7 +195,8 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	return nil
 }
 
-// endAudits reports whether the rounds have no open audit. If so, it closes them.
+// endAudits reports whether all audits of these rounds are over. If so, it closes the rounds, so that their receipts no
+// longer change.
 func (r *run) endAudits(rounds []*round) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -194,8 +209,8 @@ func (r *run) endAudits(rounds []*round) bool {
 	return true
 }
 
-// enter adds a receipt to the shares of its worker and its verifier, and returns its
-// line of the transcript.
+// enter adds a task's pay to the shares of its worker and its verifier, and its fee to the segment. It returns the task
+// record for the transcript.
 func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv1.TaskRecord {
 	share := func(peer string, role assayv1.Role) *replicapb.Share {
 		if shares[peer] == nil {
@@ -213,7 +228,7 @@ func (rc *receipt) enter(s *segment, shares map[string]*replicapb.Share) *assayv
 		return record
 	}
 	record.Refereed = rc.verdict.Refereed
-	// The worker's own claim comes first, and a right one leaves room for one more.
+	// The worker's own receipt comes first. Since it was right, at most one other peer has computed the task.
 	for _, c := range rc.verdict.Right[1:] {
 		record.Confirmations = append(record.Confirmations, c.Proto())
 		verifier := share(c.Peer, c.Role)

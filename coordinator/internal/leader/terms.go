@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,25 +15,26 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// flagsInterval is how often a leader asks the coordinators for their flags.
+// flagsInterval is how often the leader asks the coordinators which cluster terms their flags give.
 const flagsInterval = 2 * time.Second
 
 // termsInForce is the leader's copy of the cluster's terms.
 type termsInForce struct {
-	changing sync.Mutex // held from the check of a change until the copy has it
+	changing sync.Mutex // held from the check of a change until current has the change
 	current  atomic.Pointer[assayv1.Terms]
 }
 
-// Terms returns the terms in force, with every field set. The caller must not change them.
+// Terms returns the cluster's terms in force, with every field set. The caller must not change them.
 func (l *Leader) Terms() *assayv1.Terms { return l.terms.current.Load() }
 
+// rereadTerms updates the leader's copy of the cluster's terms from the replicated state.
 func (l *Leader) rereadTerms() error {
 	return l.Node.State.View(func(tx *state.Tx) {
 		l.terms.current.Store(terms.Overlay(terms.Defaults(l.Network), l.Flags, tx.Terms()))
 	})
 }
 
-// termsChanged brings the leader into line with the terms that the state has now.
+// termsChanged brings a change of the cluster's stored terms into force on the leader.
 func (l *Leader) termsChanged() error {
 	err := l.rereadTerms()
 	if l.Fleet != nil {
@@ -43,7 +43,8 @@ func (l *Leader) termsChanged() error {
 	return err
 }
 
-// FlagsByCoordinator returns the terms that each coordinator was started with, or nil for one that does not answer.
+// FlagsByCoordinator returns the ids of all coordinators, and the cluster terms that each was started with. The terms
+// are nil for a coordinator that does not answer.
 func (l *Leader) FlagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
 	members := l.Node.Members()
 	flags = make([]*assayv1.Terms, len(members))
@@ -55,7 +56,7 @@ func (l *Leader) FlagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
 			continue
 		}
 		asking.Go(func() {
-			description, _ := l.describe(m) // it is asked again soon
+			description, _ := l.describe(m) // a coordinator that does not answer is asked again soon
 			flags[i] = description.GetFlags()
 		})
 	}
@@ -63,7 +64,7 @@ func (l *Leader) FlagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
 	return ids, flags
 }
 
-// adoptFlags stores the terms that the coordinators' flags add or change.
+// adoptFlags asks all coordinators for their flags, and stores the cluster terms that those flags add or change.
 func (l *Leader) adoptFlags() error {
 	if !l.upgraded() {
 		return nil
@@ -94,7 +95,8 @@ func (l *Leader) adoptFlags() error {
 	return l.termsChanged()
 }
 
-// prepareTerms runs before a leader serves anyone. A lone coordinator has nobody to ask, so it adopts its flags at once.
+// prepareTerms loads the cluster's terms before a new leader serves any call. A lone coordinator has nobody to ask, so
+// it adopts its own flags at once.
 func (l *Leader) prepareTerms() error {
 	if err := l.rereadTerms(); err != nil {
 		return err
@@ -109,7 +111,8 @@ func (l *Leader) prepareTerms() error {
 	return nil
 }
 
-// AdoptFirstFlags asks for the flags if the cluster has stored no terms yet, since this leader may lack them.
+// AdoptFirstFlags takes the cluster's terms from the flags of all coordinators if no terms are stored yet, since the
+// leader's own flags may lack some.
 func (l *Leader) AdoptFirstFlags() error {
 	var stored bool
 	if err := l.Node.State.View(func(tx *state.Tx) { stored = tx.Terms() != nil }); err != nil || stored {
@@ -118,7 +121,8 @@ func (l *Leader) AdoptFirstFlags() error {
 	return l.adoptFlags()
 }
 
-// followFlags keeps up with coordinators that are started with other flags.
+// followFlags adopts the coordinators' flags at intervals until the term ends, since a coordinator may be restarted
+// with other flags.
 func (l *Leader) followFlags() {
 	var warned string
 	for {
@@ -133,20 +137,16 @@ func (l *Leader) followFlags() {
 	}
 }
 
+// checkTerms returns an error if the cluster's terms would be invalid after this change.
 func (l *Leader) checkTerms(change *assayv1.Terms) error {
 	var realMoney bool
 	if err := l.Node.State.View(func(tx *state.Tx) { realMoney = tx.Treasury() != nil }); err != nil {
 		return err
 	}
 	if err := terms.Check(terms.Overlay(l.Terms(), change), realMoney, l.Secured); err != nil {
-		return invalid("terms", "%v", err)
+		return &jobspec.Error{Field: "terms", Problem: err.Error()}
 	}
 	return nil
-}
-
-// invalid returns the error for a field of a request.
-func invalid(field, format string, args ...any) error {
-	return &jobspec.Error{Field: field, Problem: fmt.Sprintf(format, args...)}
 }
 
 // ChangeTerms checks a change to some of the cluster's terms, calls commit to store it, and brings it into force.

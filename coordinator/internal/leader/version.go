@@ -18,13 +18,14 @@ import (
 // describePatience is how long a leader waits for another coordinator to describe itself.
 const describePatience = 2 * time.Second
 
-// describe asks a coordinator of the group who it is.
+// describe asks another coordinator for its version and its flags.
 func (l *Leader) describe(m raftgroup.Member) (*replicapb.DescribeResponse, error) {
 	ctx, cancel := context.WithTimeout(l.Term, describePatience)
 	defer cancel()
 	return replicapb.NewReplicaServiceClient(m.Conn).Describe(ctx, new(replicapb.DescribeRequest))
 }
 
+// raiseVersion commits the command that gives the cluster the version of this release.
 func (l *Leader) raiseVersion() error {
 	raise := &replicapb.RaiseVersion{Version: state.Version}
 	_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: raise}})
@@ -50,7 +51,8 @@ func (l *Leader) upgraded() bool {
 	return version == state.Version
 }
 
-// finishUpgrade raises the cluster's version if every coordinator knows it. Otherwise it names those that do not.
+// finishUpgrade raises the cluster's version to that of this release, if every coordinator supports it. Otherwise it
+// returns an error that names the coordinators which hold the upgrade up.
 func (l *Leader) finishUpgrade() error {
 	if l.upgraded() {
 		return nil
@@ -74,7 +76,7 @@ func (l *Leader) finishUpgrade() error {
 	return l.raiseVersion()
 }
 
-// awaitUpgrade raises the cluster's version as soon as every coordinator knows it.
+// awaitUpgrade tries to finish the cluster's upgrade at intervals, until it succeeds or the term ends.
 func (l *Leader) awaitUpgrade() {
 	for l.finishUpgrade() != nil {
 		if wait.For(l.Term, retryPause) != nil {
@@ -83,8 +85,8 @@ func (l *Leader) awaitUpgrade() {
 	}
 }
 
-// RequireUpgrade returns the error for a request that coordinators of an older release would apply differently.
-// It returns nil once the cluster has the version of this release.
+// RequireUpgrade returns an error until the cluster has the version of this release. Call it before a request that a
+// coordinator of an older release would apply differently. The error names that request by the given words.
 func (l *Leader) RequireUpgrade(request string) error {
 	err := l.finishUpgrade()
 	if err == nil || errors.Is(err, raftgroup.ErrNotLeader) {
@@ -94,7 +96,8 @@ func (l *Leader) RequireUpgrade(request string) error {
 		"%s must wait until the cluster's upgrade is finished: %v; upgrade or remove that coordinator", request, err)
 }
 
-// tick keeps deadlines running for as long as this leader can commit.
+// tick commits an empty command at intervals until the term ends. The ticks record that the cluster is serving, since
+// deadlines count only such time.
 func (l *Leader) tick() {
 	for wait.For(l.Term, state.TickInterval) == nil {
 		if !l.upgraded() {

@@ -19,10 +19,11 @@ func TestACountIsForgottenAtZero(t *testing.T) {
 	var c Count
 	release, _ := c.Take("a", 1)
 	if _, ok := c.Take("a", 1); ok {
-		t.Error("it took a second")
+		t.Error("a key with a limit of 1 took a second unit")
 	}
 	release()
-	if release(); c.Total() != 0 || len(c.held) != 0 {
-		t.Errorf("%d in all: %v", c.Total(), c.held)
+	release() // a second call must do nothing
+	if c.Total() != 0 || len(c.held) != 0 {
+		t.Errorf("after the release, the total is %d and the keys hold %v; want nothing", c.Total(), c.held)
 	}
 }

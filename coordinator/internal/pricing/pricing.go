@@ -1,4 +1,5 @@
-// Package pricing works out what a job and its tasks cost.
+// Package pricing works out what a job's tasks pay, and what the whole job costs. All amounts are piconero, and are
+// computed in whole numbers.
 package pricing
 
 import (
@@ -10,54 +11,62 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A Tariff is what one job pays.
+// A Tariff is the set of prices that one job pays.
 type Tariff struct {
-	price          uint64 // of 10^12 operations
-	feeBasisPoints uint32
+	price          uint64 // the piconero for 10^12 operations
+	feeBasisPoints uint32 // the operator's fee on top of the price, in hundredths of a percent
 	audited        bool
-	// effort is nil for a job that has yet to store its own.
+	// effort is the job's stored count of operations. While it is nil, the count of this release is used.
 	effort *replicapb.Effort
 }
 
-func TariffOf(job *replicapb.Job) Tariff {
-	s := job.GetStatus()
-	return Tariff{s.GetPrice(), s.GetFeeBasisPoints(), s.GetSpec().GetAuditRate() > 0, job.GetEffort()}
-}
-
-// NewTariff returns that of a job which is submitted now.
+// NewTariff returns the tariff of a job that is submitted under the given terms.
 func NewTariff(terms *assayv1.Terms, spec *assayv1.JobSpec) Tariff {
 	return Tariff{price: terms.GetPrice(), feeBasisPoints: terms.GetFeeBasisPoints(), audited: spec.GetAuditRate() > 0}
 }
 
-// EffortOf returns what a job stores so that its tasks keep their prices under a release that counts differently.
+// TariffOf returns the tariff with which a stored job was submitted.
+func TariffOf(job *replicapb.Job) Tariff {
+	s := job.GetStatus()
+	return Tariff{
+		price:          s.GetPrice(),
+		feeBasisPoints: s.GetFeeBasisPoints(),
+		audited:        s.GetSpec().GetAuditRate() > 0,
+		effort:         job.GetEffort(),
+	}
+}
+
+// EffortOf returns the count of operations that is stored with a job. Storing the count keeps the prices of the job's
+// tasks the same under a later release that counts differently.
 func EffortOf(job *training.Job) *replicapb.Effort {
 	effort := job.Effort()
 	return &replicapb.Effort{TrainingTask: effort.TrainingTask, EvaluatedRow: effort.EvaluatedRow}
 }
 
-// scaled returns a times b over c, rounded down.
-func scaled(a *big.Int, b, c uint64) *big.Int {
+// mulDiv returns a times b divided by c, rounded down.
+func mulDiv(a *big.Int, b, c uint64) *big.Int {
 	product := new(big.Int).SetUint64(b)
 	return product.Div(product.Mul(product, a), new(big.Int).SetUint64(c))
 }
 
-// exactly returns a task's pay in piconero, and the operator's fee on top.
-func (t Tariff) exactly(job *training.Job, task training.Task) (pay, fee *big.Int) {
+// bigTaskCost returns a task's pay and the operator's fee on top of it, as numbers that cannot overflow.
+func (t Tariff) bigTaskCost(job *training.Job, task training.Task) (pay, fee *big.Int) {
 	effort := job.Effort()
 	if t.effort != nil {
 		effort = training.Effort{TrainingTask: t.effort.GetTrainingTask(), EvaluatedRow: t.effort.GetEvaluatedRow()}
 	}
-	pay = scaled(new(big.Int).SetUint64(effort.Operations(job, task)), t.price, 1e12)
-	return pay, scaled(pay, uint64(t.feeBasisPoints), 100*100)
+	pay = mulDiv(new(big.Int).SetUint64(effort.Operations(job, task)), t.price, 1e12)
+	return pay, mulDiv(pay, uint64(t.feeBasisPoints), 100*100)
 }
 
-// TaskCost is exactly for a job that has a quote, in which all sums fit.
+// TaskCost returns a task's pay and the operator's fee on top of it. Quote must have accepted the job, which ensures
+// that every sum of these amounts fits in 64 bits.
 func (t Tariff) TaskCost(job *training.Job, task training.Task) (pay, fee uint64) {
-	exactPay, exactFee := t.exactly(job, task)
-	return exactPay.Uint64(), exactFee.Uint64()
+	bigPay, bigFee := t.bigTaskCost(job, task)
+	return bigPay.Uint64(), bigFee.Uint64()
 }
 
-// MaxCost returns what tasks cost if each is computed once, and verified once.
+// MaxCost returns the most that some tasks can cost: each is computed once, and in an audited job verified once too.
 func (t Tariff) MaxCost(job *training.Job, tasks []training.Task) (cost uint64) {
 	for _, task := range tasks {
 		pay, fee := t.TaskCost(job, task)
@@ -69,22 +78,29 @@ func (t Tariff) MaxCost(job *training.Job, tasks []training.Task) (cost uint64) 
 	return cost
 }
 
+// Quote returns the least and the most that a whole job can cost. It refuses a job whose cost does not fit in 64 bits.
 func (t Tariff) Quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
 	work, fees := new(big.Int), new(big.Int)
 	for _, task := range append(job.Round(0, 0), job.Evaluation()...) {
-		pay, fee := t.exactly(job, task)
-		work.Add(work, scaled(pay, uint64(job.Times(task)), 1))
-		fees.Add(fees, scaled(fee, uint64(job.Times(task)), 1))
+		pay, fee := t.bigTaskCost(job, task)
+		work.Add(work, mulDiv(pay, uint64(job.Times(task)), 1))
+		fees.Add(fees, mulDiv(fee, uint64(job.Times(task)), 1))
 	}
-	least, times := new(big.Int).Add(work, fees), uint64(1)
+	least, timesPaid := new(big.Int).Add(work, fees), uint64(1)
 	if t.audited {
-		times = 2
+		timesPaid = 2
 	}
-	if !scaled(least, times, 1).IsUint64() {
-		return nil, &jobspec.Error{Field: "rounds", Problem: "the job would cost more than the ledger can count; make it smaller"}
+	if !mulDiv(least, timesPaid, 1).IsUint64() {
+		const problem = "the job would cost more than the ledger can count; make it smaller"
+		return nil, &jobspec.Error{Field: "rounds", Problem: problem}
 	}
 	return &assayv1.QuoteJobResponse{
-		Work: work.Uint64(), Audits: (times - 1) * work.Uint64(), Fee: times * fees.Uint64(), Total: times * least.Uint64(), Least: least.Uint64(),
-		Price: t.price, FeeBasisPoints: t.feeBasisPoints,
+		Work:           work.Uint64(),
+		Audits:         (timesPaid - 1) * work.Uint64(),
+		Fee:            timesPaid * fees.Uint64(),
+		Total:          timesPaid * least.Uint64(),
+		Least:          least.Uint64(),
+		Price:          t.price,
+		FeeBasisPoints: t.feeBasisPoints,
 	}, nil
 }

@@ -1,8 +1,8 @@
-// Package quota knows which blobs are each account's, and keeps their size within its limit.
+// Package quota tracks which blobs each account holds, and keeps their total size within the account's storage limit.
 //
-// An account holds what its records name, and what it has put within the hour. Two accounts may
-// hold one blob, but neither must be able to tell: a blob that an account does not hold is
-// missing to it. An admin holds all. Holdings last one term of leadership.
+// An account holds the blobs that its jobs, datasets and models refer to, and those that it has uploaded within the
+// last hour. Two accounts may hold the same blob, but neither may be able to find that out. So to an account, every
+// blob that it does not hold is missing. An admin holds every blob.
 package quota
 
 import (
@@ -28,33 +28,36 @@ import (
 )
 
 const (
-	// leastBytes is what a small blob counts for, which bounds their number too.
+	// leastBytes is the smallest size that a blob is counted as, which also bounds the number of blobs.
 	leastBytes = 16 << 10
-	// recountTime is how long an upload may be counted after it has lapsed.
+	// recountTime is how often an account's blobs are counted again while the state does not change. An upload may
+	// count for this long after its hour has passed.
 	recountTime = time.Minute
 )
 
-// Holdings are all accounts'. They are safe for concurrent use.
+// A Holdings tracks the blobs of every account for one term of leadership. It is safe for concurrent use.
 type Holdings struct {
 	node       *replica.Node
 	limitBytes func() int64
 
+	// mu guards the map only. It is never held together with the lock of a holder.
 	mu       sync.Mutex
 	accounts map[string]*holder
 }
 
-// New returns holdings of at most limitBytes an account.
+// New returns the holdings of all accounts, each of which may store as many bytes as limitBytes returns at the time.
 func New(node *replica.Node, limitBytes func() int64) *Holdings {
 	return &Holdings{node: node, limitBytes: limitBytes, accounts: map[string]*holder{}}
 }
 
+// A holder is the list of blobs that one account holds.
 type holder struct {
-	sync.Mutex
-	uploads   map[blob.Hash]upload
-	manifests map[blob.Hash]*dataset.Manifest
-	arriving  int64 // the bytes of unfinished uploads
+	mu        sync.Mutex
+	uploads   map[blob.Hash]upload            // the blobs that were uploaded recently
+	manifests map[blob.Hash]*dataset.Manifest // a cache of the manifests of the account's datasets
+	arriving  int64                           // the bytes of unfinished uploads
 
-	// All that it holds, as of one state.
+	// These fields describe every blob that the account held when the Raft entry with the index applied was the last.
 	sizes     map[blob.Hash]int64
 	bytes     int64
 	applied   uint64
@@ -66,13 +69,14 @@ type upload struct {
 	when time.Time
 }
 
+// add counts a blob among the account's blobs, in place of any earlier count of the same blob.
 func (a *holder) add(hash blob.Hash, size int64) {
 	size = max(size, leastBytes)
 	a.bytes, a.sizes[hash] = a.bytes+size-a.sizes[hash], size
 }
 
-// with calls use on what an account holds now.
-func (h *Holdings) with(ctx context.Context, account string, use func(a *holder)) error {
+// withHolder brings an account's list of blobs up to date, and calls use on it with the holder's lock held.
+func (h *Holdings) withHolder(ctx context.Context, account string, use func(a *holder)) error {
 	h.mu.Lock()
 	a := h.accounts[account]
 	if a == nil {
@@ -80,14 +84,15 @@ func (h *Holdings) with(ctx context.Context, account string, use func(a *holder)
 		h.accounts[account] = a
 	}
 	h.mu.Unlock()
-	a.Lock()
-	defer a.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	var (
 		named   *state.Named
 		applied uint64
 	)
 	if err := h.node.State.View(func(tx *state.Tx) {
-		if applied = tx.Applied(); applied != a.applied || time.Since(a.countedAt) > recountTime {
+		applied = tx.Applied()
+		if applied != a.applied || time.Since(a.countedAt) > recountTime {
 			named = new(tx.BlobsOf(account))
 		}
 	}); err != nil {
@@ -105,6 +110,7 @@ func (h *Holdings) with(ctx context.Context, account string, use func(a *holder)
 	return nil
 }
 
+// recount rebuilds an account's list of blobs from its recent uploads and from the blobs that its records refer to.
 func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 	a.sizes, a.bytes = map[blob.Hash]int64{}, 0
 	maps.DeleteFunc(a.uploads, func(_ blob.Hash, u upload) bool { return time.Since(u.when) > blobs.Grace })
@@ -115,10 +121,11 @@ func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 	a.manifests = map[blob.Hash]*dataset.Manifest{}
 	for hash := range named.Manifests {
 		m := known[hash]
-		if named.Others[hash] = true; m == nil {
+		named.Others[hash] = true
+		if m == nil {
 			var err error
 			if m, err = dataset.Load(hash, h.node.Blobs.Fetch(ctx)); err != nil {
-				continue // the account must still be able to put it again, or remove it
+				continue // the account must still be able to upload the dataset again, or to remove it
 			}
 		}
 		a.manifests[hash] = m
@@ -137,7 +144,7 @@ func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 func (h *Holdings) Check(ctx context.Context, c gate.Caller, hash blob.Hash) error {
 	held := c.Admin
 	if !held {
-		if err := h.with(ctx, c.Account, func(a *holder) { held = a.sizes[hash] > 0 }); err != nil {
+		if err := h.withHolder(ctx, c.Account, func(a *holder) { held = a.sizes[hash] > 0 }); err != nil {
 			return err
 		}
 	}
@@ -147,7 +154,7 @@ func (h *Holdings) Check(ctx context.Context, c gate.Caller, hash blob.Hash) err
 	return nil
 }
 
-// Fetch returns the blobs that the caller holds.
+// Fetch returns a function that reads the blobs which the caller holds, and reports any other blob as missing.
 func (h *Holdings) Fetch(ctx context.Context, c gate.Caller) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		if err := h.Check(ctx, c, hash); err != nil {
@@ -157,86 +164,91 @@ func (h *Holdings) Fetch(ctx context.Context, c gate.Caller) dataset.Fetch {
 	}
 }
 
-// Keep reports whether the caller holds a blob of which this coordinator has a sound copy. If so,
-// that counts as putting it again.
-func (h *Holdings) Keep(ctx context.Context, c gate.Caller, hash blob.Hash) bool {
+// Renew reports whether the caller holds a blob and this coordinator has an undamaged copy of it. If so, the blob
+// counts as uploaded again.
+func (h *Holdings) Renew(ctx context.Context, c gate.Caller, hash blob.Hash) bool {
 	if h.Check(ctx, c, hash) != nil {
 		return false
 	}
 	file, err := h.node.Blobs.Local.Open(hash)
-	return err == nil && file.Close() == nil && h.node.Blobs.Local.Touch(hash) && h.note(ctx, c, hash) == nil
+	return err == nil && file.Close() == nil && h.node.Blobs.Local.Touch(hash) && h.noteUpload(ctx, c, hash) == nil
 }
 
-func (h *Holdings) note(ctx context.Context, c gate.Caller, hash blob.Hash) error {
+// noteUpload records that the caller has just uploaded a blob.
+func (h *Holdings) noteUpload(ctx context.Context, c gate.Caller, hash blob.Hash) error {
 	if c.Admin {
 		return nil
 	}
-	return h.with(context.WithoutCancel(ctx), c.Account, func(a *holder) {
-		a.uploads[hash] = upload{h.node.Blobs.Local.Size(hash), time.Now()}
+	return h.withHolder(context.WithoutCancel(ctx), c.Account, func(a *holder) {
+		a.uploads[hash] = upload{size: h.node.Blobs.Local.Size(hash), when: time.Now()}
 		a.add(hash, a.uploads[hash].size)
 	})
 }
 
-// Used returns the bytes that the caller holds, and the most that it may. An admin has neither.
+// Used returns the bytes that the caller's account holds, and its storage limit. Both are 0 for an admin.
 func (h *Holdings) Used(ctx context.Context, c gate.Caller) (usedBytes, limitBytes int64, err error) {
 	if c.Admin {
 		return 0, 0, nil
 	}
-	err = h.with(ctx, c.Account, func(a *holder) { usedBytes = a.bytes })
+	err = h.withHolder(ctx, c.Account, func(a *holder) { usedBytes = a.bytes })
 	return usedBytes, h.limitBytes(), err
 }
 
-// CheckRoom refuses a caller whose jobs have taken it past its limit.
+// CheckRoom returns an error if the caller's account is over its storage limit, as the checkpoints of its jobs can make
+// it.
 func (h *Holdings) CheckRoom(ctx context.Context, c gate.Caller) error {
 	used, limit, err := h.Used(ctx, c)
 	if err == nil && used > limit {
-		return h.full()
+		return h.errFull()
 	}
 	return err
 }
 
-func (h *Holdings) full() error {
-	return status.Errorf(codes.ResourceExhausted, "the account is at its storage limit of %d MiB; remove a job, a dataset or a model "+
-		"(what has been uploaded counts for an hour in any case)", h.limitBytes()>>20)
+func (h *Holdings) errFull() error {
+	return status.Errorf(codes.ResourceExhausted, "the account is at its storage limit of %d MiB; "+
+		"remove a job, a dataset or a model (what has been uploaded counts for an hour in any case)",
+		h.limitBytes()>>20)
 }
 
-// Put stores a blob as the caller's. It stops reading where the caller has no more room.
+// Put stores a blob for the caller's account. It stops reading, and fails, as soon as the account has no more room.
 func (h *Holdings) Put(ctx context.Context, c gate.Caller, r io.Reader) (blob.Hash, error) {
 	m := &meter{Reader: r, reserve: func(int64) error { return nil }}
 	if !c.Admin {
 		var a *holder
-		if err := h.with(ctx, c.Account, func(held *holder) { a = held }); err != nil {
+		if err := h.withHolder(ctx, c.Account, func(held *holder) { a = held }); err != nil {
 			return blob.Hash{}, err
 		}
 		m.reserve = func(n int64) error {
-			a.Lock()
-			defer a.Unlock()
-			if a.arriving += n; a.bytes+a.arriving > h.limitBytes() {
-				return h.full()
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.arriving += n
+			if a.bytes+a.arriving > h.limitBytes() {
+				return h.errFull()
 			}
 			return nil
 		}
 	}
-	defer func() { _ = m.reserve(-m.bytes) }() // giving back cannot fail
+	defer func() { _ = m.reserve(-m.bytes) }() // the room is given back even if this reports an error
 	hash, err := h.node.Blobs.Local.PutFrom(m)
 	if err != nil {
 		return hash, cmp.Or(m.err, err)
 	}
-	return hash, h.note(ctx, c, hash)
+	return hash, h.noteUpload(ctx, c, hash)
 }
 
-// A meter reserves room for what is read through it.
+// A meter is a reader that reserves room in an account's storage for the bytes that pass through it.
 type meter struct {
 	io.Reader
 	reserve func(bytes int64) error
 	bytes   int64
-	err     error // why it has stopped, in the words that the caller should get
+	err     error // why reading has stopped, in the words that the uploader should get
 }
 
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
 	m.bytes += int64(n)
-	if m.err = m.reserve(int64(n)); m.bytes > onnx.MaxBytes {
+	m.err = m.reserve(int64(n))
+	if m.bytes > onnx.MaxBytes {
 		m.err = status.Errorf(codes.ResourceExhausted, "a blob can have at most %d bytes", onnx.MaxBytes)
 	} else if !errors.Is(err, io.EOF) {
 		m.err = cmp.Or(m.err, err)

@@ -1,5 +1,6 @@
 // Package terms works out a cluster's terms from their defaults, the coordinators' flags and an admin's changes.
-// It stores nothing. A message of terms may set only some of them.
+// The terms are the cluster's prices and limits. This package stores nothing, and a Terms message that it is given may
+// leave some of its fields unset.
 package terms
 
 import (
@@ -16,16 +17,16 @@ import (
 )
 
 const (
-	// leastConfirmations is how long the chain itself locks an output.
+	// leastConfirmations is the number of blocks for which Monero itself locks an output.
 	leastConfirmations, mostConfirmations = 10, 1000
-	// mainnetConfirmations is the default there, since mainnet has had a reorg of 18 blocks.
+	// mainnetConfirmations is the default number of confirmations on mainnet, which has had a reorg of 18 blocks.
 	mainnetConfirmations = 30
-	// defaultDifficulty is some seconds of one core.
+	// defaultDifficulty is the hashes in a proof of work, which take one core a few seconds.
 	defaultDifficulty = 1 << 27
 	day               = 24 * time.Hour
 )
 
-// Defaults returns every term's default. The network is empty for play money.
+// Defaults returns the default of every term on a Monero network. The network is empty for play money.
 func Defaults(network xmr.Network) *assayv1.Terms {
 	confirmations := uint32(leastConfirmations)
 	if network == xmr.Mainnet {
@@ -44,7 +45,7 @@ func Defaults(network xmr.Network) *assayv1.Terms {
 
 type field = protoreflect.FieldDescriptor
 
-// Overlay returns the terms of all layers. Where several set a term, the last counts.
+// Overlay merges several sets of terms into a new message. Where more than one set has a term, the last set wins.
 func Overlay(layers ...*assayv1.Terms) *assayv1.Terms {
 	result := new(assayv1.Terms)
 	for _, layer := range layers {
@@ -56,7 +57,7 @@ func Overlay(layers ...*assayv1.Terms) *assayv1.Terms {
 	return result
 }
 
-// filter returns those of the terms that keep accepts.
+// filter returns a message with only those terms of t that keep accepts.
 func filter(t *assayv1.Terms, keep func(field, protoreflect.Value) bool) *assayv1.Terms {
 	result := new(assayv1.Terms)
 	t.ProtoReflect().Range(func(f field, value protoreflect.Value) bool {
@@ -68,17 +69,17 @@ func filter(t *assayv1.Terms, keep func(field, protoreflect.Value) bool) *assayv
 	return result
 }
 
-// has reports whether a term is set to this value.
+// has reports whether t sets the term f to this value.
 func has(t *assayv1.Terms, f field, value protoreflect.Value) bool {
 	return t.ProtoReflect().Has(f) && t.ProtoReflect().Get(f).Equal(value)
 }
 
-// Differing returns those of the terms to which other does not give the same value.
+// Differing returns the terms of t that other leaves unset, or sets to another value.
 func Differing(t, other *assayv1.Terms) *assayv1.Terms {
 	return filter(t, func(f field, value protoreflect.Value) bool { return !has(other, f, value) })
 }
 
-// NonZero returns those of the terms that are not zero or false.
+// NonZero returns the terms of t whose values are not zero or false.
 func NonZero(t *assayv1.Terms) *assayv1.Terms {
 	return filter(t, func(f field, value protoreflect.Value) bool { return !value.Equal(t.ProtoReflect().NewField(f)) })
 }
@@ -89,7 +90,8 @@ func NonZero(t *assayv1.Terms) *assayv1.Terms {
 // it by lacking a flag. A stored term follows the flags only when all coordinators give the same value, and that is
 // not the value which was adopted last. So an old flag never undoes an admin's change.
 //
-// flags has an entry for each coordinator, which is nil if that one is down. The earlier entries win.
+// flags has an entry for each coordinator, which is nil if that coordinator is down. Where entries differ, the
+// earlier entry wins. stored has the cluster's terms, and adopted has the value that each term last took from flags.
 func Adopt(stored, adopted *assayv1.Terms, flags []*assayv1.Terms) *assayv1.Terms {
 	backward := slices.Clone(flags)
 	slices.Reverse(backward)
@@ -99,7 +101,7 @@ func Adopt(stored, adopted *assayv1.Terms, flags []*assayv1.Terms) *assayv1.Term
 	})
 }
 
-// Check reports what is wrong with a whole set of terms.
+// Check returns an error if a complete set of terms is invalid, or needs a wallet or TLS that the cluster lacks.
 func Check(t *assayv1.Terms, realMoney, secured bool) error {
 	const maxLimit = 1<<31 - 1
 	limits := []uint32{t.GetSubnetWorkers(), t.GetAccountJobs(), t.GetAccountStorageMib(), t.GetMaxHealWindow()}

@@ -1,0 +1,228 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/pricing"
+	"github.com/assay/assay/coordinator/internal/replicapb"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/auditdraw"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
+	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/jobinfo"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+const (
+	// maxSpecBytes bounds a job's spec, which keeps one request from putting much into the Raft log.
+	maxSpecBytes = 16 << 10
+	// reconnectTime is how long workers may take to find a new leader.
+	reconnectTime = 5 * time.Second
+)
+
+// QuoteJob returns what a job would cost, and the caller's balance. The shards of the dataset need not be uploaded yet.
+func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
+	p, err := s.plan(ctx, r.GetSpec(), true)
+	if err != nil {
+		return nil, err
+	}
+	return p.quote, s.node.State.View(func(tx *state.Tx) {
+		p.quote.Balance = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account))
+		p.quote.PlayMoney = tx.Treasury() == nil
+	})
+}
+
+// SubmitJob accepts a job for the caller's account, and returns the job's status.
+func (s jobService) SubmitJob(ctx context.Context, r *assayv1.SubmitJobRequest) (*assayv1.SubmitJobResponse, error) {
+	id, err := s.submit(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	job, err := s.jobStatus(ctx, id)
+	return &assayv1.SubmitJobResponse{Job: job}, err
+}
+
+// submit checks a job, makes its blobs durable, commits it, and returns its id. A retry gets the id of the first try.
+func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id string, err error) {
+	if answer, err := firstAnswer(ctx, r); answer != nil || err != nil {
+		return answer.GetSubject(), err
+	}
+	l := leaderOf(ctx)
+	if err := l.RequireUpgrade("a new job"); err != nil {
+		return "", err
+	}
+	// If the upgrade has only just finished, the cluster has no terms yet, and a job keeps its price for good.
+	if err := l.AdoptFirstFlags(); err != nil {
+		return "", err
+	}
+	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
+		return "", err
+	}
+	p, err := s.plan(ctx, r.GetSpec(), false)
+	if err != nil {
+		return "", err
+	}
+	if err := defaultWorkers(ctx, p.spec); err != nil {
+		return "", err
+	}
+	submit, err := s.submitCommand(ctx, p)
+	if err != nil {
+		return "", err
+	}
+	if err := s.node.Blobs.Replicate(ctx, append(p.job.Data.Blobs(), jobinfo.ModelFiles(p.spec)...)...); err != nil {
+		return "", err
+	}
+	return applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: submit}})
+}
+
+// A plannedJob is a job whose spec has been checked, given its defaults, and priced.
+type plannedJob struct {
+	spec  *assayv1.JobSpec
+	job   *training.Job
+	quote *assayv1.QuoteJobResponse
+}
+
+// plan resolves a job's spec, holds the job to the cluster's limits, and prices it. If forQuote is set, the dataset's
+// shards are not read.
+func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote bool) (*plannedJob, error) {
+	if err := jobspec.Check(given); err != nil {
+		return nil, err
+	}
+	if size := proto.Size(given); size > maxSpecBytes {
+		return nil, invalid("spec", "has %d bytes, and the limit is %d", size, maxSpecBytes)
+	}
+	data, err := findDataset(ctx, given.GetDataset(), !forQuote)
+	if err != nil {
+		return nil, err
+	}
+	spec := proto.CloneOf(given) // a retry must see the request as it came
+	if err := s.initFromJob(ctx, spec.GetModel().GetInit()); err != nil {
+		return nil, err
+	}
+	resolve := jobspec.Resolve
+	if forQuote {
+		resolve = jobspec.ResolveForQuote
+	}
+	spec, job, err := resolve(spec, data, callerBlobs(ctx))
+	if err != nil {
+		return nil, err
+	}
+	l := leaderOf(ctx)
+	if need := leader.MemoryOf(job); need > l.MemoryBytes {
+		return nil, invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; "+
+			"make it smaller, or raise that", need>>20, job.Slots, l.MemoryBytes>>20)
+	}
+	inForce := l.Terms()
+	payAtRisk := inForce.GetPrice() > 0 && spec.GetAuditRate() > 0
+	if payAtRisk && spec.GetHealWindow() > inForce.GetMaxHealWindow() && !gate.CallerOf(ctx).Admin {
+		return nil, invalid("heal_window",
+			"can be at most %d on this cluster, since workers' pay is at risk for so long", inForce.GetMaxHealWindow())
+	}
+	quote, err := pricing.NewTariff(inForce, spec).Quote(job)
+	return &plannedJob{spec: spec, job: job, quote: quote}, err
+}
+
+// initFromJob handles a model whose starting weights are those of an earlier job. It stores the earlier job's last
+// sealed model as a blob of the caller's, and writes the blob's hash into init.
+func (s jobService) initFromJob(ctx context.Context, init *assayv1.ModelSpec_Init) error {
+	if init.GetJob() == "" || init.Hash != nil {
+		return nil
+	}
+	var (
+		job  *replicapb.Job
+		last *replicapb.Segment
+	)
+	err := s.node.State.View(func(tx *state.Tx) {
+		job = tx.Job(init.GetJob())
+		last = tx.LastSegment(job)
+	})
+	if err != nil {
+		return err
+	}
+	if last.GetCheckpoint() == nil || !gate.CallerOf(ctx).Sees(job) {
+		return invalid("model.init.job",
+			"there is no job %.64q that has sealed a round; assay job list shows them", init.GetJob())
+	}
+	file, err := s.safetensorsOf(ctx, job, last.GetCheckpoint())
+	if err != nil {
+		return err
+	}
+	hash, err := leaderOf(ctx).Holdings.Put(ctx, gate.CallerOf(ctx), bytes.NewReader(file))
+	init.Hash = new(hash.String())
+	return err
+}
+
+// defaultWorkers fills in which workers may see a job, if the job's spec does not say. It refuses the job if the
+// default is invited workers and none is connected, because the job would wait without its owner knowing why.
+func defaultWorkers(ctx context.Context, spec *assayv1.JobSpec) error {
+	if spec.Workers != nil {
+		return nil
+	}
+	l := leaderOf(ctx)
+	spec.Workers = new(jobspec.DefaultWorkers(spec))
+	if spec.GetWorkers() == jobspec.Anyone || !l.Secured {
+		return nil
+	}
+	for !l.Fleet.HasInvitedWorker() {
+		if time.Since(l.Began) > reconnectTime {
+			return invalid("workers", "the job has data or a model of your own, so only invited workers may see it, "+
+				"and none is connected; have the operator invite one with assay invite worker, "+
+				"or add \"workers: invited\" to wait for one, or add \"workers: anyone\" to show it to strangers")
+		}
+		if err := wait.For(ctx, reconnectTime/50); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// submitCommand returns the command that adds a planned job to the state. It draws the job's id and audit key, and
+// writes the job's budget into its spec.
+func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replicapb.Submit, err error) {
+	const idBytes = 8
+	random := make([]byte, idBytes+len(auditdraw.Key{}))
+	if _, err := io.ReadFull(s.secrets, random); err != nil {
+		return nil, fmt.Errorf("cannot draw a job's id and audit key: %w", err)
+	}
+	c := &replicapb.Submit{
+		JobId:          hex.EncodeToString(random[:idBytes]),
+		AuditKey:       random[idBytes:],
+		Warnings:       jobspec.Warnings(p.job),
+		Price:          p.quote.GetPrice(),
+		FeeBasisPoints: p.quote.GetFeeBasisPoints(),
+		Budget:         p.quote.GetTotal(),
+		Effort:         pricing.EffortOf(p.job),
+	}
+	inForce := leaderOf(ctx).Terms()
+	if !gate.CallerOf(ctx).Admin {
+		c.JobLimit = inForce.GetAccountJobs()
+	}
+	if p.spec.Budget != nil && p.quote.GetPrice() > 0 {
+		if c.Budget, err = xmr.Parse(p.spec.GetBudget()); err != nil {
+			return nil, err
+		}
+	}
+	// Without this check, a job that can never run would cost nothing to submit.
+	if least := pricing.NewTariff(inForce, p.spec).MaxCost(p.job, p.job.Round(0, 0)); c.GetBudget() < least {
+		return nil, invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out",
+			p.spec.GetBudget(), xmr.Format(least))
+	}
+	if c.Baseline, err = quality.Baseline(p.job, s.node.Blobs.Fetch(ctx)); err != nil {
+		return nil, err
+	}
+	p.spec.Budget = new(xmr.Format(c.GetBudget()))
+	c.Spec, err = proto.Marshal(p.spec)
+	return c, err
+}
