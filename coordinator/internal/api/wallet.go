@@ -192,5 +192,7 @@ func entryOf(tx *state.Tx, account ledger.Account, p ledger.Posting) *assayv1.En
 	} else if parts[0] == "deposit" {
 		e.Txid = parts[1]
 	}
+	kindName := "ENTRY_KIND_" + strings.ToUpper(strings.ReplaceAll(e.GetKind(), "-", "_"))
+	e.KindCode = assayv1.EntryKind(assayv1.EntryKind_value[kindName])
 	return e
 }

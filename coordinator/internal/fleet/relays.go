@@ -70,7 +70,7 @@ func (s *session) route() string {
 }
 
 // relayActivity says how many workers a relay serves, for the relay's status.
-func (f *Fleet) relayActivity(r *session) string {
+func (f *Fleet) relayActivity(r *session) (assayv1.PeerActivity, string) {
 	served := 0
 	for _, s := range f.sessions {
 		if used, _ := s.relay(); used == r {
@@ -79,11 +79,11 @@ func (f *Fleet) relayActivity(r *session) string {
 	}
 	switch served {
 	case 0:
-		return "idle until a worker reaches it with --relay"
+		return assayv1.PeerActivity_PEER_ACTIVITY_IDLE, "idle until a worker reaches it with --relay"
 	case 1:
-		return "relaying for 1 worker"
+		return assayv1.PeerActivity_PEER_ACTIVITY_RELAYING, "relaying for 1 worker"
 	}
-	return fmt.Sprintf("relaying for %d workers", served)
+	return assayv1.PeerActivity_PEER_ACTIVITY_RELAYING, fmt.Sprintf("relaying for %d workers", served)
 }
 
 // followRelays tells the schedule of the workers that have found or lost a relay.

@@ -74,7 +74,8 @@ func (s sender) notice() error {
 		}
 	}
 	s.dropClosedParcels()
-	notice := &assayv1.WorkResponse_Notice{Status: s.fleet.activity(s.session)}
+	notice := new(assayv1.WorkResponse_Notice)
+	notice.Activity, notice.Status = s.fleet.activity(s.session)
 	s.fleet.mu.Unlock()
 	for _, m := range append(messages, &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Notice_{Notice: notice}}) {
 		if err := s.send(m); err != nil {

@@ -53,14 +53,16 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 	peers, now := map[string]*assayv1.Peer{}, time.Now()
 	describe := func(id string, r *replicapb.Peer) {
 		p := &assayv1.Peer{
-			Id: id, Role: r.GetRole(), Name: r.GetName(), Status: "not connected",
+			Id: id, Role: r.GetRole(), Name: r.GetName(),
+			Activity: assayv1.PeerActivity_PEER_ACTIVITY_NOT_CONNECTED, Status: "not connected",
 			Banned: state.Shutout(r) != "", Drained: r.GetDrained(), PayoutAddress: r.GetPayoutAddress(),
 			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(),
 			Convictions: r.GetConvictions(), ConvictTime: r.GetConvictTime(),
 			Reliability: f.board.Reliability(id, now),
 		}
 		if s := f.sessions[id]; s != nil {
-			p.Role, p.Connected, p.Status, p.Hardware, p.Subnet = s.role, true, f.activity(s), s.hardware, s.subnet
+			p.Role, p.Connected, p.Hardware, p.Subnet = s.role, true, s.hardware, s.subnet
+			p.Activity, p.Status = f.activity(s)
 			if r, _ := s.relay(); r != nil {
 				p.Relay = r.id
 			}
@@ -70,7 +72,7 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 		}
 		peers[id] = p
 		if p.GetBanned() {
-			p.Status = "banned"
+			p.Activity, p.Status = assayv1.PeerActivity_PEER_ACTIVITY_BANNED, "banned"
 		} else {
 			p.Reputation = honesty(r) * p.GetReliability()
 		}
@@ -84,43 +86,48 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 	return peers
 }
 
-// activity says what a peer is doing, or why it is idle and what would change that.
-func (f *Fleet) activity(s *session) string { return f.occupation(s) + s.route() }
+// activity returns what a peer is doing, as a code for programs and as a status for people. The status of an idle peer
+// says why it is idle and what would change that.
+func (f *Fleet) activity(s *session) (assayv1.PeerActivity, string) {
+	activity, status := f.occupation(s)
+	return activity, status + s.route()
+}
 
 // occupation is a peer's activity without the remark on its relay.
-func (f *Fleet) occupation(s *session) string {
+func (f *Fleet) occupation(s *session) (assayv1.PeerActivity, string) {
+	const idle = assayv1.PeerActivity_PEER_ACTIVITY_IDLE
 	taken := slices.DeleteFunc(slices.Clone(f.jobs), func(j *Job) bool { return !s.takes(j.ID) })
 	switch homes := f.board.Homes(s.id); {
 	case s.record.GetDrained() && len(s.assignments) > 0:
-		return "draining: it finishes the tasks that it holds"
+		return assayv1.PeerActivity_PEER_ACTIVITY_DRAINING, "draining: it finishes the tasks that it holds"
 	case s.record.GetDrained():
-		return "drained by the operator, and idle until that is undone"
+		return assayv1.PeerActivity_PEER_ACTIVITY_DRAINED, "drained by the operator, and idle until that is undone"
 	case s.role == assayv1.Role_ROLE_RELAY:
 		return f.relayActivity(s)
 	case s.paused != "":
-		return "paused: " + s.paused
+		return assayv1.PeerActivity_PEER_ACTIVITY_PAUSED, "paused: " + s.paused
 	case s.missingStake > 0:
-		return fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how",
+		return idle, fmt.Sprintf("idle until it has staked %s XMR more; assay worker stake shows how",
 			xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:
-		return "idle until a job is submitted"
+		return idle, "idle until a job is submitted"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == uninvited:
-		return "idle, since a job is only for workers that joined with an invitation"
+		return idle, "idle, since a job is only for workers that joined with an invitation"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
-		return fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, "+
+		return idle, fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, "+
 			"which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:
-		return fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory",
+		return idle, fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory",
 			(f.jobs[0].PeerBytes+1<<20-1)>>20)
 	case !slices.ContainsFunc(taken, f.isStaffed):
-		return "idle until more workers join, since every job asks for more"
+		return idle, "idle until more workers join, since every job asks for more"
 	case s.role == assayv1.Role_ROLE_VERIFIER:
-		return "auditing"
+		return assayv1.PeerActivity_PEER_ACTIVITY_AUDITING, "auditing"
 	case homes == 0:
-		return "standing by for backup tasks until a slot comes free"
+		return assayv1.PeerActivity_PEER_ACTIVITY_STANDING_BY, "standing by for backup tasks until a slot comes free"
 	case homes == 1:
-		return "training 1 slot"
+		return assayv1.PeerActivity_PEER_ACTIVITY_TRAINING, "training 1 slot"
 	default:
-		return fmt.Sprintf("training %d slots", homes)
+		return assayv1.PeerActivity_PEER_ACTIVITY_TRAINING, fmt.Sprintf("training %d slots", homes)
 	}
 }

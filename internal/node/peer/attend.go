@@ -52,14 +52,14 @@ func (l *Link) Attend(ctx context.Context, role assayv1.Role, converse func(cont
 			delay = cmp.Or(client.RetryDelay(err), fullWait)
 			fallthrough
 		default:
-			l.say("not connected, and trying again: "+s.Message(), nil)
+			l.say("not connected, and trying again: "+s.Message(), client.Route{}, notConnected)
 		}
 		_ = wait.For(ctx, delay/2+rand.N(delay)) // the next turn sees ctx end
 	}
 }
 
 func (l *Link) register(ctx context.Context, role assayv1.Role) error {
-	l.say("registering the key", nil)
+	l.say("registering the key", client.Route{}, notConnected)
 	sometimes := rate.Sometimes{Interval: 5 * time.Second}
 	done, err := l.Register(ctx, role, func(progress pow.Progress) { sometimes.Do(func() { l.config.Logger.Info(progress.String()) }) })
 	if err == nil {

@@ -3,7 +3,6 @@ package peer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -54,7 +53,7 @@ func (l *Line) Send(m *assayv1.WorkRequest, data *chunk.Loan) error {
 func (l *Line) Receive() (*assayv1.WorkResponse, error) {
 	m, err := l.stream.Recv()
 	if l.heard.Store(true); m.GetNotice() != nil {
-		l.link.say(fmt.Sprintf("connected to %s: %s", l.route.Leader, m.GetNotice().GetStatus()), l.route.Conn)
+		l.link.say(m.GetNotice().GetStatus(), l.route, m.GetNotice().GetActivity())
 	}
 	return m, err
 }

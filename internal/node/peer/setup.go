@@ -97,7 +97,7 @@ func Open(c Config) (_ *Link, err error) {
 	if err := c.resolve(); err != nil {
 		return nil, usererr.Wrap(err)
 	}
-	l := &Link{config: c, diary: diary{status: "starting", counts: map[string]int{}}}
+	l := &Link{config: c, diary: diary{status: "starting", detail: "starting", activity: notConnected, counts: map[string]int{}}}
 	if l.join, err = findCluster(c); err != nil {
 		return nil, usererr.Wrap(err)
 	}

@@ -17,10 +17,13 @@ import (
 
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 const usualPagePort = 3100
+
+const notConnected = assayv1.PeerActivity_PEER_ACTIVITY_NOT_CONNECTED
 
 // A diary is what a peer shows of itself, in its log, its metrics and its page. It is safe for concurrent use.
 type diary struct {
@@ -30,6 +33,9 @@ type diary struct {
 	counts map[string]int   // of tasks, by outcome
 	busy   time.Duration
 	recent []taskJSON // the newest first
+
+	detail, leaderAddr string
+	activity           assayv1.PeerActivity
 }
 
 type taskJSON struct {
@@ -43,10 +49,15 @@ type taskJSON struct {
 }
 
 // say logs the peer's status when it changes.
-func (l *Link) say(status string, leader *grpc.ClientConn) {
+func (l *Link) say(detail string, route client.Route, activity assayv1.PeerActivity) {
+	status, leader := detail, route.Conn
+	if leader != nil {
+		status = "connected to " + route.Leader + ": " + detail
+	}
 	d := &l.diary
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.detail, d.leaderAddr, d.activity = detail, route.Leader, activity
 	if d.leader = leader; status != d.status {
 		d.status = status
 		l.config.Logger.Info(status)
@@ -132,6 +143,7 @@ func (p *peer) showPage() (stop func(), err error) {
 		return read(d, func() any {
 			return map[string]any{
 				"id": p.ID(), "name": p.config.Name, "role": strings.ToLower(strings.TrimPrefix(p.role.String(), "ROLE_")), "hardware": p.hardware, "gpus": gpus,
+				"activity": d.activity.String(), "leader": d.leaderAddr, "detail": d.detail,
 				"connected": d.leader != nil, "status": d.status, "done": d.counts["done"], "declined": d.counts["declined"],
 				"busy_seconds": d.busy.Seconds() / float64(len(p.machines)), "up_seconds": time.Since(began).Seconds(), "recent": append([]taskJSON{}, d.recent...),
 			}

@@ -23,6 +23,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// An InvitationKind says what an invitation admits to the cluster.
 type InvitationKind int32
 
 const (
@@ -75,6 +76,7 @@ func (InvitationKind) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_account_proto_rawDescGZIP(), []int{0}
 }
 
+// An Account owns jobs, datasets, models and money.
 type Account struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -135,21 +137,22 @@ func (x *Account) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// A Token describes a credential of an account. The message never holds the token's secret.
 type Token struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Account string                 `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
-	// A note for people.
+	// A note that tells people what the token is for.
 	Label      string                 `protobuf:"bytes,3,opt,name=label,proto3" json:"label,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// Unset if it never expires.
+	// When the token expires. The field is unset if the token never expires.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	Revoked    bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
-	// The id of the token that made this one, if any did.
+	// The id of the token that made this token, or empty if no token did.
 	MakerId string `protobuf:"bytes,7,opt,name=maker_id,json=makerId,proto3" json:"maker_id,omitempty"`
-	// A session is revoked together with the token that made it.
+	// Whether the token is a session, which is revoked together with the token that made it.
 	Session bool `protobuf:"varint,8,opt,name=session,proto3" json:"session,omitempty"`
-	// The ids of the admin tokens that were revoked when this one was installed.
+	// The ids of the admin tokens that were revoked when this token was installed.
 	Replaces      []string `protobuf:"bytes,9,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -248,6 +251,7 @@ func (x *Token) GetReplaces() []string {
 	return nil
 }
 
+// An Invitation describes a secret that admits peers or accounts. The message never holds the secret.
 type Invitation struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -256,7 +260,7 @@ type Invitation struct {
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	Revoked    bool                   `protobuf:"varint,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
-	// The id of the token that made it.
+	// The id of the token that made the invitation.
 	MakerId       string `protobuf:"bytes,7,opt,name=maker_id,json=makerId,proto3" json:"maker_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -344,9 +348,11 @@ func (x *Invitation) GetMakerId() string {
 type CreateAccountRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Only an admin can make another.
-	Admin         bool   `protobuf:"varint,2,opt,name=admin,proto3" json:"admin,omitempty"`
-	Invitation    string `protobuf:"bytes,3,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	// Whether the new account is an admin. Only an admin can make another admin.
+	Admin bool `protobuf:"varint,2,opt,name=admin,proto3" json:"admin,omitempty"`
+	// The secret of an invitation for an account, from a caller that has no admin's token.
+	Invitation string `protobuf:"bytes,3,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -413,8 +419,9 @@ func (x *CreateAccountRequest) GetRequestId() string {
 type CreateAccountResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Account *Account               `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
-	// Its first.
-	Token         *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The new account's first token.
+	Token *Token `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The secret of the account's first token. The cluster never sends it again.
 	Secret        string `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -510,15 +517,17 @@ func (*GetAccountRequest) Descriptor() ([]byte, []int) {
 type GetAccountResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Account *Account               `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
-	// What it uses, and the most that it may. A limit of 0 is none, as for an admin, whose
-	// storage is not counted.
-	UnfinishedJobs    uint32 `protobuf:"varint,2,opt,name=unfinished_jobs,json=unfinishedJobs,proto3" json:"unfinished_jobs,omitempty"`
-	JobLimit          uint32 `protobuf:"varint,3,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
-	StoredBytes       uint64 `protobuf:"varint,4,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	// How many of the account's jobs have not ended.
+	UnfinishedJobs uint32 `protobuf:"varint,2,opt,name=unfinished_jobs,json=unfinishedJobs,proto3" json:"unfinished_jobs,omitempty"`
+	// The most unfinished jobs that the account may have. 0 means no limit, as for an admin.
+	JobLimit uint32 `protobuf:"varint,3,opt,name=job_limit,json=jobLimit,proto3" json:"job_limit,omitempty"`
+	// How many bytes the account stores on the cluster. An admin's storage is not counted.
+	StoredBytes uint64 `protobuf:"varint,4,opt,name=stored_bytes,json=storedBytes,proto3" json:"stored_bytes,omitempty"`
+	// The most bytes that the account may store. 0 means no limit, as for an admin.
 	StorageLimitBytes uint64 `protobuf:"varint,5,opt,name=storage_limit_bytes,json=storageLimitBytes,proto3" json:"storage_limit_bytes,omitempty"`
-	// The cluster's join string, and its certificate authority as PEM. Both are empty
-	// without TLS.
-	Join          string `protobuf:"bytes,6,opt,name=join,proto3" json:"join,omitempty"`
+	// The cluster's join string, or empty if the cluster has no TLS.
+	Join string `protobuf:"bytes,6,opt,name=join,proto3" json:"join,omitempty"`
+	// The certificate of the cluster's certificate authority as PEM, or empty if the cluster has no TLS.
 	CaCertificate string `protobuf:"bytes,7,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -685,13 +694,14 @@ func (x *ListAccountsResponse) GetAccounts() []*Account {
 
 type CreateTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The default is the caller's. Only an admin can name another.
+	// The account that gets the token. The default is the caller's account, and only an admin can name another.
 	Account string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
 	Label   string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
-	// Unset, it never expires.
-	Lifetime  *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
-	RequestId string               `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Has the new token revoked together with the caller's.
+	// How long the new token lasts. If the field is unset, the token has no expiry of its own.
+	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Whether the new token is to be revoked together with the caller's token.
 	Session       bool `protobuf:"varint,5,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -895,9 +905,10 @@ func (x *ListTokensResponse) GetTokens() []*Token {
 }
 
 type RevokeTokenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -948,11 +959,12 @@ func (x *RevokeTokenRequest) GetRequestId() string {
 
 type RevokeTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The sessions that ended with the token.
+	// The sessions that ended together with the revoked token.
 	EndedSessions []*Token `protobuf:"bytes,1,rep,name=ended_sessions,json=endedSessions,proto3" json:"ended_sessions,omitempty"`
-	// The other tokens that it made, or that those made, and that are still good.
+	// The tokens that are still valid among those that the revoked token made, directly or through other tokens.
 	Remaining []*Token `protobuf:"bytes,2,rep,name=remaining,proto3" json:"remaining,omitempty"`
-	// For an admin: the invitations that any of these tokens made, whether they have been used or not.
+	// The invitations, used or not, that were made by the revoked token or by any token in this response. Only an admin
+	// is shown them.
 	Invitations   []*Invitation `protobuf:"bytes,3,rep,name=invitations,proto3" json:"invitations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1011,9 +1023,9 @@ func (x *RevokeTokenResponse) GetInvitations() []*Invitation {
 
 type RecognizeTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The public part of a token.
+	// The token's id, which is the public part of the token.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// At most 64 random bytes.
+	// At most 64 random bytes, which the cluster's proof must cover.
 	Nonce         []byte `protobuf:"bytes,2,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1065,8 +1077,9 @@ func (x *RecognizeTokenRequest) GetNonce() []byte {
 
 type RecognizeTokenResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// HMAC-SHA-256, keyed by the token's stored hash, of "assay/v1/token", a zero byte, the 32 bytes of the
-	// authority's fingerprint, and the nonce. It is empty if the cluster has no such token.
+	// The proof that the cluster issued the token, or empty if it has no such token. The proof is an HMAC-SHA-256 whose
+	// key is the token's stored hash. Its message is "assay/v1/token", a zero byte, the 32 bytes of the certificate
+	// authority's fingerprint, and the nonce.
 	Proof         []byte `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1112,11 +1125,12 @@ func (x *RecognizeTokenResponse) GetProof() []byte {
 type CreateInvitationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  InvitationKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=assay.v1.InvitationKind" json:"kind,omitempty"`
-	// The default is 1.
+	// How many times the invitation can be used. The default is 1.
 	Uses uint32 `protobuf:"varint,2,opt,name=uses,proto3" json:"uses,omitempty"`
-	// The default is a week.
-	Lifetime      *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
-	RequestId     string               `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// How long the invitation lasts. The default is a week.
+	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1183,7 +1197,7 @@ type CreateInvitationResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Invitation *Invitation            `protobuf:"bytes,1,opt,name=invitation,proto3" json:"invitation,omitempty"`
 	Secret     string                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	// A join string with the secret in it, or empty without TLS.
+	// A join string that includes the invitation's secret, or empty if the cluster has no TLS.
 	Join          string `protobuf:"bytes,3,opt,name=join,proto3" json:"join,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1321,9 +1335,10 @@ func (x *ListInvitationsResponse) GetInvitations() []*Invitation {
 }
 
 type RevokeInvitationRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

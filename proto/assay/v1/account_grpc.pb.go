@@ -35,28 +35,33 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// AccountService keeps the accounts of those who own jobs, their tokens, and invitations.
-// A call shows its token in the header "authorization: Bearer TOKEN".
+// AccountService manages the accounts of job owners, their tokens, and invitations. A call presents its token in the
+// header "authorization: Bearer TOKEN".
 //
-// A secret is sent once, and only its hash is kept. If a call that makes one is repeated
-// under its request_id within a minute, the answer has a new secret, and the first is void.
+// The secret of a token or an invitation is sent once, and the cluster keeps only its hash. If a call that makes a
+// secret is repeated with the same request_id within a minute, the response has a new secret, and the first secret is
+// void.
 type AccountServiceClient interface {
-	// Takes an admin's token, or an invitation.
+	// CreateAccount makes an account and its first token. The call needs an admin's token, or an invitation.
 	CreateAccount(ctx context.Context, in *CreateAccountRequest, opts ...grpc.CallOption) (*CreateAccountResponse, error)
-	// Describes the caller's own.
+	// GetAccount describes the caller's own account, with its usage and its limits.
 	GetAccount(ctx context.Context, in *GetAccountRequest, opts ...grpc.CallOption) (*GetAccountResponse, error)
+	// ListAccounts lists the cluster's accounts.
 	ListAccounts(ctx context.Context, in *ListAccountsRequest, opts ...grpc.CallOption) (*ListAccountsResponse, error)
-	// The new token expires no later than the one that asks for it.
+	// CreateToken makes a token, which expires no later than the caller's own token.
 	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
-	// Lists the caller's tokens, and for an admin everyone's.
+	// ListTokens lists the caller's tokens. For an admin, it lists everyone's tokens.
 	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
-	// Takes effect at once, on open streams and on the token's sessions too.
+	// RevokeToken ends a token at once. The token's open streams and its sessions end too.
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
-	// Has the cluster prove that a token is one of its own, before a client shows it the token. It needs no credential.
+	// RecognizeToken has the cluster prove that it issued a token, before a client reveals that token to the cluster. The
+	// call needs no credential.
 	RecognizeToken(ctx context.Context, in *RecognizeTokenRequest, opts ...grpc.CallOption) (*RecognizeTokenResponse, error)
+	// CreateInvitation makes a secret that admits workers, verifiers or new accounts.
 	CreateInvitation(ctx context.Context, in *CreateInvitationRequest, opts ...grpc.CallOption) (*CreateInvitationResponse, error)
+	// ListInvitations lists the cluster's invitations, without their secrets.
 	ListInvitations(ctx context.Context, in *ListInvitationsRequest, opts ...grpc.CallOption) (*ListInvitationsResponse, error)
-	// Those who have used it stay.
+	// RevokeInvitation stops further use of an invitation. The peers and accounts that it has admitted stay.
 	RevokeInvitation(ctx context.Context, in *RevokeInvitationRequest, opts ...grpc.CallOption) (*RevokeInvitationResponse, error)
 }
 
@@ -172,28 +177,33 @@ func (c *accountServiceClient) RevokeInvitation(ctx context.Context, in *RevokeI
 // All implementations must embed UnimplementedAccountServiceServer
 // for forward compatibility.
 //
-// AccountService keeps the accounts of those who own jobs, their tokens, and invitations.
-// A call shows its token in the header "authorization: Bearer TOKEN".
+// AccountService manages the accounts of job owners, their tokens, and invitations. A call presents its token in the
+// header "authorization: Bearer TOKEN".
 //
-// A secret is sent once, and only its hash is kept. If a call that makes one is repeated
-// under its request_id within a minute, the answer has a new secret, and the first is void.
+// The secret of a token or an invitation is sent once, and the cluster keeps only its hash. If a call that makes a
+// secret is repeated with the same request_id within a minute, the response has a new secret, and the first secret is
+// void.
 type AccountServiceServer interface {
-	// Takes an admin's token, or an invitation.
+	// CreateAccount makes an account and its first token. The call needs an admin's token, or an invitation.
 	CreateAccount(context.Context, *CreateAccountRequest) (*CreateAccountResponse, error)
-	// Describes the caller's own.
+	// GetAccount describes the caller's own account, with its usage and its limits.
 	GetAccount(context.Context, *GetAccountRequest) (*GetAccountResponse, error)
+	// ListAccounts lists the cluster's accounts.
 	ListAccounts(context.Context, *ListAccountsRequest) (*ListAccountsResponse, error)
-	// The new token expires no later than the one that asks for it.
+	// CreateToken makes a token, which expires no later than the caller's own token.
 	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
-	// Lists the caller's tokens, and for an admin everyone's.
+	// ListTokens lists the caller's tokens. For an admin, it lists everyone's tokens.
 	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
-	// Takes effect at once, on open streams and on the token's sessions too.
+	// RevokeToken ends a token at once. The token's open streams and its sessions end too.
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
-	// Has the cluster prove that a token is one of its own, before a client shows it the token. It needs no credential.
+	// RecognizeToken has the cluster prove that it issued a token, before a client reveals that token to the cluster. The
+	// call needs no credential.
 	RecognizeToken(context.Context, *RecognizeTokenRequest) (*RecognizeTokenResponse, error)
+	// CreateInvitation makes a secret that admits workers, verifiers or new accounts.
 	CreateInvitation(context.Context, *CreateInvitationRequest) (*CreateInvitationResponse, error)
+	// ListInvitations lists the cluster's invitations, without their secrets.
 	ListInvitations(context.Context, *ListInvitationsRequest) (*ListInvitationsResponse, error)
-	// Those who have used it stay.
+	// RevokeInvitation stops further use of an invitation. The peers and accounts that it has admitted stay.
 	RevokeInvitation(context.Context, *RevokeInvitationRequest) (*RevokeInvitationResponse, error)
 	mustEmbedUnimplementedAccountServiceServer()
 }

@@ -200,7 +200,7 @@ func (x *PutBlobResponse) GetHash() []byte {
 type GetBlobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hash  []byte                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
-	// From a peer: the job that it needs the blob for.
+	// The job for which a peer needs the blob. Other callers leave the field empty.
 	JobId         string `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -28,18 +28,18 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// BlobService moves byte strings that are named by their BLAKE3 hash. A blob that no
-// dataset or job comes to name is deleted after an hour.
+// BlobService uploads and downloads blobs, which are byte strings that are named by their BLAKE3 hash. A blob is
+// deleted after an hour unless a dataset or a job refers to it by then.
 //
-// Knowing a hash is no permission. An account reaches the blobs that it has put, and those
-// of its datasets, models and jobs. A peer reaches the inputs of jobs that it has been given
-// a task of. Any other is NotFound, as if it did not exist.
+// Knowing a blob's hash gives no access to the blob. An account can read the blobs that it has uploaded, and the blobs
+// of its datasets, models and jobs. A peer can read the inputs of the jobs of which it has been given a task. Any other
+// blob is NotFound, as if it did not exist.
 type BlobServiceClient interface {
-	// Says which of the blobs still have to be put.
+	// FindMissingBlobs says which of the given blobs the caller still has to upload.
 	FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error)
-	// Takes one blob, in pieces.
+	// PutBlob uploads one blob, in pieces.
 	PutBlob(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutBlobRequest, PutBlobResponse], error)
-	// Sends one blob, in pieces. The caller must check it against its hash.
+	// GetBlob downloads one blob, in pieces. The caller must check the blob against its hash.
 	GetBlob(ctx context.Context, in *GetBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetBlobResponse], error)
 }
 
@@ -97,18 +97,18 @@ type BlobService_GetBlobClient = grpc.ServerStreamingClient[GetBlobResponse]
 // All implementations must embed UnimplementedBlobServiceServer
 // for forward compatibility.
 //
-// BlobService moves byte strings that are named by their BLAKE3 hash. A blob that no
-// dataset or job comes to name is deleted after an hour.
+// BlobService uploads and downloads blobs, which are byte strings that are named by their BLAKE3 hash. A blob is
+// deleted after an hour unless a dataset or a job refers to it by then.
 //
-// Knowing a hash is no permission. An account reaches the blobs that it has put, and those
-// of its datasets, models and jobs. A peer reaches the inputs of jobs that it has been given
-// a task of. Any other is NotFound, as if it did not exist.
+// Knowing a blob's hash gives no access to the blob. An account can read the blobs that it has uploaded, and the blobs
+// of its datasets, models and jobs. A peer can read the inputs of the jobs of which it has been given a task. Any other
+// blob is NotFound, as if it did not exist.
 type BlobServiceServer interface {
-	// Says which of the blobs still have to be put.
+	// FindMissingBlobs says which of the given blobs the caller still has to upload.
 	FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error)
-	// Takes one blob, in pieces.
+	// PutBlob uploads one blob, in pieces.
 	PutBlob(grpc.ClientStreamingServer[PutBlobRequest, PutBlobResponse]) error
-	// Sends one blob, in pieces. The caller must check it against its hash.
+	// GetBlob downloads one blob, in pieces. The caller must check the blob against its hash.
 	GetBlob(*GetBlobRequest, grpc.ServerStreamingServer[GetBlobResponse]) error
 	mustEmbedUnimplementedBlobServiceServer()
 }

@@ -61,11 +61,12 @@ func (*FindLeaderRequest) Descriptor() ([]byte, []int) {
 
 type FindLeaderResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An address, or empty during an election.
+	// The leader's address, or empty during an election.
 	Leader string `protobuf:"bytes,1,opt,name=leader,proto3" json:"leader,omitempty"`
-	// The addresses of all coordinators.
+	// The addresses of all of the cluster's coordinators.
 	Coordinators []string `protobuf:"bytes,2,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
-	// Tells the cluster from another that has one of those addresses where the caller is.
+	// The cluster's id. A client needs it because, on the client's network, a coordinator's address may lead to another
+	// cluster.
 	ClusterId     string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -161,14 +162,14 @@ func (*GetClusterRequest) Descriptor() ([]byte, []int) {
 type GetClusterResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
-	// The leader's address.
+	// The address of the coordinator that leads.
 	Leader       string         `protobuf:"bytes,2,opt,name=leader,proto3" json:"leader,omitempty"`
 	Coordinators []*Coordinator `protobuf:"bytes,3,rep,name=coordinators,proto3" json:"coordinators,omitempty"`
-	// The peers that are connected, and up to 8,192 others. Only an admin
-	// is shown their money, payout addresses and subnets.
+	// The peers that are connected, and up to 8,192 that are not. Only an admin is shown the peers' money, payout
+	// addresses and subnets.
 	Peers    []*Peer   `protobuf:"bytes,4,rep,name=peers,proto3" json:"peers,omitempty"`
 	Treasury *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
-	// Why the cluster only reads from its S3 bucket, or empty.
+	// Why the cluster only reads from its S3 bucket and does not write to it, or empty if there is no such trouble.
 	BucketTrouble string `protobuf:"bytes,10,opt,name=bucket_trouble,json=bucketTrouble,proto3" json:"bucket_trouble,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -246,17 +247,18 @@ func (x *GetClusterResponse) GetBucketTrouble() string {
 	return ""
 }
 
+// A Coordinator is one member of the Raft group that runs the cluster.
 type Coordinator struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Addr  string                 `protobuf:"bytes,2,opt,name=addr,proto3" json:"addr,omitempty"`
-	// Whether it answers the leader.
+	// Whether the coordinator answers the leader.
 	Reachable bool `protobuf:"varint,3,opt,name=reachable,proto3" json:"reachable,omitempty"`
-	// It is being added, and has no vote yet.
+	// Whether the coordinator is still being added to the group, and so has no vote yet.
 	Joining bool `protobuf:"varint,4,opt,name=joining,proto3" json:"joining,omitempty"`
-	// Why it takes no part although it answers, or empty.
+	// Why the coordinator takes no part in the group although it answers, or empty if there is no such trouble.
 	Trouble string `protobuf:"bytes,5,opt,name=trouble,proto3" json:"trouble,omitempty"`
-	// How far its clock is ahead of the leader's, to the second. It is absent if that is not known.
+	// How far the coordinator's clock is ahead of the leader's, to the second. The field is unset if the skew is unknown.
 	ClockSkew     *durationpb.Duration `protobuf:"bytes,6,opt,name=clock_skew,json=clockSkew,proto3" json:"clock_skew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -341,40 +343,44 @@ type Peer struct {
 	Role      Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
 	Connected bool                   `protobuf:"varint,3,opt,name=connected,proto3" json:"connected,omitempty"`
 	Banned    bool                   `protobuf:"varint,4,opt,name=banned,proto3" json:"banned,omitempty"`
-	// What it is doing, or why it is idle.
+	// What the peer is doing, or why it is idle, in words for people. A program should read activity instead.
 	Status string `protobuf:"bytes,5,opt,name=status,proto3" json:"status,omitempty"`
-	// What it says of its hardware. Nothing depends on this.
+	// The peer's own description of its hardware. The cluster only displays it.
 	Hardware string `protobuf:"bytes,6,opt,name=hardware,proto3" json:"hardware,omitempty"`
-	// In sealed segments: its tasks, those that passed an audit, and those of others
-	// that it recomputed.
-	Tasks        uint64 `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many of the peer's tasks are in sealed segments.
+	Tasks uint64 `protobuf:"varint,7,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many of the peer's tasks in sealed segments passed an audit.
 	AuditsPassed uint64 `protobuf:"varint,8,opt,name=audits_passed,json=auditsPassed,proto3" json:"audits_passed,omitempty"`
-	Verified     uint64 `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
-	// In piconero: its pay that has not vested, and that which has, paid out or not.
+	// How many tasks of other peers, in sealed segments, this peer recomputed.
+	Verified uint64 `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
+	// The peer's pay that has not vested, in piconero.
 	Pending uint64 `protobuf:"varint,10,opt,name=pending,proto3" json:"pending,omitempty"`
-	Earned  uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
-	// In piconero: what convictions have taken, and nobody has been compensated with.
+	// The peer's pay that has vested, paid out or not, in piconero.
+	Earned uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
+	// The piconero that convictions have taken from the peer, less what has gone to compensate others.
 	Forfeited   uint64 `protobuf:"varint,12,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
 	Convictions uint32 `protobuf:"varint,13,opt,name=convictions,proto3" json:"convictions,omitempty"`
-	// The chance that it passes its next audit, by the rule of succession, times its
-	// reliability; or 0 while it is banned. It decides who is given slots first.
+	// The peer's reputation, which decides who is given slots first. It is the chance that the peer passes its next
+	// audit, by Laplace's rule of succession, times its reliability. A banned peer has 0.
 	Reputation float64 `protobuf:"fixed64,14,opt,name=reputation,proto3" json:"reputation,omitempty"`
-	// From 0 to 1. It falls when a worker is late, sends what cannot be used, or vanishes.
+	// The peer's reliability, from 0 to 1. It falls when a worker is late, sends an unusable result, or vanishes.
 	Reliability   float64 `protobuf:"fixed64,15,opt,name=reliability,proto3" json:"reliability,omitempty"`
 	Drained       bool    `protobuf:"varint,16,opt,name=drained,proto3" json:"drained,omitempty"`
 	PayoutAddress string  `protobuf:"bytes,17,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
-	// Where it is connected from.
+	// The subnet from which the peer is connected.
 	Subnet string `protobuf:"bytes,18,opt,name=subnet,proto3" json:"subnet,omitempty"`
-	// In piconero, with what is unbonding.
+	// The peer's stake in piconero, including the part that is unbonding.
 	Stake uint64 `protobuf:"varint,19,opt,name=stake,proto3" json:"stake,omitempty"`
-	// As of its last heartbeat.
+	// The peer's GPUs, as its last heartbeat described them.
 	Gpus []*GPU `protobuf:"bytes,20,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	// The id of the relay that it is using, or empty.
+	// The id of the relay that the peer is using, or empty if it uses none.
 	Relay string `protobuf:"bytes,21,opt,name=relay,proto3" json:"relay,omitempty"`
-	// What its owner calls it. Anyone may take any name.
+	// The label that the peer's owner gave it. Names are not unique, and anyone may take any name.
 	Name string `protobuf:"bytes,22,opt,name=name,proto3" json:"name,omitempty"`
-	// Of its latest conviction.
-	ConvictTime   *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
+	// When the peer was last convicted.
+	ConvictTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
+	// What the peer is doing, in a form that a program can act on.
+	Activity      PeerActivity `protobuf:"varint,24,opt,name=activity,proto3,enum=assay.v1.PeerActivity" json:"activity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -570,6 +576,13 @@ func (x *Peer) GetConvictTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Peer) GetActivity() PeerActivity {
+	if x != nil {
+		return x.Activity
+	}
+	return PeerActivity_PEER_ACTIVITY_UNSPECIFIED
+}
+
 type GetEvidenceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
@@ -704,9 +717,9 @@ func (x *GetPeerEarningsRequest) GetPeerId() string {
 
 type GetPeerEarningsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By day and job: the latest 1,000, the newest day first.
+	// The peer's latest 1,000 earnings, one for each day and job, the newest day first.
 	Earnings []*Earning `protobuf:"bytes,1,rep,name=earnings,proto3" json:"earnings,omitempty"`
-	// Why what has vested has not been paid, or empty.
+	// Why the peer's vested pay has not been paid out, or empty if nothing holds it up.
 	WhyUnpaid     string `protobuf:"bytes,2,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -757,9 +770,10 @@ func (x *GetPeerEarningsResponse) GetWhyUnpaid() string {
 }
 
 type PardonPeerRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -810,7 +824,7 @@ func (x *PardonPeerRequest) GetRequestId() string {
 
 type PardonPeerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In piconero: what came back at once.
+	// The piconero that the pardon gave back to the peer at once.
 	Returned      uint64 `protobuf:"varint,1,opt,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -856,8 +870,9 @@ func (x *PardonPeerResponse) GetReturned() uint64 {
 type BanPeerRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	// The peer is told this.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The reason for the ban, which the peer is told.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -951,9 +966,10 @@ func (*BanPeerResponse) Descriptor() ([]byte, []int) {
 }
 
 type UnbanPeerRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,8 +1057,9 @@ func (*UnbanPeerResponse) Descriptor() ([]byte, []int) {
 type DrainPeerRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	// Gives it tasks again instead.
-	Undo          bool   `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	// Whether to end the drain instead, so that the peer is given tasks again.
+	Undo bool `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1163,7 +1180,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\ajoining\x18\x04 \x01(\bR\ajoining\x12\x18\n" +
 	"\atrouble\x18\x05 \x01(\tR\atrouble\x128\n" +
 	"\n" +
-	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xaa\x05\n" +
+	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xde\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1190,7 +1207,8 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x04gpus\x18\x14 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x14\n" +
 	"\x05relay\x18\x15 \x01(\tR\x05relay\x12\x12\n" +
 	"\x04name\x18\x16 \x01(\tR\x04name\x12=\n" +
-	"\fconvict_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\"-\n" +
+	"\fconvict_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x122\n" +
+	"\bactivity\x18\x18 \x01(\x0e2\x16.assay.v1.PeerActivityR\bactivity\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
@@ -1274,8 +1292,9 @@ var file_assay_v1_cluster_proto_goTypes = []any{
 	(Role)(0),                       // 20: assay.v1.Role
 	(*GPU)(nil),                     // 21: assay.v1.GPU
 	(*timestamppb.Timestamp)(nil),   // 22: google.protobuf.Timestamp
-	(*Evidence)(nil),                // 23: assay.v1.Evidence
-	(*Earning)(nil),                 // 24: assay.v1.Earning
+	(PeerActivity)(0),               // 23: assay.v1.PeerActivity
+	(*Evidence)(nil),                // 24: assay.v1.Evidence
+	(*Earning)(nil),                 // 25: assay.v1.Earning
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
 	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
@@ -1285,29 +1304,30 @@ var file_assay_v1_cluster_proto_depIdxs = []int32{
 	20, // 4: assay.v1.Peer.role:type_name -> assay.v1.Role
 	21, // 5: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
 	22, // 6: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	23, // 7: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	24, // 8: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
-	0,  // 9: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 10: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 11: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 12: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
-	10, // 13: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	12, // 14: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	14, // 15: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	16, // 16: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 17: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 18: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 19: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 20: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
-	11, // 21: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	13, // 22: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	15, // 23: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	17, // 24: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	17, // [17:25] is the sub-list for method output_type
-	9,  // [9:17] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	23, // 7: assay.v1.Peer.activity:type_name -> assay.v1.PeerActivity
+	24, // 8: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	25, // 9: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
+	0,  // 10: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 11: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 12: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 13: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
+	10, // 14: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	12, // 15: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	14, // 16: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	16, // 17: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 18: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 19: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 20: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 21: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
+	11, // 22: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	13, // 23: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	15, // 24: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	17, // 25: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	18, // [18:26] is the sub-list for method output_type
+	10, // [10:18] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }

@@ -33,24 +33,25 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ClusterService says who is there.
+// ClusterService describes the cluster's coordinators and peers, and lets an admin govern the peers.
 type ClusterServiceClient interface {
-	// Answered by the coordinator that is asked, from what it knows, at once.
+	// FindLeader says which coordinator leads. The coordinator that is asked answers at once, from what it knows.
 	FindLeader(ctx context.Context, in *FindLeaderRequest, opts ...grpc.CallOption) (*FindLeaderResponse, error)
+	// GetCluster describes the cluster's coordinators, peers and treasury.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
-	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
-	// and the data that it names can be had from GetBlob.
+	// GetEvidence returns the evidence of a peer's latest conviction, even after a pardon. GetBlob serves the weights and
+	// the data that the evidence names.
 	GetEvidence(ctx context.Context, in *GetEvidenceRequest, opts ...grpc.CallOption) (*GetEvidenceResponse, error)
-	// Says what a peer has earned, and why it is unpaid.
+	// GetPeerEarnings says what a peer has earned, and why any of that is unpaid.
 	GetPeerEarnings(ctx context.Context, in *GetPeerEarningsRequest, opts ...grpc.CallOption) (*GetPeerEarningsResponse, error)
-	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
-	// is in running jobs comes back as they end.
+	// PardonPeer lifts the ban of a convicted peer, and gives back the part of its bond that has not gone to compensate
+	// others. The part that running jobs hold comes back as those jobs end.
 	PardonPeer(ctx context.Context, in *PardonPeerRequest, opts ...grpc.CallOption) (*PardonPeerResponse, error)
-	// Shuts a key out. Unlike a conviction, this takes no money and undoes no work.
+	// BanPeer shuts a peer's key out of the cluster. Unlike a conviction, a ban takes no money and undoes no work.
 	BanPeer(ctx context.Context, in *BanPeerRequest, opts ...grpc.CallOption) (*BanPeerResponse, error)
-	// Undoes BanPeer.
+	// UnbanPeer lifts a ban that BanPeer has set.
 	UnbanPeer(ctx context.Context, in *UnbanPeerRequest, opts ...grpc.CallOption) (*UnbanPeerResponse, error)
-	// Lets a peer finish the tasks that it holds, and gives it no more.
+	// DrainPeer lets a peer finish the assignments that it holds, and gives it no more.
 	DrainPeer(ctx context.Context, in *DrainPeerRequest, opts ...grpc.CallOption) (*DrainPeerResponse, error)
 }
 
@@ -146,24 +147,25 @@ func (c *clusterServiceClient) DrainPeer(ctx context.Context, in *DrainPeerReque
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// ClusterService says who is there.
+// ClusterService describes the cluster's coordinators and peers, and lets an admin govern the peers.
 type ClusterServiceServer interface {
-	// Answered by the coordinator that is asked, from what it knows, at once.
+	// FindLeader says which coordinator leads. The coordinator that is asked answers at once, from what it knows.
 	FindLeader(context.Context, *FindLeaderRequest) (*FindLeaderResponse, error)
+	// GetCluster describes the cluster's coordinators, peers and treasury.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
-	// Sends the evidence of a peer's latest conviction, even after a pardon. The model
-	// and the data that it names can be had from GetBlob.
+	// GetEvidence returns the evidence of a peer's latest conviction, even after a pardon. GetBlob serves the weights and
+	// the data that the evidence names.
 	GetEvidence(context.Context, *GetEvidenceRequest) (*GetEvidenceResponse, error)
-	// Says what a peer has earned, and why it is unpaid.
+	// GetPeerEarnings says what a peer has earned, and why any of that is unpaid.
 	GetPeerEarnings(context.Context, *GetPeerEarningsRequest) (*GetPeerEarningsResponse, error)
-	// Lifts a conviction's ban, and gives back what compensation has left of the bond. The part that
-	// is in running jobs comes back as they end.
+	// PardonPeer lifts the ban of a convicted peer, and gives back the part of its bond that has not gone to compensate
+	// others. The part that running jobs hold comes back as those jobs end.
 	PardonPeer(context.Context, *PardonPeerRequest) (*PardonPeerResponse, error)
-	// Shuts a key out. Unlike a conviction, this takes no money and undoes no work.
+	// BanPeer shuts a peer's key out of the cluster. Unlike a conviction, a ban takes no money and undoes no work.
 	BanPeer(context.Context, *BanPeerRequest) (*BanPeerResponse, error)
-	// Undoes BanPeer.
+	// UnbanPeer lifts a ban that BanPeer has set.
 	UnbanPeer(context.Context, *UnbanPeerRequest) (*UnbanPeerResponse, error)
-	// Lets a peer finish the tasks that it holds, and gives it no more.
+	// DrainPeer lets a peer finish the assignments that it holds, and gives it no more.
 	DrainPeer(context.Context, *DrainPeerRequest) (*DrainPeerResponse, error)
 	mustEmbedUnimplementedClusterServiceServer()
 }

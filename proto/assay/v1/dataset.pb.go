@@ -21,17 +21,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A Dataset describes a named dataset on the cluster.
 type Dataset struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The hash of the manifest, in hexadecimal.
+	// The hash of the dataset's manifest, in hexadecimal.
 	ContentHash    string `protobuf:"bytes,2,opt,name=content_hash,json=contentHash,proto3" json:"content_hash,omitempty"`
 	TrainRows      uint32 `protobuf:"varint,3,opt,name=train_rows,json=trainRows,proto3" json:"train_rows,omitempty"`
 	ValidationRows uint32 `protobuf:"varint,4,opt,name=validation_rows,json=validationRows,proto3" json:"validation_rows,omitempty"`
 	TestRows       uint32 `protobuf:"varint,5,opt,name=test_rows,json=testRows,proto3" json:"test_rows,omitempty"`
-	// Of one row's inputs.
+	// The shape of one row's inputs.
 	Shape []uint32 `protobuf:"varint,6,rep,packed,name=shape,proto3" json:"shape,omitempty"`
-	// The number of classes, or 0 where the labels are real values.
+	// The number of classes, or 0 if the labels are real values.
 	Classes       uint32 `protobuf:"varint,7,opt,name=classes,proto3" json:"classes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -117,10 +118,11 @@ func (x *Dataset) GetClasses() uint32 {
 }
 
 type AddDatasetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	ContentHash   string                 `protobuf:"bytes,2,opt,name=content_hash,json=contentHash,proto3" json:"content_hash,omitempty"`
-	RequestId     string                 `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	ContentHash string                 `protobuf:"bytes,2,opt,name=content_hash,json=contentHash,proto3" json:"content_hash,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,9 +303,10 @@ func (x *ListDatasetsResponse) GetDatasets() []*Dataset {
 }
 
 type RemoveDatasetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

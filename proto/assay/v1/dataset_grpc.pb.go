@@ -28,15 +28,15 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// DatasetService keeps datasets, under names that are each account's own. To add one, put its
-// shards and its manifest with BlobService first.
+// DatasetService stores datasets under names. Each account has its own names. To add a dataset, first upload its shards
+// and its manifest with BlobService.
 type DatasetServiceClient interface {
-	// Checks the dataset, and makes it durable. Until then only the leader has
-	// its blobs, so after a failover they may have to be put again.
+	// AddDataset checks an uploaded dataset, names it, and makes it durable. Until then only the leader has the dataset's
+	// blobs, so after a failover they may have to be uploaded again.
 	AddDataset(ctx context.Context, in *AddDatasetRequest, opts ...grpc.CallOption) (*AddDatasetResponse, error)
-	// Lists the named datasets, and the built-in one.
+	// ListDatasets lists the caller's named datasets, and the built-in dataset.
 	ListDatasets(ctx context.Context, in *ListDatasetsRequest, opts ...grpc.CallOption) (*ListDatasetsResponse, error)
-	// Forgets a name. Jobs that use the dataset keep it.
+	// RemoveDataset forgets a dataset's name. Jobs that use the dataset keep its content.
 	RemoveDataset(ctx context.Context, in *RemoveDatasetRequest, opts ...grpc.CallOption) (*RemoveDatasetResponse, error)
 }
 
@@ -82,15 +82,15 @@ func (c *datasetServiceClient) RemoveDataset(ctx context.Context, in *RemoveData
 // All implementations must embed UnimplementedDatasetServiceServer
 // for forward compatibility.
 //
-// DatasetService keeps datasets, under names that are each account's own. To add one, put its
-// shards and its manifest with BlobService first.
+// DatasetService stores datasets under names. Each account has its own names. To add a dataset, first upload its shards
+// and its manifest with BlobService.
 type DatasetServiceServer interface {
-	// Checks the dataset, and makes it durable. Until then only the leader has
-	// its blobs, so after a failover they may have to be put again.
+	// AddDataset checks an uploaded dataset, names it, and makes it durable. Until then only the leader has the dataset's
+	// blobs, so after a failover they may have to be uploaded again.
 	AddDataset(context.Context, *AddDatasetRequest) (*AddDatasetResponse, error)
-	// Lists the named datasets, and the built-in one.
+	// ListDatasets lists the caller's named datasets, and the built-in dataset.
 	ListDatasets(context.Context, *ListDatasetsRequest) (*ListDatasetsResponse, error)
-	// Forgets a name. Jobs that use the dataset keep it.
+	// RemoveDataset forgets a dataset's name. Jobs that use the dataset keep its content.
 	RemoveDataset(context.Context, *RemoveDatasetRequest) (*RemoveDatasetResponse, error)
 	mustEmbedUnimplementedDatasetServiceServer()
 }

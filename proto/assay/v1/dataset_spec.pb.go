@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A DatasetSpec says which data a job trains on, and how.
+// A DatasetSpec says which data a job trains on, and how that data is read and prepared.
 type DatasetSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Origin:
@@ -29,71 +29,73 @@ type DatasetSpec struct {
 	//	*DatasetSpec_Name
 	//	*DatasetSpec_Source
 	Origin isDatasetSpec_Origin `protobuf_oneof:"origin"`
-	// The content hash. Alone it names an uploaded dataset. Beside a name or a source,
-	// it refuses any other content.
-	Hash      *string                `protobuf:"bytes,3,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// The dataset's content hash. Alone, the hash names an uploaded dataset. Beside a name or a source, it makes the job
+	// refuse any other content.
+	Hash *string `protobuf:"bytes,3,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// How the inputs are normalized.
 	Normalize *DatasetSpec_Normalize `protobuf:"bytes,4,opt,name=normalize,proto3" json:"normalize,omitempty"`
-	// Whether a table's columns are scaled to mean 0 and deviation 1. Default true for a
-	// built-in model, and false for an ONNX one.
+	// Whether a table's columns are scaled to mean 0 and deviation 1. The default is true for a built-in model, and false
+	// for an ONNX model.
 	Standardize *bool `protobuf:"varint,5,opt,name=standardize,proto3,oneof" json:"standardize,omitempty"`
-	// Whether half of the training images are mirrored, by a seeded draw. Default false.
+	// Whether half of the training images are mirrored, by a seeded draw. The default is false.
 	Flip *bool `protobuf:"varint,6,opt,name=flip,proto3,oneof" json:"flip,omitempty"`
-	// Each training image is padded by so many zeros on every side, and cropped to its
-	// size at a seeded place. Default 0.
+	// The margin of random cropping. Each training image is padded with this many zeros on every side, and cropped to its
+	// own size at a seeded place. The default is 0.
 	Crop *uint32 `protobuf:"varint,7,opt,name=crop,proto3,oneof" json:"crop,omitempty"`
-	// Whether real labels are scaled to mean 0 and deviation 1 for training. The model that comes out
-	// undoes that, and losses are reported in the labels' own units. Default true for a built-in
-	// model under mse or l1, and false for an ONNX one.
+	// Whether real labels are scaled to mean 0 and deviation 1 for training. The trained model undoes the scaling, and
+	// losses are reported in the labels' own units. The default is true for a built-in model under mse or l1, and false
+	// for an ONNX model.
 	StandardizeLabels *bool `protobuf:"varint,8,opt,name=standardize_labels,json=standardizeLabels,proto3,oneof" json:"standardize_labels,omitempty"`
-	// The mean and the deviation that standardize_labels uses: one of each, or one for each label of
-	// a row. Default those of the training rows.
+	// The mean and the deviation that standardize_labels uses: one of each, or one of each for every label of a row. By
+	// default they are measured on the training rows.
 	NormalizeLabels *DatasetSpec_Normalize `protobuf:"bytes,9,opt,name=normalize_labels,json=normalizeLabels,proto3" json:"normalize_labels,omitempty"`
-	// The column of a table that holds the labels, by name or by number from 1. It is required
-	// unless the table shows which it is. For CIFAR-100, "fine" (the default) or "coarse".
+	// The column of a table that holds the labels, by name or by number from 1. The field is required unless the table
+	// shows which column that is. For CIFAR-100, it is "fine" (the default) or "coarse".
 	Label *string `protobuf:"bytes,16,opt,name=label,proto3,oneof" json:"label,omitempty"`
-	// The height and width to which images are brought.
+	// The height and the width to which images are resized.
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
-	// The share of the training rows to hold out for validation. Default 0.
+	// The share of the training rows to hold out for validation. The default is 0.
 	Validation *float64 `protobuf:"fixed64,18,opt,name=validation,proto3,oneof" json:"validation,omitempty"`
-	// The bytes in a row of plain text. Default the gpt's context, or 64.
+	// How many bytes of a plain text make one row. The default is the gpt model's context, or else 64.
 	Context *uint32 `protobuf:"varint,19,opt,name=context,proto3,oneof" json:"context,omitempty"`
-	// The SHA-256, in hex, that the source must have: a download, or a single file.
+	// The SHA-256, in hexadecimal, that the source must have. The source must be a download or a single file.
 	Checksum *string `protobuf:"bytes,20,opt,name=checksum,proto3,oneof" json:"checksum,omitempty"`
-	// "idx", "cifar", "npz", "images", "table" or "text". Default what the source looks like.
+	// The source's format: "idx", "cifar", "npz", "images", "table" or "text". By default the format is detected.
 	Format *string `protobuf:"bytes,21,opt,name=format,proto3,oneof" json:"format,omitempty"`
-	// The one file or folder to read, out of a folder or an archive that holds more.
+	// The one file or folder to read, if the source is a folder or an archive that holds more.
 	File *string `protobuf:"bytes,22,opt,name=file,proto3,oneof" json:"file,omitempty"`
-	// "classes" or "real". Default what the labels look like.
+	// Whether the labels are "classes" or "real" values. By default their kind is detected.
 	LabelKind *string `protobuf:"bytes,23,opt,name=label_kind,json=labelKind,proto3,oneof" json:"label_kind,omitempty"`
-	// 1 for grey or 3 for colour. Default 1 if every image is grey.
+	// The number of channels of each image: 1 for grey or 3 for colour. The default is 1 if every image is grey.
 	Channels *uint32 `protobuf:"varint,24,opt,name=channels,proto3,oneof" json:"channels,omitempty"`
-	// Whether an array of images has its channels on the last axis. Default by its shape.
+	// Whether an array of images has its channels on the last axis. By default the array's shape decides.
 	ChannelsLast *bool `protobuf:"varint,25,opt,name=channels_last,json=channelsLast,proto3,oneof" json:"channels_last,omitempty"`
-	// Whether image files that cannot be decoded are left out. Default false: they are errors.
+	// Whether image files that cannot be decoded are left out. The default is false, which makes them errors.
 	SkipUnreadable *bool `protobuf:"varint,26,opt,name=skip_unreadable,json=skipUnreadable,proto3,oneof" json:"skip_unreadable,omitempty"`
-	// What becomes of an empty cell, or of text among numbers: "drop" leaves out its row, and
-	// "fill" gives it the column's mean, or a category of its own. Default an error.
+	// What becomes of a table's empty cell, or of text among numbers. "drop" leaves out the cell's row. "fill" gives the
+	// cell its column's mean, or a category of its own. By default such a cell is an error.
 	Missing *string `protobuf:"bytes,27,opt,name=missing,proto3,oneof" json:"missing,omitempty"`
-	// Columns to leave out.
+	// The columns of a table to leave out.
 	Ignore []string `protobuf:"bytes,28,rep,name=ignore,proto3" json:"ignore,omitempty"`
-	// Columns whose values are categories, whatever they look like.
+	// The columns of a table whose values are categories, even if they look like numbers.
 	Categorical []string `protobuf:"bytes,29,rep,name=categorical,proto3" json:"categorical,omitempty"`
-	// What separates cells: one character, "tab" or "space". Default what fits the file.
+	// What separates a table's cells: one character, "tab" or "space". By default the delimiter is detected.
 	Delimiter *string `protobuf:"bytes,30,opt,name=delimiter,proto3,oneof" json:"delimiter,omitempty"`
-	// The decimal mark: "point" or "comma". Default what the numbers show.
+	// The decimal mark of a table's numbers: "point" or "comma". By default the mark is detected.
 	Decimal *string `protobuf:"bytes,31,opt,name=decimal,proto3,oneof" json:"decimal,omitempty"`
-	// Whether the first row names the columns. Default what it looks like.
+	// Whether a table's first row names the columns. By default a header is detected.
 	Header *bool `protobuf:"varint,32,opt,name=header,proto3,oneof" json:"header,omitempty"`
-	// The lines to pass over at the top of a table. Default any that look like a title.
+	// How many lines to skip at the top of a table. By default the lines that look like a title are skipped.
 	SkipLines *uint32 `protobuf:"varint,33,opt,name=skip_lines,json=skipLines,proto3,oneof" json:"skip_lines,omitempty"`
-	// The encoding of a table or a text that is not UTF-8 or UTF-16, such as "windows-1252".
+	// The character encoding of a table or a text that is not UTF-8 or UTF-16, such as "windows-1252".
 	Charset *string `protobuf:"bytes,34,opt,name=charset,proto3,oneof" json:"charset,omitempty"`
-	// Whether a column of numbers that lie too close together for float32, such as time stamps, is
-	// stored as its distance from its middle. Default true.
+	// Whether a column is stored as its distance from its middle value if its numbers lie too close together for float32,
+	// as time stamps do. The default is true.
 	Center *bool `protobuf:"varint,35,opt,name=center,proto3,oneof" json:"center,omitempty"`
-	// Whether the validation and test rows may have classes that no training row has. Default false.
+	// Whether the validation and test rows may have classes that no training row has. The default is false.
 	UnseenClasses *bool `protobuf:"varint,36,opt,name=unseen_classes,json=unseenClasses,proto3,oneof" json:"unseen_classes,omitempty"`
-	// Whether a source is read although it lacks some of its files, or many are passed over. Default false.
+	// Whether a source is accepted although it lacks some of its files, or many of its files are skipped. The default is
+	// false.
 	Partial       *bool `protobuf:"varint,37,opt,name=partial,proto3,oneof" json:"partial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -362,13 +364,13 @@ type isDatasetSpec_Origin interface {
 }
 
 type DatasetSpec_Name struct {
-	// "mnist-small", or a name given to AddDataset.
+	// The dataset's name: "mnist-small", which is built in, or a name that was given to AddDataset.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3,oneof"`
 }
 
 type DatasetSpec_Source struct {
-	// A file, a folder or a URL, in job files only. The command line reads and uploads
-	// it; a server refuses it.
+	// A file, a folder or a URL to read the dataset from. Only a job file may have a source: the command line reads and
+	// uploads it, and a server refuses it.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3,oneof"`
 }
 
@@ -376,7 +378,7 @@ func (*DatasetSpec_Name) isDatasetSpec_Origin() {}
 
 func (*DatasetSpec_Source) isDatasetSpec_Origin() {}
 
-// Each value becomes (value - mean) / std. Give one of each, or one for each channel.
+// Normalize turns each value into (value - mean) / std. Give one mean and one std, or one of each for every channel.
 type DatasetSpec_Normalize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Mean          []float64              `protobuf:"fixed64,1,rep,packed,name=mean,proto3" json:"mean,omitempty"`

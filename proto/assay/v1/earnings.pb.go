@@ -24,7 +24,7 @@ const (
 
 type GetEarningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For older payouts: the next_page_token of the reply before.
+	// The next_page_token of the previous response, to get older payouts.
 	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -72,26 +72,28 @@ type GetEarningsResponse struct {
 	Treasury      *Treasury              `protobuf:"bytes,1,opt,name=treasury,proto3" json:"treasury,omitempty"`
 	PeerId        string                 `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
 	PayoutAddress string                 `protobuf:"bytes,3,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
-	// Pay that a rewind or a conviction can still take.
+	// The peer's pay that a rewind or a conviction can still take away.
 	Pending uint64 `protobuf:"varint,4,opt,name=pending,proto3" json:"pending,omitempty"`
-	// What is its own for good, and in no payout yet.
+	// The pay that is the peer's for good, and is in no payout yet.
 	Vested uint64 `protobuf:"varint,5,opt,name=vested,proto3" json:"vested,omitempty"`
-	// What payouts have sent it, and what it has borne of their fees.
+	// The total that payouts have sent to the peer.
 	Paid uint64 `protobuf:"varint,6,opt,name=paid,proto3" json:"paid,omitempty"`
+	// The peer's share of the network fees of its payouts.
 	Fees uint64 `protobuf:"varint,7,opt,name=fees,proto3" json:"fees,omitempty"`
-	// What convictions have taken, and nobody has been compensated with.
+	// The money that convictions have taken from the peer, less what has gone to compensate others.
 	Forfeited uint64 `protobuf:"varint,8,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
-	// Why vested has not been paid, or empty.
+	// Why the peer's vested pay has not been paid out, or empty if nothing holds it up.
 	WhyUnpaid string `protobuf:"bytes,9,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
 	Stake     uint64 `protobuf:"varint,10,opt,name=stake,proto3" json:"stake,omitempty"`
 	Unbonding uint64 `protobuf:"varint,11,opt,name=unbonding,proto3" json:"unbonding,omitempty"`
-	// The earliest at which that is free.
+	// The earliest time at which the unbonding part of the stake is free.
 	UnbondTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=unbond_time,json=unbondTime,proto3" json:"unbond_time,omitempty"`
-	// Deposits to the stake.
+	// The deposits to the peer's stake that have been seen but not yet credited.
 	Incoming []*IncomingDeposit `protobuf:"bytes,13,rep,name=incoming,proto3" json:"incoming,omitempty"`
-	// The newest first. The token is empty on their last page.
-	Payouts       []*Payout `protobuf:"bytes,14,rep,name=payouts,proto3" json:"payouts,omitempty"`
-	NextPageToken string    `protobuf:"bytes,15,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// One page of the peer's payouts, the newest first.
+	Payouts []*Payout `protobuf:"bytes,14,rep,name=payouts,proto3" json:"payouts,omitempty"`
+	// The page_token for older payouts, or empty on the last page.
+	NextPageToken string `protobuf:"bytes,15,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -233,7 +235,7 @@ func (x *GetEarningsResponse) GetNextPageToken() string {
 
 type ListEarningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next_page_token of the page before.
+	// The next_page_token of the previous page, or empty for the first page.
 	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -279,7 +281,7 @@ func (x *ListEarningsRequest) GetPageToken() string {
 type ListEarningsResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Earnings []*Earning             `protobuf:"bytes,1,rep,name=earnings,proto3" json:"earnings,omitempty"`
-	// Empty on the last page.
+	// The page_token for the next page, or empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -329,23 +331,27 @@ func (x *ListEarningsResponse) GetNextPageToken() string {
 	return ""
 }
 
-// An Earning is what came of one day's work on one job.
+// An Earning is what one peer gained and lost by one day's work on one job.
 type Earning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In UTC, such as 2026-01-31.
+	// The day in UTC, such as 2026-01-31.
 	Day string `protobuf:"bytes,1,opt,name=day,proto3" json:"day,omitempty"`
-	// Empty for money that is no job's.
+	// The job that was worked on, or empty for money that belongs to no job.
 	JobId   string `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobName string `protobuf:"bytes,3,opt,name=job_name,json=jobName,proto3" json:"job_name,omitempty"`
-	// The tasks and audits that stand, and their pay.
-	Tasks   uint64 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many of the peer's tasks and audits still count toward the job.
+	Tasks uint64 `protobuf:"varint,4,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// The pay for the peer's tasks and audits that has not vested.
 	Pending uint64 `protobuf:"varint,5,opt,name=pending,proto3" json:"pending,omitempty"`
-	Vested  uint64 `protobuf:"varint,6,opt,name=vested,proto3" json:"vested,omitempty"`
-	// These are vested too: what has made up for rewinds, and what an unstaking or a pardon gave back.
+	// The pay for the peer's tasks and audits that has vested.
+	Vested uint64 `protobuf:"varint,6,opt,name=vested,proto3" json:"vested,omitempty"`
+	// The money that the peer was given to make up for rewinds. Compensation is vested.
 	Compensation uint64 `protobuf:"varint,7,opt,name=compensation,proto3" json:"compensation,omitempty"`
-	Returned     uint64 `protobuf:"varint,8,opt,name=returned,proto3" json:"returned,omitempty"`
-	// The pay that rewinds, and its own convictions, took.
-	Rewound       uint64       `protobuf:"varint,9,opt,name=rewound,proto3" json:"rewound,omitempty"`
+	// The money that an unstaking or a pardon gave back to the peer. Returned money is vested.
+	Returned uint64 `protobuf:"varint,8,opt,name=returned,proto3" json:"returned,omitempty"`
+	// The pay that rewinds took from the peer.
+	Rewound uint64 `protobuf:"varint,9,opt,name=rewound,proto3" json:"rewound,omitempty"`
+	// The pay that the peer's own convictions took from it.
 	Forfeited     uint64       `protobuf:"varint,10,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
 	Unpaid        *UnpaidTasks `protobuf:"bytes,11,opt,name=unpaid,proto3" json:"unpaid,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -459,17 +465,17 @@ func (x *Earning) GetUnpaid() *UnpaidTasks {
 	return nil
 }
 
-// UnpaidTasks counts tasks by why they were not paid. Those of a leader's last seconds are lost with it,
-// and in no count.
+// UnpaidTasks counts a peer's unpaid tasks by the reason that they were not paid. The unpaid tasks of a leader's last
+// seconds are lost with that leader, and appear in no count.
 type UnpaidTasks struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Another worker's result came first.
+	// The tasks for which another worker's result came first.
 	Late uint64 `protobuf:"varint,1,opt,name=late,proto3" json:"late,omitempty"`
-	// The upload was broken.
+	// The tasks whose upload was broken.
 	Unusable uint64 `protobuf:"varint,2,opt,name=unusable,proto3" json:"unusable,omitempty"`
-	// Its round was dropped by a rewind, or was unfinished when the job ended.
+	// The tasks whose round was dropped by a rewind, or was unfinished when the job ended.
 	Abandoned uint64 `protobuf:"varint,3,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
-	// The key was convicted before the pay had vested.
+	// The tasks whose pay had not vested when the peer was convicted.
 	Convicted     uint64 `protobuf:"varint,4,opt,name=convicted,proto3" json:"convicted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -619,8 +625,9 @@ type UnstakeRequest struct {
 	//
 	//	*UnstakeRequest_Amount
 	//	*UnstakeRequest_All
-	HowMuch       isUnstakeRequest_HowMuch `protobuf_oneof:"how_much"`
-	RequestId     string                   `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	HowMuch isUnstakeRequest_HowMuch `protobuf_oneof:"how_much"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -749,7 +756,7 @@ func (x *UnstakeResponse) GetAmount() uint64 {
 
 type SetPayoutAddressRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A standard address or a subaddress.
+	// The Monero address for payouts: a standard address or a subaddress.
 	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

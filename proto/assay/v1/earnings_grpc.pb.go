@@ -30,16 +30,19 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// EarningsService keeps the money of the key in the caller's TLS certificate. It serves a key
-// that is banned too. Amounts are piconero.
+// EarningsService manages the money of the peer whose key is in the caller's TLS certificate. It serves a banned peer
+// too. All amounts are piconero.
 type EarningsServiceClient interface {
+	// GetEarnings returns the peer's balances, its stake and its payouts.
 	GetEarnings(ctx context.Context, in *GetEarningsRequest, opts ...grpc.CallOption) (*GetEarningsResponse, error)
-	// Lists the earnings by day and job, the newest day first.
+	// ListEarnings lists the peer's earnings by day and job, the newest day first.
 	ListEarnings(ctx context.Context, in *ListEarningsRequest, opts ...grpc.CallOption) (*ListEarningsResponse, error)
-	// Gives the key's own address for deposits to its stake.
+	// GetStakeAddress returns the peer's own Monero address for deposits to its stake.
 	GetStakeAddress(ctx context.Context, in *GetStakeAddressRequest, opts ...grpc.CallOption) (*GetStakeAddressResponse, error)
-	// Begins unbonding. After that the money joins the earnings, and is paid out with them.
+	// Unstake begins to unbond some of the peer's stake. After the unbonding time, the money joins the peer's earnings
+	// and is paid out with them.
 	Unstake(ctx context.Context, in *UnstakeRequest, opts ...grpc.CallOption) (*UnstakeResponse, error)
+	// SetPayoutAddress sets the Monero address to which the peer's earnings are paid.
 	SetPayoutAddress(ctx context.Context, in *SetPayoutAddressRequest, opts ...grpc.CallOption) (*SetPayoutAddressResponse, error)
 }
 
@@ -105,16 +108,19 @@ func (c *earningsServiceClient) SetPayoutAddress(ctx context.Context, in *SetPay
 // All implementations must embed UnimplementedEarningsServiceServer
 // for forward compatibility.
 //
-// EarningsService keeps the money of the key in the caller's TLS certificate. It serves a key
-// that is banned too. Amounts are piconero.
+// EarningsService manages the money of the peer whose key is in the caller's TLS certificate. It serves a banned peer
+// too. All amounts are piconero.
 type EarningsServiceServer interface {
+	// GetEarnings returns the peer's balances, its stake and its payouts.
 	GetEarnings(context.Context, *GetEarningsRequest) (*GetEarningsResponse, error)
-	// Lists the earnings by day and job, the newest day first.
+	// ListEarnings lists the peer's earnings by day and job, the newest day first.
 	ListEarnings(context.Context, *ListEarningsRequest) (*ListEarningsResponse, error)
-	// Gives the key's own address for deposits to its stake.
+	// GetStakeAddress returns the peer's own Monero address for deposits to its stake.
 	GetStakeAddress(context.Context, *GetStakeAddressRequest) (*GetStakeAddressResponse, error)
-	// Begins unbonding. After that the money joins the earnings, and is paid out with them.
+	// Unstake begins to unbond some of the peer's stake. After the unbonding time, the money joins the peer's earnings
+	// and is paid out with them.
 	Unstake(context.Context, *UnstakeRequest) (*UnstakeResponse, error)
+	// SetPayoutAddress sets the Monero address to which the peer's earnings are paid.
 	SetPayoutAddress(context.Context, *SetPayoutAddressRequest) (*SetPayoutAddressResponse, error)
 	mustEmbedUnimplementedEarningsServiceServer()
 }

@@ -68,12 +68,13 @@ func (x *GetJobHistoryRequest) GetId() string {
 
 type GetJobHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most about 600 of each. In a long job, they are of a sample of its segments.
-	Losses      []*LossPoint  `protobuf:"bytes,1,rep,name=losses,proto3" json:"losses,omitempty"`
+	// The job's training loss, in at most about 600 points. In a long job, the points come from a sample of the segments.
+	Losses []*LossPoint `protobuf:"bytes,1,rep,name=losses,proto3" json:"losses,omitempty"`
+	// The job's validations, at most about 600. In a long job, they come from a sample of the segments.
 	Validations []*Validation `protobuf:"bytes,2,rep,name=validations,proto3" json:"validations,omitempty"`
-	// The latest 100, the oldest first.
+	// The job's latest 100 incidents, the oldest first.
 	Incidents []*Incident `protobuf:"bytes,3,rep,name=incidents,proto3" json:"incidents,omitempty"`
-	// Of the peers in those, by id, where they have given one.
+	// The names of the peers in the incidents, by peer id. A peer without a name is left out.
 	Names         map[string]string `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -137,10 +138,10 @@ func (x *GetJobHistoryResponse) GetNames() map[string]string {
 	return nil
 }
 
-// A LossPoint is the mean training loss since the point before.
+// A LossPoint is a job's mean training loss over the rounds since the previous point.
 type LossPoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The rounds completed.
+	// How many rounds the job had completed at this point.
 	Round         uint32  `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
 	Loss          float64 `protobuf:"fixed64,2,opt,name=loss,proto3" json:"loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -191,13 +192,15 @@ func (x *LossPoint) GetLoss() float64 {
 	return 0
 }
 
+// A Validation is the score of a job's model on the validation rows.
 type Validation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The rounds that the model had behind it.
+	// How many rounds the validated model had been trained for.
 	Round    uint32  `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
 	Loss     float64 `protobuf:"fixed64,2,opt,name=loss,proto3" json:"loss,omitempty"`
 	Accuracy float64 `protobuf:"fixed64,3,opt,name=accuracy,proto3" json:"accuracy,omitempty"`
-	// As in a Job. It lists "accuracy" where the labels are real values.
+	// The names of this validation's figures that have not been measured. It lists "accuracy" if the labels are real
+	// values.
 	Unmeasured    []string `protobuf:"bytes,4,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -261,17 +264,17 @@ func (x *Validation) GetUnmeasured() []string {
 	return nil
 }
 
-// An Incident is the conviction of a peer that worked on the job, or the rerun of a job that diverged.
+// An Incident is the conviction of a peer that worked on a job, or the rerun of a job that diverged.
 type Incident struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// Empty for a rerun.
+	// The convicted peer, or empty if the incident is a rerun.
 	PeerId string `protobuf:"bytes,2,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
-	// What it was convicted for, if that is this job's.
+	// The task for which the peer was convicted, if that task belongs to this job.
 	Task *Task `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
-	// The latest round that the job is known to have reached by then.
+	// The latest round that the job is known to have reached at the time of the incident.
 	Round uint32 `protobuf:"varint,4,opt,name=round,proto3" json:"round,omitempty"`
-	// Unset if the job was not rewound.
+	// The round to which the incident rewound the job. The field is unset if the job was not rewound.
 	BackTo        *uint32 `protobuf:"varint,5,opt,name=back_to,json=backTo,proto3,oneof" json:"back_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -345,9 +348,9 @@ func (x *Incident) GetBackTo() uint32 {
 type ListRoundsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The list ends ahead of this round. By default it ends with the latest.
+	// The list ends with the round before this one. By default the list ends with the job's latest round.
 	Before *uint32 `protobuf:"varint,2,opt,name=before,proto3,oneof" json:"before,omitempty"`
-	// At most 200 rounds and 8,192 slots in all, which is the default.
+	// How many rounds to list. The most, and the default, is 200 rounds and 8,192 slots in all.
 	PageSize      uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -406,10 +409,11 @@ func (x *ListRoundsRequest) GetPageSize() uint32 {
 
 type ListRoundsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The oldest first.
+	// The listed rounds, the oldest first.
 	Rounds []*RoundSummary `protobuf:"bytes,1,rep,name=rounds,proto3" json:"rounds,omitempty"`
-	// The ids of their workers, and the names of those that have given one.
-	Workers       []string          `protobuf:"bytes,2,rep,name=workers,proto3" json:"workers,omitempty"`
+	// The ids of the workers that computed the listed rounds.
+	Workers []string `protobuf:"bytes,2,rep,name=workers,proto3" json:"workers,omitempty"`
+	// The names of the listed workers, by peer id. A worker without a name is left out.
 	Names         map[string]string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -466,15 +470,18 @@ func (x *ListRoundsResponse) GetNames() map[string]string {
 	return nil
 }
 
+// A RoundSummary says who computed each slot of a round, and what became of each slot's update.
 type RoundSummary struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Round  uint32                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
-	Loss   float32                `protobuf:"fixed32,2,opt,name=loss,proto3" json:"loss,omitempty"`
-	Sealed bool                   `protobuf:"varint,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	// By slot: its worker's place in the list of those.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Round uint32                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	Loss  float32                `protobuf:"fixed32,2,opt,name=loss,proto3" json:"loss,omitempty"`
+	// Whether the round is sealed, so that a failover cannot undo it.
+	Sealed bool `protobuf:"varint,3,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// For each slot, the index of its worker in ListRoundsResponse.workers.
 	Workers []uint32 `protobuf:"varint,4,rep,packed,name=workers,proto3" json:"workers,omitempty"`
-	// The slots that the rule kept, and those that are audited.
-	Kept          []uint32 `protobuf:"varint,5,rep,packed,name=kept,proto3" json:"kept,omitempty"`
+	// The slots whose updates the aggregation rule kept.
+	Kept []uint32 `protobuf:"varint,5,rep,packed,name=kept,proto3" json:"kept,omitempty"`
+	// The slots whose tasks are audited.
 	Audited       []uint32 `protobuf:"varint,6,rep,packed,name=audited,proto3" json:"audited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

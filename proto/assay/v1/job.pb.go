@@ -22,6 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A JobState says whether a job waits, runs or has ended, and how it ended.
 type JobState int32
 
 const (
@@ -83,76 +84,86 @@ func (JobState) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_job_proto_rawDescGZIP(), []int{0}
 }
 
+// A Job is the state of one training job.
 type Job struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The resolved spec.
+	// The job's resolved spec, which has every default filled in.
 	Spec       *JobSpec               `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	SubmitTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=submit_time,json=submitTime,proto3" json:"submit_time,omitempty"`
 	EndTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	State      JobState               `protobuf:"varint,5,opt,name=state,proto3,enum=assay.v1.JobState" json:"state,omitempty"`
-	// Why the job waits, or how it came to end.
+	// Why the job waits, or how it came to end, in words for people.
 	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The rounds completed. A rewind or a failover sets it back.
-	Round  uint32 `protobuf:"varint,7,opt,name=round,proto3" json:"round,omitempty"`
+	// How many rounds the job has completed. A rewind or a failover sets the count back.
+	Round uint32 `protobuf:"varint,7,opt,name=round,proto3" json:"round,omitempty"`
+	// How many rounds the job runs in all.
 	Rounds uint32 `protobuf:"varint,8,opt,name=rounds,proto3" json:"rounds,omitempty"`
-	// The rounds that a failover cannot undo.
+	// How many of the job's rounds are sealed, so that a failover cannot undo them.
 	SealedRound uint32 `protobuf:"varint,9,opt,name=sealed_round,json=sealedRound,proto3" json:"sealed_round,omitempty"`
-	// BLAKE3 of the model after round rounds, in hexadecimal.
+	// The BLAKE3 hash of the model's weights after the completed rounds, in hexadecimal.
 	ModelHash string `protobuf:"bytes,10,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
-	// Losses are in the labels' own units. A figure that is listed under unmeasured means nothing.
+	// The job's training loss. Like every loss, it is in the labels' own units, and means nothing if unmeasured lists it.
 	TrainLoss float64 `protobuf:"fixed64,11,opt,name=train_loss,json=trainLoss,proto3" json:"train_loss,omitempty"`
-	// Validation is the latest, and the test is set when the job succeeds. Accuracy runs
-	// from 0 to 1.
-	ValidationLoss     float64 `protobuf:"fixed64,12,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
+	// The loss of the job's latest validation.
+	ValidationLoss float64 `protobuf:"fixed64,12,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
+	// The accuracy of the job's latest validation, from 0 to 1.
 	ValidationAccuracy float64 `protobuf:"fixed64,13,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
-	TestLoss           float64 `protobuf:"fixed64,14,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
-	TestAccuracy       float64 `protobuf:"fixed64,15,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
-	// Training rows over the wall time of all rounds.
+	// The loss on the test rows, which is set when the job succeeds.
+	TestLoss float64 `protobuf:"fixed64,14,opt,name=test_loss,json=testLoss,proto3" json:"test_loss,omitempty"`
+	// The accuracy on the test rows, from 0 to 1, which is set when the job succeeds.
+	TestAccuracy float64 `protobuf:"fixed64,15,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
+	// The job's speed: its training rows divided by the wall time of all its rounds.
 	SamplesPerSecond float64 `protobuf:"fixed64,16,opt,name=samples_per_second,json=samplesPerSecond,proto3" json:"samples_per_second,omitempty"`
-	// Results accepted, and audits settled. Both count work that was later redone.
-	Tasks   uint64 `protobuf:"varint,17,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many results the job has accepted, including work that was later redone.
+	Tasks uint64 `protobuf:"varint,17,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many of the job's audits are settled, including those of work that was later redone.
 	Audits  uint64 `protobuf:"varint,18,opt,name=audits,proto3" json:"audits,omitempty"`
 	Rewinds uint32 `protobuf:"varint,19,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
-	// The convicted workers and verifiers that worked on this job.
+	// The ids of the convicted workers and verifiers that worked on this job.
 	Convicted []string `protobuf:"bytes,20,rep,name=convicted,proto3" json:"convicted,omitempty"`
-	// The tasks in the model that rest on the word of a convicted worker or verifier.
+	// How many tasks in the model rest on the word of a convicted worker or verifier.
 	SuspectTasks uint64 `protobuf:"varint,21,opt,name=suspect_tasks,json=suspectTasks,proto3" json:"suspect_tasks,omitempty"`
-	// How many dishonest workers the rule withstands, as slots are now spread.
+	// How many dishonest workers the aggregation rule withstands, given how the slots are now spread over workers.
 	ToleratedWorkers uint32 `protobuf:"varint,22,opt,name=tolerated_workers,json=toleratedWorkers,proto3" json:"tolerated_workers,omitempty"`
-	// Updates and models on the leader's streams to workers and relays, and shards, which are counted apart.
-	BytesUp   uint64 `protobuf:"varint,23,opt,name=bytes_up,json=bytesUp,proto3" json:"bytes_up,omitempty"`
+	// The bytes of updates that workers and relays have sent to the leader for this job.
+	BytesUp uint64 `protobuf:"varint,23,opt,name=bytes_up,json=bytesUp,proto3" json:"bytes_up,omitempty"`
+	// The bytes of weights and model deltas that the leader has sent to workers and relays for this job.
 	BytesDown uint64 `protobuf:"varint,24,opt,name=bytes_down,json=bytesDown,proto3" json:"bytes_down,omitempty"`
+	// The bytes of dataset shards that have been sent for this job. bytes_down does not include them.
 	BytesData uint64 `protobuf:"varint,25,opt,name=bytes_data,json=bytesData,proto3" json:"bytes_data,omitempty"`
-	// In piconero: the price of 10^12 operations, what went into escrow, and what has
-	// been paid from it.
-	Price  uint64 `protobuf:"varint,26,opt,name=price,proto3" json:"price,omitempty"`
+	// What the job pays for 10^12 operations, in piconero.
+	Price uint64 `protobuf:"varint,26,opt,name=price,proto3" json:"price,omitempty"`
+	// The piconero that have gone into the job's escrow.
 	Budget uint64 `protobuf:"varint,27,opt,name=budget,proto3" json:"budget,omitempty"`
-	Spent  uint64 `protobuf:"varint,28,opt,name=spent,proto3" json:"spent,omitempty"`
-	// The BLAKE3 of the key that draws audits, and once the job has ended, the key.
-	// Both in hexadecimal.
+	// The piconero that have been paid from the job's escrow.
+	Spent uint64 `protobuf:"varint,28,opt,name=spent,proto3" json:"spent,omitempty"`
+	// The BLAKE3 hash of the key that draws the job's audits, in hexadecimal.
 	AuditCommitment string `protobuf:"bytes,29,opt,name=audit_commitment,json=auditCommitment,proto3" json:"audit_commitment,omitempty"`
-	AuditKey        string `protobuf:"bytes,30,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
+	// The key that draws the job's audits, in hexadecimal. The key is revealed only once the job has ended.
+	AuditKey string `protobuf:"bytes,30,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
 	// The last link of the transcript's hash chain, as of sealed_round.
 	TranscriptHash string `protobuf:"bytes,31,opt,name=transcript_hash,json=transcriptHash,proto3" json:"transcript_hash,omitempty"`
-	// Of the test, if it has one label a row and at most 128 classes.
+	// The confusion matrix of the test rows, if each row has one label and there are at most 128 classes.
 	Confusion *ConfusionMatrix `protobuf:"bytes,32,opt,name=confusion,proto3" json:"confusion,omitempty"`
-	// Where the model may not train, or load back, as its owner expects. Once the job has succeeded,
-	// they also say if the model is no better than its baseline, or never predicts some class.
+	// Warnings that the model may not train, or load back, as its owner expects. Once the job has succeeded, they also
+	// say if the model is no better than its baseline, or never predicts some class.
 	Warnings []string `protobuf:"bytes,33,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// The account that submitted it.
+	// The account that submitted the job.
 	Owner string `protobuf:"bytes,34,opt,name=owner,proto3" json:"owner,omitempty"`
 	// The operator's fee, in hundredths of a percent on top of each task's pay.
 	FeeBasisPoints uint32 `protobuf:"varint,35,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
-	// Whether its amounts stand for no real money.
+	// Whether the job's amounts are play money, which stands for no real money.
 	PlayMoney bool `protobuf:"varint,36,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
-	// While it is paused: since when, and the escrow that its next round takes.
-	PauseTime    *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
-	NeededEscrow uint64                 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
-	// Unset for a job that was submitted to a release without baselines.
+	// When the job paused for lack of money. The field is set only while the job is paused.
+	PauseTime *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
+	// The piconero that a paused job needs in its escrow for its next round.
+	NeededEscrow uint64 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
+	// The scores of a model that ignores its inputs. The field is unset if the job was submitted to a release without
+	// baselines.
 	Baseline *Baseline `protobuf:"bytes,60,opt,name=baseline,proto3" json:"baseline,omitempty"`
-	// The names of the losses and accuracies above that have not been measured, such as
-	// "validation_loss". They are 0 in gRPC, and null in JSON.
+	// The names of the job's losses and accuracies that have not been measured, such as "validation_loss". Such a figure
+	// is 0 in gRPC, and null in JSON.
 	Unmeasured    []string `protobuf:"bytes,61,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -468,18 +479,19 @@ func (x *Job) GetUnmeasured() []string {
 	return nil
 }
 
-// A Baseline is how a model scores that ignores its inputs. It always answers with the commonest
-// class of the training rows, or with their mean.
+// A Baseline is the score of a model that ignores its inputs. Such a model always answers with the commonest class of
+// the training rows, or with the mean of their labels. A score is unset if its split has no rows, and an accuracy is
+// also unset if the labels are real values.
 type Baseline struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its answer in words, such as: always "cat".
+	// The baseline's answer in words, such as: always "cat".
 	Guess string `protobuf:"bytes,1,opt,name=guess,proto3" json:"guess,omitempty"`
-	// Each is unset where the split has no rows, or the labels have no accuracy.
+	// The baseline's loss on the validation rows, or unset if there are none.
 	ValidationLoss     *float64 `protobuf:"fixed64,2,opt,name=validation_loss,json=validationLoss,proto3,oneof" json:"validation_loss,omitempty"`
 	ValidationAccuracy *float64 `protobuf:"fixed64,3,opt,name=validation_accuracy,json=validationAccuracy,proto3,oneof" json:"validation_accuracy,omitempty"`
 	TestLoss           *float64 `protobuf:"fixed64,4,opt,name=test_loss,json=testLoss,proto3,oneof" json:"test_loss,omitempty"`
 	TestAccuracy       *float64 `protobuf:"fixed64,5,opt,name=test_accuracy,json=testAccuracy,proto3,oneof" json:"test_accuracy,omitempty"`
-	// The number of rows that the test figures rest on.
+	// The number of rows that the test scores rest on.
 	TestRows      uint32 `protobuf:"varint,6,opt,name=test_rows,json=testRows,proto3" json:"test_rows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -557,10 +569,11 @@ func (x *Baseline) GetTestRows() uint32 {
 	return 0
 }
 
+// A ConfusionMatrix counts test rows by their true class and by the class that the model predicted.
 type ConfusionMatrix struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Classes []string               `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
-	// For each true class in turn, how many of its rows were given each class.
+	// The counts in row-major order: for each true class in turn, how many of its rows were predicted as each class.
 	Counts        []uint32 `protobuf:"varint,2,rep,packed,name=counts,proto3" json:"counts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -613,7 +626,7 @@ func (x *ConfusionMatrix) GetCounts() []uint32 {
 type SubmitJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
-	// Any text that is unique to this request. Sending it again gives the same job.
+	// Any text that is unique to this request. A request that is sent again with the same id gives the same job.
 	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -751,22 +764,23 @@ func (x *QuoteJobRequest) GetSpec() *JobSpec {
 	return nil
 }
 
-// Amounts are piconero.
+// A QuoteJobResponse says what a job would cost. All amounts are piconero.
 type QuoteJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The pay for computing each task once, the most that audits can add, and the most that the
-	// operator's fee on both can.
-	Work   uint64 `protobuf:"varint,1,opt,name=work,proto3" json:"work,omitempty"`
+	// The pay for computing each of the job's tasks once.
+	Work uint64 `protobuf:"varint,1,opt,name=work,proto3" json:"work,omitempty"`
+	// The most that audits can add to the job's cost.
 	Audits uint64 `protobuf:"varint,2,opt,name=audits,proto3" json:"audits,omitempty"`
-	Fee    uint64 `protobuf:"varint,3,opt,name=fee,proto3" json:"fee,omitempty"`
-	// Their sum, which is the default budget and never runs out.
+	// The most that the operator's fee on the work and the audits can add to the job's cost.
+	Fee uint64 `protobuf:"varint,3,opt,name=fee,proto3" json:"fee,omitempty"`
+	// The sum of work, audits and fee. This is the job's default budget, which never runs out.
 	Total uint64 `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
-	// The cost if no verifier is paid.
+	// The job's cost if no verifier is paid.
 	Least uint64 `protobuf:"varint,5,opt,name=least,proto3" json:"least,omitempty"`
-	// Of 10^12 operations.
+	// The price of 10^12 operations.
 	Price          uint64 `protobuf:"varint,6,opt,name=price,proto3" json:"price,omitempty"`
 	FeeBasisPoints uint32 `protobuf:"varint,7,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
-	// The caller's.
+	// The balance of the caller's account.
 	Balance       uint64 `protobuf:"varint,8,opt,name=balance,proto3" json:"balance,omitempty"`
 	PlayMoney     bool   `protobuf:"varint,9,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -869,8 +883,9 @@ func (x *QuoteJobResponse) GetPlayMoney() bool {
 type TopUpJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// In piconero.
-	Amount        uint64 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	// The piconero to add to the job's escrow.
+	Amount uint64 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1061,9 +1076,9 @@ func (x *GetJobResponse) GetJob() *Job {
 
 type ListJobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// At most 1,000, which is the default.
+	// How many jobs to list. The most, and the default, is 1,000.
 	PageSize uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The next_page_token of the page before.
+	// The next_page_token of the previous page, or empty for the first page.
 	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1116,7 +1131,7 @@ func (x *ListJobsRequest) GetPageToken() string {
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	// Empty on the last page.
+	// The page_token for the next page, or empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1255,9 +1270,10 @@ func (x *WatchJobResponse) GetJob() *Job {
 }
 
 type CancelJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1351,9 +1367,10 @@ func (x *CancelJobResponse) GetJob() *Job {
 }
 
 type RemoveJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1484,12 +1501,13 @@ func (x *DownloadModelRequest) GetId() string {
 
 type DownloadModelResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
-	// In the first message only: the job as of this model.
+	// The next piece of the model's safetensors file.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The job's state as of the downloaded model. Only the stream's first message has it.
 	Job *Job `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
-	// Lists of hashes for GetBlob, which go on from message to message: the pieces of
-	// the transcript in order, and the checkpoints that are kept.
-	Transcript    [][]byte `protobuf:"bytes,3,rep,name=transcript,proto3" json:"transcript,omitempty"`
+	// The hashes of the transcript's pieces, in order, for GetBlob. The list goes on from message to message.
+	Transcript [][]byte `protobuf:"bytes,3,rep,name=transcript,proto3" json:"transcript,omitempty"`
+	// The hashes of the job's kept checkpoints, for GetBlob. The list goes on from message to message.
 	Checkpoints   [][]byte `protobuf:"bytes,4,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -36,31 +36,33 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// JobService trains models. To all but an admin, another account's job is NotFound.
+// JobService trains models. Another account's job is NotFound to every caller but an admin.
 type JobServiceClient interface {
-	// A bad spec is InvalidArgument, and the message starts with the field's path. A budget beyond
-	// the owner's balance is FailedPrecondition.
+	// SubmitJob starts a job. A bad spec gives InvalidArgument, with a message that starts with the path of the bad
+	// field. A budget beyond the owner's balance gives FailedPrecondition.
 	SubmitJob(ctx context.Context, in *SubmitJobRequest, opts ...grpc.CallOption) (*SubmitJobResponse, error)
-	// Says what a job would cost. Of a dataset, only its manifest has to be put.
+	// QuoteJob says what a job would cost. Only the manifest of the job's dataset has to be uploaded first.
 	QuoteJob(ctx context.Context, in *QuoteJobRequest, opts ...grpc.CallOption) (*QuoteJobResponse, error)
-	// Moves more of the owner's money into the escrow of a job, which goes on if it was paused.
+	// TopUpJob moves more of the owner's money into a job's escrow. A job that has paused for lack of money then goes on.
 	TopUpJob(ctx context.Context, in *TopUpJobRequest, opts ...grpc.CallOption) (*TopUpJobResponse, error)
+	// GetJob returns the present state of a job.
 	GetJob(ctx context.Context, in *GetJobRequest, opts ...grpc.CallOption) (*GetJobResponse, error)
-	// Lists jobs, the newest first.
+	// ListJobs lists jobs, the newest first.
 	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error)
-	// Sends the job now and as it changes, until it has ended. The stream lasts
-	// through a failover, unless its own coordinator is the one that fails.
+	// WatchJob sends a job's state now and after each change, until the job has ended. The stream lasts through a
+	// failover, unless the coordinator that serves the stream is the one that fails.
 	WatchJob(ctx context.Context, in *WatchJobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchJobResponse], error)
-	// Gives the curves so far, in a bounded number of points, and the convictions and rewinds.
+	// GetJobHistory returns a job's loss and validation curves so far, in a bounded number of points, and its convictions
+	// and rewinds.
 	GetJobHistory(ctx context.Context, in *GetJobHistoryRequest, opts ...grpc.CallOption) (*GetJobHistoryResponse, error)
-	// Says who computed each slot of some rounds, and what became of it.
+	// ListRounds says who computed each slot of some of a job's rounds, and what became of each update.
 	ListRounds(ctx context.Context, in *ListRoundsRequest, opts ...grpc.CallOption) (*ListRoundsResponse, error)
-	// Seals the finished work and ends the job. A job that has ended stays as it is.
+	// CancelJob seals a job's finished work and ends the job. A job that has already ended stays as it is.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*CancelJobResponse, error)
-	// Forgets a job that has ended, and frees the storage of its model, transcript and data.
+	// RemoveJob forgets a job that has ended, and frees the storage of its model, transcript and data.
 	RemoveJob(ctx context.Context, in *RemoveJobRequest, opts ...grpc.CallOption) (*RemoveJobResponse, error)
-	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
-	// that a replay of it takes.
+	// DownloadModel sends a job's last sealed model, as a safetensors file in pieces. It also names the blobs that a
+	// replay of the job needs.
 	DownloadModel(ctx context.Context, in *DownloadModelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DownloadModelResponse], error)
 }
 
@@ -204,31 +206,33 @@ type JobService_DownloadModelClient = grpc.ServerStreamingClient[DownloadModelRe
 // All implementations must embed UnimplementedJobServiceServer
 // for forward compatibility.
 //
-// JobService trains models. To all but an admin, another account's job is NotFound.
+// JobService trains models. Another account's job is NotFound to every caller but an admin.
 type JobServiceServer interface {
-	// A bad spec is InvalidArgument, and the message starts with the field's path. A budget beyond
-	// the owner's balance is FailedPrecondition.
+	// SubmitJob starts a job. A bad spec gives InvalidArgument, with a message that starts with the path of the bad
+	// field. A budget beyond the owner's balance gives FailedPrecondition.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
-	// Says what a job would cost. Of a dataset, only its manifest has to be put.
+	// QuoteJob says what a job would cost. Only the manifest of the job's dataset has to be uploaded first.
 	QuoteJob(context.Context, *QuoteJobRequest) (*QuoteJobResponse, error)
-	// Moves more of the owner's money into the escrow of a job, which goes on if it was paused.
+	// TopUpJob moves more of the owner's money into a job's escrow. A job that has paused for lack of money then goes on.
 	TopUpJob(context.Context, *TopUpJobRequest) (*TopUpJobResponse, error)
+	// GetJob returns the present state of a job.
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
-	// Lists jobs, the newest first.
+	// ListJobs lists jobs, the newest first.
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
-	// Sends the job now and as it changes, until it has ended. The stream lasts
-	// through a failover, unless its own coordinator is the one that fails.
+	// WatchJob sends a job's state now and after each change, until the job has ended. The stream lasts through a
+	// failover, unless the coordinator that serves the stream is the one that fails.
 	WatchJob(*WatchJobRequest, grpc.ServerStreamingServer[WatchJobResponse]) error
-	// Gives the curves so far, in a bounded number of points, and the convictions and rewinds.
+	// GetJobHistory returns a job's loss and validation curves so far, in a bounded number of points, and its convictions
+	// and rewinds.
 	GetJobHistory(context.Context, *GetJobHistoryRequest) (*GetJobHistoryResponse, error)
-	// Says who computed each slot of some rounds, and what became of it.
+	// ListRounds says who computed each slot of some of a job's rounds, and what became of each update.
 	ListRounds(context.Context, *ListRoundsRequest) (*ListRoundsResponse, error)
-	// Seals the finished work and ends the job. A job that has ended stays as it is.
+	// CancelJob seals a job's finished work and ends the job. A job that has already ended stays as it is.
 	CancelJob(context.Context, *CancelJobRequest) (*CancelJobResponse, error)
-	// Forgets a job that has ended, and frees the storage of its model, transcript and data.
+	// RemoveJob forgets a job that has ended, and frees the storage of its model, transcript and data.
 	RemoveJob(context.Context, *RemoveJobRequest) (*RemoveJobResponse, error)
-	// Sends the last sealed model, as a safetensors file in pieces, and names the blobs
-	// that a replay of it takes.
+	// DownloadModel sends a job's last sealed model, as a safetensors file in pieces. It also names the blobs that a
+	// replay of the job needs.
 	DownloadModel(*DownloadModelRequest, grpc.ServerStreamingServer[DownloadModelResponse]) error
 	mustEmbedUnimplementedJobServiceServer()
 }

@@ -59,18 +59,19 @@ func (*CheckLedgerRequest) Descriptor() ([]byte, []int) {
 
 type CheckLedgerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Whether no problem was found.
+	// Whether the check found no problem.
 	Balanced bool     `protobuf:"varint,1,opt,name=balanced,proto3" json:"balanced,omitempty"`
 	Postings uint64   `protobuf:"varint,2,opt,name=postings,proto3" json:"postings,omitempty"`
 	Problems []string `protobuf:"bytes,3,rep,name=problems,proto3" json:"problems,omitempty"`
-	// What could not be checked, such as a coordinator that is down.
+	// The things that could not be checked, such as a coordinator that is down.
 	Unchecked []string `protobuf:"bytes,4,rep,name=unchecked,proto3" json:"unchecked,omitempty"`
-	// How many coordinators have these postings, and balances that follow from them.
+	// How many coordinators have the same postings, and balances that follow from those postings.
 	AgreeingReplicas uint32 `protobuf:"varint,5,opt,name=agreeing_replicas,json=agreeingReplicas,proto3" json:"agreeing_replicas,omitempty"`
 	PlayMoney        bool   `protobuf:"varint,6,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
-	// What the books say that the wallet must hold, and what it holds, without deposits that
-	// have not been credited. Both are unset if it was not asked.
-	Owed          *uint64 `protobuf:"varint,7,opt,name=owed,proto3,oneof" json:"owed,omitempty"`
+	// What the ledger says that the wallet must hold. The field is unset if the wallet was not asked.
+	Owed *uint64 `protobuf:"varint,7,opt,name=owed,proto3,oneof" json:"owed,omitempty"`
+	// What the wallet holds, without the deposits that have not been credited. The field is unset if the wallet was not
+	// asked.
 	Held          *uint64 `protobuf:"varint,8,opt,name=held,proto3,oneof" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -201,7 +202,7 @@ func (*ListBalancesRequest) Descriptor() ([]byte, []int) {
 type ListBalancesResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Balances []*Balance             `protobuf:"bytes,1,rep,name=balances,proto3" json:"balances,omitempty"`
-	// Whether the amounts stand for no real money.
+	// Whether the amounts are play money, which stands for no real money.
 	PlayMoney     bool `protobuf:"varint,2,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -251,6 +252,7 @@ func (x *ListBalancesResponse) GetPlayMoney() bool {
 	return false
 }
 
+// A Balance is an amount of piconero in one ledger account.
 type Balance struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Account       string                 `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
@@ -305,7 +307,7 @@ func (x *Balance) GetAmount() uint64 {
 
 type ListPayoutsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The next_page_token of the page before.
+	// The next_page_token of the previous page, or empty for the first page.
 	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -351,7 +353,7 @@ func (x *ListPayoutsRequest) GetPageToken() string {
 type ListPayoutsResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Payouts []*Payout              `protobuf:"bytes,1,rep,name=payouts,proto3" json:"payouts,omitempty"`
-	// Empty on the last page.
+	// The page_token for the next page, or empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -403,8 +405,9 @@ func (x *ListPayoutsResponse) GetNextPageToken() string {
 
 type PausePayoutsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Resumes them instead.
-	Undo          bool   `protobuf:"varint,1,opt,name=undo,proto3" json:"undo,omitempty"`
+	// Whether to resume payouts instead of pausing them.
+	Undo bool `protobuf:"varint,1,opt,name=undo,proto3" json:"undo,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -493,10 +496,12 @@ func (*PausePayoutsResponse) Descriptor() ([]byte, []int) {
 type BookPayoutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
-	// What it took from each payee's ledger account, for a transaction that no journal has. They must come to all that
-	// it took from the wallet, and the account operator may be among them. The operator bears what an account lacks.
-	Charges   []*Balance `protobuf:"bytes,2,rep,name=charges,proto3" json:"charges,omitempty"`
-	RequestId string     `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// What the transaction took from each payee's ledger account, for a transaction that no journal has. The charges must
+	// add up to all that it took from the wallet, and the account "operator" may be among them. The operator bears
+	// whatever a charged account lacks.
+	Charges []*Balance `protobuf:"bytes,2,rep,name=charges,proto3" json:"charges,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The transaction's line in another coordinator's payouts.journal.
 	JournalLine   string `protobuf:"bytes,4,opt,name=journal_line,json=journalLine,proto3" json:"journal_line,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -563,7 +568,7 @@ func (x *BookPayoutRequest) GetJournalLine() string {
 
 type BookPayoutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the operator has borne.
+	// The part of the booked transaction that the operator has borne.
 	Loss          uint64 `protobuf:"varint,1,opt,name=loss,proto3" json:"loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -609,8 +614,9 @@ func (x *BookPayoutResponse) GetLoss() uint64 {
 type AssignDepositsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Address string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	// A ledger account: owner, owner/ACCOUNT, stake/PEER or operator.
-	Account       string `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
+	// The ledger account that owns the address: owner, owner/ACCOUNT, stake/PEER or operator.
+	Account string `protobuf:"bytes,2,opt,name=account,proto3" json:"account,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -713,8 +719,9 @@ func (x *AssignDepositsResponse) GetAmount() uint64 {
 
 type RefuseWithdrawalRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The ledger account that holds it, which starts with withdrawal/.
-	Account       string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	// The ledger account that holds the withdrawal. Its name starts with "withdrawal/".
+	Account string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -809,9 +816,10 @@ func (x *RefuseWithdrawalResponse) GetAmount() uint64 {
 }
 
 type ReplacePayoutRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,7 +870,8 @@ func (x *ReplacePayoutRequest) GetRequestId() string {
 
 type ReplacePayoutResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The network's fee for spending the input. The payees bear what the operator lacks of it.
+	// The network's fee for spending the payout's input. The operator pays the fee, and the payees bear what the operator
+	// lacks.
 	Fee           uint64 `protobuf:"varint,1,opt,name=fee,proto3" json:"fee,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -906,9 +915,10 @@ func (x *ReplacePayoutResponse) GetFee() uint64 {
 }
 
 type ReverseTransactionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Txid  string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -959,7 +969,7 @@ func (x *ReverseTransactionRequest) GetRequestId() string {
 
 type ReverseTransactionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the operator has borne.
+	// The part of the reversed transaction that the operator has borne.
 	Loss          uint64 `protobuf:"varint,1,opt,name=loss,proto3" json:"loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1003,8 +1013,9 @@ func (x *ReverseTransactionResponse) GetLoss() uint64 {
 }
 
 type CoverShortfallRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RequestId     string                 `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }

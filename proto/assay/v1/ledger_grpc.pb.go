@@ -35,28 +35,32 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// LedgerService reads the books, and governs payouts. Amounts are piconero: 10^12 to one XMR.
+// LedgerService reads the cluster's ledger, and lets an admin govern payouts. All amounts are piconero, of which 10^12
+// make one XMR.
 type LedgerServiceClient interface {
-	// Recomputes every balance from the postings on every coordinator, compares them, and
-	// compares what is owed with what the wallet holds.
+	// CheckLedger recomputes every balance from the postings on every coordinator, and compares the coordinators' copies.
+	// It also compares what the cluster owes with what its wallet holds.
 	CheckLedger(ctx context.Context, in *CheckLedgerRequest, opts ...grpc.CallOption) (*CheckLedgerResponse, error)
-	// Lists the accounts that hold anything: the caller's own, or for an admin all.
+	// ListBalances lists the caller's ledger accounts that hold any money. For an admin, it lists everyone's.
 	ListBalances(ctx context.Context, in *ListBalancesRequest, opts ...grpc.CallOption) (*ListBalancesResponse, error)
-	// Lists everyone's, the newest first.
+	// ListPayouts lists the payouts to every payee, the newest first.
 	ListPayouts(ctx context.Context, in *ListPayoutsRequest, opts ...grpc.CallOption) (*ListPayoutsResponse, error)
-	// While payouts are paused, no transaction is made or sent.
+	// PausePayouts pauses or resumes payouts. While they are paused, the cluster builds and sends no transaction.
 	PausePayouts(ctx context.Context, in *PausePayoutsRequest, opts ...grpc.CallOption) (*PausePayoutsResponse, error)
-	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
+	// BookPayout enters into the ledger, after a restore, a transaction that the wallet has sent and the backup did not
+	// know of.
 	BookPayout(ctx context.Context, in *BookPayoutRequest, opts ...grpc.CallOption) (*BookPayoutResponse, error)
-	// Says whose an address is that was given out after the backup, and credits what has come to it.
+	// AssignDeposits names the owner of a deposit address that was given out after the restored backup was taken. It
+	// credits that owner with the deposits to the address.
 	AssignDeposits(ctx context.Context, in *AssignDepositsRequest, opts ...grpc.CallOption) (*AssignDepositsResponse, error)
-	// Returns an account's waiting withdrawal to its balance.
+	// RefuseWithdrawal returns an account's waiting withdrawal to that account's balance.
 	RefuseWithdrawal(ctx context.Context, in *RefuseWithdrawalRequest, opts ...grpc.CallOption) (*RefuseWithdrawalResponse, error)
-	// Makes a payout void that is in no block, by spending one of its inputs. Its payees are then paid anew.
+	// ReplacePayout makes a payout that is in no block void, by spending one of the payout's inputs. The payees are then
+	// paid anew.
 	ReplacePayout(ctx context.Context, in *ReplacePayoutRequest, opts ...grpc.CallOption) (*ReplacePayoutResponse, error)
-	// Undoes in the books a settled transaction that a reorg has taken out of the chain.
+	// ReverseTransaction undoes in the ledger a settled transaction that a reorg has taken out of the chain.
 	ReverseTransaction(ctx context.Context, in *ReverseTransactionRequest, opts ...grpc.CallOption) (*ReverseTransactionResponse, error)
-	// Takes from the operator's money what the wallet lacks of what is owed.
+	// CoverShortfall takes from the operator's money the amount by which the wallet falls short of what the cluster owes.
 	CoverShortfall(ctx context.Context, in *CoverShortfallRequest, opts ...grpc.CallOption) (*CoverShortfallResponse, error)
 }
 
@@ -172,28 +176,32 @@ func (c *ledgerServiceClient) CoverShortfall(ctx context.Context, in *CoverShort
 // All implementations must embed UnimplementedLedgerServiceServer
 // for forward compatibility.
 //
-// LedgerService reads the books, and governs payouts. Amounts are piconero: 10^12 to one XMR.
+// LedgerService reads the cluster's ledger, and lets an admin govern payouts. All amounts are piconero, of which 10^12
+// make one XMR.
 type LedgerServiceServer interface {
-	// Recomputes every balance from the postings on every coordinator, compares them, and
-	// compares what is owed with what the wallet holds.
+	// CheckLedger recomputes every balance from the postings on every coordinator, and compares the coordinators' copies.
+	// It also compares what the cluster owes with what its wallet holds.
 	CheckLedger(context.Context, *CheckLedgerRequest) (*CheckLedgerResponse, error)
-	// Lists the accounts that hold anything: the caller's own, or for an admin all.
+	// ListBalances lists the caller's ledger accounts that hold any money. For an admin, it lists everyone's.
 	ListBalances(context.Context, *ListBalancesRequest) (*ListBalancesResponse, error)
-	// Lists everyone's, the newest first.
+	// ListPayouts lists the payouts to every payee, the newest first.
 	ListPayouts(context.Context, *ListPayoutsRequest) (*ListPayoutsResponse, error)
-	// While payouts are paused, no transaction is made or sent.
+	// PausePayouts pauses or resumes payouts. While they are paused, the cluster builds and sends no transaction.
 	PausePayouts(context.Context, *PausePayoutsRequest) (*PausePayoutsResponse, error)
-	// After a restore, enters a transaction that the wallet has sent and the backup did not know of.
+	// BookPayout enters into the ledger, after a restore, a transaction that the wallet has sent and the backup did not
+	// know of.
 	BookPayout(context.Context, *BookPayoutRequest) (*BookPayoutResponse, error)
-	// Says whose an address is that was given out after the backup, and credits what has come to it.
+	// AssignDeposits names the owner of a deposit address that was given out after the restored backup was taken. It
+	// credits that owner with the deposits to the address.
 	AssignDeposits(context.Context, *AssignDepositsRequest) (*AssignDepositsResponse, error)
-	// Returns an account's waiting withdrawal to its balance.
+	// RefuseWithdrawal returns an account's waiting withdrawal to that account's balance.
 	RefuseWithdrawal(context.Context, *RefuseWithdrawalRequest) (*RefuseWithdrawalResponse, error)
-	// Makes a payout void that is in no block, by spending one of its inputs. Its payees are then paid anew.
+	// ReplacePayout makes a payout that is in no block void, by spending one of the payout's inputs. The payees are then
+	// paid anew.
 	ReplacePayout(context.Context, *ReplacePayoutRequest) (*ReplacePayoutResponse, error)
-	// Undoes in the books a settled transaction that a reorg has taken out of the chain.
+	// ReverseTransaction undoes in the ledger a settled transaction that a reorg has taken out of the chain.
 	ReverseTransaction(context.Context, *ReverseTransactionRequest) (*ReverseTransactionResponse, error)
-	// Takes from the operator's money what the wallet lacks of what is owed.
+	// CoverShortfall takes from the operator's money the amount by which the wallet falls short of what the cluster owes.
 	CoverShortfall(context.Context, *CoverShortfallRequest) (*CoverShortfallResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }

@@ -28,13 +28,14 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ModelService keeps ONNX models for jobs to name by their hashes. To add one, put it with
-// BlobService first, as one blob without external data.
+// ModelService stores ONNX models, which jobs then name by their hashes. To add a model, first upload it with
+// BlobService, as one blob without external data.
 type ModelServiceClient interface {
-	// Checks the model, and makes it durable.
+	// AddModel checks an uploaded model, and makes it durable.
 	AddModel(ctx context.Context, in *AddModelRequest, opts ...grpc.CallOption) (*AddModelResponse, error)
+	// ListModels lists the caller's stored models.
 	ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error)
-	// Forgets a model. Jobs that use it keep it.
+	// RemoveModel forgets a stored model. Jobs that use the model keep it.
 	RemoveModel(ctx context.Context, in *RemoveModelRequest, opts ...grpc.CallOption) (*RemoveModelResponse, error)
 }
 
@@ -80,13 +81,14 @@ func (c *modelServiceClient) RemoveModel(ctx context.Context, in *RemoveModelReq
 // All implementations must embed UnimplementedModelServiceServer
 // for forward compatibility.
 //
-// ModelService keeps ONNX models for jobs to name by their hashes. To add one, put it with
-// BlobService first, as one blob without external data.
+// ModelService stores ONNX models, which jobs then name by their hashes. To add a model, first upload it with
+// BlobService, as one blob without external data.
 type ModelServiceServer interface {
-	// Checks the model, and makes it durable.
+	// AddModel checks an uploaded model, and makes it durable.
 	AddModel(context.Context, *AddModelRequest) (*AddModelResponse, error)
+	// ListModels lists the caller's stored models.
 	ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error)
-	// Forgets a model. Jobs that use it keep it.
+	// RemoveModel forgets a stored model. Jobs that use the model keep it.
 	RemoveModel(context.Context, *RemoveModelRequest) (*RemoveModelResponse, error)
 	mustEmbedUnimplementedModelServiceServer()
 }

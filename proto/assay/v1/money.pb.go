@@ -23,15 +23,18 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A PayoutState says how far a payout's transaction has come.
 type PayoutState int32
 
 const (
 	PayoutState_PAYOUT_STATE_UNSPECIFIED PayoutState = 0
-	// It is in no block yet, and is sent again until it is.
-	PayoutState_PAYOUT_STATE_SENDING   PayoutState = 1
-	PayoutState_PAYOUT_STATE_MINED     PayoutState = 2
+	// The transaction is in no block yet, and the cluster keeps sending it until it is.
+	PayoutState_PAYOUT_STATE_SENDING PayoutState = 1
+	// The transaction is in a block, but lacks some of its confirmations.
+	PayoutState_PAYOUT_STATE_MINED PayoutState = 2
+	// The transaction has enough confirmations to be final.
 	PayoutState_PAYOUT_STATE_CONFIRMED PayoutState = 3
-	// It can never be mined, and the money is back where it came from.
+	// The transaction can never be mined, and the money is back in the ledger accounts that it came from.
 	PayoutState_PAYOUT_STATE_VOID PayoutState = 4
 )
 
@@ -80,41 +83,46 @@ func (PayoutState) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_money_proto_rawDescGZIP(), []int{0}
 }
 
-// Treasury is the cluster's terms, and how its payments stand.
+// Treasury describes the cluster's terms of payment, and the state of its deposits and payouts.
 type Treasury struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Whether amounts stand for no real money. If so, nothing else here is set.
+	// Whether the cluster's amounts are play money, which stands for no real money. If so, no other field of the treasury
+	// is set.
 	PlayMoney bool `protobuf:"varint,1,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
-	// mainnet, stagenet, testnet or regtest.
+	// The Monero network on which the cluster pays: mainnet, stagenet, testnet or regtest.
 	Network string `protobuf:"bytes,2,opt,name=network,proto3" json:"network,omitempty"`
-	// Why deposits or payouts wait, or empty.
+	// Why deposits or payouts are waiting, or empty if nothing holds them up.
 	HoldUp         string                 `protobuf:"bytes,3,opt,name=hold_up,json=holdUp,proto3" json:"hold_up,omitempty"`
 	PayoutsPaused  bool                   `protobuf:"varint,4,opt,name=payouts_paused,json=payoutsPaused,proto3" json:"payouts_paused,omitempty"`
 	NextPayoutTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=next_payout_time,json=nextPayoutTime,proto3" json:"next_payout_time,omitempty"`
-	// What a deposit, and a payout, take to be final.
+	// How many confirmations make a deposit or a payout final.
 	Confirmations uint32 `protobuf:"varint,6,opt,name=confirmations,proto3" json:"confirmations,omitempty"`
 	MinPayout     uint64 `protobuf:"varint,7,opt,name=min_payout,json=minPayout,proto3" json:"min_payout,omitempty"`
-	// The most that is paid out in 24 hours, and for an admin, how much has been.
-	DailyCap      uint64               `protobuf:"varint,8,opt,name=daily_cap,json=dailyCap,proto3" json:"daily_cap,omitempty"`
+	// The most that the cluster pays out in 24 hours.
+	DailyCap uint64 `protobuf:"varint,8,opt,name=daily_cap,json=dailyCap,proto3" json:"daily_cap,omitempty"`
+	// How much the cluster has paid out in the last 24 hours. Only an admin is shown it.
 	PaidInDay     uint64               `protobuf:"varint,9,opt,name=paid_in_day,json=paidInDay,proto3" json:"paid_in_day,omitempty"`
 	MinStake      uint64               `protobuf:"varint,10,opt,name=min_stake,json=minStake,proto3" json:"min_stake,omitempty"`
 	UnbondingTime *durationpb.Duration `protobuf:"bytes,11,opt,name=unbonding_time,json=unbondingTime,proto3" json:"unbonding_time,omitempty"`
-	// The books come from a backup or an old copy, or lack a transaction of the wallet's. Nothing is paid until they
-	// have all that the wallet has sent.
+	// Whether the ledger may be behind the wallet, because it comes from a backup or an old copy, or lacks one of the
+	// wallet's transactions. Nothing is paid until the ledger has every transaction that the wallet has sent.
 	Reconciling bool `protobuf:"varint,12,opt,name=reconciling,proto3" json:"reconciling,omitempty"`
-	// After that, payouts stay paused until an admin resumes them, since revoked tokens may work again.
+	// Whether payouts stay paused after reconciling until an admin resumes them. They do so because revoked tokens may
+	// work again in restored state.
 	AwaitsAdmin bool `protobuf:"varint,13,opt,name=awaits_admin,json=awaitsAdmin,proto3" json:"awaits_admin,omitempty"`
-	// The rest is only for an admin. This is what the wallet lacked of what is owed, when it was last weighed.
+	// By how much the wallet fell short of what the cluster owes, when the two were last compared. Only an admin is shown
+	// it.
 	Shortfall uint64 `protobuf:"varint,14,opt,name=shortfall,proto3" json:"shortfall,omitempty"`
-	// Whether a payout has long been in no block.
+	// Whether a payout has been in no block for a long time. Only an admin is shown it.
 	PayoutStuck bool `protobuf:"varint,15,opt,name=payout_stuck,json=payoutStuck,proto3" json:"payout_stuck,omitempty"`
-	// The settled transactions that a reorg has taken out of the chain.
+	// The settled transactions that a reorg has taken out of the chain. Only an admin is shown them.
 	ReversedTxids []string `protobuf:"bytes,16,rep,name=reversed_txids,json=reversedTxids,proto3" json:"reversed_txids,omitempty"`
-	// The deposits that wait for an admin to say whose they are, and the withdrawals that wait for one.
+	// The deposits that wait for an admin to say whose they are. Only an admin is shown them.
 	UnassignedDeposits []*HeldMoney `protobuf:"bytes,17,rep,name=unassigned_deposits,json=unassignedDeposits,proto3" json:"unassigned_deposits,omitempty"`
-	HeldWithdrawals    []*HeldMoney `protobuf:"bytes,18,rep,name=held_withdrawals,json=heldWithdrawals,proto3" json:"held_withdrawals,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The withdrawals that wait for an admin's decision. Only an admin is shown them.
+	HeldWithdrawals []*HeldMoney `protobuf:"bytes,18,rep,name=held_withdrawals,json=heldWithdrawals,proto3" json:"held_withdrawals,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Treasury) Reset() {
@@ -273,12 +281,12 @@ func (x *Treasury) GetHeldWithdrawals() []*HeldMoney {
 	return nil
 }
 
-// HeldMoney waits for an admin.
+// HeldMoney is a deposit or a withdrawal that waits for an admin's decision.
 type HeldMoney struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The ledger account that holds it.
+	// The ledger account that holds the money.
 	Account string `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
-	// The address that it came to, or is to go to.
+	// The Monero address that a deposit came to, or that a withdrawal is to go to.
 	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Amount        uint64 `protobuf:"varint,3,opt,name=amount,proto3" json:"amount,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -336,13 +344,13 @@ func (x *HeldMoney) GetAmount() uint64 {
 	return 0
 }
 
-// An IncomingDeposit has been seen, and not credited.
+// An IncomingDeposit is a deposit that the cluster has seen but not yet credited.
 type IncomingDeposit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Txid          string                 `protobuf:"bytes,1,opt,name=txid,proto3" json:"txid,omitempty"`
 	Amount        uint64                 `protobuf:"varint,2,opt,name=amount,proto3" json:"amount,omitempty"`
 	Confirmations uint32                 `protobuf:"varint,3,opt,name=confirmations,proto3" json:"confirmations,omitempty"`
-	// What it waits for beyond its confirmations, or empty.
+	// What the deposit waits for besides its confirmations, or empty if it waits for nothing else.
 	Refusal       string `protobuf:"bytes,4,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -406,22 +414,26 @@ func (x *IncomingDeposit) GetRefusal() string {
 	return ""
 }
 
-// A Payout is one payee's part of a transaction.
+// A Payout is one payee's part of a Monero transaction.
 type Payout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Batch uint64                 `protobuf:"varint,1,opt,name=batch,proto3" json:"batch,omitempty"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	State PayoutState            `protobuf:"varint,3,opt,name=state,proto3,enum=assay.v1.PayoutState" json:"state,omitempty"`
-	// The ledger account that it is paid from.
+	// The ledger account from which the payout is paid.
 	Account string `protobuf:"bytes,4,opt,name=account,proto3" json:"account,omitempty"`
 	Address string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
-	// What the payee receives, and its share of the network's fee. The account is charged both.
+	// What the payee receives. The ledger account is charged this amount and the fee.
 	Amount uint64 `protobuf:"varint,6,opt,name=amount,proto3" json:"amount,omitempty"`
-	Fee    uint64 `protobuf:"varint,7,opt,name=fee,proto3" json:"fee,omitempty"`
-	// The proof. Any wallet's check_tx_key of these two and the address gives address_amount,
-	// which is amount unless others in the batch have the same address.
-	Txid          string `protobuf:"bytes,8,opt,name=txid,proto3" json:"txid,omitempty"`
-	TxKey         string `protobuf:"bytes,9,opt,name=tx_key,json=txKey,proto3" json:"tx_key,omitempty"`
+	// The payee's share of the network's fee.
+	Fee uint64 `protobuf:"varint,7,opt,name=fee,proto3" json:"fee,omitempty"`
+	// The id of the payout's transaction.
+	Txid string `protobuf:"bytes,8,opt,name=txid,proto3" json:"txid,omitempty"`
+	// The transaction's secret key, which proves the payout. In any wallet, check_tx_key with the txid, this key and the
+	// address gives address_amount.
+	TxKey string `protobuf:"bytes,9,opt,name=tx_key,json=txKey,proto3" json:"tx_key,omitempty"`
+	// All that the transaction sent to the address. This equals amount, unless other payees of the batch have the same
+	// address.
 	AddressAmount uint64 `protobuf:"varint,10,opt,name=address_amount,json=addressAmount,proto3" json:"address_amount,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -24,7 +24,7 @@ const (
 type AddCoordinatorRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// HOST:PORT, at which all others reach it.
+	// The HOST:PORT at which all others reach the new coordinator.
 	Addr          string `protobuf:"bytes,2,opt,name=addr,proto3" json:"addr,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -378,12 +378,12 @@ func (*BackUpRequest) Descriptor() ([]byte, []int) {
 	return file_assay_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
-// The list comes first, in parts, and then the state, in pieces.
+// A BackUpResponse is one part of a backup. The list of blobs comes first, in parts, and then the state, in pieces.
 type BackUpResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Blobs [][]byte               `protobuf:"bytes,1,rep,name=blobs,proto3" json:"blobs,omitempty"`
 	State []byte                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
-	// In the first message.
+	// The id of the cluster that is backed up. Only the stream's first message has it.
 	ClusterId     string `protobuf:"bytes,3,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

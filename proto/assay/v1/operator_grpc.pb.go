@@ -30,17 +30,21 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// OperatorService looks after the coordinators themselves. Only an admin may call it.
+// OperatorService manages the coordinators themselves. Only an admin may call it.
 type OperatorServiceClient interface {
-	// Returns once a coordinator that was started with --joining has the state and the blobs, and votes.
+	// AddCoordinator adds a coordinator that was started with --joining. The call returns once the new coordinator has
+	// the state and the blobs, and votes.
 	AddCoordinator(ctx context.Context, in *AddCoordinatorRequest, opts ...grpc.CallOption) (*AddCoordinatorResponse, error)
-	// Takes one out of the group, once a majority of the rest has every blob. A leader hands over first.
+	// RemoveCoordinator takes a coordinator out of the group, once a majority of the rest has every blob. If that
+	// coordinator leads, it hands over first.
 	RemoveCoordinator(ctx context.Context, in *RemoveCoordinatorRequest, opts ...grpc.CallOption) (*RemoveCoordinatorResponse, error)
-	// Returns once that coordinator leads.
+	// HandOver makes the named coordinator the leader, and returns once that coordinator leads.
 	HandOver(ctx context.Context, in *HandOverRequest, opts ...grpc.CallOption) (*HandOverResponse, error)
-	// Sends the state as of one moment, and lists the blobs that it names. GetBlob has those for an hour at least.
+	// BackUp sends the cluster's state as of one moment, and lists the blobs that the state refers to. GetBlob serves
+	// those blobs for at least an hour.
 	BackUp(ctx context.Context, in *BackUpRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackUpResponse], error)
-	// Makes this cluster the owner of its folder in the S3 bucket, from which it then deletes what it does not name.
+	// TakeBucket makes this cluster the owner of its folder in the S3 bucket. The cluster then deletes from that folder
+	// whatever its state does not refer to.
 	TakeBucket(ctx context.Context, in *TakeBucketRequest, opts ...grpc.CallOption) (*TakeBucketResponse, error)
 }
 
@@ -115,17 +119,21 @@ func (c *operatorServiceClient) TakeBucket(ctx context.Context, in *TakeBucketRe
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
 //
-// OperatorService looks after the coordinators themselves. Only an admin may call it.
+// OperatorService manages the coordinators themselves. Only an admin may call it.
 type OperatorServiceServer interface {
-	// Returns once a coordinator that was started with --joining has the state and the blobs, and votes.
+	// AddCoordinator adds a coordinator that was started with --joining. The call returns once the new coordinator has
+	// the state and the blobs, and votes.
 	AddCoordinator(context.Context, *AddCoordinatorRequest) (*AddCoordinatorResponse, error)
-	// Takes one out of the group, once a majority of the rest has every blob. A leader hands over first.
+	// RemoveCoordinator takes a coordinator out of the group, once a majority of the rest has every blob. If that
+	// coordinator leads, it hands over first.
 	RemoveCoordinator(context.Context, *RemoveCoordinatorRequest) (*RemoveCoordinatorResponse, error)
-	// Returns once that coordinator leads.
+	// HandOver makes the named coordinator the leader, and returns once that coordinator leads.
 	HandOver(context.Context, *HandOverRequest) (*HandOverResponse, error)
-	// Sends the state as of one moment, and lists the blobs that it names. GetBlob has those for an hour at least.
+	// BackUp sends the cluster's state as of one moment, and lists the blobs that the state refers to. GetBlob serves
+	// those blobs for at least an hour.
 	BackUp(*BackUpRequest, grpc.ServerStreamingServer[BackUpResponse]) error
-	// Makes this cluster the owner of its folder in the S3 bucket, from which it then deletes what it does not name.
+	// TakeBucket makes this cluster the owner of its folder in the S3 bucket. The cluster then deletes from that folder
+	// whatever its state does not refer to.
 	TakeBucket(context.Context, *TakeBucketRequest) (*TakeBucketResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }

@@ -68,10 +68,10 @@ func (x *GetChallengeRequest) GetRole() Role {
 
 type GetChallengeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// If so, there is no challenge.
+	// Whether the caller's key is registered already. If so, the response has no challenge.
 	Registered bool   `protobuf:"varint,1,opt,name=registered,proto3" json:"registered,omitempty"`
 	Challenge  []byte `protobuf:"bytes,2,opt,name=challenge,proto3" json:"challenge,omitempty"`
-	// The number of hashes that a proof takes on average.
+	// The number of hashes that a proof of work takes on average.
 	Difficulty    uint64                 `protobuf:"varint,3,opt,name=difficulty,proto3" json:"difficulty,omitempty"`
 	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -136,7 +136,7 @@ func (x *GetChallengeResponse) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// docs/security.md says how a ProofOfWork is made.
+// A ProofOfWork answers a challenge. docs/security.md says how a proof is made.
 type ProofOfWork struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Challenge     []byte                 `protobuf:"bytes,1,opt,name=challenge,proto3" json:"challenge,omitempty"`
@@ -205,8 +205,9 @@ type RegisterRequest struct {
 	//	*RegisterRequest_Proof
 	//	*RegisterRequest_Invitation
 	Credential isRegisterRequest_Credential `protobuf_oneof:"credential"`
-	RequestId  string                       `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// The Monero address for its earnings. It is taken even if the key is registered already.
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The Monero address for the peer's earnings. The cluster stores it even if the key is registered already.
 	PayoutAddress string `protobuf:"bytes,5,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -27,12 +27,13 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or
-// a verifier. That takes a proof of work, or an invitation.
+// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or a verifier. Registering
+// needs a proof of work or an invitation.
 type RegistrationServiceClient interface {
+	// GetChallenge returns the challenge that the caller's proof of work must answer.
 	GetChallenge(ctx context.Context, in *GetChallengeRequest, opts ...grpc.CallOption) (*GetChallengeResponse, error)
-	// Aborted means that a proof for a fresh challenge would pass, and AlreadyExists that
-	// the key is registered.
+	// Register admits the caller's key. Aborted means that the caller should make a new proof for a fresh challenge.
+	// AlreadyExists means that the key is registered already.
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*RegisterResponse, error)
 }
 
@@ -68,12 +69,13 @@ func (c *registrationServiceClient) Register(ctx context.Context, in *RegisterRe
 // All implementations must embed UnimplementedRegistrationServiceServer
 // for forward compatibility.
 //
-// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or
-// a verifier. That takes a proof of work, or an invitation.
+// RegistrationService admits the key in the caller's TLS certificate as a worker, a relay or a verifier. Registering
+// needs a proof of work or an invitation.
 type RegistrationServiceServer interface {
+	// GetChallenge returns the challenge that the caller's proof of work must answer.
 	GetChallenge(context.Context, *GetChallengeRequest) (*GetChallengeResponse, error)
-	// Aborted means that a proof for a fresh challenge would pass, and AlreadyExists that
-	// the key is registered.
+	// Register admits the caller's key. Aborted means that the caller should make a new proof for a fresh challenge.
+	// AlreadyExists means that the key is registered already.
 	Register(context.Context, *RegisterRequest) (*RegisterResponse, error)
 	mustEmbedUnimplementedRegistrationServiceServer()
 }

@@ -67,7 +67,7 @@ func (x *GetParcelRequest) GetPass() *Pass {
 
 type GetParcelResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A chunk has this number wherever tensors travel.
+	// The parcel's next chunk. The field has the number 4 in every message that carries a chunk of a tensor.
 	Chunk         []byte `protobuf:"bytes,4,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -110,7 +110,8 @@ func (x *GetParcelResponse) GetChunk() []byte {
 	return nil
 }
 
-// Each fragment is a header, and then a chunk of little-endian int32.
+// A PutGradientRequest is half of one fragment of a gradient. Each fragment is a header, and then a chunk of
+// little-endian int32.
 type PutGradientRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -232,8 +233,9 @@ func (*PutGradientResponse) Descriptor() ([]byte, []int) {
 type PutGradientRequest_Header struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pass  *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
-	// They count from 0, and all but the last have 512 KiB.
-	Fragment      uint32 `protobuf:"varint,2,opt,name=fragment,proto3" json:"fragment,omitempty"`
+	// The fragment's number, counted from 0. Every fragment but the last has 512 KiB.
+	Fragment uint32 `protobuf:"varint,2,opt,name=fragment,proto3" json:"fragment,omitempty"`
+	// The number of bytes in the chunk that follows the header.
 	Size          uint32 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -27,13 +27,13 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// RelayService is what a relay offers the workers near it. It is always under TLS, and the relay's
-// certificate holds its key. A caller needs nothing but a Pass from the leader. NotFound means that the
-// pass is wrong, or that its parcel or bucket is gone.
+// RelayService is what a relay offers to the workers near it. The service always uses TLS, and the relay's certificate
+// holds the relay's key. A caller needs nothing but a Pass from the leader. NotFound means that the pass is wrong, or
+// that its parcel or slot bucket is gone.
 type RelayServiceClient interface {
-	// Sends a parcel as it comes in from the leader.
+	// GetParcel sends a parcel of weights or model deltas to a worker, as its chunks come in from the leader.
 	GetParcel(ctx context.Context, in *GetParcelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetParcelResponse], error)
-	// Adds a slot's gradient to its bucket's sum. A fragment that comes again is not counted again.
+	// PutGradient adds a slot's gradient to the sum of its slot bucket. A fragment that is sent twice is counted once.
 	PutGradient(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutGradientRequest, PutGradientResponse], error)
 }
 
@@ -81,13 +81,13 @@ type RelayService_PutGradientClient = grpc.ClientStreamingClient[PutGradientRequ
 // All implementations must embed UnimplementedRelayServiceServer
 // for forward compatibility.
 //
-// RelayService is what a relay offers the workers near it. It is always under TLS, and the relay's
-// certificate holds its key. A caller needs nothing but a Pass from the leader. NotFound means that the
-// pass is wrong, or that its parcel or bucket is gone.
+// RelayService is what a relay offers to the workers near it. The service always uses TLS, and the relay's certificate
+// holds the relay's key. A caller needs nothing but a Pass from the leader. NotFound means that the pass is wrong, or
+// that its parcel or slot bucket is gone.
 type RelayServiceServer interface {
-	// Sends a parcel as it comes in from the leader.
+	// GetParcel sends a parcel of weights or model deltas to a worker, as its chunks come in from the leader.
 	GetParcel(*GetParcelRequest, grpc.ServerStreamingServer[GetParcelResponse]) error
-	// Adds a slot's gradient to its bucket's sum. A fragment that comes again is not counted again.
+	// PutGradient adds a slot's gradient to the sum of its slot bucket. A fragment that is sent twice is counted once.
 	PutGradient(grpc.ClientStreamingServer[PutGradientRequest, PutGradientResponse]) error
 	mustEmbedUnimplementedRelayServiceServer()
 }

@@ -21,64 +21,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A JobSpec says what to train. A job file holds the same fields, as YAML or JSON.
-// Only dataset and model are required. Submission resolves the spec: it fills in
-// every default, the dataset's hash and the arithmetic version.
+// A JobSpec says what to train. A job file holds the same fields, as YAML or JSON. Only dataset and model are required.
+// Submission resolves the spec: it fills in every default, the dataset's hash and the arithmetic version.
 type JobSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A label for people. It never reaches the numbers.
+	// A label that tells people what the job is. The name has no effect on training.
 	Name *string `protobuf:"bytes,1,opt,name=name,proto3,oneof" json:"name,omitempty"`
-	// Keys the initial weights and the order of rows. Default 1.
+	// The seed of the initial weights and of the order of the rows. The default is 1.
 	Seed    *uint64      `protobuf:"varint,2,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	Dataset *DatasetSpec `protobuf:"bytes,3,opt,name=dataset,proto3" json:"dataset,omitempty"`
 	Model   *ModelSpec   `protobuf:"bytes,4,opt,name=model,proto3" json:"model,omitempty"`
-	// Default 300 rounds.
+	// How long the job trains. The default is 300 rounds.
 	//
 	// Types that are valid to be assigned to Length:
 	//
 	//	*JobSpec_Rounds
 	//	*JobSpec_Epochs
 	Length isJobSpec_Length `protobuf_oneof:"length"`
-	// The number of logical trainers, whatever the number of workers. Default 7.
+	// The number of logical trainers, which does not depend on the number of workers. The default is 7.
 	Slots *uint32 `protobuf:"varint,7,opt,name=slots,proto3,oneof" json:"slots,omitempty"`
-	// The rows that a slot reads in one step. Default 32.
+	// The number of rows that a slot reads in one step. The default is 32.
 	BatchSize *uint32 `protobuf:"varint,8,opt,name=batch_size,json=batchSize,proto3,oneof" json:"batch_size,omitempty"`
-	// Default Adam.
+	// The optimizer that applies the aggregated gradient to the model. The default is Adam.
 	Optimizer *OptimizerSpec `protobuf:"bytes,9,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
-	// Default constant.
+	// How the learning rate changes from round to round. By default the rate is constant.
 	Schedule *ScheduleSpec `protobuf:"bytes,10,opt,name=schedule,proto3" json:"schedule,omitempty"`
-	// Default the mean, under Krum's guard. A job with an audit_rate of 0 has no guard, and must name its rule.
+	// How the slots' updates are combined. The default is the mean, under Krum's guard. A job with an audit_rate of 0 has
+	// no guard, and must name its rule.
 	Aggregation *AggregationSpec `protobuf:"bytes,11,opt,name=aggregation,proto3" json:"aggregation,omitempty"`
-	// The least share of tasks that are recomputed. 0 turns audits and healing off.
-	// Default 0.1.
+	// The least share of the job's tasks that are recomputed. 0 turns audits and healing off. The default is 0.1.
 	AuditRate *float64 `protobuf:"fixed64,12,opt,name=audit_rate,json=auditRate,proto3,oneof" json:"audit_rate,omitempty"`
-	// How many rounds back a conviction can rewind. Default 500.
+	// How many rounds back a conviction can rewind the job. The default is 500.
 	HealWindow *uint32 `protobuf:"varint,13,opt,name=heal_window,json=healWindow,proto3,oneof" json:"heal_window,omitempty"`
-	// The job waits whenever fewer workers than this are connected. Default 1.
+	// The job waits whenever fewer workers than this are connected. The default is 1.
 	MinWorkers *uint32 `protobuf:"varint,14,opt,name=min_workers,json=minWorkers,proto3,oneof" json:"min_workers,omitempty"`
-	// What goes into escrow, in XMR, as decimal text. Default the quote.
+	// The money that goes into the job's escrow, in XMR, as decimal text. The default is the total of the job's quote.
 	Budget *string `protobuf:"bytes,15,opt,name=budget,proto3,oneof" json:"budget,omitempty"`
-	// The version of the arithmetic. Default 1.
+	// The version of the arithmetic that the job is computed with. The default is 1.
 	Arithmetic *uint32 `protobuf:"varint,16,opt,name=arithmetic,proto3,oneof" json:"arithmetic,omitempty"`
-	// The standard deviation of seeded Gaussian noise on each value of the aggregated
-	// gradient. It gives no privacy: the seed is known. Default 0.
+	// The standard deviation of seeded Gaussian noise that is added to each value of the aggregated gradient. The noise
+	// gives no privacy, since its seed is known. The default is 0.
 	GradientNoise *float64 `protobuf:"fixed64,17,opt,name=gradient_noise,json=gradientNoise,proto3,oneof" json:"gradient_noise,omitempty"`
-	// Default cross-entropy for classes, and mean squared error for real labels.
+	// The loss to minimize. The default is cross-entropy for classes, and mean squared error for real labels.
 	Loss *LossSpec `protobuf:"bytes,18,opt,name=loss,proto3" json:"loss,omitempty"`
-	// The aggregated gradient is scaled down to this Euclidean norm. Default 0, for never.
+	// The Euclidean norm to which a longer aggregated gradient is scaled down. The default is 0, which never clips.
 	ClipNorm *float64 `protobuf:"fixed64,19,opt,name=clip_norm,json=clipNorm,proto3,oneof" json:"clip_norm,omitempty"`
-	// The rounds between validations, or 0 for only at the end. By default, as many as read
-	// ten times as many rows as a validation does.
+	// The number of rounds between validations, or 0 to validate only at the end. The default is the number of rounds
+	// that read ten times as many rows as a validation does.
 	ValidateEvery *uint32 `protobuf:"varint,20,opt,name=validate_every,json=validateEvery,proto3,oneof" json:"validate_every,omitempty"`
-	// Default none: a task is one gradient.
+	// The local steps that each task takes. By default there are none, and a task computes one gradient.
 	Local *LocalSpec `protobuf:"bytes,21,opt,name=local,proto3" json:"local,omitempty"`
-	// Of updates, and of the model's change on its way back. Default float32.
+	// The encoding of the updates, and of the model deltas that go back to the workers. The default is float32.
 	Encoding *EncodingSpec `protobuf:"bytes,22,opt,name=encoding,proto3" json:"encoding,omitempty"`
-	// Over 1, each run of so many slots is summed in fixed point, which a relay can do, and
-	// the rule sees those buckets. The encoding is then that of the way back alone. Default 1.
+	// The number of slots in a slot bucket. If it is over 1, each run of this many slots is summed in fixed point, which
+	// a relay can do, and the aggregation rule sees only those buckets. The encoding then applies only to the model
+	// deltas. The default is 1.
 	BucketSize *uint32 `protobuf:"varint,23,opt,name=bucket_size,json=bucketSize,proto3,oneof" json:"bucket_size,omitempty"`
-	// Which peers may see the job's data and model: "invited" or "anyone". The default is "anyone" if the
-	// dataset and the model are both built in, and otherwise "invited". The cluster fills it in at submission.
+	// Which peers may see the job's data and model: "invited" or "anyone". The default is "anyone" if the dataset and the
+	// model are both built in, and otherwise "invited". The cluster fills the field in at submission.
 	Workers       *string `protobuf:"bytes,40,opt,name=workers,proto3,oneof" json:"workers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -302,7 +302,7 @@ type JobSpec_Rounds struct {
 }
 
 type JobSpec_Epochs struct {
-	// Resolves to as many rounds as let every slot read its rows so many times.
+	// The job's length in epochs. It resolves to enough rounds for every slot to read its rows this many times.
 	Epochs uint32 `protobuf:"varint,6,opt,name=epochs,proto3,oneof"`
 }
 
@@ -310,13 +310,13 @@ func (*JobSpec_Rounds) isJobSpec_Length() {}
 
 func (*JobSpec_Epochs) isJobSpec_Length() {}
 
-// A LocalSpec has each task take steps from the round's model, with fresh moments. The job's
-// own optimizer takes the model less where they lead for a gradient.
+// A LocalSpec has each task take several optimizer steps from the round's weights, with fresh moments. The job's own
+// optimizer then treats the round's weights, less the weights that those steps reach, as the gradient.
 type LocalSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default 32.
+	// The number of local steps in each task. The default is 32.
 	Steps *uint32 `protobuf:"varint,1,opt,name=steps,proto3,oneof" json:"steps,omitempty"`
-	// Default Adam. The schedule does not apply to it.
+	// The optimizer of the local steps. The default is Adam. The job's schedule does not apply to this optimizer.
 	Optimizer     *OptimizerSpec `protobuf:"bytes,2,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -366,6 +366,7 @@ func (x *LocalSpec) GetOptimizer() *OptimizerSpec {
 	return nil
 }
 
+// An EncodingSpec says how updates and model deltas are compressed for the network.
 type EncodingSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -480,6 +481,7 @@ func (*EncodingSpec_Int8_) isEncodingSpec_Kind() {}
 
 func (*EncodingSpec_OneBit_) isEncodingSpec_Kind() {}
 
+// A ModelSpec says which network a job trains, and from which weights it starts.
 type ModelSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -492,7 +494,7 @@ type ModelSpec struct {
 	//	*ModelSpec_Onnx_
 	Kind isModelSpec_Kind `protobuf_oneof:"kind"`
 	Init *ModelSpec_Init  `protobuf:"bytes,14,opt,name=init,proto3" json:"init,omitempty"`
-	// Tensors or whole modules that do not change. * stands for any text.
+	// The names of the tensors, or of whole modules, that training does not change. In a name, * stands for any text.
 	Freeze        []string `protobuf:"bytes,15,rep,name=freeze,proto3" json:"freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -643,7 +645,7 @@ func (*ModelSpec_Gpt_) isModelSpec_Kind() {}
 
 func (*ModelSpec_Onnx_) isModelSpec_Kind() {}
 
-// Each loss is PyTorch's, and a mean over its elements.
+// A LossSpec chooses a job's loss. Each loss follows PyTorch's definition, and is a mean over its elements.
 type LossSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -758,7 +760,7 @@ func (*LossSpec_Mse_) isLossSpec_Kind() {}
 
 func (*LossSpec_L1_) isLossSpec_Kind() {}
 
-// Formulas and defaults are PyTorch's.
+// An OptimizerSpec chooses an optimizer. The formulas and the defaults are PyTorch's.
 type OptimizerSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -867,7 +869,7 @@ type ScheduleSpec struct {
 	//	*ScheduleSpec_Cosine_
 	//	*ScheduleSpec_Step_
 	Kind isScheduleSpec_Kind `protobuf_oneof:"kind"`
-	// The rounds over which the rate first climbs to its full value. Default 0.
+	// The number of rounds over which the learning rate first climbs to its full value. The default is 0.
 	Warmup        *uint32 `protobuf:"varint,5,opt,name=warmup,proto3,oneof" json:"warmup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -981,9 +983,9 @@ func (*ScheduleSpec_Cosine_) isScheduleSpec_Kind() {}
 
 func (*ScheduleSpec_Step_) isScheduleSpec_Kind() {}
 
-// An AggregationSpec is a rule, and what is done to the updates ahead of it: first
-// clipping, then mixing. In each, byzantine is how many slots may be hostile. With a
-// bucket_size, a rule needs as many buckets as it otherwise does slots.
+// An AggregationSpec chooses the rule that combines a round's updates, and what is done to the updates before the rule:
+// first clipping, then mixing. In each of these, byzantine is how many slots may be hostile. With a bucket_size, a rule
+// needs as many slot buckets as it otherwise needs slots.
 type AggregationSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -995,9 +997,9 @@ type AggregationSpec struct {
 	//	*AggregationSpec_Median_
 	//	*AggregationSpec_TrimmedMean_
 	Kind isAggregationSpec_Kind `protobuf_oneof:"kind"`
-	// Default none.
+	// How updates are clipped before the rule. By default they are not clipped.
 	Clipping *AggregationSpec_Clipping `protobuf:"bytes,7,opt,name=clipping,proto3" json:"clipping,omitempty"`
-	// Default none.
+	// How updates are mixed before the rule. By default they are not mixed.
 	Mixing        *AggregationSpec_Mixing `protobuf:"bytes,8,opt,name=mixing,proto3" json:"mixing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1220,7 +1222,7 @@ func (*EncodingSpec_Bfloat16) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
 }
 
-// With a scale for each 256 values.
+// Int8 sends each value as an 8-bit integer, with one scale for each 256 values.
 type EncodingSpec_Int8 struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1257,7 +1259,7 @@ func (*EncodingSpec_Int8) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 2}
 }
 
-// The signs of 1,024 values after a random rotation, with one scale.
+// OneBit sends only the signs of each 1,024 values after a random rotation, with one scale for them.
 type EncodingSpec_OneBit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1294,7 +1296,7 @@ func (*EncodingSpec_OneBit) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 3}
 }
 
-// One dense layer.
+// Linear is a model of one dense layer.
 type ModelSpec_Linear struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1331,10 +1333,10 @@ func (*ModelSpec_Linear) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
 }
 
-// Dense layers with ReLU between them.
+// Mlp is a model of dense layers with ReLU between them.
 type ModelSpec_Mlp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The widths of the hidden layers. Default [128].
+	// The widths of the hidden layers. The default is [128].
 	Hidden        []uint32 `protobuf:"varint,1,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1377,12 +1379,13 @@ func (x *ModelSpec_Mlp) GetHidden() []uint32 {
 	return nil
 }
 
-// For each count of channels: a 3x3 convolution, ReLU and 2x2 max-pooling. Then dense layers.
+// Cnn is a convolutional model. For each entry of channels, it has a 3x3 convolution, ReLU and 2x2 max-pooling. Dense
+// layers follow.
 type ModelSpec_Cnn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default [32, 64].
+	// The number of output channels of each convolution. The default is [32, 64].
 	Channels []uint32 `protobuf:"varint,1,rep,packed,name=channels,proto3" json:"channels,omitempty"`
-	// Default [128].
+	// The widths of the hidden dense layers. The default is [128].
 	Hidden        []uint32 `protobuf:"varint,2,rep,packed,name=hidden,proto3" json:"hidden,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1432,12 +1435,12 @@ func (x *ModelSpec_Cnn) GetHidden() []uint32 {
 	return nil
 }
 
-// As in torchvision.
+// Resnet is a residual network, as torchvision builds it.
 type ModelSpec_Resnet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// 18, 34 or 50. Default 18.
+	// The number of layers: 18, 34 or 50. The default is 18.
 	Depth *uint32 `protobuf:"varint,1,opt,name=depth,proto3,oneof" json:"depth,omitempty"`
-	// The channels of the first layer. Default 64.
+	// The number of channels of the first layer. The default is 64.
 	Width         *uint32 `protobuf:"varint,2,opt,name=width,proto3,oneof" json:"width,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1487,16 +1490,16 @@ func (x *ModelSpec_Resnet) GetWidth() uint32 {
 	return 0
 }
 
-// A causal transformer over bytes.
+// Gpt is a causal transformer over bytes.
 type ModelSpec_Gpt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default 2.
+	// The number of transformer blocks. The default is 2.
 	Layers *uint32 `protobuf:"varint,1,opt,name=layers,proto3,oneof" json:"layers,omitempty"`
-	// Default 4.
+	// The number of attention heads in each block. The default is 4.
 	Heads *uint32 `protobuf:"varint,2,opt,name=heads,proto3,oneof" json:"heads,omitempty"`
-	// Default 128.
+	// The width of the embeddings. The default is 128.
 	Width *uint32 `protobuf:"varint,3,opt,name=width,proto3,oneof" json:"width,omitempty"`
-	// In bytes. Default the dataset's.
+	// The length of the context, in bytes. The default is the dataset's context.
 	Context       *uint32 `protobuf:"varint,4,opt,name=context,proto3,oneof" json:"context,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1560,19 +1563,22 @@ func (x *ModelSpec_Gpt) GetContext() uint32 {
 	return 0
 }
 
-// It starts from the weights in the file.
+// Onnx is a model from an ONNX file. Training starts from the weights in that file.
 type ModelSpec_Onnx struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In job files only. The command line uploads it; a server refuses it.
+	// The path of the ONNX file. Only a job file may have a path: the command line uploads the file, and a server
+	// refuses the field.
 	Path *string `protobuf:"bytes,1,opt,name=path,proto3,oneof" json:"path,omitempty"`
-	// Of an uploaded model. Beside a path, it refuses any other file.
+	// The hash of an uploaded ONNX model. Beside a path, the hash makes the job refuse any other file.
 	Hash *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
-	// Trains a file in which the exporter has folded BatchNorm into other layers. The trained
-	// weights then do not load back into the module. Default false.
+	// Whether to train a file in which the exporter has folded BatchNorm into other layers. The trained weights then do
+	// not load back into the original module. The default is false.
 	AcceptFolded *bool `protobuf:"varint,3,opt,name=accept_folded,json=acceptFolded,proto3,oneof" json:"accept_folded,omitempty"`
-	// The revision of the operators, which submission fills in. A stored job without it is of revision 1.
+	// The revision of the ONNX operators' implementation, which submission fills in. A stored job without the field has
+	// revision 1.
 	Revision *uint32 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
-	// Tensors that are to train, where the file does not tell parameters from buffers. Named as under freeze.
+	// The tensors that are to train, for a file that does not tell parameters from buffers. They are named as in
+	// ModelSpec.freeze.
 	Parameters    []string `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1643,7 +1649,7 @@ func (x *ModelSpec_Onnx) GetParameters() []string {
 	return nil
 }
 
-// Weights to start from, by name.
+// Init gives the weights from which training starts. Its tensors are matched to the model's by name.
 type ModelSpec_Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Origin:
@@ -1651,9 +1657,10 @@ type ModelSpec_Init struct {
 	//	*ModelSpec_Init_Path
 	//	*ModelSpec_Init_Job
 	Origin isModelSpec_Init_Origin `protobuf_oneof:"origin"`
-	// Of an uploaded safetensors file.
+	// The hash of an uploaded safetensors file with the weights.
 	Hash *string `protobuf:"bytes,3,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
-	// Tensors that start as they would without this, named as under freeze.
+	// The tensors that keep their usual initial values, instead of taking the given weights. They are named as in
+	// ModelSpec.freeze.
 	Skip          []string `protobuf:"bytes,4,rep,name=skip,proto3" json:"skip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1733,12 +1740,12 @@ type isModelSpec_Init_Origin interface {
 }
 
 type ModelSpec_Init_Path struct {
-	// A safetensors file, in job files only.
+	// The path of a safetensors file with the weights. Only a job file may have a path.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3,oneof"`
 }
 
 type ModelSpec_Init_Job struct {
-	// The id of a job on this cluster, whose last sealed model is taken.
+	// The id of a job on this cluster, whose last sealed model gives the weights.
 	Job string `protobuf:"bytes,2,opt,name=job,proto3,oneof"`
 }
 
@@ -1748,9 +1755,9 @@ func (*ModelSpec_Init_Job) isModelSpec_Init_Origin() {}
 
 type LossSpec_CrossEntropy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default 0.
+	// The share of each label's probability that is spread over all classes. The default is 0.
 	LabelSmoothing *float64 `protobuf:"fixed64,1,opt,name=label_smoothing,json=labelSmoothing,proto3,oneof" json:"label_smoothing,omitempty"`
-	// One for each class. Default equal ones.
+	// The weight of each class in the loss. By default the weights are equal.
 	ClassWeights  []float64 `protobuf:"fixed64,2,rep,packed,name=class_weights,json=classWeights,proto3" json:"class_weights,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1800,10 +1807,10 @@ func (x *LossSpec_CrossEntropy) GetClassWeights() []float64 {
 	return nil
 }
 
-// Of logits. It takes two classes, or real labels from 0 to 1.
+// BinaryCrossEntropy is the binary cross-entropy of logits. It needs two classes, or real labels from 0 to 1.
 type LossSpec_BinaryCrossEntropy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For 0 and for 1. Default equal ones.
+	// The weights of the labels 0 and 1 in the loss. By default the weights are equal.
 	ClassWeights  []float64 `protobuf:"fixed64,1,rep,packed,name=class_weights,json=classWeights,proto3" json:"class_weights,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1989,7 +1996,7 @@ func (x *OptimizerSpec_Sgd) GetWeightDecay() float64 {
 type OptimizerSpec_Adam struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lr    *float64               `protobuf:"fixed64,1,opt,name=lr,proto3,oneof" json:"lr,omitempty"`
-	// Two values. Default [0.9, 0.999].
+	// The decay rates of Adam's two moments. The default is [0.9, 0.999].
 	Betas         []float64 `protobuf:"fixed64,2,rep,packed,name=betas,proto3" json:"betas,omitempty"`
 	Eps           *float64  `protobuf:"fixed64,3,opt,name=eps,proto3,oneof" json:"eps,omitempty"`
 	WeightDecay   *float64  `protobuf:"fixed64,4,opt,name=weight_decay,json=weightDecay,proto3,oneof" json:"weight_decay,omitempty"`
@@ -2091,7 +2098,7 @@ func (*ScheduleSpec_Constant) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 0}
 }
 
-// Falls to zero in a straight line.
+// Linear lowers the learning rate to zero in a straight line.
 type ScheduleSpec_Linear struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2128,10 +2135,10 @@ func (*ScheduleSpec_Linear) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 1}
 }
 
-// Falls along half a cosine.
+// Cosine lowers the learning rate along half a cosine.
 type ScheduleSpec_Cosine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The share of the rate at which it ends. Default 0.
+	// The share of the full learning rate at which the schedule ends. The default is 0.
 	Floor         *float64 `protobuf:"fixed64,1,opt,name=floor,proto3,oneof" json:"floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2174,11 +2181,11 @@ func (x *ScheduleSpec_Cosine) GetFloor() float64 {
 	return 0
 }
 
-// Multiplies the rate by factor at each of the listed rounds.
+// Step multiplies the learning rate by a factor at each of the listed rounds.
 type ScheduleSpec_Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	At    []uint32               `protobuf:"varint,1,rep,packed,name=at,proto3" json:"at,omitempty"`
-	// Default 0.1.
+	// The factor by which each step multiplies the learning rate. The default is 0.1.
 	Factor        *float64 `protobuf:"fixed64,2,opt,name=factor,proto3,oneof" json:"factor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2266,7 +2273,8 @@ func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
 
 type AggregationSpec_Krum struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It takes 2 * byzantine + 3 slots. Default the most that the job's slots allow.
+	// How many hostile slots Krum withstands, for which it needs 2 * byzantine + 3 slots. The default is the most that
+	// the job's slots allow.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2311,7 +2319,8 @@ func (x *AggregationSpec_Krum) GetByzantine() uint32 {
 
 type AggregationSpec_Bulyan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It takes 4 * byzantine + 3 slots. Default the most that the job's slots allow.
+	// How many hostile slots Bulyan withstands, for which it needs 4 * byzantine + 3 slots. The default is the most
+	// that the job's slots allow.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2356,8 +2365,8 @@ func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
 
 type AggregationSpec_Median struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many hostile slots it must withstand, which takes 2 * byzantine + 1 slots. It never
-	// changes the result. Default 1.
+	// How many hostile slots the median must withstand, for which it needs 2 * byzantine + 1 slots. The number never
+	// changes the aggregate. The default is 1.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2402,8 +2411,8 @@ func (x *AggregationSpec_Median) GetByzantine() uint32 {
 
 type AggregationSpec_TrimmedMean struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// So many values are dropped at each end. It takes 2 * byzantine + 1 slots.
-	// Default the most that is under a third of the job's slots.
+	// How many values the trimmed mean drops at each end, for which it needs 2 * byzantine + 1 slots. The default is
+	// the largest number that is under a third of the job's slots.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2446,10 +2455,11 @@ func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
 	return 0
 }
 
-// Scales each update down to a Euclidean norm, if it is longer.
+// Clipping scales each update that is longer than a Euclidean norm down to that norm.
 type AggregationSpec_Clipping struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default 0, which stands for the median of the round's norms.
+	// The norm to which longer updates are scaled down. The default is 0, which stands for the median of the round's
+	// norms.
 	Norm          *float64 `protobuf:"fixed64,1,opt,name=norm,proto3,oneof" json:"norm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2492,11 +2502,11 @@ func (x *AggregationSpec_Clipping) GetNorm() float64 {
 	return 0
 }
 
-// Replaces each update by the average of all but the byzantine farthest from it.
+// Mixing replaces each update by the average of its nearest updates, which are all but the byzantine farthest.
 type AggregationSpec_Mixing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It takes 2 * byzantine + 1 slots. Default what the rule withstands, and under
-	// the mean as for a trimmed one.
+	// How many of the farthest updates each average leaves out, for which mixing needs 2 * byzantine + 1 slots. The
+	// default is what the rule withstands. Under the mean, the default is that of the trimmed mean.
 	Byzantine     *uint32 `protobuf:"varint,1,opt,name=byzantine,proto3,oneof" json:"byzantine,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

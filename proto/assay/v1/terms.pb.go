@@ -22,38 +22,39 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Terms are what a cluster charges, pays and allows. Each is also a flag of assay coordinator. Amounts are piconero.
+// Terms are what a cluster charges, pays and allows. Each term is also a flag of assay coordinator. All amounts are
+// piconero.
 type Terms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What new jobs pay for 10^12 operations.
 	Price *uint64 `protobuf:"varint,1,opt,name=price,proto3,oneof" json:"price,omitempty"`
-	// The operator's fee on top of that, in hundredths of a percent.
+	// The operator's fee on top of the price, in hundredths of a percent.
 	FeeBasisPoints *uint32 `protobuf:"varint,2,opt,name=fee_basis_points,json=feeBasisPoints,proto3,oneof" json:"fee_basis_points,omitempty"`
 	// How long a job that has run out of money waits for a top-up.
 	PauseLimit *durationpb.Duration `protobuf:"bytes,3,opt,name=pause_limit,json=pauseLimit,proto3" json:"pause_limit,omitempty"`
-	// How long a job's results are kept after its end, or 0 for ever.
+	// How long a job's results are kept after the job has ended. 0 keeps them for ever.
 	Retention *durationpb.Duration `protobuf:"bytes,4,opt,name=retention,proto3" json:"retention,omitempty"`
-	// Whether only an invitation admits a worker.
+	// Whether a worker needs an invitation to register.
 	InviteOnly *bool `protobuf:"varint,5,opt,name=invite_only,json=inviteOnly,proto3,oneof" json:"invite_only,omitempty"`
-	// The hashes that a proof of work takes on average, while few register.
+	// The number of hashes that a proof of work takes on average, while few keys are registering.
 	Difficulty *uint64 `protobuf:"varint,6,opt,name=difficulty,proto3,oneof" json:"difficulty,omitempty"`
-	// How many uninvited workers one subnet may have connected.
+	// How many uninvited workers may be connected from one subnet.
 	SubnetWorkers *uint32 `protobuf:"varint,7,opt,name=subnet_workers,json=subnetWorkers,proto3,oneof" json:"subnet_workers,omitempty"`
 	// How many unfinished jobs an account may have.
 	AccountJobs *uint32 `protobuf:"varint,8,opt,name=account_jobs,json=accountJobs,proto3,oneof" json:"account_jobs,omitempty"`
-	// How much an account may store.
+	// How many MiB an account may store on the cluster.
 	AccountStorageMib *uint32 `protobuf:"varint,9,opt,name=account_storage_mib,json=accountStorageMib,proto3,oneof" json:"account_storage_mib,omitempty"`
-	// The longest heal_window of an account's paid job.
+	// The longest heal_window that an account's paid job may have.
 	MaxHealWindow *uint32 `protobuf:"varint,10,opt,name=max_heal_window,json=maxHealWindow,proto3,oneof" json:"max_heal_window,omitempty"`
-	// The blocks that make a deposit or a payout final.
+	// How many confirmations make a deposit or a payout final.
 	Confirmations  *uint32              `protobuf:"varint,11,opt,name=confirmations,proto3,oneof" json:"confirmations,omitempty"`
 	PayoutInterval *durationpb.Duration `protobuf:"bytes,12,opt,name=payout_interval,json=payoutInterval,proto3" json:"payout_interval,omitempty"`
 	MinPayout      *uint64              `protobuf:"varint,13,opt,name=min_payout,json=minPayout,proto3,oneof" json:"min_payout,omitempty"`
-	// The most that is paid out in 24 hours.
+	// The most that the cluster pays out in 24 hours.
 	DailyCap *uint64 `protobuf:"varint,14,opt,name=daily_cap,json=dailyCap,proto3,oneof" json:"daily_cap,omitempty"`
-	// What a worker must have staked to get tasks.
+	// What a worker must have staked to be given tasks.
 	MinStake *uint64 `protobuf:"varint,15,opt,name=min_stake,json=minStake,proto3,oneof" json:"min_stake,omitempty"`
-	// How long an unstaking takes at least.
+	// The least time for which unstaked money stays bonded.
 	UnbondingTime *durationpb.Duration `protobuf:"bytes,16,opt,name=unbonding_time,json=unbondingTime,proto3" json:"unbonding_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -239,9 +240,10 @@ func (*GetTermsRequest) Descriptor() ([]byte, []int) {
 
 type GetTermsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The terms in force, with every field set.
+	// The terms that are in force, with every field set.
 	Terms *Terms `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
-	// For an admin: the flags that differ from them, and so have no effect, by the id of each coordinator.
+	// The flags of each coordinator, by its id, that differ from the terms in force and so have no effect. Only an admin
+	// is shown them.
 	OverruledFlags map[string]*Terms `protobuf:"bytes,2,rep,name=overruled_flags,json=overruledFlags,proto3" json:"overruled_flags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -293,8 +295,9 @@ func (x *GetTermsResponse) GetOverruledFlags() map[string]*Terms {
 
 type SetTermsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The terms to change. The others stay.
-	Terms         *Terms `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
+	// The terms to change. A term whose field is unset stays as it is.
+	Terms *Terms `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
 	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -346,7 +349,7 @@ func (x *SetTermsRequest) GetRequestId() string {
 
 type SetTermsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The terms in force, with every field set.
+	// The terms that are in force, with every field set.
 	Terms         *Terms `protobuf:"bytes,1,opt,name=terms,proto3" json:"terms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

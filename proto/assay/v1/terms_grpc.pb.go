@@ -27,10 +27,12 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// TermsService keeps the cluster's one set of terms, which hold whichever coordinator leads.
+// TermsService stores the cluster's one set of terms, which hold whichever coordinator leads.
 type TermsServiceClient interface {
+	// GetTerms returns the terms that are in force.
 	GetTerms(ctx context.Context, in *GetTermsRequest, opts ...grpc.CallOption) (*GetTermsResponse, error)
-	// Takes an admin's token. Jobs that have been submitted keep their price and fee.
+	// SetTerms changes some of the terms, and needs an admin's token. Jobs that have been submitted keep their price and
+	// fee.
 	SetTerms(ctx context.Context, in *SetTermsRequest, opts ...grpc.CallOption) (*SetTermsResponse, error)
 }
 
@@ -66,10 +68,12 @@ func (c *termsServiceClient) SetTerms(ctx context.Context, in *SetTermsRequest, 
 // All implementations must embed UnimplementedTermsServiceServer
 // for forward compatibility.
 //
-// TermsService keeps the cluster's one set of terms, which hold whichever coordinator leads.
+// TermsService stores the cluster's one set of terms, which hold whichever coordinator leads.
 type TermsServiceServer interface {
+	// GetTerms returns the terms that are in force.
 	GetTerms(context.Context, *GetTermsRequest) (*GetTermsResponse, error)
-	// Takes an admin's token. Jobs that have been submitted keep their price and fee.
+	// SetTerms changes some of the terms, and needs an admin's token. Jobs that have been submitted keep their price and
+	// fee.
 	SetTerms(context.Context, *SetTermsRequest) (*SetTermsResponse, error)
 	mustEmbedUnimplementedTermsServiceServer()
 }

@@ -21,16 +21,17 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// An AuditCause is why a task was audited: the first of its reasons.
+// An AuditCause says why a task was audited. A task with several reasons has the first of them.
 type AuditCause int32
 
 const (
-	// It was not.
+	// The task was not audited.
 	AuditCause_AUDIT_CAUSE_UNSPECIFIED AuditCause = 0
-	AuditCause_AUDIT_CAUSE_DRAW        AuditCause = 1
-	// It was its worker's latest when that left, or when the job ended.
+	// The secret random draw picked the task.
+	AuditCause_AUDIT_CAUSE_DRAW AuditCause = 1
+	// The task was its worker's latest when the worker left, or when the job ended.
 	AuditCause_AUDIT_CAUSE_LAST_TASK AuditCause = 2
-	// Its update was an outlier, or equal to another.
+	// The task's update was an outlier, or equal to another update.
 	AuditCause_AUDIT_CAUSE_SUSPICION AuditCause = 3
 )
 
@@ -77,13 +78,13 @@ func (AuditCause) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_transcript_proto_rawDescGZIP(), []int{0}
 }
 
-// A Receipt is a peer's signed word that a task's result has this hash.
+// A Receipt is a peer's signed statement that a task's update has a given hash.
 type Receipt struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	PublicKey  []byte                 `protobuf:"bytes,1,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
 	UpdateHash []byte                 `protobuf:"bytes,2,opt,name=update_hash,json=updateHash,proto3" json:"update_hash,omitempty"`
 	Signature  []byte                 `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
-	// If it was asked for one. A wrong tag convicts as a wrong hash does.
+	// The update's tag, if the peer was asked for one. A wrong tag convicts a peer, as a wrong hash does.
 	Tag           *Tag `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -147,9 +148,8 @@ func (x *Receipt) GetTag() *Tag {
 	return nil
 }
 
-// A TranscriptEntry is one link of a job's hash chain. docs/replay.md gives the format
-// of the file. It holds a start, the rounds with a checkpoint after each segment of
-// them, and once the job has ended, its outcome.
+// A TranscriptEntry is one link of a job's hash chain. A transcript holds a start, then the rounds with a checkpoint
+// after each segment, and once the job has ended, the job's outcome. docs/replay.md gives the format of the file.
 type TranscriptEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -265,13 +265,14 @@ func (*TranscriptEntry_Checkpoint) isTranscriptEntry_Kind() {}
 
 func (*TranscriptEntry_Outcome) isTranscriptEntry_Kind() {}
 
+// A JobStart is the first entry of a transcript, and identifies the job.
 type JobStart struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	ClusterId string                 `protobuf:"bytes,1,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	JobId     string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// The resolved JobSpec, as the very bytes that task ids cover.
+	// The job's resolved JobSpec, as the exact bytes that task ids cover.
 	Spec []byte `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
-	// The BLAKE3 of the key that draws audits.
+	// The BLAKE3 hash of the key that draws the job's audits.
 	AuditCommitment []byte `protobuf:"bytes,4,opt,name=audit_commitment,json=auditCommitment,proto3" json:"audit_commitment,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -335,6 +336,7 @@ func (x *JobStart) GetAuditCommitment() []byte {
 	return nil
 }
 
+// An Outcome is the last entry of a transcript, and says how the job ended.
 type Outcome struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	State              JobState               `protobuf:"varint,1,opt,name=state,proto3,enum=assay.v1.JobState" json:"state,omitempty"`
@@ -435,18 +437,18 @@ func (x *Outcome) GetConfusion() *ConfusionMatrix {
 	return nil
 }
 
-// A RoundRecord is one round, or the evaluation that follows the last.
+// A RoundRecord is the transcript's record of one round, or of the evaluation that follows the last round.
 type RoundRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Round uint32                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
-	// In the order of slots, and then of any pieces.
+	// The round's task records: first those of the slots in order, and then those of any pieces of an evaluation.
 	Tasks []*TaskRecord `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
-	// The slots that the rule kept.
+	// The slots whose updates the aggregation rule kept.
 	Kept []uint32 `protobuf:"varint,3,rep,packed,name=kept,proto3" json:"kept,omitempty"`
 	Loss float32  `protobuf:"fixed32,4,opt,name=loss,proto3" json:"loss,omitempty"`
-	// Of the model after the round.
+	// The hash of the model's weights after the round.
 	ModelHash []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
-	// That of its slots' tasks.
+	// The Task.exponent of the tasks of the round's slots.
 	Exponent      int32 `protobuf:"zigzag32,6,opt,name=exponent,proto3" json:"exponent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -524,15 +526,18 @@ func (x *RoundRecord) GetExponent() int32 {
 	return 0
 }
 
+// A TaskRecord is the transcript's record of one task: who computed it, and how it was audited.
 type TaskRecord struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Receipt *Receipt               `protobuf:"bytes,1,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	// With the task's id and the job's audit key, these two decide the draw.
-	Attempt   *Attempt `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	AuditRate float64  `protobuf:"fixed64,3,opt,name=audit_rate,json=auditRate,proto3" json:"audit_rate,omitempty"`
-	// The receipts of those who recomputed the task, and agreed.
+	// The attempt that gave the accepted result. The attempt, the audit rate, the task's id and the job's audit key
+	// together decide whether the task is drawn for an audit.
+	Attempt *Attempt `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The chance with which the task could be drawn for an audit.
+	AuditRate float64 `protobuf:"fixed64,3,opt,name=audit_rate,json=auditRate,proto3" json:"audit_rate,omitempty"`
+	// The receipts of the peers that recomputed the task and agreed with its result.
 	Confirmations []*Receipt `protobuf:"bytes,4,rep,name=confirmations,proto3" json:"confirmations,omitempty"`
-	// Whether a coordinator recomputed it.
+	// Whether a coordinator recomputed the task.
 	Refereed      bool       `protobuf:"varint,5,opt,name=refereed,proto3" json:"refereed,omitempty"`
 	AuditCause    AuditCause `protobuf:"varint,6,opt,name=audit_cause,json=auditCause,proto3,enum=assay.v1.AuditCause" json:"audit_cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -611,16 +616,16 @@ func (x *TaskRecord) GetAuditCause() AuditCause {
 	return AuditCause_AUDIT_CAUSE_UNSPECIFIED
 }
 
-// An Attempt tells apart the issues of one task, so that each is drawn anew.
+// An Attempt tells apart the assignments of one task, so that each assignment has its own audit draw.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Raft's.
+	// The Raft term of the leader that assigned the task.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	// The job's rewinds so far.
+	// How often the job had been rewound before the assignment.
 	Rewinds uint32 `protobuf:"varint,2,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
 	// How often this leader had started the job from a checkpoint before.
 	Restarts uint32 `protobuf:"varint,3,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	// How often the task had been handed out since.
+	// How often the task had been assigned since the job was last started from a checkpoint.
 	Issue         uint32 `protobuf:"varint,4,opt,name=issue,proto3" json:"issue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -684,17 +689,17 @@ func (x *Attempt) GetIssue() uint32 {
 	return 0
 }
 
-// Evidence is why a peer was convicted.
+// Evidence shows why a peer was convicted.
 type Evidence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	// The convicted peer's.
+	// The convicted peer's receipt for its wrong update.
 	Wrong *Receipt `protobuf:"bytes,2,opt,name=wrong,proto3" json:"wrong,omitempty"`
-	// What the leader computed.
+	// The hash of the update that the leader computed for the task.
 	TrueHash []byte `protobuf:"bytes,3,opt,name=true_hash,json=trueHash,proto3" json:"true_hash,omitempty"`
-	// The peers that agreed with the leader. With none, the leader computed it twice.
+	// The receipts of the peers that agreed with the leader. If there are none, the leader computed the task twice.
 	Witnesses []*Receipt `protobuf:"bytes,4,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
-	// The task's.
+	// The start of the job to which the task belongs.
 	Job           *JobStart `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -22,10 +22,115 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// An EntryKind is the reason for a change to a balance.
+type EntryKind int32
+
+const (
+	// The reason is none of those below, and only the entry's kind text names it.
+	EntryKind_ENTRY_KIND_UNSPECIFIED EntryKind = 0
+	// A Monero deposit was credited.
+	EntryKind_ENTRY_KIND_DEPOSIT EntryKind = 1
+	// Play money was made to pay for a job.
+	EntryKind_ENTRY_KIND_MINT EntryKind = 2
+	// A job's budget went into the job's escrow.
+	EntryKind_ENTRY_KIND_ESCROW EntryKind = 3
+	// More money went into a job's escrow.
+	EntryKind_ENTRY_KIND_TOP_UP EntryKind = 4
+	// What was left in a job's escrow came back.
+	EntryKind_ENTRY_KIND_REFUND EntryKind = 5
+	// Money was set aside for the next payout.
+	EntryKind_ENTRY_KIND_WITHDRAWAL EntryKind = 6
+	// Money that was set aside for a payout came back.
+	EntryKind_ENTRY_KIND_CANCELLED_WITHDRAWAL EntryKind = 7
+	// An admin booked a payout that a restored backup did not know of.
+	EntryKind_ENTRY_KIND_BOOKED EntryKind = 8
+	// An admin assigned deposits whose owner a restored backup did not know.
+	EntryKind_ENTRY_KIND_ASSIGNED EntryKind = 9
+	// An admin undid a transaction that a reorg took out of the chain.
+	EntryKind_ENTRY_KIND_REVERSED EntryKind = 10
+	// The operator was repaid for a loss that it had borne.
+	EntryKind_ENTRY_KIND_REPAID EntryKind = 11
+	// The operator earned its fee on a job's work.
+	EntryKind_ENTRY_KIND_FEE EntryKind = 12
+	// The operator gained or bore what was left over after a payout's network fee was shared among the payees.
+	EntryKind_ENTRY_KIND_ROUNDING EntryKind = 13
+	// The operator paid the network fee for making a stuck payout void.
+	EntryKind_ENTRY_KIND_SWEEP EntryKind = 14
+	// The operator covered what the wallet lacked of what is owed.
+	EntryKind_ENTRY_KIND_COVERED EntryKind = 15
+)
+
+// Enum value maps for EntryKind.
+var (
+	EntryKind_name = map[int32]string{
+		0:  "ENTRY_KIND_UNSPECIFIED",
+		1:  "ENTRY_KIND_DEPOSIT",
+		2:  "ENTRY_KIND_MINT",
+		3:  "ENTRY_KIND_ESCROW",
+		4:  "ENTRY_KIND_TOP_UP",
+		5:  "ENTRY_KIND_REFUND",
+		6:  "ENTRY_KIND_WITHDRAWAL",
+		7:  "ENTRY_KIND_CANCELLED_WITHDRAWAL",
+		8:  "ENTRY_KIND_BOOKED",
+		9:  "ENTRY_KIND_ASSIGNED",
+		10: "ENTRY_KIND_REVERSED",
+		11: "ENTRY_KIND_REPAID",
+		12: "ENTRY_KIND_FEE",
+		13: "ENTRY_KIND_ROUNDING",
+		14: "ENTRY_KIND_SWEEP",
+		15: "ENTRY_KIND_COVERED",
+	}
+	EntryKind_value = map[string]int32{
+		"ENTRY_KIND_UNSPECIFIED":          0,
+		"ENTRY_KIND_DEPOSIT":              1,
+		"ENTRY_KIND_MINT":                 2,
+		"ENTRY_KIND_ESCROW":               3,
+		"ENTRY_KIND_TOP_UP":               4,
+		"ENTRY_KIND_REFUND":               5,
+		"ENTRY_KIND_WITHDRAWAL":           6,
+		"ENTRY_KIND_CANCELLED_WITHDRAWAL": 7,
+		"ENTRY_KIND_BOOKED":               8,
+		"ENTRY_KIND_ASSIGNED":             9,
+		"ENTRY_KIND_REVERSED":             10,
+		"ENTRY_KIND_REPAID":               11,
+		"ENTRY_KIND_FEE":                  12,
+		"ENTRY_KIND_ROUNDING":             13,
+		"ENTRY_KIND_SWEEP":                14,
+		"ENTRY_KIND_COVERED":              15,
+	}
+)
+
+func (x EntryKind) Enum() *EntryKind {
+	p := new(EntryKind)
+	*p = x
+	return p
+}
+
+func (x EntryKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EntryKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_assay_v1_wallet_proto_enumTypes[0].Descriptor()
+}
+
+func (EntryKind) Type() protoreflect.EnumType {
+	return &file_assay_v1_wallet_proto_enumTypes[0]
+}
+
+func (x EntryKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EntryKind.Descriptor instead.
+func (EntryKind) EnumDescriptor() ([]byte, []int) {
+	return file_assay_v1_wallet_proto_rawDescGZIP(), []int{0}
+}
+
 type GetWalletRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Operator bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
-	// For older payouts: the next_page_token of the reply before.
+	// The next_page_token of the previous response, to get older payouts.
 	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -78,19 +183,23 @@ func (x *GetWalletRequest) GetPageToken() string {
 type GetWalletResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Treasury *Treasury              `protobuf:"bytes,1,opt,name=treasury,proto3" json:"treasury,omitempty"`
-	// What it can spend, what its unfinished jobs hold, and what is set aside.
-	Balance           uint64 `protobuf:"varint,2,opt,name=balance,proto3" json:"balance,omitempty"`
-	Escrow            uint64 `protobuf:"varint,3,opt,name=escrow,proto3" json:"escrow,omitempty"`
+	// The money that the account can spend.
+	Balance uint64 `protobuf:"varint,2,opt,name=balance,proto3" json:"balance,omitempty"`
+	// The money that the account's unfinished jobs hold.
+	Escrow uint64 `protobuf:"varint,3,opt,name=escrow,proto3" json:"escrow,omitempty"`
+	// The money that is set aside for the account's next payout.
 	Withdrawing       uint64 `protobuf:"varint,4,opt,name=withdrawing,proto3" json:"withdrawing,omitempty"`
 	WithdrawalAddress string `protobuf:"bytes,5,opt,name=withdrawal_address,json=withdrawalAddress,proto3" json:"withdrawal_address,omitempty"`
-	// Why what is set aside has not been paid, or empty.
+	// Why the money that is set aside has not been paid out, or empty if nothing holds it up.
 	WhyUnpaid string `protobuf:"bytes,6,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
-	// Its own for good. It is empty with play money, or if the cluster has none to give yet.
+	// The Monero address for deposits, which belongs to the account for good. The field is empty with play money, or if
+	// the cluster has no address to give yet.
 	DepositAddress string             `protobuf:"bytes,7,opt,name=deposit_address,json=depositAddress,proto3" json:"deposit_address,omitempty"`
 	Incoming       []*IncomingDeposit `protobuf:"bytes,8,rep,name=incoming,proto3" json:"incoming,omitempty"`
-	// The newest first. The token is empty on their last page.
-	Payouts       []*Payout `protobuf:"bytes,9,rep,name=payouts,proto3" json:"payouts,omitempty"`
-	NextPageToken string    `protobuf:"bytes,10,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// One page of the account's payouts, the newest first.
+	Payouts []*Payout `protobuf:"bytes,9,rep,name=payouts,proto3" json:"payouts,omitempty"`
+	// The page_token for older payouts, or empty on the last page.
+	NextPageToken string `protobuf:"bytes,10,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,16 +307,17 @@ func (x *GetWalletResponse) GetNextPageToken() string {
 type WithdrawRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Operator bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
-	// A standard address or a subaddress.
+	// The Monero address to pay: a standard address or a subaddress.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	// The fee comes out of it.
+	// How much to withdraw. The network's fee comes out of this amount.
 	//
 	// Types that are valid to be assigned to HowMuch:
 	//
 	//	*WithdrawRequest_Amount
 	//	*WithdrawRequest_All
-	HowMuch       isWithdrawRequest_HowMuch `protobuf_oneof:"how_much"`
-	RequestId     string                    `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	HowMuch isWithdrawRequest_HowMuch `protobuf_oneof:"how_much"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,9 +459,10 @@ func (x *WithdrawResponse) GetAmount() uint64 {
 }
 
 type CancelWithdrawalRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Operator      bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
-	RequestId     string                 `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Operator bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
+	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -447,7 +558,7 @@ func (x *CancelWithdrawalResponse) GetAmount() uint64 {
 type ListEntriesRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Operator bool                   `protobuf:"varint,1,opt,name=operator,proto3" json:"operator,omitempty"`
-	// The next_page_token of the page before.
+	// The next_page_token of the previous page, or empty for the first page.
 	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -500,7 +611,7 @@ func (x *ListEntriesRequest) GetPageToken() string {
 type ListEntriesResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Entries []*Entry               `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
-	// Empty on the last page.
+	// The page_token for the next page, or empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	PlayMoney     bool   `protobuf:"varint,3,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -558,19 +669,24 @@ func (x *ListEntriesResponse) GetPlayMoney() bool {
 	return false
 }
 
+// An Entry is one change to an account's balance.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	// deposit, mint (of play money), escrow, top-up, refund, withdrawal, cancelled-withdrawal,
-	// booked, assigned, reversed, repaid, or for the operator, fee, rounding, sweep and covered.
+	// The reason for the change, as a word: deposit, mint (of play money), escrow, top-up, refund, withdrawal,
+	// cancelled-withdrawal, booked, assigned, reversed or repaid. The operator's entries may also be fee, rounding, sweep
+	// or covered. A program should read kind_code instead.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	// One of these is above 0.
-	Credit  uint64 `protobuf:"varint,3,opt,name=credit,proto3" json:"credit,omitempty"`
+	// What the entry added to the balance. Exactly one of credit and debit is above 0.
+	Credit uint64 `protobuf:"varint,3,opt,name=credit,proto3" json:"credit,omitempty"`
+	// What the entry took from the balance.
 	Debit   uint64 `protobuf:"varint,4,opt,name=debit,proto3" json:"debit,omitempty"`
 	JobId   string `protobuf:"bytes,5,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobName string `protobuf:"bytes,6,opt,name=job_name,json=jobName,proto3" json:"job_name,omitempty"`
-	// Of a deposit.
-	Txid          string `protobuf:"bytes,7,opt,name=txid,proto3" json:"txid,omitempty"`
+	// The id of the Monero transaction, if the entry is a deposit.
+	Txid string `protobuf:"bytes,7,opt,name=txid,proto3" json:"txid,omitempty"`
+	// The reason for the change, in a form that a program can act on.
+	KindCode      EntryKind `protobuf:"varint,8,opt,name=kind_code,json=kindCode,proto3,enum=assay.v1.EntryKind" json:"kind_code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -654,6 +770,13 @@ func (x *Entry) GetTxid() string {
 	return ""
 }
 
+func (x *Entry) GetKindCode() EntryKind {
+	if x != nil {
+		return x.KindCode
+	}
+	return EntryKind_ENTRY_KIND_UNSPECIFIED
+}
+
 var File_assay_v1_wallet_proto protoreflect.FileDescriptor
 
 const file_assay_v1_wallet_proto_rawDesc = "" +
@@ -701,7 +824,7 @@ const file_assay_v1_wallet_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x03(\v2\x0f.assay.v1.EntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1d\n" +
 	"\n" +
-	"play_money\x18\x03 \x01(\bR\tplayMoney\"\xbf\x01\n" +
+	"play_money\x18\x03 \x01(\bR\tplayMoney\"\xf1\x01\n" +
 	"\x05Entry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -709,7 +832,26 @@ const file_assay_v1_wallet_proto_rawDesc = "" +
 	"\x05debit\x18\x04 \x01(\x04R\x05debit\x12\x15\n" +
 	"\x06job_id\x18\x05 \x01(\tR\x05jobId\x12\x19\n" +
 	"\bjob_name\x18\x06 \x01(\tR\ajobName\x12\x12\n" +
-	"\x04txid\x18\a \x01(\tR\x04txid2\xbf\x02\n" +
+	"\x04txid\x18\a \x01(\tR\x04txid\x120\n" +
+	"\tkind_code\x18\b \x01(\x0e2\x13.assay.v1.EntryKindR\bkindCode*\x94\x03\n" +
+	"\tEntryKind\x12\x1a\n" +
+	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12ENTRY_KIND_DEPOSIT\x10\x01\x12\x13\n" +
+	"\x0fENTRY_KIND_MINT\x10\x02\x12\x15\n" +
+	"\x11ENTRY_KIND_ESCROW\x10\x03\x12\x15\n" +
+	"\x11ENTRY_KIND_TOP_UP\x10\x04\x12\x15\n" +
+	"\x11ENTRY_KIND_REFUND\x10\x05\x12\x19\n" +
+	"\x15ENTRY_KIND_WITHDRAWAL\x10\x06\x12#\n" +
+	"\x1fENTRY_KIND_CANCELLED_WITHDRAWAL\x10\a\x12\x15\n" +
+	"\x11ENTRY_KIND_BOOKED\x10\b\x12\x17\n" +
+	"\x13ENTRY_KIND_ASSIGNED\x10\t\x12\x17\n" +
+	"\x13ENTRY_KIND_REVERSED\x10\n" +
+	"\x12\x15\n" +
+	"\x11ENTRY_KIND_REPAID\x10\v\x12\x12\n" +
+	"\x0eENTRY_KIND_FEE\x10\f\x12\x17\n" +
+	"\x13ENTRY_KIND_ROUNDING\x10\r\x12\x14\n" +
+	"\x10ENTRY_KIND_SWEEP\x10\x0e\x12\x16\n" +
+	"\x12ENTRY_KIND_COVERED\x10\x0f2\xbf\x02\n" +
 	"\rWalletService\x12D\n" +
 	"\tGetWallet\x12\x1a.assay.v1.GetWalletRequest\x1a\x1b.assay.v1.GetWalletResponse\x12A\n" +
 	"\bWithdraw\x12\x19.assay.v1.WithdrawRequest\x1a\x1a.assay.v1.WithdrawResponse\x12Y\n" +
@@ -728,41 +870,44 @@ func file_assay_v1_wallet_proto_rawDescGZIP() []byte {
 	return file_assay_v1_wallet_proto_rawDescData
 }
 
+var file_assay_v1_wallet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_assay_v1_wallet_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_assay_v1_wallet_proto_goTypes = []any{
-	(*GetWalletRequest)(nil),         // 0: assay.v1.GetWalletRequest
-	(*GetWalletResponse)(nil),        // 1: assay.v1.GetWalletResponse
-	(*WithdrawRequest)(nil),          // 2: assay.v1.WithdrawRequest
-	(*WithdrawResponse)(nil),         // 3: assay.v1.WithdrawResponse
-	(*CancelWithdrawalRequest)(nil),  // 4: assay.v1.CancelWithdrawalRequest
-	(*CancelWithdrawalResponse)(nil), // 5: assay.v1.CancelWithdrawalResponse
-	(*ListEntriesRequest)(nil),       // 6: assay.v1.ListEntriesRequest
-	(*ListEntriesResponse)(nil),      // 7: assay.v1.ListEntriesResponse
-	(*Entry)(nil),                    // 8: assay.v1.Entry
-	(*Treasury)(nil),                 // 9: assay.v1.Treasury
-	(*IncomingDeposit)(nil),          // 10: assay.v1.IncomingDeposit
-	(*Payout)(nil),                   // 11: assay.v1.Payout
-	(*timestamppb.Timestamp)(nil),    // 12: google.protobuf.Timestamp
+	(EntryKind)(0),                   // 0: assay.v1.EntryKind
+	(*GetWalletRequest)(nil),         // 1: assay.v1.GetWalletRequest
+	(*GetWalletResponse)(nil),        // 2: assay.v1.GetWalletResponse
+	(*WithdrawRequest)(nil),          // 3: assay.v1.WithdrawRequest
+	(*WithdrawResponse)(nil),         // 4: assay.v1.WithdrawResponse
+	(*CancelWithdrawalRequest)(nil),  // 5: assay.v1.CancelWithdrawalRequest
+	(*CancelWithdrawalResponse)(nil), // 6: assay.v1.CancelWithdrawalResponse
+	(*ListEntriesRequest)(nil),       // 7: assay.v1.ListEntriesRequest
+	(*ListEntriesResponse)(nil),      // 8: assay.v1.ListEntriesResponse
+	(*Entry)(nil),                    // 9: assay.v1.Entry
+	(*Treasury)(nil),                 // 10: assay.v1.Treasury
+	(*IncomingDeposit)(nil),          // 11: assay.v1.IncomingDeposit
+	(*Payout)(nil),                   // 12: assay.v1.Payout
+	(*timestamppb.Timestamp)(nil),    // 13: google.protobuf.Timestamp
 }
 var file_assay_v1_wallet_proto_depIdxs = []int32{
-	9,  // 0: assay.v1.GetWalletResponse.treasury:type_name -> assay.v1.Treasury
-	10, // 1: assay.v1.GetWalletResponse.incoming:type_name -> assay.v1.IncomingDeposit
-	11, // 2: assay.v1.GetWalletResponse.payouts:type_name -> assay.v1.Payout
-	8,  // 3: assay.v1.ListEntriesResponse.entries:type_name -> assay.v1.Entry
-	12, // 4: assay.v1.Entry.time:type_name -> google.protobuf.Timestamp
-	0,  // 5: assay.v1.WalletService.GetWallet:input_type -> assay.v1.GetWalletRequest
-	2,  // 6: assay.v1.WalletService.Withdraw:input_type -> assay.v1.WithdrawRequest
-	4,  // 7: assay.v1.WalletService.CancelWithdrawal:input_type -> assay.v1.CancelWithdrawalRequest
-	6,  // 8: assay.v1.WalletService.ListEntries:input_type -> assay.v1.ListEntriesRequest
-	1,  // 9: assay.v1.WalletService.GetWallet:output_type -> assay.v1.GetWalletResponse
-	3,  // 10: assay.v1.WalletService.Withdraw:output_type -> assay.v1.WithdrawResponse
-	5,  // 11: assay.v1.WalletService.CancelWithdrawal:output_type -> assay.v1.CancelWithdrawalResponse
-	7,  // 12: assay.v1.WalletService.ListEntries:output_type -> assay.v1.ListEntriesResponse
-	9,  // [9:13] is the sub-list for method output_type
-	5,  // [5:9] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	10, // 0: assay.v1.GetWalletResponse.treasury:type_name -> assay.v1.Treasury
+	11, // 1: assay.v1.GetWalletResponse.incoming:type_name -> assay.v1.IncomingDeposit
+	12, // 2: assay.v1.GetWalletResponse.payouts:type_name -> assay.v1.Payout
+	9,  // 3: assay.v1.ListEntriesResponse.entries:type_name -> assay.v1.Entry
+	13, // 4: assay.v1.Entry.time:type_name -> google.protobuf.Timestamp
+	0,  // 5: assay.v1.Entry.kind_code:type_name -> assay.v1.EntryKind
+	1,  // 6: assay.v1.WalletService.GetWallet:input_type -> assay.v1.GetWalletRequest
+	3,  // 7: assay.v1.WalletService.Withdraw:input_type -> assay.v1.WithdrawRequest
+	5,  // 8: assay.v1.WalletService.CancelWithdrawal:input_type -> assay.v1.CancelWithdrawalRequest
+	7,  // 9: assay.v1.WalletService.ListEntries:input_type -> assay.v1.ListEntriesRequest
+	2,  // 10: assay.v1.WalletService.GetWallet:output_type -> assay.v1.GetWalletResponse
+	4,  // 11: assay.v1.WalletService.Withdraw:output_type -> assay.v1.WithdrawResponse
+	6,  // 12: assay.v1.WalletService.CancelWithdrawal:output_type -> assay.v1.CancelWithdrawalResponse
+	8,  // 13: assay.v1.WalletService.ListEntries:output_type -> assay.v1.ListEntriesResponse
+	10, // [10:14] is the sub-list for method output_type
+	6,  // [6:10] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_wallet_proto_init() }
@@ -780,13 +925,14 @@ func file_assay_v1_wallet_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_wallet_proto_rawDesc), len(file_assay_v1_wallet_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_assay_v1_wallet_proto_goTypes,
 		DependencyIndexes: file_assay_v1_wallet_proto_depIdxs,
+		EnumInfos:         file_assay_v1_wallet_proto_enumTypes,
 		MessageInfos:      file_assay_v1_wallet_proto_msgTypes,
 	}.Build()
 	File_assay_v1_wallet_proto = out.File

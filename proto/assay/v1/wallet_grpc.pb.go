@@ -29,15 +29,16 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// WalletService keeps the caller's money. With operator set, which takes an admin, a call is
-// about the operator's fees instead. Amounts are piconero.
+// WalletService manages the money of the caller's account. If an admin sets operator in a request, the call is about
+// the operator's fees instead. All amounts are piconero.
 type WalletServiceClient interface {
+	// GetWallet returns the account's balances, its deposit address and its payouts.
 	GetWallet(ctx context.Context, in *GetWalletRequest, opts ...grpc.CallOption) (*GetWalletResponse, error)
-	// Sets money aside for the next payout.
+	// Withdraw sets some of the account's money aside for the next payout.
 	Withdraw(ctx context.Context, in *WithdrawRequest, opts ...grpc.CallOption) (*WithdrawResponse, error)
-	// Takes back what is set aside and in no payout yet.
+	// CancelWithdrawal returns to the balance the money that is set aside and in no payout yet.
 	CancelWithdrawal(ctx context.Context, in *CancelWithdrawalRequest, opts ...grpc.CallOption) (*CancelWithdrawalResponse, error)
-	// Lists every change to the balance, the newest first.
+	// ListEntries lists every change to the account's balance, the newest first.
 	ListEntries(ctx context.Context, in *ListEntriesRequest, opts ...grpc.CallOption) (*ListEntriesResponse, error)
 }
 
@@ -93,15 +94,16 @@ func (c *walletServiceClient) ListEntries(ctx context.Context, in *ListEntriesRe
 // All implementations must embed UnimplementedWalletServiceServer
 // for forward compatibility.
 //
-// WalletService keeps the caller's money. With operator set, which takes an admin, a call is
-// about the operator's fees instead. Amounts are piconero.
+// WalletService manages the money of the caller's account. If an admin sets operator in a request, the call is about
+// the operator's fees instead. All amounts are piconero.
 type WalletServiceServer interface {
+	// GetWallet returns the account's balances, its deposit address and its payouts.
 	GetWallet(context.Context, *GetWalletRequest) (*GetWalletResponse, error)
-	// Sets money aside for the next payout.
+	// Withdraw sets some of the account's money aside for the next payout.
 	Withdraw(context.Context, *WithdrawRequest) (*WithdrawResponse, error)
-	// Takes back what is set aside and in no payout yet.
+	// CancelWithdrawal returns to the balance the money that is set aside and in no payout yet.
 	CancelWithdrawal(context.Context, *CancelWithdrawalRequest) (*CancelWithdrawalResponse, error)
-	// Lists every change to the balance, the newest first.
+	// ListEntries lists every change to the account's balance, the newest first.
 	ListEntries(context.Context, *ListEntriesRequest) (*ListEntriesResponse, error)
 	mustEmbedUnimplementedWalletServiceServer()
 }

@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A Role is the part that a peer plays in a cluster.
 type Role int32
 
 const (
@@ -73,6 +74,93 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 	return file_assay_v1_work_proto_rawDescGZIP(), []int{0}
 }
 
+// A PeerActivity is what a peer is doing, in a form that a program can act on. The status text beside it says the
+// same for people, with details.
+type PeerActivity int32
+
+const (
+	// The coordinator is of a release that reports only the status text.
+	PeerActivity_PEER_ACTIVITY_UNSPECIFIED PeerActivity = 0
+	// The peer has no stream to the leader.
+	PeerActivity_PEER_ACTIVITY_NOT_CONNECTED PeerActivity = 1
+	// The peer is shut out, by a conviction or by an admin.
+	PeerActivity_PEER_ACTIVITY_BANNED PeerActivity = 2
+	// An admin has drained the peer, which is finishing the assignments that it holds.
+	PeerActivity_PEER_ACTIVITY_DRAINING PeerActivity = 3
+	// An admin has drained the peer, which holds no assignment.
+	PeerActivity_PEER_ACTIVITY_DRAINED PeerActivity = 4
+	// The peer has paused, because a GPU is over a limit that the peer's owner set.
+	PeerActivity_PEER_ACTIVITY_PAUSED PeerActivity = 5
+	// The peer has no job to work on. The status text says what would change that.
+	PeerActivity_PEER_ACTIVITY_IDLE PeerActivity = 6
+	// The worker has no slot of its own, and takes only backup tasks.
+	PeerActivity_PEER_ACTIVITY_STANDING_BY PeerActivity = 7
+	// The worker computes the tasks of one or more slots.
+	PeerActivity_PEER_ACTIVITY_TRAINING PeerActivity = 8
+	// The verifier takes the audits of a running job.
+	PeerActivity_PEER_ACTIVITY_AUDITING PeerActivity = 9
+	// The relay serves one or more workers.
+	PeerActivity_PEER_ACTIVITY_RELAYING PeerActivity = 10
+)
+
+// Enum value maps for PeerActivity.
+var (
+	PeerActivity_name = map[int32]string{
+		0:  "PEER_ACTIVITY_UNSPECIFIED",
+		1:  "PEER_ACTIVITY_NOT_CONNECTED",
+		2:  "PEER_ACTIVITY_BANNED",
+		3:  "PEER_ACTIVITY_DRAINING",
+		4:  "PEER_ACTIVITY_DRAINED",
+		5:  "PEER_ACTIVITY_PAUSED",
+		6:  "PEER_ACTIVITY_IDLE",
+		7:  "PEER_ACTIVITY_STANDING_BY",
+		8:  "PEER_ACTIVITY_TRAINING",
+		9:  "PEER_ACTIVITY_AUDITING",
+		10: "PEER_ACTIVITY_RELAYING",
+	}
+	PeerActivity_value = map[string]int32{
+		"PEER_ACTIVITY_UNSPECIFIED":   0,
+		"PEER_ACTIVITY_NOT_CONNECTED": 1,
+		"PEER_ACTIVITY_BANNED":        2,
+		"PEER_ACTIVITY_DRAINING":      3,
+		"PEER_ACTIVITY_DRAINED":       4,
+		"PEER_ACTIVITY_PAUSED":        5,
+		"PEER_ACTIVITY_IDLE":          6,
+		"PEER_ACTIVITY_STANDING_BY":   7,
+		"PEER_ACTIVITY_TRAINING":      8,
+		"PEER_ACTIVITY_AUDITING":      9,
+		"PEER_ACTIVITY_RELAYING":      10,
+	}
+)
+
+func (x PeerActivity) Enum() *PeerActivity {
+	p := new(PeerActivity)
+	*p = x
+	return p
+}
+
+func (x PeerActivity) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PeerActivity) Descriptor() protoreflect.EnumDescriptor {
+	return file_assay_v1_work_proto_enumTypes[1].Descriptor()
+}
+
+func (PeerActivity) Type() protoreflect.EnumType {
+	return &file_assay_v1_work_proto_enumTypes[1]
+}
+
+func (x PeerActivity) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PeerActivity.Descriptor instead.
+func (PeerActivity) EnumDescriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+}
+
+// A Split is the part of a dataset that a task reads.
 type Split int32
 
 const (
@@ -109,11 +197,11 @@ func (x Split) String() string {
 }
 
 func (Split) Descriptor() protoreflect.EnumDescriptor {
-	return file_assay_v1_work_proto_enumTypes[1].Descriptor()
+	return file_assay_v1_work_proto_enumTypes[2].Descriptor()
 }
 
 func (Split) Type() protoreflect.EnumType {
-	return &file_assay_v1_work_proto_enumTypes[1]
+	return &file_assay_v1_work_proto_enumTypes[2]
 }
 
 func (x Split) Number() protoreflect.EnumNumber {
@@ -122,19 +210,20 @@ func (x Split) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Split.Descriptor instead.
 func (Split) EnumDescriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
 }
 
-// A ModelForm is how a model is sent. docs/slow-links.md says what a change is.
+// A ModelForm says whether a model is sent as weights or as model deltas. docs/slow-links.md describes model deltas.
 type ModelForm int32
 
 const (
 	ModelForm_MODEL_FORM_UNSPECIFIED ModelForm = 0
-	// Its weights, in float32.
+	// The model is sent as its weights, in float32.
 	ModelForm_MODEL_FORM_WHOLE ModelForm = 1
-	// The changes since the model that was last sent for the job.
+	// The model is sent as the model deltas since the weights that were last sent for the job.
 	ModelForm_MODEL_FORM_CHANGES_TO_LAST ModelForm = 2
-	// All changes since the weights that the job starts from, which the peer works out. There may be none.
+	// The model is sent as all model deltas since the job's initial weights, which the peer computes itself. There may be
+	// no deltas.
 	ModelForm_MODEL_FORM_CHANGES_TO_FIRST ModelForm = 3
 )
 
@@ -165,11 +254,11 @@ func (x ModelForm) String() string {
 }
 
 func (ModelForm) Descriptor() protoreflect.EnumDescriptor {
-	return file_assay_v1_work_proto_enumTypes[2].Descriptor()
+	return file_assay_v1_work_proto_enumTypes[3].Descriptor()
 }
 
 func (ModelForm) Type() protoreflect.EnumType {
-	return &file_assay_v1_work_proto_enumTypes[2]
+	return &file_assay_v1_work_proto_enumTypes[3]
 }
 
 func (x ModelForm) Number() protoreflect.EnumNumber {
@@ -178,7 +267,7 @@ func (x ModelForm) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ModelForm.Descriptor instead.
 func (ModelForm) EnumDescriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{3}
 }
 
 // A Task is one slot's work in one round, or one piece of an evaluation.
@@ -186,13 +275,13 @@ type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	Split Split                  `protobuf:"varint,2,opt,name=split,proto3,enum=assay.v1.Split" json:"split,omitempty"`
-	// The rounds that the input model has behind it.
+	// How many rounds the task's input weights have been trained for.
 	Round uint32 `protobuf:"varint,3,opt,name=round,proto3" json:"round,omitempty"`
-	// The slot, or the piece.
+	// The number of the task's slot, or of its piece of an evaluation.
 	Index uint32 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
-	// The input model's.
+	// The hash of the task's input weights.
 	ModelHash []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
-	// In a job with buckets, a slot's gradient is multiplied by 2 to this power and rounded.
+	// The scale of a gradient in a job with slot buckets. The gradient is multiplied by 2 to this power, and rounded.
 	Exponent      int32 `protobuf:"zigzag32,6,opt,name=exponent,proto3" json:"exponent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -270,15 +359,16 @@ func (x *Task) GetExponent() int32 {
 	return 0
 }
 
-// A Tag shows that an update is in a relay's sum. docs/relays.md says how it is worked out.
+// A Tag shows that a worker's update is part of a relay's sum. docs/relays.md says how a tag is computed.
 type Tag struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Challenge []byte                 `protobuf:"bytes,1,opt,name=challenge,proto3" json:"challenge,omitempty"`
-	// Of the gradient and the challenge's vector, modulo 2^61 - 1.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader's random challenge, which stands for a vector.
+	Challenge []byte `protobuf:"bytes,1,opt,name=challenge,proto3" json:"challenge,omitempty"`
+	// The inner product of the update's gradient and the challenge's vector, modulo 2^61 - 1.
 	Product uint64 `protobuf:"fixed64,2,opt,name=product,proto3" json:"product,omitempty"`
-	// Of the rest of the update: its statistics and its loss.
+	// The hash of the update's tail, which is the statistics and the loss that follow the gradient.
 	TailHash []byte `protobuf:"bytes,3,opt,name=tail_hash,json=tailHash,proto3" json:"tail_hash,omitempty"`
-	// Of the task's id, the update's hash, and those three.
+	// The peer's signature of the task's id, the update's hash, the challenge, the product and the tail's hash.
 	Signature     []byte `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -342,14 +432,15 @@ func (x *Tag) GetSignature() []byte {
 	return nil
 }
 
-// A Pass opens one parcel, or one slot of a bucket, at a worker's relay.
+// A Pass gives a worker access to one parcel, or to one slot of a slot bucket, at the worker's relay.
 type Pass struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	Secret []byte                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
-	// How long the worker waits for each chunk, before it does without the relay.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the parcel or of the slot bucket.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	Secret []byte `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// How many milliseconds the worker waits for each chunk, before it does without the relay.
 	PatienceMillis uint64 `protobuf:"varint,3,opt,name=patience_millis,json=patienceMillis,proto3" json:"patience_millis,omitempty"`
-	// The id of the relay. The worker shows the pass, and sends its gradient, to no other key.
+	// The id of the relay that the pass is for. The worker shows the pass, and sends its gradient, to no other key.
 	Relay         string `protobuf:"bytes,4,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -413,15 +504,16 @@ func (x *Pass) GetRelay() string {
 	return ""
 }
 
-// A GPU is what a peer says of one of its cards. It is shown, and decides nothing.
+// A GPU is a peer's own description of one of its cards. The cluster only displays it. A reading that the card does not
+// report is unset.
 type GPU struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Id          uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Model       string                 `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	MemoryBytes uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	// The rest are absent where the card does not tell them. The memory counts that of all programs.
+	// The bytes of the card's memory that all programs together use.
 	UsedBytes *uint64 `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3,oneof" json:"used_bytes,omitempty"`
-	// From 0 to 1.
+	// How busy the card is, from 0 to 1.
 	Load          *float64 `protobuf:"fixed64,5,opt,name=load,proto3,oneof" json:"load,omitempty"`
 	Celsius       *float64 `protobuf:"fixed64,6,opt,name=celsius,proto3,oneof" json:"celsius,omitempty"`
 	Watts         *float64 `protobuf:"fixed64,7,opt,name=watts,proto3,oneof" json:"watts,omitempty"`
@@ -508,6 +600,7 @@ func (x *GPU) GetWatts() float64 {
 	return 0
 }
 
+// A WorkRequest is one message from a peer to the leader.
 type WorkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -670,6 +763,7 @@ func (*WorkRequest_Heartbeat_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Reply_) isWorkRequest_Message() {}
 
+// A WorkResponse is one message from the leader to a peer.
 type WorkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Message:
@@ -896,26 +990,27 @@ func (*WorkResponse_Bucket_) isWorkResponse_Message() {}
 
 func (*WorkResponse_Drop_) isWorkResponse_Message() {}
 
+// A Hello answers the coordinator's Challenge. It proves the peer's key, and gives the peer's terms.
 type WorkRequest_Hello struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Protocol uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	Role     Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
-	// Ed25519.
+	// The peer's Ed25519 public key.
 	PublicKey []byte `protobuf:"bytes,3,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
-	// Of the challenge.
+	// The peer's signature of the coordinator's challenge.
 	Signature []byte `protobuf:"bytes,4,opt,name=signature,proto3" json:"signature,omitempty"`
 	Hardware  string `protobuf:"bytes,5,opt,name=hardware,proto3" json:"hardware,omitempty"`
-	// The Monero address for its earnings. Empty keeps the one that it gave before.
+	// The Monero address for the peer's earnings. An empty address keeps the one that the peer gave before.
 	PayoutAddress string `protobuf:"bytes,6,opt,name=payout_address,json=payoutAddress,proto3" json:"payout_address,omitempty"`
-	// It declines jobs that pay fewer piconero for 10^12 operations, and those that would
-	// take it past this much memory, unless that is 0.
-	MinPrice    uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
+	// The peer declines jobs that pay fewer piconero than this for 10^12 operations.
+	MinPrice uint64 `protobuf:"varint,7,opt,name=min_price,json=minPrice,proto3" json:"min_price,omitempty"`
+	// The peer declines jobs that would take it past this many bytes of memory. 0 means no limit.
 	MemoryBytes uint64 `protobuf:"varint,8,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	// How many tasks it computes at once, if more than one. It still answers them in order.
+	// How many tasks the peer computes at once, if more than one. The peer still answers its assignments in order.
 	Concurrency uint32 `protobuf:"varint,9,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
-	// The id of the relay that it reaches, or empty.
+	// The id of the relay that the peer can reach, or empty if it reaches none.
 	Relay string `protobuf:"bytes,10,opt,name=relay,proto3" json:"relay,omitempty"`
-	// A label for people, of at most 64 bytes. Empty keeps the one that it gave before.
+	// A label of at most 64 bytes that people see for the peer. An empty name keeps the one that the peer gave before.
 	Name          string `protobuf:"bytes,11,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1028,19 +1123,21 @@ func (x *WorkRequest_Hello) GetName() string {
 	return ""
 }
 
-// Chunks with the update follow, unless the assignment was hash_only.
+// A Result answers an Assignment that the peer has computed. Chunks with the update follow, unless the assignment was
+// hash_only.
 type WorkRequest_Result struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Ticket     uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	UpdateHash []byte                 `protobuf:"bytes,2,opt,name=update_hash,json=updateHash,proto3" json:"update_hash,omitempty"`
-	// The receipt: a signature of the task's id and update_hash.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ticket of the assignment that the result answers.
+	Ticket     uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	UpdateHash []byte `protobuf:"bytes,2,opt,name=update_hash,json=updateHash,proto3" json:"update_hash,omitempty"`
+	// The peer's receipt: its signature of the task's id and update_hash.
 	Signature []byte `protobuf:"bytes,3,opt,name=signature,proto3" json:"signature,omitempty"`
-	// The number of bytes that follow.
+	// The number of bytes that follow the result in chunks.
 	Size uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
-	// The gradient has gone to the relay, and only the rest of the update follows. The worker keeps the
-	// whole for a Recall, until it is given a task of the job's next round.
+	// Whether the gradient has gone to the relay, so that only the update's tail follows. The worker then keeps the
+	// whole update for a Recall, until it is given a task of the job's next round.
 	Held bool `protobuf:"varint,5,opt,name=held,proto3" json:"held,omitempty"`
-	// If the assignment has a challenge.
+	// The update's tag, if the assignment has a challenge.
 	Tag           *Tag `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1118,11 +1215,13 @@ func (x *WorkRequest_Result) GetTag() *Tag {
 	return nil
 }
 
+// A Decline answers an Assignment that the peer has not computed.
 type WorkRequest_Decline struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ticket uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Its relay or the changes did not give it the model. It then gets that whole, and directly.
+	// Whether the peer failed to get the task's weights from its relay or from the model deltas. The leader then sends
+	// the whole weights directly.
 	ModelLost     bool `protobuf:"varint,3,opt,name=model_lost,json=modelLost,proto3" json:"model_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1179,12 +1278,13 @@ func (x *WorkRequest_Decline) GetModelLost() bool {
 	return false
 }
 
-// Chunks with an update or a sum follow. With neither those nor a tag, it lacks what was asked for.
+// A Reply answers a Recall or a Bucket. Chunks with an update or a sum follow. A reply with neither chunks nor a tag
+// means that the peer lacks what was asked for.
 type WorkRequest_Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A Recall's, or a Bucket's number.
+	// The ticket of the Recall, or the number of the Bucket, that the reply answers.
 	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	// The number of bytes that follow.
+	// The number of bytes that follow the reply in chunks.
 	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	Tag           *Tag   `protobuf:"bytes,3,opt,name=tag,proto3" json:"tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1242,7 +1342,7 @@ func (x *WorkRequest_Reply) GetTag() *Tag {
 	return nil
 }
 
-// Hands back the assignments that are unanswered, and ends the stream.
+// A Goodbye hands back the peer's unanswered assignments, and ends the stream.
 type WorkRequest_Goodbye struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1279,13 +1379,13 @@ func (*WorkRequest_Goodbye) Descriptor() ([]byte, []int) {
 	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 4}
 }
 
-// A peer with GPUs or a relay sends one every second, between answers.
+// A Heartbeat reports a peer's state. A peer with GPUs or a relay sends one every second, between its answers.
 type WorkRequest_Heartbeat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Gpus  []*GPU                 `protobuf:"bytes,1,rep,name=gpus,proto3" json:"gpus,omitempty"`
-	// Why its owner's limits keep it from taking tasks, or empty.
+	// Why the limits that the peer's owner set keep it from taking tasks, or empty if the peer has not paused.
 	Paused string `protobuf:"bytes,2,opt,name=paused,proto3" json:"paused,omitempty"`
-	// As in its Hello.
+	// The id of the relay that the peer can reach now, or empty if it reaches none.
 	Relay         string `protobuf:"bytes,3,opt,name=relay,proto3" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1342,6 +1442,7 @@ func (x *WorkRequest_Heartbeat) GetRelay() string {
 	return ""
 }
 
+// A Challenge opens the stream. The peer signs its nonce in a Hello.
 type WorkResponse_Challenge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Protocol      uint32                 `protobuf:"varint,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
@@ -1402,11 +1503,11 @@ func (x *WorkResponse_Challenge) GetNonce() []byte {
 	return nil
 }
 
-// Comes before a job's first model.
+// A Brief describes a job to a peer. The leader sends it before the job's first Model.
 type WorkResponse_Brief struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// The resolved JobSpec, as the very bytes that task ids cover.
+	// The job's resolved JobSpec, as the exact bytes that task ids cover.
 	Spec          []byte `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1456,16 +1557,17 @@ func (x *WorkResponse_Brief) GetSpec() []byte {
 	return nil
 }
 
-// It replaces the job's previous model.
+// A Model gives a peer a job's weights, which replace the weights that were sent for the job before.
 type WorkResponse_Model struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	JobId string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	// Of the weights that the peer must arrive at.
+	// The hash of the weights that the peer must arrive at.
 	Hash []byte `protobuf:"bytes,2,opt,name=hash,proto3" json:"hash,omitempty"`
-	// The number of bytes that follow in chunks, or with a pass, that wait at the relay.
+	// The number of bytes that follow in chunks. With a pass, those bytes wait at the relay instead.
 	Size uint64    `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	Form ModelForm `protobuf:"varint,4,opt,name=form,proto3,enum=assay.v1.ModelForm" json:"form,omitempty"`
-	// The rounds that it has behind it. Its changes are those of the last ones.
+	// How many rounds the weights have been trained for. Any model deltas that are sent belong to the last of those
+	// rounds.
 	Round         uint32 `protobuf:"varint,5,opt,name=round,proto3" json:"round,omitempty"`
 	Pass          *Pass  `protobuf:"bytes,6,opt,name=pass,proto3" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1544,15 +1646,17 @@ func (x *WorkResponse_Model) GetPass() *Pass {
 	return nil
 }
 
-// The task's model is the last one sent for its job.
+// An Assignment gives a task to one peer. The task's weights are the last ones that were sent for its job.
 type WorkResponse_Assignment struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Ticket   uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	Task     *Task                  `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
-	HashOnly bool                   `protobuf:"varint,3,opt,name=hash_only,json=hashOnly,proto3" json:"hash_only,omitempty"`
-	// Asks for a tag too.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number by which the peer's Result or Decline names this assignment.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	Task   *Task  `protobuf:"bytes,2,opt,name=task,proto3" json:"task,omitempty"`
+	// Whether the peer is to return only the update's hash, and not the update.
+	HashOnly bool `protobuf:"varint,3,opt,name=hash_only,json=hashOnly,proto3" json:"hash_only,omitempty"`
+	// If a challenge is set, the peer also returns the update's tag for it.
 	Challenge []byte `protobuf:"bytes,4,opt,name=challenge,proto3" json:"challenge,omitempty"`
-	// The gradient is to go to the relay.
+	// If a pass is set, the peer sends the gradient to its relay.
 	Pass          *Pass `protobuf:"bytes,5,opt,name=pass,proto3" json:"pass,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1623,11 +1727,11 @@ func (x *WorkResponse_Assignment) GetPass() *Pass {
 	return nil
 }
 
-// Asks for a held update's tag, or without a challenge, for the update.
+// A Recall asks a worker for the tag of an update that it holds. Without a challenge, it asks for the whole update.
 type WorkResponse_Recall struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Ticket uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
-	// That one's ticket.
+	// The ticket of the assignment whose update is recalled.
 	Assignment    uint64 `protobuf:"varint,2,opt,name=assignment,proto3" json:"assignment,omitempty"`
 	Challenge     []byte `protobuf:"bytes,3,opt,name=challenge,proto3" json:"challenge,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1685,10 +1789,11 @@ func (x *WorkResponse_Recall) GetChallenge() []byte {
 	return nil
 }
 
-// To a relay. Chunks follow, which it keeps for those with a pass.
+// A Parcel gives a relay weights or model deltas, in the chunks that follow. The relay keeps them for the workers
+// that have a pass.
 type WorkResponse_Parcel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Numbers rise along a stream.
+	// The parcel's number. The numbers of parcels and slot buckets rise along a stream.
 	Number        uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	Secret        []byte `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
@@ -1747,13 +1852,14 @@ func (x *WorkResponse_Parcel) GetSize() uint64 {
 	return 0
 }
 
-// To a relay. It replies once it has the sum, or is told to drop it.
+// A Bucket tells a relay to sum the gradients of a slot bucket. The relay replies once it has the sum, or once it is
+// told to drop the bucket.
 type WorkResponse_Bucket struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// One for each slot.
+	// The secrets of the workers' passes, one for each slot of the bucket.
 	Secrets [][]byte `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
-	// The bytes of each gradient, and of their sum.
+	// The number of bytes in each slot's gradient, and so in their sum.
 	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1810,7 +1916,7 @@ func (x *WorkResponse_Bucket) GetSize() uint64 {
 	return 0
 }
 
-// To a relay, of a parcel or a bucket.
+// A Drop tells a relay to discard a parcel or a slot bucket.
 type WorkResponse_Drop struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Number        uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -1855,7 +1961,7 @@ func (x *WorkResponse_Drop) GetNumber() uint64 {
 	return 0
 }
 
-// The job has ended, and the peer may drop what it keeps for it.
+// A Forget tells a peer that a job has ended, so that the peer may free what it keeps for that job.
 type WorkResponse_Forget struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
@@ -1900,11 +2006,14 @@ func (x *WorkResponse_Forget) GetJobId() string {
 	return ""
 }
 
-// Sent on joining and every second, so that silence means trouble.
+// A Notice tells a peer its status. The leader sends one when the peer joins and then every second, so that silence
+// means trouble.
 type WorkResponse_Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What the peer is doing, or why it is idle.
-	Status        string `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// What the peer is doing, or why it is idle, in words for people. A program should read activity instead.
+	Status string `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	// What the peer is doing, in a form that a program can act on.
+	Activity      PeerActivity `protobuf:"varint,2,opt,name=activity,proto3,enum=assay.v1.PeerActivity" json:"activity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1944,6 +2053,13 @@ func (x *WorkResponse_Notice) GetStatus() string {
 		return x.Status
 	}
 	return ""
+}
+
+func (x *WorkResponse_Notice) GetActivity() PeerActivity {
+	if x != nil {
+		return x.Activity
+	}
+	return PeerActivity_PEER_ACTIVITY_UNSPECIFIED
 }
 
 var File_assay_v1_work_proto protoreflect.FileDescriptor
@@ -2027,7 +2143,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x04gpus\x18\x01 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\tR\x06paused\x12\x14\n" +
 	"\x05relay\x18\x03 \x01(\tR\x05relayB\t\n" +
-	"\amessage\"\xbd\v\n" +
+	"\amessage\"\xf1\v\n" +
 	"\fWorkResponse\x12@\n" +
 	"\tchallenge\x18\x01 \x01(\v2 .assay.v1.WorkResponse.ChallengeH\x00R\tchallenge\x124\n" +
 	"\x05brief\x18\x02 \x01(\v2\x1c.assay.v1.WorkResponse.BriefH\x00R\x05brief\x124\n" +
@@ -2082,16 +2198,30 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x04Drop\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x1a\x1f\n" +
 	"\x06Forget\x12\x15\n" +
-	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x1a \n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x1aT\n" +
 	"\x06Notice\x12\x16\n" +
-	"\x06status\x18\x01 \x01(\tR\x06statusB\t\n" +
+	"\x06status\x18\x01 \x01(\tR\x06status\x122\n" +
+	"\bactivity\x18\x02 \x01(\x0e2\x16.assay.v1.PeerActivityR\bactivityB\t\n" +
 	"\amessage*P\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_WORKER\x10\x01\x12\x11\n" +
 	"\rROLE_VERIFIER\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_RELAY\x10\x03*U\n" +
+	"ROLE_RELAY\x10\x03*\xc4\x02\n" +
+	"\fPeerActivity\x12\x1d\n" +
+	"\x19PEER_ACTIVITY_UNSPECIFIED\x10\x00\x12\x1f\n" +
+	"\x1bPEER_ACTIVITY_NOT_CONNECTED\x10\x01\x12\x18\n" +
+	"\x14PEER_ACTIVITY_BANNED\x10\x02\x12\x1a\n" +
+	"\x16PEER_ACTIVITY_DRAINING\x10\x03\x12\x19\n" +
+	"\x15PEER_ACTIVITY_DRAINED\x10\x04\x12\x18\n" +
+	"\x14PEER_ACTIVITY_PAUSED\x10\x05\x12\x16\n" +
+	"\x12PEER_ACTIVITY_IDLE\x10\x06\x12\x1d\n" +
+	"\x19PEER_ACTIVITY_STANDING_BY\x10\a\x12\x1a\n" +
+	"\x16PEER_ACTIVITY_TRAINING\x10\b\x12\x1a\n" +
+	"\x16PEER_ACTIVITY_AUDITING\x10\t\x12\x1a\n" +
+	"\x16PEER_ACTIVITY_RELAYING\x10\n" +
+	"*U\n" +
 	"\x05Split\x12\x15\n" +
 	"\x11SPLIT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSPLIT_TRAIN\x10\x01\x12\x14\n" +
@@ -2118,68 +2248,70 @@ func file_assay_v1_work_proto_rawDescGZIP() []byte {
 	return file_assay_v1_work_proto_rawDescData
 }
 
-var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_assay_v1_work_proto_goTypes = []any{
 	(Role)(0),                       // 0: assay.v1.Role
-	(Split)(0),                      // 1: assay.v1.Split
-	(ModelForm)(0),                  // 2: assay.v1.ModelForm
-	(*Task)(nil),                    // 3: assay.v1.Task
-	(*Tag)(nil),                     // 4: assay.v1.Tag
-	(*Pass)(nil),                    // 5: assay.v1.Pass
-	(*GPU)(nil),                     // 6: assay.v1.GPU
-	(*WorkRequest)(nil),             // 7: assay.v1.WorkRequest
-	(*WorkResponse)(nil),            // 8: assay.v1.WorkResponse
-	(*WorkRequest_Hello)(nil),       // 9: assay.v1.WorkRequest.Hello
-	(*WorkRequest_Result)(nil),      // 10: assay.v1.WorkRequest.Result
-	(*WorkRequest_Decline)(nil),     // 11: assay.v1.WorkRequest.Decline
-	(*WorkRequest_Reply)(nil),       // 12: assay.v1.WorkRequest.Reply
-	(*WorkRequest_Goodbye)(nil),     // 13: assay.v1.WorkRequest.Goodbye
-	(*WorkRequest_Heartbeat)(nil),   // 14: assay.v1.WorkRequest.Heartbeat
-	(*WorkResponse_Challenge)(nil),  // 15: assay.v1.WorkResponse.Challenge
-	(*WorkResponse_Brief)(nil),      // 16: assay.v1.WorkResponse.Brief
-	(*WorkResponse_Model)(nil),      // 17: assay.v1.WorkResponse.Model
-	(*WorkResponse_Assignment)(nil), // 18: assay.v1.WorkResponse.Assignment
-	(*WorkResponse_Recall)(nil),     // 19: assay.v1.WorkResponse.Recall
-	(*WorkResponse_Parcel)(nil),     // 20: assay.v1.WorkResponse.Parcel
-	(*WorkResponse_Bucket)(nil),     // 21: assay.v1.WorkResponse.Bucket
-	(*WorkResponse_Drop)(nil),       // 22: assay.v1.WorkResponse.Drop
-	(*WorkResponse_Forget)(nil),     // 23: assay.v1.WorkResponse.Forget
-	(*WorkResponse_Notice)(nil),     // 24: assay.v1.WorkResponse.Notice
+	(PeerActivity)(0),               // 1: assay.v1.PeerActivity
+	(Split)(0),                      // 2: assay.v1.Split
+	(ModelForm)(0),                  // 3: assay.v1.ModelForm
+	(*Task)(nil),                    // 4: assay.v1.Task
+	(*Tag)(nil),                     // 5: assay.v1.Tag
+	(*Pass)(nil),                    // 6: assay.v1.Pass
+	(*GPU)(nil),                     // 7: assay.v1.GPU
+	(*WorkRequest)(nil),             // 8: assay.v1.WorkRequest
+	(*WorkResponse)(nil),            // 9: assay.v1.WorkResponse
+	(*WorkRequest_Hello)(nil),       // 10: assay.v1.WorkRequest.Hello
+	(*WorkRequest_Result)(nil),      // 11: assay.v1.WorkRequest.Result
+	(*WorkRequest_Decline)(nil),     // 12: assay.v1.WorkRequest.Decline
+	(*WorkRequest_Reply)(nil),       // 13: assay.v1.WorkRequest.Reply
+	(*WorkRequest_Goodbye)(nil),     // 14: assay.v1.WorkRequest.Goodbye
+	(*WorkRequest_Heartbeat)(nil),   // 15: assay.v1.WorkRequest.Heartbeat
+	(*WorkResponse_Challenge)(nil),  // 16: assay.v1.WorkResponse.Challenge
+	(*WorkResponse_Brief)(nil),      // 17: assay.v1.WorkResponse.Brief
+	(*WorkResponse_Model)(nil),      // 18: assay.v1.WorkResponse.Model
+	(*WorkResponse_Assignment)(nil), // 19: assay.v1.WorkResponse.Assignment
+	(*WorkResponse_Recall)(nil),     // 20: assay.v1.WorkResponse.Recall
+	(*WorkResponse_Parcel)(nil),     // 21: assay.v1.WorkResponse.Parcel
+	(*WorkResponse_Bucket)(nil),     // 22: assay.v1.WorkResponse.Bucket
+	(*WorkResponse_Drop)(nil),       // 23: assay.v1.WorkResponse.Drop
+	(*WorkResponse_Forget)(nil),     // 24: assay.v1.WorkResponse.Forget
+	(*WorkResponse_Notice)(nil),     // 25: assay.v1.WorkResponse.Notice
 }
 var file_assay_v1_work_proto_depIdxs = []int32{
-	1,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
-	9,  // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
-	10, // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
-	11, // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
-	13, // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
-	14, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
-	12, // 6: assay.v1.WorkRequest.reply:type_name -> assay.v1.WorkRequest.Reply
-	15, // 7: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
-	16, // 8: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
-	17, // 9: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
-	18, // 10: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
-	23, // 11: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
-	24, // 12: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
-	19, // 13: assay.v1.WorkResponse.recall:type_name -> assay.v1.WorkResponse.Recall
-	20, // 14: assay.v1.WorkResponse.parcel:type_name -> assay.v1.WorkResponse.Parcel
-	21, // 15: assay.v1.WorkResponse.bucket:type_name -> assay.v1.WorkResponse.Bucket
-	22, // 16: assay.v1.WorkResponse.drop:type_name -> assay.v1.WorkResponse.Drop
+	2,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
+	10, // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
+	11, // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
+	12, // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
+	14, // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
+	15, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
+	13, // 6: assay.v1.WorkRequest.reply:type_name -> assay.v1.WorkRequest.Reply
+	16, // 7: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
+	17, // 8: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
+	18, // 9: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
+	19, // 10: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
+	24, // 11: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
+	25, // 12: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
+	20, // 13: assay.v1.WorkResponse.recall:type_name -> assay.v1.WorkResponse.Recall
+	21, // 14: assay.v1.WorkResponse.parcel:type_name -> assay.v1.WorkResponse.Parcel
+	22, // 15: assay.v1.WorkResponse.bucket:type_name -> assay.v1.WorkResponse.Bucket
+	23, // 16: assay.v1.WorkResponse.drop:type_name -> assay.v1.WorkResponse.Drop
 	0,  // 17: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
-	4,  // 18: assay.v1.WorkRequest.Result.tag:type_name -> assay.v1.Tag
-	4,  // 19: assay.v1.WorkRequest.Reply.tag:type_name -> assay.v1.Tag
-	6,  // 20: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
-	2,  // 21: assay.v1.WorkResponse.Model.form:type_name -> assay.v1.ModelForm
-	5,  // 22: assay.v1.WorkResponse.Model.pass:type_name -> assay.v1.Pass
-	3,  // 23: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
-	5,  // 24: assay.v1.WorkResponse.Assignment.pass:type_name -> assay.v1.Pass
-	7,  // 25: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
-	8,  // 26: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
-	26, // [26:27] is the sub-list for method output_type
-	25, // [25:26] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	5,  // 18: assay.v1.WorkRequest.Result.tag:type_name -> assay.v1.Tag
+	5,  // 19: assay.v1.WorkRequest.Reply.tag:type_name -> assay.v1.Tag
+	7,  // 20: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
+	3,  // 21: assay.v1.WorkResponse.Model.form:type_name -> assay.v1.ModelForm
+	6,  // 22: assay.v1.WorkResponse.Model.pass:type_name -> assay.v1.Pass
+	4,  // 23: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
+	6,  // 24: assay.v1.WorkResponse.Assignment.pass:type_name -> assay.v1.Pass
+	1,  // 25: assay.v1.WorkResponse.Notice.activity:type_name -> assay.v1.PeerActivity
+	8,  // 26: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
+	9,  // 27: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
+	27, // [27:28] is the sub-list for method output_type
+	26, // [26:27] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_work_proto_init() }
@@ -2215,7 +2347,7 @@ func file_assay_v1_work_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_work_proto_rawDesc), len(file_assay_v1_work_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,

@@ -26,15 +26,15 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// WorkService is how workers and verifiers take tasks, and relays their parcels and buckets. They
-// all dial the coordinator.
+// WorkService is how the leader gives tasks to workers and verifiers, and parcels and slot buckets to relays. Every
+// peer dials the coordinator, and the coordinator dials no peer.
 type WorkServiceClient interface {
-	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
-	// then on the peer answers each Assignment, in order, with a Result or a Decline,
-	// and each Recall or Bucket, in any order, with a Reply.
-	// Unauthenticated means that the peer must register first, PermissionDenied that it is
-	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
-	// messages, other than chunks, may have 4 KiB each.
+	// Work is the stream between one peer and the leader. The coordinator opens with a Challenge, and the peer answers
+	// with a Hello. From then on the peer answers each Assignment, in order, with a Result or a Decline. It answers each
+	// Recall or Bucket, in any order, with a Reply. A peer's messages, other than chunks, may have 4 KiB each.
+	//
+	// Unauthenticated means that the peer must register first. PermissionDenied means that the peer is banned.
+	// AlreadyExists means that its key has connected again elsewhere.
 	Work(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[WorkRequest, WorkResponse], error)
 }
 
@@ -63,15 +63,15 @@ type WorkService_WorkClient = grpc.BidiStreamingClient[WorkRequest, WorkResponse
 // All implementations must embed UnimplementedWorkServiceServer
 // for forward compatibility.
 //
-// WorkService is how workers and verifiers take tasks, and relays their parcels and buckets. They
-// all dial the coordinator.
+// WorkService is how the leader gives tasks to workers and verifiers, and parcels and slot buckets to relays. Every
+// peer dials the coordinator, and the coordinator dials no peer.
 type WorkServiceServer interface {
-	// The coordinator opens with a Challenge, and the peer answers with a Hello. From
-	// then on the peer answers each Assignment, in order, with a Result or a Decline,
-	// and each Recall or Bucket, in any order, with a Reply.
-	// Unauthenticated means that the peer must register first, PermissionDenied that it is
-	// banned, and AlreadyExists that its key has connected again elsewhere. A peer's
-	// messages, other than chunks, may have 4 KiB each.
+	// Work is the stream between one peer and the leader. The coordinator opens with a Challenge, and the peer answers
+	// with a Hello. From then on the peer answers each Assignment, in order, with a Result or a Decline. It answers each
+	// Recall or Bucket, in any order, with a Reply. A peer's messages, other than chunks, may have 4 KiB each.
+	//
+	// Unauthenticated means that the peer must register first. PermissionDenied means that the peer is banned.
+	// AlreadyExists means that its key has connected again elsewhere.
 	Work(grpc.BidiStreamingServer[WorkRequest, WorkResponse]) error
 	mustEmbedUnimplementedWorkServiceServer()
 }

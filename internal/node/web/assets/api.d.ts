@@ -40,7 +40,7 @@ export interface CreateAccountRequest { name: string; admin: boolean; invitation
 export interface CreateAccountResponse { account?: Account; token?: Token; secret: string; }
 export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses: number; lifetime?: string; request_id: string; }
 export interface CreateInvitationResponse { invitation?: Invitation; secret: string; join: string; }
-export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; }
+export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; session: boolean; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
 export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; }
 export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; }
@@ -55,7 +55,7 @@ export interface EncodingSpec_Bfloat16 { }
 export interface EncodingSpec_Float32 { }
 export interface EncodingSpec_Int8 { }
 export interface EncodingSpec_OneBit { }
-export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; }
+export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; kind_code: ("ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_DEPOSIT" | "ENTRY_KIND_MINT" | "ENTRY_KIND_ESCROW" | "ENTRY_KIND_TOP_UP" | "ENTRY_KIND_REFUND" | "ENTRY_KIND_WITHDRAWAL" | "ENTRY_KIND_CANCELLED_WITHDRAWAL" | "ENTRY_KIND_BOOKED" | "ENTRY_KIND_ASSIGNED" | "ENTRY_KIND_REVERSED" | "ENTRY_KIND_REPAID" | "ENTRY_KIND_FEE" | "ENTRY_KIND_ROUNDING" | "ENTRY_KIND_SWEEP" | "ENTRY_KIND_COVERED"); }
 export interface Evidence { task?: Task; wrong?: Receipt; true_hash: string; witnesses: Receipt[]; job?: JobStart; }
 export interface FindLeaderRequest { }
 export interface FindLeaderResponse { leader: string; coordinators: string[]; cluster_id: string; }
@@ -84,6 +84,8 @@ export interface GetPeerEarningsRequest { peer_id: string; }
 export interface GetPeerEarningsResponse { earnings: Earning[]; why_unpaid: string; }
 export interface GetStakeAddressRequest { }
 export interface GetStakeAddressResponse { address: string; }
+export interface GetTermsRequest { }
+export interface GetTermsResponse { terms?: Terms; overruled_flags: Record<string, Terms>; }
 export interface GetWalletRequest { operator: boolean; page_token: string; }
 export interface GetWalletResponse { treasury?: Treasury; balance: string; escrow: string; withdrawing: string; withdrawal_address: string; why_unpaid: string; deposit_address: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; }
 export interface HandOverRequest { id: string; }
@@ -91,7 +93,7 @@ export interface HandOverResponse { }
 export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
-export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; }
+export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
 export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
 export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
@@ -131,7 +133,7 @@ export interface ModelSpec_Gpt { layers?: number; heads?: number; width?: number
 export interface ModelSpec_Init { path?: string; job?: string; hash?: string; skip: string[]; }
 export interface ModelSpec_Linear { }
 export interface ModelSpec_Mlp { hidden: number[]; }
-export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; }
+export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; parameters: string[]; }
 export interface ModelSpec_Resnet { depth?: number; width?: number; }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }
 export interface OptimizerSpec_Adam { lr?: number; betas: number[]; eps?: number; weight_decay?: number; }
@@ -139,11 +141,11 @@ export interface OptimizerSpec_Sgd { lr?: number; momentum?: number; nesterov?: 
 export interface Outcome { state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; validation_loss: number; validation_accuracy: number; test_loss: number; test_accuracy: number; audit_key: string; confusion?: ConfusionMatrix; }
 export interface PardonPeerRequest { peer_id: string; request_id: string; }
 export interface PardonPeerResponse { returned: string; }
-export interface Pass { number: string; secret: string; patience_millis: string; }
+export interface Pass { number: string; secret: string; patience_millis: string; relay: string; }
 export interface PausePayoutsRequest { undo: boolean; request_id: string; }
 export interface PausePayoutsResponse { }
 export interface Payout { batch: string; time?: string; state: ("PAYOUT_STATE_UNSPECIFIED" | "PAYOUT_STATE_SENDING" | "PAYOUT_STATE_MINED" | "PAYOUT_STATE_CONFIRMED" | "PAYOUT_STATE_VOID"); account: string; address: string; amount: string; fee: string; txid: string; tx_key: string; address_amount: string; }
-export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; }
+export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING"); }
 export interface ProofOfWork { challenge: string; nonce: string; digest: string; }
 export interface PutBlobRequest { data: string; }
 export interface PutBlobResponse { hash: string; }
@@ -153,6 +155,8 @@ export interface PutGradientResponse { }
 export interface QuoteJobRequest { spec?: JobSpec; }
 export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
+export interface RecognizeTokenRequest { id: string; nonce: string; }
+export interface RecognizeTokenResponse { proof: string; }
 export interface RefuseWithdrawalRequest { account: string; request_id: string; }
 export interface RefuseWithdrawalResponse { amount: string; }
 export interface RegisterRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); proof?: ProofOfWork; invitation?: string; request_id: string; payout_address: string; }
@@ -172,7 +176,7 @@ export interface ReverseTransactionResponse { loss: string; }
 export interface RevokeInvitationRequest { id: string; request_id: string; }
 export interface RevokeInvitationResponse { }
 export interface RevokeTokenRequest { id: string; request_id: string; }
-export interface RevokeTokenResponse { }
+export interface RevokeTokenResponse { ended_sessions: Token[]; remaining: Token[]; invitations: Invitation[]; }
 export interface RoundRecord { round: number; tasks: TaskRecord[]; kept: number[]; loss: number; model_hash: string; exponent: number; }
 export interface RoundSummary { round: number; loss: number; sealed: boolean; workers: number[]; kept: number[]; audited: number[]; }
 export interface ScheduleSpec { constant?: ScheduleSpec_Constant; linear?: ScheduleSpec_Linear; cosine?: ScheduleSpec_Cosine; step?: ScheduleSpec_Step; warmup?: number; }
@@ -182,6 +186,8 @@ export interface ScheduleSpec_Linear { }
 export interface ScheduleSpec_Step { at: number[]; factor?: number; }
 export interface SetPayoutAddressRequest { address: string; }
 export interface SetPayoutAddressResponse { }
+export interface SetTermsRequest { terms?: Terms; request_id: string; }
+export interface SetTermsResponse { terms?: Terms; }
 export interface SubmitJobRequest { spec?: JobSpec; request_id: string; }
 export interface SubmitJobResponse { job?: Job; }
 export interface Tag { challenge: string; product: string; tail_hash: string; signature: string; }
@@ -189,11 +195,12 @@ export interface TakeBucketRequest { }
 export interface TakeBucketResponse { }
 export interface Task { job_id: string; split: ("SPLIT_UNSPECIFIED" | "SPLIT_TRAIN" | "SPLIT_VALIDATION" | "SPLIT_TEST"); round: number; index: number; model_hash: string; exponent: number; }
 export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION"); }
-export interface Token { id: string; account: string; label: string; create_time?: string; expire_time?: string; revoked: boolean; }
+export interface Terms { price?: string; fee_basis_points?: number; pause_limit?: string; retention?: string; invite_only?: boolean; difficulty?: string; subnet_workers?: number; account_jobs?: number; account_storage_mib?: number; max_heal_window?: number; confirmations?: number; payout_interval?: string; min_payout?: string; daily_cap?: string; min_stake?: string; unbonding_time?: string; }
+export interface Token { id: string; account: string; label: string; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; session: boolean; replaces: string[]; }
 export interface TopUpJobRequest { id: string; amount: string; request_id: string; }
 export interface TopUpJobResponse { job?: Job; }
 export interface TranscriptEntry { start?: JobStart; round?: RoundRecord; checkpoint?: string; outcome?: Outcome; }
-export interface Treasury { play_money: boolean; network: string; hold_up: string; payouts_paused: boolean; next_payout_time?: string; confirmations: number; min_payout: string; daily_cap: string; paid_in_day: string; min_stake: string; unbonding_time?: string; reconciling: boolean; withdrawals_held: boolean; shortfall: string; payout_stuck: boolean; reversed_txids: string[]; unassigned_deposits: HeldMoney[]; held_withdrawals: HeldMoney[]; }
+export interface Treasury { play_money: boolean; network: string; hold_up: string; payouts_paused: boolean; next_payout_time?: string; confirmations: number; min_payout: string; daily_cap: string; paid_in_day: string; min_stake: string; unbonding_time?: string; reconciling: boolean; awaits_admin: boolean; shortfall: string; payout_stuck: boolean; reversed_txids: string[]; unassigned_deposits: HeldMoney[]; held_withdrawals: HeldMoney[]; }
 export interface UnbanPeerRequest { peer_id: string; request_id: string; }
 export interface UnbanPeerResponse { }
 export interface UnpaidTasks { late: string; unusable: string; abandoned: string; convicted: string; }
@@ -219,7 +226,7 @@ export interface WorkResponse_Challenge { protocol: number; cluster_id: string; 
 export interface WorkResponse_Drop { number: string; }
 export interface WorkResponse_Forget { job_id: string; }
 export interface WorkResponse_Model { job_id: string; hash: string; size: string; form: ("MODEL_FORM_UNSPECIFIED" | "MODEL_FORM_WHOLE" | "MODEL_FORM_CHANGES_TO_LAST" | "MODEL_FORM_CHANGES_TO_FIRST"); round: number; pass?: Pass; }
-export interface WorkResponse_Notice { status: string; }
+export interface WorkResponse_Notice { status: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING"); }
 export interface WorkResponse_Parcel { number: string; secret: string; size: string; }
 export interface WorkResponse_Recall { ticket: string; assignment: string; challenge: string; }
 export interface Calls {
@@ -230,6 +237,7 @@ export interface Calls {
   "AccountService/ListAccounts": [ListAccountsRequest, ListAccountsResponse];
   "AccountService/ListInvitations": [ListInvitationsRequest, ListInvitationsResponse];
   "AccountService/ListTokens": [ListTokensRequest, ListTokensResponse];
+  "AccountService/RecognizeToken": [RecognizeTokenRequest, RecognizeTokenResponse];
   "AccountService/RevokeInvitation": [RevokeInvitationRequest, RevokeInvitationResponse];
   "AccountService/RevokeToken": [RevokeTokenRequest, RevokeTokenResponse];
   "BlobService/FindMissingBlobs": [FindMissingBlobsRequest, FindMissingBlobsResponse];
@@ -284,6 +292,8 @@ export interface Calls {
   "RegistrationService/Register": [RegisterRequest, RegisterResponse];
   "RelayService/GetParcel": [GetParcelRequest, GetParcelResponse];
   "RelayService/PutGradient": [PutGradientRequest, PutGradientResponse];
+  "TermsService/GetTerms": [GetTermsRequest, GetTermsResponse];
+  "TermsService/SetTerms": [SetTermsRequest, SetTermsResponse];
   "WalletService/CancelWithdrawal": [CancelWithdrawalRequest, CancelWithdrawalResponse];
   "WalletService/GetWallet": [GetWalletRequest, GetWalletResponse];
   "WalletService/ListEntries": [ListEntriesRequest, ListEntriesResponse];
