@@ -16,8 +16,8 @@ func TestNoFloatHoldsMoney(t *testing.T) {
 		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
 		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
 		coordinator/internal/pricing/*.go coordinator/internal/leader/escrow.go coordinator/internal/leader/peers.go
-		coordinator/internal/api/wallet.go coordinator/internal/api/earnings.go coordinator/internal/api/ledger.go
-		coordinator/internal/api/payouts.go coordinator/monero.go
+		coordinator/internal/api/wallet.go coordinator/internal/api/earnings.go coordinator/internal/api/ledger*.go
+		coordinator/internal/api/jobs_submit.go coordinator/monero.go
 		internal/cli/moneycmd/*.go internal/cli/jobcmd/job_money.go
 		internal/cli/app/money.go internal/cli/app/flag_values.go
 		proto/assay/v1/money.proto proto/assay/v1/wallet.proto proto/assay/v1/earnings.proto proto/assay/v1/ledger.proto
