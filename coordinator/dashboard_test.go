@@ -178,6 +178,7 @@ func TestUploadsAndTrialsOverHTTP(t *testing.T) {
 	gpt := run(`{"dataset": {"name": "prose"}, "model": {"gpt": {"layers": 1, "heads": 1, "width": 16}}, "slots": 1, "rounds": 60, "optimizer": {"adam": {"lr": 0.02}}}`)
 	v.ask("POST "+gpt+"/predict?temperature=0", "abc", 200, `"abcdef abcdef`)
 	v.ask("POST "+gpt+"/predict", "", 400, "prompt: ")
+	v.ask("POST "+gpt+"/predict", "", 400, `"field_violation":{"field":"prompt","description":"must have 1 to`)
 	v.ask("POST "+gpt+"/predict?temperature=-1", "a", 400, "temperature: ")
 
 	table := "x,y\n"

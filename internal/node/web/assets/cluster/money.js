@@ -34,10 +34,10 @@ async function saveHistory() {
  */
 function history(entries, unit) {
   const kinds = {
-    mint: "Play money made",
-    escrow: "Into escrow",
-    refund: "Back from escrow",
-    "cancelled-withdrawal": "Withdrawal cancelled",
+    ENTRY_KIND_MINT: "Play money made",
+    ENTRY_KIND_ESCROW: "Into escrow",
+    ENTRY_KIND_REFUND: "Back from escrow",
+    ENTRY_KIND_CANCELLED_WITHDRAWAL: "Withdrawal cancelled",
   };
   return h(
     "section",
@@ -56,7 +56,7 @@ function history(entries, unit) {
       [
         "What",
         (e) => [
-          Reflect.get(kinds, e.kind) ?? capitalize(e.kind),
+          Reflect.get(kinds, e.kind_code) ?? capitalize(e.kind),
           h(
             "div",
             "small",

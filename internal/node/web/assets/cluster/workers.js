@@ -4,7 +4,7 @@ import { ApiError, call, poll } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
 import { capitalize, count, currency, enumWord, hex, percent, plural, total, when } from "../kit/format.js";
 import { badge, card, copyable, facts, footnote, money, notice, table, tiles } from "../kit/parts.js";
-import { earningsCards, gpuCards, readings } from "../kit/peers.js";
+import { activityBadge, earningsCards, gpuCards, readings } from "../kit/peers.js";
 import { addWorkerCard, connected, peerLink } from "./widgets.js";
 
 const maxRows = 100;
@@ -13,7 +13,7 @@ const maxRows = 100;
 function statusBadge(p) {
   if (p.banned) return badge(p.convictions > 0 ? "convicted" : "banned", "bad");
   if (!p.connected) return badge("away");
-  return /^(training|auditing|relaying)/.test(p.status) ? badge("working", "good") : badge("idle", "warn");
+  return activityBadge(p.activity);
 }
 
 /** @param {Peer} p */

@@ -1,6 +1,6 @@
 // This module draws a peer's GPUs, earnings and payouts, for both the dashboard and a worker's own page.
 
-/** @import { Earning, Payout } from "../api" */
+/** @import { Earning, Payout, Peer } from "../api" */
 import { bars } from "./charts.js";
 import { h } from "./dom.js";
 import { bytes, count, enumWord, exactXMR, total, when } from "./format.js";
@@ -138,3 +138,19 @@ export function payoutsCard(payouts) {
     payouts.length === 0 ? h("p", "soft", "There have been none.") : payouts.slice(0, 50).map(proof),
   );
 }
+
+/** @type {Peer["activity"][]} */
+const workingActivities = ["PEER_ACTIVITY_TRAINING", "PEER_ACTIVITY_AUDITING", "PEER_ACTIVITY_RELAYING"];
+
+/**
+ * Returns the badge that says whether a connected peer is working or idle. A leader of an older release reports no
+ * activity, and then the badge says only that the peer is connected.
+ * @param {Peer["activity"]} activity
+ */
+export function activityBadge(activity) {
+  if (activity === "PEER_ACTIVITY_UNSPECIFIED") return badge("connected");
+  return isWorking(activity) ? badge("working", "good") : badge("idle", "warn");
+}
+
+/** @param {Peer["activity"]} activity */
+export const isWorking = (activity) => workingActivities.includes(activity);

@@ -1,11 +1,12 @@
 // This is the entry point of the page that a worker or verifier shows to its owner.
 
+/** @import { Peer } from "../api" */
 /** @import { Gpu } from "../kit/peers.js" */
 import { call, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement, show } from "../kit/dom.js";
 import { ago, capitalize, count, currency, duration, figure, percent } from "../kit/format.js";
 import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
-import { earningsCards, gpuCards, payoutsCard } from "../kit/peers.js";
+import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard } from "../kit/peers.js";
 
 /**
  * A Task describes a task that the peer has recently done or declined.
@@ -28,7 +29,9 @@ import { earningsCards, gpuCards, payoutsCard } from "../kit/peers.js";
  * @property {string} hardware
  * @property {Gpu[]} gpus
  * @property {boolean} connected
- * @property {string} status
+ * @property {Peer["activity"]} activity
+ * @property {string} detail what the peer is doing, in words
+ * @property {string} leader the leader's address, or "" if the peer is not connected
  * @property {number} done
  * @property {number} declined
  * @property {number} busy_seconds
@@ -42,17 +45,11 @@ let payFetchedAt = 0; // The earnings come from the leader, so they are fetched 
 /** @param {Status} s */
 function showWork(s) {
   document.title = `${s.name || s.role} · Assay`;
-  const [, leader, doing = s.status] = /^connected to (\S+): (.*)$/s.exec(s.status) ?? [];
-  const working = /^(training|auditing)/.test(doing);
+  const stateBadge = s.connected ? activityBadge(s.activity) : badge("not connected", "warn");
   show(
     work,
-    h(
-      "div",
-      "row",
-      h("h1", "", s.name || `Your ${s.role}`),
-      badge(working ? "working" : s.connected ? "idle" : "not connected", working ? "good" : "warn"),
-    ),
-    working ? h("p", "soft", `${capitalize(doing)}.`) : notice(`${doing}.`),
+    h("div", "row", h("h1", "", s.name || `Your ${s.role}`), stateBadge),
+    isWorking(s.activity) ? h("p", "soft", `${capitalize(s.detail)}.`) : notice(`${s.detail}.`),
     tiles(
       ["Tasks done", count(s.done), `${count(s.declined)} declined`],
       ["Busy", percent(s.busy_seconds / s.up_seconds), `of ${duration(s.up_seconds)} since it started`],
@@ -78,7 +75,7 @@ function showWork(s) {
           ["When", (t) => ago(t.time), "number"],
         ),
       ),
-      card("This machine", facts(["Id", h("code", "", s.id)], ["Hardware", s.hardware], ["Leader", leader])),
+      card("This machine", facts(["Id", h("code", "", s.id)], ["Hardware", s.hardware], ["Leader", s.leader])),
     ),
   );
 }
