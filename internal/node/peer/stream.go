@@ -1,144 +1,91 @@
 package peer
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
 
-	"github.com/assay/assay/internal/node/gpu"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A conversation is one stream to the leader. One goroutine reads it, so that it is
-// heard however long a task takes. Each task is computed and answered by one of its own.
-type conversation struct {
-	*peer
-	*Line
-	parts *errgroup.Group
-	// chores are the reader's requests, which begin in order.
-	chores chan func(ctx context.Context) error
-	jobs   map[string]*job // the reader's
-	seats  *seats
-	// answered is closed once the last task begun has had its answer.
-	answered chan struct{}
-	paused   atomic.Pointer[string] // why, or nil
-
-	holding sync.Mutex
-	held    map[uint64]result // by ticket
+// A Line is one stream to the leader. One goroutine may receive from it, and any may send.
+type Line struct {
+	link      *Link
+	route     client.Route
+	stream    grpc.BidiStreamingClient[assayv1.WorkRequest, assayv1.WorkResponse]
+	clusterID string
+	heard     atomic.Bool
+	sending   sync.Mutex // held for each message and its chunks
 }
 
-// farewellTime is how long a peer waits for its goodbye to be heard.
-const farewellTime = time.Second
+// Call opens a line, which lasts no longer than ctx.
+func (l *Link) Call(ctx context.Context, route client.Route) (*Line, error) {
+	stream, err := assayv1.NewWorkServiceClient(route.Conn).Work(ctx)
+	return &Line{link: l, route: route, stream: stream}, err
+}
 
-// converse lasts until the stream fails, or until stop ends and the peer has taken its leave.
-func (p *peer) converse(stop context.Context, route client.Route) (err error) {
-	const maxChores = 8 * gpu.MaxDevices // a coordinator sends a few tasks ahead
-	c := &conversation{
-		peer: p, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{},
-		seats: newSeats(p.machines), answered: make(chan struct{}), held: map[uint64]result{},
+// Send writes a message, and the chunks of any data after it. That the stream has ended is no error
+// here, since only the reader is told why.
+func (l *Line) Send(m *assayv1.WorkRequest, data *chunk.Loan) error {
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	err := l.stream.Send(m)
+	if err == nil && data != nil {
+		err = data.Send(l.stream.SendMsg)
 	}
-	close(c.answered)
-	ctx, hangUp := context.WithCancel(context.WithoutCancel(stop))
-	defer hangUp()
-	c.parts, ctx = errgroup.WithContext(ctx)
-	if c.Line, err = p.Call(ctx, route); err != nil {
-		return err
-	}
-	c.parts.Go(func() error {
-		select {
-		case <-stop.Done():
-			c.leave(ctx, hangUp)
-		case <-ctx.Done():
-		}
+	if errors.Is(err, io.EOF) {
 		return nil
+	}
+	return err
+}
+
+// Receive returns the next message, and logs it if it is a notice of something new.
+func (l *Line) Receive() (*assayv1.WorkResponse, error) {
+	m, err := l.stream.Recv()
+	if l.heard.Store(true); m.GetNotice() != nil {
+		l.link.say(m.GetNotice().GetStatus(), l.route, m.GetNotice().GetActivity())
+	}
+	return m, err
+}
+
+// ReceiveChunks fills dst from those that follow a message, and returns its hash.
+func (l *Line) ReceiveChunks(dst []byte) (blob.Hash, error) {
+	return chunk.Receive(dst, len(dst), func(piece any) error {
+		defer l.heard.Store(true)
+		return l.stream.RecvMsg(piece)
 	})
-	c.parts.Go(func() error { return c.Watch(ctx) })
-	c.parts.Go(func() error {
-		defer close(c.chores)
-		return c.read(ctx)
-	})
-	c.parts.Go(func() error {
-		for chore := range c.chores {
-			if stop.Err() != nil {
-				continue
-			} else if err := chore(ctx); err != nil {
-				return err
+}
+
+// Hello completes one with the proof of the key, and sends it.
+func (l *Line) Hello(challenge *assayv1.WorkResponse_Challenge, hello *assayv1.WorkRequest_Hello) error {
+	l.clusterID = challenge.GetClusterId()
+	hello.Protocol, hello.PublicKey, hello.Name = protocol.WorkVersion, l.link.key.Public(), l.link.config.Name
+	hello.Signature = l.link.key.Sign(identity.Joining(l.clusterID, challenge.GetNonce()))
+	return l.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Hello_{Hello: hello}}, nil)
+}
+
+// Watch fails if the leader falls silent and another has taken its place. A frozen or
+// unplugged leader closes no connection.
+func (l *Line) Watch(ctx context.Context) error {
+	const look, looksOfSilence = protocol.NoticeInterval / 4, 5
+	for silent := 0; wait.For(ctx, look) == nil; silent++ {
+		if l.heard.Swap(false) {
+			silent = 0
+		} else if silent >= looksOfSilence {
+			if route, err := l.link.Cluster.FindLeader(ctx); err == nil && route.Leader != l.route.Leader {
+				return errors.New("the leader has changed")
 			}
 		}
-		return nil
-	})
-	err = c.parts.Wait()
-	c.seats.drop(nil)
-	return cmp.Or(c.seats.broken(), err)
-}
-
-// leave lets the task in hand be finished within the grace, and hands back all others.
-func (c *conversation) leave(ctx context.Context, hangUp func()) {
-	defer time.AfterFunc(c.config.Grace+farewellTime, hangUp).Stop()
-	grace, cancel := context.WithTimeout(ctx, c.config.Grace)
-	defer cancel()
-	if !c.seats.close(grace, func() { c.log.Info("leaving once the task in hand is done", "grace", c.config.Grace) }) {
-		c.log.Info("handing the task back")
 	}
-	c.sayGoodbye(ctx)
-}
-
-// sayGoodbye returns once the leader has ended the stream, or ctx has ended.
-func (c *conversation) sayGoodbye(ctx context.Context) {
-	_ = c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Goodbye_{Goodbye: &assayv1.WorkRequest_Goodbye{}}}, nil) // the reader sees a failure
-	<-ctx.Done()
-}
-
-func (c *conversation) read(ctx context.Context) error {
-	for {
-		m, err := c.Receive()
-		if err != nil {
-			return err
-		}
-		var chore func(context.Context) error
-		switch m := m.GetMessage().(type) {
-		case *assayv1.WorkResponse_Challenge_:
-			chore = func(ctx context.Context) error { return c.hello(ctx, m.Challenge) }
-		case *assayv1.WorkResponse_Brief_:
-			c.jobs[m.Brief.GetJobId()] = &job{brief: m.Brief, fetch: c.fetch(ctx, m.Brief.GetJobId()), model: new(model)}
-		case *assayv1.WorkResponse_Model_:
-			chore, err = c.readModel(m.Model)
-		case *assayv1.WorkResponse_Assignment_:
-			chore, err = c.accept(m.Assignment)
-		case *assayv1.WorkResponse_Recall_:
-			c.parts.Go(func() error { return c.recall(m.Recall) })
-		case *assayv1.WorkResponse_Forget_:
-			chore = c.forget(m.Forget.GetJobId())
-		}
-		if err != nil {
-			return err
-		} else if chore == nil {
-			continue
-		}
-		select {
-		case c.chores <- chore:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (c *conversation) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
-	if c.govern(ctx); len(c.devices) > 0 || c.config.Relay != "" {
-		defer c.parts.Go(func() error { return c.beat(ctx) })
-	}
-	return c.Hello(challenge, &assayv1.WorkRequest_Hello{
-		Role:          c.role,
-		Hardware:      c.hardware,
-		PayoutAddress: c.config.Payout,
-		MinPrice:      c.config.MinPrice,
-		MemoryBytes:   uint64(max(c.config.MemoryMiB-ownMiB, 0)) << 20 / uint64(len(c.machines)),
-		Concurrency:   uint32(len(c.machines)),
-		Relay:         c.relay.id(),
-	})
+	return nil
 }
