@@ -14,7 +14,6 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -35,6 +34,7 @@ import (
 	"github.com/assay/assay/internal/cli/settings"
 	"github.com/assay/assay/internal/cli/setupcmd"
 	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/secret"
 )
 
@@ -77,7 +77,7 @@ func reportFailure(a *app.App, cmd *cobra.Command, err error) int {
 		message, code = s.GRPCStatus().Message(), s.GRPCStatus().Code()
 	}
 	switch {
-	case code == codes.Unavailable && !a.Secured() && !strings.Contains(message, "TLS"):
+	case code == codes.Unavailable && !a.Secured() && !client.BlamesTLS(err):
 		message += "; check --coordinator, or start a cluster with assay dev"
 	case status.Code(err) == codes.Canceled || errors.Is(err, context.Canceled):
 		message = "interrupted"

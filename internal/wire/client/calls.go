@@ -12,22 +12,24 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Status returns the cluster's coordinators and peers, and learns the addresses of any new coordinators.
+// Status returns the state of the cluster's coordinators and peers. The client also learns the addresses of any new
+// coordinators from it.
 func (c *Cluster) Status(ctx context.Context) (*assayv1.GetClusterResponse, error) {
-	s, err := Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster, &assayv1.GetClusterRequest{})
+	s, err := Call(ctx, c, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetCluster,
+		&assayv1.GetClusterRequest{})
 	for _, coordinator := range s.GetCoordinators() {
-		_, _ = c.conn(coordinator.GetAddr()) // one that cannot be dialled is of no use
+		_, _ = c.endpoint(coordinator.GetAddr()) // An address that cannot be dialled is left out.
 	}
 	return s, err
 }
 
-// Watch calls seen as a job changes, and returns the job once it has ended.
+// Watch calls seen with a job's state whenever the job changes, and returns the job once it has ended. It carries on
+// through a failover.
 func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job)) (job *assayv1.Job, err error) {
 	err = c.Do(ctx, func(conn grpc.ClientConnInterface) error {
 		ctx, cancel := context.WithCancel(ctx)
@@ -45,9 +47,11 @@ func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job))
 	return job, err
 }
 
-// GetBlob downloads a blob for a job, or for none, and checks it.
+// GetBlob downloads a blob, and checks it against its hash. A peer gives the id of the job for which it needs the blob,
+// and other callers give "".
 func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, jobID string) ([]byte, error) {
-	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID})
+	request := &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID}
+	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +62,7 @@ func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash,
 	return data, err
 }
 
-// Fetch returns GetBlob as a dataset.Fetch that rides out a failover.
+// Fetch returns a function that downloads blobs from the cluster, and retries through a failover.
 func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
 	return func(hash blob.Hash) (data []byte, err error) {
 		err = c.Do(ctx, func(conn grpc.ClientConnInterface) (err error) {
@@ -69,8 +73,9 @@ func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
 	}
 }
 
-// PutBlobs uploads those that the leader lacks, so one that was cut off resumes. Only the leader
-// has them until a job or a name is given to them, so do both within one Do.
+// PutBlobs uploads the blobs in all that the leader lacks, so an interrupted upload resumes where it stopped. Only the
+// leader has the blobs until a job or a dataset's name refers to them. So upload them and make that reference within
+// one call of Cluster.Do.
 func PutBlobs(ctx context.Context, conn grpc.ClientConnInterface, all []blob.Hash, fetch dataset.Fetch) error {
 	const hashesPerCall, parallel = 4096, 4
 	blobs := assayv1.NewBlobServiceClient(conn)
@@ -95,6 +100,7 @@ func PutBlobs(ctx context.Context, conn grpc.ClientConnInterface, all []blob.Has
 	return nil
 }
 
+// putBlob reads one blob with fetch, and uploads it in chunks.
 func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Hash, fetch dataset.Fetch) error {
 	stream, err := blobs.PutBlob(ctx)
 	if err != nil {
@@ -104,14 +110,16 @@ func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Has
 	if err == nil {
 		err = chunk.Send(data, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
 	}
-	if err == nil || errors.Is(err, io.EOF) { // EOF means that the reply has the real error
+	if err == nil || errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
 		_, err = stream.CloseAndRecv()
 	}
 	return err
 }
 
-// DownloadModel returns the messages of the stream as one.
-func DownloadModel(ctx context.Context, conn grpc.ClientConnInterface, id string) (all *assayv1.DownloadModelResponse, err error) {
+// DownloadModel downloads a job's last sealed model, and returns the messages of the stream merged into one.
+func DownloadModel(
+	ctx context.Context, conn grpc.ClientConnInterface, id string,
+) (all *assayv1.DownloadModelResponse, err error) {
 	stream, err := assayv1.NewJobServiceClient(conn).DownloadModel(ctx, &assayv1.DownloadModelRequest{Id: id})
 	if err == nil {
 		all, err = stream.Recv()
@@ -120,19 +128,11 @@ func DownloadModel(ctx context.Context, conn grpc.ClientConnInterface, id string
 		var m *assayv1.DownloadModelResponse
 		m, err = stream.Recv()
 		all.Data = append(all.Data, m.GetData()...)
-		all.Transcript, all.Checkpoints = append(all.Transcript, m.GetTranscript()...), append(all.Checkpoints, m.GetCheckpoints()...)
+		all.Transcript = append(all.Transcript, m.GetTranscript()...)
+		all.Checkpoints = append(all.Checkpoints, m.GetCheckpoints()...)
 	}
 	if errors.Is(err, io.EOF) {
 		return all, nil
 	}
 	return nil, err
-}
-
-// Patiently runs call, and again whenever that has been told to wait for a limit.
-func Patiently(ctx context.Context, call func() error) error {
-	err := call()
-	for RetryDelay(err) > 0 && wait.For(ctx, RetryDelay(err)) == nil {
-		err = call()
-	}
-	return err
 }

@@ -2,7 +2,6 @@ package client
 
 import (
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -12,20 +11,20 @@ import (
 
 const joinScheme = "assay://"
 
-// A Join is all that it takes to find a cluster and know it. As text it is
-// assay://HOST:PORT,.../FINGERPRINT, and then /INVITATION if it has one.
+// A Join is a parsed join string, which has all that a client needs to find a cluster and authenticate it. The text is
+// assay://HOST:PORT,.../FINGERPRINT, followed by /INVITATION if it has an invitation.
 type Join struct {
 	Addrs      []string
 	Authority  pki.Fingerprint
 	Invitation secret.Secret
 }
 
-// ParseJoin reads a join string. Its errors never quote an invitation.
+// ParseJoin parses a join string. Its errors never quote the secret of an invitation.
 func ParseJoin(text string) (j Join, err error) {
 	rest, hasScheme := strings.CutPrefix(strings.TrimSpace(text), joinScheme)
 	parts := strings.Split(strings.TrimSuffix(rest, "/"), "/")
 	if !hasScheme || len(parts) < 2 || len(parts) > 3 {
-		return j, errors.New("a join string is " + joinScheme + "HOST:PORT,.../FINGERPRINT; the cluster's operator has it")
+		return j, fmt.Errorf("a join string is %sHOST:PORT,.../FINGERPRINT; the cluster's operator has it", joinScheme)
 	}
 	j.Addrs = strings.Split(parts[0], ",")
 	for _, addr := range j.Addrs {
@@ -37,7 +36,8 @@ func ParseJoin(text string) (j Join, err error) {
 	if err != nil || len(fingerprint) != len(j.Authority) {
 		return j, fmt.Errorf("its fingerprint is not %d hexadecimal digits; copy all of it", 2*len(j.Authority))
 	}
-	if j.Authority = pki.Fingerprint(fingerprint); len(parts) == 3 {
+	j.Authority = pki.Fingerprint(fingerprint)
+	if len(parts) == 3 {
 		if j.Invitation, err = secret.Parse(secret.Invitation, parts[2]); err != nil {
 			return j, fmt.Errorf("its invitation: %w", err)
 		}
@@ -45,10 +45,10 @@ func ParseJoin(text string) (j Join, err error) {
 	return j, nil
 }
 
-// String leaves out the invitation, and so is fit for anyone to see.
+// String returns the join string without its invitation, so anyone may see the result.
 func (j Join) String() string {
 	return joinScheme + strings.Join(j.Addrs, ",") + "/" + j.Authority.String()
 }
 
-// Reveal returns the whole join string.
+// Reveal returns the whole join string, with the secret of its invitation.
 func (j Join) Reveal() string { return strings.TrimSuffix(j.String()+"/"+j.Invitation.Reveal(), "/") }
