@@ -24,7 +24,6 @@ import (
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/verifier"
-	"github.com/assay/assay/worker"
 	"github.com/assay/assay/worker/attack"
 )
 
@@ -206,7 +205,7 @@ func (c *cluster) verifier() {
 	invitation := c.invite(assayv1.InvitationKind_INVITATION_KIND_VERIFIER)
 	c.join(func(ctx context.Context, config peer.Config) error {
 		config.Join = invitation.GetJoin()
-		return verifier.Run(ctx, verifier.Config(config))
+		return verifier.Run(ctx, config)
 	})
 }
 
@@ -233,7 +232,7 @@ func (c *cluster) attackers(n int, text string) (cheats []*process) {
 	a, err := attack.Parse(text)
 	jobtest.Check(c.t, err)
 	for range n {
-		cheats = append(cheats, c.join(func(ctx context.Context, config peer.Config) error { return attack.Run(ctx, worker.Config(config), a) }))
+		cheats = append(cheats, c.join(func(ctx context.Context, config peer.Config) error { return attack.Run(ctx, config, a) }))
 	}
 	return cheats
 }

@@ -1,40 +1,18 @@
-// Package verifier recomputes a secret sample of tasks, and returns only their
-// hashes. It is never shown what a worker claimed, so it cannot agree without doing
-// the work, and its word alone convicts nobody.
+// Package verifier runs a verifier, which recomputes a secret sample of the workers' tasks and returns only the hashes
+// of the updates. A verifier is never shown a worker's result, so it cannot agree without doing the work. A verifier's
+// word alone convicts nobody.
 package verifier
 
 import (
 	"context"
-	"log/slog"
-	"time"
 
 	"github.com/assay/assay/internal/node/peer"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 	"github.com/assay/assay/worker"
 )
 
-// Config describes a verifier. Its fields mean what those of worker.Config do.
-type Config struct {
-	Join            string
-	Coordinators    []string
-	Relay           string
-	DataDir         string
-	Payout          string
-	Threads         int
-	MemoryMiB       int
-	CacheMiB        int
-	MinPrice        uint64
-	Grace           time.Duration
-	UpdateInterval  uint64
-	CUDA            worker.CUDA
-	Name            string
-	DashboardListen string
-	MetricsListen   string
-	Logger          *slog.Logger
-}
-
-// Run verifies until ctx ends, and then returns nil. It returns an error if it is
-// banned, or has not been invited.
-func Run(ctx context.Context, c Config) error {
-	return peer.Run(ctx, peer.Config(c), assayv1.Role_ROLE_VERIFIER, peer.Honest)
+// Run runs a verifier until ctx ends, and then returns nil. It returns an error if the verifier is banned, or has not
+// been invited.
+func Run(ctx context.Context, c worker.Config) error {
+	return peer.Run(ctx, c, assayv1.Role_ROLE_VERIFIER, peer.Honest)
 }

@@ -10,35 +10,36 @@ import (
 	"github.com/assay/assay/internal/sys/disk"
 )
 
-// A ring is how accomplices talk: a directory of wrong updates, named by their tasks.
-// A verifier is never told what a worker claimed, so it could not vouch for a cheat
-// without one.
+// A ring is a directory in which colluding peers share their wrong updates, each in a file that is named for its task.
+// A verifier is never shown a worker's result, so it needs a ring to vouch for a cheat.
 type ring struct {
-	dir  string // empty for one who works alone
-	left []string
+	dir   string   // empty for a cheat without accomplices
+	paths []string // the files that this peer has written, the oldest first
 }
 
-func (r *ring) leave(task blob.Hash, update training.Update) error {
+// share writes a task's wrong update into the ring's directory, for a colluding verifier to find.
+func (r *ring) share(task blob.Hash, update training.Update) error {
 	if r.dir == "" {
 		return nil
 	}
-	const recent = 128 // no audit lags by more tasks than these
+	const recent = 128 // No audit lags behind by more tasks than this.
 	r.keep(recent)
 	path := filepath.Join(r.dir, task.String())
-	r.left = append(r.left, path)
+	r.paths = append(r.paths, path)
 	if err := os.MkdirAll(r.dir, 0o700); err != nil {
 		return err
 	}
 	return disk.WriteVolatile(path, codec.Bytes(update), 0o600)
 }
 
-// keep deletes all but the latest n of the updates that this member has left.
+// keep deletes all but the latest n of the updates that this peer has written into the ring's directory.
 func (r *ring) keep(n int) {
-	for ; len(r.left) > n; r.left = r.left[1:] {
-		_ = os.Remove(r.left[0]) // an accomplice may have removed its twin
+	for ; len(r.paths) > n; r.paths = r.paths[1:] {
+		_ = os.Remove(r.paths[0]) // An accomplice with the same task may have removed the file.
 	}
 }
 
+// find returns the wrong update that an accomplice has shared for a task, and reports whether there is one.
 func (r *ring) find(task blob.Hash) (training.Update, bool) {
 	data, err := os.ReadFile(filepath.Join(r.dir, task.String()))
 	update := make(training.Update, len(data)/4)

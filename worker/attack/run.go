@@ -24,7 +24,7 @@ import (
 	"github.com/assay/assay/worker/attack/internal/forge"
 )
 
-// The kinds that are more than a way to forge an update.
+// These are the kinds of attack that this package carries out itself. Package forge has the other kinds.
 const (
 	slow    = "slow"
 	lie     = "lie"
@@ -35,7 +35,7 @@ const (
 
 var verifierKinds = []string{lie, guess, collude, silent}
 
-// Run is worker.Run, or verifier.Run, for one that misbehaves.
+// Run runs a worker or a verifier that carries out an attack, until ctx ends. The attack's kind decides the role.
 func Run(ctx context.Context, c worker.Config, a Attack) error {
 	if a.Kind == collude && a.Ring == "" {
 		return usererr.Errorf("collude needs the ring=DIR that its accomplices have")
@@ -45,27 +45,31 @@ func Run(ctx context.Context, c worker.Config, a Attack) error {
 	}
 	const jobsAtOnce = 8
 	forgers, err := lru.NewWithEvict(jobsAtOnce, func(_ *jobspec.Brief, f *forge.Forger) { f.Close() })
-	if err = errors.Join(err, a.check()); err != nil {
+	if err := errors.Join(err, a.check()); err != nil {
 		return usererr.Wrap(err)
 	}
 	defer forgers.Purge()
-	role, d := assayv1.Role_ROLE_WORKER, &drill{a, forgers, &ring{dir: a.Ring}}
+	role, d := assayv1.Role_ROLE_WORKER, &drill{Attack: a, forgers: forgers, ring: &ring{dir: a.Ring}}
 	if a.ByVerifier() {
 		role = assayv1.Role_ROLE_VERIFIER
 	}
 	defer d.ring.keep(0)
-	return peer.Run(ctx, peer.Config(c), role, d.compute)
+	return peer.Run(ctx, c, role, d.compute)
 }
 
+// A drill is the state of a peer that carries out an attack.
 type drill struct {
 	Attack
 	forgers *lru.Cache[*jobspec.Brief, *forge.Forger]
 	ring    *ring
 }
 
+// compute is the peer.Compute of a fire drill. It misbehaves in the tasks that the attack picks, and is honest in the
+// rest.
 func (d *drill) compute(ctx context.Context, w *peer.Work) (training.Update, error) {
-	// A task's id is a hash, and so as good as a die.
-	if die := float64(binary.LittleEndian.Uint32(w.ID[:])) / (1 << 32); w.Task.Round < d.From || die >= cmp.Or(d.Probability, 1) {
+	// A task's id is a hash, so its first bytes serve as a uniform random number.
+	draw := float64(binary.LittleEndian.Uint32(w.ID[:])) / (1 << 32)
+	if w.Task.Round < d.From || draw >= cmp.Or(d.Probability, 1) {
 		return peer.Honest(ctx, w)
 	}
 	switch d.Kind {
@@ -90,11 +94,12 @@ func (d *drill) compute(ctx context.Context, w *peer.Work) (training.Update, err
 		err = d.forger(w).Spoil(update, w.Weights, w.Task, nil)
 	}
 	if err == nil {
-		err = d.ring.leave(w.ID, update)
+		err = d.ring.share(w.ID, update)
 	}
 	return update, err
 }
 
+// forger returns the forger for a task's job, which it makes on first use.
 func (d *drill) forger(w *peer.Work) *forge.Forger {
 	f, known := d.forgers.Get(w.Job)
 	if !known {
@@ -108,8 +113,8 @@ func (d *drill) forger(w *peer.Work) *forge.Forger {
 	return f
 }
 
-// zerosIfWithheld serves the attacks that compute other slots' gradients. A cluster with TLS gives a worker only the
-// shards that its own tasks read, so they take any other shard for zeros.
+// zerosIfWithheld returns a function that fetches shards, and gives zeros for a shard that the cluster withholds. Some
+// attacks compute other slots' gradients, but a cluster with TLS gives a worker only the shards of its own tasks.
 func zerosIfWithheld(w *peer.Work) dataset.Fetch {
 	fetch, data := w.Fetch, w.Job.Data
 	return func(hash blob.Hash) ([]byte, error) {

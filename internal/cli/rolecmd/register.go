@@ -24,7 +24,7 @@ func (a *commands) registerCommand() *cobra.Command {
 		if role <= assayv1.Role_ROLE_UNSPECIFIED {
 			return usererr.Errorf("--role must be worker, verifier or relay")
 		}
-		link, err := peer.Open(peer.Config(c))
+		link, err := peer.Open(c)
 		if err != nil {
 			return err
 		}

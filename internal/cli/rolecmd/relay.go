@@ -16,13 +16,7 @@ func (a *commands) relayCommand() *cobra.Command {
 		c      worker.Config
 		listen string
 	)
-	run := func(ctx context.Context) error {
-		return relay.Run(ctx, relay.Config{
-			Listen: listen, Join: c.Join, Coordinators: c.Coordinators, DataDir: c.DataDir, Threads: c.Threads,
-			UpdateInterval: c.UpdateInterval,
-			Name:           c.Name, MetricsListen: c.MetricsListen, Logger: c.Logger,
-		})
-	}
+	run := func(ctx context.Context) error { return relay.Run(ctx, c, listen) }
 	const short = "Sum the updates of nearby workers, and fetch each model once for them"
 	cmd := a.keyCommand("relay", short, func() string { return "relay" }, &c, run)
 	cmd.Flags().StringVar(&listen, "listen", internalrelay.DefaultAddr,

@@ -121,6 +121,5 @@ func (a *commands) workerCommand() *cobra.Command {
 
 // verifierCommand returns the command assay verifier.
 func (a *commands) verifierCommand() *cobra.Command {
-	run := func(ctx context.Context, c worker.Config) error { return verifier.Run(ctx, verifier.Config(c)) }
-	return a.peerCommand("verifier", "Recompute a sample of the workers' tasks", run)
+	return a.peerCommand("verifier", "Recompute a sample of the workers' tasks", verifier.Run)
 }

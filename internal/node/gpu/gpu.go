@@ -1,6 +1,6 @@
-// Package gpu is what the rest of Assay knows of GPUs: the owner's settings, a device's interface, and
-// its readings. It is pure Go. A program has devices only if it links package cuda, which registers them
-// here. Nothing may ever change a card's settings.
+// Package gpu is the interface between GPUs and the rest of Assay: the owner's settings, the methods of a device, and
+// its readings. The package is pure Go. A program has devices only if it links package cuda, which registers its driver
+// here. Nothing in Assay may ever change a card's settings.
 package gpu
 
 import (
@@ -14,30 +14,31 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pow"
 )
 
-// MaxDevices is the most that one process drives.
+// MaxDevices is the largest number of GPUs that one process uses.
 const MaxDevices = 16
 
-// DefaultThreadsPerBlock is that of a proof of work's search.
+// DefaultThreadsPerBlock is the default size of a CUDA block in the search for a proof of work.
 const DefaultThreadsPerBlock = 256
 
-// Config says whether and how to use NVIDIA GPUs. Zero stands for a default.
+// Config says whether and how to use NVIDIA GPUs. A field that is zero takes its default.
 type Config struct {
-	// Enabled computes on GPUs. The program must have been built with the CUDA back end.
+	// Enabled turns computing on GPUs on. The program must have been built with the CUDA back end.
 	Enabled bool
-	// Devices lists them by number. The default is all.
+	// Devices lists the GPUs to use, by their numbers. The default is all of the machine's GPUs.
 	Devices []int
-	// ThreadsPerBlock and UpdateInterval are for a proof of work: the size of its blocks, and the
-	// nonces that it tries for each challenge. The defaults are 256 and 2^34.
+	// ThreadsPerBlock is the size of a CUDA block in the search for a proof of work. The default is 256.
 	ThreadsPerBlock int
-	UpdateInterval  uint64
-	// A peer pauses while any of its cards is past one of these. The memory counts that of all programs.
+	// UpdateInterval is how many nonces of a proof of work the GPUs try for each challenge. The default is 2^34.
+	UpdateInterval uint64
+	// MaxCelsius, MaxWatts and MaxMemoryMiB are the owner's limits, and 0 means no limit. A peer pauses while any of
+	// its cards is past one of them. The limit on memory counts what all programs use.
 	MaxCelsius, MaxWatts, MaxMemoryMiB int
 }
 
-// DefaultUpdateInterval is some seconds' worth of nonces.
+// DefaultUpdateInterval is the default Config.UpdateInterval. A GPU tries this many nonces in some seconds.
 const DefaultUpdateInterval = 1 << 34
 
-// Check reports a value that no device would take.
+// Check returns a usage error if a setting in c is out of range for every GPU.
 func Check(c Config) error {
 	switch t := c.ThreadsPerBlock; {
 	case t < 0 || t > 1024 || t&(t-1) != 0:
@@ -60,24 +61,24 @@ type Device interface {
 	Close()
 }
 
-// A Reading is a card's state. What its driver does not tell is nil.
+// A Reading is the state of one GPU at one moment. A figure that the card's driver does not report is nil.
 type Reading struct {
 	ID          int      `json:"id"`
 	Model       string   `json:"model"`
 	MemoryBytes uint64   `json:"memory_bytes"`
 	UsedBytes   *uint64  `json:"used_bytes"`
-	Load        *float64 `json:"load"` // from 0 to 1
+	Load        *float64 `json:"load"` // how busy the card is, from 0 to 1
 	Celsius     *float64 `json:"celsius"`
 	Watts       *float64 `json:"watts"`
 }
 
-// A device's errors wrap one of these, unless the fault is the job's.
+// Every error of a Device wraps ErrMemory or ErrDevice, unless the job is at fault.
 var (
 	ErrMemory = errors.New("out of memory")
 	ErrDevice = errors.New("device error")
 )
 
-// A Driver finds devices.
+// A Driver lists and opens the machine's GPUs. Package cuda has the implementation.
 type Driver interface {
 	List() ([]Reading, error)
 	Open(id int, c Config) (Device, error)
@@ -85,30 +86,31 @@ type Driver interface {
 
 var driver Driver
 
-// Register gives the program its driver, before main begins.
+// Register installs the program's GPU driver. It must be called before main begins.
 func Register(d Driver) { driver = d }
 
-// Linked reports whether the program has a driver.
+// Linked reports whether the program was built with a GPU driver.
 func Linked() bool { return driver != nil }
 
-// List reads all of the machine's GPUs, of which there is at least one.
+// List returns a reading of each of the machine's GPUs. It returns an error if the machine has none.
 func List() ([]Reading, error) {
 	if !Linked() {
 		return nil, usererr.Errorf("this program has no CUDA back end; make cuda builds assay-cuda, which has")
 	}
 	all, err := driver.List()
 	if err == nil && len(all) == 0 {
-		err = errors.New("this machine has no CUDA device") // no usage error, since its driver may not be ready yet
+		// This is no usage error, since the driver may only not be ready yet.
+		err = errors.New("this machine has no CUDA device")
 	}
 	return all, err
 }
 
-// Devices are the GPUs of one process.
+// Devices are the GPUs that one process has opened.
 type Devices []Device
 
-// Open returns the first so many of the devices that c asks for, or none unless it is enabled. Close them
-// after use.
-func Open(c Config, most int) (devices Devices, err error) {
+// Open opens the GPUs that c asks for, but only the first limit of them. It opens none unless c is enabled. The caller
+// must close the devices.
+func Open(c Config, limit int) (devices Devices, err error) {
 	if err := Check(c); err != nil || !c.Enabled {
 		return nil, err
 	}
@@ -121,10 +123,11 @@ func Open(c Config, most int) (devices Devices, err error) {
 		ids = append(ids, id)
 	}
 	if last := slices.Max(ids); last >= len(all) {
-		return nil, usererr.Errorf("--cuda.dev-id lists %d, and this machine's last device is %d; assay gpu list shows them", last, len(all)-1)
+		return nil, usererr.Errorf("--cuda.dev-id lists %d, and this machine's last device is %d; "+
+			"assay gpu list shows them", last, len(all)-1)
 	}
 	c.ThreadsPerBlock = cmp.Or(c.ThreadsPerBlock, DefaultThreadsPerBlock)
-	for _, id := range ids[:min(len(ids), most)] {
+	for _, id := range ids[:min(len(ids), limit)] {
 		d, err := driver.Open(id, c)
 		if err != nil {
 			devices.Close()
@@ -135,14 +138,14 @@ func Open(c Config, most int) (devices Devices, err error) {
 	return devices, nil
 }
 
-// Close gives them all up.
+// Close closes each of the devices.
 func (all Devices) Close() {
 	for _, d := range all {
 		d.Close()
 	}
 }
 
-// Read returns the state of each.
+// Read returns the present reading of each device.
 func (all Devices) Read() (readings []Reading) {
 	for _, d := range all {
 		readings = append(readings, d.Read())
@@ -150,7 +153,8 @@ func (all Devices) Read() (readings []Reading) {
 	return readings
 }
 
-// Machines returns cpu with each of the devices, or alone if there are none.
+// Machines returns one machine for each device, which pairs that device with the engine of cpu. If there are no
+// devices, it returns cpu alone.
 func (all Devices) Machines(cpu training.Machine) (machines []training.Machine) {
 	for _, d := range all {
 		machines = append(machines, training.Machine{Engine: cpu.Engine, Device: d})

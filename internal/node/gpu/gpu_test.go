@@ -26,7 +26,8 @@ func TestGovernorPausesUntilTheCardHasCalmedDown(t *testing.T) {
 		{60, 50, 1001, "1001 MiB"},
 	} {
 		cool := Reading{ID: 0, Celsius: new(30.0), Watts: new(10.0), UsedBytes: new(uint64(0))}
-		got := g.Observe([]Reading{{ID: 1, Celsius: &step.celsius, Watts: &step.watts, UsedBytes: new(step.usedMiB << 20)}, cool})
+		hot := Reading{ID: 1, Celsius: &step.celsius, Watts: &step.watts, UsedBytes: new(step.usedMiB << 20)}
+		got := g.Observe([]Reading{hot, cool})
 		if !strings.Contains(got, step.want) || (got == "") != (step.want == "") {
 			t.Errorf("reading %d: %q, want %q", i, got, step.want)
 		}

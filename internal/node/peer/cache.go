@@ -7,27 +7,34 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// A cache keeps shards on disk, and never more than its limit. It is safe for concurrent use.
-type cache struct {
-	store                 *blobstore.Store
-	mu                    sync.Mutex
-	limitBytes, usedBytes int64
+// A shardCache keeps dataset shards on disk, up to a limit in bytes. It is safe for concurrent use.
+type shardCache struct {
+	store      *blobstore.Store
+	limitBytes int64
+
+	mu        sync.Mutex
+	usedBytes int64
 }
 
-func openCache(dir string, limitBytes int64) (c *cache, err error) {
-	c = &cache{limitBytes: limitBytes}
-	if c.store, err = blobstore.OpenCache(dir); err == nil {
-		c.usedBytes, err = c.store.Trim(limitBytes)
+// openShardCache opens the cache in dir, and trims it to limitBytes.
+func openShardCache(dir string, limitBytes int64) (*shardCache, error) {
+	store, err := blobstore.OpenCache(dir)
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	usedBytes, err := store.Trim(limitBytes)
+	return &shardCache{store: store, limitBytes: limitBytes, usedBytes: usedBytes}, err
 }
 
-func (c *cache) get(hash blob.Hash) ([]byte, bool) {
+// get returns a cached shard and marks it as recently used. It reports false if the cache lacks the shard.
+func (c *shardCache) get(hash blob.Hash) ([]byte, bool) {
 	data, err := c.store.Get(hash)
 	return data, err == nil && c.store.Touch(hash)
 }
 
-func (c *cache) put(data []byte) (err error) {
+// put adds a shard to the cache, and evicts other shards if it needs their room. It ignores a shard that is larger than
+// the whole cache.
+func (c *shardCache) put(data []byte) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	size := int64(len(data))
@@ -35,7 +42,7 @@ func (c *cache) put(data []byte) (err error) {
 		return nil
 	}
 	if c.usedBytes+size > c.limitBytes {
-		// Making room reads the whole directory, so it makes some to spare.
+		// Trimming reads the whole directory, so it frees a tenth more than this shard needs.
 		if c.usedBytes, err = c.store.Trim((c.limitBytes - size) / 10 * 9); err != nil {
 			return err
 		}

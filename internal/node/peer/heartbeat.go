@@ -8,36 +8,51 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// beat tells the leader how the GPUs are, whether the peer has paused, and which relay it reaches, until ctx ends.
-func (c *conversation) beat(ctx context.Context) error {
-	c.parts.Go(func() error { // apart, since a heartbeat may wait behind an upload
+// sendHeartbeats keeps telling the leader the state of the peer's GPUs, whether the peer has paused, and which relay
+// it reaches, until ctx ends.
+func (s *session) sendHeartbeats(ctx context.Context) error {
+	// The limits are enforced on a goroutine of their own, since a heartbeat may have to wait behind an upload.
+	s.goroutines.Go(func() error {
 		for wait.For(ctx, protocol.NoticeInterval) == nil {
-			c.govern(ctx)
+			s.enforceGPULimits(ctx)
 		}
 		return nil
 	})
 	for {
-		m := &assayv1.WorkRequest_Heartbeat{Relay: c.relay.id()}
-		if why := c.paused.Load(); why != nil {
-			m.Paused = *why
-		}
-		for _, r := range c.devices.Read() {
-			m.Gpus = append(m.Gpus, &assayv1.GPU{
-				Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes, UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
-			})
-		}
-		if err := c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: m}}, nil); err != nil || wait.For(ctx, protocol.NoticeInterval) != nil {
+		m := &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: s.heartbeat()}}
+		if err := s.stream.Send(m, nil); err != nil {
 			return err
+		}
+		if wait.For(ctx, protocol.NoticeInterval) != nil {
+			return nil
 		}
 	}
 }
 
-// govern pauses the peer, or lets it go on. A paused peer finishes the tasks that it has begun, hands
-// back the rest, and gives up its jobs' memory.
-func (c *conversation) govern(ctx context.Context) {
-	if why := c.governor.Observe(c.devices.Read()); why == "" {
-		c.paused.Store(nil)
-	} else if c.paused.Swap(&why) == nil {
-		c.parts.Go(func() error { return c.seats.dropWhenIdle(ctx, nil) })
+// heartbeat describes the peer's present state for the leader.
+func (s *session) heartbeat() *assayv1.WorkRequest_Heartbeat {
+	m := &assayv1.WorkRequest_Heartbeat{Relay: s.relay.id()}
+	if reason := s.pauseReason.Load(); reason != nil {
+		m.Paused = *reason
+	}
+	for _, r := range s.devices.Read() {
+		m.Gpus = append(m.Gpus, &assayv1.GPU{
+			Id: uint32(r.ID), Model: r.Model, MemoryBytes: r.MemoryBytes,
+			UsedBytes: r.UsedBytes, Load: r.Load, Celsius: r.Celsius, Watts: r.Watts,
+		})
+	}
+	return m
+}
+
+// enforceGPULimits pauses the peer while a GPU is over one of its owner's limits, and resumes the peer afterwards. A
+// paused peer finishes the tasks that it has begun, declines the rest, and frees its jobs' memory.
+func (s *session) enforceGPULimits(ctx context.Context) {
+	reason := s.governor.Observe(s.devices.Read())
+	if reason == "" {
+		s.pauseReason.Store(nil)
+		return
+	}
+	if earlier := s.pauseReason.Swap(&reason); earlier == nil {
+		s.goroutines.Go(func() error { return s.pool.freeWhenIdle(ctx, nil) })
 	}
 }

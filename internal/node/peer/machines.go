@@ -11,93 +11,106 @@ import (
 	"github.com/assay/assay/internal/node/gpu"
 )
 
-// A seat is a machine, with what it keeps of each job. It takes one task at a time.
-type seat struct {
+// A machine is the peer's CPU or one of its GPUs, with the memory that it keeps for each job. A machine computes one
+// task at a time.
+type machine struct {
 	training.Machine
 	work map[*job]*Work
 }
 
-// drop gives back the memory of a job, or with nil, of all.
-func (s *seat) drop(only *job) {
-	for j, w := range s.work {
+// free releases the memory that the machine keeps for one job, or for all jobs if only is nil.
+func (m *machine) free(only *job) {
+	for j, w := range m.work {
 		if only == nil || j == only {
 			w.executor.Close()
-			delete(s.work, j)
+			delete(m.work, j)
 		}
 	}
 }
 
-// seats hands them out in turn. Whoever holds the whole semaphore knows that all are idle.
-type seats struct {
-	*semaphore.Weighted
-	count  int64
-	all    []*seat
-	idle   chan *seat
-	closed atomic.Bool
-	fault  atomic.Pointer[error]
+// A machinePool lends a peer's machines to its tasks, in the order in which they ask.
+type machinePool struct {
+	all  []*machine
+	idle chan *machine
+	// permits has one unit for each machine. A goroutine that holds all of the units knows that every machine is idle.
+	permits   *semaphore.Weighted
+	closed    atomic.Bool
+	deviceErr atomic.Pointer[error] // the first error that showed a GPU to be broken
 }
 
-func newSeats(machines []training.Machine) *seats {
-	s := &seats{Weighted: semaphore.NewWeighted(int64(len(machines))), count: int64(len(machines)), idle: make(chan *seat, len(machines))}
-	for i, m := range machines {
-		s.all = append(s.all, &seat{m, map[*job]*Work{}})
-		s.idle <- s.all[i]
+func newMachinePool(machines []training.Machine) *machinePool {
+	p := &machinePool{idle: make(chan *machine, len(machines)), permits: semaphore.NewWeighted(int64(len(machines)))}
+	for _, each := range machines {
+		m := &machine{Machine: each, work: map[*job]*Work{}}
+		p.all = append(p.all, m)
+		p.idle <- m
 	}
-	return s
+	return p
 }
 
-// take returns nil once they are closed.
-func (s *seats) take(ctx context.Context) (*seat, error) {
-	if err := s.Acquire(ctx, 1); err != nil {
+func (p *machinePool) size() int64 { return int64(len(p.all)) }
+
+// take waits for an idle machine and returns it. It returns nil if ctx ends first, or if the pool is closed.
+func (p *machinePool) take(ctx context.Context) (*machine, error) {
+	if err := p.permits.Acquire(ctx, 1); err != nil {
 		return nil, err
-	} else if s.closed.Load() {
-		s.Release(1)
+	}
+	if p.closed.Load() {
+		p.permits.Release(1)
 		return nil, nil
 	}
-	return <-s.idle, nil
+	return <-p.idle, nil
 }
 
-// close hands out no more seats, and reports whether all were idle before ctx ended.
-func (s *seats) close(ctx context.Context, waiting func()) bool {
-	if s.closed.Store(true); s.TryAcquire(s.count) {
+// giveBack returns a machine that take has lent to the pool.
+func (p *machinePool) giveBack(m *machine) {
+	p.idle <- m
+	p.permits.Release(1)
+}
+
+// close stops the pool from lending machines, and reports whether all of them became idle before ctx ended. If a
+// machine is still busy, close calls beforeWaiting first.
+func (p *machinePool) close(ctx context.Context, beforeWaiting func()) bool {
+	p.closed.Store(true)
+	if p.permits.TryAcquire(p.size()) {
 		return true
 	}
-	waiting()
-	return s.Acquire(ctx, s.count) == nil
+	beforeWaiting()
+	return p.permits.Acquire(ctx, p.size()) == nil
 }
 
-func (s *seats) free(taken *seat) {
-	s.idle <- taken
-	s.Release(1)
-}
-
-func (s *seats) drop(only *job) {
-	for _, each := range s.all {
-		each.drop(only)
+// free releases the memory that every machine keeps for one job, or for all jobs if only is nil. No machine may be
+// computing a task.
+func (p *machinePool) free(only *job) {
+	for _, m := range p.all {
+		m.free(only)
 	}
 }
 
-func (s *seats) dropWhenIdle(ctx context.Context, only *job) error {
-	if err := s.Acquire(ctx, s.count); err != nil {
+// freeWhenIdle waits until every machine is idle, and then releases their memory for one job, or for all jobs if only
+// is nil.
+func (p *machinePool) freeWhenIdle(ctx context.Context, only *job) error {
+	if err := p.permits.Acquire(ctx, p.size()); err != nil {
 		return err
 	}
-	defer s.Release(s.count)
-	s.drop(only)
+	defer p.permits.Release(p.size())
+	p.free(only)
 	return nil
 }
 
-// failed acts on a task's error, for the holder of its seat.
-func (s *seats) failed(taken *seat, err error) {
+// noteFailure handles the error of a task that ran on the machine m, which the caller still holds. It records a broken
+// GPU. If the GPU ran out of memory, noteFailure frees the memory of all jobs, so that the next task may fit.
+func (p *machinePool) noteFailure(m *machine, err error) {
 	if errors.Is(err, gpu.ErrDevice) {
-		s.fault.CompareAndSwap(nil, &err)
+		p.deviceErr.CompareAndSwap(nil, &err)
 	} else if errors.Is(err, gpu.ErrMemory) {
-		taken.drop(nil) // so that the next try may fit
+		m.free(nil)
 	}
 }
 
-// broken returns the first error of a device, or nil.
-func (s *seats) broken() error {
-	if err := s.fault.Load(); err != nil {
+// broken returns the first error that showed one of the pool's GPUs to be broken, or nil if all of them work.
+func (p *machinePool) broken() error {
+	if err := p.deviceErr.Load(); err != nil {
 		return *err
 	}
 	return nil

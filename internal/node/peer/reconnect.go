@@ -5,65 +5,103 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/node/gpu"
-	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/pow"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Attend has one conversation with the leader after another, and registers the key when it must. It returns
-// nil when ctx ends, and an error if it is turned away for good.
-func (l *Link) Attend(ctx context.Context, role assayv1.Role, converse func(context.Context, client.Route) error) error {
-	// The first retries are quick, since a failover holds up every job.
-	const leastWait, mostWait, fullWait = 50 * time.Millisecond, 500 * time.Millisecond, 5 * time.Second
-	// An invitation is used even by a key that is registered, since it lifts limits.
-	register := l.invited()
-	for delay := leastWait; ; delay = min(delay+delay/8, mostWait) {
+const (
+	// minReconnectDelay and maxReconnectDelay bound the mean wait between a peer's attempts to reach the leader. The
+	// waits are short, since a failover holds up every job.
+	minReconnectDelay, maxReconnectDelay = 50 * time.Millisecond, 500 * time.Millisecond
+	// fullClusterDelay is the mean wait after a leader has refused a peer for lack of room, without saying how long to
+	// wait.
+	fullClusterDelay = 5 * time.Second
+)
+
+// errDisconnected tells backoff.Retry that a peer has lost its leader, or not reached it, and must try again.
+var errDisconnected = errors.New("the peer is not connected to the leader")
+
+// StayConnected finds the leader and calls runSession with the route to it, again and again. It registers the peer's
+// key when the leader requires that. StayConnected returns nil when ctx ends, and an error if the cluster turns the
+// peer away for good or a GPU breaks.
+func (l *Link) StayConnected(
+	ctx context.Context, role assayv1.Role, runSession func(context.Context, client.Route) error,
+) error {
+	delays := &backoff.ExponentialBackOff{
+		InitialInterval:     minReconnectDelay,
+		MaxInterval:         maxReconnectDelay,
+		Multiplier:          1.125,
+		RandomizationFactor: 0.5,
+	}
+	restartDelays := func(from time.Duration) {
+		delays.InitialInterval = from
+		delays.Reset()
+	}
+	// Even a key that is registered presents its invitation, since an invitation lifts some limits.
+	mustRegister := l.invited()
+	connect := func() error {
 		route, err := l.Cluster.FindLeader(ctx)
-		if err == nil && register {
-			err = l.register(ctx, role)
-			register = err != nil
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			l.remember(route.Coordinators)
-			began := time.Now()
-			if err = converse(ctx, route); time.Since(began) > mostWait {
-				delay = leastWait
+		if mustRegister {
+			if err := l.registerAndLog(ctx, role); err != nil {
+				return err
 			}
+			mustRegister = false
 		}
+		l.saveAddrs(route.Coordinators)
+		began := time.Now()
+		err = runSession(ctx, route)
+		if time.Since(began) > maxReconnectDelay {
+			restartDelays(minReconnectDelay)
+		}
+		return err
+	}
+
+	_, err := backoff.Retry(ctx, func() (any, error) {
+		err := connect()
 		switch s := status.Convert(err); {
 		case ctx.Err() != nil:
-			return nil
+			return nil, nil
 		case errors.Is(err, gpu.ErrDevice):
-			return fmt.Errorf("%w; start again, or leave that card out of --cuda.dev-id", err)
+			return nil, backoff.Permanent(fmt.Errorf("%w; start again, or leave that card out of --cuda.dev-id", err))
 		case s.Code() == codes.PermissionDenied, s.Code() == codes.AlreadyExists, s.Code() == codes.FailedPrecondition:
-			return errors.New(s.Message())
+			return nil, backoff.Permanent(errors.New(s.Message()))
 		case s.Code() == codes.Unauthenticated:
-			register = true
+			mustRegister = true
 		case s.Code() == codes.ResourceExhausted:
-			delay = cmp.Or(client.RetryDelay(err), fullWait)
+			restartDelays(cmp.Or(client.RetryDelay(err), fullClusterDelay))
 			fallthrough
 		default:
-			l.say("not connected, and trying again: "+s.Message(), client.Route{}, notConnected)
+			l.setDisconnected("not connected, and trying again: " + s.Message())
 		}
-		_ = wait.For(ctx, delay/2+rand.N(delay)) // the next turn sees ctx end
+		return nil, errDisconnected
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
+	if ctx.Err() != nil {
+		return nil
 	}
+	return err
 }
 
-func (l *Link) register(ctx context.Context, role assayv1.Role) error {
-	l.say("registering the key", client.Route{}, notConnected)
+// registerAndLog registers the peer's key, and logs the progress of any proof of work.
+func (l *Link) registerAndLog(ctx context.Context, role assayv1.Role) error {
+	l.setDisconnected("registering the key")
 	sometimes := rate.Sometimes{Interval: 5 * time.Second}
-	done, err := l.Register(ctx, role, func(progress pow.Progress) { sometimes.Do(func() { l.config.Logger.Info(progress.String()) }) })
+	registration, err := l.Register(ctx, role, func(progress pow.Progress) {
+		sometimes.Do(func() { l.config.Logger.Info(progress.String()) })
+	})
 	if err == nil {
-		l.config.Logger.Info("the key " + done.String())
+		l.config.Logger.Info("the key " + registration.String())
 	}
 	return err
 }

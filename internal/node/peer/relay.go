@@ -22,18 +22,21 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A relay is a worker's connection to one. Whoever answers there is believed in nothing: the worker names its
-// key to the leader, which uses only a relay that has joined, and checks all that it passes on.
-type relay struct {
-	conn      *grpc.ClientConn // nil for a worker without one
-	key       atomic.Pointer[identity.PublicKey]
-	log       *slog.Logger
-	unreached atomic.Bool
+// A relayClient is a worker's connection to its relay. The worker does not trust whoever answers at the relay's
+// address. It reports that party's key to the leader, which uses only a relay that has joined the cluster, and all data
+// that passes through the relay is checked.
+type relayClient struct {
+	conn   *grpc.ClientConn                   // nil if the worker has no relay
+	key    atomic.Pointer[identity.PublicKey] // the key that answered the latest handshake
+	log    *slog.Logger
+	warned atomic.Bool // whether the log has said that the relay is unreachable, since it was last reached
 }
 
-// dial gives the relay a moment to answer, so that the worker's first slots are those that suit it.
-func (r *relay) dial(ctx context.Context, addr string, log *slog.Logger) (err error) {
-	if r.log = log.With("relay", addr); addr == "" {
+// dial connects to the relay at addr, unless addr is empty. It waits up to two seconds for the relay to answer, so that
+// the leader can give the worker its first slots with the relay in mind.
+func (r *relayClient) dial(ctx context.Context, addr string, log *slog.Logger) (err error) {
+	r.log = log.With("relay", addr)
+	if addr == "" {
 		return nil
 	}
 	r.conn, err = client.Dial(addr, client.Credentials{TLS: &tls.Config{
@@ -55,29 +58,36 @@ func (r *relay) dial(ctx context.Context, addr string, log *slog.Logger) (err er
 	return nil
 }
 
-func (r *relay) close() {
+func (r *relayClient) close() {
 	if r.conn != nil {
-		_ = r.conn.Close() // fails only if closed already
+		_ = r.conn.Close() // Close fails only if the connection is closed already.
 	}
 }
 
-// id returns that of the relay, while it is connected.
-func (r *relay) id() string {
+// id returns the relay's id while the worker is connected to the relay. Otherwise it starts to reconnect, and returns
+// "".
+func (r *relayClient) id() string {
 	if r.conn == nil {
 		return ""
-	} else if r.conn.Connect(); r.conn.GetState() == connectivity.Ready {
-		r.unreached.Store(false)
+	}
+	r.conn.Connect()
+	if r.conn.GetState() == connectivity.Ready {
+		r.warned.Store(false)
 		return r.key.Load().ID()
-	} else if !r.unreached.Swap(true) {
+	}
+	if !r.warned.Swap(true) {
 		r.log.Warn("no relay answers, so the worker does without until one does; check --relay")
 	}
 	return ""
 }
 
-// transfer runs one for as long as it makes progress within each of the pass's patience.
-func (r *relay) transfer(ctx context.Context, pass *assayv1.Pass, run func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error) error {
+// A transferFunc moves data to or from a relay, and calls progress after each chunk.
+type transferFunc func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error
+
+// transfer calls run, and cancels it if it makes no progress for as long as the pass's patience.
+func (r *relayClient) transfer(ctx context.Context, pass *assayv1.Pass, run transferFunc) error {
 	if r.conn == nil {
-		return errors.New("there is no relay")
+		return errors.New("the leader sent a pass for a relay, and this worker has no relay")
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -93,16 +103,17 @@ func (r *relay) transfer(ctx context.Context, pass *assayv1.Pass, run func(ctx c
 	return nil
 }
 
-// onlyTo stops a call before anything is sent, unless the relay that the pass is for has answered.
-// Another may have taken over its address since the worker named it to the leader.
-func onlyTo(pass *assayv1.Pass) grpc.CallOption {
+// onlyToRelayOf returns an option that fails a call before anything is sent, unless the connection leads to the relay
+// that the pass names. Another party may have taken over the relay's address since the worker reported the relay's key.
+func onlyToRelayOf(pass *assayv1.Pass) grpc.CallOption {
 	return grpc.PerRPCCredentials(expectedRelay(pass.GetRelay()))
 }
 
-// An expectedRelay is the id of the key that must be at the other end of a call.
+// An expectedRelay is the id of the relay that must be at the other end of a call.
 type expectedRelay string
 
-// GetRequestMetadata implements credentials.PerRPCCredentials, which gRPC asks once it has chosen a connection.
+// GetRequestMetadata returns an error unless the call's connection leads to the expected relay. It implements
+// credentials.PerRPCCredentials, which gRPC consults after it has chosen a connection and before it sends anything.
 func (id expectedRelay) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
 	request, _ := credentials.RequestInfoFromContext(ctx)
 	connection, _ := request.AuthInfo.(credentials.TLSInfo)
@@ -112,40 +123,44 @@ func (id expectedRelay) GetRequestMetadata(ctx context.Context, _ ...string) (ma
 	return map[string]string{}, nil
 }
 
-// RequireTransportSecurity implements credentials.PerRPCCredentials.
+// RequireTransportSecurity implements credentials.PerRPCCredentials. Only TLS can prove a relay's key.
 func (expectedRelay) RequireTransportSecurity() bool { return true }
 
-// get fills dst from a parcel.
-func (r *relay) get(ctx context.Context, pass *assayv1.Pass, dst []byte) error {
+// getParcel downloads the parcel that a pass names from the relay, into dst.
+func (r *relayClient) getParcel(ctx context.Context, pass *assayv1.Pass, dst []byte) error {
 	return r.transfer(ctx, pass, func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error {
-		stream, err := c.GetParcel(ctx, &assayv1.GetParcelRequest{Pass: pass}, onlyTo(pass))
-		for piece := range slices.Chunk(dst, chunk.Size) {
-			if err == nil {
-				_, err = chunk.Receive(piece, len(piece), stream.RecvMsg)
-				progress()
-			}
+		stream, err := c.GetParcel(ctx, &assayv1.GetParcelRequest{Pass: pass}, onlyToRelayOf(pass))
+		if err != nil {
+			return err
 		}
-		return err
+		for piece := range slices.Chunk(dst, chunk.Size) {
+			if _, err := chunk.Receive(piece, len(piece), stream.RecvMsg); err != nil {
+				return err
+			}
+			progress()
+		}
+		return nil
 	})
 }
 
-// put returns once the relay says that it has a gradient. That must never change, since after a failure
-// the transport may still hold it.
-func (r *relay) put(ctx context.Context, pass *assayv1.Pass, gradient []byte) error {
+// putGradient uploads a gradient to the relay, and returns once the relay has confirmed it. The caller must never
+// change the gradient afterwards, since after a failure the transport may still be reading it.
+func (r *relayClient) putGradient(ctx context.Context, pass *assayv1.Pass, gradient []byte) error {
 	return r.transfer(ctx, pass, func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error {
-		stream, err := c.PutGradient(ctx, onlyTo(pass))
+		stream, err := c.PutGradient(ctx, onlyToRelayOf(pass))
 		if err != nil {
 			return err
 		}
 		for i := 0; i*chunk.Size < len(gradient) && err == nil; i++ {
 			data := gradient[i*chunk.Size : min((i+1)*chunk.Size, len(gradient))]
 			header := &assayv1.PutGradientRequest_Header{Pass: pass, Fragment: uint32(i), Size: uint32(len(data))}
-			if err = stream.Send(&assayv1.PutGradientRequest{Message: &assayv1.PutGradientRequest_Header_{Header: header}}); err == nil {
+			err = stream.Send(&assayv1.PutGradientRequest{Message: &assayv1.PutGradientRequest_Header_{Header: header}})
+			if err == nil {
 				err = chunk.Lend(data).Send(stream.SendMsg)
 			}
 			progress()
 		}
-		if err != nil && !errors.Is(err, io.EOF) { // after that one, the reply says why
+		if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
 			return err
 		}
 		_, err = stream.CloseAndRecv()

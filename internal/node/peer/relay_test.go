@@ -29,20 +29,20 @@ func TestAGradientGoesOnlyToTheRelayThatItsPassNames(t *testing.T) {
 			calls.Add(1)
 			return nil
 		}))
-	go func() { _ = server.Serve(listener) }() // it ends with Stop
+	go func() { _ = server.Serve(listener) }() // Serve ends with Stop.
 	defer server.Stop()
 
-	var r relay
+	var r relayClient
 	jobtest.Check(t, r.dial(t.Context(), listener.Addr().String(), slog.New(slog.DiscardHandler)))
 	defer r.close()
 	put := func(id string) error {
-		return r.put(t.Context(), &assayv1.Pass{Relay: id, PatienceMillis: 60_000}, []byte("gradient"))
+		return r.putGradient(t.Context(), &assayv1.Pass{Relay: id, PatienceMillis: 60_000}, []byte("gradient"))
 	}
 	err = put(identity.NewKey().Public().ID())
 	if err == nil || !strings.Contains(err.Error(), "another key") || calls.Load() != 0 {
 		t.Errorf("an impostor got %d calls, and the error is %v", calls.Load(), err)
 	}
-	_ = put(key.Public().ID()) // the stand-in gives no reply
+	_ = put(key.Public().ID()) // The call fails, since the fake relay sends no reply.
 	if calls.Load() != 1 {
 		t.Errorf("the right relay got %d calls", calls.Load())
 	}

@@ -14,131 +14,163 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A conversation is one stream to the leader. One goroutine reads it, so that it is
-// heard however long a task takes. Each task is computed and answered by one of its own.
-type conversation struct {
+// A session is the state of a worker or a verifier for the length of one stream to the leader. One goroutine only reads
+// the stream, so that the peer hears the leader however long a task takes. A second goroutine runs the steps that the
+// messages call for, in order. Each task is computed and answered on a goroutine of its own.
+type session struct {
 	*peer
-	*Line
-	parts *errgroup.Group
-	// chores are the reader's requests, which begin in order.
-	chores chan func(ctx context.Context) error
-	jobs   map[string]*job // the reader's
-	seats  *seats
-	// answered is closed once the last task begun has had its answer.
-	answered chan struct{}
-	paused   atomic.Pointer[string] // why, or nil
+	stream      *Stream
+	goroutines  *errgroup.Group
+	pool        *machinePool
+	pauseReason atomic.Pointer[string] // nil unless the peer has paused
 
-	holding sync.Mutex
-	held    map[uint64]result // by ticket
+	// jobs has the jobs that the leader has described, by id. Only the reading goroutine uses the map.
+	jobs map[string]*job
+	// steps carries work from the reading goroutine to the goroutine that runs the steps.
+	steps chan step
+	// lastAnswered is closed once the assignment that began last has been answered. Only steps use the field.
+	lastAnswered chan struct{}
+
+	heldMu sync.Mutex
+	held   map[uint64]computedUpdate // the updates whose gradients went to the relay, by their assignments' tickets
 }
 
-// farewellTime is how long a peer waits for its goodbye to be heard.
-const farewellTime = time.Second
+// A step is work that a message from the leader calls for, and that may block. A session runs its steps one at a time,
+// in the order of the messages.
+type step func(ctx context.Context) error
 
-// converse lasts until the stream fails, or until stop ends and the peer has taken its leave.
-func (p *peer) converse(stop context.Context, route client.Route) (err error) {
-	const maxChores = 8 * gpu.MaxDevices // a coordinator sends a few tasks ahead
-	c := &conversation{
-		peer: p, chores: make(chan func(context.Context) error, maxChores), jobs: map[string]*job{},
-		seats: newSeats(p.machines), answered: make(chan struct{}), held: map[uint64]result{},
+// goodbyeTimeout is how long a peer waits for the leader to end the stream after the peer has said goodbye.
+const goodbyeTimeout = time.Second
+
+// runSession takes tasks over one stream to the leader. It returns when the stream fails, or when stop has ended and
+// the peer has said goodbye.
+func (p *peer) runSession(stop context.Context, route client.Route) (err error) {
+	const maxSteps = 8 * gpu.MaxDevices // The leader sends each machine a few assignments ahead.
+	s := &session{
+		peer:         p,
+		pool:         newMachinePool(p.machines),
+		jobs:         map[string]*job{},
+		steps:        make(chan step, maxSteps),
+		lastAnswered: make(chan struct{}),
+		held:         map[uint64]computedUpdate{},
 	}
-	close(c.answered)
+	close(s.lastAnswered)
 	ctx, hangUp := context.WithCancel(context.WithoutCancel(stop))
 	defer hangUp()
-	c.parts, ctx = errgroup.WithContext(ctx)
-	if c.Line, err = p.Call(ctx, route); err != nil {
+	s.goroutines, ctx = errgroup.WithContext(ctx)
+	if s.stream, err = p.OpenStream(ctx, route); err != nil {
 		return err
 	}
-	c.parts.Go(func() error {
+	s.goroutines.Go(func() error {
 		select {
 		case <-stop.Done():
-			c.leave(ctx, hangUp)
+			s.leave(ctx, hangUp)
 		case <-ctx.Done():
 		}
 		return nil
 	})
-	c.parts.Go(func() error { return c.Watch(ctx) })
-	c.parts.Go(func() error {
-		defer close(c.chores)
-		return c.read(ctx)
+	s.goroutines.Go(func() error { return s.stream.WatchLeader(ctx) })
+	s.goroutines.Go(func() error {
+		defer close(s.steps)
+		return s.read(ctx)
 	})
-	c.parts.Go(func() error {
-		for chore := range c.chores {
+	s.goroutines.Go(func() error {
+		for next := range s.steps {
 			if stop.Err() != nil {
-				continue
-			} else if err := chore(ctx); err != nil {
+				continue // A peer that is leaving begins nothing new.
+			}
+			if err := next(ctx); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	err = c.parts.Wait()
-	c.seats.drop(nil)
-	return cmp.Or(c.seats.broken(), err)
+	err = s.goroutines.Wait()
+	s.pool.free(nil)
+	return cmp.Or(s.pool.broken(), err)
 }
 
-// leave lets the task in hand be finished within the grace, and hands back all others.
-func (c *conversation) leave(ctx context.Context, hangUp func()) {
-	defer time.AfterFunc(c.config.Grace+farewellTime, hangUp).Stop()
-	grace, cancel := context.WithTimeout(ctx, c.config.Grace)
+// leave lets the running tasks finish within the grace period, and then hands back all unanswered assignments. It calls
+// hangUp if the leader does not end the stream in time.
+func (s *session) leave(ctx context.Context, hangUp func()) {
+	deadline := time.AfterFunc(s.config.Grace+goodbyeTimeout, hangUp)
+	defer deadline.Stop()
+	grace, cancel := context.WithTimeout(ctx, s.config.Grace)
 	defer cancel()
-	if !c.seats.close(grace, func() { c.log.Info("leaving once the task in hand is done", "grace", c.config.Grace) }) {
-		c.log.Info("handing the task back")
+	finished := s.pool.close(grace, func() {
+		s.log.Info("leaving once the task in hand is done", "grace", s.config.Grace)
+	})
+	if !finished {
+		s.log.Info("handing the task back")
 	}
-	c.sayGoodbye(ctx)
+	s.sayGoodbye(ctx)
 }
 
-// sayGoodbye returns once the leader has ended the stream, or ctx has ended.
-func (c *conversation) sayGoodbye(ctx context.Context) {
-	_ = c.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Goodbye_{Goodbye: &assayv1.WorkRequest_Goodbye{}}}, nil) // the reader sees a failure
+// sayGoodbye tells the leader that the peer is leaving. It returns once the leader has ended the stream, or ctx has
+// ended.
+func (s *session) sayGoodbye(ctx context.Context) {
+	goodbye := &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Goodbye_{Goodbye: &assayv1.WorkRequest_Goodbye{}}}
+	_ = s.stream.Send(goodbye, nil) // If the stream has failed, the reading goroutine reports that.
 	<-ctx.Done()
 }
 
-func (c *conversation) read(ctx context.Context) error {
+// read receives the leader's messages until the stream fails, and queues the step that each message calls for.
+func (s *session) read(ctx context.Context) error {
 	for {
-		m, err := c.Receive()
+		m, err := s.stream.Receive()
 		if err != nil {
 			return err
 		}
-		var chore func(context.Context) error
-		switch m := m.GetMessage().(type) {
-		case *assayv1.WorkResponse_Challenge_:
-			chore = func(ctx context.Context) error { return c.hello(ctx, m.Challenge) }
-		case *assayv1.WorkResponse_Brief_:
-			c.jobs[m.Brief.GetJobId()] = &job{brief: m.Brief, fetch: c.fetch(ctx, m.Brief.GetJobId()), model: new(model)}
-		case *assayv1.WorkResponse_Model_:
-			chore, err = c.readModel(m.Model)
-		case *assayv1.WorkResponse_Assignment_:
-			chore, err = c.accept(m.Assignment)
-		case *assayv1.WorkResponse_Recall_:
-			c.parts.Go(func() error { return c.recall(m.Recall) })
-		case *assayv1.WorkResponse_Forget_:
-			chore = c.forget(m.Forget.GetJobId())
-		}
+		next, err := s.handle(ctx, m)
 		if err != nil {
 			return err
-		} else if chore == nil {
+		} else if next == nil {
 			continue
 		}
 		select {
-		case c.chores <- chore:
+		case s.steps <- next:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-func (c *conversation) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
-	if c.govern(ctx); len(c.devices) > 0 || c.config.Relay != "" {
-		defer c.parts.Go(func() error { return c.beat(ctx) })
+// handle acts on one message from the leader, and returns the step that remains to be run for it, or nil.
+func (s *session) handle(ctx context.Context, m *assayv1.WorkResponse) (step, error) {
+	switch m := m.GetMessage().(type) {
+	case *assayv1.WorkResponse_Challenge_:
+		return func(ctx context.Context) error { return s.hello(ctx, m.Challenge) }, nil
+	case *assayv1.WorkResponse_Brief_:
+		id := m.Brief.GetJobId()
+		s.jobs[id] = &job{brief: m.Brief, fetch: s.fetcher(ctx, id), weights: new(weights)}
+	case *assayv1.WorkResponse_Model_:
+		return s.receiveWeights(m.Model)
+	case *assayv1.WorkResponse_Assignment_:
+		return s.accept(m.Assignment)
+	case *assayv1.WorkResponse_Recall_:
+		s.goroutines.Go(func() error { return s.answerRecall(m.Recall) })
+	case *assayv1.WorkResponse_Forget_:
+		return s.forget(m.Forget.GetJobId()), nil
 	}
-	return c.Hello(challenge, &assayv1.WorkRequest_Hello{
-		Role:          c.role,
-		Hardware:      c.hardware,
-		PayoutAddress: c.config.Payout,
-		MinPrice:      c.config.MinPrice,
-		MemoryBytes:   uint64(max(c.config.MemoryMiB-ownMiB, 0)) << 20 / uint64(len(c.machines)),
-		Concurrency:   uint32(len(c.machines)),
-		Relay:         c.relay.id(),
+	return nil, nil
+}
+
+// hello answers the leader's challenge with the peer's role and terms. A peer with GPUs or a relay then starts to send
+// heartbeats.
+func (s *session) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
+	s.enforceGPULimits(ctx)
+	jobBytes := uint64(max(s.config.MemoryMiB-processMiB, 0)) << 20
+	err := s.stream.Hello(challenge, &assayv1.WorkRequest_Hello{
+		Role:          s.role,
+		Hardware:      s.hardware,
+		PayoutAddress: s.config.Payout,
+		MinPrice:      s.config.MinPrice,
+		MemoryBytes:   jobBytes / uint64(len(s.machines)),
+		Concurrency:   uint32(len(s.machines)),
+		Relay:         s.relay.id(),
 	})
+	if len(s.devices) > 0 || s.config.Relay != "" {
+		s.goroutines.Go(func() error { return s.sendHeartbeats(ctx) })
+	}
+	return err
 }

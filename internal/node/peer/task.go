@@ -21,21 +21,23 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A job is what a peer keeps between the tasks of one job.
+// A job is what a session keeps between the tasks of one training job.
 type job struct {
-	brief   *assayv1.WorkResponse_Brief
-	fetch   dataset.Fetch
-	model   *model    // the reader's: the last one named
-	decoded []float32 // the chores': room for a change
+	brief *assayv1.WorkResponse_Brief
+	fetch dataset.Fetch
+	// weights are the job's weights that the leader announced last. Only the reading goroutine uses the field.
+	weights *weights
+	// decodedDelta is scratch memory for decoding a model delta. Only steps use the field.
+	decodedDelta []float32
 
-	opening sync.Mutex
-	opened  *jobspec.Brief
+	openMu sync.Mutex
+	opened *jobspec.Brief
 }
 
-// open plans the job, unless that is done.
+// open returns the job's plan, which it builds from the leader's brief on the first call that succeeds.
 func (j *job) open() (*jobspec.Brief, error) {
-	j.opening.Lock()
-	defer j.opening.Unlock()
+	j.openMu.Lock()
+	defer j.openMu.Unlock()
 	if j.opened == nil {
 		brief, err := jobspec.Open(j.brief.GetJobId(), j.brief.GetSpec(), j.fetch)
 		if err != nil {
@@ -46,124 +48,164 @@ func (j *job) open() (*jobspec.Brief, error) {
 	return j.opened, nil
 }
 
-// accept ties an assignment to the model that is current now, since the next may
-// arrive before its turn comes.
-func (c *conversation) accept(a *assayv1.WorkResponse_Assignment) (func(context.Context) error, error) {
-	j := c.jobs[a.GetTask().GetJobId()]
-	if j == nil || !bytes.Equal(a.GetTask().GetModelHash(), j.model.hash[:]) {
-		return nil, errors.New("the coordinator sent a task without its model")
-	}
-	m := j.model
-	if m.users.Add(1); !a.GetHashOnly() {
-		c.release(j, a.GetTask())
-	}
-	return func(ctx context.Context) error {
-		s, err := c.seats.take(ctx)
-		if s == nil {
-			return err
-		}
-		turn, done := c.answered, make(chan struct{})
-		c.answered = done
-		c.parts.Go(func() error {
-			defer close(done)
-			defer c.seats.free(s)
-			began := time.Now()
-			answer, data := c.answer(ctx, s, j, m, a)
-			c.diary.note(a.GetTask(), began, answer.GetDecline().GetReason())
-			<-turn
-			err := c.Send(answer, data)
-			if c.seats.broken() != nil { // such an error lasts as long as the process
-				ctx, cancel := context.WithTimeout(ctx, farewellTime)
-				defer cancel()
-				c.sayGoodbye(ctx)
-				return c.seats.broken()
-			}
-			return err
-		})
-		return nil
-	}, nil
+// An assignment is a task that the leader has given to this peer, with the job and the weights that it is computed on.
+type assignment struct {
+	message *assayv1.WorkResponse_Assignment
+	job     *job
+	weights *weights
 }
 
-// answer computes a task and signs its update, or else declines it.
-func (c *conversation) answer(ctx context.Context, s *seat, j *job, m *model, a *assayv1.WorkResponse_Assignment) (*assayv1.WorkRequest, *chunk.Loan) {
-	w, err := c.run(ctx, s, j, m, jobproto.TaskFrom(a.GetTask()))
-	lost := m.err != nil
-	if m.users.Add(-1); err != nil {
-		if ctx.Err() == nil {
-			c.log.Warn("declining a task", "job", j.brief.GetJobId(), "error", err)
+// accept returns the step that starts an assignment. It binds the assignment to the job's current weights at once,
+// since newer weights may arrive before a machine is free.
+func (s *session) accept(m *assayv1.WorkResponse_Assignment) (step, error) {
+	task := m.GetTask()
+	j := s.jobs[task.GetJobId()]
+	if j == nil || !bytes.Equal(task.GetModelHash(), j.weights.hash[:]) {
+		return nil, fmt.Errorf("the leader assigned a task of job %s without sending its weights %x",
+			task.GetJobId(), task.GetModelHash())
+	}
+	a := assignment{message: m, job: j, weights: j.weights}
+	a.weights.users.Add(1)
+	if !m.GetHashOnly() {
+		s.dropHeld(j, task)
+	}
+	return func(ctx context.Context) error { return s.start(ctx, a) }, nil
+}
+
+// start waits for an idle machine, and then computes and answers an assignment on a new goroutine. That goroutine sends
+// its answer only after the answers to all earlier assignments.
+func (s *session) start(ctx context.Context, a assignment) error {
+	m, err := s.pool.take(ctx)
+	if m == nil {
+		return err
+	}
+	previousAnswered, answered := s.lastAnswered, make(chan struct{})
+	s.lastAnswered = answered
+	s.goroutines.Go(func() error {
+		defer close(answered)
+		defer s.pool.giveBack(m)
+		began := time.Now()
+		answer, data := s.answer(ctx, m, a)
+		s.status.recordTask(a.message.GetTask(), began, answer.GetDecline().GetReason())
+		<-previousAnswered
+		err := s.stream.Send(answer, data)
+		if deviceErr := s.pool.broken(); deviceErr != nil { // A broken GPU stays unusable until the process ends.
+			ctx, cancel := context.WithTimeout(ctx, goodbyeTimeout)
+			defer cancel()
+			s.sayGoodbye(ctx)
+			return deviceErr
 		}
-		c.seats.failed(s, err)
-		decline := &assayv1.WorkRequest_Decline{Ticket: a.GetTicket(), Reason: strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?"), ModelLost: lost}
+		return err
+	})
+	return nil
+}
+
+// answer computes an assignment on the machine m, and returns the signed result with the data that must follow it. If
+// the task cannot be computed, answer returns a message that declines the assignment.
+func (s *session) answer(ctx context.Context, m *machine, a assignment) (*assayv1.WorkRequest, *chunk.Loan) {
+	w, err := s.computeTask(ctx, m, a)
+	weightsLost := a.weights.err != nil
+	a.weights.users.Add(-1)
+	if err != nil {
+		if ctx.Err() == nil {
+			s.log.Warn("declining a task", "job", a.job.brief.GetJobId(), "error", err)
+		}
+		s.pool.noteFailure(m, err)
+		decline := &assayv1.WorkRequest_Decline{
+			Ticket:    a.message.GetTicket(),
+			Reason:    strings.ToValidUTF8(fmt.Sprintf("%.500v", err), "?"),
+			ModelLost: weightsLost,
+		}
 		return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Decline_{Decline: decline}}, nil
 	}
-	r, sent := result{j, w.Job.Job, w.spare, a.GetTask(), w.ID, training.Hash(w.spare)}, []float32(w.spare)
-	answer := &assayv1.WorkRequest_Result{
-		Ticket: a.GetTicket(), UpdateHash: r.hash.Bytes(), Signature: c.key.Sign(identity.Receipt(c.clusterID, r.task, r.hash)),
-		Tag: c.tag(r, a.GetChallenge()), Held: c.hold(ctx, a, r),
+
+	u := computedUpdate{
+		job: a.job, plan: w.Job.Job, task: a.message.GetTask(), taskID: w.ID,
+		update: w.latest.update, hash: training.Hash(w.latest.update),
 	}
-	if a.GetHashOnly() {
-		sent = nil
-	} else if answer.GetHeld() {
-		sent = w.Job.Tail(r.update)
+	result := &assayv1.WorkRequest_Result{
+		Ticket:     a.message.GetTicket(),
+		UpdateHash: u.hash.Bytes(),
+		Signature:  s.key.Sign(identity.Receipt(s.stream.clusterID, u.taskID, u.hash)),
+		Tag:        s.tag(u, a.message.GetChallenge()),
 	}
-	if a.GetPass() != nil {
-		w.spare = nil
+	result.Held = s.sendToRelay(ctx, a.message, u)
+	upload := []float32(u.update)
+	if a.message.GetHashOnly() {
+		upload = nil
+	} else if result.GetHeld() {
+		upload = w.Job.Tail(u.update)
 	}
-	w.loan, answer.Size = chunk.Lend(codec.Bytes(sent)), 4*uint64(len(sent))
-	return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: answer}}, w.loan
+	if a.message.GetPass() != nil {
+		// The update may be held, or still be read by the relay's connection, so the next task must not overwrite it.
+		w.latest.update = nil
+	}
+	w.latest.loan, result.Size = chunk.Lend(codec.Bytes(upload)), 4*uint64(len(upload))
+	return &assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: result}}, w.latest.loan
 }
 
-// run leaves the update in the result's spare.
-func (c *conversation) run(ctx context.Context, s *seat, j *job, m *model, task training.Task) (w *Work, err error) {
-	if why := c.paused.Load(); why != nil {
-		return nil, errors.New("paused: " + *why)
-	} else if m.err != nil {
-		return nil, m.err
+// computeTask computes an assignment's task on the machine m. It returns the machine's Work for the job, which has the
+// update in its latest buffer.
+func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w *Work, err error) {
+	if reason := s.pauseReason.Load(); reason != nil {
+		return nil, errors.New("paused: " + *reason)
+	} else if a.weights.err != nil {
+		return nil, a.weights.err
 	}
-	if w = s.work[j]; w == nil {
-		w = &Work{Engine: s.Engine, Fetch: j.fetch}
-		if w.Job, err = j.open(); err != nil {
+	w = m.work[a.job]
+	if w == nil {
+		w = &Work{Engine: m.Engine, Fetch: a.job.fetch}
+		if w.Job, err = a.job.open(); err != nil {
 			return nil, err
 		}
-		w.executor, s.work[j] = w.Job.NewExecutor(s.Machine, w.Fetch), w
+		w.executor = w.Job.NewExecutor(m.Machine, w.Fetch)
+		m.work[a.job] = w
 	}
-	if w.loan != nil && !w.loan.Returned() { // the last update is still on its way out, so two take turns
-		w.spare, w.loan, w.older, w.olderLoan = w.older, w.olderLoan, w.spare, w.loan
-		if w.loan != nil && !w.loan.Returned() {
-			w.spare, w.loan = nil, nil
+	// While the last update is still being sent, the two buffers take turns. If both are in use, a new one is made.
+	if w.latest.inFlight() {
+		w.latest, w.older = w.older, w.latest
+		if w.latest.inFlight() {
+			w.latest = updateBuffer{}
 		}
 	}
-	w.Task, w.ID, w.Weights = task, task.ID(w.Job.Key, m.hash), m.values
-	w.spare, err = c.compute(ctx, w)
+	w.Task = jobproto.TaskFrom(a.message.GetTask())
+	w.ID, w.Weights = w.Task.ID(w.Job.Key, a.weights.hash), a.weights.values
+	w.latest.update, err = s.compute(ctx, w)
 	w.Weights = nil
 	return w, err
 }
 
-// fetch gets a job's blobs from the cache on disk, or else from the cluster.
-func (c *conversation) fetch(ctx context.Context, jobID string) dataset.Fetch {
+// fetcher returns a function that gets a job's blobs from the cache on disk, or else from the leader.
+func (s *session) fetcher(ctx context.Context, jobID string) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
-		if data, found := c.shards.get(hash); found {
+		if data, found := s.shards.get(hash); found {
 			return data, nil
 		}
 		var data []byte
-		if err := client.Patiently(ctx, func() (err error) { data, err = client.GetBlob(ctx, c.route.Conn, hash, jobID); return err }); err != nil {
+		err := client.Patiently(ctx, func() (err error) {
+			data, err = client.GetBlob(ctx, s.stream.route.Conn, hash, jobID)
+			return err
+		})
+		if err != nil {
 			return nil, err
 		}
-		if err := c.shards.put(data); err != nil {
-			c.log.Warn("cannot cache a shard", "error", err)
+		if err := s.shards.put(data); err != nil {
+			s.log.Warn("cannot cache a shard", "error", err)
 		}
 		return data, nil
 	}
 }
 
-func (c *conversation) forget(jobID string) func(context.Context) error {
-	j := c.jobs[jobID]
+// forget removes a job that has ended from the session, and returns the step that frees the job's memory. It returns
+// nil if the session does not know the job.
+func (s *session) forget(jobID string) step {
+	j := s.jobs[jobID]
 	if j == nil {
 		return nil
 	}
-	delete(c.jobs, jobID)
+	delete(s.jobs, jobID)
 	return func(ctx context.Context) error {
-		defer c.release(j, nil)
-		return c.seats.dropWhenIdle(ctx, j)
+		defer s.dropHeld(j, nil)
+		return s.pool.freeWhenIdle(ctx, j)
 	}
 }

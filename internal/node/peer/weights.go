@@ -1,9 +1,7 @@
 package peer
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -15,80 +13,100 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A model is one that the leader has named. Unless it came whole and directly, a chore sets its values or
-// its error, ahead of the tasks that read them.
-type model struct {
+// A weights holds one version of a job's weights, as the leader has announced it. If the values do not come whole and
+// directly from the leader, a step of the session sets values or err before any task reads them.
+type weights struct {
 	hash   blob.Hash
 	values []float32
-	err    error
-	users  atomic.Int32 // that chore, and the tasks that have yet to read it
+	err    error        // why the peer could not get the values
+	users  atomic.Int32 // counts the step that sets the values, and the tasks that have yet to read them
 }
 
-// readModel makes a model its job's current one, and returns any chore that it takes.
-func (c *conversation) readModel(m *assayv1.WorkResponse_Model) (func(context.Context) error, error) {
+// receiveWeights reads the weights or model deltas that a Model message announces, and makes them the job's current
+// weights. If the peer still has to fetch them from its relay or apply deltas, receiveWeights returns the step that
+// does so.
+func (s *session) receiveWeights(m *assayv1.WorkResponse_Model) (step, error) {
 	const maxBytes = 1 << 31
-	j := c.jobs[m.GetJobId()]
+	j := s.jobs[m.GetJobId()]
 	hash, err := blob.HashFrom(m.GetHash())
-	if err != nil || j == nil || m.GetSize() > maxBytes {
-		return nil, errors.New("the coordinator sent a model that fits no job")
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the leader sent weights for job %s with a bad hash: %w", m.GetJobId(), err)
+	case j == nil:
+		return nil, fmt.Errorf("the leader sent weights for job %s before that job's brief", m.GetJobId())
+	case m.GetSize() > maxBytes:
+		return nil, fmt.Errorf("the leader sent %d bytes of weights for job %s, and the limit is %d",
+			m.GetSize(), m.GetJobId(), uint64(maxBytes))
 	}
-	last, next, whole := j.model, &model{hash: hash}, m.GetForm() == assayv1.ModelForm_MODEL_FORM_WHOLE
-	var shipped []float32
-	if j.model = next; whole && last.users.Load() == 0 && len(last.values) == int(m.GetSize()/4) {
-		shipped = last.values
+	previous, next := j.weights, &weights{hash: hash}
+	j.weights = next
+
+	whole, size := m.GetForm() == assayv1.ModelForm_MODEL_FORM_WHOLE, int(m.GetSize()/4)
+	var payload []float32 // the whole weights, or the model deltas
+	if whole && previous.users.Load() == 0 && len(previous.values) == size {
+		payload = previous.values
 	} else {
-		shipped = kernel.NewValues(int(m.GetSize() / 4))
+		payload = kernel.NewValues(size)
 	}
 	if m.GetPass() == nil {
-		got, err := c.ReceiveChunks(codec.Bytes(shipped))
+		got, err := s.stream.ReceiveChunks(codec.Bytes(payload))
 		if err == nil && whole && got != hash {
-			err = errors.New("a model arrived damaged")
+			err = fmt.Errorf("the weights %s of job %s arrived damaged", hash, m.GetJobId())
 		}
-		if next.values = shipped; err != nil || whole {
+		next.values = payload
+		if err != nil || whole {
 			return nil, err
 		}
 	}
 	next.users.Add(1)
 	return func(ctx context.Context) error {
 		defer next.users.Add(-1)
-		if next.values = shipped; m.GetPass() != nil {
-			next.err = c.relay.get(ctx, m.GetPass(), codec.Bytes(shipped))
+		next.values = payload
+		if m.GetPass() != nil {
+			next.err = s.relay.getParcel(ctx, m.GetPass(), codec.Bytes(payload))
 		}
 		if next.err == nil && !whole {
-			next.values, next.err = j.applyChanges(c.machines[0].Engine, m, last, shipped)
+			next.values, next.err = j.applyDeltas(s.machines[0].Engine, m, previous, payload)
 		}
 		if next.err == nil && training.Hash(next.values) != hash {
-			next.err = errors.New("the model does not have the hash that the leader gave")
+			next.err = fmt.Errorf("the weights of round %d do not have the hash that the leader gave", m.GetRound())
 		}
 		return nil
 	}, nil
 }
 
-// applyChanges takes over the memory of the last model, unless a task still needs that.
-func (j *job) applyChanges(e *kernel.Engine, m *assayv1.WorkResponse_Model, last *model, changes []float32) (weights []float32, err error) {
+// applyDeltas returns the weights that result from applying model deltas to the previous weights, or to the job's
+// initial weights if m says so. It reuses the memory of the previous weights, unless a task still needs them.
+func (j *job) applyDeltas(
+	e *kernel.Engine, m *assayv1.WorkResponse_Model, previous *weights, deltas []float32,
+) (values []float32, err error) {
 	brief, err := j.open()
 	if err != nil {
 		return nil, err
 	}
-	size := max(brief.ChangeSize(), 1)
-	if len(changes)%size != 0 || len(changes) > 0 && brief.Encoding == nil {
-		return nil, fmt.Errorf("%d words are no changes to this model", len(changes))
+	deltaSize := max(brief.ChangeSize(), 1)
+	if len(deltas)%deltaSize != 0 || len(deltas) > 0 && brief.Encoding == nil {
+		return nil, fmt.Errorf("the %d words sent for job %s are not a whole number of its model deltas",
+			len(deltas), m.GetJobId())
 	}
 	switch {
 	case m.GetForm() == assayv1.ModelForm_MODEL_FORM_CHANGES_TO_FIRST:
-		weights = kernel.NewValues(brief.Model.Size())
-		copy(weights, brief.Model.Initial(brief.Seed))
-	case last.err != nil || len(last.values) != brief.Model.Size():
-		return nil, cmp.Or(last.err, errors.New("there is no model to change"))
-	case last.users.Load() == 0:
-		weights = last.values
+		values = kernel.NewValues(brief.Model.Size())
+		copy(values, brief.Model.Initial(brief.Seed))
+	case previous.err != nil:
+		return nil, previous.err
+	case len(previous.values) != brief.Model.Size():
+		return nil, fmt.Errorf("the peer has no earlier weights of job %s to apply model deltas to", m.GetJobId())
+	case previous.users.Load() == 0:
+		values = previous.values
 	default:
-		weights = kernel.NewValues(len(last.values))
-		copy(weights, last.values)
+		values = kernel.NewValues(len(previous.values))
+		copy(values, previous.values)
 	}
-	round := int(m.GetRound()) - len(changes)/size
-	for change := range slices.Chunk(changes, size) {
-		j.decoded, round = brief.Apply(e, round, weights, change, j.decoded), round+1
+	round := int(m.GetRound()) - len(deltas)/deltaSize
+	for delta := range slices.Chunk(deltas, deltaSize) {
+		j.decodedDelta = brief.Apply(e, round, values, delta, j.decodedDelta)
+		round++
 	}
-	return weights, nil
+	return values, nil
 }

@@ -15,56 +15,76 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// A service implements RelayService, which a relay's workers call.
 type service struct {
 	assayv1.UnimplementedRelayServiceServer
-	*shelf
+	store *store
 }
 
-func (s service) GetParcel(r *assayv1.GetParcelRequest, stream grpc.ServerStreamingServer[assayv1.GetParcelResponse]) error {
-	parcel, _, err := s.find(stream.Context(), r.GetPass())
-	if err != nil || parcel.tally != nil {
+// GetParcel sends a worker the parcel that its pass names, chunk by chunk as the chunks come in from the leader.
+func (s service) GetParcel(r *assayv1.GetParcelRequest, stream assayv1.RelayService_GetParcelServer) error {
+	parcel, _, err := s.store.find(stream.Context(), r.GetPass())
+	if err != nil || parcel.isBucket() {
 		return errNoSuchPass
 	}
-	for n, sent := 0, 0; sent < parcel.size && err == nil; n++ {
-		var data []byte
-		if data, err = parcel.chunk(stream.Context(), n); err == nil {
-			err, sent = chunk.Lend(data).Send(stream.SendMsg), sent+len(data)
+	for n, sent := 0, 0; sent < parcel.size; n++ {
+		data, err := parcel.waitForChunk(stream.Context(), n)
+		if err != nil {
+			return err
 		}
+		if err := chunk.Lend(data).Send(stream.SendMsg); err != nil {
+			return err
+		}
+		sent += len(data)
 	}
-	return err
+	return nil
 }
 
-func (s service) PutGradient(stream grpc.ClientStreamingServer[assayv1.PutGradientRequest, assayv1.PutGradientResponse]) (err error) {
-	for err == nil {
+// PutGradient receives the fragments of a worker's gradient, and adds each to the sum of the worker's slot bucket.
+func (s service) PutGradient(stream assayv1.RelayService_PutGradientServer) error {
+	for {
 		m := new(assayv1.PutGradientRequest)
-		if err = stream.RecvMsg(&chunk.Bounded{Message: m, MaxBytes: protocol.MaxWorkMessageBytes}); errors.Is(err, io.EOF) {
+		err := stream.RecvMsg(&chunk.Bounded{Message: m, MaxBytes: protocol.MaxWorkMessageBytes})
+		if errors.Is(err, io.EOF) {
 			return stream.SendAndClose(&assayv1.PutGradientResponse{})
-		} else if err == nil {
-			err = s.putFragment(stream, m.GetHeader())
+		} else if err != nil {
+			return err
+		}
+		if err := s.putFragment(stream, m.GetHeader()); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-var fragments = sync.Pool{New: func() any { return new([chunk.Size / 4]float32) }}
+// A fragmentBuffer has room for the largest fragment of a gradient.
+type fragmentBuffer [chunk.Size / 4]float32
 
+var fragmentBuffers = sync.Pool{New: func() any { return new(fragmentBuffer) }}
+
+// putFragment receives the chunk that follows a fragment's header, and adds it to its slot bucket. If that makes the
+// bucket's sum whole, putFragment queues the sum for the leader.
 func (s service) putFragment(stream grpc.ServerStream, h *assayv1.PutGradientRequest_Header) error {
-	bucket, slot, err := s.find(stream.Context(), h.GetPass())
-	if err != nil || bucket.tally == nil {
+	bucket, slot, err := s.store.find(stream.Context(), h.GetPass())
+	if err != nil || !bucket.isBucket() {
 		return errNoSuchPass
-	} else if h.GetSize() > chunk.Size || h.GetSize()%4 != 0 {
-		return status.Error(codes.InvalidArgument, "header.size: fits no fragment")
 	}
-	room := fragments.Get().(*[chunk.Size / 4]float32)
-	defer fragments.Put(room)
-	var words, sum []float32 = room[:h.GetSize()/4], nil
-	if _, err = chunk.Receive(codec.Bytes(words), 4*len(words), stream.RecvMsg); err == nil {
-		bucket.change(func() { sum, err = bucket.tally.Add(slot, int(h.GetFragment()), words) })
+	if h.GetSize() > chunk.Size || h.GetSize()%4 != 0 {
+		return status.Errorf(codes.InvalidArgument, "header.size: is %d, and must be a multiple of 4 up to %d",
+			h.GetSize(), chunk.Size)
 	}
+	buffer := fragmentBuffers.Get().(*fragmentBuffer)
+	defer fragmentBuffers.Put(buffer)
+	words := buffer[:h.GetSize()/4]
+	if _, err := chunk.Receive(codec.Bytes(words), 4*len(words), stream.RecvMsg); err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	var sum []float32
+	bucket.change(func() { sum, err = bucket.tally.Add(slot, int(h.GetFragment()), words) })
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
-	} else if sum != nil {
-		s.change(func() { s.reply(h.GetPass().GetNumber(), bucket, sum) })
+	}
+	if sum != nil {
+		s.store.change(func() { s.store.queueReply(h.GetPass().GetNumber(), bucket, sum) })
 	}
 	return nil
 }

@@ -19,40 +19,45 @@ import (
 
 var errNoSuchPass = status.Error(codes.NotFound, "the relay has nothing for this pass")
 
-// A shelf is the parcels and buckets that the leader has given the relay. Its zero value is empty, and
-// it is safe for concurrent use.
-type shelf struct {
-	changed          wait.Signal
-	sums, unfinished atomic.Int64
+// A store holds, in memory, the parcels and slot buckets that the leader has given to a relay. The zero store is empty.
+// A store is safe for concurrent use.
+type store struct {
+	changed                       wait.Signal
+	summedBuckets, droppedBuckets atomic.Int64
 
 	mu      sync.Mutex
-	items   map[uint64]*item
-	latest  uint64 // the leader's numbers only rise
-	replies []reply
+	items   map[uint64]*item // by the leader's numbers, which only rise
+	latest  uint64           // the number of the item that was added last
+	replies []reply          // the replies that have yet to be sent to the leader
 }
 
+// A reply is the relay's answer to the leader for one slot bucket.
 type reply struct {
 	number uint64
-	sum    []float32
+	sum    []float32 // nil if the bucket was dropped before its sum was whole
 }
 
-// An item is a parcel or a bucket.
+// An item is a parcel, which workers download, or a slot bucket, to which workers upload their gradients.
 type item struct {
-	secrets [][]byte // a parcel's one, or a bucket's by slot
-	size    int      // in bytes
-	changed wait.Signal
+	secrets  [][]byte // the one secret of a parcel's passes, or a bucket's secret for each slot
+	size     int      // the bytes of the parcel, or of each of the bucket's gradients
+	changed  wait.Signal
+	answered bool // whether a bucket's reply has been queued; guarded by the store's lock
 
-	mu       sync.Mutex
-	dropped  bool
-	chunks   [][]byte     // of a parcel, so far
-	tally    *tally.Tally // of a bucket
-	answered bool         // guarded by the shelf's lock
+	mu      sync.Mutex
+	dropped bool
+	chunks  [][]byte     // the chunks of a parcel that have arrived so far
+	tally   *tally.Tally // nil for a parcel
 }
 
+// newBucket returns an empty slot bucket, with one slot for each secret, for gradients of size bytes.
 func newBucket(secrets [][]byte, size int) *item {
 	return &item{secrets: secrets, size: size, tally: tally.New(len(secrets), size/4, chunk.Size/4)}
 }
 
+func (i *item) isBucket() bool { return i.tally != nil }
+
+// change calls alter under the item's lock, and then wakes the goroutines that wait for the item to change.
 func (i *item) change(alter func()) {
 	defer i.changed.Notify()
 	i.mu.Lock()
@@ -60,29 +65,33 @@ func (i *item) change(alter func()) {
 	alter()
 }
 
-// chunk waits for a parcel's nth.
-func (i *item) chunk(ctx context.Context, n int) (data []byte, err error) {
-	if err := i.changed.Until(ctx, func() bool {
+// waitForChunk returns a parcel's chunk number n, once that chunk has arrived. It returns errNoSuchPass if the parcel
+// is dropped or ctx ends first.
+func (i *item) waitForChunk(ctx context.Context, n int) (data []byte, err error) {
+	err = i.changed.Until(ctx, func() bool {
 		i.mu.Lock()
 		defer i.mu.Unlock()
 		if n < len(i.chunks) {
 			data = i.chunks[n]
 		}
 		return data != nil || i.dropped
-	}); err != nil || data == nil {
+	})
+	if err != nil || data == nil {
 		return nil, errNoSuchPass
 	}
 	return data, nil
 }
 
-func (s *shelf) change(alter func()) {
+// change calls alter under the store's lock, and then wakes the goroutines that wait for the store to change.
+func (s *store) change(alter func()) {
 	defer s.changed.Notify()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	alter()
 }
 
-func (s *shelf) add(number uint64, i *item) {
+// add stores a parcel or a slot bucket under the number that the leader gave it.
+func (s *store) add(number uint64, i *item) {
 	s.change(func() {
 		if s.items == nil {
 			s.items = map[uint64]*item{}
@@ -91,36 +100,42 @@ func (s *shelf) add(number uint64, i *item) {
 	})
 }
 
-// reply needs the lock. It does nothing for a bucket that has had its reply, or is from an earlier leader.
-func (s *shelf) reply(number uint64, i *item, sum []float32) {
-	if s.items[number] == i && i.tally != nil && !i.answered {
-		i.answered, s.replies = true, append(s.replies, reply{number, sum})
-		if sum != nil {
-			s.sums.Add(1)
-		} else {
-			s.unfinished.Add(1)
-		}
+// queueReply queues a slot bucket's sum for the leader, or an empty reply if sum is nil. It does nothing for a parcel,
+// for a bucket that has had its reply, or for a bucket from an earlier leader. The caller must hold s.mu.
+func (s *store) queueReply(number uint64, i *item, sum []float32) {
+	if s.items[number] != i || !i.isBucket() || i.answered {
+		return
+	}
+	i.answered = true
+	s.replies = append(s.replies, reply{number: number, sum: sum})
+	if sum != nil {
+		s.summedBuckets.Add(1)
+	} else {
+		s.droppedBuckets.Add(1)
 	}
 }
 
-func (s *shelf) takeReplies() (due []reply) {
+// takeReplies returns the replies that are queued for the leader, and empties the queue.
+func (s *store) takeReplies() (due []reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	due, s.replies = s.replies, nil
 	return due
 }
 
-func (s *shelf) drop(number uint64) {
+// drop discards a parcel or a slot bucket. A bucket whose sum is not whole gets an empty reply.
+func (s *store) drop(number uint64) {
 	s.change(func() {
 		if i := s.items[number]; i != nil {
-			s.reply(number, i, nil)
+			s.queueReply(number, i, nil)
 			i.change(func() { i.dropped = true })
 			delete(s.items, number)
 		}
 	})
 }
 
-func (s *shelf) clear() {
+// clear discards all of the store's items and queued replies, for when the stream to the leader has ended.
+func (s *store) clear() {
 	s.change(func() {
 		for _, i := range s.items {
 			i.change(func() { i.dropped = true })
@@ -129,11 +144,12 @@ func (s *shelf) clear() {
 	})
 }
 
-// find returns what a pass is for, and which of its secrets it has. A pass may be here before that is.
-func (s *shelf) find(ctx context.Context, pass *assayv1.Pass) (i *item, slot int, err error) {
+// find returns the item that a pass gives access to, and the slot whose secret the pass has. A worker's pass may reach
+// the relay before the leader's item does, so find waits up to a minute for the item.
+func (s *store) find(ctx context.Context, pass *assayv1.Pass) (i *item, slot int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	_ = s.changed.Until(ctx, func() bool {
+	_ = s.changed.Until(ctx, func() bool { // After a timeout, i is nil.
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		i = s.items[pass.GetNumber()]
@@ -142,7 +158,9 @@ func (s *shelf) find(ctx context.Context, pass *assayv1.Pass) (i *item, slot int
 	if i == nil {
 		return nil, 0, errNoSuchPass
 	}
-	slot = slices.IndexFunc(i.secrets, func(secret []byte) bool { return subtle.ConstantTimeCompare(secret, pass.GetSecret()) == 1 })
+	slot = slices.IndexFunc(i.secrets, func(secret []byte) bool {
+		return subtle.ConstantTimeCompare(secret, pass.GetSecret()) == 1
+	})
 	if slot < 0 {
 		return nil, 0, errNoSuchPass
 	}

@@ -9,9 +9,9 @@ import (
 )
 
 func TestOnlyAPassOpensAnItem(t *testing.T) {
-	var s shelf
+	var s store
 	found := make(chan int)
-	go func() { // it comes before its bucket
+	go func() { // This pass may arrive before its bucket does.
 		_, slot, _ := s.find(t.Context(), &assayv1.Pass{Number: 5, Secret: []byte("second")})
 		found <- slot
 	}()
@@ -21,7 +21,8 @@ func TestOnlyAPassOpensAnItem(t *testing.T) {
 	}
 	refused := func(ctx context.Context, number uint64, secret string) {
 		t.Helper()
-		if _, _, err := s.find(ctx, &assayv1.Pass{Number: number, Secret: []byte(secret)}); !errors.Is(err, errNoSuchPass) {
+		pass := &assayv1.Pass{Number: number, Secret: []byte(secret)}
+		if _, _, err := s.find(ctx, pass); !errors.Is(err, errNoSuchPass) {
 			t.Errorf("%d with %q: %v", number, secret, err)
 		}
 	}

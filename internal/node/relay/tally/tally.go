@@ -1,6 +1,6 @@
-// Package tally is the rule by which a relay sums a bucket. It needs what a programmable switch has:
-// integer adds, and a bit for each slot and fragment. It knows no socket, clock or message, and takes
-// no lock.
+// Package tally is the rule by which a relay sums the gradients of a slot bucket. The rule needs only what a
+// programmable switch has: integer additions, and one bit for each slot and fragment. The package uses no socket,
+// clock, message or lock.
 package tally
 
 import (
@@ -9,29 +9,36 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 )
 
-// A Tally is the sum so far of one bucket's gradients, which come in fragments of one size.
+// A Tally is the running sum of one slot bucket's gradients. Each gradient arrives in fragments, of which all but the
+// last have the same size.
 type Tally struct {
-	sum           []float32 // fixed-point words
+	sum           []float32 // each word holds the bits of a fixed-point int32
 	fragmentWords int
 	counted       [][]bool // by slot and fragment
-	missing       int
+	missing       int      // how many fragments have yet to be counted
 }
 
-// New returns the tally of so many slots' gradients, of so many words each.
+// New returns an empty tally for the given number of slots. Each slot's gradient has the given number of words, and
+// arrives in fragments of fragmentWords words.
 func New(slots, words, fragmentWords int) *Tally {
 	fragments := (words + fragmentWords - 1) / fragmentWords
-	t := &Tally{make([]float32, words), fragmentWords, make([][]bool, slots), slots * fragments}
+	t := &Tally{
+		sum:           make([]float32, words),
+		fragmentWords: fragmentWords,
+		counted:       make([][]bool, slots),
+		missing:       slots * fragments,
+	}
 	for slot := range t.counted {
 		t.counted[slot] = make([]bool, fragments)
 	}
 	return t
 }
 
-// Add counts a fragment, unless it has counted that one before. It returns the sum if that made it whole,
-// and never changes it again.
+// Add adds one fragment of a slot's gradient to the sum, unless that fragment has been counted before. The call that
+// adds the last missing fragment returns the sum, which never changes again. Every other call returns a nil sum.
 func (t *Tally) Add(slot, fragment int, words []float32) (sum []float32, err error) {
 	if slot < 0 || slot >= len(t.counted) || fragment < 0 || fragment >= len(t.counted[slot]) {
-		return nil, fmt.Errorf("the bucket has no fragment %d of slot %d", fragment, slot)
+		return nil, fmt.Errorf("the slot bucket has no fragment %d of slot %d", fragment, slot)
 	}
 	rest := t.sum[fragment*t.fragmentWords:]
 	if want := min(len(rest), t.fragmentWords); len(words) != want {
@@ -40,7 +47,9 @@ func (t *Tally) Add(slot, fragment int, words []float32) (sum []float32, err err
 		return nil, nil
 	}
 	codec.AddIntegers(rest, words)
-	if t.counted[slot][fragment], t.missing = true, t.missing-1; t.missing > 0 {
+	t.counted[slot][fragment] = true
+	t.missing--
+	if t.missing > 0 {
 		return nil, nil
 	}
 	return t.sum, nil

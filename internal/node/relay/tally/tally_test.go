@@ -26,7 +26,8 @@ func TestEachSlotCountsOnceInAnyOrder(t *testing.T) {
 				data = words(7, 7)[:len(data)]
 			}
 			sum, err := tally.Add(slot, fragment, data)
-			if seen[[2]int{slot, fragment}] = true; err != nil || sum != nil && len(seen) < 9 {
+			seen[[2]int{slot, fragment}] = true
+			if err != nil || sum != nil && len(seen) < 9 {
 				t.Fatalf("after %d fragments: %v, %v", len(seen), sum, err)
 			} else if sum != nil {
 				sums = append(sums, sum)
