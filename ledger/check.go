@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// Check replays every posting from the first, and compares the outcome with the
-// stored balances. The books balance if it finds no problem. It lists at most 100.
+// Check replays every posting from the first, and compares the outcome with the stored balances. It returns the number
+// of postings, and at most 100 of the problems that it finds. The book balances if there are no problems.
 func (b *Book) Check() (postings uint64, problems []string) {
 	const maxProblems = 100
 	report := func(format string, args ...any) {
@@ -40,7 +40,7 @@ func (b *Book) Check() (postings uint64, problems []string) {
 		report("%d postings were made, and %d remain", made, postings)
 	}
 	for account := range b.Balances() {
-		replayed[account] += 0
+		replayed[account] += 0 // An account that has a balance but no postings must be compared too.
 	}
 	for _, account := range slices.Sorted(maps.Keys(replayed)) {
 		if stored := b.Balance(account); stored != replayed[account] {

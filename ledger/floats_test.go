@@ -8,9 +8,10 @@ import (
 	"testing"
 )
 
-// A rule of the house: the code and the messages that hold money have no float in them.
+// The code and the messages that hold money must have no floating-point type in them.
 func TestNoFloatHoldsMoney(t *testing.T) {
-	float := regexp.MustCompile(`[Ff]loat(32|64)|big\.Float|ParseFloat|\.Seconds\(\)|(?m)^\s*(optional |repeated )?(float|double) `)
+	float := regexp.MustCompile(`[Ff]loat(32|64)|big\.Float|ParseFloat|\.Seconds\(\)|` +
+		`(?m)^\s*(optional |repeated )?(float|double) `)
 	for pattern := range strings.FieldsSeq(`
 		ledger/*.go internal/money/xmr/*.go internal/money/monero/*.go coordinator/internal/treasury/*.go
 		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
@@ -21,13 +22,16 @@ func TestNoFloatHoldsMoney(t *testing.T) {
 		internal/cli/moneycmd/*.go internal/cli/jobcmd/job_money.go
 		internal/cli/app/money.go internal/cli/app/flag_values.go
 		proto/assay/v1/money.proto proto/assay/v1/wallet.proto proto/assay/v1/earnings.proto proto/assay/v1/ledger.proto
-		coordinator/internal/proto/assay/replica/v1/treasury.proto coordinator/internal/proto/assay/replica/v1/commands.proto`) {
+		coordinator/internal/proto/assay/replica/v1/treasury.proto
+		coordinator/internal/proto/assay/replica/v1/commands.proto
+	`) {
 		paths, _ := filepath.Glob(filepath.Join("..", pattern))
 		if len(paths) == 0 {
 			t.Errorf("nothing is at %s", pattern)
 		}
 		for _, path := range paths {
-			if text, err := os.ReadFile(path); err != nil || float.Match(text) && !strings.HasSuffix(path, "_test.go") {
+			text, err := os.ReadFile(path)
+			if err != nil || float.Match(text) && !strings.HasSuffix(path, "_test.go") {
 				t.Errorf("%s has %s; %v", path, float.Find(text), err)
 			}
 		}

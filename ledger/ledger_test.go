@@ -35,7 +35,7 @@ func TestPostings(t *testing.T) {
 		from, to Account
 		amount   uint64
 		refused  bool
-		// The balances afterwards.
+		// These are the balances after the posting.
 		outside, ann, bob uint64
 	}{
 		{"a", Outside, "ann", 100, false, 100, 100, 0},
@@ -52,7 +52,8 @@ func TestPostings(t *testing.T) {
 		if c.refused && !errors.Is(err, ErrRefused) || !c.refused && err != nil {
 			t.Fatalf("%+v: %v", c, err)
 		}
-		if got := maps.Collect(book.Balances()); got[Outside] != c.outside || got["ann"] != c.ann || got["bob"] != c.bob {
+		got := maps.Collect(book.Balances())
+		if got[Outside] != c.outside || got["ann"] != c.ann || got["bob"] != c.bob {
 			t.Fatalf("%+v: balances %v", c, got)
 		}
 	}
@@ -64,8 +65,8 @@ func TestPostings(t *testing.T) {
 func TestCheckFindsTampering(t *testing.T) {
 	second := []byte{0, 0, 0, 0, 0, 0, 0, 2}
 	for want, tamper := range map[string]func(b *Book) error{
-		"bob holds 31":         func(b *Book) error { return b.set("bob", 31) },
-		"eve holds 1":          func(b *Book) error { return b.set("eve", 1) },
+		"bob holds 31":         func(b *Book) error { return b.setBalance("bob", 31) },
+		"eve holds 1":          func(b *Book) error { return b.setBalance("eve", 1) },
 		"2 postings were made": func(b *Book) error { return b.postings.Delete(second) },
 		"cannot be read":       func(b *Book) error { return b.postings.Put(second, []byte("?")) },
 		"does not own its key": func(b *Book) error { return b.keys.Delete([]byte("b")) },

@@ -24,6 +24,7 @@ func main() {
 	}
 }
 
+// train submits a small job to the coordinator at addr, logs its progress, and prints its result.
 func train(ctx context.Context, addr string) error {
 	conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
@@ -32,11 +33,12 @@ func train(ctx context.Context, addr string) error {
 	defer func() { _ = conn.Close() }()
 	jobs := assayv1.NewJobServiceClient(conn)
 
+	mlp := &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}
 	submitted, err := jobs.SubmitJob(ctx, &assayv1.SubmitJobRequest{
-		RequestId: rand.Text(), // sending the same request again would give the same job
+		RequestId: rand.Text(), // Sending the same request again would give the same job.
 		Spec: &assayv1.JobSpec{
 			Dataset: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Name{Name: "mnist-small"}},
-			Model:   &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: &assayv1.ModelSpec_Mlp{Hidden: []uint32{128}}}},
+			Model:   &assayv1.ModelSpec{Kind: &assayv1.ModelSpec_Mlp_{Mlp: mlp}},
 		},
 	})
 	if err != nil {

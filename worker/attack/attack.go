@@ -1,6 +1,6 @@
-// Package attack runs a worker or a verifier that misbehaves on purpose, as a fire drill
-// for a cluster of one's own. A key that signs a wrong hash will be convicted and
-// banned. The honest roles share no code path with it.
+// Package attack runs a worker or a verifier that misbehaves on purpose, as a fire drill for one's own cluster. A key
+// that signs a wrong hash will be convicted and banned. An honest worker or verifier never runs any of this package's
+// code.
 package attack
 
 import (
@@ -14,32 +14,35 @@ import (
 	"github.com/assay/assay/worker/attack/internal/forge"
 )
 
-// An Attack is a way to misbehave. docs/audits.md describes the kinds.
+// An Attack says how and when a peer misbehaves in a fire drill. docs/audits.md describes the kinds of attack.
 type Attack struct {
-	// Kind also decides whether a worker or a verifier runs it.
+	// Kind is the name of the attack. It also decides whether a worker or a verifier runs the attack.
 	Kind string
-	// From is the first round in which it misbehaves. It is honest before that.
+	// From is the first round in which the peer misbehaves. The peer is honest in earlier rounds.
 	From int
-	// Strength scales the kinds that have one. The default is 1.
+	// Strength scales the attack, for the kinds that have a strength. The default is 1.
 	Strength float64
-	// Probability is its chance of misbehaving in each task. The default is 1.
+	// Probability is the chance that the peer misbehaves in each task. The default is 1.
 	Probability float64
 	// Ring is a directory in which workers leave their wrong updates for a verifier
 	// that colludes with them.
 	Ring string
 }
 
-const maxStaleness = 1000 // each is a gradient in memory
+// maxStaleness bounds the age, in tasks, of a stale update. The cheat keeps one gradient in memory for each task of
+// age.
+const maxStaleness = 1000
 
-// ByVerifier reports whether the attack is a verifier's, and not a worker's.
+// ByVerifier reports whether a verifier runs the attack. If not, a worker runs it.
 func (a Attack) ByVerifier() bool { return slices.Contains(verifierKinds, a.Kind) }
 
 // Parse reads an attack of the form KIND[@ROUND][,strength=X][,probability=P][,ring=DIR].
 func Parse(text string) (a Attack, err error) {
-	text, a.Ring, _ = strings.Cut(text, ",ring=") // last, since a path may have commas
+	text, a.Ring, _ = strings.Cut(text, ",ring=") // The ring comes last, since its path may have commas.
 	parts := strings.Split(text, ",")
 	kind, round, timed := strings.Cut(parts[0], "@")
-	if a.Kind = kind; timed {
+	a.Kind = kind
+	if timed {
 		from, err := strconv.ParseUint(round, 10, 31)
 		if err != nil {
 			return Attack{}, fmt.Errorf("in %q, a round must follow the @", text)
@@ -52,14 +55,15 @@ func Parse(text string) (a Attack, err error) {
 		if field == nil {
 			return Attack{}, fmt.Errorf("%q is no option; they are strength=X, probability=P and ring=DIR", option)
 		}
-		if *field, err = strconv.ParseFloat(value, 64); err != nil || !(*field > 0) {
+		*field, err = strconv.ParseFloat(value, 64)
+		if err != nil || !(*field > 0) {
 			return Attack{}, fmt.Errorf("%s is %q, and must be a number above 0", name, value)
 		}
 	}
 	return a, a.check()
 }
 
-// String returns the attack as Parse reads it.
+// String returns the attack in the form that Parse reads.
 func (a Attack) String() string {
 	text := a.Kind
 	if a.From > 0 {
@@ -79,6 +83,7 @@ func (a Attack) String() string {
 
 func (a Attack) strength() float64 { return cmp.Or(a.Strength, 1) }
 
+// check returns an error if the attack's kind is unknown, or one of its numbers is out of range.
 func (a Attack) check() error {
 	workerKinds := append(forge.Kinds(), slow)
 	switch {

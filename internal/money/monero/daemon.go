@@ -11,16 +11,19 @@ import (
 	"github.com/assay/assay/internal/money/xmr"
 )
 
-// A Daemon is a monerod.
+// A Daemon is a client of one monerod.
 type Daemon struct{ *Endpoint }
 
-// An outcome is in every reply. One that is not OK has nothing else that can be believed.
+// An outcome has the status fields that every reply of the daemon carries. Unless the status is OK, nothing else in the
+// reply can be believed.
 type outcome struct {
 	Status string
-	// Untrusted is set if the daemon has passed the question on to somebody else's.
+	// Untrusted is set if the daemon has passed the call on to a bootstrap daemon that somebody else runs.
 	Untrusted bool
 }
 
+// check returns the error of a call to the daemon. If the call itself succeeded, check returns an error unless the
+// reply's outcome is OK and trusted.
 func (d Daemon) check(o outcome, err error) error {
 	if err == nil && o.Status != "OK" {
 		return &Error{Server: d.name, Message: "its status is " + o.Status}
@@ -31,16 +34,16 @@ func (d Daemon) check(o outcome, err error) error {
 	return err
 }
 
-// A Tip is the end of a daemon's chain.
+// A Tip describes the newest block of a daemon's chain.
 type Tip struct {
 	Network xmr.Network `json:"nettype"`
-	// Height is the number of blocks, and Hash is the last one's.
+	// Height is the number of blocks in the chain, and Hash is the hash of the newest block.
 	Height       uint64
 	Hash         string `json:"top_block_hash"`
 	Synchronized bool
 }
 
-// Tip returns the present one.
+// Tip returns the present tip of the daemon's chain.
 func (d Daemon) Tip(ctx context.Context) (Tip, error) {
 	var r struct {
 		outcome
@@ -53,7 +56,8 @@ func (d Daemon) Tip(ctx context.Context) (Tip, error) {
 	return r.Tip, d.check(r.outcome, err)
 }
 
-// Extends reports whether the chain still has what was its tip. It must be as long.
+// Extends reports whether the daemon's chain still has the block that was its tip earlier, so that no reorg has
+// replaced that block. The chain must be at least as long as it was then.
 func (d Daemon) Extends(ctx context.Context, earlier Tip) (bool, error) {
 	var r struct {
 		outcome
@@ -63,7 +67,7 @@ func (d Daemon) Extends(ctx context.Context, earlier Tip) (bool, error) {
 	return r.Header.Hash == earlier.Hash, d.check(r.outcome, err)
 }
 
-// FeePerByte returns the network's lowest.
+// FeePerByte returns the network's lowest fee for one byte of a transaction, in piconero.
 func (d Daemon) FeePerByte(ctx context.Context) (uint64, error) {
 	var r struct {
 		outcome
@@ -73,27 +77,28 @@ func (d Daemon) FeePerByte(ctx context.Context) (uint64, error) {
 	return r.Fee, d.check(r.outcome, err)
 }
 
-// A Place is where a transaction, or the spend of an input, is.
+// A Place says whether a transaction, or the spend of an input, is in a block, in the pool or nowhere.
 type Place int
 
-// The places, by the daemon's numbers.
+// The places have the numbers that the daemon gives to the spend of an input.
 const (
 	Nowhere Place = iota
 	InBlock
 	InPool
 )
 
-// A Location is where a transaction is.
+// A Location says where the daemon has a transaction.
 type Location struct {
 	Place Place
-	// Height is that of its block.
+	// Height is the height of the transaction's block, if Place is InBlock.
 	Height uint64
 }
 
-// MaxLookups is how many transactions every daemon looks up in one call.
+// MaxLookups is the number of transactions that every daemon looks up in one call.
 const MaxLookups = 100
 
-// Locate returns where each of these transactions is, by its id.
+// Locate returns the location of each of the given transactions, by transaction id. It returns an error unless the
+// daemon answers for every one of them.
 func (d Daemon) Locate(ctx context.Context, txids ...string) (map[string]Location, error) {
 	locations := map[string]Location{}
 	for some := range slices.Chunk(txids, MaxLookups) {
@@ -114,7 +119,7 @@ func (d Daemon) Locate(ctx context.Context, txids ...string) (map[string]Locatio
 			locations[txid] = Location{Place: Nowhere}
 		}
 		for _, tx := range r.Txs {
-			locations[tx.ID] = Location{InBlock, tx.Height}
+			locations[tx.ID] = Location{Place: InBlock, Height: tx.Height}
 			if tx.InPool {
 				locations[tx.ID] = Location{Place: InPool}
 			}
@@ -128,7 +133,8 @@ func (d Daemon) Locate(ctx context.Context, txids ...string) (map[string]Locatio
 	return locations, nil
 }
 
-// Spent returns InBlock if any of these inputs is spent there, and else InPool if any is there.
+// Spent says where the inputs with these key images are spent. It returns InBlock if a block spends any of them, InPool
+// if only the pool does, and otherwise Nowhere.
 func (d Daemon) Spent(ctx context.Context, keyImages []string) (Place, error) {
 	const imagesPerCall = 1000
 	spent := Nowhere
@@ -155,10 +161,11 @@ func (d Daemon) Spent(ctx context.Context, keyImages []string) (Place, error) {
 	return spent, nil
 }
 
-// Send broadcasts a transaction. Repeating that never pays twice.
+// Send broadcasts a signed transaction. Sending the same transaction again never pays twice.
 func (d Daemon) Send(ctx context.Context, blob []byte) error {
 	var r map[string]any
-	// The sanity checks judge a wallet's choice of decoys, and it is too late for that.
+	// The daemon's sanity checks judge the wallet's choice of decoys, which cannot change once the transaction is
+	// signed.
 	params := Params{"tx_as_hex": hex.EncodeToString(blob), "do_sanity_checks": false}
 	if err := d.Post(ctx, "send_raw_transaction", params, &r); err != nil {
 		return err
@@ -183,7 +190,7 @@ func (d Daemon) Send(ctx context.Context, blob []byte) error {
 	return &Error{Server: d.name, Message: message}
 }
 
-// Forget takes a transaction, and any others, out of this daemon's pool. Other daemons keep them.
+// Forget removes the given transactions from this daemon's pool. Other daemons keep them in their pools.
 func (d Daemon) Forget(ctx context.Context, txid string, others ...string) error {
 	var r outcome
 	err := d.Call(ctx, "flush_txpool", Params{"txids": append([]string{txid}, others...)}, &r)

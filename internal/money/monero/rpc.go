@@ -1,8 +1,8 @@
-// Package monero is a thin client of monero-wallet-rpc and monerod, for the calls that deposits
-// and payouts take. It keeps no state, and decides nothing.
+// Package monero is a thin client of monero-wallet-rpc and monerod, with the calls that deposits and payouts need. The
+// package keeps no state, and makes no decisions.
 //
-// It has no call that makes a wallet send: one that timed out could still pay. A wallet only builds,
-// and the daemon sends.
+// No method of Wallet sends a transaction, because such a call could time out and still pay. A wallet only builds
+// transactions, and the daemon sends them.
 package monero
 
 import (
@@ -26,33 +26,38 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	// longPatience is for what scans the chain, or signs.
-	longPatience  = 10 * time.Minute
+	// shortTimeout bounds an ordinary call to a Monero server.
+	shortTimeout = 30 * time.Second
+	// longTimeout bounds a call that scans the chain, or signs a transaction.
+	longTimeout   = 10 * time.Minute
 	maxReplyBytes = 256 << 20
 )
 
-// An Endpoint is one server. It is safe for concurrent use.
+// An Endpoint is an HTTP client of one monerod or monero-wallet-rpc. It is safe for concurrent use.
 type Endpoint struct {
 	name, url, loginFile string
 	conns                *http.Transport
 
-	// turn is held over each whole call, since a server refuses a login that is used twice at once.
+	// turn is a lock that each call holds from start to end, since a server refuses a login that two calls use at once.
+	// It is a channel so that a context can cancel the wait.
 	turn   chan struct{}
 	login  string
 	client *http.Client
 }
 
-// NewEndpoint does not connect. The name is for errors. The login file, unless empty, holds
-// USER:PASSWORD, and is read for each call, since a server may write a new one as it starts.
+// NewEndpoint returns a client of the server at an address, without connecting. Errors call the server by name.
+// loginFile is empty, or the path of a file that holds USER:PASSWORD. That file is read for each call, since a server
+// may write a new login whenever it starts.
 func NewEndpoint(name, address, loginFile string) (*Endpoint, error) {
 	address = withScheme(address)
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
-		return nil, fmt.Errorf("the address of %s must be like http://127.0.0.1:18082, with any login in a file apart", name)
+		return nil, fmt.Errorf("the address of %s must be like http://127.0.0.1:18082, "+
+			"with any login in a file apart", name)
 	}
 	e := &Endpoint{name: name, loginFile: loginFile, conns: new(http.Transport), turn: make(chan struct{}, 1)}
-	e.url, e.client = strings.TrimSuffix(strings.TrimSuffix(address, "/"), "/json_rpc"), &http.Client{Transport: e.conns}
+	e.url = strings.TrimSuffix(strings.TrimSuffix(address, "/"), "/json_rpc")
+	e.client = &http.Client{Transport: e.conns}
 	return e, nil
 }
 
@@ -69,10 +74,10 @@ func Remote(address string) bool {
 	return err == nil && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback()
 }
 
-// Close ends the idle connections.
+// Close closes the endpoint's idle connections.
 func (e *Endpoint) Close() { e.conns.CloseIdleConnections() }
 
-// An Error is a server's refusal. Its code may be 0.
+// An Error is a Monero server's refusal of a call. Code is the JSON-RPC error code, or 0 if the refusal has none.
 type Error struct {
 	Server  string `json:"-"`
 	Code    int    `json:"code"`
@@ -81,12 +86,13 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("%s says: %s", e.Server, e.Message) }
 
+// hasCode reports whether err is a server's refusal with this JSON-RPC error code.
 func hasCode(err error, code int) bool {
 	refusal, ok := errors.AsType[*Error](err)
 	return ok && refusal.Code == code
 }
 
-// A Silence is the error of a call that got no answer, and so may have had its effect.
+// A Silence is the error of a call that got no usable answer from the server. Such a call may still have taken effect.
 type Silence struct {
 	Server string
 	Cause  error
@@ -95,28 +101,29 @@ type Silence struct {
 func (s *Silence) Error() string { return fmt.Sprintf("%s does not answer: %v", s.Server, s.Cause) }
 func (s *Silence) Unwrap() error { return s.Cause }
 
-// Params are those of a call.
+// Params are the named parameters of a call to a Monero server.
 type Params map[string]any
 
-// Call makes a JSON-RPC call, and decodes its result unless that is nil.
+// Call makes a JSON-RPC call, and decodes the reply's result into result unless result is nil.
 func (e *Endpoint) Call(ctx context.Context, method string, params Params, result any) error {
 	var reply struct {
 		Result any
 		Error  *Error
 	}
 	reply.Result = result
-	wait := patience
+	timeout := shortTimeout
 	switch method {
 	case "refresh", "transfer", "sweep_single", "generateblocks", "create_wallet", "open_wallet",
 		"restore_deterministic_wallet":
-		wait = longPatience
-	case "rescan_blockchain": // giving up would only start it over
-		wait = math.MaxInt64
+		timeout = longTimeout
+	case "rescan_blockchain": // After a timeout, the rescan would only have to start over.
+		timeout = math.MaxInt64
 	}
 	if params == nil {
 		params = Params{}
 	}
-	if err := e.post(ctx, wait, "json_rpc", Params{"jsonrpc": "2.0", "id": "0", "method": method, "params": params}, &reply); err != nil {
+	request := Params{"jsonrpc": "2.0", "id": "0", "method": method, "params": params}
+	if err := e.post(ctx, timeout, "json_rpc", request, &reply); err != nil {
 		return err
 	} else if reply.Error != nil {
 		reply.Error.Server = e.name
@@ -125,49 +132,54 @@ func (e *Endpoint) Call(ctx context.Context, method string, params Params, resul
 	return nil
 }
 
-// Post makes one of the daemon's calls that have a path of their own.
+// Post makes one of the daemon's calls that have their own URL path instead of a JSON-RPC method, and decodes the reply
+// into result.
 func (e *Endpoint) Post(ctx context.Context, path string, params Params, result any) error {
-	return e.post(ctx, patience, path, params, result)
+	return e.post(ctx, shortTimeout, path, params, result)
 }
 
-func (e *Endpoint) post(ctx context.Context, wait time.Duration, path string, params Params, result any) error {
-	ctx, cancel := context.WithTimeout(ctx, wait)
+// post sends params as JSON to a path of the server, and decodes the reply into result. Its error is an *Error if the
+// server refuses the login, and otherwise a *Silence.
+func (e *Endpoint) post(ctx context.Context, timeout time.Duration, path string, params Params, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	select {
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
 	case <-ctx.Done():
-		return &Silence{e.name, ctx.Err()}
+		return &Silence{Server: e.name, Cause: ctx.Err()}
 	}
 	body, err := json.Marshal(params)
-	if err = errors.Join(err, e.logIn()); err != nil {
-		return &Silence{e.name, err}
+	if err := errors.Join(err, e.loadLogin()); err != nil {
+		return &Silence{Server: e.name, Cause: err}
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url+"/"+path, bytes.NewReader(body))
 	if err != nil {
-		return &Silence{e.name, err}
+		return &Silence{Server: e.name, Cause: err}
 	}
 	request.Header.Set("Content-Type", "application/json")
 	reply, err := e.client.Do(request)
 	if err != nil {
-		return &Silence{e.name, err}
+		return &Silence{Server: e.name, Cause: err}
 	}
-	defer func() { _ = reply.Body.Close() }() // it is only read
-	switch body, err = io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes)); {
+	defer func() { _ = reply.Body.Close() }() // The body is only read, so closing it loses nothing.
+	body, err = io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+	switch {
 	case reply.StatusCode == http.StatusUnauthorized:
 		return &Error{Server: e.name, Message: "the login is missing or wrong"}
 	case err != nil:
-		return &Silence{e.name, err}
+		return &Silence{Server: e.name, Cause: err}
 	case reply.StatusCode != http.StatusOK:
-		return &Silence{e.name, fmt.Errorf("%s gives %s", request.URL, reply.Status)}
+		return &Silence{Server: e.name, Cause: fmt.Errorf("%s gives %s", request.URL, reply.Status)}
 	}
 	if err := json.Unmarshal(body, result); err != nil {
-		return &Silence{e.name, fmt.Errorf("the reply of %s: %w", request.URL, err)}
+		return &Silence{Server: e.name, Cause: fmt.Errorf("the reply of %s: %w", request.URL, err)}
 	}
 	return nil
 }
 
-func (e *Endpoint) logIn() error {
+// loadLogin reads the endpoint's login file, and uses the login in it from now on. The caller must hold e.turn.
+func (e *Endpoint) loadLogin() error {
 	if e.loginFile == "" {
 		return nil
 	}
@@ -179,8 +191,10 @@ func (e *Endpoint) logIn() error {
 	user, password, ok := strings.Cut(login, ":")
 	if !ok {
 		return fmt.Errorf("%s must hold USER:PASSWORD", e.loginFile)
-	} else if login != e.login {
-		e.login, e.client.Transport = login, &digest.Transport{Username: user, Password: password, Transport: e.conns}
+	}
+	if login != e.login {
+		e.login = login
+		e.client.Transport = &digest.Transport{Username: user, Password: password, Transport: e.conns}
 	}
 	return nil
 }

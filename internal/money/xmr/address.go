@@ -13,10 +13,10 @@ import (
 	"golang.org/x/crypto/sha3"
 )
 
-// A Network is one of Monero's chains. Regtest has the addresses of Mainnet.
+// A Network is one of Monero's chains. Regtest uses the same addresses as Mainnet.
 type Network string
 
-// The networks.
+// These are the networks on which a cluster can pay.
 const (
 	Mainnet  Network = "mainnet"
 	Stagenet Network = "stagenet"
@@ -24,26 +24,27 @@ const (
 	Regtest  Network = "regtest"
 )
 
-// Known reports whether n is one of those.
+// Known reports whether n is Mainnet, Stagenet, Testnet or Regtest.
 func (n Network) Known() bool { return n == Mainnet || n == Stagenet || n == Testnet || n == Regtest }
 
-// Check is CheckAddress for one that must be of this network.
+// Check returns an error unless an address passes CheckAddress and belongs to the network n.
 func (n Network) Check(address string) error {
-	of, err := CheckAddress(address)
-	if err == nil && of != n && (of != Mainnet || n != Regtest) {
-		return fmt.Errorf("it is an address of %s, and this cluster pays on %s", of, n)
+	actual, err := CheckAddress(address)
+	if err == nil && actual != n && (actual != Mainnet || n != Regtest) {
+		return fmt.Errorf("it is an address of %s, and this cluster pays on %s", actual, n)
 	}
 	return err
 }
 
-// The first byte of an address tells its network and its kind.
+// The first byte of a decoded address gives its network and its kind. payable has the bytes of standard addresses and
+// subaddresses, and integrated has those of integrated addresses.
 var (
 	payable    = map[byte]Network{18: Mainnet, 42: Mainnet, 24: Stagenet, 36: Stagenet, 53: Testnet, 63: Testnet}
 	integrated = []byte{19, 25, 54}
 )
 
-// CheckAddress returns the network of a standard address or a subaddress. It refuses all that
-// a wallet would, and integrated addresses, which cannot share a transaction.
+// CheckAddress returns the network of a standard address or a subaddress. It refuses every address that a wallet would
+// refuse. It also refuses integrated addresses, which cannot share a transaction with other payees.
 func CheckAddress(text string) (Network, error) {
 	const keyBytes, sumBytes = 32, 4
 	const addressLength, integratedLength = 95, 106
@@ -61,7 +62,8 @@ func CheckAddress(text string) (Network, error) {
 	case !bytes.HasPrefix(keccak.Sum(nil), raw[len(body):]):
 		return "", errors.New("its checksum is wrong, so it has a typing error; copy it again")
 	case slices.Contains(integrated, raw[0]):
-		return "", errors.New("it is an integrated address, which cannot be paid along with others; give a standard address or a subaddress")
+		return "", errors.New("it is an integrated address, which cannot be paid along with others; " +
+			"give a standard address or a subaddress")
 	case !known || len(text) != addressLength:
 		return "", errors.New("it is not an address of Monero")
 	}
@@ -73,7 +75,7 @@ func CheckAddress(text string) (Network, error) {
 	return network, nil
 }
 
-// decodeBase58 reads Monero's variant, in which every 11 digits stand for 8 bytes.
+// decodeBase58 decodes Monero's variant of base 58, in which each block of 11 digits stands for 8 bytes.
 func decodeBase58(text string) (raw []byte, ok bool) {
 	const digits = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 	for block := range slices.Chunk([]byte(text), 11) {
@@ -81,7 +83,8 @@ func decodeBase58(text string) (raw []byte, ok bool) {
 		for _, c := range block {
 			digit := strings.IndexByte(digits, c)
 			high, low := bits.Mul64(value, uint64(len(digits)))
-			if value = low + uint64(digit); digit < 0 || high != 0 || value < low {
+			value = low + uint64(digit)
+			if digit < 0 || high != 0 || value < low {
 				return nil, false
 			}
 		}

@@ -5,11 +5,14 @@ import (
 	"testing"
 )
 
-// These are from monero-wallet-rpc.
+// These addresses were made by monero-wallet-rpc.
 const (
-	standardAddress   = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
-	subaddress        = "8AezDUDcU1BNF3P1LND4PdbXkXBjZnuhVSqSHD52EWMkSxRzGXTGATVWJ6EynUnoAEAwein1N6WXR3zde5mHiHYP8BCS1oP"
-	integratedAddress = "4JUc49EsJG9hk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTscBe16E5ChQYiBHHZDYc"
+	standardAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyD" +
+		"gL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
+	subaddress = "8AezDUDcU1BNF3P1LND4PdbXkXBjZnuhVSqSHD52EWMkSxRzGXTGATV" +
+		"WJ6EynUnoAEAwein1N6WXR3zde5mHiHYP8BCS1oP"
+	integratedAddress = "4JUc49EsJG9hk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyD" +
+		"gL9MgSE9a1YFF3vum57V2CUcSTuttzTscBe16E5ChQYiBHHZDYc"
 )
 
 func TestAddresses(t *testing.T) {
@@ -28,7 +31,9 @@ func TestAddresses(t *testing.T) {
 		}
 	}
 	for address, want := range map[string]string{
-		integratedAddress: "integrated", standardAddress[1:]: "this has 94", "0" + standardAddress[1:]: "characters that no",
+		integratedAddress:         "integrated",
+		standardAddress[1:]:       "this has 94",
+		"0" + standardAddress[1:]: "characters that no",
 	} {
 		if _, err := CheckAddress(address); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", address, err)

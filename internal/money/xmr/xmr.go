@@ -1,5 +1,5 @@
-// Package xmr converts between whole piconero and amounts of XMR as people write
-// them, and checks addresses. No float ever holds money.
+// Package xmr converts between whole piconero and amounts of XMR as people write them, and checks Monero addresses.
+// Money is never held in a floating-point number.
 package xmr
 
 import (
@@ -10,7 +10,7 @@ import (
 
 const (
 	decimals = 12
-	// One is one XMR.
+	// One is one XMR, in piconero.
 	One = 1_000_000_000_000
 )
 
@@ -20,7 +20,8 @@ func Parse(text string) (uint64, error) {
 	if digits := whole + fraction; digits == "" || strings.Trim(digits, "0123456789") != "" {
 		return 0, fmt.Errorf("%.40q is not an amount of XMR, such as 0.25", text)
 	}
-	if fraction = strings.TrimRight(fraction, "0"); len(fraction) > decimals {
+	fraction = strings.TrimRight(fraction, "0")
+	if len(fraction) > decimals {
 		return 0, fmt.Errorf("%.40q has more than %d decimals", text, decimals)
 	}
 	piconero, err := strconv.ParseUint(whole+fraction+strings.Repeat("0", decimals-len(fraction)), 10, 64)
@@ -30,7 +31,7 @@ func Parse(text string) (uint64, error) {
 	return piconero, nil
 }
 
-// Format writes piconero as XMR, with no more decimals than it takes.
+// Format returns an amount of piconero as decimal XMR, without trailing zeros.
 func Format(piconero uint64) string {
 	text := fmt.Sprintf("%d.%012d", piconero/One, piconero%One)
 	return strings.TrimSuffix(strings.TrimRight(text, "0"), ".")

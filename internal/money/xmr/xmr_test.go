@@ -16,7 +16,9 @@ func TestAmountsRoundTrip(t *testing.T) {
 }
 
 func TestBadAmountsAreRefused(t *testing.T) {
-	for _, text := range []string{"", ".", "-1", "+1", "1e3", "0,25", "1.2.3", "0.0000000000001", "18446744.073709551616"} {
+	for _, text := range []string{
+		"", ".", "-1", "+1", "1e3", "0,25", "1.2.3", "0.0000000000001", "18446744.073709551616",
+	} {
 		if got, err := Parse(text); err == nil {
 			t.Errorf("%q gave %d", text, got)
 		}

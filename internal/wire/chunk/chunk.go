@@ -1,5 +1,5 @@
-// Package chunk moves byte strings of any size over streams of small messages, so
-// that gRPC's default message limit always holds. It knows no message type.
+// Package chunk moves byte strings of any size over streams of small messages, so that no message passes gRPC's default
+// size limit. The package depends on no particular message type.
 package chunk
 
 import (
@@ -8,10 +8,10 @@ import (
 	"slices"
 )
 
-// Size is the length of a full chunk.
+// Size is the length of a full chunk, in bytes.
 const Size = 512 << 10
 
-// Send passes data to send, a chunk at a time.
+// Send splits data into chunks, and calls send with each chunk in order.
 func Send(data []byte, send func(chunk []byte) error) error {
 	for chunk := range slices.Chunk(data, Size) {
 		if err := send(chunk); err != nil {
@@ -21,25 +21,27 @@ func Send(data []byte, send func(chunk []byte) error) error {
 	return nil
 }
 
-// SendFrom is Send for what r holds.
+// SendFrom reads r to its end, and calls send with each chunk in order.
 func SendFrom(r io.Reader, send func(chunk []byte) error) error {
 	for {
-		// A message must not change once it is sent, so each has a buffer of its own.
+		// A message must not change once it is sent, so each chunk has a buffer of its own.
 		chunk, err := io.ReadAll(io.LimitReader(r, Size))
 		if err != nil || len(chunk) == 0 {
 			return err
-		} else if err := send(chunk); err != nil {
+		}
+		if err := send(chunk); err != nil {
 			return err
 		}
 	}
 }
 
-// A Reader reads the chunks that Next returns, up to its first error.
+// A Reader is an io.Reader over the chunks that Next returns. The first error from Next ends the data.
 type Reader struct {
 	Next func() ([]byte, error)
 	rest []byte
 }
 
+// Read implements io.Reader. It calls Next once the previous chunk has been read.
 func (r *Reader) Read(p []byte) (n int, err error) {
 	for len(r.rest) == 0 {
 		if r.rest, err = r.Next(); err != nil {
@@ -51,7 +53,8 @@ func (r *Reader) Read(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// Collect joins the data of a trusted stream's messages, up to its end.
+// Collect receives a stream's messages up to its end, and returns their data joined together. It sets no limit on the
+// size, so the stream must come from a trusted sender.
 func Collect[M interface{ GetData() []byte }](receive func() (M, error)) ([]byte, error) {
 	var data []byte
 	for {

@@ -12,48 +12,52 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// field is the number of the chunk in every message that carries a tensor.
-const field = 4
+// chunkField is the number of the protobuf field that holds the chunk, in every message that carries part of a tensor.
+const chunkField = 4
 
-// Codec is gRPC's for protobuf, with a short cut for tensors: their chunks go from the tensor to the
-// transport and back with no copy in between. On the wire they are ordinary messages.
+// Codec is gRPC's protobuf codec with a fast path for tensors. Their chunks pass between the tensor's memory and the
+// transport with no copy in between. On the wire, the chunks are ordinary protobuf messages.
 type Codec struct{}
 
-var ordinary = encoding.GetCodecV2(proto.Name)
+var protoCodec = encoding.GetCodecV2(proto.Name)
 
-// Name implements encoding.CodecV2.
+// Name returns the name of the protobuf codec, whose wire format Codec shares. It implements encoding.CodecV2.
 func (Codec) Name() string { return proto.Name }
 
-// Marshal implements encoding.CodecV2.
+// Marshal encodes a message, and passes a chunk of a Loan to the transport without copying it. It implements
+// encoding.CodecV2.
 func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 	out, isChunk := v.(outgoing)
 	if !isChunk {
-		return ordinary.Marshal(v)
+		return protoCodec.Marshal(v)
 	}
-	header := protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.BytesType), uint64(len(out.data)))
-	if mem.IsBelowBufferPoolingThreshold(cap(out.data)) { // gRPC would not give it back
+	header := protowire.AppendTag(nil, chunkField, protowire.BytesType)
+	header = protowire.AppendVarint(header, uint64(len(out.data)))
+	if mem.IsBelowBufferPoolingThreshold(cap(out.data)) { // gRPC never returns so small a buffer to its pool.
 		return mem.BufferSlice{mem.SliceBuffer(append(header, out.data...))}, nil
 	}
-	out.loan.out.Add(1)
-	return mem.BufferSlice{mem.SliceBuffer(header), mem.NewBuffer(&out.data, (*lender)(out.loan))}, nil
+	out.loan.pending.Add(1)
+	return mem.BufferSlice{mem.SliceBuffer(header), mem.NewBuffer(&out.data, (*loanPool)(out.loan))}, nil
 }
 
-// Unmarshal implements encoding.CodecV2.
+// Unmarshal decodes a message, and copies a chunk that Receive asks for straight into its tensor. It implements
+// encoding.CodecV2.
 func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if b, isBounded := v.(*Bounded); isBounded {
-		if b.Exceeded = data.Len() > b.MaxBytes; b.Exceeded {
+		b.Exceeded = data.Len() > b.MaxBytes
+		if b.Exceeded {
 			return nil
 		}
 		v = b.Message
 	}
 	in, isChunk := v.(*incoming)
 	if !isChunk {
-		return ordinary.Unmarshal(data, v)
+		return protoCodec.Unmarshal(data, v)
 	}
 	var start [16]byte
 	header := start[:data.CopyTo(start[:])]
 	number, kind, tagBytes := protowire.ConsumeTag(header)
-	if number != field || kind != protowire.BytesType {
+	if number != chunkField || kind != protowire.BytesType {
 		return nil
 	}
 	size, sizeBytes := protowire.ConsumeVarint(header[tagBytes:])
@@ -70,50 +74,55 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	return nil
 }
 
-// Bounded has RecvMsg take a message that must be far smaller than a chunk. A larger one is
-// left unread, since decoding it could take a hundred times its size.
+// Bounded wraps a message for RecvMsg that must be far smaller than a chunk. If more than MaxBytes arrive, Codec sets
+// Exceeded and leaves the message undecoded, since decoding could take a hundred times the message's size in memory.
 type Bounded struct {
 	Message  any
 	MaxBytes int
 	Exceeded bool
 }
 
+// An outgoing is one chunk of a Loan, in the form that Codec.Marshal recognizes.
 type outgoing struct {
 	data []byte
 	loan *Loan
 }
 
-// An incoming chunk fills as much of room as it can. Any other message leaves size at 0.
+// An incoming tells Codec.Unmarshal where to copy a chunk. The chunk fills as much of room as it can, and room shrinks
+// to the part that is left. size is set to the chunk's length, and stays 0 if the message is no chunk.
 type incoming struct {
 	room []byte
 	size int
 }
 
-// A Loan is a tensor to send. It must not change until it is Returned, which may be well after Send.
+// A Loan is a tensor whose memory is lent to the transport for sending. The tensor must not change until Returned
+// reports true, which may be well after Send has returned.
 type Loan struct {
-	data []byte
-	out  atomic.Int64 // chunks that the transport holds
+	data    []byte
+	pending atomic.Int64 // the number of chunks that the transport still holds
 }
 
-// Lend returns a loan of data.
+// Lend returns a Loan with which data can be sent without being copied.
 func Lend(data []byte) *Loan { return &Loan{data: data} }
 
-// Send passes each chunk to the SendMsg of a stream that has the Codec.
+// Send passes each chunk of the tensor to sendMsg, which must be the SendMsg method of a stream that uses Codec.
 func (l *Loan) Send(sendMsg func(any) error) error {
-	return Send(l.data, func(chunk []byte) error { return sendMsg(outgoing{chunk, l}) })
+	return Send(l.data, func(chunk []byte) error { return sendMsg(outgoing{data: chunk, loan: l}) })
 }
 
-// Returned reports whether the transport is done with all that it was given.
-func (l *Loan) Returned() bool { return l.out.Load() == 0 }
+// Returned reports whether the transport has finished with every chunk of the tensor that it was given.
+func (l *Loan) Returned() bool { return l.pending.Load() == 0 }
 
-// A lender is the pool to which gRPC gives back a loan's chunks. Nothing is ever taken from it.
-type lender Loan
+// A loanPool is the buffer pool to which gRPC returns the chunks of a Loan. It only counts them, and nothing is ever
+// taken from it.
+type loanPool Loan
 
-func (*lender) Get(size int) *[]byte { return new(make([]byte, size)) }
-func (l *lender) Put(*[]byte)        { l.out.Add(-1) }
+func (*loanPool) Get(size int) *[]byte { return new(make([]byte, size)) }
+func (l *loanPool) Put(*[]byte)        { l.pending.Add(-1) }
 
-// Receive reads chunks that add up to exactly size bytes, through the RecvMsg of a stream that has the
-// Codec. Unless dst is empty, it fills that, and hashes each chunk while it is still in the cache.
+// Receive reads chunks that add up to exactly size bytes. recvMsg must be the RecvMsg method of a stream that uses
+// Codec. Receive copies the chunks into dst and returns their hash, or discards them if dst is empty. It hashes each
+// chunk while that chunk is still in the CPU's cache.
 func Receive(dst []byte, size int, recvMsg func(any) error) (blob.Hash, error) {
 	hasher := blob.NewHasher()
 	for left := size; left > 0; {
@@ -121,9 +130,9 @@ func Receive(dst []byte, size int, recvMsg func(any) error) (blob.Hash, error) {
 		if err := recvMsg(&in); err != nil {
 			return blob.Hash{}, err
 		} else if in.size == 0 || in.size > left {
-			return blob.Hash{}, fmt.Errorf("got a chunk of %d bytes with %d to go", in.size, left)
+			return blob.Hash{}, fmt.Errorf("got a chunk of %d bytes for a tensor that lacks %d bytes", in.size, left)
 		}
-		_, _ = hasher.Write(dst[:len(dst)-len(in.room)]) // it never fails
+		_, _ = hasher.Write(dst[:len(dst)-len(in.room)]) // Writing to a hasher never fails.
 		dst, left = in.room, left-in.size
 	}
 	return hasher.Hash(), nil

@@ -30,11 +30,13 @@ func TestATensorTravelsAsOrdinaryMessages(t *testing.T) {
 			sent[0].Free()
 			sent = sent[1:]
 			up, down := new(assayv1.WorkRequest), new(assayv1.WorkResponse)
-			if proto.Unmarshal(wire, up) != nil || proto.Unmarshal(wire, down) != nil || !bytes.Equal(up.GetChunk(), rest[:min(Size, len(rest))]) || !bytes.Equal(up.GetChunk(), down.GetChunk()) {
+			decoded := proto.Unmarshal(wire, up) == nil && proto.Unmarshal(wire, down) == nil
+			want := rest[:min(Size, len(rest))]
+			if !decoded || !bytes.Equal(up.GetChunk(), want) || !bytes.Equal(down.GetChunk(), want) {
 				t.Errorf("%d bytes: a message is no chunk", size)
 			}
 			rest = rest[len(up.GetChunk()):]
-			frames := mem.BufferSlice{mem.SliceBuffer(wire[:1])} // the header may be split too
+			frames := mem.BufferSlice{mem.SliceBuffer(wire[:1])} // Even the header may be split between frames.
 			for frame := range slices.Chunk(wire[1:], 1000) {
 				frames = append(frames, mem.SliceBuffer(frame))
 			}
@@ -47,8 +49,12 @@ func TestATensorTravelsAsOrdinaryMessages(t *testing.T) {
 }
 
 func TestOnlyChunksThatFitAreTaken(t *testing.T) {
-	for _, wire := range []string{"", "\x22", "\x22\x00", "\x22\x02a", "\x22\x01ab", "\x22\x05abcde", "\x2a\x00", "\x20\x01", "\x22\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"} {
-		if _, err := Receive(make([]byte, 4), 4, func(into any) error { return Codec{}.Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire)}, into) }); err == nil {
+	for _, wire := range []string{
+		"", "\x22", "\x22\x00", "\x22\x02a", "\x22\x01ab", "\x22\x05abcde", "\x2a\x00", "\x20\x01",
+		"\x22\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
+	} {
+		recvMsg := func(into any) error { return Codec{}.Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire)}, into) }
+		if _, err := Receive(make([]byte, 4), 4, recvMsg); err == nil {
 			t.Errorf("took %q", wire)
 		}
 	}

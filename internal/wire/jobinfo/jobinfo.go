@@ -7,7 +7,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// Ended reports whether a job will never change its model again.
+// Ended reports whether a job has succeeded, failed or been cancelled, so that its model will never change again.
 func Ended(job *assayv1.Job) bool {
 	switch job.GetState() {
 	case assayv1.JobState_JOB_STATE_SUCCEEDED, assayv1.JobState_JOB_STATE_FAILED, assayv1.JobState_JOB_STATE_CANCELLED:
@@ -17,16 +17,17 @@ func Ended(job *assayv1.Job) bool {
 	}
 }
 
-// ShowOutcome copies how a job ended into it. One that has not succeeded keeps its latest
+// ShowOutcome copies a job's outcome into the job's status. A job that has not succeeded keeps the scores of its latest
 // validation.
 func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
-	if job.State, job.Reason = o.GetState(), o.GetReason(); o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
+	job.State, job.Reason = o.GetState(), o.GetReason()
+	if o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
 		job.ValidationLoss, job.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
 		job.TestLoss, job.TestAccuracy, job.Confusion = o.GetTestLoss(), o.GetTestAccuracy(), o.GetConfusion()
 	}
 }
 
-// ModelFiles returns the blobs that a spec's model names.
+// ModelFiles returns the hashes of the uploaded files that a spec's model needs: its ONNX file and its initial weights.
 func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
 	for _, text := range []string{spec.GetModel().GetOnnx().GetHash(), spec.GetModel().GetInit().GetHash()} {
 		if hash, err := blob.ParseHash(text); err == nil {

@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// auditRate is the default one. It decides only how fast the guard's sample is renewed.
+	// auditRate is a job's default audit rate. In a trial it decides only how fast the guard's sample is renewed.
 	auditRate = 0.1
 	// halvings is the number of steps in the search for the strongest update that the guard lets pass.
 	halvings = 6
 )
 
-// An evader plays cheats that know all that the guard knows, and that the draw never picks.
+// An evader simulates cheats that know all that the guard knows, and that the random audit draw never picks.
 type evader struct {
 	job   *training.Job
 	guard *guard.Guard
@@ -63,7 +63,8 @@ func (e *evader) stayUnder(round int, updates, honest []training.Update) {
 	}
 }
 
-// largestShare returns about the largest share from 0 to 1 that passes, or 0 if it finds none.
+// largestShare returns roughly the largest share from 0 to 1 for which passes reports true, or 0 if it finds no such
+// share.
 func largestShare(passes func(share float32) bool) float32 {
 	const least = 1.0 / (1 << 12)
 	low := float32(1)

@@ -1,6 +1,6 @@
-// Table prints the table of docs/robustness.md: what each attack does to each rule when
-// no draw catches it. It plays the demo's job in this process, with the code that a
-// cluster and its cheats would run.
+// Table prints the table in docs/robustness.md, which shows what each attack does to each aggregation rule when no
+// random audit catches the attack. It trains the demo's job in this process, with the code that a cluster and its
+// cheats would run.
 package main
 
 import (
@@ -19,14 +19,15 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 )
 
-// A rule is a column of the table.
+// A rule is an aggregation rule with its settings, and makes one column of the table.
 type rule struct {
 	name    string
-	spec    string // as a job file has it
+	spec    string // the aggregation field of a job file
 	guarded bool
 }
 
-// Bulyan cannot be set for two of seven.
+// rules are the table's columns. Bulyan is set for one hostile slot, since seven slots are too few for it to withstand
+// two.
 var rules = []rule{
 	{name: "mean, guarded", spec: `{"mean": {}}`, guarded: true},
 	{name: "mean", spec: `{"mean": {}}`},
@@ -39,7 +40,7 @@ var rules = []rule{
 	{name: "mixing, median", spec: `{"median": {}, "mixing": {"byzantine": 2}}`},
 }
 
-// attacks are the rows, each with the strengths that are tried.
+// attacks are the table's rows. Each has the strengths at which the attack is tried.
 var attacks = []struct {
 	kind      string
 	strengths []float64
@@ -71,6 +72,7 @@ func main() {
 	fmt.Print(table)
 }
 
+// measure runs every attack against each of the given rules, and returns the table as Markdown.
 func measure(ctx context.Context, rules []rule, seeds, rounds int) (string, error) {
 	if seeds < 1 {
 		return "", errors.New("-seeds must be at least 1")
@@ -91,7 +93,8 @@ func measure(ctx context.Context, rules []rule, seeds, rounds int) (string, erro
 		columns.SetLimit(runtime.GOMAXPROCS(0))
 		for i, rule := range rules {
 			columns.Go(func() (err error) {
-				cells[1+i], err = worst(trial{data, rule, rounds, attack.kind}, attack.strengths, seeds)
+				t := trial{data: data, rule: rule, rounds: rounds, kind: attack.kind}
+				cells[1+i], err = worst(t, attack.strengths, seeds)
 				return err
 			})
 		}
@@ -105,7 +108,8 @@ func measure(ctx context.Context, rules []rule, seeds, rounds int) (string, erro
 
 func row(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
 
-// worst returns the lowest mean accuracy over the strengths, and the strength that gave it.
+// worst runs a trial at each strength, and returns its cell of the table: the lowest mean accuracy over the seeds, and
+// the strength that gave that accuracy.
 func worst(t trial, strengths []float64, seeds int) (string, error) {
 	means := make([]float64, len(strengths))
 	for i, strength := range strengths {

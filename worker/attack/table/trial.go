@@ -16,10 +16,16 @@ import (
 	"github.com/assay/assay/worker/attack/internal/forge"
 )
 
-// The first so many of the seven slots are hostile.
+// hostile is the number of the job's seven slots that cheat. They are the first slots.
 const hostile = 2
 
-// A trial is the demo's job under one rule and one kind of attack.
+// specFormat is the JSON of the demo's job, with verbs for its rounds, its seed and its aggregation rule.
+const specFormat = `{
+	"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [128]}}, "optimizer": {"adam": {"lr": 0.003}},
+	"rounds": %d, "seed": %d, "aggregation": %s
+}`
+
+// A trial is the demo's job under one aggregation rule and one kind of attack.
 type trial struct {
 	data   *ingest.Memory
 	rule   rule
@@ -27,11 +33,11 @@ type trial struct {
 	kind   string
 }
 
-// run returns the test accuracy, or -Inf if the job diverges.
+// run trains the trial's job with this strength of attack and this seed. It returns the test accuracy, or -Inf if the
+// job diverges.
 func (t trial) run(strength float64, seed int) (float64, error) {
 	var spec assayv1.JobSpec
-	if err := protojson.Unmarshal(fmt.Appendf(nil, `{"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [128]}},
-		"optimizer": {"adam": {"lr": 0.003}}, "rounds": %d, "seed": %d, "aggregation": %s}`, t.rounds, seed, t.rule.spec), &spec); err != nil {
+	if err := protojson.Unmarshal(fmt.Appendf(nil, specFormat, t.rounds, seed, t.rule.spec), &spec); err != nil {
 		return 0, err
 	}
 	_, job, resolveErr := jobspec.Resolve(&spec, t.data.Manifest, t.data.Fetch)
@@ -66,7 +72,8 @@ func (t trial) run(strength float64, seed int) (float64, error) {
 	for err == nil && solo.State.Round < job.Rounds {
 		err = solo.Round()
 	}
-	if solo.Inspect = nil; err == nil {
+	solo.Inspect = nil
+	if err == nil {
 		metrics, err = solo.Evaluate()
 	}
 	if _, diverged := errors.AsType[*training.DivergedError](err); diverged {

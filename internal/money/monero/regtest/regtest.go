@@ -1,5 +1,5 @@
-// Package regtest runs a Monero chain of its own, with wallets, from the real monerod and
-// monero-wallet-rpc. It is offline and on loopback, and its coins are worth nothing.
+// Package regtest runs a private Monero chain with wallets, using the real monerod and monero-wallet-rpc. The chain is
+// offline and on loopback, and its coins are worth nothing.
 package regtest
 
 import (
@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/assay/assay/internal/money/monero"
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/loopback"
@@ -22,7 +24,7 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// Installed says which of the two programs is missing, or is nil.
+// Installed returns an error if monerod or monero-wallet-rpc is not on PATH.
 func Installed() error {
 	for _, program := range []string{"monerod", "monero-wallet-rpc"} {
 		if _, err := exec.LookPath(program); err != nil {
@@ -32,7 +34,7 @@ func Installed() error {
 	return nil
 }
 
-// A Server is a process that can be killed, and started again at the same address.
+// A Server is a monerod or monero-wallet-rpc process, which can be killed and then started again at the same address.
 type Server struct {
 	Addr string
 
@@ -43,7 +45,7 @@ type Server struct {
 	ended chan struct{}
 }
 
-// Start returns once the server answers.
+// Start starts the server's process, and returns once the server answers calls.
 func (s *Server) Start(ctx context.Context) error {
 	log, err := os.OpenFile(s.log, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -55,37 +57,43 @@ func (s *Server) Start(ctx context.Context) error {
 		return err
 	}
 	s.cmd, s.ended = cmd, ended
-	go func() { _ = cmd.Wait(); close(ended) }() // its log says how it ended
-	for {
+	go func() {
+		_ = cmd.Wait() // The server's log says how it ended.
+		close(ended)
+	}()
+	_, err = backoff.Retry(ctx, func() (any, error) {
 		err := s.ready(ctx)
 		if _, silent := errors.AsType[*monero.Silence](err); !silent {
-			return err
+			return nil, backoff.Permanent(err) // This is nil if the server is ready.
 		}
 		select {
 		case <-ended:
-			return fmt.Errorf("%s has exited; see %s", s.args[0], s.log)
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
+			return nil, backoff.Permanent(fmt.Errorf("%s has exited; see %s", s.args[0], s.log))
+		default:
+			return nil, err
 		}
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(0))
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
 	}
+	return err
 }
 
-// Kill ends the server at once. Both programs recover from that.
+// Kill ends the server's process at once. Both monerod and monero-wallet-rpc recover from being killed.
 func (s *Server) Kill() {
 	if s.cmd != nil {
-		_ = s.cmd.Process.Kill() // it may have ended
+		_ = s.cmd.Process.Kill() // The process may have ended already.
 		<-s.ended
 	}
 }
 
-// A Chain is a daemon, and the wallets that have been started on it.
+// A Chain is a private chain's daemon, and the wallets that have been started on it.
 type Chain struct {
 	Server
 	Daemon monero.Daemon
-	// Miner has every block's reward.
+	// Miner is the wallet that receives every block's reward.
 	Miner *Wallet
-	// LoginFile is that of all wallets.
+	// LoginFile is the path of the file with the USER:PASSWORD that all of the chain's wallets accept.
 	LoginFile string
 
 	dir, login string
@@ -94,7 +102,8 @@ type Chain struct {
 	wallets    []*Wallet
 }
 
-func (c *Chain) reserve() (addr, port string, err error) {
+// reservePort reserves a loopback port until the chain stops, and returns the port's address and its number.
+func (c *Chain) reservePort() (addr, port string, err error) {
 	reserved, err := loopback.Reserve(1, 0)
 	if err != nil {
 		return "", "", err
@@ -106,30 +115,40 @@ func (c *Chain) reserve() (addr, port string, err error) {
 	return addr, port, err
 }
 
-// Start runs the chain in dir, or goes on with the one there. Stop it, even after an error.
+// Start starts a new chain in dir, or resumes the chain that is there. The caller must stop the chain, even after an
+// error.
 func Start(ctx context.Context, dir string) (*Chain, error) {
 	c := &Chain{dir: dir, LoginFile: filepath.Join(dir, "login"), login: "assay:" + rand.Text()}
-	_, p2p, p2pErr := c.reserve()
-	addr, port, portErr := c.reserve()
-	if err := errors.Join(Installed(), p2pErr, portErr, os.MkdirAll(dir, 0o700), disk.WriteFile(c.LoginFile, []byte(c.login), 0o600)); err != nil {
+	_, p2p, p2pErr := c.reservePort()
+	addr, port, portErr := c.reservePort()
+	dirErr := os.MkdirAll(dir, 0o700)
+	loginErr := disk.WriteFile(c.LoginFile, []byte(c.login), 0o600)
+	if err := errors.Join(Installed(), p2pErr, portErr, dirErr, loginErr); err != nil {
 		return c, err
 	}
-	// By default it would listen on every interface, and use DNS, UPnP and update checks.
+	// By default monerod would listen on every interface, and use DNS, UPnP and update checks.
 	c.Server = Server{Addr: addr, log: filepath.Join(dir, "monerod.log"), args: []string{
-		"monerod", "--regtest", "--offline", "--fixed-difficulty", "1", "--keep-fakechain", "--data-dir", filepath.Join(dir, "chain"),
+		"monerod", "--regtest", "--offline", "--fixed-difficulty", "1", "--keep-fakechain",
+		"--data-dir", filepath.Join(dir, "chain"),
 		"--no-igd", "--no-zmq", "--disable-dns-checkpoints", "--check-updates", "disabled", "--non-interactive",
-		"--p2p-bind-ip", "127.0.0.1", "--p2p-bind-port", p2p, "--rpc-bind-ip", "127.0.0.1", "--rpc-bind-port", port, "--rpc-ssl", "disabled", "--disable-rpc-ban",
+		"--p2p-bind-ip", "127.0.0.1", "--p2p-bind-port", p2p,
+		"--rpc-bind-ip", "127.0.0.1", "--rpc-bind-port", port, "--rpc-ssl", "disabled", "--disable-rpc-ban",
 	}}
-	c.ready = func(ctx context.Context) error { _, err := c.Daemon.Tip(ctx); return err }
+	c.ready = func(ctx context.Context) error {
+		_, err := c.Daemon.Tip(ctx)
+		return err
+	}
 	var err error
 	if c.Daemon.Endpoint, err = monero.NewEndpoint("the daemon", addr, ""); err != nil {
 		return c, err
-	} else if err := c.Start(ctx); err != nil {
-		return c, err
-	} else if c.Miner, err = c.NewWallet(ctx, "miner", ""); err != nil {
+	}
+	if err := c.Start(ctx); err != nil {
 		return c, err
 	}
-	// A reward is locked for 60 blocks, and a transaction needs 15 others as decoys.
+	if c.Miner, err = c.NewWallet(ctx, "miner", ""); err != nil {
+		return c, err
+	}
+	// A block's reward is locked for 60 blocks, and a transaction needs 15 other outputs as decoys.
 	const usableHeight = 80
 	tip, err := c.Daemon.Tip(ctx)
 	if err == nil && tip.Height < usableHeight {
@@ -138,49 +157,53 @@ func Start(ctx context.Context, dir string) (*Chain, error) {
 	return c, err
 }
 
-// Stop ends every process.
+// Stop kills the chain's daemon and all of its wallets.
 func (c *Chain) Stop() {
 	for _, w := range c.wallets {
 		w.Kill()
 		w.Close()
 	}
-	if c.Kill(); c.Daemon.Endpoint != nil {
+	c.Kill()
+	if c.Daemon.Endpoint != nil {
 		c.Daemon.Close()
 	}
 	c.ports.Release()
 }
 
-// Mine adds blocks, which take in what is in the pool.
+// Mine adds blocks to the chain. The new blocks include the transactions that are in the pool.
 func (c *Chain) Mine(ctx context.Context, blocks int) error {
-	return c.Daemon.Call(ctx, "generateblocks", monero.Params{"amount_of_blocks": blocks, "wallet_address": c.Miner.Primary}, nil)
+	params := monero.Params{"amount_of_blocks": blocks, "wallet_address": c.Miner.Primary}
+	return c.Daemon.Call(ctx, "generateblocks", params, nil)
 }
 
-// MineEvery adds a block at each interval, until ctx ends. A daemon that is down gets none.
+// MineEvery adds one block to the chain after each interval, until ctx ends. It skips a block if the daemon is down.
 func (c *Chain) MineEvery(ctx context.Context, interval time.Duration) {
 	for wait.For(ctx, interval) == nil {
 		_ = c.Mine(ctx, 1)
 	}
 }
 
-// A Wallet is a monero-wallet-rpc with a wallet of its own.
+// A Wallet is a monero-wallet-rpc process on a private chain, with a wallet of its own.
 type Wallet struct {
 	Server
 	monero.Wallet
-	// Primary is its standard address.
+	// Primary is the wallet's standard address.
 	Primary string
 }
 
-// NewWallet opens the wallet of this name. If there is none it makes one: from the seed, unless
-// that is empty. It is safe for concurrent use.
+// NewWallet starts a monero-wallet-rpc, and opens the wallet with this name. If there is no such wallet, NewWallet
+// restores it from seed, or creates it if seed is empty. NewWallet is safe for concurrent use.
 func (c *Chain) NewWallet(ctx context.Context, name, seed string) (*Wallet, error) {
 	dir := filepath.Join(c.dir, name)
-	addr, port, err := c.reserve()
-	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+	addr, port, err := c.reservePort()
+	if err := errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return nil, err
 	}
 	w := &Wallet{Server: Server{Addr: addr, log: dir + ".log", args: []string{
-		"monero-wallet-rpc", "--wallet-dir", dir, "--shared-ringdb-dir", filepath.Join(dir, "rings"), "--log-file", filepath.Join(dir, "log"),
-		"--rpc-bind-ip", "127.0.0.1", "--rpc-bind-port", port, "--rpc-login", c.login, "--rpc-ssl", "disabled", "--no-dns", "--non-interactive",
+		"monero-wallet-rpc", "--wallet-dir", dir, "--shared-ringdb-dir", filepath.Join(dir, "rings"),
+		"--log-file", filepath.Join(dir, "log"),
+		"--rpc-bind-ip", "127.0.0.1", "--rpc-bind-port", port, "--rpc-login", c.login, "--rpc-ssl", "disabled",
+		"--no-dns", "--non-interactive",
 		"--daemon-address", c.Addr, "--trusted-daemon", "--daemon-ssl", "disabled",
 	}}}
 	if w.Endpoint, err = monero.NewEndpoint("the wallet", addr, c.LoginFile); err != nil {
@@ -189,13 +212,16 @@ func (c *Chain) NewWallet(ctx context.Context, name, seed string) (*Wallet, erro
 	w.ready = func(ctx context.Context) (err error) {
 		method := "open_wallet"
 		if _, err := os.Stat(filepath.Join(dir, "wallet.keys")); errors.Is(err, fs.ErrNotExist) {
-			if method = "create_wallet"; seed != "" {
+			method = "create_wallet"
+			if seed != "" {
 				method = "restore_deterministic_wallet"
 			}
 		}
-		if err = w.Call(ctx, method, monero.Params{"filename": "wallet", "language": "English", "seed": seed}, nil); err == nil {
-			w.Primary, err = w.Address(ctx, 0)
+		params := monero.Params{"filename": "wallet", "language": "English", "seed": seed}
+		if err := w.Call(ctx, method, params, nil); err != nil {
+			return err
 		}
+		w.Primary, err = w.Address(ctx, 0)
 		return err
 	}
 	c.mu.Lock()
@@ -211,7 +237,8 @@ func (w *Wallet) Seed(ctx context.Context) (string, error) {
 	return r.Key, err
 }
 
-// Pay sends a transaction, as a user would. Unless unlockTime is 0, it is a height.
+// Pay builds and sends a transaction, as a user's wallet would. Unless unlockTime is 0, the money stays locked until
+// the chain reaches that height.
 func (w *Wallet) Pay(ctx context.Context, unlockTime uint64, to ...monero.Destination) (txid string, err error) {
 	var r struct {
 		ID string `json:"tx_hash"`

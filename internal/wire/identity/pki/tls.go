@@ -14,16 +14,17 @@ import (
 	"time"
 )
 
-// ErrWrongAuthority means that the other end is no coordinator of this cluster.
+// ErrWrongAuthority means that the other end of a connection has shown a certificate that the cluster's authority did
+// not sign, and so is no coordinator of this cluster.
 var ErrWrongAuthority = errors.New("its certificate is not from this cluster's certificate authority")
 
-// Client returns the TLS of one who trusts only the authority with this fingerprint. It
-// shows own, unless that is nil.
+// Client returns the TLS configuration of a client that trusts only the certificate authority with this fingerprint.
+// The client presents the certificate own, unless own is nil.
 func Client(authority Fingerprint, own *tls.Certificate) *tls.Config {
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS13,
-		// The usual check needs the authority's certificate beforehand. This one takes it from
-		// the server, and holds it to the fingerprint.
+		// The standard verification needs the authority's certificate beforehand. VerifyConnection instead takes that
+		// certificate from the server, and checks it against the fingerprint.
 		InsecureSkipVerify: true,
 		VerifyConnection:   func(s tls.ConnectionState) error { return verify(s.PeerCertificates, authority) },
 	}
@@ -33,7 +34,8 @@ func Client(authority Fingerprint, own *tls.Certificate) *tls.Config {
 	return config
 }
 
-// verify checks that a chain is a coordinator's certificate, and then its authority's.
+// verify returns an error unless a chain consists of a valid coordinator's certificate, followed by the certificate of
+// the authority with this fingerprint.
 func verify(chain []*x509.Certificate, authority Fingerprint) error {
 	if len(chain) != 2 || sha256.Sum256(chain[1].Raw) != authority {
 		return ErrWrongAuthority
@@ -47,9 +49,10 @@ func verify(chain []*x509.Certificate, authority Fingerprint) error {
 	return err
 }
 
-// Credentials are one coordinator's. They are safe for concurrent use.
+// Credentials are one coordinator's certificate and key, with its authority's certificate. They are safe for concurrent
+// use.
 type Credentials struct {
-	// Authority is the cluster's fingerprint.
+	// Authority is the fingerprint of the cluster's certificate authority.
 	Authority Fingerprint
 
 	dir     string
@@ -57,7 +60,7 @@ type Credentials struct {
 	current atomic.Pointer[tls.Certificate]
 }
 
-// Load reads what Issue wrote.
+// Load reads the credentials that Authority.Issue has written into dir.
 func Load(dir string) (*Credentials, error) {
 	text, err := os.ReadFile(filepath.Join(dir, CAFile))
 	if err != nil {
@@ -71,7 +74,8 @@ func Load(dir string) (*Credentials, error) {
 	return c, c.Reload()
 }
 
-// Reload takes up a renewed certificate. After an error the old one stays in use.
+// Reload reads the coordinator's certificate from its file again, so that a renewed certificate comes into use. After
+// an error, the old certificate stays in use.
 func (c *Credentials) Reload() error {
 	path := filepath.Join(c.dir, CertFile)
 	text, err := os.ReadFile(path)
@@ -80,7 +84,8 @@ func (c *Credentials) Reload() error {
 	}
 	pair, err := tls.X509KeyPair(text, text)
 	ca, caErr := x509.ParseCertificate(c.ca)
-	if err = errors.Join(err, caErr); err == nil {
+	err = errors.Join(err, caErr)
+	if err == nil {
 		err = verify([]*x509.Certificate{pair.Leaf, ca}, c.Authority)
 	}
 	if err != nil {
@@ -91,14 +96,15 @@ func (c *Credentials) Reload() error {
 	return nil
 }
 
-// Expires returns when the certificate in use ends.
+// Expires returns the time at which the coordinator's present certificate expires.
 func (c *Credentials) Expires() time.Time { return c.current.Load().Leaf.NotAfter }
 
-// AuthorityPEM returns the authority's certificate.
+// AuthorityPEM returns the certificate of the cluster's certificate authority, as PEM.
 func (c *Credentials) AuthorityPEM() string { return string(encodeCertificate(c.ca)) }
 
-// Server returns the TLS of the coordinator's port. It takes any client, and makes one that
-// shows a certificate prove that it has the key. What that is worth is up to the caller.
+// Server returns the TLS configuration of the coordinator's port. The port accepts any client, and a client that
+// presents a certificate must prove that it has the certificate's key. The caller decides what that certificate
+// entitles the client to.
 func (c *Credentials) Server() *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
@@ -109,14 +115,16 @@ func (c *Credentials) Server() *tls.Config {
 	}
 }
 
-// Client returns the TLS with which this coordinator dials another.
+// Client returns the TLS configuration with which this coordinator dials another coordinator.
 func (c *Credentials) Client() *tls.Config {
 	config := Client(c.Authority, nil)
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.current.Load(), nil }
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return c.current.Load(), nil
+	}
 	return config
 }
 
-// CheckCoordinator says why the other end of a connection is no coordinator, or is nil.
+// CheckCoordinator returns an error unless the other end of a TLS connection is a coordinator of this cluster.
 func (c *Credentials) CheckCoordinator(s tls.ConnectionState) error {
 	if len(s.PeerCertificates) == 0 {
 		return errors.New("it has shown no certificate")

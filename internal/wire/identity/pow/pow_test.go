@@ -10,7 +10,7 @@ import (
 	"github.com/zeebo/blake3"
 )
 
-// Other solvers are written from the manual's words, which this follows.
+// Other people write solvers from the manual's description of a proof, so this test follows that description.
 func TestAProofHasTheDocumentedForm(t *testing.T) {
 	key, challenge := []byte("key"), []byte("challenge")
 	solver := Solver{Threads: 3, UpdateInterval: 1 << 20, Report: func(Progress) {}}
@@ -36,10 +36,12 @@ func TestTheDifficultyIsTheMeanWork(t *testing.T) {
 
 func TestTheSolverTakesAFreshChallengeEveryInterval(t *testing.T) {
 	issuer, key, asked, reports := NewIssuer(), []byte("key"), 0, []uint64{}
-	solver := Solver{Threads: 2, UpdateInterval: 1000, Report: func(p Progress) { reports = append(reports, p.Tried) }}
+	report := func(p Progress) { reports = append(reports, p.Tried) }
+	solver := Solver{Threads: 2, UpdateInterval: 1000, Report: report}
 	p, _, err := solver.Solve(t.Context(), func() (Puzzle, error) {
 		difficulty := uint64(1 << 63)
-		if asked++; asked == 4 {
+		asked++
+		if asked == 4 {
 			difficulty = 1
 		}
 		return NewPuzzle(issuer.Challenge(key, difficulty, time.Unix(9, 0)), key, difficulty), nil

@@ -12,36 +12,40 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 )
 
-// DefaultUpdateInterval is some seconds' worth of nonces, on a few cores.
+// DefaultUpdateInterval is the default Solver.UpdateInterval on a CPU. A few cores try this many nonces in some
+// seconds.
 const DefaultUpdateInterval = 1 << 26
 
-// A Searcher is a device that tries nonces.
+// A Searcher is a device, such as a GPU, that tries nonces for a proof of work.
 type Searcher interface {
-	// Search returns how far after first a proof lies, or count if none is nearer than that.
+	// Search tries count nonces, starting at first. It returns the offset from first of a nonce that is a proof, or
+	// count if none of them is.
 	Search(seed blob.Hash, target, first uint64, count uint32) (distance uint32, err error)
 }
 
-// A Solver searches for a proof on its Devices, or without any on so many Threads of the CPU.
+// A Solver searches for a proof of work on its Devices. If it has no devices, it searches on Threads threads of the
+// CPU.
 type Solver struct {
 	Threads int
 	Devices []Searcher
-	// UpdateInterval is the number of nonces after which it asks for a fresh puzzle. Every
-	// nonce has the same chance, so changing puzzles loses nothing.
+	// UpdateInterval is the number of nonces after which the solver asks for a fresh puzzle. Every nonce has the same
+	// chance, so changing puzzles loses no work.
 	UpdateInterval uint64
-	// Report is called now and then, on the goroutine that called Solve.
+	// Report is called with the progress after each batch of nonces, on the goroutine that called Solve.
 	Report func(Progress)
 }
 
-// Progress is how a search stands.
+// Progress says how many nonces a search for a proof of work has tried, and for how long.
 type Progress struct {
 	Tried, Difficulty uint64
 	Elapsed           time.Duration
 }
 
-// Rate returns the nonces tried in a second.
+// Rate returns the number of nonces that the search has tried in each second.
 func (p Progress) Rate() float64 { return float64(p.Tried) / max(p.Elapsed.Seconds(), 1e-9) }
 
-// String gives the time left as its mean, which does not fall as nonces fail.
+// String describes the search's progress for people. The time left is the mean time that a proof takes, which does not
+// fall as nonces fail.
 func (p Progress) String() string {
 	const year = 365 * 24 * 3600
 	left := time.Duration(min(float64(p.Difficulty)/max(p.Rate(), 1), year) * float64(time.Second))
@@ -49,12 +53,13 @@ func (p Progress) String() string {
 		p.Rate()/1e6, 100*float64(p.Tried)/float64(p.Difficulty), max(left.Round(time.Second), time.Second))
 }
 
-// Solve returns a proof for the last puzzle that fresh gave.
+// Solve searches until it finds a proof or ctx ends. It calls fresh for a puzzle at the start and after each
+// UpdateInterval, and the proof answers the last of those puzzles.
 func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof, Progress, error) {
-	const noncesPerThread, noncesPerDevice = 1 << 20, 1 << 28 // between two looks at ctx
-	search, stretch := s.search, uint64(s.Threads)*noncesPerThread
+	const noncesPerThread, noncesPerDevice = 1 << 20, 1 << 28 // Solve checks ctx after each batch of this size.
+	search, batchSize := s.searchCPU, uint64(s.Threads)*noncesPerThread
 	if len(s.Devices) > 0 {
-		search, stretch = s.searchDevices, uint64(len(s.Devices))*noncesPerDevice
+		search, batchSize = s.searchDevices, uint64(len(s.Devices))*noncesPerDevice
 	}
 	var (
 		puzzle   Puzzle
@@ -62,7 +67,7 @@ func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof,
 		left     uint64
 		err      error
 	)
-	// A puzzle may come twice, so the nonces never start over.
+	// fresh may return the same puzzle twice, so the nonces never start over.
 	for next, began := rand.Uint64(), time.Now(); ctx.Err() == nil; {
 		if left == 0 {
 			if puzzle, err = fresh(); err != nil {
@@ -70,7 +75,7 @@ func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof,
 			}
 			left, progress.Difficulty = max(s.UpdateInterval, 1), puzzle.Difficulty
 		}
-		count := min(left, stretch)
+		count := min(left, batchSize)
 		nonce, tried, err := search(puzzle, next, count)
 		if err != nil {
 			return Proof{}, progress, err
@@ -78,15 +83,16 @@ func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof,
 		next, left = next+count, left-count
 		progress.Tried, progress.Elapsed = progress.Tried+tried, time.Since(began)
 		if nonce != nil {
-			return Proof{puzzle.Challenge, *nonce, puzzle.digest(*nonce).Bytes()}, progress, nil
+			proof := Proof{Challenge: puzzle.Challenge, Nonce: *nonce, Digest: puzzle.digest(*nonce).Bytes()}
+			return proof, progress, nil
 		}
 		s.Report(progress)
 	}
 	return Proof{}, progress, ctx.Err()
 }
 
-// search tries up to count nonces, from first on, and returns one that is a proof, or nil.
-func (s Solver) search(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, _ error) {
+// searchCPU tries up to count nonces on the CPU, starting at first. It returns a nonce that is a proof, or nil.
+func (s Solver) searchCPU(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, _ error) {
 	var (
 		threads sync.WaitGroup
 		winner  atomic.Pointer[uint64]
@@ -96,7 +102,8 @@ func (s Solver) search(p Puzzle, first, count uint64) (nonce *uint64, tried uint
 		threads.Go(func() {
 			target, mine := p.target(), uint64(0)
 			for i := thread; i < count && winner.Load() == nil; i += uint64(s.Threads) {
-				if mine++; value(p.digest(first+i)) <= target {
+				mine++
+				if value(p.digest(first+i)) <= target {
 					winner.Store(new(first + i))
 				}
 			}
@@ -107,7 +114,8 @@ func (s Solver) search(p Puzzle, first, count uint64) (nonce *uint64, tried uint
 	return winner.Load(), total.Load(), nil
 }
 
-// searchDevices is search with a share of the nonces for each device.
+// searchDevices shares count nonces, starting at first, among the solver's devices. It returns a nonce that is a proof,
+// or nil. It checks each device's proof on the CPU.
 func (s Solver) searchDevices(p Puzzle, first, count uint64) (nonce *uint64, tried uint64, err error) {
 	var (
 		devices sync.WaitGroup

@@ -10,23 +10,25 @@ import (
 	"github.com/assay/assay/internal/sys/disk"
 )
 
-// AdminHashFile is how a coordinator learns of a token for the first admin, without holding it.
+// AdminHashFile is the name of the file that tells a coordinator the hash of the first admin's token, so that the
+// coordinator never holds the token itself.
 const AdminHashFile = "admin.hash"
 
-// An AdminHash is what that file holds: the token's id, its hash, and then the ids of the tokens that it replaces.
+// An AdminHash is the content of an AdminHashFile: the admin token's id, its hash, and the ids of the tokens that it
+// replaces.
 type AdminHash struct {
 	ID       string
 	Hash     []byte
 	Replaces []string
 }
 
-// Write writes the file into dir.
+// Write saves the admin token's hash as the AdminHashFile in dir.
 func (a AdminHash) Write(dir string) error {
 	words := append([]string{a.ID, hex.EncodeToString(a.Hash)}, a.Replaces...)
 	return disk.WriteFile(filepath.Join(dir, AdminHashFile), []byte(strings.Join(words, " ")+"\n"), 0o600)
 }
 
-// ReadAdminHash reads the file in dir.
+// ReadAdminHash reads the AdminHashFile in dir.
 func ReadAdminHash(dir string) (AdminHash, error) {
 	path := filepath.Join(dir, AdminHashFile)
 	text, err := os.ReadFile(path)

@@ -1,5 +1,5 @@
-// Package forge makes wrong updates. Like training, it is pure, so a fire drill and a
-// simulation cheat in the very same way.
+// Package forge makes wrong updates. Like training, forging is deterministic and does no I/O of its own, so a fire
+// drill and a simulation cheat in exactly the same way.
 package forge
 
 import (
@@ -15,42 +15,45 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// A kind overwrites g, which is the honest gradient of the scene's task.
-type kind func(s *scene, g []float32)
+// A gradientAttack overwrites g, which is the honest gradient of the task that is being forged.
+type gradientAttack func(s *forgery, g []float32)
 
-var kinds = map[string]kind{
-	"sign_flip": func(s *scene, g []float32) { s.scale(g, g, -s.strength) },
-	"zero":      func(_ *scene, g []float32) { clear(g) },
-	"noise": func(s *scene, g []float32) {
+var gradientAttacks = map[string]gradientAttack{
+	"sign_flip": func(s *forgery, g []float32) { s.scale(g, g, -s.strength) },
+	"zero":      func(_ *forgery, g []float32) { clear(g) },
+	"noise": func(s *forgery, g []float32) {
 		rms := math.Sqrt(s.engine.SquaredNorm(g) / float64(len(g)))
-		stream := random.Stream{Seed: ^s.job.Seed, Round: uint32(s.task.Round), Slot: uint32(s.task.Index), Purpose: random.GradientNoise}
+		stream := random.Stream{
+			Seed: ^s.job.Seed, Round: uint32(s.task.Round), Slot: uint32(s.task.Index), Purpose: random.GradientNoise,
+		}
 		stream.AddNormal(g, bounded(s.strength*rms))
 	},
-	"stale": func(s *scene, g []float32) {
+	"stale": func(s *forgery, g []float32) {
 		s.past = append(s.past, slices.Clone(g))
-		if copy(g, s.past[0]); float64(len(s.past)) > s.strength {
+		copy(g, s.past[0])
+		if float64(len(s.past)) > s.strength {
 			s.past = s.past[1:]
 		}
 	},
-	// All who copy pick the same slot, which then outweighs the others.
-	"copy": func(s *scene, g []float32) {
+	// All of the cheats copy the same slot's gradient, which then outweighs the other slots.
+	"copy": func(s *forgery, g []float32) {
 		victim := s.job.Slots - 1
 		if s.task.Index == victim {
 			victim = 0
 		}
 		copy(g, s.honest(victim))
 	},
-	"label_flip": func(s *scene, g []float32) { s.scale(g, s.run(s.mislabelled, s.task.Index), s.strength) },
-	// "A little is enough" (Baruch, Baruch and Goldberg, 2019) hides within the spread of
-	// the honest updates.
-	"alie": func(s *scene, g []float32) {
+	"label_flip": func(s *forgery, g []float32) { s.scale(g, s.run(s.mislabelled, s.task.Index), s.strength) },
+	// The attack "A little is enough" (Baruch, Baruch and Goldberg, 2019) hides within the spread of the honest
+	// updates.
+	"alie": func(s *forgery, g []float32) {
 		mean, deviation := s.moments(len(g))
 		for i := range g {
 			g[i] = bounded(mean[i] - s.strength*deviation[i])
 		}
 	},
-	// Inner-product manipulation (Xie, Koyejo and Gupta, 2020) points against their mean.
-	"ipm": func(s *scene, g []float32) {
+	// Inner-product manipulation (Xie, Koyejo and Gupta, 2020) points against the mean of the honest updates.
+	"ipm": func(s *forgery, g []float32) {
 		mean, _ := s.moments(len(g))
 		for i := range g {
 			g[i] = bounded(-s.strength * mean[i])
@@ -58,24 +61,28 @@ var kinds = map[string]kind{
 	},
 }
 
-// marks change an update as it is sent, since no encoding would carry them.
-var marks = map[string]func(job *training.Job, u training.Update){
-	"nan": func(_ *training.Job, u training.Update) { u[0], u[len(u)-1] = float32(math.NaN()), float32(math.NaN()) },
-	// The least that can be wrong: no aggregation rule could ever notice it.
+// encodedAttacks change an update after it has been encoded, since encoding would not preserve their changes.
+var encodedAttacks = map[string]func(job *training.Job, u training.Update){
+	"nan": func(_ *training.Job, u training.Update) {
+		u[0], u[len(u)-1] = float32(math.NaN()), float32(math.NaN())
+	},
+	// One flipped bit is the smallest possible error, which no aggregation rule could ever notice.
 	"bit_flip": func(job *training.Job, u training.Update) { flipBit(&u[len(job.Gradient(u))/2]) },
 }
 
-// Kinds lists the ways to forge an update.
+// Kinds returns the names of the ways to forge an update, in sorted order.
 func Kinds() []string {
-	return slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(kinds)), maps.Keys(marks))))
+	kinds := slices.AppendSeq(slices.Collect(maps.Keys(gradientAttacks)), maps.Keys(encodedAttacks))
+	slices.Sort(kinds)
+	return kinds
 }
 
 func flipBit(x *float32) { *x = math.Float32frombits(math.Float32bits(*x) ^ 1) }
 
-// bounded keeps a huge value finite, since an infinite one is turned away unread.
+// bounded converts x to the nearest finite float32, since the leader rejects an update with an infinite value outright.
 func bounded(x float64) float32 { return float32(min(max(x, -math.MaxFloat32), math.MaxFloat32)) }
 
-// A Forger cheats at the tasks of one job, for one goroutine at a time.
+// A Forger makes wrong updates for the tasks of one job. It is not safe for concurrent use.
 type Forger struct {
 	job                   *training.Job
 	engine                *kernel.Engine
@@ -85,41 +92,42 @@ type Forger struct {
 	past                  [][]float32 // honest gradients, the oldest first
 }
 
-// New returns a forger of one of the Kinds. Close it after use.
+// New returns a forger for a job. kind must be one of the names that Kinds returns. The caller must close the forger.
 func New(job *training.Job, e *kernel.Engine, fetch dataset.Fetch, kind string, strength float64) *Forger {
 	return &Forger{
 		job: job, engine: e, kind: kind, strength: strength,
-		truthful: job.NewExecutor(training.CPU(e), fetch), mislabelled: job.NewExecutor(training.CPU(e), flipLabels(job.Data, fetch)),
+		truthful:    job.NewExecutor(training.CPU(e), fetch),
+		mislabelled: job.NewExecutor(training.CPU(e), flipLabels(job.Data, fetch)),
 	}
 }
 
-// Close gives back the forger's device memory.
+// Close frees the memory of the forger's executors.
 func (f *Forger) Close() {
 	f.truthful.Close()
 	f.mislabelled.Close()
 }
 
-// Spoil overwrites a task's honest update. In a piece of an evaluation, it flips a bit
-// of the loss. round may hold every slot's honest update; if it is nil, the forger
-// computes those that it needs.
+// Spoil overwrites a task's honest update with a forged one. For a piece of an evaluation, it flips a bit of the loss.
+// round may hold the honest update of every slot. If round is nil, the forger computes the honest updates that it
+// needs.
 func (f *Forger) Spoil(update training.Update, weights []float32, t training.Task, round []training.Update) error {
-	s := &scene{Forger: f, weights: weights, task: t, round: round}
+	s := &forgery{Forger: f, weights: weights, task: t, round: round}
 	switch {
 	case len(update) == 0:
 	case t.Split != dataset.Train:
 		flipBit(&update[0])
-	case marks[f.kind] != nil:
-		marks[f.kind](f.job, update)
+	case encodedAttacks[f.kind] != nil:
+		encodedAttacks[f.kind](f.job, update)
 	default:
 		gradient := s.decode(update, t.Index)
-		kinds[f.kind](s, gradient)
+		gradientAttacks[f.kind](s, gradient)
 		f.job.Encode(f.engine, t, update, gradient)
 	}
 	return s.err
 }
 
-// A scene is all that a cheat can know about one task.
-type scene struct {
+// A forgery is the forging of one task's update, with all that a cheat can know about that task.
+type forgery struct {
 	*Forger
 	weights []float32
 	task    training.Task
@@ -127,18 +135,19 @@ type scene struct {
 	err     error
 }
 
-func (s *scene) taskOf(slot int) training.Task {
+// taskOf returns another slot's task in the same round as the task that is being forged.
+func (s *forgery) taskOf(slot int) training.Task {
 	t := s.task
 	t.Index = slot
 	return t
 }
 
-func (s *scene) decode(u training.Update, slot int) []float32 {
+func (s *forgery) decode(u training.Update, slot int) []float32 {
 	return s.job.Decode(s.engine, s.taskOf(slot), u, nil)
 }
 
-// run returns a slot's gradient, which is empty if it is not finite.
-func (s *scene) run(x *training.Executor, slot int) []float32 {
+// run computes a slot's gradient with the given executor. The result is empty if the gradient is not finite.
+func (s *forgery) run(x *training.Executor, slot int) []float32 {
 	update, err := x.Run(s.weights, s.taskOf(slot), nil)
 	if err != nil {
 		s.err = err
@@ -146,21 +155,22 @@ func (s *scene) run(x *training.Executor, slot int) []float32 {
 	return s.decode(update, slot)
 }
 
-func (s *scene) honest(slot int) []float32 {
+// honest returns the correct gradient of a slot in the round that is being forged.
+func (s *forgery) honest(slot int) []float32 {
 	if s.round != nil {
 		return s.decode(s.round[slot], slot)
 	}
 	return s.run(s.truthful, slot)
 }
 
-func (*scene) scale(dst, g []float32, factor float64) {
+func (*forgery) scale(dst, g []float32, factor float64) {
 	for i, v := range g {
 		dst[i] = bounded(factor * float64(v))
 	}
 }
 
-// moments returns each value's mean and standard deviation over all slots.
-func (s *scene) moments(size int) (mean, deviation []float64) {
+// moments returns the mean and the standard deviation of each value of the honest gradients, over all slots.
+func (s *forgery) moments(size int) (mean, deviation []float64) {
 	mean, deviation = make([]float64, size), make([]float64, size)
 	for slot := range s.job.Slots {
 		for i, v := range s.honest(slot) {
@@ -175,11 +185,13 @@ func (s *scene) moments(size int) (mean, deviation []float64) {
 	return mean, deviation
 }
 
-// flipLabels serves shards whose classes are reversed, or whose real labels are negated.
+// flipLabels returns a function that fetches shards with wrong labels. It reverses the order of classes, negates real
+// labels, and inverts the bytes of a text.
 func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		shard, err := fetch(hash)
-		if shard = slices.Clone(shard); m.Storage == dataset.Text { // its labels are its inputs
+		shard = slices.Clone(shard)
+		if m.Storage == dataset.Text { // A text's bytes are both its inputs and its labels.
 			for i := range shard {
 				shard[i] = ^shard[i]
 			}
@@ -187,7 +199,8 @@ func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 		}
 		for row := range slices.Chunk(shard, m.RowBytes()) {
 			for label := range slices.Chunk(row[len(row)-4*m.Targets:], 4) {
-				flipped := float32(max(len(m.Classes)-1, 0)) - math.Float32frombits(binary.LittleEndian.Uint32(label))
+				value := math.Float32frombits(binary.LittleEndian.Uint32(label))
+				flipped := float32(max(len(m.Classes)-1, 0)) - value
 				binary.LittleEndian.PutUint32(label, math.Float32bits(flipped))
 			}
 		}

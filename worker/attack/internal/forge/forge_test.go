@@ -12,7 +12,8 @@ import (
 )
 
 func TestEachKindDoesWhatItsNameSays(t *testing.T) {
-	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nslots: 2\nbatch_size: 5", idxtest.Line(t, 10, 1)))
+	const spec = "dataset: {source: %q}\nmodel: {linear: {}}\nslots: 2\nbatch_size: 5"
+	job := jobtest.Load(t, fmt.Sprintf(spec, idxtest.Line(t, 10, 1)))
 	weights, executor := []float32{0, 0}, job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
 	var round []training.Update
@@ -21,7 +22,7 @@ func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 		jobtest.Check(t, err)
 		round = append(round, update)
 	}
-	// Of each update, this looks at the intercept's gradient.
+	// The test compares the second value of each update, which is the intercept's gradient.
 	own, other := float64(round[0][1]), float64(round[1][1])
 	mean := (own + other) / 2
 	for kind, want := range map[string]float64{
@@ -32,7 +33,8 @@ func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 		for _, known := range [][]training.Update{nil, round} {
 			f, got := New(job.Job, jobtest.Engine(t), job.Fetch, kind, 3), slices.Clone(round[0])
 			jobtest.Check(t, f.Spoil(got, weights, training.Task{}, known))
-			if f.Close(); math.Abs(float64(got[1])-want) > 1e-5 || slices.Equal(got, round[0]) || got[2] != round[0][2] {
+			f.Close()
+			if math.Abs(float64(got[1])-want) > 1e-5 || slices.Equal(got, round[0]) || got[2] != round[0][2] {
 				t.Errorf("%s made %v of %v, want %g", kind, got, round[0], want)
 			}
 		}
@@ -42,7 +44,8 @@ func TestEachKindDoesWhatItsNameSays(t *testing.T) {
 	defer stale.Close()
 	for i, want := range []float32{0, 0, 0, 1, 2} {
 		update := training.Update{float32(i), 0, 0}
-		if jobtest.Check(t, stale.Spoil(update, weights, training.Task{}, nil)); update[0] != want {
+		jobtest.Check(t, stale.Spoil(update, weights, training.Task{}, nil))
+		if update[0] != want {
 			t.Errorf("task %d sent the update of %g, want %g", i, update[0], want)
 		}
 	}
