@@ -67,15 +67,15 @@ func (l *Leader) Pardon(peer string, commit func() error) error {
 	if err := commit(); err != nil {
 		return err
 	}
-	err := l.Node.State.View(func(tx *state.Tx) {
-		// The peer is still banned if this is the retry of a pardon from before another conviction.
-		if !tx.Banned(peer) {
-			l.pardoned[peer] = time.Now()
-			l.Fleet.Pardon(peer)
-		}
-	})
-	if err != nil {
+	// The fleet reads the state under its own lock, so it must not be called from inside a view.
+	var banned bool
+	if err := l.Node.State.View(func(tx *state.Tx) { banned = tx.Banned(peer) }); err != nil {
 		return err
+	}
+	// The peer is still banned if this is the retry of a pardon from before another conviction.
+	if !banned {
+		l.pardoned[peer] = time.Now()
+		l.Fleet.Pardon(peer)
 	}
 	l.Log.Warn("peer pardoned", "peer", peer)
 	return nil
