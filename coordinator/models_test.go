@@ -44,7 +44,7 @@ func TestAJobStartsFromAnEarlierOne(t *testing.T) {
 	first := c.submit(small(t, "rounds: 20"))
 	earlier, jobs := first.succeed(), assayv1.NewJobServiceClient(c.dial(0))
 
-	// At a rate of zero, it ends where it starts.
+	// At a learning rate of zero, the new job ends with the weights that it starts from.
 	spec := proto.CloneOf(first.Spec)
 	spec.Seed, spec.GetOptimizer().GetAdam().Lr = new(uint64(2)), new(0.0)
 	spec.Model.Init = &assayv1.ModelSpec_Init{Origin: &assayv1.ModelSpec_Init_Job{Job: first.id}}
@@ -54,10 +54,14 @@ func TestAJobStartsFromAnEarlierOne(t *testing.T) {
 		t.Errorf("%v", job)
 	}
 
+	spec.Model.GetMlp().Hidden = []uint32{9}
+	_, err = jobs.SubmitJob(t.Context(), &assayv1.SubmitJobRequest{Spec: spec})
+	wantStatus(t, err, codes.InvalidArgument, `model.init: its "fc1.weight" has the shape`)
+
 	for want, init := range map[string]string{
-		"model.init.job: there is no job":            `{"job": "none"}`,
-		"model.init.path: a server opens no path":    `{"path": "weights"}`,
-		`model.init: its "fc1.weight" has the shape`: fmt.Sprintf(`{"job": %q}`, first.id),
+		"model.init.job: there is no job":                             `{"job": "none"}`,
+		"model.init.path: a server opens no path":                     `{"path": "weights"}`,
+		"model.init: the earlier model was trained without the class": fmt.Sprintf(`{"job": %q}`, first.id),
 	} {
 		_, err := jobs.SubmitJob(t.Context(), submission(t, `"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": `+init+"}"))
 		wantStatus(t, err, codes.InvalidArgument, want)
