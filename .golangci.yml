@@ -8,6 +8,7 @@ linters:
     - errorlint
     - forbidigo
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -21,6 +22,7 @@ linters:
           msg: its last bit differs between machines; use internal/engine/kernel
         - pattern: ^time\.Sleep$
           msg: wait on a condition, or use internal/sys/wait
+    lll: {line-length: 120, tab-width: 4}
   exclusions:
     rules:
       - {path: _test\.go, linters: [forbidigo], text: its last bit}

@@ -23,8 +23,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// boundHeap fails the test if, until the result is called, the live heap ever grows by more than
-// so much. The heap is the whole process's, so the abusers' buffers count against it too.
+// boundHeap watches the live heap until done is called, and fails the test if the heap ever grows by more than mostMiB.
+// The heap is the whole process's, so the abusers' buffers count against the bound too.
 func boundHeap(t *testing.T, mostMiB uint64) (done func()) {
 	if testing.Short() {
 		t.Skip("the race detector's memory is not the coordinator's")
@@ -47,7 +47,8 @@ func boundHeap(t *testing.T, mostMiB uint64) (done func()) {
 		stop()
 		watcher.Wait()
 		peak = max(peak, live())
-		if t.Logf("the heap went from %d to at most %d MiB", base, peak); peak > base+mostMiB {
+		t.Logf("the heap went from %d to at most %d MiB", base, peak)
+		if peak > base+mostMiB {
 			t.Errorf("that is over %d MiB more", mostMiB)
 		}
 	}
@@ -68,18 +69,34 @@ func TestBrokenUploadsCostBoundedMemory(t *testing.T) {
 	}
 	abuses := []struct {
 		name   string
-		size   uint64 // in place of the right one
+		size   uint64 // the size that the result claims, or 0 for the right size
 		send   func(p *rawPeer, update []byte)
 		code   codes.Code
 		reason string
 	}{
-		{"an oversized chunk", 0, func(p *rawPeer, _ []byte) { pour(p, huge) }, codes.ResourceExhausted, "grpc: received message larger than max"},
+		{
+			"an oversized chunk", 0, func(p *rawPeer, _ []byte) { pour(p, huge) }, codes.ResourceExhausted,
+			"grpc: received message larger than max",
+		},
 		{"an oversized update", 1 << 40, func(p *rawPeer, _ []byte) { pour(p, full) }, invalid, "result.size: "},
-		{"a misshapen update", 7, func(p *rawPeer, update []byte) { _ = p.sendChunk(update[:7]) }, invalid, "result.size: "},
-		{"a truncated update", 0, func(p *rawPeer, update []byte) { _ = p.sendChunk(update[1:]) }, codes.DeadlineExceeded, "a chunk has stalled"},
+		{
+			"a misshapen update", 7, func(p *rawPeer, update []byte) { _ = p.sendChunk(update[:7]) }, invalid,
+			"result.size: ",
+		},
+		{
+			"a truncated update", 0, func(p *rawPeer, update []byte) { _ = p.sendChunk(update[1:]) },
+			codes.DeadlineExceeded, "a chunk has stalled",
+		},
 		{"endless chunks", 0, func(p *rawPeer, _ []byte) { pour(p, full) }, invalid, "got a chunk of"},
 		{"endless empty chunks", 0, func(p *rawPeer, _ []byte) { pour(p, nil) }, invalid, "got a chunk of 0 bytes"},
-		{"chunks after the last", 0, func(p *rawPeer, update []byte) { update[0]++; _ = p.sendChunk(update); pour(p, full) }, invalid, "got something other"},
+		{
+			"chunks after the last", 0, func(p *rawPeer, update []byte) {
+				update[0]++
+				_ = p.sendChunk(update)
+				pour(p,
+					full)
+			}, invalid, "got something other",
+		},
 	}
 	c := newSecuredCluster(t, 1, func(c *Config) { c.stallTime = time.Second })
 	s, k := c.submit(small(t, "rounds: 5")), c.newKey().registered()
@@ -96,7 +113,8 @@ func TestBrokenUploadsCostBoundedMemory(t *testing.T) {
 			}
 			jobtest.Check(t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: r}}))
 			abuse.send(p, update)
-			if wantStatus(t, p.ending(), abuse.code, abuse.reason); t.Failed() {
+			wantStatus(t, p.ending(), abuse.code, abuse.reason)
+			if t.Failed() {
 				t.Fatal(abuse.name)
 			}
 		}
@@ -107,9 +125,14 @@ func TestBrokenUploadsCostBoundedMemory(t *testing.T) {
 }
 
 func TestAWorkerThatNeverReadsCostsBoundedMemory(t *testing.T) {
-	// Its models come to 400 MB, or 4 GB.
-	job := jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: %d\nslots: 3\nbatch_size: 2\nworkers: anyone",
-		idxtest.Noise(t, 20, 4, 1024), jobtest.Size(200, 2000)))
+	// The weights of all rounds come to 400 MB, or to 4 GB in the long form.
+	job := jobtest.Load(t, fmt.Sprintf(`
+dataset: {source: %q}
+model: {mlp: {hidden: [500]}}
+rounds: %d
+slots: 3
+batch_size: 2
+workers: anyone`, idxtest.Noise(t, 20, 4, 1024), jobtest.Size(200, 2000)))
 	c := newSecuredCluster(t, 1)
 	for range 2 {
 		c.newKey().registered().work(unspoiled)
@@ -137,14 +160,16 @@ func TestAFloodOfRegistrationsCostsBoundedMemory(t *testing.T) {
 					g.open()
 				}
 				k := &key{Key: identity.NewKey(), t: t}
-				k.conn, _ = client.Dial(c.addrs[0], c.keyCredentials(k.Key)) // the address is sound
+				k.conn, _ = client.Dial(c.addrs[0],
+					c.keyCredentials(k.Key)) // The address is valid, so this cannot fail.
 				challenge, err := k.challenge()
 				if err == nil && challenge.GetDifficulty() <= 1<<12 {
 					err = k.register(k.solve(challenge))
 				} else if err == nil {
 					err = k.register(&assayv1.ProofOfWork{Challenge: make([]byte, 1<<19)})
 				}
-				if _ = k.conn.Close(); err == nil {
+				_ = k.conn.Close()
+				if err == nil {
 					admitted.Add(1)
 				} else if client.RetryDelay(err) > 0 {
 					limited.Add(1)
@@ -154,8 +179,9 @@ func TestAFloodOfRegistrationsCostsBoundedMemory(t *testing.T) {
 	}
 	flood.Wait()
 	s.succeed()
-	// Each 8 double the difficulty, and one more fits in for each minute that the flood lasts.
-	if t.Logf("of %d keys, %d were admitted and %d met a limit", total, admitted.Load(), limited.Load()); admitted.Load() > 70 || limited.Load() == 0 {
+	// Every 8 admissions double the difficulty, and one more key fits in for each minute that the flood lasts.
+	t.Logf("of %d keys, %d were admitted and %d met a limit", total, admitted.Load(), limited.Load())
+	if admitted.Load() > 70 || limited.Load() == 0 {
 		t.Fail()
 	}
 }
@@ -177,11 +203,12 @@ func TestAnAccountIsHeldToItsLimits(t *testing.T) {
 
 	put := func(o owner, fill byte) error {
 		data := append(make([]byte, 2<<20), fill)
-		return client.PutBlobs(t.Context(), c.dialAs(0, o.credentials), []blob.Hash{blob.Sum(data)}, func(blob.Hash) ([]byte, error) { return data, nil })
+		return client.PutBlobs(t.Context(), c.dialAs(0, o.credentials), []blob.Hash{blob.Sum(data)},
+			func(blob.Hash) ([]byte, error) { return data, nil })
 	}
 	jobtest.Check(t, put(alice, 1))
 	wantStatus(t, put(alice, 2), codes.ResourceExhausted, "the account is at its storage limit of 3 MiB")
-	// That Alice has the same bytes makes no difference to Bob.
+	// Alice has stored the same bytes, which must make no difference to Bob's quota.
 	jobtest.Check(t, put(bob, 1))
 	wantStatus(t, put(bob, 2), codes.ResourceExhausted, "the account is at its storage limit")
 }
@@ -198,7 +225,8 @@ func TestCallsAndStreamsAreLimited(t *testing.T) {
 		return err != nil
 	})
 	wantStatus(t, err, codes.ResourceExhausted, "account hasty is over its rate of 10 calls a second")
-	ask(t, hasty.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{}) // a client waits it out
+	ask(t, hasty.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs,
+		&assayv1.ListJobsRequest{}) // A client waits for its turn.
 
 	blobs, ended := assayv1.NewBlobServiceClient(c.dialAs(0, c.account("greedy").credentials)), make(chan error, 33)
 	for range cap(ended) {
@@ -214,7 +242,8 @@ func TestCallsAndStreamsAreLimited(t *testing.T) {
 func TestASubnetHasALimitThatAnInvitationLifts(t *testing.T) {
 	c := newSecuredCluster(t, 1, func(c *Config) { c.Limits.SubnetWorkers = 2 })
 	c.workers(2, peer.Honest)
-	wantStatus(t, c.newKey().registered().work(unspoiled).ending(), codes.ResourceExhausted, "subnet 127.0.0.0/24 has 2 workers connected")
+	wantStatus(t, c.newKey().registered().work(unspoiled).ending(), codes.ResourceExhausted,
+		"subnet 127.0.0.0/24 has 2 workers connected")
 	invitation := c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER)
 	c.worker(peer.Honest, func(c *peer.Config) { c.Join = invitation.GetJoin() })
 }

@@ -40,7 +40,7 @@ const (
 
 const someAddress = "48mw3LRNgzdhk8Tr5fVSFZYbbqHq5GRsw8g2RRi1enriTLsZaMx2nyDgL9MgSE9a1YFF3vum57V2CUcSTuttzTsc8B58vga"
 
-// belongings are Alice's, and the cluster's. The requests of accessRules name them.
+// belongings lists the records of Alice and of the cluster that the requests in accessRules refer to.
 type belongings struct {
 	*cluster
 	alice       owner
@@ -55,7 +55,8 @@ func (b *belongings) fresh(prefix string) string {
 	return fmt.Sprint(prefix, b.made)
 }
 
-// An accessRule is what each caller gets for a request, which is made anew for each.
+// An accessRule gives the status code that each kind of caller gets for one RPC. The request is built anew for each
+// caller.
 type accessRule struct {
 	nobody, worker, otherOwner, owner, admin codes.Code
 	request                                  func() proto.Message
@@ -67,7 +68,8 @@ func (b *belongings) accessRules() map[string]accessRule {
 	t, alice, none := b.t, b.alice.Cluster, always(new(opaque))
 	shard, bystander := b.job.Data.Blobs()[1].Bytes(), identity.NewKey().Public().ID()
 	accounts, peers := assayv1.NewAccountServiceClient, assayv1.NewClusterServiceClient
-	listServices := always(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}})
+	listServices := always(
+		&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}})
 	return map[string]accessRule{
 		// Each row gives the outcome for nobody, a worker, another owner, Alice, and an admin.
 		"/grpc.health.v1.Health/Check":                                   {ok, ok, ok, ok, ok, none},
@@ -75,24 +77,44 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"/grpc.health.v1.Health/Watch":                                   {ok, ok, ok, ok, ok, none},
 		"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      {ok, ok, ok, ok, ok, listServices},
 		"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": {ok, ok, ok, ok, ok, listServices},
-		"/assay.replica.v1.ReplicaService/HoldBlobs":                     {denied, denied, denied, denied, denied, none},
-		"/assay.replica.v1.ReplicaService/Describe":                      {denied, denied, denied, denied, denied, none},
-		"/assay.replica.v1.ReplicaService/CheckBook":                     {denied, denied, denied, denied, denied, none},
-		"/assay.replica.v1.ReplicaService/ReadBlob":                      {denied, denied, denied, denied, denied, always(&replicapb.ReadBlobRequest{Hash: shard})},
+		"/assay.replica.v1.ReplicaService/HoldBlobs": {
+			denied, denied, denied, denied, denied, none,
+		},
+		"/assay.replica.v1.ReplicaService/Describe": {
+			denied, denied, denied, denied, denied, none,
+		},
+		"/assay.replica.v1.ReplicaService/CheckBook": {
+			denied, denied, denied, denied, denied, none,
+		},
+		"/assay.replica.v1.ReplicaService/ReadBlob": {
+			denied, denied, denied, denied, denied, always(&replicapb.ReadBlobRequest{Hash: shard}),
+		},
 
-		"ClusterService/FindLeader":      {ok, ok, ok, ok, ok, none},
-		"ClusterService/GetCluster":      {unknown, denied, ok, ok, ok, none},
-		"ClusterService/GetEvidence":     {unknown, denied, denied, ok, ok, always(&assayv1.GetEvidenceRequest{PeerId: b.cheat})},
-		"ClusterService/PardonPeer":      {unknown, denied, denied, denied, hidden, always(&assayv1.PardonPeerRequest{PeerId: bystander})},
-		"ClusterService/GetPeerEarnings": {unknown, denied, denied, denied, ok, always(&assayv1.GetPeerEarningsRequest{PeerId: b.cheat})},
-		"ClusterService/BanPeer":         {unknown, denied, denied, denied, ok, always(&assayv1.BanPeerRequest{PeerId: bystander})},
-		"ClusterService/DrainPeer":       {unknown, denied, denied, denied, ok, always(&assayv1.DrainPeerRequest{PeerId: bystander})},
+		"ClusterService/FindLeader": {ok, ok, ok, ok, ok, none},
+		"ClusterService/GetCluster": {unknown, denied, ok, ok, ok, none},
+		"ClusterService/GetEvidence": {
+			unknown, denied, denied, ok, ok, always(&assayv1.GetEvidenceRequest{PeerId: b.cheat}),
+		},
+		"ClusterService/PardonPeer": {
+			unknown, denied, denied, denied, hidden, always(&assayv1.PardonPeerRequest{PeerId: bystander}),
+		},
+		"ClusterService/GetPeerEarnings": {
+			unknown, denied, denied, denied, ok, always(&assayv1.GetPeerEarningsRequest{PeerId: b.cheat}),
+		},
+		"ClusterService/BanPeer": {
+			unknown, denied, denied, denied, ok, always(&assayv1.BanPeerRequest{PeerId: bystander}),
+		},
+		"ClusterService/DrainPeer": {
+			unknown, denied, denied, denied, ok, always(&assayv1.DrainPeerRequest{PeerId: bystander}),
+		},
 		"ClusterService/UnbanPeer": {unknown, denied, denied, denied, ok, func() proto.Message {
 			ask(t, b.Cluster, peers, assayv1.ClusterServiceClient.BanPeer, &assayv1.BanPeerRequest{PeerId: bystander})
 			return &assayv1.UnbanPeerRequest{PeerId: bystander}
 		}},
 
-		"OperatorService/AddCoordinator":    {unknown, denied, denied, denied, ok, always(&assayv1.AddCoordinatorRequest{Id: "c0", Addr: b.addrs[0]})},
+		"OperatorService/AddCoordinator": {
+			unknown, denied, denied, denied, ok, always(&assayv1.AddCoordinatorRequest{Id: "c0", Addr: b.addrs[0]}),
+		},
 		"OperatorService/RemoveCoordinator": {unknown, denied, denied, denied, hidden, none},
 		"OperatorService/TakeBucket":        {unknown, denied, denied, denied, early, none},
 		"OperatorService/HandOver":          {unknown, denied, denied, denied, hidden, none},
@@ -102,39 +124,66 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"TermsService/SetTerms":         {unknown, denied, denied, denied, ok, none},
 		"AccountService/RecognizeToken": {ok, ok, ok, ok, ok, none},
 
-		"AccountService/CreateAccount":    {unknown, denied, denied, denied, ok, func() proto.Message { return &assayv1.CreateAccountRequest{Name: b.fresh("new")} }},
-		"AccountService/GetAccount":       {unknown, denied, ok, ok, ok, none},
-		"AccountService/ListAccounts":     {unknown, denied, denied, denied, ok, none},
-		"AccountService/CreateToken":      {unknown, denied, denied, ok, ok, always(&assayv1.CreateTokenRequest{Account: "alice"})},
-		"AccountService/ListTokens":       {unknown, denied, ok, ok, ok, none},
-		"AccountService/CreateInvitation": {unknown, denied, denied, denied, ok, always(&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_VERIFIER})},
-		"AccountService/ListInvitations":  {unknown, denied, denied, denied, ok, none},
+		"AccountService/CreateAccount": {unknown, denied, denied, denied, ok, func() proto.Message {
+			return &assayv1.CreateAccountRequest{Name: b.fresh("new")}
+		}},
+		"AccountService/GetAccount":   {unknown, denied, ok, ok, ok, none},
+		"AccountService/ListAccounts": {unknown, denied, denied, denied, ok, none},
+		"AccountService/CreateToken": {
+			unknown, denied, denied, ok, ok, always(&assayv1.CreateTokenRequest{Account: "alice"}),
+		},
+		"AccountService/ListTokens": {unknown, denied, ok, ok, ok, none},
+		"AccountService/CreateInvitation": {
+			unknown, denied, denied, denied, ok,
+			always(&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_VERIFIER}),
+		},
+		"AccountService/ListInvitations": {unknown, denied, denied, denied, ok, none},
 		"AccountService/RevokeToken": {unknown, denied, hidden, ok, ok, func() proto.Message {
-			return &assayv1.RevokeTokenRequest{Id: ask(t, alice, accounts, assayv1.AccountServiceClient.CreateToken, &assayv1.CreateTokenRequest{}).GetToken().GetId()}
+			return &assayv1.RevokeTokenRequest{
+				Id: ask(t, alice, accounts, assayv1.AccountServiceClient.CreateToken,
+					&assayv1.CreateTokenRequest{}).GetToken().GetId(),
+			}
 		}},
 		"AccountService/RevokeInvitation": {unknown, denied, denied, denied, ok, func() proto.Message {
-			return &assayv1.RevokeInvitationRequest{Id: b.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER).GetInvitation().GetId()}
+			return &assayv1.RevokeInvitationRequest{
+				Id: b.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER).GetInvitation().GetId(),
+			}
 		}},
 
-		"RegistrationService/GetChallenge": {unknown, ok, denied, denied, denied, always(&assayv1.GetChallengeRequest{Role: assayv1.Role_ROLE_WORKER})},
-		"RegistrationService/Register":     {unknown, codes.AlreadyExists, denied, denied, denied, always(&assayv1.RegisterRequest{Role: assayv1.Role_ROLE_WORKER})},
-		"WorkService/Work":                 {unknown, ok, denied, denied, denied, none},
+		"RegistrationService/GetChallenge": {
+			unknown, ok, denied, denied, denied, always(&assayv1.GetChallengeRequest{Role: assayv1.Role_ROLE_WORKER}),
+		},
+		"RegistrationService/Register": {
+			unknown, codes.AlreadyExists, denied, denied, denied,
+			always(&assayv1.RegisterRequest{Role: assayv1.Role_ROLE_WORKER}),
+		},
+		"WorkService/Work": {unknown, ok, denied, denied, denied, none},
 
 		"BlobService/FindMissingBlobs": {unknown, denied, ok, ok, ok, none},
-		"BlobService/PutBlob":          {unknown, denied, ok, ok, ok, always(&assayv1.PutBlobRequest{Data: []byte("anything")})},
-		"BlobService/GetBlob":          {unknown, hidden, hidden, ok, ok, always(&assayv1.GetBlobRequest{Hash: shard, JobId: b.job.id})},
+		"BlobService/PutBlob": {
+			unknown, denied, ok, ok, ok, always(&assayv1.PutBlobRequest{Data: []byte("anything")}),
+		},
+		"BlobService/GetBlob": {
+			unknown, hidden, hidden, ok, ok, always(&assayv1.GetBlobRequest{Hash: shard, JobId: b.job.id}),
+		},
 
-		"DatasetService/AddDataset":   {unknown, denied, invalid, ok, ok, always(&assayv1.AddDatasetRequest{Name: "alices", ContentHash: b.data})},
+		"DatasetService/AddDataset": {
+			unknown, denied, invalid, ok, ok, always(&assayv1.AddDatasetRequest{Name: "alices", ContentHash: b.data}),
+		},
 		"DatasetService/ListDatasets": {unknown, denied, ok, ok, ok, none},
-		"DatasetService/RemoveDataset": {unknown, denied, hidden, ok, hidden, func() proto.Message { // names are each account's own
-			add := &assayv1.AddDatasetRequest{Name: b.fresh("spare"), ContentHash: b.data}
-			ask(t, alice, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.AddDataset, add)
-			return &assayv1.RemoveDatasetRequest{Name: add.GetName()}
-		}},
-		"ModelService/AddModel":   {unknown, denied, invalid, ok, ok, always(&assayv1.AddModelRequest{Hash: b.model, Name: "alices"})},
+		"DatasetService/RemoveDataset": {unknown, denied, hidden, ok, hidden,
+			func() proto.Message { // names are each account's own
+				add := &assayv1.AddDatasetRequest{Name: b.fresh("spare"), ContentHash: b.data}
+				ask(t, alice, assayv1.NewDatasetServiceClient, assayv1.DatasetServiceClient.AddDataset, add)
+				return &assayv1.RemoveDatasetRequest{Name: add.GetName()}
+			}},
+		"ModelService/AddModel": {
+			unknown, denied, invalid, ok, ok, always(&assayv1.AddModelRequest{Hash: b.model, Name: "alices"}),
+		},
 		"ModelService/ListModels": {unknown, denied, ok, ok, ok, none},
 		"ModelService/RemoveModel": {unknown, denied, hidden, ok, ok, func() proto.Message {
-			ask(t, alice, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.AddModel, &assayv1.AddModelRequest{Hash: b.model, Name: "alices"})
+			ask(t, alice, assayv1.NewModelServiceClient, assayv1.ModelServiceClient.AddModel,
+				&assayv1.AddModelRequest{Hash: b.model, Name: "alices"})
 			return &assayv1.RemoveModelRequest{Hash: b.model}
 		}},
 
@@ -145,13 +194,17 @@ func (b *belongings) accessRules() map[string]accessRule {
 			jobtest.Check(t, err)
 			return &assayv1.TopUpJobRequest{Id: s.id, Amount: 1}
 		}},
-		"JobService/GetJob":        {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobRequest{Id: b.job.id})},
-		"JobService/ListJobs":      {unknown, denied, ok, ok, ok, none},
-		"JobService/WatchJob":      {unknown, denied, hidden, ok, ok, always(&assayv1.WatchJobRequest{Id: b.job.id})},
-		"JobService/GetJobHistory": {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobHistoryRequest{Id: b.job.id})},
-		"JobService/ListRounds":    {unknown, denied, hidden, ok, ok, always(&assayv1.ListRoundsRequest{Id: b.job.id})},
-		"JobService/CancelJob":     {unknown, denied, hidden, ok, ok, always(&assayv1.CancelJobRequest{Id: b.job.id})},
-		"JobService/DownloadModel": {unknown, denied, hidden, ok, ok, always(&assayv1.DownloadModelRequest{Id: b.job.id})},
+		"JobService/GetJob":   {unknown, denied, hidden, ok, ok, always(&assayv1.GetJobRequest{Id: b.job.id})},
+		"JobService/ListJobs": {unknown, denied, ok, ok, ok, none},
+		"JobService/WatchJob": {unknown, denied, hidden, ok, ok, always(&assayv1.WatchJobRequest{Id: b.job.id})},
+		"JobService/GetJobHistory": {
+			unknown, denied, hidden, ok, ok, always(&assayv1.GetJobHistoryRequest{Id: b.job.id}),
+		},
+		"JobService/ListRounds": {unknown, denied, hidden, ok, ok, always(&assayv1.ListRoundsRequest{Id: b.job.id})},
+		"JobService/CancelJob":  {unknown, denied, hidden, ok, ok, always(&assayv1.CancelJobRequest{Id: b.job.id})},
+		"JobService/DownloadModel": {
+			unknown, denied, hidden, ok, ok, always(&assayv1.DownloadModelRequest{Id: b.job.id}),
+		},
 		"JobService/RemoveJob": {unknown, denied, hidden, ok, ok, func() proto.Message {
 			s, err := b.submitBy(alice, b.job.Job)
 			jobtest.Check(t, err)
@@ -163,7 +216,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"LedgerService/BookPayout":   {unknown, denied, denied, denied, early, none},
 		"LedgerService/ListPayouts":  {unknown, denied, denied, denied, ok, none},
 
-		// Those who are let through learn that this cluster has only play money, or nothing to move.
+		// A caller who is let through learns that this cluster has only play money, or no money to move.
 		"LedgerService/PausePayouts":       {unknown, denied, denied, denied, early, none},
 		"LedgerService/AssignDeposits":     {unknown, denied, denied, denied, early, none},
 		"LedgerService/RefuseWithdrawal":   {unknown, denied, denied, denied, early, none},
@@ -172,21 +225,36 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"LedgerService/CoverShortfall":     {unknown, denied, denied, denied, early, none},
 		"WalletService/GetWallet":          {unknown, denied, ok, ok, ok, none},
 		"WalletService/ListEntries":        {unknown, denied, ok, ok, ok, none},
-		"WalletService/Withdraw":           {unknown, denied, denied, denied, early, always(&assayv1.WithdrawRequest{Operator: true, Address: someAddress, HowMuch: &assayv1.WithdrawRequest_All{All: true}})},
-		"WalletService/CancelWithdrawal":   {unknown, denied, denied, denied, early, always(&assayv1.CancelWithdrawalRequest{Operator: true})},
-		"EarningsService/GetEarnings":      {unknown, ok, denied, denied, denied, none},
-		"EarningsService/ListEarnings":     {unknown, ok, denied, denied, denied, none},
-		"EarningsService/GetStakeAddress":  {unknown, early, denied, denied, denied, none},
-		"EarningsService/Unstake":          {unknown, early, denied, denied, denied, always(&assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_All{All: true}})},
-		"EarningsService/SetPayoutAddress": {unknown, ok, denied, denied, denied, always(&assayv1.SetPayoutAddressRequest{Address: someAddress})},
+		"WalletService/Withdraw": {
+			unknown, denied, denied, denied, early,
+			always(&assayv1.WithdrawRequest{
+				Operator: true, Address: someAddress, HowMuch: &assayv1.WithdrawRequest_All{All: true},
+			}),
+		},
+		"WalletService/CancelWithdrawal": {
+			unknown, denied, denied, denied, early, always(&assayv1.CancelWithdrawalRequest{Operator: true}),
+		},
+		"EarningsService/GetEarnings":     {unknown, ok, denied, denied, denied, none},
+		"EarningsService/ListEarnings":    {unknown, ok, denied, denied, denied, none},
+		"EarningsService/GetStakeAddress": {unknown, early, denied, denied, denied, none},
+		"EarningsService/Unstake": {
+			unknown, early, denied, denied, denied,
+			always(&assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_All{All: true}}),
+		},
+		"EarningsService/SetPayoutAddress": {
+			unknown, ok, denied, denied, denied, always(&assayv1.SetPayoutAddressRequest{Address: someAddress}),
+		},
 	}
 }
 
-// served returns the calls that a coordinator says it has.
+// served returns the names of the RPCs that a coordinator lists through gRPC's reflection.
 func served(t *testing.T, conn *grpc.ClientConn) (methods []string) {
 	stream, err := reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
 	jobtest.Check(t, err)
-	jobtest.Check(t, stream.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
+	jobtest.Check(t,
+		stream.Send(&reflectionpb.ServerReflectionRequest{
+			MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{},
+		}))
 	reply, err := stream.Recv()
 	jobtest.Check(t, err)
 	for _, service := range reply.GetListServicesResponse().GetService() {
@@ -199,7 +267,7 @@ func served(t *testing.T, conn *grpc.ClientConn) (methods []string) {
 	return methods
 }
 
-// callAny makes a call of any kind, and returns its first reply.
+// callAny calls an RPC by name, whether unary or streaming, and returns its first reply.
 func callAny(ctx context.Context, conn *grpc.ClientConn, method string, request proto.Message) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -228,7 +296,8 @@ func newBelongings(t *testing.T) *belongings {
 	honest.stop()
 	file := b.job.Model.ONNX(b.job.Initial().Weights)
 	b.cheat, b.data, b.model = cheat.id, b.job.Data.Hash().String(), blob.Sum(file).String()
-	jobtest.Check(t, client.PutBlobs(t.Context(), c.dialAs(0, b.alice.credentials), []blob.Hash{blob.Sum(file)}, func(blob.Hash) ([]byte, error) { return file, nil }))
+	jobtest.Check(t, client.PutBlobs(t.Context(), c.dialAs(0, b.alice.credentials), []blob.Hash{blob.Sum(file)},
+		func(blob.Hash) ([]byte, error) { return file, nil }))
 	return b
 }
 
@@ -247,7 +316,9 @@ func TestEveryCallAsEveryCaller(t *testing.T) {
 	}
 
 	worker := b.newKey().registered()
-	callers := []client.Credentials{b.nobody(), b.keyCredentials(worker.Key), b.account("bob").credentials, b.alice.credentials, b.admin}
+	callers := []client.Credentials{
+		b.nobody(), b.keyCredentials(worker.Key), b.account("bob").credentials, b.alice.credentials, b.admin,
+	}
 	names := []string{"nobody", "a worker", "another owner", "the owner", "an admin"}
 	private := []string{"alice", b.job.id, b.data, b.model, b.alice.credentials.Token.ID}
 	leader := slices.Index(b.addrs, b.status().GetLeader())
@@ -257,7 +328,8 @@ func TestEveryCallAsEveryCaller(t *testing.T) {
 			for _, method := range methods {
 				rule := rules[method]
 				reply, err := callAny(t.Context(), conn, method, rule.request())
-				if want := []codes.Code{rule.nobody, rule.worker, rule.otherOwner, rule.owner, rule.admin}[i]; status.Code(err) != want {
+				want := []codes.Code{rule.nobody, rule.worker, rule.otherOwner, rule.owner, rule.admin}[i]
+				if status.Code(err) != want {
 					t.Errorf("%s by %s through %d: got %v, want %v", method, names[i], through, err, want)
 				}
 				for _, text := range private {
@@ -273,15 +345,20 @@ func TestEveryCallAsEveryCaller(t *testing.T) {
 func TestACallerCannotPassForAnother(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	worker := c.newKey().registered()
-	claims := metadata.AppendToOutgoingContext(t.Context(), protocol.KeyHeader, fmt.Sprintf("%x", worker.Public()), "assay-forwarded-for", "10.0.0.0/24")
+	claims := metadata.AppendToOutgoingContext(t.Context(), protocol.KeyHeader, fmt.Sprintf("%x", worker.Public()),
+		"assay-forwarded-for", "10.0.0.0/24")
 	_, err := callAny(claims, c.dialAs(0, c.nobody()), assayv1.WorkService_Work_FullMethodName, nil)
 	wantStatus(t, err, unknown, "this call needs a worker's or verifier's key")
 
 	_, err = callAny(t.Context(), c.newKey().conn, assayv1.WorkService_Work_FullMethodName, nil)
 	wantStatus(t, err, unknown, "this key is not registered")
-	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.Role = assayv1.Role_ROLE_VERIFIER }).ending(), early, "this key is registered for another role")
-	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.PublicKey = identity.NewKey().Public() }).ending(), denied, "hello.public_key: ")
-	if _, err := healthpb.NewHealthClient(c.dialAs(0, client.Credentials{})).Check(t.Context(), &healthpb.HealthCheckRequest{}); status.Code(err) != codes.Unavailable {
+	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.Role = assayv1.Role_ROLE_VERIFIER }).ending(),
+		early, "this key is registered for another role")
+	wantStatus(t, worker.work(func(h *assayv1.WorkRequest_Hello) { h.PublicKey = identity.NewKey().Public() }).ending(),
+		denied, "hello.public_key: ")
+	_, err = healthpb.NewHealthClient(c.dialAs(0, client.Credentials{})).Check(t.Context(),
+		&healthpb.HealthCheckRequest{})
+	if status.Code(err) != codes.Unavailable {
 		t.Errorf("in plaintext: %v", err)
 	}
 }

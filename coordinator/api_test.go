@@ -43,8 +43,10 @@ func TestABadJobIsRefusedByField(t *testing.T) {
 			`"dataset": {"name": "mnist-small"}, "model": {"mlp": {"hidden": [99999, 99999]}}`: "model: ",
 			digits + `, "slots": 0`:             "slots: ",
 			digits + `, "budget": "0.00000001"`: "budget: ",
-			`"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": {"job": "` + strings.Repeat("x", 20000) + `"}}`: "spec: ",
-			digits + `, "slots": 6, "aggregation": {"krum": {"byzantine": 2}}`:                                                   "aggregation.krum: needs at least 7 slots",
+			`"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": {"job": "` +
+				strings.Repeat("x", 20000) + `"}}`: "spec: ",
+			digits +
+				`, "slots": 6, "aggregation": {"krum": {"byzantine": 2}}`: "aggregation.krum: needs at least 7 slots",
 		} {
 			_, err := jobs.SubmitJob(t.Context(), submission(t, spec))
 			wantStatus(t, err, codes.InvalidArgument, want)
@@ -93,7 +95,9 @@ func TestARequestIDMakesARetrySafe(t *testing.T) {
 func TestADatasetMustBeWholeToGetAName(t *testing.T) {
 	c, job := newCluster(t, 1), small(t, "")
 	conn := c.dial(0)
-	datasets, add := assayv1.NewDatasetServiceClient(conn), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: job.Data.Hash().String()}
+	datasets, add := assayv1.NewDatasetServiceClient(conn), &assayv1.AddDatasetRequest{
+		Name: "noise", ContentHash: job.Data.Hash().String(),
+	}
 	_, err := datasets.AddDataset(t.Context(), add)
 	wantStatus(t, err, codes.InvalidArgument, "content_hash: the cluster lacks")
 	jobtest.Check(t, client.PutBlobs(t.Context(), conn, job.Data.Blobs(), job.Fetch))
@@ -102,7 +106,8 @@ func TestADatasetMustBeWholeToGetAName(t *testing.T) {
 
 	other := jobtest.Load(t, "{"+digits+"}")
 	jobtest.Check(t, client.PutBlobs(t.Context(), conn, other.Data.Blobs(), other.Fetch))
-	_, err = datasets.AddDataset(t.Context(), &assayv1.AddDatasetRequest{Name: "noise", ContentHash: other.Data.Hash().String()})
+	_, err = datasets.AddDataset(t.Context(),
+		&assayv1.AddDatasetRequest{Name: "noise", ContentHash: other.Data.Hash().String()})
 	wantStatus(t, err, codes.AlreadyExists, `the name "noise" belongs to other data`)
 }
 
@@ -126,7 +131,7 @@ func isServing(t *testing.T, service healthpb.HealthClient) func() bool {
 
 func TestAClientKeepsToTheClusterThatItWasGiven(t *testing.T) {
 	other := newCluster(t, 1)
-	// From here, the address that this coordinator knows itself by is the other's.
+	// This coordinator believes that the other cluster's address is its own.
 	c := newCluster(t, 1, func(c *Config) { c.Peers = map[string]string{c.ID: other.addrs[0]} })
 	if c.status().GetClusterId() == other.status().GetClusterId() {
 		t.Error("the client went over to another cluster")
@@ -149,7 +154,8 @@ func TestARetriedSubmissionGetsTheFirstAnswerAfterTheLimitsChange(t *testing.T) 
 	request := submission(t, `"dataset": {"name": "mnist-small"}, "model": {"mlp": {}}`)
 	request.RequestId = "once"
 	submit := func() string {
-		return ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob, request).GetJob().GetId()
+		return ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.SubmitJob,
+			request).GetJob().GetId()
 	}
 	first := submit()
 	only := c.coordinators[0]

@@ -10,7 +10,8 @@ import (
 )
 
 func TestEveryAttackIsUndone(t *testing.T) {
-	attacks := strings.Fields("sign_flip@%d noise@%d zero@%d stale@%d copy@%d label_flip@%d alie@%d ipm@%d nan@%d bit_flip@%d sign_flip@%d,strength=1e60")
+	attacks := strings.Fields(`sign_flip@%d noise@%d zero@%d stale@%d copy@%d label_flip@%d alie@%d ipm@%d nan@%d
+		bit_flip@%d sign_flip@%d,strength=1e60`)
 	for i, attack := range attacks {
 		for _, hostile := range []int{2, 5} {
 			for _, from := range []int{0, 100} {
@@ -66,7 +67,8 @@ func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
 				earned += c.record(w).GetEarned()
 			}
 			if job.GetRewinds() != 0 || earned != s.Cost() || c.record(liar[0]).GetEarned() != 0 {
-				t.Errorf("%d rewinds; the workers earned %d of %d, and the liar %d", job.GetRewinds(), earned, s.Cost(), c.record(liar[0]).GetEarned())
+				t.Errorf("%d rewinds; the workers earned %d of %d, and the liar %d",
+					job.GetRewinds(), earned, s.Cost(), c.record(liar[0]).GetEarned())
 			}
 		})
 	}
@@ -74,8 +76,10 @@ func TestAFalseAccuserIsConvictedAndTheAccusedLoseNothing(t *testing.T) {
 
 func TestAccomplicesAreCaught(t *testing.T) {
 	notShort(t)
-	// From round 120 on, there is only the evaluation to cheat in.
-	for attack, rate := range map[string]string{"bit_flip@100": noDraws, "bit_flip@90": "\naudit_rate: 1", "bit_flip@120": noDraws} {
+	// From round 120 on, only the evaluation is left to cheat in.
+	for attack, rate := range map[string]string{
+		"bit_flip@100": noDraws, "bit_flip@90": "\naudit_rate: 1", "bit_flip@120": noDraws,
+	} {
 		c, ring := newCluster(t, 1, free), ",ring="+t.TempDir()
 		cheats := slices.Concat(c.attackers(1, attack+ring), c.attackers(1, "collude"+ring))
 		c.workers(6, peer.Honest)

@@ -43,7 +43,8 @@ func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
 
 	good, history := run("line", "0.2")
 	guessed := good["baseline"].(map[string]any)["test_loss"].(float64)
-	if guessed < 1e5 || good["test_loss"].(float64) > 1 || good["test_accuracy"] != nil || fmt.Sprint(good["warnings"]) != "[]" {
+	if guessed < 1e5 || good["test_loss"].(float64) > 1 || good["test_accuracy"] != nil ||
+		fmt.Sprint(good["warnings"]) != "[]" {
 		t.Errorf("a job that learns: %v", good)
 	}
 	_, text := v.ask(fmt.Sprintf("POST /api/jobs/%s/test", good["id"]), "", 200, "")
@@ -57,7 +58,8 @@ func TestTheAPIGivesBaselinesAndNullForWhatWasNotMeasured(t *testing.T) {
 	if !strings.Contains(history, `"accuracy":null`) {
 		t.Errorf("its history: %s", history)
 	}
-	if idle, _ := run("flat", "0.2"); !strings.Contains(fmt.Sprint(idle["warnings"]), "no better than its baseline (always the mean") {
+	idle, _ := run("flat", "0.2")
+	if !strings.Contains(fmt.Sprint(idle["warnings"]), "no better than its baseline (always the mean") {
 		t.Errorf("a job that learns nothing: %v", idle)
 	}
 	diverged, _ := run("line", "3")

@@ -18,7 +18,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// newLoneWithBucket returns a group of one that tidies often, and soon deletes what nothing names.
+// newLoneWithBucket returns a group of one coordinator that keeps its blobs in an S3 bucket. The coordinator tidies
+// often, and soon deletes a blob that no record refers to.
 func newLoneWithBucket(t *testing.T, store *s3test.Store) *group {
 	g := newGroup(t, 1)
 	config := g.coordinators[0].config
@@ -27,8 +28,8 @@ func newLoneWithBucket(t *testing.T, store *s3test.Store) *group {
 	return g
 }
 
-// plantBlob puts a blob that nothing names into a coordinator's directory, as last used at some time. It returns a
-// function that reports whether the blob is still there.
+// plantBlob puts a blob that no record refers to into a coordinator's directory, with the given time of last use. It
+// returns a function that reports whether the blob is still there.
 func plantBlob(t *testing.T, dir string, used time.Time) (there func() bool) {
 	store, err := blobstore.Open(filepath.Join(dir, "blobs"))
 	jobtest.Check(t, err)
@@ -38,7 +39,7 @@ func plantBlob(t *testing.T, dir string, used time.Time) (there func() bool) {
 	return func() bool { return store.Size(hash) > 0 }
 }
 
-// awaitUpkeep waits until a lone coordinator has served for a whole grace, and has then tidied.
+// awaitUpkeep waits until a lone coordinator has served for a whole grace period, and has then tidied its blobs.
 func (g *group) awaitUpkeep() {
 	g.awaitLeader()
 	there := plantBlob(g.t, g.coordinators[0].dir, time.Now())
@@ -86,7 +87,7 @@ func TestOnlyTheOwnerOfABucketDeletesFromIt(t *testing.T) {
 		t.Errorf("the live cluster has lost its bucket: %s", trouble)
 	}
 
-	// The first release left no note in its folder.
+	// The first release left no note of the owner in its folder of the S3 bucket.
 	live.stop(0)
 	restored.stop(0)
 	store.Delete(filepath.Dir(all[0]) + "/OWNER")

@@ -9,7 +9,8 @@ import (
 )
 
 func (c *cluster) terms() *assayv1.GetTermsResponse {
-	return ask(c.t, c.Cluster, assayv1.NewTermsServiceClient, assayv1.TermsServiceClient.GetTerms, new(assayv1.GetTermsRequest))
+	return ask(c.t, c.Cluster, assayv1.NewTermsServiceClient, assayv1.TermsServiceClient.GetTerms,
+		new(assayv1.GetTermsRequest))
 }
 
 func (c *cluster) setTerms(by *client.Cluster, terms *assayv1.Terms) error {
@@ -18,13 +19,15 @@ func (c *cluster) setTerms(by *client.Cluster, terms *assayv1.Terms) error {
 	return err
 }
 
-// wantTermsUnderEachLeader has every coordinator lead in turn, quote a job, and meet a stranger.
+// wantTermsUnderEachLeader makes every coordinator the leader in turn. It checks the price at which each leader quotes
+// a job, and whether that leader admits an uninvited worker.
 func (c *cluster) wantTermsUnderEachLeader(wantPrice uint64, wantOpen bool) {
 	t := c.t
 	t.Helper()
 	for _, p := range c.coordinators {
 		jobtest.Eventually(t, p.id+" to lead", func() bool {
-			_, _ = client.Call(t.Context(), c.Cluster, assayv1.NewOperatorServiceClient, assayv1.OperatorServiceClient.HandOver,
+			_, _ = client.Call(t.Context(), c.Cluster, assayv1.NewOperatorServiceClient,
+				assayv1.OperatorServiceClient.HandOver,
 				&assayv1.HandOverRequest{Id: p.id}) // who leads is what counts
 			return c.leader() == p
 		})
@@ -39,7 +42,8 @@ func (c *cluster) wantTermsUnderEachLeader(wantPrice uint64, wantOpen bool) {
 
 func TestAClusterHasOneSetOfTermsWhoeverLeads(t *testing.T) {
 	c := newSecuredCluster(t, 3, func(c *Config) {
-		if c.Limits.InviteOnly = c.ID != "c0"; c.ID == "c0" {
+		c.Limits.InviteOnly = c.ID != "c0"
+		if c.ID == "c0" {
 			c.Price = 0
 		}
 	})

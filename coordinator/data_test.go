@@ -21,18 +21,26 @@ func TestEachWorkerDownloadsItsShare(t *testing.T) {
 	notShort(t)
 	c := newCluster(t, 1)
 	c.workers(7, peer.Honest)
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nbatch_size: 100\naudit_rate: 0\naggregation: {mean: {}}", idxtest.Noise(t, 7000, 3, 4000))))
+	s := c.submit(jobtest.Load(t, fmt.Sprintf(`
+dataset: {source: %q}
+model: {linear: {}}
+epochs: 1
+batch_size: 100
+audit_rate: 0
+aggregation: {mean: {}}`, idxtest.Noise(t, 7000, 3, 4000))))
 	whole := float64(7000 * s.Data.RowBytes())
 	got := float64(s.succeed().GetBytesData()) / whole
 	t.Logf("together they downloaded the data %.2f times", got)
-	// A slow machine makes for a backup or two, which fetch another's share.
+	// On a slow machine a few late tasks go to a second worker, which then fetches another worker's shards.
 	if got < 1 || got > 2 {
 		t.Error("want about once")
 	}
 }
 
 func manyShards(t *testing.T) *jobtest.Job {
-	return jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nslots: 1\nbatch_size: 100", idxtest.Noise(t, 1300, 3, 4000)))
+	return jobtest.Load(t,
+		fmt.Sprintf("dataset: {source: %q}\nmodel: {linear: {}}\nepochs: 1\nslots: 1\nbatch_size: 100",
+			idxtest.Noise(t, 1300, 3, 4000)))
 }
 
 func TestAnInterruptedUploadResumes(t *testing.T) {
@@ -52,7 +60,8 @@ func TestAnInterruptedUploadResumes(t *testing.T) {
 	if upload(before) == nil {
 		t.Fatal("it was not interrupted")
 	}
-	if jobtest.Check(t, upload(len(all))); int(sent.Load()) > len(all)-before+inFlight {
+	jobtest.Check(t, upload(len(all)))
+	if int(sent.Load()) > len(all)-before+inFlight {
 		t.Errorf("%d of %d blobs were sent again", sent.Load(), len(all))
 	}
 	c.worker(peer.Honest)
@@ -71,7 +80,8 @@ func TestAWorkerFetchesOnlyItsDamagedShardAgain(t *testing.T) {
 		}
 		return err
 	}))
-	if got, want := c.submit(job).succeed().GetBytesData(), uint64(job.Data.ShardRows()*job.Data.RowBytes()); damaged != 1 || got != want {
+	got, want := c.submit(job).succeed().GetBytesData(), uint64(job.Data.ShardRows()*job.Data.RowBytes())
+	if damaged != 1 || got != want {
 		t.Errorf("with %d shards damaged it fetched %d bytes, want %d", damaged, got, want)
 	}
 }

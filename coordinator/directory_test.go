@@ -21,7 +21,8 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
-// usedDirectory returns the directory of a lone coordinator before and after it took a job, and the job's id.
+// usedDirectory returns copies of a lone coordinator's data directory from before and after it took a job, with that
+// job's id.
 func usedDirectory(t *testing.T) (before, after, job string) {
 	g := newGroup(t, 1)
 	g.start(0)
@@ -103,7 +104,7 @@ func TestADamagedFileIsNamedWithARemedyThatWorks(t *testing.T) {
 	}
 }
 
-// A page that is zeroed is either free, or its loss is found.
+// If a page of state.db is zeroed, then either that page was free or the coordinator reports the damage.
 func TestNoZeroedPageOfTheStateGoesUnnoticed(t *testing.T) {
 	notShort(t)
 	_, dir, _ := usedDirectory(t)
@@ -163,7 +164,7 @@ func TestARestoreOverwritesNoState(t *testing.T) {
 	}
 }
 
-// runBriefly returns why a coordinator does not start. One that starts is stopped at once.
+// runBriefly returns the error that keeps a coordinator from starting. A coordinator that starts is stopped at once.
 func runBriefly(t *testing.T, c Config) error {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()

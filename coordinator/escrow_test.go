@@ -26,17 +26,20 @@ import (
 )
 
 func (c *cluster) wallet(operator bool) *assayv1.GetWalletResponse {
-	return ask(c.t, c.Cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet, &assayv1.GetWalletRequest{Operator: operator})
+	return ask(c.t, c.Cluster, assayv1.NewWalletServiceClient, assayv1.WalletServiceClient.GetWallet,
+		&assayv1.GetWalletRequest{Operator: operator})
 }
 
-// quote uploads only the dataset's manifest.
+// quote returns the cluster's quote for a job. Of the job's dataset, it uploads only the manifest.
 func (c *cluster) quote(job *jobtest.Job) *assayv1.QuoteJobResponse {
 	jobtest.Check(c.t, client.PutBlobs(c.t.Context(), c.dial(0), []blob.Hash{job.Data.Hash()}, job.Fetch))
-	return ask(c.t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.QuoteJob, &assayv1.QuoteJobRequest{Spec: job.Spec})
+	return ask(c.t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.QuoteJob,
+		&assayv1.QuoteJobRequest{Spec: job.Spec})
 }
 
 func (s *submitted) topUp(amount uint64) (*assayv1.Job, error) {
-	reply, err := client.Call(s.c.t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.TopUpJob,
+	reply, err := client.Call(s.c.t.Context(), s.c.Cluster, assayv1.NewJobServiceClient,
+		assayv1.JobServiceClient.TopUpJob,
 		&assayv1.TopUpJobRequest{Id: s.id, Amount: amount, RequestId: rand.Text()})
 	return reply.GetJob(), err
 }
@@ -51,11 +54,13 @@ func TestAQuoteIsWhatAJobCostsAtLeastAndAtMost(t *testing.T) {
 	c := newCluster(t, 1, func(c *Config) { c.FeeBasisPoints = 250 })
 	worker, job := c.worker(peer.Honest), small(t, "rounds: 20\naudit_rate: 1")
 	q := c.quote(job)
-	if q.GetWork() != job.Cost() || q.GetTotal() != q.GetWork()+q.GetAudits()+q.GetFee() || q.GetFee() > job.Cost()/20 || q.GetFee() < job.Cost()/21 {
+	if q.GetWork() != job.Cost() || q.GetTotal() != q.GetWork()+q.GetAudits()+q.GetFee() ||
+		q.GetFee() > job.Cost()/20 || q.GetFee() < job.Cost()/21 {
 		t.Errorf("for work of %d: %v", job.Cost(), q)
 	}
-	// Without a verifier the leader audits, for nothing.
-	if spent := c.submit(job).succeed().GetSpent(); spent != q.GetLeast() || c.wallet(false).GetBalance() != q.GetTotal()-spent {
+	// Without a verifier the leader audits, and charges nothing for that.
+	spent := c.submit(job).succeed().GetSpent()
+	if spent != q.GetLeast() || c.wallet(false).GetBalance() != q.GetTotal()-spent {
 		t.Errorf("spent %d, and %d came back", spent, c.wallet(false).GetBalance())
 	}
 	if fee := c.wallet(true).GetBalance(); fee != q.GetFee()/2 || c.record(worker).GetEarned() != q.GetWork() {
@@ -75,16 +80,20 @@ func TestAJobThatRunsOutPausesUntilItIsToppedUp(t *testing.T) {
 	q := c.quote(small(t, settings))
 	s := c.submit(withBudget(t, settings, q.GetLeast()/2))
 	j := s.await("a pause", paused)
-	if left := j.GetBudget() - j.GetSpent(); !strings.Contains(j.GetReason(), "assay job top-up "+s.id) || j.GetRound() == 0 ||
+	left := j.GetBudget() - j.GetSpent()
+	if !strings.Contains(j.GetReason(), "assay job top-up "+s.id) || j.GetRound() == 0 ||
 		j.GetRound() != j.GetSealedRound() || left >= j.GetNeededEscrow() || c.wallet(false).GetEscrow() != left {
 		t.Errorf("%v", j)
 	}
-	jobtest.Eventually(t, "idle workers", func() bool { return strings.HasPrefix(c.status().GetPeers()[0].GetStatus(), "idle") })
-	if again, err := s.topUp(1); err != nil || !paused(again) || !again.GetPauseTime().AsTime().Equal(j.GetPauseTime().AsTime()) {
+	jobtest.Eventually(t, "idle workers", func() bool {
+		return strings.HasPrefix(c.status().GetPeers()[0].GetStatus(), "idle")
+	})
+	again, err := s.topUp(1)
+	if err != nil || !paused(again) || !again.GetPauseTime().AsTime().Equal(j.GetPauseTime().AsTime()) {
 		t.Errorf("after too little: %v, %v", again, err)
 	}
 
-	_, err := s.topUp(q.GetLeast() / 8)
+	_, err = s.topUp(q.GetLeast() / 8)
 	jobtest.Check(t, err)
 	s.await("a later pause", func(later *assayv1.Job) bool { return paused(later) && later.GetRound() > j.GetRound() })
 	leader := c.leader()
@@ -92,7 +101,8 @@ func TestAJobThatRunsOutPausesUntilItIsToppedUp(t *testing.T) {
 	leader.start()
 	_, err = s.topUp(q.GetTotal())
 	jobtest.Check(t, err)
-	if j = s.succeed(); c.wallet(false).GetBalance() != j.GetBudget()-j.GetSpent() || j.GetTasks() != 60*7+1 {
+	j = s.succeed()
+	if c.wallet(false).GetBalance() != j.GetBudget()-j.GetSpent() || j.GetTasks() != 60*7+1 {
 		t.Errorf("%v, and the wallet is %v", j, c.wallet(false))
 	}
 	_, err = s.topUp(1)
@@ -109,10 +119,12 @@ func TestAPausedJobEndsAndIsRefunded(t *testing.T) {
 			s.cancel()
 		}
 		j := s.end()
-		if want := small(t, fmt.Sprint("rounds: ", j.GetRound())).Train(t).Hash; j.GetModelHash() != want || !strings.Contains(j.GetReason(), reason) || !jobinfo.Ended(j) {
+		want := small(t, fmt.Sprint("rounds: ", j.GetRound())).Train(t).Hash
+		if j.GetModelHash() != want || !strings.Contains(j.GetReason(), reason) || !jobinfo.Ended(j) {
 			t.Errorf("%v, want %s", j, want)
 		}
-		if back, earned := c.wallet(false).GetBalance(), c.record(worker).GetEarned(); back == 0 || back+earned != j.GetBudget() {
+		back, earned := c.wallet(false).GetBalance(), c.record(worker).GetEarned()
+		if back == 0 || back+earned != j.GetBudget() {
 			t.Errorf("%d came back and %d was earned, of %d", back, earned, j.GetBudget())
 		}
 	}
@@ -130,7 +142,8 @@ func TestAWorkerIsToldWhyTasksWereNotPaid(t *testing.T) {
 
 	own, err := identity.LoadKey(filepath.Join(frozen.dir, peer.KeyFile))
 	jobtest.Check(t, err)
-	list := ask(t, c.as(c.keyCredentials(own)).Cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{})
+	list := ask(t, c.as(c.keyCredentials(own)).Cluster, assayv1.NewEarningsServiceClient,
+		assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{})
 	var late, vested uint64
 	for _, e := range list.GetEarnings() {
 		late, vested = late+e.GetUnpaid().GetLate(), vested+e.GetVested()
@@ -145,14 +158,17 @@ func TestPlayMoneyNeverBecomesReal(t *testing.T) {
 	c.submit(small(t, ""))
 	c.coordinators[0].stop()
 	for want, m := range map[string]Monero{
-		"holds play money":                      {Wallet: c.addrs[0], Daemon: c.addrs[0], Network: "regtest"},
-		"any program on this machine could":     {Wallet: c.addrs[0], Daemon: c.addrs[0]},
-		"takes both a wallet and a daemon":      {Wallet: c.addrs[0]},
-		"a minimum stake takes a wallet":        {MinStake: 1},
-		"with any login in a file apart":        {Wallet: "http://user:secret@" + c.addrs[0], Daemon: c.addrs[0], Network: "regtest"},
+		"holds play money":                  {Wallet: c.addrs[0], Daemon: c.addrs[0], Network: "regtest"},
+		"any program on this machine could": {Wallet: c.addrs[0], Daemon: c.addrs[0]},
+		"takes both a wallet and a daemon":  {Wallet: c.addrs[0]},
+		"a minimum stake takes a wallet":    {MinStake: 1},
+		"with any login in a file apart": {
+			Wallet: "http://user:secret@" + c.addrs[0], Daemon: c.addrs[0], Network: "regtest",
+		},
 		"confirmations must be from 10 to 1000": {Confirmations: 1},
 	} {
-		err := Run(t.Context(), Config{ID: "c0", DataDir: c.coordinators[0].dir, Listen: c.addrs[0], Monero: m, Logger: logger(t, "c0")})
+		err := Run(t.Context(),
+			Config{ID: "c0", DataDir: c.coordinators[0].dir, Listen: c.addrs[0], Monero: m, Logger: logger(t, "c0")})
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("got %v, want %s", err, want)
 		}
@@ -163,7 +179,8 @@ func TestTheLedgerCheckFindsAReplicaThatDiffers(t *testing.T) {
 	c := newCluster(t, 3)
 	c.submit(small(t, ""))
 	check := func() *assayv1.CheckLedgerResponse {
-		return ask(t, c.Cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, &assayv1.CheckLedgerRequest{})
+		return ask(t, c.Cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger,
+			&assayv1.CheckLedgerRequest{})
 	}
 	jobtest.Eventually(t, "agreement", func() bool { return check().GetAgreeingReplicas() == 3 })
 	follower := c.coordinators[(slices.Index(c.coordinators, c.leader())+1)%3]
@@ -172,7 +189,7 @@ func TestTheLedgerCheckFindsAReplicaThatDiffers(t *testing.T) {
 		t.Errorf("with one down: %v", r)
 	}
 
-	// Its books balance in themselves.
+	// The follower's books are changed in a way that still balances, so only a comparison can find the change.
 	db, err := bolt.Open(filepath.Join(follower.dir, "state.db"), 0o600, nil)
 	jobtest.Check(t, err)
 	jobtest.Check(t, errors.Join(db.Update(func(tx *bolt.Tx) error {

@@ -38,7 +38,8 @@ func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
 	if c.coordinators[0] == leader {
 		follower = 1
 	}
-	watch, err := assayv1.NewJobServiceClient(c.dial(follower)).WatchJob(t.Context(), &assayv1.WatchJobRequest{Id: s.id})
+	watch, err := assayv1.NewJobServiceClient(c.dial(follower)).WatchJob(t.Context(),
+		&assayv1.WatchJobRequest{Id: s.id})
 	jobtest.Check(t, err)
 	g.await(t)
 	leader.stop()
@@ -59,12 +60,13 @@ func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
 	s.await("a seal", sealed(20))
 	w.stop()
 	blobs := func(p *process) (paths []string) {
-		jobtest.Check(t, filepath.WalkDir(filepath.Join(p.dir, "blobs"), func(path string, d fs.DirEntry, err error) error {
-			if err == nil && len(d.Name()) >= 60 && d.Name()[0] != '.' {
-				paths = append(paths, path)
-			}
-			return err
-		}))
+		jobtest.Check(t,
+			filepath.WalkDir(filepath.Join(p.dir, "blobs"), func(path string, d fs.DirEntry, err error) error {
+				if err == nil && len(d.Name()) >= 60 && d.Name()[0] != '.' {
+					paths = append(paths, path)
+				}
+				return err
+			}))
 		return paths
 	}
 	want := len(blobs(c.leader()))
@@ -74,7 +76,7 @@ func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
 	for _, p := range c.coordinators {
 		p.stop()
 	}
-	// Each blob stays whole on one coordinator only, so whichever leads lacks most.
+	// Each blob stays whole on one coordinator only, so whichever coordinator leads lacks most blobs.
 	for i, p := range c.coordinators {
 		for k, path := range blobs(p) {
 			if k%3 != i {
@@ -86,7 +88,8 @@ func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
 	jobtest.Check(t, os.RemoveAll(filepath.Join(w.dir, "shards")))
 	g.open()
 	w.start()
-	if s.succeed(); want < 5 {
+	s.succeed()
+	if want < 5 {
 		t.Errorf("only %d blobs were found to damage", want)
 	}
 }
@@ -94,8 +97,10 @@ func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {
 func (s *submitted) cancel() *assayv1.Job {
 	t := s.c.t
 	t.Helper()
-	reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob, &assayv1.CancelJobRequest{Id: s.id})
-	if jobtest.Check(t, err); reply.GetJob().GetState() != assayv1.JobState_JOB_STATE_CANCELLED {
+	reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob,
+		&assayv1.CancelJobRequest{Id: s.id})
+	jobtest.Check(t, err)
+	if reply.GetJob().GetState() != assayv1.JobState_JOB_STATE_CANCELLED {
 		t.Errorf("cancelling left it %v", reply.GetJob().GetState())
 	}
 	return s.end()

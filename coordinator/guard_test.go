@@ -87,7 +87,8 @@ func TestEveryOutsizedAttackIsConvictedBeforeItIsSealed(t *testing.T) {
 		honest   int
 		settings string
 	}{"7 workers": {6, "min_workers: 6"}, "1 worker": {0, ""}, "buckets": {1, "slots: 4\nbucket_size: 2"}}
-	for _, kind := range jobtest.Size([]string{"noise", "ipm"}, []string{"sign_flip", "noise", "label_flip", "alie", "ipm"}) {
+	for _, kind := range jobtest.Size([]string{"noise", "ipm"},
+		[]string{"sign_flip", "noise", "label_flip", "alie", "ipm"}) {
 		for name, shape := range shapes {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				t.Parallel()
@@ -117,7 +118,8 @@ func rareClass(t *testing.T) string {
 		for i := range inputs {
 			inputs[i] = float32(dice.NormFloat64()) + 2*float32(labels[i/width])
 		}
-		files[split+"-images"], files[split+"-labels"] = idxtest.Encode(inputs, rows, width), idxtest.Encode(labels, rows)
+		files[split+"-images"], files[split+"-labels"] = idxtest.Encode(inputs, rows,
+			width), idxtest.Encode(labels, rows)
 	}
 	return idxtest.Folder(t, files)
 }
@@ -131,7 +133,8 @@ func TestTheDefaultRuleFindsARareClass(t *testing.T) {
 	c.verifier()
 	job := c.submit(jobtest.Load(t, text)).succeed()
 	got, byMean, byKrum := int(job.GetConfusion().GetCounts()[3]), found("{mean: {}}"), found("{multi_krum: {}}")
-	t.Logf("it found %d of 40 positives, and Multi-Krum %d, with %d audits of %d tasks", got, byKrum, job.GetAudits(), job.GetTasks())
+	t.Logf("it found %d of 40 positives, and Multi-Krum %d, with %d audits of %d tasks",
+		got, byKrum, job.GetAudits(), job.GetTasks())
 	if got != byMean || got < 10+byKrum {
 		t.Errorf("want the %d that the mean finds", byMean)
 	}

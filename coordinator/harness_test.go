@@ -27,9 +27,8 @@ import (
 	"github.com/assay/assay/worker/attack"
 )
 
-// These tests run whole clusters in this process, on loopback. A test steers a job
-// through what its peers compute, and the one-process result is its oracle. Audit keys
-// are fixed.
+// These tests run whole clusters in this process, on loopback. A test steers a job by choosing what its peers compute,
+// and compares the result with that of training in one process. The audit keys are fixed.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -40,7 +39,7 @@ func notShort(t *testing.T) {
 	}
 }
 
-// price makes an operation cost one piconero.
+// price is the price of the test clusters, at which an operation costs one piconero.
 const price = 1e12
 
 // A process is a coordinator or a peer, which can be stopped and started again.
@@ -76,7 +75,7 @@ type cluster struct {
 	t            *testing.T
 	addrs        []string
 	coordinators []*process
-	// With TLS: where its files are, its join string, and the first admin's credentials.
+	// A cluster with TLS has a folder of files, a join string, and the credentials of its first admin.
 	files string
 	way   client.Join
 	admin client.Credentials
@@ -155,7 +154,7 @@ func (c *cluster) dialAs(i int, credentials client.Credentials) *grpc.ClientConn
 	return conn
 }
 
-// record returns what the cluster knows of a peer.
+// record returns a peer's entry in the cluster's status, or nil if the peer has none.
 func (c *cluster) record(p *process) *assayv1.Peer {
 	for _, record := range c.status().GetPeers() {
 		if record.GetId() == p.id {
@@ -168,7 +167,10 @@ func (c *cluster) record(p *process) *assayv1.Peer {
 // join starts a peer, and waits until it has connected.
 func (c *cluster) join(run func(context.Context, peer.Config) error) *process {
 	p := c.launch(run)
-	jobtest.Eventually(c.t, "a peer to join", func() bool { r := c.record(p); return r.GetConnected() || r.GetBanned() })
+	jobtest.Eventually(c.t, "a peer to join", func() bool {
+		r := c.record(p)
+		return r.GetConnected() || r.GetBanned()
+	})
 	return p
 }
 
@@ -187,7 +189,7 @@ func (c *cluster) launch(run func(context.Context, peer.Config) error) *process 
 	return p.start()
 }
 
-// asWorker returns what join and launch take.
+// asWorker returns a function for join or launch that runs a worker, whose updates come from compute.
 func asWorker(compute peer.Compute, adjust ...func(*peer.Config)) func(context.Context, peer.Config) error {
 	return func(ctx context.Context, config peer.Config) error {
 		for _, change := range adjust {
@@ -209,7 +211,7 @@ func (c *cluster) verifier() {
 	})
 }
 
-// refused waits until a process has ended, with an error that says this.
+// refused waits until a process has ended, and checks that its error contains want.
 func (p *process) refused(want string) {
 	p.t.Helper()
 	jobtest.Eventually(p.t, "a refusal", func() bool { return closed(p.ended) })
@@ -227,12 +229,14 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-// attackers starts so many workers or verifiers with an attack, as the flag spells it.
+// attackers starts n workers that cheat. text names their attack, as --attack does.
 func (c *cluster) attackers(n int, text string) (cheats []*process) {
 	a, err := attack.Parse(text)
 	jobtest.Check(c.t, err)
 	for range n {
-		cheats = append(cheats, c.join(func(ctx context.Context, config peer.Config) error { return attack.Run(ctx, config, a) }))
+		cheats = append(cheats, c.join(func(ctx context.Context, config peer.Config) error {
+			return attack.Run(ctx, config, a)
+		}))
 	}
 	return cheats
 }
@@ -244,14 +248,14 @@ func (c *cluster) workers(n int, compute peer.Compute) (workers []*process) {
 	return workers
 }
 
-// A submitted is a job on a cluster.
+// A submitted is a job that a test has submitted to a cluster.
 type submitted struct {
 	*jobtest.Job
 	c  *cluster
 	id string
 }
 
-// small returns a job for any worker, whose tasks take no time, with a test set of 10 rows.
+// small returns a job whose tasks take almost no time, and which any worker may see. Its test set has 10 rows.
 func small(t *testing.T, settings string) *jobtest.Job {
 	const text = "dataset: {source: %q}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\nworkers: anyone\n%s"
 	return jobtest.Load(t, fmt.Sprintf(text, idxtest.Noise(t, 200, 10, 12), settings))
@@ -265,9 +269,13 @@ func (c *cluster) submit(job *jobtest.Job) *submitted {
 }
 
 func (c *cluster) submitBy(owner *client.Cluster, job *jobtest.Job) (*submitted, error) {
-	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64())}
+	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{
+		Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64()),
+	}
 	return s, owner.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
-		if err := client.PutBlobs(c.t.Context(), conn, append(job.Data.Blobs(), jobinfo.ModelFiles(job.Spec)...), job.Fetch); err != nil {
+		err := client.PutBlobs(c.t.Context(), conn,
+			append(job.Data.Blobs(), jobinfo.ModelFiles(job.Spec)...), job.Fetch)
+		if err != nil {
 			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)
@@ -280,9 +288,11 @@ func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assay
 	t := s.c.t
 	t.Helper()
 	jobtest.Eventually(t, what, func() bool {
-		reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: s.id})
+		reply, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewJobServiceClient,
+			assayv1.JobServiceClient.GetJob, &assayv1.GetJobRequest{Id: s.id})
 		jobtest.Check(t, err)
-		if job = reply.GetJob(); jobinfo.Ended(job) && !done(job) {
+		job = reply.GetJob()
+		if jobinfo.Ended(job) && !done(job) {
 			t.Fatalf("the job ended before %s: %v", what, job)
 		}
 		return done(job)
@@ -290,7 +300,7 @@ func (s *submitted) await(what string, done func(*assayv1.Job) bool) (job *assay
 	return job
 }
 
-// end waits for the job, and checks who was convicted and that the books balance.
+// end waits for the job to end. It checks that exactly the given cheats were convicted, and that the books balance.
 func (s *submitted) end(cheats ...*process) *assayv1.Job {
 	t := s.c.t
 	t.Helper()
@@ -302,14 +312,15 @@ func (s *submitted) end(cheats ...*process) *assayv1.Job {
 	if got := slices.Sorted(slices.Values(job.GetConvicted())); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("convicted %v, want %v", got, want)
 	}
-	books, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewLedgerServiceClient, assayv1.LedgerServiceClient.CheckLedger, &assayv1.CheckLedgerRequest{})
+	books, err := client.Call(t.Context(), s.c.Cluster, assayv1.NewLedgerServiceClient,
+		assayv1.LedgerServiceClient.CheckLedger, &assayv1.CheckLedgerRequest{})
 	if err != nil || !books.GetBalanced() {
 		t.Errorf("the books: %v, %v", books, err)
 	}
 	return job
 }
 
-// succeed is end for a job that must give what one honest process does.
+// succeed makes the checks of end, and also checks that the job gave the same model as one honest process does.
 func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 	t := s.c.t
 	t.Helper()
@@ -317,11 +328,14 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.Hash {
 		t.Errorf("%v (%s) with the hash %s, want %s", job.GetState(), job.GetReason(), job.GetModelHash(), want.Hash)
 	}
-	if got := (training.Score{Loss: job.GetTestLoss(), Accuracy: job.GetTestAccuracy()}); got != want.Test || job.GetTrainLoss() != float64(want.Loss) {
+	got := (training.Score{Loss: job.GetTestLoss(), Accuracy: job.GetTestAccuracy()})
+	if got != want.Test || job.GetTrainLoss() != float64(want.Loss) {
 		t.Errorf("test %+v and loss %v, want %+v and %v", got, job.GetTrainLoss(), want.Test, want.Loss)
 	}
-	// What a convicted verifier confirmed for others stays, and is marked.
-	if job.GetSuspectTasks() != 0 && !slices.ContainsFunc(cheats, func(p *process) bool { return s.c.record(p).GetRole() == assayv1.Role_ROLE_VERIFIER }) {
+	// The tasks that a convicted verifier confirmed for others stay in the model, and are marked as suspect.
+	if job.GetSuspectTasks() != 0 && !slices.ContainsFunc(cheats, func(p *process) bool {
+		return s.c.record(p).GetRole() == assayv1.Role_ROLE_VERIFIER
+	}) {
 		t.Errorf("%d suspect tasks remain", job.GetSuspectTasks())
 	}
 	return job
@@ -347,7 +361,7 @@ func (g *barrier) await(t *testing.T) {
 	jobtest.Eventually(t, fmt.Sprint("round ", g.round), func() bool { return closed(g.reached) })
 }
 
-// before puts the barrier in front of compute.
+// before returns a Compute that waits at the barrier, and then calls compute.
 func (g *barrier) before(compute peer.Compute) peer.Compute {
 	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		if w.Task.Round >= g.round {

@@ -18,7 +18,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// skewFrom is wrong by a little, from this round on.
+// skewFrom returns a Compute whose updates are slightly wrong from the given round on.
 func skewFrom(round int) peer.Compute {
 	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		update, err := peer.Honest(ctx, w)
@@ -29,7 +29,7 @@ func skewFrom(round int) peer.Compute {
 	}
 }
 
-// once adds to one value of its updates in one round, and is otherwise honest.
+// once returns a Compute that adds change to one value of its updates in the given round, and is otherwise honest.
 func once(round int, change float32) peer.Compute {
 	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		update, err := peer.Honest(ctx, w)
@@ -40,8 +40,8 @@ func once(round int, change float32) peer.Compute {
 	}
 }
 
-// In a free cluster, a job with this rate has only the audits that are certain. What is
-// caught there is caught by design, and not by luck.
+// noDraws is a line for a job file, with an audit rate so low that the random draw picks no task. In a free cluster,
+// such a job catches a cheat only by the audits that are certain, and never by luck.
 const noDraws = "\naudit_rate: 1e-12"
 
 func free(c *Config) { c.Price = 0 }
@@ -64,11 +64,13 @@ func TestARewindSurvivesAFailover(t *testing.T) {
 		t.Errorf("at round %d after %d rewinds", job.GetSealedRound(), job.GetRewinds())
 	}
 	cheat.stop()
-	if <-cheat.start().ended; cheat.err == nil || !strings.Contains(cheat.err.Error(), "banned") {
+	<-cheat.start().ended
+	if cheat.err == nil || !strings.Contains(cheat.err.Error(), "banned") {
 		t.Errorf("the new leader told the cheat %v", cheat.err)
 	}
 	c.worker(peer.Honest)
-	if s.succeed(cheat); c.record(cheat).GetEarned() != 0 {
+	s.succeed(cheat)
+	if c.record(cheat).GetEarned() != 0 {
 		t.Errorf("the cheat earned %d", c.record(cheat).GetEarned())
 	}
 }
@@ -88,7 +90,8 @@ func TestAnAbsurdRateFailsAndConvictsNobody(t *testing.T) {
 
 func TestWhatIsAlwaysAudited(t *testing.T) {
 	for name, cheat := range map[string]peer.Compute{
-		"probation": once(9, 1e-4), "an outlier": once(30, 100), "the last task": once(59, 1e-4), "the evaluation": once(60, 1e-4),
+		"probation": once(9, 1e-4), "an outlier": once(30, 100), "the last task": once(59, 1e-4),
+		"the evaluation": once(60, 1e-4),
 		"a claim of divergence": func(ctx context.Context, w *peer.Work) (training.Update, error) {
 			if w.Task.Round == 30 {
 				return nil, nil
@@ -149,7 +152,7 @@ func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
 	c.worker(peer.Honest)
 	caught.succeed(cheat)
 	running.succeed(cheat)
-	// Of its 50 tasks, the first 10 and the last were audited, and a few for suspicion.
+	// Of the cheat's 50 tasks, the first 10 and the last were audited, and a few for suspicion.
 	if n := finished.end(cheat).GetSuspectTasks(); n < 30 || n > 39 {
 		t.Errorf("the finished job has %d suspect tasks", n)
 	}
@@ -176,9 +179,8 @@ func TestALieThatEndsTheJobIsCaughtWithoutARerun(t *testing.T) {
 }
 
 func TestAJobIsRerunBeforeItFailsAsDiverged(t *testing.T) {
-	// Equal rows give equal updates. Those have been suspected in vain so often by round
-	// 50 that nothing looks at the cheat's, and its last task is honest. The median has no
-	// guard, and the cheat has all of its slots.
+	// Equal rows give equal updates. By round 50 such updates have been suspected in vain so often that the cheat's are
+	// no longer audited, and the cheat's last task is honest. The median has no guard, and the cheat has all slots.
 	ones := idxtest.Encode(slices.Repeat([]float32{1}, 10), 10)
 	data := idxtest.Folder(t, map[string][]byte{"train-images": ones, "train-labels": ones})
 	c := newCluster(t, 1, free)
@@ -204,7 +206,8 @@ func TestAPardonedWorkerWorksAgain(t *testing.T) {
 	s := c.submit(small(t, "rounds: 20"))
 	s.await("the conviction", conviction)
 	pardon := func() error {
-		_, err := assayv1.NewClusterServiceClient(c.dial(0)).PardonPeer(t.Context(), &assayv1.PardonPeerRequest{PeerId: faulty.id})
+		_, err := assayv1.NewClusterServiceClient(c.dial(0)).PardonPeer(t.Context(),
+			&assayv1.PardonPeerRequest{PeerId: faulty.id})
 		return err
 	}
 	jobtest.Check(t, pardon())
@@ -213,7 +216,8 @@ func TestAPardonedWorkerWorksAgain(t *testing.T) {
 	faulty.stop()
 	mended.Store(true)
 	faulty.start()
-	if s.succeed(faulty); c.record(faulty).GetEarned() != s.Cost() || c.record(faulty).GetConvictions() != 1 {
+	s.succeed(faulty)
+	if c.record(faulty).GetEarned() != s.Cost() || c.record(faulty).GetConvictions() != 1 {
 		t.Errorf("%v", c.record(faulty))
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 var slowLinkSettings = []string{
 	"encoding: {one_bit: {}}\nlocal: {steps: 2}", "bucket_size: 2",
-	"local: {steps: 3, optimizer: {sgd: {lr: 0.1}}}", "encoding: {bfloat16: {}}", "encoding: {int8: {}}", "encoding: {one_bit: {}}",
+	"local: {steps: 3, optimizer: {sgd: {lr: 0.1}}}", "encoding: {bfloat16: {}}", "encoding: {int8: {}}",
+	"encoding: {one_bit: {}}",
 }
 
 func TestSlowLinkSettingsThroughAFailoverAndAConviction(t *testing.T) {
@@ -37,7 +38,7 @@ func TestSlowLinkSettingsThroughAFailoverAndAConviction(t *testing.T) {
 	}
 }
 
-// flipFrom gets the lowest bit of its updates wrong, whatever their encoding.
+// flipFrom returns a Compute that flips the lowest bit of its updates from the given round on, whatever their encoding.
 func flipFrom(round int) peer.Compute {
 	return func(ctx context.Context, w *peer.Work) (training.Update, error) {
 		update, err := peer.Honest(ctx, w)
@@ -53,7 +54,9 @@ func TestOnlyALateJoinerGetsTheWholeModel(t *testing.T) {
 	const rounds = 60
 	c, g := newCluster(t, 1), newBarrier(50)
 	first := c.worker(g.before(peer.Honest))
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("{%s, rounds: %d, slots: 1, encoding: {one_bit: {}}, audit_rate: 0, aggregation: {mean: {}}}", digits, rounds)))
+	s := c.submit(jobtest.Load(t,
+		fmt.Sprintf("{%s, rounds: %d, slots: 1, encoding: {one_bit: {}}, audit_rate: 0, aggregation: {mean: {}}}",
+			digits, rounds)))
 	g.await(t)
 	first.stop()
 	c.worker(peer.Honest)

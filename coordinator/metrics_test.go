@@ -12,7 +12,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// Those of GPUs are tested with the stand-in for one.
+// This test leaves out the metrics of GPUs, which are tested with the stand-in for CUDA.
 func TestEveryRoleHasTheMetricsThatAreWatched(t *testing.T) {
 	addrs, g := reserve(t, 5), newBarrier(3)
 	c := newSecuredCluster(t, 1, func(c *Config) { c.MetricsListen = addrs[0] })
@@ -20,23 +20,30 @@ func TestEveryRoleHasTheMetricsThatAreWatched(t *testing.T) {
 		config.MetricsListen = addrs[1]
 		return relay.Run(ctx, config, addrs[3])
 	})
-	c.worker(g.before(peer.Honest), func(c *peer.Config) { c.MetricsListen, c.Relay, c.DashboardListen = addrs[2], addrs[3], addrs[4] })
+	c.worker(g.before(peer.Honest), func(c *peer.Config) {
+		c.MetricsListen, c.Relay, c.DashboardListen = addrs[2], addrs[3], addrs[4]
+	})
 	c.submit(small(t, "slots: 2\nbucket_size: 2"))
 	g.await(t)
 	at := func(i int) visitor { return visitor{t: t, url: "http://" + addrs[i]} }
 	var pages string
-	for i, line := range []string{`assay_peers{role="relay"} 1`, "assay_relay_sums_total 3", `assay_peer_tasks_total{outcome="done"} 6`} {
+	for i, line := range []string{
+		`assay_peers{role="relay"} 1`, "assay_relay_sums_total 3", `assay_peer_tasks_total{outcome="done"} 6`,
+	} {
 		at(i).ask("GET /readyz", "", 200, "ok")
 		_, page := at(i).ask("GET /metrics", "", 200, line+"\n")
 		pages += page
 	}
-	at(0).ask("GET /metrics", "", 200, `grpc_server_handled_total{grpc_code="OK",grpc_method="SubmitJob",grpc_service="assay.v1.JobService",grpc_type="unary"} 1`)
+	at(0).ask("GET /metrics", "", 200,
+		`grpc_server_handled_total{grpc_code="OK",grpc_method="SubmitJob",`+
+			`grpc_service="assay.v1.JobService",grpc_type="unary"} 1`)
 	for _, file := range []string{"../deploy/monitoring/alerts.yaml", "../deploy/monitoring/grafana.json"} {
 		text, err := os.ReadFile(file)
 		jobtest.Check(t, err)
 		names := regexp.MustCompile(`\b(assay|grpc_server|process)_[a-z_]+`).FindAllString(string(text), -1)
 		for _, name := range names {
-			if len(names) < 10 || !strings.HasPrefix(name, "assay_gpu_") && !regexp.MustCompile(`\n`+name+`[{ ]`).MatchString(pages) {
+			if len(names) < 10 ||
+				!strings.HasPrefix(name, "assay_gpu_") && !regexp.MustCompile(`\n`+name+`[{ ]`).MatchString(pages) {
 				t.Errorf("%s names %s, which no role has", file, name)
 			}
 		}

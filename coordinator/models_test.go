@@ -32,7 +32,8 @@ validate_every: 3
 clip_norm: 1`, filepath.Join(fixtures, "images.npz"), filepath.Join(fixtures, "cnn_b.onnx"))))
 	job, want := s.succeed(cheats...), s.Train(t)
 	if job.GetValidationLoss() != want.Metrics.Validation.Loss || len(job.GetConfusion().GetCounts()) != 9 ||
-		!slices.EqualFunc(job.GetConfusion().GetCounts(), slices.Concat(want.Confusion...), func(a uint32, b int) bool { return int(a) == b }) {
+		!slices.EqualFunc(job.GetConfusion().GetCounts(), slices.Concat(want.Confusion...),
+			func(a uint32, b int) bool { return int(a) == b }) {
 		t.Errorf("%v, want %+v", job, want.Metrics)
 	}
 }
@@ -63,9 +64,11 @@ func TestAJobStartsFromAnEarlierOne(t *testing.T) {
 		"model.init.path: a server opens no path":                     `{"path": "weights"}`,
 		"model.init: the earlier model was trained without the class": fmt.Sprintf(`{"job": %q}`, first.id),
 	} {
-		_, err := jobs.SubmitJob(t.Context(), submission(t, `"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": `+init+"}"))
+		_, err := jobs.SubmitJob(t.Context(),
+			submission(t, `"dataset": {"name": "mnist-small"}, "model": {"linear": {}, "init": `+init+"}"))
 		wantStatus(t, err, codes.InvalidArgument, want)
 	}
-	_, err = jobs.SubmitJob(t.Context(), submission(t, `"dataset": {"name": "mnist-small"}, "model": {"onnx": {"path": "net.onnx"}}`))
+	_, err = jobs.SubmitJob(t.Context(),
+		submission(t, `"dataset": {"name": "mnist-small"}, "model": {"onnx": {"path": "net.onnx"}}`))
 	wantStatus(t, err, codes.InvalidArgument, "model.onnx.path: a server opens no path")
 }

@@ -16,7 +16,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These two are from monero-wallet-cli.
+// monero-wallet-cli generated these two addresses.
 const (
 	secondAddress = "44aJj8LK39FXRhzA6rovVEBgXLkXKcKck3oJ8ypsvo36G83qTiEnygmW79Swj9GKo7BywhfCfbMwWfnM4rKS9wdxEfMgPq9"
 	thirdAddress  = "48MjCczugyeCPdWq4JtSJmVaAUwhwg9jSPeNtAh2w6tK6Yes6iu6VSx4TFrFxiUfMRB628jsBaPH5MkEE99r9QFATzkjDmm"
@@ -47,7 +47,7 @@ func TestAJobKeepsThePricesThatItWasSubmittedAt(t *testing.T) {
 	s := c.submit(job)
 	c.coordinators[0].stop()
 
-	// This makes it the job of a release that counted twice as many operations.
+	// The stored job is changed, as if a release that counted twice as many operations had written it.
 	db, err := bolt.Open(filepath.Join(c.coordinators[0].dir, "state.db"), 0o600, nil)
 	jobtest.Check(t, err)
 	jobtest.Check(t, db.Update(func(tx *bolt.Tx) error {
@@ -106,7 +106,7 @@ func TestRealMoneyTakesAPayoutAddressAndAWalletThatAnswers(t *testing.T) {
 	}
 }
 
-// Nothing here connects.
+// This test only checks settings, and connects to no daemon.
 func TestMainnetTakesADaemonOfTheOperatorsAndMoreConfirmations(t *testing.T) {
 	for daemon, remote := range map[string]bool{
 		"127.0.0.1:18081": false, "http://localhost:18081": false, "http://[::1]:18081": false,

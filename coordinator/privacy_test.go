@@ -59,7 +59,8 @@ func TestAStrangerGetsNothingOfADefaultJob(t *testing.T) {
 		t.Errorf("the job records the workers %q", job.GetSpec().GetWorkers())
 	}
 	waiting := c.submit(private(t, "min_workers: 2"))
-	const why = "waiting for workers: 1 connected, and min_workers is 2; not counted: 2 without an invitation, which the job asks for"
+	const why = "waiting for workers: 1 connected, and min_workers is 2; " +
+		"not counted: 2 without an invitation, which the job asks for"
 	waiting.await("its reason", func(job *assayv1.Job) bool { return job.GetReason() == why })
 	for _, hash := range waiting.Data.Blobs() {
 		_, err = client.GetBlob(t.Context(), k.conn, hash, waiting.id)
@@ -135,7 +136,8 @@ func TestStrangersTrainAJobThatIsOpenToThem(t *testing.T) {
 	cheat := c.attackers(1, "alie")
 	c.worker(peer.Honest)
 	c.submit(private(t, "workers: anyone\nlocal: {steps: 3}\nbatch_size: 2")).succeed(cheat...)
-	if job := c.submit(jobtest.Load(t, "{"+digits+", rounds: 3}")).succeed(); job.GetSpec().GetWorkers() != jobspec.Anyone {
+	job := c.submit(jobtest.Load(t, "{"+digits+", rounds: 3}")).succeed()
+	if job.GetSpec().GetWorkers() != jobspec.Anyone {
 		t.Errorf("a job on the built-in data records the workers %q", job.GetSpec().GetWorkers())
 	}
 }

@@ -20,7 +20,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A rawPeer speaks the work protocol by hand, so that it can break it.
+// A rawPeer speaks the work protocol by hand, so that a test can break the protocol's rules.
 type rawPeer struct {
 	grpc.BidiStreamingClient[assayv1.WorkRequest, assayv1.WorkResponse]
 	t         *testing.T
@@ -49,7 +49,7 @@ func (k *key) work(spoil func(*assayv1.WorkRequest_Hello)) *rawPeer {
 
 func unspoiled(*assayv1.WorkRequest_Hello) {}
 
-// ending reads the stream to its end, and returns why it ended.
+// ending reads the peer's stream to its end, and returns the error with which the stream ended.
 func (p *rawPeer) ending() (err error) {
 	for err == nil {
 		_, err = p.Recv()
@@ -57,13 +57,14 @@ func (p *rawPeer) ending() (err error) {
 	return err
 }
 
-// firstResult returns the right answer to the peer's first task, and a way to sign
-// another.
+// firstResult returns the right result and update for the peer's first task, and a function that signs any hash for
+// that task.
 func (p *rawPeer) firstResult(s *submitted) (*assayv1.WorkRequest_Result, []byte, func(blob.Hash) []byte) {
 	var brief *jobspec.Brief
 	for {
 		m, err := p.Recv()
-		if jobtest.Check(p.t, err); m.GetBrief() != nil {
+		jobtest.Check(p.t, err)
+		if m.GetBrief() != nil {
 			brief, err = jobspec.Open(s.id, m.GetBrief().GetSpec(), s.Fetch)
 			jobtest.Check(p.t, err)
 		}
@@ -75,7 +76,10 @@ func (p *rawPeer) firstResult(s *submitted) (*assayv1.WorkRequest_Result, []byte
 				return p.key.Sign(identity.Receipt(p.clusterID, task.ID(brief.Key, training.Hash(weights)), h))
 			}
 			hash := training.Hash(update)
-			return &assayv1.WorkRequest_Result{Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: sign(hash), Size: uint64(4 * len(update))},
+			return &assayv1.WorkRequest_Result{
+					Ticket: a.GetTicket(), UpdateHash: hash.Bytes(), Signature: sign(hash),
+					Size: uint64(4 * len(update)),
+				},
 				codec.Bytes(update), sign
 		}
 	}
@@ -98,15 +102,23 @@ func TestAHeartbeatIsNotTrusted(t *testing.T) {
 	c := newCluster(t, 1)
 	beat := func(gpus ...*assayv1.GPU) *rawPeer {
 		p := c.rawPeer(unspoiled)
-		jobtest.Check(t, p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: &assayv1.WorkRequest_Heartbeat{Gpus: gpus}}}))
+		jobtest.Check(t,
+			p.Send(&assayv1.WorkRequest{
+				Message: &assayv1.WorkRequest_Heartbeat_{Heartbeat: &assayv1.WorkRequest_Heartbeat{Gpus: gpus}},
+			}))
 		return p
 	}
 	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 17)...).ending(), codes.InvalidArgument, "heartbeat.gpus")
-	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 100_000)...).ending(), codes.InvalidArgument, "got something other than a message of at most")
+	wantStatus(t, beat(slices.Repeat([]*assayv1.GPU{{}}, 100_000)...).ending(), codes.InvalidArgument,
+		"got something other than a message of at most")
 
-	id := beat(&assayv1.GPU{Model: "\x1b[2Jcard", Celsius: new(math.NaN()), Watts: new(70.0)}, &assayv1.GPU{}).key.Public().ID()
+	id := beat(&assayv1.GPU{Model: "\x1b[2Jcard", Celsius: new(math.NaN()), Watts: new(70.0)},
+		&assayv1.GPU{}).key.Public().ID()
 	var shown []*assayv1.GPU
-	jobtest.Eventually(t, "the heartbeat", func() bool { shown = c.record(&process{id: id}).GetGpus(); return shown != nil })
+	jobtest.Eventually(t, "the heartbeat", func() bool {
+		shown = c.record(&process{id: id}).GetGpus()
+		return shown != nil
+	})
 	if g := shown[0]; len(shown) != 1 || g.GetModel() != "?[2Jcard" || g.Celsius != nil || g.GetWatts() != 70 {
 		t.Errorf("the status has %v", shown)
 	}
@@ -119,12 +131,22 @@ func TestAMalformedResultIsComputedAgain(t *testing.T) {
 		spoil     func(r *result, data []byte, sign func(blob.Hash) []byte) []byte
 		convicted bool
 	}{
-		"no upload":       {func(*result, []byte, func(blob.Hash) []byte) []byte { return nil }, false},
-		"too long":        {func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { return slices.Repeat(data, 2) }, false},
-		"other bytes":     {func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { data[0]++; return data }, false},
-		"a huge size":     {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Size = 1 << 60; return data }, false},
-		"another ticket":  {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Ticket += 9; return data }, false},
-		"an unsigned lie": {func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.UpdateHash[0]++; return data }, false},
+		"no upload": {func(*result, []byte, func(blob.Hash) []byte) []byte { return nil }, false},
+		"too long": {
+			func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { return slices.Repeat(data, 2) }, false,
+		},
+		"other bytes": {
+			func(_ *result, data []byte, _ func(blob.Hash) []byte) []byte { data[0]++; return data }, false,
+		},
+		"a huge size": {
+			func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Size = 1 << 60; return data }, false,
+		},
+		"another ticket": {
+			func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.Ticket += 9; return data }, false,
+		},
+		"an unsigned lie": {
+			func(r *result, data []byte, _ func(blob.Hash) []byte) []byte { r.UpdateHash[0]++; return data }, false,
+		},
 		"a signed lie, and no upload": {func(r *result, _ []byte, sign func(blob.Hash) []byte) []byte {
 			r.UpdateHash, r.Signature = blob.Hash{}.Bytes(), sign(blob.Hash{})
 			return nil
@@ -136,12 +158,14 @@ func TestAMalformedResultIsComputedAgain(t *testing.T) {
 			s := cluster.submit(small(t, "rounds: 3"))
 			r, data, sign := p.firstResult(s)
 			data = c.spoil(r, data, sign)
-			// The stream may be ended at any of these.
-			if _ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: r}}); data != nil {
+			// The leader may end the stream at any of these messages, so errors are ignored.
+			_ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: r}})
+			if data != nil {
 				_ = p.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Chunk{Chunk: data}})
 			}
 			_, _ = p.CloseSend(), p.ending()
-			if cluster.worker(peer.Honest); c.convicted {
+			cluster.worker(peer.Honest)
+			if c.convicted {
 				s.succeed(&process{id: p.key.Public().ID()})
 			} else {
 				s.succeed()

@@ -34,19 +34,25 @@ func TestABadProofOfWorkIsRefused(t *testing.T) {
 		change(p)
 		return p
 	}
-	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Nonce, p.Digest = 0, make([]byte, 32) })), invalid, "proof: its digest is not what its nonce gives")
-	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { clear(p.GetChallenge()); clear(p.GetDigest()) })), codes.Aborted, "proof: its challenge is not from")
-	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Challenge[10] = 0 })), codes.Aborted, "proof: its challenge is not from") // its difficulty
+	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Nonce, p.Digest = 0, make([]byte, 32) })),
+		invalid, "proof: its digest is not what its nonce gives")
+	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { clear(p.GetChallenge()); clear(p.GetDigest()) })),
+		codes.Aborted, "proof: its challenge is not from")
+	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Challenge[10] = 0 })), codes.Aborted,
+		"proof: its challenge is not from") // its difficulty
 	wantStatus(t, k.register(nil), codes.Aborted, "proof: its challenge is not from")
 	wantStatus(t, other.register(good), invalid, "proof: it was made for another key")
-	wantStatus(t, other.register(other.solve(&assayv1.GetChallengeResponse{Challenge: good.GetChallenge(), Difficulty: 1 << 16})), invalid, "proof: it was made for another key")
+	wantStatus(t,
+		other.register(other.solve(&assayv1.GetChallengeResponse{Challenge: good.GetChallenge(), Difficulty: 1 << 16})),
+		invalid, "proof: it was made for another key")
 
-	// Of three that took no work, one at least falls short, but for one time in 2^48.
+	// Of three proofs that took no work, at least one is too weak, except for one time in 2^48.
 	if !slices.ContainsFunc([]*key{c.newKey(), c.newKey(), c.newKey()}, func(lazy *key) bool {
 		challenge, err := lazy.challenge()
 		jobtest.Check(t, err)
 		challenge.Difficulty = 1
-		return strings.Contains(status.Convert(lazy.register(lazy.solve(challenge))).Message(), "does not meet the difficulty of 65536")
+		return strings.Contains(status.Convert(lazy.register(lazy.solve(challenge))).Message(),
+			"does not meet the difficulty of 65536")
 	}) {
 		t.Error("proofs pass without work")
 	}
@@ -81,20 +87,25 @@ func TestInvitations(t *testing.T) {
 		return func(c *peer.Config) { c.Join = i.GetJoin() }
 	}
 	c.launch(asWorker(peer.Honest)).refused("only by invitation")
-	c.launch(asWorker(peer.Honest, with(c.invite(assayv1.InvitationKind_INVITATION_KIND_ACCOUNT)))).refused("is for an account, and not for a worker")
-	once, revoked := c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER), c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER)
+	c.launch(asWorker(peer.Honest, with(c.invite(assayv1.InvitationKind_INVITATION_KIND_ACCOUNT)))).refused(
+		"is for an account, and not for a worker")
+	once, revoked := c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER), c.invite(
+		assayv1.InvitationKind_INVITATION_KIND_WORKER)
 	guest := c.worker(peer.Honest, with(once))
 	c.launch(asWorker(peer.Honest, with(once))).refused("has been used up")
-	ask(t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeInvitation, &assayv1.RevokeInvitationRequest{Id: revoked.GetInvitation().GetId()})
+	ask(t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeInvitation,
+		&assayv1.RevokeInvitationRequest{Id: revoked.GetInvitation().GetId()})
 	c.launch(asWorker(peer.Honest, with(revoked))).refused("has been revoked")
 
-	// The same command line serves again.
+	// The same command line works again after a restart.
 	guest.stop()
 	guest.start()
 	c.submit(small(t, "rounds: 3")).succeed()
 
-	accounts, invitation := assayv1.NewAccountServiceClient(c.dialAs(0, c.nobody())), c.invite(assayv1.InvitationKind_INVITATION_KIND_ACCOUNT).GetSecret()
-	_, err := accounts.CreateAccount(t.Context(), &assayv1.CreateAccountRequest{Name: "carol", Invitation: invitation, Admin: true})
+	accounts, invitation := assayv1.NewAccountServiceClient(c.dialAs(0,
+		c.nobody())), c.invite(assayv1.InvitationKind_INVITATION_KIND_ACCOUNT).GetSecret()
+	_, err := accounts.CreateAccount(t.Context(),
+		&assayv1.CreateAccountRequest{Name: "carol", Invitation: invitation, Admin: true})
 	wantStatus(t, err, denied, "only an admin")
 	_, err = accounts.CreateAccount(t.Context(), &assayv1.CreateAccountRequest{Name: "admin", Invitation: invitation})
 	wantStatus(t, err, codes.AlreadyExists, "name: ")
@@ -102,7 +113,8 @@ func TestInvitations(t *testing.T) {
 	for range 2 {
 		made, err := accounts.CreateAccount(t.Context(), request)
 		jobtest.Check(t, err)
-		ask(t, c.as(c.bearer(made.GetSecret())).Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, &assayv1.ListJobsRequest{})
+		ask(t, c.as(c.bearer(made.GetSecret())).Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs,
+			&assayv1.ListJobsRequest{})
 	}
 	_, err = accounts.CreateAccount(t.Context(), &assayv1.CreateAccountRequest{Name: "dave", Invitation: invitation})
 	wantStatus(t, err, denied, "the invitation has been used up")
@@ -117,10 +129,12 @@ func TestAVerifierNeedsAnInvitationOnAnOpenNetworkToo(t *testing.T) {
 func TestABannedKeyIsShutOutUntilItIsUnbanned(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	w := c.worker(peer.Honest)
-	ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.BanPeer, &assayv1.BanPeerRequest{PeerId: w.id, Reason: "too noisy"})
+	ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.BanPeer,
+		&assayv1.BanPeerRequest{PeerId: w.id, Reason: "too noisy"})
 	w.refused("banned by the operator: too noisy")
 	w.start().refused("banned by the operator: too noisy")
-	ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.UnbanPeer, &assayv1.UnbanPeerRequest{PeerId: w.id})
+	ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.UnbanPeer,
+		&assayv1.UnbanPeerRequest{PeerId: w.id})
 	w.start()
 	c.submit(small(t, "rounds: 3")).succeed()
 }
@@ -139,13 +153,16 @@ func TestARevokedTokenEndsItsOpenStreams(t *testing.T) {
 		jobtest.Check(t, err)
 		put, err := assayv1.NewBlobServiceClient(conn).PutBlob(t.Context())
 		jobtest.Check(t, err)
-		// More than any window holds, so the call is under way.
+		// These chunks are more than any flow-control window holds, so the server has begun to serve the call.
 		for range 80 {
 			jobtest.Check(t, put.Send(&assayv1.PutBlobRequest{Data: make([]byte, 512<<10)}))
 		}
-		streams = append(streams, func() error { return watch.RecvMsg(new(opaque)) }, func() error { return put.RecvMsg(new(opaque)) })
+		streams = append(streams, func() error { return watch.RecvMsg(new(opaque)) }, func() error {
+			return put.RecvMsg(new(opaque))
+		})
 	}
-	ask(t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, &assayv1.RevokeTokenRequest{Id: alice.credentials.Token.ID})
+	ask(t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken,
+		&assayv1.RevokeTokenRequest{Id: alice.credentials.Token.ID})
 	for _, receive := range streams {
 		for err = nil; err == nil; {
 			err = receive()
@@ -159,7 +176,8 @@ func TestARevokedTokenEndsItsOpenStreams(t *testing.T) {
 func TestAStolenTokenCannotLockItsAccountOut(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	alice := c.account("alice")
-	stolen := ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken, &assayv1.CreateTokenRequest{})
+	stolen := ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken,
+		&assayv1.CreateTokenRequest{})
 	conn, ended := c.dialAs(0, c.bearer(stolen.GetSecret())), make(chan error, 33)
 	for i := range cap(ended) { // calls whose requests never come
 		stream, err := conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true},
@@ -168,7 +186,8 @@ func TestAStolenTokenCannotLockItsAccountOut(t *testing.T) {
 		go func() { ended <- stream.RecvMsg(new(opaque)) }()
 	}
 	wantStatus(t, <-ended, codes.ResourceExhausted, "account alice has 32 calls open")
-	ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken, &assayv1.RevokeTokenRequest{Id: stolen.GetToken().GetId()})
+	ask(t, alice.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.RevokeToken,
+		&assayv1.RevokeTokenRequest{Id: stolen.GetToken().GetId()})
 	for range 32 {
 		wantStatus(t, <-ended, unknown, "the token has been revoked")
 	}
@@ -178,16 +197,19 @@ func TestAStolenTokenCannotLockItsAccountOut(t *testing.T) {
 func TestTokensExpireAndCannotBeGuessed(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	create := func(by *client.Cluster, life *durationpb.Duration) *assayv1.CreateTokenResponse {
-		return ask(t, by, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken, &assayv1.CreateTokenRequest{Lifetime: life})
+		return ask(t, by, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateToken,
+			&assayv1.CreateTokenRequest{Lifetime: life})
 	}
 	_, err := c.as(c.bearer(create(c.Cluster, durationpb.New(1)).GetSecret())).Status(t.Context())
 	wantStatus(t, err, unknown, "the token expired at")
 
 	parent := create(c.Cluster, durationpb.New(time.Hour))
-	if child := create(c.as(c.bearer(parent.GetSecret())).Cluster, nil); !proto.Equal(child.GetToken().GetExpireTime(), parent.GetToken().GetExpireTime()) {
+	child := create(c.as(c.bearer(parent.GetSecret())).Cluster, nil)
+	if !proto.Equal(child.GetToken().GetExpireTime(), parent.GetToken().GetExpireTime()) {
 		t.Errorf("%v outlasts %v", child.GetToken(), parent.GetToken())
 	}
-	made := ask(t, c.as(c.bearer(parent.GetSecret())).Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: "heir", Admin: true})
+	made := ask(t, c.as(c.bearer(parent.GetSecret())).Cluster, assayv1.NewAccountServiceClient,
+		assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: "heir", Admin: true})
 	if made.GetToken().GetExpireTime() == nil {
 		t.Error("a token that expires has made an admin that does not")
 	}
@@ -197,7 +219,7 @@ func TestTokensExpireAndCannotBeGuessed(t *testing.T) {
 	wantStatus(t, err, unknown, "the token is not one of this cluster's")
 }
 
-// otherAuthority returns the files of a cluster at the same addresses.
+// otherAuthority returns the files of a second cluster at the same addresses, with an authority of its own.
 func (c *cluster) otherAuthority() *clusterfiles.Blueprint {
 	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: c.t.TempDir(), Hosts: c.addrs})
 	jobtest.Check(c.t, err)
@@ -207,7 +229,8 @@ func (c *cluster) otherAuthority() *clusterfiles.Blueprint {
 func TestAWrongAuthorityIsRefused(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	wrong := c.otherAuthority().Join
-	c.launch(asWorker(peer.Honest, func(c *peer.Config) { c.Join = wrong })).refused("not from this cluster's certificate authority; check the join string")
+	c.launch(asWorker(peer.Honest, func(c *peer.Config) { c.Join = wrong })).refused(
+		"not from this cluster's certificate authority; check the join string")
 }
 
 func TestAStrangerOnTheRaftPortIsRefused(t *testing.T) {
@@ -216,10 +239,12 @@ func TestAStrangerOnTheRaftPortIsRefused(t *testing.T) {
 	jobtest.Check(t, err)
 	own, err := pki.Load(filepath.Join(c.files, "coordinator-1"))
 	jobtest.Check(t, err)
-	// Its chain ends in the right authority, which has not signed it.
+	// The forged certificate's chain ends in the right authority, but that authority has not signed the certificate.
 	forged, _ := foreign.Client().GetClientCertificate(nil)
 	genuine, _ := own.Client().GetClientCertificate(nil)
-	forgery := &tls.Certificate{Certificate: [][]byte{forged.Certificate[0], genuine.Certificate[1]}, PrivateKey: forged.PrivateKey}
+	forgery := &tls.Certificate{
+		Certificate: [][]byte{forged.Certificate[0], genuine.Certificate[1]}, PrivateKey: forged.PrivateKey,
+	}
 
 	const wrongAuthority = "its certificate is not from this cluster's"
 	for name, stranger := range map[string]struct {
@@ -236,7 +261,8 @@ func TestAStrangerOnTheRaftPortIsRefused(t *testing.T) {
 		_, err = conn.Write([]byte{1})
 		jobtest.Check(t, err)
 		answer, _ := io.ReadAll(conn)
-		if _ = conn.Close(); !strings.HasPrefix(string(answer), "only this cluster's coordinators may speak Raft, and "+stranger.want) {
+		_ = conn.Close()
+		if !strings.HasPrefix(string(answer), "only this cluster's coordinators may speak Raft, and "+stranger.want) {
 			t.Errorf("%s is told %q", name, answer)
 		}
 	}
@@ -253,7 +279,9 @@ func TestAResultForAnotherWorkersTaskIsRefused(t *testing.T) {
 	result, _, _ := assigned.firstResult(s)
 	intruder := c.newKey().registered().work(unspoiled)
 	jobtest.Check(t, intruder.Send(&assayv1.WorkRequest{Message: &assayv1.WorkRequest_Result_{Result: result}}))
-	wantStatus(t, intruder.ending(), invalid, "got something other than the answer to the oldest assignment, such as a result for a task that was not assigned")
+	wantStatus(t, intruder.ending(), invalid,
+		"got something other than the answer to the oldest assignment, "+
+			"such as a result for a task that was not assigned")
 	c.worker(peer.Honest)
 	s.succeed()
 }
@@ -280,7 +308,8 @@ func TestPlaintextStaysOnLoopback(t *testing.T) {
 			t.Errorf("%+v: %v", config, err)
 		}
 	}
-	if _, err := client.New([]string{"192.0.2.1:7400"}, client.Credentials{}); err == nil || !strings.Contains(err.Error(), "plaintext stays on loopback") {
+	_, err := client.New([]string{"192.0.2.1:7400"}, client.Credentials{})
+	if err == nil || !strings.Contains(err.Error(), "plaintext stays on loopback") {
 		t.Errorf("a client: %v", err)
 	}
 }

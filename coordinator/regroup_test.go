@@ -15,29 +15,34 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// another starts a coordinator that knows of no other.
+// another starts one more coordinator, whose settings name no other coordinator.
 func (c *cluster) another(joining bool) (p *process, addr string) {
 	id, addr := fmt.Sprint("c", len(c.coordinators)), reserve(c.t, 1)[0]
 	c.addrs = append(c.addrs, addr)
-	return c.launchCoordinator(Config{ID: id, DataDir: c.t.TempDir(), Listen: addr, Joining: joining, Price: price, Logger: logger(c.t, id)}), addr
+	return c.launchCoordinator(Config{
+		ID: id, DataDir: c.t.TempDir(), Listen: addr, Joining: joining, Price: price, Logger: logger(c.t, id),
+	}), addr
 }
 
 func (c *cluster) add(id, addr string) error {
-	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient, assayv1.OperatorServiceClient.AddCoordinator, &assayv1.AddCoordinatorRequest{Id: id, Addr: addr})
+	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient,
+		assayv1.OperatorServiceClient.AddCoordinator, &assayv1.AddCoordinatorRequest{Id: id, Addr: addr})
 	return err
 }
 
 func (c *cluster) remove(id string) error {
-	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient, assayv1.OperatorServiceClient.RemoveCoordinator, &assayv1.RemoveCoordinatorRequest{Id: id})
+	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient,
+		assayv1.OperatorServiceClient.RemoveCoordinator, &assayv1.RemoveCoordinatorRequest{Id: id})
 	return err
 }
 
 func (c *cluster) handOver(id string) error {
-	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient, assayv1.OperatorServiceClient.HandOver, &assayv1.HandOverRequest{Id: id})
+	_, err := client.Call(c.t.Context(), c.Cluster, assayv1.NewOperatorServiceClient,
+		assayv1.OperatorServiceClient.HandOver, &assayv1.HandOverRequest{Id: id})
 	return err
 }
 
-// downloadable fetches all that a replay of the job takes.
+// downloadable checks that every blob that a replay of the job needs can be fetched.
 func (s *submitted) downloadable() {
 	t := s.c.t
 	t.Helper()
@@ -122,11 +127,13 @@ func TestARestoredClusterFinishesItsJobs(t *testing.T) {
 	jobtest.Check(t, err)
 
 	// The next backup mends the first, and drops what is no longer needed.
-	jobtest.Check(t, os.WriteFile(filepath.Join(dir, "blobs", earlier.Data.Blobs()[1].String()), []byte("damaged"), 0o600))
+	jobtest.Check(t,
+		os.WriteFile(filepath.Join(dir, "blobs", earlier.Data.Blobs()[1].String()), []byte("damaged"), 0o600))
 	if err := Restore(dir, t.TempDir()); err == nil {
 		t.Error("a damaged backup was restored")
 	}
-	ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob, &assayv1.RemoveJobRequest{Id: gone.id})
+	ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob,
+		&assayv1.RemoveJobRequest{Id: gone.id})
 	job := c.submit(small(t, "rounds: 40"))
 	midway.await(t)
 	second, _, err := backup.Save(t.Context(), c.Cluster, dir)
@@ -166,7 +173,8 @@ func TestAJobGoesAfterTheRetention(t *testing.T) {
 	waiting, done := c.submit(small(t, "min_workers: 2")), c.submit(small(t, "rounds: 2"))
 	var jobs []*assayv1.Job
 	jobtest.Eventually(t, "the removal of "+done.id, func() bool {
-		jobs = ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, new(assayv1.ListJobsRequest)).GetJobs()
+		jobs = ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs,
+			new(assayv1.ListJobsRequest)).GetJobs()
 		return len(jobs) < 2
 	})
 	if len(jobs) != 1 || jobs[0].GetId() != waiting.id {

@@ -63,7 +63,7 @@ func (t tampering) Unmarshal(data mem.BufferSlice, v any) error {
 	return t.Codec.Unmarshal(tamper(data, t.up), v)
 }
 
-// nth applies a change to the nth tensor alone.
+// nth returns a function for a tampering relay that applies change to the nth tensor, and to no other.
 func nth(n int32, change func([]byte)) func([]byte) {
 	var seen atomic.Int32
 	return func(values []byte) {
@@ -88,12 +88,19 @@ func TestRelaysSpareTheLeadersLink(t *testing.T) {
 		c.worker(peer.Honest, behind[i%relays].option)
 	}
 	c.verifier()
-	// Its gradients take two fragments.
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [150]}}\nbatch_size: 2\nrounds: 12\nslots: %d\nbucket_size: 4\nworkers: anyone",
-		idxtest.Noise(t, 100, 10, 1000), 4*relays)))
+	// This job's gradients take two fragments.
+	s := c.submit(jobtest.Load(t, fmt.Sprintf(`
+dataset: {source: %q}
+model: {mlp: {hidden: [150]}}
+batch_size: 2
+rounds: 12
+slots: %d
+bucket_size: 4
+workers: anyone`, idxtest.Noise(t, 100, 10, 1000), 4*relays)))
 	job, direct := s.succeed(), float64(s.Rounds*s.Slots*4*s.Model.Size())
-	// A slow machine makes for a backup or two, whose buckets go directly.
-	if up, down := float64(job.GetBytesUp())/direct, float64(job.GetBytesDown())/direct; up < 0.25 || max(up, down) > 0.5 {
+	// On a slow machine a few late tasks go to a second worker, and their slot buckets then bypass the relay.
+	up, down := float64(job.GetBytesUp())/direct, float64(job.GetBytesDown())/direct
+	if up < 0.25 || max(up, down) > 0.5 {
 		t.Errorf("the leader took in %.3f of the direct bytes, and sent %.3f", up, down)
 	}
 }
@@ -112,10 +119,13 @@ func TestABadRelayChangesNothingAndConvictsNobody(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cluster, g := newCluster(t, 1), newBarrier(10)
 			behind := cluster.relay(grpc.ForceServerCodecV2(c.tampering)).option
-			workers := []*process{cluster.worker(g.before(peer.Honest), behind), cluster.worker(g.before(peer.Honest), behind)}
+			workers := []*process{
+				cluster.worker(g.before(peer.Honest), behind), cluster.worker(g.before(peer.Honest), behind),
+			}
 			s := cluster.submit(bucketed(t, ""))
 			g.await(t)
-			if got := cluster.record(workers[0]).GetStatus() + cluster.record(workers[1]).GetStatus(); !strings.Contains(got, c.says) {
+			got := cluster.record(workers[0]).GetStatus() + cluster.record(workers[1]).GetStatus()
+			if !strings.Contains(got, c.says) {
 				t.Errorf("the workers are %s", got)
 			}
 			g.open()
@@ -124,7 +134,7 @@ func TestABadRelayChangesNothingAndConvictsNobody(t *testing.T) {
 	}
 }
 
-// A mute stream takes gradients in, and says that all is well.
+// mute is an interceptor for a relay that accepts gradients and reports success, but sums nothing.
 func mute(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if !info.IsClientStream {
 		return handler(service, stream)
@@ -139,7 +149,8 @@ func TestARelayThatFallsSilentOrDiesIsGoneAround(t *testing.T) {
 	ignored, bereft := c.worker(g.before(peer.Honest), silent.option), c.worker(g.before(peer.Honest), dying.option)
 	s := c.submit(bucketed(t, ""))
 	g.await(t)
-	if got := c.record(ignored).GetStatus(); !strings.Contains(got, "fallen silent") || c.record(bereft).GetRelay() != dying.id {
+	got := c.record(ignored).GetStatus()
+	if !strings.Contains(got, "fallen silent") || c.record(bereft).GetRelay() != dying.id {
 		t.Errorf("one worker is %s, and the other %s", got, c.record(bereft).GetStatus())
 	}
 	dying.stop()
@@ -159,7 +170,8 @@ func TestAWorkerThatLeavesWithAHeldUpdateIsReplaced(t *testing.T) {
 	s.succeed()
 }
 
-// Leaving has a worker's last task audited. That must not be the one before a task that has yet to count.
+// When a worker leaves, its last task is audited. If its newest task has yet to count, the audit must not fall on the
+// task before that one.
 func TestACheatThatLeavesWhileItsSumIsCheckedChangesNothing(t *testing.T) {
 	c, g, summed := newCluster(t, 1, free), newBarrier(15), make(chan struct{})
 	behind := c.relay(grpc.ForceServerCodecV2(tampering{up: nth(15*2+2, func([]byte) { close(summed) })})).option
@@ -173,8 +185,8 @@ func TestACheatThatLeavesWhileItsSumIsCheckedChangesNothing(t *testing.T) {
 	s.succeed(cheat)
 }
 
-// The cheat signs the right hash, and then changes what it holds: its tag is wrong. If its relay changes the
-// sum to match, only an audit can tell.
+// The cheat signs the right hash and then changes its update, so its tag is wrong. If its relay changes the sum to
+// match that tag, only an audit can find the fraud.
 func TestAWrongTagConvicts(t *testing.T) {
 	notShort(t)
 	for _, accomplice := range []bool{false, true} {
@@ -188,7 +200,8 @@ func TestAWrongTagConvicts(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				if held != nil && bytes.HasPrefix(codec.Bytes(held), values) {
-					if codec.Bytes(held)[0] ^= 1; accomplice {
+					codec.Bytes(held)[0] ^= 1
+					if accomplice {
 						values[0] ^= 1
 					}
 				}
@@ -208,13 +221,16 @@ func TestAWrongTagConvicts(t *testing.T) {
 			if job := s.succeed(cheat); accomplice && job.GetRewinds() == 0 {
 				t.Error("it was not rewound")
 			}
-			reply, err := client.Call(t.Context(), c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.GetEvidence, &assayv1.GetEvidenceRequest{PeerId: cheat.id})
+			reply, err := client.Call(t.Context(), c.Cluster, assayv1.NewClusterServiceClient,
+				assayv1.ClusterServiceClient.GetEvidence, &assayv1.GetEvidenceRequest{PeerId: cheat.id})
 			jobtest.Check(t, err)
 			e := reply.GetEvidence()
-			if jobtest.Check(t, replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context()))); !bytes.Equal(e.GetWrong().GetUpdateHash(), e.GetTrueHash()) {
+			jobtest.Check(t, replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())))
+			if !bytes.Equal(e.GetWrong().GetUpdateHash(), e.GetTrueHash()) {
 				t.Error("it was convicted for its hash")
 			}
-			if e.Wrong.Tag.Product++; replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
+			e.Wrong.Tag.Product++
+			if replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
 				t.Error("a tag that it never signed holds as evidence")
 			} else if e.Wrong.Tag = nil; replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
 				t.Error("its right hash holds as evidence")

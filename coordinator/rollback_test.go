@@ -21,7 +21,7 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A diary keeps what a coordinator logs.
+// A diary records a coordinator's log, so that a test can search it.
 type diary struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -88,7 +88,8 @@ func (g *group) awaitLog(member int, words string) {
 	jobtest.Eventually(g.t, what, func() bool { return g.diaries[member].has(words) })
 }
 
-// awaitRefusal waits until a coordinator has been without a leader for several elections' time and has said why.
+// awaitRefusal waits until a coordinator has been without a leader for several elections' time and has logged
+// the given words.
 func (g *group) awaitRefusal(member int, words string) {
 	g.t.Helper()
 	g.awaitLog(member, `msg=waiting`)
@@ -126,7 +127,7 @@ func (c *cluster) wantAgreement() {
 	}
 }
 
-// wantProblem checks that the ledger's check and the cluster's status both blame a coordinator, in these words.
+// wantProblem checks that the ledger's check and the cluster's status both blame a coordinator with the given words.
 func (c *cluster) wantProblem(member int, words string) {
 	c.t.Helper()
 	books := c.checkAll()
@@ -159,13 +160,13 @@ func (g *group) images() (images []string) {
 	return images
 }
 
-// putBack replaces a directory's files, as cp does.
+// putBack replaces the files in dir with copies of those in image, as cp does.
 func putBack(t *testing.T, dir, image string) {
 	jobtest.Check(t, os.RemoveAll(dir))
 	jobtest.Check(t, os.CopyFS(dir, os.DirFS(image)))
 }
 
-// revert replaces a directory as a disk's own snapshot does, which leaves no trace.
+// revert puts the contents of image into dir without leaving a trace, as reverting a disk to its snapshot does.
 func revert(t *testing.T, dir, image string) {
 	putBack(t, dir, image)
 	editBolt(t, filepath.Join(dir, "raft.db"), func(tx *bolt.Tx) error {
@@ -180,7 +181,7 @@ func editBolt(t *testing.T, path string, edit func(*bolt.Tx) error) {
 	jobtest.Check(t, db.Close())
 }
 
-// A past is the directories of a trio before and after one acknowledged write.
+// A past holds the data directories of three coordinators, from before and after one acknowledged write.
 type past struct {
 	cluster, job  string
 	before, after []string
@@ -205,7 +206,7 @@ func newPast(t *testing.T, holders ...int) past {
 	return p
 }
 
-// These are the ways in which a directory loses what it held.
+// These constants name the ways in which a data directory loses a write.
 const emptied, putBackFromCopy, reverted = "emptied", "put back", "reverted"
 
 // A loss is one way in which some directories lose a write, and the order in which their coordinators then start.
@@ -249,15 +250,17 @@ func TestNoWriteIsSilentlyLostWithADirectory(t *testing.T) {
 	} {
 		p := newPast(t, plan.holders...)
 		for _, l := range plan.losses {
-			t.Run(fmt.Sprintf("held by %v, %v %s, started as %v", p.holders, l.hit, l.how, l.order), func(t *testing.T) {
-				t.Parallel()
-				p.suffer(t, l)
-			})
+			t.Run(fmt.Sprintf("held by %v, %v %s, started as %v", p.holders, l.hit, l.how, l.order),
+				func(t *testing.T) {
+					t.Parallel()
+					p.suffer(t, l)
+				})
 		}
 	}
 }
 
-// suffer starts the first two coordinators, and the third only once those have elected a leader or refused to.
+// suffer applies a loss to the directories, and checks what the cluster makes of it. It starts the third coordinator
+// only once the first two have elected a leader or refused to.
 func (p past) suffer(t *testing.T, l loss) {
 	g := newGroup(t, 3)
 	hit := func(i int) bool { return slices.Contains(l.hit, i) }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -20,7 +21,7 @@ import (
 
 // This file is the harness for clusters with TLS, and for those who call them.
 
-// newSecuredCluster has an easy proof of work, and a rate that no test reaches by chance.
+// newSecuredCluster starts a cluster with TLS. Its proof of work is easy, and no test reaches its rate limit by chance.
 func newSecuredCluster(t *testing.T, size int, adjust ...func(*Config)) *cluster {
 	c := &cluster{t: t, addrs: reserve(t, size), files: t.TempDir()}
 	b, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: c.files, Hosts: c.addrs})
@@ -48,7 +49,7 @@ func (c *cluster) bearer(token string) client.Credentials {
 	return credentials
 }
 
-// ask makes a call that must succeed.
+// ask calls an RPC and returns the reply. It fails the test if the call fails.
 func ask[C, Request, Response any](t *testing.T, c *client.Cluster, service func(grpc.ClientConnInterface) C,
 	method func(C, context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
 ) Response {
@@ -58,7 +59,7 @@ func ask[C, Request, Response any](t *testing.T, c *client.Cluster, service func
 	return response
 }
 
-// An owner is an account that is no admin's.
+// An owner is a client that is signed in to an account which is not an admin's.
 type owner struct {
 	*client.Cluster
 	credentials client.Credentials
@@ -72,15 +73,17 @@ func (c *cluster) as(credentials client.Credentials) owner {
 }
 
 func (c *cluster) account(name string) owner {
-	made := ask(c.t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount, &assayv1.CreateAccountRequest{Name: name})
+	made := ask(c.t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateAccount,
+		&assayv1.CreateAccountRequest{Name: name})
 	return c.as(c.bearer(made.GetSecret()))
 }
 
 func (c *cluster) invite(kind assayv1.InvitationKind) *assayv1.CreateInvitationResponse {
-	return ask(c.t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateInvitation, &assayv1.CreateInvitationRequest{Kind: kind})
+	return ask(c.t, c.Cluster, assayv1.NewAccountServiceClient, assayv1.AccountServiceClient.CreateInvitation,
+		&assayv1.CreateInvitationRequest{Kind: kind})
 }
 
-// A key is a peer's, with a connection on which it is proved.
+// A key is a peer's key, with a connection that has been authenticated by that key.
 type key struct {
 	*identity.Key
 	t    *testing.T
@@ -103,7 +106,8 @@ func (c *cluster) newKey() *key {
 }
 
 func (k *key) challenge() (*assayv1.GetChallengeResponse, error) {
-	return assayv1.NewRegistrationServiceClient(k.conn).GetChallenge(k.t.Context(), &assayv1.GetChallengeRequest{Role: assayv1.Role_ROLE_WORKER})
+	return assayv1.NewRegistrationServiceClient(k.conn).GetChallenge(k.t.Context(),
+		&assayv1.GetChallengeRequest{Role: assayv1.Role_ROLE_WORKER})
 }
 
 func (k *key) solve(c *assayv1.GetChallengeResponse) *assayv1.ProofOfWork {
@@ -123,7 +127,8 @@ func (k *key) prove() *assayv1.ProofOfWork {
 
 func (k *key) register(proof *assayv1.ProofOfWork) error {
 	_, err := assayv1.NewRegistrationServiceClient(k.conn).Register(k.t.Context(), &assayv1.RegisterRequest{
-		Role: assayv1.Role_ROLE_WORKER, Credential: &assayv1.RegisterRequest_Proof{Proof: cmp.Or(proof, new(assayv1.ProofOfWork))},
+		Role:       assayv1.Role_ROLE_WORKER,
+		Credential: &assayv1.RegisterRequest_Proof{Proof: cmp.Or(proof, new(assayv1.ProofOfWork))},
 	})
 	return err
 }
@@ -133,3 +138,6 @@ func (k *key) registered() *key {
 	jobtest.Check(k.t, k.register(k.prove()))
 	return k
 }
+
+// An opaque message can receive any reply, because protobuf keeps the fields that it does not know.
+type opaque = emptypb.Empty

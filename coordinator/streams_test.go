@@ -25,7 +25,8 @@ func TestAnyNumberOfWorkersGivesOneModel(t *testing.T) {
 			s := c.submit(small(t, "rounds: 30"))
 			job := s.succeed()
 			if job.GetToleratedWorkers() > tolerated || job.GetTasks() != 30*7+1 || job.GetRewinds() != 0 {
-				t.Errorf("tolerates %d workers, with %d tasks and %d rewinds", job.GetToleratedWorkers(), job.GetTasks(), job.GetRewinds())
+				t.Errorf("tolerates %d workers, with %d tasks and %d rewinds",
+					job.GetToleratedWorkers(), job.GetTasks(), job.GetRewinds())
 			}
 			// A model goes to a worker once a round, however many slots it holds.
 			if most := uint64(4 * s.Model.Size() * 31 * workers); job.GetBytesDown() > most || job.GetBytesDown() == 0 {
@@ -43,28 +44,31 @@ func TestAnyNumberOfWorkersGivesOneModel(t *testing.T) {
 }
 
 func TestModelsPastTheMessageLimit(t *testing.T) {
-	// A layer of 1024 x 1025 floats, or a model of 100 MB.
+	// The model has a layer of 1024 x 1025 floats, and takes 100 MB in the long form.
 	hidden := jobtest.Size("1025", "1025, 25000")
 	c := newCluster(t, 3)
 	c.workers(2, peer.Honest)
 	c.verifier()
-	c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%s]}}\nrounds: 3\nslots: 2\nbatch_size: 4",
-		idxtest.Noise(t, 20, 4, 1024), hidden))).succeed()
+	c.submit(jobtest.Load(t,
+		fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [%s]}}\nrounds: 3\nslots: 2\nbatch_size: 4",
+			idxtest.Noise(t, 20, 4, 1024), hidden))).succeed()
 }
 
 func TestALongTaskIsAccepted(t *testing.T) {
 	notShort(t)
-	// In full, three times the longest silence that anything tolerates.
+	// In the long form, the task lasts three times the longest silence that any part of the cluster tolerates.
 	lasts := jobtest.Size(4*protocol.NoticeInterval, 3*2*protocol.KeepaliveTime)
 	c, computed := newCluster(t, 1), 0
 	w := c.worker(func(ctx context.Context, w *peer.Work) (training.Update, error) {
-		if computed++; w.Task.Round == 1 {
+		computed++
+		if w.Task.Round == 1 {
 			_ = wait.For(ctx, lasts+time.Second)
 		}
 		return peer.Honest(ctx, w)
 	})
 	c.submit(small(t, "rounds: 3\nslots: 1")).succeed()
-	if w.stop(); computed != 4 {
+	w.stop()
+	if computed != 4 {
 		t.Errorf("%d tasks were computed, want 3 and the evaluation", computed)
 	}
 }
@@ -78,10 +82,11 @@ func TestAFrozenWorkersTaskGoesToAnother(t *testing.T) {
 	g.await(t)
 	s.succeed()
 
-	// Its late results prove nothing against it, and it works again.
+	// The worker's late results prove nothing against it, so it gets work again.
 	g.open()
 	before := c.record(frozen).GetTasks()
-	if c.submit(small(t, "rounds: 50")).succeed(); c.record(frozen).GetTasks() == before {
+	c.submit(small(t, "rounds: 50")).succeed()
+	if c.record(frozen).GetTasks() == before {
 		t.Error("the worker got no work after it thawed")
 	}
 }
@@ -92,7 +97,8 @@ func TestAJobWaitsForItsWorkersAndSaysWhy(t *testing.T) {
 	s := c.submit(small(t, "rounds: 30\nmin_workers: 2"))
 	waitsWith := func(connected int) {
 		s.await("a wait", func(j *assayv1.Job) bool {
-			return j.GetState() == assayv1.JobState_JOB_STATE_WAITING && strings.Contains(j.GetReason(), fmt.Sprintf("%d connected, and min_workers is 2", connected))
+			return j.GetState() == assayv1.JobState_JOB_STATE_WAITING &&
+				strings.Contains(j.GetReason(), fmt.Sprintf("%d connected, and min_workers is 2", connected))
 		})
 	}
 	waitsWith(1)
@@ -120,10 +126,12 @@ func TestAKeyThatConnectsAgainHasWorkAtOnce(t *testing.T) {
 	dir := t.TempDir()
 	copyFile(t, old.dir, dir, peer.KeyFile)
 	(&process{t: t, run: func(ctx context.Context) error {
-		return peer.Run(ctx, peer.Config{Coordinators: c.addrs, DataDir: dir, Logger: logger(t, "again")}, assayv1.Role_ROLE_WORKER, peer.Honest)
+		return peer.Run(ctx, peer.Config{Coordinators: c.addrs, DataDir: dir, Logger: logger(t, "again")},
+			assayv1.Role_ROLE_WORKER, peer.Honest)
 	}}).start()
 	s.succeed()
-	if <-old.ended; old.err == nil || !strings.Contains(old.err.Error(), "another process") {
+	<-old.ended
+	if old.err == nil || !strings.Contains(old.err.Error(), "another process") {
 		t.Errorf("the old process ended with %v", old.err)
 	}
 }

@@ -25,11 +25,14 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	dear := c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice = price + 1 })
 	tight := c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 50 })
-	s := c.submit(jobtest.Load(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1\nworkers: anyone", idxtest.Noise(t, 20, 4, 1024))))
+	s := c.submit(jobtest.Load(t,
+		fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1\nworkers: anyone",
+			idxtest.Noise(t, 20, 4, 1024))))
 	c.awaitStatus(dear, "under its --min-price")
 	c.awaitStatus(tight, "over its --memory")
 	s.await("a reason", func(j *assayv1.Job) bool {
-		return strings.HasSuffix(j.GetReason(), "not counted: 1 asking a higher price; not counted: 1 without the memory for it")
+		return strings.HasSuffix(j.GetReason(),
+			"not counted: 1 asking a higher price; not counted: 1 without the memory for it")
 	})
 	c.submit(small(t, "rounds: 3")).succeed()
 	c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice = price })
@@ -42,8 +45,11 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 func TestAJobThatCannotRunTakesNoWorkersMemory(t *testing.T) {
 	c := newCluster(t, 1)
 	c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 48 + 12 }) // room for one of these
-	wide := fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [350]}}\nrounds: 2\nslots: 1\n", idxtest.Noise(t, 20, 4, 1024))
-	c.submit(jobtest.Load(t, wide+"min_workers: 50")).await("a wait", func(j *assayv1.Job) bool { return strings.Contains(j.GetReason(), "1 connected") })
+	wide := fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [350]}}\nrounds: 2\nslots: 1\n",
+		idxtest.Noise(t, 20, 4, 1024))
+	c.submit(jobtest.Load(t, wide+"min_workers: 50")).await("a wait", func(j *assayv1.Job) bool {
+		return strings.Contains(j.GetReason(), "1 connected")
+	})
 	c.submit(jobtest.Load(t, wide)).succeed()
 }
 
@@ -55,12 +61,13 @@ func TestAWorkersCacheKeepsToItsLimit(t *testing.T) {
 	s.succeed()
 	w.stop()
 	var cached int64
-	jobtest.Check(t, filepath.WalkDir(filepath.Join(w.dir, "shards"), func(_ string, entry fs.DirEntry, err error) error {
-		if info, _ := entry.Info(); err == nil && !entry.IsDir() {
-			cached += info.Size()
-		}
-		return err
-	}))
+	jobtest.Check(t,
+		filepath.WalkDir(filepath.Join(w.dir, "shards"), func(_ string, entry fs.DirEntry, err error) error {
+			if info, _ := entry.Info(); err == nil && !entry.IsDir() {
+				cached += info.Size()
+			}
+			return err
+		}))
 	if cached == 0 || cached > 2<<20 || s.Data.Bytes() < 4<<20 {
 		t.Errorf("%d bytes of %d are cached", cached, s.Data.Bytes())
 	}
@@ -70,11 +77,13 @@ func TestADrainedWorkerGetsNoTasks(t *testing.T) {
 	c := newCluster(t, 1)
 	drained, other := c.worker(peer.Honest), c.worker(peer.Honest)
 	drain := func(undo bool) {
-		ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.DrainPeer, &assayv1.DrainPeerRequest{PeerId: drained.id, Undo: undo})
+		ask(t, c.Cluster, assayv1.NewClusterServiceClient, assayv1.ClusterServiceClient.DrainPeer,
+			&assayv1.DrainPeerRequest{PeerId: drained.id, Undo: undo})
 	}
 	drain(false)
 	c.awaitStatus(drained, "drained by the operator")
-	if c.submit(small(t, "rounds: 5")).succeed(); c.record(drained).GetTasks() != 0 {
+	c.submit(small(t, "rounds: 5")).succeed()
+	if c.record(drained).GetTasks() != 0 {
 		t.Errorf("%v", c.record(drained))
 	}
 	other.stop()

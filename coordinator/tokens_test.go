@@ -19,7 +19,8 @@ func TestRevokingATokenEndsItsSessionsAndListsWhatItMade(t *testing.T) {
 		return c.as(c.bearer(made.GetSecret()))
 	}
 	signIn := func(by owner) string {
-		reply, _ := v.ask("POST /api/session", fmt.Sprintf(`{"token": %q}`, by.credentials.Token.Reveal()), 200, "alice")
+		reply, _ := v.ask("POST /api/session", fmt.Sprintf(`{"token": %q}`, by.credentials.Token.Reveal()),
+			200, "alice")
 		return reply.Cookies()[0].Value
 	}
 	stolen := makeToken(alice)
@@ -48,7 +49,8 @@ func TestOnlyItsOwnClusterRecognizesAToken(t *testing.T) {
 		want    bool
 	}{{own, token, true}, {other, token, false}, {own, sameID, false}} {
 		got, err := client.RecognizesToken(t.Context(), c.cluster.addrs, c.cluster.way.Authority, c.token)
-		if jobtest.Check(t, err); got != c.want {
+		jobtest.Check(t, err)
+		if got != c.want {
 			t.Errorf("%s is recognized: %t", c.token, got)
 		}
 	}
