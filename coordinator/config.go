@@ -71,7 +71,7 @@ type Config struct {
 	replicaTimes             replica.Times
 }
 
-// CUDA says which GPUs a process uses. It is the same type as worker.CUDA.
+// CUDA says which GPUs a process uses.
 type CUDA = gpu.Config
 
 // Limits bound what callers other than admins may do on a cluster with TLS. A field that is zero takes its default.

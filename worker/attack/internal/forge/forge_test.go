@@ -12,7 +12,8 @@ import (
 )
 
 func TestEachKindDoesWhatItsNameSays(t *testing.T) {
-	const spec = "dataset: {source: %q}\nmodel: {linear: {}}\nslots: 2\nbatch_size: 5"
+	// The labels are not standardized, since centring them would keep negated labels from negating the gradient.
+	const spec = "dataset: {source: %q, standardize_labels: false}\nmodel: {linear: {}}\nslots: 2\nbatch_size: 5"
 	job := jobtest.Load(t, fmt.Sprintf(spec, idxtest.Line(t, 10, 1)))
 	weights, executor := []float32{0, 0}, job.NewExecutor(jobtest.CPU(t), job.Fetch)
 	defer executor.Close()
