@@ -38,7 +38,7 @@ notices() {
 
 # deb FOLDER ARCH builds a Debian package from the files that FOLDER holds for an archive.
 deb() {
-  local root=$stage/deb-$2 glibc= size
+  local root=$stage/deb-$2 size glibc=
   install -D -t "$root/usr/bin" "$1"/assay*
   install -D -m 644 -t "$root/usr/lib/systemd/system" deploy/systemd/*.service
   install -D -m 644 deploy/systemd/sysusers.conf "$root/usr/lib/sysusers.d/assay.conf"
