@@ -25,7 +25,7 @@ KERNELS      ?= cuda/kernels
 PTX          ?= cuda/kernels.ptx
 
 .DEFAULT_GOAL := help
-.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate release-api verify verify-go verify-generated verify-scripts
+.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate release-api verify verify-go verify-generated verify-scripts verify-lines
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -90,7 +90,7 @@ release-api: .tools/buf ## Hold later changes to the API as it is now
 	$(BREAKING)
 	.tools/buf build --exclude-source-info -o proto/released.binpb
 
-verify: verify-go verify-generated verify-scripts ## Check formatting, lint, types, generated code and go.mod
+verify: verify-go verify-generated verify-scripts verify-lines ## Check formatting, lint, types, generated code and go.mod
 
 verify-go: .tools/golangci-lint need-cuda
 	@unformatted=$$(gofmt -l $$(go list -tags cuda -f "{{.Dir}}" ./...)); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -115,6 +115,11 @@ verify-scripts:
 	mypy --strict --allow-subclassing-any $(SCRIPTS)
 	shellcheck .ci/run
 	cd internal/node/web && biome ci --error-on-warnings && tsc -p .
+
+# golangci-lint and ruff limit the lines of Go and Python. This limits those of the other languages.
+verify-lines:
+	@find . -name '.?*' -prune -o -type f -regex '.*\.\(c\|h\|cu\|cuh\|js\|css\|proto\|sh\)' -print | \
+		xargs awk 'length > 120 { print FILENAME ":" FNR ": the line is over 120 columns"; bad = 1 } END { exit bad }'
 
 .tools/buf: TOOL := $(BUF)
 .tools/golangci-lint: TOOL := $(GOLANGCI_LINT)
