@@ -54,8 +54,12 @@ func TestGettingStarted(t *testing.T) {
 			}
 		}
 	}
-	for command, want := range map[string]string{"train digits.yaml": digitsHash, "job submit": digitsHash,
-		"replay trained": digitsHash, "worker list": "banned", "predict fruit": "plum"} {
+	// The page's job names no rule, so it takes the mean. The first release gives this hash for the mean too.
+	const meanHash = "e5ef1663ee5542a38f9722d77d462f741eebac7dd5ea8b4d7d67b9ec02385bf7"
+	for command, want := range map[string]string{
+		"train digits.yaml": meanHash, "job submit": meanHash, "replay trained": meanHash,
+		"worker list": "banned", "predict fruit": "plum",
+	} {
 		if !strings.Contains(outputs[command], want) {
 			t.Errorf("%s does not say %s:\n%s", command, want, outputs[command])
 		}

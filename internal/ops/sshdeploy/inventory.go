@@ -56,8 +56,8 @@ func scalar(text string) *yaml.Node {
 // A field checks the value of one key of an inventory, and stores that value.
 type field = func(value *yaml.Node) error
 
-// A fault is an error whose message already starts with the inventory's file name and a line.
-type fault struct{ error }
+// A locatedError is an error whose message already starts with the inventory's file name and a line.
+type locatedError struct{ error }
 
 // A reader decodes one inventory file.
 type reader struct {
@@ -67,7 +67,7 @@ type reader struct {
 
 // fail returns an error about one line of the inventory.
 func (r reader) fail(line int, format string, args ...any) error {
-	return fault{fmt.Errorf("%s:%d: %s", r.path, line, fmt.Sprintf(format, args...))}
+	return locatedError{fmt.Errorf("%s:%d: %s", r.path, line, fmt.Sprintf(format, args...))}
 }
 
 // readInventory reads an inventory. A file that holds a mapping has Assay's own format, and a file that holds a list
@@ -182,7 +182,7 @@ func (r reader) mapping(node *yaml.Node, fields map[string]field) error {
 		return r.fail(bad.Line, "%v", bad)
 	}
 	for _, entry := range entries {
-		if err := fields[entry.Name](entry.Value); errors.As(err, new(fault)) {
+		if err := fields[entry.Name](entry.Value); errors.As(err, new(locatedError)) {
 			return err
 		} else if err != nil {
 			return r.fail(entry.Line, "%s: %v", entry.Key, err)
