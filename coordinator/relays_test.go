@@ -232,7 +232,9 @@ func TestAWrongTagConvicts(t *testing.T) {
 			e.Wrong.Tag.Product++
 			if replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
 				t.Error("a tag that it never signed holds as evidence")
-			} else if e.Wrong.Tag = nil; replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
+			}
+			e.Wrong.Tag = nil
+			if replay.Evidence(e, jobtest.CPU(t), c.Fetch(t.Context())) == nil {
 				t.Error("its right hash holds as evidence")
 			}
 		})

@@ -122,7 +122,8 @@ func (n *network) follow(name string) (outputs string) {
 				})
 			}
 			out := n.run(who, line)
-			switch outputs += out; words[1] {
+			outputs += out
+			switch words[1] {
 			case "init":
 				n.fill["JOIN"] = strings.TrimSpace(n.read("cluster", "join.txt"))
 			case "invite":

@@ -60,7 +60,8 @@ func Open(tx *bolt.Tx) (*Book, error) {
 		buckets[i] = tx.Bucket(name)
 		if buckets[i] == nil {
 			var err error
-			if buckets[i], err = tx.CreateBucket(name); err != nil {
+			buckets[i], err = tx.CreateBucket(name)
+			if err != nil {
 				return nil, fmt.Errorf("create the ledger: %w", err)
 			}
 		}

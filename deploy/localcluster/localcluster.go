@@ -142,13 +142,16 @@ func (l *Cluster) launch(ctx context.Context, byWorkers, byVerifiers []attack.At
 	if err != nil {
 		return err
 	}
-	if l.Relays, err = l.startPeers(ctx, "relay", c.Relays, nil, before, abort); err != nil {
+	l.Relays, err = l.startPeers(ctx, "relay", c.Relays, nil, before, abort)
+	if err != nil {
 		return err
 	}
-	if l.Workers, err = l.startPeers(ctx, "worker", c.Workers, byWorkers, before, abort); err != nil {
+	l.Workers, err = l.startPeers(ctx, "worker", c.Workers, byWorkers, before, abort)
+	if err != nil {
 		return err
 	}
-	if l.Verifiers, err = l.startPeers(ctx, "verifier", c.Verifiers, byVerifiers, before, abort); err != nil {
+	l.Verifiers, err = l.startPeers(ctx, "verifier", c.Verifiers, byVerifiers, before, abort)
+	if err != nil {
 		return err
 	}
 	if _, err := await(ctx, cluster, l.peersHaveJoined); err != nil || !c.Monero {
@@ -264,11 +267,13 @@ func (l *Cluster) startPeers(
 			// A cheating peer may be convicted and exit before the others have joined, which is not a failure.
 			onExit = func(error) {}
 		}
-		if p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before); err != nil {
+		p.ID, err = unbannedKey(filepath.Join(l.config.Dir, p.Name), before)
+		if err != nil {
 			return nil, err
 		}
 		if l.settlement != nil && role != "relay" {
-			if p.Payout, err = l.settlement.payees.Address(ctx, payeeIndex(role, i)); err != nil {
+			p.Payout, err = l.settlement.payees.Address(ctx, payeeIndex(role, i))
+			if err != nil {
 				return nil, err
 			}
 			args = append(args, "--payout", p.Payout)

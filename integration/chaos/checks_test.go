@@ -56,7 +56,8 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 	for _, job := range list.GetJobs() {
 		want, acknowledged := o.submitted[job.GetId()]
 		delete(unseen, job.GetId())
-		switch spent += job.GetSpent(); {
+		spent += job.GetSpent()
+		switch {
 		case !acknowledged:
 			o.violated(kept, "job %s was never acknowledged", job.GetId())
 		case job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.hash:

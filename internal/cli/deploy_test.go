@@ -17,7 +17,9 @@ import (
 // Every inventory here is refused before any host is dialled.
 func TestABadInventorySaysWhereAndWhy(t *testing.T) {
 	dir := t.TempDir()
-	_, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: dir, Hosts: []string{"127.0.0.1:7400", "127.0.0.1:7401", "localhost"}})
+	_, err := clusterfiles.Init(clusterfiles.InitConfig{
+		Dir: dir, Hosts: []string{"127.0.0.1:7400", "127.0.0.1:7401", "localhost"},
+	})
 	jobtest.Check(t, err)
 	for text, says := range map[string]string{
 		"":                                 "has no hosts",

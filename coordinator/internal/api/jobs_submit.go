@@ -210,7 +210,8 @@ func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replic
 		c.JobLimit = inForce.GetAccountJobs()
 	}
 	if p.spec.Budget != nil && p.quote.GetPrice() > 0 {
-		if c.Budget, err = xmr.Parse(p.spec.GetBudget()); err != nil {
+		c.Budget, err = xmr.Parse(p.spec.GetBudget())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -219,7 +220,8 @@ func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replic
 		return nil, invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out",
 			p.spec.GetBudget(), xmr.Format(least))
 	}
-	if c.Baseline, err = quality.Baseline(p.job, s.node.Blobs.Fetch(ctx)); err != nil {
+	c.Baseline, err = quality.Baseline(p.job, s.node.Blobs.Fetch(ctx))
+	if err != nil {
 		return nil, err
 	}
 	p.spec.Budget = new(xmr.Format(c.GetBudget()))

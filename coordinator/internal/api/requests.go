@@ -49,7 +49,8 @@ func applyOnce(ctx context.Context, r request, c *replicapb.Command) (subject st
 		return "", invalid("request_id", "is over %d bytes", maxRequestIDBytes)
 	}
 	c.Account, c.RequestId = gate.CallerOf(ctx).Account, requestKey(ctx, r)
-	if c.RequestDigest, err = requestDigest(r); err != nil {
+	c.RequestDigest, err = requestDigest(r)
+	if err != nil {
 		return "", err
 	}
 	return leaderOf(ctx).Apply(c)

@@ -52,7 +52,8 @@ func (s *server) withModel(ctx context.Context, id string, use func(*loadedModel
 		s.lastModel = nil
 		ctx, cancel := context.WithTimeout(ctx, time.Minute) // Other requests wait while the model loads.
 		defer cancel()
-		if s.lastModel, err = s.loadModel(ctx, job); err != nil {
+		s.lastModel, err = s.loadModel(ctx, job)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -42,7 +42,8 @@ func receive(w http.ResponseWriter, r *http.Request, maxBytes int64) (u upload, 
 		}
 		return '_'
 	}, r.URL.Query().Get("filename"))
-	if u.dir, err = os.MkdirTemp("", "assay-upload-*"); err != nil {
+	u.dir, err = os.MkdirTemp("", "assay-upload-*")
+	if err != nil {
 		return u, err
 	}
 	u.path = filepath.Join(u.dir, "files", cmp.Or(strings.TrimLeft(name[max(len(name)-100, 0):], "."), "upload"))

@@ -20,8 +20,11 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 )
 
-// These are the names of the Raft log, the state and the blobs' folder in a data directory.
-const logFile, stateFile, BlobsDir = "raft.db", "state.db", "blobs"
+// BlobsDir is the folder of a data directory that holds the blobs.
+const BlobsDir = "blobs"
+
+// These are the files of a data directory that hold the Raft log and the state.
+const logFile, stateFile = "raft.db", "state.db"
 
 // keptSnapshots is how many Raft snapshots a data directory keeps.
 const keptSnapshots = 2

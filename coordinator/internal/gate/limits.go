@@ -90,13 +90,15 @@ func (g *Gate) admit(ctx context.Context) (done func(), check guard, err error) 
 			release()
 			return nil, nil, err
 		}
-		if releaseShared, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*workers); !ok {
+		releaseShared, ok = g.open.Take("keys of "+c.Subnet, callsPerPeer*workers)
+		if !ok {
 			release()
 			return nil, nil, overLimit("the workers of subnet %s have too many calls open", c.Subnet)
 		}
 	}
 	for c.kind == owners && slices.Contains(bulkyMethods, method) {
-		if releaseShared, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount); ok {
+		releaseShared, ok = g.open.Take("bulk of "+c.Account, bulkyCallsPerAccount)
+		if ok {
 			break
 		} else if err := wait.For(ctx, 20*time.Millisecond); err != nil {
 			release()

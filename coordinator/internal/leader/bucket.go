@@ -93,7 +93,8 @@ func (b *relayedBucket) oversee() {
 		norm float64
 	)
 	if err == nil && !direct {
-		if sum, norm, err = b.verify(held); err == nil {
+		sum, norm, err = b.verify(held)
+		if err == nil {
 			b.via.Passed()
 		} else if b.wanted.Err() == nil {
 			b.via.Failed(err.Error())
@@ -121,7 +122,8 @@ func (b *relayedBucket) oversee() {
 // verify checks the relay's sum against the workers' tags, and returns the sum with the first slot's tail appended.
 // Each held result's receipt gains the tag that its worker signs.
 func (b *relayedBucket) verify(held []*fleet.Result) (sum training.Update, norm float64, err error) {
-	if sum, err = b.via.Sum(b.wanted); err != nil {
+	sum, err = b.via.Sum(b.wanted)
+	if err != nil {
 		return nil, 0, fmt.Errorf("the relay's sum did not come: %w", err)
 	}
 	var (

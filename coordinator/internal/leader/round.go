@@ -180,10 +180,12 @@ func (r *run) beaten(rd *round, i int, task *fleet.Task, late audit.Receipt) boo
 // upload reads a result's update from its worker, and checks that the optimizer step can use it. It also returns the
 // squared norm of the update's gradient.
 func (r *run) upload(task *fleet.Task, s fleet.Result) (update training.Update, norm float64, err error) {
-	if update, err = s.Upload(); err != nil {
+	update, err = s.Upload()
+	if err != nil {
 		return nil, 0, err
 	}
-	switch norm, err = task.Job.Check(r.leader.Engine, task.Task, update, 1); {
+	norm, err = task.Job.Check(r.leader.Engine, task.Task, update, 1)
+	switch {
 	case err != nil:
 	case s.TagSignature != nil && s.Tag != task.Job.Tag(update, s.Tag.Challenge):
 		err = errors.New("the update does not have the tag that its worker signed")
@@ -192,7 +194,8 @@ func (r *run) upload(task *fleet.Task, s fleet.Result) (update training.Update, 
 		// the CPU, and trusts neither the worker nor a GPU.
 		var truth audit.Digest
 		p := panel{leader: r.leader, task: task}
-		if truth, err = p.Referee(r.leader.Term, p.OnDevice()); err == nil && truth.Hash != s.Hash {
+		truth, err = p.Referee(r.leader.Term, p.OnDevice())
+		if err == nil && truth.Hash != s.Hash {
 			err = errors.New("the worker reported a result that is not finite, and the referee got another")
 		}
 	}

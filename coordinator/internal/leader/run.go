@@ -128,7 +128,8 @@ func (r *run) restore() error {
 		if err != nil {
 			return fmt.Errorf("cannot read the checkpoint of round %d: %w", r.from.GetEndRound(), err)
 		}
-		if r.state, err = r.work.Restore(checkpoint); err != nil {
+		r.state, err = r.work.Restore(checkpoint)
+		if err != nil {
 			return err
 		}
 	}

@@ -124,7 +124,8 @@ func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 		named.Others[hash] = true
 		if m == nil {
 			var err error
-			if m, err = dataset.Load(hash, h.node.Blobs.Fetch(ctx)); err != nil {
+			m, err = dataset.Load(hash, h.node.Blobs.Fetch(ctx))
+			if err != nil {
 				continue // the account must still be able to upload the dataset again, or to remove it
 			}
 		}

@@ -133,7 +133,8 @@ func (t Target) Connect(ctx context.Context) (*client.Cluster, error) {
 		credentials.TLS = pki.Client(join.Authority, nil)
 	}
 	if token != "" {
-		if credentials.Token, err = secret.Parse(secret.Token, token); err != nil {
+		credentials.Token, err = secret.Parse(secret.Token, token)
+		if err != nil {
 			return nil, usererr.Errorf("the token cannot be used: %w", err)
 		}
 	}

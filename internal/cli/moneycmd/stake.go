@@ -24,7 +24,9 @@ func (a *commands) payeeCommand(use, short string, run app.ClientFunc) *cobra.Co
 				return usererr.Errorf("give a --data-dir: %w", err)
 			}
 		}
-		link, err := peer.OpenShared(peer.Config{DataDir: dir, Join: a.Target.Join, Coordinators: a.Target.Coordinators})
+		link, err := peer.OpenShared(peer.Config{
+			DataDir: dir, Join: a.Target.Join, Coordinators: a.Target.Coordinators,
+		})
 		if err != nil {
 			return err
 		}

@@ -41,10 +41,11 @@ func measure(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream,
 	for i := range sums {
 		layout.Mean[i] = float32(sums[i] / max(counts[i], 1))
 	}
-	if sums, _, err = sum(func(i int, value float64) float64 {
+	sums, _, err = sum(func(i int, value float64) float64 {
 		d := value - float64(layout.Mean[i])
 		return float64(d * d) // The conversion stops the compiler from fusing the product with the sum.
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	for i := range sums {

@@ -67,7 +67,8 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 		err = errors.Join(err, x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
 		if err != nil {
 			break
-		} else if step < j.Local.Steps {
+		}
+		if step < j.Local.Steps {
 			err = p.Advance(weightsPort, carriedPort)
 		} else {
 			err = p.Run(x.stepped)

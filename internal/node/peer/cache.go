@@ -43,7 +43,8 @@ func (c *shardCache) put(data []byte) (err error) {
 	}
 	if c.usedBytes+size > c.limitBytes {
 		// Trimming reads the whole directory, so it frees a tenth more than this shard needs.
-		if c.usedBytes, err = c.store.Trim((c.limitBytes - size) / 10 * 9); err != nil {
+		c.usedBytes, err = c.store.Trim((c.limitBytes - size) / 10 * 9)
+		if err != nil {
 			return err
 		}
 	}

@@ -46,13 +46,16 @@ func Open(c Config) (_ *Link, err error) {
 	}
 	l := &Link{config: c}
 	l.status.state = connectionState{activity: notConnected, detail: "starting"}
-	if l.join, err = findCluster(c); err != nil {
+	l.join, err = findCluster(c)
+	if err != nil {
 		return nil, usererr.Wrap(err)
 	}
-	if l.unlockDir, err = disk.Claim(c.DataDir, "peer 1"); err != nil {
+	l.unlockDir, err = disk.Claim(c.DataDir, "peer 1")
+	if err != nil {
 		return nil, err
 	}
-	if l.devices, err = gpu.Open(c.CUDA, gpu.MaxDevices); err == nil {
+	l.devices, err = gpu.Open(c.CUDA, gpu.MaxDevices)
+	if err == nil {
 		err = l.dial()
 	}
 	if err != nil {
@@ -71,7 +74,8 @@ func OpenShared(c Config) (_ *Link, err error) {
 			c.DataDir)
 	}
 	l := &Link{config: c, unlockDir: func() {}}
-	if l.join, err = findCluster(c); err != nil {
+	l.join, err = findCluster(c)
+	if err != nil {
 		return nil, usererr.Wrap(err)
 	}
 	return l, l.dial()
@@ -79,7 +83,8 @@ func OpenShared(c Config) (_ *Link, err error) {
 
 // dial loads the peer's key, and sets up l.Cluster to present that key to the coordinators.
 func (l *Link) dial() (err error) {
-	if l.key, err = identity.LoadKey(filepath.Join(l.config.DataDir, KeyFile)); err != nil {
+	l.key, err = identity.LoadKey(filepath.Join(l.config.DataDir, KeyFile))
+	if err != nil {
 		return err
 	}
 	addrs, credentials := l.config.Coordinators, client.Credentials{Key: l.key.Public()}

@@ -83,7 +83,8 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 	if err := p.prepareMachines(); err != nil {
 		return err
 	}
-	if p.shards, err = openShardCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20); err != nil {
+	p.shards, err = openShardCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20)
+	if err != nil {
 		return err
 	}
 	if err := p.relay.dial(ctx, c.Relay, p.log); err != nil {

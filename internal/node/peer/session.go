@@ -58,7 +58,8 @@ func (p *peer) runSession(stop context.Context, route client.Route) (err error) 
 	ctx, hangUp := context.WithCancel(context.WithoutCancel(stop))
 	defer hangUp()
 	s.goroutines, ctx = errgroup.WithContext(ctx)
-	if s.stream, err = p.OpenStream(ctx, route); err != nil {
+	s.stream, err = p.OpenStream(ctx, route)
+	if err != nil {
 		return err
 	}
 	s.goroutines.Go(func() error {

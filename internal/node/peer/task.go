@@ -155,7 +155,8 @@ func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w 
 	w = m.work[a.job]
 	if w == nil {
 		w = &Work{Engine: m.Engine, Fetch: a.job.fetch}
-		if w.Job, err = a.job.open(); err != nil {
+		w.Job, err = a.job.open()
+		if err != nil {
 			return nil, err
 		}
 		w.executor = w.Job.NewExecutor(m.Machine, w.Fetch)

@@ -108,7 +108,8 @@ func (h *host) runScript(ctx context.Context, wait time.Duration, verb ...string
 // survey logs in to the host, and finds out its platform and the state of its processes. It makes the directories of
 // the host's roles only if prepare is set.
 func (h *host) survey(ctx context.Context, prepare bool) (err error) {
-	if h.ssh, err = h.login.connect(ctx); err != nil {
+	h.ssh, err = h.login.connect(ctx)
+	if err != nil {
 		return err
 	}
 	h.digests, h.processes = map[string]string{}, map[string]Process{}

@@ -44,7 +44,8 @@ type Reader struct {
 // Read implements io.Reader. It calls Next once the previous chunk has been read.
 func (r *Reader) Read(p []byte) (n int, err error) {
 	for len(r.rest) == 0 {
-		if r.rest, err = r.Next(); err != nil {
+		r.rest, err = r.Next()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -37,7 +37,8 @@ func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job))
 		stream, err := assayv1.NewJobServiceClient(conn).WatchJob(ctx, &assayv1.WatchJobRequest{Id: id})
 		for err == nil && !jobinfo.Ended(job) {
 			var m *assayv1.WatchJobResponse
-			if m, err = stream.Recv(); err == nil {
+			m, err = stream.Recv()
+			if err == nil {
 				job = m.GetJob()
 				seen(job)
 			}

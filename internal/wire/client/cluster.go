@@ -72,7 +72,8 @@ func (c *Cluster) endpoint(addr string) (_ *endpoint, err error) {
 	defer c.mu.Unlock()
 	if c.endpoints[addr] == nil {
 		e := new(endpoint)
-		if e.conn, err = dial(addr, c.credentials, &e.handshakes); err != nil {
+		e.conn, err = dial(addr, c.credentials, &e.handshakes)
+		if err != nil {
 			return nil, err
 		}
 		c.endpoints[addr] = e

@@ -38,7 +38,8 @@ func ParseJoin(text string) (j Join, err error) {
 	}
 	j.Authority = pki.Fingerprint(fingerprint)
 	if len(parts) == 3 {
-		if j.Invitation, err = secret.Parse(secret.Invitation, parts[2]); err != nil {
+		j.Invitation, err = secret.Parse(secret.Invitation, parts[2])
+		if err != nil {
 			return j, fmt.Errorf("its invitation: %w", err)
 		}
 	}

@@ -139,13 +139,15 @@ func Start(ctx context.Context, dir string) (*Chain, error) {
 		return err
 	}
 	var err error
-	if c.Daemon.Endpoint, err = monero.NewEndpoint("the daemon", addr, ""); err != nil {
+	c.Daemon.Endpoint, err = monero.NewEndpoint("the daemon", addr, "")
+	if err != nil {
 		return c, err
 	}
 	if err := c.Start(ctx); err != nil {
 		return c, err
 	}
-	if c.Miner, err = c.NewWallet(ctx, "miner", ""); err != nil {
+	c.Miner, err = c.NewWallet(ctx, "miner", "")
+	if err != nil {
 		return c, err
 	}
 	// A block's reward is locked for 60 blocks, and a transaction needs 15 other outputs as decoys.
@@ -206,7 +208,8 @@ func (c *Chain) NewWallet(ctx context.Context, name, seed string) (*Wallet, erro
 		"--no-dns", "--non-interactive",
 		"--daemon-address", c.Addr, "--trusted-daemon", "--daemon-ssl", "disabled",
 	}}}
-	if w.Endpoint, err = monero.NewEndpoint("the wallet", addr, c.LoginFile); err != nil {
+	w.Endpoint, err = monero.NewEndpoint("the wallet", addr, c.LoginFile)
+	if err != nil {
 		return nil, err
 	}
 	w.ready = func(ctx context.Context) (err error) {

@@ -70,7 +70,8 @@ func (s Solver) Solve(ctx context.Context, fresh func() (Puzzle, error)) (Proof,
 	// fresh may return the same puzzle twice, so the nonces never start over.
 	for next, began := rand.Uint64(), time.Now(); ctx.Err() == nil; {
 		if left == 0 {
-			if puzzle, err = fresh(); err != nil {
+			puzzle, err = fresh()
+			if err != nil {
 				return Proof{}, progress, err
 			}
 			left, progress.Difficulty = max(s.UpdateInterval, 1), puzzle.Difficulty
