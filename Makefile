@@ -10,8 +10,8 @@ CONCURRENT := ./coordinator ./internal/data/blobstore ./internal/engine/kernel
 SCRIPTS    := examples integration internal/engine/onnx/testdata
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 
-# As one image, since the released one has all modules.
-BREAKING    = .tools/buf build -o - | .tools/buf breaking - --against proto/released.binpb
+# The modules are built as one image, since the released image has them all. ONNX is left out: its format is not ours.
+BREAKING    = .tools/buf build -o - | .tools/buf breaking - --against proto/released.binpb --exclude-path assay/onnx
 
 # The CUDA targets need a C compiler and the headers of CUDA 12 or 13. Only the PTX needs nvcc, and
 # comes out the same only from the release that .ci/run installs.

@@ -9,7 +9,3 @@ lint:
 breaking:
   use:
     - FILE
-  ignore_only:
-    # The Go package of ONNX's messages is internal, so it may move.
-    FILE_SAME_GO_PACKAGE:
-      - internal/engine/onnx/proto

@@ -57,7 +57,7 @@ func TestAJobStartsFromAnEarlierOne(t *testing.T) {
 
 	spec.Model.GetMlp().Hidden = []uint32{9}
 	_, err = jobs.SubmitJob(t.Context(), &assayv1.SubmitJobRequest{Spec: spec})
-	wantStatus(t, err, codes.InvalidArgument, `model.init: its "fc1.weight" has the shape`)
+	wantStatus(t, err, codes.InvalidArgument, `model.init: the file's "fc1.weight" has the shape`)
 
 	for want, init := range map[string]string{
 		"model.init.job: there is no job":                             `{"job": "none"}`,

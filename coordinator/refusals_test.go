@@ -35,16 +35,16 @@ func TestABadProofOfWorkIsRefused(t *testing.T) {
 		return p
 	}
 	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Nonce, p.Digest = 0, make([]byte, 32) })),
-		invalid, "proof: its digest is not what its nonce gives")
+		invalid, "proof: the digest is not what its nonce gives")
 	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { clear(p.GetChallenge()); clear(p.GetDigest()) })),
-		codes.Aborted, "proof: its challenge is not from")
+		codes.Aborted, "proof: the challenge is not from")
 	wantStatus(t, k.register(altered(func(p *assayv1.ProofOfWork) { p.Challenge[10] = 0 })), codes.Aborted,
-		"proof: its challenge is not from") // its difficulty
-	wantStatus(t, k.register(nil), codes.Aborted, "proof: its challenge is not from")
-	wantStatus(t, other.register(good), invalid, "proof: it was made for another key")
+		"proof: the challenge is not from") // its difficulty
+	wantStatus(t, k.register(nil), codes.Aborted, "proof: the challenge is not from")
+	wantStatus(t, other.register(good), invalid, "proof: the proof was made for another key")
 	wantStatus(t,
 		other.register(other.solve(&assayv1.GetChallengeResponse{Challenge: good.GetChallenge(), Difficulty: 1 << 16})),
-		invalid, "proof: it was made for another key")
+		invalid, "proof: the proof was made for another key")
 
 	// Of three proofs that took no work, at least one is too weak, except for one time in 2^48.
 	if !slices.ContainsFunc([]*key{c.newKey(), c.newKey(), c.newKey()}, func(lazy *key) bool {
@@ -65,7 +65,7 @@ func TestABadProofOfWorkIsRefused(t *testing.T) {
 
 func TestAnExpiredProofOfWorkIsRefused(t *testing.T) {
 	k := newSecuredCluster(t, 1, func(c *Config) { c.challengeLife = -time.Second }).newKey()
-	wantStatus(t, k.register(k.prove()), codes.Aborted, "proof: its challenge expired at")
+	wantStatus(t, k.register(k.prove()), codes.Aborted, "proof: the challenge expired at")
 }
 
 func TestProofsGetHarderInASurge(t *testing.T) {
@@ -246,12 +246,12 @@ func TestAStrangerOnTheRaftPortIsRefused(t *testing.T) {
 		Certificate: [][]byte{forged.Certificate[0], genuine.Certificate[1]}, PrivateKey: forged.PrivateKey,
 	}
 
-	const wrongAuthority = "its certificate is not from this cluster's"
+	const wrongAuthority = "the certificate is not from this cluster's"
 	for name, stranger := range map[string]struct {
 		tls  *tls.Config
 		want string
 	}{
-		"nobody":                {c.nobody().TLS, "it has shown no certificate"},
+		"nobody":                {c.nobody().TLS, "the other side has shown no certificate"},
 		"a worker":              {c.keyCredentials(identity.NewKey()).TLS, wrongAuthority},
 		"a foreign coordinator": {pki.Client(c.way.Authority, forged), wrongAuthority},
 		"a forger":              {pki.Client(c.way.Authority, forgery), wrongAuthority},

@@ -172,7 +172,7 @@ func (o operator) trustNoStrangeKey() {
 	o.expect(got, 0, "a", "host key is unknown: ssh-ed25519 SHA256:")
 	refusal := got.errors["a"]
 	writeFile(o.t, known, "%s\n", refusal[strings.LastIndex(refusal, "\n")+1:])
-	o.expect(o.deploy(1, "status", "--only", "a"), 0, "a", "its coordinator is stopped")
+	o.expect(o.deploy(1, "status", "--only", "a"), 0, "a", "the host's coordinator is stopped")
 
 	writeFile(o.t, known, "%s\n", knownhosts.Line([]string{o.sshd}, newKey(o.t, o.path("stranger")).PublicKey()))
 	o.expect(o.deploy(1, "--only", "a"), 0, "a", "known_hosts:1 has another")
@@ -217,7 +217,7 @@ func (o operator) upgrade(before outcome) {
 	jobtest.Check(o.t, err)
 	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%srate: 0\n", site)
 	got = o.deploy(1, "upgrade", "--dist", dist)
-	o.expect(got, 5, "b", "its coordinator has exited: --difficulty")
+	o.expect(got, 5, "b", "the host's coordinator has exited: --difficulty")
 	if !slices.Equal(kept(got),
 		[]string{"a/worker", "b/relay", "c/coordinator", "c/verifier"}) {
 		o.t.Fatalf("the upgrade did not end at its first failure:\n%s", got.said)
@@ -323,7 +323,7 @@ func (o operator) stopOnlyItsOwn() {
 	bystander := exec.CommandContext(o.t.Context(), "sleep", "600")
 	jobtest.Check(o.t, bystander.Start())
 	writeFile(o.t, o.path("hosts", "a", "worker", "pid"), "%d\n", bystander.Process.Pid)
-	o.expect(o.deploy(1, "status"), 5, "a", "its worker is stopped")
+	o.expect(o.deploy(1, "status"), 5, "a", "the host's worker is stopped")
 
 	o.expect(o.deploy(0, "stop"), 0, "", "")
 	o.expect(o.deploy(0, "stop"), 0, "", "")

@@ -48,7 +48,7 @@ func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
 	}{
 		{2, pets + `: line 3, column "weight"`, []string{pets, "--label", "pet"}},
 		{2, "resize does not apply to a table", []string{pets, "--resize", "8,8"}},
-		{2, "it must be a whole number", []string{pets, "--resize", "8x8"}},
+		{2, "the value must be a whole number", []string{pets, "--resize", "8x8"}},
 		{2, "validation does not apply to mnist-small", []string{"mnist-small", "--validation", "0.1"}},
 		{1, "502", []string{down.URL}},
 	} {

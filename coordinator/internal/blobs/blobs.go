@@ -264,7 +264,7 @@ func askToHold(ctx context.Context, m raftgroup.Member, hashes []blob.Hash) erro
 	for batch := range slices.Chunk(hashes, hashesPerCall) {
 		request := &replicapb.HoldBlobsRequest{Hashes: blob.ToBytes(batch)}
 		if _, err := replicapb.NewReplicaServiceClient(m.Conn).HoldBlobs(ctx, request); err != nil {
-			return fmt.Errorf("%s: %s", m.ID, status.Convert(err).Message())
+			return fmt.Errorf("coordinator %s did not take the blobs: %s", m.ID, status.Convert(err).Message())
 		}
 	}
 	return nil

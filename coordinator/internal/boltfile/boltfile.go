@@ -62,7 +62,7 @@ func read(path string, size int64, checkRecord RecordCheck) (err error) {
 	defer func() { _ = db.Close() }() // the file was only read
 	return db.View(func(tx *bolt.Tx) error {
 		if size < tx.Size() {
-			return fmt.Errorf("it is cut short, to %d of %d bytes", size, tx.Size())
+			return fmt.Errorf("the file is cut short, to %d of %d bytes", size, tx.Size())
 		}
 		if err := checkHeaders(path, db.Info().PageSize); err != nil {
 			return err

@@ -84,7 +84,7 @@ func (p *Port) checkCoordinator(s tls.ConnectionState) error {
 	if err := p.credentials.CheckCoordinator(s); err != nil {
 		return err
 	} else if id := certifiedID(s); p.judge.Retired(id) {
-		return fmt.Errorf("its certificate is that of %s, which has been removed from the group", id)
+		return fmt.Errorf("the caller's certificate is that of %s, which has been removed from the group", id)
 	}
 	return nil
 }

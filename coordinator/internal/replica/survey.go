@@ -39,9 +39,9 @@ func (s *survey) emptied() (ids []string) {
 // whyEmptyWaits says why a node with an empty data directory has no vote yet.
 func (s *survey) whyEmptyWaits() error {
 	if s.noFounding == nil {
-		return errors.New("it is founding the group")
+		return errors.New("this coordinator is founding the group")
 	}
-	return fmt.Errorf("its data directory was empty, and %w", s.noFounding)
+	return fmt.Errorf("this coordinator's data directory was empty, and %w", s.noFounding)
 }
 
 // otherVoters returns the voters other than this node. They come from the log, or from the configured peers while the
@@ -104,13 +104,14 @@ func checkFounding(ours *replicapb.Greeting, s *survey) error {
 	case ours.GetJoining():
 		return errors.New("with --joining it founds no group, but waits for a leader or for assay cluster add")
 	case len(s.silent) > 0:
-		return fmt.Errorf("it founds a group only with all of its --peers, so it waits for %s", list(s.silent))
+		return fmt.Errorf("this coordinator founds a group only with all of its --peers, so it waits for %s",
+			list(s.silent))
 	case 2*founders <= len(everyone):
 		return errors.New("too many of its peers have --joining for it to found a group")
 	}
 	for _, g := range s.answers {
 		if !g.GetJoining() && !slices.Equal(g.GetPeers(), ours.GetPeers()) {
-			return fmt.Errorf("it founds no group with %s, whose --peers are %v", g.GetId(), g.GetPeers())
+			return fmt.Errorf("this coordinator founds no group with %s, whose --peers are %v", g.GetId(), g.GetPeers())
 		}
 	}
 	return nil

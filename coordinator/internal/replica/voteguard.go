@@ -135,7 +135,7 @@ func (f *voteGuard) mayVote(candidate string, end logEnd) error {
 	case f.origin == datadir.Empty && candidate != f.self && beginsAnew(f.met[candidate]):
 		return nil
 	case f.latest == nil:
-		return errors.New("it has yet to ask the other coordinators how far they have come")
+		return errors.New("this coordinator has yet to ask the other coordinators how far they have come")
 	case f.origin == datadir.Empty:
 		return f.latest.whyEmptyWaits()
 	}
@@ -159,10 +159,11 @@ func (f *voteGuard) mayVoteWithAll(candidate string, end logEnd) error {
 		absent = slices.Concat(absent, f.latest.emptied())
 	}
 	if len(absent) > 0 && f.origin == datadir.Copied {
-		return fmt.Errorf("its data directory is a copy, and may be an old one, so it has no vote until a leader has "+
+		return fmt.Errorf("this coordinator's data directory is a copy, and may be an old one, "+
+			"so it has no vote until a leader has "+
 			"brought it up to date or it has seen the data of %s; %s", list(absent), recoveryHint)
 	} else if len(absent) > 0 {
-		return fmt.Errorf("it has just started, and waits a moment for %s", list(absent))
+		return fmt.Errorf("this coordinator has just started, and waits a moment for %s", list(absent))
 	}
 	for _, g := range f.latest.answers {
 		if !g.GetEmpty() && end.before(endOf(g)) {

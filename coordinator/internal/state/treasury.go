@@ -69,7 +69,7 @@ func (tx *Tx) CheckPayee(address string) error {
 	if _, err := xmr.CheckAddress(address); err != nil || t == nil {
 		return err
 	} else if tx.address("text/"+address) != nil { // the wallet would take the payment for change
-		return errors.New("it is one of the cluster's own deposit addresses; give one of your wallet's")
+		return errors.New("the address is one of the cluster's own deposit addresses; give one of your wallet's")
 	}
 	return xmr.Network(t.GetNetwork()).Check(address)
 }

@@ -54,7 +54,7 @@ func TestABadAddressHoldsUpNobodyElse(t *testing.T) {
 	o.pass("")
 	o.wantBatches(state.Confirmed)
 	reasons := map[string]string{
-		"1": "it is an address of stagenet", "3": "no payout address", "4": "the cluster's own",
+		"1": "this is an address of stagenet", "3": "no payout address", "4": "the cluster's own",
 	}
 	for peer, why := range reasons {
 		o.wantUnpaid(state.Earned(peer), why)

@@ -130,7 +130,7 @@ func (f optionFlag) Set(text string) error {
 func (f optionFlag) parse(text string) (protoreflect.Value, error) {
 	unless := func(err error, want string) error {
 		if err != nil {
-			return errors.New("it must be " + want)
+			return errors.New("the value must be " + want)
 		}
 		return nil
 	}

@@ -14,7 +14,7 @@ type GPT struct{ Layers, Heads, Width, Context int }
 
 func (g GPT) build(b *builder, outputs int) error {
 	if b.Data.Storage != dataset.Text {
-		return fmt.Errorf("it takes plain text, and the data is %s of shape %v", b.Data.Storage, b.Data.Shape)
+		return fmt.Errorf("a GPT takes plain text, and the data is %s of shape %v", b.Data.Storage, b.Data.Shape)
 	} else if b.Data.Shape[0] != g.Context {
 		return fmt.Errorf("the model takes rows of shape [%d], and the data's have the shape %v; "+
 			"give both one context", g.Context, b.Data.Shape)

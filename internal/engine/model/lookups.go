@@ -81,7 +81,7 @@ func (c *LookupCheck) Check(row []float32) error {
 	for i, table := range c.tables {
 		for _, id := range found[:c.counts[i]] {
 			if graph.Entry(float64(id), table.Entries) < 0 {
-				return fmt.Errorf("it has the id %.9g, and the table %.100q has %d rows, for the ids 0 to %d",
+				return fmt.Errorf("the row has the id %.9g, and the table %.100q has %d rows, for the ids 0 to %d",
 					id, table.Table, table.Entries, table.Entries-1)
 			}
 		}

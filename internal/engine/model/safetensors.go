@@ -88,7 +88,7 @@ func (s safetensors) tensor(name string, shape graph.Shape) (t storedTensor, err
 	case json.Unmarshal(raw, &t) != nil || t.Element.Bytes() == 0:
 		return t, fmt.Errorf("the file's %.100q is damaged, or of an unknown type", name)
 	case !slices.Equal(t.Shape, shape):
-		return t, fmt.Errorf("its %.100q has the shape %.200s, and the model's has %v",
+		return t, fmt.Errorf("the file's %.100q has the shape %.200s, and the model's has %v",
 			name, fmt.Sprint(t.Shape), shape)
 	case t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] || t.Offsets[1] > len(s.body) ||
 		t.Offsets[1]-t.Offsets[0] != t.Element.Bytes()*shape.Size():

@@ -127,7 +127,7 @@ func TestAnIDOutsideItsTableIsNamed(t *testing.T) {
 	}
 	for _, id := range []int{30, 99999, -100} {
 		wantRefusal(t, jobWith(id),
-			fmt.Sprintf("[1017, %d]: it has the id %[1]d,", id), `the table "items" has 30 rows`)
+			fmt.Sprintf("[1017, %d]: the row has the id %[1]d,", id), `the table "items" has 30 rows`)
 	}
 	job := jobtest.Load(t, jobWith(29))
 	p, err := predict.New(job.Model.ONNX(job.Initial().Weights), jobtest.CPU(t))

@@ -96,7 +96,7 @@ func (m *Model) checkOperators() error {
 		}
 	}
 	if m.opset < leastOpset || m.opset > mostOpset {
-		return fmt.Errorf("it has opset %d, and Assay reads %d to %d; export it with opset_version=20",
+		return fmt.Errorf("the model has opset %d, and Assay reads %d to %d; export it with opset_version=20",
 			m.opset, leastOpset, mostOpset)
 	}
 	var (

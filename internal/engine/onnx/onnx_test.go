@@ -99,13 +99,13 @@ func TestWhatCannotTrainIsRefusedWithTheCause(t *testing.T) {
 		{jobOn(t, "table.npz", fixture(t, "text.txt"), ""), "not an ONNX model"},
 		{
 			mlp(func(g *onnxpb.Graph) { g.Input = append(g.Input, &onnxpb.ValueInfo{Name: new("mask")}) }),
-			"it has 2 inputs",
+			"the model has 2 inputs",
 		},
 		{mlp(func(g *onnxpb.Graph) { g.Initializer[0].Dims[0] = 1 << 20 }), "do not fill the shape"},
 		{mlp(func(g *onnxpb.Graph) { slices.Reverse(g.GetNode()) }), "not made by an earlier node"},
 		{mlp(func(g *onnxpb.Graph) { g.Node = slices.Repeat([]*onnxpb.Node{{}}, 1<<16+1) }), "the limit is 65536"},
 		{mlp(func(g *onnxpb.Graph) { g.Node[0].Output[0] = "1.running_mean" }), "has been made before"},
-		{jobOn(t, "table.npz", oldOpset, ""), "it has opset 11"},
+		{jobOn(t, "table.npz", oldOpset, ""), "the model has opset 11"},
 		{jobOn(t, "table.npz", huge, ""), "past the limit of 2^32 values"},
 	} {
 		if _, err := jobtest.Try(t, c.job); err == nil || !strings.Contains(err.Error(), c.want) {

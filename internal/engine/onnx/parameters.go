@@ -288,7 +288,8 @@ func (m *Model) findInput() error {
 		}
 	}
 	if len(names) != 1 {
-		return fmt.Errorf("it has %d inputs (%s), and must have one: the batch of rows", len(names), firstFew(names, 5))
+		return fmt.Errorf("the model has %d inputs (%s), and must have one: the batch of rows",
+			len(names), firstFew(names, 5))
 	}
 	return nil
 }

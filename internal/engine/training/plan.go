@@ -118,7 +118,7 @@ func (j *Job) planTraining() error {
 		}
 	}
 	if len(outputs) == 0 && p.Err() == nil {
-		return errors.New("it has nothing to train: no tensor that is not frozen reaches the loss")
+		return errors.New("the model has nothing to train: no tensor that is not frozen reaches the loss")
 	}
 	for _, s := range p.Statistics {
 		if !j.Frozen[s.Tensor] {

@@ -106,10 +106,10 @@ func TestJobsThatDoNotFitAreRefusedBeforeAllocating(t *testing.T) {
 
 func TestWhatDoesNotSuitTheDataIsRefused(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
-		{"}\nmodel: {gpt: {}}", "model: it takes plain text, and the data is pixels of shape [1 28 28]"},
+		{"}\nmodel: {gpt: {}}", "model: a GPT takes plain text, and the data is pixels of shape [1 28 28]"},
 		{"}\nmodel: {cnn: {channels: [1, 1, 1, 1, 1]}}", "model: images of shape [1 28 28] are too small"},
 		{"}\nmodel: {linear: {}, freeze: [fc2]}", `model.freeze: "fc2" names no tensor`},
-		{"}\nmodel: {linear: {}, freeze: ['*']}", "model: it has nothing to train"},
+		{"}\nmodel: {linear: {}, freeze: ['*']}", "model: the model has nothing to train"},
 		{"}\nmodel: {linear: {}}\nloss: {mse: {}}", "loss.mse: does not suit labels of 10 classes"},
 		{
 			"}\nmodel: {linear: {}}\nloss: {cross_entropy: {class_weights: [1]}}",

@@ -31,7 +31,7 @@ func (n Network) Known() bool { return n == Mainnet || n == Stagenet || n == Tes
 func (n Network) Check(address string) error {
 	actual, err := CheckAddress(address)
 	if err == nil && actual != n && (actual != Mainnet || n != Regtest) {
-		return fmt.Errorf("it is an address of %s, and this cluster pays on %s", actual, n)
+		return fmt.Errorf("this is an address of %s, and this cluster pays on %s", actual, n)
 	}
 	return err
 }
@@ -53,23 +53,23 @@ func CheckAddress(text string) (Network, error) {
 	}
 	raw, ok := decodeBase58(text)
 	if !ok {
-		return "", errors.New("it has characters that no Monero address has; copy it again")
+		return "", errors.New("the address has characters that no Monero address has; copy it again")
 	}
 	body, keccak := raw[:len(raw)-sumBytes], sha3.NewLegacyKeccak256()
 	keccak.Write(body)
 	network, known := payable[raw[0]]
 	switch {
 	case !bytes.HasPrefix(keccak.Sum(nil), raw[len(body):]):
-		return "", errors.New("its checksum is wrong, so it has a typing error; copy it again")
+		return "", errors.New("the address's checksum is wrong, so it has a typing error; copy it again")
 	case slices.Contains(integrated, raw[0]):
-		return "", errors.New("it is an integrated address, which cannot be paid along with others; " +
+		return "", errors.New("this is an integrated address, which cannot be paid along with others; " +
 			"give a standard address or a subaddress")
 	case !known || len(text) != addressLength:
-		return "", errors.New("it is not an address of Monero")
+		return "", errors.New("this is not an address of Monero")
 	}
 	for key := range slices.Chunk(body[1:], keyBytes) {
 		if point, err := new(edwards25519.Point).SetBytes(key); err != nil || !bytes.Equal(point.Bytes(), key) {
-			return "", errors.New("its keys are not valid, so no wallet can pay it")
+			return "", errors.New("the address's keys are not valid, so no wallet can pay it")
 		}
 	}
 	return network, nil

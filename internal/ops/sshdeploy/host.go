@@ -121,7 +121,7 @@ func (h *host) survey(ctx context.Context, prepare bool) (err error) {
 		return err
 	}
 	if h.platform == "" {
-		return errors.New("it ran no command; a roll-out needs Linux or macOS, and a user with a shell")
+		return errors.New("the host ran no command; a roll-out needs Linux or macOS, and a user with a shell")
 	}
 	for _, role := range h.roles {
 		h.processes[role] = cmp.Or(h.processes[role], Process{Role: role, State: stopped})
@@ -167,9 +167,9 @@ func (h *host) await(ctx context.Context, role string, limit time.Duration) erro
 	case up:
 		return nil
 	case stopped:
-		return fmt.Errorf("its %s has exited: %s; see %s there", role, cmp.Or(p.Note, "it gave no reason"), log)
+		return fmt.Errorf("the host's %s has exited: %s; see %s there", role, cmp.Or(p.Note, "it gave no reason"), log)
 	default:
-		return fmt.Errorf("its %s runs, and is not up after %v: %s; see %s there", role, limit, p.Note, log)
+		return fmt.Errorf("the host's %s runs, and is not up after %v: %s; see %s there", role, limit, p.Note, log)
 	}
 }
 
@@ -210,7 +210,7 @@ func Probe(ctx context.Context, addr string) error {
 	direct := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := direct.Do(request)
 	if err != nil {
-		return fmt.Errorf("it does not answer at %s", addr)
+		return fmt.Errorf("the host does not answer at %s", addr)
 	}
 	defer func() { _ = reply.Body.Close() }() // The body was only read, so closing it cannot lose anything.
 	if reply.StatusCode == http.StatusOK {

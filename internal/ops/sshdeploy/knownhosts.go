@@ -78,7 +78,7 @@ func (l login) verifyHostKey(remote net.Addr, key ssh.PublicKey) error {
 	if l.hostKey == ssh.FingerprintSHA256(key) {
 		return nil
 	} else if l.hostKey != "" {
-		return fmt.Errorf("its host key is %s, and not the host_key at %s. %s, correct that", shown, l.origin, danger)
+		return fmt.Errorf("the host key is %s, and not the host_key at %s. %s, correct that", shown, l.origin, danger)
 	}
 	err := l.knownHosts.check(l.knownAs(), remote, key)
 	mismatch, found := errors.AsType[*knownhosts.KeyError](err)
@@ -86,13 +86,13 @@ func (l login) verifyHostKey(remote net.Addr, key ssh.PublicKey) error {
 	case err == nil:
 		return nil
 	case !found:
-		return fmt.Errorf("its host key, %s, is refused by %s: %w", shown, strings.Join(l.knownHostsFiles, ", "), err)
+		return fmt.Errorf("the host key, %s, is refused by %s: %w", shown, strings.Join(l.knownHostsFiles, ", "), err)
 	case len(mismatch.Want) > 0:
 		old := mismatch.Want[0]
-		return fmt.Errorf("its host key has changed: it is %s, and %s:%d has another. %s, run: ssh-keygen -f %s -R %s",
+		return fmt.Errorf("the host key has changed: it is %s, and %s:%d has another. %s, run: ssh-keygen -f %s -R %s",
 			shown, old.Filename, old.Line, danger, quote(old.Filename), quote(knownhosts.Normalize(l.knownAs())))
 	}
-	return fmt.Errorf("its host key is unknown: %s. Compare that with what ssh-keygen -l says on the host of its key "+
+	return fmt.Errorf("the host key is unknown: %s. Compare that with what ssh-keygen -l says on the host of its key "+
 		"in /etc/ssh. If they agree, add this line to %s:\n%s",
 		shown, l.knownHostsFiles[0], knownhosts.Line([]string{l.knownAs()}, key))
 }

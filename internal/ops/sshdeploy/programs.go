@@ -60,7 +60,8 @@ func (c *programCache) get(platform, name string) (file, error) {
 // ownProgram reads the running program, or the assay-cuda that is beside it or on PATH.
 func ownProgram(platform, name string) ([]byte, error) {
 	if own := runtime.GOOS + "_" + runtime.GOARCH; platform != own {
-		return nil, fmt.Errorf("it is %s, and this program is for %s; give --dist the folder that make dist writes",
+		return nil, fmt.Errorf(
+			"the host is %s, and this program is for %s; give --dist the folder that make dist writes",
 			platform, own)
 	}
 	found, err := os.Executable()
@@ -71,7 +72,7 @@ func ownProgram(platform, name string) ([]byte, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("it needs %s, which is neither beside this program nor on PATH; "+
+		return nil, fmt.Errorf("the host needs %s, which is neither beside this program nor on PATH; "+
 			"give --dist the folder that make dist writes", name)
 	}
 	return os.ReadFile(found)

@@ -122,7 +122,7 @@ func Status(ctx context.Context, c Config) ([]Report, error) {
 		r.each(func(h *host) error {
 			for _, role := range h.roles {
 				if state := h.processes[role].State; state != up {
-					return fmt.Errorf("its %s is %s", role, state)
+					return fmt.Errorf("the host's %s is %s", role, state)
 				}
 			}
 			return nil

@@ -153,7 +153,7 @@ func (c sshConfig) loginFor(e entry, knownHostsFile string) (login, error) {
 		}
 	}
 	if err := checkPort(l.port); err != nil {
-		return l, fmt.Errorf("its Port in %s %w", c.path, err)
+		return l, fmt.Errorf("the host's Port in %s %w", c.path, err)
 	}
 
 	identityFiles, _ := c.parsed.GetAll(e.host, "IdentityFile") // GetAll fails only where Get does.

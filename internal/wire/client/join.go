@@ -34,13 +34,14 @@ func ParseJoin(text string) (j Join, err error) {
 	}
 	fingerprint, err := hex.DecodeString(parts[1])
 	if err != nil || len(fingerprint) != len(j.Authority) {
-		return j, fmt.Errorf("its fingerprint is not %d hexadecimal digits; copy all of it", 2*len(j.Authority))
+		return j, fmt.Errorf("the join string's fingerprint is not %d hexadecimal digits; copy all of it",
+			2*len(j.Authority))
 	}
 	j.Authority = pki.Fingerprint(fingerprint)
 	if len(parts) == 3 {
 		j.Invitation, err = secret.Parse(secret.Invitation, parts[2])
 		if err != nil {
-			return j, fmt.Errorf("its invitation: %w", err)
+			return j, fmt.Errorf("the join string's invitation: %w", err)
 		}
 	}
 	return j, nil

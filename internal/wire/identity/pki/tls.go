@@ -16,7 +16,7 @@ import (
 
 // ErrWrongAuthority means that the other end of a connection has shown a certificate that the cluster's authority did
 // not sign, and so is no coordinator of this cluster.
-var ErrWrongAuthority = errors.New("its certificate is not from this cluster's certificate authority")
+var ErrWrongAuthority = errors.New("the certificate is not from this cluster's certificate authority")
 
 // Client returns the TLS configuration of a client that trusts only the certificate authority with this fingerprint.
 // The client presents the certificate own, unless own is nil.
@@ -127,7 +127,7 @@ func (c *Credentials) Client() *tls.Config {
 // CheckCoordinator returns an error unless the other end of a TLS connection is a coordinator of this cluster.
 func (c *Credentials) CheckCoordinator(s tls.ConnectionState) error {
 	if len(s.PeerCertificates) == 0 {
-		return errors.New("it has shown no certificate")
+		return errors.New("the other side has shown no certificate")
 	}
 	return verify(s.PeerCertificates, c.Authority)
 }

@@ -91,18 +91,18 @@ func (i Issuer) Check(p Proof, key []byte, now time.Time) (difficulty uint64, er
 	var t terms
 	size, err := binary.Decode(p.Challenge, binary.LittleEndian, &t)
 	if err != nil || !hmac.Equal(i.seal(p.Challenge[:size]), p.Challenge) {
-		return 0, fmt.Errorf("its challenge is not from the present leader; %w", ErrStale)
+		return 0, fmt.Errorf("the challenge is not from the present leader; %w", ErrStale)
 	}
 	puzzle, expires := NewPuzzle(p.Challenge, key, t.Difficulty), time.UnixMilli(t.ExpiresUnixMillis)
 	switch digest := puzzle.digest(p.Nonce); {
 	case t.Key != blob.Sum(key):
-		return 0, errors.New("it was made for another key")
+		return 0, errors.New("the proof was made for another key")
 	case now.After(expires):
-		return 0, fmt.Errorf("its challenge expired at %s; %w", expires.UTC().Format(time.RFC3339), ErrStale)
+		return 0, fmt.Errorf("the challenge expired at %s; %w", expires.UTC().Format(time.RFC3339), ErrStale)
 	case !slices.Equal(digest[:], p.Digest):
-		return 0, errors.New("its digest is not what its nonce gives")
+		return 0, errors.New("the digest is not what its nonce gives")
 	case value(digest) > puzzle.target():
-		return 0, fmt.Errorf("its digest does not meet the difficulty of %d", t.Difficulty)
+		return 0, fmt.Errorf("the digest does not meet the difficulty of %d", t.Difficulty)
 	}
 	return t.Difficulty, nil
 }

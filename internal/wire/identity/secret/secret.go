@@ -50,7 +50,7 @@ func New(kind Kind) Secret {
 func Parse(kind Kind, text string) (Secret, error) {
 	parts := wholeSecret.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil || Kind(parts[1]) != kind {
-		return Secret{}, fmt.Errorf("it is not of the form assay_%s_ID_SECRET; copy all of it", kind)
+		return Secret{}, fmt.Errorf("the text is not of the form assay_%s_ID_SECRET; copy all of it", kind)
 	}
 	return Secret{Kind: kind, ID: parts[2], random: parts[3]}, nil
 }
