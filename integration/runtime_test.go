@@ -158,7 +158,7 @@ func (p prediction) agrees(outputs []float64) bool {
 }
 
 func TestONNXRuntimeGivesPredictsAnswers(t *testing.T) {
-	python := jobtest.ONNXPython(t)
+	python := jobtest.Python(t, "onnx", "onnxruntime")
 	cases, args := runtimeCases(t, python), []string{"run_onnx.py", "run"}
 	var wanted [][]prediction
 	for _, c := range cases {

@@ -190,7 +190,7 @@ func TestResizeAgreesWithPyTorchOnAllSmallSizes(t *testing.T) {
 	const script = `import json, torch
 print(json.dumps([[torch.nn.functional.interpolate(torch.arange(a).float()[None, None], size=b).flatten().tolist()
 	for b in range(1, 64)] for a in range(1, 64)]))`
-	cmd := exec.Command(jobtest.ONNXPython(t), "-c", script)
+	cmd := exec.Command(jobtest.Python(t, "onnx", "onnxruntime"), "-c", script)
 	cmd.Stderr = os.Stderr
 	text, err := cmd.Output()
 	jobtest.Check(t, err)

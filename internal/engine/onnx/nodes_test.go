@@ -66,7 +66,8 @@ func readMessage(t *testing.T, path string, message proto.Message) error {
 
 // nodeTests returns the tests in the onnx package that use no other operators than Assay's.
 func nodeTests(t *testing.T) (tests []nodeTest) {
-	folder, err := exec.Command(jobtest.ONNXPython(t), "-c", "import onnx; print(onnx.__path__[0])").Output()
+	folder, err := exec.Command(jobtest.Python(t, "onnx", "onnxruntime"), "-c",
+		"import onnx; print(onnx.__path__[0])").Output()
 	jobtest.Check(t, err)
 	dirs, err := filepath.Glob(filepath.Join(strings.TrimSpace(string(folder)), "backend/test/data/node/*"))
 	jobtest.Check(t, err)
