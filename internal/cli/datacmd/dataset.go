@@ -13,6 +13,7 @@ import (
 	tables "github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/jobproto"
+	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -63,18 +64,28 @@ func labelsText(d *assayv1.Dataset) string {
 // datasetCommand returns the command assay dataset, with its subcommands.
 func (a *commands) datasetCommand() *cobra.Command {
 	var inspected, added func(source string) ingest.Config
-	var name string
+	var inspect *cobra.Command
+	var name, model string
+	var show int
 	runInspect := func(ctx context.Context, args []string) error {
+		if inspect.Flags().Changed("tokenizer") {
+			return a.inspectTokens(ctx, inspected(args[0]), model, show)
+		} else if inspect.Flags().Changed("show") {
+			return usererr.Errorf("--show needs --tokenizer, which names the model whose tokens are shown")
+		}
 		return a.inspectDataset(ctx, inspected(args[0]))
 	}
 	runAdd := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		return a.addDataset(ctx, cluster, added(args[0]), name)
 	}
-	inspect := a.Command("inspect SOURCE", "Read a dataset on this machine, and describe it", runInspect)
+	inspect = a.Command("inspect SOURCE", "Read a dataset on this machine, and describe it", runInspect)
 	add := a.ClientCommand("add SOURCE", "Upload a dataset, and name it", runAdd)
 	inspected, added = SourceFlags(inspect), SourceFlags(add)
 	a.shareContextFlag(inspect)
 	a.shareContextFlag(add)
+	inspect.Flags().StringVar(&model, "tokenizer", "",
+		"read the rows for this pretrained `model`: a folder, or a name on the Hugging Face Hub")
+	inspect.Flags().IntVar(&show, "show", 1, "with --tokenizer, show this `number` of rows with their trained tokens")
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
 	return a.WithAccount(app.Group("dataset", "Inspect datasets, and keep them on a cluster",
 		inspect, app.Required(add, "name"),

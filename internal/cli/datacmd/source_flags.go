@@ -40,6 +40,11 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"center":          "keep the precision of columns such as time stamps by centring them (=false: do not)",
 	"unseen_classes":  "accept validation and test rows of classes that no training row has",
 	"partial":         "read a source that lacks some of its files, or of which many are passed over",
+	"prompt":          "with a tokenizer, the `column` that holds the prompts",
+	"completion":      "with a tokenizer, the `column` that holds the completions",
+	"text":            "with a tokenizer, the `column` that holds the texts",
+	"train_on":        "with a tokenizer, the `tokens` to train on: answers or all",
+	"chat_template":   "with a tokenizer, put prompts and completions in the model's chat template (=false: do not)",
 }
 
 // SourceFlags gives a command one flag for each option that a job file has for reading a dataset. The returned function
@@ -66,8 +71,8 @@ func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
 func (a *commands) shareContextFlag(cmd *cobra.Command) {
 	f := cmd.Flags().Lookup("context")
 	f.Value = contextFlag{length: f.Value, loginFile: &a.Target.Context}
-	f.Usage = "a `number` is the bytes in a row of plain text (default 64), and anything else is the file that holds " +
-		"the login; give it twice for both"
+	f.Usage = "a `number` is the bytes in a row of plain text (default 64) or the most tokens in a row (1024), " +
+		"and anything else is the file that holds the login; give it twice for both"
 }
 
 // A contextFlag is the value of a --context flag that sets the length of a row of text if it is given a number, and the

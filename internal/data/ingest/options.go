@@ -31,6 +31,7 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 		oneOf("label_kind", spec.LabelKind, "classes", "real"),
 		oneOf("missing", spec.Missing, "drop", "fill"),
 		oneOf("decimal", spec.Decimal, "point", "comma"),
+		oneOf("train_on", spec.TrainOn, "answers", "all"),
 	); err != nil {
 		return err
 	}

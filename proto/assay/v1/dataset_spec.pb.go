@@ -56,7 +56,8 @@ type DatasetSpec struct {
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
 	// The share of the training rows to hold out for validation. The default is 0.
 	Validation *float64 `protobuf:"fixed64,18,opt,name=validation,proto3,oneof" json:"validation,omitempty"`
-	// How many bytes of a plain text make one row. The default is the gpt model's context, or else 64.
+	// How many bytes of a plain text make one row. The default is the gpt model's context, or else 64. With a tokenizer,
+	// this is the most tokens in a row, and the default is 1024 or the most that the model reads.
 	Context *uint32 `protobuf:"varint,19,opt,name=context,proto3,oneof" json:"context,omitempty"`
 	// The SHA-256, in hexadecimal, that the source must have. The source must be a download or a single file.
 	Checksum *string `protobuf:"bytes,20,opt,name=checksum,proto3,oneof" json:"checksum,omitempty"`
@@ -96,7 +97,19 @@ type DatasetSpec struct {
 	UnseenClasses *bool `protobuf:"varint,36,opt,name=unseen_classes,json=unseenClasses,proto3,oneof" json:"unseen_classes,omitempty"`
 	// Whether a source is accepted although it lacks some of its files, or many of its files are skipped. The default is
 	// false.
-	Partial       *bool `protobuf:"varint,37,opt,name=partial,proto3,oneof" json:"partial,omitempty"`
+	Partial *bool `protobuf:"varint,37,opt,name=partial,proto3,oneof" json:"partial,omitempty"`
+	// The column that holds each row's prompt. The default is "prompt".
+	Prompt *string `protobuf:"bytes,38,opt,name=prompt,proto3,oneof" json:"prompt,omitempty"`
+	// The column that holds the completion of each row's prompt. The default is "completion".
+	Completion *string `protobuf:"bytes,39,opt,name=completion,proto3,oneof" json:"completion,omitempty"`
+	// The column that holds each row's text, for plain text or for classification. The default is "text".
+	Text *string `protobuf:"bytes,40,opt,name=text,proto3,oneof" json:"text,omitempty"`
+	// Which tokens are trained on: "answers" (the default), or "all". A row's answers are the assistant's turns or the
+	// completion, each with the token that ends it.
+	TrainOn *string `protobuf:"bytes,41,opt,name=train_on,json=trainOn,proto3,oneof" json:"train_on,omitempty"`
+	// Whether a prompt and its completion become a chat in the model's template. The default is true if the model has a
+	// chat template.
+	ChatTemplate  *bool `protobuf:"varint,42,opt,name=chat_template,json=chatTemplate,proto3,oneof" json:"chat_template,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -359,6 +372,41 @@ func (x *DatasetSpec) GetPartial() bool {
 	return false
 }
 
+func (x *DatasetSpec) GetPrompt() string {
+	if x != nil && x.Prompt != nil {
+		return *x.Prompt
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetCompletion() string {
+	if x != nil && x.Completion != nil {
+		return *x.Completion
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetText() string {
+	if x != nil && x.Text != nil {
+		return *x.Text
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetTrainOn() string {
+	if x != nil && x.TrainOn != nil {
+		return *x.TrainOn
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetChatTemplate() bool {
+	if x != nil && x.ChatTemplate != nil {
+		return *x.ChatTemplate
+	}
+	return false
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -435,7 +483,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xb9\v\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xa0\r\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -472,7 +520,14 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\acharset\x18\" \x01(\tH\x15R\acharset\x88\x01\x01\x12\x1b\n" +
 	"\x06center\x18# \x01(\bH\x16R\x06center\x88\x01\x01\x12*\n" +
 	"\x0eunseen_classes\x18$ \x01(\bH\x17R\runseenClasses\x88\x01\x01\x12\x1d\n" +
-	"\apartial\x18% \x01(\bH\x18R\apartial\x88\x01\x01\x1a1\n" +
+	"\apartial\x18% \x01(\bH\x18R\apartial\x88\x01\x01\x12\x1b\n" +
+	"\x06prompt\x18& \x01(\tH\x19R\x06prompt\x88\x01\x01\x12#\n" +
+	"\n" +
+	"completion\x18' \x01(\tH\x1aR\n" +
+	"completion\x88\x01\x01\x12\x17\n" +
+	"\x04text\x18( \x01(\tH\x1bR\x04text\x88\x01\x01\x12\x1e\n" +
+	"\btrain_on\x18) \x01(\tH\x1cR\atrainOn\x88\x01\x01\x12(\n" +
+	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -506,7 +561,12 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\a_centerB\x11\n" +
 	"\x0f_unseen_classesB\n" +
 	"\n" +
-	"\b_partialB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\b_partialB\t\n" +
+	"\a_promptB\r\n" +
+	"\v_completionB\a\n" +
+	"\x05_textB\v\n" +
+	"\t_train_onB\x10\n" +
+	"\x0e_chat_templateB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once

@@ -26,8 +26,8 @@ func IsParquet(head []byte) bool {
 		!bytes.ContainsAny(head[4:5], "\t\r\n")
 }
 
-// guarded runs a call into the Parquet library, and turns its error or panic into an error for the user.
-func guarded(call func() error) (err error) {
+// GuardParquet runs a call into the Parquet library, and turns its error or panic into an error for the user.
+func GuardParquet(call func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%v", cause)
@@ -39,15 +39,14 @@ func guarded(call func() error) (err error) {
 	return call()
 }
 
-// openParquet opens a Parquet file as a sheet. Every value is written as text, as in a CSV file, so that both formats
-// are read by the same rules and give the same hash.
-func openParquet(file unpack.File) (*sheet, error) {
+// OpenParquet opens a Parquet file, and refuses one whose metadata claims more than the limits allow.
+func OpenParquet(file unpack.File) (*parquet.File, error) {
 	content, err := file.RandomAccess()
 	if err != nil {
 		return nil, err
 	}
 	var f *parquet.File
-	if err := guarded(func() (err error) {
+	if err := GuardParquet(func() (err error) {
 		f, err = parquet.OpenFile(content, content.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 		return err
 	}); err != nil {
@@ -64,6 +63,16 @@ func openParquet(file unpack.File) (*sheet, error) {
 			"and must have 1 to %d rows of 1 to %d columns in at most %d",
 			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns, file.Limit())
 	}
+	return f, nil
+}
+
+// openParquet opens a Parquet file as a sheet. Every value is written as text, as in a CSV file, so that both formats
+// are read by the same rules and give the same hash.
+func openParquet(file unpack.File) (*sheet, error) {
+	f, err := OpenParquet(file)
+	if err != nil {
+		return nil, err
+	}
 	s := &sheet{unit: "row", headed: true, unreadable: map[int]string{}}
 	temp, scratch, err := file.Scratch()
 	if err != nil {
@@ -72,7 +81,7 @@ func openParquet(file unpack.File) (*sheet, error) {
 	// Reading all columns in parallel would hold a page and a dictionary of each in memory, which is gigabytes for a
 	// wide table. So the columns are copied to a temporary file one after another, with one value on each line.
 	w, ends := bufio.NewWriterSize(scratch, 256<<10), []int64{0}
-	for _, c := range columns {
+	for _, c := range f.Root().Columns() {
 		if strings.HasPrefix(c.Name(), "__index_level_") { // pandas adds this column for its index.
 			continue
 		}
@@ -164,7 +173,7 @@ func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64,
 	spell func(parquet.Value) string) (size int64, err error) {
 	var writeErr error
 	var values [256]parquet.Value
-	err = guarded(func() error {
+	err = GuardParquet(func() error {
 		pages := c.Pages()
 		defer func() { _ = pages.Close() }() // The pages were only read.
 		for rows > 0 && writeErr == nil {
