@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,8 @@ func TestInspectShowsRowsAsAModelReadsThem(t *testing.T) {
 	rows := filepath.Join(t.TempDir(), "pairs.csv")
 	jobtest.Check(t, os.WriteFile(rows, []byte("q,r\na\x1b,b\naaaaa,b\nb,a\nb,b\n"), 0o600))
 	plain := []string{"dataset", "inspect", rows}
-	args := append(plain, "--tokenizer", letterModel(t), "--prompt", "q", "--completion", "r", "--context", "4")
+	args := append(slices.Clone(plain), "--tokenizer", letterModel(t),
+		"--prompt", "q", "--completion", "r", "--context", "4")
 
 	_, result, stderr := execute(t, append(args, "--show", "2")...)
 	const want = "3 6 [map[input_ids:[0 2 1 3] labels:[-100 -100 1 3] place:pairs.csv line 2] " +
