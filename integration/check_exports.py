@@ -15,7 +15,7 @@ import torchvision
 from safetensors.torch import load_file
 
 sys.dont_write_bytecode = True
-sys.path.append(str(Path(__file__).parent.parent / "internal" / "onnx" / "testdata"))
+sys.path.append(str(Path(__file__).parent.parent / "internal/engine/onnx/testdata"))
 import networks
 
 MODULES: dict[str, Callable[[], torch.nn.Module]] = {
