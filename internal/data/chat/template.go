@@ -50,13 +50,17 @@ type Template struct {
 	variables  map[string]jinja.Value
 	enders     []string // the tokens that may end a turn
 	eos        string
+	showsTools bool // whether the template looks at the variable tools
 	showsCalls bool // whether the template looks at the tool_calls of messages
 }
 
 // Parse compiles a chat template. named holds the tokens that the template may refer to, by names such as bos_token
 // and eos_token. special lists all of the tokenizer's special tokens.
 func Parse(source string, named map[string]string, special []string) (*Template, error) {
-	source, texts := extractTexts(source)
+	source, texts, err := extractTexts(source)
+	if err != nil {
+		return nil, fmt.Errorf("the chat template cannot be read: %w", err)
+	}
 	compiled, err := jinja.Compile(toJSONFilter.ReplaceAllString(source, "|"+toJSONName))
 	if err != nil {
 		return nil, fmt.Errorf("the chat template cannot be read: %w", err)
@@ -67,7 +71,7 @@ func Parse(source string, named map[string]string, special []string) (*Template,
 		"tools":        jinja.None(),
 		"documents":    jinja.None(),
 	}}
-	t.showsCalls = strings.Contains(source, "tool_calls")
+	t.showsTools, t.showsCalls = strings.Contains(source, "tools"), strings.Contains(source, "tool_calls")
 	maps.Copy(texts, named)
 	for name, text := range texts {
 		t.variables[name] = jinja.NewString(text)

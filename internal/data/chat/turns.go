@@ -13,7 +13,10 @@ const Assistant = "assistant"
 
 // placeholder stands in for a message's content while its place is looked for. Its first and last characters are from
 // Unicode's private use area, so that no real content starts or ends like it.
-const placeholder = "\U0010FFF0placeholder\U0010FFF1"
+const placeholder = "\U0010FFF0" + placeholderWord + "\U0010FFF1"
+
+// placeholderWord is the part of the placeholder that survives in a template that writes its messages as ASCII JSON.
+const placeholderWord = "assay_placeholder"
 
 // A Span is the bytes of a text from Start up to End.
 type Span struct{ Start, End int }
@@ -22,18 +25,20 @@ type Span struct{ Start, End int }
 // span covers the assistant's text and the token that ends the turn.
 //
 // Most templates do not mark those turns, and some rewrite earlier turns when a later one follows. So Mark renders the
-// whole conversation again with a placeholder for the turn, and sees which part of the text has changed.
-func (t *Template) Mark(c Conversation, first int) (text string, turns []Span, err error) {
+// whole conversation again with a placeholder for the turn, and sees which part of the text has changed. That is
+// slow for a long chat, so Mark stops once isFull reports that the text through some turn fills the model's context.
+func (t *Template) Mark(c Conversation, first int,
+	isFull func(start string) bool) (text string, turns []Span, err error) {
 	text, err = t.Render(c, false)
+	if err == nil {
+		err = t.checkShown(c)
+	}
 	if err != nil {
 		return "", nil, err
 	}
 	for i := first; i < len(c.Messages); i++ {
 		if c.Messages[i].Role != Assistant {
 			continue
-		} else if c.Messages[i].CallsTools && !t.showsCalls {
-			return "", nil, fmt.Errorf("message %d calls a tool, and the chat template would leave that call out; "+
-				"choose a model that supports tools", i+1)
 		}
 		turn, err := t.findContent(c, i, text)
 		if err != nil {
@@ -52,15 +57,48 @@ func (t *Template) Mark(c Conversation, first int) (text string, turns []Span, e
 				"text, so the model could not learn where to stop", i+1)
 		}
 		turns = append(turns, turn)
+		if isFull(text[:turn.End]) {
+			break
+		}
 	}
 	return text, turns, nil
 }
 
+// checkShown returns an error if the template would silently leave out a conversation's tools, a call of a tool, or the
+// first message of some speaker.
+func (t *Template) checkShown(c Conversation) error {
+	if c.Tools != nil && !t.showsTools {
+		return errors.New("the chat template would leave the row's tools out; " +
+			"choose a model that supports tools, or list tools under ignore")
+	}
+	checked := map[string]bool{"user": true, Assistant: true} // Every template knows these two.
+	for i, message := range c.Messages {
+		if message.CallsTools && !t.showsCalls {
+			return fmt.Errorf("message %d calls a tool, and the chat template would leave that call out; "+
+				"choose a model that supports tools", i+1)
+		} else if checked[message.Role] {
+			continue
+		}
+		checked[message.Role] = true
+		// A template that refuses the placeholder has not ignored the message.
+		if probed, err := t.probe(c, i); err == nil && !strings.Contains(probed, placeholderWord) {
+			return fmt.Errorf("message %d: the chat template would leave out a message of the role %s",
+				i+1, message.Role)
+		}
+	}
+	return nil
+}
+
+// probe renders a conversation with the placeholder as the whole of the message that has the index i.
+func (t *Template) probe(c Conversation, i int) (string, error) {
+	c.Messages = slices.Clone(c.Messages)
+	c.Messages[i] = Say(c.Messages[i].Role, placeholder)
+	return t.Render(c, false)
+}
+
 // findContent returns the part of a conversation's text that comes from the message with the index i.
 func (t *Template) findContent(c Conversation, i int, text string) (Span, error) {
-	probe := Conversation{Messages: slices.Clone(c.Messages), Tools: c.Tools}
-	probe.Messages[i] = Say(Assistant, placeholder)
-	probed, err := t.Render(probe, false)
+	probed, err := t.probe(c, i)
 	if err != nil { // A template may insist that the result of a tool follows a call, which the placeholder lacks.
 		return t.findByPrefix(c, i, text)
 	}

@@ -44,7 +44,7 @@ func marked(t *testing.T, source string, messages ...string) (string, error) {
 		}
 		c.Messages = append(c.Messages, message)
 	}
-	text, turns, err := template.Mark(c, 0)
+	text, turns, err := template.Mark(c, 0, func(start string) bool { return strings.Contains(start, "full") })
 	for _, turn := range slices.Backward(turns) {
 		text = text[:turn.Start] + "⟦" + text[turn.Start:turn.End] + "⟧" + text[turn.End:]
 	}
@@ -76,6 +76,10 @@ func TestATurnIsItsTextAndTheTokenThatEndsIt(t *testing.T) {
 			reasoning, []string{"user=q", `{"role": "assistant", "content": "a", "reasoning": "now"}`},
 			"<turn>user:q<end><turn>assistant:⟦(now)a<end>⟧",
 		},
+		{
+			tagged, []string{"assistant=full", "assistant=b"},
+			"<turn>assistant:⟦full<end>⟧\n<turn>assistant:b<end>\n",
+		},
 		{calling, []string{"user=q", call, "tool=3", "assistant=a"}, called},
 		{strict, []string{"user=q", call, "tool=3", "assistant=a"}, called},
 		{
@@ -97,6 +101,21 @@ func TestAChatThatCannotBeMarkedIsRefused(t *testing.T) {
 	} {
 		if _, err := marked(t, template, "assistant=a", "user=q"); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%s: got %v, want %s", template, err, says)
+		}
+	}
+}
+
+func TestAMessageThatTheTemplateWouldDropIsRefused(t *testing.T) {
+	const noSystem = `{% for m in messages if m.role != 'system' %}{{ m.content }}<end>{% endfor %}`
+	if _, err := marked(t, noSystem, "system=s", "assistant=a"); !strings.Contains(fmt.Sprint(err), "the role system") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestATemplateThatWouldBeMisreadIsRefused(t *testing.T) {
+	for template, says := range map[string]string{"a {{ m.content": "never closed", "{%- raw %}a{% endraw %}": "raw"} {
+		if _, err := Parse(template, nil, nil); !strings.Contains(fmt.Sprint(err), says) {
+			t.Errorf("%s: got %v", template, err)
 		}
 	}
 }

@@ -133,11 +133,15 @@ func (e *Encoder) classified(r row) (Example, error) {
 	if err != nil {
 		return Example{}, err
 	}
+	class = strings.TrimSpace(class)
+	if whole := strings.TrimSuffix(class, ".0"); strings.Trim(whole, "-0123456789") == "" {
+		class = whole // pandas writes the class 1 as 1.0 in a column that has gaps.
+	}
 	t := e.model.Tokenizer
 	ids, err := t.Encode(text)
 	kept := min(len(ids), e.Context-len(t.Prefix)-len(t.Suffix))
 	return Example{
-		IDs: slices.Concat(t.Prefix, ids[:kept], t.Suffix), Class: strings.TrimSpace(class), Cut: len(ids) - kept,
+		IDs: slices.Concat(t.Prefix, ids[:kept], t.Suffix), Class: class, Cut: len(ids) - kept,
 		Form: "text and label",
 	}, err
 }
@@ -164,7 +168,10 @@ func (e *Encoder) chatted(c chat.Conversation, first int) (Example, error) {
 		return Example{}, errors.New("the row is a chat, and no chat template is in use; choose a model that has " +
 			"one, such as an Instruct model, and leave chat_template unset")
 	}
-	text, turns, err := e.model.Template.Mark(c, first)
+	text, turns, err := e.model.Template.Mark(c, first, func(start string) bool {
+		ids, err := e.model.Tokenizer.Encode(start)
+		return err == nil && len(ids) > e.Context
+	})
 	if err != nil {
 		return Example{}, err
 	}

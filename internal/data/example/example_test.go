@@ -100,6 +100,7 @@ func TestEveryFormOfRowTrainsOnItsAnswerAndItsEnd(t *testing.T) {
 		{instruct, "", `"prompt": "q", "completion": "a"`, exchange},
 		{instruct, `"prompt": "mr", "completion": "ref"`, `"mr": "q", "ref": "a", "messages": []`, exchange},
 		{instruct, `"ignore": ["input_ids"]`, `"prompt": "q", "completion": "a", "input_ids": [1]`, exchange},
+		{instruct, "", fmt.Sprintf(`"prompt": %q, "completion": %q`, "["+question+"]", "["+answer+"]"), exchange},
 		{instruct, "", `"instruction": "q", "input": " ", "output": "a", "text": "x"`, exchange},
 		{
 			instruct, "", `"system": "s", "instruction": "q", "input": "i", "output": 42`,
@@ -124,10 +125,12 @@ func TestEveryFormOfRowTrainsOnItsAnswerAndItsEnd(t *testing.T) {
 			base, "", `"instruction": "q", "input": "i", "output": "a"`,
 			"<s>### Instruction:\nq\n\n### Input:\ni\n\n### Response:\n⟦a</s>⟧",
 		},
+		{base, "", `"system": "s", "prompt": "q", "completion": "?"`, "<s>s\n\nq⟦?</s>⟧"},
+		{base, "", `"input_ids": [1, 0, 2], "completion_mask": [0, 0, 1]`, "<s><unk>⟦</s>⟧"},
 		{base, "", `"input_ids": [1, 0, 2], "labels": [-100, -100, 1]`, "<s><unk>⟦<s>⟧"},
 		{base, "", `"input_ids": [1, 2, 0], "attention_mask": [1, 1, 0]`, "⟦<s></s>⟧"},
 
-		{encoder, "", `"text": "The Update", "label": 3`, "<s> the update</s>3"},
+		{encoder, "", `"text": "The Update", "label": 3.0`, "<s> the update</s>3"},
 		{encoder, `"context": 3, "text": "x", "label": "y"`, `"x": "a a a", "y": " spam "`, "<s> a</s>spam"},
 	} {
 		if got, err := marked(t, c.model, c.options, c.row); err != nil || got != c.want {
@@ -147,6 +150,10 @@ func TestABadRowIsAnErrorThatNamesItsLine(t *testing.T) {
 		{`"messages": [{"role": "user", "content": [{"type": "image"}]}]`, `the type "image"`},
 		{`"messages": [{"role": "assistant", "content": "a", "weight": 0}]`, "has the weight 0"},
 		{`"messages": [{"role": "assistant", "tool_calls": [{}]}]`, "would leave that call out"},
+		{`"messages": [{"role": "assistant", "tool_calls": "[{}]"}]`, "would leave that call out"},
+		{`"messages": [{"role": "assistant", "content": "a", "function_call": {}}]`, `"function_call"`},
+		{`"messages": [{"role": "assistant", "content": "a", "train": false}]`, "has the train false"},
+		{`"messages": [{"role": "user", "content": [{"type": "text"}]}]`, `a part without "text"`},
 		{`"messages": [null]`, `message 1: "role" is ""`},
 		{`"messages": [` + answer + `], "input_ids": [1]`, "under ignore"},
 		{`"question": "q", "answer": "a"`, `"answer, question"`},

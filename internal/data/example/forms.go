@@ -88,7 +88,7 @@ func (e *Encoder) chat(r row, column string) (Example, error) {
 func (e *Encoder) pair(r row) (Example, error) {
 	promptColumn := cmp.Or(e.spec.GetPrompt(), "prompt")
 	completionColumn := cmp.Or(e.spec.GetCompletion(), "completion")
-	if value := r.get(promptColumn); value != nil && value[0] == '[' {
+	if r.holdsMessages(promptColumn) {
 		c, promptErr := r.conversation(promptColumn)
 		answer, completionErr := r.messages(completionColumn)
 		if err := cmp.Or(promptErr, completionErr); err != nil {
@@ -102,14 +102,25 @@ func (e *Encoder) pair(r row) (Example, error) {
 	completion, completionErr := r.text(completionColumn, "completion")
 	if err := cmp.Or(promptErr, completionErr); err != nil {
 		return Example{}, err
-	} else if !e.usesTemplate() {
-		return e.plain(prompt, completion)
+	} else if r.holdsMessages(completionColumn) {
+		return Example{}, fmt.Errorf("%.80q is a list of messages, so %.80q must be one too",
+			completionColumn, promptColumn)
 	}
 	return e.exchange(r, prompt, completion)
 }
 
-// exchange encodes a question and its answer as a chat, after the row's system prompt if it has one.
+// exchange encodes a question and its answer, after the row's system prompt if it has one. They become a chat if a
+// template is in use.
 func (e *Encoder) exchange(r row, question, answer string) (Example, error) {
+	if !e.usesTemplate() {
+		system, err := r.optionalText("system")
+		if err != nil {
+			return Example{}, err
+		} else if system != "" {
+			question = system + "\n\n" + question
+		}
+		return e.plain(question, answer)
+	}
 	for _, token := range e.special {
 		if e.spec.ChatTemplate == nil && (strings.Contains(question, token) || strings.Contains(answer, token)) {
 			return Example{}, fmt.Errorf("the row holds the special token %s, so it may be formatted already; "+
@@ -129,8 +140,7 @@ func (e *Encoder) alpaca(r row) (Example, error) {
 	instruction, instructionErr := r.text("instruction", "")
 	input, inputErr := r.optionalText("input")
 	output, outputErr := r.text("output", "")
-	system, systemErr := r.optionalText("system")
-	if err := cmp.Or(instructionErr, inputErr, outputErr, systemErr); err != nil {
+	if err := cmp.Or(instructionErr, inputErr, outputErr); err != nil {
 		return Example{}, err
 	} else if history := r.get("history"); history != nil && string(history) != "[]" {
 		return Example{}, errors.New(`the row has a "history" of earlier turns; write the whole chat as messages, ` +
@@ -143,23 +153,23 @@ func (e *Encoder) alpaca(r row) (Example, error) {
 		return e.exchange(r, instruction, output)
 	}
 	prompt := "### Instruction:\n" + instruction + "\n\n"
-	if system != "" {
-		prompt = system + "\n\n" + prompt
-	}
 	if input != "" {
 		prompt += "### Input:\n" + input + "\n\n"
 	}
-	return e.plain(prompt+"### Response:\n", output)
+	return e.exchange(r, prompt+"### Response:\n", output)
 }
 
-// ready checks a row that is already tokenized. Without labels, every token is trained on. Tokens whose attention_mask
-// is 0 are padding, and are removed.
+// ready checks a row that is already tokenized. Without labels or one of TRL's masks, every token is trained on.
+// Tokens whose attention_mask is 0 are padding, and are removed.
 func (e *Encoder) ready(r row) (Example, error) {
-	var ids, labels, mask []int32
+	var ids, labels, mask, completionMask, assistantMask []int32
 	for _, list := range []struct {
 		column string
 		into   *[]int32
-	}{{"input_ids", &ids}, {"labels", &labels}, {"attention_mask", &mask}} {
+	}{
+		{"input_ids", &ids}, {"labels", &labels}, {"attention_mask", &mask},
+		{"completion_mask", &completionMask}, {"assistant_masks", &assistantMask},
+	} {
 		if !r.has(list.column) {
 			continue
 		}
@@ -177,7 +187,7 @@ func (e *Encoder) ready(r row) (Example, error) {
 		}
 	}
 	if labels == nil {
-		labels = ids
+		labels = slices.Clone(ids)
 	}
 	var example Example
 	size := e.model.Tokenizer.Size()
@@ -187,6 +197,9 @@ func (e *Encoder) ready(r row) (Example, error) {
 				return Example{}, fmt.Errorf("place %d holds the token %d, and the tokenizer's ids go from 0 to %d; "+
 					"only a label may also be %d", i+1, value, size-1, Untrained)
 			}
+		}
+		if completionMask != nil && completionMask[i] == 0 || assistantMask != nil && assistantMask[i] == 0 {
+			labels[i] = Untrained
 		}
 		if mask == nil || mask[i] != 0 {
 			example.IDs, example.Labels = append(example.IDs, id), append(example.Labels, labels[i])

@@ -45,6 +45,12 @@ func (r row) withSystem(messages []chat.Message) ([]chat.Message, error) {
 	return slices.Insert(messages, 0, chat.Say("system", system)), nil
 }
 
+// holdsMessages reports whether a column is a list of messages, as opposed to a text.
+func (r row) holdsMessages(column string) bool {
+	var objects []row
+	return r.list(column, &objects, "") == nil && len(objects) > 0 && (objects[0].has("role") || objects[0].has("from"))
+}
+
 // messages returns the messages in a column, of which there is at least one.
 func (r row) messages(column string) ([]chat.Message, error) {
 	var objects []row
@@ -79,18 +85,22 @@ func parseMessage(object row) (chat.Message, error) {
 		return chat.Message{}, fmt.Errorf("%q is %.40q, and must be system, user, assistant or tool", roleName, speaker)
 	}
 	content, err := contentText(object[contentName])
-	hasCalls := object["tool_calls"] != nil && string(object["tool_calls"]) != "[]"
-	switch weight := string(object["weight"]); {
+	hasCalls, callsErr := settleCalls(object)
+	switch {
+	case callsErr != nil:
+		return chat.Message{}, callsErr
 	case err != nil:
 		return chat.Message{}, fmt.Errorf("%q %w", contentName, err)
 	case !hasCalls && (object[contentName] == nil || role == chat.Assistant && strings.TrimSpace(content) == ""):
 		return chat.Message{}, fmt.Errorf("%q is missing or empty; fill it in, or remove the message", contentName)
-	case role == chat.Assistant && !slices.Contains([]string{"", "1", "1.0"}, weight):
-		return chat.Message{}, fmt.Errorf("the message has the weight %.20s, and every turn of the assistant is "+
-			"trained on alike; put turns that are only context under prompt, and the rest under completion", weight)
 	}
-	if !hasCalls {
-		delete(object, "tool_calls") // Some templates take even an empty list for a call.
+	for _, name := range []string{"weight", "train", "loss"} { // Other trainers mask a turn by these members.
+		value := string(object[name])
+		if role == chat.Assistant && !slices.Contains([]string{"", "1", "1.0", "true"}, value) {
+			return chat.Message{}, fmt.Errorf("the message has the %s %.20s, and every turn of the assistant is "+
+				"trained on alike; put turns that are only context under prompt, and the rest under completion",
+				name, value)
+		}
 	}
 	delete(object, roleName)
 	delete(object, contentName)
@@ -100,20 +110,43 @@ func parseMessage(object row) (chat.Message, error) {
 	return chat.Message{Role: role, JSON: encoded, CallsTools: hasCalls}, err
 }
 
+// settleCalls leaves a message's tool_calls as a list that is not empty, or removes that member. It reports whether the
+// message calls a tool.
+func settleCalls(object row) (hasCalls bool, err error) {
+	if object["function_call"] != nil {
+		return false, errors.New(`chat templates do not read "function_call"; write the call under "tool_calls"`)
+	}
+	var calls []json.RawMessage
+	if value := object["tool_calls"]; value != nil && string(value) != `""` {
+		err = object.list("tool_calls", &calls, "calls")
+	}
+	if err != nil || len(calls) == 0 {
+		delete(object, "tool_calls") // Some templates take even an empty list for a call.
+		return false, err
+	}
+	object["tool_calls"], err = json.Marshal(calls)
+	return true, err
+}
+
 // contentText returns the text of a message's content, which is a text or a list of parts that each have a text.
 func contentText(content json.RawMessage) (text string, _ error) {
 	if content == nil || json.Unmarshal(content, &text) == nil {
 		return text, nil
 	}
-	var parts []struct{ Type, Text string }
+	var parts []struct {
+		Type string
+		Text *string
+	}
 	if json.Unmarshal(content, &parts) != nil {
 		return "", errors.New("must be text")
 	}
 	for _, part := range parts {
 		if part.Type != "text" {
 			return "", fmt.Errorf("has a part of the type %.40q, and only text is supported", cmp.Or(part.Type, "none"))
+		} else if part.Text == nil {
+			return "", errors.New(`has a part without "text"`)
 		}
-		text += part.Text
+		text += *part.Text
 	}
 	return text, nil
 }

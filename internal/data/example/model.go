@@ -1,6 +1,7 @@
 package example
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,17 +39,6 @@ type modelConfig struct {
 
 // LoadModel reads a model's tokenizer, special tokens and chat template. It downloads none of the model's weights.
 func LoadModel(ctx context.Context, files *hub.Model) (*Model, error) {
-	data, err := readFile(ctx, files, "tokenizer.json")
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w; write one with AutoTokenizer.from_pretrained(...).save_pretrained(...)", err)
-	} else if err != nil {
-		return nil, err
-	}
-	m := new(Model)
-	m.Tokenizer, err = tokenizer.Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("tokenizer.json of %s: %w", files.Source, err)
-	}
 	var config modelConfig
 	settings := map[string]json.RawMessage{} // The later file overrides the members of the earlier one.
 	for _, file := range []struct {
@@ -59,18 +49,34 @@ func LoadModel(ctx context.Context, files *hub.Model) (*Model, error) {
 			return nil, err
 		}
 	}
-	m.Positions = max(config.Positions, config.PositionsGPT)
-	named := namedTokens(settings)
-	m.EOS, err = m.findEOS(named, config)
+	source, err := templateSource(ctx, files, settings["chat_template"])
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Source, err)
 	}
-	source, err := templateSource(ctx, files, settings["chat_template"])
+	// The one required file comes last. So a run that is cut off leaves no cache that opens without its template.
+	data, err := readFile(ctx, files, "tokenizer.json")
+	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, hub.ErrNotCached) {
+		return nil, fmt.Errorf("%w; write one with AutoTokenizer.from_pretrained(...).save_pretrained(...)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	m := &Model{Positions: max(config.Positions, config.PositionsGPT)}
+	m.Tokenizer, err = tokenizer.Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("tokenizer.json of %s: %w", files.Source, err)
+	}
+	named := namedTokens(settings)
+	m.EOS, err = m.findEOS(named, config)
 	if err == nil && source != "" {
 		m.Template, err = chat.Parse(source, named, m.Tokenizer.SpecialTokens())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", files.Source, err)
+	}
+	// RoBERTa reserves two of its positions, and only its tokenizer's settings say so.
+	var most int
+	if json.Unmarshal(settings["model_max_length"], &most) == nil && m.EOS == "" && most > 0 {
+		m.Positions = min(cmp.Or(m.Positions, most), most)
 	}
 	return m, nil
 }
@@ -152,7 +158,9 @@ func readFile(ctx context.Context, files *hub.Model, name string) ([]byte, error
 // readOptionalJSON decodes one of a model's files, and does nothing if the model has no such file.
 func readOptionalJSON(ctx context.Context, files *hub.Model, name string, into any) error {
 	data, err := readFile(ctx, files, name)
-	if errors.Is(err, fs.ErrNotExist) {
+	// Nearly every model has a tokenizer_config.json, and going on without it could silently lose the chat template.
+	isNeeded := name == "tokenizer_config.json" && errors.Is(err, hub.ErrNotCached)
+	if errors.Is(err, fs.ErrNotExist) && !isNeeded {
 		return nil
 	} else if err != nil {
 		return err

@@ -23,6 +23,10 @@ import (
 // ErrUnavailable marks a failure of the network or of the Hub, which trying again may cure.
 var ErrUnavailable = errors.New("the Hub is unavailable")
 
+// ErrNotCached marks a file that the cache lacks, when the Hub cannot be asked whether the model has that file. It also
+// matches fs.ErrNotExist.
+var ErrNotCached error = missingFile{"is not in the cache; run the command again with access to the Hub"}
+
 // Config says how a Model reports on its downloads. Either function may be nil.
 type Config struct {
 	// Progress is called often with the number of bytes of a file that have been downloaded.
@@ -124,12 +128,26 @@ func (m *Model) Path(ctx context.Context, name string) (string, error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return path, err
 	case !slices.Contains(m.listed, name):
-		return "", missingFile{fmt.Sprintf("%s has no %s", m.Source, name)}
+		return "", m.missing(name)
 	}
 	if err := m.remote.download(ctx, m.Commit, name, path); err != nil {
 		return "", fmt.Errorf("%s of %s: %w", name, m.Source, err)
 	}
 	return path, nil
+}
+
+// missing returns the error for a file that is neither in the model's folder nor known to be on the Hub.
+func (m *Model) missing(name string) error {
+	// Python marks the files that a commit lacks in the same way.
+	marker := filepath.Join(m.folder, "..", "..", ".no_exist", m.Commit, name)
+	if m.remote != nil {
+		// The marker only helps later runs without the Hub, so a read-only cache may go without it.
+		_ = os.MkdirAll(filepath.Dir(marker), 0o777)
+		_ = os.WriteFile(marker, nil, 0o666)
+	} else if _, err := os.Stat(marker); m.Commit != "" && err != nil {
+		return fmt.Errorf("%s of %s %w", name, m.Source, ErrNotCached)
+	}
+	return missingFile{fmt.Sprintf("%s has no %s", m.Source, name)}
 }
 
 // A missingFile is the error for a file that a model does not have.

@@ -128,9 +128,14 @@ func TestAFileIsDownloadedOnceAndThenNeedsNoHub(t *testing.T) {
 		together.Go(func() { wantWeights(t) })
 	}
 	together.Wait()
+	_, _ = read(t, "ada/tiny", "chat_template.jinja")
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	wantWeights(t)
-	if _, err := read(t, "ada/tiny", "config.json"); !errors.Is(err, fs.ErrNotExist) {
+	_, err := read(t, "ada/tiny", "chat_template.jinja")
+	if !errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNotCached) {
+		t.Errorf("offline, a file that the model is known to lack gives %v", err)
+	}
+	if _, err := read(t, "ada/tiny", "config.json"); !errors.Is(err, ErrNotCached) {
 		t.Errorf("offline, a file that is not in the cache gives %v", err)
 	}
 	t.Setenv("HF_HUB_OFFLINE", "0")

@@ -61,12 +61,18 @@ func TestParquetKeepsListsAndTheOrderOfMembers(t *testing.T) {
 		Content *string `parquet:"content,optional"`
 	}
 	type row struct {
-		Messages []message `parquet:"messages,list"`
-		IDs      []int64   `parquet:"ids,list"`
+		Messages []message         `parquet:"messages,list"`
+		IDs      []int64           `parquet:"ids,list"`
+		Map      map[string]string `parquet:"map"`
+		Day      int32             `parquet:"day,date"`
 	}
 	var file bytes.Buffer
-	jobtest.Check(t, parquet.Write(&file, []row{{[]message{{"user", new(" a\n")}, {"tool", nil}}, []int64{3, -100}}}))
-	const want = `0 r.parquet row 1 {"ids":[3,-100],"messages":[{"role":"user","content":" a\n"},{"role":"tool"}]}`
+	jobtest.Check(t, parquet.Write(&file, []row{{
+		Messages: []message{{"user", new(" a\n")}, {"tool", nil}},
+		IDs:      []int64{3, -100}, Map: map[string]string{"k": "v"}, Day: 7,
+	}}))
+	const want = `0 r.parquet row 1 {"day":{},"ids":[3,-100],"map":{"k":"v"},` +
+		`"messages":[{"role":"user","content":" a\n"},{"role":"tool"}]}`
 	if got, err := recordsIn(t, map[string]string{"r.parquet": file.String()}); err != nil || got != want {
 		t.Errorf("got %s, %v", got, err)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-// A fixture is a small tokenizer that testdata/write_fixtures.py wrote, with the tokenizers library's ids for some texts.
+// A fixture is a small tokenizer, with the tokenizers library's ids for some texts. write_fixtures.py writes them.
 type fixture struct {
 	Tokenizer json.RawMessage
 	Cases     []struct {

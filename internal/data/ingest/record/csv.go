@@ -23,14 +23,18 @@ type dialect struct {
 
 // dialectOf returns the dialect of a table that starts with the given text. Unless the options say otherwise, the
 // header is the first line, and the delimiter is the one that is commonest in the header.
-func dialectOf(start string, spec *assayv1.DatasetSpec) dialect {
+func dialectOf(extension, start string, spec *assayv1.DatasetSpec) dialect {
 	d := dialect{skipLines: int(spec.GetSkipLines())}
 	if spec.SkipLines == nil && strings.HasPrefix(start, "sep=") { // This line tells Excel the delimiter.
 		d.skipLines = 1
 	}
 	lines := strings.SplitN(start, "\n", d.skipLines+1)
 	header, _, _ := strings.Cut(strings.TrimLeft(lines[len(lines)-1], "\n"), "\n")
-	d.delimiter = slices.MaxFunc([]rune(",\t;|"), func(a, b rune) int {
+	candidates := ",\t;|" // The first one wins a tie, as in a table of one column.
+	if extension == ".tsv" {
+		candidates = "\t,;|"
+	}
+	d.delimiter = slices.MaxFunc([]rune(candidates), func(a, b rune) int {
 		return strings.Count(header, string(a)) - strings.Count(header, string(b))
 	})
 	if delimiter, isSet := table.Delimiter(spec.GetDelimiter()); isSet {

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
@@ -58,6 +61,11 @@ func eachParquet(file unpack.File, visit func(Record) error) error {
 func appendJSON(out []byte, node parquet.Node, value any) []byte {
 	switch value := value.(type) {
 	case map[string]any:
+		if node.Leaf() { // A column of JSON has keys that the schema does not list.
+			break
+		} else if _, isMap := logicalType(node).(*format.MapType); isMap {
+			return appendMap(out, node, value)
+		}
 		out = append(out, '{')
 		for _, field := range node.Fields() {
 			if member := value[field.Name()]; member != nil {
@@ -78,8 +86,14 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 	case []byte:
 		return appendJSON(out, node, string(value))
 	case string:
-		if !utf8.ValidString(value) { // Such a value is an image or other binary data, which is of no use here.
-			return append(out, "null"...)
+		if !utf8.ValidString(value) {
+			return append(out, notText...)
+		}
+	case nil:
+	default:
+		switch logicalType(node).(type) {
+		case *format.DateType, *format.TimeType, *format.TimestampType, *format.DecimalType:
+			return append(out, notText...) // The stored number is not what the user sees.
 		}
 	}
 	encoded, err := json.Marshal(value)
@@ -87,6 +101,29 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 		encoded = []byte("null")
 	}
 	return append(out, encoded...)
+}
+
+// appendMap writes a Parquet map as a JSON object, with its keys in sorted order.
+func appendMap(out []byte, node parquet.Node, entries map[string]any) []byte {
+	keyAndValue := node.Fields()[0].Fields()
+	out = append(out, '{')
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		out = append(appendJSON(separated(out), keyAndValue[0], key), ':')
+		out = appendJSON(out, keyAndValue[1], entries[key])
+	}
+	return append(out, '}')
+}
+
+// notText stands for a value that has no text, such as an image. Such a column does no harm until it is read as text,
+// which is then an error.
+const notText = "{}"
+
+// logicalType returns the meaning that a schema gives to a node's values, or nil if it gives none.
+func logicalType(node parquet.Node) format.LogicalTypeValue {
+	if t := node.Type().LogicalType(); t != nil {
+		return t.Value
+	}
+	return nil
 }
 
 // separated appends a comma to unfinished JSON, unless a list or an object has just been opened.

@@ -56,7 +56,7 @@ func Each(file unpack.File, spec *assayv1.DatasetSpec, visit func(Record) error)
 	defer r.Close()
 	text, start := charset.Decode(r.Reader, spec.GetCharset()), charset.TextIn(head, spec.GetCharset())
 	if isTable := file.Ext() == ".csv" || file.Ext() == ".tsv" || spec.Delimiter != nil; isTable {
-		return eachCSV(file.Name, text, dialectOf(start, spec), visit)
+		return eachCSV(file.Name, text, dialectOf(file.Ext(), start, spec), visit)
 	}
 	return eachJSON(file.Name, text, visit)
 }
