@@ -22,7 +22,7 @@ var (
 	errGone   = errors.New("the peer left before it replied")
 )
 
-// giveUp is the argument to await for a caller that does not wait for a silent peer.
+// giveUp makes await stop waiting for a reply, with errSilent, as soon as the peer falls silent.
 func giveUp() error { return errSilent }
 
 // A request asks a peer for a tag, an update or a relay's sum. Unlike assignments, requests may be answered in any

@@ -43,7 +43,7 @@ func (t *Treasury) learnAddresses(ctx context.Context) (rescanned bool, err erro
 	if err != nil {
 		return false, err
 	} else if err := xmr.Network(record.GetNetwork()).Check(own); err != nil {
-		return false, fmt.Errorf("the wallet's address: %w", err)
+		return false, fmt.Errorf("the wallet's own address does not fit this cluster: %w", err)
 	} else if first != nil && first.GetText() != own {
 		return false, errors.New("the wallet is not the cluster's; restore it from the same seed as the others")
 	}

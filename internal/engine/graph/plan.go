@@ -9,7 +9,7 @@ import (
 // A Space identifies one of a program's buffers: Arena, Result, Constants, or a Port.
 type Space int
 
-// These are the spaces that are not ports.
+// These constants identify the buffers that every program has. Its other buffers are its ports, which hold its inputs.
 const (
 	Arena     Space = -1 // intermediate tensors, which reuse each other's memory
 	Result    Space = -2 // the outputs, one after another

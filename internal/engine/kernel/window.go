@@ -45,8 +45,8 @@ type images struct{ y, x, dy, dx []float32 }
 // A pooler is an assembly routine that pools the leading channels of one image. Its last argument is their number.
 type pooler func(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
 
-// pool fills y with start, or dx in a backward pass, and then applies every tap of every output. A tap may overwrite
-// dy, which is a copy.
+// pool runs a pooling operator forward or backward. It fills the result (y, or dx going backward) with start, and then
+// calls tap for each output and each input in that output's window. tap may overwrite dy, since it gets a copy.
 func (e *Engine) pool(p Pooling, all images, start float32, fast func(*simd) pooler, tap func(t *images, out, in int)) {
 	e.Spread(max(len(all.y), len(all.dy))/p.outSize, 1, LeastPerThread/p.inSize, func(lo, hi int) {
 		w := workspaces.Get().(*workspace)

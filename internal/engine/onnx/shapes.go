@@ -163,7 +163,7 @@ func tile(n *node) graph.Value {
 	return y
 }
 
-// triangle lowers Trilu.
+// triangle lowers ONNX's Trilu, which keeps the upper or the lower triangle of a matrix and zeroes the rest.
 func triangle(n *node) graph.Value {
 	if len(n.shape) < 2 {
 		return n.fail("the shape %v is no matrix", n.shape)

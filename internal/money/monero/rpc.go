@@ -173,7 +173,7 @@ func (e *Endpoint) post(ctx context.Context, timeout time.Duration, path string,
 		return &Silence{Server: e.name, Cause: fmt.Errorf("%s gives %s", request.URL, reply.Status)}
 	}
 	if err := json.Unmarshal(body, result); err != nil {
-		return &Silence{Server: e.name, Cause: fmt.Errorf("the reply of %s: %w", request.URL, err)}
+		return &Silence{Server: e.name, Cause: fmt.Errorf("the reply of %s is malformed: %w", request.URL, err)}
 	}
 	return nil
 }
