@@ -2,12 +2,10 @@ package datacmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/data/example"
@@ -17,7 +15,6 @@ import (
 	tables "github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/tokenizer"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/sys/usererr"
 )
 
 // tokensJSON is what assay dataset inspect --tokenizer --json prints.
@@ -50,13 +47,8 @@ type rowJSON struct {
 // shows the first few.
 func (a *commands) inspectTokens(ctx context.Context, c ingest.Config, model string, show int) error {
 	result, t, err := a.readTokens(ctx, c, model, show)
-	switch {
-	case errors.Is(err, hub.ErrUnavailable), errors.Is(err, ingest.ErrDownload), errors.Is(err, syscall.ENOSPC):
-		return err
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err != nil:
-		return usererr.Wrap(err)
+	if err != nil {
+		return blameInput(ctx, err)
 	}
 	return a.Report(result, func(table *app.Table) {
 		describeTokens(table, result)

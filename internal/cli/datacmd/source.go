@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/data/hub"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/data/readoption"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -21,8 +22,7 @@ func fromSource(source string) ingest.Config {
 }
 
 // readSource reads a dataset into c.Put, and shows its progress. The source mnist-small means the built-in dataset,
-// unless a file has that name. A failure counts as bad input, except for a failed download, a full disk or an
-// interrupt.
+// unless a file has that name.
 func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Manifest, error) {
 	if _, err := os.Stat(c.Spec.GetSource()); err != nil && c.Spec.GetSource() == dataset.MNISTSmall {
 		if options := readoption.Given(c.Spec); len(options) > 0 {
@@ -37,10 +37,17 @@ func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Mani
 	}
 	defer a.Progress.Clear()
 	m, err := ingest.Read(ctx, c)
-	if errors.Is(err, ingest.ErrDownload) || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
-		return m, err
+	return m, blameInput(ctx, err)
+}
+
+// blameInput marks a failure to read a dataset or a model as the user's error, unless that failure is a failed
+// download, a full disk or an interrupt.
+func blameInput(ctx context.Context, err error) error {
+	failedDownload := errors.Is(err, ingest.ErrDownload) || errors.Is(err, hub.ErrUnavailable)
+	if failedDownload || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
+		return err
 	}
-	return m, usererr.Wrap(err)
+	return usererr.Wrap(err)
 }
 
 // ReadData reads a dataset into shards in a temporary directory, and shows its progress. The caller must call Remove on

@@ -21,8 +21,8 @@ var (
 	pairForm = form{"prompt and completion", []string{"prompt", "completion"}, (*Encoder).pair}
 	textForm = form{"text", []string{"text"}, (*Encoder).text}
 
-	// structuredForms leaves out textForm. Datasets of these forms often have a text column too, which repeats the
-	// other columns in some other model's format.
+	// structuredForms lists every form of row except plain text. Datasets of these forms often have a text column too,
+	// which repeats the other columns in some other model's format.
 	structuredForms = []form{
 		{"messages", []string{"messages"}, func(e *Encoder, r row) (Example, error) { return e.chat(r, "messages") }},
 		{"ShareGPT", []string{"conversations"}, func(e *Encoder, r row) (Example, error) {
@@ -194,8 +194,9 @@ func (e *Encoder) ready(r row) (Example, error) {
 	for i, id := range ids {
 		for _, value := range []int32{id, labels[i]} {
 			if (value < 0 || int(value) >= size) && (value == id || value != Untrained) {
-				return Example{}, fmt.Errorf("place %d holds the token %d, and the tokenizer's ids go from 0 to %d; "+
-					"only a label may also be %d", i+1, value, size-1, Untrained)
+				return Example{}, fmt.Errorf("in input_ids or labels, place %d holds the token %d, "+
+					"and the tokenizer's ids go from 0 to %d; only a label may also be %d",
+					i+1, value, size-1, Untrained)
 			}
 		}
 		if completionMask != nil && completionMask[i] == 0 || assistantMask != nil && assistantMask[i] == 0 {

@@ -26,12 +26,8 @@ func (r row) conversation(column string) (c chat.Conversation, err error) {
 	if err == nil {
 		c.Messages, err = r.withSystem(c.Messages)
 	}
-	if tools := r.get("tools"); err == nil && tools != nil && string(tools) != `""` {
-		var schemas []json.RawMessage
-		err = r.list("tools", &schemas, "the tools' schemas")
-		if err == nil && len(schemas) > 0 {
-			c.Tools, err = json.Marshal(schemas)
-		}
+	if err == nil {
+		c.Tools, err = r.optionalList("tools", "the tools' schemas")
 	}
 	return c, err
 }
@@ -116,16 +112,13 @@ func settleCalls(object row) (hasCalls bool, err error) {
 	if object["function_call"] != nil {
 		return false, errors.New(`chat templates do not read "function_call"; write the call under "tool_calls"`)
 	}
-	var calls []json.RawMessage
-	if value := object["tool_calls"]; value != nil && string(value) != `""` {
-		err = object.list("tool_calls", &calls, "calls")
-	}
-	if err != nil || len(calls) == 0 {
+	calls, err := object.optionalList("tool_calls", "calls")
+	if calls == nil {
 		delete(object, "tool_calls") // Some templates take even an empty list for a call.
 		return false, err
 	}
-	object["tool_calls"], err = json.Marshal(calls)
-	return true, err
+	object["tool_calls"] = calls
+	return true, nil
 }
 
 // contentText returns the text of a message's content, which is a text or a list of parts that each have a text.

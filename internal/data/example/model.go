@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/assay/assay/internal/data/chat"
 	"github.com/assay/assay/internal/data/hub"
@@ -100,7 +99,7 @@ func (m *Model) findEOS(named map[string]string, config modelConfig) (string, er
 	}
 	eos := named["eos_token"]
 	ids, err := t.Encode(eos)
-	if id, known := t.ID(eos); err != nil || !known || !slices.Equal(ids, []int32{id}) {
+	if err != nil || len(ids) != 1 || t.Token(ids[0]) != eos {
 		return "", fmt.Errorf("the eos_token %.40q is not among the added_tokens of tokenizer.json", eos)
 	}
 	return eos, nil

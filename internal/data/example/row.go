@@ -90,3 +90,16 @@ func (r row) list(column string, into any, want string) error {
 	}
 	return nil
 }
+
+// optionalList returns the JSON of the list in a column, or nil if that list is missing or empty. want describes the
+// list for an error message.
+func (r row) optionalList(column, want string) (json.RawMessage, error) {
+	if value := r.get(column); value == nil || string(value) == `""` {
+		return nil, nil
+	}
+	var items []json.RawMessage
+	if err := r.list(column, &items, want); err != nil || len(items) == 0 {
+		return nil, err
+	}
+	return json.Marshal(items)
+}

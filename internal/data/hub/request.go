@@ -1,16 +1,16 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/assay/assay/internal/sys/httpcall"
 )
 
 // stallLimit is how long the Hub may send nothing. A slow download has no overall time limit.
@@ -22,10 +22,6 @@ const stallLimit = time.Minute
 // request does not follow a redirect to another host, and read gets that redirect.
 func (r *repository) call(ctx context.Context, method string, address *url.URL, from int64,
 	read func(*http.Response) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stalled := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("nothing came for %v", stallLimit)) })
-	defer stalled.Stop()
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), nil)
 	if err != nil {
 		return err
@@ -37,17 +33,17 @@ func (r *repository) call(ctx context.Context, method string, address *url.URL, 
 	if r.token != "" {
 		request.Header.Set("Authorization", "Bearer "+r.token)
 	}
-	response, err := (&http.Client{CheckRedirect: r.checkRedirect}).Do(request)
-	if err != nil {
-		return unavailable(ctx, err)
+	caller := httpcall.Caller{
+		Client:     &http.Client{CheckRedirect: r.checkRedirect},
+		StallLimit: stallLimit,
+		Failed:     func(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) },
 	}
-	body := response.Body
-	defer func() { _ = body.Close() }()
-	if err := checkStatus(response); err != nil {
-		return err
-	}
-	response.Body = io.NopCloser(watchedBody{ctx: ctx, body: body, stalled: stalled})
-	return read(response)
+	return caller.Do(request, func(response *http.Response) error {
+		if err := checkStatus(response); err != nil {
+			return err
+		}
+		return read(response)
+	})
 }
 
 // checkRedirect keeps the user's token, and every HEAD request, on the Hub's own host.
@@ -76,30 +72,6 @@ func checkStatus(response *http.Response) error {
 	// The Hub gives the same answer for a private model as for one that does not exist.
 	return fmt.Errorf("there is no such folder, and the Hub answered %s; check the name and the revision, "+
 		"and for a private or gated model set HF_TOKEN to a token that has access", response.Status)
-}
-
-// unavailable marks a failure of the network with ErrUnavailable. It leaves out the URL, which may hold a signature.
-func unavailable(ctx context.Context, err error) error {
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		err = withURL.Err
-	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, cmp.Or(context.Cause(ctx), err))
-}
-
-// A watchedBody is a response's body that postpones the stall limit whenever bytes arrive.
-type watchedBody struct {
-	ctx     context.Context
-	body    io.Reader
-	stalled *time.Timer
-}
-
-func (w watchedBody) Read(p []byte) (int, error) {
-	n, err := w.body.Read(p)
-	w.stalled.Reset(stallLimit)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = unavailable(w.ctx, err)
-	}
-	return n, err
 }
 
 // resolve asks the Hub which commit a revision stands for, and which files that commit has.

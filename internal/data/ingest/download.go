@@ -2,7 +2,6 @@ package ingest
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -15,6 +14,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
+	"github.com/assay/assay/internal/sys/httpcall"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -79,48 +79,29 @@ func (r *reading) list() (files []unpack.File, err error) {
 	return files, nil
 }
 
-func (r *reading) download(address string) (unpack.File, error) {
-	ctx, cancel := context.WithCancelCause(r.ctx)
-	defer cancel(nil)
-	stalled := time.AfterFunc(stallLimit, func() { cancel(fmt.Errorf("the server sent nothing for %v", stallLimit)) })
-	defer stalled.Stop()
+func (r *reading) download(address string) (file unpack.File, _ error) {
 	failed := func(err error) error {
-		if withURL, ok := errors.AsType[*url.Error](err); ok {
-			err = withURL.Err
-		}
-		return fmt.Errorf("%w: %w; try again, or download the file yourself",
-			ErrDownload, cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("%w: %w; try again, or download the file yourself", ErrDownload, err)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return unpack.File{}, fmt.Errorf("the source is not a valid URL: %w", errors.Unwrap(err))
 	}
 	// The checksum covers the file as it is published, so the HTTP client must not decompress the response.
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Close = true
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return unpack.File{}, failed(err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode >= http.StatusInternalServerError {
-		return unpack.File{}, failed(fmt.Errorf("the server answered %s", response.Status))
-	} else if response.StatusCode != http.StatusOK {
-		return unpack.File{}, fmt.Errorf("the server answered %s; check the address, "+
-			"or download the file yourself if it needs a login", response.Status)
-	}
-	body := readFunc(func(p []byte) (int, error) {
-		n, err := response.Body.Read(p)
-		stalled.Reset(stallLimit)
-		if err != nil && !errors.Is(err, io.EOF) {
-			err = failed(err)
+	caller := httpcall.Caller{Client: http.DefaultClient, StallLimit: stallLimit, Failed: failed}
+	err = caller.Do(request, func(response *http.Response) (err error) {
+		if response.StatusCode >= http.StatusInternalServerError {
+			return failed(fmt.Errorf("the server answered %s", response.Status))
+		} else if response.StatusCode != http.StatusOK {
+			return fmt.Errorf("the server answered %s; check the address, "+
+				"or download the file yourself if it needs a login", response.Status)
 		}
-		return n, err
+		_, name := path.Split(request.URL.Path)
+		size := max(response.ContentLength, 0)
+		file, err = r.files.Receive(cmp.Or(name, "download"), response.Body, "bytes downloaded", size)
+		return err
 	})
-	_, name := path.Split(request.URL.Path)
-	return r.files.Receive(cmp.Or(name, "download"), body, "bytes downloaded", max(response.ContentLength, 0))
+	return file, err
 }
-
-type readFunc func([]byte) (int, error)
-
-func (f readFunc) Read(p []byte) (int, error) { return f(p) }

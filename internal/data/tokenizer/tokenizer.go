@@ -30,8 +30,7 @@ type Tokenizer struct {
 	model            wordModel
 	byteLevel        bool // whether the vocabulary is written in the alphabet of byteSymbols
 
-	ids    map[string]int32 // the vocabulary, with the added tokens
-	tokens []string         // the text of each id
+	tokens []string // the text of each id
 	added  map[int32]addedToken
 
 	recent      map[stretch][]int32
@@ -58,7 +57,7 @@ func Parse(data []byte) (*Tokenizer, error) {
 	if err := json.Unmarshal(data, &file); err != nil {
 		return nil, fmt.Errorf("the file is not a tokenizer's JSON: %w", err)
 	}
-	t := &Tokenizer{ids: map[string]int32{}, added: map[int32]addedToken{}}
+	t := &Tokenizer{added: map[int32]addedToken{}}
 	vocabulary, err := t.parseModel(file.Model)
 	if err != nil {
 		return nil, err
@@ -106,7 +105,7 @@ func (t *Tokenizer) parseModel(section json.RawMessage) (vocabulary map[string]i
 	return nil, fmt.Errorf("the tokenizer's model is %q, and only BPE and WordPiece are supported", kind.Type)
 }
 
-// index builds the tables that map between ids and tokens, and the matchers of the added tokens.
+// index builds the table of tokens by id, and the matchers of the added tokens.
 func (t *Tokenizer) index(vocabulary map[string]int32, added []addedToken) error {
 	enter := func(token string, id int32) error {
 		if id < 0 || id > maxID {
@@ -115,7 +114,7 @@ func (t *Tokenizer) index(vocabulary map[string]int32, added []addedToken) error
 		if missing := int(id) + 1 - len(t.tokens); missing > 0 {
 			t.tokens = append(t.tokens, make([]string, missing)...)
 		}
-		t.ids[token], t.tokens[id] = id, token
+		t.tokens[id] = token
 		return nil
 	}
 	for token, id := range vocabulary {
@@ -196,11 +195,8 @@ func (t *Tokenizer) encodeStretch(s stretch) (ids []int32, _ error) {
 // Size returns one more than the highest token id.
 func (t *Tokenizer) Size() int { return len(t.tokens) }
 
-// ID returns the id of a token, such as "<|im_end|>". found is false if the tokenizer has no such token.
-func (t *Tokenizer) ID(token string) (id int32, found bool) {
-	id, found = t.ids[token]
-	return id, found
-}
+// Token returns a token as tokenizer.json writes it, such as "<|im_end|>". The id must be below Size.
+func (t *Tokenizer) Token(id int32) string { return t.tokens[id] }
 
 // Piece returns the bytes of text that a token stands for, which may be only part of a character. The id must be below
 // Size. The pieces of a text's tokens spell the normalized text, sometimes with a space in front of it.
