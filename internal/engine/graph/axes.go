@@ -146,7 +146,7 @@ func (g *Graph) Gather(x Value, axis int, indices Value) Value {
 		return g.fail("Gather: %v has no axis %d", shape, axis)
 	}
 	picked := slices.Concat(shape[:axis], g.Shape(indices), shape[axis+1:])
-	return g.add(Gather, Attributes{From: axis}, picked, x, indices)
+	return g.add(Gather, Attributes{From: axis}, picked, g.stored(x), indices)
 }
 
 // Entry returns the position that a Gather index selects on an axis of that many entries, or -1 if it is out of range.

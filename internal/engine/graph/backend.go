@@ -19,6 +19,14 @@ type Program interface {
 	// Advance runs the plan but leaves the outputs on the device, where they become the contents of the listed ports,
 	// in order. Advance never modifies the slices that were passed to Set.
 	Advance(ports ...Port) error
+	// Start runs the plan, and keeps the outputs on the device, in the space Result. It may return before the run ends.
+	// Later calls take effect after the run, so the caller may Set the ports for the next run at once.
+	Start() error
+	// Read fills part with the values at a place in a port, or in the outputs of the last Start.
+	Read(at Place, part []float32) error
+	// Take fills a port with values that another program on the same device holds, or this program. They lie at a place
+	// in a port, or in the outputs of the last Start.
+	Take(port Port, from Program, at Place) error
 	// Close frees the device memory.
 	Close()
 }
@@ -27,6 +35,21 @@ type Program interface {
 func (p *Plan) CheckPort(port Port, data []float32) error {
 	if want := p.PortSizes[port]; len(data) != want {
 		return fmt.Errorf("input port %d of the plan takes %d values, not %d", port, want, len(data))
+	}
+	return nil
+}
+
+// CheckRange returns an error unless size values at a place lie within a port or the result. Back ends call it from
+// Read and Take.
+func (p *Plan) CheckRange(at Place, size int) error {
+	room := 0
+	if at.Space == Result {
+		room = p.ResultSize
+	} else if at.Space >= 0 && int(at.Space) < len(p.PortSizes) {
+		room = p.PortSizes[at.Space]
+	}
+	if at.Offset < 0 || at.Offset+size > room {
+		return fmt.Errorf("space %d of the plan has no %d values from offset %d", at.Space, size, at.Offset)
 	}
 	return nil
 }

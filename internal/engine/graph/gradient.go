@@ -66,7 +66,15 @@ var rules = map[Op]rule{
 		}
 		return grads
 	},
-	Gemm: gemmGradient,
+	Gemm:      gemmGradient,
+	Attention: attentionGradient,
+	opKnownGradients: func(g *Graph, n node, _, dy Value) []Value {
+		grads := []Value{None}
+		for _, known := range n.attr.Gradients {
+			grads = append(grads, g.Mul(known, dy))
+		}
+		return grads
+	},
 	Conv: func(g *Graph, n node, _, dy Value) []Value {
 		x, w := n.inputs[0], n.inputs[1]
 		grads := []Value{
@@ -103,8 +111,8 @@ var rules = map[Op]rule{
 	},
 }
 
-// flat lists the operators whose gradient is zero wherever it is defined.
-var flat = []Op{Less, Equal, Floor, Uniform}
+// flat lists the operators whose gradient is zero wherever it is defined, or whose operand is never trained.
+var flat = []Op{Less, Equal, Floor, Uniform, Widen}
 
 // chain returns the gradient rule of a function of one operand, given the function's derivative.
 func chain(slope func(g *Graph, x, y Value) Value) rule {
@@ -153,6 +161,7 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 	}
 	grads := slices.Repeat([]Value{None}, len(g.nodes))
 	grads[loss] = g.Expand(g.Constant(1), g.Shape(loss))
+	forward := recomputation{Graph: g, layers: g.layers}
 	for y := loss; y >= 0; y-- {
 		n := g.nodes[y]
 		if grads[y] == None || len(n.inputs) == 0 || slices.Contains(flat, n.op) {
@@ -163,7 +172,11 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 			g.fail("%s has no gradient", n.op)
 			break
 		}
-		for i, grad := range differentiate(g, n, y, grads[y]) {
+		kept := forward.value(y)
+		if kept == None {
+			break
+		}
+		for i, grad := range differentiate(g, g.nodes[kept], kept, grads[y]) {
 			if x := n.inputs[i]; grads[x] == None {
 				grads[x] = grad
 			} else if grad != None {

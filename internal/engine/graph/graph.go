@@ -12,6 +12,8 @@ package graph
 import (
 	"fmt"
 	"slices"
+
+	"github.com/assay/assay/internal/engine/stride"
 )
 
 // MaxAxes is the largest number of axes that a tensor may have.
@@ -23,7 +25,7 @@ const (
 	maxNodes  = 1 << 19
 )
 
-// A Shape lists a tensor's dimensions. Tensors are float32 and row-major.
+// A Shape lists a tensor's dimensions. Tensors are row-major, and float32 unless they are frozen.
 type Shape []int
 
 // Size returns the number of values in a tensor of this shape.
@@ -66,6 +68,10 @@ type Attributes struct {
 	Groups      int       // convolution
 	Seed        uint64    // Uniform
 	Stream      int       // Uniform
+
+	Heads     stride.Heads // Attention
+	Index     int          // opExtra: which of its operand's further results it is
+	Gradients []Value      // opKnownGradients: the gradient of each operand after the first
 }
 
 type node struct {
@@ -81,11 +87,17 @@ type node struct {
 // A mistake, such as shapes that do not fit, is remembered and reported by Plan,
 // so that building needs no check after every operator.
 type Graph struct {
+	// Recompute makes Gradients compute each Layer again in the backward pass, instead of keeping the layer's
+	// intermediate tensors until then. That saves memory, costs time, and changes no bit.
+	Recompute bool
+
 	nodes        []node
 	streams      int // the number of random streams that Uniform has used
 	folded       map[Value][]float64
 	foldedValues int
 	ports        []int // the number of values declared so far on each port
+	frozen       []Stored
+	layers       []layer
 	err          error
 }
 

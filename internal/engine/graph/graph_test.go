@@ -178,7 +178,8 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 			}
 		}
 	}
-	graphs = append(graphs, checkRoundingsPassGradientsOn(t))
+	graphs = append(graphs, checkRoundingsPassGradientsOn(t),
+		checkAttention(t, true), checkAttention(t, false), checkCrossEntropy(t))
 	if missing := graph.Undifferentiated(graphs); missing != nil {
 		t.Errorf("no sample checks the rules of %v", missing)
 	}

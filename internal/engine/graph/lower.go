@@ -20,6 +20,7 @@ type lowering struct {
 	scalars map[uint32]Place
 	padded  map[padding]view
 	copies  map[laying]Place
+	extras  map[Space][]view // the further results of a step, keyed by the buffer of its first result
 	effort  int
 	err     error
 }
@@ -38,6 +39,7 @@ func newLowering(g *Graph) *lowering {
 	return &lowering{
 		Graph: g, plan: new(Plan), views: make([]view, len(g.nodes)),
 		groups: map[int]*group{}, scalars: map[uint32]Place{}, padded: map[padding]view{}, copies: map[laying]Place{},
+		extras: map[Space][]view{},
 	}
 }
 
@@ -47,8 +49,10 @@ func (l *lowering) lower(n node) view {
 		return denseView(n.place, n.shape.Size())
 	case Constant:
 		return l.constant(n.attr.Values)
-	case opReshape:
+	case opReshape, opKnownGradients:
 		return l.views[n.inputs[0]]
+	case opExtra:
+		return l.extras[l.views[n.inputs[0]].Space][n.attr.Index]
 	case Expand, Transpose, Slice:
 		return l.rearranged(n)
 	case SliceGrad, Concat:
@@ -178,6 +182,10 @@ func (l *lowering) call(n node) view {
 		layout = channelsLast
 	case Uniform:
 		s.Outer, s.Seed, s.Stream = n.shape.Size(), n.attr.Seed, n.attr.Stream
+	case Widen, BlockSquares:
+		s.Outer = whole.Size()
+	case Attention, AttentionGrad:
+		s.Heads = n.attr.Heads
 	default:
 		s.Outer, s.Length, s.Inner = around(whole, len(whole)-1, len(whole))
 	}
@@ -186,8 +194,26 @@ func (l *lowering) call(n node) view {
 	}
 	out := view{l.reserve(n.shape).Place, layout(n.shape)}
 	s.Out = []Place{out.Place}
+	for _, shape := range extraShapes(n) {
+		extra := l.reserve(shape)
+		s.Out, l.extras[out.Space] = append(s.Out, extra.Place), append(l.extras[out.Space], extra)
+	}
 	l.emit(s)
 	return out
+}
+
+// extraShapes returns the shapes of a node's further results.
+func extraShapes(n node) []Shape {
+	switch h := n.attr.Heads; n.op {
+	case SoftmaxLoss:
+		return []Shape{n.shape[:1], n.shape[:1]}
+	case Attention:
+		return []Shape{n.shape[:3]}
+	case AttentionGrad:
+		byQueryHead := Shape{h.Batch, h.Keys, h.QueryHeads, h.Width}
+		return []Shape{byQueryHead, byQueryHead}
+	}
+	return nil
 }
 
 // output appends v to the plan's result. v is computed in place there if possible, and copied there otherwise.

@@ -10,6 +10,12 @@ type Op string
 const (
 	opInput   Op = "Input"
 	opReshape Op = "Reshape"
+	// opExtra is a further result of the operator that is its operand.
+	opExtra Op = "Extra"
+	// opKnownGradients is its first operand, whose gradients were worked out together with it.
+	opKnownGradients Op = "KnownGradients"
+
+	Widen Op = "Widen" // converts a frozen tensor of a 16-bit type to float32
 
 	Constant Op = "Constant"
 	Uniform  Op = "Uniform" // (RNG counter)
@@ -60,6 +66,17 @@ const (
 	LogSoftmaxGrad                Op = "LogSoftmaxGrad" // (gradient, LogSoftmax's result)
 	NegativeLogLikelihoodLoss     Op = "NegativeLogLikelihoodLoss"
 	NegativeLogLikelihoodLossGrad Op = "NegativeLogLikelihoodLossGrad" // (gradient, labels)
+
+	// SoftmaxLoss gives the gradient of each row's cross-entropy. Its further results are the rows' losses and hits.
+	SoftmaxLoss Op = "SoftmaxLoss" // (logits, labels)
+	// Attention has one further result: the logarithm of each softmax's denominator.
+	Attention Op = "Attention" // (queries, keys, values, visible ranges)
+	// AttentionGrad gives the queries' gradient. Its further results are the gradients of the keys and of the values,
+	// for each query head. Its operands are those of Attention, then the gradient, Attention's further result, and the
+	// dot products of the gradient with Attention's result.
+	AttentionGrad Op = "AttentionGrad"
+
+	BlockSquares Op = "BlockSquares"
 )
 
 // Elementwise lists the element-wise operators, which are those that an Instruction of a Fused step may apply. The CUDA
@@ -154,6 +171,19 @@ func (g *Graph) Softplus(x Value) Value {
 	negative := g.Map(Less, x, g.Constant(0))
 	small := g.Map(Exp, g.Map(Where, negative, x, g.negate(x)))
 	return g.Add(g.Map(Log, g.Add(small, g.Constant(1))), g.Map(Where, negative, g.Constant(0), x))
+}
+
+// SumBlock is the number of values in one block of a sum along memory. The arithmetic version fixes it.
+const SumBlock = 4096
+
+// BlockSquares returns the sum of the squares in each block of SumBlock values of x. It has no gradient.
+func (g *Graph) BlockSquares(x Value) Value {
+	return g.add(BlockSquares, Attributes{}, Shape{(g.Shape(x).Size() + SumBlock - 1) / SumBlock}, x)
+}
+
+// extra returns a further result of the operator whose first result is of.
+func (g *Graph) extra(of Value, index int, shape Shape) Value {
+	return g.add(opExtra, Attributes{Index: index}, shape, of)
 }
 
 // LogSoftmax returns the logarithm of the softmax over the last axis.

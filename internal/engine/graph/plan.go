@@ -6,7 +6,7 @@ import (
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-// A Space identifies one of a program's buffers: Arena, Result, Constants, or a Port.
+// A Space identifies one of a program's buffers: Arena, Result, Constants, a Port, or a frozen tensor.
 type Space int
 
 // These constants identify the buffers that every program has. Its other buffers are its ports, which hold its inputs.
@@ -36,14 +36,16 @@ const (
 const MaxProductAxes = 3
 
 // A Step is one piece of work for a back end. Its operator is Product, Fused, Copy, Clear, a reduction, a pooling,
-// Uniform, Gather, LogSoftmax, NegativeLogLikelihoodLoss, or the gradient of one of those. Operands are dense unless
-// the step's walks say otherwise. No output overlaps an input, except as described at Instructions.
+// Uniform, Gather, LogSoftmax, NegativeLogLikelihoodLoss, Attention, the gradient of one of those, SoftmaxLoss,
+// BlockSquares or Widen. Operands are dense unless the step's walks say otherwise. No output overlaps an input, except
+// as described at Instructions. A frozen tensor of a 16-bit type is read only as the operand of Widen, the table of a
+// Gather, or the right operand of a Product.
 type Step struct {
 	Op      Op
 	In, Out []Place
 
 	// The larger operand has the shape [Outer, Length, Inner], and the operator works along the middle axis. For a
-	// pooling, the middle axis is a plane. Uniform draws Outer values.
+	// pooling, the middle axis is a plane. Uniform draws Outer values, and Widen and BlockSquares read Outer values.
 	Outer, Length, Inner int
 	Picks                int // Gather: the number of indices
 
@@ -61,6 +63,8 @@ type Step struct {
 
 	Seed   uint64
 	Stream int
+
+	Heads stride.Heads // Attention
 }
 
 // An Instruction is one element-wise operator in the program of a Fused step. It reads and writes the step's registers.
@@ -81,6 +85,10 @@ type Plan struct {
 	PortSizes  []int
 	ArenaSize  int
 	ResultSize int
+	// Frozen describes the frozen tensors, by their index in the base. Base holds their values, and is nil until
+	// WithBase sets it.
+	Frozen []Stored
+	Base   *Base
 	// Operations is the plan's work: two for each multiply-add of a product, and one for each
 	// value that any other operator reads or writes, whichever is more.
 	Operations uint64
@@ -100,6 +108,10 @@ func (s *Step) operations() float64 {
 	case MaxPool, MaxPoolGrad, SumPool, SumPoolGrad:
 		taps := s.Pooled[0] * s.Pooled[1] * s.Window.Kernel[0] * s.Window.Kernel[1]
 		return outer * float64(s.Inner) * max(float64(taps), float64(s.Plane[0]*s.Plane[1]))
+	case Attention:
+		return 2 * attentionProduct(s.Heads)
+	case AttentionGrad:
+		return 5 * attentionProduct(s.Heads)
 	case Gather:
 		return outer * float64(s.Picks*s.Inner)
 	default:
@@ -126,7 +138,7 @@ func (g *Graph) Plan(outputs ...Value) (*Plan, error) {
 	if l.err != nil {
 		return nil, l.err
 	}
-	l.plan.PortSizes = slices.Clone(g.ports)
+	l.plan.PortSizes, l.plan.Frozen = slices.Clone(g.ports), slices.Clone(g.frozen)
 	return l.plan, nil
 }
 

@@ -24,6 +24,9 @@ func (g *Graph) Gemm(a, b, bias Value, transA, transB bool) Value {
 	if left[batch+1] != right[batch] {
 		return g.fail("Gemm: cannot multiply %v by %v", left, right)
 	}
+	if batch == 0 && !transA {
+		b = g.stored(b)
+	}
 	inputs := []Value{a, b}
 	if bias != None {
 		if !slices.Equal(g.Shape(bias), right[1:]) {

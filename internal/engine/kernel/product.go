@@ -10,6 +10,18 @@ type Matrices struct {
 	Data   []float32
 	Origin int
 	stride.Matrices
+	// Narrow replaces Data if it has any numbers. Only the right operand of a product may be narrow, and it must then
+	// be one row-major matrix or the transpose of one.
+	Narrow Narrow
+}
+
+func (m *Matrices) isNarrow() bool { return m.Narrow.Bits != nil }
+
+func (m *Matrices) at(offset int) float32 {
+	if m.isNarrow() {
+		return m.Narrow.at(offset)
+	}
+	return m.Data[offset]
 }
 
 // RowMajor returns a batch that holds one dense row-major matrix.
@@ -18,7 +30,10 @@ func RowMajor(data []float32, rows, cols int) Matrices {
 }
 
 // Transposed returns a view of the same matrices with rows and columns swapped.
-func (m Matrices) Transposed() Matrices { return Matrices{m.Data, m.Origin, m.Matrices.Transposed()} }
+func (m Matrices) Transposed() Matrices {
+	m.Matrices = m.Matrices.Transposed()
+	return m
+}
 
 // A product holds the operands of one call of Product. A region is the part of one result matrix that one thread
 // computes.
@@ -39,11 +54,13 @@ type (
 func (e *Engine) Product(c, a, b Matrices, bias []float32) {
 	p := &product{a: a, b: b, c: c, m: a.Rows.Size(), k: a.Cols.Size(), n: b.Cols.Size(), colBias: bias}
 	for _, m := range [...]*Matrices{&p.a, &p.b, &p.c} {
-		checkBounds(m.Data, m.Origin, m)
+		if !m.isNarrow() { // narrow numbers are read through slices, which check their own bounds
+			checkBounds(m.Data, m.Origin, m)
+		}
 	}
 	batch, compute := c.Batch.Size(), p.plain
 	if e.simd != nil {
-		if other := p.transposed(); other.cost(e.simd) < p.cost(e.simd) {
+		if other := p.transposed(); !b.isNarrow() && other.cost(e.simd) < p.cost(e.simd) {
 			*p = other
 		}
 		compute = func(r region) { p.tiled(e, r) }
@@ -97,7 +114,7 @@ func (p *product) plain(r region) {
 			a.cols, b.rows = p.a.Cols.Fill(aDepth[:depth], k0), p.b.Rows.Fill(bDepth[:depth], k0)
 			for k, row := range b.rows {
 				for j, col := range b.cols {
-					panel[k][j] = float64(b.data[b.origin+row+col])
+					panel[k][j] = float64(p.b.at(b.origin + row + col))
 				}
 			}
 			for i := r.row0; i < r.row1; i++ {

@@ -62,6 +62,32 @@ func (e *Engine) LogSoftmaxGrad(dst, grad, y []float32, cols int) {
 	})
 }
 
+// SoftmaxLoss computes, for each row of logits, the cross-entropy of the row's label and that loss's gradient with
+// respect to the row. hits is 1 where the label has the row's largest logit, and 0 elsewhere. A row whose label is out
+// of range has +0 for all three.
+func (e *Engine) SoftmaxLoss(grad, losses, hits, logits, labels []float32) {
+	cols := len(logits) / len(labels)
+	e.Spread(len(labels), 1, LeastPerThread/4/cols, func(lo, hi int) {
+		for row := lo; row < hi; row++ {
+			x, powers := logits[row*cols:][:cols], grad[row*cols:][:cols]
+			losses[row], hits[row] = 0, 0
+			if !(labels[row] >= 0 && float64(labels[row]) < float64(cols)) {
+				clear(powers)
+				continue
+			}
+			label := int(labels[row])
+			e.addScalar(powers, x, -e.largest(x))
+			shortfall := powers[label]
+			e.Exp(powers, powers)
+			sum := e.Sum(powers)
+			e.MulScalar(powers, powers, 1/sum)
+			powers[label]--
+			losses[row] = Log(sum) - shortfall
+			hits[row] = choose(shortfall == 0 && sum >= 1, 1, 0) // a sum that is NaN is no hit
+		}
+	})
+}
+
 // ArgMax returns the index of the first largest value.
 func ArgMax(row []float32) int {
 	best := 0

@@ -10,6 +10,16 @@ const (
 	sumBlock = 4096
 )
 
+// BlockSquares sets each value of dst to the sum of the squares in one block of a. Adding those values in float64, in
+// ascending order, gives SquaredNorm(a).
+func (e *Engine) BlockSquares(dst, a []float32) {
+	e.Spread(len(dst), 1, LeastPerThread/sumBlock, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			dst[i] = float32(e.SquaredNorm(a[i*sumBlock : min((i+1)*sumBlock, len(a))]))
+		}
+	})
+}
+
 func fold(lanes []float32) float32 {
 	for half := len(lanes) / 2; half > 0; half /= 2 {
 		for i := range half {

@@ -30,6 +30,9 @@ var Cases = []Case{
 	}},
 	{"convolutions", convolutions},
 	{"pooling", pooling},
+	{"frozen tensors", frozenTensors},
+	{"attention", attention},
+	{"cross-entropy in chunks", crossEntropy},
 }
 
 // functions is the case that runs every element-wise operator on values from the whole range of float32.
@@ -88,6 +91,7 @@ func reductions(b *builder) {
 	} {
 		b.differentiate(b.Sum(b.param(s[:]...), []int{1}))
 		b.differentiate(b.Max(b.Mul(b.param(s[:]...), b.wholes(0, 1, s[:]...)), []int{1}))
+		b.compare(b.BlockSquares(b.noise(s[:]...)))
 	}
 }
 

@@ -4,11 +4,14 @@
 package conformance
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/graph/cpu"
 	"github.com/assay/assay/internal/engine/kernel"
@@ -28,6 +31,7 @@ type builder struct {
 	// fences are small tensors that are computed first. One follows each output in the result, so that a store past the
 	// end of the output is noticed.
 	fences []graph.Value
+	base   graph.Base
 }
 
 func (c Case) plan() (*graph.Plan, []float32, error) {
@@ -38,7 +42,29 @@ func (c Case) plan() (*graph.Plan, []float32, error) {
 	}
 	c.build(b)
 	plan, err := b.Plan(b.output...)
-	return plan, b.values, err
+	if err != nil {
+		return nil, nil, err
+	}
+	b.base.ID = blob.Sum([]byte(c.Name))
+	return plan.WithBase(&b.base), b.values, nil
+}
+
+// frozen declares a frozen tensor of a 16-bit type, whose values are finite and include subnormal ones.
+func (b *builder) frozen(element codec.Element, shape ...int) graph.Value {
+	bits := make([]uint16, graph.Shape(shape).Size())
+	for i := range bits {
+		bits[i] = uint16(b.rng.Uint32()) &^ 0x4000 // the magnitude is under 2
+		if element == codec.BF16 && b.rng.IntN(8) > 0 {
+			bits[i] |= 0x3c00
+		}
+	}
+	return b.frozenBits(element, shape, bits)
+}
+
+func (b *builder) frozenBits(element codec.Element, shape graph.Shape, bits []uint16) graph.Value {
+	data, _ := binary.Append(nil, binary.LittleEndian, bits) // a slice of numbers cannot fail
+	b.base.Tensors = append(b.base.Tensors, data)
+	return b.FrozenInput(len(b.base.Tensors)-1, element, shape)
 }
 
 // given declares an input with these values. It usually inserts padding first so that the input is aligned to four

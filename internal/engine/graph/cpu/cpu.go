@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"unsafe"
 
+	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 )
@@ -24,10 +26,14 @@ func (b Backend) Load(plan *graph.Plan) (graph.Program, error) {
 			return nil, fmt.Errorf("the CPU back end has no operator %s", step.Op)
 		}
 	}
+	if err := plan.CheckBase(); err != nil {
+		return nil, err
+	}
 	return &program{
 		e:     b.Engine,
 		plan:  plan,
 		ports: make([][]float32, len(plan.PortSizes)),
+		taken: map[graph.Port][]float32{},
 		arena: kernel.NewValues(plan.ArenaSize),
 	}, nil
 }
@@ -38,6 +44,8 @@ type program struct {
 	ports         [][]float32
 	arena, result []float32
 	turns         [2][]float32 // two buffers that Advance writes in turn; the ports may point into the second
+	kept          []float32    // the outputs of the last Start
+	taken         map[graph.Port][]float32
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
@@ -77,7 +85,52 @@ func (p *program) Advance(ports ...graph.Port) error {
 	return nil
 }
 
+func (p *program) Start() error {
+	if p.kept == nil {
+		p.kept = kernel.NewValues(p.plan.ResultSize)
+	}
+	return p.Run(p.kept)
+}
+
+func (p *program) Read(at graph.Place, part []float32) error {
+	if err := p.plan.CheckRange(at, len(part)); err != nil {
+		return err
+	}
+	from := p.kept
+	if at.Space != graph.Result {
+		from = p.ports[at.Space]
+	}
+	copy(part, from[at.Offset:])
+	return nil
+}
+
+func (p *program) Take(port graph.Port, from graph.Program, at graph.Place) error {
+	if p.taken[port] == nil {
+		p.taken[port] = kernel.NewValues(p.plan.PortSizes[port])
+	}
+	p.ports[port] = p.taken[port]
+	return from.Read(at, p.taken[port])
+}
+
+// narrow returns the frozen tensor that holds a place, and reports whether the place is in a tensor of a 16-bit type.
+func (p *program) narrow(at graph.Place) (tensor kernel.Narrow, ok bool) {
+	element := p.plan.Element(at)
+	if element == codec.F32 {
+		return tensor, false
+	}
+	index, _ := at.Space.Frozen()
+	return kernel.Narrow{Bits: numbers[uint16](p.plan.Base.Tensors[index]), Bfloat: element == codec.BF16}, true
+}
+
+// numbers views little-endian bytes as numbers.
+func numbers[T uint16 | float32](data []byte) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(T(0))))
+}
+
 func (p *program) space(at graph.Place) []float32 {
+	if index, frozen := at.Space.Frozen(); frozen {
+		return numbers[float32](p.plan.Base.Tensors[index])
+	}
 	switch at.Space {
 	case graph.Arena:
 		return p.arena
@@ -93,4 +146,4 @@ func (p *program) space(at graph.Place) []float32 {
 // at returns the program's memory from a place to the end of that place's space.
 func (p *program) at(place graph.Place) []float32 { return p.space(place)[place.Offset:] }
 
-func (p *program) Close() { p.arena, p.ports, p.turns = nil, nil, [2][]float32{} }
+func (p *program) Close() { *p = program{e: p.e, plan: p.plan} }

@@ -50,18 +50,34 @@ var operators = map[graph.Op]func(c call){
 			}
 		})
 	},
+	graph.BlockSquares: func(c call) {
+		c.e.BlockSquares(c.at(c.Out[0])[:(c.Outer+graph.SumBlock-1)/graph.SumBlock], c.in(0, 1))
+	},
+	graph.Widen: func(c call) {
+		tensor, _ := c.narrow(c.In[0])
+		c.e.Widen(c.out(1), tensor)
+	},
 	graph.Gather: func(c call) {
-		c.eachPick(c.at(c.In[0]), c.out(c.Picks*c.Inner), func(entry, pick []float32) {
-			if copy(pick, entry) == 0 {
+		table, isNarrow := c.narrow(c.In[0])
+		c.eachPick(c.out(c.Picks*c.Inner), func(entry int, pick []float32) {
+			switch {
+			case entry < 0:
 				c.e.Fill(pick, float32(math.NaN()))
+			case isNarrow:
+				c.e.Widen(pick, table.From(entry))
+			default:
+				copy(pick, c.at(c.In[0])[entry:])
 			}
 		})
 	},
 	// Each table entry sums its gradients starting from +0, in the order of the indices.
 	graph.GatherGrad: func(c call) {
-		clear(c.out(c.Length * c.Inner))
-		c.eachPick(c.at(c.Out[0]), c.in(0, c.Picks*c.Inner), func(entry, pick []float32) {
-			c.e.Add(entry, entry, pick)
+		table := c.out(c.Length * c.Inner)
+		clear(table)
+		c.eachPick(c.in(0, c.Picks*c.Inner), func(entry int, pick []float32) {
+			if entry >= 0 {
+				c.e.Add(table[entry:][:c.Inner], table[entry:], pick)
+			}
 		})
 	},
 
@@ -90,6 +106,17 @@ var operators = map[graph.Op]func(c call){
 		clear(out)
 		c.eachLabel(func(row, entry int) { out[entry] = -in[row] })
 	},
+	graph.SoftmaxLoss: func(c call) {
+		c.e.SoftmaxLoss(c.out(c.Length), c.at(c.Out[1]), c.at(c.Out[2]), c.in(0, c.Length), c.in(1, 1))
+	},
+
+	graph.Attention: func(c call) { c.e.Attend(c.at(c.Out[0]), c.at(c.Out[1]), c.attention()) },
+	graph.AttentionGrad: func(c call) {
+		c.e.AttendGrad(kernel.AttentionGradients{
+			Queries: c.at(c.Out[0]), Keys: c.at(c.Out[1]), Values: c.at(c.Out[2]),
+			Result: c.at(c.In[4]), LogSums: c.at(c.In[5]), Overlaps: c.at(c.In[6]),
+		}, c.attention())
+	},
 }
 
 // in returns the step's ith input, and out its output, as a dense slice of Outer*each values.
@@ -102,8 +129,17 @@ func (c call) pooling() kernel.Pooling {
 	return kernel.NewPooling(c.Window, c.Plane, c.Pooled, c.Inner)
 }
 
+func (c call) attention() kernel.Attention {
+	return kernel.Attention{
+		Heads: c.Heads, Q: c.at(c.In[0]), K: c.at(c.In[1]), V: c.at(c.In[2]), Ranges: c.at(c.In[3]),
+	}
+}
+
 func product(c call) {
 	matrices := func(at graph.Place, i int) kernel.Matrices {
+		if tensor, isNarrow := c.narrow(at); isNarrow {
+			return kernel.Matrices{Narrow: tensor, Origin: at.Offset, Matrices: c.Matrices[i]}
+		}
 		return kernel.Matrices{Data: c.space(at), Origin: at.Offset, Matrices: c.Matrices[i]}
 	}
 	var bias []float32
@@ -124,13 +160,14 @@ func (c call) eachReduction(visit func(out, rows []float32)) {
 	})
 }
 
-// eachPick visits the table rows that a Gather picks, in order. For an index out of range, entry is nil.
-func (c call) eachPick(table, picks []float32, visit func(entry, pick []float32)) {
-	for ; len(picks) > 0; table = table[c.Length*c.Inner:] {
+// eachPick visits the picks of a Gather in order, each with the offset of its entry in the table. For an index out of
+// range, the offset is -1.
+func (c call) eachPick(picks []float32, visit func(entry int, pick []float32)) {
+	for table := 0; len(picks) > 0; table += c.Length * c.Inner {
 		for _, index := range c.at(c.In[1])[:c.Picks] {
-			var entry []float32
-			if i := graph.Entry(float64(index), c.Length); i >= 0 {
-				entry = table[i*c.Inner:][:c.Inner]
+			entry := graph.Entry(float64(index), c.Length)
+			if entry >= 0 {
+				entry = table + entry*c.Inner
 			}
 			visit(entry, picks[:c.Inner])
 			picks = picks[c.Inner:]
