@@ -114,7 +114,8 @@ func trainAlike(w bench.Work, m, cpu training.Machine) error {
 	var hashes []string
 	for _, m := range []training.Machine{m, cpu} {
 		solo := job.NewSolo(job.Initial(), m, fetch)
-		err = errors.Join(err, solo.Round(), solo.Round())
+		solo.StayOnDevice()
+		err = errors.Join(err, solo.Round(), solo.Round(), solo.Sync())
 		solo.Close()
 		hashes = append(hashes, training.Hash(solo.State.Weights).String())
 	}

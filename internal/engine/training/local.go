@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/assay/assay/internal/engine/graph"
-	"github.com/assay/assay/internal/engine/kernel"
 )
 
 // Local configures local steps: each task takes Steps steps of its own optimizer, whose moments start at zero. With the
@@ -21,13 +20,9 @@ func (l Local) Batches() int { return max(l.Steps, 1) }
 // stay on a device between steps. The next contents of the weights port come first. The contents of the carried port
 // follow: each trained tensor's moments, and the running sums of the update's tail.
 func (j *Job) localStep(p *pass, gradients, tail []graph.Value) []graph.Value {
-	var (
-		weights, carried, factors []graph.Value
-		o                         = j.Local.Optimizer
-	)
-	for range o.factors(1) {
-		factors = append(factors, p.Input(factorsPort, graph.Shape{}))
-	}
+	var weights, carried []graph.Value
+	o := j.Local.Optimizer
+	factors := declareFactors(&p.Graph, factorsPort, o)
 	for i, w := range p.tensors {
 		if gradients[i] != graph.None {
 			moments := make([]graph.Value, o.vectors())
@@ -61,10 +56,8 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 		if x.Interrupt != nil && x.Interrupt() != nil {
 			return x.Interrupt()
 		}
-		if factors := j.Local.Optimizer.factors(step); len(factors) > 0 {
-			err = p.Set(factorsPort, factors)
-		}
-		err = errors.Join(err, x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
+		err = errors.Join(p.Set(factorsPort, j.Local.Optimizer.factors(step, 1)),
+			x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
 		if err != nil {
 			break
 		}
@@ -80,53 +73,4 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 	}
 	e.DivScalar(result, j.Tail(x.stepped), float32(j.Local.Steps))
 	return err
-}
-
-// The methods below express the optimizers' kernels in graph operators, and give the same bits as the kernels.
-
-func (SGD) factors(int) []float32 { return nil }
-
-func (o SGD) describe(g *graph.Graph, _ []graph.Value, w, gradient graph.Value, moments []graph.Value) graph.Value {
-	step := decayed(g, gradient, w, o.WeightDecay)
-	if o.Momentum != 0 {
-		moments[0] = flushed(g, g.Add(g.Scale(moments[0], o.Momentum), step))
-		if o.Nesterov {
-			step = g.Add(step, g.Scale(moments[0], o.Momentum))
-		} else {
-			step = moments[0]
-		}
-	}
-	return g.Sub(w, g.Scale(step, o.Rate))
-}
-
-func (o Adam) factors(t int) []float32 {
-	c := o.coefficients(t, 1)
-	return []float32{c.Rate, c.RootCorrection}
-}
-
-func (o Adam) describe(
-	g *graph.Graph, factors []graph.Value, w, gradient graph.Value, moments []graph.Value,
-) graph.Value {
-	c, rate, rootCorrection := o.coefficients(1, 1), factors[0], factors[1]
-	gradient = decayed(g, gradient, w, float64(c.WeightDecay))
-	moments[0] = flushed(g, g.Add(g.Scale(moments[0], float64(c.Beta1)), g.Scale(gradient, float64(c.Rest1))))
-	moments[1] = flushed(g, g.Add(
-		g.Scale(moments[1], float64(c.Beta2)), g.Scale(g.Mul(gradient, gradient), float64(c.Rest2))))
-	root := g.Mul(g.Map(graph.Sqrt, moments[1]), rootCorrection)
-	step := g.Div(moments[0], g.Add(root, g.Constant(float64(c.Epsilon))))
-	return g.Sub(g.Scale(w, float64(c.Shrink)), g.Mul(step, rate))
-}
-
-func decayed(g *graph.Graph, gradient, w graph.Value, decay float64) graph.Value {
-	if decay == 0 {
-		return gradient
-	}
-	return g.Add(gradient, g.Scale(w, decay))
-}
-
-func flushed(g *graph.Graph, x graph.Value) graph.Value {
-	below := g.Map(graph.Less, x, g.Constant(kernel.LeastMoment))
-	above := g.Map(graph.Less, g.Constant(-kernel.LeastMoment), x)
-	tiny := g.Mul(below, above)
-	return g.Map(graph.Where, tiny, g.Constant(0), x)
 }

@@ -14,9 +14,10 @@ type Optimizer interface {
 	// step takes optimizer step t, counted from 1, with the learning rate multiplied by factor.
 	step(e *kernel.Engine, t int, factor float64, next, weights, gradient []float32, moments [][]float32) (finite bool)
 	// describe adds one optimizer step to a graph. It returns the next weights, and replaces the entries of moments by
-	// the next moments. Coefficients that depend on the step number come in through factors.
+	// the next moments. Coefficients that change from step to step come in through factors.
 	describe(g *graph.Graph, factors []graph.Value, weights, gradient graph.Value, moments []graph.Value) graph.Value
-	factors(t int) []float32
+	// factors returns those coefficients for step t, with the learning rate multiplied by factor.
+	factors(t int, factor float64) []float32
 }
 
 // SGD is stochastic gradient descent.

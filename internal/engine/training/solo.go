@@ -22,6 +22,7 @@ type Solo struct {
 	stepper  *Stepper
 	updates  []Update
 	spare    []float32 // the weights of two rounds ago
+	resident *resident // nil unless the state may stay on the device between rounds
 }
 
 // NewSolo returns a Solo that continues training from the state s. Close it after use.
@@ -36,13 +37,40 @@ func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
 	}
 }
 
+// StayOnDevice lets the weights and the optimizer's moments stay on the machine's device between rounds, so that only
+// batches and losses are copied. The caller must then call Sync before it reads State.Weights or takes a checkpoint.
+// StayOnDevice changes no bit, and does nothing on a CPU or for a job whose rounds need the host.
+func (s *Solo) StayOnDevice() {
+	if s.executor.machine.Device != nil && s.job.canStayOnDevice() {
+		s.resident = &resident{Solo: s}
+	}
+}
+
+// Sync brings the weights and the moments in State up to date.
+func (s *Solo) Sync() error {
+	if s.resident == nil {
+		return nil
+	}
+	return s.resident.download()
+}
+
 // Close frees the Solo's device memory.
-func (s *Solo) Close() { s.executor.Close() }
+func (s *Solo) Close() {
+	if s.resident != nil {
+		s.resident.close()
+	}
+	s.executor.Close()
+}
 
 // Round trains the model for one more round. Its error may be a *DivergedError.
 func (s *Solo) Round() error {
 	if err := s.State.Err(); err != nil {
 		return err
+	}
+	if s.resident != nil && s.Inspect == nil && !s.job.Validates(s.State.Round) {
+		if done, err := s.resident.round(); done || err != nil {
+			return err
+		}
 	}
 	tasks := s.job.Round(s.State.Round, s.State.Exponent)
 	s.updates = slices.Grow(s.updates[:0], len(tasks))[:len(tasks)]
@@ -69,6 +97,9 @@ func (s *Solo) Evaluate() (Metrics, error) {
 }
 
 func (s *Solo) run(tasks []Task, updates []Update) (err error) {
+	if s.resident != nil {
+		err = s.resident.leave()
+	}
 	for i := 0; i < len(tasks) && err == nil; i++ {
 		updates[i], err = s.executor.Run(s.State.Weights, tasks[i], updates[i])
 	}

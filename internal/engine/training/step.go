@@ -97,10 +97,11 @@ type Stepper struct {
 	// bucket's mean. Observe must not change the gradients, and is not called if an update or the loss has diverged.
 	Observe func(gradients [][]float32)
 
-	job     *Job
-	engine  *kernel.Engine
-	scratch []float32
-	decoded [][]float32 // the decoded gradient of each slot
+	job      *Job
+	engine   *kernel.Engine
+	scratch  []float32
+	decoded  [][]float32 // the decoded gradient of each slot
+	reported []float32   // the values that combine is working on
 }
 
 // NewStepper returns a Stepper that advances the job on the engine e.
@@ -126,11 +127,7 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
 	}
 	updates = updates[:j.Slots]
-	s.Loss = p.combine(updates, j.tailSize-1)
-	if round == 0 {
-		s.FirstLoss = s.Loss
-	}
-	if s.Loss > explosion*max(s.FirstLoss, j.lossUnit()) {
+	if exploded := p.recordLoss(s, round, updates); exploded {
 		s.fault = explodedLoss
 		return nil
 	}
@@ -145,13 +142,22 @@ func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) 
 	return kept
 }
 
+// recordLoss sets the state's loss from the slots' updates of a round, and reports whether that loss has exploded.
+func (p *Stepper) recordLoss(s *State, round int, updates []Update) (exploded bool) {
+	s.Loss = p.combine(updates, p.job.tailSize-1)
+	if round == 0 {
+		s.FirstLoss = s.Loss
+	}
+	return s.Loss > explosion*max(s.FirstLoss, p.job.lossUnit())
+}
+
 // combine applies the rule's Statistic to the values that the slots report at one index of their tails.
 func (p *Stepper) combine(updates []Update, at int) float32 {
-	values := make([]float32, len(updates))
-	for slot, u := range updates {
-		values[slot] = p.job.Tail(u)[at]
+	p.reported = p.reported[:0]
+	for _, u := range updates {
+		p.reported = append(p.reported, p.job.Tail(u)[at])
 	}
-	return p.job.Rule.Statistic(values)
+	return p.job.Rule.Statistic(p.reported)
 }
 
 // combineSlots decodes each slot's gradient, and combines the gradients with the job's aggregation rule.
@@ -205,15 +211,21 @@ func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []f
 	} else {
 		gradient, kept = p.combineSlots(round, updates)
 	}
-	if j.ClipNorm > 0 { // the same formula as torch.nn.utils.clip_grad_norm_
-		if factor := j.ClipNorm / (math.Sqrt(p.engine.SquaredNorm(gradient)) + 1e-6); factor < 1 {
-			p.engine.MulScalar(gradient, gradient, float32(factor))
+	if j.ClipNorm > 0 {
+		if factor := j.clipFactor(p.engine.SquaredNorm(gradient)); factor < 1 {
+			p.engine.MulScalar(gradient, gradient, factor)
 		}
 	}
 	if j.Noise > 0 {
 		random.Stream{Seed: j.Seed, Round: uint32(round), Purpose: random.GradientNoise}.AddNormal(gradient, j.Noise)
 	}
 	return gradient, kept
+}
+
+// clipFactor returns the factor, at most 1, that scales a gradient down to the norm ClipNorm. The formula is that of
+// torch.nn.utils.clip_grad_norm_.
+func (j *Job) clipFactor(squaredNorm float64) float32 {
+	return float32(min(j.ClipNorm/(math.Sqrt(squaredNorm)+1e-6), 1))
 }
 
 // descend writes the next weights: the optimizer updates the trainable ranges, and the other ranges are copied.

@@ -158,6 +158,7 @@ func (w Work) train(m training.Machine, batch int) (trial, error) {
 		return trial{}, err
 	}
 	solo := job.NewSolo(job.Initial(), m, fetch)
+	solo.StayOnDevice()
 	operations := job.Operations(job.Round(0, 0)[0])
 	return trial{run: solo.Round, close: solo.Close, units: float64(batch), operations: float64(operations)}, nil
 }

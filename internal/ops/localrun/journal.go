@@ -101,8 +101,8 @@ func metricsLine(round int, loss float32, validation string) []byte {
 	return fmt.Appendf(nil, "%d,%g,%s\n", round, loss, validation)
 }
 
-// record appends the metrics of the round that s has just finished, and saves a checkpoint if one is due. validated
-// says whether that round measured the validation loss.
+// record appends the metrics of the round that s has just finished. validated says whether that round measured the
+// validation loss.
 func (j *journal) record(s *training.State, validated bool) error {
 	validation, score := ",", quality.Score{}
 	if validated {
@@ -115,11 +115,11 @@ func (j *journal) record(s *training.State, validated bool) error {
 	}
 	now := time.Now()
 	_, _ = j.events.Write(roundEvents(now, s.Round, float64(s.Loss), score)) // the next Flush reports a failure
-	if _, err := j.metrics.Write(metricsLine(s.Round, s.Loss, validation)); err != nil || now.Before(j.saveAt) {
-		return err
-	}
-	return j.save(s)
+	_, err := j.metrics.Write(metricsLine(s.Round, s.Loss, validation))
+	return err
 }
+
+func (j *journal) isCheckpointDue() bool { return !time.Now().Before(j.saveAt) }
 
 // save flushes the metrics and the events, writes a checkpoint of s, and schedules the next checkpoint.
 func (j *journal) save(s *training.State) error {

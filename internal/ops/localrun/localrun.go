@@ -90,13 +90,20 @@ func (c Config) compute(
 ) (err error) {
 	solo := job.NewSolo(state, c.Machine, c.Files.Fetch)
 	defer solo.Close()
+	solo.StayOnDevice()
 	first, began := state.Round, time.Now()
 	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {
 		err = solo.Round()
 		if err == nil {
 			err = journal.record(state, job.Validates(state.Round-1))
+			if err == nil && journal.isCheckpointDue() {
+				err = save(solo, journal)
+			}
 			c.Progress(state.Round, job.Rounds, float64(state.Loss))
 		}
+	}
+	if syncErr := solo.Sync(); syncErr != nil {
+		return syncErr
 	}
 	result.SamplesPerSecond = float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds()
 	showState(result, job, state)
@@ -116,6 +123,14 @@ func (c Config) compute(
 	}
 	_, _ = journal.events.Write(rundir.FinalEvents(time.Now(), result)) // Flush reports a failure
 	return errors.Join(c.Dir.WriteModel(job.Model, state.Weights), journal.events.Flush())
+}
+
+// save writes a checkpoint of the solo's current state.
+func save(solo *training.Solo, journal *journal) error {
+	if err := solo.Sync(); err != nil {
+		return err
+	}
+	return journal.save(solo.State)
 }
 
 // showState copies the round, the model hash and the losses of a training state into a job's status, and counts the
