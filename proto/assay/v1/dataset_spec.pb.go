@@ -109,7 +109,10 @@ type DatasetSpec struct {
 	TrainOn *string `protobuf:"bytes,41,opt,name=train_on,json=trainOn,proto3,oneof" json:"train_on,omitempty"`
 	// Whether a prompt and its completion become a chat in the model's template. The default is true if the model has a
 	// chat template.
-	ChatTemplate  *bool `protobuf:"varint,42,opt,name=chat_template,json=chatTemplate,proto3,oneof" json:"chat_template,omitempty"`
+	ChatTemplate *bool `protobuf:"varint,42,opt,name=chat_template,json=chatTemplate,proto3,oneof" json:"chat_template,omitempty"`
+	// Whether several short examples share one row of context tokens. Packed examples never attend to each other. The
+	// default is true for a model that generates text.
+	Packing       *bool `protobuf:"varint,43,opt,name=packing,proto3,oneof" json:"packing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +410,13 @@ func (x *DatasetSpec) GetChatTemplate() bool {
 	return false
 }
 
+func (x *DatasetSpec) GetPacking() bool {
+	if x != nil && x.Packing != nil {
+		return *x.Packing
+	}
+	return false
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -483,7 +493,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xa0\r\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xcb\r\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -527,7 +537,8 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"completion\x88\x01\x01\x12\x17\n" +
 	"\x04text\x18( \x01(\tH\x1bR\x04text\x88\x01\x01\x12\x1e\n" +
 	"\btrain_on\x18) \x01(\tH\x1cR\atrainOn\x88\x01\x01\x12(\n" +
-	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x1a1\n" +
+	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x12\x1d\n" +
+	"\apacking\x18+ \x01(\bH\x1eR\apacking\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -566,7 +577,9 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\v_completionB\a\n" +
 	"\x05_textB\v\n" +
 	"\t_train_onB\x10\n" +
-	"\x0e_chat_templateB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x0e_chat_templateB\n" +
+	"\n" +
+	"\b_packingB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once

@@ -492,8 +492,11 @@ type ModelSpec struct {
 	//	*ModelSpec_Resnet_
 	//	*ModelSpec_Gpt_
 	//	*ModelSpec_Onnx_
+	//	*ModelSpec_Pretrained_
 	Kind isModelSpec_Kind `protobuf_oneof:"kind"`
-	Init *ModelSpec_Init  `protobuf:"bytes,14,opt,name=init,proto3" json:"init,omitempty"`
+	// The adapter that trains in place of a pretrained model's own weights. Without it, all that is not frozen trains.
+	Lora *ModelSpec_Lora `protobuf:"bytes,13,opt,name=lora,proto3" json:"lora,omitempty"`
+	Init *ModelSpec_Init `protobuf:"bytes,14,opt,name=init,proto3" json:"init,omitempty"`
 	// The names of the tensors, or of whole modules, that training does not change. In a name, * stands for any text.
 	Freeze        []string `protobuf:"bytes,15,rep,name=freeze,proto3" json:"freeze,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -591,6 +594,22 @@ func (x *ModelSpec) GetOnnx() *ModelSpec_Onnx {
 	return nil
 }
 
+func (x *ModelSpec) GetPretrained() *ModelSpec_Pretrained {
+	if x != nil {
+		if x, ok := x.Kind.(*ModelSpec_Pretrained_); ok {
+			return x.Pretrained
+		}
+	}
+	return nil
+}
+
+func (x *ModelSpec) GetLora() *ModelSpec_Lora {
+	if x != nil {
+		return x.Lora
+	}
+	return nil
+}
+
 func (x *ModelSpec) GetInit() *ModelSpec_Init {
 	if x != nil {
 		return x.Init
@@ -633,6 +652,10 @@ type ModelSpec_Onnx_ struct {
 	Onnx *ModelSpec_Onnx `protobuf:"bytes,6,opt,name=onnx,proto3,oneof"`
 }
 
+type ModelSpec_Pretrained_ struct {
+	Pretrained *ModelSpec_Pretrained `protobuf:"bytes,7,opt,name=pretrained,proto3,oneof"`
+}
+
 func (*ModelSpec_Linear_) isModelSpec_Kind() {}
 
 func (*ModelSpec_Mlp_) isModelSpec_Kind() {}
@@ -644,6 +667,8 @@ func (*ModelSpec_Resnet_) isModelSpec_Kind() {}
 func (*ModelSpec_Gpt_) isModelSpec_Kind() {}
 
 func (*ModelSpec_Onnx_) isModelSpec_Kind() {}
+
+func (*ModelSpec_Pretrained_) isModelSpec_Kind() {}
 
 // A LossSpec chooses a job's loss. Each loss follows PyTorch's definition, and is a mean over its elements.
 type LossSpec struct {
@@ -1649,6 +1674,199 @@ func (x *ModelSpec_Onnx) GetParameters() []string {
 	return nil
 }
 
+// Pretrained is a language model in the format of the library transformers, with its tokenizer.
+type ModelSpec_Pretrained struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The model's folder, or its name on the Hugging Face Hub with an optional @REVISION. Only a job file may have a
+	// source: the command line reads and uploads the model, and a server refuses the field.
+	Source *string `protobuf:"bytes,1,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	// The hash of the model's index, which lists its weights and its other files. Alone, the hash names an uploaded
+	// model. Beside a source, it makes the job refuse any other model.
+	Hash *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// The model's name on the Hub, and the commit that its files came from. The command line fills both in, and neither
+	// affects training.
+	Name   *string `protobuf:"bytes,3,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	Commit *string `protobuf:"bytes,4,opt,name=commit,proto3,oneof" json:"commit,omitempty"`
+	// The hashes of the manifest of the model's weights, of its config.json, of its tokenizer.json and of its chat
+	// template. Submission fills them in from the index. A model without a chat template has no template_hash.
+	BaseHash      *string `protobuf:"bytes,5,opt,name=base_hash,json=baseHash,proto3,oneof" json:"base_hash,omitempty"`
+	ConfigHash    *string `protobuf:"bytes,6,opt,name=config_hash,json=configHash,proto3,oneof" json:"config_hash,omitempty"`
+	TokenizerHash *string `protobuf:"bytes,7,opt,name=tokenizer_hash,json=tokenizerHash,proto3,oneof" json:"tokenizer_hash,omitempty"`
+	TemplateHash  *string `protobuf:"bytes,8,opt,name=template_hash,json=templateHash,proto3,oneof" json:"template_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Pretrained) Reset() {
+	*x = ModelSpec_Pretrained{}
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Pretrained) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Pretrained) ProtoMessage() {}
+
+func (x *ModelSpec_Pretrained) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Pretrained.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Pretrained) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
+}
+
+func (x *ModelSpec_Pretrained) GetSource() string {
+	if x != nil && x.Source != nil {
+		return *x.Source
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetHash() string {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetCommit() string {
+	if x != nil && x.Commit != nil {
+		return *x.Commit
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetBaseHash() string {
+	if x != nil && x.BaseHash != nil {
+		return *x.BaseHash
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetConfigHash() string {
+	if x != nil && x.ConfigHash != nil {
+		return *x.ConfigHash
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetTokenizerHash() string {
+	if x != nil && x.TokenizerHash != nil {
+		return *x.TokenizerHash
+	}
+	return ""
+}
+
+func (x *ModelSpec_Pretrained) GetTemplateHash() string {
+	if x != nil && x.TemplateHash != nil {
+		return *x.TemplateHash
+	}
+	return ""
+}
+
+// Lora freezes a pretrained model, and trains a pair of low-rank factors beside some of its linear layers.
+type ModelSpec_Lora struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The rank of the factors. The default is 16.
+	Rank *uint32 `protobuf:"varint,1,opt,name=rank,proto3,oneof" json:"rank,omitempty"`
+	// The product of the factors is scaled by alpha / rank. The default is twice the rank.
+	Alpha *float64 `protobuf:"fixed64,2,opt,name=alpha,proto3,oneof" json:"alpha,omitempty"`
+	// The linear layers that get factors, by short names such as q_proj or by whole paths. The default is every linear
+	// layer but the head.
+	Targets []string `protobuf:"bytes,3,rep,name=targets,proto3" json:"targets,omitempty"`
+	// A folder, or a name on the Hub, with an adapter in PEFT's format that training goes on from. The adapter decides
+	// the rank, alpha and targets. Only a job file may have a source.
+	Source *string `protobuf:"bytes,4,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	// The hash of an uploaded adapter_model.safetensors that training goes on from.
+	Hash          *string `protobuf:"bytes,5,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Lora) Reset() {
+	*x = ModelSpec_Lora{}
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Lora) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Lora) ProtoMessage() {}
+
+func (x *ModelSpec_Lora) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Lora.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Lora) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 7}
+}
+
+func (x *ModelSpec_Lora) GetRank() uint32 {
+	if x != nil && x.Rank != nil {
+		return *x.Rank
+	}
+	return 0
+}
+
+func (x *ModelSpec_Lora) GetAlpha() float64 {
+	if x != nil && x.Alpha != nil {
+		return *x.Alpha
+	}
+	return 0
+}
+
+func (x *ModelSpec_Lora) GetTargets() []string {
+	if x != nil {
+		return x.Targets
+	}
+	return nil
+}
+
+func (x *ModelSpec_Lora) GetSource() string {
+	if x != nil && x.Source != nil {
+		return *x.Source
+	}
+	return ""
+}
+
+func (x *ModelSpec_Lora) GetHash() string {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return ""
+}
+
 // Init gives the weights from which training starts. Its tensors are matched to the model's by name.
 type ModelSpec_Init struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1668,7 +1886,7 @@ type ModelSpec_Init struct {
 
 func (x *ModelSpec_Init) Reset() {
 	*x = ModelSpec_Init{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1898,7 @@ func (x *ModelSpec_Init) String() string {
 func (*ModelSpec_Init) ProtoMessage() {}
 
 func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1911,7 @@ func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Init.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Init) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 8}
 }
 
 func (x *ModelSpec_Init) GetOrigin() isModelSpec_Init_Origin {
@@ -1765,7 +1983,7 @@ type LossSpec_CrossEntropy struct {
 
 func (x *LossSpec_CrossEntropy) Reset() {
 	*x = LossSpec_CrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1995,7 @@ func (x *LossSpec_CrossEntropy) String() string {
 func (*LossSpec_CrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +2036,7 @@ type LossSpec_BinaryCrossEntropy struct {
 
 func (x *LossSpec_BinaryCrossEntropy) Reset() {
 	*x = LossSpec_BinaryCrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +2048,7 @@ func (x *LossSpec_BinaryCrossEntropy) String() string {
 func (*LossSpec_BinaryCrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1861,7 +2079,7 @@ type LossSpec_Mse struct {
 
 func (x *LossSpec_Mse) Reset() {
 	*x = LossSpec_Mse{}
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2091,7 @@ func (x *LossSpec_Mse) String() string {
 func (*LossSpec_Mse) ProtoMessage() {}
 
 func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +2115,7 @@ type LossSpec_L1 struct {
 
 func (x *LossSpec_L1) Reset() {
 	*x = LossSpec_L1{}
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2127,7 @@ func (x *LossSpec_L1) String() string {
 func (*LossSpec_L1) ProtoMessage() {}
 
 func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2155,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1949,7 +2167,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2224,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2236,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2288,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2082,7 +2300,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2325,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2337,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2364,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2376,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +2411,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2205,7 +2423,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2461,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2473,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2500,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2294,7 +2512,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2546,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2558,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2374,7 +2592,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2604,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,7 +2638,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2432,7 +2650,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2685,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2697,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2514,7 +2732,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2744,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,14 +2837,18 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bBfloat16\x1a\x06\n" +
 	"\x04Int8\x1a\b\n" +
 	"\x06OneBitB\x06\n" +
-	"\x04kind\"\xa2\b\n" +
+	"\x04kind\"\xca\r\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
 	"\x03cnn\x18\x03 \x01(\v2\x17.assay.v1.ModelSpec.CnnH\x00R\x03cnn\x124\n" +
 	"\x06resnet\x18\x04 \x01(\v2\x1a.assay.v1.ModelSpec.ResnetH\x00R\x06resnet\x12+\n" +
 	"\x03gpt\x18\x05 \x01(\v2\x17.assay.v1.ModelSpec.GptH\x00R\x03gpt\x12.\n" +
-	"\x04onnx\x18\x06 \x01(\v2\x18.assay.v1.ModelSpec.OnnxH\x00R\x04onnx\x12,\n" +
+	"\x04onnx\x18\x06 \x01(\v2\x18.assay.v1.ModelSpec.OnnxH\x00R\x04onnx\x12@\n" +
+	"\n" +
+	"pretrained\x18\a \x01(\v2\x1e.assay.v1.ModelSpec.PretrainedH\x00R\n" +
+	"pretrained\x12,\n" +
+	"\x04lora\x18\r \x01(\v2\x18.assay.v1.ModelSpec.LoraR\x04lora\x12,\n" +
 	"\x04init\x18\x0e \x01(\v2\x18.assay.v1.ModelSpec.InitR\x04init\x12\x16\n" +
 	"\x06freeze\x18\x0f \x03(\tR\x06freeze\x1a\b\n" +
 	"\x06Linear\x1a\x1d\n" +
@@ -2661,7 +2883,37 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x05_pathB\a\n" +
 	"\x05_hashB\x10\n" +
 	"\x0e_accept_foldedB\v\n" +
-	"\t_revision\x1ap\n" +
+	"\t_revision\x1a\x81\x03\n" +
+	"\n" +
+	"Pretrained\x12\x1b\n" +
+	"\x06source\x18\x01 \x01(\tH\x00R\x06source\x88\x01\x01\x12\x17\n" +
+	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12\x17\n" +
+	"\x04name\x18\x03 \x01(\tH\x02R\x04name\x88\x01\x01\x12\x1b\n" +
+	"\x06commit\x18\x04 \x01(\tH\x03R\x06commit\x88\x01\x01\x12 \n" +
+	"\tbase_hash\x18\x05 \x01(\tH\x04R\bbaseHash\x88\x01\x01\x12$\n" +
+	"\vconfig_hash\x18\x06 \x01(\tH\x05R\n" +
+	"configHash\x88\x01\x01\x12*\n" +
+	"\x0etokenizer_hash\x18\a \x01(\tH\x06R\rtokenizerHash\x88\x01\x01\x12(\n" +
+	"\rtemplate_hash\x18\b \x01(\tH\aR\ftemplateHash\x88\x01\x01B\t\n" +
+	"\a_sourceB\a\n" +
+	"\x05_hashB\a\n" +
+	"\x05_nameB\t\n" +
+	"\a_commitB\f\n" +
+	"\n" +
+	"_base_hashB\x0e\n" +
+	"\f_config_hashB\x11\n" +
+	"\x0f_tokenizer_hashB\x10\n" +
+	"\x0e_template_hash\x1a\xb1\x01\n" +
+	"\x04Lora\x12\x17\n" +
+	"\x04rank\x18\x01 \x01(\rH\x00R\x04rank\x88\x01\x01\x12\x19\n" +
+	"\x05alpha\x18\x02 \x01(\x01H\x01R\x05alpha\x88\x01\x01\x12\x18\n" +
+	"\atargets\x18\x03 \x03(\tR\atargets\x12\x1b\n" +
+	"\x06source\x18\x04 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n" +
+	"\x04hash\x18\x05 \x01(\tH\x03R\x04hash\x88\x01\x01B\a\n" +
+	"\x05_rankB\b\n" +
+	"\x06_alphaB\t\n" +
+	"\a_sourceB\a\n" +
+	"\x05_hash\x1ap\n" +
 	"\x04Init\x12\x14\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x12\n" +
 	"\x03job\x18\x02 \x01(\tH\x00R\x03job\x12\x17\n" +
@@ -2772,7 +3024,7 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
 	(*LocalSpec)(nil),                   // 1: assay.v1.LocalSpec
@@ -2792,28 +3044,30 @@ var file_assay_v1_spec_proto_goTypes = []any{
 	(*ModelSpec_Resnet)(nil),            // 15: assay.v1.ModelSpec.Resnet
 	(*ModelSpec_Gpt)(nil),               // 16: assay.v1.ModelSpec.Gpt
 	(*ModelSpec_Onnx)(nil),              // 17: assay.v1.ModelSpec.Onnx
-	(*ModelSpec_Init)(nil),              // 18: assay.v1.ModelSpec.Init
-	(*LossSpec_CrossEntropy)(nil),       // 19: assay.v1.LossSpec.CrossEntropy
-	(*LossSpec_BinaryCrossEntropy)(nil), // 20: assay.v1.LossSpec.BinaryCrossEntropy
-	(*LossSpec_Mse)(nil),                // 21: assay.v1.LossSpec.Mse
-	(*LossSpec_L1)(nil),                 // 22: assay.v1.LossSpec.L1
-	(*OptimizerSpec_Sgd)(nil),           // 23: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 24: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 25: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 26: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 27: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 28: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 29: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 30: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 31: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 32: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 33: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 34: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 35: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 36: assay.v1.DatasetSpec
+	(*ModelSpec_Pretrained)(nil),        // 18: assay.v1.ModelSpec.Pretrained
+	(*ModelSpec_Lora)(nil),              // 19: assay.v1.ModelSpec.Lora
+	(*ModelSpec_Init)(nil),              // 20: assay.v1.ModelSpec.Init
+	(*LossSpec_CrossEntropy)(nil),       // 21: assay.v1.LossSpec.CrossEntropy
+	(*LossSpec_BinaryCrossEntropy)(nil), // 22: assay.v1.LossSpec.BinaryCrossEntropy
+	(*LossSpec_Mse)(nil),                // 23: assay.v1.LossSpec.Mse
+	(*LossSpec_L1)(nil),                 // 24: assay.v1.LossSpec.L1
+	(*OptimizerSpec_Sgd)(nil),           // 25: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 26: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 27: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 28: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 29: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 30: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 31: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 32: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 33: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 34: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 35: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 36: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 37: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 38: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	36, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	38, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
 	3,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
 	5,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
 	6,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
@@ -2832,31 +3086,33 @@ var file_assay_v1_spec_proto_depIdxs = []int32{
 	15, // 16: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
 	16, // 17: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
 	17, // 18: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
-	18, // 19: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
-	19, // 20: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
-	20, // 21: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
-	21, // 22: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
-	22, // 23: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
-	23, // 24: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	24, // 25: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	24, // 26: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	25, // 27: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	26, // 28: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	27, // 29: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	28, // 30: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	29, // 31: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	30, // 32: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	30, // 33: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	31, // 34: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	32, // 35: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	33, // 36: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	34, // 37: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	35, // 38: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	18, // 19: assay.v1.ModelSpec.pretrained:type_name -> assay.v1.ModelSpec.Pretrained
+	19, // 20: assay.v1.ModelSpec.lora:type_name -> assay.v1.ModelSpec.Lora
+	20, // 21: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
+	21, // 22: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
+	22, // 23: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
+	23, // 24: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
+	24, // 25: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
+	25, // 26: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	26, // 27: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	26, // 28: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	27, // 29: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	28, // 30: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	29, // 31: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	30, // 32: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	31, // 33: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	32, // 34: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	32, // 35: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	33, // 36: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	34, // 37: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	35, // 38: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	36, // 39: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	37, // 40: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -2883,6 +3139,7 @@ func file_assay_v1_spec_proto_init() {
 		(*ModelSpec_Resnet_)(nil),
 		(*ModelSpec_Gpt_)(nil),
 		(*ModelSpec_Onnx_)(nil),
+		(*ModelSpec_Pretrained_)(nil),
 	}
 	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*LossSpec_CrossEntropy_)(nil),
@@ -2912,28 +3169,30 @@ func file_assay_v1_spec_proto_init() {
 	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{
 		(*ModelSpec_Init_Path)(nil),
 		(*ModelSpec_Init_Job)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[23].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[24].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[25].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[26].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[29].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[30].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[32].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[36].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
