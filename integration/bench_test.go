@@ -49,6 +49,9 @@ func BenchmarkBesidePyTorch(b *testing.B) {
 	type report struct{ Results []bench.Result }
 	python := pytorch(b)
 	for _, w := range bench.Works {
+		if w.Size == 0 {
+			continue
+		}
 		for threads := 1; threads == 1 || threads == 2 && (w.Name == "mlp" || w.Name == "cnn"); threads++ {
 			b.Run(fmt.Sprintf("%s/threads=%d", w.Name, threads), func(b *testing.B) {
 				args := []string{"--work", w.Name, "--threads", fmt.Sprint(threads)}

@@ -37,8 +37,11 @@ func (a *commands) benchCommand() *cobra.Command {
 		defer compute.Close()
 		results := []bench.Result{}
 		for _, w := range bench.Works {
-			if len(names) > 0 && !slices.Contains(names, w.Name) || machine.Device != nil && w.LargeSize == 0 {
+			wanted := slices.Contains(names, w.Name) || len(names) == 0 && !w.OnRequest
+			if !wanted || machine.Device != nil && w.LargeSize == 0 {
 				continue
+			} else if machine.Device == nil && w.Size == 0 {
+				return usererr.Errorf("--work: %s runs only on a GPU", w.Name)
 			}
 			a.Progress.Status("timing " + w.Name)
 			r, err := w.Measure(ctx, machine, time.Duration(seconds*float64(time.Second)))
@@ -59,7 +62,7 @@ func (a *commands) benchCommand() *cobra.Command {
 Each model trains on rows of noise, in this process. A worker is paid by its operations, so the last
 column is the most that it could earn: it leaves out the time spent waiting for tasks and on the network.`
 	f := cmd.Flags()
-	f.StringSliceVar(&names, "work", nil, "`which` of "+strings.Join(known, ", ")+" (default all)")
+	f.StringSliceVar(&names, "work", nil, "`which` of "+strings.Join(known, ", ")+" (default all but those of LoRA)")
 	f.Float64Var(&seconds, "seconds", 2, "how long to time each")
 	f.Var((*app.Amount)(&price), "at-price", "show a day's earnings at this price for 10^12 operations")
 	return WithCompute(a.App, cmd, &compute)

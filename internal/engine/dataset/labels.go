@@ -1,37 +1,46 @@
 package dataset
 
 import (
-	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/engine/codec"
 )
 
 // EachLabels calls visit with the labels of each row of a split, in their stored order. It reuses the slice.
+// In a dataset of tokens, it calls visit with the one target of each trained token.
 func (m *Manifest) EachLabels(split Split, fetch Fetch, visit func(labels []float32)) error {
-	part, rowBytes, shardRows := m.Part(split), m.RowBytes(), m.ShardRows()
-	labels, inputBytes := make([]float32, m.Targets), m.InputBytes()
-	for i, hash := range part.Shards {
-		shard, err := fetch(hash)
+	labels := make([]float32, m.Targets)
+	for i := range m.Part(split).Shards {
+		shard, err := m.fetchShard(split, i, fetch)
 		if err != nil {
 			return err
 		}
-		rows := min(shardRows, part.Rows-i*shardRows)
-		if len(shard) != rows*rowBytes {
-			return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
-		}
-		for row := range rows {
-			stored := shard[row*rowBytes:][:rowBytes]
-			if m.Storage == Text {
-				for k, next := range stored[1:] {
-					labels[k] = float32(next)
-				}
-			} else {
-				copy(codec.Bytes(labels), stored[inputBytes:])
-			}
-			visit(labels)
+		for stored := range slices.Chunk(shard, m.RowBytes()) {
+			m.visitLabels(stored, labels, visit)
 		}
 	}
 	return nil
+}
+
+// visitLabels decodes the labels of a stored row into labels, and passes them to visit.
+func (l *Layout) visitLabels(stored []byte, labels []float32, visit func(labels []float32)) {
+	switch l.Storage {
+	case Tokens:
+		for k := range l.Targets {
+			if target := tokenAt(stored, k).target; target >= 0 {
+				labels[0] = float32(target)
+				visit(labels[:1])
+			}
+		}
+		return
+	case Text:
+		for k, next := range stored[1:] {
+			labels[k] = float32(next)
+		}
+	default:
+		copy(codec.Bytes(labels), stored[l.InputBytes():])
+	}
+	visit(labels)
 }
 
 // LabelSummary describes the labels of one split.

@@ -25,6 +25,8 @@ const (
 	// Text stores a row as one byte for each input, plus one more. Each input's target is the byte that follows it, out
 	// of 256 classes.
 	Text Storage = "text"
+	// Tokens stores a row as the tokens of one or more examples, for a pretrained model. See tokenBytes.
+	Tokens Storage = "tokens"
 )
 
 // A Layout describes the shape, storage and labels that all rows of a dataset share. A trained model carries it, so
@@ -45,6 +47,8 @@ type Layout struct {
 	// Offsets is empty, or has one value for each input of a table. The offset is subtracted from the input in
 	// float64, before the input is narrowed to float32. Mean and Deviation describe the inputs after that.
 	Offsets []float64 `json:"offsets,omitempty"`
+	// Vocabulary is above every id in a dataset of tokens, and is 0 for other datasets.
+	Vocabulary int `json:"vocabulary,omitempty"`
 }
 
 // A Column is a column of a table. A numeric column gives one input, and a text column one input for each category.
@@ -82,13 +86,15 @@ func (l *Layout) FormatInput(input int, stored float32) string {
 func (l *Layout) ClassCount() int {
 	if l.Storage == Text {
 		return 256
+	} else if l.Storage == Tokens && len(l.Classes) == 0 {
+		return l.Vocabulary
 	}
 	return len(l.Classes)
 }
 
 // InputBytes returns the size of a row's inputs in a shard.
 func (l *Layout) InputBytes() int {
-	if l.Storage == Float32 {
+	if l.Storage == Float32 || l.Storage == Tokens {
 		return 4 * l.Inputs()
 	}
 	return l.Inputs()
@@ -115,7 +121,7 @@ func (l *Layout) Validate() error {
 	case len(l.Shape) == 0 || len(l.Shape) > maxAxes || !(inputs >= 1 && inputs <= MaxRowValues):
 		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes",
 			fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
-	case l.Storage != Pixels && l.Storage != Float32 && l.Storage != Text:
+	case !slices.Contains([]Storage{Pixels, Float32, Text, Tokens}, l.Storage):
 		return fmt.Errorf("the dataset has the unknown storage %.40q", l.Storage)
 	case l.Targets < 1 || l.Targets > MaxRowValues:
 		return fmt.Errorf("a row has %d labels, and must have 1 to %d", l.Targets, MaxRowValues)
@@ -133,5 +139,5 @@ func (l *Layout) Validate() error {
 	case slices.ContainsFunc(l.Deviation, func(d float32) bool { return d <= 0 }):
 		return errors.New("a column's deviation must be above 0")
 	}
-	return nil
+	return l.validateTokens()
 }

@@ -52,23 +52,45 @@ type Manifest struct {
 type Part struct {
 	Rows   int         `json:"rows"`
 	Shards []blob.Hash `json:"shards,omitempty"`
+	// Only a dataset of tokens has TokenCounts, and only its training rows have an Index. See indexRows.
+	TokenCounts
+	Index []blob.Hash `json:"index,omitempty"`
 }
 
 // Part returns the shards of a split.
 func (m *Manifest) Part(s Split) *Part { return [...]*Part{&m.Train, &m.Validation, &m.Test}[s] }
 
-// Blobs returns the hashes of the shards of all splits, and the hash of the manifest itself.
+// Blobs returns the hashes of the shards of all splits and of the index, and the hash of the manifest itself.
 func (m *Manifest) Blobs() []blob.Hash {
-	return slices.Concat(m.Train.Shards, m.Validation.Shards, m.Test.Shards, []blob.Hash{m.Hash()})
+	return slices.Concat(m.Train.Shards, m.Validation.Shards, m.Test.Shards, m.Train.Index, []blob.Hash{m.Hash()})
 }
 
-// Bytes returns the total size of the dataset's shards.
+// Bytes returns the total size of the dataset's shards and index.
 func (m *Manifest) Bytes() int64 {
-	return int64(m.Train.Rows+m.Validation.Rows+m.Test.Rows) * int64(m.RowBytes())
+	size := int64(m.Train.Rows+m.Validation.Rows+m.Test.Rows) * int64(m.RowBytes())
+	if m.Storage == Tokens {
+		size += 4 * int64(m.Train.Rows)
+	}
+	return size
 }
 
 // ShardRows returns the number of rows in a full shard.
 func (m *Manifest) ShardRows() int { return max(1, shardBytes/m.RowBytes()) }
+
+// rowsIn returns the number of rows in a split's ith shard.
+func (m *Manifest) rowsIn(split Split, i int) int {
+	return min(m.ShardRows(), m.Part(split).Rows-i*m.ShardRows())
+}
+
+// fetchShard returns a split's ith shard, and checks its size. An error from fetch is returned unwrapped.
+func (m *Manifest) fetchShard(split Split, i int, fetch Fetch) ([]byte, error) {
+	hash, want := m.Part(split).Shards[i], m.rowsIn(split, i)*m.RowBytes()
+	shard, err := fetch(hash)
+	if err == nil && len(shard) != want {
+		err = fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), want)
+	}
+	return shard, err
+}
 
 // Encode serialises the manifest to the bytes that are stored and hashed.
 func (m *Manifest) Encode() []byte {
@@ -97,9 +119,11 @@ func Decode(data []byte) (*Manifest, error) {
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}
-	for _, p := range []Part{m.Train, m.Validation, m.Test} {
+	for split, p := range []Part{m.Train, m.Validation, m.Test} {
 		if p.Rows < 0 || p.Rows > MaxRows || len(p.Shards) != (p.Rows+m.ShardRows()-1)/m.ShardRows() {
 			return nil, fmt.Errorf("the manifest lists %d shards for %d rows", len(p.Shards), p.Rows)
+		} else if err := m.validateCounts(Split(split)); err != nil {
+			return nil, err
 		}
 	}
 	return m, nil

@@ -39,30 +39,43 @@ func NewReader(m *Manifest, fetch Fetch, e *kernel.Engine) *Reader {
 // Read decodes the listed rows into the start of inputs and targets.
 func (r *Reader) Read(split Split, rows []int, inputs, targets []float32) error {
 	m := r.manifest
-	width, rowBytes, shardRows := m.Inputs(), m.RowBytes(), m.ShardRows()
+	width := m.Inputs()
 	r.stored = r.stored[:0]
 	defer func() { clear(r.stored) }()
 	for _, row := range rows {
-		hash := m.Part(split).Shards[row/shardRows]
-		shard, ok := r.cache.Get(hash)
-		if !ok {
-			var err error
-			shard, err = r.fetch(hash)
-			if err != nil {
-				return err
-			}
-			r.cache.Add(hash, shard)
+		stored, err := r.row(split, row)
+		if err != nil {
+			return err
 		}
-		offset := row % shardRows * rowBytes
-		if len(shard) < offset+rowBytes {
-			return fmt.Errorf("shard %s is too short for %s row %d", hash, split, row)
-		}
-		r.stored = append(r.stored, shard[offset:][:rowBytes])
+		r.stored = append(r.stored, stored)
 	}
 	r.engine.Spread(len(rows), 1, kernel.LeastPerThread/width, func(lo, hi int) {
 		r.decode(r.stored[lo:hi], inputs[lo*width:], targets[lo*m.Targets:])
 	})
 	return nil
+}
+
+// row returns the stored bytes of a row.
+func (r *Reader) row(split Split, row int) ([]byte, error) {
+	m := r.manifest
+	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
+	return r.slice(m.Part(split).Shards[row/shardRows], row%shardRows*rowBytes, rowBytes)
+}
+
+// slice returns size bytes of a blob, from an offset on.
+func (r *Reader) slice(hash blob.Hash, offset, size int) (data []byte, err error) {
+	data, ok := r.cache.Get(hash)
+	if !ok {
+		data, err = r.fetch(hash)
+		if err != nil {
+			return nil, err
+		}
+		r.cache.Add(hash, data)
+	}
+	if len(data) < offset+size {
+		return nil, fmt.Errorf("shard %s is too short: it has %d bytes, and a row ends at %d", hash, len(data), offset+size)
+	}
+	return data[offset:][:size], nil
 }
 
 func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
@@ -74,6 +87,12 @@ func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
 		case Text:
 			for k := range x {
 				x[k], y[k] = float32(stored[k]), float32(stored[k+1])
+			}
+			continue
+		case Tokens:
+			for k := range x {
+				t := tokenAt(stored, k)
+				x[k], y[k] = float32(t.id), float32(t.target)
 			}
 			continue
 		case Pixels:
@@ -88,24 +107,24 @@ func (r *Reader) decode(rows [][]byte, inputs, targets []float32) {
 // Check reads every shard, and reports the first shard that does not match the manifest. An error from fetch is
 // returned unwrapped.
 func (m *Manifest) Check(fetch Fetch) error {
+	if m.Storage == Tokens {
+		return m.checkTokens(fetch)
+	}
 	rowBytes, shardRows := m.RowBytes(), m.ShardRows()
 	// A manifest may list a shard any number of times, so remember the row count that each shard was checked for.
 	checked := map[blob.Hash]int{}
 	for split := range Test + 1 {
 		part := m.Part(split)
 		for i, hash := range part.Shards {
-			rows := min(shardRows, part.Rows-i*shardRows)
+			rows := m.rowsIn(split, i)
 			if rows > 0 && checked[hash] == rows {
 				continue
 			}
-			shard, err := fetch(hash)
+			shard, err := m.fetchShard(split, i, fetch)
 			if err != nil {
 				return err
 			}
 			checked[hash] = rows
-			if len(shard) != rows*rowBytes {
-				return fmt.Errorf("shard %s has %d bytes, and the manifest says %d", hash, len(shard), rows*rowBytes)
-			}
 			for row := range rows {
 				if err := m.checkRow(shard[row*rowBytes:][:rowBytes]); err != nil {
 					return fmt.Errorf("%s row %d: %w", split, i*shardRows+row, err)

@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/onnx"
+	"github.com/assay/assay/internal/engine/pretrained"
 	"github.com/assay/assay/internal/engine/random"
 )
 
@@ -22,6 +23,8 @@ import (
 type Model struct {
 	*onnx.Model
 	Card
+	// Pretrained, unless nil, is the network in place of an ONNX graph. See FromPretrained.
+	Pretrained *pretrained.Model
 	// initializers has an initializer for each tensor of a built-in model. It is nil for an imported model.
 	initializers []initializer
 	// loaded holds the tensors that start from a file's values instead, keyed by their index in Tensors.
@@ -93,8 +96,11 @@ func (m *Model) Declare(g *graph.Graph, port graph.Port) (tensors []graph.Value)
 }
 
 // Initial returns the weights that training starts from. In a built-in model, each tensor draws from its own random
-// stream, which is numbered by the tensor's position.
+// stream, which is numbered by the tensor's position. A pretrained model must use Start instead.
 func (m *Model) Initial(seed uint64) []float32 {
+	if m.Pretrained != nil {
+		panic("the initial weights of a pretrained model need its base")
+	}
 	weights := m.Weights()
 	parts := m.Split(weights)
 	for i, part := range parts {

@@ -112,13 +112,6 @@ func (p *Predictor) scores(row []float32) ([][]float32, error) {
 	return slices.Collect(slices.Chunk(scores, p.perLabel)), err
 }
 
-func (p *Predictor) softmax(scores []float32) []float32 {
-	chances := make([]float32, len(scores))
-	p.engine.LogSoftmax(chances, scores, len(scores))
-	p.engine.Exp(chances, chances)
-	return chances
-}
-
 // A Label is the prediction for one label of a row: a class and its probability, or a real value.
 type Label struct {
 	Class string
@@ -147,7 +140,7 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 		}
 		switch p.Loss {
 		case training.CrossEntropy:
-			scores = p.softmax(scores)
+			scores = softmax(p.engine, scores)
 		case training.BinaryCrossEntropy:
 			p.engine.Sigmoid(scores, scores)
 			if p.Data.Classes != nil {
@@ -180,7 +173,7 @@ func (p *Predictor) Continue(text []byte, temperature float64, seed uint64) (byt
 	}
 	p.engine.DivScalar(scores, scores, float32(temperature))
 	left := float64(random.Stream{Seed: seed}.Block(uint32(len(text)))[0]) / (1 << 32)
-	for b, probability := range p.softmax(scores) {
+	for b, probability := range softmax(p.engine, scores) {
 		left -= float64(probability)
 		if left < 0 {
 			return byte(b), nil

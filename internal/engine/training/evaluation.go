@@ -9,19 +9,35 @@ import (
 )
 
 const (
-	// pieceRows is the number of rows in a full piece. A piece is the part of an evaluation that one task computes.
-	pieceRows = 256
+	// usualPieceRows is the number of rows in a full piece. A piece is the part of an evaluation that one task computes.
+	usualPieceRows = 256
+	// maxTokenPieces is the most pieces that one split of tokens is cut into.
+	maxTokenPieces = 4096
 	// pieceSums is the number of sums that start a piece's update: the rows' losses, the rows' weights, and the count
 	// of correct labels. If the job has a confusion matrix, a piece of the test split continues with the true and the
-	// predicted class of each row.
+	// predicted class of each row, or for a pretrained model with the piece's own matrix.
 	pieceSums = 3
 	// maxConfusion is the largest number of classes for which a confusion matrix is made and stored with the job.
 	maxConfusion = 128
 )
 
+// pieceRows returns the number of rows in a full piece of a split. A piece of tokens has twice the batches of a training
+// task, and so about the same work, unless that would make too many pieces.
+func (j *Job) pieceRows(split dataset.Split) int {
+	if !j.tunes() {
+		return usualPieceRows
+	}
+	batches := (j.Data.Part(split).Rows + j.BatchSize - 1) / j.BatchSize
+	return j.BatchSize * max(2*j.Local.Batches(), (batches+maxTokenPieces-1)/maxTokenPieces)
+}
+
+func (j *Job) pieceCount(split dataset.Split) int {
+	return (j.Data.Part(split).Rows + j.pieceRows(split) - 1) / j.pieceRows(split)
+}
+
 // pieces returns the tasks that evaluate a round's model on a split.
 func (j *Job) pieces(split dataset.Split, round int) (tasks []Task) {
-	for piece := 0; piece*pieceRows < j.Data.Part(split).Rows; piece++ {
+	for piece := range j.pieceCount(split) {
 		tasks = append(tasks, Task{Split: split, Round: round, Index: piece})
 	}
 	return tasks
@@ -40,6 +56,7 @@ func (j *Job) Evaluation() []Task {
 
 // rowsOf returns the rows that an evaluation task reads.
 func (j *Job) rowsOf(t Task) (rows []int) {
+	pieceRows := j.pieceRows(t.Split)
 	for row := t.Index * pieceRows; row < min((t.Index+1)*pieceRows, j.Data.Part(t.Split).Rows); row++ {
 		rows = append(rows, row)
 	}
@@ -49,7 +66,7 @@ func (j *Job) rowsOf(t Task) (rows []int) {
 // confusionClasses returns the number of classes in the job's confusion matrix, or 0 if the job has no such matrix.
 func (j *Job) confusionClasses() int {
 	classes := max(j.outputs, j.Data.ClassCount())
-	if j.Data.Classes != nil && j.Data.Targets == 1 && classes <= maxConfusion {
+	if j.Data.Classes != nil && (j.Data.Targets == 1 || j.tunes()) && classes <= maxConfusion {
 		return classes
 	}
 	return 0
@@ -90,10 +107,15 @@ func (j *Job) score(split dataset.Split, updates []Update) Score {
 	for _, u := range updates {
 		loss, weight, right = loss+float64(u[0]), weight+float64(u[1]), right+float64(u[2])
 	}
+	labels := float64(j.Data.Part(split).Rows * j.Data.Targets)
+	if j.tunes() { // The counts of tokens come from the dataset, and never from a worker.
+		labels = float64(j.Data.Part(split).Trained)
+		weight = labels
+	}
 	if weight <= 0 {
 		return Score{}
 	}
-	return Score{loss / weight, right / float64(j.Data.Part(split).Rows*j.Data.Targets)}
+	return Score{loss / weight, right / labels}
 }
 
 // Metrics holds a finished model's scores on the validation and test splits.
@@ -116,13 +138,27 @@ func (j *Job) Metrics(updates []Update) (Metrics, error) {
 	if classes := j.confusionClasses(); classes > 0 && len(test) > 0 {
 		m.Confusion = slices.Collect(slices.Chunk(make([]int, classes*classes), classes))
 		for _, u := range test {
-			for pair := range slices.Chunk(u[pieceSums:], 2) {
-				// Without audits a worker may report any class, so check the range.
-				if min(pair[0], pair[1]) >= 0 && max(pair[0], pair[1]) < float32(classes) {
-					m.Confusion[int(pair[0])][int(pair[1])]++
-				}
-			}
+			j.addConfusion(m.Confusion, u[pieceSums:])
 		}
 	}
 	return m, nil
+}
+
+// addConfusion adds what one piece reports to a confusion matrix. Without audits a worker may report anything, so
+// values out of range are left out.
+func (j *Job) addConfusion(confusion [][]int, reported []float32) {
+	classes := len(confusion)
+	if j.tunes() {
+		for cell, count := range reported {
+			if count >= 0 && count <= float32(j.Data.Test.Trained) {
+				confusion[cell/classes][cell%classes] += int(count)
+			}
+		}
+		return
+	}
+	for pair := range slices.Chunk(reported, 2) {
+		if min(pair[0], pair[1]) >= 0 && max(pair[0], pair[1]) < float32(classes) {
+			confusion[int(pair[0])][int(pair[1])]++
+		}
+	}
 }

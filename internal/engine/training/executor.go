@@ -14,9 +14,17 @@ import (
 type Executor struct {
 	// Interrupt, unless nil, is called between local steps. If it returns an error, the task ends with that error.
 	Interrupt func() error
+	// Base returns the frozen tensors of a pretrained model, which must stay valid until Close. The first task that needs
+	// them calls it. If Base is nil, the executor fetches the base's chunks into memory.
+	Base func() (*graph.Base, error)
+	// Recompute must be set before the first task.
+	Recompute Recompute
 
 	job             *Job
 	machine         Machine
+	fetch           dataset.Fetch
+	base            *graph.Base
+	tokens          dataset.TokenBatch
 	rows            *dataset.Reader
 	programs        map[*graph.Plan]graph.Program
 	inputs, targets []float32
@@ -27,22 +35,29 @@ type Executor struct {
 // NewExecutor returns an Executor that computes the job's tasks on the machine m, and gets the dataset's shards from
 // fetch.
 func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
-	return &Executor{
+	x := &Executor{
 		job:      j,
 		machine:  m,
+		fetch:    fetch,
 		rows:     dataset.NewReader(j.Data, fetch, m.Engine),
 		programs: map[*graph.Plan]graph.Program{},
-		inputs:   make([]float32, j.train.PortSizes[inputsPort]),
-		targets:  make([]float32, j.train.PortSizes[targetsPort]),
 	}
+	if j.tunes() {
+		x.tokens = dataset.NewTokenBatch(j.train.PortSizes[inputsPort])
+	} else {
+		x.inputs = make([]float32, j.train.PortSizes[inputsPort])
+		x.targets = make([]float32, j.train.PortSizes[targetsPort])
+	}
+	return x
 }
 
-// Close frees the executor's device memory.
+// Close frees the executor's device memory, and lets go of the base.
 func (x *Executor) Close() {
 	for _, p := range x.programs {
 		p.Close()
 	}
 	clear(x.programs)
+	x.base = nil
 }
 
 // Run computes a task's update from the given weights. The update reuses the memory of spare if spare is large enough.
@@ -59,6 +74,8 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	}
 	var err error
 	switch {
+	case t.Split != dataset.Train && j.tunes():
+		err = x.evaluateTokens(weights, t, plain)
 	case t.Split != dataset.Train:
 		err = x.evaluate(weights, t, plain)
 	case j.Local.Steps > 0:
@@ -76,17 +93,6 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 		copy(j.Tail(update), j.Tail(plain))
 	}
 	return update, nil
-}
-
-func (x *Executor) load(plan *graph.Plan) (p graph.Program, err error) {
-	p = x.programs[plan]
-	if p == nil {
-		p, err = x.machine.Load(plan)
-		if err == nil {
-			x.programs[plan] = p
-		}
-	}
-	return p, err
 }
 
 // run sets a plan's weights, calls feed to set its batch, and runs the plan into result.
@@ -108,6 +114,10 @@ func (x *Executor) feedSlot(p graph.Program, batch, slot int) error {
 // feed gives a program the listed rows, and the RNG counter made from batch and slot. If the rows do not fill a batch,
 // the results for the remaining rows are meaningless.
 func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch, slot int) error {
+	counter := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
+	if x.job.tunes() {
+		return errors.Join(p.Set(counterPort, counter), x.feedTokens(p, split, rows, batch))
+	}
 	if err := x.rows.Read(split, rows, x.inputs, x.targets); err != nil {
 		return err
 	}
@@ -118,6 +128,5 @@ func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch,
 		stream := random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation}
 		j.Augmentation.Apply(x.inputs, j.Data.Shape, stream)
 	}
-	counter := []float32{float32(batch >> 16), float32(batch & 0xffff), float32(slot)}
 	return errors.Join(p.Set(counterPort, counter), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
 }

@@ -51,6 +51,7 @@ type Job struct {
 	Config
 
 	train        *graph.Plan // computes a slot's Update in float32, or takes one local step
+	lean         *graph.Plan // gives the same results as train in less memory, or is train itself
 	trained      []span      // the ranges of the weights that the gradient covers
 	gradientSize int
 	tailSize     int
@@ -66,20 +67,32 @@ func NewJob(c Config) (*Job, error) {
 	if j.Frozen == nil {
 		j.Frozen = make([]bool, len(c.Model.Tensors))
 	}
+	if err := j.checkTokens(); err != nil {
+		return nil, err
+	}
 	if err := j.planEvaluation(); err != nil {
 		return nil, err
 	}
-	if err := j.planTraining(); err != nil {
+	if err := j.planTraining(false); err != nil {
 		return nil, err
 	} else if j.train.Operations > 1<<62/uint64(j.Local.Batches()) {
 		return nil, errors.New("a task takes over 2^62 operations")
 	}
+	j.lean = j.train
+	if j.tunes() {
+		again := &Job{Config: j.Config}
+		if err := again.planTraining(true); err != nil {
+			return nil, err
+		} else if again.train.ArenaSize < j.train.ArenaSize {
+			j.lean = again.train
+		}
+	}
 	return j, nil
 }
 
-// TaskBytes returns the memory that an Executor's tensors take for this job.
+// TaskBytes returns the memory that an Executor's tensors take for this job on a CPU, apart from BaseBytes.
 func (j *Job) TaskBytes() int {
-	values := j.train.ArenaSize + j.train.ResultSize + len(j.train.Constants)
+	values := j.hostPlan().ArenaSize + j.train.ResultSize + len(j.train.Constants)
 	values += j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.evaluate.Constants)
 	for _, size := range j.train.PortSizes {
 		values += size
@@ -139,7 +152,7 @@ func (j *Job) Has(t Task) bool {
 		return t.Round >= 0 && t.Round < j.Rounds && t.Index >= 0 && t.Index < j.Slots
 	case dataset.Validation, dataset.Test:
 		due := t.Round == j.Rounds || t.Split == dataset.Validation && j.Validates(t.Round)
-		return due && t.Index >= 0 && t.Index*pieceRows < j.Data.Part(t.Split).Rows
+		return due && t.Index >= 0 && t.Index < j.pieceCount(t.Split)
 	}
 	return false
 }

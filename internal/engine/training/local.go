@@ -11,6 +11,9 @@ import (
 type Local struct {
 	Steps     int
 	Optimizer Optimizer
+	// Warmup is the number of steps at the start of each task over which the learning rate rises. Adam's first steps
+	// from moments of zero have full size whatever the gradient, and a warm-up softens them.
+	Warmup int
 }
 
 // Batches returns the number of batches that a slot reads in a round.
@@ -56,7 +59,8 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 		if x.Interrupt != nil && x.Interrupt() != nil {
 			return x.Interrupt()
 		}
-		err = errors.Join(p.Set(factorsPort, j.Local.Optimizer.factors(step, 1)),
+		factor := min(float64(step)/float64(j.Local.Warmup+1), 1)
+		err = errors.Join(p.Set(factorsPort, j.Local.Optimizer.factors(step, factor)),
 			x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
 		if err != nil {
 			break

@@ -16,6 +16,9 @@ const (
 	counterPort
 	carriedPort // the values that one local step passes to the next
 	factorsPort // the coefficients of a local step's optimizer
+	positionsPort
+	rangesPort
+	divisorPort // what the sum of a batch's token losses is divided by
 )
 
 // A span is a contiguous range of the flat weight vector.
@@ -37,6 +40,10 @@ type pass struct {
 func (j *Job) newPass(training bool) (p *pass, err error) {
 	p = new(pass)
 	g := &p.Graph
+	if j.tunes() {
+		j.addTokenLoss(p, training)
+		return p, g.Err()
+	}
 	p.tensors = j.Model.Declare(g, weightsPort)
 	x := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...))
 	labels := g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
@@ -85,8 +92,8 @@ func (j *Job) lossUnit() float32 {
 }
 
 // planTraining plans the graph of a training task. As in PyTorch, a tensor that the loss does not depend on is not
-// trained.
-func (j *Job) planTraining() error {
+// trained. With recompute, the backward pass computes each layer's activations again.
+func (j *Job) planTraining(recompute bool) error {
 	p, err := j.newPass(true)
 	if err != nil {
 		return err
@@ -101,6 +108,7 @@ func (j *Job) planTraining() error {
 		spans         []span
 		end           int
 	)
+	p.Recompute = recompute
 	gradients := p.Gradients(loss, p.tensors)
 	for i, gradient := range gradients {
 		t := j.Model.Tensors[i]
@@ -147,6 +155,9 @@ func (j *Job) planTraining() error {
 }
 
 func (j *Job) planEvaluation() error {
+	if j.tunes() {
+		return j.planTokenEvaluation()
+	}
 	p, err := j.newPass(false)
 	if err != nil {
 		return err

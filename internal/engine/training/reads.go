@@ -5,7 +5,7 @@ import (
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Shards returns the shards that a task reads.
+// Shards returns the shards that a task reads, with the index of trained tokens if it reads that too.
 func (j *Job) Shards(t Task) map[blob.Hash]bool {
 	shards, rowsPerShard := map[blob.Hash]bool{}, j.Data.ShardRows()
 	add := func(rows []int) {
@@ -16,6 +16,9 @@ func (j *Job) Shards(t Task) map[blob.Hash]bool {
 	if t.Split != dataset.Train {
 		add(j.rowsOf(t))
 		return shards
+	}
+	for _, hash := range j.Data.Train.Index {
+		shards[hash] = true
 	}
 	// Any run of batches that is two epochs long holds a whole epoch, so later batches read no other row.
 	order, batches := j.order(), j.Local.Batches()

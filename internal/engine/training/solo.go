@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 )
 
@@ -36,6 +37,12 @@ func (j *Job) NewSolo(s *State, m Machine, fetch dataset.Fetch) *Solo {
 		spare:    kernel.NewValues(len(s.Weights)),
 	}
 }
+
+// SetBase sets the Base of the Solo's Executor.
+func (s *Solo) SetBase(base func() (*graph.Base, error)) { s.executor.Base = base }
+
+// SetRecompute sets the Recompute of the Solo's Executor.
+func (s *Solo) SetRecompute(r Recompute) { s.executor.Recompute = r }
 
 // StayOnDevice lets the weights and the optimizer's moments stay on the machine's device between rounds, so that only
 // batches and losses are copied. The caller must then call Sync before it reads State.Weights or takes a checkpoint.

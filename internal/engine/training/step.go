@@ -67,13 +67,24 @@ func (s *State) Err() error {
 	}
 }
 
-// Initial returns the state before round 0.
-func (j *Job) Initial() *State {
+// Initial returns the state before round 0, for a job whose model is not pretrained.
+func (j *Job) Initial() *State { return j.stateWith(j.Model.Initial(j.Seed)) }
+
+// Start returns the state before round 0. For a pretrained model it fetches the chunks of the tensors that are trained.
+func (j *Job) Start(fetch dataset.Fetch) (*State, error) {
+	weights, err := j.Model.Start(j.Seed, fetch)
+	if err != nil {
+		return nil, err
+	}
+	return j.stateWith(weights), nil
+}
+
+func (j *Job) stateWith(weights []float32) *State {
 	s := &State{
 		Weights: kernel.NewValues(j.Model.Size()),
 		moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1,
 	}
-	copy(s.Weights, j.Model.Initial(j.Seed))
+	copy(s.Weights, weights)
 	if s.buckets {
 		s.Exponent = j.fixedPoint(0).Fit(1)
 	}

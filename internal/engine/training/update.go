@@ -63,6 +63,8 @@ func (j *Job) UpdateSize(t Task) int {
 	switch {
 	case t.Split == dataset.Train:
 		return j.GradientWords() + j.tailSize
+	case t.Split == dataset.Test && j.tunes():
+		return pieceSums + j.confusionClasses()*j.confusionClasses()
 	case t.Split == dataset.Test && j.confusionClasses() > 0:
 		return pieceSums + 2*len(j.rowsOf(t))
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/model"
+	"github.com/assay/assay/internal/engine/pretrained"
 	"github.com/assay/assay/internal/engine/random"
 	"github.com/assay/assay/internal/engine/training"
 )
@@ -24,8 +25,10 @@ import (
 type Work struct {
 	Name, Unit string
 	// Size is the workload's size on a CPU: the side of a matrix, the rows of a batch, or the number of updates.
-	// LargeSize is the size on a GPU, or 0 if the workload does not run on a GPU.
+	// LargeSize is the size on a GPU. Each is 0 if the workload does not run there.
 	Size, LargeSize int
+	// OnRequest is set for a workload that is too slow or too large to run unless it is named.
+	OnRequest bool
 	// Model is the network that a training workload trains. It is nil for the other workloads, which set prepare.
 	Model     model.Architecture
 	shape     []int
@@ -65,6 +68,8 @@ var Works = []Work{
 		Name: "gpt", Unit: "samples/s", Size: 16, LargeSize: 512,
 		Model: model.GPT{Layers: 2, Heads: 4, Width: 128, Context: 64}, shape: []int{64}, optimizer: adamW,
 	},
+	{Name: "lora", Unit: "tokens/s", Size: 1, LargeSize: 16, OnRequest: true, prepare: lora(pretrained.SmolLM2Config)},
+	{Name: "lora1b", Unit: "tokens/s", LargeSize: 8, OnRequest: true, prepare: lora(pretrained.Llama1BConfig)},
 	{Name: "krum16", Unit: "rounds/s", Size: 16, prepare: krum},
 	{Name: "krum64", Unit: "rounds/s", Size: 64, prepare: krum},
 }
@@ -85,6 +90,9 @@ func (w Work) Measure(ctx context.Context, m training.Machine, span time.Duratio
 	size := w.Size
 	if m.Device != nil {
 		size = w.LargeSize
+	}
+	if size == 0 {
+		return Result{}, fmt.Errorf("%s does not run on %s", w.Name, m)
 	}
 	if w.Model != nil {
 		w.prepare = w.train
@@ -161,6 +169,32 @@ func (w Work) train(m training.Machine, batch int) (trial, error) {
 	solo.StayOnDevice()
 	operations := job.Operations(job.Round(0, 0)[0])
 	return trial{run: solo.Round, close: solo.Close, units: float64(batch), operations: float64(operations)}, nil
+}
+
+// lora returns a function that prepares rounds of LoRA on all the projections of a seeded model with this config.json.
+func lora(settings string) func(training.Machine, int) (trial, error) {
+	const context, batches = 512, 16
+	return func(m training.Machine, batch int) (trial, error) {
+		job, fetch, base, err := training.SyntheticTuning{
+			Settings: settings, Tuning: pretrained.Tuning{LoRA: &pretrained.LoRA{Rank: 16, Alpha: 32}},
+			Context: context, Rows: batches * batch,
+			Config: training.Config{
+				Rounds: math.MaxInt32, Slots: 1, BatchSize: batch, Optimizer: adamW, ClipNorm: 1, Rule: aggregate.Mean{},
+			},
+		}.JobAndBase()
+		if err != nil {
+			return trial{}, err
+		}
+		state, err := job.Start(fetch)
+		if err != nil {
+			return trial{}, err
+		}
+		solo := job.NewSolo(state, m, fetch)
+		solo.SetBase(func() (*graph.Base, error) { return base, nil })
+		solo.StayOnDevice()
+		operations := job.Operations(job.Round(0, 0)[0])
+		return trial{run: solo.Round, close: solo.Close, units: job.TokensPerRound(), operations: float64(operations)}, nil
+	}
 }
 
 // krum prepares a trial in which each run aggregates one update from each slot by Multi-Krum.
