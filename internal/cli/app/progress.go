@@ -66,6 +66,12 @@ func (p *Progress) Show(round, rounds int, loss float64) {
 	}
 }
 
+// ShowTokens is like Show, for a job on a pretrained model. It adds the tokens that have been read, and their speed.
+func (p *Progress) ShowTokens(round, rounds int, loss float64, tokens uint64, perSecond float64) {
+	line := fmt.Sprintf("round %d of %d, loss %.4g, %d tokens, %.0f tokens/s", round, rounds, loss, tokens, perSecond)
+	p.show(line, int64(round), int64(rounds))
+}
+
 // ShowCount reports how many items of a source have been read. what names the items, and total is 0 if their number
 // is not known.
 func (p *Progress) ShowCount(what string, done, total int64) {

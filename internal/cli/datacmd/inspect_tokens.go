@@ -48,7 +48,7 @@ type rowJSON struct {
 func (a *commands) inspectTokens(ctx context.Context, c ingest.Config, model string, show int) error {
 	result, t, err := a.readTokens(ctx, c, model, show)
 	if err != nil {
-		return blameInput(ctx, err)
+		return BlameInput(ctx, err)
 	}
 	return a.Report(result, func(table *app.Table) {
 		describeTokens(table, result)
@@ -69,7 +69,7 @@ func (a *commands) readTokens(ctx context.Context, c ingest.Config, model string
 	if show < 0 {
 		return result, nil, fmt.Errorf("--show is %d, and must be 0 or more", show)
 	}
-	files, err := hub.Open(ctx, model, hub.Config{Progress: a.Progress.ShowCount, Note: a.Progress.Note})
+	files, err := hub.Open(ctx, model, HubConfig(a.App))
 	if err != nil {
 		return result, nil, err
 	}

@@ -21,7 +21,8 @@ func (a *commands) modelCommand() *cobra.Command {
 	return a.WithAccount(app.Group("model", "Keep ONNX models on a cluster",
 		a.ClientCommand("add FILE", "Upload an ONNX model, and print the hash that jobs name it by", a.addModel),
 		a.ClientCommand("list", "List the cluster's models", a.listModels),
-		a.ClientCommand("rm HASH", "Forget a model; jobs that use it keep it", a.removeModel)))
+		a.ClientCommand("rm HASH", "Forget a model; jobs that use it keep it", a.removeModel),
+		a.mergeCommand()))
 }
 
 // modelJSON is an uploaded ONNX model as --json prints it.

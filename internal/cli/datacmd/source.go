@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/data/hub"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/data/readoption"
+	"github.com/assay/assay/internal/data/tokenrows"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -37,17 +38,32 @@ func readSource(ctx context.Context, a *app.App, c ingest.Config) (*dataset.Mani
 	}
 	defer a.Progress.Clear()
 	m, err := ingest.Read(ctx, c)
-	return m, blameInput(ctx, err)
+	return m, BlameInput(ctx, err)
 }
 
-// blameInput marks a failure to read a dataset or a model as the user's error, unless that failure is a failed
+// BlameInput marks a failure to read a dataset or a model as the user's error, unless that failure is a failed
 // download, a full disk or an interrupt.
-func blameInput(ctx context.Context, err error) error {
+func BlameInput(ctx context.Context, err error) error {
 	failedDownload := errors.Is(err, ingest.ErrDownload) || errors.Is(err, hub.ErrUnavailable)
 	if failedDownload || errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
 		return err
 	}
 	return usererr.Wrap(err)
+}
+
+// HubConfig returns the configuration with which a command shows the progress of opening a pretrained model.
+func HubConfig(a *app.App) hub.Config {
+	return hub.Config{Progress: a.Progress.ShowCount, Note: a.Progress.Note}
+}
+
+// ReadTokens is like ReadData, but reads rows of text for the pretrained model that has these files.
+func ReadTokens(ctx context.Context, a *app.App, c ingest.Config, model map[string][]byte) (*jobinput.Shards, error) {
+	defer a.Progress.Clear()
+	return jobinput.NewShards(func(put ingest.Put) (*dataset.Manifest, error) {
+		c.Put, c.Progress, c.Note = put, a.Progress.ShowCount, func(text string) { a.Progress.Note("%s", text) }
+		m, err := tokenrows.Read(ctx, c, model)
+		return m, BlameInput(ctx, err)
+	})
 }
 
 // ReadData reads a dataset into shards in a temporary directory, and shows its progress. The caller must call Remove on

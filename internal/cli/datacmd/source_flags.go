@@ -45,6 +45,7 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"text":            "with a tokenizer, the `column` that holds the texts",
 	"train_on":        "with a tokenizer, the `tokens` to train on: answers or all",
 	"chat_template":   "with a tokenizer, put prompts and completions in the model's chat template (=false: do not)",
+	"packing":         "with a tokenizer, let short examples share a row in training (=false: do not)",
 }
 
 // SourceFlags gives a command one flag for each option that a job file has for reading a dataset. The returned function

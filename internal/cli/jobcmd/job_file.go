@@ -20,7 +20,8 @@ import (
 
 // readJob reads a job file, and the model files and the dataset that it names. The model is read first, since a bad
 // model is found more quickly than bad data. The caller must remove the returned files.
-func (a *commands) readJob(ctx context.Context, path string) (*jobfile.File, *jobinput.Files, error) {
+func (a *commands) readJob(ctx context.Context, path string, access jobinput.Access,
+) (*jobfile.File, *jobinput.Files, error) {
 	file, err := jobfile.Read(path)
 	if err != nil {
 		return nil, nil, usererr.Wrap(err)
@@ -36,11 +37,33 @@ func (a *commands) readJob(ctx context.Context, path string) (*jobfile.File, *jo
 	}); err != nil {
 		return nil, nil, usererr.Wrap(err)
 	}
-	if spec := file.Spec; spec.GetDataset().GetSource() != "" {
+	if file.Spec.GetModel().GetPretrained() != nil {
+		if err := a.readTuning(ctx, file, f, access); err != nil {
+			f.Remove()
+			return nil, nil, err
+		}
+	} else if spec := file.Spec; spec.GetDataset().GetSource() != "" {
 		source := ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())}
 		f.Data, err = datacmd.ReadData(ctx, a.App, source)
 	}
 	return file, f, err
+}
+
+// readTuning opens a job's pretrained model, and reads the job's data with that model's tokenizer, into f.
+func (a *commands) readTuning(ctx context.Context, file *jobfile.File, f *jobinput.Files, access jobinput.Access,
+) error {
+	access.Hub = datacmd.HubConfig(a.App)
+	model, err := f.ReadPretrained(ctx, file, access)
+	if err != nil {
+		return datacmd.BlameInput(ctx, file.Locate(err))
+	}
+	if file.Spec.GetDataset().GetSource() != "" {
+		f.Data, err = datacmd.ReadTokens(ctx, a.App, ingest.Config{Spec: file.Spec.GetDataset()}, model)
+	}
+	if err != nil {
+		return err
+	}
+	return usererr.Wrap(file.Locate(f.CheckClasses()))
 }
 
 // A sendFunc sends a job, and those of its files that are needed, over a connection to a coordinator. It may be called
@@ -50,7 +73,7 @@ type sendFunc func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *
 // withJob reads the job file at path and the files that it names, and calls send to take them to the cluster. If the
 // job is refused, the error names the line of the job file that is at fault.
 func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path string, send sendFunc) error {
-	file, files, err := a.readJob(ctx, path)
+	file, files, err := a.readJob(ctx, path, jobinput.Access{Cluster: cluster.Fetch(ctx)})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/machinecmd"
 	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/engine/predict"
@@ -27,10 +28,30 @@ type sampling struct {
 	seed        uint64
 }
 
+// check returns an error if a text cannot be drawn from this prompt with these flags.
+func (s sampling) check(prompt string) error {
+	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
+		return usererr.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
+	}
+	return nil
+}
+
+// isPretrained reports whether the argument MODEL stands for a pretrained model or an adapter. That is so for a folder
+// with the files of one, and for a name of the form OWNER/NAME whose first part is nothing on this machine.
+func isPretrained(model string) bool {
+	if _, err := os.Stat(filepath.Join(model, replay.ONNXFile)); err == nil {
+		return false
+	}
+	owner, _, hasOwner := strings.Cut(model, "/")
+	_, err := os.Stat(owner)
+	return modelfolder.IsFolder(model) || hasOwner && owner != "" && owner != "runs" && err != nil
+}
+
 // predictCommand returns the command assay predict.
 func (a *commands) predictCommand() *cobra.Command {
 	var (
 		s       sampling
+		text    prompting
 		compute machinecmd.ComputeFlags
 	)
 	run := func(ctx context.Context, args []string) error {
@@ -39,6 +60,9 @@ func (a *commands) predictCommand() *cobra.Command {
 			return err
 		}
 		defer compute.Close()
+		if isPretrained(args[0]) {
+			return a.predictText(ctx, machine, args[0], args[1], s, text)
+		}
 		p, err := openPredictor(args[0], machine)
 		if err != nil {
 			return usererr.Wrap(err)
@@ -53,11 +77,16 @@ func (a *commands) predictCommand() *cobra.Command {
 	cmd.Long = cmd.Short + `.
 
 MODEL is the directory that assay train or assay job download wrote, or a model in it.
+It may also be the folder or the name on the Hub of any pretrained model or adapter.
 The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
-INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt.`
-	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt")
+INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt or the text to classify.`
+	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt, or the most tokens")
 	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8,
-		"how freely text is drawn; 0 always takes the likeliest byte")
+		"how freely text is drawn; 0 always takes the likeliest, and is the default for a pretrained model")
+	cmd.Flags().Float64Var(&text.topP, "top-p", 1, "draw only from the likeliest tokens that make up this `share`")
+	cmd.Flags().StringVar(&text.system, "system", "", "the system `prompt` of a pretrained model's chat")
+	cmd.Flags().BoolVar(&text.raw, "raw", false, "continue the prompt as it is, without the model's chat template")
+	cmd.Flags().StringVar(&text.base, "base", "", "the `folder` or name of an adapter's base, if that has moved")
 	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
@@ -117,8 +146,8 @@ func graphBeside(weights string) (string, error) {
 
 // continueText prints a prompt followed by the bytes that a text model draws after it.
 func (a *commands) continueText(ctx context.Context, p *predict.Predictor, prompt string, s sampling) error {
-	if prompt == "" || !(s.temperature == 0 || s.temperature >= 1e-6) {
-		return usererr.Errorf("the prompt must not be empty, and --temperature must be 0, or at least 1e-6")
+	if err := s.check(prompt); err != nil {
+		return err
 	}
 	text := []byte(prompt)
 	for i := uint32(0); i < s.length && ctx.Err() == nil; i++ {

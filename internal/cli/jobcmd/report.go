@@ -34,6 +34,8 @@ type JobJSON struct {
 	TestAccuracy       *float64        `json:"test_accuracy"`
 	Baseline           *baselineJSON   `json:"baseline"`
 	SamplesPerSecond   float64         `json:"samples_per_second"`
+	Tokens             *uint64         `json:"tokens,omitempty"`
+	TokensPerSecond    *float64        `json:"tokens_per_second,omitempty"`
 	Tasks              uint64          `json:"tasks"`
 	Audits             uint64          `json:"audits"`
 	Rewinds            uint32          `json:"rewinds"`
@@ -86,7 +88,15 @@ func newBaselineJSON(b *assayv1.Baseline) *baselineJSON {
 func NewJobJSON(j *assayv1.Job) JobJSON {
 	quality.Assess(j)
 	scores := quality.ScoresOf(j)
+	var (
+		tokens          *uint64
+		tokensPerSecond *float64
+	)
+	if j.GetSpec().GetModel().GetPretrained() != nil {
+		tokens, tokensPerSecond = new(j.GetTokens()), new(j.GetTokensPerSecond())
+	}
 	return JobJSON{
+		Tokens: tokens, TokensPerSecond: tokensPerSecond,
 		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
 		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: StateName(j), Reason: j.GetReason(),
 		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
@@ -159,7 +169,10 @@ func describeTraining(t *app.Table, j *assayv1.Job) {
 		return
 	}
 	scores, baseline := quality.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))
-	if scores.Training.Loss != nil {
+	if scores.Training.Loss != nil && j.GetSpec().GetModel().GetPretrained() != nil {
+		t.Row("training\t%s, %d tokens, %.0f tokens/s",
+			scoreText(scores.Training), j.GetTokens(), j.GetTokensPerSecond())
+	} else if scores.Training.Loss != nil {
 		t.Row("training\t%s, %.0f samples/s", scoreText(scores.Training), j.GetSamplesPerSecond())
 	}
 	describeScore(t, "validation", scores.Validation,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/machinecmd"
+	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/ops/localrun"
 	"github.com/assay/assay/internal/ops/rundir"
 )
@@ -28,7 +29,7 @@ func (a *commands) trainCommand() *cobra.Command {
 			return err
 		}
 		defer compute.Close()
-		file, files, err := a.readJob(ctx, args[0])
+		file, files, err := a.readJob(ctx, args[0], jobinput.Access{})
 		if err != nil {
 			return err
 		}
@@ -37,7 +38,7 @@ func (a *commands) trainCommand() *cobra.Command {
 		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", name)))
 		job, err := localrun.Train(ctx, localrun.Config{
 			Spec: file.Spec, Files: files, Dir: dir, Machine: machine, Resume: resume,
-			Note: a.Progress.Note, Progress: a.Progress.Show,
+			Note: a.Progress.Note, Progress: a.Progress.Show, TokenProgress: a.Progress.ShowTokens,
 		})
 		if err != nil {
 			return file.Locate(err)

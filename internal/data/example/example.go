@@ -137,13 +137,8 @@ func (e *Encoder) classified(r row) (Example, error) {
 	if whole := strings.TrimSuffix(class, ".0"); strings.Trim(whole, "-0123456789") == "" {
 		class = whole // pandas writes the class 1 as 1.0 in a column that has gaps.
 	}
-	t := e.model.Tokenizer
-	ids, err := t.Encode(text)
-	kept := min(len(ids), e.Context-len(t.Prefix)-len(t.Suffix))
-	return Example{
-		IDs: slices.Concat(t.Prefix, ids[:kept], t.Suffix), Class: class, Cut: len(ids) - kept,
-		Form: "text and label",
-	}, err
+	ids, cut, err := e.model.ClassifierInput(text, e.Context)
+	return Example{IDs: ids, Class: class, Cut: cut, Form: "text and label"}, err
 }
 
 // plain encodes a prompt and its completion without a chat template. It ends the completion with the end token, and
@@ -164,7 +159,7 @@ func (e *Encoder) plain(prompt, completion string) (Example, error) {
 // chatted encodes a conversation, and trains on the assistant's turns from the message with the index first on. The
 // template writes the BOS itself if the model wants one, so none is added.
 func (e *Encoder) chatted(c chat.Conversation, first int) (Example, error) {
-	if !e.usesTemplate() {
+	if !e.UsesTemplate() {
 		return Example{}, errors.New("the row is a chat, and no chat template is in use; choose a model that has " +
 			"one, such as an Instruct model, and leave chat_template unset")
 	}
@@ -178,7 +173,8 @@ func (e *Encoder) chatted(c chat.Conversation, first int) (Example, error) {
 	return e.tokenize(text, turns)
 }
 
-func (e *Encoder) usesTemplate() bool {
+// UsesTemplate reports whether chats, prompts and completions are written in the model's chat template.
+func (e *Encoder) UsesTemplate() bool {
 	return e.model.Template != nil && (e.spec.ChatTemplate == nil || e.spec.GetChatTemplate())
 }
 

@@ -10,6 +10,9 @@ import (
 	"github.com/assay/assay/internal/data/chat"
 )
 
+// AlpacaForm is the Form of an example that came from an Alpaca row.
+const AlpacaForm = "Alpaca"
+
 // A form is one of the layouts in which people keep a row of text.
 type form struct {
 	name    string
@@ -29,7 +32,7 @@ var (
 			return e.chat(r, "conversations")
 		}},
 		pairForm,
-		{"Alpaca", []string{"instruction", "output"}, (*Encoder).alpaca},
+		{AlpacaForm, []string{"instruction", "output"}, (*Encoder).alpaca},
 		{"input_ids", []string{"input_ids"}, (*Encoder).ready},
 	}
 )
@@ -112,7 +115,7 @@ func (e *Encoder) pair(r row) (Example, error) {
 // exchange encodes a question and its answer, after the row's system prompt if it has one. They become a chat if a
 // template is in use.
 func (e *Encoder) exchange(r row, question, answer string) (Example, error) {
-	if !e.usesTemplate() {
+	if !e.UsesTemplate() {
 		system, err := r.optionalText("system")
 		if err != nil {
 			return Example{}, err
@@ -146,7 +149,7 @@ func (e *Encoder) alpaca(r row) (Example, error) {
 		return Example{}, errors.New(`the row has a "history" of earlier turns; write the whole chat as messages, ` +
 			"or list history under ignore")
 	}
-	if e.usesTemplate() {
+	if e.UsesTemplate() {
 		if input != "" {
 			instruction += "\n\n" + input
 		}

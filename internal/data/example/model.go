@@ -2,21 +2,14 @@ package example
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 
 	"github.com/assay/assay/internal/data/chat"
-	"github.com/assay/assay/internal/data/hub"
+	"github.com/assay/assay/internal/data/modelindex"
 	"github.com/assay/assay/internal/data/tokenizer"
-	"github.com/assay/assay/internal/sys/charset"
 )
-
-// maxFileBytes is the size of the largest tokenizer or configuration file that is read.
-const maxFileBytes = 256 << 20
 
 // A Model is what a pretrained model expects of its text.
 type Model struct {
@@ -27,6 +20,8 @@ type Model struct {
 	EOS string
 	// Positions is the most tokens that the model can read at once, or 0 if its config.json does not say.
 	Positions int
+
+	configuredStops []int32 // the eos_token_id of generation_config.json, or else of config.json
 }
 
 // modelConfig holds the members of config.json that concern text.
@@ -36,41 +31,39 @@ type modelConfig struct {
 	PositionsGPT int             `json:"n_positions"`
 }
 
-// LoadModel reads a model's tokenizer, special tokens and chat template. It downloads none of the model's weights.
-func LoadModel(ctx context.Context, files *hub.Model) (*Model, error) {
-	var config modelConfig
+// ParseModel reads a model's tokenizer, special tokens and chat template from the files that ReadFiles returns. source
+// names the model in errors.
+func ParseModel(source string, files map[string][]byte) (_ *Model, err error) {
+	var config, generation modelConfig
 	settings := map[string]json.RawMessage{} // The later file overrides the members of the earlier one.
 	for _, file := range []struct {
 		name string
 		into any
-	}{{"config.json", &config}, {"special_tokens_map.json", &settings}, {"tokenizer_config.json", &settings}} {
-		if err := readOptionalJSON(ctx, files, file.name, file.into); err != nil {
-			return nil, err
+	}{
+		{modelindex.ConfigFile, &config}, {modelindex.GenerationFile, &generation},
+		{modelindex.SpecialTokensFile, &settings}, {modelindex.TokenizerConfigFile, &settings},
+	} {
+		if data, found := files[file.name]; found {
+			if err := json.Unmarshal(data, file.into); err != nil {
+				return nil, fmt.Errorf("%s of %s is malformed: %w", file.name, source, err)
+			}
 		}
 	}
-	source, err := templateSource(ctx, files, settings["chat_template"])
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", files.Source, err)
+	m := &Model{Positions: max(config.Positions, config.PositionsGPT), configuredStops: tokenIDs(generation.EOS)}
+	if m.configuredStops == nil {
+		m.configuredStops = tokenIDs(config.EOS)
 	}
-	// The one required file comes last. So a run that is cut off leaves no cache that opens without its template.
-	data, err := readFile(ctx, files, "tokenizer.json")
-	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, hub.ErrNotCached) {
-		return nil, fmt.Errorf("%w; write one with AutoTokenizer.from_pretrained(...).save_pretrained(...)", err)
-	} else if err != nil {
-		return nil, err
-	}
-	m := &Model{Positions: max(config.Positions, config.PositionsGPT)}
-	m.Tokenizer, err = tokenizer.Parse(data)
+	m.Tokenizer, err = tokenizer.Parse(files[modelindex.TokenizerFile])
 	if err != nil {
-		return nil, fmt.Errorf("tokenizer.json of %s: %w", files.Source, err)
+		return nil, fmt.Errorf("tokenizer.json of %s: %w", source, err)
 	}
 	named := namedTokens(settings)
 	m.EOS, err = m.findEOS(named, config)
-	if err == nil && source != "" {
-		m.Template, err = chat.Parse(source, named, m.Tokenizer.SpecialTokens())
+	if template := files[modelindex.TemplateFile]; err == nil && len(template) > 0 {
+		m.Template, err = chat.Parse(string(template), named, m.Tokenizer.SpecialTokens())
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", files.Source, err)
+		return nil, fmt.Errorf("%s: %w", source, err)
 	}
 	// RoBERTa reserves two of its positions, and only its tokenizer's settings say so.
 	var most int
@@ -89,9 +82,8 @@ func (m *Model) findEOS(named map[string]string, config modelConfig) (string, er
 		return "", nil
 	}
 	if named["eos_token"] == "" {
-		ids := []int32{0}
-		isGiven := json.Unmarshal(config.EOS, &ids[0]) == nil || json.Unmarshal(config.EOS, &ids) == nil
-		if !isGiven || string(config.EOS) == "null" || len(ids) == 0 || ids[0] < 0 || int(ids[0]) >= t.Size() {
+		ids := tokenIDs(config.EOS)
+		if len(ids) == 0 || ids[0] < 0 || int(ids[0]) >= t.Size() {
 			return "", errors.New("neither tokenizer_config.json nor config.json names the token that ends a text; " +
 				"set eos_token in the first of them")
 		}
@@ -119,52 +111,4 @@ func namedTokens(settings map[string]json.RawMessage) map[string]string {
 		}
 	}
 	return named
-}
-
-// templateSource returns the text of a model's chat template, or "" if the model has none. setting is the member
-// chat_template of tokenizer_config.json, which the file chat_template.jinja overrides.
-func templateSource(ctx context.Context, files *hub.Model, setting json.RawMessage) (source string, _ error) {
-	data, err := readFile(ctx, files, "chat_template.jinja")
-	if !errors.Is(err, fs.ErrNotExist) {
-		return string(data), err
-	}
-	if setting == nil || json.Unmarshal(setting, &source) == nil {
-		return source, nil
-	}
-	var choices []struct{ Name, Template string }
-	_ = json.Unmarshal(setting, &choices) // A value of any other form has no default either.
-	for _, choice := range choices {
-		if choice.Name == "default" {
-			return choice.Template, nil
-		}
-	}
-	return "", errors.New(`the chat_template of tokenizer_config.json is neither a text nor a list with a "default"`)
-}
-
-// readFile returns the text of one of a model's files.
-func readFile(ctx context.Context, files *hub.Model, name string) ([]byte, error) {
-	path, err := files.Path(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if info, err := os.Stat(path); err == nil && info.Size() > maxFileBytes {
-		return nil, fmt.Errorf("%s has %d bytes, and the limit is %d", path, info.Size(), maxFileBytes)
-	}
-	data, err := os.ReadFile(path)
-	return []byte(charset.Text(data)), err
-}
-
-// readOptionalJSON decodes one of a model's files, and does nothing if the model has no such file.
-func readOptionalJSON(ctx context.Context, files *hub.Model, name string, into any) error {
-	data, err := readFile(ctx, files, name)
-	// Nearly every model has a tokenizer_config.json, and going on without it could silently lose the chat template.
-	isNeeded := name == "tokenizer_config.json" && errors.Is(err, hub.ErrNotCached)
-	if errors.Is(err, fs.ErrNotExist) && !isNeeded {
-		return nil
-	} else if err != nil {
-		return err
-	} else if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%s of %s is malformed: %w", name, files.Source, err)
-	}
-	return nil
 }

@@ -12,8 +12,9 @@ import (
 
 // recordFormat stands for rows that a tokenizer reads. Only the options that it accepts are set.
 var recordFormat = format{
-	noun:    "rows that a tokenizer reads",
-	options: "context charset delimiter skip_lines ignore label prompt completion text train_on chat_template",
+	noun: "rows that a tokenizer reads",
+	options: "context charset delimiter skip_lines ignore label prompt completion text train_on chat_template " +
+		"packing unseen_classes",
 }
 
 // descriptionFiles lists the JSON files that Hugging Face's libraries save beside a dataset's rows.
@@ -21,6 +22,7 @@ var descriptionFiles = []string{"dataset_info.json", "dataset_infos.json", "data
 
 // ReadRecords calls visit with each row of a source of JSON Lines, JSON, CSV or Parquet files, for a language model.
 // The training rows come first, and each file's rows come in order. ReadRecords stores nothing, so c.Put may be nil.
+// The options validation and packing are left to the caller.
 func ReadRecords(ctx context.Context, c Config, visit func(dataset.Split, record.Record) error) error {
 	r := newReading(ctx, c)
 	defer r.files.Close()
@@ -28,8 +30,8 @@ func ReadRecords(ctx context.Context, c Config, visit func(dataset.Split, record
 		return err
 	} else if err := recordFormat.checkOptions(r.Spec); err != nil {
 		return err
-	} else if r.Spec.Format != nil || r.Spec.Validation != nil {
-		return fmt.Errorf("format and validation do not apply to %s; remove them", recordFormat.noun)
+	} else if r.Spec.Format != nil {
+		return fmt.Errorf("format does not apply to %s; remove it", recordFormat.noun)
 	}
 	files, err := r.list()
 	if err == nil {

@@ -1,5 +1,5 @@
-// Package tokenizer turns text into token ids, as the tokenizer.json of a pretrained model describes. It gives the ids
-// that Hugging Face's tokenizers library gives, and refuses by name any part of the file that it does not implement.
+// Package tokenizer turns text into token ids and back, as the tokenizer.json of a pretrained model describes. It gives
+// what Hugging Face's tokenizers library gives, and refuses by name any part of the file that it does not implement.
 //
 // Text passes through four stages. Added tokens, such as <|im_end|>, are cut out first. The rest is normalized, and is
 // split into words by the pre-tokenizer. The model, which is BPE or WordPiece, then spells each word in tokens.
@@ -29,6 +29,7 @@ type Tokenizer struct {
 	preTokenize      preTokenizer
 	model            wordModel
 	byteLevel        bool // whether the vocabulary is written in the alphabet of byteSymbols
+	decoder          *decoderSpec
 
 	tokens []string // the text of each id
 	added  map[int32]addedToken
@@ -52,12 +53,13 @@ func Parse(data []byte) (*Tokenizer, error) {
 		Normalizer    *normalizerSpec    `json:"normalizer"`
 		PreTokenizer  *preTokenizerSpec  `json:"pre_tokenizer"`
 		PostProcessor *postProcessorSpec `json:"post_processor"`
+		Decoder       *decoderSpec       `json:"decoder"`
 		Model         json.RawMessage    `json:"model"`
 	}
 	if err := json.Unmarshal(data, &file); err != nil {
 		return nil, fmt.Errorf("the file is not a tokenizer's JSON: %w", err)
 	}
-	t := &Tokenizer{added: map[int32]addedToken{}}
+	t := &Tokenizer{added: map[int32]addedToken{}, decoder: file.Decoder}
 	vocabulary, err := t.parseModel(file.Model)
 	if err != nil {
 		return nil, err

@@ -46,6 +46,8 @@ type Manifest struct {
 	Train      Part `json:"train"`
 	Validation Part `json:"validation"`
 	Test       Part `json:"test"`
+	// Tokenized is nil unless a tokenizer has made the rows.
+	Tokenized *Tokenized `json:"tokenized,omitempty"`
 }
 
 // A Part lists the shards of a split. Every shard but the last is full.
@@ -116,7 +118,7 @@ func Decode(data []byte) (*Manifest, error) {
 	if !bytes.Equal(m.Encode(), data) {
 		return nil, errors.New("the dataset's manifest is not in its canonical form")
 	}
-	if err := m.Validate(); err != nil {
+	if err := errors.Join(m.Validate(), m.validateTokenized()); err != nil {
 		return nil, err
 	}
 	for split, p := range []Part{m.Train, m.Validation, m.Test} {

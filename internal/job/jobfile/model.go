@@ -3,6 +3,7 @@ package jobfile
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/assay/assay/internal/data/onnxfile"
@@ -57,6 +58,18 @@ func ReadModel(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return data, nil
+}
+
+// ModelSource resolves the source of a pretrained model or an adapter. A relative path starts from the job file's
+// folder. A source that names nothing there, and does not start with a dot, is left as it is, as a name on the Hub.
+func (f *File) ModelSource(source string) string {
+	if _, err := os.Stat(f.beside(source)); source == "" || err != nil && !strings.HasPrefix(source, ".") {
+		return source
+	}
+	if path, err := filepath.Abs(f.beside(source)); err == nil { // A short path could pass for a name on the Hub.
+		return path
+	}
+	return f.beside(source)
 }
 
 // ModelPaths returns the paths of the local files that the job's model names. Call it before PutModel, which removes

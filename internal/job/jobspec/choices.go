@@ -189,8 +189,10 @@ func (r *resolver) local(s *assayv1.LocalSpec) training.Local {
 	if s == nil {
 		return training.Local{}
 	}
+	steps := r.count("local.steps", fill(&s.Steps, defaultLocalSteps), 1, maxLocalSteps)
 	return training.Local{
-		Steps:     r.count("local.steps", fill(&s.Steps, 32), 1, maxLocalSteps),
+		Steps:     steps,
+		Warmup:    r.count("local.warmup", s.GetWarmup(), 0, steps),
 		Optimizer: r.optimizer("local.optimizer", ensure(&s.Optimizer)),
 	}
 }

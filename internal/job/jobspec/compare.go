@@ -18,7 +18,7 @@ func FirstDifference(a, b *assayv1.JobSpec) string {
 		{"dataset", proto.Equal(withoutOrigin(a.GetDataset()), withoutOrigin(b.GetDataset()))},
 		{"loss", proto.Equal(a.GetLoss(), b.GetLoss())},
 		{"clip_norm", a.GetClipNorm() == b.GetClipNorm()},
-		{"model", proto.Equal(a.GetModel(), b.GetModel())},
+		{"model", proto.Equal(withoutHubName(a.GetModel()), withoutHubName(b.GetModel()))},
 		{"seed", a.GetSeed() == b.GetSeed()},
 		{"slots", a.GetSlots() == b.GetSlots()},
 		{"batch_size", a.GetBatchSize() == b.GetBatchSize()},
@@ -37,6 +37,16 @@ func FirstDifference(a, b *assayv1.JobSpec) string {
 		}
 	}
 	return ""
+}
+
+// withoutHubName returns a copy of a resolved model spec without the name and the commit of a pretrained model. The
+// model's hash alone decides training.
+func withoutHubName(s *assayv1.ModelSpec) *assayv1.ModelSpec {
+	s = proto.CloneOf(s)
+	if pretrained := s.GetPretrained(); pretrained != nil {
+		pretrained.Name, pretrained.Commit = nil, nil
+	}
+	return s
 }
 
 // withoutOrigin returns a copy of a resolved dataset spec without its name or source, which do not affect training. The

@@ -32,7 +32,7 @@ func (r *resolver) patterns(field string, patterns []string) {
 }
 
 // architecture checks a model's settings, and returns the built-in architecture that they choose. It returns nil for an
-// ONNX model.
+// ONNX model or a pretrained one.
 func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
 	r.patterns("model.freeze", s.GetFreeze())
 	if init := s.GetInit(); init != nil {
@@ -73,8 +73,11 @@ func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
 		r.patterns("model.onnx.parameters", kind.Onnx.GetParameters())
 		r.require(kind.Onnx.GetRevision() <= onnx.Revision, "model.onnx.revision",
 			"is %d, and this version of Assay has revision %d; upgrade it", kind.Onnx.GetRevision(), onnx.Revision)
+	case *assayv1.ModelSpec_Pretrained_:
+		ensure(&kind.Pretrained)
 	default:
-		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, or {onnx: {path: FILE}}")
+		r.require(false, "model", "is required; try {mlp: {hidden: [128]}}, {onnx: {path: FILE}}, "+
+			"or {pretrained: {source: FOLDER_OR_NAME}}")
 	}
 	return nil
 }

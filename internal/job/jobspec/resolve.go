@@ -37,6 +37,12 @@ const (
 	maxUpdateBytes = 16 << 30 // the memory for one round's updates, on the leader
 )
 
+// These are defaults that jobs of every kind share.
+const (
+	defaultSlots      = 7
+	defaultLocalSteps = 32
+)
+
 // An Error says which field of a job spec is wrong, and why.
 type Error struct {
 	Field   string // the path of the field, such as optimizer.adam.lr
@@ -111,10 +117,9 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 		"has settings that this version of Assay does not know; upgrade it")
 	r.dataset(s.GetDataset())
 	r.architecture(s.GetModel())
+	r.pretrainedSettings(s)
 	r.loss(s.GetLoss(), nil)
-	name := fill(&s.Name, "")
-	r.require(len(name) <= maxNameBytes && !strings.ContainsFunc(name, unicode.IsControl),
-		"name", "must be one line of at most %d bytes", maxNameBytes)
+	r.require(isLabel(fill(&s.Name, "")), "name", "must be one line of at most %d bytes", maxNameBytes)
 	r.require(fill(&s.Arithmetic, kernel.Version) == kernel.Version,
 		"arithmetic", "is %d, and this version of Assay has only version %d", s.GetArithmetic(), kernel.Version)
 
@@ -129,7 +134,7 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 	c := training.Config{
 		Seed:      fill(&s.Seed, 1),
 		ClipNorm:  r.number("clip_norm", fill(&s.ClipNorm, 0), 0, largest),
-		Slots:     r.count("slots", fill(&s.Slots, 7), 1, maxSlots),
+		Slots:     r.count("slots", fill(&s.Slots, defaultSlots), 1, maxSlots),
 		BatchSize: r.count("batch_size", fill(&s.BatchSize, 32), 1, maxBatchSize),
 		Optimizer: r.outerOptimizer(s),
 		Local:     r.local(s.GetLocal()),
@@ -149,6 +154,11 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
 	r.budget(s)
 	return s, c
+}
+
+// isLabel reports whether a text is fit to be shown as a name: one line, and short.
+func isLabel(text string) bool {
+	return len(text) <= maxNameBytes && !strings.ContainsFunc(text, unicode.IsControl)
 }
 
 // ensure sets a message field to an empty message if the field is unset, and returns the field's message.
@@ -186,11 +196,21 @@ func Reopen(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) 
 func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch,
 ) (*assayv1.JobSpec, *training.Job, error) {
 	s, c := r.settings(spec)
+	var pretrained *base
+	if r.err == nil && spec.GetModel().GetPretrained() != nil {
+		s, c, pretrained = r.tuningSettings(spec, data, fetch)
+	}
+	r.require(pretrained != nil || data.Storage != dataset.Tokens, "dataset",
+		"is made of tokens, which only a pretrained model reads")
 	if r.err != nil {
 		return nil, nil, r.err
 	}
 	card := model.Card{Data: data.Layout}
 	c.Augmentation = r.preprocessing(s, data, &card)
+	r.require(data.Train.Rows >= c.Slots || data.Train.Examples <= int64(data.Train.Rows), "slots",
+		"is %d, but the %d training examples are packed into %d rows, and every slot needs a row of its own; "+
+			"lower slots or dataset.context, or set dataset.packing to false",
+		c.Slots, data.Train.Examples, data.Train.Rows)
 	r.require(data.Train.Rows >= c.Slots, "slots",
 		"is %d, but the dataset has only %d training rows; every slot needs a row of its own", c.Slots, data.Train.Rows)
 
@@ -204,7 +224,9 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	}
 	builtIn := s.GetModel().GetOnnx() == nil
 	r.labelScaling(s.GetDataset(), builtIn && !r.stored && !isResolved(spec), data, fetch, &card)
-	if r.err == nil {
+	if r.err == nil && pretrained != nil {
+		c.Model = r.tunedModel(s.GetModel(), pretrained, card, fetch)
+	} else if r.err == nil {
 		c.Model, c.Frozen = r.model(s.GetModel(), card, c.Loss.Outputs(&data.Layout), fetch)
 	}
 	if r.err != nil {
@@ -243,6 +265,12 @@ func (r *resolver) duration(s *assayv1.JobSpec, c *training.Config) {
 // checkMemory refuses a job whose model, task or round would need more memory than the limits allow.
 func (r *resolver) checkMemory(job *training.Job) {
 	size := job.Model.Size()
+	if job.Model.Pretrained != nil {
+		r.require(size <= maxParameters, "model", "has %d parameters to train, and the limit is %d; "+
+			"add lora: {rank: 16}, or freeze some layers", size, maxParameters)
+		r.require(job.TaskBytes() <= maxTaskBytes || job.BatchSize > 1, "dataset.context",
+			"makes a task take %d MiB, and the limit is %d; lower it", job.TaskBytes()>>20, maxTaskBytes>>20)
+	}
 	r.require(size <= maxParameters, "model", "has %d parameters, and the limit is %d; make it narrower",
 		size, maxParameters)
 	r.require(job.TaskBytes() <= maxTaskBytes, "batch_size",

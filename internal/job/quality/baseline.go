@@ -37,6 +37,9 @@ func Baseline(job *training.Job, fetch dataset.Fetch) (*assayv1.Baseline, error)
 		g = meanLabel(job, labels.Mean)
 	}
 	b := &assayv1.Baseline{Guess: g.description, TestRows: uint32(job.Data.Test.Rows)}
+	if job.Data.Storage == dataset.Tokens { // A packed row holds many labels, and luck depends on their number.
+		b.TestRows = uint32(min(job.Data.Test.Trained, math.MaxUint32))
+	}
 	b.ValidationLoss, b.ValidationAccuracy, err = g.measure(job, dataset.Validation, fetch)
 	if err != nil {
 		return nil, err
@@ -116,6 +119,8 @@ func commonestClass(job *training.Job, counts []int) constantModel {
 	description := fmt.Sprintf("always %q", className(job.Data, commonest))
 	if job.Data.Storage == dataset.Text {
 		description = fmt.Sprintf("always the byte %q", []byte{byte(commonest)})
+	} else if job.Data.Storage == dataset.Tokens && job.Data.Classes == nil {
+		description = "always the commonest token"
 	}
 	score := func(_ int, label float32) (float64, float64, bool) {
 		class := int(label)

@@ -99,7 +99,7 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 		return err
 	}
 	return errors.Join(
-		dir.WriteModel(job.Model, weights),
+		dir.WriteResult(job, status.GetSpec(), weights, fetch),
 		dir.WriteMessage(replay.SpecFile, status.GetSpec()),
 		writeEvents(ctx, dir, cluster, status),
 	)

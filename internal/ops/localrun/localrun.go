@@ -5,8 +5,12 @@ package localrun
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/job/jobspec"
@@ -33,6 +37,9 @@ type Config struct {
 	Note func(format string, args ...any)
 	// Progress is called after every round.
 	Progress func(round, rounds int, loss float64)
+	// TokenProgress is called in place of Progress for a pretrained model. It also gets the number of tokens that have
+	// been read, and how many this run reads in a second.
+	TokenProgress func(round, rounds int, loss float64, tokens uint64, perSecond float64)
 }
 
 // Train runs a job in this process, writes its results into c.Dir, and returns the job's final status. A job that
@@ -56,7 +63,7 @@ func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.Dir.CheckRoom(c.Files.Paths); err != nil {
+	if err := c.Dir.CheckRoomFor(spec, c.Files.Paths); err != nil {
 		return nil, err
 	}
 	lock, err := c.Dir.Lock()
@@ -73,6 +80,9 @@ func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
 		return nil, err
 	}
 	defer journal.close()
+	if job.Model.Pretrained != nil {
+		c.Note("%s", describeTuning(job))
+	}
 
 	err = c.compute(ctx, job, from.state, journal, result)
 	if _, diverged := errors.AsType[*training.DivergedError](err); diverged {
@@ -90,8 +100,17 @@ func (c Config) compute(
 ) (err error) {
 	solo := job.NewSolo(state, c.Machine, c.Files.Fetch)
 	defer solo.Close()
+	if base := c.Files.Pretrained; base != nil {
+		solo.SetBase(func() (*graph.Base, error) { return base.Base(), nil })
+	}
 	solo.StayOnDevice()
 	first, began := state.Round, time.Now()
+	showSpeed := func() {
+		roundsPerSecond := float64(state.Round-first) / max(time.Since(began), 1).Seconds()
+		result.SamplesPerSecond = roundsPerSecond * float64(job.RowsPerRound())
+		result.TokensPerSecond = roundsPerSecond * job.TokensPerRound()
+		result.Tokens = uint64(float64(state.Round) * job.TokensPerRound())
+	}
 	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {
 		err = solo.Round()
 		if err == nil {
@@ -99,13 +118,14 @@ func (c Config) compute(
 			if err == nil && journal.isCheckpointDue() {
 				err = save(solo, journal)
 			}
-			c.Progress(state.Round, job.Rounds, float64(state.Loss))
+			showSpeed()
+			c.showProgress(result, state)
 		}
 	}
 	if syncErr := solo.Sync(); syncErr != nil {
 		return syncErr
 	}
-	result.SamplesPerSecond = float64((state.Round-first)*job.RowsPerRound()) / max(time.Since(began), 1).Seconds()
+	showSpeed()
 	showState(result, job, state)
 	if err != nil {
 		return err
@@ -122,7 +142,29 @@ func (c Config) compute(
 		return err
 	}
 	_, _ = journal.events.Write(rundir.FinalEvents(time.Now(), result)) // Flush reports a failure
-	return errors.Join(c.Dir.WriteModel(job.Model, state.Weights), journal.events.Flush())
+	spec := proto.CloneOf(result.GetSpec())
+	if base := c.Files.Pretrained; base != nil {
+		spec.GetModel().GetPretrained().Source = &base.Folder // An adapter names its base by this path.
+	}
+	return errors.Join(c.Dir.WriteResult(job, spec, state.Weights, c.Files.Fetch), journal.events.Flush())
+}
+
+// showProgress tells the user about the round that has just ended.
+func (c Config) showProgress(result *assayv1.Job, state *training.State) {
+	rounds, loss := int(result.GetRounds()), float64(state.Loss)
+	if result.GetTokens() > 0 {
+		c.TokenProgress(state.Round, rounds, loss, result.GetTokens(), result.GetTokensPerSecond())
+	} else {
+		c.Progress(state.Round, rounds, loss)
+	}
+}
+
+// describeTuning says in one line what a job on a pretrained model is about to do, since its defaults vary.
+func describeTuning(job *training.Job) string {
+	train := job.Data.Train
+	return fmt.Sprintf("training %d parameters on %d examples of %d tokens in all, for %d rounds (%.3g epochs)",
+		job.Model.Size(), train.Examples, train.Tokens, job.Rounds,
+		float64(job.Rounds)*float64(job.RowsPerRound())/float64(train.Rows))
 }
 
 // save writes a checkpoint of the solo's current state.
@@ -137,7 +179,7 @@ func save(solo *training.Solo, journal *journal) error {
 // tasks that led to that state.
 func showState(result *assayv1.Job, job *training.Job, state *training.State) {
 	result.Round, result.SealedRound = uint32(state.Round), uint32(state.Round)
-	result.ModelHash, result.TrainLoss = training.Hash(state.Weights).String(), float64(state.Loss)
+	result.ModelHash, result.TrainLoss = job.ModelHash(training.Hash(state.Weights)).String(), float64(state.Loss)
 	result.ValidationLoss, result.ValidationAccuracy = state.Validation.Loss, state.Validation.Accuracy
 	for round := range state.Round {
 		result.Tasks += uint64(len(job.Round(round, 0)))

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobfile"
@@ -36,9 +37,13 @@ func (c Config) begin(spec *assayv1.JobSpec, job *training.Job) (*startingPoint,
 		if c.Resume {
 			c.Note("%s has no run to go on from, so this one starts at round 0", dir)
 		}
+		state, err := job.Start(c.Files.Fetch)
+		if err != nil {
+			return nil, err
+		}
 		kept, err := dir.SetAside()
 		c.noteKept(kept)
-		return &startingPoint{state: job.Initial()}, err
+		return &startingPoint{state: state}, err
 	}
 	read := readCheckpoint
 	if dir.Has(replay.TranscriptFile) {
@@ -74,6 +79,11 @@ func (c Config) noteKept(kept rundir.Dir) {
 func keepsItsModel(d rundir.Dir, job *training.Job, s *training.State) bool {
 	if d.Has(replay.TranscriptFile) {
 		return false
+	}
+	if job.Model.Pretrained != nil {
+		saved, err := modelfolder.ReadTrained(string(d), job.Model.Pretrained)
+		return errors.Is(err, fs.ErrNotExist) ||
+			err == nil && s.Round == job.Rounds && training.Hash(saved) == training.Hash(s.Weights)
 	}
 	same := func(name string, encode func([]float32) []byte) bool {
 		file, err := os.ReadFile(d.Path(name))

@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/tensorboard"
 	"github.com/assay/assay/internal/sys/disk"
@@ -55,11 +54,6 @@ func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 // Write replaces a file in the directory atomically.
 func (d Dir) Write(name string, data []byte) error {
 	return disk.WriteFile(d.Path(name), data, 0o644)
-}
-
-// WriteModel saves a model with the given weights, both as safetensors and as ONNX.
-func (d Dir) WriteModel(m *model.Model, weights []float32) error {
-	return errors.Join(d.Write(replay.ModelFile, m.Safetensors(weights)), d.Write(replay.ONNXFile, m.ONNX(weights)))
 }
 
 // WriteMessage saves a protobuf message as indented JSON, with the field names of the proto files.
@@ -109,7 +103,7 @@ func (d Dir) Contents() (names []string) {
 			}
 		}
 	}
-	for _, name := range resultFiles {
+	for _, name := range d.resultNames() {
 		if d.Has(name) {
 			names = append(names, name)
 		}
@@ -120,15 +114,13 @@ func (d Dir) Contents() (names []string) {
 // CheckRoom returns an error if writing results into the directory would displace a file that no run wrote, or one of
 // the files in inputs, which the job reads.
 func (d Dir) CheckRoom(inputs []string) error {
-	for _, name := range resultFiles {
+	for _, name := range d.resultNames() {
 		info, err := os.Stat(d.Path(name))
 		if err != nil {
 			continue
 		}
 		if info.IsDir() || !d.Has(replay.SpecFile) && !d.Has(replay.TranscriptFile) {
-			return usererr.Errorf("%s is in the way, and is no result of an earlier run; "+
-				"give another --out, or move it",
-				d.Path(name))
+			return d.inTheWay(name)
 		}
 		for _, input := range inputs {
 			if other, err := os.Stat(input); err == nil && os.SameFile(info, other) {

@@ -158,7 +158,12 @@ type Result struct {
 }
 
 // Train trains the job from its initial weights to its end, on the CPU.
-func (j *Job) Train(t testing.TB) Result { return j.Finish(j.Initial(), CPU(t)) }
+func (j *Job) Train(t testing.TB) Result {
+	t.Helper()
+	state, err := j.Start(j.Fetch)
+	Check(t, err)
+	return j.Finish(state, CPU(t))
+}
 
 // Finish trains the job on machine m from the state s to its end, and then evaluates the model.
 func (j *Job) Finish(s *training.State, m training.Machine) Result {

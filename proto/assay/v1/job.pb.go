@@ -117,6 +117,8 @@ type Job struct {
 	SamplesPerSecond float64 `protobuf:"fixed64,16,opt,name=samples_per_second,json=samplesPerSecond,proto3" json:"samples_per_second,omitempty"`
 	// The tokens that training reads in a second, without padding. It is 0 unless the job tunes a pretrained model.
 	TokensPerSecond float64 `protobuf:"fixed64,70,opt,name=tokens_per_second,json=tokensPerSecond,proto3" json:"tokens_per_second,omitempty"`
+	// About how many tokens training has read so far: the rounds times the mean tokens of a round, without padding.
+	Tokens uint64 `protobuf:"varint,71,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// How many results the job has accepted, including work that was later redone.
 	Tasks uint64 `protobuf:"varint,17,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	// How many of the job's audits are settled, including those of work that was later redone.
@@ -316,6 +318,13 @@ func (x *Job) GetSamplesPerSecond() float64 {
 func (x *Job) GetTokensPerSecond() float64 {
 	if x != nil {
 		return x.TokensPerSecond
+	}
+	return 0
+}
+
+func (x *Job) GetTokens() uint64 {
+	if x != nil {
+		return x.Tokens
 	}
 	return 0
 }
@@ -1584,7 +1593,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa1\v\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\v\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1606,7 +1615,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\ttest_loss\x18\x0e \x01(\x01R\btestLoss\x12#\n" +
 	"\rtest_accuracy\x18\x0f \x01(\x01R\ftestAccuracy\x12,\n" +
 	"\x12samples_per_second\x18\x10 \x01(\x01R\x10samplesPerSecond\x12*\n" +
-	"\x11tokens_per_second\x18F \x01(\x01R\x0ftokensPerSecond\x12\x14\n" +
+	"\x11tokens_per_second\x18F \x01(\x01R\x0ftokensPerSecond\x12\x16\n" +
+	"\x06tokens\x18G \x01(\x04R\x06tokens\x12\x14\n" +
 	"\x05tasks\x18\x11 \x01(\x04R\x05tasks\x12\x16\n" +
 	"\x06audits\x18\x12 \x01(\x04R\x06audits\x12\x18\n" +
 	"\arewinds\x18\x13 \x01(\rR\arewinds\x12\x1c\n" +

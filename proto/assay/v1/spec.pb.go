@@ -317,7 +317,10 @@ type LocalSpec struct {
 	// The number of local steps in each task. The default is 32.
 	Steps *uint32 `protobuf:"varint,1,opt,name=steps,proto3,oneof" json:"steps,omitempty"`
 	// The optimizer of the local steps. The default is Adam. The job's schedule does not apply to this optimizer.
-	Optimizer     *OptimizerSpec `protobuf:"bytes,2,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
+	Optimizer *OptimizerSpec `protobuf:"bytes,2,opt,name=optimizer,proto3" json:"optimizer,omitempty"`
+	// The number of local steps over which the learning rate climbs to its full value, in every round. The default is 0,
+	// and for a pretrained model a quarter of the steps.
+	Warmup        *uint32 `protobuf:"varint,3,opt,name=warmup,proto3,oneof" json:"warmup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -364,6 +367,13 @@ func (x *LocalSpec) GetOptimizer() *OptimizerSpec {
 		return x.Optimizer
 	}
 	return nil
+}
+
+func (x *LocalSpec) GetWarmup() uint32 {
+	if x != nil && x.Warmup != nil {
+		return *x.Warmup
+	}
+	return 0
 }
 
 // An EncodingSpec says how updates and model deltas are compressed for the network.
@@ -1797,7 +1807,9 @@ type ModelSpec_Lora struct {
 	// the rank, alpha and targets. Only a job file may have a source.
 	Source *string `protobuf:"bytes,4,opt,name=source,proto3,oneof" json:"source,omitempty"`
 	// The hash of an uploaded adapter_model.safetensors that training goes on from.
-	Hash          *string `protobuf:"bytes,5,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	Hash *string `protobuf:"bytes,5,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	// The share of the inputs of each pair of factors that is dropped in training. The default is 0.
+	Dropout       *float64 `protobuf:"fixed64,6,opt,name=dropout,proto3,oneof" json:"dropout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1865,6 +1877,13 @@ func (x *ModelSpec_Lora) GetHash() string {
 		return *x.Hash
 	}
 	return ""
+}
+
+func (x *ModelSpec_Lora) GetDropout() float64 {
+	if x != nil && x.Dropout != nil {
+		return *x.Dropout
+	}
+	return 0
 }
 
 // Init gives the weights from which training starts. Its tensors are matched to the model's by name.
@@ -2822,11 +2841,13 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x0f_validate_everyB\x0e\n" +
 	"\f_bucket_sizeB\n" +
 	"\n" +
-	"\b_workers\"g\n" +
+	"\b_workers\"\x8f\x01\n" +
 	"\tLocalSpec\x12\x19\n" +
 	"\x05steps\x18\x01 \x01(\rH\x00R\x05steps\x88\x01\x01\x125\n" +
-	"\toptimizer\x18\x02 \x01(\v2\x17.assay.v1.OptimizerSpecR\toptimizerB\b\n" +
-	"\x06_steps\"\xa7\x02\n" +
+	"\toptimizer\x18\x02 \x01(\v2\x17.assay.v1.OptimizerSpecR\toptimizer\x12\x1b\n" +
+	"\x06warmup\x18\x03 \x01(\rH\x01R\x06warmup\x88\x01\x01B\b\n" +
+	"\x06_stepsB\t\n" +
+	"\a_warmup\"\xa7\x02\n" +
 	"\fEncodingSpec\x12:\n" +
 	"\afloat32\x18\x01 \x01(\v2\x1e.assay.v1.EncodingSpec.Float32H\x00R\afloat32\x12=\n" +
 	"\bbfloat16\x18\x02 \x01(\v2\x1f.assay.v1.EncodingSpec.Bfloat16H\x00R\bbfloat16\x121\n" +
@@ -2837,7 +2858,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bBfloat16\x1a\x06\n" +
 	"\x04Int8\x1a\b\n" +
 	"\x06OneBitB\x06\n" +
-	"\x04kind\"\xca\r\n" +
+	"\x04kind\"\xf5\r\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
@@ -2903,17 +2924,20 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"_base_hashB\x0e\n" +
 	"\f_config_hashB\x11\n" +
 	"\x0f_tokenizer_hashB\x10\n" +
-	"\x0e_template_hash\x1a\xb1\x01\n" +
+	"\x0e_template_hash\x1a\xdc\x01\n" +
 	"\x04Lora\x12\x17\n" +
 	"\x04rank\x18\x01 \x01(\rH\x00R\x04rank\x88\x01\x01\x12\x19\n" +
 	"\x05alpha\x18\x02 \x01(\x01H\x01R\x05alpha\x88\x01\x01\x12\x18\n" +
 	"\atargets\x18\x03 \x03(\tR\atargets\x12\x1b\n" +
 	"\x06source\x18\x04 \x01(\tH\x02R\x06source\x88\x01\x01\x12\x17\n" +
-	"\x04hash\x18\x05 \x01(\tH\x03R\x04hash\x88\x01\x01B\a\n" +
+	"\x04hash\x18\x05 \x01(\tH\x03R\x04hash\x88\x01\x01\x12\x1d\n" +
+	"\adropout\x18\x06 \x01(\x01H\x04R\adropout\x88\x01\x01B\a\n" +
 	"\x05_rankB\b\n" +
 	"\x06_alphaB\t\n" +
 	"\a_sourceB\a\n" +
-	"\x05_hash\x1ap\n" +
+	"\x05_hashB\n" +
+	"\n" +
+	"\b_dropout\x1ap\n" +
 	"\x04Init\x12\x14\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x12\x12\n" +
 	"\x03job\x18\x02 \x01(\tH\x00R\x03job\x12\x17\n" +
