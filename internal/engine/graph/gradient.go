@@ -161,7 +161,7 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 	}
 	grads := slices.Repeat([]Value{None}, len(g.nodes))
 	grads[loss] = g.Expand(g.Constant(1), g.Shape(loss))
-	forward := recomputation{Graph: g, layers: g.layers}
+	forward := g.newRecomputation()
 	for y := loss; y >= 0; y-- {
 		n := g.nodes[y]
 		if grads[y] == None || len(n.inputs) == 0 || slices.Contains(flat, n.op) {

@@ -98,6 +98,7 @@ type Graph struct {
 	ports        []int // the number of values declared so far on each port
 	frozen       []Stored
 	layers       []layer
+	cheap        []layer // the ranges of nodes that Cheap added
 	err          error
 }
 

@@ -141,7 +141,11 @@ func sliced(whole view, shape Shape, axis, start, length, step int) view {
 func (l *lowering) assembled(n node) view {
 	axis := n.attr.From
 	if n.op == SliceGrad {
-		out := l.zeros(n.shape)
+		reserve := l.zeros
+		if l.Shape(n.inputs[0])[axis] == n.shape[axis] { // a reversal leaves no entry unwritten
+			reserve = l.reserve
+		}
+		out := reserve(n.shape)
 		l.copy(n.inputs[0], sliced(out, n.shape, axis, n.attr.Start, l.Shape(n.inputs[0])[axis], n.attr.Step))
 		return out
 	}

@@ -53,7 +53,7 @@ func (e bert) forward(b *builder) Output {
 		b.Layer(func() {
 			mixed := b.selfAttend(name+"attention.self.", x, "query", "key", "value")
 			x = e.output(b, name+"attention.output.", x, mixed, b.Width)
-			inner := b.activate(b.linear(name+"intermediate.dense", x, b.Width, b.innerWidth, true))
+			inner := b.activate(b.linear(name+"intermediate.dense", x, b.Width, b.innerWidth, true), graph.None)
 			x = e.output(b, name+"output.", x, inner, b.innerWidth)
 		})
 	}

@@ -7,6 +7,7 @@
 package pretrained
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ func ParseConfig(text []byte) (*Config, error) {
 	s := settings{read: map[string]bool{}, err: &err}
 	if len(text) > maxConfigBytes {
 		return nil, fmt.Errorf("config.json has %d bytes, and the limit is %d", len(text), maxConfigBytes)
-	} else if err := json.Unmarshal(text, &s.values); err != nil {
+	} else if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &s.values); err != nil {
 		return nil, fmt.Errorf("config.json is not a JSON object: %w", err)
 	}
 	c := &Config{Family: get(s, "model_type", ""), padding: -1}

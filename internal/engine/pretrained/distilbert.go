@@ -1,6 +1,10 @@
 package pretrained
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/assay/assay/internal/engine/graph"
+)
 
 // A distilBERT is the encoder of DistilBERT, with the head that classifies a text.
 type distilBERT struct{ dropout, headDropout float64 }
@@ -31,7 +35,7 @@ func (e distilBERT) forward(b *builder) Output {
 			mixed = b.linear(name+"attention.out_lin", mixed, b.Width, b.Width, true)
 			x = b.layerNorm(name+"sa_layer_norm", b.Add(mixed, x))
 
-			inner := b.activate(b.linear(name+"ffn.lin1", x, b.Width, b.innerWidth, true))
+			inner := b.activate(b.linear(name+"ffn.lin1", x, b.Width, b.innerWidth, true), graph.None)
 			outer := b.dropout(b.linear(name+"ffn.lin2", inner, b.innerWidth, b.Width, true), e.dropout)
 			x = b.layerNorm(name+"output_layer_norm", b.Add(outer, x))
 		})

@@ -51,7 +51,7 @@ func (g gpt2) forward(b *builder) Output {
 			mixed := b.attend(part(0), part(1), part(2), b.Ranges, scale)
 			x = b.Add(x, b.dropout(b.conv1D(name+"attn.c_proj", mixed, width, width), g.residualDropout))
 
-			inner := b.activate(b.conv1D(name+"mlp.c_fc", b.layerNorm(name+"ln_2", x), width, b.innerWidth))
+			inner := b.activate(b.conv1D(name+"mlp.c_fc", b.layerNorm(name+"ln_2", x), width, b.innerWidth), graph.None)
 			x = b.Add(x, b.dropout(b.conv1D(name+"mlp.c_proj", inner, b.innerWidth, width), g.residualDropout))
 		})
 	}

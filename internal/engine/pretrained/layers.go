@@ -159,7 +159,16 @@ func (c *Config) readActivation(s settings, key, otherwise string) {
 	c.activation = oneOf(s, key, append([]string{otherwise}, others...)...)
 }
 
-func (b *builder) activate(x graph.Value) graph.Value { return activations[b.activation](b.Graph, x) }
+// activate applies the activation function to x, and multiplies the result by factor unless that is graph.None.
+func (b *builder) activate(x, factor graph.Value) graph.Value {
+	b.Cheap(func() {
+		x = activations[b.activation](b.Graph, x)
+		if factor != graph.None {
+			x = b.Mul(x, factor)
+		}
+	})
+	return x
+}
 
 func silu(g *graph.Graph, x graph.Value) graph.Value { return g.Mul(x, g.Map(graph.Sigmoid, x)) }
 

@@ -91,7 +91,7 @@ func (l *llama) forward(b *builder) Output {
 			normed = b.rmsNorm(name+"post_attention_layernorm", x, b.Width)
 			gate := b.linear(name+"mlp.gate_proj", normed, b.Width, b.innerWidth, l.mlpBias)
 			up := b.linear(name+"mlp.up_proj", normed, b.Width, b.innerWidth, l.mlpBias)
-			x = b.Add(x, b.linear(name+"mlp.down_proj", b.Mul(b.activate(gate), up), b.innerWidth, b.Width, l.mlpBias))
+			x = b.Add(x, b.linear(name+"mlp.down_proj", b.activate(gate, up), b.innerWidth, b.Width, l.mlpBias))
 		})
 	}
 	return b.languageHead(b.rmsNorm("model.norm", x, b.Width), table)

@@ -92,6 +92,21 @@ func TestStayingOnTheDeviceChangesNoBit(t *testing.T) {
 	}
 }
 
+func TestAPretrainedModelStaysOnTheDeviceWithTheSameBits(t *testing.T) {
+	for _, s := range training.SmallTunings {
+		var copied [2]int
+		for i, prepare := range []func(*training.Solo){nil, (*training.Solo).StayOnDevice} {
+			m := training.Machine{Engine: jobtest.Engine(t), Device: metered{jobtest.CPU(t), &copied[i]}}
+			if got := tune(t, s, m, prepare); got.hash != goldenTunings[s.Name] {
+				t.Errorf("%s: the hash on the device is %s", s.Name, got.hash)
+			}
+		}
+		if copied[1] >= copied[0] {
+			t.Errorf("%s: staying on the device copies %d values, and leaving it %d", s.Name, copied[1], copied[0])
+		}
+	}
+}
+
 func TestARoundOnTheDeviceCopiesOnlyBatchesAndLosses(t *testing.T) {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [64]}}\nrounds: 5\nslots: 2\nbatch_size: 3")
 	solo, copied := onDevice(t, job)

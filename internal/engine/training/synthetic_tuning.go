@@ -36,10 +36,11 @@ func (s SyntheticTuning) Row(split dataset.Split, row, vocabulary int) (examples
 		drawn++
 		return int(stream.Block(drawn)[0] % uint32(n))
 	}
-	for room := s.Context; room >= 2 && len(examples) < max(s.Examples, 1); {
+	count := 1 + below(max(s.Examples, 1))
+	for room := s.Context; room >= 2 && len(examples) < count; {
 		length, prompt := room, 0
 		if s.Examples > 0 {
-			length = 2 + below(min(room, 2*s.Context/(s.Examples+1))-1)
+			length = 2 + below(min(room, 2*s.Context/(count+1))-1)
 			prompt = below(length)
 		}
 		var e dataset.Example
