@@ -68,6 +68,7 @@ func Parse(source string, named map[string]string, special []string) (*Template,
 	t := &Template{compiled: compiled, enders: special, eos: named["eos_token"], variables: map[string]jinja.Value{
 		"strftime_now": jinja.NewCallable("strftime_now", formatToday),
 		toJSONName:     jinja.NewCallable("tojson", toJSON),
+		checkDepthName: jinja.NewCallable(checkDepthName, checkDepth),
 		"tools":        jinja.None(),
 		"documents":    jinja.None(),
 	}}
@@ -114,7 +115,9 @@ func (t *Template) Render(c Conversation, prompt bool) (text string, err error) 
 	}
 	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(messages), jinja.NewBool(prompt)
 	text, err = t.compiled.RenderValues(variables)
-	if err != nil {
+	if errors.Is(err, errTooDeep) { // The library's own error names each of the nested calls.
+		return "", errTooDeep
+	} else if err != nil {
 		return "", fmt.Errorf("the chat template refuses this conversation: %w", err)
 	}
 	return text, nil

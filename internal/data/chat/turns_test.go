@@ -113,9 +113,28 @@ func TestAMessageThatTheTemplateWouldDropIsRefused(t *testing.T) {
 }
 
 func TestATemplateThatWouldBeMisreadIsRefused(t *testing.T) {
-	for template, says := range map[string]string{"a {{ m.content": "never closed", "{%- raw %}a{% endraw %}": "raw"} {
+	for template, says := range map[string]string{
+		"a {{ m.content": "never closed", "{%- raw %}a{% endraw %}": "raw",
+		"{% macro m(a=m()) %}{% endmacro %}{{ m() }}": "default value",
+	} {
 		if _, err := Parse(template, nil, nil); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%s: got %v", template, err)
+		}
+	}
+}
+
+func TestOnlyEndlessRecursionIsAnError(t *testing.T) {
+	const countDown = "{%- macro m(n, end='(') -%}{{ m(n - 1) if n else end }}{%- endmacro %}{{ m(100) }}"
+	if got, err := marked(t, countDown, "user=q"); err != nil || got != "(" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	for _, template := range []string{
+		"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
+		"{% macro a() %}{{ b() }}{% endmacro %}{%- macro b() -%}{{ a() }}{% endmacro %}{{ a() }}",
+		"{% macro m() %}{{ caller(caller) }}{% endmacro %}{% call(f) m() %}{{ f(f) }}{% endcall %}",
+	} {
+		if _, err := marked(t, template, "user=q"); fmt.Sprint(err) != errTooDeep.Error() {
+			t.Errorf("%s: got %.300v", template, err)
 		}
 	}
 }

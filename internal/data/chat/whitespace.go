@@ -18,7 +18,8 @@ var tag = regexp.MustCompile(`(?s)\{\{` + insideTag + `\}\}|\{%` + insideTag + `
 var tagOpening = regexp.MustCompile(`\{[{%#]`)
 
 // extractTexts replaces each text between a template's tags with a variable, and returns the values of those variables.
-// It trims the texts as Jinja does under trim_blocks and lstrip_blocks, which transformers sets.
+// It trims the texts as Jinja does under trim_blocks and lstrip_blocks, which transformers sets. It also puts in the
+// calls that depthCheck asks for.
 //
 // The library would trim the texts itself, but it lets a tag trim a text that lies beyond a neighbouring tag. So it
 // drops the line break from "{% if x %}{{ role }}\n", which silently changes every chat.
@@ -40,8 +41,12 @@ func extractTexts(source string) (rewritten string, texts map[string]string, _ e
 			texts[name] = text
 			out.WriteString("{{ " + name + " }}")
 		}
+		check, err := depthCheck(next)
+		if err != nil {
+			return "", nil, err
+		}
 		if next != "" { // The library does not know the + that keeps white space.
-			out.WriteString(next[:2] + strings.Trim(next[2:len(next)-2], "+") + next[len(next)-2:])
+			out.WriteString(next[:2] + strings.Trim(next[2:len(next)-2], "+") + next[len(next)-2:] + check)
 		}
 		start, previous = at[1], next
 	}
