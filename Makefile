@@ -7,7 +7,7 @@ PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
 CONCURRENT := ./coordinator ./internal/data/blobstore ./internal/engine/kernel
-SCRIPTS    := examples integration internal/engine/*/testdata internal/data/*/testdata internal/testkit/hubtest
+SCRIPTS    := examples integration internal/engine/*/testdata internal/data/*/testdata internal/testkit/hubtest internal/testkit/modeltest
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
 
 # The modules are built as one image, since the released image has them all. ONNX is left out: its format is not ours.

@@ -16,12 +16,6 @@ import (
 	"github.com/assay/assay/internal/testkit/modeltest"
 )
 
-// tuningJob returns the text of a job on a model's folder. model and dataset are further members of those two
-// mappings, each with a comma in front.
-func tuningJob(folder, model, data, dataset string) string {
-	return fmt.Sprintf("model: {pretrained: {source: %q}%s}\ndataset: {source: %q%s}\n", folder, model, data, dataset)
-}
-
 // succeed is like execute, but fails the test unless the command succeeds.
 func succeed(t *testing.T, args ...string) map[string]any {
 	t.Helper()
@@ -59,7 +53,7 @@ const quickly = "optimizer: {adam: {lr: 0.02}}\nrounds: 80\n"
 
 func TestATunedModelAnswersAsItWasTaughtAndStops(t *testing.T) {
 	data := modeltest.Chats(t, 8)
-	dir, job := tune(t, tuningJob(modeltest.Folder(t, "llama"), "", data, "")+quickly)
+	dir, job := tune(t, modeltest.Job(modeltest.Folder(t, "llama"), "", data, "")+quickly)
 	if job["tokens"].(float64) <= 0 || job["tokens_per_second"].(float64) <= 0 {
 		t.Errorf("the job has read %v tokens at %v a second", job["tokens"], job["tokens_per_second"])
 	}
@@ -96,7 +90,7 @@ func TestAModelIsSavedWithTheTemplateThatItWasTrainedWith(t *testing.T) {
 		`{"instruction": "Why?", "output": "So."}`: "### Response:",
 	} {
 		data := modeltest.Write(t, t.TempDir(), "rows.jsonl", row)
-		dir, _ := tune(t, tuningJob(folder, ", lora: {}", data, ", chat_template: false")+"rounds: 1")
+		dir, _ := tune(t, modeltest.Job(folder, ", lora: {}", data, ", chat_template: false")+"rounds: 1")
 		saved, _ := readJSON(t, dir, "tokenizer_config.json")["chat_template"].(string)
 		if !strings.Contains(saved, template) || strings.Contains(saved, "im_start") {
 			t.Errorf("%s: the saved template is %q", row, saved)
@@ -113,7 +107,7 @@ func TestAModelIsSavedWithTheTemplateThatItWasTrainedWith(t *testing.T) {
 
 func TestAClassifierNamesItsClassesWithAndWithoutAnAdapter(t *testing.T) {
 	for family, model := range map[string]string{"bert": ", lora: {rank: 4}", "distilbert": ""} {
-		job := tuningJob(modeltest.Folder(t, family), model, modeltest.Labelled(t, 200), "")
+		job := modeltest.Job(modeltest.Folder(t, family), model, modeltest.Labelled(t, 200), "")
 		dir, result := tune(t, job+"optimizer: {adam: {lr: 0.01}}\nrounds: 60")
 		if result["test_accuracy"] != 1.0 {
 			t.Errorf("%s: the test accuracy is %v", family, result["test_accuracy"])
@@ -129,10 +123,28 @@ func TestAClassifierNamesItsClassesWithAndWithoutAnAdapter(t *testing.T) {
 	}
 }
 
+func TestAClassifierReadsAFileOfTexts(t *testing.T) {
+	job := modeltest.Job(modeltest.Folder(t, "distilbert"), "", modeltest.Labelled(t, 40), "")
+	dir, _ := tune(t, job+"optimizer: {adam: {lr: 0.01}}\nrounds: 60")
+	file := modeltest.Write(t, t.TempDir(), "new.csv", "id,sound\n1,moo 7\n2,\"quack, quack, quack 2\"\n")
+	var got []string
+	for _, row := range succeed(t, "predict", dir, file, "--text", "sound")["predictions"].([]any) {
+		got = append(got, fmt.Sprint(row.(map[string]any)["input"], row.(map[string]any)["classes"]))
+	}
+	if want := []string{"new.csv line 2[cow]", "new.csv line 3[duck]"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	for input, says := range map[string]string{file: "set --text to another column", "mistyped.csv": "mistyped.csv"} {
+		if status, _, stderr := execute(t, "predict", dir, input); status != 2 || !strings.Contains(stderr, says) {
+			t.Errorf("%s: status %d and %q, want %q", input, status, stderr, says)
+		}
+	}
+}
+
 func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 	folder, data := modeltest.Folder(t, "qwen3"), modeltest.Chats(t, 12)
 	const recipe = "schedule: {constant: {}}\noptimizer: {adam: {lr: 0.01}}\n"
-	job := tuningJob(folder, ", lora: {rank: 2, targets: [q_proj, down_proj]}", data, "") + recipe
+	job := modeltest.Job(folder, ", lora: {rank: 2, targets: [q_proj, down_proj]}", data, "") + recipe
 	_, whole := tune(t, job+"rounds: 6")
 	dir, half := tune(t, job+"rounds: 3")
 	resumed := succeed(t, "train", jobtest.File(t, job+"rounds: 6"), "--out", dir, "--resume")
@@ -149,7 +161,7 @@ func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 	}
 
 	// A job that goes on from the adapter, and then moves nothing, ends with that adapter.
-	fromAdapter := tuningJob(folder, fmt.Sprintf(", lora: {source: %q}", dir), data, "")
+	fromAdapter := modeltest.Job(folder, fmt.Sprintf(", lora: {source: %q}", dir), data, "")
 	if _, same := tune(t, fromAdapter+"optimizer: {sgd: {lr: 0}}\nrounds: 1"); same["model_hash"] != whole["model_hash"] {
 		t.Errorf("going on from the adapter gives %v, and not %v", same["model_hash"], whole["model_hash"])
 	}
@@ -169,7 +181,7 @@ func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 		"which its own results would replace": {
 			"train", jobtest.File(t, strings.Replace(fromAdapter, folder, moved, 1)), "--out", dir,
 		},
-		"is in the way": {"train", jobtest.File(t, tuningJob(moved, ", lora: {}", data, "")), "--out", moved},
+		"is in the way": {"train", jobtest.File(t, modeltest.Job(moved, ", lora: {}", data, "")), "--out", moved},
 	} {
 		if status, _, stderr := execute(t, args...); status != 2 || !strings.Contains(stderr, says) {
 			t.Errorf("%v: status %d and %q, want %q", args, status, stderr, says)
@@ -177,7 +189,7 @@ func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 	}
 }
 
-func TestOtherJobsLeaveAUsersConfigAlone(t *testing.T) {
+func TestAUsersConfigBesideAnotherModelIsKeptAndIgnored(t *testing.T) {
 	dir := t.TempDir()
 	own := modeltest.Write(t, dir, "config.json", "{}")
 	for range 2 {
@@ -185,5 +197,9 @@ func TestOtherJobsLeaveAUsersConfigAlone(t *testing.T) {
 	}
 	if _, err := os.Stat(own); err != nil {
 		t.Error(err)
+	}
+	status, _, stderr := execute(t, "predict", dir, "digit.png", "--system", "Be brief.")
+	if status != 2 || !strings.Contains(stderr, "--system is only for a pretrained model") {
+		t.Errorf("status %d and %q", status, stderr)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -68,6 +69,11 @@ func (a *commands) predictCommand() *cobra.Command {
 			return usererr.Wrap(err)
 		}
 		defer p.Close()
+		for _, name := range promptingFlags {
+			if slices.Contains(a.Typed, name) {
+				return usererr.Errorf("--%s is only for a pretrained model, and %s is not one", name, args[0])
+			}
+		}
 		if p.Data.Storage == dataset.Text {
 			return a.continueText(ctx, p, args[1], s)
 		}
@@ -79,7 +85,8 @@ func (a *commands) predictCommand() *cobra.Command {
 MODEL is the directory that assay train or assay job download wrote, or a model in it.
 It may also be the folder or the name on the Hub of any pretrained model or adapter.
 The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
-INPUT is an image, a folder of images, a table or an .npy array; for a text model, the prompt or the text to classify.`
+INPUT is an image, a folder of images, a table or an .npy array; for a model that generates, it is the prompt.
+For a classifier of text, it is one text, or a JSON Lines, JSON, CSV or Parquet file of them.`
 	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt, or the most tokens")
 	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8,
 		"how freely text is drawn; 0 always takes the likeliest, and is the default for a pretrained model")
@@ -87,6 +94,7 @@ INPUT is an image, a folder of images, a table or an .npy array; for a text mode
 	cmd.Flags().StringVar(&text.system, "system", "", "the system `prompt` of a pretrained model's chat")
 	cmd.Flags().BoolVar(&text.raw, "raw", false, "continue the prompt as it is, without the model's chat template")
 	cmd.Flags().StringVar(&text.base, "base", "", "the `folder` or name of an adapter's base, if that has moved")
+	cmd.Flags().StringVar(&text.column, "text", "text", "the `column` of a file that holds the texts to classify")
 	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
@@ -196,6 +204,11 @@ func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path s
 	}); err != nil {
 		return usererr.Wrap(err)
 	}
+	return a.reportPredictions(predictions)
+}
+
+// reportPredictions prints one line for each prediction.
+func (a *commands) reportPredictions(predictions []prediction) error {
 	return a.Report(map[string]any{"predictions": predictions}, func(t *app.Table) {
 		for _, row := range predictions {
 			cells := []string{row.Input}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/datacmd"
 	"github.com/assay/assay/internal/data/example"
 	"github.com/assay/assay/internal/data/modelfolder"
@@ -19,10 +18,13 @@ import (
 
 // prompting holds the flags of assay predict that only a pretrained model takes.
 type prompting struct {
-	base, system string
-	raw          bool
-	topP         float64
+	base, system, column string
+	raw                  bool
+	topP                 float64
 }
+
+// promptingFlags lists the names of the flags in prompting.
+var promptingFlags = []string{"base", "system", "text", "raw", "top-p"}
 
 // A textModel is a pretrained model that is ready to run.
 type textModel struct {
@@ -57,7 +59,7 @@ func (a *commands) predictText(ctx context.Context, machine training.Machine, so
 	m.Text = predict.NewText(tuned.Model, tuned.Weights, base.Base(), machine)
 	defer m.Close()
 	if tuned.Model.Config.Encoder {
-		return a.classifyText(m, input)
+		return a.classify(ctx, m, input, p.column)
 	}
 	prompt, err := m.prompt(input, p)
 	if err != nil {
@@ -146,27 +148,4 @@ func (a *commands) generate(ctx context.Context, m textModel, prompt []int32, s 
 			len(result.OutputIDs))
 	}
 	return nil
-}
-
-// classifyText prints the class that an encoder finds likeliest for a text.
-func (a *commands) classifyText(m textModel, input string) error {
-	positions := m.tuned.Model.Config.Positions
-	ids, cut, err := m.text.ClassifierInput(input, min(cmp.Or(m.text.Positions, positions), positions))
-	if err != nil {
-		return usererr.Wrap(err)
-	} else if cut > 0 {
-		a.Progress.Note("the model reads %d tokens, so the last %d of the text are left out", len(ids), cut)
-	}
-	probabilities, err := m.Classify(ids)
-	if err != nil {
-		return err
-	}
-	best := max(slices.Index(probabilities, slices.Max(probabilities)), 0)
-	row := prediction{
-		Input: input, Classes: m.tuned.Classes[best : best+1], Probabilities: probabilities[best : best+1],
-		Values: []float32{},
-	}
-	return a.Report(map[string]any{"predictions": []prediction{row}}, func(t *app.Table) {
-		t.Row("%s\t%.1f%%", row.Classes[0], 100*row.Probabilities[0])
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/data/ingest/record"
 	"github.com/assay/assay/internal/data/ingest/table"
 )
 
@@ -64,6 +65,15 @@ func (r row) text(column, option string) (string, error) {
 	}
 	if strings.TrimSpace(text) == "" {
 		return "", fmt.Errorf("%.80q is empty; fill it in, or remove the row", column)
+	}
+	return text, nil
+}
+
+// TextIn returns the text in one column of a record, read as training reads it. An error names the record's place.
+func TextIn(r record.Record, column string) (string, error) {
+	text, err := row(r.Fields).text(column, "--text")
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", r.Place, err)
 	}
 	return text, nil
 }

@@ -4,6 +4,7 @@ package hubtest
 
 import (
 	_ "embed"
+	"os"
 	"strings"
 	"testing"
 
@@ -33,6 +34,17 @@ func Cached(t *testing.T, name string) *hub.Model {
 		jobtest.Lacking(t, "The tokenizer of "+name+", which internal/testkit/hubtest/download.py downloads,")
 	}
 	return m
+}
+
+// TextSets returns the folder that $TEXT_SETS names, which has a folder for each public dataset of text. It skips the
+// test if that variable is not set.
+func TextSets(t *testing.T) string {
+	t.Helper()
+	dir := os.Getenv("TEXT_SETS")
+	if dir == "" {
+		t.Skip("TEXT_SETS does not name a folder with banking77 and the E2E challenge; see docs/testing.md")
+	}
+	return dir
 }
 
 // Python returns a Python interpreter that has the libraries transformers, tokenizers and Jinja.

@@ -110,6 +110,12 @@ func Labelled(t testing.TB, rows int) string {
 	return Write(t, t.TempDir(), "labelled.jsonl", text.String())
 }
 
+// Job returns the text of a job on a pretrained model. model and dataset are further members of those two mappings,
+// each with a comma in front.
+func Job(source, model, data, dataset string) string {
+	return fmt.Sprintf("model: {pretrained: {source: %q}%s}\ndataset: {source: %q%s}\n", source, model, data, dataset)
+}
+
 // Load is like jobtest.Load, for a job on a pretrained model. The job's Fetch also serves the chunks of the base.
 func Load(t testing.TB, text string) *jobtest.Job {
 	t.Helper()

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
@@ -39,6 +41,11 @@ var extensions = []string{".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parque
 
 // HasExtension reports whether a file's name says that the file holds records.
 func HasExtension(f unpack.File) bool { return slices.Contains(extensions, f.Ext()) }
+
+// IsFileName reports whether a text reads as the name of a file of records, and not as a sentence that ends in one.
+func IsFileName(text string) bool {
+	return !strings.ContainsFunc(text, unicode.IsSpace) && HasExtension(unpack.File{Name: text})
+}
 
 // Each calls visit with each row of a file, in order, and stops at the first error. It uses the options charset,
 // delimiter and skip_lines of spec.

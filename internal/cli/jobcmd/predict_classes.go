@@ -1,0 +1,86 @@
+package jobcmd
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+
+	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/cli/datacmd"
+	"github.com/assay/assay/internal/data/example"
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/ingest/record"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/usererr"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// classify prints the class that an encoder finds likeliest for a text. If input names a file, classify does so for the
+// text in the given column of each row.
+func (a *commands) classify(ctx context.Context, m textModel, input, column string) error {
+	if info, err := os.Stat(input); err == nil && info.Mode().IsRegular() || record.IsFileName(input) {
+		return a.classifyFile(ctx, m, input, column)
+	}
+	row, cut, err := m.classify(input, input)
+	if err != nil {
+		return err
+	} else if cut > 0 {
+		a.Progress.Note("the model reads %d tokens, so the last %d of the text are left out", m.context(), cut)
+	}
+	return a.Report(map[string]any{"predictions": []prediction{row}}, func(t *app.Table) {
+		t.Row("%s\t%.1f%%", row.Classes[0], 100*row.Probabilities[0])
+	})
+}
+
+// classifyFile prints the class of each row of a file. It reads the whole file first, so that a bad row is found before
+// any time is spent on the others.
+func (a *commands) classifyFile(ctx context.Context, m textModel, path, column string) error {
+	var places, texts []string
+	source := ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: path}}}
+	if err := ingest.ReadRecords(ctx, source, func(_ dataset.Split, r record.Record) error {
+		text, err := example.TextIn(r, column)
+		places, texts = append(places, r.Place), append(texts, text)
+		return err
+	}); err != nil {
+		return datacmd.BlameInput(ctx, err)
+	}
+	predictions, cutRows := make([]prediction, len(texts)), 0
+	for i, text := range texts {
+		a.Progress.ShowCount("rows classified", int64(i), int64(len(texts)))
+		row, cut, err := m.classify(places[i], text)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		predictions[i], cutRows = row, cutRows+min(cut, 1)
+	}
+	a.Progress.Clear()
+	if cutRows > 0 {
+		a.Progress.Note("rows cut to the %d tokens that the model reads: %d", m.context(), cutRows)
+	}
+	return a.reportPredictions(predictions)
+}
+
+// context returns the most tokens that the model reads.
+func (m textModel) context() int {
+	positions := m.tuned.Model.Config.Positions
+	return min(cmp.Or(m.text.Positions, positions), positions)
+}
+
+// classify returns an encoder's prediction for a text, under the given name, and the number of the text's tokens that
+// did not fit in the model's context.
+func (m textModel) classify(name, text string) (_ prediction, cut int, _ error) {
+	ids, cut, err := m.text.ClassifierInput(text, m.context())
+	if err != nil {
+		return prediction{}, 0, usererr.Wrap(err)
+	}
+	probabilities, err := m.Classify(ids)
+	if err != nil {
+		return prediction{}, 0, err
+	}
+	best := max(slices.Index(probabilities, slices.Max(probabilities)), 0)
+	return prediction{
+		Input: name, Classes: m.tuned.Classes[best : best+1], Probabilities: []float32{probabilities[best]},
+		Values: []float32{},
+	}, cut, nil
+}
