@@ -165,7 +165,7 @@ var splitsByWord = map[string]dataset.Split{
 // partName matches the name of a part file. Spark, Arrow and Hugging Face store a large table as several parts.
 var partName = regexp.MustCompile(`\d+-of-\d+|^part[-.]\d+`)
 
-// bySplit assigns tables or texts to the training, validation and test splits by the words in their paths. A single
+// bySplit assigns files to the training, validation and test splits by the words in their paths. A single
 // file is always the training split, whatever its name.
 func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err error) {
 	isNotLetter := func(r rune) bool { return r < 'a' || r > 'z' }
@@ -181,8 +181,8 @@ func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err e
 	}
 	for _, group := range splits {
 		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, isWholeTable) {
-			return splits, fmt.Errorf("the source holds %s; set file to the one to read, or keep one table or text "+
-				"each for train, val and test, with that word in its name (%s)", listFiles(files), otherSources)
+			return splits, fmt.Errorf("the source holds %s; set file to the one to read, or keep one file "+
+				"each for train, val and test, with that word in its name", listFiles(files))
 		}
 	}
 	return splits, nil
@@ -216,7 +216,7 @@ func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 	}
 	splits, err := bySplit(files)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w (%s)", err, otherSources)
 	}
 	for _, f := range files {
 		if err := r.checkContent(f); err != nil {

@@ -29,8 +29,8 @@ type decodingStep func(texts []string, ended bool) []string
 // A Decoder turns tokens into text as they are generated. It holds back the bytes of a character that is not complete
 // yet, so all that it returns is valid UTF-8. Joined together, its results are what the tokenizers library decodes.
 type Decoder struct {
-	tokens []string
-	steps  []decodingStep
+	tokenizer *Tokenizer
+	steps     []decodingStep
 	// isFused is true once a step has made one text of all tokens, so that later steps get that text in parts.
 	isFused bool
 }
@@ -40,7 +40,7 @@ func (t *Tokenizer) NewDecoder() (*Decoder, error) {
 	if t.decoder == nil {
 		return nil, errors.New("tokenizer.json has no decoder, so its tokens cannot be turned into text")
 	}
-	d := &Decoder{tokens: t.tokens}
+	d := &Decoder{tokenizer: t}
 	return d, d.addSteps(*t.decoder)
 }
 
@@ -76,10 +76,15 @@ func (d *Decoder) addSteps(s decoderSpec) error {
 
 // Add returns the text that one more token completes, which may be empty. An id that the tokenizer lacks has no text.
 func (d *Decoder) Add(id int32) string {
-	if id < 0 || int(id) >= len(d.tokens) || d.tokens[id] == "" {
+	t := d.tokenizer
+	if id < 0 || int(id) >= len(t.tokens) || t.tokens[id] == "" {
 		return ""
 	}
-	return d.run([]string{d.tokens[id]}, false)
+	text := t.tokens[id]
+	if t.added[id].Normalized { // The token stands for what it matches, which may start with a space.
+		text = t.normalize(text)
+	}
+	return d.run([]string{text}, false)
 }
 
 // End returns the text that is still held back, with U+FFFD for a character that was never completed.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,8 +15,12 @@ import (
 
 	"golang.org/x/text/unicode/rangetable"
 
+	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/ingest/record"
+	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/testkit/hubtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // awkwardTexts returns the fixtures' texts, random mixtures of their parts, and a text around each character of
@@ -47,16 +52,21 @@ func awkwardTexts(t *testing.T) (texts []string) {
 	return texts
 }
 
-// compareWithLibrary checks that the tokenizer in a file gives the tokenizers library's ids for each text.
-func compareWithLibrary(t *testing.T, path string, texts []string) {
-	input, err := json.Marshal(texts)
+// askLibrary runs a script of testdata on the tokenizer in a file, and decodes the script's answers to the questions.
+func askLibrary(t *testing.T, script, path string, questions, answers any) {
+	input, err := json.Marshal(questions)
 	jobtest.Check(t, err)
-	cmd := exec.CommandContext(t.Context(), hubtest.Python(t), "testdata/encode.py", path)
+	cmd := exec.CommandContext(t.Context(), hubtest.Python(t), "testdata/"+script, path)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), t.Output()
 	output, err := cmd.Output()
 	jobtest.Check(t, err)
+	jobtest.Check(t, json.Unmarshal(output, answers))
+}
+
+// compareWithLibrary checks that the tokenizer in a file gives the tokenizers library's ids for each text.
+func compareWithLibrary(t *testing.T, path string, texts []string) {
 	var want [][]int32
-	jobtest.Check(t, json.Unmarshal(output, &want))
+	askLibrary(t, "encode.py", path, texts, &want)
 	data, err := os.ReadFile(path)
 	jobtest.Check(t, err)
 	tokenizer, wrong := parse(t, data), 0
@@ -78,6 +88,36 @@ func TestAwkwardTextsGiveTheLibrarysIDs(t *testing.T) {
 	for name, f := range fixtures(t) {
 		t.Run(name, func(t *testing.T) { compareWithLibrary(t, jobtest.File(t, string(f.Tokenizer)), texts) })
 	}
+	compareRealTokenizers(t, texts)
+}
+
+func TestEveryRowOfRealTextGivesTheLibrarysIDs(t *testing.T) {
+	jobtest.OnlyLong(t)
+	paths, err := filepath.Glob(filepath.Join(hubtest.TextSets(t), "*", "*.*"))
+	jobtest.Check(t, err)
+	var texts []string
+	for _, path := range paths {
+		source := ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: path}}}
+		jobtest.Check(t, ingest.ReadRecords(t.Context(), source, func(_ dataset.Split, row record.Record) error {
+			for _, value := range row.Fields {
+				var text string
+				if json.Unmarshal(value, &text) == nil {
+					texts = append(texts, text)
+				}
+			}
+			return nil
+		}))
+	}
+	if len(texts) == 0 {
+		t.Fatal("the folder has no rows of text")
+	}
+	t.Logf("%d files hold %d texts", len(paths), len(texts))
+	slices.Sort(texts)
+	compareRealTokenizers(t, slices.Compact(texts))
+}
+
+// compareRealTokenizers calls compareWithLibrary for the tokenizer of each real model.
+func compareRealTokenizers(t *testing.T, texts []string) {
 	for _, name := range hubtest.Models() {
 		t.Run(name, func(t *testing.T) {
 			path, err := hubtest.Cached(t, name).Path(t.Context(), "tokenizer.json")
