@@ -36,6 +36,9 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		return key
 	})
 	if bad, ok := errors.AsType[*yamlfile.KeyError](err); ok {
+		if parent := parentOf(bad.Entry.Name, fields); parent != "" {
+			bad.Problem = "unknown key; it belongs under " + parent
+		}
 		return &jobspec.Error{Field: f.noteLine(path, bad.Entry), Problem: bad.Problem}
 	}
 	for _, entry := range entries {
@@ -49,6 +52,21 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		}
 	}
 	return nil
+}
+
+// parentOf returns the name of the field whose message has a key, such as model for lora. It returns "" if the key is
+// among the fields themselves, or if none or several of them have it.
+func parentOf(key string, fields protoreflect.FieldDescriptors) string {
+	var parents []string
+	for i := range fields.Len() {
+		if inner := fields.Get(i).Message(); inner != nil && inner.Fields().ByName(protoreflect.Name(key)) != nil {
+			parents = append(parents, string(fields.Get(i).Name()))
+		}
+	}
+	if len(parents) != 1 || fields.ByName(protoreflect.Name(key)) != nil {
+		return ""
+	}
+	return parents[0]
 }
 
 // noteLine records the line of an entry of the mapping at path, and returns the entry's own path.
@@ -68,6 +86,8 @@ func example(node *yaml.Node, names []string) string {
 	}
 	if len(names) == 0 {
 		return "here the empty one: {}"
+	} else if names[0] == "source" && node.Kind == yaml.ScalarNode {
+		return fmt.Sprintf("such as {source: %s}", node.Value)
 	}
 	return "with keys among " + strings.Join(names, ", ")
 }

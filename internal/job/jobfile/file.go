@@ -4,6 +4,7 @@ package jobfile
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -41,8 +42,11 @@ func Read(path string) (*File, error) {
 	return f, nil
 }
 
-// beside resolves a relative path against the job file's folder.
+// beside resolves a relative path against the job file's folder, and one that starts with ~/ against the user's home.
 func (f *File) beside(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
+		return filepath.Join(home, path[1:])
+	}
 	if filepath.IsAbs(path) {
 		return path
 	}

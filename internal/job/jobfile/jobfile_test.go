@@ -47,6 +47,23 @@ func TestSourceIsRelativeToTheFile(t *testing.T) {
 	}
 }
 
+func TestAModelsSourceIsAFolderIfItCanBeAndOtherwiseAName(t *testing.T) {
+	home, path := t.TempDir(), jobtest.File(t, least)
+	t.Setenv("HOME", home)
+	file, err := jobfile.Read(path)
+	jobtest.Check(t, err)
+	dir := filepath.Dir(path)
+	jobtest.Check(t, os.MkdirAll(filepath.Join(dir, "ada", "here"), 0o755))
+	for source, want := range map[string]string{
+		"ada/here": filepath.Join(dir, "ada", "here"), "ada/tiny@main": "ada/tiny@main",
+		"./ada/tiny": filepath.Join(dir, "ada", "tiny"), "~/tiny": filepath.Join(home, "tiny"),
+	} {
+		if got := file.ModelSource(source); got != want {
+			t.Errorf("%s: got %s, want %s", source, got, want)
+		}
+	}
+}
+
 func TestBadFilesNameTheLineAndField(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"", "job.yaml: dataset: is required"},
@@ -54,6 +71,8 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		{"dataset: {name: a}\nmodel: mlp", ":2: model: must be a mapping, such as {mlp: {}}"},
 		{"dataset: {name: a}\nmodel: {mlp: {hidden: 128}}", ":2: model.mlp.hidden: must be a list, such as [128]"},
 		{"dataset: {name: a}\nmodel: {mlp: {hidden: [0]}}", ":2: model.mlp.hidden: is 0"},
+		{"dataset: {name: a}\nmodel: {pretrained: ada/tiny}", "must be a mapping, such as {source: ada/tiny}"},
+		{least + "lora: {rank: 4}", ":3: lora: unknown key; it belongs under model"},
 		{least + "batchsize: 3", `:3: batchsize: unknown key; did you mean`},
 		{least + "optimizer:\n  adam:\n    rl: 1", ":5: optimizer.adam.rl: unknown key"},
 		{least + "slots: 3\nslots: 4", ":4: slots: is given twice"},

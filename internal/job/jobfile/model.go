@@ -61,9 +61,9 @@ func ReadModel(path string) ([]byte, error) {
 }
 
 // ModelSource resolves the source of a pretrained model or an adapter. A relative path starts from the job file's
-// folder. A source that names nothing there, and does not start with a dot, is left as it is, as a name on the Hub.
+// folder. A source that names nothing there, and starts with neither . nor ~, is left as a name on the Hub.
 func (f *File) ModelSource(source string) string {
-	if _, err := os.Stat(f.beside(source)); source == "" || err != nil && !strings.HasPrefix(source, ".") {
+	if _, err := os.Stat(f.beside(source)); source == "" || err != nil && strings.IndexAny(source, ".~") != 0 {
 		return source
 	}
 	if path, err := filepath.Abs(f.beside(source)); err == nil { // A short path could pass for a name on the Hub.
