@@ -24,6 +24,33 @@ func transpose4AVX2(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, 
 func transpose8AVX2(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
 
 //go:noescape
+func rowPackerF32AVX2(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF32AVX2(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF32AVX2(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerBF16AVX2(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerBF16AVX2(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerBF16AVX2(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerF16AVX2(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF16AVX2(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF16AVX2(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
 func addAVX2(dst, a, b []float32)
 
 //go:noescape
@@ -120,47 +147,50 @@ func momentumAVX2(dst, params, grad, velocity []float32, c *[5]float32)
 func adamAVX2(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var avx2 = simd{
-	name:        "avx2",
-	lanes:       8,
-	tileRows:    6,
-	tiles:       []tile{tile1AVX2, tile2AVX2},
-	copy1:       copy1AVX2,
-	copy4:       copy4AVX2,
-	copy8:       copy8AVX2,
-	transpose4:  transpose4AVX2,
-	transpose8:  transpose8AVX2,
-	add:         addAVX2,
-	addScalar:   addScalarAVX2,
-	sub:         subAVX2,
-	mul:         mulAVX2,
-	mulScalar:   mulScalarAVX2,
-	div:         divAVX2,
-	divScalar:   divScalarAVX2,
-	fmaScalar:   fmaScalarAVX2,
-	sqrt:        sqrtAVX2,
-	relu:        reluAVX2,
-	reluGrad:    reluGradAVX2,
-	less:        lessAVX2,
-	equal:       equalAVX2,
-	where:       whereAVX2,
-	fill:        fillAVX2,
-	fromPixels:  fromPixelsAVX2,
-	exp:         expAVX2,
-	sigmoid:     sigmoidAVX2,
-	log:         logAVX2,
-	rational:    rationalAVX2,
-	sum:         sumAVX2,
-	nonFinite:   nonFiniteAVX2,
-	squares:     squaresAVX2,
-	largest:     largestAVX2,
-	sixProducts: sixProductsAVX2,
-	poolMax:     poolMaxAVX2,
-	poolSum:     poolSumAVX2,
-	poolShare:   poolShareAVX2,
-	poolClaim:   poolClaimAVX2,
-	descend:     descendAVX2,
-	momentum:    momentumAVX2,
-	adam:        adamAVX2,
+	name:          "avx2",
+	lanes:         8,
+	tileRows:      6,
+	copy1:         copy1AVX2,
+	copy4:         copy4AVX2,
+	copy8:         copy8AVX2,
+	transpose4:    transpose4AVX2,
+	transpose8:    transpose8AVX2,
+	add:           addAVX2,
+	addScalar:     addScalarAVX2,
+	sub:           subAVX2,
+	mul:           mulAVX2,
+	mulScalar:     mulScalarAVX2,
+	div:           divAVX2,
+	divScalar:     divScalarAVX2,
+	fmaScalar:     fmaScalarAVX2,
+	sqrt:          sqrtAVX2,
+	relu:          reluAVX2,
+	reluGrad:      reluGradAVX2,
+	less:          lessAVX2,
+	equal:         equalAVX2,
+	where:         whereAVX2,
+	fill:          fillAVX2,
+	fromPixels:    fromPixelsAVX2,
+	exp:           expAVX2,
+	sigmoid:       sigmoidAVX2,
+	log:           logAVX2,
+	rational:      rationalAVX2,
+	sum:           sumAVX2,
+	nonFinite:     nonFiniteAVX2,
+	squares:       squaresAVX2,
+	largest:       largestAVX2,
+	sixProducts:   sixProductsAVX2,
+	poolMax:       poolMaxAVX2,
+	poolSum:       poolSumAVX2,
+	poolShare:     poolShareAVX2,
+	poolClaim:     poolClaimAVX2,
+	descend:       descendAVX2,
+	momentum:      momentumAVX2,
+	adam:          adamAVX2,
+	columnPackers: []columnPacker{columnPackerF32AVX2, columnPackerBF16AVX2, columnPackerF16AVX2},
+	columnSummers: []columnSummer{columnSummerF32AVX2, columnSummerBF16AVX2, columnSummerF16AVX2},
+	rowPackers:    []rowPacker{rowPackerF32AVX2, rowPackerBF16AVX2, rowPackerF16AVX2},
+	tiles:         []tile{tile1AVX2, tile2AVX2},
 }
 
 //go:noescape
@@ -186,6 +216,33 @@ func transpose4AVX512(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int
 
 //go:noescape
 func transpose8AVX512(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
+
+//go:noescape
+func rowPackerF32AVX512(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF32AVX512(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF32AVX512(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerBF16AVX512(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerBF16AVX512(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerBF16AVX512(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerF16AVX512(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF16AVX512(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF16AVX512(c, a *float32, src *byte, step, depth, resumed int)
 
 //go:noescape
 func addAVX512(dst, a, b []float32)
@@ -284,45 +341,48 @@ func momentumAVX512(dst, params, grad, velocity []float32, c *[5]float32)
 func adamAVX512(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var avx512 = simd{
-	name:        "avx512",
-	lanes:       16,
-	tileRows:    8,
-	tiles:       []tile{tile1AVX512, tile2AVX512, tile3AVX512},
-	copy1:       copy1AVX512,
-	copy4:       copy4AVX512,
-	copy8:       copy8AVX512,
-	transpose4:  transpose4AVX512,
-	transpose8:  transpose8AVX512,
-	add:         addAVX512,
-	addScalar:   addScalarAVX512,
-	sub:         subAVX512,
-	mul:         mulAVX512,
-	mulScalar:   mulScalarAVX512,
-	div:         divAVX512,
-	divScalar:   divScalarAVX512,
-	fmaScalar:   fmaScalarAVX512,
-	sqrt:        sqrtAVX512,
-	relu:        reluAVX512,
-	reluGrad:    reluGradAVX512,
-	less:        lessAVX512,
-	equal:       equalAVX512,
-	where:       whereAVX512,
-	fill:        fillAVX512,
-	fromPixels:  fromPixelsAVX512,
-	exp:         expAVX512,
-	sigmoid:     sigmoidAVX512,
-	log:         logAVX512,
-	rational:    rationalAVX512,
-	sum:         sumAVX512,
-	nonFinite:   nonFiniteAVX512,
-	squares:     squaresAVX512,
-	largest:     largestAVX512,
-	sixProducts: sixProductsAVX512,
-	poolMax:     poolMaxAVX512,
-	poolSum:     poolSumAVX512,
-	poolShare:   poolShareAVX512,
-	poolClaim:   poolClaimAVX512,
-	descend:     descendAVX512,
-	momentum:    momentumAVX512,
-	adam:        adamAVX512,
+	name:          "avx512",
+	lanes:         16,
+	tileRows:      8,
+	copy1:         copy1AVX512,
+	copy4:         copy4AVX512,
+	copy8:         copy8AVX512,
+	transpose4:    transpose4AVX512,
+	transpose8:    transpose8AVX512,
+	add:           addAVX512,
+	addScalar:     addScalarAVX512,
+	sub:           subAVX512,
+	mul:           mulAVX512,
+	mulScalar:     mulScalarAVX512,
+	div:           divAVX512,
+	divScalar:     divScalarAVX512,
+	fmaScalar:     fmaScalarAVX512,
+	sqrt:          sqrtAVX512,
+	relu:          reluAVX512,
+	reluGrad:      reluGradAVX512,
+	less:          lessAVX512,
+	equal:         equalAVX512,
+	where:         whereAVX512,
+	fill:          fillAVX512,
+	fromPixels:    fromPixelsAVX512,
+	exp:           expAVX512,
+	sigmoid:       sigmoidAVX512,
+	log:           logAVX512,
+	rational:      rationalAVX512,
+	sum:           sumAVX512,
+	nonFinite:     nonFiniteAVX512,
+	squares:       squaresAVX512,
+	largest:       largestAVX512,
+	sixProducts:   sixProductsAVX512,
+	poolMax:       poolMaxAVX512,
+	poolSum:       poolSumAVX512,
+	poolShare:     poolShareAVX512,
+	poolClaim:     poolClaimAVX512,
+	descend:       descendAVX512,
+	momentum:      momentumAVX512,
+	adam:          adamAVX512,
+	columnPackers: []columnPacker{columnPackerF32AVX512, columnPackerBF16AVX512, columnPackerF16AVX512},
+	columnSummers: []columnSummer{columnSummerF32AVX512, columnSummerBF16AVX512, columnSummerF16AVX512},
+	rowPackers:    []rowPacker{rowPackerF32AVX512, rowPackerBF16AVX512, rowPackerF16AVX512},
+	tiles:         []tile{tile1AVX512, tile2AVX512, tile3AVX512},
 }

@@ -1207,46 +1207,1895 @@ cols:
 	MOVQ $0x00000000, R12
 
 rows:
-	MOVQ        rows_base+48(FP), R13
-	MOVQ        (R13)(R12*8), R13
-	MOVQ        srcRows+24(FP), R14
-	MOVQ        (R14)(R13*8), R14
-	VMOVUPS     (BX)(R14*4), X0
-	VINSERTF128 $0x01, (R9)(R14*4), Y0, Y0
-	VMOVUPS     (SI)(R14*4), X2
-	VINSERTF128 $0x01, (R10)(R14*4), Y2, Y2
-	VMOVUPS     (DI)(R14*4), X4
-	VINSERTF128 $0x01, (R11)(R14*4), Y4, Y4
-	VMOVUPS     (R8)(R14*4), X5
-	VINSERTF128 $0x01, (CX)(R14*4), Y5, Y5
-	VUNPCKLPS   Y2, Y0, Y1
-	VUNPCKHPS   Y2, Y0, Y3
-	VUNPCKLPS   Y5, Y4, Y2
-	VUNPCKHPS   Y5, Y4, Y5
-	VUNPCKLPD   Y2, Y1, Y0
-	VUNPCKHPD   Y2, Y1, Y2
-	VUNPCKLPD   Y5, Y3, Y4
-	VUNPCKHPD   Y5, Y3, Y5
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        (R14)(R13*8), R14
-	VMOVUPS     Y0, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        8(R14)(R13*8), R14
-	VMOVUPS     Y2, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        16(R14)(R13*8), R14
-	VMOVUPS     Y4, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        24(R14)(R13*8), R13
-	VMOVUPS     Y5, (DX)(R13*4)
-	ADDQ        $+1, R12
-	MOVQ        rows_len+56(FP), R13
-	CMPQ        R12, R13
-	JB          rows
-	ADDQ        $+1, AX
-	MOVQ        cols_len+80(FP), CX
-	CMPQ        AX, CX
-	JB          cols
+	MOVQ           rows_base+48(FP), R13
+	MOVQ           (R13)(R12*8), R13
+	MOVQ           srcRows+24(FP), R14
+	MOVQ           (R14)(R13*8), R14
+	VBROADCASTF128 (BX)(R14*4), Y0
+	VINSERTF128    $0x01, (R9)(R14*4), Y0, Y0
+	VBROADCASTF128 (SI)(R14*4), Y2
+	VINSERTF128    $0x01, (R10)(R14*4), Y2, Y2
+	VBROADCASTF128 (DI)(R14*4), Y4
+	VINSERTF128    $0x01, (R11)(R14*4), Y4, Y4
+	VBROADCASTF128 (R8)(R14*4), Y5
+	VINSERTF128    $0x01, (CX)(R14*4), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           (R14)(R13*8), R14
+	VMOVUPS        Y0, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           8(R14)(R13*8), R14
+	VMOVUPS        Y2, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           16(R14)(R13*8), R14
+	VMOVUPS        Y4, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           24(R14)(R13*8), R13
+	VMOVUPS        Y5, (DX)(R13*4)
+	ADDQ           $+1, R12
+	MOVQ           rows_len+56(FP), R13
+	CMPQ           R12, R13
+	JB             rows
+	ADDQ           $+1, AX
+	MOVQ           cols_len+80(FP), CX
+	CMPQ           AX, CX
+	JB             cols
+	VZEROUPPER
+	RET
+
+// func rowPackerF32AVX2(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, MMX+
+TEXT ·rowPackerF32AVX2(SB), NOSPLIT, $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+32(FP), CX
+	MOVQ step+40(FP), DX
+	MOVQ cols_base+8(FP), BX
+	MOVQ cols_len+16(FP), SI
+	MOVQ $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*4)
+	MOVQ       (BX)(R9*8), R10
+	VMOVUPS    (CX)(R9*4), Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	MOVQ       64(BX)(R9*8), R10
+	VMOVUPS    32(CX)(R9*4), Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+64, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerF32AVX2(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, MMX+
+TEXT ·columnPackerF32AVX2(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ step+16(FP), CX
+	LEAQ (CX)(CX*2), DX
+	MOVQ src+8(FP), BX
+	LEAQ (CX)(DX*1), SI
+	LEAQ (BX)(CX*4), DI
+	LEAQ (SI)(CX*4), SI
+	MOVQ $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y0
+	VINSERTF128    $0x01, (DI), Y0, Y0
+	VBROADCASTF128 (BX)(CX*1), Y2
+	VINSERTF128    $0x01, (DI)(CX*1), Y2, Y2
+	VBROADCASTF128 (BX)(CX*2), Y4
+	VINSERTF128    $0x01, (DI)(CX*2), Y4, Y4
+	VBROADCASTF128 (BX)(DX*1), Y5
+	VINSERTF128    $0x01, (DI)(DX*1), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	VMOVUPS        Y0, (AX)
+	VMOVUPS        Y2, 64(AX)
+	VMOVUPS        Y4, 128(AX)
+	VMOVUPS        Y5, 192(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y0
+	VINSERTF128    $0x01, 16(DI), Y0, Y0
+	VBROADCASTF128 16(BX)(CX*1), Y2
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y2, Y2
+	VBROADCASTF128 16(BX)(CX*2), Y4
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y4, Y4
+	VBROADCASTF128 16(BX)(DX*1), Y5
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	VMOVUPS        Y0, 256(AX)
+	VMOVUPS        Y2, 320(AX)
+	VMOVUPS        Y4, 384(AX)
+	VMOVUPS        Y5, 448(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y0
+	VINSERTF128    $0x01, 32(DI), Y0, Y0
+	VBROADCASTF128 32(BX)(CX*1), Y2
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y2, Y2
+	VBROADCASTF128 32(BX)(CX*2), Y4
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y4, Y4
+	VBROADCASTF128 32(BX)(DX*1), Y5
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	VMOVUPS        Y0, 512(AX)
+	VMOVUPS        Y2, 576(AX)
+	VMOVUPS        Y4, 640(AX)
+	VMOVUPS        Y5, 704(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y0
+	VINSERTF128    $0x01, 48(DI), Y0, Y0
+	VBROADCASTF128 48(BX)(CX*1), Y2
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y2, Y2
+	VBROADCASTF128 48(BX)(CX*2), Y4
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y4, Y4
+	VBROADCASTF128 48(BX)(DX*1), Y5
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	VMOVUPS        Y0, 768(AX)
+	VMOVUPS        Y2, 832(AX)
+	VMOVUPS        Y4, 896(AX)
+	VMOVUPS        Y5, 960(AX)
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+1024, AX
+	ADDQ           $+16, R8
+	MOVQ           depth+24(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	VZEROUPPER
+	RET
+
+// func columnSummerF32AVX2(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, FMA3, MMX+
+TEXT ·columnSummerF32AVX2(SB), NOSPLIT, $0-48
+	MOVQ   a+8(FP), AX
+	VXORPS Y0, Y0, Y0
+	MOVQ   step+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   src+16(FP), BX
+	LEAQ   (CX)(DX*1), SI
+	LEAQ   (BX)(CX*4), DI
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y1
+	VINSERTF128    $0x01, (DI), Y1, Y1
+	VBROADCASTF128 (BX)(CX*1), Y3
+	VINSERTF128    $0x01, (DI)(CX*1), Y3, Y3
+	VBROADCASTF128 (BX)(CX*2), Y5
+	VINSERTF128    $0x01, (DI)(CX*2), Y5, Y5
+	VBROADCASTF128 (BX)(DX*1), Y6
+	VINSERTF128    $0x01, (DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VBROADCASTSS   (AX), Y2
+	VFMADD231PS    Y1, Y2, Y0
+	VBROADCASTSS   4(AX), Y1
+	VFMADD231PS    Y3, Y1, Y0
+	VBROADCASTSS   8(AX), Y1
+	VFMADD231PS    Y5, Y1, Y0
+	VBROADCASTSS   12(AX), Y1
+	VFMADD231PS    Y6, Y1, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y1
+	VINSERTF128    $0x01, 16(DI), Y1, Y1
+	VBROADCASTF128 16(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 16(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 16(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VBROADCASTSS   16(AX), Y2
+	VFMADD231PS    Y1, Y2, Y0
+	VBROADCASTSS   20(AX), Y1
+	VFMADD231PS    Y3, Y1, Y0
+	VBROADCASTSS   24(AX), Y1
+	VFMADD231PS    Y5, Y1, Y0
+	VBROADCASTSS   28(AX), Y1
+	VFMADD231PS    Y6, Y1, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y1
+	VINSERTF128    $0x01, 32(DI), Y1, Y1
+	VBROADCASTF128 32(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 32(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 32(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VBROADCASTSS   32(AX), Y2
+	VFMADD231PS    Y1, Y2, Y0
+	VBROADCASTSS   36(AX), Y1
+	VFMADD231PS    Y3, Y1, Y0
+	VBROADCASTSS   40(AX), Y1
+	VFMADD231PS    Y5, Y1, Y0
+	VBROADCASTSS   44(AX), Y1
+	VFMADD231PS    Y6, Y1, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y1
+	VINSERTF128    $0x01, 48(DI), Y1, Y1
+	VBROADCASTF128 48(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 48(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 48(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VBROADCASTSS   48(AX), Y2
+	VFMADD231PS    Y1, Y2, Y0
+	VBROADCASTSS   52(AX), Y1
+	VFMADD231PS    Y3, Y1, Y0
+	VBROADCASTSS   56(AX), Y1
+	VFMADD231PS    Y5, Y1, Y0
+	VBROADCASTSS   60(AX), Y1
+	VFMADD231PS    Y6, Y1, Y0
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+64, AX
+	ADDQ           $+16, R8
+	MOVQ           depth+32(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	MOVQ           c+0(FP), AX
+	MOVQ           resumed+40(FP), CX
+	TESTQ          CX, CX
+	JZ             no_resumed
+	VMOVUPS        (AX), Y1
+	VADDPS         Y1, Y0, Y0
+
+no_resumed:
+	VMOVUPS Y0, (AX)
+	VZEROUPPER
+	RET
+
+// func rowPackerBF16AVX2(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·rowPackerBF16AVX2(SB), NOSPLIT, $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+32(FP), CX
+	MOVQ step+40(FP), DX
+	MOVQ cols_base+8(FP), BX
+	MOVQ cols_len+16(FP), SI
+	MOVQ $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*2)
+	MOVQ       (BX)(R9*8), R10
+	VPMOVZXWD  (CX)(R9*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	MOVQ       64(BX)(R9*8), R10
+	VPMOVZXWD  16(CX)(R9*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+64, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerBF16AVX2(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·columnPackerBF16AVX2(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         step+16(FP), CX
+	MOVL         $0xffff0000, DX
+	VMOVD        DX, X0
+	VBROADCASTSS X0, Y0
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+8(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y1
+	VINSERTF128    $0x01, (DI), Y1, Y1
+	VBROADCASTF128 (BX)(CX*1), Y3
+	VINSERTF128    $0x01, (DI)(CX*1), Y3, Y3
+	VBROADCASTF128 (BX)(CX*2), Y5
+	VINSERTF128    $0x01, (DI)(CX*2), Y5, Y5
+	VBROADCASTF128 (BX)(DX*1), Y6
+	VINSERTF128    $0x01, (DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VPSLLD         $0x10, Y1, Y2
+	VMOVUPS        Y2, (AX)
+	VANDPS         Y0, Y1, Y1
+	VMOVUPS        Y1, 64(AX)
+	VPSLLD         $0x10, Y3, Y1
+	VMOVUPS        Y1, 128(AX)
+	VANDPS         Y0, Y3, Y1
+	VMOVUPS        Y1, 192(AX)
+	VPSLLD         $0x10, Y5, Y1
+	VMOVUPS        Y1, 256(AX)
+	VANDPS         Y0, Y5, Y1
+	VMOVUPS        Y1, 320(AX)
+	VPSLLD         $0x10, Y6, Y1
+	VMOVUPS        Y1, 384(AX)
+	VANDPS         Y0, Y6, Y1
+	VMOVUPS        Y1, 448(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y1
+	VINSERTF128    $0x01, 16(DI), Y1, Y1
+	VBROADCASTF128 16(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 16(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 16(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VPSLLD         $0x10, Y1, Y2
+	VMOVUPS        Y2, 512(AX)
+	VANDPS         Y0, Y1, Y1
+	VMOVUPS        Y1, 576(AX)
+	VPSLLD         $0x10, Y3, Y1
+	VMOVUPS        Y1, 640(AX)
+	VANDPS         Y0, Y3, Y1
+	VMOVUPS        Y1, 704(AX)
+	VPSLLD         $0x10, Y5, Y1
+	VMOVUPS        Y1, 768(AX)
+	VANDPS         Y0, Y5, Y1
+	VMOVUPS        Y1, 832(AX)
+	VPSLLD         $0x10, Y6, Y1
+	VMOVUPS        Y1, 896(AX)
+	VANDPS         Y0, Y6, Y1
+	VMOVUPS        Y1, 960(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y1
+	VINSERTF128    $0x01, 32(DI), Y1, Y1
+	VBROADCASTF128 32(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 32(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 32(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VPSLLD         $0x10, Y1, Y2
+	VMOVUPS        Y2, 1024(AX)
+	VANDPS         Y0, Y1, Y1
+	VMOVUPS        Y1, 1088(AX)
+	VPSLLD         $0x10, Y3, Y1
+	VMOVUPS        Y1, 1152(AX)
+	VANDPS         Y0, Y3, Y1
+	VMOVUPS        Y1, 1216(AX)
+	VPSLLD         $0x10, Y5, Y1
+	VMOVUPS        Y1, 1280(AX)
+	VANDPS         Y0, Y5, Y1
+	VMOVUPS        Y1, 1344(AX)
+	VPSLLD         $0x10, Y6, Y1
+	VMOVUPS        Y1, 1408(AX)
+	VANDPS         Y0, Y6, Y1
+	VMOVUPS        Y1, 1472(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y1
+	VINSERTF128    $0x01, 48(DI), Y1, Y1
+	VBROADCASTF128 48(BX)(CX*1), Y3
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y3, Y3
+	VBROADCASTF128 48(BX)(CX*2), Y5
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y5, Y5
+	VBROADCASTF128 48(BX)(DX*1), Y6
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y6, Y6
+	VUNPCKLPS      Y3, Y1, Y2
+	VUNPCKHPS      Y3, Y1, Y4
+	VUNPCKLPS      Y6, Y5, Y3
+	VUNPCKHPS      Y6, Y5, Y6
+	VUNPCKLPD      Y3, Y2, Y1
+	VUNPCKHPD      Y3, Y2, Y3
+	VUNPCKLPD      Y6, Y4, Y5
+	VUNPCKHPD      Y6, Y4, Y6
+	VPSLLD         $0x10, Y1, Y2
+	VMOVUPS        Y2, 1536(AX)
+	VANDPS         Y0, Y1, Y1
+	VMOVUPS        Y1, 1600(AX)
+	VPSLLD         $0x10, Y3, Y1
+	VMOVUPS        Y1, 1664(AX)
+	VANDPS         Y0, Y3, Y1
+	VMOVUPS        Y1, 1728(AX)
+	VPSLLD         $0x10, Y5, Y1
+	VMOVUPS        Y1, 1792(AX)
+	VANDPS         Y0, Y5, Y1
+	VMOVUPS        Y1, 1856(AX)
+	VPSLLD         $0x10, Y6, Y1
+	VMOVUPS        Y1, 1920(AX)
+	VANDPS         Y0, Y6, Y1
+	VMOVUPS        Y1, 1984(AX)
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+2048, AX
+	ADDQ           $+32, R8
+	MOVQ           depth+24(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	VZEROUPPER
+	RET
+
+// func columnSummerBF16AVX2(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·columnSummerBF16AVX2(SB), NOSPLIT, $0-48
+	MOVQ         a+8(FP), AX
+	VXORPS       Y0, Y0, Y0
+	MOVQ         step+24(FP), CX
+	MOVL         $0xffff0000, DX
+	VMOVD        DX, X1
+	VBROADCASTSS X1, Y1
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+16(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y2
+	VINSERTF128    $0x01, (DI), Y2, Y2
+	VBROADCASTF128 (BX)(CX*1), Y4
+	VINSERTF128    $0x01, (DI)(CX*1), Y4, Y4
+	VBROADCASTF128 (BX)(CX*2), Y6
+	VINSERTF128    $0x01, (DI)(CX*2), Y6, Y6
+	VBROADCASTF128 (BX)(DX*1), Y7
+	VINSERTF128    $0x01, (DI)(DX*1), Y7, Y7
+	VUNPCKLPS      Y4, Y2, Y3
+	VUNPCKHPS      Y4, Y2, Y5
+	VUNPCKLPS      Y7, Y6, Y4
+	VUNPCKHPS      Y7, Y6, Y7
+	VUNPCKLPD      Y4, Y3, Y2
+	VUNPCKHPD      Y4, Y3, Y4
+	VUNPCKLPD      Y7, Y5, Y6
+	VUNPCKHPD      Y7, Y5, Y7
+	VPSLLD         $0x10, Y2, Y3
+	VBROADCASTSS   (AX), Y5
+	VFMADD231PS    Y3, Y5, Y0
+	VANDPS         Y1, Y2, Y2
+	VBROADCASTSS   4(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y4, Y2
+	VBROADCASTSS   8(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y4, Y2
+	VBROADCASTSS   12(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y6, Y2
+	VBROADCASTSS   16(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y6, Y2
+	VBROADCASTSS   20(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y7, Y2
+	VBROADCASTSS   24(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y7, Y2
+	VBROADCASTSS   28(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y2
+	VINSERTF128    $0x01, 16(DI), Y2, Y2
+	VBROADCASTF128 16(BX)(CX*1), Y4
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y4, Y4
+	VBROADCASTF128 16(BX)(CX*2), Y6
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y6, Y6
+	VBROADCASTF128 16(BX)(DX*1), Y7
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y7, Y7
+	VUNPCKLPS      Y4, Y2, Y3
+	VUNPCKHPS      Y4, Y2, Y5
+	VUNPCKLPS      Y7, Y6, Y4
+	VUNPCKHPS      Y7, Y6, Y7
+	VUNPCKLPD      Y4, Y3, Y2
+	VUNPCKHPD      Y4, Y3, Y4
+	VUNPCKLPD      Y7, Y5, Y6
+	VUNPCKHPD      Y7, Y5, Y7
+	VPSLLD         $0x10, Y2, Y3
+	VBROADCASTSS   32(AX), Y5
+	VFMADD231PS    Y3, Y5, Y0
+	VANDPS         Y1, Y2, Y2
+	VBROADCASTSS   36(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y4, Y2
+	VBROADCASTSS   40(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y4, Y2
+	VBROADCASTSS   44(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y6, Y2
+	VBROADCASTSS   48(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y6, Y2
+	VBROADCASTSS   52(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y7, Y2
+	VBROADCASTSS   56(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y7, Y2
+	VBROADCASTSS   60(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y2
+	VINSERTF128    $0x01, 32(DI), Y2, Y2
+	VBROADCASTF128 32(BX)(CX*1), Y4
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y4, Y4
+	VBROADCASTF128 32(BX)(CX*2), Y6
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y6, Y6
+	VBROADCASTF128 32(BX)(DX*1), Y7
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y7, Y7
+	VUNPCKLPS      Y4, Y2, Y3
+	VUNPCKHPS      Y4, Y2, Y5
+	VUNPCKLPS      Y7, Y6, Y4
+	VUNPCKHPS      Y7, Y6, Y7
+	VUNPCKLPD      Y4, Y3, Y2
+	VUNPCKHPD      Y4, Y3, Y4
+	VUNPCKLPD      Y7, Y5, Y6
+	VUNPCKHPD      Y7, Y5, Y7
+	VPSLLD         $0x10, Y2, Y3
+	VBROADCASTSS   64(AX), Y5
+	VFMADD231PS    Y3, Y5, Y0
+	VANDPS         Y1, Y2, Y2
+	VBROADCASTSS   68(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y4, Y2
+	VBROADCASTSS   72(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y4, Y2
+	VBROADCASTSS   76(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y6, Y2
+	VBROADCASTSS   80(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y6, Y2
+	VBROADCASTSS   84(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y7, Y2
+	VBROADCASTSS   88(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y7, Y2
+	VBROADCASTSS   92(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y2
+	VINSERTF128    $0x01, 48(DI), Y2, Y2
+	VBROADCASTF128 48(BX)(CX*1), Y4
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y4, Y4
+	VBROADCASTF128 48(BX)(CX*2), Y6
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y6, Y6
+	VBROADCASTF128 48(BX)(DX*1), Y7
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y7, Y7
+	VUNPCKLPS      Y4, Y2, Y3
+	VUNPCKHPS      Y4, Y2, Y5
+	VUNPCKLPS      Y7, Y6, Y4
+	VUNPCKHPS      Y7, Y6, Y7
+	VUNPCKLPD      Y4, Y3, Y2
+	VUNPCKHPD      Y4, Y3, Y4
+	VUNPCKLPD      Y7, Y5, Y6
+	VUNPCKHPD      Y7, Y5, Y7
+	VPSLLD         $0x10, Y2, Y3
+	VBROADCASTSS   96(AX), Y5
+	VFMADD231PS    Y3, Y5, Y0
+	VANDPS         Y1, Y2, Y2
+	VBROADCASTSS   100(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y4, Y2
+	VBROADCASTSS   104(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y4, Y2
+	VBROADCASTSS   108(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y6, Y2
+	VBROADCASTSS   112(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y6, Y2
+	VBROADCASTSS   116(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VPSLLD         $0x10, Y7, Y2
+	VBROADCASTSS   120(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	VANDPS         Y1, Y7, Y2
+	VBROADCASTSS   124(AX), Y3
+	VFMADD231PS    Y2, Y3, Y0
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+128, AX
+	ADDQ           $+32, R8
+	MOVQ           depth+32(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	MOVQ           c+0(FP), AX
+	MOVQ           resumed+40(FP), CX
+	TESTQ          CX, CX
+	JZ             no_resumed
+	VMOVUPS        (AX), Y1
+	VADDPS         Y1, Y0, Y0
+
+no_resumed:
+	VMOVUPS Y0, (AX)
+	VZEROUPPER
+	RET
+
+// func rowPackerF16AVX2(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·rowPackerF16AVX2(SB), NOSPLIT, $0-56
+	MOVL         $0x80000000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x7fff0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	MOVL         $0x38000000, AX
+	VMOVD        AX, X2
+	VBROADCASTSS X2, Y2
+	MOVL         $0x38800000, AX
+	VMOVD        AX, X3
+	VBROADCASTSS X3, Y3
+	MOVL         $0x47800000, AX
+	VMOVD        AX, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+32(FP), CX
+	MOVQ         step+40(FP), DX
+	MOVQ         cols_base+8(FP), BX
+	MOVQ         cols_len+16(FP), SI
+	MOVQ         $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*2)
+	MOVQ       (BX)(R9*8), R10
+	VPMOVZXWD  (CX)(R9*2), Y5
+	VPSLLD     $0x10, Y5, Y5
+	VANDPS     Y1, Y5, Y6
+	VPSRAD     $0x03, Y6, Y6
+	VPADDD     Y2, Y6, Y6
+	VADDPS     Y6, Y6, Y7
+	VSUBPS     Y3, Y7, Y7
+	VMINPS     Y7, Y6, Y7
+	VCMPPS     $0x15, Y4, Y6, Y6
+	VANDPS     Y6, Y2, Y6
+	VORPS      Y6, Y7, Y7
+	VANDPS     Y0, Y5, Y5
+	VORPS      Y5, Y7, Y5
+	VMOVUPS    Y5, (AX)(R10*4)
+	MOVQ       64(BX)(R9*8), R10
+	VPMOVZXWD  16(CX)(R9*2), Y5
+	VPSLLD     $0x10, Y5, Y5
+	VANDPS     Y1, Y5, Y6
+	VPSRAD     $0x03, Y6, Y6
+	VPADDD     Y2, Y6, Y6
+	VADDPS     Y6, Y6, Y7
+	VSUBPS     Y3, Y7, Y7
+	VMINPS     Y7, Y6, Y7
+	VCMPPS     $0x15, Y4, Y6, Y6
+	VANDPS     Y6, Y2, Y6
+	VORPS      Y6, Y7, Y7
+	VANDPS     Y0, Y5, Y5
+	VORPS      Y5, Y7, Y5
+	VMOVUPS    Y5, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+64, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerF16AVX2(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·columnPackerF16AVX2(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVL         $0x80000000, CX
+	VMOVD        CX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x7fff0000, CX
+	VMOVD        CX, X1
+	VBROADCASTSS X1, Y1
+	MOVL         $0x38000000, CX
+	VMOVD        CX, X2
+	VBROADCASTSS X2, Y2
+	MOVL         $0x38800000, CX
+	VMOVD        CX, X3
+	VBROADCASTSS X3, Y3
+	MOVL         $0x47800000, CX
+	VMOVD        CX, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         step+16(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+8(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y5
+	VINSERTF128    $0x01, (DI), Y5, Y5
+	VBROADCASTF128 (BX)(CX*1), Y7
+	VINSERTF128    $0x01, (DI)(CX*1), Y7, Y7
+	VBROADCASTF128 (BX)(CX*2), Y9
+	VINSERTF128    $0x01, (DI)(CX*2), Y9, Y9
+	VBROADCASTF128 (BX)(DX*1), Y10
+	VINSERTF128    $0x01, (DI)(DX*1), Y10, Y10
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y8
+	VUNPCKLPS      Y10, Y9, Y7
+	VUNPCKHPS      Y10, Y9, Y10
+	VUNPCKLPD      Y7, Y6, Y5
+	VUNPCKHPD      Y7, Y6, Y7
+	VUNPCKLPD      Y10, Y8, Y9
+	VUNPCKHPD      Y10, Y8, Y10
+	VPSLLD         $0x10, Y5, Y6
+	VANDPS         Y1, Y6, Y8
+	VPSRAD         $0x03, Y8, Y8
+	VPADDD         Y2, Y8, Y8
+	VADDPS         Y8, Y8, Y11
+	VSUBPS         Y3, Y11, Y11
+	VMINPS         Y11, Y8, Y11
+	VCMPPS         $0x15, Y4, Y8, Y8
+	VANDPS         Y8, Y2, Y8
+	VORPS          Y8, Y11, Y11
+	VANDPS         Y0, Y6, Y6
+	VORPS          Y6, Y11, Y6
+	VMOVUPS        Y6, (AX)
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 64(AX)
+	VPSLLD         $0x10, Y7, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 128(AX)
+	VANDPS         Y1, Y7, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y7, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 192(AX)
+	VPSLLD         $0x10, Y9, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 256(AX)
+	VANDPS         Y1, Y9, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y9, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 320(AX)
+	VPSLLD         $0x10, Y10, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 384(AX)
+	VANDPS         Y1, Y10, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y10, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 448(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y5
+	VINSERTF128    $0x01, 16(DI), Y5, Y5
+	VBROADCASTF128 16(BX)(CX*1), Y7
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y7, Y7
+	VBROADCASTF128 16(BX)(CX*2), Y9
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y9, Y9
+	VBROADCASTF128 16(BX)(DX*1), Y10
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y10, Y10
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y8
+	VUNPCKLPS      Y10, Y9, Y7
+	VUNPCKHPS      Y10, Y9, Y10
+	VUNPCKLPD      Y7, Y6, Y5
+	VUNPCKHPD      Y7, Y6, Y7
+	VUNPCKLPD      Y10, Y8, Y9
+	VUNPCKHPD      Y10, Y8, Y10
+	VPSLLD         $0x10, Y5, Y6
+	VANDPS         Y1, Y6, Y8
+	VPSRAD         $0x03, Y8, Y8
+	VPADDD         Y2, Y8, Y8
+	VADDPS         Y8, Y8, Y11
+	VSUBPS         Y3, Y11, Y11
+	VMINPS         Y11, Y8, Y11
+	VCMPPS         $0x15, Y4, Y8, Y8
+	VANDPS         Y8, Y2, Y8
+	VORPS          Y8, Y11, Y11
+	VANDPS         Y0, Y6, Y6
+	VORPS          Y6, Y11, Y6
+	VMOVUPS        Y6, 512(AX)
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 576(AX)
+	VPSLLD         $0x10, Y7, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 640(AX)
+	VANDPS         Y1, Y7, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y7, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 704(AX)
+	VPSLLD         $0x10, Y9, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 768(AX)
+	VANDPS         Y1, Y9, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y9, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 832(AX)
+	VPSLLD         $0x10, Y10, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 896(AX)
+	VANDPS         Y1, Y10, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y10, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 960(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y5
+	VINSERTF128    $0x01, 32(DI), Y5, Y5
+	VBROADCASTF128 32(BX)(CX*1), Y7
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y7, Y7
+	VBROADCASTF128 32(BX)(CX*2), Y9
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y9, Y9
+	VBROADCASTF128 32(BX)(DX*1), Y10
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y10, Y10
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y8
+	VUNPCKLPS      Y10, Y9, Y7
+	VUNPCKHPS      Y10, Y9, Y10
+	VUNPCKLPD      Y7, Y6, Y5
+	VUNPCKHPD      Y7, Y6, Y7
+	VUNPCKLPD      Y10, Y8, Y9
+	VUNPCKHPD      Y10, Y8, Y10
+	VPSLLD         $0x10, Y5, Y6
+	VANDPS         Y1, Y6, Y8
+	VPSRAD         $0x03, Y8, Y8
+	VPADDD         Y2, Y8, Y8
+	VADDPS         Y8, Y8, Y11
+	VSUBPS         Y3, Y11, Y11
+	VMINPS         Y11, Y8, Y11
+	VCMPPS         $0x15, Y4, Y8, Y8
+	VANDPS         Y8, Y2, Y8
+	VORPS          Y8, Y11, Y11
+	VANDPS         Y0, Y6, Y6
+	VORPS          Y6, Y11, Y6
+	VMOVUPS        Y6, 1024(AX)
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 1088(AX)
+	VPSLLD         $0x10, Y7, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 1152(AX)
+	VANDPS         Y1, Y7, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y7, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1216(AX)
+	VPSLLD         $0x10, Y9, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 1280(AX)
+	VANDPS         Y1, Y9, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y9, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1344(AX)
+	VPSLLD         $0x10, Y10, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 1408(AX)
+	VANDPS         Y1, Y10, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y10, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1472(AX)
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y5
+	VINSERTF128    $0x01, 48(DI), Y5, Y5
+	VBROADCASTF128 48(BX)(CX*1), Y7
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y7, Y7
+	VBROADCASTF128 48(BX)(CX*2), Y9
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y9, Y9
+	VBROADCASTF128 48(BX)(DX*1), Y10
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y10, Y10
+	VUNPCKLPS      Y7, Y5, Y6
+	VUNPCKHPS      Y7, Y5, Y8
+	VUNPCKLPS      Y10, Y9, Y7
+	VUNPCKHPS      Y10, Y9, Y10
+	VUNPCKLPD      Y7, Y6, Y5
+	VUNPCKHPD      Y7, Y6, Y7
+	VUNPCKLPD      Y10, Y8, Y9
+	VUNPCKHPD      Y10, Y8, Y10
+	VPSLLD         $0x10, Y5, Y6
+	VANDPS         Y1, Y6, Y8
+	VPSRAD         $0x03, Y8, Y8
+	VPADDD         Y2, Y8, Y8
+	VADDPS         Y8, Y8, Y11
+	VSUBPS         Y3, Y11, Y11
+	VMINPS         Y11, Y8, Y11
+	VCMPPS         $0x15, Y4, Y8, Y8
+	VANDPS         Y8, Y2, Y8
+	VORPS          Y8, Y11, Y11
+	VANDPS         Y0, Y6, Y6
+	VORPS          Y6, Y11, Y6
+	VMOVUPS        Y6, 1536(AX)
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 1600(AX)
+	VPSLLD         $0x10, Y7, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y8
+	VSUBPS         Y3, Y8, Y8
+	VMINPS         Y8, Y6, Y8
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y8, Y8
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y8, Y5
+	VMOVUPS        Y5, 1664(AX)
+	VANDPS         Y1, Y7, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y7, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1728(AX)
+	VPSLLD         $0x10, Y9, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 1792(AX)
+	VANDPS         Y1, Y9, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y9, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1856(AX)
+	VPSLLD         $0x10, Y10, Y5
+	VANDPS         Y1, Y5, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y2, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y3, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y4, Y6, Y6
+	VANDPS         Y6, Y2, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y0, Y5, Y5
+	VORPS          Y5, Y7, Y5
+	VMOVUPS        Y5, 1920(AX)
+	VANDPS         Y1, Y10, Y5
+	VPSRAD         $0x03, Y5, Y5
+	VPADDD         Y2, Y5, Y5
+	VADDPS         Y5, Y5, Y6
+	VSUBPS         Y3, Y6, Y6
+	VMINPS         Y6, Y5, Y6
+	VCMPPS         $0x15, Y4, Y5, Y5
+	VANDPS         Y5, Y2, Y5
+	VORPS          Y5, Y6, Y6
+	VANDPS         Y0, Y10, Y5
+	VORPS          Y5, Y6, Y5
+	VMOVUPS        Y5, 1984(AX)
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+2048, AX
+	ADDQ           $+32, R8
+	MOVQ           depth+24(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	VZEROUPPER
+	RET
+
+// func columnSummerF16AVX2(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·columnSummerF16AVX2(SB), NOSPLIT, $0-48
+	MOVQ         a+8(FP), AX
+	VXORPS       Y0, Y0, Y0
+	MOVL         $0x80000000, CX
+	VMOVD        CX, X1
+	VBROADCASTSS X1, Y1
+	MOVL         $0x7fff0000, CX
+	VMOVD        CX, X2
+	VBROADCASTSS X2, Y2
+	MOVL         $0x38000000, CX
+	VMOVD        CX, X3
+	VBROADCASTSS X3, Y3
+	MOVL         $0x38800000, CX
+	VMOVD        CX, X4
+	VBROADCASTSS X4, Y4
+	MOVL         $0x47800000, CX
+	VMOVD        CX, X5
+	VBROADCASTSS X5, Y5
+	MOVQ         step+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+16(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R8
+
+lines:
+	LEAQ           (SI), R9
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 (BX), Y6
+	VINSERTF128    $0x01, (DI), Y6, Y6
+	VBROADCASTF128 (BX)(CX*1), Y8
+	VINSERTF128    $0x01, (DI)(CX*1), Y8, Y8
+	VBROADCASTF128 (BX)(CX*2), Y10
+	VINSERTF128    $0x01, (DI)(CX*2), Y10, Y10
+	VBROADCASTF128 (BX)(DX*1), Y11
+	VINSERTF128    $0x01, (DI)(DX*1), Y11, Y11
+	VUNPCKLPS      Y8, Y6, Y7
+	VUNPCKHPS      Y8, Y6, Y9
+	VUNPCKLPS      Y11, Y10, Y8
+	VUNPCKHPS      Y11, Y10, Y11
+	VUNPCKLPD      Y8, Y7, Y6
+	VUNPCKHPD      Y8, Y7, Y8
+	VUNPCKLPD      Y11, Y9, Y10
+	VUNPCKHPD      Y11, Y9, Y11
+	VPSLLD         $0x10, Y6, Y7
+	VANDPS         Y2, Y7, Y9
+	VPSRAD         $0x03, Y9, Y9
+	VPADDD         Y3, Y9, Y9
+	VADDPS         Y9, Y9, Y12
+	VSUBPS         Y4, Y12, Y12
+	VMINPS         Y12, Y9, Y12
+	VCMPPS         $0x15, Y5, Y9, Y9
+	VANDPS         Y9, Y3, Y9
+	VORPS          Y9, Y12, Y12
+	VANDPS         Y1, Y7, Y7
+	VORPS          Y7, Y12, Y7
+	VBROADCASTSS   (AX), Y9
+	VFMADD231PS    Y7, Y9, Y0
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   4(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y8, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   8(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y8, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y8, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   12(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y10, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   16(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y10, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y10, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   20(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y11, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   24(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y11, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y11, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   28(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 16(BX), Y6
+	VINSERTF128    $0x01, 16(DI), Y6, Y6
+	VBROADCASTF128 16(BX)(CX*1), Y8
+	VINSERTF128    $0x01, 16(DI)(CX*1), Y8, Y8
+	VBROADCASTF128 16(BX)(CX*2), Y10
+	VINSERTF128    $0x01, 16(DI)(CX*2), Y10, Y10
+	VBROADCASTF128 16(BX)(DX*1), Y11
+	VINSERTF128    $0x01, 16(DI)(DX*1), Y11, Y11
+	VUNPCKLPS      Y8, Y6, Y7
+	VUNPCKHPS      Y8, Y6, Y9
+	VUNPCKLPS      Y11, Y10, Y8
+	VUNPCKHPS      Y11, Y10, Y11
+	VUNPCKLPD      Y8, Y7, Y6
+	VUNPCKHPD      Y8, Y7, Y8
+	VUNPCKLPD      Y11, Y9, Y10
+	VUNPCKHPD      Y11, Y9, Y11
+	VPSLLD         $0x10, Y6, Y7
+	VANDPS         Y2, Y7, Y9
+	VPSRAD         $0x03, Y9, Y9
+	VPADDD         Y3, Y9, Y9
+	VADDPS         Y9, Y9, Y12
+	VSUBPS         Y4, Y12, Y12
+	VMINPS         Y12, Y9, Y12
+	VCMPPS         $0x15, Y5, Y9, Y9
+	VANDPS         Y9, Y3, Y9
+	VORPS          Y9, Y12, Y12
+	VANDPS         Y1, Y7, Y7
+	VORPS          Y7, Y12, Y7
+	VBROADCASTSS   32(AX), Y9
+	VFMADD231PS    Y7, Y9, Y0
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   36(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y8, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   40(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y8, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y8, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   44(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y10, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   48(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y10, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y10, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   52(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y11, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   56(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y11, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y11, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   60(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 32(BX), Y6
+	VINSERTF128    $0x01, 32(DI), Y6, Y6
+	VBROADCASTF128 32(BX)(CX*1), Y8
+	VINSERTF128    $0x01, 32(DI)(CX*1), Y8, Y8
+	VBROADCASTF128 32(BX)(CX*2), Y10
+	VINSERTF128    $0x01, 32(DI)(CX*2), Y10, Y10
+	VBROADCASTF128 32(BX)(DX*1), Y11
+	VINSERTF128    $0x01, 32(DI)(DX*1), Y11, Y11
+	VUNPCKLPS      Y8, Y6, Y7
+	VUNPCKHPS      Y8, Y6, Y9
+	VUNPCKLPS      Y11, Y10, Y8
+	VUNPCKHPS      Y11, Y10, Y11
+	VUNPCKLPD      Y8, Y7, Y6
+	VUNPCKHPD      Y8, Y7, Y8
+	VUNPCKLPD      Y11, Y9, Y10
+	VUNPCKHPD      Y11, Y9, Y11
+	VPSLLD         $0x10, Y6, Y7
+	VANDPS         Y2, Y7, Y9
+	VPSRAD         $0x03, Y9, Y9
+	VPADDD         Y3, Y9, Y9
+	VADDPS         Y9, Y9, Y12
+	VSUBPS         Y4, Y12, Y12
+	VMINPS         Y12, Y9, Y12
+	VCMPPS         $0x15, Y5, Y9, Y9
+	VANDPS         Y9, Y3, Y9
+	VORPS          Y9, Y12, Y12
+	VANDPS         Y1, Y7, Y7
+	VORPS          Y7, Y12, Y7
+	VBROADCASTSS   64(AX), Y9
+	VFMADD231PS    Y7, Y9, Y0
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   68(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y8, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   72(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y8, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y8, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   76(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y10, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   80(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y10, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y10, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   84(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y11, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   88(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y11, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y11, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   92(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	PREFETCHT0     (BX)(R9*1)
+	PREFETCHT0     (DI)(R9*1)
+	ADDQ           CX, R9
+	VBROADCASTF128 48(BX), Y6
+	VINSERTF128    $0x01, 48(DI), Y6, Y6
+	VBROADCASTF128 48(BX)(CX*1), Y8
+	VINSERTF128    $0x01, 48(DI)(CX*1), Y8, Y8
+	VBROADCASTF128 48(BX)(CX*2), Y10
+	VINSERTF128    $0x01, 48(DI)(CX*2), Y10, Y10
+	VBROADCASTF128 48(BX)(DX*1), Y11
+	VINSERTF128    $0x01, 48(DI)(DX*1), Y11, Y11
+	VUNPCKLPS      Y8, Y6, Y7
+	VUNPCKHPS      Y8, Y6, Y9
+	VUNPCKLPS      Y11, Y10, Y8
+	VUNPCKHPS      Y11, Y10, Y11
+	VUNPCKLPD      Y8, Y7, Y6
+	VUNPCKHPD      Y8, Y7, Y8
+	VUNPCKLPD      Y11, Y9, Y10
+	VUNPCKHPD      Y11, Y9, Y11
+	VPSLLD         $0x10, Y6, Y7
+	VANDPS         Y2, Y7, Y9
+	VPSRAD         $0x03, Y9, Y9
+	VPADDD         Y3, Y9, Y9
+	VADDPS         Y9, Y9, Y12
+	VSUBPS         Y4, Y12, Y12
+	VMINPS         Y12, Y9, Y12
+	VCMPPS         $0x15, Y5, Y9, Y9
+	VANDPS         Y9, Y3, Y9
+	VORPS          Y9, Y12, Y12
+	VANDPS         Y1, Y7, Y7
+	VORPS          Y7, Y12, Y7
+	VBROADCASTSS   96(AX), Y9
+	VFMADD231PS    Y7, Y9, Y0
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   100(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y8, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y9
+	VSUBPS         Y4, Y9, Y9
+	VMINPS         Y9, Y7, Y9
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y9, Y9
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y9, Y6
+	VBROADCASTSS   104(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y8, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y8, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   108(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y10, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   112(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y10, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y10, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   116(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VPSLLD         $0x10, Y11, Y6
+	VANDPS         Y2, Y6, Y7
+	VPSRAD         $0x03, Y7, Y7
+	VPADDD         Y3, Y7, Y7
+	VADDPS         Y7, Y7, Y8
+	VSUBPS         Y4, Y8, Y8
+	VMINPS         Y8, Y7, Y8
+	VCMPPS         $0x15, Y5, Y7, Y7
+	VANDPS         Y7, Y3, Y7
+	VORPS          Y7, Y8, Y8
+	VANDPS         Y1, Y6, Y6
+	VORPS          Y6, Y8, Y6
+	VBROADCASTSS   120(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	VANDPS         Y2, Y11, Y6
+	VPSRAD         $0x03, Y6, Y6
+	VPADDD         Y3, Y6, Y6
+	VADDPS         Y6, Y6, Y7
+	VSUBPS         Y4, Y7, Y7
+	VMINPS         Y7, Y6, Y7
+	VCMPPS         $0x15, Y5, Y6, Y6
+	VANDPS         Y6, Y3, Y6
+	VORPS          Y6, Y7, Y7
+	VANDPS         Y1, Y11, Y6
+	VORPS          Y6, Y7, Y6
+	VBROADCASTSS   124(AX), Y7
+	VFMADD231PS    Y6, Y7, Y0
+	ADDQ           $+64, BX
+	ADDQ           $+64, DI
+	ADDQ           $+128, AX
+	ADDQ           $+32, R8
+	MOVQ           depth+32(FP), R9
+	CMPQ           R8, R9
+	JB             lines
+	MOVQ           c+0(FP), AX
+	MOVQ           resumed+40(FP), CX
+	TESTQ          CX, CX
+	JZ             no_resumed
+	VMOVUPS        (AX), Y1
+	VADDPS         Y1, Y0, Y0
+
+no_resumed:
+	VMOVUPS Y0, (AX)
 	VZEROUPPER
 	RET
 
@@ -5050,46 +6899,2149 @@ cols:
 	MOVQ $0x00000000, R12
 
 rows:
-	MOVQ        rows_base+48(FP), R13
-	MOVQ        (R13)(R12*8), R13
-	MOVQ        srcRows+24(FP), R14
-	MOVQ        (R14)(R13*8), R14
-	VMOVUPS     (BX)(R14*4), X0
-	VINSERTF128 $0x01, (R9)(R14*4), Y0, Y0
-	VMOVUPS     (SI)(R14*4), X2
-	VINSERTF128 $0x01, (R10)(R14*4), Y2, Y2
-	VMOVUPS     (DI)(R14*4), X4
-	VINSERTF128 $0x01, (R11)(R14*4), Y4, Y4
-	VMOVUPS     (R8)(R14*4), X5
-	VINSERTF128 $0x01, (CX)(R14*4), Y5, Y5
-	VUNPCKLPS   Y2, Y0, Y1
-	VUNPCKHPS   Y2, Y0, Y3
-	VUNPCKLPS   Y5, Y4, Y2
-	VUNPCKHPS   Y5, Y4, Y5
-	VUNPCKLPD   Y2, Y1, Y0
-	VUNPCKHPD   Y2, Y1, Y2
-	VUNPCKLPD   Y5, Y3, Y4
-	VUNPCKHPD   Y5, Y3, Y5
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        (R14)(R13*8), R14
-	VMOVUPS     Y0, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        8(R14)(R13*8), R14
-	VMOVUPS     Y2, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        16(R14)(R13*8), R14
-	VMOVUPS     Y4, (DX)(R14*4)
-	MOVQ        dstRows+16(FP), R14
-	MOVQ        24(R14)(R13*8), R13
-	VMOVUPS     Y5, (DX)(R13*4)
-	ADDQ        $+1, R12
-	MOVQ        rows_len+56(FP), R13
-	CMPQ        R12, R13
-	JB          rows
-	ADDQ        $+1, AX
-	MOVQ        cols_len+80(FP), CX
-	CMPQ        AX, CX
-	JB          cols
+	MOVQ           rows_base+48(FP), R13
+	MOVQ           (R13)(R12*8), R13
+	MOVQ           srcRows+24(FP), R14
+	MOVQ           (R14)(R13*8), R14
+	VBROADCASTF128 (BX)(R14*4), Y0
+	VINSERTF128    $0x01, (R9)(R14*4), Y0, Y0
+	VBROADCASTF128 (SI)(R14*4), Y2
+	VINSERTF128    $0x01, (R10)(R14*4), Y2, Y2
+	VBROADCASTF128 (DI)(R14*4), Y4
+	VINSERTF128    $0x01, (R11)(R14*4), Y4, Y4
+	VBROADCASTF128 (R8)(R14*4), Y5
+	VINSERTF128    $0x01, (CX)(R14*4), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           (R14)(R13*8), R14
+	VMOVUPS        Y0, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           8(R14)(R13*8), R14
+	VMOVUPS        Y2, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           16(R14)(R13*8), R14
+	VMOVUPS        Y4, (DX)(R14*4)
+	MOVQ           dstRows+16(FP), R14
+	MOVQ           24(R14)(R13*8), R13
+	VMOVUPS        Y5, (DX)(R13*4)
+	ADDQ           $+1, R12
+	MOVQ           rows_len+56(FP), R13
+	CMPQ           R12, R13
+	JB             rows
+	ADDQ           $+1, AX
+	MOVQ           cols_len+80(FP), CX
+	CMPQ           AX, CX
+	JB             cols
+	VZEROUPPER
+	RET
+
+// func rowPackerF32AVX512(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·rowPackerF32AVX512(SB), NOSPLIT, $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+32(FP), CX
+	MOVQ step+40(FP), DX
+	MOVQ cols_base+8(FP), BX
+	MOVQ cols_len+16(FP), SI
+	MOVQ $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*4)
+	MOVQ       (BX)(R9*8), R10
+	VMOVUPS    (CX)(R9*4), Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+192, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerF32AVX512(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·columnPackerF32AVX512(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
+	MOVQ step+16(FP), CX
+	LEAQ (CX)(CX*2), DX
+	MOVQ src+8(FP), BX
+	LEAQ (CX)(DX*1), SI
+	LEAQ (BX)(CX*4), DI
+	LEAQ (SI)(CX*4), SI
+	LEAQ (DI)(CX*4), R8
+	LEAQ (SI)(CX*4), SI
+	LEAQ (R8)(CX*4), R9
+	LEAQ (SI)(CX*4), SI
+	MOVQ $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z0
+	VINSERTF32X4    $0x01, (DI), Z0, Z0
+	VINSERTF32X4    $0x02, (R8), Z0, Z0
+	VINSERTF32X4    $0x03, (R9), Z0, Z0
+	VBROADCASTF32X4 (BX)(CX*1), Z2
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z2, Z2
+	VBROADCASTF32X4 (BX)(CX*2), Z4
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z4, Z4
+	VBROADCASTF32X4 (BX)(DX*1), Z5
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z5, Z5
+	VUNPCKLPS       Z2, Z0, Z1
+	VUNPCKHPS       Z2, Z0, Z3
+	VUNPCKLPS       Z5, Z4, Z2
+	VUNPCKHPS       Z5, Z4, Z5
+	VUNPCKLPD       Z2, Z1, Z0
+	VUNPCKHPD       Z2, Z1, Z2
+	VUNPCKLPD       Z5, Z3, Z4
+	VUNPCKHPD       Z5, Z3, Z5
+	VMOVUPS         Z0, (AX)
+	VMOVUPS         Z2, 192(AX)
+	VMOVUPS         Z4, 384(AX)
+	VMOVUPS         Z5, 576(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z0
+	VINSERTF32X4    $0x01, 16(DI), Z0, Z0
+	VINSERTF32X4    $0x02, 16(R8), Z0, Z0
+	VINSERTF32X4    $0x03, 16(R9), Z0, Z0
+	VBROADCASTF32X4 16(BX)(CX*1), Z2
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z2, Z2
+	VBROADCASTF32X4 16(BX)(CX*2), Z4
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z4, Z4
+	VBROADCASTF32X4 16(BX)(DX*1), Z5
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z5, Z5
+	VUNPCKLPS       Z2, Z0, Z1
+	VUNPCKHPS       Z2, Z0, Z3
+	VUNPCKLPS       Z5, Z4, Z2
+	VUNPCKHPS       Z5, Z4, Z5
+	VUNPCKLPD       Z2, Z1, Z0
+	VUNPCKHPD       Z2, Z1, Z2
+	VUNPCKLPD       Z5, Z3, Z4
+	VUNPCKHPD       Z5, Z3, Z5
+	VMOVUPS         Z0, 768(AX)
+	VMOVUPS         Z2, 960(AX)
+	VMOVUPS         Z4, 1152(AX)
+	VMOVUPS         Z5, 1344(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z0
+	VINSERTF32X4    $0x01, 32(DI), Z0, Z0
+	VINSERTF32X4    $0x02, 32(R8), Z0, Z0
+	VINSERTF32X4    $0x03, 32(R9), Z0, Z0
+	VBROADCASTF32X4 32(BX)(CX*1), Z2
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z2, Z2
+	VBROADCASTF32X4 32(BX)(CX*2), Z4
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z4, Z4
+	VBROADCASTF32X4 32(BX)(DX*1), Z5
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z5, Z5
+	VUNPCKLPS       Z2, Z0, Z1
+	VUNPCKHPS       Z2, Z0, Z3
+	VUNPCKLPS       Z5, Z4, Z2
+	VUNPCKHPS       Z5, Z4, Z5
+	VUNPCKLPD       Z2, Z1, Z0
+	VUNPCKHPD       Z2, Z1, Z2
+	VUNPCKLPD       Z5, Z3, Z4
+	VUNPCKHPD       Z5, Z3, Z5
+	VMOVUPS         Z0, 1536(AX)
+	VMOVUPS         Z2, 1728(AX)
+	VMOVUPS         Z4, 1920(AX)
+	VMOVUPS         Z5, 2112(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z0
+	VINSERTF32X4    $0x01, 48(DI), Z0, Z0
+	VINSERTF32X4    $0x02, 48(R8), Z0, Z0
+	VINSERTF32X4    $0x03, 48(R9), Z0, Z0
+	VBROADCASTF32X4 48(BX)(CX*1), Z2
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z2, Z2
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z2, Z2
+	VBROADCASTF32X4 48(BX)(CX*2), Z4
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z4, Z4
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z4, Z4
+	VBROADCASTF32X4 48(BX)(DX*1), Z5
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z5, Z5
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z5, Z5
+	VUNPCKLPS       Z2, Z0, Z1
+	VUNPCKHPS       Z2, Z0, Z3
+	VUNPCKLPS       Z5, Z4, Z2
+	VUNPCKHPS       Z5, Z4, Z5
+	VUNPCKLPD       Z2, Z1, Z0
+	VUNPCKHPD       Z2, Z1, Z2
+	VUNPCKLPD       Z5, Z3, Z4
+	VUNPCKHPD       Z5, Z3, Z5
+	VMOVUPS         Z0, 2304(AX)
+	VMOVUPS         Z2, 2496(AX)
+	VMOVUPS         Z4, 2688(AX)
+	VMOVUPS         Z5, 2880(AX)
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+3072, AX
+	ADDQ            $+16, R10
+	MOVQ            depth+24(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	VZEROUPPER
+	RET
+
+// func columnSummerF32AVX512(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnSummerF32AVX512(SB), NOSPLIT, $0-48
+	MOVQ   a+8(FP), AX
+	VXORPS Z0, Z0, Z0
+	MOVQ   step+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   src+16(FP), BX
+	LEAQ   (CX)(DX*1), SI
+	LEAQ   (BX)(CX*4), DI
+	LEAQ   (SI)(CX*4), SI
+	LEAQ   (DI)(CX*4), R8
+	LEAQ   (SI)(CX*4), SI
+	LEAQ   (R8)(CX*4), R9
+	LEAQ   (SI)(CX*4), SI
+	MOVQ   $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z1
+	VINSERTF32X4    $0x01, (DI), Z1, Z1
+	VINSERTF32X4    $0x02, (R8), Z1, Z1
+	VINSERTF32X4    $0x03, (R9), Z1, Z1
+	VBROADCASTF32X4 (BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 (BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 (BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VBROADCASTSS    (AX), Z2
+	VFMADD231PS     Z1, Z2, Z0
+	VBROADCASTSS    4(AX), Z1
+	VFMADD231PS     Z3, Z1, Z0
+	VBROADCASTSS    8(AX), Z1
+	VFMADD231PS     Z5, Z1, Z0
+	VBROADCASTSS    12(AX), Z1
+	VFMADD231PS     Z6, Z1, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z1
+	VINSERTF32X4    $0x01, 16(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 16(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 16(R9), Z1, Z1
+	VBROADCASTF32X4 16(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 16(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 16(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VBROADCASTSS    16(AX), Z2
+	VFMADD231PS     Z1, Z2, Z0
+	VBROADCASTSS    20(AX), Z1
+	VFMADD231PS     Z3, Z1, Z0
+	VBROADCASTSS    24(AX), Z1
+	VFMADD231PS     Z5, Z1, Z0
+	VBROADCASTSS    28(AX), Z1
+	VFMADD231PS     Z6, Z1, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z1
+	VINSERTF32X4    $0x01, 32(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 32(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 32(R9), Z1, Z1
+	VBROADCASTF32X4 32(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 32(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 32(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VBROADCASTSS    32(AX), Z2
+	VFMADD231PS     Z1, Z2, Z0
+	VBROADCASTSS    36(AX), Z1
+	VFMADD231PS     Z3, Z1, Z0
+	VBROADCASTSS    40(AX), Z1
+	VFMADD231PS     Z5, Z1, Z0
+	VBROADCASTSS    44(AX), Z1
+	VFMADD231PS     Z6, Z1, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z1
+	VINSERTF32X4    $0x01, 48(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 48(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 48(R9), Z1, Z1
+	VBROADCASTF32X4 48(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 48(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 48(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VBROADCASTSS    48(AX), Z2
+	VFMADD231PS     Z1, Z2, Z0
+	VBROADCASTSS    52(AX), Z1
+	VFMADD231PS     Z3, Z1, Z0
+	VBROADCASTSS    56(AX), Z1
+	VFMADD231PS     Z5, Z1, Z0
+	VBROADCASTSS    60(AX), Z1
+	VFMADD231PS     Z6, Z1, Z0
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+64, AX
+	ADDQ            $+16, R10
+	MOVQ            depth+32(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	MOVQ            c+0(FP), AX
+	MOVQ            resumed+40(FP), CX
+	TESTQ           CX, CX
+	JZ              no_resumed
+	VMOVUPS         (AX), Z1
+	VADDPS          Z1, Z0, Z0
+
+no_resumed:
+	VMOVUPS Z0, (AX)
+	VZEROUPPER
+	RET
+
+// func rowPackerBF16AVX512(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·rowPackerBF16AVX512(SB), NOSPLIT, $0-56
+	MOVQ dst+0(FP), AX
+	MOVQ src+32(FP), CX
+	MOVQ step+40(FP), DX
+	MOVQ cols_base+8(FP), BX
+	MOVQ cols_len+16(FP), SI
+	MOVQ $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*2)
+	MOVQ       (BX)(R9*8), R10
+	VPMOVZXWD  (CX)(R9*2), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+192, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerBF16AVX512(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnPackerBF16AVX512(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVQ         step+16(FP), CX
+	MOVL         $0xffff0000, DX
+	VMOVD        DX, X0
+	VBROADCASTSS X0, Z0
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+8(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (DI)(CX*4), R8
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (R8)(CX*4), R9
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z1
+	VINSERTF32X4    $0x01, (DI), Z1, Z1
+	VINSERTF32X4    $0x02, (R8), Z1, Z1
+	VINSERTF32X4    $0x03, (R9), Z1, Z1
+	VBROADCASTF32X4 (BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 (BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 (BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VPSLLD          $0x10, Z1, Z2
+	VMOVUPS         Z2, (AX)
+	VANDPS          Z0, Z1, Z1
+	VMOVUPS         Z1, 192(AX)
+	VPSLLD          $0x10, Z3, Z1
+	VMOVUPS         Z1, 384(AX)
+	VANDPS          Z0, Z3, Z1
+	VMOVUPS         Z1, 576(AX)
+	VPSLLD          $0x10, Z5, Z1
+	VMOVUPS         Z1, 768(AX)
+	VANDPS          Z0, Z5, Z1
+	VMOVUPS         Z1, 960(AX)
+	VPSLLD          $0x10, Z6, Z1
+	VMOVUPS         Z1, 1152(AX)
+	VANDPS          Z0, Z6, Z1
+	VMOVUPS         Z1, 1344(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z1
+	VINSERTF32X4    $0x01, 16(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 16(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 16(R9), Z1, Z1
+	VBROADCASTF32X4 16(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 16(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 16(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VPSLLD          $0x10, Z1, Z2
+	VMOVUPS         Z2, 1536(AX)
+	VANDPS          Z0, Z1, Z1
+	VMOVUPS         Z1, 1728(AX)
+	VPSLLD          $0x10, Z3, Z1
+	VMOVUPS         Z1, 1920(AX)
+	VANDPS          Z0, Z3, Z1
+	VMOVUPS         Z1, 2112(AX)
+	VPSLLD          $0x10, Z5, Z1
+	VMOVUPS         Z1, 2304(AX)
+	VANDPS          Z0, Z5, Z1
+	VMOVUPS         Z1, 2496(AX)
+	VPSLLD          $0x10, Z6, Z1
+	VMOVUPS         Z1, 2688(AX)
+	VANDPS          Z0, Z6, Z1
+	VMOVUPS         Z1, 2880(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z1
+	VINSERTF32X4    $0x01, 32(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 32(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 32(R9), Z1, Z1
+	VBROADCASTF32X4 32(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 32(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 32(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VPSLLD          $0x10, Z1, Z2
+	VMOVUPS         Z2, 3072(AX)
+	VANDPS          Z0, Z1, Z1
+	VMOVUPS         Z1, 3264(AX)
+	VPSLLD          $0x10, Z3, Z1
+	VMOVUPS         Z1, 3456(AX)
+	VANDPS          Z0, Z3, Z1
+	VMOVUPS         Z1, 3648(AX)
+	VPSLLD          $0x10, Z5, Z1
+	VMOVUPS         Z1, 3840(AX)
+	VANDPS          Z0, Z5, Z1
+	VMOVUPS         Z1, 4032(AX)
+	VPSLLD          $0x10, Z6, Z1
+	VMOVUPS         Z1, 4224(AX)
+	VANDPS          Z0, Z6, Z1
+	VMOVUPS         Z1, 4416(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z1
+	VINSERTF32X4    $0x01, 48(DI), Z1, Z1
+	VINSERTF32X4    $0x02, 48(R8), Z1, Z1
+	VINSERTF32X4    $0x03, 48(R9), Z1, Z1
+	VBROADCASTF32X4 48(BX)(CX*1), Z3
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z3, Z3
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z3, Z3
+	VBROADCASTF32X4 48(BX)(CX*2), Z5
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z5, Z5
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z5, Z5
+	VBROADCASTF32X4 48(BX)(DX*1), Z6
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z6, Z6
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z6, Z6
+	VUNPCKLPS       Z3, Z1, Z2
+	VUNPCKHPS       Z3, Z1, Z4
+	VUNPCKLPS       Z6, Z5, Z3
+	VUNPCKHPS       Z6, Z5, Z6
+	VUNPCKLPD       Z3, Z2, Z1
+	VUNPCKHPD       Z3, Z2, Z3
+	VUNPCKLPD       Z6, Z4, Z5
+	VUNPCKHPD       Z6, Z4, Z6
+	VPSLLD          $0x10, Z1, Z2
+	VMOVUPS         Z2, 4608(AX)
+	VANDPS          Z0, Z1, Z1
+	VMOVUPS         Z1, 4800(AX)
+	VPSLLD          $0x10, Z3, Z1
+	VMOVUPS         Z1, 4992(AX)
+	VANDPS          Z0, Z3, Z1
+	VMOVUPS         Z1, 5184(AX)
+	VPSLLD          $0x10, Z5, Z1
+	VMOVUPS         Z1, 5376(AX)
+	VANDPS          Z0, Z5, Z1
+	VMOVUPS         Z1, 5568(AX)
+	VPSLLD          $0x10, Z6, Z1
+	VMOVUPS         Z1, 5760(AX)
+	VANDPS          Z0, Z6, Z1
+	VMOVUPS         Z1, 5952(AX)
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+6144, AX
+	ADDQ            $+32, R10
+	MOVQ            depth+24(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	VZEROUPPER
+	RET
+
+// func columnSummerBF16AVX512(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnSummerBF16AVX512(SB), NOSPLIT, $0-48
+	MOVQ         a+8(FP), AX
+	VXORPS       Z0, Z0, Z0
+	MOVQ         step+24(FP), CX
+	MOVL         $0xffff0000, DX
+	VMOVD        DX, X1
+	VBROADCASTSS X1, Z1
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+16(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (DI)(CX*4), R8
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (R8)(CX*4), R9
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z2
+	VINSERTF32X4    $0x01, (DI), Z2, Z2
+	VINSERTF32X4    $0x02, (R8), Z2, Z2
+	VINSERTF32X4    $0x03, (R9), Z2, Z2
+	VBROADCASTF32X4 (BX)(CX*1), Z4
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z4, Z4
+	VBROADCASTF32X4 (BX)(CX*2), Z6
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z6, Z6
+	VBROADCASTF32X4 (BX)(DX*1), Z7
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z7, Z7
+	VUNPCKLPS       Z4, Z2, Z3
+	VUNPCKHPS       Z4, Z2, Z5
+	VUNPCKLPS       Z7, Z6, Z4
+	VUNPCKHPS       Z7, Z6, Z7
+	VUNPCKLPD       Z4, Z3, Z2
+	VUNPCKHPD       Z4, Z3, Z4
+	VUNPCKLPD       Z7, Z5, Z6
+	VUNPCKHPD       Z7, Z5, Z7
+	VPSLLD          $0x10, Z2, Z3
+	VBROADCASTSS    (AX), Z5
+	VFMADD231PS     Z3, Z5, Z0
+	VANDPS          Z1, Z2, Z2
+	VBROADCASTSS    4(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z4, Z2
+	VBROADCASTSS    8(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z4, Z2
+	VBROADCASTSS    12(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z6, Z2
+	VBROADCASTSS    16(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z6, Z2
+	VBROADCASTSS    20(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z7, Z2
+	VBROADCASTSS    24(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z7, Z2
+	VBROADCASTSS    28(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z2
+	VINSERTF32X4    $0x01, 16(DI), Z2, Z2
+	VINSERTF32X4    $0x02, 16(R8), Z2, Z2
+	VINSERTF32X4    $0x03, 16(R9), Z2, Z2
+	VBROADCASTF32X4 16(BX)(CX*1), Z4
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z4, Z4
+	VBROADCASTF32X4 16(BX)(CX*2), Z6
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z6, Z6
+	VBROADCASTF32X4 16(BX)(DX*1), Z7
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z7, Z7
+	VUNPCKLPS       Z4, Z2, Z3
+	VUNPCKHPS       Z4, Z2, Z5
+	VUNPCKLPS       Z7, Z6, Z4
+	VUNPCKHPS       Z7, Z6, Z7
+	VUNPCKLPD       Z4, Z3, Z2
+	VUNPCKHPD       Z4, Z3, Z4
+	VUNPCKLPD       Z7, Z5, Z6
+	VUNPCKHPD       Z7, Z5, Z7
+	VPSLLD          $0x10, Z2, Z3
+	VBROADCASTSS    32(AX), Z5
+	VFMADD231PS     Z3, Z5, Z0
+	VANDPS          Z1, Z2, Z2
+	VBROADCASTSS    36(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z4, Z2
+	VBROADCASTSS    40(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z4, Z2
+	VBROADCASTSS    44(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z6, Z2
+	VBROADCASTSS    48(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z6, Z2
+	VBROADCASTSS    52(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z7, Z2
+	VBROADCASTSS    56(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z7, Z2
+	VBROADCASTSS    60(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z2
+	VINSERTF32X4    $0x01, 32(DI), Z2, Z2
+	VINSERTF32X4    $0x02, 32(R8), Z2, Z2
+	VINSERTF32X4    $0x03, 32(R9), Z2, Z2
+	VBROADCASTF32X4 32(BX)(CX*1), Z4
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z4, Z4
+	VBROADCASTF32X4 32(BX)(CX*2), Z6
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z6, Z6
+	VBROADCASTF32X4 32(BX)(DX*1), Z7
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z7, Z7
+	VUNPCKLPS       Z4, Z2, Z3
+	VUNPCKHPS       Z4, Z2, Z5
+	VUNPCKLPS       Z7, Z6, Z4
+	VUNPCKHPS       Z7, Z6, Z7
+	VUNPCKLPD       Z4, Z3, Z2
+	VUNPCKHPD       Z4, Z3, Z4
+	VUNPCKLPD       Z7, Z5, Z6
+	VUNPCKHPD       Z7, Z5, Z7
+	VPSLLD          $0x10, Z2, Z3
+	VBROADCASTSS    64(AX), Z5
+	VFMADD231PS     Z3, Z5, Z0
+	VANDPS          Z1, Z2, Z2
+	VBROADCASTSS    68(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z4, Z2
+	VBROADCASTSS    72(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z4, Z2
+	VBROADCASTSS    76(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z6, Z2
+	VBROADCASTSS    80(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z6, Z2
+	VBROADCASTSS    84(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z7, Z2
+	VBROADCASTSS    88(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z7, Z2
+	VBROADCASTSS    92(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z2
+	VINSERTF32X4    $0x01, 48(DI), Z2, Z2
+	VINSERTF32X4    $0x02, 48(R8), Z2, Z2
+	VINSERTF32X4    $0x03, 48(R9), Z2, Z2
+	VBROADCASTF32X4 48(BX)(CX*1), Z4
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z4, Z4
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z4, Z4
+	VBROADCASTF32X4 48(BX)(CX*2), Z6
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z6, Z6
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z6, Z6
+	VBROADCASTF32X4 48(BX)(DX*1), Z7
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z7, Z7
+	VUNPCKLPS       Z4, Z2, Z3
+	VUNPCKHPS       Z4, Z2, Z5
+	VUNPCKLPS       Z7, Z6, Z4
+	VUNPCKHPS       Z7, Z6, Z7
+	VUNPCKLPD       Z4, Z3, Z2
+	VUNPCKHPD       Z4, Z3, Z4
+	VUNPCKLPD       Z7, Z5, Z6
+	VUNPCKHPD       Z7, Z5, Z7
+	VPSLLD          $0x10, Z2, Z3
+	VBROADCASTSS    96(AX), Z5
+	VFMADD231PS     Z3, Z5, Z0
+	VANDPS          Z1, Z2, Z2
+	VBROADCASTSS    100(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z4, Z2
+	VBROADCASTSS    104(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z4, Z2
+	VBROADCASTSS    108(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z6, Z2
+	VBROADCASTSS    112(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z6, Z2
+	VBROADCASTSS    116(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VPSLLD          $0x10, Z7, Z2
+	VBROADCASTSS    120(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	VANDPS          Z1, Z7, Z2
+	VBROADCASTSS    124(AX), Z3
+	VFMADD231PS     Z2, Z3, Z0
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+128, AX
+	ADDQ            $+32, R10
+	MOVQ            depth+32(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	MOVQ            c+0(FP), AX
+	MOVQ            resumed+40(FP), CX
+	TESTQ           CX, CX
+	JZ              no_resumed
+	VMOVUPS         (AX), Z1
+	VADDPS          Z1, Z0, Z0
+
+no_resumed:
+	VMOVUPS Z0, (AX)
+	VZEROUPPER
+	RET
+
+// func rowPackerF16AVX512(dst *float32, cols []int, src *byte, step int, depth int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·rowPackerF16AVX512(SB), NOSPLIT, $0-56
+	MOVL         $0x80000000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Z0
+	MOVL         $0x7fff0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Z1
+	MOVL         $0x38000000, AX
+	VMOVD        AX, X2
+	VBROADCASTSS X2, Z2
+	MOVL         $0x38800000, AX
+	VMOVD        AX, X3
+	VBROADCASTSS X3, Z3
+	MOVL         $0x47800000, AX
+	VMOVD        AX, X4
+	VBROADCASTSS X4, Z4
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+32(FP), CX
+	MOVQ         step+40(FP), DX
+	MOVQ         cols_base+8(FP), BX
+	MOVQ         cols_len+16(FP), SI
+	MOVQ         $0x00000000, DI
+
+rows:
+	LEAQ (CX)(DX*8), R8
+	MOVQ $0x00000000, R9
+
+cols:
+	PREFETCHT0 (R8)(R9*2)
+	MOVQ       (BX)(R9*8), R10
+	VPMOVZXWD  (CX)(R9*2), Z5
+	VPSLLD     $0x10, Z5, Z5
+	VANDPS     Z1, Z5, Z6
+	VPSRAD     $0x03, Z6, Z6
+	VPADDD     Z2, Z6, Z6
+	VADDPS     Z6, Z6, Z7
+	VSUBPS     Z3, Z7, Z7
+	VMINPS     Z7, Z6, Z7
+	VCMPPS     $0x15, Z4, Z6, K1
+	VMOVAPS.Z  Z2, K1, Z6
+	VORPS      Z6, Z7, Z7
+	VANDPS     Z0, Z5, Z5
+	VORPS      Z5, Z7, Z5
+	VMOVUPS    Z5, (AX)(R10*4)
+	ADDQ       $+16, R9
+	CMPQ       R9, SI
+	JB         cols
+	ADDQ       DX, CX
+	ADDQ       $+192, AX
+	ADDQ       $+1, DI
+	MOVQ       depth+48(FP), R8
+	CMPQ       DI, R8
+	JB         rows
+	VZEROUPPER
+	RET
+
+// func columnPackerF16AVX512(dst *float32, src *byte, step int, depth int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnPackerF16AVX512(SB), NOSPLIT, $0-32
+	MOVQ         dst+0(FP), AX
+	MOVL         $0x80000000, CX
+	VMOVD        CX, X0
+	VBROADCASTSS X0, Z0
+	MOVL         $0x7fff0000, CX
+	VMOVD        CX, X1
+	VBROADCASTSS X1, Z1
+	MOVL         $0x38000000, CX
+	VMOVD        CX, X2
+	VBROADCASTSS X2, Z2
+	MOVL         $0x38800000, CX
+	VMOVD        CX, X3
+	VBROADCASTSS X3, Z3
+	MOVL         $0x47800000, CX
+	VMOVD        CX, X4
+	VBROADCASTSS X4, Z4
+	MOVQ         step+16(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+8(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (DI)(CX*4), R8
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (R8)(CX*4), R9
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z5
+	VINSERTF32X4    $0x01, (DI), Z5, Z5
+	VINSERTF32X4    $0x02, (R8), Z5, Z5
+	VINSERTF32X4    $0x03, (R9), Z5, Z5
+	VBROADCASTF32X4 (BX)(CX*1), Z7
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z7, Z7
+	VBROADCASTF32X4 (BX)(CX*2), Z9
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z9, Z9
+	VBROADCASTF32X4 (BX)(DX*1), Z10
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z10, Z10
+	VUNPCKLPS       Z7, Z5, Z6
+	VUNPCKHPS       Z7, Z5, Z8
+	VUNPCKLPS       Z10, Z9, Z7
+	VUNPCKHPS       Z10, Z9, Z10
+	VUNPCKLPD       Z7, Z6, Z5
+	VUNPCKHPD       Z7, Z6, Z7
+	VUNPCKLPD       Z10, Z8, Z9
+	VUNPCKHPD       Z10, Z8, Z10
+	VPSLLD          $0x10, Z5, Z6
+	VANDPS          Z1, Z6, Z8
+	VPSRAD          $0x03, Z8, Z8
+	VPADDD          Z2, Z8, Z8
+	VADDPS          Z8, Z8, Z11
+	VSUBPS          Z3, Z11, Z11
+	VMINPS          Z11, Z8, Z11
+	VCMPPS          $0x15, Z4, Z8, K1
+	VMOVAPS.Z       Z2, K1, Z8
+	VORPS           Z8, Z11, Z11
+	VANDPS          Z0, Z6, Z6
+	VORPS           Z6, Z11, Z6
+	VMOVUPS         Z6, (AX)
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 192(AX)
+	VPSLLD          $0x10, Z7, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 384(AX)
+	VANDPS          Z1, Z7, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z7, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 576(AX)
+	VPSLLD          $0x10, Z9, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 768(AX)
+	VANDPS          Z1, Z9, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z9, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 960(AX)
+	VPSLLD          $0x10, Z10, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 1152(AX)
+	VANDPS          Z1, Z10, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z10, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 1344(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z5
+	VINSERTF32X4    $0x01, 16(DI), Z5, Z5
+	VINSERTF32X4    $0x02, 16(R8), Z5, Z5
+	VINSERTF32X4    $0x03, 16(R9), Z5, Z5
+	VBROADCASTF32X4 16(BX)(CX*1), Z7
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z7, Z7
+	VBROADCASTF32X4 16(BX)(CX*2), Z9
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z9, Z9
+	VBROADCASTF32X4 16(BX)(DX*1), Z10
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z10, Z10
+	VUNPCKLPS       Z7, Z5, Z6
+	VUNPCKHPS       Z7, Z5, Z8
+	VUNPCKLPS       Z10, Z9, Z7
+	VUNPCKHPS       Z10, Z9, Z10
+	VUNPCKLPD       Z7, Z6, Z5
+	VUNPCKHPD       Z7, Z6, Z7
+	VUNPCKLPD       Z10, Z8, Z9
+	VUNPCKHPD       Z10, Z8, Z10
+	VPSLLD          $0x10, Z5, Z6
+	VANDPS          Z1, Z6, Z8
+	VPSRAD          $0x03, Z8, Z8
+	VPADDD          Z2, Z8, Z8
+	VADDPS          Z8, Z8, Z11
+	VSUBPS          Z3, Z11, Z11
+	VMINPS          Z11, Z8, Z11
+	VCMPPS          $0x15, Z4, Z8, K1
+	VMOVAPS.Z       Z2, K1, Z8
+	VORPS           Z8, Z11, Z11
+	VANDPS          Z0, Z6, Z6
+	VORPS           Z6, Z11, Z6
+	VMOVUPS         Z6, 1536(AX)
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 1728(AX)
+	VPSLLD          $0x10, Z7, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 1920(AX)
+	VANDPS          Z1, Z7, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z7, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 2112(AX)
+	VPSLLD          $0x10, Z9, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 2304(AX)
+	VANDPS          Z1, Z9, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z9, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 2496(AX)
+	VPSLLD          $0x10, Z10, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 2688(AX)
+	VANDPS          Z1, Z10, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z10, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 2880(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z5
+	VINSERTF32X4    $0x01, 32(DI), Z5, Z5
+	VINSERTF32X4    $0x02, 32(R8), Z5, Z5
+	VINSERTF32X4    $0x03, 32(R9), Z5, Z5
+	VBROADCASTF32X4 32(BX)(CX*1), Z7
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z7, Z7
+	VBROADCASTF32X4 32(BX)(CX*2), Z9
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z9, Z9
+	VBROADCASTF32X4 32(BX)(DX*1), Z10
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z10, Z10
+	VUNPCKLPS       Z7, Z5, Z6
+	VUNPCKHPS       Z7, Z5, Z8
+	VUNPCKLPS       Z10, Z9, Z7
+	VUNPCKHPS       Z10, Z9, Z10
+	VUNPCKLPD       Z7, Z6, Z5
+	VUNPCKHPD       Z7, Z6, Z7
+	VUNPCKLPD       Z10, Z8, Z9
+	VUNPCKHPD       Z10, Z8, Z10
+	VPSLLD          $0x10, Z5, Z6
+	VANDPS          Z1, Z6, Z8
+	VPSRAD          $0x03, Z8, Z8
+	VPADDD          Z2, Z8, Z8
+	VADDPS          Z8, Z8, Z11
+	VSUBPS          Z3, Z11, Z11
+	VMINPS          Z11, Z8, Z11
+	VCMPPS          $0x15, Z4, Z8, K1
+	VMOVAPS.Z       Z2, K1, Z8
+	VORPS           Z8, Z11, Z11
+	VANDPS          Z0, Z6, Z6
+	VORPS           Z6, Z11, Z6
+	VMOVUPS         Z6, 3072(AX)
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 3264(AX)
+	VPSLLD          $0x10, Z7, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 3456(AX)
+	VANDPS          Z1, Z7, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z7, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 3648(AX)
+	VPSLLD          $0x10, Z9, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 3840(AX)
+	VANDPS          Z1, Z9, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z9, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 4032(AX)
+	VPSLLD          $0x10, Z10, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 4224(AX)
+	VANDPS          Z1, Z10, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z10, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 4416(AX)
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z5
+	VINSERTF32X4    $0x01, 48(DI), Z5, Z5
+	VINSERTF32X4    $0x02, 48(R8), Z5, Z5
+	VINSERTF32X4    $0x03, 48(R9), Z5, Z5
+	VBROADCASTF32X4 48(BX)(CX*1), Z7
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z7, Z7
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z7, Z7
+	VBROADCASTF32X4 48(BX)(CX*2), Z9
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z9, Z9
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z9, Z9
+	VBROADCASTF32X4 48(BX)(DX*1), Z10
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z10, Z10
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z10, Z10
+	VUNPCKLPS       Z7, Z5, Z6
+	VUNPCKHPS       Z7, Z5, Z8
+	VUNPCKLPS       Z10, Z9, Z7
+	VUNPCKHPS       Z10, Z9, Z10
+	VUNPCKLPD       Z7, Z6, Z5
+	VUNPCKHPD       Z7, Z6, Z7
+	VUNPCKLPD       Z10, Z8, Z9
+	VUNPCKHPD       Z10, Z8, Z10
+	VPSLLD          $0x10, Z5, Z6
+	VANDPS          Z1, Z6, Z8
+	VPSRAD          $0x03, Z8, Z8
+	VPADDD          Z2, Z8, Z8
+	VADDPS          Z8, Z8, Z11
+	VSUBPS          Z3, Z11, Z11
+	VMINPS          Z11, Z8, Z11
+	VCMPPS          $0x15, Z4, Z8, K1
+	VMOVAPS.Z       Z2, K1, Z8
+	VORPS           Z8, Z11, Z11
+	VANDPS          Z0, Z6, Z6
+	VORPS           Z6, Z11, Z6
+	VMOVUPS         Z6, 4608(AX)
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 4800(AX)
+	VPSLLD          $0x10, Z7, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z8
+	VSUBPS          Z3, Z8, Z8
+	VMINPS          Z8, Z6, Z8
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z8, Z8
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z8, Z5
+	VMOVUPS         Z5, 4992(AX)
+	VANDPS          Z1, Z7, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z7, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 5184(AX)
+	VPSLLD          $0x10, Z9, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 5376(AX)
+	VANDPS          Z1, Z9, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z9, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 5568(AX)
+	VPSLLD          $0x10, Z10, Z5
+	VANDPS          Z1, Z5, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z2, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z3, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z4, Z6, K1
+	VMOVAPS.Z       Z2, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z0, Z5, Z5
+	VORPS           Z5, Z7, Z5
+	VMOVUPS         Z5, 5760(AX)
+	VANDPS          Z1, Z10, Z5
+	VPSRAD          $0x03, Z5, Z5
+	VPADDD          Z2, Z5, Z5
+	VADDPS          Z5, Z5, Z6
+	VSUBPS          Z3, Z6, Z6
+	VMINPS          Z6, Z5, Z6
+	VCMPPS          $0x15, Z4, Z5, K1
+	VMOVAPS.Z       Z2, K1, Z5
+	VORPS           Z5, Z6, Z6
+	VANDPS          Z0, Z10, Z5
+	VORPS           Z5, Z6, Z5
+	VMOVUPS         Z5, 5952(AX)
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+6144, AX
+	ADDQ            $+32, R10
+	MOVQ            depth+24(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	VZEROUPPER
+	RET
+
+// func columnSummerF16AVX512(c *float32, a *float32, src *byte, step int, depth int, resumed int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·columnSummerF16AVX512(SB), NOSPLIT, $0-48
+	MOVQ         a+8(FP), AX
+	VXORPS       Z0, Z0, Z0
+	MOVL         $0x80000000, CX
+	VMOVD        CX, X1
+	VBROADCASTSS X1, Z1
+	MOVL         $0x7fff0000, CX
+	VMOVD        CX, X2
+	VBROADCASTSS X2, Z2
+	MOVL         $0x38000000, CX
+	VMOVD        CX, X3
+	VBROADCASTSS X3, Z3
+	MOVL         $0x38800000, CX
+	VMOVD        CX, X4
+	VBROADCASTSS X4, Z4
+	MOVL         $0x47800000, CX
+	VMOVD        CX, X5
+	VBROADCASTSS X5, Z5
+	MOVQ         step+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         src+16(FP), BX
+	LEAQ         (CX)(DX*1), SI
+	LEAQ         (BX)(CX*4), DI
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (DI)(CX*4), R8
+	LEAQ         (SI)(CX*4), SI
+	LEAQ         (R8)(CX*4), R9
+	LEAQ         (SI)(CX*4), SI
+	MOVQ         $0x00000000, R10
+
+lines:
+	LEAQ            (SI), R11
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 (BX), Z6
+	VINSERTF32X4    $0x01, (DI), Z6, Z6
+	VINSERTF32X4    $0x02, (R8), Z6, Z6
+	VINSERTF32X4    $0x03, (R9), Z6, Z6
+	VBROADCASTF32X4 (BX)(CX*1), Z8
+	VINSERTF32X4    $0x01, (DI)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x02, (R8)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x03, (R9)(CX*1), Z8, Z8
+	VBROADCASTF32X4 (BX)(CX*2), Z10
+	VINSERTF32X4    $0x01, (DI)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x02, (R8)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x03, (R9)(CX*2), Z10, Z10
+	VBROADCASTF32X4 (BX)(DX*1), Z11
+	VINSERTF32X4    $0x01, (DI)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x02, (R8)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x03, (R9)(DX*1), Z11, Z11
+	VUNPCKLPS       Z8, Z6, Z7
+	VUNPCKHPS       Z8, Z6, Z9
+	VUNPCKLPS       Z11, Z10, Z8
+	VUNPCKHPS       Z11, Z10, Z11
+	VUNPCKLPD       Z8, Z7, Z6
+	VUNPCKHPD       Z8, Z7, Z8
+	VUNPCKLPD       Z11, Z9, Z10
+	VUNPCKHPD       Z11, Z9, Z11
+	VPSLLD          $0x10, Z6, Z7
+	VANDPS          Z2, Z7, Z9
+	VPSRAD          $0x03, Z9, Z9
+	VPADDD          Z3, Z9, Z9
+	VADDPS          Z9, Z9, Z12
+	VSUBPS          Z4, Z12, Z12
+	VMINPS          Z12, Z9, Z12
+	VCMPPS          $0x15, Z5, Z9, K1
+	VMOVAPS.Z       Z3, K1, Z9
+	VORPS           Z9, Z12, Z12
+	VANDPS          Z1, Z7, Z7
+	VORPS           Z7, Z12, Z7
+	VBROADCASTSS    (AX), Z9
+	VFMADD231PS     Z7, Z9, Z0
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    4(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z8, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    8(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z8, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z8, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    12(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z10, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    16(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z10, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z10, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    20(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z11, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    24(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z11, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z11, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    28(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 16(BX), Z6
+	VINSERTF32X4    $0x01, 16(DI), Z6, Z6
+	VINSERTF32X4    $0x02, 16(R8), Z6, Z6
+	VINSERTF32X4    $0x03, 16(R9), Z6, Z6
+	VBROADCASTF32X4 16(BX)(CX*1), Z8
+	VINSERTF32X4    $0x01, 16(DI)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x02, 16(R8)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x03, 16(R9)(CX*1), Z8, Z8
+	VBROADCASTF32X4 16(BX)(CX*2), Z10
+	VINSERTF32X4    $0x01, 16(DI)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x02, 16(R8)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x03, 16(R9)(CX*2), Z10, Z10
+	VBROADCASTF32X4 16(BX)(DX*1), Z11
+	VINSERTF32X4    $0x01, 16(DI)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x02, 16(R8)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x03, 16(R9)(DX*1), Z11, Z11
+	VUNPCKLPS       Z8, Z6, Z7
+	VUNPCKHPS       Z8, Z6, Z9
+	VUNPCKLPS       Z11, Z10, Z8
+	VUNPCKHPS       Z11, Z10, Z11
+	VUNPCKLPD       Z8, Z7, Z6
+	VUNPCKHPD       Z8, Z7, Z8
+	VUNPCKLPD       Z11, Z9, Z10
+	VUNPCKHPD       Z11, Z9, Z11
+	VPSLLD          $0x10, Z6, Z7
+	VANDPS          Z2, Z7, Z9
+	VPSRAD          $0x03, Z9, Z9
+	VPADDD          Z3, Z9, Z9
+	VADDPS          Z9, Z9, Z12
+	VSUBPS          Z4, Z12, Z12
+	VMINPS          Z12, Z9, Z12
+	VCMPPS          $0x15, Z5, Z9, K1
+	VMOVAPS.Z       Z3, K1, Z9
+	VORPS           Z9, Z12, Z12
+	VANDPS          Z1, Z7, Z7
+	VORPS           Z7, Z12, Z7
+	VBROADCASTSS    32(AX), Z9
+	VFMADD231PS     Z7, Z9, Z0
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    36(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z8, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    40(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z8, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z8, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    44(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z10, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    48(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z10, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z10, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    52(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z11, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    56(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z11, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z11, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    60(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 32(BX), Z6
+	VINSERTF32X4    $0x01, 32(DI), Z6, Z6
+	VINSERTF32X4    $0x02, 32(R8), Z6, Z6
+	VINSERTF32X4    $0x03, 32(R9), Z6, Z6
+	VBROADCASTF32X4 32(BX)(CX*1), Z8
+	VINSERTF32X4    $0x01, 32(DI)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x02, 32(R8)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x03, 32(R9)(CX*1), Z8, Z8
+	VBROADCASTF32X4 32(BX)(CX*2), Z10
+	VINSERTF32X4    $0x01, 32(DI)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x02, 32(R8)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x03, 32(R9)(CX*2), Z10, Z10
+	VBROADCASTF32X4 32(BX)(DX*1), Z11
+	VINSERTF32X4    $0x01, 32(DI)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x02, 32(R8)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x03, 32(R9)(DX*1), Z11, Z11
+	VUNPCKLPS       Z8, Z6, Z7
+	VUNPCKHPS       Z8, Z6, Z9
+	VUNPCKLPS       Z11, Z10, Z8
+	VUNPCKHPS       Z11, Z10, Z11
+	VUNPCKLPD       Z8, Z7, Z6
+	VUNPCKHPD       Z8, Z7, Z8
+	VUNPCKLPD       Z11, Z9, Z10
+	VUNPCKHPD       Z11, Z9, Z11
+	VPSLLD          $0x10, Z6, Z7
+	VANDPS          Z2, Z7, Z9
+	VPSRAD          $0x03, Z9, Z9
+	VPADDD          Z3, Z9, Z9
+	VADDPS          Z9, Z9, Z12
+	VSUBPS          Z4, Z12, Z12
+	VMINPS          Z12, Z9, Z12
+	VCMPPS          $0x15, Z5, Z9, K1
+	VMOVAPS.Z       Z3, K1, Z9
+	VORPS           Z9, Z12, Z12
+	VANDPS          Z1, Z7, Z7
+	VORPS           Z7, Z12, Z7
+	VBROADCASTSS    64(AX), Z9
+	VFMADD231PS     Z7, Z9, Z0
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    68(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z8, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    72(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z8, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z8, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    76(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z10, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    80(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z10, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z10, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    84(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z11, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    88(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z11, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z11, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    92(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	PREFETCHT0      (BX)(R11*1)
+	PREFETCHT0      (DI)(R11*1)
+	PREFETCHT0      (R8)(R11*1)
+	PREFETCHT0      (R9)(R11*1)
+	ADDQ            CX, R11
+	VBROADCASTF32X4 48(BX), Z6
+	VINSERTF32X4    $0x01, 48(DI), Z6, Z6
+	VINSERTF32X4    $0x02, 48(R8), Z6, Z6
+	VINSERTF32X4    $0x03, 48(R9), Z6, Z6
+	VBROADCASTF32X4 48(BX)(CX*1), Z8
+	VINSERTF32X4    $0x01, 48(DI)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x02, 48(R8)(CX*1), Z8, Z8
+	VINSERTF32X4    $0x03, 48(R9)(CX*1), Z8, Z8
+	VBROADCASTF32X4 48(BX)(CX*2), Z10
+	VINSERTF32X4    $0x01, 48(DI)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x02, 48(R8)(CX*2), Z10, Z10
+	VINSERTF32X4    $0x03, 48(R9)(CX*2), Z10, Z10
+	VBROADCASTF32X4 48(BX)(DX*1), Z11
+	VINSERTF32X4    $0x01, 48(DI)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x02, 48(R8)(DX*1), Z11, Z11
+	VINSERTF32X4    $0x03, 48(R9)(DX*1), Z11, Z11
+	VUNPCKLPS       Z8, Z6, Z7
+	VUNPCKHPS       Z8, Z6, Z9
+	VUNPCKLPS       Z11, Z10, Z8
+	VUNPCKHPS       Z11, Z10, Z11
+	VUNPCKLPD       Z8, Z7, Z6
+	VUNPCKHPD       Z8, Z7, Z8
+	VUNPCKLPD       Z11, Z9, Z10
+	VUNPCKHPD       Z11, Z9, Z11
+	VPSLLD          $0x10, Z6, Z7
+	VANDPS          Z2, Z7, Z9
+	VPSRAD          $0x03, Z9, Z9
+	VPADDD          Z3, Z9, Z9
+	VADDPS          Z9, Z9, Z12
+	VSUBPS          Z4, Z12, Z12
+	VMINPS          Z12, Z9, Z12
+	VCMPPS          $0x15, Z5, Z9, K1
+	VMOVAPS.Z       Z3, K1, Z9
+	VORPS           Z9, Z12, Z12
+	VANDPS          Z1, Z7, Z7
+	VORPS           Z7, Z12, Z7
+	VBROADCASTSS    96(AX), Z9
+	VFMADD231PS     Z7, Z9, Z0
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    100(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z8, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z9
+	VSUBPS          Z4, Z9, Z9
+	VMINPS          Z9, Z7, Z9
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z9, Z9
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z9, Z6
+	VBROADCASTSS    104(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z8, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z8, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    108(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z10, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    112(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z10, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z10, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    116(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VPSLLD          $0x10, Z11, Z6
+	VANDPS          Z2, Z6, Z7
+	VPSRAD          $0x03, Z7, Z7
+	VPADDD          Z3, Z7, Z7
+	VADDPS          Z7, Z7, Z8
+	VSUBPS          Z4, Z8, Z8
+	VMINPS          Z8, Z7, Z8
+	VCMPPS          $0x15, Z5, Z7, K1
+	VMOVAPS.Z       Z3, K1, Z7
+	VORPS           Z7, Z8, Z8
+	VANDPS          Z1, Z6, Z6
+	VORPS           Z6, Z8, Z6
+	VBROADCASTSS    120(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	VANDPS          Z2, Z11, Z6
+	VPSRAD          $0x03, Z6, Z6
+	VPADDD          Z3, Z6, Z6
+	VADDPS          Z6, Z6, Z7
+	VSUBPS          Z4, Z7, Z7
+	VMINPS          Z7, Z6, Z7
+	VCMPPS          $0x15, Z5, Z6, K1
+	VMOVAPS.Z       Z3, K1, Z6
+	VORPS           Z6, Z7, Z7
+	VANDPS          Z1, Z11, Z6
+	VORPS           Z6, Z7, Z6
+	VBROADCASTSS    124(AX), Z7
+	VFMADD231PS     Z6, Z7, Z0
+	ADDQ            $+64, BX
+	ADDQ            $+64, DI
+	ADDQ            $+64, R8
+	ADDQ            $+64, R9
+	ADDQ            $+128, AX
+	ADDQ            $+32, R10
+	MOVQ            depth+32(FP), R11
+	CMPQ            R10, R11
+	JB              lines
+	MOVQ            c+0(FP), AX
+	MOVQ            resumed+40(FP), CX
+	TESTQ           CX, CX
+	JZ              no_resumed
+	VMOVUPS         (AX), Z1
+	VADDPS          Z1, Z0, Z0
+
+no_resumed:
+	VMOVUPS Z0, (AX)
 	VZEROUPPER
 	RET
 

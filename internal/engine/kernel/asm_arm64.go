@@ -30,6 +30,33 @@ func transpose4NEON(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, 
 func transpose8NEON(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
 
 //go:noescape
+func rowPackerF32NEON(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF32NEON(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF32NEON(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerBF16NEON(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerBF16NEON(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerBF16NEON(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
+func rowPackerF16NEON(dst *float32, cols []int, src *byte, step, depth int)
+
+//go:noescape
+func columnPackerF16NEON(dst *float32, src *byte, step, depth int)
+
+//go:noescape
+func columnSummerF16NEON(c, a *float32, src *byte, step, depth, resumed int)
+
+//go:noescape
 func addNEON(dst, a, b []float32)
 
 //go:noescape
@@ -126,45 +153,48 @@ func momentumNEON(dst, params, grad, velocity []float32, c *[5]float32)
 func adamNEON(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var neon = simd{
-	name:        "neon",
-	lanes:       4,
-	tileRows:    6,
-	tiles:       []tile{tile1NEON, tile2NEON, tile3NEON, tile4NEON},
-	copy1:       copy1NEON,
-	copy4:       copy4NEON,
-	copy8:       copy8NEON,
-	transpose4:  transpose4NEON,
-	transpose8:  transpose8NEON,
-	add:         addNEON,
-	addScalar:   addScalarNEON,
-	sub:         subNEON,
-	mul:         mulNEON,
-	mulScalar:   mulScalarNEON,
-	div:         divNEON,
-	divScalar:   divScalarNEON,
-	fmaScalar:   fmaScalarNEON,
-	sqrt:        sqrtNEON,
-	relu:        reluNEON,
-	reluGrad:    reluGradNEON,
-	less:        lessNEON,
-	equal:       equalNEON,
-	where:       whereNEON,
-	fill:        fillNEON,
-	fromPixels:  fromPixelsNEON,
-	exp:         expNEON,
-	sigmoid:     sigmoidNEON,
-	log:         logNEON,
-	rational:    rationalNEON,
-	sum:         sumNEON,
-	nonFinite:   nonFiniteNEON,
-	squares:     squaresNEON,
-	largest:     largestNEON,
-	sixProducts: sixProductsNEON,
-	poolMax:     poolMaxNEON,
-	poolSum:     poolSumNEON,
-	poolShare:   poolShareNEON,
-	poolClaim:   poolClaimNEON,
-	descend:     descendNEON,
-	momentum:    momentumNEON,
-	adam:        adamNEON,
+	name:          "neon",
+	lanes:         4,
+	tileRows:      6,
+	copy1:         copy1NEON,
+	copy4:         copy4NEON,
+	copy8:         copy8NEON,
+	transpose4:    transpose4NEON,
+	transpose8:    transpose8NEON,
+	add:           addNEON,
+	addScalar:     addScalarNEON,
+	sub:           subNEON,
+	mul:           mulNEON,
+	mulScalar:     mulScalarNEON,
+	div:           divNEON,
+	divScalar:     divScalarNEON,
+	fmaScalar:     fmaScalarNEON,
+	sqrt:          sqrtNEON,
+	relu:          reluNEON,
+	reluGrad:      reluGradNEON,
+	less:          lessNEON,
+	equal:         equalNEON,
+	where:         whereNEON,
+	fill:          fillNEON,
+	fromPixels:    fromPixelsNEON,
+	exp:           expNEON,
+	sigmoid:       sigmoidNEON,
+	log:           logNEON,
+	rational:      rationalNEON,
+	sum:           sumNEON,
+	nonFinite:     nonFiniteNEON,
+	squares:       squaresNEON,
+	largest:       largestNEON,
+	sixProducts:   sixProductsNEON,
+	poolMax:       poolMaxNEON,
+	poolSum:       poolSumNEON,
+	poolShare:     poolShareNEON,
+	poolClaim:     poolClaimNEON,
+	descend:       descendNEON,
+	momentum:      momentumNEON,
+	adam:          adamNEON,
+	columnPackers: []columnPacker{columnPackerF32NEON, columnPackerBF16NEON, columnPackerF16NEON},
+	columnSummers: []columnSummer{columnSummerF32NEON, columnSummerBF16NEON, columnSummerF16NEON},
+	rowPackers:    []rowPacker{rowPackerF32NEON, rowPackerBF16NEON, rowPackerF16NEON},
+	tiles:         []tile{tile1NEON, tile2NEON, tile3NEON, tile4NEON},
 }

@@ -3072,6 +3072,1857 @@ rows:
 	BLO cols
 	RET
 
+TEXT ·rowPackerF32NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD src+32(FP), R1
+	MOVD step+40(FP), R2
+	MOVD cols_base+8(FP), R3
+	MOVD cols_len+16(FP), R4
+	MOVD $0, R5
+
+rows:
+	ADD R2<<3, R1, R6
+	MOVD $0, R7
+
+cols:
+	ADD R7<<2, R6, R8
+	PRFM (R8), PLDL1KEEP
+	ADD R7<<3, R3, R8
+	MOVD 0(R8), R9
+	ADD R7<<2, R1, R8
+	FMOVQ 0(R8), F0
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 32(R8), R9
+	ADD R7<<2, R1, R8
+	FMOVQ 16(R8), F0
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 64(R8), R9
+	ADD R7<<2, R1, R8
+	FMOVQ 32(R8), F0
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 96(R8), R9
+	ADD R7<<2, R1, R8
+	FMOVQ 48(R8), F0
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD $16, R7
+	CMP R4, R7
+	BLO cols
+	ADD R2, R1
+	ADD $64, R0
+	ADD $1, R5
+	MOVD depth+48(FP), R6
+	CMP R6, R5
+	BLO rows
+	RET
+
+TEXT ·columnPackerF32NEON(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD step+16(FP), R1
+	ADD R1<<1, R1, R2
+	MOVD src+8(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F0
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F1
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F2
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F3
+	VZIP1 V2.S4, V0.S4, V4.S4
+	VZIP2 V2.S4, V0.S4, V5.S4
+	VZIP1 V3.S4, V1.S4, V0.S4
+	VZIP2 V3.S4, V1.S4, V2.S4
+	VZIP1 V0.S4, V4.S4, V1.S4
+	VZIP2 V0.S4, V4.S4, V3.S4
+	VZIP1 V2.S4, V5.S4, V0.S4
+	VZIP2 V2.S4, V5.S4, V4.S4
+	FMOVQ F1, 0(R0)
+	FMOVQ F3, 64(R0)
+	FMOVQ F0, 128(R0)
+	FMOVQ F4, 192(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F0
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F1
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F2
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F3
+	VZIP1 V2.S4, V0.S4, V4.S4
+	VZIP2 V2.S4, V0.S4, V5.S4
+	VZIP1 V3.S4, V1.S4, V0.S4
+	VZIP2 V3.S4, V1.S4, V2.S4
+	VZIP1 V0.S4, V4.S4, V1.S4
+	VZIP2 V0.S4, V4.S4, V3.S4
+	VZIP1 V2.S4, V5.S4, V0.S4
+	VZIP2 V2.S4, V5.S4, V4.S4
+	FMOVQ F1, 256(R0)
+	FMOVQ F3, 320(R0)
+	FMOVQ F0, 384(R0)
+	FMOVQ F4, 448(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F0
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F1
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F2
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F3
+	VZIP1 V2.S4, V0.S4, V4.S4
+	VZIP2 V2.S4, V0.S4, V5.S4
+	VZIP1 V3.S4, V1.S4, V0.S4
+	VZIP2 V3.S4, V1.S4, V2.S4
+	VZIP1 V0.S4, V4.S4, V1.S4
+	VZIP2 V0.S4, V4.S4, V3.S4
+	VZIP1 V2.S4, V5.S4, V0.S4
+	VZIP2 V2.S4, V5.S4, V4.S4
+	FMOVQ F1, 512(R0)
+	FMOVQ F3, 576(R0)
+	FMOVQ F0, 640(R0)
+	FMOVQ F4, 704(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F0
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F1
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F2
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F3
+	VZIP1 V2.S4, V0.S4, V4.S4
+	VZIP2 V2.S4, V0.S4, V5.S4
+	VZIP1 V3.S4, V1.S4, V0.S4
+	VZIP2 V3.S4, V1.S4, V2.S4
+	VZIP1 V0.S4, V4.S4, V1.S4
+	VZIP2 V0.S4, V4.S4, V3.S4
+	VZIP1 V2.S4, V5.S4, V0.S4
+	VZIP2 V2.S4, V5.S4, V4.S4
+	FMOVQ F1, 768(R0)
+	FMOVQ F3, 832(R0)
+	FMOVQ F0, 896(R0)
+	FMOVQ F4, 960(R0)
+	ADD $64, R3
+	ADD $1024, R0
+	ADD $16, R5
+	MOVD depth+24(FP), R6
+	CMP R6, R5
+	BLO lines
+	RET
+
+TEXT ·columnSummerF32NEON(SB), NOSPLIT, $0-48
+	MOVD a+8(FP), R0
+	VMOVI $0, V0.B16
+	MOVD step+24(FP), R1
+	ADD R1<<1, R1, R2
+	MOVD src+16(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	FMOVS 0(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	FMOVS 4(R0), F2
+	WORD $0x4f821080 // fmla by element 0: v0, v4, v2
+	FMOVS 8(R0), F2
+	WORD $0x4f821020 // fmla by element 0: v0, v1, v2
+	FMOVS 12(R0), F1
+	WORD $0x4f8110a0 // fmla by element 0: v0, v5, v1
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	FMOVS 16(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	FMOVS 20(R0), F2
+	WORD $0x4f821080 // fmla by element 0: v0, v4, v2
+	FMOVS 24(R0), F2
+	WORD $0x4f821020 // fmla by element 0: v0, v1, v2
+	FMOVS 28(R0), F1
+	WORD $0x4f8110a0 // fmla by element 0: v0, v5, v1
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	FMOVS 32(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	FMOVS 36(R0), F2
+	WORD $0x4f821080 // fmla by element 0: v0, v4, v2
+	FMOVS 40(R0), F2
+	WORD $0x4f821020 // fmla by element 0: v0, v1, v2
+	FMOVS 44(R0), F1
+	WORD $0x4f8110a0 // fmla by element 0: v0, v5, v1
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F1
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F2
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F3
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	FMOVS 48(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	FMOVS 52(R0), F2
+	WORD $0x4f821080 // fmla by element 0: v0, v4, v2
+	FMOVS 56(R0), F2
+	WORD $0x4f821020 // fmla by element 0: v0, v1, v2
+	FMOVS 60(R0), F1
+	WORD $0x4f8110a0 // fmla by element 0: v0, v5, v1
+	ADD $64, R3
+	ADD $64, R0
+	ADD $16, R5
+	MOVD depth+32(FP), R6
+	CMP R6, R5
+	BLO lines
+	MOVD c+0(FP), R0
+	MOVD resumed+40(FP), R1
+	CBZ R1, no_resumed
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d400 // fadd: v0, v0, v1
+
+no_resumed:
+	FMOVQ F0, 0(R0)
+	RET
+
+TEXT ·rowPackerBF16NEON(SB), NOSPLIT, $0-56
+	MOVD dst+0(FP), R0
+	MOVD src+32(FP), R1
+	MOVD step+40(FP), R2
+	MOVD cols_base+8(FP), R3
+	MOVD cols_len+16(FP), R4
+	MOVD $0, R5
+
+rows:
+	ADD R2<<3, R1, R6
+	MOVD $0, R7
+
+cols:
+	ADD R7<<1, R6, R8
+	PRFM (R8), PLDL1KEEP
+	ADD R7<<3, R3, R8
+	MOVD 0(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 0(R8), F0
+	VUXTL V0.H4, V1.S4
+	VSHL $16, V1.S4, V0.S4
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 32(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 8(R8), F0
+	VUXTL V0.H4, V1.S4
+	VSHL $16, V1.S4, V0.S4
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 64(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 16(R8), F0
+	VUXTL V0.H4, V1.S4
+	VSHL $16, V1.S4, V0.S4
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 96(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 24(R8), F0
+	VUXTL V0.H4, V1.S4
+	VSHL $16, V1.S4, V0.S4
+	ADD R9<<2, R0, R8
+	FMOVQ F0, 0(R8)
+	ADD $16, R7
+	CMP R4, R7
+	BLO cols
+	ADD R2, R1
+	ADD $64, R0
+	ADD $1, R5
+	MOVD depth+48(FP), R6
+	CMP R6, R5
+	BLO rows
+	RET
+
+TEXT ·columnPackerBF16NEON(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD step+16(FP), R1
+	MOVD $4294901760, R2
+	VDUP R2, V0.S4
+	ADD R1<<1, R1, R2
+	MOVD src+8(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	VSHL $16, V2.S4, V3.S4
+	FMOVQ F3, 0(R0)
+	WORD $0x4e201c43 // and: v3, v2, v0
+	FMOVQ F3, 64(R0)
+	VSHL $16, V4.S4, V2.S4
+	FMOVQ F2, 128(R0)
+	WORD $0x4e201c82 // and: v2, v4, v0
+	FMOVQ F2, 192(R0)
+	VSHL $16, V1.S4, V2.S4
+	FMOVQ F2, 256(R0)
+	WORD $0x4e201c22 // and: v2, v1, v0
+	FMOVQ F2, 320(R0)
+	VSHL $16, V5.S4, V1.S4
+	FMOVQ F1, 384(R0)
+	WORD $0x4e201ca1 // and: v1, v5, v0
+	FMOVQ F1, 448(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	VSHL $16, V2.S4, V3.S4
+	FMOVQ F3, 512(R0)
+	WORD $0x4e201c43 // and: v3, v2, v0
+	FMOVQ F3, 576(R0)
+	VSHL $16, V4.S4, V2.S4
+	FMOVQ F2, 640(R0)
+	WORD $0x4e201c82 // and: v2, v4, v0
+	FMOVQ F2, 704(R0)
+	VSHL $16, V1.S4, V2.S4
+	FMOVQ F2, 768(R0)
+	WORD $0x4e201c22 // and: v2, v1, v0
+	FMOVQ F2, 832(R0)
+	VSHL $16, V5.S4, V1.S4
+	FMOVQ F1, 896(R0)
+	WORD $0x4e201ca1 // and: v1, v5, v0
+	FMOVQ F1, 960(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F1
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F2
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F3
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	VSHL $16, V2.S4, V3.S4
+	FMOVQ F3, 1024(R0)
+	WORD $0x4e201c43 // and: v3, v2, v0
+	FMOVQ F3, 1088(R0)
+	VSHL $16, V4.S4, V2.S4
+	FMOVQ F2, 1152(R0)
+	WORD $0x4e201c82 // and: v2, v4, v0
+	FMOVQ F2, 1216(R0)
+	VSHL $16, V1.S4, V2.S4
+	FMOVQ F2, 1280(R0)
+	WORD $0x4e201c22 // and: v2, v1, v0
+	FMOVQ F2, 1344(R0)
+	VSHL $16, V5.S4, V1.S4
+	FMOVQ F1, 1408(R0)
+	WORD $0x4e201ca1 // and: v1, v5, v0
+	FMOVQ F1, 1472(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F1
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F2
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F3
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F4
+	VZIP1 V3.S4, V1.S4, V5.S4
+	VZIP2 V3.S4, V1.S4, V6.S4
+	VZIP1 V4.S4, V2.S4, V1.S4
+	VZIP2 V4.S4, V2.S4, V3.S4
+	VZIP1 V1.S4, V5.S4, V2.S4
+	VZIP2 V1.S4, V5.S4, V4.S4
+	VZIP1 V3.S4, V6.S4, V1.S4
+	VZIP2 V3.S4, V6.S4, V5.S4
+	VSHL $16, V2.S4, V3.S4
+	FMOVQ F3, 1536(R0)
+	WORD $0x4e201c43 // and: v3, v2, v0
+	FMOVQ F3, 1600(R0)
+	VSHL $16, V4.S4, V2.S4
+	FMOVQ F2, 1664(R0)
+	WORD $0x4e201c82 // and: v2, v4, v0
+	FMOVQ F2, 1728(R0)
+	VSHL $16, V1.S4, V2.S4
+	FMOVQ F2, 1792(R0)
+	WORD $0x4e201c22 // and: v2, v1, v0
+	FMOVQ F2, 1856(R0)
+	VSHL $16, V5.S4, V1.S4
+	FMOVQ F1, 1920(R0)
+	WORD $0x4e201ca1 // and: v1, v5, v0
+	FMOVQ F1, 1984(R0)
+	ADD $64, R3
+	ADD $2048, R0
+	ADD $32, R5
+	MOVD depth+24(FP), R6
+	CMP R6, R5
+	BLO lines
+	RET
+
+TEXT ·columnSummerBF16NEON(SB), NOSPLIT, $0-48
+	MOVD a+8(FP), R0
+	VMOVI $0, V0.B16
+	MOVD step+24(FP), R1
+	MOVD $4294901760, R2
+	VDUP R2, V1.S4
+	ADD R1<<1, R1, R2
+	MOVD src+16(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F2
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F3
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F4
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F5
+	VZIP1 V4.S4, V2.S4, V6.S4
+	VZIP2 V4.S4, V2.S4, V7.S4
+	VZIP1 V5.S4, V3.S4, V2.S4
+	VZIP2 V5.S4, V3.S4, V4.S4
+	VZIP1 V2.S4, V6.S4, V3.S4
+	VZIP2 V2.S4, V6.S4, V5.S4
+	VZIP1 V4.S4, V7.S4, V2.S4
+	VZIP2 V4.S4, V7.S4, V6.S4
+	VSHL $16, V3.S4, V4.S4
+	FMOVS 0(R0), F7
+	WORD $0x4f871080 // fmla by element 0: v0, v4, v7
+	WORD $0x4e211c64 // and: v4, v3, v1
+	FMOVS 4(R0), F3
+	WORD $0x4f831080 // fmla by element 0: v0, v4, v3
+	VSHL $16, V5.S4, V3.S4
+	FMOVS 8(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211ca3 // and: v3, v5, v1
+	FMOVS 12(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	VSHL $16, V2.S4, V3.S4
+	FMOVS 16(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211c43 // and: v3, v2, v1
+	FMOVS 20(R0), F2
+	WORD $0x4f821060 // fmla by element 0: v0, v3, v2
+	VSHL $16, V6.S4, V2.S4
+	FMOVS 24(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	WORD $0x4e211cc2 // and: v2, v6, v1
+	FMOVS 28(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F2
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F3
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F4
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F5
+	VZIP1 V4.S4, V2.S4, V6.S4
+	VZIP2 V4.S4, V2.S4, V7.S4
+	VZIP1 V5.S4, V3.S4, V2.S4
+	VZIP2 V5.S4, V3.S4, V4.S4
+	VZIP1 V2.S4, V6.S4, V3.S4
+	VZIP2 V2.S4, V6.S4, V5.S4
+	VZIP1 V4.S4, V7.S4, V2.S4
+	VZIP2 V4.S4, V7.S4, V6.S4
+	VSHL $16, V3.S4, V4.S4
+	FMOVS 32(R0), F7
+	WORD $0x4f871080 // fmla by element 0: v0, v4, v7
+	WORD $0x4e211c64 // and: v4, v3, v1
+	FMOVS 36(R0), F3
+	WORD $0x4f831080 // fmla by element 0: v0, v4, v3
+	VSHL $16, V5.S4, V3.S4
+	FMOVS 40(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211ca3 // and: v3, v5, v1
+	FMOVS 44(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	VSHL $16, V2.S4, V3.S4
+	FMOVS 48(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211c43 // and: v3, v2, v1
+	FMOVS 52(R0), F2
+	WORD $0x4f821060 // fmla by element 0: v0, v3, v2
+	VSHL $16, V6.S4, V2.S4
+	FMOVS 56(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	WORD $0x4e211cc2 // and: v2, v6, v1
+	FMOVS 60(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F2
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F3
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F4
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F5
+	VZIP1 V4.S4, V2.S4, V6.S4
+	VZIP2 V4.S4, V2.S4, V7.S4
+	VZIP1 V5.S4, V3.S4, V2.S4
+	VZIP2 V5.S4, V3.S4, V4.S4
+	VZIP1 V2.S4, V6.S4, V3.S4
+	VZIP2 V2.S4, V6.S4, V5.S4
+	VZIP1 V4.S4, V7.S4, V2.S4
+	VZIP2 V4.S4, V7.S4, V6.S4
+	VSHL $16, V3.S4, V4.S4
+	FMOVS 64(R0), F7
+	WORD $0x4f871080 // fmla by element 0: v0, v4, v7
+	WORD $0x4e211c64 // and: v4, v3, v1
+	FMOVS 68(R0), F3
+	WORD $0x4f831080 // fmla by element 0: v0, v4, v3
+	VSHL $16, V5.S4, V3.S4
+	FMOVS 72(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211ca3 // and: v3, v5, v1
+	FMOVS 76(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	VSHL $16, V2.S4, V3.S4
+	FMOVS 80(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211c43 // and: v3, v2, v1
+	FMOVS 84(R0), F2
+	WORD $0x4f821060 // fmla by element 0: v0, v3, v2
+	VSHL $16, V6.S4, V2.S4
+	FMOVS 88(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	WORD $0x4e211cc2 // and: v2, v6, v1
+	FMOVS 92(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F2
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F3
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F4
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F5
+	VZIP1 V4.S4, V2.S4, V6.S4
+	VZIP2 V4.S4, V2.S4, V7.S4
+	VZIP1 V5.S4, V3.S4, V2.S4
+	VZIP2 V5.S4, V3.S4, V4.S4
+	VZIP1 V2.S4, V6.S4, V3.S4
+	VZIP2 V2.S4, V6.S4, V5.S4
+	VZIP1 V4.S4, V7.S4, V2.S4
+	VZIP2 V4.S4, V7.S4, V6.S4
+	VSHL $16, V3.S4, V4.S4
+	FMOVS 96(R0), F7
+	WORD $0x4f871080 // fmla by element 0: v0, v4, v7
+	WORD $0x4e211c64 // and: v4, v3, v1
+	FMOVS 100(R0), F3
+	WORD $0x4f831080 // fmla by element 0: v0, v4, v3
+	VSHL $16, V5.S4, V3.S4
+	FMOVS 104(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211ca3 // and: v3, v5, v1
+	FMOVS 108(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	VSHL $16, V2.S4, V3.S4
+	FMOVS 112(R0), F4
+	WORD $0x4f841060 // fmla by element 0: v0, v3, v4
+	WORD $0x4e211c43 // and: v3, v2, v1
+	FMOVS 116(R0), F2
+	WORD $0x4f821060 // fmla by element 0: v0, v3, v2
+	VSHL $16, V6.S4, V2.S4
+	FMOVS 120(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	WORD $0x4e211cc2 // and: v2, v6, v1
+	FMOVS 124(R0), F3
+	WORD $0x4f831040 // fmla by element 0: v0, v2, v3
+	ADD $64, R3
+	ADD $128, R0
+	ADD $32, R5
+	MOVD depth+32(FP), R6
+	CMP R6, R5
+	BLO lines
+	MOVD c+0(FP), R0
+	MOVD resumed+40(FP), R1
+	CBZ R1, no_resumed
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d400 // fadd: v0, v0, v1
+
+no_resumed:
+	FMOVQ F0, 0(R0)
+	RET
+
+TEXT ·rowPackerF16NEON(SB), NOSPLIT, $0-56
+	MOVD $2147483648, R0
+	VDUP R0, V0.S4
+	MOVD $2147418112, R0
+	VDUP R0, V1.S4
+	MOVD $939524096, R0
+	VDUP R0, V2.S4
+	MOVD $947912704, R0
+	VDUP R0, V3.S4
+	MOVD $1199570944, R0
+	VDUP R0, V4.S4
+	MOVD dst+0(FP), R0
+	MOVD src+32(FP), R1
+	MOVD step+40(FP), R2
+	MOVD cols_base+8(FP), R3
+	MOVD cols_len+16(FP), R4
+	MOVD $0, R5
+
+rows:
+	ADD R2<<3, R1, R6
+	MOVD $0, R7
+
+cols:
+	ADD R7<<1, R6, R8
+	PRFM (R8), PLDL1KEEP
+	ADD R7<<3, R3, R8
+	MOVD 0(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 0(R8), F5
+	VUXTL V5.H4, V6.S4
+	VSHL $16, V6.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	ADD R9<<2, R0, R8
+	FMOVQ F5, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 32(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 8(R8), F5
+	VUXTL V5.H4, V6.S4
+	VSHL $16, V6.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	ADD R9<<2, R0, R8
+	FMOVQ F5, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 64(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 16(R8), F5
+	VUXTL V5.H4, V6.S4
+	VSHL $16, V6.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	ADD R9<<2, R0, R8
+	FMOVQ F5, 0(R8)
+	ADD R7<<3, R3, R8
+	MOVD 96(R8), R9
+	ADD R7<<1, R1, R8
+	FMOVD 24(R8), F5
+	VUXTL V5.H4, V6.S4
+	VSHL $16, V6.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	ADD R9<<2, R0, R8
+	FMOVQ F5, 0(R8)
+	ADD $16, R7
+	CMP R4, R7
+	BLO cols
+	ADD R2, R1
+	ADD $64, R0
+	ADD $1, R5
+	MOVD depth+48(FP), R6
+	CMP R6, R5
+	BLO rows
+	RET
+
+TEXT ·columnPackerF16NEON(SB), NOSPLIT, $0-32
+	MOVD dst+0(FP), R0
+	MOVD $2147483648, R1
+	VDUP R1, V0.S4
+	MOVD $2147418112, R1
+	VDUP R1, V1.S4
+	MOVD $939524096, R1
+	VDUP R1, V2.S4
+	MOVD $947912704, R1
+	VDUP R1, V3.S4
+	MOVD $1199570944, R1
+	VDUP R1, V4.S4
+	MOVD step+16(FP), R1
+	ADD R1<<1, R1, R2
+	MOVD src+8(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F5
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F6
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F7
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F8
+	VZIP1 V7.S4, V5.S4, V9.S4
+	VZIP2 V7.S4, V5.S4, V10.S4
+	VZIP1 V8.S4, V6.S4, V5.S4
+	VZIP2 V8.S4, V6.S4, V7.S4
+	VZIP1 V5.S4, V9.S4, V6.S4
+	VZIP2 V5.S4, V9.S4, V8.S4
+	VZIP1 V7.S4, V10.S4, V5.S4
+	VZIP2 V7.S4, V10.S4, V9.S4
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e211cea // and: v10, v7, v1
+	WORD $0x4f3d054b // sshr by 3: v11, v10
+	WORD $0x4ea2856a // add: v10, v11, v2
+	WORD $0x4e2ad54b // fadd: v11, v10, v10
+	WORD $0x4ea3d56c // fsub: v12, v11, v3
+	WORD $0x4eacf54b // fmin: v11, v10, v12
+	WORD $0x6eaae48c // fcmgt: v12, v4, v10
+	WORD $0x4e6c1c4a // bic: v10, v2, v12
+	WORD $0x4eaa1d6b // orr: v11, v11, v10
+	WORD $0x4e201cea // and: v10, v7, v0
+	WORD $0x4eaa1d67 // orr: v7, v11, v10
+	FMOVQ F7, 0(R0)
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 64(R0)
+	VSHL $16, V8.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 128(R0)
+	WORD $0x4e211d06 // and: v6, v8, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4ea // fsub: v10, v7, v3
+	WORD $0x4eaaf4c7 // fmin: v7, v6, v10
+	WORD $0x6ea6e48a // fcmgt: v10, v4, v6
+	WORD $0x4e6a1c46 // bic: v6, v2, v10
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201d06 // and: v6, v8, v0
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVQ F8, 192(R0)
+	VSHL $16, V5.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea28507 // add: v7, v8, v2
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea3d50a // fsub: v10, v8, v3
+	WORD $0x4eaaf4e8 // fmin: v8, v7, v10
+	WORD $0x6ea7e48a // fcmgt: v10, v4, v7
+	WORD $0x4e6a1c47 // bic: v7, v2, v10
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVQ F6, 256(R0)
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 320(R0)
+	VSHL $16, V9.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 384(R0)
+	WORD $0x4e211d25 // and: v5, v9, v1
+	WORD $0x4f3d04a6 // sshr by 3: v6, v5
+	WORD $0x4ea284c5 // add: v5, v6, v2
+	WORD $0x4e25d4a6 // fadd: v6, v5, v5
+	WORD $0x4ea3d4c7 // fsub: v7, v6, v3
+	WORD $0x4ea7f4a6 // fmin: v6, v5, v7
+	WORD $0x6ea5e487 // fcmgt: v7, v4, v5
+	WORD $0x4e671c45 // bic: v5, v2, v7
+	WORD $0x4ea51cc6 // orr: v6, v6, v5
+	WORD $0x4e201d25 // and: v5, v9, v0
+	WORD $0x4ea51cc7 // orr: v7, v6, v5
+	FMOVQ F7, 448(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F5
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F6
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F7
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F8
+	VZIP1 V7.S4, V5.S4, V9.S4
+	VZIP2 V7.S4, V5.S4, V10.S4
+	VZIP1 V8.S4, V6.S4, V5.S4
+	VZIP2 V8.S4, V6.S4, V7.S4
+	VZIP1 V5.S4, V9.S4, V6.S4
+	VZIP2 V5.S4, V9.S4, V8.S4
+	VZIP1 V7.S4, V10.S4, V5.S4
+	VZIP2 V7.S4, V10.S4, V9.S4
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e211cea // and: v10, v7, v1
+	WORD $0x4f3d054b // sshr by 3: v11, v10
+	WORD $0x4ea2856a // add: v10, v11, v2
+	WORD $0x4e2ad54b // fadd: v11, v10, v10
+	WORD $0x4ea3d56c // fsub: v12, v11, v3
+	WORD $0x4eacf54b // fmin: v11, v10, v12
+	WORD $0x6eaae48c // fcmgt: v12, v4, v10
+	WORD $0x4e6c1c4a // bic: v10, v2, v12
+	WORD $0x4eaa1d6b // orr: v11, v11, v10
+	WORD $0x4e201cea // and: v10, v7, v0
+	WORD $0x4eaa1d67 // orr: v7, v11, v10
+	FMOVQ F7, 512(R0)
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 576(R0)
+	VSHL $16, V8.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 640(R0)
+	WORD $0x4e211d06 // and: v6, v8, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4ea // fsub: v10, v7, v3
+	WORD $0x4eaaf4c7 // fmin: v7, v6, v10
+	WORD $0x6ea6e48a // fcmgt: v10, v4, v6
+	WORD $0x4e6a1c46 // bic: v6, v2, v10
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201d06 // and: v6, v8, v0
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVQ F8, 704(R0)
+	VSHL $16, V5.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea28507 // add: v7, v8, v2
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea3d50a // fsub: v10, v8, v3
+	WORD $0x4eaaf4e8 // fmin: v8, v7, v10
+	WORD $0x6ea7e48a // fcmgt: v10, v4, v7
+	WORD $0x4e6a1c47 // bic: v7, v2, v10
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVQ F6, 768(R0)
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 832(R0)
+	VSHL $16, V9.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 896(R0)
+	WORD $0x4e211d25 // and: v5, v9, v1
+	WORD $0x4f3d04a6 // sshr by 3: v6, v5
+	WORD $0x4ea284c5 // add: v5, v6, v2
+	WORD $0x4e25d4a6 // fadd: v6, v5, v5
+	WORD $0x4ea3d4c7 // fsub: v7, v6, v3
+	WORD $0x4ea7f4a6 // fmin: v6, v5, v7
+	WORD $0x6ea5e487 // fcmgt: v7, v4, v5
+	WORD $0x4e671c45 // bic: v5, v2, v7
+	WORD $0x4ea51cc6 // orr: v6, v6, v5
+	WORD $0x4e201d25 // and: v5, v9, v0
+	WORD $0x4ea51cc7 // orr: v7, v6, v5
+	FMOVQ F7, 960(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F5
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F6
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F7
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F8
+	VZIP1 V7.S4, V5.S4, V9.S4
+	VZIP2 V7.S4, V5.S4, V10.S4
+	VZIP1 V8.S4, V6.S4, V5.S4
+	VZIP2 V8.S4, V6.S4, V7.S4
+	VZIP1 V5.S4, V9.S4, V6.S4
+	VZIP2 V5.S4, V9.S4, V8.S4
+	VZIP1 V7.S4, V10.S4, V5.S4
+	VZIP2 V7.S4, V10.S4, V9.S4
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e211cea // and: v10, v7, v1
+	WORD $0x4f3d054b // sshr by 3: v11, v10
+	WORD $0x4ea2856a // add: v10, v11, v2
+	WORD $0x4e2ad54b // fadd: v11, v10, v10
+	WORD $0x4ea3d56c // fsub: v12, v11, v3
+	WORD $0x4eacf54b // fmin: v11, v10, v12
+	WORD $0x6eaae48c // fcmgt: v12, v4, v10
+	WORD $0x4e6c1c4a // bic: v10, v2, v12
+	WORD $0x4eaa1d6b // orr: v11, v11, v10
+	WORD $0x4e201cea // and: v10, v7, v0
+	WORD $0x4eaa1d67 // orr: v7, v11, v10
+	FMOVQ F7, 1024(R0)
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 1088(R0)
+	VSHL $16, V8.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 1152(R0)
+	WORD $0x4e211d06 // and: v6, v8, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4ea // fsub: v10, v7, v3
+	WORD $0x4eaaf4c7 // fmin: v7, v6, v10
+	WORD $0x6ea6e48a // fcmgt: v10, v4, v6
+	WORD $0x4e6a1c46 // bic: v6, v2, v10
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201d06 // and: v6, v8, v0
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVQ F8, 1216(R0)
+	VSHL $16, V5.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea28507 // add: v7, v8, v2
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea3d50a // fsub: v10, v8, v3
+	WORD $0x4eaaf4e8 // fmin: v8, v7, v10
+	WORD $0x6ea7e48a // fcmgt: v10, v4, v7
+	WORD $0x4e6a1c47 // bic: v7, v2, v10
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVQ F6, 1280(R0)
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 1344(R0)
+	VSHL $16, V9.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 1408(R0)
+	WORD $0x4e211d25 // and: v5, v9, v1
+	WORD $0x4f3d04a6 // sshr by 3: v6, v5
+	WORD $0x4ea284c5 // add: v5, v6, v2
+	WORD $0x4e25d4a6 // fadd: v6, v5, v5
+	WORD $0x4ea3d4c7 // fsub: v7, v6, v3
+	WORD $0x4ea7f4a6 // fmin: v6, v5, v7
+	WORD $0x6ea5e487 // fcmgt: v7, v4, v5
+	WORD $0x4e671c45 // bic: v5, v2, v7
+	WORD $0x4ea51cc6 // orr: v6, v6, v5
+	WORD $0x4e201d25 // and: v5, v9, v0
+	WORD $0x4ea51cc7 // orr: v7, v6, v5
+	FMOVQ F7, 1472(R0)
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F5
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F6
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F7
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F8
+	VZIP1 V7.S4, V5.S4, V9.S4
+	VZIP2 V7.S4, V5.S4, V10.S4
+	VZIP1 V8.S4, V6.S4, V5.S4
+	VZIP2 V8.S4, V6.S4, V7.S4
+	VZIP1 V5.S4, V9.S4, V6.S4
+	VZIP2 V5.S4, V9.S4, V8.S4
+	VZIP1 V7.S4, V10.S4, V5.S4
+	VZIP2 V7.S4, V10.S4, V9.S4
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e211cea // and: v10, v7, v1
+	WORD $0x4f3d054b // sshr by 3: v11, v10
+	WORD $0x4ea2856a // add: v10, v11, v2
+	WORD $0x4e2ad54b // fadd: v11, v10, v10
+	WORD $0x4ea3d56c // fsub: v12, v11, v3
+	WORD $0x4eacf54b // fmin: v11, v10, v12
+	WORD $0x6eaae48c // fcmgt: v12, v4, v10
+	WORD $0x4e6c1c4a // bic: v10, v2, v12
+	WORD $0x4eaa1d6b // orr: v11, v11, v10
+	WORD $0x4e201cea // and: v10, v7, v0
+	WORD $0x4eaa1d67 // orr: v7, v11, v10
+	FMOVQ F7, 1536(R0)
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 1600(R0)
+	VSHL $16, V8.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04ea // sshr by 3: v10, v7
+	WORD $0x4ea28547 // add: v7, v10, v2
+	WORD $0x4e27d4ea // fadd: v10, v7, v7
+	WORD $0x4ea3d54b // fsub: v11, v10, v3
+	WORD $0x4eabf4ea // fmin: v10, v7, v11
+	WORD $0x6ea7e48b // fcmgt: v11, v4, v7
+	WORD $0x4e6b1c47 // bic: v7, v2, v11
+	WORD $0x4ea71d4a // orr: v10, v10, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d46 // orr: v6, v10, v7
+	FMOVQ F6, 1664(R0)
+	WORD $0x4e211d06 // and: v6, v8, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4ea // fsub: v10, v7, v3
+	WORD $0x4eaaf4c7 // fmin: v7, v6, v10
+	WORD $0x6ea6e48a // fcmgt: v10, v4, v6
+	WORD $0x4e6a1c46 // bic: v6, v2, v10
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201d06 // and: v6, v8, v0
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVQ F8, 1728(R0)
+	VSHL $16, V5.S4, V6.S4
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea28507 // add: v7, v8, v2
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea3d50a // fsub: v10, v8, v3
+	WORD $0x4eaaf4e8 // fmin: v8, v7, v10
+	WORD $0x6ea7e48a // fcmgt: v10, v4, v7
+	WORD $0x4e6a1c47 // bic: v7, v2, v10
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e201cc7 // and: v7, v6, v0
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVQ F6, 1792(R0)
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 1856(R0)
+	VSHL $16, V9.S4, V5.S4
+	WORD $0x4e211ca6 // and: v6, v5, v1
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea284e6 // add: v6, v7, v2
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea3d4e8 // fsub: v8, v7, v3
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e488 // fcmgt: v8, v4, v6
+	WORD $0x4e681c46 // bic: v6, v2, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e201ca6 // and: v6, v5, v0
+	WORD $0x4ea61ce5 // orr: v5, v7, v6
+	FMOVQ F5, 1920(R0)
+	WORD $0x4e211d25 // and: v5, v9, v1
+	WORD $0x4f3d04a6 // sshr by 3: v6, v5
+	WORD $0x4ea284c5 // add: v5, v6, v2
+	WORD $0x4e25d4a6 // fadd: v6, v5, v5
+	WORD $0x4ea3d4c7 // fsub: v7, v6, v3
+	WORD $0x4ea7f4a6 // fmin: v6, v5, v7
+	WORD $0x6ea5e487 // fcmgt: v7, v4, v5
+	WORD $0x4e671c45 // bic: v5, v2, v7
+	WORD $0x4ea51cc6 // orr: v6, v6, v5
+	WORD $0x4e201d25 // and: v5, v9, v0
+	WORD $0x4ea51cc7 // orr: v7, v6, v5
+	FMOVQ F7, 1984(R0)
+	ADD $64, R3
+	ADD $2048, R0
+	ADD $32, R5
+	MOVD depth+24(FP), R6
+	CMP R6, R5
+	BLO lines
+	RET
+
+TEXT ·columnSummerF16NEON(SB), NOSPLIT, $0-48
+	MOVD a+8(FP), R0
+	VMOVI $0, V0.B16
+	MOVD $2147483648, R1
+	VDUP R1, V1.S4
+	MOVD $2147418112, R1
+	VDUP R1, V2.S4
+	MOVD $939524096, R1
+	VDUP R1, V3.S4
+	MOVD $947912704, R1
+	VDUP R1, V4.S4
+	MOVD $1199570944, R1
+	VDUP R1, V5.S4
+	MOVD step+24(FP), R1
+	ADD R1<<1, R1, R2
+	MOVD src+16(FP), R3
+	ADD R2<<0, R1, R4
+	MOVD $0, R5
+
+lines:
+	ADD $0, R4, R6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 0(R3), F6
+	ADD R1<<0, R3, R7
+	FMOVQ 0(R7), F7
+	ADD R1<<1, R3, R7
+	FMOVQ 0(R7), F8
+	ADD R2<<0, R3, R7
+	FMOVQ 0(R7), F9
+	VZIP1 V8.S4, V6.S4, V10.S4
+	VZIP2 V8.S4, V6.S4, V11.S4
+	VZIP1 V9.S4, V7.S4, V6.S4
+	VZIP2 V9.S4, V7.S4, V8.S4
+	VZIP1 V6.S4, V10.S4, V7.S4
+	VZIP2 V6.S4, V10.S4, V9.S4
+	VZIP1 V8.S4, V11.S4, V6.S4
+	VZIP2 V8.S4, V11.S4, V10.S4
+	VSHL $16, V7.S4, V8.S4
+	WORD $0x4e221d0b // and: v11, v8, v2
+	WORD $0x4f3d056c // sshr by 3: v12, v11
+	WORD $0x4ea3858b // add: v11, v12, v3
+	WORD $0x4e2bd56c // fadd: v12, v11, v11
+	WORD $0x4ea4d58d // fsub: v13, v12, v4
+	WORD $0x4eadf56c // fmin: v12, v11, v13
+	WORD $0x6eabe4ad // fcmgt: v13, v5, v11
+	WORD $0x4e6d1c6b // bic: v11, v3, v13
+	WORD $0x4eab1d8c // orr: v12, v12, v11
+	WORD $0x4e211d0b // and: v11, v8, v1
+	WORD $0x4eab1d88 // orr: v8, v12, v11
+	FMOVS 0(R0), F11
+	WORD $0x4f8b1100 // fmla by element 0: v0, v8, v11
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 4(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	VSHL $16, V9.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 8(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221d27 // and: v7, v9, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d50b // fsub: v11, v8, v4
+	WORD $0x4eabf4e8 // fmin: v8, v7, v11
+	WORD $0x6ea7e4ab // fcmgt: v11, v5, v7
+	WORD $0x4e6b1c67 // bic: v7, v3, v11
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211d27 // and: v7, v9, v1
+	WORD $0x4ea71d09 // orr: v9, v8, v7
+	FMOVS 12(R0), F7
+	WORD $0x4f871120 // fmla by element 0: v0, v9, v7
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d0509 // sshr by 3: v9, v8
+	WORD $0x4ea38528 // add: v8, v9, v3
+	WORD $0x4e28d509 // fadd: v9, v8, v8
+	WORD $0x4ea4d52b // fsub: v11, v9, v4
+	WORD $0x4eabf509 // fmin: v9, v8, v11
+	WORD $0x6ea8e4ab // fcmgt: v11, v5, v8
+	WORD $0x4e6b1c68 // bic: v8, v3, v11
+	WORD $0x4ea81d29 // orr: v9, v9, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d27 // orr: v7, v9, v8
+	FMOVS 16(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 20(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	VSHL $16, V10.S4, V6.S4
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 24(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	WORD $0x4e221d46 // and: v6, v10, v2
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea384e6 // add: v6, v7, v3
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea4d4e8 // fsub: v8, v7, v4
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e4a8 // fcmgt: v8, v5, v6
+	WORD $0x4e681c66 // bic: v6, v3, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e211d46 // and: v6, v10, v1
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVS 28(R0), F6
+	WORD $0x4f861100 // fmla by element 0: v0, v8, v6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 16(R3), F6
+	ADD R1<<0, R3, R7
+	FMOVQ 16(R7), F7
+	ADD R1<<1, R3, R7
+	FMOVQ 16(R7), F8
+	ADD R2<<0, R3, R7
+	FMOVQ 16(R7), F9
+	VZIP1 V8.S4, V6.S4, V10.S4
+	VZIP2 V8.S4, V6.S4, V11.S4
+	VZIP1 V9.S4, V7.S4, V6.S4
+	VZIP2 V9.S4, V7.S4, V8.S4
+	VZIP1 V6.S4, V10.S4, V7.S4
+	VZIP2 V6.S4, V10.S4, V9.S4
+	VZIP1 V8.S4, V11.S4, V6.S4
+	VZIP2 V8.S4, V11.S4, V10.S4
+	VSHL $16, V7.S4, V8.S4
+	WORD $0x4e221d0b // and: v11, v8, v2
+	WORD $0x4f3d056c // sshr by 3: v12, v11
+	WORD $0x4ea3858b // add: v11, v12, v3
+	WORD $0x4e2bd56c // fadd: v12, v11, v11
+	WORD $0x4ea4d58d // fsub: v13, v12, v4
+	WORD $0x4eadf56c // fmin: v12, v11, v13
+	WORD $0x6eabe4ad // fcmgt: v13, v5, v11
+	WORD $0x4e6d1c6b // bic: v11, v3, v13
+	WORD $0x4eab1d8c // orr: v12, v12, v11
+	WORD $0x4e211d0b // and: v11, v8, v1
+	WORD $0x4eab1d88 // orr: v8, v12, v11
+	FMOVS 32(R0), F11
+	WORD $0x4f8b1100 // fmla by element 0: v0, v8, v11
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 36(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	VSHL $16, V9.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 40(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221d27 // and: v7, v9, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d50b // fsub: v11, v8, v4
+	WORD $0x4eabf4e8 // fmin: v8, v7, v11
+	WORD $0x6ea7e4ab // fcmgt: v11, v5, v7
+	WORD $0x4e6b1c67 // bic: v7, v3, v11
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211d27 // and: v7, v9, v1
+	WORD $0x4ea71d09 // orr: v9, v8, v7
+	FMOVS 44(R0), F7
+	WORD $0x4f871120 // fmla by element 0: v0, v9, v7
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d0509 // sshr by 3: v9, v8
+	WORD $0x4ea38528 // add: v8, v9, v3
+	WORD $0x4e28d509 // fadd: v9, v8, v8
+	WORD $0x4ea4d52b // fsub: v11, v9, v4
+	WORD $0x4eabf509 // fmin: v9, v8, v11
+	WORD $0x6ea8e4ab // fcmgt: v11, v5, v8
+	WORD $0x4e6b1c68 // bic: v8, v3, v11
+	WORD $0x4ea81d29 // orr: v9, v9, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d27 // orr: v7, v9, v8
+	FMOVS 48(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 52(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	VSHL $16, V10.S4, V6.S4
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 56(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	WORD $0x4e221d46 // and: v6, v10, v2
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea384e6 // add: v6, v7, v3
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea4d4e8 // fsub: v8, v7, v4
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e4a8 // fcmgt: v8, v5, v6
+	WORD $0x4e681c66 // bic: v6, v3, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e211d46 // and: v6, v10, v1
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVS 60(R0), F6
+	WORD $0x4f861100 // fmla by element 0: v0, v8, v6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 32(R3), F6
+	ADD R1<<0, R3, R7
+	FMOVQ 32(R7), F7
+	ADD R1<<1, R3, R7
+	FMOVQ 32(R7), F8
+	ADD R2<<0, R3, R7
+	FMOVQ 32(R7), F9
+	VZIP1 V8.S4, V6.S4, V10.S4
+	VZIP2 V8.S4, V6.S4, V11.S4
+	VZIP1 V9.S4, V7.S4, V6.S4
+	VZIP2 V9.S4, V7.S4, V8.S4
+	VZIP1 V6.S4, V10.S4, V7.S4
+	VZIP2 V6.S4, V10.S4, V9.S4
+	VZIP1 V8.S4, V11.S4, V6.S4
+	VZIP2 V8.S4, V11.S4, V10.S4
+	VSHL $16, V7.S4, V8.S4
+	WORD $0x4e221d0b // and: v11, v8, v2
+	WORD $0x4f3d056c // sshr by 3: v12, v11
+	WORD $0x4ea3858b // add: v11, v12, v3
+	WORD $0x4e2bd56c // fadd: v12, v11, v11
+	WORD $0x4ea4d58d // fsub: v13, v12, v4
+	WORD $0x4eadf56c // fmin: v12, v11, v13
+	WORD $0x6eabe4ad // fcmgt: v13, v5, v11
+	WORD $0x4e6d1c6b // bic: v11, v3, v13
+	WORD $0x4eab1d8c // orr: v12, v12, v11
+	WORD $0x4e211d0b // and: v11, v8, v1
+	WORD $0x4eab1d88 // orr: v8, v12, v11
+	FMOVS 64(R0), F11
+	WORD $0x4f8b1100 // fmla by element 0: v0, v8, v11
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 68(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	VSHL $16, V9.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 72(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221d27 // and: v7, v9, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d50b // fsub: v11, v8, v4
+	WORD $0x4eabf4e8 // fmin: v8, v7, v11
+	WORD $0x6ea7e4ab // fcmgt: v11, v5, v7
+	WORD $0x4e6b1c67 // bic: v7, v3, v11
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211d27 // and: v7, v9, v1
+	WORD $0x4ea71d09 // orr: v9, v8, v7
+	FMOVS 76(R0), F7
+	WORD $0x4f871120 // fmla by element 0: v0, v9, v7
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d0509 // sshr by 3: v9, v8
+	WORD $0x4ea38528 // add: v8, v9, v3
+	WORD $0x4e28d509 // fadd: v9, v8, v8
+	WORD $0x4ea4d52b // fsub: v11, v9, v4
+	WORD $0x4eabf509 // fmin: v9, v8, v11
+	WORD $0x6ea8e4ab // fcmgt: v11, v5, v8
+	WORD $0x4e6b1c68 // bic: v8, v3, v11
+	WORD $0x4ea81d29 // orr: v9, v9, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d27 // orr: v7, v9, v8
+	FMOVS 80(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 84(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	VSHL $16, V10.S4, V6.S4
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 88(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	WORD $0x4e221d46 // and: v6, v10, v2
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea384e6 // add: v6, v7, v3
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea4d4e8 // fsub: v8, v7, v4
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e4a8 // fcmgt: v8, v5, v6
+	WORD $0x4e681c66 // bic: v6, v3, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e211d46 // and: v6, v10, v1
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVS 92(R0), F6
+	WORD $0x4f861100 // fmla by element 0: v0, v8, v6
+	ADD R6<<0, R3, R7
+	PRFM (R7), PLDL1KEEP
+	ADD R1, R6
+	FMOVQ 48(R3), F6
+	ADD R1<<0, R3, R6
+	FMOVQ 48(R6), F7
+	ADD R1<<1, R3, R6
+	FMOVQ 48(R6), F8
+	ADD R2<<0, R3, R6
+	FMOVQ 48(R6), F9
+	VZIP1 V8.S4, V6.S4, V10.S4
+	VZIP2 V8.S4, V6.S4, V11.S4
+	VZIP1 V9.S4, V7.S4, V6.S4
+	VZIP2 V9.S4, V7.S4, V8.S4
+	VZIP1 V6.S4, V10.S4, V7.S4
+	VZIP2 V6.S4, V10.S4, V9.S4
+	VZIP1 V8.S4, V11.S4, V6.S4
+	VZIP2 V8.S4, V11.S4, V10.S4
+	VSHL $16, V7.S4, V8.S4
+	WORD $0x4e221d0b // and: v11, v8, v2
+	WORD $0x4f3d056c // sshr by 3: v12, v11
+	WORD $0x4ea3858b // add: v11, v12, v3
+	WORD $0x4e2bd56c // fadd: v12, v11, v11
+	WORD $0x4ea4d58d // fsub: v13, v12, v4
+	WORD $0x4eadf56c // fmin: v12, v11, v13
+	WORD $0x6eabe4ad // fcmgt: v13, v5, v11
+	WORD $0x4e6d1c6b // bic: v11, v3, v13
+	WORD $0x4eab1d8c // orr: v12, v12, v11
+	WORD $0x4e211d0b // and: v11, v8, v1
+	WORD $0x4eab1d88 // orr: v8, v12, v11
+	FMOVS 96(R0), F11
+	WORD $0x4f8b1100 // fmla by element 0: v0, v8, v11
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 100(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	VSHL $16, V9.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d050b // sshr by 3: v11, v8
+	WORD $0x4ea38568 // add: v8, v11, v3
+	WORD $0x4e28d50b // fadd: v11, v8, v8
+	WORD $0x4ea4d56c // fsub: v12, v11, v4
+	WORD $0x4eacf50b // fmin: v11, v8, v12
+	WORD $0x6ea8e4ac // fcmgt: v12, v5, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x4ea81d6b // orr: v11, v11, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d67 // orr: v7, v11, v8
+	FMOVS 104(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221d27 // and: v7, v9, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d50b // fsub: v11, v8, v4
+	WORD $0x4eabf4e8 // fmin: v8, v7, v11
+	WORD $0x6ea7e4ab // fcmgt: v11, v5, v7
+	WORD $0x4e6b1c67 // bic: v7, v3, v11
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211d27 // and: v7, v9, v1
+	WORD $0x4ea71d09 // orr: v9, v8, v7
+	FMOVS 108(R0), F7
+	WORD $0x4f871120 // fmla by element 0: v0, v9, v7
+	VSHL $16, V6.S4, V7.S4
+	WORD $0x4e221ce8 // and: v8, v7, v2
+	WORD $0x4f3d0509 // sshr by 3: v9, v8
+	WORD $0x4ea38528 // add: v8, v9, v3
+	WORD $0x4e28d509 // fadd: v9, v8, v8
+	WORD $0x4ea4d52b // fsub: v11, v9, v4
+	WORD $0x4eabf509 // fmin: v9, v8, v11
+	WORD $0x6ea8e4ab // fcmgt: v11, v5, v8
+	WORD $0x4e6b1c68 // bic: v8, v3, v11
+	WORD $0x4ea81d29 // orr: v9, v9, v8
+	WORD $0x4e211ce8 // and: v8, v7, v1
+	WORD $0x4ea81d27 // orr: v7, v9, v8
+	FMOVS 112(R0), F8
+	WORD $0x4f8810e0 // fmla by element 0: v0, v7, v8
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 116(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	VSHL $16, V10.S4, V6.S4
+	WORD $0x4e221cc7 // and: v7, v6, v2
+	WORD $0x4f3d04e8 // sshr by 3: v8, v7
+	WORD $0x4ea38507 // add: v7, v8, v3
+	WORD $0x4e27d4e8 // fadd: v8, v7, v7
+	WORD $0x4ea4d509 // fsub: v9, v8, v4
+	WORD $0x4ea9f4e8 // fmin: v8, v7, v9
+	WORD $0x6ea7e4a9 // fcmgt: v9, v5, v7
+	WORD $0x4e691c67 // bic: v7, v3, v9
+	WORD $0x4ea71d08 // orr: v8, v8, v7
+	WORD $0x4e211cc7 // and: v7, v6, v1
+	WORD $0x4ea71d06 // orr: v6, v8, v7
+	FMOVS 120(R0), F7
+	WORD $0x4f8710c0 // fmla by element 0: v0, v6, v7
+	WORD $0x4e221d46 // and: v6, v10, v2
+	WORD $0x4f3d04c7 // sshr by 3: v7, v6
+	WORD $0x4ea384e6 // add: v6, v7, v3
+	WORD $0x4e26d4c7 // fadd: v7, v6, v6
+	WORD $0x4ea4d4e8 // fsub: v8, v7, v4
+	WORD $0x4ea8f4c7 // fmin: v7, v6, v8
+	WORD $0x6ea6e4a8 // fcmgt: v8, v5, v6
+	WORD $0x4e681c66 // bic: v6, v3, v8
+	WORD $0x4ea61ce7 // orr: v7, v7, v6
+	WORD $0x4e211d46 // and: v6, v10, v1
+	WORD $0x4ea61ce8 // orr: v8, v7, v6
+	FMOVS 124(R0), F6
+	WORD $0x4f861100 // fmla by element 0: v0, v8, v6
+	ADD $64, R3
+	ADD $128, R0
+	ADD $32, R5
+	MOVD depth+32(FP), R6
+	CMP R6, R5
+	BLO lines
+	MOVD c+0(FP), R0
+	MOVD resumed+40(FP), R1
+	CBZ R1, no_resumed
+	FMOVQ 0(R0), F1
+	WORD $0x4e21d400 // fadd: v0, v0, v1
+
+no_resumed:
+	FMOVQ F0, 0(R0)
+	RET
+
 TEXT ·addNEON(SB), NOSPLIT, $0-72
 	MOVD dst_len+8(FP), R0
 	MOVD dst_base+0(FP), R1

@@ -69,6 +69,17 @@ func (e *Engine) MulScalar(dst, a []float32, s float32) {
 	}
 }
 
+// fmaScalar sets dst to a * s + b, fused.
+func (e *Engine) fmaScalar(dst, a, b []float32, s float32) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.fmaScalar(dst[:n], a[:n], b[:n], s)
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = fma(a[i], s, b[i])
+	}
+}
+
 // DivScalar sets dst to a / s.
 func (e *Engine) DivScalar(dst, a []float32, s float32) {
 	n := e.vectorized(len(dst))

@@ -139,7 +139,7 @@ type View struct {
 }
 
 // checkBounds panics if a layout reaches outside data. It replaces the bounds checks that the assembly does not make.
-func checkBounds(data []float32, origin int, spanner interface{ Span() (int, int) }) {
+func checkBounds[T any](data []T, origin int, spanner interface{ Span() (int, int) }) {
 	least, most := spanner.Span()
 	_, _ = data[origin+least], data[origin+most]
 }

@@ -34,25 +34,21 @@ func fromFloat16(bits uint16) float32 {
 
 // Widen sets dst to the first len(dst) numbers of src.
 func (e *Engine) Widen(dst []float32, src Narrow) {
-	for i := range dst {
+	n, bits := e.vectorized(len(dst)), src.Bits[:len(dst)]
+	for at := 0; at < n; at += maxSide {
+		e.simd.rowPackers[src.format()](&dst[at], counting[:min(maxSide, n-at)], firstByte(&bits[at]), 0, 1)
+	}
+	for i := n; i < len(dst); i++ {
 		dst[i] = src.at(i)
 	}
 }
 
-// widened copies a block of a narrow matrix into a scratch buffer, and returns the grid of the copy. The matrix must be
-// contiguous along its rows or along its columns.
-func (t *part) widened(block grid, from Narrow) grid {
-	if t.product.b.Cols.Inner().Stride == 1 {
-		return t.widenedRows(block, from)
+func (n Narrow) format() format {
+	switch {
+	case n.Bits == nil:
+		return inFloat32
+	case n.Bfloat:
+		return inBfloat16
 	}
-	return t.widenedRows(block.transposed(), from).transposed()
-}
-
-func (t *part) widenedRows(block grid, from Narrow) grid {
-	height, width := len(block.rows), len(block.cols)
-	wide := t.panels(2, height, width, width, t.tables[8][:], t.tables[8][height:])
-	for i, row := range block.rows {
-		t.e.Widen(wide.data[i*width:][:width], from.From(block.origin+row+block.cols[0]))
-	}
-	return wide
+	return inFloat16
 }

@@ -53,19 +53,25 @@ type (
 // are added in ascending order, and the bias is added last.
 func (e *Engine) Product(c, a, b Matrices, bias []float32) {
 	p := &product{a: a, b: b, c: c, m: a.Rows.Size(), k: a.Cols.Size(), n: b.Cols.Size(), colBias: bias}
-	for _, m := range [...]*Matrices{&p.a, &p.b, &p.c} {
-		if !m.isNarrow() { // narrow numbers are read through slices, which check their own bounds
-			checkBounds(m.Data, m.Origin, m)
-		}
+	checkBounds(a.Data, a.Origin, &p.a)
+	checkBounds(c.Data, c.Origin, &p.c)
+	if b.isNarrow() {
+		checkBounds(b.Narrow.Bits, b.Origin, &p.b)
+	} else {
+		checkBounds(b.Data, b.Origin, &p.b)
 	}
 	batch, compute := c.Batch.Size(), p.plain
-	if e.simd != nil {
+	leastPerThread := 1 << 20 // multiply-adds
+	switch {
+	case e.simd == nil:
+	case p.isVector():
+		compute, leastPerThread = func(r region) { p.byVector(e, r) }, 2*LeastPerThread
+	default:
 		if other := p.transposed(); !b.isNarrow() && other.cost(e.simd) < p.cost(e.simd) {
 			*p = other
 		}
 		compute = func(r region) { p.tiled(e, r) }
 	}
-	const leastPerThread = 1 << 20 // multiply-adds
 	each := func(from, to int, r region) {
 		for r.matrix = from; r.matrix < to; r.matrix++ {
 			compute(r)

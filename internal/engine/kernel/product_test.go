@@ -94,6 +94,58 @@ func TestProductFollowsTheRule(t *testing.T) {
 	})
 }
 
+func TestEveryPathWidensEveryNumberAlike(t *testing.T) {
+	every := make([]uint16, 1<<16)
+	for i := range every {
+		every[i] = uint16(i)
+	}
+	eachEngine(t, func(t *testing.T, e *Engine, _ *rand.Rand) {
+		for _, src := range []Narrow{{every[1:], true}, {every[1:], false}} {
+			got, want := make([]float32, len(every)-1), make([]float32, len(every)-1)
+			for i := range want {
+				want[i] = src.at(i)
+			}
+			e.Widen(got, src)
+			requireSameBits(t, fmt.Sprint("format ", src.format()), got, want)
+		}
+	})
+}
+
+// The shapes reach the routines for a single row, for whole and ragged vectors of columns, and for several blocks.
+func TestProductReadsEveryFormatInRowsAndInColumns(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
+		for _, s := range [][3]int{
+			{1, 32, 16}, {1, 544, 203}, {1, 301, 70}, {1, 9, 4100}, {1, 2048, 50}, {1, 64, 3},
+			{5, 288, 53}, {9, 32, 600}, {3, 257, 35}, {2, 1, 17}, {7, 64, 1},
+		} {
+			m, k, n := s[0], s[1], s[2]
+			a, bias, bits := values(rng, m*k), values(rng, n), make([]uint16, 1+k*n)
+			for i := range bits {
+				bits[i] = uint16(rng.Uint32()) &^ 0x4000 // The numbers are finite and below 2.
+			}
+			for f := range inFloat16 + 1 {
+				narrow, wide := Narrow{bits, f != inFloat16}, make([]float32, len(bits))
+				for i := range wide {
+					wide[i] = narrow.at(i)
+				}
+				for _, b := range []Matrices{RowMajor(wide, k, n), RowMajor(wide, n, k).Transposed()} {
+					got, want := make([]float32, m*n), make([]float32, m*n)
+					for i := range want {
+						col, down := wide[1+b.Cols.At(i%n):], b.Rows.Inner().Stride
+						want[i] = dotOf(k, func(j int) (x, y float32) { return a[i/n*k+j], col[j*down] }) + bias[i%n]
+					}
+					b.Origin = 1
+					if f != inFloat32 {
+						b.Data, b.Narrow = nil, narrow
+					}
+					e.Product(RowMajor(got, m, n), RowMajor(a, m, k), b, bias)
+					requireSameBits(t, fmt.Sprint(s, f, b.Matrices), got, want)
+				}
+			}
+		}
+	})
+}
+
 func TestProductKeepsNegativeZero(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, _ *rand.Rand) {
 		for _, n := range []int{3, 16} {

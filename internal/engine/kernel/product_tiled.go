@@ -137,11 +137,7 @@ func (t *part) compute() {
 		t.a.cols = p.a.Cols.Fill(t.tables[7][:depth], k)
 		t.b.rows = p.b.Rows.Fill(t.tables[7][blockK:][:depth], k)
 		t.packed.rows = t.packed.rows[:depth]
-		if p.b.isNarrow() {
-			t.e.move(t.workspace, t.packed, t.widened(t.b, p.b.Narrow))
-		} else {
-			t.e.move(t.workspace, t.packed, t.b)
-		}
+		t.pack()
 		for i := 0; i < rows; i += band {
 			t.band(i, min(i+band, rows), k)
 		}

@@ -15,6 +15,11 @@ type simd struct {
 	tileRows int
 	tiles    []tile // by width, from one vector up
 
+	// These routines read the right operand of a product. Each list is indexed by the operand's format.
+	rowPackers    []rowPacker
+	columnPackers []columnPacker
+	columnSummers []columnSummer
+
 	copy1, copy4, copy8, transpose4, transpose8 mover
 
 	add, sub, mul, div, less, equal, reluGrad func(dst, a, b []float32)

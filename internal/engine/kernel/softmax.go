@@ -51,13 +51,7 @@ func (e *Engine) LogSoftmaxGrad(dst, grad, y []float32, cols int) {
 	e.eachBand(len(dst), cols, func(from, to int, _ []float32) {
 		e.Exp(dst[from:to], y[from:])
 		for at := from; at < to; at += cols {
-			factor, n := -e.Sum(grad[at:at+cols]), e.vectorized(cols)
-			if n > 0 {
-				e.simd.fmaScalar(dst[at:at+n], dst[at:], grad[at:], factor)
-			}
-			for i := at + n; i < at+cols; i++ {
-				dst[i] = fma(dst[i], factor, grad[i])
-			}
+			e.fmaScalar(dst[at:at+cols], dst[at:], grad[at:], -e.Sum(grad[at:at+cols]))
 		}
 	})
 }

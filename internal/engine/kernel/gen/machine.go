@@ -65,6 +65,7 @@ type machine interface {
 	address(m mem) word
 	advance(w word, by int)
 	stride(w, values word) // advances the address in w by a number of float32 values
+	skip(w, bytes word)
 	label(name string)
 	jumpIfBelow(a, b word, label string)
 	jumpIfZero(w word, label string)
@@ -74,7 +75,10 @@ type machine interface {
 	constant(bits uint32) vector
 	scalar(argument string) vector
 	load(m mem) vector
-	loadBytes(m mem) vector // widens each byte to a 32-bit integer
+	loadBytes(m mem) vector  // widens each byte to a 32-bit integer
+	loadHalves(m mem) vector // widens each 16-bit integer to 32 bits
+	// loadTransposed reads four values at one address for each lane. Vector i has value i from every address.
+	loadTransposed(src []mem) [4]vector
 	broadcast(m mem) vector
 	store(v vector, m mem)
 	storeFirst(v vector, m mem)
@@ -105,12 +109,16 @@ type isa struct {
 	routines              []routine
 }
 
-type routine struct{ field, signature string }
+type routine struct{ field, variant, signature string }
 
 // routine emits one assembly function, which implements the named field of kernel.simd.
-func (x *isa) routine(field, signature string, body func()) {
-	x.routines = append(x.routines, routine{field, signature})
-	x.begin(field+x.suffix, signature)
+func (x *isa) routine(field, signature string, body func()) { x.variant(field, "", signature, body) }
+
+// variant emits one of several assembly functions of the named Go type. A field of kernel.simd, whose name is that
+// type's plural, lists them in the order in which they are emitted.
+func (x *isa) variant(kind, variant, signature string, body func()) {
+	x.routines = append(x.routines, routine{kind, variant, signature})
+	x.begin(kind+variant+x.suffix, signature)
 	body()
 	x.end()
 }

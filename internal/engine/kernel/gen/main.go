@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"go/format"
 	"log"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/mmcloughlin/avo/build"
@@ -43,24 +45,29 @@ func declarations(sets ...*isa) []byte {
 	for _, x := range sets {
 		x.tiles()
 		x.moves()
+		x.operands()
 		x.elementwise()
 		x.functions()
 		x.sums()
 		x.sixProducts()
 		x.pools()
 		x.optimizers()
-		var fields, tiles []string
+		var fields []string
+		variants := map[string][]string{}
 		for _, r := range x.routines {
 			parameters := strings.TrimPrefix(r.signature, "func")
-			text += fmt.Sprintf("\n//go:noescape\nfunc %s%s%s\n", r.field, x.suffix, parameters)
-			if strings.HasPrefix(r.field, "tile") {
-				tiles = append(tiles, r.field+x.suffix)
+			text += fmt.Sprintf("\n//go:noescape\nfunc %s%s%s\n", r.field+r.variant, x.suffix, parameters)
+			if r.variant != "" {
+				variants[r.field] = append(variants[r.field], r.field+r.variant+x.suffix)
 			} else {
 				fields = append(fields, fmt.Sprintf("%s: %[1]s%s,\n", r.field, x.suffix))
 			}
 		}
-		text += fmt.Sprintf("\nvar %s = simd{\nname: %[1]q,\nlanes: %d,\ntileRows: %d,\ntiles: []tile{%s},\n%s}\n",
-			x.name, x.lanes, x.tileRows, strings.Join(tiles, ", "), strings.Join(fields, ""))
+		for _, kind := range slices.Sorted(maps.Keys(variants)) {
+			fields = append(fields, fmt.Sprintf("%ss: []%[1]s{%s},\n", kind, strings.Join(variants[kind], ", ")))
+		}
+		text += fmt.Sprintf("\nvar %s = simd{\nname: %[1]q,\nlanes: %d,\ntileRows: %d,\n%s}\n",
+			x.name, x.lanes, x.tileRows, strings.Join(fields, ""))
 	}
 	formatted, err := format.Source([]byte(text))
 	check(err)

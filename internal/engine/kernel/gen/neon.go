@@ -77,6 +77,7 @@ func (x *neon) number(n int) word      { return x.toWord("MOVD $%d, R%d", n) }
 func (x *neon) loadWord(m mem) word    { return x.toWord("MOVD %d(R%d), R%d", m.disp, x.base(m)) }
 func (x *neon) advance(w word, by int) { x.emit("ADD $%d, R%d", by, w) }
 func (x *neon) stride(w, values word)  { x.emit("ADD R%d<<2, R%d", values, w) }
+func (x *neon) skip(w, bytes word)     { x.emit("ADD R%d, R%d", bytes, w) }
 func (x *neon) prefetch(m mem)         { x.emit("PRFM (R%d), PLDL1KEEP", x.address(m)) }
 
 func (x *neon) jumpIfBelow(a, b word, label string) {
@@ -106,6 +107,10 @@ func (x *neon) loadFirst(m mem) vector {
 
 func (x *neon) loadBytes(m mem) vector {
 	return x.toVector("VUXTL V%d.H4, V%d.S4", x.toVector("VUXTL V%d.B8, V%d.H8", x.loadFirst(m)))
+}
+
+func (x *neon) loadHalves(m mem) vector {
+	return x.toVector("VUXTL V%d.H4, V%d.S4", x.toVector("FMOVD %d(R%d), F%d", m.disp, x.base(m)))
 }
 
 func (x *neon) load(m mem) vector          { return x.toVector("FMOVQ %d(R%d), F%d", m.disp, x.base(m)) }
@@ -181,14 +186,18 @@ func (x *neon) copyValues(dst, src mem, n int) {
 }
 
 func (x *neon) transpose(src []mem, row func(i int) mem) {
-	zip := func(half int, a, b vector) vector { return x.toVector("VZIP%d V%d.S4, V%d.S4, V%d.S4", half, b, a) }
 	for first := 0; first < len(src); first += 4 {
-		r := [4]vector{x.load(src[first]), x.load(src[first+1]), x.load(src[first+2]), x.load(src[first+3])}
-		for range 2 {
-			r = [4]vector{zip(1, r[0], r[2]), zip(2, r[0], r[2]), zip(1, r[1], r[3]), zip(2, r[1], r[3])}
-		}
-		for i, v := range r {
+		for i, v := range x.loadTransposed(src[first:]) {
 			x.store(v, row(i).plus(first))
 		}
 	}
+}
+
+func (x *neon) loadTransposed(src []mem) [4]vector {
+	zip := func(half int, a, b vector) vector { return x.toVector("VZIP%d V%d.S4, V%d.S4, V%d.S4", half, b, a) }
+	r := [4]vector{x.load(src[0]), x.load(src[1]), x.load(src[2]), x.load(src[3])}
+	for range 2 {
+		r = [4]vector{zip(1, r[0], r[2]), zip(2, r[0], r[2]), zip(1, r[1], r[3]), zip(2, r[1], r[3])}
+	}
+	return r
 }

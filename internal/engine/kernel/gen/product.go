@@ -4,7 +4,7 @@ import "fmt"
 
 func (x *isa) tiles() {
 	for vectors := 1; vectors <= x.tileVectors; vectors++ {
-		x.routine(fmt.Sprint("tile", vectors),
+		x.variant("tile", fmt.Sprint(vectors),
 			"func(a *float32, aRows, aDepth []int, b, c *float32, cRows *int, resumed int, colBias, rowBias *float32)",
 			func() {
 				first := x.number(0)

@@ -69,6 +69,7 @@ func (x *x86) loadWord(m mem) word    { return x.newWord(func(r reg.GPVirtual) {
 func (x *x86) address(m mem) word     { return x.newWord(func(r reg.GPVirtual) { LEAQ(x.m(m), r) }) }
 func (x *x86) advance(w word, by int) { ADDQ(operand.I32(by), x.w(w)) }
 func (x *x86) stride(w, values word)  { LEAQ(x.m(value(w, values)), x.w(w)) }
+func (x *x86) skip(w, bytes word)     { ADDQ(x.w(bytes), x.w(w)) }
 func (x *x86) label(name string)      { Label(name) }
 func (x *x86) prefetch(m mem)         { PREFETCHT0(x.m(m)) }
 
@@ -101,6 +102,7 @@ func (x *x86) scalar(argument string) vector {
 
 func (x *x86) load(m mem) vector          { return x.newVector(VMOVUPS, x.m(m)) }
 func (x *x86) loadBytes(m mem) vector     { return x.newVector(VPMOVZXBD, x.m(m)) }
+func (x *x86) loadHalves(m mem) vector    { return x.newVector(VPMOVZXWD, x.m(m)) }
 func (x *x86) broadcast(m mem) vector     { return x.newVector(VBROADCASTSS, x.m(m)) }
 func (x *x86) store(v vector, m mem)      { VMOVUPS(x.v(v), x.m(m)) }
 func (x *x86) storeFirst(v vector, m mem) { VMOVSS(x.v(v).AsX(), x.m(m)) }
@@ -184,18 +186,32 @@ func (x *x86) copyValues(dst, src mem, n int) {
 	move(r, x.m(dst))
 }
 
-// transpose implements machine. With eight addresses, sources i and i+4 share a register, so that two 4x4 transposes
-// run at once.
 func (x *x86) transpose(src []mem, row func(i int) mem) {
+	for i, v := range x.loadTransposed(src) {
+		VMOVUPS(x.v(v), x.m(row(i)))
+	}
+}
+
+// loadTransposed implements machine, for 4, 8 or 16 addresses. Sources that are four apart share a register, so that
+// several 4x4 transposes run at once.
+func (x *x86) loadTransposed(src []mem) (rows [4]vector) {
 	var r, t [4]reg.VecVirtual
 	for i := range r {
-		r[i], t[i] = XMM(), XMM()
-		if len(src) == 8 {
+		// A broadcast fills the whole register. After a narrow load, avo would reserve the rest from the routine's start.
+		switch len(src) {
+		case 4:
+			r[i], t[i] = XMM(), XMM()
+			VMOVUPS(x.m(src[i]), r[i])
+		case 8:
 			r[i], t[i] = YMM(), YMM()
-		}
-		VMOVUPS(x.m(src[i]), r[i].AsX())
-		if len(src) == 8 {
+			VBROADCASTF128(x.m(src[i]), r[i])
 			VINSERTF128(operand.U8(1), x.m(src[i+4]), r[i], r[i])
+		default:
+			r[i], t[i] = ZMM(), ZMM()
+			VBROADCASTF32X4(x.m(src[i]), r[i])
+			for part := 1; part < 4; part++ {
+				VINSERTF32X4(operand.U8(part), x.m(src[i+4*part]), r[i], r[i])
+			}
 		}
 	}
 	VUNPCKLPS(r[1], r[0], t[0])
@@ -207,6 +223,8 @@ func (x *x86) transpose(src []mem, row func(i int) mem) {
 	VUNPCKLPD(t[3], t[1], r[2])
 	VUNPCKHPD(t[3], t[1], r[3])
 	for i := range r {
-		VMOVUPS(r[i], x.m(row(i)))
+		x.vectors = append(x.vectors, r[i])
+		rows[i] = vector(len(x.vectors))
 	}
+	return rows
 }
