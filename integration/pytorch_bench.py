@@ -93,8 +93,49 @@ def classify(model: nn.Module, shape: tuple[int, ...], batch: int, last: bool) -
     return train(model, x, torch.randint(10, (ROWS,)), batch)
 
 
+# The shapes of SmolLM2-135M and Llama 3.2 1B.
+LLAMAS = {
+    "lora": {"vocab": 49152, "width": 576, "wide": 1536, "layers": 30, "heads": 9, "key_heads": 3},
+    "lora1b": {"vocab": 128256, "width": 2048, "wide": 8192, "layers": 16, "heads": 32, "key_heads": 8},
+}
+LORA_CONTEXT = 512
+
+
+def lora(shape: dict[str, int], batch: int) -> Trial:
+    import peft
+    import transformers
+
+    config = transformers.LlamaConfig(
+        vocab_size=shape["vocab"],
+        hidden_size=shape["width"],
+        intermediate_size=shape["wide"],
+        num_hidden_layers=shape["layers"],
+        num_attention_heads=shape["heads"],
+        num_key_value_heads=shape["key_heads"],
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    base = transformers.LlamaForCausalLM(config)
+    if torch.is_autocast_enabled("cuda"):
+        base = base.to(torch.bfloat16)
+    adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+    model = peft.get_peft_model(base, adapter).train()
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=0.0002, fused=True)
+
+    def step() -> None:
+        tokens = torch.randint(shape["vocab"], (batch, LORA_CONTEXT))
+        optimizer.zero_grad()
+        model(input_ids=tokens, labels=tokens).loss.backward()
+        nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+
+    return step, batch * LORA_CONTEXT
+
+
 def sgemm(n: int) -> Trial:
-    a, b, out = torch.rand(n, n), torch.rand(n, n), torch.empty(n, n)
+    kind = torch.bfloat16 if torch.is_autocast_enabled("cuda") else torch.float32
+    a, b, out = (torch.randn(n, n, dtype=kind) for _ in range(3))
     return lambda: torch.mm(a, b, out=out), 2e-9 * n**3
 
 
@@ -129,14 +170,16 @@ def trials(work: str, size: int) -> list[Callable[[], Trial]]:
         "cnn": formats(cnn, 1, 28, 28),
         "resnet18": formats(resnet18, 3, 32, 32),
         "gpt": [lambda: train(GPT(), text(), text(), size)],
+        "lora": [lambda: lora(LLAMAS[work], size)],
         "krum": [lambda: krum(size)],
     }
-    return ways["krum" if work.startswith("krum") else work]
+    return ways.get(work) or ways[work[:4]]
 
 
 def measure(trial: Trial, seconds: float, runs: float = math.inf) -> float:
     """Units a second, over so many seconds or runs, after a fifth of that to warm up."""
     run, units = trial
+    run()
     rate = 0.0
     for share in (0.2, 1):
         began, done = time.perf_counter(), 0
@@ -166,6 +209,8 @@ WORKS = {
     "cnn": ("samples/s", 64, 1024),
     "resnet18": ("samples/s", 64, 1024),
     "gpt": ("samples/s", 16, 512),
+    "lora": ("tokens/s", 1, 16),
+    "lora1b": ("tokens/s", 0, 8),
     "krum16": ("rounds/s", 16, 0),
     "krum64": ("rounds/s", 64, 0),
 }
@@ -173,10 +218,12 @@ WORKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", action="append", choices=WORKS, help="default all")
+    parser.add_argument("--work", action="append", choices=WORKS, help="default all; LoRA only on a GPU")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true", help="with --cuda, use mixed precision")
+    parser.add_argument("--size", type=int, help="default each work's own")
     parser.add_argument("--ddp", nargs=4, metavar=("RANK", "PROCESSES", "FILE", "ROUNDS"))
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
@@ -184,14 +231,17 @@ def main() -> None:
         torch.set_default_device("cuda")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
+        torch.set_autocast_dtype("cuda", torch.bfloat16)
+        torch.set_autocast_cache_enabled(False)  # the cache would outlive the optimizer's steps
+        torch.set_autocast_enabled("cuda", args.bfloat16)
     if args.ddp:
         rank, processes, rendezvous, rounds = args.ddp
         print(data_parallel(int(rank), int(processes), Path(rendezvous), int(rounds)))
         return
     results = []
-    for work in args.work or WORKS:
+    for work in args.work or [work for work in WORKS if args.cuda or work not in LLAMAS]:
         unit, small, large = WORKS[work]
-        if size := large if args.cuda else small:
+        if size := args.size or (large if args.cuda else small):
             rate = max(measure(way(), args.seconds) for way in trials(work, size))
             results.append({"work": work, "size": size, "rate": rate, "unit": unit})
     print(json.dumps({"results": results}))
