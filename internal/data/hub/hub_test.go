@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -64,6 +65,7 @@ func newFakeHub(t *testing.T) *fakeHub {
 			const reply = `{"sha": %q, "siblings": [{"rfilename": "config.json"}, {"rfilename": "model.safetensors"}]}`
 			_, _ = fmt.Fprintf(w, reply, commit)
 		case path == "/config.json":
+			w.Header().Set("X-Repo-Commit", commit)
 			w.Header().Set("Etag", `W/"`+configSHA1+`"`)
 			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("{}\n"))
 		case path == "/model.safetensors":
@@ -82,6 +84,14 @@ func newFakeHub(t *testing.T) *fakeHub {
 		t.Setenv(name, value)
 	}
 	return h
+}
+
+// keepPart leaves the first bytes of the weights in the cache, as a download that was cut off does.
+func (h *fakeHub) keepPart(t *testing.T, size int) {
+	blobs := filepath.Join(h.cache, "models--ada--tiny", "blobs")
+	jobtest.Check(t, os.MkdirAll(blobs, 0o700))
+	partial := filepath.Join(blobs, fmt.Sprintf("%x.incomplete", sha256.Sum256(weights)))
+	jobtest.Check(t, os.WriteFile(partial, weights[:size], 0o600))
 }
 
 // read opens a model, and returns the contents of one of its files.
@@ -158,12 +168,45 @@ func TestACutOffDownloadResumes(t *testing.T) {
 	}
 }
 
+func TestProgressCountsFromTheBytesThatAnEarlierRunKept(t *testing.T) {
+	h := newFakeHub(t)
+	const kept = 1_100_000
+	h.keepPart(t, kept)
+	var reports []int64
+	m, err := Open(t.Context(), "ada/tiny", Config{Progress: func(what string, done, total int64) {
+		if what != "bytes of model.safetensors" || total != int64(len(weights)) {
+			t.Errorf("the progress is %d of %d %s", done, total, what)
+		}
+		reports = append(reports, done)
+	}})
+	jobtest.Check(t, err)
+	_, err = m.Path(t.Context(), "model.safetensors")
+	jobtest.Check(t, err)
+	if want := []int64{kept + 1<<20, kept + 2<<20, int64(len(weights))}; !slices.Equal(reports, want) {
+		t.Errorf("the reports are %v, want %v", reports, want)
+	}
+}
+
+func TestPythonAndAssayUseEachOthersDownloads(t *testing.T) {
+	python, h := jobtest.Python(t, "huggingface_hub"), newFakeHub(t)
+	wantWeights(t)
+	const script = `from huggingface_hub import hf_hub_download as get
+print(len(open(get("ada/tiny", "model.safetensors", local_files_only=True), "rb").read()), end="")
+get("ada/tiny", "config.json", revision="` + commit + `")`
+	cmd := exec.CommandContext(t.Context(), python, "-c", script)
+	cmd.Stderr, cmd.Env = t.Output(), append(cmd.Environ(), "HF_HUB_DISABLE_TELEMETRY=1")
+	if size, err := cmd.Output(); err != nil || string(size) != fmt.Sprint(len(weights)) {
+		t.Fatalf("Python has read %s bytes: %v", size, err)
+	}
+	h.Close()
+	if text, err := read(t, "ada/tiny", "config.json"); string(text) != "{}\n" {
+		t.Errorf("the file that Python has downloaded gives %q and %v", text, err)
+	}
+}
+
 func TestAServerThatIgnoresTheRangeStillGivesTheFile(t *testing.T) {
 	h := newFakeHub(t)
-	blobs := filepath.Join(h.cache, "models--ada--tiny", "blobs")
-	jobtest.Check(t, os.MkdirAll(blobs, 0o700))
-	partial := filepath.Join(blobs, fmt.Sprintf("%x.incomplete", sha256.Sum256(weights)))
-	jobtest.Check(t, os.WriteFile(partial, weights[:99], 0o600))
+	h.keepPart(t, 99)
 	h.misbehave = func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(weights) }
 	wantWeights(t)
 	if want := []string{"bytes=99-"}; !slices.Equal(h.ranges, want) {
