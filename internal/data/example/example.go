@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay/assay/internal/data/chat"
 	"github.com/assay/assay/internal/data/ingest/record"
+	"github.com/assay/assay/internal/data/ingest/table"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -34,6 +35,8 @@ type Example struct {
 	Class string
 	// Cut is the number of tokens that did not fit in the context.
 	Cut int
+	// Fused is true if the prompt's last tokens differ from those that the prompt has without its completion.
+	Fused bool
 	// Form names the layout of the row, such as "messages" or "Alpaca".
 	Form string
 }
@@ -74,9 +77,11 @@ func NewEncoder(m *Model, spec *assayv1.DatasetSpec) (*Encoder, error) {
 	case e.Classifies() && forGenerating:
 		return nil, errors.New("the model is an encoder, which classifies text and generates none; " +
 			"set text and label, and remove prompt, completion, train_on and chat_template")
-	case !e.Classifies() && spec.Label != nil:
-		return nil, errors.New("label is for an encoder such as BERT, and this model generates text; " +
+	case !e.Classifies() && (spec.Label != nil || spec.LabelKind != nil):
+		return nil, errors.New("label and label_kind are for an encoder such as BERT, and this model generates text; " +
 			"name the columns with prompt and completion instead")
+	case spec.GetLabelKind() == "real":
+		return nil, errors.New("label_kind is real, and an encoder is trained only on classes")
 	case !e.Classifies() && spec.Text != nil && (spec.Prompt != nil || spec.Completion != nil):
 		return nil, errors.New("text cannot stand beside prompt or completion; keep one")
 	case spec.GetChatTemplate() && m.Template == nil:
@@ -133,7 +138,7 @@ func (e *Encoder) classified(r row) (Example, error) {
 	if err != nil {
 		return Example{}, err
 	}
-	class = strings.TrimSpace(class)
+	class = table.Tidy(class) // Classes that look alike are one class.
 	if whole := strings.TrimSuffix(class, ".0"); strings.Trim(whole, "-0123456789") == "" {
 		class = whole // pandas writes the class 1 as 1.0 in a column that has gaps.
 	}
@@ -149,6 +154,8 @@ func (e *Encoder) plain(prompt, completion string) (Example, error) {
 	}
 	text := prompt + completion + e.model.EOS
 	example, err := e.tokenize(text, []chat.Span{{Start: len(prompt), End: len(text)}})
+	alone, _ := e.model.Tokenizer.Encode(prompt) // tokenize has reported any failure.
+	example.Fused = commonPrefix(example.IDs, alone) < len(alone)
 	if prefix := e.model.Tokenizer.Prefix; commonPrefix(example.IDs, prefix) < len(prefix) {
 		example.IDs = slices.Concat(prefix, example.IDs)
 		example.Labels = slices.Concat(slices.Repeat([]int32{Untrained}, len(prefix)), example.Labels)

@@ -154,7 +154,8 @@ func TestABadRowIsAnErrorThatNamesItsLine(t *testing.T) {
 		{`"messages": [{"role": "assistant", "content": "a", "function_call": {}}]`, `"function_call"`},
 		{`"messages": [{"role": "assistant", "content": "a", "train": false}]`, "has the train false"},
 		{`"messages": [{"role": "user", "content": [{"type": "text"}]}]`, `a part without "text"`},
-		{`"messages": [null]`, `message 1: "role" is ""`},
+		{`"messages": [null]`, `message 1: "role" is missing`},
+		{`"Sales report": "q"`, "set skip_lines"},
 		{`"messages": [` + answer + `], "input_ids": [1]`, "under ignore"},
 		{`"question": "q", "answer": "a"`, `"answer, question"`},
 		{`"instruction": "q", "text": "x"`, "needs values for instruction and output"},
@@ -183,7 +184,8 @@ func TestOptionsMustFitTheModel(t *testing.T) {
 	}{
 		{base, "", "no chat template is in use"},
 		{base, `"context": 100`, "the model reads 2 to 99 tokens"},
-		{base, `"label": "y"`, "label is for an encoder"},
+		{base, `"label": "y"`, "are for an encoder"},
+		{encoder, `"label_kind": "real"`, "trained only on classes"},
 		{base, `"text": "x", "prompt": "y"`, "keep one"},
 		{base, `"chat_template": true`, "has no chat template"},
 		{encoder, `"prompt": "y"`, "the model is an encoder"},
@@ -205,27 +207,71 @@ func TestOptionsMustFitTheModel(t *testing.T) {
 	}
 }
 
-func TestRowsThatTheContextCutsAreNamed(t *testing.T) {
-	base, _, _ := smallModels(t)
-	encoder, err := newEncoder(t, base, `"context": 4`)
+// summarize returns the summary of some training rows, whose places are "line 1", "line 2" and so on.
+func summarize(t *testing.T, m *Model, options string, rows ...string) *Summary {
+	encoder, err := newEncoder(t, m, options)
 	jobtest.Check(t, err)
 	s := NewSummary(encoder)
-	add := func(place, prompt, completion string) {
-		r := recordOf(t, fmt.Sprintf(`"prompt": %q, "completion": %q`, prompt, completion))
-		r.Place = place
+	for i, row := range rows {
+		r := recordOf(t, row)
+		r.Place = fmt.Sprint("line ", i+1)
 		_, _, err := s.Add(dataset.Train, r)
 		jobtest.Check(t, err)
 	}
-	add("line 1", "q?q?q?", "Z")
-	if err := s.Check(); !strings.Contains(fmt.Sprint(err), "raise context") {
+	return s
+}
+
+func pairRow(prompt, completion string) string {
+	return fmt.Sprintf(`"prompt": %q, "completion": %q`, prompt, completion)
+}
+
+func TestRowsThatTheContextCutsAreNamed(t *testing.T) {
+	base, _, _ := smallModels(t)
+	rows := []string{pairRow("q?q?q?", "Z"), pairRow("?", "Z?Z?Z"), pairRow("?", "Z")}
+	if err := summarize(t, base, `"context": 4`, rows[0]).Check(); !strings.Contains(fmt.Sprint(err), "raise context") {
 		t.Errorf("with no trained token left: %v", err)
 	}
-	add("line 2", "?", "Z?Z?Z")
-	add("line 3", "?", "Z")
+	s := summarize(t, base, `"context": 4`, rows...)
 	jobtest.Check(t, s.Check())
 	notes := s.Notes()
 	if s.Rows[dataset.Train] != 2 || s.Tokens != 8 || s.Trained != 4 || len(notes) != 2 ||
 		!strings.HasSuffix(notes[0], ": 1 (line 1)") || !strings.HasSuffix(notes[1], ": 1 (line 2)") {
 		t.Errorf("%+v has the notes %q", s, notes)
+	}
+}
+
+func TestAPromptThatFusesWithItsCompletionIsNamed(t *testing.T) {
+	base, instruct, _ := smallModels(t)
+	rows := []string{pairRow("q:", " the"), pairRow("q: ", "the"), pairRow("q th", "e"), `"text": "q: the"`}
+	notes := summarize(t, base, "", rows...).Notes()
+	if len(notes) != 1 || !strings.Contains(notes[0], ": 2 (line 2, line 3);") {
+		t.Errorf("the notes are %q", notes)
+	}
+	if notes := summarize(t, instruct, "", rows...).Notes(); notes != nil {
+		t.Errorf("with a chat template, the notes are %q", notes)
+	}
+}
+
+func TestClassesThatLookLikeMistakesAreRefusedUnlessTheyAreMeant(t *testing.T) {
+	_, _, encoder := smallModels(t)
+	labelled := func(options string, classes ...string) *Summary {
+		var rows []string
+		for _, class := range classes {
+			rows = append(rows, `"text": "a", "label": "`+class+`"`)
+		}
+		return summarize(t, encoder, options, rows...)
+	}
+	for odd, says := range map[string]string{
+		"GOOD": "spell them alike", "good.": "spell them alike", "ｇｏｏｄ": "spell them alike",
+		"N/A": "remove those rows", "3.8": "the fraction 3.8",
+	} {
+		if err := labelled("", "good", odd).Check(); !strings.Contains(fmt.Sprint(err), says) {
+			t.Errorf("%s: got %v, want %s", odd, err, says)
+		}
+		jobtest.Check(t, labelled(`"label_kind": "classes"`, "good", odd).Check())
+	}
+	s := labelled("", "café noir", "cafe\u0301\u00a0 noir", "2.0", "2")
+	if got := strings.Join(s.Classes(), "|"); got != "2|café noir" || s.Check() != nil {
+		t.Errorf("the classes are %q, and the error is %v", got, s.Check())
 	}
 }

@@ -66,7 +66,8 @@ func (e *Encoder) formOf(r row) (form, error) {
 		return textForm, nil
 	}
 	return form{}, fmt.Errorf("the row has %s, and needs messages, conversations, prompt and completion, instruction "+
-		"and output, text, or input_ids; name other columns with prompt and completion, or with text", r.columns())
+		"and output, text, or input_ids; name other columns with prompt and completion, or with text; "+
+		"set skip_lines if a title stands above a table's header", r.columns())
 }
 
 // text encodes a plain text, all of which is trained on.

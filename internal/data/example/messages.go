@@ -75,7 +75,10 @@ func parseMessage(object row) (chat.Message, error) {
 		roleName, contentName = "from", "value"
 	}
 	var speaker string
-	_ = json.Unmarshal(object[roleName], &speaker) // Anything but a text is an unknown speaker.
+	if json.Unmarshal(object[roleName], &speaker) != nil {
+		return chat.Message{}, fmt.Errorf("%q is missing or is not text; set it to system, user, assistant or tool",
+			roleName)
+	}
 	role := roles[strings.ToLower(strings.TrimSpace(speaker))]
 	if role == "" {
 		return chat.Message{}, fmt.Errorf("%q is %.40q, and must be system, user, assistant or tool", roleName, speaker)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/internal/data/ingest/record"
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
@@ -26,10 +27,10 @@ type Summary struct {
 	// Longest is the number of tokens in the longest row, before it was cut.
 	Longest int
 
-	encoder      *Encoder
-	forms        map[string]bool
-	classes      map[string]bool
-	cut, leftOut rowList
+	encoder             *Encoder
+	forms               map[string]bool
+	classes             map[string]bool
+	cut, leftOut, fused rowList
 }
 
 // A rowList counts some rows, and remembers the places of the first few.
@@ -78,6 +79,9 @@ func (s *Summary) Add(split dataset.Split, r record.Record) (example Example, ke
 	if example.Cut > 0 {
 		s.cut.add(r.Place)
 	}
+	if example.Fused {
+		s.fused.add(r.Place)
+	}
 	s.Rows[split]++
 	if split == dataset.Train {
 		s.Tokens, s.Trained = s.Tokens+int64(len(example.IDs)), s.Trained+int64(example.Trained())
@@ -85,7 +89,7 @@ func (s *Summary) Add(split dataset.Split, r record.Record) (example Example, ke
 	return example, true, nil
 }
 
-// Check returns an error if the rows that were added leave the model nothing to learn.
+// Check returns an error if the rows that were added leave the model nothing to learn, or have odd classes.
 func (s *Summary) Check() error {
 	if s.Rows[dataset.Train] == 0 {
 		return fmt.Errorf("no training row has a trained token among its first %d; raise context, "+
@@ -93,7 +97,23 @@ func (s *Summary) Check() error {
 	} else if s.encoder.Classifies() && len(s.classes) < 2 {
 		return errors.New("all rows have the same class; check that label names the right column")
 	}
-	return nil
+	return s.checkClasses()
+}
+
+// checkClasses refuses classes that look like mistakes or like measurements, unless the option label_kind is set.
+func (s *Summary) checkClasses() error {
+	spec, classes := s.encoder.spec, s.Classes()
+	if spec.LabelKind != nil {
+		return nil
+	}
+	column := cmp.Or(spec.GetLabel(), "label")
+	for _, class := range classes {
+		if _, err := strconv.ParseFloat(class, 64); err == nil && strings.Contains(class, ".") {
+			return fmt.Errorf("the label, column %q, has the fraction %.40s, and an encoder is trained only on "+
+				"classes; round the labels, or set label_kind to classes if that is meant", column, class)
+		}
+	}
+	return table.RefuseOddClasses(column, classes, "remove those rows")
 }
 
 // Forms returns the names of the layouts that the rows had, in sorted order.
@@ -116,7 +136,7 @@ func (s *Summary) Classes() []string {
 	})
 }
 
-// Notes tells the user which rows were cut, and which were left out.
+// Notes tells the user which rows were cut or left out, and which have a prompt that fuses with its completion.
 func (s *Summary) Notes() (notes []string) {
 	if s.leftOut.count > 0 {
 		notes = append(notes, fmt.Sprintf("rows left out, since all their trained tokens lie beyond the context "+
@@ -125,6 +145,11 @@ func (s *Summary) Notes() (notes []string) {
 	if s.cut.count > 0 {
 		notes = append(notes, fmt.Sprintf("rows cut to the context of %d tokens, so that their ends are not "+
 			"trained on: %d (%s)", s.encoder.Context, s.cut.count, &s.cut))
+	}
+	if s.fused.count > 0 {
+		notes = append(notes, fmt.Sprintf("rows whose prompt ends in other tokens when the completion follows it, so "+
+			"that the model is not trained on the prompt as it will be asked: %d (%s); end each prompt with a mark "+
+			"such as a colon, and start each completion with a space", s.fused.count, &s.fused))
 	}
 	return notes
 }

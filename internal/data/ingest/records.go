@@ -14,7 +14,7 @@ import (
 var recordFormat = format{
 	noun: "rows that a tokenizer reads",
 	options: "context charset delimiter skip_lines ignore label prompt completion text train_on chat_template " +
-		"packing unseen_classes",
+		"packing unseen_classes label_kind",
 }
 
 // descriptionFiles lists the JSON files that Hugging Face's libraries save beside a dataset's rows.

@@ -103,15 +103,16 @@ func (t *Table) lackOnlyTheLabel(sheets []*sheet) bool {
 	return len(sheets) > 0
 }
 
-// refuseOddClasses returns an error for classes that look like mistakes, such as "NA" or two spellings of one word.
+// RefuseOddClasses returns an error for classes that look like mistakes, such as "NA" or two spellings of one word.
 // An odd input category costs the model little, but an odd class is an answer that the model would learn to give.
-func refuseOddClasses(label *column, classes []string) error {
+// forMissing tells the user what to do with the rows that have no class.
+func RefuseOddClasses(column string, classes []string, forMissing string) error {
 	const remedy = "or set label_kind to classes if that is meant"
 	for _, class := range classes {
 		// "-" and "none" are allowed, because they are also everyday class names.
 		if isMissing(class) && class != "-" && !strings.EqualFold(class, "none") {
-			return fmt.Errorf("the label, column %q, has the value %q, which would become a class; "+
-				"empty those cells and set missing to drop, %s", label.name, class, remedy)
+			return fmt.Errorf("the label, column %q, has the value %q, which would become a class; %s, %s",
+				column, class, forMissing, remedy)
 		}
 	}
 	// Single letters are exempt, because "a" and "A" may well be different classes.
@@ -119,7 +120,7 @@ func refuseOddClasses(label *column, classes []string) error {
 	words := slices.DeleteFunc(slices.Clone(classes), isLetter)
 	if first, second, found := spelledTwoWays(words); found {
 		return fmt.Errorf("the label, column %q, has both %.40q and %.40q, which would become two classes; "+
-			"spell them alike, %s", label.name, first, second, remedy)
+			"spell them alike, %s", column, first, second, remedy)
 	}
 	return nil
 }

@@ -94,7 +94,7 @@ func openParquet(file unpack.File) (*sheet, error) {
 				return nil, err
 			}
 		}
-		s.names, ends = append(s.names, tidy(c.Name())), append(ends, ends[len(ends)-1]+size)
+		s.names, ends = append(s.names, Tidy(c.Name())), append(ends, ends[len(ends)-1]+size)
 	}
 	if len(s.names) == 0 {
 		return nil, errors.New("the Parquet file has no column besides its index")
@@ -142,7 +142,7 @@ func speller(c *parquet.Column) (spell func(parquet.Value) string, kind string) 
 	case parquet.Double:
 		return func(v parquet.Value) string { return spellFloat(v.Double()) }, ""
 	case parquet.ByteArray:
-		return func(v parquet.Value) string { return tidy(string(v.ByteArray())) }, ""
+		return func(v parquet.Value) string { return Tidy(string(v.ByteArray())) }, ""
 	default:
 		return nil, c.Type().String()
 	}

@@ -71,7 +71,7 @@ func (s *scanner) next() ([]string, error) {
 			if len(s.cells) > maxColumns {
 				return nil, s.errorf("has more than %d cells, which is the limit", maxColumns)
 			}
-			s.cells = append(s.cells, tidy(cell))
+			s.cells = append(s.cells, Tidy(cell))
 		}
 		if err != nil {
 			return nil, err
@@ -141,8 +141,8 @@ func (s *scanner) cut(line string) (cell, rest string, more bool, err error) {
 	return cell, rest, more, nil
 }
 
-// tidy normalises a cell: it trims the ends, leaves single plain spaces between words, and composes accents (NFC).
-func tidy(cell string) string {
+// Tidy normalises a cell: it trims the ends, leaves single plain spaces between words, and composes accents (NFC).
+func Tidy(cell string) string {
 	for i := range len(cell) {
 		if b := cell[i]; b <= ' ' || b >= utf8.RuneSelf {
 			isSpace := func(r rune) bool { return r <= ' ' || unicode.IsSpace(r) || r == '\ufeff' }

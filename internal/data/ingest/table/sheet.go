@@ -139,9 +139,9 @@ func (s *sheet) positions() map[string]int {
 
 // find returns the index of the column that an option refers to, by name or by a number counted from 1.
 func (s *sheet) find(option, name string) (int, error) {
-	if i := slices.Index(s.names, tidy(name)); i >= 0 {
+	if i := slices.Index(s.names, Tidy(name)); i >= 0 {
 		return i, nil
-	} else if i := slices.Index(s.names, strings.ToLower(tidy(name))); i >= 0 {
+	} else if i := slices.Index(s.names, strings.ToLower(Tidy(name))); i >= 0 {
 		return i, nil
 	} else if n, err := strconv.Atoi(name); err == nil && n >= 1 && n <= len(s.names) {
 		return n - 1, nil

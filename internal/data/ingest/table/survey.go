@@ -130,7 +130,7 @@ func (t *Table) findCategories() error {
 	if err := t.describe(asked, kept); err != nil || asked[label] {
 		return err
 	}
-	return refuseOddClasses(label, slices.Sorted(maps.Keys(trained)))
+	return RefuseOddClasses(label.name, slices.Sorted(maps.Keys(trained)), "empty those cells and set missing to drop")
 }
 
 const maxGuessedClasses = 1000

@@ -47,7 +47,7 @@ func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 	t := &Table{config: c}
 	var known []string
 	if c.Spec.Label != nil {
-		known = []string{tidy(c.Spec.GetLabel())}
+		known = []string{Tidy(c.Spec.GetLabel())}
 	}
 	var sheets [dataset.Test + 1][]*sheet
 	for split := range files {
