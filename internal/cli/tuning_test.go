@@ -76,11 +76,25 @@ func TestATunedModelAnswersAsItWasTaughtAndStops(t *testing.T) {
 		t.Errorf("training read %v, and predict %v", trained, asked)
 	}
 
-	var out, log bytes.Buffer
+	var (
+		out writeLog
+		log bytes.Buffer
+	)
 	status := run(t.Context(), []string{"predict", dir, "duck 3?", "--length", "5"}, &out, &log)
-	if status != 0 || out.String() != "quack\n" || !strings.Contains(log.String(), "cut off after 5 tokens") {
-		t.Errorf("status %d, with %q and %q", status, &out, &log)
+	isStreamed := slices.Equal(out, strings.Split("quack\n", "")) // Each of these letters is a token.
+	if status != 0 || !isStreamed || !strings.Contains(log.String(), "cut off after 5 tokens") {
+		t.Errorf("status %d, with %q and %q", status, out, &log)
 	}
+}
+
+// A writeLog is a writer that keeps each write apart, unless it is empty.
+type writeLog []string
+
+func (w *writeLog) Write(data []byte) (int, error) {
+	if len(data) > 0 {
+		*w = append(*w, string(data))
+	}
+	return len(data), nil
 }
 
 func TestAModelIsSavedWithTheTemplateThatItWasTrainedWith(t *testing.T) {
@@ -168,7 +182,8 @@ func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 
 	before, moved := succeed(t, "predict", dir, "cat?", "--length", "8"), filepath.Join(t.TempDir(), "moved")
 	jobtest.Check(t, os.Rename(folder, moved))
-	after := succeed(t, "predict", dir, "cat?", "--length", "8", "--base", moved)
+	weights := filepath.Join(dir, modelfolder.AdapterFile) // This file stands for its folder.
+	after := succeed(t, "predict", weights, "cat?", "--length", "8", "--base", moved)
 	if !slices.Equal(idsIn(before["output_ids"]), idsIn(after["output_ids"])) {
 		t.Errorf("the moved base gives %v, and not %v", after, before)
 	}

@@ -48,6 +48,17 @@ func isPretrained(model string) bool {
 	return modelfolder.IsFolder(model) || hasOwner && owner != "" && owner != "runs" && err != nil
 }
 
+// folderOf returns the folder of the weights that a pretrained model or an adapter was saved in. Any other argument
+// MODEL is returned as it is.
+func folderOf(model string) string {
+	dir, name := filepath.Dir(model), filepath.Base(model)
+	isWeights := name == modelfolder.AdapterFile || name == modelfolder.WeightsFile
+	if _, err := os.Stat(model); err == nil && isWeights && isPretrained(dir) {
+		return dir
+	}
+	return model
+}
+
 // predictCommand returns the command assay predict.
 func (a *commands) predictCommand() *cobra.Command {
 	var (
@@ -61,8 +72,8 @@ func (a *commands) predictCommand() *cobra.Command {
 			return err
 		}
 		defer compute.Close()
-		if isPretrained(args[0]) {
-			return a.predictText(ctx, machine, args[0], args[1], s, text)
+		if source := folderOf(args[0]); isPretrained(source) {
+			return a.predictText(ctx, machine, source, args[1], s, text)
 		}
 		p, err := openPredictor(args[0], machine)
 		if err != nil {

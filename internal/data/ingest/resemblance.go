@@ -65,7 +65,7 @@ func resemblance(head []byte, encoding string) string {
 	case webPage.MatchString(text):
 		return "a web page, as a failed download leaves; download it again"
 	case jsonText.MatchString(text):
-		return "JSON; save a table as CSV, or set format to text"
+		return "JSON; save a table as CSV, set format to text, or read chats with a pretrained model"
 	case looksBinary(text):
 		return binaryData
 	}

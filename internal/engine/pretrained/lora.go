@@ -73,7 +73,8 @@ func (m *Model) checkLoRA(l *LoRA) error {
 	}
 	for _, target := range l.Targets {
 		if !slices.ContainsFunc(m.Parameters, func(p Parameter) bool { return p.isAdaptable() && p.isNamed(target) }) {
-			return fmt.Errorf("the target %.100q names no linear layer that can take an adapter; the model has %s",
+			return fmt.Errorf("the target %.100q names no linear layer that can take an adapter; the model has %s, "+
+				"and all of them are targets by default",
 				target, strings.Join(shortNames(m.modules((*Parameter).isAdaptable)), ", "))
 		}
 	}

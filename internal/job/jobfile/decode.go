@@ -36,10 +36,11 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		return key
 	})
 	if bad, ok := errors.AsType[*yamlfile.KeyError](err); ok {
-		if parent := parentOf(bad.Entry.Name, fields); parent != "" {
-			bad.Problem = "unknown key; it belongs under " + parent
+		at := f.noteLine(path, bad.Entry)
+		if advice := adviceOn(bad.Entry.Name, at, fields); advice != "" {
+			bad.Problem = "unknown key; " + advice
 		}
-		return &jobspec.Error{Field: f.noteLine(path, bad.Entry), Problem: bad.Problem}
+		return &jobspec.Error{Field: at, Problem: bad.Problem}
 	}
 	for _, entry := range entries {
 		field, at := fields.ByName(protoreflect.Name(entry.Name)), f.noteLine(path, entry)
@@ -52,21 +53,6 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		}
 	}
 	return nil
-}
-
-// parentOf returns the name of the field whose message has a key, such as model for lora. It returns "" if the key is
-// among the fields themselves, or if none or several of them have it.
-func parentOf(key string, fields protoreflect.FieldDescriptors) string {
-	var parents []string
-	for i := range fields.Len() {
-		if inner := fields.Get(i).Message(); inner != nil && inner.Fields().ByName(protoreflect.Name(key)) != nil {
-			parents = append(parents, string(fields.Get(i).Name()))
-		}
-	}
-	if len(parents) != 1 || fields.ByName(protoreflect.Name(key)) != nil {
-		return ""
-	}
-	return parents[0]
 }
 
 // noteLine records the line of an entry of the mapping at path, and returns the entry's own path.
@@ -84,7 +70,9 @@ func example(node *yaml.Node, names []string) string {
 			return fmt.Sprintf("such as {%s: {}}", name)
 		}
 	}
-	if len(names) == 0 {
+	if strings.Contains(node.Value, ":\u00a0") {
+		return "so put a plain space after each colon, where the file has a no-break space"
+	} else if len(names) == 0 {
 		return "here the empty one: {}"
 	} else if names[0] == "source" && node.Kind == yaml.ScalarNode {
 		return fmt.Sprintf("such as {source: %s}", node.Value)

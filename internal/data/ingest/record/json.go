@@ -25,7 +25,8 @@ func eachJSON(file string, text io.Reader, visit func(Record) error) error {
 	isList := bytes.HasPrefix(start, []byte("["))
 	if len(start) > 0 && !isList && start[0] != '{' {
 		return fmt.Errorf("%s starts with %.20q, and must be JSON Lines, a JSON list, Parquet, "+
-			"or a table whose name ends in .csv or .tsv; save text as UTF-8", file, start)
+			"or a table whose name ends in .csv or .tsv; save it as UTF-8, "+
+			`and put prose in rows such as {"text": "..."}`, file, start)
 	}
 	lines := &lineFinder{line: 1}
 	decoder := json.NewDecoder(io.TeeReader(buffered, &lines.unread))
