@@ -172,11 +172,11 @@ func (g *Graph) Gradients(loss Value, wrt []Value) []Value {
 			g.fail("%s has no gradient", n.op)
 			break
 		}
-		kept := forward.value(y)
-		if kept == None {
+		read, result := forward.node(y)
+		if result == None {
 			break
 		}
-		for i, grad := range differentiate(g, g.nodes[kept], kept, grads[y]) {
+		for i, grad := range differentiate(g, read, result, grads[y]) {
 			if x := n.inputs[i]; grads[x] == None {
 				grads[x] = grad
 			} else if grad != None {

@@ -126,6 +126,25 @@ func TestRecomputingSavesMemoryAndChangesNoBit(t *testing.T) {
 	}
 }
 
+func TestTheResultOfCheapOperatorsIsNotKept(t *testing.T) {
+	const layers, rows, wide = 12, 200, 64
+	gradients := func(mark func(g *graph.Graph, build func())) ([]float32, *graph.Plan) {
+		s, rng := &sample{Graph: new(graph.Graph)}, rand.New(rand.NewPCG(5, 6))
+		x := s.param(rng, rows, 2)
+		for range layers {
+			x = s.MatMul(x, s.param(rng, 2, wide))
+			mark(s.Graph, func() { x = s.Map(graph.Sin, x) })
+			x = s.MatMul(x, s.param(rng, wide, 2))
+		}
+		return s.compute(t, nil, s.Gradients(s.Sum(x, []int{0, 1}), s.params)...)
+	}
+	want, kept := gradients(func(_ *graph.Graph, build func()) { build() })
+	got, cheap := gradients((*graph.Graph).Cheap)
+	if !slices.Equal(got, want) || kept.ArenaSize-cheap.ArenaSize < (layers-3)*rows*wide {
+		t.Errorf("the gradients differ, or the arena went only from %d to %d", kept.ArenaSize, cheap.ArenaSize)
+	}
+}
+
 func TestAFrozenTensorActsAsItsValuesInFloat32(t *testing.T) {
 	const rows, cols = 40, 300
 	for _, element := range []codec.Element{codec.F32, codec.F16, codec.BF16} {

@@ -139,7 +139,9 @@ func (b *builder) dropout(x graph.Value, chance float64) graph.Value {
 // rmsNorm divides each row of x by its root mean square, and multiplies it by the module's weight.
 func (b *builder) rmsNorm(module string, x graph.Value, width int) graph.Value {
 	root := b.Map(graph.Sqrt, b.Add(b.Mean(b.Mul(x, x), []int{1}), b.Constant(b.epsilon)))
-	return b.Mul(b.Mul(x, b.Div(b.Constant(1), root)), b.parameter(module+".weight", gain, width))
+	inverse, weight := b.Div(b.Constant(1), root), b.parameter(module+".weight", gain, width)
+	b.Cheap(func() { x = b.Mul(b.Mul(x, inverse), weight) })
+	return x
 }
 
 func (b *builder) layerNorm(module string, x graph.Value) graph.Value {
