@@ -69,16 +69,18 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		"../internal/engine/kernel", "../internal/engine/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		args = []string{"-v", "../internal/engine/kernel", "../internal/engine/graph/conformance",
+		args = []string{"-v", "-timeout", "1h", "../internal/engine/kernel", "../internal/engine/graph/conformance",
 			"../internal/engine/training", "../internal/engine/aggregate", "../internal/data/ingest",
 			"../internal/engine/onnx"}
 	}
 	for target, runner := range runners {
 		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)
 		cmd.Env = append(os.Environ(), target, "ASSAY_TEST_LONG=")
-		if out := output(t, cmd); runner != "env" &&
-			!bytes.Contains(out, []byte("--- PASS: TestGoldenHashes/resnet/neon/1")) {
-			t.Errorf("the NEON kernels did not run:\n%s", out)
+		out := output(t, cmd)
+		for _, test := range []string{"TestGoldenHashes/resnet", "TestGoldenHashesOfPretrainedModels/llama"} {
+			if runner != "env" && !bytes.Contains(out, []byte("--- PASS: "+test+"/neon/1")) {
+				t.Errorf("%s did not run on the NEON kernels:\n%s", test, out)
+			}
 		}
 	}
 }

@@ -226,20 +226,38 @@ func largest(values []float32) float64 { return distance(values, make([]float32,
 
 const smallTolerance = 2e-5
 
+// fixture returns the path of the oracle's stored results.
+func (c comparison) fixture() string { return filepath.Join("testdata", c.Name+".f32") }
+
+func (c comparison) checkWithFixture(t *testing.T) {
+	results, err := os.ReadFile(c.fixture())
+	jobtest.Check(t, err)
+	c.check(t, results, smallTolerance)
+}
+
 func TestEveryFamilyTrainsAsTransformersAndPEFTDo(t *testing.T) {
 	all := smallComparisons(t)
-	fixture := func(c comparison) string { return filepath.Join("testdata", c.Name+".f32") }
 	if *update {
 		for i, results := range askOracle(t, all...) {
-			jobtest.Check(t, os.WriteFile(fixture(all[i]), results, 0o644))
+			jobtest.Check(t, os.WriteFile(all[i].fixture(), results, 0o644))
 		}
 	}
 	for _, c := range all {
-		t.Run(c.Name, func(t *testing.T) {
-			results, err := os.ReadFile(fixture(c))
-			jobtest.Check(t, err)
-			c.check(t, results, smallTolerance)
-		})
+		t.Run(c.Name, c.checkWithFixture)
+	}
+}
+
+// One local step of SGD, whose change the job applies in full, is the oracle's round by another route.
+func TestALocalStepWeighsEveryTrainedTokenAlike(t *testing.T) {
+	for _, c := range smallComparisons(t) {
+		if !strings.HasSuffix(c.Name, "-packed") {
+			continue
+		}
+		c.Config.Local, c.Config.Optimizer = training.Local{Steps: 1, Optimizer: c.Config.Optimizer}, training.SGD{Rate: 1}
+		var err error
+		c.job, c.fetch, err = c.Job()
+		jobtest.Check(t, err)
+		t.Run(c.Name, c.checkWithFixture)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -190,6 +191,20 @@ func TestAdaptersLearnWithLocalStepsAndEveryEncoding(t *testing.T) {
 		if kept.Loss > 0.7*kept.FirstLoss || !bytes.Equal(kept.Checkpoint(), recomputed.Checkpoint()) {
 			t.Errorf("with %T, the loss goes from %g to %g, or to %g with recomputing",
 				encoding, kept.FirstLoss, kept.Loss, recomputed.Loss)
+		}
+	}
+}
+
+// Each step must read the batch of its own round, and divide by that batch's number of trained tokens.
+func TestTheLocalStepsOfOneSlotEqualAsManyRounds(t *testing.T) {
+	s := training.SmallTunings[0]
+	s.Config.Slots, s.Config.Rounds, s.Config.ClipNorm, s.Config.Optimizer = 1, 6, 0, training.SGD{Rate: 0.1}
+	rounds := tune(t, s, jobtest.CPU(t), nil)
+	s.Config.Local = training.Local{Steps: 3, Optimizer: s.Config.Optimizer}
+	s.Config.Rounds, s.Config.Optimizer = 2, training.SGD{Rate: 1}
+	for i, weight := range tune(t, s, jobtest.CPU(t), nil).Weights {
+		if !(math.Abs(float64(weight-rounds.Weights[i])) < 1e-6) {
+			t.Fatalf("weight %d is %g after local steps, and %g after rounds", i, weight, rounds.Weights[i])
 		}
 	}
 }
