@@ -76,8 +76,8 @@ test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, 
 chaos: ## Run a fault campaign on real processes, as in make chaos SEED=7 FAULTS=200 (needs Linux)
 	SEED=$(or $(SEED),1) FAULTS=$(or $(FAULTS),200) go test ./integration/chaos -run NoFault -v -count 1 -timeout 0
 
-bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST and PyTorch; allow 35 minutes)
-	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 60m
+bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST, PyTorch and peft; allow 45 minutes)
+	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 90m
 
 attack-table: ## Print accuracy by rule and attack, with no audits (takes some minutes)
 	go run ./worker/attack/table

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -84,7 +83,7 @@ audit_rate: 0.1`, fashion(b), processes))
 		for _, cmd := range ranks {
 			jobtest.Check(b, cmd.Wait())
 		}
-		rivalMB = float64(ranks[0].ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+		rivalMB = finishedPeakMB(ranks[0])
 		// Gloo prints its own messages first, so the result is on the last line.
 		return decode[float64](b, out.Bytes()[bytes.LastIndexByte(bytes.TrimSpace(out.Bytes()), '\n')+1:])
 	})

@@ -5,13 +5,16 @@ package integration
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/assay/assay/internal/ops/bench"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 const trials = 5
@@ -46,20 +49,66 @@ func byTurns(b *testing.B, unit string, assay, pytorch func() float64) {
 }
 
 func BenchmarkBesidePyTorch(b *testing.B) {
-	type report struct{ Results []bench.Result }
 	python := pytorch(b)
 	for _, w := range bench.Works {
-		if w.Size == 0 {
+		if w.Size == 0 || w.OnRequest {
 			continue
 		}
 		for threads := 1; threads == 1 || threads == 2 && (w.Name == "mlp" || w.Name == "cnn"); threads++ {
 			b.Run(fmt.Sprintf("%s/threads=%d", w.Name, threads), func(b *testing.B) {
-				args := []string{"--work", w.Name, "--threads", fmt.Sprint(threads)}
-				byTurns(b, w.Unit,
-					func() float64 { return assay[report](b, append([]string{"bench"}, args...)...).Results[0].Rate },
-					func() float64 { return decode[report](b, output(b, rival(b, python, args...))).Results[0].Rate })
+				compare(b, python, w, "--work", w.Name, "--threads", fmt.Sprint(threads))
 			})
 		}
+	}
+}
+
+// rateAndPeak runs a command that times one workload, and returns the rate and the process's peak memory in megabytes.
+func rateAndPeak(b *testing.B, cmd *exec.Cmd) (rate, peak float64) {
+	return decode[struct{ Results []bench.Result }](b, output(b, cmd)).Results[0].Rate, finishedPeakMB(cmd)
+}
+
+// finishedPeakMB returns the peak resident memory of a command that has ended, in megabytes.
+func finishedPeakMB(cmd *exec.Cmd) float64 {
+	return float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
+}
+
+// compare reports the speeds of Assay and PyTorch on a workload. It returns Assay's highest peak of memory and
+// PyTorch's lowest, in megabytes.
+func compare(b *testing.B, python string, w bench.Work, args ...string) (ours, theirs float64) {
+	theirs = math.Inf(1)
+	byTurns(b, w.Unit, func() float64 {
+		cmd := exec.CommandContext(b.Context(), program, append([]string{"bench", "--json"}, args...)...)
+		rate, peak := rateAndPeak(b, cmd)
+		ours = max(ours, peak)
+		return rate
+	}, func() float64 {
+		rate, peak := rateAndPeak(b, rival(b, python, args...))
+		theirs = min(theirs, peak)
+		return rate
+	})
+	return ours, theirs
+}
+
+// BenchmarkLanguageModel compares the speed and the memory of LoRA with peft's, and those of generating text with
+// transformers'.
+func BenchmarkLanguageModel(b *testing.B) {
+	python := jobtest.Python(b, "torch", "transformers", "peft")
+	for _, w := range bench.Works {
+		if w.Size == 0 || !w.OnRequest {
+			continue
+		}
+		b.Run(w.Name, func(b *testing.B) {
+			args := []string{"--work", w.Name, "--threads", "2", "--seconds", "8"}
+			ours, theirs := compare(b, python, w, args...)
+			// The settings that make malloc fast may cost memory, so PyTorch also gets a run without them.
+			thrifty := rival(b, python, args...)
+			thrifty.Env = nil
+			_, peak := rateAndPeak(b, thrifty)
+			theirs = min(theirs, peak)
+			b.ReportMetric(ours, "assay-MB")
+			b.ReportMetric(theirs, "pytorch-MB")
+			b.ReportMetric(ours/theirs, "memory-ratio")
+		})
 	}
 }
 

@@ -96,13 +96,19 @@ def classify(model: nn.Module, shape: tuple[int, ...], batch: int, last: bool) -
 # The shapes of SmolLM2-135M and Llama 3.2 1B.
 LLAMAS = {
     "lora": {"vocab": 49152, "width": 576, "wide": 1536, "layers": 30, "heads": 9, "key_heads": 3},
-    "lora1b": {"vocab": 128256, "width": 2048, "wide": 8192, "layers": 16, "heads": 32, "key_heads": 8},
+    "lora1b": {
+        "vocab": 128256,
+        "width": 2048,
+        "wide": 8192,
+        "layers": 16,
+        "heads": 32,
+        "key_heads": 8,
+    },
 }
-LORA_CONTEXT = 512
+LORA_CONTEXT, PROMPT_TOKENS = 512, 32
 
 
-def lora(shape: dict[str, int], batch: int) -> Trial:
-    import peft
+def llama(shape: dict[str, int]) -> nn.Module:
     import transformers
 
     config = transformers.LlamaConfig(
@@ -115,7 +121,19 @@ def lora(shape: dict[str, int], batch: int) -> Trial:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    base = transformers.LlamaForCausalLM(config)
+    return transformers.LlamaForCausalLM(config)
+
+
+def generate(tokens: int) -> Trial:
+    model, prompt = llama(LLAMAS["lora"]).eval(), torch.arange(PROMPT_TOKENS)[None]
+    greedy = {"eos_token_id": None, "do_sample": False, "use_cache": True}
+    return lambda: model.generate(prompt, max_new_tokens=tokens, **greedy), tokens
+
+
+def lora(shape: dict[str, int], batch: int) -> Trial:
+    import peft
+
+    base = llama(shape)
     if torch.is_autocast_enabled("cuda"):
         base = base.to(torch.bfloat16)
     adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
@@ -171,6 +189,7 @@ def trials(work: str, size: int) -> list[Callable[[], Trial]]:
         "resnet18": formats(resnet18, 3, 32, 32),
         "gpt": [lambda: train(GPT(), text(), text(), size)],
         "lora": [lambda: lora(LLAMAS[work], size)],
+        "generate": [lambda: generate(size)],
         "krum": [lambda: krum(size)],
     }
     return ways.get(work) or ways[work[:4]]
@@ -211,6 +230,7 @@ WORKS = {
     "gpt": ("samples/s", 16, 512),
     "lora": ("tokens/s", 1, 16),
     "lora1b": ("tokens/s", 0, 8),
+    "generate": ("tokens/s", 128, 0),
     "krum16": ("rounds/s", 16, 0),
     "krum64": ("rounds/s", 64, 0),
 }
@@ -218,7 +238,9 @@ WORKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", action="append", choices=WORKS, help="default all; LoRA only on a GPU")
+    parser.add_argument(
+        "--work", action="append", choices=WORKS, help="default all; language models only on a GPU"
+    )
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--cuda", action="store_true")
@@ -239,7 +261,7 @@ def main() -> None:
         print(data_parallel(int(rank), int(processes), Path(rendezvous), int(rounds)))
         return
     results = []
-    for work in args.work or [work for work in WORKS if args.cuda or work not in LLAMAS]:
+    for work in args.work or [work for work in WORKS if args.cuda or WORKS[work][0] != "tokens/s"]:
         unit, small, large = WORKS[work]
         if size := args.size or (large if args.cuda else small):
             rate = max(measure(way(), args.seconds) for way in trials(work, size))

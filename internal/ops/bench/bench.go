@@ -24,8 +24,8 @@ import (
 // A Work is one workload whose speed is measured.
 type Work struct {
 	Name, Unit string
-	// Size is the workload's size on a CPU: the side of a matrix, the rows of a batch, or the number of updates.
-	// LargeSize is the size on a GPU. Each is 0 if the workload does not run there.
+	// Size is the workload's size on a CPU: the side of a matrix, the rows of a batch, or the number of updates or of
+	// generated tokens. LargeSize is the size on a GPU. Each is 0 if the workload does not run there.
 	Size, LargeSize int
 	// OnRequest is set for a workload that is too slow or too large to run unless it is named.
 	OnRequest bool
@@ -70,6 +70,7 @@ var Works = []Work{
 	},
 	{Name: "lora", Unit: "tokens/s", Size: 1, LargeSize: 16, OnRequest: true, prepare: lora(pretrained.SmolLM2Config)},
 	{Name: "lora1b", Unit: "tokens/s", LargeSize: 8, OnRequest: true, prepare: lora(pretrained.Llama1BConfig)},
+	{Name: "generate", Unit: "tokens/s", Size: 128, OnRequest: true, prepare: generate},
 	{Name: "krum16", Unit: "rounds/s", Size: 16, prepare: krum},
 	{Name: "krum64", Unit: "rounds/s", Size: 64, prepare: krum},
 }
@@ -165,36 +166,14 @@ func (w Work) train(m training.Machine, batch int) (trial, error) {
 	if err != nil {
 		return trial{}, err
 	}
-	solo := job.NewSolo(job.Initial(), m, fetch)
-	solo.StayOnDevice()
-	operations := job.Operations(job.Round(0, 0)[0])
-	return trial{run: solo.Round, close: solo.Close, units: float64(batch), operations: float64(operations)}, nil
+	return rounds(job, job.NewSolo(job.Initial(), m, fetch), float64(batch)), nil
 }
 
-// lora returns a function that prepares rounds of LoRA on all the projections of a seeded model with this config.json.
-func lora(settings string) func(training.Machine, int) (trial, error) {
-	const context, batches = 512, 16
-	return func(m training.Machine, batch int) (trial, error) {
-		job, fetch, base, err := training.SyntheticTuning{
-			Settings: settings, Tuning: pretrained.Tuning{LoRA: &pretrained.LoRA{Rank: 16, Alpha: 32}},
-			Context: context, Rows: batches * batch,
-			Config: training.Config{
-				Rounds: math.MaxInt32, Slots: 1, BatchSize: batch, Optimizer: adamW, ClipNorm: 1, Rule: aggregate.Mean{},
-			},
-		}.JobAndBase()
-		if err != nil {
-			return trial{}, err
-		}
-		state, err := job.Start(fetch)
-		if err != nil {
-			return trial{}, err
-		}
-		solo := job.NewSolo(state, m, fetch)
-		solo.SetBase(func() (*graph.Base, error) { return base, nil })
-		solo.StayOnDevice()
-		operations := job.Operations(job.Round(0, 0)[0])
-		return trial{run: solo.Round, close: solo.Close, units: job.TokensPerRound(), operations: float64(operations)}, nil
-	}
+// rounds returns a trial in which each run is one of a Solo's rounds, and does so many units.
+func rounds(job *training.Job, solo *training.Solo, units float64) trial {
+	solo.StayOnDevice()
+	operations := job.Operations(job.Round(0, 0)[0])
+	return trial{run: solo.Round, close: solo.Close, units: units, operations: float64(operations)}
 }
 
 // krum prepares a trial in which each run aggregates one update from each slot by Multi-Krum.
