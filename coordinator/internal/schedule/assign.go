@@ -26,12 +26,23 @@ func (w *worker[T]) lagging(now time.Time) bool {
 	return slices.ContainsFunc(w.leases, func(h lease[T]) bool { return now.After(h.due) })
 }
 
+// laggingIn reports whether the worker is late with a task of this job.
+func (w *worker[T]) laggingIn(j *job[T], now time.Time) bool {
+	return slices.ContainsFunc(w.leases, func(h lease[T]) bool { return h.task.job == j && now.After(h.due) })
+}
+
 // hasRoom reports whether a worker can take another task. It may hold one task ready for each task that it computes.
 func (w *worker[T]) hasRoom() bool { return len(w.leases) < 2*max(w.Concurrency, 1) }
 
 // fit reports whether a worker may get tasks of a job now, which it may not while it is late or barred.
 func (w *worker[T]) fit(j *job[T], now time.Time) bool {
 	return !w.lagging(now) && !now.Before(w.barred[j])
+}
+
+// Fit reports whether a worker on the board may get tasks of a job now.
+func (b *Board[T]) Fit(id, jobID string, now time.Time) bool {
+	w := b.worker(id)
+	return w != nil && w.fit(b.job(jobID), now)
 }
 
 // Assign hands out every task that can go out now. Call it after each event, and at regular intervals for the tasks
@@ -83,7 +94,7 @@ func (b *Board[T]) capCredit(ready []*job[T]) {
 // taker returns the worker that should get a task now, or nil if the task must wait.
 func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 	j := t.job
-	if slices.ContainsFunc(t.holders, func(w *worker[T]) bool { return !w.lagging(now) }) {
+	if slices.ContainsFunc(t.holders, func(w *worker[T]) bool { return !w.laggingIn(j, now) }) {
 		return nil
 	}
 	// A task that has gone out before goes to a newcomer only as a last resort. Otherwise a worker that keeps joining

@@ -187,6 +187,7 @@ func (b *Board[T]) Post(jobID string, slot int, cost uint64, value T) {
 		b.tasks = map[T]*task[T]{}
 	}
 	b.tasks[value], j.open = t, append(j.open, t)
+	j.pace.largest = max(j.pace.largest, cost)
 }
 
 // Withdraw stops handing out a task. The workers that hold the task stay busy until they answer.
@@ -221,7 +222,11 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 	switch answer {
 	case Delivered:
 		j.last[t.slot] = w
+		first := j.pace.typical == 0
 		j.pace.add(w, now.Sub(h.sent))
+		if first {
+			b.hasten(j, now.Add(max(j.pace.patience(), firstPatience)))
+		}
 		b.Withdraw(t.value)
 		b.lapses[id].forgive()
 	case Failed:
@@ -233,5 +238,17 @@ func (b *Board[T]) Answered(id string, answer Answer, now time.Time) {
 		// The task may still be open, if its result came from a worker that left before the board was told of the
 		// result.
 		b.Withdraw(t.value)
+	}
+}
+
+// hasten brings the deadlines of a job's leases forward to due. The leases that went out before the job's first result
+// allow for a slow machine, and that result has shown how long a task really takes.
+func (b *Board[T]) hasten(j *job[T], due time.Time) {
+	for _, w := range b.workers {
+		for i, h := range w.leases {
+			if h.task.job == j && h.due.After(due) {
+				w.leases[i].due = due
+			}
+		}
 	}
 }

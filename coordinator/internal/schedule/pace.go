@@ -13,6 +13,10 @@ const (
 	patienceFactor = 4
 	leastPatience  = 250 * time.Millisecond
 	firstPatience  = 3 * time.Second // before any result, with shards still to fetch
+	// slowRate is the operations a second that a worker is expected to reach before any result has shown its speed.
+	slowRate = 5e9
+	// mostFirstPatience keeps the deadline of a huge first task, and of its backups, within a time.Duration.
+	mostFirstPatience = 24 * time.Hour
 )
 
 // A pace is how long a job's tasks take, from sending to result. It is the median over workers. Under a mean, one
@@ -20,7 +24,8 @@ const (
 type pace[W comparable] struct {
 	recent  map[W]time.Duration // each worker's running mean
 	typical time.Duration
-	stale   int // results since typical was worked out
+	largest uint64 // the operations of the job's costliest task
+	stale   int    // results since typical was worked out
 }
 
 // add records how long a worker took over a task.
@@ -38,7 +43,8 @@ func (p *pace[W]) add(w W, took time.Duration) {
 // patience returns how long a task may take before it is late.
 func (p *pace[W]) patience() time.Duration {
 	if p.typical == 0 {
-		return firstPatience
+		expected := min(float64(p.largest)/slowRate, mostFirstPatience.Seconds())
+		return max(firstPatience, time.Duration(expected*float64(time.Second)))
 	}
 	return max(patienceFactor*p.typical, leastPatience)
 }

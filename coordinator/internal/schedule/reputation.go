@@ -48,11 +48,13 @@ func (b *Board[T]) lapse(w *worker[T], now time.Time) {
 	b.lapses[w.ID] = &lapses{min(b.lapses[w.ID].at(now)+1, mostLapses), now}
 }
 
-// blame counts a lapse against each worker that still holds a task which has to go out again.
+// blame counts a lapse against each worker that still holds a task which has to go out again. It spares a worker that
+// is busy with another job's task and is not late with that one, since a quick task may wait long behind a slow one.
 func (b *Board[T]) blame(t *task[T], now time.Time) {
 	for _, w := range t.holders {
 		h := &w.leases[slices.IndexFunc(w.leases, func(h lease[T]) bool { return h.task == t })]
-		if !h.missed {
+		ahead := w.leases[0]
+		if excused := ahead.task.job != t.job && !now.After(ahead.due); !h.missed && !excused {
 			h.missed = true
 			b.lapse(w, now)
 		}

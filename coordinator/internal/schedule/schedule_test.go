@@ -184,3 +184,34 @@ func TestJobsGetEqualSharesOfAWorker(t *testing.T) {
 		t.Errorf("served %v", served)
 	}
 }
+
+func TestALongTaskIsNotLateBeforeItsJobHasAPace(t *testing.T) {
+	b := newBoard(1, "a", "b")
+	b.Withdraw("0")
+	b.Open(Job{ID: "long", Slots: 2})
+	for slot := range 2 {
+		b.Post("long", slot, 600*slowRate, fmt.Sprint(slot))
+	}
+	wantSent(t, b, 0, "b:0 a:1")
+	wantSent(t, b, time.Minute, "")
+
+	// The first result shows that a task takes a minute, so the other task no longer has its ten.
+	b.Answered("b", Delivered, epoch.Add(time.Minute))
+	wantSent(t, b, 5*time.Minute, "")
+	wantSent(t, b, 5*time.Minute+time.Second, "b:1'")
+}
+
+func TestAQuickTaskBehindALongOneCostsNoReputation(t *testing.T) {
+	b := new(Board[string])
+	b.Join(willing("a"), epoch)
+	b.Open(Job{ID: "long", Slots: 1})
+	b.Open(Job{ID: "quick", Slots: 1})
+	b.Post("long", 0, 600*slowRate, "long")
+	b.Post("quick", 0, 1, "quick")
+	wantSent(t, b, 0, "a:long a:quick")
+	b.Join(willing("b"), epoch)
+	wantSent(t, b, time.Minute, "b:quick'")
+	if got := b.Reliability("a", epoch.Add(time.Minute)); got != 1 {
+		t.Errorf("the reliability of the busy worker is %v", got)
+	}
+}
