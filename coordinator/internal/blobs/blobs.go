@@ -97,15 +97,25 @@ func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	data, err := s.Local.Get(hash)
 	if !errors.Is(err, blob.ErrMissing) {
 		return data, err
+	} else if err := s.copyHere(ctx, hash, err); err != nil {
+		return nil, err
 	}
+	return s.Local.Get(hash)
+}
+
+// copyHere makes a local copy of a blob, from the S3 bucket or from another coordinator. missing is the error to return
+// if nobody has the blob.
+func (s *Store) copyHere(ctx context.Context, hash blob.Hash, missing error) error {
 	if s.remote != nil {
-		data, remoteErr := s.remote.get(ctx, hash)
-		if remoteErr == nil {
-			return s.keep(data)
-		} else if !errors.Is(remoteErr, blob.ErrMissing) {
-			err = remoteErr
+		data, err := s.remote.get(ctx, hash)
+		if err == nil {
+			_, err = s.Local.Put(data)
+			return err
+		} else if !errors.Is(err, blob.ErrMissing) {
+			missing = err
 		}
 	}
+
 	// The leader is the likeliest to have the blob, and to be alive.
 	sources := s.group.Members()
 	if leader, known := s.group.Leader(); known {
@@ -116,17 +126,11 @@ func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 		if s.group.Is(m) {
 			continue
 		}
-		if data, ok := readBlob(ctx, m, hash); ok {
-			return s.keep(data)
+		if copied, err := s.copyFrom(ctx, m, hash); copied || err != nil {
+			return err
 		}
 	}
-	return nil, errors.Join(err, ctx.Err())
-}
-
-// keep stores a local copy of a fetched blob, and returns the blob.
-func (s *Store) keep(data []byte) ([]byte, error) {
-	_, err := s.Local.Put(data)
-	return data, err
+	return errors.Join(missing, ctx.Err())
 }
 
 // Size returns a blob's length in bytes, or 0 if neither the local disk nor the S3 bucket has the blob.
@@ -143,21 +147,31 @@ func (s *Store) Open(ctx context.Context, hash blob.Hash) (io.ReadCloser, error)
 	file, err := s.Local.Open(hash)
 	if !errors.Is(err, blob.ErrMissing) {
 		return file, err
-	} else if _, err := s.Get(ctx, hash); err != nil {
+	} else if err := s.copyHere(ctx, hash, err); err != nil {
 		return nil, err
 	}
 	return s.Local.Open(hash)
 }
 
-// readBlob fetches a blob from another coordinator. It reports false if that fails, or if the data has the wrong hash.
-func readBlob(ctx context.Context, from raftgroup.Member, hash blob.Hash) ([]byte, bool) {
+// copyFrom streams a blob from another coordinator to the local disk. It reports false if that coordinator does not
+// send the right bytes, and returns an error only if the disk fails.
+func (s *Store) copyFrom(ctx context.Context, from raftgroup.Member, hash blob.Hash) (copied bool, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	service := replicapb.NewReplicaServiceClient(from.Conn)
-	stream, err := service.ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
-	if err != nil {
-		return nil, false
+	stream, streamErr := service.ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
+	if streamErr != nil {
+		return false, nil
 	}
-	data, err := chunk.Collect(stream.Recv)
-	return data, err == nil && blob.Sum(data) == hash
+	got, err := s.Local.PutFrom(&chunk.Reader{Next: func() ([]byte, error) {
+		var m *replicapb.ReadBlobResponse
+		m, streamErr = stream.Recv()
+		return m.GetData(), streamErr
+	}})
+	if streamErr != nil && !errors.Is(streamErr, io.EOF) {
+		return false, nil
+	}
+	return err == nil && got == hash, err
 }
 
 // Fetch returns Get as a dataset.Fetch.
@@ -171,10 +185,7 @@ func (s *Store) hold(ctx context.Context, hashes []blob.Hash) error {
 	fetches.SetLimit(parallelBlobs)
 	for _, hash := range hashes {
 		if !s.Local.Touch(hash) {
-			fetches.Go(func() error {
-				_, err := s.Get(ctx, hash)
-				return err
-			})
+			fetches.Go(func() error { return s.copyHere(ctx, hash, fmt.Errorf("%w: %s", blob.ErrMissing, hash)) })
 		}
 	}
 	return fetches.Wait()
@@ -287,9 +298,12 @@ func (s *Store) ReadBlob(
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	data, err := s.Local.Get(hash)
+	file, err := s.Local.Open(hash)
 	if err != nil {
 		return err
 	}
-	return chunk.Send(data, func(piece []byte) error { return stream.Send(&replicapb.ReadBlobResponse{Data: piece}) })
+	defer func() { _ = file.Close() }() // the file was only read
+	return chunk.SendFrom(file, func(piece []byte) error {
+		return stream.Send(&replicapb.ReadBlobResponse{Data: piece})
+	})
 }

@@ -3,6 +3,7 @@
 package chunk
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"slices"
@@ -25,11 +26,12 @@ func Send(data []byte, send func(chunk []byte) error) error {
 func SendFrom(r io.Reader, send func(chunk []byte) error) error {
 	for {
 		// A message must not change once it is sent, so each chunk has a buffer of its own.
-		chunk, err := io.ReadAll(io.LimitReader(r, Size))
-		if err != nil || len(chunk) == 0 {
+		var chunk bytes.Buffer
+		chunk.Grow(Size + bytes.MinRead)
+		if n, err := chunk.ReadFrom(io.LimitReader(r, Size)); err != nil || n == 0 {
 			return err
 		}
-		if err := send(chunk); err != nil {
+		if err := send(chunk.Bytes()); err != nil {
 			return err
 		}
 	}
