@@ -16,6 +16,7 @@ import (
 )
 
 const (
+	defaultBaseCacheMiB   = 64 << 10
 	defaultMemoryMiB      = 8 << 10
 	defaultCallsPerSecond = 100
 )
@@ -57,6 +58,9 @@ type Config struct {
 	// MemoryMiB bounds the memory for the tensors of all jobs that run at once. Further jobs wait, and a job that needs
 	// more than this by itself is refused. The default is 8 GiB.
 	MemoryMiB int
+	// BaseCacheMiB bounds the disk that the referee's copies of the bases of pretrained models take, apart from the
+	// blobs. A model with a larger base is refused. The default is 64 GiB.
+	BaseCacheMiB int
 	// Threads is the most threads that aggregation and refereeing use. The default leaves one core free.
 	Threads int
 	// CUDA has the coordinator referee on the first GPU that this setting names. Its other options do not apply.
@@ -87,7 +91,7 @@ type Limits struct {
 	CallsPerSecond int
 	// AccountJobs is how many unfinished jobs an account may have. The default is 16.
 	AccountJobs int
-	// AccountMiB is how much an account may store. The default is 10 GiB.
+	// AccountMiB is how much an account may store. The default is 32 GiB.
 	AccountMiB int
 	// MaxHealWindow bounds the heal_window of an account's paid jobs, and with it the pay that one rewind can take from
 	// workers. The default is 1,000 rounds.
@@ -104,7 +108,7 @@ func (c Config) check() error {
 	}
 	limits := []int{
 		c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB,
-		c.Limits.MaxHealWindow, c.Monero.Confirmations,
+		c.Limits.MaxHealWindow, c.Monero.Confirmations, c.BaseCacheMiB,
 	}
 	for _, n := range limits {
 		if n < 0 || n > math.MaxInt32 {

@@ -25,6 +25,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/port"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/node/gpu"
@@ -85,6 +86,11 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err := errors.Join(os.RemoveAll(spillDir), os.Mkdir(spillDir, 0o700)); err != nil {
 		return err
 	}
+	baseCacheBytes := int64(cmp.Or(c.BaseCacheMiB, defaultBaseCacheMiB)) << 20
+	bases, err := basecache.Open(filepath.Join(c.DataDir, "bases"), baseCacheBytes)
+	if err != nil {
+		return err
+	}
 	s3Bucket, err := c.S3.open(ctx)
 	if err != nil {
 		return err
@@ -142,6 +148,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	parts.Go(func() { web.Serve(running, metricsListener, server.Monitoring, log) })
 	parts.Go(func() { web.Serve(running, pageListener, page, log) })
 	parts.Go(func() { node.Blobs.Upkeep(running) })
+	parts.Go(func() { pruneBases(running, bases, node.Blobs, log) })
 	parts.Go(func() { money.Tend(running) })
 	if credentials != nil {
 		parts.Go(func() { followRenewals(running, credentials, log) })
@@ -154,6 +161,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		Treasury:    money,
 		MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
 		SpillDir:    spillDir,
+		Bases:       bases,
 		AdminToken:  adminToken,
 		Secured:     credentials != nil,
 		StallTime:   cmp.Or(c.stallTime, time.Minute),

@@ -30,7 +30,10 @@ import (
 // These tests run whole clusters in this process, on loopback. A test steers a job by choosing what its peers compute,
 // and compares the result with that of training in one process. The audit keys are fixed.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The tokenizer's regular expressions keep a clock, which stops by itself some time after their last use.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
+}
 
 // notShort leaves a test out of the race detector's run, where it would take long and add little.
 func notShort(t *testing.T) {
@@ -272,10 +275,12 @@ func (c *cluster) submitBy(owner *client.Cluster, job *jobtest.Job) (*submitted,
 	s, request := &submitted{Job: job, c: c}, &assayv1.SubmitJobRequest{
 		Spec: job.Spec, RequestId: fmt.Sprint(rand.Uint64()),
 	}
+	inputs := append(job.Data.Blobs(), jobinfo.ModelFiles(job.Spec)...)
+	if model := pretrainedOf(c.t, job); model != nil {
+		inputs = append(inputs, model.Blobs()...)
+	}
 	return s, owner.Do(c.t.Context(), func(conn grpc.ClientConnInterface) error {
-		err := client.PutBlobs(c.t.Context(), conn,
-			append(job.Data.Blobs(), jobinfo.ModelFiles(job.Spec)...), job.Fetch)
-		if err != nil {
+		if err := client.PutBlobs(c.t.Context(), conn, inputs, job.Fetch); err != nil {
 			return err
 		}
 		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(c.t.Context(), request)

@@ -108,6 +108,7 @@ func (d *drill) forger(w *peer.Work) *forge.Forger {
 			kind = "bit_flip"
 		}
 		f = forge.New(w.Job.Job, w.Engine, zerosIfWithheld(w), kind, d.strength())
+		f.SetBase(w.Base)
 		d.forgers.Add(w.Job, f)
 	}
 	return f

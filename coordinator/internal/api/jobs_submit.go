@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/pricing"
@@ -28,11 +29,14 @@ import (
 const (
 	// maxSpecBytes bounds a job's spec, which keeps one request from putting much into the Raft log.
 	maxSpecBytes = 16 << 10
+	// pretrainedField is the field of a spec that names its pretrained model.
+	pretrainedField = "model.pretrained.hash"
 	// reconnectTime is how long workers may take to find a new leader.
 	reconnectTime = 5 * time.Second
 )
 
-// QuoteJob returns what a job would cost, and the caller's balance. The shards of the dataset need not be uploaded yet.
+// QuoteJob returns what a job would cost, and the caller's balance. The shards of the dataset and the chunks of a
+// base need not be uploaded yet.
 func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
 	p, err := s.plan(ctx, r.GetSpec(), true)
 	if err != nil {
@@ -81,6 +85,11 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 	if err != nil {
 		return "", err
 	}
+	if p.pretrained != nil {
+		if err := keepPretrained(ctx, pretrainedField, p.pretrained); err != nil {
+			return "", err
+		}
+	}
 	if err := s.node.Blobs.Replicate(ctx, append(p.job.Data.Blobs(), jobinfo.ModelFiles(p.spec)...)...); err != nil {
 		return "", err
 	}
@@ -89,9 +98,10 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 
 // A plannedJob is a job whose spec has been checked, given its defaults, and priced.
 type plannedJob struct {
-	spec  *assayv1.JobSpec
-	job   *training.Job
-	quote *assayv1.QuoteJobResponse
+	spec       *assayv1.JobSpec
+	job        *training.Job
+	quote      *assayv1.QuoteJobResponse
+	pretrained *blobs.Pretrained // nil unless the job tunes a pretrained model
 }
 
 // plan resolves a job's spec, holds the job to the cluster's limits, and prices it. If forQuote is set, the dataset's
@@ -106,6 +116,13 @@ func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote b
 	data, err := findDataset(ctx, given.GetDataset(), !forQuote)
 	if err != nil {
 		return nil, err
+	}
+	var model *blobs.Pretrained
+	if named := given.GetModel().GetPretrained(); named.GetHash() != "" {
+		model, err = findPretrained(ctx, pretrainedField, named.GetHash())
+		if err != nil {
+			return nil, err
+		}
 	}
 	spec := proto.CloneOf(given) // a retry must see the request as it came
 	if err := s.initFromJob(ctx, spec.GetModel().GetInit()); err != nil {
@@ -131,7 +148,7 @@ func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote b
 			"can be at most %d on this cluster, since workers' pay is at risk for so long", inForce.GetMaxHealWindow())
 	}
 	quote, err := pricing.NewTariff(inForce, spec).Quote(job)
-	return &plannedJob{spec: spec, job: job, quote: quote}, err
+	return &plannedJob{spec: spec, job: job, quote: quote, pretrained: model}, err
 }
 
 // initFromJob handles a model whose starting weights are those of an earlier job. It stores the earlier job's last

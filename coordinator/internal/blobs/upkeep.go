@@ -71,7 +71,8 @@ func (s *Store) Upkeep(ctx context.Context) {
 	}
 }
 
-// Referenced returns every blob that a view of the state refers to, including the shards of its datasets.
+// Referenced returns every blob that a view of the state refers to, including the shards of its datasets and the
+// chunks of its pretrained models.
 func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error) (map[blob.Hash]bool, error) {
 	var records state.Named
 	if err := view(func(tx *state.Tx) { records = tx.NamedBlobs() }); err != nil {
@@ -83,6 +84,15 @@ func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error
 			return nil, err
 		}
 		for _, h := range m.Blobs() {
+			records.Others[h] = true
+		}
+	}
+	for hash := range records.Pretrained {
+		model, err := LoadPretrained(hash, s.Fetch(ctx))
+		if err != nil {
+			return nil, err
+		}
+		for _, h := range model.Blobs() {
 			records.Others[h] = true
 		}
 	}

@@ -22,6 +22,9 @@ const maxParameters = 1 << 26
 var errTooLarge = status.Error(codes.FailedPrecondition,
 	"the model is too large for the dashboard; assay job download and assay predict take any")
 
+var errPretrained = status.Error(codes.FailedPrecondition,
+	"the dashboard does not run or export a pretrained model; use assay job download, and then assay predict")
+
 func (s *server) job(ctx context.Context, id string) (*assayv1.Job, error) {
 	reply, err := assayv1.NewJobServiceClient(s.Conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 	return reply.GetJob(), err
@@ -41,6 +44,9 @@ func (s *server) withModel(ctx context.Context, id string, use func(*loadedModel
 	job, err := s.job(ctx, id)
 	if err != nil {
 		return nil, err
+	}
+	if job.GetSpec().GetModel().GetPretrained() != nil {
+		return nil, errPretrained
 	}
 	if err := s.running.Acquire(ctx, 1); err != nil {
 		return nil, err

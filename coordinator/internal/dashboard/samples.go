@@ -154,6 +154,10 @@ func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Req
 	if err != nil {
 		return nil, badfield.Errorf("hash", "%v", err)
 	}
+	if m.Storage == dataset.Tokens {
+		return nil, badfield.Errorf("hash", "the dataset holds tokens, which the dashboard does not show; "+
+			"assay dataset inspect --tokenizer does")
+	}
 	p := previewJSON{
 		Kind: "arrays", Shape: m.Shape, Targets: m.Targets, Columns: []string{}, Samples: []sample{},
 		Classes: append([]string{}, m.Classes[:min(len(m.Classes), maxClasses)]...),

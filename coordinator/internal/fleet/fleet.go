@@ -39,6 +39,8 @@ type Job struct {
 	InvitedOnly bool
 	// Files are the blobs that all of the job's tasks need: the dataset's manifest, and the model's files.
 	Files []blob.Hash
+	// Base is nil unless the job tunes a pretrained model. PeerBytes does not include the base.
+	Base *Base
 	// BytesUp counts the bytes of updates that workers and relays have sent for the job. BytesDown counts the bytes of
 	// weights and model deltas that they were sent.
 	BytesUp, BytesDown atomic.Uint64
@@ -154,6 +156,7 @@ func (f *Fleet) Run() {
 				}
 				f.board.Rerank(time.Now())
 				f.followRelays()
+				f.followLoads()
 			}
 		})
 	}
@@ -200,6 +203,9 @@ func (f *Fleet) job(id string) *Job {
 func (f *Fleet) Close(j *Job) {
 	f.change(func() {
 		f.jobs = slices.DeleteFunc(f.jobs, func(other *Job) bool { return other == j })
+		for _, s := range f.sessions {
+			s.unload(j)
+		}
 		f.offer()
 		f.board.Close(j.ID)
 	})

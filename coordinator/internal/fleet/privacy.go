@@ -37,12 +37,14 @@ func (f *Fleet) HasInvitedWorker() bool {
 }
 
 // Grants reports whether a peer may fetch a blob of an open job. A peer that has been given a task may fetch the
-// job's Files. It may fetch a shard only while it holds a task that reads the shard.
+// job's Files. It may fetch a shard only while it holds a task that reads the shard, and a base only while it
+// loads that base at the leader's request.
 func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
 	var held []*Task
 	f.mu.Lock()
 	s, j := f.sessions[peer], f.job(jobID)
 	given := s != nil && j != nil && s.given[jobID]
+	loads := s != nil && j != nil && s.grantsBase(j, hash)
 	if given {
 		for _, a := range s.assignments {
 			held = append(held, a.task)
@@ -51,6 +53,8 @@ func (f *Fleet) Grants(peer, jobID string, hash blob.Hash) bool {
 	f.mu.Unlock()
 
 	switch {
+	case loads:
+		return true
 	case !given:
 		return false
 	case slices.Contains(j.Files, hash):

@@ -38,8 +38,8 @@ func (s *session) receiveMessage() (*assayv1.WorkRequest, error) {
 	return m, err
 }
 
-// receiveAnswer reads a heartbeat, a reply to a request, or the answer to the peer's oldest assignment. An error ends
-// the stream.
+// receiveAnswer reads a heartbeat, a reply to a request or to a load, or the answer to the peer's oldest assignment. An
+// error ends the stream.
 func (s *session) receiveAnswer() error {
 	m, err := s.receiveMessage()
 	if err != nil {
@@ -50,6 +50,8 @@ func (s *session) receiveAnswer() error {
 		return s.receiveHeartbeat(beat)
 	} else if reply := m.GetReply(); reply != nil {
 		return s.receiveReply(reply)
+	} else if loaded := m.GetLoaded(); loaded != nil {
+		return s.receiveLoaded(loaded)
 	}
 	f, number := s.fleet, max(m.GetResult().GetTicket(), m.GetDecline().GetTicket())
 	var a *assignment

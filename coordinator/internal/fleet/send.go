@@ -69,8 +69,7 @@ func (s sender) notice() error {
 		if s.fleet.job(id) == nil {
 			delete(s.models, id)
 			delete(s.given, id)
-			forget := &assayv1.WorkResponse_Forget_{Forget: &assayv1.WorkResponse_Forget{JobId: id}}
-			messages = append(messages, &assayv1.WorkResponse{Message: forget})
+			messages = append(messages, forgetMessage(id))
 		}
 	}
 	s.dropClosedParcels()
@@ -83,6 +82,12 @@ func (s sender) notice() error {
 		}
 	}
 	return nil
+}
+
+// forgetMessage returns the message that tells a peer to free what it keeps for a job.
+func forgetMessage(jobID string) *assayv1.WorkResponse {
+	forget := &assayv1.WorkResponse_Forget{JobId: jobID}
+	return &assayv1.WorkResponse{Message: &assayv1.WorkResponse_Forget_{Forget: forget}}
 }
 
 // sendAssignment sends an assignment, after the job's brief and the task's weights if the peer lacks them.
@@ -124,7 +129,11 @@ func (s sender) sendModel(job *Job, weights *Weights, last *sentModel) error {
 	content := weights.whole()
 	header := &assayv1.WorkResponse_Model{JobId: job.ID, Hash: weights.Hash.Bytes(), Round: uint32(weights.round)}
 	if !last.lost.Load() {
-		content = weights.transferFrom(last.hash)
+		// A peer may lack the chunks from which a pretrained model's initial weights come, so it never starts there.
+		if smallest := weights.transferFrom(last.hash); job.Model.Pretrained == nil ||
+			smallest.form != assayv1.ModelForm_MODEL_FORM_CHANGES_TO_FIRST {
+			content = smallest
+		}
 		s.fleet.mu.Lock()
 		if relay := s.relayFor(job); relay != nil && content.size() > 0 {
 			header.Pass = relay.storeParcel(job, content)

@@ -72,6 +72,8 @@ type session struct {
 	pausedAt     time.Time
 	refusals     map[string]refusal // why the peer does not take a job, by job id
 	given        map[string]bool    // the ids of the jobs of which the peer has had a task
+	// loads has the peer's progress with the base of each job that it has been asked to load, by job id.
+	loads map[string]*load
 	// relayID names the relay that the peer says it reaches. boardRelayID is the relay that the schedule knows of.
 	relayID, boardRelayID string
 	bypass                bypass
@@ -121,7 +123,7 @@ func (s *session) assign(a *assignment) {
 func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) error {
 	s := &session{
 		fleet: f, stream: stream, key: key, subnet: subnet, given: map[string]bool{}, beats: rate.NewLimiter(10, 100),
-		requests: map[uint64]*request{}, parcels: map[*Job][]parcel{},
+		requests: map[uint64]*request{}, parcels: map[*Job][]parcel{}, loads: map[string]*load{},
 	}
 	s.ctx, s.end = context.WithCancelCause(stream.Context())
 	defer s.end(nil)

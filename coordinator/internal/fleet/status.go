@@ -111,6 +111,12 @@ func (f *Fleet) occupation(s *session) (assayv1.PeerActivity, string) {
 			xmr.Format(s.missingStake))
 	case len(f.jobs) == 0:
 		return idle, "idle until a job is submitted"
+	case len(taken) == 0 && slices.Contains(slices.Collect(maps.Values(s.refusals)), loading):
+		return assayv1.PeerActivity_PEER_ACTIVITY_LOADING, "fetching or checking the base of a job's pretrained model"
+	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == unasked:
+		return idle, "idle until a job needs it to fetch the base of a pretrained model"
+	case len(taken) == 0 && slices.Contains([]refusal{noRoom, loadFailed}, s.refusals[f.jobs[0].ID]):
+		return idle, "idle, and declining a job whose base it cannot load: " + s.loads[f.jobs[0].ID].failure
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == uninvited:
 		return idle, "idle, since a job is only for workers that joined with an invitation"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
@@ -118,7 +124,7 @@ func (f *Fleet) occupation(s *session) (assayv1.PeerActivity, string) {
 			"which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:
 		return idle, fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory",
-			(f.jobs[0].PeerBytes+1<<20-1)>>20)
+			(s.memoryFor(f.jobs[0], nil)+1<<20-1)>>20)
 	case !slices.ContainsFunc(taken, f.isStaffed):
 		return idle, "idle until more workers join, since every job asks for more"
 	case s.role == assayv1.Role_ROLE_VERIFIER:

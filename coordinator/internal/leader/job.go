@@ -149,6 +149,11 @@ func (j *job) open(ctx context.Context, record *replicapb.Job) error {
 		Guarded:     spec.GetAuditRate() > 0 && guard.Covers(brief.Job),
 		InvitedOnly: spec.GetWorkers() == jobspec.Invited,
 	}
+	if index, tuned := jobinfo.PretrainedIndex(spec); tuned {
+		if err := offerPretrained(work, index, j.leader.Node.Blobs.Fetch(ctx)); err != nil {
+			return err
+		}
+	}
 	work.BytesUp.Store(record.GetTotals().GetBytesUp())
 	work.BytesDown.Store(record.GetTotals().GetBytesDown())
 	j.leader.Fleet.Open(work)
@@ -219,7 +224,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 			"waiting for %d MiB of the leader's --memory, which has %d in all",
 			MemoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
 	case j.work != nil && r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
-		status.Round, status.ModelHash = r.shown.round, r.shown.weights.Hash.String()
+		status.Round, status.ModelHash = r.shown.round, j.work.ModelHash(r.shown.weights.Hash).String()
 		status.TrainLoss = float64(r.shown.loss)
 		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy
 		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
@@ -232,7 +237,7 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 }
 
 // CountData adds to a running job's total of the bytes that peers have fetched as blobs, such as the shards of its
-// dataset.
+// dataset and the chunks of its base.
 func (l *Leader) CountData(jobID string, bytes int) {
 	if j := l.job(jobID); j != nil {
 		j.mu.Lock()

@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/coordinator/internal/treasury"
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/sys/wait"
@@ -46,6 +47,8 @@ type Config struct {
 	MemoryBytes int64
 	// SpillDir is a directory for temporary files, such as large weights that wait for an audit.
 	SpillDir string
+	// Bases holds the referee's mapped copies of the bases of pretrained models.
+	Bases *basecache.Cache
 	// AdminToken is the record of the first admin's token. It is nil on a cluster without TLS.
 	AdminToken *replicapb.Secret
 	// Secured says that the cluster has TLS, and so can tell invited peers from strangers.

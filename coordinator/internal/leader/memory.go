@@ -7,7 +7,8 @@ import (
 
 // MemoryOf estimates the bytes that a job's tensors take on the leader: one round's updates, the referee's task, and
 // ten times the model's size for weights, moments, a checkpoint and scratch space. A job with an encoding also needs
-// the encoded updates, what the encoding carries over to later rounds, and the latest model deltas.
+// the encoded updates, what the encoding carries over to later rounds, and the latest model deltas. The base of a
+// pretrained model does not count, since the referee maps it from a file.
 func MemoryOf(job *training.Job) int64 {
 	values := job.Model.Size() * (job.Slots + 10)
 	if job.Encoding != nil {

@@ -74,7 +74,7 @@ func (l *Leader) requirePayout(peer string, hello *assayv1.WorkRequest_Hello) er
 // proved its key. An empty address changes nothing. Neither does the address that the peer announced last time, since
 // storing it again would undo any change made in between.
 func (l *Leader) NoteAnnouncedAddress(peer string, role assayv1.Role, address string) error {
-	record, upgraded := l.PeerRecord(peer), l.upgraded()
+	record, upgraded := l.PeerRecord(peer), l.clusterVersion() >= 2
 	known := record.GetPayoutAddress()
 	if upgraded {
 		known = record.GetAnnouncedAddress()

@@ -42,10 +42,10 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
 	}
 	if l.referee.job != job {
 		l.referee.drop()
-		l.referee.job, l.referee.executor = job, job.NewExecutor(l.Machine, l.Node.Blobs.Fetch(l.Term))
+		l.referee.job, l.referee.executor = job, l.newExecutor(l.Term, job, l.Machine)
 	}
 	var update training.Update
-	run := func(x *training.Executor) error {
+	run := func(x *leasingExecutor) error {
 		x.Interrupt = ctx.Err
 		bug := contain(func() { update, err = x.Run(weights, p.task.Task, nil) })
 		return errors.Join(bug, err)
@@ -62,7 +62,7 @@ func (p panel) Referee(ctx context.Context, second bool) (audit.Digest, error) {
 	} else if l.referee.onCPU {
 		machine = machine.Fallback()
 	}
-	other := job.NewExecutor(machine, l.Node.Blobs.Fetch(ctx))
+	other := l.newExecutor(ctx, job, machine)
 	defer other.Close()
 	err = run(other)
 	return p.resultOf(update), err
@@ -82,7 +82,7 @@ func (p panel) resultOf(update training.Update) audit.Digest {
 type referee struct {
 	mu       sync.Mutex
 	job      *fleet.Job
-	executor *training.Executor
+	executor *leasingExecutor
 	onCPU    bool // set once the GPU has failed on a task of this job
 }
 

@@ -122,7 +122,11 @@ func (r *run) restore() error {
 		return err
 	}
 	if r.from == nil {
-		r.state = r.work.Initial()
+		state, err := r.work.Start(r.leader.Node.Blobs.Fetch(r.ctx))
+		if err != nil {
+			return fmt.Errorf("cannot read the initial weights: %w", err)
+		}
+		r.state = state
 	} else {
 		checkpoint, err := r.leader.Node.Blobs.Get(r.ctx, blob.Hash(r.from.GetCheckpoint()))
 		if err != nil {
@@ -147,6 +151,7 @@ func (r *run) publish(change training.Change, samples int, took time.Duration) {
 	r.shown.round, r.shown.loss, r.shown.weights, r.trouble = uint32(r.state.Round), r.state.Loss, r.weights, ""
 	r.shown.validation = r.state.Validation
 	r.totals.Samples += uint64(samples)
+	r.totals.Tokens = uint64(r.work.TokensPerRound() * float64(r.totals.GetSamples()) / float64(r.work.RowsPerRound()))
 	r.totals.TrainingNanos += took.Nanoseconds()
 }
 

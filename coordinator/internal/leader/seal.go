@@ -107,7 +107,7 @@ func (r *run) closeSegment() *segment {
 		s.Loss, s.Checkpoint = r.from.GetLoss(), r.from.GetCheckpoint()
 		s.ValidationLoss, s.ValidationAccuracy = r.from.GetValidationLoss(), r.from.GetValidationAccuracy()
 	} else {
-		s.EndRound, s.ModelHash = uint32(r.state.Round), r.weights.Hash.Bytes()
+		s.EndRound, s.ModelHash = uint32(r.state.Round), r.work.ModelHash(r.weights.Hash).Bytes()
 		s.Loss, s.checkpoint = r.state.Loss, r.state.Checkpoint()
 		s.ValidationLoss, s.ValidationAccuracy = r.state.Validation.Loss, r.state.Validation.Accuracy
 	}
@@ -167,7 +167,7 @@ func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
 	if r.work != nil {
 		c.ToleratedWorkers = uint32(r.leader.Fleet.Tolerated(r.work))
 	}
-	if r.work != nil && r.record.GetEffort() == nil && r.leader.upgraded() {
+	if r.work != nil && r.record.GetEffort() == nil && r.leader.clusterVersion() >= 2 {
 		c.Effort = pricing.EffortOf(r.work.Job)
 	}
 	r.chain = chain{length: r.chain.length + 1, head: s.GetTranscriptHead(), storeTime: time.Since(began)}

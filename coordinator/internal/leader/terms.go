@@ -66,7 +66,7 @@ func (l *Leader) FlagsByCoordinator() (ids []string, flags []*assayv1.Terms) {
 
 // adoptFlags asks all coordinators for their flags, and stores the cluster terms that those flags add or change.
 func (l *Leader) adoptFlags() error {
-	if !l.upgraded() {
+	if l.clusterVersion() < 2 {
 		return nil
 	}
 	_, flags := l.FlagsByCoordinator()

@@ -42,19 +42,18 @@ func (l *Leader) raiseVersionOfNewCluster() error {
 	return l.raiseVersion()
 }
 
-// upgraded reports whether the cluster has the version of this release.
-func (l *Leader) upgraded() bool {
-	var version uint32
+// clusterVersion returns the version of the cluster, or 0 if the state cannot be read.
+func (l *Leader) clusterVersion() (version uint32) {
 	if err := l.Node.State.View(func(tx *state.Tx) { version = tx.Version() }); err != nil {
 		l.Log.Error("cannot read the cluster's version", "error", err)
 	}
-	return version == state.Version
+	return version
 }
 
 // finishUpgrade raises the cluster's version to that of this release, if every coordinator supports it. Otherwise it
 // returns an error that names the coordinators which hold the upgrade up.
 func (l *Leader) finishUpgrade() error {
-	if l.upgraded() {
+	if l.clusterVersion() == state.Version {
 		return nil
 	}
 	var behind []error
@@ -100,7 +99,7 @@ func (l *Leader) RequireUpgrade(request string) error {
 // deadlines count only such time.
 func (l *Leader) tick() {
 	for wait.For(l.Term, state.TickInterval) == nil {
-		if !l.upgraded() {
+		if l.clusterVersion() < 2 {
 			continue
 		}
 		_, err := l.Node.Apply(&replicapb.Command{Kind: &replicapb.Command_Tick{Tick: new(replicapb.Tick)}})

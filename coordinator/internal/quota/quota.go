@@ -2,7 +2,8 @@
 //
 // An account holds the blobs that its jobs, datasets and models refer to, and those that it has uploaded within the
 // last hour. Two accounts may hold the same blob, but neither may be able to find that out. So to an account, every
-// blob that it does not hold is missing. An admin holds every blob.
+// blob that it does not hold is missing. An admin holds every blob. Every account may read the blobs of the public
+// models, which count toward no limit.
 package quota
 
 import (
@@ -53,9 +54,10 @@ func New(node *replica.Node, limitBytes func() int64) *Holdings {
 // A holder is the list of blobs that one account holds.
 type holder struct {
 	mu        sync.Mutex
-	uploads   map[blob.Hash]upload            // the blobs that were uploaded recently
-	manifests map[blob.Hash]*dataset.Manifest // a cache of the manifests of the account's datasets
-	arriving  int64                           // the bytes of unfinished uploads
+	uploads   map[blob.Hash]upload              // the blobs that were uploaded recently
+	manifests map[blob.Hash]*dataset.Manifest   // a cache of the manifests of the account's datasets
+	models    map[blob.Hash]map[blob.Hash]int64 // a cache of the sizes of each pretrained model's blobs, by its index
+	arriving  int64                             // the bytes of unfinished uploads
 
 	// These fields describe every blob that the account held when the Raft entry with the index applied was the last.
 	sizes     map[blob.Hash]int64
@@ -136,23 +138,55 @@ func (h *Holdings) recount(ctx context.Context, a *holder, named state.Named) {
 			}
 		}
 	}
+	h.countModels(ctx, a, named)
 	for hash := range named.Others {
 		a.add(hash, h.node.Blobs.Size(ctx, hash))
 	}
 }
 
-// Check returns blob.ErrMissing unless the caller holds the blob.
+// countModels adds the blobs of an account's pretrained models to the account's list.
+func (h *Holdings) countModels(ctx context.Context, a *holder, named state.Named) {
+	known := a.models
+	a.models = map[blob.Hash]map[blob.Hash]int64{}
+	for index := range named.Pretrained {
+		sizes := known[index]
+		if sizes == nil {
+			model, err := blobs.LoadPretrained(index, h.node.Blobs.Fetch(ctx))
+			if err != nil {
+				continue // the account must still be able to upload the model again, or to remove it
+			}
+			sizes = map[blob.Hash]int64{}
+			for _, hash := range model.Index.Blobs() {
+				sizes[hash] = h.node.Blobs.Size(ctx, hash)
+			}
+			for hash, size := range model.Base.Sizes() {
+				sizes[hash] = int64(size)
+			}
+		}
+		a.models[index] = sizes
+		for hash, size := range sizes {
+			a.add(hash, size)
+		}
+	}
+}
+
+// holds reports whether a blob is on an account's own list.
+func (h *Holdings) holds(ctx context.Context, account string, hash blob.Hash) (held bool, err error) {
+	err = h.withHolder(ctx, account, func(a *holder) { held = a.sizes[hash] > 0 })
+	return held, err
+}
+
+// Check returns blob.ErrMissing unless the caller holds the blob, or the blob is public.
 func (h *Holdings) Check(ctx context.Context, c gate.Caller, hash blob.Hash) error {
-	held := c.Admin
-	if !held {
-		if err := h.withHolder(ctx, c.Account, func(a *holder) { held = a.sizes[hash] > 0 }); err != nil {
+	if c.Admin {
+		return nil
+	}
+	for _, account := range []string{c.Account, state.Public} {
+		if held, err := h.holds(ctx, account, hash); held || err != nil {
 			return err
 		}
 	}
-	if !held {
-		return fmt.Errorf("%w: %s", blob.ErrMissing, hash)
-	}
-	return nil
+	return fmt.Errorf("%w: %s", blob.ErrMissing, hash)
 }
 
 // Fetch returns a function that reads the blobs which the caller holds, and reports any other blob as missing.
@@ -166,13 +200,17 @@ func (h *Holdings) Fetch(ctx context.Context, c gate.Caller) dataset.Fetch {
 }
 
 // Renew reports whether the caller holds a blob and this coordinator has an undamaged copy of it. If so, the blob
-// counts as uploaded again.
+// counts as uploaded again, unless it is public.
 func (h *Holdings) Renew(ctx context.Context, c gate.Caller, hash blob.Hash) bool {
 	if h.Check(ctx, c, hash) != nil {
 		return false
 	}
 	file, err := h.node.Blobs.Local.Open(hash)
-	return err == nil && file.Close() == nil && h.node.Blobs.Local.Touch(hash) && h.noteUpload(ctx, c, hash) == nil
+	if err != nil || file.Close() != nil || !h.node.Blobs.Local.Touch(hash) {
+		return false
+	}
+	public, err := h.holds(ctx, state.Public, hash)
+	return err == nil && (public || h.noteUpload(ctx, c, hash) == nil)
 }
 
 // noteUpload records that the caller has just uploaded a blob.

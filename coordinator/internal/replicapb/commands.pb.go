@@ -1165,7 +1165,7 @@ func (x *RemoveDataset) GetName() string {
 	return ""
 }
 
-// AddModel adds an uploaded model to the caller's account.
+// AddModel adds an uploaded model to the caller's account or, if the model is public, to the public models.
 type AddModel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Model         *v1.Model              `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -1212,8 +1212,10 @@ func (x *AddModel) GetModel() *v1.Model {
 
 // RemoveModel removes a model from the caller's account.
 type RemoveModel struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Hash          string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hash  string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
+	// Whether the model is removed from the public models too.
+	Public        bool `protobuf:"varint,2,opt,name=public,proto3" json:"public,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1253,6 +1255,13 @@ func (x *RemoveModel) GetHash() string {
 		return x.Hash
 	}
 	return ""
+}
+
+func (x *RemoveModel) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
 }
 
 // Submit creates a job, and moves its budget into escrow.
@@ -2423,9 +2432,10 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\rRemoveDataset\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"1\n" +
 	"\bAddModel\x12%\n" +
-	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"!\n" +
+	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"9\n" +
 	"\vRemoveModel\x12\x12\n" +
-	"\x04hash\x18\x01 \x01(\tR\x04hash\"\xc3\x02\n" +
+	"\x04hash\x18\x01 \x01(\tR\x04hash\x12\x16\n" +
+	"\x06public\x18\x02 \x01(\bR\x06public\"\xc3\x02\n" +
 	"\x06Submit\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +

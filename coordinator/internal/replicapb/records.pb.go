@@ -377,6 +377,8 @@ type Totals struct {
 	BytesData     uint64                 `protobuf:"varint,5,opt,name=bytes_data,json=bytesData,proto3" json:"bytes_data,omitempty"`
 	Samples       uint64                 `protobuf:"varint,6,opt,name=samples,proto3" json:"samples,omitempty"`
 	TrainingNanos int64                  `protobuf:"varint,7,opt,name=training_nanos,json=trainingNanos,proto3" json:"training_nanos,omitempty"`
+	// The tokens that the job's rounds have read, if the job tunes a pretrained model.
+	Tokens        uint64 `protobuf:"varint,8,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -456,6 +458,13 @@ func (x *Totals) GetSamples() uint64 {
 func (x *Totals) GetTrainingNanos() int64 {
 	if x != nil {
 		return x.TrainingNanos
+	}
+	return 0
+}
+
+func (x *Totals) GetTokens() uint64 {
+	if x != nil {
+		return x.Tokens
 	}
 	return 0
 }
@@ -1163,7 +1172,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\vContributor\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x12\n" +
 	"\x04loss\x18\x02 \x01(\x04R\x04loss\x12-\n" +
-	"\x04kept\x18\x03 \x03(\v2\x19.assay.replica.v1.KeptPayR\x04kept\"\xd0\x01\n" +
+	"\x04kept\x18\x03 \x03(\v2\x19.assay.replica.v1.KeptPayR\x04kept\"\xe8\x01\n" +
 	"\x06Totals\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x19\n" +
@@ -1173,7 +1182,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
 	"bytes_data\x18\x05 \x01(\x04R\tbytesData\x12\x18\n" +
 	"\asamples\x18\x06 \x01(\x04R\asamples\x12%\n" +
-	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\"\xd3\x03\n" +
+	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\x12\x16\n" +
+	"\x06tokens\x18\b \x01(\x04R\x06tokens\"\xd3\x03\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x1b\n" +

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"maps"
 	"math"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -8,16 +9,17 @@ import (
 	"github.com/assay/assay/internal/wire/jobinfo"
 )
 
-// Named is a set of blobs that stored records refer to. The manifests of datasets are listed apart from all other
-// blobs, because the shards that a manifest lists are needed too.
-type Named struct{ Manifests, Others map[blob.Hash]bool }
+// Named is a set of blobs that stored records refer to. The manifests of datasets and the indexes of pretrained models
+// are listed apart from all other blobs, because the blobs that they list are needed too.
+type Named struct{ Manifests, Pretrained, Others map[blob.Hash]bool }
 
-func newNamed() Named { return Named{map[blob.Hash]bool{}, map[blob.Hash]bool{}} }
+func newNamed() Named { return Named{map[blob.Hash]bool{}, map[blob.Hash]bool{}, map[blob.Hash]bool{}} }
 
 // NamedBlobs returns all the blobs that the cluster must keep.
 func (tx *Tx) NamedBlobs() Named {
 	n := newNamed()
 	tx.nameLibrary(n, FirstAdmin)
+	tx.nameLibrary(n, Public)
 	for _, account := range tx.Accounts() {
 		tx.nameLibrary(n, account.GetName())
 	}
@@ -27,12 +29,16 @@ func (tx *Tx) NamedBlobs() Named {
 	return n
 }
 
-// BlobsOf returns the blobs of one account's datasets, models and jobs.
+// BlobsOf returns the blobs of one account's datasets, models and jobs. It leaves out a public model that the account
+// uses, which is among the blobs of Public.
 func (tx *Tx) BlobsOf(account string) Named {
 	n := newNamed()
 	tx.nameLibrary(n, account)
 	for job := range tx.JobsOf(account, math.MaxUint64) {
 		tx.nameJob(n, job)
+	}
+	if account != Public {
+		maps.DeleteFunc(n.Pretrained, func(index blob.Hash, _ bool) bool { return tx.IsPublic(index.String()) })
 	}
 	return n
 }
@@ -54,7 +60,11 @@ func (tx *Tx) nameLibrary(n Named, account string) {
 		n.Manifests[tx.parseHash(d.GetContentHash())] = true
 	}
 	for _, m := range tx.Models(account) {
-		n.Others[tx.parseHash(m.GetHash())] = true
+		if m.GetPretrained() {
+			n.Pretrained[tx.parseHash(m.GetHash())] = true
+		} else {
+			n.Others[tx.parseHash(m.GetHash())] = true
+		}
 	}
 }
 
@@ -66,6 +76,9 @@ func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
 	n.Manifests[tx.parseHash(spec.GetDataset().GetHash())] = true
 	for _, hash := range jobinfo.ModelFiles(spec) {
 		n.Others[hash] = true
+	}
+	if index, tuned := jobinfo.PretrainedIndex(spec); tuned {
+		n.Pretrained[index] = true
 	}
 	for position := range job.GetSegments() {
 		segment := tx.Segment(job, position)

@@ -189,6 +189,8 @@ func ShowTotals(status *assayv1.Job, t *replicapb.Totals) {
 	status.Tasks, status.Audits = t.GetTasks(), t.GetAudits()
 	status.BytesUp, status.BytesDown, status.BytesData = t.GetBytesUp(), t.GetBytesDown(), t.GetBytesData()
 	status.SamplesPerSecond = float64(t.GetSamples()) * 1e9 / float64(max(t.GetTrainingNanos(), 1))
+	status.Tokens = t.GetTokens()
+	status.TokensPerSecond = float64(t.GetTokens()) * 1e9 / float64(max(t.GetTrainingNanos(), 1))
 }
 
 // showLastSegment copies the results of a job's last segment into the job's status.

@@ -8,6 +8,9 @@ import (
 // maxNamed bounds how many datasets an account can have, and separately how many models.
 const maxNamed = 1000
 
+// Public stands in the place of an account's name for the owner of the public models. No account can have this name.
+const Public = "*"
+
 // keyPrefix returns what the keys of an account's datasets and models start with. The first admin's keys have no
 // prefix. They cannot collide with other keys, because no name or hash contains a slash.
 func keyPrefix(account string) string {
@@ -32,6 +35,11 @@ func (tx *Tx) Models(account string) []*assayv1.Model {
 	return all[assayv1.Model](tx, modelsBucket, keyPrefix(account))
 }
 
+// IsPublic reports whether an admin has offered the model with this hash to every account.
+func (tx *Tx) IsPublic(hash string) bool {
+	return tx.getRaw(modelsBucket, keyPrefix(Public)+hash) != nil
+}
+
 func (tx *Tx) applyAddDataset(c *replicapb.AddDataset) {
 	d := c.GetDataset()
 	if old := tx.Dataset(tx.account, d.GetName()); old != nil && old.GetContentHash() != d.GetContentHash() {
@@ -51,15 +59,21 @@ func (tx *Tx) applyRemoveDataset(c *replicapb.RemoveDataset) {
 }
 
 func (tx *Tx) applyAddModel(c *replicapb.AddModel) {
-	tx.put(modelsBucket, keyPrefix(tx.account)+c.GetModel().GetHash(), c.GetModel())
-	if len(tx.Models(tx.account)) > maxNamed {
+	owner := tx.account
+	if c.GetModel().GetPublic() {
+		owner = Public
+	}
+	tx.put(modelsBucket, keyPrefix(owner)+c.GetModel().GetHash(), c.GetModel())
+	if len(tx.Models(owner)) > maxNamed {
 		tx.reject(ErrLimit, "the account has %d models, which is the limit; remove one", maxNamed)
 	}
 }
 
 func (tx *Tx) applyRemoveModel(c *replicapb.RemoveModel) {
 	key := keyPrefix(tx.account) + c.GetHash()
-	if tx.getRaw(modelsBucket, key) == nil {
+	if c.GetPublic() && tx.IsPublic(c.GetHash()) {
+		tx.delete(modelsBucket, keyPrefix(Public)+c.GetHash())
+	} else if tx.getRaw(modelsBucket, key) == nil {
 		tx.reject(ErrNotFound, "there is no model %s; assay model list shows them", c.GetHash())
 	}
 	tx.delete(modelsBucket, key)

@@ -12,7 +12,9 @@ import (
 // Coordinators upgrade one at a time, so a cluster keeps its version until all of them know a higher one. Until then
 // every command must write exactly what the older release writes, and a leader must propose nothing that the older
 // release would refuse or apply differently.
-const Version = 2
+//
+// Version 3 adds pretrained models. An older coordinator would delete their chunks, and could not run their jobs.
+const Version = 3
 
 const versionKey = "version"
 

@@ -36,7 +36,7 @@ func Defaults(network xmr.Network) *assayv1.Terms {
 		Price: new(uint64(0)), FeeBasisPoints: new(uint32(0)),
 		PauseLimit: durationpb.New(day), Retention: durationpb.New(0),
 		InviteOnly: new(false), Difficulty: new(uint64(defaultDifficulty)), SubnetWorkers: new(uint32(16)),
-		AccountJobs: new(uint32(16)), AccountStorageMib: new(uint32(10 << 10)), MaxHealWindow: new(uint32(1000)),
+		AccountJobs: new(uint32(16)), AccountStorageMib: new(uint32(32 << 10)), MaxHealWindow: new(uint32(1000)),
 		Confirmations: &confirmations, PayoutInterval: durationpb.New(time.Hour),
 		MinPayout: new(uint64(xmr.One / 100)), DailyCap: new(uint64(10 * xmr.One)),
 		MinStake: new(uint64(0)), UnbondingTime: durationpb.New(day),

@@ -75,6 +75,8 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)
 	moneyFlags(f, &c)
 	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
+	f.IntVar(&c.BaseCacheMiB, "base-cache", 0,
+		"`MiB` of disk for the referee's copies of pretrained models (default 65536)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")
 	f.BoolVar(&c.Limits.InviteOnly, "invite-only", false, "admit workers only by invitation")
 	f.Uint64Var(&c.Limits.Difficulty, "difficulty", 1<<27,
@@ -83,7 +85,7 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	f.IntVar(&c.Limits.CallsPerSecond, "rate", 100,
 		"the `calls` a second of each account, each key, and each subnet's strangers")
 	f.IntVar(&c.Limits.AccountJobs, "account-jobs", 16, "how many unfinished jobs an account may have")
-	f.IntVar(&c.Limits.AccountMiB, "account-storage", 10<<10,
+	f.IntVar(&c.Limits.AccountMiB, "account-storage", 32<<10,
 		"`MiB` of datasets, models and results that an account may keep")
 	machinecmd.WithCUDA(a.App, cmd, &c.CUDA, "referee on a GPU", false)
 	return app.Required(a.WithLogLevel(cmd), "id", "data-dir")

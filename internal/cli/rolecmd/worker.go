@@ -79,8 +79,11 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 	cmd := a.keyCommand(role, short, func() string { return role }, &c, func(ctx context.Context) error {
 		if c.CacheMiB < 1 {
 			return usererr.Errorf("--cache must be 1 MiB or more")
+		} else if c.BaseCacheMiB < 1 {
+			return usererr.Errorf("--base-cache must be 1 MiB or more")
 		} else if c.MemoryMiB > 0 {
-			debug.SetMemoryLimit(int64(c.MemoryMiB) << 20)
+			c.LimitHeap = func(bytes int64) { debug.SetMemoryLimit(bytes) }
+			c.LimitHeap(int64(c.MemoryMiB) << 20)
 		}
 		if drill == "" {
 			return run(ctx, c)
@@ -97,6 +100,7 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 	f.StringVar(&c.Relay, "relay", "", "the `address` of a relay nearby, which it does without whenever that fails")
 	f.IntVar(&c.MemoryMiB, "memory", 0, "decline jobs that would take it past this many `MiB` (default no limit)")
 	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
+	f.IntVar(&c.BaseCacheMiB, "base-cache", 32<<10, "`MiB` of disk for the bases of pretrained models")
 	f.Var((*app.Amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
 	f.DurationVar(&c.Grace, "grace", 20*time.Second, "on SIGTERM, how long to go on with a task before handing it back")
 	f.IntVar(&c.CUDA.MaxCelsius, "cuda.max-temp", 0,

@@ -17,13 +17,14 @@ import (
 )
 
 const (
-	defaultCacheMiB = 8 << 10
+	defaultCacheMiB     = 8 << 10
+	defaultBaseCacheMiB = 32 << 10
 	// processMiB is the memory that a peer's process needs for itself, before it takes any job.
 	processMiB = 48
 )
 
 // Config holds the settings of a worker, a verifier or a relay. A relay computes no task and has no page, so it ignores
-// Relay, MemoryMiB, CacheMiB, MinPrice, Grace and DashboardListen.
+// Relay, MemoryMiB, CacheMiB, BaseCacheMiB, MinPrice, Grace and DashboardListen.
 type Config struct {
 	// Join is the join string of a cluster with TLS, and may hold an invitation. If Join and Coordinators are both
 	// empty, the peer goes to the cluster that it joined last, or else to 127.0.0.1:7400.
@@ -34,7 +35,7 @@ type Config struct {
 	// Relay is the address of a nearby relay, or empty for none. The peer talks to the leader directly whenever the
 	// relay fails.
 	Relay string
-	// DataDir is the directory for the peer's key and its cache of shards. The peer locks it against a second process.
+	// DataDir is the directory for the peer's key and its caches. The peer locks it against a second process.
 	DataDir string
 	// Payout is the Monero address for the peer's earnings. An empty Payout keeps the address that the cluster has, and
 	// so does the address that the peer gave last. A cluster with real money refuses a worker that has no address.
@@ -45,6 +46,10 @@ type Config struct {
 	MemoryMiB int
 	// CacheMiB bounds the shards that the peer keeps on disk. The default is 8 GiB.
 	CacheMiB int
+	// BaseCacheMiB bounds the bases of pretrained models that the peer keeps on disk. The default is 32 GiB.
+	BaseCacheMiB int
+	// LimitHeap, unless nil, is called with the part of MemoryMiB that the mapped bases leave, whenever that changes.
+	LimitHeap func(bytes int64)
 	// MinPrice makes the peer decline the jobs that pay fewer piconero than this for 10^12 operations.
 	MinPrice uint64
 	// Grace is how long the peer goes on with a task after it is told to stop, before it hands the task back.
@@ -69,6 +74,7 @@ type Config struct {
 func (c *Config) resolve() error {
 	c.Threads = cmp.Or(c.Threads, runtime.GOMAXPROCS(0))
 	c.CacheMiB = cmp.Or(c.CacheMiB, defaultCacheMiB)
+	c.BaseCacheMiB = cmp.Or(c.BaseCacheMiB, defaultBaseCacheMiB)
 	c.UpdateInterval = cmp.Or(c.UpdateInterval, pow.DefaultUpdateInterval)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	switch {
@@ -78,6 +84,8 @@ func (c *Config) resolve() error {
 		return fmt.Errorf("a memory of %d MiB is out of range; the process itself takes %d", c.MemoryMiB, processMiB)
 	case c.CacheMiB < 0 || c.CacheMiB > math.MaxInt32:
 		return fmt.Errorf("a cache of %d MiB is out of range", c.CacheMiB)
+	case c.BaseCacheMiB < 0 || c.BaseCacheMiB > math.MaxInt32:
+		return fmt.Errorf("a cache of %d MiB for bases is out of range", c.BaseCacheMiB)
 	case len(c.Name) > 64 || !utf8.ValidString(c.Name):
 		return errors.New("a name must be text of at most 64 bytes")
 	case c.Grace < 0:

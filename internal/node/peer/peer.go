@@ -1,5 +1,5 @@
 // Package peer has the code that workers and verifiers share: the peer's key and its registration, reconnecting to the
-// leader, the cache of shards, and running tasks. A relay shares the key and the reconnecting.
+// leader, the caches of shards and bases, and running tasks. A relay shares the key and the reconnecting.
 //
 // A peer only dials out, and keeps no training state. It signs nothing before it has checked every input against a hash
 // that came straight from a coordinator.
@@ -13,8 +13,10 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobspec"
@@ -33,6 +35,8 @@ type Work struct {
 	Weights []float32
 	Engine  *kernel.Engine
 	Fetch   dataset.Fetch
+	// Base returns the base of the job's pretrained model.
+	Base func() (*graph.Base, error)
 
 	executor *training.Executor
 	// latest and older are the buffers of the machine's last two updates for the job.
@@ -65,6 +69,7 @@ type peer struct {
 	machines []training.Machine
 	hardware string // describes the machines for people
 	shards   *shardCache
+	bases    *basecache.Cache
 	log      *slog.Logger
 	relay    relayClient
 	governor gpu.Governor
@@ -84,6 +89,10 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 		return err
 	}
 	p.shards, err = openShardCache(filepath.Join(c.DataDir, "shards"), int64(c.CacheMiB)<<20)
+	if err != nil {
+		return err
+	}
+	p.bases, err = basecache.Open(filepath.Join(c.DataDir, "bases"), int64(c.BaseCacheMiB)<<20)
 	if err != nil {
 		return err
 	}

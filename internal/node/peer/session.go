@@ -26,6 +26,10 @@ type session struct {
 
 	// jobs has the jobs that the leader has described, by id. Only the reading goroutine uses the map.
 	jobs map[string]*job
+	// loads has the bases that the leader has told the peer to load, by job id. Only the reading goroutine uses it.
+	loads map[string]*baseLoad
+	// unreleased is the set of each *baseLoad that may still hold its base, including those of forgotten jobs.
+	unreleased sync.Map
 	// steps carries work from the reading goroutine to the goroutine that runs the steps.
 	steps chan step
 	// lastAnswered is closed once the assignment that began last has been answered. Only steps use the field.
@@ -50,6 +54,7 @@ func (p *peer) runSession(stop context.Context, route client.Route) (err error) 
 		peer:         p,
 		pool:         newMachinePool(p.machines),
 		jobs:         map[string]*job{},
+		loads:        map[string]*baseLoad{},
 		steps:        make(chan step, maxSteps),
 		lastAnswered: make(chan struct{}),
 		held:         map[uint64]computedUpdate{},
@@ -88,6 +93,9 @@ func (p *peer) runSession(stop context.Context, route client.Route) (err error) 
 	})
 	err = s.goroutines.Wait()
 	s.pool.free(nil)
+	for l := range s.unreleased.Range {
+		s.release(l.(*baseLoad))
+	}
 	return cmp.Or(s.pool.broken(), err)
 }
 
@@ -143,7 +151,9 @@ func (s *session) handle(ctx context.Context, m *assayv1.WorkResponse) (step, er
 		return func(ctx context.Context) error { return s.hello(ctx, m.Challenge) }, nil
 	case *assayv1.WorkResponse_Brief_:
 		id := m.Brief.GetJobId()
-		s.jobs[id] = &job{brief: m.Brief, fetch: s.fetcher(ctx, id), weights: new(weights)}
+		s.jobs[id] = &job{brief: m.Brief, fetch: s.fetcher(ctx, id), weights: new(weights), load: s.loads[id]}
+	case *assayv1.WorkResponse_Load_:
+		s.startLoad(ctx, m.Load)
 	case *assayv1.WorkResponse_Model_:
 		return s.receiveWeights(m.Model)
 	case *assayv1.WorkResponse_Assignment_:

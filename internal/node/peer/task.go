@@ -25,6 +25,7 @@ import (
 type job struct {
 	brief *assayv1.WorkResponse_Brief
 	fetch dataset.Fetch
+	load  *baseLoad // nil unless the job has a base
 	// weights are the job's weights that the leader announced last. Only the reading goroutine uses the field.
 	weights *weights
 	// decodedDelta is scratch memory for decoding a model delta. Only steps use the field.
@@ -154,12 +155,13 @@ func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w 
 	}
 	w = m.work[a.job]
 	if w == nil {
-		w = &Work{Engine: m.Engine, Fetch: a.job.fetch}
+		w = &Work{Engine: m.Engine, Fetch: a.job.fetch, Base: a.job.load.base}
 		w.Job, err = a.job.open()
 		if err != nil {
 			return nil, err
 		}
 		w.executor = w.Job.NewExecutor(m.Machine, w.Fetch)
+		w.executor.Base = w.Base
 		m.work[a.job] = w
 	}
 	// While the last update is still being sent, the two buffers take turns. If both are in use, a new one is made.
@@ -178,15 +180,12 @@ func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w 
 
 // fetcher returns a function that gets a job's blobs from the cache on disk, or else from the leader.
 func (s *session) fetcher(ctx context.Context, jobID string) dataset.Fetch {
+	download := s.downloader(ctx, jobID)
 	return func(hash blob.Hash) ([]byte, error) {
 		if data, found := s.shards.get(hash); found {
 			return data, nil
 		}
-		var data []byte
-		err := client.Patiently(ctx, func() (err error) {
-			data, err = client.GetBlob(ctx, s.stream.route.Conn, hash, jobID)
-			return err
-		})
+		data, err := download(hash)
 		if err != nil {
 			return nil, err
 		}
@@ -197,16 +196,37 @@ func (s *session) fetcher(ctx context.Context, jobID string) dataset.Fetch {
 	}
 }
 
-// forget removes a job that has ended from the session, and returns the step that frees the job's memory. It returns
-// nil if the session does not know the job.
+// downloader returns a function that gets a job's blobs from the leader.
+func (s *session) downloader(ctx context.Context, jobID string) dataset.Fetch {
+	return func(hash blob.Hash) (data []byte, err error) {
+		err = client.Patiently(ctx, func() (err error) {
+			data, err = client.GetBlob(ctx, s.stream.route.Conn, hash, jobID)
+			return err
+		})
+		return data, err
+	}
+}
+
+// forget removes a job that has ended from the session, and returns the step that frees the job's memory and releases
+// its base. It returns nil if the session does not know the job.
 func (s *session) forget(jobID string) step {
-	j := s.jobs[jobID]
-	if j == nil {
+	j, load := s.jobs[jobID], s.loads[jobID]
+	if j == nil && load == nil {
 		return nil
 	}
 	delete(s.jobs, jobID)
+	delete(s.loads, jobID)
+	if load != nil {
+		load.cancel()
+	}
 	return func(ctx context.Context) error {
-		defer s.dropHeld(j, nil)
-		return s.pool.freeWhenIdle(ctx, j)
+		if j != nil {
+			defer s.dropHeld(j, nil)
+			if err := s.pool.freeWhenIdle(ctx, j); err != nil {
+				return err
+			}
+		}
+		s.release(load)
+		return nil
 	}
 }

@@ -91,8 +91,12 @@ func (j *job) applyDeltas(
 	}
 	switch {
 	case m.GetForm() == assayv1.ModelForm_MODEL_FORM_CHANGES_TO_FIRST:
-		values = kernel.NewValues(brief.Model.Size())
-		copy(values, brief.Model.Initial(brief.Seed))
+		initial, err := brief.Model.Start(brief.Seed, j.fetch)
+		if err != nil {
+			return nil, err
+		}
+		values = kernel.NewValues(len(initial))
+		copy(values, initial)
 	case previous.err != nil:
 		return nil, previous.err
 	case len(previous.values) != brief.Model.Size():

@@ -151,7 +151,7 @@ func CPU(t testing.TB) training.Machine { return training.CPU(Engine(t)) }
 type Result struct {
 	*training.State
 	training.Metrics
-	// Hash is the hash of the final weights.
+	// Hash is the model hash of the final weights.
 	Hash string
 	// Diverged is the error that stopped training, or nil if the job succeeded.
 	Diverged error
@@ -175,6 +175,6 @@ func (j *Job) Finish(s *training.State, m training.Machine) Result {
 	if r.Diverged == nil {
 		r.Metrics, r.Diverged = solo.Evaluate()
 	}
-	r.Hash = training.Hash(s.Weights).String()
+	r.Hash = j.ModelHash(training.Hash(s.Weights)).String()
 	return r
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/internal/engine/blob"
@@ -72,49 +70,6 @@ func (c *Cluster) Fetch(ctx context.Context) dataset.Fetch {
 		})
 		return data, err
 	}
-}
-
-// PutBlobs uploads the blobs in all that the leader lacks, so an interrupted upload resumes where it stopped. Only the
-// leader has the blobs until a job or a dataset's name refers to them. So upload them and make that reference within
-// one call of Cluster.Do.
-func PutBlobs(ctx context.Context, conn grpc.ClientConnInterface, all []blob.Hash, fetch dataset.Fetch) error {
-	const hashesPerCall, parallel = 4096, 4
-	blobs := assayv1.NewBlobServiceClient(conn)
-	for batch := range slices.Chunk(all, hashesPerCall) {
-		missing, err := blobs.FindMissingBlobs(ctx, &assayv1.FindMissingBlobsRequest{Hashes: blob.ToBytes(batch)})
-		if err != nil {
-			return err
-		}
-		hashes, err := blob.FromBytes(missing.GetHashes())
-		if err != nil {
-			return err
-		}
-		uploads, ctx := errgroup.WithContext(ctx)
-		uploads.SetLimit(parallel)
-		for _, hash := range hashes {
-			uploads.Go(func() error { return putBlob(ctx, blobs, hash, fetch) })
-		}
-		if err := uploads.Wait(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// putBlob reads one blob with fetch, and uploads it in chunks.
-func putBlob(ctx context.Context, blobs assayv1.BlobServiceClient, hash blob.Hash, fetch dataset.Fetch) error {
-	stream, err := blobs.PutBlob(ctx)
-	if err != nil {
-		return err
-	}
-	data, err := fetch(hash)
-	if err == nil {
-		err = chunk.Send(data, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
-	}
-	if err == nil || errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
-		_, err = stream.CloseAndRecv()
-	}
-	return err
 }
 
 // DownloadModel downloads a job's last sealed model, and returns the messages of the stream merged into one.

@@ -27,12 +27,21 @@ func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
 	}
 }
 
-// ModelFiles returns the hashes of the uploaded files that a spec's model needs: its ONNX file and its initial weights.
+// ModelFiles returns the hashes of the uploaded files that a spec's model needs: its ONNX file, and the weights or the
+// adapter that it starts from. The blobs of a pretrained model are not among them.
 func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
-	for _, text := range []string{spec.GetModel().GetOnnx().GetHash(), spec.GetModel().GetInit().GetHash()} {
+	model := spec.GetModel()
+	for _, text := range []string{model.GetOnnx().GetHash(), model.GetInit().GetHash(), model.GetLora().GetHash()} {
 		if hash, err := blob.ParseHash(text); err == nil {
 			hashes = append(hashes, hash)
 		}
 	}
 	return hashes
+}
+
+// PretrainedIndex returns the hash of the index of a spec's pretrained model. It reports false if the spec has no such
+// model, or does not name it by its hash yet.
+func PretrainedIndex(spec *assayv1.JobSpec) (blob.Hash, bool) {
+	hash, err := blob.ParseHash(spec.GetModel().GetPretrained().GetHash())
+	return hash, err == nil
 }

@@ -16,7 +16,7 @@ const (
 	KeepaliveTime = 10 * time.Second
 	// WorkVersion is the version of the protocol on a WorkService stream. It also rises with any change to what a task
 	// computes, so that peers of two versions never audit each other.
-	WorkVersion = 2
+	WorkVersion = 3
 	// MaxWorkMessageBytes bounds the size of a peer's messages on a WorkService stream, other than chunks.
 	MaxWorkMessageBytes = 4 << 10
 	// KeyHeader is the header that carries a peer's public key, in hexadecimal, on a connection without TLS.

@@ -32,8 +32,9 @@ const (
 // deleted after an hour unless a dataset or a job refers to it by then.
 //
 // Knowing a blob's hash gives no access to the blob. An account can read the blobs that it has uploaded, and the blobs
-// of its datasets, models and jobs. A peer can read the inputs of the jobs of which it has been given a task. Any other
-// blob is NotFound, as if it did not exist.
+// of its datasets, models and jobs. It can also read the blobs of public models. A peer can read the inputs of the jobs
+// of which it has been given a task, and a base that it has been told to load. Any other blob is NotFound, as if it did
+// not exist.
 type BlobServiceClient interface {
 	// FindMissingBlobs says which of the given blobs the caller still has to upload.
 	FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error)
@@ -101,8 +102,9 @@ type BlobService_GetBlobClient = grpc.ServerStreamingClient[GetBlobResponse]
 // deleted after an hour unless a dataset or a job refers to it by then.
 //
 // Knowing a blob's hash gives no access to the blob. An account can read the blobs that it has uploaded, and the blobs
-// of its datasets, models and jobs. A peer can read the inputs of the jobs of which it has been given a task. Any other
-// blob is NotFound, as if it did not exist.
+// of its datasets, models and jobs. It can also read the blobs of public models. A peer can read the inputs of the jobs
+// of which it has been given a task, and a base that it has been told to load. Any other blob is NotFound, as if it did
+// not exist.
 type BlobServiceServer interface {
 	// FindMissingBlobs says which of the given blobs the caller still has to upload.
 	FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error)

@@ -117,7 +117,8 @@ type Job struct {
 	SamplesPerSecond float64 `protobuf:"fixed64,16,opt,name=samples_per_second,json=samplesPerSecond,proto3" json:"samples_per_second,omitempty"`
 	// The tokens that training reads in a second, without padding. It is 0 unless the job tunes a pretrained model.
 	TokensPerSecond float64 `protobuf:"fixed64,70,opt,name=tokens_per_second,json=tokensPerSecond,proto3" json:"tokens_per_second,omitempty"`
-	// About how many tokens training has read so far: the rounds times the mean tokens of a round, without padding.
+	// About how many tokens training has read so far: the rounds times the mean tokens of a round, without padding. On
+	// a cluster, the rounds that a rewind has undone count too.
 	Tokens uint64 `protobuf:"varint,71,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// How many results the job has accepted, including work that was later redone.
 	Tasks uint64 `protobuf:"varint,17,opt,name=tasks,proto3" json:"tasks,omitempty"`
@@ -134,7 +135,7 @@ type Job struct {
 	BytesUp uint64 `protobuf:"varint,23,opt,name=bytes_up,json=bytesUp,proto3" json:"bytes_up,omitempty"`
 	// The bytes of weights and model deltas that the leader has sent to workers and relays for this job.
 	BytesDown uint64 `protobuf:"varint,24,opt,name=bytes_down,json=bytesDown,proto3" json:"bytes_down,omitempty"`
-	// The bytes of dataset shards that have been sent for this job. bytes_down does not include them.
+	// The bytes of dataset shards and of the base that have been sent for this job. bytes_down does not include them.
 	BytesData uint64 `protobuf:"varint,25,opt,name=bytes_data,json=bytesData,proto3" json:"bytes_data,omitempty"`
 	// What the job pays for 10^12 operations, in piconero.
 	Price uint64 `protobuf:"varint,26,opt,name=price,proto3" json:"price,omitempty"`
@@ -799,8 +800,10 @@ type QuoteJobResponse struct {
 	Price          uint64 `protobuf:"varint,6,opt,name=price,proto3" json:"price,omitempty"`
 	FeeBasisPoints uint32 `protobuf:"varint,7,opt,name=fee_basis_points,json=feeBasisPoints,proto3" json:"fee_basis_points,omitempty"`
 	// The balance of the caller's account.
-	Balance       uint64 `protobuf:"varint,8,opt,name=balance,proto3" json:"balance,omitempty"`
-	PlayMoney     bool   `protobuf:"varint,9,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
+	Balance   uint64 `protobuf:"varint,8,opt,name=balance,proto3" json:"balance,omitempty"`
+	PlayMoney bool   `protobuf:"varint,9,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
+	// How many tokens the job's training tasks read in all. It is 0 unless the job tunes a pretrained model.
+	Tokens        uint64 `protobuf:"varint,10,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -896,6 +899,13 @@ func (x *QuoteJobResponse) GetPlayMoney() bool {
 		return x.PlayMoney
 	}
 	return false
+}
+
+func (x *QuoteJobResponse) GetTokens() uint64 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
 }
 
 type TopUpJobRequest struct {
@@ -1669,7 +1679,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x11SubmitJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"8\n" +
 	"\x0fQuoteJobRequest\x12%\n" +
-	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\"\xf5\x01\n" +
+	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\"\x8d\x02\n" +
 	"\x10QuoteJobResponse\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
@@ -1680,7 +1690,9 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x10fee_basis_points\x18\a \x01(\rR\x0efeeBasisPoints\x12\x18\n" +
 	"\abalance\x18\b \x01(\x04R\abalance\x12\x1d\n" +
 	"\n" +
-	"play_money\x18\t \x01(\bR\tplayMoney\"X\n" +
+	"play_money\x18\t \x01(\bR\tplayMoney\x12\x16\n" +
+	"\x06tokens\x18\n" +
+	" \x01(\x04R\x06tokens\"X\n" +
 	"\x0fTopUpJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x1d\n" +

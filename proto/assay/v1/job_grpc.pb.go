@@ -41,7 +41,8 @@ type JobServiceClient interface {
 	// SubmitJob starts a job. A bad spec gives InvalidArgument, with a message that starts with the path of the bad
 	// field. A budget beyond the owner's balance gives FailedPrecondition.
 	SubmitJob(ctx context.Context, in *SubmitJobRequest, opts ...grpc.CallOption) (*SubmitJobResponse, error)
-	// QuoteJob says what a job would cost. Only the manifest of the job's dataset has to be uploaded first.
+	// QuoteJob says what a job would cost. The shards of the job's dataset and the chunks of its base need not be
+	// uploaded first.
 	QuoteJob(ctx context.Context, in *QuoteJobRequest, opts ...grpc.CallOption) (*QuoteJobResponse, error)
 	// TopUpJob moves more of the owner's money into a job's escrow. A job that has paused for lack of money then goes on.
 	TopUpJob(ctx context.Context, in *TopUpJobRequest, opts ...grpc.CallOption) (*TopUpJobResponse, error)
@@ -211,7 +212,8 @@ type JobServiceServer interface {
 	// SubmitJob starts a job. A bad spec gives InvalidArgument, with a message that starts with the path of the bad
 	// field. A budget beyond the owner's balance gives FailedPrecondition.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
-	// QuoteJob says what a job would cost. Only the manifest of the job's dataset has to be uploaded first.
+	// QuoteJob says what a job would cost. The shards of the job's dataset and the chunks of its base need not be
+	// uploaded first.
 	QuoteJob(context.Context, *QuoteJobRequest) (*QuoteJobResponse, error)
 	// TopUpJob moves more of the owner's money into a job's escrow. A job that has paused for lack of money then goes on.
 	TopUpJob(context.Context, *TopUpJobRequest) (*TopUpJobResponse, error)

@@ -21,16 +21,22 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A Model describes an ONNX model that is stored on the cluster.
+// A Model describes a model that is stored on the cluster.
 type Model struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The hash of the model's blob, in hexadecimal.
+	// The hash of the ONNX model's blob, or of the pretrained model's index, in hexadecimal.
 	Hash string `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
 	// A label that tells people what the model is.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The number of values in the model's parameters and running statistics.
-	Parameters    uint64   `protobuf:"varint,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Parameters uint64   `protobuf:"varint,3,opt,name=parameters,proto3" json:"parameters,omitempty"`
+	Warnings   []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether the model is a pretrained one. Otherwise it is an ONNX model.
+	Pretrained bool `protobuf:"varint,5,opt,name=pretrained,proto3" json:"pretrained,omitempty"`
+	// Whether every account may use and download the model.
+	Public bool `protobuf:"varint,6,opt,name=public,proto3" json:"public,omitempty"`
+	// The size of a pretrained model's base, in bytes.
+	BaseBytes     uint64 `protobuf:"varint,7,opt,name=base_bytes,json=baseBytes,proto3" json:"base_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,12 +99,37 @@ func (x *Model) GetWarnings() []string {
 	return nil
 }
 
+func (x *Model) GetPretrained() bool {
+	if x != nil {
+		return x.Pretrained
+	}
+	return false
+}
+
+func (x *Model) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
+}
+
+func (x *Model) GetBaseBytes() uint64 {
+	if x != nil {
+		return x.BaseBytes
+	}
+	return 0
+}
+
 type AddModelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hash  string                 `protobuf:"bytes,1,opt,name=hash,proto3" json:"hash,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Whether the hash is that of a pretrained model's index.
+	Pretrained bool `protobuf:"varint,4,opt,name=pretrained,proto3" json:"pretrained,omitempty"`
+	// Whether to offer the pretrained model to every account, which only an admin may do.
+	Public        bool `protobuf:"varint,5,opt,name=public,proto3" json:"public,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -152,6 +183,20 @@ func (x *AddModelRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *AddModelRequest) GetPretrained() bool {
+	if x != nil {
+		return x.Pretrained
+	}
+	return false
+}
+
+func (x *AddModelRequest) GetPublic() bool {
+	if x != nil {
+		return x.Public
+	}
+	return false
 }
 
 type AddModelResponse struct {
@@ -371,19 +416,29 @@ var File_assay_v1_model_proto protoreflect.FileDescriptor
 
 const file_assay_v1_model_proto_rawDesc = "" +
 	"\n" +
-	"\x14assay/v1/model.proto\x12\bassay.v1\"k\n" +
+	"\x14assay/v1/model.proto\x12\bassay.v1\"\xc2\x01\n" +
 	"\x05Model\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\tR\x04hash\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x03 \x01(\x04R\n" +
 	"parameters\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"X\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12\x1e\n" +
+	"\n" +
+	"pretrained\x18\x05 \x01(\bR\n" +
+	"pretrained\x12\x16\n" +
+	"\x06public\x18\x06 \x01(\bR\x06public\x12\x1d\n" +
+	"\n" +
+	"base_bytes\x18\a \x01(\x04R\tbaseBytes\"\x90\x01\n" +
 	"\x0fAddModelRequest\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\tR\x04hash\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"9\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1e\n" +
+	"\n" +
+	"pretrained\x18\x04 \x01(\bR\n" +
+	"pretrained\x12\x16\n" +
+	"\x06public\x18\x05 \x01(\bR\x06public\"9\n" +
 	"\x10AddModelResponse\x12%\n" +
 	"\x05model\x18\x01 \x01(\v2\x0f.assay.v1.ModelR\x05model\"\x13\n" +
 	"\x11ListModelsRequest\"=\n" +

@@ -28,14 +28,15 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ModelService stores ONNX models, which jobs then name by their hashes. To add a model, first upload it with
-// BlobService, as one blob without external data.
+// ModelService stores ONNX models and pretrained models, which jobs then name by their hashes. To add a model, first
+// upload it with BlobService. An ONNX model is one blob without external data. A pretrained model is an index, the
+// small files that the index names, and the manifest and chunks of its base.
 type ModelServiceClient interface {
 	// AddModel checks an uploaded model, and makes it durable.
 	AddModel(ctx context.Context, in *AddModelRequest, opts ...grpc.CallOption) (*AddModelResponse, error)
-	// ListModels lists the caller's stored models.
+	// ListModels lists the caller's stored models, and the public models.
 	ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error)
-	// RemoveModel forgets a stored model. Jobs that use the model keep it.
+	// RemoveModel forgets a stored model. Jobs that use the model keep it. Only an admin can remove a public model.
 	RemoveModel(ctx context.Context, in *RemoveModelRequest, opts ...grpc.CallOption) (*RemoveModelResponse, error)
 }
 
@@ -81,14 +82,15 @@ func (c *modelServiceClient) RemoveModel(ctx context.Context, in *RemoveModelReq
 // All implementations must embed UnimplementedModelServiceServer
 // for forward compatibility.
 //
-// ModelService stores ONNX models, which jobs then name by their hashes. To add a model, first upload it with
-// BlobService, as one blob without external data.
+// ModelService stores ONNX models and pretrained models, which jobs then name by their hashes. To add a model, first
+// upload it with BlobService. An ONNX model is one blob without external data. A pretrained model is an index, the
+// small files that the index names, and the manifest and chunks of its base.
 type ModelServiceServer interface {
 	// AddModel checks an uploaded model, and makes it durable.
 	AddModel(context.Context, *AddModelRequest) (*AddModelResponse, error)
-	// ListModels lists the caller's stored models.
+	// ListModels lists the caller's stored models, and the public models.
 	ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error)
-	// RemoveModel forgets a stored model. Jobs that use the model keep it.
+	// RemoveModel forgets a stored model. Jobs that use the model keep it. Only an admin can remove a public model.
 	RemoveModel(context.Context, *RemoveModelRequest) (*RemoveModelResponse, error)
 	mustEmbedUnimplementedModelServiceServer()
 }

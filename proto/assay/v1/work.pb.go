@@ -101,6 +101,8 @@ const (
 	PeerActivity_PEER_ACTIVITY_AUDITING PeerActivity = 9
 	// The relay serves one or more workers.
 	PeerActivity_PEER_ACTIVITY_RELAYING PeerActivity = 10
+	// The peer is fetching or checking the base of a pretrained model, and takes no task yet.
+	PeerActivity_PEER_ACTIVITY_LOADING PeerActivity = 11
 )
 
 // Enum value maps for PeerActivity.
@@ -117,6 +119,7 @@ var (
 		8:  "PEER_ACTIVITY_TRAINING",
 		9:  "PEER_ACTIVITY_AUDITING",
 		10: "PEER_ACTIVITY_RELAYING",
+		11: "PEER_ACTIVITY_LOADING",
 	}
 	PeerActivity_value = map[string]int32{
 		"PEER_ACTIVITY_UNSPECIFIED":   0,
@@ -130,6 +133,7 @@ var (
 		"PEER_ACTIVITY_TRAINING":      8,
 		"PEER_ACTIVITY_AUDITING":      9,
 		"PEER_ACTIVITY_RELAYING":      10,
+		"PEER_ACTIVITY_LOADING":       11,
 	}
 )
 
@@ -612,6 +616,7 @@ type WorkRequest struct {
 	//	*WorkRequest_Goodbye_
 	//	*WorkRequest_Heartbeat_
 	//	*WorkRequest_Reply_
+	//	*WorkRequest_Loaded_
 	Message       isWorkRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -717,6 +722,15 @@ func (x *WorkRequest) GetReply() *WorkRequest_Reply {
 	return nil
 }
 
+func (x *WorkRequest) GetLoaded() *WorkRequest_Loaded {
+	if x != nil {
+		if x, ok := x.Message.(*WorkRequest_Loaded_); ok {
+			return x.Loaded
+		}
+	}
+	return nil
+}
+
 type isWorkRequest_Message interface {
 	isWorkRequest_Message()
 }
@@ -749,6 +763,10 @@ type WorkRequest_Reply_ struct {
 	Reply *WorkRequest_Reply `protobuf:"bytes,7,opt,name=reply,proto3,oneof"`
 }
 
+type WorkRequest_Loaded_ struct {
+	Loaded *WorkRequest_Loaded `protobuf:"bytes,8,opt,name=loaded,proto3,oneof"`
+}
+
 func (*WorkRequest_Hello_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Result_) isWorkRequest_Message() {}
@@ -762,6 +780,8 @@ func (*WorkRequest_Goodbye_) isWorkRequest_Message() {}
 func (*WorkRequest_Heartbeat_) isWorkRequest_Message() {}
 
 func (*WorkRequest_Reply_) isWorkRequest_Message() {}
+
+func (*WorkRequest_Loaded_) isWorkRequest_Message() {}
 
 // A WorkResponse is one message from the leader to a peer.
 type WorkResponse struct {
@@ -779,6 +799,7 @@ type WorkResponse struct {
 	//	*WorkResponse_Parcel_
 	//	*WorkResponse_Bucket_
 	//	*WorkResponse_Drop_
+	//	*WorkResponse_Load_
 	Message       isWorkResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -920,6 +941,15 @@ func (x *WorkResponse) GetDrop() *WorkResponse_Drop {
 	return nil
 }
 
+func (x *WorkResponse) GetLoad() *WorkResponse_Load {
+	if x != nil {
+		if x, ok := x.Message.(*WorkResponse_Load_); ok {
+			return x.Load
+		}
+	}
+	return nil
+}
+
 type isWorkResponse_Message interface {
 	isWorkResponse_Message()
 }
@@ -968,6 +998,10 @@ type WorkResponse_Drop_ struct {
 	Drop *WorkResponse_Drop `protobuf:"bytes,11,opt,name=drop,proto3,oneof"`
 }
 
+type WorkResponse_Load_ struct {
+	Load *WorkResponse_Load `protobuf:"bytes,12,opt,name=load,proto3,oneof"`
+}
+
 func (*WorkResponse_Challenge_) isWorkResponse_Message() {}
 
 func (*WorkResponse_Brief_) isWorkResponse_Message() {}
@@ -989,6 +1023,8 @@ func (*WorkResponse_Parcel_) isWorkResponse_Message() {}
 func (*WorkResponse_Bucket_) isWorkResponse_Message() {}
 
 func (*WorkResponse_Drop_) isWorkResponse_Message() {}
+
+func (*WorkResponse_Load_) isWorkResponse_Message() {}
 
 // A Hello answers the coordinator's Challenge. It proves the peer's key, and gives the peer's terms.
 type WorkRequest_Hello struct {
@@ -1342,6 +1378,71 @@ func (x *WorkRequest_Reply) GetTag() *Tag {
 	return nil
 }
 
+// A Loaded answers a Load. A peer that has failed to load a base keeps trying, and sends another Loaded when it
+// succeeds, or when it fails for another reason.
+type WorkRequest_Loaded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ticket of the Load that the message answers.
+	Ticket uint64 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// Why the peer could not load the base, or empty if the peer is ready for the job's tasks.
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// Whether the failure is that the peer has no room for the base on its disk.
+	NoRoom        bool `protobuf:"varint,3,opt,name=no_room,json=noRoom,proto3" json:"no_room,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkRequest_Loaded) Reset() {
+	*x = WorkRequest_Loaded{}
+	mi := &file_assay_v1_work_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkRequest_Loaded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkRequest_Loaded) ProtoMessage() {}
+
+func (x *WorkRequest_Loaded) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkRequest_Loaded.ProtoReflect.Descriptor instead.
+func (*WorkRequest_Loaded) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 4}
+}
+
+func (x *WorkRequest_Loaded) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *WorkRequest_Loaded) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *WorkRequest_Loaded) GetNoRoom() bool {
+	if x != nil {
+		return x.NoRoom
+	}
+	return false
+}
+
 // A Goodbye hands back the peer's unanswered assignments, and ends the stream.
 type WorkRequest_Goodbye struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1351,7 +1452,7 @@ type WorkRequest_Goodbye struct {
 
 func (x *WorkRequest_Goodbye) Reset() {
 	*x = WorkRequest_Goodbye{}
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1464,7 @@ func (x *WorkRequest_Goodbye) String() string {
 func (*WorkRequest_Goodbye) ProtoMessage() {}
 
 func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[10]
+	mi := &file_assay_v1_work_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1477,7 @@ func (x *WorkRequest_Goodbye) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Goodbye.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Goodbye) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 4}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 5}
 }
 
 // A Heartbeat reports a peer's state. A peer with GPUs or a relay sends one every second, between its answers.
@@ -1393,7 +1494,7 @@ type WorkRequest_Heartbeat struct {
 
 func (x *WorkRequest_Heartbeat) Reset() {
 	*x = WorkRequest_Heartbeat{}
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1506,7 @@ func (x *WorkRequest_Heartbeat) String() string {
 func (*WorkRequest_Heartbeat) ProtoMessage() {}
 
 func (x *WorkRequest_Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[11]
+	mi := &file_assay_v1_work_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1519,7 @@ func (x *WorkRequest_Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkRequest_Heartbeat.ProtoReflect.Descriptor instead.
 func (*WorkRequest_Heartbeat) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 5}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{4, 6}
 }
 
 func (x *WorkRequest_Heartbeat) GetGpus() []*GPU {
@@ -1454,7 +1555,7 @@ type WorkResponse_Challenge struct {
 
 func (x *WorkResponse_Challenge) Reset() {
 	*x = WorkResponse_Challenge{}
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1567,7 @@ func (x *WorkResponse_Challenge) String() string {
 func (*WorkResponse_Challenge) ProtoMessage() {}
 
 func (x *WorkResponse_Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[12]
+	mi := &file_assay_v1_work_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1616,7 @@ type WorkResponse_Brief struct {
 
 func (x *WorkResponse_Brief) Reset() {
 	*x = WorkResponse_Brief{}
-	mi := &file_assay_v1_work_proto_msgTypes[13]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1628,7 @@ func (x *WorkResponse_Brief) String() string {
 func (*WorkResponse_Brief) ProtoMessage() {}
 
 func (x *WorkResponse_Brief) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[13]
+	mi := &file_assay_v1_work_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1677,7 @@ type WorkResponse_Model struct {
 
 func (x *WorkResponse_Model) Reset() {
 	*x = WorkResponse_Model{}
-	mi := &file_assay_v1_work_proto_msgTypes[14]
+	mi := &file_assay_v1_work_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1689,7 @@ func (x *WorkResponse_Model) String() string {
 func (*WorkResponse_Model) ProtoMessage() {}
 
 func (x *WorkResponse_Model) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[14]
+	mi := &file_assay_v1_work_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1765,7 @@ type WorkResponse_Assignment struct {
 
 func (x *WorkResponse_Assignment) Reset() {
 	*x = WorkResponse_Assignment{}
-	mi := &file_assay_v1_work_proto_msgTypes[15]
+	mi := &file_assay_v1_work_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1777,7 @@ func (x *WorkResponse_Assignment) String() string {
 func (*WorkResponse_Assignment) ProtoMessage() {}
 
 func (x *WorkResponse_Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[15]
+	mi := &file_assay_v1_work_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +1841,7 @@ type WorkResponse_Recall struct {
 
 func (x *WorkResponse_Recall) Reset() {
 	*x = WorkResponse_Recall{}
-	mi := &file_assay_v1_work_proto_msgTypes[16]
+	mi := &file_assay_v1_work_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1853,7 @@ func (x *WorkResponse_Recall) String() string {
 func (*WorkResponse_Recall) ProtoMessage() {}
 
 func (x *WorkResponse_Recall) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[16]
+	mi := &file_assay_v1_work_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1904,7 @@ type WorkResponse_Parcel struct {
 
 func (x *WorkResponse_Parcel) Reset() {
 	*x = WorkResponse_Parcel{}
-	mi := &file_assay_v1_work_proto_msgTypes[17]
+	mi := &file_assay_v1_work_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +1916,7 @@ func (x *WorkResponse_Parcel) String() string {
 func (*WorkResponse_Parcel) ProtoMessage() {}
 
 func (x *WorkResponse_Parcel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[17]
+	mi := &file_assay_v1_work_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1968,7 @@ type WorkResponse_Bucket struct {
 
 func (x *WorkResponse_Bucket) Reset() {
 	*x = WorkResponse_Bucket{}
-	mi := &file_assay_v1_work_proto_msgTypes[18]
+	mi := &file_assay_v1_work_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +1980,7 @@ func (x *WorkResponse_Bucket) String() string {
 func (*WorkResponse_Bucket) ProtoMessage() {}
 
 func (x *WorkResponse_Bucket) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[18]
+	mi := &file_assay_v1_work_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +2027,7 @@ type WorkResponse_Drop struct {
 
 func (x *WorkResponse_Drop) Reset() {
 	*x = WorkResponse_Drop{}
-	mi := &file_assay_v1_work_proto_msgTypes[19]
+	mi := &file_assay_v1_work_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2039,7 @@ func (x *WorkResponse_Drop) String() string {
 func (*WorkResponse_Drop) ProtoMessage() {}
 
 func (x *WorkResponse_Drop) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[19]
+	mi := &file_assay_v1_work_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1961,6 +2062,69 @@ func (x *WorkResponse_Drop) GetNumber() uint64 {
 	return 0
 }
 
+// A Load tells a peer to fetch, check and map the base of a job's pretrained model. The peer gets no task of the job
+// until it has answered with a Loaded, so the time that loading takes counts toward no deadline.
+type WorkResponse_Load struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ticket uint64                 `protobuf:"varint,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	JobId  string                 `protobuf:"bytes,2,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// The hash of the base's manifest.
+	Base          []byte `protobuf:"bytes,3,opt,name=base,proto3" json:"base,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkResponse_Load) Reset() {
+	*x = WorkResponse_Load{}
+	mi := &file_assay_v1_work_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkResponse_Load) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkResponse_Load) ProtoMessage() {}
+
+func (x *WorkResponse_Load) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_work_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkResponse_Load.ProtoReflect.Descriptor instead.
+func (*WorkResponse_Load) Descriptor() ([]byte, []int) {
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 8}
+}
+
+func (x *WorkResponse_Load) GetTicket() uint64 {
+	if x != nil {
+		return x.Ticket
+	}
+	return 0
+}
+
+func (x *WorkResponse_Load) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *WorkResponse_Load) GetBase() []byte {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
 // A Forget tells a peer that a job has ended, so that the peer may free what it keeps for that job.
 type WorkResponse_Forget struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1971,7 +2135,7 @@ type WorkResponse_Forget struct {
 
 func (x *WorkResponse_Forget) Reset() {
 	*x = WorkResponse_Forget{}
-	mi := &file_assay_v1_work_proto_msgTypes[20]
+	mi := &file_assay_v1_work_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2147,7 @@ func (x *WorkResponse_Forget) String() string {
 func (*WorkResponse_Forget) ProtoMessage() {}
 
 func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[20]
+	mi := &file_assay_v1_work_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2160,7 @@ func (x *WorkResponse_Forget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Forget.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Forget) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 8}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 9}
 }
 
 func (x *WorkResponse_Forget) GetJobId() string {
@@ -2020,7 +2184,7 @@ type WorkResponse_Notice struct {
 
 func (x *WorkResponse_Notice) Reset() {
 	*x = WorkResponse_Notice{}
-	mi := &file_assay_v1_work_proto_msgTypes[21]
+	mi := &file_assay_v1_work_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2196,7 @@ func (x *WorkResponse_Notice) String() string {
 func (*WorkResponse_Notice) ProtoMessage() {}
 
 func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_work_proto_msgTypes[21]
+	mi := &file_assay_v1_work_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2209,7 @@ func (x *WorkResponse_Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkResponse_Notice.ProtoReflect.Descriptor instead.
 func (*WorkResponse_Notice) Descriptor() ([]byte, []int) {
-	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 9}
+	return file_assay_v1_work_proto_rawDescGZIP(), []int{5, 10}
 }
 
 func (x *WorkResponse_Notice) GetStatus() string {
@@ -2098,7 +2262,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05_loadB\n" +
 	"\n" +
 	"\b_celsiusB\b\n" +
-	"\x06_watts\"\xa3\t\n" +
+	"\x06_watts\"\xb0\n" +
+	"\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.assay.v1.WorkRequest.ResultH\x00R\x06result\x129\n" +
@@ -2106,7 +2271,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05chunk\x18\x04 \x01(\fH\x00R\x05chunk\x129\n" +
 	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x12?\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x123\n" +
-	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x1a\xd3\x02\n" +
+	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x126\n" +
+	"\x06loaded\x18\b \x01(\v2\x1c.assay.v1.WorkRequest.LoadedH\x00R\x06loaded\x1a\xd3\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
@@ -2137,13 +2303,17 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05Reply\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x1f\n" +
-	"\x03tag\x18\x03 \x01(\v2\r.assay.v1.TagR\x03tag\x1a\t\n" +
+	"\x03tag\x18\x03 \x01(\v2\r.assay.v1.TagR\x03tag\x1aS\n" +
+	"\x06Loaded\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x12\x17\n" +
+	"\ano_room\x18\x03 \x01(\bR\x06noRoom\x1a\t\n" +
 	"\aGoodbye\x1a\\\n" +
 	"\tHeartbeat\x12!\n" +
 	"\x04gpus\x18\x01 \x03(\v2\r.assay.v1.GPUR\x04gpus\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\tR\x06paused\x12\x14\n" +
 	"\x05relay\x18\x03 \x01(\tR\x05relayB\t\n" +
-	"\amessage\"\xf1\v\n" +
+	"\amessage\"\xef\f\n" +
 	"\fWorkResponse\x12@\n" +
 	"\tchallenge\x18\x01 \x01(\v2 .assay.v1.WorkResponse.ChallengeH\x00R\tchallenge\x124\n" +
 	"\x05brief\x18\x02 \x01(\v2\x1c.assay.v1.WorkResponse.BriefH\x00R\x05brief\x124\n" +
@@ -2158,7 +2328,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x06parcel\x18\t \x01(\v2\x1d.assay.v1.WorkResponse.ParcelH\x00R\x06parcel\x127\n" +
 	"\x06bucket\x18\n" +
 	" \x01(\v2\x1d.assay.v1.WorkResponse.BucketH\x00R\x06bucket\x121\n" +
-	"\x04drop\x18\v \x01(\v2\x1b.assay.v1.WorkResponse.DropH\x00R\x04drop\x1a\\\n" +
+	"\x04drop\x18\v \x01(\v2\x1b.assay.v1.WorkResponse.DropH\x00R\x04drop\x121\n" +
+	"\x04load\x18\f \x01(\v2\x1b.assay.v1.WorkResponse.LoadH\x00R\x04load\x1a\\\n" +
 	"\tChallenge\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x1d\n" +
 	"\n" +
@@ -2196,7 +2367,11 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\asecrets\x18\x02 \x03(\fR\asecrets\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x1a\x1e\n" +
 	"\x04Drop\x12\x16\n" +
-	"\x06number\x18\x01 \x01(\x04R\x06number\x1a\x1f\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x1aI\n" +
+	"\x04Load\x12\x16\n" +
+	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x15\n" +
+	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x12\n" +
+	"\x04base\x18\x03 \x01(\fR\x04base\x1a\x1f\n" +
 	"\x06Forget\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x1aT\n" +
 	"\x06Notice\x12\x16\n" +
@@ -2208,7 +2383,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\vROLE_WORKER\x10\x01\x12\x11\n" +
 	"\rROLE_VERIFIER\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_RELAY\x10\x03*\xc4\x02\n" +
+	"ROLE_RELAY\x10\x03*\xdf\x02\n" +
 	"\fPeerActivity\x12\x1d\n" +
 	"\x19PEER_ACTIVITY_UNSPECIFIED\x10\x00\x12\x1f\n" +
 	"\x1bPEER_ACTIVITY_NOT_CONNECTED\x10\x01\x12\x18\n" +
@@ -2221,7 +2396,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x16PEER_ACTIVITY_TRAINING\x10\b\x12\x1a\n" +
 	"\x16PEER_ACTIVITY_AUDITING\x10\t\x12\x1a\n" +
 	"\x16PEER_ACTIVITY_RELAYING\x10\n" +
-	"*U\n" +
+	"\x12\x19\n" +
+	"\x15PEER_ACTIVITY_LOADING\x10\v*U\n" +
 	"\x05Split\x12\x15\n" +
 	"\x11SPLIT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vSPLIT_TRAIN\x10\x01\x12\x14\n" +
@@ -2249,7 +2425,7 @@ func file_assay_v1_work_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_work_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_assay_v1_work_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_assay_v1_work_proto_goTypes = []any{
 	(Role)(0),                       // 0: assay.v1.Role
 	(PeerActivity)(0),               // 1: assay.v1.PeerActivity
@@ -2265,53 +2441,57 @@ var file_assay_v1_work_proto_goTypes = []any{
 	(*WorkRequest_Result)(nil),      // 11: assay.v1.WorkRequest.Result
 	(*WorkRequest_Decline)(nil),     // 12: assay.v1.WorkRequest.Decline
 	(*WorkRequest_Reply)(nil),       // 13: assay.v1.WorkRequest.Reply
-	(*WorkRequest_Goodbye)(nil),     // 14: assay.v1.WorkRequest.Goodbye
-	(*WorkRequest_Heartbeat)(nil),   // 15: assay.v1.WorkRequest.Heartbeat
-	(*WorkResponse_Challenge)(nil),  // 16: assay.v1.WorkResponse.Challenge
-	(*WorkResponse_Brief)(nil),      // 17: assay.v1.WorkResponse.Brief
-	(*WorkResponse_Model)(nil),      // 18: assay.v1.WorkResponse.Model
-	(*WorkResponse_Assignment)(nil), // 19: assay.v1.WorkResponse.Assignment
-	(*WorkResponse_Recall)(nil),     // 20: assay.v1.WorkResponse.Recall
-	(*WorkResponse_Parcel)(nil),     // 21: assay.v1.WorkResponse.Parcel
-	(*WorkResponse_Bucket)(nil),     // 22: assay.v1.WorkResponse.Bucket
-	(*WorkResponse_Drop)(nil),       // 23: assay.v1.WorkResponse.Drop
-	(*WorkResponse_Forget)(nil),     // 24: assay.v1.WorkResponse.Forget
-	(*WorkResponse_Notice)(nil),     // 25: assay.v1.WorkResponse.Notice
+	(*WorkRequest_Loaded)(nil),      // 14: assay.v1.WorkRequest.Loaded
+	(*WorkRequest_Goodbye)(nil),     // 15: assay.v1.WorkRequest.Goodbye
+	(*WorkRequest_Heartbeat)(nil),   // 16: assay.v1.WorkRequest.Heartbeat
+	(*WorkResponse_Challenge)(nil),  // 17: assay.v1.WorkResponse.Challenge
+	(*WorkResponse_Brief)(nil),      // 18: assay.v1.WorkResponse.Brief
+	(*WorkResponse_Model)(nil),      // 19: assay.v1.WorkResponse.Model
+	(*WorkResponse_Assignment)(nil), // 20: assay.v1.WorkResponse.Assignment
+	(*WorkResponse_Recall)(nil),     // 21: assay.v1.WorkResponse.Recall
+	(*WorkResponse_Parcel)(nil),     // 22: assay.v1.WorkResponse.Parcel
+	(*WorkResponse_Bucket)(nil),     // 23: assay.v1.WorkResponse.Bucket
+	(*WorkResponse_Drop)(nil),       // 24: assay.v1.WorkResponse.Drop
+	(*WorkResponse_Load)(nil),       // 25: assay.v1.WorkResponse.Load
+	(*WorkResponse_Forget)(nil),     // 26: assay.v1.WorkResponse.Forget
+	(*WorkResponse_Notice)(nil),     // 27: assay.v1.WorkResponse.Notice
 }
 var file_assay_v1_work_proto_depIdxs = []int32{
 	2,  // 0: assay.v1.Task.split:type_name -> assay.v1.Split
 	10, // 1: assay.v1.WorkRequest.hello:type_name -> assay.v1.WorkRequest.Hello
 	11, // 2: assay.v1.WorkRequest.result:type_name -> assay.v1.WorkRequest.Result
 	12, // 3: assay.v1.WorkRequest.decline:type_name -> assay.v1.WorkRequest.Decline
-	14, // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
-	15, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
+	15, // 4: assay.v1.WorkRequest.goodbye:type_name -> assay.v1.WorkRequest.Goodbye
+	16, // 5: assay.v1.WorkRequest.heartbeat:type_name -> assay.v1.WorkRequest.Heartbeat
 	13, // 6: assay.v1.WorkRequest.reply:type_name -> assay.v1.WorkRequest.Reply
-	16, // 7: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
-	17, // 8: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
-	18, // 9: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
-	19, // 10: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
-	24, // 11: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
-	25, // 12: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
-	20, // 13: assay.v1.WorkResponse.recall:type_name -> assay.v1.WorkResponse.Recall
-	21, // 14: assay.v1.WorkResponse.parcel:type_name -> assay.v1.WorkResponse.Parcel
-	22, // 15: assay.v1.WorkResponse.bucket:type_name -> assay.v1.WorkResponse.Bucket
-	23, // 16: assay.v1.WorkResponse.drop:type_name -> assay.v1.WorkResponse.Drop
-	0,  // 17: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
-	5,  // 18: assay.v1.WorkRequest.Result.tag:type_name -> assay.v1.Tag
-	5,  // 19: assay.v1.WorkRequest.Reply.tag:type_name -> assay.v1.Tag
-	7,  // 20: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
-	3,  // 21: assay.v1.WorkResponse.Model.form:type_name -> assay.v1.ModelForm
-	6,  // 22: assay.v1.WorkResponse.Model.pass:type_name -> assay.v1.Pass
-	4,  // 23: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
-	6,  // 24: assay.v1.WorkResponse.Assignment.pass:type_name -> assay.v1.Pass
-	1,  // 25: assay.v1.WorkResponse.Notice.activity:type_name -> assay.v1.PeerActivity
-	8,  // 26: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
-	9,  // 27: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
-	27, // [27:28] is the sub-list for method output_type
-	26, // [26:27] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 7: assay.v1.WorkRequest.loaded:type_name -> assay.v1.WorkRequest.Loaded
+	17, // 8: assay.v1.WorkResponse.challenge:type_name -> assay.v1.WorkResponse.Challenge
+	18, // 9: assay.v1.WorkResponse.brief:type_name -> assay.v1.WorkResponse.Brief
+	19, // 10: assay.v1.WorkResponse.model:type_name -> assay.v1.WorkResponse.Model
+	20, // 11: assay.v1.WorkResponse.assignment:type_name -> assay.v1.WorkResponse.Assignment
+	26, // 12: assay.v1.WorkResponse.forget:type_name -> assay.v1.WorkResponse.Forget
+	27, // 13: assay.v1.WorkResponse.notice:type_name -> assay.v1.WorkResponse.Notice
+	21, // 14: assay.v1.WorkResponse.recall:type_name -> assay.v1.WorkResponse.Recall
+	22, // 15: assay.v1.WorkResponse.parcel:type_name -> assay.v1.WorkResponse.Parcel
+	23, // 16: assay.v1.WorkResponse.bucket:type_name -> assay.v1.WorkResponse.Bucket
+	24, // 17: assay.v1.WorkResponse.drop:type_name -> assay.v1.WorkResponse.Drop
+	25, // 18: assay.v1.WorkResponse.load:type_name -> assay.v1.WorkResponse.Load
+	0,  // 19: assay.v1.WorkRequest.Hello.role:type_name -> assay.v1.Role
+	5,  // 20: assay.v1.WorkRequest.Result.tag:type_name -> assay.v1.Tag
+	5,  // 21: assay.v1.WorkRequest.Reply.tag:type_name -> assay.v1.Tag
+	7,  // 22: assay.v1.WorkRequest.Heartbeat.gpus:type_name -> assay.v1.GPU
+	3,  // 23: assay.v1.WorkResponse.Model.form:type_name -> assay.v1.ModelForm
+	6,  // 24: assay.v1.WorkResponse.Model.pass:type_name -> assay.v1.Pass
+	4,  // 25: assay.v1.WorkResponse.Assignment.task:type_name -> assay.v1.Task
+	6,  // 26: assay.v1.WorkResponse.Assignment.pass:type_name -> assay.v1.Pass
+	1,  // 27: assay.v1.WorkResponse.Notice.activity:type_name -> assay.v1.PeerActivity
+	8,  // 28: assay.v1.WorkService.Work:input_type -> assay.v1.WorkRequest
+	9,  // 29: assay.v1.WorkService.Work:output_type -> assay.v1.WorkResponse
+	29, // [29:30] is the sub-list for method output_type
+	28, // [28:29] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_work_proto_init() }
@@ -2328,6 +2508,7 @@ func file_assay_v1_work_proto_init() {
 		(*WorkRequest_Goodbye_)(nil),
 		(*WorkRequest_Heartbeat_)(nil),
 		(*WorkRequest_Reply_)(nil),
+		(*WorkRequest_Loaded_)(nil),
 	}
 	file_assay_v1_work_proto_msgTypes[5].OneofWrappers = []any{
 		(*WorkResponse_Challenge_)(nil),
@@ -2341,6 +2522,7 @@ func file_assay_v1_work_proto_init() {
 		(*WorkResponse_Parcel_)(nil),
 		(*WorkResponse_Bucket_)(nil),
 		(*WorkResponse_Drop_)(nil),
+		(*WorkResponse_Load_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2348,7 +2530,7 @@ func file_assay_v1_work_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_work_proto_rawDesc), len(file_assay_v1_work_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,7 +31,8 @@ const (
 type WorkServiceClient interface {
 	// Work is the stream between one peer and the leader. The coordinator opens with a Challenge, and the peer answers
 	// with a Hello. From then on the peer answers each Assignment, in order, with a Result or a Decline. It answers each
-	// Recall or Bucket, in any order, with a Reply. A peer's messages, other than chunks, may have 4 KiB each.
+	// Recall or Bucket, in any order, with a Reply, and each Load with a Loaded. A peer's messages, other than chunks,
+	// may have 4 KiB each.
 	//
 	// Unauthenticated means that the peer must register first. PermissionDenied means that the peer is banned.
 	// AlreadyExists means that its key has connected again elsewhere.
@@ -68,7 +69,8 @@ type WorkService_WorkClient = grpc.BidiStreamingClient[WorkRequest, WorkResponse
 type WorkServiceServer interface {
 	// Work is the stream between one peer and the leader. The coordinator opens with a Challenge, and the peer answers
 	// with a Hello. From then on the peer answers each Assignment, in order, with a Result or a Decline. It answers each
-	// Recall or Bucket, in any order, with a Reply. A peer's messages, other than chunks, may have 4 KiB each.
+	// Recall or Bucket, in any order, with a Reply, and each Load with a Loaded. A peer's messages, other than chunks,
+	// may have 4 KiB each.
 	//
 	// Unauthenticated means that the peer must register first. PermissionDenied means that the peer is banned.
 	// AlreadyExists means that its key has connected again elsewhere.

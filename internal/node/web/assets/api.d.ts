@@ -5,7 +5,7 @@ export interface AddCoordinatorRequest { id: string; addr: string; }
 export interface AddCoordinatorResponse { }
 export interface AddDatasetRequest { name: string; content_hash: string; request_id: string; }
 export interface AddDatasetResponse { dataset?: Dataset; }
-export interface AddModelRequest { hash: string; name: string; request_id: string; }
+export interface AddModelRequest { hash: string; name: string; request_id: string; pretrained: boolean; public: boolean; }
 export interface AddModelResponse { model?: Model; }
 export interface AggregationSpec { mean?: AggregationSpec_Mean; krum?: AggregationSpec_Krum; multi_krum?: AggregationSpec_Krum; bulyan?: AggregationSpec_Bulyan; median?: AggregationSpec_Median; trimmed_mean?: AggregationSpec_TrimmedMean; clipping?: AggregationSpec_Clipping; mixing?: AggregationSpec_Mixing; }
 export interface AggregationSpec_Bulyan { byzantine?: number; }
@@ -43,7 +43,7 @@ export interface CreateInvitationResponse { invitation?: Invitation; secret: str
 export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; session: boolean; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
 export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; }
-export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; }
+export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; packing?: boolean; }
 export interface DatasetSpec_Normalize { mean: number[]; std: number[]; }
 export interface DownloadModelRequest { id: string; }
 export interface DownloadModelResponse { data: string; job?: Job; transcript: string[]; checkpoints: string[]; }
@@ -94,7 +94,7 @@ export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
 export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
@@ -126,14 +126,16 @@ export interface LossSpec_BinaryCrossEntropy { class_weights: number[]; }
 export interface LossSpec_CrossEntropy { label_smoothing?: number; class_weights: number[]; }
 export interface LossSpec_L1 { }
 export interface LossSpec_Mse { }
-export interface Model { hash: string; name: string; parameters: string; warnings: string[]; }
-export interface ModelSpec { linear?: ModelSpec_Linear; mlp?: ModelSpec_Mlp; cnn?: ModelSpec_Cnn; resnet?: ModelSpec_Resnet; gpt?: ModelSpec_Gpt; onnx?: ModelSpec_Onnx; init?: ModelSpec_Init; freeze: string[]; }
+export interface Model { hash: string; name: string; parameters: string; warnings: string[]; pretrained: boolean; public: boolean; base_bytes: string; }
+export interface ModelSpec { linear?: ModelSpec_Linear; mlp?: ModelSpec_Mlp; cnn?: ModelSpec_Cnn; resnet?: ModelSpec_Resnet; gpt?: ModelSpec_Gpt; onnx?: ModelSpec_Onnx; pretrained?: ModelSpec_Pretrained; lora?: ModelSpec_Lora; init?: ModelSpec_Init; freeze: string[]; }
 export interface ModelSpec_Cnn { channels: number[]; hidden: number[]; }
 export interface ModelSpec_Gpt { layers?: number; heads?: number; width?: number; context?: number; }
 export interface ModelSpec_Init { path?: string; job?: string; hash?: string; skip: string[]; }
 export interface ModelSpec_Linear { }
+export interface ModelSpec_Lora { rank?: number; alpha?: number; targets: string[]; source?: string; hash?: string; }
 export interface ModelSpec_Mlp { hidden: number[]; }
 export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; parameters: string[]; }
+export interface ModelSpec_Pretrained { source?: string; hash?: string; name?: string; commit?: string; base_hash?: string; config_hash?: string; tokenizer_hash?: string; template_hash?: string; }
 export interface ModelSpec_Resnet { depth?: number; width?: number; }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }
 export interface OptimizerSpec_Adam { lr?: number; betas: number[]; eps?: number; weight_decay?: number; }
@@ -145,7 +147,7 @@ export interface Pass { number: string; secret: string; patience_millis: string;
 export interface PausePayoutsRequest { undo: boolean; request_id: string; }
 export interface PausePayoutsResponse { }
 export interface Payout { batch: string; time?: string; state: ("PAYOUT_STATE_UNSPECIFIED" | "PAYOUT_STATE_SENDING" | "PAYOUT_STATE_MINED" | "PAYOUT_STATE_CONFIRMED" | "PAYOUT_STATE_VOID"); account: string; address: string; amount: string; fee: string; txid: string; tx_key: string; address_amount: string; }
-export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING"); }
+export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); }
 export interface ProofOfWork { challenge: string; nonce: string; digest: string; }
 export interface PutBlobRequest { data: string; }
 export interface PutBlobResponse { hash: string; }
@@ -153,7 +155,7 @@ export interface PutGradientRequest { header?: PutGradientRequest_Header; chunk?
 export interface PutGradientRequest_Header { pass?: Pass; fragment: number; size: number; }
 export interface PutGradientResponse { }
 export interface QuoteJobRequest { spec?: JobSpec; }
-export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; }
+export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
 export interface RecognizeTokenRequest { id: string; nonce: string; }
 export interface RecognizeTokenResponse { proof: string; }
@@ -211,22 +213,24 @@ export interface WatchJobRequest { id: string; }
 export interface WatchJobResponse { job?: Job; }
 export interface WithdrawRequest { operator: boolean; address: string; amount?: string; all?: boolean; request_id: string; }
 export interface WithdrawResponse { amount: string; }
-export interface WorkRequest { hello?: WorkRequest_Hello; result?: WorkRequest_Result; decline?: WorkRequest_Decline; chunk?: string; goodbye?: WorkRequest_Goodbye; heartbeat?: WorkRequest_Heartbeat; reply?: WorkRequest_Reply; }
+export interface WorkRequest { hello?: WorkRequest_Hello; result?: WorkRequest_Result; decline?: WorkRequest_Decline; chunk?: string; goodbye?: WorkRequest_Goodbye; heartbeat?: WorkRequest_Heartbeat; reply?: WorkRequest_Reply; loaded?: WorkRequest_Loaded; }
 export interface WorkRequest_Decline { ticket: string; reason: string; model_lost: boolean; }
 export interface WorkRequest_Goodbye { }
 export interface WorkRequest_Heartbeat { gpus: GPU[]; paused: string; relay: string; }
 export interface WorkRequest_Hello { protocol: number; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); public_key: string; signature: string; hardware: string; payout_address: string; min_price: string; memory_bytes: string; concurrency: number; relay: string; name: string; }
+export interface WorkRequest_Loaded { ticket: string; failure: string; no_room: boolean; }
 export interface WorkRequest_Reply { ticket: string; size: string; tag?: Tag; }
 export interface WorkRequest_Result { ticket: string; update_hash: string; signature: string; size: string; held: boolean; tag?: Tag; }
-export interface WorkResponse { challenge?: WorkResponse_Challenge; brief?: WorkResponse_Brief; model?: WorkResponse_Model; chunk?: string; assignment?: WorkResponse_Assignment; forget?: WorkResponse_Forget; notice?: WorkResponse_Notice; recall?: WorkResponse_Recall; parcel?: WorkResponse_Parcel; bucket?: WorkResponse_Bucket; drop?: WorkResponse_Drop; }
+export interface WorkResponse { challenge?: WorkResponse_Challenge; brief?: WorkResponse_Brief; model?: WorkResponse_Model; chunk?: string; assignment?: WorkResponse_Assignment; forget?: WorkResponse_Forget; notice?: WorkResponse_Notice; recall?: WorkResponse_Recall; parcel?: WorkResponse_Parcel; bucket?: WorkResponse_Bucket; drop?: WorkResponse_Drop; load?: WorkResponse_Load; }
 export interface WorkResponse_Assignment { ticket: string; task?: Task; hash_only: boolean; challenge: string; pass?: Pass; }
 export interface WorkResponse_Brief { job_id: string; spec: string; }
 export interface WorkResponse_Bucket { number: string; secrets: string[]; size: string; }
 export interface WorkResponse_Challenge { protocol: number; cluster_id: string; nonce: string; }
 export interface WorkResponse_Drop { number: string; }
 export interface WorkResponse_Forget { job_id: string; }
+export interface WorkResponse_Load { ticket: string; job_id: string; base: string; }
 export interface WorkResponse_Model { job_id: string; hash: string; size: string; form: ("MODEL_FORM_UNSPECIFIED" | "MODEL_FORM_WHOLE" | "MODEL_FORM_CHANGES_TO_LAST" | "MODEL_FORM_CHANGES_TO_FIRST"); round: number; pass?: Pass; }
-export interface WorkResponse_Notice { status: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING"); }
+export interface WorkResponse_Notice { status: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); }
 export interface WorkResponse_Parcel { number: string; secret: string; size: string; }
 export interface WorkResponse_Recall { ticket: string; assignment: string; challenge: string; }
 export interface Calls {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/random"
 	"github.com/assay/assay/internal/engine/training"
@@ -101,6 +102,11 @@ func New(job *training.Job, e *kernel.Engine, fetch dataset.Fetch, kind string, 
 	}
 }
 
+// SetBase tells the forger where to get the base of its job's pretrained model.
+func (f *Forger) SetBase(base func() (*graph.Base, error)) {
+	f.truthful.Base, f.mislabelled.Base = base, base
+}
+
 // Close frees the memory of the forger's executors.
 func (f *Forger) Close() {
 	f.truthful.Close()
@@ -185,8 +191,8 @@ func (s *forgery) moments(size int) (mean, deviation []float64) {
 	return mean, deviation
 }
 
-// flipLabels returns a function that fetches shards with wrong labels. It reverses the order of classes, negates real
-// labels, and inverts the bytes of a text.
+// flipLabels returns a function that fetches shards with wrong labels. It reverses the order of classes and of tokens,
+// negates real labels, and inverts the bytes of a text.
 func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) {
 		shard, err := fetch(hash)
@@ -194,6 +200,12 @@ func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 		if m.Storage == dataset.Text { // A text's bytes are both its inputs and its labels.
 			for i := range shard {
 				shard[i] = ^shard[i]
+			}
+			return shard, err
+		}
+		if m.Storage == dataset.Tokens {
+			if slices.Contains(m.Train.Shards, hash) { // The index of trained tokens stays as it is.
+				flipTargets(shard, m.ClassCount())
 			}
 			return shard, err
 		}
@@ -205,5 +217,15 @@ func flipLabels(m *dataset.Manifest, fetch dataset.Fetch) dataset.Fetch {
 			}
 		}
 		return shard, err
+	}
+}
+
+// flipTargets reverses the order of the classes in a shard of tokens. A token is two words, of which the second is its
+// target plus 1, or 0 if it is not trained.
+func flipTargets(shard []byte, classes int) {
+	for token := range slices.Chunk(shard, 8) {
+		if target := binary.LittleEndian.Uint32(token[4:]); target > 0 {
+			binary.LittleEndian.PutUint32(token[4:], uint32(classes)+1-target)
+		}
 	}
 }

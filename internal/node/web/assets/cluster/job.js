@@ -26,7 +26,9 @@ import { ended, peerLink, stateBadge, titleOf } from "./widgets.js";
  */
 function timeTile(job) {
   const { slots = 1, batch_size = 1, local } = job.spec ?? {};
-  const pace = `${count(job.samples_per_second)} samples a second`;
+  const pace = job.spec?.model?.pretrained
+    ? `${count(job.tokens_per_second)} tokens a second`
+    : `${count(job.samples_per_second)} samples a second`;
   if (ended(job)) {
     const millis = Date.parse(job.end_time ?? "") - Date.parse(job.submit_time ?? "");
     return ["Took", duration(millis / 1000), pace];
@@ -151,7 +153,9 @@ function incident(i, names, showRound) {
 
 /** @param {Job} job */
 function details(job) {
-  const sealedFiles = job.sealed_round > 0 ? ["model.safetensors", "model.onnx", "transcript.bin"] : [];
+  const pretrained = job.spec?.model?.pretrained;
+  const modelFiles = pretrained ? [] : ["model.safetensors", "model.onnx"];
+  const sealedFiles = job.sealed_round > 0 ? [...modelFiles, "transcript.bin"] : [];
   const files = [...sealedFiles, "job.resolved.json"];
   return card(
     "Model and files",
@@ -162,6 +166,7 @@ function details(job) {
     ),
     facts(
       ["Model hash", job.model_hash && h("code", "", job.model_hash)],
+      ["Starts from", pretrained && (pretrained.name || h("code", "", pretrained.hash))],
       ["Job", h("code", "", job.id)],
       ["Owner", job.owner],
       ["Submitted", when(job.submit_time)],
@@ -171,7 +176,7 @@ function details(job) {
       ],
     ),
     footnote(
-      "To check all of it offline: ",
+      pretrained ? "To get the tuned model, and check it offline: " : "To check all of it offline: ",
       h("code", "", `assay job download ${job.id} --out DIR --with-data`),
       ", and then ",
       h("code", "", "assay replay DIR"),
@@ -209,7 +214,8 @@ function topUp(id) {
 function summary(job, cancelError, cancel) {
   const testLink = h("a", { class: "button primary", href: `#/jobs/${job.id}/test` }, "Test the model");
   const cancelButton = h("button", { class: "danger", onclick: cancel }, "Cancel");
-  const actions = h("div", "row end", job.sealed_round > 0 && testLink, !ended(job) && cancelButton);
+  const testable = job.sealed_round > 0 && !job.spec?.model?.pretrained;
+  const actions = h("div", "row end", testable && testLink, !ended(job) && cancelButton);
   const suspect =
     `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. ` +
     "A replay shows whether they are right.";

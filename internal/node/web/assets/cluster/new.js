@@ -122,7 +122,7 @@ export async function newJobPage({ root, signal }) {
   ]);
   const [data, model] = [
     h("select", {}, datasets.map(datasetOption)),
-    h("select", {}, options(...builtInModels), models.map(modelOption)),
+    h("select", {}, options(...builtInModels), models.filter((m) => !m.pretrained).map(modelOption)),
   ];
   const [preview, price, file] = [
     h("div", "stack"),

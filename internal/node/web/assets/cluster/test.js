@@ -202,6 +202,11 @@ function results(test, preview, baseline) {
 export async function testPage({ root, id }) {
   const { job } = await call("JobService/GetJob", { id });
   if (!job) return;
+  if (job.spec?.model?.pretrained) {
+    const advice = "The dashboard does not run a pretrained model. Use assay job download, and then assay predict.";
+    root.append(h("div", "stack", h("h1", "", "Test ", titleOf(job)), notice(advice)));
+    return;
+  }
   const preview = /** @type {Preview} */ (await fetchJSON(`previews/${job.spec?.dataset?.hash}`));
   const outcome = h("div", { class: "stack", "aria-live": "polite" });
   const run = async () => {

@@ -149,6 +149,7 @@ const workingActivities = ["PEER_ACTIVITY_TRAINING", "PEER_ACTIVITY_AUDITING", "
  */
 export function activityBadge(activity) {
   if (activity === "PEER_ACTIVITY_UNSPECIFIED") return badge("connected");
+  if (activity === "PEER_ACTIVITY_LOADING") return badge("loading");
   return isWorking(activity) ? badge("working", "good") : badge("idle", "warn");
 }
 
