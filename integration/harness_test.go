@@ -126,6 +126,9 @@ type job struct {
 	Convicted              []string `json:"convicted"`
 	BytesUp                int64    `json:"bytes_up"`
 	BytesDown              int64    `json:"bytes_down"`
+	BytesData              int64    `json:"bytes_data"`
+	Tokens                 int64
+	TokensPerSecond        float64 `json:"tokens_per_second"`
 }
 
 func train(t testing.TB, file string, flags ...string) job {
@@ -195,11 +198,14 @@ func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d
 
 // on returns a command's arguments with the flags that point it at this cluster.
 func (d *dev) on(args ...string) []string {
-	var addrs []string
+	return append(args, "--coordinator", strings.Join(d.addrs(), ","))
+}
+
+func (d *dev) addrs() (addrs []string) {
 	for _, c := range d.Coordinators {
 		addrs = append(addrs, c.Addr)
 	}
-	return append(args, "--coordinator", strings.Join(addrs, ","))
+	return addrs
 }
 
 func (d *dev) job(args ...string) job {

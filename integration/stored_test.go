@@ -51,12 +51,7 @@ func TestWhatEarlierVersionsStoredOpens(t *testing.T) {
 }
 
 func (want stored) check(t *testing.T, coordinatorDir, workerDir string) {
-	d := &dev{t: t, Coordinators: []member{{Addr: freeAddrs(t, 1)[0]}}}
-	start(t, "coordinator", "--id", "a", "--listen", d.Coordinators[0].Addr, "--data-dir", coordinatorDir,
-		"--dashboard-listen", "off")
-	jobtest.Eventually(t, "the coordinator", func() bool {
-		return exec.Command(program, d.on("cluster", "status")...).Run() == nil
-	})
+	d := startAlone(t, coordinatorDir)
 	if got := assay[map[string]any](t, d.on("ledger", "balances")...); !reflect.DeepEqual(got["balances"],
 		want.Balances["balances"]) {
 		t.Errorf("the balances are %v, want %v", got, want.Balances)

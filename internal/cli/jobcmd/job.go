@@ -62,8 +62,12 @@ func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []str
 		for ; convicted < len(j.GetConvicted()); convicted++ {
 			a.Progress.Note("an audit convicted %s", j.GetConvicted()[convicted])
 		}
-		if j.GetState() == assayv1.JobState_JOB_STATE_RUNNING {
-			a.Progress.Show(int(j.GetRound()), int(j.GetRounds()), j.GetTrainLoss())
+		round, rounds := int(j.GetRound()), int(j.GetRounds())
+		running := j.GetState() == assayv1.JobState_JOB_STATE_RUNNING
+		if running && j.GetTokens() > 0 {
+			a.Progress.ShowTokens(round, rounds, j.GetTrainLoss(), j.GetTokens(), j.GetTokensPerSecond())
+		} else if running {
+			a.Progress.Show(round, rounds, j.GetTrainLoss())
 		} else if !jobinfo.Ended(j) && j.GetReason() != reason {
 			reason = j.GetReason()
 			a.Progress.Note("%s", reason)

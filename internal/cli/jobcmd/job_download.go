@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/download"
 	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // downloadCommand returns the command assay job download.
@@ -24,8 +25,8 @@ func (a *commands) downloadCommand() *cobra.Command {
 			return err
 		}
 		err = a.Report(NewJobJSON(job), func(t *app.Table) {
-			t.Row("saved\t%s, %s, %s, %s and TensorBoard's events in %s",
-				replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile, d.Out)
+			t.Row("saved\t%s, %s, %s and TensorBoard's events in %s",
+				savedModel(job.GetSpec().GetModel()), replay.SpecFile, replay.TranscriptFile, d.Out)
 			t.Row("state\t%s", stateText(job))
 			t.Row("round\t%d of %d", job.GetRound(), job.GetRounds())
 			t.Row("model hash\t%s", job.GetModelHash())
@@ -37,8 +38,19 @@ func (a *commands) downloadCommand() *cobra.Command {
 	cmd := a.ClientCommand("download ID", "Save a job's model, resolved job file and transcript", run)
 	flags := cmd.Flags()
 	flags.StringVar(&d.Out, "out", "", "the `directory` to save into")
-	flags.BoolVar(&d.WithData, "with-data", false, "save the shards too, so that a replay needs nothing else")
+	flags.BoolVar(&d.WithData, "with-data", false, "save the shards too, so that a replay needs no dataset")
 	flags.BoolVar(&d.WithCheckpoints, "with-checkpoints", false,
 		"save the kept checkpoints too, so that a replay can start midway, and assay train --resume can go on")
 	return withSuspectsFlag(app.Required(cmd, "out"))
+}
+
+// savedModel says which files of a download hold the job's model.
+func savedModel(spec *assayv1.ModelSpec) string {
+	switch {
+	case spec.GetLora() != nil:
+		return "the adapter with its tokenizer"
+	case spec.GetPretrained() != nil:
+		return "the whole model with its tokenizer"
+	}
+	return replay.ModelFile + ", " + replay.ONNXFile
 }

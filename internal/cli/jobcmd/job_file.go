@@ -2,6 +2,7 @@ package jobcmd
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
 
@@ -71,9 +72,11 @@ func (a *commands) readTuning(ctx context.Context, file *jobfile.File, f *jobinp
 type sendFunc func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) error
 
 // withJob reads the job file at path and the files that it names, and calls send to take them to the cluster. If the
-// job is refused, the error names the line of the job file that is at fault.
-func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path string, send sendFunc) error {
-	file, files, err := a.readJob(ctx, path, jobinput.Access{Cluster: cluster.Fetch(ctx)})
+// job is refused, the error names the line of the job file that is at fault. If forQuote is set, the weights of a
+// pretrained model are neither downloaded nor read.
+func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path string, forQuote bool, send sendFunc,
+) error {
+	file, files, err := a.readJob(ctx, path, jobinput.Access{Cluster: cluster.Fetch(ctx), Outline: forQuote})
 	if err != nil {
 		return err
 	}
@@ -85,7 +88,7 @@ func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path st
 			return usererr.Wrap(file.Locate(err))
 		}
 		// A job whose files are all on this machine is checked here, so that a bad job costs no upload.
-		if len(files.Model) == len(jobinfo.ModelFiles(file.Spec)) && file.Spec.GetModel().GetInit().GetJob() == "" {
+		if hasWholeModel(files, file.Spec) {
 			if _, _, err := jobspec.Resolve(file.Spec, files.Data.Manifest, files.Fetch); err != nil {
 				return usererr.Wrap(file.Locate(err))
 			}
@@ -96,4 +99,11 @@ func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path st
 		return usererr.Wrap(file.Locate(&jobspec.Error{Field: bad.GetField(), Problem: bad.GetDescription()}))
 	}
 	return err
+}
+
+// hasWholeModel reports whether files has all that a spec's model is made of, so that none of it is only on a cluster.
+func hasWholeModel(files *jobinput.Files, spec *assayv1.JobSpec) bool {
+	isAbsent := func(hash blob.Hash) bool { return files.Model[hash] == nil }
+	return !slices.ContainsFunc(jobinfo.ModelFiles(spec), isAbsent) && spec.GetModel().GetInit().GetJob() == "" &&
+		(spec.GetModel().GetPretrained() == nil || files.Pretrained != nil)
 }

@@ -3,6 +3,7 @@ package jobcmd
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -16,8 +17,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// fetchQuote asks the cluster what a job would cost. It uploads only the files that the price depends on: the model,
-// and the dataset's manifest.
+// fetchQuote asks the cluster what a job would cost. It uploads only the files that the price depends on: the model
+// without the chunks of a base, and the dataset's manifest.
 func fetchQuote(
 	ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files,
 ) (*assayv1.QuoteJobResponse, error) {
@@ -38,20 +39,30 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 		q, err = fetchQuote(ctx, conn, spec, files)
 		return err
 	}
-	if err := a.withJob(ctx, cluster, args[0], send); err != nil {
+	if err := a.withJob(ctx, cluster, args[0], true, send); err != nil {
 		return err
 	}
 	work, audits, fee := app.Piconero(q.GetWork()), app.Piconero(q.GetAudits()), app.Piconero(q.GetFee())
 	total, least := app.Piconero(q.GetTotal()), app.Piconero(q.GetLeast())
 	price, balance, unit := app.Piconero(q.GetPrice()), app.Piconero(q.GetBalance()), app.Currency(q.GetPlayMoney())
-	return a.Report(map[string]any{
+	result := map[string]any{
 		"work": work, "audits": audits, "fee": fee, "total": total, "least": least,
 		"price": price, "fee_basis_points": q.GetFeeBasisPoints(), "balance": balance, "play_money": q.GetPlayMoney(),
-	}, func(t *app.Table) {
+	}
+	if q.GetTokens() > 0 {
+		result["tokens"] = q.GetTokens()
+	}
+	return a.Report(result, func(t *app.Table) {
 		t.Row("work\t%s %s, at %s for 10^12 operations", work, unit, price)
 		t.Row("audits\tup to %s", audits)
 		t.Row("operator's fee\tup to %s, at %s%%", fee, new(app.Percent(q.GetFeeBasisPoints())))
 		t.Row("total\tfrom %s to %s %s", least, total, unit)
+		if q.GetTokens() > 0 {
+			perMillion := func(sum app.Piconero) app.Piconero {
+				return app.Piconero(min(float64(sum)*1e6/float64(q.GetTokens()), math.MaxInt64))
+			}
+			t.Row("tokens\t%d, at %s to %s for a million", q.GetTokens(), perMillion(least), perMillion(total))
+		}
 		t.Row("\nUnless the job sets a budget, the higher sum goes into escrow, and what is left comes back.")
 		if !q.GetPlayMoney() && balance < total {
 			t.Row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.",

@@ -79,7 +79,7 @@ func (s *submission) submit(ctx context.Context, cluster *client.Cluster, path s
 			}
 			agreed = true
 		}
-		if err := client.PutBlobs(ctx, conn, files.Hashes(), files.Fetch); err != nil || ctx.Err() != nil {
+		if err := s.upload(ctx, conn, files); err != nil || ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
 		}
 		answered, giveUp := context.WithCancel(context.WithoutCancel(ctx))
@@ -90,8 +90,24 @@ func (s *submission) submit(ctx context.Context, cluster *client.Cluster, path s
 		job = reply.GetJob()
 		return s.request.Attempted(err)
 	}
-	err = s.withJob(ctx, cluster, path, send)
+	err = s.withJob(ctx, cluster, path, false, send)
 	return job, err
+}
+
+// upload sends those of a job's blobs that the cluster lacks. It does not even ask about the chunks of a model that
+// assay model add has stored, since the leader would read them all to answer.
+func (s *submission) upload(ctx context.Context, conn grpc.ClientConnInterface, files *jobinput.Files) error {
+	needed := *files
+	if files.Pretrained != nil {
+		stored, err := client.HasModel(ctx, conn, files.Pretrained.Index.Hash())
+		if err != nil {
+			return err
+		} else if stored {
+			needed.Pretrained = nil
+		}
+	}
+	defer s.Progress.Clear()
+	return client.PutBlobsShowing(ctx, conn, needed.Hashes(), files.Fetch, s.Progress.ShowCount)
 }
 
 // agreeToCost prints the cluster's address and the sum that goes into escrow, if the job costs real money. On a

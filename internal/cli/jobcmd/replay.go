@@ -26,6 +26,7 @@ import (
 func (a *commands) replayCommand() *cobra.Command {
 	var (
 		source      string
+		base        = replayBase{app: a.App}
 		first, last uint32
 		compute     machinecmd.ComputeFlags
 		cmd         *cobra.Command
@@ -52,7 +53,9 @@ func (a *commands) replayCommand() *cobra.Command {
 		defer compute.Close()
 		data := &replayData{app: a.App, ctx: ctx, dir: c.Dir, source: read(source)}
 		defer data.remove()
-		c.Data = data.open
+		base.ctx = ctx
+		defer base.close()
+		c.Data, c.Base = data.open, base.open
 		report, err := replay.Job(ctx, c)
 		if err != nil {
 			return err
@@ -63,6 +66,8 @@ func (a *commands) replayCommand() *cobra.Command {
 	read = datacmd.SourceFlags(cmd)
 	f := cmd.Flags()
 	f.StringVar(&source, "dataset", "", "the job's data, as a `SOURCE`, if it is neither built in nor in DIR")
+	f.StringVar(&base.source, "base", "",
+		"the `folder` or name of the job's pretrained model, if this machine has not used it there before")
 	f.Uint32Var(&first, "from", 0, "recompute from this `round` on, or from the last checkpoint in DIR before it")
 	f.Uint32Var(&last, "to", 0, "recompute up to and with this `round` (default the last)")
 	return machinecmd.WithCompute(a.App, cmd, &compute)
@@ -82,10 +87,12 @@ type replayData struct {
 }
 
 // open returns a function that fetches the shards of the dataset with this hash. It fails if the data that it reads has
-// another hash.
-func (d *replayData) open(hash blob.Hash) (_ dataset.Fetch, err error) {
+// another hash. model holds the small files of the job's pretrained model, or is nil.
+func (d *replayData) open(hash blob.Hash, model map[string][]byte) (_ dataset.Fetch, err error) {
 	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
-	if _, missing := os.Stat(downloaded); source != "" {
+	if _, missing := os.Stat(downloaded); source != "" && model != nil {
+		d.local, err = datacmd.ReadTokens(d.ctx, d.app, d.source, model)
+	} else if source != "" {
 		d.local, err = datacmd.ReadData(d.ctx, d.app, d.source)
 	} else if missing == nil {
 		return replay.Blobs(downloaded), nil

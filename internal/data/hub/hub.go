@@ -27,8 +27,10 @@ var ErrUnavailable = errors.New("the Hub is unavailable")
 // matches fs.ErrNotExist.
 var ErrNotCached error = missingFile{"is not in the cache; run the command again with access to the Hub"}
 
-// Config says how a Model reports on its downloads. Either function may be nil.
+// Config says whether a Model may download, and how it reports on its downloads. Either function may be nil.
 type Config struct {
+	// Offline has the effect of HF_HUB_OFFLINE, so that only the cache is read.
+	Offline bool
 	// Progress is called often with the number of bytes of a file that have been downloaded.
 	Progress func(what string, done, total int64)
 	// Note is called with a description of each choice that is made on the user's behalf.
@@ -72,7 +74,7 @@ func Open(ctx context.Context, source string, c Config) (*Model, error) {
 		return nil, err
 	}
 	revision := cmp.Or(parts[2], "main")
-	if isOffline() {
+	if c.Offline || isOffline() {
 		if m := r.cached(source, revision); m != nil {
 			return m, nil
 		}

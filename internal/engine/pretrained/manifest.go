@@ -217,12 +217,18 @@ func (m *Manifest) Sizes() map[blob.Hash]int {
 	return sizes
 }
 
+// Read fetches the tensor's chunks, and returns its bytes.
+func (t Tensor) Read(fetch dataset.Fetch) ([]byte, error) {
+	data := make([]byte, t.Bytes())
+	return data, t.eachChunk(fetch, func(offset int, chunk []byte) { copy(data[offset:], chunk) })
+}
+
 // Load fetches every chunk, and returns the base in memory. A caller that has a disk should map files instead.
 func (m *Manifest) Load(fetch dataset.Fetch) (*graph.Base, error) {
 	base := &graph.Base{ID: m.Hash()}
 	for _, t := range m.Tensors {
-		data := make([]byte, t.Bytes())
-		if err := t.eachChunk(fetch, func(offset int, chunk []byte) { copy(data[offset:], chunk) }); err != nil {
+		data, err := t.Read(fetch)
+		if err != nil {
 			return nil, err
 		}
 		base.Tensors = append(base.Tensors, data)

@@ -22,8 +22,8 @@ const (
 	// Each of these folders holds blobs, in files that are named by their hashes.
 	DataDir       = "data"        // the dataset's manifest and shards
 	CheckpointDir = "checkpoints" // the job's checkpoints
-	SourceDir     = "sources"     // the files that the model started from
-	InputDir      = "inputs"      // the weights and shards that a convicted peer's task reads
+	SourceDir     = "sources"     // the files that the model started from, but no base's chunks
+	InputDir      = "inputs"      // the weights, shards and base that a convicted peer's task reads
 )
 
 // Blobs returns a function that reads blobs from a folder, and checks each against its hash. The function's errors name

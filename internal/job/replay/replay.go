@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
@@ -28,8 +29,11 @@ import (
 type Config struct {
 	// Dir is the folder that assay job download wrote.
 	Dir string
-	// Data returns a function that fetches the manifest and shards of the dataset with the given hash.
-	Data func(blob.Hash) (dataset.Fetch, error)
+	// Data returns a function that fetches the manifest and shards of the dataset with the given hash. model holds
+	// the tokenizer and the other small files of a pretrained model, and is nil for a job on any other model.
+	Data func(hash blob.Hash, model map[string][]byte) (dataset.Fetch, error)
+	// Base returns the base of the job's pretrained model. It is not called for a job on any other model.
+	Base func(*assayv1.ModelSpec_Pretrained) (*graph.Base, error)
 	// First and Last bound the rounds that are recomputed, inclusive. A range that includes the job's last round also
 	// includes the final evaluation. Links, signatures and audit draws are checked for all rounds.
 	First, Last int
@@ -47,7 +51,7 @@ type Report struct {
 	Rounds                    int       // the number of training rounds in the transcript
 	First, Last               int       // the first and last rounds that were recomputed
 	Signatures, Audits        int       // the numbers of signatures and audits that were checked
-	ModelHash, TranscriptHash blob.Hash // the hash of the final weights, and the transcript's last link
+	ModelHash, TranscriptHash blob.Hash // the hash of the final model, and the transcript's last link
 }
 
 // A replay holds the state of one call of Job.
@@ -57,6 +61,11 @@ type replay struct {
 	job      *jobspec.Brief
 	receipts *receiptChecker
 	model    blob.Hash // the hash of the weights before the next round, according to the transcript
+
+	// These fields are nil unless the job tunes a pretrained model.
+	modelFiles map[string][]byte
+	base       *graph.Base
+	chunks     dataset.Fetch
 
 	solo     *training.Solo
 	done     int // the number of round records that solo has recomputed, or skipped by starting from a checkpoint
@@ -72,7 +81,7 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	fetch, err := r.openJob()
+	fetch, err := r.openJob(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +97,7 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	}
 	r.solo = r.job.NewSolo(state, r.Machine, fetch)
 	defer r.solo.Close()
+	r.solo.SetBase(func() (*graph.Base, error) { return r.base, nil })
 	first := r.done
 	err = r.checkEntries(ctx)
 	if err == nil {
@@ -97,7 +107,7 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 		Start: r.start, Outcome: r.outcome,
 		Rounds: rounds, First: first, Last: r.Last,
 		Signatures: r.receipts.signatures, Audits: r.receipts.audits,
-		ModelHash: r.model, TranscriptHash: r.head,
+		ModelHash: r.job.ModelHash(r.model), TranscriptHash: r.head,
 	}, err
 }
 
@@ -130,7 +140,7 @@ func (r *replay) path(name string) string { return filepath.Join(r.Dir, name) }
 
 // openJob checks the downloaded job file, data and model against the transcript, and sets r.job and r.receipts. It
 // returns the function that fetches the dataset's shards.
-func (r *replay) openJob() (dataset.Fetch, error) {
+func (r *replay) openJob(ctx context.Context) (dataset.Fetch, error) {
 	file, err := jobfile.Read(r.path(SpecFile))
 	if err != nil {
 		return nil, err
@@ -143,12 +153,17 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: dataset.hash: %w", r.path(SpecFile), err)
 	}
-	fetch, err := r.Data(dataHash)
+	sources, err := r.readPretrained(&spec)
+	if err != nil {
+		return nil, err
+	}
+	sources = append(sources, jobinfo.ModelFiles(&spec)...)
+	fetch, err := r.Data(dataHash, r.modelFiles)
 	if err != nil {
 		return nil, err
 	}
 	r.job, err = jobspec.Open(r.start.GetJobId(), r.start.GetSpec(), func(hash blob.Hash) ([]byte, error) {
-		if slices.Contains(jobinfo.ModelFiles(&spec), hash) {
+		if slices.Contains(sources, hash) {
 			return Blobs(r.path(SourceDir))(hash)
 		}
 		return fetch(hash)
@@ -159,7 +174,7 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	if err := r.job.Data.Check(fetch); err != nil {
 		return nil, err
 	}
-	if err := r.checkModel(); err != nil {
+	if err := r.checkModel(ctx, spec.GetModel()); err != nil {
 		return nil, err
 	}
 	r.receipts, err = newReceiptChecker(r.job, &spec, r.outline)
@@ -169,32 +184,43 @@ func (r *replay) openJob() (dataset.Fetch, error) {
 	return fetch, nil
 }
 
-// checkModel checks that the downloaded model files hold the weights that the transcript ends with.
-func (r *replay) checkModel() error {
+// checkModel checks that the downloaded model files hold the weights that the transcript ends with. For a
+// pretrained model it opens the base first.
+func (r *replay) checkModel(ctx context.Context, spec *assayv1.ModelSpec) error {
+	if s := spec.GetPretrained(); s != nil {
+		if err := r.openBase(s); err != nil {
+			return err
+		}
+		return r.checkTuned(ctx)
+	}
 	file, err := os.ReadFile(r.path(ModelFile))
 	if err != nil {
 		return err
 	}
-	wrong := func(name string) error {
-		return fmt.Errorf("%s is not the model that the transcript ends with", r.path(name))
-	}
 	weights, ok := r.job.Model.FromSafetensors(file)
 	if !ok || !bytes.Equal(training.Hash(weights).Bytes(), r.modelHash) {
-		return wrong(ModelFile)
+		return r.wrongModel(ModelFile)
 	}
 	file, err = os.ReadFile(r.path(ONNXFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err == nil && !r.job.Model.IsONNX(file, weights) {
-		return wrong(ONNXFile)
+		return r.wrongModel(ONNXFile)
 	}
 	return err
+}
+
+func (r *replay) wrongModel(name string) error {
+	return fmt.Errorf("%s is not the model that the transcript ends with", r.path(name))
 }
 
 // restore returns the training state from which recomputing starts: the last downloaded checkpoint at or before round
 // r.First, or else the initial state. It also checks the hash of every downloaded checkpoint.
 func (r *replay) restore() (*training.State, error) {
-	state := r.job.Initial()
+	state, err := r.job.Start(r.chunks)
+	if err != nil {
+		return nil, err
+	}
 	r.model = training.Hash(state.Weights)
 	for _, c := range r.checkpoints {
 		data, err := Blobs(r.path(CheckpointDir))(c.hash)

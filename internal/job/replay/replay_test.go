@@ -36,7 +36,9 @@ func copyOf(t *testing.T, name string) string {
 func run(t *testing.T, dir string, first, last int) (*Report, error) {
 	return Job(t.Context(), Config{
 		Dir: dir, First: first, Last: last, Machine: jobtest.CPU(t), Progress: func(int, int, float64) {},
-		Data: func(blob.Hash) (dataset.Fetch, error) { return Blobs(filepath.Join(dir, DataDir)), nil },
+		Data: func(blob.Hash, map[string][]byte) (dataset.Fetch, error) {
+			return Blobs(filepath.Join(dir, DataDir)), nil
+		},
 	})
 }
 

@@ -1,4 +1,5 @@
-// Package download saves a cluster's job into a directory, with all that a replay of the job needs.
+// Package download saves a cluster's job into a directory, with all that a replay of the job needs. It also saves a
+// cluster's pretrained models.
 package download
 
 import (
@@ -12,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/assay/assay/internal/data/modelindex"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/training"
@@ -20,6 +22,7 @@ import (
 	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -27,7 +30,7 @@ import (
 type Options struct {
 	// Out is the directory to save into.
 	Out string
-	// WithData also saves the dataset's shards, so that a replay needs nothing else.
+	// WithData also saves the dataset's shards, so that a replay needs nothing else but a pretrained model's base.
 	WithData bool
 	// WithCheckpoints also saves the checkpoints that the cluster has kept, so that a replay can start midway and a
 	// local run can resume the job.
@@ -48,6 +51,9 @@ func (d Options) Save(ctx context.Context, cluster *client.Cluster, id string) (
 		return err
 	})
 	if err != nil {
+		return nil, "", err
+	}
+	if err := dir.CheckRoomFor(reply.GetJob().GetSpec(), nil); err != nil {
 		return nil, "", err
 	}
 	lock, err := dir.Lock()
@@ -85,7 +91,7 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 		return err
 	}
 	weights, ok := job.Model.FromSafetensors(reply.GetData())
-	if !ok || training.Hash(weights).String() != status.GetModelHash() {
+	if !ok || job.ModelHash(training.Hash(weights)).String() != status.GetModelHash() {
 		return errors.New("the model arrived damaged, or is from another version of Assay")
 	}
 	if d.WithCheckpoints {
@@ -99,7 +105,7 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 		return err
 	}
 	return errors.Join(
-		dir.WriteResult(job, status.GetSpec(), weights, fetch),
+		dir.WriteResult(job, status.GetSpec(), weights, dir.Reusing(fetch)),
 		dir.WriteMessage(replay.SpecFile, status.GetSpec()),
 		writeEvents(ctx, dir, cluster, status),
 	)
@@ -120,9 +126,18 @@ func copyBlobs(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
 }
 
 // saveInputs saves the files that a job's model started from into d, and also the dataset if withData is set. It
-// returns the job, opened for computing.
+// leaves out the chunks of a pretrained model's base, and returns the job, opened for computing.
 func saveInputs(d rundir.Dir, spec *assayv1.JobSpec, fetch dataset.Fetch, withData bool) (*training.Job, error) {
 	sources := d.Keeping(replay.SourceDir, fetch)
+	if hash, tuned := jobinfo.PretrainedIndex(spec); tuned {
+		index, err := modelindex.Load(hash, sources)
+		if err == nil {
+			_, err = index.ReadFiles(sources)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	if withData {
 		fetch = d.Keeping(replay.DataDir, fetch)
 	}
