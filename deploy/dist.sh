@@ -17,7 +17,7 @@ trap 'rm -rf "$stage"' EXIT
 mkdir "$stage/out" "$stage/completions"
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH TZ=UTC LC_ALL=C
-ldflags="-s -w -X $(go list -m)/internal/cli.version=v$version"
+ldflags="-s -w -X $(go list -m)/internal/cli/app.version=v$version"
 
 CGO_ENABLED=0 go build -buildvcs=auto -trimpath -ldflags "$ldflags" -o "$stage/native" ./cmd/assay
 for pair in bash:assay zsh:_assay fish:assay.fish powershell:assay.ps1; do

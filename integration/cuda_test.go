@@ -156,6 +156,11 @@ func TestCUDASaysWhatIsWrong(t *testing.T) {
 	m := newGPUMachine(t)
 	m.Env = append(m.Env, "PATH=")
 	m.refuses(2, "make cuda builds it", train...)
+	stale := t.TempDir()
+	script := "#!/bin/sh\necho '{\"version\": \"v0.0.1\"}'\n"
+	jobtest.Check(t, os.WriteFile(filepath.Join(stale, "assay-cuda"), []byte(script), 0o755))
+	m.Env = append(m.Env, "PATH="+stale)
+	m.refuses(2, `is version "v0.0.1", and this program is`, train...)
 	if _, err := exec.LookPath("nvidia-smi"); err != nil {
 		m = newGPUMachine(t)
 		m.Env = append(m.Env, "LD_LIBRARY_PATH=")

@@ -1,6 +1,7 @@
 package machinecmd
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
@@ -30,7 +32,8 @@ func findCUDAProgram() (string, error) {
 	return exec.LookPath(cudaProgram)
 }
 
-// handOver replaces this process with assay-cuda, which gets the same arguments. It returns only if that fails.
+// handOver replaces this process with assay-cuda, which gets the same arguments and must be of the same version. It
+// returns only if that fails.
 func handOver(args []string) error {
 	const remedy = "make cuda builds it from Assay's source, on Linux, " +
 		"with a C compiler and the headers of CUDA 12 or 13"
@@ -42,7 +45,7 @@ func handOver(args []string) error {
 	}
 	// assay-cuda cannot even start without a driver and a device, so a trial run lets this program report that.
 	// Such a failure is not a usage error, since the driver may be ready at the next attempt.
-	out, err := exec.Command(path, "help").CombinedOutput()
+	out, err := exec.Command(path, "version", "--json").CombinedOutput()
 	why, fromAssay := strings.CutPrefix(strings.TrimSpace(string(out)), "assay: ")
 	switch {
 	case strings.Contains(why, "libcuda.so"): // the dynamic loader names the library that it cannot find
@@ -51,6 +54,13 @@ func handOver(args []string) error {
 		return errors.New(why)
 	case err != nil:
 		return fmt.Errorf("%s does not start: %w %.500s", path, err, why)
+	}
+	var other app.Version
+	own := app.ThisVersion()
+	if json.Unmarshal(out, &other) != nil || other.Version != own.Version || other.Arithmetic != own.Arithmetic ||
+		other.Protocol != own.Protocol {
+		return usererr.Errorf("%s is version %.100q, and this program is %q; install both from the same release, "+
+			"or run make build cuda", path, other.Version, own.Version)
 	}
 	return syscall.Exec(path, append([]string{path}, args...), append(os.Environ(), handedOver+"=1"))
 }
