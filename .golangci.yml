@@ -29,6 +29,8 @@ linters:
       - {path: _test\.go, linters: [revive], text: "^(exported|package-comments)"}
       # avo is made to be imported this way.
       - {path: kernel/gen/, linters: [revive, staticcheck], text: dot.imports}
+      # The linter sees the comparison 0 == 0, which cgo writes into calls that take a pointer.
+      - {path: cuda/internal/driverapi/, linters: [gocritic], text: dupSubExpr}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

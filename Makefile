@@ -8,7 +8,7 @@ PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 # The packages that run goroutines.
 CONCURRENT := ./coordinator ./internal/data/blobstore ./internal/engine/kernel
 SCRIPTS    := examples integration internal/engine/*/testdata internal/data/*/testdata internal/testkit/hubtest internal/testkit/modeltest
-GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' proto coordinator internal | sort)
+GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' --include='*.cuh' proto coordinator cuda internal | sort)
 
 # The modules are built as one image, since the released image has them all. ONNX is left out: its format is not ours.
 BREAKING    = .tools/buf build -o - | .tools/buf breaking - --against proto/released.binpb --exclude-path assay/onnx
@@ -19,7 +19,8 @@ BIN          ?= bin
 CUDA_HOME    ?= $(firstword $(wildcard $(CURDIR)/.tools/cuda /usr/local/cuda /opt/cuda) /usr)
 CUDA_HEADERS := $(dir $(firstword $(wildcard $(CUDA_HOME)/include/cuda.h $(CUDA_HOME)/targets/*-linux/include/cuda.h)))
 CUDA_STUBS   := $(wildcard $(CUDA_HEADERS)../lib/stubs $(CUDA_HEADERS)../lib64/stubs)
-CUDA_ENV     := CGO_ENABLED=1 CGO_CFLAGS="-O2 -w -I$(CURDIR)/cuda/include -I$(CUDA_HEADERS)" CGO_LDFLAGS="$(addprefix -L,$(CUDA_STUBS))"
+# go-nvml finds its library only at run time, so its symbols must be bound lazily, even by a hardened toolchain.
+CUDA_ENV     := CGO_ENABLED=1 CGO_CFLAGS="-O2 -w -I$(CURDIR)/cuda/include -I$(CUDA_HEADERS)" CGO_LDFLAGS="$(addprefix -L,$(CUDA_STUBS)) -Wl,-z,lazy"
 NVCC         ?= $(wildcard $(CURDIR)/.tools/cuda/bin/nvcc)
 KERNELS      ?= cuda/kernels
 PTX          ?= cuda/kernels.ptx

@@ -24,6 +24,8 @@ type card struct {
 	model       string
 	memoryBytes int64
 	sensors     nvml.Device // nil if NVML is unavailable or does not know the card
+	// slowdownCelsius is the temperature at which the card slows itself down, or 0 if the card does not report one.
+	slowdownCelsius int
 }
 
 func findCard(id int) (c card, err error) {
@@ -42,6 +44,10 @@ func findCard(id int) (c card, err error) {
 	if hasNVML() {
 		if sensors, result := nvml.DeviceGetHandleByUUID("GPU-" + uuid.String()); result == nvml.SUCCESS {
 			c.sensors = sensors
+			celsius, result := sensors.GetTemperatureThreshold(nvml.TEMPERATURE_THRESHOLD_SLOWDOWN)
+			if result == nvml.SUCCESS {
+				c.slowdownCelsius = int(celsius)
+			}
 		}
 	}
 	return c, nil
@@ -52,7 +58,8 @@ func (c card) Read() gpu.Reading {
 	if c.sensors == nil {
 		return r
 	}
-	if memory, result := c.sensors.GetMemoryInfo(); result == nvml.SUCCESS {
+	// The first version of this call counts the memory that the driver reserves as used.
+	if memory, result := c.sensors.GetMemoryInfo_v2(); result == nvml.SUCCESS {
 		r.UsedBytes = &memory.Used
 	}
 	if percent, result := c.sensors.GetUtilizationRates(); result == nvml.SUCCESS {
@@ -61,6 +68,7 @@ func (c card) Read() gpu.Reading {
 	if celsius, result := c.sensors.GetTemperature(nvml.TEMPERATURE_GPU); result == nvml.SUCCESS {
 		r.Celsius = new(float64(celsius))
 	}
+	r.SlowdownCelsius = c.slowdownCelsius
 	if milliwatts, result := c.sensors.GetPowerUsage(); result == nvml.SUCCESS {
 		r.Watts = new(float64(milliwatts) / 1000)
 	}

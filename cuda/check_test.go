@@ -37,25 +37,35 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 	if size := len(read(t, filepath.Join(bin, "gpu-check"))); size >= 50e6 {
 		t.Errorf("gpu-check has %d bytes", size)
 	}
-	check := func(t *testing.T, kernels string, args ...string) (*fakecuda.Machine, []byte, error) {
-		libraries := t.TempDir()
-		fakecuda.Build(t, libraries, kernels)
+	check := func(t *testing.T, libraries string, args ...string) (*fakecuda.Machine, []byte, error) {
 		machine := fakecuda.NewMachine(t, libraries)
 		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "gpu-check"), args...)
 		cmd.Env = machine.Env
 		out, err := cmd.CombinedOutput()
 		return machine, out, err
 	}
+	sound := t.TempDir()
+	fakecuda.Build(t, sound, "kernels")
 
 	t.Run("equal the portable ones", func(t *testing.T) {
 		t.Parallel()
-		machine, out, err := check(t, "kernels", "-rows", jobtest.Size("2", "8"), "-seconds", "0.001", "-size", "2")
-		if err != nil || !bytes.Contains(out, []byte("samples/s")) {
+		_, out, err := check(t, sound, "-rows", jobtest.Size("2", "8"), "-variants="+jobtest.Size("false", "true"),
+			"-work", "sgemm,mlp", "-seconds", "0.001", "-size", "2")
+		if err != nil || !bytes.Contains(out, []byte("samples/s")) || !bytes.Contains(out, []byte("ok    tuning")) {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+	})
+
+	t.Run("all run in the self-test", func(t *testing.T) {
+		t.Parallel()
+		machine, out, err := check(t, sound, "-only", "self-test", "-seconds", "0")
+		if err != nil {
 			t.Fatalf("%v:\n%s", err, out)
 		}
 		for _, entry := range regexp.MustCompile(`\.entry (\w+)`).FindAllSubmatch(read(t, "kernels.ptx"), -1) {
-			if !machine.Ran("*", string(entry[1])) {
-				t.Errorf("no check runs the kernel %s", entry[1])
+			// The CPU verifies each proof of work, so a fault in that kernel convicts nobody.
+			if kernel := string(entry[1]); kernel != "search" && !machine.Ran("0", kernel) {
+				t.Errorf("the self-test does not run the kernel %s", kernel)
 			}
 		}
 	})
@@ -71,23 +81,29 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 			"no barrier after the first steps", "product.cuh",
 			"__syncthreads();  // the first steps are staged", "", "products",
 		},
-		{"a step of padding", "product.cuh", "done + k < depth; k++", "k < Depth; k++", "products"},
-		{"a store past the end", "fused.cuh", "if (i + 3 < d->size) in.out", "in.out", "broadcasts"},
 		{
-			"a misaligned quad", "move.cuh",
-			"if (d->quads) {\n    storeQuad(d->to + to", "if (true) {\n    storeQuad(d->to + to", "rearrangements",
+			"a step of padding", "product.cuh",
+			"done < stop; done++", "done % Depth != 0 || done < stop; done++", "products",
+		},
+		{"a store past the end", "fused.cuh", "if (i + 3 < size) in.out", "in.out", "broadcasts"},
+		{"a misaligned quad", "move.cuh", "if (d.quads) {", "if (true) {", "rearrangements"},
+		{
+			"lanes folded in another order", "functions.cuh",
+			"half = Lanes / 2; half > 0; half /= 2) x +=", "half = 1; half < Lanes; half *= 2) x +=", "reductions",
 		},
 		{
-			"lanes folded in another order", "reduce.cuh",
-			"half = warpLanes / 2; half > 0; half /= 2) sum", "half = 1; half < warpLanes; half *= 2) sum",
-			"reductions",
+			"no barrier before attention's next product", "attention.cuh",
+			"__syncthreads();  // the last product has been read", "", "attention",
 		},
+		{"a sort without barriers", "lookup.cuh", "__syncthreads();  // the last exchanges are done", "", "gathers"},
 		{"a tie given to every tap", "pool.cuh", "takes = place == own;", "", "pooling"},
 	}
-	for _, f := range faults[:jobtest.Size(2, len(faults))] {
+	for _, f := range faults[:jobtest.Size(1, len(faults))] {
 		t.Run(fmt.Sprint("fail with ", f.name), func(t *testing.T) {
 			t.Parallel()
-			machine, out, err := check(t, planted(t, f.file, f.right, f.wrong), "-only", f.check, "-seconds", "0")
+			faulty := t.TempDir()
+			fakecuda.Build(t, faulty, planted(t, f.file, f.right, f.wrong))
+			machine, out, err := check(t, faulty, "-only", f.check, "-variants=false", "-seconds", "0")
 			if err == nil || !machine.Ran("0", "*") {
 				t.Errorf("%v:\n%s", err, out)
 			}

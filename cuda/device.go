@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"unsafe"
 
 	"gorgonia.org/cu"
 
-	"github.com/assay/assay/cuda/internal/launch"
+	"github.com/assay/assay/cuda/internal/driverapi"
 	_ "github.com/assay/assay/cuda/internal/probe" // starts the driver first, and explains a failure
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/node/gpu"
 )
 
@@ -45,9 +45,11 @@ type device struct {
 	multiprocessors int
 	context         cu.CUContext
 
-	mu      sync.Mutex
-	module  cu.Module
-	kernels map[string]cu.Function // nil once the device is closed
+	mu     sync.Mutex
+	closed bool
+	module driverapi.Module
+	queue  *queue
+	bases  map[blob.Hash]*base
 }
 
 func (driver) Open(id int, config gpu.Config) (gpu.Device, error) {
@@ -55,7 +57,7 @@ func (driver) Open(id int, config gpu.Config) (gpu.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{card: c, config: config, kernels: map[string]cu.Function{}}
+	d := &device{card: c, config: config, bases: map[blob.Hash]*base{}}
 	major, majorErr := c.handle.Attribute(cu.ComputeCapabilityMajor)
 	minor, minorErr := c.handle.Attribute(cu.ComputeCapabilityMinor)
 	d.multiprocessors, err = c.handle.Attribute(cu.MultiprocessorCount)
@@ -73,11 +75,14 @@ func (driver) Open(id int, config gpu.Config) (gpu.Device, error) {
 	if err != nil {
 		return nil, d.explain(err)
 	}
-	loadKernels := func() (err error) {
-		d.module, err = cu.LoadData(ptx)
+	prepare := func() (err error) {
+		d.module, err = driverapi.LoadModule(ptx)
+		if err == nil {
+			d.queue, err = newQueue()
+		}
 		return err
 	}
-	if err := d.do(loadKernels); err != nil {
+	if err := d.do(prepare); err != nil {
 		_ = c.handle.ReleasePrimaryCtx()
 		return nil, err
 	}
@@ -94,8 +99,8 @@ func (d *device) Close() {
 	}
 	d.mu.Unlock()
 	_ = d.do(func() error { // an error means that the device is broken, and then there is nothing to release
-		d.kernels = nil
-		return errors.Join(d.module.Unload(), d.handle.ReleasePrimaryCtx())
+		d.closed = true
+		return errors.Join(d.queue.close(), d.module.Unload(), d.handle.ReleasePrimaryCtx())
 	})
 }
 
@@ -106,7 +111,7 @@ func (d *device) explain(err error) error {
 		return nil
 	case errors.Is(err, gpu.ErrMemory):
 		return fmt.Errorf("%s: %w", d, err)
-	case errors.Is(err, cu.OutOfMemory):
+	case errors.Is(err, cu.OutOfMemory), errors.Is(err, driverapi.ErrOutOfMemory):
 		return fmt.Errorf("%s: %w", d, gpu.ErrMemory)
 	default:
 		return fmt.Errorf("%s: %w: %w", d, gpu.ErrDevice, err)
@@ -118,7 +123,7 @@ func (d *device) explain(err error) error {
 func (d *device) do(calls func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.kernels == nil {
+	if d.closed {
 		return d.explain(errors.New("the device has been closed"))
 	}
 	runtime.LockOSThread()
@@ -128,32 +133,4 @@ func (d *device) do(calls func() error) error {
 		err = calls()
 	}
 	return d.explain(err)
-}
-
-// launch queues a kernel to run after all earlier launches. If the kernel fails, the error may only be reported by
-// the next copyOut.
-func (d *device) launch(l launch.Launch, descriptions cu.DevicePtr) (err error) {
-	kernel, found := d.kernels[l.Kernel]
-	if !found {
-		kernel, err = d.module.Function(l.Kernel)
-		if err != nil {
-			return err
-		}
-		d.kernels[l.Kernel] = kernel
-	}
-	address := uint64(descriptions) + uint64(l.Description)
-	arguments := []unsafe.Pointer{unsafe.Pointer(&address)}
-	return kernel.Launch(l.Blocks, 1, 1, l.Threads, 1, 1, l.SharedBytes, cu.Stream{}, arguments)
-}
-
-func copyIn(to cu.DevicePtr, data []byte) error {
-	if len(data) == 0 {
-		return nil
-	}
-	return cu.MemcpyHtoD(to, unsafe.Pointer(&data[0]), int64(len(data)))
-}
-
-// copyOut copies device memory to the host. It first waits for all queued launches, and fails if any of them failed.
-func copyOut(data []byte, from cu.DevicePtr) error {
-	return cu.MemcpyDtoH(unsafe.Pointer(unsafe.SliceData(data)), from, int64(len(data)))
 }

@@ -3,55 +3,50 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 
 	"gorgonia.org/cu"
 
+	"github.com/assay/assay/cuda/internal/driverapi"
 	"github.com/assay/assay/cuda/internal/launch"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
-	"github.com/assay/assay/internal/node/gpu"
 )
 
-// A program is a plan loaded on a GPU. Its memory, its constants and the descriptions of its launches are on the
-// device from the start, so a run consists only of launches and one copy back to the host.
+// A program is a plan loaded on a GPU. Its memory and its constants are on the device from the start, and its launches
+// are prepared as one CUDA graph, so a run is a single call of the driver.
 type program struct {
 	*device
-	plan         *graph.Plan
-	launches     []launch.Launch
-	spaces       map[graph.Space]uint64
-	descriptions cu.DevicePtr
-	allocations  []cu.DevicePtr
-	set          map[graph.Port]bool
+	plan        *graph.Plan
+	prepared    driverapi.Graph
+	spaces      map[graph.Space]uint64
+	allocations []cu.DevicePtr
+	holdsBase   bool
+	set         map[graph.Port]bool
 }
 
 // Load implements graph.Backend.
-func (d *device) Load(plan *graph.Plan) (graph.Program, error) {
+func (d *device) Load(plan *graph.Plan) (graph.Program, error) { return d.load(plan, launch.Device{}) }
+
+// load loads a plan with the choices that target makes. It fills in the facts about the device.
+func (d *device) load(plan *graph.Plan, target launch.Device) (graph.Program, error) {
 	p := &program{device: d, plan: plan, spaces: map[graph.Space]uint64{}, set: map[graph.Port]bool{}}
-	target := launch.Device{Multiprocessors: d.multiprocessors, Spaces: p.spaces}
+	target.Multiprocessors, target.Spaces = d.multiprocessors, p.spaces
 	draft, err := launch.Compile(plan, target)
-	if err != nil {
+	if err := errors.Join(err, plan.CheckBase()); err != nil {
 		return nil, fmt.Errorf("%s cannot run the model: %w", d, err)
 	}
-	sizes := map[graph.Space]int{
-		graph.Arena:      plan.ArenaSize,
-		graph.Result:     plan.ResultSize,
-		graph.Constants:  len(plan.Constants),
-		launch.Workspace: draft.WorkspaceSize,
-	}
-	for port, size := range plan.PortSizes {
-		sizes[graph.Space(port)] = size
-	}
 	err = d.do(func() error {
-		if err := p.reserve(sizes, len(draft.Descriptions)); err != nil {
+		if err := p.reserve(draft.WorkspaceSize); err != nil {
 			return err
 		}
 		compiled, _ := launch.Compile(plan, target) // this cannot fail, because the draft compiled
-		p.launches = compiled.Launches
-		if err := copyIn(p.descriptions, compiled.Descriptions); err != nil {
+		p.prepared, err = d.module.NewGraph(compiled.Launches)
+		if err != nil {
 			return err
 		}
-		return copyIn(cu.DevicePtr(p.spaces[graph.Constants]), codec.Bytes(plan.Constants))
+		return d.queue.upload(p.address(graph.Place{Space: graph.Constants}), codec.Bytes(plan.Constants))
 	})
 	if err != nil {
 		p.Close()
@@ -60,91 +55,124 @@ func (d *device) Load(plan *graph.Plan) (graph.Program, error) {
 	return p, nil
 }
 
-func (p *program) reserve(sizes map[graph.Space]int, descriptionBytes int) error {
-	free, _, err := cu.MemInfo()
+// reserve allocates the program's spaces, and puts its base on the device.
+func (p *program) reserve(workspaceSize int) error {
+	sizes := map[graph.Space]int{
+		graph.Arena:      p.plan.ArenaSize,
+		graph.Result:     p.plan.ResultSize,
+		graph.Constants:  len(p.plan.Constants),
+		launch.Workspace: workspaceSize,
+	}
+	for port, size := range p.plan.PortSizes {
+		sizes[graph.Space(port)] = size
+	}
+	need, hasBase := 0, len(p.plan.Frozen) > 0
+	for _, size := range sizes {
+		need += 4 * size
+	}
+	if hasBase {
+		need += p.missingBytes(p.plan.Base)
+	}
+	if err := p.checkRoom(int64(need)); err != nil {
+		return err
+	}
+	for space, size := range sizes {
+		if size == 0 {
+			continue
+		}
+		at, err := cu.MemAlloc(4 * int64(roundUp(size, 4))) // a kernel may read the last quad whole
+		if err != nil {
+			return err
+		}
+		p.spaces[space], p.allocations = uint64(at), append(p.allocations, at)
+	}
+	if !hasBase {
+		return nil
+	}
+	held, err := p.holdBase(p.plan.Base)
 	if err != nil {
 		return err
 	}
-	need, why := int64(descriptionBytes), ""
-	for _, size := range sizes {
-		need += 4 * int64(size)
+	p.holdsBase = true
+	for i, offset := range held.offsets {
+		p.spaces[graph.FrozenSpace(i)] = uint64(held.memory) + uint64(offset)
 	}
-	// The memory limit is checked against the same reading that pauses the worker. slackBytes allows for the rounding
-	// of each allocation.
-	const slackBytes = 32 << 20
-	if used := p.Read().UsedBytes; p.config.MaxMemoryMiB > 0 && used != nil {
-		if allowed := max(int64(p.config.MaxMemoryMiB)<<20-int64(*used)-slackBytes, 0); allowed < free {
-			free, why = allowed, " under --cuda.max-memory"
-		}
-	}
-	if need > free {
-		return fmt.Errorf("%w: the task takes %d MiB, and %d are free%s",
-			gpu.ErrMemory, (need+1<<20-1)>>20, free>>20, why)
-	}
-	allocate := func(bytes int) (at cu.DevicePtr) {
-		if bytes > 0 && err == nil {
-			at, err = cu.MemAlloc(int64(bytes))
-			if err == nil {
-				p.allocations = append(p.allocations, at)
-			}
-		}
-		return at
-	}
-	for space, size := range sizes {
-		p.spaces[space] = uint64(allocate(4 * size))
-	}
-	p.descriptions = allocate(descriptionBytes)
-	return err
+	return nil
+}
+
+func (p *program) address(at graph.Place) cu.DevicePtr {
+	return cu.DevicePtr(p.spaces[at.Space] + 4*uint64(at.Offset))
+}
+
+func (p *program) port(port graph.Port) cu.DevicePtr {
+	return cu.DevicePtr(p.spaces[graph.Space(port)])
 }
 
 func (p *program) Set(port graph.Port, data []float32) error {
 	if err := p.plan.CheckPort(port, data); err != nil {
 		return err
 	}
-	err := p.do(func() error { return copyIn(cu.DevicePtr(p.spaces[graph.Space(port)]), codec.Bytes(data)) })
+	err := p.do(func() error { return p.queue.upload(p.port(port), codec.Bytes(data)) })
 	p.set[port] = err == nil
 	return err
 }
 
-// run queues all the program's launches, and then calls take with the device address of the result. room is the
-// number of values that take expects.
-func (p *program) run(room int, take func(result cu.DevicePtr) error) error {
+// start queues a run. room is the number of values that the caller expects the result to have.
+func (p *program) start(room int) error {
 	if err := p.plan.CheckRun(room, func(port graph.Port) bool { return p.set[port] }); err != nil {
 		return err
 	}
-	return p.do(func() error {
-		for _, l := range p.launches {
-			if err := p.launch(l, p.descriptions); err != nil {
-				return err
-			}
-		}
-		return take(cu.DevicePtr(p.spaces[graph.Result]))
+	return p.do(func() error { return p.prepared.Launch(p.queue.stream) })
+}
+
+func (p *program) Start() error { return p.start(p.plan.ResultSize) }
+
+func (p *program) Read(at graph.Place, part []float32) error {
+	if err := p.plan.CheckRange(at, len(part)); err != nil {
+		return err
+	}
+	return p.do(func() error { return p.queue.download(codec.Bytes(part), p.address(at)) })
+}
+
+func (p *program) Take(port graph.Port, from graph.Program, at graph.Place) error {
+	source, size := from.(*program), p.plan.PortSizes[port]
+	if err := source.plan.CheckRange(at, size); err != nil || size == 0 {
+		return err
+	}
+	err := p.do(func() error {
+		return cu.MemcpyDtoDAsync(p.port(port), source.address(at), 4*int64(size), p.queue.stream)
 	})
+	p.set[port] = err == nil
+	return err
 }
 
 func (p *program) Run(result []float32) error {
-	return p.run(len(result), func(from cu.DevicePtr) error { return copyOut(codec.Bytes(result), from) })
+	if err := p.start(len(result)); err != nil {
+		return err
+	}
+	return p.Read(graph.Place{Space: graph.Result}, result)
 }
 
 func (p *program) Advance(ports ...graph.Port) error {
-	return p.run(p.plan.Room(ports), func(from cu.DevicePtr) error {
-		for _, port := range ports {
-			bytes := 4 * p.plan.PortSizes[port]
-			if err := cu.MemcpyDtoD(cu.DevicePtr(p.spaces[graph.Space(port)]), from, int64(bytes)); err != nil {
-				return err
-			}
-			from += cu.DevicePtr(bytes)
-		}
-		return nil
-	})
+	err, at := p.start(p.plan.Room(ports)), graph.Place{Space: graph.Result}
+	for i := 0; i < len(ports) && err == nil; i++ {
+		err = p.Take(ports[i], p, at)
+		at.Offset += p.plan.PortSizes[ports[i]]
+	}
+	return err
 }
 
 func (p *program) Close() {
-	_ = p.do(func() error {
+	_ = p.do(func() error { // an error means that the device is broken, and then there is nothing to free
+		_ = p.queue.finish()
+		p.prepared.Destroy()
 		for _, at := range p.allocations {
-			_ = cu.MemFree(at) // an error means that the device is broken, and then there is nothing to free
+			_ = cu.MemFree(at)
+		}
+		if p.holdsBase {
+			p.releaseBase(p.plan.Base)
 		}
 		return nil
 	})
-	p.allocations, p.launches = nil, nil
+	p.allocations, p.prepared, p.holdsBase = nil, driverapi.Graph{}, false
 }

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"encoding/binary"
+	"errors"
 
 	"gorgonia.org/cu"
 
@@ -17,25 +18,16 @@ func (d *device) Search(seed blob.Hash, target, first uint64, count uint32) (dis
 	const threadsPerMultiprocessor, maxBlocksPerMultiprocessor = 2048, 32
 	threads := d.config.ThreadsPerBlock
 	blocks := d.multiprocessors * min(threadsPerMultiprocessor/threads, maxBlocksPerMultiprocessor)
-	l := launch.Launch{Kernel: "search", Blocks: blocks, Threads: threads}
-	description, _ := binary.Append(nil, binary.LittleEndian, struct { // a struct of a fixed size cannot fail
-		First, Target uint64
-		Seed          blob.Hash
-		Found, _      uint32
-	}{First: first, Target: target, Seed: seed, Found: count})
+	found := binary.LittleEndian.AppendUint32(nil, count)
 	err = d.do(func() error {
-		at, err := cu.MemAlloc(int64(len(description)))
+		at, err := cu.MemAlloc(int64(len(found)))
 		if err != nil {
 			return err
 		}
 		defer func() { _ = cu.MemFree(at) }()
-		if err := copyIn(at, description); err != nil {
-			return err
-		}
-		if err := d.launch(l, at); err != nil {
-			return err
-		}
-		return copyOut(description, at)
+		description := launch.Describe(launch.Search{First: first, Target: target, Seed: seed, Found: uint64(at)})
+		l := launch.Launch{Kernel: "search", Blocks: blocks, Threads: threads, Description: description}
+		return errors.Join(d.queue.upload(at, found), d.module.Launch(l, d.queue.stream), d.queue.download(found, at))
 	})
-	return binary.LittleEndian.Uint32(description[len(description)-8:]), err
+	return binary.LittleEndian.Uint32(found), err
 }

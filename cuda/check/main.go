@@ -11,10 +11,13 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
-	_ "github.com/assay/assay/cuda" // registers the GPUs
+	"github.com/assay/assay/cuda"
+	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/graph/conformance"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
@@ -24,10 +27,12 @@ import (
 )
 
 var (
-	only    = flag.String("only", "", "run only the checks whose name holds this `text`")
-	seconds = flag.Float64("seconds", 2, "how long to time each work; 0 times none")
-	rows    = flag.Int("rows", 8, "the batch on which whole models are compared")
-	size    = flag.Int("size", 0,
+	only     = flag.String("only", "", "run only the checks whose name holds this `text`")
+	seconds  = flag.Float64("seconds", 2, "how long to time each work; 0 times none")
+	variants = flag.Bool("variants", true, "run every case with every tile of the matrix product too")
+	rows     = flag.Int("rows", 8, "the batch on which whole models are compared")
+	works    = flag.String("work", "", "time only the works with these comma-separated `names`")
+	size     = flag.Int("size", 0,
 		"the side of a matrix or the rows of a batch, for all timed works (default each one's own)")
 )
 
@@ -77,16 +82,24 @@ type check struct {
 
 func checks(m, cpu training.Machine, device gpu.Device) []check {
 	var all []check
+	backends := []graph.Backend{m}
+	if *variants {
+		backends = append(backends, cuda.Variants(device)...)
+	}
 	for _, c := range conformance.Cases {
-		all = append(all, check{c.Name, func() error { return c.Check(m) }})
+		all = append(all, check{c.Name, func() error { return c.Check(backends...) }})
 	}
 	all = append(all,
-		check{"known answers", func() error { return training.SelfTest(m) }},
+		check{"self-test", func() error { return training.SelfTest(m) }},
 		check{"proof of work", func() error { return prove(device) }})
 	for _, w := range bench.Works {
 		if w.Model != nil {
-			all = append(all, check{"training " + w.Name, func() error { return trainAlike(w, m, cpu) }})
+			job := func() (*training.Job, dataset.Fetch, error) { return w.Job(*rows, 64) }
+			all = append(all, check{"training " + w.Name, func() error { return trainAlike(job, m, cpu) }})
 		}
+	}
+	for _, t := range training.SmallTunings {
+		all = append(all, check{"tuning " + t.Name, func() error { return trainAlike(t.Job, m, cpu) }})
 	}
 	return all
 }
@@ -106,14 +119,19 @@ func prove(device gpu.Device) error {
 	return err
 }
 
-func trainAlike(w bench.Work, m, cpu training.Machine) error {
-	job, fetch, err := w.Job(*rows, 64)
+// trainAlike checks that two rounds of a job end with the same model on both machines.
+func trainAlike(build func() (*training.Job, dataset.Fetch, error), m, cpu training.Machine) error {
+	job, fetch, err := build()
 	if err != nil {
 		return err
 	}
 	var hashes []string
 	for _, m := range []training.Machine{m, cpu} {
-		solo := job.NewSolo(job.Initial(), m, fetch)
+		state, startErr := job.Start(fetch)
+		if startErr != nil {
+			return startErr
+		}
+		solo := job.NewSolo(state, m, fetch)
 		solo.StayOnDevice()
 		err = errors.Join(err, solo.Round(), solo.Round(), solo.Sync())
 		solo.Close()
@@ -127,16 +145,21 @@ func trainAlike(w bench.Work, m, cpu training.Machine) error {
 
 func timeWorks(m training.Machine) error {
 	for _, w := range bench.Works {
-		if *seconds <= 0 || w.LargeSize == 0 {
+		named := *works == "" || slices.Contains(strings.Split(*works, ","), w.Name)
+		if *seconds <= 0 || w.LargeSize == 0 || !named {
 			continue
 		} else if *size > 0 {
 			w.LargeSize = *size
 		}
 		r, err := w.Measure(context.Background(), m, time.Duration(*seconds*float64(time.Second)))
-		if err != nil {
+		switch {
+		case errors.Is(err, gpu.ErrMemory):
+			fmt.Printf("%v; try a smaller -size\n", err)
+		case err != nil:
 			return err
+		default:
+			fmt.Printf("%-9s size %-5d %12.1f %s\n", r.Work, r.Size, r.Rate, r.Unit)
 		}
-		fmt.Printf("%-9s size %-5d %12.1f %s\n", r.Work, r.Size, r.Rate, r.Unit)
 	}
 	return nil
 }

@@ -1,18 +1,47 @@
 // This file has the types with which kernels address memory. Every count and offset is below 2^31.
 
+#include <cstddef>
+
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-#define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
+
+#ifdef __CUDACC__
+#define ENTRY(name, Description, ...)                                                                                \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Description d, u32 first) { \
+    name##Block(d, first + blockIdx.x);                                                                              \
+  }
+
+// sharedQuads returns the block's dynamic shared memory, whose size the launch sets.
+INLINE float4 *sharedQuads() {
+  extern __shared__ float4 quads[];
+  return quads;
+}
+
+// prefetch starts to bring an address into the cache, and does not wait for it.
+INLINE void prefetch(const float *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
+INLINE float fromFloat16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
+
+// KERNEL starts the definition of a kernel. Its body sees the description as d, and the number of its thread block as
+// block. A launch may run any range of the blocks, so that long work can be cut into several launches. The last
+// arguments are the most threads in a block and, optionally, the fewest blocks that a multiprocessor must hold.
+#define KERNEL(name, Description, ...)                      \
+  INLINE void name##Block(const Description &d, u32 block); \
+  ENTRY(name, Description, __VA_ARGS__)                     \
+  INLINE void name##Block(const Description &d, u32 block)
 
 constexpr u32 warpLanes = 32, wholeWarp = 0xffffffff;
 
-// blockK is the number of terms in one block of a dot product, and in one block of a sum across rows.
-constexpr u32 blockK = 256;
-
-// threadNumber returns the thread's index among all the threads of the launch.
-INLINE u32 threadNumber() { return blockIdx.x * blockDim.x + threadIdx.x; }
+// threadNumber returns the thread's index among the threads of all blocks.
+INLINE u32 threadNumber(u32 block) { return block * blockDim.x + threadIdx.x; }
 
 // A Divisor divides by a fixed value, using a multiplication and a shift.
 struct Divisor {
@@ -38,22 +67,28 @@ struct Walk {
   }
 };
 
+// An Element is the type in which a frozen tensor is stored. Every other tensor is float32.
+enum Element : u32 { float32, float16, bfloat16 };
+
+// widen converts a 16-bit number to float32, which is exact.
+INLINE float widen(u16 bits, Element element) {
+  return element == bfloat16 ? __int_as_float((u32)bits << 16) : fromFloat16(bits);
+}
+
+// loadValue returns value i of a tensor of any element type.
+INLINE float loadValue(const float *values, u32 i, Element element) {
+  return element == float32 ? values[i] : widen(reinterpret_cast<const u16 *>(values)[i], element);
+}
+
 // Axes is the description of a kernel that works along the middle axis of a tensor of shape [outer, length, inner].
 struct Axes {
   const float *in[2];
-  float *out;
+  float *out[3];
   u32 count;  // the number of threads with work to do, or of warps in a kernel that works by warps
-  u32 outer, length, inner, picks, unused;
+  u32 outer, length, inner, picks;
+  Element element;  // the type of the values at in[0]
 };
 
 // A quad is four neighbouring values on a boundary of 16 bytes, which one instruction moves.
 INLINE float4 loadQuad(const float *at) { return *reinterpret_cast<const float4 *>(at); }
 INLINE void storeQuad(float *at, float4 quad) { *reinterpret_cast<float4 *>(at) = quad; }
-
-#ifdef __CUDACC__
-// sharedQuads returns the block's dynamic shared memory, whose size the launch sets.
-INLINE float4 *sharedQuads() {
-  extern __shared__ float4 quads[];
-  return quads;
-}
-#endif

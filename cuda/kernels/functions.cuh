@@ -12,6 +12,42 @@ INLINE float maximum(float a, float b) {
   return a > b || a != a ? a : b;
 }
 
+// warpMaximum returns the maximum of x over each group of Lanes neighbouring threads. A whole warp must call it.
+template <u32 Lanes = warpLanes> INLINE float warpMaximum(float x) {
+#pragma unroll
+  for (u32 half = Lanes / 2; half > 0; half /= 2) x = maximum(x, __shfl_xor_sync(wholeWarp, x, half));
+  return x;
+}
+
+// warpFold adds up x over each group of Lanes neighbouring threads, by adding the upper half of the lanes to the lower
+// half until one is left. Addition commutes, so every thread gets the same result. A whole warp must call it.
+template <u32 Lanes = warpLanes> INLINE float warpFold(float x) {
+#pragma unroll
+  for (u32 half = Lanes / 2; half > 0; half /= 2) x += __shfl_xor_sync(wholeWarp, x, half);
+  return x;
+}
+
+template <int Batch> INLINE void addInBatches(float &sum, const float *&at, u32 stride, u32 &left) {
+#pragma unroll 1
+  for (; left >= Batch; left -= Batch, at += Batch * (u64)stride) {
+    float terms[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) terms[i] = at[i * stride];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) sum += terms[i];
+  }
+}
+
+// addInOrder adds count values that lie stride apart to sum, one after another. It loads many before it adds the first,
+// since the order leaves only the loads to overlap.
+INLINE float addInOrder(float sum, const float *at, u32 stride, u32 count) {
+  addInBatches<32>(sum, at, stride, count);
+  addInBatches<8>(sum, at, stride, count);
+  addInBatches<2>(sum, at, stride, count);
+  addInBatches<1>(sum, at, stride, count);
+  return sum;
+}
+
 // polynomial evaluates a polynomial by Horner's rule with fused multiply-adds. The highest power's coefficient is
 // first.
 INLINE float polynomial(float, float p) { return p; }

@@ -39,43 +39,43 @@ struct Pool {
   }
 };
 
-KERNEL pool(const Pool *__restrict__ d) {
-  u32 i = threadNumber(), image = i;
-  if (i >= d->count) return;
-  u32 channel = d->channels.split(image), col = d->across.out.split(image), row = d->down.out.split(image);
-  const float *x = d->x + image * d->down.in.value * d->across.in.value * d->channels.value + channel;
-  float result = d->largest ? -infinity() : 0.0f;
-  d->eachTap(row, col, [&](u32 place) {
-    float v = x[place * d->channels.value];
-    result = d->largest ? maximum(result, v) : result + v;
+KERNEL(pool, Pool, 256) {
+  u32 i = threadNumber(block), image = i;
+  if (i >= d.count) return;
+  u32 channel = d.channels.split(image), col = d.across.out.split(image), row = d.down.out.split(image);
+  const float *x = d.x + image * d.down.in.value * d.across.in.value * d.channels.value + channel;
+  float result = d.largest ? -infinity() : 0.0f;
+  d.eachTap(row, col, [&](u32 place) {
+    float v = x[place * d.channels.value];
+    result = d.largest ? maximum(result, v) : result + v;
     return false;
   });
-  d->out[i] = result;
+  d.out[i] = result;
 }
 
 // poolGrad sums the gradient of each input. It visits the outputs that read the input by ascending row, which means
 // by descending row of taps, and within a row by ascending column of taps.
-KERNEL poolGrad(const Pool *__restrict__ d) {
-  u32 i = threadNumber(), image = i, channels = d->channels.value;
-  if (i >= d->count) return;
-  u32 channel = d->channels.split(image), inCol = d->across.in.split(image), inRow = d->down.in.split(image);
-  u32 own = inRow * d->across.in.value + inCol;
+KERNEL(poolGrad, Pool, 256) {
+  u32 i = threadNumber(block), image = i, channels = d.channels.value;
+  if (i >= d.count) return;
+  u32 channel = d.channels.split(image), inCol = d.across.in.split(image), inRow = d.down.in.split(image);
+  u32 own = inRow * d.across.in.value + inCol;
   float sum = 0;
-  for (int ky = d->down.kernel - 1; ky >= 0; ky--) {
-    int row = d->down.output(inRow, ky);
-    for (int kx = 0; row >= 0 && kx < d->across.kernel; kx++) {
-      int col = d->across.output(inCol, kx);
+  for (int ky = d.down.kernel - 1; ky >= 0; ky--) {
+    int row = d.down.output(inRow, ky);
+    for (int kx = 0; row >= 0 && kx < d.across.kernel; kx++) {
+      int col = d.across.output(inCol, kx);
       if (col < 0) continue;
-      u32 output = ((image * d->down.out.value + row) * d->across.out.value + col) * channels + channel;
-      bool takes = !d->largest || d->x[i] == d->y[output];
-      if (takes && d->largest) {
-        d->eachTap(row, col, [&](u32 place) {
+      u32 output = ((image * d.down.out.value + row) * d.across.out.value + col) * channels + channel;
+      bool takes = !d.largest || d.x[i] == d.y[output];
+      if (takes && d.largest) {
+        d.eachTap(row, col, [&](u32 place) {
           takes = place == own;
-          return d->x[i + (place - own) * channels] == d->x[i];
+          return d.x[i + (place - own) * channels] == d.x[i];
         });
       }
-      if (takes) sum += d->dy[output];
+      if (takes) sum += d.dy[output];
     }
   }
-  d->out[i] = sum;
+  d.out[i] = sum;
 }

@@ -1,19 +1,19 @@
 // These kernels compute matrix products. They read their operands through walks, so they also compute convolutions
 // without unfolding the images.
 //
-// A block of 256 threads computes one tile of the result, with its sums in registers. The block stages a few steps of k
-// in shared memory, and fetches the next steps while it multiplies. It never pads k with zeros, because adding a zero
-// could turn -0 into +0.
+// A thread block computes one tile of the result, with its sums in registers. The block stages a few steps of k in
+// shared memory, and fetches the next steps while it multiplies. It never pads k, because adding +0 could turn -0 into
+// +0.
 
-constexpr int productThreads = 256;
-
-// A Factor is one operand of the product a * b. Its lanes are the rows of a, or the columns of b. A thread fetches
-// four values at a time, along the lanes or along k, whichever lie closer in memory. If the four form a quad, one
-// instruction fetches them.
+// A Factor is one operand of the product a * b. Its lanes are the rows of a, or the columns of b. Neighbouring threads
+// fetch neighbouring values: along the lanes or along k, whichever lie closer in memory. If those values form quads,
+// each thread fetches a quad with one instruction. Otherwise each fetches four single values in the other direction.
+// Only b may have a 16-bit element type, and it must then form quads.
 struct Factor {
   const float *values;
   Walk batch, lanes, depth;
-  u32 alongLanes, quads, unused;
+  u32 alongLanes, quads;
+  Element element;
 };
 
 struct Target {
@@ -23,87 +23,135 @@ struct Target {
   u32 quads, m, n;
 };
 
-// A Product is the description of a product kernel. The range of k may be divided into splits that run in parallel.
-// Each split then takes one block of k, and writes its own partial result for the fold kernel to add up.
+// A Product is the description of a product kernel, which computes the terms of k from firstK to endK. That range may
+// be divided into splits that run in parallel. Each split then takes one block of k, and writes its own partial result
+// for the fold kernel to add up.
 struct Product {
   Factor a, b;
   Target c;
-  u32 k, firstK, splitDepth, splitStride, batch, tilesDown, tilesAcross, unused;
+  u32 firstK, endK, splitDepth, splitStride;
+  u32 resumed;  // whether the result already holds the sum of the terms before firstK
+  Divisor tilesAcross, tilesDown, batch;
 };
+
+// depthTable is the number of offsets along k that a block keeps: those of the current block of k, and of the next.
+constexpr u32 depthTable = 2 * blockK;
 
 // A Stage is the shared memory that holds a few steps of one factor. Each row is padded, so that a store along k
-// spreads over the memory banks.
-template <int Lanes, int Depth> struct alignas(16) Stage {
-  static constexpr int quadCount = Lanes * Depth / 4, each = (quadCount + productThreads - 1) / productThreads;
+// spreads over the memory banks. The threads fill the stage in passes, each of which covers some of the lanes.
+template <int Threads, int Lanes, int Depth, bool MayBeNarrow> struct alignas(16) Stage {
+  static constexpr int quadCount = Lanes * Depth / 4, passes = (quadCount + Threads - 1) / Threads;
+  static constexpr int passLanes = Lanes / passes, row = Lanes + 4;
+
+  float tiles[2][Depth][row];
+  int laneOffsets[Lanes], depthOffsets[depthTable];
+
+  // A Share says where a thread's four values start in the first pass.
+  struct Share {
+    u32 lane, step;
+  };
   struct Fetched {
-    float4 quads[each];
+    float4 quads[passes];
   };
 
-  float tiles[2][Depth][Lanes + 4];
-  int laneOffsets[Lanes], depthOffsets[blockK];
+  INLINE static bool idle() { return quadCount < Threads && threadIdx.x >= quadCount; }
 
-  // eachQuad calls visit for each quad that this thread stages, with the lane and the step of k where the quad
-  // starts.
-  template <typename F> INLINE static void eachQuad(bool alongLanes, F visit) {
+  INLINE static Share shareOf(const Factor &f) {
+    const u32 t = threadIdx.x;
+    if (f.alongLanes) {
+      return f.quads ? Share{t % (passLanes / 4) * 4, t / (passLanes / 4)} : Share{t % passLanes, t / passLanes * 4};
+    }
+    return f.quads ? Share{t / (Depth / 4), t % (Depth / 4) * 4} : Share{t / Depth * 4, t % Depth};
+  }
+
+  // fetch loads the thread's share of the steps that start at an index of depthOffsets. A quad of 16-bit numbers is
+  // left unconverted in the first half of a float4, so that nothing waits for the load yet.
+  INLINE Fetched fetch(const Factor &f, Share own, u32 firstStep) const {
+    Fetched fetched = {};
+    if (idle()) return fetched;
+    const int *byLane = laneOffsets + own.lane, *byStep = depthOffsets + firstStep + own.step;
+    if (MayBeNarrow && f.element != float32) {
 #pragma unroll
-    for (int i = 0; i < each; i++) {
-      u32 q = i * productThreads + threadIdx.x;
-      if (quadCount % productThreads != 0 && q >= quadCount) return;
-      visit(i, alongLanes ? q % (Lanes / 4) * 4 : q / (Depth / 4), alongLanes ? q / (Lanes / 4) : q % (Depth / 4) * 4);
+      for (int i = 0; i < passes; i++) {
+        const u16 *at = reinterpret_cast<const u16 *>(f.values) + (byLane[i * passLanes] + *byStep);
+        float2 pairs = *reinterpret_cast<const float2 *>(at);
+        fetched.quads[i].x = pairs.x, fetched.quads[i].y = pairs.y;
+      }
+    } else if (f.quads) {
+#pragma unroll
+      for (int i = 0; i < passes; i++) fetched.quads[i] = loadQuad(f.values + (byLane[i * passLanes] + *byStep));
+    } else {
+#pragma unroll
+      for (int i = 0; i < passes; i++) {
+        int4 four = *reinterpret_cast<const int4 *>(f.alongLanes ? byStep : byLane + i * passLanes);
+        auto at = [&, one = *(f.alongLanes ? byLane + i * passLanes : byStep)](int n) { return f.values[one + n]; };
+        fetched.quads[i] = make_float4(at(four.x), at(four.y), at(four.z), at(four.w));
+      }
+    }
+    return fetched;
+  }
+
+  INLINE static float4 widened(float4 pairs, Element element) {
+    u32 low = __float_as_int(pairs.x), high = __float_as_int(pairs.y);
+    return make_float4(widen(low, element), widen(low >> 16, element), widen(high, element),
+                       widen(high >> 16, element));
+  }
+
+  INLINE void put(const Factor &f, Share own, int turn, Fetched fetched) {
+    if (idle()) return;
+    if (MayBeNarrow && f.element != float32) {
+#pragma unroll
+      for (int i = 0; i < passes; i++) {
+        float4 &quad = fetched.quads[i];
+        quad = f.element == bfloat16 ? widened(quad, bfloat16) : widened(quad, float16);
+      }
+    }
+    float *first = &tiles[turn][own.step][own.lane];
+    if (f.alongLanes == f.quads) {
+#pragma unroll
+      for (int i = 0; i < passes; i++) storeQuad(first + i * passLanes, fetched.quads[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < passes; i++) {
+        float *to = first + i * passLanes;
+        const float4 quad = fetched.quads[i];
+        to[0] = quad.x, to[row] = quad.y, to[2 * row] = quad.z, to[3 * row] = quad.w;
+      }
     }
   }
-
-  INLINE Fetched fetch(const float *values, bool alongLanes, bool quads, u32 firstStep) const {
-    Fetched f;
-    eachQuad(alongLanes, [&](int i, u32 lane, u32 step) {
-      const int *byLane = laneOffsets + lane, *byStep = depthOffsets + firstStep + step;
-      if (quads) {
-        f.quads[i] = loadQuad(values + (*byLane + *byStep));
-      } else {
-        int4 four = *reinterpret_cast<const int4 *>(alongLanes ? byLane : byStep);
-        int at = *(alongLanes ? byStep : byLane);
-        f.quads[i] = make_float4(values[at + four.x], values[at + four.y], values[at + four.z], values[at + four.w]);
-      }
-    });
-    return f;
-  }
-
-  INLINE void put(int turn, bool alongLanes, const Fetched &f) {
-    eachQuad(alongLanes, [&](int i, u32 lane, u32 step) {
-      float *to = &tiles[turn][step][lane];
-      if (alongLanes) {
-        storeQuad(to, f.quads[i]);
-      } else {
-        constexpr int row = Lanes + 4;
-        to[0] = f.quads[i].x, to[row] = f.quads[i].y, to[2 * row] = f.quads[i].z, to[3 * row] = f.quads[i].w;
-      }
-    });
-  }
 };
-
-// tabulate fills a table with the offsets of a walk, starting at position first. Positions from end on get the offset
-// 0, which is always safe to read; the results computed from them are discarded.
-INLINE void tabulate(int *table, u32 size, const Walk &walk, u32 first, u32 end, int origin = 0) {
-  if (threadIdx.x < size) table[threadIdx.x] = origin + (first + threadIdx.x < end ? walk.at(first + threadIdx.x) : 0);
-}
 
 // A Tile is the shared memory and the code with which one block computes Rows by Cols results. Each thread computes
 // RowQuads by ColQuads squares of 4 by 4 results, spaced so that a warp reads shared memory without bank conflicts.
 template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile {
   static constexpr int rowGap = Rows / RowQuads, colGap = Cols / ColQuads, across = colGap / 4;
-  static_assert(across * (rowGap / 4) == productThreads && blockK == productThreads, "every thread has one share");
+  static constexpr int threads = across * (rowGap / 4);
+  // A warp covers 4 rows of 8 threads where it can, which reads fewer values than a flatter shape would.
+  static constexpr int warpAcross = across < 8 ? across : 8, warpDown = warpLanes / warpAcross;
   typedef float Sums[4 * RowQuads][4 * ColQuads];
+  typedef Stage<threads, Rows, Depth, false> Left;
+  typedef Stage<threads, Cols, Depth, true> Right;
 
-  Stage<Rows, Depth> a;
-  Stage<Cols, Depth> b;
+  Left a;
+  Right b;
   int rowOffsets[Rows], colOffsets[Cols];
   // These values are the same for all threads. Keeping them in shared memory leaves more registers for the sums.
-  u32 biasStart, height, width, first, end;
+  u32 biasStart, height, width, first, depth;
 
-  // ownRow and ownCol return where the thread's first square starts. A warp covers 4 rows of 8 threads, which reads
-  // fewer values than a flatter shape would.
-  INLINE static u32 ownRow() { return 4 * (threadIdx.x / (4 * across) * 4 + threadIdx.x / 8 % 4); }
-  INLINE static u32 ownCol() { return 4 * (threadIdx.x % (4 * across) / warpLanes * 8 + threadIdx.x % 8); }
+  // ownRow and ownCol return where the thread's first square starts.
+  INLINE static u32 ownRow() {
+    return 4 * (threadIdx.x / (warpDown * across) * warpDown + threadIdx.x / warpAcross % warpDown);
+  }
+  INLINE static u32 ownCol() {
+    return 4 * (threadIdx.x % (warpDown * across) / warpLanes * warpAcross + threadIdx.x % warpAcross);
+  }
+
+  // tabulate fills a table with the offsets of a walk, starting at position from. Positions from limit on get the
+  // offset 0, which is always safe to read; the results computed from them are discarded.
+  INLINE static void tabulate(int *table, u32 size, const Walk &walk, u32 from, u32 limit, int origin = 0) {
+#pragma unroll 1
+    for (u32 i = threadIdx.x; i < size; i += threads) table[i] = origin + (from + i < limit ? walk.at(from + i) : 0);
+  }
 
   template <int Quads> INLINE static void read(float (&values)[4 * Quads], const float *from, int gap) {
 #pragma unroll
@@ -124,95 +172,116 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     }
   }
 
-  // chains runs the fused multiply-add chains of one block of k, whose offsets must already be in the tables.
-  INLINE void chains(Sums &sums, const Product *d, u32 depth) {
-    const bool aAlong = d->a.alongLanes, aQuads = d->a.quads, bAlong = d->b.alongLanes, bQuads = d->b.quads;
-    a.put(0, aAlong, a.fetch(d->a.values, aAlong, aQuads, 0));
-    b.put(0, bAlong, b.fetch(d->b.values, bAlong, bQuads, 0));
-    __syncthreads();  // the first steps are staged
-    u32 done = 0, turn = 0;
-    for (; done + Depth < depth; done += Depth, turn ^= 1) {
-      // Only one factor is fetched at a time, which saves registers.
-      auto nextA = a.fetch(d->a.values, aAlong, aQuads, done + Depth);
-#pragma unroll
-      for (int k = 0; k < Depth / 2; k++) step(sums, turn, k);
-      a.put(turn ^ 1, aAlong, nextA);
-      auto nextB = b.fetch(d->b.values, bAlong, bQuads, done + Depth);
-#pragma unroll
-      for (int k = Depth / 2; k < Depth; k++) step(sums, turn, k);
-      b.put(turn ^ 1, bAlong, nextB);
-      __syncthreads();  // the next steps are staged
-    }
-#pragma unroll 1
-    for (u32 k = 0; done + k < depth; k++) step(sums, turn, k);
-  }
-
   // store writes the sums of one block of k to the result. If resumed is set, it adds them to the sums of the earlier
   // blocks, which are kept in the result because holding both in registers would halve the tile.
-  INLINE void store(const Sums &sums, float *c, const float *bias, bool quads, bool resumed) const {
+  INLINE void store(Sums &sums, const Target &c, bool resumed, bool last) const {
     const u32 rows = height, cols = width;
+    const float *bias = last && c.bias ? c.bias + biasStart : nullptr;
 #pragma unroll
-    for (int i = 0; i < 4 * RowQuads; i++) {
+    for (int j = 0; j < ColQuads; j++) {
+      const u32 col = ownCol() + j * colGap;
+      if (col >= cols) continue;
+      float4 added = {};
+      if (bias) {
+        auto at = [=](u32 n) { return bias[min(col + n, cols - 1)]; };
+        added = make_float4(at(0), at(1), at(2), at(3));
+      }
+      const int4 offsets = *reinterpret_cast<const int4 *>(colOffsets + col);
 #pragma unroll
-      for (int j = 0; j < ColQuads; j++) {
-        u32 row = ownRow() + i / 4 * rowGap + i % 4, col = ownCol() + j * colGap;
-        if (row >= rows || col >= cols) continue;
-        const float *own = &sums[i][4 * j];
-        float *line = c + rowOffsets[row];
-        if (quads) {
-          float4 v = make_float4(own[0], own[1], own[2], own[3]);
-          if (resumed) {
-            float4 before = loadQuad(line + colOffsets[col]);
-            v = make_float4(before.x + v.x, before.y + v.y, before.z + v.z, before.w + v.w);
-          }
-          if (bias) v = make_float4(v.x + bias[col], v.y + bias[col + 1], v.z + bias[col + 2], v.w + bias[col + 3]);
-          storeQuad(line + colOffsets[col], v);
-          continue;
+      for (int i = 0; i < RowQuads; i++) {
+        // All four rows of a square are loaded before any is stored, so that the loads overlap.
+        const u32 row = ownRow() + i * rowGap;
+        float4 square[4];
+#pragma unroll
+        for (int n = 0; n < 4; n++) {
+          const float *own = &sums[4 * i + n][4 * j], *line = c.values + rowOffsets[row + n];
+          square[n] = make_float4(own[0], own[1], own[2], own[3]);
+          if (!resumed) continue;
+          square[n] = plus(c.quads ? loadQuad(line + offsets.x)
+                                   : make_float4(line[offsets.x], line[offsets.y], line[offsets.z], line[offsets.w]),
+                           square[n]);
         }
 #pragma unroll
         for (int n = 0; n < 4; n++) {
-          if (col + n >= cols) continue;
-          float *to = line + colOffsets[col + n], v = resumed ? *to + own[n] : own[n];
-          *to = bias ? v + bias[col + n] : v;
+          if (row + n >= rows) continue;
+          const float4 v = bias ? plus(square[n], added) : square[n];
+          float *line = c.values + rowOffsets[row + n];
+          if (c.quads) {
+            storeQuad(line + offsets.x, v);
+            continue;
+          }
+          line[offsets.x] = v.x;
+          if (col + 1 < cols) line[offsets.y] = v.y;
+          if (col + 2 < cols) line[offsets.z] = v.z;
+          if (col + 3 < cols) line[offsets.w] = v.w;
         }
       }
     }
   }
 
-  INLINE void multiply(const Product *d) {
-    const u32 tiles = d->tilesDown * d->tilesAcross, tile = blockIdx.x % tiles;
-    const u32 row = tile / d->tilesAcross * Rows, col = tile % d->tilesAcross * Cols;
-    const u32 matrix = blockIdx.x / tiles % d->batch, split = blockIdx.x / tiles / d->batch;
+  INLINE static float4 plus(float4 x, float4 y) { return make_float4(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w); }
+
+  // describe fills in the tables and the other facts about the block's tile.
+  INLINE void describe(const Product &d, u32 block) {
+    const u32 col = d.tilesAcross.split(block) * Cols, row = d.tilesDown.split(block) * Rows;
+    const u32 matrix = d.batch.split(block), split = block;
+    const u32 from = d.firstK + split * d.splitDepth, limit = min(from + d.splitDepth, d.endK);
     if (threadIdx.x == 0) {
-      biasStart = matrix * d->c.n + col, height = d->c.m - row, width = d->c.n - col;
-      first = d->firstK + split * d->splitDepth, end = min(first + d->splitDepth, d->k);
+      biasStart = matrix * d.c.n + col, height = d.c.m - row, width = d.c.n - col, first = from;
+      depth = limit - from;
     }
-    tabulate(a.laneOffsets, Rows, d->a.lanes, row, d->c.m, d->a.batch.at(matrix));
-    tabulate(b.laneOffsets, Cols, d->b.lanes, col, d->c.n, d->b.batch.at(matrix));
-    tabulate(rowOffsets, Rows, d->c.rows, row, d->c.m, split * d->splitStride + d->c.batch.at(matrix));
-    tabulate(colOffsets, Cols, d->c.cols, col, d->c.n);
-    __syncthreads();  // the tile is described
-    for (u32 k = first; k < end; k += blockK) {
-      // No thread reads the depth offsets after the last barrier of the previous block, so they can be overwritten.
-      tabulate(a.depthOffsets, blockK, d->a.depth, k, end);
-      tabulate(b.depthOffsets, blockK, d->b.depth, k, end);
-      __syncthreads();  // the tables are written, and the tiles are free
+    tabulate(a.laneOffsets, Rows, d.a.lanes, row, d.c.m, d.a.batch.at(matrix));
+    tabulate(b.laneOffsets, Cols, d.b.lanes, col, d.c.n, d.b.batch.at(matrix));
+    tabulate(rowOffsets, Rows, d.c.rows, row, d.c.m, split * d.splitStride + d.c.batch.at(matrix));
+    tabulate(colOffsets, Cols, d.c.cols, col, d.c.n);
+    const u32 steps = min(limit - from + Depth, depthTable);
+    tabulate(a.depthOffsets, steps, d.a.depth, from, limit);
+    tabulate(b.depthOffsets, steps, d.b.depth, from, limit);
+  }
+
+  INLINE void multiply(const Product &d, u32 block) {
+    describe(d, block);
+    const typename Left::Share aShare = Left::shareOf(d.a);
+    const typename Right::Share bShare = Right::shareOf(d.b);
+    __syncthreads();  // the tables are written
+    {
+      auto firstA = a.fetch(d.a, aShare, 0);
+      auto firstB = b.fetch(d.b, bShare, 0);
+      a.put(d.a, aShare, 0, firstA), b.put(d.b, bShare, 0, firstB);
+    }
+    __syncthreads();  // the first steps are staged
+    for (u32 done = 0; done < depth;) {
+      const u32 stop = min(done + blockK, depth);
       Sums sums = {};
-      chains(sums, d, min(blockK, end - k));
-      store(sums, d->c.values, d->c.bias && k + blockK >= end ? d->c.bias + biasStart : nullptr, d->c.quads, k > first);
+#pragma unroll 1
+      for (; done + Depth <= stop; done += Depth) {
+        const u32 turn = done / Depth % 2, next = (done + Depth) % depthTable;
+        auto nextA = a.fetch(d.a, aShare, next);
+        auto nextB = b.fetch(d.b, bShare, next);
+#pragma unroll
+        for (int k = 0; k < Depth; k++) step(sums, turn, k);
+        a.put(d.a, aShare, turn ^ 1, nextA), b.put(d.b, bShare, turn ^ 1, nextB);
+        __syncthreads();  // the next steps are staged
+      }
+#pragma unroll 1
+      for (; done < stop; done++) step(sums, done / Depth % 2, done % Depth);
+      const u32 start = (done - 1) / blockK * blockK;
+      store(sums, d.c, d.resumed || start > 0, done == depth);
+      // This block's offsets have all been read, so those of the block after the next can take their place.
+      if (start + depthTable < depth) {
+        tabulate(a.depthOffsets + start % depthTable, blockK, d.a.depth, first + start + depthTable, first + depth);
+        tabulate(b.depthOffsets + start % depthTable, blockK, d.b.depth, first + start + depthTable, first + depth);
+      }
     }
   }
 };
 
-#define PRODUCT(rows, cols, depth, rowQuads, colQuads)                                               \
-  KERNEL __launch_bounds__(productThreads, 2) product##rows##x##cols(const Product *__restrict__ d) { \
-    __shared__ Tile<rows, cols, depth, rowQuads, colQuads> tile;                                     \
-    tile.multiply(d);                                                                                \
+#define PRODUCT(name, rows, cols, depth, rowQuads, colQuads, resident)        \
+  KERNEL(name, Product, rows * cols / (16 * rowQuads * colQuads), resident) { \
+    __shared__ Tile<rows, cols, depth, rowQuads, colQuads> tile;              \
+    tile.multiply(d, block);                                                  \
   }
-PRODUCT(128, 128, 8, 2, 2)
-PRODUCT(128, 64, 16, 2, 1)
-PRODUCT(256, 32, 8, 2, 1)
-PRODUCT(64, 64, 16, 1, 1)
+EACH_TILE(PRODUCT)
 #undef PRODUCT
 
 // Fold is the description of the fold kernel, which adds up, in order, the dense partial sums of blocks that were
@@ -220,16 +289,15 @@ PRODUCT(64, 64, 16, 1, 1)
 struct Fold {
   const float *parts;
   Target c;
+  Divisor cols, rows;
   u32 size, partCount, resumed, unused;
 };
 
-KERNEL fold(const Fold *__restrict__ d) {
-  u32 i = threadNumber(), n = d->c.n;
-  if (i >= d->size) return;
-  u32 matrix = i / n / d->c.m;
-  float *to = d->c.values + (d->c.batch.at(matrix) + d->c.rows.at(i / n % d->c.m) + d->c.cols.at(i % n));
-  float sum = d->resumed ? *to + d->parts[i] : d->parts[i];
-#pragma unroll 8
-  for (u32 part = 1; part < d->partCount; part++) sum += d->parts[part * d->size + i];
-  *to = d->c.bias ? sum + d->c.bias[matrix * n + i % n] : sum;
+KERNEL(fold, Fold, 256) {
+  u32 i = threadNumber(block), matrix = i;
+  if (i >= d.size) return;
+  u32 col = d.cols.split(matrix), row = d.rows.split(matrix);
+  float *to = d.c.values + (d.c.batch.at(matrix) + d.c.rows.at(row) + d.c.cols.at(col));
+  float sum = addInOrder(d.resumed ? *to : -0.0f, d.parts + i, d.size, d.partCount);  // -0 + x is x, for every x
+  *to = d.c.bias ? sum + d.c.bias[matrix * d.c.n + col] : sum;
 }

@@ -4,8 +4,7 @@
 struct Search {
   u64 first, target;
   u32 seed[8];
-  u32 found;  // starts as the number of nonces to try, and is lowered to the distance from first to a proof
-  u32 unused;
+  u32 *found;  // starts as the number of nonces to try, and is lowered to the distance from first to a proof
 };
 
 INLINE u32 turnRight(u32 x, u32 bits) { return x >> bits | x << (32 - bits); }
@@ -39,10 +38,8 @@ INLINE u64 digest(const u32 *seed, u64 nonce) {
 
 // search finds the first nonce whose digest is at most the target. A thread stops once a proof is known that comes
 // before the thread's next nonce.
-KERNEL __launch_bounds__(1024) search(Search *d) {
-  u32 seed[8];
-  for (int i = 0; i < 8; i++) seed[i] = d->seed[i];
-  for (u32 i = threadNumber(); i < *(volatile u32 *)&d->found; i += gridDim.x * blockDim.x) {
-    if (digest(seed, d->first + i) <= d->target) atomicMin(&d->found, i);
+KERNEL(search, Search, 1024) {
+  for (u32 i = threadNumber(block); i < *(volatile u32 *)d.found; i += gridDim.x * blockDim.x) {
+    if (digest(d.seed, d.first + i) <= d.target) atomicMin(d.found, i);
   }
 }

@@ -6,19 +6,19 @@ struct Uniform {
   u32 key[2], purpose, size;
 };
 
-KERNEL uniform(const Uniform *__restrict__ d) {
+KERNEL(uniform, Uniform, 256) {
   constexpr u32 m0 = 0xd2511f53, m1 = 0xcd9e8d57;
-  u32 i = threadNumber();
-  if (4 * i >= d->size) return;
-  u32 c[4] = {i, (u32)d->counter[0] << 16 | (u32)d->counter[1], (u32)d->counter[2], d->purpose};
+  u32 i = threadNumber(block);
+  if (4 * i >= d.size) return;
+  u32 c[4] = {i, (u32)d.counter[0] << 16 | (u32)d.counter[1], (u32)d.counter[2], d.purpose};
 #pragma unroll
   for (u32 round = 0; round < 10; round++) {
-    u32 first = __umulhi(m1, c[2]) ^ c[1] ^ (d->key[0] + round * 0x9e3779b9);
-    u32 third = __umulhi(m0, c[0]) ^ c[3] ^ (d->key[1] + round * 0xbb67ae85);
+    u32 first = __umulhi(m1, c[2]) ^ c[1] ^ (d.key[0] + round * 0x9e3779b9);
+    u32 third = __umulhi(m0, c[0]) ^ c[3] ^ (d.key[1] + round * 0xbb67ae85);
     c[1] = m1 * c[2], c[3] = m0 * c[0], c[0] = first, c[2] = third;
   }
 #pragma unroll
   for (u32 n = 0; n < 4; n++) {
-    if (4 * i + n < d->size) d->out[4 * i + n] = (float)((int)c[n] >> 8) * 0x1p-23f;
+    if (4 * i + n < d.size) d.out[4 * i + n] = (float)((int)c[n] >> 8) * 0x1p-23f;
   }
 }

@@ -1,27 +1,18 @@
 package launch
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
-
+	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/stride"
 )
 
-const (
-	// blockK is the number of terms in one block of a dot product, which the arithmetic version fixes.
-	blockK = 256
-	// A product that is split along k runs in waves. waveValues and waveBlocks limit the partial sums and the blocks
-	// of k in one wave, for each multiprocessor.
-	waveValues, waveBlocks = 1 << 17, 16
-)
+// blockK is the number of terms in one block of a dot product, which the arithmetic version fixes.
+const blockK = 256
 
-// The types factor, target, product and fold have the layouts of the structs of the same names in product.cuh.
 type factor struct {
-	Values               uint64
-	Batch, Lanes, Depth  walk
-	AlongLanes, Quads, _ uint32
+	Values                     uint64
+	Batch, Lanes, Depth        walk
+	AlongLanes, Quads, Element uint32
 }
 
 type target struct {
@@ -31,34 +22,53 @@ type target struct {
 }
 
 type product struct {
-	A, B                                                                 factor
-	C                                                                    target
-	K, FirstK, SplitDepth, SplitStride, Batch, TilesDown, TilesAcross, _ uint32
+	A, B                                           factor
+	C                                              target
+	FirstK, EndK, SplitDepth, SplitStride, Resumed uint32
+	TilesAcross, TilesDown, Batch                  divisor
 }
 
 type fold struct {
 	Parts                       uint64
 	C                           target
+	Cols, Rows                  divisor
 	Size, PartCount, Resumed, _ uint32
+}
+
+// linesRead returns the number of cache lines that a warp touches when it reads from a matrix at the rows and the
+// columns that position gives for each of its threads.
+func linesRead(m stride.Matrices, position func(thread int) (row, col int)) int {
+	const lineValues = 32
+	lines := map[int]bool{}
+	for thread := range warp {
+		row, col := position(thread)
+		lines[(m.Rows.At(row%m.Rows.Size())+m.Cols.At(col%m.Cols.Size()))/lineValues] = true
+	}
+	return len(lines)
 }
 
 // factor describes one operand of a product. The rows of m are the operand's lanes, and its columns run along k.
 func (c *compiler) factor(at graph.Place, m stride.Matrices) factor {
-	gap := func(w stride.Walk) int {
-		if len(w) == 0 {
-			return 1 << 62
-		}
-		return max(w.Inner().Stride, -w.Inner().Stride)
+	c.reach(m)
+	f := factor{
+		Values: c.address(at), Batch: c.walk(m.Batch), Lanes: c.walk(m.Rows), Depth: c.walk(m.Cols),
+		Element: elements[c.plan.Element(at)],
 	}
-	f := factor{Values: c.address(at), Batch: c.walk(m.Batch), Lanes: c.walk(m.Rows), Depth: c.walk(m.Cols)}
-	if gap(m.Rows) < gap(m.Cols) || gap(m.Rows) == gap(m.Cols) && m.Rows.Inner().Length > m.Cols.Inner().Length {
-		f.AlongLanes, m = 1, m.Transposed()
+	switch {
+	case inQuads(at, m.Rows, m.Cols, m.Batch):
+		f.AlongLanes, f.Quads = 1, 1
+	case inQuads(at, m.Cols, m.Rows, m.Batch):
+		f.Quads = 1
+	default:
+		alongLanes := linesRead(m, func(thread int) (int, int) { return thread, 0 })
+		alongK := linesRead(m, func(thread int) (int, int) { return thread / 8 * 4, thread % 8 })
+		f.AlongLanes = flag(alongLanes <= alongK)
 	}
-	f.Quads = flag(inQuads(at, m.Cols, m.Rows, m.Batch))
 	return f
 }
 
 func (c *compiler) target(at graph.Place, m stride.Matrices, bias uint64) target {
+	c.reach(m)
 	return target{
 		Values: c.address(at), Bias: bias,
 		Batch: c.walk(m.Batch), Rows: c.walk(m.Rows), Cols: c.walk(m.Cols),
@@ -70,52 +80,60 @@ func rowMajor(batch, m, n int) stride.Matrices {
 	return stride.Matrices{Batch: stride.Along(batch, m*n), Rows: stride.Along(m, n), Cols: stride.Along(n, 1)}
 }
 
-// A tile is the part of the result that one thread block of a product kernel computes. cost is roughly the number of
-// instructions that the kernel issues for 10 multiply-adds.
-type tile struct{ rows, cols, cost int }
+// fold adds up count dense partial results of the given size, in order, into a target.
+func (c *compiler) fold(parts graph.Place, count int, into target, size int, resumed bool) {
+	c.each("fold", size, count, fold{
+		Parts: c.address(parts), C: into, Cols: divideBy(int(into.N)), Rows: divideBy(int(into.M)),
+		Size: uint32(size), PartCount: uint32(count), Resumed: flag(resumed),
+	})
+}
 
-var tiles = []tile{{128, 128, 13}, {128, 64, 15}, {256, 32, 18}, {64, 64, 18}}
+// right describes the right operand of a product. If it has a 16-bit type and forms no quads, it is widened first.
+func (c *compiler) right(at graph.Place, m stride.Matrices) factor {
+	f := c.factor(at, m.Transposed())
+	if c.plan.Element(at) == codec.F32 || f.Quads == 1 {
+		return f
+	}
+	size := m.Rows.Size() * m.Cols.Size()
+	wide := c.workspace(size)
+	c.widen(&graph.Step{In: []graph.Place{at}, Out: []graph.Place{wide}, Outer: size})
+	return c.factor(wide, m.Transposed())
+}
 
 func (c *compiler) product(s *graph.Step) {
 	a, b := s.Matrices[0], s.Matrices[1]
-	batch, m, n, k := a.Batch.Size(), a.Rows.Size(), b.Cols.Size(), a.Cols.Size()
-	count := func(t tile) int { return batch * pieces(m, t.rows) * pieces(n, t.cols) }
-	// splits returns how many blocks of k to compute in parallel. That is 1, unless there are too few tiles to keep
-	// the device busy.
-	splits := func(t tile) int {
-		if count(t) >= c.Multiprocessors {
-			return 1
-		}
-		return max(min(pieces(k, blockK), c.Multiprocessors*waveValues/(batch*m*n), c.Multiprocessors*waveBlocks), 1)
-	}
-	time := func(t tile) float64 {
-		return float64(pieces(count(t)*splits(t), c.Multiprocessors)*t.rows*t.cols*t.cost) / float64(splits(t))
-	}
-	t := slices.MinFunc(tiles, func(x, y tile) int { return cmp.Compare(time(x), time(y)) })
-
+	size := productSize{batch: a.Batch.Size(), m: a.Rows.Size(), n: b.Cols.Size(), k: a.Cols.Size()}
+	p := product{A: c.factor(s.In[0], a), B: c.right(s.In[1], b), Batch: divideBy(size.batch)}
 	result := c.target(s.Out[0], s.Matrices[2], c.addresses(s.In)[2])
-	p := product{
-		A: c.factor(s.In[0], a), B: c.factor(s.In[1], b.Transposed()), C: result, K: c.count(k), SplitDepth: uint32(k),
-		Batch: uint32(batch), TilesDown: uint32(pieces(m, t.rows)), TilesAcross: uint32(pieces(n, t.cols)),
-	}
-	l := Launch{Kernel: fmt.Sprintf("product%dx%d", t.rows, t.cols), Blocks: count(t), Threads: threads}
-	if splits(t) == 1 {
-		c.launch(l, p)
+	if c.err != nil {
 		return
 	}
-	size, wave := batch*m*n, splits(t)*blockK
-	p.C = c.target(c.workspace(splits(t)*size), rowMajor(batch, m, n), 0)
-	p.SplitDepth, p.SplitStride = blockK, uint32(size)
-	for first := 0; first < k; first += wave {
-		f := fold{
-			Parts: p.C.Values, C: result, Size: uint32(size),
-			PartCount: uint32(pieces(min(wave, k-first), blockK)), Resumed: flag(first > 0),
+	t, splits := c.chooseTile(size)
+	p.TilesAcross, p.TilesDown = divideBy(pieces(size.n, t.cols)), divideBy(pieces(size.m, t.rows))
+
+	// The terms are computed in waves, so that neither the workspace nor the time of one launch grows with k.
+	var parts graph.Place
+	wave := max(c.LaunchWork/(t.rows*t.cols*t.resident*blockK), 1) * blockK
+	p.SplitDepth = uint32(wave)
+	if splits > 1 {
+		parts, wave = c.workspace(splits*size.results()), splits*blockK
+		p.C = c.target(parts, rowMajor(size.batch, size.m, size.n), 0)
+		p.SplitDepth, p.SplitStride = blockK, uint32(size.results())
+	}
+	for first := 0; first < size.k && c.err == nil; first += wave {
+		into, depth := result, min(wave, size.k-first)
+		if first+depth < size.k {
+			into.Bias = 0
 		}
-		if first+wave < k {
-			f.C.Bias = 0
+		p.FirstK, p.EndK = uint32(first), uint32(first+depth)
+		l := Launch{Kernel: t.name(), Blocks: t.count(size), Threads: t.threads()}
+		if splits == 1 {
+			p.C, p.Resumed = into, flag(first > 0)
+			c.launch(l, t.rows*t.cols*max(depth, blockK/4), p)
+			continue
 		}
-		p.FirstK, l.Blocks = uint32(first), count(t)*int(f.PartCount)
-		c.launch(l, p)
-		c.each("fold", size, f)
+		l.Blocks *= pieces(depth, blockK)
+		c.launch(l, t.rows*t.cols*blockK, p)
+		c.fold(parts, pieces(depth, blockK), into, size.results(), first > 0)
 	}
 }

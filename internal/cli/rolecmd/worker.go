@@ -104,7 +104,7 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 	f.Var((*app.Amount)(&c.MinPrice), "min-price", "decline jobs that pay less for 10^12 operations")
 	f.DurationVar(&c.Grace, "grace", 20*time.Second, "on SIGTERM, how long to go on with a task before handing it back")
 	f.IntVar(&c.CUDA.MaxCelsius, "cuda.max-temp", 0,
-		"pause while a GPU is over so many `degrees` Celsius (default no limit)")
+		"pause while a GPU is over so many `degrees` Celsius (default just under where it slows itself down)")
 	f.IntVar(&c.CUDA.MaxWatts, "cuda.max-power", 0, "pause when a GPU draws over so many `watts` (default no limit)")
 	f.IntVar(&c.CUDA.MaxMemoryMiB, "cuda.max-memory", 0,
 		"pause while all programs use over so many `MiB` of a GPU (default no limit)")

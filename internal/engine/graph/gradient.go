@@ -56,7 +56,12 @@ var rules = map[Op]rule{
 		}
 		return []Value{g.Transpose(dy, back)}
 	},
-	Slice:  adjoint(SliceGrad),
+	Slice: func(g *Graph, n node, y, dy Value) []Value {
+		if slices.Equal(n.shape, g.Shape(n.inputs[0])) { // the slice only reverses an axis, and so does its gradient
+			return []Value{g.add(Slice, n.attr, n.shape, dy)}
+		}
+		return adjoint(SliceGrad)(g, n, y, dy)
+	},
 	Gather: adjoint(GatherGrad),
 	Concat: func(g *Graph, n node, _, dy Value) (grads []Value) {
 		start := 0

@@ -82,6 +82,7 @@ func (l *lowering) place(i int, memory *arena) {
 		}
 		b.placed = true
 	}
+	s.Reads, s.Writes = l.extents(s.In), l.extents(s.Out)
 	for _, places := range [][]Place{s.In, s.Out} {
 		for k, at := range places {
 			if dying(at) {
@@ -93,6 +94,16 @@ func (l *lowering) place(i int, memory *arena) {
 			}
 		}
 	}
+}
+
+// extents returns the memory of the buffers that the places lie in.
+func (l *lowering) extents(places []Place) (all []Extent) {
+	for _, at := range places {
+		if b := l.buffer(at); b != nil {
+			all = append(all, Extent{b.home, b.size})
+		}
+	}
+	return all
 }
 
 // An arena is a first-fit allocator for a plan's intermediate tensors.

@@ -22,6 +22,17 @@ type Place struct {
 	Offset int
 }
 
+// An Extent is a range of values in one space.
+type Extent struct {
+	Place
+	Size int
+}
+
+// Overlaps reports whether two extents have a value in common.
+func (e Extent) Overlaps(other Extent) bool {
+	return e.Space == other.Space && e.Offset < other.Offset+other.Size && other.Offset < e.Offset+e.Size
+}
+
 // These operators occur only in a plan's steps, never in a graph.
 const (
 	// Product multiplies the matrices at In[0] and In[1] into Out[0], laid out as Step.Matrices says. In[2], if
@@ -43,6 +54,9 @@ const MaxProductAxes = 3
 type Step struct {
 	Op      Op
 	In, Out []Place
+	// Reads and Writes are the intermediate tensors and outputs that the operands lie in. Two steps may run in either
+	// order, or at once, unless one of them writes where the other reads or writes.
+	Reads, Writes []Extent
 
 	// The larger operand has the shape [Outer, Length, Inner], and the operator works along the middle axis. For a
 	// pooling, the middle axis is a plane. Uniform draws Outer values, and Widen and BlockSquares read Outer values.

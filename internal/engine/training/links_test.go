@@ -37,6 +37,8 @@ type watched struct {
 
 func (watched) String() string { return "a watched CPU" }
 
+func (watched) SelfTest() error { return nil }
+
 func (w watched) Load(plan *graph.Plan) (_ graph.Program, err error) {
 	w.Program, err = w.cpu.Load(plan)
 	return w, err

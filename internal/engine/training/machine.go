@@ -16,6 +16,8 @@ type Machine struct {
 // A Device is a back end other than the CPU. String returns the name that users see.
 type Device interface {
 	graph.Backend
+	// SelfTest returns an error unless every kernel of the device gives the portable kernels' bits on known cases.
+	SelfTest() error
 	String() string
 }
 

@@ -25,6 +25,8 @@ type meteredProgram struct {
 
 func (metered) String() string { return "a metered CPU" }
 
+func (metered) SelfTest() error { return nil }
+
 func (m metered) Load(plan *graph.Plan) (graph.Program, error) {
 	p, err := m.cpu.Load(plan)
 	return meteredProgram{p, m.copied}, err

@@ -1,18 +1,31 @@
 package training
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/assay/assay/internal/engine/aggregate"
+	"github.com/assay/assay/internal/engine/graph/conformance"
 	"github.com/assay/assay/internal/engine/model"
 )
 
 // selfTestHash is the hash of the self-test's trained weights, concatenated, under arithmetic version 1.
 const selfTestHash = "1f7086bff4431e69821a57cb812bc9fdec5ba2993d51859454b2384522e4a87b"
 
-// SelfTest trains small jobs whose results are known. A machine that fails it would be convicted as a worker, and could
-// convict honest workers as a referee.
-func SelfTest(m Machine) error { return selfTest(m, selfTestHash) }
+// SelfTest trains small jobs whose results are known, and checks every kernel of a device. A machine that fails it
+// would be convicted as a worker, and could convict honest workers as a referee.
+func SelfTest(m Machine) error {
+	if err := selfTest(m, selfTestHash); err != nil || m.Device == nil {
+		return err
+	}
+	err := m.Device.SelfTest()
+	if errors.Is(err, conformance.ErrDiffers) {
+		return failure(m, err.Error())
+	} else if err != nil {
+		return fmt.Errorf("the self-test cannot run on %s: %w", m, err)
+	}
+	return nil
+}
 
 func selfTest(m Machine, want string) error {
 	var weights []float32
@@ -44,12 +57,16 @@ func selfTest(m Machine, want string) error {
 		weights = append(weights, solo.State.Weights...)
 	}
 	if got := Hash(weights).String(); got != want {
-		hint := ", or try other kernels with ASSAY_KERNELS"
-		if m.Device != nil {
-			hint = ", and its driver"
-		}
-		return fmt.Errorf("this machine fails the self-test on %s (it got %s), so its results would look like fraud; "+
-			"check its memory and clock speed%s", m, got, hint)
+		return failure(m, "it got "+got)
 	}
 	return nil
+}
+
+func failure(m Machine, finding string) error {
+	hint := ", or try other kernels with ASSAY_KERNELS"
+	if m.Device != nil {
+		hint = ", and its driver"
+	}
+	return fmt.Errorf("this machine fails the self-test on %s (%s), so its results would look like fraud; "+
+		"check its memory and clock speed%s", m, finding, hint)
 }

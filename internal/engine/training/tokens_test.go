@@ -95,6 +95,8 @@ func (c *cramped) Load(plan *graph.Plan) (graph.Program, error) {
 	return c.Machine.Load(plan)
 }
 
+func (*cramped) SelfTest() error { return nil }
+
 func TestADeviceWithoutRoomRecomputes(t *testing.T) {
 	s, cpu := training.SmallTunings[0], jobtest.CPU(t)
 	roomy := &cramped{Machine: cpu, limit: 1 << 30}

@@ -30,8 +30,9 @@ type Config struct {
 	ThreadsPerBlock int
 	// UpdateInterval is how many nonces of a proof of work the GPUs try for each challenge. The default is 2^34.
 	UpdateInterval uint64
-	// MaxCelsius, MaxWatts and MaxMemoryMiB are the owner's limits, and 0 means no limit. A peer pauses while any of
-	// its cards is past one of them. The limit on memory counts what all programs use.
+	// MaxCelsius, MaxWatts and MaxMemoryMiB are the owner's limits. A peer pauses while any of its cards is past one of
+	// them. The limit on memory counts what all programs use. By default only the temperature is limited, to just under
+	// that at which the card slows itself down, because the faults of a hot card look like fraud.
 	MaxCelsius, MaxWatts, MaxMemoryMiB int
 }
 
@@ -70,6 +71,8 @@ type Reading struct {
 	Load        *float64 `json:"load"` // how busy the card is, from 0 to 1
 	Celsius     *float64 `json:"celsius"`
 	Watts       *float64 `json:"watts"`
+	// SlowdownCelsius is the temperature at which the card slows itself down, or 0 if that is unknown.
+	SlowdownCelsius int `json:"-"`
 }
 
 // Every error of a Device wraps ErrMemory or ErrDevice, unless the job is at fault.

@@ -34,6 +34,25 @@ func TestGovernorPausesUntilTheCardHasCalmedDown(t *testing.T) {
 	}
 }
 
+func TestByDefaultACardPausesWhereItWouldSlowItselfDown(t *testing.T) {
+	for _, c := range []struct {
+		limit, slowdown int
+		celsius         *float64
+		pauses          bool
+	}{
+		{0, 90, new(89.0), false},
+		{0, 90, new(90.0), true},
+		{95, 90, new(92.0), false},
+		{0, 0, new(99.0), false},
+		{0, 90, nil, false},
+	} {
+		g := Governor{Config: Config{MaxCelsius: c.limit}}
+		if got := g.Observe([]Reading{{Celsius: c.celsius, SlowdownCelsius: c.slowdown}}); (got != "") != c.pauses {
+			t.Errorf("%+v: %q", c, got)
+		}
+	}
+}
+
 func TestALimitNeedsItsReading(t *testing.T) {
 	mute, c := []Reading{{Celsius: new(30.0)}}, Config{MaxCelsius: 80, MaxWatts: 200}
 	if err := Enforceable(c, mute); err == nil || !strings.Contains(err.Error(), "--cuda.max-power") {

@@ -30,10 +30,14 @@ func (c Config) limits(r Reading) []limit {
 	if r.UsedBytes != nil {
 		used = new(float64(*r.UsedBytes) / (1 << 20))
 	}
+	celsius := c.MaxCelsius
+	if celsius == 0 && r.Celsius != nil {
+		celsius = max(r.SlowdownCelsius-1, 0)
+	}
 	return []limit{
 		{
 			what: "temperature", unit: "°C", flag: "--cuda.max-temp",
-			most: c.MaxCelsius, value: r.Celsius, margin: coolingCelsius,
+			most: celsius, value: r.Celsius, margin: coolingCelsius,
 		},
 		{what: "power", unit: "W", flag: "--cuda.max-power", most: c.MaxWatts, value: r.Watts},
 		{what: "memory", unit: "MiB", flag: "--cuda.max-memory", most: c.MaxMemoryMiB, value: used},

@@ -64,7 +64,7 @@ func Headers(t testing.TB) string {
 func Build(t testing.TB, dir, kernels string) {
 	t.Helper()
 	for source, library := range map[string]string{"libcuda.cc": "libcuda.so.1", "libnvml.cc": "libnvidia-ml.so.1"} {
-		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma",
+		run(t, "g++", "-std=c++17", "-O2", "-mavx2", "-mfma", "-mf16c",
 			"-ffp-contract=off", "-fno-strict-aliasing", "-fcf-protection=none",
 			"-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
 			"-Wall", "-Werror", "-Wno-unknown-pragmas",

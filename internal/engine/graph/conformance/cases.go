@@ -4,11 +4,19 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
 )
 
+// Tiles names a small case that reads and writes matrices in every way that a kernel for products must know. A back end
+// with several such kernels runs it with each.
+const Tiles = "tiles"
+
 // Cases lists every conformance case.
-var Cases = []Case{
+var Cases = slices.Concat(SmallCases, []Case{{"large products", largeProducts}, {"long attention", longAttention}})
+
+// SmallCases lists the cases that are quick enough to run whenever a device starts. They reach every operator.
+var SmallCases = []Case{
 	{"functions", functions},
 	{"broadcasts", broadcasts},
 	{"long element-wise chains", chains},
@@ -21,13 +29,7 @@ var Cases = []Case{
 		b.compare(b.Uniform(1<<63+5, counter, graph.Shape{1027}), b.Uniform(7, counter, graph.Shape{2}))
 	}},
 	{"products", products},
-	{"large products", func(b *builder) {
-		for _, s := range [][3]int{{250, 20, 1020}, {2040, 9, 60}, {2001, 7, 31}, {380, 260, 381}} {
-			b.compare(b.Gemm(b.noise(s[0], s[1]), b.noise(s[2], s[1]), b.noise(s[2]), false, true))
-		}
-		const depth = 256*2200 + 3 // more blocks than a GPU takes in one wave
-		b.compare(b.Gemm(b.noise(3, depth), b.noise(depth, 2), b.noise(2), false, false))
-	}},
+	{Tiles, tiles},
 	{"convolutions", convolutions},
 	{"pooling", pooling},
 	{"frozen tensors", frozenTensors},
@@ -87,7 +89,7 @@ func chains(b *builder) {
 func reductions(b *builder) {
 	for _, s := range [][3]int{
 		{3, 2, 1}, {9, 63, 1}, {2, 64, 1}, {2, 97, 1}, {1, 12_345, 1},
-		{2, 5, 3}, {3, 256, 17}, {2, 777, 36}, {1, 3, 2100},
+		{2, 5, 3}, {3, 256, 17}, {2, 777, 36}, {1, 3, 2100}, {2, 4200, 3},
 	} {
 		b.differentiate(b.Sum(b.param(s[:]...), []int{1}))
 		b.differentiate(b.Max(b.Mul(b.param(s[:]...), b.wholes(0, 1, s[:]...)), []int{1}))
@@ -107,7 +109,7 @@ func rearrangements(b *builder) {
 }
 
 func gathers(b *builder) {
-	for _, s := range [][4]int{{1, 7, 1, 3}, {3, 5, 33, 70}, {1, 40, 64, 200}} {
+	for _, s := range [][4]int{{1, 7, 1, 3}, {3, 5, 33, 70}, {1, 40, 164, 200}, {1, 3, 2, 4500}} {
 		b.differentiate(b.Gather(b.param(s[:3]...), 1, b.wholes(-s[1], s[1]-1, s[3])))
 		b.differentiate(b.Gather(b.param(s[:3]...), 1, b.wholes(-2*s[1], 2*s[1], s[3])))
 	}
@@ -139,6 +141,25 @@ func products(b *builder) {
 	// A sum that underflows to -0 keeps its sign only if the back end adds no padding terms to it.
 	tiny := func(v float32) graph.Value { return b.given(graph.Shape{5, 5}, slices.Repeat([]float32{v}, 25)) }
 	b.compare(b.Gemm(tiny(-1e-30), tiny(1e-30), graph.None, false, false))
+}
+
+func largeProducts(b *builder) {
+	for _, s := range [][3]int{{250, 20, 1020}, {2040, 9, 60}, {2001, 7, 31}, {380, 260, 381}, {40, 1300, 24}} {
+		b.compare(b.Gemm(b.noise(s[0], s[1]), b.noise(s[2], s[1]), b.noise(s[2]), false, true))
+	}
+	const depth = 256*2200 + 3 // more blocks than a GPU takes in one wave
+	b.compare(b.Gemm(b.noise(3, depth), b.noise(depth, 2), b.noise(2), false, false))
+}
+
+func tiles(b *builder) {
+	const rows, cols = 132, 68
+	for _, s := range [][3]int{{rows, 36, cols}, {rows - 1, 19, cols - 1}} {
+		b.compare(b.Gemm(b.noise(s[0], s[1]), b.noise(s[2], s[1]), b.noise(s[2]), false, true),
+			b.Gemm(b.noise(s[1], s[0]), b.noise(s[1], s[2]), graph.None, true, false))
+	}
+	b.compare(b.Gemm(b.noise(rows, 8), b.frozen(codec.BF16, cols, 8), graph.None, false, true),
+		b.MatMul(b.noise(rows, 8), b.frozen(codec.F16, 8, cols)),
+		b.Gemm(b.noise(5, 777), b.noise(777, 8), b.noise(8), false, false))
 }
 
 // window returns a random window, with the sizes of its operand and its result.

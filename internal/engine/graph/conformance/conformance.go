@@ -5,6 +5,7 @@ package conformance
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -155,12 +156,14 @@ func (c Case) Check(backends ...graph.Backend) error {
 	return err
 }
 
+// ErrDiffers is wrapped by the error of a check in which a back end ran, and gave a wrong result.
+var ErrDiffers = errors.New("the result differs from that of the portable kernels")
+
 func firstDifference(got, want []float32) error {
 	for i := range want {
 		if math.Float32bits(got[i]) != math.Float32bits(want[i]) &&
 			(!math.IsNaN(float64(got[i])) || !math.IsNaN(float64(want[i]))) {
-			return fmt.Errorf("output value %d of %d is %x, and the portable kernels give %x",
-				i, len(want), got[i], want[i])
+			return fmt.Errorf("%w: value %d of %d is %x, and must be %x", ErrDiffers, i, len(want), got[i], want[i])
 		}
 	}
 	return nil

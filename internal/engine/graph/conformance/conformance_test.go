@@ -25,9 +25,9 @@ func TestEveryCPUPathConforms(t *testing.T) {
 	}
 }
 
-func TestTheCasesReachEveryOperator(t *testing.T) {
+func TestTheSmallCasesReachEveryOperator(t *testing.T) {
 	missing := slices.Concat(cpu.Operators(), graph.Elementwise)
-	for _, c := range Cases {
+	for _, c := range SmallCases {
 		plan, _, err := c.plan()
 		if err != nil {
 			t.Fatal(err)

@@ -38,23 +38,30 @@ func (b *builder) packedRanges(sequences, queries, keys, longest int) graph.Valu
 	return b.given(graph.Shape{sequences, queries, 2}, ranges)
 }
 
-func attention(b *builder) {
-	for i, s := range []struct{ sequences, queries, keys, heads, keyHeads, width, longest int }{
-		{1, 1, 1, 1, 1, 1, 1},
-		{2, 19, 19, 4, 2, 6, 9},
-		{1, 200, 200, 2, 1, 64, 90},
-		{2, 130, 130, 1, 1, 32, 40},
-		{1, 330, 330, 1, 1, 12, 1000},
-		{1, 70, 70, 2, 2, 136, 1000},
-		{1, 3, 4200, 2, 1, 8, 1000},
-	} {
-		mild := func(tokens, heads int) graph.Value {
-			return b.Map(graph.Tanh, b.param(s.sequences, tokens, heads, s.width))
-		}
-		q, k, v := mild(s.queries, s.heads), mild(s.keys, s.keyHeads), b.param(s.sequences, s.keys, s.keyHeads, s.width)
-		ranges := b.packedRanges(s.sequences, s.queries, s.keys, s.longest)
-		b.differentiate(b.Attention(q, k, v, ranges, 3/math.Sqrt(float64(s.width)), i%2 == 0))
+// An attentionSize describes sequences that are packed with examples of up to longest tokens.
+type attentionSize struct{ sequences, queries, keys, heads, keyHeads, width, longest int }
+
+func (b *builder) attend(s attentionSize, causal bool) {
+	mild := func(tokens, heads int) graph.Value {
+		return b.Map(graph.Tanh, b.param(s.sequences, tokens, heads, s.width))
 	}
+	q, k, v := mild(s.queries, s.heads), mild(s.keys, s.keyHeads), b.param(s.sequences, s.keys, s.keyHeads, s.width)
+	ranges := b.packedRanges(s.sequences, s.queries, s.keys, s.longest)
+	b.differentiate(b.Attention(q, k, v, ranges, 3/math.Sqrt(float64(s.width)), causal))
+}
+
+func attention(b *builder) {
+	b.attend(attentionSize{1, 1, 1, 1, 1, 1, 1}, true)
+	b.attend(attentionSize{2, 19, 19, 2, 1, 6, 9}, false)
+	b.attend(attentionSize{1, 70, 70, 1, 1, 64, 1000}, true)
+}
+
+func longAttention(b *builder) {
+	b.attend(attentionSize{1, 200, 200, 4, 2, 64, 90}, true)
+	b.attend(attentionSize{2, 130, 130, 1, 1, 32, 40}, false)
+	b.attend(attentionSize{1, 330, 330, 1, 1, 12, 1000}, true)
+	b.attend(attentionSize{1, 70, 70, 1, 1, 136, 1000}, false)
+	b.attend(attentionSize{1, 3, 4200, 1, 1, 8, 1000}, true)
 	// Ranges come from a job's data, so even senseless ones must give the same bits everywhere. So must an infinite
 	// value, which spoils exactly those queries whose block reads it.
 	senseless := b.Div(b.wholes(-20, 300, 1, 150, 2), b.wholes(0, 3, 1, 150, 2))

@@ -5,6 +5,8 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <deque>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
@@ -23,7 +25,31 @@ struct CUmod_st {
 };
 struct CUfunc_st {
   std::string name;
-  void (*kernel)(void *);
+  const Entry *kernel;
+};
+
+// A graph's node is a launch, with a copy of its arguments.
+struct CUgraphNode_st {
+  CUfunction function;
+  unsigned firstBlock, blocks, threads, sharedBytes;
+  std::vector<float4> description;
+  std::vector<CUgraphNode> after;
+};
+struct CUgraph_st {
+  std::deque<CUgraphNode_st> nodes;
+};
+struct CUgraphExec_st {
+  std::vector<CUgraphNode_st> launches;
+};
+
+// A stream's work waits in a queue until the host waits for it, so that reusing pinned memory too early shows.
+struct CUstream_st {
+  std::deque<std::function<void()>> queue;
+  size_t done;
+};
+struct CUevent_st {
+  CUstream stream;
+  size_t position;
 };
 
 namespace {
@@ -39,6 +65,7 @@ std::mutex turn;  // lets only one driver call run at a time
 CUctx_st contexts[16];
 thread_local CUcontext current;
 std::map<CUdeviceptr, Allocation> allocations;
+std::map<CUcontext, std::set<CUstream>> streams;
 
 #define IN_CONTEXT                                   \
   std::lock_guard<std::mutex> held(turn);            \
@@ -74,6 +101,43 @@ void record(const std::string &kernel) {
   static std::set<std::string> seen;
   std::string name = "ran-" + std::to_string(current - contexts) + "-" + kernel;
   if (seen.insert(name).second) std::ofstream{settingPath(name)};
+}
+
+void runUntil(CUstream stream, size_t position) {
+  for (; stream->done < position; stream->done++, stream->queue.pop_front()) stream->queue.front()();
+}
+
+void drain(CUstream stream) { runUntil(stream, stream->done + stream->queue.size()); }
+
+// describe checks a launch's settings, and copies its arguments.
+bool describe(CUgraphNode_st &launch, const CUDA_KERNEL_NODE_PARAMS &p) {
+  const Entry &kernel = *p.func->kernel;
+  launch = {p.func, *static_cast<unsigned *>(p.kernelParams[1]), p.gridDimX, p.blockDimX, p.sharedMemBytes};
+  launch.description.resize(kernel.descriptionBytes / sizeof(float4) + 1);
+  memcpy(launch.description.data(), p.kernelParams[0], kernel.descriptionBytes);
+  return p.gridDimX > 0 && p.blockDimX > 0 && p.blockDimX <= kernel.mostThreads && p.sharedMemBytes <= 48 << 10 &&
+         p.gridDimY * p.gridDimZ * p.blockDimY * p.blockDimZ == 1;
+}
+
+// execute runs a launch. As on a real device, a kernel's failure is reported by a later call.
+void execute(const CUgraphNode_st &launch) {
+  record(launch.function->name);
+  block::kernel = launch.function->kernel, block::description = launch.description.data();
+  block::firstBlock = launch.firstBlock, gridDim.x = launch.blocks, blockDim.x = launch.threads;
+  dynamicShared = reinterpret_cast<float4 *>(mapGuarded(launch.sharedBytes));
+  for (unsigned left = launch.blocks; left > 0 && !current->failure; left--) {
+    blockIdx.x = left - 1;
+    if (!block::run(launch.sharedBytes)) current->failure = CUDA_ERROR_LAUNCH_FAILED;
+  }
+  unmapGuarded(reinterpret_cast<size_t>(dynamicShared), launch.sharedBytes);
+  if (setting("fail", 0)) current->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+// schedule appends a node to the launches, after the nodes that it waits for.
+void schedule(CUgraphNode node, std::set<CUgraphNode> &scheduled, std::vector<CUgraphNode_st> &launches) {
+  if (!scheduled.insert(node).second) return;
+  for (CUgraphNode earlier : node->after) schedule(earlier, scheduled, launches);
+  launches.push_back(*node);
 }
 
 }  // namespace
@@ -117,7 +181,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   void *kernel = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
   bool inPTX = module->ptx.find(std::string(".entry ") + name + "(") != std::string::npos;
   if (!kernel || !inPTX) return CUDA_ERROR_NOT_FOUND;
-  return *function = new CUfunc_st{name, reinterpret_cast<void (*)(void *)>(kernel)}, CUDA_SUCCESS;
+  return *function = new CUfunc_st{name, static_cast<const Entry *>(kernel)}, CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
@@ -137,50 +201,108 @@ CUresult cuMemAlloc(CUdeviceptr *at, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr at) {
   IN_CONTEXT;
+  for (CUstream stream : streams[current]) drain(stream);
   if (!allocations.count(at) || !isOwn(at, 1)) abort();
   unmapGuarded(at, allocations[at].bytes);
   current->usedBytes -= allocations[at].bytes;
   return allocations.erase(at), CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+CUresult cuMemAllocHost(void **at, size_t bytes) { return *at = malloc(bytes), CUDA_SUCCESS; }
+CUresult cuMemFreeHost(void *at) { return free(at), CUDA_SUCCESS; }
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  IN_CONTEXT;
+  return streams[current].insert(*stream = new CUstream_st{}), CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  IN_CONTEXT;
+  return streams[current].erase(stream), delete stream, CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) { return *event = new CUevent_st{}, CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { return delete event, CUDA_SUCCESS; }
+CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) { return *milliseconds = 1, CUDA_SUCCESS; }
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  IN_CONTEXT;
+  return *event = {stream, stream->done + stream->queue.size()}, CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  IN_CONTEXT;
+  return event->stream && event->stream->done < event->position ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  IN_CONTEXT;
+  if (event->stream) runUntil(event->stream, event->position);
+  return current->failure;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   IN_CONTEXT;
   if (!isOwn(to, bytes)) return CUDA_ERROR_INVALID_VALUE;
-  return memcpy(reinterpret_cast<void *>(to), from, bytes), CUDA_SUCCESS;
+  return stream->queue.push_back([=] { memcpy(reinterpret_cast<void *>(to), from, bytes); }), CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   IN_CONTEXT;
   if (!isOwn(to, bytes) || !isOwn(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
-  return memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from), bytes), CUDA_SUCCESS;
+  stream->queue.push_back([=] { memcpy(reinterpret_cast<void *>(to), reinterpret_cast<void *>(from), bytes); });
+  return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   IN_CONTEXT;
   if (!isOwn(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
-  memcpy(to, reinterpret_cast<void *>(from), bytes);
-  static_cast<char *>(to)[2] ^= setting("flip_bits", 0);
+  stream->queue.push_back([=] {
+    memcpy(to, reinterpret_cast<void *>(from), bytes);
+    static_cast<char *>(to)[2] ^= setting("flip_bits", 0);
+  });
   return CUDA_SUCCESS;
 }
 
-// As on a real device, a kernel's failure is reported by a later call.
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, unsigned gridZ, unsigned threads,
-                        unsigned blockY, unsigned blockZ, unsigned sharedBytes, CUstream, void **arguments, void **) {
+                        unsigned blockY, unsigned blockZ, unsigned sharedBytes, CUstream stream, void **arguments,
+                        void **) {
   IN_CONTEXT;
-  CUdeviceptr description = *static_cast<CUdeviceptr *>(arguments[0]);
-  if (blocks == 0 || threads == 0 || threads > block::maxThreads || gridY * gridZ * blockY * blockZ != 1 ||
-      sharedBytes > 48 << 10 || !isOwn(description, 1)) {
+  CUgraphNode_st launch;
+  if (!describe(launch, {function, blocks, gridY, gridZ, threads, blockY, blockZ, sharedBytes, arguments})) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  record(function->name);
-  if (setting("fail", 0)) current->failure = CUDA_ERROR_ILLEGAL_ADDRESS;
-  block::kernel = function->kernel, block::argument = reinterpret_cast<void *>(description);
-  gridDim.x = blocks, blockDim.x = threads;
-  dynamicShared = reinterpret_cast<float4 *>(mapGuarded(sharedBytes));
-  for (unsigned left = blocks; left > 0 && !current->failure; left--) {
-    blockIdx.x = left - 1;
-    if (!block::run(sharedBytes)) current->failure = CUDA_ERROR_LAUNCH_FAILED;
+  return stream->queue.push_back([=] { execute(launch); }), CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned) { return *graph = new CUgraph_st, CUDA_SUCCESS; }
+CUresult cuGraphDestroy(CUgraph graph) { return delete graph, CUDA_SUCCESS; }
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *launch) {
+  *node = &graph->nodes.emplace_back();
+  if (!describe(**node, *launch)) return CUDA_ERROR_INVALID_VALUE;
+  return (*node)->after.assign(after, after + count), CUDA_SUCCESS;
+}
+
+// Every node runs as late as the graph allows, so that a missing dependency shows.
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned long long) {
+  std::set<CUgraphNode> scheduled;
+  *ready = new CUgraphExec_st;
+  for (auto node = graph->nodes.rbegin(); node != graph->nodes.rend(); node++) {
+    schedule(&*node, scheduled, (*ready)->launches);
   }
-  unmapGuarded(reinterpret_cast<size_t>(dynamicShared), sharedBytes);
   return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
+  IN_CONTEXT;
+  stream->queue.push_back([=] { std::for_each(ready->launches.begin(), ready->launches.end(), execute); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec ready) {
+  IN_CONTEXT;
+  for (CUstream stream : streams[current]) drain(stream);
+  return delete ready, CUDA_SUCCESS;
 }

@@ -32,7 +32,11 @@ int nvmlDeviceGetTemperature(char *card, int, unsigned *celsius) { return read("
 int nvmlDeviceGetPowerUsage(char *card, unsigned *milliwatts) { return read("watts", card, 70, 1000, milliwatts); }
 int nvmlDeviceGetUtilizationRates(char *card, unsigned *percent) { return read("load", card, 25, 1, percent); }
 
-int nvmlDeviceGetMemoryInfo(char *card, unsigned long long *totalFreeUsed) {
-  return read("used_mib", card, 100, 1 << 20, totalFreeUsed + 2);
+int nvmlDeviceGetTemperatureThreshold(char *card, int, unsigned *celsius) {
+  return read("slowdown_celsius", card, 95, 1, celsius);
+}
+
+int nvmlDeviceGetMemoryInfo_v2(char *card, unsigned long long *versionTotalReservedFreeUsed) {
+  return read("used_mib", card, 100, 1 << 20, versionTotalReservedFreeUsed + 4);
 }
 }

@@ -5,20 +5,38 @@
 // Shared memory is NaN as each block begins.
 #pragma once
 
+#include <immintrin.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <vector>
 
-#define __global__
 #define __device__
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("block_shared")))
 extern char __start_block_shared[], __stop_block_shared[];
 
+using std::max;
 using std::min;
 
+// An Entry describes a kernel to the driver, which finds it under the kernel's name.
+struct Entry {
+  void (*run)(const void *description, unsigned block);
+  size_t descriptionBytes;
+  unsigned mostThreads;
+};
+
+constexpr unsigned firstBound(unsigned threads, unsigned = 0) { return threads; }
+
+#define ENTRY(name, Description, ...)                                                                    \
+  extern "C" const Entry name = {                                                                        \
+      [](const void *d, unsigned block) { name##Block(*static_cast<const Description *>(d), block); }, \
+      sizeof(Description), firstBound(__VA_ARGS__)};
+
+struct alignas(8) float2 {
+  float x, y;
+};
 struct alignas(16) float4 {
   float x, y, z, w;
 };
@@ -43,6 +61,8 @@ static float __int_as_float(int bits) { return sameBits<float>(bits); }
 static int __float_as_int(float value) { return sameBits<int>(value); }
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static void atomicMin(unsigned *at, unsigned value) { *at = min(*at, value); }
+static void prefetch(const float *at) { *static_cast<const volatile float *>(at); }
+static float fromFloat16(unsigned short bits) { return _cvtsh_ss(bits); }
 #define __fmaf_rn __builtin_fmaf
 #define __fsqrt_rn __builtin_sqrtf
 #define __ffs __builtin_ffs
@@ -73,8 +93,9 @@ static struct {
 } fibers[maxThreads];
 alignas(16) static char stacks[maxThreads][stackBytes];
 static void *scheduler;
-static void (*kernel)(void *);
-static void *argument;
+static const Entry *kernel;
+static const void *description;
+static unsigned firstBlock;
 static unsigned offered[lanes], exchanged[lanes];
 
 static void yield(State state) {
@@ -83,7 +104,7 @@ static void yield(State state) {
 }
 
 static void enter() {
-  kernel(argument);
+  kernel->run(description, firstBlock + blockIdx.x);
   yield(ended);
 }
 
@@ -129,9 +150,13 @@ static void exchange(unsigned value) {
 
 static void __syncthreads() { block::yield(block::atBarrier); }
 
-static float __shfl_xor_sync(unsigned, float value, unsigned mask) {
+template <typename T> static T __shfl_sync(unsigned, T value, unsigned lane) {
   block::exchange(sameBits<unsigned>(value));
-  return sameBits<float>(block::exchanged[(threadIdx.x ^ mask) % block::lanes]);
+  return sameBits<T>(block::exchanged[lane % block::lanes]);
+}
+
+template <typename T> static T __shfl_xor_sync(unsigned lanes, T value, unsigned mask) {
+  return __shfl_sync(lanes, value, threadIdx.x ^ mask);
 }
 
 static unsigned __ballot_sync(unsigned, bool vote) {
