@@ -183,6 +183,7 @@ func missedClasses(m *assayv1.ConfusionMatrix) (names []string, rare bool) {
 func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 	spec, trained, guessed := job.GetSpec(), job.GetTrainLoss(), job.GetBaseline().GetTestLoss()
 	weighted := isWeighted(spec)
+	tunes := spec.GetModel().GetPretrained() != nil // Such a job takes neither class weights nor scaled inputs.
 	switch {
 	case job.GetBaseline().GetTestAccuracy() == 1:
 		return "every test row is of that one class, so the test tells nothing; give it rows of the others"
@@ -190,6 +191,8 @@ func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 		return "no test row is of training's commonest class, so check that the two name their classes alike"
 	case missesRareClasses && spec.GetAggregation().GetMean() == nil:
 		return "a robust rule discards the few updates that carry a rare class, so try aggregation: {mean: {}}"
+	case missesRareClasses && tunes:
+		return "a rare class has little weight in the loss, so try more rows of it, or more rounds"
 	case missesRareClasses && !weighted:
 		return "a rare class has little weight in the loss, so try class_weights, or more rounds"
 	case trained < guessed/2 && job.GetTestLoss() >= guessed:
@@ -199,6 +202,9 @@ func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 		return "class_weights trade accuracy on some classes for others, so check them, or try more rounds"
 	case !HasAccuracy(spec) && !spec.GetDataset().GetStandardizeLabels():
 		return "the labels may be far from the scale of the model's outputs, so try dataset: {standardize_labels: true}"
+	case tunes:
+		return "too high a learning rate ruins a pretrained model, so try a lower one if the training loss rose, " +
+			"and otherwise try more rounds"
 	case guessed > 0 && trained > 1.5*guessed:
 		return "its training loss is still high, so try a lower learning rate, or scale large inputs with " +
 			"standardize or normalize"

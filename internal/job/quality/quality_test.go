@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/job/quality"
@@ -85,6 +86,24 @@ func TestAPoorModelComesWithALikelyCause(t *testing.T) {
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" ||
 			len(job.GetWarnings()) != len(quality.Warnings(job)) {
 			t.Errorf("%s: got %q, want %q", c.settings, got, c.want)
+		}
+	}
+}
+
+func TestAPretrainedModelGetsOnlyAdviceThatItCanTake(t *testing.T) {
+	job := &assayv1.Job{
+		Spec: new(assayv1.JobSpec), State: assayv1.JobState_JOB_STATE_SUCCEEDED,
+		Round: 1, TrainLoss: 9, TestLoss: 9, TestAccuracy: 0.1,
+		Baseline: &assayv1.Baseline{TestLoss: new(1.0), TestAccuracy: new(0.9)},
+	}
+	const spec = `{"model": {"pretrained": {}}, "aggregation": {"mean": {}}}`
+	jobtest.Check(t, protojson.Unmarshal([]byte(spec), job.Spec))
+	for says, counts := range map[string][]uint32{
+		"ruins a pretrained model": {10, 80, 10, 0}, "try more rows of it": {90, 0, 10, 0},
+	} {
+		job.Confusion = &assayv1.ConfusionMatrix{Classes: []string{"common", "rare"}, Counts: counts}
+		if got := fmt.Sprint(quality.Warnings(job)); !strings.Contains(got, says) {
+			t.Errorf("got %s, want %q", got, says)
 		}
 	}
 }
