@@ -25,6 +25,8 @@ import (
 const (
 	// checkpointInterval is the least time between two checkpoints of a run.
 	checkpointInterval = 5 * time.Second
+	// flushInterval is how often the metrics reach their files. A large model's checkpoints are minutes apart.
+	flushInterval = time.Second
 	// metricsHeader is the first line of metrics.csv.
 	metricsHeader = "round,train_loss,validation_loss,validation_accuracy\n"
 )
@@ -60,6 +62,8 @@ type journal struct {
 	metrics, events *logFile
 	// saveAt is the time at which the next checkpoint is due.
 	saveAt time.Time
+	// flushAt is the time from which the next round's metrics are written out at once.
+	flushAt time.Time
 }
 
 // openJournal writes the resolved job file, a first checkpoint, and the metrics and events of the rounds before the
@@ -116,7 +120,11 @@ func (j *journal) record(s *training.State, validated bool) error {
 	now := time.Now()
 	_, _ = j.events.Write(roundEvents(now, s.Round, float64(s.Loss), score)) // the next Flush reports a failure
 	_, err := j.metrics.Write(metricsLine(s.Round, s.Loss, validation))
-	return err
+	if err != nil || now.Before(j.flushAt) {
+		return err
+	}
+	j.flushAt = now.Add(flushInterval)
+	return errors.Join(j.events.Flush(), j.metrics.Flush())
 }
 
 func (j *journal) isCheckpointDue() bool { return !time.Now().Before(j.saveAt) }
