@@ -149,6 +149,17 @@ func (g *Graph) Gather(x Value, axis int, indices Value) Value {
 	return g.add(Gather, Attributes{From: axis}, picked, g.stored(x), indices)
 }
 
+// ScatterAdd is the adjoint of Gather. It returns a tensor with this many entries along the axis, each of which is the
+// sum of the updates whose index selects it. An update whose index is out of range is dropped.
+func (g *Graph) ScatterAdd(updates Value, axis int, indices Value, entries int) Value {
+	shape, picks := g.Shape(updates), g.Shape(indices)
+	if axis < 0 || axis+len(picks) > len(shape) || !slices.Equal(shape[axis:axis+len(picks)], picks) {
+		return g.fail("ScatterAdd: indices of shape %v do not fit axis %d of %v", picks, axis, shape)
+	}
+	sums := slices.Concat(shape[:axis], Shape{entries}, shape[axis+len(picks):])
+	return g.add(GatherGrad, Attributes{From: axis}, sums, updates, indices)
+}
+
 // Entry returns the position that a Gather index selects on an axis of that many entries, or -1 if it is out of range.
 func Entry(index float64, entries int) int {
 	if index < 0 {

@@ -63,6 +63,8 @@ var rules = map[Op]rule{
 		return adjoint(SliceGrad)(g, n, y, dy)
 	},
 	Gather: adjoint(GatherGrad),
+	// In a forward pass, GatherGrad is a ScatterAdd, so it needs a gradient too.
+	GatherGrad: adjoint(Gather),
 	Concat: func(g *Graph, n node, _, dy Value) (grads []Value) {
 		start := 0
 		for _, x := range n.inputs {

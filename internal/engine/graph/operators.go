@@ -5,8 +5,8 @@ import "slices"
 // An Op names an operator. See Step for the operators that reach a Backend.
 type Op string
 
-// Operators whose names end in Grad exist only in backward passes. The others follow ONNX, with the restrictions that
-// their Graph methods describe. A comment in parentheses lists an operator's operands.
+// Operators whose names end in Grad serve backward passes. The others follow ONNX, with the restrictions that their
+// Graph methods describe. A comment in parentheses lists an operator's operands.
 const (
 	opInput   Op = "Input"
 	opReshape Op = "Reshape"

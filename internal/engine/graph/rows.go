@@ -106,6 +106,12 @@ func (t rowTracer) trace(n node) (r rowStride) {
 		indices := n.inputs[1]
 		table := t.moved(x, n.shape, allBut(attr.From, attr.From+1, len(t.Shape(indices))-1))
 		return joined(table, t.moved(indices, n.shape, allBut(0, 0, attr.From)))
+	case GatherGrad:
+		picks := len(t.Shape(n.inputs[1]))
+		sums := t.moved(x, n.shape, allBut(attr.From, attr.From+picks, 1-picks))
+		return joined(sums, t.moved(n.inputs[1], n.shape, only()))
+	case NegativeLogLikelihoodLoss:
+		return joined(t.moved(x, n.shape, only(Axes(0, len(n.shape))...)), t.strides[n.inputs[1]])
 	case Concat:
 		return t.traceConcat(n)
 	case Gemm:

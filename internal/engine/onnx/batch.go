@@ -140,12 +140,14 @@ func (s *stretch) keepRowsApart(n *node, along []int) {
 	batchAxes := s.stretched(n.lowering, n.source.GetInput()[0])
 	paired := len(s.stretched(n.lowering, n.source.GetOutput()[0])) > 1
 	crossed := slices.IndexFunc(along, func(axis int) bool { return slices.Contains(batchAxes, axis) })
-	if !paired && crossed < 0 {
+	if !paired && crossed < 0 && (!n.keepsItsBatch || batchAxes == nil) {
 		return
 	}
 	op := n.source.GetOpType()
 	sums := strings.HasPrefix(op, "Reduce") || strings.HasSuffix(op, "Softmax") ||
-		strings.HasSuffix(op, "Normalization")
-	s.combines = paired && (op == "MatMul" || op == "Gemm") || crossed >= 0 && sums && n.shape[along[crossed]] == s.to
+		strings.HasSuffix(op, "Normalization") || strings.HasSuffix(op, "Loss") ||
+		slices.Contains([]string{"ArgMax", "ArgMin", "CumSum", "Einsum", "GRU", "LSTM", "RNN", "TopK"}, op)
+	multiplies := op == "MatMul" || op == "Gemm" || op == "Einsum"
+	s.combines = paired && multiplies || crossed >= 0 && sums && n.shape[along[crossed]] == s.to
 	n.fail("the node would mix the rows of a batch")
 }

@@ -25,6 +25,23 @@ func (n *node) truncate(x graph.Value) graph.Value {
 	return n.where(n.less(x, n.Constant(0)), n.ceil(x), n.Map(graph.Floor, x))
 }
 
+// roundToEven lowers Round, which takes a half to the even neighbour.
+func roundToEven(n *node) graph.Value {
+	below, half := n.Map(graph.Floor, n.x), n.Constant(0.5)
+	fraction, odd := n.Sub(n.x, below), n.less(half, n.Abs(n.Map(graph.Remainder, below, n.Constant(2))))
+	return n.Add(below, n.Add(n.less(half, fraction), n.Mul(n.Map(graph.Equal, fraction, half), odd)))
+}
+
+func isInfinite(n *node, x, _ graph.Value) graph.Value {
+	detected := func(attribute string, sign int) graph.Value {
+		if n.intAttr(attribute, 1) == 0 {
+			return n.Expand(n.Constant(0), n.shape)
+		}
+		return n.Map(graph.Equal, x, n.Constant(math.Inf(sign)))
+	}
+	return n.Add(detected("detect_positive", 1), detected("detect_negative", -1))
+}
+
 func divide(n *node) graph.Value {
 	quotient := n.Div(n.x, n.in(1))
 	if n.out.kind.floating() {

@@ -181,7 +181,7 @@ func (e *export) dropReplaced() {
 	for _, name := range e.replaced {
 		unread[name] = true
 	}
-	for _, n := range e.graph.GetNode() {
+	for _, n := range slices.Concat(e.graph.GetNode(), e.own.model.subgraphs.nodes) {
 		for _, name := range n.GetInput() {
 			delete(unread, name)
 		}

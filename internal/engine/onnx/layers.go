@@ -21,20 +21,27 @@ func gemm(n *node) graph.Value {
 }
 
 // A slide is the sliding window of a convolution or pooling node, in two dimensions. A window in one dimension is
-// given a height of 1.
+// given a height of 1. A window in three dimensions has a further slide, in one dimension, along the depth.
 type slide struct {
 	graph.Window
 	in, after [2]int // the size of the images, and the padding after them
+	depth     *slide
 }
 
 func (s *slide) span(axis int) int { return (s.Kernel[axis]-1)*s.Dilation[axis] + 1 }
 
 // pair returns a window's attribute as a height and a width. otherwise fills in the height of a window in one
-// dimension, and both numbers if the attribute is absent.
-func (n *node) pair(values []int, otherwise int) [2]int {
-	if len(values) != 0 && len(values) != len(n.shape)-2 {
+// dimension, and both numbers if the attribute is absent. Of an attribute in three dimensions, pair returns the depth
+// as a width if alongDepth is set, and leaves it out otherwise.
+func (n *node) pair(values []int, otherwise int, alongDepth bool) [2]int {
+	switch {
+	case len(values) != 0 && len(values) != len(n.shape)-2:
 		n.fail("the attribute %v does not fit images of shape %v", values, n.shape)
 		values = nil
+	case len(values) == 3 && alongDepth:
+		values = values[:1]
+	case len(values) == 3:
+		values = values[1:]
 	}
 	return [2]int(append(slices.Repeat([]int{otherwise}, 2-len(values)), values...))
 }
@@ -42,20 +49,31 @@ func (n *node) pair(values []int, otherwise int) [2]int {
 // slide reads the window of a convolution or a pooling from the node's attributes. If they are invalid, it fails the
 // node and returns nil.
 func (n *node) slide(kernel []int) *slide {
-	if len(n.shape) != 3 && len(n.shape) != 4 {
-		n.fail("the node's input has the shape %v, and only windows in one and two dimensions are supported", n.shape)
+	if len(n.shape) < 3 || len(n.shape) > volumeAxes {
+		n.fail("the node's input has the shape %v, and only windows in one to three dimensions are supported", n.shape)
 		return nil
 	}
+	s := n.slideAlong(kernel, false)
+	if s != nil && len(n.shape) == volumeAxes {
+		s.depth = n.slideAlong(kernel, true)
+	}
+	if n.failed() {
+		return nil
+	}
+	return s
+}
+
+func (n *node) slideAlong(kernel []int, depth bool) *slide {
 	pads := n.list("pads", -1)
 	s := &slide{
 		Window: graph.Window{
-			Kernel:   n.pair(kernel, 1),
-			Stride:   n.pair(n.list("strides", -1), 1),
-			Dilation: n.pair(n.list("dilations", -1), 1),
-			Pad:      n.pair(pads[:len(pads)/2], 0),
+			Kernel:   n.pair(kernel, 1, depth),
+			Stride:   n.pair(n.list("strides", -1), 1, depth),
+			Dilation: n.pair(n.list("dilations", -1), 1, depth),
+			Pad:      n.pair(pads[:len(pads)/2], 0, depth),
 		},
-		in:    n.pair(n.shape[2:], 1),
-		after: n.pair(pads[len(pads)/2:], 0),
+		in:    n.pair(n.shape[2:], 1, depth),
+		after: n.pair(pads[len(pads)/2:], 0, depth),
 	}
 	if min(s.Stride[0], s.Stride[1]) < 1 {
 		n.fail("the node's strides are %v, and must be at least 1", s.Stride)
@@ -111,49 +129,84 @@ func conv(n *node) graph.Value {
 	s := n.slide(n.kernelOfWeights())
 	if s == nil {
 		return graph.None
+	} else if s.depth != nil {
+		return n.convolveVolumes(s)
 	}
 	return n.lines(n.Conv(n.planes(n.x), n.planes(n.in(1)), n.in(2), s.Window, n.intAttr("group", 1), s.size(false)))
 }
 
-func convTranspose(n *node) graph.Value {
-	s := n.slide(n.kernelOfWeights())
-	if s == nil || n.attribute("output_shape") != nil || n.stringAttr("auto_pad", "NOTSET") != "NOTSET" {
-		return n.fail("the node must give its pads, and no output_shape")
-	}
-	size := n.pair(n.list("output_padding", -1), 0)
+// spreadSize returns the height and width of a transposed convolution's result.
+func (n *node) spreadSize(s *slide, alongDepth bool) [2]int {
+	size := n.pair(n.list("output_padding", -1), 0, alongDepth)
 	for axis, in := range s.in {
 		size[axis] += (in-1)*s.Stride[axis] + s.span(axis) - s.Pad[axis] - s.after[axis]
 	}
-	y := n.ConvTranspose(n.planes(n.x), n.planes(n.in(1)), s.Window, n.intAttr("group", 1), size)
+	return size
+}
+
+func convTranspose(n *node) (y graph.Value) {
+	s := n.slide(n.kernelOfWeights())
+	switch {
+	case s == nil || n.attribute("output_shape") != nil || n.stringAttr("auto_pad", "NOTSET") != "NOTSET":
+		return n.fail("the node must give its pads, and no output_shape")
+	case s.depth != nil:
+		y = n.spreadVolumes(s)
+	default:
+		y = n.ConvTranspose(n.planes(n.x), n.planes(n.in(1)), s.Window, n.intAttr("group", 1), n.spreadSize(s, false))
+	}
 	if bias := n.in(2); bias != graph.None {
-		y = n.Add(y, n.Reshape(bias, graph.Shape{n.Shape(bias).Size(), 1, 1}))
+		ones := slices.Repeat(graph.Shape{1}, max(len(n.shape)-2, 2))
+		y = n.Add(y, n.Reshape(bias, slices.Concat(graph.Shape{n.Shape(bias).Size()}, ones)))
 	}
 	return n.lines(y)
 }
 
-func (n *node) pool(op graph.Op) (graph.Value, *slide) {
-	s := n.slide(n.list("kernel_shape", -1))
+// pooling returns the slide of a pooling node, and the size of the result after its rows and channels. The slide is
+// nil if the node has failed.
+func (n *node) pooling() (s *slide, size graph.Shape) {
+	s = n.slide(n.list("kernel_shape", -1))
 	if s == nil {
-		return graph.None, nil
+		return nil, nil
 	}
-	return n.Pool(op, n.planes(n.x), s.Window, s.size(n.intAttr("ceil_mode", 0) == 1)), s
+	roundUp := n.intAttr("ceil_mode", 0) == 1
+	if s.depth != nil {
+		size = graph.Shape{s.depth.size(roundUp)[1]}
+	}
+	plane := s.size(roundUp)
+	return s, append(size, plane[:]...)
+}
+
+func (n *node) pool(op graph.Op, x graph.Value, s *slide, size graph.Shape) graph.Value {
+	if s.depth != nil {
+		return n.poolVolumes(op, x, s, size)
+	}
+	return n.Pool(op, n.planes(x), s.Window, [2]int(size))
 }
 
 func maxPool(n *node) graph.Value {
-	y, _ := n.pool(graph.MaxPool)
-	return n.lines(y)
+	s, size := n.pooling()
+	if s == nil {
+		return graph.None
+	}
+	return n.lines(n.pool(graph.MaxPool, n.x, s, size))
 }
 
 // averagePool lowers AveragePool as a SumPool divided by the number of values under each window. It gets those
 // numbers by pooling an image of ones.
 func averagePool(n *node) graph.Value {
-	sums, s := n.pool(graph.SumPool)
-	if n.failed() {
+	s, size := n.pooling()
+	if s == nil {
 		return graph.None
 	}
-	if n.intAttr("count_include_pad", 0) == 1 {
-		s.in, s.Pad = [2]int{s.in[0] + s.Pad[0] + s.after[0], s.in[1] + s.Pad[1] + s.after[1]}, [2]int{}
+	sums := n.pool(graph.SumPool, n.x, s, size)
+	for part := s; part != nil && n.intAttr("count_include_pad", 0) == 1; part = part.depth {
+		for axis := range part.in {
+			part.in[axis], part.Pad[axis] = part.in[axis]+part.Pad[axis]+part.after[axis], 0
+		}
 	}
-	ones := n.Expand(n.Constant(1), graph.Shape{1, 1, s.in[0], s.in[1]})
-	return n.lines(n.Div(sums, n.Pool(graph.SumPool, ones, s.Window, [2]int(n.Shape(sums)[2:]))))
+	counted := graph.Shape{1, 1, s.in[0], s.in[1]}
+	if s.depth != nil {
+		counted = slices.Insert(counted, 2, s.depth.in[1])
+	}
+	return n.lines(n.Div(sums, n.pool(graph.SumPool, n.Expand(n.Constant(1), counted), s, size)))
 }

@@ -80,6 +80,7 @@ type lowering struct {
 	tensors    map[string]int
 	statistics []Statistic
 	stretch    *stretch // nil unless the file is for another batch size
+	effort     int      // the work of unrolling loops and building sequences so far
 	listed     int      // the number of values that node.series has generated so far
 	err        error
 

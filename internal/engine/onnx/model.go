@@ -49,6 +49,7 @@ type Model struct {
 	Wrapper Scaling
 
 	file         *onnxpb.Model
+	subgraphs    subgraphs
 	opset        int
 	revision     int
 	input        *onnxpb.ValueInfo
@@ -67,6 +68,9 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{file: file, revision: revision, Wrapper: unwrap(file.GetGraph()).scaling()}
+	if err := m.subgraphs.decode(file.GetGraph().GetNode(), 0); err != nil {
+		return nil, err
+	}
 	if err := m.checkOperators(); err != nil {
 		return nil, err
 	}
@@ -103,7 +107,7 @@ func (m *Model) checkOperators() error {
 		names []string
 		nodes = map[string][]string{}
 	)
-	for _, n := range m.file.GetGraph().GetNode() {
+	for _, n := range m.allNodes() {
 		name := n.GetOpType()
 		if !standard(n.GetDomain()) {
 			name = n.GetDomain() + "." + name

@@ -3,6 +3,7 @@ package onnx
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
@@ -22,6 +23,8 @@ type node struct {
 	out   value
 	more  []value
 	along []int // the axes of x that the operator works along
+	// keepsItsBatch is set if x cannot be stretched to another batch size than the file's.
+	keepsItsBatch bool
 }
 
 // An operator says how to lower one ONNX operator. inputs is the fewest inputs that a node must have, and lower adds
@@ -101,6 +104,14 @@ func (n *node) in(i int) graph.Value {
 		return graph.None
 	}
 	return n.inputs[i].Value
+}
+
+// shaped returns the node's ith input, and fails the node unless the input has this shape.
+func (n *node) shaped(i int, shape ...int) graph.Value {
+	if has := n.Shape(n.in(i)); !slices.Equal(has, shape) {
+		return n.fail("input %d has the shape %v, and must have the shape %v", i+1, has, shape)
+	}
+	return n.in(i)
 }
 
 func (l *lowering) constant(t *onnxpb.Tensor) value {

@@ -90,6 +90,9 @@ func (c nodeTest) data(t *testing.T, side string, number int) (*onnxpb.Tensor, e
 
 func (c nodeTest) training() bool { return strings.Contains(filepath.Base(c.dir), "training") }
 
+// unchangedSince12 lists the operators whose tests have an older opset than Assay reads, and the same meaning.
+var unchangedSince12 = strings.Fields("And Or Xor Not Celu Einsum OneHot TopK If")
+
 // run computes one output of the node test. A model must have exactly one input, so the test's inputs become
 // constants, and an unused input is added.
 func (c nodeTest) run(t *testing.T, output int) (tensor, error) {
@@ -115,8 +118,8 @@ func (c nodeTest) run(t *testing.T, output int) (tensor, error) {
 	// The opsets after 21 give these operators nothing but more types, and would hide most of the tests.
 	for _, set := range file.GetOpsetImport() {
 		set.Version = new(min(set.GetVersion(), 21))
-		if slices.Contains([]string{"And", "Or", "Not", "Celu"}, g.GetNode()[len(g.GetNode())-1].GetOpType()) {
-			set.Version = new(max(set.GetVersion(), 13)) // these have stayed the same since before 13
+		if slices.Contains(unchangedSince12, g.GetNode()[len(g.GetNode())-1].GetOpType()) {
+			set.Version = new(max(set.GetVersion(), 13))
 		}
 	}
 	data, err := proto.Marshal(file)
@@ -221,8 +224,10 @@ func TestONNXsNodeTestsPassOrAreRefused(t *testing.T) {
 		}
 	}
 	t.Logf("of %d tests, %d pass and the rest are refused", len(tests), passed)
-	// The tests of these two have sequences for inputs or outputs.
-	if want := []string{"SequenceAt", "SplitToSequence"}; !slices.Equal(untested, want) {
+	// The tests of these operators have sequences for inputs or outputs, or too old an opset.
+	want := strings.Fields("ConcatFromSequence Loop SequenceAt SequenceConstruct SequenceEmpty SequenceInsert " +
+		"SequenceLength SplitToSequence")
+	if !slices.Equal(untested, want) {
 		t.Errorf("no output was compared for %v, want only %v", untested, want)
 	}
 }

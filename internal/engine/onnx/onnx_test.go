@@ -79,9 +79,9 @@ func TestWhatCannotTrainIsRefusedWithTheCause(t *testing.T) {
 	for _, c := range []struct{ job, want string }{
 		{
 			mlp(func(g *onnxpb.Graph) {
-				g.Node[0].OpType, g.Node[2].Domain, g.Node[3].OpType = new("LSTM"), new("com.example"), new("LSTM")
+				g.Node[0].OpType, g.Node[2].Domain, g.Node[3].OpType = new("STFT"), new("com.example"), new("STFT")
 			}),
-			`unsupported operators: LSTM (node "/0/Gemm", "/3/Gemm"), com.example.Relu (node "/2/Relu")`,
+			`unsupported operators: STFT (node "/0/Gemm", "/3/Gemm"), com.example.Relu (node "/2/Relu")`,
 		},
 		{
 			jobOn(t, "images.npz", fixture(t, "mlp_a.onnx"), ""),

@@ -17,6 +17,7 @@ var operators = map[string]operator{
 	"Erf": direct(graph.Erf, 1), "Sin": direct(graph.Sin, 1), "Cos": direct(graph.Cos, 1),
 	"Floor":      direct(graph.Floor, 1),
 	"Ceil":       {1, func(n *node) graph.Value { return n.ceil(n.x) }},
+	"Round":      {1, roundToEven},
 	"Neg":        {1, func(n *node) graph.Value { return n.Scale(n.x, -1) }},
 	"Abs":        {1, func(n *node) graph.Value { return n.Abs(n.x) }},
 	"Sign":       {1, func(n *node) graph.Value { return n.Sign(n.x) }},
@@ -37,6 +38,8 @@ var operators = map[string]operator{
 	"GreaterOrEqual": predicate(2, func(n *node, a, b graph.Value) graph.Value { return n.atMost(b, a) }),
 	"And":            predicate(2, func(n *node, a, b graph.Value) graph.Value { return n.Mul(a, b) }),
 	"Or":             predicate(2, func(n *node, a, b graph.Value) graph.Value { return n.where(a, a, b) }),
+	"Xor":            predicate(2, func(n *node, a, b graph.Value) graph.Value { return n.where(a, n.not(b), b) }),
+	"IsInf":          predicate(1, isInfinite),
 	"Not":            predicate(1, func(n *node, a, _ graph.Value) graph.Value { return n.not(a) }),
 	"IsNaN":          predicate(1, func(n *node, a, _ graph.Value) graph.Value { return n.isNaN(a) }),
 
@@ -67,6 +70,7 @@ var operators = map[string]operator{
 	"ReduceMin": reduction(func(g *graph.Graph, x graph.Value, axes []int) graph.Value {
 		return g.Scale(g.Max(g.Scale(x, -1), axes), -1)
 	}),
+	"ReduceProd":      filled(1, reduction(product).lower),
 	"ReduceSumSquare": reduction(sumOfSquares),
 	"ReduceL1":        reduction(sumOfMagnitudes),
 	"ReduceL2":        reduction(euclideanNorm),
@@ -94,6 +98,39 @@ var operators = map[string]operator{
 	"Concat": {1, concat}, "Slice": {3, slice}, "Pad": {2, pad}, "Resize": {3, resize},
 	"Gather": {2, onAxis(0, gather)},
 	"Split":  {1, onAxis(0, split)}, "SplitToSequence": {1, onAxis(0, splitToSequence)}, "SequenceAt": {2, sequenceAt},
+
+	// These operators are lowered in indexing.go, ordering.go, losses.go and einsum.go.
+	"GatherElements": filled(2, onAxis(0, gatherElements)), "GatherND": filled(2, gatherND),
+	"ScatterElements": filled(3, onAxis(0, scatterElements)), "ScatterND": filled(3, scatterND),
+	"OneHot": filled(3, oneHot), "CumSum": filled(2, cumulativeSum), "TopK": filled(2, onAxis(-1, topK)),
+	"ArgMax": filled(1, argExtreme(1)), "ArgMin": filled(1, argExtreme(-1)), "Einsum": filled(1, lowerEinsum),
+	"NegativeLogLikelihoodLoss": filled(2, negativeLogLikelihoodLoss),
+	"SoftmaxCrossEntropyLoss":   filled(2, softmaxCrossEntropyLoss),
+
+	// These operators are lowered in recurrent.go.
+	"RNN":  recurrent(plainCell, 1, 1, graph.Tanh),
+	"GRU":  recurrent(gruCell, 3, 1, graph.Sigmoid, graph.Tanh),
+	"LSTM": recurrent(lstmCell, 4, 2, graph.Sigmoid, graph.Tanh, graph.Tanh),
+
+	// These operators are lowered in sequences.go.
+	"SequenceEmpty": {0, sequenceEmpty}, "SequenceConstruct": {1, sequenceConstruct},
+	"SequenceInsert": {2, sequenceInsert}, "SequenceLength": {1, sequenceLength},
+	"ConcatFromSequence": {1, concatFromSequence},
+}
+
+// The operators of subgraphs.go lower other nodes through the table, so Go does not let the table's literal name them.
+func init() { operators["If"], operators["Loop"] = filled(1, branch), operator{2, loop} }
+
+// filled returns an operator whose required inputs must all hold values.
+func filled(inputs int, lower func(n *node) graph.Value) operator {
+	return operator{inputs, func(n *node) graph.Value {
+		for i := range inputs {
+			if n.in(i) == graph.None {
+				return n.fail("input %d is missing or empty", i+1)
+			}
+		}
+		return lower(n)
+	}}
 }
 
 // direct returns an ONNX operator that lowers to a single element-wise operator of the graph.

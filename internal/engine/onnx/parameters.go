@@ -2,6 +2,7 @@ package onnx
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -26,11 +27,11 @@ type use struct {
 
 func (u use) statistic() bool { return u.node.GetOpType() == "BatchNormalization" && u.input >= 3 }
 
-// setting reports whether the input has to be known when the graph is built.
+// setting reports whether the input has to be known when the graph is built, or holds the class weights of a loss.
 func (u use) setting() bool {
 	op := u.node.GetOpType()
-	return op == "Range" ||
-		u.input > 0 && slices.Contains([]string{"Clip", "Pow", "Dropout", "Resize", "Pad", "CastLike"}, op)
+	return op == "Range" || strings.HasSuffix(op, "Loss") && u.input == 2 ||
+		u.input > 0 && slices.Contains([]string{"Clip", "Pow", "Dropout", "Resize", "Pad", "CastLike", "OneHot"}, op)
 }
 
 // learnable reports whether the node's settings can have a gradient, as an exponent of Pow and a bound of Clip can.
@@ -40,13 +41,16 @@ func (u use) learnable() bool { return u.node.GetOpType() == "Pow" || u.node.Get
 func (u use) weight() bool {
 	op := u.node.GetOpType()
 	isLayer := strings.HasSuffix(op, "Normalization") ||
-		slices.Contains([]string{"Gemm", "MatMul", "Conv", "ConvTranspose", "PRelu"}, op)
-	return op == "Gather" && u.input == 0 || u.input > 0 && isLayer
+		slices.Contains([]string{"Gemm", "MatMul", "Conv", "ConvTranspose", "PRelu", "Einsum"}, op)
+	if op == "RNN" || op == "GRU" || op == "LSTM" {
+		return slices.Contains([]int{inputWeights, stateWeights, biases, peepholes}, u.input)
+	}
+	return strings.HasPrefix(op, "Gather") && u.input == 0 || u.input > 0 && isLayer
 }
 
 func (m *Model) uses() map[string][]use {
 	uses := map[string][]use{}
-	for _, n := range m.file.GetGraph().GetNode() {
+	for _, n := range m.allNodes() {
 		for i, name := range n.GetInput() {
 			uses[name] = append(uses[name], use{n, i})
 		}
@@ -190,9 +194,10 @@ func (m *Model) untie(o origin) error {
 		}
 		return merged
 	})
+	nested := m.subgraphs.reads() // a subgraph stays as it is in the file
 	for _, t := range g.GetInitializer() {
 		all := uses[t.GetName()]
-		if len(all) < 2 || !o.merged(t, all) {
+		if len(all) < 2 || nested[t.GetName()] || !o.merged(t, all) {
 			continue
 		}
 		for i, u := range all[1:] {
@@ -267,6 +272,7 @@ func (m *Model) classifyInitializers() error {
 // decodeConstants decodes the values of every tensor that training does not change.
 func (m *Model) decodeConstants(changes map[*onnxpb.Tensor]bool) error {
 	left := maxConstantValues
+	maps.Copy(m.constants, m.subgraphs.constants)
 	for _, t := range tensors(m.file) {
 		if changes[t] {
 			continue

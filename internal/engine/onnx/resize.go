@@ -29,11 +29,11 @@ type resizing struct {
 func resize(n *node) graph.Value {
 	scales, sizes, y := n.fixed(2), boundedInts(n.fixed(3)), n.x
 	mode, corners := n.stringAttr("mode", "nearest"), n.stringAttr("coordinate_transformation_mode", "half_pixel")
-	plain := (mode == "nearest" || mode == "linear") && nearestModes[n.nearestMode()] != nil &&
+	plain := slices.Contains([]string{"nearest", "linear", "cubic"}, mode) && nearestModes[n.nearestMode()] != nil &&
 		n.intAttr("antialias", 0) == 0 && n.stringAttr("keep_aspect_ratio_policy", "stretch") == "stretch" &&
 		slices.Contains([]string{"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"}, corners)
 	if !plain || (scales == nil) == (sizes == nil) {
-		return n.fail("only plain nearest and linear resizing, by scales or to sizes, is supported")
+		return n.fail("only plain nearest, linear and cubic resizing, by scales or to sizes, is supported")
 	}
 	for i, axis := range n.listedAxes(-1, len(scales)+len(sizes)) {
 		r := resizing{axis: axis, from: n.shape[axis], byScale: scales != nil, corners: corners}
@@ -46,10 +46,13 @@ func resize(n *node) graph.Value {
 			continue
 		}
 		n.along = append(n.along, axis)
-		if mode == "nearest" {
+		switch mode {
+		case "nearest":
 			y = n.resizeNearest(y, r)
-		} else {
+		case "linear":
 			y = n.resizeLinear(y, r)
+		default:
+			y = n.resizeCubic(y, r)
 		}
 	}
 	return y
@@ -71,15 +74,20 @@ func (n *node) scaledLength(from int, scale float64, corners string) int {
 	return bounded(length)
 }
 
-// place returns the coordinate in the source of pixel i of the result. unscaled divides a coordinate by the scale.
-func (r resizing) place(i int, unscaled func(float64) float64) float64 {
+// coordinate returns where pixel i of the result lies in the source. unscaled divides a coordinate by the scale.
+func (r resizing) coordinate(i int, unscaled func(float64) float64) float64 {
 	x := unscaled(float64(i)+0.5) - 0.5
 	if r.corners == "asymmetric" || r.corners == "pytorch_half_pixel" && r.size == 1 {
 		x = unscaled(float64(i))
 	} else if r.corners == "align_corners" {
 		x = float64(i) * float64(r.from-1) / float64(max(r.size-1, 1))
 	}
-	return min(max(x, 0), float64(r.from-1))
+	return x
+}
+
+// place returns the coordinate of pixel i, limited to the source.
+func (r resizing) place(i int, unscaled func(float64) float64) float64 {
+	return min(max(r.coordinate(i, unscaled), 0), float64(r.from-1))
 }
 
 // pyTorchStep returns the distance between pixels in the source, as PyTorch rounds it. PyTorch had the scale as
@@ -120,6 +128,35 @@ func (n *node) resizeLinear(y graph.Value, r resizing) graph.Value {
 	alongAxis := append(graph.Shape{r.size}, slices.Repeat([]int{1}, len(n.shape)-r.axis-1)...)
 	below := pick(math.Floor)
 	return n.Add(below, n.Mul(n.Sub(pick(math.Ceil), below), n.Reshape(share, alongAxis)))
+}
+
+// cubicWeight returns the weight of a pixel at a distance of at most 2, under the cubic kernel with the coefficient a.
+func cubicWeight(distance, a float64) float64 {
+	coefficients, weight := []float64{a + 2, -a - 3, 0, 1}, 0.0
+	if distance > 1 {
+		coefficients = []float64{a, -5 * a, 8 * a, -4 * a}
+	}
+	for _, c := range coefficients {
+		weight = float64(weight*distance) + float64(c)
+	}
+	return weight
+}
+
+// resizeCubic resizes one axis as a weighted sum of the four nearest pixels. The border pixels repeat outward.
+func (n *node) resizeCubic(y graph.Value, r resizing) graph.Value {
+	if n.intAttr("exclude_outside", 0) != 0 {
+		return n.fail("cubic resizing with exclude_outside is not supported")
+	}
+	at := func(i int) float64 { return r.coordinate(i, func(x float64) float64 { return x / r.scale }) }
+	alongAxis := append(graph.Shape{r.size}, slices.Repeat([]int{1}, len(n.shape)-r.axis-1)...)
+	a, sum := n.floatAttr("cubic_coeff_a", -0.75), n.Constant(0)
+	for _, offset := range []float64{-1, 0, 1, 2} {
+		pixel := func(i int) float64 { return math.Floor(at(i)) + offset }
+		picks := n.series(r.size, func(i int) float64 { return min(max(pixel(i), 0), float64(r.from-1)) })
+		weights := n.series(r.size, func(i int) float64 { return cubicWeight(math.Abs(pixel(i)-at(i)), a) })
+		sum = n.Add(sum, n.Mul(n.Gather(y, r.axis, picks), n.Reshape(weights, alongAxis)))
+	}
+	return sum
 }
 
 // regular reports whether every runtime picks the same pixels for this resizing. That holds if the scale is a power

@@ -83,9 +83,9 @@ func (l *lowering) narrowed(x graph.Value, k kind) graph.Value {
 // copyingOperators lists the operators that only copy or select their operands' values, so their results need no
 // narrowing.
 var copyingOperators = []string{
-	"Clip", "Concat", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather", "Identity", "Max", "MaxPool", "Min",
-	"Pad", "Relu", "Reshape", "SequenceAt", "Slice", "Split", "Squeeze", "Tile", "Transpose",
-	"Trilu", "Unsqueeze", "Where",
+	"Clip", "Concat", "ConcatFromSequence", "Constant", "ConstantOfShape", "Expand", "Flatten", "Gather",
+	"GatherElements", "GatherND", "Identity", "If", "Loop", "Max", "MaxPool", "Min", "OneHot", "Pad", "Relu", "Reshape",
+	"SequenceAt", "Slice", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze", "Where",
 }
 
 // fitToKind rounds or wraps the node's first output, so that it holds only values of its element type.

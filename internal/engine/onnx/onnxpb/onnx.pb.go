@@ -385,9 +385,10 @@ type Attribute struct {
 	S     []byte                 `protobuf:"bytes,4,opt,name=s" json:"s,omitempty"`
 	T     *Tensor                `protobuf:"bytes,5,opt,name=t" json:"t,omitempty"`
 	// A Graph, left encoded so that no message holds itself.
-	G      []byte    `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
-	Floats []float32 `protobuf:"fixed32,7,rep,name=floats" json:"floats,omitempty"`
-	Ints   []int64   `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
+	G       []byte    `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
+	Floats  []float32 `protobuf:"fixed32,7,rep,name=floats" json:"floats,omitempty"`
+	Ints    []int64   `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
+	Strings [][]byte  `protobuf:"bytes,9,rep,name=strings" json:"strings,omitempty"`
 	// Which of those is set: 1 for f, 2 for i, 3 for s, 4 for t, 5 for g, 6 for floats, 7 for ints.
 	Type          *int32 `protobuf:"varint,20,opt,name=type" json:"type,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -476,6 +477,13 @@ func (x *Attribute) GetFloats() []float32 {
 func (x *Attribute) GetInts() []int64 {
 	if x != nil {
 		return x.Ints
+	}
+	return nil
+}
+
+func (x *Attribute) GetStrings() [][]byte {
+	if x != nil {
+		return x.Strings
 	}
 	return nil
 }
@@ -911,7 +919,7 @@ const file_assay_onnx_v1_onnx_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x17\n" +
 	"\aop_type\x18\x04 \x01(\tR\x06opType\x126\n" +
 	"\tattribute\x18\x05 \x03(\v2\x18.assay.onnx.v1.AttributeR\tattribute\x12\x16\n" +
-	"\x06domain\x18\a \x01(\tR\x06domain\"\xbc\x01\n" +
+	"\x06domain\x18\a \x01(\tR\x06domain\"\xd6\x01\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\f\n" +
 	"\x01f\x18\x02 \x01(\x02R\x01f\x12\f\n" +
@@ -920,7 +928,8 @@ const file_assay_onnx_v1_onnx_proto_rawDesc = "" +
 	"\x01t\x18\x05 \x01(\v2\x15.assay.onnx.v1.TensorR\x01t\x12\f\n" +
 	"\x01g\x18\x06 \x01(\fR\x01g\x12\x16\n" +
 	"\x06floats\x18\a \x03(\x02R\x06floats\x12\x12\n" +
-	"\x04ints\x18\b \x03(\x03R\x04ints\x12\x12\n" +
+	"\x04ints\x18\b \x03(\x03R\x04ints\x12\x18\n" +
+	"\astrings\x18\t \x03(\fR\astrings\x12\x12\n" +
 	"\x04type\x18\x14 \x01(\x05R\x04type\"\xd6\x02\n" +
 	"\x06Tensor\x12\x12\n" +
 	"\x04dims\x18\x01 \x03(\x03R\x04dims\x12\x1b\n" +
