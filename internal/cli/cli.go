@@ -52,7 +52,7 @@ func Main(args []string) int {
 }
 
 // Commands returns the tree of all commands, so that tests can inspect their names and flags.
-func Commands() *cobra.Command { return rootCommand(new(app.App)) }
+func Commands() *cobra.Command { return rootCommand(&app.App{Progress: app.NewProgress(io.Discard)}) }
 
 // run executes one command line, and returns the exit status.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
@@ -86,7 +86,9 @@ func reportFailure(a *app.App, cmd *cobra.Command, err error) int {
 		a.JSON = a.JSON || slices.Contains(a.Args, "--json")
 	}
 	message = secret.Redact(message)
-	_, _ = fmt.Fprintln(a.Stderr, "assay:", message)
+	if !a.Progress.Emit(app.Event{Kind: "error", Text: message}) {
+		_, _ = fmt.Fprintln(a.Stderr, "assay:", message)
+	}
 	if !a.Reported {
 		_ = a.Report(map[string]string{"error": message}, func(*app.Table) {})
 	}
@@ -122,6 +124,8 @@ Flags that describe one act, such as --expires, come only from the command line.
 	}
 	root.SetHelpCommand(&cobra.Command{Use: "help [COMMAND]", Short: "Explain a command", RunE: help})
 	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print the result as one JSON object")
+	root.PersistentFlags().BoolVar(&a.Progress.Events, "events", false,
+		"for a program that runs this one: write progress as lines of JSON, and stop when standard input ends")
 	root.PersistentFlags().StringArray("config", nil,
 		"a YAML `file` of settings, named as the flags are; several are layered in order")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

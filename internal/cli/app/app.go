@@ -39,6 +39,9 @@ type App struct {
 	Started bool
 	// Reported is set once the command's result has been written to Stdout.
 	Reported bool
+
+	// input holds the unread lines of standard input, under --events.
+	input chan string
 }
 
 // A RunFunc does the work of a command. It receives the command's positional arguments.
@@ -85,7 +88,9 @@ func (a *App) Command(use, short string, run RunFunc) *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			a.Started = true
-			return run(cmd.Context(), args)
+			ctx, stop := a.followInput(cmd.Context())
+			defer stop()
+			return run(ctx, args)
 		},
 	}
 }

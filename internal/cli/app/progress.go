@@ -16,6 +16,9 @@ import (
 //
 // Its methods ignore errors from writing, since there is nowhere left to report them.
 type Progress struct {
+	// Events is the value of --events, under which notes and progress are written as lines of JSON.
+	Events bool
+
 	w       io.Writer
 	columns int // the terminal's width, or 0 if w is not a terminal
 
@@ -53,7 +56,9 @@ func (p *Progress) Note(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.eraseBar()
-	_, _ = fmt.Fprintf(p.w, format+"\n", args...)
+	if text := fmt.Sprintf(format, args...); !p.emit(Event{Kind: "note", Text: text}) {
+		_, _ = fmt.Fprintln(p.w, text)
+	}
 }
 
 // Status says what is being done, for work whose size is not known.
@@ -87,10 +92,17 @@ func (p *Progress) show(line string, done, total int64) {
 	const barInterval, lineInterval = 50 * time.Millisecond, 5 * time.Second
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if since := time.Since(p.shownAt); since < barInterval || p.columns <= 0 && since < lineInterval {
+	interval := barInterval
+	if p.columns <= 0 && !p.Events {
+		interval = lineInterval
+	}
+	if time.Since(p.shownAt) < interval {
 		return
 	}
 	p.shownAt = time.Now()
+	if p.emit(Event{Kind: "progress", Text: line, Done: done, Total: total}) {
+		return
+	}
 	if p.columns <= 0 {
 		_, _ = fmt.Fprintln(p.w, line)
 		return

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/wire/client"
@@ -23,6 +24,7 @@ func (a *commands) jobCommand() *cobra.Command {
 		a.topUpCommand(),
 		a.ClientCommand("status ID", "Show a job", a.status),
 		withSuspectsFlag(a.ClientCommand("wait ID", "Follow a job to its end, and exit 0 only if it succeeds", a.wait)),
+		a.ClientCommand("history ID", "List a job's losses, validations and incidents", a.history),
 		a.ClientCommand("list", "List jobs, the newest first", a.list),
 		a.ClientCommand("cancel ID", "End a job, and keep what it has finished", a.cancel),
 		a.ClientCommand("rm ID", "Delete a job that has ended, with its model and transcript", a.remove),
@@ -59,6 +61,9 @@ func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []str
 		convicted int
 	)
 	job, err := cluster.Watch(ctx, args[0], func(j *assayv1.Job) {
+		if a.Progress.Events {
+			a.Progress.Emit(app.Event{Kind: "job", Job: NewJobJSON(proto.CloneOf(j))})
+		}
 		for ; convicted < len(j.GetConvicted()); convicted++ {
 			a.Progress.Note("an audit convicted %s", j.GetConvicted()[convicted])
 		}

@@ -19,11 +19,26 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// standardInput is the name of a job file that stands for standard input.
+const standardInput = "-"
+
+// readJobFile reads the job file at path, or on standard input.
+func (a *commands) readJobFile(ctx context.Context, path string) (*jobfile.File, error) {
+	if path != standardInput {
+		return jobfile.Read(path)
+	}
+	text, err := a.ReadInput(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return jobfile.Parse(text)
+}
+
 // readJob reads a job file, and the model files and the dataset that it names. The model is read first, since a bad
 // model is found more quickly than bad data. The caller must remove the returned files.
 func (a *commands) readJob(ctx context.Context, path string, access jobinput.Access,
 ) (*jobfile.File, *jobinput.Files, error) {
-	file, err := jobfile.Read(path)
+	file, err := a.readJobFile(ctx, path)
 	if err != nil {
 		return nil, nil, usererr.Wrap(err)
 	}

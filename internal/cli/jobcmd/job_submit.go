@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -124,11 +122,10 @@ func (s *submission) agreeToCost(
 	}
 	sum := cmp.Or(spec.GetBudget(), xmr.Format(quote.GetTotal()))
 	s.Progress.Note("This job puts %s XMR of real money into escrow, on the cluster at %s.", sum, s.Target.Describe())
-	if s.yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+	if s.yes || !s.CanAsk() {
 		return nil
 	}
-	_, _ = fmt.Fprint(s.Stderr, "Go on? [y/N] ")
-	answer, err := app.AwaitLine(ctx, app.ReadLine)
+	answer, err := s.Ask(ctx, "Go on? [y/N] ")
 	if err != nil || !strings.EqualFold(answer, "y") && !strings.EqualFold(answer, "yes") {
 		return cmp.Or(err, errors.New("no job was submitted"))
 	}

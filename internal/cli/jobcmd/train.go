@@ -35,6 +35,9 @@ func (a *commands) trainCommand() *cobra.Command {
 		}
 		defer files.Remove()
 		name := strings.TrimSuffix(filepath.Base(args[0]), filepath.Ext(args[0]))
+		if args[0] == standardInput {
+			name = "job"
+		}
 		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", name)))
 		job, err := localrun.Train(ctx, localrun.Config{
 			Spec: file.Spec, Files: files, Dir: dir, Machine: machine, Resume: resume,
@@ -43,7 +46,11 @@ func (a *commands) trainCommand() *cobra.Command {
 		if err != nil {
 			return file.Locate(err)
 		}
-		return errors.Join(a.Report(NewJobJSON(job), func(t *app.Table) {
+		result := struct {
+			JobJSON
+			Directory rundir.Dir `json:"directory"`
+		}{NewJobJSON(job), dir}
+		return errors.Join(a.Report(result, func(t *app.Table) {
 			describeTraining(t, job)
 			t.Row("saved in\t%s", dir)
 		}), Failure(job))

@@ -140,6 +140,9 @@ func shownValue(f *pflag.Flag) string {
 // showSettings prints the list of settings in force on standard error. Under --log-format json it prints the list as a
 // log record.
 func showSettings(a *app.App, list string) {
+	if a.Progress.Emit(app.Event{Kind: "settings", Text: list}) {
+		return
+	}
 	if a.LogFormat != "json" {
 		a.Progress.Note("settings: %s", list)
 		return

@@ -4,9 +4,12 @@ package jobfile
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/job/jobspec"
@@ -28,8 +31,22 @@ func Read(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	return decode(root, path)
+}
+
+// Parse is like Read, for a job that is in no file. Its relative paths start from the working directory.
+func Parse(text io.Reader) (*File, error) {
+	root, err := yamlfile.Parse("the job", text)
+	if err != nil {
+		return nil, err
+	}
+	return decode(root, "")
+}
+
+// decode converts and checks the parsed job file at path, which is "" for a job that is in no file.
+func decode(root *yaml.Node, path string) (*File, error) {
 	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}}
-	err = f.decodeMessage(root, f.Spec.ProtoReflect(), "")
+	err := f.decodeMessage(root, f.Spec.ProtoReflect(), "")
 	if err == nil {
 		err = jobspec.Check(f.Spec)
 	}
@@ -57,7 +74,7 @@ func (f *File) beside(path string) string {
 // field, the line is that of the nearest enclosing field. Other errors are returned unchanged.
 func (f *File) Locate(err error) error {
 	var specErr *jobspec.Error
-	if !errors.As(err, &specErr) {
+	if f.path == "" || !errors.As(err, &specErr) {
 		return err
 	}
 	for field := specErr.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {

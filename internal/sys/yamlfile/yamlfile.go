@@ -35,8 +35,15 @@ func read(path string, orList bool) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = file.Close() }() // the file is only read
+	return parse(path, file, orList)
+}
+
+// Parse is like Read, for a text that is in no file. Its errors call the text by the given name.
+func Parse(name string, text io.Reader) (*yaml.Node, error) { return parse(name, text, false) }
+
+func parse(path string, file io.Reader, orList bool) (*yaml.Node, error) {
 	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
-	err = errors.Join(err, file.Close())
 	if err != nil {
 		return nil, err
 	}

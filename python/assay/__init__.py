@@ -1,0 +1,43 @@
+"""Assay trains neural networks on machines that nobody has to trust.
+
+`fit` trains a PyTorch module, `train` runs a job file on this machine, and `Client` calls a
+cluster. All three run the native program that this package carries. Only `fit` needs PyTorch.
+"""
+
+from typing import TYPE_CHECKING
+
+from ._client import Client
+from ._error import Error
+from ._job import Job
+from ._results import Balance, History, Incident, Loss, Quote, Validation
+from ._train import train
+
+# fit is left out, so that `from assay import *` needs no PyTorch.
+__all__ = [
+    "Balance",
+    "Client",
+    "Error",
+    "History",
+    "Incident",
+    "Job",
+    "Loss",
+    "Quote",
+    "Validation",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from ._fit import fit as fit
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports fit, and with it PyTorch, when it is first used."""
+        if name != "fit":
+            raise AttributeError(f"module 'assay' has no attribute {name!r}")
+        try:
+            import torch  # noqa: F401
+        except ModuleNotFoundError as error:
+            raise Error("assay.fit needs PyTorch; install it with: pip install torch") from error
+        from ._fit import fit
+
+        return fit

@@ -1,0 +1,121 @@
+"""The typed results of the program's commands, apart from the job. All money is in XMR."""
+
+import csv
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+
+def xmr(piconero: str) -> Decimal:
+    """Converts an amount from the program's JSON to XMR, without rounding."""
+    whole, fraction = divmod(int(piconero), 10**12)
+    return Decimal(f"{whole}.{fraction:012}".rstrip("0"))
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a job would cost: from `least` to `total`. Without a budget, `total` goes in escrow."""
+
+    work: Decimal
+    audits: Decimal
+    fee: Decimal
+    least: Decimal
+    total: Decimal
+    price: Decimal
+    """The price of 10^12 operations."""
+    balance: Decimal
+    play_money: bool
+    tokens: int | None
+    """How many tokens a job on a pretrained model reads."""
+
+    @classmethod
+    def _from_json(cls, result: dict[str, Any]) -> Self:
+        sums = ("work", "audits", "fee", "least", "total", "price", "balance")
+        amounts = {name: xmr(result[name]) for name in sums}
+        return cls(**amounts, play_money=result["play_money"], tokens=result.get("tokens"))
+
+
+@dataclass(frozen=True)
+class Balance:
+    """An account's money: what it can spend, what its jobs hold, and what is on its way out."""
+
+    available: Decimal
+    escrow: Decimal
+    withdrawing: Decimal
+    deposit_address: str
+    play_money: bool
+
+    @classmethod
+    def _from_json(cls, result: dict[str, Any]) -> Self:
+        return cls(
+            available=xmr(result["balance"]),
+            escrow=xmr(result["escrow"]),
+            withdrawing=xmr(result["withdrawing"]),
+            deposit_address=result["deposit_address"],
+            play_money=result["play_money"],
+        )
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The mean training loss of the rounds since the previous point, up to `round`."""
+
+    round: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The score on the validation rows after `round` rounds. Real labels have no accuracy."""
+
+    round: int
+    loss: float
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """The conviction of a peer, or the rerun of a job that diverged if `peer_id` is empty."""
+
+    time: datetime
+    round: int
+    peer_id: str
+    back_to: int | None
+    """The round to which the job was rewound, if it was."""
+
+
+@dataclass(frozen=True)
+class History:
+    """A job's curves and incidents. A cluster gives at most about 600 points of each curve."""
+
+    losses: list[Loss]
+    validations: list[Validation]
+    incidents: list[Incident]
+
+    @classmethod
+    def _from_json(cls, result: dict[str, Any]) -> Self:
+        return cls(
+            [Loss(point["round"], point["loss"]) for point in result["losses"]],
+            [Validation(v["round"], v["loss"], v["accuracy"]) for v in result["validations"]],
+            [
+                Incident(datetime.fromisoformat(i["time"]), i["round"], i["peer_id"], i["back_to"])
+                for i in result["incidents"]
+            ],
+        )
+
+    @classmethod
+    def _from_metrics(cls, path: Path) -> Self:
+        """Reads the metrics.csv of a local run."""
+        history = cls([], [], [])
+        with path.open(newline="") as file:
+            for row in csv.DictReader(file):
+                done = int(row["round"])
+                history.losses.append(Loss(done, float(row["train_loss"])))
+                if loss := row["validation_loss"]:
+                    accuracy = row["validation_accuracy"]
+                    # A round validates the model that it starts from.
+                    score = Validation(done - 1, float(loss), float(accuracy) if accuracy else None)
+                    history.validations.append(score)
+        return history
