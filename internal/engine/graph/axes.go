@@ -160,6 +160,24 @@ func (g *Graph) ScatterAdd(updates Value, axis int, indices Value, entries int) 
 	return g.add(GatherGrad, Attributes{From: axis}, sums, updates, indices)
 }
 
+// GatherInParts is a Gather along the first axis, whose table consists of one equal part for each row of the matrix
+// indices. The caller promises that a row's indices select no entry outside its part, and RowsApart relies on that.
+func (g *Graph) GatherInParts(table, indices Value) Value {
+	return g.inParts(g.Gather(table, 0, indices), indices)
+}
+
+// ScatterAddInParts is the adjoint of GatherInParts, and takes the same promise.
+func (g *Graph) ScatterAddInParts(updates, indices Value, entries int) Value {
+	return g.inParts(g.ScatterAdd(updates, 0, indices, entries), indices)
+}
+
+func (g *Graph) inParts(v, indices Value) Value {
+	if v != None {
+		g.nodes[v].attr.Parts = g.Shape(indices)[0]
+	}
+	return v
+}
+
 // Entry returns the position that a Gather index selects on an axis of that many entries, or -1 if it is out of range.
 func Entry(index float64, entries int) int {
 	if index < 0 {

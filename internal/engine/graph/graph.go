@@ -66,6 +66,7 @@ type Attributes struct {
 	Start, Step int       // Slice
 	Window                // convolution and pooling
 	Groups      int       // convolution
+	Parts       int       // Gather: the number of parts that GatherInParts promises, or 0
 	Seed        uint64    // Uniform
 	Stream      int       // Uniform
 

@@ -55,7 +55,12 @@ func joined(a, b rowStride) rowStride {
 // moved returns the rowStride that x has in a result of this shape. axisOf gives the result's axis for an axis of x, or
 // -1 if the operator works along that axis.
 func (t rowTracer) moved(x Value, result Shape, axisOf func(axis int) int) rowStride {
-	stride, shape := int(t.strides[x]), t.Shape(x)
+	return t.movedAs(x, t.Shape(x), result, axisOf)
+}
+
+// movedAs is like moved, but takes x to have another shape of the same size.
+func (t rowTracer) movedAs(x Value, shape, result Shape, axisOf func(axis int) int) rowStride {
+	stride := int(t.strides[x])
 	if stride <= 0 {
 		return rowStride(stride)
 	}
@@ -93,6 +98,9 @@ func (t rowTracer) trace(n node) (r rowStride) {
 		return noRow
 	}
 	x, attr := n.inputs[0], n.attr
+	if attr.Parts > 0 {
+		return t.traceParts(n)
+	}
 	switch n.op {
 	case Expand, ReduceSum, ReduceMax:
 		return t.moved(x, n.shape, allBut(attr.From, attr.To, 0))
@@ -105,6 +113,9 @@ func (t rowTracer) trace(n node) (r rowStride) {
 	case Gather:
 		indices := n.inputs[1]
 		table := t.moved(x, n.shape, allBut(attr.From, attr.From+1, len(t.Shape(indices))-1))
+		if table == manyRows {
+			table = t.traceFixedPicks(n)
+		}
 		return joined(table, t.moved(indices, n.shape, allBut(0, 0, attr.From)))
 	case GatherGrad:
 		picks := len(t.Shape(n.inputs[1]))
@@ -126,10 +137,49 @@ func (t rowTracer) trace(n node) (r rowStride) {
 	for _, operand := range n.inputs {
 		r = joined(r, t.strides[operand])
 	}
-	if r != noRow && n.op != opReshape && !slices.Contains(Elementwise, n.op) {
+	detached := n.op == opKnownGradients && len(n.inputs) == 1
+	if r != noRow && n.op != opReshape && !detached && !slices.Contains(Elementwise, n.op) {
 		return manyRows
 	}
 	return r
+}
+
+// traceParts returns the rowStride of a GatherInParts or a ScatterAddInParts. Both work along the middle axis of
+// tensors of the shape [parts, entries or picks, width].
+func (t rowTracer) traceParts(n node) rowStride {
+	x, indices, parts := n.inputs[0], n.inputs[1], n.attr.Parts
+	width, picks := n.shape[1:].Size(), only(0)
+	if n.op == Gather {
+		width, picks = n.shape[2:].Size(), only(0, 1)
+	}
+	parted := func(s Shape) Shape { return Shape{parts, s.Size() / parts / width, width} }
+	values := t.movedAs(x, parted(t.Shape(x)), parted(n.shape), only(0, -1, 2))
+	if values == manyRows && n.op == Gather {
+		values = t.traceFixedPicks(n)
+	}
+	return joined(values, t.moved(indices, parted(n.shape), picks))
+}
+
+// traceFixedPicks returns the rowStride of a Gather along the rows. The result has one if the indices are constant,
+// and pick equally many entries from each row in turn, as those of an attention mask do.
+func (t rowTracer) traceFixedPicks(n node) rowStride {
+	table, stride := t.Shape(n.inputs[0])[n.attr.From:], int(t.strides[n.inputs[0]])
+	width := table[1:].Size()
+	if stride <= 0 || stride%width != 0 || table.Size()%(stride*t.rows) != 0 {
+		return manyRows
+	}
+	indices, _ := t.Fold(n.inputs[1])
+	rowOf := func(index float64) int { return Entry(index, table[0]) * width / stride % t.rows }
+	run := slices.IndexFunc(indices, func(index float64) bool { return rowOf(index) != 0 })
+	if run < 1 || len(indices)%(run*t.rows) != 0 {
+		return manyRows
+	}
+	for i, index := range indices {
+		if Entry(index, table[0]) < 0 || rowOf(index) != i/run%t.rows {
+			return manyRows
+		}
+	}
+	return rowStride(run * width)
 }
 
 // traceConcat returns the rowStride of a Concat. Rows may lie along the joined axis too, if every part holds whole

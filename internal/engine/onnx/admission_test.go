@@ -34,6 +34,17 @@ var mixers = map[string]func(b *onnx.Builder) string{
 	"centred on the batch": func(b *onnx.Builder) string {
 		return b.Node("Sub", nil, onnx.Input, b.Node("ReduceMean", nil, onnx.Input, b.Ints(0)))
 	},
+	"summed up the batch": func(b *onnx.Builder) string {
+		return b.Node("CumSum", onnx.Attributes{"reverse", 1}, onnx.Input, b.Ints(0))
+	},
+	"contrastive by Einsum": func(b *onnx.Builder) string {
+		return b.Node("Einsum", onnx.Attributes{"equation", "ai,bi,bj->aj"}, onnx.Input, onnx.Input, onnx.Input)
+	},
+	"recurrent over the batch": func(b *onnx.Builder) string {
+		weights := b.Tensor(onnx.Tensor{Name: "weight", Shape: graph.Shape{1, 6, 6}})
+		steps := b.Node("Unsqueeze", nil, onnx.Input, b.Ints(1))
+		return b.Node("Flatten", nil, b.Node("RNN", onnx.Attributes{"direction", "reverse"}, steps, weights, weights))
+	},
 	"whitened by the batch": func(b *onnx.Builder) string {
 		gram := b.Node("MatMul", nil, b.Node("Transpose", nil, onnx.Input), onnx.Input)
 		return b.Node("MatMul", nil, onnx.Input, gram)

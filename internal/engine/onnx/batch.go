@@ -140,7 +140,7 @@ func (s *stretch) keepRowsApart(n *node, along []int) {
 	batchAxes := s.stretched(n.lowering, n.source.GetInput()[0])
 	paired := len(s.stretched(n.lowering, n.source.GetOutput()[0])) > 1
 	crossed := slices.IndexFunc(along, func(axis int) bool { return slices.Contains(batchAxes, axis) })
-	if !paired && crossed < 0 && (!n.keepsItsBatch || batchAxes == nil) {
+	if !paired && crossed < 0 {
 		return
 	}
 	op := n.source.GetOpType()

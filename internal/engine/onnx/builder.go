@@ -17,7 +17,8 @@ type Builder struct {
 	tensors []Tensor
 }
 
-// Attributes lists a node's attributes as alternating names and values. A value is an int, a []int or a float64.
+// Attributes lists a node's attributes as alternating names and values. A value is an int, a []int, a string or a
+// float64.
 type Attributes []any
 
 // Tensor declares the next tensor of the weights, and returns its name.
@@ -52,6 +53,8 @@ func newNode(op, name string, attributes Attributes, inputs ...string) *onnxpb.N
 			a.Type, a.F = new(int32(1)), new(float32(v))
 		case int:
 			a.Type, a.I = new(int32(2)), new(int64(v))
+		case string:
+			a.Type, a.S = new(int32(3)), []byte(v)
 		case *onnxpb.Tensor:
 			a.Type, a.T = new(int32(4)), v
 		case *onnxpb.Graph:

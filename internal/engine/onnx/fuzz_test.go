@@ -20,7 +20,8 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-var seedModels = strings.Fields("mlp_a mlp_b encoder_fixed functions_a functions_b windows_a windows_b")
+var seedModels = strings.Fields("mlp_a mlp_b encoder_fixed functions_a functions_b windows_a windows_b " +
+	"gru_a lstm_fixed indexing_b indexing_fixed looping_b volumes_a")
 
 // exercise parses, exports and runs a file for as long as it is accepted, none of which may panic. It reports whether
 // the model ran.
@@ -91,7 +92,7 @@ func garble(rng *rand.Rand, g *onnxpb.Graph) {
 		n.Input = inputs[:rng.IntN(len(n.GetInput())+2)]
 	case 2:
 		name := pick(rng, strings.Fields("axis axes perm pads strides dilations kernel_shape group num_groups "+
-			"ceil_mode to start end output_padding keepdims"))
+			"ceil_mode to start end output_padding keepdims batch_dims layout new_axis exclusive reverse"))
 		attribute := &onnxpb.Attribute{Name: &name, I: new(number()), Ints: numbers()}
 		n.Attribute = slices.Insert(n.GetAttribute(), 0, attribute)
 	default:

@@ -69,7 +69,6 @@ func (n *node) onJoinedTables(work func(operands ...graph.Value) graph.Value, op
 	if n.failed() {
 		return graph.None
 	}
-	n.keepsItsBatch = true // indices for one batch size say nothing of the rows of another
 	shape := n.Shape(operands[0])
 	tables, entries := shape[0], shape[1]
 	switch {
@@ -90,7 +89,8 @@ func (n *node) onJoinedTables(work func(operands ...graph.Value) graph.Value, op
 
 // pick returns the entries of each table that its resolved indices select, with the shape [tables, picks, width].
 func (n *node) pick(tables, indices graph.Value) graph.Value {
-	return n.onJoinedTables(func(x ...graph.Value) graph.Value { return n.Gather(x[0], 0, x[1]) }, tables, indices)
+	gather := func(x ...graph.Value) graph.Value { return n.GatherInParts(x[0], x[1]) }
+	return n.onJoinedTables(gather, tables, indices)
 }
 
 // linesAlong returns x as a matrix that has a row for each line of values along the axis. Further lengths, such as a
@@ -125,6 +125,9 @@ func (n *node) elementIndices(axis int) graph.Shape {
 	fits := len(shape) == len(n.shape)
 	for i := 0; fits && i < len(shape); i++ {
 		fits = i == axis || shape[i] <= n.shape[i]
+		if i != axis && shape[i] != n.shape[i] {
+			n.along = append(n.along, i)
+		}
 	}
 	if !fits {
 		n.fail("indices of shape %v do not fit a tensor of shape %v", shape, n.shape)
@@ -153,7 +156,7 @@ func (n *node) coordinates(batchAxes int) (tables, indices graph.Value, picked g
 		return n.fail("indices of shape %v do not fit a tensor of shape %v", shape, n.shape), graph.None, nil
 	}
 	end := batchAxes + shape[last]
-	indices = n.Constant(0)
+	n.along, indices = graph.Axes(batchAxes, end), n.Constant(0)
 	for i, entries := range n.shape[batchAxes:end] {
 		indices = n.Add(n.Scale(indices, float64(entries)), n.resolved(n.Slice(n.in(1), last, i, 1, 1), entries))
 	}
@@ -217,7 +220,7 @@ func (n *node) scatter(tables, indices, updates graph.Value) graph.Value {
 		}
 		count, entries, width := n.Shape(indices)[0], n.Shape(table)[0], n.Shape(table)[1]
 		if reduction == "add" {
-			table = n.Add(table, n.ScatterAdd(updates, 0, indices, entries))
+			table = n.Add(table, n.ScatterAddInParts(updates, indices, entries))
 		} else {
 			table = n.overwritten(table, indices, updates)
 		}
@@ -234,7 +237,7 @@ func (n *node) scatter(tables, indices, updates graph.Value) graph.Value {
 func (n *node) overwritten(table, indices, updates graph.Value) graph.Value {
 	shape, entries := n.Shape(indices), n.Shape(table)[0]
 	marked := func(picks graph.Value) graph.Value {
-		return n.less(n.Constant(0), n.ScatterAdd(picks, 0, indices, entries))
+		return n.less(n.Constant(0), n.ScatterAddInParts(picks, indices, entries))
 	}
 	// The winners are found by their positions, a bit at a time from the highest. An update drops out if it lacks a
 	// bit that one of its remaining rivals has.
@@ -244,12 +247,12 @@ func (n *node) overwritten(table, indices, updates graph.Value) graph.Value {
 		if bit < shape[1] {
 			has := n.not(n.less(position, n.Constant(float64(bit))))
 			position = n.Sub(position, n.Scale(has, float64(bit)))
-			wins = n.Mul(wins, n.Map(graph.Equal, has, n.Gather(marked(n.Mul(wins, has)), 0, indices)))
+			wins = n.Mul(wins, n.Map(graph.Equal, has, n.GatherInParts(marked(n.Mul(wins, has)), indices)))
 		}
 	}
 	finite := n.where(n.less(n.Abs(updates), n.Constant(math.Inf(1))), updates, n.Constant(0))
 	wins = n.Reshape(wins, graph.Shape{shape[0], shape[1], 1})
-	written := n.ScatterAdd(n.where(wins, updates, n.Sub(finite, n.Detach(finite))), 0, indices, entries)
+	written := n.ScatterAddInParts(n.where(wins, updates, n.Sub(finite, n.Detach(finite))), indices, entries)
 	return n.where(n.Reshape(marked(all), graph.Shape{entries, 1}), written, table)
 }
 

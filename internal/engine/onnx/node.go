@@ -23,8 +23,6 @@ type node struct {
 	out   value
 	more  []value
 	along []int // the axes of x that the operator works along
-	// keepsItsBatch is set if x cannot be stretched to another batch size than the file's.
-	keepsItsBatch bool
 }
 
 // An operator says how to lower one ONNX operator. inputs is the fewest inputs that a node must have, and lower adds

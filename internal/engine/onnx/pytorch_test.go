@@ -49,6 +49,15 @@ var pytorchCases = []pytorchCase{
 	},
 	{name: "mse", data: "reals.npz", exporters: "b", rate: 0.1},
 	{name: "frozen", data: "reals.npz", exporters: "b", rate: 0.1, settings: "loss: {l1: {}}", freeze: `"0", "1.*"`},
+	{name: "lstm", data: "table.npz", exporters: "b fixed", rate: 0.1},
+	{name: "gru", data: "table.npz", exporters: "a b", rate: 0.1},
+	{name: "rnn", data: "table.npz", exporters: "b", rate: 0.1},
+	{name: "convnext", data: "images.npz", exporters: "a b", rate: 0.1},
+	{name: "distilbert", data: "text.txt", exporters: "a b", rate: 0.02},
+	{name: "gpt2", data: "text.txt", exporters: "a b fixed", rate: 0.02},
+	{name: "volumes", data: "images.npz", exporters: "a b", rate: 0.1},
+	{name: "looping", data: "table.npz", exporters: "b", rate: 0.1},
+	{name: "indexing", data: "table.npz", exporters: "b fixed", rate: 0.1},
 }
 
 func (c pytorchCase) text(t *testing.T, model string) string {

@@ -102,6 +102,12 @@ func (s *subgraph) survey() error {
 		read := &onnxpb.Node{Input: n.GetInput(), Output: n.GetOutput(), Attribute: n.GetAttribute()}
 		s.defined, s.effort = append(s.defined, n.GetOutput()...), s.effort+effortOfANode+proto.Size(read)
 	}
+	slices.Sort(s.defined)
+	for _, v := range s.GetOutput() {
+		if _, own := slices.BinarySearch(s.defined, v.GetName()); !own {
+			return fmt.Errorf("no node of the subgraph makes its output, %.100q", v.GetName())
+		}
+	}
 	return nil
 }
 
@@ -159,7 +165,7 @@ func (n *node) call(attribute string, inputs []value, outputs int) (results []va
 	for _, output := range body.GetOutput() {
 		v, made := n.values[output.GetName()]
 		if !made {
-			n.fail("no node makes the subgraph's output %.100q", output.GetName())
+			n.fail("the subgraph's output %.100q is not computed", output.GetName())
 			return nil
 		}
 		results = append(results, v)

@@ -1,16 +1,19 @@
-"""Writes the fixtures in this folder. It needs torch 2.10, onnx, onnxscript and safetensors.
+"""Writes the fixtures in this folder. It needs torch 2.10, onnx, onnxscript, safetensors and
+transformers 5.27.
 
 Each case gets its model under one or more exporters, and NAME.safetensors: the state after
 five full-batch rounds of SGD in PyTorch. pytorch_test.go has the same cases as jobs.
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import networks
 import numpy as np
 import onnx
+import stock
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -77,6 +80,23 @@ def case(
     save_file(model.state_dict(), HERE / f"{name}.safetensors")
 
 
+def token_loss(scores: Tensor, y: Tensor) -> Tensor:
+    return F.cross_entropy(scores.flatten(0, 1), y.flatten())
+
+
+def stock_cases(table: Data, images: Data, text: Data) -> None:
+    torch.manual_seed(2)
+    case("lstm", stock.Recurrent(nn.LSTM), table, "b fixed")
+    case("gru", stock.Recurrent(nn.GRU), table)
+    case("rnn", stock.Recurrent(partial(nn.RNN, nonlinearity="relu")), table, "b")
+    case("convnext", stock.ConvNeXt(), images)
+    case("distilbert", stock.distilbert(), text, loss=token_loss, rate=0.02)
+    case("gpt2", stock.gpt2(), text, "a b fixed", token_loss, rate=0.02)
+    case("volumes", stock.Volumes(), images)
+    case("looping", stock.Looping(), table, "b")
+    case("indexing", stock.Indexing(), table, "b fixed")
+
+
 def main() -> None:
     torch.manual_seed(1)
     classes = torch.arange(ROWS) % 3
@@ -88,17 +108,12 @@ def main() -> None:
     # Every row of the text is the same, so it does not matter which ones are held out.
     (HERE / "text.txt").write_text("assay " * 13 + "a")
     line = torch.tensor(list(b"assay a")).repeat(ROWS, 1)
+    text = line[:, :-1], line[:, 1:]
 
     case("mlp", networks.mlp(3), table)
     case("cnn", networks.cnn(), images, "a b default", rate=0.02)
     case("resnet", networks.NarrowResNet18(), images, rate=0.002)
-    case(
-        "transformer",
-        networks.Transformer(),
-        (line[:, :-1], line[:, 1:]),
-        "a b default fixed",
-        lambda scores, y: F.cross_entropy(scores.flatten(0, 1), y.flatten()),
-    )
+    case("transformer", networks.Transformer(), text, "a b default fixed", token_loss)
     case("encoder", networks.Encoder(), table, "a b fixed")
     case("functions", networks.Functions(), table)
     case("windows", networks.Windows(), images)
@@ -110,6 +125,7 @@ def main() -> None:
     case("binary", networks.mlp(1), (pairs[0], pairs[1].float()[:, None]), "b", binary)
     case("mse", networks.mlp(2), reals, "b", F.mse_loss)
     case("frozen", networks.mlp(2), reals, "b", F.l1_loss, frozen_layers=2)
+    stock_cases(table, images, text)
 
 
 if __name__ == "__main__":
