@@ -1,4 +1,4 @@
-// Package jobcmd has the commands that run jobs and use their results: assay train, job, predict and replay.
+// Package jobcmd has the commands that run jobs and use their results: assay train, job, predict, replay and probe.
 package jobcmd
 
 import (
@@ -13,5 +13,5 @@ type commands struct{ *app.App }
 // Commands returns the commands of this package that stand directly under assay.
 func Commands(shared *app.App) []*cobra.Command {
 	a := &commands{App: shared}
-	return []*cobra.Command{a.trainCommand(), a.jobCommand(), a.predictCommand(), a.replayCommand()}
+	return []*cobra.Command{a.trainCommand(), a.jobCommand(), a.predictCommand(), a.replayCommand(), a.probeCommand()}
 }

@@ -102,6 +102,9 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 
 // claimant returns the format whose layout the file names follow, or nil if there is none. Two matches are an error.
 func (r *reading) claimant(files []unpack.File) (found *format, err error) {
+	if len(r.Spec.GetInputs()) > 0 && slices.ContainsFunc(files, isArray) {
+		return fieldsFormat, nil
+	}
 	for _, f := range formats {
 		if f.claims == nil || r.Spec.Format != nil && r.Spec.GetFormat() != f.name || !f.claims(files) {
 			continue

@@ -30,8 +30,8 @@ func ReadRecords(ctx context.Context, c Config, visit func(dataset.Split, record
 		return err
 	} else if err := recordFormat.checkOptions(r.Spec); err != nil {
 		return err
-	} else if r.Spec.Format != nil {
-		return fmt.Errorf("format does not apply to %s; remove it", recordFormat.noun)
+	} else if r.Spec.Format != nil || r.Spec.Test != nil {
+		return fmt.Errorf("neither format nor test applies to %s; remove it", recordFormat.noun)
 	}
 	files, err := r.list()
 	if err == nil {

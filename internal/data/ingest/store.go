@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/random"
@@ -18,6 +19,8 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 		return nil, err
 	} else if r.Spec.GetValidation() > 0 && src.splits[dataset.Validation].each != nil {
 		return nil, errors.New("validation does not apply, since the source has validation rows of its own; remove it")
+	} else if r.Spec.Test != nil && src.splits[dataset.Test].each != nil {
+		return nil, errors.New("test does not apply, since the source has test rows of its own; remove it")
 	}
 	layout, streams, err := r.reshape(src)
 	if err != nil {
@@ -29,18 +32,20 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 		return nil, err
 	}
 	// The test rows are taken from the end first, so that the validation option does not change them.
-	if streams[dataset.Test].each == nil {
+	if streams[dataset.Test].each == nil && r.Spec.Test == nil {
 		streams[dataset.Test] = shuffled(rows-rows/10, rows)
 		rows -= rows / 10
 	}
-	if share := r.Spec.GetValidation(); share > 0 {
+	shares := []float64{dataset.Test: r.Spec.GetTest(), dataset.Validation: r.Spec.GetValidation()}
+	for split, share := range slices.Backward(shares) {
 		held := int(float64(share*float64(rows)) + 0.5)
-		if held == 0 || held == rows {
-			return nil, fmt.Errorf("validation is %v, which would hold out %d of the %d training rows; "+
-				"leave some on each side", share, held, rows)
+		if share > 0 && (held == 0 || held == rows) {
+			return nil, fmt.Errorf("%s is %v, which would hold out %d of the %d training rows; leave some on each side",
+				dataset.Split(split), share, held, rows)
+		} else if share > 0 {
+			streams[split] = shuffled(rows-held, rows)
+			rows -= held
 		}
-		streams[dataset.Validation] = shuffled(rows-held, rows)
-		rows -= held
 	}
 	streams[dataset.Train] = shuffled(0, rows)
 	if layout.Columns != nil {

@@ -61,7 +61,7 @@ func (m *Manifest) SummarizeLabels(split Split, fetch Fetch) (LabelSummary, erro
 		s.Counts = make([]int, classes)
 	}
 	err := m.EachLabels(split, fetch, func(labels []float32) {
-		if s.Rows == 0 {
+		if s.Rows == 0 && len(labels) > 0 {
 			s.Least, s.Greatest = labels[0], labels[0]
 		}
 		s.Rows++

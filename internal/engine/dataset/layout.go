@@ -49,6 +49,8 @@ type Layout struct {
 	Offsets []float64 `json:"offsets,omitempty"`
 	// Vocabulary is above every id in a dataset of tokens, and is 0 for other datasets.
 	Vocabulary int `json:"vocabulary,omitempty"`
+	// Fields, unless empty, cuts a row's inputs into named tensors. Only such a dataset may have no labels.
+	Fields []Field `json:"fields,omitempty"`
 }
 
 // A Column is a column of a table. A numeric column gives one input, and a text column one input for each category.
@@ -123,7 +125,7 @@ func (l *Layout) Validate() error {
 			fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
 	case !slices.Contains([]Storage{Pixels, Float32, Text, Tokens}, l.Storage):
 		return fmt.Errorf("the dataset has the unknown storage %.40q", l.Storage)
-	case l.Targets < 1 || l.Targets > MaxRowValues:
+	case l.Targets < 0 || l.Targets == 0 && (l.Fields == nil || l.Classes != nil) || l.Targets > MaxRowValues:
 		return fmt.Errorf("a row has %d labels, and must have 1 to %d", l.Targets, MaxRowValues)
 	case len(l.Classes) > MaxClasses:
 		return fmt.Errorf("there are %d classes, and the limit is %d", len(l.Classes), MaxClasses)
@@ -139,5 +141,5 @@ func (l *Layout) Validate() error {
 	case slices.ContainsFunc(l.Deviation, func(d float32) bool { return d <= 0 }):
 		return errors.New("a column's deviation must be above 0")
 	}
-	return l.validateTokens()
+	return errors.Join(l.validateFields(), l.validateTokens())
 }

@@ -118,7 +118,7 @@ func (m *Model) ONNX(weights []float32) []byte {
 	if m.TakesFloats() { // a new job never scales the rows of a graph that takes integers
 		scaling.Shift, scaling.Scale, card.Shift, card.Scale = card.Shift, card.Scale, nil, nil
 	}
-	return m.Export(weights, m.Data.Shape, scaling, cardKey, card.text(cardFormat))
+	return m.Export(weights, &m.Data, scaling, cardKey, card.text(cardFormat))
 }
 
 // IsONNX reports whether a file is the ONNX export of these weights, in the current or an older format.

@@ -28,7 +28,7 @@ const (
 // row alone. It returns nil if the model has no such lookup.
 func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 	var g graph.Graph
-	call := onnx.Call{X: g.Input(rowsPort, append(graph.Shape{m.SmallBatch()}, m.Data.Shape...))}
+	call := m.rehearsal(&g, g.Input(rowsPort, append(graph.Shape{m.SmallBatch()}, m.Data.Shape...)), nil)
 	weight := g.Input(weightPort, graph.Shape{}) // one scalar stands in for all the weights
 	for _, t := range m.Tensors {
 		call.Tensors = append(call.Tensors, g.Expand(weight, t.Shape))
@@ -62,7 +62,7 @@ func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 		return nil, nil
 	}
 	c.rows, c.found = make([]float32, plan.PortSizes[rowsPort]), make([]float32, plan.ResultSize)
-	c.Program, err = backend.Load(plan)
+	c.Program, err = backend.Load(plan.WithBase(m.Base))
 	if err != nil {
 		return nil, err
 	}

@@ -48,6 +48,8 @@ type Card struct {
 	LabelScale []float32 `json:"label_scale,omitempty"`
 	// Loss names the loss that the model was trained with, as a job file spells it.
 	Loss string `json:"loss"`
+	// LossOutput names the output that holds the loss, if the model computes its own.
+	LossOutput string `json:"loss_output,omitempty"`
 }
 
 // Apply adds the input scaling and the network to a graph. c.X holds unscaled rows, as the dataset stores them.
@@ -62,7 +64,17 @@ func (m *Model) Apply(g *graph.Graph, c onnx.Call) (onnx.Result, error) {
 	if len(m.Scale) > 0 {
 		c.X = g.Div(g.Sub(c.X, alongFirstAxis(m.Shift)), alongFirstAxis(m.Scale))
 	}
+	c.Fields = m.Data.Fields
 	return m.Model.Apply(g, c)
+}
+
+// rehearsal returns a call like that of an evaluation, for a graph that has the rows x but no labels.
+func (m *Model) rehearsal(g *graph.Graph, x graph.Value, tensors []graph.Value) onnx.Call {
+	c := onnx.Call{X: x, Tensors: tensors, Loss: m.LossOutput}
+	if m.Data.Targets > 0 {
+		c.Labels = func() graph.Value { return g.Expand(g.Constant(0), graph.Shape{g.Shape(x)[0], m.Data.Targets}) }
+	}
+	return c
 }
 
 // A Trial holds the facts that are learnt about a model by lowering it to a graph for inference, without running it.
@@ -76,7 +88,7 @@ type Trial struct {
 func (m *Model) Trial(batch int) (Trial, error) {
 	var g graph.Graph
 	tensors := m.Declare(&g, 0)
-	result, err := m.Apply(&g, onnx.Call{X: g.Input(1, append(graph.Shape{batch}, m.Data.Shape...)), Tensors: tensors})
+	result, err := m.Apply(&g, m.rehearsal(&g, g.Input(1, append(graph.Shape{batch}, m.Data.Shape...)), tensors))
 	if err != nil {
 		return Trial{}, err
 	}

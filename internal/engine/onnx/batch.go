@@ -42,7 +42,7 @@ func (l *lowering) stretchTo(batch int) (tried *lowering, holds bool) {
 		s.shapes[name] = l.Shape(v.Value)
 	}
 	tried = l.model.trial(l.Shape(l.X)[1:], batch, s)
-	return tried, tried.err == nil && slices.Equal(s.stretched(tried, l.model.outputName()), []int{0})
+	return tried, tried.err == nil && slices.Equal(s.stretched(tried, l.outputName()), []int{0})
 }
 
 // applyToAnotherBatch adds a model that is fixed to one batch size to a graph that has another. It stretches the

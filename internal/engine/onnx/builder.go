@@ -100,7 +100,7 @@ func (b *Builder) Model(in, out graph.Shape, tokens bool) *Model {
 	m := &Model{
 		Tensors:   b.tensors,
 		opset:     opset,
-		input:     g.GetInput()[0],
+		inputs:    g.GetInput(),
 		constants: map[*onnxpb.Tensor][]float64{},
 		file: &onnxpb.Model{
 			IrVersion:    new(int64(irVersion)),

@@ -147,7 +147,7 @@ func dropout(n *node) graph.Value {
 	if !(ratio >= 0 && ratio < 1) {
 		return n.fail("the node's ratio is %g, and must be at least 0 and below 1", ratio)
 	} else if n.Training && ratio > 0 && n.fixedNumber(2, 0) != 0 {
-		kept = n.less(n.Uniform(n.Seed, n.Counter, n.shape), n.Constant(1-float64(2*ratio)))
+		kept = n.less(n.noise(n.shape), n.Constant(1-float64(2*ratio)))
 		y = n.Mul(n.x, n.Scale(kept, 1/(1-ratio)))
 	}
 	n.more = []value{{Value: kept, kind: boolean}}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
@@ -30,15 +31,19 @@ func (m *Model) Encode(weights []float32, key, value string) []byte {
 }
 
 // Export returns an ONNX file like Encode's, but made for other runtimes. The file does its own scaling, and takes
-// any number of rows unless rows interact in the graph. row is the shape of a row in the dataset.
-func (m *Model) Export(weights []float32, row graph.Shape, scaling Scaling, key, value string) []byte {
-	file := m.forInference(weights, key, value)
+// any number of rows unless rows interact in the graph. A model with several inputs keeps its batch size, and is never
+// scaled. data is the layout of the rows that the model was trained on.
+func (m *Model) Export(weights []float32, data *dataset.Layout, scaling Scaling, key, value string) []byte {
+	file, row := m.forInference(weights, key, value), graph.Shape(data.Shape)
+	if len(m.inputs) > 1 {
+		return marshal(file)
+	}
 	var scratch graph.Graph
-	fitted, err := m.fitInput(&scratch, scratch.Input(0, slices.Concat(graph.Shape{1}, row)))
+	fitted, err := m.bind(&scratch, Call{X: scratch.Input(0, slices.Concat(graph.Shape{1}, row)), Fields: data.Fields})
 	if err != nil {
 		panic(err) // the model has been trained on such rows
 	}
-	own := m.trial(scratch.Shape(fitted)[1:], m.SmallBatch(), nil)
+	own := m.trial(scratch.Shape(fitted[0])[1:], m.SmallBatch(), nil)
 	e := &export{graph: file.GetGraph(), own: own, constants: constants{}}
 	if !own.failed() {
 		e.freeBatch()
@@ -67,6 +72,9 @@ func (m *Model) forInference(weights []float32, key, value string) *onnxpb.Model
 		if part, changes := parts[t.GetName()]; changes {
 			t.RawData = codec.Bytes(part)
 		}
+	}
+	if isCaptured(file) {
+		m.dropPhases(file)
 	}
 	isTrainingMode := func(a *onnxpb.Attribute) bool { return a.GetName() == "training_mode" }
 	for _, n := range file.GetGraph().GetNode() {

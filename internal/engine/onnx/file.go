@@ -48,7 +48,7 @@ func decode(data []byte) (*onnxpb.Model, error) {
 		}
 		return nil, errNotONNX
 	}
-	if n := len(file.GetGraph().GetNode()); n > maxNodes {
+	if n := len(outerNodes(file)); n > maxNodes {
 		return nil, fmt.Errorf("the file has %d nodes, and the limit is %d", n, maxNodes)
 	}
 	return file, nil
@@ -78,7 +78,7 @@ func countFields(data []byte, m protoreflect.MessageDescriptor, left *int) {
 
 // tensors returns every tensor of a file: those in the attributes of nodes, and the initializers.
 func tensors(file *onnxpb.Model) (all []*onnxpb.Tensor) {
-	for _, n := range file.GetGraph().GetNode() {
+	for _, n := range outerNodes(file) {
 		for _, a := range n.GetAttribute() {
 			if a.GetT() != nil {
 				all = append(all, a.GetT())

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/graph/cpu"
 	"github.com/assay/assay/internal/engine/onnx"
@@ -47,7 +48,7 @@ func exercise(t *testing.T, file []byte) (ran bool) {
 		scaling := onnx.Scaling{
 			Shift: []float32{1}, Scale: []float32{2}, LabelShift: []float32{3}, LabelScale: []float32{4},
 		}
-		m.Export(m.Weights(), batch[1:], scaling, "", "")
+		m.Export(m.Weights(), &dataset.Layout{Shape: batch[1:]}, scaling, "", "")
 		outputs := g.Gradients(g.Sum(result.Y, graph.Axes(0, len(g.Shape(result.Y)))), c.Tensors)
 		plan, err := g.Plan(slices.DeleteFunc(outputs, func(v graph.Value) bool { return v == graph.None })...)
 		if err != nil || plan.ArenaSize > 1<<20 || plan.Operations > 1<<26 {
@@ -145,7 +146,7 @@ func TestGarbledWrappersAreRefusedOrRun(t *testing.T) {
 	scaling := onnx.Scaling{
 		Offsets: make([]float64, 6), Shift: six, Scale: six, LabelShift: six[:3], LabelScale: six[:3],
 	}
-	file := m.Export(m.Weights(), graph.Shape{6}, scaling, "", "")
+	file := m.Export(m.Weights(), &dataset.Layout{Shape: []int{6}}, scaling, "", "")
 	back, err := onnx.Parse(file)
 	if err != nil || !reflect.DeepEqual(back.Wrapper, scaling) || back.FixedBatch() != 2 {
 		t.Fatalf("the wrapper does not come off again: %v", err)

@@ -1,10 +1,13 @@
 package onnx
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/onnx/onnxpb"
 )
@@ -13,6 +16,12 @@ import (
 type Call struct {
 	// X is a batch of rows, as the dataset shapes them.
 	X graph.Value
+	// Fields names the parts of a row, if the dataset does.
+	Fields []dataset.Field
+	// Loss names the output that holds the loss, in a model that computes its own. That output is then the Result.
+	// Such a model may take the batch's labels as an input, which it gets by calling Labels, unless that is nil.
+	Loss   string
+	Labels func() graph.Value
 	// Tensors has a graph value for each of Model.Tensors.
 	Tensors []graph.Value
 	// Training turns on dropout, which draws random numbers from Seed and the RNG counter. It also makes batch
@@ -21,11 +30,15 @@ type Call struct {
 	Seed     uint64
 	Counter  graph.Value
 	Frozen   []bool // indexed by tensor
+	// Steady replaces every random number with a fixed one, so that another program can reproduce the result.
+	Steady bool
+
+	others []graph.Value // the batches of the model's inputs after the first
 }
 
 // A Result holds the graph values that a model produces for a batch, and what was noticed while lowering it.
 type Result struct {
-	// Y is the model's first output.
+	// Y is the model's first output, or the one that Call.Loss names.
 	Y graph.Value
 	// Activation is "Softmax" or "Sigmoid" if that operator produces Y, and Logits is then the operator's input, from
 	// which a loss should start. Otherwise Activation is empty and Logits equals Y.
@@ -91,12 +104,22 @@ type lowering struct {
 }
 
 // Apply adds the model to a graph.
-func (m *Model) Apply(g *graph.Graph, c Call) (_ Result, err error) {
-	c.X, err = m.fitInput(g, c.X)
+func (m *Model) Apply(g *graph.Graph, c Call) (Result, error) {
+	if g.Err() != nil {
+		return Result{}, g.Err()
+	}
+	rows := g.Shape(c.X)[0]
+	m = m.phase(c, rows)
+	batches, err := m.bind(g, c)
 	if err != nil {
 		return Result{}, err
 	}
-	if fixed := m.FixedBatch(); fixed > 0 && fixed != g.Shape(c.X)[0] {
+	c.X, c.others = batches[0], batches[1:]
+	if fixed := m.FixedBatch(); fixed > 0 && fixed != rows {
+		if len(m.inputs) > 1 || c.Loss != "" || c.Training && isCaptured(m.file) {
+			return Result{}, fmt.Errorf("the model's graph is fixed to batches of %d, and cannot take one of %d; "+
+				"set batch_size to %[1]d, or export it with a dynamic batch axis", fixed, rows)
+		}
 		return m.applyToAnotherBatch(g, c, fixed)
 	}
 	l := m.lower(g, c, nil)
@@ -109,15 +132,20 @@ func (m *Model) lower(g *graph.Graph, c Call, s *stretch) *lowering {
 	for i, t := range m.Tensors {
 		l.values[t.Name], l.tensors[t.Name] = value{Value: c.Tensors[i]}, i
 	}
-	input := value{Value: c.X, kind: kindOf(elementType(m.input))}
-	if input.kind == float16 || input.kind == bfloat16 {
-		input.Value, l.corrected["Cast"] = l.narrowed(c.X, input.kind), true
+	for i, batch := range slices.Concat([]graph.Value{c.X}, c.others) {
+		input := value{Value: batch, kind: kindOf(elementType(m.inputs[i]))}
+		if input.kind == float16 || input.kind == bfloat16 {
+			input.Value, l.corrected["Cast"] = l.narrowed(batch, input.kind), true
+		}
+		l.values[m.inputs[i].GetName()] = input
 	}
-	l.values[m.input.GetName()] = input
 	for _, t := range m.file.GetGraph().GetInitializer() {
 		if _, changes := l.tensors[t.GetName()]; !changes {
 			l.values[t.GetName()] = l.constant(t)
 		}
+	}
+	for i, t := range m.frozen {
+		l.values[t.GetName()] = value{Value: g.FrozenInput(i, codec.F32, dimsOf(t))}
 	}
 	for _, source := range m.file.GetGraph().GetNode() {
 		n := &node{lowering: l, source: source}
@@ -127,13 +155,13 @@ func (m *Model) lower(g *graph.Graph, c Call, s *stretch) *lowering {
 			return l
 		}
 	}
-	if y, made := l.values[m.outputName()]; !made || y.Value == graph.None {
-		l.err = fmt.Errorf("no node makes its output, %.100q", m.outputName())
+	if y, made := l.values[l.outputName()]; !made || y.Value == graph.None {
+		l.err = fmt.Errorf("no node makes its output, %.100q", l.outputName())
 	}
 	return l
 }
 
-func (m *Model) outputName() string { return m.file.GetGraph().GetOutput()[0].GetName() }
+func (l *lowering) outputName() string { return cmp.Or(l.Loss, l.model.Outputs()[0]) }
 
 func (l *lowering) failed() bool { return l.cause() != nil }
 
@@ -145,7 +173,7 @@ func (l *lowering) cause() error {
 }
 
 func (l *lowering) result() Result {
-	y := l.values[l.model.outputName()]
+	y := l.values[l.outputName()]
 	if y.activation == "" {
 		y.logits = y.Value
 	}
@@ -155,60 +183,8 @@ func (l *lowering) result() Result {
 	}
 }
 
-func elementType(v *onnxpb.ValueInfo) int32 { return v.GetType().GetTensorType().GetElemType() }
-
-// TakesFloats reports whether the model's input is of a floating-point type.
-func (m *Model) TakesFloats() bool { return kindOf(elementType(m.input)).floating() }
-
-// declaredShape returns the shape that the file declares for its input, with 0 for a length that may vary. It returns
-// nil if the file declares no shape.
-func (m *Model) declaredShape() (shape graph.Shape) {
-	for _, d := range m.input.GetType().GetTensorType().GetShape().GetDim() {
-		shape = append(shape, int(min(max(d.GetDimValue(), 0), MaxBytes)))
-	}
-	return shape
-}
-
-// FixedBatch returns the batch size that the file was exported for, or 0 if it takes any.
-func (m *Model) FixedBatch() int { return append(m.declaredShape(), 0)[0] }
-
-// fitInput rearranges a batch to the shape that the model declares. It tries the rows unchanged, with their channels
-// last as in Keras, flattened, and with axes of length 1 added or dropped.
-func (m *Model) fitInput(g *graph.Graph, x graph.Value) (graph.Value, error) {
-	if m.declaredShape() == nil || g.Err() != nil {
-		return x, g.Err()
-	}
-	batch, row, want := g.Shape(x)[:1], g.Shape(x)[1:], m.declaredShape()[1:]
-	fits := func(want, s graph.Shape) bool {
-		return slices.EqualFunc(want, s, func(w, d int) bool { return w == 0 || w == d })
-	}
-	squeezed := func(s graph.Shape) graph.Shape {
-		return slices.DeleteFunc(slices.Clone(s), func(d int) bool { return d == 1 })
-	}
-	switch {
-	case fits(want, row):
-		return x, nil
-	case len(row) == 3 && fits(want, graph.Shape{row[1], row[2], row[0]}):
-		return g.Transpose(x, []int{0, 2, 3, 1}), nil
-	case fits(want, graph.Shape{row.Size()}):
-		return g.Reshape(x, graph.Shape{batch[0], row.Size()}), nil
-	case slices.Equal(squeezed(want), squeezed(row)):
-		return g.Reshape(x, slices.Concat(batch, want)), nil
-	}
-	return graph.None, fmt.Errorf("the model takes rows of shape %.200s, and the data's have the shape %v",
-		shapeText(want), row)
-}
-
-func shapeText(s graph.Shape) string {
-	lengths := make([]any, len(s))
-	for i, d := range s {
-		lengths[i] = d
-		if d == 0 {
-			lengths[i] = "any"
-		}
-	}
-	return fmt.Sprint(lengths)
-}
-
 // Operators returns the names of the supported ONNX operators, sorted.
-func Operators() []string { return slices.Sorted(maps.Keys(operators)) }
+func Operators() []string {
+	isOwn := func(name string) bool { return name == stopGradient }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(operators)), isOwn)
+}

@@ -47,12 +47,17 @@ type Model struct {
 	// Wrapper is the scaling that Parse removed from a file that Export wrote. It is not part of this model's graph.
 	// In its lists, the value for each entry of a row's first axis may be repeated.
 	Wrapper Scaling
+	// Base holds the frozen tensors of a captured module, which are not among its Tensors. It is nil if there are none.
+	// Every plan that the model is part of must be given it.
+	Base *graph.Base
 
 	file         *onnxpb.Model
 	subgraphs    subgraphs
 	opset        int
 	revision     int
-	input        *onnxpb.ValueInfo
+	inputs       []*onnxpb.ValueInfo
+	frozen       []*onnxpb.Tensor // the tensors of Base
+	phases       []*Model         // the further graphs of a captured module
 	initializers map[string]*onnxpb.Tensor
 	constants    map[*onnxpb.Tensor][]float64 // the values of every tensor that is not in Tensors
 }
@@ -68,7 +73,7 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{file: file, revision: revision, Wrapper: unwrap(file.GetGraph()).scaling()}
-	if err := m.subgraphs.decode(file.GetGraph().GetNode(), 0); err != nil {
+	if err := m.subgraphs.decode(outerNodes(file), 0); err != nil {
 		return nil, err
 	}
 	if err := m.checkOperators(); err != nil {
@@ -78,6 +83,11 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 		if err := normalize(t); err != nil {
 			return nil, fmt.Errorf("the tensor %.100q: %w", t.GetName(), err)
 		}
+	}
+	if err := m.indexInitializers(); err != nil {
+		return nil, err
+	} else if isCaptured(file) {
+		return m, m.readCapture()
 	}
 	return m, m.classifyInitializers()
 }
@@ -109,7 +119,7 @@ func (m *Model) checkOperators() error {
 	)
 	for _, n := range m.allNodes() {
 		name := n.GetOpType()
-		if !standard(n.GetDomain()) {
+		if !standard(n.GetDomain()) && !isOwnOperator(n) {
 			name = n.GetDomain() + "." + name
 		}
 		if _, known := operators[name]; !known {

@@ -88,6 +88,11 @@ var operators = map[string]operator{
 	"GlobalAveragePool": {1, func(n *node) graph.Value { return n.Mean(n.x, graph.Axes(2, len(n.shape))) }},
 	"GlobalMaxPool":     {1, func(n *node) graph.Value { return n.Max(n.x, graph.Axes(2, len(n.shape))) }},
 
+	// These operators are lowered in random.go and capture.go.
+	"RandomUniform": {0, drawn(uniform)}, "RandomUniformLike": {1, drawn(uniform)}, "Bernoulli": {1, drawn(bernoulli)},
+	"RandomNormal": {0, drawn(normal)}, "RandomNormalLike": {1, drawn(normal)},
+	stopGradient: {1, detach},
+
 	// These operators are lowered in shapes.go.
 	"Constant": {0, constant}, "ConstantOfShape": {1, constantOfShape}, "Range": {3, sequenceOfNumbers},
 	"Shape": {1, shape}, "Size": {1, elementCount},

@@ -117,7 +117,7 @@ func (m *Model) folded(o origin) bool {
 }
 
 func (m *Model) inputScaling() map[string]bool {
-	raw, scaling := map[string]bool{m.input.GetName(): true}, map[string]bool{}
+	raw, scaling := map[string]bool{m.inputs[0].GetName(): true}, map[string]bool{}
 	for _, n := range m.file.GetGraph().GetNode() {
 		if len(n.GetInput()) == 0 || len(n.GetOutput()) == 0 || !raw[n.GetInput()[0]] {
 			continue
@@ -222,8 +222,8 @@ func (o origin) merged(t *onnxpb.Tensor, uses []use) bool {
 	return o.optimized && len(t.GetDims()) == 1 && len(slices.Compact(numbers(t))) == 1 && o.trains(t, uses)
 }
 
-// classifyInitializers sorts the file's initializers into weights, buffers and constants, and finds the model's input.
-func (m *Model) classifyInitializers() error {
+// indexInitializers lists the file's initializers by their names, and finds the model's inputs.
+func (m *Model) indexInitializers() error {
 	g := m.file.GetGraph()
 	m.initializers, m.constants = map[string]*onnxpb.Tensor{}, map[*onnxpb.Tensor][]float64{}
 	for _, t := range g.GetInitializer() {
@@ -232,10 +232,12 @@ func (m *Model) classifyInitializers() error {
 		}
 		m.initializers[t.GetName()] = t
 	}
-	if err := m.findInput(); err != nil {
-		return err
-	}
-	o := m.origin()
+	return m.findInputs()
+}
+
+// classifyInitializers sorts the file's initializers into weights, buffers and constants.
+func (m *Model) classifyInitializers() error {
+	g, o := m.file.GetGraph(), m.origin()
 	if err := m.untie(o); err != nil {
 		return err
 	}
@@ -248,9 +250,7 @@ func (m *Model) classifyInitializers() error {
 		changes[t] = statistic || o.trains(t, uses[name])
 		if !changes[t] {
 			if o.pytorch && !o.foreign(name) {
-				m.Buffers = append(m.Buffers, Buffer{
-					Name: name, Shape: dimsOf(t), Element: elements[t.GetDataType()], Data: t.GetRawData(),
-				})
+				m.Buffers = append(m.Buffers, bufferOf(t))
 			}
 			continue
 		} else if t.GetDataType() != floatType {
@@ -282,20 +282,6 @@ func (m *Model) decodeConstants(changes map[*onnxpb.Tensor]bool) error {
 			return fmt.Errorf("the model's constants have over %d values", maxConstantValues)
 		}
 		m.constants[t] = numbers(t)
-	}
-	return nil
-}
-
-func (m *Model) findInput() error {
-	var names []string
-	for _, input := range m.file.GetGraph().GetInput() {
-		if m.initializers[input.GetName()] == nil {
-			m.input, names = input, append(names, fmt.Sprintf("%.100q", input.GetName()))
-		}
-	}
-	if len(names) != 1 {
-		return fmt.Errorf("the model has %d inputs (%s), and must have one: the batch of rows",
-			len(names), firstFew(names, 5))
 	}
 	return nil
 }

@@ -124,7 +124,7 @@ func (s *subgraphs) reads() map[string]bool {
 
 // allNodes returns the nodes of the model's graph, and then those of its subgraphs.
 func (m *Model) allNodes() []*onnxpb.Node {
-	return slices.Concat(m.file.GetGraph().GetNode(), m.subgraphs.nodes)
+	return slices.Concat(outerNodes(m.file), m.subgraphs.nodes)
 }
 
 // spend adds to the effort of the lowering, and reports whether the lowering may continue.

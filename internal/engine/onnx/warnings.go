@@ -35,9 +35,6 @@ func (m *Model) warn(o origin, uses map[string][]use, renamed []string) {
 				"it trains like any other", row, t.Name)
 		}
 	}
-	if outputs := m.file.GetGraph().GetOutput(); len(outputs) > 1 {
-		add("of its %d outputs, only the first, %q, is trained on", len(outputs), outputs[0].GetName())
-	}
 }
 
 // zeroRow returns the index of the first row of a table that is all zeros, or -1 if there is none.

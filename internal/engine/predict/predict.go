@@ -43,6 +43,10 @@ func New(file []byte, machine training.Machine) (*Predictor, error) {
 
 // Of returns a Predictor for an imported model, using the model's initial weights.
 func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
+	if len(m.Data.Fields) > 1 || m.LossOutput != "" {
+		return nil, errors.New("the model has several inputs or a loss of its own, so Assay cannot read rows for it, " +
+			"or tell what its outputs mean; run it in PyTorch, or run its model.onnx in any ONNX runtime")
+	}
 	p := &Predictor{Model: m, machine: machine, engine: machine.Engine}
 	plan, err := p.plan(max(m.FixedBatch(), 1))
 	if err != nil { // a graph may squeeze away the axis of a batch of one
@@ -55,7 +59,7 @@ func Of(m *model.Model, machine training.Machine) (*Predictor, error) {
 		return nil, errors.New("the model has fewer outputs than its data has labels")
 	}
 	p.inputs, p.outputs = make([]float32, plan.PortSizes[inputsPort]), make([]float32, plan.ResultSize)
-	p.Program, err = machine.Load(plan)
+	p.Program, err = machine.Load(plan.WithBase(m.Base))
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,9 @@ const (
 // pieceRows returns the number of rows in a full piece of a split. A piece of tokens has twice the batches of a training
 // task, and so about the same work, unless that would make too many pieces.
 func (j *Job) pieceRows(split dataset.Split) int {
-	if !j.tunes() {
+	if j.Loss.Kind == InGraph { // whole batches, so that only a split's last batch is short
+		return (usualPieceRows + j.BatchSize - 1) / j.BatchSize * j.BatchSize
+	} else if !j.tunes() {
 		return usualPieceRows
 	}
 	batches := (j.Data.Part(split).Rows + j.BatchSize - 1) / j.BatchSize
@@ -66,7 +68,8 @@ func (j *Job) rowsOf(t Task) (rows []int) {
 // confusionClasses returns the number of classes in the job's confusion matrix, or 0 if the job has no such matrix.
 func (j *Job) confusionClasses() int {
 	classes := max(j.outputs, j.Data.ClassCount())
-	if j.Data.Classes != nil && (j.Data.Targets == 1 || j.tunes()) && classes <= maxConfusion {
+	predicts := j.Loss.Kind != InGraph && (j.Data.Targets == 1 || j.tunes())
+	if j.Data.Classes != nil && predicts && classes <= maxConfusion {
 		return classes
 	}
 	return 0
@@ -114,6 +117,8 @@ func (j *Job) score(split dataset.Split, updates []Update) Score {
 	}
 	if weight <= 0 {
 		return Score{}
+	} else if j.Loss.Kind == InGraph {
+		return Score{Loss: loss / weight}
 	}
 	return Score{loss / weight, right / labels}
 }

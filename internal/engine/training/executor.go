@@ -41,6 +41,7 @@ func (j *Job) NewExecutor(m Machine, fetch dataset.Fetch) *Executor {
 		fetch:    fetch,
 		rows:     dataset.NewReader(j.Data, fetch, m.Engine),
 		programs: map[*graph.Plan]graph.Program{},
+		base:     j.Model.Base,
 	}
 	if j.tunes() {
 		x.tokens = dataset.NewTokenBatch(j.train.PortSizes[inputsPort])
@@ -57,7 +58,7 @@ func (x *Executor) Close() {
 		p.Close()
 	}
 	clear(x.programs)
-	x.base = nil
+	x.base = x.job.Model.Base
 }
 
 // Run computes a task's update from the given weights. The update reuses the memory of spare if spare is large enough.
@@ -76,6 +77,8 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	switch {
 	case t.Split != dataset.Train && j.tunes():
 		err = x.evaluateTokens(weights, t, plain)
+	case t.Split != dataset.Train && j.Loss.Kind == InGraph:
+		err = x.evaluateOwnLoss(weights, t, plain)
 	case t.Split != dataset.Train:
 		err = x.evaluate(weights, t, plain)
 	case j.Local.Steps > 0:
@@ -128,5 +131,9 @@ func (x *Executor) feed(p graph.Program, split dataset.Split, rows []int, batch,
 		stream := random.Stream{Seed: j.Seed, Round: uint32(batch), Slot: uint32(slot), Purpose: random.Augmentation}
 		j.Augmentation.Apply(x.inputs, j.Data.Shape, stream)
 	}
-	return errors.Join(p.Set(counterPort, counter), p.Set(inputsPort, x.inputs), p.Set(targetsPort, x.targets))
+	inputs, targets := x.inputs, x.targets
+	if j.Loss.Kind == InGraph { // each size of batch has its own plan
+		inputs, targets = inputs[:len(rows)*j.Data.Inputs()], targets[:len(rows)*j.Data.Targets]
+	}
+	return errors.Join(p.Set(counterPort, counter), p.Set(inputsPort, inputs), p.Set(targetsPort, targets))
 }

@@ -43,6 +43,8 @@ type Config struct {
 	// deviation Noise is then added.
 	ClipNorm float64
 	Noise    float32
+
+	steady bool // see onnx.Call.Steady
 }
 
 // A Job is a Config together with the plans of its training and evaluation graphs. A Job never changes, so goroutines
@@ -59,6 +61,9 @@ type Job struct {
 
 	evaluate *graph.Plan // computes each row's loss, each row's weight, and then the logits
 	outputs  int         // the number of model outputs for each label
+	// lastBatches holds, under a loss in the graph, the plan that evaluates a split's last batch if that is not full. It
+	// is indexed by the batch's rows.
+	lastBatches map[int]*graph.Plan
 }
 
 // NewJob builds and plans the job's training and evaluation graphs.
@@ -94,6 +99,9 @@ func NewJob(c Config) (*Job, error) {
 func (j *Job) TaskBytes() int {
 	values := j.hostPlan().ArenaSize + j.train.ResultSize + len(j.train.Constants)
 	values += j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.evaluate.Constants)
+	for _, plan := range j.lastBatches {
+		values += plan.ArenaSize + len(plan.Constants)
+	}
 	for _, size := range j.train.PortSizes {
 		values += size
 	}

@@ -10,12 +10,13 @@ import (
 	"github.com/assay/assay/internal/engine/onnx"
 )
 
-// These are the kinds of loss, as a job file names them. Each matches PyTorch's definition.
+// These are the kinds of loss, as a job file names them. All but InGraph match PyTorch's definitions.
 const (
 	CrossEntropy       = "cross_entropy"
 	BinaryCrossEntropy = "binary_cross_entropy"
 	MSE                = "mse"
 	L1                 = "l1"
+	InGraph            = "graph" // the model computes the loss of a whole batch itself; see model.Card.LossOutput
 )
 
 // A Loss is the function that training minimises.

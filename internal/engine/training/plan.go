@@ -37,7 +37,8 @@ type pass struct {
 	objective, losses, weights graph.Value
 }
 
-func (j *Job) newPass(training bool) (p *pass, err error) {
+// newPass builds the graph of the model and its loss on a batch of so many rows.
+func (j *Job) newPass(training bool, rows int) (p *pass, err error) {
 	p = new(pass)
 	g := &p.Graph
 	if j.tunes() {
@@ -45,14 +46,20 @@ func (j *Job) newPass(training bool) (p *pass, err error) {
 		return p, g.Err()
 	}
 	p.tensors = j.Model.Declare(g, weightsPort)
-	x := g.Input(inputsPort, append(graph.Shape{j.BatchSize}, j.Data.Shape...))
-	labels := g.Input(targetsPort, graph.Shape{j.BatchSize, j.Data.Targets})
-	p.Result, err = j.Model.Apply(g, onnx.Call{
-		X: x, Tensors: p.tensors, Training: training, Seed: j.Seed,
-		Counter: g.Input(counterPort, graph.Shape{graph.CounterSize}), Frozen: j.Frozen,
-	})
+	call, labels := onnx.Call{
+		X: g.Input(inputsPort, append(graph.Shape{rows}, j.Data.Shape...)), Tensors: p.tensors, Frozen: j.Frozen,
+		Training: training, Seed: j.Seed, Steady: j.steady, Loss: j.Model.LossOutput,
+	}, graph.None
+	if j.Data.Targets > 0 {
+		labels = g.Input(targetsPort, graph.Shape{rows, j.Data.Targets})
+		call.Labels = func() graph.Value { return labels }
+	}
+	call.Counter = g.Input(counterPort, graph.Shape{graph.CounterSize})
+	p.Result, err = j.Model.Apply(g, call)
 	if err != nil {
 		return nil, err
+	} else if j.Loss.Kind == InGraph {
+		return p, p.takeLoss(call.Loss)
 	}
 	p.scores, err = j.Loss.fit(g, Scores(j.Loss.Kind, p.Result), j.BatchSize, &j.Data.Layout)
 	if err != nil {
@@ -94,7 +101,7 @@ func (j *Job) lossUnit() float32 {
 // planTraining plans the graph of a training task. As in PyTorch, a tensor that the loss does not depend on is not
 // trained. With recompute, the backward pass computes each layer's activations again.
 func (j *Job) planTraining(recompute bool) error {
-	p, err := j.newPass(true)
+	p, err := j.newPass(true, j.BatchSize)
 	if err != nil {
 		return err
 	}
@@ -157,8 +164,10 @@ func (j *Job) planTraining(recompute bool) error {
 func (j *Job) planEvaluation() error {
 	if j.tunes() {
 		return j.planTokenEvaluation()
+	} else if j.Loss.Kind == InGraph {
+		return j.planOwnLoss()
 	}
-	p, err := j.newPass(false)
+	p, err := j.newPass(false, j.BatchSize)
 	if err != nil {
 		return err
 	}

@@ -150,9 +150,9 @@ func (j *Job) ModelHash(weights blob.Hash) blob.Hash {
 	return weights
 }
 
-// BaseBytes returns the size of the base that an Executor reads, or 0 if it reads none.
+// BaseBytes returns the size of the pretrained base that an Executor reads, or 0 if it reads none.
 func (j *Job) BaseBytes() int64 {
-	if len(j.train.Frozen) == 0 {
+	if len(j.train.Frozen) == 0 || !j.tunes() {
 		return 0
 	}
 	return j.Model.Pretrained.Base.Bytes()

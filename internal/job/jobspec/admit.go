@@ -29,6 +29,9 @@ func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch
 		"its input is of a type for whole numbers, and the job's rows are scaled or are pixels from 0 to 1; "+
 			"export it with a float32 input")
 
+	r.require(len(m.Inputs()) == 1 && len(m.Data.Fields) <= 1 || !m.Scales(), "dataset",
+		"cannot scale the rows of a model with several inputs; scale them in the model, or in the data")
+
 	trial, err := m.Trial(job.BatchSize)
 	err = errors.Join(err, trial.Objection, m.CheckOrigin())
 	r.require(err == nil, "model", "%v", err)

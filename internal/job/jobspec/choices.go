@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/assay/assay/internal/engine/aggregate"
@@ -214,6 +215,10 @@ func resolveEncoding(s *assayv1.EncodingSpec) codec.Encoding {
 // Warnings returns a message for each way in which a valid job may not do what its owner expects.
 func Warnings(job *training.Job) []string {
 	warnings := slices.Clone(job.Model.Warnings)
+	if outputs := job.Model.Outputs(); len(outputs) > 1 && job.Loss.Kind != training.InGraph && !job.Model.Captured() {
+		warnings = append(warnings,
+			fmt.Sprintf("of its %d outputs, only the first, %.100q, is trained on", len(outputs), outputs[0]))
+	}
 	if job.BucketSize > 1 && job.Encoding != nil {
 		warnings = append(warnings,
 			"encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")

@@ -135,12 +135,18 @@ func (r *resolver) loss(s *assayv1.LossSpec, data *dataset.Layout) (loss trainin
 		loss.Kind = training.MSE
 	case *assayv1.LossSpec_L1_:
 		loss.Kind = training.L1
+	case *assayv1.LossSpec_Graph_:
+		loss.Kind, fits = training.InGraph, true
+		output := fill(&ensure(&kind.Graph).Output, "loss")
+		r.require(output != "" && isLabel(output), "loss.graph.output", "must be one line of 1 to %d bytes", maxNameBytes)
 	default:
 		if data == nil {
 			return loss
 		}
 		s.Kind = new(assayv1.LossSpec_CrossEntropy_)
-		if classes == 0 {
+		if data.Targets == 0 {
+			s.Kind = new(assayv1.LossSpec_Graph_)
+		} else if classes == 0 {
 			s.Kind = &assayv1.LossSpec_Mse_{Mse: new(assayv1.LossSpec_Mse)}
 		}
 		return r.loss(s, data)
@@ -153,6 +159,8 @@ func (r *resolver) loss(s *assayv1.LossSpec, data *dataset.Layout) (loss trainin
 	r.require(r.stored || len(loss.ClassWeights) == 0 || slices.ContainsFunc(loss.ClassWeights, counts),
 		path+".class_weights", "are all 0, so nothing would be learnt; give some class a weight above 0")
 	if data != nil {
+		r.require(data.Targets > 0 || loss.Kind == training.InGraph, path,
+			"needs labels, and the data has none; add them, or set loss to {graph: {}} if the model computes its own")
 		r.require(fits, path, "does not suit labels of %d classes, where 0 stands for real values", classes)
 		r.require(loss.ClassWeights == nil || len(loss.ClassWeights) == weighted, path+".class_weights",
 			"has %d, and must have %d", len(loss.ClassWeights), weighted)

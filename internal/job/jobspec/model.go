@@ -3,6 +3,7 @@ package jobspec
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -151,6 +152,10 @@ func (r *resolver) importONNX(s *assayv1.ModelSpec_Onnx, card model.Card, fetch 
 	}
 	if len(parsed.Tensors) == 0 {
 		return nil, errors.New("the ONNX file has no parameters to train")
+	}
+	if output := card.LossOutput; output != "" && !parsed.Captured() {
+		r.require(slices.Contains(parsed.Outputs(), output), "loss.graph.output",
+			"is %q, and the model's outputs are %.500q", output, strings.Join(parsed.Outputs(), ", "))
 	}
 	return model.Import(parsed, card)
 }

@@ -217,12 +217,14 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 	c.Data = data
 	r.duration(s, &c)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
-	card.Loss = c.Loss.Kind
+	card.Loss, card.LossOutput = c.Loss.Kind, s.GetLoss().GetGraph().GetOutput()
 	// The built-in digits have rows of every class, and a cluster does not let an account fetch their shards.
 	if s.GetDataset().GetName() != dataset.MNISTSmall {
 		r.checkLabels(c.Loss, data, fetch)
 	}
 	builtIn := s.GetModel().GetOnnx() == nil
+	r.require(!builtIn || c.Loss.Kind != training.InGraph && len(data.Fields) <= 1, "model",
+		"must be an ONNX file, since only that can take several inputs or compute its own loss")
 	r.labelScaling(s.GetDataset(), builtIn && !r.stored && !isResolved(spec), data, fetch, &card)
 	if r.err == nil && pretrained != nil {
 		c.Model = r.tunedModel(s.GetModel(), pretrained, card, fetch)

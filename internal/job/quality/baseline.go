@@ -21,8 +21,11 @@ type constantModel struct {
 }
 
 // Baseline scores the best model that ignores its inputs on the validation and test splits, under the job's own loss.
-// Baseline reads every shard of the dataset once.
+// Baseline reads every shard of the dataset once. A model that computes its own loss has no baseline.
 func Baseline(job *training.Job, fetch dataset.Fetch) (*assayv1.Baseline, error) {
+	if job.Loss.Kind == training.InGraph {
+		return nil, nil
+	}
 	labels, err := job.Data.SummarizeLabels(dataset.Train, fetch)
 	if err != nil {
 		return nil, err

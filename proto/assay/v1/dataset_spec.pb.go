@@ -112,7 +112,12 @@ type DatasetSpec struct {
 	ChatTemplate *bool `protobuf:"varint,42,opt,name=chat_template,json=chatTemplate,proto3,oneof" json:"chat_template,omitempty"`
 	// Whether several short examples share one row of context tokens. Packed examples never attend to each other. The
 	// default is true for a model that generates text.
-	Packing       *bool `protobuf:"varint,43,opt,name=packing,proto3,oneof" json:"packing,omitempty"`
+	Packing *bool `protobuf:"varint,43,opt,name=packing,proto3,oneof" json:"packing,omitempty"`
+	// The names of the NumPy arrays that a model with several inputs takes, each under its own name. Their values reach
+	// the model as they are. The labels may then be absent, if the model computes its own loss.
+	Inputs []string `protobuf:"bytes,44,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// The share of the rows that is held out for testing, if the source has no test rows of its own. The default is 0.1.
+	Test          *float64 `protobuf:"fixed64,45,opt,name=test,proto3,oneof" json:"test,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +422,20 @@ func (x *DatasetSpec) GetPacking() bool {
 	return false
 }
 
+func (x *DatasetSpec) GetInputs() []string {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *DatasetSpec) GetTest() float64 {
+	if x != nil && x.Test != nil {
+		return *x.Test
+	}
+	return 0
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -493,7 +512,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xcb\r\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x85\x0e\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -538,7 +557,9 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\x04text\x18( \x01(\tH\x1bR\x04text\x88\x01\x01\x12\x1e\n" +
 	"\btrain_on\x18) \x01(\tH\x1cR\atrainOn\x88\x01\x01\x12(\n" +
 	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x12\x1d\n" +
-	"\apacking\x18+ \x01(\bH\x1eR\apacking\x88\x01\x01\x1a1\n" +
+	"\apacking\x18+ \x01(\bH\x1eR\apacking\x88\x01\x01\x12\x16\n" +
+	"\x06inputs\x18, \x03(\tR\x06inputs\x12\x17\n" +
+	"\x04test\x18- \x01(\x01H\x1fR\x04test\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -579,7 +600,8 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\t_train_onB\x10\n" +
 	"\x0e_chat_templateB\n" +
 	"\n" +
-	"\b_packingB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\b_packingB\a\n" +
+	"\x05_testB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once

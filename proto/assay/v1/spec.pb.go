@@ -680,7 +680,7 @@ func (*ModelSpec_Onnx_) isModelSpec_Kind() {}
 
 func (*ModelSpec_Pretrained_) isModelSpec_Kind() {}
 
-// A LossSpec chooses a job's loss. Each loss follows PyTorch's definition, and is a mean over its elements.
+// A LossSpec chooses a job's loss. Each named loss follows PyTorch's definition, and is a mean over its elements.
 type LossSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -689,6 +689,7 @@ type LossSpec struct {
 	//	*LossSpec_BinaryCrossEntropy_
 	//	*LossSpec_Mse_
 	//	*LossSpec_L1_
+	//	*LossSpec_Graph_
 	Kind          isLossSpec_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -767,6 +768,15 @@ func (x *LossSpec) GetL1() *LossSpec_L1 {
 	return nil
 }
 
+func (x *LossSpec) GetGraph() *LossSpec_Graph {
+	if x != nil {
+		if x, ok := x.Kind.(*LossSpec_Graph_); ok {
+			return x.Graph
+		}
+	}
+	return nil
+}
+
 type isLossSpec_Kind interface {
 	isLossSpec_Kind()
 }
@@ -787,6 +797,10 @@ type LossSpec_L1_ struct {
 	L1 *LossSpec_L1 `protobuf:"bytes,4,opt,name=l1,proto3,oneof"`
 }
 
+type LossSpec_Graph_ struct {
+	Graph *LossSpec_Graph `protobuf:"bytes,5,opt,name=graph,proto3,oneof"`
+}
+
 func (*LossSpec_CrossEntropy_) isLossSpec_Kind() {}
 
 func (*LossSpec_BinaryCrossEntropy_) isLossSpec_Kind() {}
@@ -794,6 +808,8 @@ func (*LossSpec_BinaryCrossEntropy_) isLossSpec_Kind() {}
 func (*LossSpec_Mse_) isLossSpec_Kind() {}
 
 func (*LossSpec_L1_) isLossSpec_Kind() {}
+
+func (*LossSpec_Graph_) isLossSpec_Kind() {}
 
 // An OptimizerSpec chooses an optimizer. The formulas and the defaults are PyTorch's.
 type OptimizerSpec struct {
@@ -2162,6 +2178,52 @@ func (*LossSpec_L1) Descriptor() ([]byte, []int) {
 	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
 }
 
+// Graph is a loss that the job's ONNX model computes itself, for a whole batch.
+type LossSpec_Graph struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the model's output that holds the loss. The default is "loss".
+	Output        *string `protobuf:"bytes,1,opt,name=output,proto3,oneof" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LossSpec_Graph) Reset() {
+	*x = LossSpec_Graph{}
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LossSpec_Graph) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LossSpec_Graph) ProtoMessage() {}
+
+func (x *LossSpec_Graph) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LossSpec_Graph.ProtoReflect.Descriptor instead.
+func (*LossSpec_Graph) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 4}
+}
+
+func (x *LossSpec_Graph) GetOutput() string {
+	if x != nil && x.Output != nil {
+		return *x.Output
+	}
+	return ""
+}
+
 type OptimizerSpec_Sgd struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Lr            *float64               `protobuf:"fixed64,1,opt,name=lr,proto3,oneof" json:"lr,omitempty"`
@@ -2174,7 +2236,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2186,7 +2248,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2305,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2317,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2307,7 +2369,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2381,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2344,7 +2406,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2356,7 +2418,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2445,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2457,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +2492,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2442,7 +2504,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2542,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2554,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2581,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2531,7 +2593,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2627,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2577,7 +2639,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2673,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2623,7 +2685,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +2719,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2669,7 +2731,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2766,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2716,7 +2778,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2813,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +2825,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,12 +3007,13 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x04skip\x18\x04 \x03(\tR\x04skipB\b\n" +
 	"\x06originB\a\n" +
 	"\x05_hashB\x06\n" +
-	"\x04kind\"\xc9\x03\n" +
+	"\x04kind\"\xac\x04\n" +
 	"\bLossSpec\x12F\n" +
 	"\rcross_entropy\x18\x01 \x01(\v2\x1f.assay.v1.LossSpec.CrossEntropyH\x00R\fcrossEntropy\x12Y\n" +
 	"\x14binary_cross_entropy\x18\x02 \x01(\v2%.assay.v1.LossSpec.BinaryCrossEntropyH\x00R\x12binaryCrossEntropy\x12*\n" +
 	"\x03mse\x18\x03 \x01(\v2\x16.assay.v1.LossSpec.MseH\x00R\x03mse\x12'\n" +
-	"\x02l1\x18\x04 \x01(\v2\x15.assay.v1.LossSpec.L1H\x00R\x02l1\x1au\n" +
+	"\x02l1\x18\x04 \x01(\v2\x15.assay.v1.LossSpec.L1H\x00R\x02l1\x120\n" +
+	"\x05graph\x18\x05 \x01(\v2\x18.assay.v1.LossSpec.GraphH\x00R\x05graph\x1au\n" +
 	"\fCrossEntropy\x12,\n" +
 	"\x0flabel_smoothing\x18\x01 \x01(\x01H\x00R\x0elabelSmoothing\x88\x01\x01\x12#\n" +
 	"\rclass_weights\x18\x02 \x03(\x01R\fclassWeightsB\x12\n" +
@@ -2958,7 +3021,10 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x12BinaryCrossEntropy\x12#\n" +
 	"\rclass_weights\x18\x01 \x03(\x01R\fclassWeights\x1a\x05\n" +
 	"\x03Mse\x1a\x04\n" +
-	"\x02L1B\x06\n" +
+	"\x02L1\x1a/\n" +
+	"\x05Graph\x12\x1b\n" +
+	"\x06output\x18\x01 \x01(\tH\x00R\x06output\x88\x01\x01B\t\n" +
+	"\a_outputB\x06\n" +
 	"\x04kind\"\xfe\x03\n" +
 	"\rOptimizerSpec\x12/\n" +
 	"\x03sgd\x18\x01 \x01(\v2\x1b.assay.v1.OptimizerSpec.SgdH\x00R\x03sgd\x122\n" +
@@ -3048,7 +3114,7 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
 	(*LocalSpec)(nil),                   // 1: assay.v1.LocalSpec
@@ -3075,23 +3141,24 @@ var file_assay_v1_spec_proto_goTypes = []any{
 	(*LossSpec_BinaryCrossEntropy)(nil), // 22: assay.v1.LossSpec.BinaryCrossEntropy
 	(*LossSpec_Mse)(nil),                // 23: assay.v1.LossSpec.Mse
 	(*LossSpec_L1)(nil),                 // 24: assay.v1.LossSpec.L1
-	(*OptimizerSpec_Sgd)(nil),           // 25: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 26: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 27: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 28: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 29: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 30: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 31: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 32: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 33: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 34: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 35: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 36: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 37: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 38: assay.v1.DatasetSpec
+	(*LossSpec_Graph)(nil),              // 25: assay.v1.LossSpec.Graph
+	(*OptimizerSpec_Sgd)(nil),           // 26: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 27: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 28: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 29: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 30: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 31: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 32: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 33: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 34: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 35: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 36: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 37: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 38: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 39: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	38, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	39, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
 	3,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
 	5,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
 	6,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
@@ -3117,26 +3184,27 @@ var file_assay_v1_spec_proto_depIdxs = []int32{
 	22, // 23: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
 	23, // 24: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
 	24, // 25: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
-	25, // 26: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	26, // 27: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	26, // 28: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	27, // 29: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	28, // 30: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	29, // 31: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	30, // 32: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	31, // 33: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	32, // 34: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	32, // 35: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	33, // 36: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	34, // 37: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	35, // 38: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	36, // 39: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	37, // 40: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	25, // 26: assay.v1.LossSpec.graph:type_name -> assay.v1.LossSpec.Graph
+	26, // 27: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	27, // 28: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	27, // 29: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	28, // 30: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	29, // 31: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	30, // 32: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	31, // 33: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	32, // 34: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	33, // 35: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	33, // 36: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	34, // 37: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	35, // 38: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	36, // 39: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	37, // 40: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	38, // 41: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -3170,6 +3238,7 @@ func file_assay_v1_spec_proto_init() {
 		(*LossSpec_BinaryCrossEntropy_)(nil),
 		(*LossSpec_Mse_)(nil),
 		(*LossSpec_L1_)(nil),
+		(*LossSpec_Graph_)(nil),
 	}
 	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
 		(*OptimizerSpec_Sgd_)(nil),
@@ -3202,21 +3271,22 @@ func file_assay_v1_spec_proto_init() {
 	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[25].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[26].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[29].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[30].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[32].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[36].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[37].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[38].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

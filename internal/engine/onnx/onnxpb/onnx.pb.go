@@ -28,6 +28,7 @@ type Model struct {
 	Graph         *Graph                 `protobuf:"bytes,7,opt,name=graph" json:"graph,omitempty"`
 	OpsetImport   []*OperatorSet         `protobuf:"bytes,8,rep,name=opset_import,json=opsetImport" json:"opset_import,omitempty"`
 	MetadataProps []*Entry               `protobuf:"bytes,14,rep,name=metadata_props,json=metadataProps" json:"metadata_props,omitempty"`
+	TrainingInfo  []*TrainingInfo        `protobuf:"bytes,20,rep,name=training_info,json=trainingInfo" json:"training_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -97,6 +98,57 @@ func (x *Model) GetMetadataProps() []*Entry {
 	return nil
 }
 
+func (x *Model) GetTrainingInfo() []*TrainingInfo {
+	if x != nil {
+		return x.TrainingInfo
+	}
+	return nil
+}
+
+type TrainingInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Algorithm     *Graph                 `protobuf:"bytes,2,opt,name=algorithm" json:"algorithm,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrainingInfo) Reset() {
+	*x = TrainingInfo{}
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrainingInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrainingInfo) ProtoMessage() {}
+
+func (x *TrainingInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrainingInfo.ProtoReflect.Descriptor instead.
+func (*TrainingInfo) Descriptor() ([]byte, []int) {
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TrainingInfo) GetAlgorithm() *Graph {
+	if x != nil {
+		return x.Algorithm
+	}
+	return nil
+}
+
 type OperatorSet struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Domain        *string                `protobuf:"bytes,1,opt,name=domain" json:"domain,omitempty"`
@@ -107,7 +159,7 @@ type OperatorSet struct {
 
 func (x *OperatorSet) Reset() {
 	*x = OperatorSet{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[1]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -119,7 +171,7 @@ func (x *OperatorSet) String() string {
 func (*OperatorSet) ProtoMessage() {}
 
 func (x *OperatorSet) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[1]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -132,7 +184,7 @@ func (x *OperatorSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperatorSet.ProtoReflect.Descriptor instead.
 func (*OperatorSet) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{1}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *OperatorSet) GetDomain() string {
@@ -159,7 +211,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[2]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -171,7 +223,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[2]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -184,7 +236,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{2}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Entry) GetKey() string {
@@ -216,7 +268,7 @@ type Graph struct {
 
 func (x *Graph) Reset() {
 	*x = Graph{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[3]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -228,7 +280,7 @@ func (x *Graph) String() string {
 func (*Graph) ProtoMessage() {}
 
 func (x *Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[3]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -241,7 +293,7 @@ func (x *Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graph.ProtoReflect.Descriptor instead.
 func (*Graph) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{3}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Graph) GetNode() []*Node {
@@ -307,7 +359,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[4]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -319,7 +371,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[4]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -332,7 +384,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{4}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Node) GetInput() []string {
@@ -397,7 +449,7 @@ type Attribute struct {
 
 func (x *Attribute) Reset() {
 	*x = Attribute{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[5]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -409,7 +461,7 @@ func (x *Attribute) String() string {
 func (*Attribute) ProtoMessage() {}
 
 func (x *Attribute) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[5]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -422,7 +474,7 @@ func (x *Attribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attribute.ProtoReflect.Descriptor instead.
 func (*Attribute) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{5}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attribute) GetName() string {
@@ -514,7 +566,7 @@ type Tensor struct {
 
 func (x *Tensor) Reset() {
 	*x = Tensor{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[6]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +578,7 @@ func (x *Tensor) String() string {
 func (*Tensor) ProtoMessage() {}
 
 func (x *Tensor) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[6]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +591,7 @@ func (x *Tensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tensor.ProtoReflect.Descriptor instead.
 func (*Tensor) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{6}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Tensor) GetDims() []int64 {
@@ -622,7 +674,7 @@ type ValueInfo struct {
 
 func (x *ValueInfo) Reset() {
 	*x = ValueInfo{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[7]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +686,7 @@ func (x *ValueInfo) String() string {
 func (*ValueInfo) ProtoMessage() {}
 
 func (x *ValueInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[7]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +699,7 @@ func (x *ValueInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ValueInfo.ProtoReflect.Descriptor instead.
 func (*ValueInfo) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{7}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ValueInfo) GetName() string {
@@ -673,7 +725,7 @@ type Type struct {
 
 func (x *Type) Reset() {
 	*x = Type{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[8]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +737,7 @@ func (x *Type) String() string {
 func (*Type) ProtoMessage() {}
 
 func (x *Type) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[8]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +750,7 @@ func (x *Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Type.ProtoReflect.Descriptor instead.
 func (*Type) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{8}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Type) GetTensorType() *TensorType {
@@ -718,7 +770,7 @@ type TensorType struct {
 
 func (x *TensorType) Reset() {
 	*x = TensorType{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[9]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +782,7 @@ func (x *TensorType) String() string {
 func (*TensorType) ProtoMessage() {}
 
 func (x *TensorType) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[9]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +795,7 @@ func (x *TensorType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TensorType.ProtoReflect.Descriptor instead.
 func (*TensorType) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{9}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TensorType) GetElemType() int32 {
@@ -769,7 +821,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[10]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +833,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[10]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +846,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{10}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Shape) GetDim() []*Dimension {
@@ -817,7 +869,7 @@ type Dimension struct {
 
 func (x *Dimension) Reset() {
 	*x = Dimension{}
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[11]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +881,7 @@ func (x *Dimension) String() string {
 func (*Dimension) ProtoMessage() {}
 
 func (x *Dimension) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[11]
+	mi := &file_assay_onnx_v1_onnx_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +894,7 @@ func (x *Dimension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dimension.ProtoReflect.Descriptor instead.
 func (*Dimension) Descriptor() ([]byte, []int) {
-	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{11}
+	return file_assay_onnx_v1_onnx_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Dimension) GetValue() isDimension_Value {
@@ -890,14 +942,17 @@ var File_assay_onnx_v1_onnx_proto protoreflect.FileDescriptor
 
 const file_assay_onnx_v1_onnx_proto_rawDesc = "" +
 	"\n" +
-	"\x18assay/onnx/v1/onnx.proto\x12\rassay.onnx.v1\"\xf3\x01\n" +
+	"\x18assay/onnx/v1/onnx.proto\x12\rassay.onnx.v1\"\xb5\x02\n" +
 	"\x05Model\x12\x1d\n" +
 	"\n" +
 	"ir_version\x18\x01 \x01(\x03R\tirVersion\x12#\n" +
 	"\rproducer_name\x18\x02 \x01(\tR\fproducerName\x12*\n" +
 	"\x05graph\x18\a \x01(\v2\x14.assay.onnx.v1.GraphR\x05graph\x12=\n" +
 	"\fopset_import\x18\b \x03(\v2\x1a.assay.onnx.v1.OperatorSetR\vopsetImport\x12;\n" +
-	"\x0emetadata_props\x18\x0e \x03(\v2\x14.assay.onnx.v1.EntryR\rmetadataProps\"?\n" +
+	"\x0emetadata_props\x18\x0e \x03(\v2\x14.assay.onnx.v1.EntryR\rmetadataProps\x12@\n" +
+	"\rtraining_info\x18\x14 \x03(\v2\x1b.assay.onnx.v1.TrainingInfoR\ftrainingInfo\"B\n" +
+	"\fTrainingInfo\x122\n" +
+	"\talgorithm\x18\x02 \x01(\v2\x14.assay.onnx.v1.GraphR\talgorithm\"?\n" +
 	"\vOperatorSet\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\"/\n" +
@@ -976,43 +1031,46 @@ func file_assay_onnx_v1_onnx_proto_rawDescGZIP() []byte {
 	return file_assay_onnx_v1_onnx_proto_rawDescData
 }
 
-var file_assay_onnx_v1_onnx_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_assay_onnx_v1_onnx_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_assay_onnx_v1_onnx_proto_goTypes = []any{
-	(*Model)(nil),       // 0: assay.onnx.v1.Model
-	(*OperatorSet)(nil), // 1: assay.onnx.v1.OperatorSet
-	(*Entry)(nil),       // 2: assay.onnx.v1.Entry
-	(*Graph)(nil),       // 3: assay.onnx.v1.Graph
-	(*Node)(nil),        // 4: assay.onnx.v1.Node
-	(*Attribute)(nil),   // 5: assay.onnx.v1.Attribute
-	(*Tensor)(nil),      // 6: assay.onnx.v1.Tensor
-	(*ValueInfo)(nil),   // 7: assay.onnx.v1.ValueInfo
-	(*Type)(nil),        // 8: assay.onnx.v1.Type
-	(*TensorType)(nil),  // 9: assay.onnx.v1.TensorType
-	(*Shape)(nil),       // 10: assay.onnx.v1.Shape
-	(*Dimension)(nil),   // 11: assay.onnx.v1.Dimension
+	(*Model)(nil),        // 0: assay.onnx.v1.Model
+	(*TrainingInfo)(nil), // 1: assay.onnx.v1.TrainingInfo
+	(*OperatorSet)(nil),  // 2: assay.onnx.v1.OperatorSet
+	(*Entry)(nil),        // 3: assay.onnx.v1.Entry
+	(*Graph)(nil),        // 4: assay.onnx.v1.Graph
+	(*Node)(nil),         // 5: assay.onnx.v1.Node
+	(*Attribute)(nil),    // 6: assay.onnx.v1.Attribute
+	(*Tensor)(nil),       // 7: assay.onnx.v1.Tensor
+	(*ValueInfo)(nil),    // 8: assay.onnx.v1.ValueInfo
+	(*Type)(nil),         // 9: assay.onnx.v1.Type
+	(*TensorType)(nil),   // 10: assay.onnx.v1.TensorType
+	(*Shape)(nil),        // 11: assay.onnx.v1.Shape
+	(*Dimension)(nil),    // 12: assay.onnx.v1.Dimension
 }
 var file_assay_onnx_v1_onnx_proto_depIdxs = []int32{
-	3,  // 0: assay.onnx.v1.Model.graph:type_name -> assay.onnx.v1.Graph
-	1,  // 1: assay.onnx.v1.Model.opset_import:type_name -> assay.onnx.v1.OperatorSet
-	2,  // 2: assay.onnx.v1.Model.metadata_props:type_name -> assay.onnx.v1.Entry
-	4,  // 3: assay.onnx.v1.Graph.node:type_name -> assay.onnx.v1.Node
-	6,  // 4: assay.onnx.v1.Graph.initializer:type_name -> assay.onnx.v1.Tensor
-	7,  // 5: assay.onnx.v1.Graph.input:type_name -> assay.onnx.v1.ValueInfo
-	7,  // 6: assay.onnx.v1.Graph.output:type_name -> assay.onnx.v1.ValueInfo
-	7,  // 7: assay.onnx.v1.Graph.value_info:type_name -> assay.onnx.v1.ValueInfo
-	2,  // 8: assay.onnx.v1.Graph.metadata_props:type_name -> assay.onnx.v1.Entry
-	5,  // 9: assay.onnx.v1.Node.attribute:type_name -> assay.onnx.v1.Attribute
-	6,  // 10: assay.onnx.v1.Attribute.t:type_name -> assay.onnx.v1.Tensor
-	2,  // 11: assay.onnx.v1.Tensor.external_data:type_name -> assay.onnx.v1.Entry
-	8,  // 12: assay.onnx.v1.ValueInfo.type:type_name -> assay.onnx.v1.Type
-	9,  // 13: assay.onnx.v1.Type.tensor_type:type_name -> assay.onnx.v1.TensorType
-	10, // 14: assay.onnx.v1.TensorType.shape:type_name -> assay.onnx.v1.Shape
-	11, // 15: assay.onnx.v1.Shape.dim:type_name -> assay.onnx.v1.Dimension
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	4,  // 0: assay.onnx.v1.Model.graph:type_name -> assay.onnx.v1.Graph
+	2,  // 1: assay.onnx.v1.Model.opset_import:type_name -> assay.onnx.v1.OperatorSet
+	3,  // 2: assay.onnx.v1.Model.metadata_props:type_name -> assay.onnx.v1.Entry
+	1,  // 3: assay.onnx.v1.Model.training_info:type_name -> assay.onnx.v1.TrainingInfo
+	4,  // 4: assay.onnx.v1.TrainingInfo.algorithm:type_name -> assay.onnx.v1.Graph
+	5,  // 5: assay.onnx.v1.Graph.node:type_name -> assay.onnx.v1.Node
+	7,  // 6: assay.onnx.v1.Graph.initializer:type_name -> assay.onnx.v1.Tensor
+	8,  // 7: assay.onnx.v1.Graph.input:type_name -> assay.onnx.v1.ValueInfo
+	8,  // 8: assay.onnx.v1.Graph.output:type_name -> assay.onnx.v1.ValueInfo
+	8,  // 9: assay.onnx.v1.Graph.value_info:type_name -> assay.onnx.v1.ValueInfo
+	3,  // 10: assay.onnx.v1.Graph.metadata_props:type_name -> assay.onnx.v1.Entry
+	6,  // 11: assay.onnx.v1.Node.attribute:type_name -> assay.onnx.v1.Attribute
+	7,  // 12: assay.onnx.v1.Attribute.t:type_name -> assay.onnx.v1.Tensor
+	3,  // 13: assay.onnx.v1.Tensor.external_data:type_name -> assay.onnx.v1.Entry
+	9,  // 14: assay.onnx.v1.ValueInfo.type:type_name -> assay.onnx.v1.Type
+	10, // 15: assay.onnx.v1.Type.tensor_type:type_name -> assay.onnx.v1.TensorType
+	11, // 16: assay.onnx.v1.TensorType.shape:type_name -> assay.onnx.v1.Shape
+	12, // 17: assay.onnx.v1.Shape.dim:type_name -> assay.onnx.v1.Dimension
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_assay_onnx_v1_onnx_proto_init() }
@@ -1020,7 +1078,7 @@ func file_assay_onnx_v1_onnx_proto_init() {
 	if File_assay_onnx_v1_onnx_proto != nil {
 		return
 	}
-	file_assay_onnx_v1_onnx_proto_msgTypes[11].OneofWrappers = []any{
+	file_assay_onnx_v1_onnx_proto_msgTypes[12].OneofWrappers = []any{
 		(*Dimension_DimValue)(nil),
 		(*Dimension_DimParam)(nil),
 	}
@@ -1030,7 +1088,7 @@ func file_assay_onnx_v1_onnx_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_onnx_v1_onnx_proto_rawDesc), len(file_assay_onnx_v1_onnx_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
