@@ -38,9 +38,12 @@ func isImage(l *dataset.Layout) bool {
 
 // newSample turns a row's inputs and targets into a sample. A one-hot column becomes one cell that names its category.
 func newSample(l *dataset.Layout, inputs, targets []float32) sample {
-	s := sample{Cells: []string{}, Label: fmt.Sprintf("%.6g", targets[0])}
-	if class := int(targets[0]); class >= 0 && class < len(l.Classes) {
-		s.Label = l.Classes[class]
+	s := sample{Cells: []string{}}
+	if len(targets) > 0 { // A model that computes its own loss needs no labels.
+		s.Label = fmt.Sprintf("%.6g", targets[0])
+		if class := int(targets[0]); class >= 0 && class < len(l.Classes) {
+			s.Label = l.Classes[class]
+		}
 	}
 	switch {
 	case l.Storage == dataset.Text:
