@@ -7,7 +7,7 @@ PROTOC_GRPC   := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The packages that run goroutines.
 CONCURRENT := ./coordinator ./internal/data/blobstore ./internal/engine/kernel
-SCRIPTS    := examples integration internal/engine/*/testdata internal/data/*/testdata internal/testkit/hubtest internal/testkit/modeltest
+SCRIPTS    := python examples integration internal/engine/*/testdata internal/data/*/testdata internal/testkit/hubtest internal/testkit/modeltest
 GENERATED   = $(shell grep -rlE '^// Code generated .* DO NOT EDIT' --include='*.go' --include='*.s' --include='*.d.ts' --include='*.cuh' proto coordinator cuda internal | sort)
 
 # The modules are built as one image, since the released image has them all. ONNX is left out: its format is not ours.
@@ -55,11 +55,12 @@ need-cuda:
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed -E 's/-([0-9]+)-g/+\1.g/' | grep . || \
 	git log -1 --format=0.0.0-%cd.g%h --date=format:%Y%m%d%H%M%S)
 DIST    ?= dist
+PYTHON  ?= $(firstword $(wildcard $(CURDIR)/.tools/conda/bin/python) python3)
 TARGETS ?= $(foreach os,linux darwin windows,$(os)/amd64 $(os)/arm64)
 .PHONY: dist verify-shell
 
-dist: need-cuda ## Write the archives for Linux, macOS and Windows, and Debian packages, to dist/
-	deploy/dist.sh "$(DIST)" "$(VERSION)" $(TARGETS)
+dist: need-cuda ## Write the archives for Linux, macOS and Windows, Debian packages and wheels to dist/
+	PYTHON="$(PYTHON)" deploy/dist.sh "$(DIST)" "$(VERSION)" $(TARGETS)
 
 verify-scripts: verify-shell
 verify-shell:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Writes the archives, the Debian packages and SHA256SUMS: dist.sh FOLDER VERSION OS/ARCH...
-# make dist runs it. It needs Linux on amd64, with GNU tar, zip, dpkg-deb, binutils and what make cuda needs.
+# Writes the archives, the Debian packages, the wheels and SHA256SUMS: dist.sh FOLDER VERSION OS/ARCH...
+# make dist runs it. It needs Linux on amd64, with GNU tar, zip, dpkg-deb, binutils, what make cuda needs,
+# and hatchling in $PYTHON.
 set -euo pipefail
 umask 022
 mkdir -p "$1"
@@ -9,6 +10,11 @@ shift 2
 cd "$(dirname "$0")/.."
 if [[ ! $version =~ ^[0-9][0-9A-Za-z.+-]*$ ]]; then
   echo "\"$version\" is not a version; give one, as in: make dist VERSION=1.2.3" >&2
+  exit 2
+fi
+python=${PYTHON:-python3}
+if ! "$python" -c 'import hatchling' 2>/dev/null; then
+  echo "the wheels need hatchling; run: $python -m pip install hatchling, or name another Python in PYTHON" >&2
   exit 2
 fi
 
@@ -84,10 +90,12 @@ for target in "$@"; do
     tar -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner -cf - "$name" | gzip -n >"$stage/out/$name.tar.gz"
   fi
   if [ "$os" = linux ]; then deb "$folder" "$arch"; fi
+  WHEEL_VERSION=$version WHEEL_TARGET=$target WHEEL_PROGRAMS=$folder \
+    "$python" -m hatchling build --target wheel --directory "$stage/out" >/dev/null
 done
 
 # The output folder must hold only one version, for assay deploy --dist. Any other build moves to earlier/VERSION.
-(cd "$stage/out" && sha256sum assay_* >SHA256SUMS)
+(cd "$stage/out" && sha256sum assay_* assay-*.whl >SHA256SUMS)
 shopt -s nullglob
 older=("$out"/assay_*_*.{tar.gz,zip,deb})
 if ((${#older[@]})) && ! cmp -s "$out/SHA256SUMS" "$stage/out/SHA256SUMS"; then
@@ -98,7 +106,7 @@ if ((${#older[@]})) && ! cmp -s "$out/SHA256SUMS" "$stage/out/SHA256SUMS"; then
     earlier=$out/earlier/${older_version}_$build
   done
   mkdir -p "$earlier"
-  mv "${older[@]}" "$earlier"
+  mv "${older[@]}" "$out"/assay-*.whl "$earlier"
   if [ -e "$out/SHA256SUMS" ]; then mv "$out/SHA256SUMS" "$earlier"; fi
   echo "The earlier build is now in $earlier" >&2
 fi

@@ -50,8 +50,12 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 	need(t, "zip")
 	dist := t.TempDir()
 	commit := shell(t, "..", `make dist DIST="$1" VERSION=1.2.3-rc.1 >&2; git rev-parse HEAD`, dist)
-	if sums := shell(t, dist, "sha256sum --check --strict SHA256SUMS"); strings.Count(sums, ": OK") != 8 {
-		t.Errorf("want six archives and two packages:\n%s", sums)
+	want := 6 + 6 + 2
+	if targets := os.Getenv("TARGETS"); targets != "" { // Fewer platforms are quicker. linux/amd64 must be one of them.
+		want = 2*len(strings.Fields(targets)) + strings.Count(targets, "linux/")
+	}
+	if sums := shell(t, dist, "sha256sum --check --strict SHA256SUMS"); strings.Count(sums, ": OK") != want {
+		t.Errorf("want an archive and a wheel for each platform, and a package for each Linux:\n%s", sums)
 	}
 	shell(t, dist, `mkdir archive; tar -C archive --strip-components 1 -xf assay_1.2.3-rc.1_linux_amd64.tar.gz
 		dpkg-deb -x assay_1.2.3-rc.1_amd64.deb deb

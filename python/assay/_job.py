@@ -176,7 +176,8 @@ class Job:
             place = f", and its files are in {self.directory}" if self.directory else ""
             raise Error(f"there is nothing to {command}: the job has run on this machine{place}")
         args = ("job", command, *self._origin.flags, *flags, "--", self.id)
-        return _program.run(*args, env=self._origin.secrets)
+        stopped = f"assay job {command} {self.id} was cut off, and may be repeated"
+        return _program.run(*args, env=self._origin.secrets, interrupted=lambda _: stopped)
 
 
 def goes_on(job_id: str) -> str:

@@ -171,7 +171,11 @@ class _Command:
                 self._other_output.append(line.decode(errors="replace"))
 
     def jobs(self, stopping: bool = False) -> Iterator[Json]:
-        """Acts on the process's events until it ends, and yields the jobs among them."""
+        """Acts on the process's events until it ends, and yields the jobs among them.
+
+        A caller that is slow gets only the latest state of the job.
+        """
+        latest = None
         for event in self._events():
             match event["event"]:
                 case "note":
@@ -183,8 +187,13 @@ class _Command:
                 case "error":
                     self._error = event["text"]
                 case "job":
-                    yield event["job"]
+                    latest = event["job"]
+            if latest is not None and self._lines.empty():
+                yield latest
+                latest = None
         self._process.wait()
+        if latest is not None:
+            yield latest
 
     def send(self, line: str) -> None:
         """Writes a line to the process, unless that has ended."""
