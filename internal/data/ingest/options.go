@@ -35,6 +35,11 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 	); err != nil {
 		return err
 	}
+	for i, name := range spec.GetInputs() {
+		if slices.Contains(spec.GetInputs()[:i], name) {
+			return fmt.Errorf("inputs names %.100q twice", name)
+		}
+	}
 	size := spec.GetResize()
 	sizeIsValid := len(size) == 2 && min(size[0], size[1]) > 0 &&
 		uint64(size[0])*uint64(size[1]) <= dataset.MaxRowValues

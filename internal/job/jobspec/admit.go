@@ -25,12 +25,11 @@ func (r *resolver) admitONNX(s *assayv1.ModelSpec_Onnx, job *training.Job, fetch
 		"the exporter has folded BatchNorm into other layers, so it would not train, and the weights would load back "+
 			"into the module wrongly; export with torch.onnx.export(module.eval(), (rows,), PATH, optimize=False, "+
 			`external_data=False, dynamic_shapes=[{0: "batch"}]), or set accept_folded: true to train the folded graph`)
+	r.require(len(m.Inputs()) == 1 && len(m.Data.Fields) <= 1 || !m.Scales(), "dataset",
+		"cannot scale the rows of a model with several inputs; scale them in the model, or in the data")
 	r.require(m.TakesFloats() || !m.Scales() && m.Data.Storage != dataset.Pixels, "model.onnx",
 		"its input is of a type for whole numbers, and the job's rows are scaled or are pixels from 0 to 1; "+
 			"export it with a float32 input")
-
-	r.require(len(m.Inputs()) == 1 && len(m.Data.Fields) <= 1 || !m.Scales(), "dataset",
-		"cannot scale the rows of a model with several inputs; scale them in the model, or in the data")
 
 	trial, err := m.Trial(job.BatchSize)
 	err = errors.Join(err, trial.Objection, m.CheckOrigin())
