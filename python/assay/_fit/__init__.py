@@ -13,6 +13,7 @@ from torch import nn
 
 from .. import _program
 from .._client import Client
+from .._display import Display
 from .._error import Error
 from .._job import Job
 from .._train import train
@@ -149,7 +150,7 @@ def _check(
     results = arrays.folder.with_name("probe.safetensors")
     job_file |= {"slots": 1, "dataset": {**job_file["dataset"], "source": probe.folder}}
     try:
-        _program.run("probe", f"--out={results}", job=job_file)
+        _program.run("probe", f"--out={results}", job=job_file, display=Display(False))
     except Error as error:
         raise Error(capture.locate(str(error))) from None
     probed = safetensors.torch.load_file(results)

@@ -183,7 +183,7 @@ class Capture:
             self.main = trace("main", module, objective.output, names, batches[0], self.statistics)
 
     def _trace_training(self, objective: Objective, batches: list[Batch]) -> Trace:
-        """Records two steps in a row, and refuses a module for which the first changes the second."""
+        """Records two steps in a row, and refuses a module whose first step changes the next."""
         module, output = objective.module, "output" if objective.named else "loss"
 
         def run(batch: Batch) -> Tensor:
@@ -238,7 +238,7 @@ class Capture:
         if size > 1280 << 20:
             raise Error(f"the module takes {size >> 20} MiB, and the limit is 1,280")
         model.graph.initializer.extend(encode(name, tensor) for name, (_, tensor) in roles.items())
-        constants = {}
+        constants: dict[str, onnx.TensorProto] = {}
         for t in [self.main, *self.traces]:
             read = {name for node in t.graph.needed(t.sources) for name in node.inputs}
             constants |= {k: v for k, v in t.graph.constants.items() if k in read or k in t.sources}

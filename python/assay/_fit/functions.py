@@ -37,6 +37,8 @@ class Functions(TorchFunctionMode):
             raise self.tracer.refuse("registers a hook on a gradient, which Assay would not run")
         if func is functional.one_hot and len(args) + len(kwargs) == 2:
             return self._one_hot(*args, **kwargs)
+        if func is functional.embedding_bag and args[0].dim() == 2:
+            return self._bag(*args, **kwargs)
         if func in _RECURRENT and isinstance(args[3], bool):  # The sequences are not packed.
             states = args[1] if func is torch.lstm else [args[1]]
             if len({state.shape for state in states}) == 1:  # The LSTM has no projection.
@@ -48,6 +50,19 @@ class Functions(TorchFunctionMode):
         if num_classes < 0:
             return functional.one_hot(input, num_classes)
         return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+    def _bag(self, ids: Tensor, table: Tensor, **options: Any) -> Tensor:
+        """Records an EmbeddingBag whose bags are the rows of ids."""
+        lookup = ("padding_idx", "max_norm", "norm_type", "scale_grad_by_freq")
+        rows = functional.embedding(ids, table, **{key: options[key] for key in lookup})
+        padding = options["padding_idx"]
+        kept = (ids != (-1 if padding is None else padding % len(table))).unsqueeze(2)
+        if options["per_sample_weights"] is not None:
+            rows = rows * options["per_sample_weights"].unsqueeze(2)
+        if options["mode"] == "max":
+            return rows.where(kept, -torch.inf).max(1).values.where(kept.any(1), 0)
+        total = rows.where(kept, 0).sum(1)
+        return total if options["mode"] == "sum" else total / kept.sum(1).clamp(min=1)
 
     def _recurrent(
         self,

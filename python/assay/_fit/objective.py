@@ -93,11 +93,11 @@ def _own_loss(output: Any, _: None) -> Any:
     return output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
 
 
-def _name_for(loss: object, scores: Tensor, labels: Tensor) -> str:
+def _name_for(loss: Any, scores: Tensor, labels: Tensor) -> str:
     """Returns the name under which the program has the very same loss, or ""."""
     is_mean = getattr(loss, "reduction", None) == "mean"
     is_plain = type(loss) is nn.CrossEntropyLoss and is_mean and loss.weight is None
-    if loss is functional.cross_entropy or is_plain and getattr(loss, "ignore_index", 0) < 0:
+    if loss is functional.cross_entropy or is_plain and loss.ignore_index < 0:
         fits = scores.dim() == 2 and labels.dim() == 1 and labels.dtype == torch.int64
         return "cross_entropy" if fits else ""
     if scores.shape != labels.shape or not labels.is_floating_point():

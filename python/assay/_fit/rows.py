@@ -171,7 +171,8 @@ class Arrays:
 
     def write(self, split: str, data: Any, progress: bool) -> None:
         """Stores the rows of a split. The training split must come first."""
-        rows, files = 0, []
+        rows = 0
+        files: list[IO[bytes]] = []
         with ExitStack() as stack:
             for batch, structure in _chunks(data, split, progress):
                 if not hasattr(self, "form"):

@@ -1,5 +1,6 @@
 """Keeps a module as the user gave it while it is tried out, and loads its trained weights."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -70,7 +71,7 @@ def numbers_of(module: nn.Module) -> dict[str, object]:
         f"{path}.{name}".lstrip("."): value
         for path, part in module.named_modules()
         for name, value in vars(part).items()
-        if isinstance(value, int | float) and value == value
+        if isinstance(value, int | float) and not math.isnan(value)
     }
 
 

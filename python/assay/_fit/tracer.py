@@ -27,6 +27,9 @@ READS_A_VALUE = (
 )
 CHANGES_STATE = "changes {}, and Assay keeps no state but weights and BatchNorm's statistics"
 
+# A decomposition that nests deeper than this has come back to its own operator.
+_DEEPEST = 12
+
 # An operator with a kernel of this kind only calls other operators.
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -289,7 +292,7 @@ class Tracer(chance.Watcher):
                 f"calls {name}, whose result has a shape that depends on the data; "
                 "multiply by a mask, or use torch.where"
             )
-        if func not in decomposition_table or func in self._decomposing:
+        if func not in decomposition_table or len(self._decomposing) > _DEEPEST:
             outermost = [*self._decomposing, func][0]
             raise place.refusal(f"calls the operator {outermost}, which Assay lacks")
         args, kwargs = self._copies((args, kwargs))

@@ -48,7 +48,7 @@ FAMILIES = {
         lambda x: x[:, None, :1].expand(-1, 3, 2, -1),
         lambda x: sum(x.unbind(1)) + torch.cat(x.split([1, 5], 2)[::-1], 2)[:, 0],
         lambda x: x.transpose(1, 2).exp().transpose(1, 2).flatten(),
-        lambda x: torch.stack([x, x.roll(2, 2), x.flip(1, 2)], -1).repeat(1, 2, 1, 1),
+        lambda x: torch.stack([x, x.roll((2, -1), (2, 1)), x.flip(1, 2)], -1).repeat(1, 2, 1, 1),
         lambda x: F.pixel_shuffle(x.view(-1, 4, 2, 3), 2),
         lambda x: F.unfold(as_image(x), 2, padding=1),
         lambda x: x.tril(1) + x.triu(),
@@ -70,7 +70,9 @@ FAMILIES = {
             + (classes(x) // -4 + classes(x) % -4)[..., None]
         ),
         lambda x: torch.lerp(x, x.sin(), x.sigmoid()).addcmul(x, x, value=2) - x.clamp(-1, 0.5),
-        lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 1 - x).masked_fill(x != x, 0),
+        lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 1 - x).masked_fill(
+            x != x.clamp(-2), 0
+        ),
         lambda x: x.double().tan().clamp(-2, 2).float() + x.nan_to_num(),
     ],
     "reductions": [
@@ -97,6 +99,9 @@ FAMILIES = {
         lambda x: x.index_add(1, torch.tensor([0, 0, 3, 1]), x),
         lambda x: x * F.one_hot(classes(x), 6),
         lambda x: F.embedding(classes(x), x[0].T, padding_idx=2),
+        lambda x: F.embedding_bag(classes(x), x[0].T, padding_idx=1),
+        lambda x: F.embedding_bag(classes(x), x[0].T, mode="max"),
+        lambda x: F.embedding_bag(classes(x), x[0].T, mode="sum", per_sample_weights=x[..., 0]),
         placed,
     ],
     "layers": [

@@ -52,7 +52,7 @@ def averaging(module, x):
 def hiding(_, x):
     try:
         return x if x.sum() > 0 else -x
-    except Exception:
+    except assay.Error:
         return x
 
 
