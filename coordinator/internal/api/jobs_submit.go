@@ -31,6 +31,7 @@ const (
 	maxSpecBytes = 16 << 10
 	// pretrainedField is the field of a spec that names its pretrained model.
 	pretrainedField = "model.pretrained.hash"
+	baseField       = jobspec.BaseField + ".hash"
 	// reconnectTime is how long workers may take to find a new leader.
 	reconnectTime = 5 * time.Second
 )
@@ -86,7 +87,7 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 		return "", err
 	}
 	if p.pretrained != nil {
-		if err := keepPretrained(ctx, pretrainedField, p.pretrained); err != nil {
+		if err := keepPretrained(ctx, indexField(p.spec), p.pretrained); err != nil {
 			return "", err
 		}
 	}
@@ -101,7 +102,15 @@ type plannedJob struct {
 	spec       *assayv1.JobSpec
 	job        *training.Job
 	quote      *assayv1.QuoteJobResponse
-	pretrained *blobs.Pretrained // nil unless the job tunes a pretrained model
+	pretrained *blobs.Pretrained // nil unless the job has a base
+}
+
+// indexField returns the name of the field by which a spec names its pretrained model, or its ONNX model's base.
+func indexField(spec *assayv1.JobSpec) string {
+	if spec.GetModel().GetOnnx() != nil {
+		return baseField
+	}
+	return pretrainedField
 }
 
 // plan resolves a job's spec, holds the job to the cluster's limits, and prices it. If forQuote is set, the dataset's
@@ -118,8 +127,8 @@ func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote b
 		return nil, err
 	}
 	var model *blobs.Pretrained
-	if named := given.GetModel().GetPretrained(); named.GetHash() != "" {
-		model, err = findPretrained(ctx, pretrainedField, named.GetHash())
+	if index, named := jobinfo.PretrainedIndex(given); named {
+		model, err = findPretrained(ctx, indexField(given), index.String())
 		if err != nil {
 			return nil, err
 		}

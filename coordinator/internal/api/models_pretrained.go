@@ -24,6 +24,8 @@ func blameModel(ctx context.Context, field string, err error) error {
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err()
+	case errors.Is(err, blob.ErrMissing) && field == baseField:
+		return invalid(field, "the cluster lacks this base, or a part of it; give its path")
 	case errors.Is(err, blob.ErrMissing):
 		return invalid(field, "the cluster lacks this model, or a part of it; "+
 			"assay model list shows the models that you can name, and assay model add uploads one")
@@ -77,8 +79,12 @@ func checkBaseSize(ctx context.Context, model *blobs.Pretrained) error {
 		return status.Errorf(codes.FailedPrecondition,
 			"the model's base has %d MiB, which is over the coordinators' --base-cache", sizeMiB)
 	case sizeMiB > storageMiB && !isPublic && !gate.CallerOf(ctx).Admin:
-		return status.Errorf(codes.FailedPrecondition, "the model's base has %d MiB, and an account may store %d; "+
-			"have the operator offer it with assay model add --public, and name it by its hash", sizeMiB, storageMiB)
+		advice := "have the operator offer it with assay model add --public, and name it by its hash"
+		if len(model.Index.Files) == 0 {
+			advice = "ask the operator for more storage"
+		}
+		return status.Errorf(codes.FailedPrecondition, "the model's base has %d MiB, and an account may store %d; %s",
+			sizeMiB, storageMiB, advice)
 	}
 	return nil
 }
@@ -119,7 +125,9 @@ func admitPretrained(ctx context.Context, r *assayv1.AddModelRequest) (*assayv1.
 	if err != nil {
 		return nil, err
 	}
-	if _, err := pretrained.ParseConfig([]byte(model.Base.Config)); err != nil {
+	if len(model.Index.Files) == 0 {
+		return nil, invalid("hash", "names the base of an ONNX model, and not a pretrained model")
+	} else if _, err := pretrained.ParseConfig([]byte(model.Base.Config)); err != nil {
 		return nil, invalid("hash", "%v", err)
 	}
 	return &assayv1.Model{

@@ -25,6 +25,9 @@ var errTooLarge = status.Error(codes.FailedPrecondition,
 var errPretrained = status.Error(codes.FailedPrecondition,
 	"the dashboard does not run or export a pretrained model; use assay job download, and then assay predict")
 
+var errBase = status.Error(codes.FailedPrecondition,
+	"the dashboard does not run or export a model with a base; use assay job download, and then assay predict")
+
 func (s *server) job(ctx context.Context, id string) (*assayv1.Job, error) {
 	reply, err := assayv1.NewJobServiceClient(s.Conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 	return reply.GetJob(), err
@@ -47,6 +50,8 @@ func (s *server) withModel(ctx context.Context, id string, use func(*loadedModel
 	}
 	if job.GetSpec().GetModel().GetPretrained() != nil {
 		return nil, errPretrained
+	} else if job.GetSpec().GetModel().GetOnnx().GetBase() != nil {
+		return nil, errBase
 	}
 	if err := s.running.Acquire(ctx, 1); err != nil {
 		return nil, err

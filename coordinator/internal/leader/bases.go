@@ -19,9 +19,12 @@ func offerPretrained(work *fleet.Job, indexHash blob.Hash, fetch dataset.Fetch) 
 	if err != nil {
 		return err
 	}
-	work.Files = append(work.Files, indexHash, index.Base, index.Files[modelindex.ConfigFile])
+	work.Files = append(work.Files, indexHash, index.Base)
+	if config, listed := index.Files[modelindex.ConfigFile]; listed { // The base of an ONNX model has none.
+		work.Files = append(work.Files, config)
+	}
 	if work.BaseBytes() > 0 {
-		manifest := work.Model.Pretrained.Base
+		manifest := work.Model.BaseManifest()
 		work.Base = &fleet.Base{Hash: index.Base, Chunks: manifest.Sizes(), Bytes: uint64(manifest.Bytes())}
 	}
 	return nil
@@ -40,7 +43,7 @@ func (l *Leader) newExecutor(ctx context.Context, job *fleet.Job, m training.Mac
 	x := &leasingExecutor{Executor: job.NewExecutor(m, fetch)}
 	x.Base = func() (_ *graph.Base, err error) {
 		if x.lease == nil {
-			x.lease, err = l.Bases.Load(ctx, job.Model.Pretrained.Base, fetch)
+			x.lease, err = l.Bases.Load(ctx, job.Model.BaseManifest(), fetch)
 		}
 		if err != nil {
 			return nil, err

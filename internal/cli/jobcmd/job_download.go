@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/download"
 	"github.com/assay/assay/internal/wire/client"
@@ -51,6 +52,8 @@ func savedModel(spec *assayv1.ModelSpec) string {
 		return "the adapter with its tokenizer"
 	case spec.GetPretrained() != nil:
 		return "the whole model with its tokenizer"
+	case spec.GetOnnx().GetBase() != nil:
+		return replay.ModelFile + ", " + replay.ONNXFile + ", " + model.BaseFile
 	}
 	return replay.ModelFile + ", " + replay.ONNXFile
 }

@@ -53,6 +53,9 @@ func (a *commands) readJob(ctx context.Context, path string, access jobinput.Acc
 	}); err != nil {
 		return nil, nil, usererr.Wrap(err)
 	}
+	if err := f.ReadBase(ctx, file, a.Progress.ShowCount); err != nil {
+		return nil, nil, datacmd.BlameInput(ctx, file.Locate(err))
+	}
 	if file.Spec.GetModel().GetPretrained() != nil {
 		if err := a.readTuning(ctx, file, f, access); err != nil {
 			f.Remove()
@@ -119,6 +122,7 @@ func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path st
 // hasWholeModel reports whether files has all that a spec's model is made of, so that none of it is only on a cluster.
 func hasWholeModel(files *jobinput.Files, spec *assayv1.JobSpec) bool {
 	isAbsent := func(hash blob.Hash) bool { return files.Model[hash] == nil }
+	_, hasBase := jobinfo.PretrainedIndex(spec)
 	return !slices.ContainsFunc(jobinfo.ModelFiles(spec), isAbsent) && spec.GetModel().GetInit().GetJob() == "" &&
-		(spec.GetModel().GetPretrained() == nil || files.Pretrained != nil)
+		(!hasBase || files.Pretrained != nil)
 }

@@ -75,7 +75,7 @@ func (a *commands) predictCommand() *cobra.Command {
 		if source := folderOf(args[0]); isPretrained(source) {
 			return a.predictText(ctx, machine, source, args[1], s, text)
 		}
-		p, err := openPredictor(args[0], machine)
+		p, err := openPredictor(ctx, args[0], machine)
 		if err != nil {
 			return usererr.Wrap(err)
 		}
@@ -112,7 +112,7 @@ For a classifier of text, it is one text, or a JSON Lines, JSON, CSV or Parquet 
 
 // openPredictor loads a trained model from a directory of results, an ONNX file, or a safetensors file that lies beside
 // its ONNX file.
-func openPredictor(path string, machine training.Machine) (*predict.Predictor, error) {
+func openPredictor(ctx context.Context, path string, machine training.Machine) (*predict.Predictor, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -135,6 +135,11 @@ func openPredictor(path string, machine training.Machine) (*predict.Predictor, e
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", graphPath, err)
 	}
+	if m.NeedsBase() {
+		if err := attachBase(ctx, m, filepath.Join(filepath.Dir(graphPath), model.BaseFile)); err != nil {
+			return nil, fmt.Errorf("%s needs its frozen tensors: %w", graphPath, err)
+		}
+	}
 	if weightsPath != "" {
 		file, err = os.ReadFile(weightsPath)
 		if err != nil {
@@ -149,6 +154,20 @@ func openPredictor(path string, machine training.Machine) (*predict.Predictor, e
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return p, nil
+}
+
+// attachBase gives a model the base in the file at path, which stays mapped until the program ends.
+func attachBase(ctx context.Context, m *model.Model, path string) error {
+	base, err := modelfolder.OpenBase(ctx, path, nil)
+	if err != nil {
+		return err
+	}
+	if err := m.SetBaseManifest(base.Manifest); err != nil {
+		base.Close()
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	m.Base = base.Base()
+	return nil
 }
 
 // graphBeside returns the ONNX file that holds the graph for a safetensors file. That is the ONNX file with the same

@@ -48,6 +48,9 @@ func (a *commands) probeCommand() *cobra.Command {
 		} else if job.Data.Test.Rows < job.BatchSize {
 			return usererr.Wrap(errors.New("the test rows do not fill one batch; lower batch_size"))
 		}
+		if job.Model.NeedsBase() {
+			job.Model.Base = files.Pretrained.Base() // The mapped file spares the executor a copy in memory.
+		}
 		probes, err := job.Probe(machine, files.Fetch)
 		if err != nil {
 			return err

@@ -43,6 +43,7 @@ type Index struct {
 	Base blob.Hash `json:"base"`
 	// Files holds the hash of each other file, by its name. It always has ConfigFile and TokenizerFile, and it has
 	// TemplateFile if the model has a chat template, wherever the model's own folder keeps that template.
+	// Only the index of an ONNX model's base has no files at all.
 	Files map[string]blob.Hash `json:"files"`
 }
 
@@ -101,7 +102,7 @@ func Decode(data []byte) (*Index, error) {
 		}
 	}
 	for _, name := range []string{ConfigFile, TokenizerFile} {
-		if _, listed := x.Files[name]; !listed {
+		if _, listed := x.Files[name]; !listed && len(x.Files) > 0 {
 			return nil, fmt.Errorf("the model's index lists no %s", name)
 		}
 	}

@@ -30,6 +30,7 @@ func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 	var g graph.Graph
 	call := m.rehearsal(&g, g.Input(rowsPort, append(graph.Shape{m.SmallBatch()}, m.Data.Shape...)), nil)
 	weight := g.Input(weightPort, graph.Shape{}) // one scalar stands in for all the weights
+	call.StandIn = func(shape graph.Shape) graph.Value { return g.Expand(weight, shape) }
 	for _, t := range m.Tensors {
 		call.Tensors = append(call.Tensors, g.Expand(weight, t.Shape))
 	}
@@ -62,7 +63,7 @@ func (m *Model) NewLookupCheck(backend graph.Backend) (*LookupCheck, error) {
 		return nil, nil
 	}
 	c.rows, c.found = make([]float32, plan.PortSizes[rowsPort]), make([]float32, plan.ResultSize)
-	c.Program, err = backend.Load(plan.WithBase(m.Base))
+	c.Program, err = backend.Load(plan)
 	if err != nil {
 		return nil, err
 	}

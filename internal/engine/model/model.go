@@ -25,6 +25,8 @@ type Model struct {
 	Card
 	// Pretrained, unless nil, is the network in place of an ONNX graph. See FromPretrained.
 	Pretrained *pretrained.Model
+	// manifest describes the base of an ONNX file that only declares its frozen tensors, and is nil otherwise.
+	manifest *pretrained.Manifest
 	// initializers has an initializer for each tensor of a built-in model. It is nil for an imported model.
 	initializers []initializer
 	// loaded holds the tensors that start from a file's values instead, keyed by their index in Tensors.

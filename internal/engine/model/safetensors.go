@@ -37,21 +37,37 @@ func (t storedTensor) read(values []float32) {
 // encodeSafetensors returns a safetensors file. Its body starts with the flat weight vector, and the model's buffers
 // follow.
 func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string) []byte {
-	entries, offset := map[string]any{metadataKey: metadata}, 0
-	add := func(name string, element codec.Element, shape graph.Shape) {
-		end := offset + element.Bytes()*shape.Size()
-		entries[name] = storedTensor{
-			Element: element, Shape: append(graph.Shape{}, shape...), Offsets: [2]int{offset, end},
-		}
-		offset = end
-	}
+	var h safetensorsHeader
 	body := [][]byte{codec.Bytes(weights)}
 	for _, t := range m.Tensors {
-		add(t.Name, codec.F32, t.Shape)
+		h.add(t.Name, codec.F32, t.Shape)
 	}
 	for _, b := range m.Buffers {
-		add(b.Name, b.Element, b.Shape)
+		h.add(b.Name, b.Element, b.Shape)
 		body = append(body, b.Data)
+	}
+	return slices.Concat(append([][]byte{h.encode(metadata)}, body...)...)
+}
+
+// A safetensorsHeader lists the tensors of a file that is being written, which lie one after another.
+type safetensorsHeader struct {
+	names   []string
+	tensors []storedTensor
+	end     int
+}
+
+func (h *safetensorsHeader) add(name string, element codec.Element, shape graph.Shape) {
+	offsets := [2]int{h.end, h.end + element.Bytes()*shape.Size()}
+	h.names, h.end = append(h.names, name), offsets[1]
+	shape = append(graph.Shape{}, shape...) // A scalar's shape must be written as [], and not as null.
+	h.tensors = append(h.tensors, storedTensor{Element: element, Shape: shape, Offsets: offsets})
+}
+
+// encode returns the bytes of the file that come before its first tensor.
+func (h *safetensorsHeader) encode(metadata map[string]string) []byte {
+	entries := map[string]any{metadataKey: metadata}
+	for i, name := range h.names {
+		entries[name] = h.tensors[i]
 	}
 	header, err := json.Marshal(entries)
 	if err != nil {
@@ -60,8 +76,7 @@ func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string)
 	for len(header)%8 != 0 { // so that a reader can map the tensors in place
 		header = append(header, ' ')
 	}
-	headerSize := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
-	return slices.Concat(append([][]byte{headerSize, header}, body...)...)
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
 }
 
 // A safetensors is a safetensors file split into its header and body. The file may come from an untrusted source.
@@ -159,6 +174,9 @@ func (m *Model) load(s safetensors, skipped []bool, advice string) (err error) {
 			return fmt.Errorf("the file's buffer %.100q differs from the model's, which is part of the graph; "+
 				"export the model with that state loaded", b.Name)
 		}
+	}
+	if err := m.checkAgainstBase(s); err != nil {
+		return err
 	}
 	m.loaded = map[int]storedTensor{}
 	for i, t := range m.Tensors {

@@ -33,6 +33,7 @@ const (
 	parameterRole role = "parameter"
 	statisticRole role = "statistic" // a running mean or variance that training moves
 	frozenRole    role = "frozen"    // a float32 tensor that never changes, and so belongs to the base
+	baseRole      role = "base"      // a frozen tensor whose values may be left out of the file; see UseBase
 	bufferRole    role = "buffer"    // any other tensor of the module's state
 )
 
@@ -58,39 +59,57 @@ func outerNodes(file *onnxpb.Model) []*onnxpb.Node {
 	return nodes
 }
 
-// readCapture sorts the initializers of a captured module by their roles, and prepares its phases.
-func (m *Model) readCapture() error {
+// rolesOf returns the roles of a captured module's tensors, by their names.
+func rolesOf(file *onnxpb.Model) (map[string]role, error) {
 	var capture struct {
 		Format int             `json:"format"`
 		Roles  map[string]role `json:"roles"`
 	}
-	if err := json.Unmarshal([]byte(m.Metadata(captureKey)), &capture); err != nil {
-		return fmt.Errorf("the metadata %s is damaged: %w", captureKey, err)
+	if err := json.Unmarshal([]byte(lookup(file.GetMetadataProps(), captureKey)), &capture); err != nil {
+		return nil, fmt.Errorf("the metadata %s is damaged: %w", captureKey, err)
 	} else if capture.Format != captureFormat {
-		return fmt.Errorf("the module was captured in format %d, and this version of Assay reads format %d",
+		return nil, fmt.Errorf("the module was captured in format %d, and this version of Assay reads format %d",
 			capture.Format, captureFormat)
 	}
+	return capture.Roles, nil
+}
+
+// readCapture sorts the initializers of a captured module by their roles, and prepares its phases. inBase holds the
+// initializers that the file only declares.
+func (m *Model) readCapture(inBase map[*onnxpb.Tensor]bool) error {
+	roles, err := rolesOf(m.file)
+	if err != nil {
+		return err
+	}
 	notConstant := map[*onnxpb.Tensor]bool{}
+	m.baseIndex = map[*onnxpb.Tensor]int{}
 	for _, t := range m.file.GetGraph().GetInitializer() {
-		r := capture.Roles[t.GetName()]
+		r := roles[t.GetName()]
 		notConstant[t] = r != "" && r != bufferRole
-		if notConstant[t] && (t.GetDataType() != floatType || len(t.GetRawData()) == 0) {
+		if notConstant[t] && (t.GetDataType() != floatType || dimsOf(t).Size() == 0) {
 			return fmt.Errorf("the tensor %.100q must be float32, and not empty", t.GetName())
 		}
 		switch r {
 		case "":
 		case parameterRole, statisticRole:
 			m.Tensors = append(m.Tensors, Tensor{Name: t.GetName(), Shape: dimsOf(t), Statistic: r == statisticRole})
-		case frozenRole:
+		case frozenRole, baseRole:
+			m.baseIndex[t] = len(m.frozen)
 			m.frozen = append(m.frozen, t)
-			fallthrough
+			if !inBase[t] {
+				m.Buffers = append(m.Buffers, bufferOf(t))
+			}
 		case bufferRole:
 			m.Buffers = append(m.Buffers, bufferOf(t))
 		default:
 			return fmt.Errorf("the tensor %.100q has the unknown role %.40q", t.GetName(), r)
 		}
 	}
-	m.Base = baseOf(m.frozen)
+	if len(inBase) == 0 {
+		m.Base = baseOf(m.frozen)
+	} else if len(inBase) < len(m.frozen) {
+		return errors.New("the file holds some of its frozen tensors, and only declares the others")
+	}
 	if err := m.decodeConstants(notConstant); err != nil {
 		return err
 	}

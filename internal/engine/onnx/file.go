@@ -95,15 +95,15 @@ type ExternalFile interface {
 }
 
 // Inline returns a model as one self-contained file, with its external data copied in. It calls open to get each
-// external file.
+// external file. The tensors of a base stay outside.
 func Inline(data []byte, open func(location string) (ExternalFile, error)) ([]byte, error) {
 	file, err := decode(data)
 	if err != nil {
 		return nil, err
 	}
-	left, external := int64(MaxBytes-len(data)), false
+	left, external, inBase := int64(MaxBytes-len(data)), false, declared(file)
 	for _, t := range tensors(file) {
-		if t.GetDataLocation() == 0 {
+		if t.GetDataLocation() == 0 || inBase[t] {
 			continue
 		}
 		t.RawData, err = readExternal(open, t, left)

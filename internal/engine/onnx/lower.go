@@ -22,6 +22,8 @@ type Call struct {
 	// Such a model may take the batch's labels as an input, which it gets by calling Labels, unless that is nil.
 	Loss   string
 	Labels func() graph.Value
+	// StandIn, unless nil, makes a value in place of each tensor of the base, so that the graph needs no base.
+	StandIn func(graph.Shape) graph.Value
 	// Tensors has a graph value for each of Model.Tensors.
 	Tensors []graph.Value
 	// Training turns on dropout, which draws random numbers from Seed and the RNG counter. It also makes batch
@@ -144,8 +146,12 @@ func (m *Model) lower(g *graph.Graph, c Call, s *stretch) *lowering {
 			l.values[t.GetName()] = l.constant(t)
 		}
 	}
-	for i, t := range m.frozen {
-		l.values[t.GetName()] = value{Value: g.FrozenInput(i, codec.F32, dimsOf(t))}
+	for _, t := range m.frozen {
+		if c.StandIn != nil {
+			l.values[t.GetName()] = value{Value: c.StandIn(dimsOf(t))}
+		} else {
+			l.values[t.GetName()] = value{Value: g.FrozenInput(m.baseIndex[t], codec.F32, dimsOf(t))}
+		}
 	}
 	for _, source := range m.file.GetGraph().GetNode() {
 		n := &node{lowering: l, source: source}

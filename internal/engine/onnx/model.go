@@ -47,8 +47,8 @@ type Model struct {
 	// Wrapper is the scaling that Parse removed from a file that Export wrote. It is not part of this model's graph.
 	// In its lists, the value for each entry of a row's first axis may be repeated.
 	Wrapper Scaling
-	// Base holds the frozen tensors of a captured module, which are not among its Tensors. It is nil if there are none.
-	// Every plan that the model is part of must be given it.
+	// Base holds the frozen tensors of a captured module, which are not among its Tensors. It is nil if there are none,
+	// or if the file only declares them. Every plan that the model is part of must be given those tensors.
 	Base *graph.Base
 
 	file         *onnxpb.Model
@@ -56,8 +56,9 @@ type Model struct {
 	opset        int
 	revision     int
 	inputs       []*onnxpb.ValueInfo
-	frozen       []*onnxpb.Tensor // the tensors of Base
-	phases       []*Model         // the further graphs of a captured module
+	frozen       []*onnxpb.Tensor       // the tensors of the base
+	baseIndex    map[*onnxpb.Tensor]int // the index in the base of each frozen tensor
+	phases       []*Model               // the further graphs of a captured module
 	initializers map[string]*onnxpb.Tensor
 	constants    map[*onnxpb.Tensor][]float64 // the values of every tensor that is not in Tensors
 }
@@ -79,15 +80,21 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 	if err := m.checkOperators(); err != nil {
 		return nil, err
 	}
+	inBase := declared(file)
 	for _, t := range tensors(file) {
-		if err := normalize(t); err != nil {
+		if inBase[t] {
+			_, err = shapeOf(t)
+		} else {
+			err = normalize(t)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("the tensor %.100q: %w", t.GetName(), err)
 		}
 	}
 	if err := m.indexInitializers(); err != nil {
 		return nil, err
 	} else if isCaptured(file) {
-		return m, m.readCapture()
+		return m, m.readCapture(inBase)
 	}
 	return m, m.classifyInitializers()
 }

@@ -14,8 +14,8 @@ import (
 type Executor struct {
 	// Interrupt, unless nil, is called between local steps. If it returns an error, the task ends with that error.
 	Interrupt func() error
-	// Base returns the frozen tensors of a pretrained model, which must stay valid until Close. The first task that needs
-	// them calls it. If Base is nil, the executor fetches the base's chunks into memory.
+	// Base returns the tensors of the model's BaseManifest, which must stay valid until Close. The first task that
+	// needs them calls it. If Base is nil, the executor fetches the base's chunks into memory.
 	Base func() (*graph.Base, error)
 	// Recompute must be set before the first task.
 	Recompute Recompute

@@ -86,7 +86,7 @@ func (x *Executor) openBase(plan *graph.Plan) (err error) {
 	if x.Base != nil {
 		base, err = x.Base()
 	} else {
-		base, err = x.job.Model.Pretrained.Base.Load(x.fetch)
+		base, err = x.job.Model.BaseManifest().Load(x.fetch)
 	}
 	if err == nil {
 		x.base = base

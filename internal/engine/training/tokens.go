@@ -150,12 +150,12 @@ func (j *Job) ModelHash(weights blob.Hash) blob.Hash {
 	return weights
 }
 
-// BaseBytes returns the size of the pretrained base that an Executor reads, or 0 if it reads none.
+// BaseBytes returns the size of the base that an Executor reads from outside the model's file, or 0 if there is none.
 func (j *Job) BaseBytes() int64 {
-	if len(j.train.Frozen) == 0 || !j.tunes() {
+	if len(j.train.Frozen) == 0 || j.Model.BaseManifest() == nil {
 		return 0
 	}
-	return j.Model.Pretrained.Base.Bytes()
+	return j.Model.BaseManifest().Bytes()
 }
 
 // TokensPerRound returns the mean number of tokens that all slots together read in one round, without the padding. It

@@ -72,6 +72,9 @@ func (f *File) ModelSource(source string) string {
 	return f.beside(source)
 }
 
+// BasePath returns the path of the file that holds the base of the job's ONNX model.
+func (f *File) BasePath() string { return f.beside(f.Spec.GetModel().GetOnnx().GetBase().GetPath()) }
+
 // ModelPaths returns the paths of the local files that the job's model names. Call it before PutModel, which removes
 // those paths from the spec.
 func (f *File) ModelPaths() (paths []string) {

@@ -21,7 +21,8 @@ type Files struct {
 	// Model holds the job's ONNX file and initial weights, or its adapter and the small blobs of its pretrained model,
 	// by their hashes.
 	Model map[blob.Hash][]byte
-	// Pretrained is the job's pretrained model. It is nil unless the job gives the source of such a model.
+	// Pretrained is the job's pretrained model, or the base of its ONNX model. It is nil unless the job gives the
+	// source of the one, or the path of the other.
 	Pretrained *modelfolder.Model
 	// Data is the job's dataset. It is nil if the job names a dataset instead of giving a source.
 	Data *Shards

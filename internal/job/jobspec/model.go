@@ -71,6 +71,10 @@ func (r *resolver) architecture(s *assayv1.ModelSpec) model.Architecture {
 	case *assayv1.ModelSpec_Onnx_:
 		r.require(kind.Onnx.GetPath()+kind.Onnx.GetHash() != "", "model.onnx", "needs a path or a hash")
 		r.hash("model.onnx.hash", ensure(&kind.Onnx).Hash)
+		if base := kind.Onnx.GetBase(); base != nil {
+			r.require(base.GetPath()+base.GetHash() != "", BaseField, "needs a path or a hash")
+			r.hash(BaseField+".hash", base.Hash)
+		}
 		r.patterns("model.onnx.parameters", kind.Onnx.GetParameters())
 		r.require(kind.Onnx.GetRevision() <= onnx.Revision, "model.onnx.revision",
 			"is %d, and this version of Assay has revision %d; upgrade it", kind.Onnx.GetRevision(), onnx.Revision)
@@ -157,5 +161,9 @@ func (r *resolver) importONNX(s *assayv1.ModelSpec_Onnx, card model.Card, fetch 
 		r.require(slices.Contains(parsed.Outputs(), output), "loss.graph.output",
 			"is %q, and the model's outputs are %.500q", output, strings.Join(parsed.Outputs(), ", "))
 	}
-	return model.Import(parsed, card)
+	m, err := model.Import(parsed, card)
+	if err == nil {
+		r.attachBase(m, s.GetBase(), fetch)
+	}
+	return m, err
 }

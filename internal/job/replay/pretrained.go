@@ -29,18 +29,25 @@ func (r *replay) readPretrained(spec *assayv1.JobSpec) (_ []blob.Hash, err error
 	if err != nil {
 		return nil, err
 	}
-	r.modelFiles, err = index.ReadFiles(sources)
+	if spec.GetModel().GetPretrained() != nil {
+		r.modelFiles, err = index.ReadFiles(sources)
+	}
 	return index.Blobs(), err
 }
 
-// openBase gets the base of the job's pretrained model, and checks every chunk of it. Otherwise a damaged copy would
-// have the replay accuse an honest worker.
+// openBase gets the base of the job's pretrained model, and checks it.
 func (r *replay) openBase(s *assayv1.ModelSpec_Pretrained) (err error) {
-	manifest := r.job.Model.Pretrained.Base
 	r.base, err = r.Base(s)
 	if err != nil {
 		return err
-	} else if r.base.ID != manifest.Hash() {
+	}
+	return r.checkBase()
+}
+
+// checkBase checks every chunk of r.base. Otherwise a damaged copy would have the replay accuse an honest worker.
+func (r *replay) checkBase() error {
+	manifest := r.job.Model.BaseManifest()
+	if r.base.ID != manifest.Hash() {
 		return fmt.Errorf("the job's base has the hash %s, and the given one has %s", manifest.Hash(), r.base.ID)
 	}
 	r.chunks = manifest.Fetch(r.base)

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
@@ -62,8 +63,9 @@ type replay struct {
 	receipts *receiptChecker
 	model    blob.Hash // the hash of the weights before the next round, according to the transcript
 
-	// These fields are nil unless the job tunes a pretrained model.
-	modelFiles map[string][]byte
+	// These fields are nil unless the job's model has a base.
+	modelFiles map[string][]byte  // only for a pretrained model
+	baseFile   *modelfolder.Model // only for an ONNX model
 	base       *graph.Base
 	chunks     dataset.Fetch
 
@@ -77,6 +79,7 @@ type replay struct {
 // round.
 func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	r := &replay{Config: c}
+	defer r.closeBaseFile()
 	r.outline, err = readOutline(r.path(TranscriptFile))
 	if err != nil {
 		return nil, err
@@ -184,14 +187,18 @@ func (r *replay) openJob(ctx context.Context) (dataset.Fetch, error) {
 	return fetch, nil
 }
 
-// checkModel checks that the downloaded model files hold the weights that the transcript ends with. For a
-// pretrained model it opens the base first.
+// checkModel checks that the downloaded model files hold the weights that the transcript ends with. If the model
+// has a base, it opens that first.
 func (r *replay) checkModel(ctx context.Context, spec *assayv1.ModelSpec) error {
 	if s := spec.GetPretrained(); s != nil {
 		if err := r.openBase(s); err != nil {
 			return err
 		}
 		return r.checkTuned(ctx)
+	} else if r.job.Model.NeedsBase() {
+		if err := r.openBaseFile(ctx); err != nil {
+			return err
+		}
 	}
 	file, err := os.ReadFile(r.path(ModelFile))
 	if err != nil {

@@ -104,6 +104,8 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 	if err := disk.WriteStream(dir.Path(replay.TranscriptFile), 0o644, transcript); err != nil {
 		return err
 	}
+	fetch, release := withLocalBase(ctx, job.Model, rundir.Dir(d.Out), fetch)
+	defer release()
 	return errors.Join(
 		dir.WriteResult(job, status.GetSpec(), weights, dir.Reusing(fetch)),
 		dir.WriteMessage(replay.SpecFile, status.GetSpec()),

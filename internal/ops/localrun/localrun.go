@@ -143,7 +143,7 @@ func (c Config) compute(
 	}
 	_, _ = journal.events.Write(rundir.FinalEvents(time.Now(), result)) // Flush reports a failure
 	spec := proto.CloneOf(result.GetSpec())
-	if base := c.Files.Pretrained; base != nil {
+	if base := c.Files.Pretrained; base != nil && job.Model.Pretrained != nil {
 		spec.GetModel().GetPretrained().Source = &base.Folder // An adapter names its base by this path.
 	}
 	return errors.Join(c.Dir.WriteResult(job, spec, state.Weights, c.Files.Fetch), journal.events.Flush())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"slices"
 
@@ -11,22 +12,24 @@ import (
 	"github.com/assay/assay/internal/data/modelindex"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // WriteResult saves a job's model with the given weights. A pretrained model becomes a folder that from_pretrained
-// loads, and any other model is saved both as safetensors and as ONNX.
+// loads, and any other model is saved both as safetensors and as ONNX, with its base if it has one.
 //
-// fetch supplies a pretrained model's index and small files, and without an adapter also the chunks of its frozen
-// tensors. An adapter names its base by the spec's name on the Hub, or else by the spec's source, or else by the folder
+// fetch supplies a pretrained model's index and small files, and without an adapter also the chunks of a base.
+// An adapter names its base by the spec's name on the Hub, or else by the spec's source, or else by the folder
 // in which this user last opened that base.
 func (d Dir) WriteResult(job *training.Job, spec *assayv1.JobSpec, weights []float32, fetch dataset.Fetch) error {
 	m, s := job.Model, spec.GetModel().GetPretrained()
 	if m.Pretrained == nil {
-		return errors.Join(d.Write(replay.ModelFile, m.Safetensors(weights)), d.Write(replay.ONNXFile, m.ONNX(weights)))
+		return d.writeONNX(m, weights, fetch)
 	}
 	hash, err := blob.ParseHash(s.GetHash())
 	if err != nil {
@@ -48,6 +51,15 @@ func (d Dir) WriteResult(job *training.Job, spec *assayv1.JobSpec, weights []flo
 		return err
 	}
 	return tuned.Save(string(d), fetch)
+}
+
+// writeONNX saves a model that is an ONNX graph. The trained weights come first, since a disk may lack room for a base.
+func (d Dir) writeONNX(m *model.Model, weights []float32, fetch dataset.Fetch) error {
+	err := errors.Join(d.Write(replay.ModelFile, m.Safetensors(weights)), d.Write(replay.ONNXFile, m.ONNX(weights)))
+	if err != nil || !m.NeedsBase() {
+		return err
+	}
+	return disk.WriteStream(d.Path(model.BaseFile), 0o644, func(w io.Writer) error { return m.WriteBase(w, fetch) })
 }
 
 // resultNames lists the files that a run of the directory's own job may have written, in the order of resultFiles.

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/tensorboard"
 	"github.com/assay/assay/internal/sys/disk"
@@ -38,7 +39,7 @@ const (
 // resultFiles lists every file that a run or a download leaves at the top of its directory, in the order in which they
 // are moved out. The resolved job file is last, because its presence shows that a run wrote the other files.
 var resultFiles = []string{
-	replay.ModelFile, replay.ONNXFile, MetricsFile, tensorboard.FileName, CheckpointFile,
+	replay.ModelFile, replay.ONNXFile, model.BaseFile, MetricsFile, tensorboard.FileName, CheckpointFile,
 	replay.TranscriptFile, replay.SpecFile,
 }
 

@@ -3,6 +3,8 @@
 package jobinfo
 
 import (
+	"cmp"
+
 	"github.com/assay/assay/internal/engine/blob"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -39,9 +41,10 @@ func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
 	return hashes
 }
 
-// PretrainedIndex returns the hash of the index of a spec's pretrained model. It reports false if the spec has no such
-// model, or does not name it by its hash yet.
+// PretrainedIndex returns the hash of the index of a spec's pretrained model, or of its ONNX model's base. It reports
+// false if the spec has neither, or does not name it by its hash yet.
 func PretrainedIndex(spec *assayv1.JobSpec) (blob.Hash, bool) {
-	hash, err := blob.ParseHash(spec.GetModel().GetPretrained().GetHash())
+	model := spec.GetModel()
+	hash, err := blob.ParseHash(cmp.Or(model.GetPretrained().GetHash(), model.GetOnnx().GetBase().GetHash()))
 	return hash, err == nil
 }

@@ -1630,7 +1630,9 @@ type ModelSpec_Onnx struct {
 	Revision *uint32 `protobuf:"varint,4,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
 	// The tensors that are to train, for a file that does not tell parameters from buffers. They are named as in
 	// ModelSpec.freeze.
-	Parameters    []string `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty"`
+	Parameters []string `protobuf:"bytes,5,rep,name=parameters,proto3" json:"parameters,omitempty"`
+	// The frozen tensors of a module that assay.fit has captured, if the ONNX file only declares them.
+	Base          *ModelSpec_Base `protobuf:"bytes,6,opt,name=base,proto3" json:"base,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1700,6 +1702,69 @@ func (x *ModelSpec_Onnx) GetParameters() []string {
 	return nil
 }
 
+func (x *ModelSpec_Onnx) GetBase() *ModelSpec_Base {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+// Base holds the frozen tensors of an ONNX model. It is stored and cached as the base of a pretrained model is.
+type ModelSpec_Base struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The path of a safetensors file of float32 tensors. Only a job file may have a path: the command line uploads the
+	// tensors, and a server refuses the field.
+	Path *string `protobuf:"bytes,1,opt,name=path,proto3,oneof" json:"path,omitempty"`
+	// The hash of an uploaded base's index. Beside a path, the hash makes the job refuse any other tensors.
+	Hash          *string `protobuf:"bytes,2,opt,name=hash,proto3,oneof" json:"hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelSpec_Base) Reset() {
+	*x = ModelSpec_Base{}
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelSpec_Base) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelSpec_Base) ProtoMessage() {}
+
+func (x *ModelSpec_Base) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelSpec_Base.ProtoReflect.Descriptor instead.
+func (*ModelSpec_Base) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
+}
+
+func (x *ModelSpec_Base) GetPath() string {
+	if x != nil && x.Path != nil {
+		return *x.Path
+	}
+	return ""
+}
+
+func (x *ModelSpec_Base) GetHash() string {
+	if x != nil && x.Hash != nil {
+		return *x.Hash
+	}
+	return ""
+}
+
 // Pretrained is a language model in the format of the library transformers, with its tokenizer.
 type ModelSpec_Pretrained struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1725,7 +1790,7 @@ type ModelSpec_Pretrained struct {
 
 func (x *ModelSpec_Pretrained) Reset() {
 	*x = ModelSpec_Pretrained{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +1802,7 @@ func (x *ModelSpec_Pretrained) String() string {
 func (*ModelSpec_Pretrained) ProtoMessage() {}
 
 func (x *ModelSpec_Pretrained) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +1815,7 @@ func (x *ModelSpec_Pretrained) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Pretrained.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Pretrained) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 7}
 }
 
 func (x *ModelSpec_Pretrained) GetSource() string {
@@ -1832,7 +1897,7 @@ type ModelSpec_Lora struct {
 
 func (x *ModelSpec_Lora) Reset() {
 	*x = ModelSpec_Lora{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +1909,7 @@ func (x *ModelSpec_Lora) String() string {
 func (*ModelSpec_Lora) ProtoMessage() {}
 
 func (x *ModelSpec_Lora) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +1922,7 @@ func (x *ModelSpec_Lora) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Lora.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Lora) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 7}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 8}
 }
 
 func (x *ModelSpec_Lora) GetRank() uint32 {
@@ -1921,7 +1986,7 @@ type ModelSpec_Init struct {
 
 func (x *ModelSpec_Init) Reset() {
 	*x = ModelSpec_Init{}
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +1998,7 @@ func (x *ModelSpec_Init) String() string {
 func (*ModelSpec_Init) ProtoMessage() {}
 
 func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2011,7 @@ func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Init.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Init) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 8}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 9}
 }
 
 func (x *ModelSpec_Init) GetOrigin() isModelSpec_Init_Origin {
@@ -2018,7 +2083,7 @@ type LossSpec_CrossEntropy struct {
 
 func (x *LossSpec_CrossEntropy) Reset() {
 	*x = LossSpec_CrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2095,7 @@ func (x *LossSpec_CrossEntropy) String() string {
 func (*LossSpec_CrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2071,7 +2136,7 @@ type LossSpec_BinaryCrossEntropy struct {
 
 func (x *LossSpec_BinaryCrossEntropy) Reset() {
 	*x = LossSpec_BinaryCrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2148,7 @@ func (x *LossSpec_BinaryCrossEntropy) String() string {
 func (*LossSpec_BinaryCrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2179,7 @@ type LossSpec_Mse struct {
 
 func (x *LossSpec_Mse) Reset() {
 	*x = LossSpec_Mse{}
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2191,7 @@ func (x *LossSpec_Mse) String() string {
 func (*LossSpec_Mse) ProtoMessage() {}
 
 func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2215,7 @@ type LossSpec_L1 struct {
 
 func (x *LossSpec_L1) Reset() {
 	*x = LossSpec_L1{}
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2162,7 +2227,7 @@ func (x *LossSpec_L1) String() string {
 func (*LossSpec_L1) ProtoMessage() {}
 
 func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2254,7 @@ type LossSpec_Graph struct {
 
 func (x *LossSpec_Graph) Reset() {
 	*x = LossSpec_Graph{}
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2201,7 +2266,7 @@ func (x *LossSpec_Graph) String() string {
 func (*LossSpec_Graph) ProtoMessage() {}
 
 func (x *LossSpec_Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2301,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2313,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2370,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2382,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2369,7 +2434,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2446,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2406,7 +2471,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +2483,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2445,7 +2510,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2457,7 +2522,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2557,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2504,7 +2569,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2542,7 +2607,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2554,7 +2619,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +2646,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2593,7 +2658,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2627,7 +2692,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2639,7 +2704,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2738,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2750,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2784,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2731,7 +2796,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2766,7 +2831,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2843,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2813,7 +2878,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[38]
+	mi := &file_assay_v1_spec_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2825,7 +2890,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[38]
+	mi := &file_assay_v1_spec_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2920,7 +2985,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bBfloat16\x1a\x06\n" +
 	"\x04Int8\x1a\b\n" +
 	"\x06OneBitB\x06\n" +
-	"\x04kind\"\xf5\r\n" +
+	"\x04kind\"\xef\x0e\n" +
 	"\tModelSpec\x124\n" +
 	"\x06linear\x18\x01 \x01(\v2\x1a.assay.v1.ModelSpec.LinearH\x00R\x06linear\x12+\n" +
 	"\x03mlp\x18\x02 \x01(\v2\x17.assay.v1.ModelSpec.MlpH\x00R\x03mlp\x12+\n" +
@@ -2954,7 +3019,7 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x06_headsB\b\n" +
 	"\x06_widthB\n" +
 	"\n" +
-	"\b_context\x1a\xd4\x01\n" +
+	"\b_context\x1a\x82\x02\n" +
 	"\x04Onnx\x12\x17\n" +
 	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n" +
 	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01\x12(\n" +
@@ -2962,11 +3027,17 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\brevision\x18\x04 \x01(\rH\x03R\brevision\x88\x01\x01\x12\x1e\n" +
 	"\n" +
 	"parameters\x18\x05 \x03(\tR\n" +
-	"parametersB\a\n" +
+	"parameters\x12,\n" +
+	"\x04base\x18\x06 \x01(\v2\x18.assay.v1.ModelSpec.BaseR\x04baseB\a\n" +
 	"\x05_pathB\a\n" +
 	"\x05_hashB\x10\n" +
 	"\x0e_accept_foldedB\v\n" +
-	"\t_revision\x1a\x81\x03\n" +
+	"\t_revision\x1aJ\n" +
+	"\x04Base\x12\x17\n" +
+	"\x04path\x18\x01 \x01(\tH\x00R\x04path\x88\x01\x01\x12\x17\n" +
+	"\x04hash\x18\x02 \x01(\tH\x01R\x04hash\x88\x01\x01B\a\n" +
+	"\x05_pathB\a\n" +
+	"\x05_hash\x1a\x81\x03\n" +
 	"\n" +
 	"Pretrained\x12\x1b\n" +
 	"\x06source\x18\x01 \x01(\tH\x00R\x06source\x88\x01\x01\x12\x17\n" +
@@ -3114,7 +3185,7 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
 	(*LocalSpec)(nil),                   // 1: assay.v1.LocalSpec
@@ -3134,31 +3205,32 @@ var file_assay_v1_spec_proto_goTypes = []any{
 	(*ModelSpec_Resnet)(nil),            // 15: assay.v1.ModelSpec.Resnet
 	(*ModelSpec_Gpt)(nil),               // 16: assay.v1.ModelSpec.Gpt
 	(*ModelSpec_Onnx)(nil),              // 17: assay.v1.ModelSpec.Onnx
-	(*ModelSpec_Pretrained)(nil),        // 18: assay.v1.ModelSpec.Pretrained
-	(*ModelSpec_Lora)(nil),              // 19: assay.v1.ModelSpec.Lora
-	(*ModelSpec_Init)(nil),              // 20: assay.v1.ModelSpec.Init
-	(*LossSpec_CrossEntropy)(nil),       // 21: assay.v1.LossSpec.CrossEntropy
-	(*LossSpec_BinaryCrossEntropy)(nil), // 22: assay.v1.LossSpec.BinaryCrossEntropy
-	(*LossSpec_Mse)(nil),                // 23: assay.v1.LossSpec.Mse
-	(*LossSpec_L1)(nil),                 // 24: assay.v1.LossSpec.L1
-	(*LossSpec_Graph)(nil),              // 25: assay.v1.LossSpec.Graph
-	(*OptimizerSpec_Sgd)(nil),           // 26: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 27: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 28: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 29: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 30: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 31: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 32: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 33: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 34: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 35: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 36: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 37: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 38: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 39: assay.v1.DatasetSpec
+	(*ModelSpec_Base)(nil),              // 18: assay.v1.ModelSpec.Base
+	(*ModelSpec_Pretrained)(nil),        // 19: assay.v1.ModelSpec.Pretrained
+	(*ModelSpec_Lora)(nil),              // 20: assay.v1.ModelSpec.Lora
+	(*ModelSpec_Init)(nil),              // 21: assay.v1.ModelSpec.Init
+	(*LossSpec_CrossEntropy)(nil),       // 22: assay.v1.LossSpec.CrossEntropy
+	(*LossSpec_BinaryCrossEntropy)(nil), // 23: assay.v1.LossSpec.BinaryCrossEntropy
+	(*LossSpec_Mse)(nil),                // 24: assay.v1.LossSpec.Mse
+	(*LossSpec_L1)(nil),                 // 25: assay.v1.LossSpec.L1
+	(*LossSpec_Graph)(nil),              // 26: assay.v1.LossSpec.Graph
+	(*OptimizerSpec_Sgd)(nil),           // 27: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 28: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 29: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 30: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 31: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 32: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 33: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 34: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 35: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 36: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 37: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 38: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 39: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 40: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	39, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	40, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
 	3,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
 	5,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
 	6,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
@@ -3177,34 +3249,35 @@ var file_assay_v1_spec_proto_depIdxs = []int32{
 	15, // 16: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
 	16, // 17: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
 	17, // 18: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
-	18, // 19: assay.v1.ModelSpec.pretrained:type_name -> assay.v1.ModelSpec.Pretrained
-	19, // 20: assay.v1.ModelSpec.lora:type_name -> assay.v1.ModelSpec.Lora
-	20, // 21: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
-	21, // 22: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
-	22, // 23: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
-	23, // 24: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
-	24, // 25: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
-	25, // 26: assay.v1.LossSpec.graph:type_name -> assay.v1.LossSpec.Graph
-	26, // 27: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	27, // 28: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	27, // 29: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	28, // 30: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	29, // 31: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	30, // 32: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	31, // 33: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	32, // 34: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	33, // 35: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	33, // 36: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	34, // 37: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	35, // 38: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	36, // 39: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	37, // 40: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	38, // 41: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	19, // 19: assay.v1.ModelSpec.pretrained:type_name -> assay.v1.ModelSpec.Pretrained
+	20, // 20: assay.v1.ModelSpec.lora:type_name -> assay.v1.ModelSpec.Lora
+	21, // 21: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
+	22, // 22: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
+	23, // 23: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
+	24, // 24: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
+	25, // 25: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
+	26, // 26: assay.v1.LossSpec.graph:type_name -> assay.v1.LossSpec.Graph
+	27, // 27: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	28, // 28: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	28, // 29: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	29, // 30: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	30, // 31: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	31, // 32: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	32, // 33: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	33, // 34: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	34, // 35: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	34, // 36: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	35, // 37: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	36, // 38: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	37, // 39: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	38, // 40: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	39, // 41: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	18, // 42: assay.v1.ModelSpec.Onnx.base:type_name -> assay.v1.ModelSpec.Base
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -3264,29 +3337,30 @@ func file_assay_v1_spec_proto_init() {
 	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{
 		(*ModelSpec_Init_Path)(nil),
 		(*ModelSpec_Init_Job)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[25].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[22].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[26].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[30].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[32].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[36].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[37].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[38].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[39].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -70,8 +70,8 @@ def fit(
             job = train(job_file, out, cuda=cuda, threads=threads, resume=resume, progress=progress)
         else:
             job = cluster.submit(job_file, yes=yes, progress=progress)
-    if cluster is not None:
-        job.wait(progress=progress).download(out)
+            # The download copies a base from the scratch folder, and so does not fetch it.
+            job.wait(progress=progress).download(out)
     steps = job.rounds * job.spec.get("local", {}).get("steps", 1)
     counted = {name: count * steps for name, count in counters.items()}
     state.load(module, Path(job.directory or out, "model.safetensors"), changing, counted)
@@ -113,7 +113,7 @@ def _prepare(
     del trial, seen  # They hold a whole batch's activations.
     held_out = (rows for split, rows in arrays.rows.items() if split != "train")
     capture = Capture(objective, batches, {rows % batch_size for rows in held_out} - {0})
-    capture.save(path)
+    model_files = capture.save(path)
 
     dataset = {"source": arrays.folder, "inputs": objective.names}
     if objective.named:
@@ -121,7 +121,7 @@ def _prepare(
         is_real = not {"mse", "l1"}.isdisjoint(objective.named)
         dataset |= {"label_kind": "real"} if is_real else {}
     job_file: dict[str, Any] = {
-        "model": {"onnx": {"path": path}},
+        "model": {"onnx": model_files},
         "loss": objective.named or {"graph": {}},
         "batch_size": batch_size,
     }

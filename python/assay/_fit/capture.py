@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._error import Error
-from . import place, state
+from . import base, place, state
 from .functions import Functions
 from .graph import ELEMENT_TYPES, OWN_DOMAIN, STOP_GRADIENT, Graph, element_type, encode
 from .objective import Objective, outputs_of
@@ -216,7 +216,8 @@ class Capture:
         own = {**dict(self.module.named_parameters()), **dict(self.module.named_buffers())}
         return [name for name in trained + self.statistics if own[name].numel()]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> dict[str, Any]:
+        """Writes the ONNX file and any base beside it, and returns the job file's model.onnx."""
         model = helper.make_model(
             self.main.encode("main"),
             producer_name="assay",
@@ -234,10 +235,25 @@ class Capture:
             elif name in persistent and buffer.dtype in ELEMENT_TYPES and name not in self.counters:
                 roles[name] = ("buffer", buffer)
         roles = {name: entry for name, entry in roles.items() if entry[1].numel()}
-        size = sum(tensor.nbytes for _, tensor in roles.values())
+        files: dict[str, Any] = {"path": path}
+        frozen = {name: tensor for name, (role, tensor) in roles.items() if role == "frozen"}
+        if sum(tensor.nbytes for tensor in frozen.values()) > base.MOST_INLINE_BYTES:
+            roles |= {name: ("base", tensor) for name, tensor in frozen.items()}
+            files["base"] = {"path": path.with_suffix(".base.safetensors")}
+        size = sum(tensor.nbytes for role, tensor in roles.values() if role != "base")
         if size > 1280 << 20:
-            raise Error(f"the module takes {size >> 20} MiB, and the limit is 1,280")
-        model.graph.initializer.extend(encode(name, tensor) for name, (_, tensor) in roles.items())
+            raise Error(
+                f"the module's trained parameters and buffers take {size >> 20} MiB, and the limit "
+                "is 1,280; freeze more of it with requires_grad_(False)"
+            )
+        if "base" in files:
+            base.write(files["base"]["path"], frozen)
+        for name, (role, tensor) in roles.items():
+            if role == "base":
+                kind = element_type(tensor.dtype)
+                model.graph.initializer.add(name=name, data_type=kind, dims=tensor.shape)
+            else:
+                model.graph.initializer.append(encode(name, tensor))
         constants: dict[str, onnx.TensorProto] = {}
         for t in [self.main, *self.traces]:
             read = {name for node in t.graph.needed(t.sources) for name in node.inputs}
@@ -246,6 +262,7 @@ class Capture:
         described = {"format": _FORMAT, "roles": {name: role for name, (role, _) in roles.items()}}
         helper.set_model_props(model, {"assay.capture": json.dumps(described)})
         path.write_bytes(model.SerializeToString())
+        return files
 
     def locate(self, message: str) -> str:
         """Replaces each name of a node in the program's message with the line that it came from."""

@@ -43,7 +43,7 @@ export interface CreateInvitationResponse { invitation?: Invitation; secret: str
 export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; session: boolean; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
 export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; }
-export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; packing?: boolean; }
+export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; packing?: boolean; inputs: string[]; test?: number; }
 export interface DatasetSpec_Normalize { mean: number[]; std: number[]; }
 export interface DownloadModelRequest { id: string; }
 export interface DownloadModelResponse { data: string; job?: Job; transcript: string[]; checkpoints: string[]; }
@@ -94,7 +94,7 @@ export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
 export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
@@ -119,22 +119,24 @@ export interface ListRoundsRequest { id: string; before?: number; page_size: num
 export interface ListRoundsResponse { rounds: RoundSummary[]; workers: string[]; names: Record<string, string>; }
 export interface ListTokensRequest { }
 export interface ListTokensResponse { tokens: Token[]; }
-export interface LocalSpec { steps?: number; optimizer?: OptimizerSpec; }
+export interface LocalSpec { steps?: number; optimizer?: OptimizerSpec; warmup?: number; }
 export interface LossPoint { round: number; loss: number; }
-export interface LossSpec { cross_entropy?: LossSpec_CrossEntropy; binary_cross_entropy?: LossSpec_BinaryCrossEntropy; mse?: LossSpec_Mse; l1?: LossSpec_L1; }
+export interface LossSpec { cross_entropy?: LossSpec_CrossEntropy; binary_cross_entropy?: LossSpec_BinaryCrossEntropy; mse?: LossSpec_Mse; l1?: LossSpec_L1; graph?: LossSpec_Graph; }
 export interface LossSpec_BinaryCrossEntropy { class_weights: number[]; }
 export interface LossSpec_CrossEntropy { label_smoothing?: number; class_weights: number[]; }
+export interface LossSpec_Graph { output?: string; }
 export interface LossSpec_L1 { }
 export interface LossSpec_Mse { }
 export interface Model { hash: string; name: string; parameters: string; warnings: string[]; pretrained: boolean; public: boolean; base_bytes: string; }
 export interface ModelSpec { linear?: ModelSpec_Linear; mlp?: ModelSpec_Mlp; cnn?: ModelSpec_Cnn; resnet?: ModelSpec_Resnet; gpt?: ModelSpec_Gpt; onnx?: ModelSpec_Onnx; pretrained?: ModelSpec_Pretrained; lora?: ModelSpec_Lora; init?: ModelSpec_Init; freeze: string[]; }
+export interface ModelSpec_Base { path?: string; hash?: string; }
 export interface ModelSpec_Cnn { channels: number[]; hidden: number[]; }
 export interface ModelSpec_Gpt { layers?: number; heads?: number; width?: number; context?: number; }
 export interface ModelSpec_Init { path?: string; job?: string; hash?: string; skip: string[]; }
 export interface ModelSpec_Linear { }
-export interface ModelSpec_Lora { rank?: number; alpha?: number; targets: string[]; source?: string; hash?: string; }
+export interface ModelSpec_Lora { rank?: number; alpha?: number; targets: string[]; source?: string; hash?: string; dropout?: number; }
 export interface ModelSpec_Mlp { hidden: number[]; }
-export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; parameters: string[]; }
+export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; parameters: string[]; base?: ModelSpec_Base; }
 export interface ModelSpec_Pretrained { source?: string; hash?: string; name?: string; commit?: string; base_hash?: string; config_hash?: string; tokenizer_hash?: string; template_hash?: string; }
 export interface ModelSpec_Resnet { depth?: number; width?: number; }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }

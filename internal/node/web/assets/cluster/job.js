@@ -154,7 +154,8 @@ function incident(i, names, showRound) {
 /** @param {Job} job */
 function details(job) {
   const pretrained = job.spec?.model?.pretrained;
-  const modelFiles = pretrained ? [] : ["model.safetensors", "model.onnx"];
+  const onnxFiles = job.spec?.model?.onnx?.base ? [] : ["model.onnx"];
+  const modelFiles = pretrained ? [] : ["model.safetensors", ...onnxFiles];
   const sealedFiles = job.sealed_round > 0 ? [...modelFiles, "transcript.bin"] : [];
   const files = [...sealedFiles, "job.resolved.json"];
   return card(
@@ -214,7 +215,7 @@ function topUp(id) {
 function summary(job, cancelError, cancel) {
   const testLink = h("a", { class: "button primary", href: `#/jobs/${job.id}/test` }, "Test the model");
   const cancelButton = h("button", { class: "danger", onclick: cancel }, "Cancel");
-  const testable = job.sealed_round > 0 && !job.spec?.model?.pretrained;
+  const testable = job.sealed_round > 0 && !job.spec?.model?.pretrained && !job.spec?.model?.onnx?.base;
   const actions = h("div", "row end", testable && testLink, !ended(job) && cancelButton);
   const suspect =
     `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. ` +
