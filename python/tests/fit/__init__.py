@@ -1,0 +1,1 @@
+"""Tests of assay.fit. This is a package, so that mypy tells its conftest from the one above."""
