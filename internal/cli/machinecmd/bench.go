@@ -62,7 +62,7 @@ func (a *commands) benchCommand() *cobra.Command {
 Each model trains on rows of noise, in this process. A worker is paid by its operations, so the last
 column is the most that it could earn: it leaves out the time spent waiting for tasks and on the network.`
 	f := cmd.Flags()
-	f.StringSliceVar(&names, "work", nil, "`which` of "+strings.Join(known, ", ")+" (default all but the language models)")
+	f.StringSliceVar(&names, "work", nil, "`which` of "+strings.Join(known, ", ")+" (default all but language models)")
 	f.Float64Var(&seconds, "seconds", 2, "how long to time each")
 	f.Var((*app.Amount)(&price), "at-price", "show a day's earnings at this price for 10^12 operations")
 	return WithCompute(a.App, cmd, &compute)

@@ -138,7 +138,8 @@ func (m *Manifest) IndexTokens(fetch Fetch, put Put) error {
 // checkTokens checks the shards, and that the manifest has their counts and their index.
 func (m *Manifest) checkTokens(fetch Fetch) error {
 	truth := *m
-	if err := truth.IndexTokens(fetch, func(data []byte) (blob.Hash, error) { return blob.Sum(data), nil }); err != nil {
+	onlyHash := func(data []byte) (blob.Hash, error) { return blob.Sum(data), nil }
+	if err := truth.IndexTokens(fetch, onlyHash); err != nil {
 		return err
 	}
 	for split := range Test + 1 {
@@ -173,7 +174,8 @@ func (m *Manifest) validateCounts(split Split) error {
 		return nil
 	case p.Rows > maxTokenRows:
 		return fmt.Errorf("there are %d %s rows of tokens, and the limit is %d", p.Rows, split, maxTokenRows)
-	case min(p.Examples, p.Trained) < rows || max(p.Examples, p.Trained) > p.Tokens || p.Tokens > rows*int64(m.Inputs()):
+	case min(p.Examples, p.Trained) < rows || max(p.Examples, p.Trained) > p.Tokens ||
+		p.Tokens > rows*int64(m.Inputs()):
 		return fmt.Errorf("the counts %+v do not fit %d %s rows", p.TokenCounts, p.Rows, split)
 	}
 	return nil

@@ -73,7 +73,8 @@ func (r *Reader) slice(hash blob.Hash, offset, size int) (data []byte, err error
 		r.cache.Add(hash, data)
 	}
 	if len(data) < offset+size {
-		return nil, fmt.Errorf("shard %s is too short: it has %d bytes, and a row ends at %d", hash, len(data), offset+size)
+		return nil, fmt.Errorf("shard %s is too short: it has %d bytes, and a row ends at %d",
+			hash, len(data), offset+size)
 	}
 	return data[offset:][:size], nil
 }

@@ -97,7 +97,8 @@ func (l *Layout) AppendTokenRow(shard []byte, examples []Example) ([]byte, error
 	}
 	used := len(shard) - start
 	if used > l.RowBytes() {
-		return nil, fmt.Errorf("the examples of a row have %d tokens, and the context is %d", used/tokenBytes, l.Inputs())
+		return nil, fmt.Errorf("the examples of a row have %d tokens, and the context is %d",
+			used/tokenBytes, l.Inputs())
 	}
 	shard = append(shard, make([]byte, l.RowBytes()-used)...)
 	_, err := l.countTokens(shard[start:])

@@ -63,7 +63,8 @@ func TestPackedExamplesSeeOnlyThemselves(t *testing.T) {
 		m, blobs := written(t, strings.Fields(classes), packed)
 		got := dataset.NewTokenBatch(6)
 		jobtest.Check(t, dataset.NewReader(m, blobs.fetch, jobtest.Engine(t)).ReadTokens(dataset.Train, []int{0}, got))
-		if !reflect.DeepEqual(got, want) || m.Train.TokenCounts != (dataset.TokenCounts{Examples: 2, Tokens: 5, Trained: 2}) {
+		if !reflect.DeepEqual(got, want) ||
+			m.Train.TokenCounts != (dataset.TokenCounts{Examples: 2, Tokens: 5, Trained: 2}) {
 			t.Errorf("with the classes %q, the row is %v with the counts %+v", classes, got, m.Train.TokenCounts)
 		}
 	}
@@ -83,7 +84,8 @@ func TestTheIndexCountsEachRowWithoutTheShards(t *testing.T) {
 	for _, hash := range m.Train.Shards {
 		delete(blobs, hash)
 	}
-	trained, err := dataset.NewReader(m, blobs.fetch, jobtest.Engine(t)).TrainedTokens([]int{0, 1, count - 2, count - 4})
+	reader := dataset.NewReader(m, blobs.fetch, jobtest.Engine(t))
+	trained, err := reader.TrainedTokens([]int{0, 1, count - 2, count - 4})
 	if err != nil || trained != 7 || len(m.Train.Index) != 2 || m.Bytes() != size {
 		t.Errorf("%d blobs count %d tokens (%v), in a dataset of %d bytes", len(m.Train.Index), trained, err, m.Bytes())
 	}

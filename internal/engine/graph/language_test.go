@@ -95,7 +95,8 @@ func checkCrossEntropy(t *testing.T) *graph.Graph {
 
 func TestHitsMarkTheRowsWhoseLabelHasTheLargestLogit(t *testing.T) {
 	s := &sample{Graph: new(graph.Graph), ports: [2][]float64{{1, -1, 1}}}
-	weights, labels := s.Constants(graph.Shape{2, 1}, []float64{-2, 3}), s.Constants(graph.Shape{3}, []float64{1, 1, -100})
+	weights := s.Constants(graph.Shape{2, 1}, []float64{-2, 3})
+	labels := s.Constants(graph.Shape{3}, []float64{1, 1, -100})
 	got, _ := s.compute(t, nil, s.LinearCrossEntropy(s.Input(0, graph.Shape{3, 1}), weights, labels).Hits)
 	if !slices.Equal(got, []float32{1, 0, 0}) {
 		t.Errorf("the hits are %v", got)
@@ -110,7 +111,8 @@ func TestRecomputingSavesMemoryAndChangesNoBit(t *testing.T) {
 	for i := range results {
 		s, rng := &sample{Graph: &graph.Graph{Recompute: i == 1}}, rand.New(rand.NewPCG(5, 6))
 		x := s.param(rng, 200, 16)
-		counter, ranges := s.Constants(graph.Shape{3}, []float64{0, 1, 2}), s.Constants(graph.Shape{2}, []float64{0, 200})
+		counter := s.Constants(graph.Shape{3}, []float64{0, 1, 2})
+		ranges := s.Constants(graph.Shape{2}, []float64{0, 200})
 		for range 12 {
 			s.Layer(func() {
 				wide := s.Map(graph.Tanh, s.MatMul(x, s.param(rng, 16, 64)))

@@ -40,7 +40,8 @@ type queryBlock struct {
 
 var queryBlocks = sync.Pool{New: func() any { return new(queryBlock) }}
 
-// eachQueryBlock visits the blocks of queries of every head. The blocks of one head are visited in order, by one thread.
+// eachQueryBlock visits the blocks of queries of every head. The blocks of one head are visited in order, by one
+// thread.
 func (e *Engine) eachQueryBlock(a Attention, visit func(b *queryBlock)) {
 	alone := &Engine{simd: e.simd, threads: 1}
 	e.Spread(a.Batch*a.QueryHeads, 1, 4*LeastPerThread/(a.Queries*a.Keys*a.Width), func(lo, hi int) {

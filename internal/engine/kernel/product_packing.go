@@ -20,8 +20,8 @@ func (f format) bytes() int {
 
 // These assembly routines widen a block of a right operand, depth rows deep, into panels.
 type (
-	// A rowPacker reads contiguous rows that are step bytes apart, and whole cache lines of values wide. It writes column
-	// j from dst[cols[j]] down.
+	// A rowPacker reads contiguous rows that are step bytes apart, and whole cache lines of values wide. It writes
+	// column j from dst[cols[j]] down.
 	rowPacker func(dst *float32, cols []int, src *byte, step, depth int)
 	// A columnPacker reads one vector's worth of contiguous columns that are step bytes apart, and whole cache lines of
 	// bytes deep.

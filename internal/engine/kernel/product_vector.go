@@ -3,8 +3,8 @@ package kernel
 // Generating text multiplies one row by each matrix of weights. Each weight is then used once, so packing it would cost
 // more than using it, and the routines in this file read the weights where they lie.
 
-// A columnSummer is an assembly routine that computes one block of the dot products of the row a with the columns that a
-// columnPacker would read. Unless resumed is 0, c already holds the sums of the earlier blocks.
+// A columnSummer is an assembly routine that computes one block of the dot products of the row a with the columns that
+// a columnPacker would read. Unless resumed is 0, c already holds the sums of the earlier blocks.
 type columnSummer func(c, a *float32, src *byte, step, depth, resumed int)
 
 // isVector reports whether the product has a single row, and operands that byVector can read.
@@ -39,7 +39,8 @@ func (e *Engine) sumColumnsBy(c, a []float32, b *Matrices, corner int) {
 	for next := 0; next < len(c); next += lanes {
 		j := min(next, len(c)-lanes) // The last vector may compute some columns again.
 		for k := 0; k < len(a); k += blockK {
-			e.simd.columnSummers[f](&c[j], &a[k], b.address(corner+j*apart+k), apart*f.bytes(), min(blockK, len(a)-k), k)
+			depth := min(blockK, len(a)-k)
+			e.simd.columnSummers[f](&c[j], &a[k], b.address(corner+j*apart+k), apart*f.bytes(), depth, k)
 		}
 	}
 }

@@ -46,7 +46,8 @@ func TestGeneratingFromTheCacheEqualsReadingTheWholeText(t *testing.T) {
 		}
 		for _, token := range tokens {
 			if again := generate(t, text, whole, 1, s); again[0] != token {
-				t.Fatalf("%s: token %d is %d from the cache, and %d from the whole text", family, len(whole), token, again)
+				t.Fatalf("%s: token %d is %d from the cache, and %d from the whole text",
+					family, len(whole), token, again)
 			}
 			whole = append(whole, token)
 		}

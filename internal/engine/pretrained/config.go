@@ -1,9 +1,9 @@
 // Package pretrained builds pretrained language models on the graph, from their config.json and the manifest of their
 // tensors. Each family has one file, over shared layers, and names its tensors as transformers does.
 //
-// A model has two parts. The base holds the checkpoint's tensors, which never change and stay in the type that they came
-// in. The trained part is a flat float32 vector: LoRA's factors, a new head, or every tensor that is not frozen. Only
-// running a model needs the base's values. Configs and manifests may come from an untrusted source.
+// A model has two parts. The base holds the checkpoint's tensors, which never change and stay in the type that they
+// came in. The trained part is a flat float32 vector: LoRA's factors, a new head, or every tensor that is not frozen.
+// Only running a model needs the base's values. Configs and manifests may come from an untrusted source.
 package pretrained
 
 import (
@@ -121,8 +121,8 @@ func (c *Config) listNames() error {
 	return err
 }
 
-// Uses reports whether the model reads the checkpoint's tensor of this name. Checkpoints also hold buffers, the heads of
-// other tasks, and copies of tied tensors.
+// Uses reports whether the model reads the checkpoint's tensor of this name. Checkpoints also hold buffers, the heads
+// of other tasks, and copies of tied tensors.
 func (c *Config) Uses(name string) bool { return c.storedNames[name] }
 
 // aliases returns the names under which a checkpoint may hold a parameter. A checkpoint without a head lacks the

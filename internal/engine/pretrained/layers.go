@@ -157,7 +157,8 @@ var activations = map[string]func(g *graph.Graph, x graph.Value) graph.Value{
 
 // readActivation reads the name of the activation function from a key.
 func (c *Config) readActivation(s settings, key, otherwise string) {
-	others := slices.DeleteFunc(slices.Sorted(maps.Keys(activations)), func(name string) bool { return name == otherwise })
+	names := slices.Sorted(maps.Keys(activations))
+	others := slices.DeleteFunc(names, func(name string) bool { return name == otherwise })
 	c.activation = oneOf(s, key, append([]string{otherwise}, others...)...)
 }
 

@@ -91,7 +91,9 @@ func (m *Model) addFactors(p *Parameter, rank int) {
 	fill := func(s random.Stream, values []float32) { s.Uniform(values, float32(1/math.Sqrt(float64(inputs)))) }
 	p.factors = len(m.Trained)
 	m.Trained = append(m.Trained,
-		Trained{Name: name + ".lora_A.weight", Shape: graph.Shape{rank, inputs}, IsFactor: true, stored: -1, fill: fill},
+		Trained{
+			Name: name + ".lora_A.weight", Shape: graph.Shape{rank, inputs}, IsFactor: true, stored: -1, fill: fill,
+		},
 		Trained{Name: name + ".lora_B.weight", Shape: graph.Shape{outputs, rank}, IsFactor: true, stored: -1})
 }
 
@@ -121,7 +123,8 @@ type Adapter struct {
 	FanInFanOut                  bool
 }
 
-// Adapter describes the model's adapter to PEFT. It gives the targets by short names where those select the same layers.
+// Adapter describes the model's adapter to PEFT. It gives the targets by short names where those select the same
+// layers.
 func (m *Model) Adapter() Adapter {
 	a := Adapter{
 		TaskType:      "CAUSAL_LM",

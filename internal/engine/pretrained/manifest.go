@@ -110,7 +110,8 @@ func NewManifest(config []byte, tensors []Tensor) (*Manifest, error) {
 func DecodeManifest(data []byte) (*Manifest, error) {
 	if len(data) > MaxManifestBytes {
 		return nil, fmt.Errorf("the base's manifest has %d bytes, and the limit is %d", len(data), MaxManifestBytes)
-	} else if bytes.Count(data, []byte("{")) > maxTensors+maxConfigBytes/8 { // an empty object decodes to a whole Tensor
+	} else if bytes.Count(data, []byte("{")) > maxTensors+maxConfigBytes/8 {
+		// Even an empty object would decode to a whole Tensor.
 		return nil, fmt.Errorf("the base's manifest lists over %d tensors", maxTensors)
 	}
 	m := new(Manifest)

@@ -37,7 +37,8 @@ func TestABaseIsLoadedFromItsChunks(t *testing.T) {
 	}
 	_, err = m.Load(func(blob.Hash) ([]byte, error) { return []byte{1, 2}, nil })
 	refused(t, err, "has 2 bytes")
-	if _, err := m.Load(func(blob.Hash) ([]byte, error) { return nil, blob.ErrMissing }); !errors.Is(err, blob.ErrMissing) {
+	nothing := func(blob.Hash) ([]byte, error) { return nil, blob.ErrMissing }
+	if _, err := m.Load(nothing); !errors.Is(err, blob.ErrMissing) {
 		t.Errorf("a missing chunk gives the error %v", err)
 	}
 }

@@ -42,7 +42,7 @@ type role int
 const (
 	body   role = iota
 	pooler      // it starts afresh, as a part of the head, if the checkpoint lacks it
-	head        // it starts afresh if the checkpoint lacks it or has it for other classes, and it trains beside an adapter
+	head        // it starts afresh if the checkpoint lacks it or has it for other classes, and trains beside an adapter
 )
 
 // A Parameter is one tensor of the whole model, under the name that transformers gives it.

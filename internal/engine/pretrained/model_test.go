@@ -64,7 +64,8 @@ func TestOldAndBareNamesGiveTheSameModel(t *testing.T) {
 		}
 		var err error
 		starts[i], err = tuned.Start(1, func(hash blob.Hash) ([]byte, error) {
-			return base.Tensors[slices.IndexFunc(base.Tensors, func(data []byte) bool { return blob.Sum(data) == hash })], nil
+			i := slices.IndexFunc(base.Tensors, func(data []byte) bool { return blob.Sum(data) == hash })
+			return base.Tensors[i], nil
 		})
 		jobtest.Check(t, err)
 	}
@@ -132,7 +133,8 @@ func TestFullTuningStartsFromEveryChunk(t *testing.T) {
 	manifest, base := seeded(t, longEmbedding)
 	weights, err := build(t, manifest, pretrained.Tuning{}).Start(1, manifest.Fetch(base))
 	jobtest.Check(t, err)
-	if embedding := base.Tensors[0]; !slices.Equal(pretrained.Narrow(codec.BF16, weights[:len(embedding)/2]), embedding) {
+	embedding := base.Tensors[0]
+	if !slices.Equal(pretrained.Narrow(codec.BF16, weights[:len(embedding)/2]), embedding) {
 		t.Error("the trained embedding does not start from the stored one")
 	}
 }
@@ -183,7 +185,8 @@ func TestAMergedModelGivesTheAdaptersLogits(t *testing.T) {
 			}
 			merged = append(merged, values...)
 		}
-		want, got := logits(adapted, weights, base), logits(build(t, manifest, pretrained.Tuning{Classes: classes}), merged, nil)
+		want := logits(adapted, weights, base)
+		got := logits(build(t, manifest, pretrained.Tuning{Classes: classes}), merged, nil)
 		if distance(got, want) > 1e-5*largest(want) {
 			t.Errorf("%s: merging moves the logits by %g", family, distance(got, want))
 		}
@@ -196,7 +199,8 @@ func TestNarrowRoundsAsTheKernelsDo(t *testing.T) {
 		values = append(values, math.Float32frombits(bits), -math.Float32frombits(bits+1))
 	}
 	e, want := jobtest.Engine(t), make([]float32, len(values))
-	for element, round := range map[codec.Element]func(dst, a []float32){codec.F16: e.ToFloat16, codec.BF16: e.ToBfloat16} {
+	rounders := map[codec.Element]func(dst, a []float32){codec.F16: e.ToFloat16, codec.BF16: e.ToBfloat16}
+	for element, round := range rounders {
 		round(want, values)
 		data := pretrained.Narrow(element, values)
 		for i, x := range values {
@@ -218,7 +222,8 @@ func TestTheModelsHashCoversTheBaseAndTheAdaptersScale(t *testing.T) {
 	config, hashes := pretrained.Small["llama"], map[blob.Hash]bool{}
 	for _, h := range []blob.Hash{
 		hash(config, 1, 1, "k_proj"), hash(config, 1, 1, "k_proj"), hash(config, 2, 1, "k_proj"),
-		hash(config, 1, 2, "k_proj"), hash(config, 1, 1, "v_proj"), hash(with(config, `"rope_theta": 9`), 1, 1, "k_proj"),
+		hash(config, 1, 2, "k_proj"), hash(config, 1, 1, "v_proj"),
+		hash(with(config, `"rope_theta": 9`), 1, 1, "k_proj"),
 	} {
 		hashes[h] = true
 	}

@@ -253,7 +253,8 @@ func TestALocalStepWeighsEveryTrainedTokenAlike(t *testing.T) {
 		if !strings.HasSuffix(c.Name, "-packed") {
 			continue
 		}
-		c.Config.Local, c.Config.Optimizer = training.Local{Steps: 1, Optimizer: c.Config.Optimizer}, training.SGD{Rate: 1}
+		c.Config.Local = training.Local{Steps: 1, Optimizer: c.Config.Optimizer}
+		c.Config.Optimizer = training.SGD{Rate: 1}
 		var err error
 		c.job, c.fetch, err = c.Job()
 		jobtest.Check(t, err)

@@ -82,8 +82,10 @@ type rotation struct {
 // rotations returns the rotations of the queries and of the keys.
 func (b *builder) rotations(frequencies []float64) (queries, keys rotation) {
 	tokens, half := b.rows*b.tokens, len(frequencies)
-	angles := b.Mul(b.Reshape(b.Call.Positions, graph.Shape{tokens, 1, 1, 1}), b.Constants(graph.Shape{half}, frequencies))
-	signs := b.Constants(graph.Shape{2, half}, append(slices.Repeat([]float64{-1}, half), slices.Repeat([]float64{1}, half)...))
+	positions := b.Reshape(b.Call.Positions, graph.Shape{tokens, 1, 1, 1})
+	angles := b.Mul(positions, b.Constants(graph.Shape{half}, frequencies))
+	signs := b.Constants(graph.Shape{2, half},
+		slices.Concat(slices.Repeat([]float64{-1}, half), slices.Repeat([]float64{1}, half)))
 	cos, sin := b.Map(graph.Cos, angles), b.Mul(b.Map(graph.Sin, angles), signs)
 	repeated := func(heads int) rotation {
 		shape := graph.Shape{tokens, heads, 2, half}

@@ -73,7 +73,8 @@ func (s settings) chance(key string, otherwise float64) float64 {
 func oneOf[T comparable](s settings, key string, choices ...T) T {
 	value := get(s, key, choices[0])
 	if !slices.Contains(choices, value) {
-		s.fail(key, "and Assay supports only %s", strings.ReplaceAll(strings.Trim(fmt.Sprint(choices), "[]"), " ", ", "))
+		list := strings.ReplaceAll(strings.Trim(fmt.Sprint(choices), "[]"), " ", ", ")
+		s.fail(key, "and Assay supports only %s", list)
 		return choices[0]
 	}
 	return value

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// usualPieceRows is the number of rows in a full piece. A piece is the part of an evaluation that one task computes.
+	// usualPieceRows is the number of rows in a full piece. A piece is the part of an evaluation that one task
+	// computes.
 	usualPieceRows = 256
 	// maxTokenPieces is the most pieces that one split of tokens is cut into.
 	maxTokenPieces = 4096
@@ -21,8 +22,8 @@ const (
 	maxConfusion = 128
 )
 
-// pieceRows returns the number of rows in a full piece of a split. A piece of tokens has twice the batches of a training
-// task, and so about the same work, unless that would make too many pieces.
+// pieceRows returns the number of rows in a full piece of a split. A piece of tokens has twice the batches of a
+// training task, and so about the same work, unless that would make too many pieces.
 func (j *Job) pieceRows(split dataset.Split) int {
 	if j.Loss.Kind == InGraph { // whole batches, so that only a split's last batch is short
 		return (usualPieceRows + j.BatchSize - 1) / j.BatchSize * j.BatchSize

@@ -233,7 +233,8 @@ func (j *Job) scatterStatistics(weights, statistics []float32) {
 
 // commit makes the step program's result the device's current state.
 func (r *resident) commit() error {
-	err := errors.Join(r.train.Take(weightsPort, r.step, inResult(0)), r.step.Take(stepWeightsPort, r.step, inResult(0)))
+	err := errors.Join(r.train.Take(weightsPort, r.step, inResult(0)),
+		r.step.Take(stepWeightsPort, r.step, inResult(0)))
 	if r.job.momentsSize() > 0 {
 		err = errors.Join(err, r.step.Take(stepMomentsPort, r.step, inResult(r.job.Model.Size())))
 	}

@@ -33,8 +33,8 @@ const (
 	stepFactorsPort // the optimizer's factors, the clipping factor, and then the next running statistics
 )
 
-// planStep plans the optimizer's step. Its outputs are the next weights, the next moments, and some sums of squares that
-// are all finite only if the next weights are.
+// planStep plans the optimizer's step. Its outputs are the next weights, the next moments, and some sums of squares
+// that are all finite only if the next weights are.
 func (j *Job) planStep() (*graph.Plan, error) {
 	var g graph.Graph
 	weights := g.Input(stepWeightsPort, graph.Shape{j.Model.Size()})

@@ -110,7 +110,8 @@ func TestAPretrainedModelStaysOnTheDeviceWithTheSameBits(t *testing.T) {
 }
 
 func TestARoundOnTheDeviceCopiesOnlyBatchesAndLosses(t *testing.T) {
-	job := jobtest.Load(t, "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [64]}}\nrounds: 5\nslots: 2\nbatch_size: 3")
+	job := jobtest.Load(t,
+		"dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [64]}}\nrounds: 5\nslots: 2\nbatch_size: 3")
 	solo, copied := onDevice(t, job)
 	jobtest.Check(t, solo.Round())
 	*copied = 0

@@ -22,7 +22,8 @@ type SyntheticTuning struct {
 	// Settings is the text of the model's config.json.
 	Settings string
 	Tuning   pretrained.Tuning
-	// Context is the number of tokens in a row. Rows counts the training rows, and HeldOut the rows of each other split.
+	// Context is the number of tokens in a row. Rows counts the training rows, and HeldOut the rows of each other
+	// split.
 	Context, Rows, HeldOut int
 	// Examples is the most examples in a row. They differ in length, and each starts with a prompt that is not trained.
 	// If Examples is 0, one example fills each row, and all of it is trained.

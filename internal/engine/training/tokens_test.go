@@ -162,7 +162,8 @@ func TestATaskFetchesOnlyItsShardsAndAsksForTheBaseOnce(t *testing.T) {
 		return base, nil
 	}
 	for try := range 3 {
-		if _, err := x.Run(state.Weights, task, nil); errors.Is(err, blob.ErrMissing) != (try == 0) || try > 0 && err != nil {
+		_, err := x.Run(state.Weights, task, nil)
+		if errors.Is(err, blob.ErrMissing) != (try == 0) || try > 0 && err != nil {
 			t.Errorf("try %d ends with the error %v", try, err)
 		}
 	}
