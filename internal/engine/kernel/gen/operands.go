@@ -69,8 +69,8 @@ func (x *isa) packRows(f storage) {
 }
 
 // downColumns emits a loop over one vector's worth of columns, each of which is contiguous in memory. The loop takes a
-// cache line of each column at a time, and prefetches the same line of the next columns. visit receives each row of that
-// line with its index in the line. The address in cursor then advances by perRow values for each of those rows.
+// cache line of each column at a time, and prefetches the same line of the next columns. visit receives each row of
+// that line with its index in the line. The address in cursor then advances by perRow values for each of those rows.
 func (x *isa) downColumns(f storage, cursor word, perRow int, visit func(k int, row vector)) {
 	const lineBytes, quarter = 4 * line, line
 	widen, step, upperHalf := f.prepare(), x.argument("step"), vector(0)

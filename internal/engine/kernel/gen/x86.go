@@ -197,7 +197,8 @@ func (x *x86) transpose(src []mem, row func(i int) mem) {
 func (x *x86) loadTransposed(src []mem) (rows [4]vector) {
 	var r, t [4]reg.VecVirtual
 	for i := range r {
-		// A broadcast fills the whole register. After a narrow load, avo would reserve the rest from the routine's start.
+		// A broadcast fills the whole register. After a narrow load, avo would reserve the rest from the routine's
+		// start.
 		switch len(src) {
 		case 4:
 			r[i], t[i] = XMM(), XMM()
