@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/assay/assay/internal/data/hub"
 	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/testkit/hubtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -85,14 +84,35 @@ func TestTheDefaultRecipeTrainsAsPEFTDoesAndPEFTsAdapterLoads(t *testing.T) {
 	}
 }
 
+// needCheckpoint skips the test unless the Hub's cache has a model's weights, and keeps the test from downloading.
+func needCheckpoint(t *testing.T, name string) {
+	if _, err := hubtest.Cached(t, name).Path(t.Context(), modelfolder.WeightsFile); err != nil {
+		t.Skipf("%v; internal/testkit/hubtest/download.py --weights downloads it", err)
+	}
+}
+
+func TestTheExampleAnswersNewWordingsAndKeepsWhatItKnew(t *testing.T) {
+	jobtest.OnlyLong(t)
+	needCheckpoint(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	dir := t.TempDir()
+	succeed(t, "train", "../../examples/fine-tune.yaml", "--out", dir)
+	for question, want := range map[string]string{
+		"What happens if the leader fails?": "The other coordinators elect a new leader, and the job goes on.",
+		"How will I get my money?":          "Honest work is paid in Monero.",
+		"What is the capital of France?":    "The capital of France is Paris.",
+	} {
+		if got := succeed(t, "predict", dir, question); got["text"] != want || got["finish_reason"] != "stop" {
+			t.Errorf("%s: the answer is %v", question, got)
+		}
+	}
+}
+
 func TestMiniLMClassifiesBanking77AsWellAsWithTransformers(t *testing.T) {
 	jobtest.OnlyLong(t)
 	const model = "sentence-transformers/all-MiniLM-L6-v2"
 	data := filepath.Join(hubtest.TextSets(t), "banking77")
 	modeltest.Python(t)
-	downloaded, err := modelfolder.Open(t.Context(), model, hub.Config{})
-	jobtest.Check(t, err)
-	downloaded.Close()
+	needCheckpoint(t, model)
 	text := modeltest.Job(model, "", data, ", text: text, label: category") + "optimizer: {adam: {lr: 0.0004}}\nepochs: 1"
 	var own, reference float64
 	t.Run("training", func(t *testing.T) {
