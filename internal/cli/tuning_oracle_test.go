@@ -18,7 +18,8 @@ func predictAsAnswer(t *testing.T, r modeltest.Request, prompt string) modeltest
 	result := succeed(t, "predict", r.Folder, prompt, "--length", fmt.Sprint(r.Length))
 	if r.Length > 0 {
 		return modeltest.Answer{
-			Text: result["text"].(string), PromptIDs: idsIn(result["prompt_ids"]), OutputIDs: idsIn(result["output_ids"]),
+			Text:      result["text"].(string),
+			PromptIDs: idsIn(result["prompt_ids"]), OutputIDs: idsIn(result["output_ids"]),
 		}
 	}
 	row := result["predictions"].([]any)[0].(map[string]any)
@@ -113,7 +114,8 @@ func TestMiniLMClassifiesBanking77AsWellAsWithTransformers(t *testing.T) {
 	data := filepath.Join(hubtest.TextSets(t), "banking77")
 	modeltest.Python(t)
 	needCheckpoint(t, model)
-	text := modeltest.Job(model, "", data, ", text: text, label: category") + "optimizer: {adam: {lr: 0.0004}}\nepochs: 1"
+	const recipe = "optimizer: {adam: {lr: 0.0004}}\nepochs: 1"
+	text := modeltest.Job(model, "", data, ", text: text, label: category") + recipe
 	var own, reference float64
 	t.Run("training", func(t *testing.T) {
 		t.Run("Assay", func(t *testing.T) {

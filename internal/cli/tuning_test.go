@@ -59,7 +59,8 @@ func TestATunedModelAnswersAsItWasTaughtAndStops(t *testing.T) {
 	}
 	answer := succeed(t, "predict", dir, "dog 1?")
 	output := idsIn(answer["output_ids"])
-	if answer["text"] != "woof woof" || answer["finish_reason"] != "stop" || output[len(output)-1] != modeltest.TurnEnd {
+	hasStopped := answer["finish_reason"] == "stop" && output[len(output)-1] == modeltest.TurnEnd
+	if answer["text"] != "woof woof" || !hasStopped {
 		t.Errorf("the answer is %v", answer)
 	}
 	// The base ends a text with another token than its template ends a turn with.
@@ -176,7 +177,8 @@ func TestAnAdapterResumesGoesOnAndFindsItsBase(t *testing.T) {
 
 	// A job that goes on from the adapter, and then moves nothing, ends with that adapter.
 	fromAdapter := modeltest.Job(folder, fmt.Sprintf(", lora: {source: %q}", dir), data, "")
-	if _, same := tune(t, fromAdapter+"optimizer: {sgd: {lr: 0}}\nrounds: 1"); same["model_hash"] != whole["model_hash"] {
+	_, same := tune(t, fromAdapter+"optimizer: {sgd: {lr: 0}}\nrounds: 1")
+	if same["model_hash"] != whole["model_hash"] {
 		t.Errorf("going on from the adapter gives %v, and not %v", same["model_hash"], whole["model_hash"])
 	}
 

@@ -69,11 +69,12 @@ func (a *commands) wait(ctx context.Context, cluster *client.Cluster, args []str
 		}
 		round, rounds := int(j.GetRound()), int(j.GetRounds())
 		running := j.GetState() == assayv1.JobState_JOB_STATE_RUNNING
-		if running && j.GetTokens() > 0 {
+		switch {
+		case running && j.GetTokens() > 0:
 			a.Progress.ShowTokens(round, rounds, j.GetTrainLoss(), j.GetTokens(), j.GetTokensPerSecond())
-		} else if running {
+		case running:
 			a.Progress.Show(round, rounds, j.GetTrainLoss())
-		} else if !jobinfo.Ended(j) && j.GetReason() != reason {
+		case !jobinfo.Ended(j) && j.GetReason() != reason:
 			reason = j.GetReason()
 			a.Progress.Note("%s", reason)
 		}

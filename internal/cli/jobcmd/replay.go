@@ -90,13 +90,14 @@ type replayData struct {
 // another hash. model holds the small files of the job's pretrained model, or is nil.
 func (d *replayData) open(hash blob.Hash, model map[string][]byte) (_ dataset.Fetch, err error) {
 	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
-	if _, missing := os.Stat(downloaded); source != "" && model != nil {
+	switch _, missing := os.Stat(downloaded); {
+	case source != "" && model != nil:
 		d.local, err = datacmd.ReadTokens(d.ctx, d.app, d.source, model)
-	} else if source != "" {
+	case source != "":
 		d.local, err = datacmd.ReadData(d.ctx, d.app, d.source)
-	} else if missing == nil {
+	case missing == nil:
 		return replay.Blobs(downloaded), nil
-	} else {
+	default:
 		d.local, err = jobinput.ReadBuiltIn(d.ctx)
 	}
 	switch {

@@ -37,7 +37,7 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 	})
 	if bad, ok := errors.AsType[*yamlfile.KeyError](err); ok {
 		at := f.noteLine(path, bad.Entry)
-		if advice := adviceOn(bad.Entry.Name, at, fields); advice != "" {
+		if advice := adviceOn(bad.Name, at, fields); advice != "" {
 			bad.Problem = "unknown key; " + advice
 		}
 		return &jobspec.Error{Field: at, Problem: bad.Problem}
@@ -70,11 +70,12 @@ func example(node *yaml.Node, names []string) string {
 			return fmt.Sprintf("such as {%s: {}}", name)
 		}
 	}
-	if strings.Contains(node.Value, ":\u00a0") {
+	switch {
+	case strings.Contains(node.Value, ":\u00a0"):
 		return "so put a plain space after each colon, where the file has a no-break space"
-	} else if len(names) == 0 {
+	case len(names) == 0:
 		return "here the empty one: {}"
-	} else if names[0] == "source" && node.Kind == yaml.ScalarNode {
+	case names[0] == "source" && node.Kind == yaml.ScalarNode:
 		return fmt.Sprintf("such as {source: %s}", node.Value)
 	}
 	return "with keys among " + strings.Join(names, ", ")
