@@ -85,6 +85,25 @@ func TestAFineTuneGoesThroughAFailoverAndAConviction(t *testing.T) {
 	}
 }
 
+func TestAnAdapterLearnsOverASlowLink(t *testing.T) {
+	base := modeltest.Job(modeltest.Folder(t, "llama"), ", lora: {rank: 4}", modeltest.Chats(t, 200), "") +
+		"slots: 2\nbatch_size: 1\n"
+	untuned := modeltest.Load(t, base+"rounds: 1\noptimizer: {sgd: {lr: 0}}").Train(t).Test.Loss
+	plain := modeltest.Load(t, base+"rounds: 64\noptimizer: {adam: {lr: 0.01}}")
+	plainLoss, plainBytes := plain.Train(t).Test.Loss, uint64(plain.Rounds*plain.Slots*4*plain.Model.Size())
+
+	c := newCluster(t, 1)
+	c.worker(peer.Honest)
+	const frugal = "rounds: 8\nlocal: {steps: 8, optimizer: {adam: {lr: 0.01}}}\nencoding: {one_bit: {}}"
+	job := c.submit(modeltest.Load(t, base+frugal)).succeed()
+	t.Logf("the loss goes from %.3f to %.3f with %d bytes of updates, and to %.3f with %d",
+		untuned, plainLoss, plainBytes, job.GetTestLoss(), job.GetBytesUp())
+	if job.GetBytesUp() > plainBytes/100 || plainLoss > 0.95*untuned ||
+		untuned-job.GetTestLoss() < 0.75*(untuned-plainLoss) {
+		t.Error("local steps and one bit send too much, or learn too little")
+	}
+}
+
 func TestEveryAttackOnAFineTuneIsConvicted(t *testing.T) {
 	notShort(t)
 	c := newSecuredCluster(t, 1)
