@@ -18,7 +18,7 @@ import (
 )
 
 // peakMB returns the peak resident memory of a cluster's process, in megabytes.
-func (m member) peakMB(b *testing.B) (size float64) {
+func (m member) peakMB(b testing.TB) (size float64) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.PID))
 	jobtest.Check(b, err)
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
@@ -39,7 +39,7 @@ func (d *dev) pace(id string, from, to int) float64 {
 			jobtest.Check(d.t, wait.For(d.t.Context(), 2*time.Second))
 			j := d.job("status", id)
 			rounds[i], times[i] = j.Round, time.Now()
-			if j.State != "running" && j.State != "queued" {
+			if j.State != "running" && j.State != "waiting" {
 				d.t.Fatalf("the job is %+v", j)
 			}
 		}
