@@ -45,8 +45,10 @@ type Job struct {
 	// weights and model deltas that they were sent.
 	BytesUp, BytesDown atomic.Uint64
 
-	// spares holds the *training.Update buffers that Recycle has taken back.
-	spares sync.Pool
+	// spares holds the buffers that Recycle has taken back, at most one for each slot. A sync.Pool would keep a buffer
+	// for each core that other cores cannot take.
+	spares   []training.Update
+	sparesMu sync.Mutex
 }
 
 // tolerates returns how many hostile slots the job's aggregation rule, or its guard, withstands.
@@ -59,17 +61,25 @@ func (j *Job) tolerates() int {
 
 // Recycle takes back the buffer of an uploaded update for reuse. Nothing may read the update afterwards.
 func (j *Job) Recycle(u training.Update) {
-	if len(u) > len(j.Tail(u)) {
-		j.spares.Put(&u)
+	j.sparesMu.Lock()
+	defer j.sparesMu.Unlock()
+	if len(u) > len(j.Tail(u)) && len(j.spares) < j.Slots {
+		j.spares = append(j.spares, u)
 	}
 }
 
 // newUpdate returns a buffer for an update of size values. A recycled buffer is not cleared.
 func (j *Job) newUpdate(size int) training.Update {
-	if spare, ok := j.spares.Get().(*training.Update); ok && cap(*spare) >= size {
-		return (*spare)[:size]
+	j.sparesMu.Lock()
+	i := slices.IndexFunc(j.spares, func(u training.Update) bool { return size <= cap(u) && len(u) <= 2*size })
+	if i < 0 {
+		j.sparesMu.Unlock()
+		return kernel.NewValues(size)
 	}
-	return kernel.NewValues(size)
+	defer j.sparesMu.Unlock()
+	spare := j.spares[i]
+	j.spares = slices.Delete(j.spares, i, i+1)
+	return spare[:size]
 }
 
 // A Task is a training.Task together with all that the fleet needs to send it to a peer: its job, its id and the
@@ -201,6 +211,9 @@ func (f *Fleet) job(id string) *Job {
 
 // Close removes a job from the schedule. All of the job's tasks must have been withdrawn.
 func (f *Fleet) Close(j *Job) {
+	j.sparesMu.Lock()
+	j.spares = nil // A slow peer's task may keep j alive for long.
+	j.sparesMu.Unlock()
 	f.change(func() {
 		f.jobs = slices.DeleteFunc(f.jobs, func(other *Job) bool { return other == j })
 		for _, s := range f.sessions {

@@ -13,8 +13,8 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 )
 
-// spillBytes is the size from which weights that wait for an audit are kept on disk rather than in memory.
-const spillBytes = 4 << 20
+// SpillBytes is the size from which weights that wait for an audit are kept on disk rather than in memory.
+const SpillBytes = 4 << 20
 
 // Weights is the model's weights at the start of one round. It lives for as long as any task needs it, never changes,
 // and is safe for concurrent use.
@@ -64,7 +64,7 @@ func (w *Weights) Values() ([]float32, error) {
 
 // Spill moves large weights to a file in dir, which is deleted once nothing refers to w.
 func (w *Weights) Spill(dir string) error {
-	if 4*w.size < spillBytes {
+	if 4*w.size < SpillBytes {
 		return nil
 	}
 	w.mu.Lock()

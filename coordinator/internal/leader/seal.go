@@ -34,11 +34,11 @@ type chain struct {
 type segment struct {
 	*replicapb.Segment
 	rounds     []*round
-	checkpoint []byte
+	checkpoint *pendingCheckpoint // nil if the segment has no rounds
 }
 
 // takeSealer waits until no segment is being sealed, and takes the run's sealing token. Sealing one segment at a time
-// keeps the segments in order, and holds only one checkpoint in memory.
+// keeps the segments in order, and holds only one checkpoint.
 func (r *run) takeSealer() error {
 	select {
 	case r.sealing <- struct{}{}:
@@ -108,7 +108,7 @@ func (r *run) closeSegment() *segment {
 		s.ValidationLoss, s.ValidationAccuracy = r.from.GetValidationLoss(), r.from.GetValidationAccuracy()
 	} else {
 		s.EndRound, s.ModelHash = uint32(r.state.Round), r.work.ModelHash(r.weights.Hash).Bytes()
-		s.Loss, s.checkpoint = r.state.Loss, r.state.Checkpoint()
+		s.Loss, s.checkpoint = r.state.Loss, newPendingCheckpoint(r.state, r.leader.SpillDir)
 		s.ValidationLoss, s.ValidationAccuracy = r.state.Validation.Loss, r.state.Validation.Accuracy
 	}
 	r.open, r.openedAt, r.from = nil, time.Now(), s.Segment
@@ -117,7 +117,8 @@ func (r *run) closeSegment() *segment {
 
 // store makes a segment's checkpoint and its piece of the transcript durable, as blobs.
 func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
-	piece, blobs := transcript.After(r.chain.head), [][]byte{}
+	piece, blobs := transcript.After(r.chain.head), r.leader.Node.Blobs
+	var stored []blob.Hash
 	if r.chain.length == 0 {
 		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Start{Start: r.start(r.record)}})
 	}
@@ -125,19 +126,28 @@ func (r *run) store(s *segment, outcome *assayv1.Outcome) error {
 		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Round{Round: rd.record}})
 	}
 	if s.checkpoint != nil {
-		s.Checkpoint, blobs = blob.Sum(s.checkpoint).Bytes(), append(blobs, s.checkpoint)
+		hash, err := s.checkpoint.putIn(blobs.Local)
+		if err != nil {
+			return err
+		}
+		s.Checkpoint, stored = hash.Bytes(), append(stored, hash)
 		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Checkpoint{Checkpoint: s.GetCheckpoint()}})
 	}
 	if outcome != nil {
 		piece.Add(&assayv1.TranscriptEntry{Kind: &assayv1.TranscriptEntry_Outcome{Outcome: outcome}})
 	}
-	s.Transcript, s.TranscriptHead = blob.Sum(piece.Bytes).Bytes(), piece.Head.Bytes()
-	return r.leader.Node.Blobs.Put(r.ctx, append(blobs, piece.Bytes)...)
+	hash, err := blobs.Local.Put(piece.Bytes)
+	if err != nil {
+		return err
+	}
+	s.Transcript, s.TranscriptHead = hash.Bytes(), piece.Head.Bytes()
+	return blobs.Replicate(r.ctx, append(stored, hash)...)
 }
 
 // seal waits for a segment's audits, and then commits its checkpoint, its piece of the transcript and its pay in one
 // Raft entry.
 func (r *run) seal(s *segment, outcome *assayv1.Outcome) error {
+	defer s.checkpoint.discard()
 	if err := r.changed.Until(r.ctx, func() bool { return r.endAudits(s.rounds) }); err != nil {
 		return err
 	}

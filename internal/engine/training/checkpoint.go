@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/engine/codec"
 )
@@ -27,23 +28,25 @@ type checkpointHeader struct {
 }
 
 // Checkpoint serialises the state. The result shares no memory with the state.
-func (s *State) Checkpoint() []byte {
+func (s *State) Checkpoint() []byte { return slices.Concat(s.CheckpointPieces()...) }
+
+// CheckpointPieces returns the bytes of Checkpoint in several pieces, which share the state's memory.
+func (s *State) CheckpointPieces() [][]byte {
 	h := checkpointHeader{
 		Magic: [8]byte([]byte(checkpointMagic)), Format: checkpointFormat,
 		Fault: s.fault, Round: uint64(s.Round),
 		Loss: s.Loss, FirstLoss: s.FirstLoss, Validation: s.Validation,
 		Weights: uint64(len(s.Weights)), Moments: uint64(len(s.moments)),
 	}
-	size := binary.Size(h) + 4*(len(s.Weights)+len(s.moments)+1)
-	data, err := binary.Append(make([]byte, 0, size), binary.LittleEndian, h)
+	header, err := binary.Append(nil, binary.LittleEndian, h)
 	if err != nil {
 		panic(err) // the header has a fixed size
 	}
-	data = append(append(data, codec.Bytes(s.Weights)...), codec.Bytes(s.moments)...)
+	pieces := [][]byte{header, codec.Bytes(s.Weights), codec.Bytes(s.moments)}
 	if s.buckets {
-		data = binary.LittleEndian.AppendUint32(data, uint32(s.Exponent))
+		pieces = append(pieces, binary.LittleEndian.AppendUint32(nil, uint32(s.Exponent)))
 	}
-	return data
+	return pieces
 }
 
 // Restore returns the state that a checkpoint of this job holds.
