@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,9 @@ def fit(
 
     Raises Error, and leaves the module as it was, unless the job succeeds.
     """
+    while isinstance(module, nn.DataParallel):
+        module = module.module
+    module = getattr(module, "_orig_mod", module)  # This is what torch.compile has wrapped.
     state.refuse_unfit(module)
     _check_arguments(batch_size, fields, cluster, cuda or resume or threads is not None)
     if out is None:
@@ -65,17 +69,33 @@ def fit(
             if rows is not None or split == "train":
                 arrays.write(split, rows, progress)
         with state.on_the_cpu(module):
-            job_file, changing, counters = _prepare(arrays, loss, batch_size, fields)
+            job_file, changing, counters, faults = _prepare(arrays, loss, batch_size, fields)
         if cluster is None:
-            job = train(job_file, out, cuda=cuda, threads=threads, resume=resume, progress=progress)
+            with _explaining(faults):
+                job = train(
+                    job_file, out, cuda=cuda, threads=threads, resume=resume, progress=progress
+                )
         else:
             job = cluster.submit(job_file, yes=yes, progress=progress)
             # The download copies a base from the scratch folder, and so does not fetch it.
-            job.wait(progress=progress).download(out)
+            with _explaining(faults):
+                job.wait(progress=progress).download(out)
     steps = job.rounds * job.spec.get("local", {}).get("steps", 1)
     counted = {name: count * steps for name, count in counters.items()}
     state.load(module, Path(job.directory or out, "model.safetensors"), changing, counted)
     return job
+
+
+@contextmanager
+def _explaining(faults: list[str]) -> Iterator[None]:
+    """Adds to the error of a job that has diverged what else may have made its loss NaN."""
+    try:
+        yield
+    except Error as error:
+        if not faults or "diverged" not in str(error):
+            raise
+        causes = ", or ".join(faults)
+        raise Error(f"{error}\nA batch may also have led to {causes}", error.result) from None
 
 
 def _check_arguments(
@@ -98,11 +118,11 @@ def _check_arguments(
 
 def _prepare(
     arrays: Arrays, loss: Loss, batch_size: int, fields: Mapping[str, Any]
-) -> tuple[dict[str, Any], list[str], dict[str, int]]:
+) -> tuple[dict[str, Any], list[str], dict[str, int], list[str]]:
     """Captures and checks the module, beside its arrays.
 
-    Returns the job file, the names of the tensors that the job changes, and how far one step moves
-    each of the module's counters.
+    Returns the job file, the names of the tensors that the job changes, how far one step moves
+    each of the module's counters, and the capture's faults.
     """
     module, form, path = arrays.module, arrays.form, arrays.folder.with_name("model.onnx")
     batches = [arrays.batch(range(batch_size)), arrays.batch(range(-1, -batch_size - 1, -1))]
@@ -111,6 +131,8 @@ def _prepare(
     seen = (trial.returned, form.unflatten(batches[0])[1], trial.last_operator)
     objective = choose(module, form, loss, seen, arrays.label_range)
     del trial, seen  # They hold a whole batch's activations.
+    if any(fields.get("dataset", {}).values()):
+        _check_augmentation(objective)
     held_out = (rows for split, rows in arrays.rows.items() if split != "train")
     capture = Capture(objective, batches, {rows % batch_size for rows in held_out} - {0})
     model_files = capture.save(path)
@@ -125,11 +147,30 @@ def _prepare(
         "loss": objective.named or {"graph": {}},
         "batch_size": batch_size,
     }
-    _check(capture, objective, batches, arrays, {**job_file, "dataset": dataset})
+    _check(capture, objective, batches, arrays, {**job_file, "dataset": dataset}, _decays(fields))
     job_file |= {**fields, "dataset": {**dataset, **fields.get("dataset", {})}}
     if "test" not in arrays.rows:
         job_file["dataset"]["test"] = 0
-    return job_file, capture.changing, capture.counters
+    return job_file, capture.changing, capture.counters, capture.faults
+
+
+def _check_augmentation(objective: Objective) -> None:
+    """Refuses flip and crop where they would not move all of a row together."""
+    if len(objective.names) > 1 or any(len(shape) > 1 for shape, _ in objective.form.kinds[1:]):
+        raise Error(
+            "flip and crop need a module with one input, a named loss, and labels that are no "
+            "images; augment in the module's forward instead"
+        )
+
+
+def _decays(fields: Mapping[str, Any]) -> bool:
+    """Reports whether a job's fields ask for weight decay, at any depth."""
+    return any(
+        key == "adamw"
+        or (key in ("weight_decay", "weightDecay") and bool(value))
+        or (isinstance(value, Mapping) and _decays(value))
+        for key, value in fields.items()
+    )
 
 
 def _check(
@@ -138,6 +179,7 @@ def _check(
     batches: list[Batch],
     arrays: Arrays,
     job_file: dict[str, Any],
+    decays: bool,
 ) -> None:
     """Runs the batches through Assay and through PyTorch, and raises Error unless they agree."""
     probe = Arrays(arrays.folder.with_name("probe"), arrays.module)
@@ -156,4 +198,4 @@ def _check(
     probed = safetensors.torch.load_file(results)
     for i, batch in enumerate(batches):
         own = {k.removeprefix(f"{i}/"): v for k, v in probed.items() if k.startswith(f"{i}/")}
-        check.compare(objective, batch, capture.statistics, own)
+        check.compare(objective, batch, capture.statistics, own, decays)

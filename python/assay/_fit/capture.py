@@ -22,14 +22,16 @@ import torch
 from onnx import helper
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 from .._error import Error
-from . import base, place, state
+from . import base, memory, place, state
 from .functions import Functions
 from .graph import ELEMENT_TYPES, OWN_DOMAIN, STOP_GRADIENT, Graph, element_type, encode
 from .objective import Objective, outputs_of
 from .rows import Batch
-from .tracer import CHANGES_STATE, Tracer
+from .selected import Selected
+from .tracer import CHANGES_STATE, REPEATS_DRAWS, Tracer
 
 _FORMAT, _IR_VERSION, _OPSET = 1, 9, 20
 _CANNOT = "Assay cannot train this module: "
@@ -59,6 +61,9 @@ class Trace:
     # The name that each output has in the graph.
     sources: list[str]
     statistics: dict[str, Tensor]
+    draws: dict[bytes, place.Place]
+    # What the roots that were given to trace hold after the run.
+    remembered: dict[str, object]
 
     @property
     def last_operator(self) -> str:
@@ -96,6 +101,7 @@ def trace(
     batch: Batch,
     statistics: Iterable[str] = (),
     output: str = "output",
+    roots: Iterable[tuple[str, object]] = (),
 ) -> Trace:
     """Records run on a batch, whose first tensors become the inputs with these names."""
     graph, buffers = Graph(name), dict(module.named_buffers())
@@ -113,12 +119,14 @@ def trace(
     try:
         with _traceable(), Functions(tracer), tracer:
             returned = run(batch)
+            if any(isinstance(x, Selected) for x in tree_leaves(returned)):
+                raise tracer.refuse("returns x[mask], whose shape depends on the data")
     except Error:
         raise
     except Exception as error:
         raise tracer.refusal or Error(
             f"the module or its loss fails in PyTorch on a batch of {len(batch[0])}: "
-            f"{type(error).__name__}: {error}"
+            + place.failure(error)
         ) from error
     if tracer.refusal:
         raise tracer.refusal
@@ -130,7 +138,12 @@ def trace(
     tensors = outputs_of(returned)
     outputs = {output + (f"/{i}" if i else ""): tensor for i, tensor in enumerate(tensors)}
     sources = [tracer.read(tensor).name for tensor in tensors]
-    return Trace(graph, inputs, outputs, returned, sources, tracer.statistics)
+    if name != "main" and tensors[0].dtype == torch.float32:
+        sources[0] = graph.guarded(sources[0])
+    remembered = memory.recall(list(roots), tracer.is_traced)
+    return Trace(
+        graph, inputs, outputs, returned, sources, tracer.statistics, tracer.draws, remembered
+    )
 
 
 def _refuse_own_backward(result: Tensor) -> None:
@@ -191,12 +204,12 @@ class Capture:
                 return outputs_of(objective.output(batch))[0]
             return objective.loss(batch)
 
-        first = trace("training", module, run, objective.names, batches[0], output=output)
+        roots = [("", module), ("loss", objective.function)]
+        first = trace("training", module, run, objective.names, batches[0], (), output, roots)
         _refuse_own_backward(first.returned)
-        numbers = state.numbers_of(module)
         before = {name: buffer.detach().clone() for name, buffer in module.named_buffers()}
-        second = trace("training", module, run, objective.names, batches[1], output=output)
-        changed = [key for key, now in state.numbers_of(module).items() if numbers.get(key) != now]
+        second = trace("training", module, run, objective.names, batches[1], (), output, roots)
+        changed = memory.changes(first.remembered, second.remembered)
         # BatchNorm counts its batches. Each entry says how far one step moves such a counter.
         self.counters: dict[str, int] = {}
         for name, buffer in module.named_buffers():
@@ -207,6 +220,9 @@ class Capture:
         if changed:
             raise Error(_CANNOT + "each step " + CHANGES_STATE.format(changed[0]))
         _refuse_other_graph(first, second)
+        for start, line in second.draws.items():
+            if start in first.draws:
+                raise Error(f"{_CANNOT}at {place.describe(line)} it {REPEATS_DRAWS}")
         return first
 
     @property
@@ -263,6 +279,13 @@ class Capture:
         helper.set_model_props(model, {"assay.capture": json.dumps(described)})
         path.write_bytes(model.SerializeToString())
         return files
+
+    @property
+    def faults(self) -> list[str]:
+        """The first few things that would make the loss NaN, if a later batch gave rise to them."""
+        g = self.traces[0].graph
+        found = (f"{fault} at {place.describe(g.places[flag])}" for flag, fault in g.faults.items())
+        return list(dict.fromkeys(found))[:4]
 
     def locate(self, message: str) -> str:
         """Replaces each name of a node in the program's message with the line that it came from."""

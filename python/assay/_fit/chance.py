@@ -46,6 +46,21 @@ def _exponential(draw: Draw, shape: Sequence[int], rate: float = 1) -> Tensor:
     return (1 - draw("RandomUniform", shape)).log().neg().clamp(min=2**-25) / rate
 
 
+def _permutation(draw: Draw, shape: Sequence[int]) -> Tensor:
+    # The check's draws are all equal, and the order of equal values is then reversed.
+    return draw("RandomUniform", shape).argsort(stable=True).flip(0)
+
+
+def _choices(
+    draw: Draw, shape: Sequence[int], chances: Tensor, count: int, replacement: bool = False
+) -> Tensor:
+    """Each class waits for a time that falls with its chance, and the first to finish is chosen."""
+    if replacement or count == 1:
+        return (chances.unsqueeze(-2) / _exponential(draw, [*shape, chances.shape[-1]])).argmax(-1)
+    speeds = chances / _exponential(draw, chances.shape)
+    return speeds.argsort(stable=True, descending=True)[..., :count]
+
+
 # Each entry gives the function that draws an operator's values, and the slice of the operator's
 # arguments that the function takes.
 _REWRITES: dict[str, tuple[Callable[..., Tensor], slice]] = {
@@ -60,6 +75,8 @@ _REWRITES: dict[str, tuple[Callable[..., Tensor], slice]] = {
     "bernoulli_": (_bernoulli, slice(1, None)),
     "randint": (_whole, slice(-1)),
     "randint_like": (_whole, slice(1, None)),
+    "multinomial": (_choices, slice(None)),
+    "randperm": (_permutation, slice(0)),
     "exponential_": (_exponential, slice(1, None)),
 }
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._error import Error
-from . import state
+from . import place, state
 from .chance import Steady
 from .objective import Objective
 from .rows import Batch
@@ -23,11 +23,14 @@ def _results(objective: Objective, batch: Batch, statistics: list[str]) -> dict[
     module = objective.module
     trained = {name: p for name, p in module.named_parameters() if p.requires_grad and p.numel()}
     with state.trying(module, training=True):
-        with Steady():
+        with Steady():  # Under checkpointing, the backward pass draws again.
             loss = objective.loss([tensor.clone() for tensor in batch])
-        gradients = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+            if not loss.requires_grad:
+                raise Error("the loss depends on no parameter that requires a gradient")
+            found = torch.autograd.grad(loss, list(trained.values()), allow_unused=True)
         results = {"loss": loss.detach().reshape(())}
-        results |= {f"gradient/{name}": g for name, g in zip(trained, gradients, strict=True)}
+        gradients = zip(trained, found, strict=True)
+        results |= {f"gradient/{name}": g for name, g in gradients if g is not None}
         results |= {f"statistic/{name}": module.get_buffer(name).clone() for name in statistics}
     with state.trying(module, training=False), Steady():
         loss = objective.loss([tensor.clone() for tensor in batch])
@@ -61,15 +64,31 @@ def _describe(name: str) -> str:
 
 
 def compare(
-    objective: Objective, batch: Batch, statistics: list[str], probed: Mapping[str, Tensor]
+    objective: Objective,
+    batch: Batch,
+    statistics: list[str],
+    probed: Mapping[str, Tensor],
+    decays: bool,
 ) -> None:
-    """Raises an Error that names the first of Assay's results that is not PyTorch's."""
+    """Raises an Error that names the first of Assay's results that is not PyTorch's.
+
+    Weight decay shrinks a parameter whose gradient is zero, and not one that has no gradient. So
+    the two count as different if the job decays its weights.
+    """
     try:
         wanted = _results(objective, batch, statistics)
     except (RuntimeError, IndexError, ValueError) as error:
-        raise Error(f"the module or its loss fails in PyTorch: {error}") from error
+        raise Error(f"the module or its loss fails in PyTorch: {place.failure(error)}") from error
+    for name in sorted(wanted.keys() ^ probed.keys()):
+        if decays and not (wanted[name] if name in wanted else probed[name]).any():
+            raise Error(
+                f"{_describe(name)} is always zero, and weight decay would not treat that "
+                "parameter as in PyTorch; freeze it with requires_grad_(False)"
+            )
+        wanted.setdefault(name, torch.zeros(()))
     nudged: list[dict[str, Tensor]] = []
-    largest = max(float(x.norm()) for name, x in wanted.items() if name.startswith("gradient/"))
+    norms = (float(x.norm()) for name, x in wanted.items() if name.startswith("gradient/"))
+    largest = max(norms, default=0)
     for name, want in wanted.items():
         if not want.isfinite().all():
             raise Error(f"{_describe(name)} is not finite in PyTorch, before any training")
@@ -79,7 +98,7 @@ def compare(
         if distance <= allowed:
             continue
         nudged = nudged or [_nudged(objective, batch, statistics, sign) for sign in (1, -1)]
-        moved = max(float((results[name] - want).norm()) for results in nudged)
+        moved = max(float((results.get(name, want) - want).norm()) for results in nudged)
         if not distance <= allowed + _NUDGED_TOLERANCE * moved:
             raise Error(
                 f"Assay would not train this module as PyTorch does: {_describe(name)} has the "

@@ -91,6 +91,8 @@ class Graph:
         self.places: dict[str, place.Place] = {}
         # The values that matter even if no output depends on them.
         self.effects: list[str] = []
+        # What each flag of a fault means. See forbid.
+        self.faults: dict[str, str] = {}
         self._lists: dict[tuple[int, ...], str] = {}
 
     def several(self, count: int, op: str, *inputs: str | Value, **attributes: object) -> list[str]:
@@ -157,6 +159,26 @@ class Graph:
 
     def slice(self, x: str | Value, axis: int, start: int, end: int) -> str:
         return self("Slice", x, self.ints([start]), self.ints([end]), self.ints([axis]))
+
+    def forbid(self, is_wrong: str, problem: str) -> None:
+        """Says that no batch may make any of these truth values true.
+
+        This is for data on which PyTorch would raise an exception, or Assay would round.
+        """
+        flag = self("ReduceMax", self.cast(is_wrong, torch.float32), keepdims=0)
+        self.faults[flag] = problem
+
+    def guarded(self, x: str) -> str:
+        """Returns x, or NaN for a batch that is forbidden, so that the job fails."""
+        if not self.faults:
+            return x
+        maker = self.makers.get(x)
+        if maker and maker.op in ("Reshape", "Softmax", "Sigmoid"):  # A named loss looks for these.
+            first, *others = maker.inputs
+            return self(maker.op, self.guarded(first), *others, **maker.attributes)
+        zero, nan = (self.typed(number, torch.float32) for number in (0, torch.nan))
+        is_wrong = self("Less", zero, self("Sum", *self.faults))
+        return self("Add", x, self("Where", is_wrong, nan, zero))
 
     def needed(self, outputs: Iterable[str]) -> list[Node]:
         """Returns the nodes that these outputs and the graph's effects depend on, in order."""

@@ -122,6 +122,8 @@ def choose(
     output, labels, last_operator = trial
     if loss is None and labels is None:
         return Objective(module, form, function=_own_loss)
+    if isinstance(loss, type):
+        raise Error(f"loss is the class {loss.__name__}; give an instance, {loss.__name__}()")
     if callable(loss):
         are_tensors = isinstance(output, Tensor) and isinstance(labels, Tensor)
         name = _name_for(loss, output, labels) if are_tensors else ""
@@ -138,10 +140,22 @@ def choose(
         raise Error(
             "this loss needs one tensor of labels; give loss a function of (output, labels)"
         )
+    scores = outputs_of(output)[0]
+    has_classes_last = scores.dim() <= 2 or scores.shape[:-1].numel() == labels.numel()
+    has_classes_second = scores.dim() > 2 and scores[:, 0].shape == labels.shape
+    is_unsure = loss is None and has_classes_second
     if loss is None:
         loss = "mse" if labels.is_floating_point() else "cross_entropy"
     named = dict(loss) if isinstance(loss, Mapping) else {str(loss): {}}
     if len(named) != 1 or not set(named) <= set(_NAMES):
         raise Error(f"loss is {loss!r:.100}, and must be a function or one of {', '.join(_NAMES)}")
+    if "cross_entropy" in named and (is_unsure or not has_classes_last):
+        raise Error(
+            f"the output has the shape {list(scores.shape)} and the labels {list(labels.shape)}; "
+            'give loss=F.cross_entropy if the classes lie on the second axis, and "cross_entropy" '
+            "if they lie on the last"
+        )
+    if not all(options is None or isinstance(options, Mapping) for options in named.values()):
+        raise Error(f"loss is {loss!r:.100}, and its settings must be a dict")
     named = {name: dict(options or {}) for name, options in named.items()}
     return Objective(module, form, named=named, last_operator=last_operator)

@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import os
+import traceback
 
 import torch
 
@@ -22,6 +23,13 @@ def here() -> Place:
     while frame and frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def failure(error: Exception) -> str:
+    """Returns an exception as text, with the innermost line of the user's code that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [(f.filename, f.lineno or 0) for f in frames if not f.filename.startswith(_LIBRARIES)]
+    return f"{type(error).__name__}: {error}" + (f", at {describe(own[-1])}" if own else "")
 
 
 def describe(place: Place) -> str:

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from tqdm.auto import tqdm
 
 from .._error import Error
+from . import place
 
 # A Batch has a tensor for each field of the rows, in the order of Form.names.
 Batch = list[Tensor]
@@ -32,12 +33,14 @@ def _as_tensors(value: Any) -> Any:
         return None
     if isinstance(value, Mapping):
         return {key: _as_tensors(part) for key, part in value.items()}
-    if isinstance(value, tuple | list) and not isinstance(first, int | float):
+    if isinstance(value, tuple | list) and not isinstance(first, int | float | numpy.number):
         return tuple(_as_tensors(part) for part in value)
     try:
         if hasattr(value, "__array__") and not isinstance(value, Tensor):
             value = numpy.array(value, order="C")  # PyTorch takes no read-only or reversed array.
-        return torch.as_tensor(value).detach()
+            if value.dtype == object:  # as from a DataFrame that has both flags and numbers
+                value = numpy.array(value.tolist())
+        return torch.as_tensor(value).detach().to_dense()
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(
             f"the data holds a {type(value).__name__} that cannot be a tensor ({error}); "
@@ -64,8 +67,8 @@ def _chunks(data: Any, split: str, progress: bool) -> Iterator[tuple[Batch, Any]
     """Yields the rows, a few at a time, each time with their structure."""
     if isinstance(data, DataLoader):
         raise Error(f"the {split} data is a DataLoader; give its .dataset, and set batch_size")
-    is_pair = isinstance(data, list) and len(data) == 2 and isinstance(data[0], Tensor)
-    if is_pair or isinstance(data, tuple | Mapping | Tensor | numpy.ndarray):
+    is_pair = isinstance(data, list) and len(data) == 2 and hasattr(data[0], "__array__")
+    if is_pair or isinstance(data, tuple | Mapping) or hasattr(data, "__array__"):
         tensors, structure = _flatten(data)
         counts = [len(tensor) if tensor.dim() else 0 for tensor in tensors]
         if len(set(counts)) > 1:
@@ -75,10 +78,10 @@ def _chunks(data: Any, split: str, progress: bool) -> Iterator[tuple[Batch, Any]
             yield [tensor[first : first + step] for tensor in tensors], structure
         return
     if isinstance(data, IterableDataset):
-        items, total = iter(data), None
+        items, total = _streamed(data, split), None
     elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, str):
         _refuse_random_rows(data, split)
-        items, total = (data[i] for i in range(len(data))), len(data)
+        items, total = (_item(data, i, split) for i in range(len(data))), len(data)
     else:
         raise Error(
             f"the {split} data is a {type(data).__name__}; give (inputs, labels), or a Dataset"
@@ -88,10 +91,24 @@ def _chunks(data: Any, split: str, progress: bool) -> Iterator[tuple[Batch, Any]
         yield [tensor.unsqueeze(0) for tensor in tensors], structure
 
 
+def _item(data: Any, row: int, split: str) -> Any:
+    try:
+        return data[row]
+    except Exception as error:
+        raise Error(f"the {split} Dataset fails on row {row}: {place.failure(error)}") from error
+
+
+def _streamed(data: Any, split: str) -> Iterator[Any]:
+    try:
+        yield from data
+    except Exception as error:
+        raise Error(f"the {split} Dataset fails: {place.failure(error)}") from error
+
+
 def _refuse_random_rows(data: Any, split: str) -> None:
     """A row is read only once, so a random transform would be frozen at its first draw."""
     for i in range(min(len(data), 24)):
-        once, again = _flatten(data[i])[0], _flatten(data[i])[0]
+        once, again = (_flatten(_item(data, i, split))[0] for _ in range(2))
         pairs = zip(once, again, strict=False)
         if not all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs):
             raise Error(

@@ -1,8 +1,8 @@
 """Keeps a module as the user gave it while it is tried out, and loads its trained weights."""
 
-import math
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import safetensors
@@ -23,6 +23,13 @@ def refuse_unfit(module: nn.Module) -> None:
             raise Error(f"{name} is {p.dtype}, and Assay trains float32; call module.float()")
         if p._backward_hooks or getattr(p, "_post_accumulate_grad_hooks", None):
             raise Error(f"{name} has a hook on its gradient, which Assay would not run")
+    for name, part in module.named_modules():
+        if isinstance(part, torch.jit.ScriptModule):
+            raise Error(f"{name} is TorchScript; give the module that it was made from")
+        if part._backward_hooks or nn.modules.module._global_backward_hooks:
+            raise Error(f"{name or 'the module'} has a backward hook, which Assay would not run")
+    if torch.is_inference_mode_enabled():
+        raise Error("nothing can be trained under torch.inference_mode(); call fit outside it")
     if not any(p.requires_grad for p in module.parameters()):
         raise Error("the module has no parameter that requires a gradient")
     if len({tensor.device for tensor in [*module.parameters(), *module.buffers()]}) > 1:
@@ -39,6 +46,14 @@ def on_the_cpu(module: nn.Module) -> Iterator[None]:
         module.to(device)
 
 
+def _uncompiled() -> AbstractContextManager[object]:
+    """Makes torch.compile run the code as it is written. Importing the compiler takes seconds."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    stance: AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
+    return stance
+
+
 @contextmanager
 def trying(module: nn.Module, *, training: bool) -> Iterator[None]:
     """Puts a module in one mode, and afterwards restores its modes, buffers and attributes.
@@ -47,13 +62,15 @@ def trying(module: nn.Module, *, training: bool) -> Iterator[None]:
     eval() stays frozen.
     """
     parts = [(part, dict(vars(part)), dict(part._buffers)) for part in module.modules()]
-    values = [(buffer, buffer.detach().clone()) for buffer in module.buffers()]
+    held = [x for _, attributes, _ in parts for x in attributes.values() if type(x) is Tensor]
+    held = [x for x in held if x.is_leaf and x.layout == torch.strided and x.is_contiguous()]
+    values = [(buffer, buffer.detach().clone()) for buffer in [*module.buffers(), *held]]
     was_fast = torch.backends.mha.get_fastpath_enabled()
     try:
         if not (training and module.training):
             module.train(training)
         torch.backends.mha.set_fastpath_enabled(False)  # It gives zeros at padded positions.
-        with torch.set_grad_enabled(training), torch.random.fork_rng(devices=[]):
+        with torch.set_grad_enabled(training), torch.random.fork_rng(devices=[]), _uncompiled():
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fast)
@@ -62,17 +79,10 @@ def trying(module: nn.Module, *, training: bool) -> Iterator[None]:
                 present.clear()
                 present.update(saved)
         for buffer, value in values:
-            buffer.data.copy_(value)
-
-
-def numbers_of(module: nn.Module) -> dict[str, object]:
-    """Returns the attributes of a module and its parts that are plain numbers."""
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if isinstance(value, int | float) and not math.isnan(value)
-    }
+            if buffer.shape != value.shape:
+                buffer.data = value
+            elif buffer.layout == torch.strided and not torch.equal(buffer, value):
+                buffer.data.copy_(value)
 
 
 def load(module: nn.Module, path: Path, names: list[str], steps: Mapping[str, int]) -> None:

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from .._error import Error
 from . import chance, place, views
 from .graph import STOP_GRADIENT, Graph, Value
-from .operators import OPERATORS
+from .operators import DEFINITIONS, OPERATORS
 from .views import Layout
 
 READS_A_VALUE = (
@@ -26,6 +26,10 @@ READS_A_VALUE = (
     "use torch.where in place of a branch"
 )
 CHANGES_STATE = "changes {}, and Assay keeps no state but weights and BatchNorm's statistics"
+REPEATS_DRAWS = (
+    "repeats random numbers, by seeding or restoring a generator, and Assay would draw new ones; "
+    "draw them once, and keep them in a buffer"
+)
 
 # A decomposition that nests deeper than this has come back to its own operator.
 _DEEPEST = 12
@@ -72,6 +76,8 @@ class Tracer(chance.Watcher):
         self.statistics: dict[str, Tensor] = {}
         # The first refusal is kept, since the module may catch the exception.
         self.refusal: Error | None = None
+        # The line of each random operator, by the state in which it found its generator.
+        self.draws: dict[bytes, place.Place] = {}
         self._buffers = buffers
         self._bases: dict[int, list[_Base]] = {}
         self._decomposing: list[object] = []
@@ -118,13 +124,22 @@ class Tracer(chance.Watcher):
         if base.name is None:
             raise place.refusal(
                 "uses a by-product that Assay does not compute, such as the indices of a pooling, "
-                "or a running statistic that has just changed"
+                "a running statistic that has just changed, the data of a PackedSequence, or the "
+                "result of pad_packed_sequence without total_length"
             )
         name = base.name
         if base.learns and (detach or not self.learns(tensor)):
             name = self.graph(STOP_GRADIENT, name)
         name = views.read(self.graph, name, base.layout, Layout.of(tensor))
         return Value(name, tensor, is_constant=False)
+
+    def forbid(self, is_wrong: Tensor, problem: str) -> None:
+        """Refuses this batch if any of these truth values is true, and fails any later such one."""
+        with self.paused():
+            if is_wrong.any():
+                raise self.refuse(f"meets {problem}")
+            if self.is_traced(is_wrong):
+                self.graph.forbid(self.read(is_wrong).name, problem)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -159,7 +174,8 @@ class Tracer(chance.Watcher):
         strays = [x for x in operands if x.requires_grad and x.is_leaf and not self.is_traced(x)]
         if torch.is_grad_enabled() and any(x.numel() for x in strays):
             raise place.refusal(
-                "uses a tensor that requires a gradient, but is no parameter of the module"
+                "uses a tensor that requires a gradient, but is no parameter of the module; "
+                "move it into the module, or freeze it with requires_grad_(False)"
             )
         if name in _SHAPED_LIKE or not any(map(self.is_traced, operands)):
             result = func(*args, **kwargs)
@@ -292,23 +308,27 @@ class Tracer(chance.Watcher):
                 f"calls {name}, whose result has a shape that depends on the data; "
                 "multiply by a mask, or use torch.where"
             )
-        if func not in decomposition_table or len(self._decomposing) > _DEEPEST:
+        own = DEFINITIONS.get(name.removesuffix("_")) if func.namespace == "aten" else None
+        definition = own or decomposition_table.get(func)
+        if definition is None or len(self._decomposing) > _DEEPEST:
             outermost = [*self._decomposing, func][0]
             raise place.refusal(f"calls the operator {outermost}, which Assay lacks")
         args, kwargs = self._copies((args, kwargs))
         if name.endswith("_") and not self.is_traced(args[0]):
             args = [args[0].clone(), *args[1:]]
         with self._recording_parts(func):
-            parts = _tensors(decomposition_table[func](*args, **kwargs))
+            parts = _tensors(definition(*args, **kwargs))
             with self.paused():
                 names = [self.read(part).name for part in parts]
         return lambda _: names
 
     def _draw(
-        self, func: Any, args: Sequence[Any], _: dict[str, Any]
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Callable[[Any], Sequence[str | None]]:
         """Records a random operator. As in PyTorch, no gradient flows through it."""
         args = self._copies(args, detach=True)
+        generator = kwargs.get("generator") or torch.default_generator
+        start = generator.get_state().numpy().tobytes()
 
         def draw(op: str, shape: Sequence[int]) -> Tensor:
             with self.paused():
@@ -318,6 +338,10 @@ class Tracer(chance.Watcher):
             return tensor
 
         def finish(result: Tensor) -> Sequence[str | None]:
+            if start in self.draws:
+                raise place.refusal(REPEATS_DRAWS)
+            if start != generator.get_state().numpy().tobytes():
+                self.draws[start] = place.here()
             with self._recording_parts(func):
                 values = chance.rewritten(func.overloadpacket.__name__, draw, args, result)
             result.copy_(values)

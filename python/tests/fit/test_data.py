@@ -1,11 +1,14 @@
 """Every way of giving the same rows trains the same model, and bad rows are named."""
 
+import copy
+from pathlib import Path
+
 import numpy
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 import assay
 
@@ -26,12 +29,36 @@ class Streamed(IterableDataset):
 def test_the_forms_of_data_agree():
     forms = [
         (X, Y),
+        (X.to_sparse(), Y),
         (X.double().numpy(), Y.numpy()),
+        [X.numpy().astype(object), Y.numpy()],
         TensorDataset(X, Y),
         Streamed(),
         [({"input": x}, y) for x, y in zip(X.tolist(), Y.tolist(), strict=True)],
     ]
     assert len({fit(data).model_hash for data in forms}) == 1
+
+
+def test_a_resumed_run_of_a_wrapped_module_ends_as_an_unbroken_one():
+    whole = fit((X, Y), out="whole")
+    fit((X, Y), rounds=2)
+    torch.manual_seed(0)
+    module = nn.DataParallel(nn.Linear(3, 2))
+    resumed = assay.fit(module, (X, Y), F.cross_entropy, rounds=4, slots=2, resume=True)
+    assert resumed.model_hash == whole.model_hash and not Path("runs/Linear/previous/2").exists()
+
+
+def test_a_batch_whose_labels_are_all_ignored_changes_nothing():
+    labels, module = torch.tensor([0, -100, 0]), nn.Linear(3, 2)
+    twin, rows = copy.deepcopy(module), X[:1].repeat(3, 1)
+    settings = {"batch_size": 1, "slots": 1, "rounds": 3, "optimizer": {"sgd": {"lr": 0.5}}}
+    assay.fit(module, (rows, labels), F.cross_entropy, **settings)
+    optimizer = torch.optim.SGD(twin.parameters(), 0.5)
+    for label in labels.split(1):
+        optimizer.zero_grad()
+        F.cross_entropy(twin(rows[:1]), label).backward()
+        optimizer.step()
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
 
 
 def test_held_out_rows_are_scored_as_pytorch_scores_them():
@@ -74,6 +101,8 @@ class Jittered(TensorDataset):
         ((X, Y), {"test": (X[:, :2], Y)}, r"shape \[2\] in test row 0"),
         (DataLoader(TensorDataset(X, Y)), {}, "give its .dataset"),
         (Jittered(X, Y), {}, "differs each time"),
+        (Subset(TensorDataset(X, Y), [0, 99]), {}, "fails on row 1: IndexError"),
+        ((X, Y), {"loss": nn.CrossEntropyLoss}, "give an instance"),
         ("rows.csv", {}, "is a str"),
         ((X, Y), {"loss": "hinge"}, "one of cross_entropy"),
         ((X, Y), {"loss": nn.CrossEntropyLoss(reduction="none")}, r"shape \[32\]"),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import assay
 
@@ -15,6 +16,7 @@ def written(x):
     row = y[:, 2]
     y.transpose(1, 2)[:, 1:7:3].mul_(x[:, :2, :5].tanh())
     y[y > 1] = 0.5
+    y[y < 0] *= 3
     return y + row.unsqueeze(1)
 
 
@@ -59,7 +61,7 @@ FAMILIES = {
         *(F.relu, F.relu6, F.gelu, F.silu, F.mish, F.elu, F.selu, F.celu, F.leaky_relu, F.glu),
         *(F.hardswish, F.hardsigmoid, F.hardtanh, F.softplus, F.softsign, F.logsigmoid),
         *(F.tanhshrink, F.softshrink, torch.erf, torch.expm1, torch.cos, torch.floor, torch.sign),
-        lambda x: F.gelu(x, approximate="tanh") + F.threshold(x, 0.3, 2) + F.celu(x, 2),
+        lambda x: F.gelu(x, approximate="tanh") + F.threshold(x, 0.3, 2) + F.celu(x * 200, 2),
         lambda x: F.prelu(x, x[0, :, 0]) + F.softplus(x, 3, 2),
         lambda x: F.relu6(x * 0) + (x * 0).clamp(min=0) + torch.maximum(x, x.detach()),
         lambda x: x.abs().log1p() + (x**2 + 1).rsqrt() + (x.abs() + 1).log2() + 2**x + 1 / x.exp(),
@@ -73,6 +75,8 @@ FAMILIES = {
         lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 1 - x).masked_fill(
             x != x.clamp(-2), 0
         ),
+        lambda x: torch.atan2(x, x.flip(1)) + x.atan() + x.sin().mul(0.99).acos(),
+        lambda x: x.sin().mul(0.9).asin() + x.sinh() + x.cosh() + x.trunc(),
         lambda x: x.double().tan().clamp(-2, 2).float() + x.nan_to_num(),
     ],
     "reductions": [
@@ -84,6 +88,10 @@ FAMILIES = {
         lambda x: x.softmax(1) + x.log_softmax(-1) + F.normalize(x, dim=2),
         lambda x: F.cosine_similarity(x, x.flip(1), 2),
         lambda x: torch.einsum("bij,bkj->bik", x, x) + torch.baddbmm(x[..., :4], x, x.mT, beta=2),
+        lambda x: x.sort(1).values + x.argsort(descending=True) + x.sort(stable=True).values,
+        lambda x: x.topk(2).values + x.topk(1, 1, largest=False).values[..., :2],
+        lambda x: x.cumprod(1) + torch.cdist(x, x[:, :1]) + torch.cdist(x, x.cos(), 1)[..., :1],
+        lambda x: x.median() + x.median(1).values,
         lambda x: x @ x[0, 0] + x[0, 1].dot(x[1, 1]),
         lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :4] > 0.5),
         lambda x: F.scaled_dot_product_attention(
@@ -131,6 +139,12 @@ FAMILIES = {
         lambda x: F.smooth_l1_loss(x, x.cos()) + F.huber_loss(x, -x) + F.l1_loss(x, x.sin()),
         lambda x: F.mse_loss(x, x.cos(), reduction="sum"),
         lambda x: F.kl_div(x.log_softmax(2), x.cos().softmax(2), reduction="batchmean"),
+        lambda x: F.binary_cross_entropy((x - 40).sigmoid(), (x > 0).float()),
+        lambda x: x[x > 0].log().mean() + (1 - x[x[..., 0] < 0] * 2).abs().sum(),
+        lambda x: F.mse_loss(x[x > 0], x.cos()[x > 0]) + (x.sum() * x.masked_select(x < 0)).mean(),
+        lambda x: nn.CrossEntropyLoss(torch.arange(6.0), ignore_index=1)(
+            x[x[..., 0] > 0], classes(x.cos())[x[..., 0] > 0]
+        ),
         lambda x: F.triplet_margin_loss(x[:, 0], x[:, 1], x[:, 2]),
         lambda x: F.margin_ranking_loss(x[:, 0], x[:, 1], x[:, 2].sign().detach()),
         lambda x: F.cosine_embedding_loss(x[:, 0], x[:, 1], x[:, 2, 0].sign().detach()),
@@ -139,6 +153,9 @@ FAMILIES = {
         lambda x: F.dropout(x, 0.3) + F.dropout1d(x) + F.alpha_dropout(x, 0.2, True),
         lambda x: x * torch.randn_like(x) + torch.rand(6) + torch.randint(3, 50, (4, 1)),
         lambda x: x * torch.bernoulli(x.sigmoid()) + torch.normal(x, 2) + F.gumbel_softmax(x),
+        lambda x: x * x[torch.randperm(len(x))].cos(),
+        lambda x: checkpoint(lambda y: F.dropout(y).sin(), x, use_reentrant=False),
+        lambda x: x * x[:, 0].exp().multinomial(6)[:, None] * x[0].exp().multinomial(6, True),
         lambda x: x * torch.empty(6).uniform_(-1, 3) * torch.empty(4, 1).normal_(1, 2),
     ],
 }
@@ -169,18 +186,20 @@ class Moments(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.means = nn.Parameter(torch.zeros(2, 5, 1))
+        self.means = nn.Parameter(torch.zeros(2, 7, 1))
 
     def forward(self, x):
         draws = [torch.rand_like(x), torch.randn_like(x), F.dropout(x, 0.75)]
-        draws = torch.stack(
-            [*draws, torch.randint_like(x, 2, 5), torch.empty_like(x).exponential_(2)]
-        )
+        draws += [torch.randint_like(x, 2, 5), torch.empty_like(x).exponential_(2)]
+        draws += [torch.tensor([1.0, 0, 3]).multinomial(x.numel(), True).view_as(x)]
+        firsts = torch.tensor([1.0, 3]).expand(x.numel(), 2).multinomial(2)[:, 0]
+        draws = torch.stack([*draws, firsts.view_as(x)])
         return (torch.stack([draws, draws**2]).flatten(2) - self.means).square().mean(2).sum() / 2
 
 
 def test_random_operators_have_their_distributions():
     module = Moments()
     assay.fit(module, torch.ones(32, 4096), rounds=1, slots=1, optimizer={"sgd": {"lr": 1}})
-    want = torch.tensor([[1 / 2, 0, 1, 3, 1 / 2], [1 / 3, 1, 4, 29 / 3, 1 / 2]])
+    means = [1 / 2, 0, 1, 3, 1 / 2, 3 / 2, 3 / 4]
+    want = torch.tensor([means, [1 / 3, 1, 4, 29 / 3, 1 / 2, 3, 3 / 4]])
     torch.testing.assert_close(module.means.data[..., 0], want, rtol=0.02, atol=0.01)

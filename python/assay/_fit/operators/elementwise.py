@@ -62,10 +62,14 @@ def scale(g: Graph, like: Tensor, x: str, factor: float) -> str:
     return x if factor == 1 else g("Mul", x, g.typed(factor, like.dtype))
 
 
-def _exact(out: Tensor) -> None:
-    """Refuses whole numbers that float32, in which Assay computes, would round."""
-    if not out.is_floating_point() and out.long().abs().max() > 1 << 24:
-        raise place.refusal("computes whole numbers beyond 2^24, which Assay would round")
+def _exact(g: Graph, out: Tensor, y: str) -> str:
+    """Returns y, and refuses whole numbers that float32, in which Assay computes, would round."""
+    if out.dtype in (torch.int32, torch.int64):
+        if out.long().abs().max() >= 1 << 24:
+            raise place.refusal("computes whole numbers beyond 2^24, which Assay would round")
+        is_large = g("GreaterOrEqual", g("Abs", y), g.typed(1 << 24, out.dtype))
+        g.forbid(is_large, "a whole number beyond 2^24")
+    return y
 
 
 @translates("clone", "_to_copy", "lift_fresh_copy", "alias_copy")
@@ -83,9 +87,9 @@ def fill(g: Graph, out: Tensor, _: Value, source: Operand, *_more: object) -> st
 
 @translates("add")
 def add(g: Graph, out: Tensor, a: Operand, b: Operand, alpha: float = 1) -> str:
-    _exact(out)
     op = "Or" if out.dtype == torch.bool else "Add"
-    return g(op, g.typed(a, out.dtype), scale(g, out, g.typed(b, out.dtype), alpha))
+    y = g(op, g.typed(a, out.dtype), scale(g, out, g.typed(b, out.dtype), alpha))
+    return _exact(g, out, y)
 
 
 @translates("sub")
@@ -100,8 +104,7 @@ def subtract_from(g: Graph, out: Tensor, a: Operand, b: Operand, alpha: float = 
 
 @translates("mul")
 def multiply(g: Graph, out: Tensor, a: Operand, b: Operand) -> str:
-    _exact(out)
-    return _direct("And" if out.dtype == torch.bool else "Mul", g, out, a, b)
+    return _exact(g, out, _direct("And" if out.dtype == torch.bool else "Mul", g, out, a, b))
 
 
 @translates("div")
@@ -136,8 +139,7 @@ def nearest(g: Graph, out: Tensor, x: Value, decimals: int = 0) -> str:
 
 @translates("pow")
 def power(g: Graph, out: Tensor, base: Operand, exponent: Operand) -> str:
-    _exact(out)
-    return _direct("Pow", g, out, base, exponent)
+    return _exact(g, out, _direct("Pow", g, out, base, exponent))
 
 
 @translates("log1p")
@@ -213,6 +215,12 @@ def elu(
 ) -> str:
     stretched = g("Elu", scale(g, out, x.name, input_factor), alpha=float(alpha * input_factor))
     return scale(g, out, stretched, factor / input_factor)
+
+
+@translates("celu")
+def celu(g: Graph, out: Tensor, x: Value, alpha: float = 1) -> str:
+    """PyTorch's decomposition has the gradient NaN for large values."""
+    return elu(g, out, x, alpha, 1, 1 / alpha)
 
 
 @translates("softplus")

@@ -15,8 +15,19 @@ from .table import OPERATORS, translates
 OPERATORS.update(
     tril=lambda g, _, x, diagonal=0: g("Trilu", x, g.typed(diagonal, torch.int64), upper=0),
     triu=lambda g, _, x, diagonal=0: g("Trilu", x, g.typed(diagonal, torch.int64), upper=1),
-    gather=lambda g, _, x, axis, index, **_more: g("GatherElements", x, index, axis=axis),
 )
+
+
+def _from_the_start(g: Graph, index: Value) -> Value:
+    """ONNX counts a negative index from the end, where most operators of PyTorch refuse it."""
+    if not index.is_constant:
+        g.forbid(g("Less", index, g.typed(0, index.dtype)), "a negative index")
+    return index
+
+
+@translates("gather")
+def gather(g: Graph, _: Tensor, x: Value, axis: int, index: Value, **_more: object) -> str:
+    return g("GatherElements", x, _from_the_start(g, index), axis=axis)
 
 
 @translates("cat")
@@ -50,7 +61,7 @@ def pad(g: Graph, out: Tensor, x: Value, pads: Sequence[int], value: float = 0) 
 
 @translates("index_select")
 def index_select(g: Graph, out: Tensor, x: Value, axis: int, index: Value) -> str:
-    return g.reshape(g("Gather", x, index, axis=axis), out.shape)
+    return g.reshape(g("Gather", x, _from_the_start(g, index), axis=axis), out.shape)
 
 
 @translates("embedding")
@@ -66,7 +77,7 @@ def embedding(
     """The row that padding_idx names is read like any other, and gets no gradient."""
     if scale_by_frequency:
         raise place.refusal("sets scale_grad_by_freq, which Assay lacks")
-    rows = g("Gather", table, ids)
+    rows = g("Gather", table, _from_the_start(g, ids))
     if padding < 0 or not torch.is_grad_enabled():
         return rows
     is_padding = g.reshape(g("Equal", ids, g.typed(padding, ids.dtype)), [*ids.shape, 1])
@@ -84,6 +95,7 @@ def _scatter(
         values = g("Slice", values, g.ints([0] * index.rank), g.ints(index.shape))
     else:
         values = g.expand(values, index.shape)
+    index = _from_the_start(g, index)
     return g("ScatterElements", x, index, values, axis=axis, reduction=reduce or reduction)
 
 

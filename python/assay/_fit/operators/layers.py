@@ -1,5 +1,6 @@
 """Translates products, convolutions, pooling, resampling and normalisation."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -136,6 +137,14 @@ def _resample(name: str, axes: int, g: Graph, out: Tensor, x: Value, *settings: 
     y = x.name
     for axis in range(x.rank - axes, x.rank):
         length, inner = x.shape[axis], x.rank - 1 - axis
+        if "pad" in name or "nearest" in name:  # These only pick, so one run shows what they pick.
+            places = torch.arange(length, dtype=torch.float32).reshape(length, *[1] * inner)
+            picked = getattr(torch.ops.aten, name)(places.expand(1, 1, *x.shape[-axes:]), *settings)
+            picked = picked.movedim(-1 - inner, 0).flatten(1)[:, 0]
+            y = g("Gather", y, g.constant(picked.long()), axis=axis)
+            continue
+        if length * max(math.prod(shape[-axes:]) for shape in (x.shape, out.shape)) > 1 << 29:
+            raise place.refusal(f"calls {name} on a larger tensor than Assay can resample")
         shape = [length, *[1] * (axes - inner), length, *[1] * inner]
         probes = torch.eye(length).reshape(shape).expand(length, 1, *x.shape[-axes:])
         answers = getattr(torch.ops.aten, name)(probes.contiguous(), *settings)

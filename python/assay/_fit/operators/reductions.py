@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..graph import Graph, Value
+from .. import place
+from ..graph import STOP_GRADIENT, Graph, Value
 from .table import OPERATORS, translates
 
 Axes = Sequence[int] | int | None
@@ -67,6 +68,25 @@ OPERATORS.update(
     _softmax=lambda g, _, x, axis, *_more: g("Softmax", x, axis=axis),
     _log_softmax=lambda g, _, x, axis, *_more: g("LogSoftmax", x, axis=axis),
 )
+
+
+@translates("topk")
+def top(
+    g: Graph, _: object, x: Value, count: int, axis: int = -1, largest: bool = True, *_more: object
+) -> list[str]:
+    if count > 1024:
+        raise place.refusal(f"sorts {count} values, and the limit is 1,024")
+    values = g.typed(x, torch.float32)
+    positions = g.several(2, "TopK", values, g.ints([count]), axis=axis, largest=int(largest))[1]
+    return [g("GatherElements", x, positions, axis=axis), positions]
+
+
+@translates("sort")
+def sort(
+    g: Graph, out: object, x: Value, axis: int = -1, reverse: bool = False, **options: int
+) -> list[str]:
+    axis, reverse = options.get("dim", axis), bool(options.get("descending", reverse))
+    return top(g, out, x, x.shape[axis], axis, reverse)
 
 
 @translates("cumsum")
@@ -142,8 +162,17 @@ def negative_log_likelihood(
     rows = (x.name, g.typed(labels, torch.int64))
     if x.rank == 1:
         rows = (g.reshape(x, [1, -1]), g.reshape(rows[1], [1]))
-    options = {"reduction": _REDUCTIONS[reduction], "ignore_index": ignored}
+    options = {"reduction": "sum" if reduction else "none", "ignore_index": ignored}
     loss = g("NegativeLogLikelihoodLoss", *rows, weights or "", **options)
+    if _REDUCTIONS[reduction] == "mean":
+        # If all labels are ignored, PyTorch gives the loss NaN and the gradient 0, and trains on.
+        # NaN would end the job, so the loss is 0 here.
+        zero, one = g.typed(0, x.dtype), g.typed(1, x.dtype)
+        is_ignored = g("Equal", rows[1], g.typed(ignored, torch.int64))
+        classes = g("Where", is_ignored, g.typed(0, torch.int64), rows[1])
+        each = g("Where", is_ignored, zero, g("Gather", weights, classes) if weights else one)
+        total = g("ReduceSum", each, keepdims=0)
+        loss = g("Div", loss, g("Where", g("Equal", total, zero), one, total))
     return g.reshape(loss, out[0].shape)
 
 
@@ -164,8 +193,15 @@ def binary_cross_entropy(
         log = g("Log", g("Where", possible, chance, one))
         return g("Mul", label, g("Where", possible, log, floor))
 
-    no = term(g("Sub", one, labels), g("Sub", one, chances))
-    losses = g("Neg", g("Add", term(labels.name, chances.name), no))
+    for x in (chances, labels):
+        g.forbid(g("Or", g("Less", x, zero), g("Less", one, x)), "a chance outside 0 to 1")
+    fixed = g(STOP_GRADIENT, chances) if torch.is_grad_enabled() else chances.name
+    rest = g("Sub", one, fixed)
+    losses = g("Neg", g("Add", term(labels.name, fixed), term(g("Sub", one, labels), rest)))
+    if torch.is_grad_enabled():  # PyTorch bounds the gradient of a chance near 0 or 1.
+        divisor = g("Max", g("Mul", fixed, rest), g.typed(1e-12, out.dtype))
+        slope = g(STOP_GRADIENT, g("Div", g("Sub", fixed, labels), divisor))
+        losses = g("Add", losses, g("Mul", g("Sub", chances, fixed), slope))
     losses = g("Mul", losses, weights) if weights else losses
     if _REDUCTIONS[reduction] == "none":
         return losses
