@@ -77,11 +77,12 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 		drill string
 	)
 	cmd := a.keyCommand(role, short, func() string { return role }, &c, func(ctx context.Context) error {
-		if c.CacheMiB < 1 {
+		switch {
+		case c.CacheMiB < 1:
 			return usererr.Errorf("--cache must be 1 MiB or more")
-		} else if c.BaseCacheMiB < 1 {
+		case c.BaseCacheMiB < 1:
 			return usererr.Errorf("--base-cache must be 1 MiB or more")
-		} else if c.MemoryMiB > 0 {
+		case c.MemoryMiB > 0:
 			c.LimitHeap = func(bytes int64) { debug.SetMemoryLimit(bytes) }
 			c.LimitHeap(int64(c.MemoryMiB) << 20)
 		}

@@ -61,8 +61,8 @@ type Job struct {
 
 	evaluate *graph.Plan // computes each row's loss, each row's weight, and then the logits
 	outputs  int         // the number of model outputs for each label
-	// lastBatches holds, under a loss in the graph, the plan that evaluates a split's last batch if that is not full. It
-	// is indexed by the batch's rows.
+	// lastBatches holds, under a loss in the graph, the plan that evaluates a split's last batch if that is not full.
+	// It is indexed by the batch's rows.
 	lastBatches map[int]*graph.Plan
 }
 

@@ -138,7 +138,8 @@ func (r *resolver) loss(s *assayv1.LossSpec, data *dataset.Layout) (loss trainin
 	case *assayv1.LossSpec_Graph_:
 		loss.Kind, fits = training.InGraph, true
 		output := fill(&ensure(&kind.Graph).Output, "loss")
-		r.require(output != "" && isLabel(output), "loss.graph.output", "must be one line of 1 to %d bytes", maxNameBytes)
+		r.require(output != "" && isLabel(output), "loss.graph.output",
+			"must be one line of 1 to %d bytes", maxNameBytes)
 	default:
 		if data == nil {
 			return loss

@@ -18,8 +18,8 @@ type Score struct{ Loss, Accuracy *float64 }
 // Scores holds the scores of a job's model on each split. Accuracy is never measured on the training split.
 type Scores struct{ Training, Validation, Test Score }
 
-// HasAccuracy reports whether accuracy is defined for a resolved job, which is so unless the job is a regression, or its
-// model computes its own loss.
+// HasAccuracy reports whether accuracy is defined for a resolved job, which is so unless the job is a regression, or
+// its model computes its own loss.
 func HasAccuracy(spec *assayv1.JobSpec) bool {
 	loss := spec.GetLoss()
 	return loss.GetMse() == nil && loss.GetL1() == nil && loss.GetGraph() == nil
