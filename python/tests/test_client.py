@@ -153,5 +153,5 @@ def test_real_money_is_shown_and_asked_for(start_cluster: Callable[..., LocalClu
 
     assert submit("", "\n") == "Go on? [y/N] assay.Error: no job was submitted"
     refusal = submit(", yes=True", "")
-    assert refusal.startswith("assay.Error: ") and "balance" in refusal
+    assert refusal.startswith("assay.Error: that takes 100000 XMR, and the account has")
     assert submit("", "y\n") == "Go on? [y/N] " + refusal
