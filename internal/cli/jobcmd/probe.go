@@ -2,7 +2,6 @@ package jobcmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
@@ -46,7 +45,7 @@ func (a *commands) probeCommand() *cobra.Command {
 		if err != nil {
 			return usererr.Wrap(file.Locate(err))
 		} else if job.Data.Test.Rows < job.BatchSize {
-			return usererr.Wrap(errors.New("the test rows do not fill one batch; lower batch_size"))
+			return usererr.Errorf("the test rows do not fill one batch; lower batch_size")
 		}
 		if job.Model.NeedsBase() {
 			job.Model.Base = files.Pretrained.Base() // The mapped file spares the executor a copy in memory.
