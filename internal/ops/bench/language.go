@@ -52,6 +52,8 @@ func generate(m training.Machine, tokens int) (trial, error) {
 	for i := range prompt {
 		prompt[i] = int32(i)
 	}
-	run := func() error { return text.Generate(prompt, tokens, predict.Sampling{}, func(int32) bool { return true }) }
+	run := func() error {
+		return text.Generate(prompt, tokens, predict.Sampling{}, func(int32) bool { return true })
+	}
 	return trial{run: run, close: text.Close, units: float64(tokens)}, nil
 }

@@ -85,7 +85,7 @@ def mean_loss(model: torch.nn.Module, examples: list[dict[str, Any]]) -> torch.T
 
 
 def run(folder: Path) -> None:
-    """Writes the first logits, each round's loss, the test loss, the last logits and the weights."""
+    """Writes the first and the last logits, each round's loss, the test loss and the weights."""
     case = json.loads((folder / "case.json").read_text())
     model = load_model(folder, case)
     optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], case["Rate"])
