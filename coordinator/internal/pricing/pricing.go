@@ -102,6 +102,6 @@ func (t Tariff) Quote(job *training.Job) (*assayv1.QuoteJobResponse, error) {
 		Least:          least.Uint64(),
 		Price:          t.price,
 		FeeBasisPoints: t.feeBasisPoints,
-		Tokens:         uint64(job.TokensPerRound() * float64(job.Rounds)),
+		Tokens:         job.Tokens(),
 	}, nil
 }

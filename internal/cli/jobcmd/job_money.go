@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -59,7 +60,12 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 		t.Row("total\tfrom %s to %s %s", least, total, unit)
 		if q.GetTokens() > 0 {
 			perMillion := func(sum app.Piconero) app.Piconero {
-				return app.Piconero(min(float64(sum)*1e6/float64(q.GetTokens()), math.MaxInt64))
+				high, low := bits.Mul64(uint64(sum), 1e6)
+				if high >= q.GetTokens() { // The quotient would not fit.
+					return math.MaxUint64
+				}
+				price, _ := bits.Div64(high, low, q.GetTokens())
+				return app.Piconero(price)
 			}
 			t.Row("tokens\t%d, at %s to %s for a million", q.GetTokens(), perMillion(least), perMillion(total))
 		}

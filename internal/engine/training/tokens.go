@@ -163,3 +163,6 @@ func (j *Job) BaseBytes() int64 {
 func (c *Config) TokensPerRound() float64 {
 	return float64(c.RowsPerRound()) * float64(c.Data.Train.Tokens) / float64(max(c.Data.Train.Rows, 1))
 }
+
+// Tokens returns about how many tokens the job's training tasks read in all.
+func (c *Config) Tokens() uint64 { return uint64(c.TokensPerRound() * float64(c.Rounds)) }
