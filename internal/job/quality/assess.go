@@ -204,6 +204,8 @@ func likelyCause(job *assayv1.Job, missesRareClasses bool) string {
 		return "class_weights trade accuracy on some classes for others, so check them, or try more rounds"
 	case !HasAccuracy(spec) && !spec.GetDataset().GetStandardizeLabels():
 		return "the labels may be far from the scale of the model's outputs, so try dataset: {standardize_labels: true}"
+	case job.GetTestLoss() < 0.9*guessed:
+		return "it is still learning, so try more rounds"
 	case tunes:
 		return "too high a learning rate ruins a pretrained model, so try a lower one if the training loss rose, " +
 			"and otherwise try more rounds"

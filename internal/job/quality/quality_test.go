@@ -90,6 +90,19 @@ func TestAPoorModelComesWithALikelyCause(t *testing.T) {
 	}
 }
 
+func TestAModelThatBeatsItsBaselineIsNotSaidToHaveLearntLittle(t *testing.T) {
+	job := &assayv1.Job{
+		State: assayv1.JobState_JOB_STATE_SUCCEEDED, Round: 1, TrainLoss: 0.6, TestLoss: 0.6, TestAccuracy: 0.67,
+		Baseline: &assayv1.Baseline{TestLoss: new(1.1), TestAccuracy: new(0.33), TestRows: 30},
+		Confusion: &assayv1.ConfusionMatrix{
+			Classes: []string{"a", "b", "c"}, Counts: []uint32{10, 0, 0, 0, 10, 0, 5, 5, 0},
+		},
+	}
+	if got := quality.Warnings(job); len(got) != 1 || !strings.HasSuffix(got[0], "still learning, so try more rounds") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAPretrainedModelGetsOnlyAdviceThatItCanTake(t *testing.T) {
 	job := &assayv1.Job{
 		Spec: new(assayv1.JobSpec), State: assayv1.JobState_JOB_STATE_SUCCEEDED,
