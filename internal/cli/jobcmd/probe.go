@@ -13,7 +13,6 @@ import (
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/sys/usererr"
 )
@@ -24,20 +23,8 @@ func (a *commands) probeCommand() *cobra.Command {
 		out     string
 		compute machinecmd.ComputeFlags
 	)
-	run := func(ctx context.Context, args []string) error {
-		if _, err := os.Lstat(out); err == nil {
-			return usererr.Errorf("%s exists already; give another --out", out)
-		}
-		machine, err := compute.Open()
-		if err != nil {
-			return err
-		}
-		defer compute.Close()
-		file, files, err := a.readJob(ctx, args[0], jobinput.Access{})
-		if err != nil {
-			return err
-		}
-		defer files.Remove()
+	probe := a.withLocalJob(&compute, func(ctx context.Context, local localJob) error {
+		file, files := local.file, local.files
 		if err := files.RequireData(ctx, file.Spec.GetDataset()); err != nil {
 			return err
 		}
@@ -50,7 +37,7 @@ func (a *commands) probeCommand() *cobra.Command {
 		if job.Model.NeedsBase() {
 			job.Model.Base = files.Pretrained.Base() // The mapped file spares the executor a copy in memory.
 		}
-		probes, err := job.Probe(machine, files.Fetch)
+		probes, err := job.Probe(local.machine, files.Fetch)
 		if err != nil {
 			return err
 		} else if err := saveProbes(out, job, probes); err != nil {
@@ -59,6 +46,12 @@ func (a *commands) probeCommand() *cobra.Command {
 		return a.Report(map[string]int{"batches": len(probes)}, func(t *app.Table) {
 			t.Row("saved\tthe losses and gradients of %d batches in %s", len(probes), out)
 		})
+	})
+	run := func(ctx context.Context, args []string) error {
+		if _, err := os.Lstat(out); err == nil {
+			return usererr.Errorf("%s exists already; give another --out", out)
+		}
+		return probe(ctx, args)
 	}
 	cmd := a.Command("probe JOB.yaml", "Save the loss and gradients of each test batch, with randomness off", run)
 	cmd.Flags().StringVar(&out, "out", "", "the safetensors `file` to write")

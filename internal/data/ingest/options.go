@@ -37,7 +37,7 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 	}
 	for i, name := range spec.GetInputs() {
 		if slices.Contains(spec.GetInputs()[:i], name) {
-			return fmt.Errorf("inputs names %.100q twice", name)
+			return fmt.Errorf("inputs names %.100q twice; list each array only once", name)
 		}
 	}
 	size := spec.GetResize()

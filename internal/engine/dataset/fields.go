@@ -41,16 +41,12 @@ func (l *Layout) validateFields() error {
 		return fmt.Errorf("a row has %d named inputs, and the limit is %d", len(l.Fields), maxFields)
 	}
 	for i, f := range l.Fields {
-		values := 1.0 // a float, so that the product cannot wrap around
-		for _, d := range f.Shape {
-			values *= float64(max(d, 0))
-		}
 		switch {
 		case f.Name == "" || len(f.Name) > maxFieldNameBytes:
 			return fmt.Errorf("the name of an input must have 1 to %d bytes", maxFieldNameBytes)
 		case slices.ContainsFunc(l.Fields[:i], func(other Field) bool { return other.Name == f.Name }):
 			return fmt.Errorf("two inputs are named %q", f.Name)
-		case len(f.Shape) > maxAxes || !(values >= 1 && values <= MaxRowValues):
+		case !fitsInRow(f.Shape):
 			return fmt.Errorf("the input %q has the shape %.200s, and must have 1 to %d values on up to %d axes",
 				f.Name, fmt.Sprint(f.Shape), MaxRowValues, maxAxes)
 		}

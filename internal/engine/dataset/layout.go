@@ -110,17 +110,24 @@ func (l *Layout) RowBytes() int {
 	return l.InputBytes() + 4*l.Targets
 }
 
+// fitsInRow reports whether a shape, which may come from an untrusted source, is within a row's limits on axes and
+// on values.
+func fitsInRow(shape []int) bool {
+	values := 1.0 // a float, so that the product cannot wrap around
+	for _, d := range shape {
+		values *= float64(max(d, 0))
+	}
+	return len(shape) <= maxAxes && values >= 1 && values <= MaxRowValues
+}
+
 // Validate checks a layout that may come from an untrusted source.
 func (l *Layout) Validate() error {
-	inputs, columns := 1.0, 0 // inputs is a float, so that the product cannot wrap around
-	for _, d := range l.Shape {
-		inputs *= math.Max(float64(d), 0)
-	}
+	columns := 0
 	for _, c := range l.Columns {
 		columns += max(len(c.Categories), 1)
 	}
 	switch {
-	case len(l.Shape) == 0 || len(l.Shape) > maxAxes || !(inputs >= 1 && inputs <= MaxRowValues):
+	case len(l.Shape) == 0 || !fitsInRow(l.Shape):
 		return fmt.Errorf("a row has shape %.200s, and must have 1 to %d values on up to %d axes",
 			fmt.Sprint(l.Shape), MaxRowValues, maxAxes)
 	case !slices.Contains([]Storage{Pixels, Float32, Text, Tokens}, l.Storage):

@@ -200,7 +200,7 @@ func (n *node) holds(condition graph.Value) bool {
 	return values[0] != 0
 }
 
-// give makes these values the node's outputs.
+// give sets all the outputs of the ONNX node that is being lowered, and returns the first.
 func (n *node) give(outputs []value) graph.Value {
 	if n.failed() {
 		return graph.None

@@ -13,11 +13,11 @@ import (
 // therefore cannot be padded, and gets a plan of its own. A split's loss is the mean of its batches' losses, each
 // weighted by its rows.
 
-// takeLoss makes the model's result, which is its output of this name, the pass's objective.
+// takeLoss sets the pass's objective to the loss that the model has computed. output names that loss, for an error.
 func (p *pass) takeLoss(output string) error {
 	if shape := p.Shape(p.Y); shape.Size() != 1 {
-		return fmt.Errorf("its output %.100q has the shape %v, and a loss must be one number; export its mean",
-			output, shape)
+		return fmt.Errorf("the model's output %.100q has the shape %v, and a loss must be one number; "+
+			"export its mean", output, shape)
 	}
 	p.objective = p.Reshape(p.Y, graph.Shape{1})
 	p.losses = p.objective
