@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/port"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -122,6 +123,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	defer closeTreasury(money)
 
+	budget := memory.New(int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20)
 	server := c.newServer(node, credentials, secrets, log)
 	insideListener, insideConn, err := gate.Inside()
 	if err != nil {
@@ -159,7 +161,8 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		Flags:       c.givenTerms(),
 		Network:     c.Monero.network(),
 		Treasury:    money,
-		MemoryBytes: int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20,
+		MemoryBytes: budget.Total(),
+		Memory:      budget,
 		SpillDir:    spillDir,
 		Bases:       bases,
 		AdminToken:  adminToken,

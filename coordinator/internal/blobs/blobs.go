@@ -143,7 +143,7 @@ func (s *Store) Size(ctx context.Context, hash blob.Hash) int64 {
 }
 
 // Open is like Get, but returns a reader, so that a blob on the local disk need not be loaded into memory.
-func (s *Store) Open(ctx context.Context, hash blob.Hash) (io.ReadCloser, error) {
+func (s *Store) Open(ctx context.Context, hash blob.Hash) (*blobstore.File, error) {
 	file, err := s.Local.Open(hash)
 	if !errors.Is(err, blob.ErrMissing) {
 		return file, err

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/quota"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -45,6 +46,8 @@ type Config struct {
 	Treasury *treasury.Treasury
 	// MemoryBytes bounds the memory that the tensors of all running jobs take together.
 	MemoryBytes int64
+	// Memory is the budget from which jobs and calls lease what they hold in memory.
+	Memory *memory.Budget
 	// SpillDir is a directory for temporary files, such as large weights that wait for an audit.
 	SpillDir string
 	// Bases holds the referee's mapped copies of the bases of pretrained models.
