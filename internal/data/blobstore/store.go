@@ -3,10 +3,8 @@
 package blobstore
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -58,44 +56,6 @@ func (s *Store) Get(h blob.Hash) ([]byte, error) {
 		return nil, errors.Join(fmt.Errorf("%w: %s was damaged", blob.ErrMissing, h), s.remove(h))
 	}
 	return data, nil
-}
-
-// Open is like Get, but returns a reader, so the blob need not fit in memory. Open first reads the whole file once to
-// check its hash.
-func (s *Store) Open(h blob.Hash) (io.ReadCloser, error) {
-	file, err := os.Open(s.path(h))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s", blob.ErrMissing, h)
-	} else if err != nil {
-		return nil, err
-	}
-	got, err := blob.SumOf(file)
-	if err == nil && got != h {
-		err = errors.Join(fmt.Errorf("%w: %s was damaged", blob.ErrMissing, h), s.remove(h))
-	} else if err == nil {
-		_, err = file.Seek(0, io.SeekStart)
-	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-// PutFrom is like Put, but streams the blob from r. The blob is synced to the disk when PutFrom returns, even in a
-// cache.
-func (s *Store) PutFrom(r io.Reader) (h blob.Hash, err error) {
-	// The hash is unknown until all of r is read, so the blob starts under a temporary name. If a crash leaves that
-	// file behind, List deletes it.
-	arriving := filepath.Join(s.dir, ".arriving-"+rand.Text())
-	if err := disk.WriteStream(arriving, 0o600, func(w io.Writer) (err error) {
-		h, err = blob.SumOf(io.TeeReader(r, w))
-		return err
-	}); err != nil {
-		return h, err
-	}
-	s.evicting.RLock()
-	defer s.evicting.RUnlock()
-	return h, disk.Rename(arriving, s.path(h))
 }
 
 // Size returns the size in bytes of a blob's file, or 0 if the store has no such file.

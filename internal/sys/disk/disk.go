@@ -38,7 +38,7 @@ func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
 	return replace(path, writing(data), mode, false)
 }
 
-// Rename renames a file within its directory, and syncs the directory so that the new name survives a crash.
+// Rename moves a file within its file system, and syncs the new directory so that the new name survives a crash.
 func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
@@ -72,8 +72,9 @@ func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable
 	if err != nil {
 		return err
 	}
-	err = write(f)
-	if err == nil && durable {
+	if !durable {
+		err = write(f)
+	} else if err = write(Paced(f)); err == nil {
 		err = f.Sync()
 	}
 	err = errors.Join(err, f.Close())
