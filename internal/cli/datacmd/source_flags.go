@@ -20,8 +20,11 @@ import (
 var sourceFlagHelp = map[protoreflect.Name]string{
 	"label":           "the `column` of a table that holds the labels; for CIFAR-100, fine or coarse",
 	"resize":          "bring images to this `HEIGHT,WIDTH`",
-	"validation":      "hold out this `share` of the training rows for validation",
-	"test":            "hold out this `share` of the rows for testing (default 0.1)",
+	"validation":      "hold out this `share` or count of the training rows for validation",
+	"test":            "hold out this `share` or count of the rows for testing (default 0.1)",
+	"max_rows":        "read only this `number` of rows from the start of each split",
+	"label_file":      "the `file` that gives each image's label, or a pattern for several (none: go by the folders)",
+	"image":           "the `column` that names or holds the images",
 	"context":         "the `bytes` in a row of plain text (default 64)",
 	"checksum":        "the `SHA-256` that the file or the download must have",
 	"format":          "read the source as this `kind`: idx, cifar, npz, images, table or text",

@@ -65,6 +65,11 @@ func (r *reading) findFields(files []unpack.File) (splits [dataset.Test + 1][]*n
 	if splits[dataset.Train] == nil {
 		splits[dataset.Train] = make([]*npy.Array, len(inputs)+1)
 	}
+	if test := splits[dataset.Test]; test != nil && test[0] != nil && splits[dataset.Train][len(inputs)] != nil &&
+		r.lacksLabels(test[len(inputs)]) {
+		r.noteUnlabelled(test[0].Name)
+		splits[dataset.Test] = nil
+	}
 	for split, arrays := range splits {
 		for i, a := range arrays {
 			name, like := append(slices.Clone(inputs), "y")[i], splits[dataset.Train][i]

@@ -162,6 +162,7 @@ func listFiles(files []unpack.File) string {
 var splitsByWord = map[string]dataset.Split{
 	"train": dataset.Train, "training": dataset.Train,
 	"val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "dev": dataset.Validation,
+	"trainval": dataset.Train, "validate": dataset.Validation, "validating": dataset.Validation,
 	"test": dataset.Test, "testing": dataset.Test, "t10k": dataset.Test,
 }
 
@@ -171,14 +172,11 @@ var partName = regexp.MustCompile(`\d+-of-\d+|^part[-.]\d+`)
 // bySplit assigns files to the training, validation and test splits by the words in their paths. A single
 // file is always the training split, whatever its name.
 func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err error) {
-	isNotLetter := func(r rune) bool { return r < 'a' || r > 'z' }
 	isWholeTable := func(f unpack.File) bool { return !partName.MatchString(f.Base()) }
 	for _, f := range files {
 		split := dataset.Train
-		for _, word := range strings.FieldsFunc(strings.ToLower(f.Name), isNotLetter) {
-			if s, ok := splitsByWord[word]; ok && len(files) > 1 {
-				split = s // The last such word wins, so a file's own name overrides its folder's.
-			}
+		if len(files) > 1 {
+			split, _ = splitOfPath(f.Name)
 		}
 		splits[split] = append(splits[split], f)
 	}

@@ -182,8 +182,8 @@ func TestArrays(t *testing.T) {
 	}
 	refused(t, npz(x, y), "resize: [2, 2]", "resize applies to")
 	refused(t, file(t, "a.npz", zipOf("", files{"arr_0.npy": x, "arr_1.npy": y})), "", "must be named x_train")
-	unpaired := zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_test.npy": x})
-	refused(t, file(t, "a.npz", unpaired), "", "x_test.npy has no partner")
+	unpaired := zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_val.npy": x})
+	refused(t, file(t, "a.npz", unpaired), "", "x_val.npy has no partner")
 	both := file(t, "a.npz", zipOf("", files{"x_train.npy": x, "y_train.npy": y, "x_val.npy": x, "y_val.npy": y}))
 	equal(t, "2", read(t, both, "").Validation.Rows)
 	refused(t, both, "validation: 0.5", "validation rows of its own")

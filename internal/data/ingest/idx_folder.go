@@ -17,16 +17,16 @@ var idxName = regexp.MustCompile(
 	`(?i)(?:^|[-_.])(train|val|valid|validation|test|t10k)[-_.](images|labels)(?:$|[-_.])`)
 
 // otherFormat matches the extensions of other formats whose files can have IDX-like names, such as train_labels.csv.
-var otherFormat = regexp.MustCompile(`\.(csv|tsv|txt|json|parquet|np[yz]|zip|tar|tgz|png|jpe?g)$`)
+var otherFormat = regexp.MustCompile(`\.(csv|tsv|txt|(nd)?json|jsonl|xlsx|parquet|np[yz]|zip|tar|tgz)$`)
 
 func hasIDXName(f unpack.File) bool {
-	return idxName.MatchString(f.Base()) && !otherFormat.MatchString(f.Base())
+	return idxName.MatchString(f.Base()) && !otherFormat.MatchString(f.Base()) && !hasImageName(f)
 }
 
 func claimsIDX(files []unpack.File) bool { return slices.ContainsFunc(files, hasIDXName) }
 
 // findIDX returns each split's images and labels, with their headers read.
-func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err error) {
+func (r *reading) findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err error) {
 	for _, f := range filter(files, hasIDXName) {
 		words := idxName.FindStringSubmatch(f.Base())
 		slot := &found[splitsByWord[words[1]]][slices.Index([]string{"images", "labels"}, words[2])]
@@ -37,6 +37,10 @@ func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err erro
 			return found, fmt.Errorf("both %s and %s look like the %s %s; keep one dataset in the folder, "+
 				"or set file to the folder of one", (*slot).name, f.Name, words[1], words[2])
 		}
+	}
+	if test := found[dataset.Test]; test[0] != nil && test[1] == nil {
+		r.noteUnlabelled(test[0].name)
+		found[dataset.Test][0] = nil
 	}
 	for split, pair := range found {
 		if pair == [2]*idxFile{} {
@@ -62,7 +66,7 @@ func findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err erro
 
 // openIDX opens a set of IDX files. The training files determine the layout, and the other splits must match them.
 func (r *reading) openIDX(files []unpack.File) (*source, error) {
-	found, err := findIDX(files)
+	found, err := r.findIDX(files)
 	if err != nil {
 		return nil, err
 	}

@@ -151,7 +151,7 @@ func TestBadFilesAreRefusedWithTheCause(t *testing.T) {
 	}
 	for want, files := range map[string]map[string][]byte{
 		"found no IDX files": {"test-images": images, "test-labels": labels},
-		"has no partner":     {"train-images": images, "train-labels": labels, "t10k-images": images},
+		"has no partner":     {"train-images": images, "train-labels": labels, "val-images": images},
 		"keep one dataset":   {"a/train-images": images, "b/train-images": images},
 		"differ from those": {
 			"train-images": images, "train-labels": labels, "test-images": labels, "test-labels": labels,

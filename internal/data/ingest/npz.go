@@ -64,6 +64,10 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 		switch {
 		case x == nil && y == nil:
 			continue
+		case split == int(dataset.Test) && x != nil && r.lacksLabels(y):
+			r.noteUnlabelled(x.Name)
+			pairs[split] = [2]*npy.Array{}
+			continue
 		case x == nil || y == nil:
 			return pairs, fmt.Errorf("%s has no partner; the %s split needs both x_%[2]s and y_%[2]s",
 				cmp.Or(x, y).Name, dataset.Split(split))
@@ -84,6 +88,21 @@ func (r *reading) findArrays(files []unpack.File) (pairs arrayPairs, err error) 
 		}
 	}
 	return pairs, nil
+}
+
+// lacksLabels reports whether the labels of a test split are absent, or are hidden by being -1 throughout.
+func (r *reading) lacksLabels(y *npy.Array) bool {
+	if y == nil {
+		return true
+	} else if y.IsText() || !r.wantsClasses(y.IsFloat()) {
+		return false
+	}
+	hidden := true
+	err := eachLabel(y, func(row []byte, i int) bool {
+		hidden = y.Number(row, i) == -1
+		return hidden
+	})
+	return hidden && err == nil // Reading the rows later reports the error.
 }
 
 func unlike(a, b *npy.Array) error {

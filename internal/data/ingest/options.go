@@ -32,6 +32,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 		oneOf("missing", spec.Missing, "drop", "fill"),
 		oneOf("decimal", spec.Decimal, "point", "comma"),
 		oneOf("train_on", spec.TrainOn, "answers", "all"),
+		checkAmount(dataset.Validation, spec.GetValidation()),
+		checkAmount(dataset.Test, spec.GetTest()),
 	); err != nil {
 		return err
 	}
@@ -50,10 +52,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 	case len(size) > 0 && !sizeIsValid:
 		return fmt.Errorf("resize is %v, and must be a height and a width, with 1 to %d pixels in all",
 			size, dataset.MaxRowValues)
-	case !(spec.GetValidation() >= 0 && spec.GetValidation() < 1):
-		return fmt.Errorf("validation is %v, and must be a share from 0 to below 1, such as 0.1", spec.GetValidation())
-	case !(spec.GetTest() >= 0 && spec.GetTest() < 1):
-		return fmt.Errorf("test is %v, and must be a share from 0 to below 1, such as 0.2", spec.GetTest())
+	case spec.MaxRows != nil && spec.GetMaxRows() == 0:
+		return errors.New("max_rows is 0, and must be at least 1; remove it to read every row")
 	case spec.Context != nil && (spec.GetContext() == 0 || spec.GetContext() > dataset.MaxRowValues):
 		return fmt.Errorf("context is %d, and must be 1 to %d", spec.GetContext(), dataset.MaxRowValues)
 	case spec.Channels != nil && spec.GetChannels() != 1 && spec.GetChannels() != 3:
@@ -78,7 +78,7 @@ func oneOf(option string, value *string, choices ...string) error {
 
 // checkOptions returns an error if spec sets an option that the format would ignore.
 func (f *format) checkOptions(spec *assayv1.DatasetSpec) error {
-	taken := strings.Fields(f.options + " validation test checksum format file partial")
+	taken := strings.Fields(f.options + " validation test max_rows checksum format file partial")
 	for _, name := range readoption.Given(spec) {
 		if !slices.Contains(taken, name) {
 			return fmt.Errorf("%s does not apply to %s; remove it, or set format if the source is something else",

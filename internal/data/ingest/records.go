@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -54,6 +55,7 @@ func (r *reading) eachRecord(files []unpack.File, visit func(dataset.Split, reco
 	}
 	var done int64
 	for split, files := range splits {
+		last := done + int64(r.Spec.GetMaxRows()) // With max_rows, the split ends when done reaches this count.
 		for _, f := range files {
 			before := done
 			err := record.Each(f, r.Spec, func(row record.Record) error {
@@ -61,9 +63,15 @@ func (r *reading) eachRecord(files []unpack.File, visit func(dataset.Split, reco
 				if err := r.step("rows read", done, 0); err != nil {
 					return err
 				}
-				return visit(dataset.Split(split), row)
+				if err := visit(dataset.Split(split), row); err != nil || done != last {
+					return err
+				}
+				return errEnoughRows
 			})
-			if err != nil {
+			if errors.Is(err, errEnoughRows) {
+				r.noteCut(dataset.Split(split))
+				break
+			} else if err != nil {
 				return err
 			} else if done == before {
 				return fmt.Errorf("%s has no rows", f.Name)

@@ -26,6 +26,7 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.keepFirstRows(&streams)
 	seen := watchClasses(&layout, &streams)
 	rows, shuffled, err := r.shuffle(streams[dataset.Train], layout.RowBytes())
 	if err != nil {
@@ -36,16 +37,17 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 		streams[dataset.Test] = shuffled(rows-rows/10, rows)
 		rows -= rows / 10
 	}
-	shares := []float64{dataset.Test: r.Spec.GetTest(), dataset.Validation: r.Spec.GetValidation()}
-	for split, share := range slices.Backward(shares) {
-		held := int(float64(share*float64(rows)) + 0.5)
-		if share > 0 && (held == 0 || held == rows) {
-			return nil, fmt.Errorf("%s is %v, which would hold out %d of the %d training rows; leave some on each side",
-				dataset.Split(split), share, held, rows)
-		} else if share > 0 {
-			streams[split] = shuffled(rows-held, rows)
-			rows -= held
+	amounts := []float64{dataset.Test: r.Spec.GetTest(), dataset.Validation: r.Spec.GetValidation()}
+	for split, amount := range slices.Backward(amounts) {
+		if amount == 0 {
+			continue
 		}
+		held, err := HeldOut(dataset.Split(split), amount, rows)
+		if err != nil {
+			return nil, err
+		}
+		streams[split] = shuffled(rows-held, rows)
+		rows -= held
 	}
 	streams[dataset.Train] = shuffled(0, rows)
 	if layout.Columns != nil {
@@ -62,7 +64,9 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	}
 	m.Classes = src.layout.Classes
 	if !r.Spec.GetUnseenClasses() {
-		if err := seen.refuseUnseen(m.Classes); err != nil {
+		if err := seen.refuseUnseen(m.Classes); err != nil && r.Spec.MaxRows != nil {
+			return nil, fmt.Errorf("%w; if the first rows merely lack them, raise max_rows", err)
+		} else if err != nil {
 			return nil, err
 		}
 	}

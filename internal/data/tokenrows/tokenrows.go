@@ -150,13 +150,13 @@ func (r *reading) holdOut() error {
 		r.Note(fmt.Sprintf("%d of the %d rows are held out for testing, since the source has no test rows",
 			len(inOrder)-kept, len(inOrder)))
 	}
-	if share := r.Spec.GetValidation(); share > 0 {
-		held := int(float64(share*float64(len(train))) + 0.5)
+	if amount := r.Spec.GetValidation(); amount > 0 {
 		if hasValidation {
 			return errors.New("validation does not apply, since the source has validation rows of its own; remove it")
-		} else if held == 0 || held == len(train) {
-			return fmt.Errorf("validation is %v, which would hold out %d of the %d training rows; "+
-				"leave some on each side", share, held, len(train))
+		}
+		held, err := ingest.HeldOut(dataset.Validation, amount, len(train))
+		if err != nil {
+			return err
 		}
 		train, r.splits[dataset.Validation] = train[:len(train)-held], train[len(train)-held:]
 	}

@@ -54,7 +54,7 @@ type DatasetSpec struct {
 	Label *string `protobuf:"bytes,16,opt,name=label,proto3,oneof" json:"label,omitempty"`
 	// The height and the width to which images are resized.
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
-	// The share of the training rows to hold out for validation. The default is 0.
+	// The share of the training rows to hold out for validation, or their count if it is above 1. The default is 0.
 	Validation *float64 `protobuf:"fixed64,18,opt,name=validation,proto3,oneof" json:"validation,omitempty"`
 	// How many bytes of a plain text make one row. The default is the gpt model's context, or else 64. With a tokenizer,
 	// this is the most tokens in a row, and the default is 1024 or the most that the model reads.
@@ -116,8 +116,16 @@ type DatasetSpec struct {
 	// The names of the NumPy arrays that a model with several inputs takes, each under its own name. Their values reach
 	// the model as they are. The labels may then be absent, if the model computes its own loss.
 	Inputs []string `protobuf:"bytes,44,rep,name=inputs,proto3" json:"inputs,omitempty"`
-	// The share of the rows that is held out for testing, if the source has no test rows of its own. The default is 0.1.
-	Test          *float64 `protobuf:"fixed64,45,opt,name=test,proto3,oneof" json:"test,omitempty"`
+	// The share of the rows that is held out for testing, or their count if it is above 1. The field applies only if the
+	// source has no test rows of its own. The default is 0.1.
+	Test *float64 `protobuf:"fixed64,45,opt,name=test,proto3,oneof" json:"test,omitempty"`
+	// How many rows are read from the start of each split. By default all rows are read.
+	MaxRows *uint32 `protobuf:"varint,46,opt,name=max_rows,json=maxRows,proto3,oneof" json:"max_rows,omitempty"`
+	// The file that gives the label of each image, or a pattern such as "*_labels.csv" for several. With "none", the
+	// folders are the classes. By default such files are detected.
+	LabelFile *string `protobuf:"bytes,47,opt,name=label_file,json=labelFile,proto3,oneof" json:"label_file,omitempty"`
+	// The column that names or holds the images, in a file of labels or a Parquet file. By default it is detected.
+	Image         *string `protobuf:"bytes,48,opt,name=image,proto3,oneof" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +444,27 @@ func (x *DatasetSpec) GetTest() float64 {
 	return 0
 }
 
+func (x *DatasetSpec) GetMaxRows() uint32 {
+	if x != nil && x.MaxRows != nil {
+		return *x.MaxRows
+	}
+	return 0
+}
+
+func (x *DatasetSpec) GetLabelFile() string {
+	if x != nil && x.LabelFile != nil {
+		return *x.LabelFile
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetImage() string {
+	if x != nil && x.Image != nil {
+		return *x.Image
+	}
+	return ""
+}
+
 type isDatasetSpec_Origin interface {
 	isDatasetSpec_Origin()
 }
@@ -512,7 +541,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x85\x0e\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x8a\x0f\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -559,7 +588,11 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x12\x1d\n" +
 	"\apacking\x18+ \x01(\bH\x1eR\apacking\x88\x01\x01\x12\x16\n" +
 	"\x06inputs\x18, \x03(\tR\x06inputs\x12\x17\n" +
-	"\x04test\x18- \x01(\x01H\x1fR\x04test\x88\x01\x01\x1a1\n" +
+	"\x04test\x18- \x01(\x01H\x1fR\x04test\x88\x01\x01\x12\x1e\n" +
+	"\bmax_rows\x18. \x01(\rH R\amaxRows\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"label_file\x18/ \x01(\tH!R\tlabelFile\x88\x01\x01\x12\x19\n" +
+	"\x05image\x180 \x01(\tH\"R\x05image\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
@@ -601,7 +634,10 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\x0e_chat_templateB\n" +
 	"\n" +
 	"\b_packingB\a\n" +
-	"\x05_testB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x05_testB\v\n" +
+	"\t_max_rowsB\r\n" +
+	"\v_label_fileB\b\n" +
+	"\x06_imageB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_dataset_spec_proto_rawDescOnce sync.Once
