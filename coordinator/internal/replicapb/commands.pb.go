@@ -81,6 +81,7 @@ type Command struct {
 	//	*Command_ReplaceBatch
 	//	*Command_Reverse
 	//	*Command_Cover
+	//	*Command_Dismiss
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -556,6 +557,15 @@ func (x *Command) GetCover() *Cover {
 	return nil
 }
 
+func (x *Command) GetDismiss() *Dismiss {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Dismiss); ok {
+			return x.Dismiss
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -740,6 +750,10 @@ type Command_Cover struct {
 	Cover *Cover `protobuf:"bytes,54,opt,name=cover,proto3,oneof"`
 }
 
+type Command_Dismiss struct {
+	Dismiss *Dismiss `protobuf:"bytes,60,opt,name=dismiss,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -829,6 +843,8 @@ func (*Command_ReplaceBatch) isCommand_Kind() {}
 func (*Command_Reverse) isCommand_Kind() {}
 
 func (*Command_Cover) isCommand_Kind() {}
+
+func (*Command_Dismiss) isCommand_Kind() {}
 
 // RaiseVersion says that every coordinator runs a release that knows this version of the cluster.
 type RaiseVersion struct {
@@ -1725,6 +1741,68 @@ func (x *Convict) GetTouchedJobs() []string {
 	return nil
 }
 
+// Dismiss shuts a peer out of one job, and rewinds the job to before the peer's work. It takes no money from the peer.
+// A leader dismisses a peer whose result differs from a referee's, if no second machine can confirm the referee's.
+type Dismiss struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Peer          string                 `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
+	Task          *v1.Task               `protobuf:"bytes,3,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dismiss) Reset() {
+	*x = Dismiss{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dismiss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dismiss) ProtoMessage() {}
+
+func (x *Dismiss) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
+func (*Dismiss) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Dismiss) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Dismiss) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *Dismiss) GetTask() *v1.Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
 // Rerun rewinds a job that has diverged to the start of its heal window, and has
 // every task audited up to the round in which it diverged.
 type Rerun struct {
@@ -1738,7 +1816,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1828,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1841,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1797,7 +1875,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1809,7 +1887,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1822,7 +1900,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1842,7 +1920,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1932,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1945,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1890,7 +1968,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +1980,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +1993,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -1950,7 +2028,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2040,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2053,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rekey) GetId() string {
@@ -2002,7 +2080,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2092,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2105,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Revoke) GetId() string {
@@ -2043,15 +2121,17 @@ type Register struct {
 	Peer  string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	Role  v1.Role                `protobuf:"varint,2,opt,name=role,proto3,enum=assay.v1.Role" json:"role,omitempty"`
 	// The digest of the peer's proof of work, or the id of an invitation to use up.
-	Proof         []byte `protobuf:"bytes,3,opt,name=proof,proto3" json:"proof,omitempty"`
-	Invitation    string `protobuf:"bytes,4,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	Proof      []byte `protobuf:"bytes,3,opt,name=proof,proto3" json:"proof,omitempty"`
+	Invitation string `protobuf:"bytes,4,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	// Whether the invitation is a referee's.
+	Referee       bool `protobuf:"varint,5,opt,name=referee,proto3" json:"referee,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2143,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2156,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Register) GetPeer() string {
@@ -2107,6 +2187,13 @@ func (x *Register) GetInvitation() string {
 	return ""
 }
 
+func (x *Register) GetReferee() bool {
+	if x != nil {
+		return x.Referee
+	}
+	return false
+}
+
 // Ban shuts a peer out at an admin's request. With an empty reason, it lifts that ban.
 type Ban struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2118,7 +2205,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2217,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2230,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Ban) GetPeer() string {
@@ -2171,7 +2258,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2270,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2283,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Drain) GetPeer() string {
@@ -2227,7 +2314,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2239,7 +2326,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2252,7 +2339,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -2295,7 +2382,7 @@ type SetName struct {
 
 func (x *SetName) Reset() {
 	*x = SetName{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2394,7 @@ func (x *SetName) String() string {
 func (*SetName) ProtoMessage() {}
 
 func (x *SetName) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2407,7 @@ func (x *SetName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetName.ProtoReflect.Descriptor instead.
 func (*SetName) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{26}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetName) GetPeer() string {
@@ -2348,7 +2435,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x14assay/v1/terms.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe5\x15\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x14assay/v1/terms.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x16\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2409,7 +2496,8 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x05repay\x183 \x01(\v2\x17.assay.replica.v1.RepayH\x00R\x05repay\x12E\n" +
 	"\rreplace_batch\x184 \x01(\v2\x1e.assay.replica.v1.ReplaceBatchH\x00R\freplaceBatch\x125\n" +
 	"\areverse\x185 \x01(\v2\x19.assay.replica.v1.ReverseH\x00R\areverse\x12/\n" +
-	"\x05cover\x186 \x01(\v2\x17.assay.replica.v1.CoverH\x00R\x05coverB\x06\n" +
+	"\x05cover\x186 \x01(\v2\x17.assay.replica.v1.CoverH\x00R\x05cover\x125\n" +
+	"\adismiss\x18< \x01(\v2\x19.assay.replica.v1.DismissH\x00R\adismissB\x06\n" +
 	"\x04kind\"(\n" +
 	"\fRaiseVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
@@ -2473,7 +2561,11 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12.\n" +
 	"\bevidence\x18\x03 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\x12!\n" +
-	"\ftouched_jobs\x18\x04 \x03(\tR\vtouchedJobs\"N\n" +
+	"\ftouched_jobs\x18\x04 \x03(\tR\vtouchedJobs\"X\n" +
+	"\aDismiss\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x12\n" +
+	"\x04peer\x18\x02 \x01(\tR\x04peer\x12\"\n" +
+	"\x04task\x18\x03 \x01(\v2\x0e.assay.v1.TaskR\x04task\"N\n" +
 	"\x05Rerun\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x18\n" +
 	"\arewinds\x18\x02 \x01(\rR\arewinds\x12\x14\n" +
@@ -2493,14 +2585,15 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\fR\x04hash\"\x18\n" +
 	"\x06Revoke\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"x\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x92\x01\n" +
 	"\bRegister\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
 	"\x05proof\x18\x03 \x01(\fR\x05proof\x12\x1e\n" +
 	"\n" +
 	"invitation\x18\x04 \x01(\tR\n" +
-	"invitation\"1\n" +
+	"invitation\x12\x18\n" +
+	"\areferee\x18\x05 \x01(\bR\areferee\"1\n" +
 	"\x03Ban\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
@@ -2529,7 +2622,7 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
 	(*RaiseVersion)(nil),          // 1: assay.replica.v1.RaiseVersion
@@ -2547,54 +2640,56 @@ var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Cancel)(nil),                // 13: assay.replica.v1.Cancel
 	(*Seal)(nil),                  // 14: assay.replica.v1.Seal
 	(*Convict)(nil),               // 15: assay.replica.v1.Convict
-	(*Rerun)(nil),                 // 16: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 17: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 18: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 19: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 20: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 21: assay.replica.v1.Revoke
-	(*Register)(nil),              // 22: assay.replica.v1.Register
-	(*Ban)(nil),                   // 23: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 24: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 25: assay.replica.v1.SetPayout
-	(*SetName)(nil),               // 26: assay.replica.v1.SetName
-	nil,                           // 27: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*Secret)(nil),                // 29: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 30: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 31: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 32: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 33: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 34: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 35: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 36: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 37: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 38: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 39: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 40: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 41: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 42: assay.replica.v1.Reconciled
-	(*AssignDeposits)(nil),        // 43: assay.replica.v1.AssignDeposits
-	(*Repay)(nil),                 // 44: assay.replica.v1.Repay
-	(*ReplaceBatch)(nil),          // 45: assay.replica.v1.ReplaceBatch
-	(*Reverse)(nil),               // 46: assay.replica.v1.Reverse
-	(*Cover)(nil),                 // 47: assay.replica.v1.Cover
-	(*v1.Terms)(nil),              // 48: assay.v1.Terms
-	(*v1.Dataset)(nil),            // 49: assay.v1.Dataset
-	(*v1.Model)(nil),              // 50: assay.v1.Model
-	(*v1.Baseline)(nil),           // 51: assay.v1.Baseline
-	(*Effort)(nil),                // 52: assay.replica.v1.Effort
-	(*Segment)(nil),               // 53: assay.replica.v1.Segment
-	(*Totals)(nil),                // 54: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 55: assay.v1.Outcome
-	(*Curve)(nil),                 // 56: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 57: assay.v1.Role
-	(*v1.Evidence)(nil),           // 58: assay.v1.Evidence
-	(*v1.Account)(nil),            // 59: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 60: assay.v1.UnpaidTasks
+	(*Dismiss)(nil),               // 16: assay.replica.v1.Dismiss
+	(*Rerun)(nil),                 // 17: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 18: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 19: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 20: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 21: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 22: assay.replica.v1.Revoke
+	(*Register)(nil),              // 23: assay.replica.v1.Register
+	(*Ban)(nil),                   // 24: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 25: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 26: assay.replica.v1.SetPayout
+	(*SetName)(nil),               // 27: assay.replica.v1.SetName
+	nil,                           // 28: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*Secret)(nil),                // 30: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 31: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 32: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 33: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 34: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 35: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 36: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 37: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 38: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 39: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 40: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 41: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 42: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 43: assay.replica.v1.Reconciled
+	(*AssignDeposits)(nil),        // 44: assay.replica.v1.AssignDeposits
+	(*Repay)(nil),                 // 45: assay.replica.v1.Repay
+	(*ReplaceBatch)(nil),          // 46: assay.replica.v1.ReplaceBatch
+	(*Reverse)(nil),               // 47: assay.replica.v1.Reverse
+	(*Cover)(nil),                 // 48: assay.replica.v1.Cover
+	(*v1.Terms)(nil),              // 49: assay.v1.Terms
+	(*v1.Dataset)(nil),            // 50: assay.v1.Dataset
+	(*v1.Model)(nil),              // 51: assay.v1.Model
+	(*v1.Baseline)(nil),           // 52: assay.v1.Baseline
+	(*Effort)(nil),                // 53: assay.replica.v1.Effort
+	(*Segment)(nil),               // 54: assay.replica.v1.Segment
+	(*Totals)(nil),                // 55: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 56: assay.v1.Outcome
+	(*Curve)(nil),                 // 57: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 58: assay.v1.Role
+	(*v1.Evidence)(nil),           // 59: assay.v1.Evidence
+	(*v1.Task)(nil),               // 60: assay.v1.Task
+	(*v1.Account)(nil),            // 61: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 62: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	28, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	29, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
 	5,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
 	6,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
 	7,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
@@ -2602,69 +2697,71 @@ var file_assay_replica_v1_commands_proto_depIdxs = []int32{
 	13, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
 	14, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
 	15, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	16, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	17, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	17, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	18, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
 	8,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
 	9,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	18, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	19, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	29, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	20, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	21, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	22, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	23, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	24, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	25, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	19, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	20, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	30, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	21, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	22, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	23, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	24, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	25, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	26, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
 	11, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
 	12, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	30, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	31, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	32, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	33, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	34, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	35, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	36, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	37, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	38, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	39, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	26, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	40, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
-	41, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
-	42, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	31, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	32, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	33, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	34, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	35, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	36, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	37, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	38, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	39, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	40, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	27, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	41, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	42, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	43, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
 	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
 	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
 	3,  // 39: assay.replica.v1.Command.set_terms:type_name -> assay.replica.v1.SetTerms
 	4,  // 40: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
-	43, // 41: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
-	44, // 42: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
-	45, // 43: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
-	46, // 44: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
-	47, // 45: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
-	48, // 46: assay.replica.v1.SetTerms.terms:type_name -> assay.v1.Terms
-	29, // 47: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	49, // 48: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	50, // 49: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	51, // 50: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
-	52, // 51: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
-	53, // 52: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	54, // 53: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	55, // 54: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	27, // 55: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	56, // 56: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	52, // 57: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
-	57, // 58: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	58, // 59: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	59, // 60: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	29, // 61: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	57, // 62: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	57, // 63: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	57, // 64: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	60, // 65: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	44, // 41: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
+	45, // 42: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
+	46, // 43: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
+	47, // 44: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
+	48, // 45: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
+	16, // 46: assay.replica.v1.Command.dismiss:type_name -> assay.replica.v1.Dismiss
+	49, // 47: assay.replica.v1.SetTerms.terms:type_name -> assay.v1.Terms
+	30, // 48: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	50, // 49: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	51, // 50: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	52, // 51: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	53, // 52: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
+	54, // 53: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	55, // 54: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	56, // 55: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	28, // 56: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	57, // 57: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	53, // 58: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
+	58, // 59: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	59, // 60: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	60, // 61: assay.replica.v1.Dismiss.task:type_name -> assay.v1.Task
+	61, // 62: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	30, // 63: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	58, // 64: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	58, // 65: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	58, // 66: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	62, // 67: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2720,6 +2817,7 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_ReplaceBatch)(nil),
 		(*Command_Reverse)(nil),
 		(*Command_Cover)(nil),
+		(*Command_Dismiss)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2727,7 +2825,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

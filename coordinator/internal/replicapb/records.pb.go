@@ -47,9 +47,13 @@ type Job struct {
 	// Whether the owner has removed the job. A removed job has no segments, and refers to no blob.
 	Removed bool `protobuf:"varint,12,opt,name=removed,proto3" json:"removed,omitempty"`
 	// The most piconero that have ever been out of the job's escrow at once.
-	HighestSpent  uint64         `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
-	Incidents     []*v1.Incident `protobuf:"bytes,14,rep,name=incidents,proto3" json:"incidents,omitempty"`
-	Effort        *Effort        `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
+	HighestSpent uint64         `protobuf:"varint,13,opt,name=highest_spent,json=highestSpent,proto3" json:"highest_spent,omitempty"`
+	Incidents    []*v1.Incident `protobuf:"bytes,14,rep,name=incidents,proto3" json:"incidents,omitempty"`
+	Effort       *Effort        `protobuf:"bytes,50,opt,name=effort,proto3" json:"effort,omitempty"`
+	// Whether fraud has rewound the job. From then on, the tasks of its uninvited workers are confirmed.
+	Defrauded bool `protobuf:"varint,60,opt,name=defrauded,proto3" json:"defrauded,omitempty"`
+	// The ids of the peers that the job has shut out without a conviction.
+	Dismissed     []string `protobuf:"bytes,61,rep,name=dismissed,proto3" json:"dismissed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +189,20 @@ func (x *Job) GetIncidents() []*v1.Incident {
 func (x *Job) GetEffort() *Effort {
 	if x != nil {
 		return x.Effort
+	}
+	return nil
+}
+
+func (x *Job) GetDefrauded() bool {
+	if x != nil {
+		return x.Defrauded
+	}
+	return false
+}
+
+func (x *Job) GetDismissed() []string {
+	if x != nil {
+		return x.Dismissed
 	}
 	return nil
 }
@@ -491,8 +509,12 @@ type Segment struct {
 	ValidationLoss     float64 `protobuf:"fixed64,10,opt,name=validation_loss,json=validationLoss,proto3" json:"validation_loss,omitempty"`
 	ValidationAccuracy float64 `protobuf:"fixed64,11,opt,name=validation_accuracy,json=validationAccuracy,proto3" json:"validation_accuracy,omitempty"`
 	// The operator's fee for the segment, on top of the shares' pay.
-	Fee           uint64                 `protobuf:"varint,12,opt,name=fee,proto3" json:"fee,omitempty"`
-	SealTime      *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
+	Fee      uint64                 `protobuf:"varint,12,opt,name=fee,proto3" json:"fee,omitempty"`
+	SealTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=seal_time,json=sealTime,proto3" json:"seal_time,omitempty"`
+	// Each worker's last receipt in the round that follows the segment. Those tasks start from the segment's checkpoint,
+	// so a later leader can audit the last task of a worker that does not come back. The receipts are dropped once no
+	// rewind can return to the segment.
+	NextReceipts  []*NextReceipt `protobuf:"bytes,60,rep,name=next_receipts,json=nextReceipts,proto3" json:"next_receipts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -618,6 +640,66 @@ func (x *Segment) GetSealTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Segment) GetNextReceipts() []*NextReceipt {
+	if x != nil {
+		return x.NextReceipts
+	}
+	return nil
+}
+
+// A NextReceipt is a worker's receipt for one slot of the round that follows a segment.
+type NextReceipt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Slot          uint32                 `protobuf:"varint,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	Receipt       *v1.Receipt            `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NextReceipt) Reset() {
+	*x = NextReceipt{}
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NextReceipt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NextReceipt) ProtoMessage() {}
+
+func (x *NextReceipt) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NextReceipt.ProtoReflect.Descriptor instead.
+func (*NextReceipt) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *NextReceipt) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *NextReceipt) GetReceipt() *v1.Receipt {
+	if x != nil {
+		return x.Receipt
+	}
+	return nil
+}
+
 // A Curve is the losses and validation scores of a segment's rounds.
 type Curve struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -630,7 +712,7 @@ type Curve struct {
 
 func (x *Curve) Reset() {
 	*x = Curve{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +724,7 @@ func (x *Curve) String() string {
 func (*Curve) ProtoMessage() {}
 
 func (x *Curve) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +737,7 @@ func (x *Curve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Curve.ProtoReflect.Descriptor instead.
 func (*Curve) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Curve) GetFirstRound() uint32 {
@@ -694,14 +776,19 @@ type Share struct {
 	Verified uint32 `protobuf:"varint,7,opt,name=verified,proto3" json:"verified,omitempty"`
 	// Whether the peer has been convicted, which forfeits this pay and voids its confirmations. A pardon does not
 	// clear this.
-	Convicted     bool `protobuf:"varint,8,opt,name=convicted,proto3" json:"convicted,omitempty"`
+	Convicted bool `protobuf:"varint,8,opt,name=convicted,proto3" json:"convicted,omitempty"`
+	// How many of the peer's tasks a verifier computed too before their updates were used, by that verifier's id. These
+	// tasks are not in vouched.
+	Confirmed map[string]uint32 `protobuf:"bytes,60,rep,name=confirmed,proto3" json:"confirmed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many further tasks of the peer are paid although they are not in the model, because the job was cancelled.
+	Dropped       uint32 `protobuf:"varint,61,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +800,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +813,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Share) GetPeer() string {
@@ -785,6 +872,20 @@ func (x *Share) GetConvicted() bool {
 	return false
 }
 
+func (x *Share) GetConfirmed() map[string]uint32 {
+	if x != nil {
+		return x.Confirmed
+	}
+	return nil
+}
+
+func (x *Share) GetDropped() uint32 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
 // A Peer is the stored record of a worker, a verifier or a relay.
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -817,13 +918,15 @@ type Peer struct {
 	ConvictTime *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
 	// The payout address that the peer gave when it last connected. Version 1 of the cluster did not keep this.
 	AnnouncedAddress *string `protobuf:"bytes,50,opt,name=announced_address,json=announcedAddress,proto3,oneof" json:"announced_address,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Whether the peer is a verifier that joined with a referee's invitation.
+	Referee       bool `protobuf:"varint,60,opt,name=referee,proto3" json:"referee,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +938,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +951,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Peer) GetId() string {
@@ -991,6 +1094,13 @@ func (x *Peer) GetAnnouncedAddress() string {
 	return ""
 }
 
+func (x *Peer) GetReferee() bool {
+	if x != nil {
+		return x.Referee
+	}
+	return false
+}
+
 // A Secret is the stored record of a token or an invitation. It holds only the hash of the secret text.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1006,7 +1116,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1128,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1141,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Secret) GetHash() []byte {
@@ -1093,7 +1203,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1215,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_records_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1228,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Answer) GetRequestDigest() []byte {
@@ -1139,7 +1249,7 @@ var File_assay_replica_v1_records_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/history.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x05\n" +
+	"\x1eassay/replica/v1/records.proto\x12\x10assay.replica.v1\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/history.proto\x1a\x12assay/v1/job.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x05\n" +
 	"\x03Job\x12%\n" +
 	"\x06status\x18\x01 \x01(\v2\r.assay.v1.JobR\x06status\x12\x12\n" +
 	"\x04spec\x18\x02 \x01(\fR\x04spec\x12\x1b\n" +
@@ -1158,7 +1268,9 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\aremoved\x18\f \x01(\bR\aremoved\x12#\n" +
 	"\rhighest_spent\x18\r \x01(\x04R\fhighestSpent\x120\n" +
 	"\tincidents\x18\x0e \x03(\v2\x12.assay.v1.IncidentR\tincidents\x120\n" +
-	"\x06effort\x182 \x01(\v2\x18.assay.replica.v1.EffortR\x06effort\x1a^\n" +
+	"\x06effort\x182 \x01(\v2\x18.assay.replica.v1.EffortR\x06effort\x12\x1c\n" +
+	"\tdefrauded\x18< \x01(\bR\tdefrauded\x12\x1c\n" +
+	"\tdismissed\x18= \x03(\tR\tdismissed\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
 	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"R\n" +
@@ -1183,7 +1295,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"bytes_data\x18\x05 \x01(\x04R\tbytesData\x12\x18\n" +
 	"\asamples\x18\x06 \x01(\x04R\asamples\x12%\n" +
 	"\x0etraining_nanos\x18\a \x01(\x03R\rtrainingNanos\x12\x16\n" +
-	"\x06tokens\x18\b \x01(\x04R\x06tokens\"\xd3\x03\n" +
+	"\x06tokens\x18\b \x01(\x04R\x06tokens\"\x97\x04\n" +
 	"\aSegment\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x1b\n" +
@@ -1204,12 +1316,16 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	" \x01(\x01R\x0evalidationLoss\x12/\n" +
 	"\x13validation_accuracy\x18\v \x01(\x01R\x12validationAccuracy\x12\x10\n" +
 	"\x03fee\x18\f \x01(\x04R\x03fee\x127\n" +
-	"\tseal_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\"x\n" +
+	"\tseal_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\x12B\n" +
+	"\rnext_receipts\x18< \x03(\v2\x1d.assay.replica.v1.NextReceiptR\fnextReceipts\"N\n" +
+	"\vNextReceipt\x12\x12\n" +
+	"\x04slot\x18\x01 \x01(\rR\x04slot\x12+\n" +
+	"\areceipt\x18\x02 \x01(\v2\x11.assay.v1.ReceiptR\areceipt\"x\n" +
 	"\x05Curve\x12\x1f\n" +
 	"\vfirst_round\x18\x01 \x01(\rR\n" +
 	"firstRound\x12\x16\n" +
 	"\x06losses\x18\x02 \x03(\x02R\x06losses\x126\n" +
-	"\vvalidations\x18\x03 \x03(\v2\x14.assay.v1.ValidationR\vvalidations\"\xbb\x02\n" +
+	"\vvalidations\x18\x03 \x03(\v2\x14.assay.v1.ValidationR\vvalidations\"\xd9\x03\n" +
 	"\x05Share\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x10\n" +
@@ -1218,10 +1334,15 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tunaudited\x18\x05 \x01(\rR\tunaudited\x12>\n" +
 	"\avouched\x18\x06 \x03(\v2$.assay.replica.v1.Share.VouchedEntryR\avouched\x12\x1a\n" +
 	"\bverified\x18\a \x01(\rR\bverified\x12\x1c\n" +
-	"\tconvicted\x18\b \x01(\bR\tconvicted\x1a:\n" +
+	"\tconvicted\x18\b \x01(\bR\tconvicted\x12D\n" +
+	"\tconfirmed\x18< \x03(\v2&.assay.replica.v1.Share.ConfirmedEntryR\tconfirmed\x12\x18\n" +
+	"\adropped\x18= \x01(\rR\adropped\x1a:\n" +
 	"\fVouchedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xce\x05\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a<\n" +
+	"\x0eConfirmedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xe8\x05\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -1250,7 +1371,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"payoutFees\x12\x12\n" +
 	"\x04name\x18\x12 \x01(\tR\x04name\x12=\n" +
 	"\fconvict_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x120\n" +
-	"\x11announced_address\x182 \x01(\tH\x00R\x10announcedAddress\x88\x01\x01B\x14\n" +
+	"\x11announced_address\x182 \x01(\tH\x00R\x10announcedAddress\x88\x01\x01\x12\x18\n" +
+	"\areferee\x18< \x01(\bR\arefereeB\x14\n" +
 	"\x12_announced_address\"\x85\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +
@@ -1275,7 +1397,7 @@ func file_assay_replica_v1_records_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_records_proto_rawDescData
 }
 
-var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_assay_replica_v1_records_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_assay_replica_v1_records_proto_goTypes = []any{
 	(*Job)(nil),                   // 0: assay.replica.v1.Job
 	(*Effort)(nil),                // 1: assay.replica.v1.Effort
@@ -1283,48 +1405,54 @@ var file_assay_replica_v1_records_proto_goTypes = []any{
 	(*Contributor)(nil),           // 3: assay.replica.v1.Contributor
 	(*Totals)(nil),                // 4: assay.replica.v1.Totals
 	(*Segment)(nil),               // 5: assay.replica.v1.Segment
-	(*Curve)(nil),                 // 6: assay.replica.v1.Curve
-	(*Share)(nil),                 // 7: assay.replica.v1.Share
-	(*Peer)(nil),                  // 8: assay.replica.v1.Peer
-	(*Secret)(nil),                // 9: assay.replica.v1.Secret
-	(*Answer)(nil),                // 10: assay.replica.v1.Answer
-	nil,                           // 11: assay.replica.v1.Job.ContributorsEntry
-	nil,                           // 12: assay.replica.v1.Share.VouchedEntry
-	(*v1.Job)(nil),                // 13: assay.v1.Job
-	(*v1.Incident)(nil),           // 14: assay.v1.Incident
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*v1.Validation)(nil),         // 16: assay.v1.Validation
-	(v1.Role)(0),                  // 17: assay.v1.Role
-	(*v1.Evidence)(nil),           // 18: assay.v1.Evidence
-	(*v1.Token)(nil),              // 19: assay.v1.Token
-	(*v1.Invitation)(nil),         // 20: assay.v1.Invitation
+	(*NextReceipt)(nil),           // 6: assay.replica.v1.NextReceipt
+	(*Curve)(nil),                 // 7: assay.replica.v1.Curve
+	(*Share)(nil),                 // 8: assay.replica.v1.Share
+	(*Peer)(nil),                  // 9: assay.replica.v1.Peer
+	(*Secret)(nil),                // 10: assay.replica.v1.Secret
+	(*Answer)(nil),                // 11: assay.replica.v1.Answer
+	nil,                           // 12: assay.replica.v1.Job.ContributorsEntry
+	nil,                           // 13: assay.replica.v1.Share.VouchedEntry
+	nil,                           // 14: assay.replica.v1.Share.ConfirmedEntry
+	(*v1.Job)(nil),                // 15: assay.v1.Job
+	(*v1.Incident)(nil),           // 16: assay.v1.Incident
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*v1.Receipt)(nil),            // 18: assay.v1.Receipt
+	(*v1.Validation)(nil),         // 19: assay.v1.Validation
+	(v1.Role)(0),                  // 20: assay.v1.Role
+	(*v1.Evidence)(nil),           // 21: assay.v1.Evidence
+	(*v1.Token)(nil),              // 22: assay.v1.Token
+	(*v1.Invitation)(nil),         // 23: assay.v1.Invitation
 }
 var file_assay_replica_v1_records_proto_depIdxs = []int32{
-	13, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
+	15, // 0: assay.replica.v1.Job.status:type_name -> assay.v1.Job
 	4,  // 1: assay.replica.v1.Job.totals:type_name -> assay.replica.v1.Totals
-	11, // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
-	14, // 3: assay.replica.v1.Job.incidents:type_name -> assay.v1.Incident
+	12, // 2: assay.replica.v1.Job.contributors:type_name -> assay.replica.v1.Job.ContributorsEntry
+	16, // 3: assay.replica.v1.Job.incidents:type_name -> assay.v1.Incident
 	1,  // 4: assay.replica.v1.Job.effort:type_name -> assay.replica.v1.Effort
-	15, // 5: assay.replica.v1.KeptPay.seal_time:type_name -> google.protobuf.Timestamp
+	17, // 5: assay.replica.v1.KeptPay.seal_time:type_name -> google.protobuf.Timestamp
 	2,  // 6: assay.replica.v1.Contributor.kept:type_name -> assay.replica.v1.KeptPay
-	7,  // 7: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
-	15, // 8: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
-	16, // 9: assay.replica.v1.Curve.validations:type_name -> assay.v1.Validation
-	17, // 10: assay.replica.v1.Share.role:type_name -> assay.v1.Role
-	12, // 11: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
-	17, // 12: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
-	18, // 13: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
-	17, // 14: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
-	15, // 15: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
-	15, // 16: assay.replica.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	19, // 17: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
-	20, // 18: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
-	3,  // 19: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	8,  // 7: assay.replica.v1.Segment.shares:type_name -> assay.replica.v1.Share
+	17, // 8: assay.replica.v1.Segment.seal_time:type_name -> google.protobuf.Timestamp
+	6,  // 9: assay.replica.v1.Segment.next_receipts:type_name -> assay.replica.v1.NextReceipt
+	18, // 10: assay.replica.v1.NextReceipt.receipt:type_name -> assay.v1.Receipt
+	19, // 11: assay.replica.v1.Curve.validations:type_name -> assay.v1.Validation
+	20, // 12: assay.replica.v1.Share.role:type_name -> assay.v1.Role
+	13, // 13: assay.replica.v1.Share.vouched:type_name -> assay.replica.v1.Share.VouchedEntry
+	14, // 14: assay.replica.v1.Share.confirmed:type_name -> assay.replica.v1.Share.ConfirmedEntry
+	20, // 15: assay.replica.v1.Peer.role:type_name -> assay.v1.Role
+	21, // 16: assay.replica.v1.Peer.evidence:type_name -> assay.v1.Evidence
+	20, // 17: assay.replica.v1.Peer.registered:type_name -> assay.v1.Role
+	17, // 18: assay.replica.v1.Peer.unbond_time:type_name -> google.protobuf.Timestamp
+	17, // 19: assay.replica.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	22, // 20: assay.replica.v1.Secret.token:type_name -> assay.v1.Token
+	23, // 21: assay.replica.v1.Secret.invitation:type_name -> assay.v1.Invitation
+	3,  // 22: assay.replica.v1.Job.ContributorsEntry.value:type_name -> assay.replica.v1.Contributor
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_records_proto_init() }
@@ -1332,8 +1460,8 @@ func file_assay_replica_v1_records_proto_init() {
 	if File_assay_replica_v1_records_proto != nil {
 		return
 	}
-	file_assay_replica_v1_records_proto_msgTypes[8].OneofWrappers = []any{}
-	file_assay_replica_v1_records_proto_msgTypes[9].OneofWrappers = []any{
+	file_assay_replica_v1_records_proto_msgTypes[9].OneofWrappers = []any{}
+	file_assay_replica_v1_records_proto_msgTypes[10].OneofWrappers = []any{
 		(*Secret_Token)(nil),
 		(*Secret_Invitation)(nil),
 	}
@@ -1343,7 +1471,7 @@ func file_assay_replica_v1_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_records_proto_rawDesc), len(file_assay_replica_v1_records_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -79,6 +79,8 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applySeal(kind.Seal)
 	case *replicapb.Command_Convict:
 		tx.applyConvict(kind.Convict)
+	case *replicapb.Command_Dismiss:
+		tx.applyDismiss(kind.Dismiss)
 	case *replicapb.Command_Rerun:
 		tx.applyRerun(kind.Rerun)
 	case *replicapb.Command_Pardon:

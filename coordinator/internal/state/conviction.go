@@ -46,6 +46,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 			before := losses(job)
 			if first := tx.firstDoubtfulSegment(job); heals(job) && (touched || first < job.GetSegments()) {
 				tx.rewind(job, first)
+				job.Defrauded = tx.Version() >= 4
 			}
 			if covered := before + tx.Book.Balance(forfeit(job, peer)); contributor != nil && losses(job) > covered {
 				damages = append(damages, damage{job: job, amount: losses(job) - covered})
@@ -91,20 +92,28 @@ func suspectTasks(segment *replicapb.Segment) (tasks uint64) {
 		if share.GetConvicted() {
 			tasks += uint64(share.GetUnaudited())
 		}
-		for verifier, n := range share.GetVouched() {
-			if shareOf(segment, verifier).GetConvicted() {
-				tasks += uint64(n)
-			}
+		tasks += byConvicts(segment, share.GetVouched()) + byConvicts(segment, share.GetConfirmed())
+	}
+	return tasks
+}
+
+// byConvicts adds up the counts of tasks of those verifiers that are convicted.
+func byConvicts(segment *replicapb.Segment, byVerifier map[string]uint32) (tasks uint64) {
+	for verifier, n := range byVerifier {
+		if shareOf(segment, verifier).GetConvicted() {
+			tasks += uint64(n)
 		}
 	}
 	return tasks
 }
 
-// doubtful reports whether a convicted worker has a task in the segment that no coordinator recomputed. A verifier's
-// word is not enough to keep such a task, because the verifier may be an accomplice who is never caught.
+// doubtful reports whether a convicted worker has a task in the segment that no referee recomputed. A verifier's audit
+// is not enough to keep such a task, because the verifier may be an accomplice who is never caught. A task that was
+// confirmed before its use is kept until its verifier is convicted too, or else new keys could rewind a job for ever.
 func doubtful(segment *replicapb.Segment) bool {
 	return slices.ContainsFunc(segment.GetShares(), func(s *replicapb.Share) bool {
-		return s.GetConvicted() && (s.GetUnaudited() > 0 || len(s.GetVouched()) > 0)
+		return s.GetConvicted() &&
+			(s.GetUnaudited() > 0 || len(s.GetVouched()) > 0 || byConvicts(segment, s.GetConfirmed()) > 0)
 	})
 }
 

@@ -35,7 +35,9 @@ func (tx *Tx) Earnings(peer, page string, most int) (earnings []*assayv1.Earning
 	return earnings, ""
 }
 
-func tasksOf(s *replicapb.Share) uint64 { return uint64(s.GetTasks()) + uint64(s.GetVerified()) }
+func tasksOf(s *replicapb.Share) uint64 {
+	return uint64(s.GetTasks()) + uint64(s.GetVerified()) + uint64(s.GetDropped())
+}
 
 // take subtracts an amount and stops at zero, because a segment may have been sealed without an earning record.
 func take(from *uint64, amount uint64) { *from -= min(*from, amount) }

@@ -226,10 +226,12 @@ func (tx *Tx) advanceWindow(job *replicapb.Job, ended bool) {
 		if position == 0 {
 			continue
 		}
-		if before := tx.Segment(job, position-1); era(before.GetFirstRound()) == era(before.GetEndRound()) {
+		before := tx.Segment(job, position-1)
+		before.NextReceipts = nil
+		if era(before.GetFirstRound()) == era(before.GetEndRound()) {
 			before.Checkpoint = nil
-			tx.put(segmentsBucket, segmentKey(job, position-1), before)
 		}
+		tx.put(segmentsBucket, segmentKey(job, position-1), before)
 	}
 }
 

@@ -78,7 +78,7 @@ func (tx *Tx) applyRegister(c *replicapb.Register) {
 		tx.putRaw(metaBucket, backlogKey, binary.BigEndian.AppendUint64(nil, uint64(drained.UnixNano())))
 	}
 	tx.updatePeer(c.GetPeer(), c.GetRole(), func(p *replicapb.Peer) {
-		p.Registered, p.Invitation = c.GetRole(), c.GetInvitation()
+		p.Registered, p.Invitation, p.Referee = c.GetRole(), c.GetInvitation(), c.GetReferee()
 		if c.GetProof() != nil {
 			p.Proof = c.GetProof()
 		}

@@ -14,7 +14,8 @@ import (
 // release would refuse or apply differently.
 //
 // Version 3 adds pretrained models. An older coordinator would delete their chunks, and could not run their jobs.
-const Version = 3
+// Version 4 adds referees, confirmed tasks and dismissals.
+const Version = 4
 
 const versionKey = "version"
 

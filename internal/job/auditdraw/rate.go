@@ -5,6 +5,10 @@ import "math/big"
 // Probation is the number of tasks at the start of each job for which a worker is always audited.
 const Probation = 10
 
+// NewKeyTasks is how many tasks of an uninvited key must pass an audit before the key's updates are used unconfirmed.
+// To confirm a task is to have a verifier or a referee compute it too, and to use the update only if the two agree.
+const NewKeyTasks = 500
+
 // Rate returns the probability that a worker's next task is audited. jobRate is the job's audit_rate, tasksDone counts
 // the worker's tasks in the job, price is the pay for a task, and bond is the worker's deposit.
 //

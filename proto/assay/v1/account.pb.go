@@ -31,6 +31,8 @@ const (
 	InvitationKind_INVITATION_KIND_WORKER      InvitationKind = 1
 	InvitationKind_INVITATION_KIND_VERIFIER    InvitationKind = 2
 	InvitationKind_INVITATION_KIND_ACCOUNT     InvitationKind = 3
+	// A referee is a verifier on a machine of the operator's, whose results settle disputes.
+	InvitationKind_INVITATION_KIND_REFEREE InvitationKind = 4
 )
 
 // Enum value maps for InvitationKind.
@@ -40,12 +42,14 @@ var (
 		1: "INVITATION_KIND_WORKER",
 		2: "INVITATION_KIND_VERIFIER",
 		3: "INVITATION_KIND_ACCOUNT",
+		4: "INVITATION_KIND_REFEREE",
 	}
 	InvitationKind_value = map[string]int32{
 		"INVITATION_KIND_UNSPECIFIED": 0,
 		"INVITATION_KIND_WORKER":      1,
 		"INVITATION_KIND_VERIFIER":    2,
 		"INVITATION_KIND_ACCOUNT":     3,
+		"INVITATION_KIND_REFEREE":     4,
 	}
 )
 
@@ -1525,12 +1529,13 @@ const file_assay_v1_account_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"\x1a\n" +
-	"\x18RevokeInvitationResponse*\x88\x01\n" +
+	"\x18RevokeInvitationResponse*\xa5\x01\n" +
 	"\x0eInvitationKind\x12\x1f\n" +
 	"\x1bINVITATION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16INVITATION_KIND_WORKER\x10\x01\x12\x1c\n" +
 	"\x18INVITATION_KIND_VERIFIER\x10\x02\x12\x1b\n" +
-	"\x17INVITATION_KIND_ACCOUNT\x10\x032\xbe\x06\n" +
+	"\x17INVITATION_KIND_ACCOUNT\x10\x03\x12\x1b\n" +
+	"\x17INVITATION_KIND_REFEREE\x10\x042\xbe\x06\n" +
 	"\x0eAccountService\x12P\n" +
 	"\rCreateAccount\x12\x1e.assay.v1.CreateAccountRequest\x1a\x1f.assay.v1.CreateAccountResponse\x12G\n" +
 	"\n" +

@@ -264,7 +264,7 @@ func (x *Validation) GetUnmeasured() []string {
 	return nil
 }
 
-// An Incident is the conviction of a peer that worked on a job, or the rerun of a job that diverged.
+// An Incident is the conviction or dismissal of a peer that worked on a job, or the rerun of a job that diverged.
 type Incident struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -275,7 +275,9 @@ type Incident struct {
 	// The latest round that the job is known to have reached at the time of the incident.
 	Round uint32 `protobuf:"varint,4,opt,name=round,proto3" json:"round,omitempty"`
 	// The round to which the incident rewound the job. The field is unset if the job was not rewound.
-	BackTo        *uint32 `protobuf:"varint,5,opt,name=back_to,json=backTo,proto3,oneof" json:"back_to,omitempty"`
+	BackTo *uint32 `protobuf:"varint,5,opt,name=back_to,json=backTo,proto3,oneof" json:"back_to,omitempty"`
+	// Whether the peer was only shut out of this job, because no second machine could confirm the referee's result.
+	Dismissed     bool `protobuf:"varint,6,opt,name=dismissed,proto3" json:"dismissed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +345,13 @@ func (x *Incident) GetBackTo() uint32 {
 		return *x.BackTo
 	}
 	return 0
+}
+
+func (x *Incident) GetDismissed() bool {
+	if x != nil {
+		return x.Dismissed
+	}
+	return false
 }
 
 type ListRoundsRequest struct {
@@ -585,13 +594,14 @@ const file_assay_v1_history_proto_rawDesc = "" +
 	"\baccuracy\x18\x03 \x01(\x01R\baccuracy\x12\x1e\n" +
 	"\n" +
 	"unmeasured\x18\x04 \x03(\tR\n" +
-	"unmeasured\"\xb7\x01\n" +
+	"unmeasured\"\xd5\x01\n" +
 	"\bIncident\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12\"\n" +
 	"\x04task\x18\x03 \x01(\v2\x0e.assay.v1.TaskR\x04task\x12\x14\n" +
 	"\x05round\x18\x04 \x01(\rR\x05round\x12\x1c\n" +
-	"\aback_to\x18\x05 \x01(\rH\x00R\x06backTo\x88\x01\x01B\n" +
+	"\aback_to\x18\x05 \x01(\rH\x00R\x06backTo\x88\x01\x01\x12\x1c\n" +
+	"\tdismissed\x18\x06 \x01(\bR\tdismissedB\n" +
 	"\n" +
 	"\b_back_to\"h\n" +
 	"\x11ListRoundsRequest\x12\x0e\n" +

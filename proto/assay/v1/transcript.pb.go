@@ -29,10 +29,12 @@ const (
 	AuditCause_AUDIT_CAUSE_UNSPECIFIED AuditCause = 0
 	// The secret random draw picked the task.
 	AuditCause_AUDIT_CAUSE_DRAW AuditCause = 1
-	// The task was its worker's latest when the worker left, or when the job ended.
+	// The task was its worker's latest when the worker left or fell silent, or when the job ended.
 	AuditCause_AUDIT_CAUSE_LAST_TASK AuditCause = 2
 	// The task's update was an outlier, or equal to another update.
 	AuditCause_AUDIT_CAUSE_SUSPICION AuditCause = 3
+	// The task was recomputed to check another worker's result for it.
+	AuditCause_AUDIT_CAUSE_OTHER_RESULT AuditCause = 4
 )
 
 // Enum value maps for AuditCause.
@@ -42,12 +44,14 @@ var (
 		1: "AUDIT_CAUSE_DRAW",
 		2: "AUDIT_CAUSE_LAST_TASK",
 		3: "AUDIT_CAUSE_SUSPICION",
+		4: "AUDIT_CAUSE_OTHER_RESULT",
 	}
 	AuditCause_value = map[string]int32{
-		"AUDIT_CAUSE_UNSPECIFIED": 0,
-		"AUDIT_CAUSE_DRAW":        1,
-		"AUDIT_CAUSE_LAST_TASK":   2,
-		"AUDIT_CAUSE_SUSPICION":   3,
+		"AUDIT_CAUSE_UNSPECIFIED":  0,
+		"AUDIT_CAUSE_DRAW":         1,
+		"AUDIT_CAUSE_LAST_TASK":    2,
+		"AUDIT_CAUSE_SUSPICION":    3,
+		"AUDIT_CAUSE_OTHER_RESULT": 4,
 	}
 )
 
@@ -537,7 +541,7 @@ type TaskRecord struct {
 	AuditRate float64 `protobuf:"fixed64,3,opt,name=audit_rate,json=auditRate,proto3" json:"audit_rate,omitempty"`
 	// The receipts of the peers that recomputed the task and agreed with its result.
 	Confirmations []*Receipt `protobuf:"bytes,4,rep,name=confirmations,proto3" json:"confirmations,omitempty"`
-	// Whether a coordinator recomputed the task.
+	// Whether a referee or a coordinator recomputed the task.
 	Refereed      bool       `protobuf:"varint,5,opt,name=refereed,proto3" json:"refereed,omitempty"`
 	AuditCause    AuditCause `protobuf:"varint,6,opt,name=audit_cause,json=auditCause,proto3,enum=assay.v1.AuditCause" json:"audit_cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -616,7 +620,7 @@ func (x *TaskRecord) GetAuditCause() AuditCause {
 	return AuditCause_AUDIT_CAUSE_UNSPECIFIED
 }
 
-// An Attempt tells apart the assignments of one task, so that each assignment has its own audit draw.
+// An Attempt tells apart the results of one task, so that each result has its own audit draw.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The Raft term of the leader that assigned the task.
@@ -625,7 +629,7 @@ type Attempt struct {
 	Rewinds uint32 `protobuf:"varint,2,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
 	// How often this leader had started the job from a checkpoint before.
 	Restarts uint32 `protobuf:"varint,3,opt,name=restarts,proto3" json:"restarts,omitempty"`
-	// How often the task had been assigned since the job was last started from a checkpoint.
+	// How many receipts for the task had come since the job was last started from a checkpoint.
 	Issue         uint32 `protobuf:"varint,4,opt,name=issue,proto3" json:"issue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -695,9 +699,9 @@ type Evidence struct {
 	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// The convicted peer's receipt for its wrong update.
 	Wrong *Receipt `protobuf:"bytes,2,opt,name=wrong,proto3" json:"wrong,omitempty"`
-	// The hash of the update that the leader computed for the task.
+	// The hash of the update that a referee or the leader computed for the task.
 	TrueHash []byte `protobuf:"bytes,3,opt,name=true_hash,json=trueHash,proto3" json:"true_hash,omitempty"`
-	// The receipts of the peers that agreed with the leader. If there are none, the leader computed the task twice.
+	// The receipts of the peers that got that hash. If there are none, the leader computed the task twice.
 	Witnesses []*Receipt `protobuf:"bytes,4,rep,name=witnesses,proto3" json:"witnesses,omitempty"`
 	// The start of the job to which the task belongs.
 	Job           *JobStart `protobuf:"bytes,5,opt,name=job,proto3" json:"job,omitempty"`
@@ -833,13 +837,14 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\x05wrong\x18\x02 \x01(\v2\x11.assay.v1.ReceiptR\x05wrong\x12\x1b\n" +
 	"\ttrue_hash\x18\x03 \x01(\fR\btrueHash\x12/\n" +
 	"\twitnesses\x18\x04 \x03(\v2\x11.assay.v1.ReceiptR\twitnesses\x12$\n" +
-	"\x03job\x18\x05 \x01(\v2\x12.assay.v1.JobStartR\x03job*u\n" +
+	"\x03job\x18\x05 \x01(\v2\x12.assay.v1.JobStartR\x03job*\x93\x01\n" +
 	"\n" +
 	"AuditCause\x12\x1b\n" +
 	"\x17AUDIT_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10AUDIT_CAUSE_DRAW\x10\x01\x12\x19\n" +
 	"\x15AUDIT_CAUSE_LAST_TASK\x10\x02\x12\x19\n" +
-	"\x15AUDIT_CAUSE_SUSPICION\x10\x03B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x15AUDIT_CAUSE_SUSPICION\x10\x03\x12\x1c\n" +
+	"\x18AUDIT_CAUSE_OTHER_RESULT\x10\x04B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_transcript_proto_rawDescOnce sync.Once

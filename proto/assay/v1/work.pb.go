@@ -1047,7 +1047,9 @@ type WorkRequest_Hello struct {
 	// The id of the relay that the peer can reach, or empty if it reaches none.
 	Relay string `protobuf:"bytes,10,opt,name=relay,proto3" json:"relay,omitempty"`
 	// A label of at most 64 bytes that people see for the peer. An empty name keeps the one that the peer gave before.
-	Name          string `protobuf:"bytes,11,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,11,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether the peer computes on its CPU. The leader believes only a referee in this.
+	OnCpu         bool `protobuf:"varint,12,opt,name=on_cpu,json=onCpu,proto3" json:"on_cpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1157,6 +1159,13 @@ func (x *WorkRequest_Hello) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *WorkRequest_Hello) GetOnCpu() bool {
+	if x != nil {
+		return x.OnCpu
+	}
+	return false
 }
 
 // A Result answers an Assignment that the peer has computed. Chunks with the update follow, unless the assignment was
@@ -2262,7 +2271,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\x05_loadB\n" +
 	"\n" +
 	"\b_celsiusB\b\n" +
-	"\x06_watts\"\xb0\n" +
+	"\x06_watts\"\xc7\n" +
 	"\n" +
 	"\vWorkRequest\x123\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1b.assay.v1.WorkRequest.HelloH\x00R\x05hello\x126\n" +
@@ -2272,7 +2281,7 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\agoodbye\x18\x05 \x01(\v2\x1d.assay.v1.WorkRequest.GoodbyeH\x00R\agoodbye\x12?\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x1f.assay.v1.WorkRequest.HeartbeatH\x00R\theartbeat\x123\n" +
 	"\x05reply\x18\a \x01(\v2\x1b.assay.v1.WorkRequest.ReplyH\x00R\x05reply\x126\n" +
-	"\x06loaded\x18\b \x01(\v2\x1c.assay.v1.WorkRequest.LoadedH\x00R\x06loaded\x1a\xd3\x02\n" +
+	"\x06loaded\x18\b \x01(\v2\x1c.assay.v1.WorkRequest.LoadedH\x00R\x06loaded\x1a\xea\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1d\n" +
@@ -2286,7 +2295,8 @@ const file_assay_v1_work_proto_rawDesc = "" +
 	"\vconcurrency\x18\t \x01(\rR\vconcurrency\x12\x14\n" +
 	"\x05relay\x18\n" +
 	" \x01(\tR\x05relay\x12\x12\n" +
-	"\x04name\x18\v \x01(\tR\x04name\x1a\xa8\x01\n" +
+	"\x04name\x18\v \x01(\tR\x04name\x12\x15\n" +
+	"\x06on_cpu\x18\f \x01(\bR\x05onCpu\x1a\xa8\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06ticket\x18\x01 \x01(\x04R\x06ticket\x12\x1f\n" +
 	"\vupdate_hash\x18\x02 \x01(\fR\n" +
