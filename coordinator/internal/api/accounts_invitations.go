@@ -23,6 +23,7 @@ const defaultInvitationLife = 7 * 24 * time.Hour
 var invitees = map[assayv1.InvitationKind]string{
 	assayv1.InvitationKind_INVITATION_KIND_WORKER:   "a worker",
 	assayv1.InvitationKind_INVITATION_KIND_VERIFIER: "a verifier",
+	assayv1.InvitationKind_INVITATION_KIND_REFEREE:  "a referee",
 	assayv1.InvitationKind_INVITATION_KIND_ACCOUNT:  "an account",
 }
 
@@ -35,7 +36,12 @@ func (s accountService) CreateInvitation(
 		return nil, err
 	}
 	if invitees[r.GetKind()] == "" {
-		return nil, invalid("kind", "must be worker, verifier or account")
+		return nil, invalid("kind", "must be worker, verifier, referee or account")
+	}
+	if r.GetKind() == assayv1.InvitationKind_INVITATION_KIND_REFEREE {
+		if err := leaderOf(ctx).RequireUpgrade("a referee's invitation"); err != nil {
+			return nil, err
+		}
 	}
 	made := secret.New(secret.Invitation)
 	invitation := &assayv1.Invitation{
@@ -84,6 +90,17 @@ func (accountService) RevokeInvitation(
 type invitedRequest interface {
 	request
 	GetInvitation() string
+}
+
+// invitesReferee reports whether a text is the secret of a referee's invitation, which may have lapsed.
+func invitesReferee(tx *state.Tx, text string) bool {
+	shown, err := secret.Parse(secret.Invitation, text)
+	if err != nil {
+		return false
+	}
+	record := tx.Secret(shown.ID)
+	return record.GetInvitation().GetKind() == assayv1.InvitationKind_INVITATION_KIND_REFEREE &&
+		shown.Matches(record.GetHash())
 }
 
 // checkInvitation returns the id of a request's invitation, if that invitation is valid and of the given kind. Call it

@@ -67,9 +67,9 @@ func (s clusterService) GetCluster(
 	return reply, s.node.State.View(func(tx *state.Tx) {
 		reply.Treasury = l.Treasurer.Status(tx, admin)
 		for _, id := range slices.Sorted(maps.Keys(peers)) {
-			p := peers[id]
+			p, record := peers[id], tx.Peer(id)
+			p.Referee, p.ProbationTasks = record.GetReferee(), probationTasks(record, l.Secured)
 			if admin {
-				record := tx.Peer(id)
 				p.Pending, p.Forfeited = tx.Pending(id), tx.Forfeited(id)
 				p.Earned = tx.Book.Balance(state.Earned(id)) + record.GetPaid() + record.GetPayoutFees()
 				p.Stake = tx.Book.Balance(state.Stake(id)) + tx.Book.Balance(state.Unbonding(id))

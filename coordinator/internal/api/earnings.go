@@ -46,6 +46,7 @@ func (s earningsService) GetEarnings(
 			Unbonding:     tx.Book.Balance(state.Unbonding(peer)),
 			Incoming:      treasurer.Incoming(tx, state.Stake(peer)),
 		}
+		reply.Referee, reply.ProbationTasks = record.GetReferee(), probationTasks(record, leaderOf(ctx).Secured)
 		reply.Payouts, reply.NextPageToken = payoutPage(tx, earned, before)
 		if reply.GetUnbonding() > 0 {
 			reply.UnbondTime = record.GetUnbondTime()

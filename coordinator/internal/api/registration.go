@@ -87,19 +87,27 @@ func (s *registrationService) admit(ctx context.Context, r *assayv1.RegisterRequ
 	)
 	err := s.node.State.View(func(tx *state.Tx) {
 		record, needed, retry = tx.Peer(c.GetPeer()), difficulty(tx, l.Terms()), tx.Answered(requestKey(ctx, r))
+		c.Referee = r.GetRole() == assayv1.Role_ROLE_VERIFIER && invitesReferee(tx, r.GetInvitation())
 	})
 	if err != nil {
 		return err
 	}
+	// A registered key may still use an invitation that gives it more: its first, or a referee's.
+	gains := r.GetInvitation() != "" && record.GetInvitation() == "" || c.GetReferee() && !record.GetReferee()
 	switch registered := record.GetRegistered(); {
 	case retry && registered == r.GetRole():
 		return nil
 	case len(c.GetProof()) > 0 && bytes.Equal(c.GetProof(), record.GetProof()):
 		return status.Error(codes.AlreadyExists, "proof: it has been used before, and counts only once")
-	case registered == r.GetRole() && (r.GetInvitation() == "" || record.GetInvitation() != ""):
+	case registered == r.GetRole() && !gains:
 		return status.Error(codes.AlreadyExists, "this key is registered already")
 	case registered != assayv1.Role_ROLE_UNSPECIFIED && registered != r.GetRole():
 		return leader.ErrOtherRole
+	case c.GetReferee():
+		c.Invitation, err = checkInvitation(ctx, r, assayv1.InvitationKind_INVITATION_KIND_REFEREE)
+		if err == nil {
+			err = l.RequireUpgrade("a referee's registration")
+		}
 	case r.GetInvitation() != "" && r.GetRole() == assayv1.Role_ROLE_VERIFIER:
 		c.Invitation, err = checkInvitation(ctx, r, assayv1.InvitationKind_INVITATION_KIND_VERIFIER)
 	case r.GetInvitation() != "":
@@ -113,8 +121,9 @@ func (s *registrationService) admit(ctx context.Context, r *assayv1.RegisterRequ
 	if _, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Register{Register: c}}); err != nil {
 		return err
 	}
-	l.Log.Info("peer registered",
-		"peer", c.GetPeer(), "role", c.GetRole(), "subnet", caller.Subnet, "invitation", c.GetInvitation())
+	l.Fleet.Refresh(c.GetPeer()) // a key that gains by an invitation may be connected already
+	l.Log.Info("peer registered", "peer", c.GetPeer(), "role", c.GetRole(), "referee", c.GetReferee(),
+		"subnet", caller.Subnet, "invitation", c.GetInvitation())
 	return nil
 }
 

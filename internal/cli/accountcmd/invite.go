@@ -46,11 +46,14 @@ func (a *commands) inviteCommand() *cobra.Command {
 		cmd.Flags().Var(&life, "expires", "how long it lasts")
 		return cmd
 	}
-	return a.WithAccount(app.Group("invite", "Invite a worker, a verifier or an account's owner",
+	return a.WithAccount(app.Group("invite", "Invite a worker, a verifier, a referee or an account's owner",
 		create(assayv1.InvitationKind_INVITATION_KIND_WORKER, "worker",
 			"Admit a worker, without a proof of work or a limit on its subnet", "assay worker --payout ADDRESS"),
 		create(assayv1.InvitationKind_INVITATION_KIND_VERIFIER, "verifier",
 			"Admit a verifier, whom you must have reason to trust", "assay verifier --payout ADDRESS"),
+		create(assayv1.InvitationKind_INVITATION_KIND_REFEREE, "referee",
+			"Admit a verifier on a machine of your own, whose results settle disputes",
+			"assay verifier --payout ADDRESS"),
 		create(assayv1.InvitationKind_INVITATION_KIND_ACCOUNT, "account", "Let someone make an account",
 			"assay account create NAME"),
 		a.ClientCommand("list", "List the invitations", a.listInvitations),

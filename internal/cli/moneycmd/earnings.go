@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -137,8 +138,8 @@ func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ 
 	}
 	return a.reportSheet(map[string]any{
 		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(),
-		"why_unpaid": e.GetWhyUnpaid(),
-		"pending":    app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()),
+		"why_unpaid": e.GetWhyUnpaid(), "referee": e.GetReferee(), "probation_tasks": e.GetProbationTasks(),
+		"pending": app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()),
 		"paid": app.Piconero(e.GetPaid()), "fees": app.Piconero(e.GetFees()),
 		"forfeited": app.Piconero(e.GetForfeited()), "stake": app.Piconero(e.GetStake()),
 		"unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
@@ -160,6 +161,9 @@ func describeBalances(t *app.Table, e *assayv1.GetEarningsResponse) {
 	money := NewTreasuryJSON(e.GetTreasury())
 	unit := app.Currency(money.PlayMoney)
 	t.Row("key\t%s", e.GetPeerId())
+	if e.GetProbationTasks() > 0 {
+		t.Row("probation\t%s", protocol.ProbationText(e.GetProbationTasks()))
+	}
 	t.Row("pending\t%s %s, which vests behind its job's heal window", app.Piconero(e.GetPending()), unit)
 	vested := fmt.Sprintf("%s %s; %s", app.Piconero(e.GetVested()), unit, e.GetWhyUnpaid())
 	t.Row("vested\t%s", strings.TrimSuffix(vested, "; "))

@@ -2,6 +2,7 @@ package peercmd
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,34 +15,53 @@ import (
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // PeerJSON is the record of a worker, a verifier or a relay as --json prints it. The comments of assayv1.Peer explain
 // the fields.
 type PeerJSON struct {
-	ID            string        `json:"id"`
-	Role          string        `json:"role"`
-	Connected     bool          `json:"connected"`
-	Banned        bool          `json:"banned"`
-	Status        string        `json:"status"`
-	Hardware      string        `json:"hardware"`
-	Tasks         uint64        `json:"tasks"`
-	AuditsPassed  uint64        `json:"audits_passed"`
-	Verified      uint64        `json:"verified"`
-	Pending       uint64        `json:"pending,string"`
-	Earned        uint64        `json:"earned,string"`
-	Forfeited     uint64        `json:"forfeited,string"`
-	Stake         uint64        `json:"stake,string"`
-	Convictions   uint32        `json:"convictions"`
-	Reputation    float64       `json:"reputation"`
-	Reliability   float64       `json:"reliability"`
-	Drained       bool          `json:"drained"`
-	PayoutAddress string        `json:"payout_address"`
-	Subnet        string        `json:"subnet"`
-	GPUs          []gpu.Reading `json:"gpus"`
-	Relay         string        `json:"relay"`
-	Name          string        `json:"name"`
+	ID             string        `json:"id"`
+	Role           string        `json:"role"`
+	Connected      bool          `json:"connected"`
+	Banned         bool          `json:"banned"`
+	Status         string        `json:"status"`
+	Hardware       string        `json:"hardware"`
+	Tasks          uint64        `json:"tasks"`
+	AuditsPassed   uint64        `json:"audits_passed"`
+	Verified       uint64        `json:"verified"`
+	Pending        uint64        `json:"pending,string"`
+	Earned         uint64        `json:"earned,string"`
+	Forfeited      uint64        `json:"forfeited,string"`
+	Stake          uint64        `json:"stake,string"`
+	Convictions    uint32        `json:"convictions"`
+	Reputation     float64       `json:"reputation"`
+	Reliability    float64       `json:"reliability"`
+	Drained        bool          `json:"drained"`
+	PayoutAddress  string        `json:"payout_address"`
+	Subnet         string        `json:"subnet"`
+	GPUs           []gpu.Reading `json:"gpus"`
+	Relay          string        `json:"relay"`
+	Name           string        `json:"name"`
+	Referee        bool          `json:"referee"`
+	ProbationTasks uint32        `json:"probation_tasks"`
+}
+
+// title returns the word by which people know a peer's role.
+func (p PeerJSON) title() string {
+	if p.Referee {
+		return "referee"
+	}
+	return p.Role
+}
+
+// statusInList returns a peer's status for one line of a table, with what is left of its probation.
+func (p PeerJSON) statusInList() string {
+	if p.ProbationTasks == 0 || p.Banned {
+		return p.Status
+	}
+	return fmt.Sprintf("%s; %d tasks of probation left, paid in full", p.Status, p.ProbationTasks)
 }
 
 // RoleNames has the name of each role of a peer, indexed by assayv1.Role.
@@ -54,28 +74,30 @@ func NewPeerJSON(p *assayv1.Peer) PeerJSON {
 		role = RoleNames[p.GetRole()]
 	}
 	return PeerJSON{
-		ID:            p.GetId(),
-		Role:          role,
-		Connected:     p.GetConnected(),
-		Banned:        p.GetBanned(),
-		Status:        p.GetStatus(),
-		Hardware:      p.GetHardware(),
-		Tasks:         p.GetTasks(),
-		AuditsPassed:  p.GetAuditsPassed(),
-		Verified:      p.GetVerified(),
-		Pending:       p.GetPending(),
-		Earned:        p.GetEarned(),
-		Forfeited:     p.GetForfeited(),
-		Stake:         p.GetStake(),
-		Convictions:   p.GetConvictions(),
-		Reputation:    p.GetReputation(),
-		Reliability:   p.GetReliability(),
-		Drained:       p.GetDrained(),
-		PayoutAddress: p.GetPayoutAddress(),
-		Subnet:        p.GetSubnet(),
-		GPUs:          app.Mapped(p.GetGpus(), machinecmd.ReadingOf),
-		Relay:         p.GetRelay(),
-		Name:          p.GetName(),
+		ID:             p.GetId(),
+		Role:           role,
+		Connected:      p.GetConnected(),
+		Banned:         p.GetBanned(),
+		Status:         p.GetStatus(),
+		Hardware:       p.GetHardware(),
+		Tasks:          p.GetTasks(),
+		AuditsPassed:   p.GetAuditsPassed(),
+		Verified:       p.GetVerified(),
+		Pending:        p.GetPending(),
+		Earned:         p.GetEarned(),
+		Forfeited:      p.GetForfeited(),
+		Stake:          p.GetStake(),
+		Convictions:    p.GetConvictions(),
+		Reputation:     p.GetReputation(),
+		Reliability:    p.GetReliability(),
+		Drained:        p.GetDrained(),
+		PayoutAddress:  p.GetPayoutAddress(),
+		Subnet:         p.GetSubnet(),
+		GPUs:           app.Mapped(p.GetGpus(), machinecmd.ReadingOf),
+		Relay:          p.GetRelay(),
+		Name:           p.GetName(),
+		Referee:        p.GetReferee(),
+		ProbationTasks: p.GetProbationTasks(),
 	}
 }
 
@@ -113,8 +135,8 @@ func (a *commands) listPeers(ctx context.Context, cluster *client.Cluster, _ []s
 		t.Row("ID\tNAME\tROLE\tTASKS\tAUDITS PASSED\tVERIFIED\tREPUTATION\t%s\tSTATUS",
 			strings.ToUpper(app.Currency(s.GetTreasury().GetPlayMoney())))
 		for _, p := range slices.Concat(peers["worker"], peers["verifier"], peers["relay"]) {
-			t.Row("%s\t%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Name,
-				p.Role, p.Tasks, p.AuditsPassed, p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.Status)
+			t.Row("%s\t%s\t%s\t%d\t%d\t%d\t%.3f\t%s\t%s", p.ID, p.Name, p.title(), p.Tasks, p.AuditsPassed,
+				p.Verified, p.Reputation, xmr.Format(p.Earned+p.Pending), p.statusInList())
 		}
 	})
 }
@@ -136,8 +158,11 @@ func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args [
 		Evidence  *evidenceJSON `json:"evidence"`
 		PlayMoney bool          `json:"play_money"`
 	}{PeerJSON: p, Evidence: e, PlayMoney: play}, func(t *app.Table) {
-		t.Row("%s\t%s", p.Role, strings.TrimSpace(p.ID+" "+p.Name))
+		t.Row("%s\t%s", p.title(), strings.TrimSpace(p.ID+" "+p.Name))
 		t.Row("status\t%s", p.Status)
+		if p.ProbationTasks > 0 && !p.Banned {
+			t.Row("probation\t%s", protocol.ProbationText(p.ProbationTasks))
+		}
 		if p.Hardware != "" {
 			t.Row("hardware\t%s", p.Hardware)
 		}

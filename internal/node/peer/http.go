@@ -102,7 +102,7 @@ func readsEarnings(m protoreflect.MethodDescriptor) bool {
 
 // pageStatus returns the JSON object from which the peer's page draws the peer's state, its GPUs and its tasks.
 func (p *peer) pageStatus(started time.Time) map[string]any {
-	state, stats := p.status.connection(), p.status.stats()
+	state, stats, standing := p.status.connection(), p.status.stats(), p.status.lastStanding()
 	return map[string]any{
 		"id":           p.ID(),
 		"name":         p.config.Name,
@@ -119,5 +119,8 @@ func (p *peer) pageStatus(started time.Time) map[string]any {
 		"busy_seconds": stats.busy.Seconds() / float64(len(p.machines)),
 		"up_seconds":   time.Since(started).Seconds(),
 		"recent":       stats.recent,
+
+		"referee":         standing.referee,
+		"probation_tasks": standing.probationTasks,
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/assay/assay/internal/data/basecache"
@@ -111,6 +112,11 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 	}
 	defer stopMetrics()
 	p.log.Info("started", "id", p.ID(), "hardware", p.hardware)
+	watchCtx, stopWatching := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { p.watchStanding(watchCtx) })
+	defer watching.Wait()
+	defer stopWatching()
 
 	ended := make(chan error, 1)
 	go func() { ended <- p.StayConnected(ctx, role, p.runSession) }()

@@ -50,9 +50,10 @@ type recentTask struct {
 // A statusTracker holds what a peer shows of itself in its log, its metrics and its page. It is safe for concurrent
 // use.
 type statusTracker struct {
-	mu    sync.Mutex
-	state connectionState
-	tasks taskStats
+	mu       sync.Mutex
+	state    connectionState
+	tasks    taskStats
+	standing standing
 }
 
 // setState records the peer's connection state, and logs the state if its words have changed.

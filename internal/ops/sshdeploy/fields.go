@@ -67,6 +67,16 @@ func port(into *string) field {
 	})
 }
 
+// boolean returns a field that stores true or false.
+func boolean(into *bool) field {
+	return func(value *yaml.Node) error {
+		if value.Tag != "!!bool" {
+			return errors.New("must be true or false")
+		}
+		return value.Decode(into)
+	}
+}
+
 // localPath returns a field that stores a path on this machine. The path may start with ~/, and a relative path is
 // taken from the inventory's directory.
 func (r reader) localPath(into *string) field {

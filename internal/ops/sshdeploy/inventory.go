@@ -33,6 +33,7 @@ type entry struct {
 	keyFile, password, passwordEnv string
 	hostKey                        string
 	roles                          []string
+	referee                        bool                // whether the entry's verifier is invited as a referee
 	settings                       map[string]settings // by role
 	origin                         string              // the entry's place in the inventory, as FILE:LINE
 }
@@ -133,6 +134,10 @@ func (r reader) entry(node *yaml.Node, defaults entry, fields func(*entry) map[s
 	} else if e.host == "" {
 		return e, r.fail(node.Line, "this entry has no host; give it one, as host, or in a workers.json as host_ip")
 	}
+	if e.referee && !defaults.referee && !slices.Contains(e.roles, "verifier") {
+		return e, r.fail(node.Line, "%s is to be a referee, which is a kind of verifier; add verifier to its roles",
+			e.host)
+	}
 	own := e.settings
 	e.settings = map[string]settings{}
 	for _, role := range allRoles {
@@ -206,6 +211,7 @@ func (r reader) hostFields(e *entry) map[string]field {
 		"password_env": checked(&e.passwordEnv, nil),
 		"host_key":     checked(&e.hostKey, checkFingerprint),
 		"roles":        roleList(&e.roles),
+		"referee":      boolean(&e.referee),
 	}
 	for _, role := range allRoles {
 		fields[role] = func(value *yaml.Node) error {

@@ -292,7 +292,8 @@ func (r *rollout) start(ctx context.Context, h *host, s service) (err error) {
 	if p.PID != 0 {
 		return nil
 	}
-	if s.invite && !p.admitted {
+	// A verifier that was admitted earlier still needs an invitation to become a referee.
+	if s.invite && (!p.admitted || s.referee) {
 		s.join, err = r.invitation(ctx, s)
 	}
 	if s.role != coordinator && err == nil {

@@ -37,18 +37,22 @@ const (
 
 // A service holds everything, apart from the programs, that one role needs on its host.
 type service struct {
-	role   string
-	health string // health is the address of the process's /readyz. If it is empty, the host picks a free port.
-	cuda   bool
-	files  []file
-	join   client.Join
-	invite bool // invite is set if the cluster's directory has an admin token, with which to invite the peer.
+	role    string
+	health  string // health is the address of the process's /readyz. If it is empty, the host picks a free port.
+	cuda    bool
+	files   []file
+	join    client.Join
+	invite  bool // invite is set if the cluster's directory has an admin token, with which to invite the peer.
+	referee bool // referee is set for a verifier that is invited as a referee.
 }
 
 // stamp returns a digest of everything that a running process takes up only by a restart. A coordinator's certificate
 // is left out, because a coordinator reloads its certificate by itself.
 func (s service) stamp(programs []file) string {
 	digests := s.join.Authority.String()
+	if s.referee {
+		digests += "referee"
+	}
 	for _, f := range slices.Concat(programs, s.files) {
 		if f.path != coordinator+"/"+pki.CertFile {
 			digests += f.digest
@@ -175,6 +179,11 @@ func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 		_, err = os.Stat(filepath.Join(r.Cluster, adminTokenFile))
 		join, s.invite = string(text), err == nil
 	}
+	s.referee = h.referee && s.role == "verifier"
+	if s.referee && !s.invite {
+		return errors.New("referee: true needs the cluster's admin.token, and no join string; " +
+			"otherwise leave it out, and give the verifier a join string from assay invite referee")
+	}
 	s.join, err = client.ParseJoin(join)
 	return err
 }
@@ -198,7 +207,9 @@ func (r *rollout) invitation(ctx context.Context, s service) (client.Join, error
 		Lifetime:  durationpb.New(time.Hour),
 		RequestId: rand.Text(),
 	}
-	if s.role == "verifier" {
+	if s.referee {
+		request.Kind = assayv1.InvitationKind_INVITATION_KIND_REFEREE
+	} else if s.role == "verifier" {
 		request.Kind = assayv1.InvitationKind_INVITATION_KIND_VERIFIER
 	}
 	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient,

@@ -380,9 +380,13 @@ type Peer struct {
 	// When the peer was last convicted.
 	ConvictTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=convict_time,json=convictTime,proto3" json:"convict_time,omitempty"`
 	// What the peer is doing, in a form that a program can act on.
-	Activity      PeerActivity `protobuf:"varint,24,opt,name=activity,proto3,enum=assay.v1.PeerActivity" json:"activity,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Activity PeerActivity `protobuf:"varint,24,opt,name=activity,proto3,enum=assay.v1.PeerActivity" json:"activity,omitempty"`
+	// Whether the peer is one of the operator's referees. A referee's role is that of a verifier.
+	Referee bool `protobuf:"varint,30,opt,name=referee,proto3" json:"referee,omitempty"`
+	// How many more of the peer's tasks must pass an audit before its probation ends, or 0 if it is not on probation.
+	ProbationTasks uint32 `protobuf:"varint,31,opt,name=probation_tasks,json=probationTasks,proto3" json:"probation_tasks,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
@@ -581,6 +585,20 @@ func (x *Peer) GetActivity() PeerActivity {
 		return x.Activity
 	}
 	return PeerActivity_PEER_ACTIVITY_UNSPECIFIED
+}
+
+func (x *Peer) GetReferee() bool {
+	if x != nil {
+		return x.Referee
+	}
+	return false
+}
+
+func (x *Peer) GetProbationTasks() uint32 {
+	if x != nil {
+		return x.ProbationTasks
+	}
+	return 0
 }
 
 type GetEvidenceRequest struct {
@@ -1180,7 +1198,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\ajoining\x18\x04 \x01(\bR\ajoining\x12\x18\n" +
 	"\atrouble\x18\x05 \x01(\tR\atrouble\x128\n" +
 	"\n" +
-	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xde\x05\n" +
+	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xa1\x06\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1208,7 +1226,9 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x05relay\x18\x15 \x01(\tR\x05relay\x12\x12\n" +
 	"\x04name\x18\x16 \x01(\tR\x04name\x12=\n" +
 	"\fconvict_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x122\n" +
-	"\bactivity\x18\x18 \x01(\x0e2\x16.assay.v1.PeerActivityR\bactivity\"-\n" +
+	"\bactivity\x18\x18 \x01(\x0e2\x16.assay.v1.PeerActivityR\bactivity\x12\x18\n" +
+	"\areferee\x18\x1e \x01(\bR\areferee\x12'\n" +
+	"\x0fprobation_tasks\x18\x1f \x01(\rR\x0eprobationTasks\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +

@@ -94,8 +94,13 @@ type GetEarningsResponse struct {
 	Payouts []*Payout `protobuf:"bytes,14,rep,name=payouts,proto3" json:"payouts,omitempty"`
 	// The page_token for older payouts, or empty on the last page.
 	NextPageToken string `protobuf:"bytes,15,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Whether the peer is one of the operator's referees.
+	Referee bool `protobuf:"varint,20,opt,name=referee,proto3" json:"referee,omitempty"`
+	// How many more of the peer's tasks must pass an audit before its probation ends, or 0 if it is not on probation.
+	// Only an uninvited worker is ever on probation, and it is paid in full meanwhile.
+	ProbationTasks uint32 `protobuf:"varint,21,opt,name=probation_tasks,json=probationTasks,proto3" json:"probation_tasks,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetEarningsResponse) Reset() {
@@ -231,6 +236,20 @@ func (x *GetEarningsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *GetEarningsResponse) GetReferee() bool {
+	if x != nil {
+		return x.Referee
+	}
+	return false
+}
+
+func (x *GetEarningsResponse) GetProbationTasks() uint32 {
+	if x != nil {
+		return x.ProbationTasks
+	}
+	return 0
 }
 
 type ListEarningsRequest struct {
@@ -842,7 +861,7 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n" +
 	"\x12GetEarningsRequest\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x01 \x01(\tR\tpageToken\"\x98\x04\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\"\xdb\x04\n" +
 	"\x13GetEarningsResponse\x12.\n" +
 	"\btreasury\x18\x01 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12%\n" +
@@ -861,7 +880,9 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"unbondTime\x125\n" +
 	"\bincoming\x18\r \x03(\v2\x19.assay.v1.IncomingDepositR\bincoming\x12*\n" +
 	"\apayouts\x18\x0e \x03(\v2\x10.assay.v1.PayoutR\apayouts\x12&\n" +
-	"\x0fnext_page_token\x18\x0f \x01(\tR\rnextPageToken\"4\n" +
+	"\x0fnext_page_token\x18\x0f \x01(\tR\rnextPageToken\x12\x18\n" +
+	"\areferee\x18\x14 \x01(\bR\areferee\x12'\n" +
+	"\x0fprobation_tasks\x18\x15 \x01(\rR\x0eprobationTasks\"4\n" +
 	"\x13ListEarningsRequest\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"m\n" +

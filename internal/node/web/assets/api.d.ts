@@ -38,7 +38,7 @@ export interface CoverShortfallRequest { request_id: string; }
 export interface CoverShortfallResponse { amount: string; }
 export interface CreateAccountRequest { name: string; admin: boolean; invitation: string; request_id: string; }
 export interface CreateAccountResponse { account?: Account; token?: Token; secret: string; }
-export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses: number; lifetime?: string; request_id: string; }
+export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses: number; lifetime?: string; request_id: string; }
 export interface CreateInvitationResponse { invitation?: Invitation; secret: string; join: string; }
 export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; session: boolean; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
@@ -71,7 +71,7 @@ export interface GetChallengeResponse { registered: boolean; challenge: string; 
 export interface GetClusterRequest { }
 export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; }
 export interface GetEarningsRequest { page_token: string; }
-export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; }
+export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; }
 export interface GetEvidenceRequest { peer_id: string; }
 export interface GetEvidenceResponse { evidence?: Evidence; }
 export interface GetJobHistoryRequest { id: string; }
@@ -91,9 +91,9 @@ export interface GetWalletResponse { treasury?: Treasury; balance: string; escro
 export interface HandOverRequest { id: string; }
 export interface HandOverResponse { }
 export interface HeldMoney { account: string; address: string; amount: string; }
-export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; }
+export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; dismissed: boolean; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
-export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
+export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
 export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
 export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
@@ -149,7 +149,7 @@ export interface Pass { number: string; secret: string; patience_millis: string;
 export interface PausePayoutsRequest { undo: boolean; request_id: string; }
 export interface PausePayoutsResponse { }
 export interface Payout { batch: string; time?: string; state: ("PAYOUT_STATE_UNSPECIFIED" | "PAYOUT_STATE_SENDING" | "PAYOUT_STATE_MINED" | "PAYOUT_STATE_CONFIRMED" | "PAYOUT_STATE_VOID"); account: string; address: string; amount: string; fee: string; txid: string; tx_key: string; address_amount: string; }
-export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); }
+export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); referee: boolean; probation_tasks: number; }
 export interface ProofOfWork { challenge: string; nonce: string; digest: string; }
 export interface PutBlobRequest { data: string; }
 export interface PutBlobResponse { hash: string; }
@@ -198,7 +198,7 @@ export interface Tag { challenge: string; product: string; tail_hash: string; si
 export interface TakeBucketRequest { }
 export interface TakeBucketResponse { }
 export interface Task { job_id: string; split: ("SPLIT_UNSPECIFIED" | "SPLIT_TRAIN" | "SPLIT_VALIDATION" | "SPLIT_TEST"); round: number; index: number; model_hash: string; exponent: number; }
-export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION"); }
+export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION" | "AUDIT_CAUSE_OTHER_RESULT"); }
 export interface Terms { price?: string; fee_basis_points?: number; pause_limit?: string; retention?: string; invite_only?: boolean; difficulty?: string; subnet_workers?: number; account_jobs?: number; account_storage_mib?: number; max_heal_window?: number; confirmations?: number; payout_interval?: string; min_payout?: string; daily_cap?: string; min_stake?: string; unbonding_time?: string; }
 export interface Token { id: string; account: string; label: string; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; session: boolean; replaces: string[]; }
 export interface TopUpJobRequest { id: string; amount: string; request_id: string; }
@@ -219,7 +219,7 @@ export interface WorkRequest { hello?: WorkRequest_Hello; result?: WorkRequest_R
 export interface WorkRequest_Decline { ticket: string; reason: string; model_lost: boolean; }
 export interface WorkRequest_Goodbye { }
 export interface WorkRequest_Heartbeat { gpus: GPU[]; paused: string; relay: string; }
-export interface WorkRequest_Hello { protocol: number; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); public_key: string; signature: string; hardware: string; payout_address: string; min_price: string; memory_bytes: string; concurrency: number; relay: string; name: string; }
+export interface WorkRequest_Hello { protocol: number; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); public_key: string; signature: string; hardware: string; payout_address: string; min_price: string; memory_bytes: string; concurrency: number; relay: string; name: string; on_cpu: boolean; }
 export interface WorkRequest_Loaded { ticket: string; failure: string; no_room: boolean; }
 export interface WorkRequest_Reply { ticket: string; size: string; tag?: Tag; }
 export interface WorkRequest_Result { ticket: string; update_hash: string; signature: string; size: string; held: boolean; tag?: Tag; }

@@ -4,7 +4,7 @@ import { ApiError, call, poll } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
 import { capitalize, count, currency, enumWord, hex, percent, plural, total, when } from "../kit/format.js";
 import { badge, card, copyable, facts, footnote, money, notice, table, tiles } from "../kit/parts.js";
-import { activityBadge, earningsCards, gpuCards, readings } from "../kit/peers.js";
+import { activityBadge, earningsCards, gpuCards, probationTile, readings, title } from "../kit/peers.js";
 import { addWorkerCard, connected, peerLink } from "./widgets.js";
 
 const maxRows = 100;
@@ -39,6 +39,7 @@ export function workersPage({ root, signal, session }) {
   return poll(signal, 2000, async () => {
     const { peers, treasury, leader } = await call("ClusterService/GetCluster");
     const [workers, unit] = [connected(peers, "worker"), currency(treasury?.play_money)];
+    const referees = connected(peers, "verifier").filter((p) => p.referee);
     const collator = new Intl.Collator("en", { numeric: true });
     peers.sort(
       (a, b) =>
@@ -50,7 +51,7 @@ export function workersPage({ root, signal, session }) {
       top,
       tiles(
         ["Workers", count(workers.length), plural(workers.flatMap((w) => w.gpus).length, "GPU")],
-        ["Verifiers", connected(peers, "verifier").length],
+        ["Verifiers", connected(peers, "verifier").length, `${plural(referees.length, "referee")} among them`],
         ["Relays", connected(peers, "relay").length],
         ["Convicted", peers.filter((p) => p.banned && p.convictions > 0).length],
       ),
@@ -58,7 +59,7 @@ export function workersPage({ root, signal, session }) {
     );
     redraw = () => {
       const found = peers.filter((p) =>
-        `${p.id} ${p.name} ${enumWord(p.role)} ${p.hardware} ${p.status}`
+        `${p.id} ${p.name} ${enumWord(p.role)} ${title(p)} ${p.hardware} ${p.status}`
           .toLowerCase()
           .includes(filter.value.trim().toLowerCase()),
       );
@@ -67,7 +68,7 @@ export function workersPage({ root, signal, session }) {
         table(
           found.slice(0, maxRows),
           "There are none.",
-          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", enumWord(p.role))]],
+          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", title(p))]],
           ["Status", (p) => [statusBadge(p), p.connected && h("div", "small soft", p.status)]],
           ["Hardware", hardware, "optional"],
           ["Reputation", (p) => percent(p.reputation), "number optional"],
@@ -141,12 +142,13 @@ export function workerPage({ root, signal, session, id }) {
     }
     show(
       root,
-      h("div", "row", h("h1", "", p.name || `${capitalize(enumWord(p.role))} ${id.slice(0, 8)}`), statusBadge(p)),
+      h("div", "row", h("h1", "", p.name || `${capitalize(title(p))} ${id.slice(0, 8)}`), statusBadge(p)),
       p.connected && h("p", "soft", `${capitalize(p.status)}.`),
       tiles(
         ["Reputation", percent(p.reputation), `reliability ${percent(p.reliability)}`],
         ["Tasks", count(p.tasks), `${count(p.verified)} verified for others`],
         ["Audits passed", count(p.audits_passed), plural(p.convictions, "conviction")],
+        !p.banned && probationTile(p.probation_tasks),
         session.admin && ["Earned", money(p.earned), [`${unit}, and `, money(p.pending), " pending"]],
         p.forfeited !== "0" && ["Forfeited", money(p.forfeited), unit],
       ),
@@ -158,7 +160,7 @@ export function workerPage({ root, signal, session, id }) {
         "Details",
         facts(
           ["Id", h("code", "", id)],
-          ["Role", enumWord(p.role)],
+          ["Role", title(p)],
           ["Hardware", p.hardware],
           ["Relay", p.relay && peerLink(p.relay, "")],
           ["Subnet", p.subnet],

@@ -139,6 +139,20 @@ export function payoutsCard(payouts) {
   );
 }
 
+/**
+ * Returns the word by which people know a peer's role.
+ * @param {Peer} p
+ */
+export const title = (p) => (p.referee ? "referee" : enumWord(p.role));
+
+/**
+ * Returns the tile that says how much of a key's probation is left, or false if the key is not on probation.
+ * @param {number} tasksLeft
+ * @returns {false | [string, string, string]}
+ */
+export const probationTile = (tasksLeft) =>
+  tasksLeft > 0 && ["Probation", count(tasksLeft), "tasks left, each computed twice and paid in full"];
+
 /** @type {Peer["activity"][]} */
 const workingActivities = ["PEER_ACTIVITY_TRAINING", "PEER_ACTIVITY_AUDITING", "PEER_ACTIVITY_RELAYING"];
 

@@ -6,7 +6,7 @@ import { call, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement, show } from "../kit/dom.js";
 import { ago, capitalize, count, currency, duration, figure, percent } from "../kit/format.js";
 import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
-import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard } from "../kit/peers.js";
+import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard, probationTile } from "../kit/peers.js";
 
 /**
  * A Task describes a task that the peer has recently done or declined.
@@ -26,6 +26,8 @@ import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard } from "
  * @property {string} id
  * @property {string} name
  * @property {string} role
+ * @property {boolean} referee
+ * @property {number} probation_tasks how many more of the key's tasks must pass an audit
  * @property {string} hardware
  * @property {Gpu[]} gpus
  * @property {boolean} connected
@@ -44,15 +46,17 @@ let payFetchedAt = 0; // The earnings come from the leader, so they are fetched 
 
 /** @param {Status} s */
 function showWork(s) {
-  document.title = `${s.name || s.role} · Assay`;
+  const role = s.referee ? "referee" : s.role;
+  document.title = `${s.name || role} · Assay`;
   const stateBadge = s.connected ? activityBadge(s.activity) : badge("not connected", "warn");
   show(
     work,
-    h("div", "row", h("h1", "", s.name || `Your ${s.role}`), stateBadge),
+    h("div", "row", h("h1", "", s.name || `Your ${role}`), stateBadge),
     isWorking(s.activity) ? h("p", "soft", `${capitalize(s.detail)}.`) : notice(`${s.detail}.`),
     tiles(
       ["Tasks done", count(s.done), `${count(s.declined)} declined`],
       ["Busy", percent(s.busy_seconds / s.up_seconds), `of ${duration(s.up_seconds)} since it started`],
+      probationTile(s.probation_tasks),
     ),
     gpuCards(s.gpus),
     h(
@@ -75,7 +79,10 @@ function showWork(s) {
           ["When", (t) => ago(t.time), "number"],
         ),
       ),
-      card("This machine", facts(["Id", h("code", "", s.id)], ["Hardware", s.hardware], ["Leader", s.leader])),
+      card(
+        "This machine",
+        facts(["Id", h("code", "", s.id)], ["Role", role], ["Hardware", s.hardware], ["Leader", s.leader]),
+      ),
     ),
   );
 }
