@@ -1,11 +1,17 @@
 package coordinator
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/replica"
@@ -19,6 +25,8 @@ const (
 	defaultBaseCacheMiB   = 64 << 10
 	defaultMemoryMiB      = 8 << 10
 	defaultCallsPerSecond = 100
+
+	leastElectionTimeout, mostElectionTimeout = 500 * time.Millisecond, time.Minute
 )
 
 // Config describes a coordinator. The prices and limits in it are the coordinator's proposal for the cluster's terms,
@@ -39,6 +47,9 @@ type Config struct {
 	Peers map[string]string
 	// Joining keeps the coordinator from founding a group. It waits until a running group adds it.
 	Joining bool
+	// ElectionTimeout is how long a leader may be silent before it is replaced. A leader whose process has ended is
+	// replaced sooner. The default is 2 seconds.
+	ElectionTimeout time.Duration
 	// S3 names an S3 bucket that keeps the blobs in place of each coordinator's disk.
 	S3 S3
 	// Retention is how long a job's results are kept after the job has ended. The default is for ever.
@@ -99,12 +110,16 @@ type Limits struct {
 }
 
 // check returns an error for the first setting that is missing, out of range, or at odds with another setting.
-func (c Config) check() error {
+func (c Config) check(ctx context.Context) error {
 	if c.ID == "" || c.DataDir == "" {
 		return errors.New("a coordinator needs an id and a data directory")
 	}
 	if c.MemoryMiB < 0 || c.MemoryMiB > math.MaxInt32 {
 		return fmt.Errorf("%d MiB is no amount of memory", c.MemoryMiB)
+	}
+	if t := c.ElectionTimeout; t != 0 && (t < leastElectionTimeout || t > mostElectionTimeout) {
+		return fmt.Errorf("--election-timeout is %v, and must be from %v to %v",
+			t, leastElectionTimeout, mostElectionTimeout)
 	}
 	limits := []int{
 		c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB,
@@ -119,11 +134,11 @@ func (c Config) check() error {
 	if err := terms.Check(inForce, c.Monero.Wallet != "", c.Credentials != ""); err != nil {
 		return err
 	}
-	return c.checkPeers()
+	return c.checkPeers(ctx)
 }
 
 // checkPeers returns an error unless every coordinator in Peers has an address of its own that the others can reach.
-func (c Config) checkPeers() error {
+func (c Config) checkPeers(ctx context.Context) error {
 	if _, listed := c.Peers[c.ID]; len(c.Peers) > 0 && !listed {
 		return fmt.Errorf("the peers must include this coordinator; add %s=%s", c.ID, c.Listen)
 	}
@@ -131,7 +146,6 @@ func (c Config) checkPeers() error {
 		return fmt.Errorf("%s is no address at which others can reach this coordinator, and Raft tells coordinators "+
 			"apart by their addresses; add --peers %s=HOST:PORT", c.Listen, c.ID)
 	}
-	owners := map[string]string{}
 	for id, addr := range c.Peers {
 		if err := client.CheckAddr(addr); err != nil {
 			return fmt.Errorf("peer %s: %w", id, err)
@@ -139,12 +153,39 @@ func (c Config) checkPeers() error {
 			return fmt.Errorf("peer %s: %s is not on loopback, and %s", id, addr, plaintextRule)
 		} else if isWildcard(addr) {
 			return fmt.Errorf("peer %s: %s is no address at which others can reach it; give its host", id, addr)
-		} else if other, taken := owners[addr]; taken {
-			return fmt.Errorf("the peers %s and %s have one address, %s", other, id, addr)
 		}
-		owners[addr] = id
+	}
+	return checkApart(ctx, c.Peers)
+}
+
+// checkApart returns an error if two peers have one address, however they spell it.
+func checkApart(ctx context.Context, peers map[string]string) error {
+	owners := map[string]string{}
+	for _, id := range slices.Sorted(maps.Keys(peers)) {
+		for _, addr := range spellingsOf(ctx, peers[id]) {
+			if other, taken := owners[addr]; taken && other != id {
+				return fmt.Errorf("the peers %s and %s have one address, given as %s and %s; "+
+					"each coordinator needs a host or a port of its own", other, id, peers[other], peers[id])
+			}
+			owners[addr] = id
+		}
 	}
 	return nil
+}
+
+// spellingsOf returns the standard spelling of an address, and of each IP address for which it stands. A name that has
+// no IP address yet is no error, since its machine may start later.
+func spellingsOf(ctx context.Context, addr string) []string {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	host, portText, _ := net.SplitHostPort(addr) // the address has been checked
+	port, _ := strconv.ParseUint(portText, 10, 16)
+	spellings := []string{fmt.Sprint(strings.ToLower(strings.TrimSuffix(host, ".")), ":", port)}
+	ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for _, ip := range ips {
+		spellings = append(spellings, netip.AddrPortFrom(ip.Unmap(), uint16(port)).String())
+	}
+	return spellings
 }
 
 // isWildcard reports whether an address stands for all of a machine's interfaces.

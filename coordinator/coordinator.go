@@ -48,7 +48,7 @@ func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) 
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
 	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
-	if err = errors.Join(err, c.check(), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
+	if err = errors.Join(err, c.check(ctx), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usererr.Wrap(err)
 	}
 	devices, err := gpu.Open(c.CUDA, 1)
@@ -102,16 +102,17 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	defer fail(nil)
 	sharedPort := port.New(listener, credentials, log)
 	node, err := replica.Open(replica.Config{
-		ID:         c.ID,
-		Dir:        c.DataDir,
-		Peers:      c.Peers,
-		Joining:    c.Joining,
-		Bucket:     s3Bucket,
-		CacheBytes: c.S3.cacheBytes(),
-		Port:       sharedPort,
-		Times:      c.replicaTimes,
-		Broken:     fail,
-		Log:        log,
+		ID:              c.ID,
+		Dir:             c.DataDir,
+		Peers:           c.Peers,
+		Joining:         c.Joining,
+		Bucket:          s3Bucket,
+		CacheBytes:      c.S3.cacheBytes(),
+		Port:            sharedPort,
+		ElectionTimeout: c.ElectionTimeout,
+		Times:           c.replicaTimes,
+		Broken:          fail,
+		Log:             log,
 	})
 	if err != nil {
 		return err

@@ -179,8 +179,21 @@ func TestAWildcardIsNobodysAddress(t *testing.T) {
 		"peer a: 0.0.0.0:7400":    {Listen: ":7400", Peers: map[string]string{"a": "0.0.0.0:7400"}},
 	} {
 		c.ID, c.DataDir, c.Credentials = "a", "data", "credentials"
-		if err := c.check(); err == nil || !strings.Contains(err.Error(), want) {
+		if err := c.check(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestTwoSpellingsOfOneAddressAreRefused(t *testing.T) {
+	for other, same := range map[string]bool{
+		"127.0.0.1:7610": true, "localhost:7610": true, "127.0.0.1:07610": true, "[::ffff:127.0.0.1]:7610": true,
+		"localhost:7611": false, "127.0.0.2:7610": false,
+	} {
+		err := Config{ID: "x", DataDir: "data", Peers: map[string]string{"x": "127.0.0.1:7610", "y": other}}.
+			check(t.Context())
+		if refused := strings.Contains(fmt.Sprint(err), "x and y have one address"); refused != same || !same && err != nil {
+			t.Errorf("%s: %v", other, err)
 		}
 	}
 }

@@ -1,14 +1,17 @@
 package coordinator
 
 import (
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
@@ -27,8 +30,26 @@ func sealed(round uint32) func(*assayv1.Job) bool {
 }
 
 func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
+	// On a busy machine, a seal may happen to fall just before the leader stops.
+	for range 3 {
+		if failOverAfterASeal(t) {
+			return
+		}
+	}
+	t.Error("no work was ever unsealed when the leader stopped")
+}
+
+// failOverAfterASeal stops the leader of a running job, and checks the job's cost. It reports whether any work had to
+// be done twice.
+func failOverAfterASeal(t *testing.T) bool {
 	c, g := newCluster(t, 3), newBarrier(130)
-	c.workers(3, g.before(peer.Honest))
+	var redone atomic.Bool
+	c.workers(3, g.before(func(ctx context.Context, w *peer.Work) (training.Update, error) {
+		if closed(g.opened) && w.Task.Round < g.round-1 {
+			redone.Store(true)
+		}
+		return peer.Honest(ctx, w)
+	}))
 	s := c.submit(small(t, "rounds: 150"))
 	s.await("a seal", sealed(1))
 
@@ -51,6 +72,7 @@ func TestWorkAfterTheLastSealIsPaidOnce(t *testing.T) {
 	if job := s.succeed(); job.GetSpent() != s.Cost() {
 		t.Errorf("spent %d, want %d", job.GetSpent(), s.Cost())
 	}
+	return redone.Load()
 }
 
 func TestDamagedBlobsComeFromAnotherCoordinator(t *testing.T) {

@@ -97,7 +97,7 @@ func (s clusterService) coordinators(ctx context.Context) []*assayv1.Coordinator
 func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1.Coordinator {
 	c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Joining: !m.Votes}
 	if node.Is(m) {
-		c.Reachable, c.ClockSkew = true, durationpb.New(0)
+		c.Reachable, c.ClockSkew, c.WriteTime = true, durationpb.New(0), durationpb.New(node.WriteTime())
 		return c
 	}
 	ctx, cancel := context.WithTimeout(ctx, probePatience)
@@ -108,7 +108,7 @@ func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1
 		return c
 	}
 	c.Reachable, c.ClockSkew = true, clockSkew(description, asked, time.Now())
-	c.Trouble = cmp.Or(node.Refusal(ctx, m), description.GetTrouble())
+	c.Trouble, c.WriteTime = cmp.Or(node.Refusal(ctx, m), description.GetTrouble()), description.GetWriteTime()
 	return c
 }
 

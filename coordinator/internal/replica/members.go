@@ -91,8 +91,7 @@ func (n *Node) member(id string) (m raftgroup.Member, found bool) {
 
 // Leader returns the member that leads, as far as this node knows.
 func (n *Node) Leader() (leader raftgroup.Member, known bool) {
-	_, id := n.raft.LeaderWithID()
-	return n.member(string(id))
+	return n.member(string(n.leaderID()))
 }
 
 // Addrs returns the addresses of the group's coordinators.

@@ -32,10 +32,6 @@ import (
 	"github.com/assay/assay/internal/sys/wait"
 )
 
-// electionTimeout is Raft's heartbeat and election timeout. Followers miss a leader after one to three times this long,
-// and an election that splits the vote takes as long again. That fits a failover into 3 seconds.
-const electionTimeout = 400 * time.Millisecond
-
 // maxEntryBytes bounds the size of one command in the Raft log.
 const maxEntryBytes = 512 << 10
 
@@ -52,7 +48,9 @@ type Config struct {
 	Bucket     *s3.Bucket
 	CacheBytes int64
 	Port       *port.Port
-	Times      Times
+	// ElectionTimeout is how long a leader may be silent. Zero stands for DefaultElectionTimeout.
+	ElectionTimeout time.Duration
+	Times           Times
 	// Broken is called, perhaps many times, with an error after which the node must be closed.
 	Broken func(error)
 	Log    *slog.Logger
@@ -75,6 +73,8 @@ type Node struct {
 	raft        *raft.Raft
 	started     chan struct{} // closed once raft is set
 	voteGuard   *voteGuard
+	elector     *elector
+	timedLog    *timedLog
 	addressBook *addressBook
 	changing    sync.Mutex // held for a whole change of the group
 	stateHashes stateHashList
@@ -92,6 +92,7 @@ type Node struct {
 func Open(c Config) (_ *Node, err error) {
 	n := &Node{id: c.ID, joining: c.Joining, port: c.Port, started: make(chan struct{}), broken: c.Broken, log: c.Log}
 	n.addressBook = &addressBook{given: c.Peers, tls: c.Port.ClientTLS(), conns: map[string]*grpc.ClientConn{}}
+	n.elector = &elector{timeout: cmp.Or(c.ElectionTimeout, DefaultElectionTimeout), asking: map[string]int{}}
 	c.Port.SetJudge(portJudge{n})
 	n.closers = append(n.closers, n.addressBook.close)
 	defer func() {
@@ -131,10 +132,10 @@ func Open(c Config) (_ *Node, err error) {
 func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	var end context.CancelFunc
 	n.lifetime, end = context.WithCancel(context.Background())
-	transport := &guardedTransport{node: n, passed: make(chan raft.RPC)}
+	transport := &guardedTransport{node: n, passed: make(chan raft.RPC), candidacies: make(chan candidacy)}
 	transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: raftLayer{n.port.Raft(), n}, ServerAddressProvider: n.addressBook, Logger: logger,
-		MaxPool: 3, Timeout: 5 * time.Second,
+		MaxPool: 3, Timeout: max(5*time.Second, n.elector.raftTimeout()),
 	})
 	n.closers = append(n.closers, func() (err error) {
 		end()
@@ -160,14 +161,15 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	}
 
 	const cachedEntries = 512
-	logs, err := raft.NewLogCache(cachedEntries, monotonicLog{n.directory.Log})
+	n.timedLog = &timedLog{LogStore: n.directory.Log}
+	logs, err := raft.NewLogCache(cachedEntries, monotonicLog{n.timedLog})
 	if err != nil {
 		return err
 	}
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = raft.ServerID(n.id), logger
-	config.HeartbeatTimeout, config.ElectionTimeout = electionTimeout, electionTimeout
-	config.LeaderLeaseTimeout = electionTimeout
+	config.HeartbeatTimeout, config.ElectionTimeout = n.elector.raftTimeout(), n.elector.raftTimeout()
+	config.LeaderLeaseTimeout = n.elector.raftTimeout()
 	stable := selfVoteGuard{retryingStore{n.directory.Log, n.lifetime, n.log}, n}
 	n.raft, err = raft.NewRaft(config, &machine{node: n}, logs, stable, n.directory.Snapshots, transport)
 	if err != nil {
@@ -176,6 +178,9 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	close(n.started)
 	// The filter does the observer's work: it runs on every event, and lets none through.
 	n.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+		if change, ok := o.Data.(raft.LeaderObservation); ok && change.LeaderID != "" {
+			n.elector.concluded()
+		}
 		switch o.Data.(type) {
 		// A leader that steps down sends a LeaderObservation before its state changes, so both events count.
 		case raft.LeaderObservation, raft.RaftState:
@@ -185,6 +190,7 @@ func (n *Node) startRaft(logger hclog.Logger, patience time.Duration) error {
 	}))
 	n.background.Go(func() { transport.serve(n.lifetime) })
 	n.background.Go(func() { n.watchGroup(n.lifetime) })
+	n.background.Go(func() { n.watchLeader(n.lifetime, transport) })
 	return nil
 }
 
@@ -278,7 +284,7 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 
 // UpToDate reports whether this node's state is at most a moment behind the leader's.
 func (n *Node) UpToDate() bool {
-	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < electionTimeout
+	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < 2*n.elector.suspicion()
 	return inTouch && n.voteGuard.isSettled() && n.hasAppliedLog()
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/blobs"
@@ -33,6 +34,7 @@ func (n *Node) Service(flags *assayv1.Terms) replicapb.ReplicaServiceServer {
 func (s service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
 	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.flags
+	reply.WriteTime = durationpb.New(s.node.WriteTime())
 	err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 	return reply, err
 }

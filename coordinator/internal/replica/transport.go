@@ -13,6 +13,8 @@ type guardedTransport struct {
 	*raft.NetworkTransport
 	node   *Node
 	passed chan raft.RPC
+	// candidacies takes this node's own decisions to stand for election.
+	candidacies chan candidacy
 }
 
 // Consumer implements raft.Transport.
@@ -29,14 +31,26 @@ func (t *guardedTransport) SetHeartbeatHandler(handle func(raft.RPC)) {
 	})
 }
 
-// RequestPreVote implements raft.WithPreVote.
+// RequestPreVote implements raft.WithPreVote. Raft asks only once in several seconds, so the request is repeated. A
+// voter that comes back is then heard at once.
 func (t *guardedTransport) RequestPreVote(id raft.ServerID, addr raft.ServerAddress,
 	request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse,
 ) error {
-	if err := t.check(request); err != nil {
-		return err
-	}
-	return t.NetworkTransport.RequestPreVote(id, addr, request, response)
+	n := t.node
+	<-n.started
+	ctx, cancel := context.WithTimeout(n.lifetime, 2*n.elector.raftTimeout()) // Raft has asked again by then
+	defer cancel()
+	stillDue := func() bool { return n.raft.State() == raft.Candidate && n.raft.CurrentTerm() < request.Term }
+	answer, done := t.solicit(ctx, id, addr, request, stillDue)
+	done()
+	*response = answer
+	return nil
+}
+
+// header returns the header with which Raft would sign a message of this node's.
+func (t *guardedTransport) header() raft.RPCHeader {
+	id := raft.ServerID(t.node.id)
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(id), Addr: t.EncodePeer(id, t.LocalAddr())}
 }
 
 // RequestVote implements raft.Transport.
@@ -57,6 +71,8 @@ func (t *guardedTransport) serve(ctx context.Context) {
 			return
 		case rpc := <-t.NetworkTransport.Consumer():
 			t.pass(ctx, rpc)
+		case c := <-t.candidacies:
+			t.stand(ctx, c)
 		}
 	}
 }
@@ -67,6 +83,18 @@ func (t *guardedTransport) pass(ctx context.Context, rpc raft.RPC) {
 	if err := t.check(rpc.Command); err != nil {
 		rpc.Respond(nil, err)
 		return
+	}
+	switch r := rpc.Command.(type) {
+	case *raft.RequestPreVoteRequest:
+		if t.node.leaderless() {
+			rpc.Respond(t.answerPreVote(r), nil)
+			return
+		}
+	case *raft.RequestVoteRequest:
+		if t.node.leaderless() && r.Term > t.node.raft.CurrentTerm() {
+			r.LeadershipTransfer = true // so that Raft votes although it still believes in the lost leader
+			t.node.elector.giveWay(string(r.ID))
+		}
 	}
 	forRaft, answers := rpc, make(chan raft.RPCResponse, 1)
 	request, _ := rpc.Command.(*raft.AppendEntriesRequest)

@@ -10,6 +10,7 @@ import (
 	v1 "github.com/assay/assay/proto/assay/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -366,7 +367,9 @@ type DescribeResponse struct {
 	// Why the coordinator has no vote, or empty.
 	Trouble string `protobuf:"bytes,7,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	// The terms that the coordinator was started with.
-	Flags         *v1.Terms `protobuf:"bytes,8,opt,name=flags,proto3" json:"flags,omitempty"`
+	Flags *v1.Terms `protobuf:"bytes,8,opt,name=flags,proto3" json:"flags,omitempty"`
+	// The median time of the latest writes to the coordinator's Raft log.
+	WriteTime     *durationpb.Duration `protobuf:"bytes,9,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,11 +460,18 @@ func (x *DescribeResponse) GetFlags() *v1.Terms {
 	return nil
 }
 
+func (x *DescribeResponse) GetWriteTime() *durationpb.Duration {
+	if x != nil {
+		return x.WriteTime
+	}
+	return nil
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\n" +
-	"\x1eassay/replica/v1/replica.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/terms.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"*\n" +
+	"\x1eassay/replica/v1/replica.proto\x12\x10assay.replica.v1\x1a\x14assay/v1/terms.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"*\n" +
 	"\x10HoldBlobsRequest\x12\x16\n" +
 	"\x06hashes\x18\x01 \x03(\fR\x06hashes\"\x13\n" +
 	"\x11HoldBlobsResponse\"%\n" +
@@ -480,7 +490,7 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\tSumsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x11\n" +
-	"\x0fDescribeRequest\"\xfe\x01\n" +
+	"\x0fDescribeRequest\"\xb8\x02\n" +
 	"\x10DescribeResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -490,7 +500,9 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\rR\aversion\x12.\n" +
 	"\x04time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\atrouble\x18\a \x01(\tR\atrouble\x12%\n" +
-	"\x05flags\x18\b \x01(\v2\x0f.assay.v1.TermsR\x05flags2\xe4\x02\n" +
+	"\x05flags\x18\b \x01(\v2\x0f.assay.v1.TermsR\x05flags\x128\n" +
+	"\n" +
+	"write_time\x18\t \x01(\v2\x19.google.protobuf.DurationR\twriteTime2\xe4\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
 	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +
@@ -522,24 +534,26 @@ var file_assay_replica_v1_replica_proto_goTypes = []any{
 	nil,                           // 8: assay.replica.v1.CheckBookResponse.SumsEntry
 	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 	(*v1.Terms)(nil),              // 10: assay.v1.Terms
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_assay_replica_v1_replica_proto_depIdxs = []int32{
 	8,  // 0: assay.replica.v1.CheckBookResponse.sums:type_name -> assay.replica.v1.CheckBookResponse.SumsEntry
 	9,  // 1: assay.replica.v1.DescribeResponse.time:type_name -> google.protobuf.Timestamp
 	10, // 2: assay.replica.v1.DescribeResponse.flags:type_name -> assay.v1.Terms
-	0,  // 3: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
-	2,  // 4: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
-	4,  // 5: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
-	6,  // 6: assay.replica.v1.ReplicaService.Describe:input_type -> assay.replica.v1.DescribeRequest
-	1,  // 7: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
-	3,  // 8: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
-	5,  // 9: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
-	7,  // 10: assay.replica.v1.ReplicaService.Describe:output_type -> assay.replica.v1.DescribeResponse
-	7,  // [7:11] is the sub-list for method output_type
-	3,  // [3:7] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	11, // 3: assay.replica.v1.DescribeResponse.write_time:type_name -> google.protobuf.Duration
+	0,  // 4: assay.replica.v1.ReplicaService.HoldBlobs:input_type -> assay.replica.v1.HoldBlobsRequest
+	2,  // 5: assay.replica.v1.ReplicaService.ReadBlob:input_type -> assay.replica.v1.ReadBlobRequest
+	4,  // 6: assay.replica.v1.ReplicaService.CheckBook:input_type -> assay.replica.v1.CheckBookRequest
+	6,  // 7: assay.replica.v1.ReplicaService.Describe:input_type -> assay.replica.v1.DescribeRequest
+	1,  // 8: assay.replica.v1.ReplicaService.HoldBlobs:output_type -> assay.replica.v1.HoldBlobsResponse
+	3,  // 9: assay.replica.v1.ReplicaService.ReadBlob:output_type -> assay.replica.v1.ReadBlobResponse
+	5,  // 10: assay.replica.v1.ReplicaService.CheckBook:output_type -> assay.replica.v1.CheckBookResponse
+	7,  // 11: assay.replica.v1.ReplicaService.Describe:output_type -> assay.replica.v1.DescribeResponse
+	8,  // [8:12] is the sub-list for method output_type
+	4,  // [4:8] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_replica_proto_init() }

@@ -26,6 +26,8 @@ type coordinatorJSON struct {
 	Trouble   string `json:"trouble"`
 	// ClockSkew is how many seconds the coordinator's clock is ahead of the leader's, or nil if that is not known.
 	ClockSkew *int64 `json:"clock_skew_seconds"`
+	// WriteSeconds is how long a write to the coordinator's Raft log takes, or nil if that is not known.
+	WriteSeconds *float64 `json:"write_seconds"`
 }
 
 // newCoordinatorJSON converts a coordinator from the API for printing.
@@ -36,6 +38,9 @@ func newCoordinatorJSON(c *assayv1.Coordinator) coordinatorJSON {
 	if skew := c.GetClockSkew(); skew != nil {
 		entry.ClockSkew = &skew.Seconds
 	}
+	if took := c.GetWriteTime().AsDuration(); took > 0 {
+		entry.WriteSeconds = new(took.Seconds())
+	}
 	return entry
 }
 
@@ -43,6 +48,8 @@ func newCoordinatorJSON(c *assayv1.Coordinator) coordinatorJSON {
 func (c coordinatorJSON) state(leader string) string {
 	// Less skew than this may be only the time that an answer took.
 	const leastSkew = 2 * time.Second
+	// Every change to the cluster waits for two such writes, one after the other.
+	const slowWrite = 100 * time.Millisecond
 	state := "unreachable"
 	switch {
 	case c.Addr == leader:
@@ -54,6 +61,9 @@ func (c coordinatorJSON) state(leader string) string {
 	}
 	if c.Joining {
 		state += ", with no vote until assay cluster add has finished"
+	}
+	if c.WriteSeconds != nil && *c.WriteSeconds >= slowWrite.Seconds() {
+		state += fmt.Sprintf(", with a slow disk: a write to its log takes %.0f ms", 1000**c.WriteSeconds)
 	}
 	if c.ClockSkew == nil {
 		return state

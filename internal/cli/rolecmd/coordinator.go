@@ -67,6 +67,8 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	f.StringSliceVar(&peers, "peers", nil,
 		"every coordinator as `ID=HOST:PORT`,..., the same on each (default a group of one)")
 	f.BoolVar(&c.Joining, "joining", false, "form no group, and wait for assay cluster add")
+	f.Var((*app.Span)(&c.ElectionTimeout), "election-timeout",
+		"how long a leader may be silent before it is replaced, the same on each (default 2s)")
 	f.StringVar(&c.S3.URL, "s3", "", "keep blobs in the bucket at this `URL`, such as https://HOST/BUCKET")
 	f.StringVar(&c.S3.LoginFile, "s3-login", "",
 		"a `file` with the bucket's ACCESS_KEY:SECRET_KEY (default AWS's usual chain)")

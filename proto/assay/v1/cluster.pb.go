@@ -259,7 +259,10 @@ type Coordinator struct {
 	// Why the coordinator takes no part in the group although it answers, or empty if there is no such trouble.
 	Trouble string `protobuf:"bytes,5,opt,name=trouble,proto3" json:"trouble,omitempty"`
 	// How far the coordinator's clock is ahead of the leader's, to the second. The field is unset if the skew is unknown.
-	ClockSkew     *durationpb.Duration `protobuf:"bytes,6,opt,name=clock_skew,json=clockSkew,proto3" json:"clock_skew,omitempty"`
+	ClockSkew *durationpb.Duration `protobuf:"bytes,6,opt,name=clock_skew,json=clockSkew,proto3" json:"clock_skew,omitempty"`
+	// The median time of the latest writes to the coordinator's Raft log, each of which syncs its disk twice. The field
+	// is unset or zero if the time is unknown.
+	WriteTime     *durationpb.Duration `protobuf:"bytes,7,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +335,13 @@ func (x *Coordinator) GetTrouble() string {
 func (x *Coordinator) GetClockSkew() *durationpb.Duration {
 	if x != nil {
 		return x.ClockSkew
+	}
+	return nil
+}
+
+func (x *Coordinator) GetWriteTime() *durationpb.Duration {
+	if x != nil {
+		return x.WriteTime
 	}
 	return nil
 }
@@ -1190,7 +1200,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\x12.\n" +
 	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12%\n" +
 	"\x0ebucket_trouble\x18\n" +
-	" \x01(\tR\rbucketTrouble\"\xbd\x01\n" +
+	" \x01(\tR\rbucketTrouble\"\xf7\x01\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
@@ -1198,7 +1208,9 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\ajoining\x18\x04 \x01(\bR\ajoining\x12\x18\n" +
 	"\atrouble\x18\x05 \x01(\tR\atrouble\x128\n" +
 	"\n" +
-	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\"\xa1\x06\n" +
+	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\x128\n" +
+	"\n" +
+	"write_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\twriteTime\"\xa1\x06\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1321,33 +1333,34 @@ var file_assay_v1_cluster_proto_depIdxs = []int32{
 	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
 	18, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
 	19, // 3: assay.v1.Coordinator.clock_skew:type_name -> google.protobuf.Duration
-	20, // 4: assay.v1.Peer.role:type_name -> assay.v1.Role
-	21, // 5: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
-	22, // 6: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	23, // 7: assay.v1.Peer.activity:type_name -> assay.v1.PeerActivity
-	24, // 8: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	25, // 9: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
-	0,  // 10: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 11: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 12: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 13: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
-	10, // 14: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	12, // 15: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	14, // 16: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	16, // 17: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 18: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 19: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 20: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 21: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
-	11, // 22: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	13, // 23: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	15, // 24: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	17, // 25: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	18, // [18:26] is the sub-list for method output_type
-	10, // [10:18] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	19, // 4: assay.v1.Coordinator.write_time:type_name -> google.protobuf.Duration
+	20, // 5: assay.v1.Peer.role:type_name -> assay.v1.Role
+	21, // 6: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
+	22, // 7: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	23, // 8: assay.v1.Peer.activity:type_name -> assay.v1.PeerActivity
+	24, // 9: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	25, // 10: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
+	0,  // 11: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 12: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	6,  // 13: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	8,  // 14: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
+	10, // 15: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	12, // 16: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	14, // 17: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	16, // 18: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 19: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 20: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	7,  // 21: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	9,  // 22: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
+	11, // 23: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	13, // 24: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	15, // 25: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	17, // 26: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	19, // [19:27] is the sub-list for method output_type
+	11, // [11:19] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }
