@@ -168,6 +168,16 @@ func (m *Model) UseWeights(file []byte) error {
 // load finds in the file every tensor that is not skipped, and records it in m.loaded. advice is appended to an error
 // about one of those tensors.
 func (m *Model) load(s safetensors, skipped []bool, advice string) (err error) {
+	var wanted []string
+	for i, t := range m.Tensors {
+		if !skipped[i] {
+			wanted = append(wanted, t.Name)
+		}
+	}
+	s, err = s.unwrapped(wanted)
+	if err != nil {
+		return err
+	}
 	for _, b := range m.Buffers {
 		t, err := s.tensor(b.Name, b.Shape)
 		if err == nil && t.Element == b.Element && !bytes.Equal(t.data, b.Data) {

@@ -38,6 +38,16 @@ func (b *builder) image() (channels, height, width int, err error) {
 // so on), ReLU and 2x2 max-pooling. An MLP with the Hidden layers follows.
 type CNN struct{ Channels, Hidden []int }
 
+// tooSmall returns the error for images that the network's pooling would shrink to nothing.
+func (c CNN) tooSmall(shape []int) error {
+	const mostChannels = 4
+	if shape[0] > mostChannels && shape[2] <= mostChannels {
+		return fmt.Errorf("the rows have the shape %v, which looks like [height width channels], and the model takes "+
+			"[channels height width]; read the dataset with channels_last set to true", shape)
+	}
+	return fmt.Errorf("images of shape %v are too small to be halved %d times", shape, len(c.Channels))
+}
+
 func (c CNN) build(b *builder, outputs int) error {
 	channels, height, width, err := b.image()
 	if err != nil {
@@ -47,7 +57,7 @@ func (c CNN) build(b *builder, outputs int) error {
 	for i, filters := range c.Channels {
 		height, width = height/2, width/2
 		if min(height, width) == 0 {
-			return fmt.Errorf("images of shape %v are too small to be halved %d times", b.Data.Shape, len(c.Channels))
+			return c.tooSmall(b.Data.Shape)
 		}
 		name, from := fmt.Sprint("conv", i+1), byFanIn(9*channels)
 		weight := b.parameter(name+".weight", from, filters, channels, 3, 3)

@@ -26,7 +26,10 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 	for i := range fields.Len() {
 		names = append(names, string(fields.Get(i).Name()))
 	}
-	if node.Kind != yaml.MappingNode {
+	if field := fields.ByName(protoreflect.Name(node.Value)); node.Kind == yaml.ScalarNode && isChoice(field) {
+		m.Mutable(field) // A bare word, as in "encoding: int8", means "encoding: {int8: {}}".
+		return nil
+	} else if node.Kind != yaml.MappingNode {
 		return &jobspec.Error{Field: path, Problem: "must be a mapping, " + example(node, names)}
 	}
 	entries, err := yamlfile.KnownEntries(node, names, func(key string) string {
@@ -53,6 +56,13 @@ func (f *File) decodeMessage(node *yaml.Node, m protoreflect.Message, path strin
 		}
 	}
 	return nil
+}
+
+// isChoice reports whether a field is one of several alternatives that each have a mapping of settings, as the
+// encodings are. field may be nil.
+func isChoice(field protoreflect.FieldDescriptor) bool {
+	return field != nil && field.Message() != nil && field.ContainingOneof() != nil &&
+		!field.ContainingOneof().IsSynthetic()
 }
 
 // noteLine records the line of an entry of the mapping at path, and returns the entry's own path.

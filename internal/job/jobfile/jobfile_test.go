@@ -19,6 +19,8 @@ func TestSpellingsOfOneJob(t *testing.T) {
 	for name, text := range map[string]string{
 		"blocks": "dataset:\n  name: mnist-small\nmodel:\n  linear:\n" +
 			"batch_size: 1_000\noptimizer:\n  sgd:\n    lr: 1e-3\n",
+		"bare words": "dataset: {name: mnist-small}\nmodel: linear\nbatch_size: 1000\noptimizer: sgd\n" +
+			"encoding: float32\nschedule: constant\n",
 		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(
 			"---\n# a job\n"+least+"batch_size: 1e3\noptimizer: {sgd: {}}\n", "\n", "\r\n"),
 		"JSON": "{\n\t\"dataset\": {\"name\": \"mnist-small\"}, \"model\": {\"linear\": {}}, " +
@@ -68,7 +70,8 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"", "job.yaml: dataset: is required"},
 		{"dataset: {name: mnist-small}", "job.yaml: model: is required"},
-		{"dataset: {name: a}\nmodel: mlp", ":2: model: must be a mapping, such as {mlp: {}}"},
+		{least + "encoding: int9", ":3: encoding: must be a mapping, with keys among"},
+		{"dataset: {name: a}\nmodel: onnx", ":2: model.onnx"},
 		{"dataset: {name: a}\nmodel: {mlp: {hidden: 128}}", ":2: model.mlp.hidden: must be a list, such as [128]"},
 		{"dataset: {name: a}\nmodel: {mlp: {hidden: [0]}}", ":2: model.mlp.hidden: is 0"},
 		{"dataset: {name: a}\nmodel: {pretrained: ada/tiny}", "must be a mapping, such as {source: ada/tiny}"},
