@@ -7,19 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/url"
+	"os"
 	"path"
+	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/assay/assay/internal/data/ingest/fetch"
 	"github.com/assay/assay/internal/data/ingest/unpack"
-	"github.com/assay/assay/internal/sys/httpcall"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // ErrDownload marks a download that failed because of the network or the server, and not because of the user.
-var ErrDownload = errors.New("the download failed")
+var ErrDownload = fetch.ErrFailed
 
 // stallLimit is how long a download may go without receiving a byte. A slow download has no overall time limit.
 var stallLimit = time.Minute
@@ -79,29 +80,38 @@ func (r *reading) list() (files []unpack.File, err error) {
 	return files, nil
 }
 
-func (r *reading) download(address string) (file unpack.File, _ error) {
-	failed := func(err error) error {
-		return fmt.Errorf("%w: %w; try again, or download the file yourself", ErrDownload, err)
-	}
-	request, err := http.NewRequestWithContext(r.ctx, http.MethodGet, address, nil)
+// download brings a URL into the user's cache, and returns the file.
+func (r *reading) download(address string) (unpack.File, error) {
+	u, err := url.Parse(address)
 	if err != nil {
 		return unpack.File{}, fmt.Errorf("the source is not a valid URL: %w", errors.Unwrap(err))
 	}
-	// The checksum covers the file as it is published, so the HTTP client must not decompress the response.
-	request.Header.Set("Accept-Encoding", "identity")
-	request.Close = true
-	caller := httpcall.Caller{Client: http.DefaultClient, StallLimit: stallLimit, Failed: failed}
-	err = caller.Do(request, func(response *http.Response) (err error) {
-		if response.StatusCode >= http.StatusInternalServerError {
-			return failed(fmt.Errorf("the server answered %s", response.Status))
-		} else if response.StatusCode != http.StatusOK {
-			return fmt.Errorf("the server answered %s; check the address, "+
-				"or download the file yourself if it needs a login", response.Status)
-		}
-		_, name := path.Split(request.URL.Path)
-		size := max(response.ContentLength, 0)
-		file, err = r.files.Receive(cmp.Or(name, "download"), response.Body, "bytes downloaded", size)
-		return err
+	cache, err := r.downloadFolder()
+	if err != nil {
+		return unpack.File{}, err
+	}
+	file, err := fetch.File(r.ctx, fetch.Request{
+		URL: address, Checksum: checksum(r.Spec), Cache: cache, MaxBytes: unpack.MaxBytes, StallLimit: stallLimit,
+		Progress: r.Progress, Note: r.note,
 	})
-	return file, err
+	if err != nil {
+		return unpack.File{}, err
+	}
+	_, name := path.Split(u.Path)
+	return r.files.Adopt(cmp.Or(name, "download"), file)
+}
+
+// downloadFolder returns the folder that keeps downloads. A user who has no cache, as in a read-only container, gets a
+// temporary folder.
+func (r *reading) downloadFolder() (string, error) {
+	cache, err := os.UserCacheDir()
+	cache = filepath.Join(cache, "assay", "downloads")
+	if err == nil {
+		err = os.MkdirAll(cache, 0o700)
+	}
+	if err == nil {
+		return cache, nil
+	}
+	r.note("the download is not kept, since there is no folder for a cache: %v", err)
+	return r.files.TempFolder()
 }

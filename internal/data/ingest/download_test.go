@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,6 +17,8 @@ import (
 
 func TestDownloads(t *testing.T) {
 	packed := zipped([]byte(flowers()))
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Setenv("HOME", t.TempDir())
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/moved":
@@ -51,6 +54,16 @@ func TestDownloads(t *testing.T) {
 	if want := fmt.Sprint("bytes downloaded ", len(packed), len(packed)); !slices.Contains(progress, want) {
 		t.Errorf("%q lacks %q", progress, want)
 	}
+	equal(t, "true", len(must(filepath.Glob(filepath.Join(must(os.UserCacheDir()), "assay/downloads/*.data")))) > 0)
+
+	temp := t.TempDir()
+	for name, value := range map[string]string{"XDG_CACHE_HOME": "", "HOME": "", "TMPDIR": temp} {
+		t.Setenv(name, value)
+	}
+	uncached := read(t, server.URL+"/moved", "")
+	equal(t, "true true []", uncached.Hash() == want.Hash(), strings.Contains(uncached.notes, "is not kept"),
+		must(os.ReadDir(temp)))
+
 	defer func(limit time.Duration) { stallLimit = limit }(stallLimit)
 	stallLimit = 20 * time.Millisecond
 	refused(t, server.URL+"/stalled", "", "sent nothing for")

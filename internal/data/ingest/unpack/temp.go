@@ -21,6 +21,30 @@ func (s *Source) Temp() (*os.File, error) {
 	return file, nil
 }
 
+// TempFolder returns an empty temporary folder, which is removed when the source is closed.
+func (s *Source) TempFolder() (string, error) {
+	folder, err := os.MkdirTemp("", "assay-ingest-*")
+	if err == nil {
+		s.closers = append(s.closers, tempFolder(folder))
+	}
+	return folder, err
+}
+
+type tempFolder string
+
+func (f tempFolder) Close() error { return os.RemoveAll(string(f)) }
+
+// Adopt returns an open file under another name. The source closes the file.
+func (s *Source) Adopt(name string, file *os.File) (File, error) {
+	s.closers = append(s.closers, file)
+	info, err := file.Stat()
+	if err != nil {
+		return File{}, err
+	}
+	s.admit(info.Size())
+	return File{Name: name, size: info.Size(), source: s, home: &heap{file}}, nil
+}
+
 type namedTemp struct{ *os.File }
 
 func (t namedTemp) Close() error {
@@ -28,7 +52,7 @@ func (t namedTemp) Close() error {
 	return os.Remove(t.Name())
 }
 
-// Receive copies a stream that can be read only once, such as a download, to a temporary file. what names the bytes
+// Receive copies a stream that can be read only once, such as a pipe, to a temporary file. what names the bytes
 // in progress reports, and size is 0 if the stream's length is unknown.
 func (s *Source) Receive(name string, r io.Reader, what string, size int64) (File, error) {
 	tooLarge := fmt.Errorf("the file has more than %d bytes, which is the limit", int64(MaxBytes))
