@@ -63,6 +63,7 @@ func (a *commands) readJob(ctx context.Context, path string, access jobinput.Acc
 		}
 	} else if spec := file.Spec; spec.GetDataset().GetSource() != "" {
 		source := ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())}
+		source.TakesImages = spec.GetModel().GetCnn() != nil || spec.GetModel().GetResnet() != nil
 		f.Data, err = datacmd.ReadData(ctx, a.App, source)
 	}
 	return file, f, err

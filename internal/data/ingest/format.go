@@ -50,7 +50,7 @@ var (
 		},
 		{
 			name: "images", noun: "a folder of images", claims: claimsImages, open: (*reading).openImages,
-			options: "resize channels skip_unreadable",
+			options: imageOptions,
 		},
 		tableFormat,
 		textFormat,
@@ -113,6 +113,9 @@ func (r *reading) claimant(files []unpack.File) (found *format, err error) {
 				found.noun, f.noun, found.name, f.name)
 		}
 		found = f
+	}
+	if found == nil {
+		return r.imagesByContent(files)
 	}
 	return found, nil
 }
@@ -202,8 +205,7 @@ func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 	case len(files) == 0:
 		return nil, errors.New("the source holds no table or text; " + otherSources)
 	case !slices.ContainsFunc(files, func(f unpack.File) bool { return !hasImageName(f) }):
-		return nil, errors.New("images need a folder for each class, and at least two classes, " +
-			"as in photos/cat/1.png and photos/dog/2.png")
+		return nil, errNoClasses
 	case slices.ContainsFunc(files, func(f unpack.File) bool {
 		return strings.HasSuffix(f.Name, "xl/workbook.xml") || f.Name == "content.xml"
 	}):
@@ -238,7 +240,9 @@ func (r *reading) checkContent(f unpack.File) error {
 		return fmt.Errorf("%s: %w", f.Name, err)
 	}
 	if r.Spec.GetFormat() == textFormat.name {
-		if r.Spec.Charset == nil && looksBinary(charset.Text(head)) {
+		if table.IsParquet(head) {
+			return fmt.Errorf("%s is a Parquet file, whose own bytes are not text; remove format", f.Name)
+		} else if r.Spec.Charset == nil && looksBinary(charset.Text(head)) {
 			return fmt.Errorf("%s looks like binary data; %s; to train on its bytes, set charset to utf-8",
 				f.Name, utf16Remedy)
 		}

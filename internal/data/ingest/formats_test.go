@@ -87,7 +87,7 @@ func TestBadImageFolders(t *testing.T) {
 	for want, bad := range map[string][]byte{
 		"cannot be decoded as a PNG":  good[:len(good)-20],
 		"it looks like a web page":    []byte("<html>gone"),
-		"the file is a GIF image":     []byte("GIF89a"),
+		"cannot be decoded as a GIF":  []byte("GIF89a"),
 		"claims 65535 x 65535 pixels": huge,
 	} {
 		folder := idxtest.Folder(t, files{"a/1.png": good, "b/1.png": good, "b/2.png": bad})
@@ -99,7 +99,7 @@ func TestBadImageFolders(t *testing.T) {
 		"1 2":                             "a folder for each class",
 		"cats/1 cats/2":                   "at least two classes",
 		"train/1 test/1":                  "its images have no labels",
-		"train/a/1 train/b/1 test/1":      "test/ has no folder for each class",
+		"train/a/1 train/b/1 val/1":       "val/ has no folder for each class",
 		"train/a/1 train/b/1 test/B/1":    "test/B/ is a class that has no training images",
 		"train/a/1 train/b/1 more/a/1":    "rename or remove more",
 		"one/a/1 one/b/1 two/a/1 two/b/1": "not clear which are the classes",

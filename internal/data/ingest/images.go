@@ -3,12 +3,9 @@ package ingest
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/assay/assay/internal/data/ingest/picture"
 	"github.com/assay/assay/internal/data/ingest/unpack"
@@ -16,136 +13,205 @@ import (
 )
 
 // Images are decoded in parallel, one batch at a time. A batch ends when it reaches batchPixels source pixels,
-// batchBytes of decoded rows, or batchImages images for each CPU.
+// batchBytes of files or of decoded rows, or batchImages images for each CPU.
 const (
 	batchPixels = 16 << 20
 	batchBytes  = 16 << 20
 	batchImages = 16
 )
 
-// An example is an image file with a valid header, together with its class and its number of pixels.
-type example struct {
-	file          *unpack.File
-	class, pixels int32
+// imageOptions lists the options of image files, whether they are labelled by their folders or by a file.
+const imageOptions = "resize channels skip_unreadable unseen_classes label_kind " +
+	"label_file image label missing delimiter decimal header skip_lines charset"
+
+// These formats hold images, and are recognised by the content of a file and not by names.
+var (
+	labelledImagesFormat = &format{noun: "images with a file of labels", open: (*reading).openImages, options: imageOptions}
+	imageShardsFormat    = &format{
+		noun: "images in Parquet files", open: (*reading).openImageShards,
+		options: "resize channels skip_unreadable unseen_classes label_kind image label missing",
+	}
+)
+
+// imagesByContent returns the format of a source that has images in Parquet files, or a file that labels its images.
+// It returns nil for any other source. The options ignore and categorical show that a table is meant.
+func (r *reading) imagesByContent(files []unpack.File) (_ *format, err error) {
+	if r.Spec.Format != nil && r.Spec.GetFormat() != "images" || len(r.Spec.Ignore)+len(r.Spec.Categorical) > 0 {
+		return nil, nil
+	}
+	r.imageShards, err = openImageShards(files, r.Spec.Image)
+	if err != nil || len(r.imageShards) > 0 {
+		return imageShardsFormat, err
+	} else if len(filter(files, hasImageName)) == 0 && r.Spec.LabelFile == nil {
+		return nil, nil
+	}
+	r.album, err = r.openAlbum(files)
+	if err != nil || len(r.album.labelFiles) > 0 {
+		return labelledImagesFormat, err
+	}
+	return nil, nil
 }
 
-// An imageSurvey collects what the headers of all images say, before any image is decoded.
+// An example is an image file with its label, which is the number of a class or a real value.
+type example struct {
+	file  unpack.File
+	label float32
+}
+
+// An exampleStream calls visit with each example of a split. It gives the same examples each time that it is called.
+type exampleStream func(visit func(example) error) error
+
+// An imageSet is the labelled images of a source, in any layout.
+type imageSet struct {
+	classes []string                        // nil for real labels
+	splits  [dataset.Test + 1]exampleStream // nil for a split that the source lacks
+	count   int                             // the number of examples in all splits
+}
+
+// An imageSurvey collects what the headers of all images say, before any row is made.
 type imageSurvey struct {
-	examples   [dataset.Test + 1][]example
+	pixels     [dataset.Test + 1][]int32 // the number of pixels in each example, or 0 if it cannot be read
+	readable   [dataset.Test + 1]int
 	counts     map[[2]int]int // the number of images of each height and width
 	instances  []string       // one example of each of the first two sizes, for an error message
 	channels   int
 	total      int
+	span       picture.Span // the samples of the 16-bit images
+	paged      tally        // the files that hold more than one image
 	unreadable []unpack.File
 }
 
-func (r *reading) openImages(files []unpack.File) (*source, error) {
-	splits, err := classFolders(files)
-	if err != nil {
-		return nil, err
+// A tally counts files or rows, and remembers the name of the first for a message.
+type tally struct {
+	count int
+	first string
+}
+
+func (t *tally) add(name string) {
+	if t.count == 0 {
+		t.first = name
 	}
-	classes := slices.Sorted(maps.Keys(splits[dataset.Train]))
-	survey := &imageSurvey{counts: map[[2]int]int{}}
-	strays := len(files)
-	for split, folders := range splits {
-		for _, name := range slices.Sorted(maps.Keys(folders)) {
-			class, found := slices.BinarySearch(classes, name)
-			if !found {
-				return nil, fmt.Errorf("%s is a class that has no training images%s; rename or remove it",
-					folders[name].path, nearClass(name, classes))
-			} else if !utf8.ValidString(name) {
-				return nil, fmt.Errorf("the name of the class %q is not UTF-8; rename its folder", name)
-			}
-			for i := range folders[name].files {
-				if f := &folders[name].files[i]; isImage(*f) {
-					strays--
-					e := example{file: f, class: int32(class)}
-					if err := r.surveyImage(survey, split, e, len(files)); err != nil {
-						return nil, err
-					}
-				}
-			}
-		}
-	}
-	if strays > 0 || len(survey.unreadable) > 0 {
-		lost := append(strayData(files, survey), survey.unreadable...)
-		const remedy = "convert them to PNG or JPEG in their class's folder, or move them away"
-		beside := fmt.Sprintf("beside %d images", survey.total)
-		if err := r.checkPassedOver(lost, survey.total, beside, remedy); err != nil {
+	t.count++
+}
+
+func (t *tally) String() string { return fmt.Sprintf("%d of them, such as %s", t.count, t.first) }
+
+// readImages surveys a set of images, and returns it as a source of rows.
+func (r *reading) readImages(set imageSet) (*source, error) {
+	survey := &imageSurvey{counts: map[[2]int]int{}, span: picture.NoSpan}
+	for split, each := range set.splits {
+		if each == nil {
+			continue
+		} else if err := each(func(e example) error { return r.surveyImage(survey, split, e, set.count) }); err != nil {
 			return nil, err
 		}
 	}
-	if strays > 0 {
-		r.note("files that are not images in a class's folder are passed over: %d of them", strays)
+	beside := fmt.Sprintf("beside %d images", survey.total)
+	if err := r.checkPassedOver(survey.unreadable, survey.total, beside, "convert them to PNG"); err != nil {
+		return nil, err
 	}
 	shape, err := r.chooseShape(survey)
 	if err != nil {
 		return nil, err
 	}
+	levels := survey.span.Levels()
+	if levels != nil {
+		r.note("the samples of the 16-bit images lie from %d to %d, so %d is read as black and %d as white",
+			survey.span.Low, survey.span.High, levels[0], levels[1])
+	}
+	if survey.paged.count > 0 {
+		r.note("only the first image is read from files of several frames or pages: %s", &survey.paged)
+	}
 	src := &source{layout: dataset.Layout{
-		Shape: []int{shape.Channels, shape.Height, shape.Width}, Storage: dataset.Pixels, Classes: classes, Targets: 1,
+		Shape: []int{shape.Channels, shape.Height, shape.Width}, Storage: dataset.Pixels, Classes: set.classes,
+		Targets: 1, Levels: levels,
 	}}
-	for split, examples := range survey.examples {
-		if splits[split] != nil {
-			src.splits[split] = rowStream{len(examples), func(emit func([]byte) error) error {
-				return r.decodeAll(examples, shape, emit)
+	for split, each := range set.splits {
+		if each != nil {
+			src.splits[split] = rowStream{survey.readable[split], func(emit func([]byte) error) error {
+				return r.decodeAll(each, survey.pixels[split], shape, levels, emit)
 			}}
 		}
 	}
 	return src, nil
 }
 
-func measureImage(f unpack.File) (picture.Shape, error) {
+func measureImage(f unpack.File) (picture.Header, error) {
 	file, err := f.Open()
 	if err != nil {
-		return picture.Shape{}, err
+		return picture.Header{}, err
 	}
 	defer file.Close()
-	shape, err := picture.Measure(file.Reader)
+	header, err := picture.Measure(file.Reader)
 	if errors.Is(err, picture.ErrNotImage) {
 		head, _ := file.Peek(512)
 		what, _, _ := strings.Cut(resemblance(head, ""), ";")
-		err = fmt.Errorf("the file is not a PNG or JPEG image: it looks like %s", what)
+		err = fmt.Errorf("the file is not a %s image: it looks like %s", picture.Readable, what)
 	}
-	return shape, err
+	return header, err
 }
 
-func decodeImage(dst []byte, shape picture.Shape, f unpack.File) error {
+func decodeImage(dst []byte, shape picture.Shape, levels picture.Levels, f unpack.File) error {
 	file, err := f.Open()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return picture.Decode(dst, shape, file.Reader)
+	return picture.Decode(dst, shape, levels, file.Reader)
+}
+
+// includeSamples widens a span to the samples of a 16-bit image.
+func includeSamples(span *picture.Span, f unpack.File) error {
+	file, err := f.Open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return span.Include(file.Reader)
+}
+
+// imageRemedy returns the advice to append to the error for an image, unless that error has advice of its own.
+func imageRemedy(cause error) string {
+	if errors.As(cause, new(picture.VariantError)) {
+		return ""
+	}
+	return "; replace or remove it"
 }
 
 // unreadable handles an image that cannot be read. If skip_unreadable is set, it notes the image and returns nil.
 // Otherwise it returns the error to show to the user.
-func (r *reading) unreadable(f *unpack.File, cause error) error {
+func (r *reading) unreadable(name string, cause error) error {
 	if err := r.ctx.Err(); err != nil {
 		return err
 	} else if !r.Spec.GetSkipUnreadable() {
-		return fmt.Errorf("%s: %w; convert or remove it, or set skip_unreadable", f.Name, cause)
+		return fmt.Errorf("%s: %w%s, or set skip_unreadable", name, cause, imageRemedy(cause))
 	}
-	r.note("%s is passed over: %v", f.Name, cause)
+	r.note("%s is passed over: %v", name, cause)
 	return nil
 }
 
-func (r *reading) surveyImage(s *imageSurvey, split int, e example, files int) error {
-	shape, err := measureImage(*e.file)
-	if err != nil {
-		s.unreadable = append(s.unreadable, *e.file)
-		return r.unreadable(e.file, err)
+func (r *reading) surveyImage(s *imageSurvey, split int, e example, count int) error {
+	header, err := measureImage(e.file)
+	if err == nil && header.Deep && !s.span.IsWide() {
+		err = includeSamples(&s.span, e.file)
 	}
-	e.pixels = int32(shape.Height * shape.Width)
-	s.examples[split], s.channels = append(s.examples[split], e), max(s.channels, shape.Channels)
-	size := [2]int{shape.Height, shape.Width}
+	if err != nil {
+		s.unreadable, s.pixels[split] = append(s.unreadable, unpack.File{Name: e.file.Name}), append(s.pixels[split], 0)
+		return r.unreadable(e.file.Name, err)
+	}
+	if header.HasPages {
+		s.paged.add(e.file.Name)
+	}
+	s.pixels[split] = append(s.pixels[split], int32(header.Height*header.Width))
+	s.channels = max(s.channels, header.Channels)
+	size := [2]int{header.Height, header.Width}
 	s.counts[size]++
 	if s.counts[size] == 1 && len(s.counts) <= 2 {
-		s.instances = append(s.instances, fmt.Sprintf("%s is %d x %d", e.file.Name, shape.Height, shape.Width))
+		s.instances = append(s.instances, fmt.Sprintf("%s is %d x %d", e.file.Name, header.Height, header.Width))
 	}
+	s.readable[split]++
 	s.total++
-	return r.step("images found", int64(s.total), int64(files))
+	return r.step("images found", int64(s.total), int64(count))
 }
 
 // chooseShape returns the shape in which images are stored: the size that the resize option gives, or else the size
@@ -175,38 +241,60 @@ func (r *reading) chooseShape(s *imageSurvey) (picture.Shape, error) {
 	return shape, nil
 }
 
-// decodeAll decodes the images in parallel, and emits their rows in the order of examples.
-func (r *reading) decodeAll(examples []example, shape picture.Shape, emit func([]byte) error) error {
-	rowBytes, cpus := shape.Bytes()+4, runtime.GOMAXPROCS(0)
-	most := max(min(batchBytes/rowBytes, batchImages*cpus), 1)
+// decodeAll decodes a split's images in parallel, and emits their rows in order. pixels is the survey's list for the
+// split.
+func (r *reading) decodeAll(each exampleStream, pixels []int32, shape picture.Shape, levels picture.Levels,
+	emit func([]byte) error) error {
+	rowBytes := shape.Bytes() + 4
+	most := max(min(batchBytes/rowBytes, batchImages*runtime.GOMAXPROCS(0)), 1)
 	rows, failures := make([]byte, most*rowBytes), make([]error, most)
-	var damaged []unpack.File
-	total := len(examples)
-	for len(examples) > 0 {
+	var (
+		batch                 []example
+		heldPixels, heldBytes int64
+		damaged               []unpack.File
+		decoded               int
+	)
+	flush := func() error {
 		var decoders sync.WaitGroup
-		n := 0
-		for pixels := 0; n < min(most, len(examples)); n++ {
-			pixels += int(examples[n].pixels)
-			if n > 0 && pixels > batchPixels {
-				break
-			}
-			e, row, failure := examples[n], rows[n*rowBytes:][:rowBytes], &failures[n]
-			setFloat(row[shape.Bytes():], 0, float32(e.class))
-			decoders.Go(func() { *failure = decodeImage(row, shape, *e.file) })
+		for i, e := range batch {
+			row := rows[i*rowBytes:][:rowBytes]
+			setFloat(row[shape.Bytes():], 0, e.label)
+			decoders.Go(func() { failures[i] = decodeImage(row, shape, levels, e.file) })
 		}
 		decoders.Wait()
-		for i, err := range failures[:n] {
+		for i, err := range failures[:len(batch)] {
 			if err != nil {
-				damaged = append(damaged, *examples[i].file)
-				err = r.unreadable(examples[i].file, err)
+				damaged = append(damaged, unpack.File{Name: batch[i].file.Name})
+				err = r.unreadable(batch[i].file.Name, err)
 			} else {
+				decoded++
 				err = emit(rows[i*rowBytes:][:rowBytes])
 			}
 			if err != nil {
 				return err
 			}
 		}
-		examples = examples[n:]
+		batch, heldPixels, heldBytes = batch[:0], 0, 0
+		return nil
 	}
-	return r.checkPassedOver(damaged, total-len(damaged), "since they are damaged", "get them again")
+	err := each(func(e example) (err error) {
+		if len(pixels) == 0 {
+			return fmt.Errorf("%s changed while it was being read; try again", e.file.Name)
+		}
+		size := int64(pixels[0])
+		pixels = pixels[1:]
+		if size == 0 {
+			return nil
+		} else if len(batch) == most || heldPixels+size > batchPixels || heldBytes+e.file.Size() > batchBytes {
+			err = flush()
+		}
+		batch, heldPixels, heldBytes = append(batch, e), heldPixels+size, heldBytes+e.file.Size()
+		return err
+	})
+	if err != nil {
+		return err
+	} else if err := flush(); err != nil {
+		return err
+	}
+	return r.checkPassedOver(damaged, decoded, "since they are damaged", "get them again")
 }

@@ -38,6 +38,9 @@ type Config struct {
 	Spec *assayv1.DatasetSpec
 	// Context is the row length for plain text when Spec sets none. Zero selects the default.
 	Context int
+	// TakesImages says that the model takes images with their channels first. An array of floats whose channels are
+	// plainly last is then rearranged, as an array of bytes always is.
+	TakesImages bool
 	// GuessLabel makes Read take a table's last column as the label, with a note, when the table does not show which
 	// column is the label. Without GuessLabel, such a table is an error. The field is for callers that only preview
 	// how a table is read.
@@ -60,6 +63,9 @@ type reading struct {
 	// lone is true if the user named a single file, as the source or with the file option, rather than a folder or an
 	// archive.
 	lone bool
+	// album and imageShards hold what was learnt about a source of images while its format was being detected.
+	album       *album
+	imageShards []*imageShard
 }
 
 func newReading(ctx context.Context, c Config) *reading {

@@ -28,7 +28,7 @@ func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.La
 	source := unpack.New(ctx, func(string, int64, int64) {}).Bound(maxBytes)
 	defer source.Close()
 	var stopped error
-	p := &prediction{layout: layout, inputs: make([]float32, layout.Inputs())}
+	p := &prediction{files: source, layout: layout, inputs: make([]float32, layout.Inputs())}
 	p.visit = func(name string, inputs []float32) error {
 		stopped = ctx.Err()
 		if stopped == nil {
@@ -50,6 +50,7 @@ func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.La
 
 // A prediction holds the state of one call of Inputs.
 type prediction struct {
+	files  *unpack.Source
 	layout *dataset.Layout
 	inputs []float32
 	rows   int
@@ -72,7 +73,7 @@ func (p *prediction) fromPixels(pixels []byte) []float32 {
 func (p *prediction) takes() string {
 	switch _, isImage := imageShape(p.layout); {
 	case isImage:
-		return fmt.Sprintf("the model takes images of shape %v, as PNG or JPEG files or a uint8 array", p.layout.Shape)
+		return fmt.Sprintf("the model takes images of shape %v, as image files or a uint8 array", p.layout.Shape)
 	case p.layout.Columns != nil:
 		return fmt.Sprintf("the model takes a table of %d columns, which make %d inputs",
 			len(p.layout.Columns), p.layout.Inputs())
@@ -99,6 +100,8 @@ func (p *prediction) file(f unpack.File) error {
 			return p.array(loose[0])
 		}
 		return p.images(files)
+	case table.IsParquet(head) && p.layout.Storage == dataset.Pixels:
+		return p.images([]unpack.File{f})
 	case what != plainText && !table.IsParquet(head):
 		what, _, _ = strings.Cut(what, ";")
 		if what == binaryData && p.layout.Columns != nil {
@@ -109,30 +112,6 @@ func (p *prediction) file(f unpack.File) error {
 		return fmt.Errorf("the input is a table or a text, and %s", p.takes())
 	}
 	return table.Inputs(f, p.layout, p.visitRow)
-}
-
-func (p *prediction) images(files []unpack.File) error {
-	images := filter(files, isImage)
-	shape, ok := imageShape(p.layout)
-	if len(images) == 0 {
-		return fmt.Errorf("the input holds no images, but %s; name one table or one .npy file", listFiles(files))
-	} else if !ok || shape.Channels != 1 && shape.Channels != 3 {
-		return fmt.Errorf("%s is an image file, and the model was not trained on grey or colour images; "+
-			"it takes rows of shape %v, as a table or an array", images[0].Name, p.layout.Shape)
-	}
-	pixels := make([]byte, shape.Bytes())
-	for _, f := range images {
-		_, err := measureImage(f)
-		if err == nil {
-			err = decodeImage(pixels, shape, f)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w; convert or remove it", f.Name, err)
-		} else if err := p.visit(f.Name, p.fromPixels(pixels)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // array reads inputs from an .npy file. The array holds either many rows, or a single row without the first axis.
@@ -181,6 +160,13 @@ func (p *prediction) converter(a *npy.Array, shape []int) func(rows *npy.Rows, r
 		return nil
 	case p.layout.Storage != dataset.Pixels && fits:
 		return func(rows *npy.Rows, raw []byte) error { return rows.Floats(p.inputs, raw) }
+	case p.layout.Storage == dataset.Float32 && len(want) == 3 && slices.Equal(shape, []int{want[1], want[2], want[0]}):
+		interleaved := make([]float32, len(p.inputs)) // The array has its channels last, as the training rows had.
+		return func(rows *npy.Rows, raw []byte) error {
+			err := rows.Floats(interleaved, raw)
+			picture.Planar(p.inputs, interleaved, want[0])
+			return err
+		}
 	case p.layout.Storage != dataset.Pixels || !a.IsByte(): // Floats may or may not be divided by 255 already.
 		return nil
 	case fits:

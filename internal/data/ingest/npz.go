@@ -115,11 +115,15 @@ func unlike(a, b *npy.Array) error {
 func (r *reading) arrayLayout(x *npy.Array) (l dataset.Layout, channelsLast bool, err error) {
 	shape, told := x.Shape[1:], r.Spec.ChannelsLast != nil
 	switch {
-	case told && (!x.IsByte() || len(shape) != 3):
-		return l, false, fmt.Errorf("channels_last applies to uint8 images on four axes, and %s is %s; remove it",
+	case told && len(shape) != 3:
+		return l, false, fmt.Errorf("channels_last applies to images on four axes, and %s is %s; remove it",
 			x.Name, x.Describe())
 	case len(shape) == 0:
 		return dataset.Layout{Shape: []int{1}, Storage: dataset.Float32}, false, nil
+	case !x.IsByte() && len(shape) == 3 && r.wantsChannelsFirst(shape):
+		l = dataset.Layout{Shape: []int{shape[2], shape[0], shape[1]}, Storage: dataset.Float32}
+		r.note("%s is %s, with its channels last, so its rows are stored as %v", x.Name, x.Describe(), l.Shape)
+		return l, true, nil
 	case !x.IsByte() || len(shape) == 1 || len(shape) > 3:
 		return dataset.Layout{Shape: shape, Storage: dataset.Float32}, false, nil
 	case len(shape) == 2:
@@ -136,6 +140,15 @@ func (r *reading) arrayLayout(x *npy.Array) (l dataset.Layout, channelsLast bool
 		shape = []int{shape[2], shape[0], shape[1]}
 	}
 	return dataset.Layout{Shape: shape, Storage: dataset.Pixels}, channelsLast, nil
+}
+
+// wantsChannelsFirst reports whether the last of three axes of an array that is not uint8 must be moved to the front.
+// Such an array otherwise keeps its shape, which an ONNX model may expect.
+func (r *reading) wantsChannelsFirst(shape []int) bool {
+	if r.Spec.ChannelsLast != nil {
+		return r.Spec.GetChannelsLast()
+	}
+	return r.TakesImages && shape[0] > maxChannels && shape[2] <= maxChannels
 }
 
 func (r *reading) openArrays(files []unpack.File) (*source, error) {
@@ -249,10 +262,15 @@ func (a *arrays) rows(x, y *npy.Array, emit func([]byte) error) error {
 	}
 	defer ys.Close()
 	values := make([]float32, max(a.layout.Inputs(), a.layout.Targets))
+	planes := make([]float32, a.layout.Inputs())
 	return counted(x.Shape[0], &a.layout, func(row []byte) error {
 		raw, err := xs.Next()
 		switch {
 		case err != nil:
+		case a.channelsLast && a.layout.Storage == dataset.Float32:
+			err = xs.Floats(values[:x.Values()], raw)
+			picture.Planar(planes, values[:x.Values()], a.layout.Shape[0])
+			copy(row, codec.Bytes(planes))
 		case a.channelsLast:
 			picture.Planar(row, raw, a.layout.Shape[0])
 		case a.layout.Storage == dataset.Pixels:

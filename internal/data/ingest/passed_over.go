@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"fmt"
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -30,23 +31,26 @@ func isLeftOutData(f unpack.File) bool {
 }
 
 // sidecarExtensions lists the extensions of sidecar files, which describe images and are never images themselves.
-var sidecarExtensions = strings.Fields(".txt .csv .tsv .json .xml .xmp .aae .md .yaml .yml .html .py .ini .db")
+var sidecarExtensions = strings.Fields(".txt .csv .tsv .json .jsonl .xml .xmp .aae .md .yaml .yml .html .py .ini .db")
 
-// strayData returns the files in a folder of images that could be examples of some class, but that the survey did not
-// find. Three kinds of file are not stray: a file whose path differs from an image's only in the extension, a sidecar
-// file in any folder that has an image's name, and the first other sidecar file of each type in each folder.
-func strayData(files []unpack.File, survey *imageSurvey) []unpack.File {
+// strayData returns those of the unused files in a folder of images that could be examples of some class. Three kinds
+// of file are not stray: a file whose path differs from an image's only in the extension, a sidecar file in any folder
+// that has an image's name, and the first other sidecar file of each type in each folder.
+func strayData(unused []unpack.File, images iter.Seq[string]) []unpack.File {
 	stem := func(name string) string { return strings.TrimSuffix(name, path.Ext(name)) }
 	paths, names, described := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, examples := range survey.examples {
-		for _, e := range examples {
-			paths[stem(e.file.Name)], names[path.Base(stem(e.file.Name))] = true, true
+	for _, f := range unused { // The images may be millions, so only the names that matter are kept.
+		paths[stem(f.Name)], names[path.Base(stem(f.Name))] = false, false
+	}
+	for image := range images {
+		if _, matters := paths[stem(image)]; matters {
+			paths[stem(image)] = true
+		}
+		if _, matters := names[path.Base(stem(image))]; matters {
+			names[path.Base(stem(image))] = true
 		}
 	}
-	for _, f := range survey.unreadable {
-		paths[stem(f.Name)] = true
-	}
-	return filter(files, func(f unpack.File) bool {
+	return filter(unused, func(f unpack.File) bool {
 		isSidecar := slices.Contains(sidecarExtensions, f.Ext())
 		if paths[stem(f.Name)] || isSidecar && names[path.Base(stem(f.Name))] {
 			return false

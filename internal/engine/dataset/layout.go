@@ -47,6 +47,9 @@ type Layout struct {
 	// Offsets is empty, or has one value for each input of a table. The offset is subtracted from the input in
 	// float64, before the input is narrowed to float32. Mean and Deviation describe the inputs after that.
 	Offsets []float64 `json:"offsets,omitempty"`
+	// Levels is empty, or holds the two samples of a 16-bit image file that become the bytes 0 and 255. Without Levels,
+	// such a sample keeps its upper 8 bits.
+	Levels []int `json:"levels,omitempty"`
 	// Vocabulary is above every id in a dataset of tokens, and is 0 for other datasets.
 	Vocabulary int `json:"vocabulary,omitempty"`
 	// Fields, unless empty, cuts a row's inputs into named tensors. Only such a dataset may have no labels.
@@ -141,6 +144,8 @@ func (l *Layout) Validate() error {
 	case columns != 0 && (columns != l.Inputs() || len(l.Shape) != 1) ||
 		len(l.Mean) != columns || len(l.Deviation) != columns:
 		return errors.New("a table must have a column, a mean and a deviation for each input")
+	case l.Levels != nil && (len(l.Levels) != 2 || !slices.IsSorted([]int{0, l.Levels[0], l.Levels[1], 1 << 17})):
+		return errors.New("the levels of 16-bit images must be two samples in rising order")
 	case l.Offsets != nil && len(l.Offsets) != columns:
 		return errors.New("only a table may have offsets, and it must have one for each input")
 	case slices.ContainsFunc(l.Offsets, func(offset float64) bool { return !(math.Abs(offset) <= math.MaxFloat32) }):

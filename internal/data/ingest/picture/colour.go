@@ -20,16 +20,21 @@ func rgbRows(at pixelReader, width int) rowReader {
 	}
 }
 
-// shown returns a reader of an image's colours with any transparency flattened. 16-bit samples keep their upper 8 bits.
-func shown(img image.Image) pixelReader {
+// shown returns a reader of an image's colours with any transparency flattened.
+func shown(img image.Image, levels Levels) pixelReader {
 	at := func(x, y int) color.NRGBA { return straight(img.At(x, y)) }
+	if len(levels) > 0 && isDeep(img.ColorModel()) {
+		at = func(x, y int) color.NRGBA { return levels.narrow(img.At(x, y)) }
+	}
 	switch m := img.(type) {
 	case *image.Gray:
 		return func(x, y int) (r, g, b byte) { v := m.Pix[y*m.Stride+x]; return v, v, v }
-	case *image.RGBA: // The decoders use this type only for opaque images.
-		return func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
+	case *image.RGBA:
+		if m.Opaque() {
+			return func(x, y int) (r, g, b byte) { p := m.Pix[y*m.Stride+4*x:]; return p[0], p[1], p[2] }
+		}
 	case *image.YCbCr:
-		return fromYCbCr(m)
+		return fromYCbCr(m, color.YCbCrToRGB)
 	case *image.NRGBA:
 		at = m.NRGBAAt
 	}
@@ -66,7 +71,7 @@ func isWhiteDrawing(at func(x, y int) color.NRGBA, height, width int) bool {
 	return drawn
 }
 
-// straight returns a colour in non-premultiplied form.
+// straight returns a colour in non-premultiplied form. 16-bit samples keep their upper 8 bits.
 func straight(c color.Color) color.NRGBA {
 	switch c := c.(type) {
 	case color.NRGBA:
@@ -74,14 +79,13 @@ func straight(c color.Color) color.NRGBA {
 	case color.NRGBA64:
 		return color.NRGBA{byte(c.R >> 8), byte(c.G >> 8), byte(c.B >> 8), byte(c.A >> 8)}
 	}
-	r, g, b, a := c.RGBA() // The decoders use every other colour type only for opaque pixels.
-	return color.NRGBA{byte(r >> 8), byte(g >> 8), byte(b >> 8), byte(a >> 8)}
+	return color.NRGBAModel.Convert(c).(color.NRGBA)
 }
 
 // fromYCbCr returns a reader of a YCbCr image as RGB. Chroma that is stored at half size is interpolated, with
 // weights of 3 to 1 on each halved axis. Other JPEG decoders do the same, and the model may later be given their
 // pixels.
-func fromYCbCr(m *image.YCbCr) pixelReader {
+func fromYCbCr(m *image.YCbCr, toRGB func(y, cb, cr byte) (r, g, b byte)) pixelReader {
 	ratio, lastX, lastY := m.SubsampleRatio, m.Rect.Dx()-1, m.Rect.Dy()-1
 	halfX := ratio == image.YCbCrSubsampleRatio420 || ratio == image.YCbCrSubsampleRatio422
 	halfY := ratio == image.YCbCrSubsampleRatio420 || ratio == image.YCbCrSubsampleRatio440
@@ -95,7 +99,7 @@ func fromYCbCr(m *image.YCbCr) pixelReader {
 		luma := m.Y[y*m.YStride+x]
 		if !halfX && !halfY {
 			i := m.COffset(x, y)
-			return color.YCbCrToRGB(luma, m.Cb[i], m.Cr[i])
+			return toRGB(luma, m.Cb[i], m.Cr[i])
 		}
 		nearX, farX := samples(x, lastX, halfX)
 		nearY, farY := samples(y, lastY, halfY)
@@ -103,7 +107,7 @@ func fromYCbCr(m *image.YCbCr) pixelReader {
 			near, far := plane[nearY*m.CStride:], plane[farY*m.CStride:]
 			return byte((9*int(near[nearX]) + 3*int(near[farX]) + 3*int(far[nearX]) + int(far[farX]) + 8) >> 4)
 		}
-		return color.YCbCrToRGB(luma, mix(m.Cb), mix(m.Cr))
+		return toRGB(luma, mix(m.Cb), mix(m.Cr))
 	}
 }
 

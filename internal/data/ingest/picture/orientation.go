@@ -43,10 +43,9 @@ func (o orientation) apply(stored pixelReader, height, width int) pixelReader {
 	}
 }
 
-// readOrientation finds the EXIF orientation in the header of a PNG or JPEG file. It also returns a reader of the
-// whole file, including the bytes that it consumed. As in a viewer, absent or damaged EXIF data leaves the image
-// upright.
-func readOrientation(kind string, r *bufio.Reader) (orientation, io.Reader) {
+// readOrientation finds the EXIF orientation in the header of a PNG or JPEG file. It also returns the bytes that it
+// consumed. As in a viewer, absent or damaged EXIF data leaves the image upright.
+func readOrientation(kind string, r *bufio.Reader) (orientation, []byte) {
 	var header bytes.Buffer
 	next := func(n int64) []byte {
 		start := header.Len()
@@ -62,7 +61,8 @@ func readOrientation(kind string, r *bufio.Reader) (orientation, io.Reader) {
 	if kind == "PNG" {
 		find = pngExif
 	}
-	return exifOrientation(find(next)), io.MultiReader(&header, r)
+	turn := exifOrientation(find(next))
+	return turn, header.Bytes()
 }
 
 // jpegExif returns the content of a JPEG file's EXIF segment. next returns the file's next bytes, or nil at its end.
@@ -105,27 +105,44 @@ func pngExif(next func(n int64) []byte) []byte {
 	}
 }
 
-// exifOrientation reads the orientation tag from EXIF data, which is laid out like a TIFF file.
+// exifOrientation reads the orientation tag from a TIFF file, or from EXIF data, which is laid out in the same way.
 func exifOrientation(exif []byte) orientation {
-	const headerBytes, entryBytes, orientationTag, shortType = 8, 12, 0x0112, 3
-	if len(exif) < headerBytes {
-		return upright
-	}
-	var order binary.ByteOrder = binary.BigEndian
-	if exif[0] == 'I' {
-		order = binary.LittleEndian
-	}
-	directory := int64(order.Uint32(exif[4:]))
-	if directory+2 > int64(len(exif)) {
-		return upright
-	}
-	count, entries := order.Uint16(exif[directory:]), exif[directory+2:]
-	for ; count > 0 && len(entries) >= entryBytes; count, entries = count-1, entries[entryBytes:] {
-		value := order.Uint16(entries[8:])
-		isOrientation := order.Uint16(entries) == orientationTag && order.Uint16(entries[2:]) == shortType
-		if isOrientation && value >= 1 && value <= 8 {
-			return orientation(value)
-		}
+	const orientationTag = 0x0112
+	if value := tiffTag(exif, orientationTag); value >= 1 && value <= 8 {
+		return orientation(value)
 	}
 	return upright
+}
+
+// tiffEntryBytes is the size of one entry in a directory of a TIFF file.
+const tiffEntryBytes = 12
+
+// tiffDirectory returns the entries that describe the first image of a TIFF file, and whether another image follows.
+func tiffDirectory(file []byte) (entries []byte, order binary.ByteOrder, hasNext bool) {
+	const headerBytes = 8
+	if len(file) < headerBytes {
+		return nil, nil, false
+	}
+	order = binary.BigEndian
+	if file[0] == 'I' {
+		order = binary.LittleEndian
+	}
+	directory := int64(order.Uint32(file[4:]))
+	if directory+2 > int64(len(file)) {
+		return nil, nil, false
+	}
+	size, rest := tiffEntryBytes*int(order.Uint16(file[directory:])), file[directory+2:]
+	return rest[:min(size, len(rest))], order, size+4 <= len(rest) && order.Uint32(rest[size:]) != 0
+}
+
+// tiffTag returns the 16-bit value of a tag of a TIFF file's first image, or 0 if there is none.
+func tiffTag(file []byte, tag uint16) uint16 {
+	const shortType = 3
+	entries, order, _ := tiffDirectory(file)
+	for ; len(entries) >= tiffEntryBytes; entries = entries[tiffEntryBytes:] {
+		if order.Uint16(entries) == tag && order.Uint16(entries[2:]) == shortType {
+			return order.Uint16(entries[8:])
+		}
+	}
+	return 0
 }

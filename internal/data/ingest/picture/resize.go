@@ -107,7 +107,7 @@ func Convert(dst []byte, to Shape, src []byte, from Shape) {
 }
 
 // Planar converts interleaved pixels (height, width, channel) in src to planar order (channel, height, width) in dst.
-func Planar(dst, src []byte, channels int) {
+func Planar[T byte | float32](dst, src []T, channels int) {
 	pixels := len(src) / channels
 	for c := range channels {
 		for i := range pixels {

@@ -26,6 +26,7 @@ func IsArchive(head []byte) bool {
 
 // Entries returns the files in an archive.
 func (f File) Entries() ([]File, error) {
+	f.source.folders = nil
 	head, err := f.Head()
 	if err != nil {
 		return nil, err
@@ -67,6 +68,7 @@ func (f File) zipEntries() ([]File, error) {
 		case err != nil:
 			return nil, err
 		case name == "" || entry.Mode().IsDir():
+			f.source.noteFolder(entry.Name, entry.Mode().IsDir())
 			continue
 		case entry.Mode()&fs.ModeSymlink != 0:
 			return nil, fmt.Errorf("%s is a link; pack the files themselves", name)
@@ -121,7 +123,9 @@ func (f File) tarEntries() ([]File, error) {
 			return nil, errTooMany
 		case entry.Size > f.source.limit-offset:
 			return nil, f.source.tooLarge()
-		case name == "" || entry.Typeflag == tar.TypeXGlobalHeader:
+		case entry.Typeflag == tar.TypeXGlobalHeader:
+		case name == "" || entry.Typeflag == tar.TypeDir:
+			f.source.noteFolder(entry.Name, entry.Typeflag == tar.TypeDir)
 		case entry.Typeflag == tar.TypeLink:
 			links = append(links, [2]string{name, entry.Linkname})
 		case entry.Typeflag == tar.TypeSymlink && path.IsAbs(entry.Linkname):

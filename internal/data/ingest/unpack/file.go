@@ -56,6 +56,9 @@ func (f File) Base() string { return strings.TrimSuffix(strings.ToLower(path.Bas
 // Ext returns the extension of Base, with its dot.
 func (f File) Ext() string { return path.Ext(f.Base()) }
 
+// Size returns the number of bytes that the file has as it is stored.
+func (f File) Size() int64 { return f.size }
+
 // Limit returns the most bytes that the file may unpack to.
 func (f File) Limit() int64 { return f.source.limit }
 

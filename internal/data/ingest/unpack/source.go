@@ -39,6 +39,7 @@ type Source struct {
 	limit    int64 // the most bytes that any file or archive may unpack to
 	most     int64 // the ceiling to which limit may rise
 	closers  []io.Closer
+	folders  []string // folders of the latest folder or archive to be listed, among them all that have no files
 }
 
 // New returns a source whose files can be read until ctx ends, or Close is called.
@@ -55,7 +56,7 @@ func (s *Source) Bound(bytes int64) *Source {
 
 // Close closes the source's open files and removes its temporary files.
 func (s *Source) Close() {
-	for _, c := range s.closers {
+	for _, c := range slices.Backward(s.closers) { // Windows removes a folder only once its files are closed.
 		_ = c.Close() // Their content is no longer needed.
 	}
 }
@@ -125,12 +126,39 @@ func (s *Source) walk(top *diskFolder, dir, prefix string, above []fs.FileInfo, 
 		case slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			return fmt.Errorf("%s is a link to a folder that holds it; remove the link", name)
 		case info.IsDir():
+			before := len(*files)
 			if err := s.walk(top, full, name+"/", append(above, info), files); err != nil {
 				return err
+			} else if len(*files) == before {
+				s.folders = append(s.folders, name)
 			}
 		}
 	}
 	return nil
+}
+
+// noteFolder records the folder that an archive's entry is, or that a hidden entry such as .gitkeep lies in.
+func (s *Source) noteFolder(entry string, isFolder bool) {
+	if !isFolder {
+		entry = path.Dir(strings.ReplaceAll(entry, `\`, "/"))
+	}
+	if name, _ := entryName(entry); name != "" { // The caller has already refused a bad name.
+		s.folders = append(s.folders, name)
+	}
+}
+
+// EmptyFolders returns the names of the folders directly in parent that hold none of the files. files is the latest
+// listing of a folder or an archive, and parent is "" or ends in a slash.
+func (s *Source) EmptyFolders(files []File, parent string) (names []string) {
+	for _, folder := range s.folders {
+		i, _ := slices.BinarySearchFunc(files, File{Name: folder + "/"}, byName)
+		hasFiles := i < len(files) && strings.HasPrefix(files[i].Name, folder+"/")
+		if dir, name := path.Split(folder); dir == parent && !hasFiles {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 var errTooMany = fmt.Errorf("the source holds more than %d files, which is the limit", maxFiles)
