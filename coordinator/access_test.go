@@ -122,6 +122,7 @@ func (b *belongings) accessRules() map[string]accessRule {
 
 		"TermsService/GetTerms":         {unknown, denied, ok, ok, ok, none},
 		"TermsService/SetTerms":         {unknown, denied, denied, denied, ok, none},
+		"MarketService/GetMarket":       {ok, ok, ok, ok, ok, none},
 		"AccountService/RecognizeToken": {ok, ok, ok, ok, ok, none},
 
 		"AccountService/CreateAccount": {unknown, denied, denied, denied, ok, func() proto.Message {

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from ._client import Client
 from ._error import Error
 from ._job import Job
-from ._results import Balance, History, Incident, Loss, Quote, Validation
+from ._results import Balance, Coverage, History, Incident, Loss, Quote, Validation
 from ._train import train
 
 # fit is left out, so that `from assay import *` needs no PyTorch.
 __all__ = [
     "Balance",
     "Client",
+    "Coverage",
     "Error",
     "History",
     "Incident",

@@ -14,7 +14,7 @@ from . import _program
 from ._display import Display
 from ._error import Error
 from ._program import Json
-from ._results import History, xmr
+from ._results import Coverage, History, xmr
 
 State = Literal["waiting", "running", "paused", "succeeded", "failed", "cancelled"]
 
@@ -54,6 +54,8 @@ class Job:
     rewinds: int
     convicted: list[str]
     suspect_tasks: int
+    coverage: Coverage | None
+    """How much of the model a cluster has recomputed. A job on this machine has None."""
     budget: Decimal
     spent: Decimal
     play_money: bool
@@ -82,6 +84,8 @@ class Job:
         self.budget, self.spent = xmr(result["budget"]), xmr(result["spent"])
         self.submit_time, self.end_time = _time(result["submit_time"]), _time(result["end_time"])
         self.confusion_matrix = result["confusion_matrix"] or []
+        coverage = result.get("coverage")
+        self.coverage = Coverage._from_json(coverage) if coverage else None
         if "directory" in result:
             self.directory = Path(result["directory"]).absolute()
         self.json = result

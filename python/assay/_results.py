@@ -59,6 +59,21 @@ class Balance:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """How many of the tasks in a job's model were recomputed, and what could have escaped."""
+
+    tasks: int
+    recomputed: int
+    escape_chances: dict[int, float]
+    """The highest chance that 1, 10 or 100 wrong updates all escape, if verifiers are honest."""
+
+    @classmethod
+    def _from_json(cls, result: dict[str, Any]) -> Self:
+        chances = {int(wrong): float(chance) for wrong, chance in result["escape_chances"].items()}
+        return cls(result["tasks"], result["recomputed"], chances)
+
+
+@dataclass(frozen=True)
 class Loss:
     """The mean training loss of the rounds since the previous point, up to `round`."""
 
@@ -77,13 +92,15 @@ class Validation:
 
 @dataclass(frozen=True)
 class Incident:
-    """The conviction of a peer, or the rerun of a job that diverged if `peer_id` is empty."""
+    """A peer's conviction or dismissal, or if `peer_id` is empty the rerun of a diverged job."""
 
     time: datetime
     round: int
     peer_id: str
     back_to: int | None
     """The round to which the job was rewound, if it was."""
+    dismissed: bool = False
+    """Whether the peer was only shut out of this job, and not convicted."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +117,13 @@ class History:
             [Loss(point["round"], point["loss"]) for point in result["losses"]],
             [Validation(v["round"], v["loss"], v["accuracy"]) for v in result["validations"]],
             [
-                Incident(datetime.fromisoformat(i["time"]), i["round"], i["peer_id"], i["back_to"])
+                Incident(
+                    datetime.fromisoformat(i["time"]),
+                    i["round"],
+                    i["peer_id"],
+                    i["back_to"],
+                    i["dismissed"],
+                )
                 for i in result["incidents"]
             ],
         )

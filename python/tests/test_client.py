@@ -105,6 +105,10 @@ def test_a_job_is_followed_through_a_cheat_and_a_killed_leader(
     assert job.model_hash == assay.train(fields, tmp_path).model_hash
     cheats = [worker["id"] for worker in local.description["workers"] if worker["attack"]]
     assert job.convicted == cheats == [incident.peer_id for incident in job.history().incidents]
+    assert not any(incident.dismissed for incident in job.history().incidents)
+    assert job.coverage is not None
+    assert 0 < job.coverage.recomputed == job.coverage.tasks <= job.tasks
+    assert job.coverage.escape_chances == {1: 0, 10: 0, 100: 0}
 
 
 def test_a_token_is_on_no_command_line(

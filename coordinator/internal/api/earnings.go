@@ -46,7 +46,9 @@ func (s earningsService) GetEarnings(
 			Unbonding:     tx.Book.Balance(state.Unbonding(peer)),
 			Incoming:      treasurer.Incoming(tx, state.Stake(peer)),
 		}
-		reply.Referee, reply.ProbationTasks = record.GetReferee(), probationTasks(record, leaderOf(ctx).Secured)
+		secured := leaderOf(ctx).Secured
+		reply.Referee, reply.Invited = record.GetReferee(), isInvited(record, secured)
+		reply.ProbationTasks = probationTasks(record, secured)
 		reply.Payouts, reply.NextPageToken = payoutPage(tx, earned, before)
 		if reply.GetUnbonding() > 0 {
 			reply.UnbondTime = record.GetUnbondTime()

@@ -18,6 +18,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/jobinfo"
@@ -236,6 +237,7 @@ func (s jobService) DownloadModel(
 	if err != nil {
 		return err
 	}
+	quality.Assess(record.GetStatus())
 	messages := []*assayv1.DownloadModelResponse{{Job: record.GetStatus()}}
 	for hashes := range slices.Chunk(pieces, hashesPerMessage) {
 		messages = append(messages, &assayv1.DownloadModelResponse{Transcript: hashes})

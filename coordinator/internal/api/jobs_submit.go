@@ -229,7 +229,7 @@ func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replic
 		Price:          p.quote.GetPrice(),
 		FeeBasisPoints: p.quote.GetFeeBasisPoints(),
 		Budget:         p.quote.GetTotal(),
-		Effort:         pricing.EffortOf(p.job),
+		Effort:         pricing.EffortOfNewJob(p.job),
 	}
 	inForce := leaderOf(ctx).Terms()
 	if !gate.CallerOf(ctx).Admin {

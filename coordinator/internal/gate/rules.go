@@ -80,6 +80,8 @@ var rules = map[string]rule{
 	assayv1.AccountService_ListInvitations_FullMethodName:  {admins, readCost},
 	assayv1.AccountService_RevokeInvitation_FullMethodName: {admins, writeCost},
 
+	assayv1.MarketService_GetMarket_FullMethodName: {anyone, readCost},
+
 	assayv1.TermsService_GetTerms_FullMethodName: {accounts, readCost},
 	assayv1.TermsService_SetTerms_FullMethodName: {admins, writeCost},
 

@@ -11,18 +11,27 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// leastPay is the piconero that each task of a new job pays at least, so that no task's pay rounds to nothing.
+const leastPay = 1
+
 // A Tariff is the set of prices that one job pays.
 type Tariff struct {
 	price          uint64 // the piconero for 10^12 operations
 	feeBasisPoints uint32 // the operator's fee on top of the price, in hundredths of a percent
 	audited        bool
+	leastPay       uint64 // what a task pays however small it is, unless the price is 0
 	// effort is the job's stored count of operations. While it is nil, the count of this release is used.
 	effort *replicapb.Effort
 }
 
 // NewTariff returns the tariff of a job that is submitted under the given terms.
 func NewTariff(terms *assayv1.Terms, spec *assayv1.JobSpec) Tariff {
-	return Tariff{price: terms.GetPrice(), feeBasisPoints: terms.GetFeeBasisPoints(), audited: spec.GetAuditRate() > 0}
+	return Tariff{
+		price:          terms.GetPrice(),
+		feeBasisPoints: terms.GetFeeBasisPoints(),
+		audited:        spec.GetAuditRate() > 0,
+		leastPay:       leastPay,
+	}
 }
 
 // TariffOf returns the tariff with which a stored job was submitted.
@@ -32,6 +41,7 @@ func TariffOf(job *replicapb.Job) Tariff {
 		price:          s.GetPrice(),
 		feeBasisPoints: s.GetFeeBasisPoints(),
 		audited:        s.GetSpec().GetAuditRate() > 0,
+		leastPay:       job.GetEffort().GetLeastPay(),
 		effort:         job.GetEffort(),
 	}
 }
@@ -41,6 +51,26 @@ func TariffOf(job *replicapb.Job) Tariff {
 func EffortOf(job *training.Job) *replicapb.Effort {
 	effort := job.Effort()
 	return &replicapb.Effort{TrainingTask: effort.TrainingTask, EvaluatedRow: effort.EvaluatedRow}
+}
+
+// EffortOfNewJob is EffortOf for a job that is being submitted, and was quoted with NewTariff. A job that an earlier
+// release accepted must not get the least pay, since its budget has no room for it.
+func EffortOfNewJob(job *training.Job) *replicapb.Effort {
+	effort := EffortOf(job)
+	effort.LeastPay = leastPay
+	return effort
+}
+
+// WorkLeft returns the operations and the pay of the training tasks that a stored job has yet to seal, as far as the
+// piconero in its escrow reach.
+func WorkLeft(job *replicapb.Job, escrow uint64) (operations float64, pay uint64) {
+	s, perTask := job.GetStatus(), job.GetEffort().GetTrainingTask()
+	tasks := uint64(s.GetRounds()-s.GetSealedRound()) * uint64(s.GetSpec().GetSlots())
+	taskPay, taskFee := TariffOf(job).bigCost(perTask)
+	if cost := taskPay.Uint64() + taskFee.Uint64(); cost > 0 {
+		tasks = min(tasks, escrow/cost)
+	}
+	return float64(tasks) * float64(perTask), tasks * taskPay.Uint64()
 }
 
 // mulDiv returns a times b divided by c, rounded down.
@@ -55,7 +85,15 @@ func (t Tariff) bigTaskCost(job *training.Job, task training.Task) (pay, fee *bi
 	if t.effort != nil {
 		effort = training.Effort{TrainingTask: t.effort.GetTrainingTask(), EvaluatedRow: t.effort.GetEvaluatedRow()}
 	}
-	pay = mulDiv(new(big.Int).SetUint64(effort.Operations(job, task)), t.price, 1e12)
+	return t.bigCost(effort.Operations(job, task))
+}
+
+// bigCost returns the pay and the operator's fee for a task of so many operations.
+func (t Tariff) bigCost(operations uint64) (pay, fee *big.Int) {
+	pay = mulDiv(new(big.Int).SetUint64(operations), t.price, 1e12)
+	if least := new(big.Int).SetUint64(t.leastPay); t.price > 0 && pay.Cmp(least) < 0 {
+		pay = least
+	}
 	return pay, mulDiv(pay, uint64(t.feeBasisPoints), 100*100)
 }
 

@@ -209,9 +209,11 @@ func (x *Job) GetDismissed() []string {
 
 // An Effort is the count of operations by which a job's tasks are paid, as made when the job was submitted.
 type Effort struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TrainingTask  uint64                 `protobuf:"varint,1,opt,name=training_task,json=trainingTask,proto3" json:"training_task,omitempty"`
-	EvaluatedRow  uint64                 `protobuf:"varint,2,opt,name=evaluated_row,json=evaluatedRow,proto3" json:"evaluated_row,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	TrainingTask uint64                 `protobuf:"varint,1,opt,name=training_task,json=trainingTask,proto3" json:"training_task,omitempty"`
+	EvaluatedRow uint64                 `protobuf:"varint,2,opt,name=evaluated_row,json=evaluatedRow,proto3" json:"evaluated_row,omitempty"`
+	// The piconero that a task pays however small it is, if the job has a price. Before version 4 this was 0.
+	LeastPay      uint64 `protobuf:"varint,3,opt,name=least_pay,json=leastPay,proto3" json:"least_pay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -256,6 +258,13 @@ func (x *Effort) GetTrainingTask() uint64 {
 func (x *Effort) GetEvaluatedRow() uint64 {
 	if x != nil {
 		return x.EvaluatedRow
+	}
+	return 0
+}
+
+func (x *Effort) GetLeastPay() uint64 {
+	if x != nil {
+		return x.LeastPay
 	}
 	return 0
 }
@@ -1273,10 +1282,11 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tdismissed\x18= \x03(\tR\tdismissed\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"R\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"o\n" +
 	"\x06Effort\x12#\n" +
 	"\rtraining_task\x18\x01 \x01(\x04R\ftrainingTask\x12#\n" +
-	"\revaluated_row\x18\x02 \x01(\x04R\fevaluatedRow\"j\n" +
+	"\revaluated_row\x18\x02 \x01(\x04R\fevaluatedRow\x12\x1b\n" +
+	"\tleast_pay\x18\x03 \x01(\x04R\bleastPay\"j\n" +
 	"\aKeptPay\x127\n" +
 	"\tseal_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\x12\x10\n" +
 	"\x03pay\x18\x02 \x01(\x04R\x03pay\x12\x14\n" +

@@ -130,7 +130,9 @@ func (tx *Tx) firstDoubtfulSegment(job *replicapb.Job) uint32 {
 // rewind abandons all of a job's segments but the first keep, and also the work that is not yet sealed.
 func (tx *Tx) rewind(job *replicapb.Job, keep uint32) {
 	for position := keep; position < job.GetSegments(); position++ {
-		tx.takeBack(job, position, tx.Segment(job, position))
+		segment := tx.Segment(job, position)
+		tx.takeBack(job, position, segment)
+		subtractCoverage(job, segment)
 		tx.deleteSegment(job, position)
 	}
 	job.Segments = keep

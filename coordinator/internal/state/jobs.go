@@ -52,6 +52,9 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 	tx.putRaw(activeBucket, numberKey(number), []byte(c.GetJobId()))
 	tx.putRaw(ownedBucket, ownedKey(tx.account, number), []byte(c.GetJobId()))
 	job.Effort = c.GetEffort()
+	if tx.Version() >= coverageVersion {
+		job.Status.Coverage = new(assayv1.Coverage)
+	}
 	tx.fund(job, "escrow", c.GetBudget())
 	tx.putJob(job)
 }
@@ -171,6 +174,7 @@ func (tx *Tx) applySeal(c *replicapb.Seal) {
 		tx.put(curvesBucket, segmentKey(job, job.GetSegments()), c.GetCurve())
 	}
 	job.Segments++
+	addCoverage(job, segment)
 	job.Status.SuspectTasks += suspectTasks(segment)
 	job.HighestRound = max(job.GetHighestRound(), segment.GetEndRound())
 	job.Totals, job.Status.ToleratedWorkers = c.GetTotals(), c.GetToleratedWorkers()

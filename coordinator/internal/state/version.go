@@ -15,6 +15,7 @@ import (
 //
 // Version 3 adds pretrained models. An older coordinator would delete their chunks, and could not run their jobs.
 // Version 4 adds referees, confirmed tasks and dismissals.
+// It also counts each job's recomputed tasks, and pays at least a piconero for each task of a new job.
 const Version = 4
 
 const versionKey = "version"
@@ -37,6 +38,9 @@ func (tx *Tx) applyRaiseVersion(c *replicapb.RaiseVersion) {
 	}
 	if c.GetVersion() <= tx.Version() {
 		return
+	}
+	if tx.Version() < coverageVersion && c.GetVersion() >= coverageVersion {
+		tx.countEarlierCoverage()
 	}
 	tx.putRaw(metaBucket, versionKey, binary.BigEndian.AppendUint32(nil, c.GetVersion()))
 	tx.startServing()

@@ -152,6 +152,24 @@ func (t Target) Connect(ctx context.Context) (*client.Cluster, error) {
 	return cluster, nil
 }
 
+// ConnectAsStranger returns a client of the cluster that shows no token and no key, and the cluster's join string,
+// which is nil for a cluster without TLS. The caller must close the client.
+func (t Target) ConnectAsStranger() (*client.Cluster, *client.Join, error) {
+	join, _, err := t.Resolve()
+	if err != nil {
+		return nil, nil, usererr.Wrap(err)
+	}
+	var credentials client.Credentials
+	if join != nil {
+		credentials.TLS = pki.Client(join.Authority, nil)
+	}
+	cluster, err := client.New(t.addrs(join), credentials)
+	if err != nil {
+		return nil, nil, usererr.Errorf("--coordinator: %w", err)
+	}
+	return cluster, join, nil
+}
+
 // checkToken returns an error unless the cluster proves that it issued the token. The token itself is not sent.
 func (t Target) checkToken(ctx context.Context, addrs []string, authority pki.Fingerprint, token secret.Secret) error {
 	recognized, err := client.RecognizesToken(ctx, addrs, authority, token)

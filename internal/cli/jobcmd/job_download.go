@@ -31,6 +31,7 @@ func (a *commands) downloadCommand() *cobra.Command {
 			t.Row("state\t%s", stateText(job))
 			t.Row("round\t%d of %d", job.GetRound(), job.GetRounds())
 			t.Row("model hash\t%s", job.GetModelHash())
+			describeCoverage(t, job.GetCoverage())
 			warnOfSuspects(t, job)
 			t.Row("to check it\tassay replay %s", d.Out)
 		})

@@ -40,6 +40,7 @@ func (a *commands) history(ctx context.Context, cluster *client.Cluster, args []
 		rows = append(rows, row{i.GetRound(), "incident\t" + incidentText(i)})
 		return map[string]any{
 			"time": app.TimeText(i.GetTime()), "round": i.GetRound(), "peer_id": i.GetPeerId(), "back_to": i.BackTo,
+			"dismissed": i.GetDismissed(),
 		}
 	})
 	slices.SortStableFunc(rows, func(a, b row) int { return cmp.Compare(a.round, b.round) })
@@ -57,6 +58,9 @@ func incidentText(i *assayv1.Incident) string {
 	text := "an audit convicted " + i.GetPeerId()
 	if i.GetPeerId() == "" {
 		text = "the job diverged"
+	} else if i.GetDismissed() {
+		text = i.GetPeerId() + " was shut out of this job, but not convicted: " +
+			"its result differed from a referee's, which no second machine could confirm"
 	}
 	if i.BackTo != nil {
 		text += fmt.Sprintf(", and training went back to round %d", i.GetBackTo())

@@ -130,8 +130,8 @@ func (a *commands) reportReplay(r *replay.Report) error {
 	return a.Report(map[string]any{
 		"id": r.Start.GetJobId(), "cluster_id": r.Start.GetClusterId(), "state": state, "round": r.Rounds,
 		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits,
-		"draws_checked": r.Outcome != nil,
-		"model_hash":    r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
+		"draws_checked": r.Outcome != nil, "coverage": newCoverageJSON(r.Coverage),
+		"model_hash": r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
 	}, func(t *app.Table) {
 		t.Row("job\t%s, %s after %d rounds", r.Start.GetJobId(), state, r.Rounds)
 		t.Row("recomputed\trounds %d to %d: every update and model is as recorded", r.First, r.Last)
@@ -141,6 +141,7 @@ func (a *commands) reportReplay(r *replay.Report) error {
 		} else {
 			t.Row("audits\t%d; the draws cannot be checked until the job ends, and reveals its key", r.Audits)
 		}
+		describeCoverage(t, r.Coverage)
 		t.Row("model hash\t%s", r.ModelHash)
 		t.Row("transcript hash\t%s", r.TranscriptHash)
 		t.Row("audit commitment\t%s", commitment)

@@ -41,6 +41,7 @@ type JobJSON struct {
 	Rewinds            uint32          `json:"rewinds"`
 	Convicted          []string        `json:"convicted"`
 	SuspectTasks       uint64          `json:"suspect_tasks"`
+	Coverage           *coverageJSON   `json:"coverage"`
 	ToleratedWorkers   uint32          `json:"tolerated_workers"`
 	BytesUp            uint64          `json:"bytes_up"`
 	BytesDown          uint64          `json:"bytes_down"`
@@ -105,7 +106,8 @@ func NewJobJSON(j *assayv1.Job) JobJSON {
 		TestLoss: scores.Test.Loss, TestAccuracy: scores.Test.Accuracy, SamplesPerSecond: j.GetSamplesPerSecond(),
 		Tasks: j.GetTasks(), Audits: j.GetAudits(), Rewinds: j.GetRewinds(), Convicted: app.OrEmpty(j.GetConvicted()),
 		SuspectTasks: j.GetSuspectTasks(), ToleratedWorkers: j.GetToleratedWorkers(),
-		BytesUp: j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
+		Coverage: newCoverageJSON(j.GetCoverage()),
+		BytesUp:  j.GetBytesUp(), BytesDown: j.GetBytesDown(), BytesData: j.GetBytesData(),
 		Price: j.GetPrice(), Budget: j.GetBudget(), Spent: j.GetSpent(), FeeBasisPoints: j.GetFeeBasisPoints(),
 		PlayMoney:       j.GetPlayMoney(),
 		AuditCommitment: j.GetAuditCommitment(), AuditKey: j.GetAuditKey(), TranscriptHash: j.GetTranscriptHash(),
@@ -205,6 +207,7 @@ func (a *commands) reportJob(j *assayv1.Job) error {
 		}
 		t.Row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d",
 			j.GetAudits(), j.GetTasks(), j.GetRewinds())
+		describeCoverage(t, j.GetCoverage())
 		t.Row("tolerates\t%d of its workers being dishonest, by its rule or its guard", j.GetToleratedWorkers())
 		for _, id := range j.GetConvicted() {
 			t.Row("convicted\t%s", id)

@@ -1,5 +1,5 @@
-// Package machinecmd has assay gpu and assay bench, and the flags that choose the CPU or GPU on which any command
-// computes.
+// Package machinecmd has assay gpu, assay bench and assay market, and the flags that choose the CPU or GPU on which any
+// command computes.
 package machinecmd
 
 import (
@@ -14,5 +14,5 @@ type commands struct{ *app.App }
 // Commands returns the commands of this package that stand directly under assay.
 func Commands(shared *app.App) []*cobra.Command {
 	a := &commands{App: shared}
-	return []*cobra.Command{a.gpuCommand(), a.benchCommand()}
+	return []*cobra.Command{a.gpuCommand(), a.benchCommand(), a.marketCommand()}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/job/auditdraw"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -56,8 +57,8 @@ func ScoresOf(job *assayv1.Job) Scores {
 }
 
 // Assess completes a job's status before it is shown to the user. It lists the scores that were not measured, and adds
-// the results of Warnings. Both are derived from the other fields, so they are never stored. Calling Assess a second
-// time changes nothing.
+// the chances of an escape and the results of Warnings. All are derived from the other fields, so they are never
+// stored. Calling Assess a second time changes nothing.
 func Assess(job *assayv1.Job) {
 	s := ScoresOf(job)
 	if !jobinfo.Ended(job) {
@@ -75,6 +76,9 @@ func Assess(job *assayv1.Job) {
 		}
 	}
 	slices.Sort(job.Unmeasured)
+	if c := job.GetCoverage(); c != nil {
+		c.EscapeChances = auditdraw.EscapeChances(job.GetSpec().GetAuditRate(), c.GetTasks()-c.GetRecomputed())
+	}
 	for _, warning := range Warnings(job) {
 		if !slices.Contains(job.GetWarnings(), warning) {
 			job.Warnings = append(job.Warnings, warning)

@@ -73,6 +73,16 @@ func newReceiptChecker(job *jobspec.Brief, spec *assayv1.JobSpec, o outline) (*r
 	return c, nil
 }
 
+// coverage sums up the audits of the tasks that have been checked so far.
+func (c *receiptChecker) coverage() *assayv1.Coverage {
+	sum := &assayv1.Coverage{Recomputed: uint64(c.audits)}
+	for _, tasks := range c.tasks {
+		sum.Tasks += uint64(tasks)
+	}
+	sum.EscapeChances = auditdraw.EscapeChances(c.auditRate, sum.GetTasks()-sum.GetRecomputed())
+	return sum
+}
+
 // check checks the task records of one round. model is the hash of the weights that the round started from.
 func (c *receiptChecker) check(tasks []training.Task, model blob.Hash, records []*assayv1.TaskRecord) error {
 	if len(records) != len(tasks) {

@@ -53,6 +53,8 @@ type Report struct {
 	First, Last               int       // the first and last rounds that were recomputed
 	Signatures, Audits        int       // the numbers of signatures and audits that were checked
 	ModelHash, TranscriptHash blob.Hash // the hash of the final model, and the transcript's last link
+	// Coverage says how many of the transcript's tasks the cluster recomputed. The replay's own work does not count.
+	Coverage *assayv1.Coverage
 }
 
 // A replay holds the state of one call of Job.
@@ -111,6 +113,7 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 		Rounds: rounds, First: first, Last: r.Last,
 		Signatures: r.receipts.signatures, Audits: r.receipts.audits,
 		ModelHash: r.job.ModelHash(r.model), TranscriptHash: r.head,
+		Coverage: r.receipts.coverage(),
 	}, err
 }
 

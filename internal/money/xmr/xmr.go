@@ -36,3 +36,12 @@ func Format(piconero uint64) string {
 	text := fmt.Sprintf("%d.%012d", piconero/One, piconero%One)
 	return strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
 }
+
+// RoundDown rounds an amount down to the given number of significant digits, which must be at least 1.
+func RoundDown(piconero uint64, digits int) uint64 {
+	step := uint64(1)
+	for range len(strconv.FormatUint(piconero, 10)) - digits {
+		step *= 10
+	}
+	return piconero - piconero%step
+}

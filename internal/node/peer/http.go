@@ -88,8 +88,8 @@ func (p *peer) servePage() (stop func(), err error) {
 		}
 		return r.Context(), state.route.Conn, nil
 	})
-	mux.Handle("GET /api/status", web.Route(func(http.ResponseWriter, *http.Request) (any, error) {
-		return p.pageStatus(started), nil
+	mux.Handle("GET /api/status", web.Route(func(_ http.ResponseWriter, r *http.Request) (any, error) {
+		return p.pageStatus(r.Context(), started), nil
 	}))
 	return p.serveHTTP(listener, "serving its page", web.Guard{}.Wrap(mux)), nil
 }
@@ -100,8 +100,8 @@ func readsEarnings(m protoreflect.MethodDescriptor) bool {
 	return name == "assay.v1.EarningsService.GetEarnings" || name == "assay.v1.EarningsService.ListEarnings"
 }
 
-// pageStatus returns the JSON object from which the peer's page draws the peer's state, its GPUs and its tasks.
-func (p *peer) pageStatus(started time.Time) map[string]any {
+// pageStatus returns the JSON object from which the peer's page draws the peer's state, GPUs, tasks and market.
+func (p *peer) pageStatus(ctx context.Context, started time.Time) map[string]any {
 	state, stats, standing := p.status.connection(), p.status.stats(), p.status.lastStanding()
 	return map[string]any{
 		"id":           p.ID(),
@@ -122,5 +122,6 @@ func (p *peer) pageStatus(started time.Time) map[string]any {
 
 		"referee":         standing.referee,
 		"probation_tasks": standing.probationTasks,
+		"market":          p.outlook(ctx),
 	}
 }

@@ -74,6 +74,7 @@ type peer struct {
 	log      *slog.Logger
 	relay    relayClient
 	governor gpu.Governor
+	market   marketWatch
 }
 
 // Run runs a worker or a verifier until ctx ends. The peer then finishes or hands back its assignments, and Run returns
@@ -105,6 +106,7 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 	if err != nil {
 		return err
 	}
+	defer p.market.close()
 	defer stopPage()
 	stopMetrics, err := p.ServeMetrics()
 	if err != nil {

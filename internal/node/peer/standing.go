@@ -15,8 +15,9 @@ const probationInterval = 10 * time.Second
 
 // A standing says how far the cluster trusts a peer's key.
 type standing struct {
-	referee        bool
-	probationTasks uint32 // how many more of the key's tasks must pass an audit
+	known            bool // whether the leader has given the other fields yet
+	referee, invited bool
+	probationTasks   uint32 // how many more of the key's tasks must pass an audit
 }
 
 // watchStanding keeps the peer's standing up to date until ctx ends. It returns early once the leader has said that the
@@ -34,7 +35,10 @@ func (p *peer) watchStanding(ctx context.Context) {
 			p.log.Debug("cannot read the key's standing", "error", err)
 			continue
 		}
-		now := standing{referee: reply.GetReferee(), probationTasks: reply.GetProbationTasks()}
+		now := standing{
+			known: true, referee: reply.GetReferee(), invited: reply.GetInvited(),
+			probationTasks: reply.GetProbationTasks(),
+		}
 		if news := now.newsSince(p.status.swapStanding(now)); news != "" {
 			p.log.Info(news)
 		}

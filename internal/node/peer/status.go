@@ -34,6 +34,9 @@ type taskStats struct {
 	done, declined int
 	busy           time.Duration
 	recent         []recentTask // the newest first
+	// operations counts the operations of the tasks that the peer has computed, and computeTime is how long they took.
+	operations  float64
+	computeTime time.Duration
 }
 
 // A recentTask is an answered assignment, as the peer's page lists it.

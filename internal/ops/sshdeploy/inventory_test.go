@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -45,6 +46,22 @@ func TestBothFormatsGiveTheirHosts(t *testing.T) {
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got  %q\nwant %q", got, want)
+		}
+	}
+}
+
+func TestOnlyAVerifierCanBeAReferee(t *testing.T) {
+	in, err := readInventory(jobtest.File(t, "hosts: [{host: a, roles: verifier, referee: true}, b]"), twoFlags)
+	jobtest.Check(t, err)
+	if !in.hosts[0].referee || in.hosts[1].referee {
+		t.Errorf("the hosts are %+v", in.hosts)
+	}
+	for text, want := range map[string]string{
+		"hosts: [{host: a, referee: true}]":                     "add verifier to its roles",
+		"hosts: [{host: a, roles: verifier, referee: perhaps}]": "must be true or false",
+	} {
+		if _, err := readInventory(jobtest.File(t, text), twoFlags); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s gave %v, want %s", text, err, want)
 		}
 	}
 }

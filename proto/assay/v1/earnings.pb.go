@@ -99,8 +99,10 @@ type GetEarningsResponse struct {
 	// How many more of the peer's tasks must pass an audit before its probation ends, or 0 if it is not on probation.
 	// Only an uninvited worker is ever on probation, and it is paid in full meanwhile.
 	ProbationTasks uint32 `protobuf:"varint,21,opt,name=probation_tasks,json=probationTasks,proto3" json:"probation_tasks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether the peer may take the jobs that are only for invited workers.
+	Invited       bool `protobuf:"varint,22,opt,name=invited,proto3" json:"invited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetEarningsResponse) Reset() {
@@ -250,6 +252,13 @@ func (x *GetEarningsResponse) GetProbationTasks() uint32 {
 		return x.ProbationTasks
 	}
 	return 0
+}
+
+func (x *GetEarningsResponse) GetInvited() bool {
+	if x != nil {
+		return x.Invited
+	}
+	return false
 }
 
 type ListEarningsRequest struct {
@@ -861,7 +870,7 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n" +
 	"\x12GetEarningsRequest\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x01 \x01(\tR\tpageToken\"\xdb\x04\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\"\xf5\x04\n" +
 	"\x13GetEarningsResponse\x12.\n" +
 	"\btreasury\x18\x01 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12%\n" +
@@ -882,7 +891,8 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\apayouts\x18\x0e \x03(\v2\x10.assay.v1.PayoutR\apayouts\x12&\n" +
 	"\x0fnext_page_token\x18\x0f \x01(\tR\rnextPageToken\x12\x18\n" +
 	"\areferee\x18\x14 \x01(\bR\areferee\x12'\n" +
-	"\x0fprobation_tasks\x18\x15 \x01(\rR\x0eprobationTasks\"4\n" +
+	"\x0fprobation_tasks\x18\x15 \x01(\rR\x0eprobationTasks\x12\x18\n" +
+	"\ainvited\x18\x16 \x01(\bR\ainvited\"4\n" +
 	"\x13ListEarningsRequest\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"m\n" +

@@ -169,7 +169,10 @@ type Job struct {
 	Baseline *Baseline `protobuf:"bytes,60,opt,name=baseline,proto3" json:"baseline,omitempty"`
 	// The names of the job's losses and accuracies that have not been measured, such as "validation_loss". Such a figure
 	// is 0 in gRPC, and null in JSON.
-	Unmeasured    []string `protobuf:"bytes,61,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
+	Unmeasured []string `protobuf:"bytes,61,rep,name=unmeasured,proto3" json:"unmeasured,omitempty"`
+	// How much of the job's model was recomputed. The field is unset until the cluster has finished its upgrade to a
+	// release that counts this.
+	Coverage      *Coverage `protobuf:"bytes,80,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,6 +501,133 @@ func (x *Job) GetUnmeasured() []string {
 	return nil
 }
 
+func (x *Job) GetCoverage() *Coverage {
+	if x != nil {
+		return x.Coverage
+	}
+	return nil
+}
+
+// Coverage says how many of the tasks in a job's sealed rounds were recomputed, and what could have escaped. Work that
+// a rewind has undone does not count.
+type Coverage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many tasks the sealed rounds have, including the tasks of validations and of the final evaluation.
+	Tasks uint64 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	// How many of those tasks another peer or a coordinator computed too, with the same result.
+	Recomputed uint64 `protobuf:"varint,2,opt,name=recomputed,proto3" json:"recomputed,omitempty"`
+	// The chances of an escape for 1, 10 and 100 wrong updates.
+	EscapeChances []*EscapeChance `protobuf:"bytes,3,rep,name=escape_chances,json=escapeChances,proto3" json:"escape_chances,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Coverage) Reset() {
+	*x = Coverage{}
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Coverage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Coverage) ProtoMessage() {}
+
+func (x *Coverage) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
+func (*Coverage) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Coverage) GetTasks() uint64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *Coverage) GetRecomputed() uint64 {
+	if x != nil {
+		return x.Recomputed
+	}
+	return 0
+}
+
+func (x *Coverage) GetEscapeChances() []*EscapeChance {
+	if x != nil {
+		return x.EscapeChances
+	}
+	return nil
+}
+
+// An EscapeChance is the highest chance that so many wrong updates would all have escaped a job's audits, if the
+// verifiers are honest. It is (1 - audit_rate) to the power of wrong_updates, or 0 if fewer tasks than that went
+// unchecked.
+type EscapeChance struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WrongUpdates  uint32                 `protobuf:"varint,1,opt,name=wrong_updates,json=wrongUpdates,proto3" json:"wrong_updates,omitempty"`
+	Chance        float64                `protobuf:"fixed64,2,opt,name=chance,proto3" json:"chance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EscapeChance) Reset() {
+	*x = EscapeChance{}
+	mi := &file_assay_v1_job_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EscapeChance) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EscapeChance) ProtoMessage() {}
+
+func (x *EscapeChance) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EscapeChance.ProtoReflect.Descriptor instead.
+func (*EscapeChance) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *EscapeChance) GetWrongUpdates() uint32 {
+	if x != nil {
+		return x.WrongUpdates
+	}
+	return 0
+}
+
+func (x *EscapeChance) GetChance() float64 {
+	if x != nil {
+		return x.Chance
+	}
+	return 0
+}
+
 // A Baseline is the score of a model that ignores its inputs. Such a model always answers with the commonest class of
 // the training rows, or with the mean of their labels. A score is unset if its split has no rows, and an accuracy is
 // also unset if the labels are real values.
@@ -518,7 +648,7 @@ type Baseline struct {
 
 func (x *Baseline) Reset() {
 	*x = Baseline{}
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +660,7 @@ func (x *Baseline) String() string {
 func (*Baseline) ProtoMessage() {}
 
 func (x *Baseline) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[1]
+	mi := &file_assay_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +673,7 @@ func (x *Baseline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Baseline.ProtoReflect.Descriptor instead.
 func (*Baseline) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Baseline) GetGuess() string {
@@ -600,7 +730,7 @@ type ConfusionMatrix struct {
 
 func (x *ConfusionMatrix) Reset() {
 	*x = ConfusionMatrix{}
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +742,7 @@ func (x *ConfusionMatrix) String() string {
 func (*ConfusionMatrix) ProtoMessage() {}
 
 func (x *ConfusionMatrix) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[2]
+	mi := &file_assay_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +755,7 @@ func (x *ConfusionMatrix) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfusionMatrix.ProtoReflect.Descriptor instead.
 func (*ConfusionMatrix) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ConfusionMatrix) GetClasses() []string {
@@ -653,7 +783,7 @@ type SubmitJobRequest struct {
 
 func (x *SubmitJobRequest) Reset() {
 	*x = SubmitJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +795,7 @@ func (x *SubmitJobRequest) String() string {
 func (*SubmitJobRequest) ProtoMessage() {}
 
 func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[3]
+	mi := &file_assay_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +808,7 @@ func (x *SubmitJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobRequest.ProtoReflect.Descriptor instead.
 func (*SubmitJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitJobRequest) GetSpec() *JobSpec {
@@ -704,7 +834,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +846,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[4]
+	mi := &file_assay_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +859,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SubmitJobResponse) GetJob() *Job {
@@ -748,7 +878,7 @@ type QuoteJobRequest struct {
 
 func (x *QuoteJobRequest) Reset() {
 	*x = QuoteJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +890,7 @@ func (x *QuoteJobRequest) String() string {
 func (*QuoteJobRequest) ProtoMessage() {}
 
 func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[5]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +903,7 @@ func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobRequest.ProtoReflect.Descriptor instead.
 func (*QuoteJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *QuoteJobRequest) GetSpec() *JobSpec {
@@ -810,7 +940,7 @@ type QuoteJobResponse struct {
 
 func (x *QuoteJobResponse) Reset() {
 	*x = QuoteJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +952,7 @@ func (x *QuoteJobResponse) String() string {
 func (*QuoteJobResponse) ProtoMessage() {}
 
 func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +965,7 @@ func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobResponse.ProtoReflect.Descriptor instead.
 func (*QuoteJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *QuoteJobResponse) GetWork() uint64 {
@@ -921,7 +1051,7 @@ type TopUpJobRequest struct {
 
 func (x *TopUpJobRequest) Reset() {
 	*x = TopUpJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -933,7 +1063,7 @@ func (x *TopUpJobRequest) String() string {
 func (*TopUpJobRequest) ProtoMessage() {}
 
 func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -946,7 +1076,7 @@ func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobRequest.ProtoReflect.Descriptor instead.
 func (*TopUpJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TopUpJobRequest) GetId() string {
@@ -979,7 +1109,7 @@ type TopUpJobResponse struct {
 
 func (x *TopUpJobResponse) Reset() {
 	*x = TopUpJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1121,7 @@ func (x *TopUpJobResponse) String() string {
 func (*TopUpJobResponse) ProtoMessage() {}
 
 func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1134,7 @@ func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobResponse.ProtoReflect.Descriptor instead.
 func (*TopUpJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TopUpJobResponse) GetJob() *Job {
@@ -1023,7 +1153,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1165,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1178,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1067,7 +1197,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1209,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1222,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1114,7 +1244,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1256,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1269,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListJobsRequest) GetPageSize() uint32 {
@@ -1167,7 +1297,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1309,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1322,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1218,7 +1348,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1360,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1373,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1262,7 +1392,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1404,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1417,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1308,7 +1438,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1450,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1463,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -1359,7 +1489,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1501,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1514,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1405,7 +1535,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1547,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1560,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -1455,7 +1585,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1597,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1610,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 type DownloadModelRequest struct {
@@ -1492,7 +1622,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1504,7 +1634,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1517,7 +1647,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -1543,7 +1673,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[20]
+	mi := &file_assay_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1555,7 +1685,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[20]
+	mi := &file_assay_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1568,7 +1698,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -1603,7 +1733,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\v\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe9\v\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1656,7 +1786,17 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\bbaseline\x18< \x01(\v2\x12.assay.v1.BaselineR\bbaseline\x12\x1e\n" +
 	"\n" +
 	"unmeasured\x18= \x03(\tR\n" +
-	"unmeasured\"\xb9\x02\n" +
+	"unmeasured\x12.\n" +
+	"\bcoverage\x18P \x01(\v2\x12.assay.v1.CoverageR\bcoverage\"\x7f\n" +
+	"\bCoverage\x12\x14\n" +
+	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x1e\n" +
+	"\n" +
+	"recomputed\x18\x02 \x01(\x04R\n" +
+	"recomputed\x12=\n" +
+	"\x0eescape_chances\x18\x03 \x03(\v2\x16.assay.v1.EscapeChanceR\rescapeChances\"K\n" +
+	"\fEscapeChance\x12#\n" +
+	"\rwrong_updates\x18\x01 \x01(\rR\fwrongUpdates\x12\x16\n" +
+	"\x06chance\x18\x02 \x01(\x01R\x06chance\"\xb9\x02\n" +
 	"\bBaseline\x12\x14\n" +
 	"\x05guess\x18\x01 \x01(\tR\x05guess\x12,\n" +
 	"\x0fvalidation_loss\x18\x02 \x01(\x01H\x00R\x0evalidationLoss\x88\x01\x01\x124\n" +
@@ -1771,81 +1911,85 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
-	(*Baseline)(nil),              // 2: assay.v1.Baseline
-	(*ConfusionMatrix)(nil),       // 3: assay.v1.ConfusionMatrix
-	(*SubmitJobRequest)(nil),      // 4: assay.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),     // 5: assay.v1.SubmitJobResponse
-	(*QuoteJobRequest)(nil),       // 6: assay.v1.QuoteJobRequest
-	(*QuoteJobResponse)(nil),      // 7: assay.v1.QuoteJobResponse
-	(*TopUpJobRequest)(nil),       // 8: assay.v1.TopUpJobRequest
-	(*TopUpJobResponse)(nil),      // 9: assay.v1.TopUpJobResponse
-	(*GetJobRequest)(nil),         // 10: assay.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 11: assay.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 12: assay.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 13: assay.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 14: assay.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 15: assay.v1.WatchJobResponse
-	(*CancelJobRequest)(nil),      // 16: assay.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 17: assay.v1.CancelJobResponse
-	(*RemoveJobRequest)(nil),      // 18: assay.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),     // 19: assay.v1.RemoveJobResponse
-	(*DownloadModelRequest)(nil),  // 20: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 21: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 22: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
-	(*GetJobHistoryRequest)(nil),  // 24: assay.v1.GetJobHistoryRequest
-	(*ListRoundsRequest)(nil),     // 25: assay.v1.ListRoundsRequest
-	(*GetJobHistoryResponse)(nil), // 26: assay.v1.GetJobHistoryResponse
-	(*ListRoundsResponse)(nil),    // 27: assay.v1.ListRoundsResponse
+	(*Coverage)(nil),              // 2: assay.v1.Coverage
+	(*EscapeChance)(nil),          // 3: assay.v1.EscapeChance
+	(*Baseline)(nil),              // 4: assay.v1.Baseline
+	(*ConfusionMatrix)(nil),       // 5: assay.v1.ConfusionMatrix
+	(*SubmitJobRequest)(nil),      // 6: assay.v1.SubmitJobRequest
+	(*SubmitJobResponse)(nil),     // 7: assay.v1.SubmitJobResponse
+	(*QuoteJobRequest)(nil),       // 8: assay.v1.QuoteJobRequest
+	(*QuoteJobResponse)(nil),      // 9: assay.v1.QuoteJobResponse
+	(*TopUpJobRequest)(nil),       // 10: assay.v1.TopUpJobRequest
+	(*TopUpJobResponse)(nil),      // 11: assay.v1.TopUpJobResponse
+	(*GetJobRequest)(nil),         // 12: assay.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 13: assay.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 14: assay.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 15: assay.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),       // 16: assay.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),      // 17: assay.v1.WatchJobResponse
+	(*CancelJobRequest)(nil),      // 18: assay.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),     // 19: assay.v1.CancelJobResponse
+	(*RemoveJobRequest)(nil),      // 20: assay.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),     // 21: assay.v1.RemoveJobResponse
+	(*DownloadModelRequest)(nil),  // 22: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 23: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 24: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*GetJobHistoryRequest)(nil),  // 26: assay.v1.GetJobHistoryRequest
+	(*ListRoundsRequest)(nil),     // 27: assay.v1.ListRoundsRequest
+	(*GetJobHistoryResponse)(nil), // 28: assay.v1.GetJobHistoryResponse
+	(*ListRoundsResponse)(nil),    // 29: assay.v1.ListRoundsResponse
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	22, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	23, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	23, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	24, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	25, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	25, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
-	3,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
-	23, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
-	2,  // 6: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
-	22, // 7: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 8: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	22, // 9: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 10: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
-	1,  // 11: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 12: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 13: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 14: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 15: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	4,  // 16: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	6,  // 17: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
-	8,  // 18: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
-	10, // 19: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	12, // 20: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	14, // 21: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	24, // 22: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
-	25, // 23: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
-	16, // 24: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	18, // 25: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	20, // 26: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	5,  // 27: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	7,  // 28: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	9,  // 29: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	11, // 30: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	13, // 31: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	15, // 32: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	26, // 33: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
-	27, // 34: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
-	17, // 35: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	19, // 36: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	21, // 37: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	27, // [27:38] is the sub-list for method output_type
-	16, // [16:27] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	5,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
+	25, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
+	4,  // 6: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
+	2,  // 7: assay.v1.Job.coverage:type_name -> assay.v1.Coverage
+	3,  // 8: assay.v1.Coverage.escape_chances:type_name -> assay.v1.EscapeChance
+	24, // 9: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 10: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	24, // 11: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
+	1,  // 12: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
+	1,  // 13: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	1,  // 14: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 15: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 16: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 17: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	6,  // 18: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	8,  // 19: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	10, // 20: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	12, // 21: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	14, // 22: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	16, // 23: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	26, // 24: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	27, // 25: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	18, // 26: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	20, // 27: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	22, // 28: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	7,  // 29: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	9,  // 30: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	11, // 31: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	13, // 32: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	15, // 33: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	17, // 34: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	28, // 35: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	29, // 36: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	19, // 37: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	21, // 38: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	23, // 39: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	29, // [29:40] is the sub-list for method output_type
+	18, // [18:29] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -1855,14 +1999,14 @@ func file_assay_v1_job_proto_init() {
 	}
 	file_assay_v1_history_proto_init()
 	file_assay_v1_spec_proto_init()
-	file_assay_v1_job_proto_msgTypes[1].OneofWrappers = []any{}
+	file_assay_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

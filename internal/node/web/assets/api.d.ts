@@ -33,9 +33,10 @@ export interface CancelWithdrawalResponse { amount: string; }
 export interface CheckLedgerRequest { }
 export interface CheckLedgerResponse { balanced: boolean; postings: string; problems: string[]; unchecked: string[]; agreeing_replicas: number; play_money: boolean; owed?: string; held?: string; }
 export interface ConfusionMatrix { classes: string[]; counts: number[]; }
-export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; trouble: string; clock_skew?: string; }
+export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; trouble: string; clock_skew?: string; write_time?: string; }
 export interface CoverShortfallRequest { request_id: string; }
 export interface CoverShortfallResponse { amount: string; }
+export interface Coverage { tasks: string; recomputed: string; escape_chances: EscapeChance[]; }
 export interface CreateAccountRequest { name: string; admin: boolean; invitation: string; request_id: string; }
 export interface CreateAccountResponse { account?: Account; token?: Token; secret: string; }
 export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses: number; lifetime?: string; request_id: string; }
@@ -56,6 +57,7 @@ export interface EncodingSpec_Float32 { }
 export interface EncodingSpec_Int8 { }
 export interface EncodingSpec_OneBit { }
 export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; kind_code: ("ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_DEPOSIT" | "ENTRY_KIND_MINT" | "ENTRY_KIND_ESCROW" | "ENTRY_KIND_TOP_UP" | "ENTRY_KIND_REFUND" | "ENTRY_KIND_WITHDRAWAL" | "ENTRY_KIND_CANCELLED_WITHDRAWAL" | "ENTRY_KIND_BOOKED" | "ENTRY_KIND_ASSIGNED" | "ENTRY_KIND_REVERSED" | "ENTRY_KIND_REPAID" | "ENTRY_KIND_FEE" | "ENTRY_KIND_ROUNDING" | "ENTRY_KIND_SWEEP" | "ENTRY_KIND_COVERED"); }
+export interface EscapeChance { wrong_updates: number; chance: number; }
 export interface Evidence { task?: Task; wrong?: Receipt; true_hash: string; witnesses: Receipt[]; job?: JobStart; }
 export interface FindLeaderRequest { }
 export interface FindLeaderResponse { leader: string; coordinators: string[]; cluster_id: string; }
@@ -71,13 +73,15 @@ export interface GetChallengeResponse { registered: boolean; challenge: string; 
 export interface GetClusterRequest { }
 export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; }
 export interface GetEarningsRequest { page_token: string; }
-export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; }
+export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; invited: boolean; }
 export interface GetEvidenceRequest { peer_id: string; }
 export interface GetEvidenceResponse { evidence?: Evidence; }
 export interface GetJobHistoryRequest { id: string; }
 export interface GetJobHistoryResponse { losses: LossPoint[]; validations: Validation[]; incidents: Incident[]; names: Record<string, string>; }
 export interface GetJobRequest { id: string; }
 export interface GetJobResponse { job?: Job; }
+export interface GetMarketRequest { }
+export interface GetMarketResponse { price: string; play_money: boolean; invite_only: boolean; min_stake: string; probation_tasks: number; workers: number; for_anyone?: WaitingWork; for_invited?: WaitingWork; }
 export interface GetParcelRequest { pass?: Pass; }
 export interface GetParcelResponse { chunk: string; }
 export interface GetPeerEarningsRequest { peer_id: string; }
@@ -94,7 +98,7 @@ export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; dismissed: boolean; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; coverage?: Coverage; }
 export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
@@ -211,6 +215,7 @@ export interface UnpaidTasks { late: string; unusable: string; abandoned: string
 export interface UnstakeRequest { amount?: string; all?: boolean; request_id: string; }
 export interface UnstakeResponse { amount: string; }
 export interface Validation { round: number; loss: number; accuracy: number | null; unmeasured: string[]; }
+export interface WaitingWork { jobs: number; slots: string; operations: number; pay: string; }
 export interface WatchJobRequest { id: string; }
 export interface WatchJobResponse { job?: Job; }
 export interface WithdrawRequest { operator: boolean; address: string; amount?: string; all?: boolean; request_id: string; }
@@ -286,6 +291,7 @@ export interface Calls {
   "LedgerService/RefuseWithdrawal": [RefuseWithdrawalRequest, RefuseWithdrawalResponse];
   "LedgerService/ReplacePayout": [ReplacePayoutRequest, ReplacePayoutResponse];
   "LedgerService/ReverseTransaction": [ReverseTransactionRequest, ReverseTransactionResponse];
+  "MarketService/GetMarket": [GetMarketRequest, GetMarketResponse];
   "ModelService/AddModel": [AddModelRequest, AddModelResponse];
   "ModelService/ListModels": [ListModelsRequest, ListModelsResponse];
   "ModelService/RemoveModel": [RemoveModelRequest, RemoveModelResponse];

@@ -28,9 +28,10 @@ export const columns = (width, slots) =>
 export function grid(job, { rounds, workers, names }, incidents) {
   if (rounds.length === 0) return h("p", "soft", "No round has been finished yet.");
   const slots = rounds[0].workers.length;
-  const caught = new Set(
-    incidents.flatMap(({ task }) => (task?.split === "SPLIT_TRAIN" ? [`${task.round}/${task.index}`] : [])),
-  );
+  const cellsOf = (/** @type {Incident[]} */ list) =>
+    new Set(list.flatMap(({ task }) => (task?.split === "SPLIT_TRAIN" ? [`${task.round}/${task.index}`] : [])));
+  const caught = cellsOf(incidents.filter((i) => !i.dismissed));
+  const disputed = cellsOf(incidents.filter((i) => i.dismissed));
   let dots = "";
   const cells = rounds.flatMap((r, x) => {
     const [kept, audited] = [new Set(r.kept), new Set(r.audited)];
@@ -43,6 +44,7 @@ export function grid(job, { rounds, workers, names }, incidents) {
         kept.has(y) ? "kept" : "left out",
         audited.has(y) && "audited",
         caughtHere && "a cheat was caught here",
+        disputed.has(`${r.round}/${y}`) && "a worker was shut out here, without a conviction",
       ];
       if (audited.has(y)) dots += `M${gutter + x * pitch + 3.5} ${y * pitch + 5.5}a2 2 0 1 0 4 0a2 2 0 1 0-4 0`;
       return svg(

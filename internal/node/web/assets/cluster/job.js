@@ -5,6 +5,7 @@ import { curves } from "../kit/charts.js";
 import { h, show } from "../kit/dom.js";
 import {
   bytes,
+  chance,
   count,
   currency,
   duration,
@@ -125,7 +126,7 @@ function charts(job, { losses, validations, incidents }) {
 }
 
 /**
- * Returns the list item for a conviction or a divergence. Its button calls showRound with the round of the task.
+ * Returns the list item for an incident. Its button calls showRound with the round of the task.
  * @param {Incident} i
  * @param {Record<string, string>} names
  * @param {(round: number) => void} showRound
@@ -137,8 +138,12 @@ function incident(i, names, showRound) {
       : i.task
         ? "an evaluation"
         : "another job";
+  const verdict = i.dismissed
+    ? ` was shut out of this job, but not convicted. Its result for ${place} differed from a referee's, ` +
+      "which no second machine could confirm."
+    : ` was convicted for ${place}.`;
   const what = i.peer_id
-    ? [peerLink(i.peer_id, names[i.peer_id]), ` was convicted for ${place}.`]
+    ? [peerLink(i.peer_id, names[i.peer_id]), verdict]
     : `The job diverged in round ${count(i.round)}, and was run again with every task audited.`;
   return h(
     "li",
@@ -239,13 +244,20 @@ function summary(job, cancelError, cancel) {
  */
 function auditsCard(job, { incidents, names }, showRound) {
   const latest = incidents.slice(-10).map((i) => incident(i, names, showRound));
+  const coverage = job.coverage?.tasks === "0" ? undefined : job.coverage;
+  const escapes = coverage?.escape_chances.map((e) =>
+    h("div", "", `${chance(e.chance)} for ${plural(e.wrong_updates, "wrong update")}`),
+  );
   return card(
     "Audits",
     facts(
-      ["Recomputed", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}`],
+      ["Recomputed", coverage && `${count(coverage.recomputed)} of the ${count(coverage.tasks)} tasks in the model`],
+      ["Chance of escape", escapes],
+      ["Audits", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}, redone ones included`],
       ["Rewinds", String(job.rewinds)],
       ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, by its rule or its guard`],
     ),
+    coverage && footnote("The chances of escape are upper bounds, and assume that the verifiers are honest."),
     latest.length === 0 ? footnote("Nobody has been convicted.") : h("ul", "plain", latest),
   );
 }

@@ -20,6 +20,12 @@ export const figure = (x) => (Math.abs(x) >= 1000 ? count(x) : String(Number(x.t
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 /**
+ * Formats a probability as a percentage. Only a chance of exactly 0 is shown as 0%.
+ * @param {number} p
+ */
+export const chance = (p) => (p > 0 && p < 1e-5 ? "under 0.001%" : `${Number((100 * p).toPrecision(3))}%`);
+
+/**
  * @param {number} n
  * @param {string} noun
  */

@@ -1,12 +1,14 @@
 // This is the entry point of the page that a worker or verifier shows to its owner.
 
 /** @import { Peer } from "../api" */
+/** @import { Outlook } from "./market.js" */
 /** @import { Gpu } from "../kit/peers.js" */
 import { call, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement, show } from "../kit/dom.js";
 import { ago, capitalize, count, currency, duration, figure, percent } from "../kit/format.js";
 import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
 import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard, probationTile } from "../kit/peers.js";
+import { marketCard } from "./market.js";
 
 /**
  * A Task describes a task that the peer has recently done or declined.
@@ -39,6 +41,7 @@ import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard, probati
  * @property {number} busy_seconds
  * @property {number} up_seconds
  * @property {Task[]} recent
+ * @property {Outlook | null} market
  */
 
 const [work, pay] = [h("div", "stack"), h("div", "stack")];
@@ -84,6 +87,7 @@ function showWork(s) {
         facts(["Id", h("code", "", s.id)], ["Role", role], ["Hardware", s.hardware], ["Leader", s.leader]),
       ),
     ),
+    s.market && marketCard(s.market),
   );
 }
 
