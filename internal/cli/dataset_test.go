@@ -36,6 +36,7 @@ func TestInspectShowsHowATableWasUnderstood(t *testing.T) {
 }
 
 func TestInspectBlamesTheUserOnlyForBadInput(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusBadGateway)
 	}))

@@ -179,7 +179,13 @@ func (r *reading) considerLabelFile(a *album, i int) error {
 	case inClasses == 0 || inClasses+inContainers < found, isMetadata && l.hasNamedLabel(),
 		isAsked && !submissionName.MatchString(f.Base()):
 		a.labelFiles, a.entries[i].role = append(a.labelFiles, l), accounted
-	case l.claimsToLabel() && !submissionName.MatchString(f.Base()):
+		return nil
+	case submissionName.MatchString(f.Base()):
+		return nil
+	case (l.hasSplit || l.splitColumn >= 0) && a.folders.splits[dataset.Train].files == nil:
+		r.note("%s assigns images to splits, and is not used; set label_file to it and any like it to use them", f.Name)
+	}
+	if l.claimsToLabel() {
 		return r.refuseRival(a, l)
 	}
 	return nil

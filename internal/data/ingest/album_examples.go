@@ -132,6 +132,9 @@ func (r *reading) leaveOutUnlabelled(a *album) error {
 		}
 	}
 	testIsHidden := r.isHidden(&surveys[dataset.Test], &surveys[dataset.Train])
+	if err := r.refusePlaceholders(a, &surveys[dataset.Test], &surveys[dataset.Train]); err != nil {
+		return err
+	}
 	var dropped tally
 	byTop, root := map[string]int{}, commonFolder(a.files)
 	for i := range a.entries {
@@ -157,6 +160,21 @@ func (r *reading) leaveOutUnlabelled(a *album) error {
 		r.note("images whose rows have no label are left out: %s", &dropped)
 	}
 	return nil
+}
+
+// refusePlaceholders returns an error if a file gives every test image the label 0, as competitions do to show where
+// the answers go. A model would otherwise be scored against those zeros.
+func (r *reading) refusePlaceholders(a *album, test, training *labelSurvey) error {
+	const fewRows = 5
+	isListed := slices.ContainsFunc(a.entries, func(e albumEntry) bool {
+		return e.role == byRow && e.split == uint8(dataset.Test)
+	})
+	areZero := len(test.distinct) == 1 && (test.distinct["0"] || test.distinct["0.0"])
+	if !isListed || !areZero || test.rows < fewRows || len(training.distinct) < 2 || r.Spec.LabelKind != nil {
+		return nil
+	}
+	return fmt.Errorf("all %d test images have the label 0; remove their column of labels if it only holds "+
+		"placeholders, or set label_kind to classes or real if the labels are true", test.rows)
 }
 
 // requireLabels returns an error if the training images, or those in a folder for validation, have no labels. trained

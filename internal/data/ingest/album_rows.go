@@ -11,9 +11,9 @@ import (
 
 // A rowCount counts the rows of an album's files of labels, by what has become of them.
 type rowCount struct {
-	taken            [dataset.Test + 1]int32
-	isCut            [dataset.Test + 1]bool
-	absent, repeated tally
+	taken                       [dataset.Test + 1]int32
+	isCut                       [dataset.Test + 1]bool
+	absent, repeated, converted tally
 }
 
 // applyLabelFiles gives each image that a file of labels names its label and its split.
@@ -47,6 +47,9 @@ func (r *reading) applyLabelFiles(a *album) error {
 	}
 	if count.absent.count > 0 {
 		r.note("rows that name an image that the source lacks are left out: %s", &count.absent)
+	}
+	if count.converted.count > 0 {
+		r.note("rows are matched with images that have another extension: %s", &count.converted)
 	}
 	if count.repeated.count > 0 {
 		r.note("rows that repeat an earlier row's image and label are left out: %s", &count.repeated)
@@ -104,17 +107,23 @@ func (r *reading) applyRow(a *album, folders []albumEntry, l *labelFile, row lab
 			"or move the other images away", l.place(row), row.name, a.files[images[0]].Name, a.files[images[1]].Name)
 	}
 	e, name := &a.entries[images[0]], a.files[images[0]].Name
+	if _, extension := splitExtension(row.name); extension != "" && extension != a.files[images[0]].Ext() {
+		count.converted.add(l.place(row))
+	}
+	isSubmission := submissionName.MatchString(l.file.Base())
 	a.listed[folders[images[0]].split] = a.listed[folders[images[0]].split] || l.label >= 0
 	switch {
 	case e.role == unused && isPastCut:
 		e.role = accounted
+	case e.role == unused && l.label < 0 && !isSubmission && e.label != "" && !isContainer(e.label):
+		e.split = uint8(row.split) // The list gives the image its split, and its folder gives it its class.
 	case e.role == unused && l.label < 0 && row.split == dataset.Test:
 		e.role = unlabelled
 	case e.role == unused && l.label >= 0:
 		e.role, e.label, e.order = byRow, row.label, count.taken[row.split]
 		e.split, e.hasSplit = uint8(row.split), row.hasSplit
 		count.taken[row.split]++
-	case e.role != byRow || submissionName.MatchString(l.file.Base()):
+	case e.role != byRow || isSubmission:
 	case l.label >= 0 && row.label != e.label:
 		return fmt.Errorf("%s labels %s as %.40q, and an earlier row labels it as %.40q; an image takes one label, "+
 			"so remove a row, or set label_file to the one file to read", l.place(row), name, row.label, e.label)

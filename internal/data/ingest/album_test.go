@@ -162,6 +162,9 @@ func TestFilesOfLabels(t *testing.T) {
 			dots("i/x i/y i/z", "labels.csv", "file,kind\nx.png,a\ny.png,b\nz.png,a\n", "test.txt", "z.png\n"),
 			"1a 2b | | 3a", nil,
 		},
+		"converted images": {
+			dots("x y", "labels.csv", "file,label\nx.jpg,a\ny.jpg,b\n"), plain, []string{"another extension: 2 of them"},
+		},
 		"real labels": {dots("x y", "ages.csv", "image,age\nx.png,0.5\ny.png,31\n"), "1=0.5 2=31 | |", nil},
 		"Tiny ImageNet": {
 			dots("train/a/images/0 train/b/images/0 val/images/val_0 test/images/test_0", "wnids.txt", "a\nb\n",
@@ -183,6 +186,15 @@ func TestFilesOfLabels(t *testing.T) {
 			sameHash(t, "in an archive", r, file(t, "a.zip", zipOf("my test/", c.content)), "")
 		})
 	}
+}
+
+func TestListsGiveTheSplitsOfClassFoldersOnRequest(t *testing.T) {
+	content := dots("images/a/1 images/b/1 images/b/2", "meta/train.txt", "a/1\nb/1\n", "meta/test.txt", "b/2\n")
+	source := idxtest.Folder(t, files{"food.zip": zipOf("", content), "preview.png": dot(9)})
+	r := read(t, source, "")
+	equal(t, "1a 2b 3b | |", r.labelled())
+	r.noted(t, "meta/test.txt assigns images to splits, and is not used; set label_file")
+	equal(t, "1a 2b | | 3b", read(t, source, `label_file: "meta/*.txt"`).labelled())
 }
 
 func TestFoldersAndAFileOfLabelsGiveOneHash(t *testing.T) {

@@ -60,18 +60,25 @@ func indexImages(files []unpack.File, isImage func(file int) bool) *imageIndex {
 const mostMatches = 64
 
 // ending returns the images whose paths end in the given folders and name. With isWhole, nothing may precede them.
+// An image with another extension counts only if none has the name's own, since images are often converted.
 func (x *imageIndex) ending(name string, isWhole bool) (files []int) {
 	stem, extension := splitExtension(name)
 	key := "/" + stem
 	first, _ := slices.BinarySearchFunc(x.entries, key, func(e indexEntry, key string) int {
 		return compareBackwards(e.key, key)
 	})
+	var converted []int
 	for _, e := range x.entries[first:] {
-		if !strings.HasSuffix(e.key, key) || isWhole && e.key != key || len(files) == mostMatches {
+		if !strings.HasSuffix(e.key, key) || isWhole && e.key != key || len(files)+len(converted) == mostMatches {
 			break
 		} else if extension == "" || extension == e.extension {
 			files = append(files, e.file)
+		} else {
+			converted = append(converted, e.file)
 		}
+	}
+	if files == nil || len(files)+len(converted) == mostMatches {
+		return append(files, converted...)
 	}
 	return files
 }

@@ -2,12 +2,13 @@ package ingest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
 )
 
-// images reads image files, or else the images in Parquet files, for prediction.
+// images reads image files, and the images in Parquet files, for prediction.
 func (p *prediction) images(files []unpack.File) error {
 	shape, takesImages := imageShape(p.layout)
 	pixels := make([]byte, shape.Bytes())
@@ -25,8 +26,15 @@ func (p *prediction) images(files []unpack.File) error {
 		}
 		return p.visit(name, p.fromPixels(pixels))
 	}
-	shards, err := openImageShards(files, nil)
-	if err != nil {
+	var column *string
+	if p.layout.ImageColumn != "" {
+		column = &p.layout.ImageColumn
+	}
+	shards, err := openImageShards(files, column)
+	if question, ok := errors.AsType[columnQuestion](err); ok { // Predicting has no option that names a column.
+		return fmt.Errorf("%s has images in the columns %s; save it with only the column to predict",
+			question.file, question.choices)
+	} else if err != nil {
 		return err
 	}
 	for _, s := range shards {
@@ -36,11 +44,8 @@ func (p *prediction) images(files []unpack.File) error {
 			return err
 		}
 	}
-	if len(shards) > 0 {
-		return nil
-	}
 	images := filter(files, isImage)
-	if len(images) == 0 {
+	if len(images)+len(shards) == 0 {
 		return fmt.Errorf("the input holds no images, but %s; %s", listFiles(files), p.takes())
 	}
 	for _, f := range images {

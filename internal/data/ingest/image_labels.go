@@ -48,13 +48,19 @@ func namedAsLabel(names []string, candidates []int) int {
 	return -1
 }
 
-// askForColumn returns the error for a file that does not show which of some columns an option should name.
+// A columnQuestion is the error for a file that does not show which of some columns an option should name.
+type columnQuestion struct{ file, what, option, choices string }
+
+func (q columnQuestion) Error() string {
+	return fmt.Sprintf("%s does not show which column %s; set %s to one of %s", q.file, q.what, q.option, q.choices)
+}
+
 func askForColumn(file, what, option string, names []string, candidates []int) error {
 	var listed []string
 	for _, i := range candidates {
 		listed = append(listed, names[i])
 	}
-	return fmt.Errorf("%s does not show which column %s; set %s to one of %s", file, what, option, table.List(listed))
+	return columnQuestion{file, what, option, table.List(listed)}
 }
 
 // lacksLabel reports whether a label is missing. A mark such as NA counts only if the option missing is set, and is

@@ -26,6 +26,8 @@ type imageShard struct {
 	image   int      // the column of the images
 	label   int      // the column of the labels, or -1 if there is none
 	classes []string // the names that the file's metadata gives to the labels, if any
+	// hasOtherImages is true if the file has several columns of images.
+	hasOtherImages bool
 }
 
 // openImageShards opens the Parquet files among files. It returns nil if the first has no column of images. option is
@@ -58,7 +60,7 @@ func openImageShards(files []unpack.File, option *string) (shards []*imageShard,
 		case images == nil || imageBytes(file.Root().Columns()[images[0]]) == nil:
 			return nil, fmt.Errorf("%s lacks the images that %s has in the column %q; set file to the one to read",
 				f.Name, shards[0].name, shards[0].imageName())
-		case option != nil && shards == nil:
+		case option != nil && shards == nil && (len(images) > 1 || s.find(*option) >= 0):
 			s.image = s.find(*option)
 		case len(images) == 1:
 			s.image = images[0]
@@ -68,6 +70,7 @@ func openImageShards(files []unpack.File, option *string) (shards []*imageShard,
 		if !slices.Contains(images, s.image) {
 			return nil, askForColumn(f.Name, "holds the images", "image", s.names, images)
 		}
+		s.hasOtherImages = len(images) > 1
 		shards = append(shards, s)
 	}
 	return shards, nil

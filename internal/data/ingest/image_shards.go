@@ -70,7 +70,11 @@ func (r *reading) openImageShards(files []unpack.File) (*source, error) {
 			set.splits[split] = func(visit func(example) error) error { return r.eachShardExample(shards, scheme, visit) }
 		}
 	}
-	return r.readImages(set)
+	src, err := r.readImages(set)
+	if err == nil && first.hasOtherImages {
+		src.layout.ImageColumn = first.imageName()
+	}
+	return src, err
 }
 
 func rowsOf(shards []*imageShard) (rows int64) {
@@ -166,7 +170,7 @@ func canLabel(c *parquet.Column) bool {
 func (r *reading) settleShardLabels(first *imageShard) error {
 	var candidates, declared []int
 	for i, name := range first.names {
-		if i != first.image && canLabel(first.column(i)) && !strings.HasPrefix(name, "__index_level_") {
+		if c := first.column(i); canLabel(c) && !first.holdsImages(c) && !strings.HasPrefix(name, "__index_level_") {
 			candidates = append(candidates, i)
 			if first.declaredClasses(i) != nil {
 				declared = append(declared, i)

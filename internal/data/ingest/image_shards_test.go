@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
@@ -78,6 +79,18 @@ func TestImagesInParquetFiles(t *testing.T) {
 	}
 	codes := file(t, "a", shardOf("", bare{dot(1), "1.1"}, bare{dot(2), "1.10"}))
 	sameHash(t, "bytes alone", read(t, idxtest.Folder(t, dots("1.1/x 1.10/x")), ""), codes, "")
+}
+
+func TestPredictingReadsTheColumnThatTrainingRead(t *testing.T) {
+	type pair struct {
+		Photo, Mask []byte
+		Label       bool
+	}
+	source := file(t, "a.parquet", shardOf("", pair{dot(1), dot(255), true}, pair{dot(2), dot(0), false}))
+	names, rows, err := inputsOf(t, source, &read(t, source, `image: "mask"`).Layout)
+	equal(t, "[a.parquet row 1 a.parquet row 2] [[1] [0]] <nil>", names, rows, err)
+	_, _, err = inputsOf(t, source, &read(t, idxtest.Folder(t, dots("a/1 b/1")), "").Layout)
+	equal(t, "true", strings.Contains(fmt.Sprint(err), "has images in the columns Photo, Mask"))
 }
 
 func FuzzImageShard(f *testing.F) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 
@@ -42,14 +43,18 @@ func (r *reading) imagesByContent(files []unpack.File) (_ *format, err error) {
 	r.imageShards, err = openImageShards(files, r.Spec.Image)
 	if err != nil || len(r.imageShards) > 0 {
 		return imageShardsFormat, err
-	} else if len(filter(files, hasImageName)) == 0 && r.Spec.LabelFile == nil {
+	} else if !slices.ContainsFunc(files, hasImageName) && r.Spec.LabelFile == nil {
 		return nil, nil
 	}
-	r.album, err = r.openAlbum(files)
-	if err != nil || len(r.album.labelFiles) > 0 {
-		return labelledImagesFormat, err
+	if loose := withoutDocuments(files); len(loose) == 1 && !slices.Contains(tableExtensions, loose[0].Ext()) {
+		return nil, nil // The file may be an archive, in which the images are.
 	}
-	return nil, nil
+	a, err := r.openAlbum(files)
+	if err != nil || len(a.labelFiles) == 0 {
+		return nil, err
+	}
+	r.album = a
+	return labelledImagesFormat, nil
 }
 
 // An example is an image file with its label, which is the number of a class or a real value.

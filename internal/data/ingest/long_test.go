@@ -17,6 +17,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/parquet-go/parquet-go"
 )
 
 const longBytes = 2 << 30
@@ -48,6 +50,22 @@ func writeLongImages(w io.Writer) {
 	must(0, errors.Join(archive.Close(), zipper.Close()))
 }
 
+// writeLongShard writes images as Hugging Face does, in row groups of 100.
+func writeLongShard(w io.Writer) {
+	noise, img := rand.NewChaCha8([32]byte{}), image.NewGray(image.Rect(0, 0, 128, 128))
+	rows := make([]hubRow, 100)
+	for i := range rows {
+		must(noise.Read(img.Pix))
+		rows[i] = hubRow{hubImage{pngOf(img), fmt.Sprint(i, ".png")}, int64(i % 10)}
+	}
+	shard := parquet.NewGenericWriter[hubRow](w, parquet.Compression(&parquet.Snappy), parquet.MaxRowsPerRowGroup(100),
+		parquet.SkipPageBounds("image", "bytes"), parquet.SkipPageStatistics("image", "bytes"))
+	for range longBytes/(len(rows)*len(rows[0].Image.Bytes)) + 1 {
+		must(shard.Write(rows))
+	}
+	must(0, shard.Close())
+}
+
 // Each source is read in its own process, so that the kernel can report the peak memory of that read alone.
 func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 	if os.Getenv("ASSAY_TEST_LONG") == "" || runtime.GOOS != "linux" {
@@ -63,7 +81,9 @@ func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 		}
 		return
 	}
-	for name, write := range map[string]func(io.Writer){"table.csv": writeLongTable, "images.tar.gz": writeLongImages} {
+	for name, write := range map[string]func(io.Writer){
+		"table.csv": writeLongTable, "images.tar.gz": writeLongImages, "images.parquet": writeLongShard,
+	} {
 		t.Run(name, func(t *testing.T) {
 			f := must(os.Create(filepath.Join(t.TempDir(), name)))
 			w := bufio.NewWriter(f)

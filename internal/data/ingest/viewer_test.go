@@ -117,3 +117,31 @@ func TestImagesAreTurnedAsTheirExifSays(t *testing.T) {
 		equal(t, "[3 16 24]", shape)
 	}
 }
+
+func TestSixteenBitImagesKeepTheirSamplesApart(t *testing.T) {
+	for want, samples := range map[string][]uint16{
+		"[0 23 219]":  {0, 23, 219},          // 8 bits in a 16-bit file
+		"[0 62 255]":  {1, 1000, 4095},       // 12 bits
+		"[0 100 250]": {29001, 29101, 29251}, // a thermal camera's narrow band
+		"[0 39 255]":  {1, 10000, 65535},     // the whole range
+		"[3 5 9]":     {3 * 257, 5 * 257, 9 * 257},
+	} {
+		img := image.NewGray16(image.Rect(0, 0, 3, 1))
+		for x, sample := range samples {
+			img.SetGray16(x, 0, color.Gray16{sample})
+		}
+		_, pixels := seen(t, pngOf(img))
+		equal(t, want, pixels)
+	}
+
+	// One scale serves all the images, so a dark one stays dark when it is predicted alone.
+	deep := func(sample uint16) []byte {
+		return pngOf(&image.Gray16{Pix: binary.BigEndian.AppendUint16(nil, sample), Stride: 2, Rect: image.Rect(0, 0, 1, 1)})
+	}
+	r := read(t, idxtest.Folder(t, files{"a/1.png": deep(161), "b/1.png": deep(4000)}), "")
+	equal(t, "10a 250b | |", r.labelled())
+	for sample, want := range map[uint16]float32{161: 10. / 255, 60000: 1} {
+		_, rows, err := inputsOf(t, file(t, "new.png", deep(sample)), &r.Layout)
+		equal(t, "<nil> true", err, rows[0][0] == want)
+	}
+}

@@ -50,6 +50,8 @@ type Layout struct {
 	// Levels is empty, or holds the two samples of a 16-bit image file that become the bytes 0 and 255. Without Levels,
 	// such a sample keeps its upper 8 bits.
 	Levels []int `json:"levels,omitempty"`
+	// ImageColumn names the column that the images were read from, if they came from Parquet files with several.
+	ImageColumn string `json:"image_column,omitempty"`
 	// Vocabulary is above every id in a dataset of tokens, and is 0 for other datasets.
 	Vocabulary int `json:"vocabulary,omitempty"`
 	// Fields, unless empty, cuts a row's inputs into named tensors. Only such a dataset may have no labels.

@@ -34,7 +34,7 @@ var codecs = map[string]codec{
 	"PNG":  {png.DecodeConfig, png.Decode, 8 * deflateRatio},
 	"JPEG": {jpeg.DecodeConfig, jpeg.Decode, 8 * 64}, // Each block of 64 pixels takes at least one bit.
 	"WebP": {webp.DecodeConfig, decodeWebP, 8 * deflateRatio},
-	"TIFF": {tiff.DecodeConfig, tiff.Decode, 8 * deflateRatio},
+	"TIFF": {tiff.DecodeConfig, decodeTIFF, 8 * deflateRatio},
 	"BMP":  {bmp.DecodeConfig, bmp.Decode, 8},
 	"GIF":  {gif.DecodeConfig, decodeGIF, 4096},
 	"PPM":  {netpbmConfig, decodeNetpbm, 8},
