@@ -141,6 +141,13 @@ func TestFilesOfLabels(t *testing.T) {
 				"test.csv", "id,age\n1,8\n", "sample_submission.csv", "id,kind\n1,a\n"),
 			plain, []string{"1 images in test_images has no labels"},
 		},
+		"archives beside the labels": {
+			files{
+				"train.zip": zipOf("train/", dots("1 2")), "test.tar": tarOf("", dots("1")),
+				"labels.csv": []byte("id,label\n1,a\n2,b\n"),
+			},
+			plain, []string{"1 images in test has no labels"},
+		},
 		"a submission names the test images": {
 			dots("images/x images/y images/z", "train.csv", "image,label\nx,a\ny,b\n",
 				"sample_submission.csv", "image,label\nz,a\n"),

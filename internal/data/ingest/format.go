@@ -73,6 +73,12 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 			return f, files, err
 		}
 		loose := withoutDocuments(files)
+		if expanded, err := r.expandImageArchives(files); err != nil {
+			return nil, nil, err
+		} else if expanded != nil {
+			files = expanded
+			continue
+		}
 		var head []byte
 		if len(loose) == 1 {
 			head, err = loose[0].Head()

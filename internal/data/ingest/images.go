@@ -43,11 +43,12 @@ func (r *reading) imagesByContent(files []unpack.File) (_ *format, err error) {
 	r.imageShards, err = openImageShards(files, r.Spec.Image)
 	if err != nil || len(r.imageShards) > 0 {
 		return imageShardsFormat, err
-	} else if !slices.ContainsFunc(files, hasImageName) && r.Spec.LabelFile == nil {
-		return nil, nil
 	}
-	if loose := withoutDocuments(files); len(loose) == 1 && !slices.Contains(tableExtensions, loose[0].Ext()) {
-		return nil, nil // The file may be an archive, in which the images are.
+	loose := withoutDocuments(files)
+	mayBeArchive := len(loose) == 1 && !slices.Contains(tableExtensions, loose[0].Ext())
+	hasImages := slices.ContainsFunc(files, hasImageName)
+	if mayBeArchive || !hasImages && (r.Spec.LabelFile == nil || slices.ContainsFunc(files, unpack.HasArchiveName)) {
+		return nil, nil // Any images are still in archives, which detection opens next.
 	}
 	a, err := r.openAlbum(files)
 	if err != nil || len(a.labelFiles) == 0 {
@@ -55,6 +56,19 @@ func (r *reading) imagesByContent(files []unpack.File) (_ *format, err error) {
 	}
 	r.album = a
 	return labelledImagesFormat, nil
+}
+
+// expandImageArchives returns the files of a source whose images are in archives beside other files, such as train.zip
+// beside train.csv, as if those archives were unpacked. It returns nil for any other source.
+func (r *reading) expandImageArchives(files []unpack.File) ([]unpack.File, error) {
+	if len(withoutDocuments(files)) < 2 {
+		return nil, nil
+	}
+	expanded, err := r.files.Expand(files)
+	if err != nil || len(filter(expanded, hasImageName)) <= len(filter(files, hasImageName)) {
+		return nil, err
+	}
+	return expanded, nil
 }
 
 // An example is an image file with its label, which is the number of a class or a real value.

@@ -57,7 +57,7 @@ func resemblance(head []byte, encoding string) string {
 	case unpack.IsArchive(head):
 		return "an archive; unpack it"
 	case picture.Kind(head) != "":
-		return "an image; name the folder that holds a folder for each class"
+		return "an image; name the folder that holds a folder for each class, or a file of labels"
 	case npy.Is(head):
 		return "a single array; save inputs and labels with np.savez(file, x_train=x, y_train=y)"
 	case isIDX(head):

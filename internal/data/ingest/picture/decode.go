@@ -62,7 +62,7 @@ func open(r *bufio.Reader) (f imageFile, err error) {
 	case "PNG", "JPEG":
 		var consumed []byte
 		f.turn, consumed = readOrientation(f.kind, r)
-		following, _ := r.Peek(4 * headBytes)
+		following, _ := r.Peek(pngColourType + 1)
 		f.head = slices.Concat(consumed, following)
 		f.content = io.MultiReader(bytes.NewReader(consumed), r)
 	case "TIFF", "WebP":

@@ -44,8 +44,8 @@ var codecs = map[string]codec{
 // is P1 or P5.
 var netpbmStart = regexp.MustCompile(`^(P[1-6]\s*\n\s*(#.*\n\s*)*\d+\s+\d+\s|P[56] \d+ \d+\s(255|65535)\s)`)
 
-// Kind returns the name of the image format that a file's first bytes show, or "" for any other file. HEIF and
-// JPEG XL are recognised, but cannot be decoded.
+// Kind returns the name of the image format that a file's first bytes show, or "" for any other file. HEIF, JPEG XL
+// and BigTIFF are recognised, but cannot be decoded.
 func Kind(head []byte) string {
 	at := func(offset int, mark string) bool {
 		return bytes.HasPrefix(head[min(offset, len(head)):], []byte(mark))
@@ -63,6 +63,8 @@ func Kind(head []byte) string {
 		return "BMP"
 	case at(0, "II*\x00"), at(0, "MM\x00*"):
 		return "TIFF"
+	case at(0, "II+\x00"), at(0, "MM\x00+"):
+		return "BigTIFF"
 	case at(0, "P") && netpbmStart.Match(head):
 		return "PPM"
 	case at(4, "ftyphei"), at(4, "ftypmif1"), at(4, "ftypavif"):

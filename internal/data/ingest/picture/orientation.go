@@ -66,7 +66,8 @@ func readOrientation(kind string, r *bufio.Reader) (orientation, []byte) {
 }
 
 // jpegExif returns the content of a JPEG file's EXIF segment. next returns the file's next bytes, or nil at its end.
-func jpegExif(next func(n int64) []byte) []byte {
+// It reads all the segments that precede the pixels.
+func jpegExif(next func(n int64) []byte) (found []byte) {
 	const app1, startOfScan = 0xe1, 0xda
 	next(2) // Skip the start-of-image marker.
 	for {
@@ -75,16 +76,18 @@ func jpegExif(next func(n int64) []byte) []byte {
 			marker = append([]byte{0xff}, next(1)...)
 		}
 		if len(marker) < 2 || marker[0] != 0xff || marker[1] == startOfScan {
-			return nil
+			return found
 		}
 		length := next(2)
 		if length == nil {
-			return nil
+			return found
 		}
 		segment := next(int64(binary.BigEndian.Uint16(length)) - 2)
 		exif, isExif := bytes.CutPrefix(segment, []byte("Exif\x00\x00"))
-		if segment == nil || isExif && marker[1] == app1 {
-			return exif
+		if segment == nil {
+			return found
+		} else if isExif && marker[1] == app1 && found == nil {
+			found = exif
 		}
 	}
 }

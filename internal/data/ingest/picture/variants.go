@@ -44,9 +44,9 @@ func (f imageFile) refuseUnreadVariant() error {
 // explain words a decoder's error for the user.
 func (f imageFile) explain(cause error) error {
 	if feature, ok := errors.AsType[jpeg.UnsupportedError](cause); ok {
-		return VariantError{f.kind, "an unusual " + string(feature)}
+		return VariantError{f.kind, "because of its " + string(feature)}
 	} else if feature, ok := errors.AsType[tiff.UnsupportedError](cause); ok {
-		return VariantError{f.kind, "an unusual " + string(feature)}
+		return VariantError{f.kind, "because of its " + string(feature)}
 	} else if errors.Is(cause, bmp.ErrUnsupported) {
 		return VariantError{f.kind, "it is compressed, or has an unusual header or depth"}
 	} else if f.kind == "JPEG" && isRestartFault(cause) && isProgressive(f.head) {

@@ -101,7 +101,7 @@ function predictionCards(id, preview) {
         footnote("Draw in the square."),
         pad((image) => predict(image, { filename: "drawing.png" })),
       ],
-      field("file", "An image file", file, "PNG or JPEG, of any size"),
+      field("file", "An image file", file, "PNG, JPEG, WebP, TIFF, BMP or GIF, of any size"),
     ],
     table: () => [
       form(
