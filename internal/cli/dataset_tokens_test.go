@@ -47,7 +47,6 @@ func TestInspectShowsRowsAsAModelReadsThem(t *testing.T) {
 	for says, args := range map[string][]string{
 		"pairs.csv line 2: the row has the columns": args[:5:5],
 		"resize does not apply to rows":             append(args[:5:5], "--resize", "8,8"),
-		"--show needs --tokenizer":                  append(plain, "--show", "1"),
 		"prompt does not apply to a table":          append(plain, "--prompt", "q"),
 	} {
 		if status, _, stderr := execute(t, args...); status != 2 || !strings.Contains(stderr, says) {

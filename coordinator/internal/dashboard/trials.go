@@ -168,12 +168,13 @@ func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Req
 			return continueText(ctx, model, u, r.URL.Query())
 		}
 		predictions, enough := []prediction{}, errors.New("the limit on rows to predict is reached")
-		err := ingest.Inputs(ctx, u.path, 4*maxBytes, &model.Data, func(name string, inputs []float32) error {
-			labels, err := model.Row(inputs)
+		c := ingest.InputConfig{Path: u.path, MaxBytes: 4 * maxBytes, Layout: &model.Data, Reading: model.Reading}
+		err := ingest.Inputs(ctx, c, func(input ingest.Input) error {
+			labels, err := model.Row(input.Values)
 			if err != nil {
 				return err
 			}
-			predictions = append(predictions, newPrediction(name, model.Data.Classes, labels))
+			predictions = append(predictions, newPrediction(input.Name, model.Data.Classes, labels))
 			if len(predictions) == maxRows {
 				return enough
 			}

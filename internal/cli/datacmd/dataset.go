@@ -10,10 +10,6 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/data/ingest"
-	tables "github.com/assay/assay/internal/data/ingest/table"
-	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobproto"
-	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -67,13 +63,14 @@ func (a *commands) datasetCommand() *cobra.Command {
 	var inspect *cobra.Command
 	var name, model string
 	var show int
+	const shownRows = 5 // the default of --show for a table
 	runInspect := func(ctx context.Context, args []string) error {
 		if inspect.Flags().Changed("tokenizer") {
 			return a.inspectTokens(ctx, inspected(args[0]), model, show)
-		} else if inspect.Flags().Changed("show") {
-			return usererr.Errorf("--show needs --tokenizer, which names the model whose tokens are shown")
+		} else if !inspect.Flags().Changed("show") {
+			show = shownRows
 		}
-		return a.inspectDataset(ctx, inspected(args[0]))
+		return a.inspectDataset(ctx, inspected(args[0]), show)
 	}
 	runAdd := func(ctx context.Context, cluster *client.Cluster, args []string) error {
 		return a.addDataset(ctx, cluster, added(args[0]), name)
@@ -85,61 +82,13 @@ func (a *commands) datasetCommand() *cobra.Command {
 	a.shareContextFlag(add)
 	inspect.Flags().StringVar(&model, "tokenizer", "",
 		"read the rows for this pretrained `model`: a folder, or a name on the Hugging Face Hub")
-	inspect.Flags().IntVar(&show, "show", 1, "with --tokenizer, show this `number` of rows with their trained tokens")
+	inspect.Flags().IntVar(&show, "show", 1,
+		"show this `number` of a table's first rows (5), or with --tokenizer of rows with their trained tokens")
 	add.Flags().StringVar(&name, "name", "", "the name by which jobs will ask for it")
 	return a.WithAccount(app.Group("dataset", "Inspect datasets, and keep them on a cluster",
 		inspect, app.Required(add, "name"),
 		a.ClientCommand("list", "List the cluster's datasets", a.listDatasets),
 		a.ClientCommand("rm NAME", "Forget a dataset; jobs that use it keep it", a.removeDataset)))
-}
-
-// inspectDataset runs assay dataset inspect, which reads a source without keeping its shards.
-func (a *commands) inspectDataset(ctx context.Context, c ingest.Config) error {
-	const mostColumns = 40
-	var notes []string
-	c.GuessLabel = true
-	c.Put, c.Note = ingest.Discard, func(text string) { notes = append(notes, text) }
-	m, err := readSource(ctx, a.App, c)
-	if err != nil {
-		return err
-	}
-	d := jobproto.DatasetMessage("", m)
-	result := struct {
-		datasetJSON
-		ClassNames []string         `json:"class_names"`
-		Columns    []dataset.Column `json:"columns"`
-		Notes      []string         `json:"notes"`
-	}{
-		datasetJSON: newDatasetJSON(d),
-		ClassNames:  app.OrEmpty(m.Classes),
-		Columns:     app.OrEmpty(m.Columns),
-		Notes:       app.OrEmpty(notes),
-	}
-	return a.Report(result, func(t *app.Table) {
-		describeDataset(t, d)
-		if len(m.Classes) > 0 {
-			t.Row("classes\t%s", tables.List(m.Classes))
-		}
-		if m.Targets > 1 {
-			t.Row("labels a row\t%d", m.Targets)
-		}
-		input := 0
-		for _, column := range m.Columns[:min(len(m.Columns), mostColumns)] {
-			if n := len(column.Categories); n > 0 {
-				t.Row("input %s\t%d categories: %s", column.Name, n, tables.List(column.Categories))
-			} else {
-				t.Row("input %s\tnumbers, mean %s, deviation %.6g",
-					column.Name, m.FormatInput(input, m.Mean[input]), m.Deviation[input])
-			}
-			input += max(len(column.Categories), 1)
-		}
-		if len(m.Columns) > mostColumns {
-			t.Row("other inputs\t%d, which --json lists", len(m.Columns)-mostColumns)
-		}
-		for _, note := range notes {
-			t.Row("note\t%s", note)
-		}
-	})
 }
 
 // addDataset runs assay dataset add, which reads a source, uploads its shards, and gives the dataset a name.

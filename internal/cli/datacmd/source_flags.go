@@ -3,6 +3,7 @@ package datacmd
 import (
 	"encoding/csv"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,7 +19,7 @@ import (
 
 // sourceFlagHelp has the help text of each flag for reading a dataset, by the name of its field in assayv1.DatasetSpec.
 var sourceFlagHelp = map[protoreflect.Name]string{
-	"label":           "the `column` of a table that holds the labels; for CIFAR-100, fine or coarse",
+	"label":           "the `column` of a table that holds the labels, or several; for CIFAR-100, fine or coarse",
 	"resize":          "bring images to this `HEIGHT,WIDTH`",
 	"validation":      "hold out this `share` or count of the training rows for validation",
 	"test":            "hold out this `share` or count of the rows for testing (default 0.1)",
@@ -36,6 +37,11 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"missing":         "the `remedy` for a cell without a value: drop its row, or fill it",
 	"ignore":          "leave out these `columns`",
 	"categorical":     "read these `columns` as categories",
+	"numeric":         "read these `columns` as numbers, and any text in them as missing",
+	"spellings":       "the `remedy` for values such as south and South: merge them, or keep them apart",
+	"quotes":          "double quotes enclose a table's cells (=false: they are text)",
+	"sheet":           "read the sheet of this `name` from a workbook",
+	"join":            "read several files of one split as parts of one whole",
 	"delimiter":       "the `character` between cells, or tab or space",
 	"decimal":         "the decimal `mark`: point or comma",
 	"header":          "the first row names the columns (=false: it is data)",
@@ -53,11 +59,14 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"packing":         "with a tokenizer, let short examples share a row in training (=false: do not)",
 }
 
-// SourceFlags gives a command one flag for each option that a job file has for reading a dataset. The returned function
-// combines the values of those flags with a source's path or URL.
-func SourceFlags(cmd *cobra.Command) func(source string) ingest.Config {
+// SourceFlags gives a command one flag for each option that a job file has for reading a dataset, or for only the named
+// options. The returned function combines the values of those flags with a source's path or URL.
+func SourceFlags(cmd *cobra.Command, only ...string) func(source string) ingest.Config {
 	options := new(assayv1.DatasetSpec)
 	for _, field := range readoption.Fields() {
+		if only != nil && !slices.Contains(only, string(field.Name())) {
+			continue
+		}
 		name := strings.ReplaceAll(string(field.Name()), "_", "-")
 		value := optionFlag{spec: options.ProtoReflect(), field: field}
 		flag := cmd.Flags().VarPF(value, name, "", sourceFlagHelp[field.Name()])

@@ -62,9 +62,9 @@ func (a *commands) readJob(ctx context.Context, path string, access jobinput.Acc
 			return nil, nil, err
 		}
 	} else if spec := file.Spec; spec.GetDataset().GetSource() != "" {
-		source := ingest.Config{Spec: spec.GetDataset(), Context: int(spec.GetModel().GetGpt().GetContext())}
-		source.TakesImages = spec.GetModel().GetCnn() != nil || spec.GetModel().GetResnet() != nil
+		source := ingest.ForJob(spec)
 		f.Data, err = datacmd.ReadData(ctx, a.App, source)
+		source.RecordReading()
 	}
 	return file, f, err
 }

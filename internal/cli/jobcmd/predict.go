@@ -10,9 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/machinecmd"
-	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/model"
@@ -21,6 +19,8 @@ import (
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/sys/usererr"
 )
+
+var errNoCSVOfText = usererr.Errorf("--csv is for classes and values, and this model generates text")
 
 // sampling holds the flags of assay predict that say how a text model continues a prompt.
 type sampling struct {
@@ -64,16 +64,20 @@ func (a *commands) predictCommand() *cobra.Command {
 	var (
 		s       sampling
 		text    prompting
+		rows    rowFlags
 		compute machinecmd.ComputeFlags
 	)
 	run := func(ctx context.Context, args []string) error {
+		if err := rows.check(a.JSON); err != nil {
+			return err
+		}
 		machine, err := compute.Open()
 		if err != nil {
 			return err
 		}
 		defer compute.Close()
 		if source := folderOf(args[0]); isPretrained(source) {
-			return a.predictText(ctx, machine, source, args[1], s, text)
+			return a.predictText(ctx, machine, source, args[1], s, text, rows)
 		}
 		p, err := openPredictor(ctx, args[0], machine)
 		if err != nil {
@@ -85,10 +89,12 @@ func (a *commands) predictCommand() *cobra.Command {
 				return usererr.Errorf("--%s is only for a pretrained model, and %s is not one", name, args[0])
 			}
 		}
-		if p.Data.Storage == dataset.Text {
+		if p.Data.Storage == dataset.Text && rows.csv {
+			return errNoCSVOfText
+		} else if p.Data.Storage == dataset.Text {
 			return a.continueText(ctx, p, args[1], s)
 		}
-		return a.predictRows(ctx, p, args[1])
+		return a.predictRows(ctx, p, args[1], rows)
 	}
 	cmd := a.Command("predict MODEL INPUT", "Run a trained model on images, table rows or a prompt", run)
 	cmd.Long = cmd.Short + `.
@@ -97,6 +103,7 @@ MODEL is the directory that assay train or assay job download wrote, or a model 
 It may also be the folder or the name on the Hub of any pretrained model or adapter.
 The weights of X.safetensors run in the graph of X.onnx, or else of the model.onnx beside it.
 INPUT is an image, a folder of images, a table or an .npy array; for a model that generates, it is the prompt.
+A table is read as the training table was, and flags such as --delimiter are needed only where it differs.
 For a classifier of text, it is one text, or a JSON Lines, JSON, CSV or Parquet file of them.`
 	cmd.Flags().Uint32Var(&s.length, "length", 200, "the `bytes` of text to add to a prompt, or the most tokens")
 	cmd.Flags().Float64Var(&s.temperature, "temperature", 0.8,
@@ -107,6 +114,7 @@ For a classifier of text, it is one text, or a JSON Lines, JSON, CSV or Parquet 
 	cmd.Flags().StringVar(&text.base, "base", "", "the `folder` or name of an adapter's base, if that has moved")
 	cmd.Flags().StringVar(&text.column, "text", "text", "the `column` of a file that holds the texts to classify")
 	cmd.Flags().Uint64Var(&s.seed, "seed", 1, "keys the draws of text")
+	rows.addTo(cmd)
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
 
@@ -201,54 +209,4 @@ func (a *commands) continueText(ctx context.Context, p *predict.Predictor, promp
 		return err
 	}
 	return a.Report(map[string]string{"text": string(text)}, nil)
-}
-
-// A prediction is a model's output for one input row. For each label it has a class and that class's probability, or a
-// value if the labels are real numbers.
-type prediction struct {
-	Input         string    `json:"input"`
-	Classes       []string  `json:"classes"`
-	Probabilities []float32 `json:"probabilities"`
-	Values        []float32 `json:"values"`
-}
-
-// predictRows prints a model's prediction for each image, table row or array row at path.
-func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path string) error {
-	predictions := []prediction{}
-	if err := ingest.Inputs(ctx, path, 0, &p.Data, func(name string, inputs []float32) error {
-		labels, err := p.Row(inputs)
-		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		row := prediction{Input: name, Classes: []string{}, Probabilities: []float32{}, Values: []float32{}}
-		for _, label := range labels {
-			if label.Class == "" {
-				row.Values = append(row.Values, label.Value)
-			} else {
-				row.Classes = append(row.Classes, label.Class)
-				row.Probabilities = append(row.Probabilities, label.Value)
-			}
-		}
-		predictions = append(predictions, row)
-		return nil
-	}); err != nil {
-		return usererr.Wrap(err)
-	}
-	return a.reportPredictions(predictions)
-}
-
-// reportPredictions prints one line for each prediction.
-func (a *commands) reportPredictions(predictions []prediction) error {
-	return a.Report(map[string]any{"predictions": predictions}, func(t *app.Table) {
-		for _, row := range predictions {
-			cells := []string{row.Input}
-			for i, class := range row.Classes {
-				cells = append(cells, fmt.Sprintf("%s\t%.1f%%", class, 100*row.Probabilities[i]))
-			}
-			for _, v := range row.Values {
-				cells = append(cells, fmt.Sprintf("%.6g", v))
-			}
-			t.Row("%s", strings.Join(cells, "\t"))
-		}
-	})
 }

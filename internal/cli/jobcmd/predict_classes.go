@@ -3,8 +3,10 @@ package jobcmd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/datacmd"
@@ -13,20 +15,22 @@ import (
 	"github.com/assay/assay/internal/data/ingest/record"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/sys/usererr"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // classify prints the class that an encoder finds likeliest for a text. If input names a file, classify does so for the
 // text in the given column of each row.
-func (a *commands) classify(ctx context.Context, m textModel, input, column string) error {
+func (a *commands) classify(ctx context.Context, m textModel, input, column string, flags rowFlags) error {
 	if info, err := os.Stat(input); err == nil && info.Mode().IsRegular() || record.IsFileName(input) {
-		return a.classifyFile(ctx, m, input, column)
+		return a.classifyFile(ctx, m, input, column, flags)
 	}
 	row, cut, err := m.classify(input, input)
 	if err != nil {
 		return err
 	} else if cut > 0 {
 		a.Progress.Note("the model reads %d tokens, so the last %d of the text are left out", m.context(), cut)
+	}
+	if flags.csv {
+		return a.writePredictions([]prediction{row.withID(input, flags)}, predictionNames{"text", nil, m.tuned.Classes})
 	}
 	return a.Report(map[string]any{"predictions": []prediction{row}}, func(t *app.Table) {
 		t.Row("%s\t%.1f%%", row.Classes[0], 100*row.Probabilities[0])
@@ -35,10 +39,20 @@ func (a *commands) classify(ctx context.Context, m textModel, input, column stri
 
 // classifyFile prints the class of each row of a file. It reads the whole file first, so that a bad row is found before
 // any time is spent on the others.
-func (a *commands) classifyFile(ctx context.Context, m textModel, path, column string) error {
-	var places, texts []string
-	source := ingest.Config{Spec: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Source{Source: path}}}
-	if err := ingest.ReadRecords(ctx, source, func(_ dataset.Split, r record.Record) error {
+func (a *commands) classifyFile(ctx context.Context, m textModel, path, column string, flags rowFlags) error {
+	var places, texts, ids []string
+	names := predictionNames{id: "row", classes: m.tuned.Classes}
+	if err := ingest.ReadRecords(ctx, flags.source(path), func(_ dataset.Split, r record.Record) error {
+		if idColumn := cmp.Or(flags.id, r.IDColumn()); len(ids) == 0 && idColumn != "" {
+			names.id, flags.id = idColumn, idColumn
+		}
+		id, hasID := r.Spell(flags.id)
+		if flags.id == "" {
+			id = strconv.Itoa(len(ids) + 1)
+		} else if !hasID && flags.csv {
+			return fmt.Errorf("%s has no id in column %q; set --id to a column that every row has", r.Place, flags.id)
+		}
+		ids = append(ids, id)
 		text, err := example.TextIn(r, column)
 		places, texts = append(places, r.Place), append(texts, text)
 		return err
@@ -52,13 +66,22 @@ func (a *commands) classifyFile(ctx context.Context, m textModel, path, column s
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		predictions[i], cutRows = row, cutRows+min(cut, 1)
+		predictions[i], cutRows = row.withID(ids[i], flags), cutRows+min(cut, 1)
 	}
 	a.Progress.Clear()
 	if cutRows > 0 {
 		a.Progress.Note("rows cut to the %d tokens that the model reads: %d", m.context(), cutRows)
 	}
-	return a.reportPredictions(predictions)
+	return a.reportPredictions(predictions, names, flags)
+}
+
+// withID returns a classifier's prediction with an id, and without the probabilities that the flags do not ask for.
+func (p prediction) withID(id string, flags rowFlags) prediction {
+	p.ID = id
+	if !flags.probabilities {
+		p.allProbabilities = nil
+	}
+	return p
 }
 
 // context returns the most tokens that the model reads.
@@ -81,6 +104,6 @@ func (m textModel) classify(name, text string) (_ prediction, cut int, _ error) 
 	best := max(slices.Index(probabilities, slices.Max(probabilities)), 0)
 	return prediction{
 		Input: name, Classes: m.tuned.Classes[best : best+1], Probabilities: []float32{probabilities[best]},
-		Values: []float32{},
+		Values: []float32{}, allProbabilities: probabilities,
 	}, cut, nil
 }

@@ -35,7 +35,7 @@ type textModel struct {
 
 // predictText runs the pretrained model or the adapter at source on one text.
 func (a *commands) predictText(ctx context.Context, machine training.Machine, source, input string, s sampling,
-	p prompting,
+	p prompting, rows rowFlags,
 ) error {
 	if !slices.Contains(a.Typed, "temperature") {
 		s.temperature = 0
@@ -59,7 +59,9 @@ func (a *commands) predictText(ctx context.Context, machine training.Machine, so
 	m.Text = predict.NewText(tuned.Model, tuned.Weights, base.Base(), machine)
 	defer m.Close()
 	if tuned.Model.Config.Encoder {
-		return a.classify(ctx, m, input, p.column)
+		return a.classify(ctx, m, input, p.column, rows)
+	} else if rows.csv {
+		return errNoCSVOfText
 	}
 	prompt, err := m.prompt(input, p)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobinput"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -89,6 +90,9 @@ type replayData struct {
 // open returns a function that fetches the shards of the dataset with this hash. It fails if the data that it reads has
 // another hash. model holds the small files of the job's pretrained model, or is nil.
 func (d *replayData) open(hash blob.Hash, model map[string][]byte) (_ dataset.Fetch, err error) {
+	if job, err := jobfile.Read(filepath.Join(d.dir, replay.SpecFile)); err == nil {
+		d.source.RealLabels = ingest.ForJob(job.Spec).RealLabels
+	}
 	downloaded, source := filepath.Join(d.dir, replay.DataDir), d.source.Spec.GetSource()
 	switch _, missing := os.Stat(downloaded); {
 	case source != "" && model != nil:

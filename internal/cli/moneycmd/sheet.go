@@ -1,14 +1,13 @@
 package moneycmd
 
 import (
-	"encoding/csv"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/cli/app"
+	"github.com/assay/assay/internal/sys/spreadsheet"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
@@ -35,10 +34,6 @@ func (s sheet) write(t *app.Table) {
 	}
 }
 
-// formula matches the start of text that a spreadsheet would run as a formula. It also matches after a semicolon, a tab
-// or a line break, since spreadsheets in many locales start a new cell there.
-var formula = regexp.MustCompile(`(^|[;\t\r\n])([\s\p{Z}"]*[-=+@＝＋－＠])`)
-
 // withCSV gives a command the flag --csv, which reportSheet obeys.
 func (a *commands) withCSV(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&a.csv, "csv", false, "print a table for a spreadsheet")
@@ -53,11 +48,11 @@ func (a *commands) reportSheet(value any, s sheet, text func(t *app.Table)) erro
 	} else if a.JSON {
 		return usererr.Errorf("give --csv or --json, and not both")
 	}
-	escape := func(cell string) string { return formula.ReplaceAllString(cell, "$1'$2") }
-	records := [][]string{strings.Split(s.columns, ",")}
-	for _, row := range s.rows {
-		records = append(records, app.Mapped(cellTexts(row), escape))
-	}
 	a.Reported = true
-	return csv.NewWriter(a.Stdout).WriteAll(records)
+	w := spreadsheet.NewWriter(a.Stdout)
+	_ = w.Write(strings.Split(s.columns, ",")) // Flush reports a failure.
+	for _, row := range s.rows {
+		_ = w.Write(cellTexts(row))
+	}
+	return w.Flush()
 }

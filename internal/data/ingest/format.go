@@ -31,10 +31,9 @@ type format struct {
 var (
 	tableFormat = &format{
 		name: "table", noun: "a table", open: (*reading).openTable,
-		options: "label label_kind missing ignore categorical delimiter decimal header skip_lines charset center " +
-			"unseen_classes",
+		options: columnOptions + "delimiter decimal quotes header skip_lines charset sheet",
 	}
-	textFormat = &format{name: "text", noun: "plain text", open: (*reading).openText, options: "context charset"}
+	textFormat = &format{name: "text", noun: "plain text", open: (*reading).openText, options: "context charset join"}
 	formats    = []*format{
 		{
 			name: "idx", noun: "IDX files", claims: claimsIDX, open: (*reading).openIDX,
@@ -86,13 +85,13 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 				return nil, nil, fmt.Errorf("%s: %w", loose[0].Name, err)
 			}
 		}
-		if !unpack.IsArchive(head) && wanted {
+		if !isPacking(head) && wanted {
 			return nil, nil, fmt.Errorf("file is %q, and the source has no such file or folder; it holds %s",
 				r.Spec.GetFile(), listFiles(files))
-		} else if !unpack.IsArchive(head) {
+		} else if !isPacking(head) {
 			f, err := r.detectLoose(loose)
 			if err == nil {
-				lost := filter(files, isLeftOutData)
+				lost := filter(files, func(f unpack.File) bool { return isLeftOutData(f) && f.Ext() != loose[0].Ext() })
 				err = r.checkPassedOver(lost, len(loose), "beside "+listFiles(loose), "set file to the one to read")
 			}
 			return f, loose, err
@@ -105,6 +104,9 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 	}
 	return nil, nil, fmt.Errorf("the source has archives more than %d deep, which is the limit; unpack it", maxNesting)
 }
+
+// isPacking reports whether a file with these first bytes is an archive of other files. A workbook is not.
+func isPacking(head []byte) bool { return unpack.IsArchive(head) && !table.IsWorkbook(head) }
 
 // claimant returns the format whose layout the file names follow, or nil if there is none. Two matches are an error.
 func (r *reading) claimant(files []unpack.File) (found *format, err error) {
@@ -150,11 +152,18 @@ func filter(files []unpack.File, keep func(unpack.File) bool) (kept []unpack.Fil
 // documentName matches the lower-case names of files that accompany a dataset, such as its README and its licence.
 var documentName = regexp.MustCompile(
 	`^(readme|licen[cs]e|copying|citation|changelog|index$|_success$|sha\d+sums|md5sums|` +
-		`(sample|gender)_?submission\.)|\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
+		`_(common_)?metadata$|_(started|committed)_|(sample|gender|example)[-_ ]?submission|` +
+		`submission([-_ ]?(sample|example|format))?\.)|` +
+		`\.(md|rst|names|pdf|html?|py|ipynb|ya?ml|json|sha256|md5|png|jpe?g)$`)
 
-// withoutDocuments removes the files that documentName matches. If that would leave nothing, all files are returned.
+// withoutDocuments removes the files that documentName matches. If that would leave nothing, the JSON files are the
+// data. If there are none, all files are returned.
 func withoutDocuments(files []unpack.File) []unpack.File {
 	if rest := filter(files, func(f unpack.File) bool { return !documentName.MatchString(f.Base()) }); len(rest) > 0 {
+		return rest
+	}
+	isData := func(f unpack.File) bool { return f.Ext() == ".json" && !slices.Contains(descriptionFiles, f.Base()) }
+	if rest := filter(files, isData); len(rest) > 0 && !slices.ContainsFunc(files, hasImageName) {
 		return rest
 	}
 	return files
@@ -173,29 +182,6 @@ var splitsByWord = map[string]dataset.Split{
 	"val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "dev": dataset.Validation,
 	"trainval": dataset.Train, "validate": dataset.Validation, "validating": dataset.Validation,
 	"test": dataset.Test, "testing": dataset.Test, "t10k": dataset.Test,
-}
-
-// partName matches the name of a part file. Spark, Arrow and Hugging Face store a large table as several parts.
-var partName = regexp.MustCompile(`\d+-of-\d+|^part[-.]\d+`)
-
-// bySplit assigns files to the training, validation and test splits by the words in their paths. A single
-// file is always the training split, whatever its name.
-func bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpack.File, err error) {
-	isWholeTable := func(f unpack.File) bool { return !partName.MatchString(f.Base()) }
-	for _, f := range files {
-		split := dataset.Train
-		if len(files) > 1 {
-			split, _ = splitOfPath(f.Name)
-		}
-		splits[split] = append(splits[split], f)
-	}
-	for _, group := range splits {
-		if len(splits[dataset.Train]) == 0 || len(group) > 1 && slices.ContainsFunc(group, isWholeTable) {
-			return splits, fmt.Errorf("the source holds %s; set file to the one to read, or keep one file "+
-				"each for train, val and test, with that word in its name", listFiles(files))
-		}
-	}
-	return splits, nil
 }
 
 const otherSources = "a source may also be an .npz file, IDX or CIFAR files, or a folder of images for each class"
@@ -223,7 +209,7 @@ func (r *reading) detectLoose(files []unpack.File) (*format, error) {
 		return nil, errors.New("the source looks like CIFAR's Python version, whose pickles are never loaded; " +
 			"download the binary version")
 	}
-	splits, err := bySplit(files)
+	splits, err := r.bySplit(files)
 	if err != nil {
 		return nil, fmt.Errorf("%w (%s)", err, otherSources)
 	}
@@ -255,7 +241,9 @@ func (r *reading) checkContent(f unpack.File) error {
 		return nil
 	}
 	what := resemblance(head, r.Spec.GetCharset())
-	if what == plainText || table.IsParquet(head) {
+	stored := table.FormatOf(f, head, r.Spec.GetCharset())
+	isForText := r.Context != 0 || r.Spec.Context != nil // JSON is then more likely to be chats than a table.
+	if what == plainText || stored != table.Delimited && (stored != table.JSON || !isForText) {
 		return nil
 	}
 	if what == binaryData {
@@ -269,7 +257,9 @@ func (r *reading) tableOrText(f unpack.File) (*format, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case r.Spec.Format != nil, table.IsParquet(head), slices.Contains([]string{".csv", ".tsv", ".tab"}, f.Ext()):
+	case table.FormatOf(f, head, r.Spec.GetCharset()) != table.Delimited:
+		return tableFormat, nil
+	case r.Spec.Format != nil, slices.Contains([]string{".csv", ".tsv", ".tab"}, f.Ext()):
 		return tableFormat, nil
 	case r.Spec.Label != nil, r.Spec.Delimiter != nil, r.Spec.Header != nil, r.Spec.SkipLines != nil:
 		return tableFormat, nil

@@ -45,7 +45,12 @@ type Config struct {
 	// column is the label. Without GuessLabel, such a table is an error. The field is for callers that only preview
 	// how a table is read.
 	GuessLabel bool
-	Put        Put
+	// RealLabels makes whole-number labels real values, unless Spec says that they are classes.
+	RealLabels bool
+	// Summary, if set, is filled in by Read. It gets the first ShownRows rows of a table.
+	Summary   *Summary
+	ShownRows int
+	Put       Put
 	// MaxBytes limits the unpacked size of each file and the stored size of each split. Zero selects unpack.MaxBytes.
 	MaxBytes int64
 	// Progress, if set, is called often with a count of finished items. what names the items, such as "rows read",
@@ -157,6 +162,7 @@ func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
 	} else if err := f.checkOptions(r.Spec); err != nil {
 		return nil, err
 	}
+	r.applyRealLabels(f)
 	// A long list of files takes up most of the heap. At the default GC setting, the garbage from decoding the files
 	// would double the heap.
 	if len(files) > 100_000 {

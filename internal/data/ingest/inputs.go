@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,38 +13,66 @@ import (
 	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/charset"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// InputConfig tells Inputs what to read, and for which model.
+type InputConfig struct {
+	// Path names an image, a table, a folder or archive of either, or an .npy array.
+	Path string
+	// MaxBytes has the meaning of Config.MaxBytes.
+	MaxBytes int64
+	// Layout and Reading come from the model. Reading may be nil.
+	Layout  *dataset.Layout
+	Reading *dataset.Reading
+	// Spec, if set, holds options that say how a table is spelled, such as delimiter.
+	Spec *assayv1.DatasetSpec
+	// ID names the column that identifies a table's rows. If it is empty, that column is found by its name.
+	ID string
+	// Note, if set, is called with a description of each choice that Inputs made on the user's behalf.
+	Note func(format string, args ...any)
+}
+
+// An Input is one image or row for a model to run on.
+type Input struct {
+	// Name is an image's file name, or "row N" counted from 1.
+	Name string
+	// ID is the row's cell in a column of ids. Without one, it is the number of the row or the name of the file.
+	ID     table.ID
+	Values []float32
+}
+
 // Inputs reads unlabelled inputs for prediction, and converts them as the training rows of the layout were converted,
-// without normalising them. path may be an image, a folder or archive of images, a table, or an .npy array. maxBytes
-// has the meaning of Config.MaxBytes.
-//
-// Inputs calls visit for each input. name is an image's file name, or "row N" counted from 1. The inputs slice is
-// reused after visit returns, and an error from visit is returned unchanged.
-func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.Layout,
-	visit func(name string, inputs []float32) error) error {
-	if err := layout.Validate(); err != nil {
+// without normalising them. It calls visit for each input. The input's values are reused after visit returns, and an
+// error from visit is returned unchanged.
+func Inputs(ctx context.Context, c InputConfig, visit func(Input) error) error {
+	if err := cmp.Or(c.Layout.Validate(), CheckOptions(c.Spec)); err != nil {
 		return err
 	}
-	source := unpack.New(ctx, func(string, int64, int64) {}).Bound(maxBytes)
+	if c.Note == nil {
+		c.Note = func(string, ...any) {}
+	}
+	source := unpack.New(ctx, func(string, int64, int64) {}).Bound(c.MaxBytes)
 	defer source.Close()
 	var stopped error
-	p := &prediction{files: source, layout: layout, inputs: make([]float32, layout.Inputs())}
+	p := &prediction{files: source, config: c, layout: c.Layout, inputs: make([]float32, c.Layout.Inputs())}
 	p.visit = func(name string, inputs []float32) error {
 		stopped = ctx.Err()
 		if stopped == nil {
-			stopped = visit(name, inputs)
+			stopped = visit(Input{name, cmp.Or(p.id, table.ID{Column: "file", Value: name}), inputs})
 		}
+		p.id = table.ID{}
 		return stopped
 	}
-	files, isFolder, err := source.List(path)
+	files, isFolder, err := source.List(c.Path)
 	if err == nil && isFolder {
-		err = p.images(files)
+		err = p.folder(files)
 	} else if err == nil {
 		err = p.file(files[0])
 	}
 	if err != nil && stopped == nil {
-		return locate(path, files, err)
+		return locate(c.Path, files, err)
 	}
 	return stopped
 }
@@ -51,6 +80,8 @@ func Inputs(ctx context.Context, path string, maxBytes int64, layout *dataset.La
 // A prediction holds the state of one call of Inputs.
 type prediction struct {
 	files  *unpack.Source
+	config InputConfig
+	id     table.ID // the id of the next input, unless that is an image file
 	layout *dataset.Layout
 	inputs []float32
 	rows   int
@@ -59,6 +90,7 @@ type prediction struct {
 
 func (p *prediction) visitRow(inputs []float32) error {
 	p.rows++
+	p.id = cmp.Or(p.id, table.ID{Column: "row", Value: strconv.Itoa(p.rows)})
 	return p.visit("row "+strconv.Itoa(p.rows), inputs)
 }
 
@@ -85,33 +117,37 @@ func (p *prediction) takes() string {
 
 func (p *prediction) file(f unpack.File) error {
 	head, err := f.Head()
-	switch what := resemblance(head, ""); {
+	encoding := p.config.Spec.GetCharset()
+	if p.config.Reading != nil && looksBinary(charset.TextIn(head, encoding)) {
+		encoding = cmp.Or(encoding, p.config.Reading.Charset)
+	}
+	switch what := resemblance(head, encoding); {
 	case err != nil:
 		return err
 	case npy.Is(head):
 		return p.array(f)
 	case picture.Kind(head) != "" || hasImageName(f):
 		return p.images([]unpack.File{f})
-	case unpack.IsArchive(head):
+	case isPacking(head):
 		files, err := f.Entries()
 		if err != nil {
 			return err
 		} else if loose := withoutDocuments(files); len(loose) == 1 && loose[0].Ext() == ".npy" {
 			return p.array(loose[0])
 		}
-		return p.images(files)
+		return p.folder(files)
 	case table.IsParquet(head) && p.layout.Storage == dataset.Pixels:
 		return p.images([]unpack.File{f})
-	case what != plainText && !table.IsParquet(head):
+	case what != plainText && table.FormatOf(f, head, encoding) == table.Delimited:
 		what, _, _ = strings.Cut(what, ";")
 		if what == binaryData && p.layout.Columns != nil {
-			what += ", or UTF-16 without a byte-order mark, which must be saved as UTF-8"
+			what += ", or UTF-16 without a byte-order mark, which needs --charset or saving as UTF-8"
 		}
 		return fmt.Errorf("the input looks like %s, and %s", what, p.takes())
 	case p.layout.Storage != dataset.Float32 || len(p.layout.Shape) != 1:
 		return fmt.Errorf("the input is a table or a text, and %s", p.takes())
 	}
-	return table.Inputs(f, p.layout, p.visitRow)
+	return p.tables([]unpack.File{f})
 }
 
 // array reads inputs from an .npy file. The array holds either many rows, or a single row without the first axis.

@@ -13,8 +13,8 @@ import (
 )
 
 func inputsOf(t testing.TB, path string, layout *dataset.Layout) (names []string, rows [][]float32, err error) {
-	err = Inputs(t.Context(), path, 0, layout, func(name string, inputs []float32) error {
-		names, rows = append(names, name), append(rows, slices.Clone(inputs))
+	err = Inputs(t.Context(), InputConfig{Path: path, Layout: layout}, func(input Input) error {
+		names, rows = append(names, input.Name), append(rows, slices.Clone(input.Values))
 		return nil
 	})
 	return names, rows, err
@@ -39,7 +39,7 @@ func TestInputsAreTheTrainingRows(t *testing.T) {
 	name, one, _ := inputsOf(t, filepath.Join(photos, "b/2.png"), layout)
 	equal(t, "[a/1.jpg b/2.png] [2.png] true", names, name, slices.Equal(all[1], one[0]))
 	stop := errors.New("enough")
-	equal(t, "enough", Inputs(t.Context(), photos, 0, layout, func(string, []float32) error { return stop }))
+	equal(t, "enough", Inputs(t.Context(), InputConfig{Path: photos, Layout: layout}, func(Input) error { return stop }))
 }
 
 func TestInputsOfTablesAndArrays(t *testing.T) {
@@ -56,7 +56,7 @@ func TestInputsOfTablesAndArrays(t *testing.T) {
 		{flower, "1.5,7,café\n", "[row 1] [[1.5 7 1 0 0]]"},
 		{
 			flower, "length,weight,colour\n1,2,pink\n",
-			`line 2, column "colour": the model has never seen "pink"; it knows café, dark blue, red`,
+			`line 2, column "colour": the model has never seen "pink": it knows café, dark blue, red`,
 		},
 		{flower, "length,weight,colour\n1,,red\n", `line 2, column "weight": the cell is empty`},
 		{flower, "length,colour\n1,red\n", `lacks the column "weight"`},

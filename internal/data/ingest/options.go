@@ -30,6 +30,7 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 		oneOf("format", spec.Format, formatNames...),
 		oneOf("label_kind", spec.LabelKind, "classes", "real"),
 		oneOf("missing", spec.Missing, "drop", "fill"),
+		oneOf("spellings", spec.Spellings, "merge", "keep"),
 		oneOf("decimal", spec.Decimal, "point", "comma"),
 		oneOf("train_on", spec.TrainOn, "answers", "all"),
 		checkAmount(dataset.Validation, spec.GetValidation()),

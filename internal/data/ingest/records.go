@@ -15,7 +15,7 @@ import (
 var recordFormat = format{
 	noun: "rows that a tokenizer reads",
 	options: "context charset delimiter skip_lines ignore label prompt completion text train_on chat_template " +
-		"packing unseen_classes label_kind",
+		"packing unseen_classes label_kind join",
 }
 
 // descriptionFiles lists the JSON files that Hugging Face's libraries save beside a dataset's rows.
@@ -49,10 +49,11 @@ func (r *reading) eachRecord(files []unpack.File, visit func(dataset.Split, reco
 	if err != nil {
 		return err
 	}
-	splits, err := bySplit(files)
+	splits, err := r.bySplit(files)
 	if err != nil {
 		return err
 	}
+	r.noteParts(splits)
 	var done int64
 	for split, files := range splits {
 		last := done + int64(r.Spec.GetMaxRows()) // With max_rows, the split ends when done reaches this count.

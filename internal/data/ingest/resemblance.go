@@ -13,7 +13,7 @@ import (
 // marks lists the magic bytes of file types that users mistake for a readable dataset, each with a remedy.
 var marks = []struct{ start, what string }{
 	{"version https://git-lfs", "a Git LFS pointer; run git lfs pull"},
-	{"\xd0\xcf\x11\xe0", "an Excel file; save it as CSV"},
+	{"\xd0\xcf\x11\xe0", "an old or locked Excel file; save it as .xlsx or CSV, without a password"},
 	{"\x89HDF", "an HDF5 file; save its arrays with np.savez"},
 	{"SQLite format", "a SQLite database; export a table as CSV"},
 	{"ARROW1", "an Arrow file; save it as Parquet"},
@@ -65,7 +65,8 @@ func resemblance(head []byte, encoding string) string {
 	case webPage.MatchString(text):
 		return "a web page, as a failed download leaves; download it again"
 	case jsonText.MatchString(text):
-		return "JSON; save a table as CSV, set format to text, or read chats with a pretrained model"
+		return "JSON; write a table as one object for each row, set format to text, " +
+			"or read chats with a pretrained model"
 	case looksBinary(text):
 		return binaryData
 	}

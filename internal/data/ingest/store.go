@@ -55,6 +55,7 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 			return nil, err
 		}
 	}
+	finishCounts := r.countClasses(&layout, &streams)
 	m := &dataset.Manifest{Format: dataset.Format, Layout: layout}
 	for split, stream := range streams {
 		*m.Part(dataset.Split(split)), err = r.cut(m, stream)
@@ -73,6 +74,7 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}
+	finishCounts(len(m.Classes))
 	_, err = r.Put(m.Encode())
 	return m, err
 }

@@ -108,7 +108,7 @@ func TestTwoColumnsOfNumbers(t *testing.T) {
 }
 
 func TestMissingCells(t *testing.T) {
-	gaps := file(t, "t.csv", "a,b,y\n1,u,0.5\n,u,1.5\n5,,2.5\noops,w,3.5\n9,v,\n3,v,4.5\n")
+	gaps := file(t, "t.csv", "a,b,y\n1,u,0.5\n,u,1.5\n5,,2.5\nNA,w,3.5\n9,v,\n3,v,4.5\n")
 	refused(t, gaps, "", `t.csv: line 3, column "a": the cell is empty`, "set missing to drop or fill")
 	sameHash(t, "drop", read(t, file(t, "t.csv", "a,b,y\n1,u,0.5\n3,v,4.5\n"), ""), gaps, `missing: "drop"`)
 	refused(t, file(t, "t.csv", "a;y\n1,5;p\n2.5;q\n"), `decimal: "comma"`, `"2.5" has the wrong decimal mark`)
@@ -116,7 +116,7 @@ func TestMissingCells(t *testing.T) {
 	equal(t, "[(missing) u v w] [[1 0 1 0 0 0.5] [3 0 0 0 1 3.5] [3 0 0 1 0 4.5] [3 0 1 0 0 1.5] [5 1 0 0 0 2.5]]",
 		filled.Columns[1].Categories, filled.sorted())
 	if !strings.Contains(filled.notes, "1 of 6 rows lack a value") ||
-		!strings.Contains(filled.notes, "mean: 2 of them") {
+		!strings.Contains(filled.notes, `mean: 2 in "a"`) {
 		t.Error(filled.notes)
 	}
 }
@@ -183,8 +183,8 @@ func TestBadTablesAreRefusedWithTheCause(t *testing.T) {
 		replace(clean, "virginica", "setosa"):     "nothing to learn",
 		"a,b\n":                                   "a header and no rows",
 		"<!DOCTYPE html><p>a,b\n1,2\n":            "looks like a web page",
-		`{"a": 1, "b": 2}`:                        "looks like JSON",
-		"a,y\n" + strings.Repeat(",", 1<<18):      "more than 131072 cells",
+		`[[1, 2], [3, 4]]`:                        "looks like JSON",
+		"a,y\n" + strings.Repeat(",", 1<<18):      "more than 131072 columns",
 		column("a,y", 10_001, func(i int) string { return fmt.Sprint("id", i, ",0.5") }): "more than 10000 categories",
 	} {
 		refused(t, file(t, "t.csv", text), "", want)
@@ -230,9 +230,9 @@ func TestParquetEqualsItsCSV(t *testing.T) {
 	sameHash(t, "gzip", want, file(t, "f", zipped(data)), `ignore: "tags"`)
 	parts := files{"part-0.parquet": parquetOf(rows[:9]), "part-1.parquet": parquetOf(rows[9:]), "_SUCCESS": nil}
 	sameHash(t, "parts", want, idxtest.Folder(t, parts), `ignore: "tags"`)
-	refused(t, file(t, "f", data), "", `column "tags"`, "under ignore")
+	equal(t, "[length weight colour tags.0 tags.1]", inputNames(read(t, file(t, "f", data), "")))
 	refused(t, file(t, "f", data[:len(data)-9]), "", "cut off or damaged")
-	refused(t, file(t, "f", data), `decimal: "comma"`, "decimal does not apply to a Parquet file")
+	refused(t, file(t, "f", data), `delimiter: ","`, "delimiter does not apply to a Parquet file")
 	type index struct {
 		Index int64 `parquet:"__index_level_0__"`
 	}

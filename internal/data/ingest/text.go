@@ -14,10 +14,11 @@ import (
 const defaultContext = 64
 
 func (r *reading) openText(files []unpack.File) (*source, error) {
-	splits, err := bySplit(files)
+	splits, err := r.bySplit(files)
 	if err != nil {
 		return nil, err
 	}
+	r.noteParts(splits)
 	length := cmp.Or(int(r.Spec.GetContext()), r.Context, defaultContext)
 	src := &source{layout: dataset.Layout{Shape: []int{length}, Storage: dataset.Text, Targets: length}}
 	for split, files := range splits {

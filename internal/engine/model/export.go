@@ -58,6 +58,11 @@ func (c *Card) validate() error {
 	if err := c.Data.Validate(); err != nil {
 		return err
 	}
+	if c.Reading != nil {
+		if err := c.Reading.Validate(&c.Data); err != nil {
+			return err
+		}
+	}
 	fits := func(shift, scale []float32, counts ...int) bool {
 		return len(shift) == len(scale) && (len(scale) == 0 || slices.Contains(counts, len(scale)))
 	}

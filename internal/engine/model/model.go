@@ -52,6 +52,8 @@ type Card struct {
 	Loss string `json:"loss"`
 	// LossOutput names the output that holds the loss, if the model computes its own.
 	LossOutput string `json:"loss_output,omitempty"`
+	// Reading is nil unless the model was trained on a table, and the job says how that was read.
+	Reading *dataset.Reading `json:"reading,omitempty"`
 }
 
 // Apply adds the input scaling and the network to a graph. c.X holds unscaled rows, as the dataset stores them.

@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"math"
@@ -102,6 +103,8 @@ func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protor
 			return nil
 		}
 		return f.decodeMessage(node, inner, path)
+	case path == "dataset.label" && node.Kind == yaml.SequenceNode:
+		return setLabels(node, m, field, path)
 	case !field.IsList():
 		value, err := parseScalar(node, field.Kind(), path)
 		if err == nil {
@@ -119,6 +122,22 @@ func (f *File) decodeField(node *yaml.Node, m protoreflect.Message, field protor
 		m.Mutable(field).List().Append(value)
 	}
 	return nil
+}
+
+// setLabels sets a dataset's label from a list of columns. The field holds them as one row of CSV.
+func setLabels(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor, path string) error {
+	var names []string
+	for _, item := range node.Content {
+		value, err := parseScalar(yamlfile.Follow(item), field.Kind(), path)
+		if err != nil {
+			return err
+		}
+		names = append(names, value.String())
+	}
+	var row strings.Builder
+	err := csv.NewWriter(&row).WriteAll([][]string{names})
+	m.Set(field, protoreflect.ValueOfString(strings.TrimSuffix(row.String(), "\n")))
+	return err
 }
 
 // parseScalar converts the text of a YAML scalar to a protobuf value of the given kind, and ignores the type that YAML

@@ -49,12 +49,12 @@ func withoutHubName(s *assayv1.ModelSpec) *assayv1.ModelSpec {
 	return s
 }
 
-// withoutOrigin returns a copy of a resolved dataset spec without its name or source, which do not affect training. The
-// copy also spells out the default of standardize_labels, which the first release did not record.
+// withoutOrigin returns a copy of a resolved dataset spec without its name, source and reading, which do not affect
+// training. The copy also spells out the default of standardize_labels, which the first release did not record.
 func withoutOrigin(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
 	s = proto.CloneOf(s)
 	if s != nil {
-		s.Origin = nil
+		s.Origin, s.Reading = nil, nil
 		fill(&s.StandardizeLabels, false)
 	}
 	return s

@@ -66,6 +66,7 @@ func (r *resolver) preprocessing(job *assayv1.JobSpec, data *dataset.Manifest, c
 ) dataset.Augmentation {
 	s := job.GetDataset()
 	r.pin(s, data)
+	card.Reading = r.reading(s.GetReading(), &data.Layout)
 	table, image := data.Columns != nil, len(data.Shape) == 3
 	if fill(&s.Standardize, table && job.GetModel().GetOnnx() == nil && s.GetNormalize() == nil) {
 		r.require(table && s.GetNormalize() == nil, "dataset.standardize",

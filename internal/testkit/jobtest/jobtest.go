@@ -100,10 +100,7 @@ func Try(t testing.TB, text string) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := ingest.InMemory(t.Context(), ingest.Config{
-		Spec:    file.Spec.GetDataset(),
-		Context: int(file.Spec.GetModel().GetGpt().GetContext()),
-	})
+	data, err := ingest.InMemory(t.Context(), ingest.ForJob(file.Spec))
 	Check(t, err)
 	files := map[blob.Hash][]byte{}
 	put := func(content []byte) (blob.Hash, error) {

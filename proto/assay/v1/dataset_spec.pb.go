@@ -49,8 +49,12 @@ type DatasetSpec struct {
 	// The mean and the deviation that standardize_labels uses: one of each, or one of each for every label of a row. By
 	// default they are measured on the training rows.
 	NormalizeLabels *DatasetSpec_Normalize `protobuf:"bytes,9,opt,name=normalize_labels,json=normalizeLabels,proto3" json:"normalize_labels,omitempty"`
+	// How the table was read. The trained model carries this, so that new rows are read in the same way. The command line
+	// sets it when it reads a source. It affects neither the content hash nor the weights.
+	Reading *DatasetSpec_Reading `protobuf:"bytes,10,opt,name=reading,proto3" json:"reading,omitempty"`
 	// The column of a table that holds the labels, by name or by number from 1. The field is required unless the table
-	// shows which column that is. For CIFAR-100, it is "fine" (the default) or "coarse".
+	// shows which column that is. Several names with commas between them are several real labels.
+	// For CIFAR-100, it is "fine" (the default) or "coarse".
 	Label *string `protobuf:"bytes,16,opt,name=label,proto3,oneof" json:"label,omitempty"`
 	// The height and the width to which images are resized.
 	Resize []uint32 `protobuf:"varint,17,rep,packed,name=resize,proto3" json:"resize,omitempty"`
@@ -73,7 +77,7 @@ type DatasetSpec struct {
 	ChannelsLast *bool `protobuf:"varint,25,opt,name=channels_last,json=channelsLast,proto3,oneof" json:"channels_last,omitempty"`
 	// Whether image files that cannot be decoded are left out. The default is false, which makes them errors.
 	SkipUnreadable *bool `protobuf:"varint,26,opt,name=skip_unreadable,json=skipUnreadable,proto3,oneof" json:"skip_unreadable,omitempty"`
-	// What becomes of a table's empty cell, or of text among numbers. "drop" leaves out the cell's row. "fill" gives the
+	// What becomes of a table's empty cell, or of NA among numbers. "drop" leaves out the cell's row. "fill" gives the
 	// cell its column's mean, or a category of its own. By default such a cell is an error.
 	Missing *string `protobuf:"bytes,27,opt,name=missing,proto3,oneof" json:"missing,omitempty"`
 	// The columns of a table to leave out.
@@ -93,6 +97,18 @@ type DatasetSpec struct {
 	// Whether a column is stored as its distance from its middle value if its numbers lie too close together for float32,
 	// as time stamps do. The default is true.
 	Center *bool `protobuf:"varint,35,opt,name=center,proto3,oneof" json:"center,omitempty"`
+	// The columns of a table that hold numbers, even if the file declares them to be text. Any other text in such a
+	// column counts as a missing value.
+	Numeric []string `protobuf:"bytes,60,rep,name=numeric,proto3" json:"numeric,omitempty"`
+	// What becomes of values of one column that differ only in case, in character width or in a final period. "merge"
+	// makes them one value, and "keep" keeps them apart. By default they are an error.
+	Spellings *string `protobuf:"bytes,61,opt,name=spellings,proto3,oneof" json:"spellings,omitempty"`
+	// Whether double quotes enclose a table's cells. By default they do, unless that would swallow whole rows.
+	Quotes *bool `protobuf:"varint,62,opt,name=quotes,proto3,oneof" json:"quotes,omitempty"`
+	// The name of the sheet to read, if a workbook has several.
+	Sheet *string `protobuf:"bytes,63,opt,name=sheet,proto3,oneof" json:"sheet,omitempty"`
+	// Whether several files of one split are parts of one whole. By default their names must show that.
+	Join *bool `protobuf:"varint,64,opt,name=join,proto3,oneof" json:"join,omitempty"`
 	// Whether the validation and test rows may have classes that no training row has. The default is false.
 	UnseenClasses *bool `protobuf:"varint,36,opt,name=unseen_classes,json=unseenClasses,proto3,oneof" json:"unseen_classes,omitempty"`
 	// Whether a source is accepted although it lacks some of its files, or many of its files are skipped. The default is
@@ -234,6 +250,13 @@ func (x *DatasetSpec) GetNormalizeLabels() *DatasetSpec_Normalize {
 	return nil
 }
 
+func (x *DatasetSpec) GetReading() *DatasetSpec_Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
+}
+
 func (x *DatasetSpec) GetLabel() string {
 	if x != nil && x.Label != nil {
 		return *x.Label
@@ -370,6 +393,41 @@ func (x *DatasetSpec) GetCharset() string {
 func (x *DatasetSpec) GetCenter() bool {
 	if x != nil && x.Center != nil {
 		return *x.Center
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetNumeric() []string {
+	if x != nil {
+		return x.Numeric
+	}
+	return nil
+}
+
+func (x *DatasetSpec) GetSpellings() string {
+	if x != nil && x.Spellings != nil {
+		return *x.Spellings
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetQuotes() bool {
+	if x != nil && x.Quotes != nil {
+		return *x.Quotes
+	}
+	return false
+}
+
+func (x *DatasetSpec) GetSheet() string {
+	if x != nil && x.Sheet != nil {
+		return *x.Sheet
+	}
+	return ""
+}
+
+func (x *DatasetSpec) GetJoin() bool {
+	if x != nil && x.Join != nil {
+		return *x.Join
 	}
 	return false
 }
@@ -537,11 +595,102 @@ func (x *DatasetSpec_Normalize) GetStd() []float64 {
 	return nil
 }
 
+// Reading says how a table's file was read, as far as a few new rows may not show it.
+type DatasetSpec_Reading struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The names of the label columns, as the file spelled them.
+	Labels []string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	// The character between cells, if the file was delimited text.
+	Delimiter string `protobuf:"bytes,2,opt,name=delimiter,proto3" json:"delimiter,omitempty"`
+	// The decimal mark: "point" or "comma", or empty if the file did not show one mark.
+	Decimal string `protobuf:"bytes,3,opt,name=decimal,proto3" json:"decimal,omitempty"`
+	// The character encoding, if an option named one.
+	Charset string `protobuf:"bytes,4,opt,name=charset,proto3" json:"charset,omitempty"`
+	// Whether missing values were filled in.
+	Fill bool `protobuf:"varint,5,opt,name=fill,proto3" json:"fill,omitempty"`
+	// The columns in which text stands for a missing number.
+	Numeric       []string `protobuf:"bytes,6,rep,name=numeric,proto3" json:"numeric,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DatasetSpec_Reading) Reset() {
+	*x = DatasetSpec_Reading{}
+	mi := &file_assay_v1_dataset_spec_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DatasetSpec_Reading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DatasetSpec_Reading) ProtoMessage() {}
+
+func (x *DatasetSpec_Reading) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_dataset_spec_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DatasetSpec_Reading.ProtoReflect.Descriptor instead.
+func (*DatasetSpec_Reading) Descriptor() ([]byte, []int) {
+	return file_assay_v1_dataset_spec_proto_rawDescGZIP(), []int{0, 1}
+}
+
+func (x *DatasetSpec_Reading) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *DatasetSpec_Reading) GetDelimiter() string {
+	if x != nil {
+		return x.Delimiter
+	}
+	return ""
+}
+
+func (x *DatasetSpec_Reading) GetDecimal() string {
+	if x != nil {
+		return x.Decimal
+	}
+	return ""
+}
+
+func (x *DatasetSpec_Reading) GetCharset() string {
+	if x != nil {
+		return x.Charset
+	}
+	return ""
+}
+
+func (x *DatasetSpec_Reading) GetFill() bool {
+	if x != nil {
+		return x.Fill
+	}
+	return false
+}
+
+func (x *DatasetSpec_Reading) GetNumeric() []string {
+	if x != nil {
+		return x.Numeric
+	}
+	return nil
+}
+
 var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\x8a\x0f\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xa1\x12\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -551,7 +700,9 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\x04flip\x18\x06 \x01(\bH\x03R\x04flip\x88\x01\x01\x12\x17\n" +
 	"\x04crop\x18\a \x01(\rH\x04R\x04crop\x88\x01\x01\x122\n" +
 	"\x12standardize_labels\x18\b \x01(\bH\x05R\x11standardizeLabels\x88\x01\x01\x12J\n" +
-	"\x10normalize_labels\x18\t \x01(\v2\x1f.assay.v1.DatasetSpec.NormalizeR\x0fnormalizeLabels\x12\x19\n" +
+	"\x10normalize_labels\x18\t \x01(\v2\x1f.assay.v1.DatasetSpec.NormalizeR\x0fnormalizeLabels\x127\n" +
+	"\areading\x18\n" +
+	" \x01(\v2\x1d.assay.v1.DatasetSpec.ReadingR\areading\x12\x19\n" +
 	"\x05label\x18\x10 \x01(\tH\x06R\x05label\x88\x01\x01\x12\x16\n" +
 	"\x06resize\x18\x11 \x03(\rR\x06resize\x12#\n" +
 	"\n" +
@@ -576,26 +727,38 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
 	"skip_lines\x18! \x01(\rH\x14R\tskipLines\x88\x01\x01\x12\x1d\n" +
 	"\acharset\x18\" \x01(\tH\x15R\acharset\x88\x01\x01\x12\x1b\n" +
-	"\x06center\x18# \x01(\bH\x16R\x06center\x88\x01\x01\x12*\n" +
-	"\x0eunseen_classes\x18$ \x01(\bH\x17R\runseenClasses\x88\x01\x01\x12\x1d\n" +
-	"\apartial\x18% \x01(\bH\x18R\apartial\x88\x01\x01\x12\x1b\n" +
-	"\x06prompt\x18& \x01(\tH\x19R\x06prompt\x88\x01\x01\x12#\n" +
+	"\x06center\x18# \x01(\bH\x16R\x06center\x88\x01\x01\x12\x18\n" +
+	"\anumeric\x18< \x03(\tR\anumeric\x12!\n" +
+	"\tspellings\x18= \x01(\tH\x17R\tspellings\x88\x01\x01\x12\x1b\n" +
+	"\x06quotes\x18> \x01(\bH\x18R\x06quotes\x88\x01\x01\x12\x19\n" +
+	"\x05sheet\x18? \x01(\tH\x19R\x05sheet\x88\x01\x01\x12\x17\n" +
+	"\x04join\x18@ \x01(\bH\x1aR\x04join\x88\x01\x01\x12*\n" +
+	"\x0eunseen_classes\x18$ \x01(\bH\x1bR\runseenClasses\x88\x01\x01\x12\x1d\n" +
+	"\apartial\x18% \x01(\bH\x1cR\apartial\x88\x01\x01\x12\x1b\n" +
+	"\x06prompt\x18& \x01(\tH\x1dR\x06prompt\x88\x01\x01\x12#\n" +
 	"\n" +
-	"completion\x18' \x01(\tH\x1aR\n" +
+	"completion\x18' \x01(\tH\x1eR\n" +
 	"completion\x88\x01\x01\x12\x17\n" +
-	"\x04text\x18( \x01(\tH\x1bR\x04text\x88\x01\x01\x12\x1e\n" +
-	"\btrain_on\x18) \x01(\tH\x1cR\atrainOn\x88\x01\x01\x12(\n" +
-	"\rchat_template\x18* \x01(\bH\x1dR\fchatTemplate\x88\x01\x01\x12\x1d\n" +
-	"\apacking\x18+ \x01(\bH\x1eR\apacking\x88\x01\x01\x12\x16\n" +
+	"\x04text\x18( \x01(\tH\x1fR\x04text\x88\x01\x01\x12\x1e\n" +
+	"\btrain_on\x18) \x01(\tH R\atrainOn\x88\x01\x01\x12(\n" +
+	"\rchat_template\x18* \x01(\bH!R\fchatTemplate\x88\x01\x01\x12\x1d\n" +
+	"\apacking\x18+ \x01(\bH\"R\apacking\x88\x01\x01\x12\x16\n" +
 	"\x06inputs\x18, \x03(\tR\x06inputs\x12\x17\n" +
-	"\x04test\x18- \x01(\x01H\x1fR\x04test\x88\x01\x01\x12\x1e\n" +
-	"\bmax_rows\x18. \x01(\rH R\amaxRows\x88\x01\x01\x12\"\n" +
+	"\x04test\x18- \x01(\x01H#R\x04test\x88\x01\x01\x12\x1e\n" +
+	"\bmax_rows\x18. \x01(\rH$R\amaxRows\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"label_file\x18/ \x01(\tH!R\tlabelFile\x88\x01\x01\x12\x19\n" +
-	"\x05image\x180 \x01(\tH\"R\x05image\x88\x01\x01\x1a1\n" +
+	"label_file\x18/ \x01(\tH%R\tlabelFile\x88\x01\x01\x12\x19\n" +
+	"\x05image\x180 \x01(\tH&R\x05image\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
-	"\x03std\x18\x02 \x03(\x01R\x03stdB\b\n" +
+	"\x03std\x18\x02 \x03(\x01R\x03std\x1a\xa1\x01\n" +
+	"\aReading\x12\x16\n" +
+	"\x06labels\x18\x01 \x03(\tR\x06labels\x12\x1c\n" +
+	"\tdelimiter\x18\x02 \x01(\tR\tdelimiter\x12\x18\n" +
+	"\adecimal\x18\x03 \x01(\tR\adecimal\x12\x18\n" +
+	"\acharset\x18\x04 \x01(\tR\acharset\x12\x12\n" +
+	"\x04fill\x18\x05 \x01(\bR\x04fill\x12\x18\n" +
+	"\anumeric\x18\x06 \x03(\tR\anumericB\b\n" +
 	"\x06originB\a\n" +
 	"\x05_hashB\x0e\n" +
 	"\f_standardizeB\a\n" +
@@ -623,7 +786,12 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\v_skip_linesB\n" +
 	"\n" +
 	"\b_charsetB\t\n" +
-	"\a_centerB\x11\n" +
+	"\a_centerB\f\n" +
+	"\n" +
+	"_spellingsB\t\n" +
+	"\a_quotesB\b\n" +
+	"\x06_sheetB\a\n" +
+	"\x05_joinB\x11\n" +
 	"\x0f_unseen_classesB\n" +
 	"\n" +
 	"\b_partialB\t\n" +
@@ -651,19 +819,21 @@ func file_assay_v1_dataset_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_dataset_spec_proto_rawDescData
 }
 
-var file_assay_v1_dataset_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_assay_v1_dataset_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_assay_v1_dataset_spec_proto_goTypes = []any{
 	(*DatasetSpec)(nil),           // 0: assay.v1.DatasetSpec
 	(*DatasetSpec_Normalize)(nil), // 1: assay.v1.DatasetSpec.Normalize
+	(*DatasetSpec_Reading)(nil),   // 2: assay.v1.DatasetSpec.Reading
 }
 var file_assay_v1_dataset_spec_proto_depIdxs = []int32{
 	1, // 0: assay.v1.DatasetSpec.normalize:type_name -> assay.v1.DatasetSpec.Normalize
 	1, // 1: assay.v1.DatasetSpec.normalize_labels:type_name -> assay.v1.DatasetSpec.Normalize
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	2, // 2: assay.v1.DatasetSpec.reading:type_name -> assay.v1.DatasetSpec.Reading
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_dataset_spec_proto_init() }
@@ -681,7 +851,7 @@ func file_assay_v1_dataset_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_dataset_spec_proto_rawDesc), len(file_assay_v1_dataset_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

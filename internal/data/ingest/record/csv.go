@@ -45,8 +45,7 @@ func dialectOf(extension, start string, spec *assayv1.DatasetSpec) dialect {
 
 // eachCSV reads a table whose first row names its columns. Every cell is a JSON string, and an empty cell is left out.
 func eachCSV(file string, text io.Reader, d dialect, visit func(Record) error) error {
-	limit := &rowLimit{r: text}
-	limit.startRow()
+	limit := &table.RowLimit{Reader: text}
 	buffered := bufio.NewReader(limit)
 	for range d.skipLines {
 		if _, err := buffered.ReadString('\n'); err != nil {
@@ -57,7 +56,7 @@ func eachCSV(file string, text io.Reader, d dialect, visit func(Record) error) e
 	reader.Comma, reader.FieldsPerRecord = d.delimiter, -1
 	var names []string
 	for line := 0; ; {
-		limit.startRow()
+		limit.StartRow()
 		cells, err := reader.Read()
 		if bad, isSyntax := errors.AsType[*csv.ParseError](err); isSyntax {
 			return fmt.Errorf("%s: %w; put the whole cell in quotes, and double each quote inside it",
@@ -74,7 +73,7 @@ func eachCSV(file string, text io.Reader, d dialect, visit func(Record) error) e
 		case strings.TrimSpace(whole) == "": // Spreadsheets write a row of delimiters for a blank line.
 			continue
 		case !utf8.ValidString(whole) || strings.ContainsRune(whole, 0):
-			err = errNotUTF8
+			err = table.ErrNotUTF8
 		case names == nil:
 			names, err = columnNames(cells)
 		default:

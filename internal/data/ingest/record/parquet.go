@@ -42,8 +42,8 @@ func eachParquet(file unpack.File, visit func(Record) error) error {
 			object = appendJSON(nil, f.Schema(), values[0])
 			return nil
 		})
-		if err == nil && len(object) > maxBytes {
-			err = errTooLarge
+		if err == nil && len(object) > table.MaxRowBytes {
+			err = table.ErrRowTooLarge
 		} else if err == nil {
 			r.Fields, err = fieldsOf(object)
 		}
@@ -63,7 +63,7 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 	case map[string]any:
 		if node.Leaf() { // A column of JSON has keys that the schema does not list.
 			break
-		} else if _, isMap := logicalType(node).(*format.MapType); isMap {
+		} else if _, isMap := table.LogicalType(node).(*format.MapType); isMap {
 			return appendMap(out, node, value)
 		}
 		out = append(out, '{')
@@ -91,7 +91,7 @@ func appendJSON(out []byte, node parquet.Node, value any) []byte {
 		}
 	case nil:
 	default:
-		switch logicalType(node).(type) {
+		switch table.LogicalType(node).(type) {
 		case *format.DateType, *format.TimeType, *format.TimestampType, *format.DecimalType:
 			return append(out, notText...) // The stored number is not what the user sees.
 		}
@@ -117,14 +117,6 @@ func appendMap(out []byte, node parquet.Node, entries map[string]any) []byte {
 // notText stands for a value that has no text, such as an image. Such a column does no harm until it is read as text,
 // which is then an error.
 const notText = "{}"
-
-// logicalType returns the meaning that a schema gives to a node's values, or nil if it gives none.
-func logicalType(node parquet.Node) format.LogicalTypeValue {
-	if t := node.Type().LogicalType(); t != nil {
-		return t.Value
-	}
-	return nil
-}
 
 // separated appends a comma to unfinished JSON, unless a list or an object has just been opened.
 func separated(out []byte) []byte {

@@ -6,9 +6,8 @@ package record
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"slices"
 	"strings"
 	"unicode"
@@ -19,21 +18,32 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxBytes is the size of the largest row.
-const maxBytes = 16 << 20
-
-var (
-	errTooLarge = fmt.Errorf("the row has more than %d bytes, which is the limit; "+
-		"look for a quote or a bracket that is never closed", maxBytes)
-	errNotUTF8 = errors.New("the text is not UTF-8; save the file as UTF-8, or set charset to its encoding")
-)
-
 // A Record is one row of a file.
 type Record struct {
 	// Place says where the row starts, as in "train.jsonl line 7" or "train.parquet row 7".
 	Place string
 	// Fields holds each of the row's values as JSON, by the name of its column. It has no null values.
 	Fields map[string]json.RawMessage
+}
+
+// IDColumn returns the name of the row's column that is named like a column of ids, or "" if there is none. A column
+// named id comes before one such as user_id.
+func (r Record) IDColumn() (found string) {
+	for _, name := range slices.Sorted(maps.Keys(r.Fields)) {
+		if strings.EqualFold(name, "id") || found == "" && table.IsIDName(name) {
+			found = name
+		}
+	}
+	return found
+}
+
+// Spell returns a column's value as text: a string without its quotes, and any other value as JSON.
+func (r Record) Spell(column string) (text string, found bool) {
+	value, found := r.Fields[column]
+	if json.Unmarshal(value, &text) != nil {
+		text = string(value)
+	}
+	return text, found
 }
 
 // extensions lists the endings of the files that Each reads.
@@ -65,25 +75,8 @@ func Each(file unpack.File, spec *assayv1.DatasetSpec, visit func(Record) error)
 	if isTable := file.Ext() == ".csv" || file.Ext() == ".tsv" || spec.Delimiter != nil; isTable {
 		return eachCSV(file.Name, text, dialectOf(file.Ext(), start, spec), visit)
 	}
-	return eachJSON(file.Name, text, visit)
+	return eachJSON(file.Name, text, start, visit)
 }
 
 // place names a line of a file.
 func place(file string, line int) string { return fmt.Sprintf("%s line %d", file, line) }
-
-// A rowLimit is a reader that fails once one row has taken more than maxBytes from it. Call startRow before each row.
-type rowLimit struct {
-	r    io.Reader
-	left int
-}
-
-func (l *rowLimit) startRow() { l.left = maxBytes }
-
-func (l *rowLimit) Read(p []byte) (int, error) {
-	if l.left <= 0 {
-		return 0, errTooLarge
-	}
-	n, err := l.r.Read(p[:min(len(p), l.left)])
-	l.left -= n
-	return n, err
-}

@@ -1,6 +1,8 @@
 package table
 
 import (
+	"fmt"
+
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -10,18 +12,27 @@ type Cells struct{ s *sheet }
 
 // OpenCells opens one file of a table, in any format that this package reads.
 func OpenCells(file unpack.File, spec *assayv1.DatasetSpec) (Cells, error) {
-	s, err := openSheet(file, spec, nil, func(string, ...any) {})
+	s, err := (&opener{spec: spec, note: func(string, ...any) {}}).open(file)
 	return Cells{s}, err
 }
 
 // Names returns the names of the columns.
-func (c Cells) Names() []string { return c.s.names }
+func (c Cells) Names() []string { return c.s.names() }
 
 // Headed reports whether the names come from the file. Otherwise they are "column 1" and so on.
 func (c Cells) Headed() bool { return c.s.headed }
 
 // Find returns the index of the column that an option refers to, by name or by a number counted from 1.
-func (c Cells) Find(option, name string) (int, error) { return c.s.find(option, name) }
+func (c Cells) Find(option, name string) (int, error) {
+	found, err := c.s.find(option, name)
+	if err != nil {
+		return 0, err
+	} else if len(found) > 1 {
+		return 0, fmt.Errorf("%s names %q, which holds %d values in each row of %s, and must hold one",
+			option, name, len(found), c.s.file)
+	}
+	return found[0], nil
+}
 
 // Unit returns the word for the position of a row in the file: "line" or "row".
 func (c Cells) Unit() string { return c.s.unit }

@@ -1,14 +1,12 @@
 package table
 
 import (
-	"bufio"
 	"errors"
 	"io"
 	"slices"
 	"strings"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
-	"github.com/assay/assay/internal/sys/charset"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -31,40 +29,40 @@ func Delimiter(option string) (delimiter byte, ok bool) {
 	return option[0], true
 }
 
-// scan calls visit with each record of a delimited file, and stops at the first error. If visit returns io.EOF, scan
-// stops and returns nil.
-func scan(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte,
-	visit func(line int, cells []string) error) error {
-	r, err := file.Open()
-	if err != nil {
+// A recordSource calls visit with each record of a file, and stops at the first error.
+type recordSource func(visit func(record) error) error
+
+// delimitedRecords returns the records of a delimited file.
+func delimitedRecords(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte) recordSource {
+	return func(visit func(record) error) error {
+		s, done, err := openScanner(file, spec, delimiter)
+		if err != nil {
+			return err
+		}
+		defer done()
+		for err == nil && s.lines < int(spec.GetSkipLines()) {
+			s.startRecord()
+			_, err = s.readLine()
+		}
+		for err == nil {
+			var r record
+			r, err = s.next()
+			if err == nil {
+				err = visit(r)
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
 		return err
 	}
-	defer r.Close()
-	s := &scanner{r: bufio.NewReaderSize(charset.Decode(r.Reader, spec.GetCharset()), 64<<10), delimiter: delimiter}
-	for err == nil && s.lines < int(spec.GetSkipLines()) {
-		s.left = maxLineBytes
-		_, err = s.readLine()
-	}
-	for err == nil {
-		var cells []string
-		cells, err = s.next()
-		if err == nil {
-			err = visit(s.first, cells)
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }
 
-type record struct {
-	line  int
-	cells []string
-}
+var errSampleIsFull = errors.New("the sample has enough records")
 
 // A sample holds the first records of a file, split at one candidate delimiter.
 type sample struct {
+	source    recordSource
 	delimiter byte
 	records   []record
 	broken    error   // the syntax error that ended the sample early, if any
@@ -74,41 +72,50 @@ type sample struct {
 	numeric   float64 // the share of the fitting records' cells that are numbers
 }
 
-func takeSample(file unpack.File, spec *assayv1.DatasetSpec, delimiter byte) (*sample, error) {
-	s, size, widths, usual := &sample{delimiter: delimiter}, 0, map[int]int{}, 0
-	s.broken = scan(file, spec, delimiter, func(line int, cells []string) error {
-		s.records = append(s.records, record{line, slices.Clone(cells)})
-		// A tie goes to the width of the later records, because titles come first.
-		widths[len(cells)]++
-		if widths[len(cells)] >= widths[usual] {
-			usual = len(cells)
+// takeSample samples the first records of a source. delimiter is 0 if the source is not delimited text.
+func takeSample(source recordSource, delimiter byte) (*sample, error) {
+	s, size, widths, usual := &sample{source: source, delimiter: delimiter}, 0, map[int]int{}, 0
+	err := source(func(r record) error {
+		if filled(r.cells) == 0 {
+			return nil
 		}
-		for _, cell := range cells {
+		r.cells = slices.Clone(r.cells)
+		s.records = append(s.records, r)
+		// A tie goes to the width of the later records, because titles come first.
+		widths[len(r.cells)]++
+		if widths[len(r.cells)] >= widths[usual] {
+			usual = len(r.cells)
+		}
+		for _, cell := range r.cells {
 			size += len(cell) + 16
 		}
 		if len(s.records) == sampleRecords || size > sampleBytes && len(s.records) >= 4 {
-			return io.EOF
+			return errSampleIsFull
 		}
 		return nil
 	})
-	if s.broken != nil && !errors.As(s.broken, new(syntaxError)) {
-		return nil, s.broken
+	if errors.As(err, new(syntaxError)) {
+		s.broken = err
+	} else if err != nil && !errors.Is(err, errSampleIsFull) {
+		return nil, err
 	}
 	for _, r := range s.records {
-		for len(r.cells) == usual && filled(r.cells[s.width:]) > 0 {
-			s.width++
+		for end := usual; len(r.cells) == usual && end > s.width; end-- {
+			if r.cells[end-1] != "" {
+				s.width = end
+			}
 		}
 	}
-	numbers := 0
+	numberCells := 0
 	for _, r := range s.records {
 		if s.isComment(r.cells) {
 			s.comments++
 		} else if s.fits(r.cells) {
 			s.fitting++
-			numbers += count(r.cells, isNumber)
+			numberCells += count(r.cells, isNumber)
 		}
 	}
-	s.numeric = float64(numbers) / float64(max(s.fitting*s.width, 1))
+	s.numeric = float64(numberCells) / float64(max(s.fitting*s.width, 1))
 	return s, nil
 }
 
@@ -132,6 +139,8 @@ func (s *sample) isComment(cells []string) bool {
 	switch {
 	case !strings.HasPrefix(first, "#") && !strings.HasPrefix(first, "```"):
 		return false
+	case s.width == 1 && s.delimiter != 0:
+		return first == "#" || strings.HasPrefix(first, "# ") || first[0] == '`' || len(cells) > 1
 	case len(cells) == 1:
 		return true
 	case s.delimiter == ' ':
@@ -156,17 +165,23 @@ func (s *sample) score() float64 {
 // is set, only that delimiter is tried.
 func sniff(file unpack.File, spec *assayv1.DatasetSpec) (best *sample, err error) {
 	if delimiter, ok := Delimiter(spec.GetDelimiter()); ok {
-		return takeSample(file, spec, delimiter)
+		return takeSample(delimitedRecords(file, spec, delimiter), delimiter)
 	}
 	var all []*sample
 	for _, delimiter := range []byte("\t;|, ") {
-		s, err := takeSample(file, spec, delimiter)
+		s, err := takeSample(delimitedRecords(file, spec, delimiter), delimiter)
 		if err != nil {
 			return nil, err
 		}
 		all = append(all, s)
 		if best == nil || s.score() > best.score() {
 			best = s
+		}
+	}
+	// A delimiter that splits a line into too many cells is the right one if no other splits it at all.
+	for _, s := range all {
+		if best.score() == 0 && errors.Is(s.broken, errTooWide) {
+			return s, nil
 		}
 	}
 	// Both "1,5 2,5" and "1, 5" hold two numbers. Spaces beat commas only if they give a larger share of numbers.
@@ -208,7 +223,10 @@ func Judge(file unpack.File, spec *assayv1.DatasetSpec) (Verdict, error) {
 func (s *sample) numberColumns(records []record) []bool {
 	votes, numeric := make([]int, s.width), make([]bool, s.width)
 	for _, r := range records {
-		for i := 0; s.fits(r.cells) && i < s.width; i++ {
+		if !s.fits(r.cells) {
+			continue
+		}
+		for i := range s.width {
 			if isNumber(r.cells[i]) {
 				votes[i]++
 			} else if !isMissing(r.cells[i]) {

@@ -19,6 +19,9 @@ const (
 	comma
 )
 
+// markNames holds the name of each decimal mark, as the decimal option spells it.
+var markNames = []string{point: "point", comma: "comma"}
+
 func (n number) any() bool { return n.valid[point] || n.valid[comma] }
 func (n number) ambiguous() bool {
 	return n.valid[point] && n.valid[comma] && n.value[point] != n.value[comma]
@@ -115,6 +118,22 @@ var missingWords = []string{"", "na", "n/a", "nan", "null", "none", "?", "-", "-
 func isMissing(cell string) bool {
 	return len(cell) <= 4 &&
 		slices.ContainsFunc(missingWords, func(word string) bool { return strings.EqualFold(word, cell) })
+}
+
+// noNumberWords lists what else programs write in a column of numbers where they have no finite one.
+var noNumberWords = strings.Fields(`inf +inf -inf infinity +infinity -infinity -nan nat nil n.a. missing \N – — ` +
+	`#div/0! #value! #num! #ref! #name? #null!`)
+
+// meansNoNumber reports whether a cell stands for the lack of a number, and so is not text of the user's.
+func meansNoNumber(cell string) bool {
+	return isMissing(cell) || len(cell) <= 9 &&
+		slices.ContainsFunc(noNumberWords, func(word string) bool { return strings.EqualFold(word, cell) })
+}
+
+// isCanonical reports whether a name is a number in the form that formatNumber gives.
+func isCanonical(name string) bool {
+	value, ok := parsePlain(name)
+	return ok && isNumber(name) && formatNumber(value) == name
 }
 
 // formatNumber returns the canonical name of a numeric category, so that 1, 1.0 and 1e0 are the same category.

@@ -62,13 +62,17 @@ func (t *Table) findOffsets() error {
 			return err
 		}
 	}
-	label := t.label()
-	if span := label.spans[label.mark]; !label.discrete && span.Blurs() {
-		return fmt.Errorf("the label, column %q, runs %s, and a model's float32 output cannot tell such values apart; "+
-			"subtract %.15g from it", label.name, span, span.Low)
+	for _, label := range t.labels {
+		if span := label.spans[label.mark]; label.numeric && !label.discrete && span.Blurs() && !t.labelIsUnknown {
+			label.report(advise(fmt.Errorf("the label, column %q, runs %s, and a model's float32 output cannot tell "+
+				"such values apart", label.name, span), subtractOffset), setting{})
+		}
+	}
+	if t.allProblems() != nil {
+		return nil // Open returns the problems.
 	}
 	input := 0
-	for _, c := range t.columns[:len(t.columns)-1] {
+	for _, c := range t.inputs() {
 		if c.discrete {
 			input += len(c.categories)
 			continue
@@ -79,8 +83,8 @@ func (t *Table) findOffsets() error {
 			}
 			c.offset = (span.Low + span.High) / 2
 			t.Layout.Offsets[input] = c.offset
-			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred; "+
-				"model.onnx will take float64", c.name, span)
+			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred, "+
+				"and model.onnx will take float64", c.name, span)
 		}
 		input++
 	}
@@ -93,16 +97,14 @@ func (t *Table) spanKeptRows() error {
 	for _, c := range t.columns {
 		c.spans = [2]Span{}
 	}
-	return t.survey("rows searched for ranges", func(split int, p place, cells []string) error {
-		keep, err := t.complete(p, cells)
-		if !keep || split != int(dataset.Train) {
-			return err
+	return t.survey("rows searched for ranges", func(split int, _ place, cells []string) {
+		if split != int(dataset.Train) || !t.isKept(cells) {
+			return
 		}
 		for i, c := range t.columns {
 			if !c.discrete {
 				c.widen(parseNumber(cells[i]))
 			}
 		}
-		return nil
 	})
 }

@@ -2,218 +2,197 @@ package table
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"math/big"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
-	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// IsParquet reports whether a file with these first bytes is a Parquet file. The first column of a CSV file may also
-// be named PAR1, but then no control character follows the name.
-func IsParquet(head []byte) bool {
-	return bytes.HasPrefix(head, []byte("PAR1")) && len(head) > 4 && head[4] < ' ' &&
-		!bytes.ContainsAny(head[4:5], "\t\r\n")
+// A parquetField is a field of a Parquet file, with the leaf that stores its values.
+type parquetField struct {
+	field
+	leaf   *parquet.Column
+	isList bool
+	spell  func(parquet.Value) string
 }
 
-// GuardParquet runs a call into the Parquet library, and turns its error or panic into an error for the user.
-func GuardParquet(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
-		}
-		if err != nil {
-			err = fmt.Errorf("the Parquet file is cut off or damaged (%s); save or download it again", err.Error())
-		}
-	}()
-	return call()
-}
-
-// OpenParquet opens a Parquet file, and refuses one whose metadata claims more than the limits allow.
-func OpenParquet(file unpack.File) (*parquet.File, error) {
-	content, err := file.RandomAccess()
-	if err != nil {
-		return nil, err
-	}
-	var f *parquet.File
-	if err := GuardParquet(func() (err error) {
-		f, err = parquet.OpenFile(content, content.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	var unpacked float64
-	for _, group := range f.Metadata().RowGroups {
-		unpacked += float64(group.TotalByteSize)
-	}
-	columns := f.Root().Columns()
-	if f.NumRows() < 1 || f.NumRows() > dataset.MaxRows || len(columns) < 1 || len(columns) > maxColumns ||
-		unpacked > float64(file.Limit()) {
-		return nil, fmt.Errorf("the Parquet file claims %d rows of %d columns in %.0f bytes, "+
-			"and must have 1 to %d rows of 1 to %d columns in at most %d",
-			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns, file.Limit())
-	}
-	return f, nil
-}
-
-// openParquet opens a Parquet file as a sheet. Every value is written as text, as in a CSV file, so that both formats
-// are read by the same rules and give the same hash.
-func openParquet(file unpack.File) (*sheet, error) {
+// openParquet opens a Parquet file as a sheet.
+func (o *opener) openParquet(file unpack.File) (*sheet, error) {
 	f, err := OpenParquet(file)
 	if err != nil {
 		return nil, err
+	} else if f.NumRows() == 0 {
+		return nil, errNoRows
 	}
-	s := &sheet{unit: "row", headed: true, unreadable: map[int]string{}}
-	temp, scratch, err := file.Scratch()
+	spool, err := o.spoolFor(file)
 	if err != nil {
 		return nil, err
 	}
 	// Reading all columns in parallel would hold a page and a dictionary of each in memory, which is gigabytes for a
-	// wide table. So the columns are copied to a temporary file one after another, with one value on each line.
-	w, ends := bufio.NewWriterSize(scratch, 256<<10), []int64{0}
-	for _, c := range f.Root().Columns() {
-		if strings.HasPrefix(c.Name(), "__index_level_") { // pandas adds this column for its index.
-			continue
+	// wide table. So the columns are copied to the spool one after another, with one row on each line.
+	var fields []*field
+	var sections []section
+	rows := int(f.NumRows())
+	for _, p := range o.parquetFields(f) {
+		if p.unreadable == "" {
+			err = p.copyTo(spool, rows)
 		}
-		var size int64
-		if spell, kind := speller(c); spell == nil {
-			s.unreadable[len(s.names)] = kind
-		} else {
-			size, err = copyColumn(w, c, f.NumRows(), spell)
-			if err != nil {
-				return nil, err
-			}
+		copied, spoolErr := spool.endSection()
+		if err := cmp.Or(spoolErr, err); err != nil {
+			return nil, err
+		} else if p.unreadable != "" {
+			copied = section{}
 		}
-		s.names, ends = append(s.names, Tidy(c.Name())), append(ends, ends[len(ends)-1]+size)
+		own := p.field // The copy does not keep the file's metadata in memory.
+		fields, sections = append(fields, &own), append(sections, copied)
 	}
-	if len(s.names) == 0 {
+	if len(fields) == 0 {
 		return nil, errors.New("the Parquet file has no column besides its index")
 	}
-	s.rows = func(visit func(int, []string) error) error { return joinColumns(temp, ends, int(f.NumRows()), visit) }
-	return s, w.Flush()
+	s, err := spread("row", fields, func(visit func(int, []string) error) error {
+		return joinColumns(sections, rows, visit)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, checkCells(file, rows, len(s.columns))
 }
 
-// speller returns a function that writes a column's values as text. If the column's type is not supported, it returns
-// nil and the name of the type.
-func speller(c *parquet.Column) (spell func(parquet.Value) string, kind string) {
-	if !c.Leaf() || c.Repeated() {
-		return nil, "list or record"
+// parquetFields returns the fields of a file, without the unnamed index that pandas adds.
+func (o *opener) parquetFields(f *parquet.File) (fields []*parquetField) {
+	var pandas struct {
+		IndexColumns []any `json:"index_columns"` // An entry is a name, or describes a range that is not stored.
 	}
-	var logical format.LogicalTypeValue
-	if t := c.Type().LogicalType(); t != nil {
-		logical = t.Value
+	metadata, _ := f.Lookup("pandas")
+	_ = json.Unmarshal([]byte(metadata), &pandas) // Without pandas' metadata, no column is an index.
+	ignored := map[string]bool{}
+	for _, name := range o.spec.GetIgnore() {
+		ignored[strings.ToLower(Tidy(name))] = true
 	}
-	switch t := logical.(type) {
-	case *format.DecimalType:
-		return func(v parquet.Value) string { return fmt.Sprintf("%se%d", whole(v), -t.Scale) }, ""
-	case *format.DateType:
-		return func(v parquet.Value) string {
-			return time.Unix(86400*int64(v.Int32()), 0).UTC().Format(time.DateOnly)
-		}, ""
-	case *format.IntType:
-		if !t.IsSigned && t.BitWidth == 64 {
-			return func(v parquet.Value) string { return strconv.FormatUint(v.Uint64(), 10) }, ""
-		} else if !t.IsSigned {
-			return func(v parquet.Value) string { return strconv.FormatUint(uint64(v.Uint32()), 10) }, ""
+	for _, c := range f.Root().Columns() {
+		if strings.HasPrefix(c.Name(), "__index_level_") {
+			continue
 		}
-	case nil, *format.StringType, *format.EnumType, *format.NullType:
-	default:
-		return nil, c.Type().String()
-	}
-	switch c.Type().Kind() {
-	case parquet.Boolean:
-		return func(v parquet.Value) string { return strconv.FormatBool(v.Boolean()) }, ""
-	case parquet.Int32:
-		return func(v parquet.Value) string { return strconv.Itoa(int(v.Int32())) }, ""
-	case parquet.Int64:
-		return func(v parquet.Value) string { return strconv.FormatInt(v.Int64(), 10) }, ""
-	case parquet.Float:
-		return func(v parquet.Value) string { return spellFloat(float64(v.Float())) }, ""
-	case parquet.Double:
-		return func(v parquet.Value) string { return spellFloat(v.Double()) }, ""
-	case parquet.ByteArray:
-		return func(v parquet.Value) string { return Tidy(string(v.ByteArray())) }, ""
-	default:
-		return nil, c.Type().String()
-	}
-}
-
-// spellFloat writes a float with an exponent, so that its point cannot be mistaken for a thousands separator.
-func spellFloat(value float64) string { return strconv.FormatFloat(value, 'e', -1, 64) }
-
-// whole returns the unscaled value of a Parquet decimal, which is stored as an integer or as big-endian two's
-// complement bytes.
-func whole(v parquet.Value) *big.Int {
-	if v.Kind() == parquet.Int32 {
-		return big.NewInt(int64(v.Int32()))
-	} else if v.Kind() == parquet.Int64 {
-		return big.NewInt(v.Int64())
-	}
-	raw := v.ByteArray()
-	n := new(big.Int).SetBytes(raw)
-	if len(raw) > 0 && raw[0] >= 0x80 {
-		n.Sub(n, new(big.Int).Lsh(big.NewInt(1), uint(8*len(raw))))
-	}
-	return n
-}
-
-// copyColumn writes a column's values to w, one on each line, and returns the number of bytes written. A normalised
-// value never contains a line break.
-func copyColumn(w *bufio.Writer, c *parquet.Column, rows int64,
-	spell func(parquet.Value) string) (size int64, err error) {
-	var writeErr error
-	var values [256]parquet.Value
-	err = GuardParquet(func() error {
-		pages := c.Pages()
-		defer func() { _ = pages.Close() }() // The pages were only read.
-		for rows > 0 && writeErr == nil {
-			page, err := pages.ReadPage()
-			if err != nil {
-				return err
+		top := Tidy(c.Name())
+		for _, p := range fieldsUnder(c, top) {
+			p.top, p.index = top, slices.Contains(pandas.IndexColumns, any(c.Name()))
+			if (p.isList || p.title != top) && ignored[strings.ToLower(top)] { // Such a column may be very large.
+				p.unreadable = "values that are ignored"
 			}
-			for reader, n := page.Values(), 1; n > 0 && err == nil && rows >= 0 && writeErr == nil; rows -= int64(n) {
-				n, err = reader.ReadValues(values[:])
-				for _, value := range values[:n] {
-					var cell string
-					if !value.IsNull() {
-						cell = spell(value)
-					}
-					_, _ = w.WriteString(cell) // A bufio.Writer reports the same error on its next write.
-					size, writeErr = size+int64(len(cell))+1, w.WriteByte('\n')
+			fields = append(fields, p)
+		}
+	}
+	return fields
+}
+
+// fieldsUnder returns one field for a leaf or a list, and the fields of each member for a record.
+func fieldsUnder(c *parquet.Column, title string) (fields []*parquetField) {
+	_, isList := LogicalType(c).(*format.ListType)
+	_, isMap := LogicalType(c).(*format.MapType)
+	if !c.Leaf() && !isList && !isMap && !c.Repeated() {
+		for _, member := range c.Columns() {
+			fields = append(fields, fieldsUnder(member, title+"."+Tidy(member.Name()))...)
+		}
+		return fields
+	}
+	p := &parquetField{leaf: c, isList: isList || c.Repeated()}
+	p.title = title
+	for len(p.leaf.Columns()) == 1 {
+		p.leaf = p.leaf.Columns()[0]
+	}
+	if isMap {
+		p.unreadable = "maps"
+	} else if !p.leaf.Leaf() {
+		p.unreadable = listOfRecords
+	} else if p.spell, p.kind = speller(p.leaf); p.spell == nil {
+		p.unreadable = "values of the type " + p.leaf.Type().String()
+	} else if p.leaf.Depth() > 1 && p.leaf.Type().Kind() == parquet.ByteArray && p.kind == undeclared {
+		p.unreadable = "binary data"
+	}
+	return []*parquetField{p}
+}
+
+// copyTo writes a field's values to the spool, with one row on each line. It stops early if the field turns out to be
+// unreadable.
+func (p *parquetField) copyTo(spool *spool, rows int) error {
+	row, elements, isNull := 0, 0, false
+	endRow := func() {
+		spool.write("\n")
+		if p.isList && (elements > 1 || !isNull) { // A list that is null or empty is stored as one null.
+			p.seeList("row", row, elements)
+		}
+	}
+	return GuardParquet(func() error {
+		err := eachValue(p.leaf, func(value parquet.Value) bool {
+			if value.RepetitionLevel() > 0 {
+				spool.write(elementSeparator)
+			} else {
+				if row > 0 {
+					endRow()
 				}
+				row, elements = row+1, 0
 			}
-			parquet.Release(page)
-			if err != nil && !errors.Is(err, io.EOF) {
-				return err
+			elements, isNull = elements+1, value.IsNull()
+			if !isNull {
+				spool.write(p.spell(value))
 			}
+			if elements > maxColumns {
+				endRow()
+			}
+			return row <= rows && p.unreadable == "" && spool.err == nil
+		})
+		if err != nil || p.unreadable != "" || spool.err != nil {
+			return err
+		} else if row != rows {
+			return fmt.Errorf("column %q does not have the table's %d rows", p.title, rows)
 		}
-		if rows < 0 {
-			return fmt.Errorf("column %q has more values than the table has rows", c.Name())
-		}
+		endRow()
 		return nil
 	})
-	return size, cmp.Or(writeErr, err)
 }
 
-// joinColumns reassembles rows from the columns that copyColumn wrote. Column i lies between the offsets ends[i] and
-// ends[i+1] of temp. The cells of an unreadable column are empty.
-func joinColumns(temp io.ReaderAt, ends []int64, rows int, visit func(int, []string) error) error {
-	cells := make([]string, len(ends)-1)
-	columns := make([]*bufio.Reader, len(cells))
-	for i := range columns {
-		if size := ends[i+1] - ends[i]; size > 0 {
-			bufferBytes := int(min(size, 64<<10, int64(16<<20/len(cells))))
-			columns[i] = bufio.NewReaderSize(io.NewSectionReader(temp, ends[i], size), bufferBytes)
+// eachValue calls visit with each value of a leaf, until visit returns false.
+func eachValue(leaf *parquet.Column, visit func(parquet.Value) bool) error {
+	pages := leaf.Pages()
+	defer func() { _ = pages.Close() }() // The pages were only read.
+	var values [64]parquet.Value
+	for {
+		page, err := pages.ReadPage()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		goOn := true
+		for reader, n := page.Values(), 1; n > 0 && err == nil && goOn; {
+			n, err = reader.ReadValues(values[:])
+			for i := 0; i < n && goOn; i++ {
+				goOn = visit(values[i])
+			}
+		}
+		parquet.Release(page)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		} else if !goOn {
+			return nil
+		}
+	}
+}
+
+// joinColumns reassembles rows from the sections that copyTo wrote. The cells of an empty section are empty.
+func joinColumns(sections []section, rows int, visit func(int, []string) error) error {
+	cells, columns := make([]string, len(sections)), make([]*bufio.Reader, len(sections))
+	for i, s := range sections {
+		if s.size > 0 {
+			columns[i] = s.reader(min(64<<10, 16<<20/len(sections)))
 		}
 	}
 	for row := range rows {
@@ -226,10 +205,8 @@ func joinColumns(temp io.ReaderAt, ends []int64, rows int, visit func(int, []str
 				cells[i] = line[:len(line)-1]
 			}
 		}
-		if filled(cells) > 0 {
-			if err := visit(row+1, cells); err != nil {
-				return err
-			}
+		if err := visit(row+1, cells); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -10,31 +10,78 @@ import (
 	"unicode/utf8"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
+	"github.com/assay/assay/internal/engine/dataset"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A sheet is one file of a table, delimited or Parquet, presented as rows of normalised text.
-type sheet struct {
-	file       string
-	unit       string // the word that error messages use for a position: "line" or "row"
-	names      []string
-	headed     bool
-	index      bool           // The first column holds row numbers, which would leak the order of the file.
-	unreadable map[int]string // the type name of each column that cannot be written as text
-	// semicolons is true if the delimiter is a semicolon, which suggests decimal commas. In such a file, a lone 1.234
-	// is ambiguous. In any other file, its point is taken as the decimal mark.
-	semicolons bool
-	rows       func(visit func(at int, cells []string) error) error
+// A kind is the type that a file declares for a column.
+type kind uint8
+
+const (
+	undeclared kind = iota // The cells decide, as in a CSV file.
+	numbers
+	text
+	nominal // text that the file declares to be categories
+)
+
+// A heading describes one column of a sheet.
+type heading struct {
+	name  string // how options and other files refer to the column, usually in lower case
+	title string // the name as the file spells it
+	kind  kind
+	// index is true for row numbers or pandas' index, which would leak the order of the file.
+	index bool
+	// list is the name of the list of which the column is one element, or is empty.
+	list string
+	// unreadable says what the column holds, if that cannot be written as text.
+	unreadable string
 }
 
-// openSheet opens one file of a table and finds its columns. known lists names that the header is expected to contain.
-func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string,
-	note func(string, ...any)) (s *sheet, err error) {
+// A sheet is one file of a table, in any format, presented as rows of normalised text.
+type sheet struct {
+	file    string
+	unit    string // the word that error messages use for a position: "line" or "row"
+	columns []heading
+	headed  bool
+	// delimiter is 0 unless the file is delimited text. A semicolon suggests decimal commas, so a lone 1.234 is
+	// ambiguous in such a file. In any other file, its point is taken as the decimal mark.
+	delimiter byte
+	rows      func(visit func(at int, cells []string) error) error
+
+	positions map[string]int   // the index of each column, by its name
+	groups    map[string][]int // the columns that each list or record was spread over, by its name in lower case
+	numbered  [][]int          // the columns that each of the file's own columns was spread over, or nil
+	folders   int              // how many of the last columns come from the names of folders
+
+	// lenient makes rows count the lines that have the wrong number of cells, and go on.
+	lenient bool
+	// passed describes the rows that the latest call of rows did not visit.
+	passed struct{ ragged, comments, blanks tally }
+	// strayQuotes counts the quotes that the latest call of rows took for text, although they could enclose a cell.
+	strayQuotes tally
+}
+
+// An opener opens the files of one table.
+type opener struct {
+	spec *assayv1.DatasetSpec
+	// known lists names that the header is expected to contain.
+	known []string
+	// trained is nil unless the rows are read for a trained model, whose columns are then the known names.
+	trained *dataset.Reading
+	note    func(format string, args ...any)
+	spool   *spool
+}
+
+var errNoRows = errors.New("the table has no rows")
+
+// open opens one file of a table and finds its columns.
+func (o *opener) open(file unpack.File) (s *sheet, err error) {
 	head, err := file.Head()
-	if err == nil && IsParquet(head) {
-		s, err = openParquet(file)
-	} else if err == nil {
-		s, err = openDelimited(file, spec, known, note)
+	if err == nil {
+		s, err = [...]func(unpack.File) (*sheet, error){
+			Delimited: o.openDelimited, Parquet: o.openParquet, Workbook: o.openWorkbook, JSON: o.openJSON,
+			ARFF: o.openARFF,
+		}[FormatOf(file, head, o.spec.GetCharset())](file)
 	}
 	if err == nil {
 		s.file = file.Name
@@ -46,70 +93,55 @@ func openSheet(file unpack.File, spec *assayv1.DatasetSpec, known []string,
 	return s, nil
 }
 
-func openDelimited(file unpack.File, spec *assayv1.DatasetSpec, known []string,
-	note func(string, ...any)) (*sheet, error) {
-	sample, err := sniff(file, spec)
-	switch {
-	case err != nil:
-		return nil, err
-	case sample.broken != nil:
-		return nil, sample.broken
-	case len(sample.records) == 0:
-		return nil, errors.New("the table has no rows")
+// openParts opens the files of one split. A file without rows is passed over if another file has some, because
+// programs that write a table in parts often leave an empty one.
+func (o *opener) openParts(files []unpack.File, step func() error) (sheets []*sheet, _ error) {
+	var empty []string
+	var firstEmpty error
+	for _, file := range files {
+		s, err := o.open(file)
+		if errors.Is(err, errNoRows) {
+			empty, firstEmpty = append(empty, file.Name), cmp.Or(firstEmpty, err)
+			continue
+		} else if err := cmp.Or(err, step()); err != nil {
+			return nil, err
+		}
+		sheets = append(sheets, s)
 	}
-	start, names, err := sample.findStart(spec, known)
-	if err != nil {
-		return nil, err
-	} else if start == len(sample.records) {
-		return nil, errors.New("the table has a header and no rows")
+	if len(sheets) == 0 {
+		return nil, firstEmpty
+	} else if len(empty) > 0 {
+		o.note("these files have no rows: %s", List(empty))
 	}
-	s := &sheet{
-		unit: "line", names: make([]string, sample.width), headed: names != nil, semicolons: sample.delimiter == ';',
-	}
-	copy(s.names, names)
-	s.names[0] = strings.TrimPrefix(s.names[0], "# ") // numpy.savetxt writes its header as a comment.
-	firstLine := sample.records[start].line
-	if !s.headed {
-		note("%s has no header: its data starts on line %d", file.Name, firstLine)
-	} else if start > 1 {
-		note("%s: line %d is the header, and what is above it is passed over", file.Name, sample.records[start-1].line)
-	}
-	sample.records = nil
-	s.rows = func(visit func(int, []string) error) error {
-		return scan(file, spec, sample.delimiter, func(line int, cells []string) error {
-			switch {
-			case line < firstLine || sample.isComment(cells):
-				return nil
-			case !sample.fits(cells):
-				return fmt.Errorf("line %d has %d cells, and the table has %d columns; "+
-					"mend the line, with quotes around any cell that holds a %q, or set delimiter",
-					line, len(cells), sample.width, sample.delimiter)
-			}
-			return visit(line, cells[:sample.width])
-		})
-	}
-	return s, nil
+	return sheets, nil
 }
 
 // settleNames names any unnamed column by its number, and refuses duplicate names. It then puts the names in lower
 // case, which is how they are matched, except for names that differ only in case.
 func (s *sheet) settleNames() error {
-	s.index = s.headed && len(s.names) > 2 && slices.Contains([]string{"", "Unnamed: 0"}, s.names[0])
-	exact, folded := map[string]int{}, map[string]int{}
-	for i, name := range s.names {
-		s.names[i] = cmp.Or(strings.Clone(name), "column "+strconv.Itoa(i+1))
-		if err := checkText(name); err != nil {
-			return fmt.Errorf("the name of column %d: %w", i+1, err)
-		} else if other := exact[s.names[i]]; other != 0 {
-			return fmt.Errorf("columns %d and %d are both named %q; rename one", other, i+1, name)
-		}
-		exact[s.names[i]] = i + 1
-		folded[strings.ToLower(s.names[i])]++
+	if s.headed && len(s.columns) > 2 && slices.Contains([]string{"", "Unnamed: 0"}, s.columns[0].title) {
+		s.columns[0].index = true
 	}
-	for i, name := range s.names {
-		if lower := strings.ToLower(name); folded[lower] == 1 {
-			s.names[i] = lower
+	exact, folded := make(map[string]int, len(s.columns)), make(map[string]int, len(s.columns))
+	for i := range s.columns {
+		h := &s.columns[i]
+		h.title = strings.Clone(h.title)
+		h.name = cmp.Or(h.title, "column "+strconv.Itoa(i+1))
+		if err := checkText(h.title, shortenName); err != nil {
+			return fmt.Errorf("the name of column %d: %w", i+1, err)
+		} else if other := exact[h.name]; other != 0 {
+			return advise(fmt.Errorf("columns %d and %d are both named %q", other, i+1, h.title), renameColumn)
 		}
+		exact[h.name] = i + 1
+		folded[strings.ToLower(h.name)]++
+	}
+	s.positions = make(map[string]int, len(s.columns))
+	for i := range s.columns {
+		h := &s.columns[i]
+		if lower := strings.ToLower(h.name); folded[lower] == 1 {
+			h.name = lower
+		}
+		s.positions[h.name] = i
 	}
 	return nil
 }
@@ -117,36 +149,75 @@ func (s *sheet) settleNames() error {
 const maxTextBytes = 1 << 10
 
 // checkText returns an error if a column name or a category is not valid UTF-8, or is too long for a manifest.
-func checkText(text string) error {
+func checkText(text string, ifTooLong advice) error {
 	if !utf8.ValidString(text) {
-		return fmt.Errorf("%.40q is not UTF-8; set charset, to windows-1252 for a Western spreadsheet, "+
-			"or save the file as UTF-8", text)
+		return advise(fmt.Errorf("%.40q is not UTF-8", text), setCharset, saveAsUTF8)
 	} else if len(text) > maxTextBytes {
-		return fmt.Errorf("%.40q... has %d bytes, and the limit is %d; list a column of free text under ignore",
-			text, len(text), maxTextBytes)
+		return advise(fmt.Errorf("%.40q... has %d bytes, and the limit is %d", text, len(text), maxTextBytes),
+			ifTooLong)
 	}
 	return nil
 }
 
-// positions returns a map from each column name to the column's index.
-func (s *sheet) positions() map[string]int {
-	at := make(map[string]int, len(s.names))
-	for i, name := range s.names {
-		at[name] = i
+// names returns the name of each column.
+func (s *sheet) names() []string {
+	names := make([]string, len(s.columns))
+	for i, h := range s.columns {
+		names[i] = h.name
 	}
-	return at
+	return names
 }
 
-// find returns the index of the column that an option refers to, by name or by a number counted from 1.
-func (s *sheet) find(option, name string) (int, error) {
-	if i := slices.Index(s.names, Tidy(name)); i >= 0 {
-		return i, nil
-	} else if i := slices.Index(s.names, strings.ToLower(Tidy(name))); i >= 0 {
-		return i, nil
-	} else if n, err := strconv.Atoi(name); err == nil && n >= 1 && n <= len(s.names) {
-		return n - 1, nil
+// listedAs returns the name by which an option refers to a column. That is the name of its list, if it is in one.
+func (h heading) listedAs() string { return cmp.Or(h.list, h.name) }
+
+// choices returns the names by which options can refer to the columns.
+func (s *sheet) choices() (names []string) {
+	for _, h := range s.columns {
+		names = append(names, h.listedAs())
 	}
-	return 0, fmt.Errorf("%s names %q, and %s has no such column; it has %s", option, name, s.file, List(s.names))
+	return slices.Compact(names)
+}
+
+// lookUp returns the columns that a name stands for: one column, or all those of a list or a record.
+func (s *sheet) lookUp(name string) []int {
+	name = Tidy(name)
+	for _, spelling := range []string{name, strings.ToLower(name)} {
+		if i, found := s.positions[spelling]; found && s.columns[i].list == "" {
+			return []int{i}
+		}
+	}
+	return s.groups[strings.ToLower(name)]
+}
+
+// find returns the columns that an option refers to, by name or by a number counted from 1.
+func (s *sheet) find(option, name string) ([]int, error) {
+	if found := s.lookUp(name); found != nil {
+		return found, nil
+	}
+	switch n, err := strconv.Atoi(name); {
+	case err != nil || n < 1:
+	case s.numbered == nil && n <= len(s.columns):
+		return []int{n - 1}, nil
+	case n <= len(s.numbered):
+		return s.numbered[n-1], nil
+	}
+	return nil, advise(fmt.Errorf("%s names %q, and %s has no such column: it has %s",
+		option, name, s.file, List(s.choices())), nameAColumn)
+}
+
+// notePassed tells the user of the rows that the latest reading of the sheet passed over, or read in a special way.
+func (s *sheet) notePassed(note func(string, ...any)) {
+	if c := s.passed.comments; c.seen() {
+		note("%s: comments are passed over, first on %s: %d of them", s.file, c.place, c.count)
+	}
+	if b := s.passed.blanks; b.seen() {
+		note("%s: rows without any value are passed over, first on %s: %d of them", s.file, b.place, b.count)
+	}
+	if q := s.strayQuotes; q.seen() {
+		note("%s: a quote that would swallow whole rows is read as text, first on %s: %d of them",
+			s.file, q.place, q.count)
+	}
 }
 
 // List joins names with commas for a message, and shortens a long list to its first names and a count of the rest.
@@ -158,53 +229,22 @@ func List(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// A view is a selection of a sheet's columns, in a chosen order.
-type view struct {
-	*sheet
-	picks []int
-}
-
-// A place is the position of a row: its sheet, and its line or row number.
-type place struct {
-	*sheet
-	at int
-}
-
-func (p place) String() string { return fmt.Sprintf("%s %d", p.unit, p.at) }
-
-func newView(s *sheet, picks []int) (view, error) {
-	for _, i := range picks {
-		if kind, ok := s.unreadable[i]; ok {
-			return view{}, fmt.Errorf("%s: column %q has the type %s, which is neither a number nor text; "+
-				"list it under ignore", s.file, s.names[i], kind)
+// fewOfEach returns a function that passes on only the first few notes of each kind, so that a table in thousands of
+// files does not give thousands of notes. finish counts the notes that were held back.
+func fewOfEach(note func(string, ...any)) (limited func(string, ...any), finish func()) {
+	const most = 12
+	counts, held := map[string]int{}, 0
+	limited = func(format string, args ...any) {
+		counts[format]++
+		if counts[format] > most {
+			held++
+			return
+		}
+		note(format, args...)
+	}
+	return limited, func() {
+		if held > 0 {
+			note("%d more notes like those above are not shown", held)
 		}
 	}
-	return view{s, picks}, nil
-}
-
-// A passedOn error is returned by view.each without a file name in front, because the error already names its file or
-// is not about a file.
-type passedOn struct{ error }
-
-func (v view) each(visit func(place, []string) error) error {
-	picked := make([]string, len(v.picks))
-	err := v.rows(func(at int, cells []string) error {
-		for k, i := range v.picks {
-			picked[k] = cells[i]
-		}
-		return visit(place{v.sheet, at}, picked)
-	})
-	if passed, ok := errors.AsType[passedOn](err); ok {
-		return passed.error
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", v.file, err)
-	}
-	return nil
-}
-
-func unlocated(err error) error {
-	if err == nil {
-		return nil
-	}
-	return passedOn{err}
 }

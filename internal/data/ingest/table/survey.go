@@ -3,26 +3,16 @@ package table
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/text/width"
 
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
-// Categories are limited, because each category adds an input to every row and a name to the manifest.
-const (
-	maxCategories    = 10_000
-	maxCategoryBytes = 2 << 20 // over all columns
-)
-
 // findKinds reads the whole table to decide which columns hold numbers and which hold text.
-func (t *Table) findKinds() error {
+func (t *Table) findKinds(note func(string, ...any)) error {
 	last := map[*sheet]int{}
-	if err := t.survey("rows surveyed", func(split int, p place, cells []string) error {
+	if err := t.survey("rows surveyed", func(split int, p place, cells []string) {
 		t.Rows[split]++
 		last[p.sheet] = p.at
 		for i, c := range t.columns {
@@ -31,195 +21,181 @@ func (t *Table) findKinds() error {
 				c.widen(n)
 			}
 		}
-		return nil
 	}); err != nil {
 		return err
 	}
-	kind, label := t.config.Spec.GetLabelKind(), t.label()
-	if kind == "real" && label.discrete {
-		return fmt.Errorf("label_kind is real, but column %q is listed under categorical; choose one", label.name)
-	}
-	label.discrete = label.discrete || kind == "classes"
-	for _, c := range t.columns {
-		switch {
-		case c.numbers+c.amounts+c.words == 0:
-			return fmt.Errorf("column %q has no values; list it under ignore", c.name)
-		case c.discrete:
-			c.numeric = c.words+c.amounts == 0
-		// Treating amounts as missing values could silently drop, say, every row that shows a loss.
-		case c.looksNumeric() && c.amount.seen():
-			return c.errorAt(c.amount, "%.40q is not a plain number; save the column without symbols "+
-				"and with any minus in front, or list it under categorical or ignore", c.amount.cell)
-		case c.looksNumeric() || c == label && kind == "real":
-			c.numeric = true
-		case c.summary.seen() && c.summary.place.at == last[c.summary.place.sheet]:
-			return c.errorAt(c.summary, "%q comes only in the last row, which looks like a summary of the others; "+
-				"remove the row, or list the column under categorical", c.summary.cell)
+	for _, v := range slices.Concat(t.views[:]...) {
+		v.notePassed(note)
+		if v.passed.ragged.seen() {
+			t.report(fmt.Errorf("%s: %w", v.file, v.raggedError()))
 		}
 	}
-	return settleMarks(t.columns, t.config.Spec.GetDecimal(), "set decimal to point or comma")
+	if t.Rows[dataset.Train] == 0 {
+		return fmt.Errorf("%s: %w", t.views[dataset.Train][0].file, errNoRows)
+	}
+	for _, c := range t.columns {
+		if !c.unusable {
+			t.settleKind(c, last)
+		}
+	}
+	settleMarks(t.columns, t.config.Spec.GetDecimal())
+	for _, c := range t.columns {
+		t.checkGaps(c)
+	}
+	return nil
 }
 
-// findCategories collects the categories of each discrete column, and completes the layout. It looks only at the rows
-// that are kept, so that a dropped row does not affect the dataset's hash.
-func (t *Table) findCategories() error {
-	label, kept, bytes := t.label(), 0, 0
-	asked := map[*column]bool{}
-	trained := map[string]bool{} // the classes of the training rows, if the labels are text
-	for _, c := range t.columns {
-		asked[c], c.discrete, c.categories = c.discrete, c.discrete || !c.numeric, map[string]int{}
-	}
-	undecided := !label.discrete && !label.fractional[label.mark] && t.config.Spec.LabelKind == nil
-	label.discrete = label.discrete || undecided
-	add := func(c *column, p place, cell string) error {
-		name, ok := c.category(cell)
-		if !ok {
-			name = noCategory
-		}
-		if _, known := c.categories[name]; known {
-			return nil
-		} else if err := checkText(name); err != nil {
-			return c.errorAt(witness{place: p}, "%v", err)
-		}
-		c.categories[strings.Clone(name)], bytes = 0, bytes+len(name)+3
-		switch {
-		case c == label && undecided && len(c.categories) > maxGuessedClasses:
-			c.discrete = false
-		case c == label && len(c.categories) > dataset.MaxClasses:
-			return fmt.Errorf("the label, column %q, has more than %d classes, which is the limit; "+
-				"set label to the right column", c.name, dataset.MaxClasses)
-		case c != label && len(c.categories) > maxCategories:
-			return fmt.Errorf("column %q has more than %d categories, which is the limit; list it under ignore",
-				c.name, maxCategories)
-		case bytes > maxCategoryBytes:
-			return fmt.Errorf("the names of the categories, up to column %q, pass the limit of %d bytes; "+
-				"list columns of free text under ignore", c.name, maxCategoryBytes)
-		}
-		return nil
-	}
-	if slices.ContainsFunc(t.columns, func(c *column) bool { return c.discrete }) {
-		if err := t.survey("rows searched for categories", func(split int, p place, cells []string) error {
-			keep, err := t.complete(p, cells)
-			for i := 0; keep && err == nil && i < len(cells); i++ {
-				if t.columns[i].discrete {
-					err = add(t.columns[i], p, cells[i])
-				}
-			}
-			if keep {
-				kept++
-			}
-			if keep && split == int(dataset.Train) && label.discrete && !label.numeric {
-				name, _ := label.category(cells[len(cells)-1])
-				if !trained[name] {
-					trained[strings.Clone(name)] = true
-				}
-			}
-			return err
-		}); err != nil {
-			return err
-		} else if kept == 0 {
-			return errors.New("every row lacks a value; list the column with the gaps under ignore, " +
-				"or set missing to fill")
-		}
-	}
-	if undecided && label.discrete {
-		if err := t.guessLabelKind(kept); err != nil {
-			return err
-		}
-	}
-	if err := t.describe(asked, kept); err != nil || asked[label] {
-		return err
-	}
-	return RefuseOddClasses(label.name, slices.Sorted(maps.Keys(trained)), "empty those cells and set missing to drop")
+// wantsReal reports whether a column is a label that must hold real values.
+func (t *Table) wantsReal(c *column) bool {
+	return c.isLabel && (t.config.Spec.GetLabelKind() == "real" || len(t.labels) > 1)
 }
 
-const maxGuessedClasses = 1000
-
-// guessLabelKind decides whether a label of whole numbers holds classes, or amounts such as counts and prices.
-func (t *Table) guessLabelKind(rows int) error {
-	c := t.label()
-	names := c.sortCategories()
-	n, first, last := len(names), names[0], names[len(names)-1]
-	unbroken := first == "0" && last == strconv.Itoa(n-1) || first == "1" && last == strconv.Itoa(n)
+// settleKind decides whether a column holds numbers or text. last holds the position of each sheet's last row.
+func (t *Table) settleKind(c *column, last map[*sheet]int) {
+	isReal, isClasses := t.wantsReal(c), c.isLabel && t.config.Spec.GetLabelKind() == "classes"
+	c.asked = c.asked && !(isReal && c.declaredText) || isClasses
 	switch {
-	case n <= 2 && rows > 2, 2*n <= rows && (n <= 20 || unbroken), n < rows && n <= 10 && unbroken:
-	case 2*n > rows:
-		c.discrete = false
+	case c.numbers+c.amount.count+c.words == 0:
+		c.giveUp(advise(fmt.Errorf("column %q has no values", c.name), c.leaveOut()), c.ignored())
+	case len(t.labels) > 1 && c.isLabel && (c.asked || !c.looksNumeric()):
+		c.giveUp(advise(fmt.Errorf("column %q holds classes, and several labels must all be real values", c.name),
+			oneLabel), setting{})
+	case isReal && c.asked:
+		c.giveUp(advise(fmt.Errorf("column %q must hold real values as the label, and is listed under categorical",
+			c.name), listOnce), setting{})
+	case isReal && !c.looksNumeric() && !c.forcedNumeric:
+		c.giveUp(advise(fmt.Errorf("the label, column %q, holds text, and label_kind or the job's loss asks for "+
+			"real values", c.name), otherLabel), setting{})
+	case c.isText() && !isReal:
+	case c.asked:
+		c.numeric = c.words+c.amount.count == 0
+	// Treating amounts as missing values could silently drop, say, every row that shows a loss.
+	case (c.looksNumeric() || c.forcedNumeric) && c.amount.seen():
+		c.giveUp(advise(c.errorAt(c.amount.place, "%.40q is not a plain number", c.amount.cell),
+			plainNumbers, c.leaveOut()), setting{})
+	case c.forcedNumeric || c.looksNumeric() && !c.text.seen():
+		c.numeric = true
+	case c.summary.seen() && c.summary.place.at == last[c.summary.place.sheet]:
+		c.giveUp(advise(c.errorAt(c.summary.place, "%q comes only in the last row, "+
+			"which looks like a summary of the others", c.summary.cell), removeSummary, categoricalColumn), setting{})
+	case c.looksNumeric():
+		c.mixed = true // The problem is reported once the column's different values have been counted.
+	}
+}
+
+// reportMixed reports a column that has text among its numbers. Such text is never taken for a missing number, because
+// it may be a value, as "more" is after 1, 2 and 3. distinct is the number of the column's different values.
+func (t *Table) reportMixed(c *column, distinct int) {
+	const fewValues, rareText = 50, 20
+	err := c.errorAt(c.text.place, "%.40q is not a number", c.text.cell)
+	if c.text.count > 1 {
+		err = fmt.Errorf("%w (the column has text in %d cells, and numbers in %d)", err, c.text.count, c.numbers)
+	}
+	remedies, settledBy := []advice{categoricalColumn, numericWithGaps}, setting{}
+	switch {
+	case t.wantsReal(c):
+		remedies = []advice{mendCell, numericWithGaps}
+	case rareText*c.text.count < c.numbers:
+		remedies = []advice{mendCell, numericWithGaps, categoricalColumn}
+	case distinct <= fewValues:
+		settledBy = setting{"categorical", c.listedAs}
 	default:
-		return fmt.Errorf("the label, column %q, has %d different whole numbers from %s to %s, "+
-			"which could be classes or amounts; set label_kind to classes or real",
-			c.name, n, first, last)
+		remedies, settledBy = []advice{c.leaveOut(), numericWithGaps}, c.ignored()
+	}
+	if p := c.text.place; p.delimiter != 0 && p.at <= 10 && c.text.count <= 2 {
+		remedies = append(remedies, skipTitle)
+	}
+	c.giveUp(advise(err, remedies...), settledBy)
+}
+
+// checkGaps reports the cells of a column that have no value, unless the missing option says what becomes of them.
+func (t *Table) checkGaps(c *column) {
+	gaps := c.empty
+	if c.numeric {
+		gaps = c.noNumber
+	}
+	if c.numeric && !gaps.seen() {
+		gaps = c.text
+	}
+	if !gaps.seen() || c.unusable || c.mixed || t.config.Spec.Missing != nil {
+		return
+	}
+	err := c.errorAt(gaps.place, "%s", c.lacks(gaps.cell))
+	if gaps.count > 1 {
+		err = fmt.Errorf("%w (%d cells of the column have no value)", err, gaps.count)
+	}
+	remedy := dropOrFill
+	if c.isLabel && !t.labelIsUnknown {
+		remedy = dropUnlabelled
+	}
+	c.report(advise(err, mendCell, remedy), setting{"missing", "fill"})
+}
+
+// settleMarks chooses the decimal mark of each numeric column. The decimal option comes first, then the mark that the
+// column's own cells show, and then the mark that all other columns show.
+func settleMarks(columns []*column, option string) {
+	var shown [2]bool
+	for _, c := range columns {
+		for mark := range shown {
+			shown[mark] = shown[mark] || c.numeric && c.only[mark].seen() && !c.hasTypedNumbers()
+		}
+	}
+	for _, c := range columns {
+		if err := c.settleMark(option, shown); err != nil {
+			c.giveUp(err, setting{})
+		}
+	}
+}
+
+// hasTypedNumbers reports whether the column's numbers were stored as numbers, and so have no spelling of their own.
+func (c *column) hasTypedNumbers() bool {
+	return c.declaredNumbers && !c.declaredText && !c.only[comma].seen() && !c.ambiguous.seen()
+}
+
+// settleMark chooses one column's decimal mark. shown says which marks the cells of all columns show.
+func (c *column) settleMark(option string, shown [2]bool) error {
+	points, commas, doubt := c.only[point], c.only[comma], c.ambiguous
+	switch {
+	case !c.numeric || c.hasTypedNumbers():
+	case option != "":
+		c.mark = slices.Index(markNames, option)
+		if wrong := c.only[1-c.mark]; wrong.seen() {
+			return advise(c.errorAt(wrong.place, "%s", c.lacks(wrong.cell)), oneDecimalMark)
+		}
+	case commas.seen() && !points.seen():
+		c.mark = comma
+	case commas.seen():
+		return advise(c.errorAt(commas.place, "%q has a decimal comma, but %q on %s has a point",
+			commas.cell, points.cell, points.place), oneDecimalMark)
+	case points.seen() || !doubt.seen() || shown[point] && !shown[comma]:
+	case shown[comma] && !shown[point]:
+		c.mark = comma
+	case shown[comma] || doubt.place.delimiter == ';' || strings.Contains(doubt.cell, ","):
+		n := parseNumber(doubt.cell)
+		return advise(c.errorAt(doubt.place, "%q could be %s or %s",
+			doubt.cell, formatNumber(n.value[point]), formatNumber(n.value[comma])), setDecimal)
 	}
 	return nil
 }
 
-// describe fills in the table's layout. asked marks the columns that the user declared categorical.
-func (t *Table) describe(asked map[*column]bool, rows int) error {
-	t.Layout = dataset.Layout{Shape: []int{0}, Storage: dataset.Float32, Targets: 1}
-	for _, c := range t.columns {
-		var names []string
-		if c.discrete {
-			names = c.sortCategories()
-		}
-		if c.discrete && !asked[c] && c != t.label() {
-			t.warnOfOddCategories(c, names)
-		}
-		switch {
-		case !asked[c] && !c.numeric && len(names) >= 10 && 2*len(names) > rows:
-			remedy := "list it under ignore, or under categorical to keep it"
-			if c == t.label() {
-				remedy = "set label to the right column, or label_kind to classes"
-			}
-			return fmt.Errorf("column %q has %d different values in %d rows, such as %.40q, "+
-				"so it looks like names, dates or numbers with units; %s", c.name, len(names), rows, names[0], remedy)
-		case c == t.label() && len(names) == 1:
-			return fmt.Errorf("the label, column %q, is %.40q in every row, so there is nothing to learn; "+
-				"set label to the right column", c.name, names[0])
-		case c == t.label():
-			t.Layout.Classes = names
-		default:
-			t.Layout.Columns = append(t.Layout.Columns, dataset.Column{Name: c.name, Categories: names})
-			t.Layout.Shape[0] += max(len(names), 1)
+// isKept reports whether a row has all the values that it needs. If the missing option is not set, a missing value has
+// been reported as a problem, and the row is kept for the rest of the survey.
+func (t *Table) isKept(cells []string) bool {
+	missing := t.config.Spec.GetMissing()
+	for i, c := range t.columns {
+		if (missing == "drop" || missing == "fill" && c.isLabel) && !c.has(cells[i]) {
+			return false
 		}
 	}
-	note, label := "the label is column %q, read as real values", t.label()
-	if label.discrete {
-		note = "the label is column %q, read as classes"
-	}
-	if t.config.Spec.Label == nil {
-		note += ", " + t.labelReason
-	}
-	if label.numeric && t.config.Spec.LabelKind == nil && !label.fractional[label.mark] {
-		note += "; set label_kind if its whole numbers mean otherwise"
-	}
-	t.config.Note(note, label.name)
-	return nil
+	return true
 }
 
-// warnOfOddCategories notes categories that may be mistakes. They are not errors, because they may also be meant:
-// "NA" is the code of Namibia.
-func (t *Table) warnOfOddCategories(c *column, names []string) {
-	if i := slices.IndexFunc(names, isMissing); i >= 0 {
-		t.config.Note("column %q: %q is read as a category; empty those cells if it means that there is no value",
-			c.name, names[i])
+// nothingKept returns the error for a table of which every row would be dropped.
+func (t *Table) nothingKept() error {
+	worst := slices.MaxFunc(t.columns, func(a, b *column) int { return a.noNumber.count - b.noNumber.count })
+	if t.config.Spec.GetMissing() != "drop" || worst.isLabel {
+		return errors.New("no row has all of its labels")
 	}
-	if !c.numeric && count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {
-		t.config.Note("column %q: values such as %q are read as categories, and not as numbers", c.name, names[0])
-	}
-	if first, second, found := spelledTwoWays(names); found {
-		t.config.Note("column %q: %q and %q are read as two categories", c.name, first, second)
-	}
-}
-
-// spelledTwoWays finds two names that differ only in case, in the width of their letters, or in a final period.
-func spelledTwoWays(names []string) (first, second string, found bool) {
-	byKey := map[string]string{}
-	for _, name := range names {
-		key := strings.TrimSuffix(strings.ToLower(width.Fold.String(name)), ".")
-		if other, ok := byKey[key]; ok {
-			return other, name, true
-		}
-		byKey[key] = name
-	}
-	return "", "", false
+	return advise(fmt.Errorf("every row lacks a value, and column %q lacks the most", worst.name),
+		ignoreColumn, fillInstead)
 }

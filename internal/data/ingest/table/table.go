@@ -1,14 +1,15 @@
-// Package table reads CSV, TSV, whitespace-separated and Parquet files as rows of numbers.
+// Package table reads CSV, TSV, whitespace-separated, Parquet, JSON, Excel and ARFF files as rows of numbers.
 //
-// The type of a column depends on all of its cells, so a table is read up to four times: for the kinds of its
-// columns, for their categories, for their ranges, and for its rows. Only the categories are kept in memory. The
-// package must never resolve an ambiguity silently.
+// Each file is opened as a sheet, which presents any format as rows of text. The type of a column depends on all of
+// its cells, so a table is read up to four times: for the kinds of its columns, for their categories, for their
+// ranges, and for its rows. Only the categories are kept in memory. The package must never resolve an ambiguity
+// silently, and must account for every row that it does not use.
 package table
 
 import (
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -22,7 +23,7 @@ type Config struct {
 	// the label. Without GuessLabel, such a table is an error.
 	GuessLabel bool
 	Note       func(format string, args ...any)
-	// Step is called for each row that is surveyed. An error from Step ends the survey.
+	// Step is called for each file that is opened and each row that is surveyed. An error from Step ends the survey.
 	Step func(what string, done, total int64) error
 }
 
@@ -32,236 +33,129 @@ type Table struct {
 	Layout dataset.Layout
 	// Rows is the number of rows in each split, including rows that will be dropped.
 	Rows [dataset.Test + 1]int
-	// UnlabelledTest is true if the test files have no label column, and are therefore left out.
+	// Cut is true for each split that has more rows than the option max_rows allows.
+	Cut [dataset.Test + 1]bool
+	// UnlabelledTest is true if the test files have no labels, and are therefore left out.
 	UnlabelledTest bool
 
 	config  Config
 	views   [dataset.Test + 1][]view
-	columns []*column // the inputs, and then the label
+	columns []*column // the inputs, and then the labels
+	labels  []*column // the last of the columns
 	// labelReason says why the label column was chosen. It is empty if the user named the column.
 	labelReason string
+	// labelIsUnknown is true if the label is only a guess, with which the survey goes on to find other problems.
+	labelIsUnknown bool
+	problems       problems // the problems that are not those of one column
 }
 
-// Open surveys the files of each split. The training split must have at least one file.
+// Open surveys the files of each split. The training split must have at least one file. If the table has several
+// problems, the error lists them all.
 func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 	t := &Table{config: c}
-	var known []string
-	if c.Spec.Label != nil {
-		known = []string{Tidy(c.Spec.GetLabel())}
-	}
-	var sheets [dataset.Test + 1][]*sheet
-	for split := range files {
-		for _, file := range files[split] {
-			s, err := openSheet(file, c.Spec, known, c.Note)
-			if err != nil {
-				return nil, err
-			}
-			sheets[split] = append(sheets[split], s)
-		}
-	}
-	if err := t.findColumns(sheets); err != nil {
+	note, finishNotes := fewOfEach(c.Note)
+	defer finishNotes()
+	sheets, err := t.openSheets(files, note)
+	if err != nil {
 		return nil, err
 	}
-	if err := t.findKinds(); err != nil {
+	err = t.findColumns(sheets, note)
+	if err == nil {
+		err = t.findKinds(note)
+	}
+	if err == nil {
+		err = t.findCategories()
+	}
+	if err == nil {
+		err = t.findOffsets()
+	}
+	if err != nil && len(t.problems) > 0 && !errors.Is(err, errStopped) {
+		t.report(err)
+	} else if err != nil {
 		return nil, err
 	}
-	if err := t.findCategories(); err != nil {
+	if err := t.allProblems(); err != nil {
 		return nil, err
 	}
-	return t, t.findOffsets()
+	return t, nil
 }
 
-func (t *Table) label() *column { return t.columns[len(t.columns)-1] }
+// errStopped marks an error from Config.Step, which is not a problem of the table.
+var errStopped = errors.New("the survey was stopped")
 
-// findColumns makes a view of each sheet. The first training sheet determines the table's columns.
-func (t *Table) findColumns(sheets [dataset.Test + 1][]*sheet) error {
-	first, err := t.choose(sheets[dataset.Train][0], sheets[dataset.Test])
-	if err != nil {
-		return err
-	}
-	t.views[dataset.Train], sheets[dataset.Train] = []view{first}, sheets[dataset.Train][1:]
-	if t.lackOnlyTheLabel(sheets[dataset.Test]) {
-		t.config.Note("%s has no labels, so a tenth of the training rows is the test, and it is left for assay predict",
-			sheets[dataset.Test][0].file)
-		t.UnlabelledTest, sheets[dataset.Test] = true, nil
-	}
-	for split := range sheets {
-		for _, s := range sheets[split] {
-			v, err := t.pick(s)
-			if err != nil {
-				return err
-			}
-			t.views[split] = append(t.views[split], v)
-		}
+type stoppedError struct{ error }
+
+func (e stoppedError) Unwrap() []error { return []error{e.error, errStopped} }
+
+// step reports progress, and returns an error if the caller wants the survey to end.
+func (t *Table) step(what string, done, total int) error {
+	if err := t.config.Step(what, int64(done), int64(total)); err != nil {
+		return stoppedError{err}
 	}
 	return nil
 }
 
-// pick finds the table's columns in a sheet other than the first.
-func (t *Table) pick(s *sheet) (view, error) {
-	first, at := t.views[dataset.Train][0], s.positions()
-	if !s.headed && len(s.names) != len(first.names) {
-		return view{}, fmt.Errorf("%s has %d columns but %s has %d; set file to read only one of them",
-			s.file, len(s.names), first.file, len(first.names))
-	} else if !s.headed {
-		return newView(s, first.picks)
+func (t *Table) openSheets(files [dataset.Test + 1][]unpack.File, note func(string, ...any),
+) (sheets [dataset.Test + 1][]*sheet, err error) {
+	o, done, total := &opener{spec: t.config.Spec, note: note}, 0, len(slices.Concat(files[:]...))
+	if o.spec.Label != nil {
+		o.known = splitNames(o.spec.GetLabel())
 	}
-	var picks []int
-	for _, c := range t.columns {
-		i, ok := at[c.name]
-		if !ok {
-			return view{}, fmt.Errorf("%s lacks the column %q of %s; set file to %s to read only that",
-				s.file, c.name, first.file, first.file)
+	for split := range files {
+		sheets[split], err = o.openParts(files[split], func() error {
+			done++
+			return t.step("files opened", done, total)
+		})
+		if err != nil {
+			return sheets, err
 		}
-		picks = append(picks, i)
 	}
-	return newView(s, picks)
+	all := slices.Concat(sheets[:]...)
+	for _, s := range all {
+		s.lenient = true
+	}
+	return sheets, addPartitions(all, false)
 }
 
-// choose picks the input columns and the label from the first training sheet, and returns them as a view.
-func (t *Table) choose(s *sheet, tests []*sheet) (_ view, err error) {
-	spec, ignored, forced := t.config.Spec, map[int]bool{}, map[int]bool{}
-	for _, list := range []struct {
-		option string
-		names  []string
-		marks  map[int]bool
-	}{{"ignore", spec.GetIgnore(), ignored}, {"categorical", spec.GetCategorical(), forced}} {
-		for _, name := range list.names {
-			i, err := s.find(list.option, name)
-			if err != nil {
-				return view{}, err
-			}
-			list.marks[i] = true
-		}
-	}
-	var label int
-	if spec.Label != nil {
-		label, err = s.find("label", spec.GetLabel())
-	} else {
-		label, err = t.findLabel(s, ignored, tests)
-	}
-	if err != nil {
-		return view{}, err
-	}
-	if s.index && label != 0 && !forced[0] && !ignored[0] {
-		ignored[0] = true
-		t.config.Note("the first column has no name, so it is taken for row numbers and left out")
-	}
-	var picks []int
-	for i, name := range s.names {
-		if ignored[i] && (i == label || forced[i]) {
-			return view{}, fmt.Errorf(
-				"column %q is listed under ignore, and is also the label or categorical; choose one", name)
-		} else if i != label && !ignored[i] {
-			picks = append(picks, i)
-		}
-	}
-	if len(picks) == 0 {
-		return view{}, fmt.Errorf("%s has no column besides the label, %.80q; "+
-			"set delimiter if its cells were not told apart, or format to text if it is not a table",
-			s.file, s.names[label])
-	}
-	picks = append(picks, label)
-	for _, i := range picks {
-		t.columns = append(t.columns, &column{name: s.names[i], discrete: forced[i]})
-	}
-	return newView(s, picks)
-}
+// label returns the last label, which is the only one unless the labels are real values.
+func (t *Table) label() *column { return t.columns[len(t.columns)-1] }
 
-// complete reports whether a row has all the values that it needs to be kept. If the missing option is not set, a
-// missing value is an error.
-func (t *Table) complete(p place, cells []string) (bool, error) {
-	missing := t.config.Spec.GetMissing()
-	for i, c := range t.columns {
-		if missing == "fill" && c != t.label() || c.has(cells[i]) {
-			continue
-		} else if missing != "" {
-			return false, nil
-		}
-		remedy := "set missing to drop or fill"
-		if c == t.label() {
-			remedy = "set missing to drop"
-		}
-		if c.numeric && !isMissing(cells[i]) && !isNumber(cells[i]) {
-			remedy += ", or list the column under categorical if its values are names"
-			if p.unit == "line" && p.at <= 10 {
-				remedy += ", or set skip_lines if the header is further down"
-			}
-		}
-		return false, c.errorAt(witness{place: p}, "%s; mend it, or %s", c.lacks(cells[i]), remedy)
-	}
-	return true, nil
-}
+func (t *Table) inputs() []*column { return t.columns[:len(t.columns)-len(t.labels)] }
 
-// Each calls visit with each row of a split: the inputs, and then the target. A missing input that is to be filled
-// with its column's mean is NaN.
-func (t *Table) Each(split dataset.Split, visit func(row []float32) error) error {
-	row, dropped, gaps := make([]float32, t.Layout.Inputs()+1), 0, 0
-	fill := t.config.Spec.GetMissing() == "fill"
+var errEnoughRows = errors.New("enough rows have been read")
+
+// eachRow calls visit with the cells of the table's columns in each row of a split, up to the option max_rows.
+func (t *Table) eachRow(split int, visit func(p place, cells []string) error) error {
+	rows, most := 0, int(t.config.Spec.GetMaxRows())
 	for _, v := range t.views[split] {
-		if err := v.each(func(p place, cells []string) error {
-			if lacking := t.encode(row, cells); lacking > 0 {
-				if keep, err := t.complete(p, cells); !keep {
-					dropped++
-					return unlocated(err)
-				} else if !fill || math.IsNaN(float64(row[len(row)-1])) {
-					return errChanged
-				}
-				gaps += lacking
+		err := v.each(func(p place, cells []string) error {
+			if rows++; most > 0 && rows > most {
+				return errEnoughRows
+			} else if rows > dataset.MaxRows {
+				return fmt.Errorf("the table has more than %d rows, which is the limit", dataset.MaxRows)
 			}
-			return unlocated(visit(row))
-		}); err != nil {
+			return visit(p, cells)
+		})
+		if errors.Is(err, errEnoughRows) {
+			t.Cut[split] = true
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}
-	if dropped > 0 {
-		t.config.Note("%s: %d of %d rows lack a value, and are dropped", t.views[split][0].file, dropped, t.Rows[split])
-	}
-	if gaps > 0 {
-		t.config.Note("%s: cells without a number are filled with their column's mean: %d of them",
-			t.views[split][0].file, gaps)
-	}
 	return nil
 }
 
-var errChanged = errors.New("the file changed while it was being read; try again")
-
-// encode converts the cells of one record into a row of numbers, and returns how many cells had no usable value.
-func (t *Table) encode(row []float32, cells []string) (lacking int) {
-	for i, c := range t.columns {
-		width, ok := 1, false
-		if c == t.label() && c.discrete {
-			row[0] = float32(math.NaN())
-			if k, found := c.index(cells[i]); found && c.has(cells[i]) {
-				row[0], ok = float32(k), true
-			}
-		} else {
-			width, ok = c.encode(row, cells[i])
-		}
-		row = row[width:]
-		if !ok {
-			lacking++
-		}
-	}
-	return lacking
-}
-
 // survey calls visit with every row of every split.
-func (t *Table) survey(what string, visit func(split int, p place, cells []string) error) error {
-	done, total := int64(0), int64(t.Rows[dataset.Train]+t.Rows[dataset.Validation]+t.Rows[dataset.Test])
-	for split, views := range t.views {
-		for _, v := range views {
-			if err := v.each(func(p place, cells []string) error {
-				done++
-				if done > dataset.MaxRows {
-					return fmt.Errorf("the table has more than %d rows, which is the limit", dataset.MaxRows)
-				} else if err := t.config.Step(what, done, total); err != nil {
-					return unlocated(err)
-				}
-				return unlocated(visit(split, p, cells))
-			}); err != nil {
-				return err
-			}
+func (t *Table) survey(what string, visit func(split int, p place, cells []string)) error {
+	done, total := 0, t.Rows[dataset.Train]+t.Rows[dataset.Validation]+t.Rows[dataset.Test]
+	for split := range t.views {
+		if err := t.eachRow(split, func(p place, cells []string) error {
+			visit(split, p, cells)
+			done++
+			return t.step(what, done, total)
+		}); err != nil {
+			return err
 		}
 	}
 	return nil
