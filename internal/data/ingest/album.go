@@ -154,7 +154,7 @@ func (r *reading) considerLabelFile(a *album, i int) error {
 	foldersFail := len(a.folders.classes[dataset.Train]) == 0
 	l, err := r.openLabelFile(f, a.index)
 	switch {
-	case err != nil && (isChosen || mentionsImages(f) && (foldersFail || isMetadata) && f.Ext() != ".json"):
+	case err != nil && (isChosen || isMetadata && mentionsImages(f) || foldersFail && a.needsLabelsFrom(f)):
 		return err
 	case l == nil && isChosen:
 		return fmt.Errorf("no column of %s names images of the source; set image to the column that does", f.Name)
@@ -189,6 +189,14 @@ func (r *reading) considerLabelFile(a *album, i int) error {
 		return r.refuseRival(a, l)
 	}
 	return nil
+}
+
+// needsLabelsFrom reports whether a table that cannot be opened was probably meant to label the images. A source with
+// only a few images may be a table with some plots, whose faults the reader of tables reports.
+func (a *album) needsLabelsFrom(f unpack.File) bool {
+	_, namesSplit := splitOfPath(path.Base(f.Name))
+	isNamed := namesSplit || labelFileName.MatchString(f.Base())
+	return f.Ext() != ".json" && (mentionsImages(f) || isNamed && len(a.index.entries) >= minSkipped)
 }
 
 // mentionsImages reports whether the start of a file has a name with the extension of an image.

@@ -99,6 +99,9 @@ func (r *reading) applyRow(a *album, folders []albumEntry, l *labelFile, row lab
 	case len(images) == 0 && (r.Spec.Missing != nil || row.split == dataset.Test && row.label == ""):
 		count.absent.add(l.place(row))
 		return nil
+	case len(images) == 0 && a.index.find(row.name, l.folder) != nil:
+		return fmt.Errorf("%s names the image %.200q, which is not in %s; write its folder in the cell, "+
+			"or set missing to drop to leave out such rows", l.place(row), row.name, a.folders.splits[row.split].path)
 	case len(images) == 0:
 		return fmt.Errorf("%s names the image %.200q, which the source lacks; "+
 			"add it, or set missing to drop to leave out such rows", l.place(row), row.name)

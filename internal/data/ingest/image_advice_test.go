@@ -153,6 +153,10 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 		{with("file,label\nx.png,a\ny.png,b\nq.png,b\n"), "", []remedy{
 			{"add it", "", dots("i/q")}, {"set missing to drop", `missing: "drop"`, nil},
 		}},
+		{dots("train/x train/y test/z", "train.csv", "id,label\nx,a\ny,b\nz,a\n"), "", []remedy{
+			{"write its folder", "", dots("", "train.csv", "id,label\nx,a\ny,b\ntest/z,a\n")},
+			{"set missing to drop", `missing: "drop"`, nil},
+		}},
 		{with("file,label\nx.png,a\ny.png,b\nz.png,\n"), "", []remedy{
 			{"give it one", "", good}, {"set missing to drop", `missing: "drop"`, nil},
 		}},

@@ -139,8 +139,9 @@ func splitFolders(top map[string]folder) map[string]dataset.Split {
 		}
 	}
 	isPaired := false
-	for _, named := range byRest {
-		isPaired = isPaired || slices.Contains(named, dataset.Train) && slices.Max(named) != dataset.Train
+	for rest, named := range byRest { // Plain "train" and "valid" are no pair, since both are everyday words.
+		hasPartner := slices.Contains(named, dataset.Test) || rest != "" && slices.Contains(named, dataset.Validation)
+		isPaired = isPaired || slices.Contains(named, dataset.Train) && hasPartner
 	}
 	areAllNamed := len(splits) == len(top) && slices.Max(slices.Collect(maps.Values(splits))) != dataset.Train
 	if isPaired || isPlain || hasClasses && areAllNamed || len(byRest[""]) == len(top) {
