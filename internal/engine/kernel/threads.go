@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"fmt"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 )
@@ -24,6 +26,8 @@ type batch struct {
 	work          func(lo, hi int)
 	claimed, left atomic.Int64
 	done          sync.WaitGroup
+	// panicked is the first panic of any range, which Spread repeats on its caller's goroutine.
+	panicked atomic.Pointer[rangePanic]
 }
 
 func (b *batch) drain() {
@@ -32,11 +36,30 @@ func (b *batch) drain() {
 		if lo >= b.n {
 			return
 		}
-		b.work(lo, min(lo+b.size, b.n))
+		b.run(lo, min(lo+b.size, b.n))
 		b.left.Add(-1)
 		b.done.Done()
 	}
 }
+
+// run calls work on one range, and keeps any panic for the caller of Spread. On a helper's goroutine nobody could
+// recover from it, and on the caller's it would leave the other ranges writing to memory that the caller has given up.
+func (b *batch) run(lo, hi int) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			b.panicked.CompareAndSwap(nil, &rangePanic{cause: cause, stack: debug.Stack()})
+		}
+	}()
+	b.work(lo, hi)
+}
+
+// A rangePanic is the value with which Spread panics. It has the stack of the first panic, which would else be lost.
+type rangePanic struct {
+	cause any
+	stack []byte
+}
+
+func (p *rangePanic) Error() string { return fmt.Sprintf("%v\n\n%s", p.cause, p.stack) }
 
 func (c *crew) help() {
 	defer c.helpers.Add(-1)
@@ -50,7 +73,7 @@ func (c *crew) help() {
 }
 
 // Spread cuts [0, n) into at most one range for each thread, and runs work on the ranges in parallel. Each range starts
-// at a multiple of step, and is roughly least long or longer.
+// at a multiple of step, and is roughly least long or longer. If work panics, Spread panics once all ranges have ended.
 func (e *Engine) Spread(n, step, least int, work func(lo, hi int)) {
 	parts := min(e.threads, n/max(least, step))
 	if parts <= 1 {
@@ -72,4 +95,7 @@ func (e *Engine) Spread(n, step, least int, work func(lo, hi int)) {
 		looks++
 	}
 	b.done.Wait()
+	if p := b.panicked.Load(); p != nil {
+		panic(p)
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -47,6 +49,13 @@ func (j *job) open() (*jobspec.Brief, error) {
 		j.opened = brief
 	}
 	return j.opened, nil
+}
+
+// blame logs a panic, and turns it into an error. A bug that one job brings out must not end the tasks of other jobs.
+func (j *job) blame(log *slog.Logger, cause any) error {
+	log.Error("a task panicked", "job", j.brief.GetJobId(), "panic", cause, "stack", string(debug.Stack()))
+	firstLine, _, _ := strings.Cut(fmt.Sprint(cause), "\n")
+	return fmt.Errorf("the task hit a bug in Assay: %s", firstLine)
 }
 
 // An assignment is a task that the leader has given to this peer, with the job and the weights that it is computed on.
@@ -148,6 +157,12 @@ func (s *session) answer(ctx context.Context, m *machine, a assignment) (*assayv
 // computeTask computes an assignment's task on the machine m. It returns the machine's Work for the job, which has the
 // update in its latest buffer.
 func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w *Work, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			m.free(a.job) // the executor may have been left in any state
+			w, err = nil, a.job.blame(s.log, cause)
+		}
+	}()
 	if reason := s.pauseReason.Load(); reason != nil {
 		return nil, errors.New("paused: " + *reason)
 	} else if a.weights.err != nil {

@@ -61,6 +61,11 @@ func (s *session) receiveWeights(m *assayv1.WorkResponse_Model) (step, error) {
 	next.users.Add(1)
 	return func(ctx context.Context) error {
 		defer next.users.Add(-1)
+		defer func() {
+			if cause := recover(); cause != nil {
+				next.err = j.blame(s.log, cause)
+			}
+		}()
 		next.values = payload
 		if m.GetPass() != nil {
 			next.err = s.relay.getParcel(ctx, m.GetPass(), codec.Bytes(payload))
