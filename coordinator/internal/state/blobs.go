@@ -1,7 +1,6 @@
 package state
 
 import (
-	"maps"
 	"math"
 
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -24,21 +23,10 @@ func (tx *Tx) NamedBlobs() Named {
 		tx.nameLibrary(n, account.GetName())
 	}
 	for job := range tx.JobsBefore(math.MaxUint64) {
-		tx.nameJob(n, job)
-	}
-	return n
-}
-
-// BlobsOf returns the blobs of one account's datasets, models and jobs. It leaves out a public model that the account
-// uses, which is among the blobs of Public.
-func (tx *Tx) BlobsOf(account string) Named {
-	n := newNamed()
-	tx.nameLibrary(n, account)
-	for job := range tx.JobsOf(account, math.MaxUint64) {
-		tx.nameJob(n, job)
-	}
-	if account != Public {
-		maps.DeleteFunc(n.Pretrained, func(index blob.Hash, _ bool) bool { return tx.IsPublic(index.String()) })
+		tx.nameInputs(n, job)
+		for position := range job.GetSegments() {
+			n.addSegment(tx.Segment(job, position))
+		}
 	}
 	return n
 }
@@ -68,7 +56,14 @@ func (tx *Tx) nameLibrary(n Named, account string) {
 	}
 }
 
-func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
+func (n Named) addSegment(segment *replicapb.Segment) {
+	n.add(segment.GetCheckpoint())
+	n.add(segment.GetTranscript())
+}
+
+// nameInputs adds the blobs that a job's own record refers to: its data, its model's files, and the evidence against its
+// cheats.
+func (tx *Tx) nameInputs(n Named, job *replicapb.Job) {
 	if job.GetRemoved() {
 		return
 	}
@@ -79,11 +74,6 @@ func (tx *Tx) nameJob(n Named, job *replicapb.Job) {
 	}
 	if index, tuned := jobinfo.PretrainedIndex(spec); tuned {
 		n.Pretrained[index] = true
-	}
-	for position := range job.GetSegments() {
-		segment := tx.Segment(job, position)
-		n.add(segment.GetCheckpoint())
-		n.add(segment.GetTranscript())
 	}
 	for _, peer := range job.GetStatus().GetConvicted() {
 		if task := tx.Peer(peer).GetEvidence().GetTask(); task.GetJobId() == job.GetStatus().GetId() {

@@ -1,7 +1,8 @@
 package state
 
 import (
-	"math"
+	"bytes"
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -23,7 +24,7 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		p.Convictions++
 	})
 	var damages []damage
-	for job := range tx.JobsBefore(math.MaxUint64) {
+	for _, job := range tx.jobsAtStake(c) {
 		status := job.GetStatus()
 		touched, contributor := slices.Contains(c.GetTouchedJobs(), status.GetId()), job.GetContributors()[peer]
 		if !touched && contributor == nil && status.GetId() != c.GetEvidence().GetTask().GetJobId() {
@@ -60,6 +61,29 @@ func (tx *Tx) applyConvict(c *replicapb.Convict) {
 		tx.putJob(job)
 	}
 	tx.slash(peer, damages)
+}
+
+// jobsAtStake returns the jobs that a conviction may change, the newest first: those that run, those that the command
+// names, and those in which the peer has been paid. Every sealed share has left an earning record with its job's id.
+func (tx *Tx) jobsAtStake(c *replicapb.Convict) []*replicapb.Job {
+	ids := map[string]bool{c.GetEvidence().GetTask().GetJobId(): true}
+	for _, id := range c.GetTouchedJobs() {
+		ids[id] = true
+	}
+	for _, id := range tx.backward(activeBucket, "", "") {
+		ids[string(id)] = true
+	}
+	for key := range tx.backward(earningsBucket, c.GetPeer()+"/", "") {
+		ids[string(key[bytes.LastIndexByte(key, '/')+1:])] = true
+	}
+	var jobs []*replicapb.Job
+	for id := range ids {
+		if job := tx.Job(id); job != nil {
+			jobs = append(jobs, job)
+		}
+	}
+	slices.SortFunc(jobs, func(a, b *replicapb.Job) int { return cmp.Compare(b.GetNumber(), a.GetNumber()) })
+	return jobs
 }
 
 // shareOf returns a peer's share of a segment, or nil if it has none.

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -29,6 +30,8 @@ type Store struct {
 	path string
 	mu   sync.RWMutex // held for writing only while the file is swapped
 	db   *bolt.DB
+	// tracker is nil until Track is called.
+	tracker atomic.Pointer[Tracker]
 }
 
 // Open opens the state file at path, or creates it. It returns a *boltfile.Damage if the file is damaged.
@@ -108,13 +111,19 @@ func (s *Store) Apply(index uint64, c *replicapb.Command) (subject string, err e
 
 // advance makes a change and records its index in one transaction, unless the state has passed that index.
 func (s *Store) advance(index uint64, change func(tx *Tx)) error {
-	return s.transact((*bolt.DB).Update, func(tx *Tx) {
+	var written map[string][]Record
+	err := s.transact((*bolt.DB).Update, func(tx *Tx) {
 		tx.index = index
 		if index > tx.Applied() {
 			change(tx)
 			tx.putRaw(metaBucket, appliedKey, binary.BigEndian.AppendUint64(nil, index))
+			written = tx.writtenByAccount()
 		}
 	})
+	if err == nil {
+		s.tracker.Load().note(written)
+	}
+	return err
 }
 
 // A Snapshot is the state at one moment. The caller must call Release when it is done.

@@ -60,6 +60,8 @@ type Tx struct {
 	index   uint64
 	now     time.Time
 	account string
+	// written has the records that refer to blobs and that the transaction has changed.
+	written []Record
 
 	err error
 }
@@ -75,10 +77,14 @@ func (tx *Tx) bucket(name string) *bolt.Bucket { return tx.raw.Bucket([]byte(nam
 func (tx *Tx) getRaw(bucket, key string) []byte { return tx.bucket(bucket).Get([]byte(key)) }
 
 func (tx *Tx) putRaw(bucket, key string, value []byte) {
+	tx.noteWrite(bucket, key)
 	tx.check(tx.bucket(bucket).Put([]byte(key), value))
 }
 
-func (tx *Tx) delete(bucket, key string) { tx.check(tx.bucket(bucket).Delete([]byte(key))) }
+func (tx *Tx) delete(bucket, key string) {
+	tx.noteWrite(bucket, key)
+	tx.check(tx.bucket(bucket).Delete([]byte(key)))
+}
 
 func (tx *Tx) put(bucket, key string, record proto.Message) {
 	value, err := proto.MarshalOptions{Deterministic: true}.Marshal(record)
