@@ -56,7 +56,7 @@ func TestOnlyTheOwnerOfABucketDeletesFromIt(t *testing.T) {
 	live := newLoneWithBucket(t, store)
 	live.start(0)
 	live.write()
-	_, _, err := backup.Save(t.Context(), live.Cluster, saved)
+	_, _, err := backup.Save(t.Context(), live.Cluster, saved, noProgress)
 	jobtest.Check(t, err)
 	live.stop(0)
 	image, older := live.images()[0], blobsIn(store)

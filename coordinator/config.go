@@ -21,9 +21,11 @@ import (
 	"github.com/assay/assay/internal/wire/identity/pki"
 )
 
+// DefaultMemoryMiB is the default of Config.MemoryMiB.
+const DefaultMemoryMiB = 8 << 10
+
 const (
 	defaultBaseCacheMiB   = 64 << 10
-	defaultMemoryMiB      = 8 << 10
 	defaultCallsPerSecond = 100
 
 	leastElectionTimeout, mostElectionTimeout = 500 * time.Millisecond, time.Minute
@@ -66,8 +68,8 @@ type Config struct {
 	PauseLimit time.Duration
 	// Monero names the wallet that holds the cluster's money. Without a wallet, the cluster uses play money.
 	Monero Monero
-	// MemoryMiB bounds the memory for the tensors of all jobs that run at once. Further jobs wait, and a job that needs
-	// more than this by itself is refused. The default is 8 GiB.
+	// MemoryMiB bounds the memory of all jobs that run at once, together with the calls that read models and datasets.
+	// Further jobs and calls wait, and one that could never fit is refused.
 	MemoryMiB int
 	// BaseCacheMiB bounds the disk that the referee's copies of the bases of pretrained models take, apart from the
 	// blobs. A model with a larger base is refused. The default is 64 GiB.

@@ -124,7 +124,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	defer closeTreasury(money)
 
-	budget := memory.New(int64(cmp.Or(c.MemoryMiB, defaultMemoryMiB)) << 20)
+	budget := memory.New(int64(cmp.Or(c.MemoryMiB, DefaultMemoryMiB)) << 20)
 	server := c.newServer(node, credentials, secrets, log)
 	insideListener, insideConn, err := gate.Inside()
 	if err != nil {
@@ -135,7 +135,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	pageListener, page, err := c.openDashboard(credentials, node, server, insideConn, log)
+	pageListener, page, err := c.openDashboard(credentials, node, server, insideConn, budget, log)
 	if err != nil {
 		if metricsListener != nil {
 			_ = metricsListener.Close()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/dashboard"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/sys/usererr"
@@ -54,7 +55,8 @@ func (d Dashboard) check() error {
 // openDashboard returns the dashboard's listener and its HTTP handler, which calls the API over conn. The listener is
 // nil if the dashboard is turned off.
 func (c Config) openDashboard(
-	credentials *pki.Credentials, node *replica.Node, server *api.Server, conn *grpc.ClientConn, log *slog.Logger,
+	credentials *pki.Credentials, node *replica.Node, server *api.Server, conn *grpc.ClientConn,
+	budget *memory.Budget, log *slog.Logger,
 ) (net.Listener, http.Handler, error) {
 	d, hosts := c.Dashboard, slices.Clone(c.Dashboard.Hosts)
 	var certificate *dashboard.Certificate
@@ -80,6 +82,7 @@ func (c Config) openDashboard(
 
 	page := dashboard.Config{
 		Conn:    conn,
+		Memory:  budget,
 		Unready: server.Unready,
 		Join:    func() string { return "" },
 		Guard:   web.Guard{Origins: d.Origins},

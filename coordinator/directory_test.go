@@ -145,7 +145,7 @@ func TestARestoreOverwritesNoState(t *testing.T) {
 	notShort(t)
 	g, saved := newGroup(t, 1), t.TempDir()
 	g.start(0)
-	_, _, err := backup.Save(t.Context(), g.Cluster, saved)
+	_, _, err := backup.Save(t.Context(), g.Cluster, saved, noProgress)
 	jobtest.Check(t, err)
 	g.stop(0)
 	jobtest.Check(t, os.Remove(filepath.Join(g.coordinators[0].dir, "raft.db")))

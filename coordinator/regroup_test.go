@@ -123,7 +123,7 @@ func TestARestoredClusterFinishesItsJobs(t *testing.T) {
 	gone, earlier := c.submit(small(t, "rounds: 2")), c.submit(small(t, "rounds: 3"))
 	gone.succeed()
 	earlier.succeed()
-	first, _, err := backup.Save(t.Context(), c.Cluster, dir)
+	first, _, err := backup.Save(t.Context(), c.Cluster, dir, noProgress)
 	jobtest.Check(t, err)
 
 	// The next backup mends the first, and drops what is no longer needed.
@@ -136,12 +136,12 @@ func TestARestoredClusterFinishesItsJobs(t *testing.T) {
 		&assayv1.RemoveJobRequest{Id: gone.id})
 	job := c.submit(small(t, "rounds: 40"))
 	midway.await(t)
-	second, _, err := backup.Save(t.Context(), c.Cluster, dir)
+	second, _, err := backup.Save(t.Context(), c.Cluster, dir, noProgress)
 	jobtest.Check(t, err)
 	if kept, _ := second.Store.List(); len(kept) != len(second.Blobs)+1 || first.State == second.State {
 		t.Errorf("the backup holds %d blobs, and needs %d and the state", len(kept), len(second.Blobs))
 	}
-	if _, _, err := backup.Save(t.Context(), newCluster(t, 1).Cluster, dir); err == nil {
+	if _, _, err := backup.Save(t.Context(), newCluster(t, 1).Cluster, dir, noProgress); err == nil {
 		t.Error("another cluster's backup has replaced it")
 	}
 
@@ -181,3 +181,5 @@ func TestAJobGoesAfterTheRetention(t *testing.T) {
 		t.Errorf("left: %v", jobs)
 	}
 }
+
+func noProgress(string, int64, int64) {}

@@ -10,7 +10,6 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/wire/chunk"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -19,11 +18,6 @@ import (
 type blobService struct {
 	assayv1.UnimplementedBlobServiceServer
 	node *replica.Node
-}
-
-// callerBlobs returns a function that reads the blobs which the caller holds, and reports any other blob as missing.
-func callerBlobs(ctx context.Context) dataset.Fetch {
-	return leaderOf(ctx).Holdings.Fetch(ctx, gate.CallerOf(ctx))
 }
 
 // FindMissingBlobs returns the hashes of the blobs that the caller has yet to upload. Each of the other blobs counts as

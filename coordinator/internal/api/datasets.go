@@ -6,6 +6,7 @@ import (
 	"regexp"
 
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -32,7 +33,11 @@ func (s datasetService) AddDataset(
 	if err := checkDatasetName(r.GetName()); err != nil {
 		return nil, err
 	}
-	manifest, err := loadUploadedDataset(ctx, "content_hash", r.GetContentHash(), true)
+	var manifest *dataset.Manifest
+	err := withMemory(ctx, func(meter *memory.Meter) (err error) {
+		manifest, err = loadUploadedDataset(ctx, callerBlobs(ctx, meter), "content_hash", r.GetContentHash(), true)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -60,12 +65,12 @@ func (datasetService) RemoveDataset(
 func (s datasetService) ListDatasets(
 	ctx context.Context, _ *assayv1.ListDatasetsRequest,
 ) (*assayv1.ListDatasetsResponse, error) {
-	builtIn, err := ingest.BuiltIn(ctx, ingest.Discard)
+	builtIn, err := ingest.SharedBuiltIn()
 	if err != nil {
 		return nil, err
 	}
 	list := new(assayv1.ListDatasetsResponse)
-	list.Datasets = append(list.Datasets, jobproto.DatasetMessage(dataset.MNISTSmall, builtIn))
+	list.Datasets = append(list.Datasets, jobproto.DatasetMessage(dataset.MNISTSmall, builtIn.Manifest))
 	return list, s.node.State.View(func(tx *state.Tx) {
 		list.Datasets = append(list.Datasets, tx.Datasets(gate.CallerOf(ctx).Account)...)
 	})
@@ -86,21 +91,22 @@ func checkDatasetName(name string) error {
 
 // findDataset returns the manifest of a job's dataset, which is built in, or named by the caller, or given by its hash.
 // If checkShards is set, every shard of a dataset that is given by its hash is checked too.
-func findDataset(ctx context.Context, spec *assayv1.DatasetSpec, checkShards bool) (*dataset.Manifest, error) {
+func findDataset(
+	ctx context.Context, fetch dataset.Fetch, spec *assayv1.DatasetSpec, checkShards bool,
+) (*dataset.Manifest, error) {
 	node, name := leaderOf(ctx).Node, spec.GetName()
 	switch {
 	case spec.GetSource() != "":
 		return nil, invalid("dataset.source",
 			"a server opens no path; submit with assay job submit, which uploads it, or give a name")
 	case name == "":
-		return loadUploadedDataset(ctx, "dataset.hash", spec.GetHash(), checkShards)
+		return loadUploadedDataset(ctx, fetch, "dataset.hash", spec.GetHash(), checkShards)
 	case name == dataset.MNISTSmall:
-		return ingest.BuiltIn(ctx, func(data []byte) (blob.Hash, error) {
-			if hash := blob.Sum(data); node.Blobs.Local.Touch(hash) {
-				return hash, nil
-			}
-			return node.Blobs.Local.Put(data)
-		})
+		builtIn, err := ingest.SharedBuiltIn()
+		if err != nil {
+			return nil, err
+		}
+		return builtIn.Manifest, node.Blobs.Supply(ctx, builtIn.Blobs(), builtIn.Fetch)
 	}
 	var named *assayv1.Dataset
 	err := node.State.View(func(tx *state.Tx) { named = tx.Dataset(gate.CallerOf(ctx).Account, name) })
@@ -115,13 +121,15 @@ func findDataset(ctx context.Context, spec *assayv1.DatasetSpec, checkShards boo
 	if err != nil {
 		return nil, err
 	}
-	return dataset.Load(hash, callerBlobs(ctx))
+	return dataset.Load(hash, fetch)
 }
 
 // loadUploadedDataset returns the manifest of a dataset that the caller has uploaded, and blames any flaw on the given
 // field of the request. If checkShards is set, it reads every shard too. A flaw that was found only later would stall
 // the job, with every worker declining the same task.
-func loadUploadedDataset(ctx context.Context, field, hashText string, checkShards bool) (*dataset.Manifest, error) {
+func loadUploadedDataset(
+	ctx context.Context, fetch dataset.Fetch, field, hashText string, checkShards bool,
+) (*dataset.Manifest, error) {
 	const maxManifestBytes = 64 << 20
 	var manifest *dataset.Manifest
 	l := leaderOf(ctx)
@@ -133,10 +141,10 @@ func loadUploadedDataset(ctx context.Context, field, hashText string, checkShard
 		return nil, invalid(field, "is too large to be a dataset's manifest")
 	}
 	if err == nil {
-		manifest, err = dataset.Load(hash, callerBlobs(ctx))
+		manifest, err = dataset.Load(hash, fetch)
 	}
 	if err == nil && checkShards {
-		err = manifest.Check(callerBlobs(ctx))
+		err = manifest.Check(fetch)
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/coordinator/internal/blobs"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/s3"
@@ -60,6 +61,9 @@ func withCode(err error) error {
 	}
 	if bad, ok := errors.AsType[*jobspec.Error](err); ok {
 		return badfield.Errorf(bad.Field, "%s", bad.Problem)
+	}
+	if _, tooLarge := errors.AsType[*memory.TooLargeError](err); tooLarge {
+		return status.Error(codes.FailedPrecondition, err.Error())
 	}
 	for _, c := range errorCodes {
 		if errors.Is(err, c.kind) {

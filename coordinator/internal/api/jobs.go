@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"io"
-	"slices"
 	"strconv"
 	"time"
 
@@ -16,11 +15,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/jobspec"
-	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/sys/wait"
-	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -202,73 +197,4 @@ func (s jobService) WatchJob(
 			return err
 		}
 	}
-}
-
-// DownloadModel sends a job's status, then the hashes of its transcript's pieces and of its checkpoints, and then its
-// last sealed model as a safetensors file.
-func (s jobService) DownloadModel(
-	r *assayv1.DownloadModelRequest, stream grpc.ServerStreamingServer[assayv1.DownloadModelResponse],
-) error {
-	var (
-		record              *replicapb.Job
-		pieces, checkpoints [][]byte
-	)
-	ctx := stream.Context()
-	err := s.node.State.View(func(tx *state.Tx) {
-		record = tx.Job(r.GetId())
-		for position := range record.GetSegments() {
-			segment := tx.Segment(record, position)
-			pieces = append(pieces, segment.GetTranscript())
-			if segment.GetCheckpoint() != nil {
-				checkpoints = append(checkpoints, segment.GetCheckpoint())
-			}
-		}
-	})
-	if err != nil {
-		return err
-	}
-	if err := checkVisible(ctx, r.GetId(), record); err != nil {
-		return err
-	}
-	if checkpoints == nil {
-		return status.Errorf(codes.FailedPrecondition, "job %s has sealed no round, so it has no model", r.GetId())
-	}
-	file, err := s.safetensorsOf(ctx, record, checkpoints[len(checkpoints)-1])
-	if err != nil {
-		return err
-	}
-	quality.Assess(record.GetStatus())
-	messages := []*assayv1.DownloadModelResponse{{Job: record.GetStatus()}}
-	for hashes := range slices.Chunk(pieces, hashesPerMessage) {
-		messages = append(messages, &assayv1.DownloadModelResponse{Transcript: hashes})
-	}
-	for hashes := range slices.Chunk(checkpoints, hashesPerMessage) {
-		messages = append(messages, &assayv1.DownloadModelResponse{Checkpoints: hashes})
-	}
-	for _, m := range messages {
-		if err := stream.Send(m); err != nil {
-			return err
-		}
-	}
-	return chunk.Send(file, func(piece []byte) error {
-		return stream.Send(&assayv1.DownloadModelResponse{Data: piece})
-	})
-}
-
-// safetensorsOf returns the model in one of a job's checkpoints, as a safetensors file.
-func (s jobService) safetensorsOf(ctx context.Context, job *replicapb.Job, checkpointHash []byte) ([]byte, error) {
-	fetch := s.node.Blobs.Fetch(ctx)
-	brief, err := jobspec.Open(job.GetStatus().GetId(), job.GetSpec(), fetch)
-	if err != nil {
-		return nil, err
-	}
-	checkpoint, err := fetch(blob.Hash(checkpointHash))
-	if err != nil {
-		return nil, err
-	}
-	trained, err := brief.Restore(checkpoint)
-	if err != nil {
-		return nil, err
-	}
-	return brief.Model.Safetensors(trained.Weights), nil
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -13,10 +12,11 @@ import (
 	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/leader"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/auditdraw"
 	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/job/quality"
@@ -91,18 +91,25 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 			return "", err
 		}
 	}
-	if err := s.node.Blobs.Replicate(ctx, append(p.job.Data.Blobs(), jobinfo.ModelFiles(p.spec)...)...); err != nil {
+	if err := s.node.Blobs.Replicate(ctx, p.inputs...); err != nil {
 		return "", err
 	}
 	return applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_Submit{Submit: submit}})
 }
 
-// A plannedJob is a job whose spec has been checked, given its defaults, and priced.
+// A plannedJob is a job whose spec has been checked, given its defaults, and priced. It holds neither the model nor its
+// graph, since it outlasts the lease under which they were built.
 type plannedJob struct {
 	spec       *assayv1.JobSpec
-	job        *training.Job
 	quote      *assayv1.QuoteJobResponse
 	pretrained *blobs.Pretrained // nil unless the job has a base
+
+	// These fields are set only for a submission.
+	inputs         []blob.Hash // the blobs of the dataset, and the model's files
+	warnings       []string
+	effort         *replicapb.Effort
+	baseline       *assayv1.Baseline
+	firstRoundCost uint64 // the most that the first round can cost
 }
 
 // indexField returns the name of the field by which a spec names its pretrained model, or its ONNX model's base.
@@ -115,33 +122,45 @@ func indexField(spec *assayv1.JobSpec) string {
 
 // plan resolves a job's spec, holds the job to the cluster's limits, and prices it. If forQuote is set, the dataset's
 // shards are not read.
-func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote bool) (*plannedJob, error) {
+func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote bool) (p *plannedJob, err error) {
 	if err := jobspec.Check(given); err != nil {
 		return nil, err
 	}
 	if size := proto.Size(given); size > maxSpecBytes {
 		return nil, invalid("spec", "has %d bytes, and the limit is %d", size, maxSpecBytes)
 	}
-	data, err := findDataset(ctx, given.GetDataset(), !forQuote)
-	if err != nil {
-		return nil, err
-	}
-	var model *blobs.Pretrained
-	if index, named := jobinfo.PretrainedIndex(given); named {
-		model, err = findPretrained(ctx, indexField(given), index.String())
-		if err != nil {
-			return nil, err
-		}
-	}
 	spec := proto.CloneOf(given) // a retry must see the request as it came
 	if err := s.initFromJob(ctx, spec.GetModel().GetInit()); err != nil {
 		return nil, err
+	}
+	err = withMemory(ctx, func(meter *memory.Meter) (err error) {
+		p, err = resolveAndPrice(ctx, meter, spec, forQuote)
+		return err
+	})
+	return p, err
+}
+
+// resolveAndPrice is the part of plan that reads the job's blobs, and builds its model's graph.
+func resolveAndPrice(
+	ctx context.Context, meter *memory.Meter, spec *assayv1.JobSpec, forQuote bool,
+) (*plannedJob, error) {
+	fetch := callerBlobs(ctx, meter, jobinfo.ModelFiles(spec)...)
+	data, err := findDataset(ctx, fetch, spec.GetDataset(), !forQuote)
+	if err != nil {
+		return nil, err
+	}
+	p := new(plannedJob)
+	if index, named := jobinfo.PretrainedIndex(spec); named {
+		p.pretrained, err = findPretrained(ctx, meter, indexField(spec), index.String())
+		if err != nil {
+			return nil, err
+		}
 	}
 	resolve := jobspec.Resolve
 	if forQuote {
 		resolve = jobspec.ResolveForQuote
 	}
-	spec, job, err := resolve(spec, data, callerBlobs(ctx))
+	spec, job, err := resolve(spec, data, fetch)
 	if err != nil {
 		return nil, err
 	}
@@ -156,8 +175,16 @@ func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote b
 		return nil, invalid("heal_window",
 			"can be at most %d on this cluster, since workers' pay is at risk for so long", inForce.GetMaxHealWindow())
 	}
-	quote, err := pricing.NewTariff(inForce, spec).Quote(job)
-	return &plannedJob{spec: spec, job: job, quote: quote, pretrained: model}, err
+	tariff := pricing.NewTariff(inForce, spec)
+	p.spec = spec
+	p.quote, err = tariff.Quote(job)
+	if err != nil || forQuote {
+		return p, err
+	}
+	p.inputs, p.warnings = append(data.Blobs(), jobinfo.ModelFiles(spec)...), jobspec.Warnings(job)
+	p.effort, p.firstRoundCost = pricing.EffortOfNewJob(job), tariff.MaxCost(job, job.Round(0, 0))
+	p.baseline, err = quality.Baseline(job, meteredBlobs(ctx, meter))
+	return p, err
 }
 
 // initFromJob handles a model whose starting weights are those of an earlier job. It stores the earlier job's last
@@ -181,13 +208,11 @@ func (s jobService) initFromJob(ctx context.Context, init *assayv1.ModelSpec_Ini
 		return invalid("model.init.job",
 			"there is no job %.64q that has sealed a round; assay job list shows them", init.GetJob())
 	}
-	file, err := s.safetensorsOf(ctx, job, last.GetCheckpoint())
-	if err != nil {
+	return s.withSafetensors(ctx, job, last.GetCheckpoint(), func(file io.Reader) error {
+		hash, err := leaderOf(ctx).Holdings.Put(ctx, gate.CallerOf(ctx), file)
+		init.Hash = new(hash.String())
 		return err
-	}
-	hash, err := leaderOf(ctx).Holdings.Put(ctx, gate.CallerOf(ctx), bytes.NewReader(file))
-	init.Hash = new(hash.String())
-	return err
+	})
 }
 
 // defaultWorkers fills in which workers may see a job, if the job's spec does not say. It refuses the job if the
@@ -225,11 +250,12 @@ func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replic
 	c := &replicapb.Submit{
 		JobId:          hex.EncodeToString(random[:idBytes]),
 		AuditKey:       random[idBytes:],
-		Warnings:       jobspec.Warnings(p.job),
+		Warnings:       p.warnings,
+		Baseline:       p.baseline,
 		Price:          p.quote.GetPrice(),
 		FeeBasisPoints: p.quote.GetFeeBasisPoints(),
 		Budget:         p.quote.GetTotal(),
-		Effort:         pricing.EffortOfNewJob(p.job),
+		Effort:         p.effort,
 	}
 	inForce := leaderOf(ctx).Terms()
 	if !gate.CallerOf(ctx).Admin {
@@ -242,13 +268,9 @@ func (s jobService) submitCommand(ctx context.Context, p *plannedJob) (_ *replic
 		}
 	}
 	// Without this check, a job that can never run would cost nothing to submit.
-	if least := pricing.NewTariff(inForce, p.spec).MaxCost(p.job, p.job.Round(0, 0)); c.GetBudget() < least {
+	if c.GetBudget() < p.firstRoundCost {
 		return nil, invalid("budget", "is %s XMR, and the first round alone may cost %s; raise it, or leave it out",
-			p.spec.GetBudget(), xmr.Format(least))
-	}
-	c.Baseline, err = quality.Baseline(p.job, s.node.Blobs.Fetch(ctx))
-	if err != nil {
-		return nil, err
+			p.spec.GetBudget(), xmr.Format(p.firstRoundCost))
 	}
 	p.spec.Budget = new(xmr.Format(c.GetBudget()))
 	c.Spec, err = proto.Marshal(p.spec)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -45,17 +46,24 @@ func (s modelService) admitONNX(ctx context.Context, r *assayv1.AddModelRequest)
 	if err != nil {
 		return nil, invalid("hash", "%v", err)
 	}
-	file, err := callerBlobs(ctx)(hash)
-	if errors.Is(err, blob.ErrMissing) {
-		return nil, invalid("hash", "the cluster lacks this file; upload it again")
-	} else if err != nil {
+	model := &assayv1.Model{Hash: hash.String()}
+	err = withMemory(ctx, func(meter *memory.Meter) error {
+		file, err := callerBlobs(ctx, meter, hash)(hash)
+		if errors.Is(err, blob.ErrMissing) {
+			return invalid("hash", "the cluster lacks this file; upload it again")
+		} else if err != nil {
+			return err
+		}
+		parsed, err := onnx.Parse(file)
+		if err != nil {
+			return invalid("hash", "%v", err)
+		}
+		model.Parameters, model.Warnings = uint64(parsed.Size()), parsed.Warnings
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
-	parsed, err := onnx.Parse(file)
-	if err != nil {
-		return nil, invalid("hash", "%v", err)
-	}
-	model := &assayv1.Model{Hash: hash.String(), Parameters: uint64(parsed.Size()), Warnings: parsed.Warnings}
 	return model, s.node.Blobs.Replicate(ctx, hash)
 }
 

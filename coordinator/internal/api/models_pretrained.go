@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/pretrained"
@@ -35,7 +36,7 @@ func blameModel(ctx context.Context, field string, err error) error {
 
 // findPretrained returns the index and the manifest of a pretrained model that the caller holds. It checks that the
 // caller holds the model's small files too, but not its chunks.
-func findPretrained(ctx context.Context, field, hashText string) (*blobs.Pretrained, error) {
+func findPretrained(ctx context.Context, meter *memory.Meter, field, hashText string) (*blobs.Pretrained, error) {
 	l := leaderOf(ctx)
 	checkFile := func(hash blob.Hash) error {
 		if err := l.Holdings.Check(ctx, gate.CallerOf(ctx), hash); err != nil {
@@ -53,7 +54,7 @@ func findPretrained(ctx context.Context, field, hashText string) (*blobs.Pretrai
 		if err := checkFile(hash); err != nil {
 			return nil, err
 		}
-		return l.Node.Blobs.Get(ctx, hash)
+		return meteredBlobs(ctx, meter)(hash)
 	})
 	if err != nil {
 		return nil, blameModel(ctx, field, err)
@@ -121,7 +122,11 @@ func admitPretrained(ctx context.Context, r *assayv1.AddModelRequest) (*assayv1.
 	} else if err := leaderOf(ctx).RequireUpgrade("a pretrained model"); err != nil {
 		return nil, err
 	}
-	model, err := findPretrained(ctx, "hash", r.GetHash())
+	var model *blobs.Pretrained
+	err := withMemory(ctx, func(meter *memory.Meter) (err error) {
+		model, err = findPretrained(ctx, meter, "hash", r.GetHash())
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

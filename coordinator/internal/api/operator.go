@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 
@@ -55,15 +54,15 @@ func (s operatorService) BackUp(
 	_ *assayv1.BackUpRequest, stream grpc.ServerStreamingServer[assayv1.BackUpResponse],
 ) error {
 	l := leaderOf(stream.Context())
-	file, err := os.CreateTemp(l.SpillDir, "backup-*")
+	var hashes []blob.Hash
+	file, err := spill(stream.Context(), func(w io.Writer) (err error) {
+		hashes, err = s.node.BackUp(stream.Context(), w)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the next start removes a file that is left
-	hashes, err := s.node.BackUp(stream.Context(), file)
-	if err != nil {
-		return err
-	}
+	defer discard(file)
 	if err := s.node.VerifyLeader(); err != nil {
 		return err
 	}
@@ -74,9 +73,6 @@ func (s operatorService) BackUp(
 		if err := stream.Send(&assayv1.BackUpResponse{Blobs: blob.ToBytes(part)}); err != nil {
 			return err
 		}
-	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return err
 	}
 	return chunk.SendFrom(file, func(piece []byte) error { return stream.Send(&assayv1.BackUpResponse{State: piece}) })
 }

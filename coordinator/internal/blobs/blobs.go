@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -33,9 +33,6 @@ import (
 // ErrNoMajority means that too few coordinators could store a blob.
 var ErrNoMajority = errors.New("too few coordinators can store blobs")
 
-// parallelBlobs is how many blobs one call fetches or uploads at once.
-const parallelBlobs = 4
-
 // A Store is one coordinator's access to the cluster's blobs. It is safe for concurrent use.
 type Store struct {
 	// Local holds this coordinator's own copies of blobs.
@@ -50,6 +47,10 @@ type Store struct {
 	// recorded has the blobs for which EndGrace was called. It maps each hash to the time of the blob's last use before
 	// that call.
 	recorded sync.Map
+	// arriving maps each blob that is being fetched to a channel, which is closed at the end of that attempt. arrivals
+	// bounds the number of such blobs.
+	arriving sync.Map
+	arrivals *semaphore.Weighted
 
 	// lifetime bounds the copies to slow coordinators, which go on after Replicate has its majority.
 	lifetime context.Context
@@ -75,10 +76,11 @@ type Config struct {
 // Open opens the folder of local copies, or creates it.
 func Open(c Config) (*Store, error) {
 	local, err := blobstore.Open(c.Dir)
-	s := &Store{Local: local, group: c.Group, state: c.State, log: c.Log}
+	s := &Store{Local: local, group: c.Group, state: c.State, log: c.Log, arrivals: semaphore.NewWeighted(maxArrivals)}
 	s.grace, s.upkeepInterval = cmp.Or(c.Grace, Grace), cmp.Or(c.UpkeepInterval, upkeepInterval)
 	if c.Bucket != nil {
 		s.remote = &s3Remote{Store: s, bucket: c.Bucket, cacheBytes: c.CacheBytes}
+		s.remote.uploads = semaphore.NewWeighted(parallelBlobs)
 	}
 	s.lifetime, s.end = context.WithCancel(context.Background())
 	return s, err
@@ -91,8 +93,8 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Get returns a blob. If the local copy is missing or damaged, Get fetches a new copy from the S3 bucket or from
-// another coordinator.
+// Get returns a blob that is known to be small. If the local copy is missing or damaged, Get fetches a new copy from
+// the S3 bucket or from another coordinator.
 func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	data, err := s.Local.Get(hash)
 	if !errors.Is(err, blob.ErrMissing) {
@@ -103,34 +105,19 @@ func (s *Store) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
 	return s.Local.Get(hash)
 }
 
-// copyHere makes a local copy of a blob, from the S3 bucket or from another coordinator. missing is the error to return
-// if nobody has the blob.
-func (s *Store) copyHere(ctx context.Context, hash blob.Hash, missing error) error {
-	if s.remote != nil {
-		data, err := s.remote.get(ctx, hash)
-		if err == nil {
-			_, err = s.Local.Put(data)
-			return err
-		} else if !errors.Is(err, blob.ErrMissing) {
-			missing = err
-		}
+// GetIf is like Get, but first calls admit with the blob's size. If admit returns an error, the blob is not read.
+func (s *Store) GetIf(ctx context.Context, hash blob.Hash, admit func(size int64) error) ([]byte, error) {
+	file, err := s.Open(ctx, hash)
+	if err != nil {
+		return nil, err
 	}
-
-	// The leader is the likeliest to have the blob, and to be alive.
-	sources := s.group.Members()
-	if leader, known := s.group.Leader(); known {
-		followers := slices.DeleteFunc(slices.Clone(sources), func(m raftgroup.Member) bool { return m == leader })
-		sources = append([]raftgroup.Member{leader}, followers...)
+	defer func() { _ = file.Close() }() // the file was only read
+	if err := admit(file.Size()); err != nil {
+		return nil, err
 	}
-	for _, m := range sources {
-		if s.group.Is(m) {
-			continue
-		}
-		if copied, err := s.copyFrom(ctx, m, hash); copied || err != nil {
-			return err
-		}
-	}
-	return errors.Join(missing, ctx.Err())
+	data := make([]byte, file.Size())
+	_, err = io.ReadFull(file, data)
+	return data, err
 }
 
 // Size returns a blob's length in bytes, or 0 if neither the local disk nor the S3 bucket has the blob.
@@ -153,42 +140,9 @@ func (s *Store) Open(ctx context.Context, hash blob.Hash) (*blobstore.File, erro
 	return s.Local.Open(hash)
 }
 
-// copyFrom streams a blob from another coordinator to the local disk. It reports false if that coordinator does not
-// send the right bytes, and returns an error only if the disk fails.
-func (s *Store) copyFrom(ctx context.Context, from raftgroup.Member, hash blob.Hash) (copied bool, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	service := replicapb.NewReplicaServiceClient(from.Conn)
-	stream, streamErr := service.ReadBlob(ctx, &replicapb.ReadBlobRequest{Hash: hash.Bytes()})
-	if streamErr != nil {
-		return false, nil
-	}
-	got, err := s.Local.PutFrom(&chunk.Reader{Next: func() ([]byte, error) {
-		var m *replicapb.ReadBlobResponse
-		m, streamErr = stream.Recv()
-		return m.GetData(), streamErr
-	}})
-	if streamErr != nil && !errors.Is(streamErr, io.EOF) {
-		return false, nil
-	}
-	return err == nil && got == hash, err
-}
-
 // Fetch returns Get as a dataset.Fetch.
 func (s *Store) Fetch(ctx context.Context) dataset.Fetch {
 	return func(hash blob.Hash) ([]byte, error) { return s.Get(ctx, hash) }
-}
-
-// hold makes sure that this coordinator has a local copy of each blob, and fetches the missing blobs.
-func (s *Store) hold(ctx context.Context, hashes []blob.Hash) error {
-	var fetches errgroup.Group
-	fetches.SetLimit(parallelBlobs)
-	for _, hash := range hashes {
-		if !s.Local.Touch(hash) {
-			fetches.Go(func() error { return s.copyHere(ctx, hash, fmt.Errorf("%w: %s", blob.ErrMissing, hash)) })
-		}
-	}
-	return fetches.Wait()
 }
 
 // Put stores blobs on the local disk, and then replicates them.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/assay/assay/coordinator/internal/s3"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -23,6 +25,8 @@ type s3Remote struct {
 	*Store
 	bucket     *s3.Bucket
 	cacheBytes int64
+	// uploads bounds the uploads of all calls together, each of which holds a part of up to 16 MiB in memory.
+	uploads *semaphore.Weighted
 	// deleting keeps put from relying on an object that collect is about to delete.
 	deleting sync.RWMutex
 	// disowned is set if the S3 folder belonged to another cluster at the last check.
@@ -37,17 +41,22 @@ func (r *s3Remote) folder() (f s3.Folder, err error) {
 	return f, err
 }
 
-// get downloads a blob. If the object is damaged and the cluster owns the folder, get deletes the object.
-func (r *s3Remote) get(ctx context.Context, hash blob.Hash) ([]byte, error) {
+// download makes a local copy of a blob. If the object is damaged and the cluster owns the folder, it deletes the
+// object.
+func (r *s3Remote) download(ctx context.Context, hash blob.Hash) error {
 	f, err := r.folder()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	data, err := f.Get(ctx, hash)
-	if errors.Is(err, s3.ErrDamaged) && r.checkOwner(ctx, f) == nil {
+	err = r.Local.PutAs(hash, func(w io.Writer) error { return f.Get(ctx, hash, w) })
+	if !errors.Is(err, blobstore.ErrWrongHash) {
+		return err
+	}
+	err = fmt.Errorf("%w: the bucket's copy is damaged: %s", blob.ErrMissing, hash)
+	if r.checkOwner(ctx, f) == nil {
 		err = errors.Join(err, f.Remove(ctx, hash)) // so that a sound copy is uploaded in its place
 	}
-	return data, err
+	return err
 }
 
 func (r *s3Remote) size(ctx context.Context, hash blob.Hash) (int64, error) {
@@ -75,14 +84,24 @@ func (r *s3Remote) put(ctx context.Context, hashes []blob.Hash) error {
 			if _, err := f.Size(ctx, hash); !errors.Is(err, blob.ErrMissing) {
 				return err
 			}
-			data, err := r.Get(ctx, hash)
-			if err != nil {
-				return err
-			}
-			return f.Put(ctx, hash, data)
+			return r.upload(ctx, f, hash)
 		})
 	}
 	return uploads.Wait()
+}
+
+// upload streams one blob to the S3 bucket.
+func (r *s3Remote) upload(ctx context.Context, f s3.Folder, hash blob.Hash) error {
+	file, err := r.Open(ctx, hash)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // the file was only read
+	if err := r.uploads.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.uploads.Release(1)
+	return f.Put(ctx, hash, file, file.Size())
 }
 
 // tidy trims the local cache. On the leader it also uploads the blobs that the S3 bucket lacks, and deletes the objects

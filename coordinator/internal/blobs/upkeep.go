@@ -120,7 +120,7 @@ func (s *Store) tidy(ctx context.Context) error {
 		if !referenced[entry.Hash] && s.pastGrace(entry.Hash, entry.Used) {
 			err = errors.Join(err, s.Local.Evict(entry))
 		} else if time.Since(entry.Used) > scrubAge {
-			_, _ = s.Local.Get(entry.Hash) // this deletes a damaged copy, and hold fetches it again
+			_ = s.Local.Check(entry.Hash) // this deletes a damaged copy, and hold fetches it again
 			continue
 		}
 		delete(referenced, entry.Hash)

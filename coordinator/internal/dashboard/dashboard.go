@@ -21,6 +21,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/limit"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/node/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -31,6 +32,8 @@ type Config struct {
 	// Conn is the in-process connection to this coordinator's gRPC services, from gate.Inside.
 	Conn  *grpc.ClientConn
 	Guard web.Guard
+	// Memory is the coordinator's budget, against which models, previews and uploads are counted.
+	Memory *memory.Budget
 	// Secured is set if the cluster requires tokens.
 	Secured bool
 	// Join returns the cluster's join string, or "" if the cluster has none.
@@ -114,6 +117,6 @@ func (s *server) heavy(do func(context.Context, http.ResponseWriter, *http.Reque
 			return nil, status.Error(codes.ResourceExhausted,
 				"too many uploads, downloads and tests are under way; try again in a moment")
 		}
-		return do(ctx, w, r)
+		return do(context.WithValue(ctx, accountKey{}, account.GetName()), w, r)
 	}
 }

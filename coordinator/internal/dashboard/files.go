@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -61,10 +63,7 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 			whole, err = json.MarshalIndent(text, "", "  ")
 		}
 	case replay.ONNXFile:
-		_, err = s.withModel(ctx, job.GetId(), func(model *loadedModel) (any, error) {
-			whole = model.onnx
-			return nil, nil
-		})
+		return s.writeONNX(ctx, job.GetId(), file)
 	case replay.ModelFile:
 		write := func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) }
 		return s.streamModel(ctx, job.GetId(), write)
@@ -78,6 +77,21 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 		return err
 	}
 	return file.write(whole)
+}
+
+// writeONNX writes a job's last sealed model as an ONNX file. The file passes through the disk, so that a slow visitor
+// keeps neither the model's memory nor its turn from others.
+func (s *server) writeONNX(ctx context.Context, id string, to *attachment) error {
+	file, err := os.CreateTemp("", "assay-onnx-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the system's cleaning removes a file that is left
+	_, err = s.withModel(ctx, id, func(model *loadedModel) (any, error) { return file.WriteAt(model.onnx, 0) })
+	if err != nil {
+		return err
+	}
+	return chunk.SendFrom(file, to.write)
 }
 
 // streamModel downloads a job's last sealed model and calls use for each message of the stream, so the whole model is
@@ -104,12 +118,16 @@ func (s *server) streamModel(ctx context.Context, id string, use func(*assayv1.D
 // writeTranscript writes a job's transcript to file, by fetching the blobs that hold its pieces in order.
 func (s *server) writeTranscript(ctx context.Context, id string, file *attachment) error {
 	var pieces []blob.Hash
+	errListed := errors.New("the pieces are listed, and the model itself is not needed")
 	err := s.streamModel(ctx, id, func(m *assayv1.DownloadModelResponse) error {
+		if len(m.GetData()) > 0 {
+			return errListed
+		}
 		more, err := blob.FromBytes(m.GetTranscript())
 		pieces = append(pieces, more...)
 		return err
 	})
-	if err != nil {
+	if err != nil && !errors.Is(err, errListed) {
 		return err
 	}
 	for _, hash := range pieces {

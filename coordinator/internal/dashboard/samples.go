@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"image"
 	"image/color"
@@ -12,13 +11,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/wire/badfield"
-	"github.com/assay/assay/internal/wire/client"
 )
 
 // A sample is a dataset's row in the form that the page shows: an image, a text, or else the row's first cells.
@@ -92,38 +89,15 @@ func thumbnail(l *dataset.Layout, inputs []float32) string {
 	return "data:image/png;base64," + base64.StdEncoding.EncodeToString(file.Bytes())
 }
 
-// builtIn returns the built-in dataset of digits. It is read from the program, because the cluster serves its blobs to
-// an account only once that account has a job on it.
-var builtIn = sync.OnceValues(func() (*ingest.Memory, error) {
-	return ingest.InMemory(context.Background(), ingest.Config{})
-})
-
-// fetch returns a function that gets a blob from the built-in dataset, or else from the cluster as the visitor in ctx.
-func (s *server) fetch(ctx context.Context) dataset.Fetch {
-	return func(hash blob.Hash) (data []byte, err error) {
-		digits, err := builtIn()
-		if err == nil {
-			data, err = digits.Fetch(hash)
-		}
-		if errors.Is(err, blob.ErrMissing) {
-			err = client.Patiently(ctx, func() (err error) {
-				data, err = client.GetBlob(ctx, s.Conn, hash, "")
-				return err
-			})
-		}
-		return data, err
-	}
-}
-
 // eachRow calls yield for each row of a split in order, until yield returns false.
 func (s *server) eachRow(
-	ctx context.Context, m *dataset.Manifest, split dataset.Split, yield func(inputs, targets []float32) bool,
+	fetch dataset.Fetch, m *dataset.Manifest, split dataset.Split, yield func(inputs, targets []float32) bool,
 ) error {
 	inputs, targets := make([]float32, m.Inputs()), make([]float32, m.Targets)
 	var reader *dataset.Reader
 	for row := range m.Part(split).Rows {
 		if row%m.ShardRows() == 0 { // A new reader for each shard keeps only one shard in memory.
-			reader = dataset.NewReader(m, s.fetch(ctx), s.engine)
+			reader = dataset.NewReader(m, fetch, s.engine)
 		}
 		if err := reader.Read(split, []int{row}, inputs, targets); err != nil || !yield(inputs, targets) {
 			return err
@@ -143,13 +117,22 @@ type previewJSON struct {
 }
 
 // preview handles GET /api/previews/HASH, which describes the dataset whose manifest has that hash.
-func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, error) {
-	const rows, maxClasses = 16, 100
+func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Request) (p any, err error) {
 	hash, err := blob.ParseHash(r.PathValue("hash"))
 	if err != nil {
 		return nil, badfield.Errorf("hash", "%v", err)
 	}
-	manifest, err := s.fetch(ctx)(hash)
+	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
+		p, err = s.describeDataset(s.meteredFetch(ctx, meter), hash)
+		return err
+	})
+	return p, err
+}
+
+// describeDataset returns the previewJSON of the dataset whose manifest has this hash.
+func (s *server) describeDataset(fetch dataset.Fetch, hash blob.Hash) (any, error) {
+	const rows, maxClasses = 16, 100
+	manifest, err := fetch(hash)
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +159,7 @@ func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Req
 	for _, c := range m.Columns[:min(len(m.Columns), maxCells)] {
 		p.Columns = append(p.Columns, c.Name)
 	}
-	err = s.eachRow(ctx, m, dataset.Train, func(inputs, targets []float32) bool {
+	err = s.eachRow(fetch, m, dataset.Train, func(inputs, targets []float32) bool {
 		p.Samples = append(p.Samples, newSample(&m.Layout, inputs, targets))
 		return len(p.Samples) < rows
 	})

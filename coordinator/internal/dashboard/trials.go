@@ -111,7 +111,7 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 			result.Classes, result.Counts = m.Classes, make([]int, n*n)
 		}
 		var failure error
-		err := s.eachRow(ctx, m, dataset.Test, func(inputs, targets []float32) bool {
+		err := s.eachRow(s.fetch(ctx), m, dataset.Test, func(inputs, targets []float32) bool {
 			var labels []predict.Label
 			labels, failure = model.StoredRow(&m.Layout, inputs)
 			if failure == nil {

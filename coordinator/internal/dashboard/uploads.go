@@ -14,9 +14,10 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/data/ingest"
-	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/client"
@@ -112,14 +113,33 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 	if err != nil {
 		return nil, err
 	}
-	notes := []string{}
+	info, err := os.Stat(u.path)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		notes []string
+		m     *dataset.Manifest
+	)
 	spec.Origin = &assayv1.DatasetSpec_Source{Source: u.path}
-	m, err := ingest.Read(ctx, ingest.Config{
-		Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes,
-		Note: func(text string) { notes = append(notes, text) },
+	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
+		// Rows are streamed, so reading takes little more for a large file than for a modest one.
+		const mostBytes = 256 << 20
+		if err := meter.Keep(min(8*info.Size(), mostBytes)); err != nil {
+			return err
+		}
+		notes = []string{}
+		m, err = ingest.Read(ctx, ingest.Config{
+			Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes,
+			Note: func(text string) { notes = append(notes, text) },
+		})
+		if err != nil {
+			return u.refuse(err)
+		}
+		return nil
 	})
 	if err != nil {
-		return nil, u.refuse(err)
+		return nil, err
 	}
 	var reply *assayv1.AddDatasetResponse
 	err = client.Patiently(ctx, func() (err error) {
@@ -144,15 +164,15 @@ func (s *server) addModel(ctx context.Context, w http.ResponseWriter, r *http.Re
 }
 
 func (s *server) readModel(ctx context.Context, u upload, name string) (any, error) {
-	file, err := os.ReadFile(u.path)
+	file, err := os.Open(u.path)
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = file.Close() }() // the file was only read
 	var reply *assayv1.AddModelResponse
-	hash := blob.Sum(file)
-	err = client.Patiently(ctx, func() (err error) {
-		get := func(blob.Hash) ([]byte, error) { return file, nil }
-		if err := client.PutBlobs(ctx, s.Conn, []blob.Hash{hash}, get); err != nil {
+	err = client.Patiently(ctx, func() error {
+		hash, err := client.PutBlobFrom(ctx, s.Conn, io.NewSectionReader(file, 0, maxUploadBytes))
+		if err != nil {
 			return err
 		}
 		request := &assayv1.AddModelRequest{Hash: hash.String(), Name: name}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/assay/assay/coordinator/internal/boltfile"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -47,10 +48,14 @@ func Restore(dir string, from *blobstore.Store, saved blob.Hash, blobs []blob.Ha
 	if err := errors.Join(markErr, os.RemoveAll(filepath.Join(dir, stateFile))); err != nil {
 		return err
 	}
+	const parallelBlobs = 16 // each copy mostly waits for its sync
+	var copies errgroup.Group
+	copies.SetLimit(parallelBlobs)
 	for _, hash := range blobs {
-		if err := read(hash, func(r io.Reader) error { _, err := to.PutFrom(r); return err }); err != nil {
-			return err
-		}
+		copies.Go(func() error { return read(hash, func(r io.Reader) error { _, err := to.PutFrom(r); return err }) })
+	}
+	if err := copies.Wait(); err != nil {
+		return err
 	}
 	store, err := state.Open(filepath.Join(dir, stateFile))
 	if err != nil {

@@ -70,19 +70,22 @@ func (b *Budget) Reserve(ctx context.Context, account string, bytes int64) (*Lea
 	return b.jobs.take(ctx, &Lease{account: account, bytes: bytes, turn: b.Turn})
 }
 
-// Borrow is like Reserve, but for a call that ends soon by itself, and so is never asked to give way. A call that fits
-// into the room for calls waits only for other calls. A larger call goes ahead of all waiting jobs, and running jobs of
-// any account give way to it once they have had their turn.
+// Borrow is like Reserve, but for a call that ends soon by itself, and so is never asked to give way. A small call
+// takes from the room for calls, and so waits only for other small calls. A larger call goes ahead of all waiting jobs,
+// and running jobs of any account give way to it once they have had their turn.
 func (b *Budget) Borrow(ctx context.Context, account string, bytes int64) (*Lease, error) {
 	if err := b.Check(bytes); err != nil {
 		return nil, err
 	}
 	from := &b.jobs
-	if bytes <= b.calls.size {
+	if bytes <= b.largestSmallCall() {
 		from = &b.calls
 	}
 	return from.take(ctx, &Lease{account: account, bytes: bytes, forCall: true})
 }
+
+// largestSmallCall returns the most that one call takes from the room for calls, so that no one call can fill it.
+func (b *Budget) largestSmallCall() int64 { return b.calls.size / 4 }
 
 // A Lease is the right to hold some bytes of memory. Its methods are safe for concurrent use.
 type Lease struct {

@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -111,10 +112,15 @@ func TestCallsDoNotWaitBehindJobsForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(testBytes)
 		job, next := ask(t, b.Reserve, "ann", 700), ask(t, b.Reserve, "ann", 700)
-		large, small := ask(t, b.Borrow, "ann", 500), ask(t, b.Borrow, "ann", 60)
-		annAgain, bob := ask(t, b.Borrow, "ann", 60), ask(t, b.Borrow, "bob", 40)
-		expect(t, "hwwhwh", job, next, large, small, annAgain, bob)
+		large, small := ask(t, b.Borrow, "ann", 500), ask(t, b.Borrow, "ann", 25)
+		for range 3 {
+			expect(t, "h", ask(t, b.Borrow, "ann", 25))
+		}
+		annAgain, bob := ask(t, b.Borrow, "ann", 25), ask(t, b.Borrow, "bob", 25)
+		expect(t, "hwwhww", job, next, large, small, annAgain, bob)
 		small.lease.Release()
+		expect(t, "wh", annAgain, bob)
+		bob.lease.Release()
 		time.Sleep(b.Turn)
 		expect(t, "ywwh", job, next, large, annAgain)
 		job.lease.Release()
@@ -122,4 +128,36 @@ func TestCallsDoNotWaitBehindJobsForLong(t *testing.T) {
 		large.lease.Release()
 		expect(t, "h", next)
 	})
+}
+
+func TestACallThatNeedsMoreStartsAgainUnderALargerLease(t *testing.T) {
+	const mib = 1 << 20
+	b := New(1024 * mib)
+	var held []int64
+	reading := func(bytes int64) func(*Meter) error {
+		return func(m *Meter) error {
+			held = append(held, b.Held()/mib)
+			if errors.Join(m.Keep(bytes), m.Pass(mib), m.Pass(mib)) != nil {
+				return errors.New("an error that has lost its cause")
+			}
+			return nil
+		}
+	}
+	if err := b.Run(t.Context(), "ann", reading(100*mib)); err != nil || !slices.Equal(held, []int64{8, 113}) {
+		t.Errorf("the attempts held %v MiB, and gave %v", held, err)
+	}
+	err := b.Run(t.Context(), "ann", reading(1000*mib))
+	if _, refused := errors.AsType[*TooLargeError](err); !refused || b.Held() != 0 {
+		t.Errorf("got %v, and %d bytes are still held", err, b.Held())
+	}
+}
+
+func TestACallThatPanicsGivesItsMemoryBack(t *testing.T) {
+	b := New(testBytes)
+	defer func() {
+		if recover() == nil || b.Held() != 0 {
+			t.Errorf("%d bytes are still held", b.Held())
+		}
+	}()
+	_ = b.Run(t.Context(), "ann", func(*Meter) error { panic("a bug") })
 }

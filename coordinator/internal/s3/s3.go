@@ -1,5 +1,5 @@
-// Package s3 keeps blobs in a bucket of an S3-compatible store. It never hands out bytes that it has not checked
-// against their hash. Beside the note that names a folder's owner, it touches no object whose name is not a hash.
+// Package s3 keeps blobs in a bucket of an S3-compatible store, and moves them as streams. Beside the note that names a
+// folder's owner, it touches no object whose name is not a hash.
 package s3
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"path"
@@ -21,12 +22,8 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-var (
-	// ErrUnavailable is wrapped by every error of a Folder's methods, except the errors for missing and damaged blobs.
-	ErrUnavailable = errors.New("the S3 store fails")
-	// ErrDamaged means that a blob's object exists but has the wrong hash. It wraps blob.ErrMissing.
-	ErrDamaged = fmt.Errorf("%w: the bucket's copy is damaged", blob.ErrMissing)
-)
+// ErrUnavailable is wrapped by every error of a Folder's methods, except the error for a missing blob.
+var ErrUnavailable = errors.New("the S3 store fails")
 
 // ownerNote is the object in a folder that says which cluster may delete from it.
 const ownerNote = "OWNER"
@@ -119,47 +116,48 @@ func failure(err error, hash blob.Hash) error {
 	return unavailable(err)
 }
 
-func (f Folder) write(ctx context.Context, name string, data []byte) error {
-	options := minio.PutObjectOptions{SendContentMd5: true}
-	_, err := f.client.PutObject(ctx, f.name, f.path+name, bytes.NewReader(data), int64(len(data)), options)
+func (f Folder) write(ctx context.Context, name string, r io.Reader, size int64) error {
+	_, err := f.client.PutObject(ctx, f.name, f.path+name, r, size, minio.PutObjectOptions{SendContentMd5: true})
 	return err
 }
 
-// Put uploads a blob to the folder.
-func (f Folder) Put(ctx context.Context, hash blob.Hash, data []byte) error {
-	return failure(f.write(ctx, hash.String(), data), hash)
+// Put uploads a blob of the given size to the folder. A large blob goes in parts, of which one is in memory at a time.
+func (f Folder) Put(ctx context.Context, hash blob.Hash, r io.Reader, size int64) error {
+	return failure(f.write(ctx, hash.String(), r, size), hash)
 }
 
-func (f Folder) read(ctx context.Context, name string) ([]byte, error) {
+func (f Folder) read(ctx context.Context, name string, w io.Writer) error {
 	object, err := f.client.GetObject(ctx, f.name, f.path+name, minio.GetObjectOptions{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = object.Close() }() // the object was only read
-	return io.ReadAll(object)
+	_, err = io.Copy(w, object)
+	return err
 }
 
-// Get downloads a blob from the folder, and checks it against its hash.
-func (f Folder) Get(ctx context.Context, hash blob.Hash) ([]byte, error) {
-	data, err := f.read(ctx, hash.String())
-	if err == nil && blob.Sum(data) != hash {
-		return nil, fmt.Errorf("%w: %s", ErrDamaged, hash)
+// Get writes a blob's object to w. The caller must check the bytes against the hash.
+func (f Folder) Get(ctx context.Context, hash blob.Hash, w io.Writer) error {
+	err := f.read(ctx, hash.String(), w)
+	if _, ofTheDisk := errors.AsType[*fs.PathError](err); ofTheDisk {
+		return err
 	}
-	return data, failure(err, hash)
+	return failure(err, hash)
 }
 
 // OwnerNote returns the note that SetOwnerNote has stored in the folder, or nil if there is none.
 func (f Folder) OwnerNote(ctx context.Context) ([]byte, error) {
-	note, err := f.read(ctx, ownerNote)
+	note := bytes.NewBuffer([]byte{})
+	err := f.read(ctx, ownerNote, note)
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
 		return nil, nil
 	}
-	return note, unavailable(err)
+	return note.Bytes(), unavailable(err)
 }
 
 // SetOwnerNote stores the note by which clusters tell whose folder this is.
 func (f Folder) SetOwnerNote(ctx context.Context, note []byte) error {
-	return unavailable(f.write(ctx, ownerNote, note))
+	return unavailable(f.write(ctx, ownerNote, bytes.NewReader(note), int64(len(note))))
 }
 
 // Size returns a blob's length.

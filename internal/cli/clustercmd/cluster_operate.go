@@ -57,7 +57,8 @@ func (a *commands) handOverCommand() *cobra.Command {
 
 // backUp runs assay cluster backup.
 func (a *commands) backUp(ctx context.Context, cluster *client.Cluster, args []string) error {
-	b, size, err := backup.Save(ctx, cluster, args[0])
+	b, size, err := backup.Save(ctx, cluster, args[0], a.Progress.ShowCount)
+	a.Progress.Clear()
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,8 @@ package rolecmd
 import (
 	"cmp"
 	"context"
+	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -55,6 +57,7 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 			return err
 		}
 		c.Listen = cmp.Or(c.Listen, c.Peers[c.ID], client.DefaultAddr)
+		limitHeap(c.MemoryMiB)
 		return coordinator.Run(ctx, c)
 	})
 	f := cmd.Flags()
@@ -76,7 +79,7 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	f.Var((*app.Span)(&c.Retention), "retention", "how long a job's results are kept after its end (default for ever)")
 	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)
 	moneyFlags(f, &c)
-	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for the tensors of running jobs; more jobs wait (default 8192)")
+	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for running jobs and for calls; more of them wait (default 8192)")
 	f.IntVar(&c.BaseCacheMiB, "base-cache", 0,
 		"`MiB` of disk for the referee's copies of pretrained models (default 65536)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")
@@ -91,6 +94,15 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 		"`MiB` of datasets, models and results that an account may keep")
 	machinecmd.WithCUDA(a.App, cmd, &c.CUDA, "referee on a GPU", false)
 	return app.Required(a.WithLogLevel(cmd), "id", "data-dir")
+}
+
+// limitHeap has the garbage collector work harder as the process nears a coordinator's --memory, so that garbage does
+// not come on top of what the budget counts. GOMEMLIMIT, if it is set, takes precedence.
+func limitHeap(memoryMiB int) {
+	const leastMiB = 256 // under a lower limit, the collector would never rest
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(max(cmp.Or(memoryMiB, coordinator.DefaultMemoryMiB), leastMiB)) << 20)
+	}
 }
 
 // checkLimits returns an error if a flag sets one of a coordinator's limits to zero or less.

@@ -62,7 +62,19 @@ func (s *Store) PutFrom(r io.Reader) (blob.Hash, error) {
 
 // PutWith is like PutFrom, but the blob is whatever the write function writes. If that function fails, nothing is
 // stored.
-func (s *Store) PutWith(write func(io.Writer) error) (blob.Hash, error) {
+func (s *Store) PutWith(write func(io.Writer) error) (blob.Hash, error) { return s.put(nil, write) }
+
+// ErrWrongHash means that the bytes which arrived for a blob are not that blob.
+var ErrWrongHash = errors.New("the blob arrived damaged")
+
+// PutAs is like PutWith, but stores nothing and returns ErrWrongHash unless the blob has the given hash.
+func (s *Store) PutAs(h blob.Hash, write func(io.Writer) error) error {
+	_, err := s.put(&h, write)
+	return err
+}
+
+// put stores what write writes. want, unless nil, is the hash that it must have.
+func (s *Store) put(want *blob.Hash, write func(io.Writer) error) (blob.Hash, error) {
 	// The hash is unknown until the end, so the blob starts under a temporary name. If a crash leaves that file
 	// behind, List deletes it.
 	arriving := filepath.Join(s.dir, ".arriving-"+rand.Text())
@@ -72,7 +84,9 @@ func (s *Store) PutWith(write func(io.Writer) error) (blob.Hash, error) {
 	}
 	hasher := blob.NewHasher()
 	err = write(io.MultiWriter(disk.Paced(file), hasher))
-	if err == nil {
+	if err == nil && want != nil && hasher.Hash() != *want {
+		err = fmt.Errorf("%w: %s", ErrWrongHash, want)
+	} else if err == nil {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil {

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/onnx"
@@ -77,21 +78,6 @@ func (c *Card) validate() error {
 	return nil
 }
 
-// Safetensors returns the weights as a safetensors file that PyTorch's load_state_dict accepts.
-func (m *Model) Safetensors(weights []float32) []byte { return m.safetensors(weights, cardFormat) }
-
-func (m *Model) safetensors(weights []float32, format int) []byte {
-	metadata := map[string]string{"format": "pt"}
-	if parts := m.foldedParts(weights); parts != nil {
-		metadata[unfoldedKey] = base64.StdEncoding.EncodeToString(slices.Concat(parts...))
-	}
-	folded, card := m.folded(weights)
-	if format > firstFormat {
-		metadata[cardKey] = card.text(format)
-	}
-	return m.encodeSafetensors(folded, metadata)
-}
-
 // FromSafetensors reads the weights back from a file that Safetensors wrote for this model, in the current or an
 // older format. It reports false for any other file.
 func (m *Model) FromSafetensors(file []byte) (weights []float32, ok bool) {
@@ -109,7 +95,9 @@ func (m *Model) FromSafetensors(file []byte) (weights []float32, ok bool) {
 	if s.metadata(cardKey) == "" {
 		format = firstFormat
 	}
-	return weights, bytes.Equal(file, m.safetensors(weights, format))
+	expected, _ := m.safetensorsFrom(bytes.NewReader(codec.Bytes(weights)), format) // memory can always be read
+	hash, _ := blob.SumOf(expected)
+	return weights, hash == blob.Sum(file)
 }
 
 // ONNX returns the model as an ONNX file for inference. The file does all the scaling of inputs and labels itself.

@@ -36,11 +36,16 @@ func (m *Model) inputScaling(input int) (shift, scale float64) {
 // folded returns the weights with the scaling folded in, as the exported files hold them, and a card that has only
 // the scaling that could not be folded.
 func (m *Model) folded(weights []float32) ([]float32, Card) {
-	card := m.Card
 	if m.foldsInputs() || m.foldsLabels() {
 		weights = slices.Clone(weights)
 	}
-	parts := m.Split(weights)
+	return weights, m.fold(m.Split(weights))
+}
+
+// fold folds the scaling into the tensors in place, and returns the card that folded describes. It touches only the
+// tensors that isFolded names, so the others may be nil.
+func (m *Model) fold(parts [][]float32) Card {
+	card := m.Card
 	if m.foldsInputs() {
 		card.Shift, card.Scale = nil, nil
 		eachWeight(parts[0], parts[1], func(w *float32, input int) float64 {
@@ -59,7 +64,7 @@ func (m *Model) folded(weights []float32) ([]float32, Card) {
 			bias[i] = float32(float64(float64(bias[i])*float64(m.LabelScale[i])) + float64(m.LabelShift[i]))
 		}
 	}
-	return weights, card
+	return card
 }
 
 // unfold takes the scaling back out of the tensors that were loaded from a file. It is the inverse of folded.
@@ -90,11 +95,15 @@ func (m *Model) isLoaded(tensor int) bool {
 	return loaded
 }
 
+// isFolded reports whether folding changes the tensor with this index.
+func (m *Model) isFolded(tensor int) bool {
+	return tensor < 2 && m.foldsInputs() || tensor >= len(m.Tensors)-2 && m.foldsLabels()
+}
+
 // foldedParts returns the bytes of the tensors that folding changes, without copying.
 func (m *Model) foldedParts(weights []float32) (changed [][]byte) {
-	parts := m.Split(weights)
-	for i, part := range parts {
-		if i < 2 && m.foldsInputs() || i >= len(parts)-2 && m.foldsLabels() {
+	for i, part := range m.Split(weights) {
+		if m.isFolded(i) {
 			changed = append(changed, codec.Bytes(part))
 		}
 	}

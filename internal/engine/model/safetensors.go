@@ -34,21 +34,6 @@ func (t storedTensor) read(values []float32) {
 	}
 }
 
-// encodeSafetensors returns a safetensors file. Its body starts with the flat weight vector, and the model's buffers
-// follow.
-func (m *Model) encodeSafetensors(weights []float32, metadata map[string]string) []byte {
-	var h safetensorsHeader
-	body := [][]byte{codec.Bytes(weights)}
-	for _, t := range m.Tensors {
-		h.add(t.Name, codec.F32, t.Shape)
-	}
-	for _, b := range m.Buffers {
-		h.add(b.Name, b.Element, b.Shape)
-		body = append(body, b.Data)
-	}
-	return slices.Concat(append([][]byte{h.encode(metadata)}, body...)...)
-}
-
 // A safetensorsHeader lists the tensors of a file that is being written, which lie one after another.
 type safetensorsHeader struct {
 	names   []string

@@ -49,27 +49,36 @@ func (s *State) CheckpointPieces() [][]byte {
 	return pieces
 }
 
-// Restore returns the state that a checkpoint of this job holds.
-func (j *Job) Restore(checkpoint []byte) (*State, error) {
-	var h checkpointHeader
-	n, err := binary.Decode(checkpoint, binary.LittleEndian, &h)
-	body, words := checkpoint[n:], h.Weights+h.Moments
+// decodeHeader decodes the header at the start of a checkpoint of the given size, and checks that it fits the job.
+func (j *Job) decodeHeader(start []byte, size int64) (h checkpointHeader, err error) {
+	n, err := binary.Decode(start, binary.LittleEndian, &h)
+	words := h.Weights + h.Moments
 	if j.BucketSize > 1 {
 		words++
 	}
 	switch {
-	case err != nil || !bytes.HasPrefix(checkpoint, []byte(checkpointMagic)):
-		return nil, errors.New("not a checkpoint")
+	case err != nil || !bytes.HasPrefix(start, []byte(checkpointMagic)):
+		return h, errors.New("not a checkpoint")
 	case h.Format != checkpointFormat:
-		return nil, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d",
+		return h, fmt.Errorf("the checkpoint has format %d, and this version of Assay reads format %d",
 			h.Format, checkpointFormat)
 	case h.Weights != uint64(j.Model.Size()) || h.Moments != uint64(j.momentsSize()):
-		return nil, errors.New("the checkpoint is of another model or optimizer")
-	case uint64(len(body)) != 4*words:
-		return nil, errors.New("the checkpoint is cut off")
+		return h, errors.New("the checkpoint is of another model or optimizer")
+	case uint64(size-int64(n)) != 4*words:
+		return h, errors.New("the checkpoint is cut off")
 	case h.Round > uint64(j.Rounds):
-		return nil, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
+		return h, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
 	}
+	return h, nil
+}
+
+// Restore returns the state that a checkpoint of this job holds.
+func (j *Job) Restore(checkpoint []byte) (*State, error) {
+	h, err := j.decodeHeader(checkpoint, int64(len(checkpoint)))
+	if err != nil {
+		return nil, err
+	}
+	body := checkpoint[binary.Size(h):]
 	s := &State{
 		Round: int(h.Round), Weights: make([]float32, h.Weights),
 		Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,

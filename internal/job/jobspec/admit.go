@@ -76,10 +76,13 @@ func checkLookups(job *training.Job, fetch dataset.Fetch) error {
 		return err
 	}
 	defer check.Close()
-	reader := dataset.NewReader(job.Data, fetch, engine)
+	var reader *dataset.Reader
 	inputs, labels := make([]float32, job.Data.Inputs()), make([]float32, job.Data.Targets)
 	for split := range dataset.Test + 1 {
 		for row := range job.Data.Part(split).Rows {
+			if row%job.Data.ShardRows() == 0 { // A new reader for each shard keeps only one shard in memory.
+				reader = dataset.NewReader(job.Data, fetch, engine)
+			}
 			if err := reader.Read(split, []int{row}, inputs, labels); err != nil {
 				return err
 			}

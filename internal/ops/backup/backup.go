@@ -7,11 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/internal/data/blobstore"
@@ -24,6 +28,12 @@ import (
 )
 
 const format, indexFile, blobsDir = "backup 1", "backup.json", "blobs"
+
+// parallelBlobs is how many blobs are fetched at once. Small blobs would otherwise each wait for the link and the disk.
+const parallelBlobs = 16
+
+// A Progress is told how many of a backup's blobs are saved so far. It is called from several goroutines.
+type Progress func(what string, done, total int64)
 
 // A Backup is a copy of a cluster's state and blobs as of one moment. Its JSON form is the directory's index file.
 type Backup struct {
@@ -55,7 +65,8 @@ func Open(dir string) (*Backup, error) {
 // Save writes a backup of a cluster to dir, and returns the backup and the total size of its blobs. If dir holds an
 // earlier backup of the same cluster, only the new blobs are fetched, and the earlier backup stays complete until the
 // new backup is complete.
-func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, size int64, err error) {
+func Save(ctx context.Context, cluster *client.Cluster, dir string, progress Progress,
+) (b *Backup, size int64, err error) {
 	entries, _ := os.ReadDir(dir) // disk.Claim makes a missing directory, and reports any other failure.
 	hasLock := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "LOCK" })
 	if len(entries) > 0 && !hasLock {
@@ -79,7 +90,7 @@ func Save(ctx context.Context, cluster *client.Cluster, dir string) (b *Backup, 
 		if earlier != nil && earlier.ClusterID != b.ClusterID {
 			return usererr.Errorf("%s has the backup of another cluster; choose another directory", dir)
 		}
-		return b.receiveBlobs(ctx, conn)
+		return b.receiveBlobs(ctx, conn, progress)
 	})
 	if err != nil {
 		return nil, 0, err
@@ -122,24 +133,34 @@ func (b *Backup) receiveState(ctx context.Context, conn grpc.ClientConnInterface
 }
 
 // receiveBlobs downloads each blob of the backup that the store lacks, or holds only in a damaged copy.
-func (b *Backup) receiveBlobs(ctx context.Context, conn grpc.ClientConnInterface) error {
+func (b *Backup) receiveBlobs(ctx context.Context, conn grpc.ClientConnInterface, progress Progress) error {
+	var done atomic.Int64
+	downloads, ctx := errgroup.WithContext(ctx)
+	downloads.SetLimit(parallelBlobs)
 	for _, hash := range b.Blobs {
-		if file, err := b.Store.Open(hash); err == nil && file.Close() == nil {
-			continue
-		}
-		var data []byte
-		err := client.Patiently(ctx, func() (err error) {
-			data, err = client.GetBlob(ctx, conn, hash, "")
-			return err
+		downloads.Go(func() error {
+			if err := b.receiveBlob(ctx, conn, hash); err != nil {
+				return err
+			}
+			progress("blobs saved", done.Add(1), int64(len(b.Blobs)))
+			return nil
 		})
-		if err != nil {
-			return err
-		}
-		if _, err := b.Store.Put(data); err != nil {
-			return fmt.Errorf("save blob %s in the backup: %w", hash, err)
-		}
 	}
-	return nil
+	return downloads.Wait()
+}
+
+// receiveBlob streams one blob into the store, unless the store has a sound copy of it.
+func (b *Backup) receiveBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash) error {
+	if ctx.Err() != nil || b.Store.Check(hash) == nil {
+		return ctx.Err()
+	}
+	err := client.Patiently(ctx, func() error {
+		return b.Store.PutAs(hash, func(w io.Writer) error { return client.CopyBlob(ctx, conn, hash, "", w) })
+	})
+	if _, ofTheDisk := errors.AsType[*fs.PathError](err); ofTheDisk {
+		return fmt.Errorf("save blob %s in the backup: %w", hash, err)
+	}
+	return err
 }
 
 // prune deletes the stored blobs that the backup does not need, and returns the total size of the remaining blobs.

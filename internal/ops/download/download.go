@@ -94,9 +94,9 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 	if !ok || job.ModelHash(training.Hash(weights)).String() != status.GetModelHash() {
 		return errors.New("the model arrived damaged, or is from another version of Assay")
 	}
+	reply.Data = nil // so that the file's memory is free for the ONNX export
 	if d.WithCheckpoints {
-		keep := dir.Keeping(replay.CheckpointDir, fetch)
-		if err := copyBlobs(reply.GetCheckpoints(), keep, io.Discard); err != nil {
+		if err := d.saveCheckpoints(ctx, cluster, reply.GetCheckpoints(), dir); err != nil {
 			return err
 		}
 	}
@@ -113,6 +113,30 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 	)
 }
 
+// saveCheckpoints streams checkpoints into their folder in dir. It fetches none that an earlier download has left.
+func (d Options) saveCheckpoints(ctx context.Context, cluster *client.Cluster, raw [][]byte, dir rundir.Dir) error {
+	hashes, err := blob.FromBytes(raw)
+	if err != nil {
+		return err
+	}
+	for _, hash := range hashes {
+		err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+			return dir.KeepStream(replay.CheckpointDir, hash, rundir.Dir(d.Out), func(w io.Writer) error {
+				return client.CopyBlob(ctx, conn, hash, "", w)
+			})
+		})
+		if err != nil {
+			return mayBeDropped(err)
+		}
+	}
+	return nil
+}
+
+// mayBeDropped adds advice to the failure to fetch one of a job's blobs.
+func mayBeDropped(err error) error {
+	return fmt.Errorf("%w; a job that is still running may have dropped this blob since, so try again", err)
+}
+
 // copyBlobs fetches the blobs with the given hashes in order, and writes their contents to w.
 func copyBlobs(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
 	hashes, err := blob.FromBytes(raw)
@@ -120,7 +144,7 @@ func copyBlobs(raw [][]byte, fetch dataset.Fetch, w io.Writer) error {
 		var data []byte
 		data, err = fetch(hashes[i])
 		if err != nil {
-			return fmt.Errorf("%w; a job that is still running may have dropped this blob since, so try again", err)
+			return mayBeDropped(err)
 		}
 		_, err = w.Write(data)
 	}

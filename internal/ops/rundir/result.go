@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/data/modelindex"
 	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/engine/training"
@@ -55,7 +57,14 @@ func (d Dir) WriteResult(job *training.Job, spec *assayv1.JobSpec, weights []flo
 
 // writeONNX saves a model that is an ONNX graph. The trained weights come first, since a disk may lack room for a base.
 func (d Dir) writeONNX(m *model.Model, weights []float32, fetch dataset.Fetch) error {
-	err := errors.Join(d.Write(replay.ModelFile, m.Safetensors(weights)), d.Write(replay.ONNXFile, m.ONNX(weights)))
+	err := disk.WriteStream(d.Path(replay.ModelFile), 0o644, func(w io.Writer) error {
+		file, err := m.SafetensorsFrom(bytes.NewReader(codec.Bytes(weights)))
+		if err == nil {
+			_, err = io.Copy(w, file)
+		}
+		return err
+	})
+	err = errors.Join(err, d.Write(replay.ONNXFile, m.ONNX(weights)))
 	if err != nil || !m.NeedsBase() {
 		return err
 	}

@@ -4,7 +4,6 @@ package chunk
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"slices"
 )
@@ -24,14 +23,19 @@ func Send(data []byte, send func(chunk []byte) error) error {
 
 // SendFrom reads r to its end, and calls send with each chunk in order.
 func SendFrom(r io.Reader, send func(chunk []byte) error) error {
+	room := int64(Size)
+	if sized, ok := r.(interface{ Size() int64 }); ok {
+		room = min(room, sized.Size())
+	}
 	for {
 		// A message must not change once it is sent, so each chunk has a buffer of its own.
 		var chunk bytes.Buffer
-		chunk.Grow(Size + bytes.MinRead)
-		if n, err := chunk.ReadFrom(io.LimitReader(r, Size)); err != nil || n == 0 {
+		chunk.Grow(int(room) + bytes.MinRead)
+		n, err := chunk.ReadFrom(io.LimitReader(r, Size))
+		if err != nil || n == 0 {
 			return err
 		}
-		if err := send(chunk.Bytes()); err != nil {
+		if err := send(chunk.Bytes()); err != nil || n < Size {
 			return err
 		}
 	}
@@ -54,19 +58,4 @@ func (r *Reader) Read(p []byte) (n int, err error) {
 	n = copy(p, r.rest)
 	r.rest = r.rest[n:]
 	return n, nil
-}
-
-// Collect receives a stream's messages up to its end, and returns their data joined together. It sets no limit on the
-// size, so the stream must come from a trusted sender.
-func Collect[M interface{ GetData() []byte }](receive func() (M, error)) ([]byte, error) {
-	var data []byte
-	for {
-		m, err := receive()
-		if errors.Is(err, io.EOF) {
-			return data, nil
-		} else if err != nil {
-			return nil, err
-		}
-		data = append(data, m.GetData()...)
-	}
 }

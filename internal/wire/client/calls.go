@@ -1,16 +1,17 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"google.golang.org/grpc"
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -49,16 +50,42 @@ func (c *Cluster) Watch(ctx context.Context, id string, seen func(*assayv1.Job))
 // GetBlob downloads a blob, and checks it against its hash. A peer gives the id of the job for which it needs the blob,
 // and other callers give "".
 func GetBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, jobID string) ([]byte, error) {
-	request := &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID}
-	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, request)
-	if err != nil {
+	var arrived pieces
+	if err := CopyBlob(ctx, conn, hash, jobID, &arrived); err != nil {
 		return nil, err
 	}
-	data, err := chunk.Collect(stream.Recv)
-	if err == nil && blob.Sum(data) != hash {
+	data := slices.Concat(arrived...)
+	if blob.Sum(data) != hash {
 		return nil, fmt.Errorf("blob %s arrived damaged", hash)
 	}
-	return data, err
+	return data, nil
+}
+
+// A pieces is a writer that keeps what it is given. Joining the pieces in the end takes less memory than a buffer that
+// grows again and again.
+type pieces [][]byte
+
+func (p *pieces) Write(piece []byte) (int, error) {
+	*p = append(*p, bytes.Clone(piece))
+	return len(piece), nil
+}
+
+// CopyBlob is like GetBlob, but writes the blob to w as it arrives. The caller must check the bytes against the hash.
+func CopyBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, jobID string, w io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	request := &assayv1.GetBlobRequest{Hash: hash.Bytes(), JobId: jobID}
+	stream, err := assayv1.NewBlobServiceClient(conn).GetBlob(ctx, request)
+	for err == nil {
+		var m *assayv1.GetBlobResponse
+		m, err = stream.Recv()
+		if err == nil {
+			_, err = w.Write(m.GetData())
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		}
+	}
+	return err
 }
 
 // Fetch returns a function that downloads blobs from the cluster, and retries through a failover.
@@ -80,14 +107,16 @@ func DownloadModel(
 	if err == nil {
 		all, err = stream.Recv()
 	}
+	var file pieces
 	for err == nil {
 		var m *assayv1.DownloadModelResponse
 		m, err = stream.Recv()
-		all.Data = append(all.Data, m.GetData()...)
+		file = append(file, m.GetData())
 		all.Transcript = append(all.Transcript, m.GetTranscript()...)
 		all.Checkpoints = append(all.Checkpoints, m.GetCheckpoints()...)
 	}
 	if errors.Is(err, io.EOF) {
+		all.Data = slices.Concat(file...)
 		return all, nil
 	}
 	return nil, err

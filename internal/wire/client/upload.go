@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -62,7 +63,7 @@ func PutBlobsShowing(ctx context.Context, conn grpc.ClientConnInterface, all []b
 		uploads.SetLimit(parallelUploads)
 		for _, hash := range missing {
 			uploads.Go(func() error {
-				if err := Patiently(ctx, func() error { return putBlob(ctx, service, hash, fetch) }); err != nil {
+				if err := Patiently(ctx, func() error { return putBlob(ctx, conn, hash, fetch) }); err != nil {
 					return err
 				}
 				progress("pieces uploaded", done.Add(1), int64(len(all)))
@@ -89,20 +90,32 @@ func findMissing(ctx context.Context, service assayv1.BlobServiceClient, hashes 
 	return blob.FromBytes(reply.GetHashes())
 }
 
-// putBlob reads one blob with fetch, and uploads it in chunks.
-func putBlob(ctx context.Context, service assayv1.BlobServiceClient, hash blob.Hash, fetch dataset.Fetch) error {
-	stream, err := service.PutBlob(ctx)
-	if err != nil {
-		return err
-	}
+// putBlob reads one blob with fetch, and uploads it.
+func putBlob(ctx context.Context, conn grpc.ClientConnInterface, hash blob.Hash, fetch dataset.Fetch) error {
 	data, err := fetch(hash)
 	if err == nil {
-		err = chunk.Send(data, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
-	}
-	if err == nil || errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
-		_, err = stream.CloseAndRecv()
+		_, err = PutBlobFrom(ctx, conn, bytes.NewReader(data))
 	}
 	return err
+}
+
+// PutBlobFrom uploads all that r yields as one blob, and returns the blob's hash.
+func PutBlobFrom(ctx context.Context, conn grpc.ClientConnInterface, r io.Reader) (blob.Hash, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := assayv1.NewBlobServiceClient(conn).PutBlob(ctx)
+	if err != nil {
+		return blob.Hash{}, err
+	}
+	err = chunk.SendFrom(r, func(piece []byte) error { return stream.Send(&assayv1.PutBlobRequest{Data: piece}) })
+	if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
+		return blob.Hash{}, err
+	}
+	reply, err := stream.CloseAndRecv()
+	if err != nil {
+		return blob.Hash{}, err
+	}
+	return blob.HashFrom(reply.GetHash())
 }
 
 // HasModel reports whether the model with this hash is among the caller's models or the public ones. The caller then
