@@ -172,7 +172,7 @@ func (r *reading) considerLabelFile(a *album, i int) error {
 			}
 		}
 	}
-	isForTesting := l.hasSplit && l.split == dataset.Test || submissionName.MatchString(f.Base())
+	isForTesting := l.hasSplit && l.split == dataset.Test
 	switch isAsked := isChosen || r.Spec.Label != nil || r.Spec.Image != nil; {
 	case found == 0 && !isChosen && !isMetadata && (!foldersFail || isForTesting):
 		return nil // The file is about images that the user did not fetch.

@@ -77,7 +77,7 @@ func (r *reading) listExamples(a *album) (set imageSet, err error) {
 // refuseLabelFileOptions returns an error for an option that only a file of labels could use.
 func (r *reading) refuseLabelFileOptions() error {
 	for _, name := range readoption.Given(r.Spec) {
-		if slices.Contains(strings.Fields("image label missing delimiter decimal header skip_lines charset"), name) {
+		if slices.Contains(strings.Fields(labelFileOptions), name) {
 			return fmt.Errorf("%s does not apply to images that their folders label; remove it, "+
 				"or set label_file to a file of labels", name)
 		}
@@ -184,7 +184,7 @@ func (r *reading) requireLabels(a *album, trained, validated int) error {
 		"or add a file such as labels.csv with the columns file_name and label"
 	switch train, validation := a.folders.splits[dataset.Train], a.folders.splits[dataset.Validation]; {
 	case trained == 0 && len(a.labelFiles) > 0:
-		return fmt.Errorf("%s gives no training image a label; %s", a.labelFiles[0].name(), remedy)
+		return errors.New("no table of the source gives a training image a label; " + remedy)
 	case trained == 0:
 		return fmt.Errorf("%s has no folder for each class, so its images have no labels; %s", train.path, remedy)
 	case validated == 0 && validation.files != nil && !r.Spec.GetPartial():

@@ -115,9 +115,15 @@ func TestFilesOfLabels(t *testing.T) {
 		want    string
 		notes   []string
 	}{
-		"beside a folder":  {dots("images/x images/y", "labels.csv", "file_name,label\nx.png,a\ny.png,b\n"), plain, nil},
-		"among the images": {dots("x y", "list.tsv", "breed\tid\na\tx\nb\ty\n"), plain, []string{`column "breed"`}},
-		"without a header": {dots("x y", "labels.txt", "x.png a\ny.png b\n"), plain, nil},
+		"beside a folder":       {dots("images/x images/y", "labels.csv", "file_name,label\nx.png,a\ny.png,b\n"), plain, nil},
+		"among the images":      {dots("x y", "list.tsv", "breed\tid\na\tx\nb\ty\n"), plain, []string{`column "breed"`}},
+		"without a header":      {dots("x y", "labels.txt", "x.png a\ny.png b\n"), plain, nil},
+		"a title and no header": {dots("x y", "labels.csv", "My photos,\n\nx.png,a\ny.png,b\n"), plain, nil},
+		"ids written as floats": {dots("7 8", "labels.csv", "id,label\n7.0,a\n8.0,b\n"), plain, nil},
+		"a submission shows the label": {
+			dots("i/x i/y i/z", "train.csv", "id,by,kind\nx,me,a\ny,you,b\n", "sampleSubmission.csv", "id,kind\nz,a\n"),
+			plain, nil,
+		},
 		"paths of another machine": {
 			dots("i/x i/y", "train.csv", "path;class\nC:\\data\\i\\x.PNG;a\n../input/set/i/y.png;b\n"), plain, nil,
 		},
@@ -130,6 +136,16 @@ func TestFilesOfLabels(t *testing.T) {
 			dots("train/x train/y test/x", "train/metadata.csv", "file_name,label\nx.png,a\ny.png,b\n",
 				"test/metadata.csv", "file_name,label\nx.png,b\n"),
 			"1a 2b | | 3b", nil,
+		},
+		"JSON Lines": {
+			dots("i/x i/y", "metadata.jsonl", `{"file_name": "i/x.png", "label": "a", "tags": []}`+"\n"+
+				`{"label": "b", "tags": [1, 2], "file_name": "i/y.png"}`),
+			plain, nil,
+		},
+		"Parquet": {
+			merged(dots("x y"), files{"metadata.parquet": shardOf("",
+				[]struct{ File, Label string }{{"x.png", "a"}, {"y.png", "b"}}...)}),
+			plain, nil,
 		},
 		"captions beside class folders": {
 			dots("a/x b/y", "metadata.csv", "file_name,text\na/x.png,A cat\nb/y.png,A dog\n"), plain,

@@ -181,6 +181,9 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 		{merged(with(""), good), `label_kind: "real"`, []remedy{
 			{"correct it", `label_kind: "real"`, text("file,label\nx.png,1\ny.png,2\n")}, {"remove label_kind", "", nil},
 		}},
+		{with("file,label\nx.png,0\ny.png,1\nz.png,#REF!\n"), "", []remedy{
+			{"correct it", "", good}, {"set label_kind to classes", `label_kind: "classes"`, nil},
+		}},
 		{many("%d"), "", []remedy{
 			{"set label_kind to classes", `label_kind: "classes"`, nil}, {"or real", `label_kind: "real"`, nil},
 		}},

@@ -103,5 +103,8 @@ func (x *imageIndex) find(cell, folder string) []int {
 		}
 		_, name, more = strings.Cut(name, "/")
 	}
+	if id, isFloat := strings.CutSuffix(cell, ".0"); isFloat && !strings.Contains(id, ".") {
+		return x.find(id, folder) // pandas writes whole numbers so once their column has had a gap.
+	}
 	return nil
 }

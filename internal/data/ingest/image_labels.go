@@ -76,6 +76,7 @@ type labelSurvey struct {
 	distinct     map[string]bool // It stops growing once it is past the limit on classes.
 	rows         int
 	notNumber    string // a label that is not a number, if there is one
+	numbers      int    // how many of the rows have a number
 	hasFraction  bool
 }
 
@@ -100,8 +101,9 @@ func (r *reading) surveyLabel(s *labelSurvey, text string) {
 	s.rows++
 	if value, ok := r.labelNumber(text); !ok {
 		s.notNumber = cmp.Or(s.notNumber, text)
-	} else if value != math.Trunc(value) {
-		s.hasFraction = true
+	} else {
+		s.numbers++
+		s.hasFraction = s.hasFraction || value != math.Trunc(value)
 	}
 }
 
@@ -144,6 +146,9 @@ func (r *reading) chooseScheme(s *labelSurvey) (labelScheme, error) {
 	case kind == "" && decimalComma.MatchString(s.notNumber):
 		return labelScheme{}, fmt.Errorf("%s has the value %q; set decimal to comma if that is a number, "+
 			"or label_kind to classes if it is a name", where, s.notNumber)
+	case kind == "" && !areNumbers && !s.isText && 2*s.numbers > s.rows && !table.IsMissing(s.notNumber):
+		return labelScheme{}, fmt.Errorf("%s has the value %.40q among numbers; correct it, "+
+			"or set label_kind to classes if all the values are names", where, s.notNumber)
 	case kind == "real" && !areNumbers:
 		return labelScheme{}, fmt.Errorf("%s has the value %.40q, and label_kind is real; "+
 			"correct it, or remove label_kind", where, s.notNumber)

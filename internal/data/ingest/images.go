@@ -21,9 +21,12 @@ const (
 	batchImages = 16
 )
 
-// imageOptions lists the options of image files, whether they are labelled by their folders or by a file.
-const imageOptions = "resize channels skip_unreadable unseen_classes label_kind " +
-	"label_file image label missing delimiter decimal header skip_lines charset"
+// labelFileOptions lists the options that say how a file of labels is read. imageOptions lists all the options of image
+// files, whether they are labelled by their folders or by a file.
+const (
+	labelFileOptions = "image label missing delimiter decimal quotes header skip_lines charset sheet"
+	imageOptions     = "resize channels skip_unreadable unseen_classes label_kind label_file " + labelFileOptions
+)
 
 // These formats hold images, and are recognised by the content of a file and not by names.
 var (

@@ -31,7 +31,9 @@ type labelFile struct {
 	file   unpack.File
 	folder string // the folder that the file lies in, tidied as its cells are
 	cells  table.Cells
-	sample [][]string
+	// sample holds the first rows, and sampleLines their positions in the file.
+	sample      [][]string
+	sampleLines []int
 	// imageColumns lists the columns that name images equally well. Reading the file needs there to be just one.
 	imageColumns []int
 	// label and splitColumn are the columns of the labels and of each row's split, or -1 if none is known.
@@ -48,6 +50,7 @@ func (r *reading) openLabelFile(f unpack.File, index *imageIndex) (*labelFile, e
 	l := &labelFile{file: f, folder: table.Tidy(path.Dir(f.Name)), label: -1, splitColumn: -1}
 	spec := &assayv1.DatasetSpec{
 		Delimiter: r.Spec.Delimiter, SkipLines: r.Spec.SkipLines, Charset: r.Spec.Charset, Header: r.Spec.Header,
+		Quotes: r.Spec.Quotes, Sheet: r.Spec.Sheet,
 	}
 	if err := l.openWithHeader(spec, index); err != nil {
 		return nil, err
@@ -76,6 +79,9 @@ func (r *reading) openLabelFile(f unpack.File, index *imageIndex) (*labelFile, e
 	if len(slices.Compact(named)) < 2 { // A name such as train_test.csv is for no one split.
 		l.split, l.hasSplit = splitOfPath(strings.TrimPrefix(table.Tidy(f.Name), index.root))
 	}
+	if submissionName.MatchString(f.Base()) {
+		l.split, l.hasSplit = dataset.Test, true
+	}
 	l.findOtherColumns()
 	return l, nil
 }
@@ -89,29 +95,45 @@ func (l *labelFile) openWithHeader(spec *assayv1.DatasetSpec, index *imageIndex)
 	}
 	unheaded := *l
 	spec.Header = proto.Bool(false)
-	if unheaded.open(spec) == nil && len(unheaded.sample) > 0 && slices.ContainsFunc(unheaded.sample[0],
-		func(cell string) bool {
-			_, extension := splitExtension(cell)
-			return extension != "" || index.find(cell, l.folder) != nil
-		}) {
-		*l = unheaded
-		return nil
-	} else if err == nil && l.cells.Headed() {
+	if unheaded.open(spec) == nil {
+		switch first := unheaded.firstRowWithImage(index); {
+		case first == 0:
+			*l = unheaded
+			return nil
+		case first > 0 && spec.SkipLines == nil && !slices.ContainsFunc(unheaded.sample[:first], couldBeHeader):
+			spec.SkipLines = proto.Uint32(uint32(unheaded.sampleLines[first] - 1))
+			return l.open(spec)
+		}
+	}
+	if err == nil && l.cells.Headed() {
 		return nil
 	}
 	spec.Header = proto.Bool(true)
 	return l.open(spec)
 }
 
+// firstRowWithImage returns the index of the first row of the sample that names an image, or -1.
+func (l *labelFile) firstRowWithImage(index *imageIndex) int {
+	return slices.IndexFunc(l.sample, func(cells []string) bool {
+		return slices.ContainsFunc(cells, func(cell string) bool {
+			_, extension := splitExtension(cell)
+			return extension != "" || index.find(cell, l.folder) != nil
+		})
+	})
+}
+
+// couldBeHeader reports whether a row is more than a title, which has only its first cell.
+func couldBeHeader(cells []string) bool { return len(cells) == 1 || strings.Join(cells[1:], "") != "" }
+
 // open opens the table and takes its first rows.
 func (l *labelFile) open(spec *assayv1.DatasetSpec) (err error) {
-	l.sample = nil
+	l.sample, l.sampleLines = nil, nil
 	l.cells, err = table.OpenCells(l.file, spec)
 	if err != nil {
 		return err
 	}
-	err = l.cells.Each(func(_ int, cells []string) error {
-		l.sample = append(l.sample, slices.Clone(cells))
+	err = l.cells.Each(func(at int, cells []string) error {
+		l.sample, l.sampleLines = append(l.sample, slices.Clone(cells)), append(l.sampleLines, at)
 		if len(l.sample) == sampleRows {
 			return errEnoughRows
 		}
@@ -203,7 +225,7 @@ func (r *reading) settleLabel(l, first *labelFile, tests []*labelFile) (err erro
 	case len(l.imageColumns) > 1:
 		return askForColumn(l.name(), "names the images", "image", names, l.imageColumns)
 	case submissionName.MatchString(l.file.Base()):
-		l.label, l.split, l.hasSplit = -1, dataset.Test, true
+		l.label = -1
 	case r.Spec.Label != nil:
 		l.label, err = l.cells.Find("label", r.Spec.GetLabel())
 		if err != nil && l.hasSplit && l.split == dataset.Test {
@@ -217,13 +239,16 @@ func (r *reading) settleLabel(l, first *labelFile, tests []*labelFile) (err erro
 			l.label = i
 		}
 	case len(l.others) > 0 && l.label < 0:
-		lacked := slices.DeleteFunc(slices.Clone(l.others), func(i int) bool {
-			return len(tests) == 0 || slices.Contains(tests[0].cells.Names(), names[i])
-		})
-		if len(lacked) != 1 {
+		asked := slices.Clone(l.others) // A submission has the column to predict, and a file of test images lacks it.
+		for _, test := range tests {
+			asked = slices.DeleteFunc(asked, func(i int) bool {
+				return slices.Contains(test.cells.Names(), names[i]) != submissionName.MatchString(test.file.Base())
+			})
+		}
+		if len(asked) != 1 {
 			return askForColumn(l.name(), "is to be predicted", "label", names, l.others)
 		}
-		l.label = lacked[0]
+		l.label = asked[0]
 	}
 	return err
 }
