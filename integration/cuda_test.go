@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/assay/assay/internal/node/outlook"
 	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/testkit/fakecuda"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -211,6 +212,10 @@ func TestACPUVerifierPassesACUDAWorker(t *testing.T) {
 	dir := t.TempDir()
 	d.job("download", id, "--out", dir)
 	m.run("replay", dir, "--cuda")
+	market := m.run(d.on("market", "--cuda")...)
+	if got := decode[outlook.Outlook](t, market); got.Estimate.BusyDay == 0 || !bytes.Contains(market, []byte("GPU")) {
+		t.Errorf("the market for a GPU: %s", market)
+	}
 	jobtest.Check(t, errors.Join(worker.Process.Signal(syscall.SIGTERM), worker.Wait()))
 }
 

@@ -97,7 +97,7 @@ hosts:
   - {name: a, host: 127.0.0.1, dir: "%[2]s/a", roles: [coordinator, worker], coordinator: {id: coordinator-1}}
   - {name: b, host: 127.0.0.1, dir: "%[2]s/b's place", roles: [coordinator, relay],
      coordinator: {id: coordinator-2}, relay: {listen: "127.0.0.1:0"}}
-  - {name: c, host: 127.0.0.1, dir: "%[2]s/c", roles: [coordinator, verifier],
+  - {name: c, host: 127.0.0.1, dir: "%[2]s/c", roles: [coordinator, verifier], referee: true,
      coordinator: {id: coordinator-3}, verifier: {dashboard_listen: off%s}}
 `, port, o.path("hosts"), more)
 }
@@ -150,6 +150,10 @@ func TestARollOutOverSSH(t *testing.T) {
 	o.upgrade(first)
 	if got, want := assay[job](t, "job", "status", id), train(t, file); got.ModelHash != want.ModelHash {
 		t.Errorf("after the upgrade the job is %+v, want the hash %s", got, want.ModelHash)
+	}
+	listed := assay[struct{ Verifiers []struct{ Referee bool } }](t, "worker", "list")
+	if len(listed.Verifiers) != 1 || !listed.Verifiers[0].Referee {
+		t.Errorf("the verifiers are %+v, want one referee", listed.Verifiers)
 	}
 	o.useAWorkersJSON()
 	o.logInBySSHConfig()

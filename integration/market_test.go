@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"reflect"
@@ -12,6 +13,15 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
+// A covered is the part of a job's JSON that says how much of the job was recomputed.
+type covered struct {
+	ID       string
+	Coverage struct {
+		Tasks, Recomputed int
+		EscapeChances     map[int]float64 `json:"escape_chances"`
+	}
+}
+
 func TestOwnersSeeTheMarketAndTheCoverage(t *testing.T) {
 	d := startDev(t, t.TempDir(), "--workers", "1", "--coordinators", "1")
 	before := assay[outlook.Outlook](t, d.on("market", "--threads", "1")...)
@@ -19,13 +29,6 @@ func TestOwnersSeeTheMarketAndTheCoverage(t *testing.T) {
 		t.Errorf("the market without a job is %+v, with %+v", before, before.Estimate)
 	}
 
-	type covered struct {
-		ID       string
-		Coverage struct {
-			Tasks, Recomputed int
-			EscapeChances     map[int]float64 `json:"escape_chances"`
-		}
-	}
 	out := t.TempDir()
 	status := assay[covered](t, d.on("job", "submit", linearDigits(t, 60, "audit_rate: 0.25"), "--wait")...)
 	if c := status.Coverage; c.Recomputed == 0 || c.Recomputed >= c.Tasks || c.EscapeChances[1] != 0.75 {
@@ -42,9 +45,8 @@ func TestOwnersSeeTheMarketAndTheCoverage(t *testing.T) {
 		jobtest.Check(t, err)
 		reply, err := http.DefaultClient.Do(request)
 		jobtest.Check(t, err)
-		defer reply.Body.Close()
 		body, err := io.ReadAll(reply.Body)
-		jobtest.Check(t, err)
+		jobtest.Check(t, errors.Join(err, reply.Body.Close()))
 		after := decode[struct{ Market outlook.Outlook }](t, body).Market
 		return after.Price == before.Price && after.Estimate != nil && after.Estimate.BusyDay > 0
 	})

@@ -71,9 +71,13 @@ func (want stored) check(t *testing.T, coordinatorDir, workerDir string) {
 	}
 	for _, j := range []job{want.Ended, want.Unfinished} {
 		out := t.TempDir()
-		assay[struct{}](t, d.on("job", "download", j.ID, "--out", out, "--with-data")...)
-		if got := assay[job](t, "replay", out); got.ModelHash != j.ModelHash {
+		counted := assay[covered](t, d.on("job", "download", j.ID, "--out", out, "--with-data")...)
+		replayed := output(t, exec.CommandContext(t.Context(), program, "replay", out, "--json"))
+		if got := decode[job](t, replayed); got.ModelHash != j.ModelHash {
 			t.Errorf("the replay of %s gives %s", j.ID, got.ModelHash)
+		}
+		if got := decode[covered](t, replayed); got.Coverage.Tasks == 0 || !reflect.DeepEqual(got, counted) {
+			t.Errorf("the replay counts %+v, and the cluster %+v", got, counted)
 		}
 	}
 }

@@ -1,10 +1,6 @@
 package auditdraw
 
-import (
-	"math"
-
-	assayv1 "github.com/assay/assay/proto/assay/v1"
-)
+import assayv1 "github.com/assay/assay/proto/assay/v1"
 
 // EscapeChances returns the chances that 1, 10 and 100 wrong updates would all have escaped a job's audits. unchecked
 // counts the tasks in the job's model that nobody recomputed.
@@ -16,7 +12,10 @@ func EscapeChances(jobRate float64, unchecked uint64) (chances []*assayv1.Escape
 	for _, wrong := range []uint32{1, 10, 100} {
 		c := &assayv1.EscapeChance{WrongUpdates: wrong}
 		if uint64(wrong) <= unchecked {
-			c.Chance = math.Pow(1-jobRate, float64(wrong))
+			c.Chance = 1
+			for range wrong { // math.Pow would give a replay on another machine another last bit
+				c.Chance *= 1 - jobRate
+			}
 		}
 		chances = append(chances, c)
 	}
