@@ -118,27 +118,36 @@ func (c trio) replace(signal syscall.Signal) time.Duration {
 
 const smallJob = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\nslots: 2\nrounds: "
 
+// work has the cluster commit an entry and, in the long tests, train a job.
+func (c trio) work() {
+	c.t.Helper()
+	output(c.t, exec.Command(program, c.on("cluster", "terms", "--account-jobs", "20")...))
+	if jobtest.Long() {
+		file := jobtest.File(c.t, smallJob+"1000")
+		if got, want := c.job("submit", file, "--wait"), train(c.t, file); got.ModelHash != want.ModelHash {
+			c.t.Errorf("the hash is %s, want %s", got.ModelHash, want.ModelHash)
+		}
+	}
+}
+
 func TestALeaderIsElectedKeptAndReplacedOnSlowDisksAndDistantLinks(t *testing.T) {
 	for name, s := range map[string]trioSetting{
-		"100 ms for each fsync":       {syncDelay: 100 * time.Millisecond, workers: 1},
-		"150 ms between coordinators": {linkDelay: 150 * time.Millisecond, workers: 1},
+		"100 ms for each fsync":       {syncDelay: 100 * time.Millisecond},
+		"150 ms between coordinators": {linkDelay: 150 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel() // both mostly wait
+			s.workers = jobtest.Size(0, 1)
 			c := startTrio(t, s)
 			c.firstLeader()
-			file := jobtest.File(t, smallJob+jobtest.Size("50", "10000"))
-			want := train(t, file).ModelHash
-			if got := c.job("submit", file, "--wait"); got.ModelHash != want {
-				t.Errorf("the hash is %s, want %s", got.ModelHash, want)
-			}
+			c.work()
 			status := string(output(t, exec.Command(program, c.on("cluster", "status")...)))
 			if s.syncDelay > 0 && strings.Count(status, "with a slow disk") != 3 {
 				t.Errorf("the status does not name three slow disks:\n%s", status)
 			}
 			c.wantElections(1)
 			t.Logf("the next leader was elected %v after the kill", c.replace(syscall.SIGKILL))
-			c.job("cancel", c.job("submit", jobtest.File(t, smallJob+"1000000")).ID)
+			c.work()
 			c.wantElections(2)
 		})
 	}

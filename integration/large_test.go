@@ -4,7 +4,9 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -72,16 +74,34 @@ func TestAModelOf100MillionParametersTrainsFailsOverDownloadsAndIsBackedUp(t *te
 	c.replace(syscall.SIGKILL)
 	got := c.job("wait", id)
 
-	// The download checks the model against the job's hash, and the restore checks every blob of the backup.
-	saved := t.TempDir()
-	c.job("download", id, "--out", t.TempDir())
-	assay[struct{}](t, c.on("cluster", "backup", saved)...)
-	output(t, exec.Command(program, "restore", saved, "--data-dir", t.TempDir()))
-	c.wantElections(2)
-	for _, m := range slices.Delete(slices.Clone(c.Coordinators), first, first+1) {
+	survivors := slices.Delete(slices.Clone(c.Coordinators), first, first+1)
+	var before []int
+	for _, m := range survivors {
 		t.Logf("%s has peaked at %d MiB", m.ID, m.peakMiB(t))
 		if m.peakMiB(t) > memoryMiB {
 			t.Errorf("want it within its --memory of %d MiB", memoryMiB)
+		}
+		// Writing 5 sets the peak back to the present size.
+		jobtest.Check(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", m.PID), []byte("5"), 0))
+		before = append(before, m.peakMiB(t))
+	}
+
+	// The download checks the model against the job's hash, and the restore checks every blob of the backup.
+	saved := t.TempDir()
+	for _, args := range [][]string{
+		c.on("job", "download", id, "--out", t.TempDir()), c.on("cluster", "backup", saved),
+		{"restore", saved, "--data-dir", t.TempDir()},
+	} {
+		cmd := exec.Command(program, args...)
+		output(t, cmd)
+		t.Logf("assay %s has peaked at %.0f MB", args[:2], finishedPeakMB(cmd))
+	}
+	c.wantElections(2)
+	for i, m := range survivors {
+		grown := m.peakMiB(t) - before[i]
+		t.Logf("the download and the backup have added %d MiB to %s", grown, m.ID)
+		if grown > 200 {
+			t.Error("want far less than the model's 382 MiB")
 		}
 	}
 	if want := train(t, file); got.ModelHash != want.ModelHash {
@@ -107,7 +127,7 @@ func TestTenTimesTheSlotsTakeUnderHalfMoreMemory(t *testing.T) {
 }
 
 func TestManySubmissionsAtOnceCauseNoElection(t *testing.T) {
-	c, jobs := startTrio(t, trioSetting{workers: jobtest.Size(0, 2)}), 200
+	c, jobs := startTrio(t, trioSetting{workers: jobtest.Size(0, 2)}), jobtest.Size(50, 200)
 	c.firstLeader()
 	spec := &assayv1.JobSpec{
 		Dataset: &assayv1.DatasetSpec{Origin: &assayv1.DatasetSpec_Name{Name: "mnist-small"}},
@@ -134,4 +154,35 @@ func TestManySubmissionsAtOnceCauseNoElection(t *testing.T) {
 	}
 	c.wantElections(1)
 	c.wantPeaks(jobtest.Size(250, 600), 150)
+}
+
+func TestALargeONNXFilePassesThroughS3WithinMemory(t *testing.T) {
+	jobtest.OnlyLong(t)
+	const memoryMiB = 400 // the file has 96 MiB, and counts three times
+	trained, store := t.TempDir(), startSeaweed(t)
+	assay[job](t, "train", largeJob(t, 4620, "slots: 1\nrounds: 1"), "--out", trained)
+	c := startTrio(t, trioSetting{flags: []string{"--memory", fmt.Sprint(memoryMiB),
+		"--s3", store.EndpointURL().String() + "/assay", "--s3-login", jobtest.File(t, "access:secret")}})
+	var adding sync.WaitGroup
+	for range 3 { // at once, so that they must take turns
+		adding.Go(func() {
+			args := c.on("model", "add", filepath.Join(trained, "model.onnx"))
+			if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+	}
+	adding.Wait()
+
+	// With the leader's copies gone, the backup has to come from the bucket.
+	copies, err := filepath.Glob(filepath.Join(filepath.Dir(c.logs[c.firstLeader()]), "data", "blobs", "*"))
+	jobtest.Check(t, err)
+	for _, path := range copies {
+		jobtest.Check(t, os.Remove(path))
+	}
+	if saved := assay[struct{ Bytes int }](t, c.on("cluster", "backup", t.TempDir())...); saved.Bytes < 100e6 {
+		t.Errorf("the backup has only %d bytes", saved.Bytes)
+	}
+	c.wantElections(1)
+	c.wantPeaks(memoryMiB, 100)
 }

@@ -1,11 +1,12 @@
 //go:build linux
 
 // Package chaos runs real processes on loopback, with paid jobs and cheating workers, under faults that a seed chooses.
-// The variables SEED and FAULTS set up a campaign, and CHAOS_LOGS names a directory for the processes' logs.
+// The variables SEED, FAULTS and CLUSTERS set up a campaign, and CHAOS_LOGS names a directory for the processes' logs.
 package chaos
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -75,14 +76,21 @@ func campaign(t *testing.T, program, oracle string, seed uint64, count int, kind
 
 	h.look(t.Context(), h.conns[0])
 	peers := c.leader().GetPeers()
-	o.checkJobs(peers)
+	succeeded, reported := o.checkJobs(peers), c.reportedPay(peers)
 	convicted := c.checkConvictions(peers)
 	c.checkReplicas()
+	o.checkPay(succeeded, peers, reported, c.postedPay(c.coordinators[0], succeeded))
 	c.checkLogs()
 	h.check()
-	t.Logf("seed %d: %d faults %v; %d jobs, of which %d had no cheat and were paid exactly; "+
-		"%d of %d cheats convicted; %d rewinds; %d calls checked",
-		seed, count, dealt, len(o.submitted), o.paidExactly, convicted, len(c.cheats), o.rewinds, len(h.events))
+	// A cluster that the faults keep from working at all would break no promise.
+	const faultsPerJob, faultsPerConviction = 50, 250
+	if o.paidExactly <= count/faultsPerJob || o.withConvictions < count/faultsPerConviction {
+		c.violated(exercised, "%d jobs were checked, %d of them with convictions", o.paidExactly, o.withConvictions)
+	}
+	t.Logf("seed %d: %d faults %v; %d of %d jobs were paid exactly, %d of them with convictions; "+
+		"%d of %d cheats convicted; %d rewinds; %d elections; %d calls checked",
+		seed, count, dealt, o.paidExactly, len(o.submitted), o.withConvictions, convicted, len(c.cheats), o.rewinds,
+		c.elections(), len(h.events))
 	return c.violations
 }
 
@@ -95,10 +103,21 @@ func setting(t *testing.T, name string, usual int) int {
 	return n
 }
 
+// A fault mostly takes time and not CPU, so a long campaign is shared among clusters that run side by side.
 func TestNoFaultBreaksAPromise(t *testing.T) {
+	const faultsPerCluster = 500
 	program := build(t)
-	seed, count := uint64(setting(t, "SEED", 1)), setting(t, "FAULTS", jobtest.Size(len(faults), 200))
-	for p, cases := range campaign(t, program, program, seed, count, faults) {
-		t.Errorf("broken: %s\n%s", p, strings.Join(cases[:min(len(cases), 10)], "\n"))
+	first, count := setting(t, "SEED", 1), setting(t, "FAULTS", jobtest.Size(len(faults), 200))
+	clusters := max(setting(t, "CLUSTERS", (count+faultsPerCluster-1)/faultsPerCluster), 1)
+	var running sync.WaitGroup
+	for i := range clusters {
+		running.Go(func() {
+			t.Run(fmt.Sprint("seed-", first+i), func(t *testing.T) {
+				for p, cases := range campaign(t, program, program, uint64(first+i), (count+i)/clusters, faults) {
+					t.Errorf("broken: %s\n%s", p, strings.Join(cases[:min(len(cases), 10)], "\n"))
+				}
+			})
+		})
 	}
+	running.Wait()
 }

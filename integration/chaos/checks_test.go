@@ -25,6 +25,8 @@ const (
 	exact        promise = "each job ends with the model of assay train"
 	kept         promise = "no job that was acknowledged is lost or doubled"
 	paid         promise = "each task is paid for once"
+	quoted       promise = "no job costs more than its quote"
+	exercised    promise = "the campaign has checked enough jobs to mean something"
 	fair         promise = "no honest peer is convicted"
 	agreed       promise = "the replicas agree"
 	linearizable promise = "job and balance calls are linearizable"
@@ -43,17 +45,27 @@ func (c *cluster) broken() bool {
 	return len(c.violations) > 0
 }
 
-// checkJobs compares the cluster's list of the owner's jobs with the submissions that the cluster acknowledged.
-func (o *owner) checkJobs(peers []*assayv1.Peer) {
-	list, err := insist(o.cluster, o.conns,
-		func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.ListJobsResponse, error) {
-			return jobs.ListJobs(ctx, new(assayv1.ListJobsRequest))
-		})
-	jobtest.Check(o.t, err)
-	earned, verified := o.payOf(peers, assayv1.Role_ROLE_WORKER), o.payOf(peers, assayv1.Role_ROLE_VERIFIER)
+// listJobs returns all of the owner's jobs.
+func (o *owner) listJobs() (all []*assayv1.Job) {
+	for request := new(assayv1.ListJobsRequest); ; {
+		page, err := insist(o.cluster, o.conns,
+			func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.ListJobsResponse, error) {
+				return jobs.ListJobs(ctx, request)
+			})
+		jobtest.Check(o.t, err)
+		all, request.PageToken = append(all, page.GetJobs()...), page.GetNextPageToken()
+		if request.GetPageToken() == "" {
+			return all
+		}
+	}
+}
+
+// checkJobs compares the cluster's list of the owner's jobs with the submissions that the cluster acknowledged. It
+// returns the jobs that have ended with the right model.
+func (o *owner) checkJobs(peers []*assayv1.Peer) (succeeded []*assayv1.Job) {
 	unseen := maps.Clone(o.submitted)
 	var spent uint64
-	for _, job := range list.GetJobs() {
+	for _, job := range o.listJobs() {
 		want, acknowledged := o.submitted[job.GetId()]
 		delete(unseen, job.GetId())
 		spent += job.GetSpent()
@@ -63,15 +75,8 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 		case job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.hash:
 			o.violated(exact, "job %s is %v (%s) in round %d, with %s and not %s", job.GetId(), job.GetState(),
 				job.GetReason(), job.GetRound(), job.GetModelHash(), want.hash)
-		case len(job.GetConvicted()) > 0: // a cheat's pay is forfeited, and work that is undone is paid again
-		case earned[job.GetId()] != want.cost:
-			o.violated(paid, "workers have earned %d from job %s, whose tasks cost %d", earned[job.GetId()],
-				job.GetId(), want.cost)
-		case job.GetSpent() != want.cost+verified[job.GetId()]:
-			o.violated(paid, "job %s has spent %d, on tasks for %d and audits for %d", job.GetId(), job.GetSpent(),
-				want.cost, verified[job.GetId()])
 		default:
-			o.paidExactly++
+			succeeded = append(succeeded, job)
 		}
 		o.rewinds += int(job.GetRewinds())
 	}
@@ -85,21 +90,7 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) {
 	if owed != spent {
 		o.violated(paid, "the jobs have spent %d, and the peers have earned or forfeited %d", spent, owed)
 	}
-}
-
-func (c *cluster) payOf(peers []*assayv1.Peer, role assayv1.Role) (byJob map[string]uint64) {
-	byJob = map[string]uint64{}
-	for _, p := range peers {
-		reply, err := client.Call(c.t.Context(), c.admin, assayv1.NewClusterServiceClient,
-			assayv1.ClusterServiceClient.GetPeerEarnings, &assayv1.GetPeerEarningsRequest{PeerId: p.GetId()})
-		jobtest.Check(c.t, err)
-		for _, e := range reply.GetEarnings() {
-			if p.GetRole() == role {
-				byJob[e.GetJobId()] += e.GetPending() + e.GetVested()
-			}
-		}
-	}
-	return byJob
+	return succeeded
 }
 
 func (c *cluster) checkConvictions(peers []*assayv1.Peer) (convicted int) {

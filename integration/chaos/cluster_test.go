@@ -84,6 +84,8 @@ type cluster struct {
 	program, dir string
 	join         client.Join
 	admin        *client.Cluster
+	// invited is a join string with an invitation for workers.
+	invited string
 
 	coordinators, peers, cheats []*process
 	// wires[i][j] is the proxy for the connections that coordinator i dials to coordinator j. Peers and job owners
@@ -132,6 +134,11 @@ func startCluster(t *testing.T, program string) *cluster {
 		&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_VERIFIER})
 	jobtest.Check(t, err)
 	c.peers = append(c.peers, c.launch("verifier", "verifier", "--join", invitation.GetJoin()))
+	invitation, err = client.Call(t.Context(), c.admin, assayv1.NewAccountServiceClient,
+		assayv1.AccountServiceClient.CreateInvitation,
+		&assayv1.CreateInvitationRequest{Kind: assayv1.InvitationKind_INVITATION_KIND_WORKER, Uses: 1000})
+	jobtest.Check(t, err)
+	c.invited = invitation.GetJoin()
 	return c
 }
 
@@ -149,8 +156,8 @@ func (c *cluster) launch(name string, args ...string) *process {
 	c.t.Cleanup(func() {
 		p.kill()
 		if os.Getenv("CHAOS_LOGS") != "" {
-			jobtest.Check(c.t,
-				os.WriteFile(filepath.Join(os.Getenv("CHAOS_LOGS"), name+".log"), []byte(p.logged()), 0o600))
+			path := filepath.Join(os.Getenv("CHAOS_LOGS"), filepath.Base(c.t.Name())+"-"+name+".log")
+			jobtest.Check(c.t, os.WriteFile(path, []byte(p.logged()), 0o600))
 		}
 	})
 	return p
@@ -205,4 +212,12 @@ func (c *cluster) lastElected() (index int) {
 		}
 	}
 	return index
+}
+
+// elections returns how many elections the coordinators have logged as won.
+func (c *cluster) elections() (count int) {
+	for _, p := range c.coordinators {
+		count += strings.Count(p.logged(), `msg="leader elected" leader=`+p.name)
+	}
+	return count
 }

@@ -186,16 +186,20 @@ func (c *cluster) torment(seed uint64, count int, kinds []fault) (dealt map[stri
 	for n := range count {
 		if n%10 == 0 {
 			attack := fmt.Sprint(attacks[chance.IntN(len(attacks))], "@", chance.IntN(2)*110)
-			c.cheats = append(c.cheats,
-				c.launch(fmt.Sprint("cheat-", n), "worker", "--join", c.join.String(), "--attack", attack))
+			// A stranger's first tasks are all checked, so it takes an invited cheat to bring about a long rewind.
+			join := []string{c.invited, c.join.String()}[n/10%2]
+			c.cheats = append(c.cheats, c.launch(fmt.Sprint("cheat-", n), "worker", "--join", join, "--attack", attack))
 		}
 		if len(deck) == 0 { // so that a short run has every kind
 			deck = slices.Clone(kinds)
 			chance.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
-		f, length, own := deck[0], between(500, 3000), rand.New(rand.NewPCG(seed, uint64(n+1)))
+		f, length, own := deck[0], between(200, 1500), rand.New(rand.NewPCG(seed, uint64(n+1)))
+		if chance.IntN(2) == 0 { // half of the faults outlast the election timeout, and some the leader's lease too
+			length = between(2200, 4400)
+		}
 		deck, dealt[f.name] = deck[1:], dealt[f.name]+1
-		if wait.For(c.t.Context(), between(300, 2500)) != nil {
+		if wait.For(c.t.Context(), between(100, 1500)) != nil {
 			break
 		}
 		places <- struct{}{}

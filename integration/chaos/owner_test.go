@@ -21,21 +21,21 @@ import (
 
 const common = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [8]}}\nbatch_size: 8\nslots: 5\n"
 
-// jobFiles are the jobs that the campaign submits. Every model must come out exact, so the audit rates leave a cheat
-// almost no chance to escape. In the first job, a conviction rewinds training.
+// jobFiles are the jobs that the campaign submits, all with the default audit rate, heal window and budget. Each is
+// shorter than its heal window, so every model must come out exact.
 var jobFiles = []string{
-	common + "audit_rate: 0.4\nrounds: 400\n",
-	common + "audit_rate: 1\nrounds: 120\nencoding: {one_bit: {}}\nlocal: {steps: 2, optimizer: {sgd: {lr: 0.1}}}\n" +
+	common + "rounds: 300\n",
+	common + "rounds: 120\nencoding: {one_bit: {}}\nlocal: {steps: 2, optimizer: {sgd: {lr: 0.1}}}\n" +
 		"optimizer: {sgd: {lr: 0.7, momentum: 0.9, nesterov: true}}\n",
-	common + "audit_rate: 1\nrounds: 120\nencoding: {int8: {}}\naggregation: {median: {}}\n",
+	common + "rounds: 120\nencoding: {int8: {}}\naggregation: {median: {}}\n",
 }
 
-// A recipe is a job file, with the model that assay train makes from it and the cost of its tasks at one piconero for
-// each operation.
+// A recipe is a job file, with the model that assay train makes from it, the cost of its tasks at one piconero for each
+// operation, and the cluster's quote.
 type recipe struct {
-	spec *assayv1.JobSpec
-	hash string
-	cost uint64
+	spec        *assayv1.JobSpec
+	hash        string
+	cost, quote uint64
 }
 
 // An owner is an account that keeps the cluster busy by submitting one job after another.
@@ -44,9 +44,11 @@ type owner struct {
 	conns   []*grpc.ClientConn
 	recipes []recipe
 
-	mu                   sync.Mutex
-	submitted            map[string]recipe
-	rewinds, paidExactly int
+	mu        sync.Mutex
+	submitted map[string]recipe
+	rewinds   int
+	// paidExactly counts the jobs that have passed checkPay, and withConvictions those of them that had a cheat.
+	paidExactly, withConvictions int
 }
 
 func (c *cluster) newOwner(oracle string) *owner {
@@ -60,7 +62,12 @@ func (c *cluster) newOwner(oracle string) *owner {
 		}
 		jobtest.Check(c.t, json.Unmarshal(out, &trained))
 		job := jobtest.Load(c.t, text)
-		o.recipes = append(o.recipes, recipe{job.Spec, trained.Hash, job.Cost()})
+		quote, err := insist(c, o.conns,
+			func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.QuoteJobResponse, error) {
+				return jobs.QuoteJob(ctx, &assayv1.QuoteJobRequest{Spec: job.Spec})
+			})
+		jobtest.Check(c.t, err)
+		o.recipes = append(o.recipes, recipe{job.Spec, trained.Hash, job.Cost(), quote.GetTotal()})
 	}
 	return o
 }
@@ -71,7 +78,6 @@ func (o *owner) work(ctx, patience context.Context, first int) {
 	for n := first; ctx.Err() == nil; n++ {
 		r := o.recipes[n%len(o.recipes)]
 		request := &assayv1.SubmitJobRequest{Spec: proto.CloneOf(r.spec), RequestId: rand.Text()}
-		request.Spec.Budget = new("1") // rewinds cost more than the quote
 		reply, err := insist(o.cluster, o.conns,
 			func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.SubmitJobResponse, error) {
 				return jobs.SubmitJob(ctx, request)
@@ -89,7 +95,10 @@ func (o *owner) work(ctx, patience context.Context, first int) {
 				func(ctx context.Context, jobs assayv1.JobServiceClient) (*assayv1.GetJobResponse, error) {
 					return jobs.GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 				})
-			if err != nil || jobinfo.Ended(got.GetJob()) {
+			if got.GetJob().GetPauseTime() != nil {
+				o.violated(quoted, "job %s has run out of its default budget in round %d", id, got.GetJob().GetRound())
+				break
+			} else if err != nil || jobinfo.Ended(got.GetJob()) {
 				break // checkJobs says what is wrong
 			}
 		}
