@@ -192,7 +192,8 @@ func TestTwoSpellingsOfOneAddressAreRefused(t *testing.T) {
 	} {
 		err := Config{ID: "x", DataDir: "data", Peers: map[string]string{"x": "127.0.0.1:7610", "y": other}}.
 			check(t.Context())
-		if refused := strings.Contains(fmt.Sprint(err), "x and y have one address"); refused != same || !same && err != nil {
+		refused := strings.Contains(fmt.Sprint(err), "x and y have one address")
+		if refused != same || !same && err != nil {
 			t.Errorf("%s: %v", other, err)
 		}
 	}

@@ -115,7 +115,8 @@ func TestTenTimesTheSlotsTakeUnderHalfMoreMemory(t *testing.T) {
 	for _, slots := range []int{7, 70} {
 		t.Run(fmt.Sprint(slots, " slots"), func(t *testing.T) {
 			c := startTrio(t, trioSetting{workers: 2})
-			c.job("submit", largeJob(t, 1875, fmt.Sprint("rounds: 4\nslots: ", slots)), "--wait") // 5 million parameters
+			const width = 1875 // for 5 million parameters
+			c.job("submit", largeJob(t, width, fmt.Sprint("rounds: 4\nslots: ", slots)), "--wait")
 			c.wantElections(1)
 			peaks[slots] = c.Coordinators[c.firstLeader()].peakMiB(t)
 		})
@@ -141,7 +142,8 @@ func TestManySubmissionsAtOnceCauseNoElection(t *testing.T) {
 		jobtest.Check(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		submissions.Go(func() {
-			reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(t.Context(), &assayv1.SubmitJobRequest{Spec: spec})
+			request := &assayv1.SubmitJobRequest{Spec: spec}
+			reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(t.Context(), request)
 			if err != nil {
 				t.Error(err)
 			}

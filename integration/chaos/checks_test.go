@@ -165,7 +165,7 @@ func (c *cluster) checkLogs() {
 	for _, p := range slices.Concat(c.coordinators, c.peers, c.cheats) {
 		for line := range strings.Lines(p.logged()) {
 			if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") ||
-				strings.Contains(line, "a call panicked") {
+				strings.Contains(line, "a call panicked") || strings.Contains(line, "a task panicked") {
 				c.violated(crashed, "%s: %s", p.name, line)
 			}
 		}

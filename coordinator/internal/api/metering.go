@@ -21,7 +21,8 @@ func withMemory(ctx context.Context, work func(*memory.Meter) error) error {
 func meteredBlobs(ctx context.Context, meter *memory.Meter, modelFiles ...blob.Hash) dataset.Fetch {
 	store := leaderOf(ctx).Node.Blobs
 	return func(hash blob.Hash) ([]byte, error) {
-		return store.GetIf(ctx, hash, func(size int64) error { return meter.Blob(size, slices.Contains(modelFiles, hash)) })
+		admit := func(size int64) error { return meter.Blob(size, slices.Contains(modelFiles, hash)) }
+		return store.GetIf(ctx, hash, admit)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
 )
 
@@ -94,7 +97,18 @@ func (s *Store) copyHere(ctx context.Context, hash blob.Hash, missing error) err
 				missing = err
 			}
 		}
-		for _, m := range s.sources() {
+		// The leader is the likeliest to have the blob, and to be alive. If it is replaced meanwhile, it is asked last.
+		sources := s.group.Members()
+		if leader, known := s.group.Leader(); known && !s.group.Is(leader) {
+			if copied, err := s.copyFromLeader(ctx, leader, hash); copied || err != nil {
+				return err
+			}
+			sources = slices.DeleteFunc(sources, func(m raftgroup.Member) bool { return m == leader })
+			if current, _ := s.group.Leader(); current != leader {
+				sources = append(sources, leader)
+			}
+		}
+		for _, m := range slices.DeleteFunc(sources, s.group.Is) {
 			if copied, err := s.copyFrom(ctx, m, hash); copied || err != nil {
 				return err
 			}
@@ -103,14 +117,22 @@ func (s *Store) copyHere(ctx context.Context, hash blob.Hash, missing error) err
 	})
 }
 
-// sources returns the other coordinators. The leader comes first, as the likeliest to have a blob and to be alive.
-func (s *Store) sources() []raftgroup.Member {
-	sources := s.group.Members()
-	if leader, known := s.group.Leader(); known {
-		followers := slices.DeleteFunc(sources, func(m raftgroup.Member) bool { return m == leader })
-		sources = append([]raftgroup.Member{leader}, followers...)
-	}
-	return slices.DeleteFunc(sources, s.group.Is)
+// copyFromLeader is like copyFrom, but gives up once the leader has been replaced. A copy from a frozen leader would
+// otherwise hold up the next leader, which computes the same checkpoint, until the connection timed out.
+func (s *Store) copyFromLeader(ctx context.Context, leader raftgroup.Member, hash blob.Hash) (copied bool, err error) {
+	const pollInterval = 250 * time.Millisecond
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watcher.Go(func() {
+		for wait.For(ctx, pollInterval) == nil {
+			if current, known := s.group.Leader(); known && current != leader {
+				cancel()
+			}
+		}
+	})
+	return s.copyFrom(ctx, leader, hash)
 }
 
 // copyFrom streams a blob from another coordinator to the local disk. It reports false if that coordinator does not

@@ -144,7 +144,8 @@ func (p *pool) candidates(held map[string]int64) []*Lease {
 }
 
 // planFor picks the leases whose end would free the bytes that a request lacks. It returns those that have yet to be
-// asked, and the bytes of all that it picked, which are too few if the request is not entitled to more. It changes held.
+// asked, and the bytes of all that it picked, which are too few if the request is not entitled to more. It changes
+// the map held.
 func (p *pool) planFor(w *Lease, lacking int64, held map[string]int64) (plan []yield, freed int64) {
 	var running []*Lease
 	for _, l := range p.leases {

@@ -50,7 +50,8 @@ func (t *guardedTransport) RequestPreVote(id raft.ServerID, addr raft.ServerAddr
 // header returns the header with which Raft would sign a message of this node's.
 func (t *guardedTransport) header() raft.RPCHeader {
 	id := raft.ServerID(t.node.id)
-	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(id), Addr: t.EncodePeer(id, t.LocalAddr())}
+	addr := t.EncodePeer(id, t.LocalAddr())
+	return raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(id), Addr: addr}
 }
 
 // RequestVote implements raft.Transport.

@@ -61,8 +61,8 @@ func (n Named) addSegment(segment *replicapb.Segment) {
 	n.add(segment.GetTranscript())
 }
 
-// nameInputs adds the blobs that a job's own record refers to: its data, its model's files, and the evidence against its
-// cheats.
+// nameInputs adds the blobs that a job's own record refers to: its data, its model's files, and the evidence against
+// its cheats.
 func (tx *Tx) nameInputs(n Named, job *replicapb.Job) {
 	if job.GetRemoved() {
 		return

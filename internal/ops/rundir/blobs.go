@@ -45,8 +45,8 @@ func (d Dir) Keeping(folder string, fetch dataset.Fetch) dataset.Fetch {
 	}
 }
 
-// KeepStream saves a blob of any size in the given folder, unless a sound copy is there. It takes the blob from the same
-// folder of an earlier run if it can, and otherwise has fetch write it.
+// KeepStream saves a blob of any size in the given folder, unless a sound copy is there. It takes the blob from the
+// same folder of an earlier run if it can, and otherwise has fetch write it.
 func (d Dir) KeepStream(folder string, hash blob.Hash, earlier Dir, fetch func(io.Writer) error) error {
 	name := filepath.Join(folder, hash.String())
 	save := func(source func(io.Writer) error) error {
