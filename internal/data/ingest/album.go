@@ -131,8 +131,9 @@ func (r *reading) labelCandidates(a *album) (candidates []int, _ error) {
 		name := table.Tidy(path.Base(a.files[i].Name))
 		isSidecar := a.index.ending(strings.TrimSuffix(name, path.Ext(name)), false) != nil
 		_, namesSplit := splitOfPath(name)
-		return isSidecar && r.Spec.LabelFile == nil && !labelFileName.MatchString(a.files[i].Base()) &&
-			!(namesSplit && !strings.ContainsAny(name, "0123456789"))
+		// train.csv may lie beside a plot named train.png, whereas train_7.txt is about train_7.png.
+		isList := namesSplit && !strings.ContainsAny(name, "0123456789") || labelFileName.MatchString(a.files[i].Base())
+		return isSidecar && !isList && r.Spec.LabelFile == nil
 	}), nil
 }
 

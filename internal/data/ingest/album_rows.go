@@ -18,6 +18,9 @@ type rowCount struct {
 
 // applyLabelFiles gives each image that a file of labels names its label and its split.
 func (r *reading) applyLabelFiles(a *album) error {
+	if len(a.labelFiles) == 0 {
+		return nil
+	}
 	// The training files come first, since they decide which column is the label.
 	slices.SortStableFunc(a.labelFiles, func(x, y *labelFile) int { return cmp.Compare(x.split, y.split) })
 	tests := slices.DeleteFunc(slices.Clone(a.labelFiles), func(l *labelFile) bool { return l.split != dataset.Test })
@@ -76,7 +79,8 @@ func (a *album) locateImage(folders []albumEntry, l *labelFile, row labelRow) []
 		}
 	}
 	// A bare name in test.csv never means an image in train/ if there is a folder for test images, and so on.
-	if len(images) == 1 && row.hasSplit && a.folders.splits[row.split].files != nil && !strings.Contains(row.name, "/") {
+	isBare := !strings.Contains(row.name, "/")
+	if len(images) == 1 && isBare && row.hasSplit && a.folders.splits[row.split].files != nil {
 		if e := folders[images[0]]; e.hasSplit && dataset.Split(e.split) != row.split {
 			return nil
 		}

@@ -115,8 +115,12 @@ func TestFilesOfLabels(t *testing.T) {
 		want    string
 		notes   []string
 	}{
-		"beside a folder":       {dots("images/x images/y", "labels.csv", "file_name,label\nx.png,a\ny.png,b\n"), plain, nil},
-		"among the images":      {dots("x y", "list.tsv", "breed\tid\na\tx\nb\ty\n"), plain, []string{`column "breed"`}},
+		"beside a folder": {
+			dots("images/x images/y", "labels.csv", "file_name,label\nx.png,a\ny.png,b\n"), plain, nil,
+		},
+		"among the images": {
+			dots("x y", "list.tsv", "breed\tid\na\tx\nb\ty\n"), plain, []string{`column "breed"`},
+		},
 		"without a header":      {dots("x y", "labels.txt", "x.png a\ny.png b\n"), plain, nil},
 		"a title and no header": {dots("x y", "labels.csv", "My photos,\n\nx.png,a\ny.png,b\n"), plain, nil},
 		"ids written as floats": {dots("7 8", "labels.csv", "id,label\n7.0,a\n8.0,b\n"), plain, nil},
@@ -186,7 +190,8 @@ func TestFilesOfLabels(t *testing.T) {
 			"1a 2b | | 3a", nil,
 		},
 		"converted images": {
-			dots("x y", "labels.csv", "file,label\nx.jpg,a\ny.jpg,b\n"), plain, []string{"another extension: 2 of them"},
+			dots("x y", "labels.csv", "file,label\nx.jpg,a\ny.jpg,b\n"),
+			plain, []string{"another extension: 2 of them"},
 		},
 		"real labels": {dots("x y", "ages.csv", "image,age\nx.png,0.5\ny.png,31\n"), "1=0.5 2=31 | |", nil},
 		"Tiny ImageNet": {
@@ -195,7 +200,8 @@ func TestFilesOfLabels(t *testing.T) {
 			"1a 2b | 3b |", []string{"1 images in test has no labels", "2 of them, such as train/a/a_boxes.txt"},
 		},
 		"padded folders and a test file": {
-			dots("Train/00/x Train/01/y Test/z", "Test.csv", "Width,ClassId,Path\n8,1,Test/z.png\n"), "10 21 | | 31", nil,
+			dots("Train/00/x Train/01/y Test/z", "Test.csv", "Width,ClassId,Path\n8,1,Test/z.png\n"),
+			"10 21 | | 31", nil,
 		},
 		"a repeated row and an unlisted image": {
 			dots("x y z", "labels.csv", "file,label\nx.png,a\ny.png,b\nx.png,a\n"), plain,

@@ -124,8 +124,12 @@ func TestAdviceOnFoldersOfImagesWorks(t *testing.T) {
 			{"convert them to PNG in their class's folder", "", six("b/x%d.png", dot(1))},
 			{"move them away", "", six("b/x%d.dcm", nil)}, {"set partial", "partial: true", nil},
 		}},
-		{merged(pair, files{"b/1.png": pngOf(pattern(2, 2, 0))}), "", []remedy{{"set resize", "resize: [224, 224]", nil}}},
-		{files{"a/1.png": large, "b/1.png": large}, "", []remedy{{"set resize to a smaller", "resize: [224, 224]", nil}}},
+		{merged(pair, files{"b/1.png": pngOf(pattern(2, 2, 0))}), "", []remedy{
+			{"set resize", "resize: [224, 224]", nil},
+		}},
+		{files{"a/1.png": large, "b/1.png": large}, "", []remedy{
+			{"set resize to a smaller", "resize: [224, 224]", nil},
+		}},
 		{pair, `label: "y"`, []remedy{{"remove it", "", nil}}},
 		{pair, `label_kind: "real"`, []remedy{{"remove it", "", nil}}},
 	})
@@ -141,12 +145,18 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 		})))
 	}
 	follow(t, []refusal{
-		{with("file,age,kind\nx.png,1,a\ny.png,2,b\n"), "", []remedy{{"set label to one of age, kind", `label: "kind"`, nil}}},
+		{with("file,age,kind\nx.png,1,a\ny.png,2,b\n"), "", []remedy{
+			{"set label to one of age, kind", `label: "kind"`, nil},
+		}},
 		{with("left,right,label\nx.png,y.png,a\ny.png,z.png,b\n"), "", []remedy{
 			{"set image to one of left, right", `image: "right"`, nil},
 		}},
-		{merged(with(""), good), `label: "file"`, []remedy{{"set it to the column of their labels", `label: "label"`, nil}}},
-		{merged(with(""), good), `label_file: "x.csv"`, []remedy{{"its tables are labels.csv", `label_file: "labels.csv"`, nil}}},
+		{merged(with(""), good), `label: "file"`, []remedy{
+			{"set it to the column of their labels", `label: "label"`, nil},
+		}},
+		{merged(with(""), good), `label_file: "x.csv"`, []remedy{
+			{"its tables are labels.csv", `label_file: "labels.csv"`, nil},
+		}},
 		{with("id,label\nx,a\nq,b\nr,b\ny,b\n"), `label_file: "*.csv" missing: "drop"`, []remedy{
 			{"set image to the column that does", `label_file: "*.csv" missing: "drop" image: "id"`, nil},
 		}},
@@ -161,7 +171,8 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 			{"give it one", "", good}, {"set missing to drop", `missing: "drop"`, nil},
 		}},
 		{with("file,label\nx.png,0\ny.png,1\nz.png,NA\n"), "", []remedy{
-			{"set missing to drop", `missing: "drop"`, nil}, {"set label_kind to classes", `label_kind: "classes"`, nil},
+			{"set missing to drop", `missing: "drop"`, nil},
+			{"set label_kind to classes", `label_kind: "classes"`, nil},
 		}},
 		{merged(dots("images/x images/y images/z masks/x"), good), "", []remedy{
 			{"write the folder and the extension", "", text("file,label\nimages/x.png,a\ny.png,b\n")},
@@ -171,15 +182,19 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 			{"remove a row", "", dots("", "old.csv", "file,label\n")},
 			{"set label_file to the one file to read", `label_file: "labels.csv"`, nil},
 		}},
-		{with("file,label,split\nx.png,a,train\ny.png,b,train\nx.png,a,test\n"), "", []remedy{{"remove a row", "", good}}},
+		{with("file,label,split\nx.png,a,train\ny.png,b,train\nx.png,a,test\n"), "", []remedy{
+			{"remove a row", "", good},
+		}},
 		{merged(dots("p/x q/y"), text("file,label\nx.png,a\ny.png,b\n")), "", []remedy{
-			{"set label_file to labels.csv", `label_file: "labels.csv"`, nil}, {"or to none", `label_file: "none"`, nil},
+			{"set label_file to labels.csv", `label_file: "labels.csv"`, nil},
+			{"or to none", `label_file: "none"`, nil},
 		}},
 		{with("file,label\nx.png,\"1,5\"\ny.png,2\n"), "", []remedy{
 			{"set decimal to comma", `decimal: "comma"`, nil}, {"label_kind to classes", `label_kind: "classes"`, nil},
 		}},
 		{merged(with(""), good), `label_kind: "real"`, []remedy{
-			{"correct it", `label_kind: "real"`, text("file,label\nx.png,1\ny.png,2\n")}, {"remove label_kind", "", nil},
+			{"correct it", `label_kind: "real"`, text("file,label\nx.png,1\ny.png,2\n")},
+			{"remove label_kind", "", nil},
 		}},
 		{with("file,label\nx.png,0\ny.png,1\nz.png,#REF!\n"), "", []remedy{
 			{"correct it", "", good}, {"set label_kind to classes", `label_kind: "classes"`, nil},
@@ -188,7 +203,8 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 			{"set label_kind to classes", `label_kind: "classes"`, nil}, {"or real", `label_kind: "real"`, nil},
 		}},
 		{many("photo %d"), "", []remedy{
-			{"set label to another column", `label: "kind"`, nil}, {"label_kind to classes", `label_kind: "classes"`, nil},
+			{"set label to another column", `label: "kind"`, nil},
+			{"label_kind to classes", `label_kind: "classes"`, nil},
 		}},
 		{merged(with(""), good, dots(numberedNames("i/more%d", 6))), "", []remedy{
 			{"give them rows in labels.csv", "", text("file,label\nx.png,a\n" + numberedNames("more%d.png,b\n", 6))},
@@ -214,8 +230,12 @@ func TestAdviceOnParquetImagesWorks(t *testing.T) {
 		{twice, `label: "fine"`, []remedy{{"set image to one of Left, Right", `image: "Right" label: "fine"`, nil}}},
 		{twice, `image: "Left"`, []remedy{{"set label to one of Fine, Coarse", `image: "Left" label: "Coarse"`, nil}}},
 		{files{"a.parquet": shard}, `format: "text"`, []remedy{{"remove format", "", nil}}},
-		{files{"a.parquet": hubShard(`["a", "b"]`, 1, 0, 1, -1)}, "", []remedy{{"set missing to drop", `missing: "drop"`, nil}}},
-		{files{"a.parquet": hubShard(`["a"]`, 1, 0, 1)}, "", []remedy{{"save it again", "", files{"a.parquet": shard}}}},
+		{files{"a.parquet": hubShard(`["a", "b"]`, 1, 0, 1, -1)}, "", []remedy{
+			{"set missing to drop", `missing: "drop"`, nil},
+		}},
+		{files{"a.parquet": hubShard(`["a"]`, 1, 0, 1)}, "", []remedy{
+			{"save it again", "", files{"a.parquet": shard}},
+		}},
 		{files{"train-0-of-2.parquet": shard}, "", []remedy{
 			{"download the others", "", files{"train-1-of-2.parquet": shard}}, {"set partial", "partial: true", nil},
 		}},
@@ -225,11 +245,15 @@ func TestAdviceOnParquetImagesWorks(t *testing.T) {
 		{files{"big/train-0.parquet": shard, "small/train-0.parquet": shard}, "", []remedy{
 			{"set file to the file or folder", `file: "small"`, nil},
 		}},
-		{files{"val.parquet": shard, "test.parquet": shard}, "", []remedy{{"set file to the one", `file: "val.parquet"`, nil}}},
+		{files{"val.parquet": shard, "test.parquet": shard}, "", []remedy{
+			{"set file to the one", `file: "val.parquet"`, nil},
+		}},
 		{files{"train.parquet": shard, "test.parquet": hubShard(`["b", "a"]`, 1, 0)}, "", []remedy{
 			{"set file to the one to read", `file: "train.parquet"`, nil},
 		}},
-		{merged(twice, files{"0.parquet": shard}), "", []remedy{{"set file to the one to read", `file: "0.parquet"`, nil}}},
+		{merged(twice, files{"0.parquet": shard}), "", []remedy{
+			{"set file to the one to read", `file: "0.parquet"`, nil},
+		}},
 	})
 }
 
@@ -242,7 +266,9 @@ func TestAdviceOnArraysWorks(t *testing.T) {
 			{"np.savez(file, x_train=x, y_train=y)", "", merged(removing("arr_0.npy arr_1.npy"), good)},
 		}},
 		{with("train_x", x), "", []remedy{{"keep one", "", removing("train_x.npy")}}},
-		{with("x_val", x), "", []remedy{{"needs both x_validation and y_validation", "", files{"y_validation.npy": y}}}},
+		{with("x_val", x), "", []remedy{
+			{"needs both x_validation and y_validation", "", files{"y_validation.npy": y}},
+		}},
 		{merged(good, files{"x_test.npy": array("|u1", []byte{1, 2}, 2), "y_test.npy": y}), "", []remedy{
 			{"save them alike", "", files{"x_test.npy": x}},
 		}},
@@ -268,7 +294,8 @@ func TestAdviceOnArraysWorks(t *testing.T) {
 		{with("x_train", npyHeader("<c8", "False", 2)), "", []remedy{{"astype(np.float32)", "", good}}},
 		{with("x_train", x[:len(x)-1]), "", []remedy{{"download it again", "", good}}},
 		{merged(good, files{"x_test.npy": x, "y_test.npy": array("|i1", []int8{0, 2}, 2)}), "", []remedy{
-			{"spell them as training does", "", files{"y_test.npy": y}}, {"set unseen_classes", "unseen_classes: true", nil},
+			{"spell them as training does", "", files{"y_test.npy": y}},
+			{"set unseen_classes", "unseen_classes: true", nil},
 		}},
 		{merged(good, files{"x_test.npy": x, "y_test.npy": array("|i1", []int8{1, 0}, 2)}), "max_rows: 1", []remedy{
 			{"raise max_rows", "max_rows: 2", nil},
@@ -297,14 +324,18 @@ func TestAdviceOnIDXCIFARAndTextWorks(t *testing.T) {
 		{files{"a/train-images": labels, "a/train-labels": images}, "", []remedy{{"swapped", "", idx}}},
 		{idx, `label: "y"`, []remedy{{"remove it", "", nil}}},
 		{idx, `checksum: "` + strings.Repeat("0", 64) + `"`, []remedy{{"remove it", "", nil}}},
-		{files{"train.bin": batch}, "", []remedy{{"download it again", "", cifar}, {"set partial", "partial: true", nil}}},
+		{files{"train.bin": batch}, "", []remedy{
+			{"download it again", "", cifar}, {"set partial", "partial: true", nil},
+		}},
 		{merged(cifar, files{"old/train.bin": batch, "old/test.bin": batch}), "", []remedy{
 			{"set file to the folder to read", `file: "old"`, nil},
 		}},
 		{merged(cifar, dots("", "fine_label_names.txt", "a b")), "", []remedy{
 			{"or remove it", "", removing("fine_label_names.txt")},
 		}},
-		{files{"batches.meta": {0x80, 2}, "data_batch_1": {0x80, 2}}, "", []remedy{{"download the binary version", "", cifar}}},
+		{files{"batches.meta": {0x80, 2}, "data_batch_1": {0x80, 2}}, "", []remedy{
+			{"download the binary version", "", cifar},
+		}},
 		{dots("", "a.txt", "Too short."), `format: "text"`, []remedy{
 			{"give it more", `format: "text"`, dots("", "a.txt", prose)}, {"lower context", "context: 4", nil},
 		}},
@@ -316,6 +347,8 @@ func TestAdviceOnIDXCIFARAndTextWorks(t *testing.T) {
 		{dots("", "a.txt", prose, "b.txt", prose), `format: "text"`, []remedy{
 			{"set file to the one to read", `format: "text" file: "b.txt"`, nil},
 		}},
-		{dots("", "a.txt", strings.Repeat("row your boat, gently\n", 9)), "", []remedy{{"or text", `format: "text"`, nil}}},
+		{dots("", "a.txt", strings.Repeat("row your boat, gently\n", 9)), "", []remedy{
+			{"or text", `format: "text"`, nil},
+		}},
 	})
 }

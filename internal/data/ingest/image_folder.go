@@ -189,7 +189,8 @@ func arrange(files []unpack.File) (a arrangement) {
 }
 
 var errNoClasses = errors.New("images need a folder for each class, and at least two classes, " +
-	"as in photos/cat/1.png and photos/dog/2.png, or else a file such as labels.csv with the columns file_name and label")
+	"as in photos/cat/1.png and photos/dog/2.png, " +
+	"or else a file such as labels.csv with the columns file_name and label")
 
 // classFolders returns the class folders of a split. trained holds those of the training split, and is empty while
 // they are being found. Another split may have a single class, which a folder such as test/images is not.

@@ -71,7 +71,8 @@ func (x *imageIndex) ending(name string, isWhole bool) (files []int) {
 	for _, e := range x.entries[first:] {
 		if !strings.HasSuffix(e.key, key) || isWhole && e.key != key || len(files)+len(converted) == mostMatches {
 			break
-		} else if extension == "" || extension == e.extension {
+		}
+		if extension == "" || extension == e.extension {
 			files = append(files, e.file)
 		} else {
 			converted = append(converted, e.file)

@@ -66,7 +66,8 @@ func askForColumn(file, what, option string, names []string, candidates []int) e
 // lacksLabel reports whether a label is missing. A mark such as NA counts only if the option missing is set, and is
 // otherwise refused as a class.
 func (r *reading) lacksLabel(text string) bool {
-	return text == "" || r.Spec.Missing != nil && table.IsMissing(text) && text != "-" && !strings.EqualFold(text, "none")
+	isEverydayClass := text == "-" || strings.EqualFold(text, "none")
+	return text == "" || r.Spec.Missing != nil && table.IsMissing(text) && !isEverydayClass
 }
 
 // A labelSurvey collects the labels of a set of images, as text, to decide what kind they are.

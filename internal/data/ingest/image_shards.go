@@ -67,7 +67,9 @@ func (r *reading) openImageShards(files []unpack.File) (*source, error) {
 	set.classes, set.count = scheme.classes, all.rows
 	for split, shards := range splits {
 		if len(shards) > 0 {
-			set.splits[split] = func(visit func(example) error) error { return r.eachShardExample(shards, scheme, visit) }
+			set.splits[split] = func(visit func(example) error) error {
+				return r.eachShardExample(shards, scheme, visit)
+			}
 		}
 	}
 	src, err := r.readImages(set)

@@ -30,8 +30,10 @@ const (
 
 // These formats hold images, and are recognised by the content of a file and not by names.
 var (
-	labelledImagesFormat = &format{noun: "images with a file of labels", open: (*reading).openImages, options: imageOptions}
-	imageShardsFormat    = &format{
+	labelledImagesFormat = &format{
+		noun: "images with a file of labels", open: (*reading).openImages, options: imageOptions,
+	}
+	imageShardsFormat = &format{
 		noun: "images in Parquet files", open: (*reading).openImageShards,
 		options: "resize channels skip_unreadable unseen_classes label_kind image label missing",
 	}

@@ -72,7 +72,8 @@ func (r *reading) eachRecord(files []unpack.File, visit func(dataset.Split, reco
 			if errors.Is(err, errEnoughRows) {
 				r.noteCut(dataset.Split(split))
 				break
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			} else if done == before {
 				return fmt.Errorf("%s has no rows", f.Name)

@@ -28,7 +28,8 @@ func TestASourceCutToItsFirstRowsEqualsAShorterSource(t *testing.T) {
 	for name, first := range map[string]func(rows int) files{
 		"IDX": func(n int) files {
 			values := slices.Repeat([]byte{0, 1, 2}, 10)[:n]
-			return files{"train-images": idxtest.Encode(values, uint32(n), 1, 1), "train-labels": idxtest.Encode(values, uint32(n))}
+			images, labels := idxtest.Encode(values, uint32(n), 1, 1), idxtest.Encode(values, uint32(n))
+			return files{"train-images": images, "train-labels": labels}
 		},
 		"arrays": func(n int) files {
 			values := slices.Repeat([]byte{0, 1, 2}, 10)[:n]
@@ -76,7 +77,8 @@ func TestASourceCutToItsFirstRowsEqualsAShorterSource(t *testing.T) {
 		splits = append(splits, split)
 		return nil
 	})
-	equal(t, "<nil> true", err, slices.Equal(splits, []dataset.Split{dataset.Train, dataset.Train, dataset.Test, dataset.Test}))
+	want := []dataset.Split{dataset.Train, dataset.Train, dataset.Test, dataset.Test}
+	equal(t, "<nil> true", err, slices.Equal(splits, want))
 }
 
 func TestFloatImagesWithTheirChannelsLast(t *testing.T) {

@@ -136,7 +136,8 @@ func TestSixteenBitImagesKeepTheirSamplesApart(t *testing.T) {
 
 	// One scale serves all the images, so a dark one stays dark when it is predicted alone.
 	deep := func(sample uint16) []byte {
-		return pngOf(&image.Gray16{Pix: binary.BigEndian.AppendUint16(nil, sample), Stride: 2, Rect: image.Rect(0, 0, 1, 1)})
+		pixel := binary.BigEndian.AppendUint16(nil, sample)
+		return pngOf(&image.Gray16{Pix: pixel, Stride: 2, Rect: image.Rect(0, 0, 1, 1)})
 	}
 	r := read(t, idxtest.Folder(t, files{"a/1.png": deep(161), "b/1.png": deep(4000)}), "")
 	equal(t, "10a 250b | |", r.labelled())

@@ -66,7 +66,24 @@ func (e *entry) refresh(ctx context.Context, r Request) error {
 	}
 }
 
-// attempt sends one request: for the rest of a partial file, or else for the whole file unless it is unchanged.
+// unchanged is the format of the note that a cached file is used.
+const unchanged = "the server says that the file is unchanged, so the copy in %s is read"
+
+// hasSameTimeAndSize asks the server for a file's time and size, and reports whether they are those of the cached file.
+// If-Modified-Since would not do, since it misses a file that was replaced by an older one.
+func (e *entry) hasSameTimeAndSize(caller httpcall.Caller, get *http.Request) (same bool) {
+	head := get.Clone(get.Context())
+	head.Method = http.MethodHead
+	_ = caller.Do(head, func(response *http.Response) error { // After a failure, the file is downloaded again.
+		info, err := os.Stat(e.path + wholeEnding)
+		same = err == nil && response.StatusCode == http.StatusOK && versionOf(response) == e.state.Whole &&
+			response.ContentLength == info.Size()
+		return nil
+	})
+	return same
+}
+
+// attempt asks the server for the rest of a partial file, or else for the whole file unless it is unchanged.
 func (e *entry) attempt(ctx context.Context, r Request) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL, nil)
 	if err != nil {
@@ -75,6 +92,8 @@ func (e *entry) attempt(ctx context.Context, r Request) error {
 	// The checksum covers the file as it is published, so the HTTP client must not decompress the response.
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Close = true
+	failed := func(err error) error { return fmt.Errorf("%w: %w", ErrFailed, err) }
+	caller := httpcall.Caller{Client: http.DefaultClient, StallLimit: r.StallLimit, Failed: failed}
 	start, isConditional := e.resumableBytes(r), false
 	switch whole := e.state.Whole; {
 	case start > 0:
@@ -86,17 +105,15 @@ func (e *entry) attempt(ctx context.Context, r Request) error {
 	case whole.ETag != "":
 		request.Header.Set("If-None-Match", whole.ETag)
 		isConditional = true
-	case whole.Modified != "":
-		request.Header.Set("If-Modified-Since", whole.Modified)
-		isConditional = true
+	case whole.Modified != "" && e.hasSameTimeAndSize(caller, request):
+		r.Note(unchanged, r.Cache)
+		return nil
 	}
-	failed := func(err error) error { return fmt.Errorf("%w: %w", ErrFailed, err) }
 	startOver := false
-	caller := httpcall.Caller{Client: http.DefaultClient, StallLimit: r.StallLimit, Failed: failed}
 	err = caller.Do(request, func(response *http.Response) error {
 		switch status := response.StatusCode; {
 		case status == http.StatusNotModified && isConditional:
-			r.Note("the server says that the file is unchanged, so the copy in %s is read", r.Cache)
+			r.Note(unchanged, r.Cache)
 			return nil
 		case status == http.StatusOK:
 			return e.receive(r, response, 0)

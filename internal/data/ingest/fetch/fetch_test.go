@@ -98,11 +98,13 @@ func content(t *testing.T, r Request) (string, error) {
 func nothing() {}
 
 func TestAFileIsDownloadedAgainOnlyIfItMayHaveChanged(t *testing.T) {
-	for validate, again := range map[string]string{"etag": "304:0", "date": "304:0", "": "200:10"} {
+	for validate, again := range map[string]string{"etag": "304:0", "date": "200:0", "": "200:10"} {
 		s := newSite(t, validate)
 		s.expect(t, nothing, "0123456789", "200:10")
 		s.expect(t, nothing, "0123456789", again)
-		s.expect(t, func() { s.content = "changed" }, "changed", "200:7")
+		asked := map[string]string{"date": "200:0 "}[validate]
+		s.expect(t, func() { s.content = "changed" }, "changed", asked+"200:7")
+		s.expect(t, func() { s.content = "an old " }, "an old ", asked+"200:7")
 	}
 }
 

@@ -98,14 +98,16 @@ func TestLosslessFormatsGiveTheSamePixels(t *testing.T) {
 	} {
 		want, wantPixels, _ := pixelsOf(encoded(t, "PNG", img))
 		for _, file := range [][]byte{
-			encoded(t, "BMP", img), encoded(t, "GIF", img), encoded(t, "TIFF", img), []byte(netpbm[0]), []byte(netpbm[1]),
+			encoded(t, "BMP", img), encoded(t, "GIF", img), encoded(t, "TIFF", img),
+			[]byte(netpbm[0]), []byte(netpbm[1]),
 		} {
-			if got, pixels, err := pixelsOf(file); err != nil || got.Shape != want.Shape || !slices.Equal(pixels, wantPixels) {
+			got, pixels, err := pixelsOf(file)
+			if err != nil || got.Shape != want.Shape || !slices.Equal(pixels, wantPixels) {
 				t.Errorf("%.3q: got %v %v %v, want %v %v", file, got, pixels, err, want, wantPixels)
 			}
 		}
 	}
-	if _, pixels, err := pixelsOf([]byte("P1\n3 1\n010")); fmt.Sprint(pixels, err) != "[255 0 255] <nil>" {
+	if _, pixels, err := pixelsOf([]byte("P1\n3 1\n010")); err != nil || string(pixels) != "\xff\x00\xff" {
 		t.Error(pixels, err)
 	}
 	if kind := Kind([]byte("P1 2 3\nP2 4 5\n")); kind != "" {
@@ -115,7 +117,8 @@ func TestLosslessFormatsGiveTheSamePixels(t *testing.T) {
 
 func TestTransparencyInTIFFAndGIFFiles(t *testing.T) {
 	premultiplied := &image.RGBA{Pix: []byte{51, 0, 0, 51}, Stride: 4, Rect: image.Rect(0, 0, 1, 1)}
-	if _, pixels, err := pixelsOf(encoded(t, "TIFF", premultiplied)); fmt.Sprint(pixels, err) != "[255 204 204] <nil>" {
+	_, pixels, err := pixelsOf(encoded(t, "TIFF", premultiplied))
+	if err != nil || string(pixels) != "\xff\xcc\xcc" {
 		t.Error(pixels, err)
 	}
 	frame := image.NewPaletted(image.Rect(1, 0, 2, 1), color.Palette{color.Black, color.White})
@@ -125,7 +128,7 @@ func TestTransparencyInTIFFAndGIFFiles(t *testing.T) {
 	}); err != nil {
 		t.Fatal(err)
 	}
-	if h, pixels, err := pixelsOf(file.Bytes()); fmt.Sprint(h.HasPages, pixels, err) != "true [255 0 255] <nil>" {
+	if h, pixels, err := pixelsOf(file.Bytes()); err != nil || !h.HasPages || string(pixels) != "\xff\x00\xff" {
 		t.Error(h, pixels, err)
 	}
 }
@@ -210,7 +213,9 @@ func fuzzDecoding(t *testing.T, file []byte) {
 }
 
 func FuzzNetpbm(f *testing.F) {
-	for _, rest := range []string{"1\n2 1\n01", "2\n#c\n1 1\n7\n7", "4\n9 1\nab", "5\n1 1\n999\n\x01\x01", "6\n1 1\n255\nabc"} {
+	for _, rest := range []string{
+		"1\n2 1\n01", "2\n#c\n1 1\n7\n7", "4\n9 1\nab", "5\n1 1\n999\n\x01\x01", "6\n1 1\n255\nabc",
+	} {
 		f.Add(rest)
 	}
 	f.Fuzz(func(t *testing.T, rest string) { fuzzDecoding(t, []byte("P"+rest)) })

@@ -3,8 +3,6 @@
 Run it in this folder. It needs Pillow with WebP.
 """
 
-from typing import Any
-
 from PIL import Image, ImageOps
 
 
@@ -20,8 +18,8 @@ def gradient(mode: str, width: int = 24, height: int = 16) -> Image.Image:
     return image.convert(mode)
 
 
-def write(name: str, image: Image.Image, **options: Any) -> None:
-    image.save(name, **options)
+def write(name: str, image: Image.Image, **options: object) -> None:
+    image.save(name, None, **options)
     ImageOps.exif_transpose(Image.open(name)).convert("RGBA").save(name + ".png", optimize=True)
 
 
