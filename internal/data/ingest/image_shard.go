@@ -110,7 +110,7 @@ func (s *imageShard) holdsImages(c *parquet.Column) bool {
 	if content == nil {
 		return false
 	}
-	values := readColumn(content)
+	values := s.readColumn(content)
 	defer values.close()
 	for range min(s.file.NumRows(), sampleRows) {
 		value, err := values.next()
@@ -139,11 +139,11 @@ func (s *imageShard) declaredClasses(column int) []string {
 
 // eachImage calls visit with each row's image as a file, and with the path that the row gives the image, if any.
 func (s *imageShard) eachImage(source *unpack.Source, visit func(image unpack.File, path string) error) error {
-	images := readColumn(imageBytes(s.column(s.image)))
+	images := s.readColumn(imageBytes(s.column(s.image)))
 	defer images.close()
 	var paths *columnReader
 	if c := s.column(s.image).Column("path"); isScalar(c) {
-		paths = readColumn(c)
+		paths = s.readColumn(c)
 		defer paths.close()
 	}
 	for row := range s.file.NumRows() {
@@ -169,23 +169,24 @@ func (s *imageShard) eachImage(source *unpack.Source, visit func(image unpack.Fi
 // place names a row, which is counted from 0.
 func (s *imageShard) place(row int64) string { return fmt.Sprintf("%s row %d", s.name, row+1) }
 
-// A columnReader reads the values of a scalar column one after another, and holds one page at a time.
+// A columnReader reads the values of a scalar column one after another, and holds one page at a time. It opens each row
+// group itself, because the library's reader of a whole column keeps a page of every group until it is closed.
 type columnReader struct {
-	column *parquet.Column
-	pages  parquet.Pages
+	column int                // the column's index among the file's leaves
+	groups []parquet.RowGroup // the row groups that have not been opened yet
+	pages  parquet.Pages      // the pages of the open row group, or nil
 	page   parquet.Page
 	values parquet.ValueReader
 }
 
-func readColumn(c *parquet.Column) *columnReader { return &columnReader{column: c} }
+func (s *imageShard) readColumn(c *parquet.Column) *columnReader {
+	return &columnReader{column: c.Index(), groups: s.file.RowGroups()}
+}
 
 // next returns the next value, whose bytes are valid until the next call.
 func (c *columnReader) next() (parquet.Value, error) {
 	var value [1]parquet.Value
 	err := table.GuardParquet(func() error {
-		if c.pages == nil {
-			c.pages = c.column.Pages()
-		}
 		for {
 			if c.page != nil {
 				if n, err := c.values.ReadValues(value[:]); n == 1 {
@@ -193,17 +194,32 @@ func (c *columnReader) next() (parquet.Value, error) {
 				} else if err != nil && !errors.Is(err, io.EOF) {
 					return err
 				}
-				parquet.Release(c.page)
-				c.page = nil
 			}
-			page, err := c.pages.ReadPage()
-			if err != nil {
+			if err := c.turnPage(); err != nil {
 				return err
 			}
-			c.page, c.values = page, page.Values()
 		}
 	})
 	return value[0], err
+}
+
+// turnPage releases the current page and reads the next, which may be in a later row group.
+func (c *columnReader) turnPage() error {
+	c.releasePage()
+	for c.pages != nil || len(c.groups) > 0 {
+		if c.pages == nil {
+			c.pages, c.groups = c.groups[0].ColumnChunks()[c.column].Pages(), c.groups[1:]
+		}
+		page, err := c.pages.ReadPage()
+		if err == nil {
+			c.page, c.values = page, page.Values()
+		}
+		if !errors.Is(err, io.EOF) {
+			return err
+		}
+		c.close()
+	}
+	return io.ErrUnexpectedEOF
 }
 
 // nextText returns the next value as text, which is empty for a null.
@@ -218,11 +234,18 @@ func (c *columnReader) nextText() (string, error) {
 	}
 }
 
-func (c *columnReader) close() {
+func (c *columnReader) releasePage() {
 	if c.page != nil {
 		parquet.Release(c.page)
+		c.page = nil
 	}
+}
+
+// close closes the open row group.
+func (c *columnReader) close() {
+	c.releasePage()
 	if c.pages != nil {
 		_ = c.pages.Close() // The pages were only read.
+		c.pages = nil
 	}
 }

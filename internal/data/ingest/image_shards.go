@@ -240,7 +240,7 @@ func (s *imageShard) labels() *shardLabels {
 	if s.label < 0 {
 		return &shardLabels{shard: s}
 	}
-	return &shardLabels{shard: s, values: readColumn(s.column(s.label))}
+	return &shardLabels{shard: s, values: s.readColumn(s.column(s.label))}
 }
 
 // next returns the next row's label, which is empty if the row has none.
